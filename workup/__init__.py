@@ -1,0 +1,1 @@
+"""Language-model generation as durable, auditable jobs."""
