@@ -29,6 +29,8 @@ class Sources:
     # By stage. Each has been checked against the base's name.
     adapters: dict[str, Source]
     device: str
+    # The weights are too large for one GPU, so they are spread over all of them. Only the plain runner does that.
+    spread: bool = False
 
 
 @dataclass(frozen=True)

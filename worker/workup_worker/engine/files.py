@@ -1,0 +1,99 @@
+"""Finds a model's files, in a folder or on the Hub, and hashes them. A failure is one line with its remedy."""
+
+import contextlib
+import hashlib
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import errors, snapshot_download
+from huggingface_hub.utils.tqdm import tqdm
+
+from workup.errors import SetupError
+from workup.hashes import hash_structure, hash_text
+from workup.settings import Settings
+
+# A smaller file is hashed faster than a stale hash is worth risking.
+_CACHE_FROM_BYTES = 16 << 20
+
+
+class _LateProgress(tqdm):
+    """Shows only for a real download, not for a look at the cache."""
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **{**options, "delay": 1.5})
+
+
+def fetch(name: str, patterns: list[str], what: str, settings: Settings) -> tuple[Path, str | None]:
+    """The folder that holds the matching files of a folder, Hub id or `id@revision`, and the Hub's commit."""
+    if (folder := Path(name).expanduser()).is_dir():
+        return folder.resolve(), None
+    if name.startswith(("/", ".", "~")) or folder.exists():
+        raise SetupError(f"{what} {name} is not a folder. Give the folder that holds its files, or a Hub id.")
+    repository, _, revision = name.rstrip("/").partition("@")
+    try:
+        snapshot = snapshot_download(
+            repository,
+            revision=revision or None,
+            allow_patterns=patterns,
+            ignore_patterns=["*/*", "consolidated*"],
+            token=settings.hf_token.get_secret_value() if settings.hf_token else None,
+            tqdm_class=_LateProgress,
+        )
+    except Exception as error:
+        raise SetupError(f"{what} {name} {_explain(error)}") from None
+    return Path(snapshot), Path(snapshot).name
+
+
+def _explain(error: BaseException) -> str:
+    status = getattr(getattr(error.__cause__ or error, "response", None), "status_code", None)
+    if isinstance(error, errors.GatedRepoError):
+        return "is gated. Accept its terms on the Hub, and set HF_TOKEN to a token of that account."
+    if isinstance(error, errors.RevisionNotFoundError):
+        return "has no such revision. Correct what follows the @."
+    if isinstance(error, errors.RepositoryNotFoundError | errors.HFValidationError) or status in (401, 403, 404):
+        return "is neither a folder nor a Hub repository open to you. Check the name; set HF_TOKEN if it is private."
+    if isinstance(error, OSError) and error.strerror:
+        return f"could not be downloaded: {error.strerror}. Check the network and the disk under HF_HOME."
+    return f"could not be downloaded ({type(error).__name__}). Check the network, or give a local folder."
+
+
+def matching(folder: Path, patterns: Iterable[str]) -> list[Path]:
+    found = {file for pattern in patterns for file in folder.glob(pattern) if file.is_file()}
+    return sorted(file for file in found if not file.name.startswith((".", "consolidated")))
+
+
+def read_json(file: Path) -> dict[str, Any]:
+    try:
+        value = json.loads(file.read_bytes())
+    except (OSError, ValueError):
+        value = None
+    if not isinstance(value, dict):
+        raise SetupError(f"{file} cannot be read as a JSON object. Download or save it again.")
+    return value
+
+
+def hash_files(files: Iterable[Path], settings: Settings) -> str:
+    """Over names and contents, so it is the same in any folder on any machine."""
+    return hash_structure({file.name: _hash_file(file, settings.cache_dir / "hashes") for file in files})
+
+
+def _hash_file(file: Path, cache: Path) -> str:
+    stat = file.stat()
+    large = stat.st_size >= _CACHE_FROM_BYTES
+    # The change time catches a file that was replaced by one of the same size and modification time.
+    note = cache / hash_text(ascii((str(file.resolve()), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)))
+    with contextlib.suppress(OSError, ValueError):
+        if large and len(known := bytes.fromhex(note.read_text())) == hashlib.sha256().digest_size:
+            return known.hex()
+    try:
+        with file.open("rb") as stream:
+            digest = hashlib.file_digest(stream, "sha256").hexdigest()
+    except OSError as error:
+        raise SetupError(f"Cannot read {file}: {error.strerror}.") from None
+    if large:
+        with contextlib.suppress(OSError):  # A read-only cache only makes the next start slower.
+            cache.mkdir(parents=True, exist_ok=True)
+            note.write_text(digest)
+    return digest
