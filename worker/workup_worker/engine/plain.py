@@ -26,7 +26,7 @@ def load_plain_model(settings: Settings, sources: Sources) -> Any:
         shared += [weight for name, weight in model.named_parameters() if name.endswith(".bias")]
         sums = [weight.sum().item() for weight in shared] if sources.adapters else []
         for stage, adapter in sources.adapters.items():
-            model = _load_adapter(model, stage, adapter)
+            model = load_adapter(model, stage, adapter)
             if sums != [weight.sum().item() for weight in shared]:
                 raise SetupError(
                     f"The {stage} adapter {adapter.name} overwrites the base's biases or embeddings, which all stages "
@@ -43,7 +43,7 @@ def select_adapter(model: Any, stage: str | None) -> None:
         model.base_model.disable_adapter_layers()
     else:
         model.base_model.enable_adapter_layers()
-        model.set_adapter(_peft_name(stage), inference_mode=True)
+        model.set_adapter(peft_name(stage), inference_mode=True)
 
 
 def first_line(error: BaseException) -> str:
@@ -51,7 +51,7 @@ def first_line(error: BaseException) -> str:
     return (str(error).strip().splitlines() or [type(error).__name__])[0][:300].rstrip(".")
 
 
-def _peft_name(stage: str) -> str:
+def peft_name(stage: str) -> str:
     # PEFT looks for the name anywhere in a weight's key, so it must not be part of another name.
     return f"stage-{stage}-adapter"
 
@@ -93,8 +93,8 @@ def _load_base(settings: Settings, sources: Sources) -> Any:
     return model
 
 
-def _load_adapter(model: Any, stage: str, adapter: Source) -> Any:
-    what, folder, name = f"The {stage} adapter {adapter.name}", str(adapter.folder), _peft_name(stage)
+def load_adapter(model: Any, stage: str, adapter: Source) -> Any:
+    what, folder, name = f"The {stage} adapter {adapter.name}", str(adapter.folder), peft_name(stage)
     try:
         config = PeftConfig.from_pretrained(folder)
         if config.is_prompt_learning or getattr(config, "alora_invocation_tokens", None):
@@ -173,3 +173,6 @@ class PlainRunner:
     def close(self, sequence: int) -> None:
         if sequence == self._sequence:
             self._sequence, self._tokens, self._cache = None, [], None
+
+
+_load_adapter, _peft_name = load_adapter, peft_name

@@ -11,16 +11,6 @@ from workup.stages import EXAMPLE_MODEL, Lineup
 from workup_worker.engine.files import fetch, hash_files, matching, read_json
 from workup_worker.engine.types import Source, Sources
 
-TOKENIZER_FILES = [
-    "tokenizer*.json",
-    "*.model",
-    "*.tiktoken",
-    "vocab.*",
-    "merges.txt",
-    "special_tokens_map.json",
-    "added_tokens.json",
-    "chat_template.*",
-]
 _CONFIGS = ["config.json", "generation_config.json"]
 # In order of preference: a repository often holds the same weights in both forms.
 _WEIGHTS = (["model*.safetensors", "model.safetensors.index.json"], ["pytorch_model*.bin", "pytorch_model.bin.*.json"])

@@ -1,0 +1,144 @@
+"""One job inside the engine: its tokens so far, and how a row of logits becomes its next token and its result."""
+
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+from llguidance import LLMatcher
+
+from workup.errors import JobError
+from workup.generation import Generation, Result, TokenLogprob
+from workup.grammar import PARSER_LIMITS
+from workup.hashes import hash_structure, hash_text
+from workup_worker.engine.answer import judge
+from workup_worker.engine.drafts import Drafter, Rates
+from workup_worker.engine.sampler import Sampler
+from workup_worker.engine.scanner import JsonScanner
+from workup_worker.engine.text import TextStream
+from workup_worker.engine.vocabulary import Vocabulary
+
+_ids = itertools.count(1)
+# By default llguidance also dictates how forced text is cut into tokens, which pushes a model off its course.
+_OWN_BOUNDARIES = '%llguidance {"no_forcing": true}\n'
+
+
+@dataclass(frozen=True, repr=False)
+class Prompt:
+    text: str
+    tokens: list[int]
+
+
+@dataclass(frozen=True, repr=False)
+class Update:
+    """What a step did for one sequence. Its last update has a result or an error."""
+
+    sequence: "Sequence"
+    # The new piece. The pieces join to the result's text, unless that was closed early.
+    text: str = ""
+    result: Result | None = None
+    error: JobError | None = None
+
+
+class Sequence:
+    def __init__(
+        self,
+        generation: Generation,
+        prompt: Prompt,
+        vocabulary: Vocabulary,
+        *,
+        limit: int,
+        adapter: str | None = None,
+        grammar: str | None = None,
+        rates: Rates | None = None,
+        cache_tokens: int | None = None,
+    ) -> None:
+        """`limit` is the most tokens that it may write. With `rates` it offers drafts."""
+        self.id = next(_ids)
+        self.generation = generation
+        self.adapter = adapter
+        self.limit = limit
+        self.tokens = list(prompt.tokens)
+        self.prompt_tokens = len(prompt.tokens)
+        self.input_sha256 = hash_text(prompt.text)
+        self.input_tokens_sha256 = hash_structure(prompt.tokens)
+        self.capacity = min(self.prompt_tokens + limit, cache_tokens or self.prompt_tokens + limit)
+
+        self._vocabulary = vocabulary
+        self._matcher = _matcher(vocabulary, _OWN_BOUNDARIES + grammar) if grammar else None
+        self._sampler = Sampler(generation, vocabulary, prompt.tokens, self._matcher)
+        self._scanner = JsonScanner(generation.json_schema is not None) if generation.format == "json" else None
+        continues = generation.raw_prompt is not None or generation.continue_final_message
+        self._text = TextStream(generation.stop, strip=generation.format != "text" or not continues)
+        # A grammar allows only valid UTF-8, and a stop string must not wait for a run of bytes to end.
+        self._runs = frozenset() if grammar or generation.stop else vocabulary.fallback
+        self._logprobs: list[TokenLogprob] | None = None if generation.logprobs is None else []
+        self._drafter = None
+        if rates is not None:
+            guide = _matcher(vocabulary, grammar) if grammar else None
+            self._drafter = Drafter(vocabulary, prompt.tokens, rates, guide, self._scanner)
+
+    @property
+    def generated_tokens(self) -> int:
+        return len(self.tokens) - self.prompt_tokens
+
+    def draft(self, most: int, least_chance: float) -> list[tuple[int, float]]:
+        """Guesses at the next tokens, each with the chance that all are right so far."""
+        most = min(most, self.capacity - len(self.tokens) - 1)
+        return self._drafter.propose(most, least_chance) if self._drafter else []
+
+    def advance(self, rows: np.ndarray, draft: list[int]) -> Update:
+        """Takes a token from each row as if it came alone, for as long as the draft that led to the row was right."""
+        for row, guess in zip(rows, [*draft, None], strict=True):
+            token = self._sampler.choose(row)
+            complete = self._accept(row, token)
+            if complete or self.generated_tokens == self.limit:
+                return self._finish(out_of_tokens=not complete)
+            if len(self.tokens) == self.capacity:
+                raise JobError(
+                    "cache_exceeded",
+                    f"The prompt and the output filled the cache's {self.capacity} tokens. "
+                    "Set a token limit, or raise WORKUP_KV_CACHE_MB.",
+                )
+            if token != guess:
+                break
+        return Update(self, self._text.take())
+
+    def count(self) -> Update:
+        """The end of a sequence that may write nothing."""
+        result = Result(text="", finish_reason="length", prompt_tokens=self.prompt_tokens, generated_tokens=0)
+        return Update(self, result=result)
+
+    def _accept(self, row: np.ndarray, token: int) -> bool:
+        """Returns whether the output is complete."""
+        self.tokens.append(token)
+        if token in self._vocabulary.eos:
+            return True
+        if self._logprobs is not None:
+            self._logprobs.append(self._sampler.describe(row, token))
+        self._sampler.accept(token)
+        if self._drafter:
+            self._drafter.accept(token)
+        piece = self._vocabulary.pieces[token]
+        self._text.feed(self._scanner.feed(piece) if self._scanner else piece, in_run=token in self._runs)
+        if self._text.stopped or (self._scanner and self._scanner.done):
+            return True
+        return self._matcher is not None and self._matcher.is_stopped()
+
+    def _finish(self, out_of_tokens: bool) -> Update:
+        answer = judge(self.generation, self._text.finish(), self._scanner, out_of_tokens, self.generated_tokens)
+        result = Result(
+            text=answer.text,
+            json=answer.parsed,
+            finish_reason=answer.finish_reason,
+            prompt_tokens=self.prompt_tokens,
+            generated_tokens=self.generated_tokens,
+            logprobs=self._logprobs,
+        )
+        return Update(self, "" if answer.finish_reason == "closed_early" else self._text.take(), result)
+
+
+def _matcher(vocabulary: Vocabulary, grammar: str) -> LLMatcher:
+    matcher = LLMatcher(vocabulary.guidance, grammar, log_level=0, limits=PARSER_LIMITS)
+    if matcher.is_error():
+        raise JobError("invalid_schema", "The schema is too complex for this model's vocabulary. Simplify it.")
+    return matcher

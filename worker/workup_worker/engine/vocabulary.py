@@ -1,0 +1,64 @@
+"""Each token's bytes, so that decoding costs a look-up. Read-only once built, so any thread may use it."""
+
+import re
+from types import SimpleNamespace
+from typing import Any
+
+from llguidance import LLTokenizer, TokenizerWrapper
+
+_BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
+
+
+class Vocabulary:
+    def __init__(self, tokenizer: Any, output_rows: int, eos: list[int]) -> None:
+        ids = tokenizer.get_vocab()
+        known = max(ids.values()) + 1
+        # Output rows beyond the tokenizer's tokens are padding, and never chosen.
+        self.size = min(known, output_rows)
+        self.eos = [token for token in dict.fromkeys(eos) if token < self.size]
+        special = {token for token, added in tokenizer.added_tokens_decoder.items() if added.special}
+        special.update(tokenizer.all_special_ids, self.eos)
+        self.guidance = _for_grammars(tokenizer, known, special, self.eos or [0])
+        # Control tokens have no text.
+        self.pieces = [b"" if token in special else self.guidance.decode_bytes([token]) for token in range(known)]
+        # SentencePiece's tokens for the bytes of a character that it has no piece for.
+        self.fallback = frozenset(token for name, token in ids.items() if _BYTE_TOKEN.fullmatch(name))
+        # One id for the tokens that differ only by case or outer space: a copied phrase often starts with another.
+        first: dict[bytes, int] = {}
+        self.folded = [first.setdefault(piece.strip().lower() or piece, at) for at, piece in enumerate(self.pieces)]
+
+
+def _for_grammars(tokenizer: Any, size: int, special: set[int], eos: list[int]) -> LLTokenizer:
+    if tokenizer.is_fast:
+        try:
+            return LLTokenizer(tokenizer.backend_tokenizer.to_str(), size, eos, LLTokenizer.json_slices())
+        except ValueError:
+            pass  # llguidance reads only byte-level and byte-fallback tokenizers.
+    anchor = tokenizer.tokenize("a")
+    start = len(tokenizer.convert_tokens_to_string(anchor))
+
+    def spell(token: int, name: str | None) -> bytes:
+        if token in special or name is None:
+            return b"\xff" + (name or "").encode()
+        if byte := _BYTE_TOKEN.fullmatch(name):
+            return bytes.fromhex(byte[1])
+        # After another token, since a leading space is dropped at the start of a text.
+        return tokenizer.convert_tokens_to_string([*anchor, name])[start:].encode()
+
+    pieces = [spell(*pair) for pair in enumerate(tokenizer.convert_ids_to_tokens(list(range(size))))]
+    return LLTokenizer(TokenizerWrapper(_Greedy(pieces, eos[0])), size, eos, LLTokenizer.json_slices())
+
+
+class _Greedy(SimpleNamespace):
+    """The tokenizer that llguidance asks for. It only spells drafts, so the longest match will do."""
+
+    def __init__(self, pieces: list[bytes], eos: int) -> None:
+        super().__init__(tokens=pieces, eos_token_id=eos, bos_token_id=None)
+        self._ids = {piece: token for token, piece in enumerate(pieces)}
+
+    def __call__(self, text: bytes) -> list[int]:
+        tokens = []
+        while length := next((end for end in range(min(len(text), 32), 0, -1) if text[:end] in self._ids), 0):
+            tokens.append(self._ids[text[:length]])
+            text = text[length:]
+        return tokens

@@ -1,0 +1,153 @@
+"""Turns a job's schema or choices into an llguidance grammar, or says why it cannot. Needs no tokenizer.
+
+The grammar enforces what it can. `workup.schemas` checks every keyword afterwards, so a success always fits.
+"""
+
+import json
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+
+from llguidance import LLMatcher, LLParserLimits
+
+from workup import limits, schemas
+from workup.errors import JobError
+from workup.generation import Generation
+
+# They count work, not time, so a job meets them or not on any machine. Verbose errors would quote the output.
+PARSER_LIMITS = LLParserLimits(max_grammar_size=200_000, max_lexer_states=50_000, verbose_errors=False)
+# Room for any usual style of printing, but not for a model that loves newlines.
+WHITESPACE = r"[ \t]{1,8}|[ \t]{0,2}(\r?\n){1,2}[ \t]{0,40}"
+
+_ANY_OBJECT = '{"type": "object"}'
+_OPTIONS = {
+    "whitespace_pattern": WHITESPACE,
+    "json_allow_general_unicode_escapes": True,
+    "lenient": True,
+    "coerce_one_of": True,
+}
+_DATA_KEYWORDS = ("const", "enum", "default", "examples")
+_NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions", "dependentSchemas", "dependencies")
+
+
+def check(generation: Generation) -> None:
+    """Raises JobError `invalid_schema` if the job's schema or choices cannot be used."""
+    build(generation)
+
+
+def build(generation: Generation) -> str | None:
+    """The grammar in llguidance's Lark form, or None for free text. Raises as `check` does."""
+    if generation.format == "text":
+        return None
+    if generation.format == "choice":
+        grammar, problem = _for_choices(tuple(choice.strip() for choice in generation.choices or ()))
+    elif len((schema := generation.json_schema or _ANY_OBJECT).encode(errors="replace")) > limits.SCHEMA_BYTES:
+        grammar, problem = "", f"The schema is larger than {limits.SCHEMA_BYTES} bytes."
+    else:
+        grammar, problem = _for_schema(schema)
+    if problem:
+        raise JobError("invalid_schema", problem)
+    return grammar
+
+
+@lru_cache(16)
+def _for_choices(choices: tuple[str, ...]) -> tuple[str, str | None]:
+    if not choices or not all(choices):
+        return "", "choices needs at least one choice, and none may be blank."
+    grammar = 'start: CHOICE\nCHOICE: " "? (' + " | ".join(map(json.dumps, dict.fromkeys(choices))) + ")"
+    problem = _compile_problem(grammar)
+    return grammar, problem and f"The choices cannot be used: {problem}."
+
+
+@lru_cache(256)
+def _for_schema(text: str) -> tuple[str, str | None]:
+    try:
+        schema = json.loads(text)
+    except RecursionError:
+        return "", f"The schema is nested deeper than {limits.SCHEMA_DEPTH} levels."
+    except ValueError:
+        return "", "The schema is not valid JSON."
+    if not isinstance(schema, dict):
+        return "", "The schema must be a JSON object."
+    if _deeper_than(schema, limits.SCHEMA_DEPTH):
+        return "", f"The schema is nested deeper than {limits.SCHEMA_DEPTH} levels."
+    # A Mistral's answer starts with a space, and the token that closes an object may end with a newline.
+    grammar = "start: GAP? value GAP?\nGAP: /[ \\t\\r\\n]{1,4}/\nvalue: %json "
+    grammar += json.dumps({**schema, "x-guidance": _OPTIONS})
+    problem = _form_problem(schema) or next(_keyword_problems(schema), None) or _compile_problem(grammar)
+    return grammar, problem and f"The schema cannot be used: {problem}."
+
+
+def _deeper_than(value: Any, levels: int) -> bool:
+    if not isinstance(value, dict | list):
+        return False
+    children = value.values() if isinstance(value, dict) else value
+    return levels == 0 or any(_deeper_than(child, levels - 1) for child in children)
+
+
+def _form_problem(schema: dict[str, Any]) -> str | None:
+    if not isinstance(schema.get("$schema", ""), str):
+        return "$schema must be a string"
+    try:
+        dialect = schemas.dialect(schema)
+    except ValueError:
+        return "$schema must be a URI"
+    error = next(dialect(dialect.META_SCHEMA).iter_errors(schema), None)
+    if error is None:
+        return None
+    return f"JSON Schema does not allow the value at #/{'/'.join(map(str, error.absolute_path))[:200]}"
+
+
+def _subschemas(value: Any) -> Iterator[dict[str, Any]]:
+    if isinstance(value, list):
+        for item in value:
+            yield from _subschemas(item)
+    elif isinstance(value, dict):
+        yield value
+        for keyword, child in value.items():
+            if keyword not in _DATA_KEYWORDS:
+                named = keyword in _NAMED_SCHEMAS and isinstance(child, dict)
+                yield from _subschemas(list(child.values()) if named else child)
+
+
+def _keyword_problems(schema: dict[str, Any]) -> Iterator[str]:
+    nodes = list(_subschemas(schema))
+    if {"patternProperties", "unevaluatedProperties"} <= {keyword for node in nodes for keyword in node}:
+        yield "unevaluatedProperties is not supported together with patternProperties"
+    patterns = set()
+    for node in nodes:
+        for keyword in ("$ref", "$dynamicRef"):
+            if (
+                isinstance(target := node.get(keyword), str)
+                and re.match(r"\w+://", target)
+                and not _owns(nodes, target)
+            ):
+                yield f"a {keyword} points outside the schema, and nothing is fetched. Put its target under $defs"
+        if isinstance(node.get("pattern"), str):
+            patterns.add(node["pattern"])
+        if isinstance(node.get("patternProperties"), dict):
+            patterns.update(node["patternProperties"])
+    try:
+        if sum(map(schemas.pattern_size, patterns)) > schemas.PATTERN_SIZE:
+            yield f"with their repeats written out, its patterns are over {schemas.PATTERN_SIZE} characters long"
+        for pattern in sorted(patterns):
+            schemas.compile_pattern(pattern)
+    except ValueError as error:
+        yield f"a pattern is no usable regular expression: {error}"
+
+
+def _owns(nodes: list[dict[str, Any]], target: str) -> bool:
+    address = target.partition("#")[0]
+    return any(str(node.get("$id") or node.get("id")).rstrip("#") == address for node in nodes)
+
+
+def _compile_problem(grammar: str) -> str | None:
+    failed, messages = LLMatcher.validate_grammar_with_warnings(grammar, limits=PARSER_LIMITS)
+    if not failed:
+        return None
+    # The message ends with a listing of the grammar, and may draw a pattern with marks under it.
+    lines = re.split(r"\n\s*\d+ \|", messages[0])[0].splitlines()
+    cause = " ".join(line for line in lines if not line.startswith(" "))
+    cause = re.sub(r"^at \d+\(\d+\): (failed to compile JSON schema: )?", "", cause)
+    return cause.replace("regex parse error: error:", "in a pattern,")[:300].rstrip(".")
