@@ -1,0 +1,80 @@
+"""A ledger entry: facts, chained by hash to the entry before."""
+
+import json
+from datetime import datetime
+from typing import Any, NamedTuple
+
+import rfc8785
+
+from workup.errors import WorkupError
+from workup.hashes import hash_structure
+
+FORMAT = 1
+
+
+class Link(NamedTuple):
+    """How many entries there are so far, and the hash of the last."""
+
+    count: int  # type: ignore[assignment]
+    hash: str
+
+
+START = Link(0, "0" * 64)
+
+
+class LedgerError(WorkupError):
+    """`seq` is the first entry that cannot be trusted, where one can be named."""
+
+    def __init__(self, message: str, seq: int | None = None) -> None:
+        super().__init__("ledger_broken", message)
+        self.seq = seq
+
+
+def timestamp(time: datetime) -> str:
+    return time.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def append(head: Link, time: datetime, facts: dict[str, Any]) -> tuple[str, Link]:
+    """The line that follows `head`, and the head after it."""
+    entry = {"format": FORMAT, "seq": head.count + 1, "prev": head.hash, "time": timestamp(time), **facts}
+    link = Link(head.count + 1, hash_structure(entry))
+    return rfc8785.dumps({**entry, "hash": link.hash}).decode(), link
+
+
+def parse(line: str) -> dict[str, Any] | None:
+    """None unless the line is one JSON object. A key given twice is refused, since readers differ on which counts."""
+
+    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(found := dict(pairs)) < len(pairs):
+            raise ValueError
+        return found
+
+    try:
+        value = json.loads(line, object_pairs_hook=unique)
+    except (ValueError, RecursionError):
+        return None
+    return value if isinstance(value, dict) else None
+
+
+def is_whole(entry: dict[str, Any]) -> bool:
+    """Whether the entry's own hash covers its other fields."""
+    try:
+        return entry.get("hash") == hash_structure({name: value for name, value in entry.items() if name != "hash"})
+    except (ValueError, RecursionError):
+        return False
+
+
+def follow(head: Link, entry: dict[str, Any] | None) -> Link:
+    """The head after this entry. Raises `LedgerError` unless it is the whole entry that follows `head`."""
+    seq = head.count + 1
+    if entry is None or not is_whole(entry):
+        raise LedgerError(f"Entry {seq} was changed: its hash does not match its content.", seq)
+    if entry.get("format") != FORMAT:
+        raise LedgerError(f"Entry {seq} has a format that this release does not know. Upgrade Workup.", seq)
+    if (found := entry.get("seq")) != seq:
+        found = found if isinstance(found, int) else "another"
+        raise LedgerError(f"Entry {seq} was dropped or reordered: entry {found} stands in its place.", seq)
+    if entry.get("prev") != head.hash:
+        changed = max(1, head.count)
+        raise LedgerError(f"Entry {changed} was changed and hashed again, or entry {seq} was: they do not link.", changed)
+    return Link(seq, entry["hash"])

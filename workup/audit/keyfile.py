@@ -1,0 +1,50 @@
+"""The ledger's key, as PEM files: the private one for the API, and the public one beside it for auditors."""
+
+import re
+from pathlib import Path
+
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import serialization as pem
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+
+from workup.errors import SetupError
+from workup.privatefile import exclusively, write_private
+from workup.textfile import read_text
+
+
+def load_or_make_key(path: Path) -> Ed25519PrivateKey:
+    try:
+        if not path.exists():
+            with exclusively(path):
+                if not path.exists():
+                    _make_key(path)
+        key = pem.load_pem_private_key(path.read_bytes(), None)
+    except OSError as error:
+        raise SetupError(f"Cannot use the ledger key {path}: {error.strerror}. Check WORKUP_LEDGER_KEY_FILE.") from None
+    except (ValueError, TypeError, UnsupportedAlgorithm):
+        key = None
+    if not isinstance(key, Ed25519PrivateKey):
+        raise SetupError(f"{path} is not an unencrypted Ed25519 key in PEM form. Check WORKUP_LEDGER_KEY_FILE.")
+    return key
+
+
+def _make_key(path: Path) -> None:
+    key = Ed25519PrivateKey.generate()
+    public = key.public_key().public_bytes(pem.Encoding.PEM, pem.PublicFormat.SubjectPublicKeyInfo)
+    write_private(path.with_name(f"{path.name}.pub"), public.decode())
+    write_private(path, key.private_bytes(pem.Encoding.PEM, pem.PrivateFormat.PKCS8, pem.NoEncryption()).decode())
+
+
+def read_public_key(hex_or_path: str) -> str:
+    """In hex. It may be given in hex, or as a file that holds hex or PEM."""
+    is_hex = re.compile(r"[0-9a-fA-F]{64}").fullmatch
+    text = hex_or_path if is_hex(hex_or_path) else read_text(Path(hex_or_path)).strip()
+    if is_hex(text):
+        return text.lower()
+    try:
+        key = pem.load_pem_public_key(text.encode())
+    except (ValueError, UnsupportedAlgorithm):
+        key = None
+    if not isinstance(key, Ed25519PublicKey):
+        raise SetupError(f"{hex_or_path} holds no Ed25519 public key. Give the .pub file, or its 64 hex digits.")
+    return key.public_bytes_raw().hex()

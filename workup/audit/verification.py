@@ -1,0 +1,75 @@
+"""Checks a ledger export, in one pass and constant memory, and says what the check leaves unproven."""
+
+import json
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from workup.audit import entries
+from workup.audit.entries import LedgerError
+from workup.audit.heads import Head
+
+
+class Verdict(BaseModel):
+    ok: bool
+    entries: int
+    problem: str | None = None
+    first_bad_entry: int | None = None
+    head: Head | None = None
+    unproven: list[str] = []
+
+
+def verify(
+    lines: Iterable[str],
+    public_key: str | None = None,
+    known_head: Head | None = None,
+    on_entry: Callable[[dict[str, Any]], None] = lambda entry: None,
+) -> Verdict:
+    """The key and the known head must come from outside the export: whoever can rewrite it can sign it too."""
+    link, head = entries.START, None
+    try:
+        for line in filter(str.strip, lines):
+            entry = entries.parse(line)
+            if head:
+                raise LedgerError(f"Entry {link.count + 1} stands after the head, which must be last.", link.count + 1)
+            if entry and entry.get("kind") == "head" and "seq" not in entry:
+                head = _head(entry)
+                continue
+            link = entries.follow(link, entry)
+            on_entry(entry or {})
+            if known_head and known_head.count == link.count and known_head.hash != link.hash:
+                raise LedgerError(f"The ledger was rewritten at or before entry {link.count}: the known head differs.")
+        _check_end(link, head, public_key, known_head)
+    except LedgerError as error:
+        return Verdict(ok=False, entries=link.count, problem=error.message, first_bad_entry=error.seq, head=head)
+
+    unproven = []
+    if not public_key:
+        unproven.append("Who made this export. Without the public key, anyone could have written and signed all of it.")
+    if not known_head:
+        unproven.append("That this is the latest ledger, and that the key's holder never rewrote it. Give a known head.")
+    elif known_head.count < link.count:
+        unproven.append(f"That the key's holder never rewrote the entries after {known_head.count}, the known head.")
+    return Verdict(ok=True, entries=link.count, head=head, unproven=unproven)
+
+
+def _head(fields: dict[str, Any]) -> Head:
+    try:
+        return Head.model_validate_json(json.dumps(fields), strict=True)
+    except ValidationError:
+        raise LedgerError("The head was changed: it is not in the documented form.") from None
+
+
+def _check_end(link: entries.Link, head: Head | None, public_key: str | None, known_head: Head | None) -> None:
+    following = link.count + 1
+    if head is None:
+        raise LedgerError(f"The export was cut: it has no head, and entry {following} on may be missing.", following)
+    if (key := public_key or head.public_key) and not head.is_signed_by(key):
+        raise LedgerError("The head was changed, or was not signed with this key.")
+    if (expected := max(head.count, known_head.count if known_head else 0)) > link.count:
+        raise LedgerError(f"Entry {following} on was cut from the end: the head counts {expected}.", following)
+    if head.count < link.count:
+        raise LedgerError(f"Entry {head.count + 1} was added: the head counts {head.count}.", head.count + 1)
+    if head.hash != link.hash:
+        raise LedgerError(f"Entry {link.count} or one before was changed and hashed again: the head differs.", link.count)

@@ -1,0 +1,6 @@
+"""Jobs, their text and the ledger, in Redis. The record is the truth; a Celery message is only a prompt to read it.
+
+    waiting → queued → running → succeeded | failed | cancelled        running → queued when a lease lapses
+
+Each change of state is one Lua script, so it happens whole or not at all, and is safe to send twice.
+"""

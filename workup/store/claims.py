@@ -1,0 +1,66 @@
+"""A job between the queue and its end: claimed, leased, streamed, handed back."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from workup.generation import Generation
+from workup.requests import JobRequest
+from workup.store import keys
+from workup.store.database import Database
+from workup.store.records import Record, as_fields
+
+
+@dataclass(frozen=True)
+class Claim:
+    record: Record
+    # False if the job is not queued: another holder runs it, it waits for its turn, or it has ended.
+    won: bool
+    request_json: str | None
+    generation_json: str | None
+
+    @property
+    def request(self) -> JobRequest | None:
+        return JobRequest.model_validate_json(self.request_json) if self.request_json else None
+
+    @property
+    def generation(self) -> Generation | None:
+        return Generation.model_validate_json(self.generation_json) if self.generation_json else None
+
+
+def attach(db: Database, job_id: str, message: dict[str, Any], sources: list[str]) -> None:
+    db.run("attach", id=job_id, sources=sources, fields=as_fields(message=message, sources=sources))
+
+
+def claim(db: Database, job_id: str, holder: str, worker: str) -> Claim | None:
+    """None if there is no such job."""
+    fields, request, generation = db.run("claim", id=job_id, holder=holder, worker=worker, lease_ms=_lease_ms(db))
+    if not fields:
+        return None
+    record = Record.from_pairs(fields)
+    return Claim(record, record.status == "running" and record.holder == holder, request, generation)
+
+
+def renew(db: Database, held: dict[str, str]) -> list[str]:
+    """Takes job ids by holder, and returns the holders whose jobs are theirs no longer."""
+    return list(db.run("renew", held=held, lease_ms=_lease_ms(db)))
+
+
+def write_stream(db: Database, record: Record, offset: int, text: str) -> bool:
+    return bool(db.run("stream", id=record.id, holder=record.holder, offset=offset, text=text))
+
+
+def hand_back(db: Database, record: Record) -> bool:
+    return bool(db.run("requeue", id=record.id, holder=record.holder))
+
+
+def rescue(db: Database, record: Record) -> bool:
+    return bool(db.run("requeue", id=record.id, holder=record.holder, rescue=True))
+
+
+def handed_on(db: Database, job_id: str) -> None:
+    """Celery has sent whatever follows this canvas job. The message may hold the user's own arguments, so it goes."""
+    db.redis.pipeline().zrem(keys.HANDOFFS, job_id).hdel(keys.JOB + job_id, "message").execute()
+
+
+def _lease_ms(db: Database) -> int:
+    return round(db.settings.lease_seconds * 1000)

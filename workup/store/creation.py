@@ -1,0 +1,150 @@
+"""Stores new jobs. When `create` returns, Redis has them, and no message is needed for them to run."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from workup.errors import WorkupError
+from workup.generation import Generation
+from workup.hashes import hash_text
+from workup.jobs import Job
+from workup.requests import JobRequest
+from workup.store import keys
+from workup.store.database import Database
+from workup.store.records import RANKS, Original, Record, as_fields, new_id, show_job
+
+DAY_MS = 86_400_000
+UNSENT_MS = 7 * DAY_MS
+IDEMPOTENCY_MS = 30 * DAY_MS
+
+
+@dataclass
+class NewJob:
+    request: JobRequest
+    id: str = field(default_factory=new_id)
+    sources: list[str] = field(default_factory=list)
+    # A replay runs the original's generation, whatever the stage file now says.
+    generation: Generation | None = None
+    original: Original | None = None
+    # Whether the text came from the stored original, and is erased with it, or from an evidence file.
+    linked: bool = True
+
+
+@dataclass
+class NewWorkup:
+    id: str = field(default_factory=new_id)
+    # A resumed work-up starts with the jobs that had succeeded.
+    earlier_jobs: list[str] = field(default_factory=list)
+    resumes: str | None = None
+    replay_of: str | None = None
+
+
+@dataclass(frozen=True)
+class Idempotency:
+    key: str
+    body_sha256: str
+
+
+@dataclass(frozen=True)
+class Created:
+    # Of the work-up if there is one, else of the job.
+    id: str
+    # The first job as it was stored. None if an earlier request with the same idempotency key made it.
+    first: Job | None
+
+
+def create(
+    db: Database,
+    owner: str,
+    jobs: list[NewJob],
+    workup: NewWorkup | None = None,
+    idempotency: Idempotency | None = None,
+    on_canvas: bool = False,
+) -> Created:
+    """One job, or the stages of a work-up in order."""
+    made = workup.id if workup else jobs[0].id
+    stored = []
+    for place, job in enumerate(jobs):
+        sources = [jobs[place - 1].id] if place else job.sources
+        successor = jobs[place + 1].id if place + 1 < len(jobs) else None
+        stored.append(_job(job, owner, sources, next=successor, on_canvas=on_canvas, workup=workup and workup.id))
+    verdict, *details = db.run(
+        "create",
+        jobs=stored,
+        workup=workup and _workup(workup, owner, jobs),
+        max_queued=db.settings.max_queued,
+        unsent_ms=UNSENT_MS if on_canvas else None,
+        idempotency=idempotency
+        and {
+            "key": keys.IDEMPOTENCY + hash_text(f"{owner}:{idempotency.key}"),
+            "value": f"{idempotency.body_sha256}:{made}",
+            "ms": IDEMPOTENCY_MS,
+        },
+    )
+    if verdict == "full":
+        raise WorkupError("queue_full", f"The queue holds its limit of {db.settings.max_queued} jobs. Try again soon.")
+    if verdict == "erased":
+        raise WorkupError("text_gone", "The text that this needs has been erased.")
+    if verdict == "known":
+        body_sha256, earlier = details[0].split(":")
+        if idempotency and body_sha256 != idempotency.body_sha256:
+            raise WorkupError("idempotency_conflict", "This Idempotency-Key was used with another request.")
+        return Created(earlier, None)
+    return Created(made, show_job(Record.from_pairs(details[0]), stored[0]["text"], True, details[1]))
+
+
+def _job(job: NewJob, owner: str, sources: list[str], **links: Any) -> dict[str, Any]:
+    request = job.request
+    submitted = request.model_dump_json(exclude_defaults=True, exclude={"metadata"})
+    stored = {
+        "id": job.id,
+        "fields": as_fields(
+            id=job.id,
+            owner=owner,
+            stage=request.stage,
+            rank=RANKS[request.priority],
+            group=request.group,
+            webhook=None if links["workup"] else request.webhook,
+            submitted_sha256=hash_text(submitted),
+            sources=sources,
+            original=job.original,
+            **links,
+        ),
+        "text": as_fields(request=submitted, metadata=request.metadata, generation=job.generation),
+        "made_from": sources + ([job.original.id] if job.original and job.linked else []),
+        "indexes": _indexes("jobs", owner, stage=request.stage, group=request.group),
+    }
+    if request.deadline_seconds:
+        return {**stored, "deadline_ms": round(request.deadline_seconds * 1000)}
+    return stored
+
+
+def _workup(workup: NewWorkup, owner: str, jobs: list[NewJob]) -> dict[str, Any]:
+    request = jobs[0].request
+    fields = as_fields(
+        id=workup.id,
+        owner=owner,
+        jobs=workup.earlier_jobs + [job.id for job in jobs],
+        group=request.group,
+        webhook=request.webhook,
+        resumes=workup.resumes,
+        replay_of=workup.replay_of,
+    )
+    return {"id": workup.id, "fields": fields, "indexes": _indexes("workups", owner, group=request.group)}
+
+
+def _indexes(kind: str, owner: str, **facets: str | None) -> list[str]:
+    named = [("all", ""), *((facet, value) for facet, value in facets.items() if value)]
+    return [keys.index(kind, scope, facet, value) for scope in (owner, None) for facet, value in named]
+
+
+def put_text(db: Database, text: str, sources: list[str]) -> str:
+    """Stores text that a user's task hands to the next stage."""
+    note = new_id()
+    with db.redis.pipeline() as pipe:
+        pipe.hset(keys.TEXT + note, mapping={"note": text, **as_fields(sources=sources)})
+        if db.settings.retention_seconds:
+            pipe.pexpire(keys.TEXT + note, max(UNSENT_MS, round(db.settings.retention_seconds * 1000)))
+        for source in sources:
+            pipe.sadd(keys.DERIVED + source, note)
+        pipe.execute()
+    return note

@@ -1,0 +1,180 @@
+"""Ends jobs and erases their text. Each writes its ledger entry in the same atomic step.
+
+Redis's Lua has no SHA-256. So entries are built here, on the head as it was read, and the script takes them only if
+that head and those jobs are still as they were.
+"""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from workup import measures
+from workup.audit import entries
+from workup.generation import Generation, Result
+from workup.hashes import hash_text
+from workup.jobs import Difference, Failure, Parent, Receipt, Replay, Status
+from workup.store import keys, ledger, reading
+from workup.store.database import Database, milliseconds
+from workup.store.records import Original, Record, as_fields, moment
+
+
+@dataclass
+class Outcome:
+    """How a job ended, with whatever it had come to have by then."""
+
+    status: Status
+    failure: Failure | None = None
+    result: Result | None = None
+    generation: Generation | None = None
+    input_sha256: str | None = None
+    input_tokens_sha256: str | None = None
+    # Of an output that was no valid answer.
+    partial_sha256: str | None = None
+    fingerprint: dict[str, Any] | None = None
+    engine_sha256: str | None = None
+    worker_engine: str | None = None
+    parent: Parent | None = None
+    first_token_seconds: float | None = None
+
+
+def failed(code: str, message: str) -> Outcome:
+    return Outcome("failed", Failure(code=code, message=message))
+
+
+def cancelled(code: str = "cancelled", message: str = "The job was cancelled.") -> Outcome:
+    return Outcome("cancelled", Failure(code=code, message=message))
+
+
+def upstream_failed() -> Outcome:
+    return cancelled("upstream_failed", "An earlier stage did not succeed.")
+
+
+def past_deadline() -> Outcome:
+    return failed("deadline_exceeded", "The job did not end by its deadline.")
+
+
+def end(db: Database, job_id: str, outcome: Outcome, holder: str | None = None) -> Record:
+    """Returns the record as it then stands. Nothing changes if the job has ended, or `holder` no longer holds it."""
+    with db.ledger_turn:
+        while True:
+            pipe = db.redis.pipeline().time().xrevrange(keys.LEDGER, count=1).hgetall(keys.JOB + job_id)
+            time, last, fields, engine_known = pipe.hexists(keys.FINGERPRINTS, outcome.engine_sha256 or "").execute()
+            record = Record.model_validate(fields)
+            if record.ended or (holder and (record.status, record.holder) != ("running", holder)):
+                return record
+            head = link = ledger.link_of(last)
+            ending = [(record, outcome)]
+            if outcome.status != "succeeded":
+                ending += [(later, upstream_failed()) for later in reading.successors(db, record) if not later.ended]
+            jobs = []
+            for each, its_outcome in ending:
+                job, link = _ending(each, its_outcome, milliseconds(time), link, engine_known)
+                jobs.append(job)
+            retention = db.settings.retention_seconds
+            retention_ms = retention and max(1, round(retention * 1000))
+            done = db.run("finish", head=head.count, jobs=jobs, retention_ms=retention_ms, from_outside=not holder)
+            if done:
+                return Record.from_pairs(done)
+
+
+def erase(db: Database, job_ids: list[str], by: str) -> list[str]:
+    """Erases these jobs and all that was made from their text, cancelling what has not ended. Returns the jobs."""
+    pending, seen, erased = job_ids[::-1], set(), []
+    while pending:
+        if (job_id := pending.pop()) in seen:
+            continue
+        seen.add(job_id)
+        if reading.record(db, job_id) is None:
+            pending += db.run("erase", id=job_id)
+            continue
+        record = end(db, job_id, cancelled(message="The job was erased before it ended."))
+        pending += _erase(db, record, by)
+        erased.append(job_id)
+    return erased
+
+
+def _erase(db: Database, record: Record, by: str) -> list[str]:
+    with db.ledger_turn:
+        while True:
+            time, last = db.redis.pipeline().time().xrevrange(keys.LEDGER, count=1).execute()
+            head = ledger.link_of(last)
+            facts = {"kind": "erasure", "job_id": record.id, "owner": record.owner, "by": by}
+            line, _ = entries.append(head, moment(milliseconds(time)), facts)
+            if (derived := db.run("erase", id=record.id, head=head.count, entry=line)) is not None:
+                return list(derived)
+
+
+def _ending(
+    record: Record, outcome: Outcome, now: int, head: entries.Link, engine_known: bool
+) -> tuple[dict[str, Any], entries.Link]:
+    result, failure = outcome.result, outcome.failure
+    receipt = Receipt(
+        input_sha256=outcome.input_sha256,
+        input_tokens_sha256=outcome.input_tokens_sha256,
+        output_sha256=hash_text(result.text) if result else outcome.partial_sha256,
+        request_sha256=outcome.generation.sha256 if outcome.generation else record.submitted_sha256,
+        engine_sha256=outcome.engine_sha256,
+        parent=outcome.parent,
+    )
+    facts: dict[str, Any] = {
+        "kind": "job",
+        "job_id": record.id,
+        "workup_id": record.workup,
+        "replay_of": record.original.id if record.original else None,
+        "owner": record.owner,
+        "stage": record.stage,
+        "status": outcome.status,
+        "finish_reason": result.finish_reason if result else None,
+        "error_code": failure.code if failure else None,
+        "attempts": record.attempts,
+        "receipt": receipt.model_dump(),
+    }
+    news = {}
+    if outcome.engine_sha256 and not engine_known:
+        facts["fingerprint"] = outcome.fingerprint
+        news["new_engine"] = outcome.engine_sha256
+    line, link = entries.append(head, moment(now), facts)
+    sample = measures.Sample(
+        stage=record.stage,
+        status=outcome.status,
+        error_code=facts["error_code"],
+        seconds=(now - (record.queued or now)) / 1000,
+        running_seconds=(now - (record.started or now)) / 1000,
+        first_token_seconds=outcome.first_token_seconds,
+        prompt_tokens=result.prompt_tokens if result else 0,
+        generated_tokens=result.generated_tokens if result else 0,
+    )
+    job = {
+        "id": record.id,
+        "was": record.status,
+        "holder": record.holder,
+        "status": outcome.status,
+        "entry": line,
+        "output": result.text if result else "",
+        "fields": as_fields(
+            finished=now,
+            error_code=facts["error_code"],
+            receipt=receipt,
+            ledger_seq=link.count,
+            worker_engine=outcome.worker_engine,
+            replay=record.original and _compare(record.original, receipt, outcome.fingerprint),
+        ),
+        "text": as_fields(result=result, generation=outcome.generation, error=failure and failure.message),
+        "counts": measures.counts(sample),
+        "sample": json.dumps(vars(sample)),
+        **news,
+    }
+    return job, link
+
+
+def _compare(original: Original, receipt: Receipt, fingerprint: dict[str, Any] | None) -> Replay:
+    if receipt.output_sha256 is None:
+        return Replay(of=original.id, identical=False)
+    before = {**original.fingerprint, **original.receipt.model_dump(exclude={"parent"})}
+    after = {**(fingerprint or {}), **receipt.model_dump(exclude={"parent"})}
+    differences = {
+        name: Difference(original=before.get(name), replay=after.get(name))
+        for name in sorted(before.keys() | after.keys())
+        if before.get(name) != after.get(name)
+    }
+    return Replay(of=original.id, identical="output_sha256" not in differences, differences=differences)

@@ -1,0 +1,149 @@
+"""What is stored for a job and for a work-up, and how callers are shown it. Times are in milliseconds."""
+
+import json
+import uuid
+from datetime import UTC, datetime
+from typing import Any
+
+from pydantic import BaseModel, Json
+
+from workup.generation import Result
+from workup.jobs import ENDED, Failure, Job, Receipt, Replay, Status, Workup, workup_status
+from workup.requests import Priority
+
+# Celery's four Redis lists. The first is kept for jobs that are sent again.
+FRONT = 0
+RANKS: dict[Priority, int] = {"high": 3, "normal": 6, "low": 9}
+DEFAULT_OWNER = "default"
+SHOWN_TEXT = ("result", "error", "metadata")
+
+
+class Original(BaseModel):
+    """The job that a replay is compared with."""
+
+    id: str
+    receipt: Receipt
+    fingerprint: dict[str, Any]
+
+
+class Record(BaseModel):
+    id: str
+    seq: int
+    owner: str
+    stage: str
+    status: Status
+    rank: int
+    group: str | None = None
+    webhook: str | None = None
+    # Of the request as it was sent. It stands in the receipt of a job that no worker came to resolve.
+    submitted_sha256: str
+
+    workup: str | None = None
+    next: str | None = None
+    # The jobs, and the texts from a user's tasks, that this job's template draws on.
+    sources: Json[list[str]] = []
+    on_canvas: bool = False
+    # The Celery message of a canvas job, until its next task has been sent.
+    message: Json[dict[str, Any]] | None = None
+    original: Json[Original] | None = None
+
+    attempts: int = 0
+    # The fence: a token for the latest claim. Only its holder may write to a running job.
+    holder: str = ""
+    worker: str | None = None
+    # Goes up when streamed text is withdrawn.
+    epoch: int = 0
+    created: int
+    queued: int | None = None
+    started: int | None = None
+    finished: int | None = None
+    deadline: int | None = None
+
+    error_code: str | None = None
+    receipt: Json[Receipt] | None = None
+    replay: Json[Replay] | None = None
+    ledger_seq: int | None = None
+    # Over the fingerprints of all the worker's stages, so that stages can be compared.
+    worker_engine: str | None = None
+    erased: bool = False
+
+    @property
+    def ended(self) -> bool:
+        return self.status in ENDED
+
+    @classmethod
+    def from_pairs(cls, flat: list[str]) -> "Record":
+        return cls.model_validate(dict(zip(flat[::2], flat[1::2], strict=True)))
+
+
+class WorkupRecord(BaseModel):
+    id: str
+    seq: int
+    owner: str
+    jobs: Json[list[str]]
+    created: int
+    group: str | None = None
+    webhook: str | None = None
+    resumes: str | None = None
+    replay_of: str | None = None
+
+
+def new_id() -> str:
+    return str(uuid.uuid4())
+
+
+def as_fields(**values: Any) -> dict[str, str]:
+    """Values as a Redis hash holds them. What is empty is left out."""
+    fields = {}
+    for name, value in values.items():
+        if isinstance(value, BaseModel):
+            fields[name] = value.model_dump_json()
+        elif value:
+            fields[name] = value if isinstance(value, str) else json.dumps(value)
+    return fields
+
+
+def moment(milliseconds: int) -> datetime:
+    return datetime.fromtimestamp(milliseconds / 1000, UTC)
+
+
+def show_job(record: Record, text: dict[str, str | None], has_text: bool, place: int | None) -> Job:
+    result, message, metadata = (text.get(name) for name in SHOWN_TEXT)
+    message = message or "The details went with the job's text."
+    return Job(
+        id=record.id,
+        status=record.status,
+        stage=record.stage,
+        attempts=record.attempts,
+        queue_position=None if place is None else place + 1,
+        priority=next(name for name, rank in RANKS.items() if rank == record.rank),
+        owner=record.owner,
+        group=record.group,
+        workup_id=record.workup,
+        worker=record.worker,
+        created_at=moment(record.created),
+        queued_at=moment(record.queued) if record.queued else None,
+        started_at=moment(record.started) if record.started else None,
+        finished_at=moment(record.finished) if record.finished else None,
+        error=Failure(code=record.error_code, message=message) if record.error_code else None,
+        result=Result.model_validate_json(result) if result else None,
+        receipt=record.receipt,
+        ledger_seq=record.ledger_seq,
+        replay=record.replay or (Replay(of=record.original.id) if record.original else None),
+        metadata=json.loads(metadata) if metadata else None,
+        text_state="erased" if record.erased else "kept" if has_text else "expired",
+    )
+
+
+def show_workup(record: WorkupRecord, stages: list[tuple[Record, Job]]) -> Workup:
+    return Workup(
+        id=record.id,
+        status=workup_status([job.status for _, job in stages]),
+        jobs=[job for _, job in stages],
+        owner=record.owner,
+        group=record.group,
+        created_at=moment(record.created),
+        resumes=record.resumes,
+        replay_of=record.replay_of,
+        engines_differ=len({stage.worker_engine for stage, _ in stages} - {None}) > 1,
+    )
