@@ -1,0 +1,98 @@
+"""The kernels that treat each row alone: norms, projections and adapters. Each call is one task of a phase."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from . import records
+from .records import ADD, GATED, LOGITS, NORM_ROWS, TASK_ROWS
+from .tiles import DENSE_BLOCK, INPUT_ROW, NARROW_BLOCK, NF4_BLOCK, SUM_ROW, add_dense, add_narrow, add_nf4
+from .vectors import exp2, kernel, load, record_reader, splat, store, store_bf16, total
+
+LOG2_E = math.log2(math.e)
+
+lora_at, up_at, span_at, run_at = map(record_reader, (records.LORA, records.UP, records.SPAN, records.RUN))
+
+
+@kernel
+def norm(step: Any, phase: Any, view: Any, task: int) -> None:
+    """RMS norm of float32 rows, into blocked ones."""
+    blocks = phase.width // 64
+    for row in range(task * NORM_ROWS, min(view.rows, (task + 1) * NORM_ROWS)):
+        source = phase.source + row * blocks * SUM_ROW
+        squares = splat(0.0)
+        for block in range(blocks):
+            value = load(source + block * SUM_ROW)
+            squares = squares + value * value
+        scale = splat(1 / np.sqrt(total(squares) / phase.width + step.epsilon))
+        for block in range(blocks):
+            value = load(source + block * SUM_ROW) * scale * load(phase.weights + block * SUM_ROW)
+            store_bf16(phase.target + (block * view.rows + row) * INPUT_ROW, value)
+
+
+@kernel
+def gather(phase: Any, view: Any, task: int) -> None:
+    """Copies a run of float32 rows to their place in the view."""
+    run, size = run_at(view.runs, task), phase.width * 4
+    for offset in range(0, run.rows * size, SUM_ROW):
+        store(phase.target + run.place * size + offset, load(phase.source + run.row * size + offset))
+
+
+@kernel
+def shrink(step: Any, phase: Any, view: Any, task: int, sums: int) -> None:
+    """The first half of an adapter, for one span and sixteen ranks."""
+    span, part = span_at(view.spans, task // phase.ranks), task % phase.ranks
+    lora, blocks = lora_at(phase.loras, span.adapter), phase.width // 64
+    if part >= lora.ranks:
+        return
+    for row in range(span.rows):
+        store(sums + row * SUM_ROW, splat(0.0))
+    for block in range(blocks):
+        weights = lora.down + (part * blocks + block) * NARROW_BLOCK
+        inputs = phase.source + (block * view.rows + span.row) * INPUT_ROW
+        add_narrow(sums, inputs, weights, weights + 2 * NARROW_BLOCK, span.rows, 32)
+    for row in range(span.rows):
+        store_bf16(step.shrunk + (part * view.rows + span.row + row) * INPUT_ROW, load(sums + row * SUM_ROW))
+
+
+@kernel
+def project(step: Any, phase: Any, view: Any, task: int, scratch: int) -> None:
+    """One tile of outputs (or a gate's and its up's) for a share of the rows: bias, base and adapters."""
+    shares, blocks = -(-view.rows // TASK_ROWS), phase.width // 64
+    # Whole sixes of rows, which the inner loop is fastest on.
+    most = 6 * -(-view.rows // (6 * shares))
+    unit, first = task // shares, task % shares * most
+    rows = min(most, view.rows - first)
+    tiles = 2 if phase.finish == GATED else 1
+    for tile in range(unit * tiles, (unit + 1) * tiles):
+        sums = scratch + tile % tiles * TASK_ROWS * SUM_ROW
+        start = load(phase.bias + tile * SUM_ROW) if phase.bias else splat(0.0)
+        for row in range(rows):
+            store(sums + row * SUM_ROW, start)
+        for block in range(blocks):
+            inputs = phase.source + (block * view.rows + first) * INPUT_ROW
+            if phase.nf4:
+                weights = phase.weights + (tile * blocks + block) * NF4_BLOCK
+                add_nf4(sums, inputs, weights, weights + 2 * NF4_BLOCK, rows, 32)
+            else:
+                weights = phase.weights + (tile * blocks + block) * DENSE_BLOCK
+                add_dense(sums, inputs, weights, weights + DENSE_BLOCK, rows, 32)
+        for index in range(view.span_count if phase.ranks else 0):
+            span = span_at(view.spans, index)
+            low, high = max(first, span.row), min(first + rows, span.row + span.rows)
+            up = up_at(lora_at(phase.loras, span.adapter).ups, tile)
+            for part in range(up.ranks if low < high else 0):
+                weights = up.weights + part * NARROW_BLOCK
+                inputs = step.shrunk + ((up.first + part) * view.rows + low) * INPUT_ROW
+                add_dense(sums + (low - first) * SUM_ROW, inputs, weights, weights + NARROW_BLOCK, high - low, 8)
+
+    target = step.logits if phase.finish == LOGITS else phase.target
+    for row in range(rows):
+        value = load(scratch + row * SUM_ROW)
+        if phase.finish == GATED:
+            value = value / (splat(1.0) + exp2(value * splat(-LOG2_E))) * load(scratch + (TASK_ROWS + row) * SUM_ROW)
+            store_bf16(target + (unit * view.rows + first + row) * INPUT_ROW, value)
+        else:
+            place = target + ((first + row) * phase.tiles + unit) * SUM_ROW
+            store(place, load(place) + value if phase.finish == ADD else value)
