@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import bitsandbytes
 import torch
@@ -93,13 +94,16 @@ class Checkpoint:
 
 
 def _quantise(name: str, weight: torch.Tensor) -> dict[str, torch.Tensor]:
-    """NF4 with double quantisation, under the keys that bitsandbytes gives it in a checkpoint."""
+    return nf4_entries(name, *functional.quantize_4bit(weight, blocksize=64, quant_type="nf4"))
+
+
+def nf4_entries(name: str, codes: torch.Tensor, single: Any) -> dict[str, torch.Tensor]:
+    """Quantises the scales too, and gives the keys that bitsandbytes gives a weight in a checkpoint."""
     # The offset of the scales is a mean, whose last bit would depend on the number of threads that sum it.
-    values, single = functional.quantize_4bit(weight, blocksize=64, quant_type="nf4")
-    offset = torch.tensor(single.absmax.cpu().numpy().mean(dtype="float64"), dtype=torch.float32, device=weight.device)
+    offset = torch.tensor(single.absmax.cpu().numpy().mean(dtype="float64"), dtype=torch.float32, device=codes.device)
     scales, second = functional.quantize_blockwise(single.absmax - offset, blocksize=256)
-    state = functional.QuantState(scales, weight.shape, single.code, 64, "nf4", weight.dtype, offset, second)
-    return {name: values} | {f"{name}.{key}": part for key, part in state.as_dict(packed=True).items()}
+    state = functional.QuantState(scales, single.shape, single.code, 64, "nf4", single.dtype, offset, second)
+    return {name: codes} | {f"{name}.{key}": part for key, part in state.as_dict(packed=True).items()}
 
 
 def block_scales(matrix: Matrix) -> torch.Tensor:

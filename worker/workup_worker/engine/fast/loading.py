@@ -32,7 +32,7 @@ def load_fast_runner(settings: Settings, sources: Sources, twins: bool = False) 
     checkpoint = Checkpoint(settings, sources, config.tie_word_embeddings)
     reference = Reference(config, checkpoint, sources)
 
-    stages, tokens = [None, *sources.adapters], probe_tokens(shape)
+    stages, tokens = [None, *sources.adapters], probe_tokens(shape.vocabulary)
     libraries = [version(name) for name in ("torch", "transformers", "peft")]
     key = hash_structure([tokens, libraries, [adapter.sha256 for adapter in sources.adapters.values()]])
     expected = checkpoint.stash.fetch(f"logits-{key[:32]}", lambda: {"logits": reference.logits(tokens, stages)})
@@ -49,7 +49,7 @@ def load_fast_runner(settings: Settings, sources: Sources, twins: bool = False) 
 
         backend = CpuBackend(shape, checkpoint, adapters)
     del adapters
-    release_memory()
+    _trim()
 
     count = count_pages(settings, backend.page_bytes, shape.context, free_bytes(checkpoint.device))
     backend.allocate(count)
@@ -61,6 +61,10 @@ def load_fast_runner(settings: Settings, sources: Sources, twins: bool = False) 
 def release_memory() -> None:
     """Hands back to the system what loading has left free."""
     gc.collect()
+    _trim()
+
+
+def _trim() -> None:
     torch.cuda.empty_cache()
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)

@@ -8,7 +8,7 @@ import torch
 from workup_worker.engine.types import Chunk
 
 from .runner import FastRunner
-from .types import PAGE, Shape
+from .types import PAGE
 
 # Rounding to bfloat16 gives about 0.01. A misplaced weight or a wrong angle gives about 1.
 TOLERANCE = 0.08
@@ -28,8 +28,8 @@ class Verdict:
         return None if self.invariant else "its logits change with the batch on this device"
 
 
-def probe_tokens(shape: Shape, count: int = _PROBE_TOKENS) -> list[int]:
-    return [(300 + 37 * index * index) % min(shape.vocabulary, 4001) for index in range(count)]
+def probe_tokens(vocabulary: int, count: int = _PROBE_TOKENS) -> list[int]:
+    return [(300 + 37 * index * index) % min(vocabulary, 4001) for index in range(count)]
 
 
 def logit_error(found: torch.Tensor, expected: torch.Tensor) -> float:
@@ -44,15 +44,15 @@ def same_bytes(first: torch.Tensor, second: torch.Tensor) -> bool:
 
 def check(runner: FastRunner, stages: list[str | None], expected: torch.Tensor) -> Verdict:
     """`expected` [stages, tokens, vocabulary] are the plain model's logits for `probe_tokens`."""
-    tokens = probe_tokens(runner.shape)
-    count, errors, invariant = len(tokens), [], True
+    tokens = probe_tokens(runner.shape.vocabulary)
+    count, errors, invariant = len(tokens), list[float](), True
     for first in range(0, len(stages), runner.pages.count):
         group = stages[first : first + runner.pages.count]
         together = _run(runner, group, tokens, [0, count], count).view(len(group), count, -1)
         errors += map(logit_error, together, expected[first:])
         invariant &= same_bytes(_run(runner, group[-1:], tokens, [0, count - 5, count - 1, count], count), together[-1])
     # Across the end of a page, and past a tile of rows.
-    longer = probe_tokens(runner.shape, PAGE + 3)
+    longer = probe_tokens(runner.shape.vocabulary, PAGE + 3)
     whole = _run(runner, stages[-1:], longer, [0, PAGE + 3], 2)
     invariant &= same_bytes(_run(runner, stages[-1:], longer, [0, PAGE - 3, PAGE + 2, PAGE + 3], 2), whole)
     return Verdict(float(torch.tensor(errors).max()), invariant)

@@ -64,7 +64,7 @@ def _interleave(source: Any, target: Any) -> None:
         for block in range(source.shape[2] // 32):
             for column in range(16):
                 for pair in range(32):
-                    word = 0
+                    word = np.int64(0)
                     for nibble in range(4):
                         byte = np.int64(source[tile, 16 * nibble + column, 32 * block + pair])
                         word |= (byte >> 4 | (byte & 15) << 16) << 4 * nibble

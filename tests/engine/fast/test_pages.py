@@ -1,0 +1,69 @@
+"""The cache's bookkeeping, against a model of its memory in which each place names all that it depends on."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from workup_worker.engine.fast.pages import Pages
+from workup_worker.engine.fast.types import PAGE
+
+
+def cache(count: int, reuse: bool = True) -> tuple[Pages, list[list]]:
+    memory = [[None] * PAGE for _ in range(count)]
+    return Pages(count, lambda source, target: memory.__setitem__(target, list(memory[source])), reuse), memory
+
+
+def write(pages, memory, adapter, holding, start, tokens):
+    pages.begin(holding, start, len(tokens))
+    pages.record(holding, tokens)
+    for position in range(start, start + len(tokens)):
+        memory[holding.pages[position // PAGE]][position % PAGE] = adapter, holding.tokens[: position + 1]
+
+
+@settings(max_examples=40, deadline=None, derandomize=True)
+@given(st.randoms(use_true_random=True))
+def test_a_sequence_reads_only_what_its_own_tokens_wrote_and_no_page_is_lost(random):
+    (pages, memory), running = cache(12), []
+    for _ in range(60):
+        if not running or random.random() < 0.4:
+            prompt = [0] * random.choice((1, 63, 64, 65, 130)) + random.choices((0, 1), k=random.randint(0, 3))
+            adapter = random.choice("ab")
+            if holding := pages.take(adapter, prompt, len(prompt) + 10):
+                assert len(holding.tokens) < len(prompt)
+                running.append((adapter, prompt, holding))
+        adapter, prompt, holding = chosen = random.choice(running)
+        if random.random() < 0.3:
+            pages.release(holding)
+            running = [each for each in running if each is not chosen]
+        elif (done := len(holding.tokens)) < len(prompt):
+            write(pages, memory, adapter, holding, done, prompt[done : done + random.choice((5, 64, 200))])
+        else:
+            write(pages, memory, adapter, holding, len(prompt), random.choices((0, 1), k=random.randint(1, 10)))
+        for adapter, _, holding in running:
+            for at in range(len(holding.tokens)):
+                assert memory[holding.pages[at // PAGE]][at % PAGE] == (adapter, holding.tokens[: at + 1])
+    for _, _, holding in running:
+        pages.release(holding)
+    assert len(set(pages.take("c", [1], 12 * PAGE).pages)) == 12
+
+
+@pytest.mark.parametrize(("reuse", "held"), [(True, 70), (False, 0)])
+def test_a_prefix_is_reused_to_the_token_unless_reuse_is_off(reuse, held):
+    pages, memory = cache(8, reuse)
+    write(pages, memory, "a", pages.take("a", [1] * 100, 100), 0, [1] * 100)
+    assert len(pages.take("a", [1] * 70 + [2] * 30, 100).tokens) == held
+
+
+def test_a_sequence_gets_all_of_its_room_or_none():
+    pages, _ = cache(3)
+    first = pages.take("a", [1], 2 * PAGE)
+    assert pages.take("a", [1], PAGE + 1) is None
+    pages.release(first)
+    assert len(pages.take("a", [1], PAGE + 1).pages) == 2
+
+
+@pytest.mark.parametrize(("start", "count"), [(1, 1), (0, PAGE + 1), (0, 0), (-1, 1)])
+def test_a_write_outside_the_sequence_is_refused(start, count):
+    pages, _ = cache(3)
+    with pytest.raises(ValueError, match="outside"):
+        pages.begin(pages.take("a", [1], PAGE), start, count)

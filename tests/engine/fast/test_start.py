@@ -1,0 +1,90 @@
+"""What happens at start: the weights on disk, the self-check and the choice of runner."""
+
+import pytest
+import torch
+
+from tests.engine.fast.models import alone, describe, load, make_base, siblings, tokens
+from workup_worker.engine import load_engine
+from workup_worker.engine.fast.cpu.backend import CpuBackend
+from workup_worker.engine.fast.selfcheck import same_bytes
+from workup_worker.engine.fast.stash import Stash
+from workup_worker.engine.types import Chunk
+
+
+def test_a_second_start_quantises_nothing_and_gives_the_same_bytes(tmp_path, monkeypatch):
+    base = make_base(tmp_path)
+    first = alone(load(base, {}), None, tokens(20))
+    monkeypatch.delattr("bitsandbytes.functional.quantize_4bit")
+    assert same_bytes(alone(load(base, {}), None, tokens(20)), first)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [lambda body: body[: len(body) // 2], lambda body: b"", lambda body: body[:-9] + bytes([body[-9] ^ 1]) + body[-8:]],
+    ids=["cut short", "empty", "one bit"],
+)
+def test_damaged_weights_on_disk_are_made_again(tmp_path, damage):
+    base = make_base(tmp_path)
+    first = alone(load(base, {}), None, tokens(20))
+    files = {file: file.read_bytes() for file in tmp_path.glob("fast-cache/weights/*/*_proj")}
+    for file, body in files.items():
+        file.write_bytes(damage(body))
+    assert same_bytes(alone(load(base, {}), None, tokens(20)), first)
+    assert len(files) == 14 and all(file.read_bytes() == body for file, body in files.items())
+
+
+def test_a_write_that_was_cut_off_is_neither_read_nor_left_behind(tmp_path):
+    (tmp_path / "entry.partial").write_bytes(b"half of an entr")
+    assert Stash(tmp_path).fetch("entry", lambda: {"x": torch.ones(3)})["x"].tolist() == [1, 1, 1]
+    assert [file.name for file in tmp_path.iterdir()] == ["entry"]
+
+
+def test_a_cache_folder_that_cannot_be_written_does_not_stop_the_start(tmp_path):
+    (tmp_path / "file").touch()
+    assert load(make_base(tmp_path), {}, cache_dir=tmp_path / "file" / "cache").name == "fast"
+
+
+def test_new_weights_in_the_same_folder_are_not_mistaken_for_the_old(tmp_path):
+    old = alone(load(make_base(tmp_path), {}), None, tokens(20))
+    new = alone(load(make_base(tmp_path, initializer_range=0.05), {}), None, tokens(20))
+    assert not torch.equal(old, new)
+
+
+def by_batch(logits, pieces):
+    return logits * (1 + 1e-6 * sum(len(piece.tokens) for piece in pieces))
+
+
+def broken(logits, pieces):
+    raise RuntimeError("no such instruction")
+
+
+@pytest.mark.parametrize(
+    ("spoil", "said"),
+    [
+        (by_batch, "change with the batch"),
+        (lambda logits, _: logits.roll(1, 1), "differ from the plain model's"),
+        (lambda logits, _: logits * torch.nan, "differ from the plain model's"),
+        (broken, "no such instruction"),
+    ],
+)
+def test_a_device_that_fails_the_self_check_runs_jobs_singly_and_says_why(tiny_mistral, monkeypatch, spoil, said):
+    run = CpuBackend.run
+    monkeypatch.setattr(CpuBackend, "run", lambda self, pieces, turns: spoil(run(self, pieces, turns), pieces))
+    info = load_engine(*describe(tiny_mistral, siblings(tiny_mistral))).info
+    assert (info.runner, info.slots, info.fingerprints["hpi"]["runner"]) == ("plain", 1, "plain")
+    assert said in info.runner_note
+
+
+@pytest.mark.parametrize(
+    ("changes", "name"), [({}, "fast"), ({"runner": "plain"}, "plain"), ({"compat": True}, "plain")]
+)
+def test_a_cpu_gets_the_fast_runner_unless_the_settings_say_otherwise(tiny_mistral, changes, name):
+    assert load_engine(*describe(tiny_mistral, {}, slots=1, **changes)).info.runner == name
+
+
+@pytest.mark.parametrize("chunk", [Chunk(0, 0, [512], 1), Chunk(0, 0, [-1], 1), Chunk(0, 0, [5], 2)])
+def test_a_chunk_that_would_address_foreign_memory_is_refused(runner, chunk):
+    runner.open(0, None, [5], 10)
+    with pytest.raises(ValueError, match=r"vocabulary|more tokens"):
+        runner.forward([chunk])
+    runner.close(0)
