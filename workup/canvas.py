@@ -8,7 +8,6 @@ from typing import Any
 
 from celery import current_task
 from celery.canvas import Signature
-from celery.signals import before_task_publish
 
 from workup import broker, references
 from workup.errors import JobError, WorkupError
@@ -83,12 +82,4 @@ def _database() -> Database:
     return Database(load_settings()).check()
 
 
-@before_task_publish.connect
-def _before_publish(sender: str, body: Any, headers: dict[str, Any], **_: Any) -> None:
-    """From here on the job is queued in the store, so it runs even if this message is lost."""
-    if sender.startswith(broker.TASK_PREFIX) and not headers.get(broker.RESENT_HEADER):
-        args, kwargs, embedded = body
-        # Flower shows this, and a task that returned text by mistake would put the text in it.
-        headers["argsrepr"] = repr(references.ids_in(args))
-        if args or not headers.get("ignore_result"):
-            references.attach(_database(), kwargs["job"], args, headers, embedded)
+references.save_messages(_database)

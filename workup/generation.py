@@ -32,6 +32,11 @@ class Message(BaseModel):
                     'a content part must be {"type": "text", "text": ...}: '
                     "images (image_url), audio, files and prompt embeddings are not supported"
                 )
+        if self.tool_calls or isinstance(self.content, list):
+            try:
+                hash_structure([self.tool_calls, self.content])
+            except ValueError:
+                raise ValueError("it holds a number too large to be hashed exactly: send that as text") from None
         return self
 
     @property
@@ -86,8 +91,12 @@ class Generation(BaseModel):
     logprobs: int | None = None
 
     @property
+    def hashed_form(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_none=True)
+
+    @property
     def sha256(self) -> str:
-        return hash_structure(self.model_dump(mode="json", exclude_none=True))
+        return hash_structure(self.hashed_form)
 
     @property
     def parsed_schema(self) -> Any:

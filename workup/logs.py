@@ -21,7 +21,7 @@ def _exception_without_message(logger: WrappedLogger, method: str, event: EventD
     return event
 
 
-def configure_logging(style: Literal["json", "text"], level: int = logging.INFO) -> None:
+def configure_logging(style: Literal["json", "text"], level: str) -> None:
     shared: list[structlog.typing.Processor] = [
         structlog.stdlib.add_log_level,
         structlog.processors.TimeStamper("iso"),
@@ -38,4 +38,4 @@ def configure_logging(style: Literal["json", "text"], level: int = logging.INFO)
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.captureWarnings(True)
     for package in ("workup", "workup_api", "workup_worker"):
-        logging.getLogger(package).setLevel(level)
+        logging.getLogger(package).setLevel(level.upper())

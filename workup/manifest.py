@@ -2,7 +2,10 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict, Field
+
+from workup.settings import Settings
+from workup.stages import Lineup
 
 
 class EngineInfo(BaseModel):
@@ -29,12 +32,21 @@ class EngineInfo(BaseModel):
 
 
 class StageInfo(BaseModel):
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
     name: str
     title: str
     adapter: str | None
     available: bool
-    json_schema: dict[str, Any] | None
+    json_schema: dict[str, Any] | None = Field(alias="schema")
     max_new_tokens: int
+
+
+class Stages(BaseModel):
+    stages: list[StageInfo]
+    chain: list[str]
+    takes_cases: bool = Field(description="False if the adapters have no stage file: send `prompt` or `messages`.")
+    notice: str | None = Field(description="Show it beside the outputs. It is set when the example adapters run.")
 
 
 class Manifest(BaseModel):
@@ -48,5 +60,27 @@ class Manifest(BaseModel):
     # False when a team's own adapters have no stage file: they take `prompt` or `messages`, but no `case`.
     takes_cases: bool = True
     engine: EngineInfo | None = None
-    active_stage: str | None = None
-    running: int = 0
+
+
+def describe(name: str, settings: Settings, lineup: Lineup) -> Manifest:
+    """What is known before the model loads."""
+    stages = [
+        StageInfo(
+            name=stage_name,
+            title=stage.title or stage_name,
+            adapter=stage.adapter,
+            available=lineup.serves(stage_name),
+            json_schema=stage.json_schema if lineup.takes_cases else None,
+            max_new_tokens=stage.max_new_tokens,
+        )
+        for stage_name, stage in lineup.stages.items()
+    ]
+    return Manifest(
+        name=name,
+        status="not_loaded",
+        model_id=settings.model_id,
+        example=lineup.example,
+        stages=stages,
+        chain=lineup.chain,
+        takes_cases=lineup.takes_cases,
+    )

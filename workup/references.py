@@ -1,7 +1,10 @@
 """What passes between the tasks of a canvas: ids, never text."""
 
 import re
+from collections.abc import Callable
 from typing import Any, TypedDict
+
+from celery.signals import before_task_publish
 
 from workup import broker
 from workup.store import claims
@@ -52,3 +55,18 @@ def attach(db: Database, job_id: str, args: Any, headers: dict[str, Any], embedd
         **{name: embedded.get(name) for name in ("chain", "chord")},
     }
     claims.attach(db, job_id, message, ids_in(args))
+
+
+def save_messages(database: Callable[[], Database]) -> None:
+    """From now on, a canvas job that this process sends is queued in the store first, so no lost message loses it."""
+
+    def before_publish(sender: str, body: Any, headers: dict[str, Any], **_: Any) -> None:
+        if sender.startswith(broker.TASK_PREFIX) and not headers.get(broker.RESENT_HEADER):
+            args, kwargs, embedded = body
+            # Flower shows this, and a task that returned text by mistake would put the text in it.
+            headers["argsrepr"] = repr(ids_in(args))
+            # The stages of a work-up take no argument and keep no result, and the store already has their order.
+            if args or not headers.get("ignore_result"):
+                attach(database(), kwargs["job"], args, headers, embedded)
+
+    before_task_publish.connect(before_publish, weak=False)

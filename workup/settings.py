@@ -59,9 +59,13 @@ class Settings(BaseSettings):
     step_timeout_seconds: float = Field(600, gt=0)
     retention_days: float | Literal["never"] = 30
 
-    # The API
+    # The command line and the client
     url: str | None = None
+    api_key: SecretStr | None = None
+
+    # The API
     remote_api_key: SecretStr | None = _named("REMOTE_API_KEY")
+    api_processes: int = Field(1, ge=1, le=64)
     api_keys: SecretStr | None = None
     allow_network_without_key: bool = False
     ledger_key_file: Path | None = None
@@ -74,6 +78,17 @@ class Settings(BaseSettings):
     flower_auth: SecretStr | None = None
 
     log_format: Literal["json", "text"] = "json"
+    log_level: Literal["info", "warning", "error"] = "info"
+
+    @property
+    def client_key(self) -> str | None:
+        key = self.api_key or self.remote_api_key
+        return key.get_secret_value() if key else None
+
+    @property
+    def private_redis_file(self) -> Path:
+        """Holds the address of the Redis that runs when `REDIS_URL` is unset."""
+        return self.data_dir / "redis.url"
 
     @property
     def retention_seconds(self) -> float | None:

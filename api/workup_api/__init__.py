@@ -1,1 +1,1 @@
-"""The HTTP API: validates, stores, enqueues and reads. It imports neither torch nor the worker."""
+"""The HTTP API. It validates, stores, enqueues and reads, and imports neither torch nor the worker."""

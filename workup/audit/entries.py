@@ -76,5 +76,7 @@ def follow(head: Link, entry: dict[str, Any] | None) -> Link:
         raise LedgerError(f"Entry {seq} was dropped or reordered: entry {found} stands in its place.", seq)
     if entry.get("prev") != head.hash:
         changed = max(1, head.count)
-        raise LedgerError(f"Entry {changed} was changed and hashed again, or entry {seq} was: they do not link.", changed)
+        raise LedgerError(
+            f"Entry {changed} was changed and hashed again, or entry {seq} was: they do not link.", changed
+        )
     return Link(seq, entry["hash"])

@@ -48,7 +48,9 @@ def verify(
     if not public_key:
         unproven.append("Who made this export. Without the public key, anyone could have written and signed all of it.")
     if not known_head:
-        unproven.append("That this is the latest ledger, and that the key's holder never rewrote it. Give a known head.")
+        unproven.append(
+            "That this is the latest ledger, and that the key's holder never rewrote it. Give a known head."
+        )
     elif known_head.count < link.count:
         unproven.append(f"That the key's holder never rewrote the entries after {known_head.count}, the known head.")
     return Verdict(ok=True, entries=link.count, head=head, unproven=unproven)
@@ -72,4 +74,6 @@ def _check_end(link: entries.Link, head: Head | None, public_key: str | None, kn
     if head.count < link.count:
         raise LedgerError(f"Entry {head.count + 1} was added: the head counts {head.count}.", head.count + 1)
     if head.hash != link.hash:
-        raise LedgerError(f"Entry {link.count} or one before was changed and hashed again: the head differs.", link.count)
+        raise LedgerError(
+            f"Entry {link.count} or one before was changed and hashed again: the head differs.", link.count
+        )

@@ -27,6 +27,16 @@ class Claim:
         return Generation.model_validate_json(self.generation_json) if self.generation_json else None
 
 
+@dataclass(frozen=True)
+class Piece:
+    """Of a running job's text, at its offset in bytes."""
+
+    id: str
+    holder: str
+    offset: int
+    text: str
+
+
 def attach(db: Database, job_id: str, message: dict[str, Any], sources: list[str]) -> None:
     db.run("attach", id=job_id, sources=sources, fields=as_fields(message=message, sources=sources))
 
@@ -45,8 +55,9 @@ def renew(db: Database, held: dict[str, str]) -> list[str]:
     return list(db.run("renew", held=held, lease_ms=_lease_ms(db)))
 
 
-def write_stream(db: Database, record: Record, offset: int, text: str) -> bool:
-    return bool(db.run("stream", id=record.id, holder=record.holder, offset=offset, text=text))
+def write_stream(db: Database, pieces: list[Piece]) -> list[str]:
+    """Returns the holders whose jobs are theirs no longer."""
+    return list(db.run("stream", pieces=[vars(piece) for piece in pieces]))
 
 
 def hand_back(db: Database, record: Record) -> bool:

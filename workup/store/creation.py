@@ -25,8 +25,8 @@ class NewJob:
     # A replay runs the original's generation, whatever the stage file now says.
     generation: Generation | None = None
     original: Original | None = None
-    # Whether the text came from the stored original, and is erased with it, or from an evidence file.
-    linked: bool = True
+    # Jobs whose text this one repeats, so that it is erased with them.
+    copied_from: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -36,6 +36,8 @@ class NewWorkup:
     earlier_jobs: list[str] = field(default_factory=list)
     resumes: str | None = None
     replay_of: str | None = None
+    # For stages that do not run now. They wait for a resume with the last job, which any job's erasure takes along.
+    later_inputs: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,7 @@ def create(
         sources = [jobs[place - 1].id] if place else job.sources
         successor = jobs[place + 1].id if place + 1 < len(jobs) else None
         stored.append(_job(job, owner, sources, next=successor, on_canvas=on_canvas, workup=workup and workup.id))
+    stored[-1]["text"] |= as_fields(later_inputs=workup and workup.later_inputs)
     verdict, *details = db.run(
         "create",
         jobs=stored,
@@ -110,7 +113,7 @@ def _job(job: NewJob, owner: str, sources: list[str], **links: Any) -> dict[str,
             **links,
         ),
         "text": as_fields(request=submitted, metadata=request.metadata, generation=job.generation),
-        "made_from": sources + ([job.original.id] if job.original and job.linked else []),
+        "made_from": sources + job.copied_from,
         "indexes": _indexes("jobs", owner, stage=request.stage, group=request.group),
     }
     if request.deadline_seconds:

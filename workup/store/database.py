@@ -24,7 +24,7 @@ def redis_url(settings: Settings) -> str:
     if settings.redis_url:
         return settings.redis_url.get_secret_value()
     try:
-        return (settings.data_dir / "redis.url").read_text()
+        return settings.private_redis_file.read_text()
     except OSError:
         raise SetupError("REDIS_URL is not set. Set it, or use `workup serve`, which starts its own Redis.") from None
 
@@ -45,7 +45,9 @@ class Database:
                 retry=Retry(NoBackoff(), 1, (redis.ConnectionError,)),
             )
         except ValueError:
-            raise SetupError("REDIS_URL must look like redis://[:password@]host:port/0, or rediss:// for TLS.") from None
+            raise SetupError(
+                "REDIS_URL must look like redis://[:password@]host:port/0, or rediss:// for TLS."
+            ) from None
         # Ledger writes retry when the head moves. Within one process, taking turns is cheaper.
         self.ledger_turn = threading.Lock()
         names = ", ".join(f"{name}='{value}'" for name, value in vars(keys).items() if name.isupper())
@@ -71,6 +73,10 @@ class Database:
         except redis.AuthenticationError:
             raise SetupError(f"Redis at {place} refused the password. Correct it in REDIS_URL.") from None
         except Unavailable as error:
+            if not self.settings.redis_url:
+                raise SetupError(
+                    "REDIS_URL is not set, and `workup serve` is not running. Do one of the two."
+                ) from None
             raise SetupError(f"Redis at {place} does not answer ({error}). Start it, or correct REDIS_URL.") from None
         if found > FORMAT:
             raise SetupError(f"Redis holds Workup data of format {found}, and this release reads {FORMAT}. Upgrade it.")

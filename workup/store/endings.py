@@ -17,6 +17,8 @@ from workup.store import keys, ledger, reading
 from workup.store.database import Database, milliseconds
 from workup.store.records import Original, Record, as_fields, moment
 
+PAST_DEADLINE = {"code": "deadline_exceeded", "message": "The job did not end by its deadline."}
+
 
 @dataclass
 class Outcome:
@@ -50,7 +52,7 @@ def upstream_failed() -> Outcome:
 
 
 def past_deadline() -> Outcome:
-    return failed("deadline_exceeded", "The job did not end by its deadline.")
+    return failed(**PAST_DEADLINE)
 
 
 def end(db: Database, job_id: str, outcome: Outcome, holder: str | None = None) -> Record:

@@ -5,7 +5,7 @@ COUNTER = "workup:counter"  # orders jobs in the lists and the queue
 
 JOB = "workup:job:"  # hash: a `Record`. No text.
 WORKUP = "workup:workup:"  # hash: a `WorkupRecord`. No text.
-TEXT = "workup:text:"  # hash: request, metadata, generation, result, error. All that erasure and expiry remove.
+TEXT = "workup:text:"  # hash: request, metadata, later_inputs, generation, result, error: all that is erased
 STREAM = "workup:stream:"  # string: a running job's text so far
 DERIVED = "workup:derived:"  # set: what was made from this job's text, and is erased with it
 IDEMPOTENCY = "workup:idempotency:"  # string: the body's hash, and the id that it made
@@ -28,7 +28,8 @@ MANIFEST = "workup:manifest"  # string: the last manifest published, for when no
 COUNTS = "workup:counts"  # hash: the metrics' counters
 SAMPLES = "workup:samples"  # capped stream: one sample for each recently ended job
 
-CHANGES = "workup:changes"  # channel: the id of a job whose state or text has changed
+CHANGES = "workup:changes"  # channel: the id of a job whose state has changed
+TEXT_NOTICE = "text:"  # goes before the id on that channel when only the job's text has grown
 CANCELS = "workup:cancels"  # channel: the id of a running job that was ended from outside
 
 EVERYONE = "*"

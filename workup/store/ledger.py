@@ -19,6 +19,10 @@ def link_of(last: list[tuple[str, dict[str, str]]]) -> entries.Link:
     return entries.Link(entry["seq"], entry["hash"])
 
 
+def head(db: Database) -> entries.Link:
+    return link_of(db.redis.xrevrange(keys.LEDGER, count=1))
+
+
 def count(db: Database) -> int:
     return int(db.redis.xlen(keys.LEDGER))
 

@@ -26,6 +26,31 @@ class Progress:
     text: str
 
 
+@dataclass(frozen=True)
+class Source:
+    """What a stage draws on: a job with its output, or text that a user's task handed over, which has no record."""
+
+    id: str
+    record: Record | None
+    request: JobRequest | None
+    text: str | None
+    sources: list[str]
+
+
+def sources(db: Database, ids: list[str]) -> list[Source]:
+    pipe = db.redis.pipeline(transaction=False)
+    for each in ids:
+        pipe.hgetall(keys.JOB + each).hmget(keys.TEXT + each, "request", "result", "note", "sources")
+    replies, found = iter(pipe.execute()), []
+    for each, fields, (asked, result, note, behind) in zip(ids, replies, replies, strict=True):
+        if fields:
+            stored, output = Record.model_validate(fields), json.loads(result)["text"] if result else None
+            found.append(Source(each, stored, asked and JobRequest.model_validate_json(asked), output, stored.sources))
+        else:
+            found.append(Source(each, None, None, note, json.loads(behind or "[]")))
+    return found
+
+
 def record(db: Database, job_id: str) -> Record | None:
     fields = db.redis.hgetall(keys.JOB + job_id)
     return Record.model_validate(fields) if fields else None
@@ -76,6 +101,10 @@ def workup(db: Database, workup_id: str) -> Workup | None:
     return show_workup(stored, _jobs(db, stored.jobs)) if stored else None
 
 
+def later_inputs(db: Database, job_id: str) -> dict[str, str]:
+    return dict(json.loads(db.redis.hget(keys.TEXT + job_id, "later_inputs") or "{}"))
+
+
 def group_jobs(db: Database, owner: str | None, group: str) -> list[str]:
     return list(db.redis.zrange(keys.index("jobs", owner, "group", group), 0, -1))
 
@@ -83,7 +112,9 @@ def group_jobs(db: Database, owner: str | None, group: str) -> list[str]:
 def list_jobs(db: Database, owner: str | None, cursor: int | None, limit: int, **filters: str | None) -> Page[Job]:
     """Newest first, by `status`, `stage` and `group`. No owner is everyone."""
     wanted = {facet: value for facet, value in filters.items() if value}
-    indexes = [keys.index("jobs", owner, facet, value) for facet, value in wanted.items()] or [keys.index("jobs", owner)]
+    indexes = [keys.index("jobs", owner, facet, value) for facet, value in wanted.items()] or [
+        keys.index("jobs", owner)
+    ]
 
     def load(ids: list[str]) -> list[Job]:
         return [shown for _, shown in _jobs(db, ids) if all(getattr(shown, f) == v for f, v in wanted.items())]

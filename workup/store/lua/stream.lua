@@ -1,12 +1,19 @@
--- Writes a piece of a running job's text at its byte offset. A rescued job writes the same bytes over the old ones,
--- so readers see nothing twice. If its bytes differ, a new epoch tells readers to start again.
-if not holds(args.id, args.holder) then return 0 end
-local key = K.STREAM .. args.id
-local old = redis.call('GETRANGE', key, args.offset, args.offset + #args.text - 1)
-if old ~= string.sub(args.text, 1, #old) then
-  redis.call('SET', key, string.sub(redis.call('GET', key), 1, args.offset))
-  redis.call('HINCRBY', K.JOB .. args.id, 'epoch', 1)
+-- Writes pieces of running jobs' text at their byte offsets, and returns the holders that have lost their jobs.
+-- A rescued job writes the same bytes over the old ones, so readers see nothing twice. If its bytes differ, a new
+-- epoch tells readers to start again.
+local lost = {}
+for _, piece in ipairs(args.pieces) do
+  if holds(piece.id, piece.holder) then
+    local key = K.STREAM .. piece.id
+    local old = redis.call('GETRANGE', key, piece.offset, piece.offset + #piece.text - 1)
+    if old ~= string.sub(piece.text, 1, #old) then
+      redis.call('SET', key, string.sub(redis.call('GET', key), 1, piece.offset))
+      redis.call('HINCRBY', K.JOB .. piece.id, 'epoch', 1)
+    end
+    redis.call('SETRANGE', key, piece.offset, piece.text)
+    redis.call('PUBLISH', K.CHANGES, K.TEXT_NOTICE .. piece.id)
+  else
+    table.insert(lost, piece.holder)
+  end
 end
-redis.call('SETRANGE', key, args.offset, args.text)
-redis.call('PUBLISH', K.CHANGES, args.id)
-return 1
+return lost

@@ -1,0 +1,97 @@
+"""The ledger, evidence files, and erasure by group."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from flask import Response
+
+from workup.audit.entries import LedgerError
+from workup.audit.evidence import Evidence, JobEvidence
+from workup.audit.heads import Head
+from workup.audit.verification import Verdict, verify
+from workup.jobs import Erased, Page
+from workup.store import endings, ledger
+from workup.store.database import Database
+from workup_api import lookup, replays, submission
+from workup_api.access import caller
+from workup_api.routes.jobs import ACCEPTS, accepted
+from workup_api.routes.queries import Paging
+from workup_api.routing import Router
+from workup_api.service import service
+
+router = Router("Audit")
+
+
+class Entries(Page[dict[str, Any]]):
+    """Ledger entries, as docs/audit.md describes them."""
+
+
+def _export(db: Database, head: Head) -> Iterator[str]:
+    yield from ledger.lines(db, 1, head.count)
+    yield head.model_dump_json()
+
+
+@router.route("GET", "/v1/ledger", access="admin")
+def list_entries(query: Paging) -> Entries:
+    """Page through the ledger, oldest first. The cursor is the number of the last entry seen."""
+    db, seen = service().db, query.cursor or 0
+    last = seen + query.limit
+    items = [json.loads(line) for line in ledger.lines(db, seen + 1, last)]
+    return Entries(items=items, next_cursor=last if last < ledger.count(db) else None)
+
+
+@router.route("GET", "/v1/ledger/head")
+def get_head() -> Head:
+    """The ledger's length and last hash, signed. A head that does not extend the last signed one is refused."""
+    return service().signer.head()
+
+
+@router.route("GET", "/v1/ledger/export", access="admin", media="application/x-ndjson")
+def export_ledger() -> Response:
+    """The whole ledger as JSON Lines, with the signed head as its last line."""
+    lines = _export(service().db, service().signer.head())
+    return Response((f"{line}\n" for line in lines), mimetype="application/x-ndjson")
+
+
+@router.route("GET", "/v1/ledger/verify", access="admin")
+def verify_ledger() -> Verdict:
+    """Check every entry here on the server. An auditor checks an export instead."""
+    db, signer = service().db, service().signer
+    known = signer.last_signed()
+    try:
+        return verify(_export(db, signer.head()), signer.public_key, known)
+    except LedgerError as error:
+        return Verdict(ok=False, entries=ledger.count(db), problem=error.message, first_bad_entry=error.seq)
+
+
+@router.route("GET", "/v1/jobs/<job_id>/evidence")
+def job_evidence(job_id: str) -> Evidence:
+    """A job's request, output, receipt and fingerprint, in a file that verifies and replays without Redis's text."""
+    return replays.evidence_of([lookup.job(job_id)])
+
+
+@router.route("GET", "/v1/workups/<workup_id>/evidence")
+def workup_evidence(workup_id: str) -> Evidence:
+    """The evidence of each stage of a work-up."""
+    return replays.evidence_of(lookup.workup(workup_id).jobs)
+
+
+@router.route("GET", "/v1/groups/<group>/evidence")
+def group_evidence(group: str) -> Evidence:
+    """The evidence of every job in a group."""
+    return replays.evidence_of([lookup.job(each) for each in lookup.group(group)])
+
+
+@router.route("POST", "/v1/replays", **ACCEPTS)
+def replay_evidence(body: JobEvidence) -> Response:
+    """Run one job of an evidence file again. When the new job ends, its `replay` says identical, or what differs."""
+    job = replays.from_evidence(body)
+    submission.check(job.request)
+    return accepted(submission.submit_job(job))
+
+
+@router.route("DELETE", "/v1/groups/<group>")
+def erase_group(group: str) -> Erased:
+    """Erase the text of every job in a group, and of the jobs made from them. Receipts stay."""
+    return Erased(jobs=endings.erase(service().db, lookup.group(group), caller().name))

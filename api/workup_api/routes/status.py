@@ -1,0 +1,106 @@
+"""The installation's state: readiness, stages, workers, recent activity and metrics."""
+
+from datetime import datetime
+
+from flask import Response
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+from pydantic import BaseModel, Field
+
+from workup.manifest import Manifest, Stages
+from workup.stages import EXAMPLE_NOTICE
+from workup.store import activity, ledger
+from workup.store.records import moment
+from workup_api import metrics
+from workup_api.access import caller
+from workup_api.routes.queries import Query
+from workup_api.routing import Router
+from workup_api.service import service
+
+router = Router("Status")
+
+_POINTS = 30
+
+
+class Ready(BaseModel):
+    workers: int
+
+
+class Span(Query):
+    minutes: int = Field(30, ge=1, le=1_440)
+
+
+class Point(BaseModel):
+    """The jobs that ended in one interval."""
+
+    start: datetime
+    jobs: int
+    failed: int
+    generated_tokens: int
+    most_queued: int | None
+    median_seconds: float | None = Field(description="From joining the queue to the end, of those that succeeded.")
+
+
+class Overview(BaseModel):
+    caller: str
+    admin: bool
+    queued: int
+    running: int
+    oldest_queued_seconds: float
+    ledger_entries: int
+    workers: list[Manifest]
+    interval_seconds: float
+    points: list[Point] = Field(description="Oldest first, from the last 2,000 jobs or so.")
+
+
+@router.route("GET", "/ready", access="open")
+def ready() -> Ready:
+    """200 when Redis answers and a worker has its model loaded, else 503."""
+    view = service().fleet.view(fresh=True)
+    service().fleet.require_worker()
+    return Ready(workers=sum(worker.status == "ready" for worker in view.live))
+
+
+@router.route("GET", "/v1/stages")
+def list_stages() -> Stages:
+    """Each stage with its schema and adapter, and the chain."""
+    manifest = service().fleet.view().manifest
+    notice = EXAMPLE_NOTICE if manifest.example else None
+    return Stages(stages=manifest.stages, chain=manifest.chain, takes_cases=manifest.takes_cases, notice=notice)
+
+
+@router.route("GET", "/v1/overview")
+def overview(query: Span) -> Overview:
+    """The queue, the workers, and recent throughput and latency, for everyone's jobs together."""
+    db, step = service().db, query.minutes * 60_000 // _POINTS
+    first = (db.now() // step - _POINTS + 1) * step
+    intervals: list[list[activity.Ending]] = [[] for _ in range(_POINTS)]
+    for ending in activity.endings_since(db, first):
+        intervals[min(_POINTS - 1, (ending.milliseconds - first) // step)].append(ending)
+    return Overview(
+        caller=caller().name,
+        admin=caller().admin,
+        **vars(activity.load(db)),
+        ledger_entries=ledger.count(db),
+        workers=service().fleet.view().live,
+        interval_seconds=step / 1000,
+        points=[_point(first + place * step, endings) for place, endings in enumerate(intervals)],
+    )
+
+
+def _point(start: int, endings: list[activity.Ending]) -> Point:
+    samples = [ending.sample for ending in endings]
+    seconds = sorted(sample.seconds for sample in samples if sample.status == "succeeded")
+    return Point(
+        start=moment(start),
+        jobs=len(samples),
+        failed=sum(sample.status == "failed" for sample in samples),
+        generated_tokens=sum(sample.generated_tokens for sample in samples),
+        most_queued=max((ending.queued for ending in endings), default=None),
+        median_seconds=seconds[len(seconds) // 2] if seconds else None,
+    )
+
+
+@router.route("GET", "/metrics", media="text/plain")
+def get_metrics() -> Response:
+    """For Prometheus. Every API process reports the same figures, so scrape one."""
+    return Response(metrics.render(service().db, service().fleet.view()), content_type=CONTENT_TYPE_PLAIN_0_0_4)

@@ -1,0 +1,32 @@
+"""What one API process holds, and routes reach through `service()`."""
+
+from flask import current_app
+
+from workup import broker
+from workup.reconciler import Reconciler
+from workup.store.database import Database
+from workup_api.fleet import Fleet
+from workup_api.signing import Signer
+from workup_api.waiting import WaitingRoom
+
+
+class Service:
+    def __init__(self, db: Database) -> None:
+        """Raises `SetupError` for a mistake in the settings. Starts no thread, so it is safe before a fork."""
+        self.db = db
+        self.settings = db.settings
+        self.sender = broker.Sender(db)
+        self.fleet = Fleet(db)
+        self.signer = Signer(db)
+        self.waiting_room = WaitingRoom(db)
+
+    def start(self) -> "Service":
+        self.waiting_room.start()
+        # Here too, so that deadlines pass and dead workers' jobs are queued again while no worker is up.
+        Reconciler(self.db).start()
+        return self
+
+
+def service() -> Service:
+    found: Service = current_app.extensions["workup"]
+    return found

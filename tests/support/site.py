@@ -1,0 +1,151 @@
+"""An installation for a test: real processes, started by the `workup` command, on the tiny model."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import httpx
+
+from tests.tiny import STAGES
+from workup.addresses import free_port
+from workup.settings import Settings
+from workup.stack.private_redis import redis_server
+from workup.store import workers
+from workup.store.database import Database, Unavailable
+
+WORKUP = [sys.executable, "-m", "workup"]
+STAGE_FILE = Path(__file__).with_name("stages.toml")
+# Text that no EOS cuts short: a job that is still running when the test comes to do something to it.
+LONG = {
+    "stage": "base",
+    "prompt": "go on",
+    "response_format": "text",
+    "logit_bias": {"2": -100},
+    "max_new_tokens": 4000,
+}
+
+
+def until(condition, seconds=120):
+    """The condition's first true value. A server that is not there yet counts as false."""
+    end = time.monotonic() + seconds
+    while time.monotonic() < end:
+        with suppress(httpx.TransportError, Unavailable):
+            if found := condition():
+                return found
+        time.sleep(0.02)
+    raise AssertionError(f"still false after {seconds} s: {condition.__code__}")
+
+
+def model_environment(base):
+    adapters = {f"{stage.upper()}_ADAPTER_ID": str(base.with_name(stage)) for stage in STAGES}
+    # The tiny model gains nothing from more threads, and several workers share the cores.
+    return {"BASE_MODEL_ID": str(base), "WORKUP_STAGES": str(STAGE_FILE), "OMP_NUM_THREADS": "1", **adapters}
+
+
+class Site:
+    def __init__(self, folder, base, **environment):
+        self.folder = folder
+        self.redis_port = free_port()
+        self.environment = {
+            **model_environment(base),
+            "REDIS_URL": f"redis://:secret@127.0.0.1:{self.redis_port}/0",
+            "WORKUP_DATA_DIR": str(folder / "data"),
+            "WORKUP_LEDGER_KEY_FILE": str(folder / "data" / "ledger.key"),
+            **environment,
+        }
+        self.db = Database(Settings(redis_url=self.environment["REDIS_URL"], data_dir=folder / "data"))
+        self.processes = []
+        self.url = self.http = None
+
+    def __enter__(self):
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.start_redis()
+        return self
+
+    def __exit__(self, *_):
+        for process in self.processes[::-1]:
+            self.kill(process)
+
+    def start(self, *command, **environment):
+        """A variable that is given as "" is unset."""
+        with (self.folder / f"{len(self.processes)}.log").open("w") as log:
+            process = subprocess.Popen(
+                command,
+                env={**os.environ, **self.environment, **environment},
+                cwd=self.folder,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+        process.log = Path(log.name)
+        self.processes.append(process)
+        return process
+
+    def kill(self, process):
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+    def ready(self, process, condition):
+        until(lambda: process.poll() is not None or condition())
+        assert process.poll() is None, process.log.read_text()
+        return process
+
+    def start_redis(self, *options):
+        options = options or ("--appendonly", "yes", "--appendfsync", "always")
+        where = ("--bind", "127.0.0.1", "--port", str(self.redis_port), "--requirepass", "secret", "--save", "")
+        self.redis = self.ready(self.start(redis_server(Settings(), print), *where, *options), self.db.redis.ping)
+        return self.redis
+
+    def start_api(self, port=None, **environment):
+        """`url` and `http` are then this API's."""
+        self.port = port or free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.http = httpx.Client(base_url=self.url, timeout=120, trust_env=False)
+        process = self.start(*WORKUP, "api", "--host", "127.0.0.1", "--port", str(self.port), **environment)
+        self.api = self.ready(process, lambda: self.http.get("/health"))
+        return self.api
+
+    def start_worker(self, wait=True, **environment):
+        self.worker = self.start(*WORKUP, "worker", **environment)
+        return self.worker_ready(self.worker) if wait else self.worker
+
+    def worker_ready(self, process):
+        mine = f"workup-{process.pid}@"
+        return self.ready(process, lambda: [w for w in workers.live(self.db) if w.engine and w.name.startswith(mine)])
+
+    def command(self, *arguments, **environment):
+        """Runs `workup` against this site's API, in the test's folder."""
+        variables = {**os.environ, **self.environment, "WORKUP_URL": self.url or "", **environment}
+        return subprocess.run([*WORKUP, *map(str, arguments)], env=variables, capture_output=True, text=True)
+
+    def logs(self):
+        return "".join(process.log.read_text() for process in self.processes)
+
+    def submit(self, path="/v1/jobs", **body):
+        response = self.http.post(path, json=body)
+        assert response.status_code == 202, response.text
+        return response.json()
+
+    def read(self, shown, wait=0):
+        """A job or a work-up as it now stands."""
+        response = self.http.get(f"/v1/{'workups' if 'jobs' in shown else 'jobs'}/{shown['id']}?wait={wait}")
+        assert response.status_code == 200, response.text
+        return response.json()
+
+    def reach(self, shown, *statuses, wait=0):
+        return until(lambda: (now := self.read(shown, wait))["status"] in statuses and now)
+
+    def finish(self, shown):
+        return self.reach(shown, "succeeded", "failed", "cancelled", wait=30)
+
+    def job(self, **body):
+        """Submitted, and waited for."""
+        return self.finish(self.submit(**body))
+
+    def workup(self, **body):
+        return self.finish(self.submit("/v1/workups", **{"case": "Chest pain for two days.", **body}))

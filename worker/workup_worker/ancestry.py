@@ -1,0 +1,53 @@
+"""Gathers what a stage's template may draw on, from the jobs and handed-over texts that came before it."""
+
+from collections import defaultdict
+
+from workup import references
+from workup.errors import JobError
+from workup.jobs import Parent
+from workup.requests import JobRequest
+from workup.resolution import Context
+from workup.store import reading
+from workup.store.database import Database
+from workup.store.records import Record
+
+_NOT_A_REFERENCE = "The task before this stage returned something other than a reference. Return canvas.put(text)."
+
+
+def gather(db: Database, job: Record, request: JobRequest, needs_text: bool) -> tuple[Context, Parent | None]:
+    """Goes back a generation at a time. The nearest case or output wins; a group's outputs of one stage are joined."""
+    context = Context(case=request.case, inputs={job.stage: request.input} if request.input else {})
+    parent = None
+    # Each source, with the stage that took it.
+    level, seen = dict.fromkeys(job.sources, job.stage), {job.id}
+    while level and (needs_text or not parent):
+        seen |= level.keys()
+        outputs: defaultdict[str, list[str]] = defaultdict(list)
+        earlier: dict[str, str] = {}
+        for source, taker in zip(reading.sources(db, list(level)), level.values(), strict=True):
+            if needs_text:
+                _check(source)
+            if record := source.record:
+                parent = parent or Parent(
+                    job_id=record.id, output_sha256=record.receipt and record.receipt.output_sha256
+                )
+                outputs[record.stage].append(source.text or "")
+                context.case = context.case or (source.request.case if source.request else None)
+                taker, extra = record.stage, source.request.input if source.request else None
+            else:
+                extra = source.text
+            if extra:
+                context.inputs[taker] = f"{context.inputs[taker]}\n\n{extra}" if taker in context.inputs else extra
+            earlier |= {each: taker for each in source.sources if each not in seen}
+        context.outputs = {stage: "\n\n".join(texts) for stage, texts in outputs.items()} | context.outputs
+        level = earlier
+    return context, parent
+
+
+def _check(source: reading.Source) -> None:
+    if source.id == references.NOT_A_REFERENCE:
+        raise JobError("invalid_reference", _NOT_A_REFERENCE)
+    if source.record and source.record.status != "succeeded":
+        raise JobError("upstream_failed", f"This stage draws on job {source.id}, which has not succeeded.")
+    if source.text is None:
+        raise JobError("text_gone", f"This stage draws on {source.id}, whose text has expired or was erased.")

@@ -1,0 +1,93 @@
+"""The one thread that drives the device. Other threads hand it runs, and wait for them."""
+
+import os
+import queue
+import threading
+import time
+from dataclasses import dataclass, field
+from typing import NoReturn
+
+import structlog
+
+from workup.errors import JobError
+from workup.generation import Result
+from workup_worker.engine import Engine, Sequence
+
+log = structlog.get_logger()
+
+
+@dataclass(eq=False, repr=False)
+class Run:
+    """One job's time in the engine."""
+
+    # The driver sets it with a result or an error. Anyone else may set it to stop the run before the next step.
+    over: threading.Event = field(default_factory=threading.Event)
+    pieces: list[str] = field(default_factory=list)
+    first_text_at: float | None = None
+    result: Result | None = None
+    error: JobError | None = None
+
+
+class Driver:
+    def __init__(self, engine: Engine, step_timeout_seconds: float) -> None:
+        self._engine = engine
+        self._step_timeout = step_timeout_seconds
+        self._arrivals: queue.SimpleQueue[tuple[Run, Sequence, bool]] = queue.SimpleQueue()
+        self._runs: dict[Sequence, Run] = {}
+        self._step_began: float | None = None
+        threading.Thread(target=self._drive, name="driver", daemon=True).start()
+        threading.Thread(target=self._watch, name="watchdog", daemon=True).start()
+
+    def start(self, run: Run, sequence: Sequence, alone: bool) -> None:
+        self._arrivals.put((run, sequence, alone))
+
+    def _drive(self) -> None:
+        try:
+            while True:
+                self._take_arrivals()
+                self._drop_stopped()
+                self._step()
+        except BaseException:
+            log.exception("engine_failed")
+            _die()
+
+    def _take_arrivals(self) -> None:
+        while not self._runs or not self._arrivals.empty():
+            run, sequence, alone = self._arrivals.get()
+            self._runs[sequence] = run
+            self._engine.add(sequence, alone)
+
+    def _drop_stopped(self) -> None:
+        for sequence in [sequence for sequence, run in self._runs.items() if run.over.is_set()]:
+            self._engine.remove(sequence)
+            del self._runs[sequence]
+
+    def _step(self) -> None:
+        self._step_began = time.monotonic()
+        updates = self._engine.step()
+        self._step_began = None
+        for update in updates:
+            run = self._runs[update.sequence]
+            if update.text:
+                run.first_text_at = run.first_text_at or time.monotonic()
+                run.pieces.append(update.text)
+            if update.result or update.error:
+                run.result, run.error = update.result, update.error
+                del self._runs[update.sequence]
+                run.over.set()
+
+    def _watch(self) -> None:
+        """It counts its own rounds, not the clock, so that a process that was paused is not taken for hung."""
+        pause, watched, rounds = min(1.0, self._step_timeout / 4), None, 0
+        while True:
+            time.sleep(pause)
+            began = self._step_began
+            watched, rounds = began, rounds + 1 if began and began == watched else 0
+            if rounds * pause >= self._step_timeout:
+                log.error("step_hung", seconds=self._step_timeout)
+                _die()
+
+
+def _die() -> NoReturn:
+    """A thread cannot be stopped, and a failed device needs a new process. The leases lapse, and the jobs go on."""
+    os._exit(os.EX_SOFTWARE)

@@ -1,0 +1,85 @@
+"""A worker's life: announce itself, load the model, and only then take messages."""
+
+import os
+import signal
+import socket
+import sys
+import warnings
+
+import structlog
+from celery import signals
+from celery.exceptions import SecurityWarning
+
+from workup import broker
+from workup.errors import SetupError
+from workup.logs import configure_logging
+from workup.manifest import describe
+from workup.reconciler import Reconciler
+from workup.settings import Settings
+from workup.stages import EXAMPLE_MODEL, EXAMPLE_NOTICE, Lineup, load_lineup
+from workup.store.database import Database
+from workup_worker.engine import Engine, load_engine
+from workup_worker.execution import Executor
+from workup_worker.presence import Presence
+from workup_worker.tasks import make_worker_app
+
+log = structlog.get_logger()
+
+
+def run_worker(settings: Settings) -> int:
+    """Returns the exit status. Raises `SetupError` if it cannot start."""
+    configure_logging(settings.log_format, settings.log_level)
+    lineup = load_lineup(settings)
+    if lineup.example and not settings.example:
+        raise SetupError(
+            "No model is set. Set BASE_MODEL_ID and your adapters, or pass --example for the demonstration."
+        )
+    if lineup.example:
+        log.warning("example_model", model=EXAMPLE_MODEL, notice=EXAMPLE_NOTICE)
+    db = Database(settings).check()
+    name = f"workup-{os.getpid()}@{socket.gethostname()}"
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    Reconciler(db).start()
+    with Presence(db, describe(name, settings, lineup)) as presence:
+        engine = _load(settings, lineup, presence)
+        return _consume(db, Executor(db, engine, lineup, name), presence, engine)
+
+
+def _load(settings: Settings, lineup: Lineup, presence: Presence) -> Engine:
+    try:
+        engine = load_engine(settings, lineup)
+    except Exception as error:
+        # No job has been read yet, so the library's own words hold no patient text.
+        cause = error.message if isinstance(error, SetupError) else f"The model failed to load: {error!r}"
+        presence.update(status="load_failed", load_error=cause)
+        raise SetupError(cause) from None
+    info = engine.info
+    log.info("model_loaded", model=info.base_model_id, device=info.device, runner=info.runner, note=info.runner_note)
+    return engine
+
+
+def _consume(db: Database, executor: Executor, presence: Presence, engine: Engine) -> int:
+    def ready(**_: object) -> None:
+        presence.update(status="ready", engine=engine.info)
+        log.info("worker_ready", worker=presence.manifest.name, slots=engine.info.slots)
+
+    signals.worker_ready.connect(ready, weak=False)
+    signals.worker_shutting_down.connect(lambda **_: executor.wind_down(), weak=False)
+    # With a receiver here, Celery leaves the log as it is.
+    signals.setup_logging.connect(lambda **_: None, weak=False)
+    # It warns of root because of pickle, which this app never reads.
+    warnings.simplefilter("ignore", SecurityWarning)
+    worker = make_worker_app(db, executor, presence.manifest).Worker(
+        hostname=presence.manifest.name,
+        queues=[broker.QUEUE],
+        # The solo pool sends no heartbeat during a task, and prefork cannot share one copy of the model.
+        pool_cls="threads",
+        concurrency=engine.info.slots,
+        task_events=True,
+        without_gossip=True,
+        without_mingle=True,
+        redirect_stdouts=False,
+        quiet=True,
+    )
+    worker.start()
+    return int(worker.exitcode or 0)

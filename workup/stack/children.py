@@ -1,0 +1,47 @@
+"""A process that cannot outlive this one."""
+
+import os
+import subprocess
+import sys
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+_TETHER = Path(__file__).with_name("tether.py")
+
+
+@dataclass
+class Child:
+    name: str
+    command: list[str]
+    environment: dict[str, str] = field(default_factory=dict)
+    folder: Path | None = None
+    stop_seconds: float = 10
+
+    def __enter__(self) -> "Child":
+        # In a session of its own, so that Ctrl-C reaches only this process, which stops the children in order.
+        self._process = subprocess.Popen(
+            [sys.executable, "-I", "-S", str(_TETHER), *self.command],
+            env={**os.environ, **self.environment},
+            cwd=self.folder,
+            stdin=subprocess.PIPE,
+            stdout=2,
+            start_new_session=True,
+        )
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._process.terminate()
+        try:
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(self.stop_seconds)
+        finally:
+            self._process.communicate()
+
+    @property
+    def exit_status(self) -> int | None:
+        return self._process.poll()
+
+    def restart(self) -> None:
+        self.__exit__()
+        self.__enter__()

@@ -1,0 +1,57 @@
+"""What the installation as a whole is doing. None of it is text, or tied to an owner."""
+
+import json
+from dataclasses import dataclass
+
+from workup.measures import Sample
+from workup.store import keys
+from workup.store.database import Database
+from workup.store.records import FRONT, RANKS
+
+# In the queue's score, a rank counts for this much. prelude.lua has the same number.
+_RANK_WEIGHT = 2**44
+
+
+@dataclass(frozen=True)
+class Load:
+    queued: int
+    running: int
+    oldest_queued_seconds: float
+
+
+@dataclass(frozen=True)
+class Ending:
+    """A recently ended job, and how many were queued at that time."""
+
+    milliseconds: int
+    queued: int
+    sample: Sample
+
+
+def load(db: Database) -> Load:
+    pipe = db.redis.pipeline().zcard(keys.QUEUED).zcard(keys.LEASES)
+    for rank in (FRONT, *RANKS.values()):
+        pipe.zrangebyscore(keys.QUEUED, rank * _RANK_WEIGHT, "+inf", 0, 1)
+    queued, running, *firsts = pipe.execute()
+    since = [int(db.redis.hget(keys.JOB + first[0], "queued")) for first in firsts if first]
+    return Load(queued, running, (db.now() - min(since)) / 1000 if since else 0)
+
+
+def counts(db: Database) -> dict[str, float]:
+    """As `measures.counts` names them."""
+    return {name: float(value) for name, value in db.redis.hgetall(keys.COUNTS).items()}
+
+
+def endings_since(db: Database, milliseconds: int) -> list[Ending]:
+    return [
+        Ending(int(stamp.partition("-")[0]), int(fields["queued"]), Sample(**json.loads(fields["job"])))
+        for stamp, fields in db.redis.xrange(keys.SAMPLES, milliseconds)
+    ]
+
+
+def latest_stage(db: Database) -> str | None:
+    """Of a running job, else of the one that ended last."""
+    running, ended = db.redis.pipeline().zrange(keys.LEASES, -1, -1).xrevrange(keys.SAMPLES, count=1).execute()
+    if running:
+        return str(db.redis.hget(keys.JOB + running[0], "stage"))
+    return str(json.loads(ended[0][1]["job"])["stage"]) if ended else None
