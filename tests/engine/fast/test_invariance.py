@@ -1,5 +1,6 @@
 """A token's logits depend on its own sequence alone. Bytes are compared, with bfloat16 arithmetic."""
 
+import dataclasses
 import os
 import platform
 import shutil
@@ -10,13 +11,18 @@ from pathlib import Path
 import bitsandbytes
 import pytest
 import torch
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
+from transformers import AutoConfig
 
-from tests.engine.fast.models import STAGES, alone, load, make_adapter, make_base, siblings, tokens
+from tests.engine.fast.models import STAGES, alone, describe, load, make_adapter, make_base, siblings, tokens
 from workup_worker.engine.fast import twins
+from workup_worker.engine.fast.checkpoint import Checkpoint
+from workup_worker.engine.fast.coverage import read_shape
 from workup_worker.engine.fast.cpu.team import Team
 from workup_worker.engine.fast.selfcheck import same_bytes
+from workup_worker.engine.fast.types import Piece
+from workup_worker.engine.sources import resolve_sources
 from workup_worker.engine.types import Chunk
 
 
@@ -47,7 +53,7 @@ def feed_in_any_order(runner, jobs, random):
     return rows
 
 
-@settings(max_examples=12, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
+@settings(max_examples=12)
 @given(st.lists(st.tuples(st.sampled_from((None, *STAGES)), st.integers(1, 200)), min_size=2, max_size=8), st.randoms())
 def test_no_batching_chunking_or_reuse_changes_a_byte(runner, wanted, random):
     # Half of them start alike, so that prefixes are reused.
@@ -155,3 +161,15 @@ def test_a_cpu_with_only_avx2_passes_the_self_check_and_agrees(tiny_mistral, tmp
     command = [sys.executable, "-c", OTHER_CPUS, str(tiny_mistral)]
     done = subprocess.run(command, env=os.environ | cpu, cwd=Path(__file__).parents[3], capture_output=True, text=True)
     assert done.stdout.split()[-2:] == ["avx2", "True"], done.stderr
+
+
+def test_the_twins_leave_no_operand_behind_on_the_cpu(tiny_mistral):
+    """The meta device stands in for a GPU: it computes nothing, but refuses to mix its tensors with the CPU's."""
+    settings, lineup = describe(tiny_mistral, {}, quantization="none")
+    sources = dataclasses.replace(resolve_sources(settings, lineup), device="meta")
+    shape = read_shape(AutoConfig.from_pretrained(tiny_mistral))
+    backend = twins.TorchBackend(shape, Checkpoint(settings, sources, tied=False), [{}])
+    backend.allocate(2)
+    backend.copy_page(0, 1)
+    logits = backend.run([Piece(0, 0, tokens(70), 3, [1, 0])], torch.ones(70, 2, shape.head_size // 2))
+    assert (logits.device.type, logits.shape) == ("meta", (3, shape.vocabulary))

@@ -20,7 +20,7 @@ def write(pages, memory, adapter, holding, start, tokens):
         memory[holding.pages[position // PAGE]][position % PAGE] = adapter, holding.tokens[: position + 1]
 
 
-@settings(max_examples=40, deadline=None, derandomize=True)
+@settings(max_examples=40)
 @given(st.randoms(use_true_random=True))
 def test_a_sequence_reads_only_what_its_own_tokens_wrote_and_no_page_is_lost(random):
     (pages, memory), running = cache(12), []
