@@ -20,6 +20,11 @@ PARSER_LIMITS = LLParserLimits(max_grammar_size=200_000, max_lexer_states=50_000
 # Room for any usual style of printing, but not for a model that loves newlines.
 WHITESPACE = r"[ \t]{1,8}|[ \t]{0,2}(\r?\n){1,2}[ \t]{0,40}"
 
+# Of subschemas, of properties and of required names: compiling takes time that grows with their square.
+PARTS = 1_000
+# llguidance follows references by recursion, at up to 8 kB of stack a level, and an overflow would end the process.
+REFERENCE_LEVELS = 600
+
 _ANY_OBJECT = '{"type": "object"}'
 _OPTIONS = {
     "whitespace_pattern": WHITESPACE,
@@ -75,7 +80,8 @@ def _for_schema(text: str) -> tuple[str, str | None]:
     # A Mistral's answer starts with a space, and the token that closes an object may end with a newline.
     grammar = "start: GAP? value GAP?\nGAP: /[ \\t\\r\\n]{1,4}/\nvalue: %json "
     grammar += json.dumps({**schema, "x-guidance": _OPTIONS})
-    problem = _form_problem(schema) or next(_keyword_problems(schema), None) or _compile_problem(grammar)
+    problem = _size_problem(schema) or _form_problem(schema)
+    problem = problem or next(_keyword_problems(schema), None) or _compile_problem(grammar)
     return grammar, problem and f"The schema cannot be used: {problem}."
 
 
@@ -86,17 +92,38 @@ def _deeper_than(value: Any, levels: int) -> bool:
     return levels == 0 or any(_deeper_than(child, levels - 1) for child in children)
 
 
+def _size_problem(schema: dict[str, Any]) -> str | None:
+    nodes = list(_subschemas(schema))
+    counts = [len(nodes)]
+    for keyword in ("properties", "required"):
+        counts.append(sum(len(names) for node in nodes if isinstance(names := node.get(keyword), dict | list)))
+    if max(counts) > PARTS:
+        return f"it has more than {PARTS} subschemas, properties or required names"
+    # A chain of references meets each target once, so it goes no deeper than their deepest places, added up.
+    if sum(dict(sorted(_references(schema, 1, 0))).values()) > REFERENCE_LEVELS:
+        return f"its $ref targets, one inside another, could nest over {REFERENCE_LEVELS} levels deep. Use fewer"
+    return None
+
+
+def _references(value: Any, depth: int, scope: int) -> Iterator[tuple[tuple[int, str], int]]:
+    """Each $ref with its depth, even in data, which a $ref may point into. Under an id, the same text is another."""
+    if isinstance(value, dict):
+        if any(isinstance(value.get(keyword), str) for keyword in ("$id", "id")):
+            scope = id(value)
+        if isinstance(target := value.get("$ref"), str):
+            yield (scope, target), depth
+    for child in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        yield from _references(child, depth + 1, scope)
+
+
 def _form_problem(schema: dict[str, Any]) -> str | None:
     if not isinstance(schema.get("$schema", ""), str):
         return "$schema must be a string"
     try:
-        dialect = schemas.dialect(schema)
+        path = schemas.malformed(schema)
     except ValueError:
         return "$schema must be a URI"
-    error = next(dialect(dialect.META_SCHEMA).iter_errors(schema), None)
-    if error is None:
-        return None
-    return f"JSON Schema does not allow the value at #/{'/'.join(map(str, error.absolute_path))[:200]}"
+    return path and f"JSON Schema does not allow the value at {path[:200]}"
 
 
 def _subschemas(value: Any) -> Iterator[dict[str, Any]]:

@@ -1,6 +1,7 @@
 """Checks a value against a JSON Schema, in bounded time, fetching nothing and quoting nothing of the value."""
 
 import json
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
@@ -24,7 +25,7 @@ PATTERN_SIZE = 50_000
 _deadline: ContextVar[float] = ContextVar("deadline")
 # Named, so that the verdict does not depend on which optional packages are installed.
 _FORMATS = FormatChecker(["date", "email", "ipv4", "ipv6", "uuid"])
-_PATTERN_PART = regex.compile(r"(?s)\\[pP]\{[^}]*\}|\\.|\[(?:\\.|[^\]\\])*+\]|\{(\d+)(?:,\d*)?\}|.")
+_PATTERN_PART = regex.compile(r"(?s)\\[pP]\{[\w=^ -]*\}|\\.|\[\^?\]?(?:\\.|[^\]\\])*+\]?|\{(\d+)(?:,\d*)?\}|.")
 
 
 @_FORMATS.checks("date-time", ValueError)
@@ -53,7 +54,15 @@ class Checker:
         raise JobError("invalid_schema", f"Checking the output against the schema {cause}.")
 
 
-def dialect(schema: Any) -> Any:
+def malformed(schema: Any) -> str | None:
+    """The path of a value in the schema that its own dialect forbids."""
+    dialect = _dialect(schema)
+    _deadline.set(math.inf)  # Against a meta-schema the work grows only with the size, which has its limit.
+    error = next(_bounded(dialect)(dialect.META_SCHEMA).iter_errors(schema), None)
+    return error and "#/" + "/".join(map(str, error.absolute_path))
+
+
+def _dialect(schema: Any) -> Any:
     """The validator class that the schema's `$schema` names."""
     return validators.validator_for(schema, default=Draft202012Validator)
 
@@ -81,9 +90,9 @@ def compile_pattern(pattern: str) -> Any:
     """Raises ValueError for a pattern that is malformed or too large."""
     if pattern_size(pattern) > PATTERN_SIZE:
         raise ValueError("it is too large")
-    # Flags could hide a repeat from that count, as in (?x)a{ 999 }. JSON Schema's patterns have none.
-    if regex.search(r"\(\?[a-zA-Z0-9^-]*x|\(\?#", pattern):
-        raise ValueError("verbose mode and comments are not supported")
+    # These could hide a repeat from that count, as in (?x)a{ 999 }. JSON Schema's patterns have none of them.
+    if regex.search(r"\(\?[a-zA-Z0-9^-]*[xV]|\(\?#|\[:[^][]+:\]", pattern):
+        raise ValueError("verbose mode, version flags, comments and POSIX classes are not supported")
     try:
         return regex.compile(pattern)
     except (regex.error, RecursionError, OverflowError) as error:
@@ -97,7 +106,7 @@ def _time_left() -> float:
 
 
 def _matches(pattern: str, text: str) -> bool:
-    return compile_pattern(pattern).search(text, timeout=_time_left()) is not None
+    return compile_pattern(pattern).search(text, timeout=min(_time_left(), 3600)) is not None
 
 
 # These take the place of jsonschema's own, which use `re` (no time limit) or compare every pair of items.
@@ -112,14 +121,14 @@ def _pattern_properties(validator: Any, patterns: Any, value: Any, schema: Any) 
     for key in value if isinstance(value, dict) else ():
         for pattern, subschema in patterns.items():
             if _matches(pattern, key):
-                yield from validator.descend(value[key], subschema, schema_path=pattern)
+                yield from validator.descend(value[key], subschema, path=key, schema_path=pattern)
 
 
 def _additional_properties(validator: Any, subschema: Any, value: Any, schema: Any) -> Iterator[ValidationError]:
     named, patterns = schema.get("properties", {}), schema.get("patternProperties", {})
     for key in value if isinstance(value, dict) else ():
         if key not in named and not any(_matches(pattern, key) for pattern in patterns):
-            yield from validator.descend(value[key], subschema)
+            yield from validator.descend(value[key], subschema, path=key)
 
 
 def _unique_items(validator: Any, unique: bool, value: Any, schema: Any) -> Iterator[ValidationError]:
@@ -162,4 +171,4 @@ def _bounded(stock: Any) -> Any:
 def _validator(schema: str) -> Any:
     parsed = json.loads(schema)
     # With a registry of our own, a $ref that points outside the schema is an error, not a download.
-    return _bounded(dialect(parsed))(parsed, registry=Registry(), format_checker=_FORMATS)
+    return _bounded(_dialect(parsed))(parsed, registry=Registry(), format_checker=_FORMATS)

@@ -27,7 +27,11 @@ def judge(generation: Generation, text: str, scanner: JsonScanner | None, out_of
     def failure(code: str, message: str) -> OutputError:
         return OutputError(code, message, hash_text(text), tokens)
 
-    ran_out = f"The output reached its limit of {tokens} tokens before it was complete. Raise max_new_tokens."
+    ran_out = (
+        f"The output reached its limit of {tokens} tokens before it was complete. Raise max_new_tokens."
+        if tokens == generation.max_new_tokens
+        else f"The output used up the {tokens} tokens that were left for it before it was complete. Shorten the prompt."
+    )
     if generation.format == "choice":
         if out_of_tokens:
             raise failure("incomplete_json", ran_out)

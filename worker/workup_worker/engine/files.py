@@ -18,11 +18,23 @@ from workup.settings import Settings
 _CACHE_FROM_BYTES = 16 << 20
 
 
-class _LateProgress(tqdm):
-    """Shows only for a real download, not for a look at the cache."""
+def _progress(name: str) -> type[tqdm]:
+    """Of the Hub client's three bars, only the one that counts bytes, and only on a terminal once it has any."""
 
-    def __init__(self, *args: Any, **options: Any) -> None:
-        super().__init__(*args, **{**options, "delay": 1.5})
+    class Progress(tqdm):
+        def __init__(self, *args: Any, **options: Any) -> None:
+            if options.get("name") != "huggingface_hub.snapshot_download":
+                options["disable"] = True
+            super().__init__(*args, **{**options, "desc": f"Downloading {name}", "bar_format": None, "leave": False})
+
+        def display(self, msg: str | None = None, pos: int | None = None) -> bool:
+            return bool(self.total) and super().display(msg, pos)
+
+        def set_description(self, desc: str | None = None, refresh: bool = True) -> None:
+            """The client calls this when it is done, but leaves the bar open."""
+            self.close()
+
+    return Progress
 
 
 def fetch(name: str, patterns: list[str], what: str, settings: Settings) -> tuple[Path, str | None]:
@@ -39,7 +51,7 @@ def fetch(name: str, patterns: list[str], what: str, settings: Settings) -> tupl
             allow_patterns=patterns,
             ignore_patterns=["*/*", "consolidated*"],
             token=settings.hf_token.get_secret_value() if settings.hf_token else None,
-            tqdm_class=_LateProgress,
+            tqdm_class=_progress(repository),
         )
     except Exception as error:
         raise SetupError(f"{what} {name} {_explain(error)}") from None

@@ -13,12 +13,13 @@ from workup.manifest import EngineInfo
 from workup.settings import Settings
 from workup.stages import Lineup
 from workup_worker.engine.core import Engine
+from workup_worker.engine.fast import choose_runner
 from workup_worker.engine.files import read_json
 from workup_worker.engine.rendering import Renderer
 from workup_worker.engine.sources import resolve_sources
 from workup_worker.engine.templates import choose_templates
 from workup_worker.engine.tokenizer import load_tokenizer
-from workup_worker.engine.types import Runner, Source, Sources
+from workup_worker.engine.types import Source
 from workup_worker.engine.vocabulary import Vocabulary
 
 _REPORTED = ("torch", "transformers", "tokenizers", "accelerate", "bitsandbytes", "peft")
@@ -36,7 +37,7 @@ def load(settings: Settings, lineup: Lineup) -> Engine:
     templates = choose_templates(settings, sources.base.name, origin.folder, tokenizer)
     renderer = Renderer(tokenizer, *templates, compat=settings.compat)
     vocabulary = Vocabulary(tokenizer, config.vocab_size, _eos_tokens(config, decoding, tokenizer, settings.compat))
-    runner, note = _load_runner(settings, sources)
+    runner, note = choose_runner(settings, sources)
 
     shared = {
         **runner.traits,
@@ -72,25 +73,6 @@ def load(settings: Settings, lineup: Lineup) -> Engine:
         "repetition_penalty": decoding.repetition_penalty or 1.0,
     }
     return Engine(info, runner, renderer, vocabulary, defaults, settings.drafts)
-
-
-def _load_runner(settings: Settings, sources: Sources) -> tuple[Runner, str | None]:
-    note = None
-    if settings.runner != "plain" and settings.compat:
-        note = "Compatibility mode uses the plain runner."
-    elif settings.runner != "plain" and sources.spread:
-        note = "The model is spread over several GPUs, which only the plain runner can do."
-    elif settings.runner != "plain":
-        try:
-            from workup_worker.engine.fast import choose_runner
-        except ImportError:
-            note = "The fast runner is not there."
-        else:
-            return choose_runner(settings, sources)
-    # Imported late, since PEFT takes seconds to import and the fast runner does without it.
-    from workup_worker.engine.plain import PlainRunner, load_plain_model
-
-    return PlainRunner(load_plain_model(settings, sources)), note
 
 
 def _read_configs(settings: Settings, base: Source) -> tuple[Any, Any]:

@@ -173,6 +173,3 @@ class PlainRunner:
     def close(self, sequence: int) -> None:
         if sequence == self._sequence:
             self._sequence, self._tokens, self._cache = None, [], None
-
-
-_load_adapter, _peft_name = load_adapter, peft_name

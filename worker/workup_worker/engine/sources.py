@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import torch
+from huggingface_hub.utils import enable_progress_bars
 from transformers.utils import logging as transformers_logging
 
 from workup.errors import SetupError
@@ -22,6 +23,7 @@ def resolve_sources(settings: Settings, lineup: Lineup) -> Sources:
     """Downloads what is missing. The cheap checks come first, so that a mistake costs no download."""
     transformers_logging.set_verbosity_error()
     transformers_logging.disable_progress_bar()
+    enable_progress_bars()  # The line above turns off those of downloads too.
     device = choose_device(settings.device)
     adapters = {
         stage: _resolve(name.strip(), f"The {stage} adapter", [_ADAPTER_CONFIG], _ADAPTER_WEIGHTS, settings)

@@ -1,4 +1,4 @@
-"""Reshapes a chat for its template. Outside compatibility mode, no message's text is ever dropped."""
+"""Reshapes a chat for its template. Outside compatibility mode, the template gets every message's text."""
 
 import json
 from collections.abc import Iterator
