@@ -18,7 +18,7 @@ from workup.generation import Generation
 # They count work, not time, so a job meets them or not on any machine. Verbose errors would quote the output.
 PARSER_LIMITS = LLParserLimits(max_grammar_size=200_000, max_lexer_states=50_000, verbose_errors=False)
 # Room for any usual style of printing, but not for a model that loves newlines.
-WHITESPACE = r"[ \t]{1,8}|[ \t]{0,2}(\r?\n){1,2}[ \t]{0,40}"
+WHITESPACE = r"[ \t]{1,16}|[ \t]{0,8}(\r?\n[ \t]{0,40}){1,3}"
 
 # Of subschemas, of properties and of required names: compiling takes time that grows with their square.
 PARTS = 1_000

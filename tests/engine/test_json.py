@@ -15,15 +15,15 @@ FLAGS = {
     "properties": {"seen": {"type": "array", "items": {"type": "string"}}, "red_flags": {"type": "array"}},
     "required": ["seen"],
 }
-SCALARS = (
-    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text(max_size=6)
-)
+# llguidance allows DEL only as an escape.
+TEXTS = st.text(st.characters(codec="utf-8", exclude_characters="\x7f"), max_size=5)
+SCALARS = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | TEXTS
 VALUES = st.recursive(
     SCALARS,
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=3), inner, max_size=3),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(TEXTS, inner, max_size=3),
     max_leaves=6,
 )
-OBJECTS = st.dictionaries(st.text(max_size=4), VALUES, max_size=3)
+OBJECTS = st.dictionaries(TEXTS, VALUES, max_size=3)
 STYLES = st.sampled_from(
     [{}, {"indent": 2}, {"indent": 4}, {"indent": "\t"}, {"separators": (",", ":")}, {"ensure_ascii": False}]
 )
@@ -64,10 +64,15 @@ def test_the_model_keeps_its_own_token_boundaries_where_the_grammar_forces_the_t
     assert says(smol_tokenizer, text).generate(job(schema=FLAGS)).generated_tokens == len(text)
 
 
+@pytest.mark.parametrize("text", ['{ "a" : [ ] }', '{"a": 1,   \r\n  \n  "a": -0.0E+1\n\n}', '{"a":            1}'])
+def test_untidy_json_is_left_unchanged_too(tokenizer, text):
+    assert says(tokenizer, text).generate(job(format="json")).text == text
+
+
 @pytest.mark.parametrize("space", ["\n", " ", "\t", "\r"])
 def test_a_model_that_favours_whitespace_still_closes_its_object(tokenizer, space):
     scores = {spelled(tokenizer, space)[0]: 9, spelled(tokenizer, "}")[0]: 5, spelled(tokenizer, "{")[0]: 4}
-    result = favours(tokenizer, scores).generate(job(format="json", max_new_tokens=40))
+    result = favours(tokenizer, scores).generate(job(format="json", max_new_tokens=30))
     assert result.json == {}
 
 

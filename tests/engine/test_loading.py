@@ -5,12 +5,13 @@ from pathlib import Path
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
+from sentencepiece import SentencePieceTrainer
 
 from tests.engine.rig import edit_json, job, load
 from workup.errors import JobError, SetupError
 from workup.settings import Settings
 from workup_worker.engine.sources import choose_device
-from workup_worker.engine.tokenizer import candidates
+from workup_worker.engine.tokenizer import candidates, load_tokenizer
 from workup_worker.engine.types import Source, Sources
 
 
@@ -107,6 +108,17 @@ def test_a_missing_folder_is_named(tiny_mistral):
     assert "The pe adapter ./pe-v2 is not a folder" in refusal({"pe": "./pe-v2"}, base_model_id=str(tiny_mistral))
 
 
+def test_a_job_that_runs_the_device_out_of_memory_leaves_the_next_unchanged(plain_engine):
+    def exhaust(*_):
+        raise torch.OutOfMemoryError("CUDA out of memory")
+
+    before = text_of(plain_engine, "pe")
+    last_layer = plain_engine.runner.model.get_base_model().model.layers[-1]
+    with last_layer.register_forward_pre_hook(exhaust), pytest.raises(JobError, match="ran out of memory"):
+        text_of(plain_engine, "pe")
+    assert text_of(plain_engine, "pe") == before
+
+
 def test_a_models_own_code_runs_only_if_the_operator_trusts_it(copy_of, tmp_path):
     base = copy_of("tiny-mistral")
     edit_json(base / "config.json", model_type="homemade", auto_map={"AutoConfig": "homemade.Config"})
@@ -138,6 +150,23 @@ def test_tokenizers_are_tried_in_the_services_order():
 def test_a_tokenizer_that_does_not_load_gives_way_to_the_next(tiny_mistral, tmp_path):
     engine = load(base_model_id=str(tiny_mistral), tokenizer_model_id=str(tmp_path))
     assert (engine.info.tokenizer_source, engine.info.tokenizer_is_fast) == (str(tiny_mistral), True)
+
+
+def test_a_missing_pad_token_is_eos(tiny_mistral, mistral_tokenizer):
+    tokenizer, _ = load_tokenizer(Settings(), Sources(Source(str(tiny_mistral), tiny_mistral, None, ""), {}, "cpu"))
+    assert (mistral_tokenizer.pad_token, tokenizer.pad_token) == (None, "</s>")
+
+
+def test_a_slow_tokenizer_serves_text_and_grammars(tiny_mistral, tmp_path):
+    (folder := tmp_path / "slow").mkdir()
+    with (folder / "spiece.model").open("wb") as file:
+        sentences = iter(["the patient has [chest] pain / a cough", "INST yes no"] * 9)
+        options = {"vocab_size": 300, "hard_vocab_limit": False, "byte_fallback": True, "minloglevel": 2}
+        SentencePieceTrainer.train(sentence_iterator=sentences, model_writer=file, **options)
+    (folder / "tokenizer_config.json").write_text('{"tokenizer_class": "BertGenerationTokenizer"}')
+    engine = load(base_model_id=str(tiny_mistral), tokenizer_model_id=str(folder))
+    assert (engine.info.tokenizer_source, engine.info.tokenizer_is_fast) == (str(folder), False)
+    assert engine.generate(job(format="choice", choices=["chest pain, 5 µg"])).text == "chest pain, 5 µg"
 
 
 def test_the_context_every_eos_and_the_sampling_defaults_come_from_the_models_configs(copy_of, plain_engine):

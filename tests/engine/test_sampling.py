@@ -10,6 +10,10 @@ from transformers import TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWa
 
 from tests.engine.rig import babbles, favours, job, puppet_engine, run, says, spelled, vocabulary_of
 from workup.errors import JobError
+from workup.requests import JobRequest
+from workup.resolution import Context, resolve
+from workup.settings import Settings
+from workup.stages import load_lineup
 from workup_worker.engine.sampler import Sampler
 
 
@@ -144,6 +148,19 @@ def test_in_free_json_eos_is_barred_for_the_window_and_no_longer(mistral_tokeniz
 def test_output_rows_beyond_the_tokenizer_are_never_chosen(mistral_tokenizer, abc, options):
     engine = favours(mistral_tokenizer, {abc[0]: 9, 512: 50, 519: 50})
     assert engine.generate(job(max_new_tokens=2, **options)).text == "aa"
+
+
+@pytest.mark.parametrize(
+    ("stage", "limit", "window"),
+    [("hpi", 999, 300), ("pe", 999, 200), ("ddx", 999, 350), ("cdf", 999, 300), ("base", 999, 64), ("ddx", 90, 90)],
+)
+def test_the_eos_window_is_the_services_and_applies_wherever_no_grammar_does(stage, limit, window):
+    def resolved(compat=False, **options):
+        request = JobRequest(stage=stage, prompt="hi", max_new_tokens=limit, **options)
+        return resolve(request, load_lineup(Settings()), Context(), compat).min_new_tokens
+
+    assert (resolved(constrain=False), resolved(compat=True)) == (window, window)
+    assert (resolved(), resolved(compat=True, response_format="text")) == (0, 0)
 
 
 def test_scores_that_are_no_numbers_fail_the_job(mistral_tokenizer):
