@@ -11,6 +11,8 @@ rows or threads. That is what makes the runner invariant.
 """
 
 import functools
+import itertools
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -83,52 +85,132 @@ def _decode(builder: Any, words: Any, nibble: int) -> Any:
     return builder.bitcast(pick(builder, low, high, [i // 2 + 32 * (i % 2) for i in range(64)]), _HALVES)
 
 
-def _add_products(builder: Any, sums: list[list[Any]], inputs: list[Any], weights: list[Any]) -> None:
-    """sums[row][v] += inputs[row] . weights[v], where each lane of an operand is a pair of bfloat16."""
-    if kernel_path() == "avx512bf16":
-        for row, pair in zip(sums, inputs, strict=True):
-            left = builder.bitcast(spread(builder, pair, 16), _BFLOATS)
-            for slot, weight in zip(row, weights, strict=True):
-                operands = builder.load(slot), left, builder.bitcast(weight, _BFLOATS)
-                builder.store(call(builder, "llvm.x86.avx512bf16.dpbf16ps.512", _SUMS, *operands), slot)
-        return
-    for widen, operand in ((builder.shl, 16), (builder.and_, -65536)):
-        pairs = [spread(builder, pair, 16) for pair in inputs] + [builder.bitcast(each, _PAIRS) for each in weights]
-        values = [builder.bitcast(widen(each, constant(_PAIRS, operand)), _SUMS) for each in pairs]
-        for row, left in zip(sums, values, strict=False):
-            for slot, right in zip(row, values[len(inputs) :], strict=True):
-                builder.store(fused(builder, left, right, builder.load(slot)), slot)
+def _widen(builder: Any, pairs: Any) -> list[Any]:
+    """Sixteen pairs of bfloat16 as two float32 vectors: the first of each pair, and the second."""
+    words = builder.bitcast(pairs, _PAIRS)
+    halves = builder.shl(words, constant(_PAIRS, 16)), builder.and_(words, constant(_PAIRS, -65536))
+    return [builder.bitcast(half, _SUMS) for half in halves]
+
+
+def _multiply_add(builder: Any, left: Any, right: Any, addend: Any) -> Any:
+    if left.type == _SUMS:
+        return fused(builder, left, right, addend)
+    operands = (builder.bitcast(each, _BFLOATS) for each in (left, right))
+    return call(builder, "llvm.x86.avx512bf16.dpbf16ps.512", _SUMS, addend, *operands)
 
 
 def _prefetch(builder: Any, address: Any, offset: int) -> None:
     call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer(builder, I8, address, offset), I32(0), I32(3), I32(1))
 
 
-def _emit_rows(builder: Any, form: str, rows: int, sums: Any, inputs: Any, block: Any, ahead: Any, pairs: Any) -> None:
-    vectors = 1 if form == "narrow" else 4
-    stride = 256 if form == "dense" else 64
-    # With narrower registers the columns are taken in several passes, so that the sums still stay in them.
-    width = vectors if kernel_path().startswith("avx512") or rows == 1 else min(vectors, 2 if rows <= 3 else 1)
-    for columns in (range(first, first + width) for first in range(0, vectors, width)):
+class _Product:
+    """Emits the product as a function of its own, so that it is compiled once however many kernels call it.
+
+    Without AVX512-BF16 the operands must be widened to float32. A few rows do that as they go. More rows first widen
+    the block, once for all of them. Both ways make the same sums in the same order.
+    """
+
+    def __init__(self, function: Any, form: str) -> None:
+        self._builder = builder = ir.IRBuilder(function.append_basic_block())
+        self._sums, self._inputs, self._block, self._ahead, self._rows, self._pairs = function.args
+        self._form, self._vectors = form, 1 if form == "narrow" else 4
+        if kernel_path() == "avx512bf16":
+            self._emit_groups(_ROWS, staged=False)
+        else:
+            self._wide_block, self._wide_inputs = self._buffer(64 * SUM_ROW), self._buffer(_ROWS * SUM_ROW)
+            few = 4 if kernel_path() == "avx512bw" else 2
+            with builder.if_else(builder.icmp_signed("<=", self._rows, I64(few))) as (direct, staged):
+                with direct:
+                    self._emit_groups(few, staged=False)
+                with staged:
+                    self._widen_block()
+                    self._emit_groups(_ROWS, staged=True)
+        builder.ret_void()
+
+    def _buffer(self, size: int) -> Any:
+        return self._builder.ptrtoint(cgutils.alloca_once(self._builder, _SUMS, size // 64), I64)
+
+    def _step(self, address: Any, index: Any, size: int) -> Any:
+        return self._builder.add(address, self._builder.mul(index, I64(size)))
+
+    def _weights(self, pair: Any, columns: range) -> list[Any]:
+        builder, stride = self._builder, 256 if self._form == "dense" else 64
+        at, soon = self._step(self._block, pair, stride), self._step(self._ahead, pair, stride)
+        if self._form == "nf4":
+            _prefetch(builder, soon, 0)
+            words = read(builder, _HALVES, at)
+            return [_decode(builder, words, column) for column in columns]
+        for column in columns:
+            _prefetch(builder, soon, 64 * column)
+        return [read(builder, _HALVES, at, 64 * column) for column in columns]
+
+    def _widen_block(self) -> None:
+        with cgutils.for_range(self._builder, self._pairs) as loop:
+            target = self._step(self._wide_block, loop.index, 2 * SUM_ROW)
+            for column, weights in enumerate(self._weights(loop.index, range(self._vectors))):
+                for half, values in enumerate(_widen(self._builder, weights)):
+                    write(self._builder, values, target, SUM_ROW * half + 64 * column)
+
+    def _widen_inputs(self, inputs: Any, rows: int) -> None:
+        """Each row becomes the first of its 32 pairs, then the second."""
+        for row, part in itertools.product(range(rows), (0, 64)):
+            pairs = read(self._builder, _PAIRS, inputs, INPUT_ROW * row + part)
+            for half, values in enumerate(_widen(self._builder, pairs)):
+                write(self._builder, values, self._wide_inputs, SUM_ROW * row + 128 * half + part)
+
+    def _terms(self, inputs: Any, pair: Any, rows: int, columns: range, staged: bool) -> Iterator[tuple[Any, Any]]:
+        """What one pair of the depth adds, in order: an operand for each row, and one for each vector of columns."""
+        builder = self._builder
+        if staged:
+            left, right = self._step(self._wide_inputs, pair, 4), self._step(self._wide_block, pair, 2 * SUM_ROW)
+            for half in (0, 1):
+                yield (
+                    [spread(builder, read(builder, F32, left, SUM_ROW * r + 128 * half), 16) for r in range(rows)],
+                    [read(builder, _SUMS, right, SUM_ROW * half + 64 * column) for column in columns],
+                )
+            return
+        weights, depth = self._weights(pair, columns), self._step(inputs, pair, 4)
+        values = [spread(builder, read(builder, I32, depth, INPUT_ROW * row), 16) for row in range(rows)]
+        if kernel_path() == "avx512bf16":
+            yield values, weights
+            return
+        for half in (0, 1):
+            yield [_widen(builder, each)[half] for each in values], [_widen(builder, each)[half] for each in weights]
+
+    def _emit_groups(self, most: int, staged: bool) -> None:
+        builder = self._builder
+        with cgutils.for_range_slice(builder, I64(0), self._rows, I64(most)) as (first, _):
+            sums, inputs = self._step(self._sums, first, SUM_ROW), self._step(self._inputs, first, INPUT_ROW)
+            cases = {count: builder.append_basic_block() for count in range(1, most + 1)}
+            end = builder.append_basic_block()
+            switch = builder.switch(builder.sub(self._rows, first), cases[most])
+            for rows, case in cases.items():
+                switch.add_case(I64(rows), case)
+                builder.position_at_end(case)
+                if staged:
+                    self._widen_inputs(inputs, rows)
+                # With narrower registers the columns are taken in several passes, so that the sums stay in them.
+                width = 4 if kernel_path().startswith("avx512") or rows == 1 else 2 if rows == 2 else 1
+                for start in range(0, self._vectors, width):
+                    self._emit_rows(sums, inputs, rows, range(start, min(start + width, self._vectors)), staged)
+                builder.branch(end)
+            builder.position_at_end(end)
+
+    def _emit_rows(self, sums: Any, inputs: Any, rows: int, columns: range, staged: bool) -> None:
+        builder = self._builder
         partial = [[cgutils.alloca_once(builder, _SUMS) for _ in columns] for _ in range(rows)]
-        for slot in (slot for row in partial for slot in row):
+        for slot in itertools.chain(*partial):
             builder.store(constant(_SUMS, 0.0), slot)
-        with cgutils.for_range(builder, pairs) as loop:
-            at, soon = (builder.add(start, builder.mul(loop.index, I64(stride))) for start in (block, ahead))
-            if form == "nf4":
-                words = read(builder, _HALVES, at)
-                weights = [_decode(builder, words, column) for column in columns]
-                _prefetch(builder, soon, 0)
-            else:
-                weights = [read(builder, _HALVES, at, 64 * column) for column in columns]
-                for column in columns:
-                    _prefetch(builder, soon, 64 * column)
-            depth = builder.add(inputs, builder.mul(loop.index, I64(4)))
-            _add_products(builder, partial, [read(builder, I32, depth, INPUT_ROW * r) for r in range(rows)], weights)
+        with cgutils.for_range(builder, self._pairs) as loop:
+            for lefts, rights in self._terms(inputs, loop.index, rows, columns, staged):
+                for slots, left in zip(partial, lefts, strict=True):
+                    for slot, right in zip(slots, rights, strict=True):
+                        builder.store(_multiply_add(builder, left, right, builder.load(slot)), slot)
         for index, column in enumerate(columns):
-            if form == "nf4":
-                _prefetch(builder, ahead, NF4_CODES + 64 * column)
-            scale = read(builder, _SUMS, block, NF4_CODES + 64 * column) if form == "nf4" else None
+            scale = None
+            if self._form == "nf4":
+                _prefetch(builder, self._ahead, NF4_CODES + 64 * column)
+                scale = read(builder, _SUMS, self._block, NF4_CODES + 64 * column)
             for row in range(rows):
                 offset = SUM_ROW * row + 64 * column
                 before, value = read(builder, _SUMS, sums, offset), builder.load(partial[row][index])
@@ -137,26 +219,11 @@ def _emit_rows(builder: Any, form: str, rows: int, sums: Any, inputs: Any, block
 
 
 def _define(module: Any, form: str) -> Any:
-    """The product as a function of its own, so that it is compiled once however many kernels call it."""
     function = cgutils.get_or_insert_function(module, ir.FunctionType(ir.VoidType(), [I64] * 6), f"workup_{form}")
-    if not function.is_declaration:
-        return function
-    function.linkage = "linkonce_odr"
-    function.attributes.add("noinline")
-    builder = ir.IRBuilder(function.append_basic_block())
-    sums, inputs, block, ahead, rows, pairs = function.args
-    with cgutils.for_range_slice(builder, I64(0), rows, I64(_ROWS)) as (first, _):
-        places = [builder.add(at, builder.mul(first, I64(size))) for at, size in ((sums, SUM_ROW), (inputs, INPUT_ROW))]
-        cases = {count: function.append_basic_block() for count in range(1, _ROWS + 1)}
-        end = function.append_basic_block()
-        switch = builder.switch(builder.sub(rows, first), cases[_ROWS])
-        for count, case in cases.items():
-            switch.add_case(I64(count), case)
-            builder.position_at_end(case)
-            _emit_rows(builder, form, count, places[0], places[1], block, ahead, pairs)
-            builder.branch(end)
-        builder.position_at_end(end)
-    builder.ret_void()
+    if function.is_declaration:
+        function.linkage = "linkonce_odr"
+        function.attributes.add("noinline")
+        _Product(function, form)
     return function
 
 
