@@ -8,6 +8,8 @@ from workup.store.database import Database
 from workup_api.fleet import Fleet
 from workup_api.signing import Signer
 from workup_api.waiting import WaitingRoom
+from workup_api.webhooks.courier import Courier
+from workup_api.webhooks.receivers import Receivers
 
 
 class Service:
@@ -19,9 +21,11 @@ class Service:
         self.fleet = Fleet(db)
         self.signer = Signer(db)
         self.waiting_room = WaitingRoom(db)
+        self.receivers = Receivers(db.settings)
 
     def start(self) -> "Service":
         self.waiting_room.start()
+        Courier(self.db, self.receivers).start()
         # Here too, so that deadlines pass and dead workers' jobs are queued again while no worker is up.
         Reconciler(self.db).start()
         return self

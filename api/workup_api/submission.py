@@ -36,7 +36,7 @@ def check(job: JobRequest) -> None:
         if error.code != "invalid_schema":
             raise
         intake.refuse("schema", because=error.message, code=error.code)
-    if job.webhook:
+    if job.webhook is not None and job.webhook not in service().receivers.addresses:
         intake.refuse("webhook", because="this address is not among WORKUP_WEBHOOK_URLS")
 
 
@@ -83,12 +83,15 @@ def on_the_line(requests: list[JobRequest]) -> Iterator[list[str]]:
 
 def wait_for(job_id: str) -> Job:
     """Inside `on_the_line`: the job once it has ended. Raises if it has not by its deadline."""
-    # The worker or a reconciler ends it at the deadline. The margin lets that be what the caller is told.
-    seconds = service().settings.generate_timeout_seconds + 5
-    job = service().waiting_room.until_ended(lambda: lookup.job(job_id), [job_id], seconds)
+    job = service().waiting_room.until_ended(lambda: lookup.job(job_id), [job_id], patience())
     if not job.ended:
         raise WorkupError(**endings.PAST_DEADLINE)
     return job
+
+
+def patience() -> float:
+    """The worker or a reconciler ends a job at its deadline. The margin lets that be what the caller is told."""
+    return service().settings.generate_timeout_seconds + 5
 
 
 def receipt_headers(job: Job) -> dict[str, str]:

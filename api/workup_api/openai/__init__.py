@@ -1,0 +1,1 @@
+"""OpenAI's protocol over ordinary jobs: `parameters` → `planning` → `running` → `replies`."""

@@ -1,0 +1,50 @@
+"""Finds function calls in a model's text.
+
+A call is a JSON object with `name`, and `arguments` or `parameters`. Calls stand alone or in a list, from the text's
+start (Llama, and Mistral, whose marker is a control token with no text) or from a marker (Hermes, Qwen), to its end.
+Anything else is the model's answer, and is left as it is.
+"""
+
+import json
+import re
+from collections.abc import Container
+from typing import Any
+
+from workup_api.openai.parameters import CalledFunction
+
+_MARKERS = ("<tool_call>", "[TOOL_CALLS]")
+_NEXT_VALUE = re.compile(r"(?:\s|[;,]|</?tool_call>|\[TOOL_CALLS\])*+(?=.)")
+
+
+def certain_length(text: str) -> int:
+    """How much of a text is no part of a call, however it goes on."""
+    if text.lstrip().startswith(("{", "[")):
+        return 0
+    whole = [text.find(marker) for marker in _MARKERS if marker in text]
+    begun = [len(text) - size for marker in _MARKERS for size in range(len(marker)) if text.endswith(marker[:size])]
+    return len(text[: min(whole + begun)].rstrip())
+
+
+def split(text: str, names: Container[str]) -> tuple[str, list[CalledFunction]]:
+    """The answer, and the calls after it."""
+    at = start = certain_length(text)
+    calls = []
+    try:
+        while found := _NEXT_VALUE.match(text, at):
+            value, at = json.JSONDecoder().raw_decode(text, found.end())
+            calls += [_call(each, names) for each in (value if isinstance(value, list) else [value])]
+    except (ValueError, RecursionError):
+        return text, []
+    return (text[:start], calls) if calls else (text, [])
+
+
+def _call(value: Any, names: Container[str]) -> CalledFunction:
+    if not (isinstance(value, dict) and isinstance(value.get("name"), str) and value["name"] in names):
+        raise ValueError
+    arguments = value.get("arguments", value.get("parameters"))
+    arguments = json.loads(arguments) if isinstance(arguments, str) else arguments
+    if not isinstance(arguments, dict):
+        raise ValueError
+    # Python reads NaN and half a surrogate pair, which no client could. Both raise here.
+    written = json.dumps(arguments, ensure_ascii=False, allow_nan=False).encode()
+    return CalledFunction(name=value["name"], arguments=written.decode())

@@ -1,0 +1,75 @@
+"""The schemas that hold a model to a response format, or to a call of one of the caller's functions."""
+
+import copy
+import json
+from typing import Any
+
+from referencing import Resource
+from referencing.jsonschema import DRAFT202012
+
+from workup import grammar
+from workup.errors import JobError
+from workup.generation import Generation
+from workup_api import intake
+from workup_api.openai.parameters import Function
+
+Schema = dict[str, Any]
+
+
+def checked(schema: Schema, *place: str) -> Schema:
+    """Refuses one that cannot be used, by the name of the parameter that it came in."""
+    try:
+        grammar.check(Generation(format="json", json_schema=json.dumps(schema)))
+    except JobError as error:
+        intake.refuse(*place, because=error.message, code=error.code)
+    return schema
+
+
+def arguments_of(function: Function) -> Schema:
+    """Arguments are an object, and a function with no parameters takes none."""
+    return {"type": "object", **(function.parameters or {"additionalProperties": False})}
+
+
+def check_functions(functions: list[Function]) -> None:
+    for function in functions:
+        if checked(arguments_of(function), "tools", function.name)["type"] != "object":
+            intake.refuse("tools", function.name, because="its parameters must have the type object")
+
+
+def for_calls(functions: list[Function], or_answer: Schema | None = None) -> Schema:
+    """One call, `{"name": ..., "arguments": ...}`, which is the form that most models were taught."""
+    check_functions(functions)
+    parts = [arguments_of(function) for function in functions]
+    options = [
+        {
+            "type": "object",
+            "properties": {
+                "name": {"enum": [function.name]},
+                "arguments": _moved(arguments, f"/anyOf/{place}/properties/arguments"),
+            },
+            "required": ["name", "arguments"],
+            "additionalProperties": False,
+        }
+        for place, (function, arguments) in enumerate(zip(functions, parts, strict=True))
+    ]
+    if or_answer is not None:
+        options.append(_moved(or_answer, f"/anyOf/{len(options)}"))
+        parts.append(or_answer)
+    # Only the root may name a dialect.
+    dialects = {part["$schema"] for part in parts if "$schema" in part}
+    return checked({"$schema": dialects.pop(), "anyOf": options} if len(dialects) == 1 else {"anyOf": options}, "tools")
+
+
+def _moved(schema: Schema, pointer: str) -> Schema:
+    """A copy that can stand at `pointer` in another schema: its references still lead to its own parts."""
+    moved = copy.deepcopy(schema)
+    pending = [Resource.from_contents(moved, default_specification=DRAFT202012)]
+    while pending:
+        # References under an $id start from there, wherever it stands.
+        if isinstance((resource := pending.pop()).contents, dict) and not resource.id():
+            target = resource.contents.get("$ref")
+            if isinstance(target, str) and (target == "#" or target.startswith("#/")):
+                resource.contents["$ref"] = f"#{pointer}{target[1:]}"
+            pending += resource.subresources()
+    moved.pop("$schema", None)
+    return moved

@@ -1,0 +1,183 @@
+"""What OpenAI's clients send. A null counts as left out, and a parameter that we cannot honour is refused by name."""
+
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+
+from workup import limits
+from workup.generation import Message
+from workup.requests import Group, Penalty, StopString, TokenId
+from workup_api import intake
+
+# Choices times prompts, in one request.
+MOST_JOBS = 64
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    # What clients send as a matter of course, and has no bearing on the answer.
+    ignored: ClassVar[tuple[str, ...]] = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _given(cls, sent: Any) -> Any:
+        if not isinstance(sent, dict):
+            return sent
+        return {name: value for name, value in sent.items() if value is not None and name not in cls.ignored}
+
+
+class Function(_Part):
+    name: str = Field(pattern=r"^[A-Za-z0-9_.-]{1,128}$")
+    description: str | None = None
+    parameters: dict[str, Any] | None = None
+    strict: bool | None = None
+
+
+class Tool(_Part):
+    type: Literal["function"]
+    function: Function
+
+
+class FunctionName(_Part):
+    name: str
+
+
+class NamedTool(_Part):
+    type: Literal["function"]
+    function: FunctionName
+
+
+class CalledFunction(_Part):
+    ignored = ("parsed_arguments",)
+
+    name: str
+    arguments: str = Field(description="A JSON object, as text.")
+
+
+class ToolCall(_Part):
+    ignored = ("index",)
+
+    id: str
+    type: Literal["function"] = "function"
+    function: CalledFunction
+
+
+class ChatMessage(_Part, Message):
+    """Content is text, or parts that are all text."""
+
+    # The official client adds these to a reply, which its users then send back as it is.
+    ignored = ("annotations", "parsed")
+
+    @field_validator("tool_calls")
+    @classmethod
+    def _plain_calls(cls, calls: list[dict[str, Any]]) -> list[dict[str, Any]] | None:
+        return [ToolCall.model_validate(call).model_dump() for call in calls] or None
+
+
+class NamedSchema(_Part):
+    ignored = ("name", "description", "strict")
+
+    definition: dict[str, Any] | None = Field(None, alias="schema")
+
+
+class ResponseFormat(_Part):
+    type: Literal["text", "json_object", "json_schema"]
+    json_schema: NamedSchema | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> "ResponseFormat":
+        if (self.type == "json_schema") != (self.json_schema is not None):
+            raise ValueError("the type json_schema and the field `json_schema` go together")
+        return self
+
+
+class StreamOptions(_Part):
+    ignored = ("include_obfuscation",)
+
+    include_usage: bool = False
+
+
+def _one_or_many(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _texts(value: Any) -> Any:
+    if isinstance(value, list) and any(isinstance(each, int | list) for each in value):
+        raise ValueError("token ids are not supported: send text")
+    return _one_or_many(value)
+
+
+TokenLimit = Annotated[int, Field(ge=1, le=limits.NEW_TOKENS)]
+Prompt = Annotated[str, Field(min_length=1)]
+Chat = Annotated[list[ChatMessage], Field(min_length=1, max_length=limits.MESSAGES)]
+
+
+class Call(_Part):
+    ignored = (
+        *("user", "safety_identifier", "store", "service_tier", "prediction"),
+        *("prompt_cache_key", "prompt_cache_options", "prompt_cache_retention"),
+    )
+
+    model: str = Field(description="A stage, or `base`.")
+    group: Group | None = Field(None, description="As for a job.")
+    metadata: dict[str, Any] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _supported(cls, sent: Any) -> Any:
+        for name, value in sent.items() if isinstance(sent, dict) else ():
+            if value is not None and name not in cls.model_fields and name not in cls.ignored:
+                intake.refuse(name[:64], because="this parameter is not supported", code="unsupported_parameter")
+        return sent
+
+
+class Rendering(_Part):
+    """What decides a chat's prompt, beside its messages."""
+
+    tools: list[Tool] = Field([], max_length=limits.TOOLS)
+    tool_choice: Literal["none", "auto", "required"] | NamedTool = "auto"
+    chat_template_kwargs: dict[str, Any] | None = None
+    add_generation_prompt: bool | None = None
+    continue_final_message: bool = False
+
+
+class Sampling(Call):
+    max_tokens: TokenLimit | None = Field(None, description="Default: 16 for a prompt, all the room left for a chat.")
+    max_completion_tokens: TokenLimit | None = Field(None, description="Wins over `max_tokens`.")
+    n: int = Field(1, ge=1, le=MOST_JOBS, description="Each choice is a job.")
+    temperature: float = Field(1, ge=0, le=2, description="0 is greedy.")
+    top_p: float = Field(1, ge=0, le=1)
+    top_k: int = Field(0, ge=-1, description="0 and -1 are off.")
+    seed: int | None = Field(None, ge=-(2**63), lt=2**64, description="Default: a random one, which the job keeps.")
+    stop: Annotated[list[StopString], BeforeValidator(_one_or_many, str | list[str])] = []
+    frequency_penalty: Penalty = 0
+    presence_penalty: Penalty = 0
+    repetition_penalty: float | None = None
+    logit_bias: dict[TokenId, float] = {}
+    response_format: ResponseFormat = ResponseFormat(type="text")
+    stream: bool = False
+    stream_options: StreamOptions = StreamOptions()
+
+
+class CompletionRequest(Sampling):
+    prompt: Annotated[list[Prompt], Field(min_length=1), BeforeValidator(_texts, str | list[str])]
+    suffix: str = Field("", description="Added after the completion. The model does not see it.")
+    echo: bool = False
+    best_of: int | None = Field(None, description="Only the value of `n` is supported.")
+    logprobs: int | None = Field(None, ge=0, le=limits.TOP_LOGPROBS)
+
+
+class ChatRequest(Sampling, Rendering):
+    messages: Chat
+    parallel_tool_calls: bool = True
+    logprobs: bool = False
+    top_logprobs: int = Field(0, ge=0, le=limits.TOP_LOGPROBS)
+    modalities: list[Literal["text"]] = ["text"]
+
+
+class CountRequest(Call, Rendering):
+    """A raw `prompt`, or `messages`."""
+
+    prompt: Prompt | None = None
+    messages: Chat | None = None

@@ -1,0 +1,187 @@
+"""OpenAI's replies, and how each kind is written from a job: whole, or as the choices of a stream's chunks."""
+
+import codecs
+import json
+from typing import Any, Generic, Literal, TypeVar
+
+from pydantic import BaseModel, Field
+
+from workup.errors import WorkupError
+from workup.generation import Result, TokenLogprob
+from workup.hashes import hash_text
+from workup.schemas import Checker
+from workup_api.openai import calls, constraints, planning
+from workup_api.openai.parameters import ChatRequest, CompletionRequest, ToolCall
+
+Piece = dict[str, Any]
+
+
+class Usage(BaseModel):
+    prompt_tokens: int
+    completion_tokens: int
+    total_tokens: int
+
+
+class Choice(BaseModel):
+    index: int
+    job_id: str
+    finish_reason: Literal["stop", "length", "tool_calls"]
+
+
+class TextLogprobs(BaseModel):
+    tokens: list[str]
+    token_logprobs: list[float]
+    top_logprobs: list[dict[str, float]]
+    text_offset: list[int]
+
+
+class TextChoice(Choice):
+    text: str
+    logprobs: TextLogprobs | None
+
+
+class AssistantMessage(BaseModel):
+    role: Literal["assistant"] = "assistant"
+    content: str | None
+    tool_calls: list[ToolCall] | None
+
+
+class ChatLogprobs(BaseModel):
+    content: list[TokenLogprob]
+
+
+class ChatChoice(Choice):
+    message: AssistantMessage
+    logprobs: ChatLogprobs | None
+
+
+Kind = TypeVar("Kind", bound=Choice)
+
+
+class Reply(BaseModel, Generic[Kind]):
+    id: str = Field(description="The first choice's job.")
+    object: str
+    created: int
+    model: str
+    system_fingerprint: str | None = Field(description="That job's `engine_sha256`.")
+    choices: list[Kind]
+    usage: Usage
+
+
+class Completion(Reply[TextChoice]):
+    pass
+
+
+class ChatCompletion(Reply[ChatChoice]):
+    pass
+
+
+class TextWriter:
+    reply = Completion
+    object = chunk_object = "text_completion"
+
+    def __init__(self, asked: CompletionRequest) -> None:
+        self.asked = asked
+
+    def choice(self, index: int, job_id: str, result: Result) -> TextChoice:
+        return TextChoice(
+            index=index,
+            job_id=job_id,
+            finish_reason=_finish_reason(result),
+            text=self._echo(index) + result.text + self.asked.suffix,
+            logprobs=None if result.logprobs is None else _in_columns(result.logprobs),
+        )
+
+    def opening(self, index: int) -> list[Piece]:
+        return [self.piece(echo)] if (echo := self._echo(index)) else []
+
+    def certain_length(self, text: str) -> int:
+        return len(text)
+
+    def piece(self, text: str) -> Piece:
+        return {"text": text}
+
+    def closing(self, index: int, job_id: str, result: Result, sent: int) -> list[Piece]:
+        choice = self.choice(index, job_id, result)
+        last = {**choice.model_dump(), "text": ""}
+        return [self.piece(self.asked.suffix), last] if self.asked.suffix else [last]
+
+    def _echo(self, index: int) -> str:
+        return self.asked.prompt[index // self.asked.n] if self.asked.echo else ""
+
+
+class ChatWriter:
+    reply = ChatCompletion
+    object, chunk_object = "chat.completion", "chat.completion.chunk"
+
+    def __init__(self, asked: ChatRequest) -> None:
+        self.asked = asked
+        self._functions = {function.name: function for function in planning.callable_functions(asked)}
+
+    def choice(self, index: int, job_id: str, result: Result) -> ChatChoice:
+        text, called = calls.split(result.text, self._functions) if self._functions else (result.text, [])
+        made = [
+            ToolCall(id=f"call_{hash_text(f'{job_id} {place}')[:24]}", function=function)
+            for place, function in enumerate(called if self.asked.parallel_tool_calls else called[:1])
+        ]
+        for call in made:
+            self._check(call)
+        return ChatChoice(
+            index=index,
+            job_id=job_id,
+            finish_reason="tool_calls" if made and result.finish_reason == "stop" else _finish_reason(result),
+            message=AssistantMessage(content=(text or None) if made else text, tool_calls=made or None),
+            logprobs=None if result.logprobs is None else ChatLogprobs(content=result.logprobs),
+        )
+
+    def opening(self, index: int) -> list[Piece]:
+        return [{"delta": {"role": "assistant"}}]
+
+    def certain_length(self, text: str) -> int:
+        return calls.certain_length(text) if self._functions else len(text)
+
+    def piece(self, text: str) -> Piece:
+        return {"delta": {"content": text}}
+
+    def closing(self, index: int, job_id: str, result: Result, sent: int) -> list[Piece]:
+        choice = self.choice(index, job_id, result)
+        content, made = choice.message.content, choice.message.tool_calls or []
+        # An empty answer is sent too, so that a client which joins the pieces has "" and not null.
+        pieces = [self.piece(content[sent:])] if content is not None and (content[sent:] or not sent) else []
+        pieces += [{"delta": {"tool_calls": [{"index": at, **call.model_dump()}]}} for at, call in enumerate(made)]
+        return [*pieces, {**choice.model_dump(exclude={"message"}), "delta": {}}]
+
+    def _check(self, call: ToolCall) -> None:
+        """Under `auto` no grammar has held the model to a strict function's schema."""
+        function, arguments = self._functions[call.function.name], call.function.arguments
+        if function.strict or self.asked.tool_choice != "auto":
+            checker = Checker(json.dumps(constraints.arguments_of(function)), len(arguments))
+            if path := checker.violation(json.loads(arguments)):
+                raise WorkupError("schema_violation", f"The call of {function.name} breaks its schema at {path}.")
+
+
+Writer = TextWriter | ChatWriter
+
+
+def usage(results: list[Result], choices: int) -> Usage:
+    """A prompt counts once, however many choices it has."""
+    read = sum(result.prompt_tokens for result in results[::choices])
+    written = sum(result.generated_tokens for result in results)
+    return Usage(prompt_tokens=read, completion_tokens=written, total_tokens=read + written)
+
+
+def _finish_reason(result: Result) -> Literal["stop", "length"]:
+    return "stop" if result.finish_reason == "stop" else "length"
+
+
+def _in_columns(tokens: list[TokenLogprob]) -> TextLogprobs:
+    decoder, offsets = codecs.getincrementaldecoder("utf-8")("replace"), [0]
+    for token in tokens:
+        offsets.append(offsets[-1] + len(decoder.decode(bytes(token.bytes))))
+    return TextLogprobs(
+        tokens=[token.token for token in tokens],
+        token_logprobs=[token.logprob for token in tokens],
+        # Two tokens may be spelt alike. The likelier is written last, and so stays.
+        top_logprobs=[{each.token: each.logprob for each in token.top_logprobs[::-1]} for token in tokens],
+        text_offset=offsets[:-1],
+    )

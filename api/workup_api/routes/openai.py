@@ -1,0 +1,64 @@
+"""OpenAI's routes. `model` is a stage, or `base`."""
+
+from typing import Literal
+
+from flask import Response
+from pydantic import BaseModel, Field
+
+from workup_api.openai import planning, running
+from workup_api.openai.parameters import ChatRequest, CompletionRequest, CountRequest
+from workup_api.openai.replies import ChatCompletion, ChatWriter, Completion, TextWriter
+from workup_api.routing import Router
+from workup_api.service import service
+
+router = Router("OpenAI", dialect="openai")
+
+
+class Model(BaseModel):
+    id: str
+    object: Literal["model"] = "model"
+    created: int = 0
+    owned_by: str = "workup"
+
+
+class Models(BaseModel):
+    object: Literal["list"] = "list"
+    data: list[Model]
+
+
+class TokenCount(BaseModel):
+    id: str = Field(description="The job that counted.")
+    prompt_tokens: int
+    context_size: int | None = Field(description="The most tokens of a prompt and its output together.")
+
+
+@router.route("GET", "/v1/models")
+def list_models() -> Models:
+    """List `base` and the stages that can run."""
+    return Models(data=[Model(id=name) for name in planning.models()])
+
+
+@router.route("GET", "/v1/models/<path:model>")
+def get_model(model: str) -> Model:
+    """Read one of them."""
+    return Model(id=planning.stage_of(model))
+
+
+@router.route("POST", "/v1/completions", returns=Completion)
+def complete(body: CompletionRequest) -> Response:
+    """Complete a raw prompt, or several. With `stream`, the answer is OpenAI's chunks, as server-sent events."""
+    return running.answer(planning.completion(body), TextWriter(body))
+
+
+@router.route("POST", "/v1/chat/completions", returns=ChatCompletion)
+def complete_chat(body: ChatRequest) -> Response:
+    """Answer a chat. With `stream`, the answer is OpenAI's chunks, as server-sent events."""
+    return running.answer(planning.chat(body), ChatWriter(body))
+
+
+@router.route("POST", "/v1/count_tokens")
+def count_tokens(body: CountRequest) -> TokenCount:
+    """Count a prompt's tokens, as the two routes above would. A prompt that is too long is counted too."""
+    ((job, result),) = running.run([planning.count(body)])
+    engine = service().fleet.view().manifest.engine
+    return TokenCount(id=job.id, prompt_tokens=result.prompt_tokens, context_size=engine and engine.context_size)
