@@ -1,1 +1,46 @@
-"""Language-model generation as durable, auditable jobs."""
+"""Language-model generation as durable, auditable jobs.
+
+The names in `__all__` are the whole public surface. Every other module is private, and may change in any release.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from workup import canvas
+    from workup.client import Client, Event
+    from workup.errors import JobError, SetupError, WorkupError
+    from workup.generation import Message, Result
+    from workup.jobs import Job, Receipt, Workup
+    from workup.requests import JobRequest, ResumeRequest, WorkupRequest
+
+__all__ = [
+    "Client",
+    "Event",
+    "Job",
+    "JobError",
+    "JobRequest",
+    "Message",
+    "Receipt",
+    "Result",
+    "ResumeRequest",
+    "SetupError",
+    "Workup",
+    "WorkupError",
+    "WorkupRequest",
+    "canvas",
+]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        """A name is imported when it is first used, so that `workup --help` loads neither pydantic nor Celery."""
+        if name == "canvas":
+            return import_module("workup.canvas")
+        for home in ("errors", "generation", "requests", "jobs", "client") if name in __all__ else ():
+            if found := getattr(import_module(f"workup.{home}"), name, None):
+                return found
+        raise AttributeError(f"module 'workup' has no attribute '{name}'")
+
+    def __dir__() -> list[str]:
+        return __all__

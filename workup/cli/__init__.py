@@ -1,21 +1,36 @@
 """The `workup` command. A command imports what it needs when it runs, so that `--help` answers at once."""
 
+import io
 import signal
 import sys
+from typing import Annotated
 
 import typer
 
-from workup.cli import processes
+from workup.cli import audit, init, jobs, processes, run
+from workup.cli.terminal import inert, show
 from workup.errors import WorkupError
 
-app = typer.Typer(
-    help="Language-model generation as durable, auditable jobs.",
-    no_args_is_help=True,
-    add_completion=False,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-)
-app.add_typer(processes.app)
+app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+for commands in (run, init, processes, audit, jobs):
+    app.add_typer(commands.app)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        show(f"workup {version('workup')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _workup(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Language-model generation as durable, auditable jobs."""
 
 
 def main() -> None:
@@ -24,7 +39,12 @@ def main() -> None:
         if signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler)
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A model may write what the terminal's encoding lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="workup")
     except WorkupError as error:
-        sys.exit(f"Error: {error}")
+        sys.exit(inert(f"Error: {error}"))
+    except OSError as error:
+        sys.exit(inert(f"Error: {error.filename or 'A file or connection'}: {error.strerror or error}."))

@@ -1,0 +1,102 @@
+"""Shows a work-up while it runs. Progress and streamed text go to standard error."""
+
+import sys
+from collections.abc import Callable
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.spinner import Spinner
+from rich.text import Text
+
+from workup.cli.outputs import heading
+from workup.cli.server import Session
+from workup.cli.terminal import inert, tell
+from workup.jobs import Job, Workup
+
+_LINES = 8
+
+
+class _Log:
+    """For a file or a pipe: everything stays."""
+
+    def __init__(self) -> None:
+        self._mid_line = False
+
+    def status(self, line: str) -> None:
+        self.clear()
+        tell(line)
+
+    def text(self, piece: str) -> None:
+        print(inert(piece), end="", file=sys.stderr, flush=True)
+        self._mid_line = True
+
+    def reset(self) -> None:
+        self.status("(That text was withdrawn.)")
+
+    def clear(self) -> None:
+        if self._mid_line:
+            tell("")
+        self._mid_line = False
+
+
+class _Screen:
+    """For a terminal: a spinner and the last lines of the text, which make way for the readable output."""
+
+    def __init__(self, console: Console) -> None:
+        self._console, self._spinner, self._text = console, Spinner("line"), ""
+        self._live: Live | None = None
+
+    def status(self, line: str) -> None:
+        self._spinner.update(text=Text(inert(line), "bold"))
+        if not self._live:
+            self._live = Live(console=self._console, get_renderable=self._view, transient=True, redirect_stdout=False)
+            self._live.start(refresh=True)
+
+    def text(self, piece: str) -> None:
+        self._text += inert(piece)
+
+    def reset(self) -> None:
+        self._text = ""
+
+    def clear(self) -> None:
+        if self._live:
+            self._live.stop()
+        self._live, self._text = None, ""
+
+    def _view(self) -> Group:
+        return Group(self._spinner, *Text(self._text, "dim").wrap(self._console, self._console.width)[-_LINES:])
+
+
+def follow(session: Session, workup: Workup, on_ended: Callable[[Job], None]) -> Workup:
+    """As it ended. `on_ended` gets each job once, in the order of the stages."""
+    console = Console(stderr=True)
+    view = _Screen(console) if console.is_interactive else _Log()
+    latest = {job.id: job for job in workup.jobs}
+    ahead = list(latest)
+    past = {job.id for job in workup.jobs if job.ended}
+    told = None
+    try:
+        for event in session.client.stream(workup):
+            if isinstance(event.item, Workup):
+                workup, latest = event.item, {job.id: job for job in event.item.jobs}
+            elif event.item:
+                latest[event.item.id] = event.item
+            while ahead and latest[ahead[0]].ended:
+                view.clear()
+                on_ended(latest[ahead.pop(0)])
+            now = latest[ahead[0]] if ahead else None
+            if now and now.status != "waiting" and (line := _status(session, workup, now)) != told:
+                view.status(told := line)
+            if event.kind == "text" and event.job_id not in past:
+                view.text(event.text)
+            elif event.kind == "reset":
+                view.reset()
+    finally:
+        view.clear()
+    return workup
+
+
+def _status(session: Session, workup: Workup, job: Job) -> str:
+    number = [each.id for each in workup.jobs].index(job.id) + 1
+    place = f", {job.queue_position - 1} ahead" if job.queue_position and job.queue_position > 1 else ""
+    return f"[{number}/{len(workup.jobs)}] {heading(job.stage, session.stages)}: {job.status}{place}"

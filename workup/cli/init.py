@@ -1,0 +1,44 @@
+"""`workup init`: a stage file and a `.env` to edit. A file that is there is never touched."""
+
+import os
+import re
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from workup.cli.terminal import show
+
+app = typer.Typer()
+
+_OPENING = """\
+# Your stages. They start as the example's: change the prompts and schemas to those that your adapters were tuned on.
+# `workup doctor` checks this file.
+"""
+_ADAPTER = 'adapter = "base"  # the bare model, until this or {}_ADAPTER_ID names a folder, a Hub id or id@revision'
+
+
+@app.command()
+def init(folder: Annotated[Path, typer.Argument(help="Where to write them.")] = Path()) -> None:
+    """Write a stage file and a .env to edit. A file that is there is kept."""
+    from workup.stages import EXAMPLE_FOLDER
+
+    example = (EXAMPLE_FOLDER / "stages.toml").read_text("utf-8")
+    stages = re.sub(r'(?m)^adapter = "(\w+)"$', lambda found: _ADAPTER.format(found[1].upper()), example)
+    folder.mkdir(parents=True, exist_ok=True)
+    _write(folder / "stages.toml", _OPENING + stages.partition("\n")[2], 0o666)
+    # It will hold keys.
+    if not _write(folder / ".env", Path(__file__).with_name("starter.env").read_text("utf-8"), 0o600):
+        show("To use the stage file, it must have the line WORKUP_STAGES=stages.toml")
+    show("Edit them. Then, in their folder, run `workup doctor` and `workup run CASE_FILE`.")
+
+
+def _write(path: Path, text: str, mode: int) -> bool:
+    try:
+        with open(path, "x", encoding="utf-8", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            file.write(text)
+    except FileExistsError:
+        show(f"Kept {path}, which was there.")
+        return False
+    show(f"Wrote {path}.")
+    return True

@@ -1,0 +1,93 @@
+"""Jobs and their outputs as text for people: sections, lists and a numbered differential, from any schema."""
+
+import re
+import shutil
+import textwrap
+from typing import Any
+
+from workup.jobs import Job, Workup
+from workup.manifest import Stages
+
+_RANKED = re.compile("differential|rank|diagnoses", re.IGNORECASE)
+_WIDEST = 110
+
+
+def heading(stage: str, stages: Stages) -> str:
+    title = next((each.title for each in stages.stages if each.name == stage), stage)
+    return stage if title == stage else f"{title} ({stage})"
+
+
+def describe_job(job: Job, stages: Stages) -> str:
+    lines = [heading(job.stage, stages), "=" * len(heading(job.stage, stages))]
+    if job.result:
+        lines += readable(job.result.text if job.result.parsed is None else job.result.parsed)
+    if remark := _remark(job):
+        lines += ["", remark] if job.result else [remark]
+    hashes = job.receipt.model_dump(exclude={"parent", "input_tokens_sha256"}, exclude_none=True) if job.receipt else {}
+    facts = {"job": f"{job.id}{_effort(job)}", **(hashes if job.started_at else {})}
+    return "\n".join([*lines, "", *(f"  {name:15}{value}" for name, value in facts.items()), ""])
+
+
+def describe_ending(workup: Workup) -> str:
+    stopped = next((job for job in workup.jobs if job.status != "succeeded"), None)
+    if not workup.ended or stopped is None:
+        lines = [f"Work-up {workup.id}: {workup.status}."]
+    else:
+        lines = [f"Work-up {workup.id}: {workup.status} at {stopped.stage}."]
+    if workup.engines_differ:
+        lines.append("Its stages ran on workers whose engines differ.")
+    return "\n".join(lines)
+
+
+def readable(value: Any, name: str = "", margin: int = 0) -> list[str]:
+    """Lines that will stand `margin` columns in."""
+    if not (value and isinstance(value, dict | list)):
+        return _wrapped(_word(value), margin)
+    lines = []
+    if isinstance(value, list):
+        for place, item in enumerate(value, 1):
+            mark = f"{place}. " if _RANKED.search(name) else "- "
+            first, *rest = readable(item, margin=margin + len(mark))
+            lines += [mark + first, *(" " * len(mark) + line for line in rest)]
+        return lines
+    for key, item in value.items():
+        label = f"{key[:1].upper()}{key[1:]}:".replace("_", " ").replace("\n", " ")
+        if item and isinstance(item, dict | list):
+            lines += [label, *(f"  {line}" for line in readable(item, key, margin + 2))]
+        else:
+            first, *rest = _wrapped(f"{label} {_word(item)}", margin + 2)
+            lines += [first, *(f"  {line}" for line in rest)]
+    return lines
+
+
+def _word(value: Any) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return "(not given)" if value is None else "(empty)" if value in ("", [], {}) else str(value)
+
+
+def _wrapped(text: str, margin: int) -> list[str]:
+    width = max(30, min(shutil.get_terminal_size((_WIDEST, 0)).columns, _WIDEST) - margin)
+    wrapper = textwrap.TextWrapper(width, replace_whitespace=False, break_long_words=False, break_on_hyphens=False)
+    return [line for paragraph in text.split("\n") for line in wrapper.wrap(paragraph) or [""]]
+
+
+def _remark(job: Job) -> str | None:
+    if job.error:
+        word = "NOT RUN" if job.error.code == "upstream_failed" else job.status.upper()
+        return f"{word} ({job.error.code}): {job.error.message}"
+    if not job.ended:
+        return f"It is {job.status}" + (f", at place {job.queue_position}." if job.queue_position else ".")
+    if job.result is None:
+        return f"It succeeded. Its text has {'been erased' if job.text_state == 'erased' else 'expired'}."
+    return {
+        "closed_early": "CLOSED EARLY: it ran out of tokens, so what would have followed is missing.",
+        "length": "CUT SHORT: it ran out of tokens.",
+    }.get(job.result.finish_reason)
+
+
+def _effort(job: Job) -> str:
+    if not (job.result and job.started_at and job.finished_at):
+        return ""
+    seconds = (job.finished_at - job.started_at).total_seconds()
+    return f" ({job.result.prompt_tokens} tokens in, {job.result.generated_tokens} out, {seconds:.1f} s)"
