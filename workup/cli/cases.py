@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from workup.errors import SetupError
+from workup.mistakes import explain
 from workup.requests import WorkupRequest
 from workup.stages import EXAMPLE_FOLDER
 from workup.textfile import decode, read_text, tidy, unfenced
@@ -42,7 +43,7 @@ def read_case(path: Path) -> WorkupRequest:
     try:
         request = WorkupRequest.model_validate(fields)
     except ValidationError as error:
-        raise SetupError(f"{name}: {_explain(error)}.") from None
+        raise SetupError(f"{name}: {explain(error)}.") from None
     request.inputs = {stage.strip().lower(): tidy(extra) for stage, extra in request.inputs.items()}
     if isinstance(request.case, str):
         request.case = tidy(request.case)
@@ -61,14 +62,3 @@ def read_inputs(given: list[str]) -> dict[str, str]:
             raise SetupError("--input takes STAGE=TEXT or STAGE=@FILE, once for a stage.")
         inputs[stage] = tidy(read_text(Path(text[1:])) if text.startswith("@") else text)
     return inputs
-
-
-def _explain(error: ValidationError) -> str:
-    # Of the forms that a case may have, the one that the file came closest to has the longest path.
-    found = max(error.errors(), key=lambda each: len(each["loc"]))
-    place = ".".join(str(part) for part in found["loc"] if part != "str" and "[" not in str(part))
-    if found["type"] == "extra_forbidden":
-        return f"{place} is not a known key. Remove it"
-    if found["type"] == "missing":
-        return f"{place} is missing"
-    return f"{place}: {found['msg'].removeprefix('Value error, ')}"
