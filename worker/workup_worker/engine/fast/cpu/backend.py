@@ -24,12 +24,13 @@ def _whole_tiles(columns: int) -> int:
 
 
 class CpuBackend:
-    step_tokens = 288
+    # A longer step is no faster for each token, and keeps the other jobs waiting.
+    step_tokens = records.TASK_ROWS
 
     def __init__(self, shape: Shape, checkpoint: Checkpoint, adapters: list[Adapter]) -> None:
         self.traits = {"dtype": "bfloat16", "cpu_kernels": kernel_path(), "kernels_sha256": KERNELS_SHA256}
         # Up to here a step waits for memory, not for arithmetic.
-        self.cheap_tokens = {"avx512bf16": 6, "avx512bw": 4}.get(kernel_path(), 3)
+        self.cheap_tokens = {"avx512bf16": 4, "avx512bw": 3}.get(kernel_path(), 2)
         self.team = Team(count_threads())
         self._shape, self._arena = shape, Arena()
         self._layer_bytes = shape.kv_heads * 2 * _whole_tiles(shape.head_size) // 64 * DENSE_BLOCK
