@@ -1,0 +1,41 @@
+// Follows a stream of server-sent events to its `end`, and resumes it after a break with nothing repeated or dropped.
+// It uses fetch, since EventSource cannot send a key.
+
+import { ApiError, pause, send } from "./api.js";
+
+/** `handlers` has a function for each kind of event, and `connected`, which is told of each break and its end. */
+export async function follow(path, handlers, signal) {
+  const headers = {};
+  for (let delay = 0.25; !signal.aborted; delay = Math.min(delay * 2, 5)) {
+    try {
+      const response = await send("GET", path, { headers, signal });
+      handlers.connected(true);
+      for await (const { id, event, data } of read(response)) {
+        delay = 0.25;
+        if (id) headers["Last-Event-ID"] = id;
+        handlers[event]?.(JSON.parse(data));
+        if (event === "end") return;
+      }
+    } catch (error) {
+      if (signal.aborted) return;
+      if (!(error instanceof ApiError && error.passing)) throw error;
+      handlers.connected(false);
+    }
+    await pause(delay);
+  }
+}
+
+async function* read(response) {
+  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  for (let rest = ""; ; ) {
+    const { value, done } = await reader.read().catch(() => ({ done: true }));
+    if (done) return;
+    const blocks = (rest + value).split("\n\n");
+    rest = blocks.pop();
+    for (const block of blocks) {
+      const lines = block.split("\n").map((line) => /^(id|event|data): ?(.*)$/s.exec(line)?.slice(1));
+      const fields = Object.fromEntries(lines.filter(Boolean));
+      if (fields.data) yield fields;
+    }
+  }
+}

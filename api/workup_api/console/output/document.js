@@ -1,0 +1,44 @@
+// Lays out any JSON value as a note: labelled sections and lists, worded by the schema. Every value is shown.
+
+import { h } from "../core/dom.js";
+import { words } from "../core/format.js";
+import { Digits } from "./json.js";
+import { Guide } from "./schema.js";
+
+// JSON Schema cannot say that a list's order counts, so its name, title or description has to.
+const RANKED = /\b(differentials?|ddx|rank(ed|ing)?|steps|in order|(likel\w+|probable|best|urgent|important) first)\b/i;
+// A first field with such a name heads its item. Any other keeps its label: "against" must not read as a heading.
+const NAMING = /^(name|title|label|area|system|diagnosis|condition|test|exam(ination)?|item|topic)$/i;
+
+export const layOut = (value, schema) => h("div.document", show(value, new Guide(schema), ""));
+
+function show(value, guide, name) {
+  if (value instanceof Map) return value.size ? sections([...value], guide) : nothing("None");
+  if (Array.isArray(value)) return value.length ? list(value, guide, name) : nothing("None");
+  if (value === null || value === "") return nothing("Not given");
+  if (typeof value === "boolean") return h("p", value ? "Yes" : "No");
+  return h("p", { dir: "auto" }, value instanceof Digits ? value.text : value);
+}
+
+const nothing = (text) => h("p.nothing", text);
+
+function sections(entries, guide) {
+  const section = ([name, value]) => {
+    const its = guide.property(name);
+    const label = h("dt", its.title ?? words(name), its.description && h("small", its.description));
+    return h("div", label, h("dd", show(value, its, name)));
+  };
+  return h("dl", entries.map(section));
+}
+
+function list(values, guide, name) {
+  const ranked = RANKED.test([words(name), guide.title, guide.description].join(" "));
+  const items = values.map((value, place) => h("li", item(value, guide.item(place))));
+  return h(ranked ? "ol" : values[0] instanceof Map ? "ul.records" : "ul", items);
+}
+
+function item(value, guide) {
+  const [first, ...rest] = value instanceof Map ? value : [];
+  if (!first || !NAMING.test(first[0]) || typeof first[1] !== "string") return show(value, guide, "");
+  return [h("p.lead", { dir: "auto" }, first[1]), rest.length > 0 && sections(rest, guide)];
+}

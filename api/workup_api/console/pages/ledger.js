@@ -1,0 +1,89 @@
+// The ledger: its signed head, Verify and Export, and its entries. All but the head need an admin key.
+
+import { download, get } from "../core/api.js";
+import { fill, h } from "../core/dom.js";
+import { count, moment, number, short, words } from "../core/format.js";
+import { loadLineup } from "../core/stages.js";
+import { statusPill } from "../parts/outcome.js";
+import { pager } from "../parts/pager.js";
+import { card, empty, facts, hash, heading, idLink, note, pill, problems, table } from "../parts/widgets.js";
+
+const PAGE = 20;
+
+export async function ledgerPage({ signal }) {
+  const [overview, lineup] = await Promise.all([get("v1/overview?minutes=1", signal), loadLineup(signal)]);
+  const { element: problem, guard } = problems();
+  const outcome = h("div.slot", { role: "status" });
+  // A ledger that was tampered with has no head to give, and is the one that most needs Verify.
+  const readHead = () => get("v1/ledger/head", signal).then(head, (error) => note("bad", "No head.", error.message));
+  const state = h("div", await readHead());
+
+  const verify = async () => {
+    fill(outcome, note("busy", "Verifying.", "Each entry is being hashed again."));
+    const found = await get("v1/ledger/verify", signal).finally(() => fill(outcome));
+    fill(outcome, verdict(found));
+    if (found.head) fill(state, head(found.head));
+  };
+  const tools = h(
+    "div.buttons",
+    h("button.primary", { onclick: guard(verify) }, "Verify"),
+    h("button", { onclick: guard(() => download("v1/ledger/export", "ledger.jsonl")) }, "Export"),
+  );
+  const below = "Each job's ending and each erasure, chained by hash. It holds no patient text.";
+  return [
+    heading("Ledger", { below, tools: overview.admin && tools }),
+    problem,
+    outcome,
+    card("Head", state),
+    overview.admin
+      ? await entries(overview.ledger_entries, lineup, signal)
+      : note("plain", "Verify, Export and the entries need an admin key.", "They cover everyone's jobs."),
+  ];
+}
+
+function head({ count, hash: last, time, public_key }) {
+  return facts(
+    ["Entries", number(count)],
+    ["Last hash", hash(last)],
+    ["Signed", public_key ? moment(time) : "No: the API has no key file, so an export does not prove who made it."],
+    ["Public key", public_key && hash(public_key)],
+  );
+}
+
+function verdict({ ok, entries, problem, unproven }) {
+  if (!ok) return note("bad", "The ledger is broken.", problem);
+  const checked = `${count(entries, "entry", "entries")} checked on the server, which an auditor repeats on an export.`;
+  const limits = unproven.length > 0 && [" This does not prove:", h("ul", unproven.map((each) => h("li", each)))];
+  return note("good", "The ledger is intact.", checked, limits);
+}
+
+async function entries(total, lineup, signal) {
+  if (!total) return empty("The ledger is empty. Its first entry is written when a job ends.");
+  const columns = {
+    Entry: (entry) => number(entry.seq),
+    Time: (entry) => moment(entry.time),
+    Event: (entry) => (entry.kind === "job" ? statusPill(asJob(entry)) : pill("plain", words(entry.kind))),
+    Job: (entry) => idLink("jobs", entry.job_id),
+    Stage: (entry) => entry.stage && lineup.title(entry.stage),
+    By: (entry) => entry.by ?? entry.owner,
+    Hash: (entry) => h("code", { title: entry.hash }, short(entry.hash)),
+  };
+  const results = h("div");
+  let newest = total;
+  const load = async () => {
+    const before = Math.max(0, newest - PAGE);
+    const { items } = await get(`v1/ledger?cursor=${before}&limit=${newest - before}`, signal);
+    fill(results, h("section.card", h("header", h("h2", "Entries")), table("Entries", columns, items.reverse())));
+  };
+  const turn = async (step) => {
+    newest += step;
+    // Entries that were tampered with may be anything, and must not take Verify down with them.
+    await load().catch((error) => fill(results, note("bad", "The entries could not be read.", error.message)));
+    pages.update({ newer: newest < total, older: newest > PAGE });
+  };
+  const pages = pager({ newer: () => turn(PAGE), older: () => turn(-PAGE) });
+  await turn(0);
+  return [results, pages.element];
+}
+
+const asJob = ({ status, finish_reason, error_code }) => ({ status, result: { finish_reason }, error: { code: error_code } });

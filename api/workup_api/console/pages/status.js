@@ -1,0 +1,95 @@
+// The queue, throughput and latency, and the workers.
+
+import { get, poll } from "../core/api.js";
+import { fill, h, refill } from "../core/dom.js";
+import { count, duration, number } from "../core/format.js";
+import { chart } from "../parts/chart.js";
+import { empty, facts, heading, note, pill, segments } from "../parts/widgets.js";
+
+const SPANS = { "5 min": 5, "30 min": 30, "3 hours": 180, "24 hours": 1440 };
+
+export async function statusPage({ signal }) {
+  const body = h("div.stack");
+  let minutes = 30;
+  const load = async () => {
+    const asked = minutes;
+    const overview = await get(`v1/overview?minutes=${asked}`, signal);
+    if (asked === minutes) refill(body, figures(overview), charts(overview), h("h2", "Workers"), workers(overview));
+  };
+  const spans = segments("Period", Object.keys(SPANS), (span) => {
+    if (minutes === SPANS[span]) return;
+    minutes = SPANS[span];
+    load().catch((error) => fill(body, note("bad", "The figures did not load.", error.message)));
+  });
+  spans.choose("30 min");
+  await load();
+  poll(3, signal, load);
+  return [heading("Status", { below: "Everyone's jobs together.", tools: spans.element }), body];
+}
+
+function figures({ queued, running, oldest_queued_seconds, points }) {
+  const sum = (name) => points.reduce((total, point) => total + point[name], 0);
+  const figure = (name, value, remark) => h("div.card", h("dt", name), h("dd", number(value), h("small", remark)));
+  return h(
+    "dl.figures",
+    figure("Queued", queued, queued ? `the oldest for ${duration(oldest_queued_seconds)}` : "now"),
+    figure("Running", running, "now"),
+    figure("Jobs ended", sum("jobs"), `in this period, ${number(sum("failed"))} failed`),
+    figure("Tokens written", sum("generated_tokens"), "in this period"),
+  );
+}
+
+function charts({ points, interval_seconds }) {
+  const perMinute = (name) => (point) => (60 * point[name]) / interval_seconds;
+  return h(
+    "div.charts",
+    chart({
+      title: "Queue depth",
+      about: "The most jobs in the queue as a job ended.",
+      points,
+      value: (point) => point.most_queued,
+      label: number,
+      least: 2,
+    }),
+    chart({
+      title: "Throughput",
+      about: "Jobs ended a minute. The red part failed.",
+      points,
+      value: perMinute("jobs"),
+      alarm: perMinute("failed"),
+      label: number,
+      least: 0.1,
+    }),
+    chart({
+      title: "Latency",
+      about: "The median from joining the queue to success.",
+      points,
+      value: (point) => point.median_seconds,
+      label: (seconds) => `${number(seconds)} s`,
+      least: 0.1,
+    }),
+  );
+}
+
+function workers(overview) {
+  return overview.workers.length ? overview.workers.map(worker) : empty("No worker is running.");
+}
+
+function worker({ name, status, example, model_id, stages, engine }) {
+  const state = status === "ready" ? pill("good", "Ready") : pill("warn", "Loading");
+  const adapter = (stage) =>
+    engine?.adapters[stage.name] ?? stage.adapter ?? (stage.available ? "none: the base model" : "none: it cannot run");
+  const setup = facts(
+    ["Model", [engine?.base_model_id ?? model_id ?? "Not loaded yet", example && " (the example)"]],
+    ["Runner", engine && [engine.runner, engine.compat && ", in compatibility mode"]],
+    ["Why not fast", engine?.runner_note],
+    ["Device", engine && `${engine.device}, quantization ${engine.quantization}`],
+    ["Capacity", engine && `${count(engine.slots, "slot")}, context of ${count(engine.context_size, "token")}`],
+  );
+  const adapters = facts(...stages.map((stage) => [stage.title, h("code", adapter(stage))]));
+  return h(
+    "section.card.worker",
+    h("header", h("h3", name), state),
+    h("div.body", h("div", h("h4", "Engine"), setup), h("div", h("h4", "Adapters"), adapters)),
+  );
+}

@@ -1,0 +1,39 @@
+// Receipts: the hashes that tie an output to its input, its engine, the job before it and the ledger.
+
+import { h } from "../core/dom.js";
+import { short } from "../core/format.js";
+import { facts, hash, idLink, table } from "./widgets.js";
+
+export const HASHES = {
+  input_sha256: "Input",
+  input_tokens_sha256: "Input tokens",
+  output_sha256: "Output",
+  request_sha256: "Request",
+  engine_sha256: "Engine",
+};
+
+export function receipt({ receipt, ledger_seq }) {
+  if (!receipt) return h("p.nothing", "The receipt is written when the job ends.");
+  const { parent } = receipt;
+  return facts(
+    ...Object.entries(HASHES).map(([name, label]) => [label, hash(receipt[name])]),
+    ["Parent job", parent && idLink("jobs", parent.job_id)],
+    ["Parent's output", parent && hash(parent.output_sha256)],
+    ["Ledger entry", ledger_seq],
+  );
+}
+
+/** Each job's page has its hashes in full. */
+export function receipts(jobs, lineup) {
+  const start = (name) => (job) => job.receipt?.[name] && h("code", { title: job.receipt[name] }, short(job.receipt[name]));
+  const columns = {
+    Stage: (job) => lineup.title(job.stage),
+    Job: (job) => idLink("jobs", job.id),
+    "Parent job": (job) => job.receipt?.parent && idLink("jobs", job.receipt.parent.job_id),
+    "Input hash": start("input_sha256"),
+    "Output hash": start("output_sha256"),
+    "Engine hash": start("engine_sha256"),
+    "Ledger entry": (job) => job.ledger_seq,
+  };
+  return table("Receipts", columns, jobs);
+}

@@ -1,0 +1,88 @@
+// One stage's card: its output as a note, the raw text, or what the model was given.
+
+import { announce, fill, h, refill } from "../core/dom.js";
+import { between, count, duration } from "../core/format.js";
+import { hasEnded } from "../core/stages.js";
+import { layOut } from "../output/document.js";
+import { indent, readJson } from "../output/json.js";
+import { caveat, nameOf, statusPill } from "./outcome.js";
+import { transcript } from "./transcript.js";
+import { segments } from "./widgets.js";
+
+const PENDING = { waiting: "Waits for the stage before it.", queued: "In the queue.", running: "Reading the input…" };
+
+export class StageCard {
+  #view = "Note";
+  #streamed = "";
+  #request = null;
+  #frame = 0;
+  #status = h("span");
+  #body = h("div.body");
+  #cost = h("span.muted");
+
+  constructor(job, lineup, place) {
+    this.job = job;
+    this.title = lineup.title(job.stage);
+    this.schema = lineup.find(job.stage)?.schema;
+    const views = segments(`View of ${this.title}`, ["Note", "Raw", "Input"], (view) => {
+      this.#view = view;
+      this.#draw();
+    });
+    this.footer = h("footer", views.element, this.#cost);
+    const header = h("header", place && h("span.step", place), h("h2", this.title), this.#status);
+    this.element = h("section.card.stage", { "aria-label": this.title }, header, this.#body, this.footer);
+    this.#draw();
+  }
+
+  setJob(job) {
+    if (job.status !== this.job.status) announce(`${this.title}: ${nameOf(job)}.`);
+    this.job = job;
+    this.#draw();
+  }
+
+  /** The request that ran, from the job's evidence. Its schema may not be the stage's. */
+  setRequest(request) {
+    this.#request = request;
+    this.schema = request.json_schema && JSON.parse(request.json_schema);
+    this.#draw();
+  }
+
+  append(text) {
+    this.#streamed += text;
+    this.#frame ||= requestAnimationFrame(() => this.#draw());
+  }
+
+  reset() {
+    this.#streamed = "";
+    this.#draw();
+  }
+
+  #draw() {
+    const { job } = this;
+    this.#frame = 0;
+    this.element.dataset.status = job.status;
+    this.#body.ariaBusy = job.status === "running";
+    this.footer.hidden = job.text_state !== "kept" || (hasEnded(job) && !job.result && !this.#request);
+    fill(this.#status, statusPill(job));
+    fill(this.#cost, job.result && cost(job));
+    refill(this.#body, caveat(job), this.#view === "Input" ? this.#input() : this.#output());
+  }
+
+  #input() {
+    if (this.#request) return transcript(this.#request.messages ?? this.#request.raw_prompt);
+    return h("p.nothing", "The input is shown once the stage has ended.");
+  }
+
+  #output() {
+    const { job } = this;
+    const text = hasEnded(job) ? job.result?.text : this.#streamed;
+    if (!text) return text === "" && h("p.nothing", PENDING[job.status] ?? "The model wrote nothing.");
+    const isJson = job.result ? job.result.json !== null : /^\s*[{[]/.test(text);
+    const value = isJson ? readJson(text) : undefined;
+    if (this.#view === "Raw") return h("pre", value === undefined ? text : indent(text));
+    return value === undefined ? h("div.document", h("p", { dir: "auto" }, text)) : layOut(value, this.schema);
+  }
+}
+
+const cost = (job) =>
+  `${count(job.result.generated_tokens, "token")} · ${duration(between(job.started_at, job.finished_at))}`;

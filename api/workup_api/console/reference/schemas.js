@@ -1,0 +1,52 @@
+// Puts the OpenAPI document's schemas into words.
+
+import { h } from "../core/dom.js";
+import { table } from "../parts/widgets.js";
+
+const LIMITS = {
+  minimum: "at least",
+  exclusiveMinimum: "above",
+  maximum: "at most",
+  maxLength: "length up to",
+  maxItems: "items up to",
+  maxProperties: "keys up to",
+  pattern: "matching",
+};
+const nameOf = (schema) => schema.$ref.split("/").at(-1);
+
+export const resolve = (schema, spec) => (schema.$ref ? spec.components.schemas[nameOf(schema)] : schema);
+
+/** Descriptions mark code with backticks. */
+export function prose(text = "") {
+  return text.split("`").map((part, place) => (place % 2 ? h("code", part) : part));
+}
+
+export function typeOf(schema) {
+  const either = (parts) => parts.map((part, place) => [place > 0 && " | ", part]);
+  const literal = (value) => h("code", JSON.stringify(value));
+  if (schema.$ref) return h("a", { href: `#schema-${nameOf(schema)}` }, nameOf(schema));
+  if ("const" in schema) return literal(schema.const);
+  if (schema.enum) return either(schema.enum.map(literal));
+  if (schema.anyOf ?? schema.oneOf) return either((schema.anyOf ?? schema.oneOf).map(typeOf));
+  if (schema.type === "array") return ["list of ", typeOf(schema.items ?? {})];
+  if (typeof schema.additionalProperties === "object") return ["map of ", typeOf(schema.additionalProperties)];
+  return schema.format ?? schema.type ?? "any";
+}
+
+export function fields(schema) {
+  if (!schema.properties) return h("p", typeOf(schema));
+  const columns = {
+    Field: ([name]) => [h("code", name), schema.required?.includes(name) && h("small.muted", " required")],
+    Type: ([, each]) => h("span", typeOf(each)),
+    Default: ([, each]) => each.default != null && h("code", JSON.stringify(each.default)),
+    About: ([, each]) => about(each),
+  };
+  return table("Fields", columns, Object.entries(schema.properties));
+}
+
+function about(schema) {
+  const merged = Object.assign({}, schema, ...(schema.anyOf ?? []));
+  const limits = Object.keys(LIMITS).filter((name) => name in merged);
+  const said = limits.map((name) => `${LIMITS[name]} ${merged[name]}`).join(", ");
+  return (schema.description || said) && h("span", prose(schema.description), said && h("small.limits", said));
+}
