@@ -60,7 +60,7 @@ def chat(asked: ChatRequest) -> list[JobRequest]:
         engine = service().fleet.require_worker().engine
         if not (engine and engine.template_has_tools):
             because = (
-                "this model's chat template has no tools, so `auto` is not supported: give required, none or a name"
+                "`auto` needs a chat template with tools, and this model's has none: give required, none or a name"
             )
             intake.refuse("tool_choice", because=because, code="unsupported_parameter")
         constraints.check_functions([function for function in functions if function.strict])
@@ -126,6 +126,5 @@ def _job(asked: Call, **fields: Any) -> JobRequest:
     # With no worker the list of models may be a guess, and the truthful answer is that nobody is there.
     service().fleet.require_worker()
     fields |= {"stage": stage_of(asked.model), "group": asked.group, "metadata": asked.metadata, "on_limit": "fail"}
-    return intake.validate(
-        JobRequest, {**fields, "response_format": "text" if fields.get("schema") is None else "json"}
-    )
+    fields["response_format"] = "text" if fields.get("schema") is None else "json"
+    return intake.validate(JobRequest, fields)

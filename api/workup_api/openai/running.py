@@ -144,7 +144,9 @@ def _result(job: Job) -> Result:
         raise WorkupError("text_gone", "The result was erased before it could be read.")
     message = job.error.message.replace("max_new_tokens", "max_tokens")
     if job.error.code == "incomplete_json":
-        intake.refuse("max_tokens", because=message, code=job.error.code)
+        intake.refuse(
+            "max_tokens" if "max_tokens" in message else "response_format", because=message, code=job.error.code
+        )
     raise WorkupError(job.error.code, message)
 
 

@@ -17,9 +17,7 @@ class Receivers:
         listed = (settings.webhook_urls or "").replace(",", " ").split()
         for place, address in enumerate(listed, 1):
             if not _is_address(address):
-                raise SetupError(
-                    f"WORKUP_WEBHOOK_URLS: item {place} is not an http:// or https:// address. Correct it."
-                )
+                raise SetupError(f"WORKUP_WEBHOOK_URLS: item {place} is not an http or https address. Correct it.")
         # A job's address must equal one of these. Any looser rule would depend on how the receiver reads paths.
         self.addresses = frozenset(listed)
         secret = settings.webhook_secret.get_secret_value() if settings.webhook_secret else ""
