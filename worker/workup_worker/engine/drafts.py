@@ -14,11 +14,11 @@ from workup_worker.engine.vocabulary import Vocabulary
 LONGEST = 16
 _INDEXED = (3, 2, 1)
 _LONGEST_MATCH = 6
-_FIRST_RATES = {"forced": 0.9, "punctuation": 0.8, **dict(enumerate((0.2, 0.4, 0.55, 0.65, 0.7, 0.8), 1))}
 _MEMORY = 32
 
 # The kind of a guess: a name, or the number of tokens that a look-up matched.
 Kind = str | int
+_FIRST_RATES: dict[Kind, float] = {"forced": 0.9, "punctuation": 0.8, 1: 0.2, 2: 0.4, 3: 0.55, 4: 0.65, 5: 0.7, 6: 0.8}
 
 
 class Rates(dict[Kind, float]):

@@ -73,7 +73,7 @@ class Sampler:
             return Logprob(token=text, bytes=list(piece), logprob=float(logprobs[each]))
 
         count = self._generation.logprobs or 0
-        likeliest = _ranked(logprobs, _top(logprobs, count))[:count] if count else []
+        likeliest = _ranked(logprobs, _top(logprobs, count))[:count] if count else np.empty(0)
         return TokenLogprob(**dict(entry(token)), top_logprobs=[entry(int(each)) for each in likeliest])
 
     def _adjusted(self, scores: np.ndarray) -> np.ndarray:
