@@ -27,7 +27,7 @@ export async function follow(path, handlers, signal) {
 
 async function* read(response) {
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-  for (let rest = ""; ; ) {
+  for (let rest = ""; ;) {
     const { value, done } = await reader.read().catch(() => ({ done: true }));
     if (done) return;
     const blocks = (rest + value).split("\n\n");

@@ -4,7 +4,11 @@
 // keys that look like integers, and round long numbers.
 
 const TOKEN = /\s*(?:("(?:[^"\\]|\\.)*)("|\\?$)|([{}[\],:])|([^\s{}[\],:"]+))/gsy;
-const LITERALS = new Map([["true", true], ["false", false], ["null", null]]);
+const LITERALS = new Map([
+  ["true", true],
+  ["false", false],
+  ["null", null],
+]);
 const DEEPEST = 200;
 
 export class Digits {

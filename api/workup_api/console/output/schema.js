@@ -22,7 +22,10 @@ export class Guide {
   }
 
   item(place) {
-    return new Guide(this.root, this.schemas.map((schema) => schema.prefixItems?.[place] ?? schema.items));
+    return new Guide(
+      this.root,
+      this.schemas.map((schema) => schema.prefixItems?.[place] ?? schema.items),
+    );
   }
 
   #unfold(schema, depth) {

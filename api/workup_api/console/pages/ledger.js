@@ -6,7 +6,7 @@ import { count, moment, number, short, words } from "../core/format.js";
 import { loadLineup } from "../core/stages.js";
 import { statusPill } from "../parts/outcome.js";
 import { pager } from "../parts/pager.js";
-import { card, empty, facts, hash, heading, idLink, note, pill, problems, table } from "../parts/widgets.js";
+import { card, empty, facts, hash, heading, idLink, note, panel, pill, problems, table } from "../parts/widgets.js";
 
 const PAGE = 20;
 
@@ -52,8 +52,14 @@ function head({ count, hash: last, time, public_key }) {
 
 function verdict({ ok, entries, problem, unproven }) {
   if (!ok) return note("bad", "The ledger is broken.", problem);
-  const checked = `${count(entries, "entry", "entries")} checked on the server, which an auditor repeats on an export.`;
-  const limits = unproven.length > 0 && [" This does not prove:", h("ul", unproven.map((each) => h("li", each)))];
+  const checked = `${count(entries, "entry", "entries")} checked by the server. An auditor can check an export without it.`;
+  const limits = unproven.length > 0 && [
+    " This does not prove:",
+    h(
+      "ul",
+      unproven.map((each) => h("li", each)),
+    ),
+  ];
   return note("good", "The ledger is intact.", checked, limits);
 }
 
@@ -61,19 +67,19 @@ async function entries(total, lineup, signal) {
   if (!total) return empty("The ledger is empty. Its first entry is written when a job ends.");
   const columns = {
     Entry: (entry) => number(entry.seq),
-    Time: (entry) => moment(entry.time),
     Event: (entry) => (entry.kind === "job" ? statusPill(asJob(entry)) : pill("plain", words(entry.kind))),
-    Job: (entry) => idLink("jobs", entry.job_id),
     Stage: (entry) => entry.stage && lineup.title(entry.stage),
+    Job: (entry) => idLink("jobs", entry.job_id),
+    Time: (entry) => moment(entry.time),
     By: (entry) => entry.by ?? entry.owner,
     Hash: (entry) => h("code", { title: entry.hash }, short(entry.hash)),
   };
-  const results = h("div");
+  const results = h("div.listing");
   let newest = total;
   const load = async () => {
     const before = Math.max(0, newest - PAGE);
     const { items } = await get(`v1/ledger?cursor=${before}&limit=${newest - before}`, signal);
-    fill(results, h("section.card", h("header", h("h2", "Entries")), table("Entries", columns, items.reverse())));
+    fill(results, panel("Entries", table("Entries", columns, items.reverse())));
   };
   const turn = async (step) => {
     newest += step;
@@ -86,4 +92,8 @@ async function entries(total, lineup, signal) {
   return [results, pages.element];
 }
 
-const asJob = ({ status, finish_reason, error_code }) => ({ status, result: { finish_reason }, error: { code: error_code } });
+const asJob = ({ status, finish_reason, error_code }) => ({
+  status,
+  result: { finish_reason },
+  error: { code: error_code },
+});

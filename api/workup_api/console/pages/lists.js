@@ -15,7 +15,11 @@ export async function workupsPage(visit) {
   const lineup = await loadLineup(visit.signal);
   const progress = ({ jobs }) => {
     const said = jobs.map((job) => `${lineup.title(job.stage)}: ${nameOf(job)}`).join(", ");
-    return h("span.progress", { role: "img", "aria-label": said, title: said }, jobs.map((job) => h(`i.${toneOf(job)}`)));
+    return h(
+      "span.progress",
+      { role: "img", "aria-label": said, title: said },
+      jobs.map((job) => h(`i.${toneOf(job)}`)),
+    );
   };
   const columns = { "Work-up": (run) => idLink("workups", run.id), Status: statusPill, Stages: progress };
   return list("workups", "work-up", visit, columns, { status: statusFilter(STATUSES.slice(1)) });
@@ -29,7 +33,10 @@ export async function jobsPage(visit) {
     Stage: (job) => lineup.title(job.stage),
   };
   const stages = [...lineup.stages.map(({ name }) => name), "base"].map((name) => [name, lineup.title(name)]);
-  return list("jobs", "job", visit, columns, { status: statusFilter(STATUSES), stage: select([["", "Any"], ...stages]) });
+  return list("jobs", "job", visit, columns, {
+    status: statusFilter(STATUSES),
+    stage: select([["", "Any"], ...stages]),
+  });
 }
 
 const statusFilter = (statuses) => select([["", "Any"], ...statuses.map((status) => [status, words(status)])]);
@@ -67,7 +74,8 @@ async function list(kind, noun, { query, signal }, leading, choices) {
   };
   const pages = pager({ newer: () => turn(cursors.slice(0, -1)), older: () => turn([...cursors, next]) });
 
-  const read = () => String(new URLSearchParams(filters.map(([name, { value }]) => [name, value]).filter(([, v]) => v)));
+  const read = () =>
+    String(new URLSearchParams(filters.map(([name, { value }]) => [name, value]).filter(([, v]) => v)));
   const apply = (event) => {
     event.preventDefault();
     if (read() === wanted || !form.reportValidity()) return;
@@ -88,11 +96,22 @@ async function list(kind, noun, { query, signal }, leading, choices) {
 function gist(run) {
   const [job] = jobsOf(run);
   const strings = (value) => (value && typeof value === "object" ? Object.values(value).flatMap(strings) : [value]);
-  const found = job.result ? strings(job.result.json ?? job.result.text).filter((each) => typeof each === "string") : [];
-  const tags = [job.replay && "Replay", run.resumes && "Resumed", job.text_state !== "kept" && words(job.text_state)];
+  const found = job.result
+    ? strings(job.result.json ?? job.result.text).filter((each) => typeof each === "string")
+    : [];
+  const tags = [
+    job.replay && replayTag(jobsOf(run)),
+    run.resumes && "Resumed",
+    job.text_state !== "kept" && words(job.text_state),
+  ];
   const text = found.slice(0, 2).join(" · ").slice(0, 160);
   const parts = [...tags.filter(Boolean).map((tag) => h("span.tag", tag)), text].filter(Boolean);
   return parts.length > 0 && h("span.gist", parts);
+}
+
+function replayTag(jobs) {
+  if (jobs.every((job) => job.replay.identical)) return "Replay: identical";
+  return jobs.some((job) => job.replay.differences.output_sha256) ? "Replay: differs" : "Replay";
 }
 
 const submitted = (run) => [moment(run.created_at), run.owner !== "default" && h("small.muted", ` by ${run.owner}`)];

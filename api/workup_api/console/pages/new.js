@@ -45,7 +45,9 @@ function caseForm(lineup, examples) {
   // The examples are medical, so a chain for another field goes without them.
   const offers = examples
     .filter((example) => Object.keys(example.inputs).every((stage) => lineup.chain.includes(stage)))
-    .map((example) => h("button.chip", { type: "button", onclick: () => pick(example) }, words(example.name.replaceAll("-", " "))));
+    .map((example) =>
+      h("button.chip", { type: "button", onclick: () => pick(example) }, words(example.name.replaceAll("-", " "))),
+    );
 
   const { element: problem, guard } = problems();
   const run = async () => {

@@ -12,7 +12,7 @@ import { StageCard } from "../parts/stage.js";
 import { jobTimeline, workupTimeline } from "../parts/timeline.js";
 import { caseText } from "../parts/transcript.js";
 import { verdict } from "../parts/verdict.js";
-import { card, facts, heading, idLink, note, problems } from "../parts/widgets.js";
+import { card, facts, heading, idLink, note, panel, problems } from "../parts/widgets.js";
 
 export async function runPage(kind, { id, handover, signal }) {
   const [run, lineup] = await Promise.all([get(`v1/${kind}/${id}`, signal), loadLineup(signal)]);
@@ -25,6 +25,8 @@ class RunView {
   #status = h("span");
   #notes = h("div.slot", { role: "status" });
   #problems = problems();
+  // A long case scrolls, which the keyboard can do only where it has focus.
+  #case = h("div.case", { tabindex: 0, role: "region", "aria-label": "Text of the case" });
   #aside = h("div.stack");
   #audit = h("div");
   #looked = new Set();
@@ -44,7 +46,14 @@ class RunView {
       this.#problems.element,
       this.#notes,
       lineup.notice && note("warn", "Example model.", lineup.notice),
-      h("div.run", h("div.stages", [...this.cards.values()].map((each) => each.element)), this.#aside),
+      h(
+        "div.run",
+        h(
+          "div.stages",
+          [...this.cards.values()].map((each) => each.element),
+        ),
+        h("div.stack", run.jobs && panel("Case", this.#case), this.#aside),
+      ),
       this.#audit,
     ];
     this.#draw();
@@ -84,8 +93,9 @@ class RunView {
       run.engines_differ && note("warn", "Engines differ.", "These stages ran on workers that were not set up alike."),
     );
     if (run.jobs) {
-      refill(this.#aside, card("Case", this.#case()), card("Timeline", workupTimeline(run, lineup)));
-      refill(this.#audit, h("section.card", h("header", h("h2", "Receipts")), receipts(run.jobs, lineup)));
+      refill(this.#case, this.#caseText());
+      refill(this.#aside, card("Timeline", workupTimeline(run, lineup)));
+      refill(this.#audit, panel("Receipts", receipts(run.jobs, lineup)));
     } else {
       refill(this.#aside, card("Timeline", jobTimeline(run)), card("Details", details(run)));
       refill(this.#audit, card("Receipt", receipt(run)));
@@ -93,7 +103,7 @@ class RunView {
     for (const job of jobsOf(run)) this.#loadRequest(job);
   }
 
-  #case() {
+  #caseText() {
     const [first] = this.run.jobs;
     if (first.text_state !== "kept") return h("p.nothing", `${words(first.text_state)}.`);
     if (this.given) return caseText(this.given);

@@ -24,7 +24,13 @@ export async function statusPage({ signal }) {
   spans.choose("30 min");
   await load();
   poll(3, signal, load);
-  return [heading("Status", { below: "Everyone's jobs together.", tools: spans.element }), body];
+  return [
+    heading("Status", {
+      below: "Everyone's jobs together, as far back as the last 2,000 or so.",
+      tools: spans.element,
+    }),
+    body,
+  ];
 }
 
 function figures({ queued, running, oldest_queued_seconds, points }) {
@@ -34,7 +40,7 @@ function figures({ queued, running, oldest_queued_seconds, points }) {
     "dl.figures",
     figure("Queued", queued, queued ? `the oldest for ${duration(oldest_queued_seconds)}` : "now"),
     figure("Running", running, "now"),
-    figure("Jobs ended", sum("jobs"), `in this period, ${number(sum("failed"))} failed`),
+    figure("Jobs ended", sum("jobs"), `${number(sum("failed"))} of them failed`),
     figure("Tokens written", sum("generated_tokens"), "in this period"),
   );
 }
@@ -53,7 +59,7 @@ function charts({ points, interval_seconds }) {
     }),
     chart({
       title: "Throughput",
-      about: "Jobs ended a minute. The red part failed.",
+      about: "Jobs per minute, with failures in red.",
       points,
       value: perMinute("jobs"),
       alarm: perMinute("failed"),

@@ -15,7 +15,12 @@ export function actions(current, lineup, guard) {
   const open = (run) => go(`/${pathOf(run)}`);
   const button = (name, text, applies, work) => ({ element: h(name, { onclick: guard(work) }, text), applies });
   const buttons = [
-    button("button", "Cancel", (run) => !hasEnded(run), () => call("POST", `${path}/cancel`)),
+    button(
+      "button",
+      "Cancel",
+      (run) => !hasEnded(run),
+      () => call("POST", `${path}/cancel`),
+    ),
     button(
       "button.primary",
       "Resume",
@@ -28,8 +33,15 @@ export function actions(current, lineup, guard) {
       (run) => hasEnded(run) && jobsOf(run).every(kept) && jobsOf(run).some((job) => job.receipt.output_sha256),
       async () => open(await call("POST", `${path}/replay`)),
     ),
-    button("button", "Download evidence", hasEnded, () => download(`${path}/evidence`, `evidence-${current().id}.json`)),
-    button("button.danger", "Erase", (run) => jobsOf(run).some(kept), async () => askToErase(current(), path)),
+    button("button", "Download evidence", hasEnded, () =>
+      download(`${path}/evidence`, `evidence-${current().id}.json`),
+    ),
+    button(
+      "button.danger",
+      "Erase",
+      (run) => jobsOf(run).some(kept),
+      async () => askToErase(current(), path),
+    ),
   ];
   const update = () => {
     for (const { element, applies } of buttons) {
@@ -38,7 +50,13 @@ export function actions(current, lineup, guard) {
       element.hidden = hidden;
     }
   };
-  return { element: h("div.buttons", buttons.map(({ element }) => element)), update };
+  return {
+    element: h(
+      "div.buttons",
+      buttons.map(({ element }) => element),
+    ),
+    update,
+  };
 }
 
 /** The stages after the last that succeeded. */
@@ -52,7 +70,7 @@ function askToResume(workup, lineup, resume) {
   const stages = ahead(workup, lineup);
   // Left alone, the API runs what was unfinished, or else the rest of the chain.
   const unfinished = workup.status !== "succeeded" && workup.jobs.at(-1).stage;
-  const fields = plan(lineup, stages, { stop: stages.includes(unfinished) ? unfinished : undefined, opened: stages[0] });
+  const fields = plan(lineup, stages, { stop: stages.includes(unfinished) ? unfinished : undefined, resuming: true });
   const about = "Finished stages are kept. New findings replace a stage's earlier input; left empty, that input stays.";
   ask({
     title: "Resume with new findings",

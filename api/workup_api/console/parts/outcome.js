@@ -27,7 +27,11 @@ export function caveat(job) {
   if (job.status === "cancelled") return note("plain", "No output.", job.error?.message);
   if (job.status === "failed") return note("bad", "This stage failed.", `${job.error.message} (${job.error.code})`);
   if (closedEarly(job)) {
-    return note("warn", "Closed early.", "The model ran out of tokens, and Workup closed the output. It is incomplete.");
+    return note(
+      "warn",
+      "Closed early.",
+      "The model ran out of tokens, and Workup closed the output. It is incomplete.",
+    );
   }
   if (cutShort(job)) return note("warn", "Cut short.", "The model ran out of tokens before it had finished.");
   return null;

@@ -5,11 +5,11 @@ import { short } from "../core/format.js";
 import { facts, hash, idLink, table } from "./widgets.js";
 
 export const HASHES = {
-  input_sha256: "Input",
-  input_tokens_sha256: "Input tokens",
-  output_sha256: "Output",
-  request_sha256: "Request",
-  engine_sha256: "Engine",
+  input_sha256: "Input hash",
+  input_tokens_sha256: "Token hash",
+  output_sha256: "Output hash",
+  request_sha256: "Request hash",
+  engine_sha256: "Engine hash",
 };
 
 export function receipt({ receipt, ledger_seq }) {
@@ -18,14 +18,15 @@ export function receipt({ receipt, ledger_seq }) {
   return facts(
     ...Object.entries(HASHES).map(([name, label]) => [label, hash(receipt[name])]),
     ["Parent job", parent && idLink("jobs", parent.job_id)],
-    ["Parent's output", parent && hash(parent.output_sha256)],
+    ["Parent's output hash", parent && hash(parent.output_sha256)],
     ["Ledger entry", ledger_seq],
   );
 }
 
 /** Each job's page has its hashes in full. */
 export function receipts(jobs, lineup) {
-  const start = (name) => (job) => job.receipt?.[name] && h("code", { title: job.receipt[name] }, short(job.receipt[name]));
+  const start = (name) => (job) =>
+    job.receipt?.[name] && h("code", { title: job.receipt[name] }, short(job.receipt[name]));
   const columns = {
     Stage: (job) => lineup.title(job.stage),
     Job: (job) => idLink("jobs", job.id),

@@ -8,7 +8,7 @@ import { facts } from "./widgets.js";
 export function workupTimeline({ jobs, id }, lineup) {
   // Stages taken over from an earlier work-up may be days old, and would flatten the scale.
   const own = jobs.filter((job) => job.workup_id === id);
-  const times = own.flatMap((job) => [job.created_at, job.started_at, job.finished_at]).filter(Boolean);
+  const times = own.flatMap((job) => [job.created_at, job.queued_at, job.started_at, job.finished_at]).filter(Boolean);
   const [start, end] = [Math.min, Math.max].map((pick) => pick(...times.map((time) => new Date(time))));
   const share = (from, to) => `${(100_000 * between(from, to)) / Math.max(1, end - start)}%`;
   const span = (tone, from, to) =>
@@ -20,7 +20,12 @@ export function workupTimeline({ jobs, id }, lineup) {
       span(toneOf(job), job.started_at, job.finished_at),
     ];
     const said = own.includes(job) ? spent(job) : "From the earlier work-up";
-    return h("li", h("span", lineup.title(job.stage)), h("span.muted", said), svg("svg", { "aria-hidden": "true" }, bars));
+    return h(
+      "li",
+      h("span", lineup.title(job.stage)),
+      h("span.muted", said),
+      svg("svg", { "aria-hidden": "true" }, bars),
+    );
   };
   return h("ol.timeline", jobs.map(row));
 }

@@ -31,7 +31,8 @@ export function readInterview(text) {
   const turns = [];
   for (const line of text.trim().split("\n")) {
     const [prefix, name] = SPEAKER.exec(line) ?? [];
-    if (name) turns.push({ role: /patient|user/i.test(name) ? "user" : "assistant", content: line.slice(prefix.length) });
+    if (name)
+      turns.push({ role: /patient|user/i.test(name) ? "user" : "assistant", content: line.slice(prefix.length) });
     else if (turns.length) turns.at(-1).content += `\n${line}`;
     else throw new Error("An interview's first line must begin with “Clinician:” or “Patient:”.");
   }

@@ -20,7 +20,15 @@ export function verdict(run, lineup) {
   const details = rows.length > 0 && differences(rows, lineup);
   const unjudged = missing.length > 0 && ` No output came to compare for: ${titles(missing)}.`;
   if (changed.length) {
-    return note("bad", "Differs.", `The output of ${titles(changed)} is not that of `, original, ".", unjudged, details);
+    return note(
+      "bad",
+      "Differs.",
+      `The output of ${titles(changed)} is not that of `,
+      original,
+      ".",
+      unjudged,
+      details,
+    );
   }
   if (missing.length) return note("warn", "Not compared.", "This replay of ", original, " did not finish.", unjudged);
   const outputs = jobs.length > 1 ? `All ${count(jobs.length, "output")} match` : "The output matches";
@@ -40,7 +48,7 @@ function differences(rows, lineup) {
   const value = (found) => h("code", typeof found === "string" ? found : JSON.stringify(found ?? null));
   const columns = {
     Stage: (row) => lineup.title(row.job.stage),
-    What: (row) => (HASHES[row.name] ? `${HASHES[row.name]} hash` : words(row.name)),
+    What: (row) => HASHES[row.name] ?? words(row.name),
     Original: (row) => value(row.original),
     Replay: (row) => value(row.replay),
   };

@@ -10,7 +10,9 @@ export function heading(title, { beside, below, tools } = {}) {
   return h("div.heading", h("div", line, below && h("p.muted", below)), tools);
 }
 
-export const card = (title, ...content) => h("section.card", h("header", h("h2", title)), h("div.body", content));
+/** A panel's content runs to its edges, as a table does. A card's has a margin. */
+export const panel = (title, ...content) => h("section.card", h("header", h("h2", title)), content);
+export const card = (title, ...content) => panel(title, h("div.body", content));
 export const empty = (text, action) => h("div.card.empty", h("p", text), action);
 /** A tone is good, warn, bad, busy or plain. Its colour only ever repeats what the words say. */
 export const pill = (tone, text) => h(`span.pill.${tone}`, text);
@@ -21,14 +23,27 @@ export const idLink = (kind, id) => h("a.id", { href: `#/${kind}/${id}` }, short
 /** Pairs of a name and a value. A pair with no value is left out. */
 export function facts(...pairs) {
   const known = pairs.filter((pair) => pair && (pair[1] || pair[1] === 0));
-  return h("dl.facts", known.map(([name, value]) => h("div", h("dt", name), h("dd", value))));
+  return h(
+    "dl.facts",
+    known.map(([name, value]) => h("div", h("dt", name), h("dd", value))),
+  );
 }
 
 /** Columns are `{name: row => cell}`. On a narrow screen each row is a block, and `data-name` labels its cells. */
 export function table(label, columns, rows) {
   const names = Object.keys(columns);
-  const row = (each) => h("tr", names.map((name) => h("td", { "data-name": name }, columns[name](each))));
-  const head = h("thead", h("tr", names.map((name) => h("th", { scope: "col" }, name))));
+  const row = (each) =>
+    h(
+      "tr",
+      names.map((name) => h("td", { "data-name": name }, columns[name](each))),
+    );
+  const head = h(
+    "thead",
+    h(
+      "tr",
+      names.map((name) => h("th", { scope: "col" }, name)),
+    ),
+  );
   return h("table", { "aria-label": label }, head, h("tbody", rows.map(row)));
 }
 
@@ -41,7 +56,10 @@ export function field(label, control, hint) {
 
 /** Options are pairs of a value and its text. */
 export function select(options, chosen) {
-  return h("select", options.map(([value, text]) => h("option", { value, selected: value === chosen }, text)));
+  return h(
+    "select",
+    options.map(([value, text]) => h("option", { value, selected: value === chosen }, text)),
+  );
 }
 
 /** For patient text. A browser's spelling service may send it away, and its form history would keep it. */
@@ -80,7 +98,14 @@ export function ask({ title, content, button, work }) {
   const { element, guard } = problems();
   const close = () => dialog.close();
   const buttons = h("div.buttons", h("button", { type: "button", onclick: close }, "Go back"), button);
-  const form = h("form.stack", { onsubmit: guard(() => work().then(close)) }, h("h2", title), content, element, buttons);
+  const form = h(
+    "form.stack",
+    { onsubmit: guard(() => work().then(close)) },
+    h("h2", title),
+    content,
+    element,
+    buttons,
+  );
   const dialog = h("dialog", { "aria-label": title, onclose: () => dialog.remove() }, form);
   // Inside main, so that it goes when its page does.
   document.querySelector("main").append(dialog);

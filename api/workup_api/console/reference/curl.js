@@ -11,7 +11,8 @@ const SAMPLES = {
 const BLANKS = { string: "…", integer: 1, number: 1, boolean: false, array: [], object: {} };
 
 export function curl({ method, path, security, responses }, body, spec) {
-  const address = new URL(".", location).href + path.slice(1).replace(/\{(\w+)\}/g, (_, name) => `$${name.toUpperCase()}`);
+  const address =
+    new URL(".", location).href + path.slice(1).replace(/\{(\w+)\}/g, (_, name) => `$${name.toUpperCase()}`);
   const streams = "text/event-stream" in Object.values(responses)[0].content;
   const lines = [`curl ${streams ? "-N " : ""}${method === "GET" ? "" : `-X ${method} `}"${address}"`];
   if (security.length) lines.push('-H "Authorization: Bearer $WORKUP_API_KEY"');

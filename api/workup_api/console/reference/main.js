@@ -28,7 +28,11 @@ function page(spec) {
     }),
     h(
       "div.reference",
-      h("nav", { "aria-label": "Sections" }, sections.map(([tag]) => h("a", { href: `#${slug(tag)}` }, tag))),
+      h(
+        "nav",
+        { "aria-label": "Sections" },
+        sections.map(([tag]) => h("a", { href: `#${slug(tag)}` }, tag)),
+      ),
       h(
         "div.stack",
         intro,
@@ -71,7 +75,12 @@ function route(operation, spec) {
 
 function model([name, schema]) {
   const about = schema.description && h("p", prose(schema.description));
-  return h("details.entry", { id: `schema-${name}` }, h("summary", h("code", name)), h("div.body", about, fields(schema)));
+  return h(
+    "details.entry",
+    { id: `schema-${name}` },
+    h("summary", h("code", name)),
+    h("div.body", about, fields(schema)),
+  );
 }
 
 function reveal() {

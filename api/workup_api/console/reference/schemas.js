@@ -35,13 +35,15 @@ export function typeOf(schema) {
 
 export function fields(schema) {
   if (!schema.properties) return h("p", typeOf(schema));
+  const required = new Set(schema.required);
   const columns = {
-    Field: ([name]) => [h("code", name), schema.required?.includes(name) && h("small.muted", " required")],
+    Field: ([name]) => [h("code", name), required.has(name) && h("small.muted", " required")],
     Type: ([, each]) => h("span", typeOf(each)),
     Default: ([, each]) => each.default != null && h("code", JSON.stringify(each.default)),
     About: ([, each]) => about(each),
   };
-  return table("Fields", columns, Object.entries(schema.properties));
+  const requiredFirst = Object.entries(schema.properties).sort(([a], [b]) => required.has(b) - required.has(a));
+  return table("Fields", columns, requiredFirst);
 }
 
 function about(schema) {

@@ -1,0 +1,99 @@
+"""The modules that read a stream and lay out an output, run in the browser on inputs that no tiny model writes."""
+
+import json
+
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+from playwright.sync_api import expect
+
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers(-(10**9), 10**9) | st.floats(-1e9, 1e9) | st.text(),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=4), inner, max_size=3),
+    max_leaves=8,
+)
+READ_EVERY_PREFIX = """async (text) => {
+  const { readJson, indent, Digits } = await import("/console/output/json.js");
+  const plain = (_, v) => (v instanceof Map ? Object.fromEntries(v) : v instanceof Digits ? Number(v.text) : v);
+  const prefixes = [...text].map((_, end, all) => all.slice(0, end + 1).join(""));
+  return [prefixes.map((prefix) => JSON.stringify(readJson(prefix), plain)), indent(text)];
+}"""
+LAY_OUT = """async ([text, schema]) => {
+  const { readJson } = await import("/console/output/json.js");
+  const { layOut } = await import("/console/output/document.js");
+  document.querySelector("main").replaceChildren(layOut(readJson(text), schema));
+}"""
+
+
+@pytest.fixture
+def page(live, visit):
+    page = visit(live, "/#/nowhere")
+    expect(page.locator("h1")).to_have_text("Not found")
+    return page
+
+
+def begins(part, whole):
+    """Whether `part` says nothing that `whole` does not. A number's digits may be still to come."""
+    if isinstance(whole, dict):
+        return all(begins(value, whole[name]) for name, value in part.items())
+    if isinstance(whole, list):
+        return len(part) <= len(whole) and all(map(begins, part, whole))
+    return whole.startswith(part) if isinstance(whole, str) else part is whole or type(whole) in (int, float)
+
+
+def test_every_prefix_of_any_json_reads_as_a_beginning_of_it(page):
+    @settings(max_examples=60)
+    @given(st.lists(VALUES, max_size=3), st.booleans(), st.sampled_from([None, 1]))
+    @example([{"__proto__": 'a\\u00"\n😀', "": [[], {}]}, "\\\\u12"], True, None)
+    def check(value, escape, indent):
+        prefixes, indented = page.evaluate(READ_EVERY_PREFIX, json.dumps(value, ensure_ascii=escape, indent=indent))
+        assert all(begins(json.loads(prefix), value) for prefix in prefixes)
+        assert json.loads(prefixes[-1]) == json.loads(indented) == value
+
+    check()
+
+
+def test_any_schema_gives_its_titles_and_descriptions_and_ranks_what_it_calls_ranked(page):
+    cause = {"type": "object", "title": "Cause", "properties": {"p": {"title": "Probability"}}}
+    schema = {
+        "$defs": {"cause": cause},
+        "properties": {
+            "causes": {
+                "title": "Root causes",
+                "description": "Likeliest first.",
+                "anyOf": [{"type": "array", "items": {"$ref": "#/$defs/cause"}}, {"type": "null"}],
+            },
+            "labs": {"additionalProperties": {"title": "Value"}},
+        },
+    }
+    text = """{"causes": [{"name": "Leak", "p": 0.50}, {"against": "Dry floor"}], "labs": {"pH": 7.40, "2": null,
+        "1": 12345678901234567890}, "partsNeeded": ["seal"], "is_urgent": false, "notes": []}"""
+    page.evaluate(LAY_OUT, [text, schema])
+    assert page.locator("main").inner_text().replace("\n\n", "\n").split("\n") == [
+        *("Root causes", "Likeliest first.", "Leak", "Probability", "0.50", "Against", "Dry floor"),
+        *("Labs", "pH", "7.40", "2", "Not given", "1", "12345678901234567890"),
+        *("Parts needed", "seal", "Is urgent", "No", "Notes", "None"),
+    ]
+    expect(page.locator("main ol > li")).to_have_count(2)
+    expect(page.locator("main ul > li")).to_have_text(["seal"])
+
+
+def test_a_broken_stream_is_resumed_from_its_last_whole_event(page):
+    bodies = [
+        'id: 1\nevent: text\ndata: {"text": "a"}\n\n: alive\n\nid: 2\nevent: text\ndata: {"te',
+        'id: 2\nevent: text\ndata: {"text": "b"}\n\nid: 3\nevent: end\ndata: {}\n\n',
+    ]
+    resumed_from = []
+
+    def answer(route):
+        resumed_from.append(route.request.headers.get("last-event-id"))
+        route.fulfill(body=bodies.pop(0), content_type="text/event-stream")
+
+    page.route("**/events", answer)
+    pieces = page.evaluate("""async () => {
+      const { follow } = await import("/console/core/events.js");
+      const pieces = [];
+      await follow("events", { connected() {}, text: ({ text }) => pieces.push(text) }, new AbortController().signal);
+      return pieces;
+    }""")
+    assert (pieces, resumed_from) == (["a", "b"], [None, "1"])
