@@ -41,7 +41,6 @@ def make_app(redis_url: str, results: bool) -> Celery:
     app.conf.update(
         accept_content=["json"],
         result_accept_content=["json"],
-        task_default_queue=QUEUE,
         # A message that is not sent is the reconciler's to send, so nobody waits on a Redis that is away.
         task_publish_retry=False,
         broker_transport_options={**timeouts, "socket_keepalive": True, **({} if results else {"max_retries": 0})},

@@ -119,14 +119,14 @@ class Result(BaseModel):
     model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
 
     text: str
-    parsed: Any = Field(None, alias="json")
+    parsed: Any = Field(default=None, alias="json")
     finish_reason: Literal["stop", "length", "closed_early"]
     prompt_tokens: int
     generated_tokens: int
     logprobs: list[TokenLogprob] | None = None
 
     @property
-    def json(self) -> Any:  # type: ignore[override]
+    def json(self) -> Any:
         return self.parsed
 
 

@@ -41,8 +41,10 @@ class Difference(BaseModel):
 
 class Replay(BaseModel):
     of: str
-    identical: bool | None = Field(None, description="Whether the output is the same. Null until the replay ends.")
-    differences: dict[str, Difference] = Field({}, description="What differs in the engine and in the receipt.")
+    identical: bool | None = Field(
+        default=None, description="Whether the output is the same. Null until the replay ends."
+    )
+    differences: dict[str, Difference] = Field(default={}, description="What differs in the engine and in the receipt.")
 
 
 class Job(BaseModel):

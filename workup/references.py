@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Any, TypedDict
 
+from celery import current_app
 from celery.signals import before_task_publish
 
 from workup import broker
@@ -44,6 +45,16 @@ def stages_in(canvas: Any) -> list[str]:
     return stages_in([value for name, value in canvas.items() if name != "link_error"])
 
 
+def name_queues(canvas: Any) -> None:
+    """Our worker sends the task that follows a stage, and does not know the routes of the user's app. This does."""
+    is_one_task = isinstance(canvas, dict) and {"task", "options"} <= canvas.keys() and not canvas.get("subtask_type")
+    if is_one_task and "queue" not in canvas["options"]:
+        route = current_app.amqp.router.route({}, canvas["task"], canvas.get("args"), canvas.get("kwargs"))
+        canvas["options"]["queue"] = route["queue"].name
+    for part in canvas.values() if isinstance(canvas, dict) else canvas if isinstance(canvas, list | tuple) else ():
+        name_queues(part)
+
+
 def attach(db: Database, job_id: str, args: Any, headers: dict[str, Any], embedded: dict[str, Any]) -> None:
     """Saves a canvas job's message as arguments for `send_task`, and queues the job."""
     message = {
@@ -67,6 +78,7 @@ def save_messages(database: Callable[[], Database]) -> None:
             headers["argsrepr"] = repr(ids_in(args))
             # The stages of a work-up take no argument and keep no result, and the store already has their order.
             if args or not headers.get("ignore_result"):
+                name_queues(embedded)
                 attach(database(), kwargs["job"], args, headers, embedded)
 
     before_task_publish.connect(before_publish, weak=False)

@@ -39,42 +39,48 @@ class Options(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, validate_by_name=True, serialize_by_alias=True)
 
     max_new_tokens: Annotated[int, Field(ge=0, le=limits.NEW_TOKENS)] | Literal["max"] | None = Field(
-        None, description="Default: the stage's limit for a case, else 300. `max` is all the room that is left."
+        default=None, description="Default: the stage's limit for a case, else 300. `max` is all the room that is left."
     )
-    constrain: bool = Field(True, description="Hold the model to the grammar. The output is checked either way.")
-    on_limit: Literal["fail", "close"] | None = Field(None, description="For JSON that runs out of tokens.")
+    constrain: bool = Field(
+        default=True, description="Hold the model to the grammar. The output is checked either way."
+    )
+    on_limit: Literal["fail", "close"] | None = Field(default=None, description="For JSON that runs out of tokens.")
     do_sample: bool = False
-    temperature: float = Field(0, description="Only when sampling. Raised to 1e-5 if lower.")
-    top_p: float = Field(1, description="Only when sampling. Held between 1e-5 and 1.")
-    top_k: int | None = Field(None, ge=0, le=1_000_000, description="Default: the model's, else 50. 0 is off.")
-    repetition_penalty: float | None = Field(None, ge=0.01, le=10)
+    temperature: float = Field(default=0, description="Only when sampling. Raised to 1e-5 if lower.")
+    top_p: float = Field(default=1, description="Only when sampling. Held between 1e-5 and 1.")
+    top_k: int | None = Field(default=None, ge=0, le=1_000_000, description="Default: the model's, else 50. 0 is off.")
+    repetition_penalty: float | None = Field(default=None, ge=0.01, le=10)
     frequency_penalty: Penalty = 0
     presence_penalty: Penalty = 0
     seed: Seed = 42
 
     priority: Priority = "normal"
-    deadline_seconds: float | None = Field(None, gt=0, le=31_536_000, description="Counted from submission.")
-    group: Group | None = Field(None, description="An opaque id, such as an encounter's. It outlives erasure.")
+    deadline_seconds: float | None = Field(default=None, gt=0, le=31_536_000, description="Counted from submission.")
+    group: Group | None = Field(default=None, description="An opaque id, such as an encounter's. It outlives erasure.")
     metadata: Annotated[dict[str, Any], AfterValidator(_small)] | None = None
-    webhook: str | None = Field(None, max_length=2_000, description="One of the operator's listed addresses.")
+    webhook: str | None = Field(default=None, max_length=2_000, description="One of the operator's listed addresses.")
 
 
 class JobRequest(Options):
-    stage: str = Field("hpi", max_length=64, validation_alias=AliasChoices("stage", "adapter_key"))
-    prompt: str = Field("", description="One user message, sent to the model as it is.")
-    messages: Messages | None = Field(None, description="Wins over `prompt`.")
-    case: Case | None = Field(None, description="Text or an interview, for the stage's own prompt and schema.")
-    input: str | None = Field(None, description="Extra text for the stage's template, beside `case`.")
-    raw: bool = Field(False, description="Complete `prompt` with no chat template. Control tokens in it count.")
+    stage: str = Field(default="hpi", max_length=64, validation_alias=AliasChoices("stage", "adapter_key"))
+    prompt: str = Field(default="", description="One user message, sent to the model as it is.")
+    messages: Messages | None = Field(default=None, description="Wins over `prompt`.")
+    case: Case | None = Field(default=None, description="Text or an interview, for the stage's own prompt and schema.")
+    input: str | None = Field(default=None, description="Extra text for the stage's template, beside `case`.")
+    raw: bool = Field(default=False, description="Complete `prompt` with no chat template. Control tokens in it count.")
 
     response_format: Literal["auto", "text", "json"] = "auto"
-    json_schema: dict[str, Any] | None = Field(None, alias="schema")
-    choices: list[Choice] | None = Field(None, min_length=1, max_length=limits.CHOICES)
-    stop: list[StopString] = Field([], max_length=limits.STOP_STRINGS)
-    logit_bias: dict[TokenId, Annotated[float, Field(ge=-100, le=100)]] = Field({}, max_length=limits.LOGIT_BIASES)
-    logprobs: int | None = Field(None, ge=0, le=limits.TOP_LOGPROBS)
+    json_schema: dict[str, Any] | None = Field(default=None, alias="schema")
+    choices: list[Choice] | None = Field(default=None, min_length=1, max_length=limits.CHOICES)
+    stop: list[StopString] = Field(default=[], max_length=limits.STOP_STRINGS)
+    logit_bias: dict[TokenId, Annotated[float, Field(ge=-100, le=100)]] = Field(
+        default={}, max_length=limits.LOGIT_BIASES
+    )
+    logprobs: int | None = Field(default=None, ge=0, le=limits.TOP_LOGPROBS)
 
-    tools: list[dict[str, Any]] | None = Field(None, max_length=limits.TOOLS, description="For the chat template.")
+    tools: list[dict[str, Any]] | None = Field(
+        default=None, max_length=limits.TOOLS, description="For the chat template."
+    )
     chat_template_kwargs: dict[str, Any] | None = None
     add_generation_prompt: bool | None = None
     continue_final_message: bool = False
@@ -119,8 +125,8 @@ class JobRequest(Options):
 class ResumeRequest(Options):
     """Whatever is not given stays as in the work-up that is resumed."""
 
-    inputs: dict[str, str] = Field({}, description="Extra text, by stage.")
-    stages: list[str] | None = Field(None, min_length=1, description="A part of the chain, in its order.")
+    inputs: dict[str, str] = Field(default={}, description="Extra text, by stage.")
+    stages: list[str] | None = Field(default=None, min_length=1, description="A part of the chain, in its order.")
 
     def options(self) -> dict[str, Any]:
         return self.model_dump(include=set(Options.model_fields), exclude_unset=True)

@@ -36,6 +36,22 @@ class Context:
     inputs: dict[str, str] = field(default_factory=dict)
 
 
+class _Output:
+    """An earlier stage, in a template: `{{ hpi }}` is its text, and `{{ hpi.symptoms }}` a field of its JSON."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+
+    def __str__(self) -> str:
+        return self._text
+
+    def __eq__(self, other: object) -> bool:
+        return self._text == other
+
+    def __getitem__(self, name: str) -> Any:
+        return json.loads(self._text)[name]
+
+
 def check_request(request: JobRequest, manifest: Manifest | None) -> None:
     """Raises `JobError` for what is sure to fail. With no manifest, the stage is left for the worker to judge."""
     if not re.fullmatch(STAGE_NAME, request.stage):
@@ -126,8 +142,9 @@ def _stage_messages(name: str, stage: Stage, context: Context) -> list[Message]:
         turns = [turn for turn in [*turns, Message(role="user", content=extra)] if turn.text]
     else:
         transcript = case if isinstance(case, str) else "\n".join(f"{turn.role}: {turn.text}" for turn in case)
+        outputs = {earlier: _Output(text) for earlier, text in context.outputs.items()}
         try:
-            text = stage.compiled.render(**context.outputs, case=transcript, input=extra, inputs=context.inputs)
+            text = stage.compiled.render(**outputs, case=transcript, input=extra, inputs=context.inputs)
         except (jinja2.TemplateError, TypeError, ValueError, ArithmeticError) as error:
             cause = type(error).__name__
             raise JobError("template_failed", f"The template of stage '{name}' raised {cause}.") from None

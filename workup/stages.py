@@ -11,13 +11,13 @@ from typing import Any, Literal
 
 import jinja2.meta
 from jinja2.sandbox import ImmutableSandboxedEnvironment
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError
 
-from workup import limits
-from workup.errors import SetupError
-from workup.generation import BASE
+from workup import grammar, limits, schemas
+from workup.errors import JobError, SetupError
+from workup.generation import BASE, Generation
 from workup.settings import Settings
-from workup.textfile import read_text
+from workup.textfile import read_text, unfenced
 
 EXAMPLE_FOLDER = Path(__file__).parent / "example"
 EXAMPLE_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -37,7 +37,7 @@ class Stage(BaseModel):
     # With no template the case goes in as it is: one user turn, or the turns of an interview.
     template: str | None = None
     format: Literal["json", "text"] = "json"
-    json_schema: dict[str, Any] | None = Field(None, alias="schema")
+    json_schema: dict[str, JsonValue] | None = Field(None, alias="schema")
     choices: list[str] | None = Field(None, min_length=1)
     max_new_tokens: int = Field(300, ge=1, le=limits.NEW_TOKENS)
     min_new_tokens: int | None = Field(None, ge=0)
@@ -100,9 +100,10 @@ def load_lineup(settings: Settings) -> Lineup:
 
 def read_stage_file(path: Path) -> StageFile:
     try:
-        table = tomllib.loads(read_text(path))
+        table = tomllib.loads(text := unfenced(read_text(path)))
     except tomllib.TOMLDecodeError as error:
-        raise SetupError(f"{path} is not valid TOML: {error}.") from None
+        hint = " It holds a no-break space, which TOML allows only inside quotes." if "\xa0" in text else ""
+        raise SetupError(f"{path} is not valid TOML: {error}.{hint}") from None
     stages = table.get("stages")
     for name, stage in stages.items() if isinstance(stages, dict) else ():
         if isinstance(stage, dict) and isinstance(stage.get("schema"), str):
@@ -152,6 +153,13 @@ def _problems(file: StageFile) -> list[str]:
             found.append(f"stages.{name}: use lower-case letters, digits and _, and not base, case, input or inputs.")
         if sum((stage.json_schema is not None, stage.choices is not None, stage.format == "text")) > 1:
             found.append(f'stages.{name}: give only one of schema, choices and format = "text".')
+        if stage.json_schema is not None and (flaw := schemas.malformed(stage.json_schema)):
+            found.append(f"stages.{name}.schema: JSON Schema does not allow the value at {flaw}. Check its type.")
+        try:
+            if stage.json_schema is not None:
+                grammar.check(Generation(format="json", json_schema=json.dumps(stage.json_schema)))
+        except JobError as error:
+            found.append(f"stages.{name}.schema: {error}")
         try:
             used = jinja2.meta.find_undeclared_variables(_JINJA.parse(stage.template or ""))
         except jinja2.TemplateSyntaxError as error:
@@ -160,7 +168,7 @@ def _problems(file: StageFile) -> list[str]:
         later = file.chain[file.chain.index(name) :] if name in file.chain else [name]
         known = sorted(_VARIABLES | set(names) - set(later))
         found += [
-            f"stages.{name}.template: {word} is neither the case, an input nor an earlier stage. {_suggest(word, known)}"
+            f"stages.{name}.template: {word} is not the case, an input or an earlier stage. {_suggest(word, known)}"
             for word in sorted(used - set(known))
         ]
         if stage.template and not used:

@@ -6,6 +6,7 @@ from typing import Any, NoReturn, TypeVar
 
 from flask import g, request
 from pydantic import BaseModel, ValidationError
+from werkzeug.exceptions import RequestEntityTooLarge
 
 from workup import limits
 from workup.errors import WorkupError
@@ -41,8 +42,10 @@ def query(model: type[Model]) -> Model:
 
 def body(model: type[Model]) -> Model:
     """An empty body is an empty object. The parsed body stays in `g.sent`."""
+    if len(data := request.get_data()) == request.max_content_length:
+        raise RequestEntityTooLarge
     try:
-        g.sent = json.loads(request.get_data() or "{}")
+        g.sent = json.loads(data or "{}")
     except json.JSONDecodeError as error:
         refuse(because=f"not JSON: {error.msg} (line {error.lineno}, column {error.colno})")
     except ValueError:

@@ -61,7 +61,7 @@ def explain(error: Exception) -> WorkupError:
         log.warning("redis_unavailable", error_type=type(error).__name__)
         return WorkupError("redis_unavailable", "Redis does not answer, or takes no writes. Try again soon.")
     if isinstance(error, RequestEntityTooLarge):
-        return WorkupError("body_too_large", f"The body is over {current_app.config['MAX_CONTENT_LENGTH']} bytes.")
+        return WorkupError("body_too_large", f"The body is over {current_app.config['MAX_CONTENT_LENGTH'] - 1} bytes.")
     if isinstance(error, HTTPException):
         return WorkupError(error.name.lower().replace(" ", "_"), f"{error.name}. /docs lists the routes.")
     log.error("request_crashed", route=request.endpoint, exc_info=error)

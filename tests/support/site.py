@@ -1,4 +1,4 @@
-"""An installation for a test: real processes, started by the `workup` command, on the tiny model."""
+"""An installation for a test: real processes, on the tiny model."""
 
 import os
 import signal
@@ -10,6 +10,7 @@ from pathlib import Path
 
 import httpx
 
+from tests.support.forked import ForkedWorker
 from tests.tiny import STAGES
 from workup.addresses import free_port
 from workup.settings import Settings
@@ -29,7 +30,7 @@ LONG = {
 }
 
 
-def until(condition, seconds=120):
+def until(condition, seconds=90):
     """The condition's first true value. A server that is not there yet counts as false."""
     end = time.monotonic() + seconds
     while time.monotonic() < end:
@@ -88,6 +89,7 @@ class Site:
     def kill(self, process):
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
+        process.send_signal(signal.SIGKILL)
         process.wait()
 
     def ready(self, process, condition):
@@ -111,7 +113,9 @@ class Site:
         return self.api
 
     def start_worker(self, wait=True, **environment):
-        self.worker = self.start(*WORKUP, "worker", **environment)
+        log = self.folder / f"{len(self.processes)}.log"
+        self.worker = ForkedWorker({**os.environ, **self.environment, **environment}, self.folder, log)
+        self.processes.append(self.worker)
         return self.worker_ready(self.worker) if wait else self.worker
 
     def worker_ready(self, process):

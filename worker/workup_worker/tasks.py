@@ -27,7 +27,7 @@ class StageTask(Task):
         record = self.executor.execute(job)
         if record and record.status == "waiting" and record.on_canvas:
             # Its sender had not imported `workup.canvas`, so the message is saved only now.
-            fields = vars(request)
+            fields = dict(vars(request))
             self.executor.insist(lambda: references.attach(self.db, job, args, fields, fields))
             record = self.executor.execute(job)
         if record is None or not record.ended or self._was_handed_on(record):

@@ -64,10 +64,13 @@ def api(
 def worker(
     slots: Slots = None,
     example: Annotated[bool, typer.Option("--example", help="With no model set, run the demonstration.")] = False,
+    check: Annotated[bool, typer.Option("--check", help="Only ask whether one is ready on this host.")] = False,
 ) -> None:
     """Run a worker alone, on REDIS_URL."""
     from workup.stack import commands
 
+    if check:
+        return _check_worker()
     flags = {"WORKUP_SLOTS": slots, "WORKUP_EXAMPLE": example}
     _become(commands.worker(), {name: str(value) for name, value in flags.items() if value})
 
@@ -114,6 +117,19 @@ def check_device(
 
     flags = [flag for flag, given in {"--random-7b": random_7b, "--json": as_json}.items() if given]
     _become(commands.module("workup_worker.device_check", "worker", *flags))
+
+
+def _check_worker() -> None:
+    """For a container's health check."""
+    from socket import gethostname
+
+    from workup.settings import load_settings
+    from workup.store import workers
+    from workup.store.database import Database
+
+    live = workers.live(Database(load_settings()).check())
+    if not any(each.status == "ready" and each.name.endswith(f"@{gethostname()}") for each in live):
+        sys.exit("No worker on this host is ready.")
 
 
 def _become(command: list[str], environment: dict[str, str] | None = None) -> NoReturn:

@@ -25,7 +25,7 @@ class Child:
             env={**os.environ, **self.environment},
             cwd=self.folder,
             stdin=subprocess.PIPE,
-            stdout=2,
+            stdout=subprocess.DEVNULL,
             start_new_session=True,
         )
         return self

@@ -16,8 +16,8 @@ from workup_api.routing import Route, Router
 router = Router("Status")
 
 _VARIABLE = re.compile(r"<(?:\w+:)?(\w+)>")
-_PROBLEMS = {"workup": problems.Problem, "plain": problems.PlainProblem, "openai": problems.OpenAIProblem}
-Schemas = dict[tuple[type[BaseModel], JsonSchemaMode], Any]
+_PROBLEMS: dict[str, type[BaseModel]] = {"workup": problems.Problem, "plain": problems.PlainProblem, "openai": problems.OpenAIProblem}
+Schemas = dict[tuple[Any, JsonSchemaMode], Any]
 
 
 @router.route("GET", "/openapi.json", access="open")
@@ -51,7 +51,7 @@ def _operation(route: Route, schemas: Schemas) -> dict[str, Any]:
         return {"content": {media: {"schema": schemas[model, mode]} if model else {}}}
 
     description = inspect.getdoc(route.handler) or ""
-    operation = {
+    operation: dict[str, Any] = {
         "operationId": route.handler.__name__,
         "tags": [route.tag],
         "summary": re.split(r"\.(?:\s|$)", description)[0],
@@ -65,7 +65,7 @@ def _operation(route: Route, schemas: Schemas) -> dict[str, Any]:
         },
     }
     if route.access == "open" or route.dialect == "openai":
-        del operation["responses"]["401"]  # type: ignore[attr-defined]
+        del operation["responses"]["401"]
     return {**operation, "requestBody": content(route.body, "validation")} if route.body else operation
 
 

@@ -1,0 +1,56 @@
+"""Real worker processes that start quickly: each is forked from one that has already imported torch."""
+
+import multiprocessing
+import os
+import runpy
+from contextlib import suppress
+
+FORKS = multiprocessing.get_context("forkserver")
+FORKS.set_forkserver_preload(
+    [
+        "workup_worker.main",
+        "workup_worker.engine.loading",
+        "workup_worker.engine.fast",
+        "transformers.models.mistral.modeling_mistral",
+        "bitsandbytes",
+        "numba",
+        "peft",
+    ]
+)
+
+
+def _work(environment, folder, log):
+    import torch
+
+    os.setsid()
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(environment)
+    output = os.open(log, os.O_WRONLY)
+    os.dup2(output, 1)
+    os.dup2(output, 2)
+    # torch read the variable when it was imported, before the fork.
+    torch.set_num_threads(int(environment.get("OMP_NUM_THREADS") or torch.get_num_threads()))
+    runpy.run_module("workup_worker", run_name="__main__")
+
+
+class ForkedWorker:
+    """With as much of Popen's interface as the tests use."""
+
+    def __init__(self, environment, folder, log):
+        log.touch()
+        self._process = FORKS.Process(target=_work, args=(environment, folder, log))
+        self._process.start()
+        self.pid, self.log = self._process.pid, log
+
+    def poll(self):
+        return self._process.exitcode
+
+    def wait(self, timeout=None):
+        self._process.join(timeout)
+        return self.poll()
+
+    def send_signal(self, number):
+        if self.poll() is None:
+            with suppress(ProcessLookupError):
+                os.kill(self.pid, number)
