@@ -1,0 +1,198 @@
+"""The fault run: jobs and work-ups through two workers, while processes are killed and messages are lost.
+
+    python -m benchmarks.faults [--seed N] [--no-reconciler]
+
+The seed decides the work and the order of the faults. It exits 1 unless each accepted job ends once, with one ledger
+entry and the output hash of a calm run, and the ledger verifies.
+"""
+
+import argparse
+import json
+import random
+import signal
+import sys
+import tempfile
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tests.support.site import Site, until
+from tests.tiny import STAGES, build_tiny_mistral
+from workup import broker
+from workup.audit.keyfile import read_public_key
+from workup.audit.verification import verify
+from workup.store import activity, keys, reading
+
+FAULTS = ("kill_worker", "pause_worker", "kill_api", "kill_redis", "delete_messages", "double_messages")
+LEASE_SECONDS = 2
+# With nothing ending for this long, what is left counts as lost.
+STALL_SECONDS = 60
+
+Order = tuple[str, dict[str, Any]]
+
+
+@dataclass
+class Report:
+    jobs: int
+    problems: Counter[str]
+    faults: Counter[str]
+    rescues: dict[str, float]
+
+
+def make_work(jobs: int, workups: int, chance: random.Random) -> list[Order]:
+    def options() -> dict[str, Any]:
+        sampled = {"do_sample": True, "temperature": 1, "seed": chance.randrange(1000)}
+        return {"priority": chance.choice(["high", "normal", "low"]), **chance.choice([{}, sampled])}
+
+    def job(number: int) -> dict[str, Any]:
+        text = {"response_format": "text", "max_new_tokens": chance.randrange(50, 500), "logit_bias": {"2": -100}}
+        form = chance.choice([{"prompt": f"pain {number}", **text}] * 3 + [{"case": f"fever {number}"}])
+        return {"stage": chance.choice(STAGES), **form, **options()}
+
+    work = [("/v1/jobs", job(number)) for number in range(jobs)]
+    work += [("/v1/workups", {"case": f"cough {number}", **options()}) for number in range(workups)]
+    chance.shuffle(work)
+    return work
+
+
+class Trial:
+    def __init__(self, site: Site, chance: random.Random, stall_seconds: float) -> None:
+        self.site, self.chance, self.stall_seconds = site, chance, stall_seconds
+        site.start_api()
+        self.workers = [site.start_worker(wait=False, WORKUP_SLOTS=slots) for slots in "12"]
+        for worker in self.workers:
+            site.worker_ready(worker)
+
+    def submit(self, place: int, order: Order) -> list[str]:
+        """As a careful caller does: the same key again, until there is a 202. Returns the jobs' ids."""
+
+        def accepted() -> Any:
+            response = self.site.http.post(order[0], json=order[1], headers={"Idempotency-Key": str(place)})
+            return response.status_code == 202 and response.json()
+
+        shown = until(accepted)
+        return [job["id"] for job in shown.get("jobs", [shown])]
+
+    def run(self, work: list[Order], faults: list[str]) -> list[str]:
+        """Each fault strikes while its share of the work is being submitted and run."""
+        rounds, submitted = max(1, len(faults)), []
+        with ThreadPoolExecutor(2) as callers:
+            for number in range(rounds):
+                share = range(number * len(work) // rounds, (number + 1) * len(work) // rounds)
+                submitted += [callers.submit(self.submit, place, work[place]) for place in share]
+                if faults:
+                    getattr(self, faults[number])()
+        self._drain()
+        return [job for made in submitted for job in made.result()]
+
+    def kill_worker(self) -> None:
+        place = self._busy_worker()
+        self.site.kill(self.workers[place])
+        self.workers[place] = self.site.start_worker(WORKUP_SLOTS="12"[place])
+
+    def pause_worker(self) -> None:
+        worker = self.workers[self._busy_worker()]
+        worker.send_signal(signal.SIGSTOP)
+        time.sleep(LEASE_SECONDS * self.chance.uniform(0.5, 2))
+        worker.send_signal(signal.SIGCONT)
+
+    def kill_api(self) -> None:
+        time.sleep(self.chance.uniform(0, 0.03))
+        self.site.kill(self.site.api)
+        self.site.start_api(self.site.port)
+
+    def kill_redis(self) -> None:
+        self._busy_worker()
+        self.site.kill(self.site.redis)
+        time.sleep(LEASE_SECONDS * self.chance.uniform(0, 1.5))
+        self.site.start_redis()
+
+    def delete_messages(self) -> None:
+        until(lambda: self.site.db.redis.delete(*broker.LISTS))
+
+    def double_messages(self) -> None:
+        redis = self.site.db.redis
+        waiting = until(lambda: [(name, found) for name in broker.LISTS if (found := redis.lrange(name, 0, -1))])
+        for name, messages in waiting:
+            redis.lpush(name, *messages)
+
+    def _busy_worker(self) -> int:
+        """One that holds a job, so that the fault strikes something."""
+
+        def holders() -> list[int]:
+            records = [reading.record(self.site.db, each) for each in self.site.db.redis.zrange(keys.LEASES, 0, -1)]
+            names = [record.worker or "" for record in records if record]
+            return [place for place, worker in enumerate(self.workers) if any(f"-{worker.pid}@" in n for n in names)]
+
+        return self.chance.choice(until(holders))
+
+    def _drain(self) -> None:
+        redis, ended, since = self.site.db.redis, -1, time.monotonic()
+        while redis.exists(keys.QUEUED, keys.LEASES) and time.monotonic() - since < self.stall_seconds:
+            if (now := redis.xlen(keys.LEDGER)) > ended:
+                ended, since = now, time.monotonic()
+            time.sleep(0.05)
+
+
+def output_hashes(site: Site, ids: list[str]) -> list[str | None]:
+    jobs = [reading.job(site.db, each) for each in ids]
+    return [job.receipt.output_sha256 if job and job.receipt and job.status == "succeeded" else None for job in jobs]
+
+
+def judge(site: Site, ids: list[str], expected: list[str | None]) -> Counter[str]:
+    lines = site.http.get("/v1/ledger/export").text.splitlines()
+    entries = Counter(json.loads(line).get("job_id") for line in lines[:-1])
+    found = output_hashes(site, ids)
+    public_key = read_public_key(str(site.folder / "data" / "ledger.key.pub"))
+    return +Counter(
+        {
+            "did not succeed": found.count(None),
+            "other output": sum(got not in (None, calm) for got, calm in zip(found, expected, strict=True)),
+            "not one ledger entry": sum(entries[each] != 1 for each in ids),
+            "made twice": site.db.redis.zcard(keys.index("jobs", None)) - len(set(ids)),
+            "ledger does not verify": not verify(lines, public_key).ok,
+        }
+    )
+
+
+def fault_run(
+    folder: Path,
+    base: Path,
+    seed: int,
+    jobs: int,
+    workups: int,
+    faults: list[str],
+    reconciler: bool = True,
+    stall_seconds: float = STALL_SECONDS,
+) -> Report:
+    chance = random.Random(seed)
+    work = make_work(jobs, workups, chance)
+    faults = chance.sample(faults, len(faults))
+    environment = {"WORKUP_LEASE_SECONDS": str(LEASE_SECONDS), "WORKUP_MAX_ATTEMPTS": "100"}
+    with Site(folder / "calm", base, **environment) as site:
+        expected = output_hashes(site, Trial(site, chance, STALL_SECONDS).run(work, []))
+    with Site(folder / "faults", base, **environment, WORKUP_RECONCILER=str(reconciler)) as site:
+        ids = Trial(site, chance, stall_seconds).run(work, faults)
+        rescues = {name[8:]: count for name, count in activity.counts(site.db).items() if name.startswith("rescues|")}
+        return Report(len(ids), judge(site, ids, expected), Counter(faults), rescues)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    for name, default in {"seed": 1, "jobs": 500, "workups": 50, "faults": 50}.items():
+        parser.add_argument(f"--{name}", type=int, default=default)
+    parser.add_argument("--no-reconciler", action="store_true", help="The run must then fail.")
+    given = parser.parse_args()
+    faults = [FAULTS[number % len(FAULTS)] for number in range(given.faults)]
+    with tempfile.TemporaryDirectory() as folder:
+        base = build_tiny_mistral(Path(folder))
+        report = fault_run(Path(folder), base, given.seed, given.jobs, given.workups, faults, not given.no_reconciler)
+    print(json.dumps(vars(report), indent=2))
+    return bool(report.problems)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,47 @@
+"""The driver's promises about steps, on an engine whose steps the test controls."""
+
+import queue
+import subprocess
+import sys
+
+from workup_worker.driver import Driver, Run
+
+
+class SteppedEngine:
+    def __init__(self):
+        self.calls, self.permits = queue.SimpleQueue(), queue.SimpleQueue()
+
+    def add(self, sequence, alone):
+        self.calls.put(f"add {sequence}")
+
+    def remove(self, sequence):
+        self.calls.put(f"remove {sequence}")
+
+    def step(self):
+        self.calls.put("step")
+        self.permits.get()
+        return []
+
+
+def test_a_run_that_is_stopped_during_a_step_is_in_no_later_one():
+    engine, run = SteppedEngine(), Run()
+    Driver(engine, step_timeout_seconds=1e9).start(run, "job", alone=False)
+    assert [engine.calls.get(timeout=60) for _ in range(2)] == ["add job", "step"]
+    run.over.set()
+    engine.permits.put(None)
+    assert engine.calls.get(timeout=60) == "remove job"
+
+
+HANG = """
+import threading, types
+from workup_worker.driver import Driver, Run
+engine = types.SimpleNamespace(add=lambda *_: None, step=threading.Event().wait)
+Driver(engine, step_timeout_seconds=0.1).start(Run(), "job", alone=False)
+threading.Event().wait()
+"""
+
+
+def test_the_watchdog_ends_a_process_whose_step_hangs():
+    done = subprocess.run([sys.executable, "-c", HANG], capture_output=True, text=True, timeout=120)
+    assert done.returncode == 70
+    assert "step_hung" in done.stdout + done.stderr
