@@ -1,0 +1,33 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/pip install --disable-pip-version-check --quiet --constraint constraints.txt --editable
+
+.PHONY: demo test lint install
+
+demo: install
+	@$(BIN)/workup run workup/example/cases/diarrhoea.json
+
+test: .venv/.dev
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+install: .venv/.all
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Workup needs Python 3.11 or later. Try: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+.venv/.all: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing Workup and its libraries into .venv. This takes a few minutes, once."
+	$(INSTALL) '.[all]'
+	@touch $@
+
+.venv/.dev: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing Workup and its test tools into .venv. This takes a few minutes, once."
+	$(INSTALL) '.[all,dev]'
+	@touch .venv/.all $@

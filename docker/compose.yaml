@@ -1,0 +1,73 @@
+# From the repository's root, with a .env as docs/deployment.md describes:
+#   docker compose --env-file .env -f docker/compose.yaml up --build
+name: workup
+
+x-redis-url: &redis-url
+  REDIS_URL: redis://:${REDIS_PASSWORD:?Set REDIS_PASSWORD in .env, to letters and digits}@redis:6379/0
+
+x-workup: &workup
+  restart: unless-stopped
+  init: true
+  depends_on:
+    redis:
+      condition: service_healthy
+
+services:
+  redis:
+    image: redis:8
+    restart: unless-stopped
+    # Each write is on disk before its reply, so before any 202.
+    command: [redis-server, --requirepass, "${REDIS_PASSWORD}", --save, "", --appendonly, "yes", --appendfsync, always, --maxmemory-policy, noeviction]
+    environment:
+      REDISCLI_AUTH: ${REDIS_PASSWORD}
+    volumes: [redis:/data]
+    healthcheck:
+      test: [CMD-SHELL, redis-cli ping | grep -q PONG]
+      interval: 5s
+
+  api:
+    <<: *workup
+    build: { context: .., dockerfile: docker/api.Dockerfile }
+    env_file: ../.env
+    environment: *redis-url
+    ports: ["127.0.0.1:8000:8000"]
+    volumes: [api:/data, "../config:/home/workup/config:ro"]
+    healthcheck:
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/health')"]
+      interval: 10s
+
+  worker:
+    <<: *workup
+    build: { context: .., dockerfile: docker/worker.Dockerfile }
+    env_file: ../.env
+    environment:
+      <<: *redis-url
+      WORKUP_DEVICE: ${WORKUP_DEVICE:-cuda}
+    volumes: [cache:/cache, "../config:/home/workup/config:ro"]
+    stop_grace_period: 30s
+    deploy:
+      resources:
+        reservations:
+          devices: [{ driver: nvidia, count: all, capabilities: [gpu] }]
+    healthcheck:
+      test: [CMD, workup, worker, --check]
+      interval: 15s
+      # The first start downloads and quantises the model.
+      start_period: 30m
+
+  flower:
+    <<: *workup
+    build: { context: .., dockerfile: docker/api.Dockerfile }
+    command: [workup, flower, --host, 0.0.0.0, --port, "5555"]
+    environment:
+      <<: *redis-url
+      WORKUP_FLOWER_AUTH: ${WORKUP_FLOWER_AUTH:?Set WORKUP_FLOWER_AUTH in .env, to user:password}
+    ports: ["127.0.0.1:5555:5555"]
+    healthcheck:
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:5555/healthcheck')"]
+      interval: 10s
+
+volumes:
+  redis:
+  api:
+  cache:
