@@ -92,4 +92,5 @@ def unfenced(text: str) -> str:
 
 def tidy(text: str) -> str:
     """Without the differences that nobody can see, but which would give the model other tokens."""
-    return unicodedata.normalize("NFC", text).replace("\xa0", " ").strip().rstrip("\0")
+    lines = unicodedata.normalize("NFC", text).replace("\xa0", " ").rstrip("\0").strip().split("\n")
+    return "\n".join(line.rstrip(" \t\r") for line in lines)

@@ -44,7 +44,7 @@ class Task:
         if _sha256(self.source) != self.state.input_sha256:
             # Its rows may be of both versions, so not even the old file may take them up again.
             self.journal.begin(State(input_sha256="", recipe_sha256=self.state.recipe_sha256))
-            raise SetupError(f"{self.source} changed while it ran. Give --overwrite to start it again.")
+            raise SetupError(f"{self.source} changed while it ran. Run it again, which starts it afresh.")
         write_output(self.journal.output, columns(self.recipe), self.journal)
         self.state.summary = summarise(self.journal, self.recipe)
         self.journal.finish(self.state)

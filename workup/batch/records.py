@@ -140,9 +140,7 @@ def _skip(text: str, place: int) -> int:
 
 
 def _not_json(error: Exception) -> str:
-    return (
-        f"not JSON: {error.msg}" if isinstance(error, json.JSONDecodeError) else "JSON too deep, or a number too long"
-    )
+    return f"not JSON: {error.msg if isinstance(error, json.JSONDecodeError) else 'too deep, or too long a number'}"
 
 
 def _table(path: Path, lines: Iterator[tuple[int, str]], header_names: list[str]) -> Iterator[Record]:
@@ -162,6 +160,7 @@ def _table(path: Path, lines: Iterator[tuple[int, str]], header_names: list[str]
 
 
 def _header(path: Path, lines: Iterator[tuple[int, str]], wanted: list[str]) -> tuple[str, list[str]]:
+    number = 0
     for number, line in islice(lines, _HEADER_WITHIN):
         splits = {mark: next(csv.reader([line], delimiter=mark, skipinitialspace=True), []) for mark in _SEPARATORS}
         for separator, cells in sorted(splits.items(), key=lambda split: -len(split[1])):
@@ -170,6 +169,8 @@ def _header(path: Path, lines: Iterator[tuple[int, str]], wanted: list[str]) -> 
                 if twice := next((name for name in names if name and names.count(name) > 1), None):
                     raise SetupError(f"{path}, line {number}: two columns are named {twice}. Rename one.")
                 return separator if len(names) > 1 else _NO_SEPARATOR, names
+    if not number:
+        raise SetupError(f"{path} is empty.")
     raise SetupError(f"{path} has no header with a column named {' or '.join(wanted)}. Name one with --prompt-column.")
 
 

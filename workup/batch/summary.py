@@ -24,7 +24,7 @@ _LONGEST_IN_TABLE = 60
 
 
 class Scores(BaseModel):
-    """Over the rows that have an answer. A failed row counts as wrong."""
+    """Over the rows that have an answer, and those too damaged to tell. A failed row counts as wrong."""
 
     rows: int
     accuracy: float
@@ -76,9 +76,10 @@ def _score(results: Iterable[Result], recipe: Recipe) -> Scores | None:
     countable = len(classes) <= _MOST_CLASSES
     pairs: Counter[tuple[str, str]] = Counter()
     ranks: Counter[int] = Counter()
-    rows = longest = without_field = 0
+    rows = longest = without_field = unreadable = 0
     for result in results:
         if (answer := _answer(result, recipe)) is None:
+            unreadable += result["prompt"] is None
             continue
         ranked = [] if result["error"] else _ranked(result, recipe)
         rows, longest = rows + 1, max(longest, len(ranked))
@@ -89,6 +90,7 @@ def _score(results: Iterable[Result], recipe: Recipe) -> Scores | None:
             pairs[answer, ranked[0] if ranked and ranked[0] in classes else FAILED if result["error"] else OTHER] += 1
     if not rows:
         return None
+    rows += unreadable
     fits_table = len(classes) <= _MOST_IN_TABLE and max(map(len, classes)) <= _LONGEST_IN_TABLE
     return Scores(
         rows=rows,

@@ -63,7 +63,7 @@ def _scores(scores: Scores) -> list[str]:
     if scores.top_k:
         figures |= {f"top-{k}": scores.top_k[k - 1] for k in (1, 3, 5, len(scores.top_k)) if k <= len(scores.top_k)}
     told = ", ".join(f"{name} {value:.3f}" for name, value in figures.items() if value is not None)
-    lines = [f"{told}, over {counted(scores.rows, 'row')} with an answer. Failed rows count as wrong."]
+    lines = [f"{told}, over {counted(scores.rows, 'row')}. Failed rows count as wrong."]
     if scores.without_field:
         lines.append(f"{counted(scores.without_field, 'output')} had nothing at --answer-field.")
     if scores.confusion:

@@ -57,7 +57,7 @@ class Run:
                 tell(f"{source}: going on after {found.done:,} of {counted(found.total, 'row')}.")
             return found
         tell(f"{source}: skipped, since {output} is there. --overwrite runs it again.")
-        self._report(source, output, found and found.summary, skipped=True)
+        self._report(source, output, found.summary if found else None, skipped=True)
         return None
 
     def _run(self, session: Session, tasks: list[Task]) -> None:
@@ -99,10 +99,8 @@ class Run:
         skipped: bool = False,
         error: str | None = None,
     ) -> None:
-        figures = summary.model_dump() if summary else {}
-        self._reports.append(
-            {"input": str(source), "output": str(output), "skipped": skipped, "error": error} | figures
-        )
+        facts = {"input": str(source), "output": str(output), "skipped": skipped, "error": error}
+        self._reports.append(facts | (summary.model_dump() if summary else {}))
         if error:
             tell(f"Error: {error}")
         elif summary and not self.as_json:

@@ -71,9 +71,10 @@ def follow(session: Session, workup: Workup, on_ended: Callable[[Job], None]) ->
     """As it ended. `on_ended` gets each job once, in the order of the stages."""
     console = Console(stderr=True)
     view = _Screen(console) if console.is_interactive else _Log()
-    latest = {job.id: job for job in workup.jobs}
-    ahead = list(latest)
-    past = {job.id for job in workup.jobs if job.ended}
+    ahead = [job.id for job in workup.jobs]
+    # A resumed work-up shares these with the one before it. Their text is not new.
+    past = {job.id for job in workup.jobs if job.workup_id != workup.id}
+    latest: dict[str, Job] = {}
     told = None
     try:
         for event in session.client.stream(workup):
@@ -81,13 +82,14 @@ def follow(session: Session, workup: Workup, on_ended: Callable[[Job], None]) ->
                 workup, latest = event.item, {job.id: job for job in event.item.jobs}
             elif event.item:
                 latest[event.item.id] = event.item
-            while ahead and latest[ahead[0]].ended:
+            while ahead and ahead[0] in latest and latest[ahead[0]].ended:
                 view.clear()
                 on_ended(latest[ahead.pop(0)])
-            now = latest[ahead[0]] if ahead else None
-            if now and now.status != "waiting" and (line := _status(session, workup, now)) != told:
+            writing = event.kind == "text" and event.job_id not in past
+            line = ahead and _status(session, workup, ahead[0], latest.get(ahead[0]), writing)
+            if line and line != told:
                 view.status(told := line)
-            if event.kind == "text" and event.job_id not in past:
+            if writing:
                 view.text(event.text)
             elif event.kind == "reset":
                 view.reset()
@@ -96,7 +98,13 @@ def follow(session: Session, workup: Workup, on_ended: Callable[[Job], None]) ->
     return workup
 
 
-def _status(session: Session, workup: Workup, job: Job) -> str:
-    number = [each.id for each in workup.jobs].index(job.id) + 1
-    place = f", {job.queue_position - 1} ahead" if job.queue_position and job.queue_position > 1 else ""
-    return f"[{number}/{len(workup.jobs)}] {heading(job.stage, session.stages)}: {job.status}{place}"
+def _status(session: Session, workup: Workup, job_id: str, job: Job | None, writing: bool) -> str | None:
+    """A job that ended before the stream began sends its text ahead of its state."""
+    if writing or (job and job.status == "running"):
+        state = "running"
+    elif job and job.status == "queued":
+        state = f"queued, {job.queue_position - 1} ahead" if job.queue_position and job.queue_position > 1 else "queued"
+    else:
+        return None
+    number, stage = next((place, each.stage) for place, each in enumerate(workup.jobs, 1) if each.id == job_id)
+    return f"[{number}/{len(workup.jobs)}] {heading(stage, session.stages)}: {state}"
