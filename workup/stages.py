@@ -13,7 +13,7 @@ import jinja2.meta
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError
 
-from workup import grammar, limits, schemas
+from workup import grammar, limits
 from workup.errors import JobError, SetupError
 from workup.generation import BASE, Generation
 from workup.settings import Settings
@@ -153,8 +153,6 @@ def _problems(file: StageFile) -> list[str]:
             found.append(f"stages.{name}: use lower-case letters, digits and _, and not base, case, input or inputs.")
         if sum((stage.json_schema is not None, stage.choices is not None, stage.format == "text")) > 1:
             found.append(f'stages.{name}: give only one of schema, choices and format = "text".')
-        if stage.json_schema is not None and (flaw := schemas.malformed(stage.json_schema)):
-            found.append(f"stages.{name}.schema: JSON Schema does not allow the value at {flaw}. Check its type.")
         try:
             if stage.json_schema is not None:
                 grammar.check(Generation(format="json", json_schema=json.dumps(stage.json_schema)))

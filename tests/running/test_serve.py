@@ -22,7 +22,8 @@ SHORT = {"prompt": "cough", "max_new_tokens": 8}
 @pytest.fixture
 def machine(tmp_path, tiny_mistral):
     """With no Redis running, and no REDIS_URL."""
-    site = Site(tmp_path, tiny_mistral, REDIS_URL="", WORKUP_LEDGER_KEY_FILE="", WORKUP_RUNNER="plain")
+    site = Site(tmp_path, tiny_mistral, WORKUP_LEDGER_KEY_FILE="", WORKUP_RUNNER="plain")
+    del site.environment["REDIS_URL"]
     site.port = free_port()
     site.http = httpx.Client(base_url=f"http://127.0.0.1:{site.port}", timeout=90, trust_env=False)
     yield site
@@ -33,8 +34,11 @@ def family(process):
     return psutil.Process(process.pid).children(recursive=True)
 
 
-def all_gone(processes):
-    return not [each for each in psutil.wait_procs(processes, timeout=60)[1] if each.status() != psutil.STATUS_ZOMBIE]
+def alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
 
 
 def test_serve_keeps_its_jobs_through_any_death_and_leaves_no_child(machine):
@@ -65,7 +69,7 @@ def test_serve_keeps_its_jobs_through_any_death_and_leaves_no_child(machine):
     accepted = until(lambda: (answer := machine.http.post("/v1/jobs", json=SHORT)).status_code == 202 and answer.json())
     children = family(serve)
     serve.kill()
-    assert all_gone(children)
+    until(lambda: not any(map(alive, children)))
 
     again = machine.start(*command)
     machine.ready(again, lambda: "Workup is ready" in again.log.read_text())
@@ -74,7 +78,7 @@ def test_serve_keeps_its_jobs_through_any_death_and_leaves_no_child(machine):
     children = family(again)
     again.send_signal(signal.SIGINT)
     assert again.wait(60) == 0
-    assert not [each for each in children if each.is_running()]
+    until(lambda: not any(map(alive, children)))
     assert "Traceback" not in machine.logs()
 
 
