@@ -16,16 +16,13 @@ export function fill(element, ...children) {
   return element;
 }
 
-/** Fills a part that is drawn again and again, so that focus, a selection and an open disclosure outlast it. */
+/** Fills a part that is drawn again and again, so that focus outlasts it, and a selection too if nothing changed. */
 export function refill(element, ...children) {
   const next = fill(element.cloneNode(), children);
   if (next.isEqualNode(element)) return;
   const stops = () => [...element.querySelectorAll("a, button, summary, [tabindex]")];
   const focused = document.activeElement;
   const place = stops().indexOf(focused);
-  const opened = [...element.querySelectorAll("details")].map((each) => each.open);
-  next.querySelectorAll("details").forEach((each, index) => (each.open = opened[index] ?? each.open));
-  if (next.isEqualNode(element)) return;
   element.replaceChildren(...next.childNodes);
   if (place >= 0) (stops().find((each) => each.isEqualNode(focused)) ?? stops()[place])?.focus({ preventScroll: true });
 }

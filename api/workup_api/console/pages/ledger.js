@@ -69,8 +69,8 @@ async function entries(total, lineup, signal) {
     Entry: (entry) => number(entry.seq),
     Event: (entry) => (entry.kind === "job" ? statusPill(asJob(entry)) : pill("plain", words(entry.kind))),
     Stage: (entry) => entry.stage && lineup.title(entry.stage),
-    Job: (entry) => idLink("jobs", entry.job_id),
     Time: (entry) => moment(entry.time),
+    Job: (entry) => idLink("jobs", entry.job_id),
     By: (entry) => entry.by ?? entry.owner,
     Hash: (entry) => h("code", { title: entry.hash }, short(entry.hash)),
   };
