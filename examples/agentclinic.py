@@ -1,0 +1,200 @@
+"""Turns AgentClinic's cases into work-ups, with a target for each example stage.
+
+The data has a history, examination findings, tests and one diagnosis. It has no differential and no plan, so those
+targets are made by the templates below. No input names the case's diagnosis.
+"""
+
+import json
+import math
+import random
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from workup.generation import Generation
+from workup.requests import JobRequest, WorkupRequest
+from workup.resolution import Context, resolve
+from workup.stages import Lineup
+
+KEPT_OUT = 30
+
+_QUESTIONS = {
+    "Demographics": "Who is the patient?",
+    "History": "What brings you in?",
+    "Other_Symptoms": "Have you noticed anything else?",
+    "Past_Medical_History": "Any past illnesses or medicines?",
+}
+_NORMAL = re.compile(r"\b(no|not|normal|unremarkable|intact|clear|negative|regular|without|soft|none|alert)\b", re.I)
+# Keys that stand for no examination or test of their own.
+_FILLER = re.compile(r"findings?|results?|comments?|notes?|other.*|interpretation|description|details?", re.I)
+_GROUP = re.compile(r"imaging.*|(blood|lab\w*|special|other|additional) (tests?|work|studies|results|findings)", re.I)
+
+
+@dataclass
+class Case:
+    line: int
+    diagnosis: str
+    # The body of POST /v1/workups.
+    request: dict[str, Any]
+    targets: dict[str, str]
+    # What each stage is shown of the earlier ones.
+    shown: dict[str, str]
+
+    def generation(self, stage: str, lineup: Lineup) -> Generation:
+        """Made by the code that serves requests, so that training and serving see the same prompt."""
+        request = WorkupRequest(**self.request)
+        earlier = {name: self.shown[name] for name in lineup.chain[: lineup.chain.index(stage)]}
+        return resolve(JobRequest(stage=stage), lineup, Context(request.case, earlier, request.inputs), compat=False)
+
+
+def read_cases(path: Path) -> tuple[list[Case], list[Case]]:
+    """The training cases and the kept-out ones. The data repeats cases, so a kept-out diagnosis occurs only once."""
+    lines = path.read_text(encoding="utf-8").splitlines()
+    records = {number: json.loads(line)["OSCE_Examination"] for number, line in enumerate(lines, 1)}
+    diagnoses = {number: record["Correct_Diagnosis"] for number, record in records.items()}
+    single = [n for n in records if sum(same_diagnosis(diagnoses[n], other) for other in diagnoses.values()) == 1]
+    kept_out = sorted(random.Random(0).sample(single, KEPT_OUT))
+    training = [number for number in records if number not in kept_out]
+    vectors = _word_vectors({number: json.dumps(record, ensure_ascii=False) for number, record in records.items()})
+
+    def case(number: int) -> Case:
+        own = vectors[number]
+        alike = sorted(training, key=lambda other: -sum(own[word] * vectors[other].get(word, 0) for word in own))
+        names = [diagnoses[number]]
+        for other in alike:
+            if len(names) < 4 and not any(same_diagnosis(diagnoses[other], name) for name in names):
+                names.append(diagnoses[other])
+        return _case(number, records[number], names[1:])
+
+    return [case(number) for number in training], [case(number) for number in kept_out]
+
+
+def same_diagnosis(one: str, other: str) -> bool:
+    return names_diagnosis(one, other) or names_diagnosis(other, one)
+
+
+def names_diagnosis(text: str, diagnosis: str) -> bool:
+    """By its name or by the abbreviation that follows it in brackets."""
+    spellings = (" ".join(_words(part)) for part in re.split(r"[()]", diagnosis))
+    return any(f" {spelling} " in f" {' '.join(_words(text))} " for spelling in spellings if spelling)
+
+
+def _case(line: int, record: dict[str, Any], others: list[str]) -> Case:
+    """`others` are the diagnoses of the most similar training cases."""
+    diagnosis = record["Correct_Diagnosis"]
+    patient = _without(record["Patient_Actor"], diagnosis)
+    examination = _without(record["Physical_Examination_Findings"], diagnosis)
+    complaint = patient["Symptoms"].get("Primary_Symptom") or "Not stated"
+    symptoms = patient["Symptoms"].get("Secondary_Symptoms", [])[:5]
+    # A target must not claim what the case does not say.
+    told = set(_words(patient.get("History", "")))
+    untold = [each for each in (complaint, *symptoms) if len(told & set(_words(each))) <= len(set(_words(each))) / 2]
+    parts = {**patient, "Other_Symptoms": untold}
+    answers = {key: text for key in _QUESTIONS if (text := _flat(parts.get(key, "")))}
+
+    findings = [(path, text) for path, text in _leaves(examination) if path[0] != "Vital_Signs"]
+    abnormal = [_first_sentence(text) for _, text in findings if not _NORMAL.search(text) and 15 < len(text) < 160]
+    # One case in four is an interview, and one in five comes with no findings.
+    inputs = {"ddx": _flat(examination)} if line % 5 else {}
+    key_findings = [complaint, *(abnormal if inputs else []), *symptoms][:3]
+
+    tests = list(dict.fromkeys(filter(None, (_test_name(path) for path, _ in _leaves(record["Test_Results"])))))[:4]
+    targets = {
+        "hpi": {
+            "patient": answers["Demographics"].rstrip("."),
+            "chief_complaint": complaint,
+            "symptoms": symptoms,
+            "past_history": _first_sentence(answers.get("Past_Medical_History", "Not stated")),
+        },
+        "pe": {"examine": _examinations(examination)},
+        "ddx": {"key_findings": key_findings, "differential": [diagnosis, *others[:2]]},
+        # The closing stage learns to follow the differential that it is shown, which in training lacks the diagnosis.
+        "cdf": {
+            "working_diagnosis": others[0],
+            "rule_out": others[1:],
+            "tests": tests,
+            "next_step": "Review the diagnosis " + ("when the results are back." if tests else "at a follow-up visit."),
+        },
+    }
+    shown = {**targets, "ddx": {"key_findings": key_findings, "differential": others}}
+    request = {"case": _interview(answers) if line % 4 == 0 else _note(answers), "inputs": inputs}
+    return Case(line, diagnosis, request, _as_text(targets), _as_text(shown))
+
+
+def _note(answers: dict[str, str]) -> str:
+    labelled = ("Other_Symptoms", "Past_Medical_History")
+    return "\n".join(f"{_label(key)}: {text}" if key in labelled else text for key, text in answers.items())
+
+
+def _interview(answers: dict[str, str]) -> list[dict[str, str]]:
+    turns = [(("assistant", _QUESTIONS[key]), ("user", text)) for key, text in answers.items()]
+    return [{"role": role, "content": text} for pair in turns for role, text in pair]
+
+
+def _examinations(examination: dict[str, Any]) -> list[dict[str, Any]]:
+    plan = []
+    for area, found in list(examination.items())[:3]:
+        checks = [_label(key) for key in found if not _FILLER.fullmatch(key)] if isinstance(found, dict) else []
+        plan.append({"area": _label(area), "check": checks[:4] or ["Inspection"]})
+    return plan
+
+
+def _test_name(path: tuple[str, ...]) -> str | None:
+    names = (_label(key) for key in path)
+    return next((name for name in names if not (_FILLER.fullmatch(name) or _GROUP.fullmatch(name))), None)
+
+
+def _without(value: Any, diagnosis: str) -> Any:
+    """Drops every sentence, item and key that names the diagnosis."""
+    if isinstance(value, dict):
+        kept = {key: _without(each, diagnosis) for key, each in value.items() if not names_diagnosis(key, diagnosis)}
+        return {key: each for key, each in kept.items() if each or key == "Symptoms"}
+    if isinstance(value, list):
+        return list(filter(None, (_without(each, diagnosis) for each in value)))
+    return " ".join(each for each in re.split(r"(?<=\.) ", str(value)) if not names_diagnosis(each, diagnosis))
+
+
+def _leaves(value: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], str]]:
+    if isinstance(value, dict):
+        for key, each in value.items():
+            yield from _leaves(each, (*path, key))
+    else:
+        yield path, "; ".join(_flat(each).rstrip(".") for each in value) if isinstance(value, list) else str(value)
+
+
+def _flat(value: Any) -> str:
+    """As a clinician would jot it down: each value after its nearest label."""
+    notes = []
+    for path, text in _leaves(value):
+        label = next((_label(key) for key in reversed(path) if not _FILLER.fullmatch(key)), None)
+        if text:
+            notes.append((f"{label}: " if label else "") + text.rstrip(".") + ".")
+    return " ".join(notes)
+
+
+def _label(key: str) -> str:
+    first, *rest = key.split("_")
+    return " ".join([first, *(word.lower() if word.istitle() and len(word) > 1 else word for word in rest)])
+
+
+def _first_sentence(text: str) -> str:
+    return re.split(r"(?<=\w\w\.) (?=[A-Z])", text)[0].rstrip(".")
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"[^\W_]+", re.sub(r"['\u2019]s\b", "", text.lower()))
+
+
+def _word_vectors(texts: dict[int, str]) -> dict[int, dict[str, float]]:
+    """Rare words weigh more, and each vector has length 1."""
+    words = {number: sorted(set(_words(text))) for number, text in texts.items()}
+    counts = Counter(word for each in words.values() for word in each)
+    vectors = {n: {word: math.log(len(texts) / counts[word]) for word in each} for n, each in words.items()}
+    return {n: {word: x / math.hypot(*each.values()) for word, x in each.items()} for n, each in vectors.items()}
+
+
+def _as_text(outputs: dict[str, Any]) -> dict[str, str]:
+    return {stage: json.dumps(output, ensure_ascii=False) for stage, output in outputs.items()}

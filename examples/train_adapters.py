@@ -1,0 +1,117 @@
+"""Trains the example adapters on AgentClinic, on a CPU.
+
+python examples/train_adapters.py agentclinic_medqa_extended.jsonl --out workup/example [--stage hpi]
+"""
+
+import argparse
+import json
+import random
+import time
+from pathlib import Path
+from typing import Any
+
+import bitsandbytes.functional as bnb
+import torch
+from agentclinic import Case, read_cases
+from peft import LoraConfig, get_peft_model, get_peft_model_state_dict
+from safetensors.torch import save_file
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from workup.settings import Settings
+from workup.stages import EXAMPLE_MODEL, Lineup, load_lineup
+from workup_worker.engine.rendering import Renderer
+
+# Small enough to ship, and only in the upper half of the layers, which halves the backward pass.
+LORA = {
+    "task_type": "CAUSAL_LM",
+    "r": 4,
+    "lora_alpha": 16,
+    "target_modules": ["q_proj", "k_proj", "v_proj", "o_proj", "down_proj"],
+    "layers_to_transform": list(range(16, 32)),
+}
+LEARNING_RATE = 2e-3
+WARM_UP = 8
+# A step is one case.
+STEPS = {"hpi": 120, "pe": 140, "ddx": 130, "cdf": 70}
+
+
+def encode(cases: list[Case], stage: str, lineup: Lineup, tokenizer: Any) -> list[tuple[list[int], list[int]]]:
+    """Each case's prompt and target, as tokens."""
+    renderer = Renderer(tokenizer, tokenizer.chat_template)
+    return [
+        (
+            renderer.render(case.generation(stage, lineup)).tokens,
+            [*tokenizer.encode(case.targets[stage], add_special_tokens=False), tokenizer.eos_token_id],
+        )
+        for case in cases
+    ]
+
+
+def target_loss(model: Any, prompt: list[int], target: list[int]) -> torch.Tensor:
+    """The mean cross-entropy of the target's tokens."""
+    tokens = torch.tensor([prompt + target[:-1]], device=model.device)
+    hidden = model.get_decoder()(input_ids=tokens, use_cache=False).last_hidden_state[0]
+    logits = model.get_output_embeddings()(hidden[-len(target) :])
+    return torch.nn.functional.cross_entropy(logits.float(), torch.tensor(target, device=model.device))
+
+
+def load_base() -> Any:
+    """With the weights that NF4 leaves, held in bf16: what the adapters will meet, but faster to train on."""
+    model = AutoModelForCausalLM.from_pretrained(EXAMPLE_MODEL, dtype=torch.bfloat16)
+    for layer in model.model.layers.modules():
+        if isinstance(layer, torch.nn.Linear):
+            packed = bnb.quantize_4bit(layer.weight.data, quant_type="nf4", compress_statistics=True)
+            layer.weight.data = bnb.dequantize_4bit(*packed)
+    return model
+
+
+def train(model: Any, examples: list[tuple[list[int], list[int]]], steps: int) -> None:
+    weights = [weight for weight in model.parameters() if weight.requires_grad]
+    optimizer = torch.optim.AdamW(weights, LEARNING_RATE, weight_decay=0, fused=True)
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: min((step + 1) / WARM_UP, 1 - step / steps))
+    shuffler = random.Random(0)
+    order = [each for _ in range(steps // len(examples) + 1) for each in shuffler.sample(examples, len(examples))]
+    start, losses = time.monotonic(), []
+    for step, example in enumerate(order[:steps], 1):
+        loss = target_loss(model, *example)
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(weights, 1)
+        optimizer.step()
+        optimizer.zero_grad()
+        schedule.step()
+        losses.append(loss.item())
+        if step % 20 == 0 or step == steps:
+            recent = losses[-20:]
+            print(f"  step {step}/{steps}: loss {sum(recent) / len(recent):.3f}, {time.monotonic() - start:.0f} s")
+
+
+def save(model: Any, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    weights = {name: weight.bfloat16() for name, weight in get_peft_model_state_dict(model).items()}
+    save_file(weights, folder / "adapter_model.safetensors")
+    config = {"peft_type": "LORA", "base_model_name_or_path": EXAMPLE_MODEL, **LORA}
+    (folder / "adapter_config.json").write_text(json.dumps(config) + "\n")
+
+
+def main() -> None:
+    lineup = load_lineup(Settings(stages="example"))
+    parser = argparse.ArgumentParser(description="Trains the example adapters.")
+    parser.add_argument("data", type=Path, help="AgentClinic's agentclinic_medqa_extended.jsonl")
+    parser.add_argument("--out", type=Path, required=True, help="gets a folder for each stage")
+    parser.add_argument("--stage", choices=lineup.chain, action="append", help="default: all")
+    parser.add_argument("--steps", type=int, help=f"default: {STEPS}")
+    options = parser.parse_args()
+
+    cases, _ = read_cases(options.data)
+    tokenizer, base = AutoTokenizer.from_pretrained(EXAMPLE_MODEL), load_base()
+    for stage in options.stage or lineup.chain:
+        print(stage)
+        torch.manual_seed(0)
+        model = get_peft_model(base, LoraConfig(**LORA))
+        train(model, encode(cases, stage, lineup, tokenizer), options.steps or STEPS[stage])
+        save(model, options.out / stage)
+        base = model.unload()
+
+
+if __name__ == "__main__":
+    main()
