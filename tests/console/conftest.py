@@ -24,39 +24,43 @@ expect.set_options(timeout=PATIENCE_MS)
 
 # Playwright keeps an event loop running in this thread, which must be gone before other tests start their own.
 @pytest.fixture(scope="module")
-def browser():
+def tab():
+    """Shared, since a new one costs more than most tests do."""
     if not (program := next(filter(None, map(shutil.which, BROWSERS)), None)):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"no browser on PATH: install {' or '.join(BROWSERS)}")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=FLAGS)
+        page = playwright.chromium.launch(executable_path=program, args=FLAGS).new_page(reduced_motion="reduce")
+        page.set_default_timeout(PATIENCE_MS)
+        page.add_init_script("addEventListener('securitypolicyviolation', (e) => console.error(e.violatedDirective))")
+        yield page
 
 
 @pytest.fixture
-def visit(browser):
-    """Opens a page of a site. `refusals` are the statuses that the test provokes, which Chromium logs as errors."""
-    contexts, faults = [], []
+def visit(tab):
+    """Goes to a page of a site. `refusals` are the statuses that the test provokes, which Chromium logs as errors."""
+    origins, provoked, faults = set(), set(), []
 
-    def open_page(site, path="/", refusals=(), **options):
-        def on_message(message):
-            status = re.match(r"Failed to load resource: .* status of (\d+)", message.text)
-            if message.type == "error" and not (status and int(status[1]) in refusals):
-                faults.append(message.text)
+    def go(site, path="/", refusals=()):
+        origins.add(urlsplit(site.url).netloc)
+        provoked.update(refusals)
+        tab.goto(site.url + path)
+        return tab
 
-        def on_request(request):
-            if urlsplit(request.url.removeprefix("blob:")).netloc != urlsplit(site.url).netloc:
-                faults.append(f"request to {request.url}")
+    def on_message(message):
+        status = re.match(r"Failed to load resource: .* status of (\d+)", message.text)
+        if message.type == "error" and not (status and int(status[1]) in provoked):
+            faults.append(message.text)
 
-        contexts.append(browser.new_context(base_url=site.url, **options))
-        page = contexts[-1].new_page()
-        page.set_default_timeout(PATIENCE_MS)
-        page.on("console", on_message)
-        page.on("pageerror", lambda error: faults.append(str(error)))
-        page.on("request", on_request)
-        page.add_init_script("addEventListener('securitypolicyviolation', (e) => console.error(e.violatedDirective))")
-        page.goto(path)
-        return page
+    def on_request(request):
+        if urlsplit(request.url.removeprefix("blob:")).netloc not in origins:
+            faults.append(f"request to {request.url}")
 
-    yield open_page
-    for context in contexts:
-        context.close()
+    listeners = {"console": on_message, "pageerror": lambda error: faults.append(error), "request": on_request}
+    for event, listener in listeners.items():
+        tab.on(event, listener)
+    tab.set_viewport_size({"width": 1000, "height": 600})
+    yield go
+    for event, listener in listeners.items():
+        tab.remove_listener(event, listener)
+    tab.goto("about:blank")
     assert not faults

@@ -64,7 +64,8 @@ def test_status_draws_recent_jobs_and_names_the_model_adapters_and_runner(live, 
 
 def test_every_page_fits_a_phone_with_readable_contrast_in_light_and_dark(live, visit):
     workup, failed = live.workup(), live.workup(max_new_tokens=2)
-    page = visit(live, viewport={"width": 360, "height": 700})
+    page = visit(live)
+    page.set_viewport_size({"width": 360, "height": 700})
     landmarks = {
         "/#/": "New work-up",
         f"/#/workups/{workup['id']}": workup["id"][:8],
@@ -76,7 +77,7 @@ def test_every_page_fits_a_phone_with_readable_contrast_in_light_and_dark(live, 
         "/docs#submit_job": "API reference",
     }
     for path, title in landmarks.items():
-        page.goto(path)
+        visit(live, path)
         expect(page.locator("h1")).to_contain_text(title)
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
         for scheme in ("light", "dark"):

@@ -78,7 +78,7 @@ def test_markup_in_a_case_and_in_an_output_stays_text_and_out_of_storage(live, v
         page.reload()
 
     job = live.job(prompt="x", schema=schema)
-    page.goto(f"/#/jobs/{job['id']}")
+    visit(live, f"/#/jobs/{job['id']}")
     expect(page.locator(".stage dl")).to_have_text(f"<i>key</i><u>about</u>{MARKUP}")
     expect(markup).to_have_count(0)
     page.get_by_role("link", name="Jobs").click()
@@ -92,15 +92,15 @@ def test_a_workup_is_stopped_and_resumed_with_findings_by_keyboard_alone(live, v
     page = visit(live)
 
     def tab_to(control):
-        expect(control).to_be_visible()
+        element = control.element_handle()
         for _ in range(40):
-            if control.evaluate("(element) => element === document.activeElement"):
-                assert control.evaluate("(element) => getComputedStyle(element).outlineStyle") == "solid"
+            if outline := element.evaluate("(it) => it.matches(':focus') && getComputedStyle(it).outlineStyle"):
+                assert outline == "solid"
                 return page.keyboard
             page.keyboard.press("Tab")
         raise AssertionError(f"Tab never reaches {control}")
 
-    tab_to(page.get_by_role("textbox", name="Case")).type("Chest pain.")
+    tab_to(page.get_by_role("textbox", name="Case")).insert_text("Chest pain.")
     tab_to(page.get_by_label("Stop after")).type("Exam")
     tab_to(page.get_by_role("button", name="Run work-up")).press("Enter")
     expect(status(page)).to_have_text("Succeeded")
@@ -109,7 +109,7 @@ def test_a_workup_is_stopped_and_resumed_with_findings_by_keyboard_alone(live, v
     assert [job["stage"] for job in first["jobs"]] == ["hpi", "pe"]
 
     tab_to(page.get_by_role("button", name="Resume")).press("Enter")
-    tab_to(page.get_by_label("Extra input for Differential")).type("A friction rub.")
+    tab_to(page.get_by_label("Extra input for Differential")).insert_text("A friction rub.")
     tab_to(page.get_by_role("button", name="Resume work-up")).press("Enter")
     expect(page.locator(".stage .pill")).to_have_text(["Succeeded"] * 4)
     second = shown_workup(live, page)
@@ -153,14 +153,14 @@ def test_a_choice_is_shown_and_an_output_that_is_closed_early_cut_short_or_faile
     expect(status(page)).to_have_text("Closed early")
     expect(page.locator(".stage .note")).to_contain_text("It is incomplete.")
 
-    page.goto(f"/#/jobs/{live.job(**LONG | {'max_new_tokens': 5})['id']}")
+    visit(live, f"/#/jobs/{live.job(**LONG | {'max_new_tokens': 5})['id']}")
     expect(status(page)).to_have_text("Cut short")
 
-    page.goto(f"/#/jobs/{live.job(prompt='x', choices=['[urgent]'])['id']}")
+    visit(live, f"/#/jobs/{live.job(prompt='x', choices=['[urgent]'])['id']}")
     expect(page.locator(".stage .body")).to_have_text("[urgent]")
 
     failed = live.workup(max_new_tokens=2)
-    page.goto(f"/#/workups/{failed['id']}")
+    visit(live, f"/#/workups/{failed['id']}")
     expect(page.locator(".stage .pill")).to_have_text(["Failed", "Not run", "Not run", "Not run"])
     expect(page.locator(".stage .note.bad")).to_contain_text(failed["jobs"][0]["error"]["message"])
 
