@@ -109,6 +109,9 @@ class JobRequest(Options):
             "give `schema` or `choices`, not both": has_schema and self.choices,
             "`schema` needs `response_format` json or auto": has_schema and self.response_format == "text",
             "`choices` need `response_format` text or auto": self.choices and self.response_format == "json",
+            "`max_new_tokens` of 0 only counts the prompt's tokens, and needs `response_format` text": (
+                self.max_new_tokens == 0 and self.has_prompt and self.response_format != "text"
+            ),
             "`continue_final_message` rules out `add_generation_prompt`": (
                 self.continue_final_message and self.add_generation_prompt
             ),

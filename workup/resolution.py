@@ -80,6 +80,8 @@ def resolve(request: JobRequest, lineup: Lineup, context: Context, compat: bool)
     asked = own.max_new_tokens if request.max_new_tokens is None else request.max_new_tokens
     limit = None if asked == "max" else asked
     form, schema, choices = _form(request, own, limit)
+    if limit == 0 and form != "text":
+        raise JobError("invalid_request", "`max_new_tokens` of 0 only counts tokens, but this stage must answer.")
     constrain = request.constrain and not compat
     window = _EOS_WINDOWS.get(request.stage, _OTHER_EOS_WINDOW) if own.min_new_tokens is None else own.min_new_tokens
     opens_turn = request.add_generation_prompt

@@ -16,6 +16,7 @@ def nested(levels):
     [
         ({"temprature": 1}, ["temprature"], "Extra inputs"),
         ({"max_new_tokens": limits.NEW_TOKENS + 1}, ["max_new_tokens"], "32768"),
+        ({"max_new_tokens": 0}, [], "only counts"),
         ({"seed": 2**53}, ["seed"], "less than"),
         ({"priority": "urgent"}, ["priority"], "'high'"),
         ({"group": "a b"}, ["group"], "pattern"),

@@ -96,6 +96,10 @@ def test_a_bad_workup_is_refused_by_field(live, body, field):
     assert (response.status_code, response.json()["detail"][0]["loc"][1]) == (422, field)
 
 
+def test_a_json_stage_never_succeeds_with_no_tokens(live):
+    assert statuses(live.workup(stages=["hpi"], max_new_tokens=0)) == [("hpi", "failed", "invalid_request")]
+
+
 def test_findings_for_a_stage_that_has_run_are_refused_not_dropped(live):
     response = live.http.post(
         f"/v1/workups/{live.workup(stages=['hpi', 'pe'])['id']}/resume", json={"inputs": {"pe": "x"}}

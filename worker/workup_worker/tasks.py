@@ -3,6 +3,7 @@
 from contextlib import suppress
 from typing import Any
 
+import structlog
 from celery import Celery, Task, signals
 from celery.exceptions import Ignore
 
@@ -15,6 +16,8 @@ from workup.store.database import Database, Unavailable
 from workup.store.records import Record
 from workup_worker.execution import Executor
 
+log = structlog.get_logger()
+
 
 class StageTask(Task):
     acks_late = True
@@ -23,6 +26,16 @@ class StageTask(Task):
     executor: Executor
 
     def run(self, *args: Any, job: str) -> references.Reference:
+        try:
+            return self._deliver(job, args)
+        except (JobError, Ignore):
+            raise
+        except Exception:
+            # Celery would put its message, which may quote text, in an event. The store still has the job.
+            log.exception("delivery_failed", job=job)
+        raise Ignore
+
+    def _deliver(self, job: str, args: tuple[Any, ...]) -> references.Reference:
         request = self.request
         record = self.executor.execute(job)
         if record and record.status == "waiting" and record.on_canvas:
