@@ -39,7 +39,7 @@ def report_loss(cases: list[Case], lineup: Lineup) -> None:
 
 def report_workups(cases: list[Case], lineup: Lineup, url: str) -> None:
     key = os.environ.get("REMOTE_API_KEY")
-    whole = first = listed = 0
+    whole = first = listed = repeats = 0
     with httpx.Client(base_url=url, headers={"Authorization": f"Bearer {key}"} if key else {}, timeout=60) as api:
         workups = [api.post("/v1/workups", json=case.request).raise_for_status().json() for case in cases]
         for case, workup in zip(cases, workups, strict=True):
@@ -54,9 +54,10 @@ def report_workups(cases: list[Case], lineup: Lineup, url: str) -> None:
             differential = outputs["ddx"]["differential"]
             hits = [same_diagnosis(guess, case.diagnosis) for guess in differential]
             whole, first, listed = whole + 1, first + hits[0], listed + any(hits)
+            repeats += len(set(differential)) < len(differential)
             print(f"line {case.line}: {case.diagnosis} | {'; '.join(differential)}")
     print(f"{whole} of {len(cases)} went through every stage with schema-valid outputs.")
-    print(f"The diagnosis was first in {first} differentials, and anywhere in {listed}.")
+    print(f"The diagnosis was first in {first} differentials, and anywhere in {listed}; {repeats} repeat an entry.")
 
 
 def main() -> None:

@@ -33,6 +33,8 @@ LEARNING_RATE = 2e-3
 WARM_UP = 8
 # A step is one case.
 STEPS = {"hpi": 120, "pe": 140, "ddx": 130, "cdf": 70}
+# At full strength it recites a few of the training diagnoses, each several times over.
+SAVED_ALPHA = {"ddx": 4}
 
 
 def encode(cases: list[Case], stage: str, lineup: Lineup, tokenizer: Any) -> list[tuple[list[int], list[int]]]:
@@ -90,6 +92,7 @@ def save(model: Any, folder: Path) -> None:
     weights = {name: weight.bfloat16() for name, weight in get_peft_model_state_dict(model).items()}
     save_file(weights, folder / "adapter_model.safetensors")
     config = {"peft_type": "LORA", "base_model_name_or_path": EXAMPLE_MODEL, **LORA}
+    config["lora_alpha"] = SAVED_ALPHA.get(folder.name, LORA["lora_alpha"])
     (folder / "adapter_config.json").write_text(json.dumps(config) + "\n")
 
 
