@@ -122,12 +122,14 @@ class Client:
         patience = Patience(self._connection.retry_seconds)
         while True:
             fields: dict[str, str] = {}
-            for line in self._connection.lines(f"{_path(item)}/events", dict(headers)):
+            for number, line in enumerate(self._connection.lines(f"{_path(item)}/events", dict(headers))):
                 if line:
                     name, _, value = line.partition(":")
                     fields[name] = value.removeprefix(" ")
                     continue
-                patience = Patience(self._connection.retry_seconds)
+                # A server that only greets with a comment, and then breaks off again, has not recovered.
+                if number > 1:
+                    patience = Patience(self._connection.retry_seconds)
                 if event := self._event(item, fields.get("event"), fields.get("data", "")):
                     yield event
                     if event.kind == "end":
