@@ -5,7 +5,7 @@ INSTALL := $(BIN)/pip install --disable-pip-version-check --quiet --constraint c
 .PHONY: demo test lint install
 
 demo: install
-	@$(BIN)/workup run workup/example/cases/diarrhoea.json
+	@$(BIN)/workup run --example interview
 
 test: .venv/.dev
 	$(BIN)/pytest --numprocesses 2 --dist loadfile

@@ -85,6 +85,7 @@ def respond(error: Exception) -> Response:
 
 def in_openai_form(problem: WorkupError) -> OpenAIProblem:
     place = problem.fields[0].loc[1:] if isinstance(problem, Invalid) else []
-    kind = "server_error" if status_of(problem) >= 500 else "invalid_request_error"
+    status = status_of(problem)
+    kind = "server_error" if status >= 500 else "rate_limit_error" if status == 429 else "invalid_request_error"
     param = str(place[0]) if place else None
     return OpenAIProblem(error=OpenAIError(message=problem.message, type=kind, param=param, code=problem.code))

@@ -79,7 +79,7 @@ def verified(request):
 
 
 def due(site, address, job):
-    return site.db.redis.zscore(outbox.QUEUES + address, f"job:{job['id']}")
+    return site.db.redis.zscore(keys.OUTBOX_TO + address, f"job:{job['id']}")
 
 
 def logged(site, event, job):

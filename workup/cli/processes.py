@@ -8,16 +8,14 @@ from typing import Annotated, NoReturn
 
 import typer
 
+from workup.cli.terminal import tell
+
 app = typer.Typer()
 
 Port = Annotated[int, typer.Option(min=1, max=65_535, help="The port to listen on.")]
 ApiPort = Annotated[int, typer.Option(min=1, max=65_535, envvar="PORT", help="The port to listen on.")]
 Slots = Annotated[int | None, typer.Option(min=1, max=256, help="Jobs to run at once. Default: WORKUP_SLOTS, or 1.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-
-
-def say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
 
 
 @app.command()
@@ -37,8 +35,8 @@ def serve(
     if "log_format" not in settings.model_fields_set and sys.stderr.isatty():
         environment["WORKUP_LOG_FORMAT"] = "text"
     plan = Plan(port, flower_port=flower_port if flower else None, environment=environment)
-    with suppress(KeyboardInterrupt), running(settings, plan, say) as url, announced(settings, url):
-        say(
+    with suppress(KeyboardInterrupt), running(settings, plan, tell) as url, announced(settings, url):
+        tell(
             f"Workup is ready. Console and API: {url}" + (f"  Flower: http://127.0.0.1:{flower_port}" if flower else "")
         )
         while True:

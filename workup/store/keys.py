@@ -16,7 +16,9 @@ LEASES = "workup:leases"  # sorted set: running jobs, by when their lease lapses
 DEADLINES = "workup:deadlines"  # sorted set: unended jobs, by when they are given up
 HANDOFFS = "workup:handoffs"  # sorted set: ended canvas jobs whose next task may not have been sent
 RESENT = "workup:resent:"  # short-lived: some reconciler has just sent this job again
-OUTBOX = "workup:outbox"  # sorted set: webhooks to deliver (job:ID or workup:ID), by when they are due
+OUTBOX = "workup:outbox"  # sorted set: new webhooks (job:ID or workup:ID), not yet in their address's queue
+OUTBOX_TO = "workup:outbox:to:"  # sorted set for each address: its webhooks, by when they are due
+OUTBOX_ADDRESSES = "workup:outbox:addresses"  # set: those that have such a queue
 OUTBOX_TRIES = "workup:outbox-tries"  # hash: how often each has been tried
 
 LEDGER = "workup:ledger"  # stream: entry N has the id N-0
