@@ -1,10 +1,10 @@
 """The peak memory of `workup batch`, by the number of rows. Each size is one real run of the command.
 
 python benchmarks/batch.py --url http://127.0.0.1:8000   on a running server, one token a row
-python benchmarks/batch.py                               on a stand-in, which makes no jobs and so is far cheaper
+python benchmarks/batch.py                               with a stand-in for the server, which is far cheaper
 
-The stand-in gets the same calls as a server: it accepts each row as queued, and has finished it when asked. This
-script imports only the standard library, since a child's peak starts from the size of its parent.
+The stand-in replaces httpx's transport in the command's process, and nothing of Workup. It accepts each row as queued,
+and has finished it when asked. The measuring process stays small, since a child's peak starts from its parent's size.
 """
 
 import argparse
@@ -14,12 +14,9 @@ import os
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 import uuid
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from typing import Any
 
 LABELS = ["up", "down", "unchanged"]
 UNSET = "queue_position group workup_id worker queued_at started_at finished_at error result receipt ledger_seq"
@@ -31,44 +28,39 @@ QUEUED = {
 ABOUT = {"stages": [], "chain": [], "takes_cases": False, "notice": None, "workers": []}
 
 
-class StandIn(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    wbufsize = -1
+def run_with_stand_in() -> None:
+    import httpx
 
-    def do_POST(self) -> None:
-        self.rfile.read(int(self.headers["Content-Length"]))
-        self.answer(202, {**QUEUED, "id": str(uuid.uuid4())})
+    from workup import cli
 
-    def do_GET(self) -> None:
-        if not self.path.startswith("/v1/jobs/"):
-            return self.answer(200, ABOUT)
-        job_id = self.path.removeprefix("/v1/jobs/").partition("?")[0]
+    def answer(transport: httpx.HTTPTransport, request: httpx.Request) -> httpx.Response:
+        if request.method == "POST":
+            return httpx.Response(202, json={**QUEUED, "id": str(uuid.uuid4())})
+        route, _, job_id = request.url.path.rpartition("/")
+        if route != "/v1/jobs":
+            return httpx.Response(200, json=ABOUT)
         result = {"text": job_id, "finish_reason": "length", "prompt_tokens": 1, "generated_tokens": 1}
         digest = hashlib.sha256(job_id.encode()).hexdigest()
         receipt = {"input_sha256": digest, "output_sha256": digest, "request_sha256": digest, "engine_sha256": "0" * 64}
-        self.answer(200, {**QUEUED, "id": job_id, "status": "succeeded", "result": result, "receipt": receipt})
+        ended = {**QUEUED, "id": job_id, "status": "succeeded", "result": result, "receipt": receipt}
+        return httpx.Response(200, json=ended)
 
-    def answer(self, status: int, value: Any) -> None:
-        body = json.dumps(value).encode()
-        self.send_response_only(status)
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body)
-
-    def log_message(self, *_: Any) -> None:
-        pass
+    httpx.HTTPTransport.handle_request = answer
+    cli.main()
 
 
-def measure(rows: int, url: str, backlog: int) -> None:
+def measure(rows: int, url: str | None, backlog: int) -> None:
     with tempfile.TemporaryDirectory() as folder:
         source = Path(folder, "rows.jsonl")
         with source.open("w") as file:
             for number in range(rows):
                 prompt = f"Sample {number}: is the gene up, down or unchanged after the treatment?"
                 print(json.dumps({"prompt": prompt, "response": LABELS[number % 3]}), file=file)
-        options = ["--out", folder, "--url", url, "--max-new-tokens", "1", "--backlog", str(backlog), "--json"]
+        options = ["--out", folder, "--max-new-tokens", "1", "--backlog", str(backlog), "--json"]
+        options += ["--url", url or "http://127.0.0.1"]
+        program = ["-m", "workup"] if url else [__file__]
         began = time.monotonic()
-        command = subprocess.Popen([sys.executable, "-m", "workup", "batch", source, *options], stdout=subprocess.PIPE)
+        command = subprocess.Popen([sys.executable, *program, "batch", source, *options], stdout=subprocess.PIPE)
         report = command.stdout.read()
         _, status, usage = os.wait4(command.pid, 0)
         if status or json.loads(report)["files"][0]["rows"] != rows:
@@ -84,14 +76,9 @@ def main() -> None:
     parser.add_argument("--backlog", type=int, default=8)
     parser.add_argument("--url")
     arguments = parser.parse_args()
-    if not arguments.url:
-        ThreadingHTTPServer.request_queue_size = 256
-        server = ThreadingHTTPServer(("127.0.0.1", 0), StandIn)
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        arguments.url = f"http://127.0.0.1:{server.server_port}"
     for rows in arguments.rows:
         measure(rows, arguments.url, arguments.backlog)
 
 
 if __name__ == "__main__":
-    main()
+    (run_with_stand_in if sys.argv[1:2] == ["batch"] else main)()
