@@ -1,0 +1,1 @@
+"""The engine's benchmark. docs/benchmarks.md has the method and the figures."""

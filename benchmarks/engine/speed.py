@@ -1,0 +1,162 @@
+"""The three sides on the same jobs: Workup over REST, llama-server, and `model.generate` with PEFT."""
+
+import shlex
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from workup.generation import Generation
+from workup_worker.engine import load_engine
+from workup_worker.engine.fast.loading import release_memory
+from workup_worker.engine.plain import load_plain_model, select_adapter
+from workup_worker.engine.sources import resolve_sources
+
+from .servers import Server, llama_server, workup_server
+from .work import STAGES, Work, as_text, timing
+
+# The adapters' type and the server's options: the fastest of those tried, which docs/benchmarks.md lists.
+LLAMA_SETTINGS = {
+    "one": (
+        "f32",
+        "-np 1 -c 1024 -fa off --spec-type ngram-simple --spec-ngram-simple-size-n 2 --spec-ngram-simple-size-m 3",
+    ),
+    "sixteen": ("bf16", "-np 4 -c 4096 -fa off"),
+}
+# Runs jobs, and gives the number of tokens that each wrote.
+Side = Callable[[list[Generation]], list[int]]
+
+
+def _time(work: Work, side: Side, groups: list[list[Generation]]) -> dict[str, Any]:
+    """A group's jobs are sent at once, and the next group when they have ended."""
+    began = time.perf_counter()
+    tokens = [count for group in groups for count in side(group)]
+    seconds = time.perf_counter() - began
+    return timing(seconds, [len(work.tokens(job)) for group in groups for job in group], tokens)
+
+
+def _singly(jobs: list[Generation]) -> list[list[Generation]]:
+    return [[job] for job in jobs]
+
+
+def workup(work: Work) -> dict[str, Any]:
+    found = {}
+    for name, slots, groups in (("one", 1, _singly(work.jobs[:4])), ("sixteen", 16, [work.jobs])):
+        with workup_server(work, slots) as server:
+            server.run(work.warm_up)
+            found[name] = _time(work, lambda jobs: [j["result"]["generated_tokens"] for j in server.run(jobs)], groups)
+    return found
+
+
+def _llama_side(work: Work, server: Server) -> Side:
+    bodies = {
+        job.sha256: {
+            "prompt": work.tokens(job),
+            "n_predict": job.max_new_tokens,
+            "lora": [{"id": STAGES.index(job.stage), "scale": 1.0}],
+            "temperature": 0,
+            "samplers": ["top_k"],
+            "top_k": 1,
+            **({"json_schema": job.parsed_schema} if job.json_schema else {}),
+        }
+        for job in work.jobs + work.warm_up
+    }
+
+    def complete(job: Generation) -> int:
+        return server.http.post("/completion", json=bodies[job.sha256]).raise_for_status().json()["tokens_predicted"]
+
+    def side(jobs: list[Generation]) -> list[int]:
+        with ThreadPoolExecutor(len(jobs)) as pool:
+            return list(pool.map(complete, jobs))
+
+    return side
+
+
+def llama(work: Work, binary: Path, scenario: str, options: str | None) -> dict[str, Any]:
+    """It puts only jobs of one adapter in a batch. So it gets them sorted, an adapter's four at a time."""
+    groups = _singly(work.jobs[:4]) if scenario == "one" else [work.jobs[first::4] for first in range(4)]
+    kind, best = LLAMA_SETTINGS[scenario]
+    with llama_server(work, binary, kind, shlex.split(options or best)) as server:
+        side = _llama_side(work, server)
+        _time(work, side, _singly(work.warm_up))
+        return _time(work, side, groups) | {"adapters": kind, "options": options or best}
+
+
+def _generator(work: Work) -> Callable[[Generation, int], list[int]]:
+    """Writes at least so many tokens, and at most the job's limit. It has no grammar, and so pays for none."""
+    settings = work.settings()
+    model = load_plain_model(settings, resolve_sources(settings, work.lineup))
+
+    def generate(job: Generation, least: int) -> list[int]:
+        select_adapter(model, job.stage)
+        prompt = torch.tensor([work.tokens(job)], device=model.device)
+        lengths = {"min_new_tokens": least, "max_new_tokens": job.max_new_tokens}
+        output = model.generate(input_ids=prompt, attention_mask=torch.ones_like(prompt), do_sample=False, **lengths)
+        return output[0, prompt.shape[1] :].tolist()
+
+    for job in work.warm_up:
+        generate(job, 0)
+    return generate
+
+
+def generate(work: Work) -> dict[str, Any]:
+    """One job at a time, each for exactly as many tokens as Workup wrote."""
+    if "workup" not in work.results:
+        raise SystemExit("Run the part `workup` first: `generate` writes as many tokens as it did.")
+    write, counts, seconds = _generator(work), work.results["workup"]["sixteen"]["tokens"], []
+    for job, count in zip(work.jobs, counts, strict=True):
+        began = time.perf_counter()
+        assert len(write(as_text(job, count), count)) == count
+        seconds.append(time.perf_counter() - began)
+    prompts = [len(work.tokens(job)) for job in work.jobs]
+    return {name: timing(sum(seconds[:n]), prompts[:n], counts[:n]) for name, n in (("one", 4), ("sixteen", 16))}
+
+
+def rest(work: Work) -> dict[str, Any]:
+    """What the service costs: the plain runner over REST against `generate`, in turns, on the same tokens."""
+    write, seconds, tokens = _generator(work), {"rest": 0.0, "generate": 0.0}, 0
+    with workup_server(work, 1, "plain") as server:
+        server.run(work.warm_up)
+        for job in (as_text(job, 48) for job in work.jobs[:8]):
+            began = time.perf_counter()
+            result = server.run([job])[0]["result"]
+            between = time.perf_counter()
+            written = write(job, 0)
+            seconds["generate"] += time.perf_counter() - between
+            seconds["rest"] += between - began
+            if work.tokenizer.decode(written, skip_special_tokens=True).strip() != result["text"]:
+                raise SystemExit("The plain runner and `generate` wrote different tokens.")
+            tokens += len(written)
+    return {"jobs": 8, "tokens": tokens, **{name: round(value, 2) for name, value in seconds.items()}}
+
+
+def gains(work: Work) -> dict[str, Any]:
+    """The sixteen jobs on the engine itself: the kernels alone, then each technique by itself."""
+    found = {}
+    for name, change in {
+        "kernels": {},
+        "batching": {"slots": 16},
+        "drafts": {"drafts": True},
+        "prefix reuse": {"prefix_reuse": True},
+    }.items():
+        settings = work.settings(**{"runner": "fast", "slots": 1, "drafts": False, "prefix_reuse": False} | change)
+        engine = load_engine(settings, work.lineup)
+
+        def side(jobs: list[Generation], engine: Any = engine) -> list[int]:
+            sequences = [engine.prepare(job) for job in jobs]
+            for sequence in sequences:
+                engine.add(sequence)
+            while engine.busy:
+                engine.step()
+            return [sequence.generated_tokens for sequence in sequences]
+
+        side(work.warm_up)
+        found[name] = _time(work, side, [work.jobs])
+        if settings.prefix_reuse:
+            found["prefix reuse, prompts seen before"] = _time(work, side, [work.jobs])
+        del engine, side
+        release_memory()
+    return found
