@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from workup.cli.options import Model, Url
-from workup.cli.processes import AsJson
+from workup.cli.options import AsJson, Model, Url
 from workup.cli.terminal import counted, show, show_json, tell
 from workup.errors import SetupError
 

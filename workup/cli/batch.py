@@ -6,8 +6,7 @@ from typing import Annotated, Any, Literal
 import typer
 from typer import Option
 
-from workup.cli.options import NewGroup, StageList, Url, from_options, listed
-from workup.cli.processes import AsJson
+from workup.cli.options import AsJson, NewGroup, StageList, Url, from_options, listed
 from workup.errors import SetupError
 
 app = typer.Typer()

@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from workup.cli.options import ItemId, Url
-from workup.cli.processes import AsJson
+from workup.cli.options import AsJson, ItemId, Url
 from workup.cli.terminal import counted, show, show_json, table, tell
 from workup.errors import SetupError
 

@@ -15,6 +15,7 @@ Url = Annotated[
     str | None,
     typer.Option(help="The server. Default: WORKUP_URL, else a running `workup serve`, else a stack of its own."),
 ]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 ItemId = Annotated[str, typer.Argument(metavar="ID", help="A job's or a work-up's id.")]
 StageList = Annotated[str | None, typer.Option(metavar="A,B", help="Run only this part of the chain.")]
 NewGroup = Annotated[str | None, typer.Option(help="An opaque id, by which the jobs are listed, exported and erased.")]

@@ -8,6 +8,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
+from workup.cli.options import AsJson
 from workup.cli.terminal import tell
 
 app = typer.Typer()
@@ -15,7 +16,6 @@ app = typer.Typer()
 Port = Annotated[int, typer.Option(min=1, max=65_535, help="The port to listen on.")]
 ApiPort = Annotated[int, typer.Option(min=1, max=65_535, envvar="PORT", help="The port to listen on.")]
 Slots = Annotated[int | None, typer.Option(min=1, max=256, help="Jobs to run at once. Default: WORKUP_SLOTS, or 1.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 @app.command()

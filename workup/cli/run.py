@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from workup.cli.options import NewGroup, StageList, Url, from_options, listed
-from workup.cli.processes import AsJson
+from workup.cli.options import AsJson, NewGroup, StageList, Url, from_options, listed
 from workup.cli.terminal import show, show_json, tell
 from workup.errors import SetupError
 

@@ -39,7 +39,7 @@ class Plan:
 @contextmanager
 def running(settings: Settings, plan: Plan, say: Callable[[str], None]) -> Iterator[str]:
     """Gives the API's address once everything is ready. `say` gets each thing that a person waits for."""
-    example = load_lineup(settings).example
+    lineup = load_lineup(settings)
     url = f"http://{LOOPBACK}:{check_port(LOOPBACK, plan.port)}"
     api, worker = commands.api(LOOPBACK, plan.port), commands.worker() if plan.worker else None
     environment = {
@@ -64,9 +64,12 @@ def running(settings: Settings, plan: Plan, say: Callable[[str], None]) -> Itera
         if plan.flower_port:
             start(Child("Flower", *commands.flower(settings, LOOPBACK, plan.flower_port)))
         if worker:
-            if example:
+            if lineup.example:
                 _refuse_to_answer_for_others(db)
-                say(f"No model is set, so {EXAMPLE_MODEL} runs with the example adapters. {EXAMPLE_NOTICE}")
+                adapters = (
+                    f" with the example adapters. {EXAMPLE_NOTICE}" if lineup.adapters else ", as a demonstration."
+                )
+                say(f"No model is set, so {EXAMPLE_MODEL} runs{adapters}")
             say("Loading the model. The first start also downloads and quantises it.")
             start(Child("The worker", worker, environment, stop_seconds=settings.shutdown_seconds + 10))
             _wait(children, lambda: any(w.status == "ready" and w.name not in others for w in workers.live(db)))

@@ -16,7 +16,11 @@ from workup_api.routing import Route, Router
 router = Router("Status")
 
 _VARIABLE = re.compile(r"<(?:\w+:)?(\w+)>")
-_PROBLEMS: dict[str, type[BaseModel]] = {"workup": problems.Problem, "plain": problems.PlainProblem, "openai": problems.OpenAIProblem}
+_PROBLEMS: dict[str, type[BaseModel]] = {
+    "workup": problems.Problem,
+    "plain": problems.PlainProblem,
+    "openai": problems.OpenAIProblem,
+}
 Schemas = dict[tuple[Any, JsonSchemaMode], Any]
 
 
