@@ -11,16 +11,15 @@ SCENARIOS = {"one": "four jobs, one at a time", "sixteen": "16 jobs over four ad
 
 def draw(results: dict, chart: Path) -> None:
     rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "workup", "font.size": 10})
-    figure, grid = pyplot.subplots(len(results), 2, figsize=(10, 1.9 * len(results)), squeeze=False, layout="tight")
+    figure, grid = pyplot.subplots(len(results), 2, figsize=(10, 1.5 * len(results)), squeeze=False, layout="tight")
     for row, (model, parts) in zip(grid, results.items(), strict=True):
         for axes, (scenario, title) in zip(row, SCENARIOS.items(), strict=True):
             sides = {
-                "generate": parts["generate"][scenario],
                 "llama.cpp": parts[f"llama-{scenario}"],
                 "Workup": parts["workup"][scenario],
             }
             seconds = [side["seconds"] for side in sides.values()]
-            bars = axes.barh(list(sides), seconds, color=["#b8bec6", "#7d8793", "#1f6fb2"])
+            bars = axes.barh(list(sides), seconds, color=["#7d8793", "#1f6fb2"])
             labels = [f"{side['seconds']:.1f} s, {sum(side['tokens']):,} tokens" for side in sides.values()]
             axes.bar_label(bars, labels, padding=4)
             axes.set_title(f"{model.rpartition('/')[2].removesuffix('-Instruct')}: {title}", loc="left", fontsize=10)

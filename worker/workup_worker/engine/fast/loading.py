@@ -2,12 +2,10 @@
 
 import ctypes
 import gc
-from importlib.metadata import version
 
 import torch
 from transformers import AutoConfig
 
-from workup.hashes import hash_structure
 from workup.settings import Settings
 from workup_worker.engine.types import Sources
 
@@ -15,7 +13,7 @@ from .budget import count_pages, free_bytes
 from .checkpoint import Checkpoint
 from .coverage import check_adapter, check_base, read_shape
 from .pages import Pages
-from .reference import Reference
+from .reference import consult, rotary_embedding
 from .runner import FastRunner
 from .selfcheck import Verdict, check, probe_tokens
 from .twins import TorchBackend
@@ -30,14 +28,7 @@ def load_fast_runner(settings: Settings, sources: Sources, twins: bool = False) 
     config = AutoConfig.from_pretrained(sources.base.folder, trust_remote_code=False)
     shape = read_shape(config)
     checkpoint = Checkpoint(settings, sources, config.tie_word_embeddings)
-    reference = Reference(config, checkpoint, sources)
-
-    stages, tokens = [None, *sources.adapters], probe_tokens(shape.vocabulary)
-    libraries = [version(name) for name in ("torch", "transformers", "peft")]
-    key = hash_structure([tokens, libraries, [adapter.sha256 for adapter in sources.adapters.values()]])
-    expected = checkpoint.stash.fetch(f"logits-{key[:32]}", lambda: {"logits": reference.logits(tokens, stages)})
-    adapters, rotary = [{}, *map(reference.adapter, sources.adapters)], reference.rotary
-    reference = None  # type: ignore[assignment]
+    adapters, expected = consult(config, checkpoint, sources, probe_tokens(shape.vocabulary))
     release_memory()
 
     backend: Backend
@@ -54,8 +45,8 @@ def load_fast_runner(settings: Settings, sources: Sources, twins: bool = False) 
     count = count_pages(settings, backend.page_bytes, shape.context, free_bytes(checkpoint.device))
     backend.allocate(count)
     pages = Pages(count, backend.copy_page, settings.prefix_reuse)
-    runner = FastRunner(backend, shape, rotary, sources.adapters, pages, settings.slots)
-    return runner, check(runner, stages, expected["logits"])
+    runner = FastRunner(backend, shape, rotary_embedding(config), sources.adapters, pages, settings.slots)
+    return runner, check(runner, [None, *sources.adapters], expected)
 
 
 def release_memory() -> None:

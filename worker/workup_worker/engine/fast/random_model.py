@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 from bitsandbytes import functional
-from peft import LoraConfig
 from safetensors.torch import save_file
 from transformers import BitsAndBytesConfig, MistralConfig
 
@@ -74,5 +73,8 @@ def write_adapter(folder: Path, config: Any, seed: int) -> None:
             tensors[f"{key}.lora_A.weight"] = torch.randn(RANK, inputs, generator=random) * inputs**-0.5
             tensors[f"{key}.lora_B.weight"] = torch.randn(outputs, RANK, generator=random) * 0.01
     targets = [name.rpartition(".")[2] for name in PROJECTIONS]
-    LoraConfig(task_type="CAUSAL_LM", r=RANK, lora_alpha=RANK, target_modules=targets).save_pretrained(folder)
+    # Not through PEFT, which writes the targets in another order each time and so changes the adapter's hash.
+    stated = {"peft_type": "LORA", "task_type": "CAUSAL_LM", "r": RANK, "lora_alpha": RANK, "target_modules": targets}
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "adapter_config.json").write_text(json.dumps(stated))
     save_file(tensors, folder / "adapter_model.safetensors")

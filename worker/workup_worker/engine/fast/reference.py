@@ -6,6 +6,7 @@ model.
 """
 
 import warnings
+from importlib.metadata import version
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from peft.tuners.lora import LoraLayer
 from torch import nn
 from transformers import AutoModelForCausalLM
 
+from workup.hashes import hash_structure
 from workup_worker.engine.plain import load_adapter, peft_name
 from workup_worker.engine.types import Sources
 
@@ -44,8 +46,7 @@ class Reference:
     def __init__(self, config: Any, checkpoint: Checkpoint, sources: Sources) -> None:
         """Raises SetupError for an adapter that does not fit the base, as the plain runner does."""
         self._checkpoint = checkpoint
-        self.rotary, network = _build_network(config, checkpoint)
-        self._network = self._model = network
+        self._network = self._model = _build_network(config, checkpoint)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             for stage, adapter in sources.adapters.items():
@@ -72,9 +73,44 @@ class Reference:
         return self._model(inputs_embeds=embedded.repeat(len(stages), 1, 1), use_cache=False, **options).logits.cpu()
 
 
-def _build_network(config: Any, checkpoint: Checkpoint) -> tuple[nn.Module, Any]:
+def consult(
+    config: Any, checkpoint: Checkpoint, sources: Sources, tokens: list[int]
+) -> tuple[list[Adapter], torch.Tensor]:
+    """The adapters as PEFT reads them, and the logits for `tokens` under each. The bare base comes first.
+
+    Both are kept on disk, so that a second start builds no model.
+    """
+
+    def make() -> dict[str, torch.Tensor]:
+        reference = Reference(config, checkpoint, sources)
+        tensors = {"logits": reference.logits(tokens, [None, *sources.adapters])}
+        for index, stage in enumerate(sources.adapters, 1):
+            for name, lora in reference.adapter(stage).items():
+                tensors |= {f"{index} {name} down": lora.down, f"{index} {name} up": lora.up}
+        return tensors
+
+    libraries = [version(name) for name in ("torch", "transformers", "peft", "workup")]
+    key = hash_structure([tokens, libraries, [adapter.sha256 for adapter in sources.adapters.values()]])
+    tensors = checkpoint.stash.fetch(f"adapters-{key[:32]}", make)
+    logits, adapters = tensors.pop("logits"), [Adapter() for _ in range(len(sources.adapters) + 1)]
+    for index, name, _ in (key.split() for key in tensors if key.endswith(" down")):
+        halves = (tensors[f"{index} {name} {half}"].to(checkpoint.device) for half in ("down", "up"))
+        adapters[int(index)][name] = Lora(*halves)
+    return adapters, logits
+
+
+def rotary_embedding(config: Any) -> nn.Module:
+    """transformers' own, on the CPU."""
+    return type(_empty_network(config).model.rotary_emb)(config)
+
+
+def _empty_network(config: Any) -> Any:
     with torch.device("meta"):
-        network = AutoModelForCausalLM.from_config(config, dtype=torch.float32)
+        return AutoModelForCausalLM.from_config(config, dtype=torch.float32)
+
+
+def _build_network(config: Any, checkpoint: Checkpoint) -> Any:
+    network = _empty_network(config)
     for name, module in list(network.named_modules()):
         if isinstance(module, nn.Linear):
             network.set_submodule(name, _Linear(name, module, checkpoint))
@@ -82,6 +118,5 @@ def _build_network(config: Any, checkpoint: Checkpoint) -> tuple[nn.Module, Any]
             module.weight = _placeholder(module.weight, checkpoint.device)
         elif name.endswith("norm"):
             module.weight = nn.Parameter(checkpoint.tensor(f"{name}.weight").to(checkpoint.device, torch.float32))
-    rotary = type(network.model.rotary_emb)
-    network.model.rotary_emb = rotary(config).to(checkpoint.device)
-    return rotary(config), network
+    network.model.rotary_emb = rotary_embedding(config).to(checkpoint.device)
+    return network

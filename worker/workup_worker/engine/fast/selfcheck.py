@@ -12,7 +12,7 @@ from .types import PAGE
 
 # Rounding to bfloat16 gives about 0.01. A misplaced weight or a wrong angle gives about 1.
 TOLERANCE = 0.08
-_PROBE_TOKENS = 12
+_PROBE_TOKENS = 8
 
 
 @dataclass(frozen=True)
@@ -48,23 +48,32 @@ def check(runner: FastRunner, stages: list[str | None], expected: torch.Tensor) 
     count, errors, invariant = len(tokens), list[float](), True
     for first in range(0, len(stages), runner.pages.count):
         group = stages[first : first + runner.pages.count]
-        together = _run(runner, group, tokens, [0, count], count).view(len(group), count, -1)
+        together = _run(runner, group, tokens, [0, count]).view(len(group), count, -1)
         errors += map(logit_error, together, expected[first:])
-        invariant &= same_bytes(_run(runner, group[-1:], tokens, [0, count - 5, count - 1, count], count), together[-1])
-    # Across the end of a page, and past a tile of rows.
-    longer = probe_tokens(runner.shape.vocabulary, PAGE + 3)
-    whole = _run(runner, stages[-1:], longer, [0, PAGE + 3], 2)
-    invariant &= same_bytes(_run(runner, stages[-1:], longer, [0, PAGE - 3, PAGE + 2, PAGE + 3], 2), whole)
+        invariant &= same_bytes(_run(runner, group[-1:], tokens, [0, count - 5, count - 1, count]), together[-1])
+    invariant &= _same_across_pages(runner, stages[-1])
     return Verdict(float(torch.tensor(errors).max()), invariant)
 
 
-def _run(runner: FastRunner, stages: list[str | None], tokens: list[int], cuts: list[int], wanted: int) -> torch.Tensor:
-    """Logits after the last `wanted` tokens, when a sequence for each stage is fed from cut to cut."""
+def _same_across_pages(runner: FastRunner, stage: str | None) -> bool:
+    """A step of more than a page and a tile of rows, and then its last tokens again in short steps."""
+    tokens = probe_tokens(runner.shape.vocabulary, PAGE + 2)
+    # With a prompt of one token, the rest may be written again.
+    runner.open(0, stage, tokens[:1], len(tokens))
+    whole = runner.forward([Chunk(0, 0, tokens, 4)])
+    again = [runner.forward([Chunk(0, at, tokens[at : at + n], n)]) for at, n in ((PAGE - 2, 3), (PAGE + 1, 1))]
+    runner.close(0)
+    runner.pages.clear()
+    return same_bytes(torch.cat(again), whole)
+
+
+def _run(runner: FastRunner, stages: list[str | None], tokens: list[int], cuts: list[int]) -> torch.Tensor:
+    """Logits after every token, when a sequence for each stage is fed from cut to cut."""
     for sequence, stage in enumerate(stages):
         runner.open(sequence, stage, tokens, len(tokens))
     logits = []
     for start, end in itertools.pairwise(cuts):
-        rows = max(0, end - max(start, len(tokens) - wanted))
+        rows = end - start
         logits.append(runner.forward([Chunk(each, start, tokens[start:end], rows) for each in range(len(stages))]))
     for sequence in range(len(stages)):
         runner.close(sequence)

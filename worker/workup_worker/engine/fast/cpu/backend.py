@@ -1,12 +1,13 @@
 """The forward pass on a CPU: the model as a list of phases, and each step as the tables that they read."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import torch
 
 from ..checkpoint import EMBEDDING, Checkpoint
-from ..types import DOWN, GATE, OUT, QKV, UP, Adapter, Piece, Shape
+from ..types import DOWN, GATE, OUT, PROJECTIONS, QKV, UP, Adapter, Matrix, Piece, Shape
 from . import records
 from .attention import scratch_bytes
 from .packing import Arena, bias_tiles, dense_tiles, join, matrix_tiles, pack_lora, reserve
@@ -17,6 +18,14 @@ from .tiles import DENSE_BLOCK, SUM_ROW, kernel_path
 # Longer steps are run in parts, which changes no byte.
 _MOST_ROWS = 576
 _NO_WINDOW = 1 << 30
+
+# A layer's projections by name, each with its tiles.
+_Weights = dict[str, tuple[Matrix, np.ndarray]]
+
+
+def _read_layer(checkpoint: Checkpoint, layer: int) -> _Weights:
+    matrices = {name: checkpoint.matrix(name) for name in (f"model.layers.{layer}.{each}" for each in PROJECTIONS)}
+    return {name: (matrix, matrix_tiles(matrix)) for name, matrix in matrices.items()}
 
 
 def _whole_tiles(columns: int) -> int:
@@ -43,8 +52,14 @@ class CpuBackend:
         self._normed, self._mixed = (self._rows(2 * max(shape.hidden, shape.inner, queries)).ctypes.data for _ in "ab")
 
         self._phases: list[dict[str, int]] = []
-        for layer in range(shape.layers):
-            self._add_layer(layer, checkpoint, adapters)
+        # The next layer is read while this one is laid in.
+        with ThreadPoolExecutor(1) as reader:
+            coming = reader.submit(_read_layer, checkpoint, 0)
+            for layer in range(shape.layers):
+                weights = coming.result()
+                if layer + 1 < shape.layers:
+                    coming = reader.submit(_read_layer, checkpoint, layer + 1)
+                self._add_layer(layer, checkpoint, weights, adapters)
         self._add_head(checkpoint)
         table = [tuple(phase.get(name, 0) for name in records.PHASE.names or ()) for phase in self._phases]
         self._program = np.array(table, records.PHASE)
@@ -123,10 +138,10 @@ class CpuBackend:
     def _rows(self, row_bytes: int) -> np.ndarray:
         return self._arena.take(_MOST_ROWS * row_bytes).reshape(_MOST_ROWS, row_bytes)
 
-    def _add_layer(self, layer: int, checkpoint: Checkpoint, adapters: list[Adapter]) -> None:
+    def _add_layer(self, layer: int, checkpoint: Checkpoint, weights: _Weights, adapters: list[Adapter]) -> None:
         def project(names: Sequence[str], view: int, source: int, target: int, finish: int) -> None:
             phase = {"scope": view, "source": source, "target": target, "finish": finish}
-            self._add_projection([f"{prefix}.{name}" for name in names], checkpoint, adapters, phase)
+            self._add_projection([f"{prefix}.{name}" for name in names], weights, adapters, phase)
 
         prefix, view = f"model.layers.{layer}", WANTED if layer == self._shape.layers - 1 else ALL
         everyone, residual = self._residuals[ALL].ctypes.data, self._residuals[view].ctypes.data
@@ -151,15 +166,15 @@ class CpuBackend:
         self._phases.append({"kind": NORM, "scope": view, "weights": weights, **rows})
 
     def _add_projection(
-        self, names: list[str], checkpoint: Checkpoint, adapters: list[Adapter], phase: dict[str, int]
+        self, names: list[str], weights: _Weights, adapters: list[Adapter], phase: dict[str, int]
     ) -> None:
-        matrices, gated = [checkpoint.matrix(name) for name in names], phase["finish"] == GATED
-        tiles = [matrix_tiles(matrix) for matrix in matrices]
+        matrices, gated = [weights[name][0] for name in names], phase["finish"] == GATED
+        tiles = [weights[name][1] for name in names]
         counts = [len(each) for each in tiles]
         loras = [pack_lora(self._arena, [adapter.get(name) for name in names], counts, gated) for adapter in adapters]
         phase |= {
             "weights": self._arena.keep(join(tiles, gated)).ctypes.data,
-            "nf4": checkpoint.quantised,
+            "nf4": matrices[0].state is not None,
             "width": matrices[0].size[1],
             "tiles": sum(counts),
             "loras": self._arena.keep(np.array(loras, records.LORA)).ctypes.data,
