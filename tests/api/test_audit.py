@@ -41,7 +41,8 @@ def test_every_ending_and_erasure_adds_one_entry_and_the_export_verifies(live):
 
 
 def test_the_ledger_pages_and_holds_each_fingerprint_once(live):
-    receipt = [live.job(**SAMPLED) for _ in range(3)][0]["receipt"]
+    live.workup()
+    receipt = live.job(**SAMPLED)["receipt"]
     found, cursor = [], 0
     while cursor is not None:
         page = live.http.get("/v1/ledger", params={"cursor": cursor, "limit": 2 if cursor < 4 else 200}).json()
