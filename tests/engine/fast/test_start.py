@@ -1,5 +1,8 @@
 """What happens at start: the weights on disk, the self-check and the choice of runner."""
 
+import sys
+
+import psutil
 import pytest
 import torch
 
@@ -88,3 +91,15 @@ def test_a_chunk_that_would_address_foreign_memory_is_refused(runner, chunk):
     with pytest.raises(ValueError, match=r"vocabulary|more tokens"):
         runner.forward([chunk])
     runner.close(0)
+
+
+@pytest.mark.skipif(sys.platform != "linux" or torch.get_num_threads() < 2, reason="needs a team of GNU OpenMP")
+def test_the_thread_that_loaded_keeps_no_openmp_team(tiny_mistral):
+    def threads_after_parallel_work() -> set[int]:
+        torch.ones(1 << 20).add_(1)
+        return {thread.id for thread in psutil.Process().threads()}
+
+    before = threads_after_parallel_work()
+    load_engine(*describe(tiny_mistral, {}, runner="plain"))
+    loaded = {thread.id for thread in psutil.Process().threads()}
+    assert threads_after_parallel_work() - loaded - before

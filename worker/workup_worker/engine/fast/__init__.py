@@ -5,7 +5,7 @@ from workup.settings import Settings
 from workup_worker.engine.plain import PlainRunner, first_line, load_plain_model
 from workup_worker.engine.types import Runner, Sources
 
-from .loading import load_fast_runner, release_memory
+from .loading import load_fast_runner, release_memory, release_threads
 from .types import Unsuited
 
 __all__ = ["choose_runner"]
@@ -13,6 +13,12 @@ __all__ = ["choose_runner"]
 
 def choose_runner(settings: Settings, sources: Sources) -> tuple[Runner, str | None]:
     """The runner, and a note that says why if it is the plain one."""
+    chosen = _choose(settings, sources)
+    release_threads()
+    return chosen
+
+
+def _choose(settings: Settings, sources: Sources) -> tuple[Runner, str | None]:
     if (note := _plain_by_choice(settings, sources)) is None:
         try:
             return _checked_runner(settings, sources), None

@@ -19,6 +19,8 @@ from .selfcheck import Verdict, check, probe_tokens
 from .twins import TorchBackend
 from .types import Backend
 
+_OMP_PAUSE_SOFT = 1
+
 
 def load_fast_runner(settings: Settings, sources: Sources, twins: bool = False) -> tuple[FastRunner, Verdict]:
     """Raises Unsuited for what it does not cover. `twins` runs the torch twins even on a CPU."""
@@ -53,6 +55,16 @@ def release_memory() -> None:
     """Hands back to the system what loading has left free."""
     gc.collect()
     _trim()
+
+
+def release_threads() -> None:
+    """Ends the OpenMP threads that loading started. Call it on the thread that loaded.
+
+    Another thread runs the jobs, and starts a team of its own. With more threads than cores GNU OpenMP stops
+    spinning, and puts the team to sleep after every small operation.
+    """
+    if pause := getattr(ctypes.CDLL(None), "omp_pause_resource_all", None):
+        pause(_OMP_PAUSE_SOFT)
 
 
 def _trim() -> None:
