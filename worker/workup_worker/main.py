@@ -1,5 +1,6 @@
 """A worker's life: announce itself, load the model, and only then take messages."""
 
+import gc
 import os
 import signal
 import socket
@@ -18,6 +19,7 @@ from workup.reconciler import Reconciler
 from workup.settings import Settings
 from workup.stages import EXAMPLE_MODEL, EXAMPLE_NOTICE, Lineup, load_lineup
 from workup.store.database import Database
+from workup_worker.consumer import BatchingConsumer
 from workup_worker.engine import Engine, load_engine
 from workup_worker.execution import Executor
 from workup_worker.presence import Presence
@@ -42,6 +44,8 @@ def run_worker(settings: Settings) -> int:
     Reconciler(db).start()
     with Presence(db, describe(name, settings, lineup)) as presence:
         engine = _load(settings, lineup, presence)
+        # torch's and transformers' objects never die, and a collection that walks them all stalls every job.
+        gc.freeze()
         return _consume(db, Executor(db, engine, lineup, name), presence, engine)
 
 
@@ -76,6 +80,7 @@ def _consume(db: Database, executor: Executor, presence: Presence, engine: Engin
         pool_cls="threads",
         concurrency=engine.info.slots,
         task_events=True,
+        consumer_cls=BatchingConsumer,
         without_gossip=True,
         without_mingle=True,
         redirect_stdouts=False,
