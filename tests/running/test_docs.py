@@ -76,7 +76,7 @@ def test_the_stage_files_of_the_manual_and_of_the_help_desk(site, tiny_mistral):
     done = site.command("run", ROOT / "examples/tickets/ticket.txt", "--json", "--max-new-tokens", "1000")
     facts, team, reply = (job["result"] for job in json.loads(done.stdout)["jobs"])
     assert list(facts["json"]) == ["product", "problem", "wants"]
-    assert team["text"] in ("billing", "delivery", "repairs")
+    assert team["text"] in ("Billing", "Delivery", "Repairs")
     assert reply["text"] and reply["json"] is None
 
 
