@@ -75,14 +75,20 @@ def _look_up_bytes(builder: Any, table: list[int], codes: Any) -> Any:
 
 def _decode(builder: Any, words: Any, nibble: int) -> Any:
     """One nibble of each of 32 words, as the bfloat16 value that it stands for."""
-    codes = builder.lshr(words, constant(_HALVES, 4 * nibble))
     if kernel_path().startswith("avx512"):
+        codes = builder.lshr(words, constant(_HALVES, 4 * nibble))
         # The instruction reads five bits. With the table twice over, the fifth needs no mask.
         return call(builder, "llvm.x86.avx512.permvar.hi.512", _HALVES, ir.Constant(_HALVES, _TABLE * 2), codes)
-    codes = builder.trunc(builder.and_(codes, constant(_HALVES, 15)), ir.VectorType(I8, 32))
-    low = _look_up_bytes(builder, [value & 255 for value in _TABLE], codes)
-    high = _look_up_bytes(builder, [value >> 8 for value in _TABLE], codes)
-    return builder.bitcast(pick(builder, low, high, [i // 2 + 32 * (i % 2) for i in range(64)]), _HALVES)
+    # No byte leaves its group of sixteen, which AVX2 is slow at. Nibbles 0 and 2 share their look-ups, as do 1 and 3.
+    packed, parts = builder.bitcast(words, ir.VectorType(I8, 64)), []
+    woven = [group + 8 * (nibble // 2) + i // 2 + 32 * (i % 2) for group in (0, 16) for i in range(16)]
+    for start in (0, 32):
+        parted = pick(builder, packed, packed, [start + (i & 16) + 2 * (i % 8) + i // 8 % 2 for i in range(32)])
+        codes = builder.and_(builder.lshr(parted, constant(parted.type, 4 * (nibble % 2))), constant(parted.type, 15))
+        low = _look_up_bytes(builder, [value & 255 for value in _TABLE], codes)
+        high = _look_up_bytes(builder, [value >> 8 for value in _TABLE], codes)
+        parts.append(pick(builder, low, high, woven))
+    return builder.bitcast(pick(builder, parts[0], parts[1], range(64)), _HALVES)
 
 
 def _widen(builder: Any, pairs: Any) -> list[Any]:
@@ -190,9 +196,9 @@ class _Product:
                 if staged:
                     self._widen_inputs(inputs, rows)
                 # With narrower registers the columns are taken in several passes, so that the sums stay in them.
-                width = 4 if kernel_path().startswith("avx512") or rows == 1 else 2 if rows == 2 else 1
-                for start in range(0, self._vectors, width):
-                    self._emit_rows(sums, inputs, rows, range(start, min(start + width, self._vectors)), staged)
+                passes = 1 if kernel_path().startswith("avx512") or rows == 1 else self._vectors
+                for start in range(passes):
+                    self._emit_rows(sums, inputs, rows, range(start, self._vectors, passes), staged)
                 builder.branch(end)
             builder.position_at_end(end)
 
