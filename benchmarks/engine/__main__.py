@@ -30,6 +30,7 @@ def main() -> None:
     parser.add_argument("--model", default=EXAMPLE_MODEL)
     parser.add_argument("--llama-server", type=Path, help="a native build; without it, its parts are left out")
     parser.add_argument("--llama-options", help="in place of the best known ones")
+    parser.add_argument("--llama-adapters", metavar="TYPE", help="in place of the best known type, such as f16")
     parser.add_argument("--only", nargs="+", choices=names, metavar="PART", help=", ".join(names))
     parser.add_argument("--out", type=Path, default=Path("engine-results.json"))
     options = parser.parse_args()
@@ -47,7 +48,9 @@ def main() -> None:
             work.results[name] = PARTS[name](work)
         elif name != "adapters":
             scenario = name.removeprefix("llama-")
-            work.results[name] = speed.llama(work, options.llama_server, scenario, options.llama_options)
+            kind, flags = speed.LLAMA_SETTINGS[scenario]
+            chosen = options.llama_adapters or kind, options.llama_options or flags
+            work.results[name] = speed.llama(work, options.llama_server, scenario, *chosen)
         print(name, json.dumps(work.results.get(name, str(work.folder))), flush=True)
         options.out.write_text(json.dumps(results, indent=1) + "\n")
 

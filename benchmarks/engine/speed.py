@@ -75,14 +75,13 @@ def _llama_side(work: Work, server: Server) -> Side:
     return side
 
 
-def llama(work: Work, binary: Path, scenario: str, options: str | None) -> dict[str, Any]:
+def llama(work: Work, binary: Path, scenario: str, kind: str, options: str) -> dict[str, Any]:
     """It puts only jobs of one adapter in a batch. So it gets them sorted, an adapter's four at a time."""
     groups = _singly(work.jobs[:4]) if scenario == "one" else [work.jobs[first::4] for first in range(4)]
-    kind, best = LLAMA_SETTINGS[scenario]
-    with llama_server(work, binary, kind, shlex.split(options or best)) as server:
+    with llama_server(work, binary, kind, shlex.split(options)) as server:
         side = _llama_side(work, server)
         _time(work, side, _singly(work.warm_up))
-        return _time(work, side, groups) | {"adapters": kind, "options": options or best}
+        return _time(work, side, groups) | {"adapters": kind, "options": options}
 
 
 def _generator(work: Work) -> Callable[[Generation, int], list[int]]:
