@@ -19,7 +19,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from workup.settings import Settings
 from workup.stages import EXAMPLE_MODEL, Lineup, load_lineup
-from workup_worker.engine.rendering import Renderer
+from workup_worker.engine.prompt.rendering import Renderer
 
 # Small enough to ship, and only in the upper half of the layers, which halves the backward pass.
 LORA = {

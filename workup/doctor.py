@@ -83,7 +83,7 @@ def _stages_and_model(settings: Settings) -> Iterator[Finding]:
     for stage in (stage for stage in lineup.stages if not lineup.serves(stage)):
         yield warning("stages", f"{stage} has no adapter, so its jobs are refused. Set {stage.upper()}_ADAPTER_ID.")
     try:
-        command = commands.module("workup_worker.checkup", "worker")
+        command = commands.module("workup_worker.checks.doctor", "worker")
     except SetupError as error:
         yield warning("model", f"Not checked. {error}")
         return

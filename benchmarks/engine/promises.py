@@ -13,13 +13,13 @@ from safetensors import safe_open
 from transformers import AutoConfig
 
 from workup.generation import BASE, Generation, Message
-from workup_worker.engine.fast.budget import MB
-from workup_worker.engine.fast.checkpoint import Checkpoint
-from workup_worker.engine.fast.loading import load_fast_runner
-from workup_worker.engine.fast.reference import Reference
-from workup_worker.engine.fast.selfcheck import logit_error, probe_tokens
-from workup_worker.engine.plain import PlainRunner, load_plain_model
-from workup_worker.engine.sources import resolve_sources
+from workup_worker.engine.loading.checkpoint import Checkpoint
+from workup_worker.engine.loading.reference import Reference
+from workup_worker.engine.loading.sources import resolve_sources
+from workup_worker.engine.runners.paged.budget import MB
+from workup_worker.engine.runners.paged.build import load_fast_runner
+from workup_worker.engine.runners.paged.selfcheck import logit_error, probe_tokens
+from workup_worker.engine.runners.plain import PlainRunner, load_plain_model
 from workup_worker.engine.types import Chunk, Runner, Sources
 
 from .servers import workup_server

@@ -14,8 +14,8 @@ from examples.agentclinic import Case, read_cases
 from workup.generation import Generation
 from workup.settings import Settings
 from workup.stages import EXAMPLE_FOLDER, EXAMPLE_MODEL, Lineup, read_stage_file
-from workup_worker.engine.fast.random_model import write_adapter
-from workup_worker.engine.rendering import Renderer
+from workup_worker.engine.loading.random_model import write_adapter
+from workup_worker.engine.prompt.rendering import Renderer
 
 STAGES = ("hpi", "pe", "ddx", "cdf")
 

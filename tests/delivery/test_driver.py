@@ -4,7 +4,7 @@ import queue
 import subprocess
 import sys
 
-from workup_worker.driver import Driver, Run
+from workup_worker.engine.driver import Driver, Run
 
 
 class SteppedEngine:
@@ -34,7 +34,7 @@ def test_a_run_that_is_stopped_during_a_step_is_in_no_later_one():
 
 HANG = """
 import threading, types
-from workup_worker.driver import Driver, Run
+from workup_worker.engine.driver import Driver, Run
 engine = types.SimpleNamespace(add=lambda *_: None, step=threading.Event().wait)
 Driver(engine, step_timeout_seconds=0.1).start(Run(), "job", alone=False)
 threading.Event().wait()

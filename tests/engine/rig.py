@@ -14,7 +14,7 @@ from workup.manifest import EngineInfo
 from workup.settings import Settings
 from workup.stages import load_lineup
 from workup_worker.engine import Engine, load_engine
-from workup_worker.engine.vocabulary import Vocabulary
+from workup_worker.engine.decode.vocabulary import Vocabulary
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 DATA = Path(__file__).parents[3] / "shared" / "data"
@@ -110,7 +110,7 @@ def vocabulary_of(tokenizer):
 
 @cache
 def _renderer_of(tokenizer):
-    from workup_worker.engine.rendering import Renderer
+    from workup_worker.engine.prompt.rendering import Renderer
 
     return Renderer(tokenizer, tokenizer.chat_template)
 

@@ -10,8 +10,8 @@ from sentencepiece import SentencePieceTrainer
 from tests.engine.rig import edit_json, job, load
 from workup.errors import JobError, SetupError
 from workup.settings import Settings
-from workup_worker.engine.sources import choose_device
-from workup_worker.engine.tokenizer import candidates, load_tokenizer
+from workup_worker.engine.loading.sources import choose_device
+from workup_worker.engine.loading.tokenizer import candidates, load_tokenizer
 from workup_worker.engine.types import Source, Sources
 
 

@@ -13,8 +13,8 @@ from workup.errors import JobError, SetupError
 from workup.generation import Message
 from workup.hashes import hash_text
 from workup.settings import Settings
-from workup_worker.engine.rendering import Renderer
-from workup_worker.engine.templates import FALLBACK, MISTRAL, choose_templates
+from workup_worker.engine.prompt.rendering import Renderer
+from workup_worker.engine.prompt.templates import FALLBACK, MISTRAL, choose_templates
 
 PLAIN = "{% for m in messages %}<{{ m.role }}>{{ m.content }}{% endfor %}{% if add_generation_prompt %}<go>{% endif %}"
 PARTS = "{% for m in messages %}<{{ m.role }}>{% for part in m.content %}[{{ part.text }}]{% endfor %}{% endfor %}"

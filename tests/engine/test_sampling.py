@@ -14,7 +14,7 @@ from workup.requests import JobRequest
 from workup.resolution import Context, resolve
 from workup.settings import Settings
 from workup.stages import load_lineup
-from workup_worker.engine.sampler import Sampler
+from workup_worker.engine.decode.sampler import Sampler
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.engine.rig import job, run, says, vocabulary_of
-from workup_worker.engine.text import TextStream
+from workup_worker.engine.decode.text import TextStream
 
 
 def pieces_and_result(engine, generation):

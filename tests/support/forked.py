@@ -9,8 +9,8 @@ FORKS = multiprocessing.get_context("forkserver")
 FORKS.set_forkserver_preload(
     [
         "workup_worker.main",
-        "workup_worker.engine.loading",
-        "workup_worker.engine.fast",
+        "workup_worker.engine.loading.build",
+        "workup_worker.engine.runners.choice",
         "transformers.models.mistral.modeling_mistral",
         "bitsandbytes",
         "numba",

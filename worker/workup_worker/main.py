@@ -19,11 +19,11 @@ from workup.reconciler import Reconciler
 from workup.settings import Settings
 from workup.stages import EXAMPLE_MODEL, EXAMPLE_NOTICE, Lineup, load_lineup
 from workup.store.database import Database
-from workup_worker.consumer import BatchingConsumer
 from workup_worker.engine import Engine, load_engine
-from workup_worker.execution import Executor
-from workup_worker.presence import Presence
-from workup_worker.tasks import make_worker_app
+from workup_worker.jobs.consumer import BatchingConsumer
+from workup_worker.jobs.executor import Executor
+from workup_worker.jobs.heartbeat import Heartbeat
+from workup_worker.jobs.tasks import make_worker_app
 
 log = structlog.get_logger()
 
@@ -42,30 +42,30 @@ def run_worker(settings: Settings) -> int:
     name = f"workup-{os.getpid()}@{socket.gethostname()}"
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     Reconciler(db).start()
-    with Presence(db, describe(name, settings, lineup)) as presence:
-        engine = _load(settings, lineup, presence)
+    with Heartbeat(db, describe(name, settings, lineup)) as heartbeat:
+        engine = _load(settings, lineup, heartbeat)
         # torch's and transformers' objects never die, and a collection that walks them all stalls every job.
         gc.freeze()
-        return _consume(db, Executor(db, engine, lineup, name), presence, engine)
+        return _consume(db, Executor(db, engine, lineup, name), heartbeat, engine)
 
 
-def _load(settings: Settings, lineup: Lineup, presence: Presence) -> Engine:
+def _load(settings: Settings, lineup: Lineup, heartbeat: Heartbeat) -> Engine:
     try:
         engine = load_engine(settings, lineup)
     except Exception as error:
         # No job has been read yet, so the library's own words hold no patient text.
         cause = error.message if isinstance(error, SetupError) else f"The model failed to load: {error!r}"
-        presence.update(status="load_failed", load_error=cause)
+        heartbeat.update(status="load_failed", load_error=cause)
         raise SetupError(cause) from None
     info = engine.info
     log.info("model_loaded", model=info.base_model_id, device=info.device, runner=info.runner, note=info.runner_note)
     return engine
 
 
-def _consume(db: Database, executor: Executor, presence: Presence, engine: Engine) -> int:
+def _consume(db: Database, executor: Executor, heartbeat: Heartbeat, engine: Engine) -> int:
     def ready(**_: object) -> None:
-        presence.update(status="ready", engine=engine.info)
-        log.info("worker_ready", worker=presence.manifest.name, slots=engine.info.slots)
+        heartbeat.update(status="ready", engine=engine.info)
+        log.info("worker_ready", worker=heartbeat.manifest.name, slots=engine.info.slots)
 
     signals.worker_ready.connect(ready, weak=False)
     signals.worker_shutting_down.connect(lambda **_: executor.wind_down(), weak=False)
@@ -73,8 +73,8 @@ def _consume(db: Database, executor: Executor, presence: Presence, engine: Engin
     signals.setup_logging.connect(lambda **_: None, weak=False)
     # It warns of root because of pickle, which this app never reads.
     warnings.simplefilter("ignore", SecurityWarning)
-    worker = make_worker_app(db, executor, presence.manifest).Worker(
-        hostname=presence.manifest.name,
+    worker = make_worker_app(db, executor, heartbeat.manifest).Worker(
+        hostname=heartbeat.manifest.name,
         queues=[broker.QUEUE],
         # The solo pool sends no heartbeat during a task, and prefork cannot share one copy of the model.
         pool_cls="threads",

@@ -114,7 +114,7 @@ def check_device(
     from workup.stack import commands
 
     flags = [flag for flag, given in {"--random-7b": random_7b, "--json": as_json}.items() if given]
-    _become(commands.module("workup_worker.device_check", "worker", *flags))
+    _become(commands.module("workup_worker.checks.device", "worker", *flags))
 
 
 def _check_worker() -> None:

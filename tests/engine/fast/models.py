@@ -13,8 +13,8 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 from workup.settings import Settings
 from workup.stages import Lineup, Stage
-from workup_worker.engine.fast.loading import load_fast_runner
-from workup_worker.engine.sources import resolve_sources
+from workup_worker.engine.loading.sources import resolve_sources
+from workup_worker.engine.runners.paged.build import load_fast_runner
 from workup_worker.engine.types import Chunk
 
 STAGES = ("hpi", "pe", "ddx", "cdf")

@@ -16,10 +16,10 @@ from tests.engine.fast.models import (
     tokens,
 )
 from workup.errors import SetupError
-from workup_worker.engine.fast import choose_runner
-from workup_worker.engine.fast.selfcheck import logit_error
-from workup_worker.engine.plain import PlainRunner, load_plain_model
-from workup_worker.engine.sources import resolve_sources
+from workup_worker.engine.loading.sources import resolve_sources
+from workup_worker.engine.runners.choice import choose_runner
+from workup_worker.engine.runners.paged.selfcheck import logit_error
+from workup_worker.engine.runners.plain import PlainRunner, load_plain_model
 from workup_worker.engine.types import Chunk
 
 ROUNDING = 0.025

@@ -6,8 +6,8 @@ import pytest
 from transformers import MistralConfig
 
 from tests.engine.fast.models import describe, make_base, on_gpu
-from workup_worker import device_check
-from workup_worker.engine.fast.cpu.backend import CpuBackend
+from workup_worker.checks import device as device_check
+from workup_worker.engine.backends.cpu.backend import CpuBackend
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=on_gpu)])

@@ -16,13 +16,13 @@ from hypothesis import strategies as st
 from transformers import AutoConfig
 
 from tests.engine.fast.models import STAGES, alone, describe, load, make_adapter, make_base, siblings, tokens
-from workup_worker.engine.fast import twins
-from workup_worker.engine.fast.checkpoint import Checkpoint
-from workup_worker.engine.fast.coverage import read_shape
-from workup_worker.engine.fast.cpu.team import Team
-from workup_worker.engine.fast.selfcheck import same_bytes
-from workup_worker.engine.fast.types import Piece
-from workup_worker.engine.sources import resolve_sources
+from workup_worker.engine.backends.cpu.team import Team
+from workup_worker.engine.backends.interface import Piece
+from workup_worker.engine.backends.torch import backend as twins
+from workup_worker.engine.loading.checkpoint import Checkpoint
+from workup_worker.engine.loading.sources import resolve_sources
+from workup_worker.engine.runners.paged.coverage import read_shape
+from workup_worker.engine.runners.paged.selfcheck import same_bytes
 from workup_worker.engine.types import Chunk
 
 
@@ -112,7 +112,7 @@ def test_an_adapter_replaced_under_its_name_equals_a_cold_run(tmp_path):
 def test_the_number_of_threads_changes_no_byte(tiny_mistral, monkeypatch):
     found = []
     for threads in (1, 2, 5):
-        monkeypatch.setattr("workup_worker.engine.fast.cpu.backend.count_threads", lambda count=threads: count)
+        monkeypatch.setattr("workup_worker.engine.backends.cpu.backend.count_threads", lambda count=threads: count)
         runner = load(tiny_mistral, siblings(tiny_mistral))
         assert isinstance(runner.backend.team, Team) and runner.backend.team.threads == threads
         found.append(alone(runner, "ddx", tokens(300)))
@@ -146,7 +146,7 @@ OTHER_CPUS = """
 import sys
 from pathlib import Path
 from tests.engine.fast.models import *
-from workup_worker.engine.fast.selfcheck import logit_error
+from workup_worker.engine.runners.paged.selfcheck import logit_error
 
 base = Path(sys.argv[1])
 runner = load(base, siblings(base))

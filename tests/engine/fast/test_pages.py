@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from workup_worker.engine.fast.pages import Pages
-from workup_worker.engine.fast.types import PAGE
+from workup_worker.engine.backends.interface import PAGE
+from workup_worker.engine.runners.paged.pages import Pages
 
 
 def cache(count: int, reuse: bool = True) -> tuple[Pages, list[list]]:

@@ -8,9 +8,9 @@ import torch
 
 from tests.engine.fast.models import alone, describe, load, make_base, siblings, tokens
 from workup_worker.engine import load_engine
-from workup_worker.engine.fast.cpu.backend import CpuBackend
-from workup_worker.engine.fast.selfcheck import same_bytes
-from workup_worker.engine.fast.stash import Stash
+from workup_worker.engine.backends.cpu.backend import CpuBackend
+from workup_worker.engine.loading.stash import Stash
+from workup_worker.engine.runners.paged.selfcheck import same_bytes
 from workup_worker.engine.types import Chunk
 
 

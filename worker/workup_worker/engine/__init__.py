@@ -4,7 +4,7 @@ import logging
 
 from workup.settings import Settings
 from workup.stages import Lineup
-from workup_worker.engine.core import Engine
+from workup_worker.engine.engine import Engine
 from workup_worker.engine.sequence import Sequence, Update
 
 __all__ = ["Engine", "Sequence", "Update", "load_engine"]
@@ -15,6 +15,6 @@ logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)
 
 def load_engine(settings: Settings, lineup: Lineup) -> Engine:
     """Downloads and loads the model and adapters. Raises SetupError."""
-    from workup_worker.engine.loading import load
+    from workup_worker.engine.loading.build import load
 
     return load(settings, lineup)

@@ -10,12 +10,12 @@ from workup.errors import JobError
 from workup.generation import Generation, Result, TokenLogprob
 from workup.grammar import PARSER_LIMITS
 from workup.hashes import hash_structure, hash_text
-from workup_worker.engine.answer import judge
-from workup_worker.engine.drafts import Drafter, Rates
-from workup_worker.engine.sampler import Sampler
-from workup_worker.engine.scanner import JsonScanner
-from workup_worker.engine.text import TextStream
-from workup_worker.engine.vocabulary import Vocabulary
+from workup_worker.engine.decode.answer import judge
+from workup_worker.engine.decode.drafts import Drafter, Rates
+from workup_worker.engine.decode.sampler import Sampler
+from workup_worker.engine.decode.scanner import JsonScanner
+from workup_worker.engine.decode.text import TextStream
+from workup_worker.engine.decode.vocabulary import Vocabulary
 
 _ids = itertools.count(1)
 # By default llguidance also dictates how forced text is cut into tokens, which pushes a model off its course.

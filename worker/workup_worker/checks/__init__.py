@@ -1,0 +1,1 @@
+"""What `workup doctor` and `workup check-device` run in the worker's environment."""

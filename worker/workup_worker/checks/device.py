@@ -1,0 +1,205 @@
+"""`workup check-device`: tests the fast runner's invariance on this machine's device, and times both runners."""
+
+import argparse
+import dataclasses
+import itertools
+import json
+import math
+import statistics
+import sys
+import tempfile
+import time
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError
+
+from workup.errors import SetupError
+from workup.settings import Settings, load_settings
+from workup.stages import Lineup, Stage, load_lineup
+from workup_worker.engine.backends.interface import Unsuited
+from workup_worker.engine.loading import random_model
+from workup_worker.engine.loading.sources import choose_device, resolve_sources
+from workup_worker.engine.runners.paged.build import load_fast_runner, release_memory
+from workup_worker.engine.runners.paged.selfcheck import probe_tokens, same_bytes
+from workup_worker.engine.runners.plain import PlainRunner, first_line, load_plain_model
+from workup_worker.engine.types import Chunk, Runner, Sources
+
+JOBS, STEPS, LONG_PROMPT, SHORT_PROMPT = 16, 12, 256, 8
+_STAGES = ("hpi", "pe", "ddx", "cdf")
+
+
+@dataclass
+class Speed:
+    """Tokens a second, with no drafts and no prefix reuse."""
+
+    prefill: float
+    one_job: float
+    # The plain runner takes them one after another.
+    sixteen_jobs: float
+
+
+@dataclass
+class Report:
+    model: str
+    device: str
+    hardware: str = ""
+    # Why the worker would not use the fast runner.
+    fault: str | None = None
+    logit_error: float | None = None
+    invariant: bool | None = None
+    fast: Speed | None = None
+    plain: Speed | None = None
+
+
+def main(settings: Settings, random_7b: bool, as_json: bool) -> int:
+    """0 if the fast runner is right and invariant here, 1 if not, and 2 if the check could not run."""
+    # Jobs are laid out here, so the settings that size and share the cache must not interfere.
+    settings = settings.model_copy(update={"prefix_reuse": False, "kv_cache_mb": None, "slots": 1})
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            report = _check_random(settings) if random_7b else _check(settings, load_lineup(settings))
+    except SetupError as error:
+        print(error, file=sys.stderr)
+        return 2
+    print(json.dumps(dataclasses.asdict(report)) if as_json else _describe(report))
+    return int(report.fault is not None)
+
+
+def _check_random(settings: Settings) -> Report:
+    choose_device(settings.device)
+    config = random_model.mistral_7b()
+    _say("Writing a random model of Mistral-7B's shape (5 GB, removed afterwards)")
+    try:
+        settings.cache_dir.mkdir(parents=True, exist_ok=True)
+        # Not the system's folder for temporary files, which is often held in memory.
+        temporary = tempfile.TemporaryDirectory(prefix="random-7b-", dir=settings.cache_dir)
+        folder = Path(temporary.name)
+        random_model.write_base(folder / "base", config)
+        for seed, stage in enumerate(_STAGES):
+            random_model.write_adapter(folder / stage, config, seed)
+    except (OSError, SafetensorError) as error:
+        raise SetupError(
+            f"Cannot write the random model in {settings.cache_dir}: {first_line(error)}. "
+            "Free 5 GB there, or set WORKUP_CACHE_DIR."
+        ) from None
+    with temporary:
+        own = {"base_model_id": str(folder / "base"), "cache_dir": folder, "quantization": "nf4"}
+        lineup = Lineup(chain=[], stages={stage: Stage(adapter=str(folder / stage)) for stage in _STAGES})
+        return dataclasses.replace(_check(settings.model_copy(update=own), lineup), model="random, Mistral-7B's shape")
+
+
+def _check(settings: Settings, lineup: Lineup) -> Report:
+    sources = resolve_sources(settings, lineup)
+    report = Report(sources.base.name, sources.device)
+    _say("Loading and timing the fast runner")
+    try:
+        _check_fast(settings, sources, report)
+    except SetupError:
+        raise
+    except Unsuited as reason:
+        report.fault = str(reason)
+    except Exception as error:
+        report.fault = f"it failed to run ({type(error).__name__}: {first_line(error)})"
+    release_memory()
+    _say("Loading and timing the plain runner")
+    plain, stage = PlainRunner(load_plain_model(settings, sources)), next(iter(sources.adapters), None)
+    report.hardware = str(plain.traits.get("gpu") or plain.traits["cpu_kernels"])
+    tokens = probe_tokens(plain.model.get_input_embeddings().num_embeddings, LONG_PROMPT)
+    _decode(plain, [stage], tokens)
+    one_job = _decode(plain, [stage], tokens)[1]
+    report.plain = Speed(_prefill(plain, stage, tokens, [0, LONG_PROMPT])[1], one_job, one_job)
+    return report
+
+
+def _check_fast(settings: Settings, sources: Sources, report: Report) -> None:
+    if sources.spread:
+        raise Unsuited("the model is spread over several GPUs")
+    runner, verdict = load_fast_runner(settings, sources)
+    tokens = probe_tokens(runner.shape.vocabulary, LONG_PROMPT)
+    stages: list[str | None] = [*sources.adapters] or [None]
+    jobs = [stages[job % len(stages)] for job in range(JOBS)]
+
+    pieces, _ = _prefill(runner, stages[0], tokens, [0, 1, 5, 63, 66, 200, LONG_PROMPT - 1, LONG_PROMPT])
+    whole, prefill = _prefill(runner, stages[0], tokens, [0, LONG_PROMPT])
+    together, sixteen_jobs = _decode(runner, jobs, tokens)
+    alone = [_decode(runner, [stage], tokens[job:]) for job, stage in enumerate(jobs[:4])]
+    same = same_bytes(pieces, whole) and same_bytes(together[:, :4], torch.cat([rows for rows, _ in alone], 1))
+
+    verdict = dataclasses.replace(verdict, invariant=verdict.invariant and same)
+    report.fault, report.invariant = verdict.fault, verdict.invariant
+    report.logit_error = verdict.error if math.isfinite(verdict.error) else None
+    report.fast = Speed(prefill, max(rate for _, rate in alone), sixteen_jobs)
+
+
+def _open(runner: Runner, sequence: int, stage: str | None, tokens: list[int]) -> None:
+    if runner.open(sequence, stage, tokens, len(tokens)) is None:
+        raise SetupError(f"Too little memory is free beside the model for {JOBS} short jobs. Free some, and run again.")
+
+
+def _prefill(runner: Runner, stage: str | None, tokens: list[int], cuts: list[int]) -> tuple[torch.Tensor, float]:
+    """The last token's logits and tokens a second, when the prompt is fed from cut to cut."""
+    _open(runner, 0, stage, tokens)
+    began = time.perf_counter()
+    for start, end in itertools.pairwise(cuts):
+        # The copy waits for the device.
+        logits = runner.forward([Chunk(0, start, tokens[start:end], 1)]).cpu()
+    seconds = time.perf_counter() - began
+    runner.close(0)
+    return logits, len(tokens) / seconds
+
+
+def _decode(runner: Runner, stages: list[str | None], tokens: list[int]) -> tuple[torch.Tensor, float]:
+    """Logits [steps, jobs, vocabulary] and tokens a second. Job n reads `tokens` from the nth on."""
+    jobs = [tokens[job : job + SHORT_PROMPT + STEPS] for job in range(len(stages))]
+    for job, stage in enumerate(stages):
+        _open(runner, job, stage, jobs[job])
+    runner.forward([Chunk(job, 0, own[:SHORT_PROMPT], 1) for job, own in enumerate(jobs)]).cpu()
+    logits, seconds = [], []
+    for at in range(SHORT_PROMPT, SHORT_PROMPT + STEPS):
+        began = time.perf_counter()
+        logits.append(runner.forward([Chunk(job, at, [own[at]], 1) for job, own in enumerate(jobs)]).cpu())
+        seconds.append(time.perf_counter() - began)
+    for job in range(len(jobs)):
+        runner.close(job)
+    return torch.stack(logits), len(jobs) / statistics.median(seconds)
+
+
+def _describe(report: Report) -> str:
+    lines = [f"Model: {report.model}", f"Device: {report.device} ({report.hardware})", ""]
+    lines.append(f"{'Tokens a second':16}{'prefill':>10}{'one job':>10}{'16 jobs':>10}")
+    for name, speed in (("fast runner", report.fast), ("plain runner", report.plain)):
+        if speed:
+            lines.append(f"{name:16}" + "".join(f"{rate:10.1f}" for rate in dataclasses.astuple(speed)))
+    if report.fault or not report.fast or not report.plain:
+        return "\n".join([*lines, "", f"The worker will use the plain runner. The fast one is out: {report.fault}."])
+    lines += [
+        "",
+        f"The fast runner's logits are within {report.logit_error:.1%} of float32, and the same in any batch.",
+    ]
+    if report.fast.one_job >= report.plain.one_job:
+        lines.append("It is the faster at any number of slots: WORKUP_RUNNER=fast always picks it.")
+    elif report.fast.sixteen_jobs > report.plain.sixteen_jobs:
+        lines.append("It is the faster only with several jobs at once: use --slots.")
+    else:
+        lines.append("It is the slower here: set WORKUP_RUNNER=plain.")
+    return "\n".join(lines)
+
+
+def _say(step: str) -> None:
+    print(f"{step}...", file=sys.stderr, flush=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(prog="workup check-device", description=__doc__)
+    parser.add_argument("--random-7b", action="store_true", help="use random weights of Mistral-7B's shape")
+    parser.add_argument("--json", action="store_true", help="print the report as JSON")
+    arguments = parser.parse_args()
+    try:
+        sys.exit(main(load_settings(), arguments.random_7b, arguments.json))
+    except SetupError as error:
+        print(error, file=sys.stderr)
+        sys.exit(2)

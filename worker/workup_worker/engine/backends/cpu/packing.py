@@ -1,0 +1,114 @@
+"""Lays weights out as tiles.py reads them, in memory that the system backs with huge pages."""
+
+import contextlib
+import mmap
+from typing import Any
+
+import numpy as np
+import torch
+
+from workup_worker.engine.backends.interface import Lora, Matrix
+from workup_worker.engine.loading.checkpoint import block_scales
+
+from . import records
+from .team import CACHE_LINE, compiled
+from .tiles import NARROW_BLOCK, NF4_BLOCK, NF4_CODES
+
+_SLAB_BYTES = 256 << 20
+
+
+def reserve(size: int) -> np.ndarray:
+    """Zeroed bytes, which take up memory only once they are written."""
+    region = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    with contextlib.suppress(AttributeError, OSError):
+        region.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(region, np.uint8)
+
+
+class Arena:
+    """Keeps what the kernels point to alive, in the order in which they read it."""
+
+    def __init__(self) -> None:
+        self._slabs: list[np.ndarray] = []
+        self._rest = np.empty(0, np.uint8)
+        self.size = 0
+
+    def take(self, size: int) -> np.ndarray:
+        rounded = -(-size // CACHE_LINE) * CACHE_LINE
+        if rounded > len(self._rest):
+            self._rest = reserve(max(rounded, _SLAB_BYTES))
+            self._slabs.append(self._rest)
+        taken, self._rest = self._rest[:size], self._rest[rounded:]
+        self.size += rounded
+        return taken
+
+    def keep(self, values: np.ndarray) -> np.ndarray:
+        kept = self.take(values.nbytes).view(values.dtype).reshape(values.shape)
+        kept[...] = values
+        return kept
+
+
+def _pad(values: np.ndarray, rows: int, columns: int = 1) -> np.ndarray:
+    missing = [(0, -values.shape[0] % rows), (0, -values.shape[1] % columns)]
+    return np.pad(values, missing) if missing[0][1] or missing[1][1] else values
+
+
+def dense_tiles(weight: torch.Tensor, columns: int = 64) -> np.ndarray:
+    """bfloat16 [outputs, inputs] as a view [tiles, inputs / 2, columns] of pairs. Inputs are padded to sixteens."""
+    pairs = _pad(weight.contiguous().view(torch.uint16).numpy(), columns, 16).view(np.uint32)
+    return pairs.reshape(-1, columns, pairs.shape[1]).transpose(0, 2, 1)
+
+
+def _interleave(source: Any, target: Any) -> None:
+    """From bitsandbytes' [tile, column, byte], whose high nibble comes first, to words [tile, block, 512]."""
+    for tile in range(source.shape[0]):
+        for block in range(source.shape[2] // 32):
+            for column in range(16):
+                for pair in range(32):
+                    word = np.int64(0)
+                    for nibble in range(4):
+                        byte = np.int64(source[tile, 16 * nibble + column, 32 * block + pair])
+                        word |= (byte >> 4 | (byte & 15) << 16) << 4 * nibble
+                    target[tile, block, 16 * pair + column] = word
+
+
+_interleave_codes = compiled(_interleave, "void(uint8[:, :, ::1], uint32[:, :, ::1])")
+
+
+def matrix_tiles(matrix: Matrix) -> np.ndarray:
+    """[tiles, ...], dense or NF4."""
+    if matrix.state is None:
+        return dense_tiles(matrix.values)
+    outputs, inputs = matrix.size
+    codes = _pad(matrix.values.numpy().reshape(outputs, inputs // 2), 64).reshape(-1, 64, inputs // 2)
+    scales = _pad(block_scales(matrix).numpy().reshape(outputs, inputs // 64), 64).reshape(len(codes), 64, -1)
+    tiles = np.empty((len(codes), inputs // 64, NF4_BLOCK // 4), np.uint32)
+    _interleave_codes(codes, tiles)
+    tiles[:, :, NF4_CODES // 4 :] = scales.transpose(0, 2, 1).view(np.uint32)
+    return tiles
+
+
+def bias_tiles(matrix: Matrix) -> np.ndarray:
+    bias = torch.zeros(matrix.size[0]) if matrix.bias is None else matrix.bias.float()
+    return _pad(bias.numpy()[:, None], 64).reshape(-1, 64)
+
+
+def join(parts: list[np.ndarray], gated: bool) -> np.ndarray:
+    """The tiles of several projections as one: end to end, or a gate's and an up's in turn."""
+    return np.stack(parts, 1).reshape(-1, *parts[0].shape[1:]) if gated else np.concatenate(parts)
+
+
+def pack_lora(arena: Arena, loras: list[Lora | None], tiles: list[int], gated: bool) -> tuple[int, int, int]:
+    """A LORA record for projections that share their input, given each one's number of tiles."""
+    downs, ups = list[np.ndarray](), []
+    for lora, count in zip(loras, tiles, strict=True):
+        table = np.zeros(count, records.UP)
+        if lora is not None:
+            down = dense_tiles(lora.down, 16)
+            start = arena.keep(dense_tiles(lora.up)).ctypes.data
+            table["weights"] = start + np.arange(count) * len(down) * NARROW_BLOCK
+            table["first"], table["ranks"] = sum(map(len, downs)), len(down)
+            downs.append(down)
+        ups.append(table)
+    down_address = arena.keep(np.concatenate(downs)).ctypes.data if downs else 0
+    return down_address, sum(map(len, downs)), arena.keep(join(ups, gated)).ctypes.data

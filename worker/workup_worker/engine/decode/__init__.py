@@ -1,0 +1,1 @@
+"""From logits to tokens, text and a checked answer. No torch."""

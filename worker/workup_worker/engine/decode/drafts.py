@@ -1,0 +1,171 @@
+"""Guesses a job's next tokens, so that one step can check several. A guess never decides a token.
+
+Guesses come from the grammar, from JSON's punctuation, and from what followed the same words in the prompt or the
+output. Each kind of guess has a running rate of success, and a draft ends where its chance gets too low.
+"""
+
+from collections.abc import Iterator
+
+from llguidance import LLMatcher
+
+from workup_worker.engine.decode.scanner import JsonScanner
+from workup_worker.engine.decode.vocabulary import Vocabulary
+
+LONGEST = 16
+_INDEXED = (3, 2, 1)
+_LONGEST_MATCH = 6
+_MEMORY = 32
+
+# The kind of a guess: a name, or the number of tokens that a look-up matched.
+Kind = str | int
+_FIRST_RATES: dict[Kind, float] = {"forced": 0.9, "punctuation": 0.8, 1: 0.2, 2: 0.4, 3: 0.55, 4: 0.65, 5: 0.7, 6: 0.8}
+
+
+class Rates(dict[Kind, float]):
+    """How often each kind of guess has lately been right. The jobs of a stage share one; it holds no text."""
+
+    def __init__(self) -> None:
+        super().__init__(_FIRST_RATES)
+
+    def record(self, kind: Kind, right: bool) -> None:
+        self[kind] += (right - self[kind]) / _MEMORY
+
+
+class Drafter:
+    """`guide` is a matcher of its own, so that trying guesses cannot disturb the one that constrains the job."""
+
+    def __init__(
+        self,
+        vocabulary: Vocabulary,
+        prompt: list[int],
+        rates: Rates,
+        guide: LLMatcher | None,
+        scanner: JsonScanner | None,
+    ) -> None:
+        self._vocabulary = vocabulary
+        self._rates = rates
+        self._guide = guide
+        self._scanner = scanner
+        self._tokens: list[int] = []
+        self._folded: list[int] = []
+        # A few tokens, to the position after the last place where they stood.
+        self._index: dict[tuple[int, ...], int] = {}
+        self._guesses: list[tuple[int, Kind]] = []
+        for token in prompt:
+            self._append(token)
+
+    def accept(self, token: int) -> None:
+        if self._guesses:
+            guess, kind = self._guesses.pop(0)
+            self._rates.record(kind, guess == token)
+            if guess != token:
+                self._guesses.clear()
+        self._append(token)
+        if self._guide is not None and not self._guide.consume_token(token):
+            self._guide = None
+
+    def propose(self, most: int, least_chance: float) -> list[tuple[int, float]]:
+        """Up to `most` tokens, each with the chance that the draft is right as far as that token."""
+        draft: list[tuple[int, float]] = []
+        chance = 1.0
+        self._guesses = []
+        for token, kind in self._guess():
+            # A guess that is not sent is scored too, so that a kind whose rate fell can recover.
+            self._guesses.append((token, kind))
+            chance *= self._rates[kind]
+            if len(draft) >= min(most, LONGEST) or chance < least_chance or not self._allows(token):
+                break
+            draft.append((token, chance))
+        if self._guide is not None and draft:
+            self._guide.rollback(len(draft))
+        return draft
+
+    def _append(self, token: int) -> None:
+        end = len(self._tokens)
+        for length in _INDEXED:
+            if length <= end:
+                self._index[tuple(self._folded[end - length :])] = end
+        self._tokens.append(token)
+        self._folded.append(self._vocabulary.folded[token])
+
+    def _allows(self, token: int) -> bool:
+        if token >= self._vocabulary.size or not self._vocabulary.pieces[token]:
+            return False
+        return self._guide is None or self._guide.try_consume_tokens([token]) == 1
+
+    def _guess(self) -> Iterator[tuple[int, Kind]]:
+        """Each guess assumes that those before it were right, and that the guide has consumed them."""
+        recent = self._folded[-_LONGEST_MATCH:]
+        scanner = self._scanner.fork() if self._scanner else None
+        at = matched = 0
+        while True:
+            if run := self._structure(scanner):
+                at = 0
+            else:
+                if not 0 < at < len(self._tokens):
+                    at, matched = self._look_up(recent)
+                if not at:
+                    return
+                run = [(self._tokens[at], min(matched, _LONGEST_MATCH))]
+                at, matched = at + 1, matched + 1
+            for token, kind in run:
+                yield token, kind
+                recent.append(self._vocabulary.folded[token])
+                if scanner:
+                    scanner.feed(self._vocabulary.pieces[token])
+                    if scanner.done:
+                        return
+
+    def _look_up(self, recent: list[int]) -> tuple[int, int]:
+        """The position after the best earlier match, and how many tokens match there."""
+        for length in _INDEXED:
+            if length <= len(recent) and (at := self._index.get(tuple(recent[-length:]))):
+                while length < min(at, len(recent)) and self._folded[at - length - 1] == recent[-length - 1]:
+                    length += 1
+                return at, length
+        return 0, 0
+
+    def _structure(self, scanner: JsonScanner | None) -> list[tuple[int, Kind]]:
+        """What the grammar forces, and the punctuation up to the next value, spelt as the tokenizer would spell it."""
+        if (guide := self._guide) is None:
+            return []
+        spell = self._vocabulary.guidance.tokenize_bytes
+        forced = guide.compute_ff_bytes()
+        text = forced
+        if scanner is not None and (forced or not scanner.in_string):
+            scanner, more, consumed = scanner.fork(), forced, 0
+            while True:
+                scanner.feed(more)
+                consumed += guide.try_consume_tokens(spell(more))
+                more = b"" if len(text) > 200 else guide.compute_ff_bytes() or self._punctuation(guide, scanner)
+                if not more:
+                    break
+                text += more
+            guide.rollback(consumed)
+            if text == forced and scanner.in_string is False and not scanner.done:
+                # The closing quote of a value usually shares its token with what follows, which is not known.
+                text = text.removesuffix(b'"')
+        run: list[tuple[int, Kind]] = []
+        length = 0
+        for token in spell(text) if text else ():
+            length += len(self._vocabulary.pieces[token])
+            run.append((token, "forced" if length < len(forced) else "punctuation"))
+        return run
+
+    def _punctuation(self, guide: LLMatcher, scanner: JsonScanner) -> bytes:
+        """The first mark that the grammar allows here, after the space that the output has used in such places."""
+        if scanner.in_string or scanner.done:
+            return b""
+        if scanner.mark == ord('"') and scanner.in_key:
+            marks = b":"
+        elif scanner.mark in b"\0{[,:":
+            marks = b'"{[' if scanner.mark else b"{"
+        else:
+            return b""
+        gap = scanner.usual_gap()
+        gap = gap[len(scanner.gap) :] if gap.startswith(scanner.gap) else b""
+        for mark in marks:
+            tokens = self._vocabulary.guidance.tokenize_bytes(text := gap + bytes([mark]))
+            if tokens and guide.validate_tokens(tokens) == len(tokens):
+                return text
+        return b""

@@ -1,0 +1,100 @@
+"""The engine as the worker sees it. Any thread may call `prepare`; only one thread calls the rest."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from workup import grammar, limits
+from workup.errors import JobError
+from workup.generation import Generation, Result
+from workup.manifest import EngineInfo
+from workup.stages import no_adapter_message
+from workup_worker.engine.decode.drafts import Rates
+from workup_worker.engine.decode.vocabulary import Vocabulary
+from workup_worker.engine.scheduler import Scheduler
+from workup_worker.engine.sequence import Sequence
+from workup_worker.engine.types import Runner
+
+if TYPE_CHECKING:
+    from workup_worker.engine.prompt.rendering import Renderer
+
+
+class Engine(Scheduler):
+    def __init__(
+        self,
+        info: EngineInfo,
+        runner: Runner,
+        renderer: Renderer,
+        vocabulary: Vocabulary,
+        defaults: dict[str, Any],
+        drafts: bool,
+    ) -> None:
+        """`defaults` are the model's own values for the fields that a job leaves as None."""
+        super().__init__(runner)
+        self.info = info
+        self.runner = runner
+        self.renderer = renderer
+        self.vocabulary = vocabulary
+        self.drafts = drafts
+        self._defaults = defaults
+        self._rates = {stage: Rates() for stage in info.fingerprints}
+
+    def prepare(self, generation: Generation) -> Sequence:
+        """Renders, tokenises and compiles the grammar. Raises JobError."""
+        if generation.stage not in self.info.fingerprints:
+            raise JobError("no_adapter", no_adapter_message(generation.stage))
+        if (generation.repetition_penalty is not None and generation.repetition_penalty <= 0) or min(
+            generation.max_new_tokens or 0, generation.top_k or 0, generation.logprobs or 0
+        ) < 0:
+            message = "repetition_penalty must be above 0, and max_new_tokens, top_k and logprobs not below it."
+            raise JobError("invalid_request", message)
+        rules = grammar.build(generation)
+        prompt = self.renderer.render(generation)
+        if max(prompt.tokens) >= self.vocabulary.size:
+            raise JobError("invalid_messages", "The prompt holds a token that the tokenizer has but the model lacks.")
+        limit = self._limit(generation.max_new_tokens, len(prompt.tokens))
+        unset = {name: value for name, value in self._defaults.items() if getattr(generation, name) is None}
+        drafts = self.drafts and limit > 1 and self.runner.step_tokens is not None
+        return Sequence(
+            generation.model_copy(update=unset),
+            prompt,
+            self.vocabulary,
+            limit=limit,
+            adapter=generation.stage if generation.stage in self.info.adapters else None,
+            grammar=rules if generation.constrain and not self.info.compat else None,
+            rates=self._rates[generation.stage] if drafts else None,
+            cache_tokens=self.runner.cache_tokens,
+        )
+
+    def generate(self, generation: Generation) -> Result:
+        """Runs one job to its end, on an idle engine. Raises JobError."""
+        sequence = self.prepare(generation)
+        self.add(sequence)
+        try:
+            while True:
+                for update in self.step():
+                    if update.sequence is sequence and update.error:
+                        raise update.error
+                    if update.sequence is sequence and update.result:
+                        return update.result
+        finally:
+            self.remove(sequence)
+
+    def _limit(self, wanted: int | None, prompt: int) -> int:
+        """How many tokens the job may write. The context may lower that; the cache, which no receipt names, may not."""
+        if wanted == 0:
+            return 0
+        context, cache = self.info.context_size, self.runner.cache_tokens
+        if prompt >= context:
+            raise JobError(
+                "context_exceeded",
+                f"The prompt has {prompt} tokens, and the model's context holds {context}, the output included.",
+            )
+        limit = min(wanted or limits.NEW_TOKENS, context - prompt)
+        if cache is not None and (needed := prompt + (limit if wanted else 1)) > cache:
+            raise JobError(
+                "cache_exceeded",
+                f"The job needs room for {needed} tokens, and the cache holds {cache}. "
+                "Lower max_new_tokens, or raise WORKUP_KV_CACHE_MB.",
+            )
+        return limit

@@ -1,0 +1,123 @@
+"""Builds an engine from the settings, and takes its fingerprints."""
+
+import importlib.metadata
+import warnings
+from typing import Any
+
+from transformers import AutoConfig, GenerationConfig
+
+from workup.errors import SetupError
+from workup.generation import BASE
+from workup.hashes import hash_structure
+from workup.manifest import EngineInfo
+from workup.settings import Settings
+from workup.stages import Lineup
+from workup_worker.engine.decode.vocabulary import Vocabulary
+from workup_worker.engine.engine import Engine
+from workup_worker.engine.loading.files import read_json
+from workup_worker.engine.loading.sources import resolve_sources
+from workup_worker.engine.loading.tokenizer import load_tokenizer
+from workup_worker.engine.prompt.rendering import Renderer
+from workup_worker.engine.prompt.templates import choose_templates
+from workup_worker.engine.runners.choice import choose_runner
+from workup_worker.engine.types import Source
+
+_REPORTED = ("torch", "transformers", "tokenizers", "accelerate", "bitsandbytes", "peft")
+_DECIDING = (*_REPORTED, "llguidance", "numpy", "jinja2", "workup")
+_CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length", "max_sequence_length")
+_UNSTATED_CONTEXT = 2048
+
+
+def load(settings: Settings, lineup: Lineup) -> Engine:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        sources = resolve_sources(settings, lineup)
+        config, decoding = _read_configs(settings, sources.base)
+        tokenizer, origin = load_tokenizer(settings, sources)
+    templates = choose_templates(settings, sources.base.name, origin.folder, tokenizer)
+    renderer = Renderer(tokenizer, *templates, compat=settings.compat)
+    vocabulary = Vocabulary(tokenizer, config.vocab_size, _eos_tokens(config, decoding, tokenizer, settings.compat))
+    runner, note = choose_runner(settings, sources)
+
+    shared = {
+        **runner.traits,
+        **_identity("base", sources.base),
+        **_identity("tokenizer", origin),
+        "template_sha256": hash_structure(templates),
+        "quantization": settings.quantization,
+        "runner": runner.name,
+        "compat": settings.compat,
+        "device": sources.device.partition(":")[0],
+        **{f"{package}_version": _version(package) for package in _DECIDING},
+    }
+    stages = [stage for stage in (BASE, *lineup.stages) if lineup.serves(stage)]
+    info = EngineInfo(
+        base_model_id=sources.base.name,
+        tokenizer_source=origin.name,
+        tokenizer_is_fast=tokenizer.is_fast,
+        adapters={stage: adapter.name for stage, adapter in sources.adapters.items()},
+        fingerprints={stage: {**shared, **_identity("adapter", sources.adapters.get(stage))} for stage in stages},
+        context_size=_context_size(config, tokenizer),
+        vocabulary_size=vocabulary.size,
+        device=sources.device,
+        quantization=settings.quantization,
+        runner=runner.name,
+        runner_note=note,
+        slots=runner.slots,
+        compat=settings.compat,
+        template_has_tools=renderer.has_tools,
+        package_versions={package: _version(package) for package in _REPORTED},
+    )
+    defaults = {
+        "top_k": 50 if decoding.top_k is None else decoding.top_k,
+        "repetition_penalty": decoding.repetition_penalty or 1.0,
+    }
+    return Engine(info, runner, renderer, vocabulary, defaults, settings.drafts)
+
+
+def _read_configs(settings: Settings, base: Source) -> tuple[Any, Any]:
+    needs_code = "auto_map" in read_json(base.folder / "config.json") and not settings.trust_remote_code
+    try:
+        config = AutoConfig.from_pretrained(base.folder, trust_remote_code=settings.trust_remote_code)
+    except Exception as error:
+        if needs_code:
+            raise SetupError(
+                f"The base model {base.name} runs code of its own. If you trust it, set WORKUP_TRUST_REMOTE_CODE=1."
+            ) from None
+        raise SetupError(
+            f"The config.json of {base.name} describes no model that transformers {_version('transformers')} knows "
+            f"({type(error).__name__}). Check BASE_MODEL_ID."
+        ) from None
+    text_config = config.get_text_config(decoder=True)
+    if config.is_encoder_decoder or not getattr(text_config, "vocab_size", None):
+        raise SetupError(f"The base model {base.name} is no causal language model. Check BASE_MODEL_ID.")
+    if not (file := base.folder / "generation_config.json").is_file():
+        return text_config, GenerationConfig.from_model_config(config)
+    stated = read_json(file)
+    return text_config, GenerationConfig(
+        do_sample=True, **{key: stated.get(key) for key in ("eos_token_id", "top_k", "repetition_penalty")}
+    )
+
+
+def _eos_tokens(config: Any, decoding: Any, tokenizer: Any, compat: bool) -> list[int]:
+    """Every id that any of them names; in compatibility mode, only those that `model.generate` stops at."""
+    named = [getattr(each, "eos_token_id", None) for each in (decoding, config, tokenizer)]
+    lists = [each if isinstance(each, list) else [each] for each in named if each is not None]
+    return [token for tokens in (lists[:1] if compat else lists) for token in tokens]
+
+
+def _context_size(config: Any, tokenizer: Any) -> int:
+    stated = [getattr(config, key, None) for key in _CONTEXT_KEYS] + [tokenizer.model_max_length]
+    # A tokenizer that states no length has a huge one.
+    return next((size for size in stated if isinstance(size, int) and 0 < size < 2**31), _UNSTATED_CONTEXT)
+
+
+def _identity(part: str, source: Source | None) -> dict[str, str | None]:
+    return {f"{part}_commit": source.commit if source else None, f"{part}_sha256": source.sha256 if source else None}
+
+
+def _version(package: str) -> str | None:
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        return None

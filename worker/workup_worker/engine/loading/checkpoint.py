@@ -1,0 +1,121 @@
+"""The base model's weights, one at a time, so that loading never holds more than one of them unquantised."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import bitsandbytes
+import torch
+from bitsandbytes import functional
+from safetensors import safe_open
+
+from workup.hashes import hash_structure
+from workup.settings import Settings
+from workup_worker.engine.backends.interface import Matrix, Unsuited
+from workup_worker.engine.loading.files import matching, read_json
+from workup_worker.engine.loading.stash import Stash
+from workup_worker.engine.types import Sources
+
+EMBEDDING, HEAD = "model.embed_tokens.weight", "lm_head.weight"
+_PACKED_STATE = "quant_state.bitsandbytes__nf4"
+
+
+@contextlib.contextmanager
+def _reading(file: Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        # The plain runner then meets the same file, and explains it as transformers does.
+        raise Unsuited(f"it cannot read {file.name} ({type(error).__name__})") from None
+
+
+def _unpickle(file: Path) -> dict[str, torch.Tensor]:
+    return dict(torch.load(file, map_location="cpu", mmap=True, weights_only=True))
+
+
+def tensor_names(folder: Path, patterns: tuple[str, ...]) -> dict[str, Path]:
+    """Each tensor's file, among the files of the first pattern that has any."""
+    files = next((found for pattern in patterns if (found := matching(folder, [pattern]))), [])
+    for pattern in patterns:
+        # A folder may also hold variants, or the shards of an earlier save. These are the ones transformers reads.
+        whole = folder / pattern.replace("*", "")
+        if whole in files:
+            files = [whole]
+        elif files and files[0].match(pattern) and (index := Path(f"{whole}.index.json")).is_file():
+            listed = set(read_json(index).get("weight_map", {}).values())
+            files = [file for file in files if file.name in listed]
+    names: dict[str, Path] = {}
+    for file in files:
+        with _reading(file):
+            keys = _unpickle(file) if file.suffix == ".bin" else safe_open(file, "pt").keys()
+            names.update(dict.fromkeys(keys, file))
+    return names
+
+
+class Checkpoint:
+    def __init__(self, settings: Settings, sources: Sources, tied: bool) -> None:
+        self.device = torch.device(sources.device)
+        self._files = tensor_names(sources.base.folder, ("model*.safetensors", "pytorch_model*.bin"))
+        self._stored_as_nf4 = any(name.endswith(_PACKED_STATE) for name in self._files)
+        self.quantised = settings.quantization == "nf4" or self._stored_as_nf4
+        self.head = EMBEDDING if tied and HEAD not in self._files else HEAD
+        key = hash_structure([sources.base.sha256, self.quantised, self.device.type, bitsandbytes.__version__])
+        self.stash = Stash(settings.cache_dir / "weights" / key[:32])
+
+    def tensor(self, name: str) -> torch.Tensor:
+        """In bfloat16, on the CPU."""
+        return self._read(name).to(torch.bfloat16)
+
+    def matrix(self, name: str, device: torch.device | str = "cpu") -> Matrix:
+        bias = self.tensor(f"{name}.bias").to(device) if f"{name}.bias" in self._files else None
+        weight = f"{name}.weight"
+        if not self.quantised:
+            return Matrix(self.tensor(weight).to(device), None, bias)
+        if self._stored_as_nf4:
+            parts = {key: self._read(key) for key in self._files if key.startswith(weight)}
+            if f"{weight}.{_PACKED_STATE}" not in parts:
+                raise Unsuited("it does not cover a checkpoint in which only some layers are quantised")
+        else:
+            parts = self.stash.fetch(name, lambda: _quantise(weight, self.tensor(weight).to(self.device)))
+        values = parts.pop(weight).view(torch.uint8).to(device)
+        state = functional.QuantState.from_dict(parts, torch.device(device))
+        if state.blocksize != 64:
+            raise Unsuited(f"it does not cover NF4 in blocks of {state.blocksize}")
+        return Matrix(values, state, bias)
+
+    def _read(self, name: str) -> torch.Tensor:
+        if (file := self._files.get(name)) is None:
+            raise Unsuited(f"it finds no weight {name}")
+        # The file is opened anew each time: pages of an open mapping would pile up in the process's memory.
+        with _reading(file):
+            return _unpickle(file)[name] if file.suffix == ".bin" else safe_open(file, "pt").get_tensor(name)
+
+
+def _quantise(name: str, weight: torch.Tensor) -> dict[str, torch.Tensor]:
+    return nf4_entries(name, *functional.quantize_4bit(weight, blocksize=64, quant_type="nf4"))
+
+
+def nf4_entries(name: str, codes: torch.Tensor, single: Any) -> dict[str, torch.Tensor]:
+    """Quantises the scales too, and gives the keys that bitsandbytes gives a weight in a checkpoint."""
+    # The offset of the scales is a mean, whose last bit would depend on the number of threads that sum it.
+    offset = torch.tensor(single.absmax.cpu().numpy().mean(dtype="float64"), dtype=torch.float32, device=codes.device)
+    scales, second = functional.quantize_blockwise(single.absmax - offset, blocksize=256)
+    state = functional.QuantState(scales, single.shape, single.code, 64, "nf4", single.dtype, offset, second)
+    return {name: codes} | {f"{name}.{key}": part for key, part in state.as_dict(packed=True).items()}
+
+
+def block_scales(matrix: Matrix) -> torch.Tensor:
+    """Float32, one for every 64 weights."""
+    state = matrix.state
+    if not state.nested:
+        return state.absmax.float()
+    return functional.dequantize_blockwise(state.absmax, state.state2) + state.offset
+
+
+def dequantise(matrix: Matrix) -> torch.Tensor:
+    """The float32 weight that the matrix stands for."""
+    if matrix.state is None:
+        return matrix.values.float()
+    operands = matrix.values, block_scales(matrix), 64, "nf4", matrix.size, torch.float32
+    return torch.ops.bitsandbytes.dequantize_4bit(*operands)

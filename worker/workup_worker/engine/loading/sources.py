@@ -1,0 +1,86 @@
+"""Decides from the settings which base, adapters and device to use, and checks that they belong together."""
+
+from pathlib import Path
+
+import torch
+from huggingface_hub.utils import enable_progress_bars
+from transformers.utils import logging as transformers_logging
+
+from workup.errors import SetupError
+from workup.settings import Settings
+from workup.stages import EXAMPLE_MODEL, Lineup
+from workup_worker.engine.loading.files import fetch, hash_files, matching, read_json
+from workup_worker.engine.types import Source, Sources
+
+_CONFIGS = ["config.json", "generation_config.json"]
+# In order of preference: a repository often holds the same weights in both forms.
+_WEIGHTS = (["model*.safetensors", "model.safetensors.index.json"], ["pytorch_model*.bin", "pytorch_model.bin.*.json"])
+_ADAPTER_CONFIG = "adapter_config.json"
+_ADAPTER_WEIGHTS = (["adapter_model.safetensors"], ["adapter_model.bin"])
+
+
+def resolve_sources(settings: Settings, lineup: Lineup) -> Sources:
+    """Downloads what is missing. The cheap checks come first, so that a mistake costs no download."""
+    transformers_logging.set_verbosity_error()
+    transformers_logging.disable_progress_bar()
+    enable_progress_bars()  # The line above turns off those of downloads too.
+    device = choose_device(settings.device)
+    adapters = {
+        stage: _resolve(name.strip(), f"The {stage} adapter", [_ADAPTER_CONFIG], _ADAPTER_WEIGHTS, settings)
+        for stage, name in lineup.adapters.items()
+    }
+    trained_on = {
+        stage: str(read_json(adapter.folder / _ADAPTER_CONFIG).get("base_model_name_or_path") or "").strip()
+        for stage, adapter in adapters.items()
+    }
+    choices = [settings.base_model_id, trained_on.get("hpi"), settings.model_id, *trained_on.values()]
+    name = EXAMPLE_MODEL if lineup.example else next((each.strip() for each in choices if each), None)
+    if not name:
+        raise SetupError("No adapter names its base model. Set BASE_MODEL_ID.")
+    for stage, wanted in trained_on.items():
+        if wanted and not _spellings(wanted) & (_spellings(name) | _spellings(settings.base_model_alias or name)):
+            raise SetupError(
+                f"The {stage} adapter {adapters[stage].name} was trained on {wanted}, but the base is {name}. "
+                f"Correct BASE_MODEL_ID or, if it is a copy of that model, set WORKUP_BASE_MODEL_ALIAS={wanted}."
+            )
+    configs = _CONFIGS + ["*.py"] * settings.trust_remote_code
+    base = _resolve(name, "The base model", configs, _WEIGHTS, settings)
+    return Sources(base, adapters, device, spread=device == "cuda" and _needs_several_gpus(base, settings))
+
+
+def choose_device(wanted: str) -> str:
+    wanted = wanted.strip().lower()
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    present = ["cuda"] * bool(gpus) + [f"cuda:{index}" for index in range(gpus)]
+    present += ["mps"] * torch.backends.mps.is_available() + ["cpu"]
+    if wanted != "auto" and wanted not in present:
+        raise SetupError(
+            f"WORKUP_DEVICE is {wanted}, but torch {torch.__version__} finds only {', '.join(present)}. "
+            "Choose one of those or auto, or install the driver and a torch build for that device."
+        )
+    return present[0] if wanted == "auto" else wanted
+
+
+def _resolve(name: str, what: str, configs: list[str], forms: tuple[list[str], ...], settings: Settings) -> Source:
+    for weights in forms:
+        folder, commit = fetch(name, configs + weights, what, settings)
+        if not (folder / configs[0]).is_file():
+            raise SetupError(f"{what} {name} has no {configs[0]}. Check that base and adapters are not mixed up.")
+        if matching(folder, weights[:1]):
+            return Source(name, folder, commit, hash_files(matching(folder, configs + weights), settings))
+    raise SetupError(f"{what} {name} has no weights. It needs {forms[0][0]} or {forms[1][0]}.")
+
+
+def _spellings(name: str) -> set[str]:
+    name = name.strip().rstrip("/")
+    if (folder := Path(name).expanduser()).is_dir():
+        return {name.lower(), str(folder.resolve()).lower()}
+    return {name.partition("@")[0].lower()}
+
+
+def _needs_several_gpus(base: Source, settings: Settings) -> bool:
+    if torch.cuda.device_count() < 2:
+        return False
+    on_disk = max(sum(file.stat().st_size for file in matching(base.folder, form)) for form in _WEIGHTS)
+    # Checkpoints hold 16 bits a weight. A fifth of the memory is left for the cache and the activations.
+    return on_disk * (0.3 if settings.quantization == "nf4" else 1) > 0.8 * torch.cuda.mem_get_info(0)[0]

@@ -1,0 +1,102 @@
+"""Turns a job's messages or raw prompt into text and tokens. Safe to call from several threads."""
+
+import json
+import threading
+from typing import Any
+
+from workup.errors import JobError
+from workup.generation import Generation
+from workup_worker.engine.prompt.templates import MISTRAL, Template
+from workup_worker.engine.prompt.turns import Turn, shapes
+from workup_worker.engine.sequence import Prompt
+
+
+class Renderer:
+    def __init__(self, tokenizer: Any, template: str, tool_template: str | None = None, compat: bool = False) -> None:
+        self._tokenizer = tokenizer
+        self._compat = compat
+        self._template = Template(template, tokenizer.special_tokens_map)
+        self._tool_template = Template(tool_template or template, tokenizer.special_tokens_map)
+        self.has_tools = self._tool_template.has_tools
+        # A tokenizer changes its own settings as it encodes.
+        self._lock = threading.Lock()
+
+    def render(self, generation: Generation) -> Prompt:
+        if generation.raw_prompt is None and not generation.messages:
+            raise JobError("invalid_messages", "The job has neither messages nor a prompt.")
+        try:
+            json.dumps(generation.model_dump(), ensure_ascii=False).encode()
+        except ValueError:
+            raise JobError("invalid_messages", "The text is not valid Unicode: it has half a surrogate pair.") from None
+        with self._lock:
+            prompt = self._chat(generation) if generation.raw_prompt is None else self._raw(generation.raw_prompt)
+        if not prompt.tokens:
+            raise JobError("invalid_messages", "The prompt is empty.")
+        return prompt
+
+    def _raw(self, text: str) -> Prompt:
+        tokens, bos = self._tokenizer.encode(text), self._tokenizer.bos_token_id
+        if not self._compat and tokens[:2] == [bos, bos] and self._encode(text)[:2] != tokens[:2]:
+            del tokens[0]
+        return Prompt(text, tokens or ([] if bos is None else [bos]))
+
+    def _encode(self, text: str) -> list[int]:
+        return self._tokenizer.encode(text, add_special_tokens=False)
+
+    def _chat(self, generation: Generation) -> Prompt:
+        tools = _parsed(generation.tools, list, "tools must be a list of objects.") or None
+        if not all(isinstance(tool, dict) for tool in tools or ()):
+            raise JobError("invalid_request", "tools must be a list of objects.")
+        arguments = _parsed(generation.chat_template_kwargs, dict, "chat_template_kwargs must be an object.")
+        template = self._tool_template if tools else self._template
+        options = {
+            **{name: value for name, value in arguments.items() if name in template.arguments},
+            "chat_template": template.text,
+            "tools": tools,
+            "add_generation_prompt": generation.add_generation_prompt and not generation.continue_final_message,
+            "continue_final_message": generation.continue_final_message,
+        }
+        for turns in shapes(generation.messages or [], tools, template, self._compat):
+            turns = turns if template.takes_strings else [_as_parts(turn) for turn in turns]
+            try:
+                text = self._tokenizer.apply_chat_template(turns, tokenize=False, **options)
+            except Exception:  # A template may raise anything, and its message may quote the chat.
+                continue
+            return Prompt(text, self._tokenize(text, turns, options))
+        roles = ", ".join(message.role for message in (generation.messages or [])[:12])
+        raise JobError(
+            "invalid_messages",
+            f"The model's chat template refuses these messages ({roles}), or the tools or options that go with them.",
+        )
+
+    def _tokenize(self, text: str, turns: list[Turn], options: dict[str, Any]) -> list[int]:
+        if self._compat:
+            return self._tokenizer.encode(text)
+        try:
+            # Where no control token was typed, this tokenises the text whole.
+            tokens = self._tokenizer.apply_chat_template(
+                turns, tokenize=True, return_dict=False, sanitize_control_tokens=True, **options
+            )
+        except Exception:
+            message = "A message holds a control token that this tokenizer cannot spell as text. Remove it."
+            raise JobError("invalid_messages", message) from None
+        bos = self._tokenizer.bos_token_id
+        # An interview may open with the assistant, for whose turn the form has no BOS.
+        if options["chat_template"] == MISTRAL and bos is not None and tokens[:1] != [bos]:
+            return [bos, *tokens]
+        return tokens
+
+
+def _as_parts(turn: Turn) -> Turn:
+    content = turn["content"]
+    return {**turn, "content": [{"type": "text", "text": content}]} if isinstance(content, str) else turn
+
+
+def _parsed(text: str | None, kind: type, problem: str) -> Any:
+    try:
+        value = kind() if text is None else json.loads(text)
+    except (ValueError, RecursionError):
+        value = None
+    if not isinstance(value, kind):
+        raise JobError("invalid_request", problem)
+    return value

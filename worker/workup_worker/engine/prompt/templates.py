@@ -1,0 +1,81 @@
+"""Which chat template a model gets, and what that template can take, found by trying it."""
+
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import jinja2.meta
+from transformers.utils.chat_template_utils import _compile_jinja_template, render_jinja_template
+
+from workup.errors import SetupError
+from workup.settings import Settings
+from workup.textfile import read_text
+from workup_worker.engine.loading.files import read_json
+
+# The form that the four-adapter service gives any base with "mistral" in its id. It has no system role.
+MISTRAL = (
+    "{% for message in messages %}{% if message.role == 'user' %}"
+    "{{ bos_token }}[INST] {{ message.content | trim }} [/INST]"
+    "{% elif message.role == 'assistant' %} {{ message.content | trim }}{{ eos_token }}{% endif %}{% endfor %}"
+)
+# For a model that has no template: it needs no control token.
+FALLBACK = (
+    "{{ bos_token }}{% for message in messages %}{{ message.role | capitalize }}: {{ message.content }}\n\n"
+    "{% endfor %}{% if add_generation_prompt %}Assistant:{% endif %}"
+)
+
+# Names that a request's chat_template_kwargs can never set.
+_RESERVED = {
+    *("messages", "tools", "documents", "conversation", "conversations", "chat_template", "self"),
+    *("add_generation_prompt", "continue_final_message", "tokenize", "tokenizer_kwargs", "sanitize_control_tokens"),
+    *("padding", "truncation", "max_length", "return_tensors", "return_dict", "return_assistant_tokens_mask"),
+}
+_MARK = "WorkupProbe"
+
+
+class Template:
+    def __init__(self, text: str, special_tokens: dict[str, Any]) -> None:
+        self.text = text
+        self._special_tokens = special_tokens
+        try:
+            variables = jinja2.meta.find_undeclared_variables(_compile_jinja_template(text).environment.parse(text))
+        except jinja2.TemplateSyntaxError as error:
+            raise SetupError(
+                f"The chat template, line {error.lineno}: {error.message} Set WORKUP_CHAT_TEMPLATE to a correct one."
+            ) from None
+        self.arguments = variables - _RESERVED - set(special_tokens)
+        self.has_tools = "tools" in variables
+        self.has_tool_calls = "tool_calls" in text
+        self.has_developer = "'developer'" in text or '"developer"' in text
+        self.takes_strings = self._shows({"role": "user", "content": _MARK})
+        self.takes_parts = self._shows({"role": "user", "content": [{"type": "text", "text": _MARK}]})
+        if not (self.takes_strings or self.takes_parts):
+            raise SetupError("The chat template shows no user message. Set WORKUP_CHAT_TEMPLATE to a correct one.")
+        mark, other = ([{"type": "text", "text": word}] if not self.takes_strings else word for word in (_MARK, "x"))
+        user, assistant = {"role": "user", "content": other}, {"role": "assistant", "content": other}
+        self.has_system = self._shows({"role": "system", "content": mark}, user)
+        self.has_late_system = self._shows(user, assistant, {"role": "system", "content": mark}, user)
+        self.has_tool_role = self._shows(user, assistant, {"role": "tool", "content": mark, "tool_call_id": "a" * 9})
+
+    def _shows(self, *messages: dict[str, Any]) -> bool:
+        try:
+            (text,), _ = render_jinja_template([list(messages)], chat_template=self.text, **self._special_tokens)
+        except Exception:
+            return False
+        return _MARK in text and f"'{_MARK}'" not in text
+
+
+def choose_templates(settings: Settings, base_name: str, folder: Path, tokenizer: Any) -> tuple[str, str]:
+    """The template for a chat, and the one for a chat with tools. `folder` holds the tokenizer's files."""
+    if settings.chat_template:
+        given = read_text(settings.chat_template.expanduser())
+        return given, given
+    # A processor keeps its template in this file, or in chat_template.jinja, which the tokenizer reads too.
+    processor = folder / "chat_template.json"
+    own = (processor.is_file() and read_json(processor).get("chat_template")) or tokenizer.chat_template
+    named = own if isinstance(own, dict) else {"default": own}
+    default = named.get("default") or FALLBACK
+    with_tools = named.get("tool_use") or default
+    if "mistral" in f"{base_name} {settings.base_model_alias}".lower():
+        return MISTRAL, with_tools if "tools" in with_tools else MISTRAL
+    return default, with_tools

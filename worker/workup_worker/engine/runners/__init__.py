@@ -1,0 +1,1 @@
+"""The two runners, and the choice between them."""

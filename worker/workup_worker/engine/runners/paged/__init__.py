@@ -1,0 +1,1 @@
+"""The fast runner: many sequences in a step, over a paged cache."""

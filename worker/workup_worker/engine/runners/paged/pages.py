@@ -1,0 +1,125 @@
+"""Which page of the key-value cache holds which tokens. No torch.
+
+A sequence gets all of its pages when it opens, so it can never run out later. Pages that no sequence holds keep
+their tokens until the room is needed, oldest first. A page is found by the adapter's content and every token before
+it, which is all that its keys and values depend on.
+"""
+
+import hashlib
+import itertools
+import operator
+from array import array
+from collections import Counter, OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from workup_worker.engine.backends.interface import PAGE
+
+
+@dataclass
+class Holding:
+    """One open sequence's part of the cache."""
+
+    pages: list[int]
+    # Those whose keys and values the pages hold.
+    tokens: list[int]
+    prompt_length: int
+    # For each page so far, a hash of the adapter and of the tokens before that page.
+    histories: list[bytes]
+    # Other sequences may read this many leading tokens, so they can no longer be rewritten.
+    shared: int
+
+
+def pages_for(tokens: int) -> int:
+    return -(-tokens // PAGE)
+
+
+class Pages:
+    def __init__(self, count: int, copy_page: Callable[[int, int], None], reuse: bool) -> None:
+        self.count = count
+        self._copy_page, self._reuse = copy_page, reuse
+        self.clear()
+
+    def clear(self) -> None:
+        """Forgets every prefix. No sequence may be open."""
+        self._empty = list(reversed(range(self.count)))
+        self._idle: OrderedDict[int, None] = OrderedDict()
+        self._holders: Counter[int] = Counter()
+        self._tokens_after: dict[bytes, dict[int, list[int]]] = {}
+        self._history_of: dict[int, bytes] = {}
+
+    def take(self, adapter_sha256: str, prompt: list[int], capacity: int) -> Holding | None:
+        """Room for `capacity` tokens, already holding the longest known start of the prompt but its last token."""
+        histories, pages = [adapter_sha256.encode()], list[int]()
+        while True:
+            wanted = prompt[PAGE * len(pages) : min(PAGE * (len(pages) + 1), len(prompt) - 1)]
+            matched, page = self._longest_match(histories[-1], wanted)
+            if matched < PAGE:
+                break
+            pages.append(page)
+            histories.append(_extend(histories[-1], wanted))
+        whole = len(pages)
+        needed = pages_for(max(capacity, len(prompt))) - whole
+        if needed > len(self._empty) + len(self._idle) - sum(each in self._idle for each in pages):
+            return None
+        for each in pages:
+            self._idle.pop(each, None)
+        pages += [self._vacate() for _ in range(needed)]
+        self._holders.update(pages)
+        if matched:
+            self._copy_page(page, pages[whole])
+        return Holding(pages, prompt[: PAGE * whole + matched], len(prompt), histories, PAGE * whole)
+
+    def begin(self, holding: Holding, start: int, count: int) -> None:
+        """Before a step writes `count` tokens from `start`. What lay there is void even if the step fails."""
+        if not holding.shared <= start <= len(holding.tokens) or not 0 < count <= PAGE * len(holding.pages) - start:
+            raise ValueError(f"{count} tokens at position {start} lie outside what the sequence may write.")
+        del holding.tokens[start:]
+
+    def record(self, holding: Holding, tokens: list[int]) -> None:
+        """After the step. Only the prompt is shared at once: what follows it may be a draft."""
+        holding.tokens += tokens
+        self._share(holding, min(len(holding.tokens), holding.prompt_length - 1))
+
+    def release(self, holding: Holding) -> None:
+        self._share(holding, len(holding.tokens))
+        # Last page first, since a page is of no use without those before it.
+        for page in reversed(holding.pages):
+            self._holders[page] -= 1
+            if self._holders[page] == 0 and page in self._history_of:
+                self._idle[page] = None
+            elif self._holders[page] == 0:
+                self._empty.append(page)
+
+    def _longest_match(self, history: bytes, wanted: list[int]) -> tuple[int, int]:
+        def common(tokens: list[int]) -> int:
+            return sum(itertools.takewhile(bool, map(operator.eq, tokens, wanted)))
+
+        known = self._tokens_after.get(history, {})
+        return max(((common(tokens), page) for page, tokens in known.items()), default=(0, 0))
+
+    def _share(self, holding: Holding, end: int) -> None:
+        if not self._reuse or end <= holding.shared:
+            return
+        for index in range(holding.shared // PAGE, pages_for(end)):
+            page, history = holding.pages[index], holding.histories[index]
+            tokens = holding.tokens[PAGE * index : min(PAGE * (index + 1), end)]
+            self._tokens_after.setdefault(history, {})[page] = tokens
+            self._history_of[page] = history
+            if len(tokens) == PAGE:
+                holding.histories.append(_extend(history, tokens))
+        holding.shared = end
+
+    def _vacate(self) -> int:
+        if self._empty:
+            return self._empty.pop()
+        page, _ = self._idle.popitem(last=False)
+        history = self._history_of.pop(page)
+        del self._tokens_after[history][page]
+        if not self._tokens_after[history]:
+            del self._tokens_after[history]
+        return page
+
+
+def _extend(history: bytes, tokens: list[int]) -> bytes:
+    return hashlib.sha256(history + array("q", tokens).tobytes()).digest()

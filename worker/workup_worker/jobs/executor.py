@@ -1,0 +1,140 @@
+"""One delivery of a job: claim it, generate, and store how it ended."""
+
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar
+
+import structlog
+
+from workup import broker
+from workup.errors import JobError
+from workup.generation import OutputError
+from workup.hashes import hash_structure
+from workup.jobs import Failure
+from workup.resolution import resolve
+from workup.stages import Lineup
+from workup.store import claims, endings, reading
+from workup.store.database import Database, Unavailable
+from workup.store.endings import Outcome
+from workup.store.records import Record, new_id
+from workup_worker.engine import Engine
+from workup_worker.engine.driver import Driver, Run
+from workup_worker.jobs.context import gather
+from workup_worker.jobs.leases import Leases
+
+log = structlog.get_logger()
+Answer = TypeVar("Answer")
+
+_RETRY_SECONDS = 0.25
+
+
+class Executor:
+    def __init__(self, db: Database, engine: Engine, lineup: Lineup, worker: str) -> None:
+        self._db = db
+        self._engine = engine
+        self._lineup = lineup
+        self._worker = worker
+        self._driver = Driver(engine, db.settings.step_timeout_seconds)
+        self._leases = Leases(db)
+        self._sender = broker.Sender(db)
+        self._engine_hashes = {stage: hash_structure(each) for stage, each in engine.info.fingerprints.items()}
+        self._whole_engine = hash_structure(self._engine_hashes)
+        self._leaving = threading.Event()
+
+    def wind_down(self) -> None:
+        """What has not ended after `shutdown_seconds` is handed back."""
+
+        def leave() -> None:
+            self._leaving.set()
+            self._leases.stop_all()
+
+        timer = threading.Timer(self._db.settings.shutdown_seconds, leave)
+        timer.daemon = True
+        timer.start()
+
+    def execute(self, job_id: str) -> Record | None:
+        """The job as it stands afterwards. None if there is no such job, or another delivery will answer for it."""
+        holder = new_id()
+        claim = self.insist(lambda: claims.claim(self._db, job_id, holder, self._worker))
+        if claim is None or not claim.won:
+            return claim.record if claim and claim.record.status != "running" else None
+        log.info("job_started", job=job_id, stage=claim.record.stage, attempt=claim.record.attempts)
+        with self._leases.holding(job_id, holder) as run:
+            outcome = self._attempt(claim, run)
+            if outcome is None:
+                record = self._let_go(claim.record)
+            else:
+                record = self.insist(lambda: endings.end(self._db, job_id, outcome, holder))
+        if not (record and record.ended and record.holder == holder):
+            log.info("job_released", job=job_id)
+            return None
+        log.info("job_ended", job=job_id, stage=record.stage, status=record.status, code=record.error_code)
+        return record
+
+    def insist(self, action: Callable[[], Answer]) -> Answer:
+        """Outlasts a Redis outage, which is no job's fault."""
+        warned = False
+        while True:
+            try:
+                return action()
+            except Unavailable as error:
+                if not warned:
+                    log.warning("redis_unavailable", error_type=type(error).__name__)
+                warned = True
+                if self._leaving.wait(_RETRY_SECONDS):
+                    raise
+
+    def _attempt(self, claim: claims.Claim, run: Run) -> Outcome | None:
+        """None if the run was stopped from outside."""
+        outcome = Outcome("succeeded", worker_engine=self._whole_engine)
+        try:
+            return outcome if self._generate(claim, run, outcome) else None
+        except Unavailable:
+            return None
+        except JobError as error:
+            outcome.failure = Failure(code=error.code, message=error.message)
+            outcome.partial_sha256 = error.output_sha256 if isinstance(error, OutputError) else None
+        except Exception as error:
+            log.exception("job_crashed", job=claim.record.id)
+            message = f"The worker met an unexpected {type(error).__name__}. Its log has the place."
+            outcome.failure = Failure(code="internal_error", message=message)
+        outcome.status = "failed"
+        return outcome
+
+    def _generate(self, claim: claims.Claim, run: Run, outcome: Outcome) -> bool:
+        """Fills in the outcome as it goes, so that a failure's receipt has all that was known by then."""
+        began, record, request, pinned = time.monotonic(), claim.record, claim.request, claim.generation
+        if request is None:
+            raise JobError("text_gone", "The job's request is no longer in Redis. Is Redis evicting keys?")
+        needs_text = not (pinned or request.has_prompt)
+        context, outcome.parent = self.insist(lambda: gather(self._db, record, request, needs_text))
+        outcome.generation = pinned or resolve(request, self._lineup, context, self._engine.info.compat)
+        outcome.fingerprint = self._engine.info.fingerprints.get(record.stage)
+        outcome.engine_sha256 = self._engine_hashes.get(record.stage)
+        sequence = self._engine.prepare(outcome.generation)
+        outcome.input_sha256, outcome.input_tokens_sha256 = sequence.input_sha256, sequence.input_tokens_sha256
+
+        # Redis's clock sets the deadline, so only the time that was left at the claim is used here.
+        left = record.deadline and (record.deadline - (record.started or 0)) / 1000 - (time.monotonic() - began)
+        if self._leaving.is_set():
+            return False
+        if left is None or left > 0:
+            # If it kills a worker once more, it must take no other job with it.
+            self._driver.start(run, sequence, alone=record.attempts >= max(2, self._db.settings.max_attempts))
+        if not run.over.wait(left):
+            raise JobError(**endings.PAST_DEADLINE)
+        if run.error:
+            raise run.error
+        outcome.result = run.result
+        outcome.first_token_seconds = run.first_text_at and run.first_text_at - began
+        return run.result is not None
+
+    def _let_go(self, record: Record) -> Record | None:
+        """Hands the job back if it is still ours, and returns it if it is not."""
+        if not self.insist(lambda: claims.hand_back(self._db, record)):
+            return self.insist(lambda: reading.record(self._db, record.id))
+        with suppress(*broker.SendError):
+            self._sender.send_again(record)
+        return None

@@ -1,0 +1,37 @@
+"""Keeps a worker's manifest in Redis for as long as the worker lives."""
+
+import threading
+from contextlib import suppress
+from typing import Any
+
+from workup.manifest import Manifest
+from workup.store import workers
+from workup.store.database import Database, Unavailable
+
+
+class Heartbeat:
+    def __init__(self, db: Database, manifest: Manifest) -> None:
+        self._db = db
+        self.manifest = manifest
+        self._gone = threading.Event()
+        self._turn = threading.Lock()
+
+    def __enter__(self) -> "Heartbeat":
+        self.update()
+        threading.Thread(target=self._beat, name="heartbeat", daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._turn, suppress(Unavailable):
+            self._gone.set()
+            workers.withdraw(self._db, self.manifest.name)
+
+    def update(self, **changes: Any) -> None:
+        with self._turn, suppress(Unavailable):
+            self.manifest = self.manifest.model_copy(update=changes)
+            if not self._gone.is_set():
+                workers.publish(self._db, self.manifest)
+
+    def _beat(self) -> None:
+        while not self._gone.wait(self._db.settings.lease_seconds / 4):
+            self.update()

@@ -1,0 +1,73 @@
+"""Looks after the jobs that a worker holds: renews their leases, and writes their text as it comes.
+
+One thread does it for all of them, so many slots cost Redis no more writes than one.
+"""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+from workup.store import claims, keys
+from workup.store.changes import Changes
+from workup.store.database import Database, Unavailable
+from workup_worker.engine.driver import Run
+
+_TICK_SECONDS = 0.1
+
+
+@dataclass
+class _Held:
+    job_id: str
+    run: Run
+    pieces_written: int = 0
+    bytes_written: int = 0
+
+
+class Leases:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self._cancels = Changes(db, keys.CANCELS)
+        self._held: dict[str, _Held] = {}
+        threading.Thread(target=self._keep, name="leases", daemon=True).start()
+
+    @contextmanager
+    def holding(self, job_id: str, holder: str) -> Iterator[Run]:
+        """The run is stopped if the job is cancelled or its lease is lost, and when the block ends."""
+        run = Run()
+        self._held[holder] = _Held(job_id, run)
+        try:
+            with self._cancels.watch([job_id], run.over.set):
+                yield run
+        finally:
+            run.over.set()
+            del self._held[holder]
+
+    def stop_all(self) -> None:
+        for held in self._held.copy().values():
+            held.run.over.set()
+
+    def _keep(self) -> None:
+        renewed = time.monotonic()
+        while True:
+            time.sleep(_TICK_SECONDS)
+            held = self._held.copy()
+            with suppress(Unavailable):
+                if held and time.monotonic() - renewed > self._db.settings.lease_seconds / 5:
+                    for holder in claims.renew(self._db, {holder: each.job_id for holder, each in held.items()}):
+                        held[holder].run.over.set()
+                    renewed = time.monotonic()
+                self._write_text(held)
+
+    def _write_text(self, held: dict[str, _Held]) -> None:
+        fresh = {holder: new for holder, each in held.items() if (new := each.run.pieces[each.pieces_written :])}
+        pieces = [
+            claims.Piece(held[holder].job_id, holder, held[holder].bytes_written, "".join(new))
+            for holder, new in fresh.items()
+        ]
+        for holder in claims.write_stream(self._db, pieces) if pieces else ():
+            held[holder].run.over.set()
+        for piece in pieces:
+            held[piece.holder].pieces_written += len(fresh[piece.holder])
+            held[piece.holder].bytes_written += len(piece.text.encode())

@@ -1,0 +1,93 @@
+"""The Celery tasks, one for each stage. What they take, return and raise holds ids and codes, never text."""
+
+from contextlib import suppress
+from typing import Any
+
+import structlog
+from celery import Celery, Task, signals
+from celery.exceptions import Ignore
+
+from workup import broker, references
+from workup.errors import JobError
+from workup.generation import BASE
+from workup.manifest import Manifest
+from workup.store import claims, endings, reading
+from workup.store.database import Database, Unavailable
+from workup.store.records import Record
+from workup_worker.jobs.executor import Executor
+
+log = structlog.get_logger()
+
+
+class StageTask(Task):
+    acks_late = True
+    throws = (JobError,)
+    db: Database
+    executor: Executor
+
+    def run(self, *args: Any, job: str) -> references.Reference:
+        try:
+            return self._deliver(job, args)
+        except (JobError, Ignore):
+            raise
+        except Exception:
+            # Celery would put its message, which may quote text, in an event. The store still has the job.
+            log.exception("delivery_failed", job=job)
+        raise Ignore
+
+    def _deliver(self, job: str, args: tuple[Any, ...]) -> references.Reference:
+        request = self.request
+        record = self.executor.execute(job)
+        if record and record.status == "waiting" and record.on_canvas:
+            # Its sender had not imported `workup.canvas`, so the message is saved only now.
+            fields = dict(vars(request))
+            self.executor.insist(lambda: references.attach(self.db, job, args, fields, fields))
+            record = self.executor.execute(job)
+        if record is None or not record.ended or self._was_handed_on(record):
+            raise Ignore
+        request.hands_on = record.on_canvas
+        if record.status == "succeeded":
+            return references.reference(job)
+        if record.on_canvas:
+            self.executor.insist(lambda: self._cancel_later_stages([request.chain, request.chord, request.callbacks]))
+        raise JobError(record.error_code or record.status, f"Job {job} did not succeed: {record.error_code}.")
+
+    def after_return(self, status: str, retval: Any, task_id: str, args: Any, kwargs: Any, einfo: Any) -> None:
+        """By now Celery has sent what follows the task. If it could not, this is not called."""
+        if getattr(self.request, "hands_on", False):
+            with suppress(Unavailable):
+                claims.handed_on(self.db, kwargs["job"])
+
+    def _was_handed_on(self, record: Record) -> bool:
+        """A stray copy of a message must not run a user's next task twice."""
+        is_copy = self.request.delivery_info.get("redelivered") or getattr(self.request, broker.RESENT_HEADER, False)
+        return bool(is_copy and record.on_canvas and not record.message)
+
+    def _cancel_later_stages(self, canvas: list[Any]) -> None:
+        for job_id in references.stages_in(canvas):
+            if reading.record(self.db, job_id):
+                endings.end(self.db, job_id, endings.upstream_failed())
+
+
+def make_worker_app(db: Database, executor: Executor, manifest: Manifest) -> Celery:
+    app = broker.make_app(db.url, results=True)
+    app.conf.update(
+        worker_prefetch_multiplier=1,
+        worker_cancel_long_running_tasks_on_connection_loss=False,
+        worker_hijack_root_logger=False,
+    )
+    # Celery builds a chain's next task, and a chord's body, on the app that is current in the task's thread.
+    app.set_default()
+    stages = [BASE, *(stage.name for stage in manifest.stages)]
+    for name in (broker.ANY_STAGE, *(broker.TASK_PREFIX + stage for stage in stages)):
+        app.register_task(type("StageTask", (StageTask,), {"name": name, "db": db, "executor": executor})())
+
+    def revoked(request: Any, **_: Any) -> None:
+        """Celery drops every message of a revoked task, so its job could never run."""
+        if reading.record(db, job_id := str(request.kwargs.get("job"))):
+            endings.end(db, job_id, endings.cancelled(message="Its Celery task was revoked."))
+            claims.handed_on(db, job_id)
+
+    signals.task_revoked.connect(revoked, weak=False)
+    references.save_messages(lambda: db)
+    return app
