@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -17,6 +18,9 @@ settings.load_profile("quick")
 OUR_VARIABLES = re.compile(r"WORKUP_.*|.*MODEL_ID|.*_ADAPTER_ID|REDIS_URL|REMOTE_API_KEY|PORT")
 for name in filter(OUR_VARIABLES.fullmatch, list(os.environ)):
     del os.environ[name]
+# Triton reads this when it is imported.
+if not shutil.which("nvidia-smi"):
+    os.environ["TRITON_INTERPRET"] = "1"
 
 
 @pytest.fixture(autouse=True)

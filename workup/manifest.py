@@ -23,8 +23,12 @@ class EngineInfo(BaseModel):
     device: str
     quantization: str
     runner: Literal["fast", "plain"]
-    # Why the plain runner runs, where the fast one was wanted.
+    # The fast runner's.
+    backend: str | None = None
+    # Why the best runner or back end for the device is not used.
     runner_note: str | None = None
+    # What else was asked for or expected, and is not used.
+    warnings: list[str] = []
     slots: int
     compat: bool
     template_has_tools: bool

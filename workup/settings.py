@@ -42,6 +42,7 @@ class Settings(BaseSettings):
     quantization: Literal["nf4", "none"] = "nf4"
     device: str = "auto"
     runner: Literal["auto", "fast", "plain"] = "auto"
+    backend: str = "auto"
     compat: bool = False
     slots: int = Field(1, ge=1, le=256)
     kv_cache_mb: int | None = Field(None, ge=1)

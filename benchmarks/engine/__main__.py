@@ -6,7 +6,7 @@ from pathlib import Path
 
 from workup.stages import EXAMPLE_MODEL
 
-from . import promises, speed
+from . import host, promises, speed
 from .work import Work
 
 PARTS = {
@@ -14,6 +14,7 @@ PARTS = {
     "generate": speed.generate,
     "gains": speed.gains,
     "rest": speed.rest,
+    "host": host.step,
     "same-bytes": promises.same_bytes,
     "accuracy": promises.accuracy,
     "growth": promises.growth,

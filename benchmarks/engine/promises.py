@@ -13,11 +13,12 @@ from safetensors import safe_open
 from transformers import AutoConfig
 
 from workup.generation import BASE, Generation, Message
+from workup_worker.engine.backends import BACKENDS
 from workup_worker.engine.loading.checkpoint import Checkpoint
 from workup_worker.engine.loading.reference import Reference
 from workup_worker.engine.loading.sources import resolve_sources
 from workup_worker.engine.runners.paged.budget import MB
-from workup_worker.engine.runners.paged.build import load_fast_runner
+from workup_worker.engine.runners.paged.load import load_fast_runner
 from workup_worker.engine.runners.paged.selfcheck import logit_error, probe_tokens
 from workup_worker.engine.runners.plain import PlainRunner, load_plain_model
 from workup_worker.engine.types import Chunk, Runner, Sources
@@ -70,8 +71,10 @@ def same_bytes(work: Work) -> dict[str, Any]:
 
 
 def _logits(runner: Runner, stage: str, tokens: list[int]) -> torch.Tensor:
-    runner.open(0, stage, tokens, len(tokens))
-    logits = runner.forward([Chunk(0, 0, tokens, len(tokens))]).cpu()
+    runner.open(0, stage, tokens)
+    size = runner.step_tokens or len(tokens)
+    parts = ((at, tokens[at : at + size]) for at in range(0, len(tokens), size))
+    logits = torch.cat([runner.forward([Chunk(0, at, part, len(part))]).cpu() for at, part in parts])
     runner.close(0)
     return logits
 
@@ -81,14 +84,15 @@ def accuracy(work: Work) -> dict[str, Any]:
     settings = work.settings(prefix_reuse=False)
     sources = resolve_sources(settings, work.lineup)
     config = AutoConfig.from_pretrained(sources.base.folder)
-    reference = Reference(config, Checkpoint(settings, sources, config.tie_word_embeddings), sources)
+    reference = Reference(config, Checkpoint(settings, sources, config.tie_word_embeddings), sources.adapters)
     texts = {
         job.stage: work.tokens(job) + work.tokenizer.encode(case.targets[job.stage])
         for job, case in zip(work.jobs[:4], work.cases, strict=False)
     }
-    expected = torch.cat([reference.logits(tokens, [stage])[0] for stage, tokens in texts.items()])
+    expected = torch.cat([reference.logits(tokens, [stage], len(tokens))[0] for stage, tokens in texts.items()])
     found: dict[str, Any] = {"tokens": len(expected)}
-    for runner in (load_fast_runner(settings, sources)[0], PlainRunner(load_plain_model(settings, sources))):
+    fast, _ = load_fast_runner(settings, sources, BACKENDS["cpu"])
+    for runner in (fast, PlainRunner(load_plain_model(settings, sources))):
         logits = torch.cat([_logits(runner, stage, tokens) for stage, tokens in texts.items()])
         found[runner.name] = {
             "error": round(logit_error(logits, expected), 5),
@@ -101,11 +105,12 @@ def accuracy(work: Work) -> dict[str, Any]:
 def growth(work: Work) -> dict[str, Any]:
     """A prompt goes in as the scheduler would feed it. The step that follows is timed at each length."""
     settings = work.settings(prefix_reuse=False)
-    runner, _ = load_fast_runner(settings, resolve_sources(settings, work.lineup))
+    runner, _ = load_fast_runner(settings, resolve_sources(settings, work.lineup), BACKENDS["cpu"])
     size, found = runner.step_tokens or 1, {}
     for length in (256, 1000, 4000):
-        tokens, steps = probe_tokens(runner.shape.vocabulary, length), []
-        runner.open(0, "hpi", tokens, length + 20)
+        tokens, steps = probe_tokens(runner.spec.vocabulary, length), []
+        runner.open(0, "hpi", tokens)
+        runner.grow(0, 0, length + 20)
         began = time.perf_counter()
         for start in range(0, length, size):
             runner.forward([Chunk(0, start, tokens[start : start + size], int(start + size >= length))]).cpu()

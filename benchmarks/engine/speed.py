@@ -11,9 +11,10 @@ import torch
 
 from workup.generation import Generation
 from workup_worker.engine import load_engine
+from workup_worker.engine.loading.adapters import select_adapter
 from workup_worker.engine.loading.sources import resolve_sources
 from workup_worker.engine.runners.paged.build import release_memory
-from workup_worker.engine.runners.plain import load_plain_model, select_adapter
+from workup_worker.engine.runners.plain import load_plain_model
 
 from .servers import Server, llama_server, workup_server
 from .work import STAGES, Work, as_text, timing

@@ -14,6 +14,7 @@ from examples.agentclinic import Case, read_cases
 from workup.generation import Generation
 from workup.settings import Settings
 from workup.stages import EXAMPLE_FOLDER, EXAMPLE_MODEL, Lineup, read_stage_file
+from workup_worker.engine import models
 from workup_worker.engine.loading.random_model import write_adapter
 from workup_worker.engine.prompt.rendering import Renderer
 
@@ -63,9 +64,9 @@ class Work:
         return Settings(base_model_id=self.model, **changes)
 
     def write_adapters(self) -> None:
-        config = AutoConfig.from_pretrained(self.model)
+        spec = models.describe(AutoConfig.from_pretrained(self.model))
         for seed, stage in enumerate(STAGES):
-            write_adapter(self.folder / stage, config, seed)
+            write_adapter(self.folder / stage, spec, seed)
             if self.model == EXAMPLE_MODEL:
                 _lay_in(EXAMPLE_FOLDER / stage, self.folder / stage)
 

@@ -157,7 +157,9 @@ def test_health_describes_what_is_loaded(live, tiny_mistral):
         "active_adapter": "pe",
         "model_load_error": None,
         "runner": "fast",
+        "backend": "cpu",
         "runner_note": None,
+        "warnings": [],
     }
     assert live.http.get("/ready").status_code == 200
 

@@ -11,7 +11,7 @@ class SteppedEngine:
     def __init__(self):
         self.calls, self.permits = queue.SimpleQueue(), queue.SimpleQueue()
 
-    def add(self, sequence, alone):
+    def add(self, sequence, alone, rank):
         self.calls.put(f"add {sequence}")
 
     def remove(self, sequence):
@@ -25,7 +25,7 @@ class SteppedEngine:
 
 def test_a_run_that_is_stopped_during_a_step_is_in_no_later_one():
     engine, run = SteppedEngine(), Run()
-    Driver(engine, step_timeout_seconds=1e9).start(run, "job", alone=False)
+    Driver(engine, step_timeout_seconds=1e9).start(run, "job", alone=False, rank=0)
     assert [engine.calls.get(timeout=60) for _ in range(2)] == ["add job", "step"]
     run.over.set()
     engine.permits.put(None)
@@ -36,7 +36,7 @@ HANG = """
 import threading, types
 from workup_worker.engine.driver import Driver, Run
 engine = types.SimpleNamespace(add=lambda *_: None, step=threading.Event().wait)
-Driver(engine, step_timeout_seconds=0.1).start(Run(), "job", alone=False)
+Driver(engine, step_timeout_seconds=0.1).start(Run(), "job", alone=False, rank=0)
 threading.Event().wait()
 """
 

@@ -14,6 +14,7 @@ from workup.manifest import EngineInfo
 from workup.settings import Settings
 from workup.stages import load_lineup
 from workup_worker.engine import Engine, load_engine
+from workup_worker.engine.decode.sampler import sample_on_host
 from workup_worker.engine.decode.vocabulary import Vocabulary
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -60,47 +61,45 @@ def run(engine, *generations):
     return list(updates.values())
 
 
-class Rows:
-    """Stands for a tensor, so that these tests need no torch."""
-
-    def __init__(self, rows):
-        self.rows = rows
-
-    def numpy(self, force):
-        return self.rows
-
-
 class Puppet:
     """A runner that asks `model(prompt, output)` for each row of logits, and holds its caller to the contract."""
 
     name = "fast"
 
-    def __init__(self, model, slots=1, step_tokens=None, cheap_tokens=1, cache_tokens=None):
-        self.model, self.slots, self.step_tokens = model, slots, step_tokens
+    def __init__(self, model, slots=1, step_tokens=None, cheap_tokens=1, cache_tokens=None, sample=sample_on_host):
+        self.model, self.slots, self.step_tokens, self.sample = model, slots, step_tokens, sample
         self.cheap_tokens, self.cache_tokens = cheap_tokens, cache_tokens
-        self.traits, self.held, self.steps = {}, {}, []
+        self.traits, self.prompts, self.held, self.room, self.steps = {}, {}, {}, {}, []
 
-    def open(self, sequence, adapter, prompt, capacity):
-        assert len(self.held) < self.slots
-        if self.cache_tokens and capacity + sum(room for _, _, room in self.held.values()) > self.cache_tokens:
+    def open(self, sequence, adapter, tokens):
+        assert len(self.held) < self.slots and sequence not in self.held
+        if not self.grow(sequence, 0, len(tokens)):
             return None
-        self.held[sequence] = (prompt, [], capacity)
+        self.prompts.setdefault(sequence, list(tokens))
+        self.held[sequence] = []
         return 0
 
-    def forward(self, chunks):
+    def grow(self, sequence, start, end):
+        room = self.room | {sequence: max(end, self.room.get(sequence, 0))}
+        if self.cache_tokens and sum(room.values()) > self.cache_tokens:
+            return False
+        self.room = room
+        return True
+
+    def step(self, chunks):
         self.steps.append(chunks)
         rows = []
         for chunk in chunks:
-            prompt, tokens, capacity = self.held[chunk.sequence]
-            assert chunk.start <= len(tokens) and chunk.start + len(chunk.tokens) <= capacity
+            prompt, tokens = self.prompts[chunk.sequence], self.held[chunk.sequence]
+            assert chunk.start <= len(tokens) and chunk.end <= self.room[chunk.sequence]
             tokens[chunk.start :] = chunk.tokens
             for end in range(len(tokens) - chunk.wanted + 1, len(tokens) + 1):
                 assert tokens[: len(prompt)] == prompt
                 rows.append(self.model(prompt, tokens[len(prompt) : end]))
-        return Rows(np.array(rows, np.float32))
+        return self.sample(np.array(rows, np.float32), chunks) if rows else [()] * len(chunks)
 
     def close(self, sequence):
-        del self.held[sequence]
+        del self.held[sequence], self.room[sequence]
 
 
 @cache

@@ -10,7 +10,7 @@ from sentencepiece import SentencePieceTrainer
 from tests.engine.rig import edit_json, job, load
 from workup.errors import JobError, SetupError
 from workup.settings import Settings
-from workup_worker.engine.loading.sources import choose_device
+from workup_worker.engine.loading.device import choose_device
 from workup_worker.engine.loading.tokenizer import candidates, load_tokenizer
 from workup_worker.engine.types import Source, Sources
 
@@ -136,7 +136,9 @@ def test_the_device_is_cuda_else_mps_else_the_cpu(monkeypatch, gpus, mps, chosen
     monkeypatch.setattr(torch.cuda, "is_available", lambda: bool(gpus))
     monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
-    assert choose_device("auto") == chosen
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (9, 0))
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_90"])
+    assert choose_device("auto")[0] == chosen
 
 
 def test_tokenizers_are_tried_in_the_services_order():
@@ -147,13 +149,33 @@ def test_tokenizers_are_tried_in_the_services_order():
     assert candidates(settings, Sources(base, {}, "cpu")) == ["a/first", "a/base", "a/plain"]
 
 
-def test_a_tokenizer_that_does_not_load_gives_way_to_the_next(tiny_mistral, tmp_path):
+def test_a_tokenizer_that_does_not_load_gives_way_to_the_next_with_a_warning(tiny_mistral, tmp_path):
     engine = load(base_model_id=str(tiny_mistral), tokenizer_model_id=str(tmp_path))
     assert (engine.info.tokenizer_source, engine.info.tokenizer_is_fast) == (str(tiny_mistral), True)
+    assert engine.info.warnings == [f"{tmp_path} holds no tokenizer. The tokenizer of {tiny_mistral} is used instead."]
+
+
+@pytest.mark.parametrize("name", ["adapter_model.safetensors", "adapter_config.json", "."])
+def test_an_adapter_that_this_user_may_not_read_is_refused_with_the_remedy(tiny_mistral, copy_of, monkeypatch, name):
+    adapter = copy_of("pe")
+
+    def denied(real):
+        def call(path, *args, **options):
+            if path == adapter / name:
+                raise PermissionError(13, "Permission denied")
+            return real(path, *args, **options)
+
+        return call
+
+    # The tests may run as root, whom no mode keeps out.
+    for method in ("open", "iterdir"):
+        monkeypatch.setattr(Path, method, denied(getattr(Path, method)))
+    said = refusal({"pe": adapter}, base_model_id=str(tiny_mistral))
+    assert f"Cannot read {adapter / name}: permission denied" in said and "chmod -R a+rX" in said
 
 
 def test_a_missing_pad_token_is_eos(tiny_mistral, mistral_tokenizer):
-    tokenizer, _ = load_tokenizer(Settings(), Sources(Source(str(tiny_mistral), tiny_mistral, None, ""), {}, "cpu"))
+    tokenizer, *_ = load_tokenizer(Settings(), Sources(Source(str(tiny_mistral), tiny_mistral, None, ""), {}, "cpu"))
     assert (mistral_tokenizer.pad_token, tokenizer.pad_token) == (None, "</s>")
 
 

@@ -60,7 +60,7 @@ def test_tokens_are_drawn_with_the_chances_that_transformers_gives_them(mistral_
     generation = job(do_sample=True, temperature=temperature, top_k=top_k, top_p=top_p)
     sampler, drawn = Sampler(generation, vocabulary_of(mistral_tokenizer), [1], None), Counter()
     for _ in range(2000):
-        drawn[token := sampler.choose(logits)] += 1
+        drawn[token := sampler.choose(logits).token] += 1
         sampler.accept(token)
     assert set(drawn) == set(np.flatnonzero(chances))
     assert max(abs(count / 2000 - chances[token]) for token, count in drawn.items()) < 0.035

@@ -81,10 +81,38 @@ def test_a_short_prompt_behind_a_long_one_does_not_wait_for_its_end():
 
 
 def test_a_job_that_waits_for_cache_is_not_overtaken():
-    jobs = [sequence(6, 4), sequence(12, 4), sequence(1, 4)]
+    jobs = [sequence(9, 4), sequence(12, 4), sequence(1, 4)]
     scheduler, runner = start(*jobs, slots=3, step_tokens=32, cache_tokens=20)
     assert list(drain(scheduler)) == jobs
-    assert all(len(step) == 1 for step in runner.steps)
+    assert [len(step) for step in runner.steps] == [1] * 4 + [2] * 4
+
+
+def test_when_the_cache_runs_out_the_least_urgent_job_gives_way_and_keeps_its_text():
+    low, normal = sequence(4, 12), sequence(4, 12, token=2)
+    scheduler, _ = start(slots=2, step_tokens=32, cache_tokens=20)
+    scheduler.add(low, rank=2)
+    scheduler.add(normal, rank=1)
+    assert list(drain(scheduler).items()) == [(normal, expected(normal)), (low, expected(low))]
+    assert scheduler.preemptions == 1
+
+
+def test_an_urgent_job_runs_at_once_though_a_large_one_fills_the_cache():
+    large, urgent = sequence(16, 4), sequence(3, 1, token=2)
+    scheduler, _ = start(slots=16, step_tokens=32, cache_tokens=19)
+    scheduler.add(large, rank=2)
+    scheduler.step(), scheduler.step()
+    scheduler.add(urgent, rank=0)
+    assert [each.sequence for each in scheduler.step() if each.result] == [urgent]
+    assert (drain(scheduler), scheduler.preemptions) == ({large: expected(large)}, 1)
+
+
+def test_a_preempted_job_that_is_removed_is_heard_of_no_more():
+    first, second = sequence(4, 12), sequence(4, 12)
+    scheduler, runner = start(first, second, slots=2, step_tokens=32, cache_tokens=20)
+    while not scheduler.preemptions:
+        scheduler.step()
+    scheduler.remove(second)
+    assert (drain(scheduler), runner.held) == ({first: expected(first)}, {})
 
 
 def test_a_job_that_can_never_fit_is_refused_and_the_next_runs():
@@ -149,9 +177,12 @@ def test_a_broken_device_is_no_jobs_fault_and_ends_the_loop():
         start(sequence(), model=broken)[0].step()
 
 
-@settings(max_examples=100)
+@settings(max_examples=300)
 @given(
-    st.lists(st.tuples(st.integers(1, 40), st.integers(0, 6), st.integers(0, 5), st.booleans()), max_size=8),
+    st.lists(
+        st.tuples(st.integers(1, 30), st.integers(0, 16), st.integers(0, 5), st.booleans(), st.integers(0, 2)),
+        max_size=8,
+    ),
     st.integers(1, 4),
     st.integers(4, 16),
     st.sampled_from([None, 46, 90]),
@@ -159,9 +190,9 @@ def test_a_broken_device_is_no_jobs_fault_and_ends_the_loop():
 def test_every_job_ends_with_its_own_text_and_no_step_is_too_large(arrivals, slots, step_tokens, cache_tokens):
     scheduler, runner = start(slots=slots, step_tokens=step_tokens, cache_tokens=cache_tokens)
     jobs, updates = [], []
-    for token, (length, limit, pause, alone) in enumerate(arrivals):
+    for token, (length, limit, pause, alone, rank) in enumerate(arrivals):
         jobs.append(sequence(length, limit, token))
-        scheduler.add(jobs[-1], alone)
+        scheduler.add(jobs[-1], alone, rank)
         updates += [update for _ in range(pause) for update in scheduler.step()]
     ends = {each.sequence: each.result.text for each in updates if each.result} | drain(scheduler)
     assert ends == {each: expected(each) for each in jobs}

@@ -58,7 +58,10 @@ def _load(settings: Settings, lineup: Lineup, heartbeat: Heartbeat) -> Engine:
         heartbeat.update(status="load_failed", load_error=cause)
         raise SetupError(cause) from None
     info = engine.info
-    log.info("model_loaded", model=info.base_model_id, device=info.device, runner=info.runner, note=info.runner_note)
+    how = {"device": info.device, "runner": info.runner, "backend": info.backend, "note": info.runner_note}
+    log.info("model_loaded", model=info.base_model_id, **how)
+    for warning in info.warnings:
+        log.warning("passed_over", note=warning)
     return engine
 
 

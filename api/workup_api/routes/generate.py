@@ -63,7 +63,9 @@ class Health(BaseModel):
     model_load_error: str | None
     package_versions: dict[str, str | None] = {}
     runner: Literal["fast", "plain"] | None = None
-    runner_note: str | None = Field(None, description="Why the plain runner runs.")
+    backend: str | None = Field(None, description="The fast runner's back end.")
+    runner_note: str | None = Field(None, description="Why the best runner or back end for the device is not used.")
+    warnings: list[str] = Field([], description="A tokenizer or a GPU that was passed over, and why.")
 
 
 @router.route("POST", "/generate", returns=Generated)

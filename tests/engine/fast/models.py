@@ -1,4 +1,4 @@
-"""Small random models and adapters, and the logits that float32 transformers and PEFT give for them."""
+"""Small random models and adapters, and the logits that float64 transformers and PEFT give for them."""
 
 import random
 import shutil
@@ -13,13 +13,15 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 from workup.settings import Settings
 from workup.stages import Lineup, Stage
+from workup_worker.engine.backends import BACKENDS as TABLE
 from workup_worker.engine.loading.sources import resolve_sources
-from workup_worker.engine.runners.paged.build import load_fast_runner
+from workup_worker.engine.runners.paged.load import load_fast_runner
 from workup_worker.engine.types import Chunk
 
 STAGES = ("hpi", "pe", "ddx", "cdf")
 on_gpu = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")]
-BACKENDS = ["kernels", "twins", pytest.param("cuda", marks=on_gpu)]
+# Triton's interpreter is too slow for all of these tests. It has its own, in tests/engine/backends/triton.
+BACKENDS = ["cpu", "torch", *(pytest.param(f"{name} on cuda", marks=on_gpu) for name in ("triton", "torch"))]
 
 
 def siblings(base: Path) -> dict[str, Path]:
@@ -70,9 +72,10 @@ def describe(base: Path, adapters: dict[str, Path], **settings) -> tuple[Setting
     return Settings(**defaults | settings), Lineup(chain=list(stages), stages=stages)
 
 
-def load(base: Path, adapters: dict[str, Path], backend: str = "kernels", **changes):
-    settings, lineup = describe(base, adapters, device="cuda" if backend == "cuda" else "cpu", **changes)
-    runner, verdict = load_fast_runner(settings, resolve_sources(settings, lineup), twins=backend != "kernels")
+def load(base: Path, adapters: dict[str, Path], backend: str = "cpu", **changes):
+    name, _, device = backend.partition(" on ")
+    settings, lineup = describe(base, adapters, device=device or "cpu", **changes)
+    runner, verdict = load_fast_runner(settings, resolve_sources(settings, lineup), TABLE[name])
     assert verdict.fault is None
     return runner
 
@@ -81,7 +84,7 @@ def alone(runner, stage: str | None, prompt: list[int]) -> torch.Tensor:
     """The logits after every token, from one step on a cold cache."""
     if runner.name == "fast":
         runner.pages.clear()
-    assert runner.open(0, stage, prompt, len(prompt)) == 0
+    assert runner.open(0, stage, prompt) == 0 and runner.grow(0, 0, len(prompt))
     logits = runner.forward([Chunk(0, 0, prompt, len(prompt))]).cpu()
     runner.close(0)
     return logits
@@ -97,4 +100,4 @@ def exact(base: Path, adapter: Path | None, prompt: list[int], quantised: bool =
             layer.weight.data = functional.dequantize_4bit(codes, state)
     if adapter:
         model = PeftModel.from_pretrained(model, adapter)
-    return model.eval()(input_ids=torch.tensor([prompt])).logits[0]
+    return model.eval().double()(input_ids=torch.tensor([prompt])).logits[0].float()

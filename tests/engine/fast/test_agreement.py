@@ -42,6 +42,13 @@ MODELS = {
     ),
     "window over two pages": ("mistral", {"sliding_window": 70}),
     "qwen2, one layer windowed": ("qwen2", {"use_sliding_window": True, "sliding_window": 9, "max_window_layers": 1}),
+    "gelu": ("llama", {"hidden_act": "gelu_pytorch_tanh"}),
+    "phi3, fused weights": ("phi3", {"pad_token_id": 0, "eos_token_id": 2}),
+    "smollm3, one layer without rotary": ("smollm3", {"no_rope_layer_interval": 2, "pad_token_id": 0}),
+    "granite's multipliers": (
+        "granite",
+        {"embedding_multiplier": 3.0, "residual_multiplier": 0.5, "attention_multiplier": 0.1, "logits_scaling": 4.0},
+    ),
 }
 ADAPTERS = {
     "rslora": {"use_rslora": True},
@@ -57,7 +64,7 @@ def choose(base, adapters, **changes):
 
 
 @pytest.mark.parametrize("stage", [None, "pe", "ddx"])
-def test_logits_agree_with_float32_peft(runner, tiny_mistral, stage):
+def test_logits_agree_with_float64_peft(runner, tiny_mistral, stage):
     prompt = tokens(150)
     expected = exact(tiny_mistral, siblings(tiny_mistral).get(stage), prompt)
     assert logit_error(alone(runner, stage, prompt), expected) < ROUNDING
@@ -91,7 +98,7 @@ def test_a_window_of_8_agrees_at_lengths_7_8_9_and_20(tmp_path, backend):
     for length in (7, 8, 9, 20):
         assert logit_error(alone(runner, None, prompt[:length])[-1], expected[length - 1]) < ROUNDING
     runner.pages.clear()
-    runner.open(0, None, prompt, 20)
+    runner.open(0, None, prompt)
     for position, token in enumerate(prompt):
         assert logit_error(runner.forward([Chunk(0, position, [token], 1)])[0], expected[position]) < ROUNDING
 

@@ -24,7 +24,7 @@ def test_a_random_model_is_checked_on_both_runners_and_then_removed(tmp_path, mo
 
 def test_a_fault_that_shows_only_in_a_large_batch_fails_the_check(tiny_mistral, monkeypatch, capsys):
     run = CpuBackend.run
-    monkeypatch.setattr(CpuBackend, "run", lambda self, pieces, turns: run(self, pieces, turns) + (len(pieces) > 8))
+    monkeypatch.setattr(CpuBackend, "run", lambda self, batch: run(self, batch) + (batch.runs > 8))
     assert device_check.main(describe(tiny_mistral, {})[0], random_7b=False, as_json=False) == 1
     assert "change with the batch" in capsys.readouterr().out
 

@@ -15,13 +15,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from transformers import AutoConfig
 
-from tests.engine.fast.models import STAGES, alone, describe, load, make_adapter, make_base, siblings, tokens
+from tests.engine.fast.models import BACKENDS, STAGES, alone, describe, load, make_adapter, make_base, siblings, tokens
+from workup_worker.engine import models
 from workup_worker.engine.backends.cpu.team import Team
-from workup_worker.engine.backends.interface import Piece
+from workup_worker.engine.backends.interface import ROWS, Batch, Placed
 from workup_worker.engine.backends.torch import backend as twins
 from workup_worker.engine.loading.checkpoint import Checkpoint
 from workup_worker.engine.loading.sources import resolve_sources
-from workup_worker.engine.runners.paged.coverage import read_shape
+from workup_worker.engine.models.weights import Model
+from workup_worker.engine.runners.paged.pages import Pages
 from workup_worker.engine.runners.paged.selfcheck import same_bytes
 from workup_worker.engine.types import Chunk
 
@@ -34,13 +36,14 @@ def feed_in_any_order(runner, jobs, random):
     while waiting or at:
         if waiting:
             job = waiting.pop(random.randrange(len(waiting)))
-            at[job] = runner.open(job, *jobs[job], len(jobs[job][1]) + 8)
+            at[job] = runner.open(job, *jobs[job])
         chunks, right = [], []
         for job in random.sample(list(at), random.randint(1, len(at))):
-            part = jobs[job][1][at[job] : at[job] + random.choice((1, 1, 2, 5, 7, 31, 64, 130))]
+            part = jobs[job][1][at[job] : at[job] + random.choice((1, 1, 2, 5, 7, 31, 64, ROWS // 8 - 8))]
             ends = at[job] + len(part) == len(jobs[job][1])
             fed = part + tokens(random.randint(0, 8) * ends, job)
             chunks.append(Chunk(job, at[job], fed, random.choice((0, 1, len(fed)))))
+            assert runner.grow(job, at[job], chunks[-1].end)
             right.append(len(part))
         logits = iter(runner.forward(chunks).cpu())
         for chunk, count in zip(chunks, right, strict=True):
@@ -68,7 +71,7 @@ def test_the_base_and_ranks_4_and_16_in_one_step_each_equal_their_solo_run(runne
     expected = [alone(runner, stage, prompt) for stage in stages]
     runner.pages.clear()
     for job, stage in enumerate(stages):
-        runner.open(job, stage, prompt, len(prompt))
+        runner.open(job, stage, prompt)
     together = runner.forward([Chunk(job, 0, prompt, len(prompt)) for job in (2, 0, 1)]).cpu()
     for job in range(3):
         runner.close(job)
@@ -80,7 +83,8 @@ def test_a_rejected_draft_leaves_no_trace(runner):
     prompt = tokens(70)
     expected = alone(runner, "hpi", prompt)
     runner.pages.clear()
-    runner.open(0, "hpi", prompt[:58], 80)
+    runner.open(0, "hpi", prompt[:58])
+    runner.grow(0, 0, 80)
     runner.forward([Chunk(0, 0, prompt[:58], 1)])
     for position in range(58, 70):
         found = runner.forward([Chunk(0, position, [prompt[position], *tokens(6, position)], 7)])
@@ -93,7 +97,7 @@ def test_a_prefix_is_reused_only_under_the_same_adapter(runner):
     expected = alone(runner, "pe", prompt)[-1:]
     alone(runner, "hpi", prompt)
     for held in (0, 99):
-        assert runner.open(0, "pe", prompt, 100) == held
+        assert runner.open(0, "pe", prompt) == held
         assert same_bytes(runner.forward([Chunk(0, held, prompt[held:], 1)]).cpu(), expected)
         runner.close(0)
 
@@ -121,7 +125,7 @@ def test_the_number_of_threads_changes_no_byte(tiny_mistral, monkeypatch):
 
 def test_the_twins_never_show_a_library_the_number_of_rows(tiny_mistral, monkeypatch):
     """On CUDA, bitsandbytes and cuBLAS pick a kernel by that number."""
-    runner, seen = load(tiny_mistral, siblings(tiny_mistral), "twins"), set()
+    runner, seen = load(tiny_mistral, siblings(tiny_mistral), "torch"), set()
     for library, name in ((bitsandbytes, "matmul_4bit"), (torch.nn.functional, "linear")):
         real = getattr(library, name)
 
@@ -145,12 +149,14 @@ def test_what_an_earlier_job_left_in_a_page_is_never_read(runner):
 OTHER_CPUS = """
 import sys
 from pathlib import Path
+from tests.engine.backends.test_golden import assert_golden
 from tests.engine.fast.models import *
 from workup_worker.engine.runners.paged.selfcheck import logit_error
 
 base = Path(sys.argv[1])
 runner = load(base, siblings(base))
 error = logit_error(alone(runner, "ddx", tokens(150)), exact(base, base.parent / "ddx", tokens(150)))
+assert_golden("cpu")
 print(runner.traits["cpu_kernels"], error < 0.025)
 """
 
@@ -167,9 +173,23 @@ def test_the_twins_leave_no_operand_behind_on_the_cpu(tiny_mistral):
     """The meta device stands in for a GPU: it computes nothing, but refuses to mix its tensors with the CPU's."""
     settings, lineup = describe(tiny_mistral, {}, quantization="none")
     sources = dataclasses.replace(resolve_sources(settings, lineup), device="meta")
-    shape = read_shape(AutoConfig.from_pretrained(tiny_mistral))
-    backend = twins.TorchBackend(shape, Checkpoint(settings, sources, tied=False), [{}])
-    backend.allocate(2)
+    spec = models.describe(AutoConfig.from_pretrained(tiny_mistral))
+    backend = twins.TorchBackend(Model(spec, Checkpoint(settings, sources, tied=False), [{}]))
+    backend.allocate(2, batch := Batch(1, 70, backend.run_tokens), torch.ones(70, 2, spec.head_size // 2))
     backend.copy_page(0, 1)
-    logits = backend.run([Piece(0, 0, tokens(70), 3, [1, 0])], torch.ones(70, 2, shape.head_size // 2))
-    assert (logits.device.type, logits.shape) == ("meta", (3, shape.vocabulary))
+    batch.fill([Placed(Chunk(0, 0, tokens(70), 3), 0, [1, 0])])
+    logits = backend.run(batch)
+    assert (logits.device.type, logits.shape) == ("meta", (3, spec.vocabulary))
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_window_frees_its_pages_and_changes_no_byte(tmp_path, backend):
+    base, prompt = make_base(tmp_path, sliding_window=70), tokens(700)
+    runner = load(base, {}, backend, prefix_reuse=False)
+    expected = alone(runner, None, prompt)
+    runner.pages = Pages(4, runner.backend.copy_page, False, runner.spec.window, step_tokens=100)
+    runner.open(0, None, prompt)
+    for start in range(0, 700, 100):
+        assert runner.grow(0, start, start + 100)
+        found = runner.forward([Chunk(0, start, prompt[start : start + 100], 100)])
+        assert same_bytes(found.cpu(), expected[start : start + 100])

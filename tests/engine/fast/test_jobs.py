@@ -65,14 +65,29 @@ def test_200_jobs_have_one_output_each_at_any_slots_order_cache_and_drafts(tiny_
     assert run(engine, jobs, order=99) == expected
 
 
-def test_jobs_that_do_not_fit_together_wait_and_one_that_never_fits_is_refused(tiny_mistral):
-    small = start(tiny_mistral, kv_cache_mb=1)
-    jobs = [job(index) for index in range(24)]
-    assert sum(small.prepare(each).capacity for each in jobs[:16]) > 2 * small.runner.cache_tokens
-    assert run(small, jobs) == run(start(tiny_mistral), jobs)
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=on_gpu)])
+def test_preempted_jobs_keep_their_bytes_and_one_that_never_fits_is_refused(tiny_mistral, device):
+    small = start(tiny_mistral, device=device, kv_cache_mb=1)
+    endless = {"format": "text", "json_schema": None, "max_new_tokens": 150, "logit_bias": {"2": -100}}
+    jobs = [job(index).model_copy(update=endless if index % 4 != 1 else {}) for index in range(24)]
+    assert run(small, jobs) == run(start(tiny_mistral, device=device), jobs)
+    assert small.preemptions > 3
     with pytest.raises(JobError, match="WORKUP_KV_CACHE_MB") as refusal:
         small.prepare(job(0).model_copy(update={"max_new_tokens": small.runner.cache_tokens}))
     assert refusal.value.code == "cache_exceeded"
+
+
+def test_sixteen_chats_with_no_limit_all_write_at_once_in_the_default_cache(tiny_mistral):
+    engine = start(tiny_mistral)
+    endless = {"max_new_tokens": None, "format": "text", "json_schema": None, "logit_bias": {"2": -100}}
+    sequences = [engine.prepare(job(index).model_copy(update=endless)) for index in range(16)]
+    assert sum(each.capacity for each in sequences) > engine.runner.pages.count * 64
+    for sequence in sequences:
+        engine.add(sequence)
+    for _ in range(30):
+        before = [each.generated_tokens for each in sequences]
+        engine.step()
+    assert all(each.generated_tokens > count > 0 for each, count in zip(sequences, before, strict=True))
 
 
 def test_a_budget_beyond_the_free_memory_is_refused_at_start(tiny_mistral):

@@ -8,29 +8,37 @@ from workup_worker.engine.backends.interface import PAGE
 from workup_worker.engine.runners.paged.pages import Pages
 
 
-def cache(count: int, reuse: bool = True) -> tuple[Pages, list[list]]:
+def cache(count: int, reuse: bool = True, window: int | None = None) -> tuple[Pages, list[list]]:
     memory = [[None] * PAGE for _ in range(count)]
-    return Pages(count, lambda source, target: memory.__setitem__(target, list(memory[source])), reuse), memory
+
+    def copy_page(source, target):
+        memory[target] = list(memory[source])
+
+    return Pages(count, copy_page, reuse, window, step_tokens=200), memory
 
 
 def write(pages, memory, adapter, holding, start, tokens):
+    if not pages.grow(holding, start, start + len(tokens)):
+        return
     pages.begin(holding, start, len(tokens))
     pages.record(holding, tokens)
     for position in range(start, start + len(tokens)):
         memory[holding.pages[position // PAGE]][position % PAGE] = adapter, holding.tokens[: position + 1]
 
 
-@settings(max_examples=40)
-@given(st.randoms(use_true_random=True))
-def test_a_sequence_reads_only_what_its_own_tokens_wrote_and_no_page_is_lost(random):
-    (pages, memory), running = cache(12), []
+@settings(max_examples=80)
+@given(st.randoms(use_true_random=True), st.sampled_from([None, 5, 70]))
+def test_a_sequence_reads_only_what_its_own_tokens_wrote_and_no_page_is_lost(random, window):
+    (pages, memory), running = cache(12, window=window), []
     for _ in range(60):
         if not running or random.random() < 0.4:
-            prompt = [0] * random.choice((1, 63, 64, 65, 130)) + random.choices((0, 1), k=random.randint(0, 3))
+            prompt = [0] * random.choice((1, 63, 64, 65, 130, 300)) + random.choices((0, 1), k=random.randint(0, 3))
             adapter = random.choice("ab")
-            if holding := pages.take(adapter, prompt, len(prompt) + 10):
+            if holding := pages.take(adapter, prompt):
                 assert len(holding.tokens) < len(prompt)
                 running.append((adapter, prompt, holding))
+        if not running:
+            continue
         adapter, prompt, holding = chosen = random.choice(running)
         if random.random() < 0.3:
             pages.release(holding)
@@ -40,30 +48,40 @@ def test_a_sequence_reads_only_what_its_own_tokens_wrote_and_no_page_is_lost(ran
         else:
             write(pages, memory, adapter, holding, len(prompt), random.choices((0, 1), k=random.randint(1, 10)))
         for adapter, _, holding in running:
-            for at in range(len(holding.tokens)):
+            for at in range(max(0, len(holding.tokens) - window + 1) if window else 0, len(holding.tokens)):
                 assert memory[holding.pages[at // PAGE]][at % PAGE] == (adapter, holding.tokens[: at + 1])
     for _, _, holding in running:
         pages.release(holding)
-    assert len(set(pages.take("c", [1], 12 * PAGE).pages)) == 12
+    assert pages.grow(whole := pages.take("c", [1]), 0, 12 * PAGE) and len(set(whole.pages)) == 12
 
 
 @pytest.mark.parametrize(("reuse", "held"), [(True, 70), (False, 0)])
 def test_a_prefix_is_reused_to_the_token_unless_reuse_is_off(reuse, held):
     pages, memory = cache(8, reuse)
-    write(pages, memory, "a", pages.take("a", [1] * 100, 100), 0, [1] * 100)
-    assert len(pages.take("a", [1] * 70 + [2] * 30, 100).tokens) == held
+    write(pages, memory, "a", pages.take("a", [1] * 100), 0, [1] * 100)
+    assert len(pages.take("a", [1] * 70 + [2] * 30).tokens) == held
 
 
-def test_a_sequence_gets_all_of_its_room_or_none():
+def test_a_sequence_takes_room_for_its_prompt_and_then_a_page_at_a_time():
     pages, _ = cache(3)
-    first = pages.take("a", [1], 2 * PAGE)
-    assert pages.take("a", [1], PAGE + 1) is None
+    first = pages.take("a", [1] * (PAGE + 1))
+    assert pages.take("a", [2] * (PAGE + 1)) is None
+    second = pages.take("a", [2])
+    assert pages.grow(second, 0, PAGE) and not pages.grow(second, 0, PAGE + 1)
     pages.release(first)
-    assert len(pages.take("a", [1], PAGE + 1).pages) == 2
+    assert pages.grow(second, 0, 3 * PAGE)
+
+
+def test_under_a_window_a_sequence_outgrows_the_cache():
+    pages, memory = cache(6, window=70)
+    holding = pages.take("a", [1] * 2000)
+    for start in range(0, 2000, 200):
+        write(pages, memory, "a", holding, start, [1] * 200)
+    assert (pages.longest, len(holding.tokens)) == (None, 2000)
 
 
 @pytest.mark.parametrize(("start", "count"), [(1, 1), (0, PAGE + 1), (0, 0), (-1, 1)])
 def test_a_write_outside_the_sequence_is_refused(start, count):
     pages, _ = cache(3)
     with pytest.raises(ValueError, match="outside"):
-        pages.begin(pages.take("a", [1], PAGE), start, count)
+        pages.begin(pages.take("a", [1]), start, count)

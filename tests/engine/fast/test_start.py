@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from tests.engine.fast.models import alone, describe, load, make_base, siblings, tokens
+from workup.errors import SetupError
 from workup_worker.engine import load_engine
 from workup_worker.engine.backends.cpu.backend import CpuBackend
 from workup_worker.engine.loading.stash import Stash
@@ -53,11 +54,11 @@ def test_new_weights_in_the_same_folder_are_not_mistaken_for_the_old(tmp_path):
     assert not torch.equal(old, new)
 
 
-def by_batch(logits, pieces):
-    return logits * (1 + 1e-6 * sum(len(piece.tokens) for piece in pieces))
+def by_batch(logits, batch):
+    return logits * (1 + 1e-6 * batch.rows)
 
 
-def broken(logits, pieces):
+def broken(logits, batch):
     raise RuntimeError("no such instruction")
 
 
@@ -72,10 +73,40 @@ def broken(logits, pieces):
 )
 def test_a_device_that_fails_the_self_check_runs_jobs_singly_and_says_why(tiny_mistral, monkeypatch, spoil, said):
     run = CpuBackend.run
-    monkeypatch.setattr(CpuBackend, "run", lambda self, pieces, turns: spoil(run(self, pieces, turns), pieces))
+    monkeypatch.setattr(CpuBackend, "run", lambda self, batch: spoil(run(self, batch), batch))
     info = load_engine(*describe(tiny_mistral, siblings(tiny_mistral))).info
     assert (info.runner, info.slots, info.fingerprints["hpi"]["runner"]) == ("plain", 1, "plain")
     assert said in info.runner_note
+    for name, value in ("runner", "fast"), ("backend", "cpu"):
+        with pytest.raises(SetupError, match=f"WORKUP_{name.upper()} is {value}, but that cannot run.*{said}"):
+            load_engine(*describe(tiny_mistral, {}, **{name: value}))
+
+
+@pytest.mark.parametrize(
+    ("changes", "said"),
+    [
+        ({"backend": "trition"}, "must be auto or one of cpu, triton, torch"),
+        ({"backend": "cpu", "runner": "plain"}, "WORKUP_RUNNER is plain"),
+        ({"runner": "fast", "compat": True}, "WORKUP_COMPAT"),
+    ],
+)
+def test_a_named_runner_or_back_end_is_never_swapped_for_another(tiny_mistral, changes, said):
+    with pytest.raises(SetupError, match=said):
+        load_engine(*describe(tiny_mistral, {}, **changes))
+
+
+def test_the_fingerprint_names_the_back_end_and_the_versions_of_its_arithmetic(tiny_mistral):
+    fingerprint = load_engine(*describe(tiny_mistral, {}, slots=1, backend="torch")).info.fingerprints["base"]
+    assert [fingerprint[name] for name in ("runner", "backend", "arithmetic", "sampler")] == ["fast", "torch", 1, 1]
+
+
+def test_no_runner_is_ready_before_it_has_written_a_token(tiny_mistral, monkeypatch):
+    def no_compiler(*_, **__):
+        raise RuntimeError("Failed to find C compiler.")
+
+    monkeypatch.setattr("transformers.models.mistral.modeling_mistral.apply_rotary_pos_emb", no_compiler)
+    with pytest.raises(SetupError, match=r"plain runner cannot write a token.*C compiler"):
+        load_engine(*describe(tiny_mistral, {}, runner="plain"))
 
 
 @pytest.mark.parametrize(
@@ -87,7 +118,7 @@ def test_a_cpu_gets_the_fast_runner_unless_the_settings_say_otherwise(tiny_mistr
 
 @pytest.mark.parametrize("chunk", [Chunk(0, 0, [512], 1), Chunk(0, 0, [-1], 1), Chunk(0, 0, [5], 2)])
 def test_a_chunk_that_would_address_foreign_memory_is_refused(runner, chunk):
-    runner.open(0, None, [5], 10)
+    runner.open(0, None, [5])
     with pytest.raises(ValueError, match=r"vocabulary|more tokens"):
         runner.forward([chunk])
     runner.close(0)

@@ -19,12 +19,19 @@ from safetensors import SafetensorError
 from workup.errors import SetupError
 from workup.settings import Settings, load_settings
 from workup.stages import Lineup, Stage, load_lineup
-from workup_worker.engine.backends.interface import Unsuited
+from workup_worker.checks.random_base import write_base
+from workup_worker.engine import models
+from workup_worker.engine.backends import Entry
+from workup_worker.engine.failures import first_line
 from workup_worker.engine.loading import random_model
-from workup_worker.engine.loading.sources import choose_device, resolve_sources
-from workup_worker.engine.runners.paged.build import load_fast_runner, release_memory
+from workup_worker.engine.loading.device import choose_device
+from workup_worker.engine.loading.sources import resolve_sources
+from workup_worker.engine.runners.choice import candidates, reason_for
+from workup_worker.engine.runners.paged.build import release_memory
+from workup_worker.engine.runners.paged.load import load_fast_runner
 from workup_worker.engine.runners.paged.selfcheck import probe_tokens, same_bytes
-from workup_worker.engine.runners.plain import PlainRunner, first_line, load_plain_model
+from workup_worker.engine.runners.paged.trial import require_trial
+from workup_worker.engine.runners.plain import PlainRunner, load_plain_model
 from workup_worker.engine.types import Chunk, Runner, Sources
 
 JOBS, STEPS, LONG_PROMPT, SHORT_PROMPT = 16, 12, 256, 8
@@ -46,6 +53,10 @@ class Report:
     model: str
     device: str
     hardware: str = ""
+    # The last that was tried: the first that works, if any does.
+    backend: str | None = None
+    # Why each better one is not used.
+    passed_over: dict[str, str] = dataclasses.field(default_factory=dict)
     # Why the worker would not use the fast runner.
     fault: str | None = None
     logit_error: float | None = None
@@ -71,16 +82,16 @@ def main(settings: Settings, random_7b: bool, as_json: bool) -> int:
 
 def _check_random(settings: Settings) -> Report:
     choose_device(settings.device)
-    config = random_model.mistral_7b()
+    spec = models.describe(config := random_model.mistral_7b())
     _say("Writing a random model of Mistral-7B's shape (5 GB, removed afterwards)")
     try:
         settings.cache_dir.mkdir(parents=True, exist_ok=True)
         # Not the system's folder for temporary files, which is often held in memory.
         temporary = tempfile.TemporaryDirectory(prefix="random-7b-", dir=settings.cache_dir)
         folder = Path(temporary.name)
-        random_model.write_base(folder / "base", config)
+        write_base(folder / "base", config, spec)
         for seed, stage in enumerate(_STAGES):
-            random_model.write_adapter(folder / stage, config, seed)
+            random_model.write_adapter(folder / stage, spec, seed)
     except (OSError, SafetensorError) as error:
         raise SetupError(
             f"Cannot write the random model in {settings.cache_dir}: {first_line(error)}. "
@@ -95,16 +106,20 @@ def _check_random(settings: Settings) -> Report:
 def _check(settings: Settings, lineup: Lineup) -> Report:
     sources = resolve_sources(settings, lineup)
     report = Report(sources.base.name, sources.device)
-    _say("Loading and timing the fast runner")
-    try:
-        _check_fast(settings, sources, report)
-    except SetupError:
-        raise
-    except Unsuited as reason:
-        report.fault = str(reason)
-    except Exception as error:
-        report.fault = f"it failed to run ({type(error).__name__}: {first_line(error)})"
-    release_memory()
+    for entry in candidates(settings, sources.device):
+        _say(f"Loading and timing the fast runner, on its {entry.name} back end")
+        if report.backend and report.fault:
+            report.passed_over[report.backend] = report.fault
+        report.backend = entry.name
+        try:
+            _check_fast(settings, sources, entry, report)
+        except SetupError:
+            raise
+        except Exception as error:
+            report.fault = reason_for(error)
+        release_memory()
+        if not report.fault:
+            break
     _say("Loading and timing the plain runner")
     plain, stage = PlainRunner(load_plain_model(settings, sources)), next(iter(sources.adapters), None)
     report.hardware = str(plain.traits.get("gpu") or plain.traits["cpu_kernels"])
@@ -115,11 +130,10 @@ def _check(settings: Settings, lineup: Lineup) -> Report:
     return report
 
 
-def _check_fast(settings: Settings, sources: Sources, report: Report) -> None:
-    if sources.spread:
-        raise Unsuited("the model is spread over several GPUs")
-    runner, verdict = load_fast_runner(settings, sources)
-    tokens = probe_tokens(runner.shape.vocabulary, LONG_PROMPT)
+def _check_fast(settings: Settings, sources: Sources, entry: Entry, report: Report) -> None:
+    require_trial(settings, sources, entry, anew=True)
+    runner, verdict = load_fast_runner(settings, sources, entry)
+    tokens = probe_tokens(runner.spec.vocabulary, LONG_PROMPT)
     stages: list[str | None] = [*sources.adapters] or [None]
     jobs = [stages[job % len(stages)] for job in range(JOBS)]
 
@@ -136,7 +150,7 @@ def _check_fast(settings: Settings, sources: Sources, report: Report) -> None:
 
 
 def _open(runner: Runner, sequence: int, stage: str | None, tokens: list[int]) -> None:
-    if runner.open(sequence, stage, tokens, len(tokens)) is None:
+    if runner.open(sequence, stage, tokens) is None or not runner.grow(sequence, 0, len(tokens)):
         raise SetupError(f"Too little memory is free beside the model for {JOBS} short jobs. Free some, and run again.")
 
 
@@ -170,6 +184,7 @@ def _decode(runner: Runner, stages: list[str | None], tokens: list[int]) -> tupl
 
 def _describe(report: Report) -> str:
     lines = [f"Model: {report.model}", f"Device: {report.device} ({report.hardware})", ""]
+    lines[2:2] = [f"The {name} back end is not used: {why}." for name, why in report.passed_over.items()]
     lines.append(f"{'Tokens a second':16}{'prefill':>10}{'one job':>10}{'16 jobs':>10}")
     for name, speed in (("fast runner", report.fast), ("plain runner", report.plain)):
         if speed:
@@ -178,7 +193,8 @@ def _describe(report: Report) -> str:
         return "\n".join([*lines, "", f"The worker will use the plain runner. The fast one is out: {report.fault}."])
     lines += [
         "",
-        f"The fast runner's logits are within {report.logit_error:.1%} of float32, and the same in any batch.",
+        f"On the {report.backend} back end, the fast runner's logits are within {report.logit_error:.1%} of float32, "
+        "and the same in any batch.",
     ]
     if report.fast.one_job >= report.plain.one_job:
         lines.append("It is the faster at any number of slots: WORKUP_RUNNER=fast always picks it.")

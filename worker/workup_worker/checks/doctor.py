@@ -17,9 +17,11 @@ def examine(settings: Settings) -> Iterator[Finding]:
         yield failure("model", error)
         return
     info = engine.info
-    yield ok("device", f"{info.device}, with the {info.runner} runner and slots for {info.slots}.")
+    runner = f"the {info.runner} runner" + (f" on its {info.backend} back end" if info.backend else "")
+    yield ok("device", f"{info.device}, with {runner} and slots for {info.slots}.")
     if info.runner_note:
         yield warning("device", info.runner_note)
+    yield from (warning("model", each) for each in info.warnings)
     yield ok("model", f"{info.base_model_id}, quantisation {info.quantization}, context {info.context_size}.")
     for stage in info.fingerprints:
         try:

@@ -1,6 +1,8 @@
 """The only code that touches a model. Importing it imports no torch: `load_engine` does."""
 
 import logging
+import os
+import sys
 
 from workup.settings import Settings
 from workup.stages import Lineup
@@ -9,7 +11,11 @@ from workup_worker.engine.sequence import Sequence, Update
 
 __all__ = ["Engine", "Sequence", "Update", "load_engine"]
 
-# On import it warns that an optional package of kernels is absent, and then uses its own.
+# transformers and bitsandbytes would fetch kernels from the Hub through this package: code that no fingerprint covers,
+# and that an offline worker cannot have. With None here, it cannot be imported.
+sys.modules.setdefault("kernels", None)  # type: ignore[arg-type]
+os.environ["USE_HUB_KERNELS"] = "NO"
+# bitsandbytes then warns that the package is absent, and uses its own kernels.
 logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)
 
 

@@ -32,14 +32,14 @@ class Driver:
     def __init__(self, engine: Engine, step_timeout_seconds: float) -> None:
         self._engine = engine
         self._step_timeout = step_timeout_seconds
-        self._arrivals: queue.SimpleQueue[tuple[Run, Sequence, bool]] = queue.SimpleQueue()
+        self._arrivals: queue.SimpleQueue[tuple[Run, Sequence, bool, int]] = queue.SimpleQueue()
         self._runs: dict[Sequence, Run] = {}
         self._step_began: float | None = None
         threading.Thread(target=self._drive, name="driver", daemon=True).start()
         threading.Thread(target=self._watch, name="watchdog", daemon=True).start()
 
-    def start(self, run: Run, sequence: Sequence, alone: bool) -> None:
-        self._arrivals.put((run, sequence, alone))
+    def start(self, run: Run, sequence: Sequence, alone: bool, rank: int) -> None:
+        self._arrivals.put((run, sequence, alone, rank))
 
     def _drive(self) -> None:
         try:
@@ -53,9 +53,9 @@ class Driver:
 
     def _take_arrivals(self) -> None:
         while not self._runs or not self._arrivals.empty():
-            run, sequence, alone = self._arrivals.get()
+            run, sequence, alone, rank = self._arrivals.get()
             self._runs[sequence] = run
-            self._engine.add(sequence, alone)
+            self._engine.add(sequence, alone, rank)
 
     def _drop_stopped(self) -> None:
         for sequence in [sequence for sequence, run in self._runs.items() if run.over.is_set()]:

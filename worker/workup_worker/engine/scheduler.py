@@ -1,53 +1,73 @@
 """Decides which tokens go in each step. No torch.
 
-Every sequence that is writing gets a token in every step. Prompts take the room that is left, in order of arrival,
-and drafts take what is still cheap after that. A sequence for which there is no slot or cache waits, and nothing
-overtakes it.
+Jobs are ordered by urgency: priority, then arrival. Every job that is decoding gets a token in every step. Prompts
+share the step's remaining tokens in that order, and drafts take those that cost little after that. A job that waits
+for a slot or for cache is not overtaken by a less urgent one.
+
+Cache is taken as it is needed. When none is left, the least urgent job is preempted: it gives its cache back and waits
+again. Its tokens are recomputed later, to the same bytes.
 """
 
-import numpy as np
+import itertools
+from collections.abc import Iterable
+from dataclasses import dataclass
 
 from workup.errors import JobError
+from workup_worker.engine.decode.sampler import Pick
+from workup_worker.engine.failures import blame_job, is_out_of_memory
 from workup_worker.engine.sequence import Sequence, Update
 from workup_worker.engine.types import Chunk, Runner
 
-# The chance at which a drafted token is worth its full cost, in a step that has no cheap room left.
+# The chance at which a drafted token is worth its full cost, in a step that has no cheap tokens left.
 _SURE = 0.85
-# The chance below which it is not worth even the cheap room.
+# The chance below which it is not worth even a cheap one.
 _HOPELESS = 0.15
+# With more jobs than this writing, guessing for each takes the host longer than the steps that it saves.
+_MOST_DRAFTING = 16
+
+
+@dataclass(frozen=True, order=True)
+class _Ticket:
+    """The lower is the more urgent."""
+
+    rank: int
+    arrival: int
+    alone: bool
 
 
 class Scheduler:
     def __init__(self, runner: Runner) -> None:
         self._runner = runner
+        self._arrivals = itertools.count()
         self._counting: list[Sequence] = []
-        # In order of arrival, with whether each must run alone.
-        self._waiting: dict[Sequence, bool] = {}
+        # Of those that wait and those that run, the most urgent first.
+        self._tickets: dict[Sequence, _Ticket] = {}
         # With how many of its tokens the runner holds.
         self._running: dict[Sequence, int] = {}
-        self._alone = False
-        self.steps = 0
+        # While a step is planned: the tokens that each sequence feeds it.
+        self._feeds: dict[Sequence, list[int]] = {}
+        self.steps = self.preemptions = 0
 
     @property
     def busy(self) -> bool:
-        return bool(self._counting or self._waiting or self._running)
+        return bool(self._counting or self._tickets)
 
-    def add(self, sequence: Sequence, alone: bool = False) -> None:
+    def add(self, sequence: Sequence, alone: bool = False, rank: int = 0) -> None:
+        """A lower `rank` is more urgent. With `alone` it shares no step."""
         if sequence.limit:
-            self._waiting[sequence] = alone
+            self._tickets[sequence] = _Ticket(rank, next(self._arrivals), alone)
+            self._tickets = dict(sorted(self._tickets.items(), key=lambda each: each[1]))
         else:
             self._counting.append(sequence)
 
     def remove(self, sequence: Sequence) -> None:
         self._counting = [each for each in self._counting if each is not sequence]
-        self._waiting.pop(sequence, None)
-        if self._running.pop(sequence, None) is not None:
-            self._runner.close(sequence.id)
+        self._tickets.pop(sequence, None)
+        self._close(sequence)
 
     def step(self) -> list[Update]:
         updates = [sequence.count() for sequence in self._counting]
-        plan = self._plan(updates)
-        if plan:
+        if plan := self._plan(updates):
             updates += self._run(plan)
         for update in updates:
             if update.result or update.error:
@@ -55,118 +75,125 @@ class Scheduler:
         return [update for update in updates if update.text or update.result or update.error]
 
     def _plan(self, refusals: list[Update]) -> dict[Sequence, Chunk]:
-        writing = [sequence for sequence in self._running if sequence.generated_tokens]
-        room = None if self._runner.step_tokens is None else self._runner.step_tokens - len(writing)
-        shares = self._share_among_prompts(room, refusals)
-        drafts = {} if room is None else self._draft(writing, room - sum(shares.values()))
-        plan = {}
-        for sequence in writing:
-            tokens = [sequence.tokens[-1], *drafts.get(sequence, ())]
-            plan[sequence] = Chunk(sequence.id, self._running[sequence], tokens, len(tokens))
-        for sequence, share in shares.items():
-            start = self._running[sequence]
-            tokens = sequence.tokens[start : start + share]
-            plan[sequence] = Chunk(sequence.id, start, tokens, int(start + share == sequence.prompt_tokens))
-        return plan
-
-    def _share_among_prompts(self, room: int | None, refusals: list[Update]) -> dict[Sequence, int]:
-        """A sequence is opened only when its turn comes, so that it can reuse the prompts before it."""
-        reading = [sequence for sequence in self._running if not sequence.generated_tokens]
-        if room is None:
-            whole = reading or filter(None, [self._admit(refusals)])
-            return {sequence: self._unread(sequence) for sequence in whole}
-        shares: dict[Sequence, int] = {}
-        while room > 0 and (sequence := reading.pop(0) if reading else self._admit(refusals)):
-            # A long prompt takes half the room at first, so that short ones behind it get started.
-            long = self._unread(sequence) > 2 * (self._runner.step_tokens or 0) and not shares
-            shares[sequence] = min(self._unread(sequence), (room + 1) // 2 if long else room)
-            room -= shares[sequence]
-        for sequence in shares:
-            extra = min(self._unread(sequence) - shares[sequence], room)
-            shares[sequence] += extra
-            room -= extra
-        return shares
+        self._feeds = {}
+        for sequence in self._tickets:
+            if sequence in self._running and sequence.generated_tokens and self._unread(sequence) == 1:
+                self._feed(sequence, 1)
+        decoding = list(self._feeds)
+        self._feed_prompts(refusals)
+        if self._runner.step_tokens is not None and len(decoding) <= _MOST_DRAFTING:
+            self._feed_drafts([sequence for sequence in decoding if sequence in self._feeds])
+        return {
+            sequence: Chunk(
+                sequence.id,
+                self._running[sequence],
+                tokens,
+                wanted=max(0, len(tokens) - self._unread(sequence) + 1),
+                sampler=sequence.sampler,
+            )
+            for sequence, tokens in self._feeds.items()
+        }
 
     def _unread(self, sequence: Sequence) -> int:
-        return sequence.prompt_tokens - self._running[sequence]
+        return len(sequence.tokens) - self._running[sequence]
 
-    def _admit(self, refusals: list[Update]) -> Sequence | None:
-        if not self._waiting or len(self._running) >= self._runner.slots:
-            return None
-        sequence, alone = next(iter(self._waiting.items()))
-        if self._running and (alone or self._alone):
-            return None
+    def _planned(self) -> int:
+        return sum(map(len, self._feeds.values()))
+
+    def _feed(self, sequence: Sequence, count: int) -> None:
+        """Plans its next `count` tokens, unless it is itself the one to be preempted."""
+        start = self._running[sequence]
+        while not self._runner.grow(sequence.id, start, start + count):
+            if self._preempt() is sequence:
+                return
+        self._feeds[sequence] = sequence.tokens[start : start + count]
+
+    def _preempt(self) -> Sequence:
+        self._close(victim := max(self._running, key=self._tickets.__getitem__))
+        self.preemptions += 1
+        return victim
+
+    def _close(self, sequence: Sequence) -> None:
+        self._feeds.pop(sequence, None)
+        if self._running.pop(sequence, None) is not None:
+            self._runner.close(sequence.id)
+
+    def _feed_prompts(self, refusals: list[Update]) -> None:
+        """A sequence is opened only when its turn comes, so that it can reuse the prompts before it."""
+        most, halved, admitting = self._runner.step_tokens, None, True
+        for place, sequence in enumerate([each for each in self._tickets if each not in self._feeds]):
+            if most is not None and self._planned() >= most:
+                break
+            if sequence not in self._running and not (admitting := admitting and self._admit(sequence, refusals)):
+                continue
+            count = self._unread(sequence)
+            if most is not None:
+                left = most - self._planned()
+                # A long prompt takes half at first, so that short ones behind it get started.
+                if place == 0 and count > 2 * most:
+                    halved, left = sequence, (left + 1) // 2
+                count = min(count, left)
+            self._feed(sequence, count)
+        if most is not None and halved in self._feeds:
+            self._feed(halved, len(self._feeds[halved]) + most - self._planned())
+
+    def _admit(self, sequence: Sequence, refusals: list[Update]) -> bool:
+        ticket, others = self._tickets[sequence], [self._tickets[each] for each in self._running]
+        if len(others) >= self._runner.slots or (others and (ticket.alone or others[0].alone)):
+            return False
         try:
-            held = self._runner.open(sequence.id, sequence.adapter, list(sequence.tokens), sequence.capacity)
+            while (held := self._runner.open(sequence.id, sequence.adapter, sequence.tokens)) is None:
+                if not self._running:
+                    message = f"The job's {len(sequence.tokens)} tokens do not fit in the cache."
+                    raise JobError("cache_exceeded", f"{message} Raise WORKUP_KV_CACHE_MB.")
+                if all(self._tickets[each] < ticket for each in self._running):
+                    return False
+                self._preempt()
         except Exception as error:
-            if not (self._running and _is_out_of_memory(error)):
-                refusals.append(Update(sequence, error=_explain(error)))
-            return None
-        if held is None:
-            if not self._running:
-                message = f"The job's {sequence.capacity} tokens do not fit in the cache. Raise WORKUP_KV_CACHE_MB."
-                refusals.append(Update(sequence, error=JobError("cache_exceeded", message)))
-            return None
-        del self._waiting[sequence]
-        self._running[sequence], self._alone = held, alone
-        return sequence
+            if not (self._running and is_out_of_memory(error)):
+                refusals.append(Update(sequence, error=blame_job(error)))
+            return False
+        self._running[sequence] = held
+        return True
 
-    def _draft(self, writing: list[Sequence], room: int) -> dict[Sequence, list[int]]:
-        """The likeliest guesses of all sequences get the cheap room."""
-        cheap = self._runner.cheap_tokens - ((self._runner.step_tokens or 0) - room)
+    def _feed_drafts(self, decoding: list[Sequence]) -> None:
+        """The likeliest guesses of all sequences get the cheap tokens. No job is preempted for a guess."""
+        left = (self._runner.step_tokens or 0) - self._planned()
+        cheap = self._runner.cheap_tokens - self._planned()
         least = min(_SURE, max(_HOPELESS, 1 / self._runner.cheap_tokens)) if cheap > 0 else _SURE
         offers: list[tuple[float, Sequence, int]] = []
-        for sequence in writing if room > 0 else ():
-            offers += [(chance, sequence, token) for token, chance in sequence.draft(room, least)]
+        for sequence in decoding if left > 0 else ():
+            offers += [(chance, sequence, token) for token, chance in sequence.draft(left, least)]
         # Chances only fall along a draft and the sort is stable, so each draft keeps its order.
         offers.sort(key=lambda offer: -offer[0])
         drafts: dict[Sequence, list[int]] = {}
-        for rank, (chance, sequence, token) in enumerate(offers[:room]):
-            if rank < cheap or chance >= _SURE:
+        for place, (chance, sequence, token) in enumerate(offers[:left]):
+            if place < cheap or chance >= _SURE:
                 drafts.setdefault(sequence, []).append(token)
-        return drafts
+        for sequence, draft in drafts.items():
+            if self._runner.grow(sequence.id, self._running[sequence], len(sequence.tokens) + len(draft)):
+                self._feeds[sequence] += draft
 
     def _run(self, plan: dict[Sequence, Chunk]) -> list[Update]:
         self.steps += 1
         try:
-            logits = self._runner.forward(list(plan.values())).numpy(force=True)
+            picks = self._runner.step(list(plan.values()))
         except Exception as error:
-            failure = _explain(error)
+            failure = blame_job(error)
         else:
-            updates, row = [], 0
-            for sequence, chunk in plan.items():
-                updates.append(self._advance(sequence, chunk, logits[row : row + chunk.wanted]))
-                row += chunk.wanted
-            return updates
+            return list(map(self._advance, plan, plan.values(), picks))
         # Outside the handler, so that the failed step's tensors are freed first.
         if len(plan) == 1:
             return [Update(sequence, error=failure) for sequence in plan]
         return [update for sequence, chunk in plan.items() for update in self._run({sequence: chunk})]
 
-    def _advance(self, sequence: Sequence, chunk: Chunk, rows: np.ndarray) -> Update:
+    def _advance(self, sequence: Sequence, chunk: Chunk, picks: Iterable[Pick]) -> Update:
         if not chunk.wanted:
-            self._running[sequence] += len(chunk.tokens)
+            self._running[sequence] = chunk.end
             return Update(sequence)
         try:
-            update = sequence.advance(rows, chunk.tokens[len(chunk.tokens) - chunk.wanted + 1 :])
+            update = sequence.advance(picks, chunk.draft)
         except Exception as error:
-            return Update(sequence, error=_explain(error))
+            return Update(sequence, error=blame_job(error))
         self._running[sequence] = len(sequence.tokens) - 1
         return update
-
-
-def _is_out_of_memory(error: Exception) -> bool:
-    phrases = ("out of memory", "can't allocate memory", "ALLOC_FAILED")
-    return isinstance(error, MemoryError) or any(phrase in str(error) for phrase in phrases)
-
-
-def _explain(error: Exception) -> JobError:
-    """A library's message may quote the text, so only its kind is kept."""
-    if isinstance(error, JobError):
-        return error.with_traceback(None)
-    if _is_out_of_memory(error):
-        return JobError("out_of_memory", "The device ran out of memory for this job. Shorten its prompt or its limit.")
-    if type(error).__name__ == "AcceleratorError":
-        # No job's fault, and every later step would fail too: only a new process gets the device back.
-        raise error
-    return JobError("generation_failed", f"The model could not run this job ({type(error).__name__}).")

@@ -1,25 +1,23 @@
-"""One job inside the engine: its tokens so far, and how a row of logits becomes its next token and its result."""
+"""One job inside the engine: its tokens so far, and how they become its text and its result."""
 
 import itertools
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
-from llguidance import LLMatcher
 
 from workup.errors import JobError
 from workup.generation import Generation, Result, TokenLogprob
-from workup.grammar import PARSER_LIMITS
 from workup.hashes import hash_structure, hash_text
 from workup_worker.engine.decode.answer import judge
+from workup_worker.engine.decode.constraint import make_matcher
 from workup_worker.engine.decode.drafts import Drafter, Rates
-from workup_worker.engine.decode.sampler import Sampler
+from workup_worker.engine.decode.sampler import Pick, Sampler
 from workup_worker.engine.decode.scanner import JsonScanner
 from workup_worker.engine.decode.text import TextStream
 from workup_worker.engine.decode.vocabulary import Vocabulary
 
 _ids = itertools.count(1)
-# By default llguidance also dictates how forced text is cut into tokens, which pushes a model off its course.
-_OWN_BOUNDARIES = '%llguidance {"no_forcing": true}\n'
 
 
 @dataclass(frozen=True, repr=False)
@@ -64,8 +62,7 @@ class Sequence:
         self.capacity = min(self.prompt_tokens + limit, cache_tokens or self.prompt_tokens + limit)
 
         self._vocabulary = vocabulary
-        self._matcher = _matcher(vocabulary, _OWN_BOUNDARIES + grammar) if grammar else None
-        self._sampler = Sampler(generation, vocabulary, prompt.tokens, self._matcher)
+        self.sampler = Sampler(generation, vocabulary, prompt.tokens, grammar)
         self._scanner = JsonScanner(generation.json_schema is not None) if generation.format == "json" else None
         continues = generation.raw_prompt is not None or generation.continue_final_message
         self._text = TextStream(generation.stop, strip=generation.format != "text" or not continues)
@@ -74,7 +71,7 @@ class Sequence:
         self._logprobs: list[TokenLogprob] | None = None if generation.logprobs is None else []
         self._drafter = None
         if rates is not None:
-            guide = _matcher(vocabulary, grammar) if grammar else None
+            guide = make_matcher(vocabulary, grammar) if grammar else None
             self._drafter = Drafter(vocabulary, prompt.tokens, rates, guide, self._scanner)
 
     @property
@@ -86,11 +83,10 @@ class Sequence:
         most = min(most, self.capacity - len(self.tokens) - 1)
         return self._drafter.propose(most, least_chance) if self._drafter else []
 
-    def advance(self, rows: np.ndarray, draft: list[int]) -> Update:
-        """Takes a token from each row as if it came alone, for as long as the draft that led to the row was right."""
-        for row, guess in zip(rows, [*draft, None], strict=True):
-            token = self._sampler.choose(row)
-            complete = self._accept(row, token)
+    def advance(self, picks: Iterable[Pick], draft: list[int]) -> Update:
+        """Takes each pick as if it came alone, for as long as the draft that led to it was right."""
+        for (token, logits), guess in zip(picks, [*draft, None], strict=False):
+            complete = self._accept(token, logits)
             if complete or self.generated_tokens == self.limit:
                 return self._finish(out_of_tokens=not complete)
             if len(self.tokens) == self.capacity:
@@ -108,21 +104,21 @@ class Sequence:
         result = Result(text="", finish_reason="length", prompt_tokens=self.prompt_tokens, generated_tokens=0)
         return Update(self, result=result)
 
-    def _accept(self, row: np.ndarray, token: int) -> bool:
+    def _accept(self, token: int, logits: np.ndarray | None) -> bool:
         """Returns whether the output is complete."""
         self.tokens.append(token)
         if token in self._vocabulary.eos:
             return True
-        if self._logprobs is not None:
-            self._logprobs.append(self._sampler.describe(row, token))
-        self._sampler.accept(token)
+        if self._logprobs is not None and logits is not None:
+            self._logprobs.append(self.sampler.describe(logits, token))
+        self.sampler.accept(token)
         if self._drafter:
             self._drafter.accept(token)
         piece = self._vocabulary.pieces[token]
         self._text.feed(self._scanner.feed(piece) if self._scanner else piece, in_run=token in self._runs)
         if self._text.stopped or (self._scanner and self._scanner.done):
             return True
-        return self._matcher is not None and self._matcher.is_stopped()
+        return self.sampler.constraint is not None and self.sampler.constraint.matcher.is_stopped()
 
     def _finish(self, out_of_tokens: bool) -> Update:
         answer = judge(self.generation, self._text.finish(), self._scanner, out_of_tokens, self.generated_tokens)
@@ -135,10 +131,3 @@ class Sequence:
             logprobs=self._logprobs,
         )
         return Update(self, "" if answer.finish_reason == "closed_early" else self._text.take(), result)
-
-
-def _matcher(vocabulary: Vocabulary, grammar: str) -> LLMatcher:
-    matcher = LLMatcher(vocabulary.guidance, grammar, log_level=0, limits=PARSER_LIMITS)
-    if matcher.is_error():
-        raise JobError("invalid_schema", "The schema is too complex for this model's vocabulary. Simplify it.")
-    return matcher

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 if TYPE_CHECKING:
     import torch
+
+    from workup_worker.engine.decode.sampler import Pick, Sampler
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,8 @@ class Sources:
     device: str
     # The weights are too large for one GPU, so they are spread over all of them. Only the plain runner does that.
     spread: bool = False
+    # Why a GPU that the machine has is not the device.
+    warning: str | None = None
 
 
 @dataclass(frozen=True)
@@ -38,7 +43,7 @@ class Chunk:
     """Consecutive tokens of one sequence, within a step.
 
     `start` is the first token's position. It may lie before the end of the sequence's last chunk, when drafts were
-    rejected: whatever the runner holds from `start` on is void.
+    rejected: whatever the runner holds from `start` on is void. It never lies before that chunk's start.
     """
 
     sequence: int
@@ -46,10 +51,21 @@ class Chunk:
     tokens: list[int]
     # Logits are wanted after each of this many last tokens: 0 in mid-prompt, 1 to decode, more to check drafts.
     wanted: int
+    # What picks tokens from those logits. `Runner.forward` needs none.
+    sampler: Sampler | None = None
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.tokens)
+
+    @property
+    def draft(self) -> list[int]:
+        """The guesses that lead to each wanted row after the first."""
+        return self.tokens[len(self.tokens) - self.wanted + 1 :]
 
 
 class Runner(Protocol):
-    """Turns tokens into logits. Only one thread calls it."""
+    """Turns tokens into the next ones. Only one thread calls it."""
 
     name: Literal["fast", "plain"]
     # How many sequences may be open at once.
@@ -63,15 +79,20 @@ class Runner(Protocol):
     # What decides the runner's arithmetic (dtype, kernel path, threads if they matter), for the fingerprint.
     traits: dict[str, Any]
 
-    def open(self, sequence: int, adapter: str | None, prompt: list[int], capacity: int) -> int | None:
-        """Reserves room for `capacity` tokens under a stage's adapter, or on the bare base.
+    def open(self, sequence: int, adapter: str | None, tokens: list[int]) -> int | None:
+        """Takes cache for the tokens so far, under a stage's adapter or on the bare base.
 
-        Returns how many leading tokens of the prompt it already holds (always fewer than all), or None if there is
-        no room until another sequence closes.
+        Returns how many leading tokens it already holds (always fewer than all), or None if too little cache is free.
         """
 
+    def grow(self, sequence: int, start: int, end: int) -> bool:
+        """Takes cache for a chunk from `start` to `end`. False if too little is free."""
+
+    def step(self, chunks: list[Chunk]) -> list[Iterable[Pick]]:
+        """For each chunk, a pick for each wanted row. Its sampler must accept one before the next is read."""
+
     def forward(self, chunks: list[Chunk]) -> torch.Tensor:
-        """Float32 logits, [sum of wanted, output rows], in the chunks' order."""
+        """A step that gives its logits, for checks: float32 [sum of wanted, output rows], in the chunks' order."""
 
     def close(self, sequence: int) -> None:
-        """Gives the sequence's room back."""
+        """Gives the sequence's cache back."""

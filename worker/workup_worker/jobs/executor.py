@@ -122,7 +122,8 @@ class Executor:
             return False
         if left is None or left > 0:
             # If it kills a worker once more, it must take no other job with it.
-            self._driver.start(run, sequence, alone=record.attempts >= max(2, self._db.settings.max_attempts))
+            alone = record.attempts >= max(2, self._db.settings.max_attempts)
+            self._driver.start(run, sequence, alone, record.rank)
         if not run.over.wait(left):
             raise JobError(**endings.PAST_DEADLINE)
         if run.error:

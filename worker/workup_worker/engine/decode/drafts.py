@@ -53,6 +53,8 @@ class Drafter:
         self._guesses: list[tuple[int, Kind]] = []
         for token in prompt:
             self._append(token)
+        # Where the guide has got to. It catches up only when a draft is asked for.
+        self._guided = len(prompt)
 
     def accept(self, token: int) -> None:
         if self._guesses:
@@ -61,11 +63,12 @@ class Drafter:
             if guess != token:
                 self._guesses.clear()
         self._append(token)
-        if self._guide is not None and not self._guide.consume_token(token):
-            self._guide = None
 
     def propose(self, most: int, least_chance: float) -> list[tuple[int, float]]:
         """Up to `most` tokens, each with the chance that the draft is right as far as that token."""
+        if self._guide is not None and not self._guide.consume_tokens(self._tokens[self._guided :]):
+            self._guide = None
+        self._guided = len(self._tokens)
         draft: list[tuple[int, float]] = []
         chance = 1.0
         self._guesses = []

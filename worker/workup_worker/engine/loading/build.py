@@ -7,20 +7,23 @@ from typing import Any
 from transformers import AutoConfig, GenerationConfig
 
 from workup.errors import SetupError
-from workup.generation import BASE
+from workup.generation import BASE, Generation
 from workup.hashes import hash_structure
 from workup.manifest import EngineInfo
 from workup.settings import Settings
 from workup.stages import Lineup
+from workup_worker.engine.decode import sampler
 from workup_worker.engine.decode.vocabulary import Vocabulary
 from workup_worker.engine.engine import Engine
+from workup_worker.engine.failures import first_line
 from workup_worker.engine.loading.files import read_json
 from workup_worker.engine.loading.sources import resolve_sources
 from workup_worker.engine.loading.tokenizer import load_tokenizer
 from workup_worker.engine.prompt.rendering import Renderer
 from workup_worker.engine.prompt.templates import choose_templates
 from workup_worker.engine.runners.choice import choose_runner
-from workup_worker.engine.types import Source
+from workup_worker.engine.runners.paged.build import release_threads
+from workup_worker.engine.types import Chunk, Runner, Source
 
 _REPORTED = ("torch", "transformers", "tokenizers", "accelerate", "bitsandbytes", "peft")
 _DECIDING = (*_REPORTED, "llguidance", "numpy", "jinja2", "workup")
@@ -33,11 +36,13 @@ def load(settings: Settings, lineup: Lineup) -> Engine:
         warnings.simplefilter("ignore")
         sources = resolve_sources(settings, lineup)
         config, decoding = _read_configs(settings, sources.base)
-        tokenizer, origin = load_tokenizer(settings, sources)
+        tokenizer, origin, passed_over = load_tokenizer(settings, sources)
     templates = choose_templates(settings, sources.base.name, origin.folder, tokenizer)
     renderer = Renderer(tokenizer, *templates, compat=settings.compat)
     vocabulary = Vocabulary(tokenizer, config.vocab_size, _eos_tokens(config, decoding, tokenizer, settings.compat))
     runner, note = choose_runner(settings, sources)
+    _write_tokens(runner, vocabulary)
+    release_threads()
 
     shared = {
         **runner.traits,
@@ -46,6 +51,7 @@ def load(settings: Settings, lineup: Lineup) -> Engine:
         "template_sha256": hash_structure(templates),
         "quantization": settings.quantization,
         "runner": runner.name,
+        "sampler": sampler.VERSION,
         "compat": settings.compat,
         "device": sources.device.partition(":")[0],
         **{f"{package}_version": _version(package) for package in _DECIDING},
@@ -62,7 +68,9 @@ def load(settings: Settings, lineup: Lineup) -> Engine:
         device=sources.device,
         quantization=settings.quantization,
         runner=runner.name,
+        backend=runner.traits.get("backend"),
         runner_note=note,
+        warnings=[each for each in (sources.warning, passed_over) if each],
         slots=runner.slots,
         compat=settings.compat,
         template_has_tools=renderer.has_tools,
@@ -73,6 +81,22 @@ def load(settings: Settings, lineup: Lineup) -> Engine:
         "repetition_penalty": decoding.repetition_penalty or 1.0,
     }
     return Engine(info, runner, renderer, vocabulary, defaults, settings.drafts)
+
+
+def _write_tokens(runner: Runner, vocabulary: Vocabulary) -> None:
+    """A prompt and then a token. Libraries build some kernels at their first use, and that can fail."""
+    chooser, tokens = sampler.Sampler(Generation(raw_prompt=""), vocabulary, [], None), [vocabulary.size // 2] * 2
+    try:
+        runner.open(0, None, tokens)
+        for start in (0, 2):
+            ((pick,),) = runner.step([Chunk(0, start, tokens, 1, chooser)])
+            tokens = [pick.token]
+    except Exception as error:
+        raise SetupError(
+            f"The model loaded, but the {runner.name} runner cannot write a token with it "
+            f"({type(error).__name__}: {first_line(error)}). Check its weights, the driver and the torch build."
+        ) from None
+    runner.close(0)
 
 
 def _read_configs(settings: Settings, base: Source) -> tuple[Any, Any]:

@@ -12,12 +12,12 @@ from safetensors import safe_open
 
 from workup.hashes import hash_structure
 from workup.settings import Settings
-from workup_worker.engine.backends.interface import Matrix, Unsuited
 from workup_worker.engine.loading.files import matching, read_json
 from workup_worker.engine.loading.stash import Stash
+from workup_worker.engine.models.spec import Unsuited
+from workup_worker.engine.models.weights import EMBEDDING, HEAD, NF4_BLOCK, Matrix
 from workup_worker.engine.types import Sources
 
-EMBEDDING, HEAD = "model.embed_tokens.weight", "lm_head.weight"
 _PACKED_STATE = "quant_state.bitsandbytes__nf4"
 
 
@@ -64,25 +64,27 @@ class Checkpoint:
         self.stash = Stash(settings.cache_dir / "weights" / key[:32])
 
     def tensor(self, name: str) -> torch.Tensor:
-        """In bfloat16, on the CPU."""
-        return self._read(name).to(torch.bfloat16)
+        return self._read(name).to(self.device, torch.bfloat16)
 
-    def matrix(self, name: str, device: torch.device | str = "cpu") -> Matrix:
-        bias = self.tensor(f"{name}.bias").to(device) if f"{name}.bias" in self._files else None
+    def matrix(self, name: str) -> Matrix:
+        bias = self.tensor(f"{name}.bias") if f"{name}.bias" in self._files else None
         weight = f"{name}.weight"
         if not self.quantised:
-            return Matrix(self.tensor(weight).to(device), None, bias)
+            return Matrix(self.tensor(weight), None, bias)
         if self._stored_as_nf4:
             parts = {key: self._read(key) for key in self._files if key.startswith(weight)}
             if f"{weight}.{_PACKED_STATE}" not in parts:
                 raise Unsuited("it does not cover a checkpoint in which only some layers are quantised")
         else:
-            parts = self.stash.fetch(name, lambda: _quantise(weight, self.tensor(weight).to(self.device)))
-        values = parts.pop(weight).view(torch.uint8).to(device)
-        state = functional.QuantState.from_dict(parts, torch.device(device))
-        if state.blocksize != 64:
+            parts = self.stash.fetch(name, lambda: _quantise(weight, self.tensor(weight)))
+        codes = parts.pop(weight).view(torch.uint8).to(self.device)
+        state = functional.QuantState.from_dict(parts, self.device)
+        if state.blocksize != NF4_BLOCK:
             raise Unsuited(f"it does not cover NF4 in blocks of {state.blocksize}")
-        return Matrix(values, state, bias)
+        scales = state.absmax
+        if state.nested:
+            scales = functional.dequantize_blockwise(scales, state.state2) + state.offset
+        return Matrix(codes.view(state.shape[0], -1), scales.float().view(state.shape[0], -1), bias)
 
     def _read(self, name: str) -> torch.Tensor:
         if (file := self._files.get(name)) is None:
@@ -103,19 +105,3 @@ def nf4_entries(name: str, codes: torch.Tensor, single: Any) -> dict[str, torch.
     scales, second = functional.quantize_blockwise(single.absmax - offset, blocksize=256)
     state = functional.QuantState(scales, single.shape, single.code, 64, "nf4", single.dtype, offset, second)
     return {name: codes} | {f"{name}.{key}": part for key, part in state.as_dict(packed=True).items()}
-
-
-def block_scales(matrix: Matrix) -> torch.Tensor:
-    """Float32, one for every 64 weights."""
-    state = matrix.state
-    if not state.nested:
-        return state.absmax.float()
-    return functional.dequantize_blockwise(state.absmax, state.state2) + state.offset
-
-
-def dequantise(matrix: Matrix) -> torch.Tensor:
-    """The float32 weight that the matrix stands for."""
-    if matrix.state is None:
-        return matrix.values.float()
-    operands = matrix.values, block_scales(matrix), 64, "nf4", matrix.size, torch.float32
-    return torch.ops.bitsandbytes.dequantize_4bit(*operands)

@@ -3,7 +3,8 @@
 import contextlib
 import hashlib
 import json
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -37,9 +38,24 @@ def _progress(name: str) -> type[tqdm]:
     return Progress
 
 
+@contextlib.contextmanager
+def _permitted(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except PermissionError:
+        raise SetupError(
+            f"Cannot read {path}: permission denied to this user (uid {os.getuid()}). safetensors saves files for "
+            f"their owner alone. Run `chmod -R a+rX` on the folder, on the host if it is mounted in a container."
+        ) from None
+
+
 def fetch(name: str, patterns: list[str], what: str, settings: Settings) -> tuple[Path, str | None]:
     """The folder that holds the matching files of a folder, Hub id or `id@revision`, and the Hub's commit."""
-    if (folder := Path(name).expanduser()).is_dir():
+    folder = Path(name).expanduser()
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError), _permitted(folder):
+        # Listing the folder and looking into it are separate rights.
+        for file in folder.iterdir():
+            file.lstat()
         return folder.resolve(), None
     if name.startswith(("/", ".", "~")) or folder.exists():
         raise SetupError(f"{what} {name} is not a folder. Give the folder that holds its files, or a Hub id.")
@@ -78,7 +94,8 @@ def matching(folder: Path, patterns: Iterable[str]) -> list[Path]:
 
 def read_json(file: Path) -> dict[str, Any]:
     try:
-        value = json.loads(file.read_bytes())
+        with _permitted(file):
+            value = json.loads(file.read_bytes())
     except (OSError, ValueError):
         value = None
     if not isinstance(value, dict):
@@ -92,6 +109,8 @@ def hash_files(files: Iterable[Path], settings: Settings) -> str:
 
 
 def _hash_file(file: Path, cache: Path) -> str:
+    with _permitted(file):
+        file.open("rb").close()  # Here, since a known hash would hide that the file cannot be read.
     stat = file.stat()
     large = stat.st_size >= _CACHE_FROM_BYTES
     # The change time catches a file that was replaced by one of the same size and modification time.

@@ -1,17 +1,16 @@
 """Random weights of a real model's shape, for timing a device with no download. They cost what trained ones cost."""
 
 import json
+import zlib
 from pathlib import Path
 from typing import Any
 
 import torch
-from bitsandbytes import functional
 from safetensors.torch import save_file
-from transformers import BitsAndBytesConfig, MistralConfig
+from transformers import MistralConfig
 
-from workup_worker.engine.backends.interface import PROJECTIONS, Shape
-from workup_worker.engine.loading.checkpoint import EMBEDDING, HEAD, nf4_entries
-from workup_worker.engine.runners.paged.coverage import read_shape
+from workup_worker.engine.models.spec import Spec
+from workup_worker.engine.models.weights import EMBEDDING, HEAD, NF4_BLOCK, Matrix
 
 RANK = 16
 
@@ -23,56 +22,41 @@ def mistral_7b() -> Any:
     )
 
 
-def _projections(shape: Shape, layer: int) -> dict[str, tuple[int, int]]:
-    queries, keys, hidden = shape.heads * shape.head_size, shape.kv_heads * shape.head_size, shape.hidden
-    attention = [(queries, hidden), (keys, hidden), (keys, hidden), (hidden, queries)]
-    sizes = [*attention, (shape.inner, hidden), (shape.inner, hidden), (hidden, shape.inner)]
-    return {f"model.layers.{layer}.{name}": size for name, size in zip(PROJECTIONS, sizes, strict=True)}
+class RandomWeights:
+    """Already in NF4. A weight is made on the device from its name, so it is the same each time that it is read."""
+
+    head = HEAD
+
+    def __init__(self, spec: Spec, device: torch.device) -> None:
+        self._spec, self.device = spec, device
+        self._linears = {linear.name: linear for linear in spec.linears}
+
+    def tensor(self, name: str) -> torch.Tensor:
+        if name not in (EMBEDDING, HEAD):
+            return torch.ones(self._spec.hidden, dtype=torch.bfloat16, device=self.device)
+        table = torch.randn(self._spec.vocabulary, self._spec.hidden, dtype=torch.bfloat16, **self._seeded(name))
+        return table * self._spec.hidden**-0.5 if name == HEAD else table
+
+    def matrix(self, name: str) -> Matrix:
+        outputs, inputs, seeded = self._linears[name].outputs, self._linears[name].inputs, self._seeded(name)
+        words = torch.randint(-(2**63), 2**63 - 1, (outputs, inputs // 16), **seeded)
+        scales = (0.5 + torch.rand(outputs, inputs // NF4_BLOCK, **seeded)) * inputs**-0.5
+        # NF4's values have a mean above 0, which would add up over a row and drown the input.
+        signs = torch.randint(2, scales.shape, **seeded) * 2 - 1
+        return Matrix(words.view(torch.uint8), scales * signs)
+
+    def _seeded(self, name: str) -> dict[str, Any]:
+        return {"generator": torch.Generator(self.device).manual_seed(zlib.crc32(name.encode())), "device": self.device}
 
 
-def write_base(folder: Path, config: Any) -> None:
-    """Already in NF4, and a layer at a time, so that it needs little time, memory and disk."""
-    shape, random = read_shape(config), torch.Generator().manual_seed(0)
-    config.quantization_config = BitsAndBytesConfig(
-        load_in_4bit=True,
-        bnb_4bit_quant_type="nf4",
-        bnb_4bit_use_double_quant=True,
-        bnb_4bit_compute_dtype=torch.bfloat16,
-    ).to_dict()
-    config.save_pretrained(folder)
-    files: dict[str, str] = {}
-
-    def write(part: object, tensors: dict[str, torch.Tensor], norms: list[str]) -> None:
-        tensors |= {f"{name}.weight": torch.ones(shape.hidden, dtype=torch.bfloat16) for name in norms}
-        save_file(tensors, folder / f"model-{part}.safetensors", {"format": "pt"})
-        files.update(dict.fromkeys(tensors, f"model-{part}.safetensors"))
-
-    for layer in range(shape.layers):
-        tensors: dict[str, torch.Tensor] = {}
-        for name, (outputs, inputs) in _projections(shape, layer).items():
-            words = torch.randint(-(2**63), 2**63 - 1, (outputs * inputs // 16,), generator=random)
-            scales = (0.5 + torch.rand(outputs * inputs // 64, generator=random)) * inputs**-0.5
-            state = functional.QuantState(
-                scales, torch.Size((outputs, inputs)), functional.get_4bit_type("nf4", "cpu"), 64, "nf4", torch.bfloat16
-            )
-            tensors |= nf4_entries(f"{name}.weight", words.view(torch.uint8)[:, None], state)
-        write(layer, tensors, [f"model.layers.{layer}.{name}_layernorm" for name in ("input", "post_attention")])
-    size = shape.vocabulary, shape.hidden
-    tables = {name: torch.randn(size, generator=random, dtype=torch.bfloat16) for name in (EMBEDDING, HEAD)}
-    tables[HEAD] *= shape.hidden**-0.5
-    write("tables", tables, ["model.norm"])
-    (folder / "model.safetensors.index.json").write_text(json.dumps({"metadata": {}, "weight_map": files}))
-
-
-def write_adapter(folder: Path, config: Any, seed: int) -> None:
+def write_adapter(folder: Path, spec: Spec, seed: int) -> None:
     """Rank 16 on every linear layer, and small enough that the model still answers much as its base does."""
-    shape, random, tensors = read_shape(config), torch.Generator().manual_seed(seed), {}
-    for layer in range(shape.layers):
-        for name, (outputs, inputs) in _projections(shape, layer).items():
-            key = f"base_model.model.{name}"
-            tensors[f"{key}.lora_A.weight"] = torch.randn(RANK, inputs, generator=random) * inputs**-0.5
-            tensors[f"{key}.lora_B.weight"] = torch.randn(outputs, RANK, generator=random) * 0.01
-    targets = [name.rpartition(".")[2] for name in PROJECTIONS]
+    random, tensors = torch.Generator().manual_seed(seed), {}
+    for linear in spec.linears:
+        key = f"base_model.model.{linear.name}"
+        tensors[f"{key}.lora_A.weight"] = torch.randn(RANK, linear.inputs, generator=random) * linear.inputs**-0.5
+        tensors[f"{key}.lora_B.weight"] = torch.randn(linear.outputs, RANK, generator=random) * 0.01
+    targets = sorted({linear.name.rpartition(".")[2] for linear in spec.linears})
     # Not through PEFT, which writes the targets in another order each time and so changes the adapter's hash.
     stated = {"peft_type": "LORA", "task_type": "CAUSAL_LM", "r": RANK, "lora_alpha": RANK, "target_modules": targets}
     folder.mkdir(parents=True, exist_ok=True)

@@ -6,19 +6,21 @@ model.
 """
 
 import warnings
-from importlib.metadata import version
 from typing import Any
 
+import peft
 import torch
+import transformers
 from peft.tuners.lora import LoraLayer
 from torch import nn
 from transformers import AutoModelForCausalLM
 
 from workup.hashes import hash_structure
-from workup_worker.engine.backends.interface import Adapter, Lora, Unsuited
-from workup_worker.engine.loading.checkpoint import EMBEDDING, Checkpoint, dequantise
-from workup_worker.engine.runners.plain import load_adapter, peft_name
-from workup_worker.engine.types import Sources
+from workup_worker.engine.loading.adapters import load_adapter, peft_name
+from workup_worker.engine.loading.stash import Stash
+from workup_worker.engine.models.spec import Unsuited
+from workup_worker.engine.models.weights import EMBEDDING, Adapter, Lora, Weights
+from workup_worker.engine.types import Source
 
 
 def _placeholder(like: torch.Tensor, device: torch.device) -> nn.Parameter:
@@ -26,29 +28,29 @@ def _placeholder(like: torch.Tensor, device: torch.device) -> nn.Parameter:
 
 
 class _Linear(nn.Linear):
-    def __init__(self, name: str, like: nn.Linear, checkpoint: Checkpoint) -> None:
+    def __init__(self, name: str, like: nn.Linear, weights: Weights) -> None:
         super().__init__(like.in_features, like.out_features, bias=False, device="meta")
-        self.weight = _placeholder(like.weight, checkpoint.device)
-        self._name, self._checkpoint, self._biased = name, checkpoint, like.bias is not None
+        self.weight = _placeholder(like.weight, weights.device)
+        self._name, self._weights, self._biased = name, weights, like.bias is not None
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         if self._name == "lm_head":
-            slices = self._checkpoint.tensor(self._checkpoint.head).split(4096)
+            slices = self._weights.tensor(self._weights.head).split(4096)
             return torch.cat([inputs @ each.to(inputs).T for each in slices], -1)
-        matrix = self._checkpoint.matrix(self._name, inputs.device)
+        matrix = self._weights.matrix(self._name)
         if matrix.size != self.weight.shape or self._biased != (matrix.bias is not None):
             raise Unsuited(f"the weight {self._name} is not as the model's config describes it")
-        return nn.functional.linear(inputs, dequantise(matrix), None if matrix.bias is None else matrix.bias.float())
+        return nn.functional.linear(inputs, matrix.dequantised(), None if matrix.bias is None else matrix.bias.float())
 
 
 class Reference:
-    def __init__(self, config: Any, checkpoint: Checkpoint, sources: Sources) -> None:
+    def __init__(self, config: Any, weights: Weights, adapters: dict[str, Source]) -> None:
         """Raises SetupError for an adapter that does not fit the base, as the plain runner does."""
-        self._checkpoint = checkpoint
-        self._network = self._model = _build_network(config, checkpoint)
+        self._weights = weights
+        self._network = self._model = _build_network(config, weights)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            for stage, adapter in sources.adapters.items():
+            for stage, adapter in adapters.items():
                 self._model = load_adapter(self._model, stage, adapter)
         self._model.eval()
 
@@ -56,45 +58,45 @@ class Reference:
         key = peft_name(stage)
         return {
             name: Lora(
-                layer.lora_A[key].weight.detach().bfloat16(),
-                (layer.lora_B[key].weight.detach() * layer.scaling[key]).bfloat16(),
+                layer.lora_A[key].weight.detach().bfloat16().cpu(),
+                (layer.lora_B[key].weight.detach() * layer.scaling[key]).bfloat16().cpu(),
             )
             for name, layer in self._network.named_modules()
             if isinstance(layer, LoraLayer) and key in layer.lora_A
         }
 
     @torch.no_grad()
-    def logits(self, tokens: list[int], stages: list[str | None]) -> torch.Tensor:
-        """Float32 throughout: [stages, tokens, vocabulary], on the CPU. The stage None is the bare base."""
-        embedded = self._checkpoint.tensor(EMBEDDING)[tokens].to(self._checkpoint.device, torch.float32)
+    def logits(self, tokens: list[int], stages: list[str | None], last: int) -> torch.Tensor:
+        """Float32 throughout: [stages, last, vocabulary], on the CPU. The stage None is the bare base."""
+        embedded = self._weights.tensor(EMBEDDING)[tokens].float()
         names = ["__base__" if stage is None else peft_name(stage) for stage in stages]
         options = {"adapter_names": names} if any(stages) or self._model is not self._network else {}
-        return self._model(inputs_embeds=embedded.repeat(len(stages), 1, 1), use_cache=False, **options).logits.cpu()
+        rows = embedded.repeat(len(stages), 1, 1)
+        return self._model(inputs_embeds=rows, use_cache=False, logits_to_keep=last, **options).logits.cpu()
 
 
 def consult(
-    config: Any, checkpoint: Checkpoint, sources: Sources, tokens: list[int]
+    config: Any, weights: Weights, stash: Stash, sources: dict[str, Source], tokens: list[int], last: int
 ) -> tuple[list[Adapter], torch.Tensor]:
-    """The adapters as PEFT reads them, and the logits for `tokens` under each. The bare base comes first.
+    """The adapters as PEFT reads them, and the logits after the `last` tokens under each. The bare base comes first.
 
     Both are kept on disk, so that a second start builds no model.
     """
 
     def make() -> dict[str, torch.Tensor]:
-        reference = Reference(config, checkpoint, sources)
-        tensors = {"logits": reference.logits(tokens, [None, *sources.adapters])}
-        for index, stage in enumerate(sources.adapters, 1):
+        reference = Reference(config, weights, sources)
+        tensors = {"logits": reference.logits(tokens, [None, *sources], last)}
+        for index, stage in enumerate(sources, 1):
             for name, lora in reference.adapter(stage).items():
                 tensors |= {f"{index} {name} down": lora.down, f"{index} {name} up": lora.up}
         return tensors
 
-    libraries = [version(name) for name in ("torch", "transformers", "peft", "workup")]
-    key = hash_structure([tokens, libraries, [adapter.sha256 for adapter in sources.adapters.values()]])
-    tensors = checkpoint.stash.fetch(f"adapters-{key[:32]}", make)
-    logits, adapters = tensors.pop("logits"), [Adapter() for _ in range(len(sources.adapters) + 1)]
+    libraries = [torch.__version__, transformers.__version__, peft.__version__]
+    key = hash_structure([tokens, last, libraries, [adapter.sha256 for adapter in sources.values()]])
+    tensors = stash.fetch(f"adapters-{key[:32]}", make)
+    logits, adapters = tensors.pop("logits"), [Adapter() for _ in range(len(sources) + 1)]
     for index, name, _ in (key.split() for key in tensors if key.endswith(" down")):
-        halves = (tensors[f"{index} {name} {half}"].to(checkpoint.device) for half in ("down", "up"))
-        adapters[int(index)][name] = Lora(*halves)
+        adapters[int(index)][name] = Lora(tensors[f"{index} {name} down"], tensors[f"{index} {name} up"])
     return adapters, logits
 
 
@@ -108,14 +110,14 @@ def _empty_network(config: Any) -> Any:
         return AutoModelForCausalLM.from_config(config, dtype=torch.float32)
 
 
-def _build_network(config: Any, checkpoint: Checkpoint) -> Any:
+def _build_network(config: Any, weights: Weights) -> Any:
     network = _empty_network(config)
     for name, module in list(network.named_modules()):
         if isinstance(module, nn.Linear):
-            network.set_submodule(name, _Linear(name, module, checkpoint))
+            network.set_submodule(name, _Linear(name, module, weights))
         elif isinstance(module, nn.Embedding):
-            module.weight = _placeholder(module.weight, checkpoint.device)
+            module.weight = _placeholder(module.weight, weights.device)
         elif name.endswith("norm"):
-            module.weight = nn.Parameter(checkpoint.tensor(f"{name}.weight").to(checkpoint.device, torch.float32))
-    network.model.rotary_emb = rotary_embedding(config).to(checkpoint.device)
+            module.weight = nn.Parameter(weights.tensor(f"{name}.weight").float())
+    network.model.rotary_emb = rotary_embedding(config).to(weights.device)
     return network

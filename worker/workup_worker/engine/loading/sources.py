@@ -9,6 +9,7 @@ from transformers.utils import logging as transformers_logging
 from workup.errors import SetupError
 from workup.settings import Settings
 from workup.stages import EXAMPLE_MODEL, Lineup
+from workup_worker.engine.loading.device import choose_device
 from workup_worker.engine.loading.files import fetch, hash_files, matching, read_json
 from workup_worker.engine.types import Source, Sources
 
@@ -24,7 +25,7 @@ def resolve_sources(settings: Settings, lineup: Lineup) -> Sources:
     transformers_logging.set_verbosity_error()
     transformers_logging.disable_progress_bar()
     enable_progress_bars()  # The line above turns off those of downloads too.
-    device = choose_device(settings.device)
+    device, warning = choose_device(settings.device)
     adapters = {
         stage: _resolve(name.strip(), f"The {stage} adapter", [_ADAPTER_CONFIG], _ADAPTER_WEIGHTS, settings)
         for stage, name in lineup.adapters.items()
@@ -45,20 +46,8 @@ def resolve_sources(settings: Settings, lineup: Lineup) -> Sources:
             )
     configs = _CONFIGS + ["*.py"] * settings.trust_remote_code
     base = _resolve(name, "The base model", configs, _WEIGHTS, settings)
-    return Sources(base, adapters, device, spread=device == "cuda" and _needs_several_gpus(base, settings))
-
-
-def choose_device(wanted: str) -> str:
-    wanted = wanted.strip().lower()
-    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    present = ["cuda"] * bool(gpus) + [f"cuda:{index}" for index in range(gpus)]
-    present += ["mps"] * torch.backends.mps.is_available() + ["cpu"]
-    if wanted != "auto" and wanted not in present:
-        raise SetupError(
-            f"WORKUP_DEVICE is {wanted}, but torch {torch.__version__} finds only {', '.join(present)}. "
-            "Choose one of those or auto, or install the driver and a torch build for that device."
-        )
-    return present[0] if wanted == "auto" else wanted
+    spread = device == "cuda" and _needs_several_gpus(base, settings)
+    return Sources(base, adapters, device, spread, warning)
 
 
 def _resolve(name: str, what: str, configs: list[str], forms: tuple[list[str], ...], settings: Settings) -> Source:

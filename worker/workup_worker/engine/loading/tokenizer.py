@@ -6,6 +6,7 @@ from transformers import AutoTokenizer
 
 from workup.errors import SetupError
 from workup.settings import Settings
+from workup_worker.engine.failures import first_line
 from workup_worker.engine.loading.files import fetch, hash_files, matching
 from workup_worker.engine.types import Source, Sources
 
@@ -30,29 +31,41 @@ def candidates(settings: Settings, sources: Sources) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def load_tokenizer(settings: Settings, sources: Sources) -> tuple[Any, Source]:
-    """The first candidate that loads, fast or else slow."""
-    names = candidates(settings, sources)
-    patterns = _FILES + ["*.py"] * settings.trust_remote_code
+def load_tokenizer(settings: Settings, sources: Sources) -> tuple[Any, Source, str | None]:
+    """The first candidate that loads, and a warning if that is not the first choice."""
+    names, causes = candidates(settings, sources), list[str]()
     for name in names:
-        # The base's own tokenizer comes from the same commit as its weights.
-        pinned = name == sources.base.name and sources.base.commit
-        place = f"{name.partition('@')[0].rstrip('/')}@{pinned}" if pinned else name
         try:
-            folder, commit = fetch(place, [*patterns, "config.json"], "The tokenizer", settings)
-        except SetupError:
+            tokenizer, source = _load(name, settings, sources.base)
+        except SetupError as error:
+            causes.append(error.message)
             continue
-        # From a config alone, transformers builds a tokenizer with no vocabulary.
-        for fast in (True, False) if matching(folder, _VOCABULARIES) else ():
-            try:
-                tokenizer = AutoTokenizer.from_pretrained(
-                    folder, use_fast=fast, trust_remote_code=settings.trust_remote_code
-                )
-            except Exception:
-                continue
-            if tokenizer.pad_token is None:
-                tokenizer.pad_token = tokenizer.eos_token
-            return tokenizer, Source(name, folder, commit, hash_files(matching(folder, patterns), settings))
+        return tokenizer, source, f"{causes[0]} The tokenizer of {name} is used instead." if causes else None
     raise SetupError(
-        f"No tokenizer could be loaded from {', '.join(names)}. Set TOKENIZER_MODEL_ID to one that has it."
+        f"No tokenizer could be loaded from {', '.join(names)}. {causes[0]} Set TOKENIZER_MODEL_ID to one that has it."
     )
+
+
+def _load(name: str, settings: Settings, base: Source) -> tuple[Any, Source]:
+    """Fast, or else slow."""
+    patterns = _FILES + ["*.py"] * settings.trust_remote_code
+    # The base's own tokenizer comes from the same commit as its weights.
+    pinned = name == base.name and base.commit
+    place = f"{name.partition('@')[0].rstrip('/')}@{pinned}" if pinned else name
+    folder, commit = fetch(place, [*patterns, "config.json"], "The tokenizer", settings)
+    # From a config alone, transformers builds a tokenizer with no vocabulary.
+    if not matching(folder, _VOCABULARIES):
+        raise SetupError(f"{name} holds no tokenizer.")
+    source = Source(name, folder, commit, hash_files(matching(folder, patterns), settings))
+    for fast in (True, False):
+        try:
+            tokenizer = AutoTokenizer.from_pretrained(
+                folder, use_fast=fast, trust_remote_code=settings.trust_remote_code
+            )
+        except Exception as error:
+            cause = first_line(error)
+            continue
+        if tokenizer.pad_token is None:
+            tokenizer.pad_token = tokenizer.eos_token
+        return tokenizer, source
+    raise SetupError(f"The tokenizer {name} cannot be loaded: {cause}.")

@@ -1,50 +1,77 @@
-"""The fast runner, and the choice between it and the plain one. docs/engine.md says how it works."""
+"""Which runner and back end a worker uses. What the settings name is used, or the start fails."""
+
+import torch
 
 from workup.errors import SetupError
 from workup.settings import Settings
-from workup_worker.engine.backends.interface import Unsuited
-from workup_worker.engine.runners.paged.build import load_fast_runner, release_memory, release_threads
-from workup_worker.engine.runners.plain import PlainRunner, first_line, load_plain_model
+from workup_worker.engine.backends import BACKENDS, Entry
+from workup_worker.engine.failures import first_line
+from workup_worker.engine.models.spec import Unsuited
+from workup_worker.engine.runners.paged.build import release_memory
+from workup_worker.engine.runners.paged.coverage import covered
+from workup_worker.engine.runners.paged.load import load_fast_runner
+from workup_worker.engine.runners.paged.trial import require_trial
+from workup_worker.engine.runners.plain import PlainRunner, load_plain_model
 from workup_worker.engine.types import Runner, Sources
-
-__all__ = ["choose_runner"]
 
 
 def choose_runner(settings: Settings, sources: Sources) -> tuple[Runner, str | None]:
-    """The runner, and a note that says why if it is the plain one."""
-    chosen = _choose(settings, sources)
-    release_threads()
-    return chosen
-
-
-def _choose(settings: Settings, sources: Sources) -> tuple[Runner, str | None]:
-    if (note := _plain_by_choice(settings, sources)) is None:
+    """The runner, and a note that says why if it is not the best for the device."""
+    entries, notes = candidates(settings, sources.device), []
+    named = f"WORKUP_BACKEND is {settings.backend}" if settings.backend != "auto" else None
+    named = named or ("WORKUP_RUNNER is fast" if settings.runner == "fast" else None)
+    if note := _plain_for_all(settings, sources):
+        entries, notes = [], [note]
+    for entry in entries:
+        if entry.only_for_batches and settings.slots == 1 and not named:
+            notes.append(f"With one slot the plain runner is preferred to the {entry.name} back end.")
+            continue
         try:
-            return _checked_runner(settings, sources), None
+            return _checked_runner(settings, sources, entry), " ".join(notes) or None
         except SetupError:
             raise
-        except Unsuited as reason:
-            note = f"The fast runner is not used: {reason}."
         except Exception as error:
-            note = f"The fast runner is not used: it failed to start ({type(error).__name__}: {first_line(error)})."
+            notes.append(f"The {entry.name} back end is not used: {reason_for(error)}.")
         release_memory()
-    return PlainRunner(load_plain_model(settings, sources)), note
+    if named:
+        raise SetupError(f"{named}, but that cannot run. {' '.join(notes)} Set it to auto to run another way.")
+    return PlainRunner(load_plain_model(settings, sources)), " ".join(notes)
 
 
-def _checked_runner(settings: Settings, sources: Sources) -> Runner:
-    runner, verdict = load_fast_runner(settings, sources)
+def candidates(settings: Settings, device: str) -> list[Entry]:
+    """The back ends to try, the best first."""
+    if settings.backend == "auto":
+        return [entry for entry in BACKENDS.values() if torch.device(device).type in entry.devices]
+    if settings.backend not in BACKENDS:
+        raise SetupError(f"WORKUP_BACKEND is {settings.backend}. It must be auto or one of {', '.join(BACKENDS)}.")
+    return [BACKENDS[settings.backend]]
+
+
+def reason_for(error: Exception) -> str:
+    """A clause."""
+    if isinstance(error, Unsuited):
+        return str(error)
+    return f"it failed to start ({type(error).__name__}: {first_line(error)})"
+
+
+def _checked_runner(settings: Settings, sources: Sources, entry: Entry) -> Runner:
+    require_trial(settings, sources, entry)
+    runner, verdict = load_fast_runner(settings, sources, entry)
     if verdict.fault:
         raise Unsuited(f"it failed its self-check, as {verdict.fault}")
     return runner
 
 
-def _plain_by_choice(settings: Settings, sources: Sources) -> str | None:
+def _plain_for_all(settings: Settings, sources: Sources) -> str | None:
+    """Why no back end is worth trying."""
     if settings.compat:
         return "WORKUP_COMPAT runs the plain runner."
     if settings.runner == "plain":
         return "WORKUP_RUNNER is plain."
-    if sources.spread:
-        return "The fast runner is not used: the model is spread over several GPUs."
-    if settings.runner == "auto" and sources.device != "cpu" and settings.slots == 1:
-        return f"With one slot on {sources.device} the plain runner is the default. `workup check-device` times both."
+    try:
+        covered(sources)
+    except SetupError:
+        raise
+    except Exception as error:
+        return f"The fast runner is not used: {reason_for(error)}."
     return None

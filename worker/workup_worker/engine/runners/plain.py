@@ -1,20 +1,28 @@
 """The plain runner: transformers and PEFT as they come, one sequence at a time, with `model.generate`'s logits."""
 
+import contextlib
 import inspect
+import io
+import logging
 import platform
-import re
 import warnings
+from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
 import torch
-from peft import PeftConfig, PeftModel
+from peft import PeftModel
 from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 
 from workup.errors import SetupError
 from workup.settings import Settings
-from workup_worker.engine.types import Chunk, Source, Sources
+from workup_worker.engine.decode.sampler import Pick, sample_on_host
+from workup_worker.engine.failures import first_line, is_out_of_memory, says_out_of_memory
+from workup_worker.engine.loading.adapters import load_adapter, select_adapter
+from workup_worker.engine.types import Chunk, Sources
 
 _CACHE_NAMES = ("cache", "past_key_values", "cache_params")
+# On an older GPU a prompt goes through in pieces of this many tokens.
+_PIECE = 512
 
 
 def load_plain_model(settings: Settings, sources: Sources) -> Any:
@@ -35,51 +43,57 @@ def load_plain_model(settings: Settings, sources: Sources) -> Any:
     return model.eval().requires_grad_(False)
 
 
-def select_adapter(model: Any, stage: str | None) -> None:
-    """None is the bare base."""
-    if not isinstance(model, PeftModel):
-        return
-    if stage is None:
-        model.base_model.disable_adapter_layers()
-    else:
-        model.base_model.enable_adapter_layers()
-        model.set_adapter(peft_name(stage), inference_mode=True)
+def _lacks_bfloat16(device: torch.device) -> bool:
+    """Below sm_80 no fused attention takes bfloat16, and the unfused kind holds every score at once."""
+    return device.type == "cuda" and torch.cuda.get_device_capability(device) < (8, 0)
 
 
-def first_line(error: BaseException) -> str:
-    """Of a library's error while loading, when no patient text is about."""
-    return (str(error).strip().splitlines() or [type(error).__name__])[0][:300].rstrip(".")
+def _only_attends(config: Any) -> bool:
+    """A recurrent layer, such as Mamba's, may forget its state when it is given several more tokens at once."""
+    kinds = set(getattr(config := config.get_text_config(), "layer_types", None) or ())
+    return hasattr(config, "num_attention_heads") and kinds <= {"full_attention", "sliding_attention"}
 
 
-def peft_name(stage: str) -> str:
-    # PEFT looks for the name anywhere in a weight's key, so it must not be part of another name.
-    return f"stage-{stage}-adapter"
+@contextlib.contextmanager
+def _loading_report() -> Iterator[io.StringIO]:
+    """transformers catches an error in quantising, writes it to its log, and raises another that names no cause."""
+    logger, handler = logging.getLogger("transformers.modeling_utils"), logging.StreamHandler(report := io.StringIO())
+    before = logger.level, logger.propagate
+    logger.addHandler(handler)
+    logger.setLevel(logging.WARNING)
+    logger.propagate = False
+    try:
+        yield report
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(before[0])
+        logger.propagate = before[1]
 
 
 def _load_base(settings: Settings, sources: Sources) -> Any:
+    dtype = torch.float16 if _lacks_bfloat16(torch.device(sources.device)) else torch.bfloat16
     options: dict[str, Any] = {}
     if settings.quantization == "nf4":
         options["quantization_config"] = BitsAndBytesConfig(
-            load_in_4bit=True,
-            bnb_4bit_quant_type="nf4",
-            bnb_4bit_use_double_quant=True,
-            bnb_4bit_compute_dtype=torch.bfloat16,
+            load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_use_double_quant=True, bnb_4bit_compute_dtype=dtype
         )
     try:
-        model, report = AutoModelForCausalLM.from_pretrained(
-            sources.base.folder,
-            dtype=torch.float32 if settings.quantization == "none" and sources.device == "cpu" else torch.bfloat16,
-            device_map="auto" if sources.spread else {"": sources.device},
-            trust_remote_code=settings.trust_remote_code,
-            output_loading_info=True,
-            **options,
-        )
-    except (torch.OutOfMemoryError, MemoryError):
-        raise SetupError(
-            f"The base model {sources.base.name} does not fit in the memory of {sources.device}. "
-            "Free some, or use WORKUP_QUANTIZATION=nf4 or a smaller model."
-        ) from None
+        with _loading_report() as logged:
+            model, report = AutoModelForCausalLM.from_pretrained(
+                sources.base.folder,
+                dtype=torch.float32 if settings.quantization == "none" and sources.device == "cpu" else dtype,
+                device_map="auto" if sources.spread else {"": sources.device},
+                trust_remote_code=settings.trust_remote_code,
+                output_loading_info=True,
+                **options,
+            )
     except Exception as error:
+        if is_out_of_memory(error) or says_out_of_memory(logged.getvalue()):
+            other = "a smaller model" if options else "WORKUP_QUANTIZATION=nf4 or a smaller model"
+            raise SetupError(
+                f"The base model {sources.base.name} does not fit: {sources.device} ran out of memory while loading "
+                f"it. Free some, or use {other}."
+            ) from None
         raise SetupError(
             f"The base model {sources.base.name} cannot be loaded: {first_line(error)}. "
             "It must be a whole causal language model in transformers' format."
@@ -90,28 +104,6 @@ def _load_base(settings: Settings, sources: Sources) -> Any:
         # bitsandbytes' fused CPU kernel takes only whole blocks; other shapes must be dequantised on each call.
         if getattr(layer, "support_avx512bf16_for_cpu", False) and (layer.out_features % 32 or layer.in_features % 64):
             layer.support_avx512bf16_for_cpu = False
-    return model
-
-
-def load_adapter(model: Any, stage: str, adapter: Source) -> Any:
-    what, folder, name = f"The {stage} adapter {adapter.name}", str(adapter.folder), peft_name(stage)
-    try:
-        config = PeftConfig.from_pretrained(folder)
-        if config.is_prompt_learning or getattr(config, "alora_invocation_tokens", None):
-            raise SetupError(f"{what} uses prompt tuning or activated LoRA, which Workup does not run. Use LoRA.")
-        if not isinstance(model, PeftModel):
-            return PeftModel.from_pretrained(model, folder, name, strict_adapter_check="error")
-        model.load_adapter(folder, name, strict_adapter_check="error")
-    except SetupError:
-        raise
-    except Exception as error:
-        if found := re.search(r"(?s).*(unexpected|missing) adapter keys: \['([^']+)'", str(error)):
-            cause = f"its keys do not match the base's layers ({found[1]}: {found[2]})"
-        elif found := re.search(r"size mismatch for (\S+):", str(error)):
-            cause = f"the shape of {found[1]} differs from the base's, as after a change of vocabulary"
-        else:
-            cause = first_line(error)
-        raise SetupError(f"{what} cannot be loaded: {cause}. Save it again with PEFT, on this base.") from None
     return model
 
 
@@ -140,13 +132,18 @@ class PlainRunner:
         self._trims_logits = "logits_to_keep" in arguments
         self._device = self._network.get_input_embeddings().weight.device
         self.traits = {"dtype": str(self._network.dtype).removeprefix("torch."), **_hardware(self._device)}
+        self._piece = _PIECE if _lacks_bfloat16(self._device) and _only_attends(self._network.config) else None
+        if self._piece:
+            self.traits["prompt_piece"] = self._piece
+        # torch prefers cuDNN's attention on an H100 and later, and that plans anew for each length.
+        torch.backends.cuda.enable_cudnn_sdp(False)
         self._adapter: str | None = None
         select_adapter(model, None)
         self._sequence: int | None = None
         self._tokens: list[int] = []
         self._cache: Any = None
 
-    def open(self, sequence: int, adapter: str | None, prompt: list[int], capacity: int) -> int | None:
+    def open(self, sequence: int, adapter: str | None, tokens: list[int]) -> int | None:
         if self._sequence is not None:
             return None
         if adapter != self._adapter:
@@ -155,9 +152,24 @@ class PlainRunner:
         self._sequence = sequence
         return 0
 
-    @torch.no_grad()
+    def grow(self, sequence: int, start: int, end: int) -> bool:
+        return True
+
+    def step(self, chunks: list[Chunk]) -> list[Iterable[Pick]]:
+        return sample_on_host(self.forward(chunks).numpy(force=True), chunks)
+
     def forward(self, chunks: list[Chunk]) -> torch.Tensor:
         (chunk,) = chunks
+        size, logits = self._piece or len(chunk.tokens), []
+        for start in range(chunk.start, chunk.end, size):
+            end = min(start + size, chunk.end)
+            wanted = max(0, end - max(start, chunk.end - chunk.wanted))
+            tokens = chunk.tokens[start - chunk.start : end - chunk.start]
+            logits.append(self._forward(Chunk(chunk.sequence, start, tokens, wanted)))
+        return torch.cat(logits)
+
+    @torch.no_grad()
+    def _forward(self, chunk: Chunk) -> torch.Tensor:
         # Not every architecture's cache can be cut back, or trusted after a failed step, and some models keep none.
         cache, self._cache = self._cache if chunk.start == len(self._tokens) else None, None
         self._tokens[chunk.start :] = chunk.tokens

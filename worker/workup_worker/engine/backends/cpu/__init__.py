@@ -1,1 +1,10 @@
 """The fast runner's CPU kernels, compiled by Numba for the machine that runs them."""
+
+import torch
+
+from workup_worker.engine.models.spec import Unsuited
+
+
+def require(device: torch.device) -> None:
+    if device.type != "cpu":
+        raise Unsuited(f"it does not run on {device}")

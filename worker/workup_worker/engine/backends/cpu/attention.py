@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .layers import LOG2_E, run_at
+from .layers import run_at
 from .tiles import DENSE_BLOCK, INPUT_ROW, SUM_ROW, add_dense
 from .vectors import (
     exp2,
@@ -35,9 +35,13 @@ def scratch_bytes(rows: int, head_size: int) -> int:
 
 
 @kernel
-def _rotate(step: Any, source: int, position: int, target: int) -> None:
+def _rotate(step: Any, phase: Any, source: int, position: int, target: int) -> None:
     half = step.head_size // 2
     before, after, turn = floats(source), floats(target), floats(step.turns + position * step.head_size * 4)
+    if not phase.rotary:
+        for i in range(step.head_size):
+            after[i] = before[i]
+        return
     for i in range(half):
         after[i] = before[i] * turn[i] - before[half + i] * turn[half + i]
     for i in range(half):
@@ -56,7 +60,7 @@ def remember(step: Any, phase: Any, view: Any, task: int, scratch: int) -> None:
             source = phase.source + ((run.row + token) * step.qkv_width + task * size) * 4
             page = step.cache + integers(run.pages)[position >> 6] * step.page_bytes
             start, slot = page + phase.kv + task * 2 * blocks * DENSE_BLOCK, position & 63
-            _rotate(step, source + step.key_column * 4, position, scratch)
+            _rotate(step, phase, source + step.key_column * 4, position, scratch)
             keys, key = halves(start + slot * 4), floats(scratch)
             values = halves(start + blocks * DENSE_BLOCK + (slot >> 1) * 256)
             value = floats(source + step.value_column * 4)
@@ -82,10 +86,11 @@ def attend(step: Any, phase: Any, view: Any, task: int, scratch: int) -> None:
     peaks = floats(weights + rows * INPUT_ROW)
     turned = weights + rows * (INPUT_ROW + 4)
 
-    scale = splat(LOG2_E / np.sqrt(size))
+    scale = splat(phase.scale)
     for row in range(rows):
         token, column = row // group, (head * group + row % group) * size
-        _rotate(step, phase.source + ((run.row + token) * step.qkv_width + column) * 4, run.position + token, turned)
+        source = phase.source + ((run.row + token) * step.qkv_width + column) * 4
+        _rotate(step, phase, source, run.position + token, turned)
         for block in range(blocks):
             store_bf16(queries + (block * rows + row) * INPUT_ROW, load(turned + block * SUM_ROW) * scale)
             store(outputs + (block * rows + row) * SUM_ROW, splat(0.0))

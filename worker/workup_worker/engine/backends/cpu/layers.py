@@ -16,7 +16,7 @@ lora_at, up_at, span_at, run_at = map(record_reader, (records.LORA, records.UP, 
 
 
 @kernel
-def norm(step: Any, phase: Any, view: Any, task: int) -> None:
+def norm(phase: Any, view: Any, task: int) -> None:
     """RMS norm of float32 rows, into blocked ones."""
     blocks = phase.width // 64
     for row in range(task * NORM_ROWS, min(view.rows, (task + 1) * NORM_ROWS)):
@@ -25,7 +25,7 @@ def norm(step: Any, phase: Any, view: Any, task: int) -> None:
         for block in range(blocks):
             value = load(source + block * SUM_ROW)
             squares = squares + value * value
-        scale = splat(1 / np.sqrt(total(squares) / phase.width + step.epsilon))
+        scale = splat(1 / np.sqrt(total(squares) / phase.width + phase.epsilon))
         for block in range(blocks):
             value = load(source + block * SUM_ROW) * scale * load(phase.weights + block * SUM_ROW)
             store_bf16(phase.target + (block * view.rows + row) * INPUT_ROW, value)
@@ -91,8 +91,9 @@ def project(step: Any, phase: Any, view: Any, task: int, scratch: int) -> None:
     for row in range(rows):
         value = load(scratch + row * SUM_ROW)
         if phase.finish == GATED:
-            value = value / (splat(1.0) + exp2(value * splat(-LOG2_E))) * load(scratch + (TASK_ROWS + row) * SUM_ROW)
+            exponent = value * (splat(phase.scale) + splat(phase.cubic) * value * value)
+            value = value / (splat(1.0) + exp2(exponent)) * load(scratch + (TASK_ROWS + row) * SUM_ROW)
             store_bf16(target + (unit * view.rows + first + row) * INPUT_ROW, value)
         else:
             place = target + ((first + row) * phase.tiles + unit) * SUM_ROW
-            store(place, load(place) + value if phase.finish == ADD else value)
+            store(place, load(place) + value * splat(phase.scale) if phase.finish == ADD else value)

@@ -7,14 +7,17 @@ from typing import Any
 import numpy as np
 import torch
 
-from workup_worker.engine.backends.interface import Lora, Matrix
-from workup_worker.engine.loading.checkpoint import block_scales
+from workup_worker.engine.models.weights import Lora, Matrix
 
 from . import records
 from .team import CACHE_LINE, compiled
 from .tiles import NARROW_BLOCK, NF4_BLOCK, NF4_CODES
 
 _SLAB_BYTES = 256 << 20
+
+
+def whole_tiles(columns: int) -> int:
+    return -(-columns // 64) * 64
 
 
 def reserve(size: int) -> np.ndarray:
@@ -77,11 +80,11 @@ _interleave_codes = compiled(_interleave, "void(uint8[:, :, ::1], uint32[:, :, :
 
 def matrix_tiles(matrix: Matrix) -> np.ndarray:
     """[tiles, ...], dense or NF4."""
-    if matrix.state is None:
+    if matrix.scales is None:
         return dense_tiles(matrix.values)
-    outputs, inputs = matrix.size
-    codes = _pad(matrix.values.numpy().reshape(outputs, inputs // 2), 64).reshape(-1, 64, inputs // 2)
-    scales = _pad(block_scales(matrix).numpy().reshape(outputs, inputs // 64), 64).reshape(len(codes), 64, -1)
+    inputs = matrix.size[1]
+    codes = _pad(matrix.values.numpy(), 64).reshape(-1, 64, inputs // 2)
+    scales = _pad(matrix.scales.numpy(), 64).reshape(len(codes), 64, -1)
     tiles = np.empty((len(codes), inputs // 64, NF4_BLOCK // 4), np.uint32)
     _interleave_codes(codes, tiles)
     tiles[:, :, NF4_CODES // 4 :] = scales.transpose(0, 2, 1).view(np.uint32)

@@ -1,4 +1,4 @@
-"""The tables through which Python tells the kernels what to do. Every field is a 64-bit count or an address.
+"""The tables through which Python tells the kernels what to do. Every field has 64 bits.
 
 A forward pass is a list of phases, made once. A phase is a set of tasks that may run in any order on any thread.
 Activations that feed a product are "blocked": bfloat16 [width / 64][rows][64].
@@ -18,14 +18,17 @@ SPAN_ROWS = 48
 NORM_ROWS = 8
 
 
-def _record(names: str, *more: tuple[str, str]) -> np.dtype[np.void]:
-    return np.dtype([*((name, "i8") for name in names.split()), *more])
+def _record(names: str, reals: str = "") -> np.dtype[np.void]:
+    return np.dtype([*((name, "i8") for name in names.split()), *((name, "f8") for name in reals.split())])
 
 
 # scope: ALL or WANTED.
 # width: of the source's rows. tiles: 64 output columns each. loras: a LORA for each adapter. ranks: the most that
-# any of them has, in sixteens. kv: where the layer begins in a page.
-PHASE = _record("kind scope source target weights nf4 bias width tiles finish loras ranks kv window")
+# any of them has, in sixteens. kv: where the layer begins in a page. scale: of attention scores, of what is added, or,
+# with cubic, of the activation's exponent. Exponents are in base 2.
+PHASE = _record(
+    "kind scope source target weights nf4 bias width tiles finish loras ranks kv window rotary", "epsilon scale cubic"
+)
 # down: narrow blocks, [ranks][width / 64]. ups: an UP for each tile.
 LORA = _record("down ranks ups")
 # One tile's dense blocks of depth 16, and the sixteens of the shrunk input that they multiply.
@@ -37,6 +40,5 @@ RUN = _record("row rows place position pages")
 VIEW = _record("rows spans span_count runs run_count")
 STEP = _record(
     "phases phase_count threads counters scratch scratch_bytes views turns shrunk logits "
-    "cache page_bytes heads kv_heads head_size qkv_width key_column value_column",
-    ("epsilon", "f8"),
+    "cache page_bytes heads kv_heads head_size qkv_width key_column value_column"
 )

@@ -27,7 +27,7 @@ from .vectors import I32, I64, call, instruction, pointer, record_reader
 
 CACHE_LINE = 64
 _SPINS, _YIELDS = 200, 2000
-KERNELS_SHA256 = hashlib.sha256(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py"))))).hexdigest()
+_SOURCE_SHA256 = hashlib.sha256(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py"))))).hexdigest()
 
 step_at, phase_at, view_at = map(record_reader, (records.STEP, records.PHASE, records.VIEW))
 
@@ -97,7 +97,7 @@ def _compile_work(version: int) -> Any:
                     elif kind == SHRINK:
                         shrink(step, phase, view, task, scratch)
                     elif kind == NORM:
-                        norm(step, phase, view, task)
+                        norm(phase, view, task)
                     elif kind == REMEMBER:
                         remember(step, phase, view, task, scratch)
                     elif kind == ATTEND:
@@ -116,7 +116,7 @@ def _compile_work(version: int) -> Any:
     return compiled(work, "int64(int64, int64)")
 
 
-_work = _compile_work(int(KERNELS_SHA256[:15], 16))
+_work = _compile_work(int(_SOURCE_SHA256[:15], 16))
 
 
 def count_threads() -> int:

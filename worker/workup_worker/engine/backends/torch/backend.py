@@ -5,6 +5,7 @@ see that number: rows go through in tiles of exactly TILE, and attention takes o
 with each token at its own place in the page. Every shape then depends on a token's position alone.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,23 +13,14 @@ import bitsandbytes
 import torch
 from torch.nn import functional
 
-from workup_worker.engine.backends.interface import (
-    DOWN,
-    GATE,
-    OUT,
-    PAGE,
-    PROJECTIONS,
-    QKV,
-    UP,
-    Adapter,
-    Lora,
-    Matrix,
-    Piece,
-    Shape,
-)
-from workup_worker.engine.loading.checkpoint import EMBEDDING, Checkpoint
+from workup_worker.engine.backends.interface import PAGE, Batch, pages_for
+from workup_worker.engine.decode.sampler import Pick, sample_on_host
+from workup_worker.engine.models.spec import Activation, Add, Attend, Gate, Linear, Norm
+from workup_worker.engine.models.weights import EMBEDDING, NF4_BLOCK, NF4_VALUES, Lora, Matrix, Model
+from workup_worker.engine.types import Chunk
 
 TILE = 64
+_NF4 = torch.tensor(NF4_VALUES)
 
 
 def norm(rows: torch.Tensor, weight: torch.Tensor, epsilon: float) -> torch.Tensor:
@@ -41,13 +33,20 @@ def shrink(rows: torch.Tensor, lora: Lora) -> torch.Tensor:
 
 def project(rows: torch.Tensor, matrix: Matrix, loras: list[tuple[Lora, torch.Tensor]]) -> torch.Tensor:
     """Float32 [TILE, outputs]. Each adapter runs on the whole tile, and its mask [TILE, 1] says which rows keep it."""
-    if matrix.state is None:
+    if matrix.scales is None:
         sums = functional.linear(rows, matrix.values, matrix.bias).float()
     else:
-        sums = bitsandbytes.matmul_4bit(rows, matrix.values, matrix.state, bias=matrix.bias).float()
+        state = bitsandbytes.functional.QuantState(
+            matrix.scales.flatten(), torch.Size(matrix.size), _NF4, NF4_BLOCK, "nf4", torch.bfloat16
+        )
+        sums = bitsandbytes.matmul_4bit(rows, matrix.values.view(-1, 1), state, bias=matrix.bias).float()
     for lora, mask in loras:
         sums = torch.where(mask, sums + functional.linear(shrink(rows, lora), lora.up), sums)
     return sums
+
+
+def activate(gates: torch.Tensor, ups: torch.Tensor, activation: Activation) -> torch.Tensor:
+    return (gates * (gates * (activation.linear + activation.cubic * gates * gates)).sigmoid() * ups).bfloat16()
 
 
 def rotate(heads: torch.Tensor, turns: torch.Tensor) -> torch.Tensor:
@@ -56,14 +55,14 @@ def rotate(heads: torch.Tensor, turns: torch.Tensor) -> torch.Tensor:
     return torch.cat((first * cosines - second * sines, second * cosines + first * sines), -1).bfloat16()
 
 
-def attend(queries: torch.Tensor, cached: torch.Tensor, window: int | None, end: int) -> torch.Tensor:
+def attend(queries: torch.Tensor, cached: torch.Tensor, scale: float, window: int | None, end: int) -> torch.Tensor:
     """queries [PAGE, heads, head_size] and cached [positions, 2, kv_heads, head_size], both up to position `end`."""
     positions = torch.arange(end - len(cached), end, device=queries.device)
     distance = positions[-PAGE:, None] - positions
     hidden = (distance < 0) | (distance >= (window or end))
     keys, values = cached.float().permute(1, 2, 0, 3)  # [kv_heads, positions, head_size] each
     grouped = queries.float().transpose(0, 1).reshape(len(keys), -1, queries.shape[-1])
-    scores = (grouped @ keys.mT * queries.shape[-1] ** -0.5).view(-1, PAGE, len(cached))
+    scores = (grouped @ keys.mT * scale).view(-1, PAGE, len(cached))
     weights = scores.masked_fill_(hidden, -torch.inf).softmax(-1).view(len(keys), -1, len(cached))
     return (weights @ values).view(-1, PAGE, queries.shape[-1]).transpose(0, 1).bfloat16()
 
@@ -80,96 +79,107 @@ class _Run:
 
 
 class TorchBackend:
-    def __init__(self, shape: Shape, checkpoint: Checkpoint, adapters: list[Adapter]) -> None:
-        self._shape, self._adapters, self._device = shape, adapters, checkpoint.device
-        self.step_tokens, self.cheap_tokens = 8 * TILE, TILE
-        self.page_bytes = shape.layers * PAGE * 2 * shape.kv_heads * shape.head_size * 2
-        self.traits: dict[str, Any] = {"dtype": "bfloat16", "twins": self._device.type, "tile": TILE}
+    step_tokens, cheap_tokens, run_tokens = 8 * TILE, TILE, 8 * TILE
+
+    def __init__(self, model: Model) -> None:
+        spec, weights = model.spec, model.weights
+        self._spec, self._device = spec, weights.device
+        self.page_bytes = spec.layers * PAGE * 2 * spec.kv_heads * spec.head_size * 2
+        self.traits: dict[str, Any] = {"dtype": "bfloat16"}
         if self._device.type == "cuda":
             self.traits |= {"gpu": torch.cuda.get_device_name(self._device), "cuda": torch.version.cuda}
         elif self._device.type == "cpu":
             self.traits |= {"cpu_kernels": torch.backends.cpu.get_cpu_capability(), "threads": torch.get_num_threads()}
-        layers = [f"model.layers.{layer}" for layer in range(shape.layers)]
-        norms = [f"{layer}.{name}_layernorm" for layer in layers for name in ("input", "post_attention")]
-        self._norms = [checkpoint.tensor(f"{name}.weight").float().to(self._device) for name in [*norms, "model.norm"]]
-        names = [f"{layer}.{name}" for layer in layers for name in PROJECTIONS]
-        self._matrices = {name: checkpoint.matrix(name, self._device) for name in names}
-        tables = {name: checkpoint.tensor(name).to(self._device, copy=True) for name in {EMBEDDING, checkpoint.head}}
-        self._embedding, self._head = tables[EMBEDDING], tables[checkpoint.head]
+        self._norms = {step: model.norm(step) for step in spec.each(Norm)}
+        self._matrices: dict[Linear, Matrix] = {}
+        self._loras: dict[Linear, dict[int, Lora]] = {linear: {} for linear in spec.linears}
+        for linears in (step.linears for step in spec.steps if not isinstance(step, Norm)):
+            self._matrices |= zip(linears, model.matrices(linears), strict=True)
+            for adapter, loras in enumerate(model.loras(linears)):
+                for linear, lora in zip(linears, loras, strict=True):
+                    if lora:
+                        self._loras[linear][adapter] = Lora(lora.down.to(self._device), lora.up.to(self._device))
+        tables = {name: weights.tensor(name).clone() for name in {EMBEDDING, weights.head}}
+        self._embedding, self._head = tables[EMBEDDING], tables[weights.head]
 
-    def allocate(self, pages: int) -> None:
-        size = self._shape.layers, pages * PAGE, 2, self._shape.kv_heads, self._shape.head_size
-        self._cache = torch.empty(size, dtype=torch.bfloat16, device=self._device)
+    def allocate(self, pages: int, batch: Batch, turns: torch.Tensor) -> None:
+        size = self._spec.layers, pages * PAGE, 2, self._spec.kv_heads, self._spec.head_size
+        self._cache, self._turns = torch.empty(size, dtype=torch.bfloat16, device=self._device), turns
 
     def copy_page(self, source: int, target: int) -> None:
         self._cache.narrow(1, target * PAGE, PAGE).copy_(self._cache.narrow(1, source * PAGE, PAGE))
 
-    def run(self, pieces: list[Piece], turns: torch.Tensor) -> torch.Tensor:
-        shape = self._shape
-        tokens, adapters, positions, slots, wanted = (list[int]() for _ in range(5))
-        runs = []
-        for piece in pieces:
-            runs += self._runs(piece, len(tokens))
-            tokens += piece.tokens
-            adapters += [piece.adapter] * len(piece.tokens)
-            wanted += range(len(tokens) - piece.wanted, len(tokens))
-            mine = range(piece.start, piece.start + len(piece.tokens))
-            positions += mine
-            slots += [piece.pages[position // PAGE] * PAGE + position % PAGE for position in mine]
-        tiles = [self._embedding[tile].float() for tile in self._tiles(tokens)]
+    def run(self, batch: Batch) -> torch.Tensor:
+        spec, tables, rows = self._spec, batch.tables, batch.rows
+        tiles = [self._embedding[tile].float() * spec.embedding_multiplier for tile in self._tiles(tables.tokens, rows)]
         masks = [
-            {adapter: (tile == adapter)[:, None] for adapter in set(adapters[index * TILE : (index + 1) * TILE])}
-            for index, tile in enumerate(self._tiles(adapters))
+            {adapter: (tile == adapter)[:, None] for adapter in set(tables.adapters[at : at + TILE].tolist())}
+            for at, tile in zip(range(0, rows, TILE), self._tiles(tables.adapters, rows), strict=True)
         ]
-        turned, written = turns[positions].to(self._device), torch.tensor(slots, device=self._device)
+        runs = [run for row, count, _ in tables.runs[: batch.runs].tolist() for run in self._runs(batch, row, count)]
+        turns = self._turns[tables.positions[:rows].tolist()].to(self._device)
+        slots = torch.tensor(tables.slots[:rows].tolist(), device=self._device)
 
-        for layer, window in enumerate(shape.windows):
-            normed = [norm(tile, self._norms[2 * layer], shape.epsilon) for tile in tiles]
-            queries, keys, values = (
-                torch.cat(self._project(layer, name, normed, masks))[: len(tokens)].unflatten(1, (-1, shape.head_size))
-                for name in QKV
-            )
-            queries, cache = rotate(queries, turned), self._cache[layer]
-            cache[written] = torch.stack((rotate(keys, turned), values.bfloat16()), 1)
-            outputs = []
-            for run in runs:
-                first = max(0, len(run.slots) - PAGE + 1 - window) // PAGE * PAGE if window else 0
-                outputs.append(
-                    attend(queries[run.queries], cache[run.slots[first:]], window, len(run.slots))[run.places]
-                )
-            mixed = functional.pad(torch.cat(outputs).flatten(1), (0, 0, 0, -len(tokens) % TILE)).split(TILE)
-            tiles = list(map(torch.add, tiles, self._project(layer, OUT, list(mixed), masks)))
+        inputs = tiles
+        for step in spec.steps[:-1]:
+            if isinstance(step, Norm):
+                inputs = [norm(tile, self._norms[step], step.epsilon) for tile in tiles]
+                continue
+            sums = [self._project(linear, inputs, masks) for linear in step.linears]
+            match step:
+                case Attend():
+                    heads = [torch.cat(each)[:rows].unflatten(1, (-1, spec.head_size)) for each in sums]
+                    inputs = self._attend(step, heads, turns, slots, runs)
+                case Gate():
+                    inputs = [activate(gate, up, step.activation) for gate, up in zip(*sums, strict=True)]
+                case Add():
+                    tiles = [tile + added * step.multiplier for tile, added in zip(tiles, sums[0], strict=True)]
 
-            normed = [norm(tile, self._norms[2 * layer + 1], shape.epsilon) for tile in tiles]
-            gates, ups = (self._project(layer, name, normed, masks) for name in (GATE, UP))
-            inner = [(functional.silu(gate) * up).bfloat16() for gate, up in zip(gates, ups, strict=True)]
-            tiles = list(map(torch.add, tiles, self._project(layer, DOWN, inner, masks)))
+        if not batch.wanted:
+            return torch.empty(0, spec.vocabulary, device=self._device)
+        final, last = torch.cat(tiles), spec.final_norm
+        wanted = self._tiles(tables.wanted, batch.wanted)
+        normed = [norm(final[tile], self._norms[last], last.epsilon) for tile in wanted]
+        return torch.cat([functional.linear(tile, self._head) for tile in normed])[: batch.wanted].float()
 
-        if not wanted:
-            return torch.empty(0, shape.vocabulary, device=self._device)
-        final = torch.cat(tiles)
-        normed = [norm(final[tile], self._norms[-1], shape.epsilon) for tile in self._tiles(wanted)]
-        return torch.cat([functional.linear(tile, self._head) for tile in normed])[: len(wanted)].float()
+    def sample(self, logits: torch.Tensor, chunks: list[Chunk]) -> list[Iterable[Pick]]:
+        return sample_on_host(logits.numpy(force=True), chunks)
 
-    def _tiles(self, numbers: list[int]) -> tuple[torch.Tensor, ...]:
-        return torch.tensor(numbers + [0] * (-len(numbers) % TILE), device=self._device).split(TILE)
+    def _tiles(self, table: Any, count: int) -> tuple[torch.Tensor, ...]:
+        return torch.tensor(table[: count + -count % TILE].tolist(), device=self._device).split(TILE)
 
     def _project(
-        self, layer: int, projection: str, tiles: list[torch.Tensor], masks: list[dict[int, torch.Tensor]]
+        self, linear: Linear, tiles: list[torch.Tensor], masks: list[dict[int, torch.Tensor]]
     ) -> list[torch.Tensor]:
-        name = f"model.layers.{layer}.{projection}"
-        loras = {index: adapter[name] for index, adapter in enumerate(self._adapters) if name in adapter}
+        loras = self._loras[linear]
         return [
-            project(tile, self._matrices[name], [(loras[index], mask[index]) for index in mask if index in loras])
+            project(tile, self._matrices[linear], [(loras[index], mask[index]) for index in mask if index in loras])
             for tile, mask in zip(tiles, masks, strict=True)
         ]
 
-    def _runs(self, piece: Piece, row: int) -> list[_Run]:
-        last = piece.start + len(piece.tokens) - 1
-        positions = torch.arange((last // PAGE + 1) * PAGE).clamp(max=last)
-        slots = (torch.tensor(piece.pages)[positions // PAGE] * PAGE + positions % PAGE).to(self._device)
-        rows = (row + (positions - piece.start).clamp(min=0)).to(self._device)
+    def _attend(
+        self, step: Attend, heads: list[torch.Tensor], turns: torch.Tensor, slots: torch.Tensor, runs: list[_Run]
+    ) -> list[torch.Tensor]:
+        queries, keys = (rotate(each, turns) if step.rotary else each.bfloat16() for each in heads[:2])
+        cache, outputs = self._cache[step.layer], []
+        cache[slots] = torch.stack((keys, heads[2].bfloat16()), 1)
+        for run in runs:
+            end = len(run.slots)
+            first = max(0, end - PAGE + 1 - step.window) // PAGE * PAGE if step.window else 0
+            mixed = attend(queries[run.queries], cache[run.slots[first:]], step.scale, step.window, end)
+            outputs.append(mixed[run.places])
+        return list(functional.pad(torch.cat(outputs).flatten(1), (0, 0, 0, -len(slots) % TILE)).split(TILE))
+
+    def _runs(self, batch: Batch, row: int, count: int) -> list[_Run]:
+        start, page_list = batch.tables.positions.item(row), batch.tables.page_lists.item(row)
+        last = start + count - 1
+        pages = torch.tensor(batch.tables.pages[page_list : page_list + pages_for(last + 1)].tolist())
+        # A place that no token of the run can see repeats one that it can: its page may be another job's by now.
+        seen = max(0, start - self._spec.window + 1) if self._spec.window else 0
+        positions = torch.arange(len(pages) * PAGE).clamp(seen, last)
+        slots = (pages[positions // PAGE] * PAGE + positions % PAGE).to(self._device)
+        rows = (row + (positions - start).clamp(min=0)).to(self._device)
         return [
-            _Run(rows[at : at + PAGE], slice(max(0, piece.start - at), min(PAGE, last + 1 - at)), slots[: at + PAGE])
-            for at in range(piece.start // PAGE * PAGE, last + 1, PAGE)
+            _Run(rows[at : at + PAGE], slice(max(0, start - at), min(PAGE, last + 1 - at)), slots[: at + PAGE])
+            for at in range(start // PAGE * PAGE, last + 1, PAGE)
         ]

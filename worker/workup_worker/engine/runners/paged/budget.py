@@ -7,12 +7,10 @@ import torch
 
 from workup.errors import SetupError
 from workup.settings import Settings
-from workup_worker.engine.runners.paged.pages import pages_for
+from workup_worker.engine.backends.interface import pages_for
 
 MB = 1 << 20
 TOKENS_A_SLOT = 2048
-# The self-check needs this many.
-FEWEST_PAGES = 2
 # Left for a step's activations and logits.
 _HEADROOM = 512 * MB
 _CGROUP = Path("/sys/fs/cgroup")
@@ -31,21 +29,21 @@ def free_bytes(device: torch.device) -> int:
         return free
 
 
-def count_pages(settings: Settings, page_bytes: int, context: int, free: int) -> int:
-    """`free` is the device's free memory with the weights loaded."""
+def count_pages(settings: Settings, page_bytes: int, context: int, free: int, fewest: int) -> int:
+    """`free` is the device's free memory with the weights loaded. The self-check needs `fewest`."""
     if settings.kv_cache_mb is None:
         # One job of the whole context, or every slot busy with a job of usual length.
         wanted = pages_for(max(context, settings.slots * TOKENS_A_SLOT))
-        return max(FEWEST_PAGES, min(wanted, free // 2 // page_bytes))
+        return max(fewest, min(wanted, free // 2 // page_bytes))
     asked = settings.kv_cache_mb * MB
     if asked > free - _HEADROOM:
         raise SetupError(
             f"WORKUP_KV_CACHE_MB is {settings.kv_cache_mb}, but only {max(0, free - _HEADROOM) // MB} MB are free "
             "beside the model. Lower it, or unset it."
         )
-    if asked < FEWEST_PAGES * page_bytes:
+    if asked < fewest * page_bytes:
         raise SetupError(
             f"WORKUP_KV_CACHE_MB is {settings.kv_cache_mb}, but this model needs at least "
-            f"{-(-FEWEST_PAGES * page_bytes // MB)}. Raise it, or unset it."
+            f"{-(-fewest * page_bytes // MB)}. Raise it, or unset it."
         )
     return asked // page_bytes

@@ -1,59 +1,64 @@
-"""Builds the fast runner, and checks it."""
+"""Puts a fast runner together from a model's weights and a back end."""
 
 import ctypes
 import gc
 
 import torch
-from transformers import AutoConfig
 
 from workup.settings import Settings
-from workup_worker.engine.backends.interface import Backend
-from workup_worker.engine.backends.torch.backend import TorchBackend
-from workup_worker.engine.loading.checkpoint import Checkpoint
-from workup_worker.engine.loading.reference import consult, rotary_embedding
+from workup_worker.engine.backends import Entry
+from workup_worker.engine.backends.interface import Backend, Batch, pages_for
+from workup_worker.engine.models.spec import Spec
 from workup_worker.engine.runners.paged.budget import count_pages, free_bytes
-from workup_worker.engine.runners.paged.coverage import check_adapter, check_base, read_shape
 from workup_worker.engine.runners.paged.pages import Pages
 from workup_worker.engine.runners.paged.runner import FastRunner
-from workup_worker.engine.runners.paged.selfcheck import Verdict, check, probe_tokens
-from workup_worker.engine.types import Sources
+from workup_worker.engine.runners.paged.selfcheck import LEAST_SEQUENCES, least_cache_tokens
 
+# Angles are computed in runs of one length, so that none depends on how many are needed.
+_ANGLE_RUN = 1024
 _OMP_PAUSE_SOFT = 1
 
 
-def load_fast_runner(settings: Settings, sources: Sources, twins: bool = False) -> tuple[FastRunner, Verdict]:
-    """Raises Unsuited for what it does not cover. `twins` runs the torch twins even on a CPU."""
-    check_base(sources.base)
-    for stage, adapter in sources.adapters.items():
-        check_adapter(stage, adapter)
-    config = AutoConfig.from_pretrained(sources.base.folder, trust_remote_code=False)
-    shape = read_shape(config)
-    checkpoint = Checkpoint(settings, sources, config.tie_word_embeddings)
-    adapters, expected = consult(config, checkpoint, sources, probe_tokens(shape.vocabulary))
-    release_memory()
+def assemble(
+    settings: Settings,
+    entry: Entry,
+    backend: Backend,
+    spec: Spec,
+    rotary: torch.nn.Module,
+    adapters: dict[str, str],
+    device: torch.device,
+) -> FastRunner:
+    """`rotary` is transformers' module. `adapters` gives each stage's adapter's hash, in the back end's order."""
+    trim_memory()
+    fewest = pages_for(least_cache_tokens(device))
+    count = count_pages(settings, backend.page_bytes, spec.context, free_bytes(device), fewest)
+    step_tokens = max(backend.step_tokens, 2 * settings.slots)
+    pages = Pages(count, backend.copy_page, settings.prefix_reuse, spec.window, step_tokens)
+    turns = _turns(rotary, min(spec.context, pages.longest or spec.context), spec.head_size)
+    batch = Batch(max(settings.slots, LEAST_SEQUENCES), len(turns), backend.run_tokens)
+    backend.allocate(count, batch, turns)
+    traits = {"backend": entry.name, "arithmetic": entry.arithmetic, **backend.traits}
+    return FastRunner(backend, spec, batch, pages, adapters, settings.slots, traits)
 
-    backend: Backend
-    if twins or checkpoint.device.type != "cpu":
-        backend = TorchBackend(shape, checkpoint, adapters)
-    else:
-        # Importing it compiles the kernels, which a GPU worker has no use for.
-        from workup_worker.engine.backends.cpu.backend import CpuBackend
 
-        backend = CpuBackend(shape, checkpoint, adapters)
-    del adapters
-    _trim()
-
-    count = count_pages(settings, backend.page_bytes, shape.context, free_bytes(checkpoint.device))
-    backend.allocate(count)
-    pages = Pages(count, backend.copy_page, settings.prefix_reuse)
-    runner = FastRunner(backend, shape, rotary_embedding(config), sources.adapters, pages, settings.slots)
-    return runner, check(runner, [None, *sources.adapters], expected)
+def _turns(rotary: torch.nn.Module, length: int, head_size: int) -> torch.Tensor:
+    runs = []
+    for start in range(0, length, _ANGLE_RUN):
+        cosines, sines = rotary(torch.empty(0), torch.arange(start, start + _ANGLE_RUN)[None])
+        runs.append(torch.stack((cosines[0], sines[0]), 1)[..., : head_size // 2])
+    return torch.cat(runs)
 
 
 def release_memory() -> None:
     """Hands back to the system what loading has left free."""
     gc.collect()
-    _trim()
+    trim_memory()
+
+
+def trim_memory() -> None:
+    torch.cuda.empty_cache()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def release_threads() -> None:
@@ -64,9 +69,3 @@ def release_threads() -> None:
     """
     if pause := getattr(ctypes.CDLL(None), "omp_pause_resource_all", None):
         pause(_OMP_PAUSE_SOFT)
-
-
-def _trim() -> None:
-    torch.cuda.empty_cache()
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)

@@ -1,26 +1,29 @@
 """Which page of the key-value cache holds which tokens. No torch.
 
-A sequence gets all of its pages when it opens, so it can never run out later. Pages that no sequence holds keep
-their tokens until the room is needed, oldest first. A page is found by the adapter's content and every token before
-it, which is all that its keys and values depend on.
+A sequence gets pages for its prompt when it opens, and more as it grows. It gives back those that fall behind a
+sliding window. Pages that no sequence holds keep their tokens until the room is needed, oldest first. A page is found
+by the adapter's content and every token before it, which is all that its keys and values depend on.
 """
 
 import hashlib
 import itertools
 import operator
+import sys
 from array import array
 from collections import Counter, OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from workup_worker.engine.backends.interface import PAGE
+from workup_worker.engine.backends.interface import PAGE, pages_for
 
 
 @dataclass
 class Holding:
     """One open sequence's part of the cache."""
 
+    # The first `freed` have been given back, and are -1.
     pages: list[int]
+    freed: int
     # Those whose keys and values the pages hold.
     tokens: list[int]
     prompt_length: int
@@ -30,14 +33,17 @@ class Holding:
     shared: int
 
 
-def pages_for(tokens: int) -> int:
-    return -(-tokens // PAGE)
-
-
 class Pages:
-    def __init__(self, count: int, copy_page: Callable[[int, int], None], reuse: bool) -> None:
-        self.count = count
-        self._copy_page, self._reuse = copy_page, reuse
+    def __init__(
+        self, count: int, copy_page: Callable[[int, int], None], reuse: bool, window: int | None, step_tokens: int
+    ) -> None:
+        """No layer looks further back than `window`, and no chunk is longer than `step_tokens`."""
+        self.count, self.step_tokens = count, step_tokens
+        self._copy_page, self._reuse, self._window = copy_page, reuse, window
+        # The most pages that a sequence needs at once.
+        self._span = pages_for(window + step_tokens) + 1 if window else sys.maxsize
+        # The longest sequence that fits, or None if any does.
+        self.longest = None if self._span <= count else count * PAGE
         self.clear()
 
     def clear(self) -> None:
@@ -48,8 +54,8 @@ class Pages:
         self._tokens_after: dict[bytes, dict[int, list[int]]] = {}
         self._history_of: dict[int, bytes] = {}
 
-    def take(self, adapter_sha256: str, prompt: list[int], capacity: int) -> Holding | None:
-        """Room for `capacity` tokens, already holding the longest known start of the prompt but its last token."""
+    def take(self, adapter_sha256: str, prompt: list[int]) -> Holding | None:
+        """Room for the prompt, already holding its longest known start but for its last token."""
         histories, pages = [adapter_sha256.encode()], list[int]()
         while True:
             wanted = prompt[PAGE * len(pages) : min(PAGE * (len(pages) + 1), len(prompt) - 1)]
@@ -58,21 +64,33 @@ class Pages:
                 break
             pages.append(page)
             histories.append(_extend(histories[-1], wanted))
-        whole = len(pages)
-        needed = pages_for(max(capacity, len(prompt))) - whole
-        if needed > len(self._empty) + len(self._idle) - sum(each in self._idle for each in pages):
+        whole, freed = len(pages), self._behind(PAGE * len(pages) + matched)
+        needed = min(pages_for(len(prompt)) - freed, self._span) - (whole - freed)
+        if needed > self._available() - sum(each in self._idle for each in pages[freed:]):
             return None
-        for each in pages:
+        for each in pages[freed:]:
             self._idle.pop(each, None)
-        pages += [self._vacate() for _ in range(needed)]
-        self._holders.update(pages)
+            self._holders[each] += 1
+        pages = [-1] * freed + pages[freed:] + [self._vacate() for _ in range(needed)]
         if matched:
             self._copy_page(page, pages[whole])
-        return Holding(pages, prompt[: PAGE * whole + matched], len(prompt), histories, PAGE * whole)
+        return Holding(pages, freed, prompt[: PAGE * whole + matched], len(prompt), histories, PAGE * whole)
+
+    def grow(self, holding: Holding, start: int, end: int) -> bool:
+        """Room for a chunk from `start` to `end`. No later chunk starts earlier."""
+        if (behind := self._behind(start)) > holding.freed:
+            self._share(holding, PAGE * behind)
+            self._drop(holding.pages[holding.freed : behind])
+            holding.pages[:behind], holding.freed = [-1] * behind, behind
+        if (needed := pages_for(end) - len(holding.pages)) > self._available():
+            return False
+        holding.pages += [self._vacate() for _ in range(needed)]
+        return True
 
     def begin(self, holding: Holding, start: int, count: int) -> None:
         """Before a step writes `count` tokens from `start`. What lay there is void even if the step fails."""
-        if not holding.shared <= start <= len(holding.tokens) or not 0 < count <= PAGE * len(holding.pages) - start:
+        may_start = holding.shared <= start <= len(holding.tokens) and self._behind(start) >= holding.freed
+        if not may_start or not 0 < count <= PAGE * len(holding.pages) - start:
             raise ValueError(f"{count} tokens at position {start} lie outside what the sequence may write.")
         del holding.tokens[start:]
 
@@ -83,8 +101,18 @@ class Pages:
 
     def release(self, holding: Holding) -> None:
         self._share(holding, len(holding.tokens))
+        self._drop(holding.pages[holding.freed :])
+
+    def _behind(self, position: int) -> int:
+        """How many leading pages no token from this position on can see."""
+        return max(0, position - self._window + 1) // PAGE if self._window else 0
+
+    def _available(self) -> int:
+        return len(self._empty) + len(self._idle)
+
+    def _drop(self, pages: list[int]) -> None:
         # Last page first, since a page is of no use without those before it.
-        for page in reversed(holding.pages):
+        for page in reversed(pages):
             self._holders[page] -= 1
             if self._holders[page] == 0 and page in self._history_of:
                 self._idle[page] = None
@@ -111,13 +139,16 @@ class Pages:
         holding.shared = end
 
     def _vacate(self) -> int:
+        """A page for one holder."""
         if self._empty:
-            return self._empty.pop()
-        page, _ = self._idle.popitem(last=False)
-        history = self._history_of.pop(page)
-        del self._tokens_after[history][page]
-        if not self._tokens_after[history]:
-            del self._tokens_after[history]
+            page = self._empty.pop()
+        else:
+            page, _ = self._idle.popitem(last=False)
+            history = self._history_of.pop(page)
+            del self._tokens_after[history][page]
+            if not self._tokens_after[history]:
+                del self._tokens_after[history]
+        self._holders[page] = 1
         return page
 
 

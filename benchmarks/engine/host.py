@@ -1,0 +1,90 @@
+"""What a step costs the host when a GPU does the arithmetic: the scheduler, the batch, the grammar and the text.
+
+The model first writes 32 sampled JSON jobs. A back end that computes nothing then plays those tokens back. It asks the
+host for all that the Triton back end asks for, every grammar mask included.
+"""
+
+import statistics
+import time
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import torch
+
+from workup.generation import Generation
+from workup_worker.engine import Engine, Sequence, load_engine
+from workup_worker.engine.backends.interface import ROWS, Batch
+from workup_worker.engine.decode.draws import Draws
+from workup_worker.engine.decode.sampler import Pick
+from workup_worker.engine.runners.paged.pages import Pages
+from workup_worker.engine.runners.paged.runner import FastRunner
+from workup_worker.engine.types import Chunk
+
+from .work import STAGES, Work
+
+JOBS = 32
+# The Triton back end's.
+_CHEAP_TOKENS = 32
+
+
+class Playback:
+    step_tokens, cheap_tokens, run_tokens = ROWS, _CHEAP_TOKENS, 16
+
+    def __init__(self) -> None:
+        # By sequence: the prompt and what the model wrote.
+        self.tokens: dict[int, list[int]] = {}
+        self.writing = 0
+
+    def run(self, batch: Batch) -> torch.Tensor:
+        return torch.empty(0)
+
+    def sample(self, logits: torch.Tensor, chunks: list[Chunk]) -> list[Iterable[Pick]]:
+        self.writing = sum(bool(chunk.wanted) for chunk in chunks)
+        if not self.writing:
+            return [() for _ in chunks]
+        rows = [(self.tokens[c.sequence], at) for c in chunks for at in range(c.end - c.wanted + 1, c.end + 1)]
+        return Draws(chunks).picks([tokens[min(at, len(tokens) - 1)] for tokens, at in rows], np.empty(0))
+
+
+def _added(engine: Engine, jobs: list[Generation]) -> list[Sequence]:
+    sequences = [engine.prepare(job) for job in jobs]
+    for sequence in sequences:
+        engine.add(sequence)
+    return sequences
+
+
+def play_back(real: Engine, jobs: list[Generation], written: list[list[int]], drafts: bool) -> dict[str, Any]:
+    """Times the steps in which 32 jobs write. Each job runs four times, so that an ended one's slot is filled."""
+    assert isinstance(real.runner, FastRunner)
+    backend: Any = Playback()
+    pages, batch = Pages(4096, lambda source, target: None, True, None, ROWS), Batch(JOBS, 4096, backend.run_tokens)
+    runner = FastRunner(backend, real.runner.spec, batch, pages, {stage: stage for stage in STAGES}, JOBS, {})
+    engine = Engine(real.info, runner, real.renderer, real.vocabulary, {"top_k": 50, "repetition_penalty": 1}, drafts)
+    sequences, times = _added(engine, jobs * 4), []
+    backend.tokens = {sequence.id: tokens for sequence, tokens in zip(sequences, written * 4, strict=True)}
+    while engine.busy:
+        began = time.perf_counter()
+        engine.step()
+        if backend.writing == JOBS:
+            times.append(1000 * (time.perf_counter() - began))
+    if [sequence.tokens for sequence in sequences] != written * 4:
+        raise SystemExit("The jobs that were played back have other tokens.")
+    figures = statistics.mean(times), statistics.median(times), statistics.quantiles(times, n=20)[-1]
+    rounded = (round(figure, 2) for figure in figures)
+    return {"steps": len(times), **dict(zip(("mean_ms", "median_ms", "p95_ms"), rounded, strict=True))}
+
+
+def sampled_jobs(work: Work) -> list[Generation]:
+    jobs = (case.generation(STAGES[index % 4], work.lineup) for index, case in enumerate(work.cases * 2))
+    sampled = {"do_sample": True, "temperature": 0.8, "top_p": 0.95}
+    return [job.model_copy(update=sampled | {"seed": seed}) for seed, job in enumerate(jobs) if job.json_schema][:JOBS]
+
+
+def step(work: Work) -> dict[str, Any]:
+    engine, jobs = load_engine(work.settings(runner="fast", slots=JOBS), work.lineup), sampled_jobs(work)
+    sequences = _added(engine, jobs)
+    while engine.busy:
+        engine.step()
+    written = [sequence.tokens for sequence in sequences]
+    return {name: play_back(engine, jobs, written, name == "drafts") for name in ("no drafts", "drafts")}

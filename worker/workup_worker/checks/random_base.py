@@ -1,0 +1,43 @@
+"""Writes random weights as a checkpoint that both runners load."""
+
+import itertools
+import json
+from pathlib import Path
+from typing import Any
+
+import torch
+from bitsandbytes import functional
+from safetensors.torch import save_file
+from transformers import BitsAndBytesConfig
+
+from workup_worker.engine.loading.checkpoint import nf4_entries
+from workup_worker.engine.loading.random_model import RandomWeights
+from workup_worker.engine.models.spec import Linear, Norm, Spec
+from workup_worker.engine.models.weights import EMBEDDING, HEAD, NF4_BLOCK, NF4_VALUES
+
+
+def write_base(folder: Path, config: Any, spec: Spec) -> None:
+    """Already in NF4, and a file for each linear layer, so that it needs little time, memory and disk."""
+    weights = RandomWeights(spec, torch.device("cpu"))
+    config.quantization_config = BitsAndBytesConfig(
+        load_in_4bit=True,
+        bnb_4bit_quant_type="nf4",
+        bnb_4bit_use_double_quant=True,
+        bnb_4bit_compute_dtype=torch.bfloat16,
+    ).to_dict()
+    config.save_pretrained(folder)
+
+    def entries(linear: Linear) -> dict[str, torch.Tensor]:
+        matrix = weights.matrix(linear.name)
+        assert matrix.scales is not None
+        state = functional.QuantState(
+            matrix.scales.flatten(), torch.Size(matrix.size), torch.tensor(NF4_VALUES), NF4_BLOCK, "nf4", torch.bfloat16
+        )
+        return nf4_entries(f"{linear.name}.weight", matrix.values.view(-1, 1), state)
+
+    rest = {name: weights.tensor(name) for name in (EMBEDDING, HEAD, *(norm.weight for norm in spec.each(Norm)))}
+    files: dict[str, str] = {}
+    for part, tensors in enumerate(itertools.chain([rest], map(entries, spec.linears))):
+        save_file(tensors, folder / f"model-{part}.safetensors", {"format": "pt"})
+        files |= dict.fromkeys(tensors, f"model-{part}.safetensors")
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"metadata": {}, "weight_map": files}))

@@ -1,0 +1,116 @@
+"""A model's steps as the list of phases that the kernels run, with the weights and the rows that they point to."""
+
+import collections
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import numpy as np
+
+from workup_worker.engine.backends.interface import ROWS
+from workup_worker.engine.models.spec import Add, Attend, Gate, Linear, Norm, Step
+from workup_worker.engine.models.weights import EMBEDDING, Matrix, Model
+
+from . import records
+from .layers import LOG2_E
+from .packing import Arena, bias_tiles, dense_tiles, join, matrix_tiles, pack_lora, whole_tiles
+from .records import ADD, ALL, ATTEND, GATED, GATHER, LOGITS, NORM, PROJECT, REMEMBER, SHRINK, STORE, WANTED
+from .tiles import DENSE_BLOCK
+
+_NO_WINDOW = 1 << 30
+_READ_AHEAD = 4
+
+_Tiled = list[tuple[Matrix, np.ndarray]]
+
+
+def _read_ahead(model: Model) -> Iterator[_Tiled]:
+    """Each step's matrices with their tiles. The next are read while these are laid in."""
+
+    def read(linears: tuple[Linear, ...]) -> _Tiled:
+        return [(matrix, matrix_tiles(matrix)) for matrix in model.matrices(linears)]
+
+    with ThreadPoolExecutor(1) as reader:
+        coming = collections.deque[Future[_Tiled]]()
+        for step in model.spec.steps:
+            if not isinstance(step, Norm):
+                coming.append(reader.submit(read, step.linears))
+            if len(coming) > _READ_AHEAD:
+                yield coming.popleft().result()
+        while coming:
+            yield coming.popleft().result()
+
+
+class Program:
+    def __init__(self, model: Model) -> None:
+        spec = self._spec = model.spec
+        self.arena = Arena()
+        self.layer_bytes = spec.kv_heads * 2 * whole_tiles(spec.head_size) // 64 * DENSE_BLOCK
+        self.queries, self.keys = spec.heads * spec.head_size, whole_tiles(spec.kv_heads * spec.head_size)
+        self.residuals = [self.rows(spec.hidden * 4).view(np.uint32) for _ in (ALL, WANTED)]
+        self._qkv = self.rows((self.queries + 2 * self.keys) * 4).ctypes.data
+        self._normed, self._mixed = (self.rows(2 * spec.widest).ctypes.data for _ in range(2))
+
+        self._phases: list[dict[str, float]] = []
+        self._view = ALL
+        matrices = _read_ahead(model)
+        for step in spec.steps:
+            self._add(model, step, [] if isinstance(step, Norm) else next(matrices))
+        self._add_head(model)
+        table = [tuple(phase.get(name, 0) for name in records.PHASE.names or ()) for phase in self._phases]
+        self.phases = np.array(table, records.PHASE)
+
+    def rows(self, row_bytes: int) -> np.ndarray:
+        return self.arena.take(ROWS * row_bytes).reshape(ROWS, row_bytes)
+
+    def _emit(self, kind: int, **fields: float) -> None:
+        self._phases.append({"kind": kind, "scope": self._view, **fields})
+
+    def _add(self, model: Model, step: Step, tiled: _Tiled) -> None:
+        residual, hidden = self.residuals[self._view].ctypes.data, self._spec.hidden
+        match step:
+            case Norm():
+                weights = self.arena.keep(model.norm(step).numpy()).ctypes.data
+                self._emit(
+                    NORM, source=residual, target=self._normed, width=hidden, weights=weights, epsilon=step.epsilon
+                )
+            case Attend():
+                self._add_projection(model, step.linears, tiled, source=self._normed, target=self._qkv, finish=STORE)
+                cache = {"source": self._qkv, "kv": step.layer * self.layer_bytes, "rotary": step.rotary}
+                self._emit(REMEMBER, **cache)
+                if step.layer == self._spec.layers - 1:
+                    self._view = WANTED
+                    self._emit(GATHER, source=residual, target=self.residuals[WANTED].ctypes.data, width=hidden)
+                window = min(step.window or _NO_WINDOW, _NO_WINDOW)
+                self._emit(ATTEND, target=self._mixed, window=window, scale=step.scale * LOG2_E, **cache)
+            case Gate():
+                curve = {"scale": -LOG2_E * step.activation.linear, "cubic": -LOG2_E * step.activation.cubic}
+                rows = {"source": self._normed, "target": self._mixed}
+                self._add_projection(model, step.linears, tiled, finish=GATED, **rows, **curve)
+            case Add():
+                rows = {"source": self._mixed, "target": residual}
+                self._add_projection(model, step.linears, tiled, finish=ADD, scale=step.multiplier, **rows)
+
+    def _add_projection(self, model: Model, linears: tuple[Linear, ...], tiled: _Tiled, **phase: float) -> None:
+        matrices, tiles = [matrix for matrix, _ in tiled], [each for _, each in tiled]
+        counts, gated = [len(each) for each in tiles], phase["finish"] == GATED
+        loras = [pack_lora(self.arena, each, counts, gated) for each in model.loras(linears)]
+        phase |= {
+            "weights": self.arena.keep(join(tiles, gated)).ctypes.data,
+            "nf4": matrices[0].scales is not None,
+            "width": linears[0].inputs,
+            "tiles": sum(counts),
+            "loras": self.arena.keep(np.array(loras, records.LORA)).ctypes.data,
+            "ranks": max(ranks for _, ranks, _ in loras),
+        }
+        if any(matrix.bias is not None for matrix in matrices):
+            phase["bias"] = self.arena.keep(join([bias_tiles(matrix) for matrix in matrices], gated)).ctypes.data
+        if phase["ranks"]:
+            self._emit(SHRINK, **phase)
+        self._emit(PROJECT, **phase)
+
+    def _add_head(self, model: Model) -> None:
+        # Tokens are looked up in tiles too, so that a tied head is held once.
+        weights = model.weights
+        tiles = {name: self.arena.keep(dense_tiles(weights.tensor(name))) for name in {EMBEDDING, weights.head}}
+        self.embedding, head = tiles[EMBEDDING], tiles[weights.head]
+        sizes = {"weights": head.ctypes.data, "width": self._spec.hidden, "tiles": len(head)}
+        self._emit(PROJECT, source=self._normed, finish=LOGITS, **sizes)

@@ -1,0 +1,196 @@
+"""Paged attention, with one kernel for prompts and for decoding.
+
+A layer's cache is bfloat16 [page, keys or values, kv_head, 64, head_size]. Page `p` of a sequence belongs to lane
+`p % LANES`. Each lane takes its pages in order, and the lanes are then merged in order. A page that a token cannot see
+changes none of its bits, so it does not matter which tokens share its tile.
+"""
+
+import math
+
+import torch
+import triton
+import triton.language as tl
+
+from workup_worker.engine.backends.interface import PAGE, Tables
+from workup_worker.engine.models.spec import Attend, Spec
+
+from .rowwise import tile, tiling
+from .sums import EXACT, Sums, add_parts
+
+# A program's queries: some neighbouring tokens, each with all the heads that share one kv head.
+QUERIES = 64
+LANES = 4
+_PAGE, _QUERIES, _LANES = tl.constexpr(PAGE), tl.constexpr(QUERIES), tl.constexpr(LANES)
+# Below any score, and finite, so that a difference from it is a number.
+_LOWEST = tl.constexpr(-1e30)
+_NO_WINDOW = 1 << 30
+
+
+@triton.jit(do_not_specialize=["rows", "parts"])
+def _rotate(
+    sums: tl.tensor,
+    positions: tl.tensor,
+    slots: tl.tensor,
+    turns: tl.tensor,
+    queries: tl.tensor,
+    cache: tl.tensor,
+    rows: tl.tensor,
+    sums_width: tl.tensor,
+    key_column: tl.tensor,
+    value_column: tl.tensor,
+    parts: tl.tensor,
+    ROTARY: tl.constexpr,
+    HEADS: tl.constexpr,
+    KV_HEADS: tl.constexpr,
+    HALF: tl.constexpr,
+    MOST: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+) -> None:
+    """A column is a pair of places that turn together, in a query, key or value head."""
+    row, pair, live = tile(rows, (HEADS + 2 * KV_HEADS) * HALF, ROWS, COLUMNS)
+    head, place = pair // HALF, pair % HALF
+    is_query, is_value = head < HEADS, head >= HEADS + KV_HEADS
+    padding = tl.where(is_value, value_column - (HEADS + KV_HEADS) * 2 * HALF, key_column - HEADS * 2 * HALF)
+    column = head * 2 * HALF + place
+    source = sums + row * sums_width + column + tl.where(is_query, 0, padding)
+    first = add_parts(source, live, rows * sums_width, parts, MOST)
+    second = add_parts(source + HALF, live, rows * sums_width, parts, MOST)
+    if ROTARY:
+        angles = turns + tl.load(positions + row, row < rows, 0) * 2 * HALF + place
+        cosine, sine = tl.load(angles, ~is_value, 1.0), tl.load(angles + HALF, ~is_value, 0.0)
+        first, second = first * cosine - second * sine, second * cosine + first * sine
+    first, second = first.to(tl.bfloat16), second.to(tl.bfloat16)
+    target = queries + row * (HEADS * 2 * HALF) + column
+    tl.store(target, first, live & is_query)
+    tl.store(target + HALF, second, live & is_query)
+    slot = tl.load(slots + row, row < rows, -1).to(tl.int64)
+    kept = live & ~is_query & (slot >= 0)
+    target = cache + ((slot // _PAGE * 2 * KV_HEADS + head - HEADS) * _PAGE + slot % _PAGE) * 2 * HALF + place
+    tl.store(target, first, kept)
+    tl.store(target + HALF, second, kept)
+
+
+@triton.jit(do_not_specialize=["rows", "window"])
+def _attend(
+    queries: tl.tensor,
+    cache: tl.tensor,
+    runs: tl.tensor,
+    positions: tl.tensor,
+    page_lists: tl.tensor,
+    pages: tl.tensor,
+    lanes: tl.tensor,
+    weights: tl.tensor,
+    rows: tl.tensor,
+    window: tl.tensor,
+    scale: tl.tensor,
+    HEADS: tl.constexpr,
+    KV_HEADS: tl.constexpr,
+    SIZE: tl.constexpr,
+    PADDED: tl.constexpr,
+) -> None:
+    """One run, kv head and lane. Writes lanes [lane, row, head, SIZE] and weights [lane, row, head, (top, total)]."""
+    run, kv_head, lane = runs + 3 * tl.program_id(0), tl.program_id(1), tl.program_id(2)
+    count = tl.load(run + 1)
+    if count > 0:
+        first_row = tl.load(run)
+        start, page_list = tl.load(positions + first_row), pages + tl.load(page_lists + first_row)
+        token, member = tl.arange(0, _QUERIES) // (HEADS // KV_HEADS), tl.arange(0, _QUERIES) % (HEADS // KV_HEADS)
+        head = (first_row + token) * HEADS + kv_head * (HEADS // KV_HEADS) + member
+        place, offset = tl.arange(0, PADDED)[None, :], tl.arange(0, _PAGE)
+        live = (token < count)[:, None] & (place < SIZE)
+        query = tl.load(queries + head[:, None] * SIZE + place, live, 0.0)
+        position, end = (start + token)[:, None], start + count
+
+        top, total = tl.full((_QUERIES,), _LOWEST, tl.float32), tl.zeros((_QUERIES,), tl.float32)
+        mixed = tl.zeros((_QUERIES, PADDED), tl.float32)
+        oldest = tl.maximum(start - window + 1, 0) // _PAGE
+        for index in range(oldest + (lane + _LANES - oldest % _LANES) % _LANES, tl.cdiv(end, _PAGE), _LANES):
+            page = tl.load(page_list + index).to(tl.int64)
+            source = cache + (page * 2 * KV_HEADS + kv_head) * (_PAGE * SIZE) + (offset[:, None] * SIZE + place)
+            # The rest of the page holds whatever its last owner left, which may not even be numbers.
+            written = (offset + index * _PAGE < end)[:, None] & (place < SIZE)
+            distance = position - (offset + index * _PAGE)[None, :]
+            seen = (distance >= 0) & (distance < window)
+            scores = tl.where(seen, tl.dot(query, tl.trans(tl.load(source, written, 0.0))) * scale, _LOWEST)
+            higher = tl.maximum(top, tl.max(scores, 1))
+            shares, kept = tl.where(seen, tl.exp2(scores - higher[:, None]), 0.0), tl.exp2(top - higher)
+            values = tl.load(source + KV_HEADS * _PAGE * SIZE, written, 0.0)
+            mixed = tl.dot(shares.to(tl.bfloat16), values, mixed * kept[:, None])
+            top, total = higher, total * kept + tl.sum(shares, 1)
+
+        head += lane * rows * HEADS
+        tl.store(lanes + head[:, None] * SIZE + place, mixed, live)
+        tl.store(weights + 2 * head, top, token < count)
+        tl.store(weights + 2 * head + 1, total, token < count)
+
+
+@triton.jit(do_not_specialize=["rows"])
+def _merge(
+    lanes: tl.tensor,
+    weights: tl.tensor,
+    slots: tl.tensor,
+    attended: tl.tensor,
+    rows: tl.tensor,
+    HEADS: tl.constexpr,
+    SIZE: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+) -> None:
+    """A row that holds no token becomes zeros."""
+    row, column, live = tile(rows, HEADS * SIZE, ROWS, COLUMNS)
+    used = live & (tl.load(slots + row, row < rows, -1) >= 0)
+    weight, place = weights + 2 * (row * HEADS + column // SIZE), row * (HEADS * SIZE) + column
+    top = tl.full((ROWS, COLUMNS), _LOWEST, tl.float32)
+    for lane in tl.static_range(_LANES):
+        top = tl.maximum(top, tl.load(weight + lane * rows * HEADS * 2, used, 0.0))
+    total, mixed = tl.zeros((ROWS, COLUMNS), tl.float32), tl.zeros((ROWS, COLUMNS), tl.float32)
+    for lane in tl.static_range(_LANES):
+        own = weight + lane * rows * HEADS * 2
+        kept = tl.exp2(tl.load(own, used, 0.0) - top)
+        total += kept * tl.load(own + 1, used, 1.0)
+        mixed += kept * tl.load(lanes + lane * rows * (HEADS * SIZE) + place, used, 0.0)
+    tl.store(attended + place, (mixed / total).to(tl.bfloat16), live)
+
+
+def rotate(
+    spec: Spec,
+    step: Attend,
+    sums: Sums,
+    columns: tuple[int, ...],
+    tables: Tables,
+    turns: torch.Tensor,
+    queries: torch.Tensor,
+    cache: torch.Tensor,
+) -> None:
+    """Writes the queries, and puts the keys and values in the layer's cache. `columns` is where each starts."""
+    (parts, rows, sums_width), half = sums.parts.shape, spec.head_size // 2
+    grid, *shape = tiling(rows, (spec.heads + 2 * spec.kv_heads) * half)
+    tensors = sums.parts, tables.positions, tables.slots, turns, queries, cache
+    sizes = spec.heads, spec.kv_heads, half, sums.most, *shape
+    _rotate[grid](*tensors, rows, sums_width, *columns[1:], parts, step.rotary, *sizes, num_warps=8, **EXACT)
+
+
+def attend(
+    spec: Spec,
+    step: Attend,
+    queries: torch.Tensor,
+    cache: torch.Tensor,
+    tables: Tables,
+    runs: int,
+    lanes: torch.Tensor,
+    weights: torch.Tensor,
+    attended: torch.Tensor,
+) -> None:
+    """`lanes` and `weights` are float32 room for LANES * rows * heads times head_size, and times 2."""
+    rows, padded = len(queries), max(16, triton.next_power_of_2(spec.head_size))
+    _attend[runs, spec.kv_heads, LANES](
+        *(queries, cache, tables.runs, tables.positions, tables.page_lists, tables.pages, lanes, weights),
+        *(rows, step.window or _NO_WINDOW, step.scale * math.log2(math.e)),
+        *(spec.heads, spec.kv_heads, spec.head_size, padded),
+        num_warps=4 if padded <= 128 else 8,
+        num_stages=3 if padded <= 128 else 1,
+        **EXACT,
+    )
+    grid, *shape = tiling(rows, spec.heads * spec.head_size)
+    _merge[grid](lanes, weights, tables.slots, attended, rows, spec.heads, spec.head_size, *shape, num_warps=8, **EXACT)

@@ -1,0 +1,114 @@
+"""The forward pass on an NVIDIA GPU: the model's steps as launches over buffers that never move."""
+
+import contextlib
+import functools
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+import triton
+
+from workup_worker.engine.backends.interface import PAGE, ROWS, Batch, Tables
+from workup_worker.engine.decode.draws import Draws
+from workup_worker.engine.decode.sampler import Pick
+from workup_worker.engine.models.spec import Add, Attend, Gate, Norm, Unsuited
+from workup_worker.engine.models.weights import EMBEDDING, Matrix, Model
+from workup_worker.engine.types import Chunk
+
+from . import attention, graphs, rowwise, sampling
+from .packing import pack
+from .sums import Sums
+from .tiles import Multiplier
+
+_WIDEST_HEAD = 256
+
+
+class TritonBackend:
+    # Up to 32 rows, a step waits for the weights and not for arithmetic.
+    step_tokens, cheap_tokens = ROWS, 32
+
+    def __init__(self, model: Model) -> None:
+        spec, weights = model.spec, model.weights
+        self._spec, self._device = spec, weights.device
+        self.run_tokens = attention.QUERIES // (spec.heads // spec.kv_heads)
+        if not self.run_tokens or spec.head_size > _WIDEST_HEAD:
+            shape = f"{spec.heads // spec.kv_heads} heads of size {spec.head_size}"
+            raise Unsuited(f"it does not cover {shape} for each key-value head")
+        self.page_bytes = spec.layers * 2 * spec.kv_heads * PAGE * spec.head_size * 2
+        self.traits: dict[str, Any] = {"dtype": "bfloat16", "triton": triton.__version__, "gpu": "interpreter"}
+        if self._device.type == "cuda":
+            self.traits |= {"gpu": torch.cuda.get_device_name(self._device), "cuda": torch.version.cuda}
+
+        self._norms = {step: model.norm(step) for step in spec.each(Norm)}
+        steps = (step for step in spec.steps if not isinstance(step, Norm))
+        self.layers = {step: pack(model.matrices(step.linears), model.loras(step.linears)) for step in steps}
+        self.head = pack([Matrix(weights.tensor(weights.head))], [[None]])
+        self._embedding = self.head.values if weights.head == EMBEDDING else weights.tensor(EMBEDDING).clone()
+
+        self.multiply = Multiplier(list(self.layers.values()), ROWS)
+        self._residual = self._rows(spec.hidden, torch.float32)
+        self._normed, self._queries = self._rows(spec.hidden), self._rows(spec.heads * spec.head_size)
+        self._between = self._rows(spec.widest).flatten()
+        self._lanes = self._rows(attention.LANES * spec.heads * spec.head_size, torch.float32)
+        self._lane_weights = self._rows(attention.LANES * spec.heads * 2, torch.float32)
+        with self._current():
+            self.multiply.admit([*self.layers.values(), self.head])
+
+    def allocate(self, pages: int, batch: Batch, turns: torch.Tensor) -> None:
+        spec = self._spec
+        size = spec.layers, pages, 2, spec.kv_heads, PAGE, spec.head_size
+        self._cache = torch.empty(size, dtype=torch.bfloat16, device=self._device)
+        self._turns = turns.contiguous().to(self._device)
+        self._buffer = torch.tensor(batch.buffer, device=self._device)
+        self._tables = Tables.over(self._buffer)
+        with self._current():
+            launches = {rows: functools.partial(self.launch, rows, batch.most_runs(rows)) for rows in graphs.SIZES}
+            self.steps = {rows: graphs.record(launch, self._device) for rows, launch in launches.items()}
+
+    def copy_page(self, source: int, target: int) -> None:
+        self._cache[:, target] = self._cache[:, source]
+
+    def run(self, batch: Batch) -> torch.Tensor:
+        with self._current():
+            self._buffer[: batch.used].copy_(torch.from_numpy(batch.buffer[: batch.used]))
+            self.steps[graphs.padded(batch.rows)]()
+            if not batch.wanted:
+                return torch.empty(0, self._spec.vocabulary, device=self._device)
+            wanted = self._normed.index_select(0, self._tables.wanted[: batch.wanted])
+            return self.multiply.whole(self.head, wanted, self._tables.adapters)[:, : self._spec.vocabulary]
+
+    def sample(self, logits: torch.Tensor, chunks: list[Chunk]) -> list[Iterable[Pick]]:
+        if not len(logits):
+            return [() for _ in chunks]
+        with self._current():
+            return sampling.sample(logits, Draws(chunks))
+
+    def launch(self, rows: int, runs: int) -> None:
+        """Every step of the model, up to the last norm."""
+        spec, tables = self._spec, self._tables
+        residual, normed, queries = self._residual[:rows], self._normed[:rows], self._queries[:rows]
+        rowwise.embed(tables.tokens, self._embedding, residual, spec.embedding_multiplier)
+        inputs, sums, multiplier = normed, Sums(residual[None][:0], 1), 1.0
+        for step in spec.steps:
+            if isinstance(step, Norm):
+                rowwise.add_norm(sums, multiplier, residual, self._norms[step], step.epsilon, inputs := normed)
+                continue
+            layer = self.layers[step]
+            sums = self.multiply(layer, inputs, tables.adapters)
+            inputs = self._between[: rows * step.linears[0].outputs].view(rows, -1)
+            match step:
+                case Attend():
+                    cache, room = self._cache[step.layer], (self._lanes, self._lane_weights)
+                    attention.rotate(spec, step, sums, layer.columns, tables, self._turns, queries, cache)
+                    attention.attend(spec, step, queries, cache, tables, runs, *room, inputs)
+                case Gate():
+                    rowwise.activate(sums, step.activation, inputs)
+                case Add():
+                    multiplier = step.multiplier
+
+    def _rows(self, width: int, dtype: torch.dtype = torch.bfloat16) -> torch.Tensor:
+        return torch.zeros(ROWS, width, dtype=dtype, device=self._device)
+
+    def _current(self) -> contextlib.AbstractContextManager[Any]:
+        """Triton launches on the calling thread's current device."""
+        return torch.cuda.device(self._device) if self._device.type == "cuda" else contextlib.nullcontext()

@@ -1,0 +1,86 @@
+"""How NF4 codes lie in the device's memory, and how a kernel turns them into bfloat16.
+
+Codes are stored in panels of 128 outputs by 64 inputs, one after another along the inputs. A byte holds the codes of
+inputs `k` and `k + 32`. Within 16 outputs, the bytes are in the order in which the tensor cores' threads hold them, so
+a thread reads its share in one load and passes none of it to another thread.
+"""
+
+import torch
+import triton
+import triton.language as tl
+
+from workup_worker.engine.models.weights import NF4_BLOCK, NF4_VALUES, nf4_pairs
+
+PANEL = 128
+# Two ways to look a code up, with the same result: byte permutes in registers, or a table of pairs in the L1 cache.
+LOOKUPS = ("permute", "table")
+
+
+def pack_codes(values: torch.Tensor) -> torch.Tensor:
+    """From a `Matrix`'s bytes, with whole panels of outputs."""
+    codes = torch.stack((values >> 4, values & 15), -1).view(len(values), -1, 2, NF4_BLOCK // 2)
+    paired = codes[:, :, 0] << 4 | codes[:, :, 1]
+    # Outputs are (panel, sixteen, half, thread's row) and inputs are (block, eight, thread's column, pair).
+    split = paired.view(-1, PANEL // 16, 2, 8, paired.shape[1], 4, 4, 2)
+    return split.permute(0, 4, 1, 3, 6, 5, 2, 7).flatten()
+
+
+def pack_scales(scales: torch.Tensor) -> torch.Tensor:
+    return scales.view(-1, PANEL, scales.shape[1]).mT.flatten()
+
+
+def pair_table(device: torch.device) -> torch.Tensor:
+    return nf4_pairs().bfloat16().view(torch.int32).flatten().to(device)
+
+
+def _permutes() -> str:
+    """PTX from four bytes in $4 to their high codes' values in $0 and $1, and their low codes' in $2 and $3.
+
+    `prmt` picks four bytes out of eight. So the low and the high byte of a value are each looked up twice, by the
+    code's lower three bits, and its top bit chooses between the two answers.
+    """
+    planes = torch.tensor(NF4_VALUES).bfloat16().view(torch.uint8).view(16, 2).T.contiguous()
+    words = [[hex(word) for word in plane] for plane in planes.view(torch.uint32).tolist()]
+    lines = [
+        ".reg .b32 index, choice, below, above, low, high;",
+        "and.b32 index, $4, 0x77777777;",
+        "shr.u32 choice, $4, 1;",
+        "lop3.b32 choice, choice, 0x44444444, 0x32103210, 0xea;",
+    ]
+    for half in range(2):
+        if half:
+            lines += ["shr.u32 index, index, 16;", "shr.u32 choice, choice, 16;"]
+        for byte, plane in zip(("low", "high"), words, strict=True):
+            lines += [
+                f"prmt.b32 below, {plane[0]}, {plane[1]}, index;",
+                f"prmt.b32 above, {plane[2]}, {plane[3]}, index;",
+                f"prmt.b32 {byte}, below, above, choice;",
+            ]
+        lines += [f"prmt.b32 ${half}, low, high, 0x7351;", f"prmt.b32 ${2 + half}, low, high, 0x6240;"]
+    return "\n".join(["{", *lines, "}"])
+
+
+_PERMUTES = tl.constexpr(_permutes())
+
+
+@triton.jit
+def _in_order(values: tl.tensor, COLUMNS: tl.constexpr) -> tl.tensor:
+    return values.reshape(COLUMNS // 16, 8, 4, 4, 2, 2).permute(0, 4, 1, 3, 2, 5).reshape(COLUMNS, 32)
+
+
+@triton.jit
+def dequantise(
+    codes: tl.tensor, scales: tl.tensor, pairs: tl.tensor, COLUMNS: tl.constexpr, LOOKUP: tl.constexpr
+) -> tl.tensor:
+    """A block's first and last 32 inputs, [COLUMNS, 32] each. The pointers are to the tile's part of a panel."""
+    packed = tl.load(codes + tl.arange(0, COLUMNS * 32))
+    if LOOKUP == "permute":
+        first, last = tl.inline_asm_elementwise(
+            _PERMUTES, "=r,=r,=r,=r,r", [packed], dtype=(tl.bfloat16, tl.bfloat16), is_pure=True, pack=4
+        )
+    else:
+        both = tl.load(pairs + packed.to(tl.int32))
+        first = both.to(tl.int16).to(tl.bfloat16, bitcast=True)
+        last = (both >> 16).to(tl.int16).to(tl.bfloat16, bitcast=True)
+    scale = tl.load(scales + tl.arange(0, COLUMNS)).to(tl.bfloat16)[:, None]
+    return _in_order(first, COLUMNS) * scale, _in_order(last, COLUMNS) * scale

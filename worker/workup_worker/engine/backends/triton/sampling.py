@@ -1,0 +1,172 @@
+"""Penalties, grammar masks and sampling for a whole step, on the device. `decode/sampler.py` is the definition.
+
+Nothing is sorted: a cut by rank or by probability is found by bisecting the scores. Probabilities are whole numbers,
+so their sums do not depend on the order of adding.
+"""
+
+import math
+from collections.abc import Iterable
+
+import torch
+import triton
+import triton.language as tl
+
+from workup_worker.engine.decode import draws
+from workup_worker.engine.decode.draws import Draws
+from workup_worker.engine.decode.sampler import Pick
+
+from .sums import EXACT
+
+_SEEN, _BIAS, _REPETITION, _TOP_K, _TEMPERATURE, _TOP_P, _UNIFORM = map(tl.constexpr, draws.COLUMNS)
+_RULES = tl.constexpr(len(draws.COLUMNS))
+# The weight of the best token. A vocabulary of two million such tokens would still fit in 63 bits.
+_ONE = tl.constexpr(2.0**40)
+_INFINITY, _LN_2 = tl.constexpr(math.inf), tl.constexpr(math.log(2))
+_BLOCK = 2048
+
+
+@triton.jit
+def _bit(words: tl.tensor, token: tl.tensor, live: tl.tensor) -> tl.tensor:
+    return (tl.load(words + token // 32, live, 0) >> (token % 32)) & 1 != 0
+
+
+@triton.jit
+def _weigh(score: tl.tensor, counted: tl.tensor, best: tl.tensor, sharpness: tl.tensor) -> tl.tensor:
+    """With a sharpness of 0, every counted token weighs the same."""
+    return tl.where(counted, tl.exp2(tl.where(counted, score - best, 0.0) * sharpness) * _ONE, 0.0).to(tl.int64)
+
+
+@triton.jit
+def _survey(
+    scores: tl.tensor, padded: tl.tensor, level: tl.tensor, best: tl.tensor, sharpness: tl.tensor, BLOCK: tl.constexpr
+) -> tl.tensor:
+    """The weight of the scores from `level` up, the least of them, and the greatest of the others."""
+    weight = tl.zeros((BLOCK,), tl.int64)
+    above, below = tl.full((BLOCK,), _INFINITY, tl.float32), tl.full((BLOCK,), -_INFINITY, tl.float32)
+    for start in range(0, padded, BLOCK):
+        score = tl.load(scores + start + tl.arange(0, BLOCK))
+        weight += _weigh(score, score >= level, best, sharpness)
+        above = tl.minimum(above, tl.where(score >= level, score, _INFINITY))
+        below = tl.maximum(below, tl.where(score >= level, -_INFINITY, score))
+    return tl.sum(weight), tl.min(above), tl.max(below)
+
+
+@triton.jit
+def _reach(
+    scores: tl.tensor,
+    padded: tl.tensor,
+    low: tl.tensor,
+    best: tl.tensor,
+    sharpness: tl.tensor,
+    wanted: tl.tensor,
+    BLOCK: tl.constexpr,
+) -> tl.tensor:
+    """Going down from the best, the score at which the weight reaches `wanted`, or `low`, and the weight above it."""
+    high, over = best, tl.zeros((), tl.int64)
+    while low < high:
+        middle = 0.5 * low + 0.5 * high
+        middle = tl.where((middle > low) & (middle < high), middle, high)
+        weight, above, below = _survey(scores, padded, middle, best, sharpness, BLOCK)
+        low = tl.where(weight >= wanted, above, low)
+        high, over = tl.where(weight >= wanted, high, below), tl.where(weight >= wanted, over, weight)
+    return low, over
+
+
+@triton.jit
+def _share(fraction: tl.tensor, weight: tl.tensor) -> tl.tensor:
+    return tl.minimum(tl.ceil(fraction * weight.to(tl.float64)).to(tl.int64), weight)
+
+
+@triton.jit
+def _draw(
+    scores: tl.tensor, padded: tl.tensor, rule: tl.tensor, low: tl.tensor, best: tl.tensor, BLOCK: tl.constexpr
+) -> tl.tensor:
+    top_k, top_p, uniform = tl.load(rule + _TOP_K), tl.load(rule + _TOP_P), tl.load(rule + _UNIFORM)
+    sharpness = (1 / (tl.load(rule + _TEMPERATURE) * _LN_2)).to(tl.float32)
+    low, _ = _reach(scores, padded, low, best, 0.0, (top_k * _ONE).to(tl.int64), BLOCK)
+    total, _, _ = _survey(scores, padded, low, best, sharpness, BLOCK)
+    high, wanted = best, _share(uniform, total)
+    if top_p < 1:
+        # Of the tokens that tie at the cut, only as many are kept as it takes.
+        wanted = _share(top_p, total)
+        low, over = _reach(scores, padded, low, best, sharpness, wanted, BLOCK)
+        each = _weigh(low, low <= best, best, sharpness)
+        wanted = _share(uniform, over + (wanted - over + each - 1) // each * each)
+        low, over = _reach(scores, padded, low, best, sharpness, wanted, BLOCK)
+        high, wanted = low, wanted - over
+    # The first token, among those from `low` to `high`, at which the running weight reaches what is wanted.
+    token = tl.zeros((), tl.int32)
+    for start in range(0, padded, BLOCK):
+        if wanted > 0:
+            score = tl.load(scores + start + tl.arange(0, BLOCK))
+            weight = _weigh(score, (score >= low) & (score <= high), best, sharpness)
+            token += tl.sum((tl.cumsum(weight, 0) < wanted).to(tl.int32))
+            wanted -= tl.sum(weight)
+    return token
+
+
+@triton.jit(do_not_specialize=["size", "words"])
+def _sample(
+    logits: tl.tensor,
+    masks: tl.tensor,
+    rules: tl.tensor,
+    penalties: tl.tensor,
+    room: tl.tensor,
+    tokens: tl.tensor,
+    stride: tl.tensor,
+    size: tl.tensor,
+    padded: tl.tensor,
+    words: tl.tensor,
+    BLOCK: tl.constexpr,
+) -> None:
+    row = tl.program_id(0)
+    rule, scores = rules + row * _RULES, room + row * padded
+    seen, bias = tl.load(rule + _SEEN).to(tl.int32), tl.load(rule + _BIAS).to(tl.int32)
+    repetition = tl.load(rule + _REPETITION).to(tl.float32)
+    tops, lows = tl.full((BLOCK,), -_INFINITY, tl.float32), tl.full((BLOCK,), _INFINITY, tl.float32)
+    firsts = tl.zeros((BLOCK,), tl.int32)
+    for start in range(0, padded, BLOCK):
+        token = start + tl.arange(0, BLOCK)
+        live = token < size
+        score = tl.load(logits + row * stride + token, live, 0.0)
+        if seen >= 0:
+            lowered = tl.where(score < 0, score * repetition, tl.div_rn(score, repetition))
+            score = tl.where(_bit(penalties + seen, token, live), lowered, score)
+        if bias >= 0:
+            score += tl.load(penalties + bias + token, live, 0).to(tl.float32, bitcast=True)
+        score = tl.where(_bit(masks + row * words, token, live), score, -_INFINITY)
+        score = tl.where(score == score, score, _INFINITY)
+        tl.store(scores + token, score)
+        firsts, tops = tl.where(score > tops, token, firsts), tl.maximum(tops, score)
+        lows = tl.minimum(lows, tl.where(score > -_INFINITY, score, _INFINITY))
+    tl.debug_barrier()
+    best = tl.max(tops)
+    picked = tl.min(tl.where(tops == best, firsts, size))
+    if tl.abs(best) == _INFINITY:
+        picked = tl.full((), -1, tl.int32)
+    elif tl.load(rule + _TOP_K) > 0:
+        picked = _draw(scores, padded, rule, tl.min(lows), best, BLOCK)
+    tl.store(tokens + row, picked)
+
+
+def pick(logits: torch.Tensor, asked: Draws, room: torch.Tensor, tokens: torch.Tensor) -> None:
+    """Writes each row's token, or -1. `room` is float32 [rows, `padded(asked.size)`]."""
+    arrays = asked.masks, asked.rules, asked.penalties
+    tensors = (torch.from_numpy(each).to(logits.device, non_blocking=True) for each in arrays)
+    sizes = logits.stride(0), asked.size, room.shape[1], asked.masks.shape[1]
+    _sample[(len(logits),)](logits, *tensors, room, tokens, *sizes, _BLOCK, num_warps=16, **EXACT)
+
+
+def padded(size: int) -> int:
+    return size + -size % _BLOCK
+
+
+def sample(logits: torch.Tensor, asked: Draws) -> list[Iterable[Pick]]:
+    rows, width = logits.shape
+    found = logits.new_empty(rows + len(asked.reported) * width, dtype=torch.int32)
+    pick(logits, asked, logits.new_empty(rows, padded(asked.size)), found)
+    if asked.reported:
+        found[rows:].view(torch.float32).view(-1, width).copy_(logits[asked.reported])
+    # The step's one copy to the host.
+    copied = found.cpu().numpy()
+    return asked.picks(copied[:rows].tolist(), copied[rows:].view("float32").reshape(-1, width))

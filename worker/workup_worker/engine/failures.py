@@ -1,0 +1,35 @@
+"""What a library's error means. While jobs run its message may quote their text, so only its kind is passed on."""
+
+from workup.errors import JobError
+
+_NO_MEMORY = ("out of memory", "can't allocate memory", "Cannot allocate memory", "ALLOC_FAILED", "MemoryError")
+
+
+def says_out_of_memory(text: str) -> bool:
+    return any(phrase in text for phrase in _NO_MEMORY)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return says_out_of_memory(f"{type(error).__name__}: {error}")
+
+
+def breaks_device(error: BaseException) -> bool:
+    """After such an error every later call fails too: only a new process gets the device back."""
+    from_cuda = type(error).__name__ == "AcceleratorError" or str(error).startswith("Triton Error [CUDA]")
+    return from_cuda and not is_out_of_memory(error)
+
+
+def first_line(error: BaseException) -> str:
+    """Only for an error while loading, when no patient text is about."""
+    return (str(error).strip().splitlines() or [type(error).__name__])[0][:300].rstrip(".")
+
+
+def blame_job(error: Exception) -> JobError:
+    """Raises the error again if it is no job's fault."""
+    if isinstance(error, JobError):
+        return error.with_traceback(None)
+    if breaks_device(error):
+        raise error
+    if is_out_of_memory(error):
+        return JobError("out_of_memory", "The device ran out of memory for this job. Shorten its prompt or its limit.")
+    return JobError("generation_failed", f"The model could not run this job ({type(error).__name__}).")

@@ -1,0 +1,65 @@
+"""Chooses the device, and says why a GPU that the machine has cannot be used."""
+
+import subprocess
+
+import torch
+
+from workup.errors import SetupError
+
+# The oldest Linux driver for each major version of CUDA.
+_LEAST_DRIVER = {12: 525, 13: 580}
+_OLDER_BUILD = "install torch's CUDA 12.6 build (for the image, set WORKUP_CUDA=cu126 and build it again)"
+
+
+def choose_device(wanted: str) -> tuple[str, str | None]:
+    """The device, and a warning if `auto` had to pass over a GPU."""
+    wanted = wanted.strip().lower()
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    present = ["cuda"] * bool(gpus) + [f"cuda:{index}" for index in range(gpus)]
+    present += ["mps"] * torch.backends.mps.is_available() + ["cpu"]
+    device, trouble = present[0] if wanted == "auto" else wanted, None
+    if not gpus and wanted.startswith(("auto", "cuda")):
+        trouble = _why_no_gpu()
+    elif device in present and device.startswith("cuda"):
+        trouble = _why_not_this_gpu(device)
+    if trouble and wanted == "auto":
+        return "cpu", f"The worker runs on the CPU. {trouble}"
+    if trouble:
+        raise SetupError(f"WORKUP_DEVICE is {wanted}, but it cannot be used. {trouble}")
+    if device not in present:
+        raise SetupError(
+            f"WORKUP_DEVICE is {wanted}, but torch {torch.__version__} finds only {', '.join(present)}. "
+            "Choose one of those or auto, or install the driver and a torch build for that device."
+        )
+    return device, None
+
+
+def driver_version() -> str | None:
+    """NVIDIA's, if one is loaded."""
+    command = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
+    try:
+        found = subprocess.run(command, capture_output=True, text=True, timeout=30, check=True).stdout.split()[0]
+    except (OSError, IndexError, subprocess.SubprocessError):
+        return None
+    return found if found.partition(".")[0].isdigit() else None
+
+
+def _why_no_gpu() -> str | None:
+    if (driver := driver_version()) is None:
+        return None
+    if torch.version.cuda is None:
+        return f"NVIDIA's driver {driver} is loaded, but torch {torch.__version__} has no CUDA. Install a CUDA build."
+    least = _LEAST_DRIVER.get(int(torch.version.cuda.partition(".")[0]), 0)
+    if (major := int(driver.partition(".")[0])) >= least:
+        return f"NVIDIA's driver {driver} is loaded, but torch finds no GPU. Check CUDA_VISIBLE_DEVICES and nvidia-smi."
+    remedy = f"Update the driver, or {_OLDER_BUILD}." if major >= _LEAST_DRIVER[12] else "Update the driver."
+    return f"NVIDIA's driver is {driver}, and torch's CUDA {torch.version.cuda} needs {least} or later. {remedy}"
+
+
+def _why_not_this_gpu(device: str) -> str | None:
+    major, minor = torch.cuda.get_device_capability(device)
+    built = [int(name[3:].rstrip("af")) for name in torch.cuda.get_arch_list() if name.startswith("sm_")]
+    if 10 * major + minor >= min(built, default=0):
+        return None
+    card = f"{torch.cuda.get_device_name(device)} (sm_{major}{minor})"
+    return f"The {card} is too old for torch's CUDA {torch.version.cuda}. Use a newer card, or {_OLDER_BUILD}."

@@ -1,0 +1,36 @@
+"""Llama, from which the other families say how they differ."""
+
+from typing import Any
+
+from .spec import ACTIVATIONS, Add, Attend, Gate, Linear, Norm, Spec, Step, Unsuited
+
+
+def describe(config: Any) -> Spec:
+    if config.hidden_act not in ACTIVATIONS:
+        raise Unsuited(f"it does not cover the activation {config.hidden_act}")
+    hidden, inner, heads = config.hidden_size, config.intermediate_size, config.num_attention_heads
+    head_size = getattr(config, "head_dim", None) or hidden // heads
+    queries, keys = heads * head_size, config.num_key_value_heads * head_size
+    steps: list[Step] = []
+    for layer in range(config.num_hidden_layers):
+        at = f"model.layers.{layer}"
+        sizes = {"q": queries, "k": keys, "v": keys}
+        qkv = tuple(Linear(f"{at}.self_attn.{name}_proj", size, hidden) for name, size in sizes.items())
+        gate_up = tuple(Linear(f"{at}.mlp.{name}_proj", inner, hidden) for name in ("gate", "up"))
+        steps += [
+            Norm(f"{at}.input_layernorm.weight", config.rms_norm_eps),
+            Attend(qkv, layer, scale=head_size**-0.5),
+            Add((Linear(f"{at}.self_attn.o_proj", hidden, queries),)),
+            Norm(f"{at}.post_attention_layernorm.weight", config.rms_norm_eps),
+            Gate(gate_up, ACTIVATIONS[config.hidden_act]),
+            Add((Linear(f"{at}.mlp.down_proj", hidden, inner),)),
+        ]
+    return Spec(
+        hidden=hidden,
+        heads=heads,
+        kv_heads=config.num_key_value_heads,
+        head_size=head_size,
+        vocabulary=config.vocab_size,
+        context=config.max_position_embeddings,
+        steps=(*steps, Norm("model.norm.weight", config.rms_norm_eps)),
+    )
