@@ -13,9 +13,19 @@ x-workup: &workup
       condition: service_healthy
 
 services:
+  # It runs once, before anything else.
+  check-env:
+    image: redis:8
+    entrypoint: [sh, /check-env.sh, /env]
+    network_mode: none
+    volumes: ["./check-env.sh:/check-env.sh:ro", "../.env:/env:ro"]
+
   redis:
     image: redis:8
     restart: unless-stopped
+    depends_on:
+      check-env:
+        condition: service_completed_successfully
     # Each write is on disk before its reply, so before any 202.
     command: [redis-server, --requirepass, "${REDIS_PASSWORD}", --save, "", --appendonly, "yes", --appendfsync, always, --maxmemory-policy, noeviction]
     environment:
@@ -24,6 +34,8 @@ services:
     healthcheck:
       test: [CMD-SHELL, redis-cli ping | grep -q PONG]
       interval: 5s
+      # Redis answers LOADING until it has read its whole log.
+      start_period: 30m
 
   api:
     <<: *workup
@@ -38,7 +50,11 @@ services:
 
   worker:
     <<: *workup
-    build: { context: .., dockerfile: docker/worker.Dockerfile }
+    build:
+      context: ..
+      dockerfile: docker/worker.Dockerfile
+      args:
+        WORKUP_CUDA: ${WORKUP_CUDA:-}
     env_file: ../.env
     environment:
       <<: *redis-url

@@ -1,15 +1,22 @@
 # The worker, for an NVIDIA GPU. Build from the repository's root.
 # torch's Linux wheel brings the CUDA libraries, and the NVIDIA Container Toolkit brings the driver.
 FROM python:3.11-slim
+# Triton compiles a small C launcher for its kernels when the worker starts.
+RUN apt-get update && apt-get install -y --no-install-recommends gcc libc6-dev && rm -r /var/lib/apt/lists/*
 WORKDIR /src
 COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY workup workup
 COPY api api
 COPY worker worker
-RUN pip install --no-cache-dir --constraint constraints.txt '.[worker]'
+# Empty for torch's usual build, on CUDA 13. cu126 is for a driver older than 580, or a Volta card.
+ARG WORKUP_CUDA=
+RUN pip install --no-cache-dir uv \
+    && uv pip install --system --no-cache --compile-bytecode ${WORKUP_CUDA:+--torch-backend $WORKUP_CUDA} \
+        --constraint constraints.txt '.[worker]'
 
 RUN useradd --create-home --uid 1000 workup && install -d -o workup /cache
 USER workup
 WORKDIR /home/workup
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility HF_HOME=/cache/huggingface WORKUP_CACHE_DIR=/cache/workup
+ENV TRITON_CACHE_DIR=/cache/triton
 CMD ["workup", "worker"]

@@ -1,11 +1,14 @@
 """What can be checked of the images without a Docker engine."""
 
+import subprocess
 from pathlib import Path
 
+import pytest
 import yaml
 
 ROOT = Path(__file__).parents[2]
 SERVICES = yaml.safe_load((ROOT / "docker" / "compose.yaml").read_text())["services"]
+CHECK = SERVICES.pop("check-env")
 
 
 def test_every_service_has_a_health_check_and_publishes_on_loopback_only():
@@ -13,6 +16,32 @@ def test_every_service_has_a_health_check_and_publishes_on_loopback_only():
     for service in SERVICES.values():
         assert service["healthcheck"]["test"]
         assert all(port.startswith("127.0.0.1:") for port in service.get("ports", []))
+
+
+@pytest.mark.parametrize(
+    ("line", "starts"),
+    [
+        ("REMOTE_API_KEY=k$ecret9", False),
+        ('REMOTE_API_KEY="k${ecret}9"\r', False),
+        ("export REMOTE_API_KEY = k$$$ecret9", False),
+        ("REMOTE_API_KEY: k='$ecret9'", False),
+        ("REMOTE_API_KEY='k$ecret9'", True),
+        ("REMOTE_API_KEY=k$$ecret9", True),
+        ("  # REMOTE_API_KEY=k$ecret9", True),
+    ],
+)
+def test_a_value_that_compose_would_cut_at_a_dollar_stops_the_start(tmp_path, line, starts):
+    (tmp_path / ".env").write_text(f"REDIS_PASSWORD=abc\n{line}")
+    done = subprocess.run(["sh", ROOT / "docker" / "check-env.sh", ".env"], capture_output=True, text=True)
+    assert (done.returncode == 0, "REMOTE_API_KEY" in done.stderr) == (starts, not starts)
+    assert "ecret" not in done.stderr and "REDIS_PASSWORD" not in done.stderr
+
+
+def test_nothing_starts_before_the_check_and_redis_has_time_to_load():
+    redis = SERVICES["redis"]
+    assert redis["depends_on"] == {"check-env": {"condition": "service_completed_successfully"}}
+    assert all("redis" in service["depends_on"] for service in SERVICES.values() if service is not redis)
+    assert "../.env:/env:ro" in CHECK["volumes"] and redis["healthcheck"]["start_period"] == "30m"
 
 
 def test_the_compose_redis_persists_before_it_replies(site):

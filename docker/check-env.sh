@@ -1,0 +1,9 @@
+#!/bin/sh
+# Compose takes a $ outside single quotes for a variable, and would read the key k$ecret9 as k.
+# This stops the start instead. It names the setting, and never its value.
+lines=$(sed 's/\$\$//g' "$1") || exit 1
+names=$(printf '%s\n' "$lines" | grep -v -E "^[[:space:]]*#|^[^=:]*[=:][[:space:]]*'" | sed -n 's/^\([^=:]*\)[=:].*\$.*/\1/p')
+[ -z "$names" ] && exit 0
+echo "In .env, a \$ would cut short the value of:" $names >&2
+echo "Put each such value in single quotes, as in NAME='va\$lue'." >&2
+exit 1
