@@ -1,0 +1,82 @@
+"""Whole jobs through the real scheduler, sampler and grammar, with no drafts and no prefix reuse."""
+
+import json
+import time
+from dataclasses import dataclass
+
+from workup.generation import Generation
+from workup_worker.engine import Engine
+
+from .rig import STAGES, Results, Rig
+
+# No job gets to the end of this, so each writes until its limit.
+_FINDING = {
+    "type": "object",
+    "properties": {"finding": {"type": "string", "maxLength": 80}, "severity": {"enum": ["mild", "severe"]}},
+    "required": ["finding", "severity"],
+    "additionalProperties": False,
+}
+_SCHEMA = {"type": "object", "properties": {"all": {"type": "array", "items": _FINDING, "minItems": 50}}}
+KINDS = {
+    "greedy text": {},
+    "sampled JSON": {
+        **{"format": "json", "json_schema": json.dumps(_SCHEMA | {"required": ["all"]})},
+        **{"do_sample": True, "temperature": 0.8, "top_p": 0.95},
+    },
+}
+
+
+@dataclass(frozen=True)
+class Ran:
+    outputs: list[list[int]]
+    prompt_tokens: int
+    seconds: float
+    # Over the steps in which every job was writing.
+    tokens_a_second: float | None
+
+
+def make(rig: Rig, count: int, kind: str, prompt: int, output: int) -> list[Generation]:
+    """Over the four adapters in turn."""
+    options = {"max_new_tokens": output, **KINDS[kind]}
+    return [
+        Generation(stage=STAGES[seed % len(STAGES)], raw_prompt=rig.prompt(seed, prompt), seed=seed, **options)
+        for seed in range(count)
+    ]
+
+
+def run(engine: Engine, jobs: list[Generation]) -> Ran:
+    sequences, steady = [engine.prepare(job) for job in jobs], []
+    for sequence in sequences:
+        engine.add(sequence)
+    began = time.perf_counter()
+    while engine.busy:
+        before, at = [each.generated_tokens for each in sequences], time.perf_counter()
+        for update in engine.step():
+            if update.error and update.error.code != "incomplete_json":
+                raise update.error
+        if all(each.generated_tokens > count > 0 for each, count in zip(sequences, before, strict=True)):
+            steady.append(time.perf_counter() - at)
+    return Ran(
+        [each.tokens[each.prompt_tokens :] for each in sequences],
+        sum(each.prompt_tokens for each in sequences),
+        time.perf_counter() - began,
+        len(jobs) * len(steady) / sum(steady) if steady else None,
+    )
+
+
+def decode(rig: Rig) -> Results:
+    for kind in KINDS:
+        run(rig.engine(1), make(rig, 1, kind, rig.scale.prompt, 2))
+        for count in rig.scale.jobs:
+            ran = run(rig.engine(count), make(rig, count, kind, rig.scale.prompt, rig.scale.output))
+            rate = rig.rates[kind, count] = ran.tokens_a_second or 0
+            figures = {"tokens_a_second": round(rate, 1), "seconds_with_prompts": round(ran.seconds, 2)}
+            yield f"{count} jobs, {kind}", figures | {"tokens": sum(map(len, ran.outputs))}
+
+
+def prefill(rig: Rig) -> Results:
+    jobs = make(rig, len(STAGES), "greedy text", rig.scale.long_prompt, 1)
+    run(rig.engine(1), jobs[:1])
+    ran = run(rig.engine(1), jobs)
+    rate = rig.rates["prefill", 1] = ran.prompt_tokens / ran.seconds
+    yield "one prompt at a time", {"tokens_a_second": round(rate, 1), "tokens": ran.prompt_tokens}
