@@ -21,13 +21,11 @@ import httpx
 import psutil
 
 from tests.support.site import LONG, Site, until
-from tests.tiny import STAGES, build_tiny_mistral
-from workup import broker
-from workup.addresses import free_port
-from workup.generation import Generation, Message, Result
-from workup.jobs import Parent
-from workup.requests import JobRequest
+from tests.support.tiny import STAGES, build_tiny_mistral
+from workup.queue import broker
 from workup.store import creation, endings, keys, ledger
+from workup.system import free_port
+from workup.types import Generation, JobRequest, Message, Parent, Result
 
 ROOT = str(Path(__file__).parents[1])
 ROUNDS = 5
@@ -104,7 +102,7 @@ def stages(site: Site) -> dict[str, Any]:
 def growth(site: Site) -> dict[str, Any]:
     """Two stores, of 10,000 and 100,000 ended jobs, take turns."""
     with Site(site.folder / "large", Path(site.environment["BASE_MODEL_ID"])) as large:
-        large.start_api()
+        large.start_api(forked=False)
         probes = {}
         for each, count in ((site, 10_000), (large, 100_000)):
             job_id = _fill(each, count)
@@ -167,7 +165,7 @@ def main() -> None:
         base = build_tiny_mistral(Path(folder))
         for name in sys.argv[1:] or parts:
             with Site(Path(folder) / name, base) as site:
-                site.start_api()
+                site.start_api(forked=False)
                 print(name, json.dumps(parts[name](site)), flush=True)
 
 

@@ -20,11 +20,10 @@ from pathlib import Path
 from typing import Any
 
 from tests.support.site import Site, until
-from tests.tiny import STAGES, build_tiny_mistral
-from workup import broker
-from workup.audit.keyfile import read_public_key
-from workup.audit.verification import verify
-from workup.store import activity, keys, reading
+from tests.support.tiny import STAGES, build_tiny_mistral
+from workup.audit import read_public_key, verify
+from workup.queue import broker
+from workup.store import activity, keys, queries
 
 FAULTS = ("kill_worker", "pause_worker", "kill_api", "kill_redis", "delete_messages", "double_messages")
 LEASE_SECONDS = 2
@@ -123,7 +122,7 @@ class Trial:
         """One that holds a job, so that the fault strikes something."""
 
         def holders() -> list[int]:
-            records = [reading.record(self.site.db, each) for each in self.site.db.redis.zrange(keys.LEASES, 0, -1)]
+            records = [queries.record(self.site.db, each) for each in self.site.db.redis.zrange(keys.LEASES, 0, -1)]
             names = [record.worker or "" for record in records if record]
             return [place for place, worker in enumerate(self.workers) if any(f"-{worker.pid}@" in n for n in names)]
 
@@ -138,7 +137,7 @@ class Trial:
 
 
 def output_hashes(site: Site, ids: list[str]) -> list[str | None]:
-    jobs = [reading.job(site.db, each) for each in ids]
+    jobs = [queries.job(site.db, each) for each in ids]
     return [job.receipt.output_sha256 if job and job.receipt and job.status == "succeeded" else None for job in jobs]
 
 

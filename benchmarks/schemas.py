@@ -14,9 +14,9 @@ from typing import Any
 from rich.progress import Progress
 
 from workup.errors import JobError
-from workup.generation import Generation, Message, Result
-from workup.settings import Settings
 from workup.stages import EXAMPLE_MODEL, load_lineup
+from workup.system import Settings
+from workup.types import Generation, Message, Result
 from workup_worker.engine import Engine, load_engine
 
 SYMPTOMS = [

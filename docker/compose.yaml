@@ -1,4 +1,4 @@
-# From the repository's root, with a .env as docs/deployment.md describes:
+# From the repository's root, with a .env as docs/guides/deployment.md describes:
 #   docker compose --env-file .env -f docker/compose.yaml up --build
 name: workup
 

@@ -14,10 +14,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from workup.generation import Generation
-from workup.requests import JobRequest, WorkupRequest
-from workup.resolution import Context, resolve
-from workup.stages import Lineup
+from workup.stages import Context, Lineup, resolve
+from workup.types import Generation, JobRequest, WorkupRequest
 
 KEPT_OUT = 30
 

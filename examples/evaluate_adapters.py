@@ -14,8 +14,8 @@ import httpx
 import jsonschema
 from agentclinic import Case, read_cases, same_diagnosis
 
-from workup.settings import Settings
 from workup.stages import EXAMPLE_MODEL, Lineup, load_lineup
+from workup.system import Settings
 
 
 def report_loss(cases: list[Case], lineup: Lineup) -> None:

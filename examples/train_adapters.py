@@ -17,8 +17,8 @@ from peft import LoraConfig, get_peft_model, get_peft_model_state_dict
 from safetensors.torch import save_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from workup.settings import Settings
 from workup.stages import EXAMPLE_MODEL, Lineup, load_lineup
+from workup.system import Settings
 from workup_worker.engine.prompt.rendering import Renderer
 
 # Small enough to ship, and only in the upper half of the layers, which halves the backward pass.

@@ -1,5 +1,6 @@
 """Real parts for every test: a Redis, API and worker processes, and a tiny model."""
 
+import json
 import os
 import re
 import shutil
@@ -8,7 +9,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.site import Site
-from tests.tiny import build_tiny_mistral
+from tests.support.tiny import build_tiny_mistral
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -18,6 +19,8 @@ settings.load_profile("quick")
 OUR_VARIABLES = re.compile(r"WORKUP_.*|.*MODEL_ID|.*_ADAPTER_ID|REDIS_URL|REMOTE_API_KEY|PORT")
 for name in filter(OUR_VARIABLES.fullmatch, list(os.environ)):
     del os.environ[name]
+# Two test processes share the cores, and OpenMP's threads would spin against each other.
+os.environ["OMP_NUM_THREADS"] = "1"
 # Triton reads this when it is imported.
 if not shutil.which("nvidia-smi"):
     os.environ["TRITON_INTERPRET"] = "1"
@@ -40,7 +43,7 @@ def tiny_mistral(tmp_path_factory):
 def live(tmp_path_factory, tiny_mistral):
     """Redis, an API and a worker with four slots, shared by all tests. Leave its processes and its queue in order."""
     with Site(tmp_path_factory.mktemp("live"), tiny_mistral) as site:
-        site.start_api()
+        site.start_api(forked=False)
         site.start_worker(WORKUP_SLOTS="4")
         yield site
 
@@ -49,4 +52,29 @@ def live(tmp_path_factory, tiny_mistral):
 def site(tmp_path, tiny_mistral):
     """A Redis of the test's own. The test starts whatever else it needs."""
     with Site(tmp_path / "site", tiny_mistral) as site:
+        yield site
+
+
+@pytest.fixture(scope="session")
+def mistral_tokenizer(tiny_mistral):
+    from transformers import AutoTokenizer
+
+    return AutoTokenizer.from_pretrained(tiny_mistral)
+
+
+@pytest.fixture(scope="session")
+def roomy_mistral(tmp_path_factory, tiny_mistral):
+    """The tiny model with a long context, so that a job can be made to outlast any test."""
+    folder = shutil.copytree(tiny_mistral.parent, tmp_path_factory.mktemp("roomy") / "models")
+    config = folder / tiny_mistral.name / "config.json"
+    config.write_text(json.dumps({**json.loads(config.read_text()), "max_position_embeddings": 65_536}))
+    return config.parent
+
+
+@pytest.fixture
+def short_leases(tmp_path, roomy_mistral, tiny_mistral):
+    """A site with an API, and a lease short enough to wait for."""
+    environment = {"WORKUP_BASE_MODEL_ALIAS": str(tiny_mistral), "WORKUP_LEASE_SECONDS": "2"}
+    with Site(tmp_path / "site", roomy_mistral, **environment) as site:
+        site.start_api()
         yield site

@@ -10,9 +10,7 @@ if TYPE_CHECKING:
     from workup import canvas
     from workup.client import Client, Event
     from workup.errors import JobError, SetupError, WorkupError
-    from workup.generation import Message, Result
-    from workup.jobs import Job, Receipt, Workup
-    from workup.requests import JobRequest, ResumeRequest, WorkupRequest
+    from workup.types import Job, JobRequest, Message, Receipt, Result, ResumeRequest, Workup, WorkupRequest
 
 __all__ = [
     "Client",
@@ -37,7 +35,7 @@ if not TYPE_CHECKING:
         """A name is imported when it is first used, so that `workup --help` loads neither pydantic nor Celery."""
         if name == "canvas":
             return import_module("workup.canvas")
-        for home in ("errors", "generation", "requests", "jobs", "client") if name in __all__ else ():
+        for home in ("errors", "types", "client") if name in __all__ else ():
             if found := getattr(import_module(f"workup.{home}"), name, None):
                 return found
         raise AttributeError(f"module 'workup' has no attribute '{name}'")

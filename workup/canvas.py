@@ -1,4 +1,4 @@
-"""Stages as Celery signatures, for a program's own chains, groups and chords. See docs/canvas.md.
+"""Stages as Celery signatures, for a program's own chains, groups and chords. See docs/guides/canvas.md.
 
 The program's Celery app must use Workup's Redis as its broker and its result backend: `redis_url()` gives it.
 """
@@ -9,16 +9,13 @@ from typing import Any
 from celery import current_task
 from celery.canvas import Signature
 
-from workup import broker, references
 from workup.errors import JobError, WorkupError
-from workup.generation import Result
-from workup.references import Reference
-from workup.requests import JobRequest
-from workup.resolution import check_request
-from workup.settings import load_settings
-from workup.store import creation, reading, workers
-from workup.store.database import Database
-from workup.store.records import DEFAULT_OWNER, RANKS
+from workup.queue import broker, references
+from workup.queue.references import Reference
+from workup.stages import check_request
+from workup.store import DEFAULT_OWNER, RANKS, Database, creation, queries, workers
+from workup.system import load_settings
+from workup.types import JobRequest, Result
 
 __all__ = ["Reference", "job_id", "put", "read", "redis_url", "stage"]
 
@@ -54,7 +51,7 @@ def job_id(ref: Reference) -> str:
 
 def read(ref: Reference) -> Result:
     """A stage's result: `.text`, `.json` and `.finish_reason`."""
-    job = reading.job(_database(), job_id(ref))
+    job = queries.job(_database(), job_id(ref))
     if job is None:
         raise WorkupError("not_found", "No stage has this reference.")
     if job.result is None:

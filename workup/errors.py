@@ -1,5 +1,11 @@
 """Our errors. A message names the cause in our own words, and never quotes a prompt or an output."""
 
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pydantic import ValidationError
+
 
 class WorkupError(Exception):
     """Something that the caller can act on. `code` is stable; the message is for people."""
@@ -22,4 +28,28 @@ class SetupError(WorkupError):
 
 
 class JobError(WorkupError):
-    """Why a job cannot succeed. docs/jobs.md lists the codes."""
+    """Why a job cannot succeed. docs/reference/jobs.md lists the codes."""
+
+
+def field_errors(error: "ValidationError") -> list[dict[str, Any]]:
+    """Pydantic's findings, without the values that they are about."""
+    return [
+        {"loc": each["loc"], "msg": each["msg"].removeprefix("Value error, "), "type": each["type"]}
+        for each in error.errors()
+    ]
+
+
+def explain(
+    error: "ValidationError",
+    name: Callable[[list[str]], str] = ".".join,
+    if_unknown: Callable[[list[str]], str] = lambda path: "Remove it.",
+) -> str:
+    """One sentence for a person. `name` spells a field's path as they wrote it."""
+    # Of the forms that a field may have, the one that was come closest to has the longest path.
+    found = max(field_errors(error), key=lambda each: (len(each["loc"]), each["type"] == "extra_forbidden"))
+    path = [str(part) for part in found["loc"] if part != "str" and "[" not in str(part)]
+    if found["type"] == "extra_forbidden":
+        return f"{name(path)} is not a known key. {if_unknown(path or [''])}"
+    if found["type"] == "missing":
+        return f"{name(path)} is missing."
+    return f"{name(path)}: {found['msg']}." if path else f"{found['msg']}."

@@ -2,11 +2,12 @@
 
 from flask import Flask, Response
 
-from workup.settings import Settings
-from workup.store.database import Database
-from workup_api import access, problems
+from workup.store import Database
+from workup.system import Settings
+from workup_api import auth
+from workup_api.http import errors
 from workup_api.routes import ROUTERS
-from workup_api.service import Service
+from workup_api.services import Service
 
 _HEADERS = {
     "Cache-Control": "no-store",
@@ -24,9 +25,9 @@ def create_app(settings: Settings) -> Flask:
     # Werkzeug cuts a chunked body at this length without a word, so one byte more shows that it was too long.
     app.config["MAX_CONTENT_LENGTH"] = settings.max_body_bytes + 1
     app.extensions["workup"] = Service(Database(settings)).start()
-    app.before_request(access.Gate(settings).admit)
+    app.before_request(auth.Authenticator(settings).admit)
     app.after_request(_add_headers)
-    app.register_error_handler(Exception, problems.respond)
+    app.register_error_handler(Exception, errors.respond)
     for router in ROUTERS:
         router.register(app)
     return app

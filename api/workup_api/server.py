@@ -5,14 +5,13 @@ from typing import Any
 from flask import Flask
 from gunicorn.app.base import BaseApplication
 
-from workup.addresses import check_port, is_loopback, join_address
 from workup.errors import SetupError
-from workup.logs import configure_logging
-from workup.settings import Settings
-from workup.store.database import Database
-from workup_api.access import read_keys
+from workup.store import Database
+from workup.system import Settings, check_port, is_loopback, join_address
+from workup.system.logs import configure_logging
 from workup_api.app import create_app
-from workup_api.service import Service
+from workup_api.auth import read_keys
+from workup_api.services import Service
 
 # Threads that no waiting client may take, so that long-polls cannot starve submissions.
 _WORKING_THREADS = 16

@@ -1,1 +1,1 @@
-"""The engine's benchmark. docs/benchmarks.md has the method and the figures."""
+"""The engine's benchmark. docs/reference/benchmarks.md has the method and the figures."""

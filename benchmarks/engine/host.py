@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from workup.generation import Generation
+from workup.types import Generation
 from workup_worker.engine import Engine, Sequence, load_engine
 from workup_worker.engine.backends.interface import ROWS, Batch
 from workup_worker.engine.decode.draws import Draws

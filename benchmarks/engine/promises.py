@@ -12,10 +12,10 @@ import torch
 from safetensors import safe_open
 from transformers import AutoConfig
 
-from workup.generation import BASE, Generation, Message
+from workup.types import BASE, Generation, Message
 from workup_worker.engine.backends import BACKENDS
 from workup_worker.engine.loading.checkpoint import Checkpoint
-from workup_worker.engine.loading.reference import Reference
+from workup_worker.engine.loading.reference import ReferenceModel
 from workup_worker.engine.loading.sources import resolve_sources
 from workup_worker.engine.runners.paged.budget import MB
 from workup_worker.engine.runners.paged.load import load_fast_runner
@@ -84,7 +84,7 @@ def accuracy(work: Work) -> dict[str, Any]:
     settings = work.settings(prefix_reuse=False)
     sources = resolve_sources(settings, work.lineup)
     config = AutoConfig.from_pretrained(sources.base.folder)
-    reference = Reference(config, Checkpoint(settings, sources, config.tie_word_embeddings), sources.adapters)
+    reference = ReferenceModel(config, Checkpoint(settings, sources, config.tie_word_embeddings), sources.adapters)
     texts = {
         job.stage: work.tokens(job) + work.tokenizer.encode(case.targets[job.stage])
         for job, case in zip(work.jobs[:4], work.cases, strict=False)

@@ -15,7 +15,7 @@ from typing import Any
 import httpx
 import psutil
 
-from workup.generation import Generation
+from workup.types import Generation
 
 from .work import STAGES, Work, request
 

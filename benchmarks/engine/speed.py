@@ -1,5 +1,6 @@
 """The three sides on the same jobs: Workup over REST, llama-server, and `model.generate` with PEFT."""
 
+import json
 import shlex
 import time
 from collections.abc import Callable
@@ -9,7 +10,7 @@ from typing import Any
 
 import torch
 
-from workup.generation import Generation
+from workup.types import Generation
 from workup_worker.engine import load_engine
 from workup_worker.engine.loading.adapters import select_adapter
 from workup_worker.engine.loading.sources import resolve_sources
@@ -19,7 +20,7 @@ from workup_worker.engine.runners.plain import load_plain_model
 from .servers import Server, llama_server, workup_server
 from .work import STAGES, Work, as_text, timing
 
-# The adapters' type and the server's options: the fastest of those tried, which docs/benchmarks.md lists.
+# The adapters' type and the server's options: the fastest of those tried.
 LLAMA_SETTINGS = {
     "one": (
         "f32",
@@ -61,7 +62,7 @@ def _llama_side(work: Work, server: Server) -> Side:
             "temperature": 0,
             "samplers": ["top_k"],
             "top_k": 1,
-            **({"json_schema": job.parsed_schema} if job.json_schema else {}),
+            **({"json_schema": json.loads(job.json_schema)} if job.json_schema else {}),
         }
         for job in work.jobs + work.warm_up
     }
@@ -103,16 +104,15 @@ def _generator(work: Work) -> Callable[[Generation, int], list[int]]:
 
 
 def generate(work: Work) -> dict[str, Any]:
-    """One job at a time, each for exactly as many tokens as Workup wrote."""
+    """The four single jobs, each for exactly as many tokens as Workup wrote."""
     if "workup" not in work.results:
         raise SystemExit("Run the part `workup` first: `generate` writes as many tokens as it did.")
-    write, counts, seconds = _generator(work), work.results["workup"]["sixteen"]["tokens"], []
-    for job, count in zip(work.jobs, counts, strict=True):
-        began = time.perf_counter()
-        assert len(write(as_text(job, count), count)) == count
-        seconds.append(time.perf_counter() - began)
-    prompts = [len(work.tokens(job)) for job in work.jobs]
-    return {name: timing(sum(seconds[:n]), prompts[:n], counts[:n]) for name, n in (("one", 4), ("sixteen", 16))}
+    write, counts = _generator(work), iter(work.results["workup"]["one"]["tokens"])
+
+    def side(jobs: list[Generation]) -> list[int]:
+        return [len(write(as_text(job, count := next(counts)), count)) for job in jobs]
+
+    return _time(work, side, _singly(work.jobs[:4]))
 
 
 def rest(work: Work) -> dict[str, Any]:
@@ -139,8 +139,8 @@ def gains(work: Work) -> dict[str, Any]:
     for name, change in {
         "kernels": {},
         "batching": {"slots": 16},
-        "drafts": {"drafts": True},
-        "prefix reuse": {"prefix_reuse": True},
+        "speculative decoding": {"drafts": True},
+        "prefix caching": {"prefix_reuse": True},
     }.items():
         settings = work.settings(**{"runner": "fast", "slots": 1, "drafts": False, "prefix_reuse": False} | change)
         engine = load_engine(settings, work.lineup)
@@ -156,7 +156,7 @@ def gains(work: Work) -> dict[str, Any]:
         side(work.warm_up)
         found[name] = _time(work, side, [work.jobs])
         if settings.prefix_reuse:
-            found["prefix reuse, prompts seen before"] = _time(work, side, [work.jobs])
+            found["prefix caching, prompts seen before"] = _time(work, side, [work.jobs])
         del engine, side
         release_memory()
     return found

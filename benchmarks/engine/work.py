@@ -11,9 +11,10 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoConfig, AutoTokenizer
 
 from examples.agentclinic import Case, read_cases
-from workup.generation import Generation
-from workup.settings import Settings
-from workup.stages import EXAMPLE_FOLDER, EXAMPLE_MODEL, Lineup, read_stage_file
+from workup.stages import EXAMPLE_FOLDER, EXAMPLE_MODEL, Lineup
+from workup.stages.file import read_stage_file
+from workup.system import Settings
+from workup.types import Generation
 from workup_worker.engine import models
 from workup_worker.engine.loading.random_model import write_adapter
 from workup_worker.engine.prompt.rendering import Renderer
@@ -91,7 +92,7 @@ def request(job: Generation) -> dict[str, Any]:
     """The body of POST /v1/jobs."""
     body = job.model_dump(include={"stage", "messages", "max_new_tokens", "do_sample", "seed"}, exclude_none=True)
     body |= {"temperature": job.temperature, "top_p": job.top_p, "response_format": job.format}
-    return body | ({"schema": job.parsed_schema} if job.json_schema else {})
+    return body | ({"schema": json.loads(job.json_schema)} if job.json_schema else {})
 
 
 def timing(seconds: float, prompt_tokens: list[int], tokens: list[int]) -> dict[str, Any]:

@@ -1,10 +1,10 @@
-"""Whole jobs through the real scheduler, sampler and grammar, with no drafts and no prefix reuse."""
+"""Whole jobs through the real scheduler, sampler and grammar, with no drafts and no prefix caching."""
 
 import json
 import time
 from dataclasses import dataclass
 
-from workup.generation import Generation
+from workup.types import Generation
 from workup_worker.engine import Engine
 
 from .rig import STAGES, Results, Rig

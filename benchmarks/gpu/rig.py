@@ -15,15 +15,14 @@ import triton
 from tokenizers import ByteLevelBPETokenizer
 from transformers import MistralConfig, PreTrainedTokenizerFast
 
-from workup.generation import BASE
-from workup.manifest import EngineInfo
-from workup.settings import Settings
+from workup.system import Settings
+from workup.types import BASE, EngineInfo
 from workup_worker.engine import Engine, models
 from workup_worker.engine.backends import BACKENDS
 from workup_worker.engine.backends.triton.backend import TritonBackend
 from workup_worker.engine.decode.vocabulary import Vocabulary
 from workup_worker.engine.loading.random_model import RandomWeights, mistral_7b, write_adapter
-from workup_worker.engine.loading.reference import Reference, rotary_embedding
+from workup_worker.engine.loading.reference import ReferenceModel, rotary_embedding
 from workup_worker.engine.models.weights import Model
 from workup_worker.engine.prompt.rendering import Renderer
 from workup_worker.engine.prompt.templates import MISTRAL
@@ -74,8 +73,8 @@ class Rig:
         return {stage: Source(stage, self._folder / stage, None, stage) for stage in STAGES}
 
     @cached_property
-    def reference(self) -> Reference:
-        return Reference(self.scale.config, self.weights, self.adapters)
+    def reference(self) -> ReferenceModel:
+        return ReferenceModel(self.scale.config, self.weights, self.adapters)
 
     @cached_property
     def backend(self) -> TritonBackend:
@@ -84,7 +83,7 @@ class Rig:
 
     @cached_property
     def runner(self) -> FastRunner:
-        """With the default cache for the most jobs, and no prefix reuse."""
+        """With the default cache for the most jobs, and no prefix caching."""
         settings = Settings(slots=max(self.scale.jobs), prefix_reuse=False, kv_cache_mb=None)
         rotary, hashes = rotary_embedding(self.scale.config), {stage: stage for stage in STAGES}
         return assemble(settings, BACKENDS["triton"], self.backend, self.spec, rotary, hashes, self.device)

@@ -1,13 +1,15 @@
-"""Real worker processes that start quickly: each is forked from one that has already imported torch."""
+"""Real API and worker processes that start quickly: each is forked from one that has imported their libraries."""
 
 import multiprocessing
 import os
 import runpy
+import sys
 from contextlib import suppress
 
 FORKS = multiprocessing.get_context("forkserver")
 FORKS.set_forkserver_preload(
     [
+        "workup_api.server",
         "workup_worker.main",
         "workup_worker.engine.loading.build",
         "workup_worker.engine.runners.choice",
@@ -19,7 +21,7 @@ FORKS.set_forkserver_preload(
 )
 
 
-def _work(environment, folder, log):
+def _run(module, arguments, environment, folder, log):
     import torch
 
     os.setsid()
@@ -31,15 +33,16 @@ def _work(environment, folder, log):
     os.dup2(output, 2)
     # torch read the variable when it was imported, before the fork.
     torch.set_num_threads(int(environment.get("OMP_NUM_THREADS") or torch.get_num_threads()))
-    runpy.run_module("workup_worker", run_name="__main__")
+    sys.argv[1:] = arguments
+    runpy.run_module(module, run_name="__main__")
 
 
-class ForkedWorker:
-    """With as much of Popen's interface as the tests use."""
+class Forked:
+    """`python -m module`, with as much of Popen's interface as the tests use."""
 
-    def __init__(self, environment, folder, log):
+    def __init__(self, module, arguments, environment, folder, log):
         log.touch()
-        self._process = FORKS.Process(target=_work, args=(environment, folder, log))
+        self._process = FORKS.Process(target=_run, args=(module, arguments, environment, folder, log))
         self._process.start()
         self.pid, self.log = self._process.pid, log
 

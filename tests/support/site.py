@@ -10,13 +10,11 @@ from pathlib import Path
 
 import httpx
 
-from tests.support.forked import ForkedWorker
-from tests.tiny import STAGES
-from workup.addresses import free_port
-from workup.settings import Settings
-from workup.stack.private_redis import redis_server
-from workup.store import workers
-from workup.store.database import Database, Unavailable
+from tests.support.forked import Forked
+from tests.support.tiny import STAGES
+from workup.cli.stack.private_redis import redis_server
+from workup.store import Database, Unavailable, workers
+from workup.system import Settings, free_port
 
 WORKUP = [sys.executable, "-m", "workup"]
 STAGE_FILE = Path(__file__).with_name("stages.toml")
@@ -86,6 +84,12 @@ class Site:
         self.processes.append(process)
         return process
 
+    def fork(self, module, *arguments, **environment):
+        log = self.folder / f"{len(self.processes)}.log"
+        variables = {**os.environ, **self.environment, **environment}
+        self.processes.append(Forked(module, arguments, variables, self.folder, log))
+        return self.processes[-1]
+
     def kill(self, process):
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
@@ -103,19 +107,20 @@ class Site:
         self.redis = self.ready(self.start(redis_server(Settings(), print), *where, *options), self.db.redis.ping)
         return self.redis
 
-    def start_api(self, port=None, **environment):
-        """`url` and `http` are then this API's."""
+    def start_api(self, port=None, forked=True, **environment):
+        """`url` and `http` are then this API's. A forked one starts at once, but holds the worker's libraries too."""
         self.port = port or free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self.http = httpx.Client(base_url=self.url, timeout=120, trust_env=False)
-        process = self.start(*WORKUP, "api", "--host", "127.0.0.1", "--port", str(self.port), **environment)
+        if forked:
+            process = self.fork("workup_api", "127.0.0.1", str(self.port), **environment)
+        else:
+            process = self.start(*WORKUP, "api", "--host", "127.0.0.1", "--port", str(self.port), **environment)
         self.api = self.ready(process, lambda: self.http.get("/health"))
         return self.api
 
     def start_worker(self, wait=True, **environment):
-        log = self.folder / f"{len(self.processes)}.log"
-        self.worker = ForkedWorker({**os.environ, **self.environment, **environment}, self.folder, log)
-        self.processes.append(self.worker)
+        self.worker = self.fork("workup_worker", **environment)
         return self.worker_ready(self.worker) if wait else self.worker
 
     def worker_ready(self, process):

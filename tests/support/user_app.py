@@ -1,4 +1,4 @@
-"""A user's own Celery program, as docs/canvas.md shows one."""
+"""A user's own Celery program, as docs/guides/canvas.md shows one."""
 
 import json
 

@@ -3,7 +3,7 @@
 import sys
 
 from workup.errors import SetupError
-from workup.settings import load_settings
+from workup.system import load_settings
 from workup_worker.main import run_worker
 
 if __name__ == "__main__":

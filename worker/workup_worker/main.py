@@ -11,14 +11,13 @@ import structlog
 from celery import signals
 from celery.exceptions import SecurityWarning
 
-from workup import broker
 from workup.errors import SetupError
-from workup.logs import configure_logging
-from workup.manifest import describe
-from workup.reconciler import Reconciler
-from workup.settings import Settings
-from workup.stages import EXAMPLE_MODEL, EXAMPLE_NOTICE, Lineup, load_lineup
-from workup.store.database import Database
+from workup.queue import broker
+from workup.queue.reconciler import Reconciler
+from workup.stages import EXAMPLE_MODEL, EXAMPLE_NOTICE, Lineup, describe, load_lineup
+from workup.store import Database
+from workup.system import Settings
+from workup.system.logs import configure_logging
 from workup_worker.engine import Engine, load_engine
 from workup_worker.jobs.consumer import BatchingConsumer
 from workup_worker.jobs.executor import Executor

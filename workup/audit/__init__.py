@@ -1,1 +1,7 @@
-"""The ledger's entries, its signed head and evidence files. Checking them needs no server. See docs/audit.md."""
+"""Ledger entries, signed heads and evidence files, which are checked offline. See docs/reference/formats.md."""
+
+from .entries import LedgerError, Link, parse
+from .evidence import Evidence, JobEvidence, verify_evidence
+from .heads import Head, make_head
+from .keyfile import load_or_make_key, read_public_key
+from .verification import Verdict, verify

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import rfc8785
 
 from workup.errors import WorkupError
-from workup.hashes import hash_structure
+from workup.types import hash_structure
 
 FORMAT = 1
 

@@ -8,8 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from workup.audit import entries
 from workup.audit.heads import Head
 from workup.audit.verification import Verdict, verify
-from workup.hashes import hash_structure, hash_text
-from workup.jobs import Receipt
+from workup.types import Receipt, hash_structure, hash_text
 
 
 class JobEvidence(BaseModel):

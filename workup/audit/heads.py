@@ -8,8 +8,8 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 from pydantic import BaseModel, ConfigDict, Field
 
-from workup import limits
 from workup.audit.entries import FORMAT, Link, timestamp
+from workup.types import limits
 
 
 class Head(BaseModel):

@@ -8,14 +8,13 @@ from cryptography.hazmat.primitives import serialization as pem
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
 from workup.errors import SetupError
-from workup.privatefile import exclusively, write_private
-from workup.textfile import read_text
+from workup.system import lock_on, read_text, write_private
 
 
 def load_or_make_key(path: Path) -> Ed25519PrivateKey:
     try:
         if not path.exists():
-            with exclusively(path):
+            with lock_on(path):
                 if not path.exists():
                     _make_key(path)
         key = pem.load_pem_private_key(path.read_bytes(), None)
@@ -38,8 +37,7 @@ def _make_key(path: Path) -> None:
 def read_public_key(hex_or_path: str) -> str:
     """In hex. It may be given in hex, or as a file that holds hex or PEM."""
     is_hex = re.compile(r"[0-9a-fA-F]{64}").fullmatch
-    text = hex_or_path if is_hex(hex_or_path) else read_text(Path(hex_or_path)).strip()
-    if is_hex(text):
+    if is_hex(text := hex_or_path) or is_hex(text := read_text(hex_or_path).strip()):
         return text.lower()
     try:
         key = pem.load_pem_public_key(text.encode())

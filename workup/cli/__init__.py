@@ -1,4 +1,4 @@
-"""The `workup` command. A command imports what it needs when it runs, so that `--help` answers at once."""
+"""The `workup` command."""
 
 import io
 import signal
@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from workup.cli import audit, batch, init, jobs, processes, run
+from workup.cli.commands import audit, batch, init, jobs, processes, run
 from workup.cli.terminal import inert, show
 from workup.errors import WorkupError
 

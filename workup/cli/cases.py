@@ -1,18 +1,15 @@
 """Reads a case file: plain text, or JSON that is a string, a list of messages, or the body of `POST /v1/workups`."""
 
-import json
 import re
 import sys
 from pathlib import Path
-from typing import Any
 
 from pydantic import ValidationError
 
-from workup.errors import SetupError
-from workup.mistakes import explain
-from workup.requests import WorkupRequest
+from workup.errors import SetupError, explain
 from workup.stages import EXAMPLE_FOLDER
-from workup.textfile import decode, read_text, tidy, unfenced
+from workup.system import not_text, read_text, tidy, unfenced
+from workup.types import NotJson, WorkupRequest, strict_json
 
 # A transcript may well open with "[doctor]".
 _OPENS_AS_JSON = re.compile(r'\{\s*"|\[\s*\{|"(?:[^"\\\n]|\\.)*+"\Z')
@@ -28,22 +25,20 @@ def example_case(name: str | None) -> Path:
 def read_case(path: Path) -> WorkupRequest:
     """The path `-` is standard input."""
     name = "Standard input" if str(path) == "-" else str(path)
-    text = unfenced(decode(name, sys.stdin.buffer.read()) if str(path) == "-" else read_text(path))
+    text = unfenced(read_text(name, sys.stdin.buffer.read if str(path) == "-" else None))
     if not text.strip():
         raise SetupError(f"{name} is empty. Put the case in it.")
-    value: Any = text
-    if path.suffix.lower() == ".json" or _OPENS_AS_JSON.match(text.strip()):
-        try:
-            value = json.loads(text)
-        except json.JSONDecodeError as error:
-            raise SetupError(f"{name}, line {error.lineno}, column {error.colno}: not JSON: {error.msg}.") from None
-        except (ValueError, RecursionError):
-            raise SetupError(f"{name} holds JSON that is nested too deeply, or a number that is too long.") from None
-    fields = {key.strip().lower(): item for key, item in value.items()} if isinstance(value, dict) else {"case": value}
+    if text.startswith("{\\rtf"):
+        raise not_text(name)
+    is_json = path.suffix.lower() == ".json" or _OPENS_AS_JSON.match(text.strip())
     try:
-        request = WorkupRequest.model_validate(fields)
+        value = strict_json.loads(text) if is_json else text
+        fields = value if isinstance(value, dict) else {"case": value}
+        request = WorkupRequest.model_validate({key.strip().lower(): item for key, item in fields.items()})
+    except NotJson as error:
+        raise SetupError(f"{name}: {error}.") from None
     except ValidationError as error:
-        raise SetupError(f"{name}: {explain(error)}.") from None
+        raise SetupError(f"{name}: {explain(error)}") from None
     request.inputs = {stage.strip().lower(): tidy(extra) for stage, extra in request.inputs.items()}
     if isinstance(request.case, str):
         request.case = tidy(request.case)

@@ -5,8 +5,7 @@ import shutil
 import textwrap
 from typing import Any
 
-from workup.jobs import Job, Workup
-from workup.manifest import Stages
+from workup.types import Job, Stages, Workup
 
 _RANKED = re.compile("differential|rank|diagnoses", re.IGNORECASE)
 _WIDEST = 110

@@ -4,3 +4,9 @@
 
 Each change of state is one Lua script, so it happens whole or not at all, and is safe to send twice.
 """
+
+from .changes import Changes
+from .creation import Created, Idempotency, NewJob, NewWorkup
+from .database import TIMEOUT_SECONDS, Database, Unavailable, redis_url
+from .endings import Outcome
+from .records import DEFAULT_OWNER, FRONT, RANKS, JobRecord, Original, moment, new_id

@@ -3,9 +3,9 @@
 import json
 from dataclasses import dataclass
 
-from workup.measures import Sample
 from workup.store import keys
 from workup.store.database import Database
+from workup.store.metrics import Sample
 from workup.store.records import FRONT, RANKS
 
 # In the queue's score, a rank counts for this much. prelude.lua has the same number.
@@ -38,7 +38,7 @@ def load(db: Database) -> Load:
 
 
 def counts(db: Database) -> dict[str, float]:
-    """As `measures.counts` names them."""
+    """As `metrics.counts` names them."""
     return {name: float(value) for name, value in db.redis.hgetall(keys.COUNTS).items()}
 
 

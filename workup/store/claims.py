@@ -3,16 +3,15 @@
 from dataclasses import dataclass
 from typing import Any
 
-from workup.generation import Generation
-from workup.requests import JobRequest
 from workup.store import keys
 from workup.store.database import Database
-from workup.store.records import Record, as_fields
+from workup.store.records import JobRecord, as_fields
+from workup.types import Generation, JobRequest
 
 
 @dataclass(frozen=True)
 class Claim:
-    record: Record
+    record: JobRecord
     # False if the job is not queued: another holder runs it, it waits for its turn, or it has ended.
     won: bool
     request_json: str | None
@@ -28,7 +27,7 @@ class Claim:
 
 
 @dataclass(frozen=True)
-class Piece:
+class StreamWrite:
     """Of a running job's text, at its offset in bytes."""
 
     id: str
@@ -46,7 +45,7 @@ def claim(db: Database, job_id: str, holder: str, worker: str) -> Claim | None:
     fields, request, generation = db.run("claim", id=job_id, holder=holder, worker=worker, lease_ms=_lease_ms(db))
     if not fields:
         return None
-    record = Record.from_pairs(fields)
+    record = JobRecord.from_pairs(fields)
     return Claim(record, record.status == "running" and record.holder == holder, request, generation)
 
 
@@ -55,17 +54,14 @@ def renew(db: Database, held: dict[str, str]) -> list[str]:
     return list(db.run("renew", held=held, lease_ms=_lease_ms(db)))
 
 
-def write_stream(db: Database, pieces: list[Piece]) -> list[str]:
+def write_stream(db: Database, pieces: list[StreamWrite]) -> list[str]:
     """Returns the holders whose jobs are theirs no longer."""
     return list(db.run("stream", pieces=[vars(piece) for piece in pieces]))
 
 
-def hand_back(db: Database, record: Record) -> bool:
-    return bool(db.run("requeue", id=record.id, holder=record.holder))
-
-
-def rescue(db: Database, record: Record) -> bool:
-    return bool(db.run("requeue", id=record.id, holder=record.holder, rescue=True))
+def requeue(db: Database, record: JobRecord, rescue: bool = False) -> bool:
+    """To the front. A rescue is of a lapsed lease; otherwise its holder hands it back, and no attempt is spent."""
+    return bool(db.run("requeue", id=record.id, holder=record.holder, rescue=rescue or None))
 
 
 def handed_on(db: Database, job_id: str) -> None:

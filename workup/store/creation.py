@@ -4,13 +4,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from workup.errors import WorkupError
-from workup.generation import Generation
-from workup.hashes import hash_text
-from workup.jobs import Job
-from workup.requests import JobRequest
 from workup.store import keys
 from workup.store.database import Database
-from workup.store.records import RANKS, Original, Record, as_fields, new_id, show_job
+from workup.store.records import RANKS, JobRecord, Original, as_fields, new_id, show_job
+from workup.types import Generation, Job, JobRequest, hash_text
 
 DAY_MS = 86_400_000
 UNSENT_MS = 7 * DAY_MS
@@ -92,7 +89,7 @@ def create(
         if idempotency and body_sha256 != idempotency.body_sha256:
             raise WorkupError("idempotency_conflict", "This Idempotency-Key was used with another request.")
         return Created(earlier, None)
-    return Created(made, show_job(Record.from_pairs(details[0]), stored[0]["text"], True, details[1]))
+    return Created(made, show_job(JobRecord.from_pairs(details[0]), stored[0]["text"], True, details[1]))
 
 
 def _job(job: NewJob, owner: str, sources: list[str], **links: Any) -> dict[str, Any]:

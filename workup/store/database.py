@@ -10,8 +10,8 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from workup.errors import SetupError
-from workup.settings import Settings
 from workup.store import keys
+from workup.system import Settings
 
 FORMAT = 1
 TIMEOUT_SECONDS = 5

@@ -8,14 +8,11 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from workup import measures
 from workup.audit import entries
-from workup.generation import Generation, Result
-from workup.hashes import hash_text
-from workup.jobs import Difference, Failure, Parent, Receipt, Replay, Status
-from workup.store import keys, ledger, reading
+from workup.store import keys, ledger, metrics, queries
 from workup.store.database import Database, milliseconds
-from workup.store.records import Original, Record, as_fields, moment
+from workup.store.records import JobRecord, Original, as_fields, moment
+from workup.types import Difference, Failure, Generation, Parent, Receipt, Replay, Result, Status, hash_text
 
 PAST_DEADLINE = {"code": "deadline_exceeded", "message": "The job did not end by its deadline."}
 
@@ -51,23 +48,19 @@ def upstream_failed() -> Outcome:
     return cancelled("upstream_failed", "An earlier stage did not succeed.")
 
 
-def past_deadline() -> Outcome:
-    return failed(**PAST_DEADLINE)
-
-
-def end(db: Database, job_id: str, outcome: Outcome, holder: str | None = None) -> Record:
+def end(db: Database, job_id: str, outcome: Outcome, holder: str | None = None) -> JobRecord:
     """Returns the record as it then stands. Nothing changes if the job has ended, or `holder` no longer holds it."""
     with db.ledger_turn:
         while True:
             pipe = db.redis.pipeline().time().xrevrange(keys.LEDGER, count=1).hgetall(keys.JOB + job_id)
             time, last, fields, engine_known = pipe.hexists(keys.FINGERPRINTS, outcome.engine_sha256 or "").execute()
-            record = Record.model_validate(fields)
+            record = JobRecord.model_validate(fields)
             if record.ended or (holder and (record.status, record.holder) != ("running", holder)):
                 return record
             head = link = ledger.link_of(last)
             ending = [(record, outcome)]
             if outcome.status != "succeeded":
-                ending += [(later, upstream_failed()) for later in reading.successors(db, record) if not later.ended]
+                ending += [(later, upstream_failed()) for later in queries.successors(db, record) if not later.ended]
             jobs = []
             for each, its_outcome in ending:
                 job, link = _ending(each, its_outcome, milliseconds(time), link, engine_known)
@@ -76,7 +69,7 @@ def end(db: Database, job_id: str, outcome: Outcome, holder: str | None = None) 
             retention_ms = retention and max(1, round(retention * 1000))
             done = db.run("finish", head=head.count, jobs=jobs, retention_ms=retention_ms, from_outside=not holder)
             if done:
-                return Record.from_pairs(done)
+                return JobRecord.from_pairs(done)
 
 
 def erase(db: Database, job_ids: list[str], by: str) -> list[str]:
@@ -86,7 +79,7 @@ def erase(db: Database, job_ids: list[str], by: str) -> list[str]:
         if (job_id := pending.pop()) in seen:
             continue
         seen.add(job_id)
-        if reading.record(db, job_id) is None:
+        if queries.record(db, job_id) is None:
             pending += db.run("erase", id=job_id)
             continue
         record = end(db, job_id, cancelled(message="The job was erased before it ended."))
@@ -95,7 +88,7 @@ def erase(db: Database, job_ids: list[str], by: str) -> list[str]:
     return erased
 
 
-def _erase(db: Database, record: Record, by: str) -> list[str]:
+def _erase(db: Database, record: JobRecord, by: str) -> list[str]:
     with db.ledger_turn:
         while True:
             time, last = db.redis.pipeline().time().xrevrange(keys.LEDGER, count=1).execute()
@@ -107,7 +100,7 @@ def _erase(db: Database, record: Record, by: str) -> list[str]:
 
 
 def _ending(
-    record: Record, outcome: Outcome, now: int, head: entries.Link, engine_known: bool
+    record: JobRecord, outcome: Outcome, now: int, head: entries.Link, engine_known: bool
 ) -> tuple[dict[str, Any], entries.Link]:
     result, failure = outcome.result, outcome.failure
     receipt = Receipt(
@@ -136,7 +129,7 @@ def _ending(
         facts["fingerprint"] = outcome.fingerprint
         news["new_engine"] = outcome.engine_sha256
     line, link = entries.append(head, moment(now), facts)
-    sample = measures.Sample(
+    sample = metrics.Sample(
         stage=record.stage,
         status=outcome.status,
         error_code=facts["error_code"],
@@ -162,7 +155,7 @@ def _ending(
             replay=record.original and _compare(record.original, receipt, outcome.fingerprint),
         ),
         "text": as_fields(result=result, generation=outcome.generation, error=failure and failure.message),
-        "counts": measures.counts(sample),
+        "counts": metrics.counts(sample),
         "sample": json.dumps(vars(sample)),
         **news,
     }

@@ -3,7 +3,7 @@
 FORMAT = "workup:format"  # the version of all that follows
 COUNTER = "workup:counter"  # orders jobs in the lists and the queue
 
-JOB = "workup:job:"  # hash: a `Record`. No text.
+JOB = "workup:job:"  # hash: a `JobRecord`. No text.
 WORKUP = "workup:workup:"  # hash: a `WorkupRecord`. No text.
 TEXT = "workup:text:"  # hash: request, metadata, later_inputs, generation, result, error: all that is erased
 STREAM = "workup:stream:"  # string: a running job's text so far

@@ -7,15 +7,14 @@ from typing import Any
 
 from pydantic import BaseModel, Json
 
-from workup.generation import Result
-from workup.jobs import ENDED, Failure, Job, Receipt, Replay, Status, Workup, workup_status
-from workup.requests import Priority
+from workup.types import ENDED, Failure, Job, Priority, Receipt, Replay, Result, Status, Workup, workup_status
 
 # Celery's four Redis lists. The first is kept for jobs that are sent again.
 FRONT = 0
 RANKS: dict[Priority, int] = {"high": 3, "normal": 6, "low": 9}
 DEFAULT_OWNER = "default"
 SHOWN_TEXT = ("result", "error", "metadata")
+_SHOWN_AS_STORED = ("id", "status", "stage", "attempts", "owner", "group", "worker", "receipt", "ledger_seq")
 
 
 class Original(BaseModel):
@@ -26,7 +25,7 @@ class Original(BaseModel):
     fingerprint: dict[str, Any]
 
 
-class Record(BaseModel):
+class JobRecord(BaseModel):
     id: str
     seq: int
     owner: str
@@ -72,7 +71,7 @@ class Record(BaseModel):
         return self.status in ENDED
 
     @classmethod
-    def from_pairs(cls, flat: list[str]) -> "Record":
+    def from_pairs(cls, flat: list[str]) -> "JobRecord":
         return cls.model_validate(dict(zip(flat[::2], flat[1::2], strict=True)))
 
 
@@ -107,43 +106,31 @@ def moment(milliseconds: int) -> datetime:
     return datetime.fromtimestamp(milliseconds / 1000, UTC)
 
 
-def show_job(record: Record, text: dict[str, str | None], has_text: bool, place: int | None) -> Job:
+def show_job(record: JobRecord, text: dict[str, str | None], has_text: bool, place: int | None) -> Job:
     result, message, metadata = (text.get(name) for name in SHOWN_TEXT)
     message = message or "The details went with the job's text."
     return Job(
-        id=record.id,
-        status=record.status,
-        stage=record.stage,
-        attempts=record.attempts,
+        **{name: getattr(record, name) for name in _SHOWN_AS_STORED},
         queue_position=None if place is None else place + 1,
         priority=next(name for name, rank in RANKS.items() if rank == record.rank),
-        owner=record.owner,
-        group=record.group,
         workup_id=record.workup,
-        worker=record.worker,
         created_at=moment(record.created),
         queued_at=moment(record.queued) if record.queued else None,
         started_at=moment(record.started) if record.started else None,
         finished_at=moment(record.finished) if record.finished else None,
         error=Failure(code=record.error_code, message=message) if record.error_code else None,
         result=Result.model_validate_json(result) if result else None,
-        receipt=record.receipt,
-        ledger_seq=record.ledger_seq,
         replay=record.replay or (Replay(of=record.original.id) if record.original else None),
         metadata=json.loads(metadata) if metadata else None,
         text_state="erased" if record.erased else "kept" if has_text else "expired",
     )
 
 
-def show_workup(record: WorkupRecord, stages: list[tuple[Record, Job]]) -> Workup:
+def show_workup(record: WorkupRecord, stages: list[tuple[JobRecord, Job]]) -> Workup:
     return Workup(
-        id=record.id,
+        **record.model_dump(include={"id", "owner", "group", "resumes", "replay_of"}),
         status=workup_status([job.status for _, job in stages]),
         jobs=[job for _, job in stages],
-        owner=record.owner,
-        group=record.group,
         created_at=moment(record.created),
-        resumes=record.resumes,
-        replay_of=record.replay_of,
         engines_differ=len({stage.worker_engine for stage, _ in stages} - {None}) > 1,
     )

@@ -1,8 +1,8 @@
 """The workers' manifests."""
 
-from workup.manifest import Manifest
 from workup.store import keys
 from workup.store.database import Database
+from workup.types import Manifest
 
 
 def publish(db: Database, manifest: Manifest) -> None:

@@ -10,6 +10,7 @@ import re
 from collections.abc import Container
 from typing import Any
 
+from workup.types import strict_json
 from workup_api.openai.parameters import CalledFunction
 
 _MARKERS = ("<tool_call>", "[TOOL_CALLS]")
@@ -45,6 +46,4 @@ def _call(value: Any, names: Container[str]) -> CalledFunction:
     arguments = json.loads(arguments) if isinstance(arguments, str) else arguments
     if not isinstance(arguments, dict):
         raise ValueError
-    # Python reads NaN and half a surrogate pair, which no client could. Both raise here.
-    written = json.dumps(arguments, ensure_ascii=False, allow_nan=False).encode()
-    return CalledFunction(name=value["name"], arguments=written.decode())
+    return CalledFunction(name=value["name"], arguments=json.dumps(strict_json.checked(arguments), ensure_ascii=False))

@@ -1,16 +1,14 @@
 """The schemas that hold a model to a response format, or to a call of one of the caller's functions."""
 
 import copy
-import json
 from typing import Any
 
 from referencing import Resource
 from referencing.jsonschema import DRAFT202012
 
-from workup import grammar
 from workup.errors import JobError
-from workup.generation import Generation
-from workup_api import intake
+from workup.schemas import grammar
+from workup_api.http import validation
 from workup_api.openai.parameters import Function
 
 Schema = dict[str, Any]
@@ -19,9 +17,9 @@ Schema = dict[str, Any]
 def checked(schema: Schema, *place: str) -> Schema:
     """Refuses one that cannot be used, by the name of the parameter that it came in."""
     try:
-        grammar.check(Generation(format="json", json_schema=json.dumps(schema)))
+        grammar.check(schema)
     except JobError as error:
-        intake.refuse(*place, because=error.message, code=error.code)
+        validation.refuse(*place, because=error.message, code=error.code)
     return schema
 
 
@@ -33,7 +31,7 @@ def arguments_of(function: Function) -> Schema:
 def check_functions(functions: list[Function]) -> None:
     for function in functions:
         if checked(arguments_of(function), "tools", function.name)["type"] != "object":
-            intake.refuse("tools", function.name, because="its parameters must have the type object")
+            validation.refuse("tools", function.name, because="its parameters must have the type object")
 
 
 def for_calls(functions: list[Function], or_answer: Schema | None = None) -> Schema:

@@ -4,10 +4,9 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
-from workup import limits
-from workup.generation import Message
-from workup.requests import Group, Penalty, StopString, TokenId
-from workup_api import intake
+from workup.types import Group, Message, limits
+from workup.types.requests import Penalty, StopString, TokenId
+from workup_api.http import validation
 
 # Choices times prompts, in one request.
 MOST_JOBS = 64
@@ -128,7 +127,7 @@ class Call(_Part):
     def _supported(cls, sent: Any) -> Any:
         for name, value in sent.items() if isinstance(sent, dict) else ():
             if value is not None and name not in cls.model_fields and name not in cls.ignored:
-                intake.refuse(name[:64], because="this parameter is not supported", code="unsupported_parameter")
+                validation.refuse(name[:64], because="this parameter is not supported", code="unsupported_parameter")
         return sent
 
 
@@ -143,7 +142,7 @@ class Rendering(_Part):
 
 
 class Sampling(Call):
-    max_tokens: TokenLimit | None = Field(None, description="Default: 16 for a prompt, all the room left for a chat.")
+    max_tokens: TokenLimit | None = Field(None, description="Default: 16 for a prompt; for a chat, no limit.")
     max_completion_tokens: TokenLimit | None = Field(None, description="Wins over `max_tokens`.")
     n: int = Field(1, ge=1, le=MOST_JOBS, description="Each choice is a job.")
     temperature: float = Field(1, ge=0, le=2, description="0 is greedy.")

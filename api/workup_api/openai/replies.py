@@ -7,13 +7,12 @@ from typing import Any, Generic, Literal, TypeVar
 from pydantic import BaseModel, Field
 
 from workup.errors import WorkupError
-from workup.generation import Result, TokenLogprob
-from workup.hashes import hash_text
-from workup.schemas import Checker
-from workup_api.openai import calls, constraints, planning
+from workup.schemas.checker import Checker
+from workup.types import Result, TokenLogprob, hash_text
+from workup_api.openai import calls, constraints, plan
 from workup_api.openai.parameters import ChatRequest, CompletionRequest, ToolCall
 
-Piece = dict[str, Any]
+Delta = dict[str, Any]
 
 
 class Usage(BaseModel):
@@ -92,16 +91,16 @@ class TextWriter:
             logprobs=None if result.logprobs is None else _in_columns(result.logprobs),
         )
 
-    def opening(self, index: int) -> list[Piece]:
+    def opening(self, index: int) -> list[Delta]:
         return [self.piece(echo)] if (echo := self._echo(index)) else []
 
     def certain_length(self, text: str) -> int:
         return len(text)
 
-    def piece(self, text: str) -> Piece:
+    def piece(self, text: str) -> Delta:
         return {"text": text}
 
-    def closing(self, index: int, job_id: str, result: Result, sent: int) -> list[Piece]:
+    def closing(self, index: int, job_id: str, result: Result, sent: int) -> list[Delta]:
         choice = self.choice(index, job_id, result)
         last = {**choice.model_dump(), "text": ""}
         return [self.piece(self.asked.suffix), last] if self.asked.suffix else [last]
@@ -116,7 +115,7 @@ class ChatWriter:
 
     def __init__(self, asked: ChatRequest) -> None:
         self.asked = asked
-        self._functions = {function.name: function for function in planning.callable_functions(asked)}
+        self._functions = {function.name: function for function in plan.callable_functions(asked)}
 
     def choice(self, index: int, job_id: str, result: Result) -> ChatChoice:
         text, called = calls.split(result.text, self._functions) if self._functions else (result.text, [])
@@ -134,16 +133,16 @@ class ChatWriter:
             logprobs=None if result.logprobs is None else ChatLogprobs(content=result.logprobs),
         )
 
-    def opening(self, index: int) -> list[Piece]:
+    def opening(self, index: int) -> list[Delta]:
         return [{"delta": {"role": "assistant"}}]
 
     def certain_length(self, text: str) -> int:
         return calls.certain_length(text) if self._functions else len(text)
 
-    def piece(self, text: str) -> Piece:
+    def piece(self, text: str) -> Delta:
         return {"delta": {"content": text}}
 
-    def closing(self, index: int, job_id: str, result: Result, sent: int) -> list[Piece]:
+    def closing(self, index: int, job_id: str, result: Result, sent: int) -> list[Delta]:
         choice = self.choice(index, job_id, result)
         content, made = choice.message.content, choice.message.tool_calls or []
         # An empty answer is sent too, so that a client which joins the pieces has "" and not null.

@@ -6,25 +6,18 @@ from typing import Any
 
 from flask import Response
 
-from workup.audit.entries import LedgerError
-from workup.audit.evidence import Evidence, JobEvidence
-from workup.audit.heads import Head
-from workup.audit.verification import Verdict, verify
-from workup.jobs import Erased, Page
-from workup.store import endings, ledger
-from workup.store.database import Database
-from workup_api import lookup, replays, submission
-from workup_api.access import caller
-from workup_api.routes.jobs import ACCEPTS, accepted
-from workup_api.routes.queries import Paging
-from workup_api.routing import Router
-from workup_api.service import service
+from workup.audit import Evidence, Head, JobEvidence, LedgerError, Verdict, verify
+from workup.store import Database, endings, ledger
+from workup.types import Erased, Job, Page
+from workup_api.auth import caller
+from workup_api.http import Paging, Router
+from workup_api.services import lookup, replay, service, submit
 
 router = Router("Audit")
 
 
 class Entries(Page[dict[str, Any]]):
-    """Ledger entries, as docs/audit.md describes them."""
+    """Ledger entries, as docs/reference/formats.md describes them."""
 
 
 def _export(db: Database, head: Head) -> Iterator[str]:
@@ -68,27 +61,27 @@ def verify_ledger() -> Verdict:
 @router.route("GET", "/v1/jobs/<job_id>/evidence")
 def job_evidence(job_id: str) -> Evidence:
     """A job's request, output, receipt and fingerprint, in a file that verifies and replays without Redis's text."""
-    return replays.evidence_of([lookup.job(job_id)])
+    return replay.evidence_of([lookup.job(job_id)])
 
 
 @router.route("GET", "/v1/workups/<workup_id>/evidence")
 def workup_evidence(workup_id: str) -> Evidence:
     """The evidence of each stage of a work-up."""
-    return replays.evidence_of(lookup.workup(workup_id).jobs)
+    return replay.evidence_of(lookup.workup(workup_id).jobs)
 
 
 @router.route("GET", "/v1/groups/<group>/evidence")
 def group_evidence(group: str) -> Evidence:
     """The evidence of every job in a group."""
-    return replays.evidence_of([lookup.job(each) for each in lookup.group(group)])
+    return replay.evidence_of([lookup.job(each) for each in lookup.group(group)])
 
 
-@router.route("POST", "/v1/replays", **ACCEPTS)
-def replay_evidence(body: JobEvidence) -> Response:
+@router.route("POST", "/v1/replays", creates="/v1/jobs")
+def replay_evidence(body: JobEvidence) -> Job:
     """Run one job of an evidence file again. When the new job ends, its `replay` says identical, or what differs."""
-    job = replays.from_evidence(body)
-    submission.check(job.request)
-    return accepted(submission.submit_job(job))
+    job = replay.from_evidence(body)
+    submit.check(job.request)
+    return submit.submit_job(job)
 
 
 @router.route("DELETE", "/v1/groups/<group>")

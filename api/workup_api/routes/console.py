@@ -2,27 +2,16 @@
 
 from pathlib import Path
 
-from flask import Response, send_from_directory
-from pydantic import BaseModel
+from flask import Response, jsonify, send_from_directory
 
-from workup.requests import Case, WorkupRequest
 from workup.stages import EXAMPLE_FOLDER
-from workup_api.routing import Router
+from workup.types import read_json
+from workup_api.http import Router
 
 router = Router("Console")
 
 _FOLDER = Path(__file__).parents[1] / "console"
 _STATIC = {"access": "open", "listed": False}
-
-
-class Example(BaseModel):
-    name: str
-    case: Case
-    inputs: dict[str, str]
-
-
-class Examples(BaseModel):
-    items: list[Example]
 
 
 @router.route("GET", "/", **_STATIC)
@@ -36,10 +25,9 @@ def reference() -> Response:
 
 
 @router.route("GET", "/console/examples.json", **_STATIC)
-def list_examples() -> Examples:
+def list_examples() -> Response:
     files = sorted((EXAMPLE_FOLDER / "cases").glob("*.json"))
-    cases = {file.stem: WorkupRequest.model_validate_json(file.read_bytes()) for file in files}
-    return Examples(items=[Example(name=name, case=each.case, inputs=each.inputs) for name, each in cases.items()])
+    return jsonify(items=[{"name": file.stem, "inputs": {}, **read_json(file)} for file in files])
 
 
 @router.route("GET", "/console/<path:name>", **_STATIC)

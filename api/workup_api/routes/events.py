@@ -8,11 +8,10 @@ from typing import get_args
 from flask import Response, request
 
 from workup.errors import WorkupError
-from workup.jobs import Job, Status, Workup
-from workup_api import lookup, sse
-from workup_api.following import Change, Mark, all_told, follow
-from workup_api.routing import Router
-from workup_api.service import service
+from workup.types import Job, Status, Workup
+from workup_api.http import Router, sse
+from workup_api.services import lookup, service
+from workup_api.services.watch import Change, Mark, all_told, follow
 
 router = Router("Events")
 
@@ -39,7 +38,7 @@ def stream_workup(workup_id: str) -> Response:
 
 def _events(read: Callable[[], Job | Workup]) -> sse.Frames:
     marks = _read_marks(shown := read())
-    with service().waiting_room.seat():
+    with service().waiters.place():
         for change in follow(marks, inf):
             yield sse.frame(_data(change), change.kind, _event_id(shown, marks)) if change else ""
         if all_told(marks):

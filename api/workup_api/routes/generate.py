@@ -6,15 +6,12 @@ from typing import Literal
 from flask import Response
 from pydantic import BaseModel, ConfigDict, Field
 
-from workup import limits
 from workup.errors import WorkupError
-from workup.jobs import Failure, Job
-from workup.requests import JobRequest, Seed
-from workup.store import activity
-from workup.store.database import Unavailable
-from workup_api import intake, problems, submission
-from workup_api.routing import Router, as_json
-from workup_api.service import service
+from workup.store import Unavailable, activity
+from workup.types import Failure, Job, JobRequest, legacy, limits
+from workup.types.requests import Seed
+from workup_api.http import Router, as_json, errors, validation
+from workup_api.services import service, submit
 
 router = Router("Single-process service", dialect="plain")
 
@@ -33,7 +30,7 @@ class GenerateRequest(BaseModel):
 
     prompt: str | None = ""
     messages: list[Turn] | None = Field(None, max_length=limits.MESSAGES)
-    adapter_key: str | None = Field("hpi", max_length=64)
+    adapter_key: str | None = Field(legacy.HPI, max_length=64)
     max_new_tokens: int = Field(300, ge=1, le=limits.NEW_TOKENS)
     response_format: Literal["auto", "text", "json"] = "auto"
     do_sample: bool = False
@@ -71,14 +68,14 @@ class Health(BaseModel):
 @router.route("POST", "/generate", returns=Generated)
 def generate(body: GenerateRequest) -> Response:
     """Make a job, and wait for it. Its id and hashes come in `X-Workup-` headers."""
-    asked = intake.validate(JobRequest, body.model_dump(exclude_none=True))
+    asked = validation.validate(JobRequest, body.model_dump(exclude_none=True))
     if not asked.has_prompt:
         raise WorkupError("invalid_request", "prompt or messages is required")
-    with submission.on_the_line([asked]) as (job_id,):
-        job = submission.wait_for(job_id)
+    with submit.synchronous([asked]) as (job_id,):
+        job = submit.wait_for(job_id)
     if job.result is None:
-        response = problems.respond(_failure(job))
-        response.headers.update(submission.receipt_headers(job))
+        response = errors.respond(_failure(job))
+        response.headers.update(submit.receipt_headers(job))
         return response
     answer = Generated(
         text=job.result.text,
@@ -86,15 +83,15 @@ def generate(body: GenerateRequest) -> Response:
         deterministic=not body.do_sample,
         generated_tokens=job.result.generated_tokens,
     )
-    return as_json(answer, headers=submission.receipt_headers(job))
+    return as_json(answer, headers=submit.receipt_headers(job))
 
 
 def _failure(job: Job) -> WorkupError:
     failure = job.error or Failure(code="text_gone", message="The result was erased before it could be read.")
     error = WorkupError(failure.code, failure.message)
-    if problems.status_of(error) == 502 and job.receipt:
+    if errors.status_of(error) == 502 and job.receipt:
         return WorkupError(error.code, f"{_NO_OBJECT}{job.receipt.output_sha256}")
-    if problems.status_of(error) == 500:
+    if errors.status_of(error) == 500:
         return WorkupError(error.code, f"Inference generation failed: {error.message}")
     return error
 
@@ -112,7 +109,7 @@ def health() -> Health:
         model_id=manifest.model_id,
         base_model_id=service().settings.base_model_id,
         configured_adapters=configured,
-        hpi_generation_route="adapter" if configured.get("hpi") else "base",
+        hpi_generation_route="adapter" if configured.get(legacy.HPI) else "base",
         model_load_error=manifest.load_error,
     )
     if not (ready and (engine := manifest.engine)):

@@ -1,49 +1,39 @@
 """Jobs: submit, poll, list, cancel, replay and erase."""
 
-from flask import Response
 from pydantic import Field
 
 from workup.errors import WorkupError
-from workup.jobs import Job, Page
-from workup.requests import JobRequest
-from workup.store import endings, reading
-from workup.store.creation import NewJob
-from workup_api import lookup, replays, submission
-from workup_api.access import caller
-from workup_api.routes.queries import Listing, Wait
-from workup_api.routing import Router, as_json
-from workup_api.service import service
+from workup.store import NewJob, endings, queries
+from workup.types import Job, JobRequest, Page
+from workup_api.auth import caller
+from workup_api.http import Listing, Router, Wait
+from workup_api.services import lookup, replay, service, submit
 
 router = Router("Jobs")
-ACCEPTS = {"status": 202, "returns": Job, "headers": (submission.IDEMPOTENCY_HEADER,)}
 
 
 class JobListing(Listing):
     stage: str | None = Field(None, max_length=64)
 
 
-def accepted(job: Job) -> Response:
-    return as_json(job, 202, {"Location": f"/v1/jobs/{job.id}"})
-
-
-@router.route("POST", "/v1/jobs", **ACCEPTS)
-def submit_job(body: JobRequest) -> Response:
+@router.route("POST", "/v1/jobs", creates="/v1/jobs")
+def submit_job(body: JobRequest) -> Job:
     """Submit a job. A 202 means that it is stored, and will end."""
     if not body.has_prompt and body.case is None:
         raise WorkupError("invalid_request", "prompt or messages is required, or case")
-    return accepted(submission.submit_job(NewJob(body)))
+    return submit.submit_job(NewJob(body))
 
 
 @router.route("GET", "/v1/jobs")
 def list_jobs(query: JobListing) -> Page[Job]:
     """List jobs, newest first."""
-    return reading.list_jobs(service().db, caller().scope, **query.model_dump())
+    return queries.list_jobs(service().db, caller().scope, **query.model_dump())
 
 
 @router.route("GET", "/v1/jobs/<job_id>")
 def get_job(job_id: str, query: Wait) -> Job:
     """Read a job. With `wait`, the answer comes when the job ends, or after that many seconds."""
-    return service().waiting_room.poll(lambda: lookup.job(job_id), query.seconds)
+    return service().waiters.poll(lambda: lookup.job(job_id), query.seconds)
 
 
 @router.route("POST", "/v1/jobs/<job_id>/cancel")
@@ -53,10 +43,10 @@ def cancel_job(job_id: str) -> Job:
     return lookup.job(job_id)
 
 
-@router.route("POST", "/v1/jobs/<job_id>/replay", **ACCEPTS)
-def replay_job(job_id: str) -> Response:
+@router.route("POST", "/v1/jobs/<job_id>/replay", creates="/v1/jobs")
+def replay_job(job_id: str) -> Job:
     """Run a job again, as a new job. When that ends, its `replay` says identical, or what differs."""
-    return accepted(submission.submit_job(replays.from_store([lookup.job(job_id)])[0]))
+    return submit.submit_job(replay.from_store([lookup.job(job_id)])[0])
 
 
 @router.route("DELETE", "/v1/jobs/<job_id>")

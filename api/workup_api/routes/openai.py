@@ -5,11 +5,11 @@ from typing import Literal
 from flask import Response
 from pydantic import BaseModel, Field
 
-from workup_api.openai import planning, running
+from workup_api.http import Router
+from workup_api.openai import exchange, plan
 from workup_api.openai.parameters import ChatRequest, CompletionRequest, CountRequest
 from workup_api.openai.replies import ChatCompletion, ChatWriter, Completion, TextWriter
-from workup_api.routing import Router
-from workup_api.service import service
+from workup_api.services import service
 
 router = Router("OpenAI", dialect="openai")
 
@@ -35,30 +35,30 @@ class TokenCount(BaseModel):
 @router.route("GET", "/v1/models")
 def list_models() -> Models:
     """List `base` and the stages that can run."""
-    return Models(data=[Model(id=name) for name in planning.models()])
+    return Models(data=[Model(id=name) for name in plan.models()])
 
 
 @router.route("GET", "/v1/models/<path:model>")
 def get_model(model: str) -> Model:
     """Read one of them."""
-    return Model(id=planning.stage_of(model))
+    return Model(id=plan.stage_of(model))
 
 
 @router.route("POST", "/v1/completions", returns=Completion)
 def complete(body: CompletionRequest) -> Response:
     """Complete a raw prompt, or several. With `stream`, the answer is OpenAI's chunks, as server-sent events."""
-    return running.answer(planning.completion(body), TextWriter(body))
+    return exchange.answer(plan.completion(body), TextWriter(body))
 
 
 @router.route("POST", "/v1/chat/completions", returns=ChatCompletion)
 def complete_chat(body: ChatRequest) -> Response:
     """Answer a chat. With `stream`, the answer is OpenAI's chunks, as server-sent events."""
-    return running.answer(planning.chat(body), ChatWriter(body))
+    return exchange.answer(plan.chat(body), ChatWriter(body))
 
 
 @router.route("POST", "/v1/count_tokens")
 def count_tokens(body: CountRequest) -> TokenCount:
     """Count a prompt's tokens, as the two routes above would. A prompt that is too long is counted too."""
-    ((job, result),) = running.run([planning.count(body)])
+    ((job, result),) = exchange.run([plan.count(body)])
     engine = service().fleet.view().manifest.engine
     return TokenCount(id=job.id, prompt_tokens=result.prompt_tokens, context_size=engine and engine.context_size)

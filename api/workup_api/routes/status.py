@@ -6,15 +6,12 @@ from flask import Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from pydantic import BaseModel, Field
 
-from workup.manifest import Manifest, Stages
 from workup.stages import EXAMPLE_NOTICE
-from workup.store import activity, ledger
-from workup.store.records import moment
-from workup_api import metrics
-from workup_api.access import caller
-from workup_api.routes.queries import Query
-from workup_api.routing import Router
-from workup_api.service import service
+from workup.store import activity, ledger, moment
+from workup.types import Manifest, Stages
+from workup_api.auth import caller
+from workup_api.http import Query, Router
+from workup_api.services import metrics, service
 
 router = Router("Status")
 

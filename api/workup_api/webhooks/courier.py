@@ -11,8 +11,7 @@ from contextlib import suppress
 import httpx
 import structlog
 
-from workup.store import outbox
-from workup.store.database import Database, Unavailable
+from workup.store import Database, Unavailable, outbox
 from workup.store.outbox import Delivery
 from workup_api.webhooks.payloads import body_of
 from workup_api.webhooks.receivers import Receivers

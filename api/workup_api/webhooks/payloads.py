@@ -3,9 +3,8 @@
 import json
 from typing import Any
 
-from workup.jobs import Job
-from workup.store import reading
-from workup.store.database import Database
+from workup.store import Database, queries
+from workup.types import Job
 
 _OF_A_JOB = {"id", "status", "stage", "group", "receipt", "ledger_seq"}
 
@@ -13,9 +12,9 @@ _OF_A_JOB = {"id", "status", "stage", "group", "receipt", "ledger_seq"}
 def body_of(db: Database, item: str) -> bytes | None:
     """None if Redis no longer has the job or the work-up."""
     kind, _, its_id = item.partition(":")
-    if kind == "job" and (job := reading.job(db, its_id)):
+    if kind == "job" and (job := queries.job(db, its_id)):
         jobs, data = [job], _facts(job)
-    elif kind == "workup" and (workup := reading.workup(db, its_id)):
+    elif kind == "workup" and (workup := queries.workup(db, its_id)):
         jobs = workup.jobs
         data = {**workup.model_dump(include={"id", "status", "group"}), "jobs": [_facts(each) for each in jobs]}
     else:

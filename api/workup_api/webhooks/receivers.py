@@ -1,13 +1,13 @@
 """The operator's settings: where webhooks may go, and the secret that signs them."""
 
 import base64
-import hmac
 from contextlib import suppress
+from datetime import UTC, datetime
 
-import httpx
+from standardwebhooks import Webhook
 
 from workup.errors import SetupError
-from workup.settings import Settings
+from workup.system import Settings, is_http_url
 
 _PREFIX = "whsec_"
 
@@ -16,7 +16,7 @@ class Receivers:
     def __init__(self, settings: Settings) -> None:
         listed = (settings.webhook_urls or "").replace(",", " ").split()
         for place, address in enumerate(listed, 1):
-            if not _is_address(address):
+            if not is_http_url(address):
                 raise SetupError(f"WORKUP_WEBHOOK_URLS: item {place} is not an http or https address. Correct it.")
         # A job's address must equal one of these. Any looser rule would depend on how the receiver reads paths.
         self.addresses = frozenset(listed)
@@ -24,19 +24,8 @@ class Receivers:
         self._key = _read_key(secret) if listed or secret else b""
 
     def signed_headers(self, message_id: str, timestamp: int, body: bytes) -> dict[str, str]:
-        digest = hmac.digest(self._key, f"{message_id}.{timestamp}.".encode() + body, "sha256")
-        return {
-            "webhook-id": message_id,
-            "webhook-timestamp": str(timestamp),
-            "webhook-signature": f"v1,{base64.b64encode(digest).decode()}",
-        }
-
-
-def _is_address(text: str) -> bool:
-    with suppress(httpx.InvalidURL, ValueError):
-        url = httpx.URL(text)
-        return url.scheme in ("http", "https") and bool(url.host) and 0 <= (url.port or 0) < 65_536
-    return False
+        signature = Webhook(self._key).sign(message_id, datetime.fromtimestamp(timestamp, UTC), body.decode())
+        return {"webhook-id": message_id, "webhook-timestamp": str(timestamp), "webhook-signature": signature}
 
 
 def _read_key(secret: str) -> bytes:

@@ -1,6 +1,5 @@
 """`workup check-device`: tests the fast runner's invariance on this machine's device, and times both runners."""
 
-import argparse
 import dataclasses
 import itertools
 import json
@@ -17,8 +16,8 @@ import torch
 from safetensors import SafetensorError
 
 from workup.errors import SetupError
-from workup.settings import Settings, load_settings
 from workup.stages import Lineup, Stage, load_lineup
+from workup.system import Settings, load_settings
 from workup_worker.checks.random_base import write_base
 from workup_worker.engine import models
 from workup_worker.engine.backends import Entry
@@ -35,12 +34,12 @@ from workup_worker.engine.runners.plain import PlainRunner, load_plain_model
 from workup_worker.engine.types import Chunk, Runner, Sources
 
 JOBS, STEPS, LONG_PROMPT, SHORT_PROMPT = 16, 12, 256, 8
-_STAGES = ("hpi", "pe", "ddx", "cdf")
+_STAGES = ("a", "b", "c", "d")
 
 
 @dataclass
 class Speed:
-    """Tokens a second, with no drafts and no prefix reuse."""
+    """Tokens a second, with no drafts and no prefix caching."""
 
     prefill: float
     one_job: float
@@ -66,16 +65,11 @@ class Report:
 
 
 def main(settings: Settings, random_7b: bool, as_json: bool) -> int:
-    """0 if the fast runner is right and invariant here, 1 if not, and 2 if the check could not run."""
+    """0 if the fast runner is right and invariant here, and 1 if not. Raises SetupError if the check cannot run."""
     # Jobs are laid out here, so the settings that size and share the cache must not interfere.
     settings = settings.model_copy(update={"prefix_reuse": False, "kv_cache_mb": None, "slots": 1})
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            report = _check_random(settings) if random_7b else _check(settings, load_lineup(settings))
-    except SetupError as error:
-        print(error, file=sys.stderr)
-        return 2
+    with warnings.catch_warnings(action="ignore"):
+        report = _check_random(settings) if random_7b else _check(settings, load_lineup(settings))
     print(json.dumps(dataclasses.asdict(report)) if as_json else _describe(report))
     return int(report.fault is not None)
 
@@ -210,12 +204,8 @@ def _say(step: str) -> None:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(prog="workup check-device", description=__doc__)
-    parser.add_argument("--random-7b", action="store_true", help="use random weights of Mistral-7B's shape")
-    parser.add_argument("--json", action="store_true", help="print the report as JSON")
-    arguments = parser.parse_args()
     try:
-        sys.exit(main(load_settings(), arguments.random_7b, arguments.json))
+        sys.exit(main(load_settings(), "--random-7b" in sys.argv, "--json" in sys.argv))
     except SetupError as error:
         print(error, file=sys.stderr)
         sys.exit(2)

@@ -8,23 +8,17 @@ from typing import Any
 import torch
 from bitsandbytes import functional
 from safetensors.torch import save_file
-from transformers import BitsAndBytesConfig
 
 from workup_worker.engine.loading.checkpoint import nf4_entries
 from workup_worker.engine.loading.random_model import RandomWeights
-from workup_worker.engine.models.spec import Linear, Norm, Spec
-from workup_worker.engine.models.weights import EMBEDDING, HEAD, NF4_BLOCK, NF4_VALUES
+from workup_worker.engine.models import EMBEDDING, HEAD, NF4_BLOCK, NF4_VALUES, Linear, Norm, Spec
+from workup_worker.engine.runners.plain import nf4_config
 
 
 def write_base(folder: Path, config: Any, spec: Spec) -> None:
     """Already in NF4, and a file for each linear layer, so that it needs little time, memory and disk."""
     weights = RandomWeights(spec, torch.device("cpu"))
-    config.quantization_config = BitsAndBytesConfig(
-        load_in_4bit=True,
-        bnb_4bit_quant_type="nf4",
-        bnb_4bit_use_double_quant=True,
-        bnb_4bit_compute_dtype=torch.bfloat16,
-    ).to_dict()
+    config.quantization_config = nf4_config(torch.bfloat16).to_dict()
     config.save_pretrained(folder)
 
     def entries(linear: Linear) -> dict[str, torch.Tensor]:

@@ -4,8 +4,8 @@ import logging
 import os
 import sys
 
-from workup.settings import Settings
 from workup.stages import Lineup
+from workup.system import Settings
 from workup_worker.engine.engine import Engine
 from workup_worker.engine.sequence import Sequence, Update
 

@@ -10,7 +10,7 @@ from typing import NoReturn
 import structlog
 
 from workup.errors import JobError
-from workup.generation import Result
+from workup.types import Result
 from workup_worker.engine import Engine, Sequence
 
 log = structlog.get_logger()

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from workup import grammar, limits
 from workup.errors import JobError
-from workup.generation import Generation, Result
-from workup.manifest import EngineInfo
+from workup.schemas import grammar
 from workup.stages import no_adapter_message
+from workup.types import EngineInfo, Generation, Result, limits
 from workup_worker.engine.decode.drafts import Rates
 from workup_worker.engine.decode.vocabulary import Vocabulary
 from workup_worker.engine.scheduler import Scheduler

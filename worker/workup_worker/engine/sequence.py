@@ -7,8 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from workup.errors import JobError
-from workup.generation import Generation, Result, TokenLogprob
-from workup.hashes import hash_structure, hash_text
+from workup.types import Generation, Result, TokenLogprob, hash_structure, hash_text
 from workup_worker.engine.decode.answer import judge
 from workup_worker.engine.decode.constraint import make_matcher
 from workup_worker.engine.decode.drafts import Drafter, Rates
@@ -121,13 +120,8 @@ class Sequence:
         return self.sampler.constraint is not None and self.sampler.constraint.matcher.is_stopped()
 
     def _finish(self, out_of_tokens: bool) -> Update:
-        answer = judge(self.generation, self._text.finish(), self._scanner, out_of_tokens, self.generated_tokens)
-        result = Result(
-            text=answer.text,
-            json=answer.parsed,
-            finish_reason=answer.finish_reason,
-            prompt_tokens=self.prompt_tokens,
-            generated_tokens=self.generated_tokens,
-            logprobs=self._logprobs,
-        )
-        return Update(self, "" if answer.finish_reason == "closed_early" else self._text.take(), result)
+        written = self._text.finish()
+        text, parsed, reason = judge(self.generation, written, self._scanner, out_of_tokens, self.generated_tokens)
+        counts = {"prompt_tokens": self.prompt_tokens, "generated_tokens": self.generated_tokens}
+        result = Result(text=text, json=parsed, finish_reason=reason, logprobs=self._logprobs, **counts)
+        return Update(self, "" if reason == "closed_early" else self._text.take(), result)

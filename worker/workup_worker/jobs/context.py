@@ -2,19 +2,16 @@
 
 from collections import defaultdict
 
-from workup import references
 from workup.errors import JobError
-from workup.jobs import Parent
-from workup.requests import JobRequest
-from workup.resolution import Context
-from workup.store import reading
-from workup.store.database import Database
-from workup.store.records import Record
+from workup.queue import references
+from workup.stages import Context
+from workup.store import Database, JobRecord, queries
+from workup.types import JobRequest, Parent
 
 _NOT_A_REFERENCE = "The task before this stage returned something other than a reference. Return canvas.put(text)."
 
 
-def gather(db: Database, job: Record, request: JobRequest, needs_text: bool) -> tuple[Context, Parent | None]:
+def gather(db: Database, job: JobRecord, request: JobRequest, needs_text: bool) -> tuple[Context, Parent | None]:
     """Goes back a generation at a time. The nearest case or output wins; a group's outputs of one stage are joined."""
     context = Context(case=request.case, inputs={job.stage: request.input} if request.input else {})
     parent = None
@@ -24,7 +21,7 @@ def gather(db: Database, job: Record, request: JobRequest, needs_text: bool) -> 
         seen |= level.keys()
         outputs: defaultdict[str, list[str]] = defaultdict(list)
         earlier: dict[str, str] = {}
-        for source, taker in zip(reading.sources(db, list(level)), level.values(), strict=True):
+        for source, taker in zip(queries.sources(db, list(level)), level.values(), strict=True):
             if needs_text:
                 _check(source)
             if record := source.record:
@@ -44,7 +41,7 @@ def gather(db: Database, job: Record, request: JobRequest, needs_text: bool) -> 
     return context, parent
 
 
-def _check(source: reading.Source) -> None:
+def _check(source: queries.Upstream) -> None:
     if source.id == references.NOT_A_REFERENCE:
         raise JobError("invalid_reference", _NOT_A_REFERENCE)
     if source.record and source.record.status != "succeeded":

@@ -8,17 +8,11 @@ from typing import TypeVar
 
 import structlog
 
-from workup import broker
 from workup.errors import JobError
-from workup.generation import OutputError
-from workup.hashes import hash_structure
-from workup.jobs import Failure
-from workup.resolution import resolve
-from workup.stages import Lineup
-from workup.store import claims, endings, reading
-from workup.store.database import Database, Unavailable
-from workup.store.endings import Outcome
-from workup.store.records import Record, new_id
+from workup.queue import broker
+from workup.stages import Lineup, resolve
+from workup.store import Database, JobRecord, Outcome, Unavailable, claims, endings, new_id, queries
+from workup.types import Failure, OutputError, hash_structure
 from workup_worker.engine import Engine
 from workup_worker.engine.driver import Driver, Run
 from workup_worker.jobs.context import gather
@@ -54,7 +48,7 @@ class Executor:
         timer.daemon = True
         timer.start()
 
-    def execute(self, job_id: str) -> Record | None:
+    def execute(self, job_id: str) -> JobRecord | None:
         """The job as it stands afterwards. None if there is no such job, or another delivery will answer for it."""
         holder = new_id()
         claim = self.insist(lambda: claims.claim(self._db, job_id, holder, self._worker))
@@ -132,10 +126,10 @@ class Executor:
         outcome.first_token_seconds = run.first_text_at and run.first_text_at - began
         return run.result is not None
 
-    def _let_go(self, record: Record) -> Record | None:
+    def _let_go(self, record: JobRecord) -> JobRecord | None:
         """Hands the job back if it is still ours, and returns it if it is not."""
-        if not self.insist(lambda: claims.hand_back(self._db, record)):
-            return self.insist(lambda: reading.record(self._db, record.id))
+        if not self.insist(lambda: claims.requeue(self._db, record)):
+            return self.insist(lambda: queries.record(self._db, record.id))
         with suppress(*broker.SendError):
             self._sender.send_again(record)
         return None

@@ -4,9 +4,8 @@ import threading
 from contextlib import suppress
 from typing import Any
 
-from workup.manifest import Manifest
-from workup.store import workers
-from workup.store.database import Database, Unavailable
+from workup.store import Database, Unavailable, workers
+from workup.types import Manifest
 
 
 class Heartbeat:

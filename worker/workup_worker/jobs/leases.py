@@ -9,9 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
-from workup.store import claims, keys
-from workup.store.changes import Changes
-from workup.store.database import Database, Unavailable
+from workup.store import Changes, Database, Unavailable, claims, keys
 from workup_worker.engine.driver import Run
 
 _TICK_SECONDS = 0.1
@@ -63,7 +61,7 @@ class Leases:
     def _write_text(self, held: dict[str, _Held]) -> None:
         fresh = {holder: new for holder, each in held.items() if (new := each.run.pieces[each.pieces_written :])}
         pieces = [
-            claims.Piece(held[holder].job_id, holder, held[holder].bytes_written, "".join(new))
+            claims.StreamWrite(held[holder].job_id, holder, held[holder].bytes_written, "".join(new))
             for holder, new in fresh.items()
         ]
         for holder in claims.write_stream(self._db, pieces) if pieces else ():

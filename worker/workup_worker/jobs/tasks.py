@@ -7,13 +7,10 @@ import structlog
 from celery import Celery, Task, signals
 from celery.exceptions import Ignore
 
-from workup import broker, references
 from workup.errors import JobError
-from workup.generation import BASE
-from workup.manifest import Manifest
-from workup.store import claims, endings, reading
-from workup.store.database import Database, Unavailable
-from workup.store.records import Record
+from workup.queue import broker, references
+from workup.store import Database, JobRecord, Unavailable, claims, endings, queries
+from workup.types import BASE, Manifest
 from workup_worker.jobs.executor import Executor
 
 log = structlog.get_logger()
@@ -58,14 +55,14 @@ class StageTask(Task):
             with suppress(Unavailable):
                 claims.handed_on(self.db, kwargs["job"])
 
-    def _was_handed_on(self, record: Record) -> bool:
+    def _was_handed_on(self, record: JobRecord) -> bool:
         """A stray copy of a message must not run a user's next task twice."""
         is_copy = self.request.delivery_info.get("redelivered") or getattr(self.request, broker.RESENT_HEADER, False)
         return bool(is_copy and record.on_canvas and not record.message)
 
     def _cancel_later_stages(self, canvas: list[Any]) -> None:
         for job_id in references.stages_in(canvas):
-            if reading.record(self.db, job_id):
+            if queries.record(self.db, job_id):
                 endings.end(self.db, job_id, endings.upstream_failed())
 
 
@@ -84,7 +81,7 @@ def make_worker_app(db: Database, executor: Executor, manifest: Manifest) -> Cel
 
     def revoked(request: Any, **_: Any) -> None:
         """Celery drops every message of a revoked task, so its job could never run."""
-        if reading.record(db, job_id := str(request.kwargs.get("job"))):
+        if queries.record(db, job_id := str(request.kwargs.get("job"))):
             endings.end(db, job_id, endings.cancelled(message="Its Celery task was revoked."))
             claims.handed_on(db, job_id)
 

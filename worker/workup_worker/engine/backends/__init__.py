@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     import torch
 
     from workup_worker.engine.backends.interface import Backend
-    from workup_worker.engine.models.weights import Model
+    from workup_worker.engine.models import Model
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Entry:
     name: str
     class_name: str
     # In the fingerprint. Raise it with any change that could alter a bit of the logits or a pick.
-    # tests/engine/backends/test_golden.py holds a hash for each.
+    # tests/worker/engine/backends/test_golden.py holds a hash for each.
     arithmetic: int
     # The kinds of device on which `auto` tries it.
     devices: tuple[str, ...]

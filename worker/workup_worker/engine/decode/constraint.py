@@ -4,7 +4,7 @@ import numpy as np
 from llguidance import LLMatcher
 
 from workup.errors import JobError
-from workup.grammar import PARSER_LIMITS
+from workup.schemas.grammar import PARSER_LIMITS
 from workup_worker.engine.decode.vocabulary import Vocabulary
 
 # By default llguidance also dictates how forced text is cut into tokens, which pushes a model off its course.

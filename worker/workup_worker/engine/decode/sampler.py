@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from workup.errors import JobError
-from workup.generation import Generation, Logprob, TokenLogprob
+from workup.types import Generation, Logprob, TokenLogprob
 from workup_worker.engine.decode.constraint import Constraint
 from workup_worker.engine.decode.vocabulary import Vocabulary
 from workup_worker.engine.types import Chunk

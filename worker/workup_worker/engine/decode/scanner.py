@@ -2,7 +2,7 @@
 
 import copy
 
-from workup import limits
+from workup.types import limits
 
 _CLOSERS = {ord("{"): b"}", ord("["): b"]"}
 _SPACE = b" \t\r\n"

@@ -1,17 +1,15 @@
 """Builds an engine from the settings, and takes its fingerprints."""
 
-import importlib.metadata
 import warnings
+from importlib.metadata import version
 from typing import Any
 
 from transformers import AutoConfig, GenerationConfig
 
 from workup.errors import SetupError
-from workup.generation import BASE, Generation
-from workup.hashes import hash_structure
-from workup.manifest import EngineInfo
-from workup.settings import Settings
 from workup.stages import Lineup
+from workup.system import Settings
+from workup.types import BASE, EngineInfo, Generation, hash_structure
 from workup_worker.engine.decode import sampler
 from workup_worker.engine.decode.vocabulary import Vocabulary
 from workup_worker.engine.engine import Engine
@@ -32,8 +30,7 @@ _UNSTATED_CONTEXT = 2048
 
 
 def load(settings: Settings, lineup: Lineup) -> Engine:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with warnings.catch_warnings(action="ignore"):
         sources = resolve_sources(settings, lineup)
         config, decoding = _read_configs(settings, sources.base)
         tokenizer, origin, passed_over = load_tokenizer(settings, sources)
@@ -54,7 +51,7 @@ def load(settings: Settings, lineup: Lineup) -> Engine:
         "sampler": sampler.VERSION,
         "compat": settings.compat,
         "device": sources.device.partition(":")[0],
-        **{f"{package}_version": _version(package) for package in _DECIDING},
+        **{f"{package}_version": version(package) for package in _DECIDING},
     }
     stages = [stage for stage in (BASE, *lineup.stages) if lineup.serves(stage)]
     info = EngineInfo(
@@ -74,7 +71,7 @@ def load(settings: Settings, lineup: Lineup) -> Engine:
         slots=runner.slots,
         compat=settings.compat,
         template_has_tools=renderer.has_tools,
-        package_versions={package: _version(package) for package in _REPORTED},
+        package_versions={package: version(package) for package in _REPORTED},
     )
     defaults = {
         "top_k": 50 if decoding.top_k is None else decoding.top_k,
@@ -109,7 +106,7 @@ def _read_configs(settings: Settings, base: Source) -> tuple[Any, Any]:
                 f"The base model {base.name} runs code of its own. If you trust it, set WORKUP_TRUST_REMOTE_CODE=1."
             ) from None
         raise SetupError(
-            f"The config.json of {base.name} describes no model that transformers {_version('transformers')} knows "
+            f"The config.json of {base.name} describes no model that transformers {version('transformers')} knows "
             f"({type(error).__name__}). Check BASE_MODEL_ID."
         ) from None
     text_config = config.get_text_config(decoder=True)
@@ -138,10 +135,3 @@ def _context_size(config: Any, tokenizer: Any) -> int:
 
 def _identity(part: str, source: Source | None) -> dict[str, str | None]:
     return {f"{part}_commit": source.commit if source else None, f"{part}_sha256": source.sha256 if source else None}
-
-
-def _version(package: str) -> str | None:
-    try:
-        return importlib.metadata.version(package)
-    except importlib.metadata.PackageNotFoundError:
-        return None

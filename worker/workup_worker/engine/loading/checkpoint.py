@@ -10,12 +10,11 @@ import torch
 from bitsandbytes import functional
 from safetensors import safe_open
 
-from workup.hashes import hash_structure
-from workup.settings import Settings
+from workup.system import Settings
+from workup.types import hash_structure
 from workup_worker.engine.loading.files import matching, read_json
 from workup_worker.engine.loading.stash import Stash
-from workup_worker.engine.models.spec import Unsuited
-from workup_worker.engine.models.weights import EMBEDDING, HEAD, NF4_BLOCK, Matrix
+from workup_worker.engine.models import EMBEDDING, HEAD, NF4_BLOCK, Matrix, Unsuited
 from workup_worker.engine.types import Sources
 
 _PACKED_STATE = "quant_state.bitsandbytes__nf4"

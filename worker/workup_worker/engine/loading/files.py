@@ -12,8 +12,8 @@ from huggingface_hub import errors, snapshot_download
 from huggingface_hub.utils.tqdm import tqdm
 
 from workup.errors import SetupError
-from workup.hashes import hash_structure, hash_text
-from workup.settings import Settings
+from workup.system import Settings
+from workup.types import hash_file, hash_structure, hash_text
 
 # A smaller file is hashed faster than a stale hash is worth risking.
 _CACHE_FROM_BYTES = 16 << 20
@@ -118,11 +118,7 @@ def _hash_file(file: Path, cache: Path) -> str:
     with contextlib.suppress(OSError, ValueError):
         if large and len(known := bytes.fromhex(note.read_text())) == hashlib.sha256().digest_size:
             return known.hex()
-    try:
-        with file.open("rb") as stream:
-            digest = hashlib.file_digest(stream, "sha256").hexdigest()
-    except OSError as error:
-        raise SetupError(f"Cannot read {file}: {error.strerror}.") from None
+    digest = hash_file(file)
     if large:
         with contextlib.suppress(OSError):  # A read-only cache only makes the next start slower.
             cache.mkdir(parents=True, exist_ok=True)

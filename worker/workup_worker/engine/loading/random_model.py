@@ -9,8 +9,7 @@ import torch
 from safetensors.torch import save_file
 from transformers import MistralConfig
 
-from workup_worker.engine.models.spec import Spec
-from workup_worker.engine.models.weights import EMBEDDING, HEAD, NF4_BLOCK, Matrix
+from workup_worker.engine.models import EMBEDDING, HEAD, NF4_BLOCK, Matrix, Spec
 
 RANK = 16
 

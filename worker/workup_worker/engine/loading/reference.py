@@ -15,11 +15,10 @@ from peft.tuners.lora import LoraLayer
 from torch import nn
 from transformers import AutoModelForCausalLM
 
-from workup.hashes import hash_structure
+from workup.types import hash_structure
 from workup_worker.engine.loading.adapters import load_adapter, peft_name
 from workup_worker.engine.loading.stash import Stash
-from workup_worker.engine.models.spec import Unsuited
-from workup_worker.engine.models.weights import EMBEDDING, Adapter, Lora, Weights
+from workup_worker.engine.models import EMBEDDING, Adapter, Lora, Unsuited, Weights
 from workup_worker.engine.types import Source
 
 
@@ -43,13 +42,12 @@ class _Linear(nn.Linear):
         return nn.functional.linear(inputs, matrix.dequantised(), None if matrix.bias is None else matrix.bias.float())
 
 
-class Reference:
+class ReferenceModel:
     def __init__(self, config: Any, weights: Weights, adapters: dict[str, Source]) -> None:
         """Raises SetupError for an adapter that does not fit the base, as the plain runner does."""
         self._weights = weights
         self._network = self._model = _build_network(config, weights)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with warnings.catch_warnings(action="ignore"):
             for stage, adapter in adapters.items():
                 self._model = load_adapter(self._model, stage, adapter)
         self._model.eval()
@@ -84,7 +82,7 @@ def consult(
     """
 
     def make() -> dict[str, torch.Tensor]:
-        reference = Reference(config, weights, sources)
+        reference = ReferenceModel(config, weights, sources)
         tensors = {"logits": reference.logits(tokens, [None, *sources], last)}
         for index, stage in enumerate(sources, 1):
             for name, lora in reference.adapter(stage).items():

@@ -7,8 +7,9 @@ from huggingface_hub.utils import enable_progress_bars
 from transformers.utils import logging as transformers_logging
 
 from workup.errors import SetupError
-from workup.settings import Settings
 from workup.stages import EXAMPLE_MODEL, Lineup
+from workup.system import Settings
+from workup.types import legacy
 from workup_worker.engine.loading.device import choose_device
 from workup_worker.engine.loading.files import fetch, hash_files, matching, read_json
 from workup_worker.engine.types import Source, Sources
@@ -34,7 +35,7 @@ def resolve_sources(settings: Settings, lineup: Lineup) -> Sources:
         stage: str(read_json(adapter.folder / _ADAPTER_CONFIG).get("base_model_name_or_path") or "").strip()
         for stage, adapter in adapters.items()
     }
-    choices = [settings.base_model_id, trained_on.get("hpi"), settings.model_id, *trained_on.values()]
+    choices = [settings.base_model_id, trained_on.get(legacy.HPI), settings.model_id, *trained_on.values()]
     name = EXAMPLE_MODEL if lineup.example else next((each.strip() for each in choices if each), None)
     if not name:
         raise SetupError("No adapter names its base model. Set BASE_MODEL_ID.")

@@ -5,7 +5,8 @@ from typing import Any
 from transformers import AutoTokenizer
 
 from workup.errors import SetupError
-from workup.settings import Settings
+from workup.system import Settings
+from workup.types import legacy
 from workup_worker.engine.failures import first_line
 from workup_worker.engine.loading.files import fetch, hash_files, matching
 from workup_worker.engine.types import Source, Sources
@@ -23,7 +24,7 @@ _BIOMISTRAL = "BioMistral/BioMistral-7B"
 
 
 def candidates(settings: Settings, sources: Sources) -> list[str]:
-    adapter = sources.adapters.get("hpi")
+    adapter = sources.adapters.get(legacy.HPI)
     given = [settings.tokenizer_model_id, sources.base.name, adapter and adapter.name, settings.model_id]
     names = [name.strip() for name in given if name]
     if "biomistral" in " ".join(names).lower():
@@ -47,7 +48,6 @@ def load_tokenizer(settings: Settings, sources: Sources) -> tuple[Any, Source, s
 
 
 def _load(name: str, settings: Settings, base: Source) -> tuple[Any, Source]:
-    """Fast, or else slow."""
     patterns = _FILES + ["*.py"] * settings.trust_remote_code
     # The base's own tokenizer comes from the same commit as its weights.
     pinned = name == base.name and base.commit
@@ -57,15 +57,10 @@ def _load(name: str, settings: Settings, base: Source) -> tuple[Any, Source]:
     if not matching(folder, _VOCABULARIES):
         raise SetupError(f"{name} holds no tokenizer.")
     source = Source(name, folder, commit, hash_files(matching(folder, patterns), settings))
-    for fast in (True, False):
-        try:
-            tokenizer = AutoTokenizer.from_pretrained(
-                folder, use_fast=fast, trust_remote_code=settings.trust_remote_code
-            )
-        except Exception as error:
-            cause = first_line(error)
-            continue
-        if tokenizer.pad_token is None:
-            tokenizer.pad_token = tokenizer.eos_token
-        return tokenizer, source
-    raise SetupError(f"The tokenizer {name} cannot be loaded: {cause}.")
+    try:
+        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=settings.trust_remote_code)
+    except Exception as error:
+        raise SetupError(f"The tokenizer {name} cannot be loaded: {first_line(error)}.") from None
+    if tokenizer.pad_token is None:
+        tokenizer.pad_token = tokenizer.eos_token
+    return tokenizer, source

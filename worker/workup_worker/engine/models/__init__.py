@@ -4,7 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from . import granite, llama, mistral, phi3, qwen2, smollm3
-from .spec import Spec, Unsuited
+from .spec import Add, Attend, Gate, Linear, Norm, Spec, Step, Unsuited
+from .weights import EMBEDDING, HEAD, NF4_BLOCK, NF4_VALUES, Adapter, Lora, Matrix, Model, Weights
 
 # By the config's `model_type`.
 FAMILIES: dict[str, Callable[[Any], Spec]] = {

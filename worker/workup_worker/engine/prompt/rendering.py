@@ -1,11 +1,10 @@
 """Turns a job's messages or raw prompt into text and tokens. Safe to call from several threads."""
 
-import json
 import threading
 from typing import Any
 
 from workup.errors import JobError
-from workup.generation import Generation
+from workup.types import Generation, NotJson, strict_json
 from workup_worker.engine.prompt.templates import MISTRAL, Template
 from workup_worker.engine.prompt.turns import Turn, shapes
 from workup_worker.engine.sequence import Prompt
@@ -25,9 +24,9 @@ class Renderer:
         if generation.raw_prompt is None and not generation.messages:
             raise JobError("invalid_messages", "The job has neither messages nor a prompt.")
         try:
-            json.dumps(generation.model_dump(), ensure_ascii=False).encode()
-        except ValueError:
-            raise JobError("invalid_messages", "The text is not valid Unicode: it has half a surrogate pair.") from None
+            strict_json.checked(generation.model_dump())
+        except NotJson as error:
+            raise JobError("invalid_messages", f"The request is not valid Unicode JSON: {error}.") from None
         with self._lock:
             prompt = self._chat(generation) if generation.raw_prompt is None else self._raw(generation.raw_prompt)
         if not prompt.tokens:
@@ -94,8 +93,8 @@ def _as_parts(turn: Turn) -> Turn:
 
 def _parsed(text: str | None, kind: type, problem: str) -> Any:
     try:
-        value = kind() if text is None else json.loads(text)
-    except (ValueError, RecursionError):
+        value = kind() if text is None else strict_json.loads(text)
+    except NotJson:
         value = None
     if not isinstance(value, kind):
         raise JobError("invalid_request", problem)

@@ -8,8 +8,7 @@ import jinja2.meta
 from transformers.utils.chat_template_utils import _compile_jinja_template, render_jinja_template
 
 from workup.errors import SetupError
-from workup.settings import Settings
-from workup.textfile import read_text
+from workup.system import Settings, read_text
 from workup_worker.engine.loading.files import read_json
 
 # The form that the four-adapter service gives any base with "mistral" in its id. It has no system role.

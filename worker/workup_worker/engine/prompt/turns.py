@@ -4,8 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from workup.generation import Message
-from workup.hashes import hash_text
+from workup.types import Message, hash_text
 from workup_worker.engine.prompt.templates import MISTRAL, Template
 
 Turn = dict[str, Any]

@@ -3,10 +3,10 @@
 import torch
 
 from workup.errors import SetupError
-from workup.settings import Settings
+from workup.system import Settings
 from workup_worker.engine.backends import BACKENDS, Entry
 from workup_worker.engine.failures import first_line
-from workup_worker.engine.models.spec import Unsuited
+from workup_worker.engine.models import Unsuited
 from workup_worker.engine.runners.paged.build import release_memory
 from workup_worker.engine.runners.paged.coverage import covered
 from workup_worker.engine.runners.paged.load import load_fast_runner

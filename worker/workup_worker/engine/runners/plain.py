@@ -14,7 +14,7 @@ from peft import PeftModel
 from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 
 from workup.errors import SetupError
-from workup.settings import Settings
+from workup.system import Settings
 from workup_worker.engine.decode.sampler import Pick, sample_on_host
 from workup_worker.engine.failures import first_line, is_out_of_memory, says_out_of_memory
 from workup_worker.engine.loading.adapters import load_adapter, select_adapter
@@ -27,8 +27,7 @@ _PIECE = 512
 
 def load_plain_model(settings: Settings, sources: Sources) -> Any:
     """The base with every adapter, in a PeftModel if there is any. `select_adapter` chooses among them."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with warnings.catch_warnings(action="ignore"):
         model = _load_base(settings, sources)
         shared = [model.get_input_embeddings().weight, model.get_output_embeddings().weight]
         shared += [weight for name, weight in model.named_parameters() if name.endswith(".bias")]
@@ -70,13 +69,14 @@ def _loading_report() -> Iterator[io.StringIO]:
         logger.propagate = before[1]
 
 
+def nf4_config(dtype: torch.dtype) -> Any:
+    options = {"bnb_4bit_quant_type": "nf4", "bnb_4bit_use_double_quant": True, "bnb_4bit_compute_dtype": dtype}
+    return BitsAndBytesConfig(load_in_4bit=True, **options)
+
+
 def _load_base(settings: Settings, sources: Sources) -> Any:
     dtype = torch.float16 if _lacks_bfloat16(torch.device(sources.device)) else torch.bfloat16
-    options: dict[str, Any] = {}
-    if settings.quantization == "nf4":
-        options["quantization_config"] = BitsAndBytesConfig(
-            load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_use_double_quant=True, bnb_4bit_compute_dtype=dtype
-        )
+    options = {"quantization_config": nf4_config(dtype)} if settings.quantization == "nf4" else {}
     try:
         with _loading_report() as logged:
             model, report = AutoModelForCausalLM.from_pretrained(

@@ -2,7 +2,7 @@
 
 import torch
 
-from workup_worker.engine.models.spec import Unsuited
+from workup_worker.engine.models import Unsuited
 
 
 def require(device: torch.device) -> None:

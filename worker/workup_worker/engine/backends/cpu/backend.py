@@ -7,7 +7,7 @@ import torch
 
 from workup_worker.engine.backends.interface import Batch
 from workup_worker.engine.decode.sampler import Pick, sample_on_host
-from workup_worker.engine.models.weights import Model
+from workup_worker.engine.models import Model
 from workup_worker.engine.types import Chunk
 
 from . import records

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from workup_worker.engine.models.weights import Lora, Matrix
+from workup_worker.engine.models import Lora, Matrix
 
 from . import records
 from .team import CACHE_LINE, compiled

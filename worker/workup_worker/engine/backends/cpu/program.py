@@ -7,8 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import numpy as np
 
 from workup_worker.engine.backends.interface import ROWS
-from workup_worker.engine.models.spec import Add, Attend, Gate, Linear, Norm, Step
-from workup_worker.engine.models.weights import EMBEDDING, Matrix, Model
+from workup_worker.engine.models import EMBEDDING, Add, Attend, Gate, Linear, Matrix, Model, Norm, Step
 
 from . import records
 from .layers import LOG2_E

@@ -9,7 +9,7 @@ import shutil
 
 import torch
 
-from workup_worker.engine.models.spec import Unsuited
+from workup_worker.engine.models import Unsuited
 
 # Earlier cards have no tensor cores for bfloat16.
 OLDEST = (8, 0)

@@ -12,7 +12,7 @@ import triton
 import triton.language as tl
 
 from workup_worker.engine.backends.interface import PAGE, Tables
-from workup_worker.engine.models.spec import Attend, Spec
+from workup_worker.engine.models import Attend, Spec
 
 from .rowwise import tile, tiling
 from .sums import EXACT, Sums, add_parts

@@ -11,8 +11,7 @@ import triton
 from workup_worker.engine.backends.interface import PAGE, ROWS, Batch, Tables
 from workup_worker.engine.decode.draws import Draws
 from workup_worker.engine.decode.sampler import Pick
-from workup_worker.engine.models.spec import Add, Attend, Gate, Norm, Unsuited
-from workup_worker.engine.models.weights import EMBEDDING, Matrix, Model
+from workup_worker.engine.models import EMBEDDING, Add, Attend, Gate, Matrix, Model, Norm, Unsuited
 from workup_worker.engine.types import Chunk
 
 from . import attention, graphs, rowwise, sampling
@@ -51,8 +50,10 @@ class TritonBackend:
         self._between = self._rows(spec.widest).flatten()
         self._lanes = self._rows(attention.LANES * spec.heads * spec.head_size, torch.float32)
         self._lane_weights = self._rows(attention.LANES * spec.heads * 2, torch.float32)
-        with self._current():
-            self.multiply.admit([*self.layers.values(), self.head])
+        # The interpreter sums alike in any tile, and the trial would be most of its time.
+        if not (triton.knobs.runtime.interpret and self._device.type == "cpu"):
+            with self._current():
+                self.multiply.admit([*self.layers.values(), self.head])
 
     def allocate(self, pages: int, batch: Batch, turns: torch.Tensor) -> None:
         spec = self._spec

@@ -6,7 +6,7 @@ from itertools import accumulate
 import torch
 from torch.nn import functional
 
-from workup_worker.engine.models.weights import NF4_BLOCK, Lora, Matrix
+from workup_worker.engine.models import NF4_BLOCK, Lora, Matrix
 
 from .nf4 import PANEL, pack_codes, pack_scales
 

@@ -6,7 +6,7 @@ import psutil
 import torch
 
 from workup.errors import SetupError
-from workup.settings import Settings
+from workup.system import Settings
 from workup_worker.engine.backends.interface import pages_for
 
 MB = 1 << 20

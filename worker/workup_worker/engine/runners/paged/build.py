@@ -5,10 +5,10 @@ import gc
 
 import torch
 
-from workup.settings import Settings
+from workup.system import Settings
 from workup_worker.engine.backends import Entry
 from workup_worker.engine.backends.interface import Backend, Batch, pages_for
-from workup_worker.engine.models.spec import Spec
+from workup_worker.engine.models import Spec
 from workup_worker.engine.runners.paged.budget import count_pages, free_bytes
 from workup_worker.engine.runners.paged.pages import Pages
 from workup_worker.engine.runners.paged.runner import FastRunner

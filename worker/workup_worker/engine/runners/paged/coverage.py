@@ -9,7 +9,7 @@ from transformers import AutoConfig
 from workup_worker.engine import models
 from workup_worker.engine.loading.checkpoint import tensor_names
 from workup_worker.engine.loading.files import read_json
-from workup_worker.engine.models.spec import Spec, Unsuited
+from workup_worker.engine.models import Spec, Unsuited
 from workup_worker.engine.types import Source, Sources
 
 # Settings of PEFT that say where an adapter sits and how it is scaled, or that matter only in training.

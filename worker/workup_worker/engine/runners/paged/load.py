@@ -2,19 +2,19 @@
 
 import torch
 
-from workup.settings import Settings
+from workup.system import Settings
 from workup_worker.engine.backends import Entry
 from workup_worker.engine.loading.checkpoint import Checkpoint
 from workup_worker.engine.loading.reference import consult, rotary_embedding
-from workup_worker.engine.models.weights import Model
+from workup_worker.engine.models import Model
 from workup_worker.engine.runners.paged.build import assemble, release_memory
 from workup_worker.engine.runners.paged.coverage import covered
 from workup_worker.engine.runners.paged.runner import FastRunner
-from workup_worker.engine.runners.paged.selfcheck import COMPARED, Verdict, check, probe
+from workup_worker.engine.runners.paged.selfcheck import COMPARED, SelfCheck, check, probe
 from workup_worker.engine.types import Sources
 
 
-def load_fast_runner(settings: Settings, sources: Sources, entry: Entry) -> tuple[FastRunner, Verdict]:
+def load_fast_runner(settings: Settings, sources: Sources, entry: Entry) -> tuple[FastRunner, SelfCheck]:
     """Raises Unsuited for what it or the back end does not cover."""
     entry.require(device := torch.device(sources.device))
     config, spec = covered(sources)

@@ -5,10 +5,10 @@ from typing import Any, Literal
 
 import torch
 
-from workup.generation import BASE
+from workup.types import BASE
 from workup_worker.engine.backends.interface import Backend, Batch, Placed
 from workup_worker.engine.decode.sampler import Pick
-from workup_worker.engine.models.spec import Spec
+from workup_worker.engine.models import Spec
 from workup_worker.engine.runners.paged.pages import Holding, Pages
 from workup_worker.engine.types import Chunk
 

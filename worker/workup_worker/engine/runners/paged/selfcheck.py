@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from workup.generation import Generation
+from workup.types import Generation
 from workup_worker.engine.backends.interface import PAGE, ROWS, pages_for
 from workup_worker.engine.decode.sampler import Sampler, sample_on_host
 from workup_worker.engine.runners.paged.runner import FastRunner
@@ -26,7 +26,7 @@ _CUTS = (150, 50, 20, 5, 1, 0)
 
 
 @dataclass(frozen=True)
-class Verdict:
+class SelfCheck:
     # Root mean square of the logits' error, over their standard deviation: the worst of any adapter.
     error: float
     invariant: bool
@@ -63,7 +63,7 @@ def same_bytes(first: torch.Tensor, second: torch.Tensor) -> bool:
     return torch.equal(first.contiguous().view(torch.int32), second.contiguous().view(torch.int32))
 
 
-def check(runner: FastRunner, stages: list[str | None], tokens: list[int], expected: torch.Tensor) -> Verdict:
+def check(runner: FastRunner, stages: list[str | None], tokens: list[int], expected: torch.Tensor) -> SelfCheck:
     """`expected` [stages, COMPARED, vocabulary] are the plain model's logits for the `probe`."""
     count, errors, invariant = len(tokens), list[float](), True
     cuts = [0, *(count - back for back in _CUTS if back < count)]
@@ -77,7 +77,7 @@ def check(runner: FastRunner, stages: list[str | None], tokens: list[int], expec
         invariant &= same_bytes(_run(runner, again, tokens, cuts), whole[-len(again) :])
     invariant &= _same_across_pages(runner, stages[-1])
     error = float(torch.tensor(errors).max())
-    return Verdict(error, invariant, error <= TOLERANCE and _samples_alike(runner, whole[-1]))
+    return SelfCheck(error, invariant, error <= TOLERANCE and _samples_alike(runner, whole[-1]))
 
 
 def _same_across_pages(runner: FastRunner, stage: str | None) -> bool:

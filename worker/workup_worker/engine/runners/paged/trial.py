@@ -15,13 +15,13 @@ from pathlib import Path
 import torch
 
 from workup.errors import SetupError
-from workup.hashes import hash_structure, hash_text
-from workup.settings import Settings
+from workup.system import Settings
+from workup.types import hash_structure, hash_text
 from workup_worker.engine import backends
 from workup_worker.engine.backends import Entry
 from workup_worker.engine.failures import first_line, is_out_of_memory
 from workup_worker.engine.loading.device import driver_version
-from workup_worker.engine.models.spec import Unsuited
+from workup_worker.engine.models import Unsuited
 from workup_worker.engine.runners.paged.load import load_fast_runner
 from workup_worker.engine.types import Sources
 

@@ -1,0 +1,91 @@
+"""Turns an error into a response, in the dialect of the route that was called."""
+
+import structlog
+from flask import Response, current_app, request
+from pydantic import BaseModel, Field
+from werkzeug.exceptions import HTTPException, MethodNotAllowed, RequestEntityTooLarge
+
+from workup.errors import WorkupError
+from workup.store import Unavailable
+from workup_api.http.router import as_json, current_route
+from workup_api.http.validation import FieldError, Invalid
+
+log = structlog.get_logger()
+
+# Any other code is the caller's mistake: 400.
+_STATUSES = {
+    401: ["unauthorized"],
+    403: ["forbidden"],
+    404: ["not_found", "model_not_found"],
+    409: ["idempotency_conflict", "not_ended", "nothing_to_resume", "nothing_to_replay", "ledger_broken", "cancelled"],
+    410: ["text_gone"],
+    413: ["body_too_large"],
+    429: ["queue_full", "too_many_waiting"],
+    500: ["internal_error", "generation_failed", "out_of_memory", "worker_lost", "setup"],
+    502: ["incomplete_json", "invalid_json", "schema_violation"],
+    503: ["redis_unavailable", "no_worker"],
+    504: ["deadline_exceeded"],
+}
+_STATUS_OF = {code: status for status, codes in _STATUSES.items() for code in codes}
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "2"}, 503: {"Retry-After": "2"}}
+
+
+class PlainProblem(BaseModel):
+    detail: str | list[FieldError] = Field(description="A list of field errors with status 422, else a sentence.")
+
+
+class Problem(PlainProblem):
+    code: str
+
+
+class OpenAIError(BaseModel):
+    message: str
+    type: str
+    param: str | None
+    code: str
+
+
+class OpenAIProblem(BaseModel):
+    error: OpenAIError
+
+
+def status_of(error: WorkupError) -> int:
+    return 422 if isinstance(error, Invalid) else _STATUS_OF.get(error.code, 400)
+
+
+def explain(error: Exception) -> WorkupError:
+    """Only our own errors keep their message: a library's may quote a prompt."""
+    if isinstance(error, WorkupError):
+        return error
+    if isinstance(error, Unavailable):
+        log.warning("redis_unavailable", error_type=type(error).__name__)
+        return WorkupError("redis_unavailable", "Redis does not answer, or takes no writes. Try again soon.")
+    if isinstance(error, RequestEntityTooLarge):
+        return WorkupError("body_too_large", f"The body is over {current_app.config['MAX_CONTENT_LENGTH'] - 1} bytes.")
+    if isinstance(error, HTTPException):
+        return WorkupError(error.name.lower().replace(" ", "_"), f"{error.name}. /docs lists the routes.")
+    log.error("request_crashed", route=request.endpoint, exc_info=error)
+    return WorkupError("internal_error", f"The API met an unexpected {type(error).__name__}. Its log has the place.")
+
+
+def respond(error: Exception) -> Response:
+    problem = explain(error)
+    status = error.code or 500 if isinstance(error, HTTPException) else status_of(problem)
+    headers = dict(_HEADERS.get(status, {}))
+    if isinstance(error, MethodNotAllowed):
+        headers["Allow"] = ", ".join(error.valid_methods or ())
+    route = current_route()
+    if route and route.dialect == "openai":
+        return as_json(in_openai_form(problem), 400 if status == 422 else status, headers)
+    detail = problem.fields if isinstance(problem, Invalid) else problem.message
+    if status == 401 or (route and route.dialect == "plain"):
+        return as_json(PlainProblem(detail=detail), status, headers)
+    return as_json(Problem(detail=detail, code=problem.code), status, headers)
+
+
+def in_openai_form(problem: WorkupError) -> OpenAIProblem:
+    place = problem.fields[0].loc[1:] if isinstance(problem, Invalid) else []
+    status = status_of(problem)
+    kind = "server_error" if status >= 500 else "rate_limit_error" if status == 429 else "invalid_request_error"
+    param = str(place[0]) if place else None
+    return OpenAIProblem(error=OpenAIError(message=problem.message, type=kind, param=param, code=problem.code))

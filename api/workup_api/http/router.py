@@ -1,0 +1,84 @@
+"""Routes declared by their types, which both check each request and make the OpenAPI document.
+
+A handler may take `body` and `query`, each a pydantic model, and its path's variables. It returns a model, or a
+`Response` of its own.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar, get_type_hints
+
+from flask import Flask, Response, current_app, request
+from pydantic import BaseModel
+
+from workup_api.http import validation
+
+Handler = TypeVar("Handler", bound=Callable[..., Any])
+# How a route's errors are written: ours, the single-process service's `{"detail"}` alone, or OpenAI's.
+Dialect = Literal["workup", "plain", "openai"]
+IDEMPOTENCY_HEADER = "Idempotency-Key"
+
+
+@dataclass
+class Route:
+    method: str
+    path: str
+    handler: Callable[..., Any]
+    tag: str
+    dialect: Dialect
+    # Where the thing that it accepts can be read. Such a route answers 202, and takes an idempotency key.
+    creates: str | None = None
+    # Who may call it: anyone who can reach the API, the holder of any key, or of an admin key.
+    access: Literal["open", "key", "admin"] = "key"
+    # For the document, where the handler makes its own response.
+    returns: type[BaseModel] | None = None
+    media: str = "application/json"
+    headers: tuple[str, ...] = ()
+    listed: bool = True
+
+    def __post_init__(self) -> None:
+        self.headers += (IDEMPOTENCY_HEADER,) if self.creates else ()
+        hints = get_type_hints(self.handler)
+        self.body: type[BaseModel] | None = hints.get("body")
+        self.query: type[BaseModel] | None = hints.get("query")
+        self.returns = self.returns or (None if hints["return"] is Response else hints["return"])
+
+    def __call__(self, **variables: Any) -> Response:
+        if self.query:
+            variables["query"] = validation.query(self.query)
+        if self.body:
+            variables["body"] = validation.body(self.body)
+        answer = self.handler(**variables)
+        if isinstance(answer, Response):
+            return answer
+        if self.creates:
+            return as_json(answer, 202, {"Location": f"{self.creates}/{answer.id}"})
+        return as_json(answer)
+
+
+class Router:
+    def __init__(self, tag: str, dialect: Dialect = "workup") -> None:
+        self.routes: list[Route] = []
+        self._tag = tag
+        self._dialect = dialect
+
+    def route(self, method: str, path: str, **options: Any) -> Callable[[Handler], Handler]:
+        def add(handler: Handler) -> Handler:
+            self.routes.append(Route(method, path, handler, self._tag, self._dialect, **options))
+            return handler
+
+        return add
+
+    def register(self, app: Flask) -> None:
+        for route in self.routes:
+            endpoint = f"{route.method} {route.path}"
+            app.add_url_rule(route.path, endpoint, route, methods=[route.method], provide_automatic_options=False)
+
+
+def current_route() -> Route | None:
+    view = current_app.view_functions.get(request.endpoint or "")
+    return view if isinstance(view, Route) else None
+
+
+def as_json(answer: BaseModel, status: int = 200, headers: dict[str, str] | None = None) -> Response:
+    return Response(answer.model_dump_json(), status, headers, content_type="application/json")

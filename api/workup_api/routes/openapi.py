@@ -1,0 +1,83 @@
+"""The OpenAPI document, made from the routes' types and docstrings."""
+
+import inspect
+import json
+import re
+from importlib.metadata import version
+from typing import Any
+
+from flask import Response, current_app
+from pydantic import BaseModel
+from pydantic.json_schema import JsonSchemaMode, models_json_schema
+
+from workup_api.http import Route, Router, errors
+
+router = Router("Status")
+
+_VARIABLE = re.compile(r"<(?:\w+:)?(\w+)>")
+_PROBLEMS: dict[str, type[BaseModel]] = {
+    "workup": errors.Problem,
+    "plain": errors.PlainProblem,
+    "openai": errors.OpenAIProblem,
+}
+Schemas = dict[tuple[Any, JsonSchemaMode], Any]
+
+
+@router.route("GET", "/openapi.json", access="open")
+def get_openapi() -> Response:
+    """This document."""
+    if "openapi" not in current_app.extensions:
+        routes = [view for view in current_app.view_functions.values() if isinstance(view, Route) and view.listed]
+        current_app.extensions["openapi"] = json.dumps(_document(routes))
+    return Response(current_app.extensions["openapi"], mimetype="application/json")
+
+
+def _document(routes: list[Route]) -> dict[str, Any]:
+    answers = [*_PROBLEMS.values(), *(route.returns for route in routes if route.returns)]
+    models: list[tuple[type[BaseModel], JsonSchemaMode]] = [(model, "serialization") for model in answers]
+    models += [(route.body, "validation") for route in routes if route.body]
+    schemas, shared = models_json_schema(models, ref_template="#/components/schemas/{model}")
+    paths: dict[str, dict[str, Any]] = {}
+    for route in routes:
+        paths.setdefault(_VARIABLE.sub(r"{\1}", route.path), {})[route.method.lower()] = _operation(route, schemas)
+    about = "Language-model generation as durable, auditable jobs."
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "Workup", "version": version("workup"), "description": about},
+        "paths": paths,
+        "components": {"schemas": shared["$defs"], "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}}},
+    }
+
+
+def _operation(route: Route, schemas: Schemas) -> dict[str, Any]:
+    def content(model: type[BaseModel] | None, mode: JsonSchemaMode, media: str = "application/json") -> dict[str, Any]:
+        return {"content": {media: {"schema": schemas[model, mode]} if model else {}}}
+
+    description, success = inspect.getdoc(route.handler) or "", "202" if route.creates else "200"
+    operation: dict[str, Any] = {
+        "operationId": route.handler.__name__,
+        "tags": [route.tag],
+        "summary": re.split(r"\.(?:\s|$)", description)[0],
+        "description": description + (" Needs an admin key." if route.access == "admin" else ""),
+        "security": [] if route.access == "open" else [{"key": []}],
+        "parameters": _parameters(route),
+        "responses": {
+            success: {"description": "Success", **content(route.returns, "serialization", route.media)},
+            "401": {"description": "No key, or a wrong one", **content(_PROBLEMS["plain"], "serialization")},
+            "default": {"description": "An error", **content(_PROBLEMS[route.dialect], "serialization")},
+        },
+    }
+    if route.access == "open" or route.dialect == "openai":
+        del operation["responses"]["401"]
+    return {**operation, "requestBody": content(route.body, "validation")} if route.body else operation
+
+
+def _parameters(route: Route) -> list[dict[str, Any]]:
+    text = {"type": "string"}
+    found = [{"name": name, "in": "path", "required": True, "schema": text} for name in _VARIABLE.findall(route.path)]
+    found += [{"name": name, "in": "header", "schema": text} for name in route.headers]
+    fields = route.query.model_json_schema()["properties"] if route.query else {}
+    return found + [
+        {"name": name, "in": "query", "description": schema.get("description", ""), "schema": schema}
+        for name, schema in fields.items()
+    ]

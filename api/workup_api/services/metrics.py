@@ -1,0 +1,49 @@
+"""Prometheus metrics, read from the counters that Redis keeps."""
+
+from collections.abc import Iterator
+from itertools import accumulate
+from types import SimpleNamespace
+from typing import Any
+
+from prometheus_client import generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+
+from workup.store import Database, activity, ledger, metrics
+from workup_api.services.fleet import View
+
+_COUNTERS = {
+    "jobs": ("Jobs that have ended.", ["stage", "status"]),
+    "failures": ("Jobs that failed or were cancelled.", ["code"]),
+    "rescues": ("Jobs sent again, after a lapsed lease or a lost message.", ["cause"]),
+    "tokens": ("Tokens of the jobs that succeeded.", ["kind"]),
+}
+_HISTOGRAMS = {
+    "job_seconds": "From joining the queue to success.",
+    "first_token_seconds": "From a worker's claim to the first text.",
+    "tokens_per_second": "One job's rate after its first token.",
+}
+
+
+def render(db: Database, view: View) -> bytes:
+    collector: Any = SimpleNamespace(collect=lambda: _collect(db, view))
+    return generate_latest(collector)
+
+
+def _collect(db: Database, view: View) -> Iterator[Metric]:
+    load, counts = activity.load(db), activity.counts(db)
+    ready = sum(worker.status == "ready" for worker in view.live)
+    yield GaugeMetricFamily("workup_queue_depth", "Jobs that are queued.", load.queued)
+    yield GaugeMetricFamily("workup_queue_age_seconds", "The oldest one's wait.", load.oldest_queued_seconds)
+    yield GaugeMetricFamily("workup_running_jobs", "Jobs that a worker holds.", load.running)
+    yield GaugeMetricFamily("workup_ready_workers", "Workers with their model loaded.", ready)
+    yield GaugeMetricFamily("workup_ledger_entries", "The ledger's length.", ledger.count(db))
+    for name, (meaning, labels) in _COUNTERS.items():
+        family = CounterMetricFamily(f"workup_{name}", meaning, labels=labels)
+        for key in sorted(key for key in counts if key.startswith(f"{name}|")):
+            family.add_metric(key.split("|")[1:], counts[key])
+        yield family
+    for name, meaning in _HISTOGRAMS.items():
+        bounds = [*map(str, metrics.BUCKETS[name]), "+Inf"]
+        totals = accumulate(counts.get(f"{name}|{bound}", 0) for bound in bounds)
+        buckets = list(zip(bounds, totals, strict=True))
+        yield HistogramMetricFamily(f"workup_{name}", meaning, buckets, counts.get(f"{name}|sum", 0))

@@ -1,0 +1,74 @@
+"""Evidence of what a job did, and the jobs that do it again."""
+
+from typing import Any
+
+from workup.audit import Evidence, JobEvidence
+from workup.errors import WorkupError
+from workup.store import NewJob, Original, ledger, queries
+from workup.types import Generation, Job, JobRequest, NotJson, strict_json
+from workup_api.http import validation
+from workup_api.services.state import service
+
+_AS_TEXT = ("json_schema", "tools", "chat_template_kwargs")
+
+
+def evidence_of(jobs: list[Job]) -> Evidence:
+    db, found = service().db, []
+    for job in jobs:
+        if not (job.ledger_seq and job.receipt):
+            raise WorkupError("not_ended", f"Job {job.id} has not ended. Wait for it, or cancel it.")
+        generation = queries.generation(db, job.id)
+        found.append(
+            JobEvidence(
+                entry=ledger.entry(db, job.ledger_seq) or {},
+                request=generation.hashed_form if generation else None,
+                output=job.result.text if job.result else None,
+                fingerprint=ledger.fingerprint(db, job.receipt.engine_sha256),
+            )
+        )
+    return Evidence(jobs=found)
+
+
+def from_store(jobs: list[Job]) -> list[NewJob]:
+    """A replay of each job that produced an output, valid or not."""
+    db, replays = service().db, []
+    if not all(job.ended for job in jobs):
+        raise WorkupError("not_ended", "Only what has ended can be replayed. Wait for it.")
+    for job in jobs:
+        if job.receipt and job.receipt.output_sha256:
+            asked, generation = queries.request(db, job.id), queries.generation(db, job.id)
+            if not (asked and generation):
+                raise WorkupError("text_gone", "The text has expired or was erased. Replay from an evidence file.")
+            fingerprint = ledger.fingerprint(db, job.receipt.engine_sha256) or {}
+            again = asked.model_copy(update={"webhook": None, "deadline_seconds": None, "metadata": None})
+            original = Original(id=job.id, receipt=job.receipt, fingerprint=fingerprint)
+            replays.append(NewJob(again, generation=generation, original=original, copied_from=[job.id]))
+    if not replays:
+        raise WorkupError("nothing_to_replay", "It ended before the model wrote an output, so none can be compared.")
+    return replays
+
+
+def from_evidence(evidence: JobEvidence) -> NewJob:
+    if problem := evidence.problem():
+        validation.refuse(because=f"this evidence is not whole: {problem}")
+    if evidence.request is None or evidence.receipt.output_sha256 is None:
+        raise WorkupError("nothing_to_replay", "The evidence holds no request, or no output's hash to compare with.")
+    generation = validation.validate(Generation, evidence.request)
+    original = Original(id=evidence.entry["job_id"], receipt=evidence.receipt, fingerprint=evidence.fingerprint or {})
+    return NewJob(_as_request(generation), generation=generation, original=original)
+
+
+def _as_request(generation: Generation) -> JobRequest:
+    """Anyone can write an evidence file, so what it asks for must be within the limits of any request."""
+    fields: dict[str, Any] = generation.model_dump(include=set(JobRequest.model_fields), exclude_none=True)
+    for name in fields.keys() & _AS_TEXT:
+        try:
+            fields[name] = strict_json.loads(fields[name])
+        except NotJson as error:
+            validation.refuse("request", name, because=str(error))
+    if generation.raw_prompt is not None:
+        fields |= {"prompt": generation.raw_prompt, "raw": True}
+    asked = validation.validate(JobRequest, fields)
+    if not asked.has_prompt:
+        validation.refuse("request", because="it has neither messages nor a raw prompt")
+    return asked

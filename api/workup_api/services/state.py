@@ -1,0 +1,36 @@
+"""What one API process holds, and routes reach through `service()`."""
+
+from flask import current_app
+
+from workup.queue import broker
+from workup.queue.reconciler import Reconciler
+from workup.store import Database
+from workup_api.services.fleet import Fleet
+from workup_api.services.signer import Signer
+from workup_api.services.waiters import Waiters
+from workup_api.webhooks.courier import Courier
+from workup_api.webhooks.receivers import Receivers
+
+
+class Service:
+    def __init__(self, db: Database) -> None:
+        """Raises `SetupError` for a mistake in the settings. Starts no thread, so it is safe before a fork."""
+        self.db = db
+        self.settings = db.settings
+        self.sender = broker.Sender(db)
+        self.fleet = Fleet(db)
+        self.signer = Signer(db)
+        self.waiters = Waiters(db)
+        self.receivers = Receivers(db.settings)
+
+    def start(self) -> "Service":
+        self.waiters.start()
+        Courier(self.db, self.receivers).start()
+        # Here too, so that deadlines pass and dead workers' jobs are queued again while no worker is up.
+        Reconciler(self.db).start()
+        return self
+
+
+def service() -> Service:
+    found: Service = current_app.extensions["workup"]
+    return found

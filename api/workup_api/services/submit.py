@@ -1,0 +1,104 @@
+"""The one way in: every front door checks, stores and sends its jobs here."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import structlog
+from flask import g, request
+
+from workup.errors import JobError, WorkupError
+from workup.queue import broker
+from workup.stages import check_request
+from workup.store import RANKS, Created, Idempotency, NewJob, NewWorkup, Unavailable, creation, endings
+from workup.types import Job, JobRequest, hash_text
+from workup_api.auth import caller
+from workup_api.http import IDEMPOTENCY_HEADER, validation
+from workup_api.services import lookup
+from workup_api.services.state import service
+
+log = structlog.get_logger()
+
+_KEY_LENGTH = 255
+
+
+def check(job: JobRequest) -> None:
+    """Raises for a job that is sure to fail."""
+    view = service().fleet.view()
+    try:
+        check_request(job, view.manifest if view.certain else None)
+    except JobError as error:
+        if error.code != "invalid_schema":
+            raise
+        validation.refuse("schema", because=error.message, code=error.code)
+    if job.webhook is not None and job.webhook not in service().receivers.addresses:
+        validation.refuse("webhook", because="this address is not among WORKUP_WEBHOOK_URLS")
+
+
+def submit(jobs: list[NewJob], workup: NewWorkup | None = None, idempotent: bool = True) -> Created:
+    """Once this returns, the jobs will run: a message that could not be sent is the reconciler's to send."""
+    for job in jobs:
+        if job.generation is None:
+            check(job.request)
+    created = creation.create(service().db, caller().name, jobs, workup, _idempotency() if idempotent else None)
+    if created.first:
+        try:
+            service().sender.send([(job.id, job.request.stage) for job in jobs], RANKS[jobs[0].request.priority])
+        except broker.SendError:
+            log.warning("message_not_sent", job=jobs[0].id)
+        log.info("job_accepted", job=jobs[0].id, stage=jobs[0].request.stage, workup=workup and workup.id)
+    return created
+
+
+def submit_job(job: NewJob) -> Job:
+    created = submit([job])
+    return created.first or lookup.job(created.id)
+
+
+@contextmanager
+def synchronous(requests: list[JobRequest]) -> Iterator[list[str]]:
+    """Submits the jobs of a synchronous request, and gives their ids. Those that outlast the block are cancelled."""
+    here = service()
+    for job in requests:
+        check(job)
+    here.fleet.require_worker()
+    ids = []
+    with here.waiters.place():
+        try:
+            for job in requests:
+                defaults = {"priority": "high", "deadline_seconds": here.settings.generate_timeout_seconds}
+                unset = {name: value for name, value in defaults.items() if name not in job.model_fields_set}
+                ids.append(submit([NewJob(job.model_copy(update=unset))], idempotent=False).id)
+            yield ids
+        finally:
+            with suppress(Unavailable):
+                for job_id in ids:
+                    endings.end(here.db, job_id, endings.cancelled(message="Its caller stopped waiting."))
+
+
+def wait_for(job_id: str) -> Job:
+    """Inside `synchronous`: the job once it has ended. Raises if it has not by its deadline."""
+    job = service().waiters.until_ended(lambda: lookup.job(job_id), [job_id], patience())
+    if not job.ended:
+        raise WorkupError(**endings.PAST_DEADLINE)
+    return job
+
+
+def patience() -> float:
+    """The worker or a reconciler ends a job at its deadline. The margin lets that be what the caller is told."""
+    return service().settings.generate_timeout_seconds + 5
+
+
+def receipt_headers(job: Job) -> dict[str, str]:
+    hashes = job.receipt.model_dump(exclude={"parent"}, exclude_none=True) if job.receipt else {}
+    named = {f"X-Workup-{name.replace('_', '-').title()}": value for name, value in hashes.items()}
+    return {"X-Workup-Job-Id": job.id, **named}
+
+
+def _idempotency() -> Idempotency | None:
+    if (key := request.headers.get(IDEMPOTENCY_HEADER)) is None:
+        return None
+    if not 0 < len(key) <= _KEY_LENGTH:
+        raise WorkupError("invalid_request", f"{IDEMPOTENCY_HEADER} must have 1 to {_KEY_LENGTH} characters.")
+    # The order of the body's own fields means nothing. Within a schema it does.
+    return Idempotency(key, hash_text(json.dumps([request.path, sorted(g.get("sent", {}).items())])))

@@ -1,0 +1,80 @@
+"""Long polls, streams and synchronous requests. Each holds a thread, so their number is limited."""
+
+import select
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+from flask import request
+
+from workup.errors import WorkupError
+from workup.store import Changes, Database, keys
+from workup.types import Job, Workup
+
+Shown = TypeVar("Shown", Job, Workup)
+
+# A notice can be missed, and a client that has gone sends none.
+_LOOK_AGAIN_SECONDS = 1.0
+
+
+class Waiters:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self._places = threading.BoundedSemaphore(db.settings.max_waiting_clients)
+
+    def start(self) -> None:
+        self._changes = Changes(self._db, keys.CHANGES)
+
+    @contextmanager
+    def place(self) -> Iterator[None]:
+        if not self._places.acquire(blocking=False):
+            most = self._db.settings.max_waiting_clients
+            raise WorkupError("too_many_waiting", f"{most} clients are waiting, which is the limit. Try again soon.")
+        try:
+            yield
+        finally:
+            self._places.release()
+
+    def moments(self, job_ids: list[str], seconds: float, text: bool = False) -> Iterator[None]:
+        """Yields at once, and then whenever these jobs may have changed, until time is up or the client has gone.
+
+        With `text`, new text counts as a change.
+        """
+        changed, end = threading.Event(), time.monotonic() + seconds
+        topics = job_ids + [keys.TEXT_NOTICE + each for each in job_ids if text]
+        with self._changes.watch(topics, changed.set):
+            yield
+            while (left := end - time.monotonic()) > 0 and not _client_has_gone():
+                changed.wait(min(left, _LOOK_AGAIN_SECONDS))
+                changed.clear()
+                yield
+
+    def until_ended(self, read: Callable[[], Shown], job_ids: list[str], seconds: float) -> Shown:
+        """The last that was read, ended or not. The caller holds a place among the waiters."""
+        for _ in self.moments(job_ids, seconds):
+            if (shown := read()).ended:
+                break
+        return shown
+
+    def poll(self, read: Callable[[], Shown], seconds: float) -> Shown:
+        """Takes a place among the waiters only if there is something to wait for."""
+        if (shown := read()).ended or not seconds:
+            return shown
+        with self.place():
+            jobs = shown.jobs if isinstance(shown, Workup) else [shown]
+            return self.until_ended(read, [job.id for job in jobs], seconds)
+
+
+def _client_has_gone() -> bool:
+    connection = request.environ.get("gunicorn.socket")
+    if connection is None:
+        return False
+    readable = select.poll()
+    readable.register(connection, select.POLLIN)
+    try:
+        return bool(readable.poll(0)) and not connection.recv(1, socket.MSG_PEEK)
+    except OSError:
+        return True

@@ -1,0 +1,202 @@
+"""Running, reading, replaying, resuming and erasing, as a person does in the console."""
+
+import json
+import re
+
+from playwright.sync_api import expect
+
+from tests.support.site import LONG
+from workup.audit import Evidence, verify_evidence
+from workup.stages import EXAMPLE_FOLDER
+from workup.store import claims
+from workup.types import hash_structure
+
+MARKUP = "<script>document.title = 'ran'</script><img src=x onerror=alert(1)> &amp; <b>bold</b>"
+
+
+def press(place, name):
+    place.get_by_role("button", name=name, exact=True).click()
+
+
+def status(page):
+    return page.locator(".heading .pill")
+
+
+def shown_workup(site, page):
+    expect(page).to_have_url(re.compile("#/workups/."))
+    return site.http.get(f"/v1/{page.url.partition('#/')[2]}").json()
+
+
+def test_an_example_runs_replays_identically_and_stands_in_a_verified_ledger(live, visit):
+    example = json.loads((EXAMPLE_FOLDER / "cases" / "interview.json").read_text())
+    page = visit(live)
+    page.locator(".examples").get_by_role("button", name="Interview").click()
+    with page.expect_request("**/v1/workups") as sent:
+        press(page, "Run work-up")
+    assert sent.value.post_data_json == example
+    expect(status(page)).to_have_text("Succeeded")
+    expect(page.locator(".stage h2")).to_have_text(["History", "Examination", "Differential", "Closing stage"])
+
+    workup = shown_workup(live, page)
+    differential = page.get_by_role("region", name="Differential")
+    expect(differential.locator("ol > li")).to_have_count(2)
+    press(differential, "Raw")
+    assert json.loads(differential.locator("pre").text_content()) == workup["jobs"][2]["result"]["json"]
+    press(differential, "Input")
+    expect(differential).to_contain_text(example["inputs"]["ddx"])
+    with page.expect_download() as saved:
+        press(page, "Download evidence")
+    evidence = Evidence.model_validate_json(saved.value.path().read_bytes())
+
+    press(page, "Replay")
+    expect(page.locator(".note.good")).to_contain_text(f"Identical. All 4 outputs match work-up {workup['id'][:8]}")
+
+    page.get_by_role("link", name="Ledger").click()
+    press(page, "Verify")
+    expect(page.locator(".note.good")).to_contain_text("The ledger is intact.")
+    with page.expect_download() as saved:
+        press(page, "Export")
+    assert verify_evidence(evidence, saved.value.path().read_text().split("\n")).ok
+
+
+def test_markup_in_a_case_and_in_an_output_stays_text_and_out_of_storage(live, visit):
+    schema = {
+        "type": "object",
+        "properties": {"<i>key</i>": {"const": MARKUP, "description": "<u>about</u>"}},
+        "required": ["<i>key</i>"],
+        "additionalProperties": False,
+    }
+    page = visit(live)
+    markup = page.locator("main :is(script, img, b, u, dt i)")
+    page.get_by_role("textbox", name="Case").fill(MARKUP)
+    press(page, "Run work-up")
+    expect(status(page)).to_have_text("Succeeded")
+    # Once as this tab sent it, and once as the API gives it back.
+    for _ in range(2):
+        expect(page.locator(".case")).to_contain_text(MARKUP)
+        expect(markup).to_have_count(0)
+        page.reload()
+
+    job = live.job(prompt="x", schema=schema)
+    visit(live, f"/#/jobs/{job['id']}")
+    expect(page.locator(".stage dl")).to_have_text(f"<i>key</i><u>about</u>{MARKUP}")
+    expect(markup).to_have_count(0)
+    page.get_by_role("link", name="Jobs").click()
+    expect(page.get_by_role("row").filter(has_text=job["id"][:8])).to_contain_text(MARKUP)
+    expect(markup).to_have_count(0)
+    expect(page).to_have_title("Jobs · Workup")
+    assert page.evaluate("localStorage.length + sessionStorage.length") == 0
+
+
+def test_a_workup_is_stopped_and_resumed_with_findings_by_keyboard_alone(live, visit):
+    page = visit(live)
+
+    def tab_to(control):
+        element = control.element_handle()
+        for _ in range(40):
+            if outline := element.evaluate("(it) => it.matches(':focus') && getComputedStyle(it).outlineStyle"):
+                assert outline == "solid"
+                return page.keyboard
+            page.keyboard.press("Tab")
+        raise AssertionError(f"Tab never reaches {control}")
+
+    tab_to(page.get_by_role("textbox", name="Case")).insert_text("Chest pain.")
+    tab_to(page.get_by_label("Stop after")).type("Exam")
+    tab_to(page.get_by_role("button", name="Run work-up")).press("Enter")
+    expect(status(page)).to_have_text("Succeeded")
+    expect(page.locator("h1")).to_be_focused()
+    first = shown_workup(live, page)
+    assert [job["stage"] for job in first["jobs"]] == ["hpi", "pe"]
+
+    tab_to(page.get_by_role("button", name="Resume")).press("Enter")
+    tab_to(page.get_by_label("Extra input for Differential")).insert_text("A friction rub.")
+    tab_to(page.get_by_role("button", name="Resume work-up")).press("Enter")
+    expect(page.locator(".stage .pill")).to_have_text(["Succeeded"] * 4)
+    second = shown_workup(live, page)
+    assert second["resumes"] == first["id"]
+    assert "A friction rub." in live.http.get(f"/v1/jobs/{second['jobs'][2]['id']}/evidence").text
+
+
+def test_json_is_laid_out_while_it_streams_and_withdrawn_when_cancelled(site, visit):
+    site.start_api()
+    job = site.submit("/v1/workups", case="A cough.")["jobs"][0]
+    page = visit(site, f"/#/workups/{job['workup_id']}")
+    expect(page.locator("#trouble")).to_contain_text("No worker is running.")
+    expect(page.locator(".stage .pill")).to_have_text(["Queued", "Waiting", "Waiting", "Waiting"])
+
+    # The test is the worker here: the tiny model would be done before a browser had drawn anything.
+    site.db.settings.lease_seconds = 600
+    claims.claim(site.db, job["id"], "holder", "worker")
+    history, written = page.get_by_role("region", name="History").locator(".body"), ""
+    for piece, shown in [
+        ('{"chief_complaint": "<b>Cou', "Chief complaint<b>Cou"),
+        ('gh", "symptoms": ["Fev', "Chief complaint<b>CoughSymptomsFev"),
+        ('er"], "past_his', "Chief complaint<b>CoughSymptomsFever"),
+    ]:
+        claims.write_stream(site.db, [claims.StreamWrite(job["id"], "holder", len(written), piece)])
+        written += piece
+        expect(history).to_have_text(shown)
+    expect(status(page)).to_have_text("Running")
+
+    press(page, "Cancel")
+    expect(history).to_have_text("No output. The job was cancelled.")
+    expect(page.locator("#announcer")).to_contain_text("History: Cancelled.")
+    expect(page.locator(".heading button:visible")).to_have_text(["Resume", "Download evidence", "Erase"])
+
+
+def test_a_choice_is_shown_and_an_output_that_is_closed_early_cut_short_or_failed_says_so(live, visit):
+    schema = {"type": "object", "properties": {"a": {"const": 1}, "b": {"type": "string", "minLength": 900}}}
+    asked = {"schema": schema | {"required": ["a"]}, "on_limit": "close", "max_new_tokens": 30}
+    tries = (live.job(prompt="x", do_sample=True, temperature=5, seed=seed, **asked) for seed in range(30))
+    closed = next(job for job in tries if job["result"] and job["result"]["finish_reason"] == "closed_early")
+    page = visit(live, f"/#/jobs/{closed['id']}")
+    expect(status(page)).to_have_text("Closed early")
+    expect(page.locator(".stage .note")).to_contain_text("It is incomplete.")
+
+    visit(live, f"/#/jobs/{live.job(**LONG | {'max_new_tokens': 5})['id']}")
+    expect(status(page)).to_have_text("Cut short")
+
+    visit(live, f"/#/jobs/{live.job(prompt='x', choices=['[urgent]'])['id']}")
+    expect(page.locator(".stage .body")).to_have_text("[urgent]")
+
+    failed = live.workup(max_new_tokens=2)
+    visit(live, f"/#/workups/{failed['id']}")
+    expect(page.locator(".stage .pill")).to_have_text(["Failed", "Not run", "Not run", "Not run"])
+    expect(page.locator(".stage .note.bad")).to_contain_text(failed["jobs"][0]["error"]["message"])
+
+
+def test_a_replay_that_differs_shows_what_differs(live, visit):
+    job = live.job(**LONG | {"max_new_tokens": 5})
+    [evidence] = live.http.get(f"/v1/jobs/{job['id']}/evidence").json()["jobs"]
+    # As if another engine had written another output.
+    evidence["output"], evidence["fingerprint"]["runner"] = None, "older"
+    entry = evidence["entry"]
+    entry["receipt"] |= {"output_sha256": "0" * 64, "engine_sha256": hash_structure(evidence["fingerprint"])}
+    del entry["hash"]
+    entry["hash"] = hash_structure(entry)
+    page = visit(live, f"/#/jobs/{live.submit('/v1/replays', **evidence)['id']}")
+    expect(page.locator(".note.bad")).to_contain_text("Differs.")
+    rows = page.get_by_role("table", name="What differs").get_by_role("row")
+    expect(rows.filter(has_text="Output hash")).to_contain_text("0" * 64 + job["receipt"]["output_sha256"])
+    expect(rows.filter(has_text="Runner")).to_contain_text("older")
+
+
+def test_erase_asks_first_and_leaves_the_receipt_and_the_parent(live, visit):
+    workup = live.workup(case="A secret rash.")
+    history, examination = workup["jobs"][:2]
+    page = visit(live, f"/#/workups/{workup['id']}")
+    expect(page.locator("main")).to_contain_text("A secret rash.")
+    press(page, "Erase")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("dialog")).to_have_count(0)
+    assert live.read(history)["text_state"] == "kept"
+
+    press(page, "Erase")
+    press(page, "Erase for good")
+    expect(page.locator(".stage .note strong")).to_have_text(["Erased."] * 4)
+    expect(page.locator("main")).not_to_contain_text("A secret rash.")
+    expect(page.locator(".heading button:visible")).to_have_text(["Download evidence"])
+    page.get_by_role("link", name=examination["id"][:8]).first.click()
+    expect(page.locator("main")).to_contain_text(examination["receipt"]["output_sha256"])
+    page.get_by_role("link", name=history["id"][:8]).click()
+    expect(page.locator("h1")).to_have_text(f"Job {history['id'][:8]}")

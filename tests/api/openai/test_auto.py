@@ -1,0 +1,140 @@
+"""`tool_choice: auto`. A random model writes no call by itself, so here the test holds the job and writes its text."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import openai
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.api.openai.clients import HI, client_of, tool
+from tests.support.site import Site, until
+from workup.schemas.checker import Checker
+from workup.store import claims, endings, keys, queries, workers
+from workup.types import Result
+from workup_api.openai import calls
+
+DOSE = {"type": "object", "properties": {"mg": {"type": "number"}}, "required": ["mg"]}
+TOOLS = [tool("dose", DOSE), tool("wait")]
+FIRST, SECOND = '{"name": "dose", "arguments": {"mg": 5}}', '{"name": "wait", "arguments": {}}'
+BOTH = [("dose", {"mg": 5}), ("wait", {})]
+
+
+@pytest.fixture(scope="module")
+def desk(tmp_path_factory, tiny_mistral, live):
+    """An API that has been told of a worker whose template has tools."""
+    manifest = workers.live(live.db)[0]
+    manifest.engine.template_has_tools = True
+    with Site(tmp_path_factory.mktemp("desk"), tiny_mistral) as site:
+        site.db.settings.lease_seconds = 3600
+        workers.publish(site.db, manifest)
+        site.start_api()
+        site.client = client_of(site)
+        yield site
+
+
+def take_job(desk):
+    (job_id,) = until(lambda: desk.db.redis.zrange(keys.QUEUED, 0, 0))
+    claims.claim(desk.db, job_id, "test", "test")
+    return job_id
+
+
+def write(desk, job_id, text):
+    claims.write_stream(desk.db, [claims.StreamWrite(job_id, "test", 0, text)])
+
+
+def end(desk, job_id, text):
+    result = Result(text=text, finish_reason="stop", prompt_tokens=1, generated_tokens=1)
+    endings.end(desk.db, job_id, endings.Outcome("succeeded", result=result), "test")
+
+
+def answered_with(desk, text, stream=False, tools=TOOLS, **options):
+    def ask():
+        if not stream:
+            return desk.client.chat.completions.create(model="base", messages=HI, tools=tools, **options)
+        with desk.client.chat.completions.stream(model="base", messages=HI, tools=tools, **options) as events:
+            return events.get_final_completion()
+
+    with ThreadPoolExecutor() as pool:
+        reply = pool.submit(ask)
+        job_id = take_job(desk)
+        for size in range(1, len(text)):
+            write(desk, job_id, text[:size])
+        end(desk, job_id, text)
+        return reply.result().choices[0]
+
+
+def calls_of(choice):
+    return [(call.function.name, json.loads(call.function.arguments)) for call in choice.message.tool_calls or []]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(
+    ("text", "content"),
+    [
+        (f"<tool_call>\n{FIRST}\n</tool_call>\n<tool_call>\n{SECOND}\n</tool_call>", None),
+        (f"I will look.\n<tool_call>[{FIRST}, {SECOND}]</tool_call>", "I will look."),
+        (f"[TOOL_CALLS] [{FIRST}, {SECOND}]", None),
+        (f"[{FIRST}, {SECOND}]", None),
+        (f"{FIRST}; {SECOND}".replace("arguments", "parameters"), None),
+    ],
+)
+def test_calls_are_found_in_each_common_format(desk, text, content, stream):
+    choice = answered_with(desk, text, stream)
+    assert (choice.message.content, calls_of(choice), choice.finish_reason) == (content, BOTH, "tool_calls")
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Take 5 mg if the pulse is <",
+        '{"name": "Ann", "arguments": {}}',
+        f"One moment. <tool_call>{FIRST[:-3]}",
+        FIRST.replace("5", "NaN"),
+        "[]",
+    ],
+)
+def test_what_is_no_call_stays_the_answer(desk, text, stream):
+    choice = answered_with(desk, text, stream)
+    assert (choice.message.content, calls_of(choice), choice.finish_reason) == (text, [], "stop")
+
+
+def test_with_parallel_calls_off_only_the_first_is_made(desk):
+    assert calls_of(answered_with(desk, f"[{FIRST}, {SECOND}]", parallel_tool_calls=False)) == BOTH[:1]
+
+
+def test_a_strict_functions_call_never_breaks_its_schema(desk):
+    with pytest.raises(openai.InternalServerError, match="dose breaks its schema"):
+        answered_with(desk, FIRST.replace("5", '"five"'), tools=[tool("dose", DOSE, strict=True)])
+
+
+def test_with_a_response_format_the_model_may_answer_or_call(desk):
+    answer = {"type": "object", "required": ["done"]}
+    form = {"type": "json_schema", "json_schema": {"name": "answer", "schema": answer}}
+    choice = answered_with(desk, '{"done": true}', response_format=form)
+    assert choice.message.content == '{"done": true}'
+    held_to = Checker(json.dumps(queries.request(desk.db, choice.job_id).json_schema), 100)
+    fits = [held_to.violation(json.loads(text)) is None for text in ('{"done": true}', FIRST, SECOND, "{}")]
+    assert fits == [True, True, True, False]
+
+
+def test_text_that_was_sent_and_then_withdrawn_ends_the_stream_with_an_error(desk):
+    with ThreadPoolExecutor() as pool:
+        opened = pool.submit(desk.client.chat.completions.create, model="base", messages=HI, stream=True)
+        write(desk, job_id := take_job(desk), "take twice")
+        stream = opened.result()
+    end(desk, job_id, "take once")
+    with pytest.raises(openai.APIError, match="another engine"):
+        list(stream)
+
+
+PARTS = [FIRST, "<tool_call>", "</tool_call>", "[TOOL_CALLS]", "<tool", "[", "]", "{", " ", "\n", ";", "word"]
+
+
+@given(st.lists(st.sampled_from(PARTS), max_size=6).map("".join))
+def test_whatever_is_streamed_early_is_part_of_the_answer(text):
+    answer, _ = calls.split(text, {"dose"})
+    for size in range(len(text) + 1):
+        assert answer.startswith(text[: calls.certain_length(text[:size])])

@@ -1,0 +1,202 @@
+"""A cancelled job has ended too, so most of these need no worker."""
+
+import base64
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from standardwebhooks import Webhook
+
+from tests.support.site import Site, until
+from workup.errors import SetupError
+from workup.store import creation, endings, keys, outbox
+from workup.system import Settings, free_port
+from workup.types import JobRequest
+from workup_api.webhooks.courier import AT_ONCE, TRIES
+from workup_api.webhooks.receivers import Receivers
+
+SECRET = "whsec_" + base64.b64encode(bytes(range(32))).decode()
+MARKER = "Zebediah"
+
+
+class Receiver(ThreadingHTTPServer):
+    """Answers as the path says: /200, /500, /307, or /hang."""
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.heard = []
+        self.released = threading.Event()
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+
+    def about(self, shown):
+        return [request for request in self.heard if request["headers"]["webhook-id"].endswith(shown["id"])]
+
+    def settings(self, *paths):
+        return {"WORKUP_WEBHOOK_URLS": ", ".join(self.url + path for path in paths), "WORKUP_WEBHOOK_SECRET": SECRET}
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers["Content-Length"]))
+        self.server.heard.append({"path": self.path, "headers": dict(self.headers), "body": body})
+        if self.path == "/hang":
+            self.server.released.wait()
+        self.send_response(200 if self.path == "/hang" else int(self.path[-3:]))
+        self.send_header("Location", "/200")
+        self.end_headers()
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture(scope="module")
+def receiver():
+    with Receiver() as receiver:
+        yield receiver
+        receiver.released.set()
+        receiver.shutdown()
+
+
+@pytest.fixture(scope="module")
+def office(tmp_path_factory, tiny_mistral, receiver):
+    """Two API processes. Were they to use the proxy that they are given, the receiver would see a whole URL as path."""
+    listed = receiver.settings("/200", "/307", "/410", "/500", "/hang")
+    with Site(tmp_path_factory.mktemp("office"), tiny_mistral, **listed) as site:
+        site.start_api(WORKUP_API_PROCESSES="2", http_proxy=receiver.url, no_proxy="", NO_PROXY="")
+        yield site
+
+
+def ended(site, address):
+    job = site.submit(prompt=MARKER, metadata={"name": MARKER}, webhook=address)
+    return site.http.post(f"/v1/jobs/{job['id']}/cancel").json()
+
+
+def verified(request):
+    return Webhook(SECRET).verify(request["body"], request["headers"])
+
+
+def due(site, address, job):
+    return site.db.redis.zscore(keys.OUTBOX_TO + address, f"job:{job['id']}")
+
+
+def logged(site, event, job):
+    lines = [json.loads(line) for line in site.logs().splitlines() if line.startswith("{") and line.endswith("}")]
+    return [line for line in lines if line["event"] == event and line["about"] == f"job:{job['id']}"]
+
+
+def test_a_job_that_succeeds_is_announced_with_a_signature_and_no_text(live, site, receiver):
+    # A second API on the shared Redis. The first has no list, and leaves webhooks alone.
+    site.start_api(REDIS_URL=live.environment["REDIS_URL"], **receiver.settings("/200"))
+    job = site.job(
+        stage="base", prompt=MARKER, choices=[MARKER], metadata={"name": MARKER}, webhook=receiver.url + "/200"
+    )
+    (request,) = until(lambda: receiver.about(job))
+    event = verified(request)
+    assert event["type"] == "job.succeeded"
+    shown = {name: job[name] for name in ("id", "status", "stage", "group", "receipt", "ledger_seq")}
+    assert event["data"] == {**shown, "error_code": None}
+    assert MARKER not in str(request)
+
+    workup = site.workup(webhook=receiver.url + "/200")
+    (request,) = until(lambda: receiver.about(workup))
+    event = verified(request)
+    assert event["type"] == "workup.succeeded"
+    assert [each["receipt"] for each in event["data"]["jobs"]] == [each["receipt"] for each in workup["jobs"]]
+    assert not any(receiver.about(each) for each in workup["jobs"])
+
+
+def test_several_processes_deliver_each_webhook_once_and_through_no_proxy(office, receiver):
+    jobs = [ended(office, receiver.url + "/200") for _ in range(20)]
+    until(lambda: all(logged(office, "webhook_delivered", job) for job in jobs))
+    assert [[request["path"] for request in receiver.about(job)] for job in jobs] == [["/200"]] * 20
+    assert verified(receiver.about(jobs[0])[0])["data"]["error_code"] == "cancelled"
+    assert not any(due(office, receiver.url + "/200", job) for job in jobs)
+
+
+def test_a_redirect_is_a_failure_and_is_not_followed(office, receiver):
+    job = ended(office, receiver.url + "/307")
+    assert until(lambda: logged(office, "webhook_failed", job))[0]["answer"] == 307
+    assert {request["path"] for request in receiver.about(job)} == {"/307"}
+
+
+def test_a_receiver_that_hangs_holds_up_no_other(office, receiver):
+    stuck = [ended(office, receiver.url + "/hang") for _ in range(10 * AT_ONCE)]
+    until(lambda: receiver.about(stuck[0]))
+    job = ended(office, receiver.url + "/200")
+    until(lambda: receiver.about(job))
+    assert sum(bool(receiver.about(each)) for each in stuck) <= 2 * AT_ONCE
+    receiver.released.set()
+    until(lambda: all(receiver.about(each) for each in stuck))
+
+
+@pytest.mark.parametrize(("path", "earlier_tries"), [("/410", 0), ("/500", TRIES - 1)])
+def test_the_tries_end_at_the_limit_or_when_the_receiver_says_gone(office, receiver, path, earlier_tries):
+    job = office.submit(prompt="hi", webhook=receiver.url + path)
+    office.db.redis.hset(keys.OUTBOX_TRIES, f"job:{job['id']}", earlier_tries)
+    office.http.post(f"/v1/jobs/{job['id']}/cancel")
+    until(lambda: logged(office, "webhook_given_up", job))
+    assert due(office, receiver.url + path, job) is None
+    assert not office.db.redis.hexists(keys.OUTBOX_TRIES, f"job:{job['id']}")
+
+
+@pytest.mark.parametrize("path", ["/201", "/200/", "/200?x=1", "/200/../500"])
+def test_an_address_that_is_not_listed_is_refused_at_submission(office, receiver, path):
+    for route, body in (("/v1/jobs", {"prompt": "hi"}), ("/v1/workups", {"case": "hi"})):
+        response = office.http.post(route, json={**body, "webhook": receiver.url + path})
+        assert response.status_code == 422
+        assert "WORKUP_WEBHOOK_URLS" in response.text
+
+
+def test_an_address_that_is_not_listed_at_delivery_gets_nothing(office, receiver):
+    stored = creation.NewJob(JobRequest(prompt="hi", webhook=receiver.url + "/201"))
+    job = {"id": creation.create(office.db, "default", [stored]).id}
+    endings.end(office.db, job["id"], endings.cancelled())
+    assert until(lambda: logged(office, "webhook_failed", job))[0]["answer"] == "not_listed"
+    assert not receiver.about(job)
+
+
+def test_tries_go_on_with_the_same_message_and_longer_waits_after_a_restart(site, receiver):
+    address = receiver.url + "/500"
+    site.start_api(**receiver.settings("/500"))
+    job = ended(site, address)
+    until(lambda: logged(site, "webhook_failed", job))
+    site.kill(site.api)
+    site.kill(site.redis)
+    site.start_redis()
+    before, restarted = len(logged(site, "webhook_failed", job)), site.db.now()
+    site.start_api(**receiver.settings("/500"))
+    last = until(lambda: logged(site, "webhook_failed", job)[before:])[0]
+    assert last["tries"] > before
+    assert due(site, address, job) >= restarted + 4000
+    first, *_, latest = receiver.about(job)
+    assert (first["headers"]["webhook-id"], verified(first)) == (latest["headers"]["webhook-id"], verified(latest))
+
+
+def test_a_webhook_is_one_holders_until_its_lease_lapses(site):
+    job = creation.create(site.db, "default", [creation.NewJob(JobRequest(prompt="hi", webhook="address"))])
+    endings.end(site.db, job.id, endings.cancelled())
+    assert outbox.take(site.db, 1, {"address": 1}, lease_seconds=0) == []
+    assert [each.tries for each in outbox.take(site.db, 1, {}, lease_seconds=0)] == [1]
+    assert [each.tries for each in outbox.take(site.db, 1, {}, lease_seconds=600)] == [2]
+    assert outbox.take(site.db, 1, {}, lease_seconds=600) == []
+
+
+@pytest.mark.parametrize("secret", [None, "hunter2", SECRET[6:], "whsec_c2hvcnQ=", SECRET + "é", SECRET[:20] + "!"])
+def test_a_missing_or_malformed_secret_is_a_mistake_in_the_settings(secret):
+    with pytest.raises(SetupError, match="WORKUP_WEBHOOK_SECRET"):
+        Receivers(Settings(webhook_urls="http://127.0.0.1/hook", webhook_secret=secret))
+
+
+@pytest.mark.parametrize("address", ["127.0.0.1/hook", "ftp://127.0.0.1", "http://", "http://127.0.0.1:99999", "*"])
+def test_a_malformed_address_is_a_mistake_in_the_settings(address):
+    with pytest.raises(SetupError, match="WORKUP_WEBHOOK_URLS: item 2"):
+        Receivers(Settings(webhook_urls=f"http://127.0.0.1/hook {address}", webhook_secret=SECRET))
+
+
+def test_the_api_does_not_start_without_the_secret(site, receiver):
+    done = site.command("api", "--port", free_port(), WORKUP_WEBHOOK_URLS=receiver.url)
+    assert done.returncode != 0
+    assert "WORKUP_WEBHOOK_SECRET" in done.stderr
+    assert "Traceback" not in done.stderr

@@ -1,0 +1,118 @@
+"""The manual's examples run, and its tables keep up with the code."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support import ROOT
+from workup.system import Settings
+
+PATTERNS = ("README.md", "docs/**/*.md", "examples/*/README.md", "workup/example/README.md")
+PAGES = [page for pattern in PATTERNS for page in sorted(ROOT.glob(pattern))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
+
+
+def python(script, *arguments, **environment):
+    done = subprocess.run(
+        [sys.executable, script, *arguments], env={**os.environ, **environment}, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.mark.skipif(not (shutil.which("jq") and shutil.which("curl")), reason="needs curl and jq")
+@pytest.mark.parametrize("page", ["README.md", "docs/reference/jobs.md"])
+def test_the_curl_examples(live, page):
+    examples = [block for block in blocks(page, "sh") if "curl" in block]
+    assert examples
+    for example in examples:
+        script = example.replace("localhost:8000", live.url).replace("| jq '", "| jq -c '")
+        printed = subprocess.run(["bash", "-eo", "pipefail", "-c", script], capture_output=True, text=True, check=True)
+        values = [json.loads(line) for line in printed.stdout.splitlines()]
+        assert values and None not in values
+
+
+def test_the_canvas_example(live):
+    Path("clinic.py").write_text(blocks("docs/guides/canvas.md", "python")[0])
+    options = "-m celery -A clinic worker --pool solo --without-mingle"
+    worker = live.start(sys.executable, *options.split(), PYTHONPATH=str(Path.cwd()))
+    try:
+        closing, opinions = python("clinic.py", REDIS_URL=live.environment["REDIS_URL"]).splitlines()
+    finally:
+        live.kill(worker)
+    assert "urgent" in closing
+    assert opinions == "3 different opinions"
+
+
+def test_the_auditors_own_verifier(live):
+    live.workup()
+    export = live.http.get("/v1/ledger/export").text
+    head = json.loads(export.splitlines()[-1])
+    Path("verify.py").write_text(blocks("docs/reference/formats.md", "python")[0])
+    Path("ledger.jsonl").write_text(export)
+    assert python("verify.py", "ledger.jsonl", head["public_key"]) == f"{head['count']} entries verify\n"
+    Path("ledger.jsonl").write_text(export.replace('"owner":"default"', '"owner":"other"', 1))
+    with pytest.raises(AssertionError, match="entry 1 was changed"):
+        python("verify.py", "ledger.jsonl", head["public_key"])
+
+
+def test_the_tutorial(site, tiny_mistral, tmp_path):
+    """The test's own server stands for the `workup serve` of its second terminal."""
+    site.environment = {
+        "ADAPTER": str(tiny_mistral.with_name("hpi")),
+        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+        "REDIS_URL": site.environment["REDIS_URL"],
+        "WORKUP_LEDGER_KEY_FILE": str(tmp_path / ".local/share/workup/ledger.key"),
+        "HOME": str(tmp_path),
+    }
+
+    def shell(script, **more):
+        environment = os.environ | site.environment | more
+        done = subprocess.run(["bash", "-ec", script], cwd=site.folder, env=environment, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    describe, run, verify = blocks("docs/tutorial.md", "sh")
+    assert f"history generates, on {site.folder / 'history'}" in shell(describe)
+    site.start_api()
+    site.start_worker()
+    assert ": succeeded." in shell(run, WORKUP_URL=site.url)
+    verified = shell(verify, WORKUP_URL=site.url)
+    assert "it vouches for the evidence of 2 jobs" in verified and verified.count(": identical") == 2
+
+
+def test_the_help_desks_stage_file(site):
+    site.environment["WORKUP_STAGES"] = str(ROOT / "examples/tickets/stages.toml")
+    site.start_api()
+    site.start_worker()
+    done = site.command("run", ROOT / "examples/tickets/ticket.txt", "--json", "--max-new-tokens", "1000")
+    facts, team, reply = (job["result"] for job in json.loads(done.stdout)["jobs"])
+    assert list(facts["json"]) == ["product", "problem", "wants"]
+    assert team["text"] in ("Billing", "Delivery", "Repairs")
+    assert reply["text"] and reply["json"] is None
+
+
+def test_every_setting_is_in_the_manual_and_none_other():
+    variables = {field.validation_alias or f"WORKUP_{name.upper()}" for name, field in Settings.model_fields.items()}
+    assert not [name for name in variables if f"`{name}`" not in (ROOT / "docs/reference/settings.md").read_text()]
+    named = {name for page in PAGES for name in re.findall(r"\bWORKUP_[A-Z_]+\b", page.read_text())}
+    assert named - {"WORKUP_ID", "WORKUP_CUDA"} <= variables
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_every_link_leads_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)(?:#([^)]+))?\)", page.read_text()):
+        file = page.parent / target if target else page
+        assert file.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", file.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings], anchor

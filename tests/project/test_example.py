@@ -1,0 +1,72 @@
+"""The example stages, cases and adapters, and the data that they were trained on."""
+
+import json
+import runpy
+from pathlib import Path
+
+import jsonschema
+import pytest
+
+from tests.support import DATA, ROOT
+from tests.support.site import until
+from workup.schemas import grammar
+from workup.stages import EXAMPLE_FOLDER, EXAMPLE_MODEL, Context, load_lineup, resolve
+from workup.system import Settings
+from workup.types import JobRequest, WorkupRequest
+
+AGENTCLINIC = DATA / "agentclinic" / "agentclinic_medqa_extended.jsonl"
+
+
+@pytest.fixture
+def lineup():
+    return load_lineup(Settings())
+
+
+def test_each_stage_ships_a_small_adapter_for_the_example_model(lineup):
+    assert list(lineup.adapters) == lineup.chain == ["hpi", "pe", "ddx", "cdf"]
+    for folder in map(Path, lineup.adapters.values()):
+        assert json.loads((folder / "adapter_config.json").read_bytes())["base_model_name_or_path"] == EXAMPLE_MODEL
+        assert 0 < (folder / "adapter_model.safetensors").stat().st_size <= 1_500_000
+
+
+@pytest.mark.parametrize("file", sorted(EXAMPLE_FOLDER.glob("cases/*.json")), ids=lambda file: file.stem)
+def test_each_stage_sees_the_stage_before_it_and_its_own_input_or_else_the_case(lineup, file):
+    case = WorkupRequest.model_validate_json(file.read_bytes()).case
+    words = case if isinstance(case, str) else case[-1].text
+    outputs = {}
+    for stage in lineup.chain:
+        chained = resolve(JobRequest(stage=stage), lineup, Context(case, outputs, {stage: "<input>"}), compat=False)
+        alone = resolve(JobRequest(stage=stage), lineup, Context(case), compat=False)
+        assert grammar.build(chained)
+        assert all(part in chained.messages[-1].text for part in ("<input>", [words, *outputs.values()][-1]))
+        assert words in alone.messages[-1].text
+        outputs[stage] = f"<{stage}>"
+
+
+@pytest.mark.skipif(not AGENTCLINIC.is_file(), reason="needs the AgentClinic data")
+def test_targets_fit_their_schemas_and_no_input_names_the_diagnosis(lineup):
+    data = runpy.run_path(str(ROOT / "examples" / "agentclinic.py"))
+    training, kept_out = data["read_cases"](AGENTCLINIC)
+    assert (len(training), len(kept_out)) == (184, 30)
+    for stage in lineup.chain:
+        validator = jsonschema.Draft202012Validator(lineup.stages[stage].json_schema)
+        for case in training + kept_out:
+            validator.validate(json.loads(case.targets[stage]))
+            assert not data["names_diagnosis"](case.generation(stage, lineup).messages[-1].text, case.diagnosis)
+    taught = {name for case in training for name in json.loads(case.targets["ddx"])["differential"]}
+    assert not taught & {case.diagnosis for case in kept_out}
+
+
+def test_the_example_model_works_up_an_example_case(site):
+    unset = dict.fromkeys([name for name in site.environment if name.endswith(("_ID", "STAGES"))], "")
+    site.environment |= unset | {"WORKUP_EXAMPLE": "1"}
+    site.start_api()
+    site.start_worker(wait=False)
+    # It may have to download the model first.
+    until(lambda: site.worker.poll() is not None or site.http.get("/ready").is_success, seconds=280)
+    health = site.http.get("/health").json()
+    assert (health["base_model_id"], health["runner"]) == (EXAMPLE_MODEL, "fast"), site.worker.log.read_text()
+    workup = site.workup(**json.loads((EXAMPLE_FOLDER / "cases" / "diarrhoea.json").read_bytes()))
+    assert [(job["status"], job["result"]["finish_reason"]) for job in workup["jobs"]] == [("succeeded", "stop")] * 4
+    history = workup["jobs"][0]["result"]["text"].lower()
+    assert "58" in history and "diarrhea" in history

@@ -1,0 +1,158 @@
+"""Ways to get an engine: loaded from files, or around a runner whose logits a test dictates."""
+
+import json
+import zlib
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.support.tiny import STAGES
+from workup.stages import load_lineup
+from workup.system import Settings
+from workup.types import BASE, EngineInfo, Generation, Message
+from workup_worker.engine import Engine, load_engine
+from workup_worker.engine.decode.sampler import sample_on_host
+from workup_worker.engine.decode.vocabulary import Vocabulary
+
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def stage_adapters(base):
+    return {stage: base.parent / stage for stage in STAGES}
+
+
+def load(adapters=None, **options):
+    settings = Settings(**{"runner": "plain", "device": "cpu", "cache_dir": Path("cache").resolve(), **options})
+    with pytest.MonkeyPatch.context() as patch:
+        for stage, adapter in (adapters or {}).items():
+            patch.setenv(f"{stage.upper()}_ADAPTER_ID", str(adapter))
+        return load_engine(settings, load_lineup(settings))
+
+
+def edit_json(file, **changes):
+    file.write_text(json.dumps({**json.loads(file.read_text()), **changes}))
+
+
+def chat(*turns):
+    """From "role: text" strings."""
+    return [Message(role=role, content=text) for role, _, text in (turn.partition(": ") for turn in turns)]
+
+
+def job(prompt="hi", schema=None, **options):
+    if schema is not None:
+        options |= {"format": "json", "json_schema": json.dumps(schema)}
+    if "raw_prompt" not in options:
+        options.setdefault("messages", [Message(role="user", content=prompt)])
+    return Generation(**options)
+
+
+def run(engine, *generations):
+    """Runs the jobs together. Returns each one's updates."""
+    updates = {engine.prepare(generation): [] for generation in generations}
+    for sequence in updates:
+        engine.add(sequence)
+    while engine.busy:
+        for update in engine.step():
+            updates[update.sequence].append(update)
+    return list(updates.values())
+
+
+class Puppet:
+    """A runner that asks `model(prompt, output)` for each row of logits, and holds its caller to the contract."""
+
+    name = "fast"
+
+    def __init__(self, model, slots=1, step_tokens=None, cheap_tokens=1, cache_tokens=None, sample=sample_on_host):
+        self.model, self.slots, self.step_tokens, self.sample = model, slots, step_tokens, sample
+        self.cheap_tokens, self.cache_tokens = cheap_tokens, cache_tokens
+        self.traits, self.prompts, self.held, self.room, self.steps = {}, {}, {}, {}, []
+
+    def open(self, sequence, adapter, tokens):
+        assert len(self.held) < self.slots and sequence not in self.held
+        if not self.grow(sequence, 0, len(tokens)):
+            return None
+        self.prompts.setdefault(sequence, list(tokens))
+        self.held[sequence] = []
+        return 0
+
+    def grow(self, sequence, start, end):
+        room = self.room | {sequence: max(end, self.room.get(sequence, 0))}
+        if self.cache_tokens and sum(room.values()) > self.cache_tokens:
+            return False
+        self.room = room
+        return True
+
+    def step(self, chunks):
+        self.steps.append(chunks)
+        rows = []
+        for chunk in chunks:
+            prompt, tokens = self.prompts[chunk.sequence], self.held[chunk.sequence]
+            assert chunk.start <= len(tokens) and chunk.end <= self.room[chunk.sequence]
+            tokens[chunk.start :] = chunk.tokens
+            for end in range(len(tokens) - chunk.wanted + 1, len(tokens) + 1):
+                assert tokens[: len(prompt)] == prompt
+                rows.append(self.model(prompt, tokens[len(prompt) : end]))
+        return self.sample(np.array(rows, np.float32), chunks) if rows else [()] * len(chunks)
+
+    def close(self, sequence):
+        del self.held[sequence], self.room[sequence]
+
+
+@cache
+def vocabulary_of(tokenizer):
+    return Vocabulary(tokenizer, len(tokenizer), [tokenizer.eos_token_id])
+
+
+@cache
+def _renderer_of(tokenizer):
+    from workup_worker.engine.prompt.rendering import Renderer
+
+    return Renderer(tokenizer, tokenizer.chat_template)
+
+
+def puppet_engine(tokenizer, model, context_size=4096, drafts=True, **runner):
+    info = EngineInfo.model_construct(fingerprints={BASE: {}}, adapters={}, context_size=context_size, compat=False)
+    defaults = {"top_k": 50, "repetition_penalty": 1.0}
+    return Engine(info, Puppet(model, **runner), _renderer_of(tokenizer), vocabulary_of(tokenizer), defaults, drafts)
+
+
+def spelled(tokenizer, text):
+    """The tokens of exactly this text, with no space put before it."""
+    return vocabulary_of(tokenizer).guidance.tokenize_str(text)
+
+
+def says(tokenizer, text, **options):
+    """An engine whose model wants to write the text and end. If it is kept from that, it has no preference."""
+    script = [*spelled(tokenizer, text), tokenizer.eos_token_id]
+
+    def model(prompt, output):
+        row = np.zeros(len(tokenizer))
+        if output == script[: len(output)] and len(output) < len(script):
+            row[script[len(output)]] = 30
+        return row
+
+    return puppet_engine(tokenizer, model, **options)
+
+
+def favours(tokenizer, scores, **options):
+    """An engine whose model always gives these scores, by token id, and -30 to the rest."""
+    row = np.full(max(len(tokenizer), *(token + 1 for token in scores)), -30.0)
+    row[list(scores)] = list(scores.values())
+    return puppet_engine(tokenizer, lambda prompt, output: row, **options)
+
+
+def babbles(tokenizer, **options):
+    """An engine whose model gives noise that depends on the whole text, and likes to close things and to copy."""
+    pieces = vocabulary_of(tokenizer).pieces
+    closing = np.array([4.0 * (piece in (b'"', b"}", b"]", b",")) for piece in pieces])
+
+    def model(prompt, output):
+        text = prompt + output
+        row = closing + np.random.default_rng(zlib.crc32(np.array(text))).normal(size=len(pieces))
+        if text[-1] in text[:-1]:
+            row[text[text.index(text[-1]) + 1]] += 4
+        return row
+
+    return puppet_engine(tokenizer, model, **options)

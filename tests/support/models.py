@@ -1,0 +1,103 @@
+"""Small random models and adapters, and the logits that float64 transformers and PEFT give for them."""
+
+import random
+import shutil
+import warnings
+from pathlib import Path
+
+import pytest
+import torch
+from bitsandbytes import functional
+from peft import LoraConfig, PeftModel, get_peft_model
+from transformers import AutoConfig, AutoModelForCausalLM
+
+from workup.stages import Lineup, Stage
+from workup.system import Settings
+from workup_worker.engine.backends import BACKENDS as TABLE
+from workup_worker.engine.loading.sources import resolve_sources
+from workup_worker.engine.runners.paged.load import load_fast_runner
+from workup_worker.engine.types import Chunk
+
+STAGES = ("hpi", "pe", "ddx", "cdf")
+on_gpu = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")]
+# Triton's interpreter is too slow for all of these tests. It has its own, in tests/worker/engine/backends/triton.
+BACKENDS = ["cpu", "torch", *(pytest.param(f"{name} on cuda", marks=on_gpu) for name in ("triton", "torch"))]
+
+
+def siblings(base: Path) -> dict[str, Path]:
+    return {stage: base.parent / stage for stage in STAGES}
+
+
+def tokens(count: int, seed: int = 0) -> list[int]:
+    return random.Random(seed).choices(range(3, 500), k=count)
+
+
+def make_base(folder: Path, family: str = "mistral", tokenizer_of: Path | None = None, **changes) -> Path:
+    sizes = {"hidden_size": 128, "intermediate_size": 192, "num_attention_heads": 4, "num_key_value_heads": 2}
+    config = AutoConfig.for_model(
+        family, **{"vocab_size": 512, "num_hidden_layers": 2, "initializer_range": 0.1, **sizes, **changes}
+    )
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+        for name, weight in model.named_parameters():
+            # They start as ones and zeros, which would hide a norm or a bias that is left out.
+            if "norm" in name or name.endswith("bias"):
+                weight.data += 0.2 * torch.randn(weight.shape)
+    model.save_pretrained(folder / "base")
+    for file in [*tokenizer_of.glob("tokenizer*"), *tokenizer_of.glob("*.jinja")] if tokenizer_of else ():
+        shutil.copy(file, folder / "base")
+    return folder / "base"
+
+
+def make_adapter(base: Path, folder: Path, seed: int = 0, grow: int = 0, **options) -> Path:
+    model = AutoModelForCausalLM.from_pretrained(base, dtype=torch.float32)
+    with torch.random.fork_rng(), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        torch.manual_seed(seed)
+        if grow:
+            model.resize_token_embeddings(model.config.vocab_size + grow)
+        options = {"r": 8, "lora_alpha": 16, "target_modules": "all-linear", **options}
+        model = get_peft_model(model, LoraConfig(task_type="CAUSAL_LM", **options))
+        for weight in model.parameters():
+            if weight.requires_grad:
+                weight.data += 0.04 * torch.randn(weight.shape)
+        model.save_pretrained(folder)
+    return folder
+
+
+def describe(base: Path, adapters: dict[str, Path], **settings) -> tuple[Settings, Lineup]:
+    stages = {stage: Stage(adapter=str(folder)) for stage, folder in adapters.items()}
+    defaults = {"base_model_id": str(base), "cache_dir": base.parent / "fast-cache", "device": "cpu", "slots": 16}
+    return Settings(**defaults | settings), Lineup(chain=list(stages), stages=stages)
+
+
+def load(base: Path, adapters: dict[str, Path], backend: str = "cpu", **changes):
+    name, _, device = backend.partition(" on ")
+    settings, lineup = describe(base, adapters, device=device or "cpu", **changes)
+    runner, verdict = load_fast_runner(settings, resolve_sources(settings, lineup), TABLE[name])
+    assert verdict.fault is None
+    return runner
+
+
+def alone(runner, stage: str | None, prompt: list[int]) -> torch.Tensor:
+    """The logits after every token, from one step on a cold cache."""
+    if runner.name == "fast":
+        runner.pages.clear()
+    assert runner.open(0, stage, prompt) == 0 and runner.grow(0, 0, len(prompt))
+    logits = runner.forward([Chunk(0, 0, prompt, len(prompt))]).cpu()
+    runner.close(0)
+    return logits
+
+
+@torch.no_grad()
+def exact(base: Path, adapter: Path | None, prompt: list[int], quantised: bool = True) -> torch.Tensor:
+    """Shares no code with the fast runner or its self-check."""
+    model = AutoModelForCausalLM.from_pretrained(base, dtype=torch.float32, attn_implementation="eager")
+    for name, layer in model.named_modules():
+        if quantised and name.endswith("_proj"):
+            codes, state = functional.quantize_4bit(layer.weight.data, quant_type="nf4", compress_statistics=True)
+            layer.weight.data = functional.dequantize_4bit(codes, state)
+    if adapter:
+        model = PeftModel.from_pretrained(model, adapter)
+    return model.eval().double()(input_ids=torch.tensor([prompt])).logits[0].float()

@@ -1,0 +1,126 @@
+"""A whole tiny model with adapters on the Triton back end. Without a GPU it runs in Triton's interpreter."""
+
+import dataclasses
+import functools
+
+import pytest
+import torch
+
+from tests.support.engines import job, run
+from tests.support.models import alone, describe, exact, make_adapter, make_base, tokens
+from tests.worker.engine.backends.test_golden import assert_golden
+from tests.worker.engine.backends.triton import guards
+from workup_worker.engine import load_engine
+from workup_worker.engine.backends import BACKENDS
+from workup_worker.engine.backends.interface import Batch, Placed
+from workup_worker.engine.loading.checkpoint import Checkpoint
+from workup_worker.engine.loading.sources import resolve_sources
+from workup_worker.engine.models.weights import Lora, Model
+from workup_worker.engine.runners.paged.coverage import covered
+from workup_worker.engine.runners.paged.pages import Pages
+from workup_worker.engine.runners.paged.selfcheck import logit_error, same_bytes
+from workup_worker.engine.types import Chunk
+
+pytestmark = pytest.mark.cuda
+# Biases, a tied head, a vocabulary and heads that fill no tile, and a window on the second layer.
+AWKWARD = {
+    **{"vocab_size": 515, "tie_word_embeddings": True, "num_attention_heads": 8, "num_key_value_heads": 1},
+    **{"head_dim": 24, "use_sliding_window": True, "sliding_window": 9, "max_window_layers": 1},
+}
+ADAPTERS = {"hpi": {"rank_pattern": {"q_proj": 3, "up_proj": 40}}, "pe": {"target_modules": ["k_proj", "down_proj"]}}
+STAGES, PROMPT = (None, "hpi", "pe"), tokens(70)
+
+
+@pytest.fixture(scope="module")
+def base(tmp_path_factory, tiny_mistral):
+    base = make_base(tmp_path_factory.mktemp("triton"), "qwen2", tokenizer_of=tiny_mistral, **AWKWARD)
+    for seed, (stage, options) in enumerate(ADAPTERS.items()):
+        make_adapter(base, base.parent / stage, seed, **options)
+    return base
+
+
+@pytest.fixture(scope="module")
+def engine(base):
+    adapters = {stage: base.parent / stage for stage in ADAPTERS}
+    return load_engine(*describe(base, adapters, backend="triton", device=guards.DEVICE.type, slots=3))
+
+
+def as_steps(runner, make):
+    """A step for each size that the back end records, made from the same launches."""
+    launch, batch = runner.backend.launch, runner.batch
+    return {rows: make(functools.partial(launch, rows, batch.most_runs(rows))) for rows in runner.backend.steps}
+
+
+@pytest.fixture(scope="module")
+def eager(engine):
+    """Each stage's logits for the prompt, alone, launched from Python with guards round every buffer."""
+    with pytest.MonkeyPatch.context() as patch, guards.guarded():
+        patch.setattr(engine.runner.backend, "steps", as_steps(engine.runner, lambda launch: launch))
+        return {stage: alone(engine.runner, stage, PROMPT) for stage in STAGES}
+
+
+def test_logits_agree_with_float64_transformers_and_peft(base, eager):
+    expected = {stage: exact(base, stage and base.parent / stage, PROMPT) for stage in STAGES}
+    for stage in STAGES:
+        errors = {other: logit_error(eager[stage], expected[other]) for other in STAGES}
+        assert errors.pop(stage) < 0.025 < min(errors.values())
+
+
+def test_recorded_steps_replay_new_batches_chunks_and_drafts_to_the_eager_bytes(engine, eager, monkeypatch):
+    runner = engine.runner
+    runner.pages.clear()
+    if guards.DEVICE.type == "cpu":
+        runner.backend._buffer.copy_(torch.from_numpy(Batch(16, runner.batch.positions, 1).buffer))
+        monkeypatch.setattr(runner.backend, "steps", as_steps(runner, guards.taped))
+    at = [runner.open(index, stage, PROMPT[:1]) for index, stage in enumerate(STAGES)]
+    # For each job: how many of its tokens it feeds, and how many wrong guesses after them.
+    for step in (
+        {2: (62, 0), 0: (3, 0), 1: (1, 2)},
+        {1: (2, 0), 2: (1, 5), 0: (1, 0)},
+        {2: (3, 0), 1: (1, 0)},
+        {2: (1, 0)},
+    ):
+        fed = {
+            index: PROMPT[at[index] : at[index] + right] + tokens(wrong, 1) for index, (right, wrong) in step.items()
+        }
+        chunks = [Chunk(index, at[index], own, len(own)) for index, own in fed.items()]
+        assert all(runner.grow(chunk.sequence, chunk.start, chunk.end) for chunk in chunks)
+        for index, rows in zip(step, runner.forward(chunks).cpu().split([each.wanted for each in chunks]), strict=True):
+            right = step[index][0]
+            assert same_bytes(rows[:right], eager[STAGES[index]][at[index] : at[index] + right])
+            at[index] += right
+    for index in range(3):
+        runner.close(index)
+
+
+def test_a_preempted_job_has_the_bytes_that_it_has_alone(engine, monkeypatch):
+    way = {"do_sample": True, "temperature": 1, "max_new_tokens": 4, "logprobs": 1}
+    way["logit_bias"] = dict.fromkeys(map(str, engine.vocabulary.eos), -100)
+    prompt = next(text for n in range(64) if len(engine.prepare(job(raw_prompt=(text := "x" * n + "y"))).tokens) == 63)
+    first, second = (job(raw_prompt=prompt, stage=stage, seed=1, **way) for stage in ADAPTERS)
+    expected = engine.generate(second)
+    monkeypatch.setattr(engine.runner, "pages", Pages(3, engine.runner.backend.copy_page, False, None, 1024))
+    assert run(engine, first, second)[1][-1].result == expected
+    assert engine.preemptions
+
+
+def test_no_kernel_is_given_a_tensor_that_was_left_on_the_host(base, monkeypatch):
+    """The meta device stands in for a GPU: it computes nothing, but refuses to mix its tensors with the CPU's."""
+    settings, lineup = describe(base, {}, quantization="none")
+    sources = dataclasses.replace(resolve_sources(settings, lineup), device="meta")
+    spec, devices = covered(sources)[1], set()
+    ones = functools.partial(torch.ones, dtype=torch.bfloat16)
+    adapter = {each.name: Lora(ones(2, each.inputs), ones(each.outputs, 2)) for each in spec.linears}
+    monkeypatch.setattr(torch, "equal", lambda *_: True)
+    with guards.intercepted(lambda _, args: devices.update(each.device.type for each in args if torch.is_tensor(each))):
+        backend = BACKENDS["triton"].build(Model(spec, Checkpoint(settings, sources, tied=True), [{}, adapter]))
+        backend.allocate(2, batch := Batch(1, 70, backend.run_tokens), torch.ones(70, 2, spec.head_size // 2))
+        backend.copy_page(0, 1)
+        batch.fill([Placed(Chunk(0, 0, PROMPT, 3), 1, [1, 0])])
+        assert backend.run(batch).shape == (3, spec.vocabulary)
+    assert devices == {"meta"}
+
+
+@pytest.mark.skipif(guards.DEVICE.type != "cpu", reason="each kind of card has bytes of its own")
+def test_the_arithmetic_is_that_of_its_version():
+    assert_golden("triton")

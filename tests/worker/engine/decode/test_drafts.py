@@ -1,0 +1,64 @@
+"""Drafts save steps, and change no token."""
+
+import json
+
+import pytest
+
+from tests.support.engines import babbles, job, run, says
+
+NOTE = "The patient has had a cough and a fever for three days, with pain in the left chest and no history of asthma."
+SCHEMA = {
+    "type": "object",
+    "properties": {
+        "chief_complaint": {"type": "string", "maxLength": 120},
+        "severity": {"enum": ["mild", "moderate", "severe"]},
+        "symptoms": {"type": "array", "maxItems": 2, "items": {"type": "string", "maxLength": 12}},
+        "days": {"type": "integer", "minimum": 0, "maximum": 99},
+    },
+    "required": ["chief_complaint", "severity", "symptoms", "days"],
+    "additionalProperties": False,
+}
+ROOMY = {"step_tokens": 64, "cheap_tokens": 16}
+
+
+def outcome(updates):
+    last = updates[-1]
+    if last.result and last.result.finish_reason != "closed_early":
+        assert "".join(update.text for update in updates) == last.result.text
+    return last.sequence.tokens, last.result, last.error and (last.error.args, last.error.output_sha256)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        {},
+        {"stop": ["ever"], "logprobs": 2},
+        {"repetition_penalty": 1.1, "frequency_penalty": 0.2},
+        {"format": "json", "on_limit": "close"},
+        {"format": "json", "constrain": False, "min_new_tokens": 20},
+        {"schema": SCHEMA},
+        {"format": "choice", "choices": ["a cough and a fever", "pain in the left chest"]},
+    ],
+    ids=lambda form: "-".join(form) or "text",
+)
+@pytest.mark.parametrize("sampling", [{}, {"do_sample": True, "temperature": 0.7}], ids=["greedy", "sampled"])
+def test_drafts_change_no_token_text_or_error(mistral_tokenizer, form, sampling):
+    jobs = [job(NOTE[seed * 5 :], seed=seed, max_new_tokens=90 - seed * 15, **form, **sampling) for seed in range(5)]
+    without, drafting = babbles(mistral_tokenizer, drafts=False), babbles(mistral_tokenizer, slots=3, **ROOMY)
+    assert list(map(outcome, run(drafting, *jobs))) == list(map(outcome, run(without, *jobs)))
+    assert any(chunk.wanted > 1 for step in drafting.runner.steps for chunk in step)
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_forced_and_copied_tokens_take_far_fewer_steps(tokenizer, indent):
+    answer = {"chief_complaint": NOTE, "severity": "moderate", "symptoms": ["cough", "fever"], "days": 3}
+    engine = says(tokenizer, json.dumps(answer, indent=indent), **ROOMY)
+    result = engine.generate(job(NOTE, schema=SCHEMA))
+    assert result.json == answer
+    assert len(engine.runner.steps) < result.generated_tokens * 0.6
+
+
+def test_with_drafts_off_a_step_takes_one_token(mistral_tokenizer):
+    engine = says(mistral_tokenizer, NOTE, drafts=False, **ROOMY)
+    assert engine.generate(job(NOTE)).text == NOTE
+    assert max(chunk.wanted for step in engine.runner.steps for chunk in step) == 1

@@ -1,0 +1,76 @@
+"""From tokens to text: the pieces join to the whole."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.support.engines import job, run, says, vocabulary_of
+from workup_worker.engine.decode.text import TextStream
+
+
+def pieces_and_result(engine, generation):
+    (updates,) = run(engine, generation)
+    return [update.text for update in updates], updates[-1].result
+
+
+def test_a_raw_completion_keeps_the_space_that_the_joint_decode_has(mistral_tokenizer):
+    last = run(says(mistral_tokenizer, " chest "), job(raw_prompt="Pain in the"))[0][-1]
+    joint = mistral_tokenizer.decode(last.sequence.tokens, skip_special_tokens=True)
+    assert "Pain in the" + last.result.text == joint == "Pain in the chest "
+
+
+def test_a_chats_answer_is_stripped(tokenizer):
+    pieces, result = pieces_and_result(says(tokenizer, " \nchest \n pain\n "), job())
+    assert "".join(pieces) == result.text == "chest \n pain"
+
+
+def test_no_piece_holds_half_a_character(tokenizer):
+    pieces, result = pieces_and_result(says(tokenizer, "5 µg 🫀 a day"), job())
+    assert "".join(pieces) == result.text == "5 µg 🫀 a day"
+    assert len(pieces) > 3
+
+
+def test_a_stop_string_may_begin_and_end_inside_tokens(tokenizer):
+    pieces, result = pieces_and_result(says(tokenizer, "take twice daily"), job(stop=["ice dai"]))
+    assert ("".join(pieces), result.text, result.finish_reason) == ("take tw", "take tw", "stop")
+
+
+@settings(max_examples=200)
+@given(
+    st.text("ab µ\n", max_size=20),
+    st.lists(st.text("ab µ", min_size=1, max_size=3), max_size=3),
+    st.booleans(),
+    st.integers(1, 5),
+)
+def test_the_text_ends_at_the_first_stop_string_wherever_tokens_end(text, stop, strip, size):
+    stream, pieces, data = TextStream(stop, strip), [], text.encode()
+    for at in range(0, len(data), size):
+        stream.feed(data[at : at + size])
+        pieces.append(stream.take())
+    whole = stream.finish()
+    ends = [(text.find(string) + len(string), text.find(string)) for string in stop if string in text]
+    expected = text[: min(ends)[1]] if ends else text
+    assert "".join(pieces) + stream.take() == whole == (expected.strip() if strip else expected)
+
+
+@pytest.mark.parametrize("name", ["mistral_tokenizer", "smol_tokenizer"])
+def test_any_tokens_decode_as_the_tokenizer_decodes_them(request, name):
+    tokenizer = request.getfixturevalue(name)
+    vocabulary = vocabulary_of(tokenizer)
+
+    @settings(max_examples=150)
+    @given(st.lists(st.integers(0, 511) | st.integers(0, len(tokenizer) - 1), max_size=12))
+    def check(tokens):
+        stream = TextStream([], strip=True)
+        for token in tokens:
+            stream.feed(vocabulary.pieces[token], in_run=token in vocabulary.fallback)
+        assert stream.finish() == tokenizer.decode(tokens, skip_special_tokens=True).strip()
+
+    check()
+
+
+def test_generating_never_asks_the_tokenizer_to_decode(mistral_tokenizer, monkeypatch):
+    engine = says(mistral_tokenizer, '{"a": "take twice daily"}')
+    for method in ("decode", "_decode", "convert_tokens_to_string"):
+        monkeypatch.setattr(type(mistral_tokenizer), method, None)
+    assert engine.generate(job(format="json")).json == {"a": "take twice daily"}

@@ -1,0 +1,136 @@
+"""What happens at start: the weights on disk, the self-check and the choice of runner."""
+
+import sys
+
+import psutil
+import pytest
+import torch
+
+from tests.support.models import alone, describe, load, make_base, siblings, tokens
+from workup.errors import SetupError
+from workup_worker.engine import load_engine
+from workup_worker.engine.backends.cpu.backend import CpuBackend
+from workup_worker.engine.loading.stash import Stash
+from workup_worker.engine.runners.paged.selfcheck import same_bytes
+from workup_worker.engine.types import Chunk
+
+
+def test_a_second_start_quantises_nothing_and_gives_the_same_bytes(tmp_path, monkeypatch):
+    base = make_base(tmp_path)
+    first = alone(load(base, {}), None, tokens(20))
+    monkeypatch.delattr("bitsandbytes.functional.quantize_4bit")
+    assert same_bytes(alone(load(base, {}), None, tokens(20)), first)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [lambda body: body[: len(body) // 2], lambda body: b"", lambda body: body[:-9] + bytes([body[-9] ^ 1]) + body[-8:]],
+    ids=["cut short", "empty", "one bit"],
+)
+def test_damaged_weights_on_disk_are_made_again(tmp_path, damage):
+    base = make_base(tmp_path)
+    first = alone(load(base, {}), None, tokens(20))
+    files = {file: file.read_bytes() for file in tmp_path.glob("fast-cache/weights/*/*_proj")}
+    for file, body in files.items():
+        file.write_bytes(damage(body))
+    assert same_bytes(alone(load(base, {}), None, tokens(20)), first)
+    assert len(files) == 14 and all(file.read_bytes() == body for file, body in files.items())
+
+
+def test_a_write_that_was_cut_off_is_neither_read_nor_left_behind(tmp_path):
+    (tmp_path / "entry.partial").write_bytes(b"half of an entr")
+    assert Stash(tmp_path).fetch("entry", lambda: {"x": torch.ones(3)})["x"].tolist() == [1, 1, 1]
+    assert [file.name for file in tmp_path.iterdir()] == ["entry"]
+
+
+def test_a_cache_folder_that_cannot_be_written_does_not_stop_the_start(tmp_path):
+    (tmp_path / "file").touch()
+    assert load(make_base(tmp_path), {}, cache_dir=tmp_path / "file" / "cache").name == "fast"
+
+
+def test_new_weights_in_the_same_folder_are_not_mistaken_for_the_old(tmp_path):
+    old = alone(load(make_base(tmp_path), {}), None, tokens(20))
+    new = alone(load(make_base(tmp_path, initializer_range=0.05), {}), None, tokens(20))
+    assert not torch.equal(old, new)
+
+
+def by_batch(logits, batch):
+    return logits * (1 + 1e-6 * batch.rows)
+
+
+def broken(logits, batch):
+    raise RuntimeError("no such instruction")
+
+
+@pytest.mark.parametrize(
+    ("spoil", "said"),
+    [
+        (by_batch, "change with the batch"),
+        (lambda logits, _: logits.roll(1, 1), "differ from the plain model's"),
+        (lambda logits, _: logits * torch.nan, "differ from the plain model's"),
+        (broken, "no such instruction"),
+    ],
+)
+def test_a_device_that_fails_the_self_check_runs_jobs_singly_and_says_why(tiny_mistral, monkeypatch, spoil, said):
+    run = CpuBackend.run
+    monkeypatch.setattr(CpuBackend, "run", lambda self, batch: spoil(run(self, batch), batch))
+    info = load_engine(*describe(tiny_mistral, siblings(tiny_mistral))).info
+    assert (info.runner, info.slots, info.fingerprints["hpi"]["runner"]) == ("plain", 1, "plain")
+    assert said in info.runner_note
+    for name, value in ("runner", "fast"), ("backend", "cpu"):
+        with pytest.raises(SetupError, match=f"WORKUP_{name.upper()} is {value}, but that cannot run.*{said}"):
+            load_engine(*describe(tiny_mistral, {}, **{name: value}))
+
+
+@pytest.mark.parametrize(
+    ("changes", "said"),
+    [
+        ({"backend": "trition"}, "must be auto or one of cpu, triton, torch"),
+        ({"backend": "cpu", "runner": "plain"}, "WORKUP_RUNNER is plain"),
+        ({"runner": "fast", "compat": True}, "WORKUP_COMPAT"),
+    ],
+)
+def test_a_named_runner_or_back_end_is_never_swapped_for_another(tiny_mistral, changes, said):
+    with pytest.raises(SetupError, match=said):
+        load_engine(*describe(tiny_mistral, {}, **changes))
+
+
+def test_the_fingerprint_names_the_back_end_and_the_versions_of_its_arithmetic(tiny_mistral):
+    fingerprint = load_engine(*describe(tiny_mistral, {}, slots=1, backend="torch")).info.fingerprints["base"]
+    assert [fingerprint[name] for name in ("runner", "backend", "arithmetic", "sampler")] == ["fast", "torch", 1, 1]
+
+
+def test_no_runner_is_ready_before_it_has_written_a_token(tiny_mistral, monkeypatch):
+    def no_compiler(*_, **__):
+        raise RuntimeError("Failed to find C compiler.")
+
+    monkeypatch.setattr("transformers.models.mistral.modeling_mistral.apply_rotary_pos_emb", no_compiler)
+    with pytest.raises(SetupError, match=r"plain runner cannot write a token.*C compiler"):
+        load_engine(*describe(tiny_mistral, {}, runner="plain"))
+
+
+@pytest.mark.parametrize(
+    ("changes", "name"), [({}, "fast"), ({"runner": "plain"}, "plain"), ({"compat": True}, "plain")]
+)
+def test_a_cpu_gets_the_fast_runner_unless_the_settings_say_otherwise(tiny_mistral, changes, name):
+    assert load_engine(*describe(tiny_mistral, {}, slots=1, **changes)).info.runner == name
+
+
+@pytest.mark.parametrize("chunk", [Chunk(0, 0, [512], 1), Chunk(0, 0, [-1], 1), Chunk(0, 0, [5], 2)])
+def test_a_chunk_that_would_address_foreign_memory_is_refused(runner, chunk):
+    runner.open(0, None, [5])
+    with pytest.raises(ValueError, match=r"vocabulary|more tokens"):
+        runner.forward([chunk])
+    runner.close(0)
+
+
+@pytest.mark.skipif(sys.platform != "linux" or torch.get_num_threads() < 2, reason="needs a team of GNU OpenMP")
+def test_the_thread_that_loaded_keeps_no_openmp_team(tiny_mistral):
+    def threads_after_parallel_work() -> set[int]:
+        torch.ones(1 << 20).add_(1)
+        return {thread.id for thread in psutil.Process().threads()}
+
+    before = threads_after_parallel_work()
+    load_engine(*describe(tiny_mistral, {}, runner="plain"))
+    loaded = {thread.id for thread in psutil.Process().threads()}
+    assert threads_after_parallel_work() - loaded - before

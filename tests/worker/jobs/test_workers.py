@@ -1,0 +1,119 @@
+"""Workers that die, stall and leave."""
+
+import json
+import signal
+
+from tests.support.site import LONG, until
+from workup.queue.broker import Sender
+from workup.store import keys, ledger, queries
+
+ENDLESS = {**LONG, "max_new_tokens": 32_768}
+SHORT = {"prompt": "cough", "max_new_tokens": 8}
+
+
+def ledger_entries(site, job):
+    return [entry for entry in map(json.loads, ledger.lines(site.db, 1, 1000)) if entry["job_id"] == job["id"]]
+
+
+def writing(site, job):
+    until(lambda: site.db.redis.strlen(keys.STREAM + job["id"]) and site.read(job)["status"] == "running")
+
+
+def test_a_killed_workers_job_goes_to_the_front_and_its_chain_carries_on(site):
+    site.start_worker(WORKUP_RUNNER="plain")
+    workup = site.submit("/v1/workups", case="Fever.", priority="low")
+    site.reach(workup["jobs"][0], "running")
+    site.kill(site.worker)
+    urgent = site.submit(**SHORT, priority="high")
+    (rescued,) = until(lambda: [job for job in site.read(workup)["jobs"] if job["queue_position"] == 1])
+
+    site.start_worker()
+    assert site.finish(workup)["status"] == "succeeded"
+    assert site.read(rescued)["ledger_seq"] < site.finish(urgent)["ledger_seq"]
+    assert [len(ledger_entries(site, job)) for job in workup["jobs"]] == [1] * 4
+
+
+def test_a_paused_worker_that_wakes_overwrites_nothing(site):
+    paused = site.start_worker(WORKUP_RUNNER="plain")
+    job = site.submit(**{**LONG, "max_new_tokens": 400})
+    writing(site, job)
+    paused.send_signal(signal.SIGSTOP)
+    other = site.start_worker()
+    ended = site.finish(job)
+    assert (ended["status"], ended["attempts"]) == ("succeeded", 2)
+
+    site.kill(other)
+    paused.send_signal(signal.SIGCONT)
+    assert site.job(**SHORT)["worker"].startswith(f"workup-{paused.pid}@")
+    assert site.read(job) == ended
+    assert len(ledger_entries(site, job)) == 1
+    assert not site.db.redis.exists(keys.STREAM + job["id"])
+
+
+def test_a_job_that_kills_three_workers_fails_and_its_last_attempt_takes_no_other_with_it(site):
+    deadly = site.submit(**ENDLESS)
+    for attempt in (1, 2, 3):
+        site.start_worker(WORKUP_SLOTS="2")
+        until(lambda attempt=attempt: site.read(deadly)["attempts"] == attempt)
+        if attempt == 3:
+            site.db.redis.delete(keys.STREAM + deadly["id"])
+            writing(site, deadly)
+            bystander = site.reach(site.submit(**SHORT), "running")
+            written = site.db.redis.strlen(keys.STREAM + deadly["id"])
+            until(lambda written=written: site.db.redis.strlen(keys.STREAM + deadly["id"]) > written + 2000)
+            assert site.read(bystander)["status"] == "running"
+        site.kill(site.worker)
+    failed = site.finish(deadly)
+    assert (failed["error"]["code"], failed["attempts"]) == ("worker_lost", 3)
+    site.start_worker()
+    assert site.finish(bystander)["status"] == "succeeded"
+
+
+def test_sigterm_finishes_a_short_job_and_hands_back_a_long_one_at_no_cost(site):
+    site.start_worker(WORKUP_SHUTDOWN_SECONDS="100")
+    finished = site.submit(**LONG)
+    writing(site, finished)
+    # Paused, the worker cannot finish the job between this look and the signal.
+    site.worker.send_signal(signal.SIGSTOP)
+    assert site.read(finished)["status"] == "running"
+    site.worker.send_signal(signal.SIGTERM)
+    site.worker.send_signal(signal.SIGCONT)
+    assert site.worker.wait(120) == 0
+    assert [site.read(finished)[field] for field in ("status", "attempts")] == ["succeeded", 1]
+
+    site.start_worker(WORKUP_SHUTDOWN_SECONDS="0")
+    job = site.reach(site.submit(**ENDLESS), "running")
+    site.worker.send_signal(signal.SIGTERM)
+    assert site.worker.wait(120) == 0
+    assert [site.read(job)[field] for field in ("status", "attempts", "queue_position")] == ["queued", 0, 1]
+    assert site.http.get("/ready").status_code == 503
+
+
+def test_a_cancel_a_deadline_and_an_erasure_each_stop_a_running_job_and_free_its_slot(site):
+    site.start_worker()
+    cancelled = site.submit(**ENDLESS)
+    writing(site, cancelled)
+    assert site.http.post(f"/v1/jobs/{cancelled['id']}/cancel").json()["status"] == "cancelled"
+    assert site.job(**ENDLESS, deadline_seconds=0.5)["error"]["code"] == "deadline_exceeded"
+    erased = site.submit(**ENDLESS)
+    writing(site, erased)
+    site.http.delete(f"/v1/jobs/{erased['id']}")
+    assert site.job(**SHORT)["status"] == "succeeded"
+    assert not site.db.redis.exists(keys.TEXT + erased["id"], keys.STREAM + erased["id"])
+
+
+def test_a_lease_is_renewed_for_as_long_as_the_job_runs_and_a_second_delivery_generates_nothing(site):
+    site.start_worker(WORKUP_SLOTS="2")
+    job = site.reach(site.submit(**ENDLESS), "running")
+    Sender(site.db).send_again(queries.record(site.db, job["id"]))
+    first_lease = site.db.redis.zscore(keys.LEASES, job["id"])
+    until(lambda: site.db.now() > first_lease + 1000)
+    assert [site.read(job)[field] for field in ("status", "attempts")] == ["running", 1]
+    assert site.worker.log.read_text().count("job_started") == 1
+
+
+def test_a_worker_with_no_model_refuses_to_run_the_example_unasked(site):
+    unset = dict.fromkeys([name for name in site.environment if name.endswith(("_ID", "STAGES"))], "")
+    done = site.command("worker", **unset)
+    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
+    assert "--example" in done.stderr

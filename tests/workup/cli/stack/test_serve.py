@@ -1,0 +1,121 @@
+"""`workup serve`, with its private Redis, and the Procfile."""
+
+import signal
+import stat
+import sys
+from pathlib import Path
+
+import httpx
+import psutil
+import pytest
+import redis
+
+from tests.support import ROOT
+from tests.support.site import WORKUP, Site, until
+from workup.store import Database
+from workup.system import Settings, free_port
+
+SHORT = {"prompt": "cough", "max_new_tokens": 8}
+
+
+@pytest.fixture
+def machine(tmp_path, tiny_mistral):
+    """With no Redis running, and no REDIS_URL."""
+    site = Site(tmp_path, tiny_mistral, WORKUP_LEDGER_KEY_FILE="", WORKUP_RUNNER="plain")
+    del site.environment["REDIS_URL"]
+    site.port = free_port()
+    site.http = httpx.Client(base_url=f"http://127.0.0.1:{site.port}", timeout=90, trust_env=False)
+    yield site
+    site.__exit__()
+
+
+def family(process):
+    return psutil.Process(process.pid).children(recursive=True)
+
+
+def alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def test_serve_keeps_its_jobs_through_any_death_and_leaves_no_child(machine):
+    flower = free_port()
+    command = [*WORKUP, "serve", "--port", str(machine.port)]
+    serve = machine.start(*command, "--flower", "--flower-port", str(flower))
+    machine.ready(serve, lambda: "Workup is ready" in serve.log.read_text())
+    done = machine.workup()
+    until(lambda: httpx.get(f"http://127.0.0.1:{flower}/healthcheck", trust_env=False).is_success)
+    sockets = [each.laddr for child in family(serve) for each in child.net_connections() if each.status == "LISTEN"]
+    assert {address.ip for address in sockets} == {"127.0.0.1"}
+
+    data = machine.folder / "data"
+    db = Database(Settings(data_dir=data))
+    assert db.redis.config_get("append[fo]*y*") | db.redis.config_get("maxmemory-policy") == {
+        "appendonly": "yes",
+        "appendfsync": "always",
+        "maxmemory-policy": "noeviction",
+    }
+    with pytest.raises(redis.AuthenticationError):
+        redis.Redis(port=db.redis.connection_pool.connection_kwargs["port"]).ping()
+    assert {stat.S_IMODE((data / name).stat().st_mode) & 0o077 for name in ("redis", "redis.url", "ledger.key")} == {0}
+    assert machine.http.get("/v1/ledger/head").json()["signature"]
+    assert "Another Workup is using" in machine.command("serve", "--port", free_port()).stderr
+    assert done["id"] in machine.command("jobs", "show", done["id"], "--json").stdout
+
+    psutil.Process(db.redis.info("server")["process_id"]).kill()
+    accepted = until(lambda: (answer := machine.http.post("/v1/jobs", json=SHORT)).status_code == 202 and answer.json())
+    children = family(serve)
+    serve.kill()
+    until(lambda: not any(map(alive, children)))
+
+    again = machine.start(*command)
+    machine.ready(again, lambda: "Workup is ready" in again.log.read_text())
+    assert machine.read(done) == done
+    assert machine.finish(accepted)["status"] == "succeeded"
+    children = family(again)
+    again.send_signal(signal.SIGINT)
+    assert again.wait(60) == 0
+    until(lambda: not any(map(alive, children)))
+    assert "Traceback" not in machine.logs()
+
+
+def test_a_port_in_use_and_a_redis_that_is_down_each_get_one_line(live, machine):
+    for arguments, environment, remedy in [
+        (["serve", "--port", live.port], {}, "choose another"),
+        (["serve", "--port", free_port()], {"REDIS_URL": f"redis://:hush@127.0.0.1:{free_port()}"}, "Start it"),
+        (["api", "--port", free_port()], {}, "REDIS_URL is not set"),
+        (["worker"], {"REDIS_URL": "localhost"}, "must look like"),
+        (["worker"], {"REDIS_URL": f"redis://:hush@127.0.0.1:{live.redis_port}"}, "refused the password"),
+    ]:
+        done = machine.command(*arguments, **environment)
+        assert (done.returncode, done.stderr.count("\n")) == (1, 1), done.stderr
+        assert remedy in done.stderr and "hush" not in done.stderr
+
+
+def test_the_example_model_never_joins_a_redis_that_serves_another(live):
+    unset = dict.fromkeys([name for name in live.environment if name.endswith(("_ID", "STAGES"))], "")
+    done = live.command("serve", "--port", free_port(), **unset)
+    assert (done.returncode, "meant for another" in done.stderr) == (1, True)
+
+
+def test_the_procfile_runs_a_workup_and_flower(site):
+    port, flower = free_port(), free_port()
+    honcho = site.start(
+        *(sys.executable, "-m", "honcho", "-f", ROOT / "Procfile", "start"),
+        PATH=f"{Path(sys.executable).parent}:/usr/bin:/bin",
+        PORT=str(port),
+        FLOWER_PORT=str(flower),
+        WORKUP_RUNNER="plain",
+    )
+    site.http = httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=90, trust_env=False)
+    try:
+        site.ready(honcho, lambda: site.http.get("/ready").is_success)
+        assert site.workup()["status"] == "succeeded"
+        until(lambda: httpx.get(f"http://127.0.0.1:{flower}/workers?json=1", trust_env=False).json()["data"])
+        assert site.command("worker", "--check").returncode == 0
+    finally:
+        honcho.terminate()
+        honcho.wait(60)
+    until(lambda: site.command("worker", "--check").returncode == 1)

@@ -1,0 +1,182 @@
+import hashlib
+import json
+import re
+import subprocess
+import sys
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import pytest
+
+import workup
+from tests.support import ROOT
+from tests.support.relay import relay, whole
+from tests.support.site import LONG
+from workup import Client, JobRequest, ResumeRequest, WorkupError, WorkupRequest
+from workup.client import connection
+
+SHORT = {**LONG, "max_new_tokens": 12}
+
+
+@pytest.fixture
+def pauses(monkeypatch):
+    """The client's clock, which then moves only when it sleeps."""
+    slept = []
+    monkeypatch.setattr(connection, "time", SimpleNamespace(sleep=slept.append, monotonic=lambda: 1 + sum(slept)))
+    return slept
+
+
+def failure(call, *arguments):
+    with pytest.raises(WorkupError) as caught:
+        call(*arguments)
+    return caught.value
+
+
+def test_the_public_names_all_exist_and_none_loads_torch_or_flask():
+    program = (
+        "import sys, workup.cli; light = {'pydantic', 'httpx', 'rich', 'celery'} & set(sys.modules);"
+        "from workup import *; print(light, {'torch', 'flask'} & set(sys.modules), Client.__name__, canvas.__name__)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set() set() Client workup.canvas\n"
+    assert not hasattr(workup, "Connection")
+
+
+def test_the_manuals_examples_run(live, monkeypatch, capsys):
+    monkeypatch.setenv("WORKUP_URL", live.url)
+    page = (ROOT / "docs/reference/client.md").read_text()
+    names = {}
+    for example in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
+        exec(example, names)
+    names["client"].close()
+    assert names["job"].receipt.output_sha256 in capsys.readouterr().out
+    assert [job.status for job in names["done"].jobs] == ["succeeded"] * 4
+
+
+def test_a_workup_stops_resumes_replays_and_is_erased(client):
+    first = client.wait(client.submit(WorkupRequest(case="A cough.", stages=["hpi", "pe"])))
+    done = client.wait(client.resume(first, ResumeRequest(inputs={"ddx": "Crackles."})))
+    assert [(job.stage, job.status) for job in done.jobs] == [(name, "succeeded") for name in client.stages().chain]
+    assert done.jobs[2].result.json == json.loads(done.jobs[2].result.text)
+    assert all(job.replay.identical for job in client.wait(client.replay(done)).jobs)
+    assert {job.text_state for job in client.erase(done).jobs} == {"erased"}
+
+
+def test_a_wait_that_runs_out_leaves_the_job_to_be_cancelled(client):
+    job = client.submit(JobRequest(**LONG))
+    with pytest.raises(TimeoutError):
+        client.wait(job, timeout=0)
+    assert client.cancel(job).status == client.wait(job).status == "cancelled"
+
+
+def test_a_list_goes_through_every_page(client, monkeypatch):
+    monkeypatch.setattr("workup.types.limits.PAGE", 2)
+    group = uuid.uuid4().hex
+    made = [client.wait(client.submit(JobRequest(**SHORT, group=group))).id for _ in range(5)]
+    assert [job.id for job in client.jobs(group=group)] == made[::-1]
+    assert sorted(client.erase_group(group)) == sorted(made)
+
+
+def test_a_submission_whose_answers_are_lost_makes_one_job(live, client, pauses):
+    group = uuid.uuid4().hex
+    with relay(live.url, lambda _, response: len(pauses) >= 3 and whole(response)) as url, Client(url) as flaky:
+        job = flaky.submit(JobRequest(**SHORT, group=group))
+    assert len(pauses) == 3
+    assert [each.id for each in client.jobs(group=group)] == [job.id]
+
+
+def test_a_callers_own_key_gives_the_same_job_and_refuses_another_request(client):
+    key = uuid.uuid4().hex
+    assert len({client.submit(JobRequest(**SHORT), idempotency_key=key).id for _ in range(2)}) == 1
+    with pytest.raises(WorkupError) as refusal:
+        client.submit(JobRequest(**SHORT, seed=1), idempotency_key=key)
+    assert refusal.value.code == "idempotency_conflict"
+
+
+def test_retry_after_is_honoured_until_the_stated_end(live, pauses):
+    busy = 429, {"Retry-After": "7"}, b'{"code": "queue_full", "detail": "Full."}'
+    with relay(live.url, lambda *_: busy) as url, Client(url, retry_seconds=30) as client:
+        assert failure(client.stages).code == "queue_full"
+    assert min(pauses) >= 7
+    assert 23 <= sum(pauses) <= 30
+
+
+def test_a_refusal_names_the_field_and_is_not_retried(client, pauses):
+    with pytest.raises(WorkupError, match="stages: choose from hpi") as refusal:
+        client.submit(WorkupRequest(case="A cough.", stages=["plan"]))
+    assert (refusal.value.code, pauses) == ("invalid_request", [])
+
+
+@pytest.mark.parametrize("name", ["", "..", "a/../../ledger/head", "x?wait=1"])
+def test_an_id_cannot_name_another_route(client, name):
+    assert failure(client.job, name).code == "not_found"
+
+
+def test_an_output_changed_on_the_way_is_refused_by_every_route(live, client):
+    group = uuid.uuid4().hex
+    done = client.wait(client.submit(WorkupRequest(case="A rash.", stages=["hpi"], group=group)))
+
+    def change(_, response):
+        return 200, {}, response.content.replace(b"complaint", b"compliant")
+
+    with relay(live.url, change) as url, Client(url) as misled:
+        for read in (
+            lambda: misled.job(done.jobs[0].id),
+            lambda: misled.workup(done.id),
+            lambda: list(misled.workups(group=group)),
+            lambda: list(misled.stream(done)),
+        ):
+            assert failure(read).code == "hash_mismatch"
+
+
+def test_a_stream_cut_in_mid_event_repeats_and_drops_nothing(live, client, pauses):
+    done = client.wait(client.submit(WorkupRequest(case="A fever.")))
+
+    def cut(_, response):
+        end = response.content.index(b"\n\n", response.content.index(b"data:"))
+        return 200, {"Content-Length": len(response.content)}, response.content[: end + 30]
+
+    with relay(live.url, cut) as url, Client(url) as flaky:
+        events = list(flaky.stream(done))
+    assert events == list(client.stream(done))
+    assert len(pauses) == len(events) - 1
+    for job in done.jobs:
+        text = "".join(event.text for event in events if event.job_id == job.id)
+        assert hashlib.sha256(text.encode()).hexdigest() == job.receipt.output_sha256
+
+
+def test_a_raw_line_separator_in_an_event_does_not_split_it(live, client):
+    job = client.wait(client.submit(JobRequest(stage="base", prompt="hi", choices=["a\u2028b"])))
+
+    def unescape(_, response):
+        return 200, {}, response.content.replace(rb"\u2028", "\u2028".encode())
+
+    with relay(live.url, unescape) as url, Client(url) as plain:
+        assert "".join(event.text for event in plain.stream(job)) == "a\u2028b"
+
+
+def test_an_export_that_breaks_off_is_an_error(live, client):
+    client.wait(client.submit(JobRequest(**SHORT)))
+    with relay(live.url, lambda _, response: (200, {}, response.content[:-20])) as url, Client(url) as cut:
+        assert "broke off" in failure(list, cut.ledger()).message
+
+
+def test_calls_ride_out_restarts_of_the_api_and_of_redis(site):
+    site.start_api()
+    with Client(site.url) as client, ThreadPoolExecutor() as background:
+        job = client.submit(JobRequest(**SHORT))
+        events = client.stream(job)
+        assert next(events).item.status == "queued"
+        rest, waited = background.submit(list, events), background.submit(client.wait, job)
+        site.kill(site.api)
+        second = background.submit(client.submit, JobRequest(**SHORT))
+        site.start_api(site.port)
+        second.result()
+        site.kill(site.redis)
+        third = background.submit(client.submit, JobRequest(**SHORT))
+        site.start_redis()
+        assert [each.id for each in client.jobs()][-2:] == [second.result().id, job.id]
+        assert third.result().id == next(client.jobs()).id and len(list(client.jobs())) == 3
+        client.cancel(job)
+        assert [event.kind for event in rest.result()] == ["state", "end"]
+        assert waited.result().status == "cancelled"

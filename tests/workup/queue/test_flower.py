@@ -1,0 +1,102 @@
+"""What Flower, Celery's events and the logs show, and what they never do."""
+
+import base64
+import hashlib
+import json
+
+import httpx
+import pytest
+
+from tests.support.site import LONG, WORKUP, until
+from workup.queue import broker
+from workup.system import free_port
+
+MARKER = "Zq7patientMarker"
+
+
+def dump(redis):
+    """Every key and value."""
+    read = {"string": redis.get, "hash": redis.hgetall, "set": redis.smembers, "stream": redis.xrange, "none": str}
+    read |= {"list": lambda key: redis.lrange(key, 0, -1), "zset": lambda key: redis.zrange(key, 0, -1)}
+    return repr({key: read[redis.type(key)](key) for key in redis.scan_iter()})
+
+
+@pytest.fixture
+def flower(site):
+    port = free_port()
+    process = site.start(*WORKUP, "flower", "--host", "127.0.0.1", "--port", str(port), WORKUP_FLOWER_AUTH="ops:pass")
+    client = httpx.Client(base_url=f"http://127.0.0.1:{port}", auth=("ops", "pass"), trust_env=False, timeout=60)
+    site.ready(process, lambda: client.get("/healthcheck").is_success)
+    site.start_worker()
+    until(lambda: client.get("/workers?json=1").json()["data"])
+    return client
+
+
+@pytest.fixture
+def events(site):
+    seen = []
+    listener = site.db.redis.pubsub()
+    listener.psubscribe(**{"*": seen.append})
+    thread = listener.run_in_thread(0.05, daemon=True, exception_handler=lambda *_: None)
+    yield seen
+    thread.stop()
+
+
+def test_flower_shows_each_stage_and_a_busy_worker_and_no_text_is_anywhere_but_in_the_job(site, flower, events):
+    assert flower.get("/", auth=None).status_code == 401
+    workup = site.workup(case=MARKER, inputs={"ddx": MARKER}, metadata={"name": MARKER}, group="visit")
+    assert [job["receipt"]["output_sha256"] for job in workup["jobs"]] == [
+        hashlib.sha256(job["result"]["text"].encode()).hexdigest() for job in workup["jobs"]
+    ]
+    schema = {"type": "object", "properties": {MARKER: {"const": MARKER}}, "required": [MARKER]}
+    others = [
+        {"choices": [MARKER]},
+        {"schema": schema, "max_new_tokens": 30},
+        {"schema": schema, "constrain": False, "max_new_tokens": 5},
+        {"schema": {**schema, "additionalProperties": False, "not": {"required": [MARKER]}}},
+        {"prompt": MARKER * 5000},
+    ]
+    ended = [site.job(**{"prompt": MARKER, "group": "visit", **fields}) for fields in others]
+    assert [job["status"] for job in ended] == ["succeeded"] + ["failed"] * 4
+    site.http.post("/v1/jobs", json={"prompt": MARKER, MARKER: MARKER})
+    busy = site.reach(site.submit(**{**LONG, "prompt": MARKER, "max_new_tokens": 32_768, "group": "visit"}), "running")
+
+    def worker():
+        return flower.get("/workers?json=1").json()["data"][0]
+
+    until(lambda: worker()["active"] == 1 and worker()["status"])
+    tasks = until(lambda: len(found := flower.get("/api/tasks").json()) == 10 and found)
+    assert [(tasks[job["id"]]["name"], tasks[job["id"]]["state"]) for job in workup["jobs"]] == [
+        (f"workup.stage.{stage}", "SUCCESS") for stage in ("hpi", "pe", "ddx", "cdf")
+    ]
+    assert tasks[workup["jobs"][1]["id"]]["parent_id"] == workup["jobs"][0]["id"]
+    assert (tasks[ended[1]["id"]]["state"], tasks[busy["id"]]["state"]) == ("FAILURE", "STARTED")
+
+    pages = [
+        "/api/tasks",
+        "/api/workers?refresh=1",
+        f"/worker/{busy['worker']}",
+        "/metrics",
+        *(f"/task/{each}" for each in tasks),
+    ]
+    shown = [flower.get(page).text for page in pages]
+    shown += [site.http.get(path).text for path in ("/metrics", "/v1/ledger/export", "/v1/overview", "/health")]
+    bodies = [
+        base64.b64decode(json.loads(event["data"])["body"]).decode()
+        for event in events
+        if event["data"].startswith("{")
+    ]
+    assert any("task-succeeded" in body for body in bodies)
+    for text in (*shown, *bodies, repr(events), site.logs()):
+        assert MARKER not in text
+    assert "secret" not in "".join(shown).replace("secret_", "")
+
+    assert MARKER in dump(site.db.redis)
+    site.http.delete("/v1/groups/visit")
+    until(lambda: "job_ended" in site.worker.log.read_text().splitlines()[-1])
+    assert MARKER not in dump(site.db.redis)
+
+
+def test_celery_takes_json_only(site):
+    app = broker.make_app(site.db.url, results=True)
+    assert list(app.conf.accept_content) == list(app.conf.result_accept_content) == ["json"]

@@ -1,0 +1,34 @@
+import pytest
+
+from workup.errors import JobError
+from workup.stages import Context, Lineup, Stage, resolve
+from workup.types import JobRequest
+
+CONTEXT = Context(
+    "Fever.", {"a": '{"title": "T", "items": ["x", "y"]}', "route": "urgent"}, {"a": "Seen.", "b": "Mine."}
+)
+
+
+def rendered(template):
+    lineup = Lineup(chain=["b"], stages={"b": Stage(template=template)}, on_base={"b"})
+    return resolve(JobRequest(stage="b"), lineup, CONTEXT, compat=False).messages[0].content
+
+
+@pytest.mark.parametrize(
+    "template, text",
+    [
+        ("{{ case }} {{ input }} {{ inputs.a }}", "Fever. Mine. Seen."),
+        ("{{ a }}", CONTEXT.outputs["a"]),
+        ("{{ a.title }}: {{ a.items | join(', ') }}", "T: x, y"),
+        ("{{ a.absent | default('none') }}", "none"),
+        ("{% if route == 'urgent' %}now{% endif %}{% if skipped %}never{% endif %}", "now"),
+    ],
+)
+def test_a_template_draws_on_the_case_the_inputs_and_earlier_outputs(template, text):
+    assert rendered(template) == text
+
+
+def test_a_template_that_fails_quotes_no_text():
+    with pytest.raises(JobError) as raised:
+        rendered("{{ route.field }}")
+    assert (raised.value.code, "urgent" in raised.value.message) == ("template_failed", False)

@@ -1,0 +1,30 @@
+"""Keeps a bounded number of rows on the server, and hands their results back in input order."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from multiprocessing.pool import AsyncResult, ThreadPool
+
+from workup.cli.batch.results import OutputRow
+from workup.cli.batch.rows import Row
+
+# Each row on the server is a waiting client, of which the API allows 128 by default.
+_MOST = 64
+# One slow row must not leave the slots idle, so this many results a thread may wait behind it.
+_AHEAD = 8
+
+
+def backlog_for(slots: int, own: bool) -> int:
+    """A stack of its own always has the next row queued. A shared server keeps a slot free for live callers."""
+    return max(1, min(_MOST, 2 * slots if own else slots - 1))
+
+
+def in_order(run: Callable[[Row], OutputRow], rows: Iterator[Row], backlog: int) -> Iterator[OutputRow]:
+    pending: deque[AsyncResult[OutputRow]] = deque()
+    # Unlike an executor's, this pool's threads do not hold up Ctrl-C while they wait for their jobs.
+    with ThreadPool(backlog) as pool:
+        for row in rows:
+            pending.append(pool.apply_async(run, [row]))
+            while pending and (len(pending) >= backlog * _AHEAD or pending[0].ready()):
+                yield pending.popleft().get()
+        while pending:
+            yield pending.popleft().get()

@@ -1,0 +1,177 @@
+"""Reads JSON Lines, a JSON array or CSV a record at a time, each with the line on which it starts.
+
+A record that cannot be read says why, and those after it still come. A file that cannot be read raises `SetupError`.
+"""
+
+import csv
+import io
+import json
+import re
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import filterfalse, islice
+from pathlib import Path
+from typing import IO, Any
+
+from workup.errors import SetupError
+from workup.system import encoding_of, reading
+
+SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv")
+# In characters. By default the API takes half as many bytes.
+LONGEST_RECORD = 4_000_000
+
+_HEADER_WITHIN = 50
+_SEPARATORS = ",;\t|"
+# In a file of one column, a comma is part of the text.
+_NO_SEPARATOR = "\uffff"
+_FENCE = re.compile(r"```\w*\s*\Z")
+# Between values: also comments, code fences, and the byte-order marks of files that were joined end to end.
+_GAP = re.compile(r"[\s,\ufeff]+|//.*|```\w*")
+_TOO_LONG = f"over {LONGEST_RECORD:,} characters"
+_SAMPLE = 1 << 20
+
+
+@dataclass(frozen=True)
+class InputRow:
+    line: int
+    # By `column_name`.
+    fields: dict[str, Any] = field(default_factory=dict)
+    problem: str | None = None
+
+
+def column_name(typed: str) -> str:
+    return "_".join(typed.replace("\ufeff", "").lower().split())
+
+
+def read_records(path: Path, header_names: list[str]) -> Iterator[InputRow]:
+    """A table's header is its first row that has one of `header_names`."""
+    with reading(path), path.open("rb") as raw:
+        # A large file is not held whole, and plain ASCII says nothing of its encoding.
+        sample = next(filterfalse(bytes.isascii, iter(lambda: raw.read(_SAMPLE), b"")), None)
+        raw.seek(0)
+        file = io.TextIOWrapper(raw, encoding_of(path, sample or raw.peek()), "surrogateescape")
+        if path.suffix.lower() in (".csv", ".tsv"):
+            yield from _table(path, _lines(path, file), header_names)
+        else:
+            yield from _json_values(path, file)
+
+
+def _lines(path: Path, file: IO[str]) -> Iterator[tuple[int, str]]:
+    for number, line in enumerate(iter(lambda: file.readline(LONGEST_RECORD + 1), ""), 1):
+        if len(line) > LONGEST_RECORD:
+            raise SetupError(f"{path}, line {number}: {_TOO_LONG}. Shorten or remove it.")
+        # Files that were joined end to end keep their byte-order marks.
+        yield number, line.removeprefix("\ufeff")
+
+
+class _Object(dict[str, Any]):
+    """Remembers a key that stood twice, of which a plain dict would silently keep the last."""
+
+    def __init__(self, pairs: list[tuple[str, Any]]) -> None:
+        super().__init__(pairs)
+        self.size = len(pairs)
+
+
+# pandas writes NaN for an empty cell.
+_DECODER = json.JSONDecoder(object_pairs_hook=_Object, parse_constant=lambda name: None)
+
+
+def _record(line: int, value: Any) -> InputRow:
+    if not isinstance(value, _Object):
+        return InputRow(line, problem='not a JSON object, such as {"prompt": "..."}')
+    fields = {column_name(key): item for key, item in value.items()}
+    return InputRow(line, fields, "a key stands twice" if len(fields) < value.size else None)
+
+
+def _json_values(path: Path, file: IO[str]) -> Iterator[InputRow]:
+    """The items of an array, or values one after another, since either form is saved under the other's name.
+
+    ijson would refuse pandas' NaN and a trailing comma, and gives no line numbers.
+    """
+    text, end, line, in_array, in_lines = "", 0, 1, False, False
+    while True:
+        if len(text) - end <= LONGEST_RECORD and (block := file.read(LONGEST_RECORD + 1)):
+            text, end = text[end:] + block, 0
+        start = end
+        if gap := _GAP.match(text, start):
+            end = gap.end()
+        elif start == len(text) and not in_array:
+            return
+        elif not in_lines and text.startswith("]" if in_array else "[", start):
+            end, in_array = start + 1, not in_array
+        else:
+            try:
+                value, end = _DECODER.raw_decode(text, start)
+                yield _record(line, value)
+                end = end if in_array or isinstance(value, dict) else _line_end(text, end)
+            except (ValueError, RecursionError) as error:
+                cause = f"not JSON: {getattr(error, 'msg', 'too deep, or too long a number')}"
+                end = _line_end(text, start)
+                # Only with one value a line can anyone tell where the next starts.
+                if in_array or text[start:end].strip() == "{":
+                    line += text.count("\n", start, getattr(error, "pos", start))
+                    cause = "the array is not closed" if end == start else cause
+                    raise SetupError(f"{path}, line {line}: {cause}. Correct it, or save one row a line.") from None
+                yield InputRow(line, problem=cause)
+            if end - start > LONGEST_RECORD:
+                raise SetupError(f"{path}, line {line}: {_TOO_LONG}. Shorten or remove it.")
+            in_lines = not in_array
+        line += text.count("\n", start, end)
+
+
+def _line_end(text: str, place: int) -> int:
+    return text.find("\n", place) + 1 or len(text)
+
+
+def _table(path: Path, lines: Iterator[tuple[int, str]], header_names: list[str]) -> Iterator[InputRow]:
+    csv.field_size_limit(LONGEST_RECORD)
+    separator, names = _header(path, lines, header_names)
+    width = max(place for place, name in enumerate(names, 1) if name)
+    for number, cells in _table_rows(lines, separator):
+        if cells is None:
+            yield InputRow(number, problem='its quotes do not pair up. In a quoted cell, write a quote as ""')
+        elif not any(map(str.strip, cells)) or _FENCE.match(separator.join(cells)):
+            continue
+        elif len(cells) < width or any(map(str.strip, cells[len(names) :])):
+            advice = "Put quotes around a cell that holds a separator or a line break"
+            yield InputRow(number, problem=f"the header has {width} cells, and this row {len(cells)}. {advice}")
+        elif [*map(column_name, cells[:width])] != names[:width]:
+            yield InputRow(number, {name: cell.strip() for name, cell in zip(names, cells, strict=False) if name})
+
+
+def _header(path: Path, lines: Iterator[tuple[int, str]], wanted: list[str]) -> tuple[str, list[str]]:
+    number = 0
+    for number, line in islice(lines, _HEADER_WITHIN):
+        splits = {mark: next(csv.reader([line], delimiter=mark, skipinitialspace=True), []) for mark in _SEPARATORS}
+        for separator, cells in sorted(splits.items(), key=lambda split: -len(split[1])):
+            names = [column_name(cell) for cell in cells]
+            if set(names) & set(wanted):
+                if twice := next((name for name in names if name and names.count(name) > 1), None):
+                    raise SetupError(f"{path}, line {number}: two columns are named {twice}. Rename one.")
+                return separator if len(names) > 1 else _NO_SEPARATOR, names
+    if not number:
+        raise SetupError(f"{path} is empty.")
+    raise SetupError(f"{path} has no header with a column named {' or '.join(wanted)}. Name one with --prompt-column.")
+
+
+def _table_rows(lines: Iterator[tuple[int, str]], separator: str) -> Iterator[tuple[int, list[str] | None]]:
+    """None for a row with a stray quote. The lines that it swallowed are read again."""
+    again: deque[tuple[int, str]] = deque()
+    taken: list[tuple[int, str]] = []
+
+    def feed() -> Iterator[str]:
+        while entry := again.popleft() if again else next(lines, None):
+            taken.append(entry)
+            yield entry[1]
+
+    while True:
+        try:
+            for cells in csv.reader(feed(), delimiter=separator, skipinitialspace=True, strict=True):
+                yield taken[0][0], cells
+                taken.clear()
+            return
+        except csv.Error:
+            yield taken[0][0], None
+            again.extendleft(reversed(taken[1:]))
+            taken.clear()

@@ -1,0 +1,72 @@
+"""Runs one row, and gives it as the output has it. Under the same key, a second run finds the jobs of the first."""
+
+from typing import Any
+
+from workup.cli.batch.labels import to_label
+from workup.cli.batch.recipe import Recipe
+from workup.cli.batch.rows import Row
+from workup.client import Client
+from workup.errors import WorkupError
+from workup.types import Failure, Job, Workup
+
+OutputRow = dict[str, Any]
+
+_HASHES = ("input_sha256", "output_sha256", "request_sha256", "engine_sha256")
+# Any other refusal would meet every row, or may pass, so it stops the batch and leaves the row undone.
+_ROW_REFUSALS = {"invalid_request", "body_too_large"}
+
+
+def columns(recipe: Recipe) -> list[str]:
+    """The batch script's four come first."""
+    names = ["source_file", "prompt", "ground_truth_response", "model_output", "line", "error", "finish_reason"]
+    names += ["output_text"] if recipe.labels and not recipe.constrain else []
+    names += ["label_order", "other_order_output", "other_order_job_id"] if recipe.shuffle_labels else []
+    names += ["outputs", "workup_id", "jobs"] if recipe.workup else []
+    return [*names, "job_id", *_HASHES]
+
+
+def run_row(client: Client, recipe: Recipe, source: str, row: Row, key: str) -> OutputRow:
+    found = {"source_file": source, "prompt": row.prompt, "ground_truth_response": row.answer, "line": row.line}
+    try:
+        if row.problem or not row.request:
+            raise WorkupError("invalid_request", str(row.problem))
+        ended = client.wait(client.submit(row.request, idempotency_key=key))
+        found |= _of_workup(ended, recipe) if isinstance(ended, Workup) else _of_job(ended, recipe)
+        found["label_order"] = row.order
+        if row.control and not found["error"]:
+            other = _of_job(client.wait(client.submit(row.control, idempotency_key=f"{key}-other")), recipe)
+            found |= {"other_order_output": other.get("model_output"), "other_order_job_id": other["job_id"]}
+    except WorkupError as error:
+        if error.code not in _ROW_REFUSALS:
+            raise
+        found["error"] = f"bad_row: {error.message}"
+    return {name: found.get(name) for name in columns(recipe)}
+
+
+def _of_job(job: Job, recipe: Recipe) -> OutputRow:
+    if job.result is None:
+        failure = job.error or Failure(code="text_gone", message="Its output has expired or was erased.")
+        return {**_receipt(job), "error": f"{failure.code}: {failure.message}"}
+    text = job.result.text
+    output = to_label(text, recipe.labels) if recipe.labels else text
+    told = {"model_output": output, "output_text": text, "finish_reason": job.result.finish_reason, "error": None}
+    return {**_receipt(job), **told}
+
+
+def _of_workup(workup: Workup, recipe: Recipe) -> OutputRow:
+    """The plain columns are those of the last stage, or of the one that failed."""
+    last = next((job for job in workup.jobs if job.result is None), workup.jobs[-1])
+    found = _of_job(last, recipe)
+    results = {job.stage: job.result for job in workup.jobs if job.result}
+    reasons = [result.finish_reason for result in results.values() if result.finish_reason != "stop"]
+    return found | {
+        "error": found["error"] and f"{found['error']} (stage {last.stage})",
+        "finish_reason": next(iter(reasons), found.get("finish_reason")),
+        "outputs": {stage: result.text if result.json is None else result.json for stage, result in results.items()},
+        "workup_id": workup.id,
+        "jobs": {job.stage: _receipt(job) for job in workup.jobs},
+    }
+
+
+def _receipt(job: Job) -> OutputRow:
+    return {"job_id": job.id, **{name: getattr(job.receipt, name, None) for name in _HASHES}}

@@ -1,0 +1,71 @@
+"""`workup batch`: its options. `workup.cli.batch` runs it."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+from typer import Option
+
+from workup.cli.commands.options import AsJson, NewGroup, StageList, Url, from_options, listed
+
+app = typer.Typer()
+
+
+@app.command()
+def batch(
+    context: typer.Context,
+    given: Annotated[Path, typer.Argument(metavar="INPUT", help="A JSONL, JSON or CSV file, or a folder of them.")],
+    out: Annotated[Path, Option(metavar="FOLDER", help="Where the outputs go.")],
+    prompt_column: Annotated[str | None, Option(help="Default: messages or prompt; for --workup, case too.")] = None,
+    answer_column: Annotated[str | None, Option(help="The right answers, to score against. Default: response.")] = None,
+    answer_field: Annotated[str | None, Option(metavar="A.B", help="Score this field of a JSON output.")] = None,
+    stage: Annotated[str, Option(help="The stage whose adapter answers the prompts.")] = "base",
+    workup: Annotated[bool, Option("--workup", help="Each row is a case, to go through the chain.")] = False,
+    stages: StageList = None,
+    no_template: Annotated[bool, Option("--no-template", help="Send prompts raw, with no chat template.")] = False,
+    response_format: Annotated[
+        Literal["auto", "text", "json"] | None, Option(help="Default: text on base, auto on a stage.")
+    ] = None,
+    schema: Annotated[Path | None, Option(metavar="FILE", help="A JSON Schema for every output.")] = None,
+    labels: Annotated[str | None, Option(metavar="A,B,C", help="The output is one of these.")] = None,
+    no_constrain: Annotated[bool, Option("--no-constrain", help="Let it write freely, then find the label.")] = False,
+    marker: Annotated[str | None, Option(help="Cut each prompt where this phrase begins.")] = None,
+    instruction: Annotated[str | None, Option(help="Append this to each prompt. {labels} lists the labels.")] = None,
+    shuffle_labels: Annotated[
+        bool, Option("--shuffle-labels", help="Shuffle the labels' order, and run each row in a second order too.")
+    ] = False,
+    max_new_tokens: Annotated[int | None, Option(help="Default: 1024; for --workup, each stage's limit.")] = None,
+    on_limit: Annotated[Literal["fail", "close"] | None, Option(help="For JSON that runs out of tokens.")] = None,
+    temperature: Annotated[float | None, Option(help="0 is greedy. Default: 0.2; for --workup, 0.")] = None,
+    top_p: Annotated[float | None, Option(help="Default: 0.95; for --workup, 1.")] = None,
+    repetition_penalty: Annotated[float | None, Option(help="Default: 1.05; for --workup, the model's.")] = None,
+    seed: Annotated[int, Option(help="The first row's. Each row's is one more.")] = 42,
+    group: NewGroup = None,
+    max_files: Annotated[int | None, Option(min=1, help="Only the first files of a folder.")] = None,
+    max_rows: Annotated[int | None, Option(help="Only the first rows of each file.")] = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Discard earlier results, and start again.")] = False,
+    prefix: Annotated[str, Option(help="Goes before an input's name to name its output.")] = "biomistral_pred_",
+    form: Annotated[Literal["jsonl", "json", "csv"] | None, Option("--format", help="Default: the input's.")] = None,
+    slots: Annotated[
+        int | None, Option(min=1, max=256, help="For a stack of its own. Default: WORKUP_SLOTS, or 16.")
+    ] = None,
+    backlog: Annotated[
+        int | None, Option(min=1, max=256, help="The most rows on the server at once. Default: by its slots.")
+    ] = None,
+    as_json: AsJson = False,
+    url: Url = None,
+) -> None:
+    """Run every row of a file or a folder, and score the answers. Run it again to resume. Exits 1 if a row failed."""
+    from workup.cli.batch.files import holding, outputs_for
+    from workup.cli.batch.recipe import Recipe
+    from workup.cli.batch.runner import Batch
+    from workup.types import read_json
+
+    as_typed = {name: value for name, value in context.params.items() if name in Recipe.model_fields}
+    read = {"stages": listed(stages and stages.lower()), "stage": stage.strip().lower(), "labels": listed(labels)}
+    read_too = {"schema": schema and read_json(schema), "template": not no_template, "constrain": not no_constrain}
+    recipe = from_options(Recipe, **as_typed | read | read_too)
+    outputs = outputs_for(given, out, prefix, form, max_files)
+    with holding(out):
+        all_well = Batch(recipe, overwrite, as_json, url, slots, backlog).complete(outputs)
+    raise typer.Exit(not all_well)

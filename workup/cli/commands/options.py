@@ -1,0 +1,44 @@
+"""Options that several commands take, and the check of what a user typed."""
+
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+import typer
+
+from workup.errors import SetupError, explain
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+    from workup.cli.session import Session
+
+Model = TypeVar("Model", bound="BaseModel")
+
+Url = Annotated[
+    str | None,
+    typer.Option(help="The server. Default: WORKUP_URL, else a running `workup serve`, else a stack of its own."),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+ItemId = Annotated[str, typer.Argument(metavar="ID", help="A job's or a work-up's id.")]
+StageList = Annotated[str | None, typer.Option(metavar="A,B", help="Run only this part of the chain.")]
+NewGroup = Annotated[str | None, typer.Option(help="An opaque id, by which the jobs are listed, exported and erased.")]
+
+
+def connected(url: str | None, worker: bool = False) -> AbstractContextManager["Session"]:
+    from workup.cli import session
+
+    return session.connected(url, worker)
+
+
+def listed(text: str | None) -> list[str] | None:
+    return None if text is None else [part.strip() for part in text.split(",") if part.strip()]
+
+
+def from_options(model: type[Model], **options: Any) -> Model:
+    """Those that were given, as fields. A mistake is named by its option."""
+    from pydantic import ValidationError
+
+    try:
+        return model.model_validate({name: value for name, value in options.items() if value is not None})
+    except ValidationError as error:
+        raise SetupError(explain(error, lambda path: f"--{path[0]}".replace("_", "-"))) from None

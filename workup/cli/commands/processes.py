@@ -1,0 +1,125 @@
+"""Commands that run Workup's processes, and that check the machine for them."""
+
+import os
+import signal
+import socket
+import sys
+from contextlib import suppress
+from typing import Annotated, NoReturn
+
+import typer
+
+from workup.cli.commands.options import AsJson
+from workup.cli.terminal import show_json, tell
+
+app = typer.Typer()
+
+Port = Annotated[int, typer.Option(min=1, max=65_535, help="The port to listen on.")]
+ApiPort = Annotated[int, typer.Option(min=1, max=65_535, envvar="PORT", help="The port to listen on.")]
+Slots = Annotated[int | None, typer.Option(min=1, max=256, help="Jobs to run at once. Default: WORKUP_SLOTS, or 1.")]
+
+
+@app.command()
+def serve(
+    port: Port = 8000,
+    slots: Slots = None,
+    flower: Annotated[bool, typer.Option("--flower", help="Run Flower too.")] = False,
+    flower_port: Port = 5555,
+) -> None:
+    """Run Redis, the API and a worker, on loopback. Ctrl-C stops them all."""
+    from workup.cli.stack.servers import announced
+    from workup.cli.stack.supervisor import Plan, running
+    from workup.system import load_settings
+
+    settings = load_settings(slots=slots)
+    environment = {"WORKUP_SLOTS": str(settings.slots)}
+    if "log_format" not in settings.model_fields_set and sys.stderr.isatty():
+        environment["WORKUP_LOG_FORMAT"] = "text"
+    plan = Plan(port, flower_port=flower_port if flower else None, environment=environment)
+    with suppress(KeyboardInterrupt), running(settings, plan, tell) as url, announced(settings, url):
+        tell(f"Workup is ready. Console and API: {url}" + flower * f"  Flower: http://127.0.0.1:{flower_port}")
+        while True:
+            signal.pause()
+
+
+@app.command()
+def api(
+    port: ApiPort = 8000,
+    host: Annotated[str | None, typer.Option(help="Default: every interface if a key is set, else loopback.")] = None,
+) -> None:
+    """Run the API alone, on REDIS_URL."""
+    from workup.cli.stack import commands
+    from workup.system import LOOPBACK, load_settings
+
+    settings = load_settings()
+    may_serve_network = settings.remote_api_key or settings.api_keys or settings.allow_network_without_key
+    _become(commands.module("workup_api", "api", host or ("0.0.0.0" if may_serve_network else LOOPBACK), str(port)))
+
+
+@app.command()
+def worker(
+    slots: Slots = None,
+    example: Annotated[bool, typer.Option("--example", help="With no model set, run the demonstration.")] = False,
+    check: Annotated[bool, typer.Option("--check", help="Only ask whether one is ready on this host.")] = False,
+) -> None:
+    """Run a worker alone, on REDIS_URL."""
+    from workup.cli.stack import commands
+
+    if check:
+        sys.exit(None if _worker_is_ready() else "No worker on this host is ready.")
+    flags = {"WORKUP_SLOTS": slots, "WORKUP_EXAMPLE": example}
+    _become(commands.module("workup_worker", "worker"), {name: str(value) for name, value in flags.items() if value})
+
+
+@app.command("flower")
+def flower_alone(
+    port: Port = 5555,
+    host: Annotated[str | None, typer.Option(help="Default: every interface with a login, else loopback.")] = None,
+) -> None:
+    """Run Flower alone, on REDIS_URL. WORKUP_FLOWER_AUTH=user:password gives it a login."""
+    from workup.cli.stack import commands
+    from workup.store import Database
+    from workup.system import LOOPBACK, load_settings
+
+    settings = Database(load_settings()).check().settings
+    _become(*commands.flower(settings, host or ("0.0.0.0" if settings.flower_auth else LOOPBACK), port))
+
+
+@app.command()
+def doctor(as_json: AsJson = False) -> None:
+    """Check the settings, stage file, Redis, device, model and adapters, and say what to fix."""
+    from workup.cli.doctor import examine
+
+    findings = []
+    for finding in examine():
+        findings.append(finding)
+        if not as_json:
+            print(f"{finding.level.upper():8}{finding.subject}: {finding.message}", flush=True)
+    if as_json:
+        show_json([finding._asdict() for finding in findings])
+    raise typer.Exit(any(finding.level == "error" for finding in findings))
+
+
+@app.command()
+def check_device(
+    random_7b: Annotated[bool, typer.Option("--random-7b", help="Use a random model of Mistral-7B's shape.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Check that batching changes no byte on this device, and time both runners."""
+    from workup.cli.stack import commands
+
+    flags = [flag for flag, given in {"--random-7b": random_7b, "--json": as_json}.items() if given]
+    _become(commands.module("workup_worker.checks.device", "worker", *flags))
+
+
+def _worker_is_ready() -> bool:
+    from workup.store import Database, workers
+    from workup.system import load_settings
+
+    live = workers.live(Database(load_settings()).check())
+    return any(each.status == "ready" and each.name.endswith(f"@{socket.gethostname()}") for each in live)
+
+
+def _become(command: list[str], environment: dict[str, str] | None = None) -> NoReturn:
+    """With no process in between, a process manager's signals reach the real one."""
+    os.execve(command[0], command, {**os.environ, **(environment or {})})

@@ -1,0 +1,55 @@
+"""`workup run`: one work-up, shown as it goes."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from workup.cli.commands.options import AsJson, NewGroup, StageList, Url, connected, from_options, listed
+from workup.errors import SetupError
+
+app = typer.Typer()
+
+
+@app.command()
+def run(
+    case_file: Annotated[str | None, typer.Argument(help="Plain text or JSON. - is standard input.")] = None,
+    example: Annotated[bool, typer.Option("--example", help="Run an example case. CASE_FILE may name one.")] = False,
+    stages: StageList = None,
+    inputs: Annotated[
+        list[str] | None, typer.Option("--input", metavar="STAGE=TEXT", help="Extra text for a stage, or STAGE=@FILE.")
+    ] = None,
+    resume: Annotated[str | None, typer.Option(metavar="ID", help="Go on from where this work-up stopped.")] = None,
+    max_new_tokens: Annotated[int | None, typer.Option(min=1, help="Default: each stage's own limit.")] = None,
+    on_limit: Annotated[Literal["fail", "close"] | None, typer.Option(help="For JSON that runs out of tokens.")] = None,
+    group: NewGroup = None,
+    as_json: AsJson = False,
+    url: Url = None,
+) -> None:
+    """Run a case through the stages. Exits 1 unless all succeed. Ctrl-C cancels it."""
+    from workup.cli.cases import example_case, read_case, read_inputs
+    from workup.cli.progress import watch
+    from workup.types import ResumeRequest
+
+    if bool(resume) == bool(case_file or example):
+        raise SetupError("Give either a CASE_FILE or --resume ID. `workup run --example` runs an example case.")
+    asked = from_options(
+        ResumeRequest,
+        stages=listed(stages and stages.lower()),
+        inputs=read_inputs(inputs or []),
+        max_new_tokens=max_new_tokens,
+        on_limit=on_limit,
+        group=group,
+    )
+    case = None if resume else read_case(example_case(case_file) if example else Path(str(case_file)))
+    with connected(url, worker=True) as session:
+        session.slots()
+        # Someone is waiting for it, so it goes first unless the file says otherwise.
+        asked.priority = case.priority if case and "priority" in case.model_fields_set else "high"
+        if case:
+            asked.inputs = case.inputs | asked.inputs
+            workup = session.client.submit(case.model_copy(update=asked.model_dump(exclude_unset=True)))
+        else:
+            workup = session.client.resume(session.client.workup(str(resume).strip()), asked)
+        workup = watch(session, workup, as_json)
+    raise typer.Exit(workup.status != "succeeded")

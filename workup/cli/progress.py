@@ -1,0 +1,125 @@
+"""Shows a work-up while it runs. Progress and streamed text go to standard error."""
+
+import sys
+from collections.abc import Callable
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.spinner import Spinner
+from rich.text import Text
+
+from workup.cli.outputs import describe_ending, describe_job, heading
+from workup.cli.session import Session
+from workup.cli.terminal import inert, show, show_json, tell
+from workup.types import Job, Workup
+
+_LINES = 8
+
+
+class _Log:
+    """For a file or a pipe: everything stays."""
+
+    def __init__(self) -> None:
+        self._mid_line = False
+
+    def status(self, line: str) -> None:
+        self.clear()
+        tell(line)
+
+    def text(self, piece: str) -> None:
+        print(inert(piece), end="", file=sys.stderr, flush=True)
+        self._mid_line = True
+
+    def reset(self) -> None:
+        self.status("(That text was withdrawn.)")
+
+    def clear(self) -> None:
+        if self._mid_line:
+            tell("")
+        self._mid_line = False
+
+
+class _Screen:
+    """For a terminal: a spinner and the last lines of the text, which make way for the readable output."""
+
+    def __init__(self, console: Console) -> None:
+        self._console, self._spinner, self._text = console, Spinner("line"), ""
+        self._live: Live | None = None
+
+    def status(self, line: str) -> None:
+        self._spinner.update(text=Text(inert(line), "bold"))
+        if not self._live:
+            self._live = Live(console=self._console, get_renderable=self._view, transient=True, redirect_stdout=False)
+            self._live.start(refresh=True)
+
+    def text(self, piece: str) -> None:
+        self._text += inert(piece)
+
+    def reset(self) -> None:
+        self._text = ""
+
+    def clear(self) -> None:
+        if self._live:
+            self._live.stop()
+        self._live, self._text = None, ""
+
+    def _view(self) -> Group:
+        return Group(self._spinner, *Text(self._text, "dim").wrap(self._console, self._console.width)[-_LINES:])
+
+
+def watch(session: Session, workup: Workup, as_json: bool) -> Workup:
+    """Follows it to its end, shows each output, and says how to go on."""
+    with session.cancelling(workup):
+        tell(f"Work-up {workup.id}\n")
+        workup = _follow(session, workup, lambda job: None if as_json else show(describe_job(job, session.stages)))
+    closing = [describe_ending(workup)]
+    if as_json:
+        show_json(workup)
+        closing += [f"{job.stage}: {job.error.message}" for job in workup.jobs if job.error and job.status == "failed"]
+    if workup.status != "succeeded" or workup.jobs[-1].stage != session.stages.chain[-1]:
+        closing.append(f"To go on: workup run --resume {workup.id}")
+    (tell if as_json else show)("\n".join([*closing, *filter(None, [session.stages.notice])]))
+    return workup
+
+
+def _follow(session: Session, workup: Workup, on_ended: Callable[[Job], None]) -> Workup:
+    """As it ended. `on_ended` gets each job once, in the order of the stages."""
+    console = Console(stderr=True)
+    view = _Screen(console) if console.is_interactive else _Log()
+    ahead = [job.id for job in workup.jobs]
+    # A resumed work-up shares these with the one before it. Their text is not new.
+    past = {job.id for job in workup.jobs if job.workup_id != workup.id}
+    latest: dict[str, Job] = {}
+    told = None
+    try:
+        for event in session.client.stream(workup):
+            if isinstance(event.item, Workup):
+                workup, latest = event.item, {job.id: job for job in event.item.jobs}
+            elif event.item:
+                latest[event.item.id] = event.item
+            while ahead and ahead[0] in latest and latest[ahead[0]].ended:
+                view.clear()
+                on_ended(latest[ahead.pop(0)])
+            writing = event.kind == "text" and event.job_id not in past
+            line = ahead and _status(session, workup, ahead[0], latest.get(ahead[0]), writing)
+            if line and line != told:
+                view.status(told := line)
+            if writing:
+                view.text(event.text)
+            elif event.kind == "reset":
+                view.reset()
+    finally:
+        view.clear()
+    return workup
+
+
+def _status(session: Session, workup: Workup, job_id: str, job: Job | None, writing: bool) -> str | None:
+    """A job that ended before the stream began sends its text ahead of its state."""
+    if writing or (job and job.status == "running"):
+        state = "running"
+    elif job and job.status == "queued":
+        state = f"queued, {job.queue_position - 1} ahead" if job.queue_position and job.queue_position > 1 else "queued"
+    else:
+        return None
+    number, stage = next((place, each.stage) for place, each in enumerate(workup.jobs, 1) if each.id == job_id)
+    return f"[{number}/{len(workup.jobs)}] {heading(stage, session.stages)}: {state}"

@@ -1,0 +1,36 @@
+"""The command line of each process. The API and the worker are run, never imported: they are other packages."""
+
+import sys
+from importlib.util import find_spec
+
+from workup.errors import SetupError
+from workup.store import redis_url
+from workup.system import Settings, check_port, is_loopback
+
+_NEEDS = {"api": ("flask", "gunicorn", "flower"), "worker": ("torch", "transformers", "peft")}
+
+
+def module(name: str, extra: str, *arguments: str) -> list[str]:
+    if missing := [each for each in _NEEDS[extra] if find_spec(each) is None]:
+        raise SetupError(f"This needs {missing[0]}, which is not installed. Install Workup with its `{extra}` extra.")
+    # -P keeps the user's own files, in the current folder, from standing in for a library.
+    return [sys.executable, "-P", "-m", name, *arguments]
+
+
+def flower(settings: Settings, host: str, port: int) -> tuple[list[str], dict[str, str]]:
+    """With its environment. The passwords go there, since any user can read a command line."""
+    from workup.queue.broker import celery_url
+
+    auth = settings.flower_auth.get_secret_value() if settings.flower_auth else None
+    if auth is not None and not all(auth.partition(":")):
+        raise SetupError("WORKUP_FLOWER_AUTH must look like user:password.")
+    if not (auth or is_loopback(host)):
+        raise SetupError(
+            f"With no login Flower serves loopback only, not {host}. Set WORKUP_FLOWER_AUTH=user:password."
+        )
+    check_port(host, port)
+    command = module("celery", "api", "--quiet", "flower", f"--address={host}", f"--port={port}", "--logging=error")
+    return command, {
+        "CELERY_BROKER_URL": celery_url(redis_url(settings)),
+        **({"FLOWER_BASIC_AUTH": auth} if auth else {}),
+    }

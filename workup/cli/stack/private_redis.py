@@ -1,0 +1,80 @@
+"""The Redis that runs when `REDIS_URL` is unset: on loopback, behind a password, and on disk before each reply."""
+
+import asyncio
+import secrets
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from workup.cli.stack.children import Child
+from workup.errors import SetupError
+from workup.system import LOOPBACK, Settings, check_port, free_port, lock_on, write_private
+
+_PACKAGE = "redis-server >=7.2,<9"
+_CONFIG = """\
+bind {host}
+port {port}
+requirepass {password}
+dir ./
+logfile redis.log
+loglevel warning
+save ""
+appendonly yes
+appendfsync always
+maxmemory-policy noeviction
+"""
+
+
+def redis_server(settings: Settings, say: Callable[[str], None]) -> str:
+    """The one on PATH, else conda-forge's, installed in the user's cache."""
+    if found := shutil.which("redis-server"):
+        return found
+    prefix = settings.cache_dir.resolve() / "redis"
+    with lock_on(prefix):
+        if not (prefix / "installed").exists():
+            say("No redis-server is on PATH. Fetching conda-forge's.")
+            _install(prefix)
+            (prefix / "installed").touch()
+    return str(prefix / "bin" / "redis-server")
+
+
+def _install(prefix: Path) -> None:
+    remedy = "Install redis-server, or set REDIS_URL."
+    try:
+        import rattler
+    except ImportError:
+        raise SetupError(f"No redis-server is on PATH, and py-rattler is not there to fetch one. {remedy}") from None
+
+    async def install() -> None:
+        gateway = rattler.Gateway(cache_dir=prefix.with_name("conda") / "repodata")
+        machine = rattler.VirtualPackage.detect()
+        records = await rattler.solve(["conda-forge"], [_PACKAGE], gateway=gateway, virtual_packages=machine)
+        await rattler.install(records, prefix, cache_dir=prefix.with_name("conda") / "packages", show_progress=False)
+
+    try:
+        asyncio.run(install())
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise SetupError(f"Could not fetch redis-server from conda-forge ({cause}). {remedy}") from None
+
+
+def private_redis(settings: Settings, say: Callable[[str], None]) -> Child:
+    """Writes its config, and its address for the other processes. The caller holds the data folder's lock."""
+    folder = settings.data_dir / "redis"
+    folder.mkdir(mode=0o700, exist_ok=True)
+    folder.chmod(0o700)
+    port, password = _address(settings.private_redis_file)
+    write_private(folder / "redis.conf", _CONFIG.format(host=LOOPBACK, port=port, password=password))
+    write_private(settings.private_redis_file, f"redis://:{password}@{LOOPBACK}:{port}/0")
+    return Child("Redis", [redis_server(settings, say), "redis.conf"], folder=folder, stop_seconds=60)
+
+
+def _address(file: Path) -> tuple[int, str]:
+    """As last time if it can be, so that a user's own Celery programs find it again."""
+    last = urlsplit(file.read_text() if file.exists() else "")
+    password = last.password or secrets.token_hex(32)
+    try:
+        return check_port(LOOPBACK, last.port or 0), password
+    except SetupError:
+        return free_port(), password

@@ -1,0 +1,3 @@
+"""The Python client of the REST API."""
+
+from .client import Client, Event

@@ -1,0 +1,211 @@
+"""A typed client for the REST API. See docs/reference/client.md.
+
+A submission makes one job however often it is retried, and no output is handed over unless it matches its receipt.
+"""
+
+import json
+import os
+import time
+import uuid
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Literal, Self, TypeVar, cast, overload
+from urllib.parse import quote
+
+from pydantic import BaseModel, ValidationError
+
+from workup.audit import Evidence, Head, JobEvidence
+from workup.client.connection import Connection
+from workup.errors import WorkupError
+from workup.types import Erased, Job, Manifest, Page, Stages, Status, Workup, hash_text, limits
+from workup.types.requests import JobRequest, ResumeRequest, WorkupRequest
+
+Item = TypeVar("Item", bound=Job | Workup)
+Model = TypeVar("Model", bound=BaseModel)
+
+_DEFAULT_URL = "http://127.0.0.1:8000"
+# Under the 60 s after which many proxies drop a silent request.
+_POLL_SECONDS = 25
+
+
+@dataclass(frozen=True)
+class Event:
+    """`state`: a job's status changed. `text`: its next piece. `reset`: discard its text so far. `end`: the last."""
+
+    kind: Literal["state", "text", "reset", "end"]
+    job_id: str = ""
+    stage: str = ""
+    text: str = ""
+    # The job, for `state`. What was followed, for `end`.
+    item: Job | Workup | None = None
+
+
+class _Overview(BaseModel):
+    workers: list[Manifest]
+
+
+class Client:
+    """Safe to share between threads. A call gives up `retry_seconds` after its first failure."""
+
+    def __init__(self, url: str | None = None, api_key: str | None = None, *, retry_seconds: float = 60) -> None:
+        key = api_key or os.environ.get("WORKUP_API_KEY") or os.environ.get("REMOTE_API_KEY") or ""
+        self._connection = Connection(url or os.environ.get("WORKUP_URL") or _DEFAULT_URL, key.strip(), retry_seconds)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._connection.close()
+
+    @overload
+    def submit(self, request: JobRequest, *, idempotency_key: str | None = None) -> Job: ...
+    @overload
+    def submit(self, request: WorkupRequest, *, idempotency_key: str | None = None) -> Workup: ...
+    def submit(self, request: JobRequest | WorkupRequest, *, idempotency_key: str | None = None) -> Job | Workup:
+        """Returns once the server has stored it. A key of your own makes it safe to repeat from another process."""
+        body = request.model_dump(exclude_unset=True)
+        if isinstance(request, WorkupRequest):
+            return self._create(Workup, "/v1/workups", body, idempotency_key)
+        return self._create(Job, "/v1/jobs", body, idempotency_key)
+
+    def resume(
+        self, workup: Workup, request: ResumeRequest | None = None, *, idempotency_key: str | None = None
+    ) -> Workup:
+        """A new work-up that goes on from the stage that failed, or the next one."""
+        body = request.model_dump(exclude_unset=True) if request else {}
+        return self._create(Workup, f"{_path(workup)}/resume", body, idempotency_key)
+
+    @overload
+    def replay(self, original: Job | JobEvidence) -> Job: ...
+    @overload
+    def replay(self, original: Workup) -> Workup: ...
+    def replay(self, original: Job | Workup | JobEvidence) -> Job | Workup:
+        """Runs it again. Once that has ended, each job's `replay` says identical, or what differs."""
+        if isinstance(original, JobEvidence):
+            return self._create(Job, "/v1/replays", original.model_dump())
+        return self._create(type(original), f"{_path(original)}/replay", {})
+
+    def job(self, job_id: str) -> Job:
+        return self._call(Job, "GET", f"/v1/jobs/{_segment(job_id)}")
+
+    def workup(self, workup_id: str) -> Workup:
+        return self._call(Workup, "GET", f"/v1/workups/{_segment(workup_id)}")
+
+    def jobs(self, status: Status | None = None, stage: str | None = None, group: str | None = None) -> Iterator[Job]:
+        """Newest first, fetched a page at a time."""
+        return self._pages(Page[Job], "/v1/jobs", status=status, stage=stage, group=group)
+
+    def workups(self, status: Status | None = None, group: str | None = None) -> Iterator[Workup]:
+        """Newest first, fetched a page at a time."""
+        return self._pages(Page[Workup], "/v1/workups", status=status, group=group)
+
+    def wait(self, item: Item, timeout: float | None = None) -> Item:
+        """As it ended, failed or not. After `timeout` seconds this raises `TimeoutError`, and the work goes on."""
+        end = time.monotonic() + (float("inf") if timeout is None else timeout)
+        while not item.ended:
+            seconds = max(0.0, min(_POLL_SECONDS, end - time.monotonic()))
+            item = self._call(type(item), "GET", _path(item), wait=round(seconds, 3))
+            if not item.ended and time.monotonic() >= end:
+                raise TimeoutError(f"{item.id} is still {item.status} after {timeout} s.")
+        return item
+
+    def stream(self, item: Job | Workup) -> Iterator[Event]:
+        """Every event up to `end`. A broken connection is resumed, with nothing repeated or dropped."""
+        for sent in self._connection.events(f"{_path(item)}/events"):
+            # A kind of event that a later release adds is passed over.
+            if sent.event == "state":
+                job = self._read(Job, sent.data)
+                yield Event("state", job.id, job.stage, item=job)
+            elif sent.event in ("text", "reset"):
+                piece, kind = sent.json(), cast(Literal["text", "reset"], sent.event)
+                yield Event(kind, piece["job_id"], piece["stage"], piece.get("text", ""))
+            elif sent.event == "end":
+                yield Event("end", item=self._read(type(item), sent.data))
+                return
+
+    def cancel(self, item: Item) -> Item:
+        """What has ended stays as it is."""
+        return self._call(type(item), "POST", f"{_path(item)}/cancel")
+
+    def erase(self, item: Item) -> Item:
+        """Erases its text, and that of the jobs made from it. Receipts stay."""
+        return self._call(type(item), "DELETE", _path(item))
+
+    def erase_group(self, group: str) -> list[str]:
+        """The ids of the jobs whose text is gone."""
+        return self._call(Erased, "DELETE", f"/v1/groups/{_segment(group)}").jobs
+
+    def evidence(self, item: Job | Workup) -> Evidence:
+        return self._call(Evidence, "GET", f"{_path(item)}/evidence")
+
+    def group_evidence(self, group: str) -> Evidence:
+        return self._call(Evidence, "GET", f"/v1/groups/{_segment(group)}/evidence")
+
+    def ledger_head(self) -> Head:
+        return self._call(Head, "GET", "/v1/ledger/head")
+
+    def ledger(self) -> Iterator[str]:
+        """The lines of an export, the signed head last. Raises if the connection breaks before that."""
+        line = ""
+        for line in self._connection.lines("/v1/ledger/export"):
+            yield line
+        try:
+            Head.model_validate_json(line)
+        except ValidationError:
+            raise WorkupError("unreachable", "The ledger's export broke off before its head. Try again.") from None
+
+    def stages(self) -> Stages:
+        return self._call(Stages, "GET", "/v1/stages")
+
+    def workers(self) -> list[Manifest]:
+        """Those that are alive, ready or not."""
+        return self._call(_Overview, "GET", "/v1/overview").workers
+
+    def _create(self, model: type[Model], path: str, body: Any, key: str | None = None) -> Model:
+        if key is not None and not (key and key.isascii() and key.isprintable() and key == key.strip()):
+            raise WorkupError("invalid_request", "An idempotency key must be printable ASCII, with no outer spaces.")
+        return self._call(model, "POST", path, body=body, key=key or str(uuid.uuid4()))
+
+    def _pages(self, model: type[Page[Item]], path: str, **filters: Any) -> Iterator[Item]:
+        cursor = None
+        while True:
+            page = self._call(model, "GET", path, cursor=cursor, limit=limits.PAGE, **filters)
+            yield from page.items
+            if (cursor := page.next_cursor) is None:
+                return
+
+    def _call(self, model: type[Model], method: str, path: str, **options: Any) -> Model:
+        return self._read(model, self._connection.call(method, path, **options))
+
+    def _read(self, model: type[Model], content: bytes | str) -> Model:
+        try:
+            found = model.model_validate_json(content)
+        except ValidationError:
+            raise self._connection.foreign("in an unknown form") from None
+        _check_outputs(found)
+        return found
+
+
+def _check_outputs(found: BaseModel) -> None:
+    for part in found.items if isinstance(found, Page) else found.jobs if isinstance(found, Workup) else ():
+        _check_outputs(part)
+    if isinstance(found, Job) and found.result:
+        if not found.receipt or hash_text(found.result.text) != found.receipt.output_sha256:
+            raise WorkupError("hash_mismatch", f"The output of job {found.id} does not match its output_sha256.")
+        if found.result.parsed is not None:
+            # The hash covers the text alone, so the parsed form is taken from it.
+            found.result.parsed = json.loads(found.result.text)
+
+
+def _path(item: Job | Workup) -> str:
+    return f"/v1/{'workups' if isinstance(item, Workup) else 'jobs'}/{_segment(item.id)}"
+
+
+def _segment(name: str) -> str:
+    """An id cannot step out of its place in a path, as `..` or an empty one would."""
+    if not name.strip(".") or "/" in name:
+        raise WorkupError("not_found", "That is not the id of a job, a work-up or a group.")
+    return quote(name, safe="", errors="replace")

@@ -1,0 +1,133 @@
+"""HTTP to a Workup API. A call is tried again while the trouble may pass, and any failure is a `WorkupError`.
+
+Every call may be repeated safely: it reads, it has no effect the second time, or it carries an idempotency key.
+"""
+
+import random
+import time
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from typing import Any
+
+import httpx
+from httpx_sse import EventSource, ServerSentEvent, SSEError
+
+from workup.errors import SetupError, WorkupError
+from workup.system import is_http_url, is_loopback
+from workup.types import limits, strict_json
+
+_PASSING = {429, 502, 503, 504}
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 3.0
+# The API answers a long poll, or sends a comment on an event stream, within its longest wait.
+_TIMEOUT = httpx.Timeout(limits.WAIT_SECONDS + 30, connect=5)
+
+
+class Patience:
+    """Spaces the tries of one call. It runs out `seconds` after the first failure.
+
+    stamina counts from the first try, which a long poll would use up, and logs to the caller's standard output.
+    """
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self._end: float | None = None
+        self._pause = _FIRST_PAUSE
+
+    def pause(self, error: WorkupError, at_least: float = 0) -> None:
+        """Raises `error` if the next try would come too late."""
+        self._end = self._end or time.monotonic() + self._seconds
+        left = self._end - time.monotonic()
+        if left <= at_least:
+            raise error from None
+        # Callers that one restart cut off must not all come back at the same moment.
+        time.sleep(min(left, at_least + self._pause * random.uniform(0.5, 1)))
+        self._pause = min(self._pause * 2, _LONGEST_PAUSE)
+
+
+class Connection:
+    def __init__(self, url: str, key: str | None, retry_seconds: float) -> None:
+        if not is_http_url(url):
+            raise SetupError("The server's URL must look like http://127.0.0.1:8000. Check --url or WORKUP_URL.")
+        if key and not (key.isascii() and key.isprintable()):
+            raise SetupError("The API key holds a character that a header cannot carry. Check WORKUP_API_KEY.")
+        self.retry_seconds = retry_seconds
+        address = httpx.URL(url)
+        self._place = f"{address.scheme}://{address.netloc.decode()}"
+        self._http = httpx.Client(
+            base_url=address,
+            headers={"Authorization": f"Bearer {key}"} if key else {},
+            timeout=_TIMEOUT,
+            limits=httpx.Limits(max_connections=None, max_keepalive_connections=None),
+            # A proxy from the environment cannot reach this machine's loopback, and must not see its jobs.
+            trust_env=not is_loopback(address.host),
+        )
+
+    def close(self) -> None:
+        self._http.close()
+
+    def call(self, method: str, path: str, body: Any = None, key: str | None = None, **query: Any) -> bytes:
+        headers = {"Content-Type": "application/json"} | ({} if key is None else {"Idempotency-Key": key})
+        content = None if body is None else strict_json.dumps(body)
+        given = {name: value for name, value in query.items() if value is not None}
+        request = self._http.build_request(method, path, content=content, headers=headers, params=given)
+        return self._open(request, stream=False).content
+
+    def events(self, path: str) -> Iterator[ServerSentEvent]:
+        """Without end: a stream that breaks off or closes is resumed after its last event."""
+        headers: dict[str, str] = {}
+        patience = Patience(self.retry_seconds)
+        while True:
+            response = self._open(self._http.build_request("GET", path, headers=headers), stream=True)
+            opened, resumed_at = time.monotonic(), dict(headers)
+            with closing(response), suppress(httpx.RequestError, SSEError):
+                for event in EventSource(response).iter_sse():
+                    yield event
+                    headers["Last-Event-ID"] = event.id
+            # A server that only greets, and then breaks off again, has not recovered.
+            if headers != resumed_at or time.monotonic() - opened > limits.KEEP_ALIVE_SECONDS:
+                patience = Patience(self.retry_seconds)
+            patience.pause(self.unreachable("its event stream keeps closing"))
+
+    def lines(self, path: str) -> Iterator[str]:
+        """A streamed answer's whole lines. They just end if the connection breaks: the caller knows the last one."""
+        response, rest = self._open(self._http.build_request("GET", path), stream=True), b""
+        with closing(response), suppress(httpx.RequestError):
+            # httpx's own `iter_lines` also splits at U+2028, which may stand raw in a JSON string.
+            for piece in response.iter_bytes():
+                *whole, rest = (rest + piece).split(b"\n")
+                yield from (line.decode(errors="replace") for line in whole)
+
+    def _open(self, request: httpx.Request, stream: bool) -> httpx.Response:
+        patience = Patience(self.retry_seconds)
+        while True:
+            try:
+                response = self._http.send(request, stream=stream)
+                if response.is_success:
+                    return response
+                response.read()
+            except httpx.RequestError as error:
+                patience.pause(self.unreachable(str(error).rstrip(".") or type(error).__name__))
+                continue
+            if response.status_code not in _PASSING:
+                raise self._refusal(response)
+            asked = response.headers.get("Retry-After", "")
+            patience.pause(self._refusal(response), float(asked) if asked.isdecimal() else 0)
+
+    def unreachable(self, cause: str) -> WorkupError:
+        remedy = "Start it with `workup serve`, or check the URL."
+        return WorkupError("unreachable", f"Cannot reach Workup at {self._place}: {cause}. {remedy}")
+
+    def foreign(self, what: str) -> WorkupError:
+        return WorkupError("bad_response", f"{self._place} answered {what}, not as Workup does. Check the URL.")
+
+    def _refusal(self, response: httpx.Response) -> WorkupError:
+        if response.status_code == 401:
+            return WorkupError("unauthorized", f"{self._place} wants a valid API key. Set WORKUP_API_KEY.")
+        try:
+            problem = response.json()
+            detail = problem["detail"]
+            if isinstance(detail, list):
+                detail = "; ".join(f"{'.'.join(map(str, f['loc'][1:] or f['loc']))}: {f['msg']}" for f in detail)
+            return WorkupError(problem["code"], detail)
+        except (ValueError, KeyError, TypeError):
+            return self.foreign(f"with status {response.status_code}")

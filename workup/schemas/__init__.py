@@ -1,0 +1,1 @@
+"""JSON Schemas: the grammar that constrains a model, and the check of what it wrote."""

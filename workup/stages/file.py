@@ -1,0 +1,117 @@
+"""The stage file: each stage's adapter, prompts, schema and limits, and the chain. See docs/guides/stages.md."""
+
+import difflib
+import re
+import tomllib
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+import jinja2.meta
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError
+
+from workup.errors import JobError, SetupError, explain
+from workup.schemas import grammar
+from workup.system import read_text, unfenced
+from workup.types import BASE, NotJson, limits, strict_json
+
+STAGE_NAME = r"[a-z][a-z0-9_]{0,39}"
+
+_VARIABLES = {"case", "input", "inputs"}
+_JINJA = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True)
+
+
+class Stage(BaseModel):
+    model_config = ConfigDict(extra="forbid", validate_by_name=True)
+
+    title: str | None = None
+    adapter: str | None = None
+    system: str | None = None
+    # With no template the case goes in as it is: one user turn, or the turns of an interview.
+    template: str | None = None
+    format: Literal["json", "text"] = "json"
+    json_schema: dict[str, JsonValue] | None = Field(None, alias="schema")
+    choices: list[str] | None = Field(None, min_length=1)
+    max_new_tokens: int = Field(300, ge=1, le=limits.NEW_TOKENS)
+    min_new_tokens: int | None = Field(None, ge=0)
+    on_limit: Literal["fail", "close"] = "fail"
+
+    @cached_property
+    def compiled(self) -> jinja2.Template:
+        return _JINJA.from_string(self.template or "")
+
+
+class StageFile(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    chain: list[str] = Field(min_length=1)
+    stages: dict[str, Stage] = Field(min_length=1)
+
+
+def read_stage_file(path: Path) -> StageFile:
+    try:
+        table = tomllib.loads(text := unfenced(read_text(path)))
+    except tomllib.TOMLDecodeError as error:
+        hint = " It holds a no-break space, which TOML allows only inside quotes." if "\xa0" in text else ""
+        raise SetupError(f"{path} is not valid TOML: {error}.{hint}") from None
+    stages = table.get("stages")
+    for name, stage in stages.items() if isinstance(stages, dict) else ():
+        # A schema given as a string is JSON, or the name of a JSON file beside the stage file.
+        if isinstance(stage, dict) and isinstance(given := stage.get("schema"), str):
+            source = given if given.lstrip().startswith("{") else read_text(path.parent / given)
+            try:
+                stage["schema"] = strict_json.loads(source)
+            except NotJson as error:
+                raise SetupError(f"{path}: stages.{name}.schema: {error}.") from None
+    try:
+        file = StageFile.model_validate(table)
+    except ValidationError as error:
+        raise SetupError(f"{path}: {explain(error, if_unknown=_suggest_key)}") from None
+    if problem := next(iter(_problems(file)), None):
+        raise SetupError(f"{path}: {problem}")
+    for stage in file.stages.values():
+        if stage.adapter and stage.adapter != BASE and (path.parent / stage.adapter).is_dir():
+            stage.adapter = str((path.parent / stage.adapter).resolve())
+    return file
+
+
+def _suggest_key(path: list[str]) -> str:
+    fields = (Stage if len(path) > 1 else StageFile).model_fields
+    return _suggest(path[-1], [field.alias or name for name, field in fields.items()])
+
+
+def _suggest(word: str, known: list[str]) -> str:
+    close = difflib.get_close_matches(word.lower(), known, 1)
+    return f"Did you mean {close[0]}?" if close else f"Choose from: {', '.join(known)}."
+
+
+def _problems(file: StageFile) -> list[str]:
+    names = list(file.stages)
+    found = [f"chain: there is no stage {name}. {_suggest(name, names)}" for name in file.chain if name not in names]
+    if len(set(file.chain)) < len(file.chain):
+        found.append("chain: a stage stands in it twice.")
+    for name, stage in file.stages.items():
+        if not re.fullmatch(STAGE_NAME, name) or name in {BASE, *_VARIABLES}:
+            found.append(f"stages.{name}: use lower-case letters, digits and _, and not base, case, input or inputs.")
+        if sum((stage.json_schema is not None, stage.choices is not None, stage.format == "text")) > 1:
+            found.append(f'stages.{name}: give only one of schema, choices and format = "text".')
+        try:
+            if stage.json_schema is not None:
+                grammar.check(stage.json_schema)
+        except JobError as error:
+            found.append(f"stages.{name}.schema: {error}")
+        try:
+            used = jinja2.meta.find_undeclared_variables(_JINJA.parse(stage.template or ""))
+        except jinja2.TemplateSyntaxError as error:
+            found.append(f"stages.{name}.template, line {error.lineno}: {error.message}")
+            continue
+        later = file.chain[file.chain.index(name) :] if name in file.chain else [name]
+        known = sorted(_VARIABLES | set(names) - set(later))
+        found += [
+            f"stages.{name}.template: {word} is not the case, an input or an earlier stage. {_suggest(word, known)}"
+            for word in sorted(used - set(known))
+        ]
+        if stage.template and not used:
+            found.append(f"stages.{name}.template uses no input. Put {{{{ case }}}} or an earlier stage in it.")
+    return found

@@ -1,0 +1,74 @@
+"""The stages that an installation serves."""
+
+import os
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from workup.stages.file import Stage, read_stage_file
+from workup.system import Settings
+from workup.types import BASE, Manifest, StageInfo, legacy
+
+EXAMPLE_FOLDER = Path(__file__).parents[1] / "example"
+EXAMPLE_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+EXAMPLE_NOTICE = "The example adapters are a demonstration that has learnt the format. This is not medical advice."
+
+
+class Lineup(BaseModel):
+    """The stage file, with the settings' adapters laid over it."""
+
+    chain: list[str]
+    stages: dict[str, Stage]
+    # No model was set, so the example model and adapters run.
+    example: bool = False
+    # False when a team's own model has no stage file: the example prompts are then never used unasked.
+    takes_cases: bool = True
+    # Stages that may run with no adapter.
+    on_base: set[str] = set()
+
+    @property
+    def adapters(self) -> dict[str, str]:
+        return {name: stage.adapter for name, stage in self.stages.items() if stage.adapter}
+
+    def serves(self, stage: str) -> bool:
+        return stage == BASE or stage in self.on_base or stage in self.adapters
+
+
+def no_adapter_message(stage: str) -> str:
+    return f"No LoRA adapter configured for stage '{stage}'. Set {stage.upper()}_ADAPTER_ID, or use the stage 'base'."
+
+
+def load_lineup(settings: Settings) -> Lineup:
+    own_file = settings.stages not in (None, "example")
+    file = read_stage_file(Path(str(settings.stages)) if own_file else EXAMPLE_FOLDER / "stages.toml")
+    chosen = {name: source for name in file.stages if (source := os.environ.get(f"{name.upper()}_ADAPTER_ID"))}
+    if settings.adapter_model_id and not settings.base_model_id and legacy.HPI in file.stages:
+        chosen.setdefault(legacy.HPI, settings.adapter_model_id)
+    in_file = own_file and any(stage.adapter not in (None, BASE) for stage in file.stages.values())
+    example = not (settings.base_model_id or settings.model_id or chosen or in_file)
+
+    on_base = set()
+    for name, stage in file.stages.items():
+        stage.adapter = chosen.get(name) or (stage.adapter if own_file or example else None)
+        if stage.adapter == BASE or (name == legacy.HPI and not stage.adapter):
+            stage.adapter = None
+            on_base.add(name)
+    takes_cases = example or settings.stages is not None
+    return Lineup(chain=file.chain, stages=file.stages, example=example, takes_cases=takes_cases, on_base=on_base)
+
+
+def describe(worker: str, settings: Settings, lineup: Lineup) -> Manifest:
+    """What is known before the model loads."""
+    stages = [
+        StageInfo(
+            name=name,
+            title=stage.title or name,
+            adapter=stage.adapter,
+            available=lineup.serves(name),
+            json_schema=stage.json_schema if lineup.takes_cases else None,
+            max_new_tokens=stage.max_new_tokens,
+        )
+        for name, stage in lineup.stages.items()
+    ]
+    shared = lineup.model_dump(include={"example", "chain", "takes_cases"})
+    return Manifest(name=worker, status="not_loaded", model_id=settings.model_id, stages=stages, **shared)

@@ -1,0 +1,149 @@
+"""From a request, a stage and what came before it, to the generation that the engine runs."""
+
+import json
+import re
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import jinja2
+
+from workup.errors import JobError
+from workup.schemas import grammar
+from workup.stages.file import STAGE_NAME, Stage
+from workup.stages.lineup import Lineup, no_adapter_message
+from workup.types import BASE, Generation, JobRequest, Manifest, Message, legacy
+
+DEFAULT_NEW_TOKENS = 300
+_FLOOR = 1e-5
+
+_NO_CASES = (
+    "A case needs the prompts that your adapters were tuned on. Set WORKUP_STAGES to your stage file "
+    "(`workup init` writes one) or to `example`, or send `prompt` or `messages`."
+)
+
+
+@dataclass
+class Context:
+    """What a stage's template may draw on."""
+
+    case: str | list[Message] | None = None
+    outputs: dict[str, str] = field(default_factory=dict)
+    inputs: dict[str, str] = field(default_factory=dict)
+
+
+class _Output:
+    """An earlier stage, in a template: `{{ hpi }}` is its text, and `{{ hpi.symptoms }}` a field of its JSON."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+
+    def __str__(self) -> str:
+        return self._text
+
+    def __eq__(self, other: object) -> bool:
+        return self._text == other
+
+    def __getitem__(self, name: str) -> Any:
+        return json.loads(self._text)[name]
+
+
+def check_request(request: JobRequest, manifest: Manifest | None) -> None:
+    """Raises `JobError` for what is sure to fail. With no manifest, the stage is left for the worker to judge."""
+    if not re.fullmatch(STAGE_NAME, request.stage):
+        raise JobError("no_adapter", no_adapter_message(request.stage))
+    if manifest and manifest.stages:
+        if request.stage not in {BASE, *(stage.name for stage in manifest.stages if stage.available)}:
+            raise JobError("no_adapter", no_adapter_message(request.stage))
+        if not request.has_prompt and not manifest.takes_cases:
+            raise JobError("no_stage_file", _NO_CASES)
+    if request.json_schema is not None:
+        grammar.check(request.json_schema)
+
+
+def resolve(request: JobRequest, lineup: Lineup, context: Context, compat: bool) -> Generation:
+    if not lineup.serves(request.stage):
+        raise JobError("no_adapter", no_adapter_message(request.stage))
+    stage = lineup.stages.get(request.stage, Stage())
+    if request.has_prompt:
+        own = Stage(max_new_tokens=DEFAULT_NEW_TOKENS, min_new_tokens=stage.min_new_tokens)
+        messages = None if request.raw else request.messages or [Message(role="user", content=request.prompt)]
+    elif not lineup.takes_cases:
+        raise JobError("no_stage_file", _NO_CASES)
+    else:
+        own, messages = stage, _stage_messages(request.stage, stage, context)
+
+    asked = own.max_new_tokens if request.max_new_tokens is None else request.max_new_tokens
+    limit = None if asked == "max" else asked
+    form, schema, choices = _form(request, own, limit)
+    if limit == 0 and form != "text":
+        raise JobError("invalid_request", "`max_new_tokens` of 0 only counts tokens, but this stage must answer.")
+    constrain = request.constrain and not compat
+    window = legacy.min_new_tokens(request.stage) if own.min_new_tokens is None else own.min_new_tokens
+    opens_turn = request.add_generation_prompt
+    return Generation(
+        stage=request.stage,
+        messages=messages,
+        raw_prompt=request.prompt if request.raw else None,
+        tools=_text(request.tools or None),
+        chat_template_kwargs=_text(request.chat_template_kwargs or None),
+        add_generation_prompt=not request.continue_final_message if opens_turn is None else opens_turn,
+        continue_final_message=request.continue_final_message,
+        format=form,
+        json_schema=_text(schema),
+        choices=choices,
+        constrain=constrain,
+        on_limit=request.on_limit or own.on_limit,
+        max_new_tokens=limit,
+        min_new_tokens=min(window, window if limit is None else limit) if form == "json" and not constrain else 0,
+        **request.model_dump(include={"stop", "logit_bias", "logprobs", "seed", "do_sample"}),
+        **request.model_dump(include={"repetition_penalty", "frequency_penalty", "presence_penalty"}),
+        **_sampling(request),
+    )
+
+
+def _text(value: Any) -> str | None:
+    return None if value is None else json.dumps(value)
+
+
+def _sampling(request: JobRequest) -> dict[str, Any]:
+    if not request.do_sample:
+        return {}
+    top_p = min(1.0, max(_FLOOR, request.top_p))
+    return {"temperature": max(_FLOOR, request.temperature), "top_p": top_p, "top_k": request.top_k}
+
+
+def _form(
+    request: JobRequest, stage: Stage, limit: int | None
+) -> tuple[Literal["text", "json", "choice"], dict[str, Any] | None, list[str] | None]:
+    """The request's word wins over the stage's."""
+    if request.choices:
+        return "choice", None, request.choices
+    if request.json_schema is not None:
+        return "json", request.json_schema, None
+    if request.response_format == "auto":
+        if stage.choices:
+            return "choice", None, stage.choices
+        is_question = request.has_prompt and legacy.wants_text(request.stage, limit)
+        is_text = is_question or request.raw or stage.format == "text"
+    else:
+        is_text = request.response_format == "text"
+    return ("text", None, None) if is_text else ("json", stage.json_schema, None)
+
+
+def _stage_messages(name: str, stage: Stage, context: Context) -> list[Message]:
+    case, extra = context.case or "", context.inputs.get(name, "")
+    if not (case or extra or context.outputs):
+        raise JobError("invalid_request", "This stage has no case, and no task before it gave it one.")
+    if stage.template is None:
+        turns = [Message(role="user", content=case)] if isinstance(case, str) else list(case)
+        turns = [turn for turn in [*turns, Message(role="user", content=extra)] if turn.text]
+    else:
+        transcript = case if isinstance(case, str) else "\n".join(f"{turn.role}: {turn.text}" for turn in case)
+        outputs = {earlier: _Output(text) for earlier, text in context.outputs.items()}
+        try:
+            text = stage.compiled.render(**outputs, case=transcript, input=extra, inputs=context.inputs)
+        except (jinja2.TemplateError, TypeError, ValueError, ArithmeticError) as error:
+            cause = type(error).__name__
+            raise JobError("template_failed", f"The template of stage '{name}' raised {cause}.") from None
+        turns = [Message(role="user", content=text.strip())]
+    return [Message(role="system", content=stage.system), *turns] if stage.system else turns

@@ -1,0 +1,45 @@
+"""Hosts and ports on which our processes listen, and the addresses that they call."""
+
+import ipaddress
+import socket
+from contextlib import suppress
+from urllib.parse import urlsplit
+
+from workup.errors import SetupError
+
+LOOPBACK = "127.0.0.1"
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host.strip("[]"))
+    except ValueError:
+        return host.lower() == "localhost"
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+
+
+def is_http_url(text: str) -> bool:
+    with suppress(ValueError):
+        url = urlsplit(text)
+        return url.scheme in ("http", "https") and bool(url.hostname) and (url.port or 0) >= 0 and text.isprintable()
+    return False
+
+
+def join_address(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def check_port(host: str, port: int) -> int:
+    """Raises `SetupError` unless a server could listen there. Port 0 asks for any free one, which is returned."""
+    try:
+        with socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET) as server:
+            return int(server.getsockname()[1])
+    except OSError as error:
+        cause = str(error.strerror).partition(" (")[0]
+        raise SetupError(
+            f"Cannot listen on {join_address(host, port)}: {cause}. Stop what uses that port, or choose another."
+        ) from None
+
+
+def free_port() -> int:
+    return check_port(LOOPBACK, 0)

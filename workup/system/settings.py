@@ -1,0 +1,123 @@
+"""Settings, from the environment and then a `.env` file. docs/reference/settings.md describes each."""
+
+import io
+import os
+from pathlib import Path
+from typing import Any, Literal
+
+from dotenv.parser import parse_stream
+from platformdirs.unix import Unix
+from pydantic import Field, SecretStr, ValidationError
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from workup.errors import SetupError, explain
+from workup.system.text import read_text
+
+# The same folders on macOS as on Linux.
+_FOLDERS = Unix("workup")
+
+
+def _named(variable: str) -> Any:
+    return Field(None, validation_alias=variable)
+
+
+class Settings(BaseSettings):
+    """A field is read from `WORKUP_` plus its name, unless it names another variable."""
+
+    model_config = SettingsConfigDict(env_prefix="WORKUP_", env_ignore_empty=True, validate_by_name=True)
+
+    # The model
+    base_model_id: str | None = _named("BASE_MODEL_ID")
+    model_id: str | None = _named("MODEL_ID")
+    adapter_model_id: str | None = _named("ADAPTER_MODEL_ID")
+    tokenizer_model_id: str | None = _named("TOKENIZER_MODEL_ID")
+    hf_token: SecretStr | None = _named("HF_TOKEN")
+    base_model_alias: str | None = None
+    trust_remote_code: bool = False
+    chat_template: Path | None = None
+    stages: str | None = None
+    example: bool = False
+
+    # The engine
+    quantization: Literal["nf4", "none"] = "nf4"
+    device: str = "auto"
+    runner: Literal["auto", "fast", "plain"] = "auto"
+    backend: str = "auto"
+    compat: bool = False
+    slots: int = Field(1, ge=1, le=256)
+    kv_cache_mb: int | None = Field(None, ge=1)
+    drafts: bool = True
+    prefix_reuse: bool = True
+    cache_dir: Path = Field(default_factory=lambda: _FOLDERS.user_cache_path)
+
+    # Delivery
+    redis_url: SecretStr | None = _named("REDIS_URL")
+    data_dir: Path = Field(default_factory=lambda: _FOLDERS.user_data_path)
+    lease_seconds: float = Field(10, ge=1)
+    max_attempts: int = Field(3, ge=1)
+    reconciler: bool = True
+    shutdown_seconds: float = Field(8, ge=0)
+    step_timeout_seconds: float = Field(600, gt=0)
+    retention_days: float | Literal["never"] = 30
+
+    # The command line and the client
+    url: str | None = None
+    api_key: SecretStr | None = None
+
+    # The API
+    remote_api_key: SecretStr | None = _named("REMOTE_API_KEY")
+    api_processes: int = Field(1, ge=1, le=64)
+    api_keys: SecretStr | None = None
+    allow_network_without_key: bool = False
+    ledger_key_file: Path | None = None
+    max_body_bytes: int = Field(2_000_000, ge=1)
+    max_queued: int = Field(10_000, ge=1)
+    max_waiting_clients: int = Field(128, ge=1)
+    generate_timeout_seconds: float = Field(600, gt=0)
+    webhook_urls: str | None = None
+    webhook_secret: SecretStr | None = None
+    flower_auth: SecretStr | None = None
+
+    log_format: Literal["json", "text"] = "json"
+    log_level: Literal["info", "warning", "error"] = "info"
+
+    @property
+    def client_key(self) -> str | None:
+        key = self.api_key or self.remote_api_key
+        return key.get_secret_value() if key else None
+
+    @property
+    def private_redis_file(self) -> Path:
+        """Holds the address of the Redis that runs when `REDIS_URL` is unset."""
+        return self.data_dir / "redis.url"
+
+    @property
+    def retention_seconds(self) -> float | None:
+        return None if self.retention_days == "never" else self.retention_days * 86_400
+
+
+def read_env_file(path: Path) -> dict[str, str]:
+    """Values are taken as written: a `$` in a key or password is not expanded."""
+    values = {}
+    for line in parse_stream(io.StringIO(read_text(path))):
+        if line.error or (line.key and line.value is None):
+            blank_lines = line.original.string[: -len(line.original.string.lstrip())].count("\n")
+            raise SetupError(f"{path}, line {line.original.line + blank_lines}: expected NAME=value.")
+        if line.key and line.value:
+            values[line.key.upper()] = line.value.strip()
+    return values
+
+
+def load_settings(**overrides: Any) -> Settings:
+    """Puts `.env` into the environment, where child processes and the Hub's client see it too."""
+    if (env_file := Path(".env")).is_file():
+        for name, value in read_env_file(env_file).items():
+            os.environ.setdefault(name, value)
+    try:
+        settings = Settings(**{name: value for name, value in overrides.items() if value is not None})
+    except ValidationError as error:
+        cause = explain(error, lambda path: f"WORKUP_{path[0]}".upper())
+        raise SetupError(f"{cause} Correct it in the environment or in .env.") from None
+    if settings.retention_seconds is not None and settings.retention_seconds <= 0:
+        raise SetupError("WORKUP_RETENTION_DAYS: give a number above 0, or `never`.")
+    return settings

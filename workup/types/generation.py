@@ -1,0 +1,133 @@
+"""What the engine is asked for, and what it answers."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from workup.errors import JobError
+from workup.types.hashes import hash_structure
+
+BASE = "base"
+
+
+class Message(BaseModel):
+    """One turn of a chat, in OpenAI's shape. Content parts must all be text."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    role: Literal["system", "developer", "user", "assistant", "tool"]
+    content: str | list[dict[str, Any]] | None = None
+    name: str | None = None
+    tool_calls: list[dict[str, Any]] | None = None
+    tool_call_id: str | None = None
+
+    @model_validator(mode="after")
+    def _holds_text(self) -> "Message":
+        if self.content is None and not self.tool_calls:
+            raise ValueError("a message needs content")
+        for part in self.content if isinstance(self.content, list) else []:
+            if part.get("type") != "text" or not isinstance(part.get("text"), str):
+                raise ValueError(
+                    'a content part must be {"type": "text", "text": ...}: '
+                    "images (image_url), audio, files and prompt embeddings are not supported"
+                )
+        if self.tool_calls or isinstance(self.content, list):
+            try:
+                hash_structure([self.tool_calls, self.content])
+            except ValueError:
+                raise ValueError("it holds a number too large to be hashed exactly: send that as text") from None
+        return self
+
+    @property
+    def text(self) -> str:
+        if isinstance(self.content, list):
+            return "\n".join(part["text"] for part in self.content)
+        return self.content or ""
+
+
+class Generation(BaseModel):
+    """Everything in a request that decides its output, with the defaults filled in.
+
+    Schemas, tools and template arguments are JSON text, since the order of their keys changes the output.
+    """
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    stage: str = BASE
+
+    # The input: a chat to render, or a raw prompt, in which control tokens count and nothing is stripped.
+    messages: list[Message] | None = None
+    raw_prompt: str | None = None
+    tools: str | None = None
+    chat_template_kwargs: str | None = None
+    add_generation_prompt: bool = True
+    continue_final_message: bool = False
+
+    # The output's form. "json" with no schema is any object.
+    format: Literal["text", "json", "choice"] = "text"
+    json_schema: str | None = None
+    choices: list[str] | None = None
+    constrain: bool = True
+    on_limit: Literal["fail", "close"] = "fail"
+    stop: list[str] = []
+    # 0 only counts the prompt's tokens. None is the rest of the context.
+    max_new_tokens: int | None = 300
+    # EOS is barred for this many tokens. Only JSON that no grammar constrains uses it.
+    min_new_tokens: int = 0
+
+    do_sample: bool = False
+    temperature: float = 0.0
+    top_p: float = 1.0
+    # None is the model's own, else 50. 0 turns it off.
+    top_k: int | None = None
+    # None is the model's own, else 1.
+    repetition_penalty: float | None = None
+    frequency_penalty: float = 0.0
+    presence_penalty: float = 0.0
+    logit_bias: dict[str, float] = {}
+    seed: int = 42
+    # Report each token's log-probability, and this many of the likeliest tokens beside it.
+    logprobs: int | None = None
+
+    @property
+    def hashed_form(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_none=True)
+
+    @property
+    def sha256(self) -> str:
+        return hash_structure(self.hashed_form)
+
+
+class Logprob(BaseModel):
+    token: str
+    bytes: list[int]
+    logprob: float
+
+
+class TokenLogprob(Logprob):
+    top_logprobs: list[Logprob] = []
+
+
+class Result(BaseModel):
+    """A whole output. `json` is the parsed text, when JSON was asked for."""
+
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
+    text: str
+    parsed: Any = Field(default=None, alias="json")
+    finish_reason: Literal["stop", "length", "closed_early"]
+    prompt_tokens: int
+    generated_tokens: int
+    logprobs: list[TokenLogprob] | None = None
+
+    @property
+    def json(self) -> Any:
+        return self.parsed
+
+
+class OutputError(JobError):
+    """The model wrote something that is no valid answer. Only its hash is kept."""
+
+    def __init__(self, code: str, message: str, output_sha256: str) -> None:
+        super().__init__(code, message)
+        self.output_sha256 = output_sha256

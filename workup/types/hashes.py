@@ -1,0 +1,22 @@
+"""How anything is hashed: text as UTF-8, a structure in its RFC 8785 form, and a file as it is."""
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+import rfc8785
+
+from workup.system import reading
+
+
+def hash_text(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def hash_structure(value: Any) -> str:
+    return hashlib.sha256(rfc8785.dumps(value)).hexdigest()
+
+
+def hash_file(path: Path) -> str:
+    with reading(path), path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,104 @@
+"""Jobs and work-ups, as callers see them."""
+
+from datetime import datetime
+from typing import Any, Generic, Literal, TypeVar
+
+from pydantic import BaseModel, Field
+
+from workup.types.generation import Result
+from workup.types.requests import Priority
+
+Status = Literal["waiting", "queued", "running", "succeeded", "failed", "cancelled"]
+ENDED: frozenset[Status] = frozenset({"succeeded", "failed", "cancelled"})
+Item = TypeVar("Item")
+
+
+class Failure(BaseModel):
+    code: str
+    message: str
+
+
+class Parent(BaseModel):
+    job_id: str
+    output_sha256: str | None
+
+
+class Receipt(BaseModel):
+    """A hash is null where the job ended before that thing existed."""
+
+    input_sha256: str | None = None
+    input_tokens_sha256: str | None = None
+    output_sha256: str | None = None
+    request_sha256: str
+    engine_sha256: str | None = None
+    parent: Parent | None = None
+
+
+class Difference(BaseModel):
+    original: Any
+    replay: Any
+
+
+class Replay(BaseModel):
+    of: str
+    identical: bool | None = Field(default=None, description="Whether the output is the same. Null until it ends.")
+    differences: dict[str, Difference] = Field(default={}, description="What differs in the engine and in the receipt.")
+
+
+class Job(BaseModel):
+    id: str
+    status: Status
+    stage: str
+    attempts: int
+    queue_position: int | None = Field(description="1 is next. Null unless queued.")
+    priority: Priority
+    owner: str
+    group: str | None
+    workup_id: str | None
+    worker: str | None
+    created_at: datetime
+    queued_at: datetime | None
+    started_at: datetime | None
+    finished_at: datetime | None
+    error: Failure | None
+    result: Result | None
+    receipt: Receipt | None
+    ledger_seq: int | None
+    replay: Replay | None
+    metadata: dict[str, Any] | None
+    text_state: Literal["kept", "erased", "expired"]
+
+    @property
+    def ended(self) -> bool:
+        return self.status in ENDED
+
+
+class Workup(BaseModel):
+    id: str
+    status: Status
+    jobs: list[Job]
+    owner: str
+    group: str | None
+    created_at: datetime
+    resumes: str | None = Field(description="The work-up that this one carries on.")
+    replay_of: str | None
+    engines_differ: bool = Field(description="Whether its stages ran on workers whose engines were not the same.")
+
+    @property
+    def ended(self) -> bool:
+        return self.status in ENDED
+
+
+class Page(BaseModel, Generic[Item]):
+    items: list[Item]
+    next_cursor: int | None = Field(description="Pass it as `cursor` for more. A page may be short and still have one.")
+
+
+class Erased(BaseModel):
+    jobs: list[str] = Field(description="Every job whose text is gone, those made from the named ones included.")
+
+
+def workup_status(stages: list[Status]) -> Status:
+    if not ENDED.issuperset(stages):
+        return "queued" if set(stages) <= {"queued", "waiting"} else "running"
+    return next((status for status in stages if status != "succeeded"), "succeeded")

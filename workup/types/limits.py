@@ -1,0 +1,20 @@
+"""Fixed limits on one request. Those that an operator may change are in `settings`."""
+
+MESSAGES = 1_000
+NEW_TOKENS = 32_768
+STOP_STRINGS = 16
+STOP_LENGTH = 256
+CHOICES = 1_000
+CHOICE_LENGTH = 1_000
+TOOLS = 128
+LOGIT_BIASES = 1_024
+TOP_LOGPROBS = 20
+SCHEMA_BYTES = 65_536
+SCHEMA_DEPTH = 32
+BODY_DEPTH = 64
+METADATA_BYTES = 16_384
+WAIT_SECONDS = 60
+KEEP_ALIVE_SECONDS = 10
+PAGE = 200
+# RFC 8785 writes numbers as doubles, which hold no larger integer exactly.
+EXACT_INTEGER = 2**53 - 1

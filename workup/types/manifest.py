@@ -1,0 +1,71 @@
+"""What a worker says of itself, to the API and to `workup doctor`."""
+
+from typing import Any, Literal, NamedTuple
+
+from pydantic import BaseModel, ConfigDict, Field
+
+
+class EngineInfo(BaseModel):
+    """A loaded engine."""
+
+    base_model_id: str
+    tokenizer_source: str
+    tokenizer_is_fast: bool
+    # Stage to where its adapter came from. A stage on the bare base is absent.
+    adapters: dict[str, str]
+    # Stage, `base` too, to its fingerprint, whose structure hash is `engine_sha256`. Absent: the stage is refused.
+    fingerprints: dict[str, dict[str, Any]]
+    context_size: int
+    vocabulary_size: int
+    device: str
+    quantization: str
+    runner: Literal["fast", "plain"]
+    # The fast runner's.
+    backend: str | None = None
+    # Why the best runner or back end for the device is not used.
+    runner_note: str | None = None
+    # What else was asked for or expected, and is not used.
+    warnings: list[str] = []
+    slots: int
+    compat: bool
+    template_has_tools: bool
+    package_versions: dict[str, str | None]
+
+
+class StageInfo(BaseModel):
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
+    name: str
+    title: str
+    adapter: str | None
+    available: bool
+    json_schema: dict[str, Any] | None = Field(alias="schema")
+    max_new_tokens: int
+
+
+class Stages(BaseModel):
+    stages: list[StageInfo]
+    chain: list[str]
+    takes_cases: bool = Field(description="False if the adapters have no stage file: send `prompt` or `messages`.")
+    notice: str | None = Field(description="Show it beside the outputs. It is set when the example adapters run.")
+
+
+class Manifest(BaseModel):
+    name: str
+    status: Literal["not_loaded", "ready", "load_failed"]
+    load_error: str | None = None
+    model_id: str | None = None
+    example: bool = False
+    stages: list[StageInfo] = []
+    chain: list[str] = []
+    # False when a team's own adapters have no stage file: they take `prompt` or `messages`, but no `case`.
+    takes_cases: bool = True
+    engine: EngineInfo | None = None
+
+
+class Finding(NamedTuple):
+    """One line of `workup doctor`."""
+
+    level: Literal["ok", "warning", "error"]
+    subject: str
+    message: str

@@ -1,0 +1,139 @@
+"""What a caller may ask for. Every front door makes a `JobRequest`."""
+
+import json
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, AliasChoices, BaseModel, ConfigDict, Field, field_validator, model_validator
+
+from workup.types import legacy, limits
+from workup.types.generation import Message
+
+Priority = Literal["high", "normal", "low"]
+
+
+def _small(metadata: dict[str, Any]) -> dict[str, Any]:
+    if len(json.dumps(metadata, ensure_ascii=False).encode()) > limits.METADATA_BYTES:
+        raise ValueError(f"metadata may hold {limits.METADATA_BYTES} bytes at most")
+    return metadata
+
+
+def _filled(case: str | list[Message]) -> str | list[Message]:
+    if not (case.strip() if isinstance(case, str) else any(turn.text.strip() for turn in case)):
+        raise ValueError("the case is empty")
+    return case
+
+
+Messages = Annotated[list[Message], Field(max_length=limits.MESSAGES)]
+Case = Annotated[str | Messages, AfterValidator(_filled)]
+Group = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._:@-]{0,127}$")]
+Seed = Annotated[int, Field(ge=-limits.EXACT_INTEGER, le=limits.EXACT_INTEGER)]
+Penalty = Annotated[float, Field(ge=-2, le=2)]
+StopString = Annotated[str, Field(min_length=1, max_length=limits.STOP_LENGTH)]
+Choice = Annotated[str, Field(min_length=1, max_length=limits.CHOICE_LENGTH)]
+TokenId = Annotated[str, Field(pattern=r"^[0-9]{1,9}$")]
+
+
+class Options(BaseModel):
+    """What a job and a work-up both take."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, validate_by_name=True, serialize_by_alias=True)
+
+    max_new_tokens: Annotated[int, Field(ge=0, le=limits.NEW_TOKENS)] | Literal["max"] | None = Field(
+        default=None, description="Default: the stage's limit for a case, else 300. `max` is the rest of the context."
+    )
+    constrain: bool = Field(default=True, description="Apply the grammar. The output is checked either way.")
+    on_limit: Literal["fail", "close"] | None = Field(default=None, description="For JSON that runs out of tokens.")
+    do_sample: bool = False
+    temperature: float = Field(default=0, description="Only when sampling. Raised to 1e-5 if lower.")
+    top_p: float = Field(default=1, description="Only when sampling. Held between 1e-5 and 1.")
+    top_k: int | None = Field(default=None, ge=0, le=1_000_000, description="Default: the model's, else 50. 0 is off.")
+    repetition_penalty: float | None = Field(default=None, ge=0.01, le=10)
+    frequency_penalty: Penalty = 0
+    presence_penalty: Penalty = 0
+    seed: Seed = 42
+
+    priority: Priority = "normal"
+    deadline_seconds: float | None = Field(default=None, gt=0, le=31_536_000, description="Counted from submission.")
+    group: Group | None = Field(default=None, description="An opaque id, such as an encounter's. It outlives erasure.")
+    metadata: Annotated[dict[str, Any], AfterValidator(_small)] | None = None
+    webhook: str | None = Field(default=None, max_length=2_000, description="One of the operator's listed addresses.")
+
+
+class JobRequest(Options):
+    stage: str = Field(default=legacy.HPI, max_length=64, validation_alias=AliasChoices("stage", "adapter_key"))
+    prompt: str = Field(default="", description="One user message, sent to the model as it is.")
+    messages: Messages | None = Field(default=None, description="Wins over `prompt`.")
+    case: Case | None = Field(default=None, description="Text or an interview, for the stage's own prompt and schema.")
+    input: str | None = Field(default=None, description="Extra text for the stage's template, beside `case`.")
+    raw: bool = Field(default=False, description="Complete `prompt` with no chat template. Control tokens in it count.")
+
+    response_format: Literal["auto", "text", "json"] = "auto"
+    json_schema: dict[str, Any] | None = Field(default=None, alias="schema")
+    choices: list[Choice] | None = Field(default=None, min_length=1, max_length=limits.CHOICES)
+    stop: list[StopString] = Field(default=[], max_length=limits.STOP_STRINGS)
+    logit_bias: dict[TokenId, Annotated[float, Field(ge=-100, le=100)]] = Field(
+        default={}, max_length=limits.LOGIT_BIASES
+    )
+    logprobs: int | None = Field(default=None, ge=0, le=limits.TOP_LOGPROBS)
+
+    tools: list[dict[str, Any]] | None = Field(
+        default=None, max_length=limits.TOOLS, description="For the chat template."
+    )
+    chat_template_kwargs: dict[str, Any] | None = None
+    add_generation_prompt: bool | None = None
+    continue_final_message: bool = False
+
+    @field_validator("stage")
+    @classmethod
+    def _normal_form(cls, stage: str) -> str:
+        return stage.strip().lower() or legacy.HPI
+
+    @field_validator("stop", mode="before")
+    @classmethod
+    def _one_or_many(cls, stop: Any) -> Any:
+        return [stop] if isinstance(stop, str) else [] if stop is None else stop
+
+    @property
+    def has_prompt(self) -> bool:
+        return bool(self.messages or (self.prompt if self.raw else self.prompt.strip()))
+
+    @model_validator(mode="after")
+    def _consistent(self) -> "JobRequest":
+        has_schema = self.json_schema is not None
+        conflicts = {
+            "give `case`, or `prompt` or `messages`, not both": self.case is not None and self.has_prompt,
+            "`input` goes with `case`": self.input is not None and self.has_prompt,
+            "`raw` takes a `prompt`": self.raw and (self.messages or not self.prompt),
+            "give `schema` or `choices`, not both": has_schema and self.choices,
+            "`schema` needs `response_format` json or auto": has_schema and self.response_format == "text",
+            "`choices` need `response_format` text or auto": self.choices and self.response_format == "json",
+            "`max_new_tokens` of 0 only counts the prompt's tokens, and needs `response_format` text": (
+                self.max_new_tokens == 0 and self.has_prompt and self.response_format != "text"
+            ),
+            "`continue_final_message` rules out `add_generation_prompt`": (
+                self.continue_final_message and self.add_generation_prompt
+            ),
+            "`chat_template_kwargs` cannot hold a template: templates come from the operator": (
+                "chat_template" in (self.chat_template_kwargs or {})
+            ),
+        }
+        for message, found in conflicts.items():
+            if found:
+                raise ValueError(message)
+        return self
+
+
+class ResumeRequest(Options):
+    """Whatever is not given stays as in the work-up that is resumed."""
+
+    inputs: dict[str, str] = Field(default={}, description="Extra text, by stage.")
+    stages: list[str] | None = Field(default=None, min_length=1, description="A part of the chain, in its order.")
+
+    def options(self) -> dict[str, Any]:
+        return self.model_dump(include=set(Options.model_fields), exclude_unset=True)
+
+
+class WorkupRequest(ResumeRequest):
+    """A case, to go through the chain."""
+
+    case: Case

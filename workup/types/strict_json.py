@@ -1,0 +1,58 @@
+"""JSON that any client can read back, and that can be hashed and stored. Python's `json` allows more."""
+
+import json
+import math
+import re
+from pathlib import Path
+from typing import Any
+
+from workup.errors import SetupError
+from workup.system import read_text
+from workup.types import limits
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+# The first three are legal in a JSON string, but many readers take them for the end of a line.
+_ESCAPED = re.compile("[\x85\u2028\u2029\ud800-\udfff]")
+
+
+class NotJson(ValueError):
+    def __init__(self, cause: str, path: tuple[str | int, ...] = ()) -> None:
+        super().__init__(cause)
+        self.path = path
+
+
+def checked(value: Any, depth: int = limits.BODY_DEPTH, path: tuple[str | int, ...] = ()) -> Any:
+    """The value itself. Raises `NotJson`, whose message quotes nothing."""
+    if isinstance(value, dict | list) and len(path) >= depth:
+        raise NotJson(f"nested more than {depth} levels deep")
+    if isinstance(value, float) and not math.isfinite(value):
+        raise NotJson("NaN and infinity are not JSON numbers", path)
+    if isinstance(value, str) and not value.isascii() and _SURROGATE.search(value):
+        raise NotJson("holds half of a surrogate pair, which is not text", path)
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ():
+        checked(item, depth, (*path, checked(key, depth, path)))
+    return value
+
+
+def loads(text: str | bytes, depth: int = limits.BODY_DEPTH) -> Any:
+    try:
+        value = json.loads(text)
+    except json.JSONDecodeError as error:
+        raise NotJson(f"not JSON: {error.msg} (line {error.lineno}, column {error.colno})") from None
+    except ValueError:
+        raise NotJson("not JSON in UTF-8, or it holds a number of thousands of digits") from None
+    except RecursionError:
+        raise NotJson(f"nested more than {depth} levels deep") from None
+    return checked(value, depth)
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return loads(read_text(path))
+    except NotJson as error:
+        raise SetupError(f"{path}: {error}.") from None
+
+
+def dumps(value: Any, **options: Any) -> str:
+    """One line to any reader, which can always be encoded as UTF-8."""
+    return _ESCAPED.sub(lambda found: f"\\u{ord(found[0]):04x}", json.dumps(value, ensure_ascii=False, **options))
