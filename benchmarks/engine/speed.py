@@ -26,7 +26,7 @@ LLAMA_SETTINGS = {
         "f32",
         "-np 1 -c 1024 -fa off --spec-type ngram-simple --spec-ngram-simple-size-n 2 --spec-ngram-simple-size-m 3",
     ),
-    "sixteen": ("bf16", "-np 4 -c 4096 -fa off"),
+    "sixteen": ("f16", "-np 4 -c 4096 -fa off"),
 }
 # Runs jobs, and gives the number of tokens that each wrote.
 Side = Callable[[list[Generation]], list[int]]

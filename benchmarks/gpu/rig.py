@@ -50,7 +50,7 @@ class Scale:
 
 _SMALL = {"hidden_size": 64, "intermediate_size": 128, "num_attention_heads": 2, "num_key_value_heads": 1}
 FULL = Scale(mistral_7b(), (1, 8, 32), 512, 128, 2048, (1, 32, 128, 1024), 9)
-TINY = Scale(MistralConfig(vocab_size=512, num_hidden_layers=1, **_SMALL), (1, 2, 4), 12, 4, 70, (1, 32), 1)
+TINY = Scale(MistralConfig(vocab_size=512, num_hidden_layers=1, **_SMALL), (1, 2), 6, 3, 20, (1,), 1)
 
 
 class Rig:

@@ -9,6 +9,7 @@ from contextlib import suppress
 FORKS = multiprocessing.get_context("forkserver")
 FORKS.set_forkserver_preload(
     [
+        "tests.support.interpreter",
         "workup_api.server",
         "workup_worker.main",
         "workup_worker.engine.loading.build",

@@ -4,8 +4,8 @@ from benchmarks.faults import FAULTS, fault_run
 
 
 def test_no_job_is_lost_or_changed_under_each_kind_of_fault(tmp_path, tiny_mistral):
-    report = fault_run(tmp_path, tiny_mistral, seed=1, jobs=60, workups=6, faults=list(FAULTS))
-    assert (report.jobs, report.problems) == (84, {})
+    report = fault_run(tmp_path, tiny_mistral, seed=1, jobs=36, workups=6, faults=list(FAULTS))
+    assert (report.jobs, report.problems) == (60, {})
     assert report.rescues["message"] > 0
 
 

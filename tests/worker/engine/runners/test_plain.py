@@ -63,12 +63,16 @@ def mistral_reference(tiny_mistral):
 
 
 @pytest.fixture(scope="module")
-def smol(tmp_path_factory):
-    """The 135M model with four random adapters: our engine, and the reference."""
+def smol(tmp_path_factory, smol_tokenizer):
+    """Three layers of the 135M model, with four random adapters: our engine, and the reference.
+
+    Without BF16 instructions, bitsandbytes takes half a second a token for all thirty.
+    """
     folder = tmp_path_factory.mktemp("smol")
-    with torch.device("meta"):
-        shell = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(SMOL))
-    config = LoraConfig(r=4, target_modules=["q_proj", "v_proj", "down_proj"], layers_to_transform=[0, 15, 29])
+    shell = AutoModelForCausalLM.from_pretrained(SMOL, num_hidden_layers=3)
+    shell.save_pretrained(base := folder / "base")
+    smol_tokenizer.save_pretrained(base)
+    config = LoraConfig(r=4, target_modules=["q_proj", "v_proj", "down_proj"], layers_to_transform=[0, 2])
     shell = get_peft_model(shell, config)
     for seed, stage in enumerate(STAGES):
         random = torch.Generator().manual_seed(seed)
@@ -76,7 +80,8 @@ def smol(tmp_path_factory):
         weights = {name: torch.randn(shape, generator=random) * 0.2 for name, shape in shapes.items()}
         shell.save_pretrained(folder / stage, state_dict=weights, save_embedding_layers=False)
     adapters = {stage: folder / stage for stage in STAGES}
-    return load(adapters, base_model_id=SMOL, cache_dir=folder), reference_model(SMOL, adapters)
+    engine = load(adapters, base_model_id=str(base), base_model_alias=SMOL, cache_dir=folder)
+    return engine, reference_model(base, adapters)
 
 
 MISTRAL_PROMPTS = [
@@ -95,16 +100,16 @@ def test_a_mistral_writes_what_generate_writes_under_each_adapter(
 
 
 @pytest.mark.parametrize("messages", [QUESTION, INTERVIEW], ids=["question", "interview"])
-def test_the_135m_model_writes_what_generate_writes_under_each_adapter(smol, smol_tokenizer, messages):
+def test_a_real_model_writes_what_generate_writes_under_each_adapter(smol, smol_tokenizer, messages):
     turns = [message.model_dump(exclude_none=True) for message in messages]
     prompt = smol_tokenizer.apply_chat_template(turns, add_generation_prompt=True, return_dict=False)
-    jobs = [job(messages=messages, stage=stage, max_new_tokens=4) for stage in ("hpi", "base", *STAGES[1:])]
+    jobs = [job(messages=messages, stage=stage, max_new_tokens=8) for stage in ("hpi", "base", *STAGES[1:])]
     hpi, base, *others = (agree(*smol, smol_tokenizer, each, prompt) for each in jobs)
     assert base not in (hpi, *others)
 
 
-def test_the_any_object_grammar_leaves_a_real_models_json_unchanged(smol):
-    engine, _ = smol
+def test_the_any_object_grammar_leaves_a_real_models_json_unchanged():
+    engine = load(base_model_id=SMOL, quantization="none")
     messages = chat("user: Ann, 30, has a cough.", 'assistant: {"name": "Ann", "age": 30}', "user: Bob, 52, has gout.")
     messages = [
         *chat("system: Answer with a JSON object only.", "user: Jo, 7."),

@@ -1,5 +1,6 @@
 import pytest
 
+import tests.support.interpreter  # noqa: F401
 from tests.worker.engine.backends.triton import guards
 
 

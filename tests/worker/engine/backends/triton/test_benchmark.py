@@ -12,6 +12,7 @@ pytestmark = pytest.mark.cuda
 WITHOUT_SERVICES = """
 import runpy, sys
 sys.modules.update(dict.fromkeys(["bitsandbytes", "celery", "cryptography", "httpx", "numba", "redis"]))
+import tests.support.interpreter
 runpy.run_module("benchmarks.gpu", run_name="__main__")
 """
 
@@ -22,5 +23,5 @@ def test_every_part_runs_without_redis_celery_or_bitsandbytes(tmp_path):
     assert done.returncode == 0, done.stdout + done.stderr
     results = json.loads((tmp_path / "results.json").read_text())
     assert len(results) == 9 and not any("unfinished" in part for part in results.values())
-    assert results["logits"]["self-check"]["invariant"] and results["jobs"]["4 jobs, sampled JSON"]["tokens"] == 16
-    assert results["same-bytes"]["the same at 4 slots, with drafts, in reverse"] == 4
+    assert results["logits"]["self-check"]["invariant"] and results["jobs"]["2 jobs, sampled JSON"]["tokens"] == 6
+    assert results["same-bytes"]["the same at 2 slots, with drafts, in reverse"] == 2

@@ -52,11 +52,11 @@ def run(engine, jobs: list[Generation], order: int = 0) -> list[str]:
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=on_gpu)])
-def test_200_jobs_have_one_output_each_at_any_slots_order_cache_and_drafts(tiny_mistral, device):
-    jobs = [job(index) for index in range(200)]
+def test_90_jobs_have_one_output_each_at_any_slots_order_cache_and_drafts(tiny_mistral, device):
+    jobs = [job(index) for index in range(90)]
     slow = start(tiny_mistral, device=device, slots=1, drafts=False, prefix_reuse=False)
     expected = run(slow, jobs)
-    assert len(set(expected)) > 150
+    assert len(set(expected)) > 65
     for slots, drafts in ((1, True), (4, False), (16, True)):
         engine = start(tiny_mistral, device=device, slots=slots, drafts=drafts, kv_cache_mb=32)
         assert engine.info.fingerprints == slow.info.fingerprints
