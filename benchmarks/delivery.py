@@ -1,6 +1,6 @@
 """What the queue costs: beside bare Flask and Celery, as the store grows, and after a worker's death.
 
-    python -m benchmarks.delivery [submissions] [stages] [growth] [rescue]
+    python -m benchmarks.delivery [submissions] [stages] [growth] [size] [rescue]
 
 One Redis with `appendfsync always` serves both sides, which take turns. Each figure is a median of the rounds.
 """
@@ -113,13 +113,17 @@ def growth(site: Site) -> dict[str, Any]:
             for count, (port, calls) in probes.items():
                 for name, request in calls.items():
                     taken.setdefault(name, {}).setdefault(count, []).extend(call(port, *request, 25))
-        redis, entries = large.db.redis, ledger.count(large.db)
-        return {
-            "milliseconds": {name: {n: median(t) * 1000 for n, t in sizes.items()} for name, sizes in taken.items()},
-            "ledger_bytes_in_redis": redis.memory_usage(keys.LEDGER, samples=0) / entries,
-            "ledger_bytes_in_export": sum(len(line) + 1 for line in ledger.lines(large.db, 1, entries)) / entries,
-            "all_bytes_in_redis": redis.info("memory")["used_memory"] / entries,
-        }
+        return {"milliseconds": {name: {n: median(t) * 1000 for n, t in each.items()} for name, each in taken.items()}}
+
+
+def size(site: Site) -> dict[str, Any]:
+    """Bytes for each of 10,000 ended jobs."""
+    _fill(site, count := 10_000)
+    return {
+        "ledger_bytes_in_redis": site.db.redis.memory_usage(keys.LEDGER, samples=0) / count,
+        "ledger_bytes_in_export": sum(len(line) + 1 for line in ledger.lines(site.db, 1, count)) / count,
+        "all_bytes_in_redis": site.db.redis.info("memory")["used_memory"] / count,
+    }
 
 
 def _fill(site: Site, count: int) -> str:
@@ -160,7 +164,7 @@ def rescue(site: Site) -> dict[str, Any]:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (submissions, stages, growth, rescue)}
+    parts = {part.__name__: part for part in (submissions, stages, growth, size, rescue)}
     with tempfile.TemporaryDirectory() as folder:
         base = build_tiny_mistral(Path(folder))
         for name in sys.argv[1:] or parts:

@@ -27,6 +27,8 @@ def _run(module, arguments, environment, folder, log):
 
     os.setsid()
     os.chdir(folder)
+    # The engine set this one when it was imported, before the fork.
+    environment = {"USE_HUB_KERNELS": os.environ["USE_HUB_KERNELS"], **environment}
     os.environ.clear()
     os.environ.update(environment)
     output = os.open(log, os.O_WRONLY)
