@@ -3,7 +3,6 @@
 import ipaddress
 import socket
 from contextlib import suppress
-from urllib.parse import urlsplit
 
 from workup.errors import SetupError
 
@@ -19,9 +18,12 @@ def is_loopback(host: str) -> bool:
 
 
 def is_http_url(text: str) -> bool:
-    with suppress(ValueError):
-        url = urlsplit(text)
-        return url.scheme in ("http", "https") and bool(url.hostname) and (url.port or 0) >= 0 and text.isprintable()
+    """By the parser that will call it. That is imported late, since the GPU benchmark runs without it."""
+    import httpx
+
+    with suppress(httpx.InvalidURL, ValueError):
+        url = httpx.URL(text)
+        return url.scheme in ("http", "https") and bool(url.host) and 0 <= (url.port or 0) < 65_536
     return False
 
 

@@ -101,6 +101,11 @@ def test_retry_after_is_honoured_until_the_stated_end(live, pauses):
     assert 23 <= sum(pauses) <= 30
 
 
+@pytest.mark.parametrize("url", ["http://999.1.1.1", "http://☃..x", " http://localhost", "http://a:70000", "a:8000"])
+def test_an_address_that_cannot_be_called_is_a_setup_error(url):
+    assert failure(Client, url).code == "setup"
+
+
 def test_a_refusal_names_the_field_and_is_not_retried(client, pauses):
     with pytest.raises(WorkupError, match="stages: choose from hpi") as refusal:
         client.submit(WorkupRequest(case="A cough.", stages=["plan"]))

@@ -38,14 +38,15 @@ def judge(generation: Generation, text: str, scanner: JsonScanner | None, out_of
         if generation.on_limit == "close" and (closed := _close(scanner, checker)):
             return closed
         raise failure("incomplete_json", ran_out)
-    incomplete = failure("incomplete_json", "The output ended before its JSON was complete.")
-    invalid = failure("invalid_json", "The output is not valid JSON, or has text before its JSON.")
+    unfinished = "The output ended before its JSON was complete."
     try:
         parsed = strict_json.loads(text)
     except NotJson:
-        raise invalid if scanner.done else incomplete from None
+        if scanner.done:
+            raise failure("invalid_json", "The output is not valid JSON, or has text before its JSON.") from None
+        raise failure("incomplete_json", unfinished) from None
     if not (scanner.done or generation.json_schema):
-        raise incomplete
+        raise failure("incomplete_json", unfinished)
     if path := checker.violation(parsed):
         raise failure("schema_violation", f"The output breaks the schema at {path}.")
     return text, parsed, "stop"
