@@ -149,6 +149,7 @@ def _ending(
         "fields": as_fields(
             finished=now,
             error_code=facts["error_code"],
+            finish_reason=facts["finish_reason"],
             receipt=receipt,
             ledger_seq=link.count,
             worker_engine=outcome.worker_engine,

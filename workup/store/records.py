@@ -7,7 +7,19 @@ from typing import Any
 
 from pydantic import BaseModel, Json
 
-from workup.types import ENDED, Failure, Job, Priority, Receipt, Replay, Result, Status, Workup, workup_status
+from workup.types import (
+    ENDED,
+    Failure,
+    FinishReason,
+    Job,
+    Priority,
+    Receipt,
+    Replay,
+    Result,
+    Status,
+    Workup,
+    workup_status,
+)
 
 # Celery's four Redis lists. The first is kept for jobs that are sent again.
 FRONT = 0
@@ -59,6 +71,7 @@ class JobRecord(BaseModel):
     deadline: int | None = None
 
     error_code: str | None = None
+    finish_reason: FinishReason | None = None
     receipt: Json[Receipt] | None = None
     replay: Json[Replay] | None = None
     ledger_seq: int | None = None
@@ -84,6 +97,7 @@ class WorkupRecord(BaseModel):
     group: str | None = None
     webhook: str | None = None
     resumes: str | None = None
+    continued_by: str | None = None
     replay_of: str | None = None
 
 
@@ -107,7 +121,8 @@ def moment(milliseconds: int) -> datetime:
 
 
 def show_job(record: JobRecord, text: dict[str, str | None], has_text: bool, place: int | None) -> Job:
-    result, message, metadata = (text.get(name) for name in SHOWN_TEXT)
+    output, message, metadata = (text.get(name) for name in SHOWN_TEXT)
+    result = Result.model_validate_json(output) if output else None
     message = message or "The details went with the job's text."
     return Job(
         **{name: getattr(record, name) for name in _SHOWN_AS_STORED},
@@ -119,7 +134,8 @@ def show_job(record: JobRecord, text: dict[str, str | None], has_text: bool, pla
         started_at=moment(record.started) if record.started else None,
         finished_at=moment(record.finished) if record.finished else None,
         error=Failure(code=record.error_code, message=message) if record.error_code else None,
-        result=Result.model_validate_json(result) if result else None,
+        result=result,
+        finish_reason=result.finish_reason if result else record.finish_reason,
         replay=record.replay or (Replay(of=record.original.id) if record.original else None),
         metadata=json.loads(metadata) if metadata else None,
         text_state="erased" if record.erased else "kept" if has_text else "expired",
@@ -128,7 +144,7 @@ def show_job(record: JobRecord, text: dict[str, str | None], has_text: bool, pla
 
 def show_workup(record: WorkupRecord, stages: list[tuple[JobRecord, Job]]) -> Workup:
     return Workup(
-        **record.model_dump(include={"id", "owner", "group", "resumes", "replay_of"}),
+        **record.model_dump(include={"id", "owner", "group", "resumes", "continued_by", "replay_of"}),
         status=workup_status([job.status for _, job in stages]),
         jobs=[job for _, job in stages],
         created_at=moment(record.created),

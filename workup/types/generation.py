@@ -8,6 +8,7 @@ from workup.errors import JobError
 from workup.types.hashes import hash_structure
 
 BASE = "base"
+FinishReason = Literal["stop", "length", "closed_early"]
 
 
 class Message(BaseModel):
@@ -115,10 +116,15 @@ class Result(BaseModel):
 
     text: str
     parsed: Any = Field(default=None, alias="json")
-    finish_reason: Literal["stop", "length", "closed_early"]
+    finish_reason: FinishReason
     prompt_tokens: int
     generated_tokens: int
     logprobs: list[TokenLogprob] | None = None
+    cut: list[str] | None = Field(
+        default=None,
+        description="JSON Pointers of the strings and lists that a length limit ended while the model would have gone "
+        "on. Null only in a result that was stored without this check.",
+    )
 
     @property
     def json(self) -> Any:

@@ -5,7 +5,7 @@ from typing import Any, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, Field
 
-from workup.types.generation import Result
+from workup.types.generation import FinishReason, Result
 from workup.types.requests import Priority
 
 Status = Literal["waiting", "queued", "running", "succeeded", "failed", "cancelled"]
@@ -62,6 +62,7 @@ class Job(BaseModel):
     finished_at: datetime | None
     error: Failure | None
     result: Result | None
+    finish_reason: FinishReason | None = Field(default=None, description="The result's. It outlives the text.")
     receipt: Receipt | None
     ledger_seq: int | None
     replay: Replay | None
@@ -81,6 +82,7 @@ class Workup(BaseModel):
     group: str | None
     created_at: datetime
     resumes: str | None = Field(description="The work-up that this one carries on.")
+    continued_by: str | None = Field(default=None, description="The latest work-up that carries this one on.")
     replay_of: str | None
     engines_differ: bool = Field(description="Whether its stages ran on workers whose engines were not the same.")
 

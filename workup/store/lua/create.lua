@@ -29,7 +29,11 @@ for _, job in ipairs(args.jobs) do
   if job.deadline_ms then redis.call('HSET', K.JOB .. job.id, 'deadline', now + job.deadline_ms) end
   if args.unsent_ms then redis.call('ZADD', K.DEADLINES, now + args.unsent_ms, job.id) end
 end
-if args.workup then insert(K.WORKUP .. args.workup.id, args.workup) end
+if args.workup then
+  insert(K.WORKUP .. args.workup.id, args.workup)
+  local earlier = args.workup.fields.resumes
+  if earlier then redis.call('HSET', K.WORKUP .. earlier, 'continued_by', args.workup.id) end
+end
 if args.idempotency then redis.call('SET', args.idempotency.key, args.idempotency.value, 'PX', args.idempotency.ms) end
 if not args.unsent_ms then enqueue(first) end
 return {'created', redis.call('HGETALL', K.JOB .. first), redis.call('ZRANK', K.QUEUED, first)}
