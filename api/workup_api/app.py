@@ -22,8 +22,7 @@ _HEADERS = {
 
 def create_app(settings: Settings) -> Flask:
     app = Flask(__name__, static_folder=None)
-    # Werkzeug cuts a chunked body at this length without a word, so one byte more shows that it was too long.
-    app.config["MAX_CONTENT_LENGTH"] = settings.max_body_bytes + 1
+    app.config["MAX_CONTENT_LENGTH"] = settings.max_body_bytes
     app.extensions["workup"] = Service(Database(settings)).start()
     app.before_request(auth.Authenticator(settings).admit)
     app.after_request(_add_headers)

@@ -1,9 +1,15 @@
 """Runs the app under gunicorn."""
 
+import logging
+import os
+import sys
 from typing import Any
 
 from flask import Flask
 from gunicorn.app.base import BaseApplication
+from gunicorn.config import Config
+from gunicorn.glogging import Logger
+from gunicorn.http.message import Request
 
 from workup.errors import SetupError
 from workup.store import Database
@@ -15,6 +21,31 @@ from workup_api.services import Service
 
 # Threads that no waiting client may take, so that long-polls cannot starve submissions.
 _WORKING_THREADS = 16
+# The most of an unread body that gunicorn reads, to keep its connection.
+_DRAINED_BYTES = 65_536
+
+
+class _Log(Logger):
+    """Sends gunicorn's lines to our log. Those of a process that serves may quote a request, so their words go."""
+
+    def setup(self, cfg: Config) -> None:
+        super().setup(cfg)
+        self._arbiter = os.getpid()
+        self.error_log.handlers, self.error_log.propagate = [], True
+        self.error_log.filters = [self._without_text]
+
+    def _without_text(self, record: logging.LogRecord) -> bool:
+        if os.getpid() != self._arbiter:
+            event = "http_refused" if record.levelno == logging.WARNING else "http_failed"
+            record.msg, record.args, record.exc_info = event, (), sys.exc_info()
+        return True
+
+
+def _close_after_a_long_body(worker: Any, request: Request) -> None:
+    """Gunicorn drops a connection on which much of a refused body is unread, but only after it has said keep-alive."""
+    headers = dict(request.headers)
+    if "TRANSFER-ENCODING" in headers or int(headers.get("CONTENT-LENGTH", 0)) >= _DRAINED_BYTES:
+        request.force_close()
 
 
 class _Gunicorn(BaseApplication):
@@ -53,4 +84,6 @@ def serve(settings: Settings, host: str, port: int) -> None:
         graceful_timeout=2,
         control_socket_disable=True,
         loglevel="warning",
+        logger_class=_Log,
+        pre_request=_close_after_a_long_body,
     ).run()

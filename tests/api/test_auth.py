@@ -95,3 +95,16 @@ def test_an_unsafe_start_is_refused_in_one_line(live, command, environment, reme
     done = live.command(*command.split(), "--port", free_port(), **environment)
     assert (done.returncode, done.stderr.count("\n")) == (1, 1)
     assert remedy in done.stderr and "just-a-key" not in done.stderr
+
+
+def test_a_groups_erasure_says_when_it_covered_only_one_owner(keyed):
+    ward, lab = (
+        keyed(key).post("/v1/jobs", json={"prompt": "x", "group": "both"}).json() for key in ("key-w", "key-l")
+    )
+    own = keyed("key-w").delete("/v1/groups/both").json()
+    assert (own["jobs"], own["owner"]) == ([ward["id"]], "ward") and "only the jobs of the owner ward" in own["notice"]
+    assert keyed("key-a").delete("/v1/groups/both").json() == {
+        "jobs": [ward["id"], lab["id"]],
+        "owner": None,
+        "notice": None,
+    }

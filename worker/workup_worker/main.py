@@ -38,6 +38,7 @@ def run_worker(settings: Settings) -> int:
     if lineup.example:
         log.warning("example_model", model=EXAMPLE_MODEL, notice=EXAMPLE_NOTICE)
     db = Database(settings).check()
+    broker.check_permissions(db)
     name = f"workup-{os.getpid()}@{socket.gethostname()}"
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     Reconciler(db).start()

@@ -3,12 +3,14 @@
 import re
 from collections.abc import Sequence
 from typing import Any
-from urllib.parse import parse_qsl, urlencode, urlsplit
+from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 
 from celery import Celery, chain
 from celery.canvas import Signature
 from kombu.exceptions import OperationalError
 from kombu.transport.redis import Channel
+from redis.connection import parse_url
+from redis.exceptions import NoPermissionError
 
 from workup.store import FRONT, RANKS, TIMEOUT_SECONDS, Database, JobRecord, Unavailable, queries
 
@@ -20,15 +22,32 @@ RESENT_HEADER = "workup_resent"
 LISTS = [f"{QUEUE}{Channel.sep}{rank}" if rank else QUEUE for rank in (FRONT, *RANKS.values())]
 SendError = (OperationalError, Unavailable, OSError)
 
+_TLS_OPTIONS = ("ssl_cert_reqs", "ssl_ca_certs", "ssl_certfile", "ssl_keyfile", "ssl_check_hostname")
 _JOB_IN_MESSAGE = re.compile(r"'job': '([0-9a-f-]{36})'")
 
 
 def celery_url(redis_url: str) -> str:
-    """Celery checks no certificate unless it is told to. redis-py does, and so must both."""
+    """The same server, in the form that Celery reads. It takes few of redis-py's options, and raises at the others."""
+    given = parse_url(redis_url)
+    login = f"{quote(given.get('username', ''), safe='')}:{quote(given.get('password', ''), safe='')}@"
+    login = login if login != ":@" else ""
+    if "path" in given:
+        return f"redis+socket://{login}{given['path']}?virtual_host={given.get('db', 0)}"
     parts = urlsplit(redis_url)
-    if parts.scheme != "rediss":
-        return redis_url
-    return parts._replace(query=urlencode({"ssl_cert_reqs": "required", **dict(parse_qsl(parts.query))})).geturl()
+    tls = {name: value for name, value in parse_qsl(parts.query) if name in _TLS_OPTIONS}
+    # Celery checks no certificate unless it is told to. redis-py does, and so must both.
+    query = urlencode({"ssl_cert_reqs": "required", **tls}) if parts.scheme == "rediss" else ""
+    place = login + parts.netloc.rpartition("@")[2]
+    return parts._replace(netloc=place, path=f"/{given.get('db', 0)}", query=query).geturl()
+
+
+def check_permissions(db: Database) -> None:
+    """For a worker, whose Celery has keys and channels of its own. Raises `SetupError`."""
+    try:
+        db.redis.exists("_kombu.binding", "unacked", "celery-task-meta-", *LISTS)
+        db.redis.publish(f"/{db.number}.celery", "")
+    except NoPermissionError as error:
+        raise db.not_permitted(f"Celery's keys and channels ({error})") from None
 
 
 def make_app(redis_url: str, results: bool) -> Celery:

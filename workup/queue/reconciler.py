@@ -5,12 +5,14 @@ Every worker and API process runs one. They need not agree among themselves, sin
 
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import redis
 import structlog
 
 from workup.queue import broker
-from workup.store import Database, JobRecord, claims, endings, keys, queries, workers
+from workup.store import Database, JobRecord, claims, endings, is_outage, keys, queries, workers
 from workup.types import BASE
 
 log = structlog.get_logger()
@@ -20,6 +22,17 @@ SWEEP_SECONDS = 1.0
 _NEXT_JOBS = 128
 _NEXT_MESSAGES = 512
 _RESEND_PAUSE_MS = 2_000
+
+
+@contextmanager
+def _going_on(job_id: str | None = None) -> Iterator[None]:
+    """Only an outage stops a sweep. A fault with one job must not keep the others from their rescue."""
+    try:
+        yield
+    except Exception as error:
+        if is_outage(error) or isinstance(error, broker.OperationalError | OSError):
+            raise
+        log.exception("sweep_failed", job=job_id)
 
 
 class Reconciler:
@@ -36,11 +49,10 @@ class Reconciler:
     def _run(self) -> None:
         while True:
             try:
-                self.sweep()
+                with _going_on():
+                    self.sweep()
             except broker.SendError:
                 self._last_outage = time.monotonic()
-            except Exception:
-                log.exception("sweep_failed")
             time.sleep(min(SWEEP_SECONDS, self._db.settings.lease_seconds / 4))
 
     def sweep(self) -> None:
@@ -49,10 +61,12 @@ class Reconciler:
         for record in overdue:
             never_sent = endings.cancelled("never_sent", "No canvas sent this stage within seven days.")
             outcome = never_sent if record.status == "waiting" else endings.failed(**endings.PAST_DEADLINE)
-            endings.end(self._db, record.id, outcome)
+            with _going_on(record.id):
+                endings.end(self._db, record.id, outcome)
         if (lapsed := self._due(keys.LEASES, now)) and self._workers_could_renew():
             for record in lapsed:
-                self._rescue(record)
+                with _going_on(record.id):
+                    self._rescue(record)
         self._replace_lost_messages(now)
 
     def _due(self, key: str, by: float) -> list[JobRecord]:

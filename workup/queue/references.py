@@ -8,7 +8,7 @@ from celery import current_app
 from celery.signals import before_task_publish
 
 from workup.queue import broker
-from workup.store import Database, claims
+from workup.store import DEFAULT_OWNER, Database, claims, endings, erasure
 
 _ID = re.compile(r"[0-9a-f-]{36}")
 # Stands for an argument that is no reference. It may be patient text, so it is not kept.
@@ -64,7 +64,11 @@ def attach(db: Database, job_id: str, args: Any, headers: dict[str, Any], embedd
         **{name: headers.get(name) for name in ("root_id", "parent_id", "group_index", "ignore_result")},
         **{name: embedded.get(name) for name in ("chain", "chord")},
     }
-    claims.attach(db, job_id, message, ids_in(args))
+    # Celery keeps a chain last task first.
+    sources, later = ids_in(args), stages_in([(message["chain"] or [])[::-1], message["chord"], message["link"]])
+    if not claims.attach(db, job_id, message, sources, [each for each in sources if each != NOT_A_REFERENCE], later):
+        endings.end(db, job_id, endings.failed("text_gone", "The text that this stage draws on has gone."))
+        erasure.erase(db, [job_id], DEFAULT_OWNER)
 
 
 def save_messages(database: Callable[[], Database]) -> None:

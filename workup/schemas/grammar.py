@@ -5,18 +5,22 @@ The grammar enforces what it can. `workup.schemas.checker` checks every keyword 
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from llguidance import LLMatcher, LLParserLimits
 
 from workup.errors import JobError
-from workup.schemas import checker
+from workup.schemas import checker, patterns, rewrites
+from workup.schemas.parts import Schema, children, subschemas
 from workup.types import Generation, NotJson, limits, strict_json
 
 # They count work, not time, so a job meets them or not on any machine. Verbose errors would quote the output.
-PARSER_LIMITS = LLParserLimits(max_grammar_size=200_000, max_lexer_states=50_000, verbose_errors=False)
+# An optional property takes four items in a row, so there is room for `PARTS` of them.
+PARSER_LIMITS = LLParserLimits(
+    max_items_in_row=5_000, max_grammar_size=200_000, max_lexer_states=50_000, verbose_errors=False
+)
 # Room for any usual style of printing, but not for a model that loves newlines.
 WHITESPACE = r"[ \t]{1,16}|[ \t]{0,8}(\r?\n[ \t]{0,40}){1,3}"
 
@@ -32,57 +36,95 @@ _OPTIONS = {
     "lenient": True,
     "coerce_one_of": True,
 }
-_DATA_KEYWORDS = ("const", "enum", "default", "examples")
-_NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions", "dependentSchemas", "dependencies")
 
 
-def check(schema: dict[str, Any]) -> None:
+class Grammar(NamedTuple):
+    """In llguidance's Lark form."""
+
+    rules: str
+    # The same with no length limits, if it has any. What it allows and `rules` does not is what a limit stops.
+    unlimited: str | None = None
+    # For when following `rules` takes more work than `PARSER_LIMITS` allow. The check afterwards does the rest.
+    simpler: str | None = None
+
+
+def check(schema: Schema) -> None:
     """Raises JobError `invalid_schema` if it cannot be used."""
     build(Generation(format="json", json_schema=json.dumps(schema)))
 
 
-def build(generation: Generation) -> str | None:
-    """The grammar in llguidance's Lark form, or None for free text. Raises as `check` does."""
+def check_choices(choices: list[str]) -> None:
+    build(Generation(format="choice", choices=choices))
+
+
+def build(generation: Generation) -> Grammar | None:
+    """None for free text. Raises as `check` does."""
     if generation.format == "text":
         return None
     if generation.format == "choice":
-        grammar, problem = _for_choices(tuple(choice.strip() for choice in generation.choices or ()))
+        found = _for_choices(tuple(choice.strip() for choice in generation.choices or ()))
     elif len((schema := generation.json_schema or _ANY_OBJECT).encode(errors="replace")) > limits.SCHEMA_BYTES:
-        grammar, problem = "", f"The schema is larger than {limits.SCHEMA_BYTES} bytes."
+        found = f"The schema is larger than {limits.SCHEMA_BYTES} bytes."
     else:
-        grammar, problem = _for_schema(schema)
-    if problem:
-        raise JobError("invalid_schema", problem)
-    return grammar
+        found = _for_schema(schema)
+    if isinstance(found, str):
+        raise JobError("invalid_schema", found)
+    return found
 
 
 @lru_cache(16)
-def _for_choices(choices: tuple[str, ...]) -> tuple[str, str | None]:
+def _for_choices(choices: tuple[str, ...]) -> Grammar | str:
+    """The grammar, or why there is none."""
     if not choices or not all(choices):
-        return "", "choices needs at least one choice, and none may be blank."
-    grammar = 'start: CHOICE\nCHOICE: " "? (' + " | ".join(map(json.dumps, dict.fromkeys(choices))) + ")"
-    problem = _compile_problem(grammar)
-    return grammar, problem and f"The choices cannot be used: {problem}."
+        return "choices needs at least one choice, and none may be blank."
+    rules = 'start: CHOICE\nCHOICE: " "? (' + " | ".join(map(json.dumps, dict.fromkeys(choices))) + ")"
+    problem = _compile_problem(rules)
+    return f"The choices cannot be used: {problem}." if problem else Grammar(rules)
 
 
 @lru_cache(256)
-def _for_schema(text: str) -> tuple[str, str | None]:
+def _for_schema(text: str) -> Grammar | str:
+    """The grammar, or why there is none."""
     try:
         schema = strict_json.loads(text, limits.SCHEMA_DEPTH)
     except NotJson as error:
-        return "", f"The schema cannot be used: {error}."
+        return f"The schema cannot be used: {error}."
     if not isinstance(schema, dict):
-        return "", "The schema must be a JSON object."
+        return "The schema must be a JSON object."
+    if problem := _size_problem(schema) or _form_problem(schema) or next(_keyword_problems(schema), None):
+        return f"The schema cannot be used: {problem}."
+    plain = rewrites.with_plain_patterns(schema, _pattern_compiles)
+    for enforced in rewrites.with_rules_spelt_out(plain), plain:
+        if not (problem := _compile_problem(_rules(enforced))):
+            unlimited = rewrites.without_length_limits(enforced)
+            return Grammar(_rules(enforced), None if unlimited == enforced else _rules(unlimited), _rules({}))
+    return f"The schema cannot be used: {_at(_culprit(plain, problem))}{problem}."
+
+
+def _rules(schema: Schema) -> str:
     # A Mistral's answer starts with a space, and the token that closes an object may end with a newline.
-    grammar = "start: GAP? value GAP?\nGAP: /[ \\t\\r\\n]{1,4}/\nvalue: %json "
-    grammar += json.dumps({**schema, "x-guidance": _OPTIONS})
-    problem = _size_problem(schema) or _form_problem(schema)
-    problem = problem or next(_keyword_problems(schema), None) or _compile_problem(grammar)
-    return grammar, problem and f"The schema cannot be used: {problem}."
+    frame = "start: GAP? value GAP?\nGAP: /[ \\t\\r\\n]{1,4}/\nvalue: %json "
+    return frame + json.dumps({**schema, "x-guidance": _OPTIONS})
 
 
-def _size_problem(schema: dict[str, Any]) -> str | None:
-    nodes = list(_subschemas(schema))
+def _pattern_compiles(pattern: str) -> bool:
+    return _compile_problem(_rules({"type": "string", "pattern": pattern})) is None
+
+
+def _culprit(schema: Schema, problem: str | None, place: str = "#") -> str:
+    """The innermost part that has this problem by itself, since llguidance seldom says where it lies."""
+    for its_place, child in children(schema, place):
+        if _compile_problem(_rules(child)) == problem:
+            return _culprit(child, problem, its_place)
+    return place
+
+
+def _at(place: str) -> str:
+    return "" if place == "#" else f"at {place[:200]}, "
+
+
+def _size_problem(schema: Schema) -> str | None:
+    nodes = subschemas(schema).values()
     counts = [len(nodes)]
     for keyword in ("properties", "required"):
         counts.append(sum(len(names) for node in nodes if isinstance(names := node.get(keyword), dict | list)))
@@ -105,7 +147,7 @@ def _references(value: Any, depth: int, scope: int) -> Iterator[tuple[tuple[int,
         yield from _references(child, depth + 1, scope)
 
 
-def _form_problem(schema: dict[str, Any]) -> str | None:
+def _form_problem(schema: Schema) -> str | None:
     if not isinstance(schema.get("$schema", ""), str):
         return "$schema must be a string"
     try:
@@ -115,41 +157,33 @@ def _form_problem(schema: dict[str, Any]) -> str | None:
     return path and f"JSON Schema does not allow the value at {path[:200]}"
 
 
-def _subschemas(value: Any) -> Iterator[dict[str, Any]]:
-    if isinstance(value, list):
-        for item in value:
-            yield from _subschemas(item)
-    elif isinstance(value, dict):
-        yield value
-        for keyword, child in value.items():
-            if keyword not in _DATA_KEYWORDS:
-                named = keyword in _NAMED_SCHEMAS and isinstance(child, dict)
-                yield from _subschemas(list(child.values()) if named else child)
-
-
-def _keyword_problems(schema: dict[str, Any]) -> Iterator[str]:
-    nodes = list(_subschemas(schema))
-    if {"patternProperties", "unevaluatedProperties"} <= {keyword for node in nodes for keyword in node}:
+def _keyword_problems(schema: Schema) -> Iterator[str]:
+    nodes = subschemas(schema)
+    if {"patternProperties", "unevaluatedProperties"} <= {keyword for node in nodes.values() for keyword in node}:
         yield "unevaluatedProperties is not supported together with patternProperties"
-    patterns = set()
-    for node in nodes:
+    places = {}
+    for place, node in nodes.items():
         for keyword in ("$ref", "$dynamicRef"):
-            if re.match(r"\w+://", target := str(node.get(keyword))) and not _owns(nodes, target):
-                yield f"a {keyword} points outside the schema, and nothing is fetched. Put its target under $defs"
+            if re.match(r"\w+://", target := str(node.get(keyword))) and not _owns(nodes.values(), target):
+                remedy = "Put its target under $defs"
+                yield f"{_at(place)}a {keyword} points outside the schema, and nothing is fetched. {remedy}"
+        keys = rewrites.listed_keys(rewrites.key_rules(schema, node))
+        if keys and not any(isinstance(key, str) for key in keys):
+            yield f"{_at(place)}propertyNames lists no strings, and a key in JSON is always one"
         if isinstance(node.get("pattern"), str):
-            patterns.add(node["pattern"])
+            places[node["pattern"]] = place
         if isinstance(node.get("patternProperties"), dict):
-            patterns.update(node["patternProperties"])
-    try:
-        if sum(map(checker.pattern_size, patterns)) > checker.PATTERN_SIZE:
-            yield f"with their repeats written out, its patterns are over {checker.PATTERN_SIZE} characters long"
-        for pattern in sorted(patterns):
-            checker.compile_pattern(pattern)
-    except ValueError as error:
-        yield f"a pattern is no usable regular expression: {error}"
+            places |= dict.fromkeys(node["patternProperties"], place)
+    if sum(map(patterns.size, places)) > patterns.SIZE:
+        yield f"with their repeats written out, its patterns are over {patterns.SIZE} characters long"
+    for pattern, place in places.items():
+        try:
+            patterns.check(pattern)
+        except ValueError as error:
+            yield f"{_at(place)}a pattern is no usable regular expression: {error}"
 
 
-def _owns(nodes: list[dict[str, Any]], target: str) -> bool:
+def _owns(nodes: Iterable[Schema], target: str) -> bool:
     address = target.partition("#")[0]
     return any(str(node.get("$id") or node.get("id")).rstrip("#") == address for node in nodes)
 

@@ -8,18 +8,17 @@ from pathlib import Path
 from typing import Literal
 
 import jinja2.meta
-from jinja2.sandbox import ImmutableSandboxedEnvironment
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError
 
 from workup.errors import JobError, SetupError, explain
 from workup.schemas import grammar
+from workup.stages.templates import JINJA
 from workup.system import read_text, unfenced
 from workup.types import BASE, NotJson, limits, strict_json
 
 STAGE_NAME = r"[a-z][a-z0-9_]{0,39}"
 
 _VARIABLES = {"case", "input", "inputs"}
-_JINJA = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True)
 
 
 class Stage(BaseModel):
@@ -36,10 +35,11 @@ class Stage(BaseModel):
     max_new_tokens: int = Field(300, ge=1, le=limits.NEW_TOKENS)
     min_new_tokens: int | None = Field(None, ge=0)
     on_limit: Literal["fail", "close"] = "fail"
+    on_cut: Literal["report", "fail"] = "report"
 
     @cached_property
     def compiled(self) -> jinja2.Template:
-        return _JINJA.from_string(self.template or "")
+        return JINJA.from_string(self.template or "")
 
 
 class StageFile(BaseModel):
@@ -99,10 +99,12 @@ def _problems(file: StageFile) -> list[str]:
         try:
             if stage.json_schema is not None:
                 grammar.check(stage.json_schema)
+            if stage.choices:
+                grammar.check_choices(stage.choices)
         except JobError as error:
-            found.append(f"stages.{name}.schema: {error}")
+            found.append(f"stages.{name}.{'choices' if stage.choices else 'schema'}: {error}")
         try:
-            used = jinja2.meta.find_undeclared_variables(_JINJA.parse(stage.template or ""))
+            used = jinja2.meta.find_undeclared_variables(JINJA.parse(stage.template or ""))
         except jinja2.TemplateSyntaxError as error:
             found.append(f"stages.{name}.template, line {error.lineno}: {error.message}")
             continue

@@ -11,6 +11,7 @@ from workup.errors import JobError
 from workup.schemas import grammar
 from workup.stages.file import STAGE_NAME, Stage
 from workup.stages.lineup import Lineup, no_adapter_message
+from workup.stages.templates import as_variable
 from workup.types import BASE, Generation, JobRequest, Manifest, Message, legacy
 
 DEFAULT_NEW_TOKENS = 300
@@ -31,22 +32,6 @@ class Context:
     inputs: dict[str, str] = field(default_factory=dict)
 
 
-class _Output:
-    """An earlier stage, in a template: `{{ hpi }}` is its text, and `{{ hpi.symptoms }}` a field of its JSON."""
-
-    def __init__(self, text: str) -> None:
-        self._text = text
-
-    def __str__(self) -> str:
-        return self._text
-
-    def __eq__(self, other: object) -> bool:
-        return self._text == other
-
-    def __getitem__(self, name: str) -> Any:
-        return json.loads(self._text)[name]
-
-
 def check_request(request: JobRequest, manifest: Manifest | None) -> None:
     """Raises `JobError` for what is sure to fail. With no manifest, the stage is left for the worker to judge."""
     if not re.fullmatch(STAGE_NAME, request.stage):
@@ -58,6 +43,8 @@ def check_request(request: JobRequest, manifest: Manifest | None) -> None:
             raise JobError("no_stage_file", _NO_CASES)
     if request.json_schema is not None:
         grammar.check(request.json_schema)
+    if request.choices:
+        grammar.check_choices(request.choices)
 
 
 def resolve(request: JobRequest, lineup: Lineup, context: Context, compat: bool) -> Generation:
@@ -66,7 +53,7 @@ def resolve(request: JobRequest, lineup: Lineup, context: Context, compat: bool)
     stage = lineup.stages.get(request.stage, Stage())
     if request.has_prompt:
         own = Stage(max_new_tokens=DEFAULT_NEW_TOKENS, min_new_tokens=stage.min_new_tokens)
-        messages = None if request.raw else request.messages or [Message(role="user", content=request.prompt)]
+        messages = None if request.is_raw else request.messages or [Message(role="user", content=request.prompt)]
     elif not lineup.takes_cases:
         raise JobError("no_stage_file", _NO_CASES)
     else:
@@ -83,7 +70,8 @@ def resolve(request: JobRequest, lineup: Lineup, context: Context, compat: bool)
     return Generation(
         stage=request.stage,
         messages=messages,
-        raw_prompt=request.prompt if request.raw else None,
+        raw_prompt=request.prompt if request.raw and request.prompt else None,
+        prompt_token_ids=request.prompt_token_ids,
         tools=_text(request.tools or None),
         chat_template_kwargs=_text(request.chat_template_kwargs or None),
         add_generation_prompt=not request.continue_final_message if opens_turn is None else opens_turn,
@@ -93,6 +81,8 @@ def resolve(request: JobRequest, lineup: Lineup, context: Context, compat: bool)
         choices=choices,
         constrain=constrain,
         on_limit=request.on_limit or own.on_limit,
+        on_cut="fail" if (request.on_cut or own.on_cut) == "fail" else None,
+        echo=request.echo or None,
         max_new_tokens=limit,
         min_new_tokens=min(window, window if limit is None else limit) if form == "json" and not constrain else 0,
         **request.model_dump(include={"stop", "logit_bias", "logprobs", "seed", "do_sample"}),
@@ -124,7 +114,7 @@ def _form(
         if stage.choices:
             return "choice", None, stage.choices
         is_question = request.has_prompt and legacy.wants_text(request.stage, limit)
-        is_text = is_question or request.raw or stage.format == "text"
+        is_text = is_question or request.is_raw or stage.format == "text"
     else:
         is_text = request.response_format == "text"
     return ("text", None, None) if is_text else ("json", stage.json_schema, None)
@@ -139,10 +129,10 @@ def _stage_messages(name: str, stage: Stage, context: Context) -> list[Message]:
         turns = [turn for turn in [*turns, Message(role="user", content=extra)] if turn.text]
     else:
         transcript = case if isinstance(case, str) else "\n".join(f"{turn.role}: {turn.text}" for turn in case)
-        outputs = {earlier: _Output(text) for earlier, text in context.outputs.items()}
+        outputs = {earlier: as_variable(text) for earlier, text in context.outputs.items()}
         try:
             text = stage.compiled.render(**outputs, case=transcript, input=extra, inputs=context.inputs)
-        except (jinja2.TemplateError, TypeError, ValueError, ArithmeticError) as error:
+        except (jinja2.TemplateError, AttributeError, LookupError, TypeError, ValueError, ArithmeticError) as error:
             cause = type(error).__name__
             raise JobError("template_failed", f"The template of stage '{name}' raised {cause}.") from None
         turns = [Message(role="user", content=text.strip())]

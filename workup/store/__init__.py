@@ -7,6 +7,6 @@ Each change of state is one Lua script, so it happens whole or not at all, and i
 
 from .changes import Changes
 from .creation import Created, Idempotency, NewJob, NewWorkup
-from .database import TIMEOUT_SECONDS, Database, Unavailable, redis_url
+from .database import TIMEOUT_SECONDS, Database, Unavailable, is_outage, redis_url
 from .endings import Outcome
 from .records import DEFAULT_OWNER, FRONT, RANKS, JobRecord, Original, moment, new_id

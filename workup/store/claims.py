@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from workup.store import keys
+from workup.store import keys, texts
 from workup.store.database import Database
 from workup.store.records import JobRecord, as_fields
 from workup.types import Generation, JobRequest
@@ -19,11 +19,11 @@ class Claim:
 
     @property
     def request(self) -> JobRequest | None:
-        return JobRequest.model_validate_json(self.request_json) if self.request_json else None
+        return texts.request(self.record, self.request_json)
 
     @property
     def generation(self) -> Generation | None:
-        return Generation.model_validate_json(self.generation_json) if self.generation_json else None
+        return texts.generation(self.record, self.generation_json)
 
 
 @dataclass(frozen=True)
@@ -36,8 +36,12 @@ class StreamWrite:
     text: str
 
 
-def attach(db: Database, job_id: str, message: dict[str, Any], sources: list[str]) -> None:
-    db.run("attach", id=job_id, sources=sources, fields=as_fields(message=message, sources=sources))
+def attach(
+    db: Database, job_id: str, message: dict[str, Any], sources: list[str], origins: list[str], later: list[str]
+) -> bool:
+    """`origins` are those of the sources that name stored text. False if one of them has gone."""
+    fields = as_fields(message=message, sources=sources)
+    return bool(db.run("attach", id=job_id, fields=fields, origins=origins, later=later))
 
 
 def claim(db: Database, job_id: str, holder: str, worker: str) -> Claim | None:

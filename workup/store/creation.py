@@ -3,10 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from workup.errors import WorkupError
-from workup.store import keys
+from workup.errors import JobError, WorkupError
+from workup.store import keys, texts
 from workup.store.database import Database
-from workup.store.records import RANKS, JobRecord, Original, as_fields, new_id, show_job
+from workup.store.records import RANKS, JobRecord, Original, as_fields, new_id
+from workup.store.views import show_job
 from workup.types import Generation, Job, JobRequest, hash_text
 
 DAY_MS = 86_400_000
@@ -24,6 +25,8 @@ class NewJob:
     original: Original | None = None
     # Jobs whose text this one repeats, so that it is erased with them.
     copied_from: list[str] = field(default_factory=list)
+    # As those, but the caller brings the text, so they may have been erased already.
+    brought_from: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -66,7 +69,7 @@ def create(
         sources = [jobs[place - 1].id] if place else job.sources
         successor = jobs[place + 1].id if place + 1 < len(jobs) else None
         stored.append(_job(job, owner, sources, next=successor, on_canvas=on_canvas, workup=workup and workup.id))
-    stored[-1]["text"] |= as_fields(later_inputs=workup and workup.later_inputs)
+    stored[-1]["text"] |= texts.sealed(as_fields(later_inputs=workup and workup.later_inputs))
     verdict, *details = db.run(
         "create",
         jobs=stored,
@@ -83,7 +86,7 @@ def create(
     if verdict == "full":
         raise WorkupError("queue_full", f"The queue holds its limit of {db.settings.max_queued} jobs. Try again soon.")
     if verdict == "erased":
-        raise WorkupError("text_gone", "The text that this needs has been erased.")
+        raise _gone()
     if verdict == "known":
         body_sha256, earlier = details[0].split(":")
         if idempotency and body_sha256 != idempotency.body_sha256:
@@ -107,10 +110,12 @@ def _job(job: NewJob, owner: str, sources: list[str], **links: Any) -> dict[str,
             submitted_sha256=hash_text(submitted),
             sources=sources,
             original=job.original,
+            draws_on_earlier=links["on_canvas"] and not request.has_prompt and request.case is None,
             **links,
         ),
         "text": as_fields(request=submitted, metadata=request.metadata, generation=job.generation),
-        "made_from": sources + job.copied_from,
+        "needs": job.sources + job.copied_from,
+        "made_from": sources + job.copied_from + job.brought_from,
         "indexes": _indexes("jobs", owner, stage=request.stage, group=request.group),
     }
     if request.deadline_seconds:
@@ -139,12 +144,12 @@ def _indexes(kind: str, owner: str, **facets: str | None) -> list[str]:
 
 def put_text(db: Database, text: str, sources: list[str]) -> str:
     """Stores text that a user's task hands to the next stage."""
-    note = new_id()
-    with db.redis.pipeline() as pipe:
-        pipe.hset(keys.TEXT + note, mapping={"note": text, **as_fields(sources=sources)})
-        if db.settings.retention_seconds:
-            pipe.pexpire(keys.TEXT + note, max(UNSENT_MS, round(db.settings.retention_seconds * 1000)))
-        for source in sources:
-            pipe.sadd(keys.DERIVED + source, note)
-        pipe.execute()
+    note, kept = new_id(), db.settings.retention_seconds
+    fields = texts.sealed({"note": text}) | as_fields(sources=sources)
+    if not db.run("note", id=note, text=fields, sources=sources, keep_ms=kept and max(UNSENT_MS, round(kept * 1000))):
+        raise _gone()
     return note
+
+
+def _gone() -> JobError:
+    return JobError("text_gone", "The text that this needs has been erased.")

@@ -1,12 +1,15 @@
 """The connection to Redis, and the scripts that run in it."""
 
 import json
+import re
 import threading
 from importlib import resources
 from typing import Any
+from urllib.parse import parse_qsl, urlsplit
 
 import redis
 from redis.backoff import NoBackoff
+from redis.exceptions import MasterDownError, NoPermissionError, NoScriptError, OutOfMemoryError, ReadOnlyError
 from redis.retry import Retry
 
 from workup.errors import SetupError
@@ -15,8 +18,22 @@ from workup.system import Settings
 
 FORMAT = 1
 TIMEOUT_SECONDS = 5
-# What an outage raises: a refused or silent connection, and also a full or read-only server.
+# Whatever Redis raises. `is_outage` says whether waiting may help.
 Unavailable = redis.RedisError
+_PASSING_STATES = re.compile(r"\b(OOM|READONLY|MISCONF|BUSY|LOADING|MASTERDOWN|NOREPLICAS|UNBLOCKED|NOSCRIPT)\b")
+_PASSING_ERRORS = (OutOfMemoryError, ReadOnlyError, MasterDownError, NoScriptError)
+# The options of an address that redis-py reads, and that leave its replies as they are.
+_OPTIONS = re.compile(
+    r"db|username|password|client_name|health_check_interval|max_connections|retry_on_timeout|ssl_\w+"
+    r"|socket_(timeout|connect_timeout|keepalive|read_size)"
+)
+
+
+def is_outage(error: BaseException) -> bool:
+    """A refused or silent connection, or a full or read-only server. Not a command or a script that is at fault."""
+    if isinstance(error, redis.ResponseError):
+        return isinstance(error, _PASSING_ERRORS) or bool(_PASSING_STATES.search(str(error)))
+    return isinstance(error, Unavailable)
 
 
 def redis_url(settings: Settings) -> str:
@@ -48,6 +65,8 @@ class Database:
             raise SetupError(
                 "REDIS_URL must look like redis://[:password@]host:port/0, or rediss:// for TLS."
             ) from None
+        _check_options(self.url)
+        self.number = self.redis.connection_pool.connection_kwargs.get("db", 0)
         # Ledger writes retry when the head moves. Within one process, taking turns is cheaper.
         self.ledger_turn = threading.Lock()
         names = ", ".join(f"{name}='{value}'" for name, value in vars(keys).items() if name.isupper())
@@ -70,8 +89,12 @@ class Database:
         try:
             self.redis.setnx(keys.FORMAT, FORMAT)
             found = int(self.redis.get(keys.FORMAT))
+            if found <= FORMAT and (lacked := self.run("permissions")):
+                raise self.not_permitted(lacked)
         except redis.AuthenticationError:
             raise SetupError(f"Redis at {place} refused the password. Correct it in REDIS_URL.") from None
+        except NoPermissionError as error:
+            raise self.not_permitted(f"what Workup needs ({error})") from None
         except Unavailable as error:
             if not self.settings.redis_url:
                 raise SetupError(
@@ -81,6 +104,19 @@ class Database:
         if found > FORMAT:
             raise SetupError(f"Redis holds Workup data of format {found}, and this release reads {FORMAT}. Upgrade it.")
         return self
+
+    def not_permitted(self, what: str) -> SetupError:
+        remedy = "Grant it `~* &* +@all -@admin` with ACL SETUSER."
+        return SetupError(f"The Redis user in REDIS_URL may not use {what}. {remedy}")
+
+
+def _check_options(url: str) -> None:
+    parts = urlsplit(url)
+    for name, _ in parse_qsl(parts.query):
+        if not _OPTIONS.fullmatch(name):
+            raise SetupError(f"REDIS_URL has the option {name[:40]}, which Workup cannot use. Remove it.")
+        if name.startswith("ssl_") and parts.scheme != "rediss":
+            raise SetupError(f"REDIS_URL has the option {name[:40]}, which needs rediss://.")
 
 
 def milliseconds(redis_time: tuple[int, int]) -> int:

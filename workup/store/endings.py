@@ -1,4 +1,4 @@
-"""Ends jobs and erases their text. Each writes its ledger entry in the same atomic step.
+"""Ends jobs, and writes their ledger entries in the same atomic step.
 
 Redis's Lua has no SHA-256. So entries are built here, on the head as it was read, and the script takes them only if
 that head and those jobs are still as they were.
@@ -34,6 +34,9 @@ class Outcome:
     worker_engine: str | None = None
     parent: Parent | None = None
     first_token_seconds: float | None = None
+    # What the model read and wrote, whether or not a result came of it.
+    prompt_tokens: int = 0
+    generated_tokens: int = 0
 
 
 def failed(code: str, message: str) -> Outcome:
@@ -70,33 +73,6 @@ def end(db: Database, job_id: str, outcome: Outcome, holder: str | None = None) 
             done = db.run("finish", head=head.count, jobs=jobs, retention_ms=retention_ms, from_outside=not holder)
             if done:
                 return JobRecord.from_pairs(done)
-
-
-def erase(db: Database, job_ids: list[str], by: str) -> list[str]:
-    """Erases these jobs and all that was made from their text, cancelling what has not ended. Returns the jobs."""
-    pending, seen, erased = job_ids[::-1], set(), []
-    while pending:
-        if (job_id := pending.pop()) in seen:
-            continue
-        seen.add(job_id)
-        if queries.record(db, job_id) is None:
-            pending += db.run("erase", id=job_id)
-            continue
-        record = end(db, job_id, cancelled(message="The job was erased before it ended."))
-        pending += _erase(db, record, by)
-        erased.append(job_id)
-    return erased
-
-
-def _erase(db: Database, record: JobRecord, by: str) -> list[str]:
-    with db.ledger_turn:
-        while True:
-            time, last = db.redis.pipeline().time().xrevrange(keys.LEDGER, count=1).execute()
-            head = ledger.link_of(last)
-            facts = {"kind": "erasure", "job_id": record.id, "owner": record.owner, "by": by}
-            line, _ = entries.append(head, moment(milliseconds(time)), facts)
-            if (derived := db.run("erase", id=record.id, head=head.count, entry=line)) is not None:
-                return list(derived)
 
 
 def _ending(
@@ -136,8 +112,8 @@ def _ending(
         seconds=(now - (record.queued or now)) / 1000,
         running_seconds=(now - (record.started or now)) / 1000,
         first_token_seconds=outcome.first_token_seconds,
-        prompt_tokens=result.prompt_tokens if result else 0,
-        generated_tokens=result.generated_tokens if result else 0,
+        prompt_tokens=outcome.prompt_tokens,
+        generated_tokens=outcome.generated_tokens,
     )
     job = {
         "id": record.id,

@@ -26,9 +26,9 @@ class Sample:
 def counts(sample: Sample) -> dict[str, float]:
     """What to add to each counter. A counter's name is its metric and label values, joined by `|`."""
     added: dict[str, float] = {f"jobs|{sample.stage}|{sample.status}": 1}
+    added |= {"tokens|prompt": sample.prompt_tokens, "tokens|generated": sample.generated_tokens}
     if sample.error_code:
         return {**added, f"failures|{sample.error_code}": 1}
-    added |= {"tokens|prompt": sample.prompt_tokens, "tokens|generated": sample.generated_tokens}
     observed = {"job_seconds": sample.seconds}
     if sample.first_token_seconds is not None:
         observed["first_token_seconds"] = sample.first_token_seconds

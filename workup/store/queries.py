@@ -5,13 +5,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
-from workup.store import keys
+from workup.store import keys, texts
 from workup.store.database import Database
-from workup.store.records import SHOWN_TEXT, JobRecord, WorkupRecord, show_job, show_workup
+from workup.store.records import JobRecord, WorkupRecord
+from workup.store.views import SHOWN_TEXT, show_job, show_workup
 from workup.types import Generation, Job, JobRequest, Page, Status, Workup
 
 # A filter that few items pass gives a short page and a cursor, not a slow answer.
 _MOST_EXAMINED = 1_000
+_DRAWN_ON = ("request", "result", "note", f"note:{texts.SEAL}", "sources")
 Shown = TypeVar("Shown", Job, Workup)
 
 
@@ -36,17 +38,14 @@ class Upstream:
 
 
 def sources(db: Database, ids: list[str]) -> list[Upstream]:
-    pipe = db.redis.pipeline(transaction=False)
-    for each in ids:
-        pipe.hgetall(keys.JOB + each).hmget(keys.TEXT + each, "request", "result", "note", "sources")
-    replies, found = iter(pipe.execute()), []
-    for each, fields, (asked, result, note, behind) in zip(ids, replies, replies, strict=True):
-        if fields:
-            stored, output = JobRecord.model_validate(fields), json.loads(result)["text"] if result else None
-            request = asked and JobRequest.model_validate_json(asked)
-            found.append(Upstream(each, stored, request, output, stored.sources))
+    found = []
+    for each, (stored, text) in zip(ids, _with_text(db, ids, *_DRAWN_ON), strict=True):
+        if stored:
+            asked, output = texts.request(stored, text["request"]), texts.result(stored, text["result"])
+            found.append(Upstream(each, stored, asked, output.text if output else None, stored.sources))
         else:
-            found.append(Upstream(each, None, None, note, json.loads(behind or "[]")))
+            note = texts.unsealed(each, text, "note")
+            found.append(Upstream(each, None, None, note, json.loads(text["sources"] or "[]")))
     return found
 
 
@@ -61,15 +60,15 @@ def successors(db: Database, job: JobRecord) -> Iterator[JobRecord]:
 
 
 def request(db: Database, job_id: str) -> JobRequest | None:
-    text, metadata = db.redis.hmget(keys.TEXT + job_id, "request", "metadata")
-    if not text:
+    ((stored, text),) = _with_text(db, [job_id], "request", "metadata")
+    if not (stored and (asked := texts.request(stored, text["request"]))):
         return None
-    return JobRequest.model_validate({**json.loads(text), "metadata": metadata and json.loads(metadata)})
+    return asked.model_copy(update={"group": stored.group, "metadata": json.loads(text["metadata"] or "null")})
 
 
 def generation(db: Database, job_id: str) -> Generation | None:
-    text = db.redis.hget(keys.TEXT + job_id, "generation")
-    return Generation.model_validate_json(text) if text else None
+    ((stored, text),) = _with_text(db, [job_id], "generation")
+    return texts.generation(stored, text["generation"]) if stored else None
 
 
 def job(db: Database, job_id: str) -> Job | None:
@@ -101,7 +100,8 @@ def workup(db: Database, workup_id: str) -> Workup | None:
 
 
 def later_inputs(db: Database, job_id: str) -> dict[str, str]:
-    return dict(json.loads(db.redis.hget(keys.TEXT + job_id, "later_inputs") or "{}"))
+    ((_, text),) = _with_text(db, [job_id], "later_inputs", f"later_inputs:{texts.SEAL}")
+    return dict(json.loads(texts.unsealed(job_id, text, "later_inputs") or "{}"))
 
 
 def group_jobs(db: Database, owner: str | None, group: str) -> list[str]:
@@ -147,6 +147,17 @@ def _page(
         if cursor is None or len(items) == limit:
             break
     return items, cursor
+
+
+def _with_text(db: Database, ids: list[str], *names: str) -> list[tuple[JobRecord | None, texts.Stored]]:
+    pipe = db.redis.pipeline()
+    for each in ids:
+        pipe.hgetall(keys.JOB + each).hmget(keys.TEXT + each, names)
+    replies = iter(pipe.execute())
+    return [
+        (JobRecord.model_validate(fields) if fields else None, dict(zip(names, text, strict=True)))
+        for fields, text in zip(replies, replies, strict=True)
+    ]
 
 
 def _jobs(db: Database, ids: list[str]) -> list[tuple[JobRecord, Job]]:

@@ -1,4 +1,4 @@
-"""What is stored for a job and for a work-up, and how callers are shown it. Times are in milliseconds."""
+"""What is stored for a job and for a work-up. Times are in milliseconds."""
 
 import json
 import uuid
@@ -9,24 +9,17 @@ from pydantic import BaseModel, Json
 
 from workup.types import (
     ENDED,
-    Failure,
     FinishReason,
-    Job,
     Priority,
     Receipt,
     Replay,
-    Result,
     Status,
-    Workup,
-    workup_status,
 )
 
 # Celery's four Redis lists. The first is kept for jobs that are sent again.
 FRONT = 0
 RANKS: dict[Priority, int] = {"high": 3, "normal": 6, "low": 9}
 DEFAULT_OWNER = "default"
-SHOWN_TEXT = ("result", "error", "metadata")
-_SHOWN_AS_STORED = ("id", "status", "stage", "attempts", "owner", "group", "worker", "receipt", "ledger_seq")
 
 
 class Original(BaseModel):
@@ -54,6 +47,8 @@ class JobRecord(BaseModel):
     # The jobs, and the texts from a user's tasks, that this job's template draws on.
     sources: Json[list[str]] = []
     on_canvas: bool = False
+    # On a canvas: it has no case or prompt of its own.
+    draws_on_earlier: bool = False
     # The Celery message of a canvas job, until its next task has been sent.
     message: Json[dict[str, Any]] | None = None
     original: Json[Original] | None = None
@@ -118,35 +113,3 @@ def as_fields(**values: Any) -> dict[str, str]:
 
 def moment(milliseconds: int) -> datetime:
     return datetime.fromtimestamp(milliseconds / 1000, UTC)
-
-
-def show_job(record: JobRecord, text: dict[str, str | None], has_text: bool, place: int | None) -> Job:
-    output, message, metadata = (text.get(name) for name in SHOWN_TEXT)
-    result = Result.model_validate_json(output) if output else None
-    message = message or "The details went with the job's text."
-    return Job(
-        **{name: getattr(record, name) for name in _SHOWN_AS_STORED},
-        queue_position=None if place is None else place + 1,
-        priority=next(name for name, rank in RANKS.items() if rank == record.rank),
-        workup_id=record.workup,
-        created_at=moment(record.created),
-        queued_at=moment(record.queued) if record.queued else None,
-        started_at=moment(record.started) if record.started else None,
-        finished_at=moment(record.finished) if record.finished else None,
-        error=Failure(code=record.error_code, message=message) if record.error_code else None,
-        result=result,
-        finish_reason=result.finish_reason if result else record.finish_reason,
-        replay=record.replay or (Replay(of=record.original.id) if record.original else None),
-        metadata=json.loads(metadata) if metadata else None,
-        text_state="erased" if record.erased else "kept" if has_text else "expired",
-    )
-
-
-def show_workup(record: WorkupRecord, stages: list[tuple[JobRecord, Job]]) -> Workup:
-    return Workup(
-        **record.model_dump(include={"id", "owner", "group", "resumes", "continued_by", "replay_of"}),
-        status=workup_status([job.status for _, job in stages]),
-        jobs=[job for _, job in stages],
-        created_at=moment(record.created),
-        engines_differ=len({stage.worker_engine for stage, _ in stages} - {None}) > 1,
-    )

@@ -4,6 +4,7 @@ An exception's message may quote a prompt or an output, so only its type and its
 """
 
 import logging
+import re
 import sys
 import traceback
 from typing import Literal
@@ -21,6 +22,13 @@ def _exception_without_message(logger: WrappedLogger, method: str, event: EventD
     return event
 
 
+def _without_quoted_body(record: logging.LogRecord) -> bool:
+    """Celery logs the whole of a message that it cannot use, and a user's canvas may have put text in that."""
+    if record.name.startswith(("celery", "kombu")) and record.args and re.search(r"body|contents", str(record.msg)):
+        record.msg, record.args = str(record.msg).strip().splitlines()[0], ()
+    return True
+
+
 def configure_logging(style: Literal["json", "text"], level: str) -> None:
     shared: list[structlog.typing.Processor] = [
         structlog.stdlib.add_log_level,
@@ -34,6 +42,7 @@ def configure_logging(style: Literal["json", "text"], level: str) -> None:
         cache_logger_on_first_use=True,
     )
     handler = logging.StreamHandler(sys.stderr)
+    handler.addFilter(_without_quoted_body)
     handler.setFormatter(structlog.stdlib.ProcessorFormatter(processor=renderer, foreign_pre_chain=shared))
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.captureWarnings(True)

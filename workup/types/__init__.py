@@ -1,6 +1,6 @@
 """The nouns that every part shares, with their limits and their hashes."""
 
-from .generation import BASE, FinishReason, Generation, Logprob, Message, OutputError, Result, TokenLogprob
+from .generation import BASE, FinishReason, Generation, Logprob, Message, OutputError, PromptToken, Result, TokenLogprob
 from .hashes import hash_file, hash_structure, hash_text
 from .jobs import ENDED, Difference, Erased, Failure, Job, Page, Parent, Receipt, Replay, Status, Workup, workup_status
 from .manifest import EngineInfo, Finding, Manifest, StageInfo, Stages

@@ -49,16 +49,18 @@ class Message(BaseModel):
 class Generation(BaseModel):
     """Everything in a request that decides its output, with the defaults filled in.
 
-    Schemas, tools and template arguments are JSON text, since the order of their keys changes the output.
+    Schemas, tools and template arguments are JSON text, since the order of their keys changes the output. A new field
+    defaults to None, which is not hashed, so that stored requests keep their hashes.
     """
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     stage: str = BASE
 
-    # The input: a chat to render, or a raw prompt, in which control tokens count and nothing is stripped.
+    # The input: a chat to render, or a raw prompt as text or tokens, in which control tokens count.
     messages: list[Message] | None = None
     raw_prompt: str | None = None
+    prompt_token_ids: list[int] | None = None
     tools: str | None = None
     chat_template_kwargs: str | None = None
     add_generation_prompt: bool = True
@@ -70,6 +72,7 @@ class Generation(BaseModel):
     choices: list[str] | None = None
     constrain: bool = True
     on_limit: Literal["fail", "close"] = "fail"
+    on_cut: Literal["fail"] | None = None
     stop: list[str] = []
     # 0 only counts the prompt's tokens. None is the rest of the context.
     max_new_tokens: int | None = 300
@@ -89,6 +92,12 @@ class Generation(BaseModel):
     seed: int = 42
     # Report each token's log-probability, and this many of the likeliest tokens beside it.
     logprobs: int | None = None
+    # Report the prompt's tokens too.
+    echo: Literal[True] | None = None
+
+    @property
+    def is_raw(self) -> bool:
+        return self.raw_prompt is not None or self.prompt_token_ids is not None
 
     @property
     def hashed_form(self) -> dict[str, Any]:
@@ -109,6 +118,13 @@ class TokenLogprob(Logprob):
     top_logprobs: list[Logprob] = []
 
 
+class PromptToken(BaseModel):
+    token: str
+    bytes: list[int]
+    logprob: float | None = Field(default=None, description="Null for the first token, and without `logprobs`.")
+    top_logprobs: list[Logprob] = []
+
+
 class Result(BaseModel):
     """A whole output. `json` is the parsed text, when JSON was asked for."""
 
@@ -120,10 +136,11 @@ class Result(BaseModel):
     prompt_tokens: int
     generated_tokens: int
     logprobs: list[TokenLogprob] | None = None
+    prompt: list[PromptToken] | None = Field(default=None, description="With `echo`.")
     cut: list[str] | None = Field(
         default=None,
-        description="JSON Pointers of the strings and lists that a length limit ended while the model would have gone "
-        "on. Null only in a result that was stored without this check.",
+        description="JSON Pointers of the strings, lists and numbers that the schema ended while the model would have "
+        "gone on. Null only in a result that was stored without this check.",
     )
 
     @property

@@ -98,6 +98,8 @@ class Page(BaseModel, Generic[Item]):
 
 class Erased(BaseModel):
     jobs: list[str] = Field(description="Every job whose text is gone, those made from the named ones included.")
+    owner: str | None = Field(default=None, description="Only this owner's jobs were covered. Null is everyone's.")
+    notice: str | None = Field(default=None, description="The same, as a sentence.")
 
 
 def workup_status(stages: list[Status]) -> Status:

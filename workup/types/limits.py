@@ -12,6 +12,8 @@ TOP_LOGPROBS = 20
 SCHEMA_BYTES = 65_536
 SCHEMA_DEPTH = 32
 BODY_DEPTH = 64
+# Evidence holds what the stage file and earlier stages added to a request, so it may be this many bodies long.
+EVIDENCE_BODIES = 16
 METADATA_BYTES = 16_384
 WAIT_SECONDS = 60
 KEEP_ALIVE_SECONDS = 10

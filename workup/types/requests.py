@@ -43,45 +43,76 @@ class Options(BaseModel):
     )
     constrain: bool = Field(default=True, description="Apply the grammar. The output is checked either way.")
     on_limit: Literal["fail", "close"] | None = Field(default=None, description="For JSON that runs out of tokens.")
-    do_sample: bool = False
+    on_cut: Literal["report", "fail"] | None = Field(
+        default=None, description="For a value that the schema cuts short. `report` lists it in `result.cut`."
+    )
+    do_sample: bool = Field(default=False, description="Draw each token at random. Otherwise the likeliest is taken.")
     temperature: float = Field(default=0, description="Only when sampling. Raised to 1e-5 if lower.")
     top_p: float = Field(default=1, description="Only when sampling. Held between 1e-5 and 1.")
     top_k: int | None = Field(default=None, ge=0, le=1_000_000, description="Default: the model's, else 50. 0 is off.")
-    repetition_penalty: float | None = Field(default=None, ge=0.01, le=10)
-    frequency_penalty: Penalty = 0
-    presence_penalty: Penalty = 0
-    seed: Seed = 42
+    repetition_penalty: float | None = Field(default=None, ge=0.01, le=10, description="Default: the model's, else 1.")
+    frequency_penalty: Penalty = Field(default=0, description="Lowers a token's score each time that it is written.")
+    presence_penalty: Penalty = Field(default=0, description="Lowers a token's score once it has been written.")
+    seed: Seed = Field(default=42, description="Only when sampling. The same seed gives the same output.")
 
-    priority: Priority = "normal"
+    priority: Priority = Field(default="normal", description="Higher ones leave the queue first.")
     deadline_seconds: float | None = Field(default=None, gt=0, le=31_536_000, description="Counted from submission.")
     group: Group | None = Field(default=None, description="An opaque id, such as an encounter's. It outlives erasure.")
-    metadata: Annotated[dict[str, Any], AfterValidator(_small)] | None = None
+    metadata: Annotated[dict[str, Any], AfterValidator(_small)] | None = Field(
+        default=None, description="Your own. It is returned with the job, and erased with its text."
+    )
     webhook: str | None = Field(default=None, max_length=2_000, description="One of the operator's listed addresses.")
 
 
 class JobRequest(Options):
-    stage: str = Field(default=legacy.HPI, max_length=64, validation_alias=AliasChoices("stage", "adapter_key"))
+    stage: str = Field(
+        default=legacy.HPI,
+        max_length=64,
+        validation_alias=AliasChoices("stage", "adapter_key"),
+        description="Whose adapter to use: a name from `GET /v1/stages`, or `base` for the bare model.",
+    )
     prompt: str = Field(default="", description="One user message, sent to the model as it is.")
     messages: Messages | None = Field(default=None, description="Wins over `prompt`.")
     case: Case | None = Field(default=None, description="Text or an interview, for the stage's own prompt and schema.")
     input: str | None = Field(default=None, description="Extra text for the stage's template, beside `case`.")
     raw: bool = Field(default=False, description="Complete `prompt` with no chat template. Control tokens in it count.")
-
-    response_format: Literal["auto", "text", "json"] = "auto"
-    json_schema: dict[str, Any] | None = Field(default=None, alias="schema")
-    choices: list[Choice] | None = Field(default=None, min_length=1, max_length=limits.CHOICES)
-    stop: list[StopString] = Field(default=[], max_length=limits.STOP_STRINGS)
-    logit_bias: dict[TokenId, Annotated[float, Field(ge=-100, le=100)]] = Field(
-        default={}, max_length=limits.LOGIT_BIASES
+    prompt_token_ids: list[Annotated[int, Field(ge=0, lt=10**9)]] | None = Field(
+        default=None, min_length=1, description="A raw prompt that is already tokenised. Nothing is added to it."
     )
-    logprobs: int | None = Field(default=None, ge=0, le=limits.TOP_LOGPROBS)
+
+    response_format: Literal["auto", "text", "json"] = Field(
+        default="auto", description="Free text, or a JSON object. `auto` is the stage's own form, which is mostly JSON."
+    )
+    json_schema: dict[str, Any] | None = Field(
+        default=None,
+        alias="schema",
+        description="A JSON Schema that the output must fit. The parsed output is `result.json`.",
+    )
+    choices: list[Choice] | None = Field(
+        default=None, min_length=1, max_length=limits.CHOICES, description="Labels, of which `result.text` will be one."
+    )
+    stop: list[StopString] = Field(
+        default=[], max_length=limits.STOP_STRINGS, description="The output ends before the first of these."
+    )
+    logit_bias: dict[TokenId, Annotated[float, Field(ge=-100, le=100)]] = Field(
+        default={}, max_length=limits.LOGIT_BIASES, description="Added to the scores of these token ids."
+    )
+    logprobs: int | None = Field(
+        default=None,
+        ge=0,
+        le=limits.TOP_LOGPROBS,
+        description="Report each token's log-probability, and this many of the likeliest beside it.",
+    )
+    echo: bool = Field(
+        default=False, description="Report the prompt's tokens, with their `logprobs` if those are asked for."
+    )
 
     tools: list[dict[str, Any]] | None = Field(
         default=None, max_length=limits.TOOLS, description="For the chat template."
     )
-    chat_template_kwargs: dict[str, Any] | None = None
-    add_generation_prompt: bool | None = None
-    continue_final_message: bool = False
+    chat_template_kwargs: dict[str, Any] | None = Field(default=None, description="Variables for the chat template.")
+    add_generation_prompt: bool | None = Field(default=None, description="Open the assistant's turn. Default: true.")
+    continue_final_message: bool = Field(default=False, description="Go on writing the last message.")
 
     @field_validator("stage")
     @classmethod
@@ -94,8 +125,12 @@ class JobRequest(Options):
         return [stop] if isinstance(stop, str) else [] if stop is None else stop
 
     @property
+    def is_raw(self) -> bool:
+        return self.raw or self.prompt_token_ids is not None
+
+    @property
     def has_prompt(self) -> bool:
-        return bool(self.messages or (self.prompt if self.raw else self.prompt.strip()))
+        return bool(self.messages or self.prompt_token_ids or (self.prompt if self.raw else self.prompt.strip()))
 
     @model_validator(mode="after")
     def _consistent(self) -> "JobRequest":
@@ -103,7 +138,9 @@ class JobRequest(Options):
         conflicts = {
             "give `case`, or `prompt` or `messages`, not both": self.case is not None and self.has_prompt,
             "`input` goes with `case`": self.input is not None and self.has_prompt,
-            "`raw` takes a `prompt`": self.raw and (self.messages or not self.prompt),
+            "give `prompt_token_ids`, or `prompt` or `messages`, not both": self.prompt_token_ids
+            and (self.prompt or self.messages),
+            "`raw` takes a `prompt`": self.raw and (self.messages or not self.has_prompt),
             "give `schema` or `choices`, not both": has_schema and self.choices,
             "`schema` needs `response_format` json or auto": has_schema and self.response_format == "text",
             "`choices` need `response_format` text or auto": self.choices and self.response_format == "json",
@@ -136,4 +173,4 @@ class ResumeRequest(Options):
 class WorkupRequest(ResumeRequest):
     """A case, to go through the chain."""
 
-    case: Case
+    case: Case = Field(description="Text, or an interview as a list of messages.")

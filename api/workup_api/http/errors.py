@@ -1,13 +1,13 @@
 """Turns an error into a response, in the dialect of the route that was called."""
 
 import structlog
-from flask import Response, current_app, request
+from flask import Response, request
 from pydantic import BaseModel, Field
 from werkzeug.exceptions import HTTPException, MethodNotAllowed, RequestEntityTooLarge
 
 from workup.errors import WorkupError
-from workup.store import Unavailable
-from workup_api.http.router import as_json, current_route
+from workup.store import is_outage
+from workup_api.http.router import IDEMPOTENCY_HEADER, as_json, current_route
 from workup_api.http.validation import FieldError, Invalid
 
 log = structlog.get_logger()
@@ -21,13 +21,15 @@ _STATUSES = {
     410: ["text_gone"],
     413: ["body_too_large"],
     429: ["queue_full", "too_many_waiting"],
-    500: ["internal_error", "generation_failed", "out_of_memory", "worker_lost", "setup"],
-    502: ["incomplete_json", "invalid_json", "schema_violation"],
+    500: ["internal_error", "generation_failed", "out_of_memory", "worker_lost", "setup", "text_altered"],
+    502: ["incomplete_json", "invalid_json", "schema_violation", "value_cut"],
     503: ["redis_unavailable", "no_worker"],
     504: ["deadline_exceeded"],
 }
 _STATUS_OF = {code: status for status, codes in _STATUSES.items() for code in codes}
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "2"}, 503: {"Retry-After": "2"}}
+_NO_REDIS = "Redis does not answer, or takes no writes. Try again soon."
+_MAY_BE_STORED = f" The job may be stored, and may run. A request that keeps its {IDEMPOTENCY_HEADER} never runs twice."
 
 
 class PlainProblem(BaseModel):
@@ -57,11 +59,12 @@ def explain(error: Exception) -> WorkupError:
     """Only our own errors keep their message: a library's may quote a prompt."""
     if isinstance(error, WorkupError):
         return error
-    if isinstance(error, Unavailable):
+    if is_outage(error):
         log.warning("redis_unavailable", error_type=type(error).__name__)
-        return WorkupError("redis_unavailable", "Redis does not answer, or takes no writes. Try again soon.")
+        submits = (route := current_route()) and IDEMPOTENCY_HEADER in route.headers
+        return WorkupError("redis_unavailable", _NO_REDIS + (_MAY_BE_STORED if submits else ""))
     if isinstance(error, RequestEntityTooLarge):
-        return WorkupError("body_too_large", f"The body is over {current_app.config['MAX_CONTENT_LENGTH'] - 1} bytes.")
+        return WorkupError("body_too_large", f"The body is over {(request.max_content_length or 1) - 1} bytes.")
     if isinstance(error, HTTPException):
         return WorkupError(error.name.lower().replace(" ", "_"), f"{error.name}. /docs lists the routes.")
     log.error("request_crashed", route=request.endpoint, exc_info=error)

@@ -35,6 +35,8 @@ class Route:
     media: str = "application/json"
     headers: tuple[str, ...] = ()
     listed: bool = True
+    # Its limit on the body, as a multiple of the usual one.
+    bodies: int = 1
 
     def __post_init__(self) -> None:
         self.headers += (IDEMPOTENCY_HEADER,) if self.creates else ()
@@ -47,6 +49,8 @@ class Route:
         if self.query:
             variables["query"] = validation.query(self.query)
         if self.body:
+            # Werkzeug cuts a chunked body at this length without a word, so one byte more shows that it was too long.
+            request.max_content_length = self.bodies * current_app.config["MAX_CONTENT_LENGTH"] + 1
             variables["body"] = validation.body(self.body)
         answer = self.handler(**variables)
         if isinstance(answer, Response):

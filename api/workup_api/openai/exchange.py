@@ -116,7 +116,8 @@ class _Stream:
 
     def _frame(self, **fields: Any) -> str:
         heading = _heading(self._first, self._writer.chunk_object, self._writer)
-        return sse.frame({**heading, "system_fingerprint": self._engine, **fields})
+        no_usage = {"usage": None} if self._writer.asked.stream_options.include_usage else {}
+        return sse.frame({**heading, "system_fingerprint": self._engine, **no_usage, **fields})
 
 
 def _heading(first: Job, kind: str, writer: Writer) -> dict[str, Any]:

@@ -10,6 +10,8 @@ from workup_api.http import validation
 
 # Choices times prompts, in one request.
 MOST_JOBS = 64
+# Keys of a message that hold a part of the conversation.
+_UNREAD_CONTENT = ("function_call", "audio", "images", "refusal")
 
 
 class _Part(BaseModel):
@@ -26,6 +28,12 @@ class _Part(BaseModel):
         return {name: value for name, value in sent.items() if value is not None and name not in cls.ignored}
 
 
+class _Returned(_Part):
+    """Clients add their own keys to a reply, and their users then send it back as it is. Those have no effect."""
+
+    model_config = ConfigDict(extra="ignore")
+
+
 class Function(_Part):
     name: str = Field(pattern=r"^[A-Za-z0-9_.-]{1,128}$")
     description: str | None = None
@@ -34,6 +42,8 @@ class Function(_Part):
 
 
 class Tool(_Part):
+    ignored = ("cache_control",)
+
     type: Literal["function"]
     function: Function
 
@@ -47,26 +57,29 @@ class NamedTool(_Part):
     function: FunctionName
 
 
-class CalledFunction(_Part):
-    ignored = ("parsed_arguments",)
-
+class CalledFunction(_Returned):
     name: str
     arguments: str = Field(description="A JSON object, as text.")
 
 
-class ToolCall(_Part):
-    ignored = ("index",)
-
+class ToolCall(_Returned):
     id: str
     type: Literal["function"] = "function"
     function: CalledFunction
 
 
-class ChatMessage(_Part, Message):
+class ChatMessage(_Returned, Message):
     """Content is text, or parts that are all text."""
 
-    # The official client adds these to a reply, which its users then send back as it is.
-    ignored = ("annotations", "parsed")
+    model_config = ConfigDict(extra="ignore")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _nothing_lost(cls, sent: Any) -> Any:
+        for name in _UNREAD_CONTENT if isinstance(sent, dict) else ():
+            if sent.get(name):
+                raise ValueError(f"`{name}` is not supported, and the model would not see it")
+        return sent
 
     @field_validator("tool_calls")
     @classmethod
@@ -101,14 +114,14 @@ def _one_or_many(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
-def _texts(value: Any) -> Any:
-    if isinstance(value, list) and any(isinstance(each, int | list) for each in value):
-        raise ValueError("token ids are not supported: send text")
-    return _one_or_many(value)
+def _prompts(value: Any) -> Any:
+    is_one_list_of_ids = isinstance(value, list) and value and isinstance(value[0], int)
+    return [value] if is_one_list_of_ids else _one_or_many(value)
 
 
 TokenLimit = Annotated[int, Field(ge=1, le=limits.NEW_TOKENS)]
 Prompt = Annotated[str, Field(min_length=1)]
+TokenIds = Annotated[list[Annotated[int, Field(ge=0, lt=10**9, strict=True)]], Field(min_length=1)]
 Chat = Annotated[list[ChatMessage], Field(min_length=1, max_length=limits.MESSAGES)]
 
 
@@ -160,11 +173,20 @@ class Sampling(Call):
 
 
 class CompletionRequest(Sampling):
-    prompt: Annotated[list[Prompt], Field(min_length=1), BeforeValidator(_texts, str | list[str])]
+    prompt: Annotated[
+        list[Prompt | TokenIds],
+        Field(min_length=1),
+        BeforeValidator(_prompts, str | list[str] | list[int] | list[list[int]]),
+    ]
+    max_tokens: int | None = Field(None, ge=0, le=limits.NEW_TOKENS, description="Default: 16. With `echo`, 0 scores.")
     suffix: str = Field("", description="Added after the completion. The model does not see it.")
     echo: bool = False
     best_of: int | None = Field(None, description="Only the value of `n` is supported.")
     logprobs: int | None = Field(None, ge=0, le=limits.TOP_LOGPROBS)
+
+    def needs_tokens_of(self, prompt: str | list[int]) -> bool:
+        """Whether the reply holds something of the prompt that only a worker knows."""
+        return self.echo and (self.logprobs is not None or not isinstance(prompt, str))
 
 
 class ChatRequest(Sampling, Rendering):

@@ -30,12 +30,14 @@ def stage_of(model: str) -> str:
 def completion(asked: CompletionRequest) -> list[JobRequest]:
     if asked.best_of not in (None, asked.n):
         validation.refuse("best_of", because="only the value of n is supported", code="unsupported_parameter")
-    if asked.echo and asked.logprobs is not None:
-        validation.refuse("echo", because="a prompt's logprobs are not supported", code="unsupported_parameter")
     if len(asked.prompt) * asked.n > MOST_JOBS:
         validation.refuse("prompt", because=f"prompts times n may be {MOST_JOBS} at most")
     shared = {"raw": True, "logprobs": asked.logprobs, "schema": _answer_schema(asked)}
-    return [job for each in asked.prompt for job in _choices(asked, _COMPLETION_TOKENS, prompt=each, **shared)]
+    jobs = []
+    for prompt in asked.prompt:
+        given: dict[str, Any] = {"prompt" if isinstance(prompt, str) else "prompt_token_ids": prompt}
+        jobs += _choices(asked, _COMPLETION_TOKENS, echo=asked.needs_tokens_of(prompt), **given, **shared)
+    return jobs
 
 
 def chat(asked: ChatRequest) -> list[JobRequest]:
@@ -97,7 +99,8 @@ def _answer_schema(asked: Sampling) -> dict[str, Any] | None:
 def _choices(asked: Sampling, default_limit: int | str, **fields: Any) -> list[JobRequest]:
     fields |= asked.model_dump(include={"stop", "logit_bias", "frequency_penalty", "presence_penalty"})
     fields |= asked.model_dump(include={"repetition_penalty", "temperature", "top_p"})
-    fields |= {"max_new_tokens": asked.max_completion_tokens or asked.max_tokens or default_limit}
+    limit = asked.max_completion_tokens or asked.max_tokens
+    fields["max_new_tokens"] = default_limit if limit is None else limit
     if not asked.temperature:
         return [_job(asked, **fields)] * asked.n
     first = secrets.randbits(32) if asked.seed is None else asked.seed

@@ -1,6 +1,5 @@
 """OpenAI's replies, and how each kind is written from a job: whole, or as the choices of a stream's chunks."""
 
-import codecs
 import json
 from typing import Any, Generic, Literal, TypeVar
 
@@ -9,7 +8,7 @@ from pydantic import BaseModel, Field
 from workup.errors import WorkupError
 from workup.schemas.checker import Checker
 from workup.types import Result, TokenLogprob, hash_text
-from workup_api.openai import calls, constraints, plan
+from workup_api.openai import calls, constraints, plan, scores
 from workup_api.openai.parameters import ChatRequest, CompletionRequest, ToolCall
 
 Delta = dict[str, Any]
@@ -25,18 +24,12 @@ class Choice(BaseModel):
     index: int
     job_id: str
     finish_reason: Literal["stop", "length", "tool_calls"]
-
-
-class TextLogprobs(BaseModel):
-    tokens: list[str]
-    token_logprobs: list[float]
-    top_logprobs: list[dict[str, float]]
-    text_offset: list[int]
+    cut: list[str] = Field(description="As in a job's result: the values that the schema ended early.")
 
 
 class TextChoice(Choice):
     text: str
-    logprobs: TextLogprobs | None
+    logprobs: scores.TextLogprobs | None
 
 
 class AssistantMessage(BaseModel):
@@ -81,32 +74,39 @@ class TextWriter:
 
     def __init__(self, asked: CompletionRequest) -> None:
         self.asked = asked
+        # The text of token ids comes with the result, so a stream that must begin with it waits for that.
+        self._held = asked.echo and not all(isinstance(prompt, str) for prompt in asked.prompt)
 
     def choice(self, index: int, job_id: str, result: Result) -> TextChoice:
+        echo = self._echo(index, result)
         return TextChoice(
             index=index,
             job_id=job_id,
             finish_reason=_finish_reason(result),
-            text=self._echo(index) + result.text + self.asked.suffix,
-            logprobs=None if result.logprobs is None else _in_columns(result.logprobs),
+            cut=result.cut or [],
+            text=echo + result.text + self.asked.suffix,
+            logprobs=None if result.logprobs is None else scores.in_columns(result, echo),
         )
 
     def opening(self, index: int) -> list[Delta]:
-        return [self.piece(echo)] if (echo := self._echo(index)) else []
+        return [self.piece(echo)] if not self._held and (echo := self._echo(index)) else []
 
     def certain_length(self, text: str) -> int:
-        return len(text)
+        return 0 if self._held else len(text)
 
     def piece(self, text: str) -> Delta:
         return {"text": text}
 
     def closing(self, index: int, job_id: str, result: Result, sent: int) -> list[Delta]:
         choice = self.choice(index, job_id, result)
-        last = {**choice.model_dump(), "text": ""}
-        return [self.piece(self.asked.suffix), last] if self.asked.suffix else [last]
+        rest = choice.text if self._held else result.text[sent:] + self.asked.suffix
+        return [*([self.piece(rest)] if rest else []), {**choice.model_dump(), "text": ""}]
 
-    def _echo(self, index: int) -> str:
-        return self.asked.prompt[index // self.asked.n] if self.asked.echo else ""
+    def _echo(self, index: int, result: Result | None = None) -> str:
+        if not self.asked.echo:
+            return ""
+        prompt = self.asked.prompt[index // self.asked.n]
+        return prompt if isinstance(prompt, str) else scores.spelt(result.prompt or [] if result else [])
 
 
 class ChatWriter:
@@ -129,6 +129,7 @@ class ChatWriter:
             index=index,
             job_id=job_id,
             finish_reason="tool_calls" if made and result.finish_reason == "stop" else _finish_reason(result),
+            cut=result.cut or [],
             message=AssistantMessage(content=(text or None) if made else text, tool_calls=made or None),
             logprobs=None if result.logprobs is None else ChatLogprobs(content=result.logprobs),
         )
@@ -171,16 +172,3 @@ def usage(results: list[Result], choices: int) -> Usage:
 
 def _finish_reason(result: Result) -> Literal["stop", "length"]:
     return "stop" if result.finish_reason == "stop" else "length"
-
-
-def _in_columns(tokens: list[TokenLogprob]) -> TextLogprobs:
-    decoder, offsets = codecs.getincrementaldecoder("utf-8")("replace"), [0]
-    for token in tokens:
-        offsets.append(offsets[-1] + len(decoder.decode(bytes(token.bytes))))
-    return TextLogprobs(
-        tokens=[token.token for token in tokens],
-        token_logprobs=[token.logprob for token in tokens],
-        # Two tokens may be spelt alike. The likelier is written last, and so stays.
-        top_logprobs=[{each.token: each.logprob for each in token.top_logprobs[::-1]} for token in tokens],
-        text_offset=offsets[:-1],
-    )

@@ -7,8 +7,8 @@ from typing import Any
 from flask import Response
 
 from workup.audit import Evidence, Head, JobEvidence, LedgerError, Verdict, verify
-from workup.store import Database, endings, ledger
-from workup.types import Erased, Job, Page
+from workup.store import Database, erasure, ledger
+from workup.types import Erased, Job, Page, limits
 from workup_api.auth import caller
 from workup_api.http import Paging, Router
 from workup_api.services import lookup, replay, service, submit
@@ -76,15 +76,17 @@ def group_evidence(group: str) -> Evidence:
     return replay.evidence_of([lookup.job(each) for each in lookup.group(group)])
 
 
-@router.route("POST", "/v1/replays", creates="/v1/jobs")
+@router.route("POST", "/v1/replays", creates="/v1/jobs", bodies=limits.EVIDENCE_BODIES)
 def replay_evidence(body: JobEvidence) -> Job:
     """Run one job of an evidence file again. When the new job ends, its `replay` says identical, or what differs."""
-    job = replay.from_evidence(body)
-    submit.check(job.request)
-    return submit.submit_job(job)
+    return submit.submit_job(replay.from_evidence(body))
 
 
 @router.route("DELETE", "/v1/groups/<group>")
 def erase_group(group: str) -> Erased:
-    """Erase the text of every job in a group, and of the jobs made from them. Receipts stay."""
-    return Erased(jobs=endings.erase(service().db, lookup.group(group), caller().name))
+    """Erase the text of a group's jobs, and of those made from them. Only an admin reaches every owner's."""
+    erased = erasure.erase(service().db, lookup.group(group), caller().name)
+    if (owner := caller().scope) is None:
+        return Erased(jobs=erased)
+    notice = f"This covered only the jobs of the owner {owner}. Other owners' jobs in the group need an admin key."
+    return Erased(jobs=erased, owner=owner, notice=notice)

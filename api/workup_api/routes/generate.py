@@ -10,7 +10,7 @@ from workup.errors import WorkupError
 from workup.store import Unavailable, activity
 from workup.types import Failure, Job, JobRequest, legacy, limits
 from workup.types.requests import Seed
-from workup_api.http import Router, as_json, errors, validation
+from workup_api.http import IDEMPOTENCY_HEADER, Router, as_json, errors, validation
 from workup_api.services import service, submit
 
 router = Router("Single-process service", dialect="plain")
@@ -65,7 +65,7 @@ class Health(BaseModel):
     warnings: list[str] = Field([], description="A tokenizer or a GPU that was passed over, and why.")
 
 
-@router.route("POST", "/generate", returns=Generated)
+@router.route("POST", "/generate", returns=Generated, headers=(IDEMPOTENCY_HEADER,))
 def generate(body: GenerateRequest) -> Response:
     """Make a job, and wait for it. Its id and hashes come in `X-Workup-` headers."""
     asked = validation.validate(JobRequest, body.model_dump(exclude_none=True))

@@ -3,7 +3,7 @@
 from pydantic import Field
 
 from workup.errors import WorkupError
-from workup.store import NewJob, endings, queries
+from workup.store import NewJob, endings, erasure, queries
 from workup.types import Job, JobRequest, Page
 from workup_api.auth import caller
 from workup_api.http import Listing, Router, Wait
@@ -52,5 +52,5 @@ def replay_job(job_id: str) -> Job:
 @router.route("DELETE", "/v1/jobs/<job_id>")
 def erase_job(job_id: str) -> Job:
     """Erase a job's text, and that of the jobs made from it. What has not ended is cancelled. Receipts stay."""
-    endings.erase(service().db, [lookup.job(job_id).id], caller().name)
+    erasure.erase(service().db, [lookup.job(job_id).id], caller().name)
     return lookup.job(job_id)

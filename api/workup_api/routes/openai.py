@@ -5,7 +5,7 @@ from typing import Literal
 from flask import Response
 from pydantic import BaseModel, Field
 
-from workup_api.http import Router
+from workup_api.http import IDEMPOTENCY_HEADER, Router
 from workup_api.openai import exchange, plan
 from workup_api.openai.parameters import ChatRequest, CompletionRequest, CountRequest
 from workup_api.openai.replies import ChatCompletion, ChatWriter, Completion, TextWriter
@@ -44,19 +44,19 @@ def get_model(model: str) -> Model:
     return Model(id=plan.stage_of(model))
 
 
-@router.route("POST", "/v1/completions", returns=Completion)
+@router.route("POST", "/v1/completions", returns=Completion, headers=(IDEMPOTENCY_HEADER,))
 def complete(body: CompletionRequest) -> Response:
     """Complete a raw prompt, or several. With `stream`, the answer is OpenAI's chunks, as server-sent events."""
     return exchange.answer(plan.completion(body), TextWriter(body))
 
 
-@router.route("POST", "/v1/chat/completions", returns=ChatCompletion)
+@router.route("POST", "/v1/chat/completions", returns=ChatCompletion, headers=(IDEMPOTENCY_HEADER,))
 def complete_chat(body: ChatRequest) -> Response:
     """Answer a chat. With `stream`, the answer is OpenAI's chunks, as server-sent events."""
     return exchange.answer(plan.chat(body), ChatWriter(body))
 
 
-@router.route("POST", "/v1/count_tokens")
+@router.route("POST", "/v1/count_tokens", headers=(IDEMPOTENCY_HEADER,))
 def count_tokens(body: CountRequest) -> TokenCount:
     """Count a prompt's tokens, as the two routes above would. A prompt that is too long is counted too."""
     ((job, result),) = exchange.run([plan.count(body)])

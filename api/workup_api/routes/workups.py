@@ -1,6 +1,6 @@
 """Work-ups: a case through the chain of stages."""
 
-from workup.store import NewJob, NewWorkup, endings, queries
+from workup.store import NewJob, NewWorkup, endings, erasure, queries
 from workup.types import Page, ResumeRequest, Workup, WorkupRequest
 from workup_api.auth import caller
 from workup_api.http import Listing, Router, Wait
@@ -53,6 +53,6 @@ def replay_workup(workup_id: str) -> Workup:
 
 @router.route("DELETE", "/v1/workups/<workup_id>")
 def erase_workup(workup_id: str) -> Workup:
-    """Erase the text of a work-up's jobs, and of the jobs made from them. Receipts stay."""
-    endings.erase(service().db, [job.id for job in lookup.workup(workup_id).jobs], caller().name)
+    """Erase the text of a work-up, of those that it resumes, and of all that was made from them. Receipts stay."""
+    erasure.erase(service().db, [job.id for job in lookup.workup(workup_id).jobs], caller().name)
     return lookup.workup(workup_id)

@@ -25,5 +25,6 @@ def group(name: str) -> list[str]:
     """Its jobs' ids, oldest first."""
     found = queries.group_jobs(service().db, caller().scope, name)
     if not found:
-        raise WorkupError("not_found", "No job is in this group.")
+        whose = f" of the owner {caller().scope}" if caller().scope else ""
+        raise WorkupError("not_found", f"No job{whose} is in this group.")
     return found

@@ -1,12 +1,12 @@
 """Evidence of what a job did, and the jobs that do it again."""
 
-from typing import Any
-
 from workup.audit import Evidence, JobEvidence
 from workup.errors import WorkupError
 from workup.store import NewJob, Original, ledger, queries
 from workup.types import Generation, Job, JobRequest, NotJson, strict_json
+from workup_api.auth import caller
 from workup_api.http import validation
+from workup_api.services import submit
 from workup_api.services.state import service
 
 _AS_TEXT = ("json_schema", "tools", "chat_template_kwargs")
@@ -17,6 +17,8 @@ def evidence_of(jobs: list[Job]) -> Evidence:
     for job in jobs:
         if not (job.ledger_seq and job.receipt):
             raise WorkupError("not_ended", f"Job {job.id} has not ended. Wait for it, or cancel it.")
+        if job.error and job.error.code == "text_altered" and job.status == "succeeded":
+            raise WorkupError(job.error.code, job.error.message)
         generation = queries.generation(db, job.id)
         found.append(
             JobEvidence(
@@ -54,21 +56,33 @@ def from_evidence(evidence: JobEvidence) -> NewJob:
     if evidence.request is None or evidence.receipt.output_sha256 is None:
         raise WorkupError("nothing_to_replay", "The evidence holds no request, or no output's hash to compare with.")
     generation = validation.validate(Generation, evidence.request)
+    if generation.sha256 != evidence.receipt.request_sha256:
+        validation.refuse("request", because="it lacks a field that every request has")
     original = Original(id=evidence.entry["job_id"], receipt=evidence.receipt, fingerprint=evidence.fingerprint or {})
-    return NewJob(_as_request(generation), generation=generation, original=original)
+    job = NewJob(_as_request(generation), generation=generation, original=original)
+    if stored := queries.record(service().db, original.id):
+        job.brought_from = [stored.id]
+        job.request.group = stored.group if caller().sees(stored.owner) else None
+    return job
 
 
 def _as_request(generation: Generation) -> JobRequest:
-    """Anyone can write an evidence file, so what it asks for must be within the limits of any request."""
-    fields: dict[str, Any] = generation.model_dump(include=set(JobRequest.model_fields), exclude_none=True)
+    """Anyone can write an evidence file, so what it asks for is checked as any request is.
+
+    Its messages and choices stay in the generation alone, since a stage may have more of them than a request.
+    """
+    fields = generation.model_dump(include=JobRequest.model_fields.keys() - {"messages", "choices"}, exclude_none=True)
     for name in fields.keys() & _AS_TEXT:
         try:
             fields[name] = strict_json.loads(fields[name])
         except NotJson as error:
             validation.refuse("request", name, because=str(error))
+    fields["response_format"] = "text" if generation.format != "json" else "json"
     if generation.raw_prompt is not None:
         fields |= {"prompt": generation.raw_prompt, "raw": True}
     asked = validation.validate(JobRequest, fields)
-    if not asked.has_prompt:
+    whole = asked.model_copy(update={"messages": generation.messages, "choices": generation.choices})
+    if not whole.has_prompt:
         validation.refuse("request", because="it has neither messages nor a raw prompt")
+    submit.check(whole)
     return asked

@@ -30,17 +30,20 @@ def check(job: JobRequest) -> None:
     except JobError as error:
         if error.code != "invalid_schema":
             raise
-        validation.refuse("schema", because=error.message, code=error.code)
+        validation.refuse("choices" if job.choices else "schema", because=error.message, code=error.code)
     if job.webhook is not None and job.webhook not in service().receivers.addresses:
         validation.refuse("webhook", because="this address is not among WORKUP_WEBHOOK_URLS")
 
 
-def submit(jobs: list[NewJob], workup: NewWorkup | None = None, idempotent: bool = True) -> Created:
-    """Once this returns, the jobs will run: a message that could not be sent is the reconciler's to send."""
+def submit(jobs: list[NewJob], workup: NewWorkup | None = None, part: int = 0) -> Created:
+    """Once this returns, the jobs will run: a message that could not be sent is the reconciler's to send.
+
+    A request that submits several times numbers each `part`, so that its idempotency key holds for each.
+    """
     for job in jobs:
         if job.generation is None:
             check(job.request)
-    created = creation.create(service().db, caller().name, jobs, workup, _idempotency() if idempotent else None)
+    created = creation.create(service().db, caller().name, jobs, workup, _idempotency(part))
     if created.first:
         try:
             service().sender.send([(job.id, job.request.stage) for job in jobs], RANKS[jobs[0].request.priority])
@@ -57,7 +60,10 @@ def submit_job(job: NewJob) -> Job:
 
 @contextmanager
 def synchronous(requests: list[JobRequest]) -> Iterator[list[str]]:
-    """Submits the jobs of a synchronous request, and gives their ids. Those that outlast the block are cancelled."""
+    """Submits the jobs of a synchronous request, and gives their ids.
+
+    Those that outlast the block are cancelled, unless an idempotency key lets the caller come back for them.
+    """
     here = service()
     for job in requests:
         check(job)
@@ -65,14 +71,14 @@ def synchronous(requests: list[JobRequest]) -> Iterator[list[str]]:
     ids = []
     with here.waiters.place():
         try:
-            for job in requests:
+            for part, job in enumerate(requests):
                 defaults = {"priority": "high", "deadline_seconds": here.settings.generate_timeout_seconds}
                 unset = {name: value for name, value in defaults.items() if name not in job.model_fields_set}
-                ids.append(submit([NewJob(job.model_copy(update=unset))], idempotent=False).id)
+                ids.append(submit([NewJob(job.model_copy(update=unset))], part=part).id)
             yield ids
         finally:
             with suppress(Unavailable):
-                for job_id in ids:
+                for job_id in () if IDEMPOTENCY_HEADER in request.headers else ids:
                     endings.end(here.db, job_id, endings.cancelled(message="Its caller stopped waiting."))
 
 
@@ -95,10 +101,11 @@ def receipt_headers(job: Job) -> dict[str, str]:
     return {"X-Workup-Job-Id": job.id, **named}
 
 
-def _idempotency() -> Idempotency | None:
+def _idempotency(part: int) -> Idempotency | None:
     if (key := request.headers.get(IDEMPOTENCY_HEADER)) is None:
         return None
     if not 0 < len(key) <= _KEY_LENGTH:
         raise WorkupError("invalid_request", f"{IDEMPOTENCY_HEADER} must have 1 to {_KEY_LENGTH} characters.")
     # The order of the body's own fields means nothing. Within a schema it does.
-    return Idempotency(key, hash_text(json.dumps([request.path, sorted(g.get("sent", {}).items())])))
+    asked = hash_text(json.dumps([request.path, sorted(g.get("sent", {}).items())]))
+    return Idempotency(f"{key}\n{part}" if part else key, asked)

@@ -160,3 +160,13 @@ def test_a_call_and_its_result_go_back_to_the_model(live, client, chat, stream):
         _, asked, answered = queries.generation(live.db, reply.id).messages
         assert asked.tool_calls[0]["function"] == {"name": "Finding", "arguments": call.function.arguments}
         assert (answered.tool_call_id, answered.content) == (call.id, "Recorded.")
+
+
+def test_a_choice_names_the_values_that_its_schema_cut(client, mistral_tokenizer):
+    schema = {"type": "object", "properties": {"a": {"type": "string", "maxLength": 2}}, "required": ["a"]}
+    form = {"type": "json_schema", "json_schema": {"name": "a", "schema": schema | {"additionalProperties": False}}}
+    letter = str(mistral_tokenizer.convert_tokens_to_ids("e"))
+    reply = client.chat.completions.create(
+        model="base", messages=HI, temperature=0, response_format=form, logit_bias={letter: 100}
+    )
+    assert reply.choices[0].cut == ["/a"]

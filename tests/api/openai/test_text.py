@@ -222,11 +222,11 @@ IMAGE = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url":
         ("chat", "tool_choice", "required", {}),
         ("chat", "tools", [{"type": "custom", "custom": {"name": "f"}}], {}),
         ("complete", "prompt_embeds", "AAAA", {}),
-        ("complete", "prompt", [1, 2], {}),
+        ("complete", "prompt", [1, -2], {}),
+        ("chat", "messages", [{"role": "assistant", "content": "a", "function_call": {"name": "f"}}], {}),
         ("complete", "prompt", "", {}),
         ("complete", "prompt", ["a", "b"], {"n": 33}),
         ("complete", "best_of", 3, {}),
-        ("complete", "echo", True, {"logprobs": 1}),
     ],
 )
 def test_what_cannot_be_honoured_is_refused_by_name(request, route, name, value, more):
@@ -280,3 +280,41 @@ def test_the_openapi_document_describes_the_routes(live):
     assert {"/v1/models", "/v1/completions", "/v1/chat/completions", "/v1/count_tokens"} <= set(paths)
     assert "max_completion_tokens" in document["components"]["schemas"]["ChatRequest"]["properties"]
     assert "text/event-stream" in paths["/v1/workups/{workup_id}/events"]["get"]["responses"]["200"]["content"]
+
+
+def test_keys_that_clients_add_to_a_message_have_no_effect(chat):
+    added = {"provider_specific_fields": {"a": 1}, "reasoning_content": "Hm.", "function_call": None, "refusal": None}
+    assert texts(chat(messages=[HI[0] | added])) == texts(chat())
+
+
+def test_with_usage_asked_for_every_other_chunk_has_a_null_one(live):
+    body = {**STEADY, "messages": HI, "stream": True, "stream_options": {"include_usage": True}}
+    *frames, _ = live.http.post("/v1/chat/completions", json=body).text.split("data: ")[1:]
+    *others, last = [json.loads(frame.partition("\n")[0])["usage"] for frame in frames]
+    assert set(others) == {None} and last["completion_tokens"] == 24
+
+
+def test_a_completions_top_logprobs_hold_the_sampled_token(complete):
+    scores = complete(temperature=2, seed=1, logprobs=1).choices[0].logprobs
+    assert all(token in top for token, top in zip(scores.tokens, scores.top_logprobs, strict=True))
+    assert {len(top) for top in scores.top_logprobs} >= {2}
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_prompt_may_be_token_ids(complete, mistral_tokenizer, stream):
+    ids, written = mistral_tokenizer.encode("Pain in the"), texts(complete())[0]
+    assert texts(complete(prompt=ids, stream=stream)) == [written]
+    echo = "".join(mistral_tokenizer.convert_ids_to_tokens(ids)).replace("▁", " ")
+    assert texts(complete(prompt=[ids, ids], echo=True, stream=stream)) == [echo + written] * 2
+    with pytest.raises(openai.BadRequestError, match="token ids run from 0 to"):
+        complete(prompt=[10**6], stream=stream)
+
+
+@pytest.mark.parametrize(("limit", "bias"), [(0, {}), (1, NO_EOS), (1, {"2": 100})], ids=["none", "a-word", "eos"])
+def test_an_echoed_prompt_has_its_logprobs_and_then_one_for_each_token_written(complete, limit, bias):
+    reply = complete(echo=True, logprobs=1, max_tokens=limit, logit_bias=bias)
+    text, scores, read = reply.choices[0].text, reply.choices[0].logprobs, reply.usage.prompt_tokens
+    assert len(scores.tokens) == len(scores.token_logprobs) == len(scores.text_offset) == read + limit
+    assert (scores.token_logprobs[0], scores.top_logprobs[0]) == (None, None) and max(scores.token_logprobs[1:]) < 0
+    for token, start in zip(scores.tokens[1:read], scores.text_offset[1:], strict=False):
+        assert text.startswith(token.lstrip() if start == 0 else token, start)

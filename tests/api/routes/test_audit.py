@@ -136,3 +136,34 @@ def test_with_no_key_file_the_head_is_unsigned_and_a_verifier_with_a_key_says_so
     site.start_api(WORKUP_LEDGER_KEY_FILE="")
     assert site.http.get("/v1/ledger/head").json()["signature"] is None
     assert not verify(export(site), "ab" * 32).ok
+
+
+@pytest.mark.parametrize("elsewhere", [False, True], ids=["renamed-and-emptied", "moved"])
+def test_a_shorter_ledger_is_not_signed_at_any_address(idle, elsewhere):
+    for _ in range(2):
+        idle.http.post(f"/v1/jobs/{idle.submit(prompt='x')['id']}/cancel")
+    assert idle.http.get("/v1/ledger/head").json()["count"] == 2
+    url = idle.environment["REDIS_URL"].replace("127.0.0.1", "localhost")
+    if elsewhere:
+        idle.db.redis.xdel(keys.LEDGER, "2-0")
+        idle.db.redis.swapdb(0, 1)
+        url = url.removesuffix("0") + "1"
+    else:
+        idle.db.redis.flushdb()
+    idle.start_api(REDIS_URL=url)
+    assert idle.http.get("/v1/ledger/head").json()["code"] == "ledger_broken"
+
+    idle.start_api(REDIS_URL=url[:-1] + "2")
+    assert idle.http.get("/v1/ledger/head").json()["count"] == 0
+
+
+def test_whatever_a_stage_ran_replays_from_evidence(site, tmp_path):
+    codes = [f"code {number}" for number in range(2000)]
+    (tmp_path / "codes.toml").write_text(f'chain = ["hpi"]\n[stages.hpi]\nchoices = {json.dumps(codes)}')
+    site.environment |= dict.fromkeys(("PE_ADAPTER_ID", "DDX_ADAPTER_ID", "CDF_ADAPTER_ID"), "")
+    site.environment |= {"WORKUP_STAGES": str(tmp_path / "codes.toml"), "WORKUP_MAX_BODY_BYTES": "10000"}
+    site.start_api()
+    site.start_worker()
+    (evidence,) = site.http.get(f"/v1/jobs/{site.job(case='Cough.')['id']}/evidence").json()["jobs"]
+    assert len(json.dumps(evidence)) > 10_000 and evidence["request"]["choices"] == codes
+    assert site.job(path="/v1/replays", **evidence)["replay"]["identical"]

@@ -138,3 +138,17 @@ def test_stages_are_listed_with_their_schemas_and_adapters(live):
     assert answer["chain"] == [stage["name"] for stage in answer["stages"]] == ["hpi", "pe", "ddx", "cdf"]
     assert answer["stages"][3]["schema"]["required"] == ["urgent"]
     assert answer["stages"][3]["adapter"].endswith("cdf")
+
+
+def test_a_cut_value_is_named_or_on_request_fails_the_job(live, mistral_tokenizer):
+    asked = {"case": "Cough.", "logit_bias": {str(mistral_tokenizer.convert_tokens_to_ids("e")): 100}}
+    assert live.job(**asked)["result"]["cut"] == ["/complaint"]
+    failed = live.job(**asked, on_cut="fail")
+    assert (failed["error"]["code"], failed["result"]) == ("value_cut", None) and "/complaint" in failed["error"][
+        "message"
+    ]
+    assert live.job(path=f"/v1/jobs/{failed['id']}/replay")["replay"]["identical"]
+
+
+def test_choices_that_cannot_run_are_refused_at_once(live):
+    assert live.http.post("/v1/jobs", json={"prompt": "x", "choices": ["a", " "]}).json()["code"] == "invalid_schema"

@@ -37,3 +37,9 @@ def test_an_api_process_is_small_and_has_no_torch(live):
     for process in (master := psutil.Process(live.api.pid), *master.children()):
         assert process.memory_info().rss < 150e6
         assert not [each.path for each in process.memory_maps() if "torch" in each.path]
+
+
+def test_a_failed_jobs_tokens_are_counted(live):
+    before = scrape(live)["workup_tokens_total", "generated"]
+    assert live.job(case="Cough.", max_new_tokens=3)["status"] == "failed"
+    assert scrape(live)["workup_tokens_total", "generated"] - before == 3

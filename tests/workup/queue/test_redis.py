@@ -1,12 +1,15 @@
 """Redis that loses messages, goes away, comes back from a backup, or speaks TLS."""
 
+import re
 import shutil
 import signal
 import subprocess
 import time
+from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
@@ -14,9 +17,10 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 
 from tests.support.site import LONG, Site, until
 from workup.audit import Head, verify
+from workup.errors import SetupError
 from workup.queue import broker
-from workup.store import keys
-from workup.system import free_port
+from workup.store import Database, keys
+from workup.system import Settings, free_port
 
 SHORT = {"prompt": "cough", "max_new_tokens": 8}
 
@@ -56,8 +60,53 @@ def test_an_outage_longer_than_the_lease_gives_503s_and_spends_no_attempt(site):
     assert [(each["status"], each["attempts"]) for each in ended] == [("succeeded", 1)] * 3
 
 
-def test_a_redis_that_hangs_gives_a_503_and_not_a_hang(site):
+def test_a_redis_that_hangs_gives_a_503_and_a_retry_with_its_key_makes_no_second_job(site):
+    sent = {"json": SHORT, "headers": {"Idempotency-Key": "1"}}
+    site.submit(**SHORT)
     site.redis.send_signal(signal.SIGSTOP)
+    refusal = site.http.post("/v1/jobs", **sent)
+    site.redis.send_signal(signal.SIGCONT)
+    assert refusal.status_code == 503 and "may be stored" in refusal.json()["detail"]
+    until(lambda: site.http.post("/v1/jobs", **sent).status_code == 202)
+    assert site.db.redis.zcard(keys.QUEUED) == 2
+
+
+def test_an_address_with_options_works_for_celery_too(site):
+    site.environment["REDIS_URL"] = f"redis://127.0.0.1:{site.redis_port}?db=3&socket_timeout=10&password=secret"
+    site.db = Database(Settings(redis_url=site.environment["REDIS_URL"]))
+    site.start_api()
+    site.start_worker()
+    assert site.workup()["status"] == "succeeded"
+    assert not re.search("message_not_sent|message_resent", site.logs())
+
+
+@pytest.mark.parametrize(
+    ("rules", "query", "cause"),
+    [
+        ("~* &* +@all", "?decode_responses=false", "the option decode_responses"),
+        ("~* &* +@all", "?ssl_ca_certs=x", "needs rediss://"),
+        ("~* resetchannels +@all", "", "PUBLISH on workup:changes"),
+        ("~* &* +@all -@stream", "", "XADD"),
+        ("~other:* &* +@all", "", "may not use what Workup needs"),
+        ("~* resetchannels &workup:* +@all", "", "Celery's keys and channels"),
+        ("~* &* +@all -@admin", "", None),
+    ],
+)
+def test_an_address_or_a_user_that_cannot_work_is_refused_at_the_start(live, rules, query, cause):
+    live.db.redis.execute_command("ACL", "SETUSER", "ward", "reset", "on", ">word", *rules.split())
+    with pytest.raises(SetupError, match=cause) if cause else nullcontext():
+        url = f"redis://ward:word@127.0.0.1:{live.redis_port}/0{query}"
+        broker.check_permissions(Database(Settings(redis_url=url)).check())
+
+
+def test_a_scripts_own_error_is_no_outage_and_holds_up_no_other_job(site):
+    spoilt, sound = (site.submit(**SHORT, deadline_seconds=seconds) for seconds in (600, 601))
+    site.db.redis.hset(keys.STREAM + spoilt["id"], "not", "a string")
+    answer = site.http.post(f"/v1/jobs/{spoilt['id']}/cancel")
+    assert (answer.status_code, answer.json()["code"]) == (500, "internal_error")
+    site.db.redis.zadd(keys.DEADLINES, {spoilt["id"]: 1, sound["id"]: 2})
+    assert site.finish(sound)["error"]["code"] == "deadline_exceeded"
+    site.db.redis.config_set("maxmemory", 1)
     assert site.http.post("/v1/jobs", json=SHORT).status_code == 503
 
 

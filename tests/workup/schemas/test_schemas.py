@@ -1,7 +1,9 @@
 """Which schemas are accepted, how the rest are refused, and that no success breaks its schema."""
 
+import itertools
 import json
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import jsonschema
@@ -11,6 +13,8 @@ from tests.support import DATA
 from tests.support.engines import babbles, job, run, says
 from workup.errors import JobError
 from workup.schemas import checker, grammar
+
+ZOD_EMAIL = r"^(?!\.)(?!.*\.\.)([A-Za-z0-9_'+\-\.]*)[A-Za-z0-9_+-]@([A-Za-z0-9][A-Za-z0-9\-]*\.)+[A-Za-z]{2,}$"
 
 
 def refusal(schema):
@@ -50,7 +54,9 @@ def test_the_longest_chain_of_references_that_is_allowed_can_be_followed(mistral
         ({"type": "string", "pattern": "("}, "regular expression"),
         ({"type": "string", "pattern": "((a{999}){999}){999}"}, "repeats written out"),
         ({"type": "string", "pattern": "(?x)((a{ 999 }){ 999 }){ 999 }"}, "verbose mode"),
-        ({"type": "string", "pattern": "^(?=a)b"}, "look-around"),
+        ({"properties": {"dose": {"pattern": "("}}}, "at #/properties/dose, a pattern"),
+        ({"properties": {"grades": {"propertyNames": {"enum": [1, 2]}}}}, "at #/properties/grades, propertyNames"),
+        ({"properties": {"a": {"items": {"type": "number", "multipleOf": 1e-30}}}}, "at #/properties/a/items, "),
         ({"pattern": "((a{999}[])]){999}[])]){999}"}, "repeats written out"),
         ({"pattern": "(a{999}[[:alpha:])]){999}"}, "POSIX"),
         ({"pattern": "[" * 20_000}, "regular expression"),
@@ -88,10 +94,10 @@ def test_a_remote_reference_is_refused_and_never_fetched():
 @pytest.mark.parametrize(
     ("schema", "value"),
     [
-        ({"pattern": "^(a|aa)+$"}, "a" * 80 + "b"),
-        ({"patternProperties": {"^(a|aa)+$": {}}}, {"a" * 80 + "b": 1}),
+        ({"pattern": "^((?=a)a|aa)+$"}, "a" * 80 + "b"),
+        ({"patternProperties": {"^((?=a)a|aa)+$": {}}}, {"a" * 80 + "b": 1}),
         (
-            {"$schema": "http://json-schema.org/draft-07/schema#", "items": {"$ref": "#"}, "pattern": "^(a|aa)+$"},
+            {"$schema": "http://json-schema.org/draft-07/schema#", "items": {"$ref": "#"}, "pattern": "^((?=a)a|aa)+$"},
             ["a" * 80 + "b"],
         ),
         (doubling("allOf"), "a"),
@@ -100,8 +106,8 @@ def test_a_remote_reference_is_refused_and_never_fetched():
     ids=["pattern", "key", "through-the-root", "doubling", "circle"],
 )
 def test_a_check_that_would_never_end_fails_the_job(schema, value, monkeypatch):
-    monkeypatch.setattr(checker, "SECONDS", 0.02)
-    with pytest.raises(JobError, match="takes too long"):
+    monkeypatch.setattr(checker, "STEPS", 2000)
+    with pytest.raises(JobError, match="takes too many steps"):
         checker.Checker(json.dumps(schema), 100).violation(value)
 
 
@@ -114,7 +120,12 @@ def test_a_check_that_would_never_end_fails_the_job(schema, value, monkeypatch):
         ({"contains": {"const": 1}}, [2, 1], [2]),
         ({"if": {"required": ["x"]}, "then": {"required": ["y"]}}, {"x": 1, "y": 2}, {"x": 1}),
         ({"dependentRequired": {"x": ["y"]}}, {"y": 1}, {"x": 1}),
-        ({"propertyNames": {"maxLength": 1}}, {"x": 1}, {"xy": 1}),
+        ({"propertyNames": {"not": {"const": "y"}}}, {"x": 1}, {"y": 1}),
+        ({"pattern": r"^(?!^[-+.]*$)[+-]?0*\d*\.?\d*$", "type": "string"}, "12.5", "-."),
+        ({"pattern": ZOD_EMAIL, "type": "string"}, "a.b@example.org", "a..b@example.org"),
+        ({"pattern": r"^(\w)\1\b", "type": "string"}, "aa", "ab"),
+        ({"pattern": r"^[\w-.]+(?<!\.)$", "type": "string"}, "a-b.c", "a-b."),
+        ({"format": "ipv4network", "type": "string"}, "10.0.0.0/8", "ten"),
         ({"type": "string", "format": "date"}, "2024-02-29", "2023-02-29"),
     ],
     ids=lambda each: next(iter(each)) if isinstance(each, dict) else "",
@@ -125,6 +136,46 @@ def test_what_the_grammar_cannot_enforce_is_checked_afterwards(mistral_tokenizer
     with pytest.raises(JobError, match="breaks the schema at #/properties/a/") as caught:
         says(mistral_tokenizer, json.dumps({"a": bad})).generate(generation)
     assert caught.value.code == "schema_violation"
+
+
+@pytest.mark.parametrize(
+    ("unit", "good", "bad"), [(0.1, 37.3, 37.35), (0.01, 19.99, 19.999), (0.05, 0.35, 0.36), (3, 3 * 10**30, 10**30)]
+)
+def test_multiples_are_judged_as_they_are_written(mistral_tokenizer, unit, good, bad):
+    schema = {"properties": {"t": {"multipleOf": unit}}}
+    assert says(mistral_tokenizer, json.dumps({"t": good})).generate(job(schema=schema)).json == {"t": good}
+    assert checker.Checker(json.dumps(schema), 9).violation({"t": bad}) == "#/properties/t/multipleOf"
+
+
+def test_a_maps_keys_are_held_to_their_list_in_any_order(mistral_tokenizer):
+    sides = {"type": "object", "propertyNames": {"enum": ["left", "right"]}, "additionalProperties": {"enum": [1, 2]}}
+    for wanted in {"left": 1, "right": 2}, {"right": 2, "left": 1}, {}:
+        assert says(mistral_tokenizer, json.dumps(wanted)).generate(job(schema=sides)).json == wanted
+    assert set(says(mistral_tokenizer, '{"lower": 1}').generate(job(schema=sides)).json) <= {"left", "right"}
+
+
+def test_a_verdict_does_not_depend_on_the_clock(monkeypatch):
+    ticks = itertools.count(step=1000)
+    for clock in ("thread_time", "process_time", "perf_counter"):
+        monkeypatch.setattr(time, clock, lambda: next(ticks))
+    assert (
+        checker.Checker('{"items": {"pattern": "^(a|aa)+$"}}', 9).violation(["a", "a" * 80 + "b"]) == "#/items/pattern"
+    )
+
+
+@pytest.mark.parametrize(
+    ("schema", "value"),
+    [
+        (
+            {"properties": {f"finding{n}": {"type": "boolean"} for n in range(700)}},
+            {"finding3": True, "finding650": False},
+        ),
+        ({"anyOf": [{"type": "object", "properties": {f"k{n}": {"type": "string"}}} for n in range(490)]}, {"k3": "a"}),
+    ],
+    ids=["booleans", "forks"],
+)
+def test_a_schema_that_is_accepted_runs_however_wide(mistral_tokenizer, schema, value):
+    assert says(mistral_tokenizer, json.dumps(value)).generate(job(schema=schema)).json == value
 
 
 def test_a_violation_names_no_key_or_value_of_the_output():

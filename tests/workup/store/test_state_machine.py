@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import Bundle, RuleBasedStateMachine, invariant, multiple, rule, run_state_machine_as_test
 
 from workup.audit import make_head, verify
-from workup.store import claims, creation, endings, keys, ledger, new_id, queries
+from workup.store import claims, creation, endings, erasure, keys, ledger, new_id, queries
 from workup.types import JobRequest, Result
 
 ENDS = {"succeeded", "failed", "cancelled"}
@@ -78,7 +78,7 @@ class Store(RuleBasedStateMachine):
 
     @rule(job=jobs)
     def erase(self, job):
-        for erased in endings.erase(self.db, [job], "owner"):
+        for erased in erasure.erase(self.db, [job], "owner"):
             self.text.pop(erased, None)
             assert not self.db.redis.exists(keys.TEXT + erased, keys.STREAM + erased)
 

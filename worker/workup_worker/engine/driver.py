@@ -9,9 +9,7 @@ from typing import NoReturn
 
 import structlog
 
-from workup.errors import JobError
-from workup.types import Result
-from workup_worker.engine import Engine, Sequence
+from workup_worker.engine import Engine, Sequence, Update
 
 log = structlog.get_logger()
 
@@ -20,12 +18,11 @@ log = structlog.get_logger()
 class Run:
     """One job's time in the engine."""
 
-    # The driver sets it with a result or an error. Anyone else may set it to stop the run before the next step.
+    # The driver sets it with the last update. Anyone else may set it to stop the run before the next step.
     over: threading.Event = field(default_factory=threading.Event)
     pieces: list[str] = field(default_factory=list)
     first_text_at: float | None = None
-    result: Result | None = None
-    error: JobError | None = None
+    last: Update | None = None
 
 
 class Driver:
@@ -71,8 +68,8 @@ class Driver:
             if update.text:
                 run.first_text_at = run.first_text_at or time.monotonic()
                 run.pieces.append(update.text)
-            if update.result or update.error:
-                run.result, run.error = update.result, update.error
+            if update.is_last:
+                run.last = update
                 del self._runs[update.sequence]
                 run.over.set()
 

@@ -11,7 +11,7 @@ from workup.types import EngineInfo, Generation, Result, limits
 from workup_worker.engine.decode.drafts import Rates
 from workup_worker.engine.decode.vocabulary import Vocabulary
 from workup_worker.engine.scheduler import Scheduler
-from workup_worker.engine.sequence import Sequence
+from workup_worker.engine.sequence import Prompt, Sequence
 from workup_worker.engine.types import Runner
 
 if TYPE_CHECKING:
@@ -48,10 +48,10 @@ class Engine(Scheduler):
             message = "repetition_penalty must be above 0, and max_new_tokens, top_k and logprobs not below it."
             raise JobError("invalid_request", message)
         rules = grammar.build(generation)
-        prompt = self.renderer.render(generation)
+        prompt = self._spelt(ids) if (ids := generation.prompt_token_ids) else self.renderer.render(generation)
         if max(prompt.tokens) >= self.vocabulary.size:
             raise JobError("invalid_messages", "The prompt holds a token that the tokenizer has but the model lacks.")
-        limit = self._limit(generation.max_new_tokens, len(prompt.tokens))
+        limit = self._limit(generation, len(prompt.tokens))
         unset = {name: value for name, value in self._defaults.items() if getattr(generation, name) is None}
         drafts = self.drafts and limit > 1 and self.runner.step_tokens is not None
         return Sequence(
@@ -79,18 +79,24 @@ class Engine(Scheduler):
         finally:
             self.remove(sequence)
 
-    def _limit(self, wanted: int | None, prompt: int) -> int:
+    def _spelt(self, tokens: list[int]) -> Prompt:
+        if not 0 <= min(tokens) <= max(tokens) < self.vocabulary.size:
+            raise JobError("invalid_request", f"A prompt's token ids run from 0 to {self.vocabulary.size - 1}.")
+        return Prompt(b"".join(map(self.vocabulary.spelling, tokens)).decode(errors="replace"), tokens)
+
+    def _limit(self, generation: Generation, prompt: int) -> int:
         """How many tokens the job may write. The context may lower that; the cache, which no receipt names, may not."""
-        if wanted == 0:
+        wanted = generation.max_new_tokens
+        if wanted == 0 and not generation.echo:
             return 0
         context, cache = self.info.context_size, self.runner.cache_tokens
-        if prompt >= context:
+        if prompt + (wanted != 0) > context:
             raise JobError(
                 "context_exceeded",
                 f"The prompt has {prompt} tokens, and the model's context holds {context}, the output included.",
             )
-        limit = min(wanted or limits.NEW_TOKENS, context - prompt)
-        if cache is not None and (needed := prompt + (limit if wanted else 1)) > cache:
+        limit = min(limits.NEW_TOKENS if wanted is None else wanted, context - prompt)
+        if cache is not None and (needed := prompt + (1 if wanted is None else limit)) > cache:
             raise JobError(
                 "cache_exceeded",
                 f"The job needs room for {needed} tokens, and the cache holds {cache}. "

@@ -10,7 +10,7 @@ again. Its tokens are recomputed later, to the same bytes.
 
 import itertools
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from workup.errors import JobError
 from workup_worker.engine.decode.sampler import Pick
@@ -54,7 +54,7 @@ class Scheduler:
 
     def add(self, sequence: Sequence, alone: bool = False, rank: int = 0) -> None:
         """A lower `rank` is more urgent. With `alone` it shares no step."""
-        if sequence.limit:
+        if sequence.limit or sequence.unscored:
             self._tickets[sequence] = _Ticket(rank, next(self._arrivals), alone)
             self._tickets = dict(sorted(self._tickets.items(), key=lambda each: each[1]))
         else:
@@ -66,13 +66,15 @@ class Scheduler:
         self._close(sequence)
 
     def step(self) -> list[Update]:
-        updates = [sequence.count() for sequence in self._counting]
-        if plan := self._plan(updates):
+        updates = [sequence.end(out_of_tokens=True) for sequence in self._counting]
+        plan = self._plan(updates)
+        updates += [self._score(sequence, plan.pop(sequence)) for sequence in list(plan) if sequence.unscored]
+        if plan:
             updates += self._run(plan)
         for update in updates:
-            if update.result or update.error:
+            if update.is_last:
                 self.remove(update.sequence)
-        return [update for update in updates if update.text or update.result or update.error]
+        return [update for update in updates if update.text or update.is_last]
 
     def _plan(self, refusals: list[Update]) -> dict[Sequence, Chunk]:
         self._feeds = {}
@@ -95,7 +97,8 @@ class Scheduler:
         }
 
     def _unread(self, sequence: Sequence) -> int:
-        return len(sequence.tokens) - self._running[sequence]
+        """A prompt that is being scored is read up to its last token, which then starts the output as usual."""
+        return len(sequence.tokens) - bool(sequence.unscored) - self._running[sequence]
 
     def _planned(self) -> int:
         return sum(map(len, self._feeds.values()))
@@ -141,8 +144,10 @@ class Scheduler:
         ticket, others = self._tickets[sequence], [self._tickets[each] for each in self._running]
         if len(others) >= self._runner.slots or (others and (ticket.alone or others[0].alone)):
             return False
+        # A cached prefix has no logits, so the runner is not shown tokens that are yet to be scored.
+        known = sequence.tokens[: len(sequence.tokens) - sequence.unscored]
         try:
-            while (held := self._runner.open(sequence.id, sequence.adapter, sequence.tokens)) is None:
+            while (held := self._runner.open(sequence.id, sequence.adapter, known)) is None:
                 if not self._running:
                     message = f"The job's {len(sequence.tokens)} tokens do not fit in the cache."
                     raise JobError("cache_exceeded", f"{message} Raise WORKUP_KV_CACHE_MB.")
@@ -151,7 +156,7 @@ class Scheduler:
                 self._preempt()
         except Exception as error:
             if not (self._running and is_out_of_memory(error)):
-                refusals.append(Update(sequence, error=blame_job(error)))
+                refusals.append(Update(sequence, failure=blame_job(error)))
             return False
         self._running[sequence] = held
         return True
@@ -174,6 +179,14 @@ class Scheduler:
             if self._runner.grow(sequence.id, self._running[sequence], len(sequence.tokens) + len(draft)):
                 self._feeds[sequence] += draft
 
+    def _score(self, sequence: Sequence, chunk: Chunk) -> Update:
+        self._running[sequence] = chunk.end
+        try:
+            logits = self._runner.forward([replace(chunk, wanted=len(chunk.tokens))])
+            return sequence.score(chunk.start, logits.numpy(force=True))
+        except Exception as error:
+            return Update(sequence, failure=blame_job(error))
+
     def _run(self, plan: dict[Sequence, Chunk]) -> list[Update]:
         self.steps += 1
         try:
@@ -184,7 +197,7 @@ class Scheduler:
             return list(map(self._advance, plan, plan.values(), picks))
         # Outside the handler, so that the failed step's tensors are freed first.
         if len(plan) == 1:
-            return [Update(sequence, error=failure) for sequence in plan]
+            return [Update(sequence, failure=failure) for sequence in plan]
         return [update for sequence, chunk in plan.items() for update in self._run({sequence: chunk})]
 
     def _advance(self, sequence: Sequence, chunk: Chunk, picks: Iterable[Pick]) -> Update:
@@ -194,6 +207,6 @@ class Scheduler:
         try:
             update = sequence.advance(picks, chunk.draft)
         except Exception as error:
-            return Update(sequence, error=blame_job(error))
+            return Update(sequence, failure=blame_job(error))
         self._running[sequence] = len(sequence.tokens) - 1
         return update

@@ -7,14 +7,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from workup.errors import JobError
-from workup.types import Generation, Result, TokenLogprob, hash_structure, hash_text
-from workup_worker.engine.decode.answer import judge
+from workup.schemas.grammar import Grammar
+from workup.types import Generation, PromptToken, Result, TokenLogprob, hash_structure, hash_text
+from workup_worker.engine.decode import logprobs
+from workup_worker.engine.decode.answer import cut_short, judge
 from workup_worker.engine.decode.constraint import make_matcher
+from workup_worker.engine.decode.cuts import Cuts
 from workup_worker.engine.decode.drafts import Drafter, Rates
 from workup_worker.engine.decode.sampler import Pick, Sampler
 from workup_worker.engine.decode.scanner import JsonScanner
 from workup_worker.engine.decode.text import TextStream
 from workup_worker.engine.decode.vocabulary import Vocabulary
+from workup_worker.engine.failures import blame_job
 
 _ids = itertools.count(1)
 
@@ -27,13 +31,34 @@ class Prompt:
 
 @dataclass(frozen=True, repr=False)
 class Update:
-    """What a step did for one sequence. Its last update has a result or an error."""
+    """What a step did for one sequence. Its last update has a result or an error.
+
+    The output is judged by the thread that first reads one of those, so that a slow check holds up no other job.
+    """
 
     sequence: "Sequence"
     # The new piece. The pieces join to the result's text, unless that was closed early.
     text: str = ""
-    result: Result | None = None
-    error: JobError | None = None
+    # The model has written all that it will.
+    written: bool = False
+    # Why it could not.
+    failure: JobError | None = None
+
+    @property
+    def is_last(self) -> bool:
+        return self.written or self.failure is not None
+
+    @property
+    def result(self) -> Result | None:
+        return self._outcome if isinstance(self._outcome, Result) else None
+
+    @property
+    def error(self) -> JobError | None:
+        return self._outcome if isinstance(self._outcome, JobError) else None
+
+    @property
+    def _outcome(self) -> Result | JobError | None:
+        return self.sequence.outcome() if self.written else self.failure
 
 
 class Sequence:
@@ -45,7 +70,7 @@ class Sequence:
         *,
         limit: int,
         adapter: str | None = None,
-        grammar: str | None = None,
+        grammar: Grammar | None = None,
         rates: Rates | None = None,
         cache_tokens: int | None = None,
     ) -> None:
@@ -63,19 +88,33 @@ class Sequence:
         self._vocabulary = vocabulary
         self.sampler = Sampler(generation, vocabulary, prompt.tokens, grammar)
         self._scanner = JsonScanner(generation.json_schema is not None) if generation.format == "json" else None
-        continues = generation.raw_prompt is not None or generation.continue_final_message
+        continues = generation.is_raw or generation.continue_final_message
         self._text = TextStream(generation.stop, strip=generation.format != "text" or not continues)
         # A grammar allows only valid UTF-8, and a stop string must not wait for a run of bytes to end.
         self._runs = frozenset() if grammar or generation.stop else vocabulary.fallback
         self._logprobs: list[TokenLogprob] | None = None if generation.logprobs is None else []
+        self._echo: list[PromptToken] | None = None
+        if generation.echo:
+            known = prompt.tokens if generation.logprobs is None else prompt.tokens[:1]
+            self._echo = [logprobs.unscored(vocabulary, token) for token in known]
+        self._cuts = None
+        if grammar and self._scanner and self.sampler.constraint:
+            self._cuts = Cuts(vocabulary, self.sampler.constraint, self._scanner, grammar.unlimited)
+        self._written, self._out_of_tokens = "", False
+        self._outcome: Result | JobError | None = None
         self._drafter = None
         if rates is not None:
-            guide = make_matcher(vocabulary, grammar) if grammar else None
+            guide = make_matcher(vocabulary, grammar.rules) if grammar else None
             self._drafter = Drafter(vocabulary, prompt.tokens, rates, guide, self._scanner)
 
     @property
     def generated_tokens(self) -> int:
         return len(self.tokens) - self.prompt_tokens
+
+    @property
+    def unscored(self) -> int:
+        """How many of the prompt's last tokens still lack the log-probabilities that were asked for."""
+        return 0 if self._echo is None else self.prompt_tokens - len(self._echo)
 
     def draft(self, most: int, least_chance: float) -> list[tuple[int, float]]:
         """Guesses at the next tokens, each with the chance that all are right so far."""
@@ -87,7 +126,7 @@ class Sequence:
         for (token, logits), guess in zip(picks, [*draft, None], strict=False):
             complete = self._accept(token, logits)
             if complete or self.generated_tokens == self.limit:
-                return self._finish(out_of_tokens=not complete)
+                return self.end(out_of_tokens=not complete)
             if len(self.tokens) == self.capacity:
                 raise JobError(
                     "cache_exceeded",
@@ -98,30 +137,61 @@ class Sequence:
                 break
         return Update(self, self._text.take())
 
-    def count(self) -> Update:
-        """The end of a sequence that may write nothing."""
-        result = Result(text="", finish_reason="length", prompt_tokens=self.prompt_tokens, generated_tokens=0)
-        return Update(self, result=result)
+    def score(self, start: int, logits: np.ndarray) -> Update:
+        """Takes the logits after each of the prompt's tokens from `start` on."""
+        assert self._echo is not None
+        for at in range(len(self._echo), start + len(logits) + 1):
+            self._echo.append(PromptToken(**dict(self._scored(self.tokens[at], logits[at - start - 1]))))
+        return Update(self) if self.limit or self.unscored else self.end(out_of_tokens=True)
+
+    def end(self, out_of_tokens: bool) -> Update:
+        self._written, self._out_of_tokens = self._text.finish(), out_of_tokens
+        # JSON that ran out of tokens is closed at an earlier place, or fails.
+        return Update(self, "" if out_of_tokens and self._scanner else self._text.take(), written=True)
+
+    def outcome(self) -> Result | JobError:
+        """Once it has ended."""
+        try:
+            self._outcome = self._outcome or self._result()
+        except Exception as error:
+            self._outcome = blame_job(error)
+        return self._outcome
 
     def _accept(self, token: int, logits: np.ndarray | None) -> bool:
         """Returns whether the output is complete."""
         self.tokens.append(token)
-        if token in self._vocabulary.eos:
+        ends = token in self._vocabulary.eos
+        if logits is not None:
+            # Whoever scores a prompt tells its tokens from the written ones by their number, so EOS counts there.
+            if self._logprobs is not None and (self._echo is not None or not ends):
+                self._logprobs.append(self._scored(token, logits))
+            if self._cuts:
+                self._cuts.look(self.sampler.penalties.apply(logits[: self._vocabulary.size]), token)
+        if ends:
             return True
-        if self._logprobs is not None and logits is not None:
-            self._logprobs.append(self.sampler.describe(logits, token))
         self.sampler.accept(token)
         if self._drafter:
             self._drafter.accept(token)
-        piece = self._vocabulary.pieces[token]
-        self._text.feed(self._scanner.feed(piece) if self._scanner else piece, in_run=token in self._runs)
+        if piece := self._vocabulary.pieces[token]:
+            self._text.feed(self._scanner.feed(piece) if self._scanner else piece, in_run=token in self._runs)
+        else:
+            self._text.feed_control(self._vocabulary.spelling(token).decode(errors="replace"))
         if self._text.stopped or (self._scanner and self._scanner.done):
             return True
         return self.sampler.constraint is not None and self.sampler.constraint.matcher.is_stopped()
 
-    def _finish(self, out_of_tokens: bool) -> Update:
-        written = self._text.finish()
-        text, parsed, reason = judge(self.generation, written, self._scanner, out_of_tokens, self.generated_tokens)
+    def _scored(self, token: int, logits: np.ndarray) -> TokenLogprob:
+        return logprobs.scored(self._vocabulary, token, logits, self.generation.logprobs or 0)
+
+    def _result(self) -> Result:
         counts = {"prompt_tokens": self.prompt_tokens, "generated_tokens": self.generated_tokens}
-        result = Result(text=text, json=parsed, finish_reason=reason, logprobs=self._logprobs, **counts)
-        return Update(self, "" if reason == "closed_early" else self._text.take(), result)
+        reported = {"logprobs": self._logprobs, "prompt": self._echo}
+        if not self.limit:
+            return Result(text="", finish_reason="length", cut=[], **counts, **reported)
+        text, parsed, reason = judge(
+            self.generation, self._written, self._scanner, self._out_of_tokens, self.generated_tokens
+        )
+        cut = self._cuts.pointers(parsed) if self._cuts else []
+        if cut and self.generation.on_cut == "fail":
+            raise cut_short(text, cut, self.generation)
+        return Result(text=text, json=parsed, finish_reason=reason, cut=cut, **counts, **reported)

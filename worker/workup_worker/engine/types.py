@@ -92,7 +92,7 @@ class Runner(Protocol):
         """For each chunk, a pick for each wanted row. Its sampler must accept one before the next is read."""
 
     def forward(self, chunks: list[Chunk]) -> torch.Tensor:
-        """A step that gives its logits, for checks: float32 [sum of wanted, output rows], in the chunks' order."""
+        """A step that gives logits and picks nothing: float32 [sum of wanted, output rows], in the chunks' order."""
 
     def close(self, sequence: int) -> None:
         """Gives the sequence's cache back."""

@@ -11,7 +11,7 @@ import structlog
 from workup.errors import JobError
 from workup.queue import broker
 from workup.stages import Lineup, resolve
-from workup.store import Database, JobRecord, Outcome, Unavailable, claims, endings, new_id, queries
+from workup.store import Database, JobRecord, Outcome, Unavailable, claims, endings, is_outage, new_id, queries
 from workup.types import Failure, OutputError, hash_structure
 from workup_worker.engine import Engine
 from workup_worker.engine.driver import Driver, Run
@@ -74,6 +74,8 @@ class Executor:
             try:
                 return action()
             except Unavailable as error:
+                if not is_outage(error):
+                    raise
                 if not warned:
                     log.warning("redis_unavailable", error_type=type(error).__name__)
                 warned = True
@@ -85,12 +87,12 @@ class Executor:
         outcome = Outcome("succeeded", worker_engine=self._whole_engine)
         try:
             return outcome if self._generate(claim, run, outcome) else None
-        except Unavailable:
-            return None
         except JobError as error:
             outcome.failure = Failure(code=error.code, message=error.message)
             outcome.partial_sha256 = error.output_sha256 if isinstance(error, OutputError) else None
         except Exception as error:
+            if is_outage(error):
+                return None
             log.exception("job_crashed", job=claim.record.id)
             message = f"The worker met an unexpected {type(error).__name__}. Its log has the place."
             outcome.failure = Failure(code="internal_error", message=message)
@@ -118,13 +120,18 @@ class Executor:
             # If it kills a worker once more, it must take no other job with it.
             alone = record.attempts >= max(2, self._db.settings.max_attempts)
             self._driver.start(run, sequence, alone, record.rank)
-        if not run.over.wait(left):
+        in_time = run.over.wait(left)
+        if sequence.generated_tokens or (run.last and run.last.written):
+            outcome.prompt_tokens, outcome.generated_tokens = sequence.prompt_tokens, sequence.generated_tokens
+        if not in_time:
             raise JobError(**endings.PAST_DEADLINE)
-        if run.error:
-            raise run.error
-        outcome.result = run.result
+        if run.last is None:
+            return False
+        if run.last.error:
+            raise run.last.error
+        outcome.result = run.last.result
         outcome.first_token_seconds = run.first_text_at and run.first_text_at - began
-        return run.result is not None
+        return True
 
     def _let_go(self, record: JobRecord) -> JobRecord | None:
         """Hands the job back if it is still ours, and returns it if it is not."""

@@ -1,10 +1,17 @@
 -- A canvas is sending this job: keep the message, so that it can be sent again whole, and queue the job.
-if get(args.id, 'status') ~= 'waiting' or not get(args.id, 'on_canvas') then return 0 end
+-- Returns false if it draws on text that has gone: then it must be erased too.
+if get(args.id, 'status') ~= 'waiting' or not get(args.id, 'on_canvas') then return true end
 write(K.JOB .. args.id, args.fields)
-for _, source in ipairs(args.sources) do
-  redis.call('SADD', K.DERIVED .. source, args.id)
-  -- Text that a user's task handed over has no record of its own, so it is erased with the job that took it.
-  if not get(source, 'status') then redis.call('SADD', K.DERIVED .. args.id, source) end
+for _, source in ipairs(args.origins) do
+  follow(source, args.id)
+  -- A note cannot be named for erasure, so it goes with the job that took it.
+  if not get(source, 'status') then link(args.id, source) end
 end
+-- Now, since a failure may keep them from ever being sent, with the inputs that they hold.
+for _, later in ipairs(args.later) do
+  if not get(later, 'draws_on_earlier') then break end  -- Another case begins there.
+  if get(later, 'status') == 'waiting' then follow(args.id, later) end
+end
+if any_gone(args.origins) then return false end
 enqueue(args.id)
-return 1
+return true

@@ -9,9 +9,7 @@ if args.idempotency then
 end
 if redis.call('ZCARD', K.QUEUED) >= args.max_queued then return {'full'} end
 for _, job in ipairs(args.jobs) do
-  for _, source in ipairs(job.made_from) do
-    if get(source, 'erased') then return {'erased'} end
-  end
+  if any_gone(job.needs) then return {'erased'} end
 end
 
 local function insert(key, item)
@@ -24,7 +22,7 @@ end
 for _, job in ipairs(args.jobs) do
   insert(K.JOB .. job.id, job)
   write(K.TEXT .. job.id, job.text)
-  for _, source in ipairs(job.made_from) do redis.call('SADD', K.DERIVED .. source, job.id) end
+  for _, source in ipairs(job.made_from) do link(source, job.id) end
   move(job.id, 'waiting')
   if job.deadline_ms then redis.call('HSET', K.JOB .. job.id, 'deadline', now + job.deadline_ms) end
   if args.unsent_ms then redis.call('ZADD', K.DEADLINES, now + args.unsent_ms, job.id) end

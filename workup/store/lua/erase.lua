@@ -3,7 +3,7 @@ if args.entry and not get(args.id, 'erased') then
   if head_moved() then return false end
   append_entry(args.entry)
   redis.call('HSET', K.JOB .. args.id, 'erased', 1)
-  redis.call('PUBLISH', K.CHANGES, args.id)
+  notify(K.CHANGES, args.id)
 end
 redis.call('DEL', K.TEXT .. args.id)
 return redis.call('SMEMBERS', K.DERIVED .. args.id)

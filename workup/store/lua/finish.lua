@@ -25,7 +25,7 @@ for _, job in ipairs(args.jobs) do
 end
 
 local first = args.jobs[1]
-if first.was == 'running' and args.from_outside then redis.call('PUBLISH', K.CANCELS, first.id) end
+if first.was == 'running' and args.from_outside then notify(K.CANCELS, first.id) end
 local successor = get(first.id, 'next')
 if successor and get(successor, 'status') == 'waiting' then enqueue(successor) end
 

@@ -13,6 +13,11 @@ local function write(key, fields)
   end
 end
 
+-- A notice only spares a wait. An error here, after a script's writes, would leave its work half done.
+local function notify(channel, message)
+  redis.pcall('PUBLISH', channel, message)
+end
+
 local function holds(id, holder)
   return get(id, 'status') == 'running' and get(id, 'holder') == holder
 end
@@ -28,7 +33,7 @@ local function move(id, status)
   if old == 'queued' then redis.call('ZREM', K.QUEUED, id) end
   if old == 'running' then redis.call('ZREM', K.LEASES, id) end
   redis.call('HSET', K.JOB .. id, 'status', status)
-  redis.call('PUBLISH', K.CHANGES, id)
+  notify(K.CHANGES, id)
 end
 
 -- `rank` is the Celery priority: lower runs first, and equal ranks in order of arrival.
@@ -41,6 +46,34 @@ local function enqueue(id, rank)
     redis.call('ZADD', K.DEADLINES, deadline, id)
   else
     redis.call('ZREM', K.DEADLINES, id)
+  end
+end
+
+-- A source is a job, or a note: text that a user's task handed over, which has no record and keeps all in its text.
+local function home(id)
+  return (get(id, 'status') and K.JOB or K.TEXT) .. id
+end
+
+local function any_gone(sources)
+  for _, source in ipairs(sources) do
+    if get(source, 'erased') or redis.call('EXISTS', home(source)) == 0 then return true end
+  end
+  return false
+end
+
+-- The only way in which a copy of a text is tied to its origin, so that erasing the origin takes it along.
+local function link(origin, copy)
+  redis.call('SADD', K.DERIVED .. origin, copy)
+end
+
+-- On a canvas, what follows a job is in its group too, unless it names its own.
+local function follow(origin, id)
+  link(origin, id)
+  local group = redis.call('HGET', home(origin), 'group')
+  if group and redis.call('HSETNX', home(id), 'group', group) == 1 and get(id, 'status') then
+    for _, scope in ipairs({get(id, 'owner'), K.EVERYONE}) do
+      redis.call('ZADD', K.INDEX .. 'jobs:' .. scope .. ':group:' .. group, get(id, 'seq'), id)
+    end
   end
 end
 

@@ -11,7 +11,7 @@ for _, piece in ipairs(args.pieces) do
       redis.call('HINCRBY', K.JOB .. piece.id, 'epoch', 1)
     end
     redis.call('SETRANGE', key, piece.offset, piece.text)
-    redis.call('PUBLISH', K.CHANGES, K.TEXT_NOTICE .. piece.id)
+    notify(K.CHANGES, K.TEXT_NOTICE .. piece.id)
   else
     table.insert(lost, piece.holder)
   end

@@ -28,7 +28,7 @@ GOLDEN = {
     ("cpu", 1, "avx2"): "c0f944ced4a1cfb8",
     ("triton", 1, "interpreter"): "651c8c9aaed5ae22",
 }
-SAMPLER = {1: "12695942"}
+SAMPLER = {1: "12695942", 2: "12695942"}
 SIZES = {"hidden_size": 64, "intermediate_size": 1088, "num_attention_heads": 2, "num_key_value_heads": 1}
 SPEC = models.describe(MistralConfig(vocab_size=128, num_hidden_layers=1, **SIZES))
 

@@ -74,7 +74,8 @@ def test_the_mask_of_a_rejected_draft_is_not_remembered(mistral_tokenizer):
 
 def test_a_grammar_that_fails_ends_its_own_job_alone(mistral_tokenizer):
     vocabulary = vocabulary_of(mistral_tokenizer)
-    good, bad = (sampler_after(vocabulary, {"type": "null"}, []) for _ in range(2))
+    choice = job(format="choice", choices=["a"])
+    good, bad = (Sampler(choice, vocabulary, [], grammar.build(choice)) for _ in range(2))
     bad.constraint.matcher.consume_token(vocabulary.guidance.tokenize_str("x")[0])
     first, second = Draws([Chunk(0, 0, [0], 1, bad), Chunk(1, 0, [0], 1, good)]).picks([5, 6], np.empty(0))
     with pytest.raises(JobError, match="too complex"):

@@ -1,10 +1,11 @@
 """From tokens to text: the pieces join to the whole."""
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support.engines import job, run, says, vocabulary_of
+from tests.support.engines import job, puppet_engine, run, says, vocabulary_of
 from workup_worker.engine.decode.text import TextStream
 
 
@@ -74,3 +75,22 @@ def test_generating_never_asks_the_tokenizer_to_decode(mistral_tokenizer, monkey
     for method in ("decode", "_decode", "convert_tokens_to_string"):
         monkeypatch.setattr(type(mistral_tokenizer), method, None)
     assert engine.generate(job(format="json")).json == {"a": "take twice daily"}
+
+
+@pytest.mark.parametrize(
+    ("written", "stop", "text", "reason"),
+    [
+        ("<|im_start|>assistant", "<|im_start|>", "", "stop"),
+        ("Hi.\n<|im_start|>user\nMore", "\n<|im_start|>user", "Hi.", "stop"),
+        ("Hi.<|im_start|>use it", "<|im_start|>user", "Hi.use it", "length"),
+        ("Hi.<|im_start|>there", "start", "Hi.there", "length"),
+    ],
+)
+def test_a_stop_string_may_name_a_control_token(smol_tokenizer, written, stop, text, reason):
+    script = smol_tokenizer.encode(written, add_special_tokens=False)
+    engine = puppet_engine(smol_tokenizer, lambda _, output: np.arange(len(smol_tokenizer)) == script[len(output)])
+    updates = run(
+        engine, job(raw_prompt="<|im_start|>user\nSay hi.<|im_end|>\n", stop=[stop], max_new_tokens=len(script))
+    )[0]
+    assert (updates[-1].result.text, updates[-1].result.finish_reason) == (text, reason)
+    assert "".join(update.text for update in updates) == text

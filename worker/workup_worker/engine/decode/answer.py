@@ -1,14 +1,15 @@
 """Judges a finished output: JSON parses and fits its schema, a choice is one of the list, or the job fails."""
 
+import json
 from contextlib import suppress
-from typing import Any, Literal
+from typing import Any
 
 from workup.schemas.checker import Checker
-from workup.types import Generation, NotJson, OutputError, hash_text, limits, strict_json
+from workup.types import FinishReason, Generation, NotJson, OutputError, hash_text, limits, strict_json
 from workup_worker.engine.decode.scanner import JsonScanner
 
 # The text, its JSON if it has any, and why it ended.
-Answer = tuple[str, Any, Literal["stop", "length", "closed_early"]]
+Answer = tuple[str, Any, FinishReason]
 
 
 def judge(generation: Generation, text: str, scanner: JsonScanner | None, out_of_tokens: bool, tokens: int) -> Answer:
@@ -50,6 +51,18 @@ def judge(generation: Generation, text: str, scanner: JsonScanner | None, out_of
     if path := checker.violation(parsed):
         raise failure("schema_violation", f"The output breaks the schema at {path}.")
     return text, parsed, "stop"
+
+
+def cut_short(text: str, pointers: list[str], generation: Generation) -> OutputError:
+    """A key that the model chose is its text, so only the schema's own names are shown."""
+    schema = generation.json_schema or ""
+
+    def shown(step: str) -> str:
+        return step if not step or (len(step) < 4 and step.isdigit()) or f"{json.dumps(step)}:" in schema else "*"
+
+    places = dict.fromkeys("/".join(map(shown, pointer.split("/"))) or "the whole value" for pointer in pointers[:8])
+    message = f"The schema ended {', '.join(places)} while the model would have gone on. Raise its limit."
+    return OutputError("value_cut", message, hash_text(text))
 
 
 def _close(scanner: JsonScanner, checker: Checker) -> Answer | None:

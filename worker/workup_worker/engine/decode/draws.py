@@ -39,13 +39,17 @@ class Draws:
         self.size = vocabulary.size
         # A bit for each token that may be picked.
         self.masks = np.full((sum(chunk.wanted for chunk in chunks), -(-len(vocabulary.pieces) // 32)), -1, np.int32)
-        # The rows whose logits the host needs too, for their log-probabilities.
+        # The rows whose logits the host needs too: for their log-probabilities, or to see whether a value was cut.
         self.reported: list[int] = []
         firsts = [self._add_rules(chunk, sampler) for chunk, sampler in asking]
         self._add_grammars(asking, firsts)
         self.rules = np.array(self._rules, np.float64)
         # Bits for the tokens that the repetition penalty applies to, and float32 biases.
         self.penalties = np.concatenate(self._penalties)
+
+    def report_barred(self, barred: list[int]) -> None:
+        """Takes, for each row, whether its mask barred its best token."""
+        self.reported = sorted({*self.reported, *(row for row, flag in enumerate(barred) if flag)})
 
     def picks(self, tokens: list[int], logits: np.ndarray) -> list[Iterable[Pick]]:
         """From a token for each row, or -1 where its scores were not finite, and the logits of the reported rows."""

@@ -13,19 +13,20 @@ from typing import NamedTuple
 import numpy as np
 
 from workup.errors import JobError
-from workup.types import Generation, Logprob, TokenLogprob
+from workup.schemas.grammar import Grammar
+from workup.types import Generation
 from workup_worker.engine.decode.constraint import Constraint
 from workup_worker.engine.decode.vocabulary import Vocabulary
 from workup_worker.engine.types import Chunk
 
 # In the fingerprint. Raise it with any change that could pick another token from the same logits.
-VERSION = 1
+VERSION = 2
 _FLOOR = 1e-5
 
 
 class Pick(NamedTuple):
     token: int
-    # The row that it was picked from, at least where the job reports log-probabilities.
+    # The row that it was picked from, at least where the job reports log-probabilities or its best token was barred.
     logits: np.ndarray | None = None
 
 
@@ -77,7 +78,9 @@ class Penalties:
 class Sampler:
     """`generation` has its `top_k` and `repetition_penalty` filled in. `choose` changes nothing; `accept` does."""
 
-    def __init__(self, generation: Generation, vocabulary: Vocabulary, prompt: list[int], grammar: str | None) -> None:
+    def __init__(
+        self, generation: Generation, vocabulary: Vocabulary, prompt: list[int], grammar: Grammar | None
+    ) -> None:
         self.generation = generation
         self.vocabulary = vocabulary
         self.constraint = Constraint(vocabulary, grammar) if grammar else None
@@ -114,25 +117,10 @@ class Sampler:
         if self.constraint and token not in self.vocabulary.eos:
             self.constraint.accept(token)
 
-    def describe(self, logits: np.ndarray, token: int) -> TokenLogprob:
-        """The model's own probabilities, before any penalty, grammar or temperature."""
-        shifted = logits[: self.vocabulary.size].astype(np.float64)
-        shifted -= shifted.max()
-        logprobs = np.maximum(shifted - np.log(np.exp(shifted).sum()), -9999)
-
-        def entry(each: int) -> Logprob:
-            piece = self.vocabulary.pieces[each]
-            text = (piece or self.vocabulary.guidance.decode_bytes([each])).decode(errors="backslashreplace")
-            return Logprob(token=text, bytes=list(piece), logprob=float(logprobs[each]))
-
-        count = self.generation.logprobs or 0
-        likeliest = _ranked(logprobs, _top(logprobs, count))[:count] if count else np.empty(0)
-        return TokenLogprob(**dict(entry(token)), top_logprobs=[entry(int(each)) for each in likeliest])
-
     def _draw(self, scores: np.ndarray, highest: float) -> int:
-        tokens = _top(scores, self.top_k)
+        tokens = top(scores, self.top_k)
         if self.top_p < 1:
-            tokens = _ranked(scores, tokens)
+            tokens = ranked(scores, tokens)
         totals = np.exp((scores[tokens].astype(np.float64) - highest) / self.temperature).cumsum()
         if self.top_p < 1:
             totals = totals[: totals.searchsorted(self.top_p * totals[-1]) + 1]
@@ -156,11 +144,11 @@ def _best(scores: np.ndarray) -> int:
     return best
 
 
-def _top(scores: np.ndarray, count: int) -> np.ndarray:
+def top(scores: np.ndarray, count: int) -> np.ndarray:
     """The best `count` tokens and those that tie with the last, as in transformers, in order of id."""
     lowest = np.partition(scores, -count)[-count] if count < len(scores) else -np.inf
     return np.flatnonzero((scores >= lowest) & (scores > -np.inf))
 
 
-def _ranked(scores: np.ndarray, tokens: np.ndarray) -> np.ndarray:
+def ranked(scores: np.ndarray, tokens: np.ndarray) -> np.ndarray:
     return tokens[np.argsort(-scores[tokens], kind="stable")]

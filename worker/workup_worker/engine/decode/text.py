@@ -1,6 +1,11 @@
 """Turns an output's bytes into text as they come. The pieces join to the whole, and work per token is constant."""
 
 import codecs
+import re
+
+# While stop strings are looked for, a control token stands in the text as a surrogate, which no text can hold.
+_FIRST_MARK = 0xD800
+_MARKS = re.compile("[\ud800-\udfff]")
 
 
 class TextStream:
@@ -15,6 +20,7 @@ class TextStream:
         self._spaces: list[str] = []
         self._pieces: list[str] = []
         self._taken = 0
+        self._marks: dict[str, str] = {}
         self.stopped = False
 
     def feed(self, data: bytes, *, in_run: bool = False) -> None:
@@ -23,6 +29,14 @@ class TextStream:
             self._run += data
         elif data:
             self._add(self._end_run() + self._decoder.decode(data))
+
+    def feed_control(self, name: str) -> None:
+        """A control token writes nothing, but a stop string may hold its name."""
+        if name and name not in self._marks and any(name in string for string in self._stop):
+            mark = self._marks[name] = chr(_FIRST_MARK + len(self._marks))
+            self._stop += [string.replace(name, mark) for string in self._stop if name in string]
+        if name in self._marks:
+            self._add(self._marks[name])
 
     def finish(self) -> str:
         """The whole text."""
@@ -57,6 +71,7 @@ class TextStream:
         self._release(text[:end])
 
     def _release(self, text: str) -> None:
+        text = _MARKS.sub("", text) if self._marks else text
         if self._strip:
             text = text if self._pieces else text.lstrip()
             if not (body := text.rstrip()):

@@ -4,6 +4,7 @@ import re
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
 from llguidance import LLTokenizer, TokenizerWrapper
 
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
@@ -21,11 +22,16 @@ class Vocabulary:
         self.guidance = _for_grammars(tokenizer, known, special, self.eos or [0])
         # Control tokens have no text.
         self.pieces = [b"" if token in special else self.guidance.decode_bytes([token]) for token in range(known)]
+        self.closes_string = np.array([b'"' in piece and b'\\"' not in piece for piece in self.pieces])
         # SentencePiece's tokens for the bytes of a character that it has no piece for.
         self.fallback = frozenset(token for name, token in ids.items() if _BYTE_TOKEN.fullmatch(name))
         # One id for the tokens that differ only by case or outer space: a copied phrase often starts with another.
         first: dict[bytes, int] = {}
         self.folded = [first.setdefault(piece.strip().lower() or piece, at) for at, piece in enumerate(self.pieces)]
+
+    def spelling(self, token: int) -> bytes:
+        """Its text, or a control token's name."""
+        return self.pieces[token] or self.guidance.decode_bytes([token])
 
 
 def _for_grammars(tokenizer: Any, size: int, special: set[int], eos: list[int]) -> LLTokenizer:

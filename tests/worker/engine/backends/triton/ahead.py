@@ -77,7 +77,7 @@ def compile_all(architecture):
         batch.fill([Placed(chunk := Chunk(0, 0, [1] * rows, rows, sampler), 1, list(range(16)))])
         logits = backend.run(batch)
         room = torch.empty(rows, sampling.padded(VOCABULARY))
-        sampling.pick(logits, Draws([chunk]), room, blank(rows, dtype=torch.int32))
+        sampling.pick(logits, Draws([chunk]), room, blank(rows, 2, dtype=torch.int32))
     return kernels.values()
 
 

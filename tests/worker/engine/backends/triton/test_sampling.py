@@ -70,9 +70,12 @@ def test_whole_jobs_with_grammars_penalties_and_drafts_are_the_hosts(mistral_tok
         {"format": "json", "constrain": False, "min_new_tokens": 12},
         {"schema": SCHEMA, "on_limit": "close"},
         {"schema": SCHEMA, "on_limit": "close", "do_sample": True, "temperature": 0.7},
+        {"schema": {"type": "array", "items": {"type": "string", "maxLength": 3}, "minItems": 2, "maxItems": 2}},
         {"format": "choice", "choices": ["a cough and a fever", "pain in the left chest"], "do_sample": True},
     ]
     jobs = [job(NOTE, max_new_tokens=30, **form) for form in forms]
-    engine = babbles(mistral_tokenizer, slots=5, sample=on_device, **ROOMY)
-    assert list(map(outcome, run(engine, *jobs))) == list(map(outcome, run(babbles(mistral_tokenizer), *jobs)))
+    engine = babbles(mistral_tokenizer, slots=6, sample=on_device, **ROOMY)
+    found = run(engine, *jobs)
+    assert list(map(outcome, found)) == list(map(outcome, run(babbles(mistral_tokenizer), *jobs)))
+    assert found[4][-1].result.cut
     assert any(chunk.wanted > 1 for step in engine.runner.steps for chunk in step)

@@ -7,6 +7,7 @@ so their sums do not depend on the order of adding.
 import math
 from collections.abc import Iterable
 
+import numpy as np
 import torch
 import triton
 import triton.language as tl
@@ -124,7 +125,7 @@ def _sample(
     seen, bias = tl.load(rule + _SEEN).to(tl.int32), tl.load(rule + _BIAS).to(tl.int32)
     repetition = tl.load(rule + _REPETITION).to(tl.float32)
     tops, lows = tl.full((BLOCK,), -_INFINITY, tl.float32), tl.full((BLOCK,), _INFINITY, tl.float32)
-    firsts = tl.zeros((BLOCK,), tl.int32)
+    firsts, unmasked = tl.zeros((BLOCK,), tl.int32), tl.full((BLOCK,), -_INFINITY, tl.float32)
     for start in range(0, padded, BLOCK):
         token = start + tl.arange(0, BLOCK)
         live = token < size
@@ -134,6 +135,7 @@ def _sample(
             score = tl.where(_bit(penalties + seen, token, live), lowered, score)
         if bias >= 0:
             score += tl.load(penalties + bias + token, live, 0).to(tl.float32, bitcast=True)
+        unmasked = tl.where(live & (score > unmasked), score, unmasked)
         score = tl.where(_bit(masks + row * words, token, live), score, -_INFINITY)
         score = tl.where(score == score, score, _INFINITY)
         tl.store(scores + token, score)
@@ -146,11 +148,15 @@ def _sample(
         picked = tl.full((), -1, tl.int32)
     elif tl.load(rule + _TOP_K) > 0:
         picked = _draw(scores, padded, rule, tl.min(lows), best, BLOCK)
-    tl.store(tokens + row, picked)
+    tl.store(tokens + 2 * row, picked)
+    tl.store(tokens + 2 * row + 1, (tl.max(unmasked) > best).to(tl.int32))
 
 
 def pick(logits: torch.Tensor, asked: Draws, room: torch.Tensor, tokens: torch.Tensor) -> None:
-    """Writes each row's token, or -1. `room` is float32 [rows, `padded(asked.size)`]."""
+    """Writes `tokens` [rows, 2]: each row's token or -1, and whether its mask barred a better one.
+
+    `room` is float32 [rows, `padded(asked.size)`].
+    """
     arrays = asked.masks, asked.rules, asked.penalties
     tensors = (torch.from_numpy(each).to(logits.device, non_blocking=True) for each in arrays)
     sizes = logits.stride(0), asked.size, room.shape[1], asked.masks.shape[1]
@@ -162,11 +168,9 @@ def padded(size: int) -> int:
 
 
 def sample(logits: torch.Tensor, asked: Draws) -> list[Iterable[Pick]]:
-    rows, width = logits.shape
-    found = logits.new_empty(rows + len(asked.reported) * width, dtype=torch.int32)
-    pick(logits, asked, logits.new_empty(rows, padded(asked.size)), found)
-    if asked.reported:
-        found[rows:].view(torch.float32).view(-1, width).copy_(logits[asked.reported])
-    # The step's one copy to the host.
-    copied = found.cpu().numpy()
-    return asked.picks(copied[:rows].tolist(), copied[rows:].view("float32").reshape(-1, width))
+    found = logits.new_empty(len(logits), 2, dtype=torch.int32)
+    pick(logits, asked, logits.new_empty(len(logits), padded(asked.size)), found)
+    # In most steps, this is the one copy to the host.
+    tokens, barred = found.cpu().T.tolist()
+    asked.report_barred(barred)
+    return asked.picks(tokens, logits[asked.reported].cpu().numpy() if asked.reported else np.empty(0))

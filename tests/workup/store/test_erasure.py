@@ -1,0 +1,199 @@
+"""Whatever was done with a case, erasing it leaves its text in no Redis key and no answer."""
+
+import random
+import uuid
+from contextlib import suppress
+
+import pytest
+from celery import chain, current_app
+
+from tests.support.site import until
+from workup import canvas
+from workup.errors import JobError, WorkupError
+from workup.queue import broker
+from workup.store import queries
+
+
+@pytest.fixture
+def on_canvas(live, monkeypatch):
+    """This process as a user's Celery program."""
+    monkeypatch.setenv("REDIS_URL", live.environment["REDIS_URL"])
+    canvas._database.cache_clear()
+    before, app = current_app._get_current_object(), broker.make_app(live.db.url, results=True)
+    app.set_current()
+    yield
+    app.backend.result_consumer.stop()
+    before.set_current()
+    canvas._database.cache_clear()
+
+
+def holders(site, text):
+    """The keys that hold the text."""
+    redis = site.db.redis
+    readers = {
+        "string": redis.get,
+        "hash": redis.hgetall,
+        "list": lambda key: redis.lrange(key, 0, -1),
+        "set": redis.smembers,
+        "zset": lambda key: redis.zrange(key, 0, -1),
+        "stream": redis.xrange,
+        "none": str,
+    }
+    return [key for key in redis.scan_iter(count=5000) if text in str(readers[redis.type(key)](key))]
+
+
+def answers(site, shown):
+    path = f"/v1/{'workups' if 'jobs' in shown else 'jobs'}/{shown['id']}"
+    return "".join(site.http.get(path + part).text for part in ("", "/evidence", "/events", "/request"))
+
+
+def new_name():
+    return f"Smith{uuid.uuid4().hex}"
+
+
+def erase(site, shown):
+    assert site.http.delete(f"/v1/{'workups' if 'jobs' in shown else 'jobs'}/{shown['id']}").status_code == 200
+
+
+def job_of(site, signature):
+    return site.read({"id": signature.kwargs["job"]})
+
+
+@pytest.mark.parametrize("which", [0, 1, 2])
+def test_a_workup_and_those_that_it_resumes_are_erased_together(live, which):
+    name = new_name()
+    line = [live.workup(case=f"{name} has a cough.", max_new_tokens=1, inputs={"cdf": name})]
+    for limit in (2, 200):
+        line.append(live.job(path=f"/v1/workups/{line[-1]['id']}/resume", max_new_tokens=limit))
+    assert [each["status"] for each in line] == ["failed", "failed", "succeeded"]
+    erase(live, line[which])
+    assert holders(live, name) == []
+    assert live.http.post(f"/v1/workups/{line[0]['id']}/resume").status_code == 410
+
+
+def test_erasing_a_resumes_last_stage_leaves_its_earlier_ones(live):
+    resumed = live.job(path=f"/v1/workups/{live.workup(max_new_tokens=1)['id']}/resume", max_new_tokens=200)
+    erase(live, resumed["jobs"][3])
+    assert [job["text_state"] for job in live.read(resumed)["jobs"]] == ["kept"] * 3 + ["erased"]
+
+
+def test_a_replay_from_evidence_is_in_the_group_and_goes_with_its_original(live):
+    name = new_name()
+    job = live.job(prompt=name, max_new_tokens=2, group=(group := str(uuid.uuid4())))
+    (evidence,) = live.http.get(f"/v1/jobs/{job['id']}/evidence").json()["jobs"]
+    for _ in "before the erasure", "after it":
+        assert live.job(path="/v1/replays", **evidence)["group"] == group
+        erase(live, job)
+        assert holders(live, name) == []
+
+
+def test_later_stages_of_a_canvas_take_its_group_and_nothing_follows_an_erasure(live, on_canvas):
+    name, group = new_name(), str(uuid.uuid4())
+    stages = [canvas.stage("hpi", case=name, group=group), canvas.stage("pe")]
+    other = [canvas.stage("hpi", case="Another patient.", group="other").set(immutable=True), canvas.stage("pe")]
+    chain(*stages, *other)().get(timeout=60)
+    ref = {"workup_ref": stages[1].kwargs["job"]}
+    note, stages = canvas.put(name, after=ref), [*stages, canvas.stage("ddx")]
+    stages[2].delay(note).get(timeout=60)
+    assert [job_of(live, stage)["group"] for stage in stages + other] == [group] * 3 + ["other"] * 2
+    assert len(live.http.delete(f"/v1/groups/{group}").json()["jobs"]) == 3
+
+    for after in ref, note:
+        with pytest.raises(JobError) as caught:
+            canvas.put(name, after=after)
+        assert caught.value.code == "text_gone"
+    with pytest.raises(JobError, match="text_gone"):
+        canvas.stage("cdf", input=name).delay(ref).get(timeout=60)
+    assert holders(live, name) == []
+
+
+class Patient:
+    """One case, and whatever a team might do with it."""
+
+    def __init__(self, site, chance):
+        self.site, self.chance, self.name, self.group = site, chance, new_name(), str(uuid.uuid4())
+        self.firsts, self.workups, self.jobs, self.evidence = [], [], [], []
+
+    def keep(self, shown):
+        (self.workups if "jobs" in shown else self.jobs).append(shown)
+        return self.site.finish(shown) if self.chance.random() < 0.8 else shown
+
+    def post(self, path, **body):
+        response = self.site.http.post(path, json=body)
+        assert response.status_code in (200, 202, 409, 410), response.text
+        if response.status_code == 202:
+            self.keep(response.json())
+
+    def any_job(self):
+        return self.chance.choice(self.jobs + [job for each in self.workups for job in each["jobs"]])
+
+    def limit(self):
+        """A limit of 1 fails the stage."""
+        return self.chance.choice([1, 200])
+
+    def submit(self):
+        stages = ["hpi", "pe", "ddx"][: self.chance.randint(1, 3)]
+        options = {"inputs": {"cdf": self.name}, "metadata": {"name": self.name}, "max_new_tokens": self.limit()}
+        shown = self.site.submit("/v1/workups", case=self.name, group=self.group, stages=stages, **options)
+        self.firsts.append(self.keep(shown))
+
+    def canvas(self):
+        first = canvas.stage("hpi", case=self.name, group=self.group, max_new_tokens=self.limit())
+        later = canvas.stage("pe", input=self.name)
+        chain(first, later)()
+        self.firsts.append(self.keep(job_of(self.site, first)))
+        self.keep(job_of(self.site, later))
+
+    def hand_on(self):
+        with suppress(WorkupError):
+            note = canvas.put(self.name, after={"workup_ref": self.any_job()["id"]})
+            (stage := canvas.stage("cdf", input=self.name)).delay(note)
+            self.keep(job_of(self.site, stage))
+
+    def cancel(self):
+        self.post(f"/v1/jobs/{self.any_job()['id']}/cancel")
+
+    def resume(self):
+        if self.workups:
+            moved = self.chance.choice([{}, {"group": "elsewhere"}])
+            self.post(
+                f"/v1/workups/{self.chance.choice(self.workups)['id']}/resume", max_new_tokens=self.limit(), **moved
+            )
+
+    def replay(self):
+        shown = self.chance.choice([self.any_job(), *self.workups])
+        self.post(f"/v1/{'workups' if 'jobs' in shown else 'jobs'}/{shown['id']}/replay")
+
+    def replay_evidence(self):
+        self.evidence += self.site.http.get(f"/v1/jobs/{self.any_job()['id']}/evidence").json().get("jobs", [])
+        if self.evidence:
+            self.post("/v1/replays", **self.chance.choice(self.evidence))
+
+    def erase_a_part(self):
+        erase(self.site, self.chance.choice([self.any_job(), *self.workups]))
+
+    def erase_all(self):
+        if self.chance.random() < 0.5:
+            assert self.site.http.delete(f"/v1/groups/{self.group}").status_code == 200
+            return
+        # As someone would who has only the latest work-up of each case before them.
+        for shown in self.firsts:
+            while "jobs" in shown and (later := self.site.read(shown)["continued_by"]):
+                shown = {"id": later, "jobs": []}
+            erase(self.site, shown)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_after_any_sequence_of_actions_an_erased_case_is_nowhere(live, on_canvas, seed):
+    patient, bystander = Patient(live, chance := random.Random(seed)), live.job(prompt="Kept.", max_new_tokens=1)
+    chance.choice([patient.submit, patient.submit, patient.canvas])()
+    assert holders(live, patient.name)
+    names = ["submit", "canvas", "hand_on", "cancel", "erase_a_part", *["resume", "replay", "replay_evidence"] * 2]
+    for name in chance.choices(names, k=12):
+        getattr(patient, name)()
+    patient.erase_all()
+    assert holders(live, patient.name) == []
+    assert not [shown for shown in patient.workups + patient.jobs if patient.name in answers(live, shown)]
+    until(lambda: not live.db.redis.exists(*broker.LISTS))
+    assert holders(live, patient.name) == []
+    assert queries.request(live.db, bystander["id"]).prompt == "Kept."

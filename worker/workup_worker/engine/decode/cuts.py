@@ -1,0 +1,105 @@
+"""Notices the values that a schema ends while the model would have gone on.
+
+It looks only where the grammar forbids the model's best token. A second matcher, with no length limits, then says what
+the model would have written, and the first byte of that which the grammar forbids says which value was stopped.
+"""
+
+import json
+import re
+from typing import Any
+
+import numpy as np
+
+from workup.schemas.parts import pointer
+from workup_worker.engine.decode.constraint import OWN_BOUNDARIES, Constraint, make_matcher
+from workup_worker.engine.decode.scanner import JsonScanner
+from workup_worker.engine.decode.vocabulary import Vocabulary
+
+_STRUCTURE = re.compile(rb'"(?:\\.|[^"\\])*+"?|[][{},:]')
+_IN_NUMBER = b"0123456789."
+
+Path = tuple[str | int, ...]
+
+
+class Cuts:
+    def __init__(
+        self, vocabulary: Vocabulary, constraint: Constraint, scanner: JsonScanner, unlimited: str | None
+    ) -> None:
+        self._vocabulary, self._constraint, self._scanner = vocabulary, constraint, scanner
+        self._unlimited = make_matcher(vocabulary, OWN_BOUNDARIES + unlimited) if unlimited else None
+        # The second matcher catches up only when it is needed.
+        self._followed = 0
+        self._found: dict[Path, None] = {}
+
+    def look(self, scores: np.ndarray, picked: int) -> None:
+        """Before the constraint and the scanner take the picked token."""
+        best = int(scores.argmax())
+        if best == picked or self._allows([best]):
+            return
+        self._blame(best, numbers_only=True)
+        if (allowed := self._allowed_without_limits()) is None:
+            return
+        scores = np.where(allowed[: len(scores)], scores, -np.inf)
+        self._blame(int(scores.argmax()))
+        if self._scanner.in_string and b'"' in self._vocabulary.pieces[picked]:
+            # The token that closes a string may close its list too, where the model would have added an item.
+            self._blame(int(np.where(self._vocabulary.closes_string[: len(scores)], scores, -np.inf).argmax()))
+
+    def pointers(self, value: Any) -> list[str]:
+        """Of the cut values that the output holds."""
+        return [pointer(*path) for path in self._found if _holds(value, path)]
+
+    def _allows(self, tokens: list[int]) -> bool:
+        return self._constraint.matcher.validate_tokens(tokens) == len(tokens)
+
+    def _allowed_without_limits(self) -> np.ndarray | None:
+        if self._unlimited is None:
+            return None
+        self._unlimited.consume_tokens(self._constraint.tokens[self._followed :])
+        self._followed = len(self._constraint.tokens)
+        allowed = np.frombuffer(self._unlimited.compute_logit_bias(), np.uint8)
+        # If it cannot follow, whatever the grammar forbids counts: a cut must not go unreported.
+        return np.ones_like(allowed) if self._unlimited.is_error() else allowed
+
+    def _blame(self, token: int, numbers_only: bool = False) -> None:
+        piece, spell = self._vocabulary.pieces[token], self._vocabulary.guidance.tokenize_bytes
+        stop = next((at for at in range(len(piece)) if not self._allows(spell(piece[: at + 1]))), None)
+        if stop is None:
+            return
+        there = self._scanner.fork()
+        there.feed(piece[:stop])
+        text = self._scanner.data + piece[:stop]
+        if there.in_string:
+            if not (numbers_only or there.in_key):
+                self._found[_path(text)] = None
+        elif text and text[-1] in _IN_NUMBER and piece[stop] in _IN_NUMBER:
+            self._found[_path(text)] = None
+        elif not numbers_only and there.closers.startswith(b"]") and piece[stop] not in b"] \t\r\n":
+            self._found[_path(text)[:-1]] = None
+
+
+def _path(text: bytearray) -> Path:
+    """Of the value that is being written where this JSON text ends."""
+    path: list[str | int] = []
+    string = b""
+    for part in map(bytes, _STRUCTURE.findall(text)):
+        if part in (b"[", b"{"):
+            path.append(0 if part == b"[" else "")
+        elif part in (b"]", b"}"):
+            path.pop()
+        elif part == b":":
+            path[-1] = json.loads(string)
+        elif part != b",":
+            string = part
+        elif isinstance(path[-1], int):
+            path[-1] += 1
+    return tuple(path)
+
+
+def _holds(value: Any, path: Path) -> bool:
+    try:
+        for step in path:
+            value = value[step]
+    except (LookupError, TypeError):
+        return False
+    return True
