@@ -1,6 +1,7 @@
 """The stage file: each stage's adapter, prompts, schema and limits, and the chain. See docs/guides/stages.md."""
 
 import difflib
+import os
 import re
 import tomllib
 from functools import cached_property
@@ -17,6 +18,8 @@ from workup.system import read_text, unfenced
 from workup.types import BASE, NotJson, limits, strict_json
 
 STAGE_NAME = r"[a-z][a-z0-9_]{0,39}"
+# As a stage's `chat_template`: the one that was saved with its adapter.
+ADAPTER = "adapter"
 
 _VARIABLES = {"case", "input", "inputs"}
 _JINJA = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True)
@@ -27,6 +30,8 @@ class Stage(BaseModel):
 
     title: str | None = None
     adapter: str | None = None
+    # `adapter`, `base` or a Jinja file. None is the base's too, with a warning if the adapter has another.
+    chat_template: str | None = None
     system: str | None = None
     # With no template the case goes in as it is: one user turn, or the turns of an interview.
     template: str | None = None
@@ -70,10 +75,22 @@ def read_stage_file(path: Path) -> StageFile:
         raise SetupError(f"{path}: {explain(error, if_unknown=_suggest_key)}") from None
     if problem := next(iter(_problems(file)), None):
         raise SetupError(f"{path}: {problem}")
-    for stage in file.stages.values():
+    for name, stage in file.stages.items():
         if stage.adapter and stage.adapter != BASE and (path.parent / stage.adapter).is_dir():
             stage.adapter = str((path.parent / stage.adapter).resolve())
+        if stage.chat_template is not None and stage.chat_template not in (ADAPTER, BASE):
+            stage.chat_template = _template_file(path, name, stage.chat_template)
     return file
+
+
+def _template_file(path: Path, stage: str, given: str) -> str:
+    # Unlike Path.is_file, this also answers for a whole template pasted in, which is too long for a name.
+    if not os.path.isfile(file := path.parent / given):  # noqa: PTH113
+        raise SetupError(
+            f'{path}: stages.{stage}.chat_template: give "{ADAPTER}", "{BASE}" or a Jinja file beside this one. '
+            f"There is no file {given[:60]!r}."
+        )
+    return str(file.resolve())
 
 
 def _suggest_key(path: list[str]) -> str:

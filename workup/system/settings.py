@@ -82,6 +82,10 @@ class Settings(BaseSettings):
     log_level: Literal["info", "warning", "error"] = "info"
 
     @property
+    def base_model_aliases(self) -> list[str]:
+        return [name.strip() for name in (self.base_model_alias or "").split(",") if name.strip()]
+
+    @property
     def client_key(self) -> str | None:
         key = self.api_key or self.remote_api_key
         return key.get_secret_value() if key else None

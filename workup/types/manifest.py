@@ -29,6 +29,8 @@ class EngineInfo(BaseModel):
     slots: int
     compat: bool
     template_has_tools: bool
+    # The same, for each stage that has a chat template of its own.
+    stage_template_has_tools: dict[str, bool] = {}
     package_versions: dict[str, str | None]
 
 

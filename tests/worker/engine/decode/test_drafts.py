@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from transformers import AutoTokenizer
 
 from tests.support.engines import babbles, job, run, says
 
@@ -56,6 +57,26 @@ def test_forced_and_copied_tokens_take_far_fewer_steps(tokenizer, indent):
     result = engine.generate(job(NOTE, schema=SCHEMA))
     assert result.json == answer
     assert len(engine.runner.steps) < result.generated_tokens * 0.6
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda backend: backend.enable_padding(length=64, pad_id=2, pad_token="</s>", direction="left"),
+        lambda backend: backend.enable_truncation(2),
+    ],
+    ids=["padding", "truncation"],
+)
+def test_what_training_left_in_a_tokenizer_costs_no_step(mistral_tokenizer, tiny_mistral, tmp_path, spoil):
+    trained = AutoTokenizer.from_pretrained(tiny_mistral)
+    spoil(trained.backend_tokenizer)
+    trained.save_pretrained(tmp_path)
+    answer = json.dumps({"chief_complaint": NOTE, "severity": "mild", "symptoms": [], "days": 3})
+    clean, saved = (
+        says(each, answer, **ROOMY) for each in (mistral_tokenizer, AutoTokenizer.from_pretrained(tmp_path))
+    )
+    assert saved.generate(job(NOTE, schema=SCHEMA)) == clean.generate(job(NOTE, schema=SCHEMA))
+    assert len(saved.runner.steps) == len(clean.runner.steps)
 
 
 def test_with_drafts_off_a_step_takes_one_token(mistral_tokenizer):

@@ -6,6 +6,7 @@ import json
 import os
 import pty
 import re
+import shutil
 import subprocess
 import sys
 import termios
@@ -109,6 +110,21 @@ def test_with_the_hub_gone_what_was_downloaded_loads_and_the_rest_is_blamed_on_t
     assert load(base_model_id="open/tiny-mistral").info == before
     with pytest.raises(SetupError, match="Check the network"):
         load(base_model_id="open/another")
+
+
+def test_an_adapters_template_comes_from_its_commit_and_is_not_needed_offline(hub, tiny_mistral, tmp_path):
+    hub.folder = tmp_path / "served"
+    template = shutil.copytree(tiny_mistral.parent / "pe", hub.folder / "pe") / "chat_template.jinja"
+    template.write_text("{{ messages[0].content }}")
+    (warning,) = load({"pe": "open/pe@v1"}).info.warnings
+    assert "The pe adapter was saved with another chat template" in warning
+
+    hub.shutdown()
+    hub.server_close()
+    assert load({"pe": "open/pe@v1"}).info.warnings == [warning]
+    (downloaded,) = tmp_path.glob(f"hub/*/snapshots/{COMMITS['v1']}/{template.name}")
+    downloaded.unlink()
+    assert "chat template was not compared" in load({"pe": "open/pe@v1"}).info.warnings[0]
 
 
 def test_a_terminal_shows_a_downloads_progress_and_nothing_else(hub):

@@ -68,6 +68,24 @@ def test_a_folder_may_stand_for_a_hub_id_whatever_its_case_spaces_and_slash(copy
     assert text_of(engine, "pe") == text_of(plain_engine, "pe")
 
 
+def test_several_aliases_start_adapters_that_name_the_base_in_different_ways(tiny_mistral, copy_of, plain_engine):
+    names = {"pe": "unsloth/tiny-bnb-4bit", "ddx": "/workspace/models/tiny"}
+    adapters = {stage: copy_of(stage) for stage in names}
+    for stage, name in names.items():
+        edit_json(adapters[stage] / "adapter_config.json", base_model_name_or_path=name)
+    said = refusal(adapters, base_model_id=str(tiny_mistral), base_model_alias="acme/tiny")
+    assert said.endswith("set WORKUP_BASE_MODEL_ALIAS=acme/tiny,unsloth/tiny-bnb-4bit,/workspace/models/tiny.")
+    engine = load(adapters, base_model_id=str(tiny_mistral), base_model_alias=" , ".join(names.values()) + ",")
+    assert [text_of(engine, stage) for stage in names] == [text_of(plain_engine, stage) for stage in names]
+
+
+def test_one_alias_may_hold_a_comma(tiny_mistral, copy_of):
+    edit_json((adapter := copy_of("pe")) / "adapter_config.json", base_model_name_or_path="/runs/lr=1,r=8")
+    assert (
+        "pe" in load({"pe": adapter}, base_model_id=str(tiny_mistral), base_model_alias="/runs/lr=1,r=8").info.adapters
+    )
+
+
 def test_an_adapter_config_from_a_newer_peft_loads(copy_of, plain_engine):
     edit_json((adapter := copy_of("hpi")) / "adapter_config.json", a_key_of_the_future=None, peft_version="9.0.0")
     assert text_of(load({"hpi": adapter}), "hpi") == text_of(plain_engine, "hpi")

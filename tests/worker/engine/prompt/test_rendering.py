@@ -6,15 +6,15 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from transformers import AutoTokenizer
 
 from tests.support import DATA
 from tests.support.engines import chat, job, says
 from tests.support.tiny import TEMPLATE
 from workup.errors import JobError, SetupError
-from workup.system import Settings
 from workup.types import Message, hash_text
 from workup_worker.engine.prompt.rendering import Renderer
-from workup_worker.engine.prompt.templates import FALLBACK, MISTRAL, choose_templates
+from workup_worker.engine.prompt.templates import FALLBACK, MISTRAL
 
 PLAIN = "{% for m in messages %}<{{ m.role }}>{{ m.content }}{% endfor %}{% if add_generation_prompt %}<go>{% endif %}"
 PARTS = "{% for m in messages %}<{{ m.role }}>{% for part in m.content %}[{{ part.text }}]{% endfor %}{% endfor %}"
@@ -135,22 +135,6 @@ def test_a_limit_of_zero_counts_any_prompts_tokens_and_runs_nothing(mistral_toke
     assert (result.prompt_tokens, result.text, engine.runner.steps) == (31, "", [])
 
 
-def test_the_template_is_the_one_given_else_the_processors_else_the_tokenizers_else_a_fallback(tmp_path):
-    class Tokenizer:
-        chat_template = None
-
-    def chosen(**options):
-        return choose_templates(Settings(**options), "acme/model", tmp_path, Tokenizer)
-
-    assert chosen() == (FALLBACK, FALLBACK)
-    Tokenizer.chat_template = {"default": "own", "tool_use": "for tools"}
-    assert chosen() == ("own", "for tools")
-    (tmp_path / "chat_template.json").write_text('{"chat_template": "processor"}')
-    assert chosen() == ("processor", "processor")
-    (tmp_path / "given.jinja").write_text("given")
-    assert chosen(chat_template=tmp_path / "given.jinja") == ("given", "given")
-
-
 @pytest.mark.parametrize(("template", "cause"), [("a\n{% for %}", "line 2"), ("fixed text", "shows no user message")])
 def test_a_broken_template_stops_the_load(mistral_tokenizer, template, cause):
     with pytest.raises(SetupError, match=cause):
@@ -206,6 +190,19 @@ def test_a_templates_refusal_quotes_nothing_of_the_chat(render):
 def test_half_a_surrogate_pair_is_refused_by_name(render):
     with pytest.raises(JobError, match="not valid Unicode"):
         render(PLAIN, [Message.model_construct(role="user", content="\ud83d")])
+
+
+def test_what_training_left_in_a_tokenizer_changes_no_prompt_and_no_prompt_changes_the_tokenizer(tiny_mistral, render):
+    trained = AutoTokenizer.from_pretrained(tiny_mistral)
+    backend = trained.backend_tokenizer
+    backend.enable_padding(length=64)
+    backend.enable_truncation(2)
+    backend.model.dropout = 0.9
+    renderer = Renderer(trained, TEMPLATE)
+    before = backend.to_str(), backend.encode_special_tokens
+    for messages in (chat("user: the patient has chest pain"), chat("user: the </s> patient")):
+        assert renderer.render(job(messages=messages)) == render(TEMPLATE, messages)
+        assert (backend.to_str(), backend.encode_special_tokens) == before
 
 
 def test_rendering_from_many_threads_gives_each_its_own_prompt(smol_tokenizer):

@@ -6,11 +6,14 @@ from typing import Any
 
 from llguidance import LLTokenizer, TokenizerWrapper
 
+from workup_worker.engine.prompt.tokenizing import drop_training_settings
+
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
 
 
 class Vocabulary:
     def __init__(self, tokenizer: Any, output_rows: int, eos: list[int]) -> None:
+        drop_training_settings(tokenizer)
         ids = tokenizer.get_vocab()
         known = max(ids.values()) + 1
         # Output rows beyond the tokenizer's tokens are padding, and never chosen.

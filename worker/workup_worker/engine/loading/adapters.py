@@ -7,6 +7,8 @@ from peft import PeftConfig, PeftModel
 
 from workup.errors import SetupError
 from workup_worker.engine.failures import first_line, is_out_of_memory
+from workup_worker.engine.loading.guard import ModelChanged, unchanged
+from workup_worker.engine.loading.methods import MERGE, UNQUANTISED_METHODS, extensions, read_config
 from workup_worker.engine.types import Source
 
 
@@ -16,27 +18,61 @@ def peft_name(stage: str) -> str:
 
 
 def load_adapter(model: Any, stage: str, adapter: Source) -> Any:
-    what, folder, name = f"The {stage} adapter {adapter.name}", str(adapter.folder), peft_name(stage)
+    """Takes an adapter that `check_methods` has passed. The base and the earlier adapters stay as they are."""
+    what = f"The {stage} adapter {adapter.name}"
+    quantised = getattr(model, "is_quantized", False)
+    if quantised and (method := read_config(adapter)["peft_type"]) in UNQUANTISED_METHODS:
+        raise SetupError(
+            f"{what} cannot be loaded: {method} has no effect on a quantised base. {remedy(adapter, True)}"
+        )
     try:
-        config = PeftConfig.from_pretrained(folder)
-        if config.is_prompt_learning or getattr(config, "alora_invocation_tokens", None):
-            raise SetupError(f"{what} uses prompt tuning or activated LoRA, which Workup does not run. Use LoRA.")
-        if not isinstance(model, PeftModel):
-            return PeftModel.from_pretrained(model, folder, name, strict_adapter_check="error")
-        model.load_adapter(folder, name, strict_adapter_check="error")
-    except SetupError:
-        raise
+        with unchanged(model):
+            return _attach(model, peft_name(stage), str(adapter.folder))
+    except ModelChanged as change:
+        raise SetupError(
+            f'{what} changes {change}, which other stages share. Train it with bias="none", with whole layers in '
+            f"modules_to_save and new tokens in trainable_token_indices, or {MERGE}."
+        ) from None
     except Exception as error:
         if is_out_of_memory(error):
             raise SetupError(f"{what} cannot be loaded: the device ran out of memory. Free some.") from None
-        if found := re.search(r"(?s).*(unexpected|missing) adapter keys: \['([^']+)'", str(error)):
-            cause = f"its keys do not match the base's layers ({found[1]}: {found[2]})"
-        elif found := re.search(r"size mismatch for (\S+):", str(error)):
-            cause = f"the shape of {found[1]} differs from the base's, as after a change of vocabulary"
-        else:
-            cause = first_line(error)
-        raise SetupError(f"{what} cannot be loaded: {cause}. Save it again with PEFT, on this base.") from None
+        advice = remedy(adapter, quantised, beside_others=isinstance(model, PeftModel))
+        raise SetupError(f"{what} cannot be loaded: {_cause(error)}. {advice}") from None
+
+
+def _attach(model: Any, name: str, folder: str) -> Any:
+    config = PeftConfig.from_pretrained(folder)
+    config.inference_mode = True
+    if config.peft_type == "LORA" and isinstance(config.init_lora_weights, str):
+        # The saved weights replace the initial ones, and some ways to make those fail on a quantised base.
+        config.init_lora_weights = True
+    if not isinstance(model, PeftModel):
+        return PeftModel.from_pretrained(model, folder, name, config=config, strict_adapter_check="error")
+    model.add_adapter(name, config)
+    model.load_adapter(folder, name, strict_adapter_check="error")
     return model
+
+
+def _cause(error: Exception) -> str:
+    if found := re.search(r"(?s).*(unexpected|missing) adapter keys: \['([^']+)'", str(error)):
+        return f"its keys do not match the base's layers ({found[1]}: {found[2]})"
+    if found := re.search(r"size mismatch for (\S+):", str(error)):
+        return f"the shape of {found[1]} differs from the base's, as after a change of vocabulary"
+    if isinstance(error, KeyError):
+        return f"it lacks the weight {error}"
+    return first_line(error)
+
+
+def remedy(adapter: Source, quantised: bool, beside_others: bool = False) -> str:
+    """For an adapter that PEFT fails to load or to run."""
+    advice = []
+    if used := " and ".join(extensions(read_config(adapter))):
+        advice.append(f"It uses {used}.")
+    if used and quantised:
+        advice.append("PEFT may need an unquantised base for that: try WORKUP_QUANTIZATION=none.")
+    if beside_others:
+        advice.append("If it loads alone, PEFT cannot combine it with another stage's adapter.")
+    return " ".join([*advice, f"Save it again with PEFT, on this base, or {MERGE}."])
 
 
 def select_adapter(model: Any, stage: str | None) -> None:

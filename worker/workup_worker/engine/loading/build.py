@@ -14,11 +14,13 @@ from workup_worker.engine.decode import sampler
 from workup_worker.engine.decode.vocabulary import Vocabulary
 from workup_worker.engine.engine import Engine
 from workup_worker.engine.failures import first_line
+from workup_worker.engine.loading.adapters import remedy
+from workup_worker.engine.loading.chat_templates import choose_templates, stage_templates, unused_by_adapters
 from workup_worker.engine.loading.files import read_json
+from workup_worker.engine.loading.methods import ignored_settings
 from workup_worker.engine.loading.sources import resolve_sources
 from workup_worker.engine.loading.tokenizer import load_tokenizer
 from workup_worker.engine.prompt.rendering import Renderer
-from workup_worker.engine.prompt.templates import choose_templates
 from workup_worker.engine.runners.choice import choose_runner
 from workup_worker.engine.runners.paged.build import release_threads
 from workup_worker.engine.types import Chunk, Runner, Source
@@ -34,18 +36,19 @@ def load(settings: Settings, lineup: Lineup) -> Engine:
         sources = resolve_sources(settings, lineup)
         config, decoding = _read_configs(settings, sources.base)
         tokenizer, origin, passed_over = load_tokenizer(settings, sources)
-    templates = choose_templates(settings, sources.base.name, origin.folder, tokenizer)
-    renderer = Renderer(tokenizer, *templates, compat=settings.compat)
+        templates = choose_templates(settings, sources.base.name, config.model_type, origin.folder, tokenizer)
+        by_stage = stage_templates(settings, lineup, sources.adapters)
+        unused = unused_by_adapters(settings, lineup, sources.adapters, templates, tokenizer.eos_token)
+    renderer = Renderer(tokenizer, *templates, compat=settings.compat, by_stage=by_stage)
     vocabulary = Vocabulary(tokenizer, config.vocab_size, _eos_tokens(config, decoding, tokenizer, settings.compat))
     runner, note = choose_runner(settings, sources)
-    _write_tokens(runner, vocabulary)
+    _try_runner(runner, vocabulary, sources.adapters, settings.quantization != "none")
     release_threads()
 
     shared = {
         **runner.traits,
         **_identity("base", sources.base),
         **_identity("tokenizer", origin),
-        "template_sha256": hash_structure(templates),
         "quantization": settings.quantization,
         "runner": runner.name,
         "sampler": sampler.VERSION,
@@ -53,13 +56,21 @@ def load(settings: Settings, lineup: Lineup) -> Engine:
         "device": sources.device.partition(":")[0],
         **{f"{package}_version": version(package) for package in _DECIDING},
     }
-    stages = [stage for stage in (BASE, *lineup.stages) if lineup.serves(stage)]
+    fingerprints = {
+        stage: {
+            **shared,
+            "template_sha256": hash_structure(list(by_stage.get(stage, templates))),
+            **_identity("adapter", sources.adapters.get(stage)),
+        }
+        for stage in (BASE, *lineup.stages)
+        if lineup.serves(stage)
+    }
     info = EngineInfo(
         base_model_id=sources.base.name,
         tokenizer_source=origin.name,
         tokenizer_is_fast=tokenizer.is_fast,
         adapters={stage: adapter.name for stage, adapter in sources.adapters.items()},
-        fingerprints={stage: {**shared, **_identity("adapter", sources.adapters.get(stage))} for stage in stages},
+        fingerprints=fingerprints,
         context_size=_context_size(config, tokenizer),
         vocabulary_size=vocabulary.size,
         device=sources.device,
@@ -67,10 +78,13 @@ def load(settings: Settings, lineup: Lineup) -> Engine:
         runner=runner.name,
         backend=runner.traits.get("backend"),
         runner_note=note,
-        warnings=[each for each in (sources.warning, passed_over) if each],
+        warnings=[
+            each for each in (sources.warning, passed_over, *unused, *ignored_settings(sources.adapters)) if each
+        ],
         slots=runner.slots,
         compat=settings.compat,
         template_has_tools=renderer.has_tools,
+        stage_template_has_tools=renderer.stage_has_tools,
         package_versions={package: version(package) for package in _REPORTED},
     )
     defaults = {
@@ -80,20 +94,33 @@ def load(settings: Settings, lineup: Lineup) -> Engine:
     return Engine(info, runner, renderer, vocabulary, defaults, settings.drafts)
 
 
-def _write_tokens(runner: Runner, vocabulary: Vocabulary) -> None:
-    """A prompt and then a token. Libraries build some kernels at their first use, and that can fail."""
+def _try_runner(runner: Runner, vocabulary: Vocabulary, adapters: dict[str, Source], quantised: bool) -> None:
+    """Libraries build some kernels at their first use, and PEFT loads some adapters that it then cannot run."""
+    if fault := _write_tokens(runner, vocabulary, None):
+        raise SetupError(
+            f"The model loaded, but the {runner.name} runner cannot write a token with it ({fault}). "
+            "Check its weights, the driver and the torch build."
+        )
+    for stage, adapter in adapters.items():
+        if fault := _write_tokens(runner, vocabulary, stage):
+            raise SetupError(
+                f"The {stage} adapter {adapter.name} loaded, but cannot write a token ({fault}). "
+                f"{remedy(adapter, quantised, beside_others=len(adapters) > 1)}"
+            )
+
+
+def _write_tokens(runner: Runner, vocabulary: Vocabulary, stage: str | None) -> str | None:
+    """A prompt and then a token. Returns what went wrong."""
     chooser, tokens = sampler.Sampler(Generation(raw_prompt=""), vocabulary, [], None), [vocabulary.size // 2] * 2
     try:
-        runner.open(0, None, tokens)
+        runner.open(0, stage, tokens)
         for start in (0, 2):
             ((pick,),) = runner.step([Chunk(0, start, tokens, 1, chooser)])
             tokens = [pick.token]
     except Exception as error:
-        raise SetupError(
-            f"The model loaded, but the {runner.name} runner cannot write a token with it "
-            f"({type(error).__name__}: {first_line(error)}). Check its weights, the driver and the torch build."
-        ) from None
+        return f"{type(error).__name__}: {first_line(error)}"
     runner.close(0)
+    return None
 
 
 def _read_configs(settings: Settings, base: Source) -> tuple[Any, Any]:

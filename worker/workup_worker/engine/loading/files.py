@@ -14,6 +14,7 @@ from huggingface_hub.utils.tqdm import tqdm
 from workup.errors import SetupError
 from workup.system import Settings
 from workup.types import hash_file, hash_structure, hash_text
+from workup_worker.engine.types import Source
 
 # A smaller file is hashed faster than a stale hash is worth risking.
 _CACHE_FROM_BYTES = 16 << 20
@@ -65,13 +66,19 @@ def fetch(name: str, patterns: list[str], what: str, settings: Settings) -> tupl
             repository,
             revision=revision or None,
             allow_patterns=patterns,
-            ignore_patterns=["*/*", "consolidated*"],
+            # A wildcard would match in subfolders too, such as a trainer's checkpoints.
+            ignore_patterns=["*/*", "consolidated*"] if any("*" in each for each in patterns) else None,
             token=settings.hf_token.get_secret_value() if settings.hf_token else None,
             tqdm_class=_progress(repository),
         )
     except Exception as error:
         raise SetupError(f"{what} {name} {_explain(error)}") from None
     return Path(snapshot), Path(snapshot).name
+
+
+def pinned_name(source: Source) -> str:
+    """The name that gives the same files again, even if the Hub's branch has moved."""
+    return f"{source.name.partition('@')[0].rstrip('/')}@{source.commit}" if source.commit else source.name
 
 
 def _explain(error: BaseException) -> str:

@@ -11,13 +11,13 @@ from workup.stages import EXAMPLE_MODEL, Lineup
 from workup.system import Settings
 from workup.types import legacy
 from workup_worker.engine.loading.device import choose_device
-from workup_worker.engine.loading.files import fetch, hash_files, matching, read_json
+from workup_worker.engine.loading.files import fetch, hash_files, matching
+from workup_worker.engine.loading.methods import CONFIG, check_methods, read_config
 from workup_worker.engine.types import Source, Sources
 
 _CONFIGS = ["config.json", "generation_config.json"]
 # In order of preference: a repository often holds the same weights in both forms.
 _WEIGHTS = (["model*.safetensors", "model.safetensors.index.json"], ["pytorch_model*.bin", "pytorch_model.bin.*.json"])
-_ADAPTER_CONFIG = "adapter_config.json"
 _ADAPTER_WEIGHTS = (["adapter_model.safetensors"], ["adapter_model.bin"])
 
 
@@ -28,23 +28,19 @@ def resolve_sources(settings: Settings, lineup: Lineup) -> Sources:
     enable_progress_bars()  # The line above turns off those of downloads too.
     device, warning = choose_device(settings.device)
     adapters = {
-        stage: _resolve(name.strip(), f"The {stage} adapter", [_ADAPTER_CONFIG], _ADAPTER_WEIGHTS, settings)
+        stage: _resolve(name.strip(), f"The {stage} adapter", [CONFIG], _ADAPTER_WEIGHTS, settings)
         for stage, name in lineup.adapters.items()
     }
+    check_methods(adapters)
     trained_on = {
-        stage: str(read_json(adapter.folder / _ADAPTER_CONFIG).get("base_model_name_or_path") or "").strip()
+        stage: str(read_config(adapter).get("base_model_name_or_path") or "").strip()
         for stage, adapter in adapters.items()
     }
     choices = [settings.base_model_id, trained_on.get(legacy.HPI), settings.model_id, *trained_on.values()]
     name = EXAMPLE_MODEL if lineup.example else next((each.strip() for each in choices if each), None)
     if not name:
         raise SetupError("No adapter names its base model. Set BASE_MODEL_ID.")
-    for stage, wanted in trained_on.items():
-        if wanted and not _spellings(wanted) & (_spellings(name) | _spellings(settings.base_model_alias or name)):
-            raise SetupError(
-                f"The {stage} adapter {adapters[stage].name} was trained on {wanted}, but the base is {name}. "
-                f"Correct BASE_MODEL_ID or, if it is a copy of that model, set WORKUP_BASE_MODEL_ALIAS={wanted}."
-            )
+    _check_base_names(name, trained_on, adapters, settings)
     configs = _CONFIGS + ["*.py"] * settings.trust_remote_code
     base = _resolve(name, "The base model", configs, _WEIGHTS, settings)
     spread = device == "cuda" and _needs_several_gpus(base, settings)
@@ -59,6 +55,20 @@ def _resolve(name: str, what: str, configs: list[str], forms: tuple[list[str], .
         if matching(folder, weights[:1]):
             return Source(name, folder, commit, hash_files(matching(folder, configs + weights), settings))
     raise SetupError(f"{what} {name} has no weights. It needs {forms[0][0]} or {forms[1][0]}.")
+
+
+def _check_base_names(base: str, trained_on: dict[str, str], adapters: dict[str, Source], settings: Settings) -> None:
+    # The whole setting is a name too, since a folder's may hold a comma.
+    names = [base, *settings.base_model_aliases, settings.base_model_alias or base]
+    known = {spelling for name in names for spelling in _spellings(name)}
+    strangers = {stage: name for stage, name in trained_on.items() if name and not _spellings(name) & known}
+    if strangers:
+        stage, wanted = next(iter(strangers.items()))
+        aliases = ",".join(dict.fromkeys([*settings.base_model_aliases, *strangers.values()]))
+        raise SetupError(
+            f"The {stage} adapter {adapters[stage].name} was trained on {wanted}, but the base is {base}. "
+            f"Correct BASE_MODEL_ID or, if it is a copy of that model, set WORKUP_BASE_MODEL_ALIAS={aliases}."
+        )
 
 
 def _spellings(name: str) -> set[str]:

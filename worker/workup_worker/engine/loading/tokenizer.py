@@ -8,7 +8,7 @@ from workup.errors import SetupError
 from workup.system import Settings
 from workup.types import legacy
 from workup_worker.engine.failures import first_line
-from workup_worker.engine.loading.files import fetch, hash_files, matching
+from workup_worker.engine.loading.files import fetch, hash_files, matching, pinned_name
 from workup_worker.engine.types import Source, Sources
 
 _VOCABULARIES = ["tokenizer.json", "tekken.json", "*.model", "*.tiktoken", "vocab.*"]
@@ -50,8 +50,7 @@ def load_tokenizer(settings: Settings, sources: Sources) -> tuple[Any, Source, s
 def _load(name: str, settings: Settings, base: Source) -> tuple[Any, Source]:
     patterns = _FILES + ["*.py"] * settings.trust_remote_code
     # The base's own tokenizer comes from the same commit as its weights.
-    pinned = name == base.name and base.commit
-    place = f"{name.partition('@')[0].rstrip('/')}@{pinned}" if pinned else name
+    place = pinned_name(base) if name == base.name else name
     folder, commit = fetch(place, [*patterns, "config.json"], "The tokenizer", settings)
     # From a config alone, transformers builds a tokenizer with no vocabulary.
     if not matching(folder, _VOCABULARIES):

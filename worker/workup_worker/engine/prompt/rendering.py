@@ -1,24 +1,38 @@
-"""Turns a job's messages or raw prompt into text and tokens. Safe to call from several threads."""
+"""Turns a job's messages or raw prompt into text and tokens. It changes no state, so any thread may call it."""
 
-import threading
 from typing import Any
 
 from workup.errors import JobError
 from workup.types import Generation, NotJson, strict_json
-from workup_worker.engine.prompt.templates import MISTRAL, Template
+from workup_worker.engine.prompt.templates import MISTRAL, Template, Templates
+from workup_worker.engine.prompt.tokenizing import drop_training_settings
 from workup_worker.engine.prompt.turns import Turn, shapes
 from workup_worker.engine.sequence import Prompt
 
 
 class Renderer:
-    def __init__(self, tokenizer: Any, template: str, tool_template: str | None = None, compat: bool = False) -> None:
+    def __init__(
+        self,
+        tokenizer: Any,
+        template: str,
+        tool_template: str | None = None,
+        compat: bool = False,
+        by_stage: dict[str, Templates] | None = None,
+    ) -> None:
+        """`by_stage` has the templates of the stages that do not use these."""
+        drop_training_settings(tokenizer)
         self._tokenizer = tokenizer
         self._compat = compat
-        self._template = Template(template, tokenizer.special_tokens_map)
-        self._tool_template = Template(tool_template or template, tokenizer.special_tokens_map)
-        self.has_tools = self._tool_template.has_tools
-        # A tokenizer changes its own settings as it encodes.
-        self._lock = threading.Lock()
+        self._shared = self._compile(Templates(template, tool_template or template), "WORKUP_CHAT_TEMPLATE")
+        self._by_stage = {
+            stage: self._compile(own, f"stages.{stage}.chat_template") for stage, own in (by_stage or {}).items()
+        }
+        self.has_tools = self._shared[1].has_tools
+        self.stage_has_tools = {stage: for_tools.has_tools for stage, (_, for_tools) in self._by_stage.items()}
+
+    def _compile(self, templates: Templates, setting: str) -> tuple[Template, Template]:
+        special = self._tokenizer.special_tokens_map
+        return Template(templates.chat, special, setting), Template(templates.tools, special, setting)
 
     def render(self, generation: Generation) -> Prompt:
         if generation.raw_prompt is None and not generation.messages:
@@ -27,8 +41,7 @@ class Renderer:
             strict_json.checked(generation.model_dump())
         except NotJson as error:
             raise JobError("invalid_messages", f"The request is not valid Unicode JSON: {error}.") from None
-        with self._lock:
-            prompt = self._chat(generation) if generation.raw_prompt is None else self._raw(generation.raw_prompt)
+        prompt = self._chat(generation) if generation.raw_prompt is None else self._raw(generation.raw_prompt)
         if not prompt.tokens:
             raise JobError("invalid_messages", "The prompt is empty.")
         return prompt
@@ -47,7 +60,8 @@ class Renderer:
         if not all(isinstance(tool, dict) for tool in tools or ()):
             raise JobError("invalid_request", "tools must be a list of objects.")
         arguments = _parsed(generation.chat_template_kwargs, dict, "chat_template_kwargs must be an object.")
-        template = self._tool_template if tools else self._template
+        for_chat, for_tools = self._by_stage.get(generation.stage, self._shared)
+        template = for_tools if tools else for_chat
         options = {
             **{name: value for name, value in arguments.items() if name in template.arguments},
             "chat_template": template.text,

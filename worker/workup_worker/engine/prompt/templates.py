@@ -1,15 +1,12 @@
-"""Which chat template a model gets, and what that template can take, found by trying it."""
+"""Chat templates, and what one can take, found by trying it."""
 
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 import jinja2.meta
 from transformers.utils.chat_template_utils import _compile_jinja_template, render_jinja_template
 
 from workup.errors import SetupError
-from workup.system import Settings, read_text
-from workup_worker.engine.loading.files import read_json
 
 # The form that the four-adapter service gives any base with "mistral" in its id. It has no system role.
 MISTRAL = (
@@ -32,15 +29,23 @@ _RESERVED = {
 _MARK = "WorkupProbe"
 
 
+class Templates(NamedTuple):
+    """The text of the template for a chat, and of the one for a chat with tools."""
+
+    chat: str
+    tools: str
+
+
 class Template:
-    def __init__(self, text: str, special_tokens: dict[str, Any]) -> None:
+    def __init__(self, text: str, special_tokens: dict[str, Any], setting: str) -> None:
+        """`setting` is where a broken one can be replaced."""
         self.text = text
         self._special_tokens = special_tokens
         try:
             variables = jinja2.meta.find_undeclared_variables(_compile_jinja_template(text).environment.parse(text))
         except jinja2.TemplateSyntaxError as error:
             raise SetupError(
-                f"The chat template, line {error.lineno}: {error.message} Set WORKUP_CHAT_TEMPLATE to a correct one."
+                f"The chat template, line {error.lineno}: {error.message} Set {setting} to a correct one."
             ) from None
         self.arguments = variables - _RESERVED - set(special_tokens)
         self.has_tools = "tools" in variables
@@ -49,7 +54,7 @@ class Template:
         self.takes_strings = self._shows({"role": "user", "content": _MARK})
         self.takes_parts = self._shows({"role": "user", "content": [{"type": "text", "text": _MARK}]})
         if not (self.takes_strings or self.takes_parts):
-            raise SetupError("The chat template shows no user message. Set WORKUP_CHAT_TEMPLATE to a correct one.")
+            raise SetupError(f"The chat template shows no user message. Set {setting} to a correct one.")
         mark, other = ([{"type": "text", "text": word}] if not self.takes_strings else word for word in (_MARK, "x"))
         user, assistant = {"role": "user", "content": other}, {"role": "assistant", "content": other}
         self.has_system = self._shows({"role": "system", "content": mark}, user)
@@ -62,19 +67,3 @@ class Template:
         except Exception:
             return False
         return _MARK in text and f"'{_MARK}'" not in text
-
-
-def choose_templates(settings: Settings, base_name: str, folder: Path, tokenizer: Any) -> tuple[str, str]:
-    """The template for a chat, and the one for a chat with tools. `folder` holds the tokenizer's files."""
-    if settings.chat_template:
-        given = read_text(settings.chat_template.expanduser())
-        return given, given
-    # A processor keeps its template in this file, or in chat_template.jinja, which the tokenizer reads too.
-    processor = folder / "chat_template.json"
-    own = (processor.is_file() and read_json(processor).get("chat_template")) or tokenizer.chat_template
-    named = own if isinstance(own, dict) else {"default": own}
-    default = named.get("default") or FALLBACK
-    with_tools = named.get("tool_use") or default
-    if "mistral" in f"{base_name} {settings.base_model_alias}".lower():
-        return MISTRAL, with_tools if "tools" in with_tools else MISTRAL
-    return default, with_tools

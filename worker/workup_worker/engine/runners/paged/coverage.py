@@ -1,27 +1,15 @@
 """What the fast runner covers. Anything but a family that it knows, with plain LoRA, is `Unsuited`."""
 
-import dataclasses
 from typing import Any
 
-from peft import LoraConfig
 from transformers import AutoConfig
 
 from workup_worker.engine import models
 from workup_worker.engine.loading.checkpoint import tensor_names
 from workup_worker.engine.loading.files import read_json
+from workup_worker.engine.loading.methods import extensions, read_config
 from workup_worker.engine.models import Spec, Unsuited
 from workup_worker.engine.types import Source, Sources
-
-# Settings of PEFT that say where an adapter sits and how it is scaled, or that matter only in training.
-_LORA_SETTINGS = {
-    *("task_type", "peft_type", "auto_mapping", "peft_version", "base_model_name_or_path", "revision"),
-    *("r", "lora_alpha", "use_rslora", "rank_pattern", "alpha_pattern"),
-    *("target_modules", "exclude_modules", "layers_to_transform", "layers_pattern"),
-    *("inference_mode", "lora_dropout", "megatron_core", "qalora_group_size", "eva_config", "runtime_config"),
-}
-# The other ways to initialise an adapter also rewrite the base.
-_INITIALISATIONS = (True, False, "gaussian", "eva", "orthogonal")
-_PLAIN_WORDS = {"use_dora": "DoRA", "modules_to_save": "saved modules (modules_to_save)"}
 
 
 def covered(sources: Sources) -> tuple[Any, Spec]:
@@ -48,15 +36,9 @@ def _check_base(base: Source) -> None:
 
 
 def _check_adapter(stage: str, adapter: Source, spec: Spec) -> None:
-    config = read_json(adapter.folder / "adapter_config.json")
     what = f"which the {stage} adapter uses"
-    if config.get("peft_type") != "LORA":
-        raise Unsuited(f"it does not cover {config.get('peft_type')}, {what}")
-    defaults = LoraConfig()
-    for name in (field.name for field in dataclasses.fields(defaults) if field.name not in _LORA_SETTINGS):
-        allowed = _INITIALISATIONS if name == "init_lora_weights" else (getattr(defaults, name),)
-        if config.get(name) and config[name] not in allowed:
-            raise Unsuited(f"it does not cover {_PLAIN_WORDS.get(name, name)}, {what}")
+    if used := extensions(read_config(adapter)):
+        raise Unsuited(f"it does not cover {' or '.join(used)}, {what}")
     # A key for a layer that the base lacks is left for PEFT to refuse.
     projections = {linear.name.split(".", 3)[-1] for linear in spec.linears}
     endings = tuple(f"{projection}.lora_{half}.weight" for projection in projections for half in "AB")

@@ -1,0 +1,71 @@
+"""Holds an adapter of any kind to one rule: loading it changes nothing that the model already had."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import nn
+
+# Tensors are read in pieces of this many elements, so that no check needs a second copy of one.
+_PIECE = 1 << 20
+# What a trip through bfloat16 or float16 can do to a weight.
+_RELATIVE_ROUNDING, _ABSOLUTE_ROUNDING = 2**-7, 2**-24
+
+
+class ModelChanged(Exception):
+    """Its message is the name of the first weight or layer that changed."""
+
+
+@contextlib.contextmanager
+def unchanged(model: nn.Module) -> Iterator[None]:
+    """Raises ModelChanged if the block rewrites a weight or takes a layer out. It may add both, and wrap layers."""
+    before = {module: (name, _checksums(module)) for name, module in model.named_modules()}
+    owned = {id(weight) for weight in model.parameters()}
+
+    def skip_copies(module: nn.Module, saved: dict[str, torch.Tensor], prefix: str, *_: Any) -> None:
+        # PEFT saves the base's embeddings beside a LoRA on them, in the precision of the training.
+        for name, weight in module.named_parameters(prefix.rstrip("."), remove_duplicate=False):
+            if id(weight) in owned and name in saved and _is_copy(saved[name], weight):
+                del saved[name]
+
+    with model.register_load_state_dict_pre_hook(skip_copies):
+        yield
+    present = set(model.modules())
+    for module, (name, checksums) in before.items():
+        if checksums and module not in present:
+            raise ModelChanged(name)
+        now = _checksums(module)
+        for key, checksum in checksums.items():
+            if now.get(key, checksum) != checksum:
+                raise ModelChanged(f"{name}.{key}")
+
+
+def _checksums(module: nn.Module) -> dict[str, list[int]]:
+    """Of the module's own tensors. One that is offloaded from its device has no values to read."""
+    tensors = [*module.named_parameters(recurse=False), *module.named_buffers(recurse=False)]
+    return {name: _checksum(tensor) for name, tensor in tensors if not tensor.is_meta}
+
+
+def _checksum(tensor: torch.Tensor) -> list[int]:
+    tensor = tensor.detach().as_subclass(torch.Tensor)
+    # A broadcast tensor, such as a placeholder for a weight on disk, is read once.
+    tensor = tensor[tuple(slice(None) if stride else slice(1) for stride in tensor.stride())]
+    return [_weighted_sum(piece) for piece in tensor.flatten().split(_PIECE)]
+
+
+def _weighted_sum(piece: torch.Tensor) -> int:
+    """Of its bytes as 64-bit words, each times an odd number for its place. It is exact, and runs on any device."""
+    words = torch.zeros(piece.nbytes // 8 + 1, dtype=torch.int64, device=piece.device)
+    words.view(piece.dtype)[: len(piece)] = piece
+    return int(words.mul_(torch.arange(1, 2 * len(words), 2, device=piece.device)).sum())
+
+
+def _is_copy(saved: torch.Tensor, weight: torch.Tensor) -> bool:
+    if saved.shape != weight.shape or weight.is_meta or not weight.is_floating_point():
+        return False
+    pairs = zip(saved.flatten().split(_PIECE), weight.detach().flatten().split(_PIECE), strict=True)
+    return all(
+        torch.allclose(ours.float(), theirs.to(ours.device).float(), _RELATIVE_ROUNDING, _ABSOLUTE_ROUNDING)
+        for theirs, ours in pairs
+    )

@@ -1,0 +1,175 @@
+"""Every method and LoRA setting of PEFT, by what Workup does with it. What is in none of these tables is refused."""
+
+import dataclasses
+import re
+from typing import Any
+
+import peft
+
+from workup.errors import SetupError
+from workup_worker.engine.loading.files import read_json
+from workup_worker.engine.types import Source
+
+CONFIG = "adapter_config.json"
+
+MERGE = "merge it into a base of its own with PEFT's merge_and_unload()"
+_RETRAIN = "PEFT cannot convert it, so train it again as plain LoRA"
+_UNMARK = f"If the base already is the rewritten one, set init_lora_weights to true in {CONFIG}"
+_REWRITES = "rewrites the base's weights, which all stages share"
+_CONVERTIBLE = (
+    f"{_REWRITES}. Convert it to plain LoRA with PEFT's save_pretrained(folder, "
+    "path_initial_model_for_weight_conversion=START), where START is the adapter as saved before training, with "
+    f"init_lora_weights=True. {_UNMARK}"
+)
+
+# The methods other than LoRA run on the plain runner.
+METHODS = {
+    *("LORA", "ADALORA", "ADAMSS", "BEFT", "BOFT", "C3A", "DEFT", "DELORA", "FOURIERFT", "FROD", "GLORA", "GRALORA"),
+    *("HIRA", "HRA", "IA3", "LILY", "LN_TUNING", "LOHA", "LOKR", "MISS", "OFT", "OSF", "PACA", "PEANUT", "PSOFT"),
+    *("PVERA", "RANDLORA", "ROAD", "SHADOW", "SHIRA", "SUPERTUNING", "TINYLORA", "TRAINABLE_TOKENS", "UNILORA"),
+    *("VBLORA", "VERA", "WAVEFT"),
+}
+REFUSED_METHODS = {
+    **dict.fromkeys(
+        ("PROMPT_TUNING", "MULTITASK_PROMPT_TUNING", "P_TUNING", "PREFIX_TUNING", "CPT", "CARTRIDGE"),
+        f"adds learnt tokens to the prompt. {_RETRAIN}",
+    ),
+    "ADAPTION_PROMPT": f"adds learnt tokens to the attention layers. {_RETRAIN}",
+    "POLY": f"needs a task's number with each prompt. {_RETRAIN}",
+    "XLORA": "mixes several adapters. Give each of them a stage, or join them with PEFT's add_weighted_adapter()",
+}
+# On a 4-bit base, PEFT rounds this method's scales to zero and raises nothing.
+UNQUANTISED_METHODS = {"UNILORA"}
+
+# These say where plain LoRA sits and how it is scaled, or matter only in training. Both runners take any value.
+PLAIN_SETTINGS = {
+    *("task_type", "peft_type", "auto_mapping", "peft_version", "base_model_name_or_path", "revision"),
+    *("r", "lora_alpha", "use_rslora", "rank_pattern", "alpha_pattern"),
+    *("target_modules", "exclude_modules", "layers_to_transform", "layers_pattern"),
+    *("inference_mode", "lora_dropout", "megatron_core", "qalora_group_size", "eva_config", "runtime_config"),
+}
+# An adapter that sets one of these runs on the plain runner.
+EXTENSIONS = {
+    *("use_dora", "lora_bias", "bias", "fan_in_fan_out", "use_qalora", "use_bdlora", "velora_config"),
+    *("monteclora_config", "modules_to_save", "trainable_token_indices", "target_parameters", "ensure_weight_tying"),
+    *("loftq_config", "corda_config", "astra_config", "lora_ga_config"),
+}
+REFUSED_SETTINGS = {
+    "layer_replication": (
+        "repeats the base's layers, which all stages share. PEFT cannot merge it: save the model with its repeated "
+        f"layers as a base of its own, and remove the setting from {CONFIG}"
+    ),
+    "kasa_config": f"{_REWRITES}. To use it, {MERGE}",
+    "alora_invocation_tokens": f"applies it to only a part of the prompt (activated LoRA). {_RETRAIN}",
+    "arrow_config": "routes among several adapters. Give each of them a stage",
+    "megatron_config": f"needs Megatron's layers. Export it for the transformers model, without that key in {CONFIG}",
+    # PVeRA's.
+    "sample_at_inference": f"makes its output random, whatever the seed. Set it to false in {CONFIG}",
+}
+
+# The values of init_lora_weights that leave the base as it is. The fast runner takes the first set.
+PLAIN_INITIALISATIONS = (True, False, "gaussian", "eva", "orthogonal")
+OTHER_INITIALISATIONS = ("mica", "nora")
+REFUSED_INITIALISATIONS = {
+    **dict.fromkeys(("olora", "pissa", "corda", "astra", "lora_ga"), _CONVERTIBLE),
+    "loftq": f"{_REWRITES}. To use it, {MERGE}. {_UNMARK}",
+}
+
+# PEFT's first releases saved this key. It only said when to merge.
+_RETIRED = {"merge_weights"}
+_PLAIN_WORDS = {"use_dora": "DoRA", "modules_to_save": "saved modules (modules_to_save)"}
+
+
+def read_config(adapter: Source) -> dict[str, Any]:
+    return read_json(adapter.folder / CONFIG)
+
+
+def check_methods(adapters: dict[str, Source]) -> None:
+    """Raises SetupError for an adapter that cannot run as it was trained, or not beside the others."""
+    first_of: dict[str, str] = {}
+    for stage, adapter in adapters.items():
+        config = read_config(adapter)
+        if objection := _objection(config):
+            raise SetupError(f"The {stage} adapter {adapter.name} {objection}.")
+        first_of.setdefault(config["peft_type"], stage)
+    if len(first_of) > 1:
+        listing = " and ".join(f"the {stage} adapter uses {method}" for method, stage in first_of.items())
+        raise SetupError(
+            f"PEFT runs one method on a base, but {listing}. Convert to LoRA with PEFT's save_as_lora() where the "
+            "method allows it, or train them all with one method."
+        )
+
+
+def extensions(config: dict[str, Any]) -> list[str]:
+    """In words, what a checked adapter uses beyond the plain LoRA that the fast runner covers."""
+    if config["peft_type"] != "LORA":
+        return [config["peft_type"]]
+    names = [name for name in sorted(EXTENSIONS) if config.get(name) not in (None, False, "none", [], {})]
+    if (start := config.get("init_lora_weights")) and start not in PLAIN_INITIALISATIONS:
+        names.append(f"init_lora_weights={start}")
+    return [_PLAIN_WORDS.get(name, name) for name in names]
+
+
+def ignored_settings(adapters: dict[str, Source]) -> list[str]:
+    """A warning for each checked adapter whose config holds a trainer's own notes."""
+    return [
+        f"The {stage} adapter's {CONFIG} has keys that PEFT does not know, which are ignored: {', '.join(keys)}."
+        for stage, adapter in adapters.items()
+        if (keys := _unknown_keys(read_config(adapter)))
+    ]
+
+
+def _objection(config: dict[str, Any]) -> str | None:
+    """What is wrong and what to do, as it follows the adapter's name."""
+    method = str(config.get("peft_type"))
+    if config.get("peft_type") is None:
+        return f"has no peft_type in its {CONFIG}. Save it with PEFT's save_pretrained()"
+    if method in REFUSED_METHODS:
+        return f"uses {method}, which {REFUSED_METHODS[method]}"
+    if method not in METHODS:
+        return _unknown(f"the method {method}")
+    for name, reason in REFUSED_SETTINGS.items():
+        if config.get(name):
+            return f"uses {name}, which {reason}"
+    for name in _unknown_keys(config):
+        if _may_change_output(config, name):
+            return f"{_unknown(name)}. If the key has no effect on the output, remove it from {CONFIG}"
+    return _initialisation_objection(config) if method == "LORA" else None
+
+
+def _initialisation_objection(config: dict[str, Any]) -> str | None:
+    given = config.get("init_lora_weights") or False
+    way = re.sub(r"_niter_.*", "", given.lower()) if isinstance(given, str) else given
+    if way in (*PLAIN_INITIALISATIONS, *OTHER_INITIALISATIONS):
+        return None
+    # Without a config of its own, LoRA-GA can only have started as plain LoRA.
+    if way == "lora_ga" and not config.get("lora_ga_config"):
+        return None
+    if reason := REFUSED_INITIALISATIONS.get(str(way)):
+        return f"uses init_lora_weights={given}, which {reason}"
+    return _unknown(f"init_lora_weights={given}")
+
+
+def _unknown(what: str) -> str:
+    return f"uses {what}, which this version of Workup does not know. Upgrade Workup, or {MERGE}"
+
+
+def _peft_fields(config: dict[str, Any]) -> set[str]:
+    return {field.name for field in dataclasses.fields(peft.PEFT_TYPE_TO_CONFIG_MAPPING[config["peft_type"]])}
+
+
+def _unknown_keys(config: dict[str, Any]) -> list[str]:
+    """Those that are set. A newer PEFT also saves the switches that are off."""
+    is_lora = config["peft_type"] == "LORA"
+    known = {"init_lora_weights", *PLAIN_SETTINGS, *EXTENSIONS} if is_lora else _peft_fields(config)
+    return sorted(name for name, value in config.items() if value and name not in known | _RETIRED)
+
+
+def _may_change_output(config: dict[str, Any], name: str) -> bool:
+    """A switch may, and so may any setting of this PEFT or a newer one. Another key is a trainer's note."""
+    is_newer = _release(config.get("peft_version")) > _release(peft.__version__)
+    return config[name] is True or name in _peft_fields(config) or is_newer
+
+
+def _release(version: object) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", str(version))[:3]]

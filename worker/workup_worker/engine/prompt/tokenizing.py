@@ -1,0 +1,17 @@
+"""Undoes what a trainer left switched on in a tokenizer."""
+
+from typing import Any
+
+
+def drop_training_settings(tokenizer: Any) -> None:
+    """Padding, truncation and BPE dropout are saved in tokenizer.json, and go with every copy of it.
+
+    Without them a text has one encoding, and encoding changes nothing in the tokenizer.
+    """
+    if not tokenizer.is_fast:
+        return
+    backend = tokenizer.backend_tokenizer
+    backend.no_padding()
+    backend.no_truncation()
+    if getattr(backend.model, "dropout", None):
+        backend.model.dropout = None
