@@ -3,12 +3,14 @@
 import re
 import shutil
 import textwrap
+from collections.abc import Collection
 from typing import Any
 
 from workup.types import Job, Stages, Workup
 
 _RANKED = re.compile("differential|rank|diagnoses", re.IGNORECASE)
 _WIDEST = 110
+_CUT = " [CUT]"
 
 
 def heading(stage: str, stages: Stages) -> str:
@@ -19,7 +21,9 @@ def heading(stage: str, stages: Stages) -> str:
 def describe_job(job: Job, stages: Stages) -> str:
     lines = [heading(job.stage, stages), "=" * len(heading(job.stage, stages))]
     if job.result:
-        lines += readable(job.result.text if job.result.parsed is None else job.result.parsed)
+        lines += readable(job.result.text if job.result.parsed is None else job.result.parsed, job.result.cut or ())
+    if cut := _cut_places(job):
+        lines += ["", f"CUT: a length limit ended {cut} while the model would have gone on."]
     if remark := _remark(job):
         lines += ["", remark] if job.result else [remark]
     hashes = job.receipt.model_dump(exclude={"parent", "input_tokens_sha256"}, exclude_none=True) if job.receipt else {}
@@ -33,36 +37,44 @@ def describe_ending(workup: Workup) -> str:
         lines = [f"Work-up {workup.id}: {workup.status}."]
     else:
         lines = [f"Work-up {workup.id}: {workup.status} at {stopped.stage}."]
+    lines += [f"In {job.stage}, a length limit cut {cut}." for job in workup.jobs if (cut := _cut_places(job))]
     if workup.engines_differ:
         lines.append("Its stages ran on workers whose engines differ.")
     return "\n".join(lines)
 
 
-def readable(value: Any, name: str = "", margin: int = 0) -> list[str]:
-    """Lines that will stand `margin` columns in."""
+def readable(value: Any, cut: Collection[str] = (), pointer: str = "", margin: int = 0) -> list[str]:
+    """Lines that will stand `margin` columns in. The value is at `pointer`, and those at `cut` are marked."""
     if not (value and isinstance(value, dict | list)):
-        return _wrapped(_word(value), margin)
+        return _wrapped(_word(value, pointer in cut), margin)
     lines = []
     if isinstance(value, list):
-        for place, item in enumerate(value, 1):
-            mark = f"{place}. " if _RANKED.search(name) else "- "
-            first, *rest = readable(item, margin=margin + len(mark))
+        for place, item in enumerate(value):
+            mark = f"{place + 1}. " if _RANKED.search(pointer.rpartition("/")[2]) else "- "
+            first, *rest = readable(item, cut, f"{pointer}/{place}", margin + len(mark))
             lines += [mark + first, *(" " * len(mark) + line for line in rest)]
-        return lines
+        return [*lines, _CUT.strip()] if pointer in cut else lines
     for key, item in value.items():
         label = f"{key[:1].upper()}{key[1:]}:".replace("_", " ").replace("\n", " ")
+        inner = f"{pointer}/{key.replace('~', '~0').replace('/', '~1')}"
         if item and isinstance(item, dict | list):
-            lines += [label, *(f"  {line}" for line in readable(item, key, margin + 2))]
+            lines += [label, *(f"  {line}" for line in readable(item, cut, inner, margin + 2))]
         else:
-            first, *rest = _wrapped(f"{label} {_word(item)}", margin + 2)
+            first, *rest = _wrapped(f"{label} {_word(item, inner in cut)}", margin + 2)
             lines += [first, *(f"  {line}" for line in rest)]
     return lines
 
 
-def _word(value: Any) -> str:
+def _word(value: Any, is_cut: bool) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
-    return "(not given)" if value is None else "(empty)" if value in ("", [], {}) else str(value)
+    word = "(not given)" if value is None else "(empty)" if value in ("", [], {}) else str(value)
+    return word + _CUT if is_cut else word
+
+
+def _cut_places(job: Job) -> str:
+    pointers = (job.result and job.result.cut) or []
+    return ", ".join(pointer or "the whole output" for pointer in pointers)
 
 
 def _wrapped(text: str, margin: int) -> list[str]:

@@ -22,7 +22,7 @@ def write_output(path: Path, columns: list[str], results: Iterable[OutputRow]) -
             file.write("\ufeff")
             table = csv.writer(file, delimiter="\t" if suffix == ".tsv" else ",", quoting=csv.QUOTE_ALL)
             table.writerow(columns)
-            table.writerows([_cell(result[name]) for name in columns] for result in results)
+            table.writerows([_cell(result.get(name)) for name in columns] for result in results)
         elif suffix == ".json":
             file.writelines(f"{',' if at else '['}\n{strict_json.dumps(row)}" for at, row in enumerate(results))
             file.write("\n]\n")

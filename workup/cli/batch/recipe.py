@@ -9,6 +9,7 @@ from workup.types.requests import Choice
 
 # The batch script's, for rows that hold a prompt. A work-up is greedy, within its stages' own limits.
 _PROMPT_DEFAULTS = {"max_new_tokens": 1024, "temperature": 0.2, "top_p": 0.95, "repetition_penalty": 1.05}
+_IN_EVERY_REQUEST = {*_PROMPT_DEFAULTS, "on_limit", "on_cut", "constrain", "group"}
 _FOR_PROMPTS = ("stage", "template", "response_format", "schema_", "labels", "instruction", "shuffle_labels")
 
 
@@ -37,6 +38,7 @@ class Recipe(BaseModel):
 
     max_new_tokens: int | None = Field(None, ge=1, le=limits.NEW_TOKENS)
     on_limit: Literal["fail", "close"] | None = None
+    on_cut: Literal["fail"] | None = None
     temperature: float | None = Field(None, ge=0)
     top_p: float | None = Field(None, gt=0, le=1)
     repetition_penalty: float | None = Field(None, ge=0.01, le=10)
@@ -68,7 +70,7 @@ class Recipe(BaseModel):
 
     def request_fields(self) -> dict[str, Any]:
         """What every row's request has in common."""
-        shared = self.model_dump(include={*_PROMPT_DEFAULTS, "on_limit", "constrain", "group"}, exclude_none=True)
+        shared = self.model_dump(include=_IN_EVERY_REQUEST, exclude_none=True)
         if self.workup:
             fields = {**shared, "stages": self.stages}
         else:

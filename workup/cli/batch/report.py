@@ -10,6 +10,8 @@ def describe(output: Path, summary: Summary) -> str:
     lines = [f"{output}: {counted(summary.rows, 'row')}, {summary.failed:,} failed."]
     if summary.cut_short:
         lines.append(f"{counted(summary.cut_short, 'row')} ran out of tokens. See the column finish_reason.")
+    if summary.cut:
+        lines.append(f"{counted(summary.cut, 'row')} had a value that a length limit ended. See the column cut.")
     if summary.engines_differ:
         lines.append("Not all rows came from the same engine. See the column engine_sha256.")
     if summary.scores:

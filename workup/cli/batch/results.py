@@ -17,12 +17,12 @@ _ROW_REFUSALS = {"invalid_request", "body_too_large"}
 
 
 def columns(recipe: Recipe) -> list[str]:
-    """The batch script's four come first."""
+    """The batch script's four come first. Programs count on the order, so a new column goes last."""
     names = ["source_file", "prompt", "ground_truth_response", "model_output", "line", "error", "finish_reason"]
     names += ["output_text"] if recipe.labels and not recipe.constrain else []
     names += ["label_order", "other_order_output", "other_order_job_id"] if recipe.shuffle_labels else []
     names += ["outputs", "workup_id", "jobs"] if recipe.workup else []
-    return [*names, "job_id", *_HASHES]
+    return [*names, "job_id", *_HASHES, "cut"]
 
 
 def run_row(client: Client, recipe: Recipe, source: str, row: Row, key: str) -> OutputRow:
@@ -50,7 +50,7 @@ def _of_job(job: Job, recipe: Recipe) -> OutputRow:
     text = job.result.text
     output = to_label(text, recipe.labels) if recipe.labels else text
     told = {"model_output": output, "output_text": text, "finish_reason": job.result.finish_reason, "error": None}
-    return {**_receipt(job), **told}
+    return {**_receipt(job), **told, "cut": job.result.cut}
 
 
 def _of_workup(workup: Workup, recipe: Recipe) -> OutputRow:
@@ -59,10 +59,14 @@ def _of_workup(workup: Workup, recipe: Recipe) -> OutputRow:
     found = _of_job(last, recipe)
     results = {job.stage: job.result for job in workup.jobs if job.result}
     reasons = [result.finish_reason for result in results.values() if result.finish_reason != "stop"]
+    # Pointers into `outputs`.
+    cut = [f"/{stage}{pointer}" for stage, result in results.items() for pointer in result.cut or ()]
+    is_checked = any(result.cut is not None for result in results.values())
     return found | {
         "error": found["error"] and f"{found['error']} (stage {last.stage})",
         "finish_reason": next(iter(reasons), found.get("finish_reason")),
         "outputs": {stage: result.text if result.json is None else result.json for stage, result in results.items()},
+        "cut": cut if is_checked else None,
         "workup_id": workup.id,
         "jobs": {job.stage: _receipt(job) for job in workup.jobs},
     }

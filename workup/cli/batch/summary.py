@@ -47,6 +47,8 @@ class Summary(BaseModel):
     failed: int = 0
     # Rows with an output that ran out of tokens.
     cut_short: int = 0
+    # Rows with a value that its length limit ended.
+    cut: int = 0
     engines_differ: bool = False
     scores: Scores | None = None
     order: OrderEffect | None = None
@@ -59,6 +61,7 @@ def summarise(results: Iterable[OutputRow], recipe: Recipe) -> Summary:
         summary.rows += 1
         summary.failed += bool(result["error"])
         summary.cut_short += result["finish_reason"] in ("length", "closed_early")
+        summary.cut += bool(result.get("cut"))
         for stage, job in (result.get("jobs") or {"": result}).items():
             if (engine := job["engine_sha256"]) and engines.setdefault(stage, engine) != engine:
                 summary.engines_differ = True

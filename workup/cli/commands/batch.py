@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import typer
 from typer import Option
 
-from workup.cli.commands.options import AsJson, NewGroup, StageList, Url, from_options, listed
+from workup.cli.commands.options import AsJson, NewGroup, OnCut, OnLimit, StageList, Url, from_options, listed
 
 app = typer.Typer()
 
@@ -35,7 +35,8 @@ def batch(
         bool, Option("--shuffle-labels", help="Shuffle the labels' order, and run each row in a second order too.")
     ] = False,
     max_new_tokens: Annotated[int | None, Option(help="Default: 1024; for --workup, each stage's limit.")] = None,
-    on_limit: Annotated[Literal["fail", "close"] | None, Option(help="For JSON that runs out of tokens.")] = None,
+    on_limit: OnLimit = None,
+    on_cut: OnCut = None,
     temperature: Annotated[float | None, Option(help="0 is greedy. Default: 0.2; for --workup, 0.")] = None,
     top_p: Annotated[float | None, Option(help="Default: 0.95; for --workup, 1.")] = None,
     repetition_penalty: Annotated[float | None, Option(help="Default: 1.05; for --workup, the model's.")] = None,

@@ -97,4 +97,6 @@ def _row(item: "workup.Job | workup.Workup") -> list[str]:
     stage = item.stage if isinstance(item, workup.Job) else ",".join(job.stage for job in item.jobs)
     failure = item.error if isinstance(item, workup.Job) and item.status == "failed" else None
     status = f"failed ({failure.code})" if failure else item.status
+    if any(job.result and job.result.cut for job in ([item] if isinstance(item, workup.Job) else item.jobs)):
+        status += " (value cut)"
     return [item.id, f"{item.created_at:%Y-%m-%d %H:%M:%S}", stage, status, item.group or ""]

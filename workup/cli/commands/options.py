@@ -1,7 +1,7 @@
 """Options that several commands take, and the check of what a user typed."""
 
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 import typer
 
@@ -22,6 +22,10 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 ItemId = Annotated[str, typer.Argument(metavar="ID", help="A job's or a work-up's id.")]
 StageList = Annotated[str | None, typer.Option(metavar="A,B", help="Run only this part of the chain.")]
 NewGroup = Annotated[str | None, typer.Option(help="An opaque id, by which the jobs are listed, exported and erased.")]
+OnLimit = Annotated[Literal["fail", "close"] | None, typer.Option(help="For JSON that runs out of tokens.")]
+OnCut = Annotated[
+    Literal["fail"] | None, typer.Option(help="For a value that its length limit ends. Default: keep it, and say so.")
+]
 
 
 def connected(url: str | None, worker: bool = False) -> AbstractContextManager["Session"]:

@@ -1,11 +1,21 @@
 """`workup run`: one work-up, shown as it goes."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
-from workup.cli.commands.options import AsJson, NewGroup, StageList, Url, connected, from_options, listed
+from workup.cli.commands.options import (
+    AsJson,
+    NewGroup,
+    OnCut,
+    OnLimit,
+    StageList,
+    Url,
+    connected,
+    from_options,
+    listed,
+)
 from workup.errors import SetupError
 
 app = typer.Typer()
@@ -21,7 +31,8 @@ def run(
     ] = None,
     resume: Annotated[str | None, typer.Option(metavar="ID", help="Go on from where this work-up stopped.")] = None,
     max_new_tokens: Annotated[int | None, typer.Option(min=1, help="Default: each stage's own limit.")] = None,
-    on_limit: Annotated[Literal["fail", "close"] | None, typer.Option(help="For JSON that runs out of tokens.")] = None,
+    on_limit: OnLimit = None,
+    on_cut: OnCut = None,
     group: NewGroup = None,
     as_json: AsJson = False,
     url: Url = None,
@@ -39,6 +50,7 @@ def run(
         inputs=read_inputs(inputs or []),
         max_new_tokens=max_new_tokens,
         on_limit=on_limit,
+        on_cut=on_cut,
         group=group,
     )
     case = None if resume else read_case(example_case(case_file) if example else Path(str(case_file)))
