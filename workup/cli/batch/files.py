@@ -1,19 +1,21 @@
-"""A batch's files: which there are, what each still needs, and how one is run to its end."""
+"""A batch's files: what each still needs, and how one is run to its end."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
-from workup.cli.batch import journal
+from workup.cli.batch import journal, rouge
 from workup.cli.batch.backlog import in_order
+from workup.cli.batch.columns import OwnColumns
 from workup.cli.batch.journal import Journal, State
-from workup.cli.batch.output import write_output
-from workup.cli.batch.reader import SUFFIXES
+from workup.cli.batch.labels import to_label
+from workup.cli.batch.output import check_room, write_output
 from workup.cli.batch.recipe import Recipe
 from workup.cli.batch.results import OutputRow, columns, run_row
-from workup.cli.batch.rows import Row, answer_column, prompt_columns, read_rows, records_of
+from workup.cli.batch.rows import Row, read_rows, records_of
 from workup.cli.batch.summary import summarise
+from workup.cli.batch.survey import Survey, survey_of
 from workup.client import Client
 from workup.errors import SetupError
 from workup.system import lock_on
@@ -28,7 +30,7 @@ class Task:
     recipe: Recipe
     journal: Journal
     state: State
-    total: int
+    survey: Survey
     done: int
 
     def run(self, client: Client, backlog: int) -> Iterator[OutputRow]:
@@ -39,37 +41,29 @@ class Task:
 
         return self.journal.append(in_order(run, read_rows(self.source, self.recipe, self.done), backlog))
 
-    def finish(self) -> None:
+    def finish(self, watched: Callable[[Iterator[OutputRow]], Iterable[OutputRow]]) -> None:
+        """Joins the journal's rows with the input's own columns. They pass through `watched`, as ROUGE takes time."""
+        self._check_unchanged()
+        tally = rouge.RougeTally(self.recipe) if rouge.has_texts(self.journal, self.recipe) else None
+        ours = [*columns(self.recipe), *(rouge.COLUMNS if tally else ())]
+        own = OwnColumns(self.survey.headings, ours)
+        long_cells = write_output(self.journal.output, ours, own.names, watched(self._joined(own, tally)))
+        self.state.summary = summary = summarise(self.journal, self.recipe)
+        summary.rouge, summary.renamed, summary.long_cells = tally.means() if tally else None, own.renamed, long_cells
+        summary.remarks = list(self.survey.remarks.values())
+        self.journal.finish(self.state)
+
+    def _joined(self, own: OwnColumns, tally: rouge.RougeTally | None) -> Iterator[OutputRow]:
+        blank = dict.fromkeys(columns(self.recipe))
+        for result, record in zip(self.journal, records_of(self.source, self.recipe), strict=False):
+            yield blank | (tally.add(result) if tally else result) | own.of(record)
+        self._check_unchanged()
+
+    def _check_unchanged(self) -> None:
         if hash_file(self.source) != self.state.input_sha256:
             # Its rows may be of both versions, so not even the old file may take them up again.
             self.journal.begin(State(input_sha256="", recipe_sha256=self.state.recipe_sha256))
             raise SetupError(f"{self.source} changed while it ran. Run it again, which starts it afresh.")
-        write_output(self.journal.output, columns(self.recipe), self.journal)
-        self.state.summary = summarise(self.journal, self.recipe)
-        self.journal.finish(self.state)
-
-
-def outputs_for(given: Path, out: Path, prefix: str, form: str | None, most: int | None) -> dict[Path, Path]:
-    """Each input file, in the order of their names, with its output file."""
-    kinds = ", ".join(SUFFIXES)
-    if given.is_dir():
-        # Excel's lock files start with ~$.
-        named = (path for path in sorted(given.iterdir()) if not path.name.startswith((".", "~$", prefix or ".")))
-        sources = [path for path in named if path.suffix.lower() in SUFFIXES and path.is_file()][:most]
-        if not sources:
-            raise SetupError(f"{given} holds no file that ends in {kinds}.")
-    elif not given.is_file():
-        raise SetupError(f"There is no file or folder {given}.")
-    elif given.suffix.lower() not in SUFFIXES:
-        raise SetupError(f"{given} must end in one of {kinds}. Save a workbook as CSV.")
-    else:
-        sources = [given]
-    if "/" in prefix:
-        raise SetupError("--prefix cannot hold a /. Name the folder with --out.")
-    outputs = {path: out / f"{prefix}{path.with_suffix(f'.{form}').name if form else path.name}" for path in sources}
-    if len({path.resolve() for path in [*outputs, *outputs.values()]}) < 2 * len(outputs):
-        raise SetupError("An output would have the name of an input or of another output. Change --out or --format.")
-    return outputs
 
 
 def holding(out: Path) -> AbstractContextManager[object]:
@@ -97,26 +91,20 @@ def prepare(source: Path, output: Path, recipe: Recipe, overwrite: bool) -> Task
     if state and state.summary and begun:
         kept.finish(state)
         return state
-    total = _count(source, recipe)
+    survey = survey_of(source, recipe)
+    check_room(output, survey.rows, len([*survey.headings, *columns(recipe), *rouge.COLUMNS]))
     if state is None or state.summary:
         kept.begin(state := now)
-    return Task(source, recipe, kept, state, total, kept.recover())
+    done = kept.recover()
+    _check_same_reading(source, recipe, kept)
+    return Task(source, recipe, kept, state, survey, done)
 
 
-def _count(source: Path, recipe: Recipe) -> int:
-    """Raises for a file of which no row could run, or in which a named column never appears."""
-    prompts, answer = prompt_columns(recipe), answer_column(recipe)
-    total, has_prompt, has_answer, problem = 0, False, False, None
-    for record in records_of(source, recipe):
-        total += 1
-        has_prompt = has_prompt or any(map(record.fields.get, prompts))
-        has_answer = has_answer or answer in record.fields
-        problem = problem or (record.problem and f"{source}, line {record.line}: {record.problem}. No row can run.")
-    if not total:
-        raise SetupError(f"{source} holds no rows.")
-    if not has_prompt:
-        advice = "Name the column with --prompt-column" + ("." if recipe.workup else ", or give --workup for cases.")
-        raise SetupError(problem or f"{source}: no row has {' or '.join(prompts)}. {advice}")
-    if not has_answer and (recipe.answer_column or recipe.answer_field):
-        raise SetupError(f"{source} has no column {answer}. Name the answers' column with --answer-column.")
-    return total
+def _check_same_reading(source: Path, recipe: Recipe, kept: Journal) -> None:
+    """Another release may have sent a row with its answer, or taken its output for another label."""
+    for result, row in zip(kept, read_rows(source, recipe), strict=False):
+        text = result.get("output_text")
+        relabelled = recipe.labels and text is not None and to_label(text, recipe.labels) != result["model_output"]
+        if result["line"] != row.line or (result["job_id"] and result["prompt"] != row.prompt) or relabelled:
+            cause = f"another version of Workup, which read line {result['line']} differently"
+            raise SetupError(f"{kept.output} was begun by {cause}. Give --overwrite to start again.")

@@ -1,4 +1,4 @@
-"""Reads JSON Lines, a JSON array or CSV a record at a time, each with the line on which it starts.
+"""Reads JSON Lines, a JSON array, CSV or a workbook a record at a time, each with the line on which it starts.
 
 A record that cannot be read says why, and those after it still come. A file that cannot be read raises `SetupError`.
 """
@@ -9,19 +9,19 @@ import json
 import re
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from itertools import filterfalse, islice
 from pathlib import Path
 from typing import IO, Any
 
+from workup.cli.batch.records import HEADER_WITHIN, InputRow, NoHeader, check_headings, column_name, unnamed
 from workup.errors import SetupError
 from workup.system import encoding_of, reading
 
-SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv")
+_WORKBOOKS = (".xlsx", ".xlsm")
+SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", *_WORKBOOKS)
 # In characters. By default the API takes half as many bytes.
 LONGEST_RECORD = 4_000_000
 
-_HEADER_WITHIN = 50
 _SEPARATORS = ",;\t|"
 # In a file of one column, a comma is part of the text.
 _NO_SEPARATOR = "\uffff"
@@ -32,20 +32,20 @@ _TOO_LONG = f"over {LONGEST_RECORD:,} characters"
 _SAMPLE = 1 << 20
 
 
-@dataclass(frozen=True)
-class InputRow:
-    line: int
-    # By `column_name`.
-    fields: dict[str, Any] = field(default_factory=dict)
-    problem: str | None = None
+def is_workbook(path: Path) -> bool:
+    return path.suffix.lower() in _WORKBOOKS
 
 
-def column_name(typed: str) -> str:
-    return "_".join(typed.replace("\ufeff", "").lower().split())
-
-
-def read_records(path: Path, header_names: list[str]) -> Iterator[InputRow]:
+def read_records(path: Path, header_names: list[str], sheet: str | None = None) -> Iterator[InputRow]:
     """A table's header is its first row that has one of `header_names`."""
+    if is_workbook(path):
+        from workup.cli.batch.workbook.reading import read_workbook
+
+        return read_workbook(path, header_names, sheet)
+    return _read_text(path, header_names)
+
+
+def _read_text(path: Path, header_names: list[str]) -> Iterator[InputRow]:
     with reading(path), path.open("rb") as raw:
         # A large file is not held whole, and plain ASCII says nothing of its encoding.
         sample = next(filterfalse(bytes.isascii, iter(lambda: raw.read(_SAMPLE), b"")), None)
@@ -80,8 +80,7 @@ _DECODER = json.JSONDecoder(object_pairs_hook=_Object, parse_constant=lambda nam
 def _record(line: int, value: Any) -> InputRow:
     if not isinstance(value, _Object):
         return InputRow(line, problem='not a JSON object, such as {"prompt": "..."}')
-    fields = {column_name(key): item for key, item in value.items()}
-    return InputRow(line, fields, "a key stands twice" if len(fields) < value.size else None)
+    return InputRow(line, value, "a key stands twice" if len(set(map(column_name, value))) < value.size else None)
 
 
 def _json_values(path: Path, file: IO[str]) -> Iterator[InputRow]:
@@ -126,7 +125,8 @@ def _line_end(text: str, place: int) -> int:
 
 def _table(path: Path, lines: Iterator[tuple[int, str]], header_names: list[str]) -> Iterator[InputRow]:
     csv.field_size_limit(LONGEST_RECORD)
-    separator, names = _header(path, lines, header_names)
+    separator, headings = _header(path, lines, header_names)
+    names = [column_name(heading) for heading in headings]
     width = max(place for place, name in enumerate(names, 1) if name)
     for number, cells in _table_rows(lines, separator):
         if cells is None:
@@ -137,22 +137,26 @@ def _table(path: Path, lines: Iterator[tuple[int, str]], header_names: list[str]
             advice = "Put quotes around a cell that holds a separator or a line break"
             yield InputRow(number, problem=f"the header has {width} cells, and this row {len(cells)}. {advice}")
         elif [*map(column_name, cells[:width])] != names[:width]:
-            yield InputRow(number, {name: cell.strip() for name, cell in zip(names, cells, strict=False) if name})
+            yield InputRow(number, _by_heading(headings, cells), in_table=True)
+
+
+def _by_heading(headings: list[str], cells: list[str]) -> dict[str, str]:
+    pairs = enumerate(zip(headings, cells, strict=False), 1)
+    return {heading or unnamed(place, headings): cell for place, (heading, cell) in pairs if heading or cell.strip()}
 
 
 def _header(path: Path, lines: Iterator[tuple[int, str]], wanted: list[str]) -> tuple[str, list[str]]:
     number = 0
-    for number, line in islice(lines, _HEADER_WITHIN):
+    for number, line in islice(lines, HEADER_WITHIN):
         splits = {mark: next(csv.reader([line], delimiter=mark, skipinitialspace=True), []) for mark in _SEPARATORS}
         for separator, cells in sorted(splits.items(), key=lambda split: -len(split[1])):
-            names = [column_name(cell) for cell in cells]
-            if set(names) & set(wanted):
-                if twice := next((name for name in names if name and names.count(name) > 1), None):
-                    raise SetupError(f"{path}, line {number}: two columns are named {twice}. Rename one.")
-                return separator if len(names) > 1 else _NO_SEPARATOR, names
+            if set(map(column_name, cells)) & set(wanted):
+                check_headings(f"{path}, line {number}", cells)
+                headings = [cell.replace("\ufeff", "").strip() for cell in cells]
+                return separator if len(cells) > 1 else _NO_SEPARATOR, headings
     if not number:
         raise SetupError(f"{path} is empty.")
-    raise SetupError(f"{path} has no header with a column named {' or '.join(wanted)}. Name one with --prompt-column.")
+    raise NoHeader(path, wanted)
 
 
 def _table_rows(lines: Iterator[tuple[int, str]], separator: str) -> Iterator[tuple[int, list[str] | None]]:

@@ -21,6 +21,8 @@ class Recipe(BaseModel):
     prompt_column: str | None = None
     answer_column: str | None = None
     answer_field: str | None = None
+    group_column: str | None = None
+    sheet: str | None = None
     max_rows: int | None = Field(None, ge=1)
 
     workup: bool = False

@@ -7,17 +7,19 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
-from workup.cli.batch import labels
-from workup.cli.batch.reader import InputRow, column_name, read_records
+from workup.cli.batch import chats, labels
+from workup.cli.batch.reader import read_records
 from workup.cli.batch.recipe import Recipe
+from workup.cli.batch.records import InputRow, column_name
 from workup.errors import explain
 from workup.system import tidy
-from workup.types import JobRequest, NotJson, WorkupRequest, strict_json
+from workup.types import Group, JobRequest, NotJson, WorkupRequest, strict_json
 
 _OPENS, _CLOSES = "[INST]", "[/INST]"
 _STAGE_INPUT = re.compile(r"inputs?[._](\w+)")
+_GROUP = TypeAdapter(Group)
 
 
 @dataclass
@@ -50,7 +52,14 @@ def answer_column(recipe: Recipe) -> str:
 
 
 def records_of(path: Path, recipe: Recipe) -> Iterator[InputRow]:
-    return islice(read_records(path, prompt_columns(recipe)), recipe.max_rows)
+    return islice(read_records(path, prompt_columns(recipe), recipe.sheet), recipe.max_rows)
+
+
+def ends_in_answer(record: InputRow, recipe: Recipe) -> bool:
+    try:
+        return not recipe.workup and chats.without_answer(_prompt(record, recipe))[1] is not None
+    except (_BadRow, NotJson):
+        return False
 
 
 def read_rows(path: Path, recipe: Recipe, start: int = 0) -> Iterator[Row]:
@@ -70,11 +79,20 @@ def read_rows(path: Path, recipe: Recipe, start: int = 0) -> Iterator[Row]:
 
 
 def _fill(row: Row, record: InputRow, recipe: Recipe, shared: dict[str, Any]) -> None:
-    answer = strict_json.checked(record.fields.get(answer_column(recipe)))
-    row.answer = tidy(answer) or None if isinstance(answer, str) else answer
+    row.answer = _answer(record, answer_column(recipe))
     if record.problem:
         raise _BadRow(record.problem)
     row.prompt = given = _prompt(record, recipe)
+    asked, last_turn = chats.without_answer(given)
+    last_turn = last_turn and tidy(last_turn)
+    # In an interview the assistant is the doctor, who may well speak last.
+    if not recipe.workup or (last_turn and last_turn == row.answer):
+        row.prompt = given = asked
+        if row.answer is None and not recipe.answer_column:
+            row.answer = last_turn or None
+    if not given:
+        raise _BadRow("nothing stands before the assistant's answer")
+    shared = shared | _group(record, recipe)
     if recipe.workup:
         row.prompt = _rewritten(given, recipe, None)
         row.request = WorkupRequest.model_validate({**shared, "case": row.prompt, "inputs": _inputs(record)})
@@ -87,22 +105,54 @@ def _fill(row: Row, record: InputRow, recipe: Recipe, shared: dict[str, Any]) ->
         row.control = _request(control, recipe, shared)
 
 
+def _answer(record: InputRow, name: str) -> Any:
+    answer = strict_json.checked(record.fields.get(name))
+    if record.in_table and answer and chats.is_chat(answer):
+        answer = _parsed(name, answer)
+    answer = chats.spoken(answer)
+    return tidy(answer) or None if isinstance(answer, str) else answer
+
+
 def _prompt(record: InputRow, recipe: Recipe) -> str | list[Any]:
     names = prompt_columns(recipe)
     for name in names:
+        if problem := record.problem_in([name]):
+            raise _BadRow(problem)
         value = strict_json.checked(record.fields.get(name))
         if isinstance(value, str) and tidy(value):
-            if name != "messages":
+            if name != "messages" and not (record.in_table and chats.is_chat(value)):
                 return value
             value = _parsed(name, value)
         if value and isinstance(value, list):
             return value
+        if isinstance(value, dict) and "0" in value:
+            raise _BadRow(f'{name} holds a whole column. In pandas, save it with to_json(orient="records")')
         if not isinstance(value, str | list | None):
             raise _BadRow(f"{name} is neither text nor a list of messages")
     raise _BadRow(f"it has no {' or '.join(names)}")
 
 
+def _group(record: InputRow, recipe: Recipe) -> dict[str, Any]:
+    """A row with no group would be missed when its group is erased, so it does not run."""
+    if not recipe.group_column:
+        return {}
+    name = column_name(recipe.group_column)
+    value = record.fields.get(name)
+    if value in (None, ""):
+        if recipe.group and name not in record.unreadable:
+            return {}
+        raise _BadRow(record.problem_in([name]) or f"it has no {name}. Fill it in, or give --group for such rows")
+    # pandas saves 12 as 12.0 in a column with a gap.
+    group = str(value).removesuffix(".0") if isinstance(value, float) else str(value).strip()
+    try:
+        return {"group": _GROUP.validate_python(group)}
+    except ValidationError:
+        raise _BadRow(f"{name} is no group: that has up to 128 of a-z, A-Z, 0-9 and . _ : @ -, and no space") from None
+
+
 def _inputs(record: InputRow) -> dict[str, Any]:
+    if problem := record.problem_in(["inputs", *filter(_STAGE_INPUT.fullmatch, record.fields)]):
+        raise _BadRow(problem)
     given = record.fields.get("inputs") or {}
     given = _parsed("inputs", given) if isinstance(given, str) else given
     if not isinstance(given, dict):
@@ -113,11 +163,11 @@ def _inputs(record: InputRow) -> dict[str, Any]:
 
 
 def _parsed(name: str, cell: str) -> Any:
-    """A table's cell holds a structure as JSON."""
     try:
-        return strict_json.loads(cell)
+        return chats.structure_in(cell)
     except NotJson as error:
-        raise _BadRow(f"{name} is {error}") from None
+        advice = 'Save it as JSON, or in pandas the whole table with to_json(orient="records", lines=True)'
+        raise _BadRow(f"{name} is {error}. {advice}") from None
 
 
 def _rewritten(prompt: str | list[Any], recipe: Recipe, order: list[str] | None) -> str | list[Any]:

@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,9 @@ from tqdm import tqdm
 
 from workup.cli.batch.backlog import backlog_for
 from workup.cli.batch.files import Task, prepare
+from workup.cli.batch.reader import is_workbook
 from workup.cli.batch.recipe import Recipe
+from workup.cli.batch.records import NoHeader
 from workup.cli.batch.report import describe
 from workup.cli.batch.results import OutputRow
 from workup.cli.batch.summary import Summary
@@ -34,7 +37,10 @@ class Batch:
     def complete(self, outputs: dict[Path, Path]) -> bool:
         """Whether every row of every file succeeded. The files are checked before any server is started."""
         settings = load_settings(url=self.url, slots=self.slots)
-        tasks = [task for source, output in outputs.items() if (task := self._prepare(source, output))]
+        if self.recipe.sheet and not any(map(is_workbook, outputs)):
+            raise SetupError("--sheet is for workbooks, which end in .xlsx.")
+        has_text = not all(map(is_workbook, outputs))
+        tasks = [task for source, output in outputs.items() if (task := self._prepare(source, output, has_text))]
         if tasks:
             slots = settings.slots if "slots" in settings.model_fields_set else _OWN_SLOTS
             try:
@@ -49,15 +55,21 @@ class Batch:
             show_json({"files": sorted(self._reports, key=lambda report: report["input"])})
         return not any(report["error"] or report.get("failed") for report in self._reports)
 
-    def _prepare(self, source: Path, output: Path) -> Task | None:
+    def _prepare(self, source: Path, output: Path, beside_text: bool) -> Task | None:
+        """A workbook with no prompts that lies beside text files is something else, such as their codebook."""
         try:
             found = prepare(source, output, self.recipe, self.overwrite)
         except SetupError as error:
-            self._report(source, output, error=error.message)
+            if isinstance(error, NoHeader) and is_workbook(source) and beside_text:
+                tell(f"{source}: skipped. {error}")
+            else:
+                self._report(source, output, error=error.message)
             return None
         if isinstance(found, Task):
+            for remark in found.survey.remarks.values():
+                tell(f"{source}: {remark}")
             if found.done:
-                tell(f"{source}: going on after {found.done:,} of {counted(found.total, 'row')}.")
+                tell(f"{source}: going on after {found.done:,} of {counted(found.survey.rows, 'row')}.")
             return found
         tell(f"{source}: skipped, since {output} is there. --overwrite runs it again.")
         self._report(source, output, found.summary if found else None, skipped=True)
@@ -74,11 +86,11 @@ class Batch:
             for result in task.journal:
                 _tell_failure(task, result)
             results = task.run(session.client, backlog)
-            for result in tqdm(results, inert(task.source.name), task.total, initial=task.done, **bar):
+            for result in tqdm(results, inert(task.source.name), task.survey.rows, initial=task.done, **bar):
                 task.done += 1
                 _tell_failure(task, result)
             try:
-                task.finish()
+                task.finish(partial(tqdm, desc="Writing", total=task.survey.rows, **bar))
                 self._report(task.source, task.journal.output, task.state.summary)
             except SetupError as error:
                 self._report(task.source, task.journal.output, error=error.message)

@@ -14,8 +14,9 @@ app = typer.Typer()
 @app.command()
 def batch(
     context: typer.Context,
-    given: Annotated[Path, typer.Argument(metavar="INPUT", help="A JSONL, JSON or CSV file, or a folder of them.")],
+    given: Annotated[Path, typer.Argument(metavar="INPUT", help="A JSONL, JSON, CSV or .xlsx file, or a folder.")],
     out: Annotated[Path, Option(metavar="FOLDER", help="Where the outputs go.")],
+    sheet: Annotated[str | None, Option(help="Of a workbook. Default: the one that has the prompts.")] = None,
     prompt_column: Annotated[str | None, Option(help="Default: messages or prompt; for --workup, case too.")] = None,
     answer_column: Annotated[str | None, Option(help="The right answers, to score against. Default: response.")] = None,
     answer_field: Annotated[str | None, Option(metavar="A.B", help="Score this field of a JSON output.")] = None,
@@ -42,11 +43,14 @@ def batch(
     repetition_penalty: Annotated[float | None, Option(help="Default: 1.05; for --workup, the model's.")] = None,
     seed: Annotated[int, Option(help="The first row's. Each row's is one more.")] = 42,
     group: NewGroup = None,
+    group_column: Annotated[str | None, Option(help="Each row's group, such as its encounter's id.")] = None,
     max_files: Annotated[int | None, Option(min=1, help="Only the first files of a folder.")] = None,
     max_rows: Annotated[int | None, Option(help="Only the first rows of each file.")] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Discard earlier results, and start again.")] = False,
     prefix: Annotated[str, Option(help="Goes before an input's name to name its output.")] = "biomistral_pred_",
-    form: Annotated[Literal["jsonl", "json", "csv"] | None, Option("--format", help="Default: the input's.")] = None,
+    form: Annotated[
+        Literal["jsonl", "json", "csv", "xlsx"] | None, Option("--format", help="Default: the input's.")
+    ] = None,
     slots: Annotated[
         int | None, Option(min=1, max=256, help="For a stack of its own. Default: WORKUP_SLOTS, or 16.")
     ] = None,
@@ -57,7 +61,8 @@ def batch(
     url: Url = None,
 ) -> None:
     """Run every row of a file or a folder, and score the answers. Run it again to resume. Exits 1 if a row failed."""
-    from workup.cli.batch.files import holding, outputs_for
+    from workup.cli.batch.files import holding
+    from workup.cli.batch.paths import outputs_for
     from workup.cli.batch.recipe import Recipe
     from workup.cli.batch.runner import Batch
     from workup.types import read_json

@@ -165,7 +165,7 @@ def test_a_free_answer_becomes_a_label_by_match_then_prefix_then_last_mention(te
 
 def test_csv_output_holds_no_formula():
     cells = ["=1+1", " @SUM(A1)", "-2+3", "\t=A1", "＝A1", "-2.5", "a,\n=b"]
-    write_output(Path("out.csv"), ["model_output"], [{"model_output": cell} for cell in cells])
+    write_output(Path("out.csv"), ["model_output"], [], [{"model_output": cell} for cell in cells])
     with Path("out.csv").open(encoding="utf-8-sig", newline="") as file:
         assert [row[0] for row in csv.reader(file)][1:] == [f"'{cell}" for cell in cells[:5]] + cells[5:]
 
@@ -197,11 +197,13 @@ def test_answers_that_are_no_classes_get_accuracy_alone():
         ("a.csv", "prompt,Prompt\na,b\n", "", "two columns"),
         ("a.csv", "prompt\n", "", "no rows"),
         ("a.csv", "PK\x03\x04", "", "not text"),
-        ("a.xlsx", "", "", "as CSV"),
+        ("a.xls", "", "", "as .xlsx or CSV"),
         ("a.jsonl", '{"case": "a"}', "", "--workup"),
         ("a.json", '[{"prompt": "a"},\n{"prompt" "b"}]', "", "line 2: not JSON"),
         ("a.json", '[{"prompt": "a"},\n', "", "not closed"),
         ("a.jsonl", JSONL, "--answer-column label", "no column label"),
+        ("a.jsonl", JSONL, "--group-column visit", "no column visit"),
+        ("a.jsonl", JSONL, "--sheet Data", "is for workbooks"),
         ("a.jsonl", JSONL, "--shuffle-labels", "needs --labels"),
         ("a.jsonl", JSONL, "--workup --labels a,b", "--labels is for prompts"),
         ("a.jsonl", JSONL, "--answer-field x", "needs JSON"),
