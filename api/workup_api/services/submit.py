@@ -68,7 +68,8 @@ def synchronous(requests: list[JobRequest]) -> Iterator[list[str]]:
     for job in requests:
         check(job)
     here.fleet.require_worker()
-    ids = []
+    # Read now: a stream may be closed after its request has gone.
+    ids, keyed = [], IDEMPOTENCY_HEADER in request.headers
     with here.waiters.place():
         try:
             for part, job in enumerate(requests):
@@ -78,7 +79,7 @@ def synchronous(requests: list[JobRequest]) -> Iterator[list[str]]:
             yield ids
         finally:
             with suppress(Unavailable):
-                for job_id in () if IDEMPOTENCY_HEADER in request.headers else ids:
+                for job_id in () if keyed else ids:
                     endings.end(here.db, job_id, endings.cancelled(message="Its caller stopped waiting."))
 
 

@@ -64,7 +64,7 @@ def test_a_failed_stage_stops_the_chain_and_a_resume_goes_on_from_it(live):
     assert (resumed["resumes"], resumed["jobs"][:2]) == (failed["id"], failed["jobs"][:2])
     whole = live.workup(inputs={"ddx": "Crackles.", "cdf": "Kept."})
     assert resumed["jobs"][3]["receipt"]["request_sha256"] == whole["jobs"][3]["receipt"]["request_sha256"]
-    assert live.read(failed) == failed
+    assert live.read(failed) == {**failed, "continued_by": resumed["id"]}
 
 
 def test_a_workup_that_stops_and_goes_on_equals_one_that_did_not_stop(live):
