@@ -13,7 +13,7 @@ from workup.errors import JobError, WorkupError
 from workup.queue import broker, references
 from workup.queue.references import Reference
 from workup.stages import check_request
-from workup.store import DEFAULT_OWNER, RANKS, Database, creation, queries, workers
+from workup.store import DEFAULT_OWNER, RANKS, Database, access, creation, queries, workers
 from workup.system import load_settings
 from workup.types import JobRequest, Result
 
@@ -51,12 +51,16 @@ def job_id(ref: Reference) -> str:
 
 def read(ref: Reference) -> Result:
     """A stage's result: `.text`, `.json` and `.finish_reason`."""
-    job = queries.job(_database(), job_id(ref))
+    db = _database()
+    job = queries.job(db, job_id(ref))
+    if job is None and db.setup.archive:
+        raise JobError("text_gone", "No stage in Redis has this reference. A stage leaves it when its text expires.")
     if job is None:
         raise WorkupError("not_found", "No stage has this reference.")
     if job.result is None:
         code = job.error.code if job.error else "text_gone" if job.ended else "not_ended"
         raise JobError(code, f"Job {job.id} has no result: {code}.")
+    _reads(db).note(DEFAULT_OWNER, "canvas.read", [job.id])
     return job.result
 
 
@@ -79,4 +83,5 @@ def _database() -> Database:
     return Database(load_settings()).check()
 
 
+_reads = cache(access.Reads)
 references.save_messages(_database)

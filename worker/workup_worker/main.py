@@ -13,6 +13,7 @@ from celery.exceptions import SecurityWarning
 
 from workup.errors import SetupError
 from workup.queue import broker
+from workup.queue.dispatch import Dispatcher
 from workup.queue.reconciler import Reconciler
 from workup.stages import EXAMPLE_MODEL, EXAMPLE_NOTICE, Lineup, describe, load_lineup
 from workup.store import Database
@@ -23,6 +24,7 @@ from workup_worker.jobs.consumer import BatchingConsumer
 from workup_worker.jobs.executor import Executor
 from workup_worker.jobs.heartbeat import Heartbeat
 from workup_worker.jobs.tasks import make_worker_app
+from workup_worker.jobs.upkeep import start_upkeep
 
 log = structlog.get_logger()
 
@@ -66,8 +68,12 @@ def _load(settings: Settings, lineup: Lineup, heartbeat: Heartbeat) -> Engine:
 
 
 def _consume(db: Database, executor: Executor, heartbeat: Heartbeat, engine: Engine) -> int:
+    dispatcher = Dispatcher(db)
+    start_upkeep(db, executor.forget)
+
     def ready(**_: object) -> None:
         heartbeat.update(status="ready", engine=engine.info)
+        dispatcher.dispatch()
         log.info("worker_ready", worker=heartbeat.manifest.name, slots=engine.info.slots)
 
     signals.worker_ready.connect(ready, weak=False)
@@ -76,7 +82,7 @@ def _consume(db: Database, executor: Executor, heartbeat: Heartbeat, engine: Eng
     signals.setup_logging.connect(lambda **_: None, weak=False)
     # It warns of root because of pickle, which this app never reads.
     warnings.simplefilter("ignore", SecurityWarning)
-    worker = make_worker_app(db, executor, heartbeat.manifest).Worker(
+    worker = make_worker_app(db, executor, dispatcher, heartbeat.manifest).Worker(
         hostname=heartbeat.manifest.name,
         queues=[broker.QUEUE],
         # The solo pool sends no heartbeat during a task, and prefork cannot share one copy of the model.

@@ -1,24 +1,28 @@
 """Celery's side of a job: the app, the task names, and messages that hold only ids."""
 
 import re
-from collections.abc import Sequence
 from typing import Any
 from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 
-from celery import Celery, chain
+from celery import Celery
 from celery.canvas import Signature
 from kombu.exceptions import OperationalError
 from kombu.transport.redis import Channel
 from redis.connection import parse_url
 from redis.exceptions import NoPermissionError
 
-from workup.store import FRONT, RANKS, TIMEOUT_SECONDS, Database, JobRecord, Unavailable, queries
+from workup.queue import transport
+from workup.store import FRONT, RANKS, TIMEOUT_SECONDS, Database, Unavailable
 
 QUEUE = "workup"
 TASK_PREFIX = "workup.stage."
 # Celery discards a task that the worker does not know. This one takes any job, and can fail it by name.
 ANY_STAGE = "workup.any_stage"
+# On a message that was made from the store.
 RESENT_HEADER = "workup_resent"
+# On a canvas's own message: a token for that one sending.
+DELIVERY_HEADER = "workup_delivery"
+# Workup sends to the first, which is taken first. A canvas program's own messages wait in the others.
 LISTS = [f"{QUEUE}{Channel.sep}{rank}" if rank else QUEUE for rank in (FRONT, *RANKS.values())]
 SendError = (OperationalError, Unavailable, OSError)
 
@@ -55,6 +59,7 @@ def make_app(redis_url: str, results: bool) -> Celery:
     url = celery_url(redis_url)
     timeouts = {"socket_timeout": TIMEOUT_SECONDS, "socket_connect_timeout": TIMEOUT_SECONDS}
     app = Celery("workup", broker=url, backend=url if results else None, set_as_current=False)
+    transport.use(app)
     app.conf.update(
         accept_content=["json"],
         result_accept_content=["json"],
@@ -78,33 +83,3 @@ def signature(job_id: str, stage: str, rank: int, app: Celery | None = None, **o
 def jobs_in(messages: list[str]) -> set[str]:
     """The jobs that these raw broker messages would deliver."""
     return {found[1] for message in messages if (found := _JOB_IN_MESSAGE.search(message))}
-
-
-class Sender:
-    def __init__(self, db: Database) -> None:
-        self._db = db
-        self._app = make_app(db.url, results=False)
-
-    def send(self, stages: Sequence[tuple[str, str]], rank: int) -> None:
-        """Takes each job's id and stage. Several go as one Celery chain."""
-        steps = self._steps(stages, rank)
-        if len(steps) > 1:
-            chain(*steps, app=self._app).apply_async()
-        else:
-            self._app.send_task(steps[0].task, kwargs=steps[0].kwargs, **steps[0].options)
-
-    def send_again(self, record: JobRecord, stage_known: bool = True) -> None:
-        """To the front of the queue, with the rest of its chain or canvas."""
-        if record.message:
-            message = record.message
-        else:
-            rest = self._steps([(job.id, job.stage) for job in queries.successors(self._db, record)], record.rank)
-            message = {"task_id": record.id, "ignore_result": True, "chain": rest[::-1] or None}
-        self._app.send_task(
-            TASK_PREFIX + record.stage if stage_known else ANY_STAGE,
-            kwargs={"job": record.id},
-            **{**message, "queue": QUEUE, "priority": FRONT, "headers": {RESENT_HEADER: True}},
-        )
-
-    def _steps(self, stages: Sequence[tuple[str, str]], rank: int) -> list[Signature]:
-        return [signature(*each, rank, self._app, ignore_result=True).set(immutable=True) for each in stages]

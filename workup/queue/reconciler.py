@@ -8,19 +8,18 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import redis
 import structlog
 
 from workup.queue import broker
-from workup.store import Database, JobRecord, claims, endings, is_outage, keys, queries, workers
-from workup.types import BASE
+from workup.queue.dispatch import Dispatcher
+from workup.store import Database, JobRecord, claims, endings, is_outage, keys, queries
+from workup.store.connection import info
 
 log = structlog.get_logger()
 
 SWEEP_SECONDS = 1.0
-# Only the jobs that will run next are looked for, among the messages that will be taken next.
-_NEXT_JOBS = 128
-_NEXT_MESSAGES = 512
+_MOST_JOBS = 512
+_MOST_MESSAGES = 2_048
 _RESEND_PAUSE_MS = 2_000
 
 
@@ -38,7 +37,7 @@ def _going_on(job_id: str | None = None) -> Iterator[None]:
 class Reconciler:
     def __init__(self, db: Database) -> None:
         self._db = db
-        self._sender = broker.Sender(db)
+        self._dispatcher = Dispatcher(db)
         self._missing: set[str] = set()
         self._last_outage = float("-inf")
 
@@ -68,19 +67,16 @@ class Reconciler:
                 with _going_on(record.id):
                     self._rescue(record)
         self._replace_lost_messages(now)
+        self._dispatcher.dispatch()
 
     def _due(self, key: str, by: float) -> list[JobRecord]:
-        ids = self._db.redis.zrangebyscore(key, "-inf", by, 0, _NEXT_JOBS)
-        return [record for each in ids if (record := queries.record(self._db, each))]
+        ids = self._db.redis.zrangebyscore(key, "-inf", by, 0, _MOST_JOBS)
+        return [record for record in queries.records(self._db, ids) if record] if ids else []
 
     def _workers_could_renew(self) -> bool:
         """A lease that lapsed because Redis was away is no sign of a dead worker, and must cost no attempt."""
-        calm = time.monotonic() - self._last_outage
-        try:
-            calm = min(calm, self._db.redis.info("server")["uptime_in_seconds"] - 1)
-        except redis.ResponseError:
-            log.debug("redis_uptime_hidden")
-        return calm >= self._db.settings.lease_seconds / 2
+        uptime = info(self._db.redis, "server").get("uptime_in_seconds", float("inf"))
+        return bool(min(time.monotonic() - self._last_outage, uptime - 1) >= self._db.settings.lease_seconds / 2)
 
     def _rescue(self, record: JobRecord) -> None:
         if record.attempts >= self._db.settings.max_attempts:
@@ -89,17 +85,15 @@ class Reconciler:
             log.warning("job_given_up", job=record.id, attempts=record.attempts)
         elif claims.requeue(self._db, record, rescue=True):
             log.warning("job_rescued", job=record.id, worker=record.worker)
-            self._send(record)
 
     def _replace_lost_messages(self, now: int) -> None:
         """A message is on its way for a moment at each end, so only one that is missing twice running is lost."""
-        expected = self._db.redis.zrange(keys.QUEUED, 0, _NEXT_JOBS - 1)
+        expected = self._db.redis.zrange(keys.SENT, 0, _MOST_JOBS - 1)
         stale = now - self._db.settings.lease_seconds * 1000
-        expected += self._db.redis.zrangebyscore(keys.HANDOFFS, "-inf", stale, 0, _NEXT_JOBS)
+        expected += self._db.redis.zrangebyscore(keys.HANDOFFS, "-inf", stale, 0, _MOST_JOBS)
         missing = set(expected)
-        for name in broker.LISTS:
-            if missing:
-                missing -= broker.jobs_in(self._db.redis.lrange(name, -_NEXT_MESSAGES, -1))
+        if missing:
+            missing -= broker.jobs_in(self._db.redis.lrange(broker.QUEUE, -_MOST_MESSAGES, -1))
         lost, self._missing = missing & self._missing, missing
         for job_id in filter(lost.__contains__, expected):
             record = queries.record(self._db, job_id)
@@ -107,8 +101,4 @@ class Reconciler:
             if record and still_due and self._db.redis.set(keys.RESENT + job_id, 1, nx=True, px=_RESEND_PAUSE_MS):
                 log.warning("message_resent", job=job_id)
                 self._db.redis.hincrby(keys.COUNTS, "rescues|message")
-                self._send(record)
-
-    def _send(self, record: JobRecord) -> None:
-        known = [{BASE, *(stage.name for stage in worker.stages)} for worker in workers.live(self._db)]
-        self._sender.send_again(record, stage_known=all(record.stage in stages for stages in known))
+                self._dispatcher.send(record)

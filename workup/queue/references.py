@@ -8,7 +8,7 @@ from celery import current_app
 from celery.signals import before_task_publish
 
 from workup.queue import broker
-from workup.store import DEFAULT_OWNER, Database, claims, endings, erasure
+from workup.store import DEFAULT_OWNER, Database, claims, endings, erasure, new_id
 
 _ID = re.compile(r"[0-9a-f-]{36}")
 # Stands for an argument that is no reference. It may be patient text, so it is not kept.
@@ -66,7 +66,8 @@ def attach(db: Database, job_id: str, args: Any, headers: dict[str, Any], embedd
     }
     # Celery keeps a chain last task first.
     sources, later = ids_in(args), stages_in([(message["chain"] or [])[::-1], message["chord"], message["link"]])
-    if not claims.attach(db, job_id, message, sources, [each for each in sources if each != NOT_A_REFERENCE], later):
+    origins = [each for each in sources if each != NOT_A_REFERENCE]
+    if not claims.attach(db, job_id, message, headers.get(broker.DELIVERY_HEADER), sources, origins, later):
         endings.end(db, job_id, endings.failed("text_gone", "The text that this stage draws on has gone."))
         erasure.erase(db, [job_id], DEFAULT_OWNER)
 
@@ -82,6 +83,7 @@ def save_messages(database: Callable[[], Database]) -> None:
             # The stages of a work-up take no argument and keep no result, and the store already has their order.
             if args or not headers.get("ignore_result"):
                 name_queues(embedded)
+                headers[broker.DELIVERY_HEADER] = new_id()
                 attach(database(), kwargs["job"], args, headers, embedded)
 
     before_task_publish.connect(before_publish, weak=False)

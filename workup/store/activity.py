@@ -8,7 +8,7 @@ from workup.store.database import Database
 from workup.store.metrics import Sample
 from workup.store.records import FRONT, RANKS
 
-# In the queue's score, a rank counts for this much. prelude.lua has the same number.
+# In the queue's score, a rank counts for this much. The scripts have the same number.
 _RANK_WEIGHT = 2**44
 
 

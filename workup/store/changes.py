@@ -9,7 +9,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from workup.store.database import Database, Unavailable
+from workup.store.connection import Unavailable
+from workup.store.database import Database
 
 _RECONNECT_SECONDS = 0.2
 

@@ -1,56 +1,51 @@
-"""A job between the queue and its end: claimed, leased, streamed, handed back."""
+"""A job between the queue and its end: sent, claimed, leased, handed back."""
 
 from dataclasses import dataclass
 from typing import Any
 
-from workup.store import keys, texts
+from workup.store import keys, streams, texts
+from workup.store.connection import paired
 from workup.store.database import Database
 from workup.store.records import JobRecord, as_fields
-from workup.types import Generation, JobRequest
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Claim:
     record: JobRecord
-    # False if the job is not queued: another holder runs it, it waits for its turn, or it has ended.
+    # False if another holder runs the job, its turn has not come, or it has ended.
     won: bool
-    request_json: str | None
-    generation_json: str | None
-
-    @property
-    def request(self) -> JobRequest | None:
-        return texts.request(self.record, self.request_json)
-
-    @property
-    def generation(self) -> Generation | None:
-        return texts.generation(self.record, self.generation_json)
-
-
-@dataclass(frozen=True)
-class StreamWrite:
-    """Of a running job's text, at its offset in bytes."""
-
-    id: str
-    holder: str
-    offset: int
-    text: str
+    parts: texts.Parts
+    # What an earlier attempt had written.
+    streamed: str
 
 
 def attach(
-    db: Database, job_id: str, message: dict[str, Any], sources: list[str], origins: list[str], later: list[str]
+    db: Database,
+    job_id: str,
+    message: dict[str, Any],
+    delivery: str | None,
+    sources: list[str],
+    origins: list[str],
+    later: list[str],
 ) -> bool:
     """`origins` are those of the sources that name stored text. False if one of them has gone."""
-    fields = as_fields(message=message, sources=sources)
+    fields = as_fields(message=message, delivery=delivery, sources=sources)
     return bool(db.run("attach", id=job_id, fields=fields, origins=origins, later=later))
+
+
+def take_due(db: Database) -> list[JobRecord]:
+    """The jobs that should start now, and that the caller must send a message for."""
+    return [JobRecord.from_pairs(fields) for fields in db.run("due")]
 
 
 def claim(db: Database, job_id: str, holder: str, worker: str) -> Claim | None:
     """None if there is no such job."""
-    fields, request, generation = db.run("claim", id=job_id, holder=holder, worker=worker, lease_ms=_lease_ms(db))
+    fields, text, streamed = db.run("claim", id=job_id, holder=holder, worker=worker, lease_ms=_lease_ms(db))
     if not fields:
         return None
     record = JobRecord.from_pairs(fields)
-    return Claim(record, record.status == "running" and record.holder == holder, request, generation)
+    won = record.status == "running" and record.holder == holder
+    return Claim(record, won, texts.decrypted(db, job_id, paired(text)), streams.text_of(db, job_id, streamed))
 
 
 def renew(db: Database, held: dict[str, str]) -> list[str]:
@@ -58,19 +53,19 @@ def renew(db: Database, held: dict[str, str]) -> list[str]:
     return list(db.run("renew", held=held, lease_ms=_lease_ms(db)))
 
 
-def write_stream(db: Database, pieces: list[StreamWrite]) -> list[str]:
-    """Returns the holders whose jobs are theirs no longer."""
-    return list(db.run("stream", pieces=[vars(piece) for piece in pieces]))
-
-
 def requeue(db: Database, record: JobRecord, rescue: bool = False) -> bool:
     """To the front. A rescue is of a lapsed lease; otherwise its holder hands it back, and no attempt is spent."""
     return bool(db.run("requeue", id=record.id, holder=record.holder, rescue=rescue or None))
 
 
+def may_hand_on(db: Database, job_id: str, is_copy: bool) -> bool:
+    """True for one delivery of an ended canvas job. After that, only for a message that is no copy of the first."""
+    return bool(db.run("hand_on", id=job_id, is_copy=is_copy, ms=_lease_ms(db) // 2))
+
+
 def handed_on(db: Database, job_id: str) -> None:
     """Celery has sent whatever follows this canvas job. The message may hold the user's own arguments, so it goes."""
-    db.redis.pipeline().zrem(keys.HANDOFFS, job_id).hdel(keys.JOB + job_id, "message").execute()
+    db.redis.pipeline().zrem(keys.HANDOFFS, job_id).hdel(keys.JOB + job_id, "message", "handing_on").execute()
 
 
 def _lease_ms(db: Database) -> int:

@@ -3,12 +3,14 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from redis.exceptions import OutOfMemoryError
+
 from workup.errors import JobError, WorkupError
-from workup.store import keys, texts
+from workup.store import keys, recall, room, texts
 from workup.store.database import Database
 from workup.store.records import RANKS, JobRecord, Original, as_fields, new_id
 from workup.store.views import show_job
-from workup.types import Generation, Job, JobRequest, hash_text
+from workup.types import Generation, Job, JobRequest, hash_text, limits
 
 DAY_MS = 86_400_000
 UNSENT_MS = 7 * DAY_MS
@@ -68,13 +70,21 @@ def create(
     for place, job in enumerate(jobs):
         sources = [jobs[place - 1].id] if place else job.sources
         successor = jobs[place + 1].id if place + 1 < len(jobs) else None
-        stored.append(_job(job, owner, sources, next=successor, on_canvas=on_canvas, workup=workup and workup.id))
+        stored.append(_job(db, job, owner, sources, next=successor, on_canvas=on_canvas, workup=workup and workup.id))
     stored[-1]["text"] |= texts.sealed(as_fields(later_inputs=workup and workup.later_inputs))
-    verdict, *details = db.run(
+    recall.pin_with_sources(db, [source for job in jobs for source in job.sources])
+    recall.pin(db, "job", [origin for job in jobs for origin in job.copied_from + job.brought_from])
+    recall.pin(db, "workup", [workup.resumes] if workup and workup.resumes else [])
+    no_room = room.refusal(db)
+    verdict, *details = _new_work(
+        db,
         "create",
-        jobs=stored,
+        jobs=[job | {"text": texts.to_store(job["id"], job["text"])} for job in stored],
         workup=workup and _workup(workup, owner, jobs),
+        no_room=bool(no_room),
         max_queued=db.settings.max_queued,
+        owners_queued=keys.index("jobs", owner, "status", "queued"),
+        reserve=limits.reserve(db.settings.max_queued),
         unsent_ms=UNSENT_MS if on_canvas else None,
         idempotency=idempotency
         and {
@@ -83,6 +93,8 @@ def create(
             "ms": IDEMPOTENCY_MS,
         },
     )
+    if no_room and verdict == "no_room":
+        raise no_room
     if verdict == "full":
         raise WorkupError("queue_full", f"The queue holds its limit of {db.settings.max_queued} jobs. Try again soon.")
     if verdict == "erased":
@@ -95,7 +107,7 @@ def create(
     return Created(made, show_job(JobRecord.from_pairs(details[0]), stored[0]["text"], True, details[1]))
 
 
-def _job(job: NewJob, owner: str, sources: list[str], **links: Any) -> dict[str, Any]:
+def _job(db: Database, job: NewJob, owner: str, sources: list[str], **links: Any) -> dict[str, Any]:
     request = job.request
     submitted = request.model_dump_json(exclude_defaults=True, exclude={"metadata"})
     stored = {
@@ -113,10 +125,10 @@ def _job(job: NewJob, owner: str, sources: list[str], **links: Any) -> dict[str,
             draws_on_earlier=links["on_canvas"] and not request.has_prompt and request.case is None,
             **links,
         ),
-        "text": as_fields(request=submitted, metadata=request.metadata, generation=job.generation),
+        "text": as_fields(request=submitted, metadata=request.metadata) | texts.of_generation(db, job.generation),
         "needs": job.sources + job.copied_from,
         "made_from": sources + job.copied_from + job.brought_from,
-        "indexes": _indexes("jobs", owner, stage=request.stage, group=request.group),
+        "indexes": keys.indexes("jobs", owner, stage=request.stage, group=request.group),
     }
     if request.deadline_seconds:
         return {**stored, "deadline_ms": round(request.deadline_seconds * 1000)}
@@ -134,21 +146,28 @@ def _workup(workup: NewWorkup, owner: str, jobs: list[NewJob]) -> dict[str, Any]
         resumes=workup.resumes,
         replay_of=workup.replay_of,
     )
-    return {"id": workup.id, "fields": fields, "indexes": _indexes("workups", owner, group=request.group)}
+    return {"id": workup.id, "fields": fields, "indexes": keys.indexes("workups", owner, group=request.group)}
 
 
-def _indexes(kind: str, owner: str, **facets: str | None) -> list[str]:
-    named = [("all", ""), *((facet, value) for facet, value in facets.items() if value)]
-    return [keys.index(kind, scope, facet, value) for scope in (owner, None) for facet, value in named]
+def _new_work(db: Database, script: str, **arguments: Any) -> Any:
+    try:
+        return db.run(script, new_work=True, **arguments)
+    except OutOfMemoryError:
+        raise room.redis_full() from None
 
 
 def put_text(db: Database, text: str, sources: list[str]) -> str:
     """Stores text that a user's task hands to the next stage."""
-    note, kept = new_id(), db.settings.retention_seconds
+    note = new_id()
     fields = texts.sealed({"note": text}) | as_fields(sources=sources)
-    if not db.run("note", id=note, text=fields, sources=sources, keep_ms=kept and max(UNSENT_MS, round(kept * 1000))):
+    if not db.run("note", id=note, text=texts.to_store(note, fields), sources=sources, keep_ms=note_ms(db)):
         raise _gone()
     return note
+
+
+def note_ms(db: Database) -> int | None:
+    """How long such text is kept."""
+    return db.settings.retention_ms and max(UNSENT_MS, db.settings.retention_ms)
 
 
 def _gone() -> JobError:

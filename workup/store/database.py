@@ -1,96 +1,126 @@
-"""The connection to Redis, and the scripts that run in it."""
+"""The store as one process sees it: Redis with its scripts, the text key, and the archive if it reads one."""
 
 import json
-import re
 import threading
+from dataclasses import dataclass
 from importlib import resources
 from typing import Any
-from urllib.parse import parse_qsl, urlsplit
 
 import redis
-from redis.backoff import NoBackoff
-from redis.exceptions import MasterDownError, NoPermissionError, NoScriptError, OutOfMemoryError, ReadOnlyError
-from redis.retry import Retry
+from pydantic import BaseModel
+from redis.exceptions import NoPermissionError
 
-from workup.errors import SetupError
+from workup.errors import SetupError, WorkupError
 from workup.store import keys
+from workup.store.cipher import Keyring, key_of
+from workup.store.connection import Unavailable, connect, milliseconds, redis_url
+from workup.store.filed import Archive
 from workup.system import Settings
 
-FORMAT = 1
-TIMEOUT_SECONDS = 5
-# Whatever Redis raises. `is_outage` says whether waiting may help.
-Unavailable = redis.RedisError
-_PASSING_STATES = re.compile(r"\b(OOM|READONLY|MISCONF|BUSY|LOADING|MASTERDOWN|NOREPLICAS|UNBLOCKED|NOSCRIPT)\b")
-_PASSING_ERRORS = (OutOfMemoryError, ReadOnlyError, MasterDownError, NoScriptError)
-# The options of an address that redis-py reads, and that leave its replies as they are.
-_OPTIONS = re.compile(
-    r"db|username|password|client_name|health_check_interval|max_connections|retry_on_timeout|ssl_\w+"
-    r"|socket_(timeout|connect_timeout|keepalive|read_size)"
-)
+# The newest that this release reads. A store is format 1 until it has an archive or a text key.
+FORMAT = 2
 
 
-def is_outage(error: BaseException) -> bool:
-    """A refused or silent connection, or a full or read-only server. Not a command or a script that is at fault."""
-    if isinstance(error, redis.ResponseError):
-        return isinstance(error, _PASSING_ERRORS) or bool(_PASSING_STATES.search(str(error)))
-    return isinstance(error, Unavailable)
+class Setup(BaseModel, frozen=True):
+    """What every process must agree on. Redis holds it, and refuses a script from a process that knows another."""
+
+    # The ids of the archive, and of the key that new text is encrypted under.
+    archive: str | None = None
+    key: str | None = None
+
+    @property
+    def stored(self) -> str:
+        return self.model_dump_json() if self.archive or self.key else ""
 
 
-def redis_url(settings: Settings) -> str:
-    """`REDIS_URL`, else the address of the private Redis that `workup serve` runs for this data folder."""
-    if settings.redis_url:
-        return settings.redis_url.get_secret_value()
-    try:
-        return settings.private_redis_file.read_text()
-    except OSError:
-        raise SetupError("REDIS_URL is not set. Set it, or use `workup serve`, which starts its own Redis.") from None
+@dataclass(frozen=True, repr=False)
+class Text:
+    """Patient text among a script's arguments. It is encrypted on its way, if the store has a key."""
+
+    text: str
+    # What it is bound to: an id and the name of a part.
+    place: str
 
 
 class Database:
+    """Workers and canvas programs follow the setup that they find. `maintenance.Keeper` is the one that makes it."""
+
+    archive: Archive | None = None
+
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.url = redis_url(settings)
-        try:
-            self.redis = redis.Redis.from_url(
-                self.url,
-                protocol=2,
-                decode_responses=True,
-                max_connections=4096,
-                socket_timeout=TIMEOUT_SECONDS,
-                socket_connect_timeout=TIMEOUT_SECONDS,
-                # One more try replaces a connection that died while idle. A real outage is reported at once.
-                retry=Retry(NoBackoff(), 1, (redis.ConnectionError,)),
-            )
-        except ValueError:
-            raise SetupError(
-                "REDIS_URL must look like redis://[:password@]host:port/0, or rediss:// for TLS."
-            ) from None
-        _check_options(self.url)
+        self.redis = connect(self.url)
         self.number = self.redis.connection_pool.connection_kwargs.get("db", 0)
-        # Ledger writes retry when the head moves. Within one process, taking turns is cheaper.
-        self.ledger_turn = threading.Lock()
+        self.keyring = Keyring(settings)
+        self._setup: Setup | None = None
+        # Writes to a chain retry when its head moves. Within one process, taking turns is cheaper.
+        self.ledger_turn, self.access_turn = threading.Lock(), threading.Lock()
+        folder = resources.files(__package__) / "lua"
         names = ", ".join(f"{name}='{value}'" for name, value in vars(keys).items() if name.isupper())
-        sources = {file.name: file.read_text() for file in (resources.files(__package__) / "lua").iterdir()}
-        prelude = f"local K = {{{names}}}\n{sources.pop('prelude.lua')}"
-        self._scripts = {name[:-4]: self.redis.register_script(prelude + text) for name, text in sources.items()}
+        parts = sorted((folder / "prelude").iterdir(), key=lambda file: file.name)
+        prelude = "\n".join([f"local K = {{{names}}}", *(file.read_text() for file in parts)])
+        self._scripts = {
+            file.name.removesuffix(".lua"): self.redis.register_script(prelude + file.read_text())
+            for file in folder.iterdir()
+            if file.is_file()
+        }
+
+    @property
+    def setup(self) -> Setup:
+        return self._setup or self.adopt()
+
+    def stored_setup(self) -> Setup:
+        return Setup.model_validate_json(self.redis.get(keys.SETUP) or "{}")
+
+    def adopt(self) -> Setup:
+        """Takes the setup that Redis now holds. Raises `Unusable` without its key."""
+        if (found := self.stored_setup()).key:
+            self.keyring.require(found.key)
+        self._setup = found
+        return found
 
     def run(self, script: str, **arguments: Any) -> Any:
-        """Arguments that are None are left out, since Lua's JSON null is true."""
+        while (reply := self.run_under(self.setup, script, **arguments)) is STALE:
+            self.adopt()
+        return reply
+
+    def run_under(self, setup: Setup, script: str, **arguments: Any) -> Any:
+        """`STALE` if that is not Redis's setup. Arguments that are None are left out, since Lua's JSON null is true."""
         given = {name: value for name, value in arguments.items() if value is not None}
-        return self._scripts[script](args=[json.dumps(given, ensure_ascii=False)])
+        given |= {"setup": setup.stored, "archived": bool(setup.archive)}
+        argument = json.dumps(given, ensure_ascii=False, default=lambda text: self.encrypt(text, setup))
+        try:
+            return self._scripts[script](args=[argument])
+        except redis.ResponseError as error:
+            if "STALESETUP" not in str(error):
+                raise
+            return STALE
+
+    def encrypt(self, text: Text, setup: Setup) -> str:
+        return self.keyring.encrypt(setup.key, text.text, text.place) if setup.key else text.text
+
+    def decrypt(self, stored: str, place: str) -> str:
+        """Raises `ValueError` if it was changed."""
+        if (key_id := key_of(stored)) is None:
+            return stored
+        if not self.keyring.holds(key_id):
+            if not self.adopt().key:
+                return stored
+            self.keyring.load()
+        return self.keyring.decrypt(stored, place)
 
     def now(self) -> int:
         return milliseconds(self.redis.time())
 
     def check(self) -> "Database":
-        """Raises `SetupError` unless Redis answers and holds a format that this release reads."""
+        """Raises `SetupError` unless Redis answers, and this process can read what it holds."""
         options = self.redis.connection_pool.connection_kwargs
         place = f"{options.get('host', 'localhost')}:{options.get('port', 6379)}"
         try:
-            self.redis.setnx(keys.FORMAT, FORMAT)
-            found = int(self.redis.get(keys.FORMAT))
-            if found <= FORMAT and (lacked := self.run("permissions")):
-                raise self.not_permitted(lacked)
+            self._check_contents()
+        except WorkupError as error:
+            raise SetupError(error.message) from None
         except redis.AuthenticationError:
             raise SetupError(f"Redis at {place} refused the password. Correct it in REDIS_URL.") from None
         except NoPermissionError as error:
@@ -101,23 +131,21 @@ class Database:
                     "REDIS_URL is not set, and `workup serve` is not running. Do one of the two."
                 ) from None
             raise SetupError(f"Redis at {place} does not answer ({error}). Start it, or correct REDIS_URL.") from None
-        if found > FORMAT:
-            raise SetupError(f"Redis holds Workup data of format {found}, and this release reads {FORMAT}. Upgrade it.")
         return self
 
+    def _check_contents(self) -> None:
+        self.redis.setnx(keys.FORMAT, 1)
+        if (found := int(self.redis.get(keys.FORMAT))) > FORMAT:
+            raise SetupError(f"Redis holds Workup data of format {found}, and this release reads {FORMAT}. Upgrade it.")
+        if self.redis.exists(keys.RESTORING):
+            raise SetupError("A restore into this Redis did not finish. Run `workup restore` again.")
+        if (lacked := self.run_under(self.stored_setup(), "permissions")) not in (None, STALE):
+            raise self.not_permitted(lacked)
+        self.adopt()
+
     def not_permitted(self, what: str) -> SetupError:
-        remedy = "Grant it `~* &* +@all -@admin` with ACL SETUSER."
+        remedy = "Grant it `~* &* +@all -@admin +bgrewriteaof` with ACL SETUSER."
         return SetupError(f"The Redis user in REDIS_URL may not use {what}. {remedy}")
 
 
-def _check_options(url: str) -> None:
-    parts = urlsplit(url)
-    for name, _ in parse_qsl(parts.query):
-        if not _OPTIONS.fullmatch(name):
-            raise SetupError(f"REDIS_URL has the option {name[:40]}, which Workup cannot use. Remove it.")
-        if name.startswith("ssl_") and parts.scheme != "rediss":
-            raise SetupError(f"REDIS_URL has the option {name[:40]}, which needs rediss://.")
-
-
-def milliseconds(redis_time: tuple[int, int]) -> int:
-    return redis_time[0] * 1000 + redis_time[1] // 1000
+STALE = object()

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from workup.audit import entries
-from workup.store import keys, ledger, metrics, queries
-from workup.store.database import Database, milliseconds
+from workup.store import keys, ledger, metrics, queries, streams, texts
+from workup.store.connection import milliseconds
+from workup.store.database import Database
 from workup.store.records import JobRecord, Original, as_fields, moment
 from workup.types import Difference, Failure, Generation, Parent, Receipt, Replay, Result, Status, hash_text
 
@@ -25,6 +26,8 @@ class Outcome:
     failure: Failure | None = None
     result: Result | None = None
     generation: Generation | None = None
+    # Its choices, if it has any, are the stage file's and no caller's.
+    stages_choices: bool = False
     input_sha256: str | None = None
     input_tokens_sha256: str | None = None
     # Of an output that was no valid answer.
@@ -51,12 +54,19 @@ def upstream_failed() -> Outcome:
     return cancelled("upstream_failed", "An earlier stage did not succeed.")
 
 
-def end(db: Database, job_id: str, outcome: Outcome, holder: str | None = None) -> JobRecord:
-    """Returns the record as it then stands. Nothing changes if the job has ended, or `holder` no longer holds it."""
+def end(db: Database, job_id: str, outcome: Outcome, holder: str | None = None) -> JobRecord | None:
+    """Returns the record as it then stands, or None if it is not in Redis.
+
+    Nothing changes if the job has ended, or `holder` no longer holds it.
+    """
+    parts = as_fields(result=outcome.result) | texts.of_generation(db, outcome.generation, outcome.stages_choices)
     with db.ledger_turn:
         while True:
             pipe = db.redis.pipeline().time().xrevrange(keys.LEDGER, count=1).hgetall(keys.JOB + job_id)
-            time, last, fields, engine_known = pipe.hexists(keys.FINGERPRINTS, outcome.engine_sha256 or "").execute()
+            pipe.get(keys.STREAM + job_id).hexists(keys.FINGERPRINTS, outcome.engine_sha256 or "")
+            time, last, fields, streamed, engine_known = pipe.execute()
+            if not fields:
+                return None
             record = JobRecord.model_validate(fields)
             if record.ended or (holder and (record.status, record.holder) != ("running", holder)):
                 return record
@@ -68,8 +78,10 @@ def end(db: Database, job_id: str, outcome: Outcome, holder: str | None = None) 
             for each, its_outcome in ending:
                 job, link = _ending(each, its_outcome, milliseconds(time), link, engine_known)
                 jobs.append(job)
-            retention = db.settings.retention_seconds
-            retention_ms = retention and max(1, round(retention * 1000))
+            jobs[0]["text"] |= texts.to_store(job_id, parts)
+            output = outcome.result.text if outcome.result else ""
+            jobs[0]["withdraws"] = not output.startswith(streams.text_of(db, job_id, streamed))
+            retention_ms = db.settings.retention_ms
             done = db.run("finish", head=head.count, jobs=jobs, retention_ms=retention_ms, from_outside=not holder)
             if done:
                 return JobRecord.from_pairs(done)
@@ -121,7 +133,6 @@ def _ending(
         "holder": record.holder,
         "status": outcome.status,
         "entry": line,
-        "output": result.text if result else "",
         "fields": as_fields(
             finished=now,
             error_code=facts["error_code"],
@@ -131,7 +142,7 @@ def _ending(
             worker_engine=outcome.worker_engine,
             replay=record.original and _compare(record.original, receipt, outcome.fingerprint),
         ),
-        "text": as_fields(result=result, generation=outcome.generation, error=failure and failure.message),
+        "text": texts.to_store(record.id, as_fields(error=failure and failure.message)),
         "counts": metrics.counts(sample),
         "sample": json.dumps(vars(sample)),
         **news,

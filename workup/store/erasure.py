@@ -1,8 +1,9 @@
-"""Erases text, with a ledger entry for each job. It follows the links that prelude.lua's `link` made."""
+"""Erases text, with a ledger entry for each job. It follows the links that the scripts' `link` made."""
 
 from workup.audit import entries
-from workup.store import endings, keys, ledger, queries
-from workup.store.database import Database, milliseconds
+from workup.store import endings, keys, ledger, queries, recall
+from workup.store.connection import milliseconds
+from workup.store.database import Database
 from workup.store.records import JobRecord, moment
 
 
@@ -13,10 +14,11 @@ def erase(db: Database, job_ids: list[str], by: str) -> list[str]:
         if (job_id := pending.pop()) in seen:
             continue
         seen.add(job_id)
-        if queries.record(db, job_id) is None:
+        endings.end(db, job_id, endings.cancelled(message="The job was erased before it ended."))
+        recall.pin(db, "job", [job_id])
+        if (record := queries.record(db, job_id)) is None:
             pending += db.run("erase", id=job_id)
             continue
-        record = endings.end(db, job_id, endings.cancelled(message="The job was erased before it ended."))
         pending += _erase(db, record, by) + _replaced_by(db, record)
         erased.append(job_id)
     return erased

@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel, Json
 
+from workup.store.connection import paired
 from workup.types import (
     ENDED,
     FinishReason,
@@ -16,7 +17,7 @@ from workup.types import (
     Status,
 )
 
-# Celery's four Redis lists. The first is kept for jobs that are sent again.
+# A lower rank starts first. The front is for jobs that a worker has lost or handed back.
 FRONT = 0
 RANKS: dict[Priority, int] = {"high": 3, "normal": 6, "low": 9}
 DEFAULT_OWNER = "default"
@@ -51,6 +52,8 @@ class JobRecord(BaseModel):
     draws_on_earlier: bool = False
     # The Celery message of a canvas job, until its next task has been sent.
     message: Json[dict[str, Any]] | None = None
+    # Tells that message from one that the program sends later for the same signature.
+    delivery: str | None = None
     original: Json[Original] | None = None
 
     attempts: int = 0
@@ -80,7 +83,7 @@ class JobRecord(BaseModel):
 
     @classmethod
     def from_pairs(cls, flat: list[str]) -> "JobRecord":
-        return cls.model_validate(dict(zip(flat[::2], flat[1::2], strict=True)))
+        return cls.model_validate(paired(flat))
 
 
 class WorkupRecord(BaseModel):

@@ -11,12 +11,12 @@ SHOWN_TEXT = ("result", "error", "metadata")
 _SHOWN_AS_STORED = ("id", "status", "stage", "attempts", "owner", "group", "worker", "receipt", "ledger_seq")
 
 
-def show_job(record: JobRecord, text: dict[str, str | None], has_text: bool, place: int | None) -> Job:
-    output, message, metadata = (text.get(name) for name in SHOWN_TEXT)
-    message = message or "The details went with the job's text."
-    result, error = None, Failure(code=record.error_code, message=message) if record.error_code else None
+def show_job(record: JobRecord, parts: texts.Parts, has_text: bool, place: int | None) -> Job:
+    result = error = metadata = None
     try:
-        result = texts.result(record, output)
+        result, metadata = texts.result(record, parts), texts.part(record.id, parts, "metadata")
+        message = texts.part(record.id, parts, "error") or "The details went with the job's text."
+        error = Failure(code=record.error_code, message=message) if record.error_code else None
     except JobError as altered:
         error = Failure(code=altered.code, message=altered.message)
     return Job(

@@ -11,14 +11,15 @@ def publish(db: Database, manifest: Manifest) -> None:
     gone = db.redis.zrangebyscore(keys.HEARTBEATS, "-inf", now)
     pipe = db.redis.pipeline().set(keys.MANIFEST, text)
     if gone:
-        pipe.zrem(keys.HEARTBEATS, *gone).hdel(keys.WORKERS, *gone)
+        pipe.zrem(keys.HEARTBEATS, *gone).hdel(keys.WORKERS, *gone).hdel(keys.SLOTS, *gone)
     pipe.hset(keys.WORKERS, manifest.name, text)
+    pipe.hset(keys.SLOTS, manifest.name, manifest.engine.slots if manifest.engine else 0)
     lasts = 0 if manifest.status == "load_failed" else db.settings.lease_seconds * 1000
     pipe.zadd(keys.HEARTBEATS, {manifest.name: now + lasts}).execute()
 
 
 def withdraw(db: Database, name: str) -> None:
-    db.redis.pipeline().zrem(keys.HEARTBEATS, name).hdel(keys.WORKERS, name).execute()
+    db.redis.pipeline().zrem(keys.HEARTBEATS, name).hdel(keys.WORKERS, name).hdel(keys.SLOTS, name).execute()
 
 
 def live(db: Database) -> list[Manifest]:

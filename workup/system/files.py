@@ -11,17 +11,25 @@ from filelock import FileLock
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[IO[str]]:
-    """The file takes its place only if the block ends without an error."""
+def drafting(path: Path) -> Iterator[Path]:
+    """An empty file, which takes the place of `path` only if the block ends without an error."""
     descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    folder = os.open(path.parent, os.O_RDONLY)
     try:
-        with os.fdopen(descriptor, "w", encoding="utf-8", errors="backslashreplace", newline="") as file:
-            yield file
-            file.flush()
-            os.fsync(descriptor)
+        yield Path(draft)
+        os.fsync(descriptor)
         Path(draft).replace(path)
+        os.fsync(folder)
     finally:
+        os.close(descriptor)
+        os.close(folder)
         Path(draft).unlink(missing_ok=True)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[str]]:
+    with drafting(path) as draft, draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+        yield file
 
 
 def write_private(path: Path, text: str) -> None:

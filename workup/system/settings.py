@@ -60,6 +60,12 @@ class Settings(BaseSettings):
     step_timeout_seconds: float = Field(600, gt=0)
     retention_days: float | Literal["never"] = 30
 
+    # Storage
+    database_url: SecretStr | None = None
+    text_key_file: Path | None = None
+    archive_after_seconds: float = Field(5, ge=0)
+    min_free_disk_mb: int = Field(200, ge=0)
+
     # The command line and the client
     url: str | None = None
     api_key: SecretStr | None = None
@@ -96,8 +102,18 @@ class Settings(BaseSettings):
         return self.data_dir / "redis.url"
 
     @property
-    def retention_seconds(self) -> float | None:
-        return None if self.retention_days == "never" else self.retention_days * 86_400
+    def archive_file(self) -> Path:
+        """The archive, when neither `REDIS_URL` nor `WORKUP_DATABASE_URL` is set."""
+        return self.data_dir / "archive.sqlite"
+
+    @property
+    def text_key_note(self) -> Path:
+        """Holds the path of the text key that `workup serve` uses. Its usual place is this without the suffix."""
+        return self.data_dir / "text.key.path"
+
+    @property
+    def retention_ms(self) -> int | None:
+        return None if self.retention_days == "never" else max(1, round(self.retention_days * 86_400_000))
 
 
 def read_env_file(path: Path) -> dict[str, str]:
@@ -122,6 +138,6 @@ def load_settings(**overrides: Any) -> Settings:
     except ValidationError as error:
         cause = explain(error, lambda path: f"WORKUP_{path[0]}".upper())
         raise SetupError(f"{cause} Correct it in the environment or in .env.") from None
-    if settings.retention_seconds is not None and settings.retention_seconds <= 0:
+    if settings.retention_days != "never" and not 0 < settings.retention_days < float("inf"):
         raise SetupError("WORKUP_RETENTION_DAYS: give a number above 0, or `never`.")
     return settings

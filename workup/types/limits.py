@@ -20,3 +20,8 @@ KEEP_ALIVE_SECONDS = 10
 PAGE = 200
 # RFC 8785 writes numbers as doubles, which hold no larger integer exactly.
 EXACT_INTEGER = 2**53 - 1
+
+
+def reserve(limit: int) -> int:
+    """What each owner may still take of the queue, or of the waiting clients' places, when others have filled it."""
+    return max(1, limit // 10)

@@ -3,15 +3,26 @@
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from typing import TypeVar
 
 import structlog
 
 from workup.errors import JobError
-from workup.queue import broker
 from workup.stages import Lineup, resolve
-from workup.store import Database, JobRecord, Outcome, Unavailable, claims, endings, is_outage, new_id, queries
+from workup.store import (
+    Database,
+    JobRecord,
+    Outcome,
+    Unavailable,
+    Unusable,
+    claims,
+    endings,
+    is_outage,
+    new_id,
+    queries,
+    texts,
+)
+from workup.store.streams import Stream
 from workup.types import Failure, OutputError, hash_structure
 from workup_worker.engine import Engine
 from workup_worker.engine.driver import Driver, Run
@@ -32,10 +43,13 @@ class Executor:
         self._worker = worker
         self._driver = Driver(engine, db.settings.step_timeout_seconds)
         self._leases = Leases(db)
-        self._sender = broker.Sender(db)
         self._engine_hashes = {stage: hash_structure(each) for stage, each in engine.info.fingerprints.items()}
         self._whole_engine = hash_structure(self._engine_hashes)
         self._leaving = threading.Event()
+
+    def forget(self) -> None:
+        """Empties the prefix cache."""
+        self._driver.forget()
 
     def wind_down(self) -> None:
         """What has not ended after `shutdown_seconds` is handed back."""
@@ -55,7 +69,7 @@ class Executor:
         if claim is None or not claim.won:
             return claim.record if claim and claim.record.status != "running" else None
         log.info("job_started", job=job_id, stage=claim.record.stage, attempt=claim.record.attempts)
-        with self._leases.holding(job_id, holder) as run:
+        with self._leases.holding(Stream(job_id, holder, claim.streamed)) as run:
             outcome = self._attempt(claim, run)
             if outcome is None:
                 record = self._let_go(claim.record)
@@ -77,7 +91,8 @@ class Executor:
                 if not is_outage(error):
                     raise
                 if not warned:
-                    log.warning("redis_unavailable", error_type=type(error).__name__)
+                    cause = error.message if isinstance(error, Unusable) else None
+                    log.warning("redis_unavailable", error_type=type(error).__name__, cause=cause)
                 warned = True
                 if self._leaving.wait(_RETRY_SECONDS):
                     raise
@@ -101,12 +116,14 @@ class Executor:
 
     def _generate(self, claim: claims.Claim, run: Run, outcome: Outcome) -> bool:
         """Fills in the outcome as it goes, so that a failure's receipt has all that was known by then."""
-        began, record, request, pinned = time.monotonic(), claim.record, claim.request, claim.generation
+        began, record = time.monotonic(), claim.record
+        request, pinned = texts.request(record, claim.parts), texts.generation(self._db, record, claim.parts)
         if request is None:
             raise JobError("text_gone", "The job's request is no longer in Redis. Is Redis evicting keys?")
         needs_text = not (pinned or request.has_prompt)
         context, outcome.parent = self.insist(lambda: gather(self._db, record, request, needs_text))
         outcome.generation = pinned or resolve(request, self._lineup, context, self._engine.info.compat)
+        outcome.stages_choices = not (pinned or request.choices)
         outcome.fingerprint = self._engine.info.fingerprints.get(record.stage)
         outcome.engine_sha256 = self._engine_hashes.get(record.stage)
         sequence = self._engine.prepare(outcome.generation)
@@ -137,6 +154,4 @@ class Executor:
         """Hands the job back if it is still ours, and returns it if it is not."""
         if not self.insist(lambda: claims.requeue(self._db, record)):
             return self.insist(lambda: queries.record(self._db, record.id))
-        with suppress(*broker.SendError):
-            self._sender.send_again(record)
         return None

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
-from workup.store import Changes, Database, Unavailable, claims, keys
+from workup.store import Changes, Database, Unavailable, claims, keys, streams
 from workup_worker.engine.driver import Run
 
 _TICK_SECONDS = 0.1
@@ -17,10 +17,8 @@ _TICK_SECONDS = 0.1
 
 @dataclass
 class _Held:
-    job_id: str
+    stream: streams.Stream
     run: Run
-    pieces_written: int = 0
-    bytes_written: int = 0
 
 
 class Leases:
@@ -31,16 +29,16 @@ class Leases:
         threading.Thread(target=self._keep, name="leases", daemon=True).start()
 
     @contextmanager
-    def holding(self, job_id: str, holder: str) -> Iterator[Run]:
+    def holding(self, stream: streams.Stream) -> Iterator[Run]:
         """The run is stopped if the job is cancelled or its lease is lost, and when the block ends."""
         run = Run()
-        self._held[holder] = _Held(job_id, run)
+        self._held[stream.holder] = _Held(stream, run)
         try:
-            with self._cancels.watch([job_id], run.over.set):
+            with self._cancels.watch([stream.job_id], run.over.set):
                 yield run
         finally:
             run.over.set()
-            del self._held[holder]
+            del self._held[stream.holder]
 
     def stop_all(self) -> None:
         for held in self._held.copy().values():
@@ -53,19 +51,10 @@ class Leases:
             held = self._held.copy()
             with suppress(Unavailable):
                 if held and time.monotonic() - renewed > self._db.settings.lease_seconds / 5:
-                    for holder in claims.renew(self._db, {holder: each.job_id for holder, each in held.items()}):
+                    for holder in claims.renew(self._db, {holder: each.stream.job_id for holder, each in held.items()}):
                         held[holder].run.over.set()
                     renewed = time.monotonic()
-                self._write_text(held)
-
-    def _write_text(self, held: dict[str, _Held]) -> None:
-        fresh = {holder: new for holder, each in held.items() if (new := each.run.pieces[each.pieces_written :])}
-        pieces = [
-            claims.StreamWrite(held[holder].job_id, holder, held[holder].bytes_written, "".join(new))
-            for holder, new in fresh.items()
-        ]
-        for holder in claims.write_stream(self._db, pieces) if pieces else ():
-            held[holder].run.over.set()
-        for piece in pieces:
-            held[piece.holder].pieces_written += len(fresh[piece.holder])
-            held[piece.holder].bytes_written += len(piece.text.encode())
+                for lost in streams.write(
+                    self._db, [(each.stream, "".join(each.run.pieces)) for each in held.values()]
+                ):
+                    held[lost.holder].run.over.set()

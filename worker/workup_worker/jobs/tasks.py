@@ -9,7 +9,8 @@ from celery.exceptions import Ignore
 
 from workup.errors import JobError
 from workup.queue import broker, references
-from workup.store import Database, JobRecord, Unavailable, claims, endings, queries
+from workup.queue.dispatch import Dispatcher
+from workup.store import Database, JobRecord, Unavailable, claims, endings
 from workup.types import BASE, Manifest
 from workup_worker.jobs.executor import Executor
 
@@ -21,6 +22,7 @@ class StageTask(Task):
     throws = (JobError,)
     db: Database
     executor: Executor
+    dispatcher: Dispatcher
 
     def run(self, *args: Any, job: str) -> references.Reference:
         try:
@@ -40,7 +42,13 @@ class StageTask(Task):
             fields = dict(vars(request))
             self.executor.insist(lambda: references.attach(self.db, job, args, fields, fields))
             record = self.executor.execute(job)
-        if record is None or not record.ended or self._was_handed_on(record):
+        chained = record.next if record and record.status == "succeeded" and request.chain else None
+        if not self.dispatcher.dispatch(chained) and record and not record.on_canvas:
+            # The next stage has to wait for its turn, and will be sent then.
+            request.chain = None
+        if record and record.status == "queued":
+            self.send_event("task-retried", exception="It waits for its turn.", traceback="")
+        if record is None or not record.ended or not self._may_hand_on(record):
             raise Ignore
         request.hands_on = record.on_canvas
         if record.status == "succeeded":
@@ -55,18 +63,19 @@ class StageTask(Task):
             with suppress(Unavailable):
                 claims.handed_on(self.db, kwargs["job"])
 
-    def _was_handed_on(self, record: JobRecord) -> bool:
-        """A stray copy of a message must not run a user's next task twice."""
-        is_copy = self.request.delivery_info.get("redelivered") or getattr(self.request, broker.RESENT_HEADER, False)
-        return bool(is_copy and record.on_canvas and not record.message)
+    def _may_hand_on(self, record: JobRecord) -> bool:
+        """A canvas job that waited for its turn has two messages, which must not run a user's next task twice."""
+        request = self.request
+        is_first = getattr(request, broker.DELIVERY_HEADER, None) == record.delivery
+        is_copy = is_first or request.delivery_info.get("redelivered") or getattr(request, broker.RESENT_HEADER, False)
+        return not record.on_canvas or self.executor.insist(lambda: claims.may_hand_on(self.db, record.id, is_copy))
 
     def _cancel_later_stages(self, canvas: list[Any]) -> None:
         for job_id in references.stages_in(canvas):
-            if queries.record(self.db, job_id):
-                endings.end(self.db, job_id, endings.upstream_failed())
+            endings.end(self.db, job_id, endings.upstream_failed())
 
 
-def make_worker_app(db: Database, executor: Executor, manifest: Manifest) -> Celery:
+def make_worker_app(db: Database, executor: Executor, dispatcher: Dispatcher, manifest: Manifest) -> Celery:
     app = broker.make_app(db.url, results=True)
     app.conf.update(
         worker_prefetch_multiplier=1,
@@ -77,13 +86,15 @@ def make_worker_app(db: Database, executor: Executor, manifest: Manifest) -> Cel
     app.set_default()
     stages = [BASE, *(stage.name for stage in manifest.stages)]
     for name in (broker.ANY_STAGE, *(broker.TASK_PREFIX + stage for stage in stages)):
-        app.register_task(type("StageTask", (StageTask,), {"name": name, "db": db, "executor": executor})())
+        parts = {"name": name, "db": db, "executor": executor, "dispatcher": dispatcher}
+        app.register_task(type("StageTask", (StageTask,), parts)())
 
     def revoked(request: Any, **_: Any) -> None:
         """Celery drops every message of a revoked task, so its job could never run."""
-        if queries.record(db, job_id := str(request.kwargs.get("job"))):
-            endings.end(db, job_id, endings.cancelled(message="Its Celery task was revoked."))
+        job_id = str(request.kwargs.get("job"))
+        if endings.end(db, job_id, endings.cancelled(message="Its Celery task was revoked.")):
             claims.handed_on(db, job_id)
+            dispatcher.dispatch()
 
     signals.task_revoked.connect(revoked, weak=False)
     references.save_messages(lambda: db)

@@ -7,7 +7,7 @@ from workup.errors import SetupError
 from workup.store import redis_url
 from workup.system import Settings, check_port, is_loopback
 
-_NEEDS = {"api": ("flask", "gunicorn", "flower"), "worker": ("torch", "transformers", "peft")}
+_NEEDS = {"api": ("flask", "gunicorn", "flower", "sqlalchemy"), "worker": ("torch", "transformers", "peft")}
 
 
 def module(name: str, extra: str, *arguments: str) -> list[str]:

@@ -14,4 +14,6 @@ for _, later in ipairs(args.later) do
 end
 if any_gone(args.origins) then return false end
 enqueue(args.id)
+-- If its turn has come, the canvas's own message will do.
+if place(args.id) < free_slots() then redis.call('ZADD', K.SENT, now, args.id) end
 return true

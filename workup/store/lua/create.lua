@@ -1,13 +1,15 @@
 -- Stores jobs, with their work-up if they have one, and queues the first unless a canvas will send it.
 local first = args.jobs[1].id
-if redis.call('EXISTS', K.JOB .. first) == 1 then
-  return {'created', redis.call('HGETALL', K.JOB .. first), redis.call('ZRANK', K.QUEUED, first)}
-end
+if redis.call('EXISTS', K.JOB .. first) == 1 then return {'created', redis.call('HGETALL', K.JOB .. first), place(first)} end
 if args.idempotency then
   local known = redis.call('GET', args.idempotency.key)
   if known then return {'known', known} end
 end
-if redis.call('ZCARD', K.QUEUED) >= args.max_queued then return {'full'} end
+if args.no_room then return {'no_room'} end
+-- In a queue that others have filled, each owner still has a reserve.
+if redis.call('ZCARD', K.QUEUED) >= args.max_queued and redis.call('ZCARD', args.owners_queued) >= args.reserve then
+  return {'full'}
+end
 for _, job in ipairs(args.jobs) do
   if any_gone(job.needs) then return {'erased'} end
 end
@@ -30,8 +32,10 @@ end
 if args.workup then
   insert(K.WORKUP .. args.workup.id, args.workup)
   local earlier = args.workup.fields.resumes
-  if earlier then redis.call('HSET', K.WORKUP .. earlier, 'continued_by', args.workup.id) end
+  if earlier and redis.call('EXISTS', K.WORKUP .. earlier) == 1 then
+    redis.call('HSET', K.WORKUP .. earlier, 'continued_by', args.workup.id)
+  end
 end
 if args.idempotency then redis.call('SET', args.idempotency.key, args.idempotency.value, 'PX', args.idempotency.ms) end
 if not args.unsent_ms then enqueue(first) end
-return {'created', redis.call('HGETALL', K.JOB .. first), redis.call('ZRANK', K.QUEUED, first)}
+return {'created', redis.call('HGETALL', K.JOB .. first), place(first)}

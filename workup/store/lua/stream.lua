@@ -1,19 +1,13 @@
--- Writes pieces of running jobs' text at their byte offsets, and returns the holders that have lost their jobs.
--- A rescued job writes the same bytes over the old ones, so readers see nothing twice. If its bytes differ, a new
--- epoch tells readers to start again.
-local lost = {}
-for _, piece in ipairs(args.pieces) do
+-- Writes running jobs' text, whole or as a piece at its offset, so that a write is safe to repeat. For each it returns
+-- the stored length, or false if the holder has lost the job. A new epoch tells readers to start again.
+local lengths = {}
+for at, piece in ipairs(args.pieces) do
+  lengths[at] = false
   if holds(piece.id, piece.holder) then
-    local key = K.STREAM .. piece.id
-    local old = redis.call('GETRANGE', key, piece.offset, piece.offset + #piece.text - 1)
-    if old ~= string.sub(piece.text, 1, #old) then
-      redis.call('SET', key, string.sub(redis.call('GET', key), 1, piece.offset))
-      redis.call('HINCRBY', K.JOB .. piece.id, 'epoch', 1)
-    end
-    redis.call('SETRANGE', key, piece.offset, piece.text)
+    if piece.offset == 0 then redis.call('DEL', K.STREAM .. piece.id) end
+    if piece.withdraws then redis.call('HINCRBY', K.JOB .. piece.id, 'epoch', 1) end
+    lengths[at] = redis.call('SETRANGE', K.STREAM .. piece.id, piece.offset, piece.text)
     notify(K.CHANGES, K.TEXT_NOTICE .. piece.id)
-  else
-    table.insert(lost, piece.holder)
   end
 end
-return lost
+return lengths

@@ -1,0 +1,27 @@
+"""A job's text as the archive holds it: compressed, and encrypted under a key of its own."""
+
+import json
+import zlib
+
+from workup.store import Database, Text, cipher, texts
+
+_PART = "archive"
+
+
+def pack(db: Database, job_id: str, parts: dict[str, str]) -> tuple[bytes, str]:
+    """The text and its key."""
+    key = cipher.new_key()
+    packed = zlib.compress(json.dumps(parts).encode(), 1)
+    return cipher.encrypt_bytes(key, packed, job_id), db.encrypt(Text(key.hex(), f"{job_id} {_PART}"), db.setup)
+
+
+def unpack(db: Database, job_id: str, encrypted: bytes, stored_key: str) -> dict[str, str]:
+    try:
+        key = bytes.fromhex(db.decrypt(stored_key, f"{job_id} {_PART}"))
+        return dict(json.loads(zlib.decompress(cipher.decrypt_bytes(key, encrypted, job_id))))
+    except ValueError:
+        return dict.fromkeys(("request", "generation", "result"), texts.ALTERED)
+
+
+def reencrypted(db: Database, job_id: str, stored_key: str) -> str | None:
+    return texts.reencrypted(db, job_id, _PART, stored_key)

@@ -1,0 +1,76 @@
+"""Brings stored data into line with a new setup: format 1 into format 2, or text under a new key.
+
+The setup changes first, in one step, and every reader takes both forms. The rest is safe to repeat, and is marked as
+done only at its end, so a kill at any point loses nothing and the next start goes on.
+"""
+
+from collections.abc import Iterator
+from itertools import islice
+
+import structlog
+
+from workup.maintenance.keeper import Keeper
+from workup.store import Database, keys, streams, texts
+from workup.store.database import STALE
+from workup.types import ENDED
+
+log = structlog.get_logger()
+
+_BATCH = 200
+_ARCHIVE_BATCH = 2_000
+
+
+def finish(db: Keeper) -> None:
+    """Does nothing unless a change of setup is unfinished."""
+    while db.redis.exists(keys.UNFINISHED):
+        setup = db.adopt()
+        log.info("migration_started", archive=setup.archive, key=setup.key)
+        if setup.key:
+            _reencrypt_redis(db)
+        if setup.archive:
+            _list_for_the_drain(db)
+        if setup.key and db.archive:
+            _reencrypt_archive(db)
+        if db.run_under(setup, "scrub", finishes=True) is not STALE:
+            log.info("migration_ended")
+
+
+def _reencrypt_redis(db: Database) -> None:
+    for prefix in (keys.TEXT, keys.STREAM):
+        for names in _batches(db.redis.scan_iter(f"{prefix}*", _BATCH * 5)):
+            pipe = db.redis.pipeline()
+            for key in names:
+                (pipe.hgetall if prefix == keys.TEXT else pipe.get)(key)
+            parts = [
+                {"key": key, "old": old, "new": new, **({"name": name} if prefix == keys.TEXT else {})}
+                for key, stored in zip(names, pipe.execute(), strict=True)
+                for name, old in (stored if prefix == keys.TEXT else {streams.PART: stored}).items()
+                if old
+                and name != texts.IN_THE_CLEAR
+                and (new := texts.reencrypted(db, key.removeprefix(prefix), name, old))
+            ]
+            if parts:
+                db.run("reencrypt", parts=parts)
+
+
+def _list_for_the_drain(db: Database) -> None:
+    """Some of the work-ups have not ended. The drain leaves those."""
+    indexes = {keys.index("jobs", None, "status", status): "job" for status in ENDED}
+    for index, kind in {**indexes, keys.index("workups", None): "workup"}.items():
+        for ids in _batches(each for each, _ in db.redis.zscan_iter(index, count=_BATCH)):
+            db.redis.zadd(keys.UNFILED, dict.fromkeys((f"{kind}:{each}" for each in ids), db.now()), nx=True)
+
+
+def _reencrypt_archive(db: Keeper) -> None:
+    after: str | None = ""
+    while db.archive and after is not None:
+        if not db.archive.is_this_stores():
+            raise db.archive.another_stores()
+        with db.archive.writing() as writer:
+            writer.set_facts({"key": db.setup.key or ""})
+            after = writer.reencrypt(after, _ARCHIVE_BATCH)
+
+
+def _batches(items: Iterator[str]) -> Iterator[list[str]]:
+    while batch := list(islice(items, _BATCH)):
+        yield batch

@@ -1,0 +1,78 @@
+"""Lists of jobs and work-ups, newest first, across Redis and the archive. No owner is everyone."""
+
+from collections.abc import Callable
+from operator import itemgetter
+from typing import TypeVar
+
+from workup.store import keys, queries
+from workup.store.database import Database
+from workup.store.filed import Kind
+from workup.types import ENDED, Job, Page, Status, Workup
+
+# A filter that few items pass gives a short page and a cursor, not a slow answer.
+_MOST_EXAMINED = 1_000
+Shown = TypeVar("Shown", Job, Workup)
+Facets = dict[str, str | None]
+
+
+def group_jobs(db: Database, owner: str | None, group: str) -> list[str]:
+    """All of their ids, oldest first."""
+    index = keys.index("jobs", owner, "group", group)
+    return [each for each, _ in reversed(_places(db, "job", index, {"owner": owner, "group": group}, None, None))]
+
+
+def jobs(db: Database, owner: str | None, cursor: int | None, limit: int, **filters: str | None) -> Page[Job]:
+    """By `status`, `stage` and `group`."""
+    wanted = {facet: value for facet, value in filters.items() if value}
+    indexes = [keys.index("jobs", owner, *facet) for facet in wanted.items() or [("all", "")]]
+
+    def load(ids: list[str]) -> list[Job]:
+        return [shown for shown in queries.jobs(db, ids) if all(getattr(shown, f) == v for f, v in wanted.items())]
+
+    smallest = indexes[0] if len(indexes) == 1 else min(indexes, key=db.redis.zcard)
+    items, cursor = _page(db, "job", smallest, {"owner": owner, **wanted}, cursor, limit, load)
+    return Page[Job](items=items, next_cursor=cursor)
+
+
+def workups(
+    db: Database, owner: str | None, cursor: int | None, limit: int, status: Status | None, group: str | None
+) -> Page[Workup]:
+    def load(ids: list[str]) -> list[Workup]:
+        return [shown for shown in queries.workups(db, ids) if status in (None, shown.status)]
+
+    index = keys.index("workups", owner, "group", group) if group else keys.index("workups", owner)
+    items, cursor = _page(db, "workup", index, {"owner": owner, "status": status, "group": group}, cursor, limit, load)
+    return Page[Workup](items=items, next_cursor=cursor)
+
+
+def _page(
+    db: Database,
+    kind: Kind,
+    index: str,
+    facets: Facets,
+    cursor: int | None,
+    limit: int,
+    load: Callable[[list[str]], list[Shown]],
+) -> tuple[list[Shown], int | None]:
+    items: list[Shown] = []
+    places: dict[str, int] = {}
+    for _ in range(max(1, _MOST_EXAMINED // limit)):
+        found = _places(db, kind, index, facets, cursor, limit + 1)
+        places.update(found[:limit])
+        items += load([each for each, _ in found[:limit]])
+        if len(items) > limit:
+            return items[:limit], places[items[limit - 1].id]
+        cursor = found[limit - 1][1] if len(found) > limit else None
+        if cursor is None or len(items) == limit:
+            break
+    return items, cursor
+
+
+def _places(
+    db: Database, kind: Kind, index: str, facets: Facets, before: int | None, most: int | None
+) -> list[tuple[str, int]]:
+    newest = "+inf" if before is None else f"({before}"
+    found = dict(db.redis.zrevrangebyscore(index, newest, "-inf", 0, most or -1, withscores=True, score_cast_func=int))
+    if db.archive and facets.get("status") in (None, *ENDED):
+        found |= db.archive.places(kind, before, most, **facets)
+    return sorted(found.items(), key=itemgetter(1), reverse=True)[:most]
