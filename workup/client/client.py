@@ -94,6 +94,16 @@ class Client:
     def workup(self, workup_id: str) -> Workup:
         return self._call(Workup, "GET", f"/v1/workups/{_segment(workup_id)}")
 
+    @overload
+    def request(self, item: Job) -> JobRequest: ...
+    @overload
+    def request(self, item: Workup) -> WorkupRequest: ...
+    def request(self, item: Job | Workup) -> JobRequest | WorkupRequest:
+        """What was sent for it, from its submission until its text expires or is erased."""
+        if isinstance(item, Workup):
+            return self._call(WorkupRequest, "GET", f"{_path(item)}/request")
+        return self._call(JobRequest, "GET", f"{_path(item)}/request")
+
     def jobs(self, status: Status | None = None, stage: str | None = None, group: str | None = None) -> Iterator[Job]:
         """Newest first, fetched a page at a time."""
         return self._pages(Page[Job], "/v1/jobs", status=status, stage=stage, group=group)

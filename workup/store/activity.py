@@ -37,6 +37,14 @@ def load(db: Database) -> Load:
     return Load(queued, running, (db.now() - min(since)) / 1000 if since else 0)
 
 
+def queued_at(db: Database, most: int = 100) -> list[int]:
+    """When each queued job joined the queue. Of a longer queue, evenly spaced jobs are read."""
+    ids, pipe = db.redis.zrange(keys.QUEUED, 0, -1), db.redis.pipeline()
+    for each in ids[:: 1 + len(ids) // most]:
+        pipe.hget(keys.JOB + each, "queued")
+    return [int(time) for time in pipe.execute() if time]
+
+
 def counts(db: Database) -> dict[str, float]:
     """As `metrics.counts` names them."""
     return {name: float(value) for name, value in db.redis.hgetall(keys.COUNTS).items()}

@@ -5,7 +5,9 @@ import { newPage } from "./pages/new.js";
 import { runPage } from "./pages/run.js";
 import { statusPage } from "./pages/status.js";
 import { watchHealth } from "./parts/health.js";
+import { ignoreSecondTaps } from "./parts/taps.js";
 
+ignoreSecondTaps();
 watchHealth();
 start({
   "/": newPage,

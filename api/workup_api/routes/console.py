@@ -24,6 +24,12 @@ def reference() -> Response:
     return static_file("docs.html")
 
 
+@router.route("GET", "/docs/", **_STATIC)
+def reference_with_slash() -> Response:
+    """The page's own addresses are relative, and so is this one, which then holds under a proxy's prefix."""
+    return Response(status=308, headers={"Location": "../docs"})
+
+
 @router.route("GET", "/console/examples.json", **_STATIC)
 def list_examples() -> Response:
     files = sorted((EXAMPLE_FOLDER / "cases").glob("*.json"))

@@ -1,5 +1,6 @@
 """Jobs: submit, poll, list, cancel, replay and erase."""
 
+from flask import Response
 from pydantic import Field
 
 from workup.errors import WorkupError
@@ -13,7 +14,7 @@ router = Router("Jobs")
 
 
 class JobListing(Listing):
-    stage: str | None = Field(None, max_length=64)
+    stage: str | None = Field(None, max_length=64, description="Only the jobs of this stage.")
 
 
 @router.route("POST", "/v1/jobs", creates="/v1/jobs")
@@ -34,6 +35,17 @@ def list_jobs(query: JobListing) -> Page[Job]:
 def get_job(job_id: str, query: Wait) -> Job:
     """Read a job. With `wait`, the answer comes when the job ends, or after that many seconds."""
     return service().waiters.poll(lambda: lookup.job(job_id), query.seconds)
+
+
+@router.route("GET", "/v1/jobs/<job_id>/request", returns=JobRequest)
+def get_job_request(job_id: str) -> Response:
+    """Read a job's request as it was sent. Fields at their defaults are left out.
+
+    A work-up's case is in the request of its first job.
+    """
+    if (asked := queries.request(service().db, lookup.job(job_id).id)) is None:
+        raise WorkupError("text_gone", "The job's text has expired or was erased.")
+    return Response(asked.model_dump_json(exclude_defaults=True), mimetype="application/json")
 
 
 @router.route("POST", "/v1/jobs/<job_id>/cancel")

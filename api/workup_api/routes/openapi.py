@@ -10,7 +10,8 @@ from flask import Response, current_app
 from pydantic import BaseModel
 from pydantic.json_schema import JsonSchemaMode, models_json_schema
 
-from workup_api.http import Route, Router, errors
+from workup_api.http import IDEMPOTENCY_HEADER, Route, Router, errors
+from workup_api.routes import samples
 
 router = Router("Status")
 
@@ -19,6 +20,13 @@ _PROBLEMS: dict[str, type[BaseModel]] = {
     "workup": errors.Problem,
     "plain": errors.PlainProblem,
     "openai": errors.OpenAIProblem,
+}
+_ABOUT = {
+    "job_id": "The `id` that the job's submission answered with.",
+    "workup_id": "The `id` that the work-up's submission answered with.",
+    "group": "The `group` that the jobs were submitted with.",
+    IDEMPOTENCY_HEADER: "A text of your own, such as a UUID. A request that is repeated with it runs only once.",
+    "Last-Event-ID": "The id of the last event received, to go on from there.",
 }
 Schemas = dict[tuple[Any, JsonSchemaMode], Any]
 
@@ -51,7 +59,10 @@ def _document(routes: list[Route]) -> dict[str, Any]:
 
 def _operation(route: Route, schemas: Schemas) -> dict[str, Any]:
     def content(model: type[BaseModel] | None, mode: JsonSchemaMode, media: str = "application/json") -> dict[str, Any]:
-        return {"content": {media: {"schema": schemas[model, mode]} if model else {}}}
+        if model is None:
+            return {"content": {media: {}}}
+        sample = samples.of(model, just_accepted=bool(route.creates))
+        return {"content": {media: {"schema": schemas[model, mode], **({"example": sample} if sample else {})}}}
 
     description, success = inspect.getdoc(route.handler) or "", "202" if route.creates else "200"
     operation: dict[str, Any] = {
@@ -76,6 +87,7 @@ def _parameters(route: Route) -> list[dict[str, Any]]:
     text = {"type": "string"}
     found = [{"name": name, "in": "path", "required": True, "schema": text} for name in _VARIABLE.findall(route.path)]
     found += [{"name": name, "in": "header", "schema": text} for name in route.headers]
+    found = [each | {"description": _ABOUT.get(str(each["name"]), "")} for each in found]
     fields = route.query.model_json_schema()["properties"] if route.query else {}
     return found + [
         {"name": name, "in": "query", "description": schema.get("description", ""), "schema": schema}

@@ -33,7 +33,7 @@ class Point(BaseModel):
     jobs: int
     failed: int
     generated_tokens: int
-    most_queued: int | None
+    most_queued: int | None = Field(description="As a job ended, or of the jobs that are still queued.")
     median_seconds: float | None = Field(description="From joining the queue to the end, of those that succeeded.")
 
 
@@ -73,18 +73,24 @@ def overview(query: Span) -> Overview:
     intervals: list[list[activity.Ending]] = [[] for _ in range(_POINTS)]
     for ending in activity.endings_since(db, first):
         intervals[min(_POINTS - 1, (ending.milliseconds - first) // step)].append(ending)
+    load, joined = activity.load(db), activity.queued_at(db)
+
+    def still_queued(end: int) -> int:
+        return round(load.queued * sum(time < end for time in joined) / max(1, len(joined)))
+
+    starts = range(first, first + _POINTS * step, step)
     return Overview(
         caller=caller().name,
         admin=caller().admin,
-        **vars(activity.load(db)),
+        **vars(load),
         ledger_entries=ledger.count(db),
         workers=service().fleet.view().live,
         interval_seconds=step / 1000,
-        points=[_point(first + place * step, endings) for place, endings in enumerate(intervals)],
+        points=[_point(at, endings, still_queued(at + step)) for at, endings in zip(starts, intervals, strict=True)],
     )
 
 
-def _point(start: int, endings: list[activity.Ending]) -> Point:
+def _point(start: int, endings: list[activity.Ending], still_queued: int) -> Point:
     samples = [ending.sample for ending in endings]
     seconds = sorted(sample.seconds for sample in samples if sample.status == "succeeded")
     return Point(
@@ -92,7 +98,7 @@ def _point(start: int, endings: list[activity.Ending]) -> Point:
         jobs=len(samples),
         failed=sum(sample.status == "failed" for sample in samples),
         generated_tokens=sum(sample.generated_tokens for sample in samples),
-        most_queued=max((ending.queued for ending in endings), default=None),
+        most_queued=max([still_queued, *(ending.queued for ending in endings)]) if endings or still_queued else None,
         median_seconds=seconds[len(seconds) // 2] if seconds else None,
     )
 

@@ -1,5 +1,7 @@
 """Work-ups: a case through the chain of stages."""
 
+from flask import Response
+
 from workup.store import NewJob, NewWorkup, endings, erasure, queries
 from workup.types import Page, ResumeRequest, Workup, WorkupRequest
 from workup_api.auth import caller
@@ -29,6 +31,13 @@ def list_workups(query: Listing) -> Page[Workup]:
 def get_workup(workup_id: str, query: Wait) -> Workup:
     """Read a work-up. With `wait`, the answer comes when it ends, or after that many seconds."""
     return service().waiters.poll(lambda: lookup.workup(workup_id), query.seconds)
+
+
+@router.route("GET", "/v1/workups/<workup_id>/request", returns=WorkupRequest)
+def get_workup_request(workup_id: str) -> Response:
+    """Read a work-up's case, inputs and options as they were sent. Fields at their defaults are left out."""
+    asked = workups.request_of(lookup.workup(workup_id))
+    return Response(asked.model_dump_json(exclude_defaults=True), mimetype="application/json")
 
 
 @router.route("POST", "/v1/workups/<workup_id>/cancel")

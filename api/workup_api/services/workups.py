@@ -1,4 +1,4 @@
-"""Plans a work-up's jobs: from a case, or from where an earlier work-up stopped."""
+"""Plans a work-up's jobs, from a case or from where an earlier work-up stopped, and reads back what was asked."""
 
 from itertools import takewhile
 from typing import Any
@@ -20,24 +20,38 @@ def resume(earlier: Workup, asked: ResumeRequest) -> tuple[list[NewJob], NewWork
     """A new work-up, which shares the jobs that succeeded."""
     if not earlier.ended:
         raise WorkupError("not_ended", "The work-up has not ended. Wait for it, or cancel it.")
-    db, chain = service().db, service().fleet.view().manifest.chain
+    chain = service().fleet.view().manifest.chain
     done = list(takewhile(lambda job: job.status == "succeeded", earlier.jobs))
     unfinished = [job.stage for job in earlier.jobs[len(done) :]]
     ahead = chain[chain.index(done[-1].stage) + 1 :] if done and done[-1].stage in chain else chain
     if not ahead:
         raise WorkupError("nothing_to_resume", "The work-up has reached the end of the chain.")
-    requests = [request for job in earlier.jobs if (request := queries.request(db, job.id))]
-    if len(requests) < len(earlier.jobs):
-        raise WorkupError("text_gone", "The work-up's text has expired or was erased.")
+    before = request_of(earlier)
     _check(asked, ahead)
-    options = {**requests[-1].model_dump(include=set(Options.model_fields)), **asked.options()}
-    inputs = {request.stage: request.input for request in requests[len(done) :] if request.input}
-    inputs |= queries.later_inputs(db, earlier.jobs[-1].id) | asked.inputs
-    jobs, workup = _plan(asked.stages or unfinished or ahead, options, inputs, None if done else requests[0].case)
+    spent = {job.stage for job in done}
+    inputs = {stage: text for stage, text in (before.inputs | asked.inputs).items() if text and stage not in spent}
+    options = before.options() | asked.options()
+    jobs, workup = _plan(asked.stages or unfinished or ahead, options, inputs, None if done else before.case)
     workup.earlier_jobs, workup.resumes = [job.id for job in done], earlier.id
     jobs[0].sources = workup.earlier_jobs[-1:]
     jobs[0].copied_from = [job.id for job in earlier.jobs[len(done) :]]
     return jobs, workup
+
+
+def request_of(workup: Workup) -> WorkupRequest:
+    """Its case, every stage's input, and the options of its last stage, which a resume goes on with."""
+    db = service().db
+    # Read before the requests, so that an erasure in between is seen and not taken for a lack of inputs.
+    later = queries.later_inputs(db, workup.jobs[-1].id)
+    requests = [request for job in workup.jobs if (request := queries.request(db, job.id))]
+    if len(requests) < len(workup.jobs) or (case := requests[0].case) is None:
+        raise WorkupError("text_gone", "The work-up's text has expired or was erased.")
+    return WorkupRequest(
+        **requests[-1].model_dump(include=set(Options.model_fields)),
+        case=case,
+        inputs={request.stage: request.input for request in requests if request.input} | later,
+        stages=[job.stage for job in workup.jobs],
+    )
 
 
 def _check(asked: ResumeRequest, ahead: list[str]) -> None:

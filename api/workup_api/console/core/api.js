@@ -2,16 +2,20 @@
 
 import { h } from "./dom.js";
 import { askForKey, storedKey } from "./key.js";
+import { refusal } from "./wording.js";
 
-/** `status` is 0 when no answer came. */
+// The idempotency key of each submission whose fate is unknown.
+const unanswered = new Map();
+
+/** `status` is 0 when no answer came. `code` is the API's. */
 export class ApiError extends Error {
-  constructor(status, message) {
+  constructor(status, message, code) {
     super(message);
-    this.status = status;
+    Object.assign(this, { status, code });
   }
 
   get passing() {
-    return this.status === 0 || this.status === 429 || this.status >= 500;
+    return this.status === 0 || this.status === 429 || (this.status >= 500 && this.code !== "text_altered");
   }
 }
 
@@ -28,18 +32,29 @@ export async function send(method, path, { body, headers, signal } = {}) {
         ...(body && { "Content-Type": "application/json" }),
         ...(key && { Authorization: `Bearer ${key}` }),
       },
-    }).catch(() => {
-      signal?.throwIfAborted();
-      throw new ApiError(0, "The API does not answer. Check that it is running.");
-    });
+    }).catch(() => silence(signal));
     if (response.ok) return response;
     if (response.status !== 401) throw await explain(response);
-    if (key === storedKey()) await askForKey();
+    await askForKey(key);
   }
 }
 
-export const call = async (method, path, options) => (await send(method, path, options)).json();
+export const call = async (method, path, options) =>
+  (await send(method, path, options)).json().catch(() => silence(options?.signal));
 export const get = (path, signal) => call("GET", path, { signal });
+
+/** Submits work. If the answer is lost, the same submission made again finds what the first one stored. */
+export async function create(path, body) {
+  const asked = JSON.stringify([path, body]);
+  // randomUUID is missing where the console is served over plain HTTP.
+  if (!unanswered.has(asked)) unanswered.set(asked, crypto.getRandomValues(new Uint32Array(4)).join("-"));
+  const made = await call("POST", path, { body, headers: { "Idempotency-Key": unanswered.get(asked) } }).catch((error) => {
+    if (error.status === 0) error.message += " This may have been stored. Sent again unchanged, it runs only once.";
+    throw error;
+  });
+  unanswered.delete(asked);
+  return made;
+}
 
 /** Saves the bytes as they came, since an export's hashes cover them. */
 export async function download(path, name) {
@@ -50,9 +65,16 @@ export async function download(path, name) {
 
 export const pause = (seconds) => new Promise((resolve) => setTimeout(resolve, seconds * 1000));
 
-/** Runs `refresh` at intervals while the tab is in view. The shell says when the API is down, so this need not. */
+/**
+ * Runs `refresh` at intervals while the tab is in view, and at once when it comes back into view.
+ * The shell says when the API is down, so this need not.
+ */
 export async function poll(seconds, signal, refresh) {
-  for (await pause(seconds); !signal?.aborted; await pause(seconds)) {
+  let wake;
+  document.addEventListener("visibilitychange", () => wake(), { signal });
+  for (;;) {
+    await new Promise((resolve) => setTimeout((wake = resolve), seconds * 1000));
+    if (signal?.aborted) return;
     if (document.hidden) continue;
     await refresh().catch((error) => {
       if (!(error instanceof ApiError || signal?.aborted)) reportError(error);
@@ -60,8 +82,12 @@ export async function poll(seconds, signal, refresh) {
   }
 }
 
+function silence(signal) {
+  signal?.throwIfAborted();
+  throw new ApiError(0, "The API does not answer. Check that it is running.");
+}
+
 async function explain(response) {
-  const { detail = `The API answered with status ${response.status}.` } = await response.json().catch(() => ({}));
-  const named = ({ loc, msg }) => (loc.length > 1 ? `${loc[1]}: ${msg}` : msg);
-  return new ApiError(response.status, Array.isArray(detail) ? detail.map(named).join("; ") : detail);
+  const problem = await response.json().catch(() => ({}));
+  return new ApiError(response.status, refusal(response.status, problem), problem.code);
 }

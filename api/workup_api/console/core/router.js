@@ -1,49 +1,60 @@
 // Shows the page that the address's fragment names. A fragment holds ids and filters, never a case or a key.
 //
-// A page is `async ({id, query, handover, signal}) => elements`, with an h1 among them. `signal` aborts when it is left.
+// A page is `async ({id, query, signal}) => elements`, with an h1 among them. `signal` aborts when it is left.
 
 import { ApiError } from "./api.js";
 import { fill, h } from "./dom.js";
+import { keyHasChanged, startAfresh } from "./key.js";
 import { empty, heading } from "../parts/widgets.js";
 
 const main = document.querySelector("main");
-let pages, leaving, handed;
+let pages, leaving, hasShown;
 
 export function start(patterns) {
   pages = patterns;
   addEventListener("hashchange", show);
+  addEventListener("keyrefused", show);
+  // The browser may keep this document and bring it back, after its key is gone or its text erased.
+  addEventListener("pagehide", leave);
+  addEventListener("pageshow", ({ persisted }) => persisted && (keyHasChanged() ? startAfresh() : show()));
   show();
 }
 
-/** `handover` reaches the next page in memory. */
-export function go(path, handover) {
-  handed = handover;
+export function go(path) {
   location.hash = path;
 }
 
-export async function show() {
-  const first = !leaving;
+/** Puts a page's place in the address, without loading the page again. Back returns to the place before a `step`. */
+export function keepPlace(parameters, { step = false } = {}) {
+  const query = String(new URLSearchParams(Object.entries(parameters).filter(([, value]) => value)));
+  history[step ? "pushState" : "replaceState"](null, "", `${location.hash.split("?")[0]}${query && "?"}${query}`);
+}
+
+/** The last page's text must not stand under the next page's address while that loads. */
+function leave() {
   leaving?.abort();
+  fill(main, h("p.loading", "Loading…"));
+}
+
+export async function show() {
+  leave();
   const { signal } = (leaving = new AbortController());
   const [path, query] = (location.hash.slice(1) || "/").split("?");
   const [, section, id] = /^\/([a-z]*)(?:\/([\w-]+))?$/.exec(path) ?? [];
   const page = pages[id ? `/${section}/:id` : `/${section}`] ?? missing;
-  const handover = handed;
-  handed = undefined;
 
   for (const link of document.querySelectorAll(".bar nav a")) {
     link.ariaCurrent = link.hash === `#/${section}` ? "page" : null;
   }
-  // The last page's text must not stand under this page's address while it loads.
-  fill(main, h("p.loading", "Loading…"));
-  const content = await page({ id, query: new URLSearchParams(query), handover, signal }).catch((error) => {
+  const content = await page({ id, query: new URLSearchParams(query), signal }).catch((error) => {
     if (!(error instanceof ApiError || signal.aborted)) reportError(error);
     return error.status === 404 ? missing(error) : broken(error);
   });
   if (signal.aborted) return;
   const title = fill(main, content).querySelector("h1");
   document.title = `${title.textContent} · Workup`;
-  if (!first) title.focus();
+  if (hasShown) title.focus();
+  hasShown = true;
 }
 
 async function missing({ message = "There is no page at this address." }) {

@@ -4,8 +4,12 @@ import { get } from "./api.js";
 
 export const STATUSES = ["waiting", "queued", "running", "succeeded", "failed", "cancelled"];
 export const hasEnded = ({ status }) => ["succeeded", "failed", "cancelled"].includes(status);
-export const closedEarly = (job) => job.result?.finish_reason === "closed_early";
-export const cutShort = (job) => job.result?.finish_reason === "length";
+export const closedEarly = (job) => job.finish_reason === "closed_early";
+export const cutShort = (job) => job.finish_reason === "length";
+/** JSON Pointers of the values that a length limit ended. */
+export const cutValues = (job) => job.result?.cut ?? [];
+export const altered = (job) => job.status === "succeeded" && job.error?.code === "text_altered";
+export const isKept = (job) => job.text_state === "kept";
 /** A job's page and a work-up's show the same things, for one job or for several. */
 export const jobsOf = (run) => run.jobs ?? [run];
 export const pathOf = (run) => `${run.jobs ? "workups" : "jobs"}/${run.id}`;

@@ -10,35 +10,40 @@ const RANKED = /\b(differentials?|ddx|rank(ed|ing)?|steps|in order|(likel\w+|pro
 // A first field with such a name heads its item. Any other keeps its label: "against" must not read as a heading.
 const NAMING = /^(name|title|label|area|system|diagnosis|condition|test|exam(ination)?|item|topic)$/i;
 
-export const layOut = (value, schema) => h("div.document", show(value, new Guide(schema), ""));
+/** `cut` has the JSON Pointers of the values that a length limit ended. */
+export const layOut = (value, schema, cut = []) => h("div.document", show(value, new Guide(schema), "", { cut, pointer: "" }));
 
-function show(value, guide, name) {
-  if (value instanceof Map) return value.size ? sections([...value], guide) : nothing("None");
-  if (Array.isArray(value)) return value.length ? list(value, guide, name) : nothing("None");
-  if (value === null || value === "") return nothing("Not given");
+const within = (at, step) => ({ ...at, pointer: `${at.pointer}/${`${step}`.replaceAll("~", "~0").replaceAll("/", "~1")}` });
+const mark = (at, text) => at.cut.includes(at.pointer) && h("mark.flag.warn", text);
+
+function show(value, guide, name, at) {
+  if (value instanceof Map) return value.size ? sections([...value], guide, at) : nothing("None");
+  if (Array.isArray(value)) return [value.length ? list(value, guide, name, at) : nothing("None"), mark(at, "List cut here")];
+  if (value === null || value === "") return nothing(["Not given", mark(at, "Cut here")]);
   if (typeof value === "boolean") return h("p", value ? "Yes" : "No");
-  return h("p", { dir: "auto" }, value instanceof Digits ? value.text : value);
+  return h("p", { dir: "auto" }, value instanceof Digits ? value.text : value, mark(at, "Cut here"));
 }
 
 const nothing = (text) => h("p.nothing", text);
 
-function sections(entries, guide) {
+function sections(entries, guide, at) {
   const section = ([name, value]) => {
     const its = guide.property(name);
     const label = h("dt", its.title ?? words(name), its.description && h("small", its.description));
-    return h("div", label, h("dd", show(value, its, name)));
+    return h("div", label, h("dd", show(value, its, name, within(at, name))));
   };
   return h("dl", entries.map(section));
 }
 
-function list(values, guide, name) {
+function list(values, guide, name, at) {
   const ranked = RANKED.test([words(name), guide.title, guide.description].join(" "));
-  const items = values.map((value, place) => h("li", item(value, guide.item(place))));
+  const items = values.map((value, place) => h("li", item(value, guide.item(place), within(at, place))));
   return h(ranked ? "ol" : values[0] instanceof Map ? "ul.records" : "ul", items);
 }
 
-function item(value, guide) {
+function item(value, guide, at) {
   const [first, ...rest] = value instanceof Map ? value : [];
-  if (!first || !NAMING.test(first[0]) || typeof first[1] !== "string") return show(value, guide, "");
-  return [h("p.lead", { dir: "auto" }, first[1]), rest.length > 0 && sections(rest, guide)];
+  if (!first || !NAMING.test(first[0]) || typeof first[1] !== "string") return show(value, guide, "", at);
+  const lead = h("p.lead", { dir: "auto" }, first[1], mark(within(at, first[0]), "Cut here"));
+  return [lead, rest.length > 0 && sections(rest, guide, at)];
 }

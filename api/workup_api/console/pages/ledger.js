@@ -1,8 +1,9 @@
 // The ledger: its signed head, Verify and Export, and its entries. All but the head need an admin key.
 
-import { download, get } from "../core/api.js";
-import { fill, h } from "../core/dom.js";
+import { download, get, poll } from "../core/api.js";
+import { fill, h, refill } from "../core/dom.js";
 import { count, moment, number, short, words } from "../core/format.js";
+import { keepPlace } from "../core/router.js";
 import { loadLineup } from "../core/stages.js";
 import { statusPill } from "../parts/outcome.js";
 import { pager } from "../parts/pager.js";
@@ -10,19 +11,32 @@ import { card, empty, facts, hash, heading, idLink, note, panel, pill, problems,
 
 const PAGE = 20;
 
-export async function ledgerPage({ signal }) {
-  const [overview, lineup] = await Promise.all([get("v1/overview?minutes=1", signal), loadLineup(signal)]);
+export async function ledgerPage({ query, signal }) {
+  const readOverview = () => get("v1/overview?minutes=1", signal);
+  const [overview, lineup] = await Promise.all([readOverview(), loadLineup(signal)]);
   const { element: problem, guard } = problems();
   const outcome = h("div.slot", { role: "status" });
   // A ledger that was tampered with has no head to give, and is the one that most needs Verify.
-  const readHead = () => get("v1/ledger/head", signal).then(head, (error) => note("bad", "No head.", error.message));
-  const state = h("div", await readHead());
+  const readHead = () => get("v1/ledger/head", signal).catch((error) => ({ error }));
+  const state = h("div");
+  const listing = overview.admin && entries(Number(query.get("last")), lineup, signal);
+  let known;
+  const refresh = async ({ ledger_entries: total }) => {
+    if (total === known) return;
+    const found = await readHead();
+    refill(state, found.error ? note("bad", "No head.", found.error.message) : head(found));
+    const loaded = !listing || (await listing.show(found.count ?? total));
+    known = loaded && !found.error?.passing ? total : undefined;
+  };
+  await refresh(overview);
+  poll(3, signal, () => readOverview().then(refresh));
 
   const verify = async () => {
     fill(outcome, note("busy", "Verifying.", "Each entry is being hashed again."));
     const found = await get("v1/ledger/verify", signal).finally(() => fill(outcome));
     fill(outcome, verdict(found));
-    if (found.head) fill(state, head(found.head));
+    known = undefined;
+    await refresh(await readOverview());
   };
   const tools = h(
     "div.buttons",
@@ -35,8 +49,8 @@ export async function ledgerPage({ signal }) {
     problem,
     outcome,
     card("Head", state),
-    overview.admin
-      ? await entries(overview.ledger_entries, lineup, signal)
+    listing
+      ? listing.elements
       : note("plain", "Verify, Export and the entries need an admin key.", "They cover everyone's jobs."),
   ];
 }
@@ -63,11 +77,14 @@ function verdict({ ok, entries, problem, unproven }) {
   return note("good", "The ledger is intact.", checked, limits);
 }
 
-async function entries(total, lineup, signal) {
-  if (!total) return empty("The ledger is empty. Its first entry is written when a job ends.");
+/** `last` numbers the newest entry to show. Without one, the table follows the head. */
+function entries(last, lineup, signal) {
   const columns = {
     Entry: (entry) => number(entry.seq),
-    Event: (entry) => (entry.kind === "job" ? statusPill(asJob(entry)) : pill("plain", words(entry.kind))),
+    Event: (entry) => [
+      entry.kind === "job" ? statusPill(asJob(entry)) : pill("plain", words(entry.kind)),
+      entry.status === "failed" && h("small.muted", ` ${words(entry.error_code)}`),
+    ],
     Stage: (entry) => entry.stage && lineup.title(entry.stage),
     Time: (entry) => moment(entry.time),
     Job: (entry) => idLink("jobs", entry.job_id),
@@ -75,25 +92,35 @@ async function entries(total, lineup, signal) {
     Hash: (entry) => h("code", { title: entry.hash }, short(entry.hash)),
   };
   const results = h("div.listing");
-  let newest = total;
+  let total, newest;
   const load = async () => {
-    const before = Math.max(0, newest - PAGE);
+    if (!total) return fill(results, empty("The ledger is empty. Its first entry is written when a job ends."));
+    const [asked, before] = [newest, Math.max(0, newest - PAGE)];
     const { items } = await get(`v1/ledger?cursor=${before}&limit=${newest - before}`, signal);
-    fill(results, panel("Entries", table("Entries", columns, items.reverse())));
+    if (asked === newest) refill(results, panel("Entries", table("Entries", columns, items.reverse())));
   };
-  const turn = async (step) => {
-    newest += step;
-    // Entries that were tampered with may be anything, and must not take Verify down with them.
-    await load().catch((error) => fill(results, note("bad", "The entries could not be read.", error.message)));
-    pages.update({ newer: newest < total, older: newest > PAGE });
+  /** Says whether they loaded. */
+  const show = async (count) => {
+    total = count;
+    newest = Number.isInteger(last) && last > 0 ? Math.min(last, total) : total;
+    try {
+      await load();
+      return true;
+    } catch (error) {
+      // Entries that were tampered with may be anything, and must not take Verify down with them.
+      fill(results, note("bad", "The entries could not be read.", error.message));
+      return false;
+    } finally {
+      pages.update({ newer: newest < total, older: newest > PAGE });
+    }
+  };
+  const turn = (step) => {
+    last = newest + step < total ? newest + step : null;
+    keepPlace({ last }, { step: true });
+    show(total);
   };
   const pages = pager({ newer: () => turn(PAGE), older: () => turn(-PAGE) });
-  await turn(0);
-  return [results, pages.element];
+  return { elements: [results, pages.element], show };
 }
 
-const asJob = ({ status, finish_reason, error_code }) => ({
-  status,
-  result: { finish_reason },
-  error: { code: error_code },
-});
+const asJob = ({ status, finish_reason, error_code }) => ({ status, finish_reason, error: { code: error_code } });

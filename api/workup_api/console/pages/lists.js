@@ -1,13 +1,14 @@
 // The lists of work-ups and of jobs: newest first, filtered, a page at a time, and kept fresh.
 
-import { get, poll } from "../core/api.js";
+import { call, get, poll } from "../core/api.js";
 import { announce, fill, h, refill } from "../core/dom.js";
 import { between, count, duration, moment, words } from "../core/format.js";
-import { STATUSES, hasEnded, jobsOf, loadLineup } from "../core/stages.js";
-import { nameOf, statusPill, toneOf } from "../parts/outcome.js";
+import { keepPlace } from "../core/router.js";
+import { STATUSES, altered, hasEnded, jobsOf, loadLineup } from "../core/stages.js";
+import { nameOf, reasonOf, statusPill, toneOf } from "../parts/outcome.js";
 import { pager } from "../parts/pager.js";
 import { groupInput } from "../parts/plan.js";
-import { empty, field, heading, idLink, note, select, table } from "../parts/widgets.js";
+import { ask, empty, field, heading, idLink, note, select, table } from "../parts/widgets.js";
 
 const PAGE = 20;
 
@@ -22,7 +23,7 @@ export async function workupsPage(visit) {
     );
   };
   const columns = { "Work-up": (run) => idLink("workups", run.id), Status: statusPill, Stages: progress };
-  return list("workups", "work-up", visit, columns, { status: statusFilter(STATUSES.slice(1)) });
+  return list("workups", "work-up", visit, lineup, columns, { status: statusFilter(STATUSES.slice(1)) });
 }
 
 export async function jobsPage(visit) {
@@ -33,7 +34,7 @@ export async function jobsPage(visit) {
     Stage: (job) => lineup.title(job.stage),
   };
   const stages = [...lineup.stages.map(({ name }) => name), "base"].map((name) => [name, lineup.title(name)]);
-  return list("jobs", "job", visit, columns, {
+  return list("jobs", "job", visit, lineup, columns, {
     status: statusFilter(STATUSES),
     stage: select([["", "Any"], ...stages]),
   });
@@ -41,60 +42,93 @@ export async function jobsPage(visit) {
 
 const statusFilter = (statuses) => select([["", "Any"], ...statuses.map((status) => [status, words(status)])]);
 
-async function list(kind, noun, { query, signal }, leading, choices) {
+async function list(kind, noun, { query, signal }, lineup, leading, choices) {
   const title = words(`${noun}s`);
-  const filters = Object.entries({ ...choices, group: groupInput() });
-  for (const [name, control] of filters) control.value = query.get(name) ?? "";
-  const columns = { ...leading, Output: gist, Group: (run) => run.group, Submitted: submitted, Took: took };
+  const filters = { ...choices, group: groupInput() };
+  for (const [name, control] of Object.entries(filters)) setFilter(control, query.get(name) ?? "");
+  const output = (run) => gist(run, lineup);
+  const columns = { ...leading, Output: output, Group: (run) => run.group, Submitted: submitted, Took: took };
   const results = h("div");
-  // The cursor of each page that has been turned to, so that there is a way back.
-  let cursors = [""];
-  let wanted, next, latest;
+  const outcome = h("div.slot", { role: "status" });
+  const read = () => Object.fromEntries(Object.entries(filters).map(([name, { value }]) => [name, value.trim()]));
+  let wanted = read();
+  // The cursor of each later page that has been turned to, so that there is a way back.
+  let cursors = query.get("after")?.split("-") ?? [];
+  let next, latest;
 
   const load = async () => {
-    const asked = (latest = get(`v1/${kind}?${wanted}&limit=${PAGE}&cursor=${cursors.at(-1)}`, signal));
+    const parameters = new URLSearchParams({ ...wanted, limit: PAGE, cursor: cursors.at(-1) ?? "" });
+    const asked = (latest = get(`v1/${kind}?${parameters}`, signal));
     const { items, next_cursor } = await asked;
     if (asked !== latest) return;
     next = next_cursor;
     refill(results, items.length ? h("div.card.listing", table(title, columns, items)) : nothing());
-    pages.update({ newer: cursors.length > 1, older: next !== null });
+    pages.update({ newer: cursors.length > 0, older: next !== null });
+    erase.hidden = !(wanted.group && items.length);
     return items;
   };
   const nothing = () => {
     if (next !== null) return empty(`No ${noun} this recent matches. There are older ones to look through.`);
-    if (wanted || cursors.length > 1) return empty(`No ${noun} matches.`);
+    if (Object.values(wanted).some(Boolean) || cursors.length) return empty(`No ${noun} matches.`);
     return empty(`No ${noun} has been submitted yet.`, h("a.button.primary", { href: "#/" }, "Run a case"));
   };
-  const turn = (to) => {
+  const failed = (error) => fill(results, note("bad", "The list did not load.", error.message));
+  const turn = (to, step) => {
     cursors = to;
-    load().then(
-      (items) => items && announce(`${count(items.length, noun)} on page ${cursors.length}.`),
-      (error) => fill(results, note("bad", "The list did not load.", error.message)),
-    );
+    keepPlace({ ...wanted, after: cursors.join("-") }, { step });
+    load().then((items) => items && announce(`${count(items.length, noun)} on page ${cursors.length + 1}.`), failed);
   };
-  const pages = pager({ newer: () => turn(cursors.slice(0, -1)), older: () => turn([...cursors, next]) });
+  const pages = pager({ newer: () => turn(cursors.slice(0, -1), true), older: () => turn([...cursors, next], true) });
 
-  const read = () =>
-    String(new URLSearchParams(filters.map(([name, { value }]) => [name, value]).filter(([, v]) => v)));
   const apply = (event) => {
     event.preventDefault();
-    if (read() === wanted || !form.reportValidity()) return;
+    if (JSON.stringify(read()) === JSON.stringify(wanted) || !form.reportValidity()) return;
     wanted = read();
-    history.replaceState(null, "", `#/${kind}${wanted && "?"}${wanted}`);
-    turn([""]);
+    fill(outcome);
+    turn([], false);
   };
-  const fields = filters.map(([name, control]) => field(words(name), control));
-  const form = h("form.filters", { role: "search", onchange: apply, onsubmit: apply }, fields);
+  const erased = (said) => {
+    fill(outcome, said);
+    load().catch(failed);
+  };
+  const onclick = () => askToEraseGroup(wanted.group, erased);
+  const erase = h("button.danger", { type: "button", hidden: true, onclick }, "Erase group");
+  const fields = Object.entries(filters).map(([name, control]) => field(words(name), control));
+  const form = h("form.filters", { role: "search", onchange: apply, onsubmit: apply }, erase, fields);
 
-  wanted = read();
-  await load();
+  pages.update({});
+  // A mistake in the address leaves the filters there to mend it with.
+  await load().catch((error) => (error.status === 422 ? failed(error) : Promise.reject(error)));
   poll(3, signal, load);
-  return [heading(title, { tools: form }), results, pages.element];
+  return [heading(title, { tools: form }), outcome, results, pages.element];
 }
 
-/** The start of the first output, to know a row by. */
-function gist(run) {
+/** An address may name what the list does not offer, such as a stage that has left the stage file. */
+function setFilter(control, value) {
+  control.value = value;
+  if (control.options && control.value !== value) control.append(h("option", { value, selected: true }, value));
+}
+
+function askToEraseGroup(group, report) {
+  ask({
+    title: `Erase group ${group}?`,
+    content: [
+      h("p", "The text of its work-ups and jobs goes for good, whichever the list shows, with all made from them."),
+      h("p.muted", "What has not ended is cancelled. Receipts stay in the ledger, which records the erasure."),
+    ],
+    button: h("button.danger.primary", "Erase for good"),
+    work: async () => {
+      const { jobs, notice } = await call("DELETE", `v1/groups/${encodeURIComponent(group)}`);
+      report(note(notice ? "warn" : "good", "Erased.", `The text of ${count(jobs.length, "job")} is gone. `, notice));
+    },
+  });
+}
+
+/** Why it failed, or else the start of the first output, to know a row by. */
+function gist(run, lineup) {
   const [job] = jobsOf(run);
+  const failed = jobsOf(run).find((each) => each.status === "failed" || altered(each));
+  const reason = failed && `${run.jobs ? `${lineup.title(failed.stage)}: ` : ""}${reasonOf(failed)}`;
   const strings = (value) => (value && typeof value === "object" ? Object.values(value).flatMap(strings) : [value]);
   const found = job.result
     ? strings(job.result.json ?? job.result.text).filter((each) => typeof each === "string")
@@ -102,11 +136,12 @@ function gist(run) {
   const tags = [
     job.replay && replayTag(jobsOf(run)),
     run.resumes && "Resumed",
+    run.continued_by && "Continued",
     job.text_state !== "kept" && words(job.text_state),
   ];
-  const text = found.slice(0, 2).join(" · ").slice(0, 160);
+  const text = reason ?? found.slice(0, 2).join(" · ").slice(0, 160);
   const parts = [...tags.filter(Boolean).map((tag) => h("span.tag", tag)), text].filter(Boolean);
-  return parts.length > 0 && h("span.gist", parts);
+  return parts.length > 0 && h(reason ? "span.reason" : "span.gist", parts);
 }
 
 function replayTag(jobs) {

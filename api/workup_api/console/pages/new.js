@@ -1,87 +1,66 @@
-// The first page: paste or pick a case, and run it.
+// The first page: paste or pick a case, and run it. With `?from=ID`, it starts from what was sent for that run.
 
-import { call, get } from "../core/api.js";
+import { create, get, poll } from "../core/api.js";
 import { h } from "../core/dom.js";
-import { words } from "../core/format.js";
-import { go } from "../core/router.js";
-import { loadLineup } from "../core/stages.js";
-import { plan } from "../parts/plan.js";
-import { readInterview, writeInterview } from "../parts/transcript.js";
-import { card, field, heading, note, problems, segments, select, textArea } from "../parts/widgets.js";
+import { bind, discardDrafts, draftOf } from "../core/drafts.js";
+import { go, show } from "../core/router.js";
+import { isKept, jobsOf, loadLineup } from "../core/stages.js";
+import { caseForm, caseValues } from "../parts/case.js";
+import { card, field, heading, idLink, note, problems, select, textArea } from "../parts/widgets.js";
 
-const PLACEHOLDERS = {
-  Text: "Paste or type the case.",
-  Interview: "Clinician: What brings you in?\nPatient: …\n\nBegin each turn with its speaker.",
-};
-// The form outlasts a look at another page, in memory alone, until it is sent or the stages change.
-let draft = null;
-
-export async function newPage({ signal }) {
+export async function newPage({ query, signal }) {
   const [lineup, examples] = await Promise.all([loadLineup(signal), get("console/examples.json", signal)]);
-  if (!lineup.takes_cases) return promptPage(lineup);
-  const stages = JSON.stringify(lineup.stages);
-  if (draft?.stages !== stages) draft = { stages, form: caseForm(lineup, examples.items) };
+  const source = query.get("from");
+  const kind = lineup.takes_cases ? "workups" : "jobs";
+  const request = source ? await readSource(kind, source, signal) : undefined;
+  const copy = source && note("plain", "A copy of", idLink(kind, source), ". It runs, and is erased, on its own.");
+  if (!lineup.takes_cases) return promptPage(lineup, source, request, copy);
+
+  const { values, discard } = draftOf("case", source, caseValues(request, lineup));
+  const done = (workup) => {
+    discard();
+    // A case that was set aside for this one has still not been run.
+    draftOf("case", null, caseValues(undefined, lineup)).values.aside.push(...values.aside.filter(({ kind }) => kind));
+    go(`/workups/${workup.id}`);
+  };
   return [
     heading("New work-up", { below: "A case goes through the stages in order, and each output gets a receipt." }),
     lineup.notice && note("warn", "Example model.", lineup.notice),
-    draft.form,
+    copy,
+    caseForm(lineup, examples.items, values, done),
   ];
 }
 
-function caseForm(lineup, examples) {
-  const area = textArea({ rows: 14, required: true, "aria-label": "Case", placeholder: PLACEHOLDERS.Text });
-  let kind = "Text";
-  const kinds = segments("Form of the case", Object.keys(PLACEHOLDERS), (chosen) => {
-    area.placeholder = PLACEHOLDERS[(kind = chosen)];
+/** The copy goes when its source is erased. */
+async function readSource(kind, id, signal) {
+  const path = `v1/${kind}/${encodeURIComponent(id)}`;
+  const request = await get(`${path}/request`, signal).catch((error) => {
+    if (error.code === "text_gone") discardDrafts(id);
+    throw error;
   });
-  const fields = plan(lineup, lineup.chain);
-
-  const pick = (example) => {
-    const isText = typeof example.case === "string";
-    kinds.choose(isText ? "Text" : "Interview");
-    area.value = isText ? example.case : writeInterview(example.case);
-    fields.setInputs(example.inputs);
-  };
-  // The examples are medical, so a chain for another field goes without them.
-  const offers = examples
-    .filter((example) => Object.keys(example.inputs).every((stage) => lineup.chain.includes(stage)))
-    .map((example) =>
-      h("button.chip", { type: "button", onclick: () => pick(example) }, words(example.name.replaceAll("-", " "))),
-    );
-
-  const { element: problem, guard } = problems();
-  const run = async () => {
-    const body = { ...fields.read(), case: kind === "Text" ? area.value : readInterview(area.value) };
-    const workup = await call("POST", "v1/workups", { body });
-    draft = null;
-    go(`/workups/${workup.id}`, body.case);
-  };
-  return h(
-    "form.compose",
-    { onsubmit: guard(run) },
-    h(
-      "section.card",
-      h("header", h("h2", "Case"), kinds.element),
-      h("div.body", area, offers.length > 0 && h("div.examples", h("span.muted", "Or pick an example:"), offers)),
-    ),
-    card("Stages", fields.element, problem, h("button.primary.large", "Run work-up")),
-  );
+  poll(3, signal, async () => jobsOf(await get(path, signal)).every(isKept) || show());
+  return request;
 }
 
 /** Adapters with no stage file take whole prompts, one stage at a time. */
-function promptPage(lineup) {
+function promptPage(lineup, source, request, copy) {
   const names = [...lineup.stages.filter((stage) => stage.available).map((stage) => stage.name), "base"];
-  const stage = select(names.map((name) => [name, lineup.title(name)]));
-  const prompt = textArea({ rows: 12, required: true });
+  const start = request ? { stage: "hpi", prompt: "", ...request } : { stage: names[0], prompt: "" };
+  const { values, discard } = draftOf("prompt", source, start);
+  const stage = bind(select(names.map((name) => [name, lineup.title(name)])), values, "stage");
+  const prompt = bind(textArea({ rows: 12, required: true }), values, "prompt");
+  stage.required = true;
   const { element: problem, guard } = problems();
   const run = async () => {
-    const job = await call("POST", "v1/jobs", { body: { stage: stage.value, prompt: prompt.value } });
+    const job = await create("v1/jobs", { stage: stage.value, prompt: prompt.value });
+    discard();
     go(`/jobs/${job.id}`);
   };
   const button = h("div.buttons", h("button.primary", "Run job"));
   return [
     heading("New job"),
     note("plain", "There is no stage file.", "To run whole work-ups, write one with ", h("code", "workup init"), "."),
+    copy,
     h("form", { onsubmit: guard(run) }, card("Job", field("Stage", stage), field("Prompt", prompt), problem, button)),
   ];
 }

@@ -1,46 +1,54 @@
-// The page of one work-up or one job. Until it has ended, it follows the events and fills in.
+// The page of one work-up or one job. Until it has ended, it follows the events and fills in. Then it keeps
+// looking, since the text may be erased, or the work-up resumed, from elsewhere.
 
-import { ApiError, get } from "../core/api.js";
+import { ApiError, get, poll } from "../core/api.js";
 import { fill, h, refill } from "../core/dom.js";
 import { follow } from "../core/events.js";
 import { count, moment, short, words } from "../core/format.js";
-import { hasEnded, jobsOf, loadLineup, nounOf, pathOf } from "../core/stages.js";
+import { discardDrafts } from "../core/drafts.js";
+import { altered, hasEnded, isKept, jobsOf, loadLineup, nounOf, pathOf } from "../core/stages.js";
 import { actions } from "../parts/actions.js";
 import { statusPill } from "../parts/outcome.js";
 import { receipt, receipts } from "../parts/receipt.js";
 import { StageCard } from "../parts/stage.js";
 import { jobTimeline, workupTimeline } from "../parts/timeline.js";
-import { caseText } from "../parts/transcript.js";
+import { caseText, extraInputs, transcript } from "../parts/transcript.js";
 import { verdict } from "../parts/verdict.js";
 import { card, facts, heading, idLink, note, panel, problems } from "../parts/widgets.js";
 
-export async function runPage(kind, { id, handover, signal }) {
+export async function runPage(kind, { id, signal }) {
   const [run, lineup] = await Promise.all([get(`v1/${kind}/${id}`, signal), loadLineup(signal)]);
-  const view = new RunView(run, lineup, handover, signal);
+  const view = new RunView(run, lineup, signal);
+  await view.loadRequest();
   if (!hasEnded(run)) view.follow();
+  poll(3, signal, () => view.refresh());
   return view.elements;
 }
 
 class RunView {
   #status = h("span");
+  #about = h("span");
   #notes = h("div.slot", { role: "status" });
   #problems = problems();
   // A long case scrolls, which the keyboard can do only where it has focus.
-  #case = h("div.case", { tabindex: 0, role: "region", "aria-label": "Text of the case" });
+  #case = h("div.case", { tabindex: 0, role: "region", "aria-label": "Text that was sent" });
   #aside = h("div.stack");
   #audit = h("div");
   #looked = new Set();
   #connected = true;
+  #following = false;
+  // What was sent, or the reason why it cannot be shown.
+  #request = null;
+  #unreadable = null;
 
-  /** `given` is the case, if this tab has just sent it. Otherwise it comes with the first stage's evidence. */
-  constructor(run, lineup, given, signal) {
-    Object.assign(this, { run, lineup, given, signal });
+  constructor(run, lineup, signal) {
+    Object.assign(this, { run, lineup, signal });
     this.cards = new Map(jobsOf(run).map((job, place) => [job.id, new StageCard(job, lineup, run.jobs && place + 1)]));
-    this.actions = actions(() => this.run, lineup, this.#problems.guard);
+    this.actions = actions(() => ({ run: this.run, request: this.#request }), lineup, this.#problems.guard);
     this.elements = [
       heading(`${words(nounOf(run))} ${short(run.id)}`, {
         beside: this.#status,
-        below: about(run),
+        below: this.#about,
         tools: this.actions.element,
       }),
       this.#problems.element,
@@ -52,11 +60,11 @@ class RunView {
           "div.stages",
           [...this.cards.values()].map((each) => each.element),
         ),
-        h("div.stack", run.jobs && panel("Case", this.#case), this.#aside),
+        h("div.stack", panel(run.jobs ? "Case" : "Request", this.#case), this.#aside),
       ),
       this.#audit,
     ];
-    this.#draw();
+    this.#update(run);
   }
 
   follow() {
@@ -70,14 +78,36 @@ class RunView {
         this.#draw();
       },
     };
-    follow(`v1/${pathOf(this.run)}/events`, handlers, this.signal).catch((error) => {
-      if (!(error instanceof ApiError)) reportError(error);
-      fill(this.#problems.element, note("bad", "This page has stopped updating.", error.message));
-    });
+    this.#following = true;
+    follow(`v1/${pathOf(this.run)}/events`, handlers, this.signal)
+      .catch((error) => {
+        if (!(error instanceof ApiError)) reportError(error);
+        fill(this.#problems.element, note("bad", "This page has stopped streaming.", error.message));
+      })
+      .finally(() => (this.#following = false));
+  }
+
+  async refresh() {
+    if (!this.#following) this.#update(await get(`v1/${pathOf(this.run)}`, this.signal));
+    await this.loadRequest();
+  }
+
+  async loadRequest() {
+    if (this.#request || !jobsOf(this.run).every(isKept) || this.#unreadable?.passing === false) return;
+    try {
+      this.#request = await get(`v1/${pathOf(this.run)}/request`, this.signal);
+    } catch (error) {
+      this.#unreadable = error;
+    }
+    this.#update(this.run);
   }
 
   #update(run) {
     this.run = run;
+    if (!jobsOf(run).every(isKept)) {
+      this.#request = null;
+      discardDrafts(run.id);
+    }
     for (const job of jobsOf(run)) this.cards.get(job.id).setJob(job);
     this.#draw();
   }
@@ -85,41 +115,51 @@ class RunView {
   #draw() {
     const { run, lineup } = this;
     this.actions.update();
-    fill(this.#status, statusPill(run));
+    refill(this.#status, statusPill(run));
+    refill(this.#about, about(run));
+    refill(this.#case, this.#requestText());
     refill(
       this.#notes,
       !this.#connected && note("warn", "The connection broke.", "The work goes on, and this page will catch up."),
       verdict(run, lineup),
+      run.continued_by && note("plain", "Resumed.", "It goes on in work-up ", idLink("workups", run.continued_by), "."),
       run.engines_differ && note("warn", "Engines differ.", "These stages ran on workers that were not set up alike."),
     );
     if (run.jobs) {
-      refill(this.#case, this.#caseText());
       refill(this.#aside, card("Timeline", workupTimeline(run, lineup)));
       refill(this.#audit, panel("Receipts", receipts(run.jobs, lineup)));
     } else {
       refill(this.#aside, card("Timeline", jobTimeline(run)), card("Details", details(run)));
       refill(this.#audit, card("Receipt", receipt(run)));
     }
-    for (const job of jobsOf(run)) this.#loadRequest(job);
+    for (const job of jobsOf(run)) this.#loadInput(job);
   }
 
-  #caseText() {
-    const [first] = this.run.jobs;
-    if (first.text_state !== "kept") return h("p.nothing", `${words(first.text_state)}.`);
-    if (this.given) return caseText(this.given);
-    return h("p.nothing", "The case is shown once the first stage has run.");
+  #requestText() {
+    const { run, lineup } = this;
+    const gone = jobsOf(run).find((job) => !isKept(job));
+    const [first] = jobsOf(run);
+    if (gone && gone !== first) {
+      return h("p.nothing", `Some stages are ${gone.text_state}. The case is with job `, idLink("jobs", first.id), ".");
+    }
+    if (gone) return h("p.nothing", `${words(gone.text_state)}.`);
+    if (!this.#request) return this.#unreadable && note("bad", "It cannot be shown.", this.#unreadable.message);
+    const { case: given, messages, prompt, input, inputs = input ? { [run.stage]: input } : {} } = this.#request;
+    const own = messages ?? prompt;
+    return [
+      given ? caseText(given) : own ? transcript(own) : h("p.nothing", "It has no case or prompt of its own."),
+      extraInputs(Object.entries(inputs).map(([stage, text]) => [lineup.title(stage), text])),
+    ];
   }
 
-  async #loadRequest(job) {
-    if (!hasEnded(job) || !job.started_at || job.text_state !== "kept" || this.#looked.has(job.id)) return;
+  /** What the model was given. */
+  async #loadInput(job) {
+    if (!hasEnded(job) || !job.started_at || !isKept(job) || altered(job) || this.#looked.has(job.id)) return;
     this.#looked.add(job.id);
     // The outputs stand without it, and the shell says when the API is down.
     const evidence = await get(`v1/jobs/${job.id}/evidence`, this.signal).catch(() => null);
     const request = evidence?.jobs[0].request;
-    if (!request) return;
-    this.cards.get(job.id).setRequest(request);
-    if (job.id === this.run.jobs?.[0].id) this.given ??= request.messages;
-    this.#draw();
+    if (request) this.cards.get(job.id).setRequest(request);
   }
 }
 

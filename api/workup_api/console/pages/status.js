@@ -3,31 +3,32 @@
 import { get, poll } from "../core/api.js";
 import { fill, h, refill } from "../core/dom.js";
 import { count, duration, number } from "../core/format.js";
+import { keepPlace } from "../core/router.js";
 import { chart } from "../parts/chart.js";
 import { empty, facts, heading, note, pill, segments } from "../parts/widgets.js";
 
 const SPANS = { "5 min": 5, "30 min": 30, "3 hours": 180, "24 hours": 1440 };
 
-export async function statusPage({ signal }) {
+export async function statusPage({ query, signal }) {
   const body = h("div.stack");
-  let minutes = 30;
+  const first = Object.keys(SPANS).find((span) => SPANS[span] === Number(query.get("minutes"))) ?? "30 min";
+  let minutes = SPANS[first];
   const load = async () => {
     const asked = minutes;
     const overview = await get(`v1/overview?minutes=${asked}`, signal);
     if (asked === minutes) refill(body, figures(overview), charts(overview), h("h2", "Workers"), workers(overview));
   };
-  const spans = segments("Period", Object.keys(SPANS), (span) => {
-    if (minutes === SPANS[span]) return;
+  const choose = (span) => {
     minutes = SPANS[span];
+    keepPlace({ minutes });
     load().catch((error) => fill(body, note("bad", "The figures did not load.", error.message)));
-  });
-  spans.choose("30 min");
+  };
   await load();
   poll(3, signal, load);
   return [
     heading("Status", {
       below: "Everyone's jobs together, as far back as the last 2,000 or so.",
-      tools: spans.element,
+      tools: segments("Period", Object.keys(SPANS), choose, first),
     }),
     body,
   ];
@@ -51,7 +52,7 @@ function charts({ points, interval_seconds }) {
     "div.charts",
     chart({
       title: "Queue depth",
-      about: "The most jobs in the queue as a job ended.",
+      about: "The most jobs queued as one ended, or that still wait since then.",
       points,
       value: (point) => point.most_queued,
       label: number,

@@ -1,19 +1,22 @@
 // What can be done to a job or a work-up. Only the buttons that apply are shown.
 
-import { call, download } from "../core/api.js";
+import { call, create, download } from "../core/api.js";
 import { announce, h } from "../core/dom.js";
 import { short } from "../core/format.js";
 import { go, show } from "../core/router.js";
-import { hasEnded, jobsOf, nounOf, pathOf } from "../core/stages.js";
-import { plan } from "./plan.js";
+import { hasEnded, isKept, jobsOf, nounOf, pathOf } from "../core/stages.js";
+import { askToResume, canResume } from "./resume.js";
 import { ask } from "./widgets.js";
 
-/** `current` gives the run as it now stands. */
+/** `current` gives the `run` as it now stands, and its `request` while that can be read. */
 export function actions(current, lineup, guard) {
-  const path = `v1/${pathOf(current())}`;
-  const kept = (job) => job.text_state === "kept";
+  const path = `v1/${pathOf(current().run)}`;
   const open = (run) => go(`/${pathOf(run)}`);
-  const button = (name, text, applies, work) => ({ element: h(name, { onclick: guard(work) }, text), applies });
+  let resuming;
+  const button = (name, text, applies, work) => ({
+    element: h(name, { onclick: guard(async () => work(current())) }, text),
+    applies,
+  });
   const buttons = [
     button(
       "button",
@@ -24,28 +27,35 @@ export function actions(current, lineup, guard) {
     button(
       "button.primary",
       "Resume",
-      (run) => run.jobs && hasEnded(run) && !run.replay_of && run.jobs.every(kept) && ahead(run, lineup).length > 0,
-      async () => askToResume(current(), lineup, async (body) => open(await call("POST", `${path}/resume`, { body }))),
+      (run, request) => request && canResume(run, lineup),
+      async ({ run, request }) => (resuming = await askToResume(run, request, lineup, open)),
+    ),
+    button(
+      "button",
+      "Edit and run again",
+      (run, request) => request && hasEnded(run) && fitsTheForm(run, request, lineup),
+      ({ run }) => go(`/?from=${run.id}`),
     ),
     button(
       "button",
       "Replay",
-      (run) => hasEnded(run) && jobsOf(run).every(kept) && jobsOf(run).some((job) => job.receipt.output_sha256),
-      async () => open(await call("POST", `${path}/replay`)),
+      (run) => hasEnded(run) && jobsOf(run).every(isKept) && jobsOf(run).some((job) => job.receipt.output_sha256),
+      async () => open(await create(`${path}/replay`)),
     ),
-    button("button", "Download evidence", hasEnded, () =>
-      download(`${path}/evidence`, `evidence-${current().id}.json`),
-    ),
+    button("button", "Download evidence", hasEnded, ({ run }) => download(`${path}/evidence`, `evidence-${run.id}.json`)),
     button(
       "button.danger",
       "Erase",
-      (run) => jobsOf(run).some(kept),
-      async () => askToErase(current(), path),
+      (run) => jobsOf(run).some(isKept),
+      ({ run }) => askToErase(run, path),
     ),
   ];
   const update = () => {
+    const { run, request } = current();
+    // The dialog shows the case.
+    if (!request) resuming?.close();
     for (const { element, applies } of buttons) {
-      const hidden = !applies(current());
+      const hidden = !applies(run, request);
       if (hidden && element === document.activeElement) document.querySelector("h1").focus();
       element.hidden = hidden;
     }
@@ -59,29 +69,14 @@ export function actions(current, lineup, guard) {
   };
 }
 
-/** The stages after the last that succeeded. */
-function ahead(workup, { chain }) {
-  const stopped = workup.jobs.findIndex((job) => job.status !== "succeeded");
-  const done = stopped < 0 ? workup.jobs : workup.jobs.slice(0, stopped);
-  return chain.slice(chain.indexOf(done.at(-1)?.stage) + 1);
-}
-
-function askToResume(workup, lineup, resume) {
-  const stages = ahead(workup, lineup);
-  // Left alone, the API runs what was unfinished, or else the rest of the chain.
-  const unfinished = workup.status !== "succeeded" && workup.jobs.at(-1).stage;
-  const fields = plan(lineup, stages, { stop: stages.includes(unfinished) ? unfinished : undefined, resuming: true });
-  const about = "Finished stages are kept. New findings replace a stage's earlier input; left empty, that input stays.";
-  ask({
-    title: "Resume with new findings",
-    content: [h("p.muted", about), fields.element],
-    button: h("button.primary", "Resume work-up"),
-    work: () => resume(fields.read()),
-  });
+/** The first page takes a case, or with no stage file a bare prompt. */
+function fitsTheForm(run, request, lineup) {
+  if (run.jobs) return lineup.takes_cases;
+  return !lineup.takes_cases && Object.keys(request).every((name) => name === "stage" || name === "prompt");
 }
 
 function askToErase(run, path) {
-  const shared = run.resumes ? " So do the stages that it shares with the work-up that it resumes." : "";
+  const shared = run.resumes ? " So does the text of the work-up that it resumes." : "";
   ask({
     title: `Erase ${nounOf(run)} ${short(run.id)}?`,
     content: [

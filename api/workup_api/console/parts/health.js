@@ -3,12 +3,13 @@
 import { get, poll } from "../core/api.js";
 import { h, refill } from "../core/dom.js";
 import { count } from "../core/format.js";
-import { forgetKey, storedKey } from "../core/key.js";
+import { forgetKey, noteHolder, storedKey } from "../core/key.js";
 import { note, pill } from "./widgets.js";
 
 export function watchHealth() {
   const refresh = async () => {
     const overview = await get("v1/overview?minutes=1").catch((error) => ({ error }));
+    if (!overview.error) noteHolder(overview);
     const [state, trouble] = await judge(overview);
     const holder = storedKey() && [
       overview.caller && h("span.caller", overview.caller),
@@ -18,7 +19,7 @@ export function watchHealth() {
     refill(document.getElementById("trouble"), trouble);
   };
   refresh();
-  poll(3, null, refresh);
+  poll(3, undefined, refresh);
 }
 
 async function judge({ error, workers }) {

@@ -1,77 +1,126 @@
-// The fields that starting and resuming a work-up share: extra text for each stage, where to stop, and the limits.
+// The fields that starting and resuming a work-up share: extra text for each stage, where to stop, and the options.
+// All that is sent is in view: a row that is closed still shows its text.
 
 import { h } from "../core/dom.js";
+import { bind } from "../core/drafts.js";
+import { words } from "../core/format.js";
+import { LABELS } from "../core/wording.js";
 import { field, select, textArea } from "./widgets.js";
+
+const UNSET = "As each stage says";
+const OPTIONS = ["group", "max_new_tokens", "on_limit", "on_cut"];
+const NO_OPTIONS = ["case", "inputs", "stages"];
 
 export const groupInput = () =>
   h("input", {
-    pattern: "[A-Za-z0-9][A-Za-z0-9._:@\\-]{0,127}",
+    pattern: "\\s*([A-Za-z0-9][A-Za-z0-9._:@\\-]{0,127})?\\s*",
     title: "Letters, digits and . _ : @ -",
     autocomplete: "off",
     spellcheck: "false",
   });
 
-/** `ahead` names the stages that may run. `read` gives the request's fields, and only those that were set. */
-export function plan(lineup, ahead, { stop = ahead.at(-1), resuming = false } = {}) {
-  const unset = resuming ? "As before" : "As each stage says";
-  const inputs = ahead.map((name) => {
-    const area = textArea({ rows: 4, "aria-label": `Extra input for ${lineup.title(name)}` });
-    const step = h("span.step", lineup.chain.indexOf(name) + 1);
-    const remark = h("small", lineup.find(name).available ? "Extra input" : "No adapter is set");
-    return {
-      name,
-      area,
-      row: h("details", { open: resuming && name === ahead[0] }, h("summary", step, lineup.title(name), remark), area),
-    };
-  });
-  const last = select(
-    ahead.map((name) => [name, lineup.title(name)]),
+/** The values that `plan` starts from: those of an earlier request, or none. */
+export function planValues(stop, request = {}) {
+  const others = Object.entries(request).filter(([name]) => ![...OPTIONS, ...NO_OPTIONS].includes(name));
+  return {
     stop,
-  );
+    inputs: { ...request.inputs },
+    options: Object.fromEntries(OPTIONS.map((name) => [name, String(request[name] ?? "")])),
+    // Options that only the API offers.
+    others: others.map(([name, value]) => ({ name, value, kept: true })),
+  };
+}
+
+/** `ahead` names the stages that may run. `read` gives the request's fields, with null or "" for an empty one. */
+export function plan(lineup, ahead, values, { openFirst = false } = {}) {
+  const rows = ahead.map((name, place) => inputRow(lineup, name, values.inputs, openFirst && !place));
+  if (!ahead.includes(values.stop)) values.stop = ahead.at(-1);
+  const last = bind(select(ahead.map((name) => [name, lineup.title(name)])), values, "stop");
   const chosen = () => ahead.slice(0, ahead.indexOf(last.value) + 1);
-  const dim = () => inputs.forEach(({ name, row }) => row.classList.toggle("later", !chosen().includes(name)));
+  const dim = () => rows.forEach(({ element }, place) => element.classList.toggle("later", place >= chosen().length));
   last.addEventListener("change", dim);
   dim();
-
-  const group = groupInput();
-  const tokens = h("input", { type: "number", min: 1, placeholder: unset });
-  const onLimit = select([
-    ["", unset],
-    ["close", "Close the output early"],
-    ["fail", "Fail the stage"],
-  ]);
-  const more = h(
-    "details.more",
-    h("summary", "More options"),
-    h(
-      "div.stack",
-      field("Group", group, "An opaque id, such as an encounter's. It outlives erasure, so use no name."),
-      field("Token limit", tokens),
-      field("At the token limit", onLimit),
-    ),
-  );
-  // A browser cannot point at a mistake inside a closed disclosure.
-  more.addEventListener("invalid", () => (more.open = true), true);
-
   return {
     element: h(
       "div.stack",
       h(
         "div.plan",
-        inputs.map(({ row }) => row),
+        rows.map(({ element }) => element),
       ),
-      field("Stop after", last, "You can resume from there, with new findings."),
-      more,
+      field(LABELS.stages, last, "You can resume from there, with new findings."),
+      moreOptions(values),
     ),
-    setInputs(texts) {
-      for (const { name, area, row } of inputs) row.open = Boolean((area.value = texts[name] ?? ""));
+    /** After `values.inputs` was changed from outside. */
+    showInputs: () => rows.forEach((row) => row.show()),
+    read() {
+      const options = Object.fromEntries(OPTIONS.map((name) => [name, values.options[name].trim() || null]));
+      return {
+        inputs: Object.fromEntries(rows.map(({ area }, place) => [ahead[place], area.value.trim()])),
+        stages: chosen(),
+        ...options,
+        max_new_tokens: Number(options.max_new_tokens) || options.max_new_tokens,
+      };
     },
-    read: () => ({
-      inputs: Object.fromEntries(inputs.map(({ name, area }) => [name, area.value.trim()]).filter(([, text]) => text)),
-      stages: last.value === stop ? undefined : chosen(),
-      group: group.value || undefined,
-      max_new_tokens: tokens.valueAsNumber || undefined,
-      on_limit: onLimit.value || undefined,
-    }),
   };
+}
+
+function inputRow(lineup, name, inputs, open) {
+  const area = textArea({ rows: 4, "aria-label": `Extra input for ${lineup.title(name)}` });
+  const remark = h("small");
+  const summary = h("summary", h("span.step", lineup.chain.indexOf(name) + 1), lineup.title(name), remark);
+  const element = h("details", summary, area, h("p.hint", "This is stored with the case, for when you resume."));
+  const describe = () => {
+    const unseen = !element.open && area.value.trim().slice(0, 200);
+    remark.textContent = unseen || (lineup.find(name).available ? "Extra input" : "No adapter is set");
+    remark.classList.toggle("filled", Boolean(unseen));
+  };
+  const show = () => {
+    area.value = Object.hasOwn(inputs, name) ? inputs[name] : "";
+    element.open = open || Boolean(area.value);
+    describe();
+  };
+  area.addEventListener("input", () => (area.value ? (inputs[name] = area.value) : delete inputs[name]));
+  element.addEventListener("toggle", describe);
+  show();
+  return { element, area, show };
+}
+
+function moreOptions({ options, others }) {
+  const choice = (...choices) => select([["", UNSET], ...choices]);
+  const controls = {
+    group: groupInput(),
+    max_new_tokens: h("input", {
+      pattern: "\\s*([1-9][0-9]{0,8}|max)?\\s*",
+      title: "A whole number above 0, or max",
+      placeholder: UNSET,
+      autocomplete: "off",
+    }),
+    on_limit: choice(["close", "Close the output early"], ["fail", "Fail the stage"]),
+    on_cut: choice(["report", "Mark the value"], ["fail", "Fail the stage"]),
+  };
+  const hints = { group: "An opaque id, such as an encounter's. It outlives erasure, so use no name." };
+  const labelOf = (name) => LABELS[name] ?? words(name);
+  const other = (option) => {
+    const onchange = ({ target }) => (option.kept = target.checked);
+    const text = h("span", `${words(option.name)}: `, h("code", JSON.stringify(option.value)));
+    return h("label.option", h("input", { type: "checkbox", checked: option.kept, onchange }), text);
+  };
+  const remark = h("span.muted");
+  const more = h(
+    "details.more",
+    h("summary", "More options", remark),
+    h(
+      "div.stack",
+      OPTIONS.map((name) => field(labelOf(name), bind(controls[name], options, name), hints[name])),
+      others.map(other),
+    ),
+  );
+  const set = () => [...OPTIONS.filter((name) => options[name].trim()), ...others.filter(({ kept }) => kept).map(({ name }) => name)];
+  more.open = set().length > 0;
+  more.addEventListener("toggle", () => {
+    remark.textContent = more.open || !set().length ? "" : ` · Set: ${set().map(labelOf).join(", ")}`;
+  });
+  // A browser cannot point at a mistake inside a closed disclosure.
+  more.addEventListener("invalid", () => (more.open = true), true);
+  return more;
 }

@@ -2,10 +2,10 @@
 
 import { announce, fill, h, refill } from "../core/dom.js";
 import { between, count, duration } from "../core/format.js";
-import { hasEnded } from "../core/stages.js";
+import { cutValues, hasEnded, isKept } from "../core/stages.js";
 import { layOut } from "../output/document.js";
 import { indent, readJson } from "../output/json.js";
-import { caveat, nameOf, statusPill } from "./outcome.js";
+import { caveats, nameOf, statusPill } from "./outcome.js";
 import { transcript } from "./transcript.js";
 import { segments } from "./widgets.js";
 
@@ -28,7 +28,7 @@ export class StageCard {
       this.#view = view;
       this.#draw();
     });
-    this.footer = h("footer", views.element, this.#cost);
+    this.footer = h("footer", views, this.#cost);
     const header = h("header", place && h("span.step", place), h("h2", this.title), this.#status);
     this.element = h("section.card.stage", { "aria-label": this.title }, header, this.#body, this.footer);
     this.#draw();
@@ -37,11 +37,13 @@ export class StageCard {
   setJob(job) {
     if (job.status !== this.job.status) announce(`${this.title}: ${nameOf(job)}.`);
     this.job = job;
+    if (!isKept(job)) [this.#request, this.#streamed] = [null, ""];
     this.#draw();
   }
 
   /** The request that ran, from the job's evidence. Its schema may not be the stage's. */
   setRequest(request) {
+    if (!isKept(this.job)) return;
     this.#request = request;
     this.schema = request.json_schema && JSON.parse(request.json_schema);
     this.#draw();
@@ -62,14 +64,15 @@ export class StageCard {
     this.#frame = 0;
     this.element.dataset.status = job.status;
     this.#body.ariaBusy = job.status === "running";
-    this.footer.hidden = job.text_state !== "kept" || (hasEnded(job) && !job.result && !this.#request);
+    this.footer.hidden = !isKept(job) || (hasEnded(job) && !job.result && !this.#request);
     fill(this.#status, statusPill(job));
     fill(this.#cost, job.result && cost(job));
-    refill(this.#body, caveat(job), this.#view === "Input" ? this.#input() : this.#output());
+    refill(this.#body, caveats(job), isKept(job) && (this.#view === "Input" ? this.#input() : this.#output()));
   }
 
   #input() {
-    if (this.#request) return transcript(this.#request.messages ?? this.#request.raw_prompt);
+    const { messages, raw_prompt, prompt_token_ids } = this.#request ?? {};
+    if (this.#request) return transcript(messages ?? raw_prompt ?? `Token ids: ${prompt_token_ids.join(" ")}`);
     return h("p.nothing", "The input is shown once the stage has ended.");
   }
 
@@ -80,7 +83,8 @@ export class StageCard {
     const isJson = job.result ? job.result.json !== null : /^\s*[{[]/.test(text);
     const value = isJson ? readJson(text) : undefined;
     if (this.#view === "Raw") return h("pre", value === undefined ? text : indent(text));
-    return value === undefined ? h("div.document", h("p", { dir: "auto" }, text)) : layOut(value, this.schema);
+    if (value === undefined) return h("div.document", h("p", { dir: "auto" }, text));
+    return layOut(value, this.schema, cutValues(job));
   }
 }
 

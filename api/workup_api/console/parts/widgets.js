@@ -65,16 +65,16 @@ export function select(options, chosen) {
 /** For patient text. A browser's spelling service may send it away, and its form history would keep it. */
 export const textArea = (attributes) => h("textarea", { spellcheck: "false", autocomplete: "off", ...attributes });
 
-/** One choice among a few, as buttons side by side. `choose` sets it from outside. */
-export function segments(label, names, onChoice) {
+/** One choice among a few, as buttons side by side. */
+export function segments(label, names, onChoice, first = names[0]) {
   const choose = (chosen) => {
     buttons.forEach((button, place) => (button.ariaPressed = names[place] === chosen));
     onChoice(chosen);
   };
-  const buttons = names.map((name, place) =>
-    h("button", { type: "button", "aria-pressed": String(!place), onclick: () => choose(name) }, name),
+  const buttons = names.map((name) =>
+    h("button", { type: "button", "aria-pressed": String(name === first), onclick: () => choose(name) }, name),
   );
-  return { element: h("div.segments", { role: "group", "aria-label": label }, buttons), choose };
+  return h("div.segments", { role: "group", "aria-label": label }, buttons);
 }
 
 /** A place for what went wrong, and `guard`, which makes a handler that runs once at a time and reports there. */
@@ -110,4 +110,5 @@ export function ask({ title, content, button, work }) {
   // Inside main, so that it goes when its page does.
   document.querySelector("main").append(dialog);
   dialog.showModal();
+  return dialog;
 }

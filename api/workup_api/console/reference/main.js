@@ -3,7 +3,7 @@
 import { get } from "../core/api.js";
 import { fill, h } from "../core/dom.js";
 import { card, empty, heading, table } from "../parts/widgets.js";
-import { curl } from "./curl.js";
+import { curl, sampleAnswer } from "./samples.js";
 import { fields, prose, resolve, typeOf } from "./schemas.js";
 
 const main = document.querySelector("main");
@@ -20,6 +20,7 @@ function page(spec) {
     "Calling the API",
     h("p", prose("Bodies and answers are JSON. Where a key is set, send it as `Authorization: Bearer KEY`.")),
     h("p", prose("A job or a work-up is stored before its 202. Read it with `?wait=`, or follow its events.")),
+    ...walkThrough(operations, spec),
   );
   return [
     heading("API reference", {
@@ -42,9 +43,32 @@ function page(spec) {
   ];
 }
 
+function walkThrough(operations, spec) {
+  const [submit, read] = ["submit_job", "get_job"].map((id) => operations.find((each) => each.operationId === id));
+  const { id, status, queue_position } = sampleAnswer(submit, spec);
+  const { status: ended, error, result } = sampleAnswer(read, spec);
+  const abridged = (answer) => h("div.sample", h("code", JSON.stringify(answer).replace(/\}$/, ", …}")));
+  return [
+    h("h3", "1. Submit a job"),
+    h("pre", curl(submit, spec)),
+    abridged({ id, status, queue_position }),
+    h("h3", "2. Wait for it"),
+    h("p", prose("Set `JOB_ID` to that `id`. Ask again until `status` is `succeeded`, `failed` or `cancelled`.")),
+    h("pre", curl(read, spec, "?wait=60")),
+    abridged({ id, status: ended, error, result: { text: result.text, json: result.json, cut: result.cut } }),
+    h(
+      "p",
+      prose("A case goes through every stage in the same way, with "),
+      h("a", { href: "#submit_workup" }, "POST /v1/workups"),
+      prose(". Each stage's output is then in `jobs`."),
+    ),
+  ];
+}
+
 function route(operation, spec) {
   const { method, path, summary, description, parameters, requestBody, responses, security } = operation;
   const body = requestBody?.content["application/json"].schema;
+  const answer = sampleAnswer(operation, spec);
   const parameterColumns = {
     Name: (each) => h("code", each.name),
     In: (each) => each.in,
@@ -64,13 +88,19 @@ function route(operation, spec) {
       "div.body",
       h("p", prose(description), !security.length && " It needs no key."),
       h("h3", "Example"),
-      h("pre", curl(operation, body && resolve(body, spec), spec)),
+      h("pre", curl(operation, spec)),
+      answer && [h("h3", "Sample answer"), sample(answer)],
       parameters.length > 0 && [h("h3", "Parameters"), table("Parameters", parameterColumns, parameters)],
       body && [h("h3", "Body: ", typeOf(body)), fields(resolve(body, spec))],
       h("h3", "Answers"),
       table("Answers", answerColumns, Object.entries(responses)),
     ),
   );
+}
+
+// A long one scrolls, which the keyboard can do only where it has focus.
+function sample(answer) {
+  return h("div.sample", { tabindex: 0 }, h("code", JSON.stringify(answer, null, 2)));
 }
 
 function model([name, schema]) {

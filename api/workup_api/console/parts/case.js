@@ -1,0 +1,125 @@
+// The form for a case. Findings belong to their case: when that is replaced, they are set aside, and not sent.
+
+import { create } from "../core/api.js";
+import { fill, h } from "../core/dom.js";
+import { bind } from "../core/drafts.js";
+import { words } from "../core/format.js";
+import { otherSpeakers, readInterview, writeInterview } from "./interview.js";
+import { plan, planValues } from "./plan.js";
+import { shelf } from "./shelf.js";
+import { card, problems, segments, textArea } from "./widgets.js";
+
+const PLACEHOLDERS = {
+  Text: "Paste or type the case.",
+  Interview: "Clinician: What brings you in?\nPatient: …\n\nBegin each turn with its speaker.",
+};
+
+const typedForm = (given) =>
+  typeof given === "string" ? { kind: "Text", text: given } : { kind: "Interview", text: writeInterview(given) };
+
+/** The values that `caseForm` starts from: those of an earlier request, or none. */
+export const caseValues = (request, lineup) => ({
+  ...planValues((request?.stages ?? lineup.chain).at(-1), request),
+  ...typedForm(request?.case ?? ""),
+  speakers: {},
+  // The example that the fields hold, until its case is changed.
+  example: null,
+  aside: [],
+});
+
+/** `done` is given the work-up, once the API has stored it. */
+export function caseForm(lineup, examples, values, done) {
+  const area = bind(textArea({ rows: 14, required: true, "aria-label": "Case" }), values, "text");
+  const fields = plan(lineup, lineup.chain, values);
+  const speakers = otherSpeakers(values.speakers);
+  const kinds = h("div");
+  const setKind = (kind) => {
+    values.kind = kind;
+    area.placeholder = PLACEHOLDERS[kind];
+    speakers.update(kind === "Interview" ? values.text : "");
+  };
+  const draw = () => {
+    area.value = values.text;
+    fill(kinds, segments("Form of the case", Object.keys(PLACEHOLDERS), setKind, values.kind));
+    setKind(values.kind);
+    fields.showInputs();
+  };
+
+  const hasFindings = () => Object.keys(values.inputs).length > 0;
+  const setFindings = (inputs) => {
+    for (const name of Object.keys(values.inputs)) delete values.inputs[name];
+    Object.assign(values.inputs, inputs);
+    fields.showInputs();
+  };
+  const setFindingsAside = (reason) => {
+    if (hasFindings()) aside.put({ reason, inputs: { ...values.inputs } });
+    setFindings({});
+  };
+  const replaceAll = ({ kind, text, inputs }, example = null) => {
+    const isUntouched = values.example && JSON.stringify(values.example.inputs) === JSON.stringify(values.inputs);
+    if (!isUntouched && (values.text.trim() || hasFindings())) {
+      aside.put({ reason: "What you typed is set aside.", kind: values.kind, text: values.text, inputs: { ...values.inputs } });
+    }
+    Object.assign(values, { kind, text, example });
+    setFindings(inputs);
+    draw();
+  };
+  const aside = shelf(values.aside, (item) => {
+    if (item.kind) replaceAll(item);
+    else {
+      setFindingsAside("The other findings are set aside.");
+      setFindings(item.inputs);
+    }
+    area.focus();
+  });
+
+  let wasAllSelected = false;
+  area.addEventListener("beforeinput", () => {
+    wasAllSelected = area.value !== "" && area.selectionEnd - area.selectionStart === area.value.length;
+  });
+  area.addEventListener("input", () => {
+    if (values.example) setFindingsAside("The example's findings are set aside, since its case was changed.");
+    else if (wasAllSelected || !area.value) setFindingsAside("The findings are set aside, since their case was replaced.");
+    values.example = null;
+    setKind(values.kind);
+  });
+  draw();
+
+  const offer = (example) => {
+    const onclick = () => replaceAll({ ...typedForm(example.case), inputs: example.inputs }, example);
+    return h("button.chip", { type: "button", onclick }, words(example.name.replaceAll("-", " ")));
+  };
+  // The examples are medical, so a chain for another field goes without them.
+  const offers = examples.filter(({ inputs }) => Object.keys(inputs).every((stage) => lineup.chain.includes(stage)));
+
+  const { element: problem, guard } = problems();
+  const run = async () => {
+    const { inputs, stages, ...options } = fields.read();
+    const body = {
+      case: values.kind === "Text" ? area.value : readInterview(area.value, values.speakers),
+      inputs: onlySet(inputs),
+      stages: stages.length < lineup.chain.length ? stages : undefined,
+      ...onlySet(options),
+      ...Object.fromEntries(values.others.filter(({ kept }) => kept).map(({ name, value }) => [name, value])),
+    };
+    done(await create("v1/workups", body));
+  };
+  return h(
+    "form.compose",
+    { onsubmit: guard(run) },
+    h(
+      "section.card",
+      h("header", h("h2", "Case"), kinds),
+      h(
+        "div.body",
+        area,
+        speakers.element,
+        offers.length > 0 && h("div.examples", h("span.muted", "Or pick an example:"), offers.map(offer)),
+        aside.element,
+      ),
+    ),
+    card("Stages", fields.element, problem, h("button.primary.large", "Run work-up")),
+  );
+}
+
+const onlySet = (fields) => Object.fromEntries(Object.entries(fields).filter(([, value]) => value));

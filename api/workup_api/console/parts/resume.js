@@ -1,0 +1,52 @@
+// The dialog that resumes a work-up. The API keeps whatever it is not given, so this shows all of that, to be changed.
+
+import { create, get } from "../core/api.js";
+import { h } from "../core/dom.js";
+import { draftOf } from "../core/drafts.js";
+import { hasEnded } from "../core/stages.js";
+import { plan, planValues } from "./plan.js";
+import { caseText } from "./transcript.js";
+import { ask } from "./widgets.js";
+
+/** A resume cannot shorten the case, so after a first stage that had no room for it, it would only fail again. */
+export function canResume(run, lineup) {
+  if (!run.jobs || !hasEnded(run) || run.replay_of) return false;
+  return run.jobs[0].error?.code !== "context_exceeded" && ahead(run, lineup).length > 0;
+}
+
+/** The stages after the last that succeeded. */
+function ahead(workup, { chain }) {
+  const stopped = workup.jobs.findIndex((job) => job.status !== "succeeded");
+  const done = stopped < 0 ? workup.jobs : workup.jobs.slice(0, stopped);
+  return chain.slice(chain.indexOf(done.at(-1)?.stage) + 1);
+}
+
+/** Returns the dialog. `open` is given the new work-up. */
+export function askToResume(workup, request, lineup, open) {
+  const stages = ahead(workup, lineup);
+  const stop = workup.status === "succeeded" ? stages.at(-1) : workup.jobs.at(-1).stage;
+  const { values, discard } = draftOf("resume", workup.id, planValues(stop, request));
+  const fields = plan(lineup, stages, values, { openFirst: true });
+  return ask({
+    title: "Resume with new findings",
+    content: [
+      h("p.muted", "Finished stages are kept. The rest get this case, and the text below as it stands."),
+      h("div.case", { tabindex: 0, role: "region", "aria-label": "Case to resume" }, caseText(request.case)),
+      fields.element,
+    ],
+    button: h("button.primary", "Resume work-up"),
+    work: async () => {
+      const body = { ...fields.read(), ...(await defaultsOf(values.others.filter(({ kept }) => !kept))) };
+      const resumed = await create(`v1/workups/${workup.id}/resume`, body);
+      discard();
+      open(resumed);
+    },
+  });
+}
+
+/** An option is cleared by giving it its default. */
+async function defaultsOf(options) {
+  if (!options.length) return {};
+  const { properties } = (await get("openapi.json")).components.schemas.ResumeRequest;
+  return Object.fromEntries(options.map(({ name }) => [name, properties[name].default ?? null]));
+}
