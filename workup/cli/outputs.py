@@ -18,6 +18,12 @@ def heading(stage: str, stages: Stages) -> str:
     return stage if title == stage else f"{title} ({stage})"
 
 
+def status_of(item: Job | Workup) -> str:
+    """A job whose output was altered keeps the status with which it ended, but is of no more use than a failed one."""
+    jobs = [item] if isinstance(item, Job) else item.jobs
+    return "failed" if item.status == "succeeded" and any(job.error for job in jobs) else item.status
+
+
 def describe_job(job: Job, stages: Stages) -> str:
     lines = [heading(job.stage, stages), "=" * len(heading(job.stage, stages))]
     if job.result:
@@ -32,11 +38,11 @@ def describe_job(job: Job, stages: Stages) -> str:
 
 
 def describe_ending(workup: Workup) -> str:
-    stopped = next((job for job in workup.jobs if job.status != "succeeded"), None)
+    stopped = next((job for job in workup.jobs if status_of(job) != "succeeded"), None)
     if not workup.ended or stopped is None:
         lines = [f"Work-up {workup.id}: {workup.status}."]
     else:
-        lines = [f"Work-up {workup.id}: {workup.status} at {stopped.stage}."]
+        lines = [f"Work-up {workup.id}: {status_of(workup)} at {stopped.stage}."]
     lines += [f"In {job.stage}, a length limit cut {cut}." for job in workup.jobs if (cut := _cut_places(job))]
     if workup.engines_differ:
         lines.append("Its stages ran on workers whose engines differ.")
@@ -85,7 +91,7 @@ def _wrapped(text: str, margin: int) -> list[str]:
 
 def _remark(job: Job) -> str | None:
     if job.error:
-        word = "NOT RUN" if job.error.code == "upstream_failed" else job.status.upper()
+        word = "NOT RUN" if job.error.code == "upstream_failed" else status_of(job).upper()
         return f"{word} ({job.error.code}): {job.error.message}"
     if not job.ended:
         return f"It is {job.status}" + (f", at place {job.queue_position}." if job.queue_position else ".")

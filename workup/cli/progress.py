@@ -8,7 +8,7 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
-from workup.cli.outputs import describe_ending, describe_job, heading
+from workup.cli.outputs import describe_ending, describe_job, heading, status_of
 from workup.cli.session import Session
 from workup.cli.terminal import inert, show, show_json, tell
 from workup.types import Job, Workup
@@ -75,8 +75,11 @@ def watch(session: Session, workup: Workup, as_json: bool) -> Workup:
     closing = [describe_ending(workup)]
     if as_json:
         show_json(workup)
-        closing += [f"{job.stage}: {job.error.message}" for job in workup.jobs if job.error and job.status == "failed"]
-    if workup.status != "succeeded" or workup.jobs[-1].stage != session.stages.chain[-1]:
+        failed = [job for job in workup.jobs if status_of(job) == "failed"]
+        closing += [f"{job.stage}: {job.error.message}" for job in failed if job.error]
+    if any(job.status != status_of(job) for job in workup.jobs):
+        closing.append("A resume would share the altered output, so run the case again.")
+    elif workup.status != "succeeded" or workup.jobs[-1].stage != session.stages.chain[-1]:
         closing.append(f"To go on: workup run --resume {workup.id}")
     (tell if as_json else show)("\n".join([*closing, *filter(None, [session.stages.notice])]))
     return workup

@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.relay import relay
 from tests.support.site import LONG
-from workup import JobRequest, SetupError, WorkupRequest
+from workup import Client, JobRequest, SetupError, WorkupRequest
 from workup.stages import load_lineup
 from workup.stages.file import read_stage_file
 from workup.system import free_port
@@ -43,6 +43,19 @@ def test_cancel_and_erase_say_what_they_did(workup, client, done):
     assert json.loads(workup("jobs", "erase", job.id, "--json").out)["text_state"] == "erased"
     assert "2 jobs" in workup("jobs", "erase", "--group", done.group).out
     assert "has been erased" in workup("jobs", "show", done.id).out
+
+
+def test_erasing_a_group_says_when_it_covered_only_one_owner(offline, site, monkeypatch):
+    site.start_api(WORKUP_API_KEYS="ward:key-w,audit:key-a:admin")
+    with Client(site.url, "key-w") as ward:
+        job = ward.submit(JobRequest(prompt="A cough.", group="visit"))
+    erase = ("jobs", "erase", "--group", "visit", "--url", site.url)
+    monkeypatch.setenv("WORKUP_API_KEY", "key-w")
+    assert "only the jobs of the owner ward" in offline(*erase).out
+    told = json.loads(offline(*erase, "--json").out)
+    assert (told["jobs"], told["owner"]) == ([job.id], "ward")
+    monkeypatch.setenv("WORKUP_API_KEY", "key-a")
+    assert offline(*erase).out == "The text of 1 job is erased. The receipts stay.\n"
 
 
 def test_a_replay_says_identical(workup, done):

@@ -83,20 +83,24 @@ def erase(
         raise SetupError("Give either an ID or --group.")
     with connected(url) as session:
         if group:
-            erased = session.client.erase_group(group)
-            answer: object = {"jobs": erased}
+            answer: object = (erased := session.erase_group(group))
         else:
             answer = session.client.erase(session.find(str(item_id)))
     if as_json:
         return show_json(answer)
-    what = counted(len(erased), "job") if group else f"{item_id}, and of the jobs made from it,"
+    what = counted(len(erased.jobs), "job") if group else f"{item_id}, and of the jobs made from it,"
     show(f"The text of {what} is erased. The receipts stay.")
+    if group and erased.notice:
+        show(erased.notice)
 
 
 def _row(item: "workup.Job | workup.Workup") -> list[str]:
+    from workup.cli.outputs import status_of
+
     stage = item.stage if isinstance(item, workup.Job) else ",".join(job.stage for job in item.jobs)
-    failure = item.error if isinstance(item, workup.Job) and item.status == "failed" else None
-    status = f"failed ({failure.code})" if failure else item.status
+    status = status_of(item)
+    if isinstance(item, workup.Job) and item.error and status == "failed":
+        status += f" ({item.error.code})"
     if any(job.result and job.result.cut for job in ([item] if isinstance(item, workup.Job) else item.jobs)):
         status += " (value cut)"
     return [item.id, f"{item.created_at:%Y-%m-%d %H:%M:%S}", stage, status, item.group or ""]

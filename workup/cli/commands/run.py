@@ -39,6 +39,7 @@ def run(
 ) -> None:
     """Run a case through the stages. Exits 1 unless all succeed. Ctrl-C cancels it."""
     from workup.cli.cases import example_case, read_case, read_inputs
+    from workup.cli.outputs import status_of
     from workup.cli.progress import watch
     from workup.types import ResumeRequest
 
@@ -64,4 +65,4 @@ def run(
         else:
             workup = session.client.resume(session.client.workup(str(resume).strip()), asked)
         workup = watch(session, workup, as_json)
-    raise typer.Exit(workup.status != "succeeded")
+    raise typer.Exit(status_of(workup) != "succeeded")
