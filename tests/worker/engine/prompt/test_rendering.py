@@ -1,6 +1,7 @@
 """From messages to text and tokens."""
 
 import json
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -210,6 +211,24 @@ def test_rendering_from_many_threads_gives_each_its_own_prompt(smol_tokenizer):
     jobs = [job(f"note {number} " + "<|im_end|>" * (number % 2)) for number in range(40)]
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(renderer.render, jobs)) == [renderer.render(each) for each in jobs]
+
+
+def test_a_prompt_that_is_slow_to_tokenise_holds_up_no_other(mistral_tokenizer, monkeypatch):
+    renderer, encode = Renderer(mistral_tokenizer, TEMPLATE), mistral_tokenizer.encode
+    begun, other_done = threading.Event(), threading.Event()
+
+    def slowly(text, **options):
+        if text == "long":
+            begun.set()
+            assert other_done.wait(30)
+        return encode(text, **options)
+
+    monkeypatch.setattr(mistral_tokenizer, "encode", slowly)
+    with ThreadPoolExecutor(1) as pool:
+        slow = pool.submit(renderer.render, job(raw_prompt="long"))
+        assert begun.wait(30) and renderer.render(job("short")).tokens
+        other_done.set()
+        assert slow.result().tokens == encode("long")
 
 
 @REAL
