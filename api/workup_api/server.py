@@ -2,7 +2,9 @@
 
 import logging
 import os
+import resource
 import sys
+from contextlib import suppress
 from typing import Any
 
 from flask import Flask
@@ -17,10 +19,14 @@ from workup.system import Settings, check_port, is_loopback, join_address
 from workup.system.logs import configure_logging
 from workup_api.app import create_app
 from workup_api.auth import read_keys
+from workup_api.http.connections import DeadlineWorker
 from workup_api.services import Service
+from workup_api.services.waiters import most_waiting
 
-# Threads that no waiting client may take, so that long-polls cannot starve submissions.
-_WORKING_THREADS = 16
+# Threads that no waiting client may take. A request holds one while it arrives, so slow uploads need many.
+# A thread is started only when all the others are busy.
+_WORKING_THREADS = 1_000
+_IDLE_CONNECTIONS = 1_000
 # The most of an unread body that gunicorn reads, to keep its connection.
 _DRAINED_BYTES = 65_536
 
@@ -50,7 +56,7 @@ def _close_after_a_long_body(worker: Any, request: Request) -> None:
 
 class _Gunicorn(BaseApplication):
     def __init__(self, settings: Settings, **options: Any) -> None:
-        self._settings = settings
+        self.settings = settings
         self._options = options
         super().__init__()
 
@@ -59,26 +65,40 @@ class _Gunicorn(BaseApplication):
             self.cfg.set(name, value)
 
     def load(self) -> Flask:
-        return create_app(self._settings)
+        return create_app(self.settings)
+
+
+def _allow_open_files(count: int) -> None:
+    """The usual soft limit of 1,024 would end a process that accepts more connections than that."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft != resource.RLIM_INFINITY and soft < count:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(
+                resource.RLIMIT_NOFILE, (count if hard == resource.RLIM_INFINITY else min(count, hard), hard)
+            )
 
 
 def serve(settings: Settings, host: str, port: int) -> None:
     """Mistakes in the settings are raised here, before gunicorn would bury them in a worker's traceback."""
     configure_logging(settings.log_format, settings.log_level)
-    if not (read_keys(settings) or is_loopback(host) or settings.allow_network_without_key):
+    names = {holder.name for holder in read_keys(settings).values()}
+    if not (names or is_loopback(host) or settings.allow_network_without_key):
         raise SetupError(
             f"With no key the API serves loopback only, not {host}. Set REMOTE_API_KEY or WORKUP_API_KEYS, "
             "or WORKUP_ALLOW_NETWORK_WITHOUT_KEY=1 to let anyone on the network read every job."
         )
     check_port(host, port)
     Service(Database(settings).check())
+    threads = most_waiting(settings, len(names)) + _WORKING_THREADS
+    # A busy thread has its client's socket, and one to Redis or for polling.
+    _allow_open_files(2 * (threads + _IDLE_CONNECTIONS))
     _Gunicorn(
         settings,
         bind=join_address(host, port),
         workers=settings.api_processes,
-        worker_class="gthread",
-        threads=settings.max_waiting_clients + _WORKING_THREADS,
-        worker_connections=settings.max_waiting_clients + 1_000,
+        worker_class=DeadlineWorker,
+        threads=threads,
+        worker_connections=threads + _IDLE_CONNECTIONS,
         keepalive=30,
         # Whoever is cut off while waiting asks again: the job is safe in Redis.
         graceful_timeout=2,

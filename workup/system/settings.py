@@ -73,6 +73,7 @@ class Settings(BaseSettings):
     max_body_bytes: int = Field(2_000_000, ge=1)
     max_queued: int = Field(10_000, ge=1)
     max_waiting_clients: int = Field(128, ge=1)
+    upload_timeout_seconds: float = Field(30, gt=0, le=86_400)
     generate_timeout_seconds: float = Field(600, gt=0)
     webhook_urls: str | None = None
     webhook_secret: SecretStr | None = None

@@ -17,6 +17,7 @@ _STATUSES = {
     401: ["unauthorized"],
     403: ["forbidden"],
     404: ["not_found", "model_not_found"],
+    408: ["upload_timeout"],
     409: ["idempotency_conflict", "not_ended", "nothing_to_resume", "nothing_to_replay", "ledger_broken", "cancelled"],
     410: ["text_gone"],
     413: ["body_too_large"],

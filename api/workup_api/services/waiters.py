@@ -1,9 +1,13 @@
-"""Long polls, streams and synchronous requests. Each holds a thread, so their number is limited."""
+"""Long polls, streams and synchronous requests. Each holds a thread, so their number is limited.
+
+Each key's name has a reserve beyond that limit, so that no key can take the last place.
+"""
 
 import select
 import socket
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
@@ -12,7 +16,9 @@ from flask import request
 
 from workup.errors import WorkupError
 from workup.store import Changes, Database, keys
+from workup.system import Settings
 from workup.types import Job, Workup
+from workup_api.auth import caller
 
 Shown = TypeVar("Shown", Job, Workup)
 
@@ -20,23 +26,37 @@ Shown = TypeVar("Shown", Job, Workup)
 _LOOK_AGAIN_SECONDS = 1.0
 
 
+def most_waiting(settings: Settings, names: int) -> int:
+    """No more than this ever wait, if the keys have so many names."""
+    return settings.max_waiting_clients + names * _reserve(settings)
+
+
+def _reserve(settings: Settings) -> int:
+    return max(1, settings.max_waiting_clients // 10)
+
+
 class Waiters:
     def __init__(self, db: Database) -> None:
         self._db = db
-        self._places = threading.BoundedSemaphore(db.settings.max_waiting_clients)
+        self._places: Counter[str] = Counter()
+        self._lock = threading.Lock()
 
     def start(self) -> None:
         self._changes = Changes(self._db, keys.CHANGES)
 
     @contextmanager
     def place(self) -> Iterator[None]:
-        if not self._places.acquire(blocking=False):
-            most = self._db.settings.max_waiting_clients
-            raise WorkupError("too_many_waiting", f"{most} clients are waiting, which is the limit. Try again soon.")
+        name, most = caller().name, self._db.settings.max_waiting_clients
+        with self._lock:
+            if self._places.total() >= most and self._places[name] >= _reserve(self._db.settings):
+                message = f"{most} clients are waiting, which is the limit. Try again soon."
+                raise WorkupError("too_many_waiting", message)
+            self._places[name] += 1
         try:
             yield
         finally:
-            self._places.release()
+            with self._lock:
+                self._places[name] -= 1
 
     def moments(self, job_ids: list[str], seconds: float, text: bool = False) -> Iterator[None]:
         """Yields at once, and then whenever these jobs may have changed, until time is up or the client has gone.
