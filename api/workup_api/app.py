@@ -2,7 +2,7 @@
 
 from flask import Flask, Response
 
-from workup.store import Database
+from workup.maintenance import Keeper
 from workup.system import Settings
 from workup_api import auth
 from workup_api.http import errors
@@ -23,8 +23,8 @@ _HEADERS = {
 def create_app(settings: Settings) -> Flask:
     app = Flask(__name__, static_folder=None)
     app.config["MAX_CONTENT_LENGTH"] = settings.max_body_bytes
-    app.extensions["workup"] = Service(Database(settings)).start()
-    app.before_request(auth.Authenticator(settings).admit)
+    service = app.extensions["workup"] = Service(Keeper(settings)).start()
+    app.before_request(auth.Authenticator(service.db).admit)
     app.after_request(_add_headers)
     app.register_error_handler(Exception, errors.respond)
     for router in ROUTERS:

@@ -3,13 +3,15 @@
 import hashlib
 import hmac
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from flask import g, request
 
 from workup.errors import SetupError, WorkupError
-from workup.store import DEFAULT_OWNER
+from workup.store import DEFAULT_OWNER, Database, Unavailable
+from workup.store.access import count_refusal
 from workup.system import Settings, is_loopback
 from workup_api.http import current_route
 
@@ -52,9 +54,10 @@ def read_keys(settings: Settings) -> dict[bytes, Caller]:
 
 
 class Authenticator:
-    def __init__(self, settings: Settings) -> None:
-        self._keys = read_keys(settings)
-        self._network_allowed = settings.allow_network_without_key
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self._keys = read_keys(db.settings)
+        self._network_allowed = db.settings.allow_network_without_key
 
     def admit(self) -> None:
         route = current_route()
@@ -72,6 +75,8 @@ class Authenticator:
         given = _digest(key.strip().encode("latin-1", "replace"))
         found = [holder for digest, holder in self._keys.items() if hmac.compare_digest(digest, given)]
         if scheme.lower() != "bearer" or not found:
+            with suppress(Unavailable):
+                count_refusal(self._db)
             raise WorkupError("unauthorized", "unauthorized")
         return found[0]
 

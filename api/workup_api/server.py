@@ -14,7 +14,7 @@ from gunicorn.glogging import Logger
 from gunicorn.http.message import Request
 
 from workup.errors import SetupError
-from workup.store import Database
+from workup.maintenance import Keeper, upkeep
 from workup.system import Settings, check_port, is_loopback, join_address
 from workup.system.logs import configure_logging
 from workup_api.app import create_app
@@ -78,6 +78,15 @@ def _allow_open_files(count: int) -> None:
             )
 
 
+def _prepare_store(settings: Settings) -> None:
+    db = Keeper(settings).check()
+    Service(db)
+    upkeep.settle(db)
+    if db.archive:
+        # A connection to it must not cross the fork.
+        db.archive.close()
+
+
 def serve(settings: Settings, host: str, port: int) -> None:
     """Mistakes in the settings are raised here, before gunicorn would bury them in a worker's traceback."""
     configure_logging(settings.log_format, settings.log_level)
@@ -88,7 +97,7 @@ def serve(settings: Settings, host: str, port: int) -> None:
             "or WORKUP_ALLOW_NETWORK_WITHOUT_KEY=1 to let anyone on the network read every job."
         )
     check_port(host, port)
-    Service(Database(settings).check())
+    _prepare_store(settings)
     threads = most_waiting(settings, len(names)) + _WORKING_THREADS
     # A busy thread has its client's socket, and one to Redis or for polling.
     _allow_open_files(2 * (threads + _IDLE_CONNECTIONS))

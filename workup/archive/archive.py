@@ -15,11 +15,13 @@ from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
 from workup.archive import postgres, sqlite, tables, texts
 from workup.archive.writing import Writer, read_facts
 from workup.errors import SetupError
-from workup.store import ArchiveAway, Database, Filed, Kind, new_id
+from workup.store import ArchiveAway, Database, Filed, Kind, Unusable, new_id
 from workup.system import Settings
 
 _DIALECTS = {"sqlite": sqlite, "postgresql": postgres, "postgres": postgres}
 _MOST_IDS = 500
+# Alembic keeps its state in a module.
+_MIGRATING = threading.Lock()
 _IDS: Any = bindparam("ids", expanding=True)
 _jobs, _texts, _keys = tables.jobs.c, tables.texts.c, tables.job_keys.c
 _FIND_JOBS = (
@@ -53,7 +55,6 @@ class SqlArchive:
         self.name = url.set(query={}).render_as_string(hide_password=True)
         self._engine = self._dialect.engine(url, isolation_level="AUTOCOMMIT", pool_timeout=5, hide_parameters=True)
         self._id: str | None = None
-        self._opening = threading.Lock()
 
     def close(self) -> None:
         self._engine.dispose()
@@ -62,24 +63,22 @@ class SqlArchive:
         """Makes or migrates the tables, and returns the archive's facts."""
         from alembic import command, config, util
 
-        with self._transaction(self._dialect.BEGIN_WRITING) as connection:
+        with self._transaction(self._dialect.BEGIN_WRITING) as connection, _MIGRATING:
             settings = config.Config(attributes={"connection": connection})
             settings.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
             try:
                 command.upgrade(settings, "head")
             except util.CommandError:
-                raise ArchiveAway(f"The archive {self.name} has a newer format. Upgrade Workup.") from None
+                raise Unusable(f"The archive {self.name} has a newer format. Upgrade Workup.") from None
             if "id" not in (facts := read_facts(connection)):
                 Writer(self._db, connection, self._dialect).set_facts(facts := {"id": new_id()})
         self._id = facts["id"]
         return facts
 
-    def is_this_stores(self) -> bool:
-        if self._id is None:
-            # Alembic keeps its state in a module.
-            with self._opening:
-                self.open()
-        return self._id == self._db.setup.archive
+    def require_this_stores(self) -> None:
+        """In another, a job that is stored would be answered as unknown."""
+        if (wanted := self._db.setup.archive) != self._id and wanted != self.open()["id"]:
+            raise self.another_stores()
 
     def find(self, kind: Kind, ids: list[str]) -> dict[str, Filed]:
         found, remaining = {}, iter(ids)
@@ -97,7 +96,7 @@ class SqlArchive:
         conditions += [] if before is None else [columns.seq < before]
         query = select(columns.id, columns.seq).where(*conditions).order_by(columns.seq.desc()).limit(most)
         with self._reading() as connection:
-            return {its_id: seq for its_id, seq in connection.execute(query)}
+            return {row.id: row.seq for row in connection.execute(query)}
 
     def lines(self, chain: str, first: int, last: int) -> Iterator[str]:
         columns = tables.OF_CHAIN[chain].c
@@ -131,11 +130,11 @@ class SqlArchive:
 
     def remains(self) -> list[str]:
         """Where a scrub cannot reach."""
-        with self._reading() as connection:
+        with self._connected() as connection:
             return list(self._dialect.remains(connection))
 
-    def another_stores(self) -> ArchiveAway:
-        return ArchiveAway(
+    def another_stores(self) -> Unusable:
+        return Unusable(
             f"The archive {self.name} is not the one that this Redis's ended jobs went to. Correct "
             "WORKUP_DATABASE_URL, or run `workup restore`. To move an archive, back it up and restore it."
         )
@@ -147,9 +146,7 @@ class SqlArchive:
 
     @contextmanager
     def _reading(self) -> Iterator[Connection]:
-        if not self.is_this_stores():
-            self._id = None
-            raise self.another_stores()
+        self.require_this_stores()
         with self._connected() as connection:
             yield connection
 

@@ -40,3 +40,8 @@ facts = _table("facts", name=Text, value=Text)
 OF_KIND: dict[Kind, TableClause] = {"job": jobs, "workup": workups}
 OF_CHAIN = {keys.LEDGER: ledger, keys.ACCESS: access}
 ALL = (jobs, workups, texts, job_keys, ledger, access, reads, facts)
+
+
+def key_of(named: TableClause) -> list[str]:
+    """Its primary key, which is its first column unless it is `reads`."""
+    return list(named.c.keys())[: 2 if named is reads else 1]

@@ -1,22 +1,34 @@
 """Writes to the archive, within one transaction. Every write is safe to repeat."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
 from types import ModuleType
 from typing import Any
 
-from sqlalchemy import Connection, TableClause, bindparam, delete, select, update
+from sqlalchemy import Connection, TableClause, bindparam, delete, literal, select, tuple_, update
 
 from workup.archive import tables, texts
 from workup.store import Database, Filed, Kind, keys
 
-
-def read_facts(connection: Connection) -> dict[str, str]:
-    return {name: value for name, value in connection.execute(select(tables.facts).where(_is_fact))}
-
-
+_PAGE = 500
 # Those with a colon are copies of Redis's hashes, and may be long.
 _is_fact = ~tables.facts.c.name.contains(":")
+
+
+def read_facts(connection: Connection) -> dict[str, str]:
+    return {row.name: row.value for row in connection.execute(select(tables.facts).where(_is_fact))}
+
+
+def rows_of(connection: Connection, table: TableClause, *conditions: Any) -> Iterator[dict[str, Any]]:
+    """All of them, a page at a time."""
+    key = tuple_(*(table.c[name] for name in tables.key_of(table)))
+    query = select(table).where(*conditions).order_by(*key.clauses).limit(_PAGE)
+    page = connection.execute(query).mappings().all()
+    while page:
+        yield from map(dict, page)
+        last = tuple_(*(literal(page[-1][name], table.c[name].type) for name in tables.key_of(table)))
+        page = connection.execute(query.where(key > last)).mappings().all()
 
 
 class Writer:
@@ -27,7 +39,7 @@ class Writer:
         return read_facts(self.connection)
 
     def set_facts(self, facts: Mapping[str, str]) -> None:
-        self._put(tables.facts, [{"name": name, "value": value} for name, value in facts.items()], "name")
+        self._put(tables.facts, [{"name": name, "value": value} for name, value in facts.items()])
 
     def hash_fields(self, key: str) -> set[str]:
         """Of the archive's copy of one of Redis's hashes."""
@@ -66,7 +78,7 @@ class Writer:
             row = {**fields, "seq": int(fields["seq"]), "record": json.dumps(fields), "copies": json.dumps(item.copies)}
             row |= {"status": statuses[fields["id"]]} if statuses else {}
             rows.append({name: row.get(name) for name in table.c.keys()})  # noqa: SIM118
-        self._put(table, rows, "id")
+        self._put(table, rows)
         self.delete_texts([item.fields["id"] for item in items if item.fields.get("erased")])
         # Text never changes once its job has ended, so that of a recalled job is here already.
         packed = [
@@ -75,8 +87,8 @@ class Writer:
             if item.text and not item.fields.get("recalled")
         ]
         rows = [{"id": item.fields["id"], "expires": item.expires, "encrypted": text} for item, text, _ in packed]
-        self._put(tables.texts, rows, "id")
-        self._put(tables.job_keys, [{"id": item.fields["id"], "key": key} for item, _, key in packed], "id")
+        self._put(tables.texts, rows)
+        self._put(tables.job_keys, [{"id": item.fields["id"], "key": key} for item, _, key in packed])
 
     def expire(self, now: int, most: int) -> int:
         query = select(tables.texts.c.id).where(tables.texts.c.expires <= now).limit(most)
@@ -105,11 +117,12 @@ class Writer:
             self.connection.execute(delete(table))
 
     def insert(self, table: TableClause, rows: Iterable[dict[str, Any]]) -> None:
-        if rows := list(rows):
-            self.connection.execute(table.insert(), rows)
+        remaining = iter(rows)
+        while some := list(islice(remaining, _PAGE)):
+            self.connection.execute(table.insert(), some)
 
-    def _put(self, table: TableClause, rows: list[dict[str, Any]], key: str) -> None:
+    def _put(self, table: TableClause, rows: list[dict[str, Any]]) -> None:
         if rows:
-            statement = self._dialect.insert(table)
-            changes = {name: statement.excluded[name] for name in rows[0] if name != key}
-            self.connection.execute(statement.on_conflict_do_update(index_elements=[key], set_=changes), rows)
+            statement, key = self._dialect.insert(table), tables.key_of(table)
+            changes = {name: statement.excluded[name] for name in rows[0] if name not in key}
+            self.connection.execute(statement.on_conflict_do_update(index_elements=key, set_=changes), rows)

@@ -11,11 +11,14 @@ from pydantic import BaseModel, ConfigDict, Field
 from workup.audit.entries import FORMAT, Link, timestamp
 from workup.types import limits
 
+# The ledger's, or the access record's. The signature covers it, so that neither chain can pass for the other.
+HeadKind = Literal["head", "access_head"]
+
 
 class Head(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    kind: Literal["head"] = "head"
+    kind: HeadKind = "head"
     format: int = Field(FORMAT, ge=1, le=limits.EXACT_INTEGER)
     count: int = Field(ge=0, le=limits.EXACT_INTEGER)
     hash: str
@@ -40,8 +43,8 @@ class Head(BaseModel):
         return True
 
 
-def make_head(link: Link, key: Ed25519PrivateKey | None) -> Head:
-    head = Head(count=link.count, hash=link.hash, time=timestamp(datetime.now(UTC)))
+def make_head(link: Link, key: Ed25519PrivateKey | None, kind: HeadKind = "head") -> Head:
+    head = Head(kind=kind, count=link.count, hash=link.hash, time=timestamp(datetime.now(UTC)))
     if key:
         head.public_key = key.public_key().public_bytes_raw().hex()
         head.signature = key.sign(head.signed_bytes).hex()

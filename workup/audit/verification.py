@@ -2,13 +2,15 @@
 
 import json
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
 
 from workup.audit import entries
 from workup.audit.entries import LedgerError
-from workup.audit.heads import Head
+from workup.audit.heads import Head, HeadKind
+
+_CHAINS = {"head": "the ledger", "access_head": "the access record"}
 
 
 class Verdict(BaseModel):
@@ -25,6 +27,7 @@ def verify(
     public_key: str | None = None,
     known_head: Head | None = None,
     on_entry: Callable[[dict[str, Any]], None] = lambda entry: None,
+    kind: HeadKind = "head",
 ) -> Verdict:
     """The key and the known head must come from outside the export: whoever can rewrite it can sign it too."""
     link, head = entries.START, None
@@ -33,8 +36,10 @@ def verify(
             entry = entries.parse(line)
             if head:
                 raise LedgerError(f"Entry {link.count + 1} stands after the head, which must be last.", link.count + 1)
-            if entry and entry.get("kind") == "head" and "seq" not in entry:
+            if entry and entry.get("kind") in get_args(HeadKind) and "seq" not in entry:
                 head = _head(entry)
+                if head.kind != kind:
+                    raise LedgerError(f"This is an export of {_CHAINS[head.kind]}, and not of {_CHAINS[kind]}.")
                 continue
             link = entries.follow(link, entry)
             on_entry(entry or {})

@@ -21,6 +21,7 @@ from workup.types import Erased, Job, Manifest, Page, Stages, Status, Workup, ha
 from workup.types.requests import JobRequest, ResumeRequest, WorkupRequest
 
 Item = TypeVar("Item", bound=Job | Workup)
+Listed = TypeVar("Listed")
 Model = TypeVar("Model", bound=BaseModel)
 
 _DEFAULT_URL = "http://127.0.0.1:8000"
@@ -154,13 +155,18 @@ class Client:
     def group_evidence(self, group: str) -> Evidence:
         return self._call(Evidence, "GET", f"/v1/groups/{_segment(group)}/evidence")
 
-    def ledger_head(self) -> Head:
-        return self._call(Head, "GET", "/v1/ledger/head")
+    def access(self, job: Job | None = None) -> Iterator[dict[str, Any]]:
+        """The access record's entries, or those about one job, oldest first. It needs an admin key."""
+        return self._pages(Page[dict[str, Any]], "/v1/access", job=job and job.id)
 
-    def ledger(self) -> Iterator[str]:
+    def ledger_head(self, *, access: bool = False) -> Head:
+        """With `access`, the access record's."""
+        return self._call(Head, "GET", f"/v1/{'access' if access else 'ledger'}/head")
+
+    def ledger(self, *, access: bool = False) -> Iterator[str]:
         """The lines of an export, the signed head last. Raises if the connection breaks before that."""
         line = ""
-        for line in self._connection.lines("/v1/ledger/export"):
+        for line in self._connection.lines(f"/v1/{'access' if access else 'ledger'}/export"):
             yield line
         try:
             Head.model_validate_json(line)
@@ -179,7 +185,7 @@ class Client:
             raise WorkupError("invalid_request", "An idempotency key must be printable ASCII, with no outer spaces.")
         return self._call(model, "POST", path, body=body, key=key or str(uuid.uuid4()))
 
-    def _pages(self, model: type[Page[Item]], path: str, **filters: Any) -> Iterator[Item]:
+    def _pages(self, model: type[Page[Listed]], path: str, **filters: Any) -> Iterator[Listed]:
         cursor = None
         while True:
             page = self._call(model, "GET", path, cursor=cursor, limit=limits.PAGE, **filters)

@@ -8,7 +8,7 @@ from typing import Any
 
 from workup.archive import Writer
 from workup.maintenance.keeper import CHAINS, KEPT_HASHES, Keeper
-from workup.store import ArchiveAway, Database, Filed, Kind, WorkupRecord, creation, keys, ledger, queries, texts
+from workup.store import Database, Filed, Kind, WorkupRecord, creation, keys, ledger, queries, texts
 from workup.store.connection import paired
 from workup.types import workup_status
 
@@ -30,11 +30,7 @@ def drain(db: Keeper) -> bool:
     """One batch. False if there was nothing to do."""
     if db.archive is None or not _has_work(db):
         return False
-    if not db.archive.is_this_stores():
-        raise db.archive.another_stores()
-    with db.archive.writing() as writer:
-        if writer.facts().get("id") != db.setup.archive:
-            raise db.archive.another_stores()
+    with db.writing() as writer:
         items = _due(db)
         ends = {chain: _extend(db, writer, chain) for chain in CHAINS}
         # A job does not go ahead of its entry, so that the archive is whole by itself.
@@ -59,9 +55,7 @@ def file_ledger(db: Keeper) -> None:
 
 def expire(db: Keeper) -> int:
     """Deletes a batch of the archived text that is past its retention, and says of how many jobs."""
-    if db.archive is None or not db.archive.is_this_stores():
-        return 0
-    with db.archive.writing() as writer:
+    with db.writing() as writer:
         return writer.expire(db.now(), _MOST_ENTRIES)
 
 
@@ -91,16 +85,10 @@ def _due(db: Database) -> list[_Item]:
     return items
 
 
-def _extend(db: Database, writer: Writer, chain: str) -> tuple[int, set[str]]:
+def _extend(db: Keeper, writer: Writer, chain: str) -> tuple[int, set[str]]:
     """Returns the archive's new length, and the jobs that the entries of the access record name."""
-    count, line = writer.last(chain)
-    found = ledger.in_redis(db, count, count + _MOST_ENTRIES, chain)
-    if found.pop(count, None) != line or (not count and 1 not in found and ledger.count(db, chain)):
-        raise ArchiveAway(
-            f"Redis and the archive disagree at entry {count} of {chain}, so one of them was put back from an older "
-            "copy. Run `workup restore`, or start the archive on an empty Redis."
-        )
-    return count + len(found), writer.extend(chain, found)
+    count, lines = db.unfiled_entries(writer, chain, _MOST_ENTRIES)
+    return count + len(lines), writer.extend(chain, lines)
 
 
 def _file(db: Database, writer: Writer, items: list[_Item]) -> None:

@@ -2,18 +2,19 @@
 
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
-from workup.archive import SqlArchive, archive_url
-from workup.errors import SetupError
-from workup.store import ArchiveAway, Database, Setup, Unusable, keys, workers
+from workup.archive import SqlArchive, Writer, archive_url
+from workup.store import ArchiveAway, Database, Setup, Unusable, keys, ledger, workers
 from workup.store.database import FORMAT, STALE
 from workup.system import Settings, lock_on
 
 # What an emptied Redis gets back from the archive, beside the counter and the heads.
 KEPT_HASHES = (keys.FINGERPRINTS, keys.CHOICES)
 CHAINS = (keys.LEDGER, keys.ACCESS)
+NEEDS_ARCHIVE = "This Redis's ended jobs are in an archive. Set WORKUP_DATABASE_URL to it."
 
 
 class Keeper(Database):
@@ -28,9 +29,33 @@ class Keeper(Database):
         super().check()
         # A database that is away stops no start, since jobs run without it.
         with suppress(ArchiveAway):
-            if self.archive and not self.archive.is_this_stores():
-                raise SetupError(self.archive.another_stores().message)
+            if self.archive:
+                with self.writing() as writer:
+                    self.unfiled_entries(writer, keys.LEDGER, 0)
         return self
+
+    @contextmanager
+    def writing(self) -> Iterator[Writer]:
+        """To the archive, if it is this store's."""
+        assert self.archive
+        self.archive.require_this_stores()
+        with self.archive.writing() as writer:
+            if writer.facts().get("id") != self.setup.archive:
+                raise self.archive.another_stores()
+            yield writer
+
+    def unfiled_entries(self, writer: Writer, chain: str, most: int) -> tuple[int, dict[int, str]]:
+        """The length of the archive's chain, and the lines that follow it in Redis."""
+        count, line = writer.last(chain)
+        found = ledger.in_redis(self, count, count + max(1, most), chain)
+        if found.pop(count, None) != line or (
+            not count and ledger.count(self, chain) and not ledger.in_redis(self, 1, 1, chain)
+        ):
+            raise Unusable(
+                f"Redis and the archive disagree at entry {count} of {chain}, so one of them was put back from an "
+                "older copy. Run `workup restore`, or start the archive on an empty Redis."
+            )
+        return count, found
 
     def adopt(self) -> Setup:
         with self._adopting:
@@ -46,7 +71,7 @@ class Keeper(Database):
         if not found.stored:
             self._outwait_older_workers()
         seed = {"heads": {}, "hashes": {}, "counted": 0, **seed}
-        done = self.run_under(found, "set_up", wanted=wanted.stored, format=FORMAT, **seed)
+        done = self.run_under(found, "set_up", wanted=wanted.stored, format=FORMAT, earlier_key=found.key or "", **seed)
         if not done:
             raise Unusable(
                 f"The archive {self.archive and self.archive.name} and this Redis hold different ledgers. Give this "
@@ -56,7 +81,7 @@ class Keeper(Database):
 
     def _wanted(self, found: Setup) -> tuple[Setup, dict[str, Any]]:
         if found.archive and not self.archive:
-            raise Unusable("This Redis's ended jobs are in an archive. Set WORKUP_DATABASE_URL to it.")
+            raise Unusable(NEEDS_ARCHIVE)
         archive, key, seed = found.archive, found.key, {}
         if self.archive and not archive:
             facts = self.archive.open()
@@ -69,7 +94,8 @@ class Keeper(Database):
                     "counted": int(facts.get("counter", 0)),
                 }
         if key:
-            self.keyring.require(key)
+            for needed in filter(None, (key, self.redis.get(keys.UNFINISHED))):
+                self.keyring.require(needed)
         elif self.settings.text_key_file or not self.settings.redis_url:
             key = self._first_key()
         return Setup(archive=archive, key=key), seed

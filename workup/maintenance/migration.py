@@ -36,21 +36,21 @@ def finish(db: Keeper) -> None:
 
 
 def _reencrypt_redis(db: Database) -> None:
-    for prefix in (keys.TEXT, keys.STREAM):
-        for names in _batches(db.redis.scan_iter(f"{prefix}*", _BATCH * 5)):
-            pipe = db.redis.pipeline()
-            for key in names:
-                (pipe.hgetall if prefix == keys.TEXT else pipe.get)(key)
-            parts = [
-                {"key": key, "old": old, "new": new, **({"name": name} if prefix == keys.TEXT else {})}
-                for key, stored in zip(names, pipe.execute(), strict=True)
-                for name, old in (stored if prefix == keys.TEXT else {streams.PART: stored}).items()
-                if old
-                and name != texts.IN_THE_CLEAR
-                and (new := texts.reencrypted(db, key.removeprefix(prefix), name, old))
-            ]
-            if parts:
-                db.run("reencrypt", parts=parts)
+    for names in _batches(db.redis.scan_iter(f"{keys.TEXT}*", _BATCH * 5)):
+        pipe = db.redis.pipeline()
+        for key in names:
+            pipe.hgetall(key)
+        parts = [
+            {"key": key, "name": name, "old": old, "new": texts.reencrypted(db, key.removeprefix(keys.TEXT), name, old)}
+            for key, stored in zip(names, pipe.execute(), strict=True)
+            for name, old in stored.items()
+            if name != texts.IN_THE_CLEAR
+        ]
+        db.run("reencrypt", parts=[part for part in parts if part["new"]])
+    for key in db.redis.scan_iter(f"{keys.STREAM}*", _BATCH * 5):
+        old = db.redis.get(key)
+        if new := old and texts.reencrypted(db, key.removeprefix(keys.STREAM), streams.PART, old):
+            db.run("reencrypt", parts=[{"key": key, "old": old, "new": new}])
 
 
 def _list_for_the_drain(db: Database) -> None:
@@ -63,10 +63,8 @@ def _list_for_the_drain(db: Database) -> None:
 
 def _reencrypt_archive(db: Keeper) -> None:
     after: str | None = ""
-    while db.archive and after is not None:
-        if not db.archive.is_this_stores():
-            raise db.archive.another_stores()
-        with db.archive.writing() as writer:
+    while after is not None:
+        with db.writing() as writer:
             writer.set_facts({"key": db.setup.key or ""})
             after = writer.reencrypt(after, _ARCHIVE_BATCH)
 

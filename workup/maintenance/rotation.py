@@ -14,6 +14,7 @@ _PATIENCE_SECONDS = 7
 
 def rotate(db: Keeper) -> str:
     """Returns the new key's id. A key that an earlier call made, and could not yet use, is taken as the new one."""
+    db.check()
     if not db.setup.key:
         raise SetupError("The stored text is in the clear. Set WORKUP_TEXT_KEY_FILE, and start the API to encrypt it.")
     migration.finish(db)

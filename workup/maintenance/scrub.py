@@ -1,5 +1,6 @@
 """Finishes erasures: clears deleted text from the files of Redis and of the archive, and says where it cannot."""
 
+import re
 import time
 
 import redis
@@ -9,6 +10,8 @@ from workup.maintenance.keeper import Keeper
 from workup.store import ArchiveAway, Database, keys
 from workup.store.connection import info
 
+_LOOK_SECONDS = 0.05
+_ANOTHER_RUNS = re.compile("already in progress|child process is active")
 _REWRITE_FAILED = "MISCONF Redis could not write its files again."
 
 
@@ -24,6 +27,9 @@ def scrub(db: Keeper) -> bool:
     asked, in_redis = (int(each or 0) for each in db.redis.hmget(keys.SCRUB, "asked", "in_redis"))
     if in_redis < asked:
         _rewrite_files(db)
+        if not db.settings.redis_url:
+            # The private Redis reads no snapshot. One is there only if it was copied in.
+            (db.settings.private_redis_folder / "dump.rdb").unlink(missing_ok=True)
         db.redis.hset(keys.SCRUB, "in_redis", asked)
     if db.archive:
         drain.file_ledger(db)
@@ -65,12 +71,22 @@ def _rewrite_files(db: Database) -> None:
     for command in _rewrites(db):
         if db.run("permissions", commands=[[command]]):
             continue
-        # One that began before the erasure would keep the text.
-        _outwait_rewrites(db)
-        db.redis.execute_command(command)
+        # One that is under way began before the erasure, and would keep the text.
+        while not _begin(db, command):
+            time.sleep(_LOOK_SECONDS)
         status = "aof_last_bgrewrite_status" if command == "BGREWRITEAOF" else "rdb_last_bgsave_status"
         if _outwait_rewrites(db).get(status, "ok") != "ok":
             raise redis.ResponseError(_REWRITE_FAILED)
+
+
+def _begin(db: Database, command: str) -> bool:
+    try:
+        db.redis.execute_command(command)
+    except redis.ResponseError as error:
+        if not _ANOTHER_RUNS.search(str(error)):
+            raise
+        return False
+    return True
 
 
 def _outwait_rewrites(db: Database) -> dict[str, object]:
@@ -78,4 +94,4 @@ def _outwait_rewrites(db: Database) -> dict[str, object]:
         state = info(db.redis, "persistence")
         if not any(map(state.get, ("aof_rewrite_in_progress", "aof_rewrite_scheduled", "rdb_bgsave_in_progress"))):
             return state
-        time.sleep(0.05)
+        time.sleep(_LOOK_SECONDS)

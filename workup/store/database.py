@@ -2,6 +2,8 @@
 
 import json
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import resources
 from typing import Any
@@ -85,13 +87,13 @@ class Database:
             self.adopt()
         return reply
 
-    def run_under(self, setup: Setup, script: str, **arguments: Any) -> Any:
+    def run_under(self, setup: Setup, script: str, client: redis.Redis | None = None, **arguments: Any) -> Any:
         """`STALE` if that is not Redis's setup. Arguments that are None are left out, since Lua's JSON null is true."""
         given = {name: value for name, value in arguments.items() if value is not None}
         given |= {"setup": setup.stored, "archived": bool(setup.archive)}
         argument = json.dumps(given, ensure_ascii=False, default=lambda text: self.encrypt(text, setup))
         try:
-            return self._scripts[script](args=[argument])
+            return self._scripts[script](args=[argument], client=client)
         except redis.ResponseError as error:
             if "STALESETUP" not in str(error):
                 raise
@@ -115,10 +117,27 @@ class Database:
 
     def check(self) -> "Database":
         """Raises `SetupError` unless Redis answers, and this process can read what it holds."""
+        with self.explaining():
+            self.check_format()
+            if (lacked := self.run_under(self.stored_setup(), "permissions")) not in (None, STALE):
+                raise self.not_permitted(lacked)
+            self.adopt()
+        return self
+
+    def check_format(self) -> None:
+        self.redis.setnx(keys.FORMAT, 1)
+        if (found := int(self.redis.get(keys.FORMAT))) > FORMAT:
+            raise SetupError(f"Redis holds Workup data of format {found}, and this release reads {FORMAT}. Upgrade it.")
+        if self.redis.exists(keys.RESTORING):
+            raise SetupError("A restore into this Redis did not finish. Run `workup restore` again.")
+
+    @contextmanager
+    def explaining(self) -> Iterator[None]:
+        """What the store raises in the block becomes a `SetupError` with its remedy."""
         options = self.redis.connection_pool.connection_kwargs
         place = f"{options.get('host', 'localhost')}:{options.get('port', 6379)}"
         try:
-            self._check_contents()
+            yield
         except WorkupError as error:
             raise SetupError(error.message) from None
         except redis.AuthenticationError:
@@ -131,17 +150,6 @@ class Database:
                     "REDIS_URL is not set, and `workup serve` is not running. Do one of the two."
                 ) from None
             raise SetupError(f"Redis at {place} does not answer ({error}). Start it, or correct REDIS_URL.") from None
-        return self
-
-    def _check_contents(self) -> None:
-        self.redis.setnx(keys.FORMAT, 1)
-        if (found := int(self.redis.get(keys.FORMAT))) > FORMAT:
-            raise SetupError(f"Redis holds Workup data of format {found}, and this release reads {FORMAT}. Upgrade it.")
-        if self.redis.exists(keys.RESTORING):
-            raise SetupError("A restore into this Redis did not finish. Run `workup restore` again.")
-        if (lacked := self.run_under(self.stored_setup(), "permissions")) not in (None, STALE):
-            raise self.not_permitted(lacked)
-        self.adopt()
 
     def not_permitted(self, what: str) -> SetupError:
         remedy = "Grant it `~* &* +@all -@admin +bgrewriteaof` with ACL SETUSER."

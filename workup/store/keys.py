@@ -3,7 +3,7 @@
 ALL = "workup:"
 FORMAT = "workup:format"  # the version of all that follows
 SETUP = "workup:setup"  # string: a `Setup`. Absent in format 1.
-UNFINISHED = "workup:unfinished"  # string: stored data is still being brought into line with the setup
+UNFINISHED = "workup:unfinished"  # string: set while data is brought into line with the setup. The key before.
 RESTORING = "workup:restoring"  # string: a restore has begun and has not ended
 NOTHING = "workup:nothing"  # never exists
 COUNTER = "workup:counter"  # orders jobs in the lists and the queue

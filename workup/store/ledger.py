@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
-from workup.audit import entries
+from workup.audit import HeadKind, entries
 from workup.store import keys
 from workup.store.database import Database
 
+CHAIN_OF: dict[HeadKind, str] = {"head": keys.LEDGER, "access_head": keys.ACCESS}
 _BATCH = 1_000
 
 
@@ -45,6 +46,10 @@ def lines(db: Database, first: int, last: int, chain: str = keys.LEDGER) -> Iter
 
 def entry(db: Database, seq: int, chain: str = keys.LEDGER) -> dict[str, Any] | None:
     return next(map(json.loads, lines(db, seq, seq, chain)), None)
+
+
+def holds(db: Database, link: entries.Link, chain: str) -> bool:
+    return not link.count or (entry(db, link.count, chain) or {}).get("hash") == link.hash
 
 
 def fingerprint(db: Database, engine_sha256: str | None) -> dict[str, Any] | None:

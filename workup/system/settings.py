@@ -103,6 +103,10 @@ class Settings(BaseSettings):
         return self.data_dir / "redis.url"
 
     @property
+    def private_redis_folder(self) -> Path:
+        return self.data_dir / "redis"
+
+    @property
     def archive_file(self) -> Path:
         """The archive, when neither `REDIS_URL` nor `WORKUP_DATABASE_URL` is set."""
         return self.data_dir / "archive.sqlite"

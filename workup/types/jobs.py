@@ -1,7 +1,7 @@
 """Jobs and work-ups, as callers see them."""
 
 from datetime import datetime
-from typing import Any, Generic, Literal, TypeVar
+from typing import Annotated, Any, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, Field
 
@@ -11,6 +11,9 @@ from workup.types.requests import Priority
 Status = Literal["waiting", "queued", "running", "succeeded", "failed", "cancelled"]
 ENDED: frozenset[Status] = frozenset({"succeeded", "failed", "cancelled"})
 Item = TypeVar("Item")
+Remains = Annotated[
+    list[str], Field(description="In an erasure's answer: a sentence for each copy that an outside server keeps.")
+]
 
 
 class Failure(BaseModel):
@@ -68,6 +71,7 @@ class Job(BaseModel):
     replay: Replay | None
     metadata: dict[str, Any] | None
     text_state: Literal["kept", "erased", "expired"]
+    remains: Remains = []
 
     @property
     def ended(self) -> bool:
@@ -85,6 +89,7 @@ class Workup(BaseModel):
     continued_by: str | None = Field(default=None, description="The latest work-up that carries this one on.")
     replay_of: str | None
     engines_differ: bool = Field(description="Whether its stages ran on workers whose engines were not the same.")
+    remains: Remains = []
 
     @property
     def ended(self) -> bool:
@@ -100,6 +105,7 @@ class Erased(BaseModel):
     jobs: list[str] = Field(description="Every job whose text is gone, those made from the named ones included.")
     owner: str | None = Field(default=None, description="Only this owner's jobs were covered. Null is everyone's.")
     notice: str | None = Field(default=None, description="The same, as a sentence.")
+    remains: Remains = []
 
 
 def workup_status(stages: list[Status]) -> Status:

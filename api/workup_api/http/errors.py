@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field
 from werkzeug.exceptions import HTTPException, MethodNotAllowed, RequestEntityTooLarge
 
 from workup.errors import WorkupError
-from workup.store import is_outage
+from workup.store import ArchiveAway, is_outage
 from workup_api.http.router import IDEMPOTENCY_HEADER, as_json, current_route
 from workup_api.http.validation import FieldError, Invalid
 
@@ -24,12 +24,13 @@ _STATUSES = {
     429: ["queue_full", "too_many_waiting"],
     500: ["internal_error", "generation_failed", "out_of_memory", "worker_lost", "setup", "text_altered"],
     502: ["incomplete_json", "invalid_json", "schema_violation", "value_cut"],
-    503: ["redis_unavailable", "no_worker"],
+    503: ["redis_unavailable", "archive_unavailable", "redis_full", "disk_full", "no_worker"],
     504: ["deadline_exceeded"],
 }
 _STATUS_OF = {code: status for status, codes in _STATUSES.items() for code in codes}
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "2"}, 503: {"Retry-After": "2"}}
 _NO_REDIS = "Redis does not answer, or takes no writes. Try again soon."
+_NO_ARCHIVE = "The archive of ended jobs does not answer. Nothing is lost, and new jobs still run. Try again soon."
 _MAY_BE_STORED = f" The job may be stored, and may run. A request that keeps its {IDEMPOTENCY_HEADER} never runs twice."
 
 
@@ -58,6 +59,9 @@ def status_of(error: WorkupError) -> int:
 
 def explain(error: Exception) -> WorkupError:
     """Only our own errors keep their message: a library's may quote a prompt."""
+    if isinstance(error, ArchiveAway):
+        # Its own message names the database, which is for the log.
+        return WorkupError(error.code, _NO_ARCHIVE)
     if isinstance(error, WorkupError):
         return error
     if is_outage(error):

@@ -1,37 +1,54 @@
-"""The ledger, evidence files, and erasure by group."""
+"""The ledger, the access record, evidence files, and erasure by group."""
 
 import json
-from collections.abc import Iterator
 from typing import Any
 
 from flask import Response
+from pydantic import Field
 
-from workup.audit import Evidence, Head, JobEvidence, LedgerError, Verdict, verify
-from workup.store import Database, erasure, ledger
+from workup.audit import Evidence, Head, JobEvidence, Verdict
+from workup.store import access, keys, ledger
 from workup.types import Erased, Job, Page, limits
 from workup_api.auth import caller
 from workup_api.http import Paging, Router
 from workup_api.services import lookup, replay, service, submit
+from workup_api.services.erase import erase
+from workup_api.services.signer import Signer
 
 router = Router("Audit")
+
+_LINES = "application/x-ndjson"
 
 
 class Entries(Page[dict[str, Any]]):
     """Ledger entries, as docs/reference/formats.md describes them."""
 
 
-def _export(db: Database, head: Head) -> Iterator[str]:
-    yield from ledger.lines(db, 1, head.count)
-    yield head.model_dump_json()
+class AccessEntries(Page[dict[str, Any]]):
+    """Entries of the access record, as docs/reference/formats.md describes them."""
+
+    refused_this_minute: int = Field(description="Refused keys that have no entry yet, since their minute is not over.")
+
+
+class AccessPaging(Paging):
+    job: str | None = Field(None, max_length=64, description="Only the reads of this job's text.")
+
+
+def _entries(chain: str, query: Paging) -> dict[str, Any]:
+    db, seen = service().db, query.cursor or 0
+    last = seen + query.limit
+    items = [json.loads(line) for line in ledger.lines(db, seen + 1, last, chain)]
+    return {"items": items, "next_cursor": last if last < ledger.count(db, chain) else None}
+
+
+def _export(signer: Signer) -> Response:
+    return Response((f"{line}\n" for line in signer.export(signer.head())), mimetype=_LINES)
 
 
 @router.route("GET", "/v1/ledger", access="admin")
 def list_entries(query: Paging) -> Entries:
     """Page through the ledger, oldest first. The cursor is the number of the last entry seen."""
-    db, seen = service().db, query.cursor or 0
-    last = seen + query.limit
-    items = [json.loads(line) for line in ledger.lines(db, seen + 1, last)]
-    return Entries(items=items, next_cursor=last if last < ledger.count(db) else None)
+    return Entries(**_entries(keys.LEDGER, query))
 
 
 @router.route("GET", "/v1/ledger/head")
@@ -40,27 +57,50 @@ def get_head() -> Head:
     return service().signer.head()
 
 
-@router.route("GET", "/v1/ledger/export", access="admin", media="application/x-ndjson")
+@router.route("GET", "/v1/ledger/export", access="admin", media=_LINES)
 def export_ledger() -> Response:
     """The whole ledger as JSON Lines, with the signed head as its last line."""
-    lines = _export(service().db, service().signer.head())
-    return Response((f"{line}\n" for line in lines), mimetype="application/x-ndjson")
+    return _export(service().signer)
 
 
 @router.route("GET", "/v1/ledger/verify", access="admin")
 def verify_ledger() -> Verdict:
     """Check every entry here on the server. An auditor checks an export instead."""
-    db, signer = service().db, service().signer
-    known = signer.last_signed()
-    try:
-        return verify(_export(db, signer.head()), signer.public_key, known)
-    except LedgerError as error:
-        return Verdict(ok=False, entries=ledger.count(db), problem=error.message, first_bad_entry=error.seq)
+    return service().signer.verify()
+
+
+@router.route("GET", "/v1/access", access="admin")
+def list_access(query: AccessPaging) -> AccessEntries:
+    """Who read which job's text and when, and how many keys were refused. Oldest first, paged as the ledger is."""
+    refused = access.record_refusals(service().db)
+    if query.job is None:
+        return AccessEntries(**_entries(keys.ACCESS, query), refused_this_minute=refused)
+    found = access.about(service().db, lookup.job_record(query.job).id, query.cursor or 0, query.limit + 1)
+    cursor = found[query.limit - 1]["seq"] if len(found) > query.limit else None
+    return AccessEntries(items=found[: query.limit], next_cursor=cursor, refused_this_minute=refused)
+
+
+@router.route("GET", "/v1/access/head", access="admin")
+def get_access_head() -> Head:
+    """The access record's length and last hash, signed as the ledger's head is."""
+    return service().access_signer.head()
+
+
+@router.route("GET", "/v1/access/export", access="admin", media=_LINES)
+def export_access() -> Response:
+    """The whole access record as JSON Lines, with its signed head as the last line."""
+    return _export(service().access_signer)
+
+
+@router.route("GET", "/v1/access/verify", access="admin")
+def verify_access() -> Verdict:
+    """Check every entry of the access record here on the server."""
+    return service().access_signer.verify()
 
 
 @router.route("GET", "/v1/jobs/<job_id>/evidence")
 def job_evidence(job_id: str) -> Evidence:
-    """A job's request, output, receipt and fingerprint, in a file that verifies and replays without Redis's text."""
+    """A job's request, output, receipt and fingerprint, in a file that verifies and replays without the stored text."""
     return replay.evidence_of([lookup.job(job_id)])
 
 
@@ -85,8 +125,8 @@ def replay_evidence(body: JobEvidence) -> Job:
 @router.route("DELETE", "/v1/groups/<group>")
 def erase_group(group: str) -> Erased:
     """Erase the text of a group's jobs, and of those made from them. Only an admin reaches every owner's."""
-    erased = erasure.erase(service().db, lookup.group(group), caller().name)
+    erased = erase(lookup.group(group))
     if (owner := caller().scope) is None:
-        return Erased(jobs=erased)
+        return erased
     notice = f"This covered only the jobs of the owner {owner}. Other owners' jobs in the group need an admin key."
-    return Erased(jobs=erased, owner=owner, notice=notice)
+    return erased.model_copy(update={"owner": owner, "notice": notice})

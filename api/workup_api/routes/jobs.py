@@ -4,11 +4,12 @@ from flask import Response
 from pydantic import Field
 
 from workup.errors import WorkupError
-from workup.store import NewJob, endings, erasure, queries
+from workup.store import NewJob, endings, lists, queries
 from workup.types import Job, JobRequest, Page
 from workup_api.auth import caller
 from workup_api.http import Listing, Router, Wait
 from workup_api.services import lookup, replay, service, submit
+from workup_api.services.erase import erase
 
 router = Router("Jobs")
 
@@ -28,7 +29,9 @@ def submit_job(body: JobRequest) -> Job:
 @router.route("GET", "/v1/jobs")
 def list_jobs(query: JobListing) -> Page[Job]:
     """List jobs, newest first."""
-    return queries.list_jobs(service().db, caller().scope, **query.model_dump())
+    page = lists.jobs(service().db, caller().scope, **query.model_dump())
+    lookup.note_shown(page.items)
+    return page
 
 
 @router.route("GET", "/v1/jobs/<job_id>")
@@ -43,7 +46,8 @@ def get_job_request(job_id: str) -> Response:
 
     A work-up's case is in the request of its first job.
     """
-    if (asked := queries.request(service().db, lookup.job(job_id).id)) is None:
+    lookup.note_read([lookup.job(job_id)])
+    if (asked := queries.request(service().db, job_id)) is None:
         raise WorkupError("text_gone", "The job's text has expired or was erased.")
     return Response(asked.model_dump_json(exclude_defaults=True), mimetype="application/json")
 
@@ -51,7 +55,7 @@ def get_job_request(job_id: str) -> Response:
 @router.route("POST", "/v1/jobs/<job_id>/cancel")
 def cancel_job(job_id: str) -> Job:
     """Cancel a job and the stages behind it. One that has ended stays as it is."""
-    endings.end(service().db, lookup.job(job_id).id, endings.cancelled())
+    endings.end(service().db, lookup.job_record(job_id).id, endings.cancelled())
     return lookup.job(job_id)
 
 
@@ -64,5 +68,5 @@ def replay_job(job_id: str) -> Job:
 @router.route("DELETE", "/v1/jobs/<job_id>")
 def erase_job(job_id: str) -> Job:
     """Erase a job's text, and that of the jobs made from it. What has not ended is cancelled. Receipts stay."""
-    erasure.erase(service().db, [lookup.job(job_id).id], caller().name)
-    return lookup.job(job_id)
+    erased = erase([lookup.job_record(job_id).id])
+    return lookup.job(job_id).model_copy(update={"remains": erased.remains})

@@ -7,7 +7,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from pydantic import BaseModel, Field
 
 from workup.stages import EXAMPLE_NOTICE
-from workup.store import activity, ledger, moment
+from workup.store import activity, ledger, moment, room
 from workup.types import Manifest, Stages
 from workup_api.auth import caller
 from workup_api.http import Query, Router
@@ -20,6 +20,7 @@ _POINTS = 30
 
 class Ready(BaseModel):
     workers: int
+    refusing: str | None = Field(description="Why new work is refused, if it is. All else goes on, so it is still 200.")
 
 
 class Span(Query):
@@ -54,7 +55,8 @@ def ready() -> Ready:
     """200 when Redis answers and a worker has its model loaded, else 503."""
     view = service().fleet.view(fresh=True)
     service().fleet.require_worker()
-    return Ready(workers=sum(worker.status == "ready" for worker in view.live))
+    refusal = room.refusal(service().db)
+    return Ready(workers=sum(worker.status == "ready" for worker in view.live), refusing=refusal and refusal.message)
 
 
 @router.route("GET", "/v1/stages")

@@ -2,11 +2,12 @@
 
 from flask import Response
 
-from workup.store import NewJob, NewWorkup, endings, erasure, queries
+from workup.store import NewJob, NewWorkup, endings, lists
 from workup.types import Page, ResumeRequest, Workup, WorkupRequest
 from workup_api.auth import caller
 from workup_api.http import Listing, Router, Wait
 from workup_api.services import lookup, replay, service, submit, workups
+from workup_api.services.erase import erase
 
 router = Router("Work-ups")
 
@@ -24,7 +25,9 @@ def submit_workup(body: WorkupRequest) -> Workup:
 @router.route("GET", "/v1/workups")
 def list_workups(query: Listing) -> Page[Workup]:
     """List work-ups, newest first."""
-    return queries.list_workups(service().db, caller().scope, **query.model_dump())
+    page = lists.workups(service().db, caller().scope, **query.model_dump())
+    lookup.note_shown([job for workup in page.items for job in workup.jobs])
+    return page
 
 
 @router.route("GET", "/v1/workups/<workup_id>")
@@ -36,15 +39,16 @@ def get_workup(workup_id: str, query: Wait) -> Workup:
 @router.route("GET", "/v1/workups/<workup_id>/request", returns=WorkupRequest)
 def get_workup_request(workup_id: str) -> Response:
     """Read a work-up's case, inputs and options as they were sent. Fields at their defaults are left out."""
-    asked = workups.request_of(lookup.workup(workup_id))
+    asked = workups.request_of(workup := lookup.workup(workup_id))
+    lookup.note_read(workup.jobs)
     return Response(asked.model_dump_json(exclude_defaults=True), mimetype="application/json")
 
 
 @router.route("POST", "/v1/workups/<workup_id>/cancel")
 def cancel_workup(workup_id: str) -> Workup:
     """Cancel the stages that have not ended. Earlier results stay."""
-    for job in lookup.workup(workup_id).jobs:
-        endings.end(service().db, job.id, endings.cancelled())
+    for job_id in lookup.workup_record(workup_id).jobs:
+        endings.end(service().db, job_id, endings.cancelled())
     return lookup.workup(workup_id)
 
 
@@ -63,5 +67,5 @@ def replay_workup(workup_id: str) -> Workup:
 @router.route("DELETE", "/v1/workups/<workup_id>")
 def erase_workup(workup_id: str) -> Workup:
     """Erase the text of a work-up, of those that it resumes, and of all that was made from them. Receipts stay."""
-    erasure.erase(service().db, [job.id for job in lookup.workup(workup_id).jobs], caller().name)
-    return lookup.workup(workup_id)
+    erased = erase(lookup.workup_record(workup_id).jobs)
+    return lookup.workup(workup_id).model_copy(update={"remains": erased.remains})

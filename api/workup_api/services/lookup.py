@@ -1,30 +1,64 @@
-"""Finds what the caller may see. Another owner's job is no more there than one that never was."""
+"""Finds what the caller may see, and puts each read of text on record.
+
+Another owner's job is no more there than one that never was.
+"""
+
+from typing import TypeVar
+
+from flask import request
 
 from workup.errors import WorkupError
-from workup.store import queries
+from workup.store import JobRecord, WorkupRecord, lists, queries
 from workup.types import Job, Workup
 from workup_api.auth import caller
+from workup_api.http import current_route
 from workup_api.services.state import service
+
+Owned = TypeVar("Owned", Job, Workup, JobRecord, WorkupRecord)
 
 
 def job(job_id: str) -> Job:
-    found = queries.job(service().db, job_id)
-    if found is None or not caller().sees(found.owner):
-        raise WorkupError("not_found", "There is no job with this id.")
+    found = _seen(queries.job(service().db, job_id), "job")
+    note_shown([found])
     return found
 
 
 def workup(workup_id: str) -> Workup:
-    found = queries.workup(service().db, workup_id)
-    if found is None or not caller().sees(found.owner):
-        raise WorkupError("not_found", "There is no work-up with this id.")
+    found = _seen(queries.workup(service().db, workup_id), "work-up")
+    note_shown(found.jobs)
     return found
+
+
+def job_record(job_id: str) -> JobRecord:
+    """It has no text."""
+    return _seen(queries.record(service().db, job_id), "job")
+
+
+def workup_record(workup_id: str) -> WorkupRecord:
+    return _seen(queries.workup_record(service().db, workup_id), "work-up")
 
 
 def group(name: str) -> list[str]:
     """Its jobs' ids, oldest first."""
-    found = queries.group_jobs(service().db, caller().scope, name)
+    found = lists.group_jobs(service().db, caller().scope, name)
     if not found:
         whose = f" of the owner {caller().scope}" if caller().scope else ""
         raise WorkupError("not_found", f"No job{whose} is in this group.")
+    return found
+
+
+def note_shown(jobs: list[Job]) -> None:
+    """Of those that show text. The metadata that a submission's answer repeats is no read."""
+    repeats = (route := current_route()) and route.creates
+    note_read([job for job in jobs if job.result or (job.metadata and not repeats)])
+
+
+def note_read(jobs: list[Job]) -> None:
+    """For a route that hands over any of their text."""
+    service().reads.note(caller().name, str(request.endpoint), [job.id for job in jobs if job.text_state == "kept"])
+
+
+def _seen(found: Owned | None, noun: str) -> Owned:
+    if found is None or not caller().sees(found.owner):
+        raise WorkupError("not_found", f"There is no {noun} with this id.")
     return found

@@ -8,14 +8,15 @@ from typing import Any
 from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 
-from workup.store import Database, activity, ledger, metrics
+from workup.maintenance import drain, scrub
+from workup.store import Database, activity, ledger, metrics, room
 from workup_api.services.fleet import View
 
 _COUNTERS = {
     "jobs": ("Jobs that have ended.", ["stage", "status"]),
     "failures": ("Jobs that failed or were cancelled.", ["code"]),
     "rescues": ("Jobs sent again, after a lapsed lease or a lost message.", ["cause"]),
-    "tokens": ("Tokens of the jobs that succeeded.", ["kind"]),
+    "tokens": ("Tokens of the jobs that have ended.", ["kind"]),
 }
 _HISTOGRAMS = {
     "job_seconds": "From joining the queue to success.",
@@ -29,6 +30,18 @@ def render(db: Database, view: View) -> bytes:
     return generate_latest(collector)
 
 
+def _storage(db: Database) -> Iterator[Metric]:
+    space, waited = room.measure(db), scrub.pending_seconds(db) or 0
+    yield GaugeMetricFamily("workup_redis_memory_bytes", "What Redis uses.", space.memory)
+    yield GaugeMetricFamily("workup_redis_memory_limit_bytes", "Its maxmemory. 0 is no limit.", space.memory_limit)
+    yield GaugeMetricFamily("workup_disk_free_bytes", "Free on the data folder's disk.", space.disk_free)
+    yield GaugeMetricFamily("workup_disk_size_bytes", "The size of that disk.", space.disk_size)
+    yield GaugeMetricFamily("workup_accepting_jobs", "0 if Redis or that disk is too full.", not space.refusal)
+    yield GaugeMetricFamily("workup_erasure_pending_seconds", "An erasure's wait to reach the files.", waited)
+    if db.archive:
+        yield GaugeMetricFamily("workup_archive_lag_seconds", "The longest wait for the drain.", drain.lag_seconds(db))
+
+
 def _collect(db: Database, view: View) -> Iterator[Metric]:
     load, counts = activity.load(db), activity.counts(db)
     ready = sum(worker.status == "ready" for worker in view.live)
@@ -37,6 +50,8 @@ def _collect(db: Database, view: View) -> Iterator[Metric]:
     yield GaugeMetricFamily("workup_running_jobs", "Jobs that a worker holds.", load.running)
     yield GaugeMetricFamily("workup_ready_workers", "Workers with their model loaded.", ready)
     yield GaugeMetricFamily("workup_ledger_entries", "The ledger's length.", ledger.count(db))
+    yield from _storage(db)
+    yield CounterMetricFamily("workup_refused_keys", "Requests with no valid key.", counts.get("refused_keys", 0))
     for name, (meaning, labels) in _COUNTERS.items():
         family = CounterMetricFamily(f"workup_{name}", meaning, labels=labels)
         for key in sorted(key for key in counts if key.startswith(f"{name}|")):

@@ -6,7 +6,7 @@ from workup.store import NewJob, Original, ledger, queries
 from workup.types import Generation, Job, JobRequest, NotJson, strict_json
 from workup_api.auth import caller
 from workup_api.http import validation
-from workup_api.services import submit
+from workup_api.services import lookup, submit
 from workup_api.services.state import service
 
 _AS_TEXT = ("json_schema", "tools", "chat_template_kwargs")
@@ -28,6 +28,7 @@ def evidence_of(jobs: list[Job]) -> Evidence:
                 fingerprint=ledger.fingerprint(db, job.receipt.engine_sha256),
             )
         )
+    lookup.note_read(jobs)
     return Evidence(jobs=found)
 
 

@@ -2,9 +2,11 @@
 
 from flask import current_app
 
-from workup.queue import broker
+from workup.maintenance import Keeper
+from workup.maintenance.upkeep import Upkeep
+from workup.queue.dispatch import Dispatcher
 from workup.queue.reconciler import Reconciler
-from workup.store import Database
+from workup.store import access
 from workup_api.services.fleet import Fleet
 from workup_api.services.signer import Signer
 from workup_api.services.waiters import Waiters
@@ -13,13 +15,14 @@ from workup_api.webhooks.receivers import Receivers
 
 
 class Service:
-    def __init__(self, db: Database) -> None:
+    def __init__(self, db: Keeper) -> None:
         """Raises `SetupError` for a mistake in the settings. Starts no thread, so it is safe before a fork."""
         self.db = db
         self.settings = db.settings
-        self.sender = broker.Sender(db)
+        self.dispatcher = Dispatcher(db)
         self.fleet = Fleet(db)
-        self.signer = Signer(db)
+        self.signer, self.access_signer = Signer(db), Signer(db, "access_head")
+        self.reads = access.Reads(db)
         self.waiters = Waiters(db)
         self.receivers = Receivers(db.settings)
 
@@ -28,6 +31,7 @@ class Service:
         Courier(self.db, self.receivers).start()
         # Here too, so that deadlines pass and dead workers' jobs are queued again while no worker is up.
         Reconciler(self.db).start()
+        Upkeep(self.db).start()
         return self
 
 

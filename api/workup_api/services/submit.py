@@ -8,9 +8,8 @@ import structlog
 from flask import g, request
 
 from workup.errors import JobError, WorkupError
-from workup.queue import broker
 from workup.stages import check_request
-from workup.store import RANKS, Created, Idempotency, NewJob, NewWorkup, Unavailable, creation, endings
+from workup.store import Created, Idempotency, NewJob, NewWorkup, Unavailable, creation, endings
 from workup.types import Job, JobRequest, hash_text
 from workup_api.auth import caller
 from workup_api.http import IDEMPOTENCY_HEADER, validation
@@ -36,7 +35,7 @@ def check(job: JobRequest) -> None:
 
 
 def submit(jobs: list[NewJob], workup: NewWorkup | None = None, part: int = 0) -> Created:
-    """Once this returns, the jobs will run: a message that could not be sent is the reconciler's to send.
+    """Once this returns, the jobs will run, whether or not a message has been sent for them.
 
     A request that submits several times numbers each `part`, so that its idempotency key holds for each.
     """
@@ -45,10 +44,7 @@ def submit(jobs: list[NewJob], workup: NewWorkup | None = None, part: int = 0) -
             check(job.request)
     created = creation.create(service().db, caller().name, jobs, workup, _idempotency(part))
     if created.first:
-        try:
-            service().sender.send([(job.id, job.request.stage) for job in jobs], RANKS[jobs[0].request.priority])
-        except broker.SendError:
-            log.warning("message_not_sent", job=jobs[0].id)
+        service().dispatcher.dispatch()
         log.info("job_accepted", job=jobs[0].id, stage=jobs[0].request.stage, workup=workup and workup.id)
     return created
 

@@ -17,7 +17,7 @@ from flask import request
 from workup.errors import WorkupError
 from workup.store import Changes, Database, keys
 from workup.system import Settings
-from workup.types import Job, Workup
+from workup.types import Job, Workup, limits
 from workup_api.auth import caller
 
 Shown = TypeVar("Shown", Job, Workup)
@@ -28,11 +28,7 @@ _LOOK_AGAIN_SECONDS = 1.0
 
 def most_waiting(settings: Settings, names: int) -> int:
     """No more than this ever wait, if the keys have so many names."""
-    return settings.max_waiting_clients + names * _reserve(settings)
-
-
-def _reserve(settings: Settings) -> int:
-    return max(1, settings.max_waiting_clients // 10)
+    return settings.max_waiting_clients + names * limits.reserve(settings.max_waiting_clients)
 
 
 class Waiters:
@@ -48,7 +44,7 @@ class Waiters:
     def place(self) -> Iterator[None]:
         name, most = caller().name, self._db.settings.max_waiting_clients
         with self._lock:
-            if self._places.total() >= most and self._places[name] >= _reserve(self._db.settings):
+            if self._places.total() >= most and self._places[name] >= limits.reserve(most):
                 message = f"{most} clients are waiting, which is the limit. Try again soon."
                 raise WorkupError("too_many_waiting", message)
             self._places[name] += 1

@@ -7,6 +7,7 @@ from typing import Literal
 from workup.errors import WorkupError
 from workup.store import queries
 from workup.types import ENDED, Job, Status
+from workup_api.services import lookup
 from workup_api.services.state import service
 
 
@@ -38,7 +39,8 @@ def follow(marks: dict[str, Mark], seconds: float) -> Iterator[Change | None]:
         # The last stage is read first, so that none is seen to have begun before the one ahead of it has ended.
         for progress in [queries.progress(here.db, job_id) for job_id in untold[::-1]][::-1]:
             if progress is None:
-                raise WorkupError("not_found", "The job is no longer in Redis.")
+                raise WorkupError("not_found", "The job is no longer stored.")
+            (lookup.note_read if progress.text else lookup.note_shown)([progress.job])
             yield from _changes(progress, marks[progress.job.id])
         if all_told(marks):
             return

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import workup
-from workup.cli.commands.options import AsJson, Model, Url, connected
+from workup.cli.commands.options import AsJson, Model, Url, check_target, connected
 from workup.cli.terminal import counted, show, show_json, tell
 from workup.errors import SetupError
 
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 app = typer.Typer()
 ledger = typer.Typer(name="ledger", help="Export the ledger, show its head, verify an export.", no_args_is_help=True)
 app.add_typer(ledger)
+
+Access = Annotated[bool, typer.Option("--access", help="Of the access record, and not of the ledger.")]
 
 
 @app.command()
@@ -52,10 +54,10 @@ def evidence(
     group: Annotated[bool, typer.Option("--group", help="ID names a group.")] = False,
     url: Url = None,
 ) -> None:
-    """Export requests, outputs, receipts and fingerprints, to verify and replay after the text has left Redis."""
+    """Export requests, outputs, receipts and fingerprints, to verify and replay after the text has gone."""
     from workup.system import write_private
 
-    _check_target(file)
+    check_target(file)
     with connected(url) as session:
         found = session.client.group_evidence(subject) if group else session.client.evidence(session.find(subject))
     write_private(file, json.dumps(found.model_dump(mode="json"), indent=1) + "\n")
@@ -65,21 +67,23 @@ def evidence(
 
 
 @ledger.command()
-def export(file: Annotated[Path, typer.Argument(help="Where to write it.")], url: Url = None) -> None:
+def export(
+    file: Annotated[Path, typer.Argument(help="Where to write it.")], access: Access = False, url: Url = None
+) -> None:
     """Write the ledger as JSON Lines: one entry a line, then the signed head. It needs an admin key."""
     from workup.system import replacing
 
-    _check_target(file)
+    check_target(file)
     with connected(url) as session, replacing(file) as lines:
-        written = sum(bool(lines.write(f"{line}\n")) for line in session.client.ledger())
-    tell(f"Wrote the ledger to {file}. Entries: {written - 1:,}.")
+        written = sum(bool(lines.write(f"{line}\n")) for line in session.client.ledger(access=access))
+    tell(f"Wrote {_chain(access)} to {file}. Entries: {written - 1:,}.")
 
 
 @ledger.command()
-def head(as_json: AsJson = False, url: Url = None) -> None:
+def head(access: Access = False, as_json: AsJson = False, url: Url = None) -> None:
     """Print the signed head, always as JSON. Keep it elsewhere, for `verify --head`."""
     with connected(url) as session:
-        show_json(session.client.ledger_head())
+        show_json(session.client.ledger_head(access=access))
 
 
 @ledger.command()
@@ -88,22 +92,28 @@ def verify(
     public_key: Annotated[str | None, typer.Option(help="The ledger's .pub file, or the key in hex.")] = None,
     head: Annotated[Path | None, typer.Option(help="A head that you saved earlier, from `ledger head`.")] = None,
     evidence: Annotated[Path | None, typer.Option(help="An evidence file to check against the export.")] = None,
+    access: Access = False,
     as_json: AsJson = False,
 ) -> None:
     """Check an export, offline. Exits 1 naming the first bad entry, or says what stays unproven."""
     from workup.audit import Evidence, Head, read_public_key, verification, verify_evidence
 
+    if access and evidence:
+        raise SetupError("Evidence is checked against the ledger, so leave out --access.")
     key = None if public_key is None else read_public_key(public_key)
     known = _read(Head, head, "workup ledger head") if head else None
     claims = _read(Evidence, evidence, "workup evidence") if evidence else None
     with file.open(encoding="utf-8-sig", errors="replace") as lines:
-        verdict = verify_evidence(claims, lines, key, known) if claims else verification.verify(lines, key, known)
+        if claims:
+            verdict = verify_evidence(claims, lines, key, known)
+        else:
+            verdict = verification.verify(lines, key, known, kind="access_head" if access else "head")
     if as_json:
         show_json(verdict)
     elif not verdict.ok:
         show(f"FAILED: {verdict.problem}")
     else:
-        show(f"OK: the ledger is whole. Entries: {verdict.entries:,}.")
+        show(f"OK: {_chain(access)} is whole. Entries: {verdict.entries:,}.")
         if claims:
             show(f"OK: it vouches for the evidence of {counted(len(claims.jobs), 'job')}.")
         for gap in verdict.unproven:
@@ -111,10 +121,8 @@ def verify(
     raise typer.Exit(not verdict.ok)
 
 
-def _check_target(file: Path) -> None:
-    """The file is replaced in one step, which must not happen to a device such as /dev/stdout."""
-    if not file.parent.is_dir() or file.is_symlink() or (file.exists() and not file.is_file()):
-        raise SetupError(f"Cannot write {file}. Name a plain file in a folder that exists.")
+def _chain(access: bool) -> str:
+    return "the access record" if access else "the ledger"
 
 
 def _read(model: type[Model], path: Path, maker: str) -> Model:

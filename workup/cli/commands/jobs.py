@@ -1,7 +1,7 @@
 """`workup jobs`: list, show, cancel and erase jobs and work-ups."""
 
 from itertools import islice
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -9,6 +9,9 @@ import workup
 from workup.cli.commands.options import AsJson, ItemId, Url, connected
 from workup.cli.terminal import counted, show, show_json, table, tell
 from workup.errors import SetupError
+
+if TYPE_CHECKING:
+    from workup.types import Erased
 
 app = typer.Typer(name="jobs", help="List, show, cancel and erase jobs and work-ups.")
 
@@ -82,8 +85,9 @@ def erase(
     if bool(item_id) == bool(group):
         raise SetupError("Give either an ID or --group.")
     with connected(url) as session:
+        answer: Erased | workup.Job | workup.Workup
         if group:
-            answer: object = (erased := session.erase_group(group))
+            answer = erased = session.erase_group(group)
         else:
             answer = session.client.erase(session.find(str(item_id)))
     if as_json:
@@ -92,6 +96,8 @@ def erase(
     show(f"The text of {what} is erased. The receipts stay.")
     if group and erased.notice:
         show(erased.notice)
+    for copy in answer.remains:
+        show(copy)
 
 
 def _row(item: "workup.Job | workup.Workup") -> list[str]:

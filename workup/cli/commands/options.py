@@ -46,3 +46,9 @@ def from_options(model: type[Model], **options: Any) -> Model:
         return model.model_validate({name: value for name, value in options.items() if value is not None})
     except ValidationError as error:
         raise SetupError(explain(error, lambda path: f"--{path[0]}".replace("_", "-"))) from None
+
+
+def check_target(file: Path) -> None:
+    """The file is replaced in one step, which must not happen to a device such as /dev/stdout."""
+    if not file.parent.is_dir() or file.is_symlink() or (file.exists() and not file.is_file()):
+        raise SetupError(f"Cannot write {file}. Name a plain file in a folder that exists.")

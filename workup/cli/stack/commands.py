@@ -10,9 +10,13 @@ from workup.system import Settings, check_port, is_loopback
 _NEEDS = {"api": ("flask", "gunicorn", "flower", "sqlalchemy"), "worker": ("torch", "transformers", "peft")}
 
 
-def module(name: str, extra: str, *arguments: str) -> list[str]:
+def require(extra: str) -> None:
     if missing := [each for each in _NEEDS[extra] if find_spec(each) is None]:
         raise SetupError(f"This needs {missing[0]}, which is not installed. Install Workup with its `{extra}` extra.")
+
+
+def module(name: str, extra: str, *arguments: str) -> list[str]:
+    require(extra)
     # -P keeps the user's own files, in the current folder, from standing in for a library.
     return [sys.executable, "-P", "-m", name, *arguments]
 

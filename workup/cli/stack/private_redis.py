@@ -61,9 +61,12 @@ def _install(prefix: Path) -> None:
 
 def private_redis(settings: Settings, say: Callable[[str], None]) -> Child:
     """Writes its config, and its address for the other processes. The caller holds the data folder's lock."""
-    folder = settings.data_dir / "redis"
+    folder = settings.private_redis_folder
     folder.mkdir(mode=0o700, exist_ok=True)
     folder.chmod(0o700)
+    # What a rewrite that was killed leaves behind. It holds text that no erasure would reach.
+    for leftover in folder.glob("temp-*"):
+        leftover.unlink()
     port, password = _address(settings.private_redis_file)
     write_private(folder / "redis.conf", _CONFIG.format(host=LOOPBACK, port=port, password=password))
     write_private(settings.private_redis_file, f"redis://:{password}@{LOOPBACK}:{port}/0")

@@ -14,7 +14,7 @@ from workup.cli.stack.private_redis import private_redis
 from workup.errors import SetupError
 from workup.stages import EXAMPLE_MODEL, EXAMPLE_NOTICE, load_lineup
 from workup.store import Database, Unavailable, activity, workers
-from workup.system import LOOPBACK, Settings, check_port, lock_on
+from workup.system import LOOPBACK, Settings, check_port, lock_on, write_private
 
 _LOOK_SECONDS = 0.05
 _RESTART_SECONDS = 1.0
@@ -53,10 +53,8 @@ def running(settings: Settings, plan: Plan, say: Callable[[str], None]) -> Itera
             children.append(stack.enter_context(child))
 
         if not settings.redis_url:
-            _hold_folder(stack, settings)
-            start(private_redis(settings, say))
-            _wait(children, lambda: Database(settings).redis.ping())
-        db = Database(settings).check()
+            children.append(stack.enter_context(own_redis(settings, say)))
+        db = stack.enter_context(_store(settings))
         others = {each.name for each in workers.live(db)}
         start(Child("The API", api, environment))
         if plan.flower_port:
@@ -74,9 +72,43 @@ def running(settings: Settings, plan: Plan, say: Callable[[str], None]) -> Itera
         yield url
 
 
+@contextmanager
+def own_redis(settings: Settings, say: Callable[[str], None]) -> Iterator[Child]:
+    """The data folder's private Redis. Raises `FolderInUse` if another command runs it."""
+    with ExitStack() as stack:
+        _hold_folder(stack, settings)
+        child = stack.enter_context(private_redis(settings, say))
+        _wait([child], lambda: Database(settings).redis.ping())
+        yield child
+
+
+@contextmanager
+def _store(settings: Settings) -> Iterator[Database]:
+    """An erasure that the stack did not live to finish is finished as it stops."""
+    from workup.maintenance import Keeper, upkeep
+
+    db = Keeper(settings).check()
+    if not settings.redis_url:
+        note_text_key(db)
+    try:
+        yield db
+    finally:
+        with suppress(Unavailable):
+            upkeep.settle(db)
+
+
+def note_text_key(db: Database) -> None:
+    """Canvas programs find the key as they find the private Redis: through the data folder, which may be moved."""
+    path, note = db.keyring.path.absolute(), db.settings.text_key_note
+    if path == note.with_suffix("").absolute():
+        note.unlink(missing_ok=True)
+    else:
+        write_private(note, str(path))
+
+
 def _hold_folder(stack: ExitStack, settings: Settings) -> None:
     try:
-        stack.enter_context(lock_on(settings.data_dir / "redis", wait=False))
+        stack.enter_context(lock_on(settings.private_redis_folder, wait=False))
     except TimeoutError:
         raise FolderInUse(f"Another Workup is using {settings.data_dir}. Stop it, or set WORKUP_DATA_DIR.") from None
     except OSError as error:

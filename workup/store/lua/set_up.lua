@@ -9,5 +9,5 @@ for key, fields in pairs(args.hashes) do write(key, fields) end
 redis.call('INCRBY', K.COUNTER, args.counted)
 redis.call('SET', K.FORMAT, args.format)
 redis.call('SET', K.SETUP, args.wanted)
-redis.call('SET', K.UNFINISHED, args.wanted)
+redis.call('SET', K.UNFINISHED, args.earlier_key)
 return true
