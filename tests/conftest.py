@@ -8,7 +8,8 @@ import shutil
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support.site import Site
+from tests.support.postgres import Postgres, programs
+from tests.support.site import Site, format_2
 from tests.support.tiny import build_tiny_mistral
 
 settings.register_profile(
@@ -41,8 +42,9 @@ def tiny_mistral(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def live(tmp_path_factory, tiny_mistral):
-    """Redis, an API and a worker with four slots, shared by all tests. Leave its processes and its queue in order."""
-    with Site(tmp_path_factory.mktemp("live"), tiny_mistral) as site:
+    """Redis, a text key, an archive, an API and a worker with four slots, shared by all tests. Leave them in order."""
+    folder = tmp_path_factory.mktemp("live")
+    with Site(folder, tiny_mistral, **format_2(folder)) as site:
         site.start_api(forked=False)
         site.start_worker(WORKUP_SLOTS="4")
         yield site
@@ -52,6 +54,23 @@ def live(tmp_path_factory, tiny_mistral):
 def site(tmp_path, tiny_mistral):
     """A Redis of the test's own. The test starts whatever else it needs."""
     with Site(tmp_path / "site", tiny_mistral) as site:
+        yield site
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    if not programs():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs PostgreSQL's server")
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def archived(request, tmp_path, tiny_mistral):
+    """As `site`, with a text key and each kind of archive. Nothing drains until the test does, or starts an API."""
+    url = request.getfixturevalue("postgres").new_database() if request.param == "postgresql" else None
+    with Site(tmp_path / "site", tiny_mistral, **format_2(tmp_path / "site", url)) as site:
+        site.db.check()
         yield site
 
 

@@ -70,6 +70,7 @@ def environment(request, release, live):
     return {
         "PYTHONPATH": f"{package}{os.pathsep}{Path.cwd()}",
         "REDIS_URL": live.environment["REDIS_URL"],
+        "WORKUP_TEXT_KEY_FILE": live.environment["WORKUP_TEXT_KEY_FILE"],
         "WORKUP_URL": live.url,
     }
 
@@ -96,7 +97,12 @@ def test_its_client_examples(release, environment):
     assert python(program, environment).endswith("succeeded succeeded\n")
 
 
-def test_its_canvas_example_and_a_stage_that_fails(release, environment, live):
+def test_its_canvas_example_and_a_stage_that_fails(release, environment, live, request):
+    if environment["PYTHONPATH"].startswith(str(release)):
+        # That package reads Redis itself, and knows only format 1.
+        live = request.getfixturevalue("site")
+        live.start_worker()
+        environment["REDIS_URL"] = live.environment["REDIS_URL"]
     Path("clinic.py").write_text(example := examples(release, "canvas.md")[0])
     worker = live.start(sys.executable, *"-m celery -A clinic worker -P solo --without-mingle".split(), **environment)  # noqa: SIM905
     try:

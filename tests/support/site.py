@@ -13,7 +13,8 @@ import httpx
 from tests.support.forked import Forked
 from tests.support.tiny import STAGES
 from workup.cli.stack.private_redis import redis_server
-from workup.store import Database, Unavailable, workers
+from workup.maintenance import Keeper
+from workup.store import Unavailable, workers
 from workup.system import Settings, free_port
 
 WORKUP = [sys.executable, "-m", "workup"]
@@ -45,6 +46,15 @@ def model_environment(base):
     return {"BASE_MODEL_ID": str(base), "WORKUP_STAGES": str(STAGE_FILE), "OMP_NUM_THREADS": "1", **adapters}
 
 
+def format_2(folder, database_url=None):
+    """Settings for a text key, and an archive that takes each job as soon as it may."""
+    return {
+        "WORKUP_TEXT_KEY_FILE": str(folder / "keys" / "text.key"),
+        "WORKUP_DATABASE_URL": database_url or f"sqlite:///{folder}/data/archive.sqlite",
+        "WORKUP_ARCHIVE_AFTER_SECONDS": "0",
+    }
+
+
 class Site:
     def __init__(self, folder, base, **environment):
         self.folder = folder
@@ -56,9 +66,16 @@ class Site:
             "WORKUP_LEDGER_KEY_FILE": str(folder / "data" / "ledger.key"),
             **environment,
         }
-        self.db = Database(Settings(redis_url=self.environment["REDIS_URL"], data_dir=folder / "data"))
+        self.db = Keeper(self.settings())
         self.processes = []
         self.url = self.http = None
+
+    def settings(self, **changes):
+        """Those of the store, as this site's processes have them."""
+        names = ("data_dir", "database_url", "text_key_file", "archive_after_seconds")
+        given = {name: self.environment.get(f"WORKUP_{name.upper()}") or None for name in names}
+        given |= {"redis_url": self.environment["REDIS_URL"], **changes}
+        return Settings(**{name: value for name, value in given.items() if value is not None})
 
     def __enter__(self):
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -68,6 +85,8 @@ class Site:
     def __exit__(self, *_):
         for process in self.processes[::-1]:
             self.kill(process)
+        if self.db.archive:
+            self.db.archive.close()
 
     def start(self, *command, **environment):
         """A variable that is given as "" is unset."""

@@ -109,7 +109,8 @@ def _wait_until_unused(db: Keeper) -> None:
 
 def _erasures(db: Keeper, backed_up: Link, exports: Iterable[Path]) -> tuple[dict[str, str], bool]:
     """Who erased each job, and whether the store's own ledger is whole from the backup's head to its present end."""
-    erased_by, numbers, goes_on = {}, set(), not backed_up.count
+    erased_by: dict[str, str] = {}
+    numbers, goes_on = set(), not backed_up.count
     for entry in filter(None, map(parse, _later_lines(db, backed_up.count))):
         numbers.add(entry["seq"])
         goes_on = goes_on or (entry["seq"], entry["hash"]) == backed_up

@@ -5,6 +5,7 @@ import re
 
 from playwright.sync_api import expect
 
+from tests.support import stored
 from tests.support.site import LONG
 from workup.audit import Evidence, verify_evidence
 from workup.stages import EXAMPLE_FOLDER
@@ -133,8 +134,7 @@ def test_json_is_laid_out_while_it_streams_and_withdrawn_when_cancelled(site, vi
         ('gh", "symptoms": ["Fev', "Chief complaint<b>CoughSymptomsFev"),
         ('er"], "past_his', "Chief complaint<b>CoughSymptomsFever"),
     ]:
-        claims.write_stream(site.db, [claims.StreamWrite(job["id"], "holder", len(written), piece)])
-        written += piece
+        stored.write(site.db, job["id"], "holder", written := written + piece)
         expect(history).to_have_text(shown)
     expect(status(page)).to_have_text("Running")
 

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.api.openai.clients import HI, client_of, tool
+from tests.support import stored
 from tests.support.site import Site, until
 from workup.schemas.checker import Checker
 from workup.store import claims, endings, keys, queries, workers
@@ -41,7 +42,7 @@ def take_job(desk):
 
 
 def write(desk, job_id, text):
-    claims.write_stream(desk.db, [claims.StreamWrite(job_id, "test", 0, text)])
+    stored.write(desk.db, job_id, "test", text)
 
 
 def end(desk, job_id, text):

@@ -1,6 +1,7 @@
 import pytest
 
 from tests.api.events import all_events, listening, path_of, text_of, up_to_text
+from tests.support import stored
 from tests.support.site import LONG, until
 from workup.store import claims
 
@@ -105,9 +106,9 @@ def test_text_that_another_engine_writes_differently_is_reset_and_an_outage_clos
     job = site.submit(**LONG)
     claims.claim(site.db, job["id"], "holder", "worker")
     with listening(site, job) as stream:
-        claims.write_stream(site.db, [claims.StreamWrite(job["id"], "holder", 0, "take µ twice")])
+        stored.write(site.db, job["id"], "holder", "take µ twice")
         events = up_to_text(stream)
-        claims.write_stream(site.db, [claims.StreamWrite(job["id"], "holder", 0, "take once")])
+        stored.write(site.db, job["id"], "holder", "take once")
         events += up_to_text(stream)
         site.kill(site.redis)
         events += stream

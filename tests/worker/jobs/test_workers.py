@@ -4,7 +4,7 @@ import json
 import signal
 
 from tests.support.site import LONG, until
-from workup.queue.broker import Sender
+from workup.queue.dispatch import Dispatcher
 from workup.store import keys, ledger, queries
 
 ENDLESS = {**LONG, "max_new_tokens": 32_768}
@@ -105,7 +105,7 @@ def test_a_cancel_a_deadline_and_an_erasure_each_stop_a_running_job_and_free_its
 def test_a_lease_is_renewed_for_as_long_as_the_job_runs_and_a_second_delivery_generates_nothing(site):
     site.start_worker(WORKUP_SLOTS="2")
     job = site.reach(site.submit(**ENDLESS), "running")
-    Sender(site.db).send_again(queries.record(site.db, job["id"]))
+    Dispatcher(site.db).send(queries.record(site.db, job["id"]))
     first_lease = site.db.redis.zscore(keys.LEASES, job["id"])
     until(lambda: site.db.now() > first_lease + 1000)
     assert [site.read(job)[field] for field in ("status", "attempts")] == ["running", 1]

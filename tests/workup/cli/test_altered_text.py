@@ -6,13 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.stored import alter
 from workup import Client, WorkupRequest
-from workup.store import keys
-
-
-def alter(live, job):
-    stored = json.loads(live.db.redis.hget(keys.TEXT + job.id, "result"))
-    live.db.redis.hset(keys.TEXT + job.id, "result", json.dumps(stored | {"text": "22-month-old"}))
 
 
 @pytest.fixture
@@ -22,7 +17,8 @@ def altering(live, monkeypatch):
 
     def submit_and_alter(client, request, **options):
         ended = client.wait(queued := submit(client, request, **options))
-        alter(live, ended.jobs[0] if isinstance(request, WorkupRequest) else ended)
+        first = ended.jobs[0] if isinstance(request, WorkupRequest) else ended
+        alter(live.db, first.id, "result", {"text": "22-month-old"})
         return queued
 
     monkeypatch.setattr(Client, "submit", submit_and_alter)
@@ -33,7 +29,7 @@ def test_a_run_fails_and_the_lists_say_why(workup, altering, options):
     group = uuid.uuid4().hex
     ran = workup("run", "--example", "--stages", "hpi,pe", "--group", group, *options)
     said = ran.out + ran.err
-    assert ran.code == 1 and ": failed at hpi." in said and "does not match its hash" in said
+    assert ran.code == 1 and ": failed at hpi." in said and "was changed" in said
     assert "22-month-old" not in said and "--resume" not in said
     _, later, first = workup("jobs", "--group", group).out.splitlines()
     assert "failed (text_altered)" in first and "succeeded" in later

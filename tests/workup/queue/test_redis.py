@@ -1,13 +1,10 @@
-"""Redis that loses messages, goes away, comes back from a backup, or speaks TLS."""
+"""Redis that loses messages, goes away, or speaks TLS."""
 
 import re
-import shutil
 import signal
-import subprocess
 import time
 from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 
 import pytest
 from cryptography import x509
@@ -15,8 +12,7 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
-from tests.support.site import LONG, Site, until
-from workup.audit import Head, verify
+from tests.support.site import LONG, until
 from workup.errors import SetupError
 from workup.queue import broker
 from workup.store import Database, keys
@@ -27,9 +23,9 @@ SHORT = {"prompt": "cough", "max_new_tokens": 8}
 
 def test_a_lost_message_is_sent_again_and_a_doubled_one_gives_one_result(site):
     lost = site.submit("/v1/workups", case="Fever.")
-    site.db.redis.delete(*broker.LISTS)
-    doubled = site.submit("/v1/workups", case="Fever.", priority="low")
-    site.db.redis.lpush(broker.LISTS[-1], *site.db.redis.lrange(broker.LISTS[-1], 0, -1) * 2)
+    assert site.db.redis.delete(broker.QUEUE)
+    doubled = site.submit("/v1/workups", case="Fever.", priority="high")
+    site.db.redis.lpush(broker.QUEUE, *site.db.redis.lrange(broker.QUEUE, 0, -1) * 2)
     site.start_worker()
     jobs = site.finish(lost)["jobs"] + site.finish(doubled)["jobs"]
     until(lambda: not site.db.redis.exists(*broker.LISTS))
@@ -106,41 +102,6 @@ def test_a_scripts_own_error_is_no_outage_and_holds_up_no_other_job(site):
     assert (answer.status_code, answer.json()["code"]) == (500, "internal_error")
     site.db.redis.zadd(keys.DEADLINES, {spoilt["id"]: 1, sound["id"]: 2})
     assert site.finish(sound)["error"]["code"] == "deadline_exceeded"
-    site.db.redis.config_set("maxmemory", 1)
-    assert site.http.post("/v1/jobs", json=SHORT).status_code == 503
-
-
-def test_a_backup_restores_results_the_ledger_and_the_queue(site, tmp_path, roomy_mistral):
-    site.start_worker()
-    done = site.workup()
-    site.kill(site.worker)
-    waiting = site.submit(**SHORT)
-    head = site.http.get("/v1/ledger/head").json()
-
-    # As docs/guides/deployment.md has it.
-    restored = Site(tmp_path / "restored", roomy_mistral)
-    restored.environment = {**site.environment, "REDIS_URL": restored.environment["REDIS_URL"]}
-    restored.folder.mkdir()
-    cli = shutil.which("redis-cli") or Path(site.redis.args[0]).with_name("redis-cli")
-    subprocess.run(
-        [cli, "-p", str(site.redis_port), "--rdb", restored.folder / "dump.rdb"],
-        env={"REDISCLI_AUTH": "secret"},
-        check=True,
-    )
-    try:
-        restored.start_redis("--appendonly", "no")
-        restored.db.redis.config_set("appendonly", "yes")
-        until(lambda: not (now := restored.db.redis.info())["aof_rewrite_in_progress"] + now["aof_rewrite_scheduled"])
-        restored.kill(restored.redis)
-        restored.start_redis()
-        restored.start_api()
-        restored.start_worker()
-        assert restored.read(done) == done
-        assert restored.finish(waiting)["status"] == "succeeded"
-        lines = restored.http.get("/v1/ledger/export").text.splitlines()
-        assert verify(lines, head["public_key"], Head(**head)).ok
-    finally:
-        restored.__exit__()
 
 
 def test_tls_works_and_an_unknown_certificate_is_refused(site):

@@ -1,4 +1,4 @@
-"""Whatever was done with a case, erasing it leaves its text in no Redis key and no answer."""
+"""Whatever was done with a case, erasing it leaves its text in no Redis key, no row and no answer."""
 
 import random
 import uuid
@@ -8,6 +8,7 @@ import pytest
 from celery import chain, current_app
 
 from tests.support.site import until
+from tests.support.stored import holders
 from workup import canvas
 from workup.errors import JobError, WorkupError
 from workup.queue import broker
@@ -18,6 +19,7 @@ from workup.store import queries
 def on_canvas(live, monkeypatch):
     """This process as a user's Celery program."""
     monkeypatch.setenv("REDIS_URL", live.environment["REDIS_URL"])
+    monkeypatch.setenv("WORKUP_TEXT_KEY_FILE", live.environment["WORKUP_TEXT_KEY_FILE"])
     canvas._database.cache_clear()
     before, app = current_app._get_current_object(), broker.make_app(live.db.url, results=True)
     app.set_current()
@@ -25,21 +27,6 @@ def on_canvas(live, monkeypatch):
     app.backend.result_consumer.stop()
     before.set_current()
     canvas._database.cache_clear()
-
-
-def holders(site, text):
-    """The keys that hold the text."""
-    redis = site.db.redis
-    readers = {
-        "string": redis.get,
-        "hash": redis.hgetall,
-        "list": lambda key: redis.lrange(key, 0, -1),
-        "set": redis.smembers,
-        "zset": lambda key: redis.zrange(key, 0, -1),
-        "stream": redis.xrange,
-        "none": str,
-    }
-    return [key for key in redis.scan_iter(count=5000) if text in str(readers[redis.type(key)](key))]
 
 
 def answers(site, shown):
@@ -67,7 +54,7 @@ def test_a_workup_and_those_that_it_resumes_are_erased_together(live, which):
         line.append(live.job(path=f"/v1/workups/{line[-1]['id']}/resume", max_new_tokens=limit))
     assert [each["status"] for each in line] == ["failed", "failed", "succeeded"]
     erase(live, line[which])
-    assert holders(live, name) == []
+    assert holders(live.db, name) == []
     assert live.http.post(f"/v1/workups/{line[0]['id']}/resume").status_code == 410
 
 
@@ -84,7 +71,7 @@ def test_a_replay_from_evidence_is_in_the_group_and_goes_with_its_original(live)
     for _ in "before the erasure", "after it":
         assert live.job(path="/v1/replays", **evidence)["group"] == group
         erase(live, job)
-        assert holders(live, name) == []
+        assert holders(live.db, name) == []
 
 
 def test_later_stages_of_a_canvas_take_its_group_and_nothing_follows_an_erasure(live, on_canvas):
@@ -104,7 +91,7 @@ def test_later_stages_of_a_canvas_take_its_group_and_nothing_follows_an_erasure(
         assert caught.value.code == "text_gone"
     with pytest.raises(JobError, match="text_gone"):
         canvas.stage("cdf", input=name).delay(ref).get(timeout=60)
-    assert holders(live, name) == []
+    assert holders(live.db, name) == []
 
 
 class Patient:
@@ -187,13 +174,13 @@ class Patient:
 def test_after_any_sequence_of_actions_an_erased_case_is_nowhere(live, on_canvas, seed):
     patient, bystander = Patient(live, chance := random.Random(seed)), live.job(prompt="Kept.", max_new_tokens=1)
     chance.choice([patient.submit, patient.submit, patient.canvas])()
-    assert holders(live, patient.name)
+    assert holders(live.db, patient.name)
     names = ["submit", "canvas", "hand_on", "cancel", "erase_a_part", *["resume", "replay", "replay_evidence"] * 2]
     for name in chance.choices(names, k=12):
         getattr(patient, name)()
     patient.erase_all()
-    assert holders(live, patient.name) == []
+    assert holders(live.db, patient.name) == []
     assert not [shown for shown in patient.workups + patient.jobs if patient.name in answers(live, shown)]
     until(lambda: not live.db.redis.exists(*broker.LISTS))
-    assert holders(live, patient.name) == []
+    assert holders(live.db, patient.name) == []
     assert queries.request(live.db, bystander["id"]).prompt == "Kept."

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.site import format_2, until
 from workup.audit import Evidence, Head, verify, verify_evidence
 from workup.errors import SetupError
 from workup.store import keys
@@ -36,9 +37,13 @@ def test_its_export_and_evidence_verify():
     assert verify_evidence(Evidence(**SAMPLE["evidence"]), SAMPLE["export"], HEAD.public_key).ok
 
 
-def test_its_redis_opens_whole_and_its_work_goes_on(site):
+@pytest.mark.parametrize("migrated", [False, True], ids=["as it is", "in format 2"])
+def test_its_redis_opens_whole_and_its_work_goes_on(site, migrated):
     load(site.db.redis)
+    site.environment |= format_2(site.folder) if migrated else {}
     site.start_api()
+    assert site.db.redis.get(keys.FORMAT) == ("2" if migrated else "1")
+    until(lambda: not migrated or not site.db.redis.exists(keys.index("jobs", None, "status", "succeeded")))
     for path, then in SAMPLE["answers"].items():
         assert as_far_as(then, site.http.get(path).json()) == then
 
@@ -59,6 +64,6 @@ def test_its_redis_opens_whole_and_its_work_goes_on(site):
 
 
 def test_a_newer_format_is_refused(site):
-    site.db.redis.set(keys.FORMAT, 2)
-    with pytest.raises(SetupError, match="format 2"):
+    site.db.redis.set(keys.FORMAT, 3)
+    with pytest.raises(SetupError, match="format 3"):
         site.db.check()

@@ -1,4 +1,4 @@
-"""Any order of submissions, claims, lapses, endings and erasures keeps the store whole. On a real Redis."""
+"""Any order of submissions, claims, lapses, endings, erasures and drains keeps the store whole. On real servers."""
 
 import json
 from collections import Counter
@@ -7,8 +7,9 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import Bundle, RuleBasedStateMachine, invariant, multiple, rule, run_state_machine_as_test
 
+from tests.support import stored
 from workup.audit import make_head, verify
-from workup.store import claims, creation, endings, erasure, keys, ledger, new_id, queries
+from workup.store import claims, creation, endings, erasure, keys, ledger, lists, new_id, queries
 from workup.types import JobRequest, Result
 
 ENDS = {"succeeded", "failed", "cancelled"}
@@ -22,7 +23,13 @@ class Store(RuleBasedStateMachine):
 
     def __init__(self):
         super().__init__()
+        if self.db.archive:
+            with self.db.archive.writing() as writer:
+                writer.clear()
         self.db.redis.flushall()
+        self.db.adopt()
+        # So many slots that any queued job may start.
+        self.db.redis.pipeline().zadd(keys.HEARTBEATS, {"worker": 2**50}).hset(keys.SLOTS, "worker", 999).execute()
         self.seen = {}
         # By job: the one claim that may write, and the text that was accepted.
         self.holder, self.text = {}, {}
@@ -37,8 +44,8 @@ class Store(RuleBasedStateMachine):
     @rule(target=claimed, job=jobs)
     def claim(self, job):
         claim = claims.claim(self.db, job, new_id(), "worker")
-        assert claim.won == (self.seen[job].status == "queued")
-        if not claim.won:
+        assert bool(claim and claim.won) == (self.seen[job].status == "queued")
+        if not (claim and claim.won):
             return multiple()
         assert claim.record.attempts == self.seen[job].attempts + 1
         self.holder[job] = claim.record.holder
@@ -51,7 +58,7 @@ class Store(RuleBasedStateMachine):
     def renew_and_write(self, record):
         lost = [] if self.holds(record) else [record.holder]
         assert claims.renew(self.db, {record.holder: record.id}) == lost
-        assert claims.write_stream(self.db, [claims.StreamWrite(record.id, record.holder, 0, record.holder)]) == lost
+        assert stored.write(self.db, record.id, record.holder, new_id()) == self.holds(record)
 
     @rule(record=claimed, lapsed=st.booleans())
     def rescue(self, record, lapsed):
@@ -67,14 +74,19 @@ class Store(RuleBasedStateMachine):
     def finish(self, record, succeeds):
         result = Result(text=record.holder, finish_reason="stop", prompt_tokens=1, generated_tokens=1)
         outcome = endings.Outcome("succeeded", result=result) if succeeds else endings.failed("broken", "It broke.")
-        after = endings.end(self.db, record.id, outcome, record.holder)
+        after = endings.end(self.db, record.id, outcome, record.holder) or queries.record(self.db, record.id)
         assert after.status == (outcome.status if self.holds(record) else self.seen[record.id].status)
         if succeeds and self.holds(record):
             self.text[record.id] = record.holder
 
     @rule(job=jobs)
     def cancel(self, job):
-        assert endings.end(self.db, job, endings.cancelled()).ended
+        endings.end(self.db, job, endings.cancelled())
+        assert queries.record(self.db, job).ended
+
+    @rule()
+    def drain(self):
+        stored.drain_all(self.db)
 
     @rule(job=jobs)
     def erase(self, job):
@@ -98,8 +110,10 @@ class Store(RuleBasedStateMachine):
         for record in records:
             for later in list(queries.successors(self.db, record))[:1]:
                 assert later.status != "waiting" if record.ended else later.status in ("waiting", "cancelled")
-        lists = {keys.index("jobs", None, "status", status): status for status in (*MOVES, *ENDS)}
-        for key, status in {**lists, keys.QUEUED: "queued", keys.LEASES: "running"}.items():
+        for status in (*MOVES, *ENDS):
+            listed = lists.jobs(self.db, "owner", None, 200, status=status).items
+            assert [job.id for job in listed] == [each.id for each in records[::-1] if each.status == status]
+        for key, status in {keys.QUEUED: "queued", keys.LEASES: "running"}.items():
             assert set(self.db.redis.zrange(key, 0, -1)) == {each.id for each in records if each.status == status}
 
     def teardown(self):
@@ -111,7 +125,15 @@ class Store(RuleBasedStateMachine):
         assert Counter((entry["kind"], entry["job_id"]) for entry in map(json.loads, lines)) == Counter(expected)
 
 
-def test_the_state_machine(site):
-    site.db.redis.config_set("appendfsync", "no")
-    Store.db = site.db
-    run_state_machine_as_test(Store, settings=settings(max_examples=30, stateful_step_count=25))
+def run(db):
+    db.redis.config_set("appendfsync", "no")
+    Store.db = db
+    run_state_machine_as_test(Store, settings=settings(max_examples=15, stateful_step_count=25))
+
+
+def test_on_redis_alone(site):
+    run(site.db)
+
+
+def test_with_a_key_and_an_archive(archived):
+    run(archived.db)

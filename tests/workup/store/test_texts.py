@@ -1,16 +1,8 @@
 """Text that was changed in Redis is never served, and never reaches a model."""
 
-import json
-
 import pytest
 
-from workup.store import keys
-
-
-def change(site, job, field, edit):
-    key = keys.TEXT + job["id"]
-    stored = json.loads(site.db.redis.hget(key, field))
-    site.db.redis.hset(key, field, json.dumps(stored | edit))
+from tests.support.stored import alter
 
 
 @pytest.mark.parametrize(
@@ -25,7 +17,7 @@ def change(site, job, field, edit):
 )
 def test_a_changed_output_is_not_served_nor_read_by_the_next_stage(live, edit):
     first = live.workup(stages=["hpi"])
-    change(live, job := first["jobs"][0], "result", edit)
+    alter(live.db, (job := first["jobs"][0])["id"], "result", edit)
     shown = live.read(job)
     assert (shown["result"], shown["error"]["code"]) == (None, "text_altered")
     for path in "/v1/jobs?limit=9", f"/v1/workups/{first['id']}/events", f"/v1/jobs/{job['id']}/evidence":
@@ -44,5 +36,5 @@ def test_a_changed_output_is_not_served_nor_read_by_the_next_stage(live, edit):
 )
 def test_a_changed_case_input_or_prompt_is_not_run_again(live, field, edit, action):
     first = live.workup(stages=["hpi"], inputs={"ddx": "Tender."})
-    change(live, first["jobs"][0], field, edit)
+    alter(live.db, first["jobs"][0]["id"], field, edit)
     assert live.http.post(f"/v1/workups/{first['id']}/{action}").json()["code"] == "text_altered"

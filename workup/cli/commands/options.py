@@ -1,6 +1,7 @@
 """Options that several commands take, and the check of what a user typed."""
 
 from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 import typer
