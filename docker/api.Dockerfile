@@ -7,7 +7,8 @@ COPY api api
 COPY worker worker
 RUN pip install --no-cache-dir --constraint constraints.txt '.[api]'
 
-RUN useradd --create-home --uid 1000 workup && install -d -m 700 -o workup /data
+# A new volume takes the owner and mode of the folder that it is mounted on.
+RUN useradd --create-home --uid 1000 workup && install -d -m 700 -o workup /data /keys /backups
 USER workup
 WORKDIR /home/workup
 ENV WORKUP_DATA_DIR=/data WORKUP_LEDGER_KEY_FILE=/data/ledger.key

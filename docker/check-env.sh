@@ -1,4 +1,9 @@
 #!/bin/sh
+case "${POSTGRES_PASSWORD:-}" in *[][@/?#%[:space:]]*)
+    echo "The database's password goes into a URL. Set POSTGRES_PASSWORD in .env, to letters and digits." >&2
+    exit 1
+esac
+
 # Compose takes a $ outside single quotes for a variable, and would read the key k$ecret9 as k.
 # This stops the start instead. It names the setting, and never its value.
 lines=$(sed 's/\$\$//g' "$1") || exit 1

@@ -5,6 +5,9 @@ name: workup
 x-redis-url: &redis-url
   REDIS_URL: redis://:${REDIS_PASSWORD:?Set REDIS_PASSWORD in .env, to letters and digits}@redis:6379/0
 
+x-postgres-password: &postgres-password
+  POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:-${REDIS_PASSWORD}}
+
 x-workup: &workup
   restart: unless-stopped
   init: true
@@ -17,6 +20,7 @@ services:
   check-env:
     image: redis:8
     entrypoint: [sh, /check-env.sh, /env]
+    environment: *postgres-password
     network_mode: none
     volumes: ["./check-env.sh:/check-env.sh:ro", "../.env:/env:ro"]
 
@@ -37,19 +41,57 @@ services:
       # Redis answers LOADING until it has read its whole log.
       start_period: 30m
 
+  postgres:
+    image: postgres:17
+    restart: unless-stopped
+    depends_on:
+      check-env:
+        condition: service_completed_successfully
+    # A recycled log file would keep the rows that were erased.
+    command: [postgres, -c, wal_recycle=off]
+    # It takes the password at its first start only.
+    environment:
+      <<: *postgres-password
+      POSTGRES_USER: workup
+      POSTGRES_DB: workup
+    volumes: [postgres:/var/lib/postgresql/data]
+    shm_size: 256mb
+    stop_grace_period: 1m
+    healthcheck:
+      # Over TCP, since the server that sets up a new volume answers on its socket and then stops.
+      test: [CMD, pg_isready, --host, 127.0.0.1, --username, workup]
+      interval: 5s
+      start_period: 30m
+
   api:
     <<: *workup
+    depends_on:
+      redis:
+        condition: service_healthy
+      postgres:
+        condition: service_healthy
     build: { context: .., dockerfile: docker/api.Dockerfile }
     env_file: ../.env
-    environment: *redis-url
+    environment:
+      <<: *redis-url
+      WORKUP_DATABASE_URL: postgresql://workup:${POSTGRES_PASSWORD:-${REDIS_PASSWORD}}@postgres/workup
+      WORKUP_TEXT_KEY_FILE: /keys/text.key
     ports: ["127.0.0.1:8000:8000"]
-    volumes: [api:/data, "../config:/home/workup/config:ro"]
+    volumes: [api:/data, keys:/keys, backups:/backups, "../config:/home/workup/config:ro"]
     healthcheck:
       test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/health')"]
       interval: 10s
+      # The first start after an upgrade may migrate every stored job.
+      start_period: 12h
 
   worker:
     <<: *workup
+    depends_on:
+      redis:
+        condition: service_healthy
+      # The API makes the text key.
+      api:
+        condition: service_healthy
     build:
       context: ..
       dockerfile: docker/worker.Dockerfile
@@ -58,8 +100,12 @@ services:
     env_file: ../.env
     environment:
       <<: *redis-url
+      WORKUP_TEXT_KEY_FILE: /keys/text.key
+      # The archive is the API's alone, whatever .env holds.
+      WORKUP_DATABASE_URL: ""
+      POSTGRES_PASSWORD: ""
       WORKUP_DEVICE: ${WORKUP_DEVICE:-cuda}
-    volumes: [cache:/cache, "../config:/home/workup/config:ro"]
+    volumes: [cache:/cache, "keys:/keys:ro", "../config:/home/workup/config:ro"]
     stop_grace_period: 30s
     deploy:
       resources:
@@ -85,5 +131,10 @@ services:
 
 volumes:
   redis:
+  postgres:
   api:
+  # The text key. No backup holds it, so keep a copy apart.
+  keys:
+  # For `docker compose exec api workup backup /backups/FILE`.
+  backups:
   cache:

@@ -14,7 +14,7 @@ RUN pip install --no-cache-dir uv \
     && uv pip install --system --no-cache --compile-bytecode ${WORKUP_CUDA:+--torch-backend $WORKUP_CUDA} \
         --constraint constraints.txt '.[worker]'
 
-RUN useradd --create-home --uid 1000 workup && install -d -o workup /cache
+RUN useradd --create-home --uid 1000 workup && install -d -o workup /cache && install -d -m 700 -o workup /keys
 USER workup
 WORKDIR /home/workup
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility HF_HOME=/cache/huggingface WORKUP_CACHE_DIR=/cache/workup

@@ -1,6 +1,10 @@
 """What can be checked of the images without a Docker engine."""
 
+import json
+import re
+import shutil
 import subprocess
+import sys
 
 import pytest
 import yaml
@@ -12,7 +16,7 @@ CHECK = SERVICES.pop("check-env")
 
 
 def test_every_service_has_a_health_check_and_publishes_on_loopback_only():
-    assert set(SERVICES) == {"redis", "api", "worker", "flower"}
+    assert set(SERVICES) == {"redis", "postgres", "api", "worker", "flower"}
     for service in SERVICES.values():
         assert service["healthcheck"]["test"]
         assert all(port.startswith("127.0.0.1:") for port in service.get("ports", []))
@@ -37,11 +41,58 @@ def test_a_value_that_compose_would_cut_at_a_dollar_stops_the_start(tmp_path, li
     assert "ecret" not in done.stderr and "REDIS_PASSWORD" not in done.stderr
 
 
-def test_nothing_starts_before_the_check_and_redis_has_time_to_load():
-    redis = SERVICES["redis"]
-    assert redis["depends_on"] == {"check-env": {"condition": "service_completed_successfully"}}
-    assert all("redis" in service["depends_on"] for service in SERVICES.values() if service is not redis)
-    assert "../.env:/env:ro" in CHECK["volumes"] and redis["healthcheck"]["start_period"] == "30m"
+@pytest.mark.parametrize(("password", "starts"), [("Secret-9_!", True), *((f"Secret{c}9", False) for c in "@/?#% [")])
+def test_a_database_password_that_no_url_can_hold_stops_the_start(tmp_path, monkeypatch, password, starts):
+    (tmp_path / ".env").touch()
+    monkeypatch.setenv("POSTGRES_PASSWORD", password)
+    done = subprocess.run(["sh", ROOT / "docker" / "check-env.sh", ".env"], capture_output=True, text=True)
+    assert (done.returncode == 0, "POSTGRES_PASSWORD" in done.stderr) == (starts, not starts)
+    assert "Secret" not in done.stderr
+
+
+def test_each_service_waits_for_what_it_needs_and_those_have_time_to_load():
+    for name in ("redis", "postgres"):
+        assert SERVICES[name]["depends_on"] == {"check-env": {"condition": "service_completed_successfully"}}
+        assert "ports" not in SERVICES[name]
+    for name, needs in {"api": ["redis", "postgres"], "worker": ["redis", "api"], "flower": ["redis"]}.items():
+        assert SERVICES[name]["depends_on"] == {each: {"condition": "service_healthy"} for each in needs}
+        assert all(SERVICES[each]["healthcheck"]["start_period"] in ("30m", "12h") for each in needs)
+    assert "../.env:/env:ro" in CHECK["volumes"]
+
+
+def test_the_api_is_healthy_with_no_worker_since_the_worker_waits_for_that(site):
+    site.start_api(REMOTE_API_KEY="key")
+    script = SERVICES["api"]["healthcheck"]["test"][-1].replace("8000", str(site.port))
+    assert subprocess.run([sys.executable, "-c", script], env={}).returncode == 0
+
+
+def test_only_the_api_can_write_the_text_key_and_its_user_owns_each_volume():
+    mounts = {
+        name: [each for each in service.get("volumes", []) if "keys" in each] for name, service in SERVICES.items()
+    }
+    assert {name: each for name, each in mounts.items() if each} == {"api": ["keys:/keys"], "worker": ["keys:/keys:ro"]}
+    for name in ("api", "worker"):
+        assert SERVICES[name]["environment"]["WORKUP_TEXT_KEY_FILE"] == "/keys/text.key"
+        made = re.findall(r"-o workup ([/\w ]+)", (ROOT / "docker" / f"{name}.Dockerfile").read_text())
+        targets = {each.split(":")[1] for each in SERVICES[name]["volumes"] if not each.startswith(".")}
+        assert targets == set(" ".join(made).split())
+
+
+@pytest.mark.skipif(not shutil.which("docker-compose"), reason="needs docker-compose")
+@pytest.mark.parametrize(("line", "password"), [("", "abc"), ("POSTGRES_PASSWORD=own", "own")])
+def test_only_the_api_gets_the_database_whose_password_defaults_to_that_of_redis(tmp_path, line, password):
+    shutil.copytree(ROOT / "docker", tmp_path / "docker")
+    (tmp_path / ".env").write_text(f"REDIS_PASSWORD=abc\nWORKUP_FLOWER_AUTH=a:b\n{line}")
+    command = "docker-compose --env-file .env -f docker/compose.yaml config --format json"
+    services = json.loads(subprocess.check_output(command.split(), cwd=tmp_path))["services"]
+
+    def given(variable):
+        return {name: value for name, each in services.items() if (value := each["environment"].get(variable))}
+
+    assert given("WORKUP_DATABASE_URL") == {"api": f"postgresql://workup:{password}@postgres/workup"}
+    assert given("POSTGRES_PASSWORD")["postgres"] == given("POSTGRES_PASSWORD")["check-env"] == password
+    assert "worker" not in given("POSTGRES_PASSWORD")
+    assert services["postgres"]["command"] == ["postgres", "-c", "wal_recycle=off"]
 
 
 def test_the_compose_redis_persists_before_it_replies(site):
