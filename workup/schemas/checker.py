@@ -58,6 +58,11 @@ def malformed(schema: Any) -> str | None:
     return error and "#/" + "/".join(map(str, error.absolute_path))
 
 
+def forget() -> None:
+    _validator.cache_clear()
+    patterns.forget()
+
+
 def _dialect(schema: Any) -> Any:
     """The validator class that the schema's `$schema` names."""
     return validators.validator_for(schema, default=Draft202012Validator)

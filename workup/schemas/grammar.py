@@ -72,6 +72,13 @@ def build(generation: Generation) -> Grammar | None:
     return found
 
 
+def forget() -> None:
+    """Drops every schema, pattern and list of choices that this process has cached: they are a request's text."""
+    _for_choices.cache_clear()
+    _for_schema.cache_clear()
+    checker.forget()
+
+
 @lru_cache(16)
 def _for_choices(choices: tuple[str, ...]) -> Grammar | str:
     """The grammar, or why there is none."""

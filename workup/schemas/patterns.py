@@ -73,6 +73,10 @@ def without_most_repeats(pattern: str) -> str:
     return _PART.sub(lambda part: f"{{{part['least']},}}" if part["least"] else part[0], pattern)
 
 
+def forget() -> None:
+    _compiled.cache_clear()
+
+
 def _backtracks(text: str) -> int:
     """In a few steps, since a pattern is compiled anew for each."""
     return _BACKTRACKS_TIMES_BYTES >> max(8, len(text).bit_length() + 3 & ~3)

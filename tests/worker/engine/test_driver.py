@@ -17,6 +17,9 @@ class SteppedEngine:
     def remove(self, sequence):
         self.calls.put(f"remove {sequence}")
 
+    def forget(self):
+        self.calls.put("forget")
+
     def step(self):
         self.calls.put("step")
         self.permits.get()
@@ -30,6 +33,35 @@ def test_a_run_that_is_stopped_during_a_step_is_in_no_later_one():
     run.over.set()
     engine.permits.put(None)
     assert engine.calls.get(timeout=60) == "remove job"
+
+
+def test_forget_wakes_an_idle_driver():
+    engine = SteppedEngine()
+    assert Driver(engine, step_timeout_seconds=1e9).forget().wait(60)
+    assert engine.calls.get_nowait() == "forget" and engine.calls.empty()
+
+
+def test_forget_comes_between_steps_and_after_the_runs_that_were_stopped():
+    engine, run = SteppedEngine(), Run()
+    (driver := Driver(engine, step_timeout_seconds=1e9)).start(run, "job", alone=False, rank=0)
+    assert [engine.calls.get(timeout=60) for _ in range(2)] == ["add job", "step"]
+    done = [driver.forget(), driver.forget()]
+    run.over.set()
+    assert not done[0].is_set()
+    engine.permits.put(None)
+    assert all(each.wait(60) for each in done)
+    assert [engine.calls.get_nowait() for _ in range(engine.calls.qsize())] == ["remove job", "forget"]
+
+
+def test_a_run_that_was_being_prepared_during_a_forget_is_covered_by_it():
+    engine, early = SteppedEngine(), Run()
+    driver = Driver(engine, step_timeout_seconds=1e9)
+    assert driver.forget().wait(60)
+    driver.start(early, "early", alone=False, rank=0)
+    assert [engine.calls.get(timeout=60) for _ in range(4)] == ["forget", "add early", "forget", "step"]
+    driver.start(Run(), "late", alone=False, rank=0)
+    engine.permits.put(None)
+    assert [engine.calls.get(timeout=60) for _ in range(2)] == ["add late", "step"]
 
 
 HANG = """

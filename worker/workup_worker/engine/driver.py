@@ -1,5 +1,6 @@
 """The one thread that drives the device. Other threads hand it runs, and wait for them."""
 
+import math
 import os
 import queue
 import threading
@@ -23,41 +24,68 @@ class Run:
     pieces: list[str] = field(default_factory=list)
     first_text_at: float | None = None
     last: Update | None = None
+    made_at: float = field(default_factory=time.monotonic)
 
 
 class Driver:
     def __init__(self, engine: Engine, step_timeout_seconds: float) -> None:
         self._engine = engine
         self._step_timeout = step_timeout_seconds
-        self._arrivals: queue.SimpleQueue[tuple[Run, Sequence, bool, int]] = queue.SimpleQueue()
+        self._arrivals: queue.SimpleQueue[tuple[Run, Sequence, bool, int] | threading.Event] = queue.SimpleQueue()
         self._runs: dict[Sequence, Run] = {}
         self._step_began: float | None = None
+        # An event for each call of `forget` that has arrived and is not yet done.
+        self._forgetting: list[threading.Event] = []
+        self._forgot_at = -math.inf
         threading.Thread(target=self._drive, name="driver", daemon=True).start()
         threading.Thread(target=self._watch, name="watchdog", daemon=True).start()
 
     def start(self, run: Run, sequence: Sequence, alone: bool, rank: int) -> None:
         self._arrivals.put((run, sequence, alone, rank))
 
+    def forget(self) -> threading.Event:
+        """Before its next step, the engine drops what it has cached of any request. The event is then set.
+
+        Runs that were made before that go on to the same bytes, and their pages are zeroed as they end.
+        """
+        self._arrivals.put(done := threading.Event())
+        return done
+
     def _drive(self) -> None:
         try:
             while True:
                 self._take_arrivals()
                 self._drop_stopped()
-                self._step()
+                self._forget()
+                if self._runs:
+                    self._step()
         except BaseException:
             log.exception("engine_failed")
             _die()
 
     def _take_arrivals(self) -> None:
-        while not self._runs or not self._arrivals.empty():
-            run, sequence, alone, rank = self._arrivals.get()
+        while not (self._runs or self._forgetting) or not self._arrivals.empty():
+            if isinstance(arrival := self._arrivals.get(), threading.Event):
+                self._forgetting.append(arrival)
+                continue
+            run, sequence, alone, rank = arrival
             self._runs[sequence] = run
             self._engine.add(sequence, alone, rank)
+            if run.made_at <= self._forgot_at:
+                # It was being prepared while the engine forgot, and may be the erased job.
+                self._forgetting.append(threading.Event())
 
     def _drop_stopped(self) -> None:
         for sequence in [sequence for sequence, run in self._runs.items() if run.over.is_set()]:
             self._engine.remove(sequence)
             del self._runs[sequence]
+
+    def _forget(self) -> None:
+        if self._forgetting:
+            self._forgot_at = time.monotonic()
+            self._engine.forget()
+        while self._forgetting:
+            self._forgetting.pop().set()
 
     def _step(self) -> None:
         self._step_began = time.monotonic()

@@ -65,6 +65,10 @@ class Engine(Scheduler):
             cache_tokens=self.runner.cache_tokens,
         )
 
+    def forget(self) -> None:
+        super().forget()
+        grammar.forget()
+
     def generate(self, generation: Generation) -> Result:
         """Runs one job to its end, on an idle engine. Raises JobError."""
         sequence = self.prepare(generation)

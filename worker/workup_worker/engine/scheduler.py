@@ -65,6 +65,10 @@ class Scheduler:
         self._tickets.pop(sequence, None)
         self._close(sequence)
 
+    def forget(self) -> None:
+        """Nothing of an ended job stays in the runner, nor will anything of the present ones, which go on unchanged."""
+        self._runner.forget({sequence.id for sequence in self._tickets})
+
     def step(self) -> list[Update]:
         updates = [sequence.end(out_of_tokens=True) for sequence in self._counting]
         plan = self._plan(updates)

@@ -96,3 +96,6 @@ class Runner(Protocol):
 
     def close(self, sequence: int) -> None:
         """Gives the sequence's cache back."""
+
+    def forget(self, sequences: set[int]) -> None:
+        """Keeps nothing of closed sequences, nor of these once they close. They are all that are open or waiting."""

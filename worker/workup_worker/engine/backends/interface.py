@@ -124,6 +124,11 @@ class Backend(Protocol):
 
     def copy_page(self, source: int, target: int) -> None: ...
 
+    def zero_pages(self, pages: list[int]) -> None: ...
+
+    def zero_step(self, empty: Batch) -> None:
+        """Zeroes what earlier steps left outside the cache: their tokens and activations."""
+
     def run(self, batch: Batch) -> torch.Tensor:
         """Float32 logits [batch.wanted, vocabulary]. It need not wait for the device."""
 

@@ -15,3 +15,6 @@ def drop_training_settings(tokenizer: Any) -> None:
     backend.no_truncation()
     if getattr(backend.model, "dropout", None):
         backend.model.dropout = None
+    # Its cache would keep the words of erased prompts. Each thread has its own, which `_clear_cache` does not free.
+    if hasattr(backend.model, "_resize_cache"):
+        backend.model._resize_cache(0)

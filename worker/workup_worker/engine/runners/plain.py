@@ -185,3 +185,6 @@ class PlainRunner:
     def close(self, sequence: int) -> None:
         if sequence == self._sequence:
             self._sequence, self._tokens, self._cache = None, [], None
+
+    def forget(self, sequences: set[int]) -> None:
+        """`close` keeps nothing."""

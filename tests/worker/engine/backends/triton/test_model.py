@@ -104,6 +104,21 @@ def test_a_preempted_job_has_the_bytes_that_it_has_alone(engine, monkeypatch):
     assert engine.preemptions
 
 
+def test_a_forget_zeroes_the_cache_and_the_buffers_and_changes_no_logit(engine, eager):
+    runner, backend = engine.runner, engine.runner.backend
+    runner.forget(set())
+    backend._cache.zero_()
+    alone(runner, "pe", tokens(3, seed=1))
+    assert runner.open(0, "hpi", PROMPT) == 0
+    runner.forward([Chunk(0, 0, PROMPT[:-1], 0)])
+    runner.forget({0})
+    assert backend._cache.transpose(0, 1).flatten(1).any(1).sum() == 2
+    assert torch.equal(runner.forward([Chunk(0, len(PROMPT) - 1, PROMPT[-1:], 1)]).cpu(), eager["hpi"][-1:])
+    runner.close(0)
+    left = backend._cache, backend._tables.tokens, backend._residual, backend._normed, backend.multiply._sums
+    assert not any(each.any() for each in left)
+
+
 def test_no_kernel_is_given_a_tensor_that_was_left_on_the_host(base, monkeypatch):
     """The meta device stands in for a GPU: it computes nothing, but refuses to mix its tensors with the CPU's."""
     settings, lineup = describe(base, {}, quantization="none")
@@ -116,6 +131,8 @@ def test_no_kernel_is_given_a_tensor_that_was_left_on_the_host(base, monkeypatch
         backend = BACKENDS["triton"].build(Model(spec, Checkpoint(settings, sources, tied=True), [{}, adapter]))
         backend.allocate(2, batch := Batch(1, 70, backend.run_tokens), torch.ones(70, 2, spec.head_size // 2))
         backend.copy_page(0, 1)
+        backend.zero_pages([0])
+        backend.zero_step(batch)
         batch.fill([Placed(Chunk(0, 0, PROMPT, 3), 1, [1, 0])])
         assert backend.run(batch).shape == (3, spec.vocabulary)
     assert devices == {"meta"}

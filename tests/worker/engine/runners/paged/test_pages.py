@@ -17,8 +17,16 @@ def cache(count: int, reuse: bool = True, window: int | None = None) -> tuple[Pa
     return Pages(count, copy_page, reuse, window, step_tokens=200), memory
 
 
+def zero_stale(pages, memory):
+    for page in pages.take_stale():
+        assert any(memory[page]), "a page that was never written"
+        memory[page] = [None] * PAGE
+
+
 def write(pages, memory, adapter, holding, start, tokens):
-    if not pages.grow(holding, start, start + len(tokens)):
+    grown = pages.grow(holding, start, start + len(tokens))
+    zero_stale(pages, memory)
+    if not grown:
         return
     pages.begin(holding, start, len(tokens))
     pages.record(holding, tokens)
@@ -31,6 +39,11 @@ def write(pages, memory, adapter, holding, start, tokens):
 def test_a_sequence_reads_only_what_its_own_tokens_wrote_and_no_page_is_lost(random, window):
     (pages, memory), running = cache(12, window=window), []
     for _ in range(60):
+        if random.random() < 0.05:
+            pages.forget([holding for _, _, holding in running])
+            zero_stale(pages, memory)
+            held = {page for _, _, holding in running for page in holding.pages}
+            assert not [page for page in range(12) if page not in held and any(memory[page])]
         if not running or random.random() < 0.4:
             prompt = [0] * random.choice((1, 63, 64, 65, 130, 300)) + random.choices((0, 1), k=random.randint(0, 3))
             adapter = random.choice("ab")
@@ -42,6 +55,7 @@ def test_a_sequence_reads_only_what_its_own_tokens_wrote_and_no_page_is_lost(ran
         adapter, prompt, holding = chosen = random.choice(running)
         if random.random() < 0.3:
             pages.release(holding)
+            zero_stale(pages, memory)
             running = [each for each in running if each is not chosen]
         elif (done := len(holding.tokens)) < len(prompt):
             write(pages, memory, adapter, holding, done, prompt[done : done + random.choice((5, 64, 200))])
@@ -60,6 +74,22 @@ def test_a_prefix_is_reused_to_the_token_unless_reuse_is_off(reuse, held):
     pages, memory = cache(8, reuse)
     write(pages, memory, "a", pages.take("a", [1] * 100), 0, [1] * 100)
     assert len(pages.take("a", [1] * 70 + [2] * 30).tokens) == held
+
+
+@pytest.mark.parametrize("window", [None, 70])
+def test_pages_held_through_a_forget_are_never_shared_and_are_zeroed_after_their_last_holder(window):
+    pages, memory = cache(16, window=window)
+    write(pages, memory, "a", first := pages.take("a", [1] * 100), 0, [1] * 100)
+    second = pages.take("a", [1] * 100)
+    pages.forget([first, second])
+    write(pages, memory, "a", first, 100, [1] * 200)
+    write(pages, memory, "a", first, 300, [1])
+    pages.release(first)
+    zero_stale(pages, memory)
+    assert [page for page in range(16) if any(memory[page])] == sorted(second.pages)
+    pages.release(second)
+    zero_stale(pages, memory)
+    assert not any(map(any, memory)) and pages.take("a", [1] * 100).tokens == []
 
 
 def test_a_sequence_takes_room_for_its_prompt_and_then_a_page_at_a_time():

@@ -40,7 +40,7 @@ class CpuBackend:
             "phases": program.phases.ctypes.data,
             "phase_count": len(program.phases),
             "scratch_bytes": whole_tiles(scratch),
-            "scratch": program.arena.take(self.team.threads * whole_tiles(scratch)).ctypes.data,
+            "scratch": program.rows(whole_tiles(scratch), self.team.threads).ctypes.data,
             "shrunk": program.rows(128 * max(1, int(program.phases["ranks"].max()))).ctypes.data,
             "page_bytes": self.page_bytes,
             "heads": spec.heads,
@@ -58,6 +58,14 @@ class CpuBackend:
 
     def copy_page(self, source: int, target: int) -> None:
         self._cache[target] = self._cache[source]
+
+    def zero_pages(self, pages: list[int]) -> None:
+        self._cache[pages] = 0
+
+    def zero_step(self, empty: Batch) -> None:
+        for rows in self._program.activations:
+            # Rows that were never written take up no memory.
+            rows[rows.any(axis=1)] = 0
 
     def run(self, batch: Batch) -> torch.Tensor:
         """All through NumPy: torch would wake its own threads, which then spin on the kernels' cores."""

@@ -42,6 +42,8 @@ class Program:
     def __init__(self, model: Model) -> None:
         spec = self._spec = model.spec
         self.arena = Arena()
+        # The memory that steps write, outside the cache.
+        self.activations: list[np.ndarray] = []
         self.layer_bytes = spec.kv_heads * 2 * whole_tiles(spec.head_size) // 64 * DENSE_BLOCK
         self.queries, self.keys = spec.heads * spec.head_size, whole_tiles(spec.kv_heads * spec.head_size)
         self.residuals = [self.rows(spec.hidden * 4).view(np.uint32) for _ in (ALL, WANTED)]
@@ -57,8 +59,9 @@ class Program:
         table = [tuple(phase.get(name, 0) for name in records.PHASE.names or ()) for phase in self._phases]
         self.phases = np.array(table, records.PHASE)
 
-    def rows(self, row_bytes: int) -> np.ndarray:
-        return self.arena.take(ROWS * row_bytes).reshape(ROWS, row_bytes)
+    def rows(self, row_bytes: int, count: int = ROWS) -> np.ndarray:
+        self.activations.append(self.arena.take(count * row_bytes).reshape(count, row_bytes))
+        return self.activations[-1]
 
     def _emit(self, kind: int, **fields: float) -> None:
         self._phases.append({"kind": kind, "scope": self._view, **fields})

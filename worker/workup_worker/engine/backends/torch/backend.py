@@ -109,6 +109,12 @@ class TorchBackend:
     def copy_page(self, source: int, target: int) -> None:
         self._cache.narrow(1, target * PAGE, PAGE).copy_(self._cache.narrow(1, source * PAGE, PAGE))
 
+    def zero_pages(self, pages: list[int]) -> None:
+        self._cache.unflatten(1, (-1, PAGE)).index_fill_(1, torch.tensor(pages, device=self._device), 0)
+
+    def zero_step(self, empty: Batch) -> None:
+        """A step's tensors end with it."""
+
     def run(self, batch: Batch) -> torch.Tensor:
         spec, tables, rows = self._spec, batch.tables, batch.rows
         tiles = [self._embedding[tile].float() * spec.embedding_multiplier for tile in self._tiles(tables.tokens, rows)]

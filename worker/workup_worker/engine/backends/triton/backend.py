@@ -69,6 +69,15 @@ class TritonBackend:
     def copy_page(self, source: int, target: int) -> None:
         self._cache[:, target] = self._cache[:, source]
 
+    def zero_pages(self, pages: list[int]) -> None:
+        self._cache.index_fill_(1, torch.tensor(pages, device=self._device), 0)
+
+    def zero_step(self, empty: Batch) -> None:
+        self._buffer.copy_(torch.from_numpy(empty.buffer))
+        for rows in (self._residual, self._normed, self._queries, self._between, self._lanes, self._lane_weights):
+            rows.zero_()
+        self.multiply.zero()
+
     def run(self, batch: Batch) -> torch.Tensor:
         with self._current():
             self._buffer[: batch.used].copy_(torch.from_numpy(batch.buffer[: batch.used]))

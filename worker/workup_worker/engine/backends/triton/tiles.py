@@ -70,6 +70,10 @@ class Multiplier:
         room, tile = torch.empty(len(inputs) * layer.outputs, device=inputs.device), self._tile(layer, len(inputs))
         return matmul.project(layer, inputs, adapters, self._shrunk, self._pairs, room, tile, False).parts[0]
 
+    def zero(self) -> None:
+        self._sums.zero_()
+        self._shrunk.zero_()
+
     def _tile(self, layer: Layer, rows: int) -> Tile:
         return SMALLEST if (_shape(layer), tile_for(rows)) in self._refused else tile_for(rows)
 

@@ -3,6 +3,9 @@
 A sequence gets pages for its prompt when it opens, and more as it grows. It gives back those that fall behind a
 sliding window. Pages that no sequence holds keep their tokens until the room is needed, oldest first. A page is found
 by the adapter's content and every token before it, which is all that its keys and values depend on.
+
+After `forget`, no page written before it is found again, and each is stale as soon as no sequence holds it. The runner
+zeroes stale pages.
 """
 
 import hashlib
@@ -31,6 +34,8 @@ class Holding:
     histories: list[bytes]
     # Other sequences may read this many leading tokens, so they can no longer be rewritten.
     shared: int
+    # Its pages are never shared, and are stale once it gives them back.
+    private: bool = False
 
 
 class Pages:
@@ -44,15 +49,34 @@ class Pages:
         self._span = pages_for(window + step_tokens) + 1 if window else sys.maxsize
         # The longest sequence that fits, or None if any does.
         self.longest = None if self._span <= count else count * PAGE
+        # Those that may hold keys and values. The others may have no memory behind them yet.
+        self._written: set[int] = set()
+        self._stale: list[int] = []
         self.clear()
 
     def clear(self) -> None:
-        """Forgets every prefix. No sequence may be open."""
+        """Makes the cache cold, and zeroes nothing. No sequence may be open."""
         self._empty = list(reversed(range(self.count)))
         self._idle: OrderedDict[int, None] = OrderedDict()
         self._holders: Counter[int] = Counter()
         self._tokens_after: dict[bytes, dict[int, list[int]]] = {}
         self._history_of: dict[int, bytes] = {}
+
+    def forget(self, holdings: list[Holding]) -> None:
+        """Drops every prefix. `holdings` are those of all the open sequences, which go on."""
+        for holding in holdings:
+            holding.private = True
+        self._empty += self._idle
+        self._idle.clear()
+        self._tokens_after.clear()
+        self._history_of.clear()
+        self._stale += [page for page in self._empty if page in self._written]
+
+    def take_stale(self) -> list[int]:
+        """The pages to zero before anything more is written."""
+        stale, self._stale = self._stale, []
+        self._written.difference_update(stale)
+        return stale
 
     def take(self, adapter_sha256: str, prompt: list[int]) -> Holding | None:
         """Room for the prompt, already holding its longest known start but for its last token."""
@@ -73,6 +97,7 @@ class Pages:
             self._holders[each] += 1
         pages = [-1] * freed + pages[freed:] + [self._vacate() for _ in range(needed)]
         if matched:
+            self._written.add(pages[whole])
             self._copy_page(page, pages[whole])
         return Holding(pages, freed, prompt[: PAGE * whole + matched], len(prompt), histories, PAGE * whole)
 
@@ -80,7 +105,7 @@ class Pages:
         """Room for a chunk from `start` to `end`. No later chunk starts earlier."""
         if (behind := self._behind(start)) > holding.freed:
             self._share(holding, PAGE * behind)
-            self._drop(holding.pages[holding.freed : behind])
+            self._drop(holding.pages[holding.freed : behind], holding.private)
             holding.pages[:behind], holding.freed = [-1] * behind, behind
         if (needed := pages_for(end) - len(holding.pages)) > self._available():
             return False
@@ -93,6 +118,7 @@ class Pages:
         if not may_start or not 0 < count <= PAGE * len(holding.pages) - start:
             raise ValueError(f"{count} tokens at position {start} lie outside what the sequence may write.")
         del holding.tokens[start:]
+        self._written.update(holding.pages[start // PAGE : pages_for(start + count)])
 
     def record(self, holding: Holding, tokens: list[int]) -> None:
         """After the step. Only the prompt is shared at once: what follows it may be a draft."""
@@ -101,7 +127,7 @@ class Pages:
 
     def release(self, holding: Holding) -> None:
         self._share(holding, len(holding.tokens))
-        self._drop(holding.pages[holding.freed :])
+        self._drop(holding.pages[holding.freed :], holding.private)
 
     def _behind(self, position: int) -> int:
         """How many leading pages no token from this position on can see."""
@@ -110,7 +136,7 @@ class Pages:
     def _available(self) -> int:
         return len(self._empty) + len(self._idle)
 
-    def _drop(self, pages: list[int]) -> None:
+    def _drop(self, pages: list[int], private: bool) -> None:
         # Last page first, since a page is of no use without those before it.
         for page in reversed(pages):
             self._holders[page] -= 1
@@ -118,6 +144,8 @@ class Pages:
                 self._idle[page] = None
             elif self._holders[page] == 0:
                 self._empty.append(page)
+                if private and page in self._written:
+                    self._stale.append(page)
 
     def _longest_match(self, history: bytes, wanted: list[int]) -> tuple[int, int]:
         def common(tokens: list[int]) -> int:
@@ -127,7 +155,7 @@ class Pages:
         return max(((common(tokens), page) for page, tokens in known.items()), default=(0, 0))
 
     def _share(self, holding: Holding, end: int) -> None:
-        if not self._reuse or end <= holding.shared:
+        if not self._reuse or holding.private or end <= holding.shared:
             return
         for index in range(holding.shared // PAGE, pages_for(end)):
             page, history = holding.pages[index], holding.histories[index]

@@ -35,16 +35,20 @@ class FastRunner:
         self._adapters: dict[str | None, tuple[int, str]] = {None: (0, BASE)}
         self._adapters |= {stage: (index, sha256) for index, (stage, sha256) in enumerate(adapters.items(), 1)}
         self._open: dict[int, tuple[int, Holding]] = {}
+        self._private: set[int] = set()
 
     def open(self, sequence: int, adapter: str | None, tokens: list[int]) -> int | None:
         index, sha256 = self._adapters[adapter]
         if (holding := self.pages.take(sha256, tokens)) is None:
             return None
+        holding.private = sequence in self._private
         self._open[sequence] = index, holding
         return len(holding.tokens)
 
     def grow(self, sequence: int, start: int, end: int) -> bool:
-        return self.pages.grow(self._open[sequence][1], start, end)
+        grown = self.pages.grow(self._open[sequence][1], start, end)
+        self._zero_stale()
+        return grown
 
     def step(self, chunks: list[Chunk]) -> list[Iterable[Pick]]:
         picks = self.backend.sample(self._run(chunks), chunks)
@@ -59,6 +63,23 @@ class FastRunner:
     def close(self, sequence: int) -> None:
         if (found := self._open.pop(sequence, None)) is not None:
             self.pages.release(found[1])
+            self._zero_stale()
+            if found[1].private:
+                self._zero_step()
+
+    def forget(self, sequences: set[int]) -> None:
+        self._private = sequences
+        self.pages.forget([holding for _, holding in self._open.values()])
+        self._zero_stale()
+        self._zero_step()
+
+    def _zero_stale(self) -> None:
+        if stale := self.pages.take_stale():
+            self.backend.zero_pages(stale)
+
+    def _zero_step(self) -> None:
+        self.batch.fill([])
+        self.backend.zero_step(self.batch)
 
     def _run(self, chunks: list[Chunk]) -> torch.Tensor:
         self.batch.fill([self._place(chunk) for chunk in chunks])
