@@ -41,7 +41,8 @@ class Postgres:
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def start(self):
-        options = f"-p {self.port} -h 127.0.0.1 -c unix_socket_directories= -c wal_recycle=off"
+        # A killed process loses nothing that it has written, so no test needs to wait for the disk.
+        options = f"-p {self.port} -h 127.0.0.1 -c unix_socket_directories= -c wal_recycle=off -c fsync=off"
         command = [programs() / "postgres", "-D", self.folder, *options.split()]
         self._process = subprocess.Popen(command, stderr=subprocess.DEVNULL, **self._user)
 

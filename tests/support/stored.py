@@ -66,6 +66,7 @@ def succeed(db, job_id, text="An answer.", holder=None):
 
 def start_next(db):
     """As a worker with one slot would."""
+    db.redis.delete(keys.SENT)
     (due,) = claims.take_due(db)
     claim = claims.claim(db, due.id, new_id(), "worker")
     assert claim.won

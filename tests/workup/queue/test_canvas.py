@@ -11,10 +11,11 @@ from celery import chain, chord, group
 
 from tests.support import ROOT
 from tests.support.site import Site, until
+from tests.support.stored import submit
 from workup import canvas
 from workup.errors import JobError
 from workup.queue import broker
-from workup.store import keys
+from workup.store import keys, queries, workers
 
 
 @pytest.fixture(scope="module")
@@ -120,6 +121,23 @@ def test_a_canvas_whose_message_is_lost_is_sent_again_whole(clinic):
     assert len(result.get(timeout=60)) == 2
     assert clinic.db.redis.get(f"test:calls:{pe.kwargs['job']}") == "1"
     until(lambda: not clinic.db.redis.exists(keys.HANDOFFS))
+
+
+def test_a_canvas_waits_for_its_turn_and_each_of_its_own_tasks_runs_once(clinic):
+    clinic.kill(clinic.worker)
+    stages = [canvas.stage("pe", case="Fever.") for _ in range(8)]
+    results = [chain(stage, clinic.user.add_findings.s())() for stage in stages]
+    other = submit(clinic.db, owner="lab", max_new_tokens=1)
+    clinic.http.post(f"/v1/jobs/{stages[-1].kwargs['job']}/cancel")
+    until(lambda: not workers.live(clinic.db))
+    clinic.start_worker()
+    with pytest.raises(JobError, match="cancelled"):
+        results.pop().get(timeout=60)
+    assert all(result.get(timeout=60) for result in results)
+    until(lambda: not clinic.db.redis.exists(*broker.LISTS, keys.HANDOFFS))
+    ends = [queries.record(clinic.db, each).ledger_seq for each in (*(s.kwargs["job"] for s in stages[:7]), other)]
+    assert [end - ends[0] for end in ends] == [0, 2, 3, 4, 5, 6, 7, 1]
+    assert {clinic.db.redis.get(f"test:calls:{stage.kwargs['job']}") for stage in stages[:7]} == {"1"}
 
 
 def test_a_stage_that_is_never_sent_expires(clinic):

@@ -3,15 +3,29 @@
 import base64
 import hashlib
 import json
+import sys
 
 import httpx
 import pytest
 
-from tests.support.site import LONG, WORKUP, until
+from tests.support.site import LONG, WORKUP, Site, format_2, until
 from workup.queue import broker
+from workup.store import keys
 from workup.system import free_port
 
 MARKER = "Zq7patientMarker"
+PAUSED_CANVAS = """
+import sys
+from celery import Celery, chain
+from workup import canvas
+
+app = Celery(broker=canvas.redis_url(), backend=canvas.redis_url())
+examined = chain(canvas.stage("hpi", case=sys.argv[1]), canvas.stage("pe"))().get()
+app.backend.client.set("test:paused", 1)
+while not app.backend.client.blpop("test:go", 1):
+    pass
+print(canvas.read(chain(canvas.stage("ddx"), canvas.stage("cdf"))(examined).get()).text)
+"""
 
 
 def dump(redis):
@@ -23,6 +37,10 @@ def dump(redis):
 
 @pytest.fixture
 def flower(site):
+    return start_flower(site)
+
+
+def start_flower(site):
     port = free_port()
     process = site.start(*WORKUP, "flower", "--host", "127.0.0.1", "--port", str(port), WORKUP_FLOWER_AUTH="ops:pass")
     client = httpx.Client(base_url=f"http://127.0.0.1:{port}", auth=("ops", "pass"), trust_env=False, timeout=60)
@@ -95,6 +113,28 @@ def test_flower_shows_each_stage_and_a_busy_worker_and_no_text_is_anywhere_but_i
     site.http.delete("/v1/groups/visit")
     until(lambda: "job_ended" in site.worker.log.read_text().splitlines()[-1])
     assert MARKER not in dump(site.db.redis)
+
+
+def test_a_canvas_that_pauses_across_a_drain_ends_well_as_four_named_tasks(tmp_path, tiny_mistral):
+    with Site(tmp_path / "site", tiny_mistral, **format_2(tmp_path / "site")) as site:
+        site.start_api()
+        flower = start_flower(site)
+        program = site.start(sys.executable, "-c", PAUSED_CANVAS, MARKER)
+        site.ready(program, lambda: site.db.redis.exists("test:paused"))
+        bystander = site.job(prompt="Ended later.", max_new_tokens=1)
+        until(lambda: not site.db.redis.exists(keys.JOB + bystander["id"]))
+        site.db.redis.rpush("test:go", 1)
+        assert program.wait(60) == 0 and "urgent" in program.log.read_text()
+
+        def tasks():
+            found = sorted(flower.get("/api/tasks").json().values(), key=lambda task: task["received"])
+            return [(task["name"], task["state"]) for task in found if task["uuid"] != bystander["id"]]
+
+        until(lambda: tasks() == [(f"workup.stage.{stage}", "SUCCESS") for stage in ("hpi", "pe", "ddx", "cdf")])
+        assert MARKER not in flower.get("/api/tasks").text + dump(site.db.redis)
+
+        without_key = site.start(sys.executable, "-c", PAUSED_CANVAS, MARKER, WORKUP_TEXT_KEY_FILE="")
+        assert without_key.wait(60) == 1 and "Set WORKUP_TEXT_KEY_FILE" in without_key.log.read_text()
 
 
 def test_celery_takes_json_only(site):
