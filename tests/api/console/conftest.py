@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+from functools import partial
 from urllib.parse import urlsplit
 
 import pytest
@@ -24,20 +25,25 @@ expect.set_options(timeout=PATIENCE_MS)
 
 # Playwright keeps an event loop running in this thread, which must be gone before other tests start their own.
 @pytest.fixture(scope="module")
-def tab():
-    """Shared, since a new one costs more than most tests do."""
+def launch():
     if not (program := next(filter(None, map(shutil.which, BROWSERS)), None)):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"no browser on PATH: install {' or '.join(BROWSERS)}")
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=program, args=FLAGS).new_page(reduced_motion="reduce")
-        page.set_default_timeout(PATIENCE_MS)
-        page.add_init_script("addEventListener('securitypolicyviolation', (e) => console.error(e.violatedDirective))")
-        yield page
+        yield partial(playwright.chromium.launch, executable_path=program, args=FLAGS)
+
+
+@pytest.fixture(scope="module")
+def tab(launch):
+    """Shared, since a new one costs more than most tests do."""
+    page = launch().new_context(reduced_motion="reduce").new_page()
+    page.set_default_timeout(PATIENCE_MS)
+    page.add_init_script("addEventListener('securitypolicyviolation', (e) => console.error(e.violatedDirective))")
+    return page
 
 
 @pytest.fixture
 def visit(tab):
-    """Goes to a page of a site. `refusals` are the statuses that the test provokes, which Chromium logs as errors."""
+    """Goes to a page of a site. `refusals` are the statuses that the test provokes, with 0 for no answer."""
     origins, provoked, faults = set(), set(), []
 
     def go(site, path="/", refusals=()):
@@ -47,8 +53,8 @@ def visit(tab):
         return tab
 
     def on_message(message):
-        status = re.match(r"Failed to load resource: .* status of (\d+)", message.text)
-        if message.type == "error" and not (status and int(status[1]) in provoked):
+        status = re.match(r"Failed to load resource: (?:.* status of (\d+)|net::)", message.text)
+        if message.type == "error" and not (status and int(status[1] or 0) in provoked):
             faults.append(message.text)
 
     def on_request(request):
@@ -62,5 +68,6 @@ def visit(tab):
     yield go
     for event, listener in listeners.items():
         tab.remove_listener(event, listener)
+    tab.unroute_all()
     tab.goto("about:blank")
     assert not faults

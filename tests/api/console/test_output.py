@@ -18,10 +18,10 @@ READ_EVERY_PREFIX = """async (text) => {
   const prefixes = [...text].map((_, end, all) => all.slice(0, end + 1).join(""));
   return [prefixes.map((prefix) => JSON.stringify(readJson(prefix), plain)), indent(text)];
 }"""
-LAY_OUT = """async ([text, schema]) => {
+LAY_OUT = """async ([text, schema, cut]) => {
   const { readJson } = await import("/console/output/json.js");
   const { layOut } = await import("/console/output/document.js");
-  document.querySelector("main").replaceChildren(layOut(readJson(text), schema));
+  document.querySelector("main").replaceChildren(layOut(readJson(text), schema, cut));
 }"""
 
 
@@ -76,6 +76,15 @@ def test_any_schema_gives_its_titles_and_descriptions_and_ranks_what_it_calls_ra
     ]
     expect(page.locator("main ol > li")).to_have_count(2)
     expect(page.locator("main ul > li")).to_have_text(["seal"])
+
+
+def test_each_cut_value_is_marked_where_it_stands(page):
+    value = {"mg/day": 12, "whole": "a", "drugs": [{"name": "b"}, {"name": "c", "dose": "1"}], "no~ne": []}
+    page.evaluate(LAY_OUT, [json.dumps(value), None, ["/mg~1day", "/drugs", "/drugs/1/name", "/no~0ne"]])
+    assert [line for line in page.locator("main").inner_text().split("\n") if line] == [
+        *("Mg/day", "12Cut here", "Whole", "a", "Drugs", "b", "cCut here", "Dose", "1", "List cut here"),
+        *("No~ne", "None", "List cut here"),
+    ]
 
 
 def test_a_broken_stream_is_resumed_from_its_last_whole_event(page):

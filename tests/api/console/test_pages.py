@@ -2,12 +2,14 @@
 
 import json
 import os
+import re
 import subprocess
 from pathlib import Path
 
 from playwright.sync_api import expect
 
 import workup_api
+from tests.api.console.steps import enter_key
 from tests.support.site import LONG
 from workup.store import keys
 
@@ -92,14 +94,10 @@ def test_a_key_is_asked_for_and_decides_what_is_offered(site, visit):
     addresses = []
     page.on("request", lambda request: addresses.append(request.url))
 
-    def enter(key):
-        page.get_by_role("textbox", name="API key").fill(key)
-        page.keyboard.press("Enter")
-
-    enter("wrong")
+    enter_key(page, "wrong")
     expect(page.get_by_role("dialog")).to_contain_text("That key was not accepted.")
     page.keyboard.press("Escape")
-    enter("ward-key")
+    enter_key(page, "ward-key")
     page.get_by_role("link", name="Run a case").click()
     page.get_by_role("textbox", name="Case").fill("A cough.")
     page.get_by_role("button", name="Run work-up").click()
@@ -115,7 +113,7 @@ def test_a_key_is_asked_for_and_decides_what_is_offered(site, visit):
 
     site.db.redis.xdel(keys.LEDGER, "2-0")
     page.get_by_role("button", name="Forget key").click()
-    enter("audit-key")
+    enter_key(page, "audit-key")
     page.get_by_role("button", name="Verify").click()
     expect(page.locator("main")).to_contain_text("The ledger is broken. Entry 2 was dropped")
 
@@ -127,7 +125,7 @@ def test_mistakes_are_explained_and_the_typed_case_is_kept(live, visit):
     case, run = page.get_by_role("textbox", name="Case"), page.get_by_role("button", name="Run work-up")
     case.fill("  ")
     run.click()
-    expect(page.get_by_role("alert")).to_contain_text("case: the case is empty")
+    expect(page.get_by_role("alert")).to_contain_text("The case is empty.")
     page.get_by_role("group").get_by_role("button", name="Interview").click()
     case.fill("Nobody speaks.")
     run.click()
@@ -159,6 +157,26 @@ def test_the_reference_has_every_route_and_schema_and_its_examples_run(live, vis
     page.locator("#submit_workup summary").click()
     page.locator("#submit_workup").get_by_role("link", name="Workup", exact=True).click()
     expect(page.locator("#schema-Workup").get_by_text("engines_differ")).to_be_in_viewport()
+
+
+def test_a_newcomer_submits_and_polls_from_the_reference_alone(live, visit):
+    page = visit(live, "/docs/")
+    expect(page).to_have_url(f"{live.url}/docs")
+    steps = page.locator(".card", has_text="Calling the API")
+    expect(steps.locator("pre")).to_have_count(2)
+    answer = {"id": ""}
+    for command, sample in zip(*(steps.locator(kind).all_text_contents() for kind in ("pre", ".sample")), strict=True):
+        environment = {"PATH": os.environ["PATH"], "JOB_ID": answer["id"]}
+        answer = json.loads(subprocess.check_output(command, shell=True, env=environment))
+        promised = json.loads(sample.replace(", …", ""))
+        assert promised.keys() <= answer.keys() and promised["status"] == answer["status"]
+    assert answer["result"]["text"] in ("yes", "no")
+
+    for operation in ("submit_job", "get_job", "list_workups", "overview", "erase_group", "complete_chat"):
+        assert json.loads(page.locator(f"#{operation} .sample").text_content())
+    for name in ("stage", "schema", "choices", "Idempotency-Key"):
+        row = page.locator("#submit_job tr").filter(has=page.locator(f"td:first-child > code:text-is('{name}')"))
+        expect(row.locator("[data-name=About]")).to_contain_text(re.compile(r"\w+ \w+ \w+.*\."))
 
 
 def test_only_the_consoles_own_files_are_served(live):

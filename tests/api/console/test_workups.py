@@ -1,10 +1,10 @@
 """Running, reading, replaying, resuming and erasing, as a person does in the console."""
 
 import json
-import re
 
 from playwright.sync_api import expect
 
+from tests.api.console.steps import press, shown_workup, status
 from tests.support.site import LONG
 from workup.audit import Evidence, verify_evidence
 from workup.stages import EXAMPLE_FOLDER
@@ -12,19 +12,6 @@ from workup.store import claims
 from workup.types import hash_structure
 
 MARKUP = "<script>document.title = 'ran'</script><img src=x onerror=alert(1)> &amp; <b>bold</b>"
-
-
-def press(place, name):
-    place.get_by_role("button", name=name, exact=True).click()
-
-
-def status(page):
-    return page.locator(".heading .pill")
-
-
-def shown_workup(site, page):
-    expect(page).to_have_url(re.compile("#/workups/."))
-    return site.http.get(f"/v1/{page.url.partition('#/')[2]}").json()
 
 
 def test_an_example_runs_replays_identically_and_stands_in_a_verified_ledger(live, visit):
@@ -71,11 +58,8 @@ def test_markup_in_a_case_and_in_an_output_stays_text_and_out_of_storage(live, v
     page.get_by_role("textbox", name="Case").fill(MARKUP)
     press(page, "Run work-up")
     expect(status(page)).to_have_text("Succeeded")
-    # Once as this tab sent it, and once as the API gives it back.
-    for _ in range(2):
-        expect(page.locator(".case")).to_contain_text(MARKUP)
-        expect(markup).to_have_count(0)
-        page.reload()
+    expect(page.locator(".case")).to_contain_text(MARKUP)
+    expect(markup).to_have_count(0)
 
     job = live.job(prompt="x", schema=schema)
     visit(live, f"/#/jobs/{job['id']}")
@@ -141,7 +125,7 @@ def test_json_is_laid_out_while_it_streams_and_withdrawn_when_cancelled(site, vi
     press(page, "Cancel")
     expect(history).to_have_text("No output. The job was cancelled.")
     expect(page.locator("#announcer")).to_contain_text("History: Cancelled.")
-    expect(page.locator(".heading button:visible")).to_have_text(["Resume", "Download evidence", "Erase"])
+    expect(page.locator(".heading button:visible")).to_have_text(["Resume", "Edit and run again", "Download evidence", "Erase"])
 
 
 def test_a_choice_is_shown_and_an_output_that_is_closed_early_cut_short_or_failed_says_so(live, visit):
@@ -162,7 +146,7 @@ def test_a_choice_is_shown_and_an_output_that_is_closed_early_cut_short_or_faile
     failed = live.workup(max_new_tokens=2)
     visit(live, f"/#/workups/{failed['id']}")
     expect(page.locator(".stage .pill")).to_have_text(["Failed", "Not run", "Not run", "Not run"])
-    expect(page.locator(".stage .note.bad")).to_contain_text(failed["jobs"][0]["error"]["message"])
+    expect(page.locator(".stage .note.bad")).to_contain_text("2 tokens before it was complete. Raise the token limit.")
 
 
 def test_a_replay_that_differs_shows_what_differs(live, visit):

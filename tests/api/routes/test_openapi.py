@@ -45,7 +45,7 @@ def test_finished_answers_fit_the_document(live):
     jobs = [live.job(prompt="hi", max_new_tokens=3, logprobs=2), live.job(prompt="hi", stage="pe", max_new_tokens=1)]
     jobs.append(live.finish(answer("POST", "/v1/jobs/{job_id}/replay", job_id=jobs[0]["id"])))
     assert [job["status"] for job in (workup, *jobs)] == ["succeeded", "succeeded", "failed", "succeeded"]
-    for suffix in ("", "/evidence"):
+    for suffix in ("", "/evidence", "/request"):
         answer("GET", "/v1/workups/{workup_id}" + suffix, workup_id=workup["id"])
         for job in jobs:
             answer("GET", "/v1/jobs/{job_id}" + suffix, job_id=job["id"])

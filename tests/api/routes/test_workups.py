@@ -118,6 +118,23 @@ def test_later_stages_wait_and_a_cancel_ends_them_all(idle):
     assert idle.http.get("/v1/workups?status=succeeded").json()["items"] == []
 
 
+def test_the_request_is_returned_as_sent_from_the_start_until_it_is_erased(idle):
+    case = [{"role": "assistant", "content": "What is wrong?"}, {"role": "user", "content": " A cough.\n"}]
+    sent = {"case": case, "stages": ["hpi", "pe"], "inputs": {"hpi": "Notes.", "cdf": "Later."}, "seed": 7}
+    workup = idle.submit("/v1/workups", **sent)
+    paths = [f"/v1/workups/{workup['id']}/request", *(f"/v1/jobs/{job['id']}/request" for job in workup["jobs"])]
+    jobs = [{"case": case, "input": "Notes.", "seed": 7}, {"stage": "pe", "seed": 7}]
+    assert [idle.http.get(path).json() for path in paths] == [sent, *jobs]
+
+    idle.http.post(f"/v1/workups/{workup['id']}/cancel")
+    resumed = idle.submit(f"/v1/workups/{workup['id']}/resume", inputs={"hpi": "", "pe": "New."})
+    assert idle.http.get(f"/v1/workups/{resumed['id']}/request").json() == sent | {
+        "inputs": {"pe": "New.", "cdf": "Later."}
+    }
+    idle.http.delete(f"/v1/workups/{workup['id']}")
+    assert {(answer.status_code, answer.json()["code"]) for answer in map(idle.http.get, paths)} == {(410, "text_gone")}
+
+
 def test_own_adapters_with_no_stage_file_take_prompts_but_no_cases(site):
     site.start_api(WORKUP_STAGES="")
     assert site.submit(prompt="x")["status"] == "queued"

@@ -58,8 +58,11 @@ def test_a_workup_stops_resumes_replays_and_is_erased(client):
     done = client.wait(client.resume(first, ResumeRequest(inputs={"ddx": "Crackles."})))
     assert [(job.stage, job.status) for job in done.jobs] == [(name, "succeeded") for name in client.stages().chain]
     assert done.jobs[2].result.json == json.loads(done.jobs[2].result.text)
+    assert (client.request(done).case, client.request(done).inputs) == ("A cough.", {"ddx": "Crackles."})
+    assert [client.request(job).input for job in done.jobs] == [None, None, "Crackles.", None]
     assert all(job.replay.identical for job in client.wait(client.replay(done)).jobs)
     assert {job.text_state for job in client.erase(done).jobs} == {"erased"}
+    assert failure(client.request, done).code == "text_gone"
 
 
 def test_a_wait_that_runs_out_leaves_the_job_to_be_cancelled(client):

@@ -20,7 +20,7 @@ export async function newPage({ query, signal }) {
   const done = (workup) => {
     discard();
     // A case that was set aside for this one has still not been run.
-    draftOf("case", null, caseValues(undefined, lineup)).values.aside.push(...values.aside.filter(({ kind }) => kind));
+    draftOf("case", source, caseValues(request, lineup)).values.aside.push(...values.aside.filter(({ kind }) => kind));
     go(`/workups/${workup.id}`);
   };
   return [
