@@ -48,7 +48,9 @@ class Firefox:
         self.act("key", [{"type": kind, "value": key} for key in text for kind in ("keyDown", "keyUp")])
 
     def act(self, device, actions):
-        self.send("input.performActions", context=self.tab, actions=[{"type": device, "id": device, "actions": actions}])
+        self.send(
+            "input.performActions", context=self.tab, actions=[{"type": device, "id": device, "actions": actions}]
+        )
 
 
 @pytest.fixture

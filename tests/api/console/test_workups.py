@@ -125,7 +125,9 @@ def test_json_is_laid_out_while_it_streams_and_withdrawn_when_cancelled(site, vi
     press(page, "Cancel")
     expect(history).to_have_text("No output. The job was cancelled.")
     expect(page.locator("#announcer")).to_contain_text("History: Cancelled.")
-    expect(page.locator(".heading button:visible")).to_have_text(["Resume", "Edit and run again", "Download evidence", "Erase"])
+    expect(page.locator(".heading button:visible")).to_have_text(
+        ["Resume", "Edit and run again", "Download evidence", "Erase"]
+    )
 
 
 def test_a_choice_is_shown_and_an_output_that_is_closed_early_cut_short_or_failed_says_so(live, visit):

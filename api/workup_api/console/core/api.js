@@ -48,10 +48,12 @@ export async function create(path, body) {
   const asked = JSON.stringify([path, body]);
   // randomUUID is missing where the console is served over plain HTTP.
   if (!unanswered.has(asked)) unanswered.set(asked, crypto.getRandomValues(new Uint32Array(4)).join("-"));
-  const made = await call("POST", path, { body, headers: { "Idempotency-Key": unanswered.get(asked) } }).catch((error) => {
-    if (error.status === 0) error.message += " This may have been stored. Sent again unchanged, it runs only once.";
-    throw error;
-  });
+  const made = await call("POST", path, { body, headers: { "Idempotency-Key": unanswered.get(asked) } }).catch(
+    (error) => {
+      if (error.status === 0) error.message += " This may have been stored. Sent again unchanged, it runs only once.";
+      throw error;
+    },
+  );
   unanswered.delete(asked);
   return made;
 }

@@ -22,5 +22,6 @@ export function bind(control, values, name) {
 }
 
 addEventListener("beforeunload", (event) => {
-  if ([...drafts.values()].some(({ values, untouched }) => JSON.stringify(values) !== untouched)) event.preventDefault();
+  if ([...drafts.values()].some(({ values, untouched }) => JSON.stringify(values) !== untouched))
+    event.preventDefault();
 });

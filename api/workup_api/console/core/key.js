@@ -33,7 +33,7 @@ export function startAfresh() {
   location.reload();
 }
 
-/** Resolves once the API has accepted a key in place of `refused`. Calls that are refused together share one question. */
+/** Resolves once a key is accepted in place of `refused`. Calls that are refused together share one question. */
 export function askForKey(refused) {
   if (refused !== storedKey()) return asking;
   return (asking ??= new Promise((resolve) => {
@@ -50,7 +50,10 @@ export function askForKey(refused) {
       if (!dialog.isConnected) return;
       if (!overview) {
         input.select();
-        return fill(problem, note("bad", status === 401 ? "That key was not accepted." : "The key could not be checked."));
+        return fill(
+          problem,
+          note("bad", status === 401 ? "That key was not accepted." : "The key could not be checked."),
+        );
       }
       sessionStorage.setItem(NAME, (used = key));
       noteHolder(overview);
@@ -78,6 +81,8 @@ export function askForKey(refused) {
 }
 
 async function tryKey(key) {
-  const response = await fetch("v1/overview?minutes=1", { headers: { Authorization: `Bearer ${key}` } }).catch(() => ({}));
+  const response = await fetch("v1/overview?minutes=1", { headers: { Authorization: `Bearer ${key}` } }).catch(
+    () => ({}),
+  );
   return { status: response.status, overview: response.ok && (await response.json().catch(() => null)) };
 }

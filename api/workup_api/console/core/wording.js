@@ -10,21 +10,24 @@ export const LABELS = {
   inputs: "Extra input",
   cursor: "The page in the address",
 };
-const SENTENCES = {
-  body_too_large: "The text is too long to send. Shorten it.",
-  redis_unavailable: "The server cannot reach its store. Try again soon: what is sent twice runs only once.",
+const TOO_LONG = "The text is too long to send. Shorten it.";
+const PHRASES = {
+  max_new_tokens: "the token limit",
+  "Shorten the prompt": "Shorten the input",
+  "A request that keeps its Idempotency-Key": "Sent again unchanged, it",
 };
 const COMPLAINTS = {
   string_pattern_mismatch: () => "may hold only letters, digits and . _ : @ -",
   too_long: (message) => message.replace(/^List should have (at most \d+) items.*/, "may have $1 turns"),
 };
 
-export const reword = (message) =>
-  message.replaceAll("max_new_tokens", "the token limit").replace("Shorten the prompt", "Shorten the input");
+export const reword = (message) => Object.entries(PHRASES).reduce((text, pair) => text.replaceAll(...pair), message);
 
 /** `detail` is a sentence, or a list of the fields that were refused. */
-export function refusal(status, { detail = `The API answered with status ${status}.`, code }) {
-  if (!Array.isArray(detail)) return SENTENCES[code] ?? reword(detail);
+export function refusal(status, { detail = `The API answered with status ${status}.` }) {
+  // A proxy may give this status too.
+  if (status === 413) return TOO_LONG;
+  if (!Array.isArray(detail)) return reword(detail);
   const byField = Map.groupBy(detail, ({ loc }) => loc[1] ?? "request");
   // A field that may take several forms is refused once for each. Those of a form that was not meant are left out.
   const meant = (errors) => errors.find(({ type }) => !/^literal_error$|_type$/.test(type)) ?? errors[0];
@@ -33,6 +36,7 @@ export function refusal(status, { detail = `The API answered with status ${statu
 
 function complaint(label, { type, msg }) {
   if (type in COMPLAINTS) return `${label} ${COMPLAINTS[type](msg)}.`;
-  if (msg.startsWith("Input should ")) return `${label} must ${msg.slice(13).replace("less than or equal to", "at most")}.`;
+  if (msg.startsWith("Input should "))
+    return `${label} must ${msg.slice(13).replace("less than or equal to", "at most")}.`;
   return msg.startsWith(`the ${label.toLowerCase()} `) ? `T${msg.slice(1)}.` : `${label}: ${msg}.`;
 }

@@ -11,14 +11,19 @@ const RANKED = /\b(differentials?|ddx|rank(ed|ing)?|steps|in order|(likel\w+|pro
 const NAMING = /^(name|title|label|area|system|diagnosis|condition|test|exam(ination)?|item|topic)$/i;
 
 /** `cut` has the JSON Pointers of the values that a length limit ended. */
-export const layOut = (value, schema, cut = []) => h("div.document", show(value, new Guide(schema), "", { cut, pointer: "" }));
+export const layOut = (value, schema, cut = []) =>
+  h("div.document", show(value, new Guide(schema), "", { cut, pointer: "" }));
 
-const within = (at, step) => ({ ...at, pointer: `${at.pointer}/${`${step}`.replaceAll("~", "~0").replaceAll("/", "~1")}` });
+const within = (at, step) => ({
+  ...at,
+  pointer: `${at.pointer}/${`${step}`.replaceAll("~", "~0").replaceAll("/", "~1")}`,
+});
 const mark = (at, text) => at.cut.includes(at.pointer) && h("mark.flag.warn", text);
 
 function show(value, guide, name, at) {
   if (value instanceof Map) return value.size ? sections([...value], guide, at) : nothing("None");
-  if (Array.isArray(value)) return [value.length ? list(value, guide, name, at) : nothing("None"), mark(at, "List cut here")];
+  if (Array.isArray(value))
+    return [value.length ? list(value, guide, name, at) : nothing("None"), mark(at, "List cut here")];
   if (value === null || value === "") return nothing(["Not given", mark(at, "Cut here")]);
   if (typeof value === "boolean") return h("p", value ? "Yes" : "No");
   return h("p", { dir: "auto" }, value instanceof Digits ? value.text : value, mark(at, "Cut here"));

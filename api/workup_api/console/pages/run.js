@@ -6,6 +6,7 @@ import { fill, h, refill } from "../core/dom.js";
 import { follow } from "../core/events.js";
 import { count, moment, short, words } from "../core/format.js";
 import { discardDrafts } from "../core/drafts.js";
+import { show } from "../core/router.js";
 import { altered, hasEnded, isKept, jobsOf, loadLineup, nounOf, pathOf } from "../core/stages.js";
 import { actions } from "../parts/actions.js";
 import { statusPill } from "../parts/outcome.js";
@@ -21,7 +22,7 @@ export async function runPage(kind, { id, signal }) {
   const view = new RunView(run, lineup, signal);
   await view.loadRequest();
   if (!hasEnded(run)) view.follow();
-  poll(3, signal, () => view.refresh());
+  poll(3, signal, () => view.refresh().catch((error) => (error.status === 404 ? show() : Promise.reject(error))));
   return view.elements;
 }
 

@@ -88,7 +88,10 @@ function worker({ name, status, example, model_id, stages, engine }) {
     engine?.adapters[stage.name] ?? stage.adapter ?? (stage.available ? "none: the base model" : "none: it cannot run");
   const setup = facts(
     ["Model", [engine?.base_model_id ?? model_id ?? "Not loaded yet", example && " (the example)"]],
-    ["Runner", engine && [engine.runner, engine.backend && ` (${engine.backend})`, engine.compat && ", in compatibility mode"]],
+    [
+      "Runner",
+      engine && [engine.runner, engine.backend && ` (${engine.backend})`, engine.compat && ", in compatibility mode"],
+    ],
     ["Why this runner", engine?.runner_note],
     ["Warning", engine?.warnings.join(" ") || null],
     ["Device", engine && `${engine.device}, quantization ${engine.quantization}`],

@@ -42,7 +42,9 @@ export function actions(current, lineup, guard) {
       (run) => hasEnded(run) && jobsOf(run).every(isKept) && jobsOf(run).some((job) => job.receipt.output_sha256),
       async () => open(await create(`${path}/replay`)),
     ),
-    button("button", "Download evidence", hasEnded, ({ run }) => download(`${path}/evidence`, `evidence-${run.id}.json`)),
+    button("button", "Download evidence", hasEnded, ({ run }) =>
+      download(`${path}/evidence`, `evidence-${run.id}.json`),
+    ),
     button(
       "button.danger",
       "Erase",

@@ -58,7 +58,12 @@ export function caseForm(lineup, examples, values, done) {
   const replaceAll = ({ kind, text, inputs }, example = null) => {
     const isUntouched = values.example && JSON.stringify(values.example.inputs) === JSON.stringify(values.inputs);
     if (!isUntouched && (values.text.trim() || hasFindings())) {
-      aside.put({ reason: "What you typed is set aside.", kind: values.kind, text: values.text, inputs: { ...values.inputs } });
+      aside.put({
+        reason: "What you typed is set aside.",
+        kind: values.kind,
+        text: values.text,
+        inputs: { ...values.inputs },
+      });
     }
     Object.assign(values, { kind, text, example });
     setFindings(inputs);
@@ -79,7 +84,8 @@ export function caseForm(lineup, examples, values, done) {
   });
   area.addEventListener("input", () => {
     if (values.example) setFindingsAside("The example's findings are set aside, since its case was changed.");
-    else if (wasAllSelected || !area.value) setFindingsAside("The findings are set aside, since their case was replaced.");
+    else if (wasAllSelected || !area.value)
+      setFindingsAside("The findings are set aside, since their case was replaced.");
     values.example = null;
     setKind(values.kind);
   });

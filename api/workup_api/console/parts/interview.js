@@ -24,7 +24,8 @@ export const textOf = ({ content }) =>
   Array.isArray(content) ? content.map((part) => part.text).join("\n") : (content ?? "");
 export const speakerOf = ({ role, name }) =>
   `${{ assistant: "Clinician", user: "Patient" }[role] ?? words(role)}${name ? ` (${name})` : ""}`;
-export const writeInterview = (turns) => turns.map((turn) => `${speakerOf({ role: turn.role })}: ${textOf(turn)}`).join("\n");
+export const writeInterview = (turns) =>
+  turns.map((turn) => `${speakerOf({ role: turn.role })}: ${textOf(turn)}`).join("\n");
 
 const sideIn = (patterns, label) => Object.keys(patterns).find((role) => patterns[role].test(label));
 const sideOf = (label, chosen) => chosen[`${label}:`] ?? sideIn(LIKELY, label) ?? "";

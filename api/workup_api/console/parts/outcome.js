@@ -56,7 +56,10 @@ function ending(job) {
 
 function cutNote(pointers) {
   if (!pointers.length) return null;
-  const places = pointers.map((pointer, place) => [place > 0 && ", ", pointer ? h("code", pointer) : "the whole output"]);
+  const places = pointers.map((pointer, place) => [
+    place > 0 && ", ",
+    pointer ? h("code", pointer) : "the whole output",
+  ]);
   const meaning = " while the model would have gone on. A cut value can read as whole, as 12 does for 125.";
   const lead = pointers.length > 1 ? `${pointers.length} values were cut.` : "A value was cut.";
   return note("warn", lead, "A length limit in the schema ended ", places, meaning);

@@ -115,7 +115,10 @@ function moreOptions({ options, others }) {
       others.map(other),
     ),
   );
-  const set = () => [...OPTIONS.filter((name) => options[name].trim()), ...others.filter(({ kept }) => kept).map(({ name }) => name)];
+  const set = () => [
+    ...OPTIONS.filter((name) => options[name].trim()),
+    ...others.filter(({ kept }) => kept).map(({ name }) => name),
+  ];
   more.open = set().length > 0;
   more.addEventListener("toggle", () => {
     remark.textContent = more.open || !set().length ? "" : ` · Set: ${set().map(labelOf).join(", ")}`;

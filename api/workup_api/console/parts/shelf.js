@@ -14,10 +14,12 @@ export function shelf(items, restore) {
   const line = (item) => {
     const excerpt = (item.text || Object.values(item.inputs).join(" ")).trim();
     const button = (name, onclick) => h("button.quiet", { type: "button", onclick }, name);
-    return note("plain", item.reason, h("span.gist", excerpt.slice(0, 200)), [
+    const buttons = h(
+      "div.buttons",
       button("Bring back", () => restore(take(item))),
       button("Discard", () => take(item)),
-    ]);
+    );
+    return note("plain", item.reason, h("span.gist", excerpt.slice(0, 200)), buttons);
   };
   const draw = () => fill(element, items.map(line));
   draw();

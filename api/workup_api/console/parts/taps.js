@@ -11,7 +11,13 @@ export function ignoreSecondTaps() {
     const button = event.target.closest("button");
     const isNear = last && Math.hypot(event.clientX - last.x, event.clientY - last.y) < WITHIN_PIXELS;
     const repeats = isNear && (event.detail > 1 || event.timeStamp - last.time < WITHIN_MS);
-    if (repeats && button && last.button && button !== last.button && !last.button.matches(":is(.segments, .pager) *")) {
+    if (
+      repeats &&
+      button &&
+      last.button &&
+      button !== last.button &&
+      !last.button.matches(":is(.segments, .pager) *")
+    ) {
       event.preventDefault();
       event.stopPropagation();
     } else last = { button, x: event.clientX, y: event.clientY, time: event.timeStamp };
