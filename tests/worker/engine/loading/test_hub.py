@@ -112,7 +112,7 @@ def test_with_the_hub_gone_what_was_downloaded_loads_and_the_rest_is_blamed_on_t
         load(base_model_id="open/another")
 
 
-def test_an_adapters_template_comes_from_its_commit_and_is_not_needed_offline(hub, tiny_mistral, tmp_path):
+def test_an_adapters_template_comes_from_its_commit_and_is_not_needed_offline(hub, tiny_mistral, tmp_path, monkeypatch):
     hub.folder = tmp_path / "served"
     template = shutil.copytree(tiny_mistral.parent / "pe", hub.folder / "pe") / "chat_template.jinja"
     template.write_text("{{ messages[0].content }}")
@@ -124,6 +124,8 @@ def test_an_adapters_template_comes_from_its_commit_and_is_not_needed_offline(hu
     assert load({"pe": "open/pe@v1"}).info.warnings == [warning]
     (downloaded,) = tmp_path.glob(f"hub/*/snapshots/{COMMITS['v1']}/{template.name}")
     downloaded.unlink()
+    # Otherwise the Hub's client tries again for 23 seconds.
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     assert "chat template was not compared" in load({"pe": "open/pe@v1"}).info.warnings[0]
 
 
