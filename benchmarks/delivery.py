@@ -1,6 +1,6 @@
-"""What the queue costs: beside bare Flask and Celery, as the store grows, and after a worker's death.
+"""What the queue costs: beside bare Flask and Celery, in Redis's memory, and after a worker's death.
 
-    python -m benchmarks.delivery [submissions] [stages] [growth] [size] [rescue]
+    python -m benchmarks.delivery [submissions] [stages] [size] [rescue]
 
 One Redis with `appendfsync always` serves both sides, which take turns. Each figure is a median of the rounds.
 """
@@ -32,6 +32,14 @@ ROUNDS = 5
 CLIENTS = 4
 PROMPT = "A 45-year-old has had chest pain on exertion for two days. " * 16
 JOB = {"prompt": PROMPT}
+DIGEST = "0123456789abcdef" * 4
+OUTCOME = endings.Outcome(
+    "succeeded",
+    result=Result(text="x" * 400, finish_reason="stop", prompt_tokens=250, generated_tokens=100),
+    generation=Generation(messages=[Message(role="user", content=PROMPT)]),
+    parent=Parent(job_id="0" * 36, output_sha256=DIGEST),
+    **dict.fromkeys(["input_sha256", "input_tokens_sha256", "engine_sha256", "worker_engine"], DIGEST),
+)
 
 
 def call(port: int, method: str, path: str, body: Any, times: int) -> list[float]:
@@ -56,22 +64,23 @@ def start_bare_api(site: Site) -> int:
     return port
 
 
-def side_by_side(ours: Callable[[], float], bare: Callable[[], float]) -> dict[str, float]:
+def side_by_side(ours: Callable[[], float], bare: Callable[[], float], name: str = "bare") -> dict[str, float]:
     """The first round warms both up."""
     rounds = [(ours(), bare()) for _ in range(ROUNDS + 1)][1:]
     mine, theirs = (median(side) for side in zip(*rounds, strict=True))
-    return {"workup": mine, "bare": theirs, "ratio": mine / theirs}
+    return {"workup": mine, name: theirs, "ratio": mine / theirs}
+
+
+def submission_rate(port: int) -> float:
+    began = time.perf_counter()
+    with ThreadPoolExecutor(CLIENTS) as clients:
+        done = sum(map(len, clients.map(lambda _: call(port, "POST", "/v1/jobs", JOB, 400), range(CLIENTS))))
+    return done / (time.perf_counter() - began)
 
 
 def submissions(site: Site) -> dict[str, Any]:
-    def rate(port: int) -> float:
-        began = time.perf_counter()
-        with ThreadPoolExecutor(CLIENTS) as clients:
-            done = sum(map(len, clients.map(lambda _: call(port, "POST", "/v1/jobs", JOB, 400), range(CLIENTS))))
-        return done / (time.perf_counter() - began)
-
     bare_port = start_bare_api(site)
-    rates = side_by_side(lambda: rate(site.port), lambda: rate(bare_port))
+    rates = side_by_side(lambda: submission_rate(site.port), lambda: submission_rate(bare_port))
     memory = max(each.memory_info().rss for each in psutil.Process(site.api.pid).children())
     return {"per_second": rates, "api_megabytes": memory / 1e6}
 
@@ -99,23 +108,6 @@ def stages(site: Site) -> dict[str, Any]:
     return {"milliseconds": side_by_side(lambda: milliseconds(ours, site.port), lambda: milliseconds(bare, bare_port))}
 
 
-def growth(site: Site) -> dict[str, Any]:
-    """Two stores, of 10,000 and 100,000 ended jobs, take turns."""
-    with Site(site.folder / "large", Path(site.environment["BASE_MODEL_ID"])) as large:
-        large.start_api(forked=False)
-        probes = {}
-        for each, count in ((site, 10_000), (large, 100_000)):
-            job_id = _fill(each, count)
-            calls = {"submit": ("POST", "/v1/jobs", JOB), "poll": ("GET", f"/v1/jobs/{job_id}", None)}
-            probes[count] = each.port, {**calls, "list": ("GET", "/v1/jobs?status=succeeded&limit=50", None)}
-        taken: dict[str, dict[int, list[float]]] = {}
-        for _ in range(ROUNDS * 4):
-            for count, (port, calls) in probes.items():
-                for name, request in calls.items():
-                    taken.setdefault(name, {}).setdefault(count, []).extend(call(port, *request, 25))
-        return {"milliseconds": {name: {n: median(t) * 1000 for n, t in each.items()} for name, each in taken.items()}}
-
-
 def size(site: Site) -> dict[str, Any]:
     """Bytes for each of 10,000 ended jobs."""
     _fill(site, count := 10_000)
@@ -128,19 +120,11 @@ def size(site: Site) -> dict[str, Any]:
 
 def _fill(site: Site, count: int) -> str:
     """Through the store's own functions, with no model, and without waiting for the disk."""
-    digest = "0123456789abcdef" * 4
-    outcome = endings.Outcome(
-        "succeeded",
-        result=Result(text="x" * 400, finish_reason="stop", prompt_tokens=250, generated_tokens=100),
-        generation=Generation(messages=[Message(role="user", content=PROMPT)]),
-        parent=Parent(job_id="0" * 36, output_sha256=digest),
-        **dict.fromkeys(["input_sha256", "input_tokens_sha256", "engine_sha256", "worker_engine"], digest),
-    )
     site.db.redis.config_set("appendonly", "no")
     for _ in range(count):
         job = creation.NewJob(JobRequest(**JOB))
         creation.create(site.db, "default", [job])
-        endings.end(site.db, job.id, outcome)
+        endings.end(site.db, job.id, OUTCOME)
     site.db.redis.config_set("appendonly", "yes")
     until(lambda: not site.db.redis.info("persistence")["aof_rewrite_in_progress"])
     return job.id
@@ -156,7 +140,7 @@ def rescue(site: Site) -> dict[str, Any]:
         until(lambda job=job, lease=lease: site.db.redis.zscore(keys.LEASES, job["id"]) != lease)
         began = time.perf_counter()
         site.kill(site.worker)
-        until(lambda job=job: site.read(job)["queue_position"] == 1 and site.db.redis.llen(broker.QUEUE))
+        until(lambda job=job: site.read(job)["queue_position"] == 1)
         seconds.append(time.perf_counter() - began)
         site.http.post(f"/v1/jobs/{job['id']}/cancel")
         site.db.redis.delete(broker.QUEUE)
@@ -164,7 +148,7 @@ def rescue(site: Site) -> dict[str, Any]:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (submissions, stages, growth, size, rescue)}
+    parts = {part.__name__: part for part in (submissions, stages, size, rescue)}
     with tempfile.TemporaryDirectory() as folder:
         base = build_tiny_mistral(Path(folder))
         for name in sys.argv[1:] or parts:

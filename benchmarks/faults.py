@@ -1,9 +1,9 @@
-"""The fault run: jobs and work-ups through two workers, while processes are killed and messages are lost.
+"""The fault run: jobs and work-ups through two workers and into PostgreSQL, while all of them are made to fail.
 
-    python -m benchmarks.faults [--seed N] [--no-reconciler]
+    python -m benchmarks.faults [--seed N] [--jobs N] [--workups N] [--faults N] [--tokens N] [--no-reconciler]
 
 The seed decides the work and the order of the faults. It exits 1 unless each accepted job ends once, with one ledger
-entry and the output hash of a calm run, and the ledger verifies.
+entry and the output hash of a calm run, all of it reaches the archive, and the ledger verifies.
 """
 
 import argparse
@@ -16,16 +16,25 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
-from tests.support.site import Site, until
+import psycopg
+
+from tests.support.postgres import Postgres
+from tests.support.site import Site, format_2, until
 from tests.support.tiny import STAGES, build_tiny_mistral
 from workup.audit import read_public_key, verify
 from workup.queue import broker
-from workup.store import activity, keys, queries
+from workup.store import activity, keys, ledger, lists, queries
 
-FAULTS = ("kill_worker", "pause_worker", "kill_api", "kill_redis", "delete_messages", "double_messages")
+FAULTS = (
+    *("kill_worker", "pause_worker", "kill_api", "kill_redis", "delete_messages", "double_messages"),
+    *("kill_database", "kill_in_mid_drain", "fill_redis", "cut_connections"),
+)
+# A larger run repeats its requests, so that the calm run stays short.
+MOST_DISTINCT = 500
 LEASE_SECONDS = 2
 # With nothing ending for this long, what is left counts as lost.
 STALL_SECONDS = 60
@@ -41,25 +50,30 @@ class Report:
     rescues: dict[str, float]
 
 
-def make_work(jobs: int, workups: int, chance: random.Random) -> list[Order]:
+def make_work(jobs: int, workups: int, tokens: int, chance: random.Random) -> list[Order]:
     def options() -> dict[str, Any]:
         sampled = {"do_sample": True, "temperature": 1, "seed": chance.randrange(1000)}
         return {"priority": chance.choice(["high", "normal", "low"]), **chance.choice([{}, sampled])}
 
     def job(number: int) -> dict[str, Any]:
-        text = {"response_format": "text", "max_new_tokens": chance.randrange(50, 500), "logit_bias": {"2": -100}}
+        text = {
+            "response_format": "text",
+            "max_new_tokens": chance.randint(tokens // 10, tokens),
+            "logit_bias": {"2": -100},
+        }
         form = chance.choice([{"prompt": f"pain {number}", **text}] * 3 + [{"case": f"fever {number}"}])
         return {"stage": chance.choice(STAGES), **form, **options()}
 
-    work = [("/v1/jobs", job(number)) for number in range(jobs)]
-    work += [("/v1/workups", {"case": f"cough {number}", **options()}) for number in range(workups)]
+    single = [("/v1/jobs", job(number)) for number in range(MOST_DISTINCT)]
+    chains = [("/v1/workups", {"case": f"cough {number}", **options()}) for number in range(MOST_DISTINCT // 10)]
+    work = [*islice(cycle(single), jobs), *islice(cycle(chains), workups)]
     chance.shuffle(work)
     return work
 
 
 class Trial:
-    def __init__(self, site: Site, chance: random.Random, stall_seconds: float) -> None:
-        self.site, self.chance, self.stall_seconds = site, chance, stall_seconds
+    def __init__(self, site: Site, postgres: Postgres, chance: random.Random, stall_seconds: float) -> None:
+        self.site, self.postgres, self.chance, self.stall_seconds = site, postgres, chance, stall_seconds
         site.start_api()
         self.workers = [site.start_worker(wait=False, WORKUP_SLOTS=slots) for slots in "12"]
         for worker in self.workers:
@@ -75,8 +89,8 @@ class Trial:
         shown = until(accepted)
         return [job["id"] for job in shown.get("jobs", [shown])]
 
-    def run(self, work: list[Order], faults: list[str]) -> list[str]:
-        """Each fault strikes while its share of the work is being submitted and run."""
+    def run(self, work: list[Order], faults: list[str]) -> list[list[str]]:
+        """Each fault strikes while its share of the work is being submitted and run. Returns each order's jobs."""
         rounds, submitted = max(1, len(faults)), []
         with ThreadPoolExecutor(2) as callers:
             for number in range(rounds):
@@ -84,8 +98,8 @@ class Trial:
                 submitted += [callers.submit(self.submit, place, work[place]) for place in share]
                 if faults:
                     getattr(self, faults[number])()
-        self._drain()
-        return [job for made in submitted for job in made.result()]
+        self._wait_for_the_end()
+        return [made.result() for made in submitted]
 
     def kill_worker(self) -> None:
         place = self._busy_worker()
@@ -110,13 +124,40 @@ class Trial:
         self.site.start_redis()
 
     def delete_messages(self) -> None:
-        until(lambda: self.site.db.redis.delete(*broker.LISTS))
+        self._take_a_message()
 
     def double_messages(self) -> None:
-        redis = self.site.db.redis
-        waiting = until(lambda: [(name, found) for name in broker.LISTS if (found := redis.lrange(name, 0, -1))])
-        for name, messages in waiting:
-            redis.lpush(name, *messages)
+        self.site.db.redis.lpush(broker.QUEUE, *[self._take_a_message()] * 2)
+
+    def kill_database(self) -> None:
+        self.postgres.kill()
+        time.sleep(LEASE_SECONDS * self.chance.uniform(0, 1.5))
+        self.postgres.start()
+
+    def kill_in_mid_drain(self) -> None:
+        """The API, while it holds the archive's lock or just after, before Redis has let go."""
+        with psycopg.connect(self.site.environment["WORKUP_DATABASE_URL"], autocommit=True) as watcher:
+            end = time.monotonic() + self.stall_seconds
+            while not watcher.execute("SELECT 1 FROM pg_locks WHERE locktype = 'advisory'").fetchone():
+                assert time.monotonic() < end, "Nothing is being drained."
+                time.sleep(0.001)
+        self.kill_api()
+
+    def fill_redis(self) -> None:
+        self._busy_worker()
+        self.site.db.redis.config_set("maxmemory", 1)
+        time.sleep(LEASE_SECONDS * self.chance.uniform(0.5, 1.5))
+        self.site.db.redis.config_set("maxmemory", 0)
+
+    def cut_connections(self) -> None:
+        self._busy_worker()
+        for kind in ("normal", "pubsub"):
+            self.site.db.redis.client_kill_filter(_type=kind)
+        self.postgres.run("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'workup'")
+
+    def _take_a_message(self) -> str:
+        """One is sent only when a slot is free, so this waits for it beside the workers."""
+        return until(lambda: self.site.db.redis.brpop(broker.QUEUE, 1))[1]
 
     def _busy_worker(self) -> int:
         """One that holds a job, so that the fault strikes something."""
@@ -128,17 +169,25 @@ class Trial:
 
         return self.chance.choice(until(holders))
 
-    def _drain(self) -> None:
+    def _wait_for_the_end(self) -> None:
         redis, ended, since = self.site.db.redis, -1, time.monotonic()
-        while redis.exists(keys.QUEUED, keys.LEASES) and time.monotonic() - since < self.stall_seconds:
-            if (now := redis.xlen(keys.LEDGER)) > ended:
+        while redis.exists(keys.QUEUED, keys.LEASES, keys.UNFILED) and time.monotonic() - since < self.stall_seconds:
+            if (now := ledger.count(self.site.db)) > ended:
                 ended, since = now, time.monotonic()
             time.sleep(0.05)
 
 
 def output_hashes(site: Site, ids: list[str]) -> list[str | None]:
     jobs = [queries.job(site.db, each) for each in ids]
-    return [job.receipt.output_sha256 if job and job.receipt and job.status == "succeeded" else None for job in jobs]
+    return [job.receipt.output_sha256 if job and job.receipt and job.result else None for job in jobs]
+
+
+def count_jobs(site: Site) -> int:
+    page = lists.jobs(site.db, None, None, 200)
+    count = len(page.items)
+    while page.next_cursor is not None:
+        count += len((page := lists.jobs(site.db, None, page.next_cursor, 200)).items)
+    return count
 
 
 def judge(site: Site, ids: list[str], expected: list[str | None]) -> Counter[str]:
@@ -151,7 +200,8 @@ def judge(site: Site, ids: list[str], expected: list[str | None]) -> Counter[str
             "did not succeed": found.count(None),
             "other output": sum(got not in (None, calm) for got, calm in zip(found, expected, strict=True)),
             "not one ledger entry": sum(entries[each] != 1 for each in ids),
-            "made twice": site.db.redis.zcard(keys.index("jobs", None)) - len(set(ids)),
+            "made twice": count_jobs(site) - len(set(ids)),
+            "not archived": site.db.redis.zcard(keys.index("jobs", None)),
             "ledger does not verify": not verify(lines, public_key).ok,
         }
     )
@@ -160,35 +210,42 @@ def judge(site: Site, ids: list[str], expected: list[str | None]) -> Counter[str
 def fault_run(
     folder: Path,
     base: Path,
+    postgres: Postgres,
     seed: int,
     jobs: int,
     workups: int,
     faults: list[str],
+    tokens: int = 500,
     reconciler: bool = True,
     stall_seconds: float = STALL_SECONDS,
 ) -> Report:
     chance = random.Random(seed)
-    work = make_work(jobs, workups, chance)
+    work = make_work(jobs, workups, tokens, chance)
     faults = chance.sample(faults, len(faults))
     environment = {"WORKUP_LEASE_SECONDS": str(LEASE_SECONDS), "WORKUP_MAX_ATTEMPTS": "100"}
     with Site(folder / "calm", base, **environment) as site:
-        expected = output_hashes(site, Trial(site, chance, STALL_SECONDS).run(work, []))
+        distinct = {json.dumps(order): order for order in work}
+        made = Trial(site, postgres, chance, STALL_SECONDS).run(list(distinct.values()), [])
+        calm = {name: output_hashes(site, ids) for name, ids in zip(distinct, made, strict=True)}
+    expected = [digest for order in work for digest in calm[json.dumps(order)]]
+    environment |= format_2(folder, postgres.new_database())
     with Site(folder / "faults", base, **environment, WORKUP_RECONCILER=str(reconciler)) as site:
-        ids = Trial(site, chance, stall_seconds).run(work, faults)
+        ids = [job for made in Trial(site, postgres, chance, stall_seconds).run(work, faults) for job in made]
         rescues = {name[8:]: count for name, count in activity.counts(site.db).items() if name.startswith("rescues|")}
         return Report(len(ids), judge(site, ids, expected), Counter(faults), rescues)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    for name, default in {"seed": 1, "jobs": 500, "workups": 50, "faults": 50}.items():
+    for name, default in {"seed": 1, "jobs": 500, "workups": 50, "faults": 50, "tokens": 500}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     parser.add_argument("--no-reconciler", action="store_true", help="The run must then fail.")
     given = parser.parse_args()
     faults = [FAULTS[number % len(FAULTS)] for number in range(given.faults)]
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, Postgres() as postgres:
         base = build_tiny_mistral(Path(folder))
-        report = fault_run(Path(folder), base, given.seed, given.jobs, given.workups, faults, not given.no_reconciler)
+        work = given.seed, given.jobs, given.workups, faults, given.tokens
+        report = fault_run(Path(folder), base, postgres, *work, reconciler=not given.no_reconciler)
     print(json.dumps(vars(report), indent=2))
     return bool(report.problems)
 
