@@ -45,6 +45,7 @@ def live(tmp_path_factory, tiny_mistral):
     """Redis, a text key, an archive, an API and a worker with four slots, shared by all tests. Leave them in order."""
     folder = tmp_path_factory.mktemp("live")
     with Site(folder, tiny_mistral, **format_2(folder)) as site:
+        site.db.check()
         site.start_api(forked=False)
         site.start_worker(WORKUP_SLOTS="4")
         yield site

@@ -107,4 +107,5 @@ def test_a_groups_erasure_says_when_it_covered_only_one_owner(keyed):
         "jobs": [ward["id"], lab["id"]],
         "owner": None,
         "notice": None,
+        "remains": [],
     }

@@ -46,7 +46,7 @@ def test_the_canvas_example(live):
     options = "-m celery -A clinic worker --pool solo --without-mingle"
     worker = live.start(sys.executable, *options.split(), PYTHONPATH=str(Path.cwd()))
     try:
-        closing, opinions = python("clinic.py", REDIS_URL=live.environment["REDIS_URL"]).splitlines()
+        closing, opinions = python("clinic.py", **live.store).splitlines()
     finally:
         live.kill(worker)
     assert "urgent" in closing

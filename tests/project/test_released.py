@@ -69,8 +69,7 @@ def environment(request, release, live):
     package = release if request.param == "its package" else ROOT
     return {
         "PYTHONPATH": f"{package}{os.pathsep}{Path.cwd()}",
-        "REDIS_URL": live.environment["REDIS_URL"],
-        "WORKUP_TEXT_KEY_FILE": live.environment["WORKUP_TEXT_KEY_FILE"],
+        **live.store,
         "WORKUP_URL": live.url,
     }
 
@@ -102,7 +101,7 @@ def test_its_canvas_example_and_a_stage_that_fails(release, environment, live, r
         # That package reads Redis itself, and knows only format 1.
         live = request.getfixturevalue("site")
         live.start_worker()
-        environment["REDIS_URL"] = live.environment["REDIS_URL"]
+        environment |= live.store
     Path("clinic.py").write_text(example := examples(release, "canvas.md")[0])
     worker = live.start(sys.executable, *"-m celery -A clinic worker -P solo --without-mingle".split(), **environment)  # noqa: SIM905
     try:
@@ -128,7 +127,8 @@ def test_its_commands_and_its_ledger_verifiers(release, environment, live, tmp_p
         jobs erase --group {group}"""
     said = python(COMMANDS, environment, given=lines)
     assert "1 row, 0 failed" in said and "it vouches for the evidence of 4 jobs" in said
-    assert said.count(": identical") == 4 and "The text of 4 jobs is erased" in said
+    # The replays are in the group too.
+    assert said.count(": identical") == 4 and "The text of 8 jobs is erased" in said
     assert (
         "Temp 39°C!" in json.loads(Path("evidence.json").read_text())["jobs"][0]["request"]["messages"][-1]["content"]
     )

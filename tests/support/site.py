@@ -77,6 +77,12 @@ class Site:
         given |= {"redis_url": self.environment["REDIS_URL"], **changes}
         return Settings(**{name: value for name, value in given.items() if value is not None})
 
+    @property
+    def store(self):
+        """What another process needs to share this site's store."""
+        names = ("REDIS_URL", "WORKUP_TEXT_KEY_FILE", "WORKUP_DATABASE_URL")
+        return {name: self.environment.get(name, "") for name in names}
+
     def __enter__(self):
         self.folder.mkdir(parents=True, exist_ok=True)
         self.start_redis()

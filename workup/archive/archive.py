@@ -1,18 +1,17 @@
 """Connects to the archive, brings its tables up to date, and reads from it."""
 
 import json
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 from sqlalchemy import URL, Connection, bindparam, make_url, select
 from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
 
 from workup.archive import postgres, sqlite, tables, texts
+from workup.archive.migrations import migrate
 from workup.archive.writing import Writer, read_facts
 from workup.errors import SetupError
 from workup.store import ArchiveAway, Database, Filed, Kind, Unusable, new_id
@@ -20,8 +19,6 @@ from workup.system import Settings
 
 _DIALECTS = {"sqlite": sqlite, "postgresql": postgres, "postgres": postgres}
 _MOST_IDS = 500
-# Alembic keeps its state in a module.
-_MIGRATING = threading.Lock()
 _IDS: Any = bindparam("ids", expanding=True)
 _jobs, _texts, _keys = tables.jobs.c, tables.texts.c, tables.job_keys.c
 _FIND_JOBS = (
@@ -61,15 +58,9 @@ class SqlArchive:
 
     def open(self) -> dict[str, str]:
         """Makes or migrates the tables, and returns the archive's facts."""
-        from alembic import command, config, util
-
-        with self._transaction(self._dialect.BEGIN_WRITING) as connection, _MIGRATING:
-            settings = config.Config(attributes={"connection": connection})
-            settings.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
-            try:
-                command.upgrade(settings, "head")
-            except util.CommandError:
-                raise Unusable(f"The archive {self.name} has a newer format. Upgrade Workup.") from None
+        with self._transaction(self._dialect.BEGIN_WRITING) as connection:
+            if not migrate(connection):
+                raise Unusable(f"The archive {self.name} has a newer format. Upgrade Workup.")
             if "id" not in (facts := read_facts(connection)):
                 Writer(self._db, connection, self._dialect).set_facts(facts := {"id": new_id()})
         self._id = facts["id"]

@@ -27,7 +27,7 @@ def of(model: type[BaseModel], just_accepted: bool) -> dict[str, Any] | None:
 
 def _job(stage: str, text: str, parsed: Any, queued: bool) -> Job:
     job = Job(
-        **dict.fromkeys(Job.model_fields)
+        **{name: None for name, field in Job.model_fields.items() if field.is_required()}
         | {"id": "3f9a6c2e-8b1d-4a7f-9c0e-2d4b6a8c1e35", "stage": stage, "priority": "normal", "owner": "default"}
         | {"status": "queued", "attempts": 0, "queue_position": 1, "text_state": "kept"}
         | {"created_at": _START, "queued_at": _START}

@@ -4,6 +4,7 @@ from playwright.sync_api import expect
 
 from tests.api.console.steps import come_back_to, press, status
 from tests.support.site import LONG
+from tests.support.stored import alter
 from workup.store import keys
 
 
@@ -81,14 +82,10 @@ def test_a_cut_value_is_marked_and_explained_or_fails_its_job(live, visit, mistr
 
 def test_stored_text_that_was_altered_is_named_and_not_shown(live, visit):
     job = live.job(prompt="A 22-year-old.", choices=["22-year-old"])
-    stored = live.db.redis.hgetall(keys.TEXT + job["id"])
-    changed = {name: stored[name].replace("year", "month") for name in ("request", "result")}
-    live.db.redis.hset(keys.TEXT + job["id"], mapping=changed)
-    try:
-        page = visit(live, f"/#/jobs/{job['id']}", refusals=[500])
-        expect(status(page)).to_have_text("Text altered")
-        expect(page.locator(".stage .note.bad")).to_contain_text("The stored output was changed")
-        expect(page.locator(".case")).to_contain_text("does not match its hash")
-        expect(page.locator("main")).not_to_contain_text("month")
-    finally:
-        live.db.redis.hset(keys.TEXT + job["id"], mapping=stored)
+    alter(live.db, job["id"], "request", {"prompt": "A 22-month-old."})
+    alter(live.db, job["id"], "result", {"text": "22-month-old"})
+    page = visit(live, f"/#/jobs/{job['id']}", refusals=[500])
+    expect(status(page)).to_have_text("Text altered")
+    expect(page.locator(".stage .note.bad")).to_contain_text("The stored output was changed")
+    expect(page.locator(".case")).to_contain_text("The stored request of")
+    expect(page.locator("main")).not_to_contain_text("month")

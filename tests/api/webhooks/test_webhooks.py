@@ -88,7 +88,7 @@ def logged(site, event, job):
 
 def test_a_job_that_succeeds_is_announced_with_a_signature_and_no_text(live, site, receiver):
     # A second API on the shared Redis. The first has no list, and leaves webhooks alone.
-    site.start_api(REDIS_URL=live.environment["REDIS_URL"], **receiver.settings("/200"))
+    site.start_api(**live.store, **receiver.settings("/200"))
     job = site.job(
         stage="base", prompt=MARKER, choices=[MARKER], metadata={"name": MARKER}, webhook=receiver.url + "/200"
     )

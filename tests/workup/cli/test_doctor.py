@@ -24,3 +24,15 @@ def test_one_fault_does_not_hide_the_next(monkeypatch):
     monkeypatch.setenv("REDIS_URL", f"redis://127.0.0.1:{free_port()}")
     monkeypatch.setenv("WORKUP_STAGES", "missing.toml")
     assert [(finding.level, finding.subject) for finding in examine()] == [("error", "redis"), ("error", "stages")]
+
+
+def test_it_says_when_text_is_in_the_clear_and_when_the_key_is_missing(site, live, monkeypatch):
+    def storage(environment):
+        for name, value in {**environment, "WORKUP_STAGES": "missing.toml"}.items():
+            monkeypatch.setenv(name, value)
+        return " ".join(f"{each.level}: {each.message}" for each in examine() if each.subject != "stages")
+
+    assert "warning: Patient text is stored in the clear" in (said := storage(site.store))
+    assert "Set WORKUP_DATABASE_URL" in said
+    assert "ok: Text is encrypted" in (said := storage(live.store)) and "archive.sqlite answers" in said
+    assert "error: The stored text is encrypted" in storage({"WORKUP_TEXT_KEY_FILE": ""})

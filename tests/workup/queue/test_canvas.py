@@ -136,7 +136,7 @@ def test_a_canvas_waits_for_its_turn_and_each_of_its_own_tasks_runs_once(clinic)
     assert all(result.get(timeout=60) for result in results)
     until(lambda: not clinic.db.redis.exists(*broker.LISTS, keys.HANDOFFS))
     ends = [queries.record(clinic.db, each).ledger_seq for each in (*(s.kwargs["job"] for s in stages[:7]), other)]
-    assert [end - ends[0] for end in ends] == [0, 2, 3, 4, 5, 6, 7, 1]
+    assert [end - ends[0] for end in ends] == [*range(7), -1]
     assert {clinic.db.redis.get(f"test:calls:{stage.kwargs['job']}") for stage in stages[:7]} == {"1"}
 
 

@@ -92,7 +92,7 @@ def test_an_address_or_a_user_that_cannot_work_is_refused_at_the_start(live, rul
     live.db.redis.execute_command("ACL", "SETUSER", "ward", "reset", "on", ">word", *rules.split())
     with pytest.raises(SetupError, match=cause) if cause else nullcontext():
         url = f"redis://ward:word@127.0.0.1:{live.redis_port}/0{query}"
-        broker.check_permissions(Database(Settings(redis_url=url)).check())
+        broker.check_permissions(Database(live.settings(redis_url=url)).check())
 
 
 def test_a_scripts_own_error_is_no_outage_and_holds_up_no_other_job(site):

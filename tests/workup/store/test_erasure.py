@@ -18,8 +18,8 @@ from workup.store import queries
 @pytest.fixture
 def on_canvas(live, monkeypatch):
     """This process as a user's Celery program."""
-    monkeypatch.setenv("REDIS_URL", live.environment["REDIS_URL"])
-    monkeypatch.setenv("WORKUP_TEXT_KEY_FILE", live.environment["WORKUP_TEXT_KEY_FILE"])
+    for name, value in live.store.items():
+        monkeypatch.setenv(name, value)
     canvas._database.cache_clear()
     before, app = current_app._get_current_object(), broker.make_app(live.db.url, results=True)
     app.set_current()

@@ -1,6 +1,8 @@
-"""Alembic runs this, inside the transaction that `SqlArchive` has begun."""
+"""Alembic runs this, inside the transaction that `migrate` is given."""
 
 from alembic import context
 
-context.configure(context.config.attributes["connection"], version_table="workup_schema")
+from workup.archive.migrations import VERSION_TABLE
+
+context.configure(context.config.attributes["connection"], version_table=VERSION_TABLE)
 context.run_migrations()

@@ -12,6 +12,7 @@ import redis
 
 from tests.support import ROOT
 from tests.support.site import WORKUP, Site, until
+from tests.support.stored import files_with
 from workup.store import Database
 from workup.system import Settings, free_port
 
@@ -45,7 +46,7 @@ def test_serve_keeps_its_jobs_through_any_death_and_leaves_no_child(machine):
     command = [*WORKUP, "serve", "--port", str(machine.port)]
     serve = machine.start(*command, "--flower", "--flower-port", str(flower))
     machine.ready(serve, lambda: "Workup is ready" in serve.log.read_text())
-    done = machine.workup()
+    done, erased = machine.workup(case="Zq7Smith"), machine.job(**SHORT)
     until(lambda: httpx.get(f"http://127.0.0.1:{flower}/healthcheck", trust_env=False).is_success)
     sockets = [each.laddr for child in family(serve) for each in child.net_connections() if each.status == "LISTEN"]
     assert {address.ip for address in sockets} == {"127.0.0.1"}
@@ -59,10 +60,15 @@ def test_serve_keeps_its_jobs_through_any_death_and_leaves_no_child(machine):
     }
     with pytest.raises(redis.AuthenticationError):
         redis.Redis(port=db.redis.connection_pool.connection_kwargs["port"]).ping()
-    assert {stat.S_IMODE((data / name).stat().st_mode) & 0o077 for name in ("redis", "redis.url", "ledger.key")} == {0}
+    private = ("redis", "redis.url", "ledger.key", "text.key", "archive.sqlite")
+    assert {stat.S_IMODE((data / name).stat().st_mode) & 0o077 for name in private} == {0}
     assert machine.http.get("/v1/ledger/head").json()["signature"]
     assert "Another Workup is using" in machine.command("serve", "--port", free_port()).stderr
     assert done["id"] in machine.command("jobs", "show", done["id"], "--json").stdout
+
+    assert "text.key" in machine.command("backup", "backup.zip").stdout
+    assert "Another Workup is using" in machine.command("restore", "backup.zip").stderr
+    machine.http.delete(f"/v1/jobs/{erased['id']}")
 
     psutil.Process(db.redis.info("server")["process_id"]).kill()
     accepted = until(lambda: (answer := machine.http.post("/v1/jobs", json=SHORT)).status_code == 202 and answer.json())
@@ -70,15 +76,21 @@ def test_serve_keeps_its_jobs_through_any_death_and_leaves_no_child(machine):
     serve.kill()
     until(lambda: not any(map(alive, children)))
 
-    again = machine.start(*command)
+    (data / "text.key").rename(key := machine.folder / "apart.key")
+    assert "text.key does not exist" in machine.command("serve", "--port", machine.port).stderr
+    again = machine.start(*command, WORKUP_TEXT_KEY_FILE=str(key))
     machine.ready(again, lambda: "Workup is ready" in again.log.read_text())
     assert machine.read(done) == done
     assert machine.finish(accepted)["status"] == "succeeded"
+    assert Database(Settings(data_dir=data)).check().keyring.path == key
     children = family(again)
     again.send_signal(signal.SIGINT)
     assert again.wait(60) == 0
     until(lambda: not any(map(alive, children)))
     assert "Traceback" not in machine.logs()
+
+    assert "Erased again: 1 job" in machine.command("restore", "backup.zip").stdout
+    assert not files_with("Zq7Smith", data)
 
 
 def test_a_port_in_use_and_a_redis_that_is_down_each_get_one_line(live, machine):
