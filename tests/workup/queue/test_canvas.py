@@ -124,6 +124,8 @@ def test_a_canvas_whose_message_is_lost_is_sent_again_whole(clinic):
 
 
 def test_a_canvas_waits_for_its_turn_and_each_of_its_own_tasks_runs_once(clinic):
+    # Its owner has had a turn, so another's is next.
+    canvas.stage("pe", case="Fever.").delay().get(timeout=60)
     clinic.kill(clinic.worker)
     stages = [canvas.stage("pe", case="Fever.") for _ in range(8)]
     results = [chain(stage, clinic.user.add_findings.s())() for stage in stages]
