@@ -9,7 +9,7 @@ from typing import Any
 from celery import current_task
 from celery.canvas import Signature
 
-from workup.errors import JobError, WorkupError
+from workup.errors import JobError, SetupError, WorkupError
 from workup.queue import broker, references
 from workup.queue.references import Reference
 from workup.stages import check_request
@@ -80,7 +80,10 @@ def put(text: str, after: Reference | list[Reference] | None = None) -> Referenc
 
 @cache
 def _database() -> Database:
-    return Database(load_settings()).check()
+    db = Database(load_settings()).check()
+    if db.settings.text_key_file and not db.setup.key:
+        raise SetupError("WORKUP_TEXT_KEY_FILE is set, but this Redis's text is in the clear. Start the API with it.")
+    return db
 
 
 _reads = cache(access.Reads)

@@ -12,6 +12,7 @@ BEGIN_WRITING = (
     # Redis forgets what this commits, and a process that stalls must not hold the lock for ever.
     "SET LOCAL synchronous_commit = on",
     "SET LOCAL idle_in_transaction_session_timeout = '5min'",
+    "SET LOCAL lock_timeout = '15s'",
     "SELECT pg_advisory_xact_lock(hashtext('workup'))",
 )
 BEGIN_SNAPSHOT = ("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",)

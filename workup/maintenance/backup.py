@@ -30,7 +30,7 @@ class Manifest(BaseModel):
     kind: Literal["workup-backup"] = "workup-backup"
     format: int = FORMAT
     time: datetime
-    setup: Setup
+    has_archive: bool
     # The text keys that it needs.
     key_ids: list[str]
     ledger: Link
@@ -54,19 +54,20 @@ def take(db: Keeper, path: Path) -> Manifest:
 def write(db: Keeper, path: Path, with_archive: bool = True) -> Manifest:
     """It reads no text, so it needs no key."""
     with drafting(path) as draft, ZipFile(draft, "w", ZIP_DEFLATED, compresslevel=1) as file, ExitStack() as stack:
+        facts = {}
         with ExitStack() as no_drain:
             if db.archive and with_archive:
-                no_drain.enter_context(db.archive.writing())
+                facts = no_drain.enter_context(db.archive.writing()).facts()
                 snapshot = stack.enter_context(db.archive.snapshot())
             setup, found, last, earlier_key = _redis_snapshot(db)
         # While a rotation is unfinished, some text is still under the key before.
-        key_ids = {each for each in (setup.key, earlier_key) if each}
+        key_ids = {each for each in (setup.key, earlier_key, facts.get("key")) if each}
         _write_rows(file, REDIS, ({"key": key.decode(), "expires": at, "dump": dump} for key, at, dump in found))
-        for table in tables.ALL if db.archive and with_archive else ():
+        for table in tables.ALL if facts else ():
             _write_rows(file, table.name, rows_of(snapshot, table))
         entry = json.loads(last[0][1][1]) if last else None
         head = Link(entry["seq"], entry["hash"]) if entry else entries.START
-        manifest = Manifest(time=datetime.now(UTC), setup=setup, key_ids=sorted(key_ids), ledger=head)
+        manifest = Manifest(time=datetime.now(UTC), has_archive=bool(facts), key_ids=sorted(key_ids), ledger=head)
         file.writestr(MANIFEST, manifest.model_dump_json())
     return manifest
 

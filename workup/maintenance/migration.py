@@ -36,12 +36,13 @@ def finish(db: Keeper) -> None:
 
 
 def _reencrypt_redis(db: Database) -> None:
+    """The old value comes last, since Redis's slow log keeps the start of an argument."""
     for names in _batches(db.redis.scan_iter(f"{keys.TEXT}*", _BATCH * 5)):
         pipe = db.redis.pipeline()
         for key in names:
             pipe.hgetall(key)
         parts = [
-            {"key": key, "name": name, "old": old, "new": texts.reencrypted(db, key.removeprefix(keys.TEXT), name, old)}
+            {"key": key, "name": name, "new": texts.reencrypted(db, key.removeprefix(keys.TEXT), name, old), "old": old}
             for key, stored in zip(names, pipe.execute(), strict=True)
             for name, old in stored.items()
             if name != texts.IN_THE_CLEAR
@@ -50,7 +51,7 @@ def _reencrypt_redis(db: Database) -> None:
     for key in db.redis.scan_iter(f"{keys.STREAM}*", _BATCH * 5):
         old = db.redis.get(key)
         if new := old and texts.reencrypted(db, key.removeprefix(keys.STREAM), streams.PART, old):
-            db.run("reencrypt", parts=[{"key": key, "old": old, "new": new}])
+            db.run("reencrypt", parts=[{"key": key, "new": new, "old": old}])
 
 
 def _list_for_the_drain(db: Database) -> None:

@@ -48,6 +48,7 @@ def restore(db: Keeper, path: Path, exports: Iterable[Path] = ()) -> Restored:
         journal.add(db.settings, dict(erased_by.items() - journal.read(db.settings).items()))
         replaced = _keep_what_is_there(db, path)
         db.redis.set(keys.RESTORING, 1)
+        db.is_restoring = True
         _load(db, file, manifest)
     db.adopt()
     heads = _set_heads_aside(db)
@@ -79,13 +80,13 @@ def _checked(db: Keeper, file: ZipFile, path: Path) -> backup.Manifest:
         if json.loads(file.read(backup.MANIFEST))["format"] > FORMAT:
             raise SetupError(f"{path} was written by a later release. Upgrade Workup.")
         manifest = backup.Manifest.model_validate_json(file.read(backup.MANIFEST))
-        for name in [backup.REDIS, *(table.name for table in tables.ALL if manifest.setup.archive)]:
+        for name in [backup.REDIS, *(table.name for table in tables.ALL if manifest.has_archive)]:
             file.getinfo(f"{name}.jsonl")
     except (BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError):
         raise _damaged(path) from None
     for key_id in manifest.key_ids:
         db.keyring.require(key_id)
-    if manifest.setup.archive and not db.archive:
+    if manifest.has_archive and not db.archive:
         raise SetupError(f"{path} holds an archive. Set WORKUP_DATABASE_URL to the database that should take it.")
     for row in islice(backup.read_rows(file, backup.REDIS), 1):
         try:
@@ -100,8 +101,7 @@ def _checked(db: Keeper, file: ZipFile, path: Path) -> backup.Manifest:
 
 def _wait_until_unused(db: Keeper) -> None:
     end = time.monotonic() + _PATIENCE_SECONDS
-    # Whoever restores into the private Redis has started it, so nothing else is using it.
-    while db.settings.redis_url and (names := presence.processes(db)):
+    while names := presence.processes(db):
         if time.monotonic() > end:
             raise SetupError(f"Workup is running on this Redis, as {', '.join(sorted(names))}. Stop it first.")
         time.sleep(0.2)
@@ -152,7 +152,7 @@ def _load(db: Keeper, file: ZipFile, manifest: backup.Manifest) -> None:
     if db.archive:
         with db.archive.writing() as writer:
             writer.clear()
-            for table in tables.ALL if manifest.setup.archive else ():
+            for table in tables.ALL if manifest.has_archive else ():
                 writer.insert(table, backup.read_rows(file, table.name))
     old = (key for key in db.redis.scan_iter(f"{keys.ALL}*", _BATCH) if key != keys.RESTORING)
     while some := list(islice(old, _BATCH)):

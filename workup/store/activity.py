@@ -33,7 +33,7 @@ def load(db: Database) -> Load:
     for rank in (FRONT, *RANKS.values()):
         pipe.zrangebyscore(keys.QUEUED, rank * _RANK_WEIGHT, "+inf", 0, 1)
     queued, running, *firsts = pipe.execute()
-    since = [int(db.redis.hget(keys.JOB + first[0], "queued")) for first in firsts if first]
+    since = [int(at) for first in firsts if first and (at := db.redis.hget(keys.JOB + first[0], "queued"))]
     return Load(queued, running, (db.now() - min(since)) / 1000 if since else 0)
 
 

@@ -7,13 +7,15 @@ place, so that it cannot be passed off as another job's.
 import base64
 import os
 import re
+import shutil
+from collections.abc import Collection
 from pathlib import Path
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from workup.store.connection import Unusable
-from workup.system import Settings, write_private
+from workup.system import Settings, drafting
 from workup.types import hash_text
 
 _ENCRYPTED = re.compile("\x01([0-9a-f]{16}):")
@@ -60,11 +62,12 @@ class Keyring:
         self._keys = self._keys | found
         return list(found)
 
-    def holds(self, key_id: str) -> bool:
-        return key_id in self._keys
+    @property
+    def held(self) -> Collection[str]:
+        return self._keys.keys()
 
     def require(self, key_id: str) -> None:
-        if self.holds(key_id) or key_id in self.load():
+        if key_id in self.held or key_id in self.load():
             return
         cause = "holds other keys" if self.path.exists() else "does not exist"
         raise Unusable(
@@ -74,8 +77,14 @@ class Keyring:
 
     def add(self) -> str:
         """Makes a key, and returns its id. The caller holds the file's lock."""
+        path = self.path.resolve()
         try:
-            write_private(self.path, "".join(f"{line}\n" for line in [*self._lines(), new_key().hex()]))
+            with drafting(path) as draft:
+                draft.write_text("".join(f"{line}\n" for line in [*self._lines(), new_key().hex()]))
+                # Whoever could read the file must still be able to, though root may be doing this.
+                if path.exists():
+                    shutil.copymode(path, draft)
+                    os.chown(draft, path.stat().st_uid, path.stat().st_gid)
         except OSError as error:
             raise self._unusable(error) from None
         return self.load()[-1]

@@ -48,6 +48,8 @@ class Database:
     """Workers and canvas programs follow the setup that they find. `maintenance.Keeper` is the one that makes it."""
 
     archive: Archive | None = None
+    # While a backup is restored, only this process's scripts run.
+    is_restoring = False
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -90,7 +92,7 @@ class Database:
     def run_under(self, setup: Setup, script: str, client: redis.Redis | None = None, **arguments: Any) -> Any:
         """`STALE` if that is not Redis's setup. Arguments that are None are left out, since Lua's JSON null is true."""
         given = {name: value for name, value in arguments.items() if value is not None}
-        given |= {"setup": setup.stored, "archived": bool(setup.archive)}
+        given |= {"setup": setup.stored, "archived": bool(setup.archive), "restoring": self.is_restoring}
         argument = json.dumps(given, ensure_ascii=False, default=lambda text: self.encrypt(text, setup))
         try:
             return self._scripts[script](args=[argument], client=client)
@@ -106,7 +108,7 @@ class Database:
         """Raises `ValueError` if it was changed."""
         if (key_id := key_of(stored)) is None:
             return stored
-        if not self.keyring.holds(key_id):
+        if key_id not in self.keyring.held:
             if not self.adopt().key:
                 return stored
             self.keyring.load()

@@ -2,8 +2,10 @@
 
 import os
 import socket
+from contextlib import suppress
 
 from workup.store import keys
+from workup.store.connection import Unusable
 from workup.store.database import Database
 
 # Each process says so once a second.
@@ -12,9 +14,11 @@ _LASTS_MS = 5_000
 
 def announce(db: Database) -> None:
     name, now = f"{os.getpid()}@{socket.gethostname()}", db.now()
-    held = db.keyring.load() if db.setup.key else []
+    with suppress(Unusable):
+        if db.setup.key:
+            db.keyring.load()
     pipe = db.redis.pipeline().zremrangebyscore(keys.KEY_HOLDERS, "-inf", now)
-    pipe.zadd(keys.KEY_HOLDERS, {" ".join([name, *held]): now + _LASTS_MS}).execute()
+    pipe.zadd(keys.KEY_HOLDERS, {" ".join([name, *db.keyring.held]): now + _LASTS_MS}).execute()
 
 
 def processes(db: Database) -> dict[str, list[str]]:

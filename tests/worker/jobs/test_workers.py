@@ -100,6 +100,7 @@ def test_a_cancel_a_deadline_and_an_erasure_each_stop_a_running_job_and_free_its
     site.http.delete(f"/v1/jobs/{erased['id']}")
     assert site.job(**SHORT)["status"] == "succeeded"
     assert not site.db.redis.exists(keys.TEXT + erased["id"], keys.STREAM + erased["id"])
+    until(lambda: "caches_emptied" in site.worker.log.read_text())
 
 
 def test_a_lease_is_renewed_for_as_long_as_the_job_runs_and_a_second_delivery_generates_nothing(site):

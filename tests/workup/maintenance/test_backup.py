@@ -11,7 +11,7 @@ from tests.support.stored import drain_all, holders, submit, succeed
 from workup.audit import make_head
 from workup.errors import SetupError
 from workup.maintenance import Keeper, backup, journal, restore
-from workup.store import erasure, keys, ledger, lists, queries
+from workup.store import Database, Unavailable, erasure, keys, ledger, lists, queries
 
 FILE = Path("backup.zip")
 
@@ -102,4 +102,18 @@ def test_a_damaged_file_or_a_live_server_changes_nothing_and_a_killed_restore_st
         restore.restore(db, FILE)
     with pytest.raises(SetupError, match="did not finish"):
         Keeper(site.settings()).check()
+    with pytest.raises(Unavailable, match="being restored"):
+        submit(Database(site.settings()))
     assert restore.restore(db, FILE).erased_again == 1
+
+
+def test_an_archive_whose_redis_was_lost_is_kept_whole_by_the_restore_that_replaces_it(archived):
+    db = archived.db
+    backup.take(db, FILE)
+    later = succeed(db, submit(db))
+    drain_all(db)
+    db.redis.flushall()
+    replaced = restore.restore(db, FILE).replaced
+    assert queries.job(db, later) is None
+    restore.restore(db, replaced.rename("replaced.zip"))
+    assert queries.job(db, later).result

@@ -62,7 +62,9 @@ def test_after_a_rotation_the_new_key_alone_reads_everything(archived):
     ids += [succeed(db, submit(db)), submit(db)]
     holder = start_next(db).holder
     write(follower, ids[2], holder, "So")
+    key.chmod(0o640)
     rotation.rotate(db)
+    assert key.stat().st_mode & 0o777 == 0o640
     write(follower, ids[2], holder, "So far")
     ids.append(submit(follower))
 

@@ -26,10 +26,10 @@ def backup(file: Annotated[Path, typer.Argument(help="Where to write it. Only yo
 
         manifest = backup.take(db, file)
     show(f"Wrote the backup to {file}. Ledger entries: {manifest.ledger.count:,}.")
-    if not manifest.setup.key:
+    if not manifest.key_ids:
         show("Its patient text is in the clear, since this store has no text key.")
     show("It holds no key. Keep these as well, and apart from it:")
-    if manifest.setup.key:
+    if manifest.key_ids:
         show(f"- the text key, {db.keyring.path}, without which its text cannot be read")
     show(f"- the ledger's key, {db.settings.ledger_key_file or db.settings.data_dir / 'ledger.key'}, if there is one")
     show("- your settings, stage file and adapters, which a replay needs")

@@ -3,8 +3,10 @@ local args = cjson.decode(ARGV[1])
 local clock = redis.call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 
+local setup, restoring = unpack(redis.call('MGET', K.SETUP, K.RESTORING))
+if restoring and not args.restoring then return redis.error_reply('BUSY A backup is being restored.') end
 -- A caller that knows an outdated setup would encrypt under the wrong key, or not at all.
-if (redis.call('GET', K.SETUP) or '') ~= args.setup then return redis.error_reply('STALESETUP') end
+if (setup or '') ~= args.setup then return redis.error_reply('STALESETUP') end
 -- A full Redis lets a script go on once it has made a write, and a deletion counts as one. So only new work is refused.
 if not args.new_work then redis.pcall('DEL', K.NOTHING) end
 
