@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from workup.cli.stack.servers import Server, server
 from workup.cli.terminal import tell
 from workup.client import Client
-from workup.client.client import _segment
 from workup.errors import WorkupError
 from workup.system import load_settings
-from workup.types import Erased, Job, Stages, Workup
+from workup.types import Job, Stages, Workup
 
 
 @dataclass(frozen=True)
@@ -27,10 +26,6 @@ class Session:
                 if error.code != "not_found":
                     raise
         raise WorkupError("not_found", "No job or work-up has this id. `workup jobs list` shows yours.")
-
-    def erase_group(self, group: str) -> Erased:
-        """The whole answer, of which the client's method gives only the jobs."""
-        return self.client._call(Erased, "DELETE", f"/v1/groups/{_segment(group)}")
 
     def slots(self) -> int:
         """How many jobs the workers run at once. With none, it warns that what is submitted will wait."""

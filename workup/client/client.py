@@ -147,7 +147,11 @@ class Client:
 
     def erase_group(self, group: str) -> list[str]:
         """The ids of the jobs whose text is gone."""
-        return self._call(Erased, "DELETE", f"/v1/groups/{_segment(group)}").jobs
+        return self.erase_group_with_report(group).jobs
+
+    def erase_group_with_report(self, group: str) -> Erased:
+        """Those `jobs`, with a `notice` if only one owner's were covered, and what `remains` on outside servers."""
+        return self._call(Erased, "DELETE", f"/v1/groups/{_segment(group)}")
 
     def evidence(self, item: Job | Workup) -> Evidence:
         return self._call(Evidence, "GET", f"{_path(item)}/evidence")

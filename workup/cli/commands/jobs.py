@@ -87,7 +87,7 @@ def erase(
     with connected(url) as session:
         answer: Erased | workup.Job | workup.Workup
         if group:
-            answer = erased = session.erase_group(group)
+            answer = erased = session.client.erase_group_with_report(group)
         else:
             answer = session.client.erase(session.find(str(item_id)))
     if as_json:
