@@ -10,6 +10,7 @@ import structlog
 from workup.errors import WorkupError
 from workup.maintenance import drain, migration, scrub
 from workup.maintenance.keeper import Keeper
+from workup.schemas import grammar
 from workup.store import ArchiveAway, access, is_outage, keys, presence
 
 log = structlog.get_logger()
@@ -22,9 +23,13 @@ _EXPIRY_SCRUB_SECONDS = 3_600
 
 
 def settle(db: Keeper) -> None:
-    """Does at once what a process that starts or stops should not leave: a migration, and the scrub of erased text."""
+    """Does at once what a start or a command should not leave: a migration, and the scrub of erased text."""
     with suppress(ArchiveAway):
         migration.finish(db)
+    finish_erasures(db)
+
+
+def finish_erasures(db: Keeper) -> None:
     with suppress(ArchiveAway):
         if scrub.pending_seconds(db) is not None:
             scrub.scrub(db)
@@ -33,6 +38,7 @@ def settle(db: Keeper) -> None:
 class Upkeep:
     def __init__(self, db: Keeper) -> None:
         self._db = db
+        self._presence = presence.Presence(db, grammar.forget)
         self._last_expiry_scrub = float("-inf")
         self._has_expired = False
 
@@ -45,7 +51,7 @@ class Upkeep:
             threading.Thread(target=_repeat, args=(action, seconds), name=action.__name__[1:], daemon=True).start()
 
     def _attend(self) -> None:
-        presence.announce(self._db)
+        self._presence.attend()
         access.record_refusals(self._db)
 
     def _scrub(self) -> None:

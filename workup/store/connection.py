@@ -7,7 +7,7 @@ from urllib.parse import parse_qsl, urlsplit
 import redis
 from redis.backoff import NoBackoff
 from redis.client import Pipeline
-from redis.exceptions import MasterDownError, NoScriptError, OutOfMemoryError, ReadOnlyError
+from redis.exceptions import ExecAbortError, MasterDownError, NoScriptError, OutOfMemoryError, ReadOnlyError
 from redis.retry import Retry
 
 from workup.errors import SetupError
@@ -70,13 +70,22 @@ class _Pipeline(Pipeline):
         self._client = client
 
     def execute(self, raise_on_error: bool = True) -> list[Any]:
-        commands, all_or_none = self.command_stack, self.transaction and not self.watching
+        """Only Celery watches a key, to put a message back. If that is done twice, the copy does nothing."""
+        commands = self.command_stack
         try:
-            return list(super().execute(raise_on_error))
-        except OutOfMemoryError:
-            if not all_or_none:
+            replies = super().execute(raise_on_error=False)
+        except (OutOfMemoryError, ExecAbortError) as error:
+            if not is_outage(error):
                 raise
             return self._client.when_full(commands)
+        # Without a transaction, each command is refused by itself.
+        replies = [
+            self._client.when_full([command])[0] if isinstance(reply, OutOfMemoryError) else reply
+            for command, reply in zip(commands, replies, strict=True)
+        ]
+        if raise_on_error:
+            self.raise_first_error(commands, replies)
+        return replies
 
 
 def is_outage(error: BaseException) -> bool:

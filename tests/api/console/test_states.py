@@ -89,3 +89,12 @@ def test_stored_text_that_was_altered_is_named_and_not_shown(live, visit):
     expect(page.locator(".stage .note.bad")).to_contain_text("The stored output was changed")
     expect(page.locator(".case")).to_contain_text("The stored request of")
     expect(page.locator("main")).not_to_contain_text("month")
+
+
+def test_an_erasure_says_what_an_outside_server_keeps(site, visit):
+    site.db.redis.execute_command("ACL", "SETUSER", "default", "-bgrewriteaof")
+    site.start_api()
+    page = visit(site, f"/#/jobs/{site.submit(prompt='cough')['id']}")
+    press(page, "Erase")
+    press(page, "Erase for good")
+    expect(page.locator("main > .note.warn")).to_contain_text("A copy remains. Redis's append-only file keeps a copy")

@@ -93,7 +93,7 @@ def test_what_a_live_job_draws_on_stays_in_redis_or_is_put_back(archived):
     drain_all(db)
     assert in_redis(db, workup, *stages) == 4
     succeed(db, stages[2])
-    drain_all(db)
+    drain.drain(db)
     assert in_redis(db, workup, *stages) == 0
 
     later = NewJob(JobRequest(prompt="more"), sources=stages[2:])

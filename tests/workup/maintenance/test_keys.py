@@ -88,7 +88,7 @@ def test_a_new_key_is_not_used_until_every_process_can_read_it(site, tmp_path, m
         rotation.rotate(db)
     assert db.adopt().key == before
     db.redis.delete(keys.KEY_HOLDERS)
-    presence.announce(db)
+    presence.Presence(db, print).attend()
     assert [before, rotation.rotate(db)] == db.keyring.load()
 
 
@@ -96,6 +96,8 @@ def test_the_command_rotates_beside_a_live_server(live):
     before, old = live.job(prompt="cough", max_new_tokens=2), live.db.adopt().key
     until(lambda: not live.db.redis.exists(keys.JOB + before["id"]))
     done = live.command("rotate-key")
-    assert done.returncode == 0 and old != live.db.adopt().key and live.db.setup.key in done.stdout, done.stderr
+    assert (
+        done.stdout.startswith("All stored text") and old != live.db.adopt().key and live.db.setup.key in done.stdout
+    ), done.stderr
     assert live.read(before) == before
     assert live.job(path=f"/v1/jobs/{before['id']}/replay")["replay"]["identical"]

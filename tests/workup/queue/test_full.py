@@ -25,6 +25,7 @@ def test_at_redis_s_limit_accepted_work_ends_and_can_be_read_cancelled_and_erase
 
         site.db.redis.config_set("maxmemory", 1)
         lease = site.db.redis.zscore("workup:leases", running["id"])
+        site.db.redis.client_kill_filter(_type="normal")
         until(lambda: site.db.now() > lease + 500)
         assert refusal(site) == "redis_full"
         assert site.http.post("/v1/jobs", **keyed).json()["id"] == queued[1]["id"]
@@ -36,6 +37,8 @@ def test_at_redis_s_limit_accepted_work_ends_and_can_be_read_cancelled_and_erase
         assert site.read(done) == done
         assert site.http.delete(f"/v1/jobs/{done['id']}").json()["text_state"] == "erased"
         assert site.http.get("/v1/ledger/verify").json()["entries"] == 8
+
+        assert "OutOfMemory" not in site.logs()
 
         site.db.redis.config_set("maxmemory", 0)
         assert site.job(**SHORT)["status"] == "succeeded"

@@ -7,7 +7,8 @@ from contextlib import suppress
 
 import structlog
 
-from workup.store import Database, Unavailable, presence
+from workup.store import Database, Unavailable
+from workup.store.presence import Presence
 
 log = structlog.get_logger()
 
@@ -15,15 +16,17 @@ _LOOK_SECONDS = 1.0
 
 
 def start_upkeep(db: Database, forget: Callable[[], None]) -> None:
-    def keep(erasures: int) -> None:
+    def empty_caches() -> None:
+        forget()
+        log.info("caches_emptied")
+
+    def keep() -> None:
+        presence = Presence(db, empty_caches)
         while True:
             with suppress(Unavailable):
-                if erasures != (erasures := presence.erasures(db)):
-                    forget()
-                    log.info("caches_emptied")
-                presence.announce(db)
+                presence.attend()
             time.sleep(_LOOK_SECONDS)
 
     if db.settings.text_key_file and not db.adopt().key:
         log.warning("text_in_the_clear", note="It is encrypted once an API has started with WORKUP_TEXT_KEY_FILE.")
-    threading.Thread(target=keep, args=(0,), name="upkeep", daemon=True).start()
+    threading.Thread(target=keep, name="upkeep", daemon=True).start()

@@ -82,11 +82,13 @@ def _store(alone: bool = False) -> Iterator["Keeper"]:
     from workup.cli.stack import commands
     from workup.cli.stack.supervisor import FolderInUse, own_redis
     from workup.system import load_settings
+    from workup.system.logs import configure_logging
 
     commands.require("api")
     from workup.maintenance import Keeper
 
     settings = load_settings()
+    configure_logging("text", "warning")
     if not (alone or settings.redis_url or settings.private_redis_folder.exists()):
         raise SetupError(f"Nothing is stored in {settings.data_dir}. Set WORKUP_DATA_DIR, or REDIS_URL.")
     with ExitStack() as stack:

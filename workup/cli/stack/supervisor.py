@@ -94,7 +94,7 @@ def _store(settings: Settings) -> Iterator[Database]:
         yield db
     finally:
         with suppress(Unavailable):
-            upkeep.settle(db)
+            upkeep.finish_erasures(db)
 
 
 def note_text_key(db: Database) -> None:

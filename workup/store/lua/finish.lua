@@ -31,6 +31,10 @@ if successor and get(successor, 'status') == 'waiting' then enqueue(successor) e
 local workup = get(first.id, 'workup')
 if workup and workup_has_ended(workup) then
   to_archive('workup', workup, now)
+  -- The drain may have put its earlier stages off for minutes.
+  for _, id in ipairs(cjson.decode(redis.call('HGET', K.WORKUP .. workup, 'jobs') or '[]')) do
+    redis.call('ZADD', K.UNFILED, 'XX', now, 'job:' .. id)
+  end
   if redis.call('HGET', K.WORKUP .. workup, 'webhook') then redis.call('ZADD', K.OUTBOX, now, 'workup:' .. workup) end
 end
 return redis.call('HGETALL', K.JOB .. first.id)

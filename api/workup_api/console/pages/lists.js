@@ -118,8 +118,9 @@ function askToEraseGroup(group, report) {
     ],
     button: h("button.danger.primary", "Erase for good"),
     work: async () => {
-      const { jobs, notice } = await call("DELETE", `v1/groups/${encodeURIComponent(group)}`);
-      report(note(notice ? "warn" : "good", "Erased.", `The text of ${count(jobs.length, "job")} is gone. `, notice));
+      const { jobs, notice, remains } = await call("DELETE", `v1/groups/${encodeURIComponent(group)}`);
+      const left = [notice ?? [], remains].flat().join(" ");
+      report(note(left ? "warn" : "good", "Erased.", `The text of ${count(jobs.length, "job")} is gone. `, left));
     },
   });
 }

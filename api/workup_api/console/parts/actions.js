@@ -6,7 +6,7 @@ import { short } from "../core/format.js";
 import { go, show } from "../core/router.js";
 import { hasEnded, isKept, jobsOf, nounOf, pathOf } from "../core/stages.js";
 import { askToResume, canResume } from "./resume.js";
-import { ask } from "./widgets.js";
+import { ask, note } from "./widgets.js";
 
 /** `current` gives the `run` as it now stands, and its `request` while that can be read. */
 export function actions(current, lineup, guard) {
@@ -87,9 +87,10 @@ function askToErase(run, path) {
     ],
     button: h("button.danger.primary", "Erase for good"),
     work: async () => {
-      await call("DELETE", path);
+      const { remains } = await call("DELETE", path);
       announce("Erased.");
-      show();
+      await show();
+      if (remains.length) document.querySelector("main").prepend(note("warn", "A copy remains.", remains.join(" ")));
     },
   });
 }
