@@ -17,7 +17,7 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 
-OUR_VARIABLES = re.compile(r"WORKUP_.*|.*MODEL_ID|.*_ADAPTER_ID|REDIS_URL|REMOTE_API_KEY|PORT")
+OUR_VARIABLES = re.compile(r"WORKUP_(?!TEST_).*|.*MODEL_ID|.*_ADAPTER_ID|REDIS_URL|REMOTE_API_KEY|PORT")
 for name in filter(OUR_VARIABLES.fullmatch, list(os.environ)):
     del os.environ[name]
 # Two test processes share the cores, and OpenMP's threads would spin against each other.

@@ -19,7 +19,7 @@ from workup.stages import EXAMPLE_MODEL, EXAMPLE_NOTICE, Lineup, describe, load_
 from workup.store import Database
 from workup.system import Settings
 from workup.system.logs import configure_logging
-from workup_worker.engine import Engine, load_engine
+from workup_worker.engine import Generator, load_generator
 from workup_worker.jobs.consumer import BatchingConsumer
 from workup_worker.jobs.executor import Executor
 from workup_worker.jobs.heartbeat import Heartbeat
@@ -44,37 +44,48 @@ def run_worker(settings: Settings) -> int:
     name = f"workup-{os.getpid()}@{socket.gethostname()}"
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     Reconciler(db).start()
-    with Heartbeat(db, describe(name, settings, lineup)) as heartbeat:
-        engine = _load(settings, lineup, heartbeat)
+    manifest = describe(name, settings, lineup).model_copy(update={"uses_vllm": bool(settings.vllm_url)})
+    with Heartbeat(db, manifest) as heartbeat:
+        generator = _load(settings, lineup, heartbeat)
         # torch's and transformers' objects never die, and a collection that walks them all stalls every job.
         gc.freeze()
-        return _consume(db, Executor(db, engine, lineup, name), heartbeat, engine)
+        return _consume(db, Executor(db, generator, lineup, name), heartbeat, generator)
 
 
-def _load(settings: Settings, lineup: Lineup, heartbeat: Heartbeat) -> Engine:
+def _load(settings: Settings, lineup: Lineup, heartbeat: Heartbeat) -> Generator:
     try:
-        engine = load_engine(settings, lineup)
+        generator = load_generator(settings, lineup)
     except Exception as error:
         # No job has been read yet, so the library's own words hold no patient text.
         cause = error.message if isinstance(error, SetupError) else f"The model failed to load: {error!r}"
         heartbeat.update(status="load_failed", load_error=cause)
         raise SetupError(cause) from None
-    info = engine.info
+    info = generator.info
     how = {"device": info.device, "runner": info.runner, "backend": info.backend, "note": info.runner_note}
-    log.info("model_loaded", model=info.base_model_id, **how)
+    log.info("model_loaded", model=info.base_model_id, **({"vllm": info.vllm_version} if info.vllm_version else how))
     for warning in info.warnings:
         log.warning("passed_over", note=warning)
-    return engine
+    return generator
 
 
-def _consume(db: Database, executor: Executor, heartbeat: Heartbeat, engine: Engine) -> int:
+def _consume(db: Database, executor: Executor, heartbeat: Heartbeat, generator: Generator) -> int:
     dispatcher = Dispatcher(db)
     start_upkeep(db, executor.forget)
 
+    def announce(trouble: str | None) -> None:
+        worker.consumer.paused = bool(trouble)
+        if trouble:
+            # With no engine it has no slots, so no job is sent for it.
+            heartbeat.update(status="not_loaded", engine=None, load_error=trouble)
+            log.warning("worker_paused", cause=trouble)
+        else:
+            heartbeat.update(status="ready", engine=generator.info, load_error=None)
+            dispatcher.dispatch()
+            log.info("worker_ready", worker=heartbeat.manifest.name, slots=generator.info.slots)
+
     def ready(**_: object) -> None:
-        heartbeat.update(status="ready", engine=engine.info)
-        dispatcher.dispatch()
-        log.info("worker_ready", worker=heartbeat.manifest.name, slots=engine.info.slots)
+        announce(None)
+        generator.watch(announce)
 
     signals.worker_ready.connect(ready, weak=False)
     signals.worker_shutting_down.connect(lambda **_: executor.wind_down(), weak=False)
@@ -87,7 +98,7 @@ def _consume(db: Database, executor: Executor, heartbeat: Heartbeat, engine: Eng
         queues=[broker.QUEUE],
         # The solo pool sends no heartbeat during a task, and prefork cannot share one copy of the model.
         pool_cls="threads",
-        concurrency=engine.info.slots,
+        concurrency=generator.info.slots,
         task_events=True,
         consumer_cls=BatchingConsumer,
         without_gossip=True,

@@ -16,6 +16,7 @@ from workup.store.records import JobRecord, Original, as_fields, moment
 from workup.types import Difference, Failure, Generation, Parent, Receipt, Replay, Result, Status, hash_text
 
 PAST_DEADLINE = {"code": "deadline_exceeded", "message": "The job did not end by its deadline."}
+_NO_PROMISE = "A vLLM server generated one or both. Its weights are not hashed, and the same bytes are not promised."
 
 
 @dataclass
@@ -160,4 +161,5 @@ def _compare(original: Original, receipt: Receipt, fingerprint: dict[str, Any] |
         for name in sorted(before.keys() | after.keys())
         if before.get(name) != after.get(name)
     }
-    return Replay(of=original.id, identical="output_sha256" not in differences, differences=differences)
+    notice = None if all(each.get("same_bytes_promised", True) for each in (before, after)) else _NO_PROMISE
+    return Replay(of=original.id, identical="output_sha256" not in differences, differences=differences, notice=notice)

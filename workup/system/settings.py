@@ -49,6 +49,8 @@ class Settings(BaseSettings):
     drafts: bool = True
     prefix_reuse: bool = True
     cache_dir: Path = Field(default_factory=lambda: _FOLDERS.user_cache_path)
+    vllm_url: SecretStr | None = None
+    vllm_api_key: SecretStr | None = None
 
     # Delivery
     redis_url: SecretStr | None = _named("REDIS_URL")

@@ -140,7 +140,7 @@ class Result(BaseModel):
     cut: list[str] | None = Field(
         default=None,
         description="JSON Pointers of the strings, lists and numbers that the schema ended while the model would have "
-        "gone on. Null only in a result that was stored without this check.",
+        "gone on. Null if this was not checked.",
     )
 
     @property

@@ -46,6 +46,7 @@ class Replay(BaseModel):
     of: str
     identical: bool | None = Field(default=None, description="Whether the output is the same. Null until it ends.")
     differences: dict[str, Difference] = Field(default={}, description="What differs in the engine and in the receipt.")
+    notice: str | None = Field(default=None, description="Set if either job ran where the same bytes are not promised.")
 
 
 class Job(BaseModel):

@@ -24,6 +24,8 @@ class EngineInfo(BaseModel):
     backend: str | None = None
     # Why the best runner or back end for the device is not used.
     runner_note: str | None = None
+    # Set if a vLLM server generates. `runner` then says plain, for the clients that know only those two.
+    vllm_version: str | None = None
     # What else was asked for or expected, and is not used.
     warnings: list[str] = []
     slots: int
@@ -55,6 +57,7 @@ class Stages(BaseModel):
 class Manifest(BaseModel):
     name: str
     status: Literal["not_loaded", "ready", "load_failed"]
+    # With `not_loaded`, why its vLLM server cannot be used just now.
     load_error: str | None = None
     model_id: str | None = None
     example: bool = False
@@ -62,6 +65,7 @@ class Manifest(BaseModel):
     chain: list[str] = []
     # False when a team's own adapters have no stage file: they take `prompt` or `messages`, but no `case`.
     takes_cases: bool = True
+    uses_vllm: bool = False
     engine: EngineInfo | None = None
 
 

@@ -24,7 +24,7 @@ class Choice(BaseModel):
     index: int
     job_id: str
     finish_reason: Literal["stop", "length", "tool_calls"]
-    cut: list[str] = Field(description="As in a job's result: the values that the schema ended early.")
+    cut: list[str] | None = Field(description="As in a job's result: the values that the schema ended early.")
 
 
 class TextChoice(Choice):
@@ -83,7 +83,7 @@ class TextWriter:
             index=index,
             job_id=job_id,
             finish_reason=_finish_reason(result),
-            cut=result.cut or [],
+            cut=result.cut,
             text=echo + result.text + self.asked.suffix,
             logprobs=None if result.logprobs is None else scores.in_columns(result, echo),
         )
@@ -129,7 +129,7 @@ class ChatWriter:
             index=index,
             job_id=job_id,
             finish_reason="tool_calls" if made and result.finish_reason == "stop" else _finish_reason(result),
-            cut=result.cut or [],
+            cut=result.cut,
             message=AssistantMessage(content=(text or None) if made else text, tool_calls=made or None),
             logprobs=None if result.logprobs is None else ChatLogprobs(content=result.logprobs),
         )

@@ -62,6 +62,7 @@ class Health(BaseModel):
     runner: Literal["fast", "plain"] | None = None
     backend: str | None = Field(None, description="The fast runner's back end.")
     runner_note: str | None = Field(None, description="Why the best runner or back end for the device is not used.")
+    vllm_version: str | None = Field(None, description="Set if a vLLM server generates. `runner` is then null.")
     warnings: list[str] = Field([], description="A tokenizer or a GPU that was passed over, and why.")
 
 
@@ -119,5 +120,6 @@ def health() -> Health:
         "model_id": manifest.model_id or engine.base_model_id,
         "loaded_adapters": sorted(engine.adapters),
         "active_adapter": active if active in engine.adapters else None,
+        "runner": None if engine.vllm_version else engine.runner,
     }
     return answer.model_copy(update={**engine.model_dump(include=set(Health.model_fields)), **loaded})

@@ -7,29 +7,41 @@ from workup.errors import JobError, SetupError
 from workup.stages import load_lineup
 from workup.system import Settings, load_settings
 from workup.types import Finding, Generation, Message
-from workup_worker.engine import load_engine
+from workup_worker.engine import Generator, Run, load_generator
 
 
 def examine(settings: Settings) -> Iterator[Finding]:
     try:
-        engine = load_engine(settings, load_lineup(settings))
+        generator = load_generator(settings, load_lineup(settings))
     except SetupError as error:
         yield Finding("error", "model", error.message)
         return
-    info = engine.info
+    info = generator.info
     runner = f"the {info.runner} runner" + (f" on its {info.backend} back end" if info.backend else "")
-    yield Finding("ok", "device", f"{info.device}, with {runner} and slots for {info.slots}.")
-    if info.runner_note:
+    where = f"vLLM {info.vllm_version} generates, with" if info.vllm_version else f"{info.device}, with {runner} and"
+    yield Finding("ok", "device", f"{where} slots for {info.slots}.")
+    if info.runner_note and not info.vllm_version:
         yield Finding("warning", "device", info.runner_note)
     yield from (Finding("warning", "model", each) for each in info.warnings)
-    yield Finding("ok", "model", f"{info.base_model_id} ({info.quantization}), context {info.context_size}.")
+    weights = "the server's weights, which are not hashed" if info.vllm_version else info.quantization
+    yield Finding("ok", "model", f"{info.base_model_id} ({weights}), context {info.context_size}.")
     for stage in info.fingerprints:
         try:
-            engine.generate(Generation(stage=stage, messages=[Message(role="user", content="Hello")], max_new_tokens=1))
+            _write_a_token(generator, stage)
         except JobError as error:
             yield Finding("error", "adapters", f"{stage} does not generate: {error}")
         else:
             yield Finding("ok", "adapters", f"{stage} generates, on {info.adapters.get(stage, 'the bare base')}.")
+
+
+def _write_a_token(generator: Generator, stage: str) -> None:
+    run, hello = Run(), Generation(stage=stage, messages=[Message(role="user", content="Hello")], max_new_tokens=1)
+    generator.start(run, generator.prepare(hello), alone=False, rank=0)
+    run.over.wait()
+    if run.last is None:
+        raise JobError("generation_failed", "The vLLM server failed or changed meanwhile.")
+    if run.last.error:
+        raise run.last.error
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The only code that touches a model. Importing it imports no torch: `load_engine` does."""
+"""The only code that touches a model. Importing it imports no torch: loading does."""
 
 import logging
 import os
@@ -7,9 +7,10 @@ import sys
 from workup.stages import Lineup
 from workup.system import Settings
 from workup_worker.engine.engine import Engine
+from workup_worker.engine.generator import Generator, Run
 from workup_worker.engine.sequence import Sequence, Update
 
-__all__ = ["Engine", "Sequence", "Update", "load_engine"]
+__all__ = ["Engine", "Generator", "Run", "Sequence", "Update", "load_engine", "load_generator"]
 
 # transformers and bitsandbytes would fetch kernels from the Hub through this package: code that no fingerprint covers,
 # and that an offline worker cannot have. With None here, it cannot be imported.
@@ -24,3 +25,14 @@ def load_engine(settings: Settings, lineup: Lineup) -> Engine:
     from workup_worker.engine.loading.build import load
 
     return load(settings, lineup)
+
+
+def load_generator(settings: Settings, lineup: Lineup) -> Generator:
+    """The vLLM server that the settings name, else an engine in this process. Raises SetupError."""
+    if settings.vllm_url:
+        from workup_worker.engine.vllm.load import load
+
+        return load(settings, lineup)
+    from workup_worker.engine.driver import Driver
+
+    return Driver(load_engine(settings, lineup), settings.step_timeout_seconds)

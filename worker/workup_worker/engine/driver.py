@@ -5,26 +5,15 @@ import os
 import queue
 import threading
 import time
-from dataclasses import dataclass, field
+from collections.abc import Callable
 from typing import NoReturn
 
 import structlog
 
-from workup_worker.engine import Engine, Sequence, Update
+from workup.types import EngineInfo, Generation
+from workup_worker.engine import Engine, Run, Sequence
 
 log = structlog.get_logger()
-
-
-@dataclass(eq=False, repr=False)
-class Run:
-    """One job's time in the engine."""
-
-    # The driver sets it with the last update. Anyone else may set it to stop the run before the next step.
-    over: threading.Event = field(default_factory=threading.Event)
-    pieces: list[str] = field(default_factory=list)
-    first_text_at: float | None = None
-    last: Update | None = None
-    made_at: float = field(default_factory=time.monotonic)
 
 
 class Driver:
@@ -38,7 +27,17 @@ class Driver:
         self._forgetting: list[threading.Event] = []
         self._forgot_at = -math.inf
         threading.Thread(target=self._drive, name="driver", daemon=True).start()
-        threading.Thread(target=self._watch, name="watchdog", daemon=True).start()
+        threading.Thread(target=self._watch_steps, name="watchdog", daemon=True).start()
+
+    @property
+    def info(self) -> EngineInfo:
+        return self._engine.info
+
+    def prepare(self, generation: Generation) -> Sequence:
+        return self._engine.prepare(generation)
+
+    def watch(self, tell: Callable[[str | None], None]) -> None:
+        """There is nothing to tell: an engine that fails ends the process."""
 
     def start(self, run: Run, sequence: Sequence, alone: bool, rank: int) -> None:
         self._arrivals.put((run, sequence, alone, rank))
@@ -93,15 +92,13 @@ class Driver:
         self._step_began = None
         for update in updates:
             run = self._runs[update.sequence]
-            if update.text:
-                run.first_text_at = run.first_text_at or time.monotonic()
-                run.pieces.append(update.text)
+            run.add(update.text)
             if update.is_last:
                 run.last = update
                 del self._runs[update.sequence]
                 run.over.set()
 
-    def _watch(self) -> None:
+    def _watch_steps(self) -> None:
         """It counts its own rounds, not the clock, so that a process that was paused is not taken for hung."""
         pause, watched, rounds = min(1.0, self._step_timeout / 4), None, 0
         while True:

@@ -18,23 +18,24 @@ if TYPE_CHECKING:
     from workup_worker.engine.prompt.rendering import Renderer
 
 
-class Engine(Scheduler):
+class Preparer:
+    """Makes a generation into a sequence, for a runner or for a server."""
+
     def __init__(
         self,
         info: EngineInfo,
-        runner: Runner,
         renderer: Renderer,
         vocabulary: Vocabulary,
         defaults: dict[str, Any],
-        drafts: bool,
+        drafts: bool = False,
+        cache_tokens: int | None = None,
     ) -> None:
         """`defaults` are the model's own values for the fields that a job leaves as None."""
-        super().__init__(runner)
         self.info = info
-        self.runner = runner
         self.renderer = renderer
         self.vocabulary = vocabulary
         self.drafts = drafts
+        self._cache_tokens = cache_tokens
         self._defaults = defaults
         self._rates = {stage: Rates() for stage in info.fingerprints}
 
@@ -53,7 +54,7 @@ class Engine(Scheduler):
             raise JobError("invalid_messages", "The prompt holds a token that the tokenizer has but the model lacks.")
         limit = self._limit(generation, len(prompt.tokens))
         unset = {name: value for name, value in self._defaults.items() if getattr(generation, name) is None}
-        drafts = self.drafts and limit > 1 and self.runner.step_tokens is not None
+        drafts = self.drafts and limit > 1
         return Sequence(
             generation.model_copy(update=unset),
             prompt,
@@ -62,8 +63,49 @@ class Engine(Scheduler):
             adapter=generation.stage if generation.stage in self.info.adapters else None,
             grammar=rules if generation.constrain and not self.info.compat else None,
             rates=self._rates[generation.stage] if drafts else None,
-            cache_tokens=self.runner.cache_tokens,
+            cache_tokens=self._cache_tokens,
         )
+
+    def _spelt(self, tokens: list[int]) -> Prompt:
+        if not 0 <= min(tokens) <= max(tokens) < self.vocabulary.size:
+            raise JobError("invalid_request", f"A prompt's token ids run from 0 to {self.vocabulary.size - 1}.")
+        return Prompt(b"".join(map(self.vocabulary.spelling, tokens)).decode(errors="replace"), tokens)
+
+    def _limit(self, generation: Generation, prompt: int) -> int:
+        """How many tokens the job may write. The context may lower that; the cache, which no receipt names, may not."""
+        wanted = generation.max_new_tokens
+        if wanted == 0 and not generation.echo:
+            return 0
+        context, cache = self.info.context_size, self._cache_tokens
+        if prompt + (wanted != 0) > context:
+            raise JobError(
+                "context_exceeded",
+                f"The prompt has {prompt} tokens, and the model's context holds {context}, the output included.",
+            )
+        limit = min(limits.NEW_TOKENS if wanted is None else wanted, context - prompt)
+        if cache is not None and (needed := prompt + (1 if wanted is None else limit)) > cache:
+            raise JobError(
+                "cache_exceeded",
+                f"The job needs room for {needed} tokens, and the cache holds {cache}. "
+                "Lower max_new_tokens, or raise WORKUP_KV_CACHE_MB.",
+            )
+        return limit
+
+
+class Engine(Preparer, Scheduler):
+    def __init__(
+        self,
+        info: EngineInfo,
+        runner: Runner,
+        renderer: Renderer,
+        vocabulary: Vocabulary,
+        defaults: dict[str, Any],
+        drafts: bool,
+    ) -> None:
+        drafts = drafts and runner.step_tokens is not None
+        Preparer.__init__(self, info, renderer, vocabulary, defaults, drafts, runner.cache_tokens)
+        Scheduler.__init__(self, runner)
+        self.runner = runner
 
     def forget(self) -> None:
         super().forget()
@@ -82,28 +124,3 @@ class Engine(Scheduler):
                         return update.result
         finally:
             self.remove(sequence)
-
-    def _spelt(self, tokens: list[int]) -> Prompt:
-        if not 0 <= min(tokens) <= max(tokens) < self.vocabulary.size:
-            raise JobError("invalid_request", f"A prompt's token ids run from 0 to {self.vocabulary.size - 1}.")
-        return Prompt(b"".join(map(self.vocabulary.spelling, tokens)).decode(errors="replace"), tokens)
-
-    def _limit(self, generation: Generation, prompt: int) -> int:
-        """How many tokens the job may write. The context may lower that; the cache, which no receipt names, may not."""
-        wanted = generation.max_new_tokens
-        if wanted == 0 and not generation.echo:
-            return 0
-        context, cache = self.info.context_size, self.runner.cache_tokens
-        if prompt + (wanted != 0) > context:
-            raise JobError(
-                "context_exceeded",
-                f"The prompt has {prompt} tokens, and the model's context holds {context}, the output included.",
-            )
-        limit = min(limits.NEW_TOKENS if wanted is None else wanted, context - prompt)
-        if cache is not None and (needed := prompt + (1 if wanted is None else limit)) > cache:
-            raise JobError(
-                "cache_exceeded",
-                f"The job needs room for {needed} tokens, and the cache holds {cache}. "
-                "Lower max_new_tokens, or raise WORKUP_KV_CACHE_MB.",
-            )
-        return limit

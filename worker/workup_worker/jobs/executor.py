@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import structlog
 
@@ -23,9 +23,8 @@ from workup.store import (
     texts,
 )
 from workup.store.streams import Stream
-from workup.types import Failure, OutputError, hash_structure
-from workup_worker.engine import Engine
-from workup_worker.engine.driver import Driver, Run
+from workup.types import EngineInfo, Failure, OutputError, hash_structure
+from workup_worker.engine import Generator, Run
 from workup_worker.jobs.context import gather
 from workup_worker.jobs.leases import Leases
 
@@ -35,21 +34,32 @@ Answer = TypeVar("Answer")
 _RETRY_SECONDS = 0.25
 
 
+class _Hashed(NamedTuple):
+    """An engine, with the hashes of its fingerprints."""
+
+    info: EngineInfo
+    by_stage: dict[str, str]
+    whole: str
+
+    @classmethod
+    def of(cls, info: EngineInfo) -> "_Hashed":
+        by_stage = {stage: hash_structure(each) for stage, each in info.fingerprints.items()}
+        return cls(info, by_stage, hash_structure(by_stage))
+
+
 class Executor:
-    def __init__(self, db: Database, engine: Engine, lineup: Lineup, worker: str) -> None:
+    def __init__(self, db: Database, generator: Generator, lineup: Lineup, worker: str) -> None:
         self._db = db
-        self._engine = engine
+        self._generator = generator
         self._lineup = lineup
         self._worker = worker
-        self._driver = Driver(engine, db.settings.step_timeout_seconds)
         self._leases = Leases(db)
-        self._engine_hashes = {stage: hash_structure(each) for stage, each in engine.info.fingerprints.items()}
-        self._whole_engine = hash_structure(self._engine_hashes)
+        self._hashed = _Hashed.of(generator.info)
         self._leaving = threading.Event()
 
     def forget(self) -> None:
         """Empties the prefix cache."""
-        self._driver.forget()
+        self._generator.forget()
 
     def wind_down(self) -> None:
         """What has not ended after `shutdown_seconds` is handed back."""
@@ -98,10 +108,13 @@ class Executor:
                     raise
 
     def _attempt(self, claim: claims.Claim, run: Run) -> Outcome | None:
-        """None if the run was stopped from outside."""
-        outcome = Outcome("succeeded", worker_engine=self._whole_engine)
+        """None if the run was stopped from outside, or its server went away."""
+        hashed = self._hashed
+        if hashed.info is not (info := self._generator.info):
+            hashed = self._hashed = _Hashed.of(info)
+        outcome = Outcome("succeeded", worker_engine=hashed.whole)
         try:
-            return outcome if self._generate(claim, run, outcome) else None
+            return outcome if self._generate(claim, run, outcome, hashed) else None
         except JobError as error:
             outcome.failure = Failure(code=error.code, message=error.message)
             outcome.partial_sha256 = error.output_sha256 if isinstance(error, OutputError) else None
@@ -114,7 +127,7 @@ class Executor:
         outcome.status = "failed"
         return outcome
 
-    def _generate(self, claim: claims.Claim, run: Run, outcome: Outcome) -> bool:
+    def _generate(self, claim: claims.Claim, run: Run, outcome: Outcome, hashed: _Hashed) -> bool:
         """Fills in the outcome as it goes, so that a failure's receipt has all that was known by then."""
         began, record = time.monotonic(), claim.record
         request, pinned = texts.request(record, claim.parts), texts.generation(self._db, record, claim.parts)
@@ -122,11 +135,11 @@ class Executor:
             raise JobError("text_gone", "The job's request is no longer in Redis. Is Redis evicting keys?")
         needs_text = not (pinned or request.has_prompt)
         context, outcome.parent = self.insist(lambda: gather(self._db, record, request, needs_text))
-        outcome.generation = pinned or resolve(request, self._lineup, context, self._engine.info.compat)
+        outcome.generation = pinned or resolve(request, self._lineup, context, hashed.info.compat)
         outcome.stages_choices = not (pinned or request.choices)
-        outcome.fingerprint = self._engine.info.fingerprints.get(record.stage)
-        outcome.engine_sha256 = self._engine_hashes.get(record.stage)
-        sequence = self._engine.prepare(outcome.generation)
+        outcome.fingerprint = hashed.info.fingerprints.get(record.stage)
+        outcome.engine_sha256 = hashed.by_stage.get(record.stage)
+        sequence = self._generator.prepare(outcome.generation)
         outcome.input_sha256, outcome.input_tokens_sha256 = sequence.input_sha256, sequence.input_tokens_sha256
 
         # Redis's clock sets the deadline, so only the time that was left at the claim is used here.
@@ -136,7 +149,7 @@ class Executor:
         if left is None or left > 0:
             # If it kills a worker once more, it must take no other job with it.
             alone = record.attempts >= max(2, self._db.settings.max_attempts)
-            self._driver.start(run, sequence, alone, record.rank)
+            self._generator.start(run, sequence, alone, record.rank)
         in_time = run.over.wait(left)
         if sequence.generated_tokens or (run.last and run.last.written):
             outcome.prompt_tokens, outcome.generated_tokens = sequence.prompt_tokens, sequence.generated_tokens

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from workup.store import Changes, Database, Unavailable, claims, keys, streams
-from workup_worker.engine.driver import Run
+from workup_worker.engine import Run
 
 _TICK_SECONDS = 0.1
 

@@ -162,4 +162,4 @@ def _comparison(job: "workup.Job") -> str:
     verdict = f"identical, output_sha256 {output}" if job.replay.identical else "DIFFERENT"
     lines = [f"{job.stage}: {verdict}", f"  job {job.replay.of}, replayed as {job.id}"]
     lines += [f"  {name} was {each.original}, and is {each.replay}" for name, each in job.replay.differences.items()]
-    return "\n".join(lines)
+    return "\n".join(lines + [f"  {job.replay.notice}"] * bool(job.replay.notice))

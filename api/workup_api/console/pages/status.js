@@ -82,19 +82,19 @@ function workers(overview) {
   return overview.workers.length ? overview.workers.map(worker) : empty("No worker is running.");
 }
 
-function worker({ name, status, example, model_id, stages, engine }) {
-  const state = status === "ready" ? pill("good", "Ready") : pill("warn", "Loading");
+function worker({ name, status, example, model_id, stages, engine, load_error }) {
+  const state = status === "ready" ? pill("good", "Ready") : pill("warn", load_error ? "Paused" : "Loading");
   const adapter = (stage) =>
     engine?.adapters[stage.name] ?? stage.adapter ?? (stage.available ? "none: the base model" : "none: it cannot run");
+  const own = engine?.vllm_version ? null : engine;
   const setup = facts(
     ["Model", [engine?.base_model_id ?? model_id ?? "Not loaded yet", example && " (the example)"]],
-    [
-      "Runner",
-      engine && [engine.runner, engine.backend && ` (${engine.backend})`, engine.compat && ", in compatibility mode"],
-    ],
-    ["Why this runner", engine?.runner_note],
+    ["Why it is paused", load_error],
+    ["Server", engine?.vllm_version && `vLLM ${engine.vllm_version}, whose weights are not hashed`],
+    ["Runner", own && [own.runner, own.backend && ` (${own.backend})`, own.compat && ", in compatibility mode"]],
+    ["Why this runner", own?.runner_note],
     ["Warning", engine?.warnings.join(" ") || null],
-    ["Device", engine && `${engine.device}, quantization ${engine.quantization}`],
+    ["Device", own && `${own.device}, quantization ${own.quantization}`],
     ["Capacity", engine && `${count(engine.slots, "slot")}, context of ${count(engine.context_size, "token")}`],
   );
   const adapters = facts(...stages.map((stage) => [stage.title, h("code", adapter(stage))]));

@@ -27,6 +27,8 @@ async function judge({ error, workers }) {
   const ready = workers.filter((worker) => worker.status === "ready").length;
   if (ready) return [pill("good", `${count(ready, "worker")} ready`)];
   const meanwhile = "Work that you submit is stored, and waits.";
+  const paused = workers.find((worker) => worker.load_error);
+  if (paused) return [pill("warn", "Paused"), note("warn", "A worker is paused.", meanwhile, " ", paused.load_error)];
   if (workers.length) return [pill("warn", "Loading"), note("warn", "A worker is loading its model.", meanwhile)];
   // A worker whose load failed has gone, and /health keeps its reason.
   const { model_load_error: reason } = await get("health").catch(() => ({}));

@@ -19,6 +19,7 @@ export function verdict(run, lineup) {
   const rows = jobs.flatMap((job) => Object.entries(job.replay.differences).flatMap((pair) => leaves(job, ...pair)));
   const details = rows.length > 0 && differences(rows, lineup);
   const unjudged = missing.length > 0 && ` No output came to compare for: ${titles(missing)}.`;
+  const notice = jobs.map((job) => job.replay.notice && ` ${job.replay.notice}`).find(Boolean);
   if (changed.length) {
     return note(
       "bad",
@@ -27,13 +28,14 @@ export function verdict(run, lineup) {
       original,
       ".",
       unjudged,
+      notice,
       details,
     );
   }
   if (missing.length) return note("warn", "Not compared.", "This replay of ", original, " did not finish.", unjudged);
   const outputs = jobs.length > 1 ? `All ${count(jobs.length, "output")} match` : "The output matches";
   const despite = details && " That is so although these differ:";
-  return note("good", "Identical.", `${outputs} `, original, ", byte for byte.", despite, details);
+  return note("good", "Identical.", `${outputs} `, original, ", byte for byte.", despite, details, notice);
 }
 
 /** A difference between two objects, such as lists of package versions, is narrowed to the fields that differ. */

@@ -6,6 +6,7 @@ the model would have written, and the first byte of that which the grammar forbi
 
 import json
 import re
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -33,17 +34,23 @@ class Cuts:
 
     def look(self, scores: np.ndarray, picked: int) -> None:
         """Before the constraint and the scanner take the picked token."""
-        best = int(scores.argmax())
+        self.examine(
+            lambda among: int((scores if among is None else np.where(among, scores, -np.inf)).argmax()), picked
+        )
+
+    def examine(self, best_of: Callable[[np.ndarray | None], int], picked: int) -> None:
+        """As `look`. `best_of` gives the model's best token among those of a mask, or among all."""
+        best, size = best_of(None), self._vocabulary.size
         if best == picked or self._allows([best]):
             return
         self._blame(best, numbers_only=True)
         if (allowed := self._allowed_without_limits()) is None:
             return
-        scores = np.where(allowed[: len(scores)], scores, -np.inf)
-        self._blame(int(scores.argmax()))
+        allowed = allowed[:size] != 0
+        self._blame(best_of(allowed))
         if self._scanner.in_string and b'"' in self._vocabulary.pieces[picked]:
             # The token that closes a string may close its list too, where the model would have added an item.
-            self._blame(int(np.where(self._vocabulary.closes_string[: len(scores)], scores, -np.inf).argmax()))
+            self._blame(best_of(allowed & self._vocabulary.closes_string[:size]))
 
     def pointers(self, value: Any) -> list[str]:
         """Of the cut values that the output holds."""

@@ -19,16 +19,29 @@ _CONFIGS = ["config.json", "generation_config.json"]
 # In order of preference: a repository often holds the same weights in both forms.
 _WEIGHTS = (["model*.safetensors", "model.safetensors.index.json"], ["pytorch_model*.bin", "pytorch_model.bin.*.json"])
 _ADAPTER_WEIGHTS = (["adapter_model.safetensors"], ["adapter_model.bin"])
+_NO_WEIGHTS: tuple[list[str], ...] = ([],)
 
 
 def resolve_sources(settings: Settings, lineup: Lineup) -> Sources:
     """Downloads what is missing. The cheap checks come first, so that a mistake costs no download."""
+    device, warning = choose_device(settings.device)
+    base, adapters = _resolve_all(settings, lineup, with_weights=True)
+    spread = device == "cuda" and _needs_several_gpus(base, settings)
+    return Sources(base, adapters, device, spread, warning)
+
+
+def resolve_configs(settings: Settings, lineup: Lineup) -> Sources:
+    """For a model that a server runs. No weights are downloaded, and each source's hash covers only its configs."""
+    return Sources(*_resolve_all(settings, lineup, with_weights=False), device="cpu")
+
+
+def _resolve_all(settings: Settings, lineup: Lineup, with_weights: bool) -> tuple[Source, dict[str, Source]]:
     transformers_logging.set_verbosity_error()
     transformers_logging.disable_progress_bar()
     enable_progress_bars()  # The line above turns off those of downloads too.
-    device, warning = choose_device(settings.device)
+    forms, adapter_forms = (_WEIGHTS, _ADAPTER_WEIGHTS) if with_weights else (_NO_WEIGHTS, _NO_WEIGHTS)
     adapters = {
-        stage: _resolve(name.strip(), f"The {stage} adapter", [CONFIG], _ADAPTER_WEIGHTS, settings)
+        stage: _resolve(name.strip(), f"The {stage} adapter", [CONFIG], adapter_forms, settings)
         for stage, name in lineup.adapters.items()
     }
     check_methods(adapters)
@@ -42,9 +55,7 @@ def resolve_sources(settings: Settings, lineup: Lineup) -> Sources:
         raise SetupError("No adapter names its base model. Set BASE_MODEL_ID.")
     _check_base_names(name, trained_on, adapters, settings)
     configs = _CONFIGS + ["*.py"] * settings.trust_remote_code
-    base = _resolve(name, "The base model", configs, _WEIGHTS, settings)
-    spread = device == "cuda" and _needs_several_gpus(base, settings)
-    return Sources(base, adapters, device, spread, warning)
+    return _resolve(name, "The base model", configs, forms, settings), adapters
 
 
 def _resolve(name: str, what: str, configs: list[str], forms: tuple[list[str], ...], settings: Settings) -> Source:
@@ -52,16 +63,14 @@ def _resolve(name: str, what: str, configs: list[str], forms: tuple[list[str], .
         folder, commit = fetch(name, configs + weights, what, settings)
         if not (folder / configs[0]).is_file():
             raise SetupError(f"{what} {name} has no {configs[0]}. Check that base and adapters are not mixed up.")
-        if matching(folder, weights[:1]):
+        if not weights or matching(folder, weights[:1]):
             return Source(name, folder, commit, hash_files(matching(folder, configs + weights), settings))
     raise SetupError(f"{what} {name} has no weights. It needs {forms[0][0]} or {forms[1][0]}.")
 
 
 def _check_base_names(base: str, trained_on: dict[str, str], adapters: dict[str, Source], settings: Settings) -> None:
-    # The whole setting is a name too, since a folder's may hold a comma.
-    names = [base, *settings.base_model_aliases, settings.base_model_alias or base]
-    known = {spelling for name in names for spelling in _spellings(name)}
-    strangers = {stage: name for stage, name in trained_on.items() if name and not _spellings(name) & known}
+    known = base_spellings(base, settings)
+    strangers = {stage: name for stage, name in trained_on.items() if name and not spellings(name) & known}
     if strangers:
         stage, wanted = next(iter(strangers.items()))
         aliases = ",".join(dict.fromkeys([*settings.base_model_aliases, *strangers.values()]))
@@ -71,7 +80,13 @@ def _check_base_names(base: str, trained_on: dict[str, str], adapters: dict[str,
         )
 
 
-def _spellings(name: str) -> set[str]:
+def base_spellings(base: str, settings: Settings) -> set[str]:
+    # The whole setting is a name too, since a folder's may hold a comma.
+    names = [base, *settings.base_model_aliases, settings.base_model_alias or base]
+    return {spelling for name in names for spelling in spellings(name)}
+
+
+def spellings(name: str) -> set[str]:
     name = name.strip().rstrip("/")
     if (folder := Path(name).expanduser()).is_dir():
         return {name.lower(), str(folder.resolve()).lower()}

@@ -1,0 +1,131 @@
+"""A tiny Llama for vLLM, and a stand-in that replays a real server's replies and can be made to fail.
+
+To test against a real server:
+
+    python -m tests.support.vllm FOLDER    # writes the models, and prints the command that serves them
+    WORKUP_TEST_VLLM_URL=http://127.0.0.1:8001 pytest tests/worker/engine/vllm
+
+The stand-in then passes each request on. With WORKUP_TEST_VLLM_RECORD=1 it also writes the recording again.
+"""
+
+import gzip
+import json
+import os
+import sys
+import threading
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import httpx
+
+from tests.support.engines import edit_json
+from tests.support.models import make_adapter, make_base
+from tests.support.tiny import STAGES, build_tokenizer
+from workup.types import hash_text
+
+REAL_URL = os.environ.get("WORKUP_TEST_VLLM_URL")
+RECORDING = Path(__file__).with_name("vllm-replies.json.gz")
+CONTEXT = 512
+OPTIONS = (
+    f"--host 127.0.0.1 --port 8001 --dtype float32 --max-model-len {CONTEXT} --enable-prompt-embeds "
+    "--structured-outputs-config.backend guidance --enable-lora --max-loras 4 --lora-modules "
+) + " ".join(f"{stage}={stage}" for stage in STAGES)
+
+
+def build_tiny_llama(folder):
+    """Its heads can be split two ways, and have a size that vLLM's kernels take."""
+    base = make_base(folder, "llama", hidden_size=256, intermediate_size=256, max_position_embeddings=4096)
+    build_tokenizer().save_pretrained(base)
+    # vLLM applies these to a request that does not state its own, and they would make all sampling greedy.
+    edit_json(base / "generation_config.json", do_sample=True, min_p=1.0, top_p=0.01)
+    for seed, stage in enumerate(STAGES, 1):
+        make_adapter(base, folder / stage, seed)
+    return base
+
+
+class Replies:
+    """A status and a body for each request."""
+
+    def __init__(self):
+        self._known = {} if REAL_URL else json.loads(gzip.decompress(RECORDING.read_bytes()))
+        self.missing = []
+
+    def to(self, path, body):
+        stated = body and {name: value for name, value in body.items() if name != "cache_salt"}
+        key = hash_text(json.dumps([path, stated], sort_keys=True))[:16]
+        if REAL_URL:
+            answer = httpx.request("POST" if body else "GET", REAL_URL + path, json=body, timeout=120, trust_env=False)
+            self._known[key] = answer.status_code, answer.text
+        if key not in self._known:
+            self.missing.append(stated or path)
+        return self._known.get(key, (400, "{}"))
+
+    def save(self):
+        if REAL_URL and os.environ.get("WORKUP_TEST_VLLM_RECORD"):
+            RECORDING.write_bytes(gzip.compress(json.dumps(self._known, sort_keys=True).encode(), mtime=0))
+
+
+class StandIn:
+    """`alter(path, body, status, text)` may return another status and text."""
+
+    def __init__(self, replies):
+        self.replies, self.requests, self.alter = replies, [], None
+        # If set, a stream stops after this many events, and waits for `go_on`, `stop` or the client's leaving.
+        self.hold_after = None
+        self.holding, self.go_on, self.left = threading.Event(), threading.Event(), threading.Event()
+        self.port = 0
+        self.start()
+        self.url = f"http://127.0.0.1:{self.port}"
+
+    def start(self):
+        self.http = ThreadingHTTPServer(("127.0.0.1", self.port), _Handler)
+        self.http.stand_in, self.http.stopped, self.port = self, False, self.http.server_port
+        threading.Thread(target=self.http.serve_forever, args=(0.01,), daemon=True).start()
+
+    def stop(self):
+        self.http.stopped = True
+        self.http.shutdown()
+        self.http.server_close()
+
+    @property
+    def streams(self):
+        return [body for _, body, _ in self.requests if body and body.get("stream")]
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        stand_in, size = self.server.stand_in, int(self.headers.get("Content-Length", 0))
+        body = json.loads(self.rfile.read(size)) if size else None
+        stand_in.requests.append((self.path, body, self.headers.get("Authorization")))
+        status, text = stand_in.replies.to(self.path, body)
+        status, text = (stand_in.alter and stand_in.alter(self.path, body, status, text)) or (status, text)
+        streams = status == 200 and text.startswith("data:")
+        self.send_response(status)
+        self.send_header("Content-Type", "text/event-stream" if streams else "application/json")
+        self.end_headers()
+        with suppress(OSError):
+            self._stream(stand_in, text) if streams else self.wfile.write(text.encode())
+
+    do_POST = do_GET
+
+    def _stream(self, stand_in, text):
+        events = [f"{event}\n\n".encode() for event in text.strip().split("\n\n")]
+        held = stand_in.hold_after
+        self.wfile.write(b"".join(events[:held]))
+        if held is not None:
+            stand_in.holding.set()
+            while not stand_in.go_on.wait(0.01):
+                if self.server.stopped:
+                    return
+            # One more event, and never the end: the client has to close the connection.
+            self.wfile.write(events[held])
+            self.rfile.read()
+            stand_in.left.set()
+
+    def log_message(self, *_):
+        pass
+
+
+if __name__ == "__main__":
+    print(f"cd {build_tiny_llama(Path(sys.argv[1]).resolve()).parent} && vllm serve base {OPTIONS}")

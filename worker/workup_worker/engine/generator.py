@@ -1,0 +1,47 @@
+"""The one interface between jobs and a model: a generation in, text and a result out."""
+
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from workup.types import EngineInfo, Generation
+from workup_worker.engine.sequence import Sequence, Update
+
+
+@dataclass(eq=False, repr=False)
+class Run:
+    """One job's time with a generator. If it is over and has no last update, the job has still to be done."""
+
+    # The generator sets it with the last update. Anyone else may set it to stop the run before the next step.
+    over: threading.Event = field(default_factory=threading.Event)
+    pieces: list[str] = field(default_factory=list)
+    first_text_at: float | None = None
+    last: Update | None = None
+    made_at: float = field(default_factory=time.monotonic)
+
+    def add(self, text: str) -> None:
+        if text:
+            self.first_text_at = self.first_text_at or time.monotonic()
+            self.pieces.append(text)
+
+
+class Generator(Protocol):
+    """`Driver` runs the model in this process, and `VllmGenerator` on a server. Any thread may call either."""
+
+    @property
+    def info(self) -> EngineInfo:
+        """As read after a run was made, it holds for that run's result."""
+
+    def prepare(self, generation: Generation) -> Sequence:
+        """Renders, tokenises and compiles the grammar. Raises JobError."""
+
+    def start(self, run: Run, sequence: Sequence, alone: bool, rank: int) -> None:
+        """Returns at once. A lower `rank` is more urgent. With `alone`, no other job runs beside it."""
+
+    def forget(self) -> object:
+        """Drops what is cached of any request."""
+
+    def watch(self, tell: Callable[[str | None], None]) -> None:
+        """From now on it tells why it cannot generate, and tells None when it can again or `info` has changed."""

@@ -1,0 +1,103 @@
+"""One job on the server. Its tokens go through the job's own sequence, so text and verdict are made as on a runner."""
+
+from contextlib import closing
+
+from workup.errors import JobError
+from workup.schemas import grammar
+from workup.types import OutputError, PromptToken, Result, hash_text
+from workup_worker.engine.decode.answer import cut_short
+from workup_worker.engine.decode.logprobs import unscored
+from workup_worker.engine.decode.sampler import Pick
+from workup_worker.engine.generator import Run
+from workup_worker.engine.sequence import Sequence
+from workup_worker.engine.vllm import cuts, parameters, scores
+from workup_worker.engine.vllm.server import Body, Choice, Server
+
+_STOPPED_EARLY = (
+    "The vLLM server ended the output early, by a limit or an end token of its own. "
+    "Start it with --generation-config vllm."
+)
+_UNCHECKED = "`on_cut` is fail, but the vLLM server cannot say whether the schema cut a value of this output short."
+
+
+class Stopped(Exception):
+    """The run was stopped from outside."""
+
+
+class Completion:
+    def __init__(self, server: Server, target: Body, run: Run, sequence: Sequence) -> None:
+        """`target` goes into every request, and names the model."""
+        self._server, self._target, self._run, self._sequence = server, target, run, sequence
+        self._generation, self._vocabulary = sequence.generation, sequence.sampler.vocabulary
+        self._rules = grammar.build(self._generation) if sequence.sampler.constraint else None
+        self._streamed: list[scores.Scores] = []
+        self._rescored: list[scores.Scores] | None = None
+
+    def result(self) -> Result:
+        """Raises JobError, Stopped or Away."""
+        if self._sequence.limit:
+            self._write()
+        else:
+            self._sequence.end(out_of_tokens=True)
+        if isinstance(result := self._sequence.outcome(), JobError):
+            raise result
+        cut = self._cut(result)
+        if self._generation.on_cut == "fail" and cut is None:
+            raise OutputError("vllm_refused", _UNCHECKED, hash_text(result.text))
+        if self._generation.on_cut == "fail" and cut:
+            raise cut_short(result.text, cut, self._generation)
+        return result.model_copy(update={"cut": cut, **self._reports()})
+
+    def _write(self) -> None:
+        body = parameters.of(self._sequence)
+        with closing(self._server.stream(body | self._target)) as choices:
+            for choice in choices:
+                if self._run.over.is_set():
+                    raise Stopped
+                if "logprobs" in body:
+                    self._streamed += scores.read(choice, choice.token_ids, body["logprobs"])
+                if any(map(self._accept, choice.token_ids)):
+                    return
+        raise JobError("generation_failed", _STOPPED_EARLY)
+
+    def _accept(self, token: int) -> bool:
+        """Returns whether the output is complete."""
+        if not 0 <= token < self._vocabulary.size:
+            raise JobError("generation_failed", "The vLLM server wrote a token that the tokenizer does not have.")
+        update = self._sequence.advance([Pick(token)], [])
+        self._run.add(update.text)
+        return update.is_last
+
+    def _ask(self, body: Body) -> Choice:
+        if self._run.over.is_set():
+            raise Stopped
+        return self._server.complete(body | self._target).choices[0]
+
+    def _scores(self) -> list[scores.Scores]:
+        """For every token but the prompt's first."""
+        if self._rescored is None:
+            count = max(self._generation.logprobs or 0, cuts.LIKELIEST if self._rules else 0)
+            self._rescored = scores.score(self._ask, self._sequence.tokens, count)
+        return self._rescored
+
+    def _written(self) -> list[scores.Scores]:
+        if self._rules:
+            return self._scores()[self._sequence.prompt_tokens - 1 :]
+        return self._streamed[: self._sequence.generated_tokens]
+
+    def _cut(self, result: Result) -> list[str] | None:
+        if not (self._rules and self._generation.format == "json" and cuts.are_possible(self._rules, result.parsed)):
+            return []
+        return cuts.CutFinder(self._sequence, self._rules, self._ask).find(self._written(), result.parsed)
+
+    def _reports(self) -> Body:
+        """The result's `logprobs` and `prompt`. Without `logprobs`, the sequence has echoed the prompt itself."""
+        if (count := self._generation.logprobs) is None:
+            return {}
+        echo, vocabulary, sequence = self._generation.echo, self._vocabulary, self._sequence
+        written = [each for each in self._written() if echo or each.token not in vocabulary.eos]
+        reports: Body = {"logprobs": [each.reported(vocabulary, count) for each in written]}
+        if echo:
+            scored = (each.reported(vocabulary, count) for each in self._scores()[: sequence.prompt_tokens - 1])
+            reports["prompt"] = [unscored(vocabulary, sequence.tokens[0]), *(PromptToken(**dict(e)) for e in scored)]
+        return reports

@@ -1,0 +1,170 @@
+"""Runs each job in a thread of its own, and watches the server.
+
+A run that the server fails is stopped with no last update, so that its job is handed back and spends no attempt.
+"""
+
+import math
+import secrets
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import structlog
+
+from workup.errors import JobError, SetupError
+from workup.schemas import grammar
+from workup.system import Settings
+from workup.types import BASE, EngineInfo, Generation, Result
+from workup_worker.engine.engine import Preparer
+from workup_worker.engine.failures import blame_job
+from workup_worker.engine.generator import Run
+from workup_worker.engine.sequence import Sequence, Update
+from workup_worker.engine.vllm import parameters
+from workup_worker.engine.vllm.completion import Completion, Stopped
+from workup_worker.engine.vllm.offer import Inspector, Offer
+from workup_worker.engine.vllm.server import Away, Server
+
+log = structlog.get_logger()
+
+_LOOK_SECONDS = 1.0
+# Before a job is handed back, so that it cannot come round again at once.
+_PAUSE_SECONDS = 0.5
+# After the server has failed this often under a job, the job runs alone. Only then do failures count against it.
+_SHARED_FAILURES = 2
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class _Ending(Update):
+    """Its result has what only the server could add."""
+
+    checked: Result | JobError
+
+    @property
+    def _outcome(self) -> Result | JobError:
+        return self.checked
+
+
+class VllmGenerator:
+    def __init__(
+        self, settings: Settings, server: Server, inspector: Inspector, make_preparer: Callable[[Offer], Preparer]
+    ) -> None:
+        """Raises SetupError unless the server can be used now."""
+        self._settings, self._server, self._inspector, self._make_preparer = settings, server, inspector, make_preparer
+        self._offer = inspector.tried_offer()
+        self._preparer = make_preparer(self._offer)
+        # Why the server cannot be used, and when that or its offer last changed.
+        self._trouble: str | None = None
+        self._changed_at = self._forgot_at = -math.inf
+        self._doubt = threading.Event()
+        self._salt = secrets.token_hex()
+        # Each run that is on the server, with whether it runs alone.
+        self._runs: dict[Run, bool] = {}
+        self._door = threading.Lock()
+        # By the hash of a job's generation.
+        self._failures: Counter[str] = Counter()
+
+    @property
+    def info(self) -> EngineInfo:
+        return self._preparer.info
+
+    def prepare(self, generation: Generation) -> Sequence:
+        parameters.check(generation)
+        return self._preparer.prepare(generation)
+
+    def start(self, run: Run, sequence: Sequence, alone: bool, rank: int) -> None:
+        """The server keeps its own order, so `rank` has no say here."""
+        threading.Thread(target=self._serve, args=(run, sequence, alone), name="vllm-job", daemon=True).start()
+
+    def forget(self) -> None:
+        """vLLM has no route that empties its prefix cache. Under a new salt, no request can match what is in it."""
+        self._forgot_at, self._salt = time.monotonic(), secrets.token_hex()
+        grammar.forget()
+
+    def watch(self, tell: Callable[[str | None], None]) -> None:
+        def keep() -> None:
+            while True:
+                if doubted := self._doubt.wait(_LOOK_SECONDS):
+                    self._doubt.clear()
+                if self._look(doubted):
+                    tell(self._trouble)
+                    for run in self._runs.copy():
+                        if run.made_at <= self._changed_at:
+                            run.over.set()
+
+        threading.Thread(target=keep, name="vllm-watch", daemon=True).start()
+
+    def _look(self, doubted: bool) -> bool:
+        """Returns whether anything has changed."""
+        before = self._trouble, self._offer
+        try:
+            if self._trouble or doubted or self._inspector.served() != self._offer.served:
+                offer = self._inspector.offer()
+                if self._trouble or offer != self._offer:
+                    self._trouble = self._trouble or f"{self._server.name} has changed."
+                    offer = self._inspector.tried_offer()
+                    self._offer, self._preparer = offer, self._make_preparer(offer)
+            trouble = None
+        except SetupError as error:
+            trouble = error.message
+        if changed := before != (trouble, self._offer):
+            # In this order: a run that was made before now may hold the old fingerprint.
+            self._changed_at = time.monotonic()
+        self._trouble = trouble
+        return changed
+
+    def _serve(self, run: Run, sequence: Sequence, alone: bool) -> None:
+        try:
+            job = sequence.generation.sha256
+            self._enter(run, alone or self._failures[job] >= _SHARED_FAILURES)
+            if outcome := self._attempt(run, sequence, job):
+                run.last = _Ending(sequence, written=True, checked=outcome)
+                del self._failures[job]
+            else:
+                run.over.wait(_PAUSE_SECONDS)
+        except Exception as error:
+            log.exception("vllm_job_crashed")
+            run.last = Update(sequence, failure=blame_job(error))
+        finally:
+            self._runs.pop(run, None)
+            run.over.set()
+            if run.made_at <= self._forgot_at:
+                grammar.forget()
+
+    def _enter(self, run: Run, alone: bool) -> None:
+        with self._door:
+            for other, is_alone in self._runs.copy().items():
+                if alone or is_alone:
+                    other.over.wait()
+            self._runs[run] = alone
+
+    def _attempt(self, run: Run, sequence: Sequence, job: str) -> Result | JobError | None:
+        """None if the job must run again, or was stopped."""
+        offer = self._offer
+        if self._trouble or run.made_at <= self._changed_at or run.over.is_set():
+            return None
+        try:
+            outcome = self._complete(run, sequence, offer)
+            # Another server may have taken its place between two looks.
+            if self._inspector.offer() == offer:
+                return outcome if not run.over.is_set() else None
+        except Stopped:
+            return None
+        except SetupError as error:
+            log.warning("vllm_interrupted", cause=error.message)
+            self._failures[job] += isinstance(error, Away) and error.mid_request
+        self._doubt.set()
+        if (count := self._failures[job]) >= _SHARED_FAILURES + self._settings.max_attempts:
+            return JobError("generation_failed", f"The vLLM server failed on each of {count} tries of this job.")
+        return None
+
+    def _complete(self, run: Run, sequence: Sequence, offer: Offer) -> Result | JobError:
+        # A job that was being prepared during an erasure may be the erased one.
+        shares = self._settings.prefix_reuse and run.made_at > self._forgot_at
+        model = offer.served.cards[sequence.adapter or BASE].id
+        target = {"model": model, "cache_salt": self._salt if shares else secrets.token_hex()}
+        try:
+            return Completion(self._server, target, run, sequence).result()
+        except JobError as error:
+            return error.with_traceback(None)

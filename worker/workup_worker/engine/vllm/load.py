@@ -1,0 +1,115 @@
+"""Builds the generator from the settings. Of the model it reads only configs, the tokenizer and chat templates."""
+
+import warnings
+from importlib.metadata import version
+
+from workup.errors import SetupError
+from workup.stages import Lineup
+from workup.system import Settings
+from workup.types import BASE, EngineInfo, hash_structure
+from workup_worker.engine.decode.vocabulary import Vocabulary
+from workup_worker.engine.engine import Preparer
+from workup_worker.engine.loading.build import _eos_tokens, _identity, _read_configs
+from workup_worker.engine.loading.chat_templates import choose_templates, stage_templates, unused_by_adapters
+from workup_worker.engine.loading.methods import extensions, ignored_settings, read_config
+from workup_worker.engine.loading.sources import resolve_configs
+from workup_worker.engine.loading.tokenizer import load_tokenizer
+from workup_worker.engine.prompt.rendering import Renderer
+from workup_worker.engine.types import Source
+from workup_worker.engine.vllm.generator import VllmGenerator
+from workup_worker.engine.vllm.offer import Inspector, Offer
+from workup_worker.engine.vllm.server import Server
+
+_DECIDING = ("transformers", "tokenizers", "llguidance", "jinja2", "workup")
+_LOCAL_SETTINGS = ("quantization", "device", "runner", "backend", "kv_cache_mb", "drafts")
+# vLLM scales every layer of an adapter by its one `lora_alpha` and `r`, and does not say so.
+_PER_LAYER = ("rank_pattern", "alpha_pattern")
+
+
+def load(settings: Settings, lineup: Lineup) -> VllmGenerator:
+    if settings.compat:
+        raise SetupError(
+            "WORKUP_COMPAT promises the old service's bytes, which vLLM cannot. Unset it or WORKUP_VLLM_URL."
+        )
+    server = Server(settings)
+    # Before any download, so that a wrong address is told at once.
+    server.describe()
+    with warnings.catch_warnings(action="ignore"):
+        sources = resolve_configs(settings, lineup)
+        _check_adapters(sources.adapters)
+        config, decoding = _read_configs(settings, sources.base)
+        tokenizer, origin, passed_over = load_tokenizer(settings, sources)
+        templates = choose_templates(settings, sources.base.name, config.model_type, origin.folder, tokenizer)
+        by_stage = stage_templates(settings, lineup, sources.adapters)
+        unused = unused_by_adapters(settings, lineup, sources.adapters, templates, tokenizer.eos_token)
+    renderer = Renderer(tokenizer, *templates, by_stage=by_stage)
+    vocabulary = Vocabulary(tokenizer, config.vocab_size, _eos_tokens(config, decoding, tokenizer, False))
+    defaults = {
+        "top_k": 50 if decoding.top_k is None else decoding.top_k,
+        "repetition_penalty": decoding.repetition_penalty or 1.0,
+    }
+    inspector = Inspector(server, settings, sources, vocabulary)
+    notes = [passed_over, *unused, *ignored_settings(sources.adapters), _unused_settings(settings)]
+
+    def make_preparer(offer: Offer) -> Preparer:
+        cards = offer.served.cards
+        shared = {
+            "runner": "vllm",
+            "weights_hashed": False,
+            "same_bytes_promised": False,
+            "vllm_version": offer.served.version,
+            "vllm_fingerprint": offer.system_fingerprint,
+            "vllm_model": cards[BASE].root,
+            "context_size": cards[BASE].max_model_len,
+            "base_config_sha256": sources.base.sha256,
+            **_identity("tokenizer", origin),
+            **{f"{package}_version": version(package) for package in _DECIDING},
+        }
+        fingerprints = {
+            stage: {
+                **shared,
+                "template_sha256": hash_structure(list(by_stage.get(stage, templates))),
+                "vllm_adapter": cards[stage].root if stage in sources.adapters else None,
+            }
+            for stage in (BASE, *lineup.stages)
+            if lineup.serves(stage)
+        }
+        info = EngineInfo(
+            base_model_id=sources.base.name,
+            tokenizer_source=origin.name,
+            tokenizer_is_fast=tokenizer.is_fast,
+            adapters={stage: adapter.name for stage, adapter in sources.adapters.items()},
+            fingerprints=fingerprints,
+            context_size=cards[BASE].max_model_len or 0,
+            vocabulary_size=vocabulary.size,
+            device="vllm",
+            quantization="unknown",
+            runner="plain",
+            runner_note=f"vLLM {offer.served.version} generates, so neither of Workup's runners is used.",
+            vllm_version=offer.served.version,
+            warnings=[each for each in (*notes, *inspector.warnings(offer.served)) if each],
+            slots=settings.slots,
+            compat=False,
+            template_has_tools=renderer.has_tools,
+            stage_template_has_tools=renderer.stage_has_tools,
+            package_versions={"vllm": offer.served.version, **{name: version(name) for name in _DECIDING[:2]}},
+        )
+        return Preparer(info, renderer, vocabulary, defaults)
+
+    return VllmGenerator(settings, server, inspector, make_preparer)
+
+
+def _check_adapters(adapters: dict[str, Source]) -> None:
+    for stage, adapter in adapters.items():
+        config = read_config(adapter)
+        if used := [*extensions(config), *filter(config.get, _PER_LAYER)]:
+            raise SetupError(
+                f"The {stage} adapter {adapter.name} uses {' and '.join(used)}, and vLLM runs only plain LoRA as it "
+                "was trained. Train it again without that, or unset WORKUP_VLLM_URL."
+            )
+
+
+def _unused_settings(settings: Settings) -> str | None:
+    changed = [name for name in _LOCAL_SETTINGS if getattr(settings, name) != Settings.model_fields[name].default]
+    names = ", ".join(f"WORKUP_{name.upper()}" for name in changed)
+    return f"With WORKUP_VLLM_URL, the server's own options take the place of {names}." if names else None

@@ -1,0 +1,138 @@
+"""Checks that the server has the base and the adapters that the worker names, and can do what jobs will ask."""
+
+import json
+import math
+from pathlib import PurePath
+from typing import NamedTuple
+
+from workup.errors import JobError, SetupError
+from workup.schemas import grammar
+from workup.system import Settings
+from workup.types import BASE
+from workup_worker.engine.decode.vocabulary import Vocabulary
+from workup_worker.engine.loading.sources import base_spellings, spellings
+from workup_worker.engine.types import Source, Sources
+from workup_worker.engine.vllm import cuts, parameters, scores
+from workup_worker.engine.vllm.server import Body, Card, Choice, Server
+
+_TRIAL = {"vital signs": "Pulse 72, 37.1 °C"}
+_TRIAL_TOKENS = 256
+
+
+class Served(NamedTuple):
+    version: str
+    # By stage, with `base`.
+    cards: dict[str, Card]
+
+
+class Offer(NamedTuple):
+    """All that is known of the server. A result counts only if this was the same before and after it."""
+
+    served: Served
+    system_fingerprint: str | None
+
+
+class Inspector:
+    """Raises SetupError, which says what to change."""
+
+    def __init__(self, server: Server, settings: Settings, sources: Sources, vocabulary: Vocabulary) -> None:
+        self._server, self._settings, self._sources, self._vocabulary = server, settings, sources, vocabulary
+        # Any tokens will do.
+        self._prompt = [vocabulary.size // 2] * 2
+
+    def served(self) -> Served:
+        """It costs the model nothing."""
+        version, cards = self._server.describe()
+        adapters = [card for card in cards if card.parent]
+        found = {stage: self._adapter(stage, source, adapters) for stage, source in self._sources.adapters.items()}
+        return Served(version, {BASE: self._base([card for card in cards if not card.parent]), **found})
+
+    def offer(self) -> Offer:
+        """It costs the model one token."""
+        served = self.served()
+        try:
+            reply = self._server.complete(self._request(served))
+        except JobError as error:
+            raise SetupError(f"{self._server.name} refuses a plain request. {error.message}") from None
+        return Offer(served, reply.system_fingerprint)
+
+    def tried_offer(self) -> Offer:
+        offer = self.offer()
+        self._try_grammar(offer.served)
+        self._try_scores(offer.served)
+        return offer
+
+    def warnings(self, served: Served) -> list[str]:
+        return [
+            f"The {stage} adapter is {source.name} here and {served.cards[stage].root} on the vLLM server. "
+            "They are taken to be the same, since the server names it after the stage."
+            for stage, source in self._sources.adapters.items()
+            if not _is(source, served.cards[stage])
+        ]
+
+    def _base(self, cards: list[Card]) -> Card:
+        name = self._sources.base.name
+        for card in cards:
+            if spellings(card.root) & base_spellings(name, self._settings) and card.max_model_len:
+                return card
+        other = cards[0].root if cards else "no model"
+        raise SetupError(
+            f"{self._server.name} serves {other}, but the base is {name}. Correct BASE_MODEL_ID or, if it is a copy "
+            "of that model, add its name to WORKUP_BASE_MODEL_ALIAS."
+        )
+
+    def _adapter(self, stage: str, source: Source, cards: list[Card]) -> Card:
+        """Another machine may keep the same folder elsewhere. Then the stage's name and the folder's must both fit."""
+        folder = PurePath(source.name.partition("@")[0]).name
+        fitting = [card for card in cards if _is(source, card)]
+        fitting += [card for card in cards if card.id == stage and PurePath(card.root).name == folder]
+        if not fitting:
+            raise SetupError(
+                f"{self._server.name} does not have the {stage} adapter {source.name}. "
+                f"Start it with --enable-lora --lora-modules {stage}={source.name}."
+            )
+        return fitting[0]
+
+    def _request(self, served: Served) -> Body:
+        return {**parameters.GREEDY, "model": served.cards[BASE].id, "prompt": self._prompt}
+
+    def _try_grammar(self, served: Served) -> None:
+        """The server masks by its own tokenizer, so this also shows whether that is ours."""
+        schema = {"const": _TRIAL, "x-guidance": {"whitespace_flexible": False}}
+        rules = grammar.Grammar(f"start: %json {json.dumps(schema)}")
+        room = min(_TRIAL_TOKENS, (served.cards[BASE].max_model_len or 0) - len(self._prompt))
+        body = {**self._request(served), "max_tokens": room, "stop_token_ids": self._vocabulary.eos}
+        try:
+            tokens = self._server.complete(body | parameters.constrained(rules)).choices[0].token_ids
+        except JobError:
+            raise SetupError(
+                f"{self._server.name} refuses our grammars. Start it with "
+                "--structured-outputs-config.backend guidance, and for a Mistral model with --tokenizer-mode hf."
+            ) from None
+        text = b"".join(self._vocabulary.pieces[token] for token in tokens if token < self._vocabulary.size)
+        if text != json.dumps(_TRIAL, ensure_ascii=False, separators=(",", ":")).encode():
+            raise SetupError(
+                f"{self._server.name} does not write what a grammar dictates, so its tokenizer is not this worker's. "
+                "Give its --tokenizer and TOKENIZER_MODEL_ID the same one."
+            )
+
+    def _try_scores(self, served: Served) -> None:
+        def ask(body: Body) -> Choice:
+            return self._server.complete(body | {"model": served.cards[BASE].id}).choices[0]
+
+        try:
+            chances = [
+                math.exp(min(each, 1)) for each in scores.score(ask, self._prompt, cuts.LIKELIEST)[0].likeliest.values()
+            ]
+        except JobError:
+            chances = []
+        # Logits add up to more, and after a mask only the forced token has a chance.
+        if len(chances) < cuts.LIKELIEST or sum(chances) > 1.01 or not chances[1]:
+            raise SetupError(
+                f"{self._server.name} does not give the model's own log-probabilities. "
+                "Start it without --logprobs-mode and --max-logprobs."
+            )
+
+
+def _is(source: Source, card: Card) -> bool:
+    return bool(spellings(source.name) & spellings(card.root))

@@ -1,0 +1,68 @@
+"""A job as vLLM's parameters. Each is stated, since the server would fill a gap from the model's own defaults."""
+
+from workup.errors import JobError
+from workup.schemas import grammar
+from workup.types import Generation
+from workup_worker.engine.decode.constraint import OWN_BOUNDARIES
+from workup_worker.engine.sequence import Sequence
+from workup_worker.engine.vllm.server import Body
+
+# At the lowest temperature that a job can have, sampling takes the likeliest token.
+_GREEDY = 1e-5
+# vLLM raises a lower temperature to the first, and refuses one above the second.
+_COLDEST, _HOTTEST = 0.01, 2
+
+# One token, the likeliest.
+GREEDY: Body = {
+    "max_tokens": 1,
+    "temperature": 0,
+    "top_p": 1,
+    "top_k": 0,
+    "min_p": 0,
+    "repetition_penalty": 1,
+    "watermarking": False,
+    "ignore_eos": True,
+    "return_token_ids": True,
+    "return_tokens_as_token_ids": True,
+}
+
+
+def unsupported(what: str, remedy: str) -> JobError:
+    return JobError("vllm_refused", f"This worker generates on vLLM, which cannot take {what}. {remedy}")
+
+
+def check(generation: Generation) -> None:
+    """Raises JobError for what vLLM would refuse or change."""
+    if _samples(generation) and not _COLDEST <= generation.temperature <= _HOTTEST:
+        raise unsupported("this `temperature`", f"Give 0, or one from {_COLDEST} to {_HOTTEST}.")
+
+
+def of(sequence: Sequence) -> Body:
+    """Stop strings are not sent: we look for them ourselves, and close the stream."""
+    generation, sampler = sequence.generation, sequence.sampler
+    body = {
+        **GREEDY,
+        "prompt": sequence.tokens[: sequence.prompt_tokens],
+        "max_tokens": sequence.limit,
+        "min_tokens": min(sampler.eos_from, sequence.limit),
+        "stop_token_ids": sampler.vocabulary.eos,
+        "repetition_penalty": generation.repetition_penalty or 1,
+        **generation.model_dump(include={"frequency_penalty", "presence_penalty", "logit_bias"}),
+    }
+    if _samples(generation):
+        # To vLLM a seed of -1 is none.
+        body |= {"temperature": generation.temperature, "top_p": sampler.top_p, "seed": generation.seed % 2**63}
+        body["top_k"] = sampler.top_k if sampler.top_k < sampler.vocabulary.size else 0
+    if sampler.constraint and (found := grammar.build(generation)):
+        body |= constrained(found)
+    elif generation.logprobs is not None:
+        body["logprobs"] = generation.logprobs
+    return body
+
+
+def constrained(rules: grammar.Grammar) -> Body:
+    return {"structured_outputs": {"grammar": OWN_BOUNDARIES + rules.rules}}
+
+
+def _samples(generation: Generation) -> bool:
+    return generation.do_sample and generation.temperature > _GREEDY

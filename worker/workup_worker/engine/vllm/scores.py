@@ -1,0 +1,55 @@
+"""The model's own log-probabilities, from the server.
+
+Those that vLLM reports while it follows a grammar are taken after the grammar's mask. So a constrained output is scored
+afterwards, as a prompt.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from workup.errors import JobError
+from workup.types import Logprob, TokenLogprob
+from workup_worker.engine.decode.logprobs import unscored
+from workup_worker.engine.decode.vocabulary import Vocabulary
+from workup_worker.engine.vllm.parameters import GREEDY
+from workup_worker.engine.vllm.server import Body, Choice
+
+# Sends a request to the job's model.
+Ask = Callable[[Body], Choice]
+
+
+class Scores(NamedTuple):
+    """At one place: those of the token that stands there, and of the likeliest tokens, best first."""
+
+    token: int
+    logprob: float
+    likeliest: dict[int, float]
+
+    def reported(self, vocabulary: Vocabulary, alternatives: int) -> TokenLogprob:
+        def entry(token: int, logprob: float) -> Logprob:
+            return Logprob(**unscored(vocabulary, token).model_dump(include={"token", "bytes"}), logprob=logprob)
+
+        top = [entry(*each) for each in self.likeliest.items() if each[0] < vocabulary.size][:alternatives]
+        return TokenLogprob(**dict(entry(self.token, self.logprob)), top_logprobs=top)
+
+
+def read(choice: Choice, tokens: list[int], count: int) -> list[Scores]:
+    """For the tokens at the end of what the choice scores. `count` is the `logprobs` that was asked for."""
+    rows = choice.logprobs.top_logprobs[-len(tokens) :] if choice.logprobs and tokens else []
+    found = []
+    try:
+        for token, row in zip(tokens, rows, strict=True):
+            by_id = {int(name.removeprefix("token_id:")): value for name, value in (row or {}).items()}
+            ranked = sorted(by_id.items(), key=lambda each: (-each[1], each[0]))
+            found.append(Scores(token, by_id[token], dict(ranked[:count])))
+    except (ValueError, KeyError):
+        raise JobError("generation_failed", "The vLLM server's log-probabilities do not fit the tokens.") from None
+    return found
+
+
+def score(ask: Ask, tokens: list[int], count: int) -> list[Scores]:
+    """For each token after the first. The last is forced, not sent, since a prompt may not fill the context."""
+    if len(tokens) < 2:
+        return []
+    body = {**GREEDY, "prompt": tokens[:-1], "allowed_token_ids": tokens[-1:], "echo": True, "logprobs": count}
+    return read(ask(body), tokens[1:], count)

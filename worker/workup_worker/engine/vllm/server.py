@@ -1,0 +1,148 @@
+"""A vLLM server's HTTP interface. Its error messages may quote a prompt, so none is ever passed on."""
+
+import json
+import ssl
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import httpx
+from httpx_sse import EventSource
+from pydantic import BaseModel, Field
+
+from workup.errors import JobError, SetupError
+from workup.system import Settings, is_http_url
+
+Body = dict[str, Any]
+
+_COMPLETIONS = "v1/completions"
+# For a connection, and for an answer that needs no model.
+_QUICK_SECONDS = 20
+# From vLLM or a proxy before it, these say nothing of the request.
+_BUSY = (429, 502, 503)
+
+
+class Away(SetupError):
+    """The server cannot be used just now. With `mid_request` it failed over a request, which may be the cause."""
+
+    def __init__(self, message: str, mid_request: bool = False) -> None:
+        super().__init__(message)
+        self.mid_request = mid_request
+
+
+class Card(BaseModel):
+    """A served model. `root` is the folder or Hub id that it was loaded from, and an adapter has a `parent`."""
+
+    id: str
+    root: str
+    parent: str | None = None
+    max_model_len: int | None = None
+
+
+class Logprobs(BaseModel):
+    # Each key is `token_id:` and a number.
+    top_logprobs: list[dict[str, float] | None]
+
+
+class Choice(BaseModel):
+    token_ids: list[int]
+    logprobs: Logprobs | None = None
+    finish_reason: str | None = None
+
+
+class Reply(BaseModel):
+    choices: list[Choice] = Field(max_length=1)
+    # The version, the parallel sizes and a hash of the server's options.
+    system_fingerprint: str | None = None
+
+
+class Server:
+    """Any thread may call it. Raises Away, or JobError for a request that the server refuses."""
+
+    def __init__(self, settings: Settings) -> None:
+        given = settings.vllm_url.get_secret_value() if settings.vllm_url else ""
+        if not is_http_url(given):
+            raise SetupError("WORKUP_VLLM_URL is no address. Give one such as http://127.0.0.1:8001.")
+        url = httpx.URL(given.rstrip("/").removesuffix("/v1"))
+        key = settings.vllm_api_key.get_secret_value() if settings.vllm_api_key else ""
+        if not (key.isascii() and key.isprintable()):
+            raise SetupError("WORKUP_VLLM_API_KEY holds a character that no header can carry. Use ASCII.")
+        self.name = f"The vLLM server at {url.netloc.decode()}"
+        self._http = httpx.Client(
+            base_url=url,
+            headers={"Authorization": f"Bearer {key}"} if key else {},
+            timeout=httpx.Timeout(settings.step_timeout_seconds, connect=_QUICK_SECONDS),
+            # vLLM closes a connection that has been idle for 5 seconds.
+            limits=httpx.Limits(max_connections=None, keepalive_expiry=2),
+            # A proxy that the environment names would see patient text. This context still reads SSL_CERT_FILE.
+            trust_env=False,
+            verify=ssl.create_default_context(),
+        )
+
+    def describe(self) -> tuple[str, list[Card]]:
+        """Its version and its models, if its engine is alive."""
+        with self._translating():
+            _, version, models = (self._get(path) for path in ("health", "version", "v1/models"))
+            return str(version.json()["version"]), [Card.model_validate(card) for card in models.json()["data"]]
+
+    def complete(self, body: Body) -> Reply:
+        with self._translating():
+            response = self._http.post(_COMPLETIONS, json=body)
+            self._check(response, body)
+            reply = Reply.model_validate_json(response.content)
+            if not reply.choices or not reply.choices[0].token_ids:
+                raise self._broke_off()
+            return reply
+
+    def stream(self, body: Body) -> Iterator[Choice]:
+        """It ends after a choice that has a `finish_reason`. Closing it earlier makes the server drop the request."""
+        with self._translating(), self._http.stream("POST", _COMPLETIONS, json={**body, "stream": True}) as response:
+            self._check(response, body)
+            for event in EventSource(response).iter_sse():
+                if event.data == "[DONE]":
+                    break
+                if "error" in (data := event.json()):
+                    self._refuse(data["error"]["code"], event.data, body)
+                for choice in Reply.model_validate(data).choices:
+                    if choice.finish_reason not in (None, "stop", "length"):
+                        raise self._broke_off()
+                    yield choice
+                    if choice.finish_reason:
+                        return
+            raise self._broke_off()
+
+    def _get(self, path: str) -> httpx.Response:
+        response = self._http.get(path, timeout=_QUICK_SECONDS)
+        self._check(response, None)
+        return response
+
+    def _check(self, response: httpx.Response, body: Body | None) -> None:
+        if response.status_code != 200:
+            self._refuse(response.status_code, response.read(), body)
+
+    def _refuse(self, status: int, answer: str | bytes, body: Body | None) -> None:
+        if status in (401, 403):
+            raise Away(f"{self.name} refuses this worker. Set WORKUP_VLLM_API_KEY to its key.")
+        if body and status in (400, 413, 422):
+            what = "this job"
+            with suppress(ValueError, LookupError, TypeError):
+                # Only a name that we sent ourselves is repeated.
+                if (field := json.loads(answer)["error"]["param"]) in body:
+                    what = f"this job's `{field}`"
+            raise JobError("vllm_refused", f"The vLLM server refused {what}, with status {status:d}.")
+        remedy = " Check WORKUP_VLLM_URL." if status < 500 and not body else ""
+        raise Away(f"{self.name} answers with status {status:d}.{remedy}", bool(body) and status not in _BUSY)
+
+    def _broke_off(self) -> Away:
+        return Away(f"{self.name} broke off an answer.", mid_request=True)
+
+    @contextmanager
+    def _translating(self) -> Iterator[None]:
+        try:
+            yield
+        except httpx.HTTPError as error:
+            reached = not isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
+            remedy = "Check that it runs, and WORKUP_VLLM_URL."
+            raise Away(f"{self.name} does not answer ({type(error).__name__}). {remedy}", reached) from None
+        except (ValueError, LookupError, TypeError):
+            raise Away(f"{self.name} does not answer as vLLM does. Check WORKUP_VLLM_URL.", True) from None
