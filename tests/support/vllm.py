@@ -18,11 +18,15 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import httpx
+import pytest
 
-from tests.support.engines import edit_json
+from tests.support.engines import edit_json, stage_adapters
 from tests.support.models import make_adapter, make_base
 from tests.support.tiny import STAGES, build_tokenizer
+from workup.stages import load_lineup
+from workup.system import Settings
 from workup.types import hash_text
+from workup_worker.engine import Run, load_generator
 
 REAL_URL = os.environ.get("WORKUP_TEST_VLLM_URL")
 RECORDING = Path(__file__).with_name("vllm-replies.json.gz")
@@ -35,7 +39,7 @@ OPTIONS = (
 
 def build_tiny_llama(folder):
     """Its heads can be split two ways, and have a size that vLLM's kernels take."""
-    base = make_base(folder, "llama", hidden_size=256, intermediate_size=256, max_position_embeddings=4096)
+    base = make_base(folder, "llama", hidden_size=256, intermediate_size=256, max_position_embeddings=CONTEXT)
     build_tokenizer().save_pretrained(base)
     # vLLM applies these to a request that does not state its own, and they would make all sampling greedy.
     edit_json(base / "generation_config.json", do_sample=True, min_p=1.0, top_p=0.01)
@@ -44,18 +48,45 @@ def build_tiny_llama(folder):
     return base
 
 
+def connect(base, url, adapters=None, **options):
+    """The server knows the models by names that are the same on any machine."""
+    settings = Settings(**{"vllm_url": url, "base_model_id": str(base), "base_model_alias": "base", **options})
+    with pytest.MonkeyPatch.context() as patch:
+        for stage, adapter in (stage_adapters(base) if adapters is None else adapters).items():
+            patch.setenv(f"{stage.upper()}_ADAPTER_ID", str(adapter))
+        return load_generator(settings, load_lineup(settings))
+
+
+def started(generator, generation):
+    generator.start(run := Run(), generator.prepare(generation), alone=False, rank=0)
+    return run
+
+
+def finish(run):
+    assert run.over.wait(120) and run.last
+    return run
+
+
+def outcome(generator, generation):
+    last = finish(started(generator, generation)).last
+    if last.error:
+        raise last.error
+    return last.result
+
+
 class Replies:
     """A status and a body for each request."""
 
     def __init__(self):
         self._known = {} if REAL_URL else json.loads(gzip.decompress(RECORDING.read_bytes()))
         self.missing = []
+        self._real = REAL_URL and httpx.Client(base_url=REAL_URL, timeout=120, trust_env=False)
 
     def to(self, path, body):
         stated = body and {name: value for name, value in body.items() if name != "cache_salt"}
         key = hash_text(json.dumps([path, stated], sort_keys=True))[:16]
-        if REAL_URL:
-            answer = httpx.request("POST" if body else "GET", REAL_URL + path, json=body, timeout=120, trust_env=False)
+        if self._real:
+            answer = self._real.request("POST" if body else "GET", path, json=body)
             self._known[key] = answer.status_code, answer.text
         if key not in self._known:
             self.missing.append(stated or path)
@@ -70,13 +101,16 @@ class StandIn:
     """`alter(path, body, status, text)` may return another status and text."""
 
     def __init__(self, replies):
-        self.replies, self.requests, self.alter = replies, [], None
+        self.replies, self.requests, self.port = replies, [], 0
+        self.behave()
+        self.start()
+        self.url = f"http://127.0.0.1:{self.port}"
+
+    def behave(self):
+        self.alter = None
         # If set, a stream stops after this many events, and waits for `go_on`, `stop` or the client's leaving.
         self.hold_after = None
         self.holding, self.go_on, self.left = threading.Event(), threading.Event(), threading.Event()
-        self.port = 0
-        self.start()
-        self.url = f"http://127.0.0.1:{self.port}"
 
     def start(self):
         self.http = ThreadingHTTPServer(("127.0.0.1", self.port), _Handler)

@@ -72,6 +72,19 @@ def build(generation: Generation) -> Grammar | None:
     return found
 
 
+def for_vllm(rules: str, one_line: bool) -> str:
+    """For its older llguidance, which has no option for Unicode escapes, and lets `WHITESPACE` repeat without end.
+
+    With `one_line` the only whitespace inside the value is a space after a comma or a colon.
+    """
+    options = {name: _OPTIONS[name] for name in ("lenient", "coerce_one_of")}
+    if one_line:
+        options |= {"whitespace_flexible": False, "item_separator": ", ?", "key_separator": ": ?"}
+    else:
+        options["whitespace_pattern"] = WHITESPACE
+    return rules.replace(json.dumps(_OPTIONS), json.dumps(options))
+
+
 def forget() -> None:
     """Drops every schema, pattern and list of choices that this process has cached: they are a request's text."""
     _for_choices.cache_clear()

@@ -151,6 +151,8 @@ class Executor:
             alone = record.attempts >= max(2, self._db.settings.max_attempts)
             self._generator.start(run, sequence, alone, record.rank)
         in_time = run.over.wait(left)
+        # A generator may have started again, with another sequence.
+        sequence = run.last.sequence if run.last else sequence
         if sequence.generated_tokens or (run.last and run.last.written):
             outcome.prompt_tokens, outcome.generated_tokens = sequence.prompt_tokens, sequence.generated_tokens
         if not in_time:

@@ -24,6 +24,13 @@ class Stopped(Exception):
     """The run was stopped from outside."""
 
 
+class Strayed(JobError):
+    """The server wrote a token that our grammar bars. It does that with long runs of whitespace."""
+
+    def __init__(self) -> None:
+        super().__init__("generation_failed", "The vLLM server wrote a token that the job's grammar does not allow.")
+
+
 class Completion:
     def __init__(self, server: Server, target: Body, run: Run, sequence: Sequence) -> None:
         """`target` goes into every request, and names the model."""
@@ -33,10 +40,10 @@ class Completion:
         self._streamed: list[scores.Scores] = []
         self._rescored: list[scores.Scores] | None = None
 
-    def result(self) -> Result:
+    def result(self, one_line: bool) -> Result:
         """Raises JobError, Stopped or Away."""
         if self._sequence.limit:
-            self._write()
+            self._write(one_line)
         else:
             self._sequence.end(out_of_tokens=True)
         if isinstance(result := self._sequence.outcome(), JobError):
@@ -48,8 +55,8 @@ class Completion:
             raise cut_short(result.text, cut, self._generation)
         return result.model_copy(update={"cut": cut, **self._reports()})
 
-    def _write(self) -> None:
-        body = parameters.of(self._sequence)
+    def _write(self, one_line: bool) -> None:
+        body = parameters.of(self._sequence, one_line)
         with closing(self._server.stream(body | self._target)) as choices:
             for choice in choices:
                 if self._run.over.is_set():
@@ -64,6 +71,11 @@ class Completion:
         """Returns whether the output is complete."""
         if not 0 <= token < self._vocabulary.size:
             raise JobError("generation_failed", "The vLLM server wrote a token that the tokenizer does not have.")
+        if (constraint := self._sequence.sampler.constraint) and token not in self._vocabulary.eos:
+            # A matcher that has run into its limits is replaced, and asked again.
+            while not constraint.matcher.validate_tokens([token]):
+                if not constraint.recover():
+                    raise Strayed
         update = self._sequence.advance([Pick(token)], [])
         self._run.add(update.text)
         return update.is_last

@@ -22,7 +22,7 @@ from workup_worker.engine.failures import blame_job
 from workup_worker.engine.generator import Run
 from workup_worker.engine.sequence import Sequence, Update
 from workup_worker.engine.vllm import parameters
-from workup_worker.engine.vllm.completion import Completion, Stopped
+from workup_worker.engine.vllm.completion import Completion, Stopped, Strayed
 from workup_worker.engine.vllm.offer import Inspector, Offer
 from workup_worker.engine.vllm.server import Away, Server
 
@@ -118,8 +118,8 @@ class VllmGenerator:
         try:
             job = sequence.generation.sha256
             self._enter(run, alone or self._failures[job] >= _SHARED_FAILURES)
-            if outcome := self._attempt(run, sequence, job):
-                run.last = _Ending(sequence, written=True, checked=outcome)
+            if last := self._attempt(run, sequence, job):
+                run.last = last
                 del self._failures[job]
             else:
                 run.over.wait(_PAUSE_SECONDS)
@@ -139,16 +139,16 @@ class VllmGenerator:
                     other.over.wait()
             self._runs[run] = alone
 
-    def _attempt(self, run: Run, sequence: Sequence, job: str) -> Result | JobError | None:
+    def _attempt(self, run: Run, sequence: Sequence, job: str) -> Update | None:
         """None if the job must run again, or was stopped."""
         offer = self._offer
         if self._trouble or run.made_at <= self._changed_at or run.over.is_set():
             return None
         try:
-            outcome = self._complete(run, sequence, offer)
+            last = self._complete(run, sequence, offer)
             # Another server may have taken its place between two looks.
             if self._inspector.offer() == offer:
-                return outcome if not run.over.is_set() else None
+                return last if not run.over.is_set() else None
         except Stopped:
             return None
         except SetupError as error:
@@ -156,15 +156,23 @@ class VllmGenerator:
             self._failures[job] += isinstance(error, Away) and error.mid_request
         self._doubt.set()
         if (count := self._failures[job]) >= _SHARED_FAILURES + self._settings.max_attempts:
-            return JobError("generation_failed", f"The vLLM server failed on each of {count} tries of this job.")
+            message = f"The vLLM server failed on each of {count} tries of this job."
+            return Update(sequence, failure=JobError("generation_failed", message))
         return None
 
-    def _complete(self, run: Run, sequence: Sequence, offer: Offer) -> Result | JobError:
+    def _complete(self, run: Run, sequence: Sequence, offer: Offer) -> Update:
         # A job that was being prepared during an erasure may be the erased one.
         shares = self._settings.prefix_reuse and run.made_at > self._forgot_at
         model = offer.served.cards[sequence.adapter or BASE].id
         target = {"model": model, "cache_salt": self._salt if shares else secrets.token_hex()}
         try:
-            return Completion(self._server, target, run, sequence).result()
+            try:
+                result = Completion(self._server, target, run, sequence).result(one_line=False)
+            except Strayed:
+                # A grammar cannot be taken up in the middle, so the output starts again, with no room to stray.
+                run.pieces.clear()
+                sequence = self.prepare(sequence.generation)
+                result = Completion(self._server, target, run, sequence).result(one_line=True)
         except JobError as error:
-            return error.with_traceback(None)
+            return _Ending(sequence, written=True, checked=error.with_traceback(None))
+        return _Ending(sequence, written=True, checked=result)

@@ -6,17 +6,16 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from workup.errors import JobError, SetupError
-from workup.schemas import grammar
 from workup.system import Settings
-from workup.types import BASE
+from workup.types import BASE, Generation
 from workup_worker.engine.decode.vocabulary import Vocabulary
 from workup_worker.engine.loading.sources import base_spellings, spellings
 from workup_worker.engine.types import Source, Sources
 from workup_worker.engine.vllm import cuts, parameters, scores
 from workup_worker.engine.vllm.server import Body, Card, Choice, Server
 
-_TRIAL = {"vital signs": "Pulse 72, 37.1 °C"}
-_TRIAL_TOKENS = 256
+_TRIAL = "Pulse 72, and 37.1 °C"
+_TRIAL_TOKENS = 48
 
 
 class Served(NamedTuple):
@@ -98,19 +97,17 @@ class Inspector:
 
     def _try_grammar(self, served: Served) -> None:
         """The server masks by its own tokenizer, so this also shows whether that is ours."""
-        schema = {"const": _TRIAL, "x-guidance": {"whitespace_flexible": False}}
-        rules = grammar.Grammar(f"start: %json {json.dumps(schema)}")
-        room = min(_TRIAL_TOKENS, (served.cards[BASE].max_model_len or 0) - len(self._prompt))
-        body = {**self._request(served), "max_tokens": room, "stop_token_ids": self._vocabulary.eos}
+        trial = Generation(format="json", json_schema=json.dumps({"const": _TRIAL}))
+        body = {**self._request(served), "max_tokens": _TRIAL_TOKENS, "stop_token_ids": self._vocabulary.eos}
         try:
-            tokens = self._server.complete(body | parameters.constrained(rules)).choices[0].token_ids
+            tokens = self._server.complete(body | parameters.constrained(trial)).choices[0].token_ids
         except JobError:
             raise SetupError(
                 f"{self._server.name} refuses our grammars. Start it with "
                 "--structured-outputs-config.backend guidance, and for a Mistral model with --tokenizer-mode hf."
             ) from None
         text = b"".join(self._vocabulary.pieces[token] for token in tokens if token < self._vocabulary.size)
-        if text != json.dumps(_TRIAL, ensure_ascii=False, separators=(",", ":")).encode():
+        if text.strip() != f'"{_TRIAL}"'.encode():
             raise SetupError(
                 f"{self._server.name} does not write what a grammar dictates, so its tokenizer is not this worker's. "
                 "Give its --tokenizer and TOKENIZER_MODEL_ID the same one."

@@ -37,7 +37,7 @@ def check(generation: Generation) -> None:
         raise unsupported("this `temperature`", f"Give 0, or one from {_COLDEST} to {_HOTTEST}.")
 
 
-def of(sequence: Sequence) -> Body:
+def of(sequence: Sequence, one_line: bool) -> Body:
     """Stop strings are not sent: we look for them ourselves, and close the stream."""
     generation, sampler = sequence.generation, sequence.sampler
     body = {
@@ -53,15 +53,17 @@ def of(sequence: Sequence) -> Body:
         # To vLLM a seed of -1 is none.
         body |= {"temperature": generation.temperature, "top_p": sampler.top_p, "seed": generation.seed % 2**63}
         body["top_k"] = sampler.top_k if sampler.top_k < sampler.vocabulary.size else 0
-    if sampler.constraint and (found := grammar.build(generation)):
-        body |= constrained(found)
+    if sampler.constraint:
+        body |= constrained(generation, one_line)
     elif generation.logprobs is not None:
         body["logprobs"] = generation.logprobs
     return body
 
 
-def constrained(rules: grammar.Grammar) -> Body:
-    return {"structured_outputs": {"grammar": OWN_BOUNDARIES + rules.rules}}
+def constrained(generation: Generation, one_line: bool = False) -> Body:
+    if (found := grammar.build(generation)) is None:
+        return {}
+    return {"structured_outputs": {"grammar": OWN_BOUNDARIES + grammar.for_vllm(found.rules, one_line)}}
 
 
 def _samples(generation: Generation) -> bool:
