@@ -54,6 +54,7 @@ EXTENSIONS = {
     *("monteclora_config", "modules_to_save", "trainable_token_indices", "target_parameters", "ensure_weight_tying"),
     *("loftq_config", "corda_config", "astra_config", "lora_ga_config"),
 }
+_ONLY_ADDING = {"lora_bias", "bias", "modules_to_save", "trainable_token_indices", "ensure_weight_tying"}
 REFUSED_SETTINGS = {
     "layer_replication": (
         "repeats the base's layers, which all stages share. PEFT cannot merge it: save the model with its repeated "
@@ -108,6 +109,11 @@ def extensions(config: dict[str, Any]) -> list[str]:
     if (start := config.get("init_lora_weights")) and start not in PLAIN_INITIALISATIONS:
         names.append(f"init_lora_weights={start}")
     return [_PLAIN_WORDS.get(name, name) for name in names]
+
+
+def may_read_base(config: dict[str, Any]) -> bool:
+    """Whether a checked adapter may read the base's weights as it runs, as DoRA does, and not only add to its layers."""
+    return bool(extensions({name: value for name, value in config.items() if name not in _ONLY_ADDING}))
 
 
 def ignored_settings(adapters: dict[str, Source]) -> list[str]:

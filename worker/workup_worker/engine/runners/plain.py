@@ -18,6 +18,7 @@ from workup.system import Settings
 from workup_worker.engine.decode.sampler import Pick, sample_on_host
 from workup_worker.engine.failures import first_line, is_out_of_memory, says_out_of_memory
 from workup_worker.engine.loading.adapters import load_adapter, select_adapter
+from workup_worker.engine.loading.methods import may_read_base, read_config
 from workup_worker.engine.types import Chunk, Sources
 
 _CACHE_NAMES = ("cache", "past_key_values", "cache_params")
@@ -100,9 +101,10 @@ def _load_base(settings: Settings, sources: Sources) -> Any:
         ) from None
     if missing := sorted(report["missing_keys"]):
         raise SetupError(f"The base model {sources.base.name} lacks the weight {missing[0]}. Download it again.")
-    for layer in model.modules():
-        # bitsandbytes' fused CPU kernel takes only whole blocks; other shapes must be dequantised on each call.
-        if getattr(layer, "support_avx512bf16_for_cpu", False) and (layer.out_features % 32 or layer.in_features % 64):
+    # bitsandbytes' fused CPU kernel takes only whole blocks, and repacks the weights in a form that PEFT misreads.
+    is_read = any(may_read_base(read_config(adapter)) for adapter in sources.adapters.values())
+    for layer in [each for each in model.modules() if hasattr(each, "support_avx512bf16_for_cpu")]:
+        if is_read or layer.out_features % 32 or layer.in_features % 64:
             layer.support_avx512bf16_for_cpu = False
     return model
 
