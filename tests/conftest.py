@@ -8,6 +8,7 @@ import shutil
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.multimodal import build_tiny_vlm
 from tests.support.postgres import Postgres, programs
 from tests.support.site import Site, format_2
 from tests.support.tiny import build_tiny_mistral
@@ -98,3 +99,9 @@ def short_leases(tmp_path, roomy_mistral, tiny_mistral):
     with Site(tmp_path / "site", roomy_mistral, **environment) as site:
         site.start_api()
         yield site
+
+
+@pytest.fixture(scope="session")
+def tiny_vlm(tmp_path_factory):
+    """As `tiny_mistral`, for a model that sees."""
+    return build_tiny_vlm(tmp_path_factory.mktemp("vlm"))

@@ -23,6 +23,7 @@ _HEADERS = {
 def create_app(settings: Settings) -> Flask:
     app = Flask(__name__, static_folder=None)
     app.config["MAX_CONTENT_LENGTH"] = settings.max_body_bytes
+    app.config["MAX_MEDIA_BYTES"] = settings.max_media_bytes
     service = app.extensions["workup"] = Service(Keeper(settings)).start()
     app.before_request(auth.Authenticator(service.db).admit)
     app.after_request(_add_headers)

@@ -24,7 +24,8 @@ def imported(folder):
 
 
 @pytest.mark.parametrize(
-    ("folder", "extras"), [("workup", ["all", "api"]), ("api", ["api"]), ("worker", ["worker", "triton"])]
+    ("folder", "extras"),
+    [("workup", ["all", "api", "media"]), ("api", ["api", "media"]), ("worker", ["worker", "media", "triton"])],
 )
 def test_every_import_is_declared(folder, extras):
     lines = PROJECT["dependencies"] + [line for extra in extras for line in PROJECT["optional-dependencies"][extra]]

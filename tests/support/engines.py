@@ -43,7 +43,7 @@ def chat(*turns):
 def job(prompt="hi", schema=None, **options):
     if schema is not None:
         options |= {"format": "json", "json_schema": json.dumps(schema)}
-    if "raw_prompt" not in options:
+    if not options.keys() & {"raw_prompt", "prompt_embeds", "prompt_token_ids"}:
         options.setdefault("messages", [Message(role="user", content=prompt)])
     return Generation(**options)
 
@@ -69,7 +69,7 @@ class Puppet:
         self.cheap_tokens, self.cache_tokens = cheap_tokens, cache_tokens
         self.traits, self.prompts, self.held, self.room, self.steps = {}, {}, {}, {}, []
 
-    def open(self, sequence, adapter, tokens):
+    def open(self, sequence, adapter, tokens, media=None):
         assert len(self.held) < self.slots and sequence not in self.held
         if not self.grow(sequence, 0, len(tokens)):
             return None

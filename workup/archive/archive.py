@@ -27,6 +27,7 @@ _FIND_JOBS = (
     .outerjoin(tables.job_keys, _keys.id == _jobs.id)
     .where(_jobs.id.in_(_IDS))
 )
+_FIND_TEXT = select(_texts.id, _texts.encrypted, _keys.key).where(_texts.id == _keys.id, _texts.id == bindparam("id"))
 _FIND_WORKUPS = select(tables.workups.c.id, tables.workups.c.record).where(tables.workups.c.id.in_(_IDS))
 
 
@@ -71,12 +72,15 @@ class SqlArchive:
         if (wanted := self._db.setup.archive) != self._id and wanted != self.open()["id"]:
             raise self.another_stores()
 
-    def find(self, kind: Kind, ids: list[str]) -> dict[str, Filed]:
+    def find(self, kind: Kind, ids: list[str], with_media: bool = False) -> dict[str, Filed]:
         found, remaining = {}, iter(ids)
         with self._reading() as connection:
             while some := list(islice(remaining, _MOST_IDS)):
                 for row in connection.execute(_FIND_JOBS if kind == "job" else _FIND_WORKUPS, {"ids": some}).all():
                     found[row.id] = self._job(*row) if kind == "job" else Filed(json.loads(row.record))
+            for job_id in [each for each in found if with_media and found[each].text]:
+                for row in connection.execute(_FIND_TEXT, {"id": texts.media_id(job_id)}).all():
+                    found[job_id].text |= texts.unpack(self._db, *row)
         return found
 
     def places(self, kind: Kind, before: int | None, most: int | None, **facets: str | None) -> dict[str, int]:

@@ -3,9 +3,21 @@
 import json
 import zlib
 
-from workup.store import Database, Text, cipher, texts
+from workup.store import Database, Text, cipher, media, texts
 
 _PART = "archive"
+
+
+def media_id(job_id: str) -> str:
+    return f"{job_id} media"
+
+
+def rows(job_id: str, parts: dict[str, str]) -> dict[str, dict[str, str]]:
+    """The parts by the id of their row. Media have their own, which a poll or a list does not read."""
+    found: dict[str, dict[str, str]] = {}
+    for name, text in parts.items():
+        found.setdefault(media_id(job_id) if name.startswith(media.PREFIX) else job_id, {})[name] = text
+    return found
 
 
 def pack(db: Database, job_id: str, parts: dict[str, str]) -> tuple[bytes, str]:

@@ -82,13 +82,15 @@ class Writer:
         self.delete_texts([item.fields["id"] for item in items if item.fields.get("erased")])
         # Text never changes once its job has ended, so that of a recalled job is here already.
         packed = [
-            (item, *texts.pack(self._db, item.fields["id"], item.text))
+            (row_id, item.expires, *texts.pack(self._db, row_id, parts))
             for item in items
-            if item.text and not item.fields.get("recalled")
+            if not item.fields.get("recalled")
+            for row_id, parts in texts.rows(item.fields["id"], item.text).items()
         ]
-        rows = [{"id": item.fields["id"], "expires": item.expires, "encrypted": text} for item, text, _ in packed]
-        self._put(tables.texts, rows)
-        self._put(tables.job_keys, [{"id": item.fields["id"], "key": key} for item, _, key in packed])
+        self._put(
+            tables.texts, [{"id": id_, "expires": expires, "encrypted": text} for id_, expires, text, _ in packed]
+        )
+        self._put(tables.job_keys, [{"id": row_id, "key": key} for row_id, *_, key in packed])
 
     def expire(self, now: int, most: int) -> int:
         query = select(tables.texts.c.id).where(tables.texts.c.expires <= now).limit(most)
@@ -97,7 +99,7 @@ class Writer:
 
     def delete_texts(self, job_ids: list[str]) -> None:
         for table in (tables.job_keys, tables.texts) if job_ids else ():
-            self.connection.execute(delete(table).where(table.c.id.in_(job_ids)))
+            self.connection.execute(delete(table).where(table.c.id.in_([*job_ids, *map(texts.media_id, job_ids)])))
 
     def reencrypt(self, after: str, most: int) -> str | None:
         """Puts the next jobs' keys under the current text key. Returns the last id, or None at the end."""

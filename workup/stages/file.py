@@ -34,6 +34,8 @@ class Stage(BaseModel):
     system: str | None = None
     # With no template the case goes in as it is: one user turn, or the turns of an interview.
     template: str | None = None
+    # Whether its prompt gets the case's media. None: if it gets the case's text.
+    media: bool | None = None
     format: Literal["json", "text"] = "json"
     json_schema: dict[str, JsonValue] | None = Field(None, alias="schema")
     choices: list[str] | None = Field(None, min_length=1)
@@ -45,6 +47,12 @@ class Stage(BaseModel):
     @cached_property
     def compiled(self) -> jinja2.Template:
         return JINJA.from_string(self.template or "")
+
+    @cached_property
+    def sees_media(self) -> bool:
+        if self.media is not None:
+            return self.media
+        return self.template is None or "case" in jinja2.meta.find_undeclared_variables(JINJA.parse(self.template))
 
 
 class StageFile(BaseModel):
@@ -131,6 +139,6 @@ def _problems(file: StageFile) -> list[str]:
             f"stages.{name}.template: {word} is not the case, an input or an earlier stage. {_suggest(word, known)}"
             for word in sorted(used - set(known))
         ]
-        if stage.template and not used:
+        if stage.template and not used and not stage.media:
             found.append(f"stages.{name}.template uses no input. Put {{{{ case }}}} or an earlier stage in it.")
     return found

@@ -67,6 +67,7 @@ def describe(worker: str, settings: Settings, lineup: Lineup) -> Manifest:
             available=lineup.serves(name),
             json_schema=stage.json_schema if lineup.takes_cases else None,
             max_new_tokens=stage.max_new_tokens,
+            sees_media=stage.sees_media,
         )
         for name, stage in lineup.stages.items()
     ]

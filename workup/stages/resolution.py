@@ -12,7 +12,7 @@ from workup.schemas import grammar
 from workup.stages.file import STAGE_NAME, Stage
 from workup.stages.lineup import Lineup, no_adapter_message
 from workup.stages.templates import as_variable
-from workup.types import BASE, Generation, JobRequest, Manifest, Message, legacy
+from workup.types import BASE, Generation, JobRequest, Manifest, Message, check_kinds, legacy
 
 DEFAULT_NEW_TOKENS = 300
 _FLOOR = 1e-5
@@ -30,6 +30,8 @@ class Context:
     case: str | list[Message] | None = None
     outputs: dict[str, str] = field(default_factory=dict)
     inputs: dict[str, str] = field(default_factory=dict)
+    # The earlier job whose request has the case.
+    case_job: str | None = None
 
 
 def check_request(request: JobRequest, manifest: Manifest | None) -> None:
@@ -41,6 +43,8 @@ def check_request(request: JobRequest, manifest: Manifest | None) -> None:
             raise JobError("no_adapter", no_adapter_message(request.stage))
         if not request.has_prompt and not manifest.takes_cases:
             raise JobError("no_stage_file", _NO_CASES)
+    if manifest and manifest.engine:
+        check_kinds(request.media, manifest.engine.media)
     if request.json_schema is not None:
         grammar.check(request.json_schema)
     if request.choices:
@@ -72,6 +76,7 @@ def resolve(request: JobRequest, lineup: Lineup, context: Context, compat: bool)
         messages=messages,
         raw_prompt=request.prompt if request.raw and request.prompt else None,
         prompt_token_ids=request.prompt_token_ids,
+        prompt_embeds=request.prompt_embeds,
         tools=_text(request.tools or None),
         chat_template_kwargs=_text(request.chat_template_kwargs or None),
         add_generation_prompt=not request.continue_final_message if opens_turn is None else opens_turn,
@@ -124,16 +129,26 @@ def _stage_messages(name: str, stage: Stage, context: Context) -> list[Message]:
     case, extra = context.case or "", context.inputs.get(name, "")
     if not (case or extra or context.outputs):
         raise JobError("invalid_request", "This stage has no case, and no task before it gave it one.")
+    told = [Message(role="user", content=case)] if isinstance(case, str) else case
+    media = [part for turn in told for part in _parts(turn) if part["type"] != "text"]
     if stage.template is None:
-        turns = [Message(role="user", content=case)] if isinstance(case, str) else list(case)
-        turns = [turn for turn in [*turns, Message(role="user", content=extra)] if turn.text]
+        turns = [
+            turn if stage.sees_media or not turn.media else Message(role="user", content=turn.text) for turn in told
+        ]
+        turns = [turn for turn in [*turns, Message(role="user", content=extra)] if turn.text or turn.media]
     else:
-        transcript = case if isinstance(case, str) else "\n".join(f"{turn.role}: {turn.text}" for turn in case)
+        is_note = isinstance(case, str) or (len(told) == 1 and media)
+        transcript = told[0].text if is_note else "\n".join(f"{turn.role}: {turn.text}" for turn in told)
         outputs = {earlier: as_variable(text) for earlier, text in context.outputs.items()}
         try:
             text = stage.compiled.render(**outputs, case=transcript, input=extra, inputs=context.inputs)
         except (jinja2.TemplateError, AttributeError, LookupError, TypeError, ValueError, ArithmeticError) as error:
             cause = type(error).__name__
             raise JobError("template_failed", f"The template of stage '{name}' raised {cause}.") from None
-        turns = [Message(role="user", content=text.strip())]
+        shown = [*media, {"type": "text", "text": text.strip()}] if media and stage.sees_media else text.strip()
+        turns = [Message(role="user", content=shown)]
     return [Message(role="system", content=stage.system), *turns] if stage.system else turns
+
+
+def _parts(message: Message) -> list[dict[str, Any]]:
+    return message.content if isinstance(message.content, list) else []

@@ -6,7 +6,7 @@ from typing import Any
 from redis.exceptions import OutOfMemoryError
 
 from workup.errors import JobError, WorkupError
-from workup.store import keys, recall, room, texts
+from workup.store import keys, media, recall, room, texts
 from workup.store.database import Database
 from workup.store.records import RANKS, JobRecord, Original, as_fields, new_id
 from workup.store.views import show_job
@@ -66,11 +66,12 @@ def create(
 ) -> Created:
     """One job, or the stages of a work-up in order."""
     made = workup.id if workup else jobs[0].id
-    stored = []
+    stored, shelf = [], media.Shelf()
     for place, job in enumerate(jobs):
         sources = [jobs[place - 1].id] if place else job.sources
         successor = jobs[place + 1].id if place + 1 < len(jobs) else None
-        stored.append(_job(db, job, owner, sources, next=successor, on_canvas=on_canvas, workup=workup and workup.id))
+        links = {"next": successor, "on_canvas": on_canvas, "workup": workup and workup.id}
+        stored.append(_job(db, job, owner, sources, shelf, **links))
     stored[-1]["text"] |= texts.sealed(as_fields(later_inputs=workup and workup.later_inputs))
     recall.pin_with_sources(db, [source for job in jobs for source in job.sources])
     recall.pin(db, "job", [origin for job in jobs for origin in job.copied_from + job.brought_from])
@@ -107,7 +108,7 @@ def create(
     return Created(made, show_job(JobRecord.from_pairs(details[0]), stored[0]["text"], True, details[1]))
 
 
-def _job(db: Database, job: NewJob, owner: str, sources: list[str], **links: Any) -> dict[str, Any]:
+def _job(db: Database, job: NewJob, owner: str, sources: list[str], shelf: media.Shelf, **links: Any) -> dict[str, Any]:
     request = job.request
     submitted = request.model_dump_json(exclude_defaults=True, exclude={"metadata"})
     stored = {
@@ -125,7 +126,9 @@ def _job(db: Database, job: NewJob, owner: str, sources: list[str], **links: Any
             draws_on_earlier=links["on_canvas"] and not request.has_prompt and request.case is None,
             **links,
         ),
-        "text": as_fields(request=submitted, metadata=request.metadata) | texts.of_generation(db, job.generation),
+        "text": as_fields(metadata=request.metadata)
+        | shelf.detach(job.id, "request", submitted, request.media)
+        | texts.of_generation(db, job.id, job.generation, shelf),
         "needs": job.sources + job.copied_from,
         "made_from": sources + job.copied_from + job.brought_from,
         "indexes": keys.indexes("jobs", owner, stage=request.stage, group=request.group),

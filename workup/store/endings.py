@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from workup.audit import entries
-from workup.store import keys, ledger, metrics, queries, streams, texts
+from workup.store import keys, ledger, media, metrics, queries, streams, texts
 from workup.store.connection import milliseconds
 from workup.store.database import Database
 from workup.store.records import JobRecord, Original, as_fields, moment
@@ -28,6 +28,8 @@ class Outcome:
     generation: Generation | None = None
     # Its choices, if it has any, are the stage file's and no caller's.
     stages_choices: bool = False
+    # The earlier job that holds its media, if its own request does not.
+    case_job: str | None = None
     input_sha256: str | None = None
     input_tokens_sha256: str | None = None
     # Of an output that was no valid answer.
@@ -59,7 +61,8 @@ def end(db: Database, job_id: str, outcome: Outcome, holder: str | None = None) 
 
     Nothing changes if the job has ended, or `holder` no longer holds it.
     """
-    parts = as_fields(result=outcome.result) | texts.of_generation(db, outcome.generation, outcome.stages_choices)
+    shelf = media.Shelf(outcome.case_job or job_id)
+    prompt = texts.of_generation(db, job_id, outcome.generation, shelf, outcome.stages_choices)
     with db.ledger_turn:
         while True:
             pipe = db.redis.pipeline().time().xrevrange(keys.LEDGER, count=1).hgetall(keys.JOB + job_id)
@@ -78,6 +81,8 @@ def end(db: Database, job_id: str, outcome: Outcome, holder: str | None = None) 
             for each, its_outcome in ending:
                 job, link = _ending(each, its_outcome, milliseconds(time), link, engine_known)
                 jobs.append(job)
+            # A replay was stored with its generation.
+            parts = as_fields(result=outcome.result) | ({} if record.original else prompt)
             jobs[0]["text"] |= texts.to_store(job_id, parts)
             output = outcome.result.text if outcome.result else ""
             jobs[0]["withdraws"] = not output.startswith(streams.text_of(db, job_id, streamed))

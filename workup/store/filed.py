@@ -34,7 +34,8 @@ class Filed:
 class Archive(Protocol):
     """Each method raises `ArchiveAway` if the database cannot be used."""
 
-    def find(self, kind: Kind, ids: list[str]) -> dict[str, Filed]: ...
+    def find(self, kind: Kind, ids: list[str], with_media: bool = False) -> dict[str, Filed]:
+        """A job's media are large, so they are among its text only if asked for."""
 
     def places(self, kind: Kind, before: int | None, most: int | None, **facets: str | None) -> dict[str, int]:
         """Ids with their places in the lists, newest first. Within a group, only the owner is sure to be applied."""

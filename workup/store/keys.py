@@ -10,7 +10,7 @@ COUNTER = "workup:counter"  # orders jobs in the lists and the queue
 
 JOB = "workup:job:"  # hash: a `JobRecord`. No text.
 WORKUP = "workup:workup:"  # hash: a `WorkupRecord`. No text.
-TEXT = "workup:text:"  # hash: request, metadata, later_inputs, generation, result, error; or a note
+TEXT = "workup:text:"  # hash: request, metadata, later_inputs, generation, result, error, media; or a note
 CHOICES = "workup:choices"  # hash: a stage's long list of choices, by its hash
 STREAM = "workup:stream:"  # string: a running job's text so far
 DERIVED = "workup:derived:"  # set: what was made from this job's text, and is erased with it

@@ -49,7 +49,7 @@ def sources(db: Database, ids: list[str]) -> list[Upstream]:
     upstream = []
     for each, found in zip(ids, _read(db, ids, _DRAWN_ON), strict=True):
         if stored := found.record:
-            asked, output = texts.request(stored, found.parts), texts.result(stored, found.parts)
+            asked, output = texts.request(db, stored, found.parts), texts.result(stored, found.parts)
             upstream.append(Upstream(each, stored, asked, output.text if output else None, stored.sources))
         else:
             note, earlier = (texts.part(each, found.parts, name) for name in ("note", "sources"))
@@ -72,7 +72,7 @@ def successors(db: Database, job: JobRecord) -> Iterator[JobRecord]:
 
 def request(db: Database, job_id: str) -> JobRequest | None:
     (found,) = _read(db, [job_id], ["request", "metadata"])
-    if not (found.record and (asked := texts.request(found.record, found.parts))):
+    if not (found.record and (asked := texts.request(db, found.record, found.parts))):
         return None
     metadata = json.loads(texts.part(job_id, found.parts, "metadata") or "null")
     return asked.model_copy(update={"group": found.record.group, "metadata": metadata})

@@ -17,7 +17,7 @@ def pin(db: Database, kind: Kind, ids: list[str]) -> None:
     while db.archive and ids:
         items = [{"kind": kind, "id": each, **_as_stored(each, found.get(each))} for each in ids]
         ids, removals = db.run("pin", items=items, removals=removals, ms=_PIN_MS)
-        found = db.archive.find(kind, ids) if ids else {}
+        found = db.archive.find(kind, ids, with_media=True) if ids else {}
         ids = list(found)
 
 

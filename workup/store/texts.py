@@ -7,7 +7,7 @@ from contextlib import suppress
 import structlog
 
 from workup.errors import JobError
-from workup.store import keys
+from workup.store import keys, media
 from workup.store.cipher import key_of
 from workup.store.database import Database, Text
 from workup.store.records import JobRecord
@@ -47,28 +47,32 @@ def reencrypted(db: Database, its_id: str, name: str, stored: str) -> str | None
     return db.encrypt(Text(text, f"{its_id} {name}"), db.setup)
 
 
-def request(record: JobRecord, parts: Parts) -> JobRequest | None:
-    if (stored := parts.get("request")) is None:
+def request(db: Database, record: JobRecord, parts: Parts) -> JobRequest | None:
+    if (stored := _with_media(db, parts.get("request"))) is None:
         return None
     if hash_text(stored) != record.submitted_sha256:
         raise altered(record.id, "request")
     return JobRequest.model_validate_json(stored)
 
 
-def of_generation(db: Database, generation: Generation | None, stages_choices: bool = False) -> dict[str, str]:
+def of_generation(
+    db: Database, job_id: str, generation: Generation | None, shelf: media.Shelf, stages_choices: bool = False
+) -> dict[str, str]:
     """In format 2, a long list of choices that came from the stage file is stored once, for all jobs."""
     if generation is None:
         return {}
+    shared = {}
     if db.setup.stored and len(listed := json.dumps(generation.choices)) > _LONG_CHOICES_BYTES:
         digest = hash_text(listed)
         if db.redis.hexists(keys.CHOICES, digest) or (stages_choices and db.redis.hset(keys.CHOICES, digest, listed)):
-            return {"generation": generation.model_dump_json(exclude={"choices"}), "choices_sha256": digest}
-    return {"generation": generation.model_dump_json()}
+            shared = {"choices_sha256": digest}
+    text = generation.model_dump_json(exclude={"choices"} if shared else None)
+    return shelf.detach(job_id, "generation", text, generation.media) | shared
 
 
 def generation(db: Database, record: JobRecord, parts: Parts) -> Generation | None:
     """A replay has its original's, from the start."""
-    if (stored := parts.get("generation")) is None:
+    if (stored := _with_media(db, parts.get("generation"))) is None:
         return None
     receipt = record.original.receipt if record.original else record.receipt
     with suppress(ValueError):
@@ -78,6 +82,16 @@ def generation(db: Database, record: JobRecord, parts: Parts) -> Generation | No
         if receipt and found.sha256 == receipt.request_sha256:
             return found
     raise altered(record.id, "prompt")
+
+
+def _with_media(db: Database, stored: str | None) -> str | None:
+    def read(holder: str, names: list[str]) -> dict[str, str]:
+        found = decrypted(db, holder, dict(zip(names, db.redis.hmget(keys.TEXT + holder, names), strict=True)))
+        if not found and db.archive and (filed := db.archive.find("job", [holder], with_media=True)):
+            return filed[holder].text
+        return found
+
+    return stored and media.whole(stored, read)
 
 
 def result(record: JobRecord, parts: Parts) -> Result | None:

@@ -48,6 +48,8 @@ class Settings(BaseSettings):
     kv_cache_mb: int | None = Field(None, ge=1)
     drafts: bool = True
     prefix_reuse: bool = True
+    processor_options: dict[str, Any] = {}
+    video_frames: int = Field(6, ge=1, le=50)
     cache_dir: Path = Field(default_factory=lambda: _FOLDERS.user_cache_path)
 
     # Delivery
@@ -77,6 +79,7 @@ class Settings(BaseSettings):
     allow_network_without_key: bool = False
     ledger_key_file: Path | None = None
     max_body_bytes: int = Field(2_000_000, ge=1)
+    max_media_bytes: int = Field(50_000_000, ge=0, le=200_000_000)
     max_queued: int = Field(10_000, ge=1)
     max_waiting_clients: int = Field(128, ge=1)
     upload_timeout_seconds: float = Field(30, gt=0, le=86_400)

@@ -1,8 +1,20 @@
 """The nouns that every part shares, with their limits and their hashes."""
 
-from .generation import BASE, FinishReason, Generation, Logprob, Message, OutputError, PromptToken, Result, TokenLogprob
+from .generation import (
+    BASE,
+    FinishReason,
+    Generation,
+    Logprob,
+    Message,
+    OutputError,
+    PromptToken,
+    Result,
+    TokenLogprob,
+    media_in,
+)
 from .hashes import hash_file, hash_structure, hash_text
 from .jobs import ENDED, Difference, Erased, Failure, Job, Page, Parent, Receipt, Replay, Status, Workup, workup_status
 from .manifest import EngineInfo, Finding, Manifest, StageInfo, Stages
+from .media import MediaKind, Medium, check_kinds
 from .requests import Group, JobRequest, Options, Priority, ResumeRequest, WorkupRequest
 from .strict_json import NotJson, read_json

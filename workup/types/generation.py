@@ -1,18 +1,20 @@
 """What the engine is asked for, and what it answers."""
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from workup.errors import JobError
 from workup.types.hashes import hash_structure
+from workup.types.media import Medium, medium_of
 
 BASE = "base"
 FinishReason = Literal["stop", "length", "closed_early"]
 
 
 class Message(BaseModel):
-    """One turn of a chat, in OpenAI's shape. Content parts must all be text."""
+    """One turn of a chat, in OpenAI's shape. A user's content parts may be media."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -23,15 +25,11 @@ class Message(BaseModel):
     tool_call_id: str | None = None
 
     @model_validator(mode="after")
-    def _holds_text(self) -> "Message":
+    def _has_content(self) -> "Message":
         if self.content is None and not self.tool_calls:
             raise ValueError("a message needs content")
-        for part in self.content if isinstance(self.content, list) else []:
-            if part.get("type") != "text" or not isinstance(part.get("text"), str):
-                raise ValueError(
-                    'a content part must be {"type": "text", "text": ...}: '
-                    "images (image_url), audio, files and prompt embeddings are not supported"
-                )
+        if self.media and self.role != "user":
+            raise ValueError("media and prompt embeddings go in a user's message")
         if self.tool_calls or isinstance(self.content, list):
             try:
                 hash_structure([self.tool_calls, self.content])
@@ -42,8 +40,17 @@ class Message(BaseModel):
     @property
     def text(self) -> str:
         if isinstance(self.content, list):
-            return "\n".join(part["text"] for part in self.content)
+            return "\n".join(part["text"] for part in self.content if part["type"] == "text")
         return self.content or ""
+
+    @property
+    def media(self) -> list[Medium]:
+        return list(filter(None, map(medium_of, self.content))) if isinstance(self.content, list) else []
+
+
+def media_in(messages: str | Sequence[Message] | None, prompt_embeds: str | None = None) -> list[Medium]:
+    found = [medium for message in messages for medium in message.media] if isinstance(messages, list) else []
+    return [*found, Medium("embeddings", prompt_embeds)] if prompt_embeds else found
 
 
 class Generation(BaseModel):
@@ -57,10 +64,11 @@ class Generation(BaseModel):
 
     stage: str = BASE
 
-    # The input: a chat to render, or a raw prompt as text or tokens, in which control tokens count.
+    # The input: a chat to render, or a raw prompt as text, tokens or embeddings, in which control tokens count.
     messages: list[Message] | None = None
     raw_prompt: str | None = None
     prompt_token_ids: list[int] | None = None
+    prompt_embeds: str | None = None
     tools: str | None = None
     chat_template_kwargs: str | None = None
     add_generation_prompt: bool = True
@@ -97,7 +105,11 @@ class Generation(BaseModel):
 
     @property
     def is_raw(self) -> bool:
-        return self.raw_prompt is not None or self.prompt_token_ids is not None
+        return self.raw_prompt is not None or self.prompt_token_ids is not None or self.prompt_embeds is not None
+
+    @property
+    def media(self) -> list[Medium]:
+        return media_in(self.messages, self.prompt_embeds)
 
     @property
     def hashed_form(self) -> dict[str, Any]:

@@ -15,6 +15,13 @@ BODY_DEPTH = 64
 # Evidence holds what the stage file and earlier stages added to a request, so it may be this many bodies long.
 EVIDENCE_BODIES = 16
 METADATA_BYTES = 16_384
+# Of one request. A page of a PDF counts as a picture, and so does each frame that is taken from a video.
+MEDIA = 32
+PICTURES = 50
+MEDIA_SECONDS = 1_800
+# Of one image, above a phone's 200-megapixel photo; and of a video's frame, above 8K.
+PIXELS = 210_000_000
+FRAME_PIXELS = 36_000_000
 WAIT_SECONDS = 60
 KEEP_ALIVE_SECONDS = 10
 PAGE = 200

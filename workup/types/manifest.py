@@ -4,6 +4,8 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from workup.types.media import MediaKind
+
 
 class EngineInfo(BaseModel):
     """A loaded engine."""
@@ -31,6 +33,8 @@ class EngineInfo(BaseModel):
     template_has_tools: bool
     # The same, for each stage that has a chat template of its own.
     stage_template_has_tools: dict[str, bool] = {}
+    # What it takes beside text.
+    media: list[MediaKind] = []
     package_versions: dict[str, str | None]
 
 
@@ -43,6 +47,7 @@ class StageInfo(BaseModel):
     available: bool
     json_schema: dict[str, Any] | None = Field(alias="schema")
     max_new_tokens: int
+    sees_media: bool = Field(default=False, description="Whether its prompt gets the case's media.")
 
 
 class Stages(BaseModel):
@@ -50,6 +55,7 @@ class Stages(BaseModel):
     chain: list[str]
     takes_cases: bool = Field(description="False if the adapters have no stage file: send `prompt` or `messages`.")
     notice: str | None = Field(description="Show it beside the outputs. It is set when the example adapters run.")
+    media: list[MediaKind] | None = Field(default=None, description="What the model takes beside text, if known.")
 
 
 class Manifest(BaseModel):

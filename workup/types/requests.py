@@ -3,10 +3,22 @@
 import json
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, AliasChoices, BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    AliasChoices,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    GetCoreSchemaHandler,
+    GetJsonSchemaHandler,
+    field_validator,
+    model_validator,
+)
 
 from workup.types import legacy, limits
-from workup.types.generation import Message
+from workup.types.generation import Message, media_in
+from workup.types.media import Medium
 
 Priority = Literal["high", "normal", "low"]
 
@@ -18,13 +30,28 @@ def _small(metadata: dict[str, Any]) -> dict[str, Any]:
 
 
 def _filled(case: str | list[Message]) -> str | list[Message]:
-    if not (case.strip() if isinstance(case, str) else any(turn.text.strip() for turn in case)):
+    if not (case.strip() if isinstance(case, str) else any(turn.text.strip() or turn.media for turn in case)):
         raise ValueError("the case is empty")
     return case
 
 
+class _OrParts:
+    """Content parts alone are taken for one message of the user's."""
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: GetCoreSchemaHandler) -> Any:
+        return BeforeValidator(self._as_turn).__get_pydantic_core_schema__(source, handler)
+
+    def __get_pydantic_json_schema__(self, schema: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        return {"anyOf": [*handler(schema)["anyOf"], {"type": "array", "items": {"required": ["type"]}}]}
+
+    @staticmethod
+    def _as_turn(case: Any) -> Any:
+        first = case[0] if isinstance(case, list) and case and isinstance(case[0], dict) else {}
+        return [{"role": "user", "content": case}] if "type" in first and "role" not in first else case
+
+
 Messages = Annotated[list[Message], Field(max_length=limits.MESSAGES)]
-Case = Annotated[str | Messages, AfterValidator(_filled)]
+Case = Annotated[str | Messages, AfterValidator(_filled), _OrParts()]
 Group = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._:@-]{0,127}$")]
 Seed = Annotated[int, Field(ge=-limits.EXACT_INTEGER, le=limits.EXACT_INTEGER)]
 Penalty = Annotated[float, Field(ge=-2, le=2)]
@@ -73,11 +100,16 @@ class JobRequest(Options):
     )
     prompt: str = Field(default="", description="One user message, sent to the model as it is.")
     messages: Messages | None = Field(default=None, description="Wins over `prompt`.")
-    case: Case | None = Field(default=None, description="Text or an interview, for the stage's own prompt and schema.")
+    case: Case | None = Field(default=None, description="As a work-up's, for the stage's own prompt and schema.")
     input: str | None = Field(default=None, description="Extra text for the stage's template, beside `case`.")
     raw: bool = Field(default=False, description="Complete `prompt` with no chat template. Control tokens in it count.")
     prompt_token_ids: list[Annotated[int, Field(ge=0, lt=10**9)]] | None = Field(
         default=None, min_length=1, description="A raw prompt that is already tokenised. Nothing is added to it."
+    )
+    prompt_embeds: str | None = Field(
+        default=None,
+        min_length=1,
+        description="A raw prompt as a tensor [tokens, hidden size], from `torch.save` or safetensors, in base64.",
     )
 
     response_format: Literal["auto", "text", "json"] = Field(
@@ -126,11 +158,16 @@ class JobRequest(Options):
 
     @property
     def is_raw(self) -> bool:
-        return self.raw or self.prompt_token_ids is not None
+        return self.raw or self.prompt_token_ids is not None or self.prompt_embeds is not None
+
+    @property
+    def media(self) -> list[Medium]:
+        return media_in(self.messages or self.case, self.prompt_embeds)
 
     @property
     def has_prompt(self) -> bool:
-        return bool(self.messages or self.prompt_token_ids or (self.prompt if self.raw else self.prompt.strip()))
+        text = self.prompt if self.raw else self.prompt.strip()
+        return bool(self.messages or self.prompt_token_ids or self.prompt_embeds or text)
 
     @model_validator(mode="after")
     def _consistent(self) -> "JobRequest":
@@ -140,6 +177,9 @@ class JobRequest(Options):
             "`input` goes with `case`": self.input is not None and self.has_prompt,
             "give `prompt_token_ids`, or `prompt` or `messages`, not both": self.prompt_token_ids
             and (self.prompt or self.messages),
+            "`prompt_embeds` is the whole prompt": self.prompt_embeds
+            and (self.prompt or self.messages or self.prompt_token_ids),
+            "`echo` reports tokens, which media and prompt embeddings do not have": self.echo and self.media,
             "`raw` takes a `prompt`": self.raw and (self.messages or not self.has_prompt),
             "give `schema` or `choices`, not both": has_schema and self.choices,
             "`schema` needs `response_format` json or auto": has_schema and self.response_format == "text",
@@ -173,4 +213,4 @@ class ResumeRequest(Options):
 class WorkupRequest(ResumeRequest):
     """A case, to go through the chain."""
 
-    case: Case = Field(description="Text, or an interview as a list of messages.")
+    case: Case = Field(description="Text, content parts with media, or an interview as a list of messages.")

@@ -3,7 +3,7 @@
 import structlog
 from flask import Response, request
 from pydantic import BaseModel, Field
-from werkzeug.exceptions import HTTPException, MethodNotAllowed, RequestEntityTooLarge
+from werkzeug.exceptions import HTTPException, MethodNotAllowed
 
 from workup.errors import WorkupError
 from workup.store import ArchiveAway, is_outage
@@ -20,7 +20,7 @@ _STATUSES = {
     408: ["upload_timeout"],
     409: ["idempotency_conflict", "not_ended", "nothing_to_resume", "nothing_to_replay", "ledger_broken", "cancelled"],
     410: ["text_gone"],
-    413: ["body_too_large"],
+    413: ["body_too_large", "media_too_large"],
     429: ["queue_full", "too_many_waiting"],
     500: ["internal_error", "generation_failed", "out_of_memory", "worker_lost", "setup", "text_altered"],
     502: ["incomplete_json", "invalid_json", "schema_violation", "value_cut"],
@@ -68,8 +68,6 @@ def explain(error: Exception) -> WorkupError:
         log.warning("redis_unavailable", error_type=type(error).__name__)
         submits = (route := current_route()) and IDEMPOTENCY_HEADER in route.headers
         return WorkupError("redis_unavailable", _NO_REDIS + (_MAY_BE_STORED if submits else ""))
-    if isinstance(error, RequestEntityTooLarge):
-        return WorkupError("body_too_large", f"The body is over {(request.max_content_length or 1) - 1} bytes.")
     if isinstance(error, HTTPException):
         return WorkupError(error.name.lower().replace(" ", "_"), f"{error.name}. /docs lists the routes.")
     log.error("request_crashed", route=request.endpoint, exc_info=error)

@@ -11,6 +11,7 @@ from typing import Any, Literal, TypeVar, get_type_hints
 from flask import Flask, Response, current_app, request
 from pydantic import BaseModel
 
+from workup.types import Medium
 from workup_api.http import validation
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
@@ -37,6 +38,8 @@ class Route:
     listed: bool = True
     # Its limit on the body, as a multiple of the usual one.
     bodies: int = 1
+    # Finds the media in its body, which have a limit of their own.
+    media_in: Callable[[Any], list[Medium]] | None = None
 
     def __post_init__(self) -> None:
         self.headers += (IDEMPOTENCY_HEADER,) if self.creates else ()
@@ -49,9 +52,7 @@ class Route:
         if self.query:
             variables["query"] = validation.query(self.query)
         if self.body:
-            # Werkzeug cuts a chunked body at this length without a word, so one byte more shows that it was too long.
-            request.max_content_length = self.bodies * current_app.config["MAX_CONTENT_LENGTH"] + 1
-            variables["body"] = validation.body(self.body)
+            variables["body"] = validation.body(self.body, self.bodies, self.media_in)
         answer = self.handler(**variables)
         if isinstance(answer, Response):
             return answer

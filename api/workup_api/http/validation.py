@@ -1,17 +1,20 @@
 """Reads a request's body and query into types. A refusal names the field and the cause, and quotes no value."""
 
+from collections.abc import Callable
 from typing import Any, NoReturn, TypeVar
 
-from flask import g, request
+from flask import current_app, g, request
 from pydantic import BaseModel, ValidationError
 from werkzeug.exceptions import RequestEntityTooLarge
 
 from workup.errors import WorkupError, field_errors
-from workup.types import NotJson, strict_json
+from workup.types import Medium, NotJson, strict_json
 
 Model = TypeVar("Model", bound=BaseModel)
 
 _MOST_ERRORS = 20
+# Some tools break base64 into lines, or escape its slashes.
+_ESCAPED = 1.06
 
 
 class FieldError(BaseModel):
@@ -38,15 +41,30 @@ def query(model: type[Model]) -> Model:
     return validate(model, {name: value for name, value in request.args.items() if value}, "query")
 
 
-def body(model: type[Model]) -> Model:
+def body(model: type[Model], bodies: int, media: Callable[[Model], list[Medium]] | None) -> Model:
     """An empty body is an empty object. The parsed body stays in `g.sent`."""
-    if len(data := request.get_data()) == request.max_content_length:
-        raise RequestEntityTooLarge
+    most, for_media = bodies * current_app.config["MAX_CONTENT_LENGTH"], current_app.config["MAX_MEDIA_BYTES"]
+    beside = f", beside {for_media} bytes of media" if media else ""
+    too_large = WorkupError("body_too_large", f"The body is over {most} bytes{beside}.")
+    # Werkzeug cuts a chunked body at this length without a word, so one byte more shows that it was too long.
+    request.max_content_length = most + (round(for_media * 4 / 3 * _ESCAPED) if media else 0) + 1
+    try:
+        data = request.get_data()
+    except RequestEntityTooLarge:
+        raise too_large from None
+    # Base64 has no commas or brackets. Many of them would take much time and memory to parse.
+    if len(data) == request.max_content_length or sum(map(data.count, b",[{")) > most:
+        raise too_large
     try:
         g.sent = strict_json.loads(data or "{}")
     except NotJson as error:
         refuse(*error.path, because=str(error))
-    return validate(model, g.sent)
+    asked = validate(model, g.sent)
+    if media and len(data) > most:
+        carried = sum(len(each.payload) for each in media(asked))
+        if len(data) - _ESCAPED * carried > most:
+            raise too_large if carried else WorkupError(too_large.code, f"The body is over {most} bytes.")
+    return asked
 
 
 def validate(model: type[Model], value: Any, part: str = "body") -> Model:

@@ -69,7 +69,7 @@ class ToolCall(_Returned):
 
 
 class ChatMessage(_Returned, Message):
-    """Content is text, or parts that are all text."""
+    """Content is text or parts. Media come as data, never by address."""
 
     model_config = ConfigDict(extra="ignore")
 
@@ -175,14 +175,23 @@ class Sampling(Call):
 class CompletionRequest(Sampling):
     prompt: Annotated[
         list[Prompt | TokenIds],
-        Field(min_length=1),
         BeforeValidator(_prompts, str | list[str] | list[int] | list[list[int]]),
-    ]
+    ] = []
+    prompt_embeds: Annotated[list[Prompt], BeforeValidator(_one_or_many, str | list[str])] = Field(
+        [], description="Prompts as tensors in base64, as vLLM takes them. Their choices come before those of `prompt`."
+    )
     max_tokens: int | None = Field(None, ge=0, le=limits.NEW_TOKENS, description="Default: 16. With `echo`, 0 scores.")
     suffix: str = Field("", description="Added after the completion. The model does not see it.")
     echo: bool = False
     best_of: int | None = Field(None, description="Only the value of `n` is supported.")
     logprobs: int | None = Field(None, ge=0, le=limits.TOP_LOGPROBS)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _no_placeholder(cls, sent: Any) -> Any:
+        """OpenAI's package demands a prompt, so vLLM's users give an empty one beside embeddings."""
+        is_placeholder = isinstance(sent, dict) and sent.get("prompt_embeds") and sent.get("prompt") == ""
+        return {**sent, "prompt": []} if is_placeholder else sent
 
     def needs_tokens_of(self, prompt: str | list[int]) -> bool:
         """Whether the reply holds something of the prompt that only a worker knows."""

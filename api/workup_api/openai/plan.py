@@ -4,7 +4,7 @@ import secrets
 from typing import Any
 
 from workup.errors import WorkupError
-from workup.types import BASE, JobRequest, limits
+from workup.types import BASE, JobRequest, Medium, limits, media_in
 from workup_api.http import validation
 from workup_api.openai import constraints, parameters
 from workup_api.openai.parameters import MOST_JOBS, ChatRequest, CompletionRequest, Rendering, Sampling
@@ -30,10 +30,16 @@ def stage_of(model: str) -> str:
 def completion(asked: CompletionRequest) -> list[JobRequest]:
     if asked.best_of not in (None, asked.n):
         validation.refuse("best_of", because="only the value of n is supported", code="unsupported_parameter")
-    if len(asked.prompt) * asked.n > MOST_JOBS:
+    if not (asked.prompt or asked.prompt_embeds):
+        validation.refuse("prompt", because="give prompt or prompt_embeds")
+    if asked.prompt_embeds and asked.echo:
+        validation.refuse("echo", because="prompt embeddings have no text to repeat", code="unsupported_parameter")
+    if len(asked.prompt + asked.prompt_embeds) * asked.n > MOST_JOBS:
         validation.refuse("prompt", because=f"prompts times n may be {MOST_JOBS} at most")
     shared = {"raw": True, "logprobs": asked.logprobs, "schema": _answer_schema(asked)}
     jobs = []
+    for tensor in asked.prompt_embeds:
+        jobs += _choices(asked, _COMPLETION_TOKENS, prompt_embeds=tensor, **shared)
     for prompt in asked.prompt:
         given: dict[str, Any] = {"prompt" if isinstance(prompt, str) else "prompt_token_ids": prompt}
         jobs += _choices(asked, _COMPLETION_TOKENS, echo=asked.needs_tokens_of(prompt), **given, **shared)
@@ -67,6 +73,12 @@ def count(asked: parameters.CountRequest) -> JobRequest:
     for name in sorted(asked.model_fields_set & set(Rendering.model_fields)):
         validation.refuse(name, because="it goes with messages, not with prompt")
     return _job(asked, max_new_tokens=0, prompt=asked.prompt, raw=True)
+
+
+def media_of(asked: CompletionRequest | ChatRequest | parameters.CountRequest) -> list[Medium]:
+    if isinstance(asked, CompletionRequest):
+        return [Medium("embeddings", tensor) for tensor in asked.prompt_embeds]
+    return media_in(asked.messages)
 
 
 def callable_functions(asked: Rendering) -> list[parameters.Function]:

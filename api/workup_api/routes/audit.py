@@ -116,7 +116,7 @@ def group_evidence(group: str) -> Evidence:
     return replay.evidence_of([lookup.job(each) for each in lookup.group(group)])
 
 
-@router.route("POST", "/v1/replays", creates="/v1/jobs", bodies=limits.EVIDENCE_BODIES)
+@router.route("POST", "/v1/replays", creates="/v1/jobs", bodies=limits.EVIDENCE_BODIES, media_in=replay.media_of)
 def replay_evidence(body: JobEvidence) -> Job:
     """Run one job of an evidence file again. When the new job ends, its `replay` says identical, or what differs."""
     return submit.submit_job(replay.from_evidence(body))

@@ -18,11 +18,12 @@ class JobListing(Listing):
     stage: str | None = Field(None, max_length=64, description="Only the jobs of this stage.")
 
 
-@router.route("POST", "/v1/jobs", creates="/v1/jobs")
+@router.route("POST", "/v1/jobs", creates="/v1/jobs", media_in=lambda body: body.media)
 def submit_job(body: JobRequest) -> Job:
     """Submit a job. A 202 means that it is stored, and will end."""
     if not body.has_prompt and body.case is None:
         raise WorkupError("invalid_request", "prompt or messages is required, or case")
+    submit.require_seen(body, [body.stage])
     return submit.submit_job(NewJob(body))
 
 

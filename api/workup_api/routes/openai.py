@@ -44,19 +44,21 @@ def get_model(model: str) -> Model:
     return Model(id=plan.stage_of(model))
 
 
-@router.route("POST", "/v1/completions", returns=Completion, headers=(IDEMPOTENCY_HEADER,))
+@router.route("POST", "/v1/completions", returns=Completion, headers=(IDEMPOTENCY_HEADER,), media_in=plan.media_of)
 def complete(body: CompletionRequest) -> Response:
     """Complete a raw prompt, or several. With `stream`, the answer is OpenAI's chunks, as server-sent events."""
     return exchange.answer(plan.completion(body), TextWriter(body))
 
 
-@router.route("POST", "/v1/chat/completions", returns=ChatCompletion, headers=(IDEMPOTENCY_HEADER,))
+@router.route(
+    "POST", "/v1/chat/completions", returns=ChatCompletion, headers=(IDEMPOTENCY_HEADER,), media_in=plan.media_of
+)
 def complete_chat(body: ChatRequest) -> Response:
     """Answer a chat. With `stream`, the answer is OpenAI's chunks, as server-sent events."""
     return exchange.answer(plan.chat(body), ChatWriter(body))
 
 
-@router.route("POST", "/v1/count_tokens", headers=(IDEMPOTENCY_HEADER,))
+@router.route("POST", "/v1/count_tokens", headers=(IDEMPOTENCY_HEADER,), media_in=plan.media_of)
 def count_tokens(body: CountRequest) -> TokenCount:
     """Count a prompt's tokens, as the two routes above would. A prompt that is too long is counted too."""
     ((job, result),) = exchange.run([plan.count(body)])

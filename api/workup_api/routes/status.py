@@ -64,7 +64,8 @@ def list_stages() -> Stages:
     """Each stage with its schema and adapter, and the chain."""
     manifest = service().fleet.view().manifest
     notice = EXAMPLE_NOTICE if manifest.example else None
-    return Stages(stages=manifest.stages, chain=manifest.chain, takes_cases=manifest.takes_cases, notice=notice)
+    shared = {name: getattr(manifest, name) for name in ("stages", "chain", "takes_cases")}
+    return Stages(**shared, notice=notice, media=manifest.engine.media if manifest.engine else None)
 
 
 @router.route("GET", "/v1/overview")

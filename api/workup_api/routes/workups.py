@@ -3,7 +3,7 @@
 from flask import Response
 
 from workup.store import NewJob, NewWorkup, endings, lists
-from workup.types import Page, ResumeRequest, Workup, WorkupRequest
+from workup.types import Page, ResumeRequest, Workup, WorkupRequest, media_in
 from workup_api.auth import caller
 from workup_api.http import Listing, Router, Wait
 from workup_api.services import lookup, replay, service, submit, workups
@@ -16,7 +16,7 @@ def _accept(jobs: list[NewJob], workup: NewWorkup) -> Workup:
     return lookup.workup(submit.submit(jobs, workup).id)
 
 
-@router.route("POST", "/v1/workups", creates="/v1/workups")
+@router.route("POST", "/v1/workups", creates="/v1/workups", media_in=lambda body: media_in(body.case))
 def submit_workup(body: WorkupRequest) -> Workup:
     """Submit a case, to go through the chain or a part of it. A stage that fails cancels those behind it."""
     return _accept(*workups.begin(body))

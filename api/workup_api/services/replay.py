@@ -3,7 +3,7 @@
 from workup.audit import Evidence, JobEvidence
 from workup.errors import WorkupError
 from workup.store import NewJob, Original, ledger, queries
-from workup.types import Generation, Job, JobRequest, NotJson, strict_json
+from workup.types import Generation, Job, JobRequest, Medium, NotJson, strict_json
 from workup_api.auth import caller
 from workup_api.http import validation
 from workup_api.services import lookup, submit
@@ -49,6 +49,10 @@ def from_store(jobs: list[Job]) -> list[NewJob]:
     if not replays:
         raise WorkupError("nothing_to_replay", "It ended before the model wrote an output, so none can be compared.")
     return replays
+
+
+def media_of(evidence: JobEvidence) -> list[Medium]:
+    return validation.validate(Generation, evidence.request or {}).media
 
 
 def from_evidence(evidence: JobEvidence) -> NewJob:

@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 import structlog
 from flask import g, request
 
+from workup import media
 from workup.errors import JobError, WorkupError
 from workup.stages import check_request
 from workup.store import Created, Idempotency, NewJob, NewWorkup, Unavailable, creation, endings
@@ -30,8 +31,18 @@ def check(job: JobRequest) -> None:
         if error.code != "invalid_schema":
             raise
         validation.refuse("choices" if job.choices else "schema", because=error.message, code=error.code)
+    media.check(job.media, service().settings)
     if job.webhook is not None and job.webhook not in service().receivers.addresses:
         validation.refuse("webhook", because="this address is not among WORKUP_WEBHOOK_URLS")
+
+
+def require_seen(job: JobRequest, stages: list[str]) -> None:
+    """Raises if the job's case has media, and none of these stages would see them."""
+    view = service().fleet.view()
+    blind = {stage.name for stage in view.manifest.stages if not stage.sees_media}
+    if view.certain and job.case and job.media and blind.issuperset(stages):
+        because = f"its media would not be seen by {' or '.join(stages)}: give a stage `media = true` in the stage file"
+        validation.refuse("case", because=because, code="unsupported_media")
 
 
 def submit(jobs: list[NewJob], workup: NewWorkup | None = None, part: int = 0) -> Created:
@@ -61,6 +72,12 @@ def synchronous(requests: list[JobRequest]) -> Iterator[list[str]]:
     Those that outlast the block are cancelled, unless an idempotency key lets the caller come back for them.
     """
     here = service()
+    if (
+        sum(len(medium.payload) * 3 // 4 for job in requests[1:] for medium in job.media)
+        > here.settings.max_media_bytes
+    ):
+        message = f"Each choice is a job with its own media, and all may have {here.settings.max_media_bytes} bytes."
+        raise WorkupError("media_too_large", message)
     for job in requests:
         check(job)
     here.fleet.require_worker()

@@ -7,13 +7,16 @@ from workup.errors import WorkupError
 from workup.store import NewJob, NewWorkup, queries
 from workup.types import JobRequest, Options, ResumeRequest, Workup, WorkupRequest
 from workup_api.http import validation
+from workup_api.services import submit
 from workup_api.services.state import service
 
 
 def begin(asked: WorkupRequest) -> tuple[list[NewJob], NewWorkup]:
     chain = service().fleet.view().manifest.chain
     _check(asked, chain)
-    return _plan(asked.stages or chain, asked.options(), asked.inputs, asked.case)
+    jobs, workup = _plan(asked.stages or chain, asked.options(), asked.inputs, asked.case)
+    submit.require_seen(jobs[0].request, chain[chain.index(jobs[0].request.stage) :])
+    return jobs, workup
 
 
 def resume(earlier: Workup, asked: ResumeRequest) -> tuple[list[NewJob], NewWorkup]:

@@ -23,7 +23,7 @@ def nested(levels):
         ({"stop": [""]}, ["stop", 0], "at least 1"),
         ({"metadata": {"a": "x" * limits.METADATA_BYTES}}, ["metadata"], "16384 bytes"),
         ({"messages": [{"role": "user", "content": "x"}] * 1001}, ["messages"], "1000"),
-        ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, ["messages", 0], "images"),
+        ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, ["messages", 0], "needs `url`"),
         ({"messages": [{"role": "assistant", "tool_calls": [{"n": 2**60}]}]}, ["messages", 0], "too large"),
         ({"case": "x"}, [], "not both"),
         ({"schema": {"type": "object"}, "choices": ["a"]}, [], "not both"),

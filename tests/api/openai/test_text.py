@@ -221,7 +221,6 @@ IMAGE = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url":
         ("chat", "response_format", {"type": "json_schema"}, {}),
         ("chat", "tool_choice", "required", {}),
         ("chat", "tools", [{"type": "custom", "custom": {"name": "f"}}], {}),
-        ("complete", "prompt_embeds", "AAAA", {}),
         ("complete", "prompt", [1, -2], {}),
         ("chat", "messages", [{"role": "assistant", "content": "a", "function_call": {"name": "f"}}], {}),
         ("complete", "prompt", "", {}),

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from workup.errors import JobError
 from workup.schemas import grammar
 from workup.stages import no_adapter_message
-from workup.types import EngineInfo, Generation, Result, limits
+from workup.types import EngineInfo, Generation, Result, check_kinds, limits
 from workup_worker.engine.decode.drafts import Rates
 from workup_worker.engine.decode.vocabulary import Vocabulary
 from workup_worker.engine.scheduler import Scheduler
@@ -47,6 +47,7 @@ class Engine(Scheduler):
         ) < 0:
             message = "repetition_penalty must be above 0, and max_new_tokens, top_k and logprobs not below it."
             raise JobError("invalid_request", message)
+        check_kinds(generation.media, self.info.media)
         rules = grammar.build(generation)
         prompt = self._spelt(ids) if (ids := generation.prompt_token_ids) else self.renderer.render(generation)
         if max(prompt.tokens) >= self.vocabulary.size:

@@ -151,7 +151,7 @@ class Scheduler:
         # A cached prefix has no logits, so the runner is not shown tokens that are yet to be scored.
         known = sequence.tokens[: len(sequence.tokens) - sequence.unscored]
         try:
-            while (held := self._runner.open(sequence.id, sequence.adapter, known)) is None:
+            while (held := self._runner.open(sequence.id, sequence.adapter, known, sequence.media)) is None:
                 if not self._running:
                     message = f"The job's {len(sequence.tokens)} tokens do not fit in the cache."
                     raise JobError("cache_exceeded", f"{message} Raise WORKUP_KV_CACHE_MB.")

@@ -19,6 +19,7 @@ from workup_worker.engine.decode.scanner import JsonScanner
 from workup_worker.engine.decode.text import TextStream
 from workup_worker.engine.decode.vocabulary import Vocabulary
 from workup_worker.engine.failures import blame_job
+from workup_worker.engine.types import Media
 
 _ids = itertools.count(1)
 
@@ -27,6 +28,13 @@ _ids = itertools.count(1)
 class Prompt:
     text: str
     tokens: list[int]
+    media: Media | None = None
+
+    @property
+    def spelt(self) -> list[int]:
+        """Without the tokens that stand in for embeddings."""
+        given = set(self.media.positions if self.media else ())
+        return [token for at, token in enumerate(self.tokens) if at not in given] if given else self.tokens
 
 
 @dataclass(frozen=True, repr=False)
@@ -80,13 +88,14 @@ class Sequence:
         self.adapter = adapter
         self.limit = limit
         self.tokens = list(prompt.tokens)
+        self.media = prompt.media
         self.prompt_tokens = len(prompt.tokens)
         self.input_sha256 = hash_text(prompt.text)
         self.input_tokens_sha256 = hash_structure(prompt.tokens)
         self.capacity = min(self.prompt_tokens + limit, cache_tokens or self.prompt_tokens + limit)
 
         self._vocabulary = vocabulary
-        self.sampler = Sampler(generation, vocabulary, prompt.tokens, grammar)
+        self.sampler = Sampler(generation, vocabulary, prompt.spelt, grammar)
         self._scanner = JsonScanner(generation.json_schema is not None) if generation.format == "json" else None
         continues = generation.is_raw or generation.continue_final_message
         self._text = TextStream(generation.stop, strip=generation.format != "text" or not continues)
@@ -105,7 +114,7 @@ class Sequence:
         self._drafter = None
         if rates is not None:
             guide = make_matcher(vocabulary, grammar.rules) if grammar else None
-            self._drafter = Drafter(vocabulary, prompt.tokens, rates, guide, self._scanner)
+            self._drafter = Drafter(vocabulary, prompt.spelt, rates, guide, self._scanner)
 
     @property
     def generated_tokens(self) -> int:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
@@ -36,6 +37,26 @@ class Sources:
     spread: bool = False
     # Why a GPU that the machine has is not the device.
     warning: str | None = None
+
+
+@dataclass(frozen=True, repr=False)
+class Media:
+    """What a prompt holds that its tokens do not tell. Those only keep its places."""
+
+    # Of all below. Prompts with the same tokens are the same only if this is too.
+    sha256: str
+    # The rising positions whose embeddings are given, and those as [positions, hidden size].
+    positions: list[int] = field(default_factory=list)
+    embeddings: torch.Tensor | None = None
+    # What the model's processor made of pictures and sound, as arguments of its forward pass over the whole prompt.
+    inputs: dict[str, Any] = field(default_factory=dict)
+
+    def within(self, start: int, end: int) -> tuple[list[int], torch.Tensor] | None:
+        """The given embeddings from `start` to `end`, with their places counted from `start`."""
+        first, last = bisect_left(self.positions, start), bisect_left(self.positions, end)
+        if self.embeddings is None or first == last:
+            return None
+        return [position - start for position in self.positions[first:last]], self.embeddings[first:last]
 
 
 @dataclass(frozen=True)
@@ -79,7 +100,7 @@ class Runner(Protocol):
     # What decides the runner's arithmetic (dtype, kernel path, threads if they matter), for the fingerprint.
     traits: dict[str, Any]
 
-    def open(self, sequence: int, adapter: str | None, tokens: list[int]) -> int | None:
+    def open(self, sequence: int, adapter: str | None, tokens: list[int], media: Media | None = None) -> int | None:
         """Takes cache for the tokens so far, under a stage's adapter or on the bare base.
 
         Returns how many leading tokens it already holds (always fewer than all), or None if too little cache is free.

@@ -29,7 +29,8 @@ def gather(db: Database, job: JobRecord, request: JobRequest, needs_text: bool) 
                     job_id=record.id, output_sha256=record.receipt and record.receipt.output_sha256
                 )
                 outputs[record.stage].append(source.text or "")
-                context.case = context.case or (source.request.case if source.request else None)
+                if needs_text and not context.case and source.request and source.request.case:
+                    context.case, context.case_job = source.request.case, record.id
                 taker, extra = record.stage, source.request.input if source.request else None
             else:
                 extra = source.text

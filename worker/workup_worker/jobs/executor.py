@@ -117,12 +117,13 @@ class Executor:
     def _generate(self, claim: claims.Claim, run: Run, outcome: Outcome) -> bool:
         """Fills in the outcome as it goes, so that a failure's receipt has all that was known by then."""
         began, record = time.monotonic(), claim.record
-        request, pinned = texts.request(record, claim.parts), texts.generation(self._db, record, claim.parts)
+        request, pinned = texts.request(self._db, record, claim.parts), texts.generation(self._db, record, claim.parts)
         if request is None:
             raise JobError("text_gone", "The job's request is no longer in Redis. Is Redis evicting keys?")
         needs_text = not (pinned or request.has_prompt)
         context, outcome.parent = self.insist(lambda: gather(self._db, record, request, needs_text))
         outcome.generation = pinned or resolve(request, self._lineup, context, self._engine.info.compat)
+        outcome.case_job = context.case_job
         outcome.stages_choices = not (pinned or request.choices)
         outcome.fingerprint = self._engine.info.fingerprints.get(record.stage)
         outcome.engine_sha256 = self._engine_hashes.get(record.stage)

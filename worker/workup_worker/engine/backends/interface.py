@@ -31,6 +31,8 @@ class Placed(NamedTuple):
     adapter: int
     # The cache's page for each 64 positions. Those behind a sliding window are -1.
     pages: list[int]
+    # The places in the chunk whose embeddings are given, and those.
+    given: tuple[list[int], torch.Tensor] | None = None
 
 
 class Tables(NamedTuple):
@@ -77,9 +79,13 @@ class Batch:
     def fill(self, placed: list[Placed]) -> None:
         tokens, positions, adapters, slots, page_lists, runs, pages = (list[int]() for _ in range(7))
         wanted = [range(0)] * len(placed)
+        # Rows that start from these embeddings, and not from their tokens'.
+        self.given: list[tuple[list[int], torch.Tensor]] = []
         # Side by side, the rows of one adapter share each pass over its weights.
         for index in sorted(range(len(placed)), key=lambda index: placed[index].adapter):
-            chunk, adapter, own = placed[index]
+            chunk, adapter, own, given = placed[index]
+            if given:
+                self.given.append(([len(tokens) + place for place in given[0]], given[1]))
             count, end = len(chunk.tokens), len(tokens) + len(chunk.tokens)
             wanted[index] = range(end - chunk.wanted, end)
             for row in range(len(tokens), end, self._run_tokens):

@@ -18,8 +18,10 @@ from workup_worker.engine.loading.adapters import remedy
 from workup_worker.engine.loading.chat_templates import choose_templates, stage_templates, unused_by_adapters
 from workup_worker.engine.loading.files import read_json
 from workup_worker.engine.loading.methods import ignored_settings
+from workup_worker.engine.loading.processor import load_processor
 from workup_worker.engine.loading.sources import resolve_sources
 from workup_worker.engine.loading.tokenizer import load_tokenizer
+from workup_worker.engine.prompt.media import Senses
 from workup_worker.engine.prompt.rendering import Renderer
 from workup_worker.engine.runners.choice import choose_runner
 from workup_worker.engine.runners.paged.build import release_threads
@@ -36,10 +38,14 @@ def load(settings: Settings, lineup: Lineup) -> Engine:
         sources = resolve_sources(settings, lineup)
         config, decoding = _read_configs(settings, sources.base)
         tokenizer, origin, passed_over = load_tokenizer(settings, sources)
-        templates = choose_templates(settings, sources.base.name, config.model_type, origin.folder, tokenizer)
+        processor, senseless = load_processor(settings, sources, tokenizer)
+        templates = choose_templates(
+            settings, sources.base.name, config.model_type, origin.folder, tokenizer, bool(processor)
+        )
         by_stage = stage_templates(settings, lineup, sources.adapters)
         unused = unused_by_adapters(settings, lineup, sources.adapters, templates, tokenizer.eos_token)
-    renderer = Renderer(tokenizer, *templates, compat=settings.compat, by_stage=by_stage)
+    senses = Senses(settings, _width(config), processor and processor.call)
+    renderer = Renderer(tokenizer, *templates, compat=settings.compat, by_stage=by_stage, senses=senses)
     vocabulary = Vocabulary(tokenizer, config.vocab_size, _eos_tokens(config, decoding, tokenizer, settings.compat))
     runner, note = choose_runner(settings, sources)
     _try_runner(runner, vocabulary, sources.adapters, settings.quantization != "none")
@@ -49,6 +55,7 @@ def load(settings: Settings, lineup: Lineup) -> Engine:
         **runner.traits,
         **_identity("base", sources.base),
         **_identity("tokenizer", origin),
+        **(processor.traits if processor else {}),
         "quantization": settings.quantization,
         "runner": runner.name,
         "sampler": sampler.VERSION,
@@ -65,6 +72,7 @@ def load(settings: Settings, lineup: Lineup) -> Engine:
         for stage in (BASE, *lineup.stages)
         if lineup.serves(stage)
     }
+    notes = (sources.warning, passed_over, senseless, *unused)
     info = EngineInfo(
         base_model_id=sources.base.name,
         tokenizer_source=origin.name,
@@ -78,13 +86,12 @@ def load(settings: Settings, lineup: Lineup) -> Engine:
         runner=runner.name,
         backend=runner.traits.get("backend"),
         runner_note=note,
-        warnings=[
-            each for each in (sources.warning, passed_over, *unused, *ignored_settings(sources.adapters)) if each
-        ],
+        warnings=[each for each in (*notes, *ignored_settings(sources.adapters)) if each],
         slots=runner.slots,
         compat=settings.compat,
         template_has_tools=renderer.has_tools,
         stage_template_has_tools=renderer.stage_has_tools,
+        media=renderer.media,
         package_versions={package: version(package) for package in _REPORTED},
     )
     defaults = {
@@ -158,6 +165,11 @@ def _context_size(config: Any, tokenizer: Any) -> int:
     stated = [getattr(config, key, None) for key in _CONTEXT_KEYS] + [tokenizer.model_max_length]
     # A tokenizer that states no length has a huge one.
     return next((size for size in stated if isinstance(size, int) and 0 < size < 2**31), _UNSTATED_CONTEXT)
+
+
+def _width(config: Any) -> int:
+    """Of a token's embedding. OPT's is narrower than its layers."""
+    return int(getattr(config, "word_embed_proj_dim", None) or getattr(config, "hidden_size", 0))
 
 
 def _identity(part: str, source: Source | None) -> dict[str, str | None]:

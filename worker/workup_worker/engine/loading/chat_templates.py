@@ -16,12 +16,15 @@ _CONFIG, _JINJA, _PROCESSOR = "tokenizer_config.json", "chat_template.jinja", "c
 _FOR_TOOLS = "additional_chat_templates/tool_use.jinja"
 
 
-def choose_templates(settings: Settings, base_name: str, model_type: str, folder: Path, tokenizer: Any) -> Templates:
+def choose_templates(
+    settings: Settings, base_name: str, model_type: str, folder: Path, tokenizer: Any, multimodal: bool = False
+) -> Templates:
     """Those of the base, and of every stage that chooses none. `folder` holds the tokenizer's files."""
     if settings.chat_template:
         return _from_file(settings.chat_template.expanduser())
     own = _pair(_processors(folder) or tokenizer.chat_template)
-    if _gets_mistral_form(settings, base_name, model_type, own):
+    # That form has no place for a picture.
+    if not multimodal and _gets_mistral_form(settings, base_name, model_type, own):
         return Templates(MISTRAL, own.tools if "tools" in own.tools else MISTRAL)
     return own
 

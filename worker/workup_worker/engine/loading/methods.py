@@ -112,7 +112,7 @@ def extensions(config: dict[str, Any]) -> list[str]:
 
 
 def may_read_base(config: dict[str, Any]) -> bool:
-    """Whether a checked adapter may read the base's weights as it runs, as DoRA does, and not only add to its layers."""
+    """Whether a checked adapter may read the base's weights as it runs, as DoRA does."""
     return bool(extensions({name: value for name, value in config.items() if name not in _ONLY_ADDING}))
 
 

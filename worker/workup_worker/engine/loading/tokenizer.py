@@ -12,7 +12,7 @@ from workup_worker.engine.loading.files import fetch, hash_files, matching, pinn
 from workup_worker.engine.types import Source, Sources
 
 _VOCABULARIES = ["tokenizer.json", "tekken.json", "*.model", "*.tiktoken", "vocab.*"]
-_FILES = [
+TOKENIZER_FILES = [
     *_VOCABULARIES,
     "tokenizer_config.json",
     "merges.txt",
@@ -48,7 +48,7 @@ def load_tokenizer(settings: Settings, sources: Sources) -> tuple[Any, Source, s
 
 
 def _load(name: str, settings: Settings, base: Source) -> tuple[Any, Source]:
-    patterns = _FILES + ["*.py"] * settings.trust_remote_code
+    patterns = TOKENIZER_FILES + ["*.py"] * settings.trust_remote_code
     # The base's own tokenizer comes from the same commit as its weights.
     place = pinned_name(base) if name == base.name else name
     folder, commit = fetch(place, [*patterns, "config.json"], "The tokenizer", settings)

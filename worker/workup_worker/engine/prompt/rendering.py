@@ -3,7 +3,9 @@
 from typing import Any
 
 from workup.errors import JobError
-from workup.types import Generation, NotJson, strict_json
+from workup.types import Generation, MediaKind, NotJson, check_kinds, strict_json
+from workup_worker.engine.prompt import embeddings
+from workup_worker.engine.prompt.media import Attached, Senses, spliced
 from workup_worker.engine.prompt.templates import MISTRAL, Template, Templates
 from workup_worker.engine.prompt.tokenizing import drop_training_settings
 from workup_worker.engine.prompt.turns import Turn, shapes
@@ -18,8 +20,9 @@ class Renderer:
         tool_template: str | None = None,
         compat: bool = False,
         by_stage: dict[str, Templates] | None = None,
+        senses: Senses | None = None,
     ) -> None:
-        """`by_stage` has the templates of the stages that do not use these."""
+        """`by_stage` has the templates of the stages that do not use these. Without `senses` it takes only text."""
         drop_training_settings(tokenizer)
         self._tokenizer = tokenizer
         self._compat = compat
@@ -27,6 +30,8 @@ class Renderer:
         self._by_stage = {
             stage: self._compile(own, f"stages.{stage}.chat_template") for stage, own in (by_stage or {}).items()
         }
+        self._senses = senses
+        self.media = self._kinds(self._shared[0])
         self.has_tools = self._shared[1].has_tools
         self.stage_has_tools = {stage: for_tools.has_tools for stage, (_, for_tools) in self._by_stage.items()}
 
@@ -34,7 +39,12 @@ class Renderer:
         special = self._tokenizer.special_tokens_map
         return Template(templates.chat, special, setting), Template(templates.tools, special, setting)
 
+    def _kinds(self, template: Template) -> list[MediaKind]:
+        return self._senses.kinds(template) if self._senses else []
+
     def render(self, generation: Generation) -> Prompt:
+        if self._senses and generation.prompt_embeds:
+            return spliced([], ["", ""], [embeddings.read(generation.media[-1], self._senses.width)], self._encode)
         if generation.raw_prompt is None and not generation.messages:
             raise JobError("invalid_messages", "The job has neither messages nor a prompt.")
         try:
@@ -69,18 +79,34 @@ class Renderer:
             "add_generation_prompt": generation.add_generation_prompt and not generation.continue_final_message,
             "continue_final_message": generation.continue_final_message,
         }
-        for turns in shapes(generation.messages or [], tools, template, self._compat):
+        messages, attached = generation.messages or [], None
+        if media := generation.media:
+            check_kinds(media, self._kinds(template))
+            attached = self._senses and Attached(self._senses, media)
+        for turns in shapes(attached.marked(messages) if attached else messages, tools, template, self._compat):
+            turns = attached.placed(turns) if attached else turns
             turns = turns if template.takes_strings else [_as_parts(turn) for turn in turns]
             try:
                 text = self._tokenizer.apply_chat_template(turns, tokenize=False, **options)
             except Exception:  # A template may raise anything, and its message may quote the chat.
                 continue
+            if attached:
+                return self._with_media(attached, text, turns, options)
             return Prompt(text, self._tokenize(text, turns, options))
-        roles = ", ".join(message.role for message in (generation.messages or [])[:12])
+        roles = ", ".join(message.role for message in messages[:12])
         raise JobError(
             "invalid_messages",
             f"The model's chat template refuses these messages ({roles}), or the tools or options that go with them.",
         )
+
+    def _with_media(self, attached: Attached, text: str, turns: list[Turn], options: dict[str, Any]) -> Prompt:
+        """The text is tokenised again around the media, where a typed control token could not be told from ours."""
+        tokens, whole = self._tokenize(text, turns, options), self._encode(text)
+        if tokens[-len(whole) :] != whole or len(tokens) > len(whole) + 1:
+            raise JobError(
+                "invalid_messages", "A message holds a control token, which cannot go beside media. Remove it."
+            )
+        return attached.prompt(tokens[: -len(whole)], text, self._encode)
 
     def _tokenize(self, text: str, turns: list[Turn], options: dict[str, Any]) -> list[int]:
         if self._compat:

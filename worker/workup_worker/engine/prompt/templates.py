@@ -61,9 +61,18 @@ class Template:
         self.has_late_system = self._shows(user, assistant, {"role": "system", "content": mark}, user)
         self.has_tool_role = self._shows(user, assistant, {"role": "tool", "content": mark, "tool_call_id": "a" * 9})
 
+    def shows_part(self, part: dict[str, Any]) -> bool:
+        """Whether it writes something for such a content part."""
+        text = {"type": "text", "text": _MARK}
+        alone, beside = (self._written({"role": "user", "content": parts}) for parts in ([text], [part, text]))
+        return self.takes_parts and _MARK in beside and beside != alone
+
     def _shows(self, *messages: dict[str, Any]) -> bool:
+        return _MARK in (text := self._written(*messages)) and f"'{_MARK}'" not in text
+
+    def _written(self, *messages: dict[str, Any]) -> str:
         try:
             (text,), _ = render_jinja_template([list(messages)], chat_template=self.text, **self._special_tokens)
         except Exception:
-            return False
-        return _MARK in text and f"'{_MARK}'" not in text
+            return ""
+        return str(text)

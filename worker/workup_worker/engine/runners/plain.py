@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 import torch
 from peft import PeftModel
-from transformers import AutoModelForCausalLM, BitsAndBytesConfig
+from transformers import BatchFeature, BitsAndBytesConfig
 
 from workup.errors import SetupError
 from workup.system import Settings
@@ -19,7 +19,8 @@ from workup_worker.engine.decode.sampler import Pick, sample_on_host
 from workup_worker.engine.failures import first_line, is_out_of_memory, says_out_of_memory
 from workup_worker.engine.loading.adapters import load_adapter, select_adapter
 from workup_worker.engine.loading.methods import may_read_base, read_config
-from workup_worker.engine.types import Chunk, Sources
+from workup_worker.engine.loading.processor import model_class
+from workup_worker.engine.types import Chunk, Media, Sources
 
 _CACHE_NAMES = ("cache", "past_key_values", "cache_params")
 # On an older GPU a prompt goes through in pieces of this many tokens.
@@ -78,9 +79,10 @@ def nf4_config(dtype: torch.dtype) -> Any:
 def _load_base(settings: Settings, sources: Sources) -> Any:
     dtype = torch.float16 if _lacks_bfloat16(torch.device(sources.device)) else torch.bfloat16
     options = {"quantization_config": nf4_config(dtype)} if settings.quantization == "nf4" else {}
+    loader = model_class(sources)
     try:
         with _loading_report() as logged:
-            model, report = AutoModelForCausalLM.from_pretrained(
+            model, report = loader.from_pretrained(
                 sources.base.folder,
                 dtype=torch.float32 if settings.quantization == "none" and sources.device == "cpu" else dtype,
                 device_map="auto" if sources.spread else {"": sources.device},
@@ -144,14 +146,15 @@ class PlainRunner:
         self._sequence: int | None = None
         self._tokens: list[int] = []
         self._cache: Any = None
+        self._media: Media | None = None
 
-    def open(self, sequence: int, adapter: str | None, tokens: list[int]) -> int | None:
+    def open(self, sequence: int, adapter: str | None, tokens: list[int], media: Media | None = None) -> int | None:
         if self._sequence is not None:
             return None
         if adapter != self._adapter:
             select_adapter(self.model, adapter)
             self._adapter = adapter
-        self._sequence = sequence
+        self._sequence, self._media = sequence, media
         return 0
 
     def grow(self, sequence: int, start: int, end: int) -> bool:
@@ -162,7 +165,8 @@ class PlainRunner:
 
     def forward(self, chunks: list[Chunk]) -> torch.Tensor:
         (chunk,) = chunks
-        size, logits = self._piece or len(chunk.tokens), []
+        # A picture's tokens must go in together.
+        size, logits = (None if self._media and self._media.inputs else self._piece) or len(chunk.tokens), []
         for start in range(chunk.start, chunk.end, size):
             end = min(start + size, chunk.end)
             wanted = max(0, end - max(start, chunk.end - chunk.wanted))
@@ -179,14 +183,23 @@ class PlainRunner:
         options = {self._cache_argument: cache, "use_cache": True}
         if self._trims_logits:
             options["logits_to_keep"] = max(chunk.wanted, 1)
-        output = self._network(input_ids=torch.tensor([tokens], device=self._device), **options)
+        output = self._network(**self._inputs(tokens, chunk.end - len(tokens)), **options)
         self._cache = output.get(self._cache_argument)
         logits = output.logits[0]
         return logits[len(logits) - chunk.wanted :].float()
 
+    def _inputs(self, tokens: list[int], start: int) -> dict[str, Any]:
+        ids = torch.tensor([tokens], device=self._device)
+        if self._media and (given := self._media.within(start, start + len(tokens))):
+            embedded = self._network.get_input_embeddings()(ids)
+            embedded[0, given[0]] = given[1].to(embedded)
+            return {"inputs_embeds": embedded}
+        made = BatchFeature(self._media.inputs if self._media and start == 0 else {})
+        return {**made.to(self._device, dtype=self._network.dtype), "input_ids": ids}
+
     def close(self, sequence: int) -> None:
         if sequence == self._sequence:
-            self._sequence, self._tokens, self._cache = None, [], None
+            self._sequence, self._tokens, self._cache, self._media = None, [], None, None
 
     def forget(self, sequences: set[int]) -> None:
         """`close` keeps nothing."""

@@ -69,7 +69,7 @@ class CpuBackend:
 
     def run(self, batch: Batch) -> torch.Tensor:
         """All through NumPy: torch would wake its own threads, which then spin on the kernels' cores."""
-        self._embed(batch.tables.tokens[: batch.rows])
+        self._embed(batch)
         pages = batch.tables.pages[: batch.pages].astype(np.int64)
         tables, views = [pages, self._program.phases], []
         for view in (ALL, WANTED):
@@ -90,10 +90,13 @@ class CpuBackend:
     def sample(self, logits: torch.Tensor, chunks: list[Chunk]) -> list[Iterable[Pick]]:
         return sample_on_host(logits.numpy(), chunks)
 
-    def _embed(self, tokens: np.ndarray) -> None:
+    def _embed(self, batch: Batch) -> None:
+        tokens = batch.tables.tokens[: batch.rows]
         pairs, rows = self._program.embedding[tokens >> 6, :, tokens & 63], self._program.residuals[ALL][: len(tokens)]
         # A bfloat16 is the high half of a float32.
         rows[:, 0::2], rows[:, 1::2] = pairs << 16, pairs & 0xFFFF0000
+        for places, embeddings in batch.given:
+            rows.view(np.float32)[places] = embeddings.numpy()
         rows.view(np.float32)[...] *= self._spec.embedding_multiplier
 
 

@@ -117,7 +117,10 @@ class TorchBackend:
 
     def run(self, batch: Batch) -> torch.Tensor:
         spec, tables, rows = self._spec, batch.tables, batch.rows
-        tiles = [self._embedding[tile].float() * spec.embedding_multiplier for tile in self._tiles(tables.tokens, rows)]
+        embedded = self._embedding[torch.cat(list(self._tiles(tables.tokens, rows)))].float()
+        for places, embeddings in batch.given:
+            embedded[places] = embeddings.to(self._device)
+        tiles = list((embedded * spec.embedding_multiplier).split(TILE))
         masks = [
             {adapter: (tile == adapter)[:, None] for adapter in set(tables.adapters[at : at + TILE].tolist())}
             for at, tile in zip(range(0, rows, TILE), self._tiles(tables.adapters, rows), strict=True)

@@ -81,7 +81,11 @@ class TritonBackend:
     def run(self, batch: Batch) -> torch.Tensor:
         with self._current():
             self._buffer[: batch.used].copy_(torch.from_numpy(batch.buffer[: batch.used]))
-            self.steps[graphs.padded(batch.rows)]()
+            if batch.given:
+                # No recording holds the copies, and the same kernels give the same bytes without one.
+                self.launch(rows := graphs.padded(batch.rows), batch.most_runs(rows), batch.given)
+            else:
+                self.steps[graphs.padded(batch.rows)]()
             if not batch.wanted:
                 return torch.empty(0, self._spec.vocabulary, device=self._device)
             wanted = self._normed.index_select(0, self._tables.wanted[: batch.wanted])
@@ -93,11 +97,13 @@ class TritonBackend:
         with self._current():
             return sampling.sample(logits, Draws(chunks))
 
-    def launch(self, rows: int, runs: int) -> None:
+    def launch(self, rows: int, runs: int, given: Iterable[tuple[list[int], torch.Tensor]] = ()) -> None:
         """Every step of the model, up to the last norm."""
         spec, tables = self._spec, self._tables
         residual, normed, queries = self._residual[:rows], self._normed[:rows], self._queries[:rows]
         rowwise.embed(tables.tokens, self._embedding, residual, spec.embedding_multiplier)
+        for places, embeddings in given:
+            residual[places] = embeddings.to(self._device) * spec.embedding_multiplier
         inputs, sums, multiplier = normed, Sums(residual[None][:0], 1), 1.0
         for step in spec.steps:
             if isinstance(step, Norm):

@@ -2,7 +2,8 @@
 
 A sequence gets pages for its prompt when it opens, and more as it grows. It gives back those that fall behind a
 sliding window. Pages that no sequence holds keep their tokens until the room is needed, oldest first. A page is found
-by the adapter's content and every token before it, which is all that its keys and values depend on.
+by the adapter's content, the prompt's given embeddings and every token before it, which is all that its keys and values
+depend on.
 
 After `forget`, no page written before it is found again, and each is stale as soon as no sequence holds it. The runner
 zeroes stale pages.
@@ -78,9 +79,12 @@ class Pages:
         self._written.difference_update(stale)
         return stale
 
-    def take(self, adapter_sha256: str, prompt: list[int]) -> Holding | None:
-        """Room for the prompt, already holding its longest known start but for its last token."""
-        histories, pages = [adapter_sha256.encode()], list[int]()
+    def take(self, root: str, prompt: list[int]) -> Holding | None:
+        """Room for the prompt, already holding its longest known start but for its last token.
+
+        `root` hashes what the pages depend on beside tokens.
+        """
+        histories, pages = [root.encode()], list[int]()
         while True:
             wanted = prompt[PAGE * len(pages) : min(PAGE * (len(pages) + 1), len(prompt) - 1)]
             matched, page = self._longest_match(histories[-1], wanted)

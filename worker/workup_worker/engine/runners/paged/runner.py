@@ -10,7 +10,7 @@ from workup_worker.engine.backends.interface import Backend, Batch, Placed
 from workup_worker.engine.decode.sampler import Pick
 from workup_worker.engine.models import Spec
 from workup_worker.engine.runners.paged.pages import Holding, Pages
-from workup_worker.engine.types import Chunk
+from workup_worker.engine.types import Chunk, Media
 
 
 class FastRunner:
@@ -34,15 +34,15 @@ class FastRunner:
         self.batch = batch
         self._adapters: dict[str | None, tuple[int, str]] = {None: (0, BASE)}
         self._adapters |= {stage: (index, sha256) for index, (stage, sha256) in enumerate(adapters.items(), 1)}
-        self._open: dict[int, tuple[int, Holding]] = {}
+        self._open: dict[int, tuple[int, Holding, Media | None]] = {}
         self._private: set[int] = set()
 
-    def open(self, sequence: int, adapter: str | None, tokens: list[int]) -> int | None:
+    def open(self, sequence: int, adapter: str | None, tokens: list[int], media: Media | None = None) -> int | None:
         index, sha256 = self._adapters[adapter]
-        if (holding := self.pages.take(sha256, tokens)) is None:
+        if (holding := self.pages.take(sha256 + (media.sha256 if media else ""), tokens)) is None:
             return None
         holding.private = sequence in self._private
-        self._open[sequence] = index, holding
+        self._open[sequence] = index, holding, media
         return len(holding.tokens)
 
     def grow(self, sequence: int, start: int, end: int) -> bool:
@@ -69,7 +69,7 @@ class FastRunner:
 
     def forget(self, sequences: set[int]) -> None:
         self._private = sequences
-        self.pages.forget([holding for _, holding in self._open.values()])
+        self.pages.forget([holding for _, holding, _ in self._open.values()])
         self._zero_stale()
         self._zero_step()
 
@@ -92,7 +92,7 @@ class FastRunner:
 
     def _place(self, chunk: Chunk) -> Placed:
         """The kernels check no bounds, so everything that becomes an address is checked here."""
-        adapter, holding = self._open[chunk.sequence]
+        adapter, holding, media = self._open[chunk.sequence]
         self.pages.begin(holding, chunk.start, len(chunk.tokens))
         if not 0 <= min(chunk.tokens) <= max(chunk.tokens) < self.spec.vocabulary:
             raise ValueError("A token lies outside the model's vocabulary.")
@@ -100,4 +100,6 @@ class FastRunner:
             raise ValueError("Logits are wanted for more tokens than the chunk has.")
         if chunk.end > self.batch.positions:
             raise ValueError("A token lies outside the model's context.")
-        return Placed(chunk, adapter, holding.pages)
+        given = media.within(chunk.start, chunk.end) if media else None
+        # Rounded as the back ends' own tables are, so that a token's embedding gives what the token does.
+        return Placed(chunk, adapter, holding.pages, given and (given[0], given[1].bfloat16().float()))

@@ -1,0 +1,129 @@
+"""Media at every door, and what becomes of them in the store."""
+
+import json
+
+import openai
+import pytest
+import safetensors.torch
+
+from tests.support import media as made
+from tests.support.site import STAGE_FILE, Site, format_2, until
+from tests.support.stored import files_with, holders
+from workup.audit import Evidence, verify_evidence
+from workup.maintenance import scrub
+from workup.store import keys
+
+
+def case_with(seed):
+    """A case, and a piece of its photo's base64."""
+    photo = made.image_part(made.noise(seed=seed))
+    return [made.text_part("A rash for two days."), photo], photo["image_url"]["url"][2000:2060]
+
+
+def shown_media(job):
+    return [part for turn in job["request"]["messages"] for part in turn["content"] if "image_url" in part]
+
+
+def archived(site, workup):
+    until(lambda: not site.db.redis.exists(*(keys.JOB + job["id"] for job in workup["jobs"])))
+    return workup
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory, tiny_vlm):
+    """History sees the case, and so its media. So does the third stage, by its own word."""
+    folder = tmp_path_factory.mktemp("media")
+    stages = STAGE_FILE.read_text().replace("[stages.ddx]", "[stages.ddx]\nmedia = true")
+    for blind in ("pe", "cdf"):
+        stages = stages.replace(f"[stages.{blind}]", f"[stages.{blind}]\nmedia = false")
+    (folder / "stages.toml").write_text(stages)
+    limits = {"WORKUP_MAX_BODY_BYTES": "5000", "WORKUP_MAX_MEDIA_BYTES": "100000"}
+    with Site(folder, tiny_vlm, **format_2(folder), **limits, WORKUP_STAGES=str(folder / "stages.toml")) as site:
+        site.start_api()
+        site.start_worker()
+        yield site
+
+
+def test_a_workups_photo_is_stored_once_proven_replayed_and_erased(site):
+    case, piece = case_with(1)
+    workup = archived(site, site.workup(case=case))
+    assert workup["status"] == "succeeded"
+    assert holders(site.db, piece) == [f"{workup['jobs'][0]['id']} media"]
+    assert site.http.get(f"/v1/workups/{workup['id']}/request").json()["case"] == [{"role": "user", "content": case}]
+
+    evidence = site.http.get(f"/v1/workups/{workup['id']}/evidence").json()
+    assert [shown_media(job) for job in evidence["jobs"]] == [case[1:], [], case[1:], []]
+    export = site.http.get("/v1/ledger/export").text.splitlines()
+    assert verify_evidence(Evidence(**evidence), export).ok
+    assert not verify_evidence(Evidence(**json.loads(json.dumps(evidence).replace(piece, piece[::-1]))), export).ok
+
+    replays = [site.job(path="/v1/replays", **job) for job in evidence["jobs"]]
+    replays += archived(site, site.job(path=f"/v1/workups/{workup['id']}/replay"))["jobs"]
+    assert [job["replay"]["identical"] for job in replays] == [True] * 8
+    assert shown_media(site.http.get(f"/v1/jobs/{replays[6]['id']}/evidence").json()["jobs"][0]) == case[1:]
+    assert not files_with(piece, site.folder)
+
+    assert site.http.delete(f"/v1/workups/{workup['id']}").status_code == 200
+    until(lambda: scrub.pending_seconds(site.db) is None)
+    assert holders(site.db, piece) == []
+    assert piece not in site.http.get(f"/v1/jobs/{replays[6]['id']}/evidence").text
+
+
+def test_a_resume_finds_the_photo_in_the_archive(site):
+    case, piece = case_with(2)
+    resumed = site.job(path=f"/v1/workups/{archived(site, site.workup(case=case, stages=['hpi']))['id']}/resume")
+    assert len(holders(archived(site, resumed) and site.db, piece)) == 1
+    outputs = [[job["receipt"]["output_sha256"] for job in each["jobs"]] for each in (resumed, site.workup(case=case))]
+    assert resumed["status"] == "succeeded" and outputs[0] == outputs[1]
+
+
+def test_the_stages_say_what_the_model_takes_and_who_sees_it(site):
+    stages = site.http.get("/v1/stages").json()
+    assert stages["media"] == ["image", "pdf", "video", "embeddings"]
+    assert [stage["sees_media"] for stage in stages["stages"]] == [True, False, True, False]
+
+
+@pytest.mark.parametrize(
+    ("body", "status", "said"),
+    [
+        ({"case": case_with(3)[0], "stage": "pe"}, 422, "would not be seen by pe"),
+        ({"case": [{"type": "image_url", "image_url": {"url": "https://example.org/a.png"}}]}, 422, "ever fetched"),
+        ({"case": [{"type": "file", "file": {"file_id": "file-1"}}]}, 422, "needs `file_data`"),
+        ({"case": [{"type": "hologram"}]}, 422, "a content part is"),
+        ({"messages": [{"role": "assistant", "content": case_with(3)[0]}]}, 422, "in a user's message"),
+        ({"case": [made.image_part(b"no image")]}, 400, "Attachment 1 (image) is refused"),
+        ({"case": [made.audio_part(made.audio(made.tone(0.1)))]}, 400, "cannot be given audio"),
+        ({"case": [made.image_part(made.noise(185))]}, 413, "bytes of media or more, and the limit is 100000"),
+        ({"case": [made.image_part(made.noise(300))]}, 413, "beside 100000 bytes of media"),
+        ({"case": [*case_with(3)[0], made.text_part("a" * 9000)]}, 413, "over 5000 bytes"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_what_cannot_be_used_is_refused_at_the_door(site, body, status, said):
+    response = site.http.post("/v1/jobs", json=body)
+    assert (response.status_code, said in response.text) == (status, True), response.text
+
+
+def test_a_file_that_is_damaged_behind_its_header_fails_its_job_and_the_worker_goes_on(site):
+    job = site.job(case=[made.image_part(made.saved(made.noise(), "JPEG")[:-500])])
+    assert (job["status"], job["error"]["code"], job["attempts"]) == ("failed", "invalid_media", 1)
+    assert site.job(case=case_with(4)[0])["status"] == "succeeded"
+
+
+def test_the_openai_package_sends_a_picture_and_embeddings(site, live, tiny_mistral, mistral_tokenizer):
+    client, messages = openai.OpenAI(base_url=f"{site.url}/v1", api_key="none"), made.chat(*case_with(5)[0])
+    asked = {"model": "hpi", "messages": messages, "max_tokens": 8, "temperature": 0}
+    whole = client.chat.completions.create(**asked)
+    pieces = [chunk.choices[0].delta.content or "" for chunk in client.chat.completions.create(**asked, stream=True)]
+    assert "".join(pieces) == whole.choices[0].message.content
+    counted = site.http.post("/v1/count_tokens", json={"model": "hpi", "messages": messages}).json()
+    assert counted["prompt_tokens"] == whole.usage.prompt_tokens
+
+    client, ids = openai.OpenAI(base_url=f"{live.url}/v1", api_key="none"), mistral_tokenizer.encode("Chest pain")
+    table = safetensors.torch.load_file(tiny_mistral / "model.safetensors")["model.embed_tokens.weight"]
+    asked = {"model": "pe", "temperature": 0, "extra_body": {"prompt_embeds": made.tensor_file(table[ids])}}
+    (alone,), (first, second) = (client.completions.create(**asked, prompt=text).choices for text in ("", "Chest pain"))
+    assert alone.text == first.text == second.text != ""
+    assert live.job(path=f"/v1/jobs/{alone.job_id}/replay")["replay"]["identical"]
+    with pytest.raises(openai.BadRequestError, match="their shape"):
+        client.completions.create(model="pe", prompt="", extra_body={"prompt_embeds": made.tensor_file(table[0])})

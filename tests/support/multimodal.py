@@ -1,0 +1,79 @@
+"""Tiny random models of real architectures that see and hear, laid out as `build_tiny_mistral` lays out its own."""
+
+from pathlib import Path
+
+from tests.support.tiny import STAGES, build_tokenizer
+
+_TEXT = {
+    **{"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 2},
+    **{"num_key_value_heads": 2, "max_position_embeddings": 4096, "initializer_range": 0.1},
+    **{"bos_token_id": 1, "eos_token_id": 2, "pad_token_id": 0},
+}
+
+
+def _tokenizer(kind, placeholder, *tokens):
+    tokenizer = build_tokenizer()
+    tokenizer.add_special_tokens({"extra_special_tokens": list(tokens), "pad_token": "<unk>"})
+    tokenizer.chat_template = (
+        "{{ bos_token }}{% for message in messages %}{{ message.role }}: "
+        "{% if message.content is string %}{{ message.content }}{% else %}{% for part in message.content %}"
+        f"{{% if part.type == '{kind}' %}}{placeholder}{{% elif part.type == 'text' %}}{{{{ part.text }}}}{{% endif %}}"
+        "{% endfor %}{% endif %}{{ eos_token }}{% endfor %}{% if add_generation_prompt %}assistant:{% endif %}"
+    )
+    return tokenizer
+
+
+def _save(base, make, processor, stages):
+    import peft
+    import torch
+
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        (model := make().to(torch.bfloat16)).save_pretrained(base)
+        processor.save_pretrained(base)
+        model.name_or_path = str(base)
+        for stage in stages:
+            lora = peft.LoraConfig(r=4, target_modules=["q_proj", "v_proj"], init_lora_weights=False)
+            (tuned := peft.get_peft_model(model, lora)).save_pretrained(base.parent / stage)
+            tuned.unload()
+            vars(model).pop("peft_config", None)
+    return base
+
+
+def build_tiny_vlm(folder: Path) -> Path:
+    """SmolVLM's architecture, with an adapter for each stage on both its towers."""
+    import transformers as hf
+
+    tokenizer = _tokenizer(
+        "image", "<image>", "<image>", "<fake_token_around_image>", "<global-img>", "<end_of_utterance>"
+    )
+    sides = {"size": {"longest_edge": 32}, "max_image_size": {"longest_edge": 32}}
+    pictures = hf.Idefics3ImageProcessorPil(do_image_splitting=False, **sides)
+    processor = hf.Idefics3Processor(pictures, tokenizer, image_seq_len=4, chat_template=tokenizer.chat_template)
+    config = hf.Idefics3Config(
+        text_config={"model_type": "llama", "vocab_size": len(tokenizer), **_TEXT},
+        vision_config={
+            **{"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 1, "num_attention_heads": 2},
+            **{"image_size": 32, "patch_size": 8},
+        },
+        image_token_id=tokenizer.convert_tokens_to_ids("<image>"),
+        pad_token_id=0,
+    )
+    return _save(folder / "tiny-vlm", lambda: hf.Idefics3ForConditionalGeneration(config), processor, STAGES)
+
+
+def build_tiny_listener(folder: Path) -> Path:
+    import transformers as hf
+
+    tokens = "<|audio_bos|>", "<|AUDIO|>", "<|audio_eos|>"
+    tokenizer = _tokenizer("audio", "".join(tokens), *tokens)
+    processor = hf.Qwen2AudioProcessor(hf.WhisperFeatureExtractor(16), tokenizer, tokenizer.chat_template)
+    config = hf.Qwen2AudioConfig(
+        text_config={"model_type": "qwen2", "vocab_size": len(tokenizer), **_TEXT},
+        audio_config={
+            **{"d_model": 64, "encoder_ffn_dim": 64, "encoder_layers": 1, "encoder_attention_heads": 2},
+            **{"num_mel_bins": 16, "initializer_range": 0.2},
+        },
+        audio_token_index=tokenizer.convert_tokens_to_ids("<|AUDIO|>"),
+    )
+    return _save(folder / "tiny-listener", lambda: hf.Qwen2AudioForConditionalGeneration(config), processor, ())

@@ -1,0 +1,70 @@
+"""Whether the base sees pictures or hears sound, and the processor that prepares those for it."""
+
+import copy
+from dataclasses import dataclass
+from importlib.metadata import version
+from typing import Any
+
+from transformers import AutoModelForCausalLM, AutoModelForMultimodalLM, AutoProcessor
+from transformers.models.auto import modeling_auto
+
+from workup.system import Settings
+from workup.types import hash_structure
+from workup_worker.engine.failures import first_line
+from workup_worker.engine.loading.checkpoint import tensor_names
+from workup_worker.engine.loading.files import fetch, hash_files, matching, pinned_name, read_json
+from workup_worker.engine.loading.tokenizer import TOKENIZER_FILES
+from workup_worker.engine.types import Sources
+
+_CONFIGS = ["preprocessor_config.json", "processor_config.json", "video_preprocessor_config.json"]
+_DECODERS = ("pillow", "pi-heif", "pypdfium2", "av")
+# It rises with any change to how `workup.media` turns a file into pictures or samples.
+_DECODING = 1
+
+
+@dataclass(frozen=True)
+class Processor:
+    # transformers' own.
+    call: Any
+    # For the fingerprint.
+    traits: dict[str, Any]
+
+
+def is_multimodal(sources: Sources) -> bool:
+    """Some checkpoints also load as a text model, whose layers have other names. Adapters trained on that get that."""
+    kind = read_json(sources.base.folder / "config.json").get("model_type")
+    if (whole := modeling_auto.MODEL_FOR_MULTIMODAL_LM_MAPPING_NAMES.get(kind)) is None:
+        return False
+    if modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.get(kind, whole) == whole:
+        return True
+    files = ("adapter_model.safetensors", "adapter_model.bin")
+    names = [name for adapter in sources.adapters.values() for name in tensor_names(adapter.folder, files)]
+    return not any(name.startswith("base_model.model.model.layers.") for name in names)
+
+
+def model_class(sources: Sources) -> Any:
+    return AutoModelForMultimodalLM if is_multimodal(sources) else AutoModelForCausalLM
+
+
+def load_processor(settings: Settings, sources: Sources, tokenizer: Any) -> tuple[Processor | None, str | None]:
+    """None for a text model. If one that could take media is left with text, also a warning."""
+    if not is_multimodal(sources):
+        return None, None
+    folder, _ = fetch(pinned_name(sources.base), _CONFIGS + TOKENIZER_FILES, "The base model", settings)
+    try:
+        call = AutoProcessor.from_pretrained(folder, trust_remote_code=settings.trust_remote_code)
+        parts = {name: getattr(call, name) for name in call.get_attributes() if name != "tokenizer"}
+    except Exception as error:
+        return None, f"The model takes only text, since its processor cannot be loaded: {first_line(error)}."
+    # A processor may switch padding on in it.
+    call.tokenizer = copy.deepcopy(tokenizer)
+    described = {
+        "files": hash_files(matching(folder, _CONFIGS), settings),
+        # With torchvision installed, other classes scale pictures, to other bytes.
+        "classes": {name: type(part).__name__ for name, part in parts.items()},
+        "options": settings.processor_options,
+        "video_frames": settings.video_frames,
+        "decoding": _DECODING,
+    }
+    versions = {f"{package}_version": version(package) for package in _DECODERS}
+    return Processor(call, {"processor_sha256": hash_structure(described), **versions}), None

@@ -1,0 +1,146 @@
+"""Puts a chat's media into its prompt.
+
+While the chat is reshaped for its template, a mark stands in the text for each medium. Pictures and sound then go
+through the model's processor, and prompt embeddings take the places of tokens.
+"""
+
+import re
+import secrets
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from workup import media as files
+from workup.errors import JobError
+from workup.system import Settings
+from workup.types import MediaKind, Medium, Message, hash_structure, hash_text
+from workup_worker.engine.failures import is_out_of_memory
+from workup_worker.engine.prompt import embeddings
+from workup_worker.engine.prompt.templates import Template
+from workup_worker.engine.prompt.turns import Turn
+from workup_worker.engine.sequence import Prompt
+from workup_worker.engine.types import Media
+
+# How a prompt's text shows embeddings.
+_EMBEDDINGS = "<prompt_embeds>"
+# Any sound longer than this is tested for whether the processor reads it to its end.
+_SURELY_HEARD_SECONDS = 5
+
+
+class Senses:
+    """What a model takes beside text."""
+
+    def __init__(self, settings: Settings, width: int, processor: Any = None) -> None:
+        """`width` is that of its embeddings, and `processor` transformers' own."""
+        self.settings, self.width, self._processor = settings, width, processor
+        self._hearing = getattr(processor, "feature_extractor", None) or getattr(processor, "audio_processor", None)
+        self.audio_rate: int = getattr(self._hearing, "sampling_rate", 0)
+        self._turn = threading.Lock()
+
+    def kinds(self, template: Template) -> list[MediaKind]:
+        sees = hasattr(self._processor, "image_processor") and template.shows_part(_part("image"))
+        hears = bool(self.audio_rate) and template.shows_part(_part("audio"))
+        found: dict[MediaKind, bool] = {"image": sees, "pdf": sees, "video": sees, "audio": hears, "embeddings": True}
+        return [kind for kind, taken in found.items() if taken]
+
+    def process(self, text: str, pictures: list[Any], sounds: list[np.ndarray]) -> dict[str, Any]:
+        made = self._call(text, pictures, sounds)
+        for place, sound in enumerate(sounds):
+            # Many processors drop all after 30 seconds without a word. Then another ending changes nothing.
+            if len(sound) > _SURELY_HEARD_SECONDS * self.audio_rate:
+                other, end = sound.copy(), self.audio_rate // 10
+                other[-end:] += np.sin(np.arange(end), dtype=np.float32)
+                again = self._call(text, pictures, [*sounds[:place], other, *sounds[place + 1 :]])
+                if all(np.array_equal(made[name], again[name]) for name in made):
+                    seconds = len(sound) / self.audio_rate
+                    message = f"This model would not hear the end of {seconds:.1f} seconds of audio. Send it in parts."
+                    raise JobError("media_too_large", message)
+        return made
+
+    def _call(self, text: str, pictures: list[Any], sounds: list[np.ndarray]) -> dict[str, Any]:
+        given = {"images": [pictures]} if pictures else {}
+        given |= {"audio": sounds, "sampling_rate": self.audio_rate} if sounds else {}  # type: ignore[dict-item]
+        options = {**self.settings.processor_options, "add_special_tokens": False, "return_tensors": "pt"}
+        try:
+            with self._turn:
+                return dict(self._processor(text=[text], **given, **options))
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise
+            raise JobError(
+                "invalid_media", f"The model's processor refuses these media ({type(error).__name__})."
+            ) from None
+
+
+class Attached:
+    """The media of one chat, decoded."""
+
+    def __init__(self, senses: Senses, media: list[Medium]) -> None:
+        files.check(media, senses.settings)
+        self._senses, self._media, self._mark = senses, media, secrets.token_hex(16)
+        self._tensors = [embeddings.read(each, senses.width) for each in media if each.kind == "embeddings"]
+        if 0 < len(self._tensors) < len(media):
+            raise JobError("unsupported_media", "Prompt embeddings cannot be given beside other media.")
+        self._decoded = [
+            files.decode(place, each, senses.settings, senses.audio_rate)
+            for place, each in enumerate(() if self._tensors else media)
+        ]
+
+    def marked(self, messages: list[Message]) -> list[Message]:
+        mark = {"type": "text", "text": self._mark}
+        return [
+            message.model_copy(update={"content": [part if part["type"] == "text" else mark for part in parts]})
+            if isinstance(parts := message.content, list)
+            else message
+            for message in messages
+        ]
+
+    def placed(self, turns: list[Turn]) -> list[Turn]:
+        """With a part for each picture and sound. The marks of embeddings stay."""
+        if self._tensors:
+            return turns
+        waiting = iter(self._decoded)
+
+        def parts_of(piece: str) -> list[dict[str, Any]]:
+            if piece != self._mark:
+                return [{"type": "text", "text": piece}] if piece else []
+            return [_part("image")] * len(next(waiting).pictures) or [_part("audio")]
+
+        def with_parts(turn: Turn) -> Turn:
+            content = turn.get("content") or ""
+            texts = [content] if isinstance(content, str) else [part["text"] for part in content]
+            pieces = [piece for text in texts for piece in re.split(f"({self._mark})", text)]
+            parts = [part for piece in pieces for part in parts_of(piece)]
+            return {**turn, "content": parts} if self._mark in pieces else turn
+
+        return list(map(with_parts, turns))
+
+    def prompt(self, opening: list[int], text: str, encode: Callable[[str], list[int]]) -> Prompt:
+        """`text` is what the template wrote, and `opening` a BOS that goes before it, if any."""
+        if self._tensors:
+            return spliced(opening, text.split(self._mark), self._tensors, encode)
+        pictures = [picture for each in self._decoded for picture in each.pictures]
+        sounds = [np.frombuffer(each.samples, np.float32) for each in self._decoded if not each.pictures]
+        inputs = self._senses.process(text, pictures, sounds)
+        digest = hash_structure([hash_text(each.payload) for each in self._media])
+        return Prompt(text, inputs.pop("input_ids")[0].tolist(), Media(digest, inputs=inputs))
+
+
+def spliced(opening: list[int], texts: list[str], tensors: list[Any], encode: Callable[[str], list[int]]) -> Prompt:
+    """The texts, with a tensor between each two."""
+    if len(texts) != len(tensors) + 1:
+        raise JobError(
+            "invalid_messages", "The model's chat template does not show each of the prompt embeddings once."
+        )
+    tokens, positions = opening + encode(texts[0]), list[int]()
+    for tensor, text in zip(tensors, texts[1:], strict=True):
+        positions += range(len(tokens), len(tokens) + len(tensor))
+        tokens += [0] * len(tensor) + encode(text)
+    return Prompt(_EMBEDDINGS.join(texts), tokens, embeddings.as_media(positions, tensors))
+
+
+def _part(kind: str) -> dict[str, Any]:
+    """Templates tell a part by its type or by its key."""
+    return {"type": kind, kind: ""}

@@ -1,0 +1,89 @@
+"""Audio and video, through FFmpeg's libraries. Measuring one reads its packets, and decodes none."""
+
+from __future__ import annotations
+
+import io
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import av
+from PIL import Image
+
+from workup.errors import JobError
+from workup.media.pictures import LONGEST_SIDE, fitted
+from workup.types import limits
+
+FORMATS = ("wav", "mp3", "flac", "ogg", "aac", "aiff", "caf", "amr", "mp4", "webm", "avi", "gif")
+# A playlist names files and addresses for FFmpeg to open. With these it reads none, and has no protocol to open one.
+_ONLY_DATA = {"format_whitelist": ",".join(FORMATS), "protocol_whitelist": "none"}
+
+
+def seconds(data: bytes, kind: str) -> float:
+    """By its packets, since a browser's recording states no length."""
+    first, last = _span(data, kind)
+    return last - first
+
+
+def count_frames(length: float, most: int) -> int:
+    """One a second."""
+    return max(1, min(most, math.ceil(length)))
+
+
+def read_audio(data: bytes, rate: int) -> bytes:
+    """One channel of float32 samples."""
+    resampler, samples = av.AudioResampler("flt", "mono", rate), bytearray()
+    with _opened(data, "audio") as stream:
+        for frame in _and_none(stream.container.decode(stream)):
+            for piece in resampler.resample(frame):
+                samples += bytes(piece.planes[0])[: piece.samples * 4]
+            if len(samples) > (limits.MEDIA_SECONDS + 1) * rate * 4:
+                raise JobError("media_too_large", f"it is longer than the limit of {limits.MEDIA_SECONDS} seconds")
+    return bytes(samples)
+
+
+def read_frames(data: bytes, most: int) -> list[Image.Image]:
+    """From the middles of equal stretches, and the right way up."""
+    first, last = _span(data, "video")
+    count = count_frames(last - first, most)
+    with _opened(data, "video") as stream:
+        return [_frame_at(stream, first + (last - first) * (place + 0.5) / count) for place in range(count)]
+
+
+def _frame_at(stream: Any, time: float) -> Image.Image:
+    stream.container.seek(int(time / stream.time_base), stream=stream)
+    shown = next(frames := stream.container.decode(stream))
+    for frame in frames:
+        if frame.time > time:
+            break
+        shown = frame
+    return fitted(shown.to_image().rotate(shown.rotation, expand=True), LONGEST_SIDE)
+
+
+def _and_none(frames: Iterator[Any]) -> Iterator[Any]:
+    """None makes a resampler give up what it holds."""
+    yield from frames
+    yield None
+
+
+def _span(data: bytes, kind: str) -> tuple[float, float]:
+    with _opened(data, kind) as stream:
+        first, last = math.inf, -math.inf
+        for packet in stream.container.demux(stream):
+            if (start := packet.dts if packet.pts is None else packet.pts) is not None:
+                first, last = min(first, start), max(last, start + (packet.duration or 0))
+        if first > last:
+            raise JobError("invalid_media", f"it holds no {kind}")
+        return float(first * stream.time_base), float(last * stream.time_base)
+
+
+@contextmanager
+def _opened(data: bytes, kind: str) -> Iterator[Any]:
+    with av.open(io.BytesIO(data), "r", container_options=_ONLY_DATA, metadata_errors="replace") as container:
+        if not (streams := getattr(container.streams, kind)):
+            raise JobError("invalid_media", f"it holds no {kind}")
+        if kind == "video" and (pixels := streams[0].width * streams[0].height) > limits.FRAME_PIXELS:
+            raise JobError("media_too_large", f"a frame has {pixels} pixels, and the limit is {limits.FRAME_PIXELS}")
+        streams[0].codec_context.options = {"max_pixels": str(limits.FRAME_PIXELS)}
+        yield streams[0]
