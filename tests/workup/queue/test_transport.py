@@ -3,11 +3,16 @@ import pytest
 from workup.queue import broker
 
 
-def test_a_lost_connection_raises_only_what_celery_recovers_from(site):
+def test_a_cut_connection_raises_only_what_celery_recovers_from(site):
     connection = broker.make_app(site.db.url, results=False).connection()
-    (queue := connection.SimpleQueue("test")).put("a message")
-    message = queue.get_nowait()
-    site.kill(site.redis)
+    tasks, control = connection.SimpleQueue("tasks"), connection.SimpleQueue("control", channel=connection.channel())
+    tasks.put("a message")
+    message = tasks.get_nowait()
+    for queue in (tasks, control):
+        queue.consumer.consume()
+    with pytest.raises(TimeoutError):
+        connection.drain_events(timeout=0.01)
+    site.db.redis.client_kill_filter(_type="normal")
     # As a worker does before it connects again.
     connection.collect()
     connection.close()
