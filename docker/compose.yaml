@@ -92,6 +92,9 @@ services:
       # The API makes the text key.
       api:
         condition: service_healthy
+      vllm:
+        condition: service_healthy
+        required: false
     build:
       context: ..
       dockerfile: docker/worker.Dockerfile
@@ -117,6 +120,37 @@ services:
       # The first start downloads and quantises the model.
       start_period: 30m
 
+  # With --profile vllm, and WORKUP_VLLM_URL=http://vllm:8000 in .env. docs/guides/vllm.md describes it.
+  vllm:
+    profiles: [vllm]
+    image: vllm/vllm-openai:v0.30.0
+    restart: unless-stopped
+    depends_on:
+      check-env:
+        condition: service_completed_successfully
+    entrypoint: [vllm, serve]
+    command: >-
+      ${BASE_MODEL_ID:-} --tensor-parallel-size ${TENSOR_PARALLEL_SIZE:-1}
+      --structured-outputs-config.backend guidance --tokenizer-mode hf --generation-config vllm ${VLLM_OPTIONS:-}
+    environment:
+      HF_TOKEN: ${HF_TOKEN:-}
+      VLLM_API_KEY: ${WORKUP_VLLM_API_KEY:-}
+      VLLM_NO_USAGE_STATS: "1"
+    # The worker's folder, so that a path under config/ names the same files in both.
+    working_dir: /home/workup
+    volumes: ["vllm:/root/.cache", "../config:/home/workup/config:ro"]
+    # Its processes, one for each GPU, exchange tensors through shared memory.
+    shm_size: 16gb
+    deploy:
+      resources:
+        reservations:
+          devices: [{ driver: nvidia, count: all, capabilities: [gpu] }]
+    healthcheck:
+      test: [CMD, python3, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/health')"]
+      interval: 10s
+      # The first start downloads the model.
+      start_period: 12h
+
   flower:
     <<: *workup
     build: { context: .., dockerfile: docker/api.Dockerfile }
@@ -138,3 +172,4 @@ volumes:
   # For `docker compose exec api workup backup /backups/FILE`.
   backups:
   cache:
+  vllm:

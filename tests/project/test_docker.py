@@ -16,7 +16,7 @@ CHECK = SERVICES.pop("check-env")
 
 
 def test_every_service_has_a_health_check_and_publishes_on_loopback_only():
-    assert set(SERVICES) == {"redis", "postgres", "api", "worker", "flower"}
+    assert set(SERVICES) == {"redis", "postgres", "api", "worker", "vllm", "flower"}
     for service in SERVICES.values():
         assert service["healthcheck"]["test"]
         assert all(port.startswith("127.0.0.1:") for port in service.get("ports", []))
@@ -51,11 +51,12 @@ def test_a_database_password_that_no_url_can_hold_stops_the_start(tmp_path, monk
 
 
 def test_each_service_waits_for_what_it_needs_and_those_have_time_to_load():
-    for name in ("redis", "postgres"):
+    for name in ("redis", "postgres", "vllm"):
         assert SERVICES[name]["depends_on"] == {"check-env": {"condition": "service_completed_successfully"}}
         assert "ports" not in SERVICES[name]
     for name, needs in {"api": ["redis", "postgres"], "worker": ["redis", "api"], "flower": ["redis"]}.items():
-        assert SERVICES[name]["depends_on"] == {each: {"condition": "service_healthy"} for each in needs}
+        required = {each: how for each, how in SERVICES[name]["depends_on"].items() if how.get("required", True)}
+        assert required == {each: {"condition": "service_healthy"} for each in needs}
         assert all(SERVICES[each]["healthcheck"]["start_period"] in ("30m", "12h") for each in needs)
     assert "../.env:/env:ro" in CHECK["volumes"]
 
@@ -93,6 +94,18 @@ def test_only_the_api_gets_the_database_whose_password_defaults_to_that_of_redis
     assert given("POSTGRES_PASSWORD")["postgres"] == given("POSTGRES_PASSWORD")["check-env"] == password
     assert "worker" not in given("POSTGRES_PASSWORD")
     assert services["postgres"]["command"] == ["postgres", "-c", "wal_recycle=off"]
+
+
+@pytest.mark.skipif(not shutil.which("docker-compose"), reason="needs docker-compose")
+def test_the_vllm_profile_starts_the_base_on_several_gpus_before_the_worker(tmp_path):
+    shutil.copytree(ROOT / "docker", tmp_path / "docker")
+    settings = "BASE_MODEL_ID=org/big\nTENSOR_PARALLEL_SIZE=4\nVLLM_OPTIONS=--enable-lora --lora-modules pe=config/pe"
+    (tmp_path / ".env").write_text(f"REDIS_PASSWORD=abc\nWORKUP_FLOWER_AUTH=a:b\n{settings}")
+    command = "docker-compose --env-file .env -f docker/compose.yaml --profile vllm config --format json"
+    services = json.loads(subprocess.check_output(command.split(), cwd=tmp_path))["services"]
+    words = services["vllm"]["command"]
+    assert words[:3] == ["org/big", "--tensor-parallel-size", "4"] and words[-2:] == ["--lora-modules", "pe=config/pe"]
+    assert services["worker"]["depends_on"]["vllm"]["condition"] == "service_healthy"
 
 
 def test_the_compose_redis_persists_before_it_replies(site):

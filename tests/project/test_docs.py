@@ -105,7 +105,7 @@ def test_every_setting_is_in_the_manual_and_none_other():
     variables = {field.validation_alias or f"WORKUP_{name.upper()}" for name, field in Settings.model_fields.items()}
     assert not [name for name in variables if f"`{name}`" not in (ROOT / "docs/reference/settings.md").read_text()]
     named = {name for page in PAGES for name in re.findall(r"\bWORKUP_[A-Z_]+\b", page.read_text())}
-    assert named - {"WORKUP_ID", "WORKUP_CUDA"} <= variables
+    assert named - {"WORKUP_ID", "WORKUP_CUDA", "WORKUP_TEST_VLLM_URL"} <= variables
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))

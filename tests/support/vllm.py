@@ -8,7 +8,9 @@ To test against a real server:
 The stand-in then passes each request on. With WORKUP_TEST_VLLM_RECORD=1 it also writes the recording again.
 """
 
+import base64
 import gzip
+import io
 import json
 import os
 import sys
@@ -19,6 +21,7 @@ from pathlib import Path
 
 import httpx
 import pytest
+import torch
 
 from tests.support.engines import edit_json, stage_adapters
 from tests.support.models import make_adapter, make_base
@@ -84,6 +87,8 @@ class Replies:
 
     def to(self, path, body):
         stated = body and {name: value for name, value in body.items() if name != "cache_salt"}
+        if stated and (file := stated.get("prompt_embeds")):
+            stated["prompt_embeds"] = torch.load(io.BytesIO(base64.b64decode(file))).tolist()
         key = hash_text(json.dumps([path, stated], sort_keys=True))[:16]
         if self._real:
             answer = self._real.request("POST" if body else "GET", path, json=body)

@@ -3,14 +3,20 @@
 import json
 
 import pytest
+import safetensors.torch
 import torch
 from peft import PeftModel
 from transformers import AutoModelForCausalLM
 
 from tests.support.engines import job, load, stage_adapters
+from tests.support.media import encoded, tensor_file
 from tests.support.vllm import CONTEXT, connect, finish, outcome, started
 from workup.errors import JobError
-from workup.types import Generation
+from workup.types import Generation, Message
+
+
+def with_part(**part):
+    return Generation(messages=[Message(role="user", content=[part])])
 
 
 def closed(**properties):
@@ -25,12 +31,14 @@ DOSE = closed(dose={"type": "integer", "minimum": 1, "maximum": 20})
 EOS, ONE, COMMA = "2", "313", "333"
 # The tiny model loves whitespace.
 TERSE = dict.fromkeys(["12", "13", "16", "35", "259", "462"], -100)
+ROWS = (torch.arange(3 * 256) % 17 - 8).view(3, 256) / 64
 JOBS = {
     "text": job(max_new_tokens=12),
     "the rest of the context": Generation(prompt_token_ids=[300] * (CONTEXT - 3), max_new_tokens=None, logprobs=1),
     "EOS": job(logit_bias={EOS: 100}, logprobs=0),
     "repetition_penalty": job(max_new_tokens=12, repetition_penalty=0.3),
     "other penalties": job(max_new_tokens=12, logit_bias={ONE: 8}, frequency_penalty=1, presence_penalty=2),
+    "embeddings": Generation(prompt_embeds=tensor_file(ROWS), max_new_tokens=12, repetition_penalty=2, logprobs=1),
     "logprobs": job(max_new_tokens=4, logprobs=3, stage="pe"),
     "echo": job(max_new_tokens=3, echo=True, logprobs=2, stage="pe"),
     "echo without scores": job(max_new_tokens=3, echo=True),
@@ -109,7 +117,7 @@ def test_text_comes_in_pieces_and_ends_before_a_stop_string(generator):
 
 
 def test_an_output_that_runs_on_in_whitespace_is_written_again_on_one_line(generator, vllm):
-    run = finish(started(generator, job(schema=SHORT, stage="hpi", logit_bias={"13": 30})))
+    run = finish(started(generator, job(schema=SHORT, stage="hpi", logit_bias={"13": 30}, max_new_tokens=60)))
     result = run.last.result
     assert list(result.json) == ["drug", "signs"] and "\n" not in result.text and "".join(run.pieces) == result.text
     assert len(vllm.streams) == 2
@@ -126,6 +134,10 @@ def test_sampling_follows_the_seed_and_not_the_models_own_defaults(generator):
     [
         (job(do_sample=True, temperature=2.5), "vllm_refused", "`temperature`"),
         (job(do_sample=True, temperature=0.001), "vllm_refused", "`temperature`"),
+        (with_part(type="image_url", image_url={"url": "data:image/png;base64,AA=="}), "unsupported_media", "images"),
+        (with_part(type="prompt_embeds", data="AA=="), "vllm_refused", "as a part of a message"),
+        (Generation(prompt_embeds="AA==", format="json", logprobs=0), "vllm_refused", "`logprobs`"),
+        (Generation(prompt_embeds="AA=="), "invalid_media", "one tensor"),
         (job("hi " * CONTEXT), "context_exceeded", f"holds {CONTEXT}"),
         (job(max_new_tokens=1, logprobs=21), "vllm_refused", "`logprobs`"),
     ],
@@ -134,6 +146,22 @@ def test_what_the_server_cannot_do_is_refused_by_name(generator, generation, cod
     with pytest.raises(JobError, match=named) as refusal:
         outcome(generator, generation)
     assert refusal.value.code == code
+
+
+def test_embeddings_give_what_their_tokens_do(generator, tiny_llama, vllm):
+    ids = list(range(300, 320))
+    rows = safetensors.torch.load_file(tiny_llama / "model.safetensors")["model.embed_tokens.weight"][ids]
+    # vLLM reads no safetensors.
+    file = encoded(safetensors.torch.save({"rows": rows}))
+
+    def both(**options):
+        prompts = {"prompt_token_ids": ids}, {"prompt_embeds": file}
+        return [outcome(generator, job(messages=None, stage="pe", **each, **options)) for each in prompts]
+
+    wanted, found = both(max_new_tokens=8, frequency_penalty=1)
+    assert found == wanted and found.generated_tokens > 4
+    wanted, found = both(schema=DOSE, logit_bias={ONE: 50, **TERSE})
+    assert (found.json, wanted.cut, found.cut) == (wanted.json, ["/dose"], None)
 
 
 def test_a_limit_of_the_servers_own_does_not_pass_for_ours(generator, vllm):

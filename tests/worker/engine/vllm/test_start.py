@@ -90,6 +90,11 @@ def test_a_server_that_cannot_be_used(tiny_llama, vllm, asked, answer, cause):
         connect(tiny_llama, vllm.url, {})
 
 
+def test_embeddings_are_offered_only_if_the_server_takes_them(generator, tiny_llama, vllm):
+    vllm.alter = lambda path, body, *_: (400, "{}") if "prompt_embeds" in (body or ()) else None
+    assert (generator.info.media, connect(tiny_llama, vllm.url, {}).info.media) == (["embeddings"], [])
+
+
 def test_doctor_names_the_server_or_says_that_it_is_down(tiny_llama, vllm):
     def findings(url):
         return list(examine(Settings(vllm_url=url, base_model_id=str(tiny_llama), base_model_alias="base")))

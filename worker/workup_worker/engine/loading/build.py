@@ -36,7 +36,7 @@ _UNSTATED_CONTEXT = 2048
 def load(settings: Settings, lineup: Lineup) -> Engine:
     with warnings.catch_warnings(action="ignore"):
         sources = resolve_sources(settings, lineup)
-        config, decoding = _read_configs(settings, sources.base)
+        config, decoding = read_configs(settings, sources.base)
         tokenizer, origin, passed_over = load_tokenizer(settings, sources)
         processor, senseless = load_processor(settings, sources, tokenizer)
         templates = choose_templates(
@@ -44,17 +44,17 @@ def load(settings: Settings, lineup: Lineup) -> Engine:
         )
         by_stage = stage_templates(settings, lineup, sources.adapters)
         unused = unused_by_adapters(settings, lineup, sources.adapters, templates, tokenizer.eos_token)
-    senses = Senses(settings, _width(config), processor and processor.call)
+    senses = Senses(settings, embedding_width(config), processor and processor.call)
     renderer = Renderer(tokenizer, *templates, compat=settings.compat, by_stage=by_stage, senses=senses)
-    vocabulary = Vocabulary(tokenizer, config.vocab_size, _eos_tokens(config, decoding, tokenizer, settings.compat))
+    vocabulary = Vocabulary(tokenizer, config.vocab_size, eos_tokens(config, decoding, tokenizer, settings.compat))
     runner, note = choose_runner(settings, sources)
     _try_runner(runner, vocabulary, sources.adapters, settings.quantization != "none")
     release_threads()
 
     shared = {
         **runner.traits,
-        **_identity("base", sources.base),
-        **_identity("tokenizer", origin),
+        **identity("base", sources.base),
+        **identity("tokenizer", origin),
         **(processor.traits if processor else {}),
         "quantization": settings.quantization,
         "runner": runner.name,
@@ -67,7 +67,7 @@ def load(settings: Settings, lineup: Lineup) -> Engine:
         stage: {
             **shared,
             "template_sha256": hash_structure(list(by_stage.get(stage, templates))),
-            **_identity("adapter", sources.adapters.get(stage)),
+            **identity("adapter", sources.adapters.get(stage)),
         }
         for stage in (BASE, *lineup.stages)
         if lineup.serves(stage)
@@ -94,11 +94,14 @@ def load(settings: Settings, lineup: Lineup) -> Engine:
         media=renderer.media,
         package_versions={package: version(package) for package in _REPORTED},
     )
-    defaults = {
+    return Engine(info, runner, renderer, vocabulary, sampling_defaults(decoding), settings.drafts)
+
+
+def sampling_defaults(decoding: Any) -> dict[str, Any]:
+    return {
         "top_k": 50 if decoding.top_k is None else decoding.top_k,
         "repetition_penalty": decoding.repetition_penalty or 1.0,
     }
-    return Engine(info, runner, renderer, vocabulary, defaults, settings.drafts)
 
 
 def _try_runner(runner: Runner, vocabulary: Vocabulary, adapters: dict[str, Source], quantised: bool) -> None:
@@ -130,7 +133,7 @@ def _write_tokens(runner: Runner, vocabulary: Vocabulary, stage: str | None) -> 
     return None
 
 
-def _read_configs(settings: Settings, base: Source) -> tuple[Any, Any]:
+def read_configs(settings: Settings, base: Source) -> tuple[Any, Any]:
     needs_code = "auto_map" in read_json(base.folder / "config.json") and not settings.trust_remote_code
     try:
         config = AutoConfig.from_pretrained(base.folder, trust_remote_code=settings.trust_remote_code)
@@ -154,7 +157,7 @@ def _read_configs(settings: Settings, base: Source) -> tuple[Any, Any]:
     )
 
 
-def _eos_tokens(config: Any, decoding: Any, tokenizer: Any, compat: bool) -> list[int]:
+def eos_tokens(config: Any, decoding: Any, tokenizer: Any, compat: bool) -> list[int]:
     """Every id that any of them names; in compatibility mode, only those that `model.generate` stops at."""
     named = [getattr(each, "eos_token_id", None) for each in (decoding, config, tokenizer)]
     lists = [each if isinstance(each, list) else [each] for each in named if each is not None]
@@ -167,10 +170,10 @@ def _context_size(config: Any, tokenizer: Any) -> int:
     return next((size for size in stated if isinstance(size, int) and 0 < size < 2**31), _UNSTATED_CONTEXT)
 
 
-def _width(config: Any) -> int:
+def embedding_width(config: Any) -> int:
     """Of a token's embedding. OPT's is narrower than its layers."""
     return int(getattr(config, "word_embed_proj_dim", None) or getattr(config, "hidden_size", 0))
 
 
-def _identity(part: str, source: Source | None) -> dict[str, str | None]:
+def identity(part: str, source: Source | None) -> dict[str, str | None]:
     return {f"{part}_commit": source.commit if source else None, f"{part}_sha256": source.sha256 if source else None}

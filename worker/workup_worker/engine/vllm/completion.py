@@ -100,6 +100,8 @@ class Completion:
     def _cut(self, result: Result) -> list[str] | None:
         if not (self._rules and self._generation.format == "json" and cuts.are_possible(self._rules, result.parsed)):
             return []
+        if self._sequence.media:
+            return None
         return cuts.CutFinder(self._sequence, self._rules, self._ask).find(self._written(), result.parsed)
 
     def _reports(self) -> Body:

@@ -161,8 +161,8 @@ class VllmGenerator:
         return None
 
     def _complete(self, run: Run, sequence: Sequence, offer: Offer) -> Update:
-        # A job that was being prepared during an erasure may be the erased one.
-        shares = self._settings.prefix_reuse and run.made_at > self._forgot_at
+        # A job that was being prepared during an erasure may be the erased one. Embeddings share no prefix.
+        shares = self._settings.prefix_reuse and run.made_at > self._forgot_at and not sequence.media
         model = offer.served.cards[sequence.adapter or BASE].id
         target = {"model": model, "cache_salt": self._salt if shares else secrets.token_hex()}
         try:

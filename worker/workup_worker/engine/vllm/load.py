@@ -9,11 +9,13 @@ from workup.system import Settings
 from workup.types import BASE, EngineInfo, hash_structure
 from workup_worker.engine.decode.vocabulary import Vocabulary
 from workup_worker.engine.engine import Preparer
-from workup_worker.engine.loading.build import _eos_tokens, _identity, _read_configs
+from workup_worker.engine.loading.build import embedding_width, eos_tokens, identity, read_configs, sampling_defaults
 from workup_worker.engine.loading.chat_templates import choose_templates, stage_templates, unused_by_adapters
 from workup_worker.engine.loading.methods import extensions, ignored_settings, read_config
+from workup_worker.engine.loading.processor import is_multimodal
 from workup_worker.engine.loading.sources import resolve_configs
 from workup_worker.engine.loading.tokenizer import load_tokenizer
+from workup_worker.engine.prompt.media import Senses
 from workup_worker.engine.prompt.rendering import Renderer
 from workup_worker.engine.types import Source
 from workup_worker.engine.vllm.generator import VllmGenerator
@@ -21,9 +23,10 @@ from workup_worker.engine.vllm.offer import Inspector, Offer
 from workup_worker.engine.vllm.server import Server
 
 _DECIDING = ("transformers", "tokenizers", "llguidance", "jinja2", "workup")
-_LOCAL_SETTINGS = ("quantization", "device", "runner", "backend", "kv_cache_mb", "drafts")
+_LOCAL_SETTINGS = ("quantization", "runner", "backend", "kv_cache_mb", "drafts")
 # vLLM scales every layer of an adapter by its one `lora_alpha` and `r`, and does not say so.
 _PER_LAYER = ("rank_pattern", "alpha_pattern")
+_TEXT_ONLY = "Over vLLM the model takes no images, PDFs, video or audio."
 
 
 def load(settings: Settings, lineup: Lineup) -> VllmGenerator:
@@ -37,19 +40,25 @@ def load(settings: Settings, lineup: Lineup) -> VllmGenerator:
     with warnings.catch_warnings(action="ignore"):
         sources = resolve_configs(settings, lineup)
         _check_adapters(sources.adapters)
-        config, decoding = _read_configs(settings, sources.base)
+        config, decoding = read_configs(settings, sources.base)
         tokenizer, origin, passed_over = load_tokenizer(settings, sources)
-        templates = choose_templates(settings, sources.base.name, config.model_type, origin.folder, tokenizer)
+        multimodal = is_multimodal(sources)
+        templates = choose_templates(
+            settings, sources.base.name, config.model_type, origin.folder, tokenizer, multimodal
+        )
         by_stage = stage_templates(settings, lineup, sources.adapters)
         unused = unused_by_adapters(settings, lineup, sources.adapters, templates, tokenizer.eos_token)
-    renderer = Renderer(tokenizer, *templates, by_stage=by_stage)
-    vocabulary = Vocabulary(tokenizer, config.vocab_size, _eos_tokens(config, decoding, tokenizer, False))
-    defaults = {
-        "top_k": 50 if decoding.top_k is None else decoding.top_k,
-        "repetition_penalty": decoding.repetition_penalty or 1.0,
-    }
+    senses = Senses(settings, embedding_width(config))
+    renderer = Renderer(tokenizer, *templates, by_stage=by_stage, senses=senses)
+    vocabulary = Vocabulary(tokenizer, config.vocab_size, eos_tokens(config, decoding, tokenizer, False))
     inspector = Inspector(server, settings, sources, vocabulary)
-    notes = [passed_over, *unused, *ignored_settings(sources.adapters), _unused_settings(settings)]
+    notes = [
+        passed_over,
+        _TEXT_ONLY if multimodal else None,
+        *unused,
+        *ignored_settings(sources.adapters),
+        _unused_settings(settings),
+    ]
 
     def make_preparer(offer: Offer) -> Preparer:
         cards = offer.served.cards
@@ -62,7 +71,7 @@ def load(settings: Settings, lineup: Lineup) -> VllmGenerator:
             "vllm_model": cards[BASE].root,
             "context_size": cards[BASE].max_model_len,
             "base_config_sha256": sources.base.sha256,
-            **_identity("tokenizer", origin),
+            **identity("tokenizer", origin),
             **{f"{package}_version": version(package) for package in _DECIDING},
         }
         fingerprints = {
@@ -92,9 +101,10 @@ def load(settings: Settings, lineup: Lineup) -> VllmGenerator:
             compat=False,
             template_has_tools=renderer.has_tools,
             stage_template_has_tools=renderer.stage_has_tools,
+            media=["embeddings"] if inspector.takes_embeddings(offer.served, senses.width) else [],
             package_versions={"vllm": offer.served.version, **{name: version(name) for name in _DECIDING[:2]}},
         )
-        return Preparer(info, renderer, vocabulary, defaults)
+        return Preparer(info, renderer, vocabulary, sampling_defaults(decoding))
 
     return VllmGenerator(settings, server, inspector, make_preparer)
 

@@ -5,6 +5,8 @@ import math
 from pathlib import PurePath
 from typing import NamedTuple
 
+import torch
+
 from workup.errors import JobError, SetupError
 from workup.system import Settings
 from workup.types import BASE, Generation
@@ -60,6 +62,14 @@ class Inspector:
         self._try_grammar(offer.served)
         self._try_scores(offer.served)
         return offer
+
+    def takes_embeddings(self, served: Served, width: int) -> bool:
+        """It does with --enable-prompt-embeds."""
+        try:
+            self._server.complete(self._request(served) | parameters.embedded(torch.ones(1, width)))
+        except JobError:
+            return False
+        return True
 
     def warnings(self, served: Served) -> list[str]:
         return [

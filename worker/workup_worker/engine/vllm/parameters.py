@@ -1,5 +1,10 @@
 """A job as vLLM's parameters. Each is stated, since the server would fill a gap from the model's own defaults."""
 
+import base64
+import io
+
+import torch
+
 from workup.errors import JobError
 from workup.schemas import grammar
 from workup.types import Generation
@@ -35,6 +40,13 @@ def check(generation: Generation) -> None:
     """Raises JobError for what vLLM would refuse or change."""
     if _samples(generation) and not _COLDEST <= generation.temperature <= _HOTTEST:
         raise unsupported("this `temperature`", f"Give 0, or one from {_COLDEST} to {_HOTTEST}.")
+    if any(each.kind == "embeddings" for message in generation.messages or () for each in message.media):
+        raise unsupported("prompt embeddings as a part of a message", "Send the whole prompt as `prompt_embeds`.")
+    # Such an output is scored after its prompt, and embeddings cannot be followed by tokens.
+    if generation.prompt_embeds and generation.constrain and generation.format != "text":
+        for name in ("logprobs", "on_cut"):
+            if getattr(generation, name) is not None:
+                raise unsupported(f"`{name}` with both `prompt_embeds` and a grammar", "Leave one of them out.")
 
 
 def of(sequence: Sequence, one_line: bool) -> Body:
@@ -49,6 +61,8 @@ def of(sequence: Sequence, one_line: bool) -> Body:
         "repetition_penalty": generation.repetition_penalty or 1,
         **generation.model_dump(include={"frequency_penalty", "presence_penalty", "logit_bias"}),
     }
+    if sequence.media and sequence.media.embeddings is not None:
+        body |= embedded(sequence.media.embeddings)
     if _samples(generation):
         # To vLLM a seed of -1 is none.
         body |= {"temperature": generation.temperature, "top_p": sampler.top_p, "seed": generation.seed % 2**63}
@@ -64,6 +78,12 @@ def constrained(generation: Generation, one_line: bool = False) -> Body:
     if (found := grammar.build(generation)) is None:
         return {}
     return {"structured_outputs": {"grammar": OWN_BOUNDARIES + grammar.for_vllm(found.rules, one_line)}}
+
+
+def embedded(rows: torch.Tensor) -> Body:
+    """The checked rows in a file of our own. The copy leaves behind whatever else the caller's storage held."""
+    torch.save(rows.clone(), file := io.BytesIO())
+    return {"prompt": None, "prompt_embeds": base64.b64encode(file.getbuffer()).decode()}
 
 
 def _samples(generation: Generation) -> bool:
