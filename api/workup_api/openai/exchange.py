@@ -107,7 +107,9 @@ class _Stream:
         if job.ended:
             _result(job)
         if self._sent[job.id]:
-            raise WorkupError("worker_lost", "A worker with another engine took over, and wrote other text. Ask again.")
+            raise WorkupError(
+                "worker_lost", "The job started again, as on another engine, and wrote other text. Ask again."
+            )
         self._texts[job.id] = ""
 
     def _chunk(self, job_id: str, piece: Delta) -> str:

@@ -1,6 +1,7 @@
 """What a job asks for, through vLLM. The reference is our own engine, on transformers and PEFT in float32."""
 
 import json
+import threading
 
 import pytest
 import safetensors.torch
@@ -187,6 +188,18 @@ def test_a_stopped_run_closes_its_connection(generator, vllm):
     run.over.set()
     vllm.go_on.set()
     assert vllm.left.wait(60) and run.last is None
+
+
+def test_many_like_jobs_that_fail_together_are_not_blamed(generator, vllm):
+    together = threading.Barrier(6)
+
+    def fail(path, body, *_):
+        together.wait(60)
+        return 500, "Internal Server Error"
+
+    vllm.alter = fail
+    runs = [started(generator, JOBS["text"]) for _ in range(together.parties)]
+    assert all(run.over.wait(60) and run.last is None for run in runs)
 
 
 def test_prefixes_are_shared_only_until_an_erasure_and_only_if_the_setting_allows(generator, tiny_llama, vllm):

@@ -153,10 +153,16 @@ class VllmGenerator:
             return None
         except SetupError as error:
             log.warning("vllm_interrupted", cause=error.message)
-            self._failures[job] += isinstance(error, Away) and error.mid_request
+            # Jobs that ask for the same share a count, and may all have failed together.
+            if (
+                isinstance(error, Away)
+                and error.mid_request
+                and (self._runs[run] or self._failures[job] < _SHARED_FAILURES)
+            ):
+                self._failures[job] += 1
         self._doubt.set()
         if (count := self._failures[job]) >= _SHARED_FAILURES + self._settings.max_attempts:
-            message = f"The vLLM server failed on each of {count} tries of this job."
+            message = f"The vLLM server failed {count} times under this job."
             return Update(sequence, failure=JobError("generation_failed", message))
         return None
 
