@@ -77,3 +77,28 @@ def build_tiny_listener(folder: Path) -> Path:
         audio_token_index=tokenizer.convert_tokens_to_ids("<|AUDIO|>"),
     )
     return _save(folder / "tiny-listener", lambda: hf.Qwen2AudioForConditionalGeneration(config), processor, ())
+
+
+def reference(base, adapter=None):
+    """The processor and the NF4 model, as a user of transformers and PEFT loads them."""
+    import peft
+    import torch
+    import transformers as hf
+
+    from workup_worker.engine.runners.plain import nf4_config
+
+    options = {"dtype": torch.bfloat16, "quantization_config": nf4_config(torch.bfloat16), "device_map": "cpu"}
+    model = hf.AutoModelForMultimodalLM.from_pretrained(base, **options)
+    for layer in model.modules():
+        # bitsandbytes' fused kernel raises at other shapes.
+        if hasattr(layer, "support_avx512bf16_for_cpu") and (layer.out_features % 32 or layer.in_features % 64):
+            layer.support_avx512bf16_for_cpu = False
+    return hf.AutoProcessor.from_pretrained(base), peft.PeftModel.from_pretrained(model, adapter) if adapter else model
+
+
+def generated(loaded, messages, **media):
+    """The prompt's tokens and the next twelve."""
+    processor, model = loaded
+    text = processor.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
+    inputs = processor(text=[text], **media, add_special_tokens=False, return_tensors="pt").to(model.dtype)
+    return model.generate(**inputs, max_new_tokens=12, do_sample=False)[0].tolist()

@@ -4,28 +4,14 @@ import shutil
 
 import numpy as np
 import pytest
-import torch
-from peft import PeftModel
-from transformers import AutoModelForMultimodalLM, AutoProcessor
+from transformers import AutoProcessor
 
 from tests.support import media as made
 from tests.support.engines import job, load, run, stage_adapters
-from tests.support.multimodal import build_tiny_listener
+from tests.support.multimodal import build_tiny_listener, generated, reference
 from workup.errors import JobError
-from workup_worker.engine.runners.plain import nf4_config
 
 PICTURE, SOUND = {"type": "image"}, {"type": "audio"}
-
-
-def reference(base, adapter, messages, **media):
-    """The prompt's tokens and the next twelve."""
-    processor = AutoProcessor.from_pretrained(base)
-    options = {"dtype": torch.bfloat16, "quantization_config": nf4_config(torch.bfloat16), "device_map": "cpu"}
-    model = AutoModelForMultimodalLM.from_pretrained(base, **options)
-    model = PeftModel.from_pretrained(model, adapter) if adapter else model
-    text = processor.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
-    inputs = processor(text=[text], **media, add_special_tokens=False, return_tensors="pt").to(torch.bfloat16)
-    return model.generate(**inputs, max_new_tokens=12, do_sample=False)[0].tolist()
 
 
 def tokens(engine, messages, **options):
@@ -44,7 +30,7 @@ def test_pictures_pages_and_frames_give_transformers_tokens_under_an_adapter(see
     assert seeing.info.media == ["image", "pdf", "video", "embeddings"]
     ours = tokens(seeing, made.chat("Left", made.image_part(first), "right", made.image_part(second)), stage="pe")
     theirs = made.chat("Left", PICTURE, "right", PICTURE)
-    assert ours == reference(tiny_vlm, tiny_vlm.parent / "pe", theirs, images=[[first, second]])
+    assert ours == generated(reference(tiny_vlm, tiny_vlm.parent / "pe"), theirs, images=[[first, second]])
     assert ours != tokens(
         seeing, made.chat("Left", made.image_part(second), "right", made.image_part(first)), stage="pe"
     )
@@ -92,7 +78,7 @@ def test_audio_gives_transformers_tokens_and_is_never_cut_without_a_word(tmp_pat
     for samples in (made.tone(6, 220), made.tone(6, 3000)):
         heard.append(tokens(engine, made.chat(made.audio_part(made.audio(samples)), "What is it?")))
         sound = {"audio": [(samples / 32768).astype(np.float32)], "sampling_rate": 16_000}
-        assert heard[-1] == reference(base, None, made.chat(SOUND, "What is it?"), **sound)
+        assert heard[-1] == generated(reference(base), made.chat(SOUND, "What is it?"), **sound)
     assert heard[0] != heard[1]
     with pytest.raises(JobError, match=r"would not hear the end of 31\.0 seconds"):
         engine.prepare(job(messages=made.chat(made.audio_part(made.audio(made.tone(31))))))

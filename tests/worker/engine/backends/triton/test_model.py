@@ -5,6 +5,7 @@ import functools
 
 import pytest
 import torch
+from safetensors.torch import load_file
 
 from tests.support.engines import job, run
 from tests.support.models import alone, describe, exact, make_adapter, make_base, tokens
@@ -16,6 +17,7 @@ from workup_worker.engine.backends.interface import Batch, Placed
 from workup_worker.engine.loading.checkpoint import Checkpoint
 from workup_worker.engine.loading.sources import resolve_sources
 from workup_worker.engine.models.weights import Lora, Model
+from workup_worker.engine.prompt.embeddings import as_media
 from workup_worker.engine.runners.paged.coverage import covered
 from workup_worker.engine.runners.paged.pages import Pages
 from workup_worker.engine.runners.paged.selfcheck import logit_error, same_bytes
@@ -90,6 +92,18 @@ def test_recorded_steps_replay_new_batches_chunks_and_drafts_to_the_eager_bytes(
             assert same_bytes(rows[:right], eager[STAGES[index]][at[index] : at[index] + right])
             at[index] += right
     for index in range(3):
+        runner.close(index)
+
+
+def test_given_embeddings_give_their_tokens_bytes_beside_another_job(base, engine, eager):
+    runner, table = engine.runner, load_file(base / "model.safetensors")["model.embed_tokens.weight"]
+    runner.pages.clear()
+    prompt = [PROMPT[0], 0, 0]
+    runner.open(0, "pe", prompt, as_media([1, 2], [table[PROMPT[1:3]].float()]))
+    runner.open(1, None, PROMPT[:2])
+    logits = runner.forward([Chunk(0, 0, prompt, 3), Chunk(1, 0, PROMPT[:2], 2)]).cpu()
+    assert same_bytes(logits, torch.cat([eager["pe"][:3], eager[None][:2]]))
+    for index in range(2):
         runner.close(index)
 
 
