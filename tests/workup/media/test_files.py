@@ -3,6 +3,7 @@
 import socket
 import struct
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -56,6 +57,10 @@ def test_a_photo_is_turned_the_right_way_up(form, orientation, undo):
     (exif := Image.Exif())[0x112] = orientation
     (shown,) = read(made.image_part(made.saved(ImageOps.exif_transpose(picture), form, exif=exif))).pictures
     assert is_upright(shown)
+
+
+def test_so_is_an_iphones():
+    assert is_upright(read(made.image_part(Path(__file__).with_name("sideways.heic").read_bytes())).pictures[0])
 
 
 def test_a_phones_second_picture_is_no_page_but_a_faxs_is():

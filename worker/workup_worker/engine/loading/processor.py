@@ -55,7 +55,8 @@ def load_processor(settings: Settings, sources: Sources, tokenizer: Any) -> tupl
         call = AutoProcessor.from_pretrained(folder, trust_remote_code=settings.trust_remote_code)
         parts = {name: getattr(call, name) for name in call.get_attributes() if name != "tokenizer"}
     except Exception as error:
-        return None, f"The model takes only text, since its processor cannot be loaded: {first_line(error)}."
+        cause = first_line(error).partition(". ")[0]
+        return None, f"The model takes only text, since its processor cannot be loaded: {cause}."
     # A processor may switch padding on in it.
     call.tokenizer = copy.deepcopy(tokenizer)
     described = {
