@@ -2,7 +2,7 @@
 
 import json
 import ssl
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -94,7 +94,7 @@ class Server:
                 raise self._broke_off()
             return reply
 
-    def stream(self, body: Body) -> Iterator[Choice]:
+    def stream(self, body: Body) -> Generator[Choice, None, None]:
         """It ends after a choice that has a `finish_reason`. Closing it earlier makes the server drop the request."""
         with self._translating(), self._http.stream("POST", _COMPLETIONS, json={**body, "stream": True}) as response:
             self._check(response, body)
