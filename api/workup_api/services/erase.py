@@ -1,9 +1,11 @@
 """The one way in which the API erases text."""
 
+from contextlib import suppress
+
 import structlog
 
 from workup.maintenance import journal, scrub
-from workup.store import Database, erasure, ledger, queries, workers
+from workup.store import ArchiveAway, Database, erasure, ledger, queries, workers
 from workup.types import Erased
 from workup_api.auth import caller
 from workup_api.services.state import service
@@ -31,5 +33,8 @@ def _may_be_in_vllm(db: Database, job_ids: list[str]) -> bool:
     """A job that was stopped has no fingerprint to say where it ran, so the workers count too."""
     if any(worker and worker.uses_vllm for worker in (*workers.live(db), workers.last(db))):
         return True
-    engines = {record.receipt.engine_sha256 for record in queries.records(db, job_ids) if record and record.receipt}
-    return any("vllm_version" in (ledger.fingerprint(db, engine) or {}) for engine in engines)
+    # The answer says already that an archive is away, and the erasure has been made.
+    with suppress(ArchiveAway):
+        engines = {record.receipt.engine_sha256 for record in queries.records(db, job_ids) if record and record.receipt}
+        return any("vllm_version" in (ledger.fingerprint(db, engine) or {}) for engine in engines)
+    return False

@@ -55,7 +55,7 @@ def test_a_job_and_a_workup_replay_to_the_same_bytes(live):
     job = live.job(**SAMPLED)
     again = live.job(path=f"/v1/jobs/{job['id']}/replay")
     assert (again["replay"], again["receipt"]) == (
-        {"of": job["id"], "identical": True, "differences": {}},
+        {"of": job["id"], "identical": True, "differences": {}, "notice": None},
         job["receipt"],
     )
     workup = live.workup(do_sample=True, temperature=1)

@@ -158,6 +158,7 @@ def test_health_describes_what_is_loaded(live, tiny_mistral):
         "runner": "fast",
         "backend": "cpu",
         "runner_note": None,
+        "vllm_version": None,
         "warnings": [],
     }
     assert live.http.get("/ready").status_code == 200
