@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from workup import canvas
-    from workup.client import Client, Event
+    from workup.client import Client, Event, attach
     from workup.errors import JobError, SetupError, WorkupError
     from workup.types import Job, JobRequest, Message, Receipt, Result, ResumeRequest, Workup, WorkupRequest
 
@@ -26,6 +26,7 @@ __all__ = [
     "Workup",
     "WorkupError",
     "WorkupRequest",
+    "attach",
     "canvas",
 ]
 

@@ -1,4 +1,4 @@
-"""Reads a case file: plain text, or JSON that is a string, a list of messages, or the body of `POST /v1/workups`."""
+"""Reads a case file: plain text, or JSON that is a string, a list of messages or parts, or a work-up's body."""
 
 import re
 import sys
@@ -6,6 +6,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from workup.client.attachments import is_attachable
 from workup.errors import SetupError, explain
 from workup.stages import EXAMPLE_FOLDER
 from workup.system import not_text, read_text, tidy, unfenced
@@ -25,6 +26,8 @@ def example_case(name: str | None) -> Path:
 def read_case(path: Path) -> WorkupRequest:
     """The path `-` is standard input."""
     name = "Standard input" if str(path) == "-" else str(path)
+    if is_attachable(path):
+        raise SetupError(f"{name} is not text, by its suffix. Give it with --attach.")
     text = unfenced(read_text(name, sys.stdin.buffer.read if str(path) == "-" else None))
     if not text.strip():
         raise SetupError(f"{name} is empty. Put the case in it.")
@@ -45,6 +48,9 @@ def read_case(path: Path) -> WorkupRequest:
     else:
         for turn in request.case:
             turn.content = tidy(turn.content) if isinstance(turn.content, str) else turn.content
+            for part in turn.content if isinstance(turn.content, list) and turn.media else ():
+                if part["type"] == "text":
+                    part["text"] = tidy(part["text"])
     return request
 
 

@@ -20,6 +20,8 @@ _PASSING = {429, 502, 503, 504}
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 3.0
 # The API answers a long poll, or sends a comment on an event stream, within its longest wait.
 _TIMEOUT = httpx.Timeout(limits.WAIT_SECONDS + 30, connect=5)
+# httpx copies what is left of a piece after each write, which for a whole video would take minutes.
+_PIECE_BYTES = 1 << 18
 
 
 class Patience:
@@ -67,7 +69,11 @@ class Connection:
 
     def call(self, method: str, path: str, body: Any = None, key: str | None = None, **query: Any) -> bytes:
         headers = {"Content-Type": "application/json"} | ({} if key is None else {"Idempotency-Key": key})
-        content = None if body is None else strict_json.dumps(body)
+        content = None
+        if body is not None:
+            data = strict_json.dumps(body).encode()
+            content = [data[start : start + _PIECE_BYTES] for start in range(0, len(data), _PIECE_BYTES)]
+            headers["Content-Length"] = str(len(data))
         given = {name: value for name, value in query.items() if value is not None}
         request = self._http.build_request(method, path, content=content, headers=headers, params=given)
         return self._open(request, stream=False).content

@@ -11,6 +11,8 @@ from workup.cli.batch.rows import Row
 _MOST = 64
 # One slow row must not leave the slots idle, so this many results a thread may wait behind it.
 _AHEAD = 8
+# A row that has not ended holds its media, here and on the server. No more rows are read while they exceed this.
+_MEDIA_BYTES = 64_000_000
 
 
 def backlog_for(slots: int, own: bool) -> int:
@@ -18,13 +20,20 @@ def backlog_for(slots: int, own: bool) -> int:
     return max(1, min(_MOST, 2 * slots if own else slots - 1))
 
 
-def in_order(run: Callable[[Row], OutputRow], rows: Iterator[Row], backlog: int) -> Iterator[OutputRow]:
-    pending: deque[AsyncResult[OutputRow]] = deque()
+def in_order(
+    run: Callable[[Row], OutputRow], rows: Iterator[Row], backlog: int, weigh: Callable[[Row], int] = lambda _: 0
+) -> Iterator[OutputRow]:
+    """`weigh` gives a row's bytes of media."""
+    pending: deque[tuple[AsyncResult[OutputRow], int]] = deque()
+    held = 0
     # Unlike an executor's, this pool's threads do not hold up Ctrl-C while they wait for their jobs.
     with ThreadPool(backlog) as pool:
         for row in rows:
-            pending.append(pool.apply_async(run, [row]))
-            while pending and (len(pending) >= backlog * _AHEAD or pending[0].ready()):
-                yield pending.popleft().get()
-        while pending:
-            yield pending.popleft().get()
+            held += (weight := weigh(row))
+            pending.append((pool.apply_async(run, [row]), weight))
+            while pending and (len(pending) >= backlog * _AHEAD or held > _MEDIA_BYTES or pending[0][0].ready()):
+                result, weight = pending.popleft()
+                held -= weight
+                yield result.get()
+        for result, _ in pending:
+            yield result.get()

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from workup.cli.batch.inline import without_data
 from workup.cli.batch.records import Cell, InputRow, column_name
 from workup.types import NotJson, strict_json
 
@@ -9,7 +10,8 @@ from workup.types import NotJson, strict_json
 class OwnColumns:
     """Ours keep their names, which programs count on. An input's column of such a name becomes `original_NAME`."""
 
-    def __init__(self, headings: dict[str, str], ours: list[str]) -> None:
+    def __init__(self, headings: dict[str, str], ours: list[str], in_table: bool) -> None:
+        self._in_table = in_table
         reserved = set(map(column_name, ours))
         taken = reserved | headings.keys()
         self.renamed: dict[str, str] = {}
@@ -25,7 +27,8 @@ class OwnColumns:
 
     def of(self, record: InputRow) -> dict[str, Any]:
         cells = record.cells.items()
-        return {self._headings.get(column_name(heading), heading): _writable(cell) for heading, cell in cells}
+        own = {self._headings.get(column_name(heading), heading): _writable(cell) for heading, cell in cells}
+        return {name: without_data(cell) for name, cell in own.items()} if self._in_table else own
 
 
 def _writable(cell: Any) -> Any:

@@ -3,23 +3,26 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from operator import attrgetter
 from pathlib import Path
 
-from workup.cli.batch import journal, rouge
+from workup.cli.batch import attachments, journal, rouge
 from workup.cli.batch.backlog import in_order
 from workup.cli.batch.columns import OwnColumns
 from workup.cli.batch.journal import Journal, State
 from workup.cli.batch.labels import to_label
-from workup.cli.batch.output import check_room, write_output
+from workup.cli.batch.output import check_room, is_table, write_output
 from workup.cli.batch.recipe import Recipe
 from workup.cli.batch.results import OutputRow, columns, run_row
-from workup.cli.batch.rows import Row, read_rows, records_of
+from workup.cli.batch.rows import Row, files_of, read_rows, records_of
 from workup.cli.batch.summary import summarise
 from workup.cli.batch.survey import Survey, survey_of
 from workup.client import Client
 from workup.errors import SetupError
 from workup.system import lock_on
 from workup.types import hash_file, hash_text
+
+_START_AGAIN = "Give --overwrite to start again, or another --out."
 
 
 @dataclass
@@ -37,20 +40,25 @@ class Task:
         """Each new result, once it is safe on disk."""
 
         def run(row: Row) -> OutputRow:
-            return run_row(client, self.recipe, self.source.name, row, f"batch-{self.state.run}-{row.index}")
+            # A row whose file changed while it was on the server must not be given the old file's job.
+            key = f"batch-{self.state.run}-{row.index}" + (f"-{attachments.digest([row.files])}" if row.files else "")
+            return run_row(client, self.recipe, self.source.name, row, key)
 
-        return self.journal.append(in_order(run, read_rows(self.source, self.recipe, self.done), backlog))
+        rows = read_rows(self.source, self.recipe, self.done)
+        return self.journal.append(in_order(run, rows, backlog, attrgetter("media_bytes")))
 
     def finish(self, watched: Callable[[Iterator[OutputRow]], Iterable[OutputRow]]) -> None:
         """Joins the journal's rows with the input's own columns. They pass through `watched`, as ROUGE takes time."""
         self._check_unchanged()
         tally = rouge.RougeTally(self.recipe) if rouge.has_texts(self.journal, self.recipe) else None
         ours = [*columns(self.recipe), *(rouge.COLUMNS if tally else ())]
-        own = OwnColumns(self.survey.headings, ours)
+        own = OwnColumns(self.survey.headings, ours, is_table(self.journal.output))
         long_cells = write_output(self.journal.output, ours, own.names, watched(self._joined(own, tally)))
         self.state.summary = summary = summarise(self.journal, self.recipe)
         summary.rouge, summary.renamed, summary.long_cells = tally.means() if tally else None, own.renamed, long_cells
         summary.remarks = list(self.survey.remarks.values())
+        if self.recipe.attach_column:
+            self.state.attached_sha256 = attachments.digest(result["attached"] for result in self.journal)
         self.journal.finish(self.state)
 
     def _joined(self, own: OwnColumns, tally: rouge.RougeTally | None) -> Iterator[OutputRow]:
@@ -86,9 +94,11 @@ def prepare(source: Path, output: Path, recipe: Recipe, overwrite: bool) -> Task
     if state and (state.input_sha256, state.recipe_sha256) != (now.input_sha256, now.recipe_sha256):
         if begun:
             changed = "other options" if state.input_sha256 == now.input_sha256 else f"another {source.name}"
-            raise SetupError(f"{output} has rows from {changed}. Give --overwrite to start again, or another --out.")
+            raise SetupError(f"{output} has rows from {changed}. {_START_AGAIN}")
         state = None
     if state and state.summary and begun:
+        if recipe.attach_column and state.attached_sha256 != attachments.digest(files_of(source, recipe)):
+            raise SetupError(f"{output} has rows from other attached files. {_START_AGAIN}")
         kept.finish(state)
         return state
     survey = survey_of(source, recipe)
@@ -103,6 +113,8 @@ def prepare(source: Path, output: Path, recipe: Recipe, overwrite: bool) -> Task
 def _check_same_reading(source: Path, recipe: Recipe, kept: Journal) -> None:
     """Another release may have sent a row with its answer, or taken its output for another label."""
     for result, row in zip(kept, read_rows(source, recipe), strict=False):
+        if result["job_id"] and result.get("attached") != row.files:
+            raise SetupError(f"A file of {source}, line {row.line}, has changed or gone since it ran. {_START_AGAIN}")
         text = result.get("output_text")
         relabelled = recipe.labels and text is not None and to_label(text, recipe.labels) != result["model_output"]
         if result["line"] != row.line or (result["job_id"] and result["prompt"] != row.prompt) or relabelled:

@@ -28,6 +28,8 @@ class State(BaseModel):
     run: str = Field(default_factory=lambda: uuid.uuid4().hex)
     # Set once the output file is in place.
     summary: Summary | None = None
+    # Then too: of the files that its rows named.
+    attached_sha256: str | None = None
 
 
 class Journal:

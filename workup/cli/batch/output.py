@@ -19,6 +19,10 @@ _FORMULA = re.compile(r"(?![-+]?\d+([.,]\d+)?([eE][-+]?\d+|%)?\Z)([\t\r]|[\s\0]*
 _SHEET_ROWS, _SHEET_COLUMNS = 1_048_575, 16_384
 
 
+def is_table(path: Path) -> bool:
+    return is_workbook(path) or path.suffix.lower() in (".csv", ".tsv")
+
+
 def check_room(path: Path, rows: int, columns: int) -> None:
     if is_workbook(path) and (rows > _SHEET_ROWS or columns > _SHEET_COLUMNS):
         limit = f"{_SHEET_ROWS:,} rows of {_SHEET_COLUMNS:,} columns"

@@ -21,6 +21,8 @@ _WORKBOOKS = (".xlsx", ".xlsm")
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", *_WORKBOOKS)
 # In characters. By default the API takes half as many bytes.
 LONGEST_RECORD = 4_000_000
+# A JSON row may hold media. By default the API takes 50 MB of them, which as base64 is a third more.
+_LONGEST_JSON = 72_000_000
 
 _SEPARATORS = ",;\t|"
 # In a file of one column, a comma is part of the text.
@@ -28,7 +30,6 @@ _NO_SEPARATOR = "\uffff"
 _FENCE = re.compile(r"```\w*\s*\Z")
 # Between values: also comments, code fences, and the byte-order marks of files that were joined end to end.
 _GAP = re.compile(r"[\s,\ufeff]+|//.*|```\w*")
-_TOO_LONG = f"over {LONGEST_RECORD:,} characters"
 _SAMPLE = 1 << 20
 
 
@@ -60,7 +61,7 @@ def _read_text(path: Path, header_names: list[str]) -> Iterator[InputRow]:
 def _lines(path: Path, file: IO[str]) -> Iterator[tuple[int, str]]:
     for number, line in enumerate(iter(lambda: file.readline(LONGEST_RECORD + 1), ""), 1):
         if len(line) > LONGEST_RECORD:
-            raise SetupError(f"{path}, line {number}: {_TOO_LONG}. Shorten or remove it.")
+            raise SetupError(f"{path}, line {number}: over {LONGEST_RECORD:,} characters. Shorten or remove it.")
         # Files that were joined end to end keep their byte-order marks.
         yield number, line.removeprefix("\ufeff")
 
@@ -105,6 +106,11 @@ def _json_values(path: Path, file: IO[str]) -> Iterator[InputRow]:
                 yield _record(line, value)
                 end = end if in_array or isinstance(value, dict) else _line_end(text, end)
             except (ValueError, RecursionError) as error:
+                # A string holds no line break, so one after the fault shows that the block's end did not cause it.
+                is_open = isinstance(error, json.JSONDecodeError) and text.find("\n", error.pos) < 0
+                if is_open and (block := file.read(min(len(text) - start, _room(path, line, len(text) - start)))):
+                    text, end = text[start:] + block, 0
+                    continue
                 cause = f"not JSON: {getattr(error, 'msg', 'too deep, or too long a number')}"
                 end = _line_end(text, start)
                 # Only with one value a line can anyone tell where the next starts.
@@ -113,10 +119,16 @@ def _json_values(path: Path, file: IO[str]) -> Iterator[InputRow]:
                     cause = "the array is not closed" if end == start else cause
                     raise SetupError(f"{path}, line {line}: {cause}. Correct it, or save one row a line.") from None
                 yield InputRow(line, problem=cause)
-            if end - start > LONGEST_RECORD:
-                raise SetupError(f"{path}, line {line}: {_TOO_LONG}. Shorten or remove it.")
             in_lines = not in_array
         line += text.count("\n", start, end)
+
+
+def _room(path: Path, line: int, length: int) -> int:
+    """How much more may be read of a row that has not ended."""
+    if length >= _LONGEST_JSON:
+        advice = "Shorten or remove it, or name its files in a column, with --attach-column"
+        raise SetupError(f"{path}, line {line}: over {_LONGEST_JSON:,} characters. {advice}.")
+    return _LONGEST_JSON - length
 
 
 def _line_end(text: str, place: int) -> int:

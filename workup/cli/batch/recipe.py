@@ -1,5 +1,6 @@
 """The options that decide what a batch writes. A file is never finished with another recipe than it began with."""
 
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
@@ -19,6 +20,9 @@ class Recipe(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
     prompt_column: str | None = None
+    attach_column: list[str] = []
+    # The files' hashes decide, wherever they lie.
+    attach_root: Path | None = Field(None, exclude=True)
     answer_column: str | None = None
     answer_field: str | None = None
     group_column: str | None = None
@@ -56,6 +60,9 @@ class Recipe(BaseModel):
         conflicts = {
             f"--{named} is for prompts. With --workup, the stage file decides": self.workup and misplaced,
             "--stages goes with --workup. For prompts, give --stage": self.stages and not self.workup,
+            "--attach-root needs --attach-column": self.attach_root and not self.attach_column,
+            "--attach-root names no folder": self.attach_root and not self.attach_root.is_dir(),
+            "files need the chat template, which --no-template turns off": self.attach_column and not self.template,
             "--shuffle-labels needs --labels": self.shuffle_labels and not labels,
             "{labels} in --instruction needs --labels": "{labels}" in (self.instruction or "") and not labels,
             "--labels names a label twice": len({label.lower() for label in labels}) < len(labels),

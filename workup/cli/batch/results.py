@@ -13,7 +13,7 @@ OutputRow = dict[str, Any]
 
 _HASHES = ("input_sha256", "output_sha256", "request_sha256", "engine_sha256")
 # Any other refusal would meet every row, or may pass, so it stops the batch and leaves the row undone.
-_ROW_REFUSALS = {"invalid_request", "body_too_large"}
+_ROW_REFUSALS = {"invalid_request", "body_too_large", "invalid_media", "unsupported_media", "media_too_large"}
 
 
 def columns(recipe: Recipe) -> list[str]:
@@ -22,11 +22,12 @@ def columns(recipe: Recipe) -> list[str]:
     names += ["output_text"] if recipe.labels and not recipe.constrain else []
     names += ["label_order", "other_order_output", "other_order_job_id"] if recipe.shuffle_labels else []
     names += ["outputs", "workup_id", "jobs"] if recipe.workup else []
-    return [*names, "job_id", *_HASHES, "cut"]
+    return [*names, "job_id", *_HASHES, "cut", *(["attached"] if recipe.attach_column else [])]
 
 
 def run_row(client: Client, recipe: Recipe, source: str, row: Row, key: str) -> OutputRow:
     found = {"source_file": source, "prompt": row.prompt, "ground_truth_response": row.answer, "line": row.line}
+    found["attached"] = row.files
     try:
         if row.problem or not row.request:
             raise WorkupError("invalid_request", str(row.problem))

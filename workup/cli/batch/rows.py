@@ -9,13 +9,14 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from workup.cli.batch import chats, labels
+from workup.cli.batch import attachments, chats, inline, labels
 from workup.cli.batch.reader import read_records
 from workup.cli.batch.recipe import Recipe
 from workup.cli.batch.records import InputRow, column_name
-from workup.errors import explain
+from workup.client import attach
+from workup.errors import WorkupError, explain
 from workup.system import tidy
-from workup.types import Group, JobRequest, NotJson, WorkupRequest, strict_json
+from workup.types import Group, JobRequest, NotJson, WorkupRequest, media_in, strict_json
 
 _OPENS, _CLOSES = "[INST]", "[/INST]"
 _STAGE_INPUT = re.compile(r"inputs?[._](\w+)")
@@ -28,12 +29,21 @@ class Row:
     index: int
     line: int
     answer: Any = None
+    # As the output shows it.
     prompt: Any = None
     request: JobRequest | WorkupRequest | None = None
     problem: str | None = None
     # With the shuffle: this row's order, and the same request with the labels in another.
     order: list[str] | None = None
     control: JobRequest | None = None
+    files: attachments.Listed = None
+
+    @property
+    def media_bytes(self) -> int:
+        if not self.request:
+            return 0
+        held = self.request.media if isinstance(self.request, JobRequest) else media_in(self.request.case)
+        return sum(len(medium.payload) * 3 // 4 for medium in held)
 
 
 class _BadRow(Exception):
@@ -52,7 +62,8 @@ def answer_column(recipe: Recipe) -> str:
 
 
 def records_of(path: Path, recipe: Recipe) -> Iterator[InputRow]:
-    return islice(read_records(path, prompt_columns(recipe), recipe.sheet), recipe.max_rows)
+    wanted = [*prompt_columns(recipe), *attachments.columns_of(recipe)]
+    return islice(read_records(path, wanted, recipe.sheet), recipe.max_rows)
 
 
 def ends_in_answer(record: InputRow, recipe: Recipe) -> bool:
@@ -68,21 +79,32 @@ def read_rows(path: Path, recipe: Recipe, start: int = 0) -> Iterator[Row]:
         row = Row(index, record.line)
         try:
             # With one seed for all, sampling would push every row the same way.
-            _fill(row, record, recipe, {**shared, "seed": recipe.seed + index})
-        except _BadRow as error:
+            _fill(row, record, path, recipe, {**shared, "seed": recipe.seed + index})
+        except (_BadRow, WorkupError) as error:
             row.problem = str(error)
         except NotJson as error:
             row.problem = f"a value: {error}. Correct it, and save the file as UTF-8"
         except ValidationError as error:
             row.problem = explain(error).removesuffix(".")
+        if isinstance(row.prompt, list):
+            row.prompt = inline.without_data(row.prompt)
         yield row
 
 
-def _fill(row: Row, record: InputRow, recipe: Recipe, shared: dict[str, Any]) -> None:
+def files_of(path: Path, recipe: Recipe) -> Iterator[attachments.Listed]:
+    return (row.files for row in read_rows(path, recipe))
+
+
+def _fill(row: Row, record: InputRow, source: Path, recipe: Recipe, shared: dict[str, Any]) -> None:
     row.answer = _answer(record, answer_column(recipe))
     if record.problem:
         raise _BadRow(record.problem)
     row.prompt = given = _prompt(record, recipe)
+    paths, row.files = attachments.named_in(record, source, recipe)
+    if not (given or paths):
+        raise _BadRow(f"it has no {' or '.join([*prompt_columns(recipe), *attachments.columns_of(recipe)])}")
+    if paths and isinstance(given, str) and _is_raw(given, recipe):
+        raise _BadRow(f"files need the chat template, which a prompt with {_OPENS} goes without")
     asked, last_turn = chats.without_answer(given)
     last_turn = last_turn and tidy(last_turn)
     # In an interview the assistant is the doctor, who may well speak last.
@@ -90,19 +112,20 @@ def _fill(row: Row, record: InputRow, recipe: Recipe, shared: dict[str, Any]) ->
         row.prompt = given = asked
         if row.answer is None and not recipe.answer_column:
             row.answer = last_turn or None
-    if not given:
+    if not (given or paths):
         raise _BadRow("nothing stands before the assistant's answer")
     shared = shared | _group(record, recipe)
     if recipe.workup:
         row.prompt = _rewritten(given, recipe, None)
-        row.request = WorkupRequest.model_validate({**shared, "case": row.prompt, "inputs": _inputs(record)})
+        case = _with_files(row.prompt, paths)
+        row.request = WorkupRequest.model_validate({**shared, "case": case, "inputs": _inputs(record)})
         return
     if recipe.labels and recipe.shuffle_labels:
         row.order, other = labels.shuffled(recipe.labels, shared["seed"])
     row.prompt = _rewritten(given, recipe, row.order)
-    row.request = _request(row.prompt, recipe, shared)
+    row.request = _request(_with_files(row.prompt, paths), recipe, shared)
     if row.order and (control := _rewritten(given, recipe, other)) != row.prompt:
-        row.control = _request(control, recipe, shared)
+        row.control = _request(_with_files(control, paths), recipe, shared)
 
 
 def _answer(record: InputRow, name: str) -> Any:
@@ -114,22 +137,22 @@ def _answer(record: InputRow, name: str) -> Any:
 
 
 def _prompt(record: InputRow, recipe: Recipe) -> str | list[Any]:
-    names = prompt_columns(recipe)
-    for name in names:
+    """Empty if the row has none."""
+    for name in prompt_columns(recipe):
         if problem := record.problem_in([name]):
             raise _BadRow(problem)
         value = strict_json.checked(record.fields.get(name))
         if isinstance(value, str) and tidy(value):
-            if name != "messages" and not (record.in_table and chats.is_chat(value)):
+            if name != "messages" and not (record.in_table and (chats.is_chat(value) or inline.holds_parts(value))):
                 return value
             value = _parsed(name, value)
         if value and isinstance(value, list):
-            return value
+            return inline.as_chat(value)
         if isinstance(value, dict) and "0" in value:
             raise _BadRow(f'{name} holds a whole column. In pandas, save it with to_json(orient="records")')
         if not isinstance(value, str | list | None):
             raise _BadRow(f"{name} is neither text nor a list of messages")
-    raise _BadRow(f"it has no {' or '.join(names)}")
+    return ""
 
 
 def _group(record: InputRow, recipe: Recipe) -> dict[str, Any]:
@@ -180,9 +203,17 @@ def _rewritten(prompt: str | list[Any], recipe: Recipe, order: list[str] | None)
             if isinstance(turn.get("content"), str):
                 turns[place] = {**turn, "content": _rewritten_text(turn["content"], recipe, order)}
             elif recipe.marker or recipe.instruction or order:
-                raise _BadRow("to be rewritten, the last user message must have its content as text")
+                turns[place] = {**turn, "content": _rewritten_parts(turn.get("content"), recipe, order)}
             break
     return turns
+
+
+def _rewritten_parts(parts: Any, recipe: Recipe, order: list[str] | None) -> list[Any]:
+    texts = [each for each in parts if isinstance(each, dict) and "text" in each] if isinstance(parts, list) else None
+    if texts is None or len(texts) > 1 or not all(isinstance(each["text"], str) for each in texts):
+        raise _BadRow("to be rewritten, the last user message must have its text in one piece")
+    new = {"type": "text", "text": _rewritten_text(texts[0]["text"] if texts else "", recipe, order)}
+    return [new if each is texts[0] else each for each in parts] if texts else [*parts, new]
 
 
 def _rewritten_text(text: str, recipe: Recipe, order: list[str] | None) -> str:
@@ -200,12 +231,17 @@ def _rewritten_text(text: str, recipe: Recipe, order: list[str] | None) -> str:
     if order:
         text = labels.reordered(text, order)
     if recipe.instruction:
-        text += "\n\n" + recipe.instruction.replace("{labels}", ", ".join(order or recipe.labels or []))
+        instruction = recipe.instruction.replace("{labels}", ", ".join(order or recipe.labels or []))
+        text = f"{text}\n\n{instruction}" if text or closing else instruction
     return text + closing
 
 
 def _is_raw(text: str, recipe: Recipe) -> bool:
     return not recipe.workup and (not recipe.template or _OPENS in text)
+
+
+def _with_files(prompt: str | list[Any], paths: list[Path]) -> str | list[Any]:
+    return attach(prompt, paths) if paths else prompt
 
 
 def _request(prompt: str | list[Any], recipe: Recipe, shared: dict[str, Any]) -> JobRequest:

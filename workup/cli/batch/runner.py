@@ -99,6 +99,8 @@ class Batch:
 
     def _check_stages(self, session: Session) -> None:
         """The API would refuse these row by row."""
+        if self.recipe.attach_column and session.stages.media in ([], ["embeddings"]):
+            raise SetupError("--attach-column: this model takes no images, PDFs, video or audio.")
         chain, part = session.stages.chain, self.recipe.stages
         if part and part != [stage for stage in chain if stage in part]:
             raise SetupError(f"--stages: choose from {', '.join(chain)}, once each and in that order.")

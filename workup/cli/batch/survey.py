@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from workup.cli.batch.attachments import columns_of
 from workup.cli.batch.recipe import Recipe
 from workup.cli.batch.records import InputRow, column_name
 from workup.cli.batch.rows import answer_column, ends_in_answer, prompt_columns, records_of
@@ -41,7 +42,13 @@ def survey_of(source: Path, recipe: Recipe) -> Survey:
             problem = f"{source}, line {record.line}: {cause}. No row can run."
     if not survey.rows:
         raise SetupError(f"{source} holds no rows.")
-    if not has_prompt:
+    for name in columns_of(recipe):
+        if name not in survey.headings:
+            raise SetupError(problem or f"{source} has no column {name}. Correct --attach-column.")
+    if not has_prompt and recipe.attach_column and not recipe.prompt_column:
+        advice = "If a column holds their text, name it with --prompt-column."
+        survey.remarks["no prompts"] = f"No row has {' or '.join(prompts)}, so the files go alone. {advice}"
+    elif not has_prompt:
         advice = "Name the column with --prompt-column" + ("." if recipe.workup else ", or give --workup for cases.")
         raise SetupError(problem or f"{source}: no row has {' or '.join(prompts)}. {advice}")
     if needs_answer and not has_answer:

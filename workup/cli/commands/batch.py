@@ -18,6 +18,12 @@ def batch(
     out: Annotated[Path, Option(metavar="FOLDER", help="Where the outputs go.")],
     sheet: Annotated[str | None, Option(help="Of a workbook. Default: the one that has the prompts.")] = None,
     prompt_column: Annotated[str | None, Option(help="Default: messages or prompt; for --workup, case too.")] = None,
+    attach_column: Annotated[
+        list[str] | None, Option(help="Holds paths of images, PDFs, video or audio. Repeat it for several columns.")
+    ] = None,
+    attach_root: Annotated[
+        Path | None, Option(metavar="FOLDER", help="Where those paths start, and must stay. Default: INPUT's folder.")
+    ] = None,
     answer_column: Annotated[str | None, Option(help="The right answers, to score against. Default: response.")] = None,
     answer_field: Annotated[str | None, Option(metavar="A.B", help="Score this field of a JSON output.")] = None,
     stage: Annotated[str, Option(help="The stage whose adapter answers the prompts.")] = "base",

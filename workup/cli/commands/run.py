@@ -25,6 +25,10 @@ app = typer.Typer()
 def run(
     case_file: Annotated[str | None, typer.Argument(help="Plain text or JSON. - is standard input.")] = None,
     example: Annotated[bool, typer.Option("--example", help="Run an example case. CASE_FILE may name one.")] = False,
+    files: Annotated[
+        list[Path] | None,
+        typer.Option("--attach", metavar="FILE", help="An image, a PDF, a video or audio. Repeat it for several."),
+    ] = None,
     stages: StageList = None,
     inputs: Annotated[
         list[str] | None, typer.Option("--input", metavar="STAGE=TEXT", help="Extra text for a stage, or STAGE=@FILE.")
@@ -41,9 +45,12 @@ def run(
     from workup.cli.cases import example_case, read_case, read_inputs
     from workup.cli.outputs import status_of
     from workup.cli.progress import watch
-    from workup.types import ResumeRequest
+    from workup.client import attach
+    from workup.types import ResumeRequest, WorkupRequest
 
-    if bool(resume) == bool(case_file or example):
+    if resume and files:
+        raise SetupError("A resumed work-up keeps its case and its files. To attach others, run a new one.")
+    if bool(resume) == bool(case_file or example or files):
         raise SetupError("Give either a CASE_FILE or --resume ID. `workup run --example` runs an example case.")
     asked = from_options(
         ResumeRequest,
@@ -54,7 +61,11 @@ def run(
         on_cut=on_cut,
         group=group,
     )
-    case = None if resume else read_case(example_case(case_file) if example else Path(str(case_file)))
+    case = read_case(example_case(case_file) if example else Path(str(case_file))) if case_file or example else None
+    if files and case:
+        case.case = attach(case.case, files)
+    elif files:
+        case = WorkupRequest(case=attach("", files))
     with connected(url, worker=True) as session:
         session.slots()
         # Someone is waiting for it, so it goes first unless the file says otherwise.
