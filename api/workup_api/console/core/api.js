@@ -51,6 +51,8 @@ export async function create(path, body) {
   const made = await call("POST", path, { body, headers: { "Idempotency-Key": unanswered.get(asked) } }).catch(
     (error) => {
       if (error.status === 0) error.message += " This may have been stored. Sent again unchanged, it runs only once.";
+      // A refusal stored nothing, and what was asked may hold large files.
+      if (!error.passing) unanswered.delete(asked);
       throw error;
     },
   );

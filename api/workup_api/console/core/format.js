@@ -2,6 +2,8 @@
 
 export const number = (value) => value.toLocaleString("en", { maximumFractionDigits: value < 10 ? 2 : 1 });
 export const count = (value, one, many = `${one}s`) => `${number(value)} ${value === 1 ? one : many}`;
+export const bytes = (size) => (size < 1e6 ? `${Math.ceil(size / 1e3)} kB` : `${Number((size / 1e6).toFixed(1))} MB`);
+export const listed = (names) => new Intl.ListFormat("en-GB").format(names);
 export const short = (id) => id.slice(0, 8);
 export const clock = (time) => new Date(time).toLocaleTimeString([], { timeStyle: "short" });
 export const moment = (time) => new Date(time).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" });

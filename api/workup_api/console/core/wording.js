@@ -1,6 +1,6 @@
 // Puts the API's refusals and failures into the words of the console's forms.
 
-import { words } from "./format.js";
+import { bytes, words } from "./format.js";
 
 export const LABELS = {
   max_new_tokens: "Token limit",
@@ -24,14 +24,21 @@ const COMPLAINTS = {
 export const reword = (message) => Object.entries(PHRASES).reduce((text, pair) => text.replaceAll(...pair), message);
 
 /** `detail` is a sentence, or a list of the fields that were refused. */
-export function refusal(status, { detail = `The API answered with status ${status}.` }) {
-  // A proxy may give this status too.
-  if (status === 413) return TOO_LONG;
+export function refusal(status, { detail = `The API answered with status ${status}.`, code }) {
+  if (status === 413 && code !== "media_too_large") return tooLarge(detail);
   if (!Array.isArray(detail)) return reword(detail);
   const byField = Map.groupBy(detail, ({ loc }) => loc[1] ?? "request");
   // A field that may take several forms is refused once for each. Those of a form that was not meant are left out.
   const meant = (errors) => errors.find(({ type }) => !/^literal_error$|_type$/.test(type)) ?? errors[0];
   return [...byField].map(([name, errors]) => complaint(LABELS[name] ?? words(name), meant(errors))).join(" ");
+}
+
+/** A proxy may refuse a body too, and names no limit. */
+function tooLarge(detail) {
+  const [, most] = /beside (\d+) bytes of media/.exec(detail) ?? [];
+  if (!most && detail.startsWith?.("The body is over")) return TOO_LONG;
+  const limit = most ? ` Its files may have ${bytes(Number(most))} in all.` : "";
+  return `It is too large to send.${limit} Remove a file, or shorten the text.`;
 }
 
 function complaint(label, { type, msg }) {

@@ -3,9 +3,11 @@
 import { create, get, poll } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { bind, discardDrafts, draftOf } from "../core/drafts.js";
+import { mediaIn, textOf, withMedia } from "../core/media.js";
 import { go, show } from "../core/router.js";
 import { isKept, jobsOf, loadLineup } from "../core/stages.js";
 import { caseForm, caseValues } from "../parts/case.js";
+import { picker } from "../parts/picker.js";
 import { card, field, heading, idLink, note, problems, select, textArea } from "../parts/widgets.js";
 
 export async function newPage({ query, signal }) {
@@ -14,7 +16,7 @@ export async function newPage({ query, signal }) {
   const kind = lineup.takes_cases ? "workups" : "jobs";
   const request = source ? await readSource(kind, source, signal) : undefined;
   const copy = source && note("plain", "A copy of", idLink(kind, source), ". It runs, and is erased, on its own.");
-  if (!lineup.takes_cases) return promptPage(lineup, source, request, copy);
+  if (!lineup.takes_cases) return promptPage(lineup, source, request, copy, signal);
 
   const { values, discard } = draftOf("case", source, caseValues(request, lineup));
   const done = (workup) => {
@@ -27,7 +29,7 @@ export async function newPage({ query, signal }) {
     heading("New work-up", { below: "A case goes through the stages in order, and each output gets a receipt." }),
     lineup.notice && note("warn", "Example model.", lineup.notice),
     copy,
-    caseForm(lineup, examples.items, values, done),
+    caseForm(lineup, examples.items, values, signal, done),
   ];
 }
 
@@ -43,24 +45,29 @@ async function readSource(kind, id, signal) {
 }
 
 /** Adapters with no stage file take whole prompts, one stage at a time. */
-function promptPage(lineup, source, request, copy) {
+function promptPage(lineup, source, request, copy, signal) {
   const names = [...lineup.stages.filter((stage) => stage.available).map((stage) => stage.name), "base"];
-  const start = request ? { stage: "hpi", prompt: "", ...request } : { stage: names[0], prompt: "" };
+  const { messages, ...sent } = request ?? { stage: names[0] };
+  const start = { stage: "hpi", prompt: messages ? textOf(messages[0]) : "", media: mediaIn(messages), ...sent };
   const { values, discard } = draftOf("prompt", source, start);
   const stage = bind(select(names.map((name) => [name, lineup.title(name)])), values, "stage");
-  const prompt = bind(textArea({ rows: 12, required: true }), values, "prompt");
+  const prompt = bind(textArea({ rows: 12 }), values, "prompt");
+  const files = picker(lineup, values.media, prompt, signal);
   stage.required = true;
   const { element: problem, guard } = problems();
   const run = async () => {
-    const job = await create("v1/jobs", { stage: stage.value, prompt: prompt.value });
+    await files.ready();
+    const asked = values.media.length ? { messages: withMedia(prompt.value, values.media) } : { prompt: prompt.value };
+    const job = await create("v1/jobs", { stage: stage.value, ...asked });
     discard();
     go(`/jobs/${job.id}`);
   };
+  const fields = [field("Stage", stage), field("Prompt", prompt), files.element];
   const button = h("div.buttons", h("button.primary", "Run job"));
   return [
     heading("New job"),
     note("plain", "There is no stage file.", "To run whole work-ups, write one with ", h("code", "workup init"), "."),
     copy,
-    h("form", { onsubmit: guard(run) }, card("Job", field("Stage", stage), field("Prompt", prompt), problem, button)),
+    h("form", { onsubmit: guard(run) }, card("Job", fields, problem, button)),
   ];
 }

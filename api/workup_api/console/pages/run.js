@@ -6,9 +6,11 @@ import { fill, h, refill } from "../core/dom.js";
 import { follow } from "../core/events.js";
 import { count, moment, short, words } from "../core/format.js";
 import { discardDrafts } from "../core/drafts.js";
+import { mediaIn } from "../core/media.js";
 import { show } from "../core/router.js";
 import { altered, hasEnded, isKept, jobsOf, loadLineup, nounOf, pathOf } from "../core/stages.js";
 import { actions } from "../parts/actions.js";
+import { Gallery } from "../parts/gallery.js";
 import { statusPill } from "../parts/outcome.js";
 import { receipt, receipts } from "../parts/receipt.js";
 import { StageCard } from "../parts/stage.js";
@@ -36,6 +38,8 @@ class RunView {
   #aside = h("div.stack");
   #audit = h("div");
   #looked = new Set();
+  // For each job whose input has been read: whether that had media.
+  #hadMedia = new Map();
   #connected = true;
   #following = false;
   // What was sent, or the reason why it cannot be shown.
@@ -45,6 +49,7 @@ class RunView {
   constructor(run, lineup, signal) {
     Object.assign(this, { run, lineup, signal });
     this.cards = new Map(jobsOf(run).map((job, place) => [job.id, new StageCard(job, lineup, run.jobs && place + 1)]));
+    this.gallery = new Gallery(signal);
     this.actions = actions(() => ({ run: this.run, request: this.#request }), lineup, this.#problems.guard);
     this.elements = [
       heading(`${words(nounOf(run))} ${short(run.id)}`, {
@@ -61,7 +66,7 @@ class RunView {
           "div.stages",
           [...this.cards.values()].map((each) => each.element),
         ),
-        h("div.stack", panel(run.jobs ? "Case" : "Request", this.#case), this.#aside),
+        h("div.stack", panel(run.jobs ? "Case" : "Request", this.#case), this.gallery.element, this.#aside),
       ),
       this.#audit,
     ];
@@ -107,6 +112,7 @@ class RunView {
     this.run = run;
     if (!jobsOf(run).every(isKept)) {
       this.#request = null;
+      this.gallery.clear();
       discardDrafts(run.id);
     }
     for (const job of jobsOf(run)) this.cards.get(job.id).setJob(job);
@@ -119,6 +125,8 @@ class RunView {
     refill(this.#status, statusPill(run));
     refill(this.#about, about(run));
     refill(this.#case, this.#requestText());
+    this.gallery.show(mediaIn(this.#request?.messages ?? this.#request?.case));
+    this.#drawAudience();
     refill(
       this.#notes,
       !this.#connected && note("warn", "The connection broke.", "The work goes on, and this page will catch up."),
@@ -136,6 +144,19 @@ class RunView {
     for (const job of jobsOf(run)) this.#loadInput(job);
   }
 
+  /** An ended stage is listed by what it was given, since the stage file may have changed. */
+  #drawAudience() {
+    const place = (job) => {
+      if (this.#hadMedia.has(job.id)) return this.#hadMedia.get(job.id) ? "Given to" : "Not given to";
+      if (hasEnded(job)) return !job.started_at && "Not given to";
+      const sees = this.#request?.messages || (this.lineup.find(job.stage)?.sees_media ?? true);
+      return sees ? "To be given to" : "Not given to";
+    };
+    const groups = Map.groupBy(jobsOf(this.run), place);
+    const titles = (name) => (groups.get(name) ?? []).map((job) => this.lineup.title(job.stage));
+    this.gallery.setStages(["Given to", "To be given to", "Not given to"].map((name) => [name, titles(name)]));
+  }
+
   #requestText() {
     const { run, lineup } = this;
     const gone = jobsOf(run).find((job) => !isKept(job));
@@ -145,10 +166,11 @@ class RunView {
     }
     if (gone) return h("p.nothing", `${words(gone.text_state)}.`);
     if (!this.#request) return this.#unreadable && note("bad", "It cannot be shown.", this.#unreadable.message);
-    const { case: given, messages, prompt, input, inputs = input ? { [run.stage]: input } : {} } = this.#request;
+    const { case: given, messages, prompt, prompt_embeds, input, inputs = input ? { [run.stage]: input } : {} } = this.#request;
     const own = messages ?? prompt;
+    const none = prompt_embeds ? "The prompt was given as embeddings." : "It has no case or prompt of its own.";
     return [
-      given ? caseText(given) : own ? transcript(own) : h("p.nothing", "It has no case or prompt of its own."),
+      given ? caseText(given) : own ? transcript(own) : h("p.nothing", none),
       extraInputs(Object.entries(inputs).map(([stage, text]) => [lineup.title(stage), text])),
     ];
   }
@@ -160,7 +182,13 @@ class RunView {
     // The outputs stand without it, and the shell says when the API is down.
     const evidence = await get(`v1/jobs/${job.id}/evidence`, this.signal).catch(() => null);
     const request = evidence?.jobs[0].request;
-    if (request) this.cards.get(job.id).setRequest(request);
+    if (!request) return;
+    this.cards.get(job.id).setRequest(request);
+    const media = mediaIn(request.messages);
+    this.#hadMedia.set(job.id, media.length > 0);
+    // A later stage's own request has no case, and so no files.
+    if (!this.run.jobs && isKept(this.run)) this.gallery.show(media);
+    this.#drawAudience();
   }
 }
 

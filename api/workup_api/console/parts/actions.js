@@ -3,6 +3,7 @@
 import { call, create, download } from "../core/api.js";
 import { announce, h } from "../core/dom.js";
 import { short } from "../core/format.js";
+import { isNote } from "../core/media.js";
 import { go, show } from "../core/router.js";
 import { hasEnded, isKept, jobsOf, nounOf, pathOf } from "../core/stages.js";
 import { askToResume, canResume } from "./resume.js";
@@ -71,10 +72,11 @@ export function actions(current, lineup, guard) {
   };
 }
 
-/** The first page takes a case, or with no stage file a bare prompt. */
+/** The first page takes a case, or with no stage file a bare prompt, which may have files. */
 function fitsTheForm(run, request, lineup) {
   if (run.jobs) return lineup.takes_cases;
-  return !lineup.takes_cases && Object.keys(request).every((name) => name === "stage" || name === "prompt");
+  const fields = ["stage", request.messages && isNote(request.messages) ? "messages" : "prompt"];
+  return !lineup.takes_cases && Object.keys(request).every((name) => fields.includes(name));
 }
 
 function askToErase(run, path) {

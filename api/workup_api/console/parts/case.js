@@ -3,8 +3,10 @@
 import { create } from "../core/api.js";
 import { fill, h } from "../core/dom.js";
 import { bind } from "../core/drafts.js";
-import { words } from "../core/format.js";
+import { listed, words } from "../core/format.js";
+import { isNote, mediaIn, textOf, withMedia } from "../core/media.js";
 import { otherSpeakers, readInterview, writeInterview } from "./interview.js";
+import { picker } from "./picker.js";
 import { plan, planValues } from "./plan.js";
 import { shelf } from "./shelf.js";
 import { card, problems, segments, textArea } from "./widgets.js";
@@ -14,8 +16,18 @@ const PLACEHOLDERS = {
   Interview: "Clinician: What brings you in?\nPatient: …\n\nBegin each turn with its speaker.",
 };
 
-const typedForm = (given) =>
-  typeof given === "string" ? { kind: "Text", text: given } : { kind: "Interview", text: writeInterview(given) };
+function typedForm(given) {
+  const media = mediaIn(given);
+  if (typeof given === "string") return { kind: "Text", text: given, media };
+  return isNote(given)
+    ? { kind: "Text", text: textOf(given[0]), media }
+    : { kind: "Interview", text: writeInterview(given), media };
+}
+
+function seenBy({ chain, find, title }) {
+  const seeing = chain.filter((name) => find(name).sees_media).map(title);
+  return seeing.length ? `They are given to ${listed(seeing)}.` : "No stage in the stage file sees them.";
+}
 
 /** The values that `caseForm` starts from: those of an earlier request, or none. */
 export const caseValues = (request, lineup) => ({
@@ -28,8 +40,9 @@ export const caseValues = (request, lineup) => ({
 });
 
 /** `done` is given the work-up, once the API has stored it. */
-export function caseForm(lineup, examples, values, done) {
-  const area = bind(textArea({ rows: 14, required: true, "aria-label": "Case" }), values, "text");
+export function caseForm(lineup, examples, values, signal, done) {
+  const area = bind(textArea({ rows: 14, "aria-label": "Case" }), values, "text");
+  const files = picker(lineup, values.media, area, signal, seenBy(lineup));
   const fields = plan(lineup, lineup.chain, values);
   const speakers = otherSpeakers(values.speakers);
   const kinds = h("div");
@@ -55,11 +68,13 @@ export function caseForm(lineup, examples, values, done) {
     if (hasFindings()) aside.put({ reason, inputs: { ...values.inputs } });
     setFindings({});
   };
-  const replaceAll = ({ kind, text, inputs }, example = null) => {
+  const replaceAll = ({ kind, text, inputs, media }, example = null) => {
     const isUntouched = values.example && JSON.stringify(values.example.inputs) === JSON.stringify(values.inputs);
-    if (!isUntouched && (values.text.trim() || hasFindings())) {
+    const attached = values.media.splice(0, Infinity, ...media);
+    if (attached.length || (!isUntouched && (values.text.trim() || hasFindings()))) {
       aside.put({
-        reason: "What you typed is set aside.",
+        reason: attached.length ? "Your case is set aside, with its files." : "What you typed is set aside.",
+        media: attached,
         kind: values.kind,
         text: values.text,
         inputs: { ...values.inputs },
@@ -67,6 +82,7 @@ export function caseForm(lineup, examples, values, done) {
     }
     Object.assign(values, { kind, text, example });
     setFindings(inputs);
+    files.draw();
     draw();
   };
   const aside = shelf(values.aside, (item) => {
@@ -100,9 +116,11 @@ export function caseForm(lineup, examples, values, done) {
 
   const { element: problem, guard } = problems();
   const run = async () => {
+    await files.ready();
     const { inputs, stages, ...options } = fields.read();
+    const isText = values.kind === "Text" || (values.media.length > 0 && !area.value.trim());
     const body = {
-      case: values.kind === "Text" ? area.value : readInterview(area.value, values.speakers),
+      case: withMedia(isText ? area.value : readInterview(area.value, values.speakers), values.media),
       inputs: onlySet(inputs),
       stages: stages.length < lineup.chain.length ? stages : undefined,
       ...onlySet(options),
@@ -120,6 +138,7 @@ export function caseForm(lineup, examples, values, done) {
         "div.body",
         area,
         speakers.element,
+        files.element,
         offers.length > 0 && h("div.examples", h("span.muted", "Or pick an example:"), offers.map(offer)),
         aside.element,
       ),

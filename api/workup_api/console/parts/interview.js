@@ -4,6 +4,7 @@
 
 import { fill, h } from "../core/dom.js";
 import { words } from "../core/format.js";
+import { textOf } from "../core/media.js";
 import { field, select } from "./widgets.js";
 
 // Up to three words and a colon, which neither a time nor a web address has there.
@@ -20,8 +21,6 @@ const CHOICES = [
   ["none", "Not a speaker"],
 ];
 
-export const textOf = ({ content }) =>
-  Array.isArray(content) ? content.map((part) => part.text).join("\n") : (content ?? "");
 export const speakerOf = ({ role, name }) =>
   `${{ assistant: "Clinician", user: "Patient" }[role] ?? words(role)}${name ? ` (${name})` : ""}`;
 export const writeInterview = (turns) =>

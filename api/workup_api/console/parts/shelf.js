@@ -3,7 +3,7 @@
 import { fill, h } from "../core/dom.js";
 import { note } from "./widgets.js";
 
-/** Each of `items` has a `reason`, and the `inputs` and perhaps the `text` that it holds. `restore` is given one. */
+/** Each of `items` has a `reason`, its `inputs`, and perhaps a case's `text` and `media`. `restore` is given one. */
 export function shelf(items, restore) {
   const element = h("div.slot", { role: "status" });
   const take = (item) => {
@@ -12,7 +12,8 @@ export function shelf(items, restore) {
     return item;
   };
   const line = (item) => {
-    const excerpt = (item.text || Object.values(item.inputs).join(" ")).trim();
+    const files = item.media?.map(({ title }) => title).join(", ");
+    const excerpt = [files, (item.text || Object.values(item.inputs).join(" ")).trim()].filter(Boolean).join(" · ");
     const button = (name, onclick) => h("button.quiet", { type: "button", onclick }, name);
     const buttons = h(
       "div.buttons",

@@ -71,7 +71,8 @@ export class StageCard {
   }
 
   #input() {
-    const { messages, raw_prompt, prompt_token_ids } = this.#request ?? {};
+    const { messages, raw_prompt, prompt_token_ids, prompt_embeds } = this.#request ?? {};
+    if (prompt_embeds) return h("p.nothing", "The prompt was given as embeddings.");
     if (this.#request) return transcript(messages ?? raw_prompt ?? `Token ids: ${prompt_token_ids.join(" ")}`);
     return h("p.nothing", "The input is shown once the stage has ended.");
   }

@@ -2,16 +2,24 @@
 
 import { h } from "../core/dom.js";
 import { words } from "../core/format.js";
-import { speakerOf, textOf } from "./interview.js";
+import { isNote, mediaIn, textOf } from "../core/media.js";
+import { speakerOf } from "./interview.js";
 
 /** `given` is text or messages. `name` labels a message, by its role unless told otherwise. */
 export function transcript(given, name = ({ role }) => words(role)) {
   if (typeof given === "string") return h("div.document", h("p", { dir: "auto" }, given.trim()));
-  const turn = (message) => h("div", h("dt", name(message)), h("dd", h("p", { dir: "auto" }, textOf(message).trim())));
+  const turn = (message) => h("div", h("dt", name(message)), h("dd", said(message)));
   return h("div.document", h("dl", given.map(turn)));
 }
 
-export const caseText = (given) => transcript(given, speakerOf);
+/** A message's text, and the names of its files. */
+function said(message) {
+  const text = textOf(message).trim();
+  const files = mediaIn([message]).map(({ title }) => h("p.muted", "Attached: ", h("bdi", title)));
+  return [h("p", { dir: "auto" }, text), files];
+}
+
+export const caseText = (given) => (isNote(given) ? h("div.document", said(given[0])) : transcript(given, speakerOf));
 
 /** Pairs of a stage's title and its extra input, set apart from the case, since they are not the patient's words. */
 export function extraInputs(pairs) {

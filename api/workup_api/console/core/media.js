@@ -1,0 +1,161 @@
+// The media in a request's messages. A name and a type are their sender's word, so the first is only ever text, and
+// the second reaches the browser only if it is of a kind that cannot run a script.
+
+export const NOUNS = { image: "images", pdf: "PDFs", video: "video", audio: "audio" };
+const TITLES = { image: "Image", pdf: "PDF", video: "Video", audio: "Audio", embeddings: "Prompt embeddings" };
+// For each type of part: its kind, and the key that holds its data.
+const PARTS = {
+  image_url: ["image", "url"],
+  video_url: ["video", "url"],
+  audio_url: ["audio", "url"],
+  input_audio: ["audio", "data"],
+  file: ["pdf", "file_data"],
+  prompt_embeds: ["embeddings", "data"],
+};
+// With their suffixes. A browser knows only some of them.
+const TYPES = {
+  "image/jpeg": "jpg jpeg jfif",
+  "image/png": "png",
+  "image/heic": "heic",
+  "image/heif": "heif hif",
+  "image/avif": "avif",
+  "image/webp": "webp",
+  "image/tiff": "tiff tif",
+  "image/gif": "gif",
+  "image/bmp": "bmp",
+  "application/pdf": "pdf",
+  "video/mp4": "mp4 m4v",
+  "video/quicktime": "mov",
+  "video/webm": "webm",
+  "video/x-matroska": "mkv",
+  "video/x-msvideo": "avi",
+  "video/3gpp": "3gp",
+  "video/ogg": "ogv",
+  "audio/wav": "wav",
+  "audio/mpeg": "mp3",
+  "audio/mp4": "m4a",
+  "audio/aac": "aac",
+  "audio/flac": "flac",
+  "audio/ogg": "ogg oga opus",
+  "audio/webm": "weba",
+  "audio/aiff": "aiff aif",
+  "audio/amr": "amr",
+  "audio/x-caf": "caf",
+};
+
+const suffixes = (type) => TYPES[type].split(" ");
+const typeBySuffix = (name) =>
+  Object.keys(TYPES).find((type) => suffixes(type).some((suffix) => name.toLowerCase().endsWith(`.${suffix}`)));
+const kindOf = (type) => (type === "application/pdf" ? "pdf" : type?.split("/")[0]);
+export const kindOfFile = (file) => kindOf(typeOfFile(file));
+const typeOfFile = ({ name, type }) => typeBySuffix(name) ?? (Object.hasOwn(TYPES, type) ? type : undefined);
+export const suffixesOf = (kinds) =>
+  Object.keys(TYPES)
+    .filter((type) => kinds.includes(kindOf(type)))
+    .flatMap(suffixes);
+
+/** One content part that is no text. Its data is private, so that comparing a draft does not copy it. */
+export class Medium {
+  #part;
+  #payload;
+  #type;
+
+  /** `turn` is its message's index, and `trailing` whether it stands after that message's text. */
+  constructor(part, turn = null, trailing = false) {
+    const [kind, key] = PARTS[part.type];
+    const held = kind === "embeddings" ? part : part[part.type];
+    this.#part = part;
+    this.#payload = typeof held === "string" ? held : held[key];
+    const stated = /^data:([^,;]*)/.exec(this.#payload)?.[1].toLowerCase();
+    const byType = part.type === "file" && /^(image|video|audio)(?=\/|$)/.exec(stated)?.[0];
+    this.kind = byType || kind;
+    this.name = typeof held.filename === "string" ? held.filename : "";
+    const guesses = [
+      stated?.replace("/x-", "/"),
+      stated,
+      typeBySuffix(this.name),
+      typeof held.format === "string" && typeBySuffix(`.${held.format}`),
+      "application/pdf",
+    ];
+    this.#type = guesses.find((type) => Object.hasOwn(TYPES, type) && kindOf(type) === this.kind);
+    Object.assign(this, { turn, trailing });
+  }
+
+  static read(file) {
+    return new Promise((resolve, reject) => {
+      const reader = new FileReader();
+      const part = () => ({ type: "file", file: { filename: file.name, file_data: reader.result } });
+      reader.onload = () => resolve(new Medium(part()));
+      reader.onerror = () => reject(reader.error);
+      reader.readAsDataURL(file.slice(0, file.size, typeOfFile(file)));
+    });
+  }
+
+  get part() {
+    return this.#part;
+  }
+
+  get title() {
+    return this.name || TITLES[this.kind];
+  }
+
+  /** In bytes, near enough. */
+  get size() {
+    return Math.round((this.#base64.length * 3) / 4);
+  }
+
+  /** It ends as its type does, so that a saved file does not open as a page or a program. */
+  get savedName() {
+    const name = this.name || this.kind;
+    return kindOf(typeBySuffix(name)) === this.kind ? name : `${name}.${this.#type ? suffixes(this.#type)[0] : "bin"}`;
+  }
+
+  /** A PDF can hold scripts, so the browser is not told that it is one. */
+  blob() {
+    const text = atob(this.#base64);
+    const bytes = new Uint8Array(text.length);
+    for (let place = 0; place < text.length; place++) bytes[place] = text.charCodeAt(place);
+    return new Blob([bytes], { type: (this.kind !== "pdf" && this.#type) || "application/octet-stream" });
+  }
+
+  get #base64() {
+    return this.#payload.slice(this.#payload.indexOf(",") + 1);
+  }
+}
+
+const partsOf = ({ content }) => (Array.isArray(content) ? content : []);
+const isText = ({ type }) => type === "text";
+export const textOf = (message) =>
+  typeof message.content === "string"
+    ? message.content
+    : partsOf(message)
+        .filter(isText)
+        .map(({ text }) => text)
+        .join("\n");
+
+/** `given` is text, messages or nothing. */
+export function mediaIn(given) {
+  return (Array.isArray(given) ? given : []).flatMap((message, turn) => {
+    const firstText = partsOf(message).findIndex(isText);
+    const medium = (part, place) => (isText(part) ? [] : new Medium(part, turn, firstText >= 0 && place > firstText));
+    return partsOf(message).flatMap(medium);
+  });
+}
+
+/** Whether these messages are only a text with files. */
+export const isNote = (given) => given.length === 1 && !given[0].name && mediaIn(given).length > 0;
+
+/** Text or messages, with the media. Each goes back to its turn if that is the user's, and else to the user's last. */
+export function withMedia(given, media) {
+  if (!media.length) return given;
+  const turns = typeof given === "string" ? [{ role: "user", content: given }] : [...given];
+  if (!turns.some(({ role }) => role === "user")) turns.push({ role: "user", content: "" });
+  const last = turns.findLastIndex(({ role }) => role === "user");
+  return turns.map(({ role, content }, place) => {
+    const own = media.filter(({ turn }) => (turns[turn]?.role === "user" ? turn : last) === place);
+    const parts = own.map(({ part }) => part);
+    const after = own.findIndex(({ trailing }) => trailing);
+    if (content.trim()) parts.splice(after < 0 ? own.length : after, 0, { type: "text", text: content });
+    return { role, content: own.length ? parts : content };
+  });
+}

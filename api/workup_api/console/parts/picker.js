@@ -1,0 +1,109 @@
+// Attaches files to a form: by the picker, a drop or a paste. They are held in memory alone.
+
+import { announce, fill, h } from "../core/dom.js";
+import { bytes, listed } from "../core/format.js";
+import { kindOfFile, Medium, NOUNS, suffixesOf } from "../core/media.js";
+import { note } from "./widgets.js";
+
+// The highest WORKUP_MAX_MEDIA_BYTES. No server takes more, so more is not read into memory.
+const MOST_BYTES = 200_000_000;
+
+/**
+ * Keeps `media` up to date. `area` holds the text, which is required unless there are files.
+ * `ready` resolves when the chosen files have been read, and `draw` shows `media` anew.
+ */
+export function picker(lineup, media, area, signal, seenBy = "") {
+  // Until a worker has loaded its model nobody knows, and the job will tell.
+  const kinds = Object.keys(NOUNS).filter((kind) => lineup.media?.includes(kind) ?? true);
+  const taken = listed(kinds.map((kind) => NOUNS[kind]));
+  const list = h("ol.files", { "aria-label": "Attached files" });
+  const refusals = h("div.slot", { role: "alert" });
+  let reading = Promise.resolve();
+  const addresses = [];
+
+  const release = () => addresses.splice(0).forEach(URL.revokeObjectURL);
+  const thumbnail = (medium) => {
+    addresses.push(URL.createObjectURL(medium.blob()));
+    return h("img", { src: addresses.at(-1), alt: "", onerror: ({ target }) => target.remove() });
+  };
+  const line = (medium, place) => {
+    const onclick = () => {
+      media.splice(place, 1);
+      announce(`${medium.title} is removed.`);
+      draw();
+      ([...list.querySelectorAll("button")].at(Math.min(place, media.length - 1)) ?? button).focus();
+    };
+    return h(
+      "li",
+      h("span.step", place + 1),
+      medium.kind === "image" && thumbnail(medium),
+      h("bdi", medium.title),
+      h("small.muted", bytes(medium.size)),
+      h("button.quiet", { type: "button", "aria-label": `Remove ${medium.title}`, onclick }, "Remove"),
+    );
+  };
+  const draw = () => {
+    release();
+    area.required = !media.length;
+    if (!signal.aborted) fill(list, media.map(line));
+  };
+
+  const whyNot = (file) => {
+    if (!kinds.length) return "This model takes only text.";
+    if (!kindOfFile(file)) return `Its suffix is none of these: ${suffixesOf(kinds).join(", ")}.`;
+    if (!kinds.includes(kindOfFile(file))) return `This model takes ${taken}, but no ${NOUNS[kindOfFile(file)]}.`;
+    if (!file.size) return "It is empty.";
+    const total = media.reduce((sum, { size }) => sum + size, file.size);
+    return total > MOST_BYTES && `The files would have ${bytes(total)}, which is more than the server takes.`;
+  };
+  const addOne = async (file) => {
+    const refuse = (why) => refusals.append(note("bad", [h("bdi", file.name), " is not attached."], why));
+    if (whyNot(file)) return refuse(whyNot(file));
+    const medium = await Medium.read(file).catch(() => refuse("It cannot be read."));
+    if (!medium) return;
+    media.push(medium);
+    announce(`${medium.title} is attached.`);
+  };
+  const add = (files) => {
+    fill(refusals);
+    for (const file of files) reading = reading.then(() => addOne(file));
+    reading = reading.then(draw);
+  };
+
+  const input = h("input", {
+    type: "file",
+    multiple: true,
+    hidden: true,
+    accept: suffixesOf(kinds)
+      .map((suffix) => `.${suffix}`)
+      .join(","),
+    onchange: () => {
+      add(input.files);
+      input.value = "";
+    },
+  });
+  const button = h("button", { type: "button", onclick: () => input.click() }, "Attach files");
+  const hint = h("p.hint", `Or drop or paste ${taken}. ${seenBy}`);
+  const offer = h("div.dropzone", { hidden: !kinds.length }, button, input, hint);
+
+  // On the whole page, since a file that missed its mark would otherwise be opened in the page's place.
+  const onFiles = (name, work) => {
+    const listener = (event) => {
+      const given = event.dataTransfer ?? event.clipboardData;
+      if (!given.types.includes("Files")) return;
+      // A word processor or a spreadsheet adds a picture of the text that is copied.
+      if (name === "paste" && ["text/plain", "text/html"].every((type) => given.types.includes(type))) return;
+      event.preventDefault();
+      offer.classList.toggle("over", name === "dragover");
+      work?.(given.files);
+    };
+    document.addEventListener(name, listener, { signal });
+  };
+  onFiles("dragover");
+  onFiles("dragleave");
+  onFiles("drop", add);
+  onFiles("paste", add);
+  signal.addEventListener("abort", release);
+  draw();
+  return { element: [list, offer, refusals], ready: () => reading, draw };
+}
