@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 
 from tests.api.console.steps import come_back_to, enter_key, press, shown_workup, status
 from tests.support import media as made
-from tests.support.site import STAGE_FILE, Site
+from tests.support.site import Site
 from tests.workup.conftest import offline  # noqa: F401
 from workup import Client, JobRequest, WorkupError, attach, canvas
 from workup.cli.batch.files import Task
@@ -26,7 +26,7 @@ BATCH = ("--out", "out", "--max-new-tokens", "2")
 def site(tmp_path_factory, tiny_vlm):
     """The differential does not see the case. `recording` was taken before any worker could say that it is deaf."""
     folder = tmp_path_factory.mktemp("attachments")
-    with Site(folder, tiny_vlm, WORKUP_STAGES=str(STAGE_FILE), WORKUP_MAX_MEDIA_BYTES="300000") as site:
+    with Site(folder, tiny_vlm, WORKUP_MAX_BODY_BYTES="20000", WORKUP_MAX_MEDIA_BYTES="100000") as site:
         site.start_api()
         site.recording = site.submit(messages=made.chat(made.audio_part(made.audio(made.tone(0.5)))))
         site.start_worker()
@@ -57,7 +57,7 @@ def test_the_client_and_a_canvas_stage_attach_files(site, workup, monkeypatch):
         assert job.status == "succeeded" and [medium.data for medium in client.request(job).media] == [PHOTO]
         # Long enough that the refusal comes while it is still being sent.
         Path("film.mp4").write_bytes(bytes(12_000_000))
-        with pytest.raises(WorkupError, match="beside 300000 bytes of media"):
+        with pytest.raises(WorkupError, match="beside 100000 bytes of media"):
             client.submit(JobRequest(messages=attach("", "film.mp4"), **asked))
         monkeypatch.setattr(canvas, "_database", lambda: site.db)
         (waiting,) = canvas.stage("hpi", case=attach("A rash.", "labs.pdf")).kwargs.values()
@@ -186,9 +186,9 @@ def test_the_form_takes_files_in_three_ways_and_loses_nothing_to_a_refusal(site,
     expect(alert).to_contain_text("Attachment 2 (image) is refused")
     page.get_by_role("button", name="Remove broken.jpg").press("Enter")
     expect(page.get_by_role("button", name="Remove labs.pdf")).to_be_focused()
-    choose(page, ("long.mp4", bytes(3_000_000)))
+    choose(page, ("long.mp4", bytes(150_000)))
     press(page, "Run work-up")
-    expect(alert).to_contain_text("Its files may have 300 kB in all")
+    expect(alert).to_contain_text("Its files may have 100 kB in all")
     press(page, "Remove long.mp4")
 
     page.locator(".chip").first.click()

@@ -112,7 +112,7 @@ def prepare(source: Path, output: Path, recipe: Recipe, overwrite: bool) -> Task
 
 def _check_same_reading(source: Path, recipe: Recipe, kept: Journal) -> None:
     """Another release may have sent a row with its answer, or taken its output for another label."""
-    for result, row in zip(kept, read_rows(source, recipe), strict=False):
+    for result, row in zip(kept, read_rows(source, recipe, to_send=False), strict=False):
         if result["job_id"] and result.get("attached") != row.files:
             raise SetupError(f"A file of {source}, line {row.line}, has changed or gone since it ran. {_START_AGAIN}")
         text = result.get("output_text")

@@ -73,13 +73,14 @@ def ends_in_answer(record: InputRow, recipe: Recipe) -> bool:
         return False
 
 
-def read_rows(path: Path, recipe: Recipe, start: int = 0) -> Iterator[Row]:
+def read_rows(path: Path, recipe: Recipe, start: int = 0, *, to_send: bool = True) -> Iterator[Row]:
+    """Without `to_send`, files are only hashed, and a row that has some gets no request."""
     shared = recipe.request_fields()
     for index, record in islice(enumerate(records_of(path, recipe)), start, None):
         row = Row(index, record.line)
         try:
             # With one seed for all, sampling would push every row the same way.
-            _fill(row, record, path, recipe, {**shared, "seed": recipe.seed + index})
+            _fill(row, record, path, recipe, {**shared, "seed": recipe.seed + index}, to_send)
         except (_BadRow, WorkupError) as error:
             row.problem = str(error)
         except NotJson as error:
@@ -92,10 +93,10 @@ def read_rows(path: Path, recipe: Recipe, start: int = 0) -> Iterator[Row]:
 
 
 def files_of(path: Path, recipe: Recipe) -> Iterator[attachments.Listed]:
-    return (row.files for row in read_rows(path, recipe))
+    return (row.files for row in read_rows(path, recipe, to_send=False))
 
 
-def _fill(row: Row, record: InputRow, source: Path, recipe: Recipe, shared: dict[str, Any]) -> None:
+def _fill(row: Row, record: InputRow, source: Path, recipe: Recipe, shared: dict[str, Any], to_send: bool) -> None:
     row.answer = _answer(record, answer_column(recipe))
     if record.problem:
         raise _BadRow(record.problem)
@@ -115,15 +116,16 @@ def _fill(row: Row, record: InputRow, source: Path, recipe: Recipe, shared: dict
     if not (given or paths):
         raise _BadRow("nothing stands before the assistant's answer")
     shared = shared | _group(record, recipe)
-    if recipe.workup:
-        row.prompt = _rewritten(given, recipe, None)
-        case = _with_files(row.prompt, paths)
-        row.request = WorkupRequest.model_validate({**shared, "case": case, "inputs": _inputs(record)})
-        return
     if recipe.labels and recipe.shuffle_labels:
         row.order, other = labels.shuffled(recipe.labels, shared["seed"])
     row.prompt = _rewritten(given, recipe, row.order)
-    row.request = _request(_with_files(row.prompt, paths), recipe, shared)
+    if paths and not to_send:
+        return
+    whole = _with_files(row.prompt, paths)
+    if recipe.workup:
+        row.request = WorkupRequest.model_validate({**shared, "case": whole, "inputs": _inputs(record)})
+        return
+    row.request = _request(whole, recipe, shared)
     if row.order and (control := _rewritten(given, recipe, other)) != row.prompt:
         row.control = _request(_with_files(control, paths), recipe, shared)
 

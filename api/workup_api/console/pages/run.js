@@ -66,8 +66,9 @@ class RunView {
           "div.stages",
           [...this.cards.values()].map((each) => each.element),
         ),
-        h("div.stack", panel(run.jobs ? "Case" : "Request", this.#case), this.gallery.element, this.#aside),
+        h("div.stack", panel(run.jobs ? "Case" : "Request", this.#case), this.#aside),
       ),
+      this.gallery.element,
       this.#audit,
     ];
     this.#update(run);

@@ -7,10 +7,10 @@ import { card, facts } from "./widgets.js";
 const PLAYERS = { image: "img", video: "video", audio: "audio" };
 
 export class Gallery {
-  #files = h("div.stack");
+  #files = h("div.gallery");
   #stages = h("div");
   #addresses = [];
-  element = card("Files", this.#files, this.#stages);
+  element = card("Files", this.#stages, this.#files);
 
   constructor(signal) {
     this.element.hidden = true;
@@ -44,11 +44,12 @@ export class Gallery {
     this.#addresses.push(href);
     const tag = PLAYERS[medium.kind];
     const onerror = ({ target }) => target.replaceWith(h("p.nothing", "This browser cannot show it."));
-    const named = tag === "img" ? { alt: medium.title } : { controls: true, "aria-label": medium.title };
+    const named =
+      tag === "img" ? { alt: medium.title } : { controls: true, preload: "auto", "aria-label": medium.title };
     const save = h("a", { href, download: medium.savedName, "aria-label": `Download ${medium.title}` }, "Download");
     return h(
       "figure",
-      tag && h(tag, { src: href, onerror, ...named }),
+      h("div.tile", tag ? h(tag, { src: href, onerror, ...named }) : h("p.nothing", "Download it to open it.")),
       h("figcaption", h("bdi", medium.title), h("small.muted", bytes(medium.size)), save),
     );
   }
