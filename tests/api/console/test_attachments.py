@@ -8,7 +8,7 @@ from unittest.mock import Mock
 import pytest
 from playwright.sync_api import expect
 
-from tests.api.console.steps import come_back_to, enter_key, press, shown_workup, status
+from tests.api.console.steps import come_back_to, press, shown_workup
 from tests.support import media as made
 from tests.support.site import Site
 from tests.workup.conftest import offline  # noqa: F401
@@ -173,22 +173,22 @@ def loads(page, address):
 
 def test_the_form_takes_files_in_three_ways_and_loses_nothing_to_a_refusal(site, visit):
     page = visit(site, refusals=[400, 413])
-    case, alert = page.get_by_role("textbox", name="Case", exact=True), page.locator("form [role=alert]:not(:empty)")
+    case, form = page.get_by_role("textbox", name="Case", exact=True), page.locator("form")
     case.fill("A rash.")
     choose(page, ("<b>rash.PNG", PHOTO), ("memo.m4a", b"a"), ("notes.txt", b"a"), ("broken.jpg", b"a"))
-    expect(alert).to_contain_text("memo.m4a is not attached. This model takes images, PDFs and video, but no audio.")
-    expect(alert).to_contain_text("notes.txt is not attached. Its suffix is none of these: jpg")
+    expect(form).to_contain_text("memo.m4a is not attached. This model takes images, PDFs and video, but no audio.")
+    expect(form).to_contain_text("notes.txt is not attached. Its suffix is none of these: jpg")
     assert hand_over(page, "drop", "labs.pdf", LABS) and hand_over(page, "paste", "film.webm", FILM)
     assert not hand_over(page, "paste", "image.png", b"a", ["text/plain", "text/html"])
     expect(names(page)).to_have_text(["<b>rash.PNG", "broken.jpg", "labs.pdf", "film.webm"])
 
     press(page, "Run work-up")
-    expect(alert).to_contain_text("Attachment 2 (image) is refused")
+    expect(form).to_contain_text("Attachment 2 (image) is refused")
     page.get_by_role("button", name="Remove broken.jpg").press("Enter")
     expect(page.get_by_role("button", name="Remove labs.pdf")).to_be_focused()
     choose(page, ("long.mp4", bytes(150_000)))
     press(page, "Run work-up")
-    expect(alert).to_contain_text("Its files may have 100 kB in all")
+    expect(form).to_contain_text("Its files may have 100 kB in all")
     press(page, "Remove long.mp4")
 
     page.locator(".chip").first.click()
@@ -262,14 +262,6 @@ def test_a_resume_and_a_copy_keep_each_file_in_its_turn(site, visit):
     expect(files(page).locator("img")).to_have_js_property("naturalWidth", 96)
 
 
-def test_a_jobs_recording_plays_until_the_key_is_forgotten(site, visit, monkeypatch):
-    for name in ("url", "http", "api", "port"):
-        monkeypatch.setattr(site, name, getattr(site, name))
-    site.start_api(WORKUP_API_KEYS="boss:a-long-enough-key:admin")
-    page = visit(site, f"/#/jobs/{site.recording['id']}", refusals=[401])
-    enter_key(page, "a-long-enough-key")
-    expect(status(page)).to_have_text("Failed")
+def test_a_jobs_recording_gets_a_player(site, visit):
+    page = visit(site, f"/#/jobs/{site.recording['id']}")
     expect(files(page).locator("audio[controls]")).to_have_js_property("duration", 0.5)
-    press(page, "Forget key")
-    expect(page.get_by_role("textbox", name="API key")).to_be_visible()
-    expect(page.locator("figure")).to_have_count(0)

@@ -17,7 +17,7 @@ export function picker(lineup, media, area, signal, seenBy = "") {
   const kinds = Object.keys(NOUNS).filter((kind) => lineup.media?.includes(kind) ?? true);
   const taken = listed(kinds.map((kind) => NOUNS[kind]));
   const list = h("ol.files", { "aria-label": "Attached files" });
-  const refusals = h("div.slot", { role: "alert" });
+  const refusals = h("div.slot", { "aria-live": "assertive" });
   let reading = Promise.resolve();
   const addresses = [];
 
