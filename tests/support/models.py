@@ -23,6 +23,28 @@ on_gpu = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), re
 # Triton's interpreter is too slow for all of these tests. It has its own, in tests/worker/engine/backends/triton.
 BACKENDS = ["cpu", "torch", *(pytest.param(f"{name} on cuda", marks=on_gpu) for name in ("triton", "torch"))]
 
+_GEMMA = {"head_dim": 48, "sliding_window": 9, "layer_types": ["sliding_attention", "full_attention"]}
+_GRANITE = {"embedding_multiplier": 3.0, "residual_multiplier": 0.5, "attention_multiplier": 0.1}
+_ANGLES = {
+    "sliding_attention": {"rope_type": "default", "rope_theta": 100.0},
+    "full_attention": {"rope_type": "linear", "rope_theta": 1e6, "factor": 8.0},
+}
+# Those that need more of a back end than Llama does, with caps low enough to matter.
+FAMILIES = {
+    "qwen3": ("qwen3", {"head_dim": 48}),
+    "gemma2": (
+        "gemma2",
+        _GEMMA | {"query_pre_attn_scalar": 20, "attn_logit_softcapping": 2.0, "final_logit_softcapping": 2.0},
+    ),
+    "gemma3": ("gemma3_text", _GEMMA | {"query_pre_attn_scalar": 40, "rope_parameters": _ANGLES}),
+    "granite4": (
+        "granitemoehybrid",
+        _GRANITE
+        | {"layer_types": ["attention"] * 2, "num_local_experts": 0, "shared_intermediate_size": 256}
+        | {"position_embedding_type": "rope", "mamba_n_heads": 8},
+    ),
+}
+
 
 def siblings(base: Path) -> dict[str, Path]:
     return {stage: base.parent / stage for stage in STAGES}
@@ -95,7 +117,7 @@ def exact(base: Path, adapter: Path | None, prompt: list[int], quantised: bool =
     """Shares no code with the fast runner or its self-check."""
     model = AutoModelForCausalLM.from_pretrained(base, dtype=torch.float32, attn_implementation="eager")
     for name, layer in model.named_modules():
-        if quantised and name.endswith("_proj"):
+        if quantised and name.endswith(("_proj", "_linear")):
             codes, state = functional.quantize_4bit(layer.weight.data, quant_type="nf4", compress_statistics=True)
             layer.weight.data = functional.dequantize_4bit(codes, state)
     if adapter:

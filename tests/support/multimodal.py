@@ -9,6 +9,10 @@ _TEXT = {
     **{"num_key_value_heads": 2, "max_position_embeddings": 4096, "initializer_range": 0.1},
     **{"bos_token_id": 1, "eos_token_id": 2, "pad_token_id": 0},
 }
+_VISION = {
+    **{"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 1, "num_attention_heads": 2},
+    **{"image_size": 32, "patch_size": 8},
+}
 
 
 def _tokenizer(kind, placeholder, *tokens):
@@ -52,10 +56,7 @@ def build_tiny_vlm(folder: Path) -> Path:
     processor = hf.Idefics3Processor(pictures, tokenizer, image_seq_len=4, chat_template=tokenizer.chat_template)
     config = hf.Idefics3Config(
         text_config={"model_type": "llama", "vocab_size": len(tokenizer), **_TEXT},
-        vision_config={
-            **{"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 1, "num_attention_heads": 2},
-            **{"image_size": 32, "patch_size": 8},
-        },
+        vision_config=_VISION,
         image_token_id=tokenizer.convert_tokens_to_ids("<image>"),
         pad_token_id=0,
     )
@@ -102,3 +103,27 @@ def generated(loaded, messages, **media):
     text = processor.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
     inputs = processor(text=[text], **media, add_special_tokens=False, return_tensors="pt").to(model.dtype)
     return model.generate(**inputs, max_new_tokens=12, do_sample=False)[0].tolist()
+
+
+def build_tiny_gemma(folder: Path) -> Path:
+    """MedGemma's architecture, with a `pe` adapter on both its towers."""
+    import transformers as hf
+
+    names = {"boi_token": "<start_of_image>", "eoi_token": "<end_of_image>", "image_token": "<image_soft_token>"}
+    _tokenizer("image", names["boi_token"], *names.values()).save_pretrained(base := folder / "tiny-gemma")
+    tokenizer = hf.AutoTokenizer.from_pretrained(base, **names)
+    pictures = hf.Gemma3ImageProcessorPil(size={"height": 32, "width": 32})
+    processor = hf.Gemma3Processor(pictures, tokenizer, tokenizer.chat_template, image_seq_length=4)
+    config = hf.Gemma3Config(
+        text_config={"vocab_size": len(tokenizer), "head_dim": 32, **_TEXT},
+        vision_config=_VISION,
+        mm_tokens_per_image=4,
+        **{f"{name}_index": tokenizer.convert_tokens_to_ids(token) for name, token in names.items()},
+    )
+
+    def make():
+        model = hf.Gemma3ForConditionalGeneration(config)
+        model.model.multi_modal_projector.mm_input_projection_weight.data.normal_()
+        return model
+
+    return _save(base, make, processor, ["pe"])

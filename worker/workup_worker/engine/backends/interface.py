@@ -126,7 +126,10 @@ class Backend(Protocol):
     page_bytes: int
 
     def allocate(self, pages: int, batch: Batch, turns: torch.Tensor) -> None:
-        """Once, before the first step. `turns` [position, 2, head_size / 2] holds the rotary cosines and sines."""
+        """Once, before the first step. `turns` [position, 2, head_size / 2] holds the rotary cosines and sines.
+
+        It has all positions for each of the spec's `rotaries` in turn.
+        """
 
     def copy_page(self, source: int, target: int) -> None: ...
 

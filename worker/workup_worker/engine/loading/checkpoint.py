@@ -14,7 +14,7 @@ from workup.system import Settings
 from workup.types import hash_structure
 from workup_worker.engine.loading.files import matching, read_json
 from workup_worker.engine.loading.stash import Stash
-from workup_worker.engine.models import EMBEDDING, HEAD, NF4_BLOCK, Matrix, Unsuited
+from workup_worker.engine.models import EMBEDDING, HEAD, NF4_BLOCK, Matrix, Unsuited, text_name
 from workup_worker.engine.types import Sources
 
 _PACKED_STATE = "quant_state.bitsandbytes__nf4"
@@ -55,7 +55,8 @@ def tensor_names(folder: Path, patterns: tuple[str, ...]) -> dict[str, Path]:
 class Checkpoint:
     def __init__(self, settings: Settings, sources: Sources, tied: bool) -> None:
         self.device = torch.device(sources.device)
-        self._files = tensor_names(sources.base.folder, ("model*.safetensors", "pytorch_model*.bin"))
+        stored = tensor_names(sources.base.folder, ("model*.safetensors", "pytorch_model*.bin"))
+        self._files = {text_name(name): (file, name) for name, file in stored.items()}
         self._stored_as_nf4 = any(name.endswith(_PACKED_STATE) for name in self._files)
         self.quantised = settings.quantization == "nf4" or self._stored_as_nf4
         self.head = EMBEDDING if tied and HEAD not in self._files else HEAD
@@ -86,8 +87,9 @@ class Checkpoint:
         return Matrix(codes.view(state.shape[0], -1), scales.float().view(state.shape[0], -1), bias)
 
     def _read(self, name: str) -> torch.Tensor:
-        if (file := self._files.get(name)) is None:
+        if name not in self._files:
             raise Unsuited(f"it finds no weight {name}")
+        file, name = self._files[name]
         # The file is opened anew each time: pages of an open mapping would pile up in the process's memory.
         with _reading(file):
             return _unpickle(file)[name] if file.suffix == ".bin" else safe_open(file, "pt").get_tensor(name)

@@ -42,13 +42,18 @@ def is_multimodal(sources: Sources) -> bool:
     return not any(name.startswith("base_model.model.model.layers.") for name in names)
 
 
+def wants_text_only(settings: Settings) -> bool:
+    """The fast runner takes no media, so it gets a multimodal model only when it is asked for."""
+    return settings.runner == "fast" or settings.backend != "auto"
+
+
 def model_class(sources: Sources) -> Any:
     return AutoModelForMultimodalLM if is_multimodal(sources) else AutoModelForCausalLM
 
 
 def load_processor(settings: Settings, sources: Sources, tokenizer: Any) -> tuple[Processor | None, str | None]:
     """None for a text model. If one that could take media is left with text, also a warning."""
-    if not is_multimodal(sources):
+    if not is_multimodal(sources) or wants_text_only(settings):
         return None, None
     folder, _ = fetch(pinned_name(sources.base), _CONFIGS + TOKENIZER_FILES, "The base model", settings)
     try:

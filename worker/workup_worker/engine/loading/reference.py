@@ -18,7 +18,7 @@ from transformers import AutoModelForCausalLM
 from workup.types import hash_structure
 from workup_worker.engine.loading.adapters import load_adapter, peft_name
 from workup_worker.engine.loading.stash import Stash
-from workup_worker.engine.models import EMBEDDING, Adapter, Lora, Unsuited, Weights
+from workup_worker.engine.models import EMBEDDING, Adapter, Lora, Unsuited, Weights, text_name
 from workup_worker.engine.types import Source
 
 
@@ -55,18 +55,19 @@ class ReferenceModel:
     def adapter(self, stage: str) -> Adapter:
         key = peft_name(stage)
         return {
-            name: Lora(
+            text_name(name): Lora(
                 layer.lora_A[key].weight.detach().bfloat16().cpu(),
                 (layer.lora_B[key].weight.detach() * layer.scaling[key]).bfloat16().cpu(),
             )
             for name, layer in self._network.named_modules()
-            if isinstance(layer, LoraLayer) and key in layer.lora_A
+            if isinstance(layer, LoraLayer) and key in layer.lora_A and _is_text(name)
         }
 
     @torch.no_grad()
     def logits(self, tokens: list[int], stages: list[str | None], last: int) -> torch.Tensor:
         """Float32 throughout: [stages, last, vocabulary], on the CPU. The stage None is the bare base."""
         embedded = self._weights.tensor(EMBEDDING)[tokens].float()
+        embedded *= getattr(self._network.get_input_embeddings(), "scalar_embed_scale", 1)
         names = ["__base__" if stage is None else peft_name(stage) for stage in stages]
         options = {"adapter_names": names} if any(stages) or self._model is not self._network else {}
         rows = embedded.repeat(len(stages), 1, 1)
@@ -100,7 +101,12 @@ def consult(
 
 def rotary_embedding(config: Any) -> nn.Module:
     """transformers' own, on the CPU."""
-    return type(_empty_network(config).model.rotary_emb)(config)
+    return type(_empty_network(config).get_decoder().rotary_emb)(config.get_text_config())
+
+
+def _is_text(name: str) -> bool:
+    """A multimodal model's other layers never run here."""
+    return text_name(name).startswith(("model.layers.", "model.norm"))
 
 
 def _empty_network(config: Any) -> Any:
@@ -112,10 +118,10 @@ def _build_network(config: Any, weights: Weights) -> Any:
     network = _empty_network(config)
     for name, module in list(network.named_modules()):
         if isinstance(module, nn.Linear):
-            network.set_submodule(name, _Linear(name, module, weights))
+            network.set_submodule(name, _Linear(text_name(name), module, weights))
         elif isinstance(module, nn.Embedding):
             module.weight = _placeholder(module.weight, weights.device)
-        elif name.endswith("norm"):
-            module.weight = nn.Parameter(weights.tensor(f"{name}.weight").float())
-    network.model.rotary_emb = rotary_embedding(config).to(weights.device)
+        elif name.endswith("norm") and _is_text(name):
+            module.weight = nn.Parameter(weights.tensor(f"{text_name(name)}.weight").float())
+    network.get_decoder().rotary_emb = rotary_embedding(config).to(weights.device)
     return network

@@ -6,8 +6,9 @@ from .spec import ACTIVATIONS, Add, Attend, Gate, Linear, Norm, Spec, Step, Unsu
 
 
 def describe(config: Any) -> Spec:
-    if config.hidden_act not in ACTIVATIONS:
-        raise Unsuited(f"it does not cover the activation {config.hidden_act}")
+    activation = getattr(config, "hidden_activation", None) or config.hidden_act
+    if activation not in ACTIVATIONS:
+        raise Unsuited(f"it does not cover the activation {activation}")
     hidden, inner, heads = config.hidden_size, config.intermediate_size, config.num_attention_heads
     head_size = getattr(config, "head_dim", None) or hidden // heads
     queries, keys = heads * head_size, config.num_key_value_heads * head_size
@@ -22,7 +23,7 @@ def describe(config: Any) -> Spec:
             Attend(qkv, layer, scale=head_size**-0.5),
             Add((Linear(f"{at}.self_attn.o_proj", hidden, queries),)),
             Norm(f"{at}.post_attention_layernorm.weight", config.rms_norm_eps),
-            Gate(gate_up, ACTIVATIONS[config.hidden_act]),
+            Gate(gate_up, ACTIVATIONS[activation]),
             Add((Linear(f"{at}.mlp.down_proj", hidden, inner),)),
         ]
     return Spec(

@@ -40,11 +40,12 @@ ACTIVATIONS = {"silu": Activation(1, 0), "gelu_pytorch_tanh": _TANH_GELU, "gelu_
 
 @dataclass(frozen=True)
 class Norm:
-    """RMS norm, times the weight of this name and the multiplier."""
+    """RMS norm, times the weight of this name plus the offset, and times the multiplier."""
 
     weight: str
     epsilon: float
     multiplier: float = 1
+    offset: float = 0
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,12 @@ class Attend:
     # How many tokens a token sees, itself included. None is all before it.
     window: int | None = None
     rotary: bool = True
+    # Which of the model's `rotaries` gives the angles.
+    angles: int = 0
+    # For each head of the queries and of the keys, before they turn. Both have one epsilon.
+    head_norms: tuple[Norm, Norm] | None = None
+    # A score becomes `cap * tanh(score / cap)`.
+    cap: float | None = None
 
 
 @dataclass(frozen=True)
@@ -71,6 +78,8 @@ class Gate:
 class Add:
     linears: tuple[Linear, ...]
     multiplier: float = 1
+    # Of the projection, before it is multiplied and added.
+    norm: Norm | None = None
 
 
 Step = Norm | Attend | Gate | Add
@@ -87,6 +96,12 @@ class Spec:
     context: int
     steps: tuple[Step, ...]
     embedding_multiplier: float = 1
+    # Whether transformers' embedding layer applies that, so that prompt embeddings have it already.
+    embeds_multiplied: bool = False
+    # The kinds of layer that have rotary angles of their own, as the config names them.
+    rotaries: tuple[str | None, ...] = (None,)
+    # As an `Attend`'s, for the logits.
+    cap: float | None = None
 
     def each(self, kind: type[Kind]) -> list[Kind]:
         return [step for step in self.steps if isinstance(step, kind)]
@@ -99,6 +114,12 @@ class Spec:
     @property
     def layers(self) -> int:
         return len(self.each(Attend))
+
+    @property
+    def norms(self) -> list[Norm]:
+        """Those within other steps too."""
+        of_heads = [norm for step in self.each(Attend) for norm in step.head_norms or ()]
+        return [*self.each(Norm), *of_heads, *(step.norm for step in self.each(Add) if step.norm)]
 
     @property
     def final_norm(self) -> Norm:

@@ -1,5 +1,6 @@
 """Weights as every back end receives them, whatever file or library they came from."""
 
+import re
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -16,6 +17,11 @@ NF4_VALUES = (
     *(-0.18477343022823334, -0.09105003625154495, 0.0, 0.07958029955625534, 0.16093020141124725),
     *(0.24611230194568634, 0.33791524171829224, 0.44070982933044434, 0.5626170039176941, 0.7229568362236023, 1.0),
 )
+
+
+def text_name(name: str) -> str:
+    """A multimodal checkpoint's name for a weight or layer, as a text model has it."""
+    return re.sub(r"^(?:model\.language_model|language_model\.model)\b", "model", name).removeprefix("language_model.")
 
 
 def nf4_pairs() -> torch.Tensor:
@@ -79,7 +85,7 @@ class Model:
 
     def norm(self, step: Norm) -> torch.Tensor:
         """Float32."""
-        return self.weights.tensor(step.weight).float() * step.multiplier
+        return (self.weights.tensor(step.weight).float() + step.offset) * step.multiplier
 
     def matrices(self, linears: tuple[Linear, ...]) -> list[Matrix]:
         stored = {name: self.weights.matrix(name) for name in {each.name for each in linears}}

@@ -6,6 +6,7 @@ from workup.errors import SetupError
 from workup.system import Settings
 from workup_worker.engine.backends import BACKENDS, Entry
 from workup_worker.engine.failures import first_line
+from workup_worker.engine.loading.processor import is_multimodal, wants_text_only
 from workup_worker.engine.models import Unsuited
 from workup_worker.engine.runners.paged.build import release_memory
 from workup_worker.engine.runners.paged.coverage import covered
@@ -70,6 +71,8 @@ def _plain_for_all(settings: Settings, sources: Sources) -> str | None:
         return "WORKUP_RUNNER is plain."
     try:
         covered(sources)
+        if is_multimodal(sources) and not wants_text_only(settings):
+            return "Only the plain runner takes media. WORKUP_RUNNER=fast runs this model on text alone, in batches."
     except SetupError:
         raise
     except Exception as error:

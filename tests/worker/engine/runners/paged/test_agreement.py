@@ -6,6 +6,7 @@ from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 
 from tests.support.models import (
     BACKENDS,
+    FAMILIES,
     alone,
     describe,
     exact,
@@ -45,6 +46,7 @@ MODELS = {
     "gelu": ("llama", {"hidden_act": "gelu_pytorch_tanh"}),
     "phi3, fused weights": ("phi3", {"pad_token_id": 0, "eos_token_id": 2}),
     "smollm3, one layer without rotary": ("smollm3", {"no_rope_layer_interval": 2, "pad_token_id": 0}),
+    **FAMILIES,
     "granite's multipliers": (
         "granite",
         {"embedding_multiplier": 3.0, "residual_multiplier": 0.5, "attention_multiplier": 0.1, "logits_scaling": 4.0},

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .layers import run_at
+from .layers import capped, run_at
 from .tiles import DENSE_BLOCK, INPUT_ROW, SUM_ROW, add_dense
 from .vectors import (
     exp2,
@@ -31,13 +31,23 @@ _NEVER = -1e30
 
 
 def scratch_bytes(rows: int, head_size: int) -> int:
-    return rows * (-(-head_size // 64) * (INPUT_ROW + SUM_ROW) + 2 * SUM_ROW + INPUT_ROW + 4) + 4 * head_size
+    return rows * (-(-head_size // 64) * (INPUT_ROW + SUM_ROW) + 2 * SUM_ROW + INPUT_ROW + 4) + 8 * head_size
 
 
 @kernel
 def _rotate(step: Any, phase: Any, source: int, position: int, target: int) -> None:
+    """The target has room for two heads."""
     half = step.head_size // 2
-    before, after, turn = floats(source), floats(target), floats(step.turns + position * step.head_size * 4)
+    before, after = floats(source), floats(target)
+    turn = floats(step.turns + (phase.angles * step.positions + position) * step.head_size * 4)
+    if phase.weights:
+        squares, normed, weights = np.float32(0), floats(target + step.head_size * 4), floats(phase.weights)
+        for i in range(step.head_size):
+            squares += before[i] * before[i]
+        scale = np.float32(1 / np.sqrt(squares / step.head_size + phase.epsilon))
+        for i in range(step.head_size):
+            normed[i] = before[i] * scale * weights[i]
+        before = normed
     if not phase.rotary:
         for i in range(step.head_size):
             after[i] = before[i]
@@ -110,7 +120,8 @@ def attend(step: Any, phase: Any, view: Any, task: int, scratch: int) -> None:
             high = run.position + token - 64 * page
             low = high - phase.window + 1
             for row in range(token * group, (token + 1) * group):
-                score = keep(load(scores + row * SUM_ROW), low, high, _NEVER)
+                score = load(scores + row * SUM_ROW)
+                score = keep(capped(score, phase.cap) if phase.cap else score, low, high, _NEVER)
                 store(scores + row * SUM_ROW, splat(0.0))
                 peak = largest(score)
                 if peak > peaks[row]:

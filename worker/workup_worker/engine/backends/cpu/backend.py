@@ -55,6 +55,7 @@ class CpuBackend:
     def allocate(self, pages: int, batch: Batch, turns: torch.Tensor) -> None:
         self._cache, self._turns = reserve(pages * self.page_bytes).reshape(pages, -1), turns
         self._step["cache"], self._step["turns"] = self._cache.ctypes.data, turns.data_ptr()
+        self._step["positions"] = len(turns) // len(self._spec.rotaries)
 
     def copy_page(self, source: int, target: int) -> None:
         self._cache[target] = self._cache[source]

@@ -16,8 +16,14 @@ lora_at, up_at, span_at, run_at = map(record_reader, (records.LORA, records.UP, 
 
 
 @kernel
+def capped(value: Any, cap: float) -> Any:
+    """`cap * tanh(value / cap)`."""
+    return splat(cap) - splat(2 * cap) / (splat(1.0) + exp2(value * splat(2 * LOG2_E / cap)))
+
+
+@kernel
 def norm(phase: Any, view: Any, task: int) -> None:
-    """RMS norm of float32 rows, into blocked ones."""
+    """RMS norm of float32 rows, into blocked ones, or added to other float32 rows."""
     blocks = phase.width // 64
     for row in range(task * NORM_ROWS, min(view.rows, (task + 1) * NORM_ROWS)):
         source = phase.source + row * blocks * SUM_ROW
@@ -28,7 +34,11 @@ def norm(phase: Any, view: Any, task: int) -> None:
         scale = splat(1 / np.sqrt(total(squares) / phase.width + phase.epsilon))
         for block in range(blocks):
             value = load(source + block * SUM_ROW) * scale * load(phase.weights + block * SUM_ROW)
-            store_bf16(phase.target + (block * view.rows + row) * INPUT_ROW, value)
+            if phase.finish == ADD:
+                place = phase.target + (row * blocks + block) * SUM_ROW
+                store(place, load(place) + value * splat(phase.scale))
+            else:
+                store_bf16(phase.target + (block * view.rows + row) * INPUT_ROW, value)
 
 
 @kernel
@@ -95,5 +105,7 @@ def project(step: Any, phase: Any, view: Any, task: int, scratch: int) -> None:
             value = value / (splat(1.0) + exp2(exponent)) * load(scratch + (TASK_ROWS + row) * SUM_ROW)
             store_bf16(target + (unit * view.rows + first + row) * INPUT_ROW, value)
         else:
+            if phase.cap:
+                value = capped(value, phase.cap)
             place = target + ((first + row) * phase.tiles + unit) * SUM_ROW
             store(place, load(place) + value * splat(phase.scale) if phase.finish == ADD else value)

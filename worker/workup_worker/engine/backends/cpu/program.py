@@ -48,6 +48,7 @@ class Program:
         self.queries, self.keys = spec.heads * spec.head_size, whole_tiles(spec.kv_heads * spec.head_size)
         self.residuals = [self.rows(spec.hidden * 4).view(np.uint32) for _ in (ALL, WANTED)]
         self._qkv = self.rows((self.queries + 2 * self.keys) * 4).ctypes.data
+        self._branch = self.rows(spec.hidden * 4).ctypes.data
         self._normed, self._mixed = (self.rows(2 * spec.widest).ctypes.data for _ in range(2))
 
         self._phases: list[dict[str, float]] = []
@@ -70,26 +71,35 @@ class Program:
         residual, hidden = self.residuals[self._view].ctypes.data, self._spec.hidden
         match step:
             case Norm():
-                weights = self.arena.keep(model.norm(step).numpy()).ctypes.data
-                self._emit(
-                    NORM, source=residual, target=self._normed, width=hidden, weights=weights, epsilon=step.epsilon
-                )
+                self._emit(NORM, source=residual, target=self._normed, width=hidden, **self._norm(model, step))
             case Attend():
                 self._add_projection(model, step.linears, tiled, source=self._normed, target=self._qkv, finish=STORE)
-                cache = {"source": self._qkv, "kv": step.layer * self.layer_bytes, "rotary": step.rotary}
-                self._emit(REMEMBER, **cache)
+                cache = {"source": self._qkv, "kv": step.layer * self.layer_bytes}
+                cache |= {"rotary": step.rotary, "angles": step.angles}
+                of_queries, of_keys = (self._norm(model, each) for each in step.head_norms or (None, None))
+                self._emit(REMEMBER, **cache, **of_keys)
                 if step.layer == self._spec.layers - 1:
                     self._view = WANTED
                     self._emit(GATHER, source=residual, target=self.residuals[WANTED].ctypes.data, width=hidden)
                 window = min(step.window or _NO_WINDOW, _NO_WINDOW)
-                self._emit(ATTEND, target=self._mixed, window=window, scale=step.scale * LOG2_E, **cache)
+                scores = {"window": window, "scale": step.scale * LOG2_E, "cap": (step.cap or 0) * LOG2_E}
+                self._emit(ATTEND, target=self._mixed, **scores, **cache, **of_queries)
             case Gate():
                 curve = {"scale": -LOG2_E * step.activation.linear, "cubic": -LOG2_E * step.activation.cubic}
                 rows = {"source": self._normed, "target": self._mixed}
                 self._add_projection(model, step.linears, tiled, finish=GATED, **rows, **curve)
+            case Add() if step.norm:
+                self._add_projection(model, step.linears, tiled, source=self._mixed, target=self._branch, finish=STORE)
+                rows = {"source": self._branch, "target": residual, "width": hidden}
+                self._emit(NORM, finish=ADD, scale=step.multiplier, **rows, **self._norm(model, step.norm))
             case Add():
                 rows = {"source": self._mixed, "target": residual}
                 self._add_projection(model, step.linears, tiled, finish=ADD, scale=step.multiplier, **rows)
+
+    def _norm(self, model: Model, step: Norm | None) -> dict[str, float]:
+        return (
+            {"weights": self.arena.keep(model.norm(step).numpy()).ctypes.data, "epsilon": step.epsilon} if step else {}
+        )
 
     def _add_projection(self, model: Model, linears: tuple[Linear, ...], tiled: _Tiled, **phase: float) -> None:
         matrices, tiles = [matrix for matrix, _ in tiled], [each for _, each in tiled]
@@ -115,4 +125,4 @@ class Program:
         tiles = {name: self.arena.keep(dense_tiles(weights.tensor(name))) for name in {EMBEDDING, weights.head}}
         self.embedding, head = tiles[EMBEDDING], tiles[weights.head]
         sizes = {"weights": head.ctypes.data, "width": self._spec.hidden, "tiles": len(head)}
-        self._emit(PROJECT, source=self._normed, finish=LOGITS, **sizes)
+        self._emit(PROJECT, source=self._normed, finish=LOGITS, cap=self._spec.cap or 0, **sizes)

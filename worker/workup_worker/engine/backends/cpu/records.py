@@ -25,9 +25,11 @@ def _record(names: str, reals: str = "") -> np.dtype[np.void]:
 # scope: ALL or WANTED.
 # width: of the source's rows. tiles: 64 output columns each. loras: a LORA for each adapter. ranks: the most that
 # any of them has, in sixteens. kv: where the layer begins in a page. scale: of attention scores, of what is added, or,
-# with cubic, of the activation's exponent. Exponents are in base 2.
+# with cubic, of the activation's exponent. Exponents are in base 2. angles: which of the step's tables of turns.
+# cap: of scores or logits, or 0. A REMEMBER's or an ATTEND's weights are those of a norm on each head, or 0.
 PHASE = _record(
-    "kind scope source target weights nf4 bias width tiles finish loras ranks kv window rotary", "epsilon scale cubic"
+    "kind scope source target weights nf4 bias width tiles finish loras ranks kv window rotary angles",
+    "epsilon scale cubic cap",
 )
 # down: narrow blocks, [ranks][width / 64]. ups: an UP for each tile.
 LORA = _record("down ranks ups")
@@ -39,6 +41,6 @@ SPAN = _record("row rows adapter")
 RUN = _record("row rows place position pages")
 VIEW = _record("rows spans span_count runs run_count")
 STEP = _record(
-    "phases phase_count threads counters scratch scratch_bytes views turns shrunk logits "
+    "phases phase_count threads counters scratch scratch_bytes views turns positions shrunk logits "
     "cache page_bytes heads kv_heads head_size qkv_width key_column value_column"
 )

@@ -27,6 +27,10 @@ def norm(rows: torch.Tensor, weight: torch.Tensor, epsilon: float) -> torch.Tens
     return functional.rms_norm(rows, weight.shape, weight, epsilon).bfloat16()
 
 
+def capped(values: torch.Tensor, cap: float | None) -> torch.Tensor:
+    return cap * (values / cap).tanh() if cap else values
+
+
 def shrink(rows: torch.Tensor, lora: Lora) -> torch.Tensor:
     return functional.linear(rows, lora.down)
 
@@ -55,14 +59,14 @@ def rotate(heads: torch.Tensor, turns: torch.Tensor) -> torch.Tensor:
     return torch.cat((first * cosines - second * sines, second * cosines + first * sines), -1).bfloat16()
 
 
-def attend(queries: torch.Tensor, cached: torch.Tensor, scale: float, window: int | None, end: int) -> torch.Tensor:
+def attend(queries: torch.Tensor, cached: torch.Tensor, step: Attend, end: int) -> torch.Tensor:
     """queries [PAGE, heads, head_size] and cached [positions, 2, kv_heads, head_size], both up to position `end`."""
     positions = torch.arange(end - len(cached), end, device=queries.device)
     distance = positions[-PAGE:, None] - positions
-    hidden = (distance < 0) | (distance >= (window or end))
+    hidden = (distance < 0) | (distance >= (step.window or end))
     keys, values = cached.float().permute(1, 2, 0, 3)  # [kv_heads, positions, head_size] each
     grouped = queries.float().transpose(0, 1).reshape(len(keys), -1, queries.shape[-1])
-    scores = (grouped @ keys.mT * scale).view(-1, PAGE, len(cached))
+    scores = capped(grouped @ keys.mT * step.scale, step.cap).view(-1, PAGE, len(cached))
     weights = scores.masked_fill_(hidden, -torch.inf).softmax(-1).view(len(keys), -1, len(cached))
     return (weights @ values).view(-1, PAGE, queries.shape[-1]).transpose(0, 1).bfloat16()
 
@@ -90,7 +94,7 @@ class TorchBackend:
             self.traits |= {"gpu": torch.cuda.get_device_name(self._device), "cuda": torch.version.cuda}
         elif self._device.type == "cpu":
             self.traits |= {"cpu_kernels": torch.backends.cpu.get_cpu_capability(), "threads": torch.get_num_threads()}
-        self._norms = {step: model.norm(step) for step in spec.each(Norm)}
+        self._norms = {step: model.norm(step) for step in spec.norms}
         self._matrices: dict[Linear, Matrix] = {}
         self._loras: dict[Linear, dict[int, Lora]] = {linear: {} for linear in spec.linears}
         for linears in (step.linears for step in spec.steps if not isinstance(step, Norm)):
@@ -104,7 +108,8 @@ class TorchBackend:
 
     def allocate(self, pages: int, batch: Batch, turns: torch.Tensor) -> None:
         size = self._spec.layers, pages * PAGE, 2, self._spec.kv_heads, self._spec.head_size
-        self._cache, self._turns = torch.empty(size, dtype=torch.bfloat16, device=self._device), turns
+        self._cache = torch.empty(size, dtype=torch.bfloat16, device=self._device)
+        self._turns = turns.unflatten(0, (len(self._spec.rotaries), -1))
 
     def copy_page(self, source: int, target: int) -> None:
         self._cache.narrow(1, target * PAGE, PAGE).copy_(self._cache.narrow(1, source * PAGE, PAGE))
@@ -126,7 +131,7 @@ class TorchBackend:
             for at, tile in zip(range(0, rows, TILE), self._tiles(tables.adapters, rows), strict=True)
         ]
         runs = [run for row, count, _ in tables.runs[: batch.runs].tolist() for run in self._runs(batch, row, count)]
-        turns = self._turns[tables.positions[:rows].tolist()].to(self._device)
+        turns = self._turns[:, tables.positions[:rows].tolist()].to(self._device)
         slots = torch.tensor(tables.slots[:rows].tolist(), device=self._device)
 
         inputs = tiles
@@ -137,22 +142,32 @@ class TorchBackend:
             sums = [self._project(linear, inputs, masks) for linear in step.linears]
             match step:
                 case Attend():
-                    heads = [torch.cat(each)[:rows].unflatten(1, (-1, spec.head_size)) for each in sums]
-                    inputs = self._attend(step, heads, turns, slots, runs)
+                    heads = [
+                        torch.cat([self._normed(tile.unflatten(1, (-1, spec.head_size)), by) for tile in each])[:rows]
+                        for each, by in zip(sums, (*(step.head_norms or (None, None)), None), strict=True)
+                    ]
+                    inputs = self._attend(step, heads, turns[step.angles], slots, runs)
                 case Gate():
                     inputs = [activate(gate, up, step.activation) for gate, up in zip(*sums, strict=True)]
                 case Add():
-                    tiles = [tile + added * step.multiplier for tile, added in zip(tiles, sums[0], strict=True)]
+                    added = [self._normed(tile, step.norm) * step.multiplier for tile in sums[0]]
+                    tiles = [tile + more for tile, more in zip(tiles, added, strict=True)]
 
         if not batch.wanted:
             return torch.empty(0, spec.vocabulary, device=self._device)
         final, last = torch.cat(tiles), spec.final_norm
         wanted = self._tiles(tables.wanted, batch.wanted)
         normed = [norm(final[tile], self._norms[last], last.epsilon) for tile in wanted]
-        return torch.cat([functional.linear(tile, self._head) for tile in normed])[: batch.wanted].float()
+        return torch.cat([capped(functional.linear(tile, self._head).float(), spec.cap) for tile in normed])[
+            : batch.wanted
+        ]
 
     def sample(self, logits: torch.Tensor, chunks: list[Chunk]) -> list[Iterable[Pick]]:
         return sample_on_host(logits.numpy(force=True), chunks)
+
+    def _normed(self, rows: torch.Tensor, by: Norm | None) -> torch.Tensor:
+        """It stays float32."""
+        return functional.rms_norm(rows, rows.shape[-1:], self._norms[by], by.epsilon) if by else rows
 
     def _tiles(self, table: Any, count: int) -> tuple[torch.Tensor, ...]:
         return torch.tensor(table[: count + -count % TILE].tolist(), device=self._device).split(TILE)
@@ -175,7 +190,7 @@ class TorchBackend:
         for run in runs:
             end = len(run.slots)
             first = max(0, end - PAGE + 1 - step.window) // PAGE * PAGE if step.window else 0
-            mixed = attend(queries[run.queries], cache[run.slots[first:]], step.scale, step.window, end)
+            mixed = attend(queries[run.queries], cache[run.slots[first:]], step, end)
             outputs.append(mixed[run.places])
         return list(functional.pad(torch.cat(outputs).flatten(1), (0, 0, 0, -len(slots) % TILE)).split(TILE))
 

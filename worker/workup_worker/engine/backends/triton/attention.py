@@ -34,12 +34,15 @@ def _rotate(
     turns: tl.tensor,
     queries: tl.tensor,
     cache: tl.tensor,
+    norms: tl.tensor,
     rows: tl.tensor,
     sums_width: tl.tensor,
     key_column: tl.tensor,
     value_column: tl.tensor,
     parts: tl.tensor,
     ROTARY: tl.constexpr,
+    EPSILON: tl.constexpr,
+    SPAN: tl.constexpr,
     HEADS: tl.constexpr,
     KV_HEADS: tl.constexpr,
     HALF: tl.constexpr,
@@ -47,18 +50,27 @@ def _rotate(
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
-    """A column is a pair of places that turn together, in a query, key or value head."""
-    row, pair, live = tile(rows, (HEADS + 2 * KV_HEADS) * HALF, ROWS, COLUMNS)
-    head, place = pair // HALF, pair % HALF
+    """A column is a pair of places that turn together, in a query, key or value head. A head has SPAN columns."""
+    row, pair, live = tile(rows, (HEADS + 2 * KV_HEADS) * SPAN, ROWS, COLUMNS)
+    head, place = pair // SPAN, pair % SPAN
+    live &= place < HALF
     is_query, is_value = head < HEADS, head >= HEADS + KV_HEADS
     padding = tl.where(is_value, value_column - (HEADS + KV_HEADS) * 2 * HALF, key_column - HEADS * 2 * HALF)
     column = head * 2 * HALF + place
     source = sums + row * sums_width + column + tl.where(is_query, 0, padding)
     first = add_parts(source, live, rows * sums_width, parts, MOST)
     second = add_parts(source + HALF, live, rows * sums_width, parts, MOST)
+    turned = ~is_value & (place < HALF)
+    if EPSILON is not None:
+        scale = tl.rsqrt(tl.sum(first * first + second * second, 1) / (2 * HALF) + EPSILON)[:, None]
+        scale, weight = tl.where(is_value, 1.0, scale), norms + tl.where(is_query, 0, 2 * HALF) + place
+        first, second = (
+            first * scale * tl.load(weight, turned, 1.0),
+            second * scale * tl.load(weight + HALF, turned, 1.0),
+        )
     if ROTARY:
         angles = turns + tl.load(positions + row, row < rows, 0) * 2 * HALF + place
-        cosine, sine = tl.load(angles, ~is_value, 1.0), tl.load(angles + HALF, ~is_value, 0.0)
+        cosine, sine = tl.load(angles, turned, 1.0), tl.load(angles + HALF, turned, 0.0)
         first, second = first * cosine - second * sine, second * cosine + first * sine
     first, second = first.to(tl.bfloat16), second.to(tl.bfloat16)
     target = queries + row * (HEADS * 2 * HALF) + column
@@ -84,6 +96,7 @@ def _attend(
     rows: tl.tensor,
     window: tl.tensor,
     scale: tl.tensor,
+    CAP: tl.constexpr,
     HEADS: tl.constexpr,
     KV_HEADS: tl.constexpr,
     SIZE: tl.constexpr,
@@ -112,7 +125,10 @@ def _attend(
             written = (offset + index * _PAGE < end)[:, None] & (place < SIZE)
             distance = position - (offset + index * _PAGE)[None, :]
             seen = (distance >= 0) & (distance < window)
-            scores = tl.where(seen, tl.dot(query, tl.trans(tl.load(source, written, 0.0))) * scale, _LOWEST)
+            scores = tl.dot(query, tl.trans(tl.load(source, written, 0.0))) * scale
+            if CAP is not None:
+                scores = CAP - 2 * CAP / (1 + tl.exp(tl.minimum(scores * (2 / CAP), 80.0)))
+            scores = tl.where(seen, scores, _LOWEST)
             higher = tl.maximum(top, tl.max(scores, 1))
             shares, kept = tl.where(seen, tl.exp2(scores - higher[:, None]), 0.0), tl.exp2(top - higher)
             values = tl.load(source + KV_HEADS * _PAGE * SIZE, written, 0.0)
@@ -162,13 +178,19 @@ def rotate(
     turns: torch.Tensor,
     queries: torch.Tensor,
     cache: torch.Tensor,
+    norms: torch.Tensor | None = None,
 ) -> None:
-    """Writes the queries, and puts the keys and values in the layer's cache. `columns` is where each starts."""
+    """Writes the queries, and puts the keys and values in the layer's cache. `columns` is where each starts.
+
+    `norms` [2, head_size] are the weights of the step's `head_norms`.
+    """
     (parts, rows, sums_width), half = sums.parts.shape, spec.head_size // 2
-    grid, *shape = tiling(rows, (spec.heads + 2 * spec.kv_heads) * half)
-    tensors = sums.parts, tables.positions, tables.slots, turns, queries, cache
-    sizes = spec.heads, spec.kv_heads, half, sums.most, *shape
-    _rotate[grid](*tensors, rows, sums_width, *columns[1:], parts, step.rotary, *sizes, num_warps=8, **EXACT)
+    # A norm needs its whole head, and no other, in one program.
+    span, epsilon = (triton.next_power_of_2(half), step.head_norms[0].epsilon) if step.head_norms else (half, None)
+    grid, *shape = tiling(rows, (spec.heads + 2 * spec.kv_heads) * span, span if step.head_norms else 512)
+    tensors = sums.parts, tables.positions, tables.slots, turns, queries, cache, turns if norms is None else norms
+    sizes = step.rotary, epsilon, span, spec.heads, spec.kv_heads, half, sums.most, *shape
+    _rotate[grid](*tensors, rows, sums_width, *columns[1:], parts, *sizes, num_warps=8, **EXACT)
 
 
 def attend(
@@ -186,7 +208,7 @@ def attend(
     rows, padded = len(queries), max(16, triton.next_power_of_2(spec.head_size))
     _attend[runs, spec.kv_heads, LANES](
         *(queries, cache, tables.runs, tables.positions, tables.page_lists, tables.pages, lanes, weights),
-        *(rows, step.window or _NO_WINDOW, step.scale * math.log2(math.e)),
+        *(rows, step.window or _NO_WINDOW, step.scale * math.log2(math.e), step.cap and step.cap * math.log2(math.e)),
         *(spec.heads, spec.kv_heads, spec.head_size, padded),
         num_warps=4 if padded <= 128 else 8,
         num_stages=3 if padded <= 128 else 1,

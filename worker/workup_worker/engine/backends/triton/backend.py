@@ -38,7 +38,9 @@ class TritonBackend:
         if self._device.type == "cuda":
             self.traits |= {"gpu": torch.cuda.get_device_name(self._device), "cuda": torch.version.cuda}
 
-        self._norms = {step: model.norm(step) for step in spec.each(Norm)}
+        self._norms = {step: model.norm(step) for step in spec.norms}
+        normed = {step: step.head_norms for step in spec.each(Attend) if step.head_norms}
+        self._head_norms = {step: torch.stack([self._norms[each] for each in both]) for step, both in normed.items()}
         steps = (step for step in spec.steps if not isinstance(step, Norm))
         self.layers = {step: pack(model.matrices(step.linears), model.loras(step.linears)) for step in steps}
         self.head = pack([Matrix(weights.tensor(weights.head))], [[None]])
@@ -59,7 +61,7 @@ class TritonBackend:
         spec = self._spec
         size = spec.layers, pages, 2, spec.kv_heads, PAGE, spec.head_size
         self._cache = torch.empty(size, dtype=torch.bfloat16, device=self._device)
-        self._turns = turns.contiguous().to(self._device)
+        self._turns = turns.contiguous().to(self._device).chunk(len(spec.rotaries))
         self._buffer = torch.tensor(batch.buffer, device=self._device)
         self._tables = Tables.over(self._buffer)
         with self._current():
@@ -89,7 +91,8 @@ class TritonBackend:
             if not batch.wanted:
                 return torch.empty(0, self._spec.vocabulary, device=self._device)
             wanted = self._normed.index_select(0, self._tables.wanted[: batch.wanted])
-            return self.multiply.whole(self.head, wanted, self._tables.adapters)[:, : self._spec.vocabulary]
+            logits, cap = self.multiply.whole(self.head, wanted, self._tables.adapters), self._spec.cap
+            return (cap * (logits / cap).tanh() if cap else logits)[:, : self._spec.vocabulary]
 
     def sample(self, logits: torch.Tensor, chunks: list[Chunk]) -> list[Iterable[Pick]]:
         if not len(logits):
@@ -105,9 +108,10 @@ class TritonBackend:
         for places, embeddings in given:
             residual[places] = embeddings.to(self._device) * spec.embedding_multiplier
         inputs, sums, multiplier = normed, Sums(residual[None][:0], 1), 1.0
+        branch = None
         for step in spec.steps:
             if isinstance(step, Norm):
-                rowwise.add_norm(sums, multiplier, residual, self._norms[step], step.epsilon, inputs := normed)
+                rowwise.add_norm(sums, multiplier, residual, self._norms[step], step.epsilon, inputs := normed, branch)
                 continue
             layer = self.layers[step]
             sums = self.multiply(layer, inputs, tables.adapters)
@@ -115,12 +119,14 @@ class TritonBackend:
             match step:
                 case Attend():
                     cache, room = self._cache[step.layer], (self._lanes, self._lane_weights)
-                    attention.rotate(spec, step, sums, layer.columns, tables, self._turns, queries, cache)
+                    turns, norms = self._turns[step.angles], self._head_norms.get(step)
+                    attention.rotate(spec, step, sums, layer.columns, tables, turns, queries, cache, norms)
                     attention.attend(spec, step, queries, cache, tables, runs, *room, inputs)
                 case Gate():
                     rowwise.activate(sums, step.activation, inputs)
                 case Add():
                     multiplier = step.multiplier
+                    branch = (self._norms[step.norm], step.norm.epsilon) if step.norm else None
 
     def _rows(self, width: int, dtype: torch.dtype = torch.bfloat16) -> torch.Tensor:
         return torch.zeros(ROWS, width, dtype=dtype, device=self._device)

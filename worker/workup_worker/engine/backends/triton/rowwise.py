@@ -49,18 +49,23 @@ def _add_norm(
     residual: tl.tensor,
     weight: tl.tensor,
     normed: tl.tensor,
+    branch_weight: tl.tensor,
     rows: tl.tensor,
     width: tl.tensor,
     sums_width: tl.tensor,
     parts: tl.tensor,
     multiplier: tl.tensor,
     epsilon: tl.tensor,
+    BRANCH_EPSILON: tl.constexpr,
     MOST: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
     row, column, live = tile(rows, width, ROWS, COLUMNS)
     added = add_parts(sums + row * sums_width + column, live, rows * sums_width, parts, MOST)
+    if BRANCH_EPSILON is not None:
+        added *= tl.rsqrt(tl.sum(added * added, 1) / width + BRANCH_EPSILON)[:, None]
+        added *= tl.load(branch_weight + column, column < width, 0.0)
     values = tl.load(residual + row * width + column, live, 0.0) + added * multiplier
     scale = tl.rsqrt(tl.sum(values * values, 1) / width + epsilon)[:, None]
     # Threads that hold copies of one place must all have read it before any writes it.
@@ -98,14 +103,23 @@ def embed(tokens: torch.Tensor, table: torch.Tensor, residual: torch.Tensor, mul
 
 
 def add_norm(
-    sums: Sums, multiplier: float, residual: torch.Tensor, weight: torch.Tensor, epsilon: float, normed: torch.Tensor
+    sums: Sums,
+    multiplier: float,
+    residual: torch.Tensor,
+    weight: torch.Tensor,
+    epsilon: float,
+    normed: torch.Tensor,
+    branch: tuple[torch.Tensor, float] | None = None,
 ) -> None:
-    """Adds the sums, which may have no parts, to the float32 residual, and writes its RMS norm in bfloat16."""
+    """Adds the sums, which may have no parts, to the float32 residual, and writes its RMS norm in bfloat16.
+
+    `branch` is the weight and epsilon of a norm that the sums get first.
+    """
     (rows, width), (parts, _, sums_width) = residual.shape, sums.parts.shape
     grid, each, columns = tiling(rows, width, triton.next_power_of_2(width))
     # An empty view has no address.
-    tensors = sums.parts if parts else residual, residual, weight, normed
-    numbers = rows, width, sums_width, parts, float(multiplier), float(epsilon)
+    tensors = sums.parts if parts else residual, residual, weight, normed, branch[0] if branch else weight
+    numbers = rows, width, sums_width, parts, float(multiplier), float(epsilon), branch and branch[1]
     _add_norm[grid](*tensors, *numbers, sums.most, each, columns, num_warps=16 if columns > 2048 else 8, **EXACT)
 
 

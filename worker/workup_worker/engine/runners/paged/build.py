@@ -34,17 +34,19 @@ def assemble(
     count = count_pages(settings, backend.page_bytes, spec.context, free_bytes(device), fewest)
     step_tokens = max(backend.step_tokens, 2 * settings.slots)
     pages = Pages(count, backend.copy_page, settings.prefix_reuse, spec.window, step_tokens)
-    turns = _turns(rotary, min(spec.context, pages.longest or spec.context), spec.head_size)
-    batch = Batch(max(settings.slots, LEAST_SEQUENCES), len(turns), backend.run_tokens)
-    backend.allocate(count, batch, turns)
+    turns = [
+        _turns(rotary, kind, min(spec.context, pages.longest or spec.context), spec.head_size) for kind in spec.rotaries
+    ]
+    batch = Batch(max(settings.slots, LEAST_SEQUENCES), len(turns[0]), backend.run_tokens)
+    backend.allocate(count, batch, torch.cat(turns))
     traits = {"backend": entry.name, "arithmetic": entry.arithmetic, **backend.traits}
     return FastRunner(backend, spec, batch, pages, adapters, settings.slots, traits)
 
 
-def _turns(rotary: torch.nn.Module, length: int, head_size: int) -> torch.Tensor:
+def _turns(rotary: torch.nn.Module, kind: str | None, length: int, head_size: int) -> torch.Tensor:
     runs = []
     for start in range(0, length, _ANGLE_RUN):
-        cosines, sines = rotary(torch.empty(0), torch.arange(start, start + _ANGLE_RUN)[None])
+        cosines, sines = rotary(torch.empty(0), torch.arange(start, start + _ANGLE_RUN)[None], *filter(None, [kind]))
         runs.append(torch.stack((cosines[0], sines[0]), 1)[..., : head_size // 2])
     return torch.cat(runs)
 

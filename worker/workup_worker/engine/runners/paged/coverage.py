@@ -43,5 +43,5 @@ def _check_adapter(stage: str, adapter: Source, spec: Spec) -> None:
     projections = {linear.name.split(".", 3)[-1] for linear in spec.linears}
     endings = tuple(f"{projection}.lora_{half}.weight" for projection in projections for half in "AB")
     for key in tensor_names(adapter.folder, ("adapter_model.safetensors", "adapter_model.bin")):
-        if not key.endswith(endings):
+        if not key.endswith(endings) and ".vision_tower." not in key:
             raise Unsuited(f"it does not cover the weight {key.removeprefix('base_model.model.')}, {what}")

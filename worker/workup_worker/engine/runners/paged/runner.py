@@ -102,4 +102,5 @@ class FastRunner:
             raise ValueError("A token lies outside the model's context.")
         given = media.within(chunk.start, chunk.end) if media else None
         # Rounded as the back ends' own tables are, so that a token's embedding gives what the token does.
-        return Placed(chunk, adapter, holding.pages, given and (given[0], given[1].bfloat16().float()))
+        scale = self.spec.embedding_multiplier if self.spec.embeds_multiplied else 1
+        return Placed(chunk, adapter, holding.pages, given and (given[0], (given[1] / scale).bfloat16().float()))

@@ -1,0 +1,26 @@
+"""Gemma 2: Qwen2's windows, norms on both sides of each branch, and caps on the scores and the logits."""
+
+from dataclasses import replace
+from typing import Any
+
+from . import qwen2
+from .spec import Add, Attend, Norm, Spec, Unsuited
+
+
+def describe(config: Any) -> Spec:
+    if getattr(config, "use_bidirectional_attention", False):
+        raise Unsuited("it does not cover attention to later tokens")
+
+    def before(step: Norm) -> dict[str, Any]:
+        return {"weight": step.weight.replace("post_attention", "pre_feedforward"), "offset": 1}
+
+    def after(step: Add) -> dict[str, Any]:
+        layer, part, _ = step.linears[0].name.rsplit(".", 2)
+        branch = "feedforward" if part == "mlp" else "attention"
+        return {"norm": Norm(f"{layer}.post_{branch}_layernorm.weight", config.rms_norm_eps, offset=1)}
+
+    scores = {"scale": config.query_pre_attn_scalar**-0.5, "cap": config.attn_logit_softcapping}
+    spec = qwen2.describe(config).changed(Norm, before).changed(Add, after).changed(Attend, lambda _: scores)
+    return replace(
+        spec, embedding_multiplier=spec.hidden**0.5, embeds_multiplied=True, cap=config.final_logit_softcapping
+    )
