@@ -29,5 +29,5 @@ $(BIN)/pip:
 
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/pip
 	@echo "Installing Workup and its test tools into .venv. This takes a few minutes, once."
-	$(INSTALL) '.[all,dev]'
+	$(INSTALL) '.[all,dev]' --no-compile
 	@touch .venv/.all $@

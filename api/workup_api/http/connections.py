@@ -15,9 +15,13 @@ from gunicorn.http import RequestParser
 from gunicorn.workers.gthread import TConn, ThreadWorker
 
 from workup.errors import WorkupError
+from workup.system import Settings
 from workup_api.http.errors import Problem
 
 log = structlog.get_logger()
+
+# Media take long to send, so each this many bytes that arrive earn a second more.
+_BYTES_A_SECOND = 100_000
 
 
 class UploadTimeout(WorkupError):
@@ -33,22 +37,25 @@ class UploadTimeout(WorkupError):
 class _Intake:
     """A connection's parser, and the socket as that parser reads it."""
 
-    def __init__(self, conn: TConn, seconds: float) -> None:
+    def __init__(self, conn: TConn, settings: Settings) -> None:
         self._socket: socket.socket = conn.sock
-        self._seconds = seconds
+        self._seconds, self._most_bytes = settings.upload_timeout_seconds, 2 * settings.max_media_bytes
         self.parser = RequestParser(conn.cfg, self, conn.client)
         self.next_request()
 
     def next_request(self) -> None:
         self._deadline: float | None = None
+        self._received = 0
 
     def recv(self, size: int) -> bytes:
         """The clock starts at a request's first read. What has already arrived is never late."""
         self._deadline = self._deadline or time.monotonic() + self._seconds
         readable = select.poll()
         readable.register(self._socket, select.POLLIN)
-        if readable.poll(max(0, self._deadline - time.monotonic()) * 1000):
-            return self._socket.recv(size)
+        earned = min(self._received, self._most_bytes) / _BYTES_A_SECOND
+        if readable.poll(max(0, self._deadline + earned - time.monotonic()) * 1000):
+            self._received += len(data := self._socket.recv(size))
+            return data
         log.warning("upload_timeout")
         if self.parser.mesg:
             self.parser.mesg.force_close()
@@ -61,7 +68,7 @@ class DeadlineWorker(ThreadWorker):
     def handle(self, conn: TConn) -> Any:
         """One request, on a thread of the pool. The result is false if the connection is to be closed."""
         if conn.parser is None:
-            conn.intake = _Intake(conn, self.app.settings.upload_timeout_seconds)
+            conn.intake = _Intake(conn, self.app.settings)
             conn.parser = conn.intake.parser
         conn.intake.next_request()
         if not (kept := super().handle(conn)):

@@ -44,8 +44,8 @@ def query(model: type[Model]) -> Model:
 def body(model: type[Model], bodies: int, media: Callable[[Model], list[Medium]] | None) -> Model:
     """An empty body is an empty object. The parsed body stays in `g.sent`."""
     most, for_media = bodies * current_app.config["MAX_CONTENT_LENGTH"], current_app.config["MAX_MEDIA_BYTES"]
-    beside = f", beside {for_media} bytes of media" if media else ""
-    too_large = WorkupError("body_too_large", f"The body is over {most} bytes{beside}.")
+    limit = f"its limit of {most} bytes of text beside {for_media} bytes of media" if media else f"{most} bytes"
+    too_large = WorkupError("body_too_large", f"The body is over {limit}.")
     # Werkzeug cuts a chunked body at this length without a word, so one byte more shows that it was too long.
     request.max_content_length = most + (round(for_media * 4 / 3 * _ESCAPED) if media else 0) + 1
     try:

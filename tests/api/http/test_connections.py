@@ -4,6 +4,7 @@ import http.client
 import json
 import select
 import socket
+import time
 from contextlib import ExitStack
 
 import httpx
@@ -102,3 +103,13 @@ def test_the_deadline_ends_no_long_poll_stream_idle_connection_or_slow_download(
     assert b"event: end\n" in stream.makefile("rb")
     download.shutdown(socket.SHUT_WR)
     assert download.makefile("rb").read().count(site.http.get("/openapi.json").content) == 150
+
+
+def test_a_large_upload_earns_time_as_it_arrives(site):
+    def slowly():
+        yield b'{"prompt": "cough"' + b" " * 1_000_000
+        time.sleep(1)
+        yield b"}"
+
+    site.start_api(WORKUP_UPLOAD_TIMEOUT_SECONDS="0.5")
+    assert site.http.post("/v1/jobs", content=slowly()).status_code == 202

@@ -129,8 +129,8 @@ def test_a_copy_that_was_read_before_an_erasure_is_not_put_back(archived, monkey
     job_id = succeed(db, submit(db, "Smith"))
     drain_all(db)
 
-    def find_and_then_erase(*arguments):
-        found = find(*arguments)
+    def find_and_then_erase(*arguments, **options):
+        found = find(*arguments, **options)
         monkeypatch.undo()
         erasure.erase(other, [job_id], "ward")
         drain_all(other)
