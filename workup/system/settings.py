@@ -48,6 +48,7 @@ class Settings(BaseSettings):
     kv_cache_mb: int | None = Field(None, ge=1)
     drafts: bool = True
     prefix_reuse: bool = True
+    weight_cache_gb: float = Field(30, ge=0)
     processor_options: dict[str, Any] = {}
     video_frames: int = Field(6, ge=1, le=50)
     cache_dir: Path = Field(default_factory=lambda: _FOLDERS.user_cache_path)

@@ -79,24 +79,25 @@ def consult(
 ) -> tuple[list[Adapter], torch.Tensor]:
     """The adapters as PEFT reads them, and the logits after the `last` tokens under each. The bare base comes first.
 
-    Both are kept on disk, so that a second start builds no model.
+    Each is kept on disk by itself, so that a start builds a model only for those that are new.
     """
-
-    def make() -> dict[str, torch.Tensor]:
-        reference = ReferenceModel(config, weights, sources)
-        tensors = {"logits": reference.logits(tokens, [None, *sources], last)}
-        for index, stage in enumerate(sources, 1):
-            for name, lora in reference.adapter(stage).items():
-                tensors |= {f"{index} {name} down": lora.down, f"{index} {name} up": lora.up}
-        return tensors
-
     libraries = [torch.__version__, transformers.__version__, peft.__version__]
-    key = hash_structure([tokens, last, libraries, [adapter.sha256 for adapter in sources.values()]])
-    tensors = stash.fetch(f"adapters-{key[:32]}", make)
-    logits, adapters = tensors.pop("logits"), [Adapter() for _ in range(len(sources) + 1)]
-    for index, name, _ in (key.split() for key in tensors if key.endswith(" down")):
-        adapters[int(index)][name] = Lora(tensors[f"{index} {name} down"], tensors[f"{index} {name} up"])
-    return adapters, logits
+    hashes = {None: None, **{stage: adapter.sha256 for stage, adapter in sources.items()}}
+    names = {stage: f"adapter-{hash_structure([tokens, last, libraries, each])[:32]}" for stage, each in hashes.items()}
+    entries = {stage: stash.find(name) or {} for stage, name in names.items()}
+    if new := [stage for stage, entry in entries.items() if not entry]:
+        reference = ReferenceModel(config, weights, {stage: sources[stage] for stage in new if stage})
+        for stage, logits in zip(new, reference.logits(tokens, new, last), strict=True):
+            tensors = {"logits": logits.clone()}
+            for name, lora in (reference.adapter(stage) if stage else {}).items():
+                tensors |= {f"{name} down": lora.down, f"{name} up": lora.up}
+            entries[stage] = stash.keep(names[stage], tensors)
+    return list(map(_adapter_in, entries.values())), torch.stack([entry["logits"] for entry in entries.values()])
+
+
+def _adapter_in(entry: dict[str, torch.Tensor]) -> Adapter:
+    names = (key.removesuffix(" down") for key in entry if key.endswith(" down"))
+    return {name: Lora(entry[f"{name} down"], entry[f"{name} up"]) for name in names}
 
 
 def rotary_embedding(config: Any) -> nn.Module:

@@ -5,6 +5,8 @@ or two workers writing at once can cost the time to make an entry again, and not
 """
 
 import contextlib
+import os
+import time
 import zlib
 from collections.abc import Callable
 from pathlib import Path
@@ -18,18 +20,41 @@ log = structlog.get_logger()
 
 class Stash:
     def __init__(self, folder: Path) -> None:
+        """Its neighbours are the folders of other models."""
         self.folder = folder
         self._warned = False
+        # A file's time may lag the clock.
+        self._opened = time.time() - 2
 
     def fetch(self, name: str, make: Callable[[], dict[str, torch.Tensor]]) -> dict[str, torch.Tensor]:
         """The entry's tensors, on the CPU: from the disk, or else made and stored."""
+        return self.find(name) or self.keep(name, make())
+
+    def find(self, name: str) -> dict[str, torch.Tensor] | None:
         with contextlib.suppress(OSError), (self.folder / name).open("rb", buffering=0) as file:
             stated, body = file.read(4), file.read()
             if stated == _checksum(name, body):
+                with contextlib.suppress(OSError):
+                    os.utime(file.fileno())
                 return safetensors.torch.load(body)
-        tensors = {key: tensor.cpu().contiguous() for key, tensor in make().items()}
+        return None
+
+    def keep(self, name: str, made: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+        tensors = {key: tensor.cpu().contiguous() for key, tensor in made.items()}
         self._write(name, safetensors.torch.save(tensors))
         return tensors
+
+    def trim(self, most_bytes: float) -> None:
+        """Deletes the entries of any model that were used longest ago, but none that was used since this opened."""
+        with contextlib.suppress(OSError):
+            entries = sorted(
+                ((file.stat(), file) for file in self.folder.parent.glob("*/*")), key=lambda each: each[0].st_mtime
+            )
+            excess = sum(status.st_size for status, _ in entries) - most_bytes
+            for status, file in entries:
+                if excess > 0 and status.st_mtime < self._opened:
+                    file.unlink(missing_ok=True)
+                    excess -= status.st_size
 
     def _write(self, name: str, body: bytes) -> None:
         partial = self.folder / f"{name}.partial"

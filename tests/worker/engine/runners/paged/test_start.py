@@ -1,15 +1,17 @@
 """What happens at start: the weights on disk, the self-check and the choice of runner."""
 
+import os
 import sys
 
 import psutil
 import pytest
 import torch
 
-from tests.support.models import alone, describe, load, make_base, siblings, tokens
+from tests.support.models import alone, describe, load, make_adapter, make_base, siblings, tokens
 from workup.errors import SetupError
 from workup_worker.engine import load_engine
 from workup_worker.engine.backends.cpu.backend import CpuBackend
+from workup_worker.engine.loading import reference
 from workup_worker.engine.loading.stash import Stash
 from workup_worker.engine.runners.paged.selfcheck import same_bytes
 from workup_worker.engine.types import Chunk
@@ -41,6 +43,35 @@ def test_a_write_that_was_cut_off_is_neither_read_nor_left_behind(tmp_path):
     (tmp_path / "entry.partial").write_bytes(b"half of an entr")
     assert Stash(tmp_path).fetch("entry", lambda: {"x": torch.ones(3)})["x"].tolist() == [1, 1, 1]
     assert [file.name for file in tmp_path.iterdir()] == ["entry"]
+
+
+def test_only_a_changed_adapter_goes_through_peft_again(tmp_path, monkeypatch):
+    base, loaded, attach = make_base(tmp_path), [], reference.load_adapter
+    adapters = {stage: make_adapter(base, tmp_path / stage, seed) for seed, stage in enumerate(("hpi", "pe"))}
+    before = load(base, adapters)
+    make_adapter(base, adapters["pe"], seed=2)
+    monkeypatch.setattr(reference, "load_adapter", lambda *given: loaded.append(given[1]) or attach(*given))
+    after = load(base, adapters)
+    assert loaded == ["pe"]
+    assert [same_bytes(alone(before, stage, tokens(9)), alone(after, stage, tokens(9))) for stage in adapters] == [
+        True,
+        False,
+    ]
+
+
+def test_the_cache_drops_what_was_used_longest_ago_and_never_the_model_in_use(tmp_path):
+    base, cache = make_base(tmp_path), tmp_path / "fast-cache" / "weights"
+    load(base, {})
+    own = set(cache.glob("*/*"))
+    (cache / "other").mkdir()
+    for name in ("older", "newer"):
+        (cache / "other" / name).write_bytes(bytes(1_000_000))
+    for age, file in enumerate([*own, cache / "other" / "older", cache / "other" / "newer"]):
+        os.utime(file, (age, age))
+    load(base, {}, weight_cache_gb=0.0015)
+    assert set(cache.glob("*/*")) == own | {cache / "other" / "newer"}
+    load(base, {}, weight_cache_gb=0)
+    assert set(cache.glob("*/*")) == own
 
 
 def test_a_cache_folder_that_cannot_be_written_does_not_stop_the_start(tmp_path):

@@ -23,6 +23,7 @@ def load_fast_runner(settings: Settings, sources: Sources, entry: Entry) -> tupl
     release_memory()
     backend = entry.build(Model(spec, checkpoint, adapters))
     del adapters
+    checkpoint.stash.trim(settings.weight_cache_gb * 1e9)
     hashes = {stage: adapter.sha256 for stage, adapter in sources.adapters.items()}
     runner = assemble(settings, entry, backend, spec, rotary_embedding(config), hashes, device)
     return runner, check(runner, [None, *sources.adapters], tokens, expected)
