@@ -58,6 +58,8 @@ def body(model: type[Model], bodies: int, media: Callable[[Model], list[Medium]]
     try:
         g.sent = strict_json.loads(data or "{}")
     except NotJson as error:
+        if len(data) > most:
+            raise too_large from None
         refuse(*error.path, because=str(error))
     asked = validate(model, g.sent)
     if media and len(data) > most:

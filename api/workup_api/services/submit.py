@@ -7,7 +7,6 @@ from contextlib import contextmanager, suppress
 import structlog
 from flask import g, request
 
-from workup import media
 from workup.errors import JobError, WorkupError
 from workup.stages import check_request
 from workup.store import Created, Idempotency, NewJob, NewWorkup, Unavailable, creation, endings
@@ -31,7 +30,11 @@ def check(job: JobRequest) -> None:
         if error.code != "invalid_schema":
             raise
         validation.refuse("choices" if job.choices else "schema", because=error.message, code=error.code)
-    media.check(job.media, service().settings)
+    if job.media:
+        # The decoders' libraries would be a tenth of the memory of an API that never needs them.
+        from workup import media
+
+        media.check(job.media, service().settings)
     if job.webhook is not None and job.webhook not in service().receivers.addresses:
         validation.refuse("webhook", because="this address is not among WORKUP_WEBHOOK_URLS")
 

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -12,7 +13,7 @@ from tests.api.console.steps import come_back_to, press, shown_workup
 from tests.support import media as made
 from tests.support.site import Site
 from tests.workup.conftest import offline  # noqa: F401
-from workup import Client, JobRequest, WorkupError, attach, canvas
+from workup import Client, JobRequest, WorkupError, WorkupRequest, attach, canvas
 from workup.cli.batch.files import Task
 from workup.cli.batch.reader import read_records
 
@@ -265,3 +266,13 @@ def test_a_resume_and_a_copy_keep_each_file_in_its_turn(site, visit):
 def test_a_jobs_recording_gets_a_player(site, visit):
     page = visit(site, f"/#/jobs/{site.recording['id']}")
     expect(files(page).locator("audio[controls]")).to_have_js_property("duration", 0.5)
+
+
+def test_the_manuals_example_attaches_its_files(site, workup):
+    for name in ("rash.heic", "arm.jpg"):
+        Path(name).write_bytes(PHOTO)
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/reference/client.md").read_text(), re.DOTALL)
+    (example,) = (block for block in blocks if "attach(" in block)
+    with Client(site.url) as client:
+        exec(example, {"client": client, "JobRequest": JobRequest, "WorkupRequest": WorkupRequest})
+    assert site.finish(site.http.get("/v1/jobs").json()["items"][0])["result"]["text"] in ("yes", "no")

@@ -95,7 +95,7 @@ def test_the_stages_say_what_the_model_takes_and_who_sees_it(site):
         ({"case": [made.audio_part(made.audio(made.tone(0.1)))]}, 400, "cannot be given audio"),
         ({"case": [made.image_part(made.noise(185))]}, 413, "bytes of media or more, and the limit is 100000"),
         ({"case": [made.image_part(made.noise(300))]}, 413, "beside 100000 bytes of media"),
-        ({"case": [*case_with(3)[0], made.text_part("a" * 9000)]}, 413, "over 5000 bytes"),
+        ({"case": [*case_with(3)[0], made.text_part("a" * 9000)]}, 413, "5000 bytes of text"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -3,6 +3,8 @@ import json
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.support.site import format_2
+
 
 def scrape(site):
     families = text_string_to_metric_families(site.http.get("/metrics").text)
@@ -32,9 +34,12 @@ def test_the_queues_depth_and_age(idle):
     assert metrics[("workup_queue_age_seconds",)] > 0
 
 
-def test_an_api_process_is_small_and_has_no_torch(live):
-    live.workup()
-    for process in (master := psutil.Process(live.api.pid), *master.children()):
+def test_an_api_process_is_small_and_has_no_torch(site):
+    """It has an API of its own, since a process keeps the memory of the largest bodies that it has met."""
+    site.environment |= format_2(site.folder)
+    site.start_api(forked=False)
+    site.read(site.submit("/v1/workups", case="A cough."))
+    for process in (master := psutil.Process(site.api.pid), *master.children()):
         assert process.memory_info().rss < 150e6
         assert not [each.path for each in process.memory_maps() if "torch" in each.path]
 
