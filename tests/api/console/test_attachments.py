@@ -10,6 +10,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.api.console.steps import come_back_to, press, shown_workup
+from tests.support import ROOT
 from tests.support import media as made
 from tests.support.site import Site
 from tests.workup.conftest import offline  # noqa: F401

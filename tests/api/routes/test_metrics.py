@@ -3,8 +3,6 @@ import json
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.support.site import format_2
-
 
 def scrape(site):
     families = text_string_to_metric_families(site.http.get("/metrics").text)
@@ -36,7 +34,6 @@ def test_the_queues_depth_and_age(idle):
 
 def test_an_api_process_is_small_and_has_no_torch(site):
     """It has an API of its own, since a process keeps the memory of the largest bodies that it has met."""
-    site.environment |= format_2(site.folder)
     site.start_api(forked=False)
     site.read(site.submit("/v1/workups", case="A cough."))
     for process in (master := psutil.Process(site.api.pid), *master.children()):
