@@ -2,44 +2,47 @@
 
 A call is a JSON object with `name`, and `arguments` or `parameters`. Calls stand alone or in a list, from the text's
 start (Llama, and Mistral, whose marker is a control token with no text) or from a marker (Hermes, Qwen), to its end.
+A later Mistral writes the name, `[ARGS]` and the arguments, and that too is a control token with no text.
 Anything else is the model's answer, and is left as it is.
 """
 
 import json
 import re
-from collections.abc import Container
+from collections.abc import Collection
 from typing import Any
 
 from workup.types import strict_json
 from workup_api.openai.parameters import CalledFunction
 
 _MARKERS = ("<tool_call>", "[TOOL_CALLS]")
-_NEXT_VALUE = re.compile(r"(?:\s|[;,]|</?tool_call>|\[TOOL_CALLS\])*+(?=.)")
+_NEXT_VALUE = re.compile(r"(?:\s|[;,]|</?tool_call>|\[TOOL_CALLS\])*+(?:(?P<name>[\w.-]+)(?:\[ARGS\])?(?={))?(?=.)")
 
 
-def certain_length(text: str) -> int:
+def certain_length(text: str, names: Collection[str]) -> int:
     """How much of a text is no part of a call, however it goes on."""
     if text.lstrip().startswith(("{", "[")):
         return 0
-    whole = [text.find(marker) for marker in _MARKERS if marker in text]
-    begun = [len(text) - size for marker in _MARKERS for size in range(len(marker)) if text.endswith(marker[:size])]
+    markers = [*_MARKERS, *(name + after for name in names for after in ("{", "[ARGS]"))]
+    whole = [text.find(marker) for marker in markers if marker in text]
+    begun = [len(text) - size for marker in markers for size in range(len(marker)) if text.endswith(marker[:size])]
     return len(text[: min(whole + begun)].rstrip())
 
 
-def split(text: str, names: Container[str]) -> tuple[str, list[CalledFunction]]:
+def split(text: str, names: Collection[str]) -> tuple[str, list[CalledFunction]]:
     """The answer, and the calls after it."""
-    at = start = certain_length(text)
+    at = start = certain_length(text, names)
     calls = []
     try:
         while found := _NEXT_VALUE.match(text, at):
             value, at = json.JSONDecoder().raw_decode(text, found.end())
+            value = {"name": found["name"], "arguments": value} if found["name"] else value
             calls += [_call(each, names) for each in (value if isinstance(value, list) else [value])]
     except (ValueError, RecursionError):
         return text, []
     return (text[:start], calls) if calls else (text, [])
 
 
-def _call(value: Any, names: Container[str]) -> CalledFunction:
+def _call(value: Any, names: Collection[str]) -> CalledFunction:
     if not (isinstance(value, dict) and isinstance(value.get("name"), str) and value["name"] in names):
         raise ValueError
     arguments = value.get("arguments", value.get("parameters"))

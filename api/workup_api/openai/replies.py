@@ -138,7 +138,7 @@ class ChatWriter:
         return [{"delta": {"role": "assistant"}}]
 
     def certain_length(self, text: str) -> int:
-        return calls.certain_length(text) if self._functions else len(text)
+        return calls.certain_length(text, self._functions) if self._functions else len(text)
 
     def piece(self, text: str) -> Delta:
         return {"delta": {"content": text}}

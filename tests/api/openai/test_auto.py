@@ -78,6 +78,8 @@ def calls_of(choice):
         (f"I will look.\n<tool_call>[{FIRST}, {SECOND}]</tool_call>", "I will look."),
         (f"[TOOL_CALLS] [{FIRST}, {SECOND}]", None),
         (f"[{FIRST}, {SECOND}]", None),
+        ('[TOOL_CALLS]dose[ARGS]{"mg": 5}[TOOL_CALLS]wait[ARGS]{}', None),
+        ('I will look.dose{"mg": 5}wait{}', "I will look."),
         (f"{FIRST}; {SECOND}".replace("arguments", "parameters"), None),
     ],
 )
@@ -91,6 +93,7 @@ def test_calls_are_found_in_each_common_format(desk, text, content, stream):
     "text",
     [
         "Take 5 mg if the pulse is <",
+        "Halve the dose{if frail} and wait",
         '{"name": "Ann", "arguments": {}}',
         f"One moment. <tool_call>{FIRST[:-3]}",
         FIRST.replace("5", "NaN"),
@@ -131,11 +134,27 @@ def test_text_that_was_sent_and_then_withdrawn_ends_the_stream_with_an_error(des
         list(stream)
 
 
-PARTS = [FIRST, "<tool_call>", "</tool_call>", "[TOOL_CALLS]", "<tool", "[", "]", "{", " ", "\n", ";", "word"]
+PARTS = [
+    FIRST,
+    "<tool_call>",
+    "</tool_call>",
+    "[TOOL_CALLS]",
+    "<tool",
+    "[",
+    "]",
+    "{",
+    " ",
+    "\n",
+    ";",
+    "word",
+    "dose",
+    "[ARGS]",
+    "{}",
+]
 
 
 @given(st.lists(st.sampled_from(PARTS), max_size=6).map("".join))
 def test_whatever_is_streamed_early_is_part_of_the_answer(text):
     answer, _ = calls.split(text, {"dose"})
     for size in range(len(text) + 1):
-        assert answer.startswith(text[: calls.certain_length(text[:size])])
+        assert answer.startswith(text[: calls.certain_length(text[:size], {"dose"})])
