@@ -111,7 +111,7 @@ def test_flower_shows_each_stage_and_a_busy_worker_and_no_text_is_anywhere_but_i
 
     assert MARKER in dump(site.db.redis)
     site.http.delete("/v1/groups/visit")
-    until(lambda: "job_ended" in site.worker.log.read_text().splitlines()[-1])
+    until(lambda: [line for line in site.logs().splitlines() if "job_ended" in line and busy["id"] in line])
     assert MARKER not in dump(site.db.redis)
 
 

@@ -82,7 +82,7 @@ def consult(
     Each is kept on disk by itself, so that a start builds a model only for those that are new.
     """
     libraries = [torch.__version__, transformers.__version__, peft.__version__]
-    hashes = {None: None, **{stage: adapter.sha256 for stage, adapter in sources.items()}}
+    hashes = {stage: stage and sources[stage].sha256 for stage in (None, *sources)}
     names = {stage: f"adapter-{hash_structure([tokens, last, libraries, each])[:32]}" for stage, each in hashes.items()}
     entries = {stage: stash.find(name) or {} for stage, name in names.items()}
     if new := [stage for stage, entry in entries.items() if not entry]:
