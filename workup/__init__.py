@@ -10,7 +10,18 @@ if TYPE_CHECKING:
     from workup import canvas
     from workup.client import Client, Event, attach
     from workup.errors import JobError, SetupError, WorkupError
-    from workup.types import Job, JobRequest, Message, Receipt, Result, ResumeRequest, Workup, WorkupRequest
+    from workup.types import (
+        Job,
+        JobRequest,
+        Message,
+        Receipt,
+        Release,
+        Releases,
+        Result,
+        ResumeRequest,
+        Workup,
+        WorkupRequest,
+    )
 
 __all__ = [
     "Client",
@@ -20,6 +31,8 @@ __all__ = [
     "JobRequest",
     "Message",
     "Receipt",
+    "Release",
+    "Releases",
     "Result",
     "ResumeRequest",
     "SetupError",

@@ -12,8 +12,8 @@ from celery.canvas import Signature
 from workup.errors import JobError, SetupError, WorkupError
 from workup.queue import broker, references
 from workup.queue.references import Reference
-from workup.stages import check_request
-from workup.store import DEFAULT_OWNER, RANKS, Database, access, creation, queries, workers
+from workup.stages import check_request, describe
+from workup.store import DEFAULT_OWNER, RANKS, Database, access, creation, queries, releases, workers
 from workup.system import load_settings
 from workup.types import JobRequest, Result
 
@@ -35,8 +35,14 @@ def stage(name: str, **fields: Any) -> Signature:
     request = JobRequest.model_validate({**fields, "stage": name})
     if request.webhook:
         raise WorkupError("invalid_request", "A canvas stage takes no webhook. Link a task of your own.")
-    check_request(request, next(iter(workers.live(db)), None))
-    job = creation.NewJob(request)
+    manifest = next(iter(workers.live(db)), None)
+    if pin := releases.read(db).pin(request.release):
+        engine = manifest and manifest.engine
+        manifest = describe("", db.settings, releases.definition(db, pin).lineup()).model_copy(
+            update={"engine": engine}
+        )
+    check_request(request, manifest)
+    job = creation.NewJob(request, release=pin)
     creation.create(db, DEFAULT_OWNER, [job], on_canvas=True)
     return broker.signature(job.id, request.stage, RANKS[request.priority])
 

@@ -22,7 +22,7 @@ def _table(name: str, /, **types: Any) -> TableClause:
 
 
 # `record` is the JSON of Redis's hash. The other columns repeat parts of it, for the lists.
-_LISTED = {"id": Name, "seq": BigInteger, "owner": Name, "status": Name, "group": Name, "record": Text}
+_LISTED = {"id": Name, "seq": BigInteger, "owner": Name, "status": Name, "group": Name, "release": Name, "record": Text}
 jobs = _table("jobs", **_LISTED, stage=Name, copies=Text)
 workups = _table("workups", **_LISTED)
 

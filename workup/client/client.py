@@ -5,10 +5,12 @@ A submission makes one job however often it is retried, and no output is handed 
 
 import json
 import os
+import re
 import time
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal, Self, TypeVar, cast, overload
 from urllib.parse import quote
 
@@ -17,7 +19,21 @@ from pydantic import BaseModel, ValidationError
 from workup.audit import Evidence, Head, JobEvidence
 from workup.client.connection import Connection
 from workup.errors import WorkupError
-from workup.types import Erased, Job, Manifest, Page, Stages, Status, Workup, hash_text, limits
+from workup.types import (
+    Erased,
+    Job,
+    Manifest,
+    Page,
+    Pieces,
+    Release,
+    Releases,
+    Stages,
+    Status,
+    Workup,
+    hash_text,
+    limits,
+)
+from workup.types.releases import RELEASE_NAME
 from workup.types.requests import JobRequest, ResumeRequest, WorkupRequest
 
 Item = TypeVar("Item", bound=Job | Workup)
@@ -27,6 +43,7 @@ Model = TypeVar("Model", bound=BaseModel)
 _DEFAULT_URL = "http://127.0.0.1:8000"
 # Under the 60 s after which many proxies drop a silent request.
 _POLL_SECONDS = 25
+_LOADING_POLL_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
@@ -80,14 +97,14 @@ class Client:
         return self._create(Workup, f"{_path(workup)}/resume", body, idempotency_key)
 
     @overload
-    def replay(self, original: Job | JobEvidence) -> Job: ...
+    def replay(self, original: Job | JobEvidence, *, release: str | None = None) -> Job: ...
     @overload
-    def replay(self, original: Workup) -> Workup: ...
-    def replay(self, original: Job | Workup | JobEvidence) -> Job | Workup:
-        """Runs it again. Once that has ended, each job's `replay` says identical, or what differs."""
+    def replay(self, original: Workup, *, release: str | None = None) -> Workup: ...
+    def replay(self, original: Job | Workup | JobEvidence, *, release: str | None = None) -> Job | Workup:
+        """Runs it again, on its own release unless you name one. Each job's `replay` then says what differs."""
         if isinstance(original, JobEvidence):
-            return self._create(Job, "/v1/replays", original.model_dump())
-        return self._create(type(original), f"{_path(original)}/replay", {})
+            return self._create(Job, "/v1/replays", original.model_dump(), release=release)
+        return self._create(type(original), f"{_path(original)}/replay", {"release": release} if release else {})
 
     def job(self, job_id: str) -> Job:
         return self._call(Job, "GET", f"/v1/jobs/{_segment(job_id)}")
@@ -105,13 +122,21 @@ class Client:
             return self._call(WorkupRequest, "GET", f"{_path(item)}/request")
         return self._call(JobRequest, "GET", f"{_path(item)}/request")
 
-    def jobs(self, status: Status | None = None, stage: str | None = None, group: str | None = None) -> Iterator[Job]:
+    def jobs(
+        self,
+        status: Status | None = None,
+        stage: str | None = None,
+        group: str | None = None,
+        release: str | None = None,
+    ) -> Iterator[Job]:
         """Newest first, fetched a page at a time."""
-        return self._pages(Page[Job], "/v1/jobs", status=status, stage=stage, group=group)
+        return self._pages(Page[Job], "/v1/jobs", status=status, stage=stage, group=group, release=release)
 
-    def workups(self, status: Status | None = None, group: str | None = None) -> Iterator[Workup]:
+    def workups(
+        self, status: Status | None = None, group: str | None = None, release: str | None = None
+    ) -> Iterator[Workup]:
         """Newest first, fetched a page at a time."""
-        return self._pages(Page[Workup], "/v1/workups", status=status, group=group)
+        return self._pages(Page[Workup], "/v1/workups", status=status, group=group, release=release)
 
     def wait(self, item: Item, timeout: float | None = None) -> Item:
         """As it ended, failed or not. After `timeout` seconds this raises `TimeoutError`, and the work goes on."""
@@ -177,17 +202,57 @@ class Client:
         except ValidationError:
             raise WorkupError("unreachable", "The ledger's export broke off before its head. Try again.") from None
 
-    def stages(self) -> Stages:
-        return self._call(Stages, "GET", "/v1/stages")
+    def stages(self, release: str | None = None) -> Stages:
+        """The default release's, unless you name one."""
+        return self._call(Stages, "GET", "/v1/stages", release=release)
+
+    def releases(self) -> Releases:
+        return self._call(Releases, "GET", "/v1/releases")
+
+    def release(self, name: str) -> Release:
+        return self._call(Release, "GET", _release_path(name))
+
+    def add_release(self, stage_file: str | os.PathLike[str], name: str, *, timeout: float = 600) -> Release:
+        """Sends the file with its adapters, and returns once the workers have loaded it. The default stays.
+
+        If they refuse it, this raises `release_refused`. After `timeout` seconds it raises `TimeoutError`.
+        """
+        from workup.stages.bundle import read_bundle
+
+        _release_path(name)
+        bundle = read_bundle(Path(stage_file))
+        asked = {"sha256": sorted(bundle.definition.pieces)}
+        for piece in self._call(Pieces, "POST", "/v1/pieces/missing", body=asked).sha256:
+            self._call(Pieces, "PUT", f"/v1/pieces/{piece}", body=bundle.piece(piece))
+        body = {"name": name, "definition": bundle.definition.model_dump(by_alias=True, exclude_defaults=True)}
+        release, end = self._call(Release, "POST", "/v1/releases", body=body), time.monotonic() + timeout
+        while release.state == "loading":
+            if time.monotonic() >= end:
+                raise TimeoutError(f"The release {name} is still loading after {timeout} s.")
+            time.sleep(_LOADING_POLL_SECONDS)
+            release = self.release(name)
+        if release.state != "ready":
+            raise WorkupError(
+                "release_refused", f"The release {name} was {release.state}. {release.error or ''}".strip()
+            )
+        return release
+
+    def use_release(self, name: str) -> Release:
+        """Makes it the default. To roll back, use the earlier one."""
+        return self._call(Release, "POST", f"{_release_path(name)}/use")
+
+    def retire_release(self, name: str) -> Release:
+        """What it has accepted still runs. Then its files are deleted, and its jobs can no longer be replayed on it."""
+        return self._call(Release, "POST", f"{_release_path(name)}/retire")
 
     def workers(self) -> list[Manifest]:
         """Those that are alive, ready or not."""
         return self._call(_Overview, "GET", "/v1/overview").workers
 
-    def _create(self, model: type[Model], path: str, body: Any, key: str | None = None) -> Model:
+    def _create(self, model: type[Model], path: str, body: Any, key: str | None = None, **query: Any) -> Model:
         if key is not None and not (key and key.isascii() and key.isprintable() and key == key.strip()):
             raise WorkupError("invalid_request", "An idempotency key must be printable ASCII, with no outer spaces.")
-        return self._call(model, "POST", path, body=body, key=key or str(uuid.uuid4()))
+        return self._call(model, "POST", path, body=body, key=key or str(uuid.uuid4()), **query)
 
     def _pages(self, model: type[Page[Listed]], path: str, **filters: Any) -> Iterator[Listed]:
         cursor = None
@@ -222,6 +287,13 @@ def _check_outputs(found: BaseModel) -> None:
 
 def _path(item: Job | Workup) -> str:
     return f"/v1/{'workups' if isinstance(item, Workup) else 'jobs'}/{_segment(item.id)}"
+
+
+def _release_path(name: str) -> str:
+    if not re.fullmatch(RELEASE_NAME, name):
+        rule = "up to 64 letters, digits, dots, _ and -, with a letter or digit first"
+        raise WorkupError("invalid_request", f"A release's name has {rule}.")
+    return f"/v1/releases/{name}"
 
 
 def _segment(name: str) -> str:

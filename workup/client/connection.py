@@ -68,10 +68,12 @@ class Connection:
         self._http.close()
 
     def call(self, method: str, path: str, body: Any = None, key: str | None = None, **query: Any) -> bytes:
-        headers = {"Content-Type": "application/json"} | ({} if key is None else {"Idempotency-Key": key})
+        """A body of bytes is sent as it is, and any other as JSON."""
+        kind = "application/octet-stream" if isinstance(body, bytes) else "application/json"
+        headers = {"Content-Type": kind} | ({} if key is None else {"Idempotency-Key": key})
         content = None
         if body is not None:
-            data = strict_json.dumps(body).encode()
+            data = body if isinstance(body, bytes) else strict_json.dumps(body).encode()
             content = [data[start : start + _PIECE_BYTES] for start in range(0, len(data), _PIECE_BYTES)]
             headers["Content-Length"] = str(len(data))
         given = {name: value for name, value in query.items() if value is not None}

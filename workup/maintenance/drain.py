@@ -110,7 +110,7 @@ def _file(db: Database, writer: Writer, items: list[_Item]) -> None:
 def _removal(item: _Item) -> dict[str, Any]:
     fields = item.filed.fields
     indexes = keys.indexes(
-        f"{item.kind}s", fields["owner"], **{name: fields.get(name) for name in ("stage", "group", "status")}
+        f"{item.kind}s", fields["owner"], **{name: fields.get(name) for name in ("stage", "group", "status", "release")}
     )
     return {"kind": item.kind, "id": fields["id"], "stamp": item.stamp, "due": item.due, "indexes": indexes}
 

@@ -59,5 +59,6 @@ class Dispatcher:
         if time.monotonic() - taken > _FRESH_SECONDS:
             known = [{BASE, *(stage.name for stage in worker.stages)} for worker in workers.live(self._db)]
             self._stages = time.monotonic(), known
-        is_known = all(record.stage in stages for stages in known)
+        # A worker learns the task of a release's stage when its first message comes.
+        is_known = record.release or all(record.stage in stages for stages in known)
         return broker.TASK_PREFIX + record.stage if is_known else broker.ANY_STAGE

@@ -6,7 +6,7 @@ import re
 import tomllib
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 import jinja2.meta
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError
@@ -18,6 +18,7 @@ from workup.system import read_text, unfenced
 from workup.types import BASE, NotJson, limits, strict_json
 
 STAGE_NAME = r"[a-z][a-z0-9_]{0,39}"
+CHAIN_NAME = r"[a-z][a-z0-9_-]{0,39}"
 # As a stage's `chat_template`: the one that was saved with its adapter.
 ADAPTER = "adapter"
 
@@ -59,6 +60,7 @@ class StageFile(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     chain: list[str] = Field(min_length=1)
+    chains: dict[str, Annotated[list[str], Field(min_length=1)]] = {}
     stages: dict[str, Stage] = Field(min_length=1)
 
 
@@ -81,7 +83,7 @@ def read_stage_file(path: Path) -> StageFile:
         file = StageFile.model_validate(table)
     except ValidationError as error:
         raise SetupError(f"{path}: {explain(error, if_unknown=_suggest_key)}") from None
-    if problem := next(iter(_problems(file)), None):
+    if problem := next(iter(problems(file)), None):
         raise SetupError(f"{path}: {problem}")
     for name, stage in file.stages.items():
         if stage.adapter and stage.adapter != BASE and (path.parent / stage.adapter).is_dir():
@@ -111,11 +113,15 @@ def _suggest(word: str, known: list[str]) -> str:
     return f"Did you mean {close[0]}?" if close else f"Choose from: {', '.join(known)}."
 
 
-def _problems(file: StageFile) -> list[str]:
+def problems(file: StageFile) -> list[str]:
     names = list(file.stages)
-    found = [f"chain: there is no stage {name}. {_suggest(name, names)}" for name in file.chain if name not in names]
-    if len(set(file.chain)) < len(file.chain):
-        found.append("chain: a stage stands in it twice.")
+    chains = {"chain": file.chain} | {f"chains.{name}": chain for name, chain in file.chains.items()}
+    misnamed = [name for name in file.chains if not re.fullmatch(CHAIN_NAME, name)]
+    found = [f"chains.{name}: use up to 40 lower-case letters, digits, _ and -, a letter first." for name in misnamed]
+    for key, chain in chains.items():
+        found += [f"{key}: there is no stage {name}. {_suggest(name, names)}" for name in chain if name not in names]
+        if len(set(chain)) < len(chain):
+            found.append(f"{key}: a stage stands in it twice.")
     for name, stage in file.stages.items():
         if not re.fullmatch(STAGE_NAME, name) or name in {BASE, *_VARIABLES}:
             found.append(f"stages.{name}: use lower-case letters, digits and _, and not base, case, input or inputs.")
@@ -133,8 +139,10 @@ def _problems(file: StageFile) -> list[str]:
         except jinja2.TemplateSyntaxError as error:
             found.append(f"stages.{name}.template, line {error.lineno}: {error.message}")
             continue
-        later = file.chain[file.chain.index(name) :] if name in file.chain else [name]
-        known = sorted(_VARIABLES | set(names) - set(later))
+        # A template may draw on a stage unless that follows it in each of its chains.
+        behind = [set(chain[chain.index(name) :]) for chain in chains.values() if name in chain]
+        later = set.intersection(*behind) if behind else {name}
+        known = sorted(_VARIABLES | set(names) - later)
         found += [
             f"stages.{name}.template: {word} is not the case, an input or an earlier stage. {_suggest(word, known)}"
             for word in sorted(used - set(known))

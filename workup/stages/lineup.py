@@ -18,6 +18,7 @@ class Lineup(BaseModel):
     """The stage file, with the settings' adapters laid over it."""
 
     chain: list[str]
+    chains: dict[str, list[str]] = {}
     stages: dict[str, Stage]
     # No model was set, so the example model and adapters run.
     example: bool = False
@@ -54,7 +55,7 @@ def load_lineup(settings: Settings) -> Lineup:
             stage.adapter = None
             on_base.add(name)
     takes_cases = example or settings.stages is not None
-    return Lineup(chain=file.chain, stages=file.stages, example=example, takes_cases=takes_cases, on_base=on_base)
+    return Lineup(**dict(file), example=example, takes_cases=takes_cases, on_base=on_base)
 
 
 def describe(worker: str, settings: Settings, lineup: Lineup) -> Manifest:
@@ -71,5 +72,5 @@ def describe(worker: str, settings: Settings, lineup: Lineup) -> Manifest:
         )
         for name, stage in lineup.stages.items()
     ]
-    shared = lineup.model_dump(include={"example", "chain", "takes_cases"})
+    shared = lineup.model_dump(include={"example", "chain", "chains", "takes_cases"})
     return Manifest(name=worker, status="not_loaded", model_id=settings.model_id, stages=stages, **shared)

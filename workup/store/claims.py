@@ -1,5 +1,6 @@
 """A job between the queue and its end: sent, claimed, leased, handed back."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,9 +39,10 @@ def take_due(db: Database) -> list[JobRecord]:
     return [JobRecord.from_pairs(fields) for fields in db.run("due")]
 
 
-def claim(db: Database, job_id: str, holder: str, worker: str) -> Claim | None:
-    """None if there is no such job."""
-    fields, text, streamed = db.run("claim", id=job_id, holder=holder, worker=worker, lease_ms=_lease_ms(db))
+def claim(db: Database, job_id: str, holder: str, worker: str, passes: Iterable[str] = ()) -> Claim | None:
+    """None if there is no such job. `passes` are the releases whose jobs this worker does not take."""
+    asked = {"holder": holder, "worker": worker, "passes": dict.fromkeys(passes, True)}
+    fields, text, streamed = db.run("claim", id=job_id, lease_ms=_lease_ms(db), **asked)
     if not fields:
         return None
     record = JobRecord.from_pairs(fields)

@@ -10,7 +10,7 @@ from workup.store import keys, media, recall, room, texts
 from workup.store.database import Database
 from workup.store.records import RANKS, JobRecord, Original, as_fields, new_id
 from workup.store.views import show_job
-from workup.types import Generation, Job, JobRequest, hash_text, limits
+from workup.types import Generation, Job, JobRequest, Pin, hash_text, limits
 
 DAY_MS = 86_400_000
 UNSENT_MS = 7 * DAY_MS
@@ -29,6 +29,8 @@ class NewJob:
     copied_from: list[str] = field(default_factory=list)
     # As those, but the caller brings the text, so they may have been erased already.
     brought_from: list[str] = field(default_factory=list)
+    # With none it runs on its worker's own stage file.
+    release: Pin | None = None
 
 
 @dataclass
@@ -38,6 +40,7 @@ class NewWorkup:
     earlier_jobs: list[str] = field(default_factory=list)
     resumes: str | None = None
     replay_of: str | None = None
+    chain: str | None = None
     # For stages that do not run now. They wait for a resume with the last job, which any job's erasure takes along.
     later_inputs: dict[str, str] = field(default_factory=dict)
 
@@ -100,6 +103,8 @@ def create(
         raise WorkupError("queue_full", f"The queue holds its limit of {db.settings.max_queued} jobs. Try again soon.")
     if verdict == "erased":
         raise _gone()
+    if verdict == "retired":
+        raise WorkupError("release_gone", f"The release {details[0]} has just been retired. Name another.")
     if verdict == "known":
         body_sha256, earlier = details[0].split(":")
         if idempotency and body_sha256 != idempotency.body_sha256:
@@ -109,7 +114,7 @@ def create(
 
 
 def _job(db: Database, job: NewJob, owner: str, sources: list[str], shelf: media.Shelf, **links: Any) -> dict[str, Any]:
-    request = job.request
+    request, pinned = job.request, _pinned(job)
     submitted = request.model_dump_json(exclude_defaults=True, exclude={"metadata"})
     stored = {
         "id": job.id,
@@ -125,13 +130,14 @@ def _job(db: Database, job: NewJob, owner: str, sources: list[str], shelf: media
             original=job.original,
             draws_on_earlier=links["on_canvas"] and not request.has_prompt and request.case is None,
             **links,
+            **pinned,
         ),
         "text": as_fields(metadata=request.metadata)
         | shelf.detach(job.id, "request", submitted, request.media)
         | texts.of_generation(db, job.id, job.generation, shelf),
         "needs": job.sources + job.copied_from,
         "made_from": sources + job.copied_from + job.brought_from,
-        "indexes": keys.indexes("jobs", owner, stage=request.stage, group=request.group),
+        "indexes": keys.indexes("jobs", owner, stage=request.stage, group=request.group, release=pinned.get("release")),
     }
     if request.deadline_seconds:
         return {**stored, "deadline_ms": round(request.deadline_seconds * 1000)}
@@ -139,7 +145,7 @@ def _job(db: Database, job: NewJob, owner: str, sources: list[str], shelf: media
 
 
 def _workup(workup: NewWorkup, owner: str, jobs: list[NewJob]) -> dict[str, Any]:
-    request = jobs[0].request
+    request, pinned = jobs[0].request, _pinned(jobs[-1])
     fields = as_fields(
         id=workup.id,
         owner=owner,
@@ -148,8 +154,15 @@ def _workup(workup: NewWorkup, owner: str, jobs: list[NewJob]) -> dict[str, Any]
         webhook=request.webhook,
         resumes=workup.resumes,
         replay_of=workup.replay_of,
+        chain=workup.chain,
+        **pinned,
     )
-    return {"id": workup.id, "fields": fields, "indexes": keys.indexes("workups", owner, group=request.group)}
+    indexes = keys.indexes("workups", owner, group=request.group, release=pinned.get("release"))
+    return {"id": workup.id, "fields": fields, "indexes": indexes}
+
+
+def _pinned(job: NewJob) -> dict[str, str]:
+    return {"release": job.release.name, "release_sha256": job.release.sha256} if job.release else {}
 
 
 def _new_work(db: Database, script: str, **arguments: Any) -> Any:

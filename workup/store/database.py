@@ -55,6 +55,8 @@ class Database:
         self.settings = settings
         self.url = redis_url(settings)
         self.redis = connect(self.url)
+        # It connects when it is first used.
+        self.binary = connect(self.url, decode_responses=False)
         self.number = self.redis.connection_pool.connection_kwargs.get("db", 0)
         self.keyring = Keyring(settings)
         self._setup: Setup | None = None

@@ -104,6 +104,8 @@ def _ending(
         request_sha256=outcome.generation.sha256 if outcome.generation else record.submitted_sha256,
         engine_sha256=outcome.engine_sha256,
         parent=outcome.parent,
+        release=record.release,
+        release_sha256=record.release_sha256,
     )
     facts: dict[str, Any] = {
         "kind": "job",

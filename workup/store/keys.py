@@ -43,6 +43,14 @@ REMOVALS = "workup:removals"  # counts what was recalled from the archive and ha
 SCRUB = "workup:scrub"  # hash: how many erasures there have been, and how many have reached the files
 SCRUBBER = "workup:scrubber"  # short-lived: some process has just begun a scrub
 
+RELEASES = "workup:releases"  # hash: a release's name to its `ReleaseRecord`
+RELEASE_STATE = "workup:release-state"  # hash: the default's name, and a version that is new after each change
+RELEASE_HISTORY = "workup:release-history"  # list: each `ReleaseChange`
+DEFINITIONS = "workup:definitions"  # hash: a release's `Definition`, by its hash
+PIECE = "workup:piece:"  # string: bytes of an adapter's file, by their hash. It expires unless a release holds it.
+VERDICTS = "workup:verdicts:"  # hash for each release: a worker's name to its `Verdict`
+PINNED = "workup:pinned:"  # set for each release: its jobs that have not ended
+
 KEY_HOLDERS = "workup:key-holders"  # sorted set: each process with the ids of its text keys, by when it counts as gone
 SLOTS = "workup:slots"  # hash: a worker's name to its number of slots
 WORKERS = "workup:workers"  # hash: name to manifest
@@ -59,7 +67,7 @@ EVERYONE = "*"
 
 
 def index(kind: str, owner: str | None, facet: str = "all", value: str = "") -> str:
-    """Jobs or work-ups of one owner, or of everyone, that have a status, a stage or a group."""
+    """Jobs or work-ups of one owner, or of everyone, that have a status, a stage, a group or a release."""
     return f"{INDEX}{kind}:{owner or EVERYONE}:{facet}:{value}"
 
 

@@ -7,7 +7,7 @@ from typing import TypeVar
 from workup.store import keys, queries
 from workup.store.database import Database
 from workup.store.filed import Kind
-from workup.types import ENDED, Job, Page, Status, Workup
+from workup.types import ENDED, Job, Page, Workup
 
 # A filter that few items pass gives a short page and a cursor, not a slow answer.
 _MOST_EXAMINED = 1_000
@@ -22,27 +22,36 @@ def group_jobs(db: Database, owner: str | None, group: str) -> list[str]:
 
 
 def jobs(db: Database, owner: str | None, cursor: int | None, limit: int, **filters: str | None) -> Page[Job]:
-    """By `status`, `stage` and `group`."""
-    wanted = {facet: value for facet, value in filters.items() if value}
-    indexes = [keys.index("jobs", owner, *facet) for facet in wanted.items() or [("all", "")]]
-
-    def load(ids: list[str]) -> list[Job]:
-        return [shown for shown in queries.jobs(db, ids) if all(getattr(shown, f) == v for f, v in wanted.items())]
-
-    smallest = indexes[0] if len(indexes) == 1 else min(indexes, key=db.redis.zcard)
-    items, cursor = _page(db, "job", smallest, {"owner": owner, **wanted}, cursor, limit, load)
+    """By `status`, `stage`, `group` and `release`."""
+    items, cursor = _filtered(db, "job", queries.jobs, owner, cursor, limit, filters)
     return Page[Job](items=items, next_cursor=cursor)
 
 
-def workups(
-    db: Database, owner: str | None, cursor: int | None, limit: int, status: Status | None, group: str | None
-) -> Page[Workup]:
-    def load(ids: list[str]) -> list[Workup]:
-        return [shown for shown in queries.workups(db, ids) if status in (None, shown.status)]
-
-    index = keys.index("workups", owner, "group", group) if group else keys.index("workups", owner)
-    items, cursor = _page(db, "workup", index, {"owner": owner, "status": status, "group": group}, cursor, limit, load)
+def workups(db: Database, owner: str | None, cursor: int | None, limit: int, **filters: str | None) -> Page[Workup]:
+    """By `status`, `group` and `release`."""
+    items, cursor = _filtered(db, "workup", queries.workups, owner, cursor, limit, filters)
     return Page[Workup](items=items, next_cursor=cursor)
+
+
+def _filtered(
+    db: Database,
+    kind: Kind,
+    read: Callable[[Database, list[str]], list[Shown]],
+    owner: str | None,
+    cursor: int | None,
+    limit: int,
+    filters: Facets,
+) -> tuple[list[Shown], int | None]:
+    wanted = {facet: value for facet, value in filters.items() if value}
+    # A work-up's status follows from its jobs', so no index has it.
+    indexed = [(facet, value) for facet, value in wanted.items() if (kind, facet) != ("workup", "status")]
+    indexes = [keys.index(f"{kind}s", owner, *facet) for facet in indexed or [("all", "")]]
+
+    def load(ids: list[str]) -> list[Shown]:
+        return [shown for shown in read(db, ids) if all(getattr(shown, f) == v for f, v in wanted.items())]
+
+    smallest = indexes[0] if len(indexes) == 1 else min(indexes, key=db.redis.zcard)
+    return _page(db, kind, smallest, {"owner": owner, **wanted}, cursor, limit, load)
 
 
 def _page(

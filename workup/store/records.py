@@ -11,6 +11,7 @@ from workup.store.connection import paired
 from workup.types import (
     ENDED,
     FinishReason,
+    Pin,
     Priority,
     Receipt,
     Replay,
@@ -31,7 +32,16 @@ class Original(BaseModel):
     fingerprint: dict[str, Any]
 
 
-class JobRecord(BaseModel):
+class Pinned(BaseModel):
+    release: str | None = None
+    release_sha256: str | None = None
+
+    @property
+    def pin(self) -> Pin | None:
+        return Pin(self.release, self.release_sha256) if self.release and self.release_sha256 else None
+
+
+class JobRecord(Pinned):
     id: str
     seq: int
     owner: str
@@ -86,7 +96,7 @@ class JobRecord(BaseModel):
         return cls.model_validate(paired(flat))
 
 
-class WorkupRecord(BaseModel):
+class WorkupRecord(Pinned):
     id: str
     seq: int
     owner: str
@@ -97,6 +107,7 @@ class WorkupRecord(BaseModel):
     resumes: str | None = None
     continued_by: str | None = None
     replay_of: str | None = None
+    chain: str | None = None
 
 
 def new_id() -> str:

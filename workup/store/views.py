@@ -24,6 +24,7 @@ def show_job(record: JobRecord, parts: texts.Parts, has_text: bool, place: int |
         queue_position=None if place is None else place + 1,
         priority=next(name for name, rank in RANKS.items() if rank == record.rank),
         workup_id=record.workup,
+        release=record.release,
         created_at=moment(record.created),
         queued_at=moment(record.queued) if record.queued else None,
         started_at=moment(record.started) if record.started else None,
@@ -39,7 +40,9 @@ def show_job(record: JobRecord, parts: texts.Parts, has_text: bool, place: int |
 
 def show_workup(record: WorkupRecord, stages: list[tuple[JobRecord, Job]]) -> Workup:
     return Workup(
-        **record.model_dump(include={"id", "owner", "group", "resumes", "continued_by", "replay_of"}),
+        **record.model_dump(
+            include={"id", "owner", "group", "resumes", "continued_by", "replay_of", "release", "chain"}
+        ),
         status=workup_status([job.status for _, job in stages]),
         jobs=[job for _, job in stages],
         created_at=moment(record.created),

@@ -16,5 +16,6 @@ from .hashes import hash_file, hash_structure, hash_text
 from .jobs import ENDED, Difference, Erased, Failure, Job, Page, Parent, Receipt, Replay, Status, Workup, workup_status
 from .manifest import EngineInfo, Finding, Manifest, StageInfo, Stages
 from .media import MediaKind, Medium, check_kinds
-from .requests import Group, JobRequest, Options, Priority, ResumeRequest, WorkupRequest
+from .releases import INITIAL, Pieces, Pin, Release, ReleaseChange, ReleaseName, Releases, Sha256
+from .requests import Group, JobRequest, Options, Priority, ReplayRequest, ResumeRequest, WorkupRequest
 from .strict_json import NotJson, read_json

@@ -14,6 +14,7 @@ Item = TypeVar("Item")
 Remains = Annotated[
     list[str], Field(description="In an erasure's answer: a sentence for each copy that an outside server keeps.")
 ]
+IfPinned = Annotated[str | None, Field(description="Absent with no release.", exclude_if=lambda value: value is None)]
 
 
 class Failure(BaseModel):
@@ -35,6 +36,8 @@ class Receipt(BaseModel):
     request_sha256: str
     engine_sha256: str | None = None
     parent: Parent | None = None
+    release: IfPinned = None
+    release_sha256: IfPinned = None
 
 
 class Difference(BaseModel):
@@ -59,6 +62,7 @@ class Job(BaseModel):
     owner: str
     group: str | None
     workup_id: str | None
+    release: str | None = Field(default=None, description="The release that it runs on.")
     worker: str | None
     created_at: datetime
     queued_at: datetime | None
@@ -89,6 +93,8 @@ class Workup(BaseModel):
     resumes: str | None = Field(description="The work-up that this one carries on.")
     continued_by: str | None = Field(default=None, description="The latest work-up that carries this one on.")
     replay_of: str | None
+    release: str | None = Field(default=None, description="Of its own jobs. Those that a resume shares keep theirs.")
+    chain: str | None = Field(default=None, description="The named chain that it goes through.")
     engines_differ: bool = Field(description="Whether its stages ran on workers whose engines were not the same.")
     remains: Remains = []
 

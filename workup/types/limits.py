@@ -22,6 +22,9 @@ MEDIA_SECONDS = 1_800
 # Of one image, above a phone's 200-megapixel photo; and of a video's frame, above 8K.
 PIXELS = 210_000_000
 FRAME_PIXELS = 36_000_000
+# A release's files are sent and stored in pieces.
+PIECE_BYTES = 4 << 20
+RELEASE_PIECES = 2_048
 WAIT_SECONDS = 60
 KEEP_ALIVE_SECONDS = 10
 PAGE = 200

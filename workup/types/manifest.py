@@ -55,6 +55,8 @@ class StageInfo(BaseModel):
 class Stages(BaseModel):
     stages: list[StageInfo]
     chain: list[str]
+    chains: dict[str, list[str]] = Field(default={}, description="The chains that a work-up may name.")
+    release: str | None = Field(default=None, description="The release that this describes.")
     takes_cases: bool = Field(description="False if the adapters have no stage file: send `prompt` or `messages`.")
     notice: str | None = Field(description="Show it beside the outputs. It is set when the example adapters run.")
     media: list[MediaKind] | None = Field(default=None, description="What the model takes beside text, if known.")
@@ -69,6 +71,7 @@ class Manifest(BaseModel):
     example: bool = False
     stages: list[StageInfo] = []
     chain: list[str] = []
+    chains: dict[str, list[str]] = {}
     # False when a team's own adapters have no stage file: they take `prompt` or `messages`, but no `case`.
     takes_cases: bool = True
     uses_vllm: bool = False

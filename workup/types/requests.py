@@ -19,6 +19,7 @@ from pydantic import (
 from workup.types import legacy, limits
 from workup.types.generation import Message, media_in
 from workup.types.media import Medium
+from workup.types.releases import ReleaseName
 
 Priority = Literal["high", "normal", "low"]
 
@@ -82,6 +83,7 @@ class Options(BaseModel):
     presence_penalty: Penalty = Field(default=0, description="Lowers a token's score once it has been written.")
     seed: Seed = Field(default=42, description="Only when sampling. The same seed gives the same output.")
 
+    release: ReleaseName | None = Field(default=None, description="Default: the default release, if there is one.")
     priority: Priority = Field(default="normal", description="Higher ones leave the queue first.")
     deadline_seconds: float | None = Field(default=None, gt=0, le=31_536_000, description="Counted from submission.")
     group: Group | None = Field(default=None, description="An opaque id, such as an encounter's. It outlives erasure.")
@@ -214,3 +216,10 @@ class WorkupRequest(ResumeRequest):
     """A case, to go through the chain."""
 
     case: Case = Field(description="Text, content parts with media, or an interview as a list of messages.")
+    chain: str | None = Field(default=None, max_length=64, description="One of the stage file's `[chains]`.")
+
+
+class ReplayRequest(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    release: ReleaseName | None = Field(default=None, description="Run it on this release, in place of the original's.")

@@ -16,10 +16,13 @@ log = structlog.get_logger()
 _STATUSES = {
     401: ["unauthorized"],
     403: ["forbidden"],
-    404: ["not_found", "model_not_found"],
+    404: ["not_found", "model_not_found", "release_not_found"],
     408: ["upload_timeout"],
-    409: ["idempotency_conflict", "not_ended", "nothing_to_resume", "nothing_to_replay", "ledger_broken", "cancelled"],
-    410: ["text_gone"],
+    409: [
+        *("idempotency_conflict", "not_ended", "nothing_to_resume", "nothing_to_replay", "ledger_broken", "cancelled"),
+        *("release_exists", "release_not_ready", "release_in_use", "pieces_missing"),
+    ],
+    410: ["text_gone", "release_gone"],
     413: ["body_too_large", "media_too_large"],
     429: ["queue_full", "too_many_waiting"],
     500: ["internal_error", "generation_failed", "out_of_memory", "worker_lost", "setup", "text_altered"],

@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from workup.types import Group, Status, limits
+from workup.types import Group, ReleaseName, Status, limits
 
 
 class Query(BaseModel):
@@ -25,3 +25,4 @@ class Paging(Query):
 class Listing(Paging):
     status: Status | None = None
     group: Group | None = None
+    release: ReleaseName | None = None

@@ -34,6 +34,8 @@ class Route:
     # For the document, where the handler makes its own response.
     returns: type[BaseModel] | None = None
     media: str = "application/json"
+    # The type of a body that the handler reads itself.
+    takes: str | None = None
     headers: tuple[str, ...] = ()
     listed: bool = True
     # Its limit on the body, as a multiple of the usual one.

@@ -46,14 +46,9 @@ def body(model: type[Model], bodies: int, media: Callable[[Model], list[Medium]]
     most, for_media = bodies * current_app.config["MAX_CONTENT_LENGTH"], current_app.config["MAX_MEDIA_BYTES"]
     limit = f"its limit of {most} bytes of text beside {for_media} bytes of media" if media else f"{most} bytes"
     too_large = WorkupError("body_too_large", f"The body is over {limit}.")
-    # Werkzeug cuts a chunked body at this length without a word, so one byte more shows that it was too long.
-    request.max_content_length = most + (round(for_media * 4 / 3 * _ESCAPED) if media else 0) + 1
-    try:
-        data = request.get_data()
-    except RequestEntityTooLarge:
-        raise too_large from None
+    data = raw_body(most + (round(for_media * 4 / 3 * _ESCAPED) if media else 0), too_large)
     # Base64 has no commas or brackets. Many of them would take much time and memory to parse.
-    if len(data) == request.max_content_length or sum(map(data.count, b",[{")) > most:
+    if sum(map(data.count, b",[{")) > most:
         raise too_large
     try:
         g.sent = strict_json.loads(data or "{}")
@@ -67,6 +62,18 @@ def body(model: type[Model], bodies: int, media: Callable[[Model], list[Medium]]
         if len(data) - _ESCAPED * carried > most:
             raise too_large if carried else WorkupError(too_large.code, f"The body is over {most} bytes.")
     return asked
+
+
+def raw_body(most: int, too_large: WorkupError) -> bytes:
+    # Werkzeug cuts a chunked body at this length without a word, so one byte more shows that it was too long.
+    request.max_content_length = most + 1
+    try:
+        data = request.get_data()
+    except RequestEntityTooLarge:
+        raise too_large from None
+    if len(data) > most:
+        raise too_large
+    return data
 
 
 def validate(model: type[Model], value: Any, part: str = "body") -> Model:

@@ -4,7 +4,7 @@ import secrets
 from typing import Any
 
 from workup.errors import WorkupError
-from workup.types import BASE, JobRequest, Medium, limits, media_in
+from workup.types import BASE, JobRequest, Medium, Pin, limits, media_in
 from workup_api.http import validation
 from workup_api.openai import constraints, parameters
 from workup_api.openai.parameters import MOST_JOBS, ChatRequest, CompletionRequest, Rendering, Sampling
@@ -14,17 +14,27 @@ _COMPLETION_TOKENS = 16
 
 
 def models() -> list[str]:
-    return [BASE, *(stage.name for stage in service().fleet.view().manifest.stages if stage.available)]
+    """The default's stages, and then each ready release's as STAGE@RELEASE."""
+    pins = service().pins
+    ready = [each for each in pins.catalog().records.values() if each.state == "ready"]
+    return [*_stages(pins.named()), *(f"{stage}@{each.name}" for each in ready for stage in _stages(each.pin))]
 
 
-def stage_of(model: str) -> str:
-    """The base model's own id stands for `base`, since that is what other servers call it."""
-    engine, name = service().fleet.view().manifest.engine, model.strip().lower()
-    if name in models():
-        return name
-    if engine and name == engine.base_model_id.lower():
-        return BASE
-    raise WorkupError("model_not_found", f"There is no such model. Choose from {', '.join(models())}.")
+def _stages(release: Pin | None) -> list[str]:
+    return [BASE, *(stage.name for stage in service().pins.manifest(release).stages if stage.available)]
+
+
+def stage_of(model: str) -> tuple[str, str | None]:
+    """With the release that it names. The base model's own id stands for `base`, as other servers call it."""
+    engine, model = service().fleet.view().manifest.engine, model.strip()
+    if engine and model.lower() == engine.base_model_id.lower():
+        return BASE, None
+    name, marked, release = model.partition("@")
+    if marked and release not in service().pins.catalog().records:
+        raise WorkupError("model_not_found", "There is no such release. /v1/models lists the models.")
+    if name.lower() not in (stages := _stages(service().pins.named(release))):
+        raise WorkupError("model_not_found", f"There is no such model. Choose from {', '.join(stages)}.")
+    return name.lower(), release or None
 
 
 def completion(asked: CompletionRequest) -> list[JobRequest]:
@@ -128,6 +138,7 @@ def _exact(seed: int) -> int:
 def _job(asked: parameters.Call, **fields: Any) -> JobRequest:
     # With no worker the list of models may be a guess, and the truthful answer is that nobody is there.
     service().fleet.require_worker()
-    fields |= {"stage": stage_of(asked.model), "group": asked.group, "metadata": asked.metadata, "on_limit": "fail"}
+    fields["stage"], fields["release"] = stage_of(asked.model)
+    fields |= {"group": asked.group, "metadata": asked.metadata, "on_limit": "fail"}
     fields["response_format"] = "text" if fields.get("schema") is None else "json"
     return validation.validate(JobRequest, fields)

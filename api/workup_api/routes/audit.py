@@ -8,7 +8,7 @@ from pydantic import Field
 
 from workup.audit import Evidence, Head, JobEvidence, Verdict
 from workup.store import access, keys, ledger
-from workup.types import Erased, Job, Page, limits
+from workup.types import Erased, Job, Page, ReplayRequest, limits
 from workup_api.auth import caller
 from workup_api.http import Paging, Router
 from workup_api.services import lookup, replay, service, submit
@@ -117,9 +117,9 @@ def group_evidence(group: str) -> Evidence:
 
 
 @router.route("POST", "/v1/replays", creates="/v1/jobs", bodies=limits.EVIDENCE_BODIES, media_in=replay.media_of)
-def replay_evidence(body: JobEvidence) -> Job:
+def replay_evidence(body: JobEvidence, query: ReplayRequest) -> Job:
     """Run one job of an evidence file again. When the new job ends, its `replay` says identical, or what differs."""
-    return submit.submit_job(replay.from_evidence(body))
+    return submit.submit_job(replay.from_evidence(body, query.release))
 
 
 @router.route("DELETE", "/v1/groups/<group>")

@@ -100,10 +100,11 @@ def _failure(job: Job) -> WorkupError:
 @router.route("GET", "/health", access="open")
 def health() -> Health:
     """What the workers have loaded. Always 200: `/ready` is the one for a load balancer."""
-    manifest, ready, active = service().fleet.own, False, None
+    manifest, ready, active, pin = service().fleet.own, False, None, None
     with suppress(Unavailable):
         view = service().fleet.view(fresh=True)
-        manifest, ready, active = view.manifest, view.ready, activity.latest_stage(service().db)
+        manifest = service().pins.manifest(pin := service().pins.named())
+        ready, active = view.ready, activity.latest_stage(service().db)
     configured = {stage.name: stage.adapter is not None for stage in manifest.stages}
     answer = Health(
         model_status="load_failed" if manifest.status == "load_failed" else "not_loaded",
@@ -115,11 +116,12 @@ def health() -> Health:
     )
     if not (ready and (engine := manifest.engine)):
         return answer
+    adapters = [stage for stage, has_one in configured.items() if has_one] if pin else engine.adapters
     loaded = {
         "model_status": "ready",
         "model_id": manifest.model_id or engine.base_model_id,
-        "loaded_adapters": sorted(engine.adapters),
-        "active_adapter": active if active in engine.adapters else None,
+        "loaded_adapters": sorted(adapters),
+        "active_adapter": active if active in adapters else None,
         "runner": None if engine.vllm_version else engine.runner,
     }
     return answer.model_copy(update={**engine.model_dump(include=set(Health.model_fields)), **loaded})

@@ -4,8 +4,8 @@ from flask import Response
 from pydantic import Field
 
 from workup.errors import WorkupError
-from workup.store import NewJob, endings, lists, queries
-from workup.types import Job, JobRequest, Page
+from workup.store import endings, lists, queries
+from workup.types import Job, JobRequest, Page, ReplayRequest
 from workup_api.auth import caller
 from workup_api.http import Listing, Router, Wait
 from workup_api.services import lookup, replay, service, submit
@@ -23,8 +23,8 @@ def submit_job(body: JobRequest) -> Job:
     """Submit a job. A 202 means that it is stored, and will end."""
     if not body.has_prompt and body.case is None:
         raise WorkupError("invalid_request", "prompt or messages is required, or case")
-    submit.require_seen(body, [body.stage])
-    return submit.submit_job(NewJob(body))
+    submit.require_seen(job := submit.new_job(body), [body.stage])
+    return submit.submit_job(job)
 
 
 @router.route("GET", "/v1/jobs")
@@ -61,9 +61,9 @@ def cancel_job(job_id: str) -> Job:
 
 
 @router.route("POST", "/v1/jobs/<job_id>/replay", creates="/v1/jobs")
-def replay_job(job_id: str) -> Job:
+def replay_job(job_id: str, body: ReplayRequest) -> Job:
     """Run a job again, as a new job. When that ends, its `replay` says identical, or what differs."""
-    return submit.submit_job(replay.from_store([lookup.job(job_id)])[0])
+    return submit.submit_job(replay.from_store([lookup.job(job_id)], body.release)[0])
 
 
 @router.route("DELETE", "/v1/jobs/<job_id>")

@@ -1,4 +1,4 @@
-"""OpenAI's routes. `model` is a stage, or `base`."""
+"""OpenAI's routes. `model` is a stage or `base`, with `@RELEASE` if it names one."""
 
 from typing import Literal
 
@@ -41,7 +41,7 @@ def list_models() -> Models:
 @router.route("GET", "/v1/models/<path:model>")
 def get_model(model: str) -> Model:
     """Read one of them."""
-    return Model(id=plan.stage_of(model))
+    return Model(id="@".join(filter(None, plan.stage_of(model))))
 
 
 @router.route("POST", "/v1/completions", returns=Completion, headers=(IDEMPOTENCY_HEADER,), media_in=plan.media_of)

@@ -25,6 +25,8 @@ _ABOUT = {
     "job_id": "The `id` that the job's submission answered with.",
     "workup_id": "The `id` that the work-up's submission answered with.",
     "group": "The `group` that the jobs were submitted with.",
+    "name": "The name that the release was added under.",
+    "sha256": "The SHA-256 of the body, in hex.",
     IDEMPOTENCY_HEADER: "A text of your own, such as a UUID. A request that is repeated with it runs only once.",
     "Last-Event-ID": "The id of the last event received, to go on from there.",
 }
@@ -80,6 +82,9 @@ def _operation(route: Route, schemas: Schemas) -> dict[str, Any]:
     }
     if route.access == "open" or route.dialect == "openai":
         del operation["responses"]["401"]
+    if route.takes:
+        binary = {"type": "string", "format": "binary"}
+        operation["requestBody"] = {"content": {route.takes: {"schema": binary}}}
     return {**operation, "requestBody": content(route.body, "validation")} if route.body else operation
 
 

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 
 from workup.stages import EXAMPLE_NOTICE
 from workup.store import activity, ledger, moment, room
-from workup.types import Manifest, Stages
+from workup.types import Manifest, ReleaseName, Stages
 from workup_api.auth import caller
 from workup_api.http import Query, Router
 from workup_api.services import metrics, service
@@ -25,6 +25,10 @@ class Ready(BaseModel):
 
 class Span(Query):
     minutes: int = Field(30, ge=1, le=1_440)
+
+
+class OfRelease(Query):
+    release: ReleaseName | None = Field(None, description="Default: the default release, if there is one.")
 
 
 class Point(BaseModel):
@@ -60,12 +64,17 @@ def ready() -> Ready:
 
 
 @router.route("GET", "/v1/stages")
-def list_stages() -> Stages:
-    """Each stage with its schema and adapter, and the chain."""
-    manifest = service().fleet.view().manifest
+def list_stages(query: OfRelease) -> Stages:
+    """Each stage with its schema and adapter, and the chains."""
+    pins = service().pins
+    # A retired release can still be described, for whoever reads its jobs.
+    pin = pins.catalog().find(query.release).pin if query.release else pins.named()
+    manifest = pins.manifest(pin)
     notice = EXAMPLE_NOTICE if manifest.example else None
-    shared = {name: getattr(manifest, name) for name in ("stages", "chain", "takes_cases")}
-    return Stages(**shared, notice=notice, media=manifest.engine.media if manifest.engine else None)
+    shared = {name: getattr(manifest, name) for name in ("stages", "chain", "chains", "takes_cases")}
+    return Stages(
+        **shared, release=pin and pin.name, notice=notice, media=manifest.engine.media if manifest.engine else None
+    )
 
 
 @router.route("GET", "/v1/overview")

@@ -3,7 +3,7 @@
 from flask import Response
 
 from workup.store import NewJob, NewWorkup, endings, lists
-from workup.types import Page, ResumeRequest, Workup, WorkupRequest, media_in
+from workup.types import Page, ReplayRequest, ResumeRequest, Workup, WorkupRequest, media_in
 from workup_api.auth import caller
 from workup_api.http import Listing, Router, Wait
 from workup_api.services import lookup, replay, service, submit, workups
@@ -59,9 +59,10 @@ def resume_workup(workup_id: str, body: ResumeRequest) -> Workup:
 
 
 @router.route("POST", "/v1/workups/<workup_id>/replay", creates="/v1/workups")
-def replay_workup(workup_id: str) -> Workup:
+def replay_workup(workup_id: str, body: ReplayRequest) -> Workup:
     """Run each stage again on its original input, as a new work-up. Each job's `replay` has its verdict."""
-    return _accept(replay.from_store(lookup.workup(workup_id).jobs), NewWorkup(replay_of=workup_id))
+    original = lookup.workup(workup_id)
+    return _accept(replay.from_store(original.jobs, body.release), NewWorkup(replay_of=workup_id, chain=original.chain))
 
 
 @router.route("DELETE", "/v1/workups/<workup_id>")

@@ -3,7 +3,7 @@
 from workup.audit import Evidence, JobEvidence
 from workup.errors import WorkupError
 from workup.store import NewJob, Original, ledger, queries
-from workup.types import Generation, Job, JobRequest, Medium, NotJson, strict_json
+from workup.types import Generation, Job, JobRequest, Medium, NotJson, Pin, Receipt, strict_json
 from workup_api.auth import caller
 from workup_api.http import validation
 from workup_api.services import lookup, submit
@@ -32,8 +32,8 @@ def evidence_of(jobs: list[Job]) -> Evidence:
     return Evidence(jobs=found)
 
 
-def from_store(jobs: list[Job]) -> list[NewJob]:
-    """A replay of each job that produced an output, valid or not."""
+def from_store(jobs: list[Job], release: str | None) -> list[NewJob]:
+    """A replay of each job that produced an output, valid or not: on its own release, unless one is named."""
     db, replays = service().db, []
     if not all(job.ended for job in jobs):
         raise WorkupError("not_ended", "Only what has ended can be replayed. Wait for it.")
@@ -44,8 +44,9 @@ def from_store(jobs: list[Job]) -> list[NewJob]:
                 raise WorkupError("text_gone", "The text has expired or was erased. Replay from an evidence file.")
             fingerprint = ledger.fingerprint(db, job.receipt.engine_sha256) or {}
             again = asked.model_copy(update={"webhook": None, "deadline_seconds": None, "metadata": None})
+            again.release, pin = release, _release_of(job.receipt, release)
             original = Original(id=job.id, receipt=job.receipt, fingerprint=fingerprint)
-            replays.append(NewJob(again, generation=generation, original=original, copied_from=[job.id]))
+            replays.append(NewJob(again, generation=generation, original=original, copied_from=[job.id], release=pin))
     if not replays:
         raise WorkupError("nothing_to_replay", "It ended before the model wrote an output, so none can be compared.")
     return replays
@@ -55,7 +56,7 @@ def media_of(evidence: JobEvidence) -> list[Medium]:
     return validation.validate(Generation, evidence.request or {}).media
 
 
-def from_evidence(evidence: JobEvidence) -> NewJob:
+def from_evidence(evidence: JobEvidence, release: str | None) -> NewJob:
     if problem := evidence.problem():
         validation.refuse(because=f"this evidence is not whole: {problem}")
     if evidence.request is None or evidence.receipt.output_sha256 is None:
@@ -64,14 +65,20 @@ def from_evidence(evidence: JobEvidence) -> NewJob:
     if generation.sha256 != evidence.receipt.request_sha256:
         validation.refuse("request", because="it lacks a field that every request has")
     original = Original(id=evidence.entry["job_id"], receipt=evidence.receipt, fingerprint=evidence.fingerprint or {})
-    job = NewJob(_as_request(generation), generation=generation, original=original)
+    pin = _release_of(evidence.receipt, release)
+    job = NewJob(_as_request(generation, pin), generation=generation, original=original, release=pin)
     if stored := queries.record(service().db, original.id):
         job.brought_from = [stored.id]
         job.request.group = stored.group if caller().sees(stored.owner) else None
     return job
 
 
-def _as_request(generation: Generation) -> JobRequest:
+def _release_of(receipt: Receipt, named: str | None) -> Pin | None:
+    earlier = Pin(receipt.release, receipt.release_sha256) if receipt.release and receipt.release_sha256 else None
+    return service().pins.following(earlier, named)
+
+
+def _as_request(generation: Generation, release: Pin | None) -> JobRequest:
     """Anyone can write an evidence file, so what it asks for is checked as any request is.
 
     Its messages and choices stay in the generation alone, since a stage may have more of them than a request.
@@ -89,5 +96,5 @@ def _as_request(generation: Generation) -> JobRequest:
     whole = asked.model_copy(update={"messages": generation.messages, "choices": generation.choices})
     if not whole.has_prompt:
         validation.refuse("request", because="it has neither messages nor a raw prompt")
-    submit.check(whole)
+    submit.check(whole, release)
     return asked

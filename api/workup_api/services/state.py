@@ -8,6 +8,7 @@ from workup.queue.dispatch import Dispatcher
 from workup.queue.reconciler import Reconciler
 from workup.store import access
 from workup_api.services.fleet import Fleet
+from workup_api.services.pins import Pins
 from workup_api.services.signer import Signer
 from workup_api.services.waiters import Waiters
 from workup_api.webhooks.courier import Courier
@@ -21,6 +22,7 @@ class Service:
         self.settings = db.settings
         self.dispatcher = Dispatcher(db)
         self.fleet = Fleet(db)
+        self.pins = Pins(db, self.fleet)
         self.signer, self.access_signer = Signer(db), Signer(db, "access_head")
         self.reads = access.Reads(db)
         self.waiters = Waiters(db)

@@ -10,7 +10,7 @@ from flask import g, request
 from workup.errors import JobError, WorkupError
 from workup.stages import check_request
 from workup.store import Created, Idempotency, NewJob, NewWorkup, Unavailable, creation, endings
-from workup.types import Job, JobRequest, hash_text
+from workup.types import Job, JobRequest, Pin, hash_text
 from workup_api.auth import caller
 from workup_api.http import IDEMPOTENCY_HEADER, validation
 from workup_api.services import lookup
@@ -21,11 +21,15 @@ log = structlog.get_logger()
 _KEY_LENGTH = 255
 
 
-def check(job: JobRequest) -> None:
+def new_job(job: JobRequest) -> NewJob:
+    """On the release that it names, else the default."""
+    return NewJob(job, release=service().pins.named(job.release))
+
+
+def check(job: JobRequest, release: Pin | None) -> None:
     """Raises for a job that is sure to fail."""
-    view = service().fleet.view()
     try:
-        check_request(job, view.manifest if view.certain else None)
+        check_request(job, service().pins.certain(release))
     except JobError as error:
         if error.code != "invalid_schema":
             raise
@@ -39,11 +43,10 @@ def check(job: JobRequest) -> None:
         validation.refuse("webhook", because="this address is not among WORKUP_WEBHOOK_URLS")
 
 
-def require_seen(job: JobRequest, stages: list[str]) -> None:
+def require_seen(job: NewJob, stages: list[str]) -> None:
     """Raises if the job's case has media, and none of these stages would see them."""
-    view = service().fleet.view()
-    blind = {stage.name for stage in view.manifest.stages if not stage.sees_media}
-    if view.certain and job.case and job.media and blind.issuperset(stages):
+    manifest = service().pins.certain(job.release) if job.request.case and job.request.media else None
+    if manifest and {stage.name for stage in manifest.stages if not stage.sees_media}.issuperset(stages):
         because = f"its media would not be seen by {' or '.join(stages)}: give a stage `media = true` in the stage file"
         validation.refuse("case", because=because, code="unsupported_media")
 
@@ -55,7 +58,7 @@ def submit(jobs: list[NewJob], workup: NewWorkup | None = None, part: int = 0) -
     """
     for job in jobs:
         if job.generation is None:
-            check(job.request)
+            check(job.request, job.release)
     created = creation.create(service().db, caller().name, jobs, workup, _idempotency(part))
     if created.first:
         service().dispatcher.dispatch()
@@ -82,7 +85,7 @@ def synchronous(requests: list[JobRequest]) -> Iterator[list[str]]:
         message = f"Each choice is a job with its own media, and all may have {here.settings.max_media_bytes} bytes."
         raise WorkupError("media_too_large", message)
     for job in requests:
-        check(job)
+        check(job, here.pins.named(job.release))
     here.fleet.require_worker()
     # Read now: a stream may be closed after its request has gone.
     ids, keyed = [], IDEMPOTENCY_HEADER in request.headers
@@ -91,7 +94,7 @@ def synchronous(requests: list[JobRequest]) -> Iterator[list[str]]:
             for part, job in enumerate(requests):
                 defaults = {"priority": "high", "deadline_seconds": here.settings.generate_timeout_seconds}
                 unset = {name: value for name, value in defaults.items() if name not in job.model_fields_set}
-                ids.append(submit([NewJob(job.model_copy(update=unset))], part=part).id)
+                ids.append(submit([new_job(job.model_copy(update=unset))], part=part).id)
             yield ids
         finally:
             with suppress(Unavailable):

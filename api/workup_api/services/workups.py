@@ -5,17 +5,19 @@ from typing import Any
 
 from workup.errors import WorkupError
 from workup.store import NewJob, NewWorkup, queries
-from workup.types import JobRequest, Options, ResumeRequest, Workup, WorkupRequest
+from workup.types import JobRequest, Options, Pin, ResumeRequest, Workup, WorkupRequest
 from workup_api.http import validation
-from workup_api.services import submit
+from workup_api.services import lookup, submit
 from workup_api.services.state import service
 
 
 def begin(asked: WorkupRequest) -> tuple[list[NewJob], NewWorkup]:
-    chain = service().fleet.view().manifest.chain
+    release = service().pins.named(asked.release)
+    chain = _chain(release, asked.chain, "chain")
     _check(asked, chain)
-    jobs, workup = _plan(asked.stages or chain, asked.options(), asked.inputs, asked.case)
-    submit.require_seen(jobs[0].request, chain[chain.index(jobs[0].request.stage) :])
+    jobs, workup = _plan(asked.stages or chain, asked.options(), asked.inputs, asked.case, release)
+    submit.require_seen(jobs[0], chain[chain.index(jobs[0].request.stage) :])
+    workup.chain = asked.chain
     return jobs, workup
 
 
@@ -23,7 +25,8 @@ def resume(earlier: Workup, asked: ResumeRequest) -> tuple[list[NewJob], NewWork
     """A new work-up, which shares the jobs that succeeded."""
     if not earlier.ended:
         raise WorkupError("not_ended", "The work-up has not ended. Wait for it, or cancel it.")
-    chain = service().fleet.view().manifest.chain
+    release = service().pins.following(lookup.workup_record(earlier.id).pin, asked.release)
+    chain = _chain(release, earlier.chain, "release")
     done = list(takewhile(lambda job: job.status == "succeeded", earlier.jobs))
     unfinished = [job.stage for job in earlier.jobs[len(done) :]]
     ahead = chain[chain.index(done[-1].stage) + 1 :] if done and done[-1].stage in chain else chain
@@ -34,7 +37,8 @@ def resume(earlier: Workup, asked: ResumeRequest) -> tuple[list[NewJob], NewWork
     spent = {job.stage for job in done}
     inputs = {stage: text for stage, text in (before.inputs | asked.inputs).items() if text and stage not in spent}
     options = before.options() | asked.options()
-    jobs, workup = _plan(asked.stages or unfinished or ahead, options, inputs, None if done else before.case)
+    jobs, workup = _plan(asked.stages or unfinished or ahead, options, inputs, None if done else before.case, release)
+    workup.chain = earlier.chain
     workup.earlier_jobs, workup.resumes = [job.id for job in done], earlier.id
     jobs[0].sources = workup.earlier_jobs[-1:]
     jobs[0].copied_from = [job.id for job in earlier.jobs[len(done) :]]
@@ -52,9 +56,19 @@ def request_of(workup: Workup) -> WorkupRequest:
     return WorkupRequest(
         **requests[-1].model_dump(include=set(Options.model_fields)),
         case=case,
+        chain=workup.chain,
         inputs={request.stage: request.input for request in requests if request.input} | later,
         stages=[job.stage for job in workup.jobs],
     )
+
+
+def _chain(release: Pin | None, name: str | None, blamed: str) -> list[str]:
+    manifest = service().pins.manifest(release)
+    if name is not None and name not in manifest.chains:
+        whose = f"the release {release.name}" if release else "the stage file"
+        choice = f"choose from {', '.join(manifest.chains)}" if manifest.chains else "it has no [chains]"
+        validation.refuse(blamed, because=f"{whose} lacks the chain that is asked for: {choice}")
+    return manifest.chain if name is None else manifest.chains[name]
 
 
 def _check(asked: ResumeRequest, ahead: list[str]) -> None:
@@ -66,11 +80,13 @@ def _check(asked: ResumeRequest, ahead: list[str]) -> None:
 
 
 def _plan(
-    stages: list[str], options: dict[str, Any], inputs: dict[str, str], case: Any
+    stages: list[str], options: dict[str, Any], inputs: dict[str, str], case: Any, release: Pin | None
 ) -> tuple[list[NewJob], NewWorkup]:
     """The case is stored once, with the first job."""
     jobs = [
-        NewJob(JobRequest(**options, stage=stage, input=inputs.get(stage), case=None if place else case))
+        NewJob(
+            JobRequest(**options, stage=stage, input=inputs.get(stage), case=None if place else case), release=release
+        )
         for place, stage in enumerate(stages)
     ]
     return jobs, NewWorkup(later_inputs={stage: text for stage, text in inputs.items() if stage not in stages})

@@ -24,6 +24,7 @@ Access = Annotated[bool, typer.Option("--access", help="Of the access record, an
 @app.command()
 def replay(
     original: Annotated[str, typer.Argument(metavar="ID", help="A job's or a work-up's id, or an evidence file.")],
+    release: Annotated[str | None, typer.Option(help="Run it on this release, in place of its own.")] = None,
     as_json: AsJson = False,
     url: Url = None,
 ) -> None:
@@ -35,7 +36,7 @@ def replay(
         session.slots()
         sources: list[workup.Job | workup.Workup | JobEvidence] = [*from_file] or [session.find(original)]
         for source in sources:
-            with session.cancelling(again := session.client.replay(source)):
+            with session.cancelling(again := session.client.replay(source, release=release)):
                 again = session.client.wait(again)
             for job in [again] if isinstance(again, workup.Job) else again.jobs:
                 jobs.append(job)

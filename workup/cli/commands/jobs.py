@@ -24,18 +24,20 @@ def list_jobs(
     status: Literal["waiting", "queued", "running", "succeeded", "failed", "cancelled"] | None = None,
     stage: str | None = None,
     group: str | None = None,
+    release: str | None = None,
     limit: Annotated[int, typer.Option(min=1, help="The most to list.")] = 20,
     as_json: AsJson = False,
     url: Url = None,
 ) -> None:
     if context.invoked_subcommand:
-        if workups or status or stage or group or as_json or url:
+        if workups or status or stage or group or release or as_json or url:
             raise SetupError(f"Put the options after `{context.invoked_subcommand}`.")
         return
     if workups and stage:
         raise SetupError("--stage is for jobs, so leave out --workups.")
     with connected(url) as session:
-        every = session.client.workups(status, group) if workups else session.client.jobs(status, stage, group)
+        client = session.client
+        every = client.workups(status, group, release) if workups else client.jobs(status, stage, group, release)
         found: list[workup.Job | workup.Workup] = list(islice(every, limit + 1))
     if as_json:
         show_json(found[:limit])

@@ -1,7 +1,8 @@
 -- Gives a queued job to one holder if its turn has come, and returns the record whoever holds it.
--- A message that comes too early is spent, so the job will be sent another.
+-- A message that comes too early is spent, so the job will be sent another. So is one for a release that this
+-- worker leaves to others.
 if get(args.id, 'status') == 'queued' then
-  if place(args.id) < math.max(1, free_slots()) then
+  if not args.passes[get(args.id, 'release') or ''] and place(args.id) < math.max(1, free_slots()) then
     move(args.id, 'running')
     redis.call('HSET', K.JOB .. args.id, 'holder', args.holder, 'worker', args.worker, 'started', now)
     redis.call('HINCRBY', K.JOB .. args.id, 'attempts', 1)

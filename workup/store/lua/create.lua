@@ -12,6 +12,10 @@ if redis.call('ZCARD', K.QUEUED) >= args.max_queued and redis.call('ZCARD', args
 end
 for _, job in ipairs(args.jobs) do
   if any_gone(job.needs) then return {'erased'} end
+  local release = job.fields.release
+  if release and cjson.decode(redis.call('HGET', K.RELEASES, release) or '{}').state ~= 'ready' then
+    return {'retired', release}
+  end
 end
 
 local function insert(key, item)

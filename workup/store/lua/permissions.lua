@@ -10,6 +10,7 @@ local needed = {
   {'SREM', key, 1}, {'ZRANGE', key, 0, 0}, {'ZRANGEBYSCORE', key, 0, 0},
   {'ZADD', key, 1, 1}, {'ZREM', key, 1}, {'ZCARD', key}, {'ZRANK', key, 1}, {'ZSCORE', key, 1},
   {'XADD', key, '*', 1, 1}, {'XREVRANGE', key, '+', '-'}, {'ZCOUNT', key, 0, 0}, {'HDEL', key, 1}, {'SCARD', key},
+  {'PERSIST', key}, {'RPUSH', key, 1},
 }
 for _, command in ipairs(args.commands or needed) do
   local known, allowed = pcall(redis.acl_check_cmd, unpack(command))

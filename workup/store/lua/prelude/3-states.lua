@@ -1,11 +1,12 @@
 -- The only way in which a status changes, so that the lists always agree with the records.
 local function move(id, status)
-  local old, owner, seq = unpack(redis.call('HMGET', K.JOB .. id, 'status', 'owner', 'seq'))
+  local old, owner, seq, release = unpack(redis.call('HMGET', K.JOB .. id, 'status', 'owner', 'seq', 'release'))
   for _, scope in ipairs({owner, K.EVERYONE}) do
     local prefix = K.INDEX .. 'jobs:' .. scope .. ':status:'
     if old then redis.call('ZREM', prefix .. old, id) end
     redis.call('ZADD', prefix .. status, seq, id)
   end
+  if release then redis.call(get(id, 'finished') and 'SREM' or 'SADD', K.PINNED .. release, id) end
   if old == 'queued' then leave_queue(id, status == 'running') end
   if old == 'running' then redis.call('ZREM', K.LEASES, id) end
   redis.call('HSET', K.JOB .. id, 'status', status)

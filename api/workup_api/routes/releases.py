@@ -1,0 +1,58 @@
+"""Releases: add, list, use and retire."""
+
+from workup.errors import WorkupError
+from workup.stages import NewRelease
+from workup.store import pieces, release_changes, releases
+from workup.types import Pieces, Release, Releases, limits
+from workup_api.auth import caller
+from workup_api.http import Router, validation
+from workup_api.services import service
+
+router = Router("Releases")
+
+
+@router.route("GET", "/v1/releases")
+def list_releases() -> Releases:
+    """List the releases, with the default and the history of changes."""
+    catalog = service().pins.catalog()
+    shown = [each.shown for each in catalog.records.values()]
+    return Releases(default=catalog.default, releases=shown, history=releases.history(service().db))
+
+
+@router.route("POST", "/v1/releases", access="admin")
+def add_release(body: NewRelease) -> Release:
+    """Add a release, whose pieces have been sent. It is `loading` until each worker has loaded or refused it."""
+    service().fleet.require_worker()
+    return release_changes.add(service().db, body.name, body.definition, caller().name).shown
+
+
+@router.route("GET", "/v1/releases/<name>")
+def get_release(name: str) -> Release:
+    """Read a release."""
+    return service().pins.catalog().find(name).shown
+
+
+@router.route("POST", "/v1/releases/<name>/use", access="admin")
+def use_release(name: str) -> Release:
+    """Make a release the default. What has been accepted stays on its own."""
+    return release_changes.use(service().db, name, caller().name).shown
+
+
+@router.route("POST", "/v1/releases/<name>/retire", access="admin")
+def retire_release(name: str) -> Release:
+    """Retire a release. What it has accepted still runs, and then its files are deleted."""
+    return release_changes.retire(service().db, name, caller().name).shown
+
+
+@router.route("POST", "/v1/pieces/missing", access="admin")
+def find_missing_pieces(body: Pieces) -> Pieces:
+    """Find which of these pieces of adapters' files have still to be sent."""
+    return Pieces(sha256=pieces.missing(service().db, body.sha256))
+
+
+@router.route("PUT", "/v1/pieces/<sha256>", access="admin", takes="application/octet-stream")
+def put_piece(sha256: str) -> Pieces:
+    """Send a piece of an adapter's file, of up to 4 MiB. Unless a release holds it, it goes after an hour."""
+    too_large = WorkupError("body_too_large", f"A piece may have {limits.PIECE_BYTES} bytes.")
+    pieces.put(service().db, sha256, validation.raw_body(limits.PIECE_BYTES, too_large))
+    return Pieces(sha256=[sha256])

@@ -1,0 +1,47 @@
+"""Which release a request runs on, and what stages that has."""
+
+from functools import lru_cache
+
+from flask import g
+
+from workup.stages import describe
+from workup.store import Database, releases
+from workup.types import Manifest, Pin
+from workup_api.services.fleet import Fleet
+
+_DESCRIBED = 64
+_OF_THE_STAGE_FILE = ("stages", "chain", "chains", "takes_cases", "example")
+
+
+class Pins:
+    def __init__(self, db: Database, fleet: Fleet) -> None:
+        self._db, self._fleet = db, fleet
+        self._latest: releases.Catalog | None = None
+        self._described = lru_cache(_DESCRIBED)(self._describe)
+
+    def catalog(self) -> releases.Catalog:
+        """Read once for each request. So all its jobs get one release, and none gets a default that had been left."""
+        if "catalog" not in g:
+            g.catalog = self._latest = releases.read(self._db, self._latest)
+        found: releases.Catalog = g.catalog
+        return found
+
+    def named(self, name: str | None = None) -> Pin | None:
+        return self.catalog().pin(name)
+
+    def following(self, earlier: Pin | None, name: str | None) -> Pin | None:
+        """For a replay or a resume: the earlier job's release or lack of one, unless the caller names another."""
+        return self.named(name) if name else self.catalog().same_as(earlier)
+
+    def manifest(self, pin: Pin | None) -> Manifest:
+        """The workers' own, with the release's stages in place of theirs."""
+        own = self._fleet.view().manifest
+        return own.model_copy(update=self._described(pin)) if pin else own
+
+    def certain(self, pin: Pin | None) -> Manifest | None:
+        """None if the stages are only a guess."""
+        return self.manifest(pin) if pin or self._fleet.view().certain else None
+
+    def _describe(self, pin: Pin) -> dict[str, object]:
+        described = describe("", self._db.settings, releases.definition(self._db, pin).lineup())
+        return {name: getattr(described, name) for name in _OF_THE_STAGE_FILE}

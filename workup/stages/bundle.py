@@ -1,0 +1,116 @@
+"""Reads a stage file and the files that it names into a release's definition, and the pieces that go with that."""
+
+import hashlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple, get_args
+
+from workup.errors import SetupError
+from workup.stages.definition import CONFIG, WEIGHTS, AdapterFiles, Definition, FileName, StoredFile
+from workup.stages.file import ADAPTER, read_stage_file
+from workup.stages.lineup import Lineup
+from workup.system import read_text, reading
+from workup.types import BASE, limits
+
+
+class Folder(NamedTuple):
+    """Where an adapter's files are, and the Hub's commit if they came from there."""
+
+    path: Path
+    commit: str | None = None
+
+
+class Bundle:
+    def __init__(self, lineup: Lineup, folders: dict[str, Folder], chat_templates: dict[str, str]) -> None:
+        """`folders` and `chat_templates` are by stage."""
+        self._places: dict[str, tuple[Path, int]] = {}
+        files = {stage: files_in(folder.path, f"The {stage} adapter") for stage, folder in folders.items()}
+        sizes = [file.stat().st_size for own in files.values() for file in own.values()]
+        if sum(-(-size // limits.PIECE_BYTES) for size in sizes) > limits.RELEASE_PIECES:
+            raise SetupError(f"A release's adapters may have {limits.RELEASE_PIECES * limits.PIECE_BYTES >> 30} GiB.")
+        stages = {name: stage.model_copy() for name, stage in lineup.stages.items()}
+        for name in lineup.on_base:
+            stages[name].adapter = BASE
+        for name in chat_templates:
+            stages[name].chat_template = None
+        adapters = {
+            stage: AdapterFiles(
+                files={name: self._cut(file) for name, file in own.items()}, commit=folders[stage].commit
+            )
+            for stage, own in files.items()
+        }
+        shared = lineup.model_dump(exclude={"stages", "on_base"})
+        self.definition = Definition(**shared, stages=stages, adapters=adapters, chat_templates=chat_templates)
+
+    def piece(self, sha256: str) -> bytes:
+        path, start = self._places[sha256]
+        if hashlib.sha256(piece := next(_pieces(path, start), b"")).hexdigest() != sha256:
+            raise SetupError(f"{path} changed while it was being read. Let the trainer finish, and add it again.")
+        return piece
+
+    def _cut(self, path: Path) -> StoredFile:
+        whole, hashes = hashlib.sha256(), []
+        for place, piece in enumerate(_pieces(path, 0)):
+            whole.update(piece)
+            hashes.append(hashlib.sha256(piece).hexdigest())
+            self._places[hashes[-1]] = path, place * limits.PIECE_BYTES
+        return StoredFile(sha256=whole.hexdigest(), pieces=hashes)
+
+
+def _pieces(path: Path, start: int) -> Iterator[bytes]:
+    with reading(path), path.open("rb") as file:
+        file.seek(start)
+        while piece := file.read(limits.PIECE_BYTES):
+            yield piece
+
+
+def files_in(folder: Path, what: str) -> dict[FileName, Path]:
+    """Those of an adapter's folder that a release keeps. A trainer's checkpoints and logs are not among them."""
+    with reading(folder):
+        found: dict[FileName, Path] = {name: folder / name for name in get_args(FileName) if (folder / name).is_file()}
+    weights = [name for name in WEIGHTS if name in found]
+    if CONFIG not in found or not weights:
+        raise SetupError(f"{what} {folder} needs {CONFIG}, and {' or '.join(WEIGHTS)}. Save it with PEFT.")
+    return {name: file for name, file in found.items() if name not in weights[1:]}
+
+
+def own_chat_templates(lineup: Lineup) -> dict[str, str]:
+    chosen = {name: stage.chat_template for name, stage in lineup.stages.items()}
+    return {name: read_text(Path(file)) for name, file in chosen.items() if file and file not in (ADAPTER, BASE)}
+
+
+def read_bundle(path: Path) -> Bundle:
+    """The file alone decides. A variable such as HPI_ADAPTER_ID would ship another adapter than the file shows."""
+    file, on_base = read_stage_file(path), set()
+    for name, stage in file.stages.items():
+        if not stage.adapter:
+            raise SetupError(
+                f'{path}: stages.{name}.adapter is missing. In a release, each stage names its adapter or "{BASE}", '
+                f"and {name.upper()}_ADAPTER_ID has no say."
+            )
+        if stage.adapter == BASE:
+            stage.adapter = None
+            on_base.add(name)
+    lineup = Lineup(**dict(file), on_base=on_base)
+    folders = {name: _find(source, f"{path}: stages.{name}.adapter") for name, source in lineup.adapters.items()}
+    return Bundle(lineup, folders, own_chat_templates(lineup))
+
+
+def _find(source: str, what: str) -> Folder:
+    if (folder := Path(source).expanduser()).is_absolute() and folder.is_dir():
+        return Folder(folder)
+    repository, _, revision = source.partition("@")
+    if source.startswith(("/", ".", "~")) or repository.count("/") != 1:
+        raise SetupError(f"{what}: there is no folder {source}.")
+    try:
+        from huggingface_hub import snapshot_download
+
+        folder = Path(snapshot_download(repository, revision=revision or None, allow_patterns=[*get_args(FileName)]))
+    except ImportError:
+        raise SetupError(f"{what}: {source} is no folder, and a Hub id needs the package huggingface_hub.") from None
+    except Exception as error:
+        raise SetupError(
+            f"{what}: {source} is no folder, and could not be downloaded from the Hub ({type(error).__name__}). "
+            "Check the name, and set HF_TOKEN if it is private."
+        ) from None
+    return Folder(folder, folder.name)
