@@ -35,8 +35,9 @@ def stage(name: str, **fields: Any) -> Signature:
     request = JobRequest.model_validate({**fields, "stage": name})
     if request.webhook:
         raise WorkupError("invalid_request", "A canvas stage takes no webhook. Link a task of your own.")
-    manifest = next(iter(workers.live(db)), None)
-    if pin := releases.read(db).pin(request.release):
+    manifest, catalog = next(iter(workers.live(db)), None), releases.read(db)
+    if pin := catalog.pin(request.release):
+        catalog.require_stage(pin, request.stage)
         engine = manifest and manifest.engine
         manifest = describe("", db.settings, releases.definition(db, pin).lineup()).model_copy(
             update={"engine": engine}

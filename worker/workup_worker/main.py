@@ -23,6 +23,8 @@ from workup_worker.engine import Generator, load_generator
 from workup_worker.jobs.consumer import BatchingConsumer
 from workup_worker.jobs.executor import Executor
 from workup_worker.jobs.heartbeat import Heartbeat
+from workup_worker.jobs.releases import Follower
+from workup_worker.jobs.serving import Serving
 from workup_worker.jobs.tasks import make_worker_app
 from workup_worker.jobs.upkeep import start_upkeep
 
@@ -47,9 +49,11 @@ def run_worker(settings: Settings) -> int:
     manifest = describe(name, settings, lineup).model_copy(update={"uses_vllm": bool(settings.vllm_url)})
     with Heartbeat(db, manifest) as heartbeat:
         generator = _load(settings, lineup, heartbeat)
+        serving = Serving(db, generator, lineup, name)
         # torch's and transformers' objects never die, and a collection that walks them all stalls every job.
         gc.freeze()
-        return _consume(db, Executor(db, generator, lineup, name), heartbeat, generator)
+        Follower(db, serving).start()
+        return _consume(db, Executor(db, generator, serving), heartbeat, generator)
 
 
 def _load(settings: Settings, lineup: Lineup, heartbeat: Heartbeat) -> Generator:

@@ -7,7 +7,7 @@ from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
-from zipfile import ZIP_DEFLATED, ZipFile
+from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile
 
 from pydantic import BaseModel
 
@@ -15,13 +15,14 @@ from workup.archive import rows_of, tables
 from workup.audit import Link, entries
 from workup.errors import SetupError
 from workup.maintenance.keeper import NEEDS_ARCHIVE, Keeper
-from workup.store import Database, Setup, Unusable, access, keys
+from workup.store import Database, Setup, Unusable, access, keys, releases
 from workup.store.connection import connect
 from workup.store.database import FORMAT, STALE
 from workup.system import drafting
 
 MANIFEST = "manifest.json"
 REDIS = "redis"
+PIECES = "pieces/"
 # These describe running processes, which a restored store does not have.
 _LEFT_OUT = [keys.WORKERS, keys.HEARTBEATS, keys.SLOTS, keys.KEY_HOLDERS, keys.SENT, keys.SCRUBBER, keys.RESTORING]
 
@@ -55,11 +56,14 @@ def write(db: Keeper, path: Path, with_archive: bool = True) -> Manifest:
     """It reads no text, so it needs no key."""
     with drafting(path) as draft, ZipFile(draft, "w", ZIP_DEFLATED, compresslevel=1) as file, ExitStack() as stack:
         facts = {}
+        # Before and after the snapshot, since a release may be retired or added meanwhile.
+        _write_pieces(db, file)
         with ExitStack() as no_drain:
             if db.archive and with_archive:
                 facts = no_drain.enter_context(db.archive.writing()).facts()
                 snapshot = stack.enter_context(db.archive.snapshot())
             setup, found, last, earlier_key = _redis_snapshot(db)
+        _write_pieces(db, file)
         # While a rotation is unfinished, some text is still under the key before.
         key_ids = {each for each in (setup.key, earlier_key, facts.get("key")) if each}
         _write_rows(file, REDIS, ({"key": key.decode(), "expires": at, "dump": dump} for key, at, dump in found))
@@ -84,6 +88,14 @@ def _redis_snapshot(db: Keeper) -> tuple[Setup, list[tuple[bytes, int, bytes]], 
             pass
     found, last, earlier_key = reply
     return setup, found, last, (earlier_key or b"").decode() or None
+
+
+def _write_pieces(db: Keeper, file: ZipFile) -> None:
+    """They are large and never change, so they stay out of the snapshot, for which Redis stands still."""
+    written = set(file.namelist())
+    for sha256 in sorted(releases.held_pieces(db, list(releases.read(db).records.values()))):
+        if PIECES + sha256 not in written and (piece := db.binary.get(keys.PIECE + sha256)):
+            file.writestr(PIECES + sha256, piece, ZIP_STORED)
 
 
 def _write_rows(file: ZipFile, name: str, rows: Iterable[dict[str, Any]]) -> None:

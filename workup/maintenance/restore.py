@@ -4,6 +4,7 @@ import json
 import time
 import zlib
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import islice
@@ -17,7 +18,7 @@ from workup.audit import Head, Link, parse
 from workup.errors import SetupError
 from workup.maintenance import backup, journal, upkeep
 from workup.maintenance.keeper import Keeper
-from workup.store import access, erasure, keys, ledger, presence, queries
+from workup.store import access, erasure, keys, ledger, presence, queries, releases
 from workup.store.database import FORMAT
 from workup.system import reading
 
@@ -163,6 +164,9 @@ def _load(db: Keeper, file: ZipFile, manifest: backup.Manifest) -> None:
         for row in some:
             pipe.restore(row["key"], row["expires"], row["dump"], replace=True, absttl=True)
         pipe.execute()
+    for sha256 in releases.held_pieces(db, list(releases.read(db).records.values())):
+        with suppress(KeyError):
+            db.binary.set(keys.PIECE + sha256, file.read(backup.PIECES + sha256))
 
 
 def _set_heads_aside(db: Keeper) -> list[Path]:

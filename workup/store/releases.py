@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 from pydantic import BaseModel
 
-from workup.errors import WorkupError
+from workup.errors import JobError, WorkupError
 from workup.stages import Definition
 from workup.store import keys
 from workup.store.database import Database
-from workup.types import Pin, Release, ReleaseChange
+from workup.types import BASE, Pin, Release, ReleaseChange
 
 
 class ReleaseRecord(Release):
@@ -56,6 +56,10 @@ class Catalog:
         name = name or self.default
         return self.ready(name).pin if name else None
 
+    def require_stage(self, pin: Pin | None, stage: str) -> None:
+        if pin and stage not in (stages := [BASE, *self.find(pin.name).stages]):
+            raise JobError("no_adapter", f"The release {pin.name} has no such stage. Choose from {', '.join(stages)}.")
+
     def same_as(self, earlier: Pin | None) -> Pin | None:
         """For a replay or a resume. A release with the same hash is the same, under whatever name."""
         if earlier is None:
@@ -93,8 +97,12 @@ def history(db: Database) -> list[ReleaseChange]:
     return [ReleaseChange.model_validate_json(each) for each in db.redis.lrange(keys.RELEASE_HISTORY, 0, -1)]
 
 
-def tell(db: Database, name: str, worker: str, verdict: Verdict) -> None:
-    db.redis.hset(keys.VERDICTS + name, worker, verdict.model_dump_json())
+def tell(db: Database, name: str, worker: str, verdict: Verdict | None) -> None:
+    """None takes the worker's verdict back."""
+    if verdict:
+        db.redis.hset(keys.VERDICTS + name, worker, verdict.model_dump_json())
+    else:
+        db.redis.hdel(keys.VERDICTS + name, worker)
 
 
 def verdicts(db: Database, name: str) -> dict[str, Verdict]:

@@ -46,6 +46,7 @@ class Settings(BaseSettings):
     compat: bool = False
     slots: int = Field(1, ge=1, le=256)
     kv_cache_mb: int | None = Field(None, ge=1)
+    adapter_memory_mb: int = Field(1024, ge=0)
     drafts: bool = True
     prefix_reuse: bool = True
     weight_cache_gb: float = Field(30, ge=0)

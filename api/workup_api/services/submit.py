@@ -28,6 +28,7 @@ def new_job(job: JobRequest) -> NewJob:
 
 def check(job: JobRequest, release: Pin | None) -> None:
     """Raises for a job that is sure to fail."""
+    service().pins.catalog().require_stage(release, job.stage)
     try:
         check_request(job, service().pins.certain(release))
     except JobError as error:
@@ -59,6 +60,8 @@ def submit(jobs: list[NewJob], workup: NewWorkup | None = None, part: int = 0) -
     for job in jobs:
         if job.generation is None:
             check(job.request, job.release)
+        else:
+            service().pins.catalog().require_stage(job.release, job.request.stage)
     created = creation.create(service().db, caller().name, jobs, workup, _idempotency(part))
     if created.first:
         service().dispatcher.dispatch()

@@ -3,6 +3,7 @@
 import logging
 import os
 import sys
+from typing import TYPE_CHECKING
 
 from workup.stages import Lineup
 from workup.system import Settings
@@ -10,7 +11,10 @@ from workup_worker.engine.engine import Engine
 from workup_worker.engine.generator import Generator, Run
 from workup_worker.engine.sequence import Sequence, Update
 
-__all__ = ["Engine", "Generator", "Run", "Sequence", "Update", "load_engine", "load_generator"]
+if TYPE_CHECKING:
+    from workup_worker.engine.releases.host import Host
+
+__all__ = ["Engine", "Generator", "Run", "Sequence", "Update", "host_releases", "load_engine", "load_generator"]
 
 # transformers and bitsandbytes would fetch kernels from the Hub through this package: code that no fingerprint covers,
 # and that an offline worker cannot have. With None here, it cannot be imported.
@@ -36,3 +40,14 @@ def load_generator(settings: Settings, lineup: Lineup) -> Generator:
     from workup_worker.engine.driver import Driver
 
     return Driver(load_engine(settings, lineup), settings.step_timeout_seconds)
+
+
+def host_releases(settings: Settings, lineup: Lineup, generator: Generator) -> "Host | None":
+    """None for a vLLM server, which has the adapters that it was started with."""
+    from workup_worker.engine.driver import Driver
+
+    if not isinstance(generator, Driver):
+        return None
+    from workup_worker.engine.releases.host import Host
+
+    return Host(settings, lineup, generator)

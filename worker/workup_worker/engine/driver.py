@@ -5,22 +5,33 @@ import os
 import queue
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
-from typing import NoReturn
+from concurrent.futures import Future
+from typing import NamedTuple, NoReturn
 
 import structlog
 
 from workup.types import EngineInfo, Generation
 from workup_worker.engine import Engine, Run, Sequence
+from workup_worker.engine.failures import breaks_device
 
 log = structlog.get_logger()
 
 
+class _Chore(NamedTuple):
+    action: Callable[[], bool]
+    done: Future[None]
+
+
 class Driver:
     def __init__(self, engine: Engine, step_timeout_seconds: float) -> None:
-        self._engine = engine
+        self.engine = engine
         self._step_timeout = step_timeout_seconds
-        self._arrivals: queue.SimpleQueue[tuple[Run, Sequence, bool, int] | threading.Event] = queue.SimpleQueue()
+        self._arrivals: queue.SimpleQueue[tuple[Run, Sequence, bool, int] | threading.Event | _Chore] = (
+            queue.SimpleQueue()
+        )
+        self._chores: deque[_Chore] = deque()
         self._runs: dict[Sequence, Run] = {}
         self._step_began: float | None = None
         # An event for each call of `forget` that has arrived and is not yet done.
@@ -31,10 +42,10 @@ class Driver:
 
     @property
     def info(self) -> EngineInfo:
-        return self._engine.info
+        return self.engine.info
 
     def prepare(self, generation: Generation) -> Sequence:
-        return self._engine.prepare(generation)
+        return self.engine.prepare(generation)
 
     def watch(self, tell: Callable[[str | None], None]) -> None:
         """There is nothing to tell: an engine that fails ends the process."""
@@ -50,12 +61,19 @@ class Driver:
         self._arrivals.put(done := threading.Event())
         return done
 
+    def between_steps(self, action: Callable[[], bool]) -> None:
+        """Runs it on the driver's thread, again after each step until it returns True. Raises what it raises."""
+        self._arrivals.put(chore := _Chore(action, Future()))
+        chore.done.result()
+
     def _drive(self) -> None:
         try:
             while True:
                 self._take_arrivals()
                 self._drop_stopped()
                 self._forget()
+                if self._chores:
+                    self._do_chore()
                 if self._runs:
                     self._step()
         except BaseException:
@@ -63,32 +81,46 @@ class Driver:
             _die()
 
     def _take_arrivals(self) -> None:
-        while not (self._runs or self._forgetting) or not self._arrivals.empty():
+        while not (self._runs or self._forgetting or self._chores) or not self._arrivals.empty():
             if isinstance(arrival := self._arrivals.get(), threading.Event):
                 self._forgetting.append(arrival)
                 continue
+            if isinstance(arrival, _Chore):
+                self._chores.append(arrival)
+                continue
             run, sequence, alone, rank = arrival
             self._runs[sequence] = run
-            self._engine.add(sequence, alone, rank)
+            self.engine.add(sequence, alone, rank)
             if run.made_at <= self._forgot_at:
                 # It was being prepared while the engine forgot, and may be the erased job.
                 self._forgetting.append(threading.Event())
 
     def _drop_stopped(self) -> None:
         for sequence in [sequence for sequence, run in self._runs.items() if run.over.is_set()]:
-            self._engine.remove(sequence)
+            self.engine.remove(sequence)
             del self._runs[sequence]
 
     def _forget(self) -> None:
         if self._forgetting:
             self._forgot_at = time.monotonic()
-            self._engine.forget()
+            self.engine.forget()
         while self._forgetting:
             self._forgetting.pop().set()
 
+    def _do_chore(self) -> None:
+        self._step_began = time.monotonic()
+        try:
+            if self._chores[0].action():
+                self._chores.popleft().done.set_result(None)
+        except Exception as error:
+            if breaks_device(error):
+                raise
+            self._chores.popleft().done.set_exception(error)
+        self._step_began = None
+
     def _step(self) -> None:
         self._step_began = time.monotonic()
-        updates = self._engine.step()
+        updates = self.engine.step()
         self._step_began = None
         for update in updates:
             run = self._runs[update.sequence]

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from workup.errors import JobError
 from workup.schemas import grammar
@@ -12,10 +13,21 @@ from workup_worker.engine.decode.drafts import Rates
 from workup_worker.engine.decode.vocabulary import Vocabulary
 from workup_worker.engine.scheduler import Scheduler
 from workup_worker.engine.sequence import Prompt, Sequence
-from workup_worker.engine.types import Runner
+from workup_worker.engine.types import Runner, Sources
 
 if TYPE_CHECKING:
     from workup_worker.engine.prompt.rendering import Renderer
+    from workup_worker.engine.prompt.templates import Templates
+
+
+class Origin(NamedTuple):
+    """What an engine was loaded from, as far as a release's stages share it."""
+
+    sources: Sources
+    templates: Templates
+    eos_token: str | None
+    # It takes `by_stage`.
+    make_renderer: Callable[..., Renderer]
 
 
 class Preparer:
@@ -38,6 +50,10 @@ class Preparer:
         self._cache_tokens = cache_tokens
         self._defaults = defaults
         self._rates = {stage: Rates() for stage in info.fingerprints}
+
+    def for_stages(self, info: EngineInfo, renderer: Renderer) -> Preparer:
+        """For other stages on the same model."""
+        return Preparer(info, renderer, self.vocabulary, self._defaults, self.drafts, self._cache_tokens)
 
     def prepare(self, generation: Generation) -> Sequence:
         """Renders, tokenises and compiles the grammar. Raises JobError."""
@@ -94,6 +110,8 @@ class Preparer:
 
 
 class Engine(Preparer, Scheduler):
+    origin: Origin
+
     def __init__(
         self,
         info: EngineInfo,

@@ -1,19 +1,42 @@
-"""Celery's consumer, which can be paused, and sends its task events in batches.
+"""Celery's consumer, which can be paused, learns new stages, and sends its task events in batches.
 
 One by one they are a large part of a stage's overhead.
 """
+
+import re
+from typing import Any
 
 from celery.worker.consumer import Consumer
 from kombu.asynchronous import Hub
 
 from workup.queue import broker
+from workup.stages.file import STAGE_NAME
 
 _FLUSH_SECONDS = 0.1
+
+
+class _Strategies(dict[str, Any]):
+    """Celery discards a task that it does not know, and a release may bring a stage that the worker started without."""
+
+    consumer: Consumer
+
+    def __missing__(self, name: str) -> Any:
+        if not re.fullmatch(re.escape(broker.TASK_PREFIX) + STAGE_NAME, name):
+            raise KeyError(name)
+        app = self.consumer.app
+        app.register_task(type("StageTask", (type(app.tasks[broker.ANY_STAGE]),), {"name": name})())
+        self.consumer.update_strategies()
+        return self[name]
 
 
 class BatchingConsumer(Consumer):
     # Any thread may set it. Meanwhile messages stay in the queue, for other workers.
     paused = False
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.strategies = _Strategies()
+        self.strategies.consumer = self
 
     def on_send_event_buffered(self) -> None:
         """The event waits for the timer, or for a full buffer."""

@@ -3,12 +3,12 @@
 import threading
 import time
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import structlog
 
 from workup.errors import JobError
-from workup.stages import Lineup, resolve
+from workup.stages import resolve
 from workup.store import (
     Database,
     JobRecord,
@@ -23,10 +23,11 @@ from workup.store import (
     texts,
 )
 from workup.store.streams import Stream
-from workup.types import EngineInfo, Failure, OutputError, hash_structure
+from workup.types import Failure, OutputError
 from workup_worker.engine import Generator, Run
 from workup_worker.jobs.context import gather
 from workup_worker.jobs.leases import Leases
+from workup_worker.jobs.serving import ForAnotherWorker, Served, Serving
 
 log = structlog.get_logger()
 Answer = TypeVar("Answer")
@@ -34,27 +35,12 @@ Answer = TypeVar("Answer")
 _RETRY_SECONDS = 0.25
 
 
-class _Hashed(NamedTuple):
-    """An engine, with the hashes of its fingerprints."""
-
-    info: EngineInfo
-    by_stage: dict[str, str]
-    whole: str
-
-    @classmethod
-    def of(cls, info: EngineInfo) -> "_Hashed":
-        by_stage = {stage: hash_structure(each) for stage, each in info.fingerprints.items()}
-        return cls(info, by_stage, hash_structure(by_stage))
-
-
 class Executor:
-    def __init__(self, db: Database, generator: Generator, lineup: Lineup, worker: str) -> None:
+    def __init__(self, db: Database, generator: Generator, serving: Serving) -> None:
         self._db = db
         self._generator = generator
-        self._lineup = lineup
-        self._worker = worker
+        self._serving = serving
         self._leases = Leases(db)
-        self._hashed = _Hashed.of(generator.info)
         self._leaving = threading.Event()
 
     def forget(self) -> None:
@@ -74,8 +60,11 @@ class Executor:
 
     def execute(self, job_id: str) -> JobRecord | None:
         """The job as it stands afterwards. None if there is no such job, or another delivery will answer for it."""
-        holder = new_id()
-        claim = self.insist(lambda: claims.claim(self._db, job_id, holder, self._worker))
+        holder, passes = new_id(), self.insist(self._serving.left_to_others)
+        claim = self.insist(lambda: claims.claim(self._db, job_id, holder, self._serving.worker, passes))
+        if claim and claim.record.release in passes:
+            # Its next message may well come here again.
+            self._leaving.wait(_RETRY_SECONDS)
         if claim is None or not claim.won:
             return claim.record if claim and claim.record.status != "running" else None
         log.info("job_started", job=job_id, stage=claim.record.stage, attempt=claim.record.attempts)
@@ -108,13 +97,18 @@ class Executor:
                     raise
 
     def _attempt(self, claim: claims.Claim, run: Run) -> Outcome | None:
-        """None if the run was stopped from outside, or its server went away."""
-        hashed = self._hashed
-        if hashed.info is not (info := self._generator.info):
-            hashed = self._hashed = _Hashed.of(info)
-        outcome = Outcome("succeeded", worker_engine=hashed.whole)
+        """None if the run was stopped from outside, its server went away, or it is another worker's to do."""
+        began, outcome = time.monotonic(), Outcome("succeeded")
         try:
-            return outcome if self._generate(claim, run, outcome, hashed) else None
+            with self._serving.stages_for(claim.record) as served:
+                outcome.worker_engine = served.whole
+                try:
+                    return outcome if self._generate(claim, run, outcome, served, began) else None
+                finally:
+                    # Before its adapter may be unloaded.
+                    run.over.set()
+        except ForAnotherWorker:
+            return None
         except JobError as error:
             outcome.failure = Failure(code=error.code, message=error.message)
             outcome.partial_sha256 = error.output_sha256 if isinstance(error, OutputError) else None
@@ -127,20 +121,20 @@ class Executor:
         outcome.status = "failed"
         return outcome
 
-    def _generate(self, claim: claims.Claim, run: Run, outcome: Outcome, hashed: _Hashed) -> bool:
+    def _generate(self, claim: claims.Claim, run: Run, outcome: Outcome, served: Served, began: float) -> bool:
         """Fills in the outcome as it goes, so that a failure's receipt has all that was known by then."""
-        began, record = time.monotonic(), claim.record
+        record = claim.record
         request, pinned = texts.request(self._db, record, claim.parts), texts.generation(self._db, record, claim.parts)
         if request is None:
             raise JobError("text_gone", "The job's request is no longer in Redis. Is Redis evicting keys?")
         needs_text = not (pinned or request.has_prompt)
         context, outcome.parent = self.insist(lambda: gather(self._db, record, request, needs_text))
-        outcome.generation = pinned or resolve(request, self._lineup, context, hashed.info.compat)
+        outcome.generation = pinned or resolve(request, served.lineup, context, served.info.compat)
         outcome.case_job = context.case_job
         outcome.stages_choices = not (pinned or request.choices)
-        outcome.fingerprint = hashed.info.fingerprints.get(record.stage)
-        outcome.engine_sha256 = hashed.by_stage.get(record.stage)
-        sequence = self._generator.prepare(outcome.generation)
+        outcome.fingerprint = served.info.fingerprints.get(record.stage)
+        outcome.engine_sha256 = served.by_stage.get(record.stage)
+        sequence = served.prepare(outcome.generation)
         outcome.input_sha256, outcome.input_tokens_sha256 = sequence.input_sha256, sequence.input_tokens_sha256
 
         # Redis's clock sets the deadline, so only the time that was left at the claim is used here.

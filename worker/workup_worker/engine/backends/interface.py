@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     import torch
 
     from workup_worker.engine.decode.sampler import Pick
+    from workup_worker.engine.models import Adapter
     from workup_worker.engine.types import Chunk
 
 # Tokens in a page of the key-value cache.
@@ -129,6 +130,15 @@ class Backend(Protocol):
         """Once, before the first step. `turns` [position, 2, head_size / 2] holds the rotary cosines and sines.
 
         It has all positions for each of the spec's `rotaries` in turn.
+        """
+
+    def pack_adapter(self, adapter: Adapter) -> Any:
+        """As `place_adapters` takes it. Any thread may call this, beside a step."""
+
+    def place_adapters(self, packed: dict[int, Any]) -> None:
+        """Between steps: puts each at that place in the list of adapters, or empties the place for None.
+
+        The logits under every other adapter stay the same bytes.
         """
 
     def copy_page(self, source: int, target: int) -> None: ...

@@ -17,8 +17,11 @@ def peft_name(stage: str) -> str:
     return f"stage-{stage}-adapter"
 
 
-def load_adapter(model: Any, stage: str, adapter: Source) -> Any:
-    """Takes an adapter that `check_methods` has passed. The base and the earlier adapters stay as they are."""
+def load_adapter(model: Any, stage: str, adapter: Source, key: str | None = None) -> Any:
+    """Takes an adapter that `check_methods` has passed. The base and the earlier adapters stay as they are.
+
+    It is then selected by `key`, or else by its stage.
+    """
     what = f"The {stage} adapter {adapter.name}"
     quantised = getattr(model, "is_quantized", False)
     if quantised and (method := read_config(adapter)["peft_type"]) in UNQUANTISED_METHODS:
@@ -27,7 +30,7 @@ def load_adapter(model: Any, stage: str, adapter: Source) -> Any:
         )
     try:
         with unchanged(model):
-            return _attach(model, peft_name(stage), str(adapter.folder))
+            return _attach(model, peft_name(key or stage), str(adapter.folder))
     except ModelChanged as change:
         raise SetupError(
             f'{what} changes {change}, which other stages share. Train it with bias="none", with whole layers in '

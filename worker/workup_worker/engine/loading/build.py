@@ -1,6 +1,7 @@
 """Builds an engine from the settings, and takes its fingerprints."""
 
 import warnings
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 
@@ -12,7 +13,7 @@ from workup.system import Settings
 from workup.types import BASE, EngineInfo, Generation, hash_structure
 from workup_worker.engine.decode import sampler
 from workup_worker.engine.decode.vocabulary import Vocabulary
-from workup_worker.engine.engine import Engine
+from workup_worker.engine.engine import Engine, Origin
 from workup_worker.engine.failures import first_line
 from workup_worker.engine.loading.adapters import remedy
 from workup_worker.engine.loading.chat_templates import choose_templates, stage_templates, unused_by_adapters
@@ -23,6 +24,7 @@ from workup_worker.engine.loading.sources import resolve_sources
 from workup_worker.engine.loading.tokenizer import load_tokenizer
 from workup_worker.engine.prompt.media import Senses
 from workup_worker.engine.prompt.rendering import Renderer
+from workup_worker.engine.prompt.templates import Templates
 from workup_worker.engine.runners.choice import choose_runner
 from workup_worker.engine.runners.paged.build import release_threads
 from workup_worker.engine.types import Chunk, Runner, Source
@@ -45,7 +47,8 @@ def load(settings: Settings, lineup: Lineup) -> Engine:
         by_stage = stage_templates(settings, lineup, sources.adapters)
         unused = unused_by_adapters(settings, lineup, sources.adapters, templates, tokenizer.eos_token)
     senses = Senses(settings, embedding_width(config), processor and processor.call)
-    renderer = Renderer(tokenizer, *templates, compat=settings.compat, by_stage=by_stage, senses=senses)
+    make_renderer = partial(Renderer, tokenizer, *templates, compat=settings.compat, senses=senses)
+    renderer = make_renderer(by_stage=by_stage)
     vocabulary = Vocabulary(tokenizer, config.vocab_size, eos_tokens(config, decoding, tokenizer, settings.compat))
     runner, note = choose_runner(settings, sources)
     _try_runner(runner, vocabulary, sources.adapters, settings.quantization != "none")
@@ -63,22 +66,13 @@ def load(settings: Settings, lineup: Lineup) -> Engine:
         "device": sources.device.partition(":")[0],
         **{f"{package}_version": version(package) for package in _DECIDING},
     }
-    fingerprints = {
-        stage: {
-            **shared,
-            "template_sha256": hash_structure(list(by_stage.get(stage, templates))),
-            **identity("adapter", sources.adapters.get(stage)),
-        }
-        for stage in (BASE, *lineup.stages)
-        if lineup.serves(stage)
-    }
     notes = (sources.warning, passed_over, senseless, *unused)
     info = EngineInfo(
         base_model_id=sources.base.name,
         tokenizer_source=origin.name,
         tokenizer_is_fast=tokenizer.is_fast,
         adapters={stage: adapter.name for stage, adapter in sources.adapters.items()},
-        fingerprints=fingerprints,
+        fingerprints=fingerprints(shared, lineup, sources.adapters, templates, by_stage),
         context_size=_context_size(config, tokenizer),
         vocabulary_size=vocabulary.size,
         device=sources.device,
@@ -89,12 +83,35 @@ def load(settings: Settings, lineup: Lineup) -> Engine:
         warnings=[each for each in (*notes, *ignored_settings(sources.adapters)) if each],
         slots=runner.slots,
         compat=settings.compat,
-        template_has_tools=renderer.has_tools,
-        stage_template_has_tools=renderer.stage_has_tools,
+        **of_renderer(renderer, vocabulary),
         media=renderer.media,
         package_versions={package: version(package) for package in _REPORTED},
     )
-    return Engine(info, runner, renderer, vocabulary, sampling_defaults(decoding), settings.drafts)
+    engine = Engine(info, runner, renderer, vocabulary, sampling_defaults(decoding), settings.drafts)
+    engine.origin = Origin(sources, templates, tokenizer.eos_token, make_renderer)
+    return engine
+
+
+def of_renderer(renderer: Renderer, vocabulary: Vocabulary) -> dict[str, Any]:
+    """The fields of an `EngineInfo` that follow from the stages' chat templates."""
+    return {
+        "template_has_tools": renderer.has_tools,
+        "stage_template_has_tools": renderer.stage_has_tools,
+    }
+
+
+def fingerprints(
+    shared: dict[str, Any], lineup: Lineup, adapters: dict[str, Source], templates: Templates, own: dict[str, Templates]
+) -> dict[str, dict[str, Any]]:
+    return {
+        stage: {
+            **shared,
+            "template_sha256": hash_structure(list(own.get(stage, templates))),
+            **identity("adapter", adapters.get(stage)),
+        }
+        for stage in (BASE, *lineup.stages)
+        if lineup.serves(stage)
+    }
 
 
 def sampling_defaults(decoding: Any) -> dict[str, Any]:

@@ -45,15 +45,12 @@ def _resolve_all(settings: Settings, lineup: Lineup, with_weights: bool) -> tupl
         for stage, name in lineup.adapters.items()
     }
     check_methods(adapters)
-    trained_on = {
-        stage: str(read_config(adapter).get("base_model_name_or_path") or "").strip()
-        for stage, adapter in adapters.items()
-    }
+    trained_on = _trained_on(adapters)
     choices = [settings.base_model_id, trained_on.get(legacy.HPI), settings.model_id, *trained_on.values()]
     name = EXAMPLE_MODEL if lineup.example else next((each.strip() for each in choices if each), None)
     if not name:
         raise SetupError("No adapter names its base model. Set BASE_MODEL_ID.")
-    _check_base_names(name, trained_on, adapters, settings)
+    check_base_names(name, adapters, settings)
     configs = _CONFIGS + ["*.py"] * settings.trust_remote_code
     return _resolve(name, "The base model", configs, forms, settings), adapters
 
@@ -68,8 +65,14 @@ def _resolve(name: str, what: str, configs: list[str], forms: tuple[list[str], .
     raise SetupError(f"{what} {name} has no weights. It needs {forms[0][0]} or {forms[1][0]}.")
 
 
-def _check_base_names(base: str, trained_on: dict[str, str], adapters: dict[str, Source], settings: Settings) -> None:
-    known = base_spellings(base, settings)
+def _trained_on(adapters: dict[str, Source]) -> dict[str, str]:
+    return {
+        stage: str(read_config(each).get("base_model_name_or_path") or "").strip() for stage, each in adapters.items()
+    }
+
+
+def check_base_names(base: str, adapters: dict[str, Source], settings: Settings) -> None:
+    known, trained_on = base_spellings(base, settings), _trained_on(adapters)
     strangers = {stage: name for stage, name in trained_on.items() if name and not spellings(name) & known}
     if strangers:
         stage, wanted = next(iter(strangers.items()))

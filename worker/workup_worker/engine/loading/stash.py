@@ -47,9 +47,8 @@ class Stash:
     def trim(self, most_bytes: float) -> None:
         """Deletes the entries of any model that were used longest ago, but none that was used since this opened."""
         with contextlib.suppress(OSError):
-            entries = sorted(
-                ((file.stat(), file) for file in self.folder.parent.glob("*/*")), key=lambda each: each[0].st_mtime
-            )
+            files = filter(Path.is_file, self.folder.parent.glob("*/**/*"))
+            entries = sorted(((file.stat(), file) for file in files), key=lambda each: each[0].st_mtime)
             excess = sum(status.st_size for status, _ in entries) - most_bytes
             for status, file in entries:
                 if excess > 0 and status.st_mtime < self._opened:

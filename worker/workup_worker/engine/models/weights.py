@@ -99,8 +99,11 @@ class Model:
 
     def loras(self, linears: tuple[Linear, ...]) -> list[list[Lora | None]]:
         """For each adapter, what it adds to each of the linear layers."""
+        return [loras_of(adapter, linears) for adapter in self.adapters]
 
-        def cut(lora: Lora | None, linear: Linear) -> Lora | None:
-            return lora and Lora(lora.down, lora.up[linear.first : linear.first + linear.outputs])
 
-        return [[cut(adapter.get(each.name), each) for each in linears] for adapter in self.adapters]
+def loras_of(adapter: Adapter, linears: tuple[Linear, ...]) -> list[Lora | None]:
+    def cut(lora: Lora | None, linear: Linear) -> Lora | None:
+        return lora and Lora(lora.down, lora.up[linear.first : linear.first + linear.outputs])
+
+    return [cut(adapter.get(each.name), each) for each in linears]

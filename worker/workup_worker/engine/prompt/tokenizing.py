@@ -11,8 +11,10 @@ def drop_training_settings(tokenizer: Any) -> None:
     if not tokenizer.is_fast:
         return
     backend = tokenizer.backend_tokenizer
-    backend.no_padding()
-    backend.no_truncation()
+    # A release's renderer shares the tokenizer, which cannot be changed while another thread encodes.
+    if backend.padding or backend.truncation:
+        backend.no_padding()
+        backend.no_truncation()
     if getattr(backend.model, "dropout", None):
         backend.model.dropout = None
     # Its cache would keep the words of erased prompts. Each thread has its own, which `_clear_cache` does not free.

@@ -6,7 +6,7 @@ import io
 import logging
 import platform
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal
 
 import torch
@@ -147,6 +147,19 @@ class PlainRunner:
         self._tokens: list[int] = []
         self._cache: Any = None
         self._media: Media | None = None
+
+    def change_model(self, change: Callable[[Any], Any]) -> bool:
+        """`change` adds or deletes an adapter, and returns the model. False, with no change, while a job runs."""
+        if self._sequence is not None:
+            return False
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                self.model = change(self.model)
+        finally:
+            select_adapter(self.model.eval(), None)
+            self.model.requires_grad_(False)
+            self._adapter = None
+        return True
 
     def open(self, sequence: int, adapter: str | None, tokens: list[int], media: Media | None = None) -> int | None:
         if self._sequence is not None:

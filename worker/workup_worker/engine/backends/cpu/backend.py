@@ -7,10 +7,11 @@ import torch
 
 from workup_worker.engine.backends.interface import Batch
 from workup_worker.engine.decode.sampler import Pick, sample_on_host
-from workup_worker.engine.models import Model
+from workup_worker.engine.models import Adapter, Model
 from workup_worker.engine.types import Chunk
 
 from . import records
+from .adapters import Adapters, Packed
 from .attention import scratch_bytes
 from .packing import reserve, whole_tiles
 from .program import Program
@@ -37,11 +38,8 @@ class CpuBackend:
         scratch = max(2 * records.TASK_ROWS * SUM_ROW, scratch_bytes(attention_rows, spec.head_size) + SUM_ROW)
         self._step = np.zeros(1, records.STEP)
         for name, value in {
-            "phases": program.phases.ctypes.data,
-            "phase_count": len(program.phases),
             "scratch_bytes": whole_tiles(scratch),
             "scratch": program.rows(whole_tiles(scratch), self.team.threads).ctypes.data,
-            "shrunk": program.rows(128 * max(1, int(program.phases["ranks"].max()))).ctypes.data,
             "page_bytes": self.page_bytes,
             "heads": spec.heads,
             "kv_heads": spec.kv_heads,
@@ -51,6 +49,18 @@ class CpuBackend:
             "value_column": program.queries + program.keys,
         }.items():
             self._step[name] = value
+        self._adapters, self._most_ranks = Adapters(program.phases, program.projections), 0
+        self.place_adapters(dict(enumerate(map(self.pack_adapter, model.adapters[1:]), 1)))
+
+    def pack_adapter(self, adapter: Adapter) -> Packed:
+        return self._adapters.pack(adapter)
+
+    def place_adapters(self, packed: dict[int, Packed | None]) -> None:
+        ranks = max([1, *(int(each.loras["ranks"].max()) for each in packed.values() if each)])
+        if ranks > self._most_ranks:
+            self._step["shrunk"], self._most_ranks = self._program.rows(128 * ranks).ctypes.data, ranks
+        self._phases = self._adapters.place(packed)
+        self._step["phases"], self._step["phase_count"] = self._phases.ctypes.data, len(self._phases)
 
     def allocate(self, pages: int, batch: Batch, turns: torch.Tensor) -> None:
         self._cache, self._turns = reserve(pages * self.page_bytes).reshape(pages, -1), turns
@@ -72,7 +82,7 @@ class CpuBackend:
         """All through NumPy: torch would wake its own threads, which then spin on the kernels' cores."""
         self._embed(batch)
         pages = batch.tables.pages[: batch.pages].astype(np.int64)
-        tables, views = [pages, self._program.phases], []
+        tables, views = [pages, self._phases], []
         for view in (ALL, WANTED):
             rows, spans, runs = _lay_out(batch, view, pages.ctypes.data)
             tables += [spans, runs]

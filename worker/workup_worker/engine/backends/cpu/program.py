@@ -10,8 +10,9 @@ from workup_worker.engine.backends.interface import ROWS
 from workup_worker.engine.models import EMBEDDING, Add, Attend, Gate, Linear, Matrix, Model, Norm, Step
 
 from . import records
+from .adapters import Projection
 from .layers import LOG2_E
-from .packing import Arena, bias_tiles, dense_tiles, join, matrix_tiles, pack_lora, whole_tiles
+from .packing import Arena, bias_tiles, dense_tiles, join, matrix_tiles, whole_tiles
 from .records import ADD, ALL, ATTEND, GATED, GATHER, LOGITS, NORM, PROJECT, REMEMBER, SHRINK, STORE, WANTED
 from .tiles import DENSE_BLOCK
 
@@ -53,6 +54,7 @@ class Program:
 
         self._phases: list[dict[str, float]] = []
         self._view = ALL
+        self.projections: list[Projection] = []
         matrices = _read_ahead(model)
         for step in spec.steps:
             self._add(model, step, [] if isinstance(step, Norm) else next(matrices))
@@ -73,7 +75,7 @@ class Program:
             case Norm():
                 self._emit(NORM, source=residual, target=self._normed, width=hidden, **self._norm(model, step))
             case Attend():
-                self._add_projection(model, step.linears, tiled, source=self._normed, target=self._qkv, finish=STORE)
+                self._add_projection(step.linears, tiled, source=self._normed, target=self._qkv, finish=STORE)
                 cache = {"source": self._qkv, "kv": step.layer * self.layer_bytes}
                 cache |= {"rotary": step.rotary, "angles": step.angles}
                 of_queries, of_keys = (self._norm(model, each) for each in step.head_norms or (None, None))
@@ -87,36 +89,34 @@ class Program:
             case Gate():
                 curve = {"scale": -LOG2_E * step.activation.linear, "cubic": -LOG2_E * step.activation.cubic}
                 rows = {"source": self._normed, "target": self._mixed}
-                self._add_projection(model, step.linears, tiled, finish=GATED, **rows, **curve)
+                self._add_projection(step.linears, tiled, finish=GATED, **rows, **curve)
             case Add() if step.norm:
-                self._add_projection(model, step.linears, tiled, source=self._mixed, target=self._branch, finish=STORE)
+                self._add_projection(step.linears, tiled, source=self._mixed, target=self._branch, finish=STORE)
                 rows = {"source": self._branch, "target": residual, "width": hidden}
                 self._emit(NORM, finish=ADD, scale=step.multiplier, **rows, **self._norm(model, step.norm))
             case Add():
                 rows = {"source": self._mixed, "target": residual}
-                self._add_projection(model, step.linears, tiled, finish=ADD, scale=step.multiplier, **rows)
+                self._add_projection(step.linears, tiled, finish=ADD, scale=step.multiplier, **rows)
 
     def _norm(self, model: Model, step: Norm | None) -> dict[str, float]:
         return (
             {"weights": self.arena.keep(model.norm(step).numpy()).ctypes.data, "epsilon": step.epsilon} if step else {}
         )
 
-    def _add_projection(self, model: Model, linears: tuple[Linear, ...], tiled: _Tiled, **phase: float) -> None:
+    def _add_projection(self, linears: tuple[Linear, ...], tiled: _Tiled, **phase: float) -> None:
         matrices, tiles = [matrix for matrix, _ in tiled], [each for _, each in tiled]
         counts, gated = [len(each) for each in tiles], phase["finish"] == GATED
-        loras = [pack_lora(self.arena, each, counts, gated) for each in model.loras(linears)]
         phase |= {
             "weights": self.arena.keep(join(tiles, gated)).ctypes.data,
             "nf4": matrices[0].scales is not None,
             "width": linears[0].inputs,
             "tiles": sum(counts),
-            "loras": self.arena.keep(np.array(loras, records.LORA)).ctypes.data,
-            "ranks": max(ranks for _, ranks, _ in loras),
         }
         if any(matrix.bias is not None for matrix in matrices):
             phase["bias"] = self.arena.keep(join([bias_tiles(matrix) for matrix in matrices], gated)).ctypes.data
-        if phase["ranks"]:
-            self._emit(SHRINK, **phase)
+        # `Adapters` fills in what these two read of the adapters.
+        self.projections.append(Projection(linears, counts, gated, len(self._phases)))
+        self._emit(SHRINK, **phase)
         self._emit(PROJECT, **phase)
 
     def _add_head(self, model: Model) -> None:

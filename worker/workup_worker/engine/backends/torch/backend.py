@@ -15,7 +15,7 @@ from torch.nn import functional
 
 from workup_worker.engine.backends.interface import PAGE, Batch, pages_for
 from workup_worker.engine.decode.sampler import Pick, sample_on_host
-from workup_worker.engine.models import EMBEDDING, NF4_BLOCK, NF4_VALUES, Lora, Matrix, Model
+from workup_worker.engine.models import EMBEDDING, NF4_BLOCK, NF4_VALUES, Adapter, Lora, Matrix, Model, loras_of
 from workup_worker.engine.models.spec import Activation, Add, Attend, Gate, Linear, Norm
 from workup_worker.engine.types import Chunk
 
@@ -99,12 +99,20 @@ class TorchBackend:
         self._loras: dict[Linear, dict[int, Lora]] = {linear: {} for linear in spec.linears}
         for linears in (step.linears for step in spec.steps if not isinstance(step, Norm)):
             self._matrices |= zip(linears, model.matrices(linears), strict=True)
-            for adapter, loras in enumerate(model.loras(linears)):
-                for linear, lora in zip(linears, loras, strict=True):
-                    if lora:
-                        self._loras[linear][adapter] = Lora(lora.down.to(self._device), lora.up.to(self._device))
+        self.place_adapters(dict(enumerate(map(self.pack_adapter, model.adapters))))
         tables = {name: weights.tensor(name).clone() for name in {EMBEDDING, weights.head}}
         self._embedding, self._head = tables[EMBEDDING], tables[weights.head]
+
+    def pack_adapter(self, adapter: Adapter) -> dict[Linear, Lora]:
+        linears, device = tuple(self._spec.linears), self._device
+        found = zip(linears, loras_of(adapter, linears), strict=True)
+        return {linear: Lora(lora.down.to(device), lora.up.to(device)) for linear, lora in found if lora}
+
+    def place_adapters(self, packed: dict[int, dict[Linear, Lora] | None]) -> None:
+        for place, own in packed.items():
+            for linear, loras in self._loras.items():
+                loras.pop(place, None)
+                loras |= {place: own[linear]} if own and linear in own else {}
 
     def allocate(self, pages: int, batch: Batch, turns: torch.Tensor) -> None:
         size = self._spec.layers, pages * PAGE, 2, self._spec.kv_heads, self._spec.head_size

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -11,11 +11,23 @@ import triton
 from workup_worker.engine.backends.interface import PAGE, ROWS, Batch, Tables
 from workup_worker.engine.decode.draws import Draws
 from workup_worker.engine.decode.sampler import Pick
-from workup_worker.engine.models import EMBEDDING, Add, Attend, Gate, Matrix, Model, Norm, Unsuited
+from workup_worker.engine.models import (
+    EMBEDDING,
+    Adapter,
+    Add,
+    Attend,
+    Gate,
+    Matrix,
+    Model,
+    Norm,
+    Step,
+    Unsuited,
+    loras_of,
+)
 from workup_worker.engine.types import Chunk
 
 from . import attention, graphs, rowwise, sampling
-from .packing import pack
+from .packing import Share, pack, pack_share, with_shares
 from .sums import Sums
 from .tiles import Multiplier
 
@@ -52,6 +64,9 @@ class TritonBackend:
         self._between = self._rows(spec.widest).flatten()
         self._lanes = self._rows(attention.LANES * spec.heads * spec.head_size, torch.float32)
         self._lane_weights = self._rows(attention.LANES * spec.heads * 2, torch.float32)
+        self._admit_tiles()
+
+    def _admit_tiles(self) -> None:
         # The interpreter sums alike in any tile, and the trial would be most of its time.
         if not (triton.knobs.runtime.interpret and self._device.type == "cpu"):
             with self._current():
@@ -64,8 +79,31 @@ class TritonBackend:
         self._turns = turns.contiguous().to(self._device).chunk(len(spec.rotaries))
         self._buffer = torch.tensor(batch.buffer, device=self._device)
         self._tables = Tables.over(self._buffer)
+        self._empty, self._most_runs = torch.tensor(batch.buffer), batch.most_runs
+        self._record()
+
+    def pack_adapter(self, adapter: Adapter) -> dict[Step, Share]:
+        layers = self.layers.copy().items()
+        return {step: pack_share(loras_of(adapter, step.linears), each.columns, each.outputs) for step, each in layers}
+
+    def place_adapters(self, packed: dict[int, dict[Step, Share] | None]) -> None:
+        """The adapters' weights move, so the steps are recorded again, even if memory runs out halfway."""
+        try:
+            for step, layer in self.layers.items():
+                layer = with_shares(layer, {place: own[step] if own else None for place, own in packed.items()})
+                self.multiply.make_room([layer])
+                self.layers[step] = layer
+            self._admit_tiles()
+        finally:
+            self._record()
+
+    def _record(self) -> None:
         with self._current():
-            launches = {rows: functools.partial(self.launch, rows, batch.most_runs(rows)) for rows in graphs.SIZES}
+            # A recording starts with a launch, which must not write the last step's rows to the cache again.
+            self._buffer.copy_(self._empty)
+            # No earlier recording may outlive a failure here: it points to weights that have gone.
+            launches = {rows: functools.partial(self.launch, rows, self._most_runs(rows)) for rows in graphs.SIZES}
+            self.steps: dict[int, Callable[[], None]] = {**launches}
             self.steps = {rows: graphs.record(launch, self._device) for rows, launch in launches.items()}
 
     def copy_page(self, source: int, target: int) -> None:

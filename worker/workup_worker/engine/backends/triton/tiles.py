@@ -34,10 +34,17 @@ class Multiplier:
         """For steps of up to `rows` rows."""
         device, rows = layers[0].values.device, max(rows, _TRIED_ROWS)
         sums = max(each.outputs * max(rows, (each.splits + 1) * min(rows, _IN_PARTS)) for each in layers)
-        shrunk = max(each.shrink_splits * rows * each.adapters.ranks for each in layers)
-        self._sums, self._shrunk = (torch.zeros(size + 1, device=device) for size in (sums, shrunk))
+        self._sums, self._shrunk, self._rows = torch.zeros(sums + 1, device=device), torch.zeros(1, device=device), rows
+        self.make_room(layers)
         self._pairs = pair_table(device)
         self._refused: set[tuple[tuple[object, ...], Tile]] = set()
+        self._tried: set[tuple[object, ...]] = set()
+
+    def make_room(self, layers: list[Layer]) -> None:
+        """For their adapters' ranks. A recording that was made before this is void."""
+        size = 1 + max(each.shrink_splits * self._rows * each.adapters.ranks for each in layers)
+        if size > len(self._shrunk):
+            self._shrunk = self._shrunk.new_zeros(size)
 
     @property
     def refused(self) -> set[Tile]:
@@ -45,8 +52,8 @@ class Multiplier:
         return {tile for _, tile in self._refused}
 
     def admit(self, layers: list[Layer]) -> None:
-        """Tries each tile on a layer of each shape, with rows of every adapter."""
-        for layer in {_shape(each): each for each in layers}.values():
+        """Tries each tile on a layer of each new shape, with rows of every adapter."""
+        for layer in {_shape(each): each for each in layers if _shape(each) not in self._tried}.values():
             device, random = layer.values.device, torch.Generator().manual_seed(0)
             inputs = torch.randn(_TRIED_ROWS, layer.inputs, generator=random).bfloat16().to(device)
             rows = torch.arange(_TRIED_ROWS, dtype=torch.int32, device=device)
@@ -58,6 +65,7 @@ class Multiplier:
             for tile in set(TILES.values()) - {SMALLEST}:
                 if not torch.equal(run(tile, False).parts.view(torch.int32), expected):
                     self._refused.add((_shape(layer), tile))
+            self._tried.add(_shape(layer))
 
     def __call__(self, layer: Layer, inputs: torch.Tensor, adapters: torch.Tensor, tile: Tile | None = None) -> Sums:
         """The result lasts until the next call."""

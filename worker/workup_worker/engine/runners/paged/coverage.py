@@ -20,7 +20,7 @@ def covered(sources: Sources) -> tuple[Any, Spec]:
     config = AutoConfig.from_pretrained(sources.base.folder, trust_remote_code=False)
     spec = models.describe(config)
     for stage, adapter in sources.adapters.items():
-        _check_adapter(stage, adapter, spec)
+        check_adapter(stage, adapter, spec)
     return config, spec
 
 
@@ -35,7 +35,7 @@ def _check_base(base: Source) -> None:
         raise Unsuited(f"it does not cover this checkpoint's quantisation ({stored.get('quant_method')})")
 
 
-def _check_adapter(stage: str, adapter: Source, spec: Spec) -> None:
+def check_adapter(stage: str, adapter: Source, spec: Spec) -> None:
     what = f"which the {stage} adapter uses"
     if used := extensions(read_config(adapter)):
         raise Unsuited(f"it does not cover {' or '.join(used)}, {what}")

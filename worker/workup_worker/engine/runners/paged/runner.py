@@ -1,5 +1,6 @@
 """The fast runner: many sequences and adapters in a step. A token's logits depend only on its own sequence."""
 
+import itertools
 from collections.abc import Iterable
 from typing import Any, Literal
 
@@ -36,6 +37,17 @@ class FastRunner:
         self._adapters |= {stage: (index, sha256) for index, (stage, sha256) in enumerate(adapters.items(), 1)}
         self._open: dict[int, tuple[int, Holding, Media | None]] = {}
         self._private: set[int] = set()
+
+    def add_adapters(self, packed: dict[str, Any]) -> None:
+        """Between steps. Each is what the back end has packed, by its hash, under which `open` then takes it."""
+        taken = {place for place, _ in self._adapters.values()}
+        places = dict(zip(packed, (place for place in itertools.count() if place not in taken), strict=False))
+        self._adapters |= {sha256: (place, sha256) for sha256, place in places.items()}
+        self.backend.place_adapters({place: packed[sha256] for sha256, place in places.items()})
+
+    def remove_adapters(self, hashes: list[str]) -> None:
+        """No open sequence may have one of them. Their prefixes stay in the cache, for when they come back."""
+        self.backend.place_adapters({self._adapters.pop(each)[0]: None for each in hashes if each in self._adapters})
 
     def open(self, sequence: int, adapter: str | None, tokens: list[int], media: Media | None = None) -> int | None:
         index, sha256 = self._adapters[adapter]

@@ -1,0 +1,246 @@
+"""Releases from end to end, on one installation whose story goes on from test to test."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from tests.support.engines import edit_json
+from tests.support.releases import project, retrain
+from tests.support.site import LONG, Site, format_2, until
+from workup import Client, JobRequest, ResumeRequest, WorkupError, WorkupRequest
+from workup.maintenance import Keeper, backup, restore
+from workup.store import keys, workers
+
+CASE = "Chest pain for two days."
+MORE = """
+[stages.note]
+adapter = "pe"
+template = "Write up: {{ hpi }}"
+choices = ["short", "long"]
+
+[chains]
+brief = ["hpi", "note"]
+"""
+CANVAS = """
+from celery import Celery
+from workup import canvas
+app = Celery(broker=canvas.redis_url(), backend=canvas.redis_url())
+flow = canvas.stage("hpi", case="Fever.", release="v2") | canvas.stage("note", release="v2")
+print(flow.tasks[1].task, canvas.job_id(flow.delay().get(timeout=60)))
+"""
+
+
+@pytest.fixture(scope="module")
+def story(tmp_path_factory, tiny_mistral):
+    """The worker starts on a folder, a trainer saves another `pe` in it, and that folder is added as v2."""
+    folder = tmp_path_factory.mktemp("releases")
+    file = project(folder / "project", tiny_mistral)
+    environment = {f"{stage}_ADAPTER_ID": "" for stage in ("HPI", "PE", "DDX", "CDF")} | format_2(folder)
+    environment |= {"WORKUP_STAGES": str(file), "WORKUP_CACHE_DIR": str(folder / "cache"), "WORKUP_SLOTS": "1"}
+    with Site(folder, tiny_mistral, **environment, WORKUP_API_KEYS="ana:a:admin,bo:b") as site:
+        site.db.check()
+        site.start_api()
+        site.http.headers["Authorization"] = "Bearer a"
+        site.start_worker()
+        ana = Client(site.url, "a")
+        story = SimpleNamespace(site=site, file=file, ana=ana, bo=Client(site.url, "b"))
+        story.run = lambda **fields: ana.wait(ana.submit(WorkupRequest(case=CASE, **fields)))
+        story.unpinned = story.run()
+        story.before = ana.releases()
+        ana.add_release(project(file.parent, tiny_mistral, MORE, pe=7), "v2")
+        yield story
+
+
+def hashes(workup):
+    assert workup.status == "succeeded", [job.error for job in workup.jobs]
+    return [(job.receipt.engine_sha256, job.receipt.output_sha256) for job in workup.jobs]
+
+
+def refusal(call, *arguments, **options):
+    with pytest.raises(WorkupError) as caught:
+        call(*arguments, **options)
+    return caught.value
+
+
+def pieces(site):
+    return set(site.db.redis.scan_iter(f"{keys.PIECE}*"))
+
+
+def test_with_the_first_release_the_stages_that_the_worker_started_with_become_the_default(story):
+    assert (story.before.default, story.before.releases, story.unpinned.release) == (None, [], None)
+    assert "release" not in story.ana.evidence(story.unpinned).jobs[0].entry["receipt"]
+    found = story.bo.releases()
+    assert (found.default, [(each.name, each.state) for each in found.releases]) == (
+        "initial",
+        [("initial", "ready"), ("v2", "ready")],
+    )
+    first, second = story.run(), story.run(release="v2")
+    assert (first.release, second.release) == ("initial", "v2")
+    assert hashes(first) == hashes(story.unpinned)
+    assert [one == other for one, other in zip(hashes(first), hashes(second), strict=True)][:2] == [True, False]
+    assert {(job.receipt.release, job.receipt.release_sha256) for job in second.jobs} == {found.releases[1].pin}
+
+
+def test_a_workup_and_its_resume_stay_on_the_release_that_accepted_them(story):
+    ana, site = story.ana, story.site
+    blocker, half = site.submit(**LONG), ana.submit(WorkupRequest(case=CASE, stages=["hpi"]))
+    queued = ana.submit(WorkupRequest(case=CASE))
+    ana.use_release("v2")
+    site.http.post(f"/v1/jobs/{blocker['id']}/cancel")
+    assert hashes(ana.wait(queued)) == hashes(ana.wait(ana.resume(ana.wait(half)))) == hashes(story.unpinned)
+    moved = ana.wait(ana.resume(half, ResumeRequest(release="v2")))
+    assert [job.release for job in moved.jobs] == ["initial", "v2", "v2", "v2"]
+    assert (moved.release, hashes(moved)) == ("v2", hashes(story.run()))
+    assert ana.wait(ana.replay(story.unpinned)).release is None
+
+
+def test_a_named_chain_is_a_whole_workup_and_a_new_stage_runs_by_every_door(story):
+    ana, site = story.ana, story.site
+    rest = ana.wait(ana.resume(story.run(release="v2", chain="brief", stages=["hpi"])))
+    assert ([job.stage for job in rest.jobs], rest.chain, rest.status) == (["hpi", "note"], "brief", "succeeded")
+    assert ana.request(rest).chain == ana.replay(rest).chain == "brief"
+    assert (ana.stages("v2").chains, ana.stages("initial").chains) == ({"brief": ["hpi", "note"]}, {})
+    assert "choose from brief" in refusal(story.run, release="v2", chain="long").message
+    assert refusal(ana.submit, JobRequest(stage="note", prompt="hi", release="initial")).code == "no_adapter"
+    assert refusal(story.run, release="v9").code == "release_not_found"
+
+    def complete(model):
+        return site.http.post("/v1/completions", json={"model": model, "prompt": "hi", "max_tokens": 2})
+
+    assert [complete(f"pe@{name}").headers["X-Workup-Release"] for name in ("initial", "v2")] == ["initial", "v2"]
+    assert [complete(model).status_code for model in ("note@v2", "note@initial", "pe@v9", "pe@")] == [
+        200,
+        404,
+        404,
+        404,
+    ]
+    assert "note@v2" in site.http.get("/v1/models").text
+
+    done = subprocess.run([sys.executable, "-c", CANVAS], env=os.environ | site.store, capture_output=True, text=True)
+    task, job_id = done.stdout.split() or pytest.fail(done.stderr)
+    assert (task, ana.job(job_id).receipt.release) == ("workup.stage.note", "v2")
+
+
+def test_a_refused_release_leaves_nothing_behind_and_only_an_admin_changes_any(story, tiny_mistral, tmp_path):
+    ana, bo, before, held = story.ana, story.bo, story.ana.releases(), pieces(story.site)
+    file = project(tmp_path, tiny_mistral, ddx=3)
+    edit_json(tmp_path / "ddx" / "adapter_config.json", base_model_name_or_path="another/model")
+    error = refusal(ana.add_release, file, "bad")
+    assert error.code == "release_refused" and f"{tmp_path / 'ddx'} was trained on another/model" in error.message
+    assert (ana.releases().default, ana.releases().history) == (before.default, before.history)
+    until(lambda: pieces(story.site) == held)
+    for call, arguments, code in [
+        (ana.use_release, ["bad"], "release_not_ready"),
+        (ana.retire_release, [before.default], "release_in_use"),
+        (ana.add_release, [file, "v2"], "release_exists"),
+        (ana.add_release, [file, "initial"], "release_exists"),
+        (ana.add_release, [file, "../v2"], "invalid_request"),
+        (bo.add_release, [file, "mine"], "forbidden"),
+        (bo.use_release, ["initial"], "forbidden"),
+        (bo.retire_release, ["initial"], "forbidden"),
+    ]:
+        assert refusal(call, *arguments).code == code
+    assert ana.add_release(project(tmp_path, tiny_mistral, ddx=3), "bad").state == "ready"
+
+
+def test_a_definition_names_no_file_of_the_servers_and_a_piece_must_match_its_hash(story):
+    def add(**stage):
+        definition = {"chain": ["hpi"], "stages": {"hpi": {"adapter": "base", **stage}}}
+        return story.site.http.post("/v1/releases", json={"name": "x", "definition": definition})
+
+    for stage in {"chat_template": str(story.file)}, {"adapter": str(story.file.with_name("hpi"))}, {"template": "{{"}:
+        assert add(**stage).status_code == 422
+    assert story.site.http.put(f"/v1/pieces/{'0' * 64}", content=b"weights").status_code == 400
+    assert story.site.http.put(f"/v1/pieces/{'0' * 64}", content=bytes(2**22 + 1)).status_code == 413
+
+
+def test_a_retired_release_ends_its_jobs_and_is_never_replaced_unasked(story, tiny_mistral, tmp_path):
+    ana, site, held = story.ana, story.site, pieces(story.site)
+    ana.add_release(file := project(tmp_path, tiny_mistral, hpi=9), "v3")
+    blocker, queued = site.submit(**LONG), ana.submit(WorkupRequest(case=CASE, release="v3", stages=["hpi", "pe"]))
+    assert ana.retire_release("v3").state == "retired" and pieces(site) > held
+    site.http.post(f"/v1/jobs/{blocker['id']}/cancel")
+    done = ana.wait(queued)
+    assert done.status == "succeeded"
+    until(lambda: pieces(site) == held)
+
+    job, evidence = done.jobs[0], ana.evidence(done).jobs[0]
+    for call, item in (ana.replay, job), (ana.replay, done), (ana.replay, evidence), (ana.resume, done):
+        assert refusal(call, item).code == "release_gone"
+    assert refusal(story.run, release="v3").code == "release_gone"
+    for item in job, evidence:
+        other = ana.wait(ana.replay(item, release="v2"))
+        assert other.replay.differences["release"].replay == "v2" and "adapter_sha256" in other.replay.differences
+    ana.add_release(file, "v3")
+    again = ana.wait(ana.replay(job))
+    assert (again.replay.identical, again.replay.differences) == (True, {})
+
+
+def test_the_jobs_of_a_release_are_listed_from_redis_and_the_archive(story):
+    ana, site = story.ana, story.site
+    erased = ana.erase(story.run(release="bad"))
+    until(lambda: not site.db.redis.exists(keys.WORKUP + erased.id))
+    blocker, queued = site.submit(**LONG), story.bo.submit(WorkupRequest(case=CASE, release="bad", stages=["hpi"]))
+    assert [each.id for each in ana.workups(release="bad")] == [queued.id, erased.id]
+    assert [job.id for job in ana.jobs(release="bad")] == [job.id for job in erased.jobs + queued.jobs][::-1]
+    assert [job.id for job in ana.jobs("succeeded", "pe", release="bad")] == [erased.jobs[1].id]
+    assert [each.id for each in story.bo.workups(release="bad")] == [queued.id]
+    for path in f"workups/{queued.id}", f"jobs/{blocker['id']}":
+        site.http.post(f"/v1/{path}/cancel")
+    until(lambda: not site.db.redis.exists(keys.index("jobs", None, "release", "bad"), keys.PINNED + "bad"))
+
+
+def test_each_change_is_in_the_ledger_and_the_command_shows_the_releases(story):
+    ana, site = story.ana, story.site
+    assert "initial is the default" in site.command("release", "use", "initial", WORKUP_API_KEY="a").stdout
+    listed = site.command("release", "list", WORKUP_API_KEY="b").stdout.splitlines()
+    assert [line.split()[:2] for line in listed[1:3]] == [["initial", "default"], ["v2", "ready"]]
+    entries = [entry for entry in map(json.loads, ana.ledger()) if entry["kind"] == "release"]
+    changes = [(each.action, each.release, each.by) for each in ana.releases().history]
+    assert [(entry["action"], entry["release"], entry["by"]) for entry in entries] == changes
+    assert changes[:3] == [("add", "initial", "ana"), ("use", "initial", "ana"), ("add", "v2", "ana")]
+    assert site.http.get("/v1/ledger/verify").json()["ok"]
+
+
+def test_a_job_replays_on_its_release_after_a_restore_with_no_folder_and_no_copy_left(story, tiny_mistral):
+    ana, site = story.ana, story.site
+    first, second = story.run(release="initial"), story.run(release="v2")
+    ana.use_release("v2")
+    backup.take(site.db, saved := Path("backup.zip"))
+    site.kill(site.worker)
+    site.kill(site.api)
+    site.db.redis.flushall()
+    shutil.rmtree(site.folder / "cache" / "adapters")
+    for seed, stage in enumerate(("hpi", "pe", "ddx", "cdf"), 20):
+        retrain(story.file.with_name(stage), seed)
+    restore.restore(Keeper(site.settings()), saved)
+    site.start_api(site.port)
+    site.start_worker()
+    for original in first, second:
+        again = ana.wait(ana.replay(original))
+        assert [(job.replay.identical, job.replay.differences) for job in again.jobs] == [(True, {})] * 4
+    assert hashes(story.run()) == hashes(second)
+
+
+def test_only_a_worker_that_can_load_a_release_takes_its_job_and_with_none_it_fails(story, roomy_mistral):
+    ana, site, able = story.ana, story.site, story.site.worker
+    bare = Path("bare.toml").resolve()
+    bare.write_text('chain = ["hpi"]\n[stages.hpi]\nadapter = "base"')
+    site.start_worker(BASE_MODEL_ID=str(roomy_mistral), WORKUP_STAGES=str(bare))
+    done = [ana.wait(ana.submit(WorkupRequest(case=CASE, release=name, stages=["hpi", "pe"]))) for name in ("v2", "v3")]
+    assert {(job.worker.partition("@")[0], job.attempts) for each in done for job in each.jobs} == {
+        (f"workup-{able.pid}", 1)
+    }
+    able.send_signal(signal.SIGTERM)
+    until(lambda: len(workers.live(site.db)) == 1)
+    lost = story.run()
+    assert [job.error.code for job in lost.jobs[:2]] == ["release_gone", "upstream_failed"]
+    assert "No worker can load the release v2" in lost.jobs[0].error.message
+    assert ana.wait(ana.replay(story.unpinned.jobs[0])).result

@@ -1,0 +1,50 @@
+"""The adapters as the kernels find them. Each has memory of its own, which is given back when it is taken out."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from workup_worker.engine.models import Adapter, Linear, loras_of
+
+from . import records
+from .packing import Arena, pack_lora
+
+
+class Projection(NamedTuple):
+    """Linear layers that share their input. Their SHRINK phase is at `phase`, and their PROJECT phase follows it."""
+
+    linears: tuple[Linear, ...]
+    tiles: list[int]
+    gated: bool
+    phase: int
+
+
+class Packed(NamedTuple):
+    arena: Arena
+    # A LORA for each projection.
+    loras: np.ndarray
+
+
+class Adapters:
+    def __init__(self, phases: np.ndarray, projections: list[Projection]) -> None:
+        self._phases, self._projections = phases, projections
+        self._empty = self.pack({})
+        self._placed: dict[int, Packed] = {}
+
+    def pack(self, adapter: Adapter) -> Packed:
+        arena = Arena()
+        loras = [
+            pack_lora(arena, loras_of(adapter, each.linears), each.tiles, each.gated) for each in self._projections
+        ]
+        return Packed(arena, np.array(loras, records.LORA))
+
+    def place(self, changes: dict[int, Packed | None]) -> np.ndarray:
+        """Returns the phases to run from now on. They are a new table, since a late thread may still read the last."""
+        placed = {place: packed for place, packed in (self._placed | changes).items() if packed}
+        table = np.stack([placed.get(place, self._empty).loras for place in range(max(placed, default=0) + 1)], 1)
+        phases, shrinks = self._phases.copy(), np.array([each.phase for each in self._projections])
+        for at in (shrinks, shrinks + 1):
+            phases["loras"][at] = table.ctypes.data + table.strides[0] * np.arange(len(table))
+            phases["ranks"][at] = table["ranks"].max(1)
+        self._placed, self._table = placed, table
+        return phases[(phases["kind"] != records.SHRINK) | (phases["ranks"] > 0)]

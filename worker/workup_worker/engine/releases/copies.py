@@ -1,0 +1,79 @@
+"""A worker's copies of adapters and chat templates, by their hashes. Any of them may be deleted at any time."""
+
+import filecmp
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+
+from workup.errors import SetupError
+from workup.stages import AdapterFiles
+from workup.stages.bundle import files_in
+from workup.system import Settings, drafting
+from workup.types import hash_file, hash_structure, hash_text
+from workup_worker.engine.loading.stash import Stash
+from workup_worker.engine.types import Source
+
+ReadPiece = Callable[[str], bytes]
+
+
+class Copies:
+    def __init__(self, settings: Settings) -> None:
+        self._root = (settings.cache_dir / "adapters").absolute()
+        self._most_bytes = settings.weight_cache_gb * 1e9
+        self._stash = Stash(self._root / "any")
+
+    def folder_of(self, adapter: AdapterFiles) -> Path:
+        return self._root / hash_structure(adapter.hashes)
+
+    def fetch(self, adapter: AdapterFiles, read_piece: ReadPiece) -> None:
+        """Afterwards its folder has each file, as it was added."""
+        for name, stored in adapter.files.items():
+            file = self.folder_of(adapter) / name
+            if self._is_kept(file, lambda found: hash_file(found) == stored.sha256):  # noqa: B023
+                continue
+            with self._writing(file) as draft:
+                with draft.open("wb") as opened:
+                    opened.writelines(map(read_piece, stored.pieces))
+                if hash_file(draft) != stored.sha256:
+                    raise SetupError(f"The stored {name} of one of its adapters does not match its hash.")
+
+    def template(self, text: str) -> Path:
+        with self._writing(file := self._root / "templates" / f"{hash_text(text)}.jinja") as draft:
+            draft.write_bytes(text.encode())
+        return file
+
+    def keep_own(self, adapter: Source) -> Path:
+        """A folder with the adapter as it is now, since a trainer may soon save the next one in its place."""
+        folder = self._root / f"own-{adapter.sha256}"
+        try:
+            for name, original in files_in(adapter.folder, "The adapter").items():
+                if not self._is_kept(folder / name, partial(filecmp.cmp, original, shallow=False)):
+                    with self._writing(folder / name) as draft:
+                        shutil.copyfile(original, draft)
+        except SetupError:
+            return adapter.folder
+        return folder
+
+    def trim(self) -> None:
+        self._stash.trim(self._most_bytes)
+
+    def _is_kept(self, file: Path, is_right: Callable[[Path], bool]) -> bool:
+        with suppress(OSError, SetupError):
+            if is_right(file):
+                # `trim` goes by this time.
+                file.touch()
+                return True
+        return False
+
+    @contextmanager
+    def _writing(self, file: Path) -> Iterator[Path]:
+        try:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            with drafting(file) as draft:
+                yield draft
+        except OSError as error:
+            raise SetupError(
+                f"The worker cannot write to {self._root}: {error.strerror}. Check WORKUP_CACHE_DIR."
+            ) from None

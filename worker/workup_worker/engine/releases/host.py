@@ -1,0 +1,157 @@
+"""Serves a release's stages on an engine that was started with others."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, replace
+
+from workup.errors import SetupError
+from workup.stages import Definition, Lineup
+from workup.stages.bundle import Bundle, Folder, own_chat_templates
+from workup.system import Settings
+from workup.types import BASE, Generation
+from workup_worker.engine.driver import Driver
+from workup_worker.engine.engine import Preparer
+from workup_worker.engine.failures import first_line, is_out_of_memory
+from workup_worker.engine.loading.build import fingerprints, of_renderer
+from workup_worker.engine.loading.chat_templates import stage_templates, unused_by_adapters
+from workup_worker.engine.loading.methods import check_methods, ignored_settings
+from workup_worker.engine.loading.sources import check_base_names
+from workup_worker.engine.releases.copies import Copies, ReadPiece
+from workup_worker.engine.releases.fast import FastLoader
+from workup_worker.engine.releases.plain import PlainLoader
+from workup_worker.engine.releases.residents import Loader, Residents
+from workup_worker.engine.runners.paged.build import release_memory, release_threads
+from workup_worker.engine.runners.paged.runner import FastRunner
+from workup_worker.engine.runners.plain import PlainRunner
+from workup_worker.engine.sequence import Sequence
+from workup_worker.engine.types import Source
+
+
+@dataclass(frozen=True)
+class OpenRelease:
+    """It has passed every check that reads no weight. Its adapters need not be in memory."""
+
+    lineup: Lineup
+    preparer: Preparer
+    adapters: dict[str, Source]
+    residents: Residents
+    fetch: Callable[[str], None]
+
+    def holding(self, *stages: str) -> AbstractContextManager[None]:
+        """The stages' adapters are in memory for the block. Raises SetupError if one cannot be loaded."""
+        return self.residents.holding(
+            {name: self.adapters[name] for name in stages if name in self.adapters}, self.fetch
+        )
+
+    def prepare(self, generation: Generation) -> Sequence:
+        sequence = self.preparer.prepare(generation)
+        sequence.adapter = sequence.adapter and self.residents.key(self.adapters[generation.stage])
+        return sequence
+
+
+class Host:
+    def __init__(self, settings: Settings, lineup: Lineup, driver: Driver) -> None:
+        self._settings, self._lineup, self._engine = settings, lineup, driver.engine
+        self._origin, self._copies = driver.engine.origin, Copies(settings)
+        sources, runner = self._origin.sources, driver.engine.runner
+        loader: Loader
+        if isinstance(runner, FastRunner):
+            loader = FastLoader(settings, sources, runner, driver.between_steps)
+        else:
+            assert isinstance(runner, PlainRunner)
+            loader = PlainLoader(sources.adapters, runner, driver.between_steps)
+        self.residents = Residents(_Tidy(loader), sources.adapters, settings.adapter_memory_mb << 20)
+        self._own = {
+            stage: Folder(self._copies.keep_own(each), each.commit) for stage, each in sources.adapters.items()
+        }
+        self._own_templates = own_chat_templates(lineup)
+        self._copies.trim()
+
+    def own_bundle(self) -> Bundle:
+        """The stages that the worker started with, whatever their folders now hold."""
+        loaded = self._origin.sources.adapters
+        folders = {
+            stage: kept if kept.path.is_dir() else Folder(loaded[stage].folder, kept.commit)
+            for stage, kept in self._own.items()
+        }
+        bundle = Bundle(self._lineup, folders, self._own_templates)
+        for stage, adapter in loaded.items():
+            if bundle.definition.adapters[stage].sha256 != adapter.sha256:
+                raise SetupError(
+                    f"The {stage} adapter {adapter.name} has changed, and its copy has gone. Restart the worker."
+                )
+        return bundle
+
+    def open(self, definition: Definition, read_piece: ReadPiece) -> OpenRelease:
+        """Raises SetupError."""
+        settings, origin, copies, lineup = self._settings, self._origin, self._copies, definition.lineup()
+
+        def fetch(stage: str) -> None:
+            copies.fetch(definition.adapters[stage], read_piece)
+
+        adapters = {
+            stage: Source(lineup.adapters[stage], copies.folder_of(files), files.commit, files.sha256)
+            for stage, files in definition.adapters.items()
+        }
+        for stage in adapters:
+            fetch(stage)
+        for stage, text in definition.chat_templates.items():
+            lineup.stages[stage].chat_template = str(copies.template(text))
+        # A chat template is looked for under its adapter's name.
+        here = {stage: replace(each, name=str(each.folder), commit=None) for stage, each in adapters.items()}
+        with _explaining(adapters), warnings.catch_warnings(action="ignore"):
+            check_methods(adapters)
+            check_base_names(origin.sources.base.name, adapters, settings)
+            self.residents.check(adapters)
+            by_stage = stage_templates(settings, lineup, here)
+            renderer = origin.make_renderer(by_stage=by_stage)
+            unused = unused_by_adapters(settings, lineup, here, origin.templates, origin.eos_token)
+        own = self._engine.info
+        changes = {
+            "adapters": lineup.adapters,
+            "fingerprints": fingerprints(own.fingerprints[BASE], lineup, adapters, origin.templates, by_stage),
+            "warnings": [_as_named(each, adapters) for each in (*unused, *ignored_settings(adapters))],
+            **of_renderer(renderer, self._engine.vocabulary),
+        }
+        preparer = self._engine.for_stages(own.model_copy(update=changes), renderer)
+        return OpenRelease(lineup, preparer, adapters, self.residents, fetch)
+
+
+class _Tidy:
+    """A loader whose every failure is a refusal, and that leaves neither garbage nor threads behind."""
+
+    def __init__(self, loader: Loader) -> None:
+        self._loader, self.check = loader, loader.check
+
+    def load(self, adapters: dict[str, Source]) -> dict[str, int]:
+        try:
+            with _explaining(adapters):
+                return self._loader.load(adapters)
+        finally:
+            release_memory()
+            release_threads()
+
+    def unload(self, hashes: list[str]) -> None:
+        self._loader.unload(hashes)
+        release_memory()
+
+
+@contextmanager
+def _explaining(adapters: dict[str, Source]) -> Iterator[None]:
+    """The block sees no job's text, so a library's own words may be passed on."""
+    try:
+        yield
+    except SetupError as error:
+        raise SetupError(_as_named(error.message, adapters)) from None
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise SetupError("The device ran out of memory. Lower WORKUP_ADAPTER_MEMORY_MB, or free some.") from None
+        raise SetupError(f"An adapter cannot be loaded: {first_line(error)} ({type(error).__name__}).") from None
+
+
+def _as_named(message: str, adapters: dict[str, Source]) -> str:
+    """With the folders that the stage file named, in place of the worker's copies."""
+    for adapter in adapters.values():
+        message = message.replace(str(adapter.folder), adapter.name)
+    return message

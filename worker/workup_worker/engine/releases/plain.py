@@ -1,0 +1,109 @@
+"""Loads adapters into the plain runner. PEFT changes the model itself, so each goes in between two jobs.
+
+A start that meets a bad adapter just ends. Here the worker goes on, so only those are taken that cannot touch the base.
+"""
+
+from functools import partial
+from typing import Any
+
+import torch
+from peft import PeftModel
+from peft.tuners.lora import LoraLayer
+
+from workup.errors import SetupError
+from workup_worker.engine.failures import breaks_device, first_line
+from workup_worker.engine.loading.adapters import load_adapter, peft_name
+from workup_worker.engine.loading.checkpoint import tensor_names
+from workup_worker.engine.loading.methods import check_methods, extensions, may_read_base, read_config
+from workup_worker.engine.releases.residents import BetweenSteps
+from workup_worker.engine.runners.plain import PlainRunner
+from workup_worker.engine.types import Chunk, Source
+
+_ADDED = (".lora_A.", ".lora_B.", ".lora_magnitude_vector")
+_AT_A_START = "A release takes LoRA on linear layers, with or without DoRA."
+_PROBE = -1
+
+
+class PlainLoader:
+    def __init__(self, own: dict[str, Source], runner: PlainRunner, between_steps: BetweenSteps) -> None:
+        self._own, self._runner, self._between_steps = own, runner, between_steps
+
+    def check(self, adapters: dict[str, Source]) -> None:
+        check_methods({f"worker's own {stage}": adapter for stage, adapter in self._own.items()} | adapters)
+        for stage, adapter in adapters.items():
+            what, config = f"The {stage} adapter {adapter.name}", read_config(adapter)
+            if used := extensions(config | {"use_dora": False}):
+                raise SetupError(f"{what} uses {' and '.join(used)}, which loads only at a start. {_AT_A_START}")
+            for key in tensor_names(adapter.folder, ("adapter_model.safetensors", "adapter_model.bin")):
+                if not any(mark in key for mark in _ADDED):
+                    raise SetupError(f"{what} has the weight {key}, which loads only at a start. {_AT_A_START}")
+            if may_read_base(config) and self._base_is_repacked():
+                raise SetupError(
+                    f"{what} uses DoRA, which cannot read the base as it is packed for this CPU. "
+                    "Start the worker with a DoRA adapter in its own stage file."
+                )
+
+    def load(self, adapters: dict[str, Source]) -> dict[str, int]:
+        hashes = [adapter.sha256 for adapter in adapters.values()]
+        try:
+            for stage, adapter in adapters.items():
+                self._change(partial(_attach, stage, adapter))
+                self._between_steps(partial(self._try, stage, adapter))
+        except Exception:
+            self.unload(hashes)
+            raise
+        weights = dict(self._runner.model.named_parameters())
+        return {each: sum(weights[name].nbytes for name in weights if peft_name(each) in name) for each in hashes}
+
+    def unload(self, hashes: list[str]) -> None:
+        self._change(partial(_delete, hashes))
+
+    def _change(self, change: Any) -> None:
+        self._between_steps(partial(self._runner.change_model, change))
+
+    def _try(self, stage: str, adapter: Source) -> bool:
+        """A prompt and then a token. False while a job runs."""
+        if self._runner.open(_PROBE, adapter.sha256, [0, 0]) is None:
+            return False
+        try:
+            logits = [self._runner.forward([Chunk(_PROBE, at, tokens, 1)]) for at, tokens in ((0, [0, 0]), (2, [0]))]
+            fault = None if torch.cat(logits).isfinite().all() else "its logits are not numbers"
+        except Exception as error:
+            if breaks_device(error):
+                raise
+            fault = f"{type(error).__name__}: {first_line(error)}"
+        finally:
+            self._runner.close(_PROBE)
+        if fault:
+            raise SetupError(f"The {stage} adapter {adapter.name} loaded, but cannot write a token ({fault}).")
+        return True
+
+    def _base_is_repacked(self) -> bool:
+        states = (getattr(weight, "quant_state", None) for weight in self._runner.model.parameters())
+        return any(getattr(state, "packing_format_for_cpu", False) for state in states)
+
+
+def _attach(stage: str, adapter: Source, model: Any) -> Any:
+    try:
+        return load_adapter(model, stage, adapter, adapter.sha256)
+    except SetupError:
+        if not isinstance(model, PeftModel):
+            _unwrap(model)
+        raise
+
+
+def _unwrap(model: Any) -> None:
+    """Takes PEFT's layers out of a model that has no adapter. A first one that fails would leave them in, active."""
+    for name, layer in list(model.named_modules()):
+        if isinstance(layer, LoraLayer):
+            model.set_submodule(name, layer.get_base_layer())
+    vars(model).pop("peft_config", None)
+
+
+def _delete(hashes: list[str], model: Any) -> Any:
+    for name in map(peft_name, hashes):
+        if isinstance(model, PeftModel) and name in model.peft_config:
+            model.delete_adapter(name)
+    if isinstance(model, PeftModel) and not model.peft_config:
+        _unwrap(model := model.base_model.model)
+    return model
