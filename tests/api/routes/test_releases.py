@@ -185,16 +185,18 @@ def test_a_retired_release_ends_its_jobs_and_is_never_replaced_unasked(story, ti
 
 def test_the_jobs_of_a_release_are_listed_from_redis_and_the_archive(story):
     ana, site = story.ana, story.site
-    erased = ana.erase(story.run(release="bad"))
-    until(lambda: not site.db.redis.exists(keys.WORKUP + erased.id))
+    filed = story.run(release="bad")
+    until(lambda: not site.db.redis.exists(keys.WORKUP + filed.id))
     blocker, queued = site.submit(**LONG), story.bo.submit(WorkupRequest(case=CASE, release="bad", stages=["hpi"]))
-    assert [each.id for each in ana.workups(release="bad")] == [queued.id, erased.id]
-    assert [job.id for job in ana.jobs(release="bad")] == [job.id for job in erased.jobs + queued.jobs][::-1]
-    assert [job.id for job in ana.jobs("succeeded", "pe", release="bad")] == [erased.jobs[1].id]
+    assert [each.id for each in ana.workups(release="bad")] == [queued.id, filed.id]
+    assert [job.id for job in ana.jobs(release="bad")] == [job.id for job in filed.jobs + queued.jobs][::-1]
+    assert [job.id for job in ana.jobs("succeeded", "pe", release="bad")] == [filed.jobs[1].id]
     assert [each.id for each in story.bo.workups(release="bad")] == [queued.id]
     for path in f"workups/{queued.id}", f"jobs/{blocker['id']}":
         site.http.post(f"/v1/{path}/cancel")
     until(lambda: not site.db.redis.exists(keys.index("jobs", None, "release", "bad"), keys.PINNED + "bad"))
+    ana.erase(filed)
+    assert [job.text_state for job in ana.jobs("succeeded", release="bad")] == ["erased"] * 4
 
 
 def test_each_change_is_in_the_ledger_and_the_command_shows_the_releases(story):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from sqlalchemy import Connection, inspect
 
-LATEST = "2-releases"
+LATEST = "2_releases"
 VERSION_TABLE = "workup_schema"
 # Alembic keeps its state in a module.
 _TURN = threading.Lock()

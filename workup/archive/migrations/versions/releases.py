@@ -3,7 +3,7 @@
 from alembic import op
 from sqlalchemy import Column, Text, column
 
-revision = "2-releases"
+revision = "2_releases"
 down_revision = "2"
 
 

@@ -1,0 +1,183 @@
+"""Ships releases of rank-16 adapters on a real model, through a real API and workers, and prints what it measures.
+
+    python -m benchmarks.releases ship FOLDER      add, use and roll back under load; then restart and replay
+    python -m benchmarks.releases memory FOLDER    a worker's memory over fifty releases
+
+FOLDER keeps the adapters between runs. It exits 1 if a job fails, mixes releases or changes its bytes.
+"""
+
+import argparse
+import itertools
+import shutil
+import sys
+import tempfile
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+import torch
+from peft import LoraConfig, get_peft_model
+from transformers import AutoModelForCausalLM
+
+from tests.support.releases import retrain
+from tests.support.site import Site, format_2
+from tests.support.tiny import STAGES
+from workup import Client, Workup, WorkupRequest
+from workup.stages import EXAMPLE_MODEL
+
+CASES = [f"{sign} for two days." for sign in ("Chest pain", "Fever", "Cough", "Headache")]
+CALM_SECONDS = 15
+SCALE = 0.01
+
+
+class Ended(NamedTuple):
+    case: str
+    workup: Workup
+    # The start and the length of each silence between two of its events.
+    silences: list[tuple[float, float]]
+
+
+def make_adapter(model: str, folder: Path) -> Path:
+    """As PEFT saves one: rank 16 on every linear layer, in float32."""
+    if not (folder / "adapter_model.safetensors").exists():
+        base = AutoModelForCausalLM.from_pretrained(model, dtype=torch.bfloat16)
+        get_peft_model(base, LoraConfig(task_type="CAUSAL_LM", r=16, target_modules="all-linear")).save_pretrained(
+            folder
+        )
+    return folder
+
+
+def train(template: Path, folder: Path, number: int) -> Path:
+    """Saves a release's four adapters, with random weights of its own, and returns its stage file."""
+    lines = [f"chain = {list(STAGES)}"]
+    for place, stage in enumerate(STAGES):
+        retrain(shutil.copytree(template, folder / stage, dirs_exist_ok=True), 4 * number + place, SCALE)
+        seen = "{{ case }}" + (f" {{{{ {STAGES[place - 1]} }}}}" if place else "")
+        lines += [f"[stages.{stage}]", f'adapter = "{stage}"', f'template = "{seen}"', 'format = "text"']
+        lines.append("max_new_tokens = 12")
+    (folder / "stages.toml").write_text("\n".join(lines))
+    return folder / "stages.toml"
+
+
+@contextmanager
+def installed(model: str, file: Path, **more: str) -> Iterator[tuple[Site, Client]]:
+    with tempfile.TemporaryDirectory() as folder:
+        unset = {f"{stage.upper()}_ADAPTER_ID": "" for stage in STAGES}
+        settings = {"BASE_MODEL_ID": model, "WORKUP_STAGES": str(file), "WORKUP_SLOTS": "2", **unset, **more}
+        # A cache of its own, since a release's adapters must be new to the workers.
+        with Site(
+            Path(folder), Path(model), **settings, **format_2(Path(folder)), WORKUP_CACHE_DIR=f"{folder}/cache"
+        ) as site:
+            site.db.check()
+            site.start_api()
+            yield site, Client(site.url)
+
+
+def follow(client: Client, case: str) -> Ended:
+    times, item = [time.monotonic()], client.submit(WorkupRequest(case=case))
+    times += [time.monotonic() for _ in client.stream(item)]
+    return Ended(case, client.workup(item.id), [(start, end - start) for start, end in itertools.pairwise(times)])
+
+
+def outputs(workup: Workup) -> tuple[str | None, ...]:
+    return tuple(job.receipt and job.receipt.output_sha256 for job in workup.jobs)
+
+
+def go_live(client: Client, file: Path, name: str) -> float:
+    began = time.monotonic()
+    client.add_release(file, name)
+    client.use_release(name)
+    return time.monotonic() - began
+
+
+def ship(model: str, template: Path, folder: Path) -> bool:
+    first, later = train(template, folder / "first", 0), [train(template, folder / f"v{n}", n) for n in (2, 3, 4)]
+    with installed(model, first) as (site, client):
+        workers = [site.start_worker() for _ in range(2)]
+        ended, stop, changes = list[Ended](), threading.Event(), list[tuple[float, float]]()
+
+        def call(case: str) -> None:
+            while not stop.is_set():
+                ended.append(follow(client, case))
+
+        with ThreadPoolExecutor(len(CASES)) as pool:
+            callers = [pool.submit(call, case) for case in CASES]
+            try:
+                for name, file in ("v2", later[0]), ("v3", later[1]):
+                    time.sleep(CALM_SECONDS)
+                    began = time.monotonic()
+                    print(f"{name} is live under load in {go_live(client, file, name):.1f} s", flush=True)
+                    changes.append((began, time.monotonic() + 2))
+                time.sleep(CALM_SECONDS)
+                changes.append((time.monotonic(), time.monotonic() + 2))
+                client.use_release("initial")
+                time.sleep(CALM_SECONDS)
+            finally:
+                stop.set()
+            for each in callers:
+                each.result()
+        print(f"v4 is live on two idle workers in {go_live(client, later[2], 'v4'):.1f} s")
+        is_sound = report(ended, changes)
+
+        original = next(each.workup for each in ended if each.workup.release == "initial")
+        for process in *workers, site.api:
+            site.kill(process)
+        train(template, first.parent, 99)
+        shutil.rmtree(site.folder / "cache" / "adapters")
+        site.start_api(site.port)
+        site.start_worker()
+        again = client.wait(client.replay(original))
+        same = sum(bool(job.replay and job.replay.identical and not job.replay.differences) for job in again.jobs)
+        print(f"After a restart on an overwritten folder, {same} of {len(again.jobs)} jobs replay with no difference")
+        return is_sound and same == len(again.jobs)
+
+
+def report(ended: list[Ended], changes: list[tuple[float, float]]) -> bool:
+    failed = sum(job.status != "succeeded" for each in ended for job in each.workup.jobs)
+    mixed = sum(len({job.receipt and job.receipt.release for job in each.workup.jobs}) > 1 for each in ended)
+    written, longest = defaultdict(set), defaultdict[bool, float](float)
+    for case, workup, silences in ended:
+        written[workup.release or "initial", case].add(outputs(workup))
+        for start, seconds in silences:
+            changing = any(start < end and began < start + seconds for began, end in changes)
+            longest[changing] = max(longest[changing], seconds)
+    varied, releases = sum(len(each) > 1 for each in written.values()), sorted({name for name, _ in written})
+    print(f"{len(ended)} work-ups on {', '.join(releases)}: {failed} jobs failed, and {mixed} mixed releases")
+    print(f"{varied} of {len(written)} pairs of a case and a release gave more than one answer")
+    print(f"The longest silence was {longest[True]:.2f} s during a change, and {longest[False]:.2f} s otherwise")
+    return not (failed or mixed or varied)
+
+
+def memory(model: str, template: Path, folder: Path, count: int) -> bool:
+    with installed(model, train(template, folder / "first", 0), OMP_NUM_THREADS="2") as (site, client):
+        worker, succeeded = psutil.Process(site.start_worker().pid), True
+        for number in range(1, count + 1):
+            seconds = go_live(client, train(template, folder / "next", number), f"v{number}")
+            asked = WorkupRequest(case=CASES[0], max_new_tokens=2)
+            succeeded &= client.wait(client.submit(asked)).status == "succeeded"
+            if number > 2:
+                # Only so that Redis stays small. It takes nothing out of a worker's memory.
+                client.retire_release(f"v{number - 2}")
+            print(f"v{number}: live in {seconds:.1f} s, worker {worker.memory_info().rss / 2**20:.0f} MB", flush=True)
+        return succeeded
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("what", choices=["ship", "memory"])
+    parser.add_argument("folder", type=lambda name: Path(name).resolve())
+    parser.add_argument("--model", default=EXAMPLE_MODEL)
+    parser.add_argument("--releases", type=int, default=50)
+    asked = parser.parse_args()
+    given = asked.model, make_adapter(asked.model, asked.folder / "template"), asked.folder
+    sys.exit(not (ship(*given) if asked.what == "ship" else memory(*given, asked.releases)))
+
+
+if __name__ == "__main__":
+    main()
