@@ -17,7 +17,7 @@ from pydantic import BaseModel, ValidationError
 from workup.audit import Evidence, Head, JobEvidence
 from workup.client.connection import Connection
 from workup.errors import WorkupError
-from workup.types import Erased, Job, Manifest, Page, Stages, Status, Workup, hash_text, limits
+from workup.types import Erased, Job, Manifest, Page, Stages, Status, Workup, limits
 from workup.types.requests import JobRequest, ResumeRequest, WorkupRequest
 
 Item = TypeVar("Item", bound=Job | Workup)
@@ -31,14 +31,18 @@ _POLL_SECONDS = 25
 
 @dataclass(frozen=True)
 class Event:
-    """`state`: a job's status changed. `text`: its next piece. `reset`: discard its text so far. `end`: the last."""
+    """`state`: a job's status changed. `text`: its next piece. `reset`: discard its text so far. `end`: the last.
 
-    kind: Literal["state", "text", "reset", "end"]
+    `reasoning` is the next piece of what the model thinks first, and a `reset` discards that too.
+    """
+
+    kind: Literal["state", "reasoning", "text", "reset", "end"]
     job_id: str = ""
     stage: str = ""
     text: str = ""
     # The job, for `state`. What was followed, for `end`.
     item: Job | Workup | None = None
+    reasoning: str = ""
 
 
 class _Overview(BaseModel):
@@ -133,6 +137,9 @@ class Client:
             elif sent.event in ("text", "reset"):
                 piece, kind = sent.json(), cast(Literal["text", "reset"], sent.event)
                 yield Event(kind, piece["job_id"], piece["stage"], piece.get("text", ""))
+            elif sent.event == "reasoning":
+                piece = sent.json()
+                yield Event("reasoning", piece["job_id"], piece["stage"], reasoning=piece["text"])
             elif sent.event == "end":
                 yield Event("end", item=self._read(type(item), sent.data))
                 return
@@ -213,8 +220,8 @@ def _check_outputs(found: BaseModel) -> None:
     for part in found.items if isinstance(found, Page) else found.jobs if isinstance(found, Workup) else ():
         _check_outputs(part)
     if isinstance(found, Job) and found.result:
-        if not found.receipt or hash_text(found.result.text) != found.receipt.output_sha256:
-            raise WorkupError("hash_mismatch", f"The output of job {found.id} does not match its output_sha256.")
+        if not (found.receipt and found.receipt.covers(found.result)):
+            raise WorkupError("hash_mismatch", f"The output of job {found.id} does not match its receipt.")
         if found.result.parsed is not None:
             # The hash covers the text alone, so the parsed form is taken from it.
             found.result.parsed = json.loads(found.result.text)

@@ -30,6 +30,8 @@ PARTS = 1_000
 REFERENCE_LEVELS = 600
 
 _ANY_OBJECT = '{"type": "object"}'
+# A Mistral's answer starts with a space, and the token that closes an object may end with a newline.
+_START = "start: GAP? value GAP?\n"
 _OPTIONS = {
     "whitespace_pattern": WHITESPACE,
     "json_allow_general_unicode_escapes": True,
@@ -62,14 +64,30 @@ def build(generation: Generation) -> Grammar | None:
     if generation.format == "text":
         return None
     if generation.format == "choice":
-        found = _for_choices(tuple(choice.strip() for choice in generation.choices or ()))
-    elif len((schema := generation.json_schema or _ANY_OBJECT).encode(errors="replace")) > limits.SCHEMA_BYTES:
-        found = f"The schema is larger than {limits.SCHEMA_BYTES} bytes."
-    else:
-        found = _for_schema(schema)
+        return _usable(_for_choices(tuple(choice.strip() for choice in generation.choices or ())))
+    return of_schema(generation.json_schema)
+
+
+def of_schema(schema: str | None) -> Grammar:
+    """None is any object. Raises as `check` does."""
+    if schema and len(schema.encode(errors="replace")) > limits.SCHEMA_BYTES:
+        return _usable(f"The schema is larger than {limits.SCHEMA_BYTES} bytes.")
+    return _usable(_for_schema(schema or _ANY_OBJECT))
+
+
+def _usable(found: Grammar | str) -> Grammar:
     if isinstance(found, str):
         raise JobError("invalid_schema", found)
     return found
+
+
+def for_arguments(whole: Grammar, keyed: bool) -> Grammar:
+    """A schema's grammar for the rest of a tool call: from the end of the word `arguments` if `keyed`, to its brace."""
+    call = r'"\"" GAP? ":" GAP? value GAP? "}"' if keyed else "GAP? value"
+    # The token that ends a call may go on into what follows it.
+    start = f"start: {call} REST?\nREST: /[ \\t\\r\\n,;<\\/\\]]{{1,8}}/\n"
+    rules, unlimited, simpler = (each and each.replace(_START, start, 1) for each in whole)
+    return Grammar(rules or "", unlimited, simpler)
 
 
 def for_vllm(rules: str, one_line: bool) -> str:
@@ -122,8 +140,7 @@ def _for_schema(text: str) -> Grammar | str:
 
 
 def _rules(schema: Schema) -> str:
-    # A Mistral's answer starts with a space, and the token that closes an object may end with a newline.
-    frame = "start: GAP? value GAP?\nGAP: /[ \\t\\r\\n]{1,4}/\nvalue: %json "
+    frame = _START + "GAP: /[ \\t\\r\\n]{1,4}/\nvalue: %json "
     return frame + json.dumps({**schema, "x-guidance": _OPTIONS})
 
 

@@ -2,4 +2,4 @@
 
 from .file import Stage
 from .lineup import EXAMPLE_FOLDER, EXAMPLE_MODEL, EXAMPLE_NOTICE, Lineup, describe, load_lineup, no_adapter_message
-from .resolution import Context, check_request, resolve
+from .resolution import Context, check_request, resolve, suited

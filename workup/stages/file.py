@@ -16,6 +16,7 @@ from workup.schemas import grammar
 from workup.stages.templates import JINJA
 from workup.system import read_text, unfenced
 from workup.types import BASE, NotJson, limits, strict_json
+from workup.types.reasoning import Effort
 
 STAGE_NAME = r"[a-z][a-z0-9_]{0,39}"
 # As a stage's `chat_template`: the one that was saved with its adapter.
@@ -43,6 +44,7 @@ class Stage(BaseModel):
     min_new_tokens: int | None = Field(None, ge=0)
     on_limit: Literal["fail", "close"] = "fail"
     on_cut: Literal["report", "fail"] = "report"
+    reasoning_effort: Effort | None = None
 
     @cached_property
     def compiled(self) -> jinja2.Template:

@@ -3,6 +3,7 @@
 import json
 import re
 from dataclasses import dataclass, field
+from datetime import date
 from typing import Any, Literal
 
 import jinja2
@@ -12,7 +13,8 @@ from workup.schemas import grammar
 from workup.stages.file import STAGE_NAME, Stage
 from workup.stages.lineup import Lineup, no_adapter_message
 from workup.stages.templates import as_variable
-from workup.types import BASE, Generation, JobRequest, Manifest, Message, check_kinds, legacy
+from workup.stages.thinking import check_effort, with_budget
+from workup.types import BASE, EngineInfo, Generation, JobRequest, Manifest, Message, check_kinds, legacy
 
 DEFAULT_NEW_TOKENS = 300
 _FLOOR = 1e-5
@@ -45,6 +47,7 @@ def check_request(request: JobRequest, manifest: Manifest | None) -> None:
             raise JobError("no_stage_file", _NO_CASES)
     if manifest and manifest.engine:
         check_kinds(request.media, manifest.engine.media)
+        check_effort(request.reasoning_effort, manifest.engine)
     if request.json_schema is not None:
         grammar.check(request.json_schema)
     if request.choices:
@@ -94,6 +97,15 @@ def resolve(request: JobRequest, lineup: Lineup, context: Context, compat: bool)
         **request.model_dump(include={"repetition_penalty", "frequency_penalty", "presence_penalty"}),
         **_sampling(request),
     )
+
+
+def suited(generation: Generation, request: JobRequest, lineup: Lineup, engine: EngineInfo, day: date) -> Generation:
+    """With what depends on the model and its chat template. `day` is that of the job's submission."""
+    stage = Stage() if request.has_prompt else lineup.stages.get(request.stage, Stage())
+    may_call = generation.tools and generation.format == "text" and generation.constrain and not engine.vllm_version
+    today = day if engine.template_has_date and not generation.is_raw else None
+    generation = generation.model_copy(update={"today": today, "hold_calls": True if may_call else None})
+    return with_budget(generation, request, stage, engine)
 
 
 def _text(value: Any) -> str | None:

@@ -85,7 +85,8 @@ def end(db: Database, job_id: str, outcome: Outcome, holder: str | None = None) 
             # A replay was stored with its generation.
             parts = as_fields(result=outcome.result) | ({} if record.original else prompt)
             jobs[0]["text"] |= texts.to_store(job_id, parts)
-            output = outcome.result.text if outcome.result else ""
+            result = outcome.result
+            output = streams.joined(job_id, result.reasoning_content or "", result.text) if result else ""
             jobs[0]["withdraws"] = not output.startswith(streams.text_of(db, job_id, streamed))
             retention_ms = db.settings.retention_ms
             done = db.run("finish", head=head.count, jobs=jobs, retention_ms=retention_ms, from_outside=not holder)
@@ -101,6 +102,7 @@ def _ending(
         input_sha256=outcome.input_sha256,
         input_tokens_sha256=outcome.input_tokens_sha256,
         output_sha256=hash_text(result.text) if result else outcome.partial_sha256,
+        reasoning_sha256=result.reasoning_sha256 if result else None,
         request_sha256=outcome.generation.sha256 if outcome.generation else record.submitted_sha256,
         engine_sha256=outcome.engine_sha256,
         parent=outcome.parent,
@@ -167,4 +169,5 @@ def _compare(original: Original, receipt: Receipt, fingerprint: dict[str, Any] |
         if before.get(name) != after.get(name)
     }
     notice = None if all(each.get("same_bytes_promised", True) for each in (before, after)) else _NO_PROMISE
-    return Replay(of=original.id, identical="output_sha256" not in differences, differences=differences, notice=notice)
+    identical = differences.keys().isdisjoint({"output_sha256", "reasoning_sha256"})
+    return Replay(of=original.id, identical=identical, differences=differences, notice=notice)

@@ -19,6 +19,7 @@ class Progress:
 
     job: Job
     epoch: int
+    reasoning: str
     text: str
 
 
@@ -100,7 +101,9 @@ def progress(db: Database, job_id: str) -> Progress | None:
     (found,) = _read(db, [job_id], SHOWN_TEXT, streamed=True)
     if not (found.record and (shown := found.shown())):
         return None
-    return Progress(shown, found.record.epoch, shown.result.text if shown.result else found.streamed)
+    if result := shown.result:
+        return Progress(shown, found.record.epoch, result.reasoning_content or "", result.text)
+    return Progress(shown, found.record.epoch, *streams.parted(job_id, found.streamed))
 
 
 def workup_record(db: Database, workup_id: str) -> WorkupRecord | None:

@@ -23,6 +23,20 @@ class Stream:
     setup: Setup | None = None
 
 
+def joined(job_id: str, reasoning: str, text: str) -> str:
+    """Reasoning goes first, between two marks that no model can write, since no prompt can know its job's id."""
+    mark = f"\0{job_id}"
+    return mark + reasoning + (text and mark + text) if reasoning else text
+
+
+def parted(job_id: str, stream: str) -> tuple[str, str]:
+    """The reasoning and the text."""
+    if not stream.startswith(mark := f"\0{job_id}"):
+        return "", stream
+    reasoning, _, text = stream.removeprefix(mark).partition(mark)
+    return reasoning, text
+
+
 def text_of(db: Database, job_id: str, stored: str | None) -> str:
     found = texts.decrypted(db, job_id, {PART: stored}).get(PART, "")
     return "" if found == texts.ALTERED else found

@@ -99,7 +99,7 @@ def result(record: JobRecord, parts: Parts) -> Result | None:
         return None
     with suppress(ValueError):
         found = Result.model_validate_json(stored)
-        if record.receipt and hash_text(found.text) == record.receipt.output_sha256 and _agrees(found, record):
+        if record.receipt and record.receipt.covers(found) and _agrees(found, record):
             return found
     raise altered(record.id, "output")
 
@@ -118,7 +118,7 @@ def part(its_id: str, parts: Parts, name: str) -> str | None:
 
 
 def _agrees(found: Result, record: JobRecord) -> bool:
-    """The hash covers only the text, so what is stored beside that must follow from it."""
+    """The hashes cover only text, so what is stored beside that must follow from it."""
     same_json = found.json is None or found.json == json.loads(found.text)
     return same_json and record.finish_reason in (None, found.finish_reason)
 

@@ -1,12 +1,13 @@
 """What the engine is asked for, and what it answers."""
 
 from collections.abc import Sequence
+from datetime import date
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from workup.errors import JobError
-from workup.types.hashes import hash_structure
+from workup.types.hashes import hash_structure, hash_text
 from workup.types.media import Medium, medium_of
 
 BASE = "base"
@@ -73,6 +74,8 @@ class Generation(BaseModel):
     chat_template_kwargs: str | None = None
     add_generation_prompt: bool = True
     continue_final_message: bool = False
+    # What a chat template that prints the date takes for today. None is the worker's clock.
+    today: date | None = None
 
     # The output's form. "json" with no schema is any object.
     format: Literal["text", "json", "choice"] = "text"
@@ -86,6 +89,10 @@ class Generation(BaseModel):
     max_new_tokens: int | None = 300
     # EOS is barred for this many tokens. Only JSON that no grammar constrains uses it.
     min_new_tokens: int = 0
+    # The model may first think for this many of its new tokens. With None, a thought is text like any other.
+    reasoning_tokens: int | None = None
+    # In free text, a call of one of the tools is held to that tool's schema once it begins.
+    hold_calls: Literal[True] | None = None
 
     do_sample: bool = False
     temperature: float = 0.0
@@ -154,6 +161,13 @@ class Result(BaseModel):
         description="JSON Pointers of the strings, lists and numbers that the schema ended while the model would have "
         "gone on. Null if this was not checked.",
     )
+    reasoning_content: str | None = Field(default=None, description="What the model thought before it answered.")
+    reasoning_tokens: int | None = Field(default=None, description="How many of the generated tokens that took.")
+    reasoning_cut: bool | None = Field(default=None, description="Whether the budget ended the reasoning.")
+
+    @property
+    def reasoning_sha256(self) -> str | None:
+        return None if self.reasoning_content is None else hash_text(self.reasoning_content)
 
     @property
     def json(self) -> Any:

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Generic, Literal, TypeVar
 from pydantic import BaseModel, Field
 
 from workup.types.generation import FinishReason, Result
+from workup.types.hashes import hash_text
 from workup.types.requests import Priority
 
 Status = Literal["waiting", "queued", "running", "succeeded", "failed", "cancelled"]
@@ -32,9 +33,15 @@ class Receipt(BaseModel):
     input_sha256: str | None = None
     input_tokens_sha256: str | None = None
     output_sha256: str | None = None
+    reasoning_sha256: str | None = Field(
+        default=None, exclude_if=lambda value: value is None, description="Only if the result has reasoning."
+    )
     request_sha256: str
     engine_sha256: str | None = None
     parent: Parent | None = None
+
+    def covers(self, result: Result) -> bool:
+        return (self.output_sha256, self.reasoning_sha256) == (hash_text(result.text), result.reasoning_sha256)
 
 
 class Difference(BaseModel):

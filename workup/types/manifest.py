@@ -35,6 +35,9 @@ class EngineInfo(BaseModel):
     template_has_tools: bool
     # The same, for each stage that has a chat template of its own.
     stage_template_has_tools: dict[str, bool] = {}
+    # Whether the model can think before it answers, and whether a chat template prints the date.
+    reasons: bool = False
+    template_has_date: bool = False
     # What it takes beside text.
     media: list[MediaKind] = []
     package_versions: dict[str, str | None]

@@ -19,6 +19,7 @@ from pydantic import (
 from workup.types import legacy, limits
 from workup.types.generation import Message, media_in
 from workup.types.media import Medium
+from workup.types.reasoning import SWITCH, Effort, budget_of
 
 Priority = Literal["high", "normal", "low"]
 
@@ -72,6 +73,9 @@ class Options(BaseModel):
     on_limit: Literal["fail", "close"] | None = Field(default=None, description="For JSON that runs out of tokens.")
     on_cut: Literal["report", "fail"] | None = Field(
         default=None, description="For a value that the schema cuts short. `report` lists it in `result.cut`."
+    )
+    reasoning_effort: Effort | None = Field(
+        default=None, description="How long a reasoning model may think first: a name, or a number of tokens."
     )
     do_sample: bool = Field(default=False, description="Draw each token at random. Otherwise the likeliest is taken.")
     temperature: float = Field(default=0, description="Only when sampling. Raised to 1e-5 if lower.")
@@ -161,6 +165,10 @@ class JobRequest(Options):
         return self.raw or self.prompt_token_ids is not None or self.prompt_embeds is not None
 
     @property
+    def opens_turn(self) -> bool:
+        return not (self.is_raw or self.continue_final_message or self.add_generation_prompt is False)
+
+    @property
     def media(self) -> list[Medium]:
         return media_in(self.messages or self.case, self.prompt_embeds)
 
@@ -172,6 +180,7 @@ class JobRequest(Options):
     @model_validator(mode="after")
     def _consistent(self) -> "JobRequest":
         has_schema = self.json_schema is not None
+        thinks = None if self.reasoning_effort is None else budget_of(self.reasoning_effort) > 0
         conflicts = {
             "give `case`, or `prompt` or `messages`, not both": self.case is not None and self.has_prompt,
             "`input` goes with `case`": self.input is not None and self.has_prompt,
@@ -189,6 +198,10 @@ class JobRequest(Options):
             ),
             "`continue_final_message` rules out `add_generation_prompt`": (
                 self.continue_final_message and self.add_generation_prompt
+            ),
+            "`reasoning_effort` is for a chat that opens a new turn": thinks and not self.opens_turn,
+            f"`reasoning_effort` and `{SWITCH}` in `chat_template_kwargs` disagree": (
+                thinks is not None and bool((self.chat_template_kwargs or {}).get(SWITCH, thinks)) != thinks
             ),
             "`chat_template_kwargs` cannot hold a template: templates come from the operator": (
                 "chat_template" in (self.chat_template_kwargs or {})

@@ -14,8 +14,11 @@ from typing import Any
 from workup.types import strict_json
 from workup_api.openai.parameters import CalledFunction
 
-_MARKERS = ("<tool_call>", "[TOOL_CALLS]")
-_NEXT_VALUE = re.compile(r"(?:\s|[;,]|</?tool_call>|\[TOOL_CALLS\])*+(?:(?P<name>[\w.-]+)(?:\[ARGS\])?(?={))?(?=.)")
+# The last is how Mistral's and Granite 3's lists begin, after a marker that has no text.
+_MARKERS = ("<tool_call>", "<|tool_call|>", "[TOOL_CALLS]", '[{"name"')
+_NEXT_VALUE = re.compile(
+    r"(?:\s|[;,]|<\|?/?tool_call\|?>|\[TOOL_CALLS\])*+(?:(?P<name>[\w.-]+)(?:\[ARGS\])?(?={))?(?=.)"
+)
 
 
 def certain_length(text: str, names: Collection[str]) -> int:

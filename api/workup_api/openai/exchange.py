@@ -64,6 +64,7 @@ class _Stream:
         self._engine: str | None = None
         self._texts = dict.fromkeys(ids, "")
         self._sent = dict.fromkeys(ids, 0)
+        self._reasoned: set[str] = set()
         self._results: dict[str, Result] = {}
 
     def tell(self, change: Change | None) -> Iterator[str]:
@@ -93,6 +94,9 @@ class _Stream:
 
     def _go_on(self, change: Change) -> list[Delta]:
         job_id = change.job.id
+        if change.kind == "reasoning":
+            self._reasoned.add(job_id)
+            return [{"delta": {"reasoning_content": change.text}}]
         text = self._texts[job_id] = self._texts[job_id] + change.text
         new = text[self._sent[job_id] : self._writer.certain_length(text)]
         self._sent[job_id] += len(new)
@@ -106,7 +110,7 @@ class _Stream:
         """OpenAI's protocol cannot take text back."""
         if job.ended:
             _result(job)
-        if self._sent[job.id]:
+        if self._sent[job.id] or job.id in self._reasoned:
             raise WorkupError(
                 "worker_lost", "The job started again, as on another engine, and wrote other text. Ask again."
             )

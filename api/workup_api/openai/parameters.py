@@ -5,6 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from workup.types import Group, Message, limits
+from workup.types.reasoning import Effort
 from workup.types.requests import Penalty, StopString, TokenId
 from workup_api.http import validation
 
@@ -150,6 +151,7 @@ class Rendering(_Part):
     tools: list[Tool] = Field([], max_length=limits.TOOLS)
     tool_choice: Literal["none", "auto", "required"] | NamedTool = "auto"
     chat_template_kwargs: dict[str, Any] | None = None
+    reasoning_effort: Effort | None = None
     add_generation_prompt: bool | None = None
     continue_final_message: bool = False
 

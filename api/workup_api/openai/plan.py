@@ -96,7 +96,7 @@ def callable_functions(asked: Rendering) -> list[parameters.Function]:
 def _rendering(asked: Rendering) -> dict[str, Any]:
     """The model is shown only the functions that it may call."""
     tools = [{"type": "function", "function": each.model_dump(exclude_none=True)} for each in callable_functions(asked)]
-    options = asked.model_dump(include={"chat_template_kwargs", "add_generation_prompt", "continue_final_message"})
+    options = asked.model_dump(include=Rendering.model_fields.keys() - {"tools", "tool_choice"})
     return {**options, "tools": tools or None}
 
 

@@ -14,10 +14,15 @@ from workup_api.openai.parameters import ChatRequest, CompletionRequest, ToolCal
 Delta = dict[str, Any]
 
 
+class CompletionDetails(BaseModel):
+    reasoning_tokens: int
+
+
 class Usage(BaseModel):
     prompt_tokens: int
     completion_tokens: int
     total_tokens: int
+    completion_tokens_details: CompletionDetails | None = Field(default=None, exclude_if=lambda value: value is None)
 
 
 class Choice(BaseModel):
@@ -36,6 +41,7 @@ class AssistantMessage(BaseModel):
     role: Literal["assistant"] = "assistant"
     content: str | None
     tool_calls: list[ToolCall] | None
+    reasoning_content: str | None = Field(default=None, exclude_if=lambda value: value is None)
 
 
 class ChatLogprobs(BaseModel):
@@ -45,6 +51,9 @@ class ChatLogprobs(BaseModel):
 class ChatChoice(Choice):
     message: AssistantMessage
     logprobs: ChatLogprobs | None
+    reasoning_cut: bool | None = Field(
+        default=None, exclude_if=lambda value: value is None, description="Whether the budget ended the reasoning."
+    )
 
 
 Kind = TypeVar("Kind", bound=Choice)
@@ -130,7 +139,12 @@ class ChatWriter:
             job_id=job_id,
             finish_reason="tool_calls" if made and result.finish_reason == "stop" else _finish_reason(result),
             cut=result.cut,
-            message=AssistantMessage(content=(text or None) if made else text, tool_calls=made or None),
+            message=AssistantMessage(
+                content=(text or None) if made else text,
+                tool_calls=made or None,
+                reasoning_content=result.reasoning_content,
+            ),
+            reasoning_cut=result.reasoning_cut,
             logprobs=None if result.logprobs is None else ChatLogprobs(content=result.logprobs),
         )
 
@@ -152,7 +166,7 @@ class ChatWriter:
         return [*pieces, {**choice.model_dump(exclude={"message"}), "delta": {}}]
 
     def _check(self, call: ToolCall) -> None:
-        """Under `auto` no grammar has held the model to a strict function's schema."""
+        """A grammar cannot enforce every keyword, and under `auto` it knows a call only by how that begins."""
         function, arguments = self._functions[call.function.name], call.function.arguments
         if function.strict or self.asked.tool_choice != "auto":
             checker = Checker(json.dumps(constraints.arguments_of(function)), len(arguments))
@@ -167,7 +181,11 @@ def usage(results: list[Result], choices: int) -> Usage:
     """A prompt counts once, however many choices it has."""
     read = sum(result.prompt_tokens for result in results[::choices])
     written = sum(result.generated_tokens for result in results)
-    return Usage(prompt_tokens=read, completion_tokens=written, total_tokens=read + written)
+    thought = sum(result.reasoning_tokens or 0 for result in results)
+    details = CompletionDetails(reasoning_tokens=thought) if thought else None
+    return Usage(
+        prompt_tokens=read, completion_tokens=written, total_tokens=read + written, completion_tokens_details=details
+    )
 
 
 def _finish_reason(result: Result) -> Literal["stop", "length"]:

@@ -23,7 +23,7 @@ _MARK = re.compile(rf"([0-9]{{1,9}})\.([0-9]{{1,9}})\.([0-{len(_STATUSES) - 1}])
 
 @router.route("GET", "/v1/jobs/<job_id>/events", **_STREAMS)
 def stream_job(job_id: str) -> Response:
-    """Follow a job. The events are `state`, `text`, `reset` (discard the text so far) and, last, `end`.
+    """Follow a job. The events are `state`, `reasoning`, `text`, `reset` (discard those two so far) and, last, `end`.
 
     If the stream closes before `end`, ask again with the last event's id as `Last-Event-ID`.
     """
@@ -49,7 +49,7 @@ def _data(change: Change) -> dict[str, object]:
     if change.kind == "state":
         return change.job.model_dump(mode="json")
     whose = {"job_id": change.job.id, "stage": change.job.stage}
-    return {**whose, "text": change.text} if change.kind == "text" else {**whose}
+    return {**whose} if change.kind == "reset" else {**whose, "text": change.text}
 
 
 def _event_id(shown: Job | Workup, marks: dict[str, Mark]) -> str:

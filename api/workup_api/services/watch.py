@@ -1,4 +1,4 @@
-"""Follows jobs as they run. A job's pieces of text since its last reset join to its result's text."""
+"""Follows jobs as they run. A job's pieces of text and of reasoning since its last reset join to its result's."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,13 +16,14 @@ class Mark:
     """How much of one job a reader has been told."""
 
     epoch: int = 0
+    # Of the reasoning, and then of the text.
     characters: int = 0
     status: Status | None = None
 
 
 @dataclass(frozen=True, repr=False)
 class Change:
-    kind: Literal["state", "text", "reset"]
+    kind: Literal["state", "reasoning", "text", "reset"]
     job: Job
     text: str = ""
 
@@ -40,7 +41,7 @@ def follow(marks: dict[str, Mark], seconds: float) -> Iterator[Change | None]:
         for progress in [queries.progress(here.db, job_id) for job_id in untold[::-1]][::-1]:
             if progress is None:
                 raise WorkupError("not_found", "The job is no longer stored.")
-            (lookup.note_read if progress.text else lookup.note_shown)([progress.job])
+            (lookup.note_read if progress.reasoning or progress.text else lookup.note_shown)([progress.job])
             yield from _changes(progress, marks[progress.job.id])
         if all_told(marks):
             return
@@ -52,7 +53,7 @@ def all_told(marks: dict[str, Mark]) -> bool:
 
 
 def _changes(progress: queries.Progress, mark: Mark) -> Iterator[Change]:
-    job, text = progress.job, progress.text
+    job, thought, text = progress.job, len(progress.reasoning), progress.reasoning + progress.text
     if not job.ended and job.status != mark.status:
         mark.status = job.status
         yield Change("state", job)
@@ -62,6 +63,9 @@ def _changes(progress: queries.Progress, mark: Mark) -> Iterator[Change]:
     if withdrawn:
         mark.characters = 0
         yield Change("reset", job)
+    if piece := text[mark.characters : thought]:
+        mark.characters = thought
+        yield Change("reasoning", job, piece)
     if piece := text[mark.characters :]:
         mark.characters = len(text)
         yield Change("text", job, piece)

@@ -92,7 +92,7 @@ class Driver:
         self._step_began = None
         for update in updates:
             run = self._runs[update.sequence]
-            run.add(update.text)
+            run.add(update)
             if update.is_last:
                 run.last = update
                 del self._runs[update.sequence]

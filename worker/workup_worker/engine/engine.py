@@ -55,6 +55,9 @@ class Preparer:
             raise JobError("invalid_messages", "The prompt holds a token that the tokenizer has but the model lacks.")
         limit = self._limit(generation, len(prompt.tokens))
         unset = {name: value for name, value in self._defaults.items() if getattr(generation, name) is None}
+        if generation.reasoning_tokens and limit != generation.max_new_tokens:
+            # What the context leaves is shared as a caller's own limit is.
+            unset["reasoning_tokens"] = min(generation.reasoning_tokens, limit // 2)
         drafts = self.drafts and limit > 1
         return Sequence(
             generation.model_copy(update=unset),

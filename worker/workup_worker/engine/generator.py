@@ -17,14 +17,16 @@ class Run:
     # The generator sets it with the last update. Anyone else may set it to stop the run before the next step.
     over: threading.Event = field(default_factory=threading.Event)
     pieces: list[str] = field(default_factory=list)
+    reasoning: list[str] = field(default_factory=list)
     first_text_at: float | None = None
     last: Update | None = None
     made_at: float = field(default_factory=time.monotonic)
 
-    def add(self, text: str) -> None:
-        if text:
-            self.first_text_at = self.first_text_at or time.monotonic()
-            self.pieces.append(text)
+    def add(self, update: Update) -> None:
+        for pieces, piece in (self.reasoning, update.reasoning), (self.pieces, update.text):
+            if piece:
+                self.first_text_at = self.first_text_at or time.monotonic()
+                pieces.append(piece)
 
 
 class Generator(Protocol):

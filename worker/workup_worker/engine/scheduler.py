@@ -78,7 +78,7 @@ class Scheduler:
         for update in updates:
             if update.is_last:
                 self.remove(update.sequence)
-        return [update for update in updates if update.text or update.is_last]
+        return [update for update in updates if update.text or update.reasoning or update.is_last]
 
     def _plan(self, refusals: list[Update]) -> dict[Sequence, Chunk]:
         self._feeds = {}

@@ -51,6 +51,8 @@ class Update:
     written: bool = False
     # Why it could not.
     failure: JobError | None = None
+    # The new piece of what it thinks first.
+    reasoning: str = ""
 
     @property
     def is_last(self) -> bool:
@@ -96,6 +98,7 @@ class Sequence:
 
         self._vocabulary = vocabulary
         self.sampler = Sampler(generation, vocabulary, prompt.spelt, grammar)
+        self._thought, self._calls = self.sampler.thought, self.sampler.calls
         self._scanner = JsonScanner(generation.json_schema is not None) if generation.format == "json" else None
         continues = generation.is_raw or generation.continue_final_message
         self._text = TextStream(generation.stop, strip=generation.format != "text" or not continues)
@@ -109,12 +112,13 @@ class Sequence:
         self._cuts = None
         if grammar and self._scanner and self.sampler.constraint:
             self._cuts = Cuts(vocabulary, self.sampler.constraint, self._scanner, grammar.unlimited)
-        self._written, self._out_of_tokens = "", False
+        self._written, self._reasoning, self._out_of_tokens = "", "", False
         self._outcome: Result | JobError | None = None
-        self._drafter = None
-        if rates is not None:
-            guide = make_matcher(vocabulary, grammar.rules) if grammar else None
-            self._drafter = Drafter(vocabulary, prompt.spelt, rates, guide, self._scanner)
+        self._drafter = None if rates is None else Drafter(vocabulary, prompt.spelt, rates)
+        self._guide = make_matcher(vocabulary, grammar.rules) if grammar and self._drafter else None
+        self._answering = False
+        if not self._thought:
+            self._begin_answer()
 
     @property
     def generated_tokens(self) -> int:
@@ -127,12 +131,16 @@ class Sequence:
 
     def draft(self, most: int, least_chance: float) -> list[tuple[int, float]]:
         """Guesses at the next tokens, each with the chance that all are right so far."""
+        # The drafter knows no grammar but the answer's.
+        if not (self._answering or self.sampler.thinks) or (self._calls and self._calls.constraint):
+            return []
         most = min(most, self.capacity - len(self.tokens) - 1)
         return self._drafter.propose(most, least_chance) if self._drafter else []
 
     def advance(self, picks: Iterable[Pick], draft: list[int]) -> Update:
         """Takes each pick as if it came alone, for as long as the draft that led to it was right."""
         for (token, logits), guess in zip(picks, [*draft, None], strict=False):
+            rules = self._rules
             complete = self._accept(token, logits)
             if complete or self.generated_tokens == self.limit:
                 return self.end(out_of_tokens=not complete)
@@ -142,9 +150,10 @@ class Sequence:
                     f"The prompt and the output filled the cache's {self.capacity} tokens. "
                     "Set a token limit, or raise WORKUP_KV_CACHE_MB.",
                 )
-            if token != guess:
+            # A device picks the later rows under the rules that held when the step began.
+            if token != guess or rules != self._rules:
                 break
-        return Update(self, self._text.take())
+        return Update(self, self._text.take(), reasoning=self._take_reasoning())
 
     def score(self, start: int, logits: np.ndarray) -> Update:
         """Takes the logits after each of the prompt's tokens from `start` on."""
@@ -156,7 +165,10 @@ class Sequence:
     def end(self, out_of_tokens: bool) -> Update:
         self._written, self._out_of_tokens = self._text.finish(), out_of_tokens
         # JSON that ran out of tokens is closed at an earlier place, or fails.
-        return Update(self, "" if out_of_tokens and self._scanner else self._text.take(), written=True)
+        text = "" if out_of_tokens and self._scanner else self._text.take()
+        if self._thought:
+            self._reasoning = self._thought.text.finish()
+        return Update(self, text, written=True, reasoning=self._take_reasoning())
 
     def outcome(self) -> Result | JobError:
         """Once it has ended."""
@@ -166,16 +178,34 @@ class Sequence:
             self._outcome = blame_job(error)
         return self._outcome
 
+    @property
+    def _rules(self) -> tuple[bool, object]:
+        return self.sampler.thinks, self.sampler.held_by
+
+    def _take_reasoning(self) -> str:
+        return self._thought.text.take() if self._thought else ""
+
+    def _begin_answer(self) -> None:
+        self._answering = True
+        if self._drafter:
+            self._drafter.follow(self._guide, self._scanner)
+
     def _accept(self, token: int, logits: np.ndarray | None) -> bool:
         """Returns whether the output is complete."""
         self.tokens.append(token)
+        if not self._answering:
+            if self.sampler.accept_as_thought(token):
+                if self._drafter:
+                    self._drafter.accept(token)
+                return False
+            self._begin_answer()
         ends = token in self._vocabulary.eos
         if logits is not None:
             # Whoever scores a prompt tells its tokens from the written ones by their number, so EOS counts there.
             if self._logprobs is not None and (self._echo is not None or not ends):
                 self._logprobs.append(self._scored(token, logits))
-            if self._cuts:
-                self._cuts.look(self.sampler.penalties.apply(logits[: self._vocabulary.size]), token)
+            if watcher := self._cuts or (self._calls if self.sampler.held_by else None):
+                watcher.look(self.sampler.penalties.apply(logits[: self._vocabulary.size]), token)
         if ends:
             return True
         self.sampler.accept(token)
@@ -200,7 +230,11 @@ class Sequence:
         text, parsed, reason = judge(
             self.generation, self._written, self._scanner, self._out_of_tokens, self.generated_tokens
         )
-        cut = self._cuts.pointers(parsed) if self._cuts else []
+        cut = self._cuts.pointers(parsed) if self._cuts else self._calls.cut if self._calls else []
         if cut and self.generation.on_cut == "fail":
             raise cut_short(text, cut, self.generation)
-        return Result(text=text, json=parsed, finish_reason=reason, cut=cut, **counts, **reported)
+        result = Result(text=text, json=parsed, finish_reason=reason, cut=cut, **counts, **reported)
+        if (thought := self._thought) and self._reasoning:
+            result.reasoning_content, result.reasoning_tokens = self._reasoning, thought.tokens
+            result.reasoning_cut = thought.cut or self.sampler.thinks
+        return result

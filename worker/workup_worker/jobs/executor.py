@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 import structlog
 
 from workup.errors import JobError
-from workup.stages import Lineup, resolve
+from workup.stages import Lineup, resolve, suited
 from workup.store import (
     Database,
     JobRecord,
@@ -22,6 +22,7 @@ from workup.store import (
     queries,
     texts,
 )
+from workup.store.records import moment
 from workup.store.streams import Stream
 from workup.types import EngineInfo, Failure, OutputError, hash_structure
 from workup_worker.engine import Generator, Run
@@ -136,6 +137,9 @@ class Executor:
         needs_text = not (pinned or request.has_prompt)
         context, outcome.parent = self.insist(lambda: gather(self._db, record, request, needs_text))
         outcome.generation = pinned or resolve(request, self._lineup, context, hashed.info.compat)
+        if not pinned:
+            day = moment(record.created).date()
+            outcome.generation = suited(outcome.generation, request, self._lineup, hashed.info, day)
         outcome.case_job = context.case_job
         outcome.stages_choices = not (pinned or request.choices)
         outcome.fingerprint = hashed.info.fingerprints.get(record.stage)

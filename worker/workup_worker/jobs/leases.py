@@ -20,6 +20,12 @@ class _Held:
     stream: streams.Stream
     run: Run
 
+    @property
+    def written(self) -> str:
+        # The text is read first: once it has begun, the reasoning is whole.
+        text = "".join(self.run.pieces)
+        return streams.joined(self.stream.job_id, "".join(self.run.reasoning), text)
+
 
 class Leases:
     def __init__(self, db: Database) -> None:
@@ -54,7 +60,5 @@ class Leases:
                     for holder in claims.renew(self._db, {holder: each.stream.job_id for holder, each in held.items()}):
                         held[holder].run.over.set()
                     renewed = time.monotonic()
-                for lost in streams.write(
-                    self._db, [(each.stream, "".join(each.run.pieces)) for each in held.values()]
-                ):
+                for lost in streams.write(self._db, [(each.stream, each.written) for each in held.values()]):
                     held[lost.holder].run.over.set()

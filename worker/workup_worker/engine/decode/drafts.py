@@ -32,20 +32,11 @@ class Rates(dict[Kind, float]):
 
 
 class Drafter:
-    """`guide` is a matcher of its own, so that trying guesses cannot disturb the one that constrains the job."""
-
-    def __init__(
-        self,
-        vocabulary: Vocabulary,
-        prompt: list[int],
-        rates: Rates,
-        guide: LLMatcher | None,
-        scanner: JsonScanner | None,
-    ) -> None:
+    def __init__(self, vocabulary: Vocabulary, prompt: list[int], rates: Rates) -> None:
         self._vocabulary = vocabulary
         self._rates = rates
-        self._guide = guide
-        self._scanner = scanner
+        self._guide: LLMatcher | None = None
+        self._scanner: JsonScanner | None = None
         self._tokens: list[int] = []
         self._folded: list[int] = []
         # A few tokens, to the position after the last place where they stood.
@@ -55,6 +46,10 @@ class Drafter:
             self._append(token)
         # Where the guide has got to. It catches up only when a draft is asked for.
         self._guided = len(prompt)
+
+    def follow(self, guide: LLMatcher | None, scanner: JsonScanner | None) -> None:
+        """The answer begins. `guide` is a matcher of its own, so that guesses cannot disturb the job's."""
+        self._guide, self._scanner, self._guided = guide, scanner, len(self._tokens)
 
     def accept(self, token: int) -> None:
         if self._guesses:

@@ -79,11 +79,17 @@ class Draws:
                 seen = self._keep(np.append(bits, np.zeros(-len(bits) % 4, np.uint8)))
             if penalties.bias is not None:
                 bias = self._keep(penalties.bias)
-            for token in sampler.vocabulary.eos if position < sampler.eos_from else ():
+            for token in sampler.vocabulary.eos if sampler.bars_eos(ahead) else ():
                 self.masks[first + ahead].view(np.uint8)[token // 8] &= 255 - (1 << token % 8)
+            if (forced := sampler.forced(ahead)) is not None:
+                self.masks[first + ahead] = 0
+                self._allow(first + ahead, forced)
             draw = (sampler.top_k, sampler.temperature, sampler.top_p, sampler.uniform(position)) if drawn else (0,) * 4
             self._rules.append((seen, bias, float(penalties.repetition), *draw))
         return first
+
+    def _allow(self, row: int, token: int) -> None:
+        self.masks[row].view(np.uint8)[token // 8] |= 1 << token % 8
 
     def _keep(self, values: np.ndarray) -> int:
         self._penalties.append(values.view(np.int32))
@@ -91,7 +97,7 @@ class Draws:
         return self._penalty_words - len(self._penalties[-1])
 
     def _add_grammars(self, asking: list[tuple[Chunk, Sampler]], firsts: list[int]) -> None:
-        held = [(chunk, s.constraint, row) for (chunk, s), row in zip(asking, firsts, strict=True) if s.constraint]
+        held = [(chunk, s.held_by, row) for (chunk, s), row in zip(asking, firsts, strict=True) if s.held_by]
         work = []
         for chunk, constraint, row in held:
             draft = chunk.draft if constraint.may_look_ahead else []
@@ -110,3 +116,5 @@ class Draws:
                     self._rows[chunk.sequence] = range(row, row + 1)
             except JobError as error:
                 self._rows[chunk.sequence] = error
+            for token in chunk.sampler.beside_grammar if chunk.sampler else ():
+                self._allow(row, token)

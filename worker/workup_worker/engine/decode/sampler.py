@@ -15,7 +15,9 @@ import numpy as np
 from workup.errors import JobError
 from workup.schemas.grammar import Grammar
 from workup.types import Generation
+from workup_worker.engine.decode.calls import Calls
 from workup_worker.engine.decode.constraint import Constraint
+from workup_worker.engine.decode.thought import Phase, Thought
 from workup_worker.engine.decode.vocabulary import Vocabulary
 from workup_worker.engine.types import Chunk
 
@@ -84,6 +86,9 @@ class Sampler:
         self.generation = generation
         self.vocabulary = vocabulary
         self.constraint = Constraint(vocabulary, grammar) if grammar else None
+        budget, tools = generation.reasoning_tokens, generation.hold_calls and generation.tools
+        self.thought = None if budget is None else Thought(vocabulary, prompt, budget)
+        self.calls = Calls(vocabulary, tools) if tools and not grammar else None
         self.penalties = Penalties(generation, vocabulary.size, prompt)
         self.temperature, self.top_p = max(generation.temperature, _FLOOR), max(generation.top_p, _FLOOR)
         self.top_k = min(generation.top_k or vocabulary.size, vocabulary.size)
@@ -96,26 +101,62 @@ class Sampler:
         digest = hashlib.sha256(f"{self.generation.seed} {position}".encode()).digest()
         return ((int.from_bytes(digest[:8]) >> 11) + 1) / 2**53
 
+    @property
+    def thinks(self) -> bool:
+        return self.thought is not None and self.thought.phase is Phase.INSIDE
+
+    @property
+    def held_by(self) -> Constraint | None:
+        """What holds the next token: nothing in a thought, else the job's grammar or that of a tool call."""
+        return None if self.thinks else self.calls.constraint if self.calls else self.constraint
+
+    @property
+    def beside_grammar(self) -> list[int]:
+        return self.thought.beside_grammar if self.thought else []
+
+    def forced(self, ahead: int = 0) -> int | None:
+        """The only token that may come that far after the next, if there is only one."""
+        return self.thought.closes if self.thought and self.thinks and self.thought.is_spent(ahead) else None
+
+    def bars_eos(self, ahead: int = 0) -> bool:
+        return self.thinks or self.position + ahead < self.eos_from
+
     def choose(self, logits: np.ndarray) -> Pick:
+        if (forced := self.forced()) is not None:
+            return Pick(forced, logits)
         scores = self.penalties.apply(logits[: self.vocabulary.size])
-        if self.position < self.eos_from:
+        if self.bars_eos():
             scores = scores.copy()
             scores[self.vocabulary.eos] = -np.inf
-        if self.constraint:
+        if constraint := self.held_by:
             # The best token is nearly always allowed, and asking about one is far cheaper than a mask.
             if not self.generation.do_sample:
                 best = _best(scores)
-                if self.vocabulary.pieces[best] and self.constraint.matcher.validate_tokens([best]):
+                if self.vocabulary.pieces[best] and constraint.matcher.validate_tokens([best]):
                     return Pick(best, logits)
-            scores = np.where(self.constraint.allowed()[: len(scores)], scores, np.float32(-np.inf))
+            beside, free = self.beside_grammar, scores
+            scores = np.where(constraint.allowed()[: len(scores)], scores, np.float32(-np.inf))
+            scores[beside] = free[beside]
         best = _best(scores)
         return Pick(self._draw(scores, scores[best]) if self.generation.do_sample else best, logits)
 
     def accept(self, token: int) -> None:
+        """A token of the answer."""
         self.position += 1
         self.penalties.accept(token)
-        if self.constraint and token not in self.vocabulary.eos:
-            self.constraint.accept(token)
+        if (constraint := self.held_by) and token not in self.vocabulary.eos:
+            constraint.accept(token)
+        if self.calls:
+            self.calls.accept(token)
+
+    def accept_as_thought(self, token: int) -> bool:
+        """False if the token is the answer's, and so has still to be accepted."""
+        if not (self.thought and self.thought.takes(token)):
+            return False
+        self.position += 1
+        self.eos_from += 1
+        self.penalties.accept(token)
+        return True
 
     def _draw(self, scores: np.ndarray, highest: float) -> int:
         tokens = top(scores, self.top_k)

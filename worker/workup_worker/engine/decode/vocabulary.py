@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from llguidance import LLTokenizer, TokenizerWrapper
 
+from workup.types.reasoning import THOUGHT_MARKS
 from workup_worker.engine.prompt.tokenizing import drop_training_settings
 
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
@@ -28,6 +29,9 @@ class Vocabulary:
         self.closes_string = np.array([b'"' in piece and b'\\"' not in piece for piece in self.pieces])
         # SentencePiece's tokens for the bytes of a character that it has no piece for.
         self.fallback = frozenset(token for name, token in ids.items() if _BYTE_TOKEN.fullmatch(name))
+        opens, closes = (ids.get(mark, self.size) for mark in THOUGHT_MARKS)
+        self.thought_marks = (opens, closes) if max(opens, closes) < self.size else None
+        self.line_breaks = [at for at, piece in enumerate(self.pieces[: self.size]) if piece in (b"\n", b"\n\n")]
         # One id for the tokens that differ only by case or outer space: a copied phrase often starts with another.
         first: dict[bytes, int] = {}
         self.folded = [first.setdefault(piece.strip().lower() or piece, at) for at, piece in enumerate(self.pieces)]

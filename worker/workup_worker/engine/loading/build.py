@@ -91,6 +91,8 @@ def load(settings: Settings, lineup: Lineup) -> Engine:
         compat=settings.compat,
         template_has_tools=renderer.has_tools,
         stage_template_has_tools=renderer.stage_has_tools,
+        reasons=renderer.has_thoughts and vocabulary.thought_marks is not None,
+        template_has_date=renderer.has_date,
         media=renderer.media,
         package_versions={package: version(package) for package in _REPORTED},
     )

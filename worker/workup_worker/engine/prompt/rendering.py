@@ -34,6 +34,9 @@ class Renderer:
         self.media = self._kinds(self._shared[0])
         self.has_tools = self._shared[1].has_tools
         self.stage_has_tools = {stage: for_tools.has_tools for stage, (_, for_tools) in self._by_stage.items()}
+        every = [template for pair in (self._shared, *self._by_stage.values()) for template in pair]
+        self.has_thoughts = any(template.has_thoughts for template in every)
+        self.has_date = any(template.has_date for template in every)
 
     def _compile(self, templates: Templates, setting: str) -> tuple[Template, Template]:
         special = self._tokenizer.special_tokens_map
@@ -48,7 +51,7 @@ class Renderer:
         if generation.raw_prompt is None and not generation.messages:
             raise JobError("invalid_messages", "The job has neither messages nor a prompt.")
         try:
-            strict_json.checked(generation.model_dump())
+            strict_json.checked(generation.model_dump(exclude={"today"}))
         except NotJson as error:
             raise JobError("invalid_messages", f"The request is not valid Unicode JSON: {error}.") from None
         prompt = self._chat(generation) if generation.raw_prompt is None else self._raw(generation.raw_prompt)
@@ -74,7 +77,7 @@ class Renderer:
         template = for_tools if tools else for_chat
         options = {
             **{name: value for name, value in arguments.items() if name in template.arguments},
-            "chat_template": template.text,
+            "chat_template": template.text_on(generation.today),
             "tools": tools,
             "add_generation_prompt": generation.add_generation_prompt and not generation.continue_final_message,
             "continue_final_message": generation.continue_final_message,

@@ -1,5 +1,7 @@
 """Chat templates, and what one can take, found by trying it."""
 
+import re
+from datetime import date
 from typing import Any, NamedTuple
 
 import jinja2
@@ -7,6 +9,7 @@ import jinja2.meta
 from transformers.utils.chat_template_utils import _compile_jinja_template, render_jinja_template
 
 from workup.errors import SetupError
+from workup.types.reasoning import THOUGHT_MARKS
 
 # The form that the four-adapter service gives any base with "mistral" in its id. It has no system role.
 MISTRAL = (
@@ -27,6 +30,7 @@ _RESERVED = {
     *("padding", "truncation", "max_length", "return_tensors", "return_dict", "return_assistant_tokens_mask"),
 }
 _MARK = "WorkupProbe"
+_CLOCK = re.compile(r"""strftime_now\(\s*(["'])(?P<format>.*?)\1\s*\)""")
 
 
 class Templates(NamedTuple):
@@ -49,6 +53,8 @@ class Template:
             ) from None
         self.arguments = variables - _RESERVED - set(special_tokens)
         self.has_tools = "tools" in variables
+        self.has_thoughts = any(mark in text for mark in THOUGHT_MARKS)
+        self.has_date = bool(_CLOCK.search(text))
         self.has_tool_calls = "tool_calls" in text
         self.has_developer = "'developer'" in text or '"developer"' in text
         self.takes_strings = self._shows({"role": "user", "content": _MARK})
@@ -60,6 +66,10 @@ class Template:
         self.has_system = self._shows({"role": "system", "content": mark}, user)
         self.has_late_system = self._shows(user, assistant, {"role": "system", "content": mark}, user)
         self.has_tool_role = self._shows(user, assistant, {"role": "tool", "content": mark, "tool_call_id": "a" * 9})
+
+    def text_on(self, day: date | None) -> str:
+        """With that day wherever it reads the clock. transformers takes no function for a template to call."""
+        return _CLOCK.sub(lambda call: repr(day.strftime(call["format"])), self.text) if day else self.text
 
     def shows_part(self, part: dict[str, Any]) -> bool:
         """Whether it writes something for such a content part."""

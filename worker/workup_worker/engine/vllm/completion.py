@@ -77,7 +77,7 @@ class Completion:
                 if not constraint.recover():
                     raise Strayed
         update = self._sequence.advance([Pick(token)], [])
-        self._run.add(update.text)
+        self._run.add(update)
         return update.is_last
 
     def _ask(self, body: Body) -> Choice:

@@ -101,6 +101,7 @@ def load(settings: Settings, lineup: Lineup) -> VllmGenerator:
             compat=False,
             template_has_tools=renderer.has_tools,
             stage_template_has_tools=renderer.stage_has_tools,
+            template_has_date=renderer.has_date,
             media=["embeddings"] if inspector.takes_embeddings(offer.served, senses.width) else [],
             package_versions={"vllm": offer.served.version, **{name: version(name) for name in _DECIDING[:2]}},
         )

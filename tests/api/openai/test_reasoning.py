@@ -1,0 +1,105 @@
+"""Reasoning from the request to the receipt. The model is scripted, and its jobs run through a real executor."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import openai
+import pytest
+
+from tests.api.openai.clients import HI, client_of
+from tests.support import stored
+from tests.support.site import Site, until
+from tests.support.thinking import thinking_tokenizer, wishes
+from workup import Client
+from workup.stages import Lineup, Stage
+from workup.store import claims, keys, queries, streams, workers
+from workup.types import JobRequest, WorkupRequest, hash_text
+from workup_worker.engine.driver import Driver
+from workup_worker.jobs.executor import Executor
+
+THOUGHT, ANSWER = "Zebra pain, so urgent", '{"urgent": true}'
+STAGES = {"hpi": Stage(adapter="base", reasoning_effort="low"), "pe": Stage(adapter="base", template="{{ hpi }}")}
+
+
+@pytest.fixture(scope="module")
+def desk(tmp_path_factory, tiny_mistral, mistral_tokenizer, live):
+    manifest = workers.live(live.db)[0]
+    manifest.engine.reasons = True
+    engine = wishes(thinking_tokenizer(mistral_tokenizer), f"<think>{THOUGHT}</think>{ANSWER}", ANSWER)
+    engine.info.fingerprints = {name: {"runner": "scripted"} for name in ("base", *STAGES)}
+    engine.drafts = False
+    with Site(tmp_path_factory.mktemp("desk"), tiny_mistral) as site:
+        site.db.settings.lease_seconds = 3600
+        workers.publish(site.db, manifest)
+        site.start_api()
+        site.openai, site.ours = client_of(site), Client(site.url)
+        site.executor = Executor(site.db, Driver(engine, 3600), Lineup(chain=list(STAGES), stages=STAGES), "test")
+        yield site
+
+
+def next_job(desk):
+    return until(lambda: desk.db.redis.zrange(keys.QUEUED, 0, 0))[0]
+
+
+def served(desk, ask, jobs=1):
+    with ThreadPoolExecutor() as pool:
+        reply = pool.submit(ask)
+        for _ in range(jobs):
+            desk.executor.execute(next_job(desk))
+        return reply.result()
+
+
+def chat(desk, **options):
+    form = {"type": "json_object"}
+    return desk.openai.chat.completions.create(model="base", messages=HI, response_format=form, **options)
+
+
+def test_a_chat_returns_its_reasoning_apart_and_the_receipt_covers_it(desk):
+    reply = served(desk, lambda: chat(desk, reasoning_effort="low"))
+    assert (reply.choices[0].message.reasoning_content, reply.choices[0].message.content) == (THOUGHT, ANSWER)
+    assert 0 < reply.usage.completion_tokens_details.reasoning_tokens < reply.usage.completion_tokens
+    job = desk.ours.job(reply.id)
+    assert desk.ours.evidence(job).jobs[0].entry["receipt"]["reasoning_sha256"] == hash_text(THOUGHT)
+    again = served(desk, lambda: desk.ours.wait(desk.ours.replay(job)))
+    assert again.replay.identical and again.result.reasoning_content == THOUGHT
+
+    stored.alter(desk.db, again.id, "result", {"reasoning_content": "Other"})
+    assert desk.ours.job(again.id).error.code == "text_altered"
+    assert stored.holders(desk.db, "Zebra")
+    desk.ours.erase(job)
+    assert not stored.holders(desk.db, "Zebra")
+
+
+def test_a_stream_has_the_reasoning_first(desk):
+    chunks = served(desk, lambda: list(chat(desk, reasoning_effort="low", stream=True)))
+    deltas = [chunk.choices[0].delta.model_dump(exclude_none=True) for chunk in chunks]
+    pieces = [(kind, delta[kind]) for delta in deltas for kind in ("reasoning_content", "content") if kind in delta]
+    assert "".join(text for _, text in pieces) == THOUGHT + ANSWER
+    assert "".join(text for kind, text in pieces if kind == "content") == ANSWER
+
+
+def test_events_tell_the_reasoning_as_it_comes_and_withdraw_it_with_the_text(desk):
+    job = desk.ours.submit(JobRequest(stage="base", prompt="hi"))
+    claims.claim(desk.db, next_job(desk), "test", "test")
+    events = (event for event in desk.ours.stream(job) if event.kind != "state")
+    told = []
+    for thought, text in ("So", ""), ("So then", ""), ("So then", "Go"):
+        stored.write(desk.db, job.id, "test", streams.joined(job.id, thought, text))
+        told.append(next(events))
+    stored.succeed(desk.db, job.id, "Go", "test")
+    assert [(event.kind, event.reasoning, event.text) for event in [*told, *events]] == [
+        *[("reasoning", "So", ""), ("reasoning", " then", ""), ("text", "", "Go")],
+        *[("reset", "", ""), ("text", "", "Go"), ("end", "", "")],
+    ]
+
+
+def test_a_later_stage_gets_the_answer_alone(desk):
+    asked = WorkupRequest(case="cough", stages=list(STAGES))
+    first, second = served(desk, lambda: desk.ours.wait(desk.ours.submit(asked)), 2).jobs
+    assert (first.result.reasoning_content, second.result.reasoning_content) == (THOUGHT, None)
+    assert "reasoning_sha256" not in second.receipt.model_dump()
+    assert [turn.text for turn in queries.generation(desk.db, second.id).messages] == [ANSWER]
+
+
+def test_a_model_that_cannot_think_is_refused_at_once(client):
+    with pytest.raises(openai.BadRequestError, match="reasoning_effort"):
+        client.chat.completions.create(model="base", messages=HI, reasoning_effort="high")

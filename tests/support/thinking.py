@@ -1,0 +1,58 @@
+"""A model that thinks and calls tools as a test dictates."""
+
+import copy
+from functools import cache
+
+import numpy as np
+
+from tests.support.engines import puppet_engine, vocabulary_of
+from workup_worker.engine.decode.draws import Draws
+from workup_worker.engine.decode.sampler import sample_on_host
+
+TEMPLATE = (
+    "{{ strftime_now('%d %B %Y') }}{% if tools %} tools{% endif %}{% for m in messages %} {{ m.content }}{% endfor %}"
+    "{% if opened %}<think>\n{% elif enable_thinking is false %}<think>\n\n</think>\n\n{% endif %}"
+)
+
+
+@cache
+def thinking_tokenizer(tokenizer):
+    tokenizer = copy.deepcopy(tokenizer)
+    tokenizer.add_tokens(["<think>", "</think>", "<tool_call>", "</tool_call>"])
+    tokenizer.add_tokens(["[TOOL_CALLS]", "[ARGS]"], special_tokens=True)
+    tokenizer.chat_template = TEMPLATE
+    return tokenizer
+
+
+def as_a_device(logits, chunks):
+    """Greedy, and every row at once, from the masks alone."""
+    draws = Draws(chunks)
+    allowed = np.unpackbits(draws.masks.view(np.uint8), axis=1, bitorder="little")[:, : logits.shape[1]]
+    tokens = np.where(allowed, logits, -np.inf).argmax(1)
+    draws.report_barred(tokens != logits.argmax(1))
+    return draws.picks(tokens.tolist(), logits[draws.reported])
+
+
+SAMPLERS = {"host": sample_on_host, "device": as_a_device}
+
+
+def wishes(tokenizer, *texts, **options):
+    """An engine whose model goes on with the first text that begins with its output. After any other, it ends."""
+    vocabulary = vocabulary_of(tokenizer)
+    names = [vocabulary.spelling(token) for token in range(vocabulary.size)]
+    ids = {name: token for token, name in enumerate(names)}
+
+    def model(prompt, output):
+        row, written = np.zeros(len(names)), b"".join(names[token] for token in output)
+        row[tokenizer.eos_token_id] = 1
+        for place, text in reversed(list(enumerate(map(str.encode, texts)))):
+            if text.startswith(written):
+                rest = text[len(written) :]
+                wanted = [ids.get(rest[:size]) for size in range(1, 16)] if rest else [tokenizer.eos_token_id]
+                for token in filter(None, wanted):
+                    row[token] = 1000 - 100 * place + len(names[token])
+        return row
+
+    engine = puppet_engine(tokenizer, model, **{"step_tokens": 64, "cheap_tokens": 16, **options})
+    engine.info.reasons = engine.info.template_has_date = engine.info.template_has_tools = True
+    return engine

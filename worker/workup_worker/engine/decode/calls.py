@@ -1,0 +1,89 @@
+"""Notices a tool call in free text, and holds its arguments to that tool's schema until they end."""
+
+import json
+import re
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from workup.errors import JobError
+from workup.schemas import grammar
+from workup_worker.engine.decode.constraint import Constraint
+from workup_worker.engine.decode.cuts import Cuts
+from workup_worker.engine.decode.scanner import JsonScanner
+from workup_worker.engine.decode.vocabulary import Vocabulary
+
+# These are looked for in the output with its control tokens spelt out. Llama 3 has no marker, and begins with the call.
+_CALLING = re.compile(rb"\A\s*[{\[]|<\|?tool_call\|?>|\[TOOL_CALLS\]|<\|python_tag\|>")
+_ARGUMENTS = re.compile(
+    rb'"name"\s*:\s*"(?P<keyed>[\w.-]+)"\s*,\s*"(?:arguments|parameters)|(?<![\w.-])(?P<bare>[\w.-]+)\[ARGS\]'
+)
+_LOOK_BACK = 256
+_NO_ARGUMENTS = {"type": "object", "additionalProperties": False}
+
+
+class Calls:
+    def __init__(self, vocabulary: Vocabulary, tools: str) -> None:
+        self._vocabulary = vocabulary
+        functions = [tool.get("function", tool) for tool in json.loads(tools)]
+        self._parameters = {
+            str(each.get("name")): each.get("parameters") for each in functions if isinstance(each, dict)
+        }
+        self._written = bytearray()
+        self._calling, self._searched, self._count = False, 0, 0
+        # Of the call that is being written.
+        self.constraint: Constraint | None = None
+        self._scanner, self._place = JsonScanner(False), ""
+        self._cuts: Cuts | None = None
+        # JSON Pointers into the list of calls.
+        self.cut: list[str] = []
+
+    def look(self, scores: np.ndarray, picked: int) -> None:
+        if self._cuts:
+            self._cuts.look(scores, picked)
+
+    def accept(self, token: int) -> None:
+        """After the constraint, if there is one, has taken it."""
+        self._written += self._vocabulary.spelling(token)
+        if self.constraint:
+            self._follow(self._vocabulary.pieces[token])
+            return
+        start = max(self._searched, len(self._written) - _LOOK_BACK)
+        self._calling = self._calling or bool(_CALLING.search(self._written, start))
+        if self._calling and (found := _ARGUMENTS.search(self._written, start)):
+            self._searched = found.end()
+            if (name := (found["keyed"] or found["bare"]).decode()) in self._parameters:
+                self._count += 1
+                self._hold(self._parameters[name], bool(found["keyed"]), bytes(self._written[found.end() :]))
+
+    def _hold(self, parameters: Any, keyed: bool, begun: bytes) -> None:
+        """`begun` is what the last token held beyond the sign of the call."""
+        rules = grammar.for_arguments(_grammar_of(parameters), keyed)
+        constraint, tokens = Constraint(self._vocabulary, rules), self._vocabulary.guidance.tokenize_bytes(begun)
+        if constraint.matcher.validate_tokens(tokens) < len(tokens):
+            return
+        for token in tokens:
+            constraint.accept(token)
+        self.constraint, self._scanner = constraint, JsonScanner(False)
+        self._cuts = Cuts(self._vocabulary, constraint, self._scanner, rules.unlimited)
+        self._place = f"/{self._count - 1}" + ("" if keyed else "/arguments")
+        self._follow((b'{"arguments' if keyed else b"") + begun)
+
+    def _follow(self, piece: bytes) -> None:
+        self._scanner.feed(piece)
+        if self._scanner.done and self._cuts:
+            with suppress(ValueError):
+                pointers = self._cuts.pointers(json.loads(self._scanner.data))
+                self.cut += [self._place + pointer for pointer in pointers]
+            self.constraint = self._cuts = None
+            self._searched = len(self._written)
+
+
+def _grammar_of(parameters: Any) -> grammar.Grammar:
+    """A function that is not strict may have a schema that cannot be used. Its arguments are then any object."""
+    schema = {"type": "object", **parameters} if isinstance(parameters, dict) and parameters else _NO_ARGUMENTS
+    with suppress(JobError):
+        if schema["type"] == "object":
+            return grammar.of_schema(json.dumps(schema))
+    return grammar.of_schema(None)

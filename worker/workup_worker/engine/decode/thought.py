@@ -1,0 +1,60 @@
+"""What a model thinks before it answers. No grammar holds it, and it ends by its budget at the latest."""
+
+from enum import Enum, auto
+
+from workup.errors import JobError
+from workup.types.reasoning import THOUGHT_MARKS, UNABLE
+from workup_worker.engine.decode.text import TextStream
+from workup_worker.engine.decode.vocabulary import Vocabulary
+
+
+class Phase(Enum):
+    # The model may open a thought, or answer.
+    BEFORE = auto()
+    INSIDE = auto()
+    # It may break the line, as it was taught to, or answer.
+    AFTER = auto()
+    ANSWER = auto()
+
+
+class Thought:
+    def __init__(self, vocabulary: Vocabulary, prompt: list[int], budget: int) -> None:
+        if vocabulary.thought_marks is None:
+            raise JobError("invalid_request", UNABLE)
+        self._vocabulary, self._budget = vocabulary, budget
+        self.opens, self.closes = vocabulary.thought_marks
+        # A template may open the thought itself, or write an empty one to have none.
+        ending = b"".join(map(vocabulary.spelling, prompt[-4:])).rstrip().decode(errors="replace")
+        begun, ended = map(ending.endswith, THOUGHT_MARKS)
+        self.phase = Phase.INSIDE if begun else Phase.ANSWER if ended else Phase.BEFORE
+        self.text = TextStream([], strip=True)
+        # Between the marks, and in all.
+        self._written = self.tokens = 0
+        self.cut = False
+
+    @property
+    def beside_grammar(self) -> list[int]:
+        """The tokens that may come next although the answer's grammar does not have them."""
+        if self.phase is Phase.BEFORE:
+            return [self.opens]
+        return self._vocabulary.line_breaks if self.phase is Phase.AFTER else []
+
+    def is_spent(self, ahead: int = 0) -> bool:
+        """Whether the token that far after the next must close it."""
+        return self._written + ahead >= self._budget
+
+    def takes(self, token: int) -> bool:
+        """Whether the token is the thought's. If not, it is the answer's, and so is all that follows."""
+        if self.phase is Phase.INSIDE and token == self.closes:
+            self.phase, self.cut = Phase.AFTER, self.is_spent()
+            self.text.finish()
+        elif self.phase is Phase.INSIDE:
+            self._written += 1
+            self.text.feed(self._vocabulary.pieces[token])
+        elif token in self.beside_grammar:
+            self.phase = Phase.INSIDE if self.phase is Phase.BEFORE else Phase.ANSWER
+        else:
+            self.phase = Phase.ANSWER
+            return False
+        self.tokens += 1
+        return True

@@ -1,0 +1,34 @@
+"""How long a model may think before it answers."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, WrapValidator
+
+from workup.types import limits
+
+BUDGETS = {"none": 0, "minimal": 128, "low": 512, "medium": 2_048, "high": 8_192, "xhigh": limits.REASONING_TOKENS}
+# The variable by which the chat templates of Qwen3 and SmolLM3 switch thinking on and off.
+SWITCH = "enable_thinking"
+THOUGHT_MARKS = "<think>", "</think>"
+UNABLE = (
+    "`reasoning_effort` needs a model whose chat template thinks between <think> and </think>, and Workup's own "
+    "runners. Leave it out, or give `none`."
+)
+
+
+def _explained(given: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+    try:
+        return validate(given)
+    except ValidationError:
+        raise ValueError(f"give {', '.join(BUDGETS)}, or a number of tokens to {limits.REASONING_TOKENS}") from None
+
+
+Effort = Annotated[
+    Literal["none", "minimal", "low", "medium", "high", "xhigh"]
+    | Annotated[int, Field(ge=0, le=limits.REASONING_TOKENS, strict=True)],
+    WrapValidator(_explained),
+]
+
+
+def budget_of(effort: Effort) -> int:
+    return BUDGETS[effort] if isinstance(effort, str) else effort
