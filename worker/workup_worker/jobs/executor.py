@@ -8,7 +8,7 @@ from typing import TypeVar
 import structlog
 
 from workup.errors import JobError
-from workup.stages import resolve
+from workup.stages import resolve, suited
 from workup.store import (
     Database,
     JobRecord,
@@ -22,6 +22,7 @@ from workup.store import (
     queries,
     texts,
 )
+from workup.store.records import moment
 from workup.store.streams import Stream
 from workup.types import Failure, OutputError
 from workup_worker.engine import Generator, Run
@@ -130,6 +131,9 @@ class Executor:
         needs_text = not (pinned or request.has_prompt)
         context, outcome.parent = self.insist(lambda: gather(self._db, record, request, needs_text))
         outcome.generation = pinned or resolve(request, served.lineup, context, served.info.compat)
+        if not pinned:
+            day = moment(record.created).date()
+            outcome.generation = suited(outcome.generation, request, served.lineup, served.info, day)
         outcome.case_job = context.case_job
         outcome.stages_choices = not (pinned or request.choices)
         outcome.fingerprint = served.info.fingerprints.get(record.stage)
