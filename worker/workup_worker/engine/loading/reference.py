@@ -55,10 +55,7 @@ class ReferenceModel:
     def adapter(self, stage: str) -> Adapter:
         key = peft_name(stage)
         return {
-            text_name(name): Lora(
-                layer.lora_A[key].weight.detach().bfloat16().cpu(),
-                (layer.lora_B[key].weight.detach() * layer.scaling[key]).bfloat16().cpu(),
-            )
+            text_name(name): as_lora(layer.lora_A[key].weight, layer.lora_B[key].weight, layer.scaling[key])
             for name, layer in self._network.named_modules()
             if isinstance(layer, LoraLayer) and key in layer.lora_A and _is_text(name)
         }
@@ -72,6 +69,10 @@ class ReferenceModel:
         options = {"adapter_names": names} if any(stages) or self._model is not self._network else {}
         rows = embedded.repeat(len(stages), 1, 1)
         return self._model(inputs_embeds=rows, use_cache=False, logits_to_keep=last, **options).logits.cpu()
+
+
+def as_lora(down: torch.Tensor, up: torch.Tensor, scaling: float) -> Lora:
+    return Lora(down.detach().float().bfloat16().cpu(), (up.detach().float() * scaling).bfloat16().cpu())
 
 
 def consult(
@@ -102,7 +103,7 @@ def _adapter_in(entry: dict[str, torch.Tensor]) -> Adapter:
 
 def rotary_embedding(config: Any) -> nn.Module:
     """transformers' own, on the CPU."""
-    return type(_empty_network(config).get_decoder().rotary_emb)(config.get_text_config())
+    return type(empty_network(config).get_decoder().rotary_emb)(config.get_text_config())
 
 
 def _is_text(name: str) -> bool:
@@ -110,13 +111,13 @@ def _is_text(name: str) -> bool:
     return text_name(name).startswith(("model.layers.", "model.norm"))
 
 
-def _empty_network(config: Any) -> Any:
+def empty_network(config: Any) -> Any:
     with torch.device("meta"):
         return AutoModelForCausalLM.from_config(config, dtype=torch.float32)
 
 
 def _build_network(config: Any, weights: Weights) -> Any:
-    network = _empty_network(config)
+    network = empty_network(config)
     for name, module in list(network.named_modules()):
         if isinstance(module, nn.Linear):
             network.set_submodule(name, _Linear(text_name(name), module, weights))
