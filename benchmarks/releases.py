@@ -31,8 +31,8 @@ from tests.support.tiny import STAGES
 from workup import Client, Workup, WorkupRequest
 from workup.stages import EXAMPLE_MODEL
 
-CASES = [f"{sign} for two days." for sign in ("Chest pain", "Fever", "Cough", "Headache")]
-CALM_SECONDS = 15
+CASES = [f"{sign} for two days." for sign in ("Chest pain", "Fever")]
+CALM_SECONDS = 20
 SCALE = 0.01
 
 
@@ -67,16 +67,17 @@ def train(template: Path, folder: Path, number: int) -> Path:
 
 @contextmanager
 def installed(model: str, file: Path, **more: str) -> Iterator[tuple[Site, Client]]:
-    with tempfile.TemporaryDirectory() as folder:
-        unset = {f"{stage.upper()}_ADAPTER_ID": "" for stage in STAGES}
-        settings = {"BASE_MODEL_ID": model, "WORKUP_STAGES": str(file), "WORKUP_SLOTS": "2", **unset, **more}
-        # A cache of its own, since a release's adapters must be new to the workers.
-        with Site(
-            Path(folder), Path(model), **settings, **format_2(Path(folder)), WORKUP_CACHE_DIR=f"{folder}/cache"
-        ) as site:
-            site.db.check()
-            site.start_api()
-            yield site, Client(site.url)
+    # Only the quantised base stays from the last run, since a release's adapters must be new to the workers.
+    shutil.rmtree((cache := file.parents[1] / "cache") / "adapters", ignore_errors=True)
+    unset = {f"{stage.upper()}_ADAPTER_ID": "" for stage in STAGES}
+    settings = {"BASE_MODEL_ID": model, "WORKUP_STAGES": str(file), "WORKUP_CACHE_DIR": str(cache), **unset, **more}
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Site(Path(folder), Path(model), **settings, **format_2(Path(folder))) as site,
+    ):
+        site.db.check()
+        site.start_api()
+        yield site, Client(site.url)
 
 
 def follow(client: Client, case: str) -> Ended:
@@ -129,7 +130,7 @@ def ship(model: str, template: Path, folder: Path) -> bool:
         for process in *workers, site.api:
             site.kill(process)
         train(template, first.parent, 99)
-        shutil.rmtree(site.folder / "cache" / "adapters")
+        shutil.rmtree(folder / "cache" / "adapters")
         site.start_api(site.port)
         site.start_worker()
         again = client.wait(client.replay(original))

@@ -11,15 +11,20 @@ from filelock import FileLock
 
 
 @contextmanager
-def drafting(path: Path) -> Iterator[Path]:
-    """An empty file, which takes the place of `path` only if the block ends without an error."""
+def drafting(path: Path, lasting: bool = True) -> Iterator[Path]:
+    """An empty file, which takes the place of `path` only if the block ends without an error.
+
+    Without `lasting` it does not wait for the disk, which suits a file that is checked whenever it is read.
+    """
     descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
     folder = os.open(path.parent, os.O_RDONLY)
     try:
         yield Path(draft)
-        os.fsync(descriptor)
+        if lasting:
+            os.fsync(descriptor)
         Path(draft).replace(path)
-        os.fsync(folder)
+        if lasting:
+            os.fsync(folder)
     finally:
         os.close(descriptor)
         os.close(folder)

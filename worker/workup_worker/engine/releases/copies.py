@@ -71,7 +71,7 @@ class Copies:
     def _writing(self, file: Path) -> Iterator[Path]:
         try:
             file.parent.mkdir(parents=True, exist_ok=True)
-            with drafting(file) as draft:
+            with drafting(file, lasting=False) as draft:
                 yield draft
         except OSError as error:
             raise SetupError(

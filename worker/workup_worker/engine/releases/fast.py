@@ -2,12 +2,12 @@
 
 from functools import partial
 
-import numpy as np
 import torch
 from transformers import AutoConfig
 
 from workup.errors import SetupError
 from workup.system import Settings
+from workup_worker.engine.backends.interface import ROWS
 from workup_worker.engine.loading.checkpoint import Checkpoint
 from workup_worker.engine.loading.reference import consult
 from workup_worker.engine.models import Adapter, Unsuited
@@ -15,11 +15,9 @@ from workup_worker.engine.releases.reading import Reader
 from workup_worker.engine.releases.residents import BetweenSteps
 from workup_worker.engine.runners.paged.coverage import check_adapter
 from workup_worker.engine.runners.paged.runner import FastRunner
-from workup_worker.engine.runners.paged.selfcheck import COMPARED, SelfCheck, logit_error, probe
+from workup_worker.engine.runners.paged.selfcheck import COMPARED, LEAST_SEQUENCES, SelfCheck, logit_error, probe
 from workup_worker.engine.types import Chunk, Source, Sources
 
-# No job's sequence has this number.
-_PROBE = -1
 _DIVERGED = "Its training may have diverged."
 
 
@@ -50,12 +48,14 @@ class FastLoader:
                 raise SetupError(f"The {stage} adapter {adapter.name} has weights that are not numbers. {_DIVERGED}")
             packed[adapter.sha256], sizes[adapter.sha256] = self._runner.backend.pack_adapter(read), _size(read)
         if not self._is_proven:
-            _, logits = consult(self._config, self._weights, self._weights.stash, adapters, self._tokens, COMPARED)
-            expected = dict(zip(adapters, logits[1:], strict=True))
+            _, rows = consult(self._config, self._weights, self._weights.stash, adapters, self._tokens, COMPARED)
+            expected = dict(zip(adapters, rows[1:], strict=True))
         try:
             self._between_steps(partial(self._add, packed))
+            logits = dict[str, torch.Tensor]()
+            self._between_steps(partial(self._probe, adapters, self._tokens if expected else self._tokens[:2], logits))
             for stage, adapter in adapters.items():
-                self._between_steps(partial(self._try, stage, adapter, expected.get(stage)))
+                _judge(f"The {stage} adapter {adapter.name}", logits[stage], expected.get(stage))
         except Exception:
             self.unload(list(packed))
             raise
@@ -73,24 +73,33 @@ class FastLoader:
         self._runner.remove_adapters(hashes)
         return True
 
-    def _try(self, stage: str, adapter: Source, expected: torch.Tensor | None) -> bool:
-        """Runs it once. `expected` are PEFT's logits. False while the jobs hold all of the cache."""
-        runner, what = self._runner, f"The {stage} adapter {adapter.name}"
-        tokens = self._tokens[:1] if expected is None else self._tokens
-        # With a prompt of one token, no prefix is found and every row has logits.
-        if runner.open(_PROBE, adapter.sha256, tokens[:1]) is None:
-            return False
+    def _probe(self, adapters: dict[str, Source], tokens: list[int], logits: dict[str, torch.Tensor]) -> bool:
+        """One step, for as many of the stages that `logits` lacks as there is room for. True once it has all."""
+        runner, wanted, chunks = self._runner, min(len(tokens), COMPARED), {}
+        stages = [stage for stage in adapters if stage not in logits][: min(LEAST_SEQUENCES, ROWS // len(tokens))]
+        # No job's sequence has a number below zero.
+        numbers = dict(enumerate(stages, -len(stages)))
         try:
-            if not runner.grow(_PROBE, 0, len(tokens)):
-                return False
-            found = runner.forward([Chunk(_PROBE, 0, tokens, min(len(tokens), COMPARED))])
+            for number, stage in numbers.items():
+                # With a prompt of one token, no prefix is found and every row has logits.
+                if runner.open(number, adapters[stage].sha256, tokens[:1]) is None or not runner.grow(
+                    number, 0, len(tokens)
+                ):
+                    break
+                chunks[stage] = Chunk(number, 0, tokens, wanted)
+            if chunks:
+                logits |= zip(chunks, runner.forward(list(chunks.values())).cpu().split(wanted), strict=True)
         finally:
-            runner.close(_PROBE)
-        if not np.isfinite(found.numpy(force=True)).all():
-            raise SetupError(f"{what} gives logits that are not numbers. {_DIVERGED}")
-        if expected is not None and (fault := SelfCheck(logit_error(found, expected), invariant=True).fault):
-            raise SetupError(f"{what} failed the self-check, as {fault}.")
-        return True
+            for number in numbers:
+                runner.close(number)
+        return len(logits) == len(adapters)
+
+
+def _judge(what: str, logits: torch.Tensor, expected: torch.Tensor | None) -> None:
+    if not logits.isfinite().all():
+        raise SetupError(f"{what} gives logits that are not numbers. {_DIVERGED}")
+    if expected is not None and (fault := SelfCheck(logit_error(logits, expected), invariant=True).fault):
+        raise SetupError(f"{what} failed the self-check, as {fault}.")
 
 
 def _size(adapter: Adapter) -> int:
