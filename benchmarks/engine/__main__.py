@@ -6,12 +6,14 @@ from pathlib import Path
 
 from workup.stages import EXAMPLE_MODEL
 
-from . import host, promises, speed
+from . import host, limit, promises, speed
 from .work import Work
 
 PARTS = {
     "workup": speed.workup,
+    "limit": limit.share,
     "generate": speed.generate,
+    "runners": speed.runners,
     "gains": speed.gains,
     "rest": speed.rest,
     "host": host.step,

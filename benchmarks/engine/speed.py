@@ -1,5 +1,6 @@
 """The three sides on the same jobs: Workup over REST, llama-server, and `model.generate` with PEFT."""
 
+import functools
 import json
 import shlex
 import time
@@ -11,7 +12,7 @@ from typing import Any
 import torch
 
 from workup.types import Generation
-from workup_worker.engine import load_engine
+from workup_worker.engine import Engine, load_engine
 from workup_worker.engine.loading.adapters import select_adapter
 from workup_worker.engine.loading.sources import resolve_sources
 from workup_worker.engine.runners.paged.build import release_memory
@@ -28,6 +29,8 @@ LLAMA_SETTINGS = {
     ),
     "sixteen": ("f16", "-np 4 -c 4096 -fa off"),
 }
+# The tokens of a short job's prompt, and of its output.
+_SHORT = 16
 # Runs jobs, and gives the number of tokens that each wrote.
 Side = Callable[[list[Generation]], list[int]]
 
@@ -133,6 +136,35 @@ def rest(work: Work) -> dict[str, Any]:
     return {"jobs": 8, "tokens": tokens, **{name: round(value, 2) for name, value in seconds.items()}}
 
 
+def runners(work: Work) -> dict[str, Any]:
+    """Sixteen short jobs on the fast runner. The plain one gets them in turn, until it has taken four times as long."""
+    cuts = [work.tokens(job)[-_SHORT:] for job in work.jobs]
+    jobs = [{"stage": job.stage, "prompt_token_ids": cut} for job, cut in zip(work.jobs, cuts, strict=True)]
+    no_end = {str(work.tokenizer.eos_token_id): -100.0}
+    generations = [Generation(**job, max_new_tokens=_SHORT, logit_bias=no_end) for job in jobs]
+    found: dict[str, Any] = {}
+    for runner, groups in ("fast", [generations]), ("plain", _singly(generations)):
+        engine = load_engine(work.settings(runner=runner, slots=len(groups[0]), kv_cache_mb=1024), work.lineup)
+        began, tokens = time.perf_counter(), list[int]()
+        for group in groups:
+            tokens += _on_engine(engine, group)
+            found[runner] = timing(time.perf_counter() - began, [_SHORT] * len(tokens), tokens)
+            if found[runner]["seconds"] > 4 * found["fast"]["seconds"]:
+                break
+        del engine
+        release_memory()
+    return found
+
+
+def _on_engine(engine: Engine, jobs: list[Generation]) -> list[int]:
+    sequences = [engine.prepare(job) for job in jobs]
+    for sequence in sequences:
+        engine.add(sequence)
+    while engine.busy:
+        engine.step()
+    return [sequence.generated_tokens for sequence in sequences]
+
+
 def gains(work: Work) -> dict[str, Any]:
     """The sixteen jobs on the engine itself: the kernels alone, then each technique by itself."""
     found = {}
@@ -144,15 +176,7 @@ def gains(work: Work) -> dict[str, Any]:
     }.items():
         settings = work.settings(**{"runner": "fast", "slots": 1, "drafts": False, "prefix_reuse": False} | change)
         engine = load_engine(settings, work.lineup)
-
-        def side(jobs: list[Generation], engine: Any = engine) -> list[int]:
-            sequences = [engine.prepare(job) for job in jobs]
-            for sequence in sequences:
-                engine.add(sequence)
-            while engine.busy:
-                engine.step()
-            return [sequence.generated_tokens for sequence in sequences]
-
+        side = functools.partial(_on_engine, engine)
         side(work.warm_up)
         found[name] = _time(work, side, [work.jobs])
         if settings.prefix_reuse:

@@ -23,9 +23,9 @@ from workup_worker.engine.types import Chunk
 
 # By back end, version and kernel path. The torch back end's bytes are torch's, whose version the fingerprint has.
 GOLDEN = {
-    ("cpu", 1, "avx512bf16"): "d0e792c8d7e2e81e",
-    ("cpu", 1, "avx512bw"): "c0f944ced4a1cfb8",
-    ("cpu", 1, "avx2"): "c0f944ced4a1cfb8",
+    ("cpu", 2, "avx512bf16"): "d0e792c8d7e2e81e",
+    ("cpu", 2, "avx512bw"): "c0f944ced4a1cfb8",
+    ("cpu", 2, "avx2"): "e35f094eee6cc271",
     ("triton", 1, "interpreter"): "651c8c9aaed5ae22",
 }
 SAMPLER = {1: "12695942", 2: "12695942"}

@@ -39,7 +39,7 @@ class Entry:
 BACKENDS = {
     entry.name: entry
     for entry in (
-        Entry("cpu", "CpuBackend", arithmetic=1, devices=("cpu",)),
+        Entry("cpu", "CpuBackend", arithmetic=2, devices=("cpu",)),
         Entry("triton", "TritonBackend", arithmetic=1, devices=("cuda",), tried_on=("cuda",)),
         Entry("torch", "TorchBackend", arithmetic=1, devices=("cuda", "mps"), only_for_batches=True),
     )

@@ -12,6 +12,7 @@ from workup_worker.engine.types import Chunk
 
 from . import records
 from .attention import scratch_bytes
+from .integers import ROUNDED_ROW
 from .packing import reserve, whole_tiles
 from .program import Program
 from .records import ALL, WANTED
@@ -42,6 +43,7 @@ class CpuBackend:
             "scratch_bytes": whole_tiles(scratch),
             "scratch": program.rows(whole_tiles(scratch), self.team.threads).ctypes.data,
             "shrunk": program.rows(128 * max(1, int(program.phases["ranks"].max()))).ctypes.data,
+            "rounded": program.rows(spec.widest // 64 * ROUNDED_ROW).ctypes.data,
             "page_bytes": self.page_bytes,
             "heads": spec.heads,
             "kv_heads": spec.kv_heads,

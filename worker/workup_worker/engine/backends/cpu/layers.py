@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from . import records
+from .integers import IN_INTEGERS, ROUNDED_ROW, add_rounded, round_row
 from .records import ADD, GATED, LOGITS, NORM_ROWS, TASK_ROWS
 from .tiles import DENSE_BLOCK, INPUT_ROW, NARROW_BLOCK, NF4_BLOCK, SUM_ROW, add_dense, add_narrow, add_nf4
 from .vectors import exp2, kernel, load, record_reader, splat, store, store_bf16, total
@@ -50,6 +51,15 @@ def gather(phase: Any, view: Any, task: int) -> None:
 
 
 @kernel
+def round_rows(step: Any, phase: Any, view: Any, task: int) -> None:
+    """Blocked rows as integers, for a product with NF4."""
+    for block in range(phase.width // 64):
+        for row in range(task * NORM_ROWS, min(view.rows, (task + 1) * NORM_ROWS)):
+            place = block * view.rows + row
+            round_row(step.rounded + place * ROUNDED_ROW, phase.source + place * INPUT_ROW)
+
+
+@kernel
 def shrink(step: Any, phase: Any, view: Any, task: int, sums: int) -> None:
     """The first half of an adapter, for one span and sixteen ranks."""
     span, part = span_at(view.spans, task // phase.ranks), task % phase.ranks
@@ -84,7 +94,11 @@ def project(step: Any, phase: Any, view: Any, task: int, scratch: int) -> None:
             inputs = phase.source + (block * view.rows + first) * INPUT_ROW
             if phase.nf4:
                 weights = phase.weights + (tile * blocks + block) * NF4_BLOCK
-                add_nf4(sums, inputs, weights, weights + 2 * NF4_BLOCK, rows, 32)
+                if IN_INTEGERS:
+                    inputs = step.rounded + (block * view.rows + first) * ROUNDED_ROW
+                    add_rounded(sums, inputs, weights, weights + 2 * NF4_BLOCK, rows)
+                else:
+                    add_nf4(sums, inputs, weights, weights + 2 * NF4_BLOCK, rows, 32)
             else:
                 weights = phase.weights + (tile * blocks + block) * DENSE_BLOCK
                 add_dense(sums, inputs, weights, weights + DENSE_BLOCK, rows, 32)

@@ -10,6 +10,7 @@ import torch
 from workup_worker.engine.models import Lora, Matrix
 
 from . import records
+from .integers import IN_INTEGERS
 from .team import CACHE_LINE, compiled
 from .tiles import NARROW_BLOCK, NF4_BLOCK, NF4_CODES
 
@@ -62,20 +63,24 @@ def dense_tiles(weight: torch.Tensor, columns: int = 64) -> np.ndarray:
     return pairs.reshape(-1, columns, pairs.shape[1]).transpose(0, 2, 1)
 
 
-def _interleave(source: Any, target: Any) -> None:
-    """From bitsandbytes' [tile, column, byte], whose high nibble comes first, to words [tile, block, 512]."""
+def _interleave(source: Any, target: Any, parted: bool) -> None:
+    """From bitsandbytes' [tile, column, byte], whose high nibble comes first, to halves [tile, block, 1024]."""
     for tile in range(source.shape[0]):
         for block in range(source.shape[2] // 32):
             for column in range(16):
+                first, second = (column // 4 * 8 + column % 4, 4) if parted else (2 * column, 1)
                 for pair in range(32):
                     word = np.int64(0)
                     for nibble in range(4):
                         byte = np.int64(source[tile, 16 * nibble + column, 32 * block + pair])
                         word |= (byte >> 4 | (byte & 15) << 16) << 4 * nibble
-                    target[tile, block, 16 * pair + column] = word
+                    if parted:
+                        word = word & 0xFF0000FF | (word & 0xFF00) << 8 | word >> 8 & 0xFF00
+                    target[tile, block, 32 * pair + first] = word
+                    target[tile, block, 32 * pair + first + second] = word >> 16
 
 
-_interleave_codes = compiled(_interleave, "void(uint8[:, :, ::1], uint32[:, :, ::1])")
+_interleave_codes = compiled(_interleave, "void(uint8[:, :, ::1], uint16[:, :, ::1], boolean)")
 
 
 def matrix_tiles(matrix: Matrix) -> np.ndarray:
@@ -86,7 +91,7 @@ def matrix_tiles(matrix: Matrix) -> np.ndarray:
     codes = _pad(matrix.values.numpy(), 64).reshape(-1, 64, inputs // 2)
     scales = _pad(matrix.scales.numpy(), 64).reshape(len(codes), 64, -1)
     tiles = np.empty((len(codes), inputs // 64, NF4_BLOCK // 4), np.uint32)
-    _interleave_codes(codes, tiles)
+    _interleave_codes(codes, tiles.view(np.uint16), IN_INTEGERS)
     tiles[:, :, NF4_CODES // 4 :] = scales.transpose(0, 2, 1).view(np.uint32)
     return tiles
 

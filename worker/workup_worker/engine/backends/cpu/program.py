@@ -10,9 +10,10 @@ from workup_worker.engine.backends.interface import ROWS
 from workup_worker.engine.models import EMBEDDING, Add, Attend, Gate, Linear, Matrix, Model, Norm, Step
 
 from . import records
+from .integers import IN_INTEGERS
 from .layers import LOG2_E
 from .packing import Arena, bias_tiles, dense_tiles, join, matrix_tiles, pack_lora, whole_tiles
-from .records import ADD, ALL, ATTEND, GATED, GATHER, LOGITS, NORM, PROJECT, REMEMBER, SHRINK, STORE, WANTED
+from .records import ADD, ALL, ATTEND, GATED, GATHER, LOGITS, NORM, PROJECT, REMEMBER, ROUND, SHRINK, STORE, WANTED
 from .tiles import DENSE_BLOCK
 
 _NO_WINDOW = 1 << 30
@@ -115,6 +116,8 @@ class Program:
         }
         if any(matrix.bias is not None for matrix in matrices):
             phase["bias"] = self.arena.keep(join([bias_tiles(matrix) for matrix in matrices], gated)).ctypes.data
+        if phase["nf4"] and IN_INTEGERS:
+            self._emit(ROUND, **phase)
         if phase["ranks"]:
             self._emit(SHRINK, **phase)
         self._emit(PROJECT, **phase)

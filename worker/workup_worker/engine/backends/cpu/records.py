@@ -6,7 +6,7 @@ Activations that feed a product are "blocked": bfloat16 [width / 64][rows][64].
 
 import numpy as np
 
-NORM, SHRINK, PROJECT, REMEMBER, ATTEND, GATHER = range(6)
+NORM, SHRINK, PROJECT, REMEMBER, ATTEND, GATHER, ROUND = range(7)
 # What a projection does with its sums. GATED takes tiles in pairs, gate then up, and writes blocked rows.
 STORE, ADD, GATED, LOGITS = range(4)
 # The last layer, from its attention on, needs only the rows whose logits are wanted.
@@ -41,6 +41,6 @@ SPAN = _record("row rows adapter")
 RUN = _record("row rows place position pages")
 VIEW = _record("rows spans span_count runs run_count")
 STEP = _record(
-    "phases phase_count threads counters scratch scratch_bytes views turns positions shrunk logits "
+    "phases phase_count threads counters scratch scratch_bytes views turns positions shrunk rounded logits "
     "cache page_bytes heads kv_heads head_size qkv_width key_column value_column"
 )

@@ -21,8 +21,9 @@ from numba import types
 
 from . import records
 from .attention import attend, remember
-from .layers import gather, norm, project, shrink
-from .records import ATTEND, GATED, NORM, NORM_ROWS, PROJECT, REMEMBER, SHRINK, TASK_ROWS
+from .integers import IN_INTEGERS
+from .layers import gather, norm, project, round_rows, shrink
+from .records import ATTEND, GATED, NORM, NORM_ROWS, PROJECT, REMEMBER, ROUND, SHRINK, TASK_ROWS
 from .vectors import I32, I64, call, instruction, pointer, record_reader
 
 CACHE_LINE = 64
@@ -76,7 +77,7 @@ def _compile_work(version: int) -> Any:
                 tasks = phase.tiles // (2 if phase.finish == GATED else 1) * -(-view.rows // TASK_ROWS)
             elif kind == SHRINK:
                 tasks = view.span_count * phase.ranks
-            elif kind == NORM:
+            elif kind in (NORM, ROUND):
                 tasks = -(-view.rows // NORM_ROWS)
             elif kind == REMEMBER:
                 tasks = step.kv_heads
@@ -98,6 +99,8 @@ def _compile_work(version: int) -> Any:
                         shrink(step, phase, view, task, scratch)
                     elif kind == NORM:
                         norm(phase, view, task)
+                    elif IN_INTEGERS and kind == ROUND:
+                        round_rows(step, phase, view, task)
                     elif kind == REMEMBER:
                         remember(step, phase, view, task, scratch)
                     elif kind == ATTEND:

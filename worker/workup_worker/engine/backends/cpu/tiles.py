@@ -1,7 +1,7 @@
 """The one inner loop under every matrix product: sums[rows, 64] += inputs[rows, depth <= 64] @ block[depth, 64].
 
 Output columns lie across the lanes, so each output is summed alone and in order of depth, whatever the number of
-rows or threads. That is what makes the runner invariant.
+rows or threads. That is what makes the runner invariant. With only AVX2, products with NF4 are in integers.py.
 
     sums     float32, 256 bytes a row
     inputs   bfloat16, 128 bytes a row
@@ -12,7 +12,7 @@ rows or threads. That is what makes the runner invariant.
 
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -58,8 +58,6 @@ def kernel_path() -> str:
 
 
 def _look_up_bytes(builder: Any, table: list[int], codes: Any) -> Any:
-    if kernel_path() == "avx2":
-        return call(builder, "llvm.x86.avx2.pshuf.b", codes.type, ir.Constant(codes.type, table * 2), codes)
     sixteen = ir.VectorType(I8, 16)
     parts = [pick(builder, codes, codes, range(start, start + 16)) for start in (0, 16)]
     found = []
@@ -79,7 +77,7 @@ def _decode(builder: Any, words: Any, nibble: int) -> Any:
         codes = builder.lshr(words, constant(_HALVES, 4 * nibble))
         # The instruction reads five bits. With the table twice over, the fifth needs no mask.
         return call(builder, "llvm.x86.avx512.permvar.hi.512", _HALVES, ir.Constant(_HALVES, _TABLE * 2), codes)
-    # No byte leaves its group of sixteen, which AVX2 is slow at. Nibbles 0 and 2 share their look-ups, as do 1 and 3.
+    # A table instruction takes sixteen bytes. Nibbles 0 and 2 share their look-ups, as do 1 and 3.
     packed, parts = builder.bitcast(words, ir.VectorType(I8, 64)), []
     woven = [group + 8 * (nibble // 2) + i // 2 + 32 * (i % 2) for group in (0, 16) for i in range(16)]
     for start in (0, 32):
@@ -105,15 +103,14 @@ def _multiply_add(builder: Any, left: Any, right: Any, addend: Any) -> Any:
     return call(builder, "llvm.x86.avx512bf16.dpbf16ps.512", _SUMS, addend, *operands)
 
 
-def _prefetch(builder: Any, address: Any, offset: int) -> None:
+def prefetch(builder: Any, address: Any, offset: int) -> None:
     call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer(builder, I8, address, offset), I32(0), I32(3), I32(1))
 
 
 class _Product:
-    """Emits the product as a function of its own, so that it is compiled once however many kernels call it.
+    """Without AVX512-BF16 the operands must be widened to float32. A few rows do that as they go.
 
-    Without AVX512-BF16 the operands must be widened to float32. A few rows do that as they go. More rows first widen
-    the block, once for all of them. Both ways make the same sums in the same order.
+    More rows first widen the block, once for all of them. Both ways make the same sums in the same order.
     """
 
     def __init__(self, function: Any, form: str) -> None:
@@ -143,11 +140,11 @@ class _Product:
         builder, stride = self._builder, 256 if self._form == "dense" else 64
         at, soon = self._step(self._block, pair, stride), self._step(self._ahead, pair, stride)
         if self._form == "nf4":
-            _prefetch(builder, soon, 0)
+            prefetch(builder, soon, 0)
             words = read(builder, _HALVES, at)
             return [_decode(builder, words, column) for column in columns]
         for column in columns:
-            _prefetch(builder, soon, 64 * column)
+            prefetch(builder, soon, 64 * column)
         return [read(builder, _HALVES, at, 64 * column) for column in columns]
 
     def _widen_block(self) -> None:
@@ -215,7 +212,7 @@ class _Product:
         for index, column in enumerate(columns):
             scale = None
             if self._form == "nf4":
-                _prefetch(builder, self._ahead, NF4_CODES + 64 * column)
+                prefetch(builder, self._ahead, NF4_CODES + 64 * column)
                 scale = read(builder, _SUMS, self._block, NF4_CODES + 64 * column)
             for row in range(rows):
                 offset = SUM_ROW * row + 64 * column
@@ -224,22 +221,22 @@ class _Product:
                 write(builder, after, sums, offset)
 
 
-def _define(module: Any, form: str) -> Any:
-    function = cgutils.get_or_insert_function(module, ir.FunctionType(ir.VoidType(), [I64] * 6), f"workup_{form}")
-    if function.is_declaration:
-        function.linkage = "linkonce_odr"
-        function.attributes.add("noinline")
-        _Product(function, form)
-    return function
-
-
-def _product(form: str) -> Any:
-    """`product(sums, inputs, block, ahead, rows, pairs)`. The depth is twice `pairs`; block `ahead` is prefetched."""
+def outlined(name: str, arguments: int, emit_body: Callable[[Any], object]) -> Any:
+    """A function of its own that takes integers, so that it is compiled once however many kernels call it."""
 
     def emit(builder: Any, *values: Any) -> None:
-        builder.call(_define(builder.module, form), values)
+        kind = ir.FunctionType(ir.VoidType(), [I64] * arguments)
+        function = cgutils.get_or_insert_function(builder.module, kind, f"workup_{name}")
+        if function.is_declaration:
+            function.linkage = "linkonce_odr"
+            function.attributes.add("noinline")
+            emit_body(function)
+        builder.call(function, values)
 
-    return instruction(types.void(*[types.int64] * 6))(emit)
+    return instruction(types.void(*[types.int64] * arguments))(emit)
 
 
-add_dense, add_narrow, add_nf4 = _product("dense"), _product("narrow"), _product("nf4")
+# `add_FORM(sums, inputs, block, ahead, rows, pairs)`. The depth is twice `pairs`, and block `ahead` is prefetched.
+add_dense, add_narrow, add_nf4 = (
+    outlined(form, 6, functools.partial(_Product, form=form)) for form in ("dense", "narrow", "nf4")
+)

@@ -92,7 +92,7 @@ def _larger(builder: Any, left: Any, right: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", left, right), left, right)
 
 
-def _fold(builder: Any, value: Any, combine: Callable[[Any, Any], Any]) -> Any:
+def fold(builder: Any, value: Any, combine: Callable[[Any, Any], Any]) -> Any:
     while (half := value.type.count // 2) > 0:
         value = combine(pick(builder, value, value, range(half)), pick(builder, value, value, range(half, 2 * half)))
     return builder.extract_element(value, I32(0))
@@ -163,12 +163,12 @@ def splat(builder: Any, value: Any) -> Any:
 
 @instruction(types.float32(vector))
 def total(builder: Any, value: Any) -> Any:
-    return _fold(builder, value, builder.fadd)
+    return fold(builder, value, builder.fadd)
 
 
 @instruction(types.float32(vector))
 def largest(builder: Any, value: Any) -> Any:
-    return _fold(builder, value, lambda left, right: _larger(builder, left, right))
+    return fold(builder, value, lambda left, right: _larger(builder, left, right))
 
 
 @instruction(vector(vector, types.int32, types.int32, types.float32))

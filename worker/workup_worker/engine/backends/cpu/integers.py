@@ -1,0 +1,175 @@
+"""The NF4 product for AVX2, in 16-bit integers: sums[rows, 64] += inputs[rows, 64] @ block[64, 64].
+
+A block's sums are exact, so every way of taking them gives the same bytes. A few rows multiply the weights as they
+decode them. More rows decode the block once, and then halve their multiplications by Winograd's identity:
+
+    a0 w0 + a1 w1 = (a0 + w1) (a1 + w0) - a0 a1 - w0 w1
+
+That trades the multiplier, of which many AVX2 cores have one, for adders, of which they have three.
+
+    inputs   int16 [64], their float32 scale, and minus their sum of a0 a1 as an int32; 160 bytes a row
+    block    as NF4 in tiles.py, but each sixteen bytes of codes have their eight even ones first
+"""
+
+import functools
+import itertools
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from .tiles import NF4_CODES, NF4_VALUES, SUM_ROW, kernel_path, outlined, prefetch
+from .vectors import F32, I8, I16, I32, I64, call, constant, fold, fused, instruction, pick, read, spread, write
+
+IN_INTEGERS = kernel_path() == "avx2"
+ROUNDED_ROW = 160
+_SCALE, _OWN_SUM = 128, 132
+# 64 products of the largest input and weight fit 31 bits, and the sum of the two fits 15.
+_INPUT, _WEIGHT = 16_383, 2_047
+_TABLE = [int(value) & 0xFFFF for value in np.rint(NF4_VALUES.astype(np.float64) * _WEIGHT)]
+_BYTES, _SHORTS, _INTS, _FLOATS = (ir.VectorType(*each) for each in ((I8, 32), (I16, 16), (I32, 8), (F32, 8)))
+# A block's columns are eight vectors, numbered as `_decode` gives them: half 0's four nibbles, then half 1's.
+_OFFSETS = [64 * nibble + 32 * half for half in (0, 1) for nibble in range(4)]
+# The decoded block is [16][8 vectors][pair p, pair p + 16], and then minus each vector's sum of w0 w1.
+_STAGED_STEP, _STAGED_SUMS = 512, 8192
+_UNROLL = 2
+
+
+def _pair_sums(builder: Any, left: Any, right: Any) -> Any:
+    return call(builder, "llvm.x86.avx2.pmadd.wd", _INTS, left, right)
+
+
+@instruction(types.void(types.int64, types.int64))
+def round_row(builder: Any, target: Any, source: Any) -> None:
+    """From 64 bfloat16. If one is not finite, nor is the scale."""
+    parts = [builder.zext(read(builder, ir.VectorType(I16, 8), source, 16 * at), _INTS) for at in range(8)]
+    parts = [builder.shl(part, constant(_INTS, 16)) for part in parts]
+    sizes = [builder.and_(part, constant(_INTS, 0x7FFFFFFF)) for part in parts]
+
+    def larger(left: Any, right: Any) -> Any:
+        return builder.select(builder.icmp_signed(">", left, right), left, right)
+
+    peak = builder.bitcast(fold(builder, functools.reduce(larger, sizes), larger), F32)
+    factor = spread(builder, builder.fdiv(F32(_INPUT), peak), 8)
+    for at, part in enumerate(parts):
+        rounded = call(
+            builder, "llvm.x86.avx.cvt.ps2dq.256", _INTS, builder.fmul(builder.bitcast(part, _FLOATS), factor)
+        )
+        write(builder, builder.trunc(rounded, ir.VectorType(I16, 8)), target, 16 * at)
+    write(builder, builder.fmul(peak, F32(1 / (_INPUT * _WEIGHT))), target, _SCALE)
+    # Pair p goes with pair p + 16.
+    own = [_pair_sums(builder, *(read(builder, _SHORTS, target, at + far) for far in (0, 64))) for at in (0, 32)]
+    write(builder, builder.neg(fold(builder, builder.add(*own), builder.add)), target, _OWN_SUM)
+
+
+class _Product:
+    def __init__(self, function: Any) -> None:
+        self._builder = builder = ir.IRBuilder(function.append_basic_block())
+        self._sums, self._inputs, self._block, self._ahead, rows = function.args
+        for part in range(4):
+            prefetch(builder, self._ahead, NF4_CODES + 64 * part)
+        many, end = builder.append_basic_block(), builder.append_basic_block()
+        switch = builder.switch(rows, many)
+        for count in (1, 2):
+            switch.add_case(I64(count), case := builder.append_basic_block())
+            builder.position_at_end(case)
+            for halves in [(0, 1)] if count == 1 else [(0,), (1,)]:
+                self._multiply_directly(count, halves)
+            builder.branch(end)
+        builder.position_at_end(many)
+        self._stage()
+        with cgutils.for_range(builder, rows) as loop:
+            self._multiply_staged(loop.index)
+        builder.branch(end)
+        builder.position_at_end(end)
+        builder.ret_void()
+
+    def _step(self, address: Any, index: Any, size: int) -> Any:
+        return self._builder.add(address, self._builder.mul(index, I64(size)))
+
+    def _accumulator(self, value: Any) -> Any:
+        self._builder.store(value, slot := cgutils.alloca_once(self._builder, _INTS))
+        return slot
+
+    def _add(self, slot: Any, left: Any, right: Any) -> None:
+        builder = self._builder
+        builder.store(builder.add(builder.load(slot), _pair_sums(builder, left, right)), slot)
+
+    def _input(self, address: Any, offset: int) -> Any:
+        """One pair, for every column."""
+        return self._builder.bitcast(spread(self._builder, read(self._builder, I32, address, offset), 8), _SHORTS)
+
+    def _decode(self, pair: Any, half: int) -> list[Any]:
+        """Four vectors of eight columns' pairs of weights. A weight's two bytes are looked up apart."""
+        builder = self._builder
+        if half == 0:
+            prefetch(builder, self._step(self._ahead, pair, 64), 0)
+        parted = read(builder, _BYTES, self._step(self._block, pair, 64), 32 * half)
+        looked_up = []
+        for shift in (0, 4):
+            codes = builder.and_(builder.lshr(parted, constant(_BYTES, shift)), constant(_BYTES, 15))
+            tables = (ir.Constant(_BYTES, [value >> low & 255 for value in _TABLE] * 2) for low in (0, 8))
+            looked_up.append([call(builder, "llvm.x86.avx2.pshuf.b", _BYTES, table, codes) for table in tables])
+        woven = [[group + start + i // 2 + 32 * (i % 2) for group in (0, 16) for i in range(16)] for start in (0, 8)]
+        return [builder.bitcast(pick(builder, *found, lanes), _SHORTS) for lanes in woven for found in looked_up]
+
+    def _multiply_directly(self, rows: int, halves: tuple[int, ...]) -> None:
+        places = [(row, 4 * half + nibble) for row in range(rows) for half in halves for nibble in range(4)]
+        slots = {place: self._accumulator(constant(_INTS, 0)) for place in places}
+        with cgutils.for_range(self._builder, I64(32)) as loop:
+            inputs = [self._input(self._step(self._inputs, loop.index, 4), ROUNDED_ROW * row) for row in range(rows)]
+            for half in halves:
+                for (nibble, weights), row in itertools.product(enumerate(self._decode(loop.index, half)), range(rows)):
+                    self._add(slots[row, 4 * half + nibble], inputs[row], weights)
+        self._finish(I64(0), slots)
+
+    def _stage(self) -> None:
+        builder = self._builder
+        self._staged = builder.ptrtoint(cgutils.alloca_once(builder, _INTS, _STAGED_SUMS // 32 + 8), I64)
+        for half in (0, 1):
+            slots = {4 * half + nibble: self._accumulator(constant(_INTS, 0)) for nibble in range(4)}
+            with cgutils.for_range(builder, I64(16)) as loop:
+                target = self._step(self._staged, loop.index, _STAGED_STEP)
+                decoded = (self._decode(builder.add(loop.index, I64(more)), half) for more in (0, 16))
+                for (vector, slot), near, far in zip(slots.items(), *decoded, strict=True):
+                    self._add(slot, near, far)
+                    write(builder, near, target, 64 * vector)
+                    write(builder, far, target, 64 * vector + 32)
+            for vector, slot in slots.items():
+                write(builder, builder.neg(builder.load(slot)), self._staged, _STAGED_SUMS + 32 * vector)
+
+    def _multiply_staged(self, row: Any) -> None:
+        """One row at a time: the weights are then read by the additions themselves, which saves instructions."""
+        builder, inputs = self._builder, self._step(self._inputs, row, ROUNDED_ROW)
+        own = spread(builder, read(builder, I32, inputs, _OWN_SUM), 8)
+        starts = (read(builder, _INTS, self._staged, _STAGED_SUMS + 32 * vector) for vector in range(8))
+        slots = {(0, vector): self._accumulator(builder.add(own, start)) for vector, start in enumerate(starts)}
+        with cgutils.for_range(builder, I64(16 // _UNROLL)) as loop:
+            left = self._step(inputs, loop.index, 4 * _UNROLL)
+            right = self._step(self._staged, loop.index, _STAGED_STEP * _UNROLL)
+            for pair in range(_UNROLL):
+                first, second = (self._input(left, 4 * pair + far) for far in (0, 64))
+                for (_, vector), slot in slots.items():
+                    near, far = (
+                        read(builder, _SHORTS, right, _STAGED_STEP * pair + 64 * vector + at) for at in (0, 32)
+                    )
+                    self._add(slot, builder.add(first, far), builder.add(second, near))
+        self._finish(row, slots)
+
+    def _finish(self, first: Any, slots: dict[tuple[int, int], Any]) -> None:
+        builder = self._builder
+        sums, inputs = self._step(self._sums, first, SUM_ROW), self._step(self._inputs, first, ROUNDED_ROW)
+        for (row, vector), slot in slots.items():
+            of_row = spread(builder, read(builder, F32, inputs, ROUNDED_ROW * row + _SCALE), 8)
+            of_columns = read(builder, _FLOATS, self._block, NF4_CODES + _OFFSETS[vector])
+            value, place = (
+                builder.fmul(builder.sitofp(builder.load(slot), _FLOATS), of_columns),
+                SUM_ROW * row + _OFFSETS[vector],
+            )
+            write(builder, fused(builder, value, of_row, read(builder, _FLOATS, sums, place)), sums, place)
+
+
+# `add_rounded(sums, inputs, block, ahead, rows)`. Block `ahead` is prefetched.
+add_rounded = outlined("rounded", 5, _Product)
