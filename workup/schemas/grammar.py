@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from llguidance import LLMatcher, LLParserLimits
 
 from workup.errors import JobError
-from workup.schemas import checker, patterns, rewrites
+from workup.schemas import checker, marks, patterns, rewrites
 from workup.schemas.parts import Schema, children, subschemas
 from workup.types import Generation, NotJson, limits, strict_json
 
@@ -48,11 +48,19 @@ class Grammar(NamedTuple):
     unlimited: str | None = None
     # For when following `rules` takes more work than `PARSER_LIMITS` allow. The check afterwards does the rest.
     simpler: str | None = None
+    # The strings that are held to quotes or lists, which `rules` leave free.
+    marked: marks.Marks | None = None
 
 
 def check(schema: Schema) -> None:
     """Raises JobError `invalid_schema` if it cannot be used."""
     build(Generation(format="json", json_schema=json.dumps(schema)))
+
+
+def marks_of(schema: Schema | None) -> set[marks.Mark]:
+    """Raises as `check` does."""
+    marked = of_schema(json.dumps(schema)).marked if schema and marks.any_in(schema) else None
+    return marked.all if marked else set()
 
 
 def check_choices(choices: list[str]) -> None:
@@ -86,7 +94,7 @@ def for_arguments(whole: Grammar, keyed: bool) -> Grammar:
     call = r'"\"" GAP? ":" GAP? value GAP? "}"' if keyed else "GAP? value"
     # The token that ends a call may go on into what follows it.
     start = f"start: {call} REST?\nREST: /[ \\t\\r\\n,;<\\/\\]]{{1,8}}/\n"
-    rules, unlimited, simpler = (each and each.replace(_START, start, 1) for each in whole)
+    rules, unlimited, simpler = (each and each.replace(_START, start, 1) for each in whole[:3])
     return Grammar(rules or "", unlimited, simpler)
 
 
@@ -131,11 +139,15 @@ def _for_schema(text: str) -> Grammar | str:
         return "The schema must be a JSON object."
     if problem := _size_problem(schema) or _form_problem(schema) or next(_keyword_problems(schema), None):
         return f"The schema cannot be used: {problem}."
+    try:
+        marked = marks.Marks(schema) if marks.any_in(schema) else None
+    except marks.Unenforceable as error:
+        return f"The schema cannot be used: {error}."
     plain = rewrites.with_plain_patterns(schema, _pattern_compiles)
     for enforced in rewrites.with_rules_spelt_out(plain), plain:
         if not (problem := _compile_problem(_rules(enforced))):
             unlimited = rewrites.without_length_limits(enforced)
-            return Grammar(_rules(enforced), None if unlimited == enforced else _rules(unlimited), _rules({}))
+            return Grammar(_rules(enforced), None if unlimited == enforced else _rules(unlimited), _rules({}), marked)
     return f"The schema cannot be used: {_at(_culprit(plain, problem))}{problem}."
 
 

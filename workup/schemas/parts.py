@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 Schema = dict[str, Any]
+# Of a value in an output.
+Path = tuple[str | int, ...]
 
 _DATA_KEYWORDS = ("const", "enum", "default", "examples")
 _NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions", "dependentSchemas", "dependencies")
@@ -37,3 +39,13 @@ def _schemas_in(value: Any, place: str) -> Iterator[tuple[str, Schema]]:
         yield place, value
     for index, item in enumerate(value) if isinstance(value, list) else ():
         yield from _schemas_in(item, place + pointer(index))
+
+
+def holds(value: Any, path: Path) -> bool:
+    """Whether an output has a value at that path."""
+    try:
+        for step in path:
+            value = value[step]
+    except (LookupError, TypeError):
+        return False
+    return True

@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError
 
 from workup.errors import JobError, SetupError, explain
 from workup.schemas import grammar
+from workup.stages.lists import Entries, missing_list, read_list
 from workup.stages.templates import JINJA
 from workup.system import read_text, unfenced
 from workup.types import BASE, NotJson, limits, strict_json
@@ -23,6 +24,8 @@ CHAIN_NAME = r"[a-z][a-z0-9_-]{0,39}"
 # As a stage's `chat_template`: the one that was saved with its adapter.
 ADAPTER = "adapter"
 
+# The variable that shows a template its schema, unless a stage has that name.
+SCHEMA = "schema"
 _VARIABLES = {"case", "input", "inputs"}
 
 
@@ -45,6 +48,8 @@ class Stage(BaseModel):
     min_new_tokens: int | None = Field(None, ge=0)
     on_limit: Literal["fail", "close"] = "fail"
     on_cut: Literal["report", "fail"] = "report"
+    choose: Literal["greedy", "likeliest"] = "greedy"
+    confidence: bool = False
     reasoning_effort: Effort | None = None
 
     @cached_property
@@ -64,6 +69,8 @@ class StageFile(BaseModel):
     chain: list[str] = Field(min_length=1)
     chains: dict[str, Annotated[list[str], Field(min_length=1)]] = {}
     stages: dict[str, Stage] = Field(min_length=1)
+    # Their entries. The TOML has the name of each one's file.
+    lists: dict[str, Entries] = {}
 
 
 def read_stage_file(path: Path) -> StageFile:
@@ -81,6 +88,8 @@ def read_stage_file(path: Path) -> StageFile:
                 stage["schema"] = strict_json.loads(source)
             except NotJson as error:
                 raise SetupError(f"{path}: stages.{name}.schema: {error}.") from None
+    for name, given in lists.items() if isinstance(lists := table.get("lists"), dict) else ():
+        lists[name] = read_list(path.parent / given) if isinstance(given, str) else given
     try:
         file = StageFile.model_validate(table)
     except ValidationError as error:
@@ -129,9 +138,15 @@ def problems(file: StageFile) -> list[str]:
             found.append(f"stages.{name}: use lower-case letters, digits and _, and not base, case, input or inputs.")
         if sum((stage.json_schema is not None, stage.choices is not None, stage.format == "text")) > 1:
             found.append(f'stages.{name}: give only one of schema, choices and format = "text".')
+        if stage.choose == "likeliest" and not stage.choices:
+            found.append(f"stages.{name}.choose: it needs choices.")
+        if stage.confidence and (stage.choices or stage.format == "text"):
+            found.append(f"stages.{name}.confidence: it needs an output in JSON.")
         try:
             if stage.json_schema is not None:
                 grammar.check(stage.json_schema)
+                if missing := missing_list(stage.json_schema, file.lists):
+                    found.append(f"stages.{name}.schema: {missing}")
             if stage.choices:
                 grammar.check_choices(stage.choices)
         except JobError as error:
@@ -144,11 +159,11 @@ def problems(file: StageFile) -> list[str]:
         # A template may draw on a stage unless that follows it in each of its chains.
         behind = [set(chain[chain.index(name) :]) for chain in chains.values() if name in chain]
         later = set.intersection(*behind) if behind else {name}
-        known = sorted(_VARIABLES | set(names) - later)
+        known = sorted(_VARIABLES | {SCHEMA, *names} - later)
         found += [
             f"stages.{name}.template: {word} is not the case, an input or an earlier stage. {_suggest(word, known)}"
             for word in sorted(used - set(known))
         ]
-        if stage.template and not used and not stage.media:
+        if stage.template and not used - ({SCHEMA} - set(names)) and not stage.media:
             found.append(f"stages.{name}.template uses no input. Put {{{{ case }}}} or an earlier stage in it.")
     return found

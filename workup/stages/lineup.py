@@ -1,11 +1,13 @@
 """The stages that an installation serves."""
 
 import os
+from functools import cached_property
 from pathlib import Path
 
 from pydantic import BaseModel
 
 from workup.stages.file import Stage, read_stage_file
+from workup.stages.lists import CompiledList
 from workup.system import Settings
 from workup.types import BASE, Manifest, StageInfo, legacy
 
@@ -20,6 +22,7 @@ class Lineup(BaseModel):
     chain: list[str]
     chains: dict[str, list[str]] = {}
     stages: dict[str, Stage]
+    lists: dict[str, list[str]] = {}
     # No model was set, so the example model and adapters run.
     example: bool = False
     # False when a team's own model has no stage file: the example prompts are then never used unasked.
@@ -30,6 +33,10 @@ class Lineup(BaseModel):
     @property
     def adapters(self) -> dict[str, str]:
         return {name: stage.adapter for name, stage in self.stages.items() if stage.adapter}
+
+    @cached_property
+    def compiled_lists(self) -> dict[str, CompiledList]:
+        return {name: CompiledList.of(entries) for name, entries in self.lists.items()}
 
     def serves(self, stage: str) -> bool:
         return stage == BASE or stage in self.on_base or stage in self.adapters
@@ -73,4 +80,6 @@ def describe(worker: str, settings: Settings, lineup: Lineup) -> Manifest:
         for name, stage in lineup.stages.items()
     ]
     shared = lineup.model_dump(include={"example", "chain", "chains", "takes_cases"})
-    return Manifest(name=worker, status="not_loaded", model_id=settings.model_id, stages=stages, **shared)
+    return Manifest(
+        name=worker, status="not_loaded", model_id=settings.model_id, stages=stages, lists=list(lineup.lists), **shared
+    )

@@ -10,8 +10,10 @@ import jinja2
 
 from workup.errors import JobError
 from workup.schemas import grammar
-from workup.stages.file import STAGE_NAME, Stage
+from workup.stages.file import SCHEMA, STAGE_NAME, Stage
+from workup.stages.grounding import grounded
 from workup.stages.lineup import Lineup, no_adapter_message
+from workup.stages.lists import missing_list
 from workup.stages.templates import as_variable
 from workup.stages.thinking import check_effort, with_budget
 from workup.types import BASE, EngineInfo, Generation, JobRequest, Manifest, Message, check_kinds, legacy
@@ -50,6 +52,8 @@ def check_request(request: JobRequest, manifest: Manifest | None) -> None:
         check_effort(request.reasoning_effort, manifest.engine)
     if request.json_schema is not None:
         grammar.check(request.json_schema)
+        if manifest and manifest.stages and (missing := missing_list(request.json_schema, manifest.lists)):
+            raise JobError("invalid_schema", missing)
     if request.choices:
         grammar.check_choices(request.choices)
 
@@ -64,7 +68,7 @@ def resolve(request: JobRequest, lineup: Lineup, context: Context, compat: bool)
     elif not lineup.takes_cases:
         raise JobError("no_stage_file", _NO_CASES)
     else:
-        own, messages = stage, _stage_messages(request.stage, stage, context)
+        own, messages = stage, _stage_messages(request, stage, lineup, context)
 
     asked = own.max_new_tokens if request.max_new_tokens is None else request.max_new_tokens
     limit = None if asked == "max" else asked
@@ -74,7 +78,7 @@ def resolve(request: JobRequest, lineup: Lineup, context: Context, compat: bool)
     constrain = request.constrain and not compat
     window = legacy.min_new_tokens(request.stage) if own.min_new_tokens is None else own.min_new_tokens
     opens_turn = request.add_generation_prompt
-    return Generation(
+    generation = Generation(
         stage=request.stage,
         messages=messages,
         raw_prompt=request.prompt if request.raw and request.prompt else None,
@@ -97,6 +101,7 @@ def resolve(request: JobRequest, lineup: Lineup, context: Context, compat: bool)
         **request.model_dump(include={"repetition_penalty", "frequency_penalty", "presence_penalty"}),
         **_sampling(request),
     )
+    return grounded(generation, request, own, lineup, context.case, context.inputs)
 
 
 def suited(generation: Generation, request: JobRequest, lineup: Lineup, engine: EngineInfo, day: date) -> Generation:
@@ -137,7 +142,8 @@ def _form(
     return ("text", None, None) if is_text else ("json", stage.json_schema, None)
 
 
-def _stage_messages(name: str, stage: Stage, context: Context) -> list[Message]:
+def _stage_messages(request: JobRequest, stage: Stage, lineup: Lineup, context: Context) -> list[Message]:
+    name = request.stage
     case, extra = context.case or "", context.inputs.get(name, "")
     if not (case or extra or context.outputs):
         raise JobError("invalid_request", "This stage has no case, and no task before it gave it one.")
@@ -152,6 +158,11 @@ def _stage_messages(name: str, stage: Stage, context: Context) -> list[Message]:
         is_note = isinstance(case, str) or (len(told) == 1 and media)
         transcript = told[0].text if is_note else "\n".join(f"{turn.role}: {turn.text}" for turn in told)
         outputs = {earlier: as_variable(text) for earlier, text in context.outputs.items()}
+        if SCHEMA not in lineup.stages:
+            _, schema, choices = _form(request, stage, None)
+            outputs[SCHEMA] = as_variable(
+                json.dumps(schema or choices, ensure_ascii=False) if schema or choices else ""
+            )
         try:
             text = stage.compiled.render(**outputs, case=transcript, input=extra, inputs=context.inputs)
         except (jinja2.TemplateError, AttributeError, LookupError, TypeError, ValueError, ArithmeticError) as error:

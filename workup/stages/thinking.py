@@ -25,6 +25,11 @@ def with_budget(generation: Generation, request: JobRequest, stage: Stage, engin
     elif effort is None:
         effort = stage.reasoning_effort
     check_effort(effort, engine)
+    if generation.choose and effort and budget_of(effort):
+        raise JobError("invalid_request", "`choose` scores labels with no reasoning. Leave `reasoning_effort` out.")
+    if generation.choose and engine.reasons:
+        # A model that wants to think gives every label a tiny and arbitrary probability.
+        effort = "none"
     if not (engine.reasons and request.opens_turn):
         return generation
     changes: dict[str, object] = {}

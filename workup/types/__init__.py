@@ -8,7 +8,9 @@ from .generation import (
     Message,
     OutputError,
     PromptToken,
+    Quote,
     Result,
+    Source,
     TokenLogprob,
     media_in,
 )

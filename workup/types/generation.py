@@ -54,6 +54,16 @@ def media_in(messages: str | Sequence[Message] | None, prompt_embeds: str | None
     return [*found, Medium("embeddings", prompt_embeds)] if prompt_embeds else found
 
 
+class Source(BaseModel):
+    """A text that may be quoted."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    name: str
+    turn: int | None = None
+    text: str
+
+
 class Generation(BaseModel):
     """Everything in a request that decides its output, with the defaults filled in.
 
@@ -81,6 +91,12 @@ class Generation(BaseModel):
     format: Literal["text", "json", "choice"] = "text"
     json_schema: str | None = None
     choices: list[str] | None = None
+    choose: Literal["likeliest"] | None = None
+    # What the schema's `x-quote` and `x-list` hold strings to: texts, and the lists' hashes by name. With neither,
+    # those keywords have no effect.
+    sources: list[Source] | None = None
+    lists: dict[str, str] | None = None
+    confidence: Literal[True] | None = None
     constrain: bool = True
     on_limit: Literal["fail", "close"] = "fail"
     on_cut: Literal["fail"] | None = None
@@ -144,6 +160,14 @@ class PromptToken(BaseModel):
     top_logprobs: list[Logprob] = []
 
 
+class Quote(BaseModel):
+    path: str = Field(description="The JSON Pointer of the string in the output.")
+    source: str = Field(description="`case`, `prompt`, `messages` or `inputs.STAGE`.")
+    turn: int | None = Field(description="The message's index, if the source has messages.")
+    start: int = Field(description="In code points of the text as it was sent.")
+    end: int
+
+
 class Result(BaseModel):
     """A whole output. `json` is the parsed text, when JSON was asked for."""
 
@@ -160,6 +184,11 @@ class Result(BaseModel):
         default=None,
         description="JSON Pointers of the strings, lists and numbers that the schema ended while the model would have "
         "gone on. Null if this was not checked.",
+    )
+    quotes: list[Quote] | None = Field(default=None, description="Where each string with `x-quote` stands.")
+    probabilities: dict[str, float] | None = Field(default=None, description="With `choose`: each label's share.")
+    confidence: dict[str, float] | None = Field(
+        default=None, description="With `confidence`: from 0 to 1, by JSON Pointer, for each value that has no members."
     )
     reasoning_content: str | None = Field(default=None, description="What the model thought before it answered.")
     reasoning_tokens: int | None = Field(default=None, description="How many of the generated tokens that took.")

@@ -7,6 +7,9 @@ STOP_STRINGS = 16
 STOP_LENGTH = 256
 CHOICES = 1_000
 CHOICE_LENGTH = 1_000
+# In characters. A list's entries may be as long as a choice.
+QUOTE_LENGTH = 1_000
+LIST_ENTRIES = 200_000
 TOOLS = 128
 LOGIT_BIASES = 1_024
 TOP_LOGPROBS = 20
@@ -15,6 +18,8 @@ SCHEMA_DEPTH = 32
 BODY_DEPTH = 64
 # Evidence holds what the stage file and earlier stages added to a request, so it may be this many bodies long.
 EVIDENCE_BODIES = 16
+# A release holds its lists' entries.
+RELEASE_BODIES = 16
 METADATA_BYTES = 16_384
 # Of one request. A page of a PDF counts as a picture, and so does each frame that is taken from a video.
 MEDIA = 32

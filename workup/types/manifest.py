@@ -75,6 +75,7 @@ class Manifest(BaseModel):
     stages: list[StageInfo] = []
     chain: list[str] = []
     chains: dict[str, list[str]] = {}
+    lists: list[str] = []
     # False when a team's own adapters have no stage file: they take `prompt` or `messages`, but no `case`.
     takes_cases: bool = True
     uses_vllm: bool = False

@@ -75,6 +75,9 @@ class Options(BaseModel):
     on_cut: Literal["report", "fail"] | None = Field(
         default=None, description="For a value that the schema cuts short. `report` lists it in `result.cut`."
     )
+    confidence: bool | None = Field(
+        default=None, description="Report how sure the model was of each value of its JSON."
+    )
     reasoning_effort: Effort | None = Field(
         default=None, description="How long a reasoning model may think first: a name, or a number of tokens."
     )
@@ -128,6 +131,9 @@ class JobRequest(Options):
     )
     choices: list[Choice] | None = Field(
         default=None, min_length=1, max_length=limits.CHOICES, description="Labels, of which `result.text` will be one."
+    )
+    choose: Literal["greedy", "likeliest"] | None = Field(
+        default=None, description="`likeliest` scores each whole label, and reports `probabilities`."
     )
     stop: list[StopString] = Field(
         default=[], max_length=limits.STOP_STRINGS, description="The output ends before the first of these."

@@ -22,7 +22,7 @@ _STATUSES = {
         *("idempotency_conflict", "not_ended", "nothing_to_resume", "nothing_to_replay", "ledger_broken", "cancelled"),
         *("release_exists", "release_not_ready", "release_in_use", "pieces_missing"),
     ],
-    410: ["text_gone", "release_gone"],
+    410: ["text_gone", "release_gone", "list_gone"],
     413: ["body_too_large", "media_too_large"],
     429: ["queue_full", "too_many_waiting"],
     500: ["internal_error", "generation_failed", "out_of_memory", "worker_lost", "setup", "text_altered"],

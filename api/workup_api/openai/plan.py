@@ -4,6 +4,7 @@ import secrets
 from typing import Any
 
 from workup.errors import WorkupError
+from workup.schemas import marks
 from workup.types import BASE, JobRequest, Medium, Pin, limits, media_in
 from workup_api.http import validation
 from workup_api.openai import constraints, parameters
@@ -69,6 +70,11 @@ def chat(asked: ChatRequest) -> list[JobRequest]:
                 "`auto` needs a chat template with tools, and this model's has none: give required, none or a name"
             )
             validation.refuse("tool_choice", because=because, code="unsupported_parameter")
+        for function in functions if schema is None else ():
+            if marks.any_in(function.parameters or {}):
+                validation.refuse(
+                    "tools", function.name, because="x-quote and x-list need this function as tool_choice"
+                )
         constraints.check_functions([function for function in functions if function.strict])
         schema = None if schema is None else constraints.for_calls(functions, or_answer=schema)
     logprobs = asked.top_logprobs if asked.logprobs else None

@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 
 from workup.errors import WorkupError
 from workup.schemas.checker import Checker
-from workup.types import Result, TokenLogprob, hash_text
+from workup.types import Quote, Result, TokenLogprob, hash_text
 from workup_api.openai import calls, constraints, plan, scores
 from workup_api.openai.parameters import ChatRequest, CompletionRequest, ToolCall
 
@@ -30,6 +30,7 @@ class Choice(BaseModel):
     job_id: str
     finish_reason: Literal["stop", "length", "tool_calls"]
     cut: list[str] | None = Field(description="As in a job's result: the values that the schema ended early.")
+    quotes: list[Quote] | None = Field(default=None, exclude_if=lambda value: value is None)
 
 
 class TextChoice(Choice):
@@ -93,6 +94,7 @@ class TextWriter:
             job_id=job_id,
             finish_reason=_finish_reason(result),
             cut=result.cut,
+            quotes=result.quotes,
             text=echo + result.text + self.asked.suffix,
             logprobs=None if result.logprobs is None else scores.in_columns(result, echo),
         )
@@ -139,6 +141,7 @@ class ChatWriter:
             job_id=job_id,
             finish_reason="tool_calls" if made and result.finish_reason == "stop" else _finish_reason(result),
             cut=result.cut,
+            quotes=result.quotes,
             message=AssistantMessage(
                 content=(text or None) if made else text,
                 tool_calls=made or None,

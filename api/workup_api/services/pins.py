@@ -10,7 +10,7 @@ from workup.types import Manifest, Pin
 from workup_api.services.fleet import Fleet
 
 _DESCRIBED = 64
-_OF_THE_STAGE_FILE = ("stages", "chain", "chains", "takes_cases", "example")
+_OF_THE_STAGE_FILE = ("stages", "chain", "chains", "lists", "takes_cases", "example")
 
 
 class Pins:

@@ -7,10 +7,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from workup.errors import JobError
 from workup.schemas import grammar
-from workup.stages import no_adapter_message
+from workup.schemas.grounds import Grounds
+from workup.schemas.marks import LIST
+from workup.schemas.phrases import Phrases
+from workup.stages import Lineup, no_adapter_message
 from workup.types import EngineInfo, Generation, Result, check_kinds, limits
 from workup_worker.engine.decode.drafts import Rates
 from workup_worker.engine.decode.vocabulary import Vocabulary
+from workup_worker.engine.ranking import Ranking
 from workup_worker.engine.scheduler import Scheduler
 from workup_worker.engine.sequence import Prompt, Sequence
 from workup_worker.engine.types import Runner, Sources
@@ -49,11 +53,16 @@ class Preparer:
         self.drafts = drafts
         self._cache_tokens = cache_tokens
         self._defaults = defaults
+        # The stage file's, by hash.
+        self._lists: dict[str, Phrases] = {}
         self._rates = {stage: Rates() for stage in info.fingerprints}
 
     def for_stages(self, info: EngineInfo, renderer: Renderer) -> Preparer:
         """For other stages on the same model."""
         return Preparer(info, renderer, self.vocabulary, self._defaults, self.drafts, self._cache_tokens)
+
+    def take_lists(self, lineup: Lineup) -> None:
+        self._lists = dict(lineup.compiled_lists.values())
 
     def prepare(self, generation: Generation) -> Sequence:
         """Renders, tokenises and compiles the grammar. Raises JobError."""
@@ -74,17 +83,30 @@ class Preparer:
         if generation.reasoning_tokens and limit != generation.max_new_tokens:
             # What the context leaves is shared as a caller's own limit is.
             unset["reasoning_tokens"] = min(generation.reasoning_tokens, limit // 2)
-        drafts = self.drafts and limit > 1
-        return Sequence(
+        drafts = self.drafts and limit > 1 and not generation.choose
+        return (Ranking if generation.choose else Sequence)(
             generation.model_copy(update=unset),
             prompt,
             self.vocabulary,
             limit=limit,
             adapter=generation.stage if generation.stage in self.info.adapters else None,
             grammar=rules if generation.constrain and not self.info.compat else None,
+            grounds=self._grounds(generation, rules),
             rates=self._rates[generation.stage] if drafts else None,
             cache_tokens=self._cache_tokens,
         )
+
+    def _grounds(self, generation: Generation, rules: grammar.Grammar | None) -> Grounds | None:
+        if not (rules and rules.marked) or (generation.sources is None and generation.lists is None):
+            return None
+        names = {mark.value for mark in rules.marked.all if mark.keyword == LIST}
+        try:
+            lists = {name: self._lists[(generation.lists or {})[name]] for name in names}
+        except KeyError:
+            raise JobError(
+                "list_gone", "A list that the job was held to has changed, or left the stage file."
+            ) from None
+        return Grounds(rules.marked, generation.sources or [], lists)
 
     def _spelt(self, tokens: list[int]) -> Prompt:
         if not 0 <= min(tokens) <= max(tokens) < self.vocabulary.size:

@@ -185,11 +185,15 @@ class Scheduler:
 
     def _score(self, sequence: Sequence, chunk: Chunk) -> Update:
         self._running[sequence] = chunk.end
+        wanted = min(len(chunk.tokens), max(0, chunk.end + 1 + sequence.unscored - len(sequence.tokens)))
         try:
-            logits = self._runner.forward([replace(chunk, wanted=len(chunk.tokens))])
-            return sequence.score(chunk.start, logits.numpy(force=True))
+            logits = self._runner.forward([replace(chunk, wanted=wanted)])
+            update = sequence.score(chunk.end - wanted, logits.numpy(force=True))
         except Exception as error:
             return Update(sequence, failure=blame_job(error))
+        if sequence.starts_again():
+            self._close(sequence)
+        return update
 
     def _run(self, plan: dict[Sequence, Chunk]) -> list[Update]:
         self.steps += 1

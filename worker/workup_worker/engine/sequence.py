@@ -8,9 +8,11 @@ import numpy as np
 
 from workup.errors import JobError
 from workup.schemas.grammar import Grammar
+from workup.schemas.grounds import Grounds
 from workup.types import Generation, PromptToken, Result, TokenLogprob, hash_structure, hash_text
 from workup_worker.engine.decode import logprobs
-from workup_worker.engine.decode.answer import cut_short, judge
+from workup_worker.engine.decode.answer import cut_short, judge, quotes_in
+from workup_worker.engine.decode.confidence import Confidence
 from workup_worker.engine.decode.constraint import make_matcher
 from workup_worker.engine.decode.cuts import Cuts
 from workup_worker.engine.decode.drafts import Drafter, Rates
@@ -81,6 +83,7 @@ class Sequence:
         limit: int,
         adapter: str | None = None,
         grammar: Grammar | None = None,
+        grounds: Grounds | None = None,
         rates: Rates | None = None,
         cache_tokens: int | None = None,
     ) -> None:
@@ -97,7 +100,9 @@ class Sequence:
         self.capacity = min(self.prompt_tokens + limit, cache_tokens or self.prompt_tokens + limit)
 
         self._vocabulary = vocabulary
-        self.sampler = Sampler(generation, vocabulary, prompt.spelt, grammar)
+        self.sampler = Sampler(generation, vocabulary, prompt.spelt, grammar, grounds)
+        self._grounds = grounds
+        self._confidence = Confidence(vocabulary) if generation.confidence and grammar else None
         self._thought, self._calls = self.sampler.thought, self.sampler.calls
         self._scanner = JsonScanner(generation.json_schema is not None) if generation.format == "json" else None
         continues = generation.is_raw or generation.continue_final_message
@@ -126,7 +131,7 @@ class Sequence:
 
     @property
     def unscored(self) -> int:
-        """How many of the prompt's last tokens still lack the log-probabilities that were asked for."""
+        """How many of its last tokens still lack the log-probabilities that were asked for."""
         return 0 if self._echo is None else self.prompt_tokens - len(self._echo)
 
     def draft(self, most: int, least_chance: float) -> list[tuple[int, float]]:
@@ -155,8 +160,12 @@ class Sequence:
                 break
         return Update(self, self._text.take(), reasoning=self._take_reasoning())
 
+    def starts_again(self) -> bool:
+        """True once each time that it has put other tokens after its prompt."""
+        return False
+
     def score(self, start: int, logits: np.ndarray) -> Update:
-        """Takes the logits after each of the prompt's tokens from `start` on."""
+        """Takes the logits after each of its tokens from `start` on."""
         assert self._echo is not None
         for at in range(len(self._echo), start + len(logits) + 1):
             self._echo.append(PromptToken(**dict(self._scored(self.tokens[at], logits[at - start - 1]))))
@@ -204,6 +213,8 @@ class Sequence:
             # Whoever scores a prompt tells its tokens from the written ones by their number, so EOS counts there.
             if self._logprobs is not None and (self._echo is not None or not ends):
                 self._logprobs.append(self._scored(token, logits))
+            if self._confidence and self.sampler.constraint:
+                self._confidence.look(logits, self.sampler.constraint.allowed(), token)
             if watcher := self._cuts or (self._calls if self.sampler.held_by else None):
                 watcher.look(self.sampler.penalties.apply(logits[: self._vocabulary.size]), token)
         if ends:
@@ -234,6 +245,8 @@ class Sequence:
         if cut and self.generation.on_cut == "fail":
             raise cut_short(text, cut, self.generation)
         result = Result(text=text, json=parsed, finish_reason=reason, cut=cut, **counts, **reported)
+        result.quotes = quotes_in(self.generation, self._grounds, text, parsed) if self._grounds else None
+        result.confidence = self._confidence.of(parsed) if self._confidence else None
         if (thought := self._thought) and self._reasoning:
             result.reasoning_content, result.reasoning_tokens = self._reasoning, thought.tokens
             result.reasoning_cut = thought.cut or self.sampler.thinks

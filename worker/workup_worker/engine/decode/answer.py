@@ -5,7 +5,9 @@ from contextlib import suppress
 from typing import Any
 
 from workup.schemas.checker import Checker
-from workup.types import FinishReason, Generation, NotJson, OutputError, hash_text, limits, strict_json
+from workup.schemas.grounds import Grounds, Ungrounded
+from workup.schemas.parts import pointer
+from workup.types import FinishReason, Generation, NotJson, OutputError, Quote, hash_text, limits, strict_json
 from workup_worker.engine.decode.scanner import JsonScanner
 
 # The text, its JSON if it has any, and why it ended.
@@ -53,16 +55,29 @@ def judge(generation: Generation, text: str, scanner: JsonScanner | None, out_of
     return text, parsed, "stop"
 
 
+def quotes_in(generation: Generation, grounds: Grounds, text: str, parsed: Any) -> list[Quote] | None:
+    """Checks the marked strings, whether or not a grammar held them."""
+    try:
+        quotes = grounds.quotes(parsed)
+    except Ungrounded as error:
+        message = f"The output breaks {error.mark.keyword} at {_shown([pointer(*error.path)], generation)}."
+        raise OutputError("schema_violation", message, hash_text(text)) from None
+    return None if generation.sources is None else quotes
+
+
 def cut_short(text: str, pointers: list[str], generation: Generation) -> OutputError:
+    message = f"The schema ended {_shown(pointers, generation)} while the model would have gone on. Raise its limit."
+    return OutputError("value_cut", message, hash_text(text))
+
+
+def _shown(pointers: list[str], generation: Generation) -> str:
     """A key that the model chose is its text, so only the schema's own names are shown."""
     schema = generation.json_schema or ""
 
     def shown(step: str) -> str:
         return step if not step or (len(step) < 4 and step.isdigit()) or f"{json.dumps(step)}:" in schema else "*"
 
-    places = dict.fromkeys("/".join(map(shown, pointer.split("/"))) or "the whole value" for pointer in pointers[:8])
-    message = f"The schema ended {', '.join(places)} while the model would have gone on. Raise its limit."
-    return OutputError("value_cut", message, hash_text(text))
+    return ", ".join(dict.fromkeys("/".join(map(shown, each.split("/"))) or "the whole value" for each in pointers[:8]))
 
 
 def _close(scanner: JsonScanner, checker: Checker) -> Answer | None:

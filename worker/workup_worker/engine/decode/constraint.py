@@ -5,6 +5,8 @@ from llguidance import LLMatcher
 
 from workup.errors import JobError
 from workup.schemas.grammar import PARSER_LIMITS, Grammar
+from workup.schemas.grounds import Grounds
+from workup_worker.engine.decode.grounding import Grounding
 from workup_worker.engine.decode.vocabulary import Vocabulary
 
 # By default llguidance also dictates how forced text is cut into tokens, which pushes a model off its course.
@@ -16,7 +18,8 @@ def make_matcher(vocabulary: Vocabulary, rules: str) -> LLMatcher:
 
 
 class Constraint:
-    def __init__(self, vocabulary: Vocabulary, grammar: Grammar) -> None:
+    def __init__(self, vocabulary: Vocabulary, grammar: Grammar, grounds: Grounds | None = None) -> None:
+        self.grounding = Grounding(vocabulary, grounds) if grounds else None
         self._vocabulary, self._grammar = vocabulary, grammar
         self.matcher = make_matcher(vocabulary, OWN_BOUNDARIES + grammar.rules)
         self.tokens: list[int] = []
@@ -27,13 +30,23 @@ class Constraint:
     def allowed(self) -> np.ndarray:
         """A byte for each token, which is 0 if the grammar forbids it."""
         allowed = np.frombuffer(self.matcher.compute_logit_bias(), np.uint8)
-        return self.allowed() if self.recover() else allowed
+        if self.recover():
+            return self.allowed()
+        return self.grounding.narrow(self.grounding.state, allowed) if self.grounding else allowed
+
+    def allows(self, token: int) -> bool:
+        """Far cheaper than a mask."""
+        if not self.matcher.validate_tokens([token]):
+            return False
+        return self.grounding is None or self.grounding.after(self.grounding.state, token) is not None
 
     def accept(self, token: int) -> None:
         if not self.matcher.consume_token(token) and self.recover():
             self.accept(token)
-        else:
-            self.tokens.append(token)
+            return
+        self.tokens.append(token)
+        if self.grounding:
+            self.grounding.accept(token)
 
     def recover(self) -> bool:
         """Whether the matcher had failed, and was made again. Raises JobError if no grammar is left to try.

@@ -11,15 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from workup.schemas.parts import pointer
+from workup.schemas.parts import Path, holds, pointer
 from workup_worker.engine.decode.constraint import OWN_BOUNDARIES, Constraint, make_matcher
 from workup_worker.engine.decode.scanner import JsonScanner
 from workup_worker.engine.decode.vocabulary import Vocabulary
 
 _STRUCTURE = re.compile(rb'"(?:\\.|[^"\\])*+"?|[][{},:]')
 _IN_NUMBER = b"0123456789."
-
-Path = tuple[str | int, ...]
 
 
 class Cuts:
@@ -41,6 +39,8 @@ class Cuts:
     def examine(self, best_of: Callable[[np.ndarray | None], int], picked: int) -> None:
         """As `look`. `best_of` gives the model's best token among those of a mask, or among all."""
         best, size = best_of(None), self._vocabulary.size
+        if best != picked and (grounding := self._constraint.grounding) and grounding.is_cut(best):
+            self._found[grounding.state.cursor.path] = None
         if best == picked or self._allows([best]):
             return
         self._blame(best, numbers_only=True)
@@ -54,7 +54,7 @@ class Cuts:
 
     def pointers(self, value: Any) -> list[str]:
         """Of the cut values that the output holds."""
-        return [pointer(*path) for path in self._found if _holds(value, path)]
+        return [pointer(*path) for path in self._found if holds(value, path)]
 
     def _allows(self, tokens: list[int]) -> bool:
         return self._constraint.matcher.validate_tokens(tokens) == len(tokens)
@@ -101,12 +101,3 @@ def _path(text: bytearray) -> Path:
         elif isinstance(path[-1], int):
             path[-1] += 1
     return tuple(path)
-
-
-def _holds(value: Any, path: Path) -> bool:
-    try:
-        for step in path:
-            value = value[step]
-    except (LookupError, TypeError):
-        return False
-    return True

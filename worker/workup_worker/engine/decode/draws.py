@@ -12,6 +12,7 @@ from llguidance import LLExecutor
 from llguidance import numpy as masking
 
 from workup.errors import JobError
+from workup_worker.engine.decode.grounding import Grounding
 from workup_worker.engine.decode.sampler import Pick, Sampler, not_finite
 from workup_worker.engine.types import Chunk
 
@@ -39,7 +40,7 @@ class Draws:
         self.size = vocabulary.size
         # A bit for each token that may be picked.
         self.masks = np.full((sum(chunk.wanted for chunk in chunks), -(-len(vocabulary.pieces) // 32)), -1, np.int32)
-        # The rows whose logits the host needs too: for their log-probabilities, or to see whether a value was cut.
+        # The rows whose logits the host needs too: for their probabilities, or to see whether a value was cut.
         self.reported: list[int] = []
         firsts = [self._add_rules(chunk, sampler) for chunk, sampler in asking]
         self._add_grammars(asking, firsts)
@@ -68,7 +69,7 @@ class Draws:
     def _add_rules(self, chunk: Chunk, sampler: Sampler) -> int:
         penalties, first, drawn = sampler.penalties, len(self._rules), sampler.generation.do_sample
         self._rows[chunk.sequence] = rows = range(first, first + chunk.wanted)
-        if sampler.generation.logprobs is not None:
+        if sampler.generation.logprobs is not None or sampler.generation.confidence:
             self.reported += rows
         for ahead, guess in enumerate([None, *chunk.draft]):
             position, seen, bias = sampler.position + ahead, -1, -1
@@ -114,7 +115,26 @@ class Draws:
                 while constraint.recover():
                     masking.fill_next_token_bitmask(constraint.matcher, self.masks, row)
                     self._rows[chunk.sequence] = range(row, row + 1)
+                if constraint.grounding:
+                    self._narrow(chunk, constraint.grounding, row)
             except JobError as error:
                 self._rows[chunk.sequence] = error
             for token in chunk.sampler.beside_grammar if chunk.sampler else ():
                 self._allow(row, token)
+
+    def _narrow(self, chunk: Chunk, grounding: Grounding, first: int) -> None:
+        """The rows end where a guess is barred, or leads nowhere: a step of its own then meets that."""
+        rows, state = self._rows[chunk.sequence], grounding.state
+        for row, guess in zip(rows if isinstance(rows, range) else (), [*chunk.draft, None], strict=False):
+            bits = self.masks[row].view(np.uint8)
+            try:
+                allowed = grounding.narrow(state, np.unpackbits(bits, bitorder="little"))
+            except JobError:
+                if row == first:
+                    raise
+                self._rows[chunk.sequence] = range(first, row)
+                return
+            bits[:] = np.packbits(allowed, bitorder="little")
+            if guess is None or (later := grounding.after(state, guess)) is None:
+                return
+            state = later

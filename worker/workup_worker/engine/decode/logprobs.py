@@ -7,12 +7,16 @@ from workup_worker.engine.decode.sampler import not_finite, ranked, top
 from workup_worker.engine.decode.vocabulary import Vocabulary
 
 
-def scored(vocabulary: Vocabulary, token: int, logits: np.ndarray, alternatives: int) -> TokenLogprob:
+def of_row(vocabulary: Vocabulary, logits: np.ndarray) -> np.ndarray:
     shifted = logits[: vocabulary.size].astype(np.float64)
     if not np.isfinite(highest := shifted.max()):
         raise not_finite()
     shifted -= highest
-    logprobs = np.maximum(shifted - np.log(np.exp(shifted).sum()), -9999)
+    return np.asarray(np.maximum(shifted - np.log(np.exp(shifted).sum()), -9999))
+
+
+def scored(vocabulary: Vocabulary, token: int, logits: np.ndarray, alternatives: int) -> TokenLogprob:
+    logprobs = of_row(vocabulary, logits)
 
     def entry(each: int) -> Logprob:
         return Logprob(**unscored(vocabulary, each).model_dump(include={"token", "bytes"}), logprob=logprobs[each])

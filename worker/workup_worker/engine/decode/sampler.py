@@ -14,6 +14,7 @@ import numpy as np
 
 from workup.errors import JobError
 from workup.schemas.grammar import Grammar
+from workup.schemas.grounds import Grounds
 from workup.types import Generation
 from workup_worker.engine.decode.calls import Calls
 from workup_worker.engine.decode.constraint import Constraint
@@ -81,11 +82,16 @@ class Sampler:
     """`generation` has its `top_k` and `repetition_penalty` filled in. `choose` changes nothing; `accept` does."""
 
     def __init__(
-        self, generation: Generation, vocabulary: Vocabulary, prompt: list[int], grammar: Grammar | None
+        self,
+        generation: Generation,
+        vocabulary: Vocabulary,
+        prompt: list[int],
+        grammar: Grammar | None,
+        grounds: Grounds | None = None,
     ) -> None:
         self.generation = generation
         self.vocabulary = vocabulary
-        self.constraint = Constraint(vocabulary, grammar) if grammar else None
+        self.constraint = Constraint(vocabulary, grammar, grounds) if grammar else None
         budget, tools = generation.reasoning_tokens, generation.hold_calls and generation.tools
         self.thought = None if budget is None else Thought(vocabulary, prompt, budget)
         self.calls = Calls(vocabulary, tools) if tools and not grammar else None
@@ -129,10 +135,10 @@ class Sampler:
             scores = scores.copy()
             scores[self.vocabulary.eos] = -np.inf
         if constraint := self.held_by:
-            # The best token is nearly always allowed, and asking about one is far cheaper than a mask.
+            # The best token is nearly always allowed.
             if not self.generation.do_sample:
                 best = _best(scores)
-                if self.vocabulary.pieces[best] and constraint.matcher.validate_tokens([best]):
+                if self.vocabulary.pieces[best] and constraint.allows(best):
                     return Pick(best, logits)
             beside, free = self.beside_grammar, scores
             scores = np.where(constraint.allowed()[: len(scores)], scores, np.float32(-np.inf))

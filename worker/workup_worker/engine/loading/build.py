@@ -88,6 +88,7 @@ def load(settings: Settings, lineup: Lineup) -> Engine:
         package_versions={package: version(package) for package in _REPORTED},
     )
     engine = Engine(info, runner, renderer, vocabulary, sampling_defaults(decoding), settings.drafts)
+    engine.take_lists(lineup)
     engine.origin = Origin(sources, templates, tokenizer.eos_token, make_renderer)
     return engine
 

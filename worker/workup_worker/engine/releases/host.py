@@ -115,6 +115,7 @@ class Host:
             **of_renderer(renderer, self._engine.vocabulary),
         }
         preparer = self._engine.for_stages(own.model_copy(update=changes), renderer)
+        preparer.take_lists(lineup)
         return OpenRelease(lineup, preparer, adapters, self.residents, fetch)
 
 

@@ -1,0 +1,129 @@
+"""What a job may quote, the stage file's lists, and the schema in a template."""
+
+import pytest
+
+from workup.errors import JobError, SetupError
+from workup.stages import Context, Lineup, resolve
+from workup.stages.file import read_stage_file
+from workup.stages.lists import read_list
+from workup.types import JobRequest, Message
+
+QUOTE = {"type": "string", "x-quote": "words"}
+FILE = """
+chain = ["a"]
+lists = { icd = "icd.csv" }
+[stages.a]
+system = "Ours."
+template = "Ours too. {{ case }} Answer as {{ schema }}"
+confidence = true
+schema = '{"properties": {"said": {"x-quote": "words"}, "code": {"x-list": "icd"}}}'
+[stages.b]
+template = "{{ case }} {{ schema | join('/') }}"
+choices = ["yes", "no"]
+choose = "likeliest"
+"""
+ENTRIES = ["A00.0 Cholera, classical", "R50 Fièvre"]
+
+
+def lineup_of(folder, text=FILE):
+    (folder / "icd.csv").write_text('code,description\nA00.0,"Cholera, classical"\nR50,Fièvre\n')
+    (folder / "stages.toml").write_text(text)
+    return Lineup(**dict(read_stage_file(folder / "stages.toml")), on_base={"a", "b"})
+
+
+def sources(generation):
+    return [(source.name, source.turn, source.text) for source in generation.sources]
+
+
+def test_a_stage_quotes_the_case_and_inputs_and_stores_only_its_lists_hash(tmp_path):
+    turns = [Message(role="assistant", content="Fever?"), Message(role="user", content=" No. ")]
+    context = Context(turns, {"b": "A model's."}, {"a": "Pulse 80"})
+    generation = resolve(JobRequest(stage="a"), lineup_of(tmp_path), context, False)
+    assert sources(generation) == [("case", 1, " No. "), ("case", 0, "Fever?"), ("inputs.a", None, "Pulse 80")]
+    assert generation.confidence and list(generation.lists) == ["icd"] and "Cholera" not in generation.model_dump_json()
+    assert generation.messages[1].text.endswith(f"Answer as {generation.json_schema}")
+
+
+def test_a_prompt_quotes_only_the_users_text(tmp_path):
+    turns = [{"role": role, "content": role} for role in ("system", "user", "assistant", "user")]
+    for fields, found in (
+        ({"prompt": "a"}, [("prompt", None, "a")]),
+        ({"messages": turns}, [("messages", 1, "user"), ("messages", 3, "user")]),
+    ):
+        assert (
+            sources(resolve(JobRequest(stage="a", schema=QUOTE, **fields), lineup_of(tmp_path), Context(), False))
+            == found
+        )
+
+
+def test_a_stage_may_choose_the_likeliest_label_and_a_request_may_overrule_it(tmp_path):
+    usual, greedy = (
+        resolve(JobRequest(stage="b", confidence=True, **fields), lineup_of(tmp_path), Context("Ill?"), False)
+        for fields in ({}, {"choose": "greedy"})
+    )
+    assert (usual.choose, greedy.choose, usual.confidence, usual.messages[0].text) == (
+        "likeliest",
+        None,
+        None,
+        "Ill? yes/no",
+    )
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"choose": "likeliest"}, "needs `choices`"),
+        ({"choose": "likeliest", "choices": ["a"], "do_sample": True}, "rules out"),
+        ({"confidence": True, "response_format": "text"}, "needs an output in JSON"),
+        ({"confidence": True, "constrain": False}, "needs the grammar"),
+        ({"schema": {"x-list": "other"}}, "names 'other'"),
+    ],
+)
+def test_a_request_that_cannot_be_met_names_the_cause(tmp_path, fields, cause):
+    with pytest.raises(JobError, match=cause):
+        resolve(JobRequest(stage="a", prompt="hi", **fields), lineup_of(tmp_path), Context(), False)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("{ icd =", "{ other =", "stages.a.schema: x-list names 'icd'"),
+        ("icd.csv", "none.csv", "Cannot read"),
+        ('choices = ["yes", "no"]', "", "stages.b.choose"),
+        ('choose = "likeliest"', "confidence = true", "stages.b.confidence"),
+        ("{{ case }} {{ schema |", "{{ schema |", "uses no input"),
+    ],
+)
+def test_so_does_a_stage_file(tmp_path, old, new, cause):
+    with pytest.raises(SetupError, match=cause):
+        lineup_of(tmp_path, FILE.replace(old, new))
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "encoding"),
+    [
+        ("a.csv", "code;name\r\nA00.0;Cholera, classical\r\n;\r\nR50; Fièvre \r\nR50;Fièvre", "cp1252"),
+        ("a.CSV", 'sep=|\ncode|name|\nA00.0|"Cholera,\nclassical"|\nR50|Fie\u0300vre|\n', "utf-8-sig"),
+        ("a.tsv", "ICD10\tname\nA00.0\tCholera, classical\nR50\tFièvre\n", "utf-16"),
+        ("a.txt", "A00.0   Cholera, classical\n\nR50     Fièvre\n", "utf-8"),
+    ],
+)
+def test_a_list_reads_the_same_however_it_was_saved(tmp_path, name, text, encoding):
+    (tmp_path / name).write_bytes(text.encode(encoding))
+    assert read_list(tmp_path / name) == ENTRIES
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("a.csv", "A00.0,Cholera\n", "must begin with a header"),
+        ("a.csv", "code,name\n", "no entries"),
+        ("a.csv", "code,name\nA00.0,Cholera, classical\n", "row 2 has more cells"),
+        ("a.csv", 'code,name\nA00.0,"Cholera\n', "line 2"),
+        ("a.json", "[]", "a list is a .csv"),
+    ],
+)
+def test_a_list_that_would_be_misread_is_refused(tmp_path, name, text, cause):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(SetupError, match=cause):
+        read_list(tmp_path / name)

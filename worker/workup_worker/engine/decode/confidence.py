@@ -1,0 +1,52 @@
+"""How sure the model was of each value: the chance of that value's text, among what the grammar allowed."""
+
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from workup.schemas.parts import Path, holds, pointer
+from workup_worker.engine.decode.cursor import Cursor
+from workup_worker.engine.decode.vocabulary import Vocabulary
+
+# Tokens with less chance than this are not looked at, to see whether they would have written the same.
+_LEAST = 1e-4
+
+
+class Confidence:
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self._vocabulary, self._cursor = vocabulary, Cursor()
+        self._chances = defaultdict[Path, float](lambda: 1.0)
+        self._values: dict[Path, None] = {}
+        # The last byte was a digit of a number, which only the next token ends.
+        self._in_number = False
+
+    def look(self, logits: np.ndarray, allowed: np.ndarray, picked: int) -> None:
+        """Tokens that differ only in spacing, or in what follows the value, count as one."""
+        tokens = np.flatnonzero(allowed[: self._vocabulary.size])
+        scores = logits[tokens].astype(np.float64)
+        chances = np.exp(scores - scores.max())
+        chances /= chances.sum()
+        written, cursor = self._written(picked)
+        likely = (chances >= _LEAST) | (tokens == picked)
+        rivals = [self._written(token)[0] for token in tokens[likely].tolist()] if written else []
+        for path, text in written.items():
+            self._chances[path] *= float(chances[likely][[each.get(path, b"") == text for each in rivals]].sum())
+        self._cursor = cursor
+        self._values |= dict.fromkeys(path for path, text in written.items() if text)
+        self._in_number = cursor.string is None and self._vocabulary.pieces[picked][-1:].isdigit()
+
+    def of(self, value: Any) -> dict[str, float]:
+        return {pointer(*path): round(self._chances[path], 4) for path in self._values if holds(value, path)}
+
+    def _written(self, token: int) -> tuple[dict[Path, bytes], Cursor]:
+        """What the token adds to each value."""
+        cursor = self._cursor
+        # To write a space, or to end a number, is also a choice about the value.
+        decides = self._in_number or (self._vocabulary.pieces[token].isspace() and not cursor.at_key)
+        written = {cursor.path: b""} if decides else {}
+        for byte in self._vocabulary.pieces[token]:
+            if cursor.is_value(byte):
+                written[cursor.path] = written.get(cursor.path, b"") + bytes([byte])
+            cursor = cursor.after(byte)
+        return written, cursor

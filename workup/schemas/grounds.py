@@ -1,0 +1,51 @@
+"""What one job's marked strings are held to, and the check of an output against that."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from workup.schemas.marks import LIST, Mark, Marks
+from workup.schemas.parts import Path, pointer
+from workup.schemas.phrases import Phrases, Sentences, Words, spelt
+from workup.types import Quote, Source
+
+
+class Ungrounded(Exception):
+    """The string at this path is no quote, or is not on its list."""
+
+    def __init__(self, path: Path, mark: Mark) -> None:
+        super().__init__()
+        self.path, self.mark = path, mark
+
+
+class Grounds:
+    def __init__(self, marks: Marks, sources: list[Source], lists: Mapping[str, Phrases]) -> None:
+        """`lists` are by name."""
+        self.marks, self._sources = marks, sources
+        texts = [source.text for source in sources]
+        self.phrases: dict[Mark, Phrases] = {
+            mark: lists[mark.value]
+            if mark.keyword == LIST
+            else (Words if mark.value == "words" else Sentences)(texts, mark.least, mark.most)
+            for mark in marks.all
+        }
+
+    def quotes(self, value: Any) -> list[Quote]:
+        """Where each quote first stands in the sources. Raises `Ungrounded`."""
+        found = []
+        for path, text in _strings(value, ()):
+            if mark := self.marks.at(path)[0]:
+                if not self.phrases[mark].has(spelt(text)):
+                    raise Ungrounded(path, mark)
+                if span := self.phrases[mark].find(spelt(text)):
+                    source = self._sources[span.source]
+                    place = {"source": source.name, "turn": source.turn, "start": span.start, "end": span.end}
+                    found.append(Quote(path=pointer(*path), **place))
+        return found
+
+
+def _strings(value: Any, path: Path) -> Iterator[tuple[Path, str]]:
+    if isinstance(value, str):
+        yield path, value
+    elif isinstance(value, dict | list):
+        for step, member in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _strings(member, (*path, step))
