@@ -3,9 +3,11 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 from multiprocessing.pool import AsyncResult, ThreadPool
+from typing import TypeVar
 
 from workup.cli.batch.results import OutputRow
-from workup.cli.batch.rows import Row
+
+Row = TypeVar("Row")
 
 # Each row on the server is a waiting client, of which the API allows 128 by default.
 _MOST = 64

@@ -20,9 +20,9 @@ from workup.cli.batch.survey import Survey, survey_of
 from workup.client import Client
 from workup.errors import SetupError
 from workup.system import lock_on
-from workup.types import hash_file, hash_text
+from workup.types import INITIAL, hash_file, hash_text
 
-_START_AGAIN = "Give --overwrite to start again, or another --out."
+START_AGAIN = "Give --overwrite to start again, or another --out."
 
 
 @dataclass
@@ -36,13 +36,26 @@ class Task:
     survey: Survey
     done: int
 
+    def pin(self, release: str | None) -> None:
+        """Its rows run on this release from now on, after a resume too."""
+        if release != self.state.release:
+            self.state.release = release
+            self.journal.save(self.state)
+
     def run(self, client: Client, backlog: int) -> Iterator[OutputRow]:
         """Each new result, once it is safe on disk."""
 
         def run(row: Row) -> OutputRow:
+            release = self.state.release
             # A row whose file changed while it was on the server must not be given the old file's job.
-            key = f"batch-{self.state.run}-{row.index}" + (f"-{attachments.digest([row.files])}" if row.files else "")
-            return run_row(client, self.recipe, self.source.name, row, key)
+            parts = [self.state.run, str(row.index), row.files and attachments.digest([row.files]), release]
+            key = "-".join(["batch", *filter(None, parts)])
+            result = run_row(client, self.recipe, self.source.name, row, key, release)
+            if release is None and "release" in result:
+                # The server has got its first releases since this file began.
+                self.pin(INITIAL)
+                return result if result["release"] == self.state.release else run(row)
+            return result
 
         rows = read_rows(self.source, self.recipe, self.done)
         return self.journal.append(in_order(run, rows, backlog, attrgetter("media_bytes")))
@@ -51,20 +64,25 @@ class Task:
         """Joins the journal's rows with the input's own columns. They pass through `watched`, as ROUGE takes time."""
         self._check_unchanged()
         tally = rouge.RougeTally(self.recipe) if rouge.has_texts(self.journal, self.recipe) else None
-        ours = [*columns(self.recipe), *(rouge.COLUMNS if tally else ())]
+        ours = [*columns(self.recipe), *(rouge.COLUMNS if tally else ()), *self._release_column()]
         own = OwnColumns(self.survey.headings, ours, is_table(self.journal.output))
         long_cells = write_output(self.journal.output, ours, own.names, watched(self._joined(own, tally)))
         self.state.summary = summary = summarise(self.journal, self.recipe)
         summary.rouge, summary.renamed, summary.long_cells = tally.means() if tally else None, own.renamed, long_cells
-        summary.remarks = list(self.survey.remarks.values())
+        summary.remarks, summary.release = list(self.survey.remarks.values()), self.state.release
         if self.recipe.attach_column:
             self.state.attached_sha256 = attachments.digest(result["attached"] for result in self.journal)
         self.journal.finish(self.state)
 
+    def _release_column(self) -> OutputRow:
+        """It comes after ROUGE's columns, so that none of those moves."""
+        return {"release": self.state.release} if self.state.release else {}
+
     def _joined(self, own: OwnColumns, tally: rouge.RougeTally | None) -> Iterator[OutputRow]:
         blank = dict.fromkeys(columns(self.recipe))
         for result, record in zip(self.journal, records_of(self.source, self.recipe), strict=False):
-            yield blank | (tally.add(result) if tally else result) | own.of(record)
+            result.pop("release", None)
+            yield blank | (tally.add(result) if tally else result) | self._release_column() | own.of(record)
         self._check_unchanged()
 
     def _check_unchanged(self) -> None:
@@ -94,15 +112,15 @@ def prepare(source: Path, output: Path, recipe: Recipe, overwrite: bool) -> Task
     if state and (state.input_sha256, state.recipe_sha256) != (now.input_sha256, now.recipe_sha256):
         if begun:
             changed = "other options" if state.input_sha256 == now.input_sha256 else f"another {source.name}"
-            raise SetupError(f"{output} has rows from {changed}. {_START_AGAIN}")
+            raise SetupError(f"{output} has rows from {changed}. {START_AGAIN}")
         state = None
     if state and state.summary and begun:
         if recipe.attach_column and state.attached_sha256 != attachments.digest(files_of(source, recipe)):
-            raise SetupError(f"{output} has rows from other attached files. {_START_AGAIN}")
+            raise SetupError(f"{output} has rows from other attached files. {START_AGAIN}")
         kept.finish(state)
         return state
     survey = survey_of(source, recipe)
-    check_room(output, survey.rows, len([*survey.headings, *columns(recipe), *rouge.COLUMNS]))
+    check_room(output, survey.rows, len([*survey.headings, *columns(recipe), *rouge.COLUMNS, "release"]))
     if state is None or state.summary:
         kept.begin(state := now)
     done = kept.recover()
@@ -111,10 +129,10 @@ def prepare(source: Path, output: Path, recipe: Recipe, overwrite: bool) -> Task
 
 
 def _check_same_reading(source: Path, recipe: Recipe, kept: Journal) -> None:
-    """Another release may have sent a row with its answer, or taken its output for another label."""
+    """Another version may have sent a row with its answer, or taken its output for another label."""
     for result, row in zip(kept, read_rows(source, recipe, to_send=False), strict=False):
         if result["job_id"] and result.get("attached") != row.files:
-            raise SetupError(f"A file of {source}, line {row.line}, has changed or gone since it ran. {_START_AGAIN}")
+            raise SetupError(f"A file of {source}, line {row.line}, has changed or gone since it ran. {START_AGAIN}")
         text = result.get("output_text")
         relabelled = recipe.labels and text is not None and to_label(text, recipe.labels) != result["model_output"]
         if result["line"] != row.line or (result["job_id"] and result["prompt"] != row.prompt) or relabelled:

@@ -26,6 +26,10 @@ class State(BaseModel):
     input_sha256: str
     recipe_sha256: str
     run: str = Field(default_factory=lambda: uuid.uuid4().hex)
+    # The release that its rows run on. None on a server that has none.
+    release: str | None = None
+    # For a comparison of past work-ups: their ids, so that newer ones do not take their places.
+    past: list[str] = []
     # Set once the output file is in place.
     summary: Summary | None = None
     # Then too: of the files that its rows named.
@@ -50,6 +54,9 @@ class Journal:
         """The old rows go before the new state comes, so that no kill can leave the two together."""
         self.output.unlink(missing_ok=True)
         self._rows.unlink(missing_ok=True)
+        self.save(state)
+
+    def save(self, state: State) -> None:
         write_private(self._state, state.model_dump_json())
 
     def recover(self) -> int:
@@ -78,5 +85,5 @@ class Journal:
             yield from map(json.loads, file)
 
     def finish(self, state: State) -> None:
-        write_private(self._state, state.model_dump_json())
+        self.save(state)
         self._rows.unlink(missing_ok=True)

@@ -14,11 +14,8 @@ def outputs_for(given: Path, out: Path, prefix: str, form: str | None, most: int
     """Each input file, in the order of their names, with its output file."""
     if given.is_dir():
         sources = _sources_in(given, prefix, form)[:most]
-    elif not given.is_file():
-        raise SetupError(f"There is no file or folder {given}.")
-    elif given.suffix.lower() not in SUFFIXES:
-        raise SetupError(f"{given} must end in one of {', '.join(SUFFIXES)}. {_SAVE_AS}")
     else:
+        check_source(given)
         sources = [given]
     if "/" in prefix:
         raise SetupError("--prefix cannot hold a /. Name the folder with --out.")
@@ -26,6 +23,13 @@ def outputs_for(given: Path, out: Path, prefix: str, form: str | None, most: int
     if len({path.resolve() for path in [*outputs, *outputs.values()]}) < 2 * len(outputs):
         raise SetupError("An output would have the name of an input or of another output. Change --out or --format.")
     return outputs
+
+
+def check_source(given: Path) -> None:
+    if not given.is_file():
+        raise SetupError(f"There is no file or folder {given}.")
+    if given.suffix.lower() not in SUFFIXES:
+        raise SetupError(f"{given} must end in one of {', '.join(SUFFIXES)}. {_SAVE_AS}")
 
 
 def _sources_in(folder: Path, prefix: str, form: str | None) -> list[Path]:

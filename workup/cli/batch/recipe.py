@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from workup.types import BASE, Group, JobRequest, limits
+from workup.types import BASE, Group, JobRequest, ReleaseName, limits
 from workup.types.requests import Choice
 
 # The batch script's, for rows that hold a prompt. A work-up is greedy, within its stages' own limits.
@@ -29,7 +29,10 @@ class Recipe(BaseModel):
     sheet: str | None = None
     max_rows: int | None = Field(None, ge=1)
 
+    # None is the server's default when a file begins, which the file's `State` keeps.
+    release: ReleaseName | None = None
     workup: bool = False
+    chain: str | None = Field(None, min_length=1)
     stages: list[str] | None = Field(None, min_length=1)
     stage: str = BASE
     template: bool = True
@@ -55,10 +58,10 @@ class Recipe(BaseModel):
     def _consistent(self) -> Self:
         misplaced = [name for name in _FOR_PROMPTS if getattr(self, name) != Recipe.model_fields[name].default]
         named = "".join(misplaced[:1]).strip("_").replace("_", "-").replace("template", "no-template")
-        labels = self.labels or []
+        labels, cases = self.labels or [], "--chain" if self.chain else "--workup"
         wants_json = self.schema_ is not None or self.response_format == "json"
         conflicts = {
-            f"--{named} is for prompts. With --workup, the stage file decides": self.workup and misplaced,
+            f"--{named} is for prompts. With {cases}, the stage file decides": self.workup and misplaced,
             "--stages goes with --workup. For prompts, give --stage": self.stages and not self.workup,
             "--attach-root needs --attach-column": self.attach_root and not self.attach_column,
             "--attach-root names no folder": self.attach_root and not self.attach_root.is_dir(),
@@ -81,7 +84,7 @@ class Recipe(BaseModel):
         """What every row's request has in common."""
         shared = self.model_dump(include=_IN_EVERY_REQUEST, exclude_none=True)
         if self.workup:
-            fields = {**shared, "stages": self.stages}
+            fields = {**shared, "stages": self.stages, **self.model_dump(include={"chain"}, exclude_none=True)}
         else:
             form = {"response_format": self._format(), "schema": self.schema_}
             choices = self.labels if self.constrain else None

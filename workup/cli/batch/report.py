@@ -20,6 +20,8 @@ _DOUBTS = {
 
 def describe(output: Path, summary: Summary) -> str:
     lines = [f"{output}: {counted(summary.rows, 'row')}, {summary.failed:,} failed."]
+    if summary.release:
+        lines.append(f"They ran on the release {summary.release}.")
     if summary.cut_short:
         lines.append(f"{counted(summary.cut_short, 'row')} ran out of tokens. See the column finish_reason.")
     if summary.cut:

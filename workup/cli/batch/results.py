@@ -1,19 +1,20 @@
 """Runs one row, and gives it as the output has it. Under the same key, a second run finds the jobs of the first."""
 
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from workup.cli.batch.labels import to_label
 from workup.cli.batch.recipe import Recipe
 from workup.cli.batch.rows import Row
 from workup.client import Client
 from workup.errors import WorkupError
-from workup.types import Failure, Job, Workup
+from workup.types import Failure, Job, JobRequest, Workup, WorkupRequest
 
 OutputRow = dict[str, Any]
+Request = TypeVar("Request", bound=JobRequest | WorkupRequest)
 
 _HASHES = ("input_sha256", "output_sha256", "request_sha256", "engine_sha256")
 # Any other refusal would meet every row, or may pass, so it stops the batch and leaves the row undone.
-_ROW_REFUSALS = {"invalid_request", "body_too_large", "invalid_media", "unsupported_media", "media_too_large"}
+ROW_REFUSALS = {"invalid_request", "body_too_large", "invalid_media", "unsupported_media", "media_too_large"}
 
 
 def columns(recipe: Recipe) -> list[str]:
@@ -25,23 +26,34 @@ def columns(recipe: Recipe) -> list[str]:
     return [*names, "job_id", *_HASHES, "cut", *(["attached"] if recipe.attach_column else [])]
 
 
-def run_row(client: Client, recipe: Recipe, source: str, row: Row, key: str) -> OutputRow:
+def run_row(client: Client, recipe: Recipe, source: str, row: Row, key: str, release: str | None) -> OutputRow:
+    """Beside the `columns`, it has the `release` that it ran on, if it ran on one."""
     found = {"source_file": source, "prompt": row.prompt, "ground_truth_response": row.answer, "line": row.line}
     found["attached"] = row.files
+    ran_on = None
     try:
         if row.problem or not row.request:
             raise WorkupError("invalid_request", str(row.problem))
-        ended = client.wait(client.submit(row.request, idempotency_key=key))
-        found |= _of_workup(ended, recipe) if isinstance(ended, Workup) else _of_job(ended, recipe)
-        found["label_order"] = row.order
+        ended = client.wait(client.submit(on_release(row.request, release), idempotency_key=key))
+        found |= result_of(ended, recipe)
+        found["label_order"], ran_on = row.order, ended.release
         if row.control and not found["error"]:
-            other = _of_job(client.wait(client.submit(row.control, idempotency_key=f"{key}-other")), recipe)
+            control = client.wait(client.submit(on_release(row.control, release), idempotency_key=f"{key}-other"))
+            other, ran_on = _of_job(control, recipe), control.release
             found |= {"other_order_output": other.get("model_output"), "other_order_job_id": other["job_id"]}
     except WorkupError as error:
-        if error.code not in _ROW_REFUSALS:
+        if error.code not in ROW_REFUSALS:
             raise
         found["error"] = f"bad_row: {error.message}"
-    return {name: found.get(name) for name in columns(recipe)}
+    return {name: found.get(name) for name in columns(recipe)} | ({"release": ran_on} if ran_on else {})
+
+
+def on_release(request: Request, release: str | None) -> Request:
+    return cast(Request, request.model_copy(update={"release": release})) if release else request
+
+
+def result_of(ended: Job | Workup, recipe: Recipe) -> OutputRow:
+    return _of_workup(ended, recipe) if isinstance(ended, Workup) else _of_job(ended, recipe)
 
 
 def _of_job(job: Job, recipe: Recipe) -> OutputRow:

@@ -1,15 +1,14 @@
 """Takes a batch's files to their end, and reports on each. A bad file is reported, and the others still run."""
 
-import sys
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tqdm import tqdm
-
+from workup.cli.batch import releases
 from workup.cli.batch.backlog import backlog_for
-from workup.cli.batch.files import Task, prepare
+from workup.cli.batch.files import START_AGAIN, Task, prepare
+from workup.cli.batch.progress import tell_above, with_bar
 from workup.cli.batch.reader import is_workbook
 from workup.cli.batch.recipe import Recipe
 from workup.cli.batch.records import NoHeader
@@ -17,9 +16,10 @@ from workup.cli.batch.report import describe
 from workup.cli.batch.results import OutputRow
 from workup.cli.batch.summary import Summary
 from workup.cli.session import Session, connected
-from workup.cli.terminal import counted, inert, show, show_json, tell
+from workup.cli.terminal import counted, show, show_json, tell
 from workup.errors import SetupError, WorkupError
 from workup.system import load_settings
+from workup.types import INITIAL
 
 _OWN_SLOTS = 16
 
@@ -76,37 +76,42 @@ class Batch:
         return None
 
     def _run(self, session: Session, tasks: list[Task]) -> None:
-        self._check_stages(session)
+        self._pin(session, tasks)
         backlog = self.backlog or backlog_for(session.slots(), session.server.own)
-        # Rows come in bursts, so the rate is the whole run's. A log gets the bar only now and then.
-        pause = 0.1 if sys.stderr.isatty() else 10
-        bar: dict[str, Any] = {"smoothing": 0, "leave": False, "mininterval": pause, "delay": pause}
         for task in tasks:
             # The rows that failed before a resume are told again, so that one run's report is whole.
             for result in task.journal:
                 _tell_failure(task, result)
             results = task.run(session.client, backlog)
-            for result in tqdm(results, inert(task.source.name), task.survey.rows, initial=task.done, **bar):
+            for result in with_bar(results, task.source.name, task.survey.rows, task.done):
                 task.done += 1
                 _tell_failure(task, result)
             try:
-                task.finish(partial(tqdm, desc="Writing", total=task.survey.rows, **bar))
+                task.finish(partial(with_bar, title="Writing", total=task.survey.rows))
                 self._report(task.source, task.journal.output, task.state.summary)
             except SetupError as error:
                 self._report(task.source, task.journal.output, error=error.message)
         if session.stages.notice:
             tell(session.stages.notice)
 
-    def _check_stages(self, session: Session) -> None:
-        """The API would refuse these row by row."""
-        if self.recipe.attach_column and session.stages.media in ([], ["embeddings"]):
-            raise SetupError("--attach-column: this model takes no images, PDFs, video or audio.")
-        chain, part = session.stages.chain, self.recipe.stages
-        if part and part != [stage for stage in chain if stage in part]:
-            raise SetupError(f"--stages: choose from {', '.join(chain)}, once each and in that order.")
-        field, ahead = self.recipe.answer_field, part or chain
-        if self.recipe.workup and field and field.partition(".")[0] not in ahead:
-            raise SetupError(f"--answer-field: with --workup it starts with a stage, as in {ahead[-1]}.FIELD.")
+    def _pin(self, session: Session, tasks: list[Task]) -> None:
+        """A file that has begun keeps its release, wherever the default has moved. The others join it."""
+        client = session.client
+        if not (self.recipe.release or session.stages.release or any(task.state.release for task in tasks)):
+            return releases.check_stages(session.stages, self.recipe)
+        known, named = client.releases(), self.recipe.release
+        begun = [task.state.release or (INITIAL if task.done else None) for task in tasks]
+        joined = named or next(filter(None, begun), str(known.default))
+        for name in {each or joined for each in begun}:
+            try:
+                releases.check_ready(releases.named(known, name))
+            except SetupError as error:
+                raise (error if named else SetupError(f"This batch began on {name}. {error} {START_AGAIN}")) from None
+            releases.check_stages(client.stages(name), self.recipe)
+            if not named and name != known.default:
+                tell(f"It stays on the release {name}, on which it began. The default is now {known.default}.")
+        for task, name in zip(tasks, begun, strict=True):
+            task.pin(name or joined)
 
     def _report(self, source: Path, output: Path, summary: Summary | None = None, **ending: Any) -> None:
         facts = {"input": str(source), "output": str(output), "skipped": False, "error": None, **ending}
@@ -119,4 +124,4 @@ class Batch:
 
 def _tell_failure(task: Task, result: OutputRow) -> None:
     if result["error"]:
-        tqdm.write(inert(f"{task.source}, line {result['line']}: {result['error']}"), sys.stderr)
+        tell_above(f"{task.source}, line {result['line']}: {result['error']}")

@@ -72,6 +72,13 @@ def is_unreadable(result: OutputRow) -> bool:
     return result["prompt"] is None and result["ground_truth_response"] is None
 
 
+def is_right(result: OutputRow, recipe: Recipe) -> bool | None:
+    """As accuracy counts it. None if the row has no answer."""
+    if (answer := answer_of(result, recipe)) is None:
+        return None
+    return any(_class_of(best, recipe) == _class_of(answer, recipe) for best in outputs_of(result, recipe)[:1])
+
+
 def score(results: Iterable[OutputRow], recipe: Recipe) -> Scores | None:
     classes = _classes(results, recipe)
     countable = len(classes) <= _MOST_CLASSES

@@ -20,6 +20,7 @@ class OrderEffect(BaseModel):
 
 
 class Summary(BaseModel):
+    release: str | None = None
     rows: int = 0
     failed: int = 0
     # Rows with an output that ran out of tokens.

@@ -1,7 +1,7 @@
 """`workup batch`: its options. `workup.cli.batch` runs it."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 from typer import Option
@@ -10,49 +10,72 @@ from workup.cli.commands.options import AsJson, NewGroup, OnCut, OnLimit, StageL
 
 app = typer.Typer()
 
+# `workup compare` and `workup run` take some of these too.
+Sheet = Annotated[str | None, Option(help="Of a workbook. Default: the one that has the prompts.")]
+PromptColumn = Annotated[str | None, Option(help="Default: messages or prompt; for --workup, case too.")]
+AttachColumn = Annotated[
+    list[str] | None, Option(help="Holds paths of images, PDFs, video or audio. Repeat it for several columns.")
+]
+AttachRoot = Annotated[
+    Path | None, Option(metavar="FOLDER", help="Where those paths start, and must stay. Default: INPUT's folder.")
+]
+AnswerColumn = Annotated[str | None, Option(help="The right answers, to score against. Default: response.")]
+AnswerField = Annotated[str | None, Option(metavar="A.B", help="Score this field of a JSON output.")]
+Labels = Annotated[str | None, Option(metavar="A,B,C", help="The output is one of these.")]
+Instruction = Annotated[str | None, Option(help="Append this to each prompt. {labels} lists the labels.")]
+MaxNewTokens = Annotated[int | None, Option(help="Default: 1024; for --workup, each stage's limit.")]
+Temperature = Annotated[float | None, Option(help="0 is greedy. Default: 0.2; for --workup, 0.")]
+Seed = Annotated[int, Option(help="The first row's. Each row's is one more.")]
+GroupColumn = Annotated[str | None, Option(help="Each row's group, such as its encounter's id.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Discard earlier results, and start again.")]
+Backlog = Annotated[
+    int | None, Option(min=1, max=256, help="The most rows on the server at once. Default: by its slots.")
+]
+Out = Annotated[Path, Option(metavar="FOLDER", help="Where the outputs go.")]
+Chain = Annotated[str | None, Option(metavar="NAME", help="One of the stage file's named chains.")]
+Release = Annotated[str | None, Option(metavar="NAME", help="Default: the one that is live when it begins.")]
+
 
 @app.command()
 def batch(
     context: typer.Context,
     given: Annotated[Path, typer.Argument(metavar="INPUT", help="A JSONL, JSON, CSV or .xlsx file, or a folder.")],
-    out: Annotated[Path, Option(metavar="FOLDER", help="Where the outputs go.")],
-    sheet: Annotated[str | None, Option(help="Of a workbook. Default: the one that has the prompts.")] = None,
-    prompt_column: Annotated[str | None, Option(help="Default: messages or prompt; for --workup, case too.")] = None,
-    attach_column: Annotated[
-        list[str] | None, Option(help="Holds paths of images, PDFs, video or audio. Repeat it for several columns.")
-    ] = None,
-    attach_root: Annotated[
-        Path | None, Option(metavar="FOLDER", help="Where those paths start, and must stay. Default: INPUT's folder.")
-    ] = None,
-    answer_column: Annotated[str | None, Option(help="The right answers, to score against. Default: response.")] = None,
-    answer_field: Annotated[str | None, Option(metavar="A.B", help="Score this field of a JSON output.")] = None,
+    out: Out,
+    sheet: Sheet = None,
+    prompt_column: PromptColumn = None,
+    attach_column: AttachColumn = None,
+    attach_root: AttachRoot = None,
+    answer_column: AnswerColumn = None,
+    answer_field: AnswerField = None,
     stage: Annotated[str, Option(help="The stage whose adapter answers the prompts.")] = "base",
     workup: Annotated[bool, Option("--workup", help="Each row is a case, to go through the chain.")] = False,
+    chain: Chain = None,
     stages: StageList = None,
+    release: Release = None,
     no_template: Annotated[bool, Option("--no-template", help="Send prompts raw, with no chat template.")] = False,
     response_format: Annotated[
         Literal["auto", "text", "json"] | None, Option(help="Default: text on base, auto on a stage.")
     ] = None,
     schema: Annotated[Path | None, Option(metavar="FILE", help="A JSON Schema for every output.")] = None,
-    labels: Annotated[str | None, Option(metavar="A,B,C", help="The output is one of these.")] = None,
+    labels: Labels = None,
     no_constrain: Annotated[bool, Option("--no-constrain", help="Let it write freely, then find the label.")] = False,
     marker: Annotated[str | None, Option(help="Cut each prompt where this phrase begins.")] = None,
-    instruction: Annotated[str | None, Option(help="Append this to each prompt. {labels} lists the labels.")] = None,
+    instruction: Instruction = None,
     shuffle_labels: Annotated[
         bool, Option("--shuffle-labels", help="Shuffle the labels' order, and run each row in a second order too.")
     ] = False,
-    max_new_tokens: Annotated[int | None, Option(help="Default: 1024; for --workup, each stage's limit.")] = None,
+    max_new_tokens: MaxNewTokens = None,
     on_limit: OnLimit = None,
     on_cut: OnCut = None,
-    temperature: Annotated[float | None, Option(help="0 is greedy. Default: 0.2; for --workup, 0.")] = None,
+    temperature: Temperature = None,
     top_p: Annotated[float | None, Option(help="Default: 0.95; for --workup, 1.")] = None,
     repetition_penalty: Annotated[float | None, Option(help="Default: 1.05; for --workup, the model's.")] = None,
-    seed: Annotated[int, Option(help="The first row's. Each row's is one more.")] = 42,
+    seed: Seed = 42,
     group: NewGroup = None,
-    group_column: Annotated[str | None, Option(help="Each row's group, such as its encounter's id.")] = None,
+    group_column: GroupColumn = None,
     max_files: Annotated[int | None, Option(min=1, help="Only the first files of a folder.")] = None,
     max_rows: Annotated[int | None, Option(help="Only the first rows of each file.")] = None,
-    overwrite: Annotated[bool, Option("--overwrite", help="Discard earlier results, and start again.")] = False,
+    overwrite: Overwrite = False,
     prefix: Annotated[str, Option(help="Goes before an input's name to name its output.")] = "biomistral_pred_",
     form: Annotated[
         Literal["jsonl", "json", "csv", "xlsx"] | None, Option("--format", help="Default: the input's.")
@@ -60,9 +83,7 @@ def batch(
     slots: Annotated[
         int | None, Option(min=1, max=256, help="For a stack of its own. Default: WORKUP_SLOTS, or 16.")
     ] = None,
-    backlog: Annotated[
-        int | None, Option(min=1, max=256, help="The most rows on the server at once. Default: by its slots.")
-    ] = None,
+    backlog: Backlog = None,
     as_json: AsJson = False,
     url: Url = None,
 ) -> None:
@@ -74,7 +95,12 @@ def batch(
     from workup.types import read_json
 
     as_typed = {name: value for name, value in context.params.items() if name in Recipe.model_fields}
-    read = {"stages": listed(stages and stages.lower()), "stage": stage.strip().lower(), "labels": listed(labels)}
+    read: dict[str, Any] = {
+        "stages": listed(stages and stages.lower()),
+        "stage": stage.strip().lower(),
+        "labels": listed(labels),
+    }
+    read["workup"] = workup or chain is not None
     read_too = {"schema": schema and read_json(schema), "template": not no_template, "constrain": not no_constrain}
     recipe = from_options(Recipe, **as_typed | read | read_too)
     outputs = outputs_for(given, out, prefix, form, max_files)

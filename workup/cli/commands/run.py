@@ -1,10 +1,12 @@
 """`workup run`: one work-up, shown as it goes."""
 
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from workup.cli.commands.batch import Chain
 from workup.cli.commands.options import (
     AsJson,
     NewGroup,
@@ -18,6 +20,10 @@ from workup.cli.commands.options import (
 )
 from workup.errors import SetupError
 
+if TYPE_CHECKING:
+    from workup.cli.session import Session
+    from workup.types import Stages, Workup
+
 app = typer.Typer()
 
 
@@ -29,7 +35,11 @@ def run(
         list[Path] | None,
         typer.Option("--attach", metavar="FILE", help="An image, a PDF, a video or audio. Repeat it for several."),
     ] = None,
+    chain: Chain = None,
     stages: StageList = None,
+    release: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Default: the live one; for --resume, the work-up's own.")
+    ] = None,
     inputs: Annotated[
         list[str] | None, typer.Option("--input", metavar="STAGE=TEXT", help="Extra text for a stage, or STAGE=@FILE.")
     ] = None,
@@ -50,6 +60,8 @@ def run(
 
     if resume and files:
         raise SetupError("A resumed work-up keeps its case and its files. To attach others, run a new one.")
+    if resume and chain:
+        raise SetupError("A resumed work-up keeps its chain. To go through another, run a new one.")
     if bool(resume) == bool(case_file or example or files):
         raise SetupError("Give either a CASE_FILE or --resume ID. `workup run --example` runs an example case.")
     asked = from_options(
@@ -60,6 +72,7 @@ def run(
         on_limit=on_limit,
         on_cut=on_cut,
         group=group,
+        release=release,
     )
     case = read_case(example_case(case_file) if example else Path(str(case_file))) if case_file or example else None
     if files and case:
@@ -72,8 +85,16 @@ def run(
         asked.priority = case.priority if case and "priority" in case.model_fields_set else "high"
         if case:
             asked.inputs = case.inputs | asked.inputs
+            if chain is not None:
+                case.chain = chain
             workup = session.client.submit(case.model_copy(update=asked.model_dump(exclude_unset=True)))
         else:
             workup = session.client.resume(session.client.workup(str(resume).strip()), asked)
-        workup = watch(session, workup, as_json)
+        workup = watch(replace(session, stages=_stages_of(workup, session)), workup, as_json)
     raise typer.Exit(status_of(workup) != "succeeded")
+
+
+def _stages_of(workup: "Workup", session: "Session") -> "Stages":
+    """Its own release's, with its own chain."""
+    stages = session.stages if workup.release == session.stages.release else session.client.stages(workup.release)
+    return stages.model_copy(update={"chain": stages.chains.get(workup.chain or "", stages.chain)})

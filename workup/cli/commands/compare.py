@@ -1,0 +1,106 @@
+"""`workup compare`: its options. `workup.cli.compare` runs it."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from workup.cli.commands import batch
+from workup.cli.commands.options import AsJson, NewGroup, OnCut, OnLimit, StageList, Url, from_options, listed
+from workup.cli.terminal import show, show_json
+from workup.errors import SetupError
+
+if TYPE_CHECKING:
+    from workup.cli.compare.cases import FileCases, PastCases
+
+app = typer.Typer()
+
+_MOST_PAST = 10_000
+# All else about a past work-up stays as it was sent.
+_WITH_PAST = {"workup", "chain", "stages", "max_new_tokens", "on_limit", "on_cut"}
+
+
+@app.command()
+def compare(
+    context: typer.Context,
+    a: Annotated[str, Argument(metavar="A", help="The release to compare with, such as the live one.")],
+    b: Annotated[str, Argument(metavar="B", help="The release on trial.")],
+    out: batch.Out,
+    given: Annotated[Path | None, Argument(metavar="[CASES]", help="A file, as `workup batch` reads it.")] = None,
+    past: Annotated[
+        int | None, Option(metavar="N", min=1, max=_MOST_PAST, help="The newest stored work-ups, in place of CASES.")
+    ] = None,
+    fail_if_worse: Annotated[
+        bool, Option("--fail-if-worse", help="Exit 1 if B has a lower score than A, or fails in more cases.")
+    ] = False,
+    margin: Annotated[float, Option(min=0, max=1, help="A loss that does not count as worse, such as 0.02.")] = 0,
+    answer_column: batch.AnswerColumn = None,
+    answer_field: batch.AnswerField = None,
+    workup: Annotated[bool, Option("--workup", help="Each row is a case. So it is unless --stage is given.")] = False,
+    chain: batch.Chain = None,
+    stages: StageList = None,
+    stage: Annotated[str | None, Option(help="Each row is a prompt, which this stage's adapter answers.")] = None,
+    labels: batch.Labels = None,
+    instruction: batch.Instruction = None,
+    sheet: batch.Sheet = None,
+    prompt_column: batch.PromptColumn = None,
+    attach_column: batch.AttachColumn = None,
+    attach_root: batch.AttachRoot = None,
+    max_new_tokens: batch.MaxNewTokens = None,
+    on_limit: OnLimit = None,
+    on_cut: OnCut = None,
+    temperature: batch.Temperature = None,
+    seed: batch.Seed = 42,
+    group: NewGroup = None,
+    group_column: batch.GroupColumn = None,
+    max_rows: Annotated[int | None, Option(help="Only the first rows of the file.")] = None,
+    overwrite: batch.Overwrite = False,
+    backlog: batch.Backlog = None,
+    as_json: AsJson = False,
+    url: Url = None,
+) -> None:
+    """Run cases under two releases, and report what changed. Run it again to resume. Exits 1 if a case was left out."""
+    from workup.cli.batch.files import holding
+    from workup.cli.compare.cases import FileCases
+    from workup.cli.compare.report import describe
+    from workup.cli.compare.runner import Comparison
+    from workup.cli.session import connected
+
+    if (given is None) == (past is None):
+        raise SetupError("Give either a file of CASES or --past N.")
+    if not 0 <= margin <= 1:
+        raise SetupError("--margin: give a number from 0 to 1.")
+    if stage is None and (labels or instruction):
+        raise SetupError("--labels and --instruction are for prompts. Name the stage that answers them with --stage.")
+    read = {"stages": listed(stages and stages.lower()), "stage": stage and stage.strip().lower()}
+    options = context.params | read | {"labels": listed(labels), "workup": workup or bool(chain) or stage is None}
+    cases = _cases(given, past, options)
+    if fail_if_worse and isinstance(cases, FileCases) and not cases.has_answers():
+        raise SetupError(f"--fail-if-worse needs right answers, and {given} has none. Give --answer-column.")
+    with holding(out), connected(url, worker=True) as session:
+        figures, pairs = Comparison(session, (a, b), cases, out, overwrite, backlog).complete(margin)
+        show_json(figures) if as_json else show(describe(figures, pairs))
+    raise typer.Exit(bool(figures.left_out or (fail_if_worse and figures.worse)))
+
+
+def _cases(given: Path | None, past: int | None, options: dict[str, Any]) -> "FileCases | PastCases":
+    from workup.cli.batch.paths import check_source
+    from workup.cli.batch.reader import is_workbook
+    from workup.cli.batch.recipe import Recipe
+    from workup.cli.compare.cases import FileCases, PastCases
+    from workup.cli.compare.output import CHANGES, PAIRS, SUMMARY
+
+    recipe = from_options(Recipe, **{name: value for name, value in options.items() if name in Recipe.model_fields})
+    if given is None:
+        if misplaced := sorted(recipe.model_dump(exclude_defaults=True).keys() - _WITH_PAST):
+            raise SetupError(f"--{misplaced[0].replace('_', '-')} is for a file of CASES, and not for --past.")
+        return PastCases(past or 0, recipe)
+    if given.is_dir():
+        raise SetupError(f"{given} is a folder. Give one file of cases.")
+    check_source(given)
+    if recipe.sheet and not is_workbook(given):
+        raise SetupError("--sheet is for workbooks, which end in .xlsx.")
+    if given.resolve() in [Path(options["out"], name).resolve() for name in (PAIRS, CHANGES, SUMMARY)]:
+        raise SetupError(f"An output would take the place of {given}. Change --out.")
+    return FileCases(given, recipe)

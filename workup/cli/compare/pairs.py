@@ -1,0 +1,80 @@
+"""Runs one case under both releases, and gives it as `comparison.jsonl` has it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from workup.cli.batch.recipe import Recipe
+from workup.cli.batch.results import ROW_REFUSALS, OutputRow, result_of
+from workup.cli.compare.cases import Case
+from workup.cli.compare.fields import ABSENT, Change, changes
+from workup.client import Client
+from workup.errors import WorkupError
+from workup.types import Job, Workup
+
+SIDES = ("a", "b")
+# These endings say nothing about a release's outputs, so they count against neither.
+_MISHAPS = {"cancelled", "text_gone", "text_altered", "release_gone", "not_found"}
+_REFUSALS = ROW_REFUSALS | {"text_gone", "text_altered", "not_found", "unknown_stage", "unknown_chain"}
+
+
+def run_pair(client: Client, recipe: Recipe, releases: dict[str, str], run: str, case: Case) -> OutputRow:
+    """Under the same `run`, a second call finds the jobs of the first."""
+    sides: dict[str, OutputRow] = {}
+    jobs: dict[str, dict[str, Job]] = {side: {} for side in SIDES}
+    # The second to run may find its prompt in the prefix cache, so each goes first in half of the cases.
+    for side in SIDES[::-1] if case.index % 2 else SIDES:
+        try:
+            ended = client.wait(case.submit(client, releases[side], f"compare-{run}-{case.index}-{side}"))
+        except WorkupError as error:
+            if error.code not in _REFUSALS:
+                raise
+            sides[side] = _side(releases[side], {"error": f"{error.code}: {error.message}"}, {})
+        else:
+            jobs[side] = {job.stage: job for job in (ended.jobs if isinstance(ended, Workup) else [ended])}
+            sides[side] = _side(releases[side], result_of(ended, recipe), jobs[side])
+    a, b = (sides[side] for side in SIDES)
+    mishap = next((each["error"] for each in (a, b) if code_of(each) in _MISHAPS), None)
+    # What only one release refuses is that release's failure: it would refuse a live caller too.
+    left_out = mishap or (None if a["jobs"] or b["jobs"] else a["error"])
+    found = [] if left_out else list(_changes(jobs["a"], jobs["b"]))
+    verdict = "left_out" if left_out else "changed" if found or code_of(a) != code_of(b) else "same"
+    return {"verdict": verdict, **case.about, "problem": left_out, "changes": found, "a": a, "b": b}
+
+
+def code_of(side: OutputRow) -> str | None:
+    return side["error"] and side["error"].partition(":")[0]
+
+
+def _side(release: str, result: OutputRow, jobs: dict[str, Job]) -> OutputRow:
+    names = ("workup_id", "job_id", "error", "finish_reason", "cut", "model_output", "outputs")
+    return {"release": release, **{name: result.get(name) for name in names}, "jobs": _efforts(jobs)}
+
+
+def _efforts(jobs: dict[str, Job]) -> dict[str, OutputRow]:
+    return {
+        stage: {
+            "job_id": job.id,
+            "output_sha256": job.receipt and job.receipt.output_sha256,
+            "prompt_tokens": job.result and job.result.prompt_tokens,
+            "generated_tokens": job.result and job.result.generated_tokens,
+            "seconds": job.started_at and job.finished_at and (job.finished_at - job.started_at).total_seconds(),
+        }
+        for stage, job in jobs.items()
+    }
+
+
+def _changes(a: dict[str, Job], b: dict[str, Job]) -> Iterator[OutputRow]:
+    for stage in a | b:
+        (text_a, value_a), (text_b, value_b) = _output(a.get(stage)), _output(b.get(stage))
+        if text_a == text_b:
+            continue
+        # Other bytes with the same values, such as keys in another order, are a change of the whole text.
+        for change in list(changes(value_a, value_b)) or [Change((), text_a, text_b)]:
+            values = {side: value for side in SIDES if (value := getattr(change, side)) is not ABSENT}
+            yield {"stage": stage, "pointer": change.pointer, "field": change.field, **values}
+
+
+def _output(job: Job | None) -> tuple[str | None, Any]:
+    if not (job and job.result):
+        return None, ABSENT
+    return job.result.text, job.result.text if job.result.parsed is None else job.result.parsed
