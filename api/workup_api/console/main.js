@@ -1,7 +1,9 @@
 import { start } from "./core/router.js";
+import { comparePage } from "./pages/compare.js";
 import { ledgerPage } from "./pages/ledger.js";
 import { jobsPage, workupsPage } from "./pages/lists.js";
 import { newPage } from "./pages/new.js";
+import { releasesPage } from "./pages/releases.js";
 import { runPage } from "./pages/run.js";
 import { statusPage } from "./pages/status.js";
 import { watchHealth } from "./parts/health.js";
@@ -15,6 +17,8 @@ start({
   "/workups/:id": (visit) => runPage("workups", visit),
   "/jobs": jobsPage,
   "/jobs/:id": (visit) => runPage("jobs", visit),
+  "/releases": releasesPage,
+  "/releases/compare": comparePage,
   "/status": statusPage,
   "/ledger": ledgerPage,
 });

@@ -41,7 +41,7 @@ export async function show() {
   const { signal } = (leaving = new AbortController());
   const [path, query] = (location.hash.slice(1) || "/").split("?");
   const [, section, id] = /^\/([a-z]*)(?:\/([\w-]+))?$/.exec(path) ?? [];
-  const page = pages[id ? `/${section}/:id` : `/${section}`] ?? missing;
+  const page = (id ? (pages[`/${section}/${id}`] ?? pages[`/${section}/:id`]) : pages[`/${section}`]) ?? missing;
 
   for (const link of document.querySelectorAll(".bar nav a")) {
     link.ariaCurrent = link.hash === `#/${section}` ? "page" : null;

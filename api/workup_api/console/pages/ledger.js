@@ -3,6 +3,7 @@
 import { download, get, poll } from "../core/api.js";
 import { fill, h, refill } from "../core/dom.js";
 import { count, moment, number, short, words } from "../core/format.js";
+import { ACTIONS } from "../core/releases.js";
 import { keepPlace } from "../core/router.js";
 import { loadLineup } from "../core/stages.js";
 import { statusPill } from "../parts/outcome.js";
@@ -84,10 +85,11 @@ function entries(last, lineup, signal) {
     Event: (entry) => [
       entry.kind === "job" ? statusPill(asJob(entry)) : pill("plain", words(entry.kind)),
       entry.status === "failed" && h("small.muted", ` ${words(entry.error_code)}`),
+      entry.kind === "release" && h("small.muted", ` ${ACTIONS[entry.action]}: ${entry.release}`),
     ],
     Stage: (entry) => entry.stage && lineup.title(entry.stage),
     Time: (entry) => moment(entry.time),
-    Job: (entry) => idLink("jobs", entry.job_id),
+    Job: (entry) => entry.job_id && idLink("jobs", entry.job_id),
     By: (entry) => entry.by ?? entry.owner,
     Hash: (entry) => h("code", { title: entry.hash }, short(entry.hash)),
   };

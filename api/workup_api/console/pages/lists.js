@@ -3,6 +3,7 @@
 import { call, get, poll } from "../core/api.js";
 import { announce, fill, h, refill } from "../core/dom.js";
 import { between, count, duration, moment, words } from "../core/format.js";
+import { isFromComparison, loadReleases } from "../core/releases.js";
 import { keepPlace } from "../core/router.js";
 import { STATUSES, altered, hasEnded, jobsOf, loadLineup } from "../core/stages.js";
 import { nameOf, reasonOf, statusPill, toneOf } from "../parts/outcome.js";
@@ -44,10 +45,20 @@ const statusFilter = (statuses) => select([["", "Any"], ...statuses.map((status)
 
 async function list(kind, noun, { query, signal }, lineup, leading, choices) {
   const title = words(`${noun}s`);
-  const filters = { ...choices, group: groupInput() };
+  const { releases = [] } = lineup.release ? await loadReleases(signal) : {};
+  const names = releases.map(({ name }) => [name, name]).reverse();
+  const byRelease = (names.length > 0 || query.get("release")) && { release: select([["", "Any"], ...names]) };
+  const filters = { ...choices, ...byRelease, group: groupInput() };
   for (const [name, control] of Object.entries(filters)) setFilter(control, query.get(name) ?? "");
   const output = (run) => gist(run, lineup);
-  const columns = { ...leading, Output: output, Group: (run) => run.group, Submitted: submitted, Took: took };
+  const columns = {
+    ...leading,
+    Output: output,
+    ...(byRelease && { Release: (run) => run.release }),
+    Group: (run) => run.group,
+    Submitted: submitted,
+    Took: took,
+  };
   const results = h("div");
   const outcome = h("div.slot", { role: "status" });
   const read = () => Object.fromEntries(Object.entries(filters).map(([name, { value }]) => [name, value.trim()]));
@@ -136,6 +147,8 @@ function gist(run, lineup) {
     : [];
   const tags = [
     job.replay && replayTag(jobsOf(run)),
+    isFromComparison(job) && "Comparison",
+    run.chain,
     run.resumes && "Resumed",
     run.continued_by && "Continued",
     job.text_state !== "kept" && words(job.text_state),

@@ -7,18 +7,22 @@ import { mediaIn, textOf, withMedia } from "../core/media.js";
 import { go, show } from "../core/router.js";
 import { isKept, jobsOf, loadLineup } from "../core/stages.js";
 import { caseForm, caseValues } from "../parts/case.js";
+import { choices } from "../parts/choices.js";
 import { picker } from "../parts/picker.js";
 import { card, field, heading, idLink, note, problems, select, textArea } from "../parts/widgets.js";
 
 export async function newPage({ query, signal }) {
-  const [lineup, examples] = await Promise.all([loadLineup(signal), get("console/examples.json", signal)]);
   const source = query.get("from");
-  const kind = lineup.takes_cases ? "workups" : "jobs";
+  const [live, examples] = await Promise.all([loadLineup(signal), get("console/examples.json", signal)]);
+  const kind = live.takes_cases ? "workups" : "jobs";
   const request = source ? await readSource(kind, source, signal) : undefined;
+  const { lineup, tools, notes } = await choices(live, query, request, signal);
   const copy = source && note("plain", "A copy of", idLink(kind, source), ". It runs, and is erased, on its own.");
-  if (!lineup.takes_cases) return promptPage(lineup, source, request, copy, signal);
+  if (!lineup.takes_cases) return promptPage(lineup, source, request, [notes, copy], tools, signal);
 
   const { values, discard } = draftOf("case", source, caseValues(request, lineup));
+  // Where to stop was chosen for one chain, and means nothing in another.
+  if (values.chain.join() !== lineup.chain.join()) Object.assign(values, { chain: lineup.chain, stop: null });
   const done = (workup) => {
     discard();
     // A case that was set aside for this one has still not been run.
@@ -26,7 +30,8 @@ export async function newPage({ query, signal }) {
     go(`/workups/${workup.id}`);
   };
   return [
-    heading("New work-up", { below: "A case goes through the stages in order, and each output gets a receipt." }),
+    heading("New work-up", { below: "A case goes through the stages in order, and each output gets a receipt.", tools }),
+    notes,
     lineup.notice && note("warn", "Example model.", lineup.notice),
     copy,
     caseForm(lineup, examples.items, values, signal, done),
@@ -45,7 +50,7 @@ async function readSource(kind, id, signal) {
 }
 
 /** Adapters with no stage file take whole prompts, one stage at a time. */
-function promptPage(lineup, source, request, copy, signal) {
+function promptPage(lineup, source, request, copy, tools, signal) {
   const names = [...lineup.stages.filter((stage) => stage.available).map((stage) => stage.name), "base"];
   const { messages, ...sent } = request ?? { stage: names[0] };
   const start = { stage: "hpi", prompt: messages ? textOf(messages[0]) : "", media: mediaIn(messages), ...sent };
@@ -58,14 +63,14 @@ function promptPage(lineup, source, request, copy, signal) {
   const run = async () => {
     await files.ready();
     const asked = values.media.length ? { messages: withMedia(prompt.value, values.media) } : { prompt: prompt.value };
-    const job = await create("v1/jobs", { stage: stage.value, ...asked });
+    const job = await create("v1/jobs", { stage: stage.value, ...asked, release: lineup.named });
     discard();
     go(`/jobs/${job.id}`);
   };
   const fields = [field("Stage", stage), field("Prompt", prompt), files.element];
   const button = h("div.buttons", h("button.primary", "Run job"));
   return [
-    heading("New job"),
+    heading("New job", { tools }),
     note("plain", "There is no stage file.", "To run whole work-ups, write one with ", h("code", "workup init"), "."),
     copy,
     h("form", { onsubmit: guard(run) }, card("Job", fields, problem, button)),

@@ -8,7 +8,7 @@ import { count, moment, short, words } from "../core/format.js";
 import { discardDrafts } from "../core/drafts.js";
 import { mediaIn } from "../core/media.js";
 import { show } from "../core/router.js";
-import { altered, hasEnded, isKept, jobsOf, loadLineup, nounOf, pathOf } from "../core/stages.js";
+import { altered, hasEnded, isKept, jobsOf, lineupOf, nounOf, pathOf } from "../core/stages.js";
 import { actions } from "../parts/actions.js";
 import { Gallery } from "../parts/gallery.js";
 import { statusPill } from "../parts/outcome.js";
@@ -20,8 +20,8 @@ import { verdict } from "../parts/verdict.js";
 import { card, facts, heading, idLink, note, panel, problems } from "../parts/widgets.js";
 
 export async function runPage(kind, { id, signal }) {
-  const [run, lineup] = await Promise.all([get(`v1/${kind}/${id}`, signal), loadLineup(signal)]);
-  const view = new RunView(run, lineup, signal);
+  const run = await get(`v1/${kind}/${id}`, signal);
+  const view = new RunView(run, await lineupOf(run, signal), signal);
   await view.loadRequest();
   if (!hasEnded(run)) view.follow();
   poll(3, signal, () => view.refresh().catch((error) => (error.status === 404 ? show() : Promise.reject(error))));
@@ -205,6 +205,8 @@ function about(run) {
     `Submitted ${moment(run.created_at)}`,
     run.owner !== "default" && `by ${run.owner}`,
     run.group && ["group ", h("a", { href: `#/${run.jobs ? "workups" : "jobs"}?group=${run.group}` }, run.group)],
+    run.release && ["release ", h("a", { href: `#/${run.jobs ? "workups" : "jobs"}?release=${run.release}` }, run.release)],
+    run.chain && `chain ${run.chain}`,
     run.resumes && ["resumes ", idLink("workups", run.resumes)],
     run.workup_id && ["part of work-up ", idLink("workups", run.workup_id)],
   ];

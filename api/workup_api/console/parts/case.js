@@ -9,7 +9,7 @@ import { otherSpeakers, readInterview, writeInterview } from "./interview.js";
 import { picker } from "./picker.js";
 import { plan, planValues } from "./plan.js";
 import { shelf } from "./shelf.js";
-import { card, problems, segments, textArea } from "./widgets.js";
+import { card, note, problems, segments, textArea } from "./widgets.js";
 
 const PLACEHOLDERS = {
   Text: "Paste or type the case.",
@@ -33,6 +33,7 @@ function seenBy({ chain, find, title }) {
 export const caseValues = (request, lineup) => ({
   ...planValues((request?.stages ?? lineup.chain).at(-1), request),
   ...typedForm(request?.case ?? ""),
+  chain: lineup.chain,
   speakers: {},
   // The example that the fields hold, until its case is changed.
   example: null,
@@ -93,6 +94,10 @@ export function caseForm(lineup, examples, values, signal, done) {
     }
     area.focus();
   });
+  const elsewhere = Object.keys(values.inputs).filter((stage) => !lineup.chain.includes(stage));
+  const unsent =
+    elsewhere.length > 0 &&
+    note("warn", "Not sent.", `This chain has no stage for your extra input to ${listed(elsewhere.map(lineup.title))}.`);
 
   let wasAllSelected = false;
   area.addEventListener("beforeinput", () => {
@@ -123,6 +128,8 @@ export function caseForm(lineup, examples, values, signal, done) {
       case: withMedia(isText ? area.value : readInterview(area.value, values.speakers), values.media),
       inputs: onlySet(inputs),
       stages: stages.length < lineup.chain.length ? stages : undefined,
+      release: lineup.named,
+      chain: lineup.chainName,
       ...onlySet(options),
       ...Object.fromEntries(values.others.filter(({ kept }) => kept).map(({ name, value }) => [name, value])),
     };
@@ -143,7 +150,7 @@ export function caseForm(lineup, examples, values, signal, done) {
         aside.element,
       ),
     ),
-    card("Stages", fields.element, problem, h("button.primary.large", "Run work-up")),
+    card("Stages", fields.element, unsent, problem, h("button.primary.large", "Run work-up")),
   );
 }
 

@@ -17,6 +17,8 @@ export function receipt({ receipt, ledger_seq }) {
   const { parent } = receipt;
   return facts(
     ...Object.entries(HASHES).map(([name, label]) => [label, hash(receipt[name])]),
+    ["Release", receipt.release],
+    ["Release hash", receipt.release_sha256 && hash(receipt.release_sha256)],
     ["Parent job", parent && idLink("jobs", parent.job_id)],
     ["Parent's output hash", parent && hash(parent.output_sha256)],
     ["Ledger entry", ledger_seq],
@@ -30,6 +32,8 @@ export function receipts(jobs, lineup) {
   const columns = {
     Stage: (job) => lineup.title(job.stage),
     Job: (job) => idLink("jobs", job.id),
+    // A resume may have named another release than its first stages had.
+    ...(new Set(jobs.map((job) => job.release)).size > 1 && { Release: (job) => job.release }),
     "Parent job": (job) => job.receipt?.parent && idLink("jobs", job.receipt.parent.job_id),
     "Input hash": start("input_sha256"),
     "Output hash": start("output_sha256"),

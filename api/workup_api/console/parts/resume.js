@@ -3,10 +3,11 @@
 import { create, get } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { draftOf } from "../core/drafts.js";
+import { loadReleases } from "../core/releases.js";
 import { hasEnded } from "../core/stages.js";
 import { plan, planValues } from "./plan.js";
 import { caseText } from "./transcript.js";
-import { ask } from "./widgets.js";
+import { ask, field, select } from "./widgets.js";
 
 /** A resume cannot shorten the case, so after a first stage that had no room for it, it would only fail again. */
 export function canResume(run, lineup) {
@@ -22,7 +23,8 @@ function ahead(workup, { chain }) {
 }
 
 /** Returns the dialog. `open` is given the new work-up. */
-export function askToResume(workup, request, lineup, open) {
+export async function askToResume(workup, request, lineup, open) {
+  const release = workup.release && releaseChoice(workup.release, await loadReleases());
   const stages = ahead(workup, lineup);
   const stop = workup.status === "succeeded" ? stages.at(-1) : workup.jobs.at(-1).stage;
   const { values, discard } = draftOf("resume", workup.id, planValues(stop, request));
@@ -33,15 +35,22 @@ export function askToResume(workup, request, lineup, open) {
       h("p.muted", "Finished stages are kept. The rest get this case, and the text below as it stands."),
       h("div.case", { tabindex: 0, role: "region", "aria-label": "Case to resume" }, caseText(request.case)),
       fields.element,
+      release && field("Release", release, "With another, its earlier and later stages are of different releases."),
     ],
     button: h("button.primary", "Resume work-up"),
     work: async () => {
       const body = { ...fields.read(), ...(await defaultsOf(values.others.filter(({ kept }) => !kept))) };
+      if (release?.value) body.release = release.value;
       const resumed = await create(`v1/workups/${workup.id}/resume`, body);
       discard();
       open(resumed);
     },
   });
+}
+
+function releaseChoice(own, { ready }) {
+  const others = ready.filter((name) => name !== own).map((name) => [name, name]);
+  return select([["", `Its own (${own}${ready.includes(own) ? "" : ", retired"})`], ...others]);
 }
 
 /** An option is cleared by giving it its default. */
