@@ -10,6 +10,7 @@ from hypothesis import HealthCheck, settings
 
 from tests.support.multimodal import build_tiny_vlm
 from tests.support.postgres import Postgres, programs
+from tests.support.shipped import ship
 from tests.support.site import Site, format_2
 from tests.support.tiny import build_tiny_mistral
 
@@ -105,3 +106,17 @@ def short_leases(tmp_path, roomy_mistral, tiny_mistral):
 def tiny_vlm(tmp_path_factory):
     """As `tiny_mistral`, for a model that sees."""
     return build_tiny_vlm(tmp_path_factory.mktemp("vlm"))
+
+
+@pytest.fixture(scope="session")
+def _shipped(tmp_path_factory, tiny_mistral):
+    with Site(tmp_path_factory.mktemp("shipped"), tiny_mistral) as site:
+        ship(site, tiny_mistral)
+        yield site
+
+
+@pytest.fixture
+def shipped(_shipped):
+    """A shared site with the releases `initial`, `one`, `two` and `broken`. Each test finds `one` the default."""
+    _shipped.http.post("/v1/releases/one/use").raise_for_status()
+    return _shipped

@@ -69,6 +69,7 @@ def test_the_tutorial(site, tiny_mistral, tmp_path):
     """The test's own server stands for the `workup serve` of its second terminal."""
     site.environment = {
         "ADAPTER": str(tiny_mistral.with_name("hpi")),
+        "NEW_ADAPTER": str(tiny_mistral.with_name("pe")),
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
         "REDIS_URL": site.environment["REDIS_URL"],
         "WORKUP_LEDGER_KEY_FILE": str(tmp_path / ".local/share/workup/ledger.key"),
@@ -81,13 +82,17 @@ def test_the_tutorial(site, tiny_mistral, tmp_path):
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
-    describe, run, verify = blocks("docs/tutorial.md", "sh")
+    describe, run, verify, compare, ship = blocks("docs/tutorial.md", "sh")
     assert f"history generates, on {site.folder / 'history'}" in shell(describe)
     site.start_api()
     site.start_worker()
     assert ": succeeded." in shell(run, WORKUP_URL=site.url)
     verified = shell(verify, WORKUP_URL=site.url)
     assert "it vouches for the evidence of 2 jobs" in verified and verified.count(": identical") == 2
+    compared = shell(compare, WORKUP_URL=site.url)
+    assert "From initial to second, 3 of 3 cases changed." in compared and "95% interval" in compared
+    assert shell(ship, WORKUP_URL=site.url).count(": identical") == 2
+    assert len(site.http.get("/v1/workups?release=second").json()["items"]) == 4
 
 
 def test_the_help_desks_stage_file(site):

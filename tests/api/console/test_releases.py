@@ -1,0 +1,122 @@
+"""Releases: what is live, choosing one, and comparing two."""
+
+import json
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.api.console.steps import come_back_to, enter_key, press, shown_workup, status
+from tests.support.shipped import ADMIN, WARD
+
+CHECK_WORDS = """async () => {
+  const { wordChanges } = await import("./console/output/changes.js");
+  let seed = 1;
+  const draw = (below) => (seed = (seed * 48271) % 2147483647) % below;
+  const text = () => Array.from({ length: draw(9) }, () => ["no ", "pain", " ", ", ", "痛", "12"][draw(6)]).join("");
+  const joined = (runs) => runs.map((run) => run.text).join("");
+  return Array.from({ length: 500 }, () => [text(), text()]).filter((texts) => {
+    const sides = wordChanges(...texts);
+    const [a, b] = sides.map((runs) => joined(runs.filter((run) => run.shared)));
+    const isWhole = sides.every((runs, side) => joined(runs) === texts[side]);
+    return a !== b || !isWhole || (texts[0] === texts[1] && a !== texts[0]);
+  });
+}"""
+
+
+@pytest.fixture
+def enter(shipped, visit):
+    def go(path, key=ADMIN, refusals=()):
+        page = visit(shipped, path, refusals=[401, *refusals])
+        enter_key(page, key)
+        expect(page.get_by_role("button", name="Forget key")).to_be_visible()
+        pages.append(page)
+        return page
+
+    pages = []
+    yield go
+    for page in pages:
+        page.evaluate("sessionStorage.clear()")
+
+
+def fits(page):
+    return page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+
+
+def test_an_admin_uses_a_release_and_rolls_back_by_keyboard(shipped, enter):
+    page = enter("/#/releases")
+    for button, live in [("Use two", "two"), ("Roll back to one", "one")]:
+        page.get_by_role("button", name=button).press("Enter")
+        page.get_by_role("button", name="Make it live").press("Enter")
+        expect(status(page)).to_have_text(f"{live} is live")
+        expect(page.get_by_role("heading", level=1)).to_be_focused()
+        assert shipped.http.get("/v1/releases").json()["default"] == live
+    expect(page.get_by_role("table", name="History").locator("tbody tr").first).to_contain_text("Made live: oneada")
+    page.get_by_role("link", name="Ledger").click()
+    expect(page.get_by_role("table", name="Entries")).to_contain_text("Made live: two")
+
+
+def test_another_key_sees_what_is_live_and_runs_a_chain_of_a_release(shipped, enter):
+    page = enter("/#/releases", WARD)
+    expect(status(page)).to_have_text("one is live")
+    expect(page.get_by_role("button", name=re.compile("Use|Roll back"))).to_have_count(0)
+    page.get_by_role("link", name="New").click()
+    page.get_by_role("textbox", name="Case").fill("A cough.")
+    page.get_by_label("Release").select_option("broken")
+    expect(page.get_by_label("Release")).to_be_focused()
+    page.get_by_label("Chain").select_option("brief")
+    expect(page.locator(".plan summary")).to_have_count(2)
+    press(page, "Run work-up")
+    made = shown_workup(shipped, page)
+    assert (made["release"], made["chain"], [job["stage"] for job in made["jobs"]]) == (
+        "broken",
+        "brief",
+        ["hpi", "cdf"],
+    )
+    expect(page.locator(".heading")).to_contain_text("release broken · chain brief")
+    page.get_by_role("link", name="broken").click()
+    expect(page.locator("td[data-name=Release]")).to_have_text(["broken"])
+    page.get_by_label("Release").select_option("initial")
+    expect(page.get_by_text("No work-up matches.")).to_be_visible()
+
+
+def test_a_comparison_marks_what_changed_outlasts_a_reload_and_follows_an_erasure(shipped, enter):
+    originals = [shipped.workup(case=f"Fever for {days} days.") for days in range(5)]
+    page = enter("/#/releases")
+    page.get_by_label("Release A").select_option("one")
+    page.get_by_label("Release B").select_option("two")
+    page.get_by_label("Past work-ups").select_option("5")
+    press(page, "Compare")
+    expect(page).to_have_url(re.compile("/compare"))
+    pairs = [
+        [shipped.finish({"id": each, "jobs": []}) for each in pair.split(".")]
+        for pair in page.url.partition("=")[2].split("_")
+    ]
+    page.reload()
+    expect(page.locator(".heading")).to_contain_text("5 of 5 cases changed.")
+    case = page.get_by_role("region", name="Case 1")
+    expect(case).to_contain_text("No change in History and Examination.")
+    cells = case.get_by_role("row", name="Differential › 1").locator("td")
+    assert cells.all_text_contents() == [run["jobs"][2]["result"]["json"]["differential"][0] for run in pairs[0]]
+    assert cells.first.locator("del").count() and cells.last.locator("ins").count()
+    page.set_viewport_size({"width": 320, "height": 600})
+    assert fits(page) and cells.first.bounding_box()["y"] == cells.last.bounding_box()["y"]
+    assert page.evaluate(CHECK_WORDS) == []
+
+    shipped.http.delete(f"/v1/workups/{originals[-1]['id']}")
+    come_back_to(page)
+    expect(case).to_contain_text("Its text is erased.")
+    expect(case.get_by_role("table")).to_have_count(0)
+
+
+def test_the_commands_comparison_opens_with_its_failures(shipped, enter, tmp_path):
+    (tmp_path / "a.jsonl").write_text(json.dumps({"case": "<b>Fever</b>"}))
+    shipped.command("compare", "one", "broken", "a.jsonl", "--out", "out", WORKUP_API_KEY=ADMIN)
+    page = enter("/#/releases")
+    page.set_viewport_size({"width": 320, "height": 600})
+    page.get_by_label("Or open a comparison").set_input_files(tmp_path / "out/changes.csv")
+    expect(page.get_by_role("alert")).to_contain_text("That is not a comparison.jsonl")
+    assert fits(page)
+    page.get_by_label("Or open a comparison").set_input_files(tmp_path / "out/comparison.jsonl")
+    expect(page.get_by_role("table", name="Examination")).to_contain_text("It has no such stage.")
+    expect(page.get_by_role("table", name="Differential")).to_contain_text("Failed: ")
