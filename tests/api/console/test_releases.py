@@ -81,7 +81,7 @@ def test_another_key_sees_what_is_live_and_runs_a_chain_of_a_release(shipped, en
 
 
 def test_a_comparison_marks_what_changed_outlasts_a_reload_and_follows_an_erasure(shipped, enter):
-    originals = [shipped.workup(case=f"Fever for {days} days.") for days in range(5)]
+    originals = [shipped.workup(case=f"Fever for {days} days.", stages=["hpi"]) for days in range(5)]
     page = enter("/#/releases")
     page.get_by_label("Release A").select_option("one")
     page.get_by_label("Release B").select_option("two")

@@ -48,7 +48,7 @@ class Task:
         def run(row: Row) -> OutputRow:
             release = self.state.release
             # A row whose file changed while it was on the server must not be given the old file's job.
-            parts = [self.state.run, str(row.index), row.files and attachments.digest([row.files]), release]
+            parts = [self.state.run, str(row.index), attachments.digest([row.files]) if row.files else "", release]
             key = "-".join(["batch", *filter(None, parts)])
             result = run_row(client, self.recipe, self.source.name, row, key, release)
             if release is None and "release" in result:

@@ -110,8 +110,8 @@ class Batch:
             releases.check_stages(client.stages(name), self.recipe)
             if not named and name != known.default:
                 tell(f"It stays on the release {name}, on which it began. The default is now {known.default}.")
-        for task, name in zip(tasks, begun, strict=True):
-            task.pin(name or joined)
+        for task, own in zip(tasks, begun, strict=True):
+            task.pin(own or joined)
 
     def _report(self, source: Path, output: Path, summary: Summary | None = None, **ending: Any) -> None:
         facts = {"input": str(source), "output": str(output), "skipped": False, "error": None, **ending}

@@ -46,7 +46,9 @@ class Comparison:
         for pair in pairs:
             if pair["problem"]:
                 tell_above(f"Not compared: {name_of(pair)}: {pair['problem']}")
-        figures = figures_of(pairs, *(Side(release=each.name, sha256=each.sha256) for each in (a, b)), margin=margin)
+        figures = figures_of(
+            pairs, Side(release=a.name, sha256=a.sha256), Side(release=b.name, sha256=b.sha256), margin
+        )
         figures.notices = self._notices()
         write_reports(pairs, figures)
         return figures, pairs
