@@ -97,6 +97,8 @@ def of_renderer(renderer: Renderer, vocabulary: Vocabulary) -> dict[str, Any]:
     return {
         "template_has_tools": renderer.has_tools,
         "stage_template_has_tools": renderer.stage_has_tools,
+        "reasons": renderer.has_thoughts and vocabulary.thought_marks is not None,
+        "template_has_date": renderer.has_date,
     }
 
 
