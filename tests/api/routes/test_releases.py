@@ -11,6 +11,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from tests.project.test_released import COMMANDS, python, release  # noqa: F401
 from tests.support.engines import edit_json
 from tests.support.releases import project, retrain
 from tests.support.site import LONG, Site, format_2, until
@@ -209,6 +210,17 @@ def test_each_change_is_in_the_ledger_and_the_command_shows_the_releases(story):
     assert [(entry["action"], entry["release"], entry["by"]) for entry in entries] == changes
     assert changes[:3] == [("add", "initial", "ana"), ("use", "initial", "ana"), ("add", "v2", "ana")]
     assert site.http.get("/v1/ledger/verify").json()["ok"]
+
+
+def test_the_released_verifier_takes_the_ledger_and_the_evidence(story, release):  # noqa: F811
+    lines = f"""\
+        evidence {story.run(release="v2").id} evidence.json
+        ledger export ledger.jsonl
+        ledger verify ledger.jsonl --evidence evidence.json"""
+    said = python(
+        COMMANDS, {"PYTHONPATH": str(release), "WORKUP_URL": story.site.url, "WORKUP_API_KEY": "a"}, given=lines
+    )
+    assert "it vouches for the evidence of 4 jobs" in said and '"kind":"release"' in Path("ledger.jsonl").read_text()
 
 
 def test_a_job_replays_on_its_release_after_a_restore_with_no_folder_and_no_copy_left(story, tiny_mistral):

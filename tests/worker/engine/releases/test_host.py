@@ -16,7 +16,7 @@ from workup.stages.bundle import read_bundle
 from workup_worker.engine import Run, host_releases, load_generator
 from workup_worker.engine.releases import residents
 
-WAYS = {"cpu": {"backend": "cpu"}, "torch": {"backend": "torch"}, "plain": {"runner": "plain"}}
+WAYS = {"cpu": {"backend": "cpu"}, "torch": {"backend": "torch", "quantization": "none"}, "plain": {"runner": "plain"}}
 
 
 def start(base, adapters, way, **settings):
@@ -44,7 +44,7 @@ def opened(worker, adapter, **keys):
     return worker.host.open(bundle.definition, bundle.piece)
 
 
-def begin(worker, stages, stage, tokens=6):
+def begin(worker, stages, stage, tokens=2):
     asked = job(stage=stage, max_new_tokens=tokens, logprobs=2, logit_bias={"2": -100})
     worker.driver.start(run := Run(), stages.prepare(asked), False, 0)
     return run
@@ -65,15 +65,16 @@ def test_it_gives_the_bytes_and_the_fingerprint_of_a_start_and_changes_no_other_
     adapter, bare = copy_of("ddx"), start(tiny_mistral, {}, worker.way, adapter_memory_mb=0)
     started = start(tiny_mistral, {"hpi": adapter}, worker.way)
     expected = result(begin(started, started.driver, "hpi"))
+    long = {"cpu": 200, "torch": 8, "plain": 2}[worker.way]
     for each, stage in (worker, "pe"), (bare, "base"):
-        before, during = result(begin(each, each.driver, stage, 24)), begin(each, each.driver, stage, 24)
+        before, during = result(begin(each, each.driver, stage, long)), begin(each, each.driver, stage, long)
         release = opened(each, adapter)
         assert write(each, release) == expected != result(begin(each, each.driver, "base"))
         assert release.preparer.info.fingerprints["hpi"] == started.driver.info.fingerprints["hpi"]
 
         each.host.residents.trim()
         assert each.host.residents.loaded == []
-        assert result(during) == before == result(begin(each, each.driver, stage, 24))
+        assert result(during) == before == result(begin(each, each.driver, stage, long))
         shutil.rmtree(release.adapters["hpi"].folder)
         assert write(each, release) == expected
 

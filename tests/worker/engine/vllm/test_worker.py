@@ -4,8 +4,10 @@ import json
 
 import pytest
 
+from tests.support.releases import project
 from tests.support.site import Site, until
 from tests.support.vllm import StandIn
+from workup import Client, WorkupError
 from workup.queue import broker
 
 TEXT = {"stage": "base", "prompt": "hi", "response_format": "text", "max_new_tokens": 12}
@@ -41,6 +43,12 @@ def health(site):
 
 def replay(site, job):
     return site.finish(site.submit(f"/v1/jobs/{job['id']}/replay"))["replay"]
+
+
+def test_a_release_is_refused_by_name_and_nothing_changes(site, tiny_llama, tmp_path):
+    with Client(site.url) as client, pytest.raises(WorkupError, match=r"v2 was refused\. .* on a vLLM server"):
+        client.add_release(project(tmp_path, tiny_llama), "v2")
+    assert site.http.get("/v1/releases").json()["default"] is None
 
 
 def test_a_workup_runs_on_its_four_adapters_replays_and_is_erased(site, vllm):

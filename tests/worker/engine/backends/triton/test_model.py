@@ -18,6 +18,7 @@ from workup_worker.engine.loading.checkpoint import Checkpoint
 from workup_worker.engine.loading.sources import resolve_sources
 from workup_worker.engine.models.weights import Lora, Model
 from workup_worker.engine.prompt.embeddings import as_media
+from workup_worker.engine.releases.reading import Reader
 from workup_worker.engine.runners.paged.coverage import covered
 from workup_worker.engine.runners.paged.pages import Pages
 from workup_worker.engine.runners.paged.selfcheck import logit_error, same_bytes
@@ -133,6 +134,25 @@ def test_a_forget_zeroes_the_cache_and_the_buffers_and_changes_no_logit(engine, 
     assert not any(each.any() for each in left)
 
 
+def test_adapters_that_come_and_go_in_mid_sequence_change_no_logit(engine, eager):
+    runner, sources = engine.runner, engine.origin.sources
+    weights = Checkpoint(describe(sources.base.folder, {})[0], sources, tied=True)
+    again = Reader(covered(sources)[0], weights).read("hpi", sources.adapters["hpi"])
+    ones = functools.partial(torch.ones, dtype=torch.bfloat16)
+    wide = {each.name: Lora(ones(64, each.inputs), ones(each.outputs, 64)) for each in runner.spec.linears}
+    runner.pages.clear()
+    runner.open(0, "pe", PROMPT)
+    runner.forward([Chunk(0, 0, PROMPT[:2], 0)])
+    runner.add_adapters({"wide": runner.backend.pack_adapter(wide), "again": runner.backend.pack_adapter(again)})
+    runner.remove_adapters(["wide"])
+    runner.open(1, "again", PROMPT)
+    logits = runner.forward([Chunk(0, 2, PROMPT[2:3], 1), Chunk(1, 0, PROMPT[:2], 2)]).cpu()
+    for sequence in (0, 1):
+        runner.close(sequence)
+    runner.remove_adapters(["again"])
+    assert same_bytes(logits, torch.cat([eager["pe"][2:3], eager["hpi"][:2]]))
+
+
 def test_no_kernel_is_given_a_tensor_that_was_left_on_the_host(base, monkeypatch):
     """The meta device stands in for a GPU: it computes nothing, but refuses to mix its tensors with the CPU's."""
     settings, lineup = describe(base, {}, quantization="none")
@@ -144,6 +164,7 @@ def test_no_kernel_is_given_a_tensor_that_was_left_on_the_host(base, monkeypatch
     with guards.intercepted(lambda _, args: devices.update(each.device.type for each in args if torch.is_tensor(each))):
         backend = BACKENDS["triton"].build(Model(spec, Checkpoint(settings, sources, tied=True), [{}, adapter]))
         backend.allocate(2, batch := Batch(1, 70, backend.run_tokens), torch.ones(70, 2, spec.head_size // 2))
+        backend.place_adapters({2: backend.pack_adapter(adapter), 1: None})
         backend.copy_page(0, 1)
         backend.zero_pages([0])
         backend.zero_step(batch)
