@@ -25,6 +25,8 @@ class ReleaseRecord(Release):
 class Verdict(BaseModel):
     """What a worker found when it loaded a release."""
 
+    # It has begun, and has not yet found anything.
+    pending: bool = False
     error: str | None = None
     warnings: list[str] = []
 

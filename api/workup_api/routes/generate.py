@@ -101,7 +101,7 @@ def _failure(job: Job) -> WorkupError:
 def health() -> Health:
     """What the workers have loaded. Always 200: `/ready` is the one for a load balancer."""
     manifest, ready, active, pin = service().fleet.own, False, None, None
-    with suppress(Unavailable):
+    with suppress(Unavailable, WorkupError):
         view = service().fleet.view(fresh=True)
         manifest = service().pins.manifest(pin := service().pins.named())
         ready, active = view.ready, activity.latest_stage(service().db)

@@ -17,7 +17,7 @@ from tests.support.releases import project, retrain
 from tests.support.site import LONG, Site, format_2, until
 from workup import Client, JobRequest, ResumeRequest, WorkupError, WorkupRequest
 from workup.maintenance import Keeper, backup, restore
-from workup.store import keys, workers
+from workup.store import keys, releases, workers
 
 CASE = "Chest pain for two days."
 MORE = """
@@ -149,6 +149,19 @@ def test_a_refused_release_leaves_nothing_behind_and_only_an_admin_changes_any(s
     ]:
         assert refusal(call, *arguments).code == code
     assert ana.add_release(project(tmp_path, tiny_mistral, ddx=3), "bad").state == "ready"
+
+
+def test_a_release_that_a_worker_died_of_is_not_tried_by_the_next(story, tiny_mistral, tmp_path):
+    db, worker = story.site.db, story.site.worker
+    worker.send_signal(signal.SIGSTOP)
+    try:
+        with pytest.raises(TimeoutError):
+            story.ana.add_release(project(tmp_path, tiny_mistral), "deadly", timeout=0)
+        assert refusal(story.run, release="deadly").code == "release_not_ready"
+        releases.tell(db, "deadly", "workup-1@gone", releases.Verdict(pending=True))
+    finally:
+        worker.send_signal(signal.SIGCONT)
+    assert "A worker stopped" in until(lambda: story.ana.release("deadly").error)
 
 
 def test_a_definition_names_no_file_of_the_servers_and_a_piece_must_match_its_hash(story):

@@ -17,6 +17,7 @@ from workup_worker.jobs.serving import Serving
 log = structlog.get_logger()
 
 _LOOK_SECONDS = 0.2
+_DIED = "A worker stopped while it was loading it. Check that worker's log and memory, and add it again."
 
 
 class Follower:
@@ -24,6 +25,7 @@ class Follower:
         self._db, self._serving = db, serving
         self._catalog: releases.Catalog | None = None
         self._default: Pin | None = None
+        self._begun: releases.ReleaseRecord | None = None
 
     def start(self) -> None:
         """The default is loaded before this returns, so that no job waits for it."""
@@ -57,18 +59,29 @@ class Follower:
 
     def _judge(self, record: releases.ReleaseRecord, is_first: bool) -> None:
         db, worker = self._db, self._serving.worker
-        if worker not in releases.verdicts(db, record.name):
-            verdict = self._serving.load(record.pin)
+        if self._ended_a_worker(record):
+            return release_changes.refuse(db, record, _DIED)
+        if (mine := releases.verdicts(db, record.name).get(worker)) is None or mine.pending:
+            self._begun = record
+            releases.tell(db, record.name, worker, releases.Verdict(pending=True))
+            mine = self._serving.load(record.pin)
             # Meanwhile another worker may have refused it, and its name been given to other stages.
             if releases.read(db).records.get(record.name) != record:
-                return
-            releases.tell(db, record.name, worker, verdict)
+                return releases.tell(db, record.name, worker, None)
+            releases.tell(db, record.name, worker, mine)
         verdicts = releases.verdicts(db, record.name)
-        found = [verdicts.get(name) for name in {worker, *(w.name for w in workers.live(db) if w.status == "ready")}]
+        found = [mine, *(verdicts.get(each.name) for each in workers.live(db) if each.status == "ready")]
         if causes := [each.error for each in found if each and each.error]:
             release_changes.refuse(db, record, causes[0])
-        elif all(found):
-            self._accept(record, verdicts[worker].warnings, is_first)
+        elif all(each and not each.pending for each in found):
+            self._accept(record, mine.warnings, is_first)
+
+    def _ended_a_worker(self, record: releases.ReleaseRecord) -> bool:
+        """One that takes more memory than there is must not end each worker in turn, at each start."""
+        trying = {worker for worker, each in releases.verdicts(self._db, record.name).items() if each.pending}
+        alive = {each.name for each in workers.live(self._db)}
+        # In a container, the next worker has the same name.
+        return bool(trying - alive) or (self._serving.worker in trying and self._begun != record)
 
     def _accept(self, record: releases.ReleaseRecord, warnings: list[str], is_first: bool) -> None:
         try:
