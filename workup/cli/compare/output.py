@@ -39,7 +39,7 @@ def changes_in(pair: OutputRow) -> Iterator[dict[str, str]]:
         yield {"stage": "", "pointer": "(outcome)", **{side: pair[side]["error"] or "succeeded" for side in SIDES}}
     for change in pair["changes"]:
         values = {side: text_of(change[side]) if side in change else "(absent)" for side in SIDES}
-        yield {"stage": change["stage"], "pointer": change["pointer"], **values}
+        yield {"stage": change["stage"], "pointer": change["pointer"] or change["field"], **values}
 
 
 def write_reports(pairs: Pairs, figures: Figures) -> None:

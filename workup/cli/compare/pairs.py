@@ -6,12 +6,14 @@ from typing import Any
 from workup.cli.batch.recipe import Recipe
 from workup.cli.batch.results import ROW_REFUSALS, OutputRow, result_of
 from workup.cli.compare.cases import Case
-from workup.cli.compare.fields import ABSENT, Change, changes
+from workup.cli.compare.fields import ABSENT, changes
 from workup.client import Client
 from workup.errors import WorkupError
 from workup.types import Job, Workup
 
 SIDES = ("a", "b")
+# The `field` of a change to the bytes that leaves every value, as of spacing or the order of keys.
+LAYOUT = "(layout)"
 # These endings say nothing about a release's outputs, so they count against neither.
 _MISHAPS = {"cancelled", "text_gone", "text_altered", "release_gone", "not_found"}
 _REFUSALS = ROW_REFUSALS | {"text_gone", "text_altered", "not_found", "unknown_stage", "unknown_chain"}
@@ -68,10 +70,12 @@ def _changes(a: dict[str, Job], b: dict[str, Job]) -> Iterator[OutputRow]:
         (text_a, value_a), (text_b, value_b) = _output(a.get(stage)), _output(b.get(stage))
         if text_a == text_b:
             continue
-        # Other bytes with the same values, such as keys in another order, are a change of the whole text.
-        for change in list(changes(value_a, value_b)) or [Change((), text_a, text_b)]:
+        found = list(changes(value_a, value_b))
+        for change in found:
             values = {side: value for side in SIDES if (value := getattr(change, side)) is not ABSENT}
             yield {"stage": stage, "pointer": change.pointer, "field": change.field, **values}
+        if not found:
+            yield {"stage": stage, "pointer": "", "field": LAYOUT, "a": text_a, "b": text_b}
 
 
 def _output(job: Job | None) -> tuple[str | None, Any]:

@@ -62,7 +62,7 @@ def _examples(figures: Figures, pairs: Pairs) -> list[str]:
         lines, changes = [f"In {name_of(pair)}:"], list(changes_in(pair))
         for change in changes[:_CHANGES]:
             start = _shown_from(change["a"], change["b"])
-            lines += [f"  {change['stage']}{change['pointer']}"]
+            lines += [f"  {change['stage']} {change['pointer']}".rstrip()]
             lines += [f"    {sign} {_excerpt(change[side], start)}" for sign, side in ("-a", "+b")]
         if len(changes) > _CHANGES:
             lines.append(f"  and {counted(len(changes) - _CHANGES, 'more change')}")
@@ -78,4 +78,4 @@ def _shown_from(a: str, b: str) -> int:
 
 def _excerpt(text: str, start: int) -> str:
     shown = ("…" if start else "") + text[start : start + _WIDTH] + ("…" if len(text) > start + _WIDTH else "")
-    return shown.replace("\n", "\\n")
+    return shown.replace("\n", "\\n").replace("\t", "\\t")

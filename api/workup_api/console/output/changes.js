@@ -15,7 +15,7 @@ export function fieldsOf(...results) {
   const fields = walk(...results.map(valueOf), []);
   const [a, b] = results.map((result) => result?.text);
   // Other bytes with the same values, such as keys in another order, are a change of the whole text.
-  return a === b || fields.some(({ changed }) => changed) ? fields : [{ path: [], a, b, changed: true }];
+  return a === b || fields.some(({ changed }) => changed) ? fields : [{ path: ["Only the layout"], a, b, changed: true }];
 }
 
 const entriesOf = (value) => new Map(value instanceof Map || Array.isArray(value) ? value.entries() : []);
