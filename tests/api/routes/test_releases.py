@@ -11,12 +11,13 @@ from types import SimpleNamespace
 
 import pytest
 
+from tests.project.test_released import COMMANDS, python, release  # noqa: F401
 from tests.support.engines import edit_json
 from tests.support.releases import project, retrain
 from tests.support.site import LONG, Site, format_2, until
 from workup import Client, JobRequest, ResumeRequest, WorkupError, WorkupRequest
 from workup.maintenance import Keeper, backup, restore
-from workup.store import keys, workers
+from workup.store import keys, releases, workers
 
 CASE = "Chest pain for two days."
 MORE = """
@@ -150,6 +151,19 @@ def test_a_refused_release_leaves_nothing_behind_and_only_an_admin_changes_any(s
     assert ana.add_release(project(tmp_path, tiny_mistral, ddx=3), "bad").state == "ready"
 
 
+def test_a_release_that_a_worker_died_of_is_not_tried_by_the_next(story, tiny_mistral, tmp_path):
+    db, worker = story.site.db, story.site.worker
+    worker.send_signal(signal.SIGSTOP)
+    try:
+        with pytest.raises(TimeoutError):
+            story.ana.add_release(project(tmp_path, tiny_mistral), "deadly", timeout=0)
+        assert refusal(story.run, release="deadly").code == "release_not_ready"
+        releases.tell(db, "deadly", "workup-1@gone", releases.Verdict(pending=True))
+    finally:
+        worker.send_signal(signal.SIGCONT)
+    assert "A worker stopped" in until(lambda: story.ana.release("deadly").error)
+
+
 def test_a_definition_names_no_file_of_the_servers_and_a_piece_must_match_its_hash(story):
     def add(**stage):
         definition = {"chain": ["hpi"], "stages": {"hpi": {"adapter": "base", **stage}}}
@@ -209,6 +223,17 @@ def test_each_change_is_in_the_ledger_and_the_command_shows_the_releases(story):
     assert [(entry["action"], entry["release"], entry["by"]) for entry in entries] == changes
     assert changes[:3] == [("add", "initial", "ana"), ("use", "initial", "ana"), ("add", "v2", "ana")]
     assert site.http.get("/v1/ledger/verify").json()["ok"]
+
+
+def test_the_released_verifier_takes_the_ledger_and_the_evidence(story, release):  # noqa: F811
+    lines = f"""\
+        evidence {story.run(release="v2").id} evidence.json
+        ledger export ledger.jsonl
+        ledger verify ledger.jsonl --evidence evidence.json"""
+    said = python(
+        COMMANDS, {"PYTHONPATH": str(release), "WORKUP_URL": story.site.url, "WORKUP_API_KEY": "a"}, given=lines
+    )
+    assert "it vouches for the evidence of 4 jobs" in said and '"kind":"release"' in Path("ledger.jsonl").read_text()
 
 
 def test_a_job_replays_on_its_release_after_a_restore_with_no_folder_and_no_copy_left(story, tiny_mistral):
