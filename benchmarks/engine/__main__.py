@@ -6,7 +6,7 @@ from pathlib import Path
 
 from workup.stages import EXAMPLE_MODEL
 
-from . import host, limit, promises, speed
+from . import grounds, host, limit, promises, speed
 from .work import Work
 
 PARTS = {
@@ -17,6 +17,7 @@ PARTS = {
     "gains": speed.gains,
     "rest": speed.rest,
     "host": host.step,
+    "grounds": grounds.cost,
     "same-bytes": promises.same_bytes,
     "accuracy": promises.accuracy,
     "growth": promises.growth,

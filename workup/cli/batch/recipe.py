@@ -44,6 +44,7 @@ class Recipe(BaseModel):
     instruction: str | None = Field(None, min_length=1)
     labels: Annotated[list[Choice], Field(min_length=2, max_length=limits.CHOICES)] | None = None
     shuffle_labels: bool = False
+    confidence: bool = False
 
     max_new_tokens: int | None = Field(None, ge=1, le=limits.NEW_TOKENS)
     on_limit: Literal["fail", "close"] | None = None
@@ -68,6 +69,11 @@ class Recipe(BaseModel):
             "files need the chat template, which --no-template turns off": self.attach_column and not self.template,
             "--shuffle-labels needs --labels": self.shuffle_labels and not labels,
             "{labels} in --instruction needs --labels": "{labels}" in (self.instruction or "") and not labels,
+            "--confidence needs the grammar, and --labels or JSON output": self.confidence
+            and not (self.constrain and (labels or self.workup or self._format() != "text")),
+            "with --confidence each whole label is scored, so --temperature has no say": (
+                self.confidence and labels and self.temperature
+            ),
             "--labels names a label twice": len({label.lower() for label in labels}) < len(labels),
             "--labels make the output one label, so it cannot be JSON": labels and (wants_json or self.answer_field),
             "--answer-field needs JSON output. Give --schema, --response-format json, --stage or --workup": (
@@ -89,6 +95,8 @@ class Recipe(BaseModel):
             form = {"response_format": self._format(), "schema": self.schema_}
             choices = self.labels if self.constrain else None
             fields = {**_PROMPT_DEFAULTS, **shared, **form, "stage": self.stage, "choices": choices}
+        if self.confidence:
+            fields |= {"choose": "likeliest", "temperature": 0} if self.labels else {"confidence": True}
         # Low on a stack of its own too: a row must be the same request wherever the batch is resumed.
         return {**fields, "do_sample": bool(fields.get("temperature")), "priority": "low"}
 

@@ -33,6 +33,12 @@ def describe(output: Path, summary: Summary) -> str:
         lines.append(f"{counted(summary.long_cells, 'cell')} could not hold all the text. A second sheet has the rest.")
     if summary.scores:
         lines += _scores(summary.scores, summary.rows)
+    if summary.thresholds:
+        rows = [
+            [f"{each.confidence:g}", f"{each.rows:,}", f"{each.kept:.1%}", f"{each.accuracy:.3f}"]
+            for each in summary.thresholds
+        ]
+        lines.append(table([["confidence from", "rows", "kept", "accuracy"], *rows]))
     if summary.rouge:
         lines += _rouge(summary.rouge)
     if summary.order and summary.order.compared:

@@ -7,7 +7,7 @@ from workup.cli.batch.recipe import Recipe
 from workup.cli.batch.rows import Row
 from workup.client import Client
 from workup.errors import WorkupError
-from workup.types import Failure, Job, JobRequest, Workup, WorkupRequest
+from workup.types import Failure, Job, JobRequest, Result, Workup, WorkupRequest
 
 OutputRow = dict[str, Any]
 Request = TypeVar("Request", bound=JobRequest | WorkupRequest)
@@ -23,7 +23,8 @@ def columns(recipe: Recipe) -> list[str]:
     names += ["output_text"] if recipe.labels and not recipe.constrain else []
     names += ["label_order", "other_order_output", "other_order_job_id"] if recipe.shuffle_labels else []
     names += ["outputs", "workup_id", "jobs"] if recipe.workup else []
-    return [*names, "job_id", *_HASHES, "cut", *(["attached"] if recipe.attach_column else [])]
+    names += ["job_id", *_HASHES, "cut", *(["attached"] if recipe.attach_column else [])]
+    return [*names, "confidence"] if recipe.confidence else names
 
 
 def run_row(client: Client, recipe: Recipe, source: str, row: Row, key: str, release: str | None) -> OutputRow:
@@ -63,7 +64,12 @@ def _of_job(job: Job, recipe: Recipe) -> OutputRow:
     text = job.result.text
     output = to_label(text, recipe.labels) if recipe.labels else text
     told = {"model_output": output, "output_text": text, "finish_reason": job.result.finish_reason, "error": None}
-    return {**_receipt(job), **told, "cut": job.result.cut}
+    return {**_receipt(job), **told, "cut": job.result.cut, "confidence": _confidence(job.result)}
+
+
+def _confidence(result: Result) -> dict[str, float] | None:
+    """By JSON Pointer. A label is the whole value."""
+    return {"": round(max(result.probabilities.values()), 4)} if result.probabilities else result.confidence
 
 
 def _of_workup(workup: Workup, recipe: Recipe) -> OutputRow:
@@ -80,6 +86,11 @@ def _of_workup(workup: Workup, recipe: Recipe) -> OutputRow:
         "finish_reason": next(iter(reasons), found.get("finish_reason")),
         "outputs": {stage: result.text if result.json is None else result.json for stage, result in results.items()},
         "cut": cut if is_checked else None,
+        "confidence": {
+            f"/{stage}{pointer}": chance
+            for stage, result in results.items()
+            for pointer, chance in (_confidence(result) or {}).items()
+        },
         "workup_id": workup.id,
         "jobs": {job.stage: _receipt(job) for job in workup.jobs},
     }

@@ -12,6 +12,7 @@ from workup.cli.batch.recipe import Recipe
 from workup.cli.batch.results import OutputRow
 from workup.cli.batch.rouge import Rouge
 from workup.cli.batch.scores import Scores, score
+from workup.cli.batch.thresholds import Threshold, thresholds
 
 
 class OrderEffect(BaseModel):
@@ -29,6 +30,7 @@ class Summary(BaseModel):
     cut: int = 0
     engines_differ: bool = False
     scores: Scores | None = None
+    thresholds: list[Threshold] = []
     rouge: Rouge | None = None
     order: OrderEffect | None = None
     # The input's columns that have another name in the output.
@@ -41,6 +43,8 @@ class Summary(BaseModel):
 
 def summarise(results: Iterable[OutputRow], recipe: Recipe) -> Summary:
     summary = Summary(scores=score(results, recipe), order=OrderEffect() if recipe.shuffle_labels else None)
+    if recipe.confidence and summary.scores:
+        summary.thresholds = thresholds(results, recipe)
     engines: dict[str, str] = {}
     for result in results:
         summary.rows += 1

@@ -64,6 +64,9 @@ def batch(
     shuffle_labels: Annotated[
         bool, Option("--shuffle-labels", help="Shuffle the labels' order, and run each row in a second order too.")
     ] = False,
+    confidence: Annotated[
+        bool, Option("--confidence", help="Report it, and the accuracy at each threshold. Labels are scored whole.")
+    ] = False,
     max_new_tokens: MaxNewTokens = None,
     on_limit: OnLimit = None,
     on_cut: OnCut = None,

@@ -10,9 +10,12 @@ const RANKED = /\b(differentials?|ddx|rank(ed|ing)?|steps|in order|(likel\w+|pro
 // A first field with such a name heads its item. Any other keeps its label: "against" must not read as a heading.
 const NAMING = /^(name|title|label|area|system|diagnosis|condition|test|exam(ination)?|item|topic)$/i;
 
-/** `cut` has the JSON Pointers of the values that a length limit ended. */
-export const layOut = (value, schema, cut = []) =>
-  h("div.document", show(value, new Guide(schema), "", { cut, pointer: "" }));
+// A value is marked if the model gave it less than an even chance.
+const DOUBTFUL = 0.5;
+
+/** `cut` has the JSON Pointers of the values that a length limit ended. `quotes` and `confidence` are a result's. */
+export const layOut = (value, schema, cut = [], { quotes, confidence } = {}) =>
+  h("div.document", show(value, new Guide(schema), "", { cut, quotes, confidence, pointer: "" }));
 
 const within = (at, step) => ({
   ...at,
@@ -20,13 +23,23 @@ const within = (at, step) => ({
 });
 const mark = (at, text) => at.cut.includes(at.pointer) && h("mark.flag.warn", text);
 
+function flags(at) {
+  const chance = at.confidence?.[at.pointer];
+  return [mark(at, "Cut here"), chance < DOUBTFUL && h("mark.flag.warn", `Doubtful, ${Math.floor(chance * 100)}%`)];
+}
+
+function written(text, at) {
+  const isQuote = at.quotes?.some(({ path }) => path === at.pointer);
+  return [isQuote ? h("q", { tabindex: 0, "data-quote": at.pointer }, text) : text, flags(at)];
+}
+
 function show(value, guide, name, at) {
   if (value instanceof Map) return value.size ? sections([...value], guide, at) : nothing("None");
   if (Array.isArray(value))
     return [value.length ? list(value, guide, name, at) : nothing("None"), mark(at, "List cut here")];
-  if (value === null || value === "") return nothing(["Not given", mark(at, "Cut here")]);
-  if (typeof value === "boolean") return h("p", value ? "Yes" : "No");
-  return h("p", { dir: "auto" }, value instanceof Digits ? value.text : value, mark(at, "Cut here"));
+  if (value === null || value === "") return nothing(["Not given", flags(at)]);
+  if (typeof value === "boolean") return h("p", value ? "Yes" : "No", flags(at));
+  return h("p", { dir: "auto" }, written(value instanceof Digits ? value.text : value, at));
 }
 
 const nothing = (text) => h("p.nothing", text);
@@ -49,6 +62,6 @@ function list(values, guide, name, at) {
 function item(value, guide, at) {
   const [first, ...rest] = value instanceof Map ? value : [];
   if (!first || !NAMING.test(first[0]) || typeof first[1] !== "string") return show(value, guide, "", at);
-  const lead = h("p.lead", { dir: "auto" }, first[1], mark(within(at, first[0]), "Cut here"));
+  const lead = h("p.lead", { dir: "auto" }, written(first[1], within(at, first[0])));
   return [lead, rest.length > 0 && sections(rest, guide, at)];
 }

@@ -45,10 +45,12 @@ class RunView {
   // What was sent, or the reason why it cannot be shown.
   #request = null;
   #unreadable = null;
+  #quote;
 
   constructor(run, lineup, signal) {
     Object.assign(this, { run, lineup, signal });
-    this.cards = new Map(jobsOf(run).map((job, place) => [job.id, new StageCard(job, lineup, run.jobs && place + 1)]));
+    const stage = (job, place) => new StageCard(job, lineup, run.jobs && place + 1, (quote) => this.#light(quote));
+    this.cards = new Map(jobsOf(run).map((job, place) => [job.id, stage(job, place)]));
     this.gallery = new Gallery(signal);
     this.actions = actions(() => ({ run: this.run, request: this.#request }), lineup, this.#problems.guard);
     this.elements = [
@@ -77,6 +79,7 @@ class RunView {
   follow() {
     const handlers = {
       text: ({ job_id, text }) => this.cards.get(job_id).append(text),
+      reasoning: ({ job_id, text }) => this.cards.get(job_id).think(text),
       reset: ({ job_id }) => this.cards.get(job_id).reset(),
       state: (job) => this.#update(withJob(this.run, job)),
       end: (run) => this.#update(run),
@@ -118,6 +121,14 @@ class RunView {
     }
     for (const job of jobsOf(run)) this.cards.get(job.id).setJob(job);
     this.#draw();
+  }
+
+  /** Only the case scrolls to it. If the page did, the finding would move from under the mouse. */
+  #light(quote) {
+    this.#quote = quote;
+    refill(this.#case, this.#requestText());
+    const [box, mark] = [this.#case, this.#case.querySelector("mark.quote")].map((each) => each?.getBoundingClientRect());
+    if (mark && (mark.top < box.top || mark.bottom > box.bottom)) this.#case.scrollTop += mark.top - box.top - box.height / 3;
   }
 
   #draw() {
@@ -170,9 +181,10 @@ class RunView {
     const { case: given, messages, prompt, prompt_embeds, input, inputs = input ? { [run.stage]: input } : {} } = this.#request;
     const own = messages ?? prompt;
     const none = prompt_embeds ? "The prompt was given as embeddings." : "It has no case or prompt of its own.";
+    const from = (...sources) => sources.includes(this.#quote?.source) && this.#quote;
     return [
-      given ? caseText(given) : own ? transcript(own) : h("p.nothing", none),
-      extraInputs(Object.entries(inputs).map(([stage, text]) => [lineup.title(stage), text])),
+      given ? caseText(given, from("case")) : own ? transcript(own, { quote: from("prompt", "messages") }) : h("p.nothing", none),
+      extraInputs(Object.entries(inputs).map(([stage, text]) => [lineup.title(stage), text, from(`inputs.${stage}`)])),
     ];
   }
 

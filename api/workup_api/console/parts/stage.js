@@ -5,6 +5,7 @@ import { between, count, duration } from "../core/format.js";
 import { cutValues, hasEnded, isKept } from "../core/stages.js";
 import { layOut } from "../output/document.js";
 import { indent, readJson } from "../output/json.js";
+import { watchQuotes } from "../output/quotes.js";
 import { caveats, nameOf, statusPill } from "./outcome.js";
 import { transcript } from "./transcript.js";
 import { segments } from "./widgets.js";
@@ -14,13 +15,16 @@ const PENDING = { waiting: "Waits for the stage before it.", queued: "In the que
 export class StageCard {
   #view = "Note";
   #streamed = "";
+  #thought = "";
   #request = null;
   #frame = 0;
   #status = h("span");
   #body = h("div.body");
   #cost = h("span.muted");
 
-  constructor(job, lineup, place) {
+  /** `light` is told of the quote that the reader is on. */
+  constructor(job, lineup, place, light) {
+    watchQuotes(this.#body, (pointer) => light(this.job.result?.quotes?.find(({ path }) => path === pointer)));
     this.job = job;
     this.title = lineup.title(job.stage);
     this.schema = lineup.find(job.stage)?.schema;
@@ -37,7 +41,7 @@ export class StageCard {
   setJob(job) {
     if (job.status !== this.job.status) announce(`${this.title}: ${nameOf(job)}.`);
     this.job = job;
-    if (!isKept(job)) [this.#request, this.#streamed] = [null, ""];
+    if (!isKept(job)) [this.#request, this.#streamed, this.#thought] = [null, "", ""];
     this.#draw();
   }
 
@@ -54,8 +58,13 @@ export class StageCard {
     this.#frame ||= requestAnimationFrame(() => this.#draw());
   }
 
+  think(text) {
+    this.#thought += text;
+    this.append("");
+  }
+
   reset() {
-    this.#streamed = "";
+    this.#streamed = this.#thought = "";
     this.#draw();
   }
 
@@ -67,7 +76,7 @@ export class StageCard {
     this.footer.hidden = !isKept(job) || (hasEnded(job) && !job.result && !this.#request);
     fill(this.#status, statusPill(job));
     fill(this.#cost, job.result && cost(job));
-    refill(this.#body, caveats(job), isKept(job) && (this.#view === "Input" ? this.#input() : this.#output()));
+    refill(this.#body, caveats(job), isKept(job) && (this.#view === "Input" ? this.#input() : [this.#reasoning(), this.#output()]));
   }
 
   #input() {
@@ -77,15 +86,23 @@ export class StageCard {
     return h("p.nothing", "The input is shown once the stage has ended.");
   }
 
+  #reasoning() {
+    const { job } = this;
+    const text = hasEnded(job) ? job.result?.reasoning_content : this.#thought;
+    const label = job.result?.reasoning_cut ? "Reasoning, ended by its budget" : "Reasoning";
+    return this.#view === "Raw" && text && h("div.document.reasoning", h("h3", label), h("p", { dir: "auto" }, text));
+  }
+
   #output() {
     const { job } = this;
     const text = hasEnded(job) ? job.result?.text : this.#streamed;
+    if (!text && this.#thought && !hasEnded(job)) return h("p.nothing", "Thinking…");
     if (!text) return text === "" && h("p.nothing", PENDING[job.status] ?? "The model wrote nothing.");
     const isJson = job.result ? job.result.json !== null : /^\s*[{[]/.test(text);
     const value = isJson ? readJson(text) : undefined;
     if (this.#view === "Raw") return h("pre", value === undefined ? text : indent(text));
     if (value === undefined) return h("div.document", h("p", { dir: "auto" }, text));
-    return layOut(value, this.schema, cutValues(job));
+    return layOut(value, this.schema, cutValues(job), job.result ?? {});
   }
 }
 

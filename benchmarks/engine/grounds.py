@@ -1,0 +1,74 @@
+"""What quotes and a long list add to a token's time."""
+
+import json
+import random
+import re
+import time
+from typing import Any
+
+from workup.schemas import grammar
+from workup.schemas.grounds import Grounds
+from workup.types import Source
+from workup_worker.engine import load_engine
+from workup_worker.engine.decode.constraint import Constraint
+
+from .work import Work
+
+_ENTRIES, _SOURCE_CHARACTERS, _JOBS = 70_000, 10_000, 4
+_STRINGS = {"quotes": {"x-quote": "words", "maxLength": 120}, "list": {"x-list": "codes"}}
+
+
+def cost(work: Work) -> dict[str, Any]:
+    """Jobs run singly with no drafts. Their tokens are then masked again, with and without the marks.
+
+    That is the most that a job can pay, since a greedy one makes a mask only where its best token is barred.
+    """
+    text, chance = " ".join(json.dumps(case.request["case"]) for case in work.cases), random.Random(0)
+    words = sorted(set(re.findall(r"[a-z]{4,}", text)))
+    entries = [
+        f"{chance.choice('ABCDEGHIJK')}{at / 1000:06.3f} {' '.join(chance.sample(words, 6))}" for at in range(_ENTRIES)
+    ]
+    lineup, began = work.lineup.model_copy(update={"lists": {"codes": entries}}), time.perf_counter()
+    codes = lineup.compiled_lists["codes"]
+    found: dict[str, Any] = {"compiling_the_list_seconds": round(time.perf_counter() - began, 2)}
+    engine = load_engine(work.settings(runner="fast", slots=1, drafts=False), lineup)
+    sources = [Source(name="case", text=text[:_SOURCE_CHARACTERS])]
+    for name, string in _STRINGS.items():
+        schema = {
+            "type": "array",
+            "items": {"type": "string", **string},
+            "minItems": 4,
+            "maxItems": 4,
+            "uniqueItems": True,
+        }
+        changes = {
+            "stage": "base",
+            "json_schema": json.dumps(schema),
+            "sources": sources,
+            "lists": {"codes": codes.sha256},
+        }
+        tokens, writing, masking = 0, 0.0, {True: 0.0, False: 0.0}
+        for job in (each.model_copy(update=changes) for each in work.jobs[::4][:_JOBS]):
+            engine.add(sequence := engine.prepare(job))
+            while not sequence.generated_tokens:
+                engine.step()
+            began = time.perf_counter()
+            while engine.busy:
+                engine.step()
+            writing, tokens = writing + time.perf_counter() - began, tokens + sequence.generated_tokens - 1
+            rules = grammar.of_schema(job.json_schema)
+            for marked in masking:
+                began = time.perf_counter()
+                grounds = Grounds(rules.marked, sources, {"codes": codes.phrases}) if marked and rules.marked else None
+                constraint = Constraint(engine.vocabulary, rules, grounds)
+                for token in sequence.tokens[sequence.prompt_tokens :]:
+                    constraint.allowed()
+                    constraint.accept(token)
+                masking[marked] += time.perf_counter() - began
+        added = masking[True] - masking[False]
+        found[name] = {
+            "tokens": tokens,
+            "token_ms": round(1000 * writing / tokens, 1),
+            "added_ms": round(1000 * added / tokens, 2),
+        }
+    return found
