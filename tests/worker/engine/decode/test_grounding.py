@@ -3,11 +3,11 @@
 import csv
 import json
 import random
+from pathlib import Path
 
 import pytest
 
 from tests.support.engines import babbles, job, run
-from tests.support.site import ROOT
 from tests.support.thinking import SAMPLERS, wishes
 from workup.errors import JobError
 from workup.schemas import boundaries
@@ -35,7 +35,7 @@ SCRIPTS = [
     "\x7f",
     "\t",
 ]
-VISITS = ROOT.parent / "shared/data/aci-bench"
+VISITS = Path(__file__).parents[5] / "shared/data/aci-bench"
 
 
 def record(**properties):
