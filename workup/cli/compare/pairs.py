@@ -16,7 +16,7 @@ SIDES = ("a", "b")
 LAYOUT = "(layout)"
 # These endings say nothing about a release's outputs, so they count against neither.
 _MISHAPS = {"cancelled", "text_gone", "text_altered", "release_gone", "not_found"}
-_REFUSALS = ROW_REFUSALS | {"text_gone", "text_altered", "not_found", "unknown_stage", "unknown_chain"}
+_REFUSALS = ROW_REFUSALS | {"text_gone", "text_altered", "not_found"}
 
 
 def run_pair(client: Client, recipe: Recipe, releases: dict[str, str], run: str, case: Case) -> OutputRow:

@@ -17,7 +17,8 @@ export async function loadReleases(signal) {
 }
 
 /** Pairs of ids, as a comparison's address holds them. A side that was refused has none. */
-export const comparisonPath = (kind, pairs) => `/releases/compare?${kind}=${pairs.map((ids) => ids.join(".")).join("_")}`;
+export const comparisonPath = (kind, pairs) =>
+  `/releases/compare?${kind}=${pairs.map((ids) => ids.join(".")).join("_")}`;
 
 export function readComparison(query) {
   const kind = query.has("jobs") ? "jobs" : "workups";

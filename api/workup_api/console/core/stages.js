@@ -21,7 +21,8 @@ export const nounOf = (run) => (run.jobs ? "work-up" : "job");
  */
 export async function loadLineup(signal, { release, chain } = {}) {
   const lineup = await get(`v1/stages${release ? `?release=${encodeURIComponent(release)}` : ""}`, signal);
-  if (chain && Object.hasOwn(lineup.chains, chain)) Object.assign(lineup, { chain: lineup.chains[chain], chainName: chain });
+  if (chain && Object.hasOwn(lineup.chains, chain))
+    Object.assign(lineup, { chain: lineup.chains[chain], chainName: chain });
   const find = (name) => lineup.stages.find((stage) => stage.name === name);
   return { ...lineup, find, title: (name) => find(name)?.title ?? (name === "base" ? "Base model" : name) };
 }

@@ -15,7 +15,9 @@ export function fieldsOf(...results) {
   const fields = walk(...results.map(valueOf), []);
   const [a, b] = results.map((result) => result?.text);
   // Other bytes with the same values, such as keys in another order, are a change of the whole text.
-  return a === b || fields.some(({ changed }) => changed) ? fields : [{ path: ["Only the layout"], a, b, changed: true }];
+  return a === b || fields.some(({ changed }) => changed)
+    ? fields
+    : [{ path: ["Only the layout"], a, b, changed: true }];
 }
 
 const entriesOf = (value) => new Map(value instanceof Map || Array.isArray(value) ? value.entries() : []);
@@ -47,7 +49,8 @@ export function wordChanges(...texts) {
   for (; start < Math.min(endA, endB) && a[start] === b[start]; start++) inA[start] = inB[start] = true;
   while (start < Math.min(endA, endB) && a[endA - 1] === b[endB - 1]) inA[--endA] = inB[--endB] = true;
   if ((endA - start) * (endB - start) <= MOST_PAIRS) {
-    for (const [x, y] of commonWords(a.slice(start, endA), b.slice(start, endB))) inA[start + x] = inB[start + y] = true;
+    for (const [x, y] of commonWords(a.slice(start, endA), b.slice(start, endB)))
+      inA[start + x] = inB[start + y] = true;
   }
   return [runs(a, inA), runs(b, inB)];
 }
@@ -61,7 +64,7 @@ function* commonWords(a, b) {
       longest[x][y] = Math.max(longest[x + 1][y], longest[x][y + 1], match(x, y) ? longest[x + 1][y + 1] + 1 : 0);
     }
   }
-  for (let x = 0, y = 0; x < a.length && y < b.length; ) {
+  for (let x = 0, y = 0; x < a.length && y < b.length;) {
     if (match(x, y) && longest[x][y] === longest[x + 1][y + 1] + 1) yield [x++, y++];
     else if (longest[x + 1][y] >= longest[x][y + 1]) x++;
     else y++;

@@ -18,7 +18,10 @@ export async function comparePage({ query, signal }) {
   const readAll = () => Promise.all(shown.map((ids) => Promise.all(ids.map(read))));
   let runs = await readAll();
   if (!runs.flat().some(Boolean)) {
-    return [heading("Comparison"), empty("This address names no cases.", h("a.button", { href: "#/releases" }, "Start a comparison"))];
+    return [
+      heading("Comparison"),
+      empty("This address names no cases.", h("a.button", { href: "#/releases" }, "Start a comparison")),
+    ];
   }
 
   const samples = [0, 1].map((side) => runs.map((pair) => pair[side]).find(Boolean));
@@ -37,7 +40,13 @@ export async function comparePage({ query, signal }) {
   const cancel = h("button", { onclick: guard(stop) }, "Cancel the rest");
   const draw = () => {
     refill(lead, sentence(runs.map(verdictOf), pairs.length > PAGE));
-    refill(totals, totalsTable(runs.filter((pair) => ["Changed", "Same"].includes(verdictOf(pair))), names));
+    refill(
+      totals,
+      totalsTable(
+        runs.filter((pair) => ["Changed", "Same"].includes(verdictOf(pair))),
+        names,
+      ),
+    );
     runs.forEach((pair, place) => {
       // Marking long texts takes time, and nearly every look finds them as they were.
       if (drawn[place] === (drawn[place] = JSON.stringify(pair))) return;
@@ -54,7 +63,10 @@ export async function comparePage({ query, signal }) {
   poll(3, signal, load);
 
   const turn = (text, to) => h("a.button", { href: `#/releases/compare?${kind}=${query.get(kind)}&from=${to}` }, text);
-  const paging = [first > 0 && turn("Previous", Math.max(0, first - PAGE)), first + PAGE < pairs.length && turn("Next", first + PAGE)];
+  const paging = [
+    first > 0 && turn("Previous", Math.max(0, first - PAGE)),
+    first + PAGE < pairs.length && turn("Next", first + PAGE),
+  ];
   return [
     heading("Comparison", { below: lead, tools: cancel }),
     problem,

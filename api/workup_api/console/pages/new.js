@@ -30,7 +30,10 @@ export async function newPage({ query, signal }) {
     go(`/workups/${workup.id}`);
   };
   return [
-    heading("New work-up", { below: "A case goes through the stages in order, and each output gets a receipt.", tools }),
+    heading("New work-up", {
+      below: "A case goes through the stages in order, and each output gets a receipt.",
+      tools,
+    }),
     notes,
     lineup.notice && note("warn", "Example model.", lineup.notice),
     copy,

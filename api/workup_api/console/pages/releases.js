@@ -43,8 +43,16 @@ export async function releasesPage({ signal }) {
   };
   await load();
   poll(3, signal, load);
-  const below = `New work runs on the live release, unless it names another.${admin ? "" : " Only an admin can change it."}`;
-  return [heading("Releases", { beside: live, below, tools }), outcome, listing, h("div.halves", trial.element, history)];
+  const below = [
+    "New work runs on the live release, unless it names another.",
+    !admin && " Only an admin can change it.",
+  ];
+  return [
+    heading("Releases", { beside: live, below, tools }),
+    outcome,
+    listing,
+    h("div.halves", trial.element, history),
+  ];
 }
 
 const none = () =>

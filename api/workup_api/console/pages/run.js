@@ -201,11 +201,13 @@ function withJob(run, job) {
 }
 
 function about(run) {
+  const list = run.jobs ? "workups" : "jobs";
+  const filter = (name) => [`${name} `, h("a", { href: `#/${list}?${name}=${run[name]}` }, run[name])];
   const parts = [
     `Submitted ${moment(run.created_at)}`,
     run.owner !== "default" && `by ${run.owner}`,
-    run.group && ["group ", h("a", { href: `#/${run.jobs ? "workups" : "jobs"}?group=${run.group}` }, run.group)],
-    run.release && ["release ", h("a", { href: `#/${run.jobs ? "workups" : "jobs"}?release=${run.release}` }, run.release)],
+    run.group && filter("group"),
+    run.release && filter("release"),
     run.chain && `chain ${run.chain}`,
     run.resumes && ["resumes ", idLink("workups", run.resumes)],
     run.workup_id && ["part of work-up ", idLink("workups", run.workup_id)],

@@ -97,7 +97,11 @@ export function caseForm(lineup, examples, values, signal, done) {
   const elsewhere = Object.keys(values.inputs).filter((stage) => !lineup.chain.includes(stage));
   const unsent =
     elsewhere.length > 0 &&
-    note("warn", "Not sent.", `This chain has no stage for your extra input to ${listed(elsewhere.map(lineup.title))}.`);
+    note(
+      "warn",
+      "Not sent.",
+      `This chain has no stage for your extra input to ${listed(elsewhere.map(lineup.title))}.`,
+    );
 
   let wasAllSelected = false;
   area.addEventListener("beforeinput", () => {

@@ -15,7 +15,8 @@ export async function choices(live, query, request, signal) {
   const release = ready.includes(wanted) ? wanted : undefined;
   const lineup = { ...(release || chain ? await loadLineup(signal, { release, chain }) : live), named: release };
 
-  const offer = (unset, names, chosen) => names.length > 0 && select([["", unset], ...names.map((name) => [name, name])], chosen);
+  const offer = (unset, names, chosen) =>
+    names.length > 0 && select([["", unset], ...names.map((name) => [name, name])], chosen);
   const controls = {
     release: offer(`Live (${live.release})`, ready, release),
     chain: offer("Default", Object.keys(lineup.chains), lineup.chainName),
@@ -30,7 +31,9 @@ export async function choices(live, query, request, signal) {
     ([name, label]) => controls[name] && field(label, Object.assign(controls[name], { name })),
   );
   const notes = [
-    wanted && !release && note("warn", `The release ${wanted} takes no new work.`, "This form runs on the live stages."),
+    wanted &&
+      !release &&
+      note("warn", `The release ${wanted} takes no new work.`, "This form runs on the live stages."),
     chain && !lineup.chainName && note("warn", `There is no chain ${chain} here.`, "This form runs the default chain."),
   ];
   return { lineup, notes, tools: fields.some(Boolean) && h("div.filters", { onchange }, fields) };

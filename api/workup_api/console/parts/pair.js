@@ -40,7 +40,9 @@ export function verdictOf(runs) {
 export function pairCard(label, runs, names, title) {
   const verdict = verdictOf(runs);
   const link = (run, side) =>
-    run ? h("span", h("a", { href: `#/${pathOf(run)}` }, names[side]), " ", statusPill(run)) : h("span.muted", `${names[side]} refused it`);
+    run
+      ? h("span", h("a", { href: `#/${pathOf(run)}` }, names[side]), " ", statusPill(run))
+      : h("span.muted", `${names[side]} refused it`);
   const header = h("header", h("h2", label), runs.map(link), pill(TONES[verdict], verdict));
   const rows = verdict === "Changed" ? stageRows(runs) : [];
   const same = rows.filter(({ changed }) => !changed).map(({ stage }) => title(stage));
@@ -66,7 +68,13 @@ function stageTable(title, jobs, names) {
   return h(
     "table.changes",
     { "aria-label": title },
-    h("thead", h("tr", [title, ...names].map((name) => h("th", { scope: "col" }, name)))),
+    h(
+      "thead",
+      h(
+        "tr",
+        [title, ...names].map((name) => h("th", { scope: "col" }, name)),
+      ),
+    ),
     h(
       "tbody",
       endings.some((each) => each !== "Succeeded") && row("Outcome", endings),
@@ -82,7 +90,8 @@ function ending(job) {
   return cut.length ? [nameOf(job), h("mark.flag.warn", "Value cut"), " ", cut.join(", ")] : nameOf(job);
 }
 
-const labelOf = (path) => path.map((step) => (typeof step === "number" ? step + 1 : words(step))).join(" › ") || "Output";
+const labelOf = (path) =>
+  path.map((step) => (typeof step === "number" ? step + 1 : words(step))).join(" › ") || "Output";
 
 function cells({ a, b }, jobs) {
   return wordChanges(a ?? "", b ?? "").map((runs, side) => {

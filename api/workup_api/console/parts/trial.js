@@ -16,11 +16,18 @@ const FILE_CASES = 1000;
 /** `update` takes the releases, whenever they have been read. */
 export function trialForm() {
   const [a, b] = [select([]), select([])];
-  const wanted = select(COUNTS.map((each) => [each, `The last ${each}`]), "10");
+  const wanted = select(
+    COUNTS.map((each) => [each, `The last ${each}`]),
+    "10",
+  );
   const file = h("input", { type: "file", accept: ".jsonl" });
   const { element: problem, guard } = problems();
-  const run = async () => go(comparisonPath("workups", await rerun(await past(Number(wanted.value)), [a.value, b.value])));
-  const open = () => pairsIn(file.files[0]).then(go).finally(() => (file.value = ""));
+  const run = async () =>
+    go(comparisonPath("workups", await rerun(await past(Number(wanted.value)), [a.value, b.value])));
+  const open = () =>
+    pairsIn(file.files[0])
+      .then(go)
+      .finally(() => (file.value = ""));
   file.addEventListener("change", guard(open));
   const element = h(
     "form",
@@ -41,7 +48,12 @@ export function trialForm() {
     const start = ready[0] === live ? [previous ?? ready[1] ?? live, live] : [live, ready[0]];
     [a, b].forEach((control, place) => {
       const chosen = ready.includes(control.value) ? control.value : start[place];
-      fill(control, [...select(ready.map((name) => [name, name]), chosen).options]);
+      fill(control, [
+        ...select(
+          ready.map((name) => [name, name]),
+          chosen,
+        ).options,
+      ]);
       control.value = chosen;
     });
   };
@@ -53,7 +65,7 @@ async function past(wanted) {
   const isOriginal = (run) =>
     hasEnded(run) && run.jobs.every(isKept) && !run.replay_of && !run.continued_by && !isFromComparison(run.jobs[0]);
   const found = [];
-  for (let cursor = ""; cursor !== null && found.length < wanted; ) {
+  for (let cursor = ""; cursor !== null && found.length < wanted;) {
     const page = await get(`v1/workups?limit=50&cursor=${cursor}`);
     found.push(...page.items.filter(isOriginal).map(({ id }) => id));
     cursor = page.next_cursor;
@@ -82,8 +94,11 @@ async function pairsIn(file) {
   if (file.size > FILE_BYTES) throw new Error(`The file is over ${FILE_BYTES / 1e6} MB. ${instead}`);
   let kind, pairs;
   try {
-    const rows = (await file.text()).trim().split(/\n\s*/).map((line) => JSON.parse(line));
-    kind = rows.some(({ a, b }) => (a.workup_id ?? b.workup_id)) ? "workup" : "job";
+    const rows = (await file.text())
+      .trim()
+      .split(/\n\s*/)
+      .map((line) => JSON.parse(line));
+    kind = rows.some(({ a, b }) => a.workup_id ?? b.workup_id) ? "workup" : "job";
     pairs = rows.filter(({ verdict }) => verdict === "changed").map(({ a, b }) => [a[`${kind}_id`], b[`${kind}_id`]]);
     if (!pairs.flat().every((id) => /^[\da-f-]*$/.test(id ?? ""))) throw new SyntaxError();
   } catch {
