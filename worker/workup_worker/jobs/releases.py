@@ -70,10 +70,12 @@ class Follower:
                 return releases.tell(db, record.name, worker, None)
             releases.tell(db, record.name, worker, mine)
         verdicts = releases.verdicts(db, record.name)
-        found = [mine, *(verdicts.get(each.name) for each in workers.live(db) if each.status == "ready")]
+        ready = {worker, *(each.name for each in workers.live(db) if each.status == "ready")}
+        found = [verdicts.get(name) for name in sorted(ready)]
         if causes := [each.error for each in found if each and each.error]:
             release_changes.refuse(db, record, causes[0])
-        elif all(each and not each.pending for each in found):
+        elif all(each and not each.pending for each in found) and (not is_first or worker == min(ready)):
+            # With the first, one worker sends its own adapters, and the others are spared that.
             self._accept(record, mine.warnings, is_first)
 
     def _ended_a_worker(self, record: releases.ReleaseRecord) -> bool:

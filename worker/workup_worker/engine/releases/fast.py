@@ -50,24 +50,26 @@ class FastLoader:
         if not self._is_proven:
             _, rows = consult(self._config, self._weights, self._weights.stash, adapters, self._tokens, COMPARED)
             expected = dict(zip(adapters, rows[1:], strict=True))
+        tokens, logits = self._tokens if expected else self._tokens[:2], dict[str, torch.Tensor]()
+
+        def add_and_probe() -> bool:
+            if packed:
+                self._runner.add_adapters(packed)
+                packed.clear()
+            return self._probe(adapters, tokens, logits)
+
         try:
-            self._between_steps(partial(self._add, packed))
-            logits = dict[str, torch.Tensor]()
-            self._between_steps(partial(self._probe, adapters, self._tokens if expected else self._tokens[:2], logits))
+            self._between_steps(add_and_probe)
             for stage, adapter in adapters.items():
                 _judge(f"The {stage} adapter {adapter.name}", logits[stage], expected.get(stage))
         except Exception:
-            self.unload(list(packed))
+            self.unload(list(sizes))
             raise
         self._is_proven = True
         return sizes
 
     def unload(self, hashes: list[str]) -> None:
         self._between_steps(partial(self._remove, hashes))
-
-    def _add(self, packed: dict[str, object]) -> bool:
-        self._runner.add_adapters(packed)
-        return True
 
     def _remove(self, hashes: list[str]) -> bool:
         self._runner.remove_adapters(hashes)
