@@ -11,9 +11,10 @@ from workup_worker.engine.models import EMBEDDING, Add, Attend, Gate, Linear, Ma
 
 from . import records
 from .adapters import Projection
+from .integers import IN_INTEGERS
 from .layers import LOG2_E
 from .packing import Arena, bias_tiles, dense_tiles, join, matrix_tiles, whole_tiles
-from .records import ADD, ALL, ATTEND, GATED, GATHER, LOGITS, NORM, PROJECT, REMEMBER, SHRINK, STORE, WANTED
+from .records import ADD, ALL, ATTEND, GATED, GATHER, LOGITS, NORM, PROJECT, REMEMBER, ROUND, SHRINK, STORE, WANTED
 from .tiles import DENSE_BLOCK
 
 _NO_WINDOW = 1 << 30
@@ -114,6 +115,8 @@ class Program:
         }
         if any(matrix.bias is not None for matrix in matrices):
             phase["bias"] = self.arena.keep(join([bias_tiles(matrix) for matrix in matrices], gated)).ctypes.data
+        if phase["nf4"] and IN_INTEGERS:
+            self._emit(ROUND, **phase)
         # `Adapters` fills in what these two read of the adapters.
         self.projections.append(Projection(linears, counts, gated, len(self._phases)))
         self._emit(SHRINK, **phase)
