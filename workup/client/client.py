@@ -99,6 +99,13 @@ class Client:
         body = request.model_dump(exclude_unset=True) if request else {}
         return self._create(Workup, f"{_path(workup)}/resume", body, idempotency_key)
 
+    def rerun(
+        self, workup: Workup, request: ResumeRequest | None = None, *, idempotency_key: str | None = None
+    ) -> Workup:
+        """A new work-up of the same case, from the start. It is erased with this one."""
+        body = request.model_dump(exclude_unset=True) if request else {}
+        return self._create(Workup, f"{_path(workup)}/rerun", body, idempotency_key)
+
     @overload
     def replay(self, original: Job | JobEvidence, *, release: str | None = None) -> Job: ...
     @overload

@@ -18,7 +18,7 @@ _IN_PLACE = ("$ref", "allOf", "anyOf", "oneOf")
 _INWARDS = ("properties", "additionalProperties", "items")
 _LENGTHS = ("minLength", "maxLength")
 _OF_STRINGS = ("pattern", "format", "enum", "const")
-_TYPES = {str: "string", dict: "object", list: "array"}
+_TYPES: dict[type, str] = {str: "string", dict: "object", list: "array"}
 
 
 class Unenforceable(Exception):

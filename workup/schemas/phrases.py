@@ -113,7 +113,7 @@ class Words(Phrases):
         self._sorted = self._longest = _Longest(self._data, runs)
 
     def _read(self, source: int, text: str, least: int, most: int) -> Iterator[_Run]:
-        data, ends, characters, place = bytearray(), [], [], 0
+        data, ends, characters, place = bytearray(), list[int](), list[int](), 0
         # A start's places in characters and bytes, with the first end at which it holds a word.
         starts: list[tuple[int, int, int]] = []
         waiting = []

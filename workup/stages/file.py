@@ -88,8 +88,8 @@ def read_stage_file(path: Path) -> StageFile:
                 stage["schema"] = strict_json.loads(source)
             except NotJson as error:
                 raise SetupError(f"{path}: stages.{name}.schema: {error}.") from None
-    for name, given in lists.items() if isinstance(lists := table.get("lists"), dict) else ():
-        lists[name] = read_list(path.parent / given) if isinstance(given, str) else given
+    if isinstance(lists := table.get("lists"), dict):
+        lists |= {name: read_list(path.parent / given) for name, given in lists.items() if isinstance(given, str)}
     try:
         file = StageFile.model_validate(table)
     except ValidationError as error:

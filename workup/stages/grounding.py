@@ -30,7 +30,8 @@ def grounded(
         "`choose` writes no tokens, so it rules out `do_sample`, `logprobs`, `echo`, `stop` and `logit_bias`": likeliest
         and (request.do_sample or request.logprobs is not None or request.echo or request.stop or request.logit_bias),
         "`confidence` needs an output in JSON": request.confidence and request.has_prompt and not confident,
-        "`confidence` needs the grammar, which `constrain` or compatibility mode has turned off": confident
+        "`confidence` needs the grammar, which `constrain` or compatibility mode has turned off": request.confidence
+        and confident
         and not generation.constrain,
     }
     for message, found in conflicts.items():
@@ -41,7 +42,7 @@ def grounded(
             "sources": list(_sources(request, case, inputs)) if quotes else None,
             "lists": {name: lineup.compiled_lists[name].sha256 for name in lists} or None,
             "choose": "likeliest" if likeliest else None,
-            "confidence": True if confident else None,
+            "confidence": True if confident and generation.constrain else None,
         }
     )
 
@@ -56,6 +57,7 @@ def _sources(request: JobRequest, case: Case, inputs: Mapping[str, str]) -> Iter
     if isinstance(case, str):
         yield Source(name="case", text=case)
     # The patient's words come before the questions, so that a quote which is in both is taken for the patient's.
-    for roles in (("user", "tool"), ("assistant",)) if isinstance(case, list) else ():
-        yield from (Source(name="case", turn=at, text=turn.text) for at, turn in enumerate(case) if turn.role in roles)
+    told = list(enumerate(case)) if isinstance(case, list) else []
+    for roles in ("user", "tool"), ("assistant",):
+        yield from (Source(name="case", turn=at, text=turn.text) for at, turn in told if turn.role in roles)
     yield from (Source(name=f"inputs.{name}", text=text) for name, text in sorted(inputs.items()))

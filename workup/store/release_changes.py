@@ -119,8 +119,8 @@ def _record(name: str, definition: Definition, by: str, at: datetime, **state: A
     return ReleaseRecord(name=name, sha256=definition.sha256, created_at=at, created_by=by, **stages, **state)
 
 
-def _apply(db: Database, make_plan: Callable[[Catalog], _Plan | None], catalog: Catalog | None = None) -> Catalog:
-    while plan := make_plan(catalog := releases.read(db, catalog)):
+def _apply(db: Database, make_plan: Callable[[Catalog], _Plan | None], known: Catalog | None = None) -> Catalog:
+    while plan := make_plan(catalog := releases.read(db, known)):
         defaults = [{"default": record.name} for action, record, _ in plan.changes if action == "use"]
         arguments = {
             "records": {each.name: each.model_dump_json() for each in plan.records},

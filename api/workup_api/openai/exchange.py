@@ -133,7 +133,7 @@ def _heading(first: Job, kind: str, writer: Writer) -> dict[str, Any]:
 def _engine_of(job: Job) -> str | None:
     """Until there is a receipt, the job's worker says what it will hold, unless a release decides that."""
     if job.receipt or job.release:
-        return job.receipt and job.receipt.engine_sha256
+        return job.receipt.engine_sha256 if job.receipt else None
     engine = next((worker.engine for worker in service().fleet.view().live if worker.name == job.worker), None)
     return hash_structure(engine.fingerprints.get(job.stage)) if engine else None
 

@@ -58,6 +58,12 @@ def resume_workup(workup_id: str, body: ResumeRequest) -> Workup:
     return _accept(*workups.resume(lookup.workup(workup_id), body))
 
 
+@router.route("POST", "/v1/workups/<workup_id>/rerun", creates="/v1/workups")
+def rerun_workup(workup_id: str, body: ResumeRequest) -> Workup:
+    """Run its case again from the start, on the default release or a named one. Erasing it erases the new one too."""
+    return _accept(*workups.rerun(lookup.workup(workup_id), body))
+
+
 @router.route("POST", "/v1/workups/<workup_id>/replay", creates="/v1/workups")
 def replay_workup(workup_id: str, body: ReplayRequest) -> Workup:
     """Run each stage again on its original input, as a new work-up. Each job's `replay` has its verdict."""

@@ -45,6 +45,18 @@ def resume(earlier: Workup, asked: ResumeRequest) -> tuple[list[NewJob], NewWork
     return jobs, workup
 
 
+def rerun(original: Workup, asked: ResumeRequest) -> tuple[list[NewJob], NewWorkup]:
+    """The same case through its whole chain, as a new work-up that is erased with the original."""
+    before = request_of(original)
+    options = before.options() | {"webhook": None, "deadline_seconds": None, "release": None} | asked.options()
+    inputs = {stage: text for stage, text in (before.inputs | asked.inputs).items() if text}
+    jobs, workup = begin(
+        WorkupRequest(**options, case=before.case, chain=before.chain, inputs=inputs, stages=asked.stages)
+    )
+    jobs[0].copied_from = lookup.workup_record(original.id).jobs
+    return jobs, workup
+
+
 def request_of(workup: Workup) -> WorkupRequest:
     """Its case, every stage's input, and the options of its last stage, which a resume goes on with."""
     db = service().db

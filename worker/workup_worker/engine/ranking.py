@@ -14,6 +14,9 @@ from workup_worker.engine.sequence import Prompt, Sequence, Update
 class Ranking(Sequence):
     """Its tokens are the prompt and one label at a time. With prefix caching, the prompt is read once."""
 
+    _label: str
+    _scored_to: int
+
     def __init__(self, generation: Generation, prompt: Prompt, vocabulary: Vocabulary, **options: Any) -> None:
         super().__init__(generation, prompt, vocabulary, **options)
         if not vocabulary.eos:

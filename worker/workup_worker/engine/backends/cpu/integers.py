@@ -113,7 +113,7 @@ class _Product:
             tables = (ir.Constant(_BYTES, [value >> low & 255 for value in _TABLE] * 2) for low in (0, 8))
             looked_up.append([call(builder, "llvm.x86.avx2.pshuf.b", _BYTES, table, codes) for table in tables])
         woven = [[group + start + i // 2 + 32 * (i % 2) for group in (0, 16) for i in range(16)] for start in (0, 8)]
-        return [builder.bitcast(pick(builder, *found, lanes), _SHORTS) for lanes in woven for found in looked_up]
+        return [builder.bitcast(pick(builder, low, high, lanes), _SHORTS) for lanes in woven for low, high in looked_up]
 
     def _multiply_directly(self, rows: int, halves: tuple[int, ...]) -> None:
         places = [(row, 4 * half + nibble) for row in range(rows) for half in halves for nibble in range(4)]
