@@ -1,7 +1,7 @@
 """Turns AgentClinic's cases into work-ups, with a target for each example stage.
 
 The data has a history, examination findings, tests and one diagnosis. It has no differential and no plan, so those
-targets are made by the templates below. No input names the case's diagnosis.
+targets are made by the templates below. The findings come from findings.txt. No input names the case's diagnosis.
 """
 
 import json
@@ -23,12 +23,67 @@ _QUESTIONS = {
     "Demographics": "Who is the patient?",
     "History": "What brings you in?",
     "Other_Symptoms": "Have you noticed anything else?",
+    "Review_of_Systems": "And how are you otherwise?",
     "Past_Medical_History": "Any past illnesses or medicines?",
 }
+_FINDINGS = Path(__file__).with_name("findings.txt")
 _NORMAL = re.compile(r"\b(no|not|normal|unremarkable|intact|clear|negative|regular|without|soft|none|alert)\b", re.I)
 # Keys that stand for no examination or test of their own.
 _FILLER = re.compile(r"findings?|results?|comments?|notes?|other.*|interpretation|description|details?", re.I)
 _GROUP = re.compile(r"imaging.*|(blood|lab\w*|special|other|additional) (tests?|work|studies|results|findings)", re.I)
+
+
+@dataclass
+class History:
+    """What a patient has told, and what the first stage should make of it."""
+
+    # Questions, each with its answer.
+    told: list[tuple[str, str]]
+    patient: str
+    complaint: str
+    past: str
+    # Words of the text, each with `present` or `absent`.
+    findings: dict[str, str]
+
+    def case(self, form: str) -> str | list[dict[str, str]]:
+        """As a `note` with headings, as `prose`, or as an `interview`."""
+        if form == "interview":
+            turns = [zip(("assistant", "user"), pair, strict=True) for pair in self.told]
+            return [{"role": role, "content": text} for pair in turns for role, text in pair]
+        if form == "prose":
+            return " ".join(text for _, text in self.told)
+        headings = {question: f"{_label(key)}: " for key, question in list(_QUESTIONS.items())[2:]}
+        return "\n".join(headings.get(question, "") + text for question, text in self.told)
+
+    def target(self, form: str) -> dict[str, Any]:
+        """Findings stand in the order of the text. That teaches the model where to stop."""
+        case = self.case(form)
+        text = case if isinstance(case, str) else "\n".join(turn["content"] for turn in case)
+        places = sorted((found.start(), found[0], status) for found, status in self._found(text))
+        findings = [{"quote": quote, "status": status} for _, quote, status in places]
+        present = [each["quote"] for each in findings if each["status"] == "present"]
+        return {
+            "patient": self.patient,
+            "chief_complaint": self.complaint,
+            "findings": findings,
+            "symptoms": [each[0].upper() + each[1:] for each in present],
+            "past_history": self.past,
+        }
+
+    def _found(self, text: str) -> Iterator[tuple[re.Match[str], str]]:
+        for words, status in self.findings.items():
+            if not (found := re.search(rf"(?<![\w-]){re.escape(words)}(?![\w-])", text, re.I)):
+                raise ValueError(f"{words!r} is labelled, but is not in: {text}")
+            yield found, status
+
+
+def read_labels(path: Path) -> Iterator[tuple[list[str], dict[str, str]]]:
+    """Each line's leading cells, and its findings."""
+    for line in path.read_text(encoding="utf-8").splitlines():
+        if not line.startswith("#"):
+            *cells, present, absent = (cell.strip() for cell in line.split("|"))
+            lists = {"present": present, "absent": absent}
+            yield cells, {words: status for status, text in lists.items() for words in text.split("; ") if words}
 
 
 @dataclass
@@ -40,6 +95,7 @@ class Case:
     targets: dict[str, str]
     # What each stage is shown of the earlier ones.
     shown: dict[str, str]
+    history: History
 
     def generation(self, stage: str, lineup: Lineup) -> Generation:
         """Made by the code that serves requests, so that training and serving see the same prompt."""
@@ -55,7 +111,9 @@ def read_cases(path: Path) -> tuple[list[Case], list[Case]]:
     diagnoses = {number: record["Correct_Diagnosis"] for number, record in records.items()}
     single = [n for n in records if sum(same_diagnosis(diagnoses[n], other) for other in diagnoses.values()) == 1]
     kept_out = sorted(random.Random(0).sample(single, KEPT_OUT))
-    training = [number for number in records if number not in kept_out]
+    # Of the cases that share a diagnosis, only the first is labelled.
+    labels = {int(cells[0]): findings for cells, findings in read_labels(_FINDINGS)}
+    training = [number for number in labels if number not in kept_out]
     vectors = _word_vectors({number: json.dumps(record, ensure_ascii=False) for number, record in records.items()})
 
     def case(number: int) -> Case:
@@ -65,7 +123,7 @@ def read_cases(path: Path) -> tuple[list[Case], list[Case]]:
         for other in alike:
             if len(names) < 4 and not any(same_diagnosis(diagnoses[other], name) for name in names):
                 names.append(diagnoses[other])
-        return _case(number, records[number], names[1:])
+        return _case(number, records[number], names[1:], labels[number])
 
     return [case(number) for number in training], [case(number) for number in kept_out]
 
@@ -80,7 +138,7 @@ def names_diagnosis(text: str, diagnosis: str) -> bool:
     return any(f" {spelling} " in f" {' '.join(_words(text))} " for spelling in spellings if spelling)
 
 
-def _case(line: int, record: dict[str, Any], others: list[str]) -> Case:
+def _case(line: int, record: dict[str, Any], others: list[str], labels: dict[str, str]) -> Case:
     """`others` are the diagnoses of the most similar training cases."""
     diagnosis = record["Correct_Diagnosis"]
     patient = _without(record["Patient_Actor"], diagnosis)
@@ -92,21 +150,21 @@ def _case(line: int, record: dict[str, Any], others: list[str]) -> Case:
     untold = [each for each in (complaint, *symptoms) if len(told & set(_words(each))) <= len(set(_words(each))) / 2]
     parts = {**patient, "Other_Symptoms": untold}
     answers = {key: text for key in _QUESTIONS if (text := _flat(parts.get(key, "")))}
+    past = _first_sentence(answers.get("Past_Medical_History", "Not stated"))
+    asked = [(_QUESTIONS[key], text) for key, text in answers.items()]
+    history = History(asked, answers["Demographics"].rstrip("."), complaint, past, labels)
+    form = ("interview", "note", "prose", "note")[line % 4]
+    summary = history.target(form)
 
     findings = [(path, text) for path, text in _leaves(examination) if path[0] != "Vital_Signs"]
     abnormal = [_first_sentence(text) for _, text in findings if not _NORMAL.search(text) and 15 < len(text) < 160]
-    # One case in four is an interview, and one in five comes with no findings.
+    # One case in five comes with no examination.
     inputs = {"ddx": _flat(examination)} if line % 5 else {}
-    key_findings = [complaint, *(abnormal if inputs else []), *symptoms][:3]
+    key_findings = [complaint, *(abnormal if inputs else []), *summary["symptoms"][1:]][:3]
 
     tests = list(dict.fromkeys(filter(None, (_test_name(path) for path, _ in _leaves(record["Test_Results"])))))[:4]
     targets = {
-        "hpi": {
-            "patient": answers["Demographics"].rstrip("."),
-            "chief_complaint": complaint,
-            "symptoms": symptoms,
-            "past_history": _first_sentence(answers.get("Past_Medical_History", "Not stated")),
-        },
+        "hpi": summary,
         "pe": {"examine": _examinations(examination)},
         "ddx": {"key_findings": key_findings, "differential": [diagnosis, *others[:2]]},
         # The closing stage learns to follow the differential that it is shown, which in training lacks the diagnosis.
@@ -118,18 +176,8 @@ def _case(line: int, record: dict[str, Any], others: list[str]) -> Case:
         },
     }
     shown = {**targets, "ddx": {"key_findings": key_findings, "differential": others}}
-    request = {"case": _interview(answers) if line % 4 == 0 else _note(answers), "inputs": inputs}
-    return Case(line, diagnosis, request, _as_text(targets), _as_text(shown))
-
-
-def _note(answers: dict[str, str]) -> str:
-    labelled = ("Other_Symptoms", "Past_Medical_History")
-    return "\n".join(f"{_label(key)}: {text}" if key in labelled else text for key, text in answers.items())
-
-
-def _interview(answers: dict[str, str]) -> list[dict[str, str]]:
-    turns = [(("assistant", _QUESTIONS[key]), ("user", text)) for key, text in answers.items()]
-    return [{"role": role, "content": text} for pair in turns for role, text in pair]
+    request = {"case": history.case(form), "inputs": inputs}
+    return Case(line, diagnosis, request, _as_text(targets), _as_text(shown), history)
 
 
 def _examinations(examination: dict[str, Any]) -> list[dict[str, Any]]:

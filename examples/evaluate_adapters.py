@@ -5,17 +5,21 @@ python examples/evaluate_adapters.py workups DATA    whole work-ups, on a runnin
 """
 
 import argparse
-import json
-import os
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import httpx
-import jsonschema
 from agentclinic import Case, read_cases, same_diagnosis
+from scipy.stats import mannwhitneyu
 
+from workup import Client, Result, WorkupRequest
 from workup.stages import EXAMPLE_MODEL, Lineup, load_lineup
 from workup.system import Settings
+
+_DENIAL = re.compile(r"\b(no|not|denies|without|negative|absent)\b", re.I)
 
 
 def report_loss(cases: list[Case], lineup: Lineup) -> None:
@@ -37,27 +41,75 @@ def report_loss(cases: list[Case], lineup: Lineup) -> None:
         base = model.unload()
 
 
-def report_workups(cases: list[Case], lineup: Lineup, url: str) -> None:
-    key = os.environ.get("REMOTE_API_KEY")
-    whole = first = listed = repeats = 0
-    with httpx.Client(base_url=url, headers={"Authorization": f"Bearer {key}"} if key else {}, timeout=60) as api:
-        workups = [api.post("/v1/workups", json=case.request).raise_for_status().json() for case in cases]
-        for case, workup in zip(cases, workups, strict=True):
-            while workup["status"] not in ("succeeded", "failed", "cancelled"):
-                workup = api.get(f"/v1/workups/{workup['id']}", params={"wait": 30}).raise_for_status().json()
-            if failed := next((job for job in workup["jobs"] if job["status"] != "succeeded"), None):
-                print(f"line {case.line}: {failed['stage']} {failed['status']}: {failed['error']}")
-                continue
-            outputs = {job["stage"]: json.loads(job["result"]["text"]) for job in workup["jobs"]}
-            for stage in lineup.chain:
-                jsonschema.validate(outputs[stage], lineup.stages[stage].json_schema)
-            differential = outputs["ddx"]["differential"]
-            hits = [same_diagnosis(guess, case.diagnosis) for guess in differential]
-            whole, first, listed = whole + 1, first + hits[0], listed + any(hits)
-            repeats += len(set(differential)) < len(differential)
-            print(f"line {case.line}: {case.diagnosis} | {'; '.join(differential)}")
-    print(f"{whole} of {len(cases)} went through every stage with schema-valid outputs.")
-    print(f"The diagnosis was first in {first} differentials, and anywhere in {listed}; {repeats} repeat an entry.")
+def report_workups(cases: list[Case], url: str) -> None:
+    counts, chances = Counter[str](), defaultdict[tuple[str, bool], list[float]](list)
+    with Client(url) as client:
+        workups = [client.submit(WorkupRequest(**case.request)) for case in cases]
+        for case, workup in zip(cases, map(client.wait, workups), strict=True):
+            results = {job.stage: job.result for job in workup.jobs if job.result}
+            counts["work-ups that succeeded"] += workup.status == "succeeded"
+            counts["cut values"] += sum(len(result.cut or ()) for result in results.values())
+            counts.update(count_findings(case, results))
+            for kind, is_right, chance in judged(case, results):
+                chances[kind, is_right].append(chance)
+            differential = results["ddx"].json["differential"] if "ddx" in results else []
+            counts["diagnosis in the differential"] += any(same_diagnosis(d, case.diagnosis) for d in differential)
+            print(f"line {case.line}, {workup.status}: {case.diagnosis} | {'; '.join(differential)}")
+    print(f"Of {len(cases)} cases:", *(f"{count:5} {what}" for what, count in counts.items()), sep="\n")
+    for kind in "finding", "first diagnosis":
+        right, wrong = chances[kind, True], chances[kind, False]
+        print(f"{kind}: {len(right)} right and {len(wrong)} wrong.", end=" ")
+        area = mannwhitneyu(right, wrong).statistic / (len(right) * len(wrong)) if right and wrong else None
+        print(f"The area under confidence's ROC curve is {area:.2f}." if area is not None else "")
+
+
+def names(text: str, symptom: str) -> bool:
+    """If either has all the words of the other, as "knee pain" has those of "pain"."""
+    one, other = ({word.rstrip("s") for word in re.findall(r"\w+", each.lower())} for each in (text, symptom))
+    return bool(one) and (one <= other or other <= one)
+
+
+def meant(text: str, labels: dict[str, str]) -> list[str]:
+    """The labelled symptoms that the text names. One that it equals rules out the others."""
+    same = [symptom for symptom in labels if symptom.lower() == text.lower()]
+    return same or [symptom for symptom in labels if names(text, symptom)]
+
+
+def count_findings(case: Case, results: dict[str, Result]) -> Counter[str]:
+    labels, history = case.history.findings, results["hpi"].json if "hpi" in results else {}
+    quoted = {
+        status: [each["quote"] for each in history.get("findings", ()) if each["status"] == status]
+        for status in ("present", "absent")
+    }
+    # Every field that can say that the patient has something, unless it holds the denial too.
+    claims = [history.get("chief_complaint", ""), *history.get("symptoms", ()), history.get("past_history", "")]
+    claims += results["ddx"].json["key_findings"] if "ddx" in results else []
+    claims = [*quoted["present"], *(each for each in claims if not _DENIAL.search(each))]
+
+    def found(texts: list[str], status: str) -> int:
+        return len({symptom for text in texts for symptom in meant(text, labels) if labels[symptom] == status})
+
+    return Counter(
+        {
+            "denied symptoms": [*labels.values()].count("absent"),
+            "of them given as present, in any field": found(claims, "absent"),
+            "of them quoted as absent": found(quoted["absent"], "absent"),
+            "present symptoms": [*labels.values()].count("present"),
+            "of them quoted as present": found(quoted["present"], "present"),
+        }
+    )
+
+
+def judged(case: Case, results: dict[str, Result]) -> Iterator[tuple[str, bool, float]]:
+    """Each finding and the first diagnosis, with whether it is right, and the model's confidence."""
+    labels = case.history.findings
+    if (history := results.get("hpi")) and history.confidence:
+        for place, each in enumerate(history.json["findings"]):
+            is_right = any(labels[symptom] == each["status"] for symptom in meant(each["quote"], labels))
+            yield "finding", is_right, math.prod(history.confidence[f"/findings/{place}/{key}"] for key in each)
+    if (assessment := results.get("ddx")) and assessment.confidence:
+        is_right = same_diagnosis(assessment.json["differential"][0], case.diagnosis)
+        yield "first diagnosis", is_right, assessment.confidence["/differential/0"]
 
 
 def main() -> None:
@@ -72,7 +124,7 @@ def main() -> None:
     if options.what == "loss":
         report_loss(cases, lineup)
     else:
-        report_workups(cases, lineup, options.url)
+        report_workups(cases, options.url)
 
 
 if __name__ == "__main__":

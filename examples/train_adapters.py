@@ -1,6 +1,6 @@
-"""Trains the example adapters on AgentClinic, on a CPU.
+"""Trains the example adapters, on a CPU.
 
-python examples/train_adapters.py agentclinic_medqa_extended.jsonl --out workup/example [--stage hpi]
+python examples/train_adapters.py agentclinic_medqa_extended.jsonl --visits VISITS.csv --out workup/example
 """
 
 import argparse
@@ -13,6 +13,7 @@ from typing import Any
 import bitsandbytes.functional as bnb
 import torch
 from agentclinic import Case, read_cases
+from histories import varied, visits
 from peft import LoraConfig, get_peft_model, get_peft_model_state_dict
 from safetensors.torch import save_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -32,7 +33,7 @@ LORA = {
 LEARNING_RATE = 2e-3
 WARM_UP = 8
 # A step is one case.
-STEPS = {"hpi": 120, "pe": 140, "ddx": 130, "cdf": 70}
+STEPS = {"hpi": 300, "pe": 70, "ddx": 90, "cdf": 50}
 # At full strength it recites a few of the training diagnoses, each several times over.
 SAVED_ALPHA = {"ddx": 4}
 
@@ -101,17 +102,20 @@ def main() -> None:
     parser = argparse.ArgumentParser(description="Trains the example adapters.")
     parser.add_argument("data", type=Path, help="AgentClinic's agentclinic_medqa_extended.jsonl")
     parser.add_argument("--out", type=Path, required=True, help="gets a folder for each stage")
+    parser.add_argument("--visits", type=Path, help="ACI-Bench's clinicalnlp_taskB_test1.csv, for real dialogue")
     parser.add_argument("--stage", choices=lineup.chain, action="append", help="default: all")
     parser.add_argument("--steps", type=int, help=f"default: {STEPS}")
     options = parser.parse_args()
 
     cases, _ = read_cases(options.data)
+    histories = [*cases, *varied(cases, len(cases)), *(visits(options.visits) if options.visits else ())]
     tokenizer, base = AutoTokenizer.from_pretrained(EXAMPLE_MODEL), load_base()
     for stage in options.stage or lineup.chain:
         print(stage)
         torch.manual_seed(0)
         model = get_peft_model(base, LoraConfig(**LORA))
-        train(model, encode(cases, stage, lineup, tokenizer), options.steps or STEPS[stage])
+        examples = encode(histories if stage == "hpi" else cases, stage, lineup, tokenizer)
+        train(model, examples, options.steps or STEPS[stage])
         save(model, options.out / stage)
         base = model.unload()
 

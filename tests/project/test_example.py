@@ -47,7 +47,7 @@ def test_each_stage_sees_the_stage_before_it_and_its_own_input_or_else_the_case(
 def test_targets_fit_their_schemas_and_no_input_names_the_diagnosis(lineup):
     data = runpy.run_path(str(ROOT / "examples" / "agentclinic.py"))
     training, kept_out = data["read_cases"](AGENTCLINIC)
-    assert (len(training), len(kept_out)) == (184, 30)
+    assert (len(training), len(kept_out)) == (140, 30)
     for stage in lineup.chain:
         validator = jsonschema.Draft202012Validator(lineup.stages[stage].json_schema)
         for case in training + kept_out:
@@ -70,3 +70,5 @@ def test_the_example_model_works_up_an_example_case(site):
     assert [(job["status"], job["result"]["finish_reason"]) for job in workup["jobs"]] == [("succeeded", "stop")] * 4
     history = workup["jobs"][0]["result"]["text"].lower()
     assert "58" in history and "diarrhea" in history
+    assert {"quote": "diarrhea", "status": "present"} in workup["jobs"][0]["result"]["json"]["findings"]
+    assert 0 < workup["jobs"][3]["result"]["confidence"]["/working_diagnosis"] <= 1

@@ -3,14 +3,14 @@
 import re
 import shutil
 import textwrap
-from collections.abc import Collection
 from typing import Any
 
-from workup.types import Job, Stages, Workup
+from workup.types import Job, Result, Stages, Workup
 
 _RANKED = re.compile("differential|rank|diagnoses", re.IGNORECASE)
 _WIDEST = 110
 _CUT = " [CUT]"
+_DOUBTFUL = 0.5
 
 
 def heading(stage: str, stages: Stages) -> str:
@@ -27,7 +27,7 @@ def status_of(item: Job | Workup) -> str:
 def describe_job(job: Job, stages: Stages) -> str:
     lines = [heading(job.stage, stages), "=" * len(heading(job.stage, stages))]
     if job.result:
-        lines += readable(job.result.text if job.result.parsed is None else job.result.parsed, job.result.cut or ())
+        lines += readable(job.result.text if job.result.parsed is None else job.result.parsed, job.result)
     if cut := _cut_places(job):
         lines += ["", f"CUT: a length limit ended {cut} while the model would have gone on."]
     if remark := _remark(job):
@@ -49,33 +49,43 @@ def describe_ending(workup: Workup) -> str:
     return "\n".join(lines)
 
 
-def readable(value: Any, cut: Collection[str] = (), pointer: str = "", margin: int = 0) -> list[str]:
-    """Lines that will stand `margin` columns in. The value is at `pointer`, and those at `cut` are marked."""
+def readable(value: Any, result: Result, pointer: str = "", margin: int = 0) -> list[str]:
+    """Lines that will stand `margin` columns in, for the value that the result has at `pointer`."""
     if not (value and isinstance(value, dict | list)):
-        return _wrapped(_word(value, pointer in cut), margin)
+        return _wrapped(_word(value, result, pointer), margin)
     lines = []
     if isinstance(value, list):
         for place, item in enumerate(value):
             mark = f"{place + 1}. " if _RANKED.search(pointer.rpartition("/")[2]) else "- "
-            first, *rest = readable(item, cut, f"{pointer}/{place}", margin + len(mark))
+            first, *rest = readable(item, result, f"{pointer}/{place}", margin + len(mark))
             lines += [mark + first, *(" " * len(mark) + line for line in rest)]
-        return [*lines, _CUT.strip()] if pointer in cut else lines
+        return [*lines, _CUT.strip()] if pointer in (result.cut or ()) else lines
+    places = {key: f"{pointer}/{key.replace('~', '~0').replace('/', '~1')}" for key in value}
+    if [*value][1:] == ["status"] and _is_quote(result, next(iter(places.values()))):
+        return _wrapped(": ".join(_word(item, result, places[key]) for key, item in value.items()), margin)
     for key, item in value.items():
         label = f"{key[:1].upper()}{key[1:]}:".replace("_", " ").replace("\n", " ")
-        inner = f"{pointer}/{key.replace('~', '~0').replace('/', '~1')}"
         if item and isinstance(item, dict | list):
-            lines += [label, *(f"  {line}" for line in readable(item, cut, inner, margin + 2))]
+            lines += [label, *(f"  {line}" for line in readable(item, result, places[key], margin + 2))]
         else:
-            first, *rest = _wrapped(f"{label} {_word(item, inner in cut)}", margin + 2)
+            first, *rest = _wrapped(f"{label} {_word(item, result, places[key])}", margin + 2)
             lines += [first, *(f"  {line}" for line in rest)]
     return lines
 
 
-def _word(value: Any, is_cut: bool) -> str:
+def _is_quote(result: Result, pointer: str) -> bool:
+    return any(quote.path == pointer for quote in result.quotes or ())
+
+
+def _word(value: Any, result: Result, pointer: str) -> str:
     if isinstance(value, bool):
-        return "yes" if value else "no"
-    word = "(not given)" if value is None else "(empty)" if value in ("", [], {}) else str(value)
-    return word + _CUT if is_cut else word
+        word = "yes" if value else "no"
+    else:
+        word = "(not given)" if value is None else "(empty)" if value in ("", [], {}) else str(value)
+    word = f'"{word}"' if _is_quote(result, pointer) else word
+    word += _CUT if pointer in (result.cut or ()) else ""
+    chance = (result.confidence or {}).get(pointer, 1)
+    return f"{word} [doubtful, {int(chance * 100)}%]" if chance < _DOUBTFUL else word
 
 
 def _cut_places(job: Job) -> str:

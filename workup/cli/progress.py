@@ -1,7 +1,6 @@
 """Shows a work-up while it runs. Progress and streamed text go to standard error."""
 
 import sys
-from collections.abc import Callable
 
 from rich.console import Console, Group
 from rich.live import Live
@@ -17,21 +16,23 @@ _LINES = 8
 
 
 class _Log:
-    """For a file or a pipe: everything stays."""
+    """For a file or a pipe, where everything stays. So text is streamed only if no note will repeat it."""
 
-    def __init__(self) -> None:
-        self._mid_line = False
+    def __init__(self, streams: bool) -> None:
+        self._streams, self._mid_line = streams, False
 
     def status(self, line: str) -> None:
         self.clear()
         tell(line)
 
     def text(self, piece: str) -> None:
-        print(inert(piece), end="", file=sys.stderr, flush=True)
-        self._mid_line = True
+        if self._streams:
+            print(inert(piece), end="", file=sys.stderr, flush=True)
+            self._mid_line = True
 
     def reset(self) -> None:
-        self.status("(That text was withdrawn.)")
+        if self._streams:
+            self.status("(That text was withdrawn.)")
 
     def clear(self) -> None:
         if self._mid_line:
@@ -71,7 +72,7 @@ def watch(session: Session, workup: Workup, as_json: bool) -> Workup:
     """Follows it to its end, shows each output, and says how to go on."""
     with session.cancelling(workup):
         tell(f"Work-up {workup.id}\n")
-        workup = _follow(session, workup, lambda job: None if as_json else show(describe_job(job, session.stages)))
+        workup = _follow(session, workup, as_json)
     closing = [describe_ending(workup)]
     if as_json:
         show_json(workup)
@@ -85,10 +86,10 @@ def watch(session: Session, workup: Workup, as_json: bool) -> Workup:
     return workup
 
 
-def _follow(session: Session, workup: Workup, on_ended: Callable[[Job], None]) -> Workup:
-    """As it ended. `on_ended` gets each job once, in the order of the stages."""
+def _follow(session: Session, workup: Workup, as_json: bool) -> Workup:
+    """As it ended. Unless `as_json`, each job's note is shown once, in the order of the stages."""
     console = Console(stderr=True)
-    view = _Screen(console) if console.is_interactive else _Log()
+    view = _Screen(console) if console.is_interactive else _Log(streams=as_json)
     ahead = [job.id for job in workup.jobs]
     # A resumed work-up shares these with the one before it. Their text is not new.
     past = {job.id for job in workup.jobs if job.workup_id != workup.id}
@@ -102,7 +103,9 @@ def _follow(session: Session, workup: Workup, on_ended: Callable[[Job], None]) -
                 latest[event.item.id] = event.item
             while ahead and ahead[0] in latest and latest[ahead[0]].ended:
                 view.clear()
-                on_ended(latest[ahead.pop(0)])
+                ended = latest[ahead.pop(0)]
+                if not as_json:
+                    show(describe_job(ended, session.stages))
             writing = event.kind == "text" and event.job_id not in past
             line = ahead and _status(session, workup, ahead[0], latest.get(ahead[0]), writing)
             if line and line != told:

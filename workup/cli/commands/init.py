@@ -12,10 +12,12 @@ from workup.cli.terminal import show
 app = typer.Typer()
 
 _OPENING = """\
-# Your stages. They start as the example's: change the prompts and schemas to those that your adapters were tuned on.
-# `workup doctor` checks this file.
+# Your stages. They start as the example's, and show a bare model each schema. Change the prompts and schemas to those
+# that your adapters were tuned on. `workup doctor` checks this file.
 """
 _ADAPTER = 'adapter = "base"  # the bare model, until this or {}_ADAPTER_ID names a folder, a Hub id or id@revision'
+
+_TEMPLATE = 'template = """\n'
 
 
 @app.command()
@@ -25,6 +27,7 @@ def init(folder: Annotated[Path, typer.Argument(help="Where to write them.")] = 
 
     example = (EXAMPLE_FOLDER / "stages.toml").read_text("utf-8")
     stages = re.sub(r'(?m)^adapter = "(\w+)"$', lambda found: _ADAPTER.format(found[1].upper()), example)
+    stages = stages.replace(_TEMPLATE, f"{_TEMPLATE}Answer with JSON that fits this schema: {{{{ schema }}}}\n\n")
     folder.mkdir(parents=True, exist_ok=True)
     _write(folder / "stages.toml", _OPENING + stages.partition("\n")[2], 0o666)
     # It will hold keys.
