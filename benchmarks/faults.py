@@ -2,6 +2,7 @@
 
     python -m benchmarks.faults [--seed N] [--jobs N] [--workups N] [--faults N] [--tokens N] [--no-reconciler]
 
+A third of the work-ups are amended and signed meanwhile.
 The seed decides the work and the order of the faults. It exits 1 unless each accepted job ends once, with one ledger
 entry and the output hash of a calm run, all of it reaches the archive, and the ledger verifies.
 """
@@ -28,6 +29,7 @@ from tests.support.tiny import STAGES, build_tiny_mistral
 from workup.audit import read_public_key, verify
 from workup.queue import broker
 from workup.store import activity, keys, ledger, lists, queries
+from workup.types import ENDED
 
 FAULTS = (
     *("kill_worker", "pause_worker", "kill_api", "kill_redis", "delete_messages", "double_messages"),
@@ -38,6 +40,8 @@ MOST_DISTINCT = 500
 LEASE_SECONDS = 2
 # With nothing ending for this long, what is left counts as lost.
 STALL_SECONDS = 60
+
+REVIEWED = "reviewed"
 
 Order = tuple[str, dict[str, Any]]
 
@@ -66,6 +70,8 @@ def make_work(jobs: int, workups: int, tokens: int, chance: random.Random) -> li
 
     single = [("/v1/jobs", job(number)) for number in range(MOST_DISTINCT)]
     chains = [("/v1/workups", {"case": f"cough {number}", **options()}) for number in range(MOST_DISTINCT // 10)]
+    # A reviewer corrects the history of every third work-up, and signs when the next stage has run again.
+    chains[::3] = [(REVIEWED, body | {"stages": ["hpi", "pe"]}) for _, body in chains[::3]]
     work = [*islice(cycle(single), jobs), *islice(cycle(chains), workups)]
     chance.shuffle(work)
     return work
@@ -80,22 +86,42 @@ class Trial:
             site.worker_ready(worker)
 
     def submit(self, place: int, order: Order) -> list[str]:
-        """As a careful caller does: the same key again, until there is a 202. Returns the jobs' ids."""
+        """Returns the jobs' ids."""
+        if order[0] != REVIEWED:
+            shown = self._insist(order[0], order[1], str(place))
+            return [job["id"] for job in shown.get("jobs", [shown])]
+        first = self._ended(self._insist("/v1/workups", order[1], str(place)))
+        amendment = {"stage": "hpi", "json": {"complaint": order[1]["case"]}, "reason": "Checked."}
+        amended = self._ended(self._insist(f"/v1/workups/{first['id']}/amend", amendment, f"{place} amended"))
+        seen = [job["receipt"]["output_sha256"] for job in amended["jobs"]]
+        self._insist(f"/v1/workups/{amended['id']}/sign", {"seen": seen}, f"{place} signed")
+        return [job["id"] for job in first["jobs"] + amended["jobs"]]
 
-        def accepted() -> Any:
-            response = self.site.http.post(order[0], json=order[1], headers={"Idempotency-Key": str(place)})
-            return response.status_code == 202 and response.json()
+    def _insist(self, path: str, body: dict[str, Any], key: str) -> Any:
+        """As a careful caller does: the same key again, until it is accepted."""
+        return until(
+            lambda: (
+                (got := self.site.http.post(path, json=body, headers={"Idempotency-Key": key})).is_success
+                and got.json()
+            )
+        )
 
-        shown = until(accepted)
-        return [job["id"] for job in shown.get("jobs", [shown])]
+    def _ended(self, workup: dict[str, Any]) -> Any:
+        def ended() -> Any:
+            shown = self.site.http.get(f"/v1/workups/{workup['id']}?wait=1").json()
+            return shown.get("status") in ENDED and shown
+
+        return until(ended, 600)
 
     def run(self, work: list[Order], faults: list[str]) -> list[list[str]]:
         """Each fault strikes while its share of the work is being submitted and run. Returns each order's jobs."""
         rounds, submitted = max(1, len(faults)), []
-        with ThreadPoolExecutor(2) as callers:
+        with ThreadPoolExecutor(2) as callers, ThreadPoolExecutor(8) as reviewers:
             for number in range(rounds):
                 share = range(number * len(work) // rounds, (number + 1) * len(work) // rounds)
-                submitted += [callers.submit(self.submit, place, work[place]) for place in share]
+                for place in share:
+                    pool = reviewers if work[place][0] == REVIEWED else callers
+                    submitted.append(pool.submit(self.submit, place, work[place]))
                 if faults:
                     getattr(self, faults[number])()
         self._wait_for_the_end()
@@ -192,14 +218,17 @@ def count_jobs(site: Site) -> int:
 
 def judge(site: Site, ids: list[str], expected: list[str | None]) -> Counter[str]:
     lines = site.http.get("/v1/ledger/export").text.splitlines()
-    entries = Counter(json.loads(line).get("job_id") for line in lines[:-1])
+    entries = Counter((entry["kind"], entry["job_id"]) for entry in map(json.loads, lines[:-1]))
+    amendments = [record for record in queries.records(site.db, ids) if record and record.amends]
     found = output_hashes(site, ids)
     public_key = read_public_key(str(site.folder / "data" / "ledger.key.pub"))
     return +Counter(
         {
             "did not succeed": found.count(None),
             "other output": sum(got not in (None, calm) for got, calm in zip(found, expected, strict=True)),
-            "not one ledger entry": sum(entries[each] != 1 for each in ids),
+            "not one ledger entry": sum(entries["job", each] != 1 for each in ids),
+            "not signed once": sum(len(each.signatures) != 1 for each in amendments),
+            "not one entry for a signature": sum(entries["signature", each.next] != 1 for each in amendments),
             "made twice": count_jobs(site) - len(set(ids)),
             "not archived": site.db.redis.zcard(keys.index("jobs", None)),
             "ledger does not verify": not verify(lines, public_key).ok,

@@ -1,11 +1,13 @@
-"""Trains the example adapters, on a CPU.
+"""Trains adapters on a CPU: the example's on AgentClinic, or a stage file's further on what `workup dataset` wrote.
 
 python examples/train_adapters.py agentclinic_medqa_extended.jsonl --visits VISITS.csv --out workup/example
+python examples/train_adapters.py reviewed.jsonl --stages stages.toml --out FOLDER
 """
 
 import argparse
 import json
 import random
+import sys
 import time
 from pathlib import Path
 from typing import Any
@@ -14,12 +16,15 @@ import bitsandbytes.functional as bnb
 import torch
 from agentclinic import Case, read_cases
 from histories import varied, visits
-from peft import LoraConfig, get_peft_model, get_peft_model_state_dict
+from peft import LoraConfig, PeftConfig, PeftModel, get_peft_model, get_peft_model_state_dict
+from pydantic import ValidationError
 from safetensors.torch import save_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from workup.errors import SetupError, WorkupError, explain
 from workup.stages import EXAMPLE_MODEL, Lineup, load_lineup
-from workup.system import Settings
+from workup.system import Settings, load_settings, read_text
+from workup.types import Example, Generation
 from workup_worker.engine.prompt.rendering import Renderer
 
 # Small enough to ship, and only in the upper half of the layers, which halves the backward pass.
@@ -36,18 +41,19 @@ WARM_UP = 8
 STEPS = {"hpi": 300, "pe": 70, "ddx": 90, "cdf": 50}
 # At full strength it recites a few of the training diagnoses, each several times over.
 SAVED_ALPHA = {"ddx": 4}
+# For reviewers' corrections, which are few: gentler steps, and several passes.
+REVIEWED_RATE, REVIEWED_PASSES = 5e-4, 3
+
+Tokens = tuple[list[int], list[int]]
 
 
-def encode(cases: list[Case], stage: str, lineup: Lineup, tokenizer: Any) -> list[tuple[list[int], list[int]]]:
-    """Each case's prompt and target, as tokens."""
-    renderer = Renderer(tokenizer, tokenizer.chat_template)
-    return [
-        (
-            renderer.render(case.generation(stage, lineup)).tokens,
-            [*tokenizer.encode(case.targets[stage], add_special_tokens=False), tokenizer.eos_token_id],
-        )
-        for case in cases
-    ]
+def as_tokens(generation: Generation, target: str, tokenizer: Any) -> Tokens:
+    prompt = Renderer(tokenizer, tokenizer.chat_template).render(generation).tokens
+    return prompt, [*tokenizer.encode(target, add_special_tokens=False), tokenizer.eos_token_id]
+
+
+def encode(cases: list[Case], stage: str, lineup: Lineup, tokenizer: Any) -> list[Tokens]:
+    return [as_tokens(case.generation(stage, lineup), case.targets[stage], tokenizer) for case in cases]
 
 
 def target_loss(model: Any, prompt: list[int], target: list[int]) -> torch.Tensor:
@@ -58,9 +64,9 @@ def target_loss(model: Any, prompt: list[int], target: list[int]) -> torch.Tenso
     return torch.nn.functional.cross_entropy(logits.float(), torch.tensor(target, device=model.device))
 
 
-def load_base() -> Any:
+def load_base(name: str = EXAMPLE_MODEL) -> Any:
     """With the weights that NF4 leaves, held in bf16: what the adapters will meet, but faster to train on."""
-    model = AutoModelForCausalLM.from_pretrained(EXAMPLE_MODEL, dtype=torch.bfloat16)
+    model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.bfloat16)
     for layer in model.model.layers.modules():
         if isinstance(layer, torch.nn.Linear):
             packed = bnb.quantize_4bit(layer.weight.data, quant_type="nf4", compress_statistics=True)
@@ -68,9 +74,9 @@ def load_base() -> Any:
     return model
 
 
-def train(model: Any, examples: list[tuple[list[int], list[int]]], steps: int) -> None:
+def train(model: Any, examples: list[Tokens], steps: int, rate: float = LEARNING_RATE) -> None:
     weights = [weight for weight in model.parameters() if weight.requires_grad]
-    optimizer = torch.optim.AdamW(weights, LEARNING_RATE, weight_decay=0, fused=True)
+    optimizer = torch.optim.AdamW(weights, rate, weight_decay=0, fused=True)
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: min((step + 1) / WARM_UP, 1 - step / steps))
     shuffler = random.Random(0)
     order = [each for _ in range(steps // len(examples) + 1) for each in shuffler.sample(examples, len(examples))]
@@ -97,17 +103,10 @@ def save(model: Any, folder: Path) -> None:
     (folder / "adapter_config.json").write_text(json.dumps(config) + "\n")
 
 
-def main() -> None:
-    lineup = load_lineup(Settings(stages="example"))
-    parser = argparse.ArgumentParser(description="Trains the example adapters.")
-    parser.add_argument("data", type=Path, help="AgentClinic's agentclinic_medqa_extended.jsonl")
-    parser.add_argument("--out", type=Path, required=True, help="gets a folder for each stage")
-    parser.add_argument("--visits", type=Path, help="ACI-Bench's clinicalnlp_taskB_test1.csv, for real dialogue")
-    parser.add_argument("--stage", choices=lineup.chain, action="append", help="default: all")
-    parser.add_argument("--steps", type=int, help=f"default: {STEPS}")
-    options = parser.parse_args()
-
-    cases, _ = read_cases(options.data)
+def train_the_example(options: argparse.Namespace) -> None:
+    lineup, (cases, _) = load_lineup(Settings(stages="example")), read_cases(options.data)
+    if unknown := set(options.stage or ()) - set(lineup.chain):
+        raise SetupError(f"The example has no stage {min(unknown)}.")
     histories = [*cases, *varied(cases, len(cases)), *(visits(options.visits) if options.visits else ())]
     tokenizer, base = AutoTokenizer.from_pretrained(EXAMPLE_MODEL), load_base()
     for stage in options.stage or lineup.chain:
@@ -118,6 +117,50 @@ def main() -> None:
         train(model, examples, options.steps or STEPS[stage])
         save(model, options.out / stage)
         base = model.unload()
+
+
+def train_further(options: argparse.Namespace, lines: list[str]) -> None:
+    """Each stage of the export goes on from the adapter that the stage file names."""
+    settings, reviewed = load_settings(), []
+    lineup = load_lineup(settings.model_copy(update={"stages": options.stages or settings.stages}))
+    for number, line in enumerate(lines, 1):
+        try:
+            reviewed += [Example.model_validate_json(line)] if line.strip() else []
+        except ValidationError as error:
+            raise SetupError(f"{options.data}, line {number}: {explain(error)}") from None
+    for stage in options.stage or dict.fromkeys(each.stage for each in reviewed):
+        chats = [each.messages for each in reviewed if each.stage == stage]
+        if not (chats and stage in lineup.adapters) or lineup.stages[stage].chat_template not in (None, "base"):
+            raise SetupError(f"{stage} needs examples, an adapter in the stage file, and the base's chat template.")
+        print(f"{stage}: {len(chats)} examples, from {lineup.adapters[stage]}")
+        name = settings.base_model_id or PeftConfig.from_pretrained(lineup.adapters[stage]).base_model_name_or_path
+        tokenizer = AutoTokenizer.from_pretrained(name)
+        examples = [as_tokens(Generation(messages=chat[:-1]), chat[-1]["content"], tokenizer) for chat in chats]
+        torch.manual_seed(0)
+        model = PeftModel.from_pretrained(load_base(name), lineup.adapters[stage], is_trainable=True)
+        train(model, examples, options.steps or REVIEWED_PASSES * len(examples), REVIEWED_RATE)
+        model.save_pretrained(options.out / stage)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", type=Path, help="AgentClinic's cases, or a file from `workup dataset`")
+    parser.add_argument("--out", type=Path, required=True, help="gets a folder for each stage")
+    parser.add_argument("--visits", type=Path, help="ACI-Bench's clinicalnlp_taskB_test1.csv, for real dialogue")
+    parser.add_argument("--stages", help="the stage file whose adapters to go on from; default: WORKUP_STAGES")
+    parser.add_argument("--stage", action="append", help="default: all")
+    parser.add_argument("--steps", type=int, help=f"default: {STEPS}, or {REVIEWED_PASSES} passes over an export")
+    options = parser.parse_args()
+    try:
+        text = read_text(options.data)
+        if text.startswith('{"OSCE_Examination"'):
+            train_the_example(options)
+        elif text.strip():
+            train_further(options, text.split("\n"))
+        else:
+            raise SetupError(f"{options.data} is empty.")
+    except WorkupError as error:
+        sys.exit(f"Error: {error}")
 
 
 if __name__ == "__main__":

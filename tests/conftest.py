@@ -8,6 +8,7 @@ import shutil
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.clinic import clinic_site, start
 from tests.support.multimodal import build_tiny_vlm
 from tests.support.postgres import Postgres, programs
 from tests.support.shipped import ship
@@ -120,3 +121,10 @@ def shipped(_shipped):
     """A shared site with the releases `initial`, `one`, `two` and `broken`. Each test finds `one` the default."""
     _shipped.http.post("/v1/releases/one/use").raise_for_status()
     return _shipped
+
+
+@pytest.fixture(scope="session")
+def clinic(tmp_path_factory, tiny_mistral):
+    """A shared site whose history waits for a reviewer. It has a client for each of its keys."""
+    with clinic_site(tmp_path_factory.mktemp("clinic"), tiny_mistral) as site:
+        yield start(site)

@@ -15,13 +15,15 @@ from workup.store.access import count_refusal
 from workup.system import Settings, is_loopback
 from workup_api.http import current_route
 
-_NAMED_KEY = re.compile(r"([A-Za-z0-9][A-Za-z0-9._@-]{0,63}):([^:\s]+)(:admin)?")
+_NAMED_KEY = re.compile(r"([A-Za-z0-9][A-Za-z0-9._@-]{0,63}):([^:\s]+)(?::(admin|reviewer))?")
 
 
 @dataclass(frozen=True)
 class Caller:
     name: str
     admin: bool
+    # May read, amend and sign anyone's work-ups. An admin may too.
+    reviewer: bool
 
     @property
     def scope(self) -> str | None:
@@ -32,7 +34,7 @@ class Caller:
         return self.scope in (None, owner)
 
 
-_OPERATOR = Caller(DEFAULT_OWNER, admin=True)
+_OPERATOR = Caller(DEFAULT_OWNER, admin=True, reviewer=True)
 
 
 def caller() -> Caller:
@@ -46,10 +48,10 @@ def read_keys(settings: Settings) -> dict[bytes, Caller]:
     listed = settings.api_keys.get_secret_value().replace(",", " ").split() if settings.api_keys else []
     for place, item in enumerate(listed, 1):
         if not (found := _NAMED_KEY.fullmatch(item)):
-            raise SetupError(f"WORKUP_API_KEYS: item {place} is not NAME:KEY or NAME:KEY:admin. Correct it.")
+            raise SetupError(f"WORKUP_API_KEYS: item {place} is not NAME:KEY, NAME:KEY:reviewer or NAME:KEY:admin.")
         if (digest := _digest(found[2].encode())) in keys:
             raise SetupError(f"WORKUP_API_KEYS: the key of {found[1]} is used twice. Give each its own.")
-        keys[digest] = Caller(found[1], admin=bool(found[3]))
+        keys[digest] = Caller(found[1], admin=found[3] == "admin", reviewer=bool(found[3]))
     return keys
 
 
@@ -69,6 +71,8 @@ class Authenticator:
             g.caller = self._identify()
             if access == "admin" and not g.caller.admin:
                 raise WorkupError("forbidden", "This covers everyone's jobs, so it needs an admin key.")
+            if access == "reviewer" and not g.caller.reviewer:
+                raise WorkupError("forbidden", "This needs a reviewer's key, or an admin's.")
 
     def _identify(self) -> Caller:
         scheme, _, key = request.headers.get("Authorization", "").partition(" ")

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import ROOT
+from tests.support.clinic import CASE, CORRECTED, clinic_site, start, submitted
 from workup.system import Settings
 
 PATTERNS = ("README.md", "docs/**/*.md", "examples/*/README.md", "workup/example/README.md")
@@ -93,6 +94,23 @@ def test_the_tutorial(site, tiny_mistral, tmp_path):
     assert "From initial to second, 3 of 3 cases changed." in compared and "95% interval" in compared
     assert shell(ship, WORKUP_URL=site.url).count(": identical") == 2
     assert len(site.http.get("/v1/workups?release=second").json()["items"]) == 4
+
+
+def test_the_loop_from_corrections_to_a_compared_release(tmp_path, tiny_mistral):
+    with clinic_site(tmp_path / "site", tiny_mistral) as site:
+        start(site)
+        groups = [submitted(site, f"{CASE} Bed {bed}.", group=f"bed-{bed}").group for bed in range(10)]
+        (site.folder / "corrections.json").write_text(json.dumps(dict.fromkeys(groups, CORRECTED)))
+        (site.folder / "correct.py").write_text(blocks("docs/guides/review.md", "python")[0])
+        script = "WORKUP_API_KEY=ito-key python correct.py\n" + blocks("docs/guides/review.md", "sh")[0]
+        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+        more = {"PATH": path, "CLONE": str(ROOT), "WORKUP_URL": site.url, "WORKUP_API_KEY": "ada-key"}
+        environment = os.environ | site.environment | more
+        done = subprocess.run(["bash", "-ec", script], cwd=site.folder, env=environment, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+        assert "Wrote 10 examples" in done.stderr and re.search(r"hpi +10 +10 \(100%\)", done.stdout)
+        assert re.search(r"From initial to corrected, [1-9]\d* of 10 cases changed", done.stdout)
+        assert not list(site.ito.workups(review="needed"))
 
 
 def test_the_help_desks_stage_file(site):

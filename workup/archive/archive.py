@@ -83,13 +83,16 @@ class SqlArchive:
                     found[job_id].text |= texts.unpack(self._db, *row)
         return found
 
-    def places(self, kind: Kind, before: int | None, most: int | None, **facets: str | None) -> dict[str, int]:
+    def places(
+        self, kind: Kind, cursor: int | None, most: int | None, oldest_first: bool, **facets: str | None
+    ) -> dict[str, int]:
         columns = tables.OF_KIND[kind].c
         # A group is small, and any other filter could draw the planner away from its index.
-        applied = ("owner", "group") if facets.get("group") else facets
+        applied = ("owner", "group", "review") if facets.get("group") else facets
         conditions = [columns[name] == facets[name] for name in applied if facets.get(name)]
-        conditions += [] if before is None else [columns.seq < before]
-        query = select(columns.id, columns.seq).where(*conditions).order_by(columns.seq.desc()).limit(most)
+        conditions += [] if cursor is None else [columns.seq > cursor if oldest_first else columns.seq < cursor]
+        order = columns.seq if oldest_first else columns.seq.desc()
+        query = select(columns.id, columns.seq).where(*conditions).order_by(order).limit(most)
         with self._reading() as connection:
             return {row.id: row.seq for row in connection.execute(query)}
 

@@ -23,8 +23,8 @@ def _table(name: str, /, **types: Any) -> TableClause:
 
 # `record` is the JSON of Redis's hash. The other columns repeat parts of it, for the lists.
 _LISTED = {"id": Name, "seq": BigInteger, "owner": Name, "status": Name, "group": Name, "release": Name, "record": Text}
-jobs = _table("jobs", **_LISTED, stage=Name, copies=Text)
-workups = _table("workups", **_LISTED)
+jobs = _table("jobs", **_LISTED, review=Name, stage=Name, copies=Text)
+workups = _table("workups", **_LISTED, review=Name)
 
 # Each job's text is encrypted under a key of its own, which the text key encrypts. So an erasure has only the small
 # table of those keys to clear from the database's files, and a rotation only that table to write again.

@@ -7,12 +7,13 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from workup.audit import entries
 from workup.audit.heads import Head
+from workup.audit.people import story
 from workup.audit.verification import Verdict, verify
 from workup.types import Receipt, hash_structure, hash_text
 
 
 class JobEvidence(BaseModel):
-    """Every field is covered by a hash in `entry`."""
+    """Every field is covered by a hash in `entry`. A signature has only that."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -20,6 +21,10 @@ class JobEvidence(BaseModel):
     request: dict[str, Any] | None = Field(description="Null if no worker came to resolve it, or its text has gone.")
     output: str | None = Field(description="Null if the job did not succeed, or its text has gone.")
     fingerprint: dict[str, Any] | None
+
+    @property
+    def is_signature(self) -> bool:
+        return self.entry.get("kind") == "signature"
 
     @property
     def receipt(self) -> Receipt:
@@ -54,11 +59,23 @@ def verify_evidence(
 ) -> Verdict:
     """Checks the ledger, that each job's entry stands in it, and that each job's text matches its entry."""
     missing = {str(job.entry.get("hash")) for job in evidence.jobs}
-    verdict = verify(ledger, public_key, known_head, lambda entry: missing.discard(entry["hash"]))
+    ids, amendments = {str(job.entry.get("job_id")) for job in evidence.jobs}, []
+
+    def look_at(entry: dict[str, Any]) -> None:
+        missing.discard(entry["hash"])
+        if str(entry.get("amends")) in ids and str(entry.get("job_id")) not in ids:
+            amendments.append(entry)
+
+    verdict = verify(ledger, public_key, known_head, look_at)
     for place, job in enumerate(evidence.jobs, 1) if verdict.ok else ():
         problem = job.problem() or ("its entry is not in this ledger" if job.entry["hash"] in missing else None)
         if problem:
             return Verdict(ok=False, entries=verdict.entries, problem=f"Job {place} of the evidence: {problem}.")
         if job.entry.get("status") == "succeeded" and None in (job.request, job.output):
             verdict.unproven.append(f"The text of job {job.entry['job_id']}, which the evidence does not hold.")
+    if verdict.ok:
+        verdict.people = story([*(job.entry for job in evidence.jobs), *amendments])
+        verdict.unproven += [
+            f"That job {each['amends']} still stands: the ledger has an amendment of it." for each in amendments
+        ]
     return verdict

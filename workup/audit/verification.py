@@ -9,6 +9,7 @@ from pydantic import BaseModel, ValidationError
 from workup.audit import entries
 from workup.audit.entries import LedgerError
 from workup.audit.heads import Head, HeadKind
+from workup.audit.people import Tally
 
 _CHAINS = {"head": "the ledger", "access_head": "the access record"}
 
@@ -20,6 +21,8 @@ class Verdict(BaseModel):
     first_bad_entry: int | None = None
     head: Head | None = None
     unproven: list[str] = []
+    # Who amended and signed: in all the ledger, or with evidence, each step of that.
+    people: list[str] = []
 
 
 def verify(
@@ -30,7 +33,7 @@ def verify(
     kind: HeadKind = "head",
 ) -> Verdict:
     """The key and the known head must come from outside the export: whoever can rewrite it can sign it too."""
-    link, head = entries.START, None
+    link, head, tally = entries.START, None, Tally()
     try:
         for line in filter(str.strip, lines):
             entry = entries.parse(line)
@@ -43,6 +46,7 @@ def verify(
                 continue
             link = entries.follow(link, entry)
             on_entry(entry or {})
+            tally.add(entry or {})
             if known_head and known_head.count == link.count and known_head.hash != link.hash:
                 raise LedgerError(f"The ledger was rewritten at or before entry {link.count}: the known head differs.")
         _check_end(link, head, public_key, known_head)
@@ -58,7 +62,7 @@ def verify(
         )
     elif known_head.count < link.count:
         unproven.append(f"That the key's holder never rewrote the entries after {known_head.count}, the known head.")
-    return Verdict(ok=True, entries=link.count, head=head, unproven=unproven)
+    return Verdict(ok=True, entries=link.count, head=head, unproven=unproven, people=tally.sentences())
 
 
 def _head(fields: dict[str, Any]) -> Head:

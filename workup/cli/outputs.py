@@ -5,7 +5,8 @@ import shutil
 import textwrap
 from typing import Any
 
-from workup.types import Job, Result, Stages, Workup
+from workup.cli.terminal import counted
+from workup.types import HELD, Job, Result, Stages, Workup
 
 _RANKED = re.compile("differential|rank|diagnoses", re.IGNORECASE)
 _WIDEST = 110
@@ -21,7 +22,9 @@ def heading(stage: str, stages: Stages) -> str:
 def status_of(item: Job | Workup) -> str:
     """A job whose output was altered keeps the status with which it ended, but is of no more use than a failed one."""
     jobs = [item] if isinstance(item, Job) else item.jobs
-    return "failed" if item.status == "succeeded" and any(job.error for job in jobs) else item.status
+    if item.status == "succeeded" and any(job.error for job in jobs):
+        return "failed"
+    return "held" if isinstance(item, Workup) and item.review and item.review.state == "needed" else item.status
 
 
 def describe_job(job: Job, stages: Stages) -> str:
@@ -30,10 +33,14 @@ def describe_job(job: Job, stages: Stages) -> str:
         lines += readable(job.result.text if job.result.parsed is None else job.result.parsed, job.result)
     if cut := _cut_places(job):
         lines += ["", f"CUT: a length limit ended {cut} while the model would have gone on."]
+    if job.amended_by:
+        lines += ["", f"AMENDED by {job.amended_by}. {job.reason or ''}".strip()]
+    if job.superseded_by:
+        lines += ["", f"SUPERSEDED by the amendment {job.superseded_by}."]
     if remark := _remark(job):
         lines += ["", remark] if job.result else [remark]
     hashes = job.receipt.model_dump(exclude={"parent", "input_tokens_sha256"}, exclude_none=True) if job.receipt else {}
-    facts = {"job": f"{job.id}{_effort(job)}", **(hashes if job.started_at else {})}
+    facts = {"job": f"{job.id}{_effort(job)}", **(hashes if job.started_at or job.amends else {})}
     return "\n".join([*lines, "", *(f"  {name:15}{value}" for name, value in facts.items()), ""])
 
 
@@ -44,6 +51,12 @@ def describe_ending(workup: Workup) -> str:
     else:
         lines = [f"Work-up {workup.id}: {status_of(workup)} at {stopped.stage}."]
     lines += [f"In {job.stage}, a length limit cut {cut}." for job in workup.jobs if (cut := _cut_places(job))]
+    if review := workup.review:
+        lines += [f"{each.by} signed its first {counted(len(each.seen), 'stage')}." for each in review.signatures]
+        if review.state == "needed":
+            lines.append(f"After {review.stage} it waits for a reviewer ({', '.join(review.reasons)}).")
+        elif review.state == "superseded":
+            lines.append(f"It was amended, and goes on in work-up {workup.continued_by}.")
     if workup.engines_differ:
         lines.append("Its stages ran on workers whose engines differ.")
     return "\n".join(lines)
@@ -101,7 +114,7 @@ def _wrapped(text: str, margin: int) -> list[str]:
 
 def _remark(job: Job) -> str | None:
     if job.error:
-        word = "NOT RUN" if job.error.code == "upstream_failed" else status_of(job).upper()
+        word = "NOT RUN" if job.error.code in ("upstream_failed", HELD) else status_of(job).upper()
         return f"{word} ({job.error.code}): {job.error.message}"
     if not job.ended:
         return f"It is {job.status}" + (f", at place {job.queue_position}." if job.queue_position else ".")

@@ -80,6 +80,8 @@ def watch(session: Session, workup: Workup, as_json: bool) -> Workup:
         closing += [f"{job.stage}: {job.error.message}" for job in failed if job.error]
     if any(job.status != status_of(job) for job in workup.jobs):
         closing.append("A resume would share the altered output, so run the case again.")
+    elif status_of(workup) == "held":
+        closing.append("It goes on when a reviewer signs it, on the console's Review page.")
     elif workup.status != "succeeded" or workup.jobs[-1].stage != session.stages.chain[-1]:
         closing.append(f"To go on: workup run --resume {workup.id}")
     (tell if as_json else show)("\n".join([*closing, *filter(None, [session.stages.notice])]))

@@ -21,19 +21,23 @@ from workup.client.connection import Connection
 from workup.errors import WorkupError
 from workup.types import (
     Erased,
+    Example,
     Job,
+    ListMatches,
     Manifest,
     Page,
     Pieces,
     Release,
     Releases,
+    ReviewCount,
+    ReviewCounts,
     Stages,
     Status,
     Workup,
     limits,
 )
 from workup.types.releases import RELEASE_NAME
-from workup.types.requests import JobRequest, ResumeRequest, WorkupRequest
+from workup.types.requests import JobRequest, RerunRequest, ResumeRequest, WorkupRequest
 
 Item = TypeVar("Item", bound=Job | Workup)
 Listed = TypeVar("Listed")
@@ -100,7 +104,7 @@ class Client:
         return self._create(Workup, f"{_path(workup)}/resume", body, idempotency_key)
 
     def rerun(
-        self, workup: Workup, request: ResumeRequest | None = None, *, idempotency_key: str | None = None
+        self, workup: Workup, request: RerunRequest | None = None, *, idempotency_key: str | None = None
     ) -> Workup:
         """A new work-up of the same case, from the start. It is erased with this one."""
         body = request.model_dump(exclude_unset=True) if request else {}
@@ -143,10 +147,14 @@ class Client:
         return self._pages(Page[Job], "/v1/jobs", status=status, stage=stage, group=group, release=release)
 
     def workups(
-        self, status: Status | None = None, group: str | None = None, release: str | None = None
+        self,
+        status: Status | None = None,
+        group: str | None = None,
+        release: str | None = None,
+        review: Literal["needed"] | None = None,
     ) -> Iterator[Workup]:
-        """Newest first, fetched a page at a time."""
-        return self._pages(Page[Workup], "/v1/workups", status=status, group=group, release=release)
+        """Newest first, fetched a page at a time. Those that need review come oldest first."""
+        return self._pages(Page[Workup], "/v1/workups", status=status, group=group, release=release, review=review)
 
     def wait(self, item: Item, timeout: float | None = None) -> Item:
         """As it ended, failed or not. After `timeout` seconds this raises `TimeoutError`, and the work goes on."""
@@ -174,6 +182,28 @@ class Client:
             elif sent.event == "end":
                 yield Event("end", item=self._read(type(item), sent.data))
                 return
+
+    def amend(self, workup: Workup, stage: str, output: Any, reason: str = "", *, release: str | None = None) -> Workup:
+        """A new work-up with this output, which is text or a JSON value, in the stage's place."""
+        body = {"stage": stage, "text" if isinstance(output, str) else "json": output, "reason": reason}
+        return self._create(Workup, f"{_path(workup)}/amend", body | {"release": release}, None)
+
+    def sign(self, workup: Workup, *, release: str | None = None) -> Workup:
+        """Signs the outputs that this object holds. Returns the work-up, or its continuation if stages remain."""
+        seen = [job.receipt.output_sha256 for job in workup.jobs if job.receipt and job.receipt.output_sha256]
+        return self._call(Workup, "POST", f"{_path(workup)}/sign", body={"seen": seen, "release": release})
+
+    def dataset(self, stage: str | None = None) -> Iterator[Example]:
+        """Each signed or amended stage that still stands and has its text, oldest first."""
+        return self._pages(Page[Example], "/v1/dataset", stage=stage)
+
+    def review_counts(self) -> list[ReviewCount]:
+        return self._call(ReviewCounts, "GET", "/v1/reviews").items
+
+    def search_list(self, name: str, words: str, *, release: str | None = None) -> ListMatches:
+        return self._call(
+            ListMatches, "POST", "/v1/lists/search", body={"name": name, "words": words, "release": release}
+        )
 
     def cancel(self, item: Item) -> Item:
         """What has ended stays as it is."""

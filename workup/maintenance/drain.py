@@ -10,6 +10,7 @@ from workup.archive import Writer
 from workup.maintenance.keeper import CHAINS, KEPT_HASHES, Keeper
 from workup.store import Database, Filed, Kind, WorkupRecord, creation, keys, ledger, queries, texts
 from workup.store.connection import paired
+from workup.store.views import standing
 from workup.types import workup_status
 
 _MOST_ITEMS = 200
@@ -96,10 +97,9 @@ def _file(db: Database, writer: Writer, items: list[_Item]) -> None:
     if workups := [item.filed for item in items if item.kind == "workup"]:
         stages = {each.fields["id"]: WorkupRecord.model_validate(each.fields).jobs for each in workups}
         found = queries.records(db, [job_id for ids in stages.values() for job_id in ids])
-        status = {record.id: record.status for record in found if record}
-        statuses = {
-            name: workup_status([status[each] for each in ids if each in status]) for name, ids in stages.items()
-        }
+        records = {record.id: record for record in found if record}
+        ran = {name: standing(name, [records[each] for each in ids if each in records]) for name, ids in stages.items()}
+        statuses = {name: workup_status([job.status for job in jobs]) for name, jobs in ran.items()}
         writer.file("workup", workups, statuses)
     for name in KEPT_HASHES:
         if new := list(set(db.redis.hkeys(name)) - writer.hash_fields(name)):
@@ -110,7 +110,9 @@ def _file(db: Database, writer: Writer, items: list[_Item]) -> None:
 def _removal(item: _Item) -> dict[str, Any]:
     fields = item.filed.fields
     indexes = keys.indexes(
-        f"{item.kind}s", fields["owner"], **{name: fields.get(name) for name in ("stage", "group", "status", "release")}
+        f"{item.kind}s",
+        fields["owner"],
+        **{name: fields.get(name) for name in ("stage", "group", "status", "release", "review")},
     )
     return {"kind": item.kind, "id": fields["id"], "stamp": item.stamp, "due": item.due, "indexes": indexes}
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from fractions import Fraction
 from functools import lru_cache
+from itertools import islice
 from typing import Any
 
 import attrs
@@ -37,16 +38,20 @@ class Checker:
 
     def violation(self, value: Any) -> str | None:
         """The path, within the schema, of a keyword that the value breaks. Raises JobError if it cannot tell."""
+        return next(("#/" + "/".join(map(str, each.absolute_schema_path)) for each in self.errors(value, 1)), None)
+
+    def errors(self, value: Any, most: int) -> list[ValidationError]:
+        """Their own messages quote the value, so never show one."""
         _steps_left.set(self._steps)
         try:
-            error = next(self._validator.iter_errors(value), None)
+            errors = list(islice(self._validator.iter_errors(value), most))
         except (patterns.TooMuchWork, RecursionError):
             cause = "takes too many steps or never ends. Simplify its patterns, $ref and anyOf"
         except Exception as failure:
             cause = f"failed ({type(failure).__name__}). Look at its $ref, patterns and numbers"
         else:
             self._steps = _steps_left.get()
-            return None if error is None else "#/" + "/".join(map(str, error.absolute_schema_path))
+            return errors
         raise JobError("invalid_schema", f"Checking the output against the schema {cause}.")
 
 
@@ -92,7 +97,11 @@ def _additional_properties(validator: Any, subschema: Any, value: Any, schema: A
     named, matched = schema.get("properties", {}), schema.get("patternProperties", {})
     for key in value if isinstance(value, dict) else ():
         if key not in named and not any(patterns.matches(pattern, key) for pattern in matched):
-            yield from validator.descend(value[key], subschema, path=key)
+            for error in validator.descend(value[key], subschema, path=key):
+                # jsonschema gives the refusal of a `false` schema no path.
+                if subschema is False and not error.path:
+                    error.path.append(key)
+                yield error
 
 
 def _unique_items(validator: Any, unique: bool, value: Any, schema: Any) -> Iterator[ValidationError]:

@@ -29,18 +29,25 @@ class Grounds:
             for mark in marks.all
         }
 
+    def ungrounded(self, value: Any) -> Iterator[Ungrounded]:
+        for path, text, mark in self._marked(value):
+            if not self.phrases[mark].has(spelt(text)):
+                yield Ungrounded(path, mark)
+
     def quotes(self, value: Any) -> list[Quote]:
         """Where each quote first stands in the sources. Raises `Ungrounded`."""
+        for error in self.ungrounded(value):
+            raise error
         found = []
-        for path, text in _strings(value, ()):
-            if mark := self.marks.at(path)[0]:
-                if not self.phrases[mark].has(spelt(text)):
-                    raise Ungrounded(path, mark)
-                if span := self.phrases[mark].find(spelt(text)):
-                    source = self._sources[span.source]
-                    place = {"source": source.name, "turn": source.turn, "start": span.start, "end": span.end}
-                    found.append(Quote(path=pointer(*path), **place))
+        for path, text, mark in self._marked(value):
+            if span := self.phrases[mark].find(spelt(text)):
+                source = self._sources[span.source]
+                place = {"source": source.name, "turn": source.turn, "start": span.start, "end": span.end}
+                found.append(Quote(path=pointer(*path), **place))
         return found
+
+    def _marked(self, value: Any) -> Iterator[tuple[Path, str, Mark]]:
+        return ((path, text, mark) for path, text in _strings(value, ()) if (mark := self.marks.at(path)[0]))
 
 
 def _strings(value: Any, path: Path) -> Iterator[tuple[Path, str]]:

@@ -18,6 +18,7 @@ from workup.stages.templates import JINJA
 from workup.system import read_text, unfenced
 from workup.types import BASE, NotJson, limits, strict_json
 from workup.types.reasoning import Effort
+from workup.types.review import Conditions, Rule
 
 STAGE_NAME = r"[a-z][a-z0-9_]{0,39}"
 CHAIN_NAME = r"[a-z][a-z0-9_-]{0,39}"
@@ -51,6 +52,11 @@ class Stage(BaseModel):
     choose: Literal["greedy", "likeliest"] = "greedy"
     confidence: bool = False
     reasoning_effort: Effort | None = None
+    review: Rule | None = None
+
+    @property
+    def holds_on_doubt(self) -> bool:
+        return isinstance(self.review, Conditions) and self.review.below is not None
 
     @cached_property
     def compiled(self) -> jinja2.Template:
@@ -115,7 +121,7 @@ def _template_file(path: Path, stage: str, given: str) -> str:
 
 
 def _suggest_key(path: list[str]) -> str:
-    fields = (Stage if len(path) > 1 else StageFile).model_fields
+    fields = (Conditions if "review" in path[2:-1] else Stage if len(path) > 1 else StageFile).model_fields
     return _suggest(path[-1], [field.alias or name for name, field in fields.items()])
 
 
@@ -142,6 +148,10 @@ def problems(file: StageFile) -> list[str]:
             found.append(f"stages.{name}.choose: it needs choices.")
         if stage.confidence and (stage.choices or stage.format == "text"):
             found.append(f"stages.{name}.confidence: it needs an output in JSON.")
+        if stage.review == Conditions():
+            found.append(f'stages.{name}.review: give "always", or a table with `below` or `cut = true`.')
+        if stage.holds_on_doubt and stage.choose != "likeliest" and (stage.choices or stage.format == "text"):
+            found.append(f'stages.{name}.review.below: it needs an output in JSON, or choose = "likeliest".')
         try:
             if stage.json_schema is not None:
                 grammar.check(stage.json_schema)

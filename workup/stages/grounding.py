@@ -24,7 +24,8 @@ def grounded(
     lists = sorted(mark.value for mark in marks if mark.keyword == LIST)
     quotes = any(mark.keyword == QUOTE for mark in marks)
     likeliest = generation.format == "choice" and (request.choose or stage.choose) == "likeliest"
-    confident = generation.format == "json" and (stage.confidence if request.confidence is None else request.confidence)
+    wanted = stage.holds_on_doubt or (stage.confidence if request.confidence is None else request.confidence)
+    confident = generation.format == "json" and wanted
     conflicts = {
         "`choose` needs `choices`": request.choose == "likeliest" and not likeliest,
         "`choose` writes no tokens, so it rules out `do_sample`, `logprobs`, `echo`, `stop` and `logit_bias`": likeliest

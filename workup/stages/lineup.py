@@ -76,6 +76,7 @@ def describe(worker: str, settings: Settings, lineup: Lineup) -> Manifest:
             json_schema=stage.json_schema if lineup.takes_cases else None,
             max_new_tokens=stage.max_new_tokens,
             sees_media=stage.sees_media,
+            review=stage.review,
         )
         for name, stage in lineup.stages.items()
     ]

@@ -1,6 +1,8 @@
 """Stores new jobs. When `create` returns, Redis has them, and no message is needed for them to run."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from redis.exceptions import OutOfMemoryError
@@ -15,6 +17,8 @@ from workup.types import Generation, Job, JobRequest, Pin, hash_text, limits
 DAY_MS = 86_400_000
 UNSENT_MS = 7 * DAY_MS
 IDEMPOTENCY_MS = 30 * DAY_MS
+# Takes the arguments of `create.lua`, and answers as that does.
+Script = Callable[..., Any]
 
 
 @dataclass
@@ -31,6 +35,9 @@ class NewJob:
     brought_from: list[str] = field(default_factory=list)
     # With none it runs on its worker's own stage file.
     release: Pin | None = None
+    # For a person's output: who wrote it, and unless this is a replay, the job that it replaces.
+    amended_by: str | None = None
+    amends: str | None = None
 
 
 @dataclass
@@ -43,10 +50,15 @@ class NewWorkup:
     chain: str | None = None
     # For stages that do not run now. They wait for a resume with the last job, which any job's erasure takes along.
     later_inputs: dict[str, str] = field(default_factory=dict)
+    # As in `WorkupRecord`.
+    skips_review: bool = False
+    unsigned: bool = False
+    held_back: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class Idempotency:
+    # With its caller's name.
     key: str
     body_sha256: str
 
@@ -66,14 +78,16 @@ def create(
     workup: NewWorkup | None = None,
     idempotency: Idempotency | None = None,
     on_canvas: bool = False,
+    script: Script | None = None,
 ) -> Created:
-    """One job, or the stages of a work-up in order."""
+    """One job, or the stages of a work-up in order. A `script` stores them in one step with a change of its own."""
     made = workup.id if workup else jobs[0].id
     stored, shelf = [], media.Shelf()
     for place, job in enumerate(jobs):
         sources = [jobs[place - 1].id] if place else job.sources
         successor = jobs[place + 1].id if place + 1 < len(jobs) else None
         links = {"next": successor, "on_canvas": on_canvas, "workup": workup and workup.id}
+        links["skips_review"] = workup and workup.skips_review
         stored.append(_job(db, job, owner, sources, shelf, **links))
     stored[-1]["text"] |= texts.sealed(as_fields(later_inputs=workup and workup.later_inputs))
     recall.pin_with_sources(db, [source for job in jobs for source in job.sources])
@@ -81,8 +95,8 @@ def create(
     recall.pin(db, "workup", [workup.resumes] if workup and workup.resumes else [])
     no_room = room.refusal(db)
     verdict, *details = _new_work(
-        db,
-        "create",
+        script or partial(db.run, "create"),
+        follows=jobs[0].sources if workup else [],
         jobs=[job | {"text": texts.to_store(job["id"], job["text"])} for job in stored],
         workup=workup and _workup(workup, owner, jobs),
         no_room=bool(no_room),
@@ -92,7 +106,7 @@ def create(
         unsent_ms=UNSENT_MS if on_canvas else None,
         idempotency=idempotency
         and {
-            "key": keys.IDEMPOTENCY + hash_text(f"{owner}:{idempotency.key}"),
+            "key": keys.IDEMPOTENCY + hash_text(idempotency.key),
             "value": f"{idempotency.body_sha256}:{made}",
             "ms": IDEMPOTENCY_MS,
         },
@@ -103,6 +117,8 @@ def create(
         raise WorkupError("queue_full", f"The queue holds its limit of {db.settings.max_queued} jobs. Try again soon.")
     if verdict == "erased":
         raise _gone()
+    if verdict == "superseded":
+        raise WorkupError("stale", "An output of this work-up has been amended. Go on from its `continued_by`.")
     if verdict == "retired":
         raise WorkupError("release_gone", f"The release {details[0]} has just been retired. Name another.")
     if verdict == "known":
@@ -116,6 +132,7 @@ def create(
 def _job(db: Database, job: NewJob, owner: str, sources: list[str], shelf: media.Shelf, **links: Any) -> dict[str, Any]:
     request, pinned = job.request, _pinned(job)
     submitted = request.model_dump_json(exclude_defaults=True, exclude={"metadata"})
+    amendment = job.generation and job.generation.amendment
     stored = {
         "id": job.id,
         "fields": as_fields(
@@ -128,11 +145,13 @@ def _job(db: Database, job: NewJob, owner: str, sources: list[str], shelf: media
             submitted_sha256=hash_text(submitted),
             sources=sources,
             original=job.original,
+            amends=job.amends,
+            amended_by=job.amended_by,
             draws_on_earlier=links["on_canvas"] and not request.has_prompt and request.case is None,
             **links,
             **pinned,
         ),
-        "text": as_fields(metadata=request.metadata)
+        "text": as_fields(metadata=request.metadata, reason=amendment and amendment.reason)
         | shelf.detach(job.id, "request", submitted, request.media)
         | texts.of_generation(db, job.id, job.generation, shelf),
         "needs": job.sources + job.copied_from,
@@ -155,6 +174,9 @@ def _workup(workup: NewWorkup, owner: str, jobs: list[NewJob]) -> dict[str, Any]
         resumes=workup.resumes,
         replay_of=workup.replay_of,
         chain=workup.chain,
+        skips_review=workup.skips_review,
+        unsigned=workup.unsigned,
+        held_back=workup.held_back,
         **pinned,
     )
     indexes = keys.indexes("workups", owner, group=request.group, release=pinned.get("release"))
@@ -165,9 +187,9 @@ def _pinned(job: NewJob) -> dict[str, str]:
     return {"release": job.release.name, "release_sha256": job.release.sha256} if job.release else {}
 
 
-def _new_work(db: Database, script: str, **arguments: Any) -> Any:
+def _new_work(script: Script, **arguments: Any) -> Any:
     try:
-        return db.run(script, new_work=True, **arguments)
+        return script(new_work=True, **arguments)
     except OutOfMemoryError:
         raise room.redis_full() from None
 

@@ -5,7 +5,7 @@ that head and those jobs are still as they were.
 """
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from workup.audit import entries
@@ -13,9 +13,10 @@ from workup.store import keys, ledger, media, metrics, queries, streams, texts
 from workup.store.connection import milliseconds
 from workup.store.database import Database
 from workup.store.records import JobRecord, Original, as_fields, moment
-from workup.types import Difference, Failure, Generation, Parent, Receipt, Replay, Result, Status, hash_text
+from workup.types import HELD, Difference, Failure, Generation, Hold, Parent, Receipt, Replay, Result, Status, hash_text
 
 PAST_DEADLINE = {"code": "deadline_exceeded", "message": "The job did not end by its deadline."}
+_WAITS = "An earlier stage waits for review. Its signature runs this stage as a new job."
 _NO_PROMISE = "A vLLM server generated one or both. Its weights are not hashed, and the same bytes are not promised."
 
 
@@ -39,6 +40,8 @@ class Outcome:
     engine_sha256: str | None = None
     worker_engine: str | None = None
     parent: Parent | None = None
+    # Why its work-up must stop after it.
+    held: list[Hold] = field(default_factory=list)
     first_token_seconds: float | None = None
     # What the model read and wrote, whether or not a result came of it.
     prompt_tokens: int = 0
@@ -76,11 +79,12 @@ def end(db: Database, job_id: str, outcome: Outcome, holder: str | None = None) 
                 return record
             head = link = ledger.link_of(last)
             ending = [(record, outcome)]
-            if outcome.status != "succeeded":
-                ending += [(later, upstream_failed()) for later in queries.successors(db, record) if not later.ended]
+            if outcome.status != "succeeded" or outcome.held:
+                behind = cancelled(HELD, _WAITS) if outcome.held else upstream_failed()
+                ending += [(later, behind) for later in queries.successors(db, record) if not later.ended]
             jobs = []
             for each, its_outcome in ending:
-                job, link = _ending(each, its_outcome, milliseconds(time), link, engine_known)
+                job, link = ending_of(each, its_outcome, milliseconds(time), link, engine_known)
                 jobs.append(job)
             # A replay was stored with its generation.
             parts = as_fields(result=outcome.result) | ({} if record.original else prompt)
@@ -94,9 +98,10 @@ def end(db: Database, job_id: str, outcome: Outcome, holder: str | None = None) 
                 return JobRecord.from_pairs(done)
 
 
-def _ending(
+def ending_of(
     record: JobRecord, outcome: Outcome, now: int, head: entries.Link, engine_known: bool
 ) -> tuple[dict[str, Any], entries.Link]:
+    """As the scripts' `finish` takes it, with the ledger's head after it."""
     result, failure = outcome.result, outcome.failure
     receipt = Receipt(
         input_sha256=outcome.input_sha256,
@@ -122,6 +127,8 @@ def _ending(
         "attempts": record.attempts,
         "receipt": receipt.model_dump(),
     }
+    review = {"held": outcome.held, "amends": record.amends, "amended_by": record.amended_by}
+    facts |= {name: value for name, value in review.items() if value}
     news = {}
     if outcome.engine_sha256 and not engine_known:
         facts["fingerprint"] = outcome.fingerprint
@@ -145,6 +152,7 @@ def _ending(
         "entry": line,
         "fields": as_fields(
             finished=now,
+            held=outcome.held,
             error_code=facts["error_code"],
             finish_reason=facts["finish_reason"],
             receipt=receipt,

@@ -37,8 +37,10 @@ class Archive(Protocol):
     def find(self, kind: Kind, ids: list[str], with_media: bool = False) -> dict[str, Filed]:
         """A job's media are large, so they are among its text only if asked for."""
 
-    def places(self, kind: Kind, before: int | None, most: int | None, **facets: str | None) -> dict[str, int]:
-        """Ids with their places in the lists, newest first. Within a group, only the owner is sure to be applied."""
+    def places(
+        self, kind: Kind, cursor: int | None, most: int | None, oldest_first: bool, **facets: str | None
+    ) -> dict[str, int]:
+        """Ids with their places in the lists. Within a group, only the owner and the review are sure to be applied."""
 
     def lines(self, chain: str, first: int, last: int) -> Iterator[str]: ...
 

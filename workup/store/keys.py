@@ -10,7 +10,7 @@ COUNTER = "workup:counter"  # orders jobs in the lists and the queue
 
 JOB = "workup:job:"  # hash: a `JobRecord`. No text.
 WORKUP = "workup:workup:"  # hash: a `WorkupRecord`. No text.
-TEXT = "workup:text:"  # hash: request, metadata, later_inputs, generation, result, error, media; or a note
+TEXT = "workup:text:"  # hash: request, metadata, reason, later_inputs, generation, result, error, media; or a note
 CHOICES = "workup:choices"  # hash: a stage's long list of choices, by its hash
 STREAM = "workup:stream:"  # string: a running job's text so far
 DERIVED = "workup:derived:"  # set: what was made from this job's text, and is erased with it
@@ -26,7 +26,7 @@ LEASES = "workup:leases"  # sorted set: running jobs, by when their lease lapses
 DEADLINES = "workup:deadlines"  # sorted set: unended jobs, by when they are given up
 HANDOFFS = "workup:handoffs"  # sorted set: ended canvas jobs whose next task may not have been sent
 RESENT = "workup:resent:"  # short-lived: some reconciler has just sent this job again
-OUTBOX = "workup:outbox"  # sorted set: new webhooks (job:ID or workup:ID), not yet in their address's queue
+OUTBOX = "workup:outbox"  # sorted set: new webhooks (job:ID, workup:ID or signed:ID), not yet in their address's queue
 OUTBOX_TO = "workup:outbox:to:"  # sorted set for each address: its webhooks, by when they are due
 OUTBOX_ADDRESSES = "workup:outbox:addresses"  # set: those that have such a queue
 OUTBOX_TRIES = "workup:outbox-tries"  # hash: how often each has been tried
@@ -57,6 +57,7 @@ WORKERS = "workup:workers"  # hash: name to manifest
 HEARTBEATS = "workup:heartbeats"  # sorted set: worker names, by when they count as gone
 MANIFEST = "workup:manifest"  # string: the last manifest published, for when no worker is up
 COUNTS = "workup:counts"  # hash: the metrics' counters
+REVIEW_COUNTS = "workup:review-counts"  # hash: RELEASE|STAGE|reviewed and RELEASE|STAGE|changed
 SAMPLES = "workup:samples"  # capped stream: one sample for each recently ended job
 
 CHANGES = "workup:changes"  # channel: the id of a job whose state has changed
@@ -67,7 +68,7 @@ EVERYONE = "*"
 
 
 def index(kind: str, owner: str | None, facet: str = "all", value: str = "") -> str:
-    """Jobs or work-ups of one owner, or of everyone, that have a status, a stage, a group or a release."""
+    """Jobs or work-ups of one owner, or of everyone, that have a status, a stage, a group, a release or a review."""
     return f"{INDEX}{kind}:{owner or EVERYONE}:{facet}:{value}"
 
 

@@ -1,10 +1,10 @@
-"""Lists of jobs and work-ups, newest first, across Redis and the archive. No owner is everyone."""
+"""Lists across Redis and the archive. They are newest first, except those of review. No owner is everyone."""
 
 from collections.abc import Callable
 from operator import itemgetter
 from typing import TypeVar
 
-from workup.store import keys, queries
+from workup.store import keys, queries, reviews
 from workup.store.database import Database
 from workup.store.filed import Kind
 from workup.types import ENDED, Job, Page, Workup
@@ -22,14 +22,22 @@ def group_jobs(db: Database, owner: str | None, group: str) -> list[str]:
 
 
 def jobs(db: Database, owner: str | None, cursor: int | None, limit: int, **filters: str | None) -> Page[Job]:
-    """By `status`, `stage`, `group` and `release`."""
+    """By `status`, `stage`, `group`, `release`, and `review` for those that a reviewer has accepted."""
     items, cursor = _filtered(db, "job", queries.jobs, owner, cursor, limit, filters)
     return Page[Job](items=items, next_cursor=cursor)
 
 
 def workups(db: Database, owner: str | None, cursor: int | None, limit: int, **filters: str | None) -> Page[Workup]:
-    """By `status`, `group` and `release`."""
-    items, cursor = _filtered(db, "workup", queries.workups, owner, cursor, limit, filters)
+    """By `status`, `group`, `release`, and `review` for those that need one."""
+
+    def waiting(db: Database, ids: list[str]) -> list[Workup]:
+        found = queries.workups(db, ids)
+        reviews.unlist(db, [each.id for each in found if each.review and each.review.state in ("lapsed", "superseded")])
+        return [each for each in found if each.review and each.review.state == "needed"]
+
+    items, cursor = _filtered(
+        db, "workup", waiting if filters.get("review") else queries.workups, owner, cursor, limit, filters
+    )
     return Page[Workup](items=items, next_cursor=cursor)
 
 
@@ -47,9 +55,13 @@ def _filtered(
     indexed = [(facet, value) for facet, value in wanted.items() if (kind, facet) != ("workup", "status")]
     indexes = [keys.index(f"{kind}s", owner, *facet) for facet in indexed or [("all", "")]]
 
-    def load(ids: list[str]) -> list[Shown]:
-        return [shown for shown in read(db, ids) if all(getattr(shown, f) == v for f, v in wanted.items())]
+    compared = {facet: value for facet, value in wanted.items() if facet != "review"}
 
+    def load(ids: list[str]) -> list[Shown]:
+        return [shown for shown in read(db, ids) if all(getattr(shown, f) == v for f, v in compared.items())]
+
+    if "review" in wanted:
+        indexes = [keys.index(f"{kind}s", owner, "review", wanted["review"])]
     smallest = indexes[0] if len(indexes) == 1 else min(indexes, key=db.redis.zcard)
     return _page(db, kind, smallest, {"owner": owner, **wanted}, cursor, limit, load)
 
@@ -78,10 +90,14 @@ def _page(
 
 
 def _places(
-    db: Database, kind: Kind, index: str, facets: Facets, before: int | None, most: int | None
+    db: Database, kind: Kind, index: str, facets: Facets, cursor: int | None, most: int | None
 ) -> list[tuple[str, int]]:
-    newest = "+inf" if before is None else f"({before}"
-    found = dict(db.redis.zrevrangebyscore(index, newest, "-inf", 0, most or -1, withscores=True, score_cast_func=int))
+    oldest_first, page = bool(facets.get("review")), {"start": 0, "num": most or -1}
+    first, last = ("-inf", "+inf") if oldest_first else ("+inf", "-inf")
+    read = db.redis.zrangebyscore if oldest_first else db.redis.zrevrangebyscore
+    found = dict(
+        read(index, first if cursor is None else f"({cursor}", last, **page, withscores=True, score_cast_func=int)
+    )
     if db.archive and facets.get("status") in (None, *ENDED):
-        found |= db.archive.places(kind, before, most, **facets)
-    return sorted(found.items(), key=itemgetter(1), reverse=True)[:most]
+        found |= db.archive.places(kind, cursor, most, oldest_first, **facets)
+    return sorted(found.items(), key=itemgetter(1), reverse=not oldest_first)[:most]

@@ -8,7 +8,7 @@ from workup.store.database import Database
 
 @dataclass(frozen=True, repr=False)
 class Delivery:
-    # job:ID or workup:ID
+    # job:ID, workup:ID or signed:ID
     item: str
     address: str
     # This one included.

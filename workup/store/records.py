@@ -11,10 +11,12 @@ from workup.store.connection import paired
 from workup.types import (
     ENDED,
     FinishReason,
+    Hold,
     Pin,
     Priority,
     Receipt,
     Replay,
+    Signature,
     Status,
 )
 
@@ -87,6 +89,13 @@ class JobRecord(Pinned):
     worker_engine: str | None = None
     erased: bool = False
 
+    skips_review: bool = False
+    held: Json[list[Hold]] = []
+    amends: str | None = None
+    amended_by: str | None = None
+    superseded_by: str | None = None
+    signatures: Json[list[Signature]] = []
+
     @property
     def ended(self) -> bool:
         return self.status in ENDED
@@ -108,6 +117,10 @@ class WorkupRecord(Pinned):
     continued_by: str | None = None
     replay_of: str | None = None
     chain: str | None = None
+    skips_review: bool = False
+    # It has an amendment that needs a signature, so it waits for one at its end. Then `held_back` runs.
+    unsigned: bool = False
+    held_back: Json[list[str]] = []
 
 
 def new_id() -> str:

@@ -2,6 +2,7 @@
 
 from .generation import (
     BASE,
+    Amendment,
     FinishReason,
     Generation,
     Logprob,
@@ -12,6 +13,7 @@ from .generation import (
     Result,
     Source,
     TokenLogprob,
+    amended_result,
     media_in,
 )
 from .hashes import hash_file, hash_structure, hash_text
@@ -19,5 +21,18 @@ from .jobs import ENDED, Difference, Erased, Failure, Job, Page, Parent, Receipt
 from .manifest import EngineInfo, Finding, Manifest, StageInfo, Stages
 from .media import MediaKind, Medium, check_kinds
 from .releases import INITIAL, Pieces, Pin, Release, ReleaseChange, ReleaseName, Releases, Sha256
-from .requests import Group, JobRequest, Options, Priority, ReplayRequest, ResumeRequest, WorkupRequest
+from .requests import Group, JobRequest, Options, Priority, ReplayRequest, RerunRequest, ResumeRequest, WorkupRequest
+from .review import (
+    HELD,
+    AmendRequest,
+    Example,
+    Hold,
+    ListMatches,
+    ListSearch,
+    Review,
+    ReviewCount,
+    ReviewCounts,
+    Signature,
+    SignRequest,
+)
 from .strict_json import NotJson, read_json

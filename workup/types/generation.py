@@ -1,5 +1,6 @@
 """What the engine is asked for, and what it answers."""
 
+import json
 from collections.abc import Sequence
 from datetime import date
 from typing import Any, Literal
@@ -64,6 +65,15 @@ class Source(BaseModel):
     text: str
 
 
+class Amendment(BaseModel):
+    """What a person wrote in the model's place, and why."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    text: str
+    reason: str
+
+
 class Generation(BaseModel):
     """Everything in a request that decides its output, with the defaults filled in.
 
@@ -125,6 +135,8 @@ class Generation(BaseModel):
     logprobs: int | None = None
     # Report the prompt's tokens too.
     echo: Literal[True] | None = None
+    # With this, no model runs. The rest is the prompt and the form of the output that it replaces.
+    amendment: Amendment | None = None
 
     @property
     def is_raw(self) -> bool:
@@ -201,6 +213,15 @@ class Result(BaseModel):
     @property
     def json(self) -> Any:
         return self.parsed
+
+
+def amended_result(generation: Generation, quotes: list[Quote] | None = None) -> Result:
+    assert generation.amendment
+    text = generation.amendment.text
+    parsed = json.loads(text) if generation.format == "json" else None
+    return Result(
+        text=text, json=parsed, finish_reason="stop", prompt_tokens=0, generated_tokens=0, cut=[], quotes=quotes
+    )
 
 
 class OutputError(JobError):

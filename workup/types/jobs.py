@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 from workup.types.generation import FinishReason, Result
 from workup.types.hashes import hash_text
 from workup.types.requests import Priority
+from workup.types.review import Hold, Review, Signature
 
 Status = Literal["waiting", "queued", "running", "succeeded", "failed", "cancelled"]
 ENDED: frozenset[Status] = frozenset({"succeeded", "failed", "cancelled"})
@@ -83,6 +84,12 @@ class Job(BaseModel):
     replay: Replay | None
     metadata: dict[str, Any] | None
     text_state: Literal["kept", "erased", "expired"]
+    held: list[Hold] = Field(default=[], description="Why its work-up stopped after it, for review.")
+    amends: str | None = Field(default=None, description="The job whose output this one replaces.")
+    amended_by: str | None = Field(default=None, description="Who wrote it, if a model did not.")
+    reason: str | None = Field(default=None, description="The amendment's. It is erased with the text.")
+    superseded_by: str | None = Field(default=None, description="The amendment of it, or of what it was made from.")
+    signatures: list[Signature] = []
     remains: Remains = []
 
     @property
@@ -103,6 +110,7 @@ class Workup(BaseModel):
     release: str | None = Field(default=None, description="Of its own jobs. Those that a resume shares keep theirs.")
     chain: str | None = Field(default=None, description="The named chain that it goes through.")
     engines_differ: bool = Field(description="Whether its stages ran on workers whose engines were not the same.")
+    review: Review | None = None
     remains: Remains = []
 
     @property

@@ -10,6 +10,8 @@ CHOICE_LENGTH = 1_000
 # In characters. A list's entries may be as long as a choice.
 QUOTE_LENGTH = 1_000
 LIST_ENTRIES = 200_000
+LIST_MATCHES = 20
+REASON_LENGTH = 2_000
 TOOLS = 128
 LOGIT_BIASES = 1_024
 TOP_LOGPROBS = 20

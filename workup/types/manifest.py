@@ -5,6 +5,7 @@ from typing import Any, Literal, NamedTuple
 from pydantic import BaseModel, ConfigDict, Field
 
 from workup.types.media import MediaKind
+from workup.types.review import Rule
 
 
 class EngineInfo(BaseModel):
@@ -53,6 +54,7 @@ class StageInfo(BaseModel):
     json_schema: dict[str, Any] | None = Field(alias="schema")
     max_new_tokens: int
     sees_media: bool = Field(default=False, description="Whether its prompt gets the case's media.")
+    review: Rule | None = Field(default=None, description="When a work-up stops after it for a reviewer.")
 
 
 class Stages(BaseModel):

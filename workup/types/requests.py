@@ -231,7 +231,11 @@ class ResumeRequest(Options):
         return self.model_dump(include=set(Options.model_fields), exclude_unset=True)
 
 
-class WorkupRequest(ResumeRequest):
+class RerunRequest(ResumeRequest):
+    skip_review: bool = Field(default=False, description="Hold no stage, as in a comparison. For reviewers and admins.")
+
+
+class WorkupRequest(RerunRequest):
     """A case, to go through the chain."""
 
     case: Case = Field(description="Text, content parts with media, or an interview as a list of messages.")

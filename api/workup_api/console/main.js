@@ -3,9 +3,12 @@ import { comparePage } from "./pages/compare.js";
 import { ledgerPage } from "./pages/ledger.js";
 import { jobsPage, workupsPage } from "./pages/lists.js";
 import { newPage } from "./pages/new.js";
+import { notePage } from "./pages/note.js";
 import { releasesPage } from "./pages/releases.js";
+import { reviewPage } from "./pages/review.js";
 import { runPage } from "./pages/run.js";
 import { statusPage } from "./pages/status.js";
+import { waitingPage } from "./pages/waiting.js";
 import { watchHealth } from "./parts/health.js";
 import { ignoreSecondTaps } from "./parts/taps.js";
 
@@ -15,6 +18,9 @@ start({
   "/": newPage,
   "/workups": workupsPage,
   "/workups/:id": (visit) => runPage("workups", visit),
+  "/review": waitingPage,
+  "/review/:id": reviewPage,
+  "/note/:id": notePage,
   "/jobs": jobsPage,
   "/jobs/:id": (visit) => runPage("jobs", visit),
   "/releases": releasesPage,

@@ -29,8 +29,8 @@ class Route:
     dialect: Dialect
     # Where the thing that it accepts can be read. Such a route answers 202, and takes an idempotency key.
     creates: str | None = None
-    # Who may call it: anyone who can reach the API, the holder of any key, or of an admin key.
-    access: Literal["open", "key", "admin"] = "key"
+    # Who may call it: anyone who can reach the API, or the holder of any key, of a reviewer's or of an admin's.
+    access: Literal["open", "key", "reviewer", "admin"] = "key"
     # For the document, where the handler makes its own response.
     returns: type[BaseModel] | None = None
     media: str = "application/json"

@@ -1,7 +1,8 @@
 """Every route, a module for each noun."""
 
-from workup_api.routes import audit, console, events, generate, jobs, openai, openapi, releases, status, workups
+from workup_api.routes import audit, console, events, generate, jobs, openai, openapi, releases, review, status, workups
 
 ROUTERS = [
-    module.router for module in (jobs, workups, events, audit, releases, generate, openai, status, openapi, console)
+    module.router
+    for module in (jobs, workups, review, events, audit, releases, generate, openai, status, openapi, console)
 ]

@@ -63,6 +63,9 @@ def _read_marks(shown: Job | Workup) -> dict[str, Mark]:
         return {job.id: Mark() for job in jobs}
     tag, *places = last.split("-")
     found = [match for place in places if (match := _MARK.fullmatch(place))]
+    # A hold has since taken the stages behind it out of the work-up.
+    if isinstance(shown, Workup) and jobs[-1].held:
+        places, found = places[: len(jobs)], found[: len(jobs)]
     if tag != _tag(shown) or not len(jobs) == len(places) == len(found):
         message = f"{_RESUME_HEADER} is not the id of an event of this stream. Leave it out to start afresh."
         raise WorkupError("invalid_request", message)

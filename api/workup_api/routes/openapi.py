@@ -30,6 +30,7 @@ _ABOUT = {
     IDEMPOTENCY_HEADER: "A text of your own, such as a UUID. A request that is repeated with it runs only once.",
     "Last-Event-ID": "The id of the last event received, to go on from there.",
 }
+_NEEDS = {"admin": " Needs an admin key.", "reviewer": " Needs a reviewer's key, or an admin's."}
 Schemas = dict[tuple[Any, JsonSchemaMode], Any]
 
 
@@ -71,7 +72,7 @@ def _operation(route: Route, schemas: Schemas) -> dict[str, Any]:
         "operationId": route.handler.__name__,
         "tags": [route.tag],
         "summary": re.split(r"\.(?:\s|$)", description)[0],
-        "description": description + (" Needs an admin key." if route.access == "admin" else ""),
+        "description": description + _NEEDS.get(route.access, ""),
         "security": [] if route.access == "open" else [{"key": []}],
         "parameters": _parameters(route),
         "responses": {

@@ -45,6 +45,7 @@ class Point(BaseModel):
 class Overview(BaseModel):
     caller: str
     admin: bool
+    reviewer: bool
     queued: int
     running: int
     oldest_queued_seconds: float
@@ -94,6 +95,7 @@ def overview(query: Span) -> Overview:
     return Overview(
         caller=caller().name,
         admin=caller().admin,
+        reviewer=caller().reviewer,
         **vars(load),
         ledger_entries=ledger.count(db),
         workers=service().fleet.view().live,

@@ -1,15 +1,22 @@
 """Work-ups: a case through the chain of stages."""
 
+from typing import Literal
+
 from flask import Response
+from pydantic import Field
 
 from workup.store import NewJob, NewWorkup, endings, lists
-from workup.types import Page, ReplayRequest, ResumeRequest, Workup, WorkupRequest, media_in
+from workup.types import Page, ReplayRequest, RerunRequest, ResumeRequest, Workup, WorkupRequest, media_in
 from workup_api.auth import caller
 from workup_api.http import Listing, Router, Wait
 from workup_api.services import lookup, replay, service, submit, workups
 from workup_api.services.erase import erase
 
 router = Router("Work-ups")
+
+
+class WorkupListing(Listing):
+    review: Literal["needed"] | None = Field(None, description="Only those that wait for a reviewer, oldest first.")
 
 
 def _accept(jobs: list[NewJob], workup: NewWorkup) -> Workup:
@@ -23,9 +30,9 @@ def submit_workup(body: WorkupRequest) -> Workup:
 
 
 @router.route("GET", "/v1/workups")
-def list_workups(query: Listing) -> Page[Workup]:
-    """List work-ups, newest first."""
-    page = lists.workups(service().db, caller().scope, **query.model_dump())
+def list_workups(query: WorkupListing) -> Page[Workup]:
+    """List work-ups, newest first. A reviewer gets everyone's."""
+    page = lists.workups(service().db, None if caller().reviewer else caller().name, **query.model_dump())
     lookup.note_shown([job for workup in page.items for job in workup.jobs])
     return page
 
@@ -59,7 +66,7 @@ def resume_workup(workup_id: str, body: ResumeRequest) -> Workup:
 
 
 @router.route("POST", "/v1/workups/<workup_id>/rerun", creates="/v1/workups")
-def rerun_workup(workup_id: str, body: ResumeRequest) -> Workup:
+def rerun_workup(workup_id: str, body: RerunRequest) -> Workup:
     """Run its case again from the start, on the default release or a named one. Erasing it erases the new one too."""
     return _accept(*workups.rerun(lookup.workup(workup_id), body))
 

@@ -28,7 +28,8 @@ class View:
 class Fleet:
     def __init__(self, db: Database) -> None:
         self._db = db
-        self.own = describe("", db.settings, load_lineup(db.settings))
+        self.lineup = load_lineup(db.settings)
+        self.own = describe("", db.settings, self.lineup)
         self._view: View | None = None
 
     def view(self, fresh: bool = False) -> View:

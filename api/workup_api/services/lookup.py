@@ -59,6 +59,11 @@ def note_read(jobs: list[Job]) -> None:
 
 
 def _seen(found: Owned | None, noun: str) -> Owned:
-    if found is None or not caller().sees(found.owner):
+    if found and caller().sees(found.owner):
+        return found
+    in_workup = found.workup_id if isinstance(found, Job) else found.workup if isinstance(found, JobRecord) else found
+    if not (found and in_workup and caller().reviewer):
         raise WorkupError("not_found", f"There is no {noun} with this id.")
+    if (route := current_route()) and route.method != "GET" and route.access != "reviewer":
+        raise WorkupError("forbidden", "A reviewer may read, amend and sign another's work-up, and nothing else.")
     return found

@@ -4,12 +4,13 @@ from functools import lru_cache
 
 from flask import g
 
-from workup.stages import describe
+from workup.stages import Lineup, describe
 from workup.store import Database, releases
 from workup.types import Manifest, Pin
 from workup_api.services.fleet import Fleet
 
 _DESCRIBED = 64
+_WITH_LISTS = 2
 _OF_THE_STAGE_FILE = ("stages", "chain", "chains", "lists", "takes_cases", "example")
 
 
@@ -18,6 +19,7 @@ class Pins:
         self._db, self._fleet = db, fleet
         self._latest: releases.Catalog | None = None
         self._described = lru_cache(_DESCRIBED)(self._describe)
+        self.lineup = lru_cache(_WITH_LISTS)(self._lineup)
 
     def catalog(self) -> releases.Catalog:
         """Read once for each request. So all its jobs get one release, and none gets a default that had been left."""
@@ -42,6 +44,10 @@ class Pins:
         """None if the stages are only a guess."""
         return self.manifest(pin) if pin or self._fleet.view().certain else None
 
+    def _lineup(self, pin: Pin | None) -> Lineup:
+        """With no release, that of this process's own settings."""
+        return releases.definition(self._db, pin).lineup() if pin else self._fleet.lineup
+
     def _describe(self, pin: Pin) -> dict[str, object]:
-        described = describe("", self._db.settings, releases.definition(self._db, pin).lineup())
+        described = describe("", self._db.settings, self._lineup(pin))
         return {name: getattr(described, name) for name in _OF_THE_STAGE_FILE}

@@ -13,8 +13,11 @@ _AS_TEXT = ("json_schema", "tools", "chat_template_kwargs")
 
 
 def evidence_of(jobs: list[Job]) -> Evidence:
-    db, found = service().db, []
+    """The jobs, then those that their amendments replaced, and last their signatures."""
+    db, found, jobs = service().db, [], [*jobs]
     for job in jobs:
+        if job.amends and all(each.id != job.amends for each in jobs):
+            jobs += queries.jobs(db, [job.amends])
         if not (job.ledger_seq and job.receipt):
             raise WorkupError("not_ended", f"Job {job.id} has not ended. Wait for it, or cancel it.")
         if job.error and job.error.code == "text_altered" and job.status == "succeeded":
@@ -28,6 +31,8 @@ def evidence_of(jobs: list[Job]) -> Evidence:
                 fingerprint=ledger.fingerprint(db, job.receipt.engine_sha256),
             )
         )
+    for seq in sorted({signature.ledger_seq for job in jobs for signature in job.signatures}):
+        found.append(JobEvidence(entry=ledger.entry(db, seq) or {}, request=None, output=None, fingerprint=None))
     lookup.note_read(jobs)
     return Evidence(jobs=found)
 
@@ -47,6 +52,7 @@ def from_store(jobs: list[Job], release: str | None) -> list[NewJob]:
             again.release, pin = release, _release_of(job.receipt, release)
             original = Original(id=job.id, receipt=job.receipt, fingerprint=fingerprint)
             replays.append(NewJob(again, generation=generation, original=original, copied_from=[job.id], release=pin))
+            replays[-1].amended_by = job.amended_by
     if not replays:
         raise WorkupError("nothing_to_replay", "It ended before the model wrote an output, so none can be compared.")
     return replays
@@ -62,6 +68,8 @@ def from_evidence(evidence: JobEvidence, release: str | None) -> NewJob:
     if evidence.request is None or evidence.receipt.output_sha256 is None:
         raise WorkupError("nothing_to_replay", "The evidence holds no request, or no output's hash to compare with.")
     generation = validation.validate(Generation, evidence.request)
+    if generation.amendment:
+        raise WorkupError("nothing_to_replay", "A person wrote this output, so there is no model's to compare.")
     if generation.sha256 != evidence.receipt.request_sha256:
         validation.refuse("request", because="it lacks a field that every request has")
     original = Original(id=evidence.entry["job_id"], receipt=evidence.receipt, fingerprint=evidence.fingerprint or {})

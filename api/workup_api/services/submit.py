@@ -10,6 +10,7 @@ from flask import g, request
 from workup.errors import JobError, WorkupError
 from workup.stages import check_request
 from workup.store import Created, Idempotency, NewJob, NewWorkup, Unavailable, creation, endings
+from workup.store.creation import Script
 from workup.types import Job, JobRequest, Pin, hash_text
 from workup_api.auth import caller
 from workup_api.http import IDEMPOTENCY_HEADER, validation
@@ -52,17 +53,21 @@ def require_seen(job: NewJob, stages: list[str]) -> None:
         validation.refuse("case", because=because, code="unsupported_media")
 
 
-def submit(jobs: list[NewJob], workup: NewWorkup | None = None, part: int = 0) -> Created:
+def submit(
+    jobs: list[NewJob], workup: NewWorkup | None = None, part: int = 0, review: tuple[str, Script] | None = None
+) -> Created:
     """Once this returns, the jobs will run, whether or not a message has been sent for them.
 
-    A request that submits several times numbers each `part`, so that its idempotency key holds for each.
+    A request that submits several times numbers each `part`, so that its idempotency key holds for each. A `review` has
+    the owner, who stays the first submitter, and the script that stores the reviewer's decision with the jobs.
     """
     for job in jobs:
         if job.generation is None:
             check(job.request, job.release)
         else:
             service().pins.catalog().require_stage(job.release, job.request.stage)
-    created = creation.create(service().db, caller().name, jobs, workup, _idempotency(part))
+    owner, script = review or (caller().name, None)
+    created = creation.create(service().db, owner, jobs, workup, _idempotency(part), script=script)
     if created.first:
         service().dispatcher.dispatch()
         log.info("job_accepted", job=jobs[0].id, stage=jobs[0].request.stage, workup=workup and workup.id)
@@ -131,4 +136,4 @@ def _idempotency(part: int) -> Idempotency | None:
         raise WorkupError("invalid_request", f"{IDEMPOTENCY_HEADER} must have 1 to {_KEY_LENGTH} characters.")
     # The order of the body's own fields means nothing. Within a schema it does.
     asked = hash_text(json.dumps([request.path, sorted(g.get("sent", {}).items())]))
-    return Idempotency(f"{key}\n{part}" if part else key, asked)
+    return Idempotency(f"{caller().name}:{key}" + (f"\n{part}" if part else ""), asked)

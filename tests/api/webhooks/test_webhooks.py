@@ -1,13 +1,10 @@
 """A cancelled job has ended too, so most of these need no worker."""
 
-import base64
 import json
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-from standardwebhooks import Webhook
 
+from tests.support.receiver import SECRET, Receiver, verified
 from tests.support.site import Site, until
 from workup.errors import SetupError
 from workup.store import creation, endings, keys, outbox
@@ -16,39 +13,7 @@ from workup.types import JobRequest
 from workup_api.webhooks.courier import AT_ONCE, TRIES
 from workup_api.webhooks.receivers import Receivers
 
-SECRET = "whsec_" + base64.b64encode(bytes(range(32))).decode()
 MARKER = "Zebediah"
-
-
-class Receiver(ThreadingHTTPServer):
-    """Answers as the path says: /200, /500, /307, or /hang."""
-
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
-        self.heard = []
-        self.released = threading.Event()
-        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
-
-    def about(self, shown):
-        return [request for request in self.heard if request["headers"]["webhook-id"].endswith(shown["id"])]
-
-    def settings(self, *paths):
-        return {"WORKUP_WEBHOOK_URLS": ", ".join(self.url + path for path in paths), "WORKUP_WEBHOOK_SECRET": SECRET}
-
-
-class Handler(BaseHTTPRequestHandler):
-    def do_POST(self):
-        body = self.rfile.read(int(self.headers["Content-Length"]))
-        self.server.heard.append({"path": self.path, "headers": dict(self.headers), "body": body})
-        if self.path == "/hang":
-            self.server.released.wait()
-        self.send_response(200 if self.path == "/hang" else int(self.path[-3:]))
-        self.send_header("Location", "/200")
-        self.end_headers()
-
-    def log_message(self, *_):
-        pass
 
 
 @pytest.fixture(scope="module")
@@ -71,10 +36,6 @@ def office(tmp_path_factory, tiny_mistral, receiver):
 def ended(site, address):
     job = site.submit(prompt=MARKER, metadata={"name": MARKER}, webhook=address)
     return site.http.post(f"/v1/jobs/{job['id']}/cancel").json()
-
-
-def verified(request):
-    return Webhook(SECRET).verify(request["body"], request["headers"])
 
 
 def due(site, address, job):

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.relay import relay
+from workup import Result
 from workup.cli.outputs import readable
 
 
@@ -29,9 +30,13 @@ def cutting(live):
         yield url
 
 
+def result(**marks):
+    return Result(text="", finish_reason="stop", prompt_tokens=1, generated_tokens=1, **marks)
+
+
 def test_each_cut_value_is_marked_where_it_stands():
     value = {"mg/day": "metoprolol 12", "whole": "a", "drugs": [{"name": "b"}, {"name": "c"}], "none": []}
-    assert readable(value, ["/mg~1day", "/drugs", "/drugs/1/name", "/none"]) == [
+    assert readable(value, result(cut=["/mg~1day", "/drugs", "/drugs/1/name", "/none"])) == [
         "Mg/day: metoprolol 12 [CUT]",
         "Whole: a",
         "Drugs:",
@@ -40,7 +45,13 @@ def test_each_cut_value_is_marked_where_it_stands():
         "  [CUT]",
         "None: (empty) [CUT]",
     ]
-    assert readable("metoprolol 12", [""]) == ["metoprolol 12 [CUT]"]
+    assert readable("metoprolol 12", result(cut=[""])) == ["metoprolol 12 [CUT]"]
+
+
+def test_a_finding_takes_one_line_with_its_quote_and_any_doubt():
+    quote = {"path": "/0/quote", "source": "case", "turn": None, "start": 0, "end": 5}
+    marks = result(quotes=[quote], confidence={"/0/quote": 0.5, "/0/status": 0.499})
+    assert readable([{"quote": "fever", "status": "absent"}], marks) == ['- "fever": absent [doubtful, 49%]']
 
 
 def test_a_run_and_the_lists_of_jobs_name_the_cut_value(workup, cutting):

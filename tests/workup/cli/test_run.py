@@ -11,7 +11,7 @@ import pytest
 
 from tests.support.relay import relay
 from tests.support.site import WORKUP
-from workup import JobRequest
+from workup import JobRequest, Result
 from workup.cli.cases import example_case, read_case
 from workup.cli.outputs import readable
 from workup.stages import EXAMPLE_NOTICE
@@ -20,7 +20,7 @@ CASE = "Fièvre à 39 °C.\nToux."
 TURNS = [{"role": "assistant", "content": "Hello."}, {"role": "user", "content": "A cough."}]
 
 
-def test_a_run_shows_each_stage_as_it_streams_and_then_readably_with_its_hashes(workup, client):
+def test_a_run_shows_each_stage_once_and_readably_with_its_hashes(workup, client):
     ran = workup("run", "--example")
     done = client.workup(ran.err.split()[1])
     assert (ran.code, done.jobs[0].priority) == (0, "high")
@@ -28,7 +28,8 @@ def test_a_run_shows_each_stage_as_it_streams_and_then_readably_with_its_hashes(
     assert "Differential:\n  1. " in ran.out and "Examine:\n  - " in ran.out
     for job in done.jobs:
         assert f"output_sha256  {job.receipt.output_sha256}" in ran.out
-        assert f'"{next(iter(job.result.json))}"' in ran.err
+        assert job.result.text not in ran.err
+    assert done.jobs[0].result.text in workup("run", "--example", "--json").err
 
 
 def test_json_is_the_workup_as_the_api_gives_it_from_standard_input(live):
@@ -100,7 +101,7 @@ def test_an_output_that_ran_out_of_tokens_says_so(workup, client):
 
 def test_any_json_reads_as_sections_and_lists():
     value = {"red_flags": [], "differential": [{"name": "Gout", "for": ["a", "b"]}, "Other"], "plan": {"urgent": False}}
-    assert readable(value) == [
+    assert readable(value, Result(text="", finish_reason="stop", prompt_tokens=1, generated_tokens=1)) == [
         "Red flags: (empty)",
         "Differential:",
         "  1. Name: Gout",

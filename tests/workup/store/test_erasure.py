@@ -94,6 +94,9 @@ def test_later_stages_of_a_canvas_take_its_group_and_nothing_follows_an_erasure(
     assert holders(live.db, name) == []
 
 
+CORRECTIONS = {"hpi": lambda word: {"complaint": word}, "ddx": lambda word: {"differential": [word, word]}}
+
+
 class Patient:
     """One case, and whatever a team might do with it."""
 
@@ -147,6 +150,22 @@ class Patient:
                 f"/v1/workups/{self.chance.choice(self.workups)['id']}/resume", max_new_tokens=self.limit(), **moved
             )
 
+    def amend(self):
+        for shown in self.chance.choices(self.workups, k=1) if self.workups else ():
+            written = [job for job in self.site.read(shown)["jobs"] if job["result"] and job["stage"] in CORRECTIONS]
+            for job in written[-1:]:
+                output = CORRECTIONS[job["stage"]](uuid.uuid4().hex[:8])
+                self.post(f"/v1/workups/{shown['id']}/amend", stage=job["stage"], json=output, reason=self.name)
+
+    def sign(self):
+        for shown in self.workups[-1:]:
+            seen = [(job["receipt"] or {}).get("output_sha256") or "0" * 64 for job in self.site.read(shown)["jobs"]]
+            self.post(f"/v1/workups/{shown['id']}/sign", seen=seen)
+
+    def rerun(self):
+        if self.workups:
+            self.post(f"/v1/workups/{self.chance.choice(self.workups)['id']}/rerun", max_new_tokens=self.limit())
+
     def replay(self):
         shown = self.chance.choice([self.any_job(), *self.workups])
         self.post(f"/v1/{'workups' if 'jobs' in shown else 'jobs'}/{shown['id']}/replay")
@@ -176,11 +195,12 @@ def test_after_any_sequence_of_actions_an_erased_case_is_nowhere(live, on_canvas
     chance.choice([patient.submit, patient.submit, patient.canvas])()
     assert holders(live.db, patient.name)
     names = ["submit", "canvas", "hand_on", "cancel", "erase_a_part", *["resume", "replay", "replay_evidence"] * 2]
-    for name in chance.choices(names, k=12):
+    for name in chance.choices([*names, "rerun", *["amend", "amend", "sign"] * 2], k=16):
         getattr(patient, name)()
     patient.erase_all()
     assert holders(live.db, patient.name) == []
     assert not [shown for shown in patient.workups + patient.jobs if patient.name in answers(live, shown)]
+    assert patient.name not in live.http.get("/v1/dataset?limit=200").text
     until(lambda: not live.db.redis.exists(*broker.LISTS))
     assert holders(live.db, patient.name) == []
     assert queries.request(live.db, bystander["id"]).prompt == "Kept."

@@ -24,7 +24,8 @@ from workup.store import (
 )
 from workup.store.records import moment
 from workup.store.streams import Stream
-from workup.types import Failure, OutputError
+from workup.types import Failure, OutputError, amended_result
+from workup.types.review import holds_of
 from workup_worker.engine import Generator, Run
 from workup_worker.jobs.context import gather
 from workup_worker.jobs.leases import Leases
@@ -134,6 +135,10 @@ class Executor:
         if not pinned:
             day = moment(record.created).date()
             outcome.generation = suited(outcome.generation, request, served.lineup, served.info, day)
+        if pinned and pinned.amendment and record.amended_by:
+            # A replay keeps what a person wrote.
+            outcome.result = amended_result(pinned)
+            return True
         outcome.case_job = context.case_job
         outcome.stages_choices = not (pinned or request.choices)
         outcome.fingerprint = served.info.fingerprints.get(record.stage)
@@ -161,6 +166,9 @@ class Executor:
         if run.last.error:
             raise run.last.error
         outcome.result = run.last.result
+        stage = served.lineup.stages.get(record.stage)
+        if stage and outcome.result and record.workup and not (record.original or record.skips_review):
+            outcome.held = holds_of(stage.review, outcome.result)
         outcome.first_token_seconds = run.first_text_at and run.first_text_at - began
         return True
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from sqlalchemy import Connection, inspect
 
-LATEST = "2_releases"
+LATEST = "2_review"
 VERSION_TABLE = "workup_schema"
 # Alembic keeps its state in a module.
 _TURN = threading.Lock()

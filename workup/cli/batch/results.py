@@ -7,7 +7,7 @@ from workup.cli.batch.recipe import Recipe
 from workup.cli.batch.rows import Row
 from workup.client import Client
 from workup.errors import WorkupError
-from workup.types import Failure, Job, JobRequest, Result, Workup, WorkupRequest
+from workup.types import HELD, Failure, Job, JobRequest, Result, Workup, WorkupRequest
 
 OutputRow = dict[str, Any]
 Request = TypeVar("Request", bound=JobRequest | WorkupRequest)
@@ -76,6 +76,8 @@ def _of_workup(workup: Workup, recipe: Recipe) -> OutputRow:
     """The plain columns are those of the last stage, or of the one that failed."""
     last = next((job for job in workup.jobs if job.result is None), workup.jobs[-1])
     found = _of_job(last, recipe)
+    if workup.review and workup.review.reasons and last.result:
+        found = {**_receipt(last), "error": f"{HELD}: It waits for a reviewer."}
     results = {job.stage: job.result for job in workup.jobs if job.result}
     reasons = [result.finish_reason for result in results.values() if result.finish_reason != "stop"]
     # Pointers into `outputs`.

@@ -12,7 +12,7 @@ from workup.cli.terminal import counted, show, show_json, tell
 from workup.errors import SetupError
 
 if TYPE_CHECKING:
-    from workup.audit import JobEvidence
+    from workup.audit import Evidence, JobEvidence
 
 app = typer.Typer()
 ledger = typer.Typer(name="ledger", help="Export the ledger, show its head, verify an export.", no_args_is_help=True)
@@ -62,7 +62,7 @@ def evidence(
     with connected(url) as session:
         found = session.client.group_evidence(subject) if group else session.client.evidence(session.find(subject))
     write_private(file, json.dumps(found.model_dump(mode="json"), indent=1) + "\n")
-    tell(f"Wrote the evidence of {counted(len(found.jobs), 'job')} to {file}.")
+    tell(f"Wrote the evidence of {_contents(found)} to {file}.")
     if gone := sum(job.entry.get("status") == "succeeded" and job.output is None for job in found.jobs):
         tell(f"The text of {counted(gone, 'job')} had expired or was erased, so the file holds only the receipt.")
 
@@ -116,10 +116,19 @@ def verify(
     else:
         show(f"OK: {_chain(access)} is whole. Entries: {verdict.entries:,}.")
         if claims:
-            show(f"OK: it vouches for the evidence of {counted(len(claims.jobs), 'job')}.")
+            show(f"OK: it vouches for the evidence of {_contents(claims)}.")
+        for sentence in verdict.people:
+            show(f"  {sentence}")
         for gap in verdict.unproven:
             show(f"Unproven: {gap}")
     raise typer.Exit(not verdict.ok)
+
+
+def _contents(evidence: "Evidence") -> str:
+    signatures = sum(job.is_signature for job in evidence.jobs)
+    return counted(len(evidence.jobs) - signatures, "job") + (
+        f" and {counted(signatures, 'signature')}" if signatures else ""
+    )
 
 
 def _chain(access: bool) -> str:
@@ -145,7 +154,11 @@ def _replayable(path: Path) -> "list[JobEvidence]":
     for place, job in enumerate(_read(Evidence, path, "workup evidence").jobs, 1):
         if problem := job.problem():
             raise SetupError(f"{path}, job {place}: {problem}. Export the evidence again.")
-        if job.request is not None and job.receipt.output_sha256:
+        if author := job.entry.get("amended_by"):
+            tell(f"{job.entry.get('stage')}: kept as {author} wrote it.")
+        elif job.is_signature:
+            continue
+        elif job.request is not None and job.receipt.output_sha256:
             found.append(job)
         elif job.receipt.output_sha256:
             raise SetupError(f"{path}, job {place}: its text had gone before the export, so it cannot be replayed.")
@@ -161,6 +174,7 @@ def _comparison(job: "workup.Job") -> str:
     if not (job.replay and output):
         return f"{job.stage}: NOT COMPARED. The replay {job.id} is {job.status}: {job.error and job.error.message}"
     verdict = f"identical, output_sha256 {output}" if job.replay.identical else "DIFFERENT"
+    verdict = f"kept as {job.amended_by} wrote it" if job.amended_by else verdict
     lines = [f"{job.stage}: {verdict}", f"  job {job.replay.of}, replayed as {job.id}"]
     lines += [f"  {name} was {each.original}, and is {each.replay}" for name, each in job.replay.differences.items()]
     return "\n".join(lines + [f"  {job.replay.notice}"] * bool(job.replay.notice))

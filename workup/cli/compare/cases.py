@@ -15,7 +15,7 @@ from workup.cli.batch.survey import survey_of
 from workup.cli.terminal import counted, tell
 from workup.client import Client
 from workup.errors import SetupError, WorkupError
-from workup.types import Job, ResumeRequest, Workup, hash_file, hash_structure
+from workup.types import Job, RerunRequest, Workup, WorkupRequest, hash_file, hash_structure
 
 # The `metadata` of all that a comparison runs, here or in the console. No later one takes those for past work-ups.
 MARK = {"made_by": "compare"}
@@ -87,14 +87,15 @@ class PastCases:
     def _rerun(self, original: str, client: Client, release: str, key: str) -> Workup:
         given = {"stages", "max_new_tokens", "on_limit", "on_cut"}
         options = self.recipe.model_dump(include=given, exclude_none=True)
-        asked = ResumeRequest(**options, release=release, priority="low", metadata=MARK)
+        asked = RerunRequest(**options, release=release, priority="low", metadata=MARK, skip_review=True)
         return client.rerun(client.workup(original), asked, idempotency_key=key)
 
 
 def _submit(row: Row, client: Client, release: str, key: str) -> Job | Workup:
     if row.problem or not row.request:
         raise WorkupError("invalid_request", str(row.problem))
-    return client.submit(on_release(row.request, release).model_copy(update={"metadata": MARK}), idempotency_key=key)
+    marks = {"metadata": MARK, **({"skip_review": True} if isinstance(row.request, WorkupRequest) else {})}
+    return client.submit(on_release(row.request, release).model_copy(update=marks), idempotency_key=key)
 
 
 def _is_original(workup: Workup, chain: str | None) -> bool:

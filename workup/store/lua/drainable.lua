@@ -1,7 +1,7 @@
 -- The jobs and work-ups that may go to the archive. Those that must stay are put off, for longer as they get older.
 local function stays_until(kind, id)
   local soon = now + math.min(600000, math.max(1000, now - (get(id, 'finished') or now)))
-  if redis.call('ZSCORE', K.OUTBOX, kind .. ':' .. id) then return soon end
+  if redis.call('ZSCORE', K.OUTBOX, kind .. ':' .. id) or redis.call('ZSCORE', K.OUTBOX, 'signed:' .. id) then return soon end
   if kind == 'workup' then return not workup_has_ended(id) and '+inf' end
   -- A canvas program has only Redis to read from.
   if get(id, 'on_canvas') then

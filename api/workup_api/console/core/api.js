@@ -7,11 +7,11 @@ import { refusal } from "./wording.js";
 // The idempotency key of each submission whose fate is unknown.
 const unanswered = new Map();
 
-/** `status` is 0 when no answer came. `code` is the API's. */
+/** `status` is 0 when no answer came. `code` and `detail` are the API's. */
 export class ApiError extends Error {
-  constructor(status, message, code) {
+  constructor(status, message, code, detail) {
     super(message);
-    Object.assign(this, { status, code });
+    Object.assign(this, { status, code, detail });
   }
 
   get passing() {
@@ -93,5 +93,5 @@ function silence(signal) {
 
 async function explain(response) {
   const problem = await response.json().catch(() => ({}));
-  return new ApiError(response.status, refusal(response.status, problem), problem.code);
+  return new ApiError(response.status, refusal(response.status, problem), problem.code, problem.detail);
 }

@@ -1,6 +1,8 @@
 // What has been typed and not sent. It outlasts a dialog or a look at another page, in memory alone.
+// Only a reviewer's correction also outlasts a reload, in sessionStorage, since a tablet drops tabs without asking.
 
 const drafts = new Map();
+const STORED = "workup-correction ";
 
 /** A form's values, which its controls change in place. `source` is the id of the run that they were copied from. */
 export function draftOf(form, source, start) {
@@ -12,6 +14,17 @@ export function draftOf(form, source, start) {
 /** Those that were copied from one run, or all. */
 export function discardDrafts(source) {
   for (const [name, draft] of drafts) if (!source || draft.source === source) drafts.delete(name);
+  for (const name of Object.keys(sessionStorage))
+    if (name.startsWith(STORED + (source ?? ""))) sessionStorage.removeItem(name);
+}
+
+/** One reviewer's `{stage, text, reason}` for one work-up. Writing nothing discards it. */
+export function correctionOf(source, reviewer) {
+  const name = `${STORED}${source} ${reviewer}`;
+  return {
+    read: () => JSON.parse(sessionStorage.getItem(name)),
+    write: (values) => (values ? sessionStorage.setItem(name, JSON.stringify(values)) : sessionStorage.removeItem(name)),
+  };
 }
 
 /** Makes a control show `values[name]`, and keep it up to date. */

@@ -13,7 +13,7 @@ let holder = null;
 let used = sessionStorage.getItem(NAME);
 
 export const storedKey = () => sessionStorage.getItem(NAME);
-const holderOf = ({ caller, admin }) => JSON.stringify([caller, admin]);
+const holderOf = ({ caller, admin, reviewer }) => JSON.stringify([caller, admin, reviewer]);
 
 export function noteHolder(overview) {
   holder ??= holderOf(overview);

@@ -17,20 +17,19 @@ const DOUBTFUL = 0.5;
 export const layOut = (value, schema, cut = [], { quotes, confidence } = {}) =>
   h("div.document", show(value, new Guide(schema), "", { cut, quotes, confidence, pointer: "" }));
 
-const within = (at, step) => ({
-  ...at,
-  pointer: `${at.pointer}/${`${step}`.replaceAll("~", "~0").replaceAll("/", "~1")}`,
-});
+export const pointerOf = (steps) => steps.map((step) => `/${`${step}`.replaceAll("~", "~0").replaceAll("/", "~1")}`).join("");
+export const within = (at, step) => ({ ...at, pointer: at.pointer + pointerOf([step]) });
 const mark = (at, text) => at.cut.includes(at.pointer) && h("mark.flag.warn", text);
 
-function flags(at) {
+export function flags(at) {
   const chance = at.confidence?.[at.pointer];
   return [mark(at, "Cut here"), chance < DOUBTFUL && h("mark.flag.warn", `Doubtful, ${Math.floor(chance * 100)}%`)];
 }
 
+const isQuote = (at) => at.quotes?.some(({ path }) => path === at.pointer);
+
 function written(text, at) {
-  const isQuote = at.quotes?.some(({ path }) => path === at.pointer);
-  return [isQuote ? h("q", { tabindex: 0, "data-quote": at.pointer }, text) : text, flags(at)];
+  return [isQuote(at) ? h("q", { tabindex: 0, "data-quote": at.pointer }, text) : text, flags(at)];
 }
 
 function show(value, guide, name, at) {
@@ -61,6 +60,9 @@ function list(values, guide, name, at) {
 
 function item(value, guide, at) {
   const [first, ...rest] = value instanceof Map ? value : [];
+  const isFinding = rest.length === 1 && rest[0][0] === "status" && isQuote(within(at, first[0]));
+  if (isFinding && typeof rest[0][1] === "string")
+    return h("p", written(first[1], within(at, first[0])), ": ", written(rest[0][1], within(at, "status")));
   if (!first || !NAMING.test(first[0]) || typeof first[1] !== "string") return show(value, guide, "", at);
   const lead = h("p.lead", { dir: "auto" }, written(first[1], within(at, first[0])));
   return [lead, rest.length > 0 && sections(rest, guide, at)];

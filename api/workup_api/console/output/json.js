@@ -49,6 +49,14 @@ export function readJson(text) {
   return root.length === 1 ? root[0] : undefined;
 }
 
+/** What `readJson` gives, with the spaces that Python would put. */
+export function writeJson(value) {
+  if (value instanceof Digits) return value.text;
+  if (Array.isArray(value)) return `[${value.map(writeJson).join(", ")}]`;
+  if (!(value instanceof Map)) return JSON.stringify(value);
+  return `{${[...value].map(([key, member]) => `${JSON.stringify(key)}: ${writeJson(member)}`).join(", ")}}`;
+}
+
 /** The same tokens on indented lines. */
 export function indent(text) {
   const tokens = [...text.matchAll(TOKEN)].map(([token]) => token.trimStart());

@@ -1,4 +1,4 @@
-// Finds the part of a JSON Schema that describes a value. It is read for wording alone, so a miss costs only a title.
+// Finds the part of a JSON Schema that describes a value. It is read for wording and for forms. The API does the judging.
 
 const DEEPEST = 8;
 
@@ -10,6 +10,37 @@ export class Guide {
     // A referenced model's title names its type, as "Diagnosis" does, and not the field that holds it.
     this.title = agreed(schemas, "title");
     this.description = agreed(schemas, "description") ?? agreed(this.schemas, "description");
+  }
+
+  keyword(name) {
+    return this.schemas.find((schema) => Object.hasOwn(schema, name))?.[name];
+  }
+
+  get types() {
+    const typeOf = (schema) => schema.type ?? (schema.properties ? "object" : schema.items ? "array" : []);
+    return this.schemas.flatMap(typeOf).map((type) => (type === "integer" ? "number" : type));
+  }
+
+  /** Whether a value of the kind `now` is to be edited as this type. A new one is an empty string. */
+  isA(type, now) {
+    return now === type || (this.types.includes(type) && !this.types.includes(now));
+  }
+
+  /** Its only values, if it lists them. */
+  get options() {
+    const own = (schema) => schema.enum ?? (Object.hasOwn(schema, "const") ? [schema.const] : null);
+    const isOpen = this.schemas.some((schema) => !own(schema) && schema.type && schema.type !== "null");
+    const values = this.schemas.flatMap((schema) => own(schema) ?? (schema.type === "null" ? [null] : []));
+    return this.schemas.some(own) && (!isOpen || !(this.keyword("anyOf") ?? this.keyword("oneOf"))) ? values : undefined;
+  }
+
+  get names() {
+    return [...new Set(this.schemas.flatMap((schema) => Object.keys(schema.properties ?? {})))];
+  }
+
+  requires(name) {
+    const records = this.schemas.filter((schema) => Object.hasOwn(schema.properties ?? {}, name));
+    return records.length > 0 && records.every((schema) => schema.required?.includes(name));
   }
 
   property(name) {

@@ -44,7 +44,7 @@ export async function ledgerPage({ query, signal }) {
     h("button.primary", { onclick: guard(verify) }, "Verify"),
     h("button", { onclick: guard(() => download("v1/ledger/export", "ledger.jsonl")) }, "Export"),
   );
-  const below = "Each job's ending and each erasure, chained by hash. It holds no patient text.";
+  const below = "Each job's ending, signature and erasure, chained by hash. It holds no patient text.";
   return [
     heading("Ledger", { below, tools: overview.admin && tools }),
     problem,
@@ -83,14 +83,16 @@ function entries(last, lineup, signal) {
   const columns = {
     Entry: (entry) => number(entry.seq),
     Event: (entry) => [
-      entry.kind === "job" ? statusPill(asJob(entry)) : pill("plain", words(entry.kind)),
+      entry.kind === "job" && !entry.amends
+        ? statusPill(asJob(entry))
+        : pill("plain", entry.amends ? "Amendment" : words(entry.kind)),
       entry.status === "failed" && h("small.muted", ` ${words(entry.error_code)}`),
       entry.kind === "release" && h("small.muted", ` ${ACTIONS[entry.action]}: ${entry.release}`),
     ],
     Stage: (entry) => entry.stage && lineup.title(entry.stage),
     Time: (entry) => moment(entry.time),
     Job: (entry) => entry.job_id && idLink("jobs", entry.job_id),
-    By: (entry) => entry.by ?? entry.owner,
+    By: (entry) => entry.by ?? (entry.amends ? entry.amended_by : entry.owner),
     Hash: (entry) => h("code", { title: entry.hash }, short(entry.hash)),
   };
   const results = h("div.listing");

@@ -149,7 +149,7 @@ function gist(run, lineup) {
     job.replay && replayTag(jobsOf(run)),
     isFromComparison(job) && "Comparison",
     run.chain,
-    run.resumes && "Resumed",
+    run.resumes && (run.jobs.some((each) => each.amends) ? "Amended" : "Resumed"),
     run.continued_by && "Continued",
     job.text_state !== "kept" && words(job.text_state),
   ];

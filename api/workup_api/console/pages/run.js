@@ -11,7 +11,7 @@ import { show } from "../core/router.js";
 import { altered, hasEnded, isKept, jobsOf, lineupOf, nounOf, pathOf } from "../core/stages.js";
 import { actions } from "../parts/actions.js";
 import { Gallery } from "../parts/gallery.js";
-import { statusPill } from "../parts/outcome.js";
+import { reviewNotes, statusPill } from "../parts/outcome.js";
 import { receipt, receipts } from "../parts/receipt.js";
 import { StageCard } from "../parts/stage.js";
 import { jobTimeline, workupTimeline } from "../parts/timeline.js";
@@ -120,6 +120,8 @@ class RunView {
       discardDrafts(run.id);
     }
     for (const job of jobsOf(run)) this.cards.get(job.id).setJob(job);
+    // A hold takes the stages behind it out of the work-up.
+    for (const [id, { element }] of this.cards) element.hidden = !jobsOf(run).some((job) => job.id === id);
     this.#draw();
   }
 
@@ -143,7 +145,7 @@ class RunView {
       this.#notes,
       !this.#connected && note("warn", "The connection broke.", "The work goes on, and this page will catch up."),
       verdict(run, lineup),
-      run.continued_by && note("plain", "Resumed.", "It goes on in work-up ", idLink("workups", run.continued_by), "."),
+      reviewNotes(run),
       run.engines_differ && note("warn", "Engines differ.", "These stages ran on workers that were not set up alike."),
     );
     if (run.jobs) {
@@ -190,7 +192,7 @@ class RunView {
 
   /** What the model was given. */
   async #loadInput(job) {
-    if (!hasEnded(job) || !job.started_at || !isKept(job) || altered(job) || this.#looked.has(job.id)) return;
+    if (!hasEnded(job) || !(job.started_at || job.amends) || !isKept(job) || altered(job) || this.#looked.has(job.id)) return;
     this.#looked.add(job.id);
     // The outputs stand without it, and the shell says when the API is down.
     const evidence = await get(`v1/jobs/${job.id}/evidence`, this.signal).catch(() => null);

@@ -33,6 +33,18 @@ export function actions(current, lineup, guard) {
     ),
     button(
       "button",
+      "Review",
+      (run) => run.jobs?.[0].result && hasEnded(run) && !run.replay_of && !run.continued_by,
+      ({ run }) => go(`/review/${run.id}`),
+    ),
+    button(
+      "button",
+      "Note to print",
+      (run) => run.review?.signatures.length > 0 && run.jobs.every(isKept),
+      ({ run }) => go(`/note/${run.id}`),
+    ),
+    button(
+      "button",
       "Edit and run again",
       (run, request) => request && hasEnded(run) && fitsTheForm(run, request, lineup),
       ({ run }) => go(`/?from=${run.id}`),

@@ -1,22 +1,27 @@
 // Says how a job or a work-up stands. An output that is incomplete is never called a plain success.
 
 import { h } from "../core/dom.js";
-import { words } from "../core/format.js";
+import { listed, words } from "../core/format.js";
+import { isWaiting, whyItWaits } from "../core/review.js";
 import { altered, closedEarly, cutShort, cutValues, jobsOf } from "../core/stages.js";
 import { reword } from "../core/wording.js";
-import { note, pill } from "./widgets.js";
+import { idLink, note, pill } from "./widgets.js";
 
 const TONES = { succeeded: "good", failed: "bad", running: "busy" };
-const skipped = (run) => run.error?.code === "upstream_failed";
+const skipped = (run) => ["upstream_failed", "held_for_review"].includes(run.error?.code);
+const REVIEWED = { needed: "Needs review", lapsed: "Never reviewed", superseded: "Superseded" };
+const reviewed = (run) => REVIEWED[run.superseded_by ? "superseded" : run.review?.state];
 
 export function toneOf(run) {
   if (run.status === "succeeded" && jobsOf(run).some(altered)) return "bad";
+  if (run.status === "succeeded" && reviewed(run)) return isWaiting(run) ? "warn" : "plain";
   const incomplete = run.status === "succeeded" && jobsOf(run).some((job) => closedEarly(job) || cutShort(job));
   return incomplete ? "warn" : (TONES[run.status] ?? "plain");
 }
 
 export function nameOf(run) {
   if (run.status === "succeeded" && toneOf(run) === "bad") return "Text altered";
+  if (run.status === "succeeded" && reviewed(run)) return reviewed(run);
   if (toneOf(run) === "warn") return jobsOf(run).some(closedEarly) ? "Closed early" : "Cut short";
   return skipped(run) ? "Not run" : words(run.status);
 }
@@ -24,6 +29,7 @@ export function nameOf(run) {
 export const statusPill = (run) => [
   pill(toneOf(run), nameOf(run)),
   jobsOf(run).some((job) => cutValues(job).length) && h("mark.flag.warn", "Value cut"),
+  run.review?.state === "signed" && h("mark.flag.good", "Signed"),
 ];
 
 /** Why a job failed. Its message goes with its text, and its code stays. */
@@ -31,7 +37,31 @@ export const reasonOf = ({ error, text_state }) =>
   text_state === "kept" ? reword(error.message) : `${words(error.code)}.`;
 
 /** What a reader must know before the output, or in its place. */
-export const caveats = (job) => [ending(job), cutNote(cutValues(job))];
+export const caveats = (job) => [
+  ending(job),
+  job.amended_by && note("plain", `Amended by ${job.amended_by}.`, job.reason, job.amends && h("span.link", " ", replaced(job))),
+  cutNote(cutValues(job)),
+];
+
+const replaced = (job) => h("a", { href: `#/jobs/${job.amends}` }, "See what it replaces.");
+
+/** Where a work-up stands with its reviewers. */
+export function reviewNotes(run) {
+  if (run.superseded_by) return note("plain", "Superseded.", "See the amendment ", idLink("jobs", run.superseded_by), ".");
+  const { state, signatures } = run.review ?? {};
+  const signers = signatures?.length > 0 && listed(new Set(signatures.map(({ by }) => by)));
+  const onward = run.continued_by && [" It goes on in work-up ", idLink("workups", run.continued_by), "."];
+  const notes = {
+    needed: () => note("warn", "It waits for a reviewer,", `since ${whyItWaits(run)}.`),
+    signed: () => note("good", `Signed by ${signers}.`, onward),
+    partly_signed: () => note("plain", `Its first stages are signed by ${signers}.`, "The later ones are not.", onward),
+    amended: () => note("plain", "Amended, and not signed.", onward),
+    superseded: () => note("warn", "Superseded.", "A reviewer has amended it.", onward),
+    lapsed: () => note("plain", "Never reviewed.", "Its text went while it waited."),
+    skipped: () => note("plain", "Review was skipped,", "as it is in a comparison.", onward),
+  };
+  return notes[state]?.() ?? (onward && note("plain", "Resumed.", onward));
+}
 
 function ending(job) {
   const code = job.text_state === "kept" && ` (${job.error?.code})`;

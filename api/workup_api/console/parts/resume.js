@@ -12,6 +12,7 @@ import { ask, field, select } from "./widgets.js";
 /** A resume cannot shorten the case, so after a first stage that had no room for it, it would only fail again. */
 export function canResume(run, lineup) {
   if (!run.jobs || !hasEnded(run) || run.replay_of) return false;
+  if (["needed", "superseded"].includes(run.review?.state)) return false;
   return run.jobs[0].error?.code !== "context_exceeded" && ahead(run, lineup).length > 0;
 }
 

@@ -75,7 +75,7 @@ export class StageCard {
     this.#body.ariaBusy = job.status === "running";
     this.footer.hidden = !isKept(job) || (hasEnded(job) && !job.result && !this.#request);
     fill(this.#status, statusPill(job));
-    fill(this.#cost, job.result && cost(job));
+    fill(this.#cost, job.result && !job.amended_by && cost(job));
     refill(this.#body, caveats(job), isKept(job) && (this.#view === "Input" ? this.#input() : [this.#reasoning(), this.#output()]));
   }
 

@@ -31,6 +31,7 @@ export function workupTimeline({ jobs, id }, lineup) {
 }
 
 function spent(job) {
+  if (job.amends) return `Amended by ${job.amended_by}`;
   if (!job.started_at || !job.finished_at) return nameOf(job);
   const waited = between(job.queued_at, job.started_at);
   const ran = duration(between(job.started_at, job.finished_at));

@@ -79,7 +79,7 @@ async function rerun(originals, releases) {
   const pairs = [];
   let refusal;
   const submit = (id, release) =>
-    create(`v1/workups/${id}/rerun`, { release, priority: "low", metadata: MARK }).catch((error) => {
+    create(`v1/workups/${id}/rerun`, { release, priority: "low", metadata: MARK, skip_review: true }).catch((error) => {
       if (error.status !== 422 && error.code !== "text_gone") throw error;
       refusal = error;
     });

@@ -1,0 +1,111 @@
+// A stage's output while a reviewer edits it: as a form, or as JSON if they ask. It says what they have changed.
+
+import { fill, h } from "../core/dom.js";
+import { words } from "../core/format.js";
+import { cutValues } from "../core/stages.js";
+import { valueOf, wrap } from "../output/cells.js";
+import { wordChanges } from "../output/changes.js";
+import { pointerOf } from "../output/document.js";
+import { Digits, indent, readJson, writeJson } from "../output/json.js";
+import { Guide } from "../output/schema.js";
+import { Form } from "./form.js";
+import { field, note, segments, textArea } from "./widgets.js";
+
+export class Editor {
+  element = h("form.editor", { onsubmit: (event) => event.preventDefault() });
+  #cell;
+  // The JSON as it is being typed, which may not be JSON yet.
+  #typed = null;
+
+  /** `asked` is the request that the job ran, from its evidence. */
+  constructor(job, asked, text, { source, release, onchange }) {
+    Object.assign(this, { job, onchange, isJson: asked.format === "json", tools: { source, release, onchange } });
+    const plain = asked.choices ? { enum: asked.choices.map((choice) => choice.trim()) } : { type: "string" };
+    this.guide = new Guide(this.isJson ? JSON.parse(asked.json_schema ?? "{}") : plain);
+    this.original = this.#read(job.result.text);
+    this.views = h("span");
+    this.#load(text);
+  }
+
+  get text() {
+    const typed = this.#typed === null ? undefined : this.#read(this.#typed);
+    // However it was laid out, it is stored as a model would write it.
+    if (typed !== undefined) return writeJson(typed);
+    return this.#typed ?? (this.isJson ? writeJson(valueOf(this.#cell)) : this.#cell.value);
+  }
+
+  get isChanged() {
+    const value = this.#read(this.text);
+    return value === undefined || writeJson(value) !== writeJson(this.original);
+  }
+
+  reset() {
+    this.#load(this.job.result.text);
+    this.onchange();
+  }
+
+  /** Each changed field, with what went struck through and what came underlined. */
+  changes() {
+    const now = this.#read(this.text);
+    if (now === undefined) return h("p.nothing", "The JSON is not complete.");
+    const [before, after] = [this.original, now].map((value) => (value instanceof Map ? value : new Map([["", value]])));
+    const change = (name) => {
+      const texts = [before, after].map((fields) => spelt(fields.get(name)));
+      if (texts[0] === texts[1]) return null;
+      const side = (runs, place) => h("p", runs.map(({ text, shared }) => (shared ? text : h(place ? "ins" : "del", text))));
+      return h("div", h("h3", this.guide.property(name).title ?? words(name)), wordChanges(...texts).map(side));
+    };
+    return [...new Set([...before.keys(), ...after.keys()])].map(change);
+  }
+
+  /** Marks the fields that the API refused. False if it named none. */
+  showRefusal({ code, detail }) {
+    if (code !== "schema_violation") return false;
+    this.element.querySelectorAll(".refusal").forEach((each) => each.remove());
+    const places = [...this.element.querySelectorAll("[data-pointer]")];
+    for (const { loc, msg } of detail.toReversed()) {
+      const pointer = pointerOf(loc.slice(2));
+      const place = places.findLast(({ dataset }) => `${pointer}/`.startsWith(`${dataset.pointer}/`)) ?? this.element;
+      const subject = pointer.slice(place.dataset.pointer?.length ?? 0) || "This";
+      place.append(h("p.refusal.reason", { role: "alert" }, `${subject} ${msg}.`));
+      place.querySelector("textarea, select, input, button")?.focus();
+    }
+    return true;
+  }
+
+  #read(text) {
+    if (!this.isJson) return text;
+    try {
+      JSON.parse(text);
+    } catch {
+      return undefined;
+    }
+    return readJson(`${text} `);
+  }
+
+  #load(text, view = "Form") {
+    const value = this.#read(text);
+    const asText = value === undefined || view === "JSON";
+    const choose = (chosen) => {
+      this.#load(this.text, chosen);
+      this.views.querySelector('[aria-pressed="true"]').focus();
+    };
+    fill(this.views, this.isJson && segments("View", ["Form", "JSON"], choose, asText ? "JSON" : "Form"));
+    if (asText) {
+      const area = textArea({ rows: 16, oninput: () => ((this.#typed = area.value), this.onchange()) });
+      area.value = this.#typed = value === undefined ? text : indent(text);
+      const unfinished = view === "Form" && note("warn", "This is not JSON yet.", "Mend it, or undo your changes.");
+      return fill(this.element, unfinished, field("JSON", area));
+    }
+    this.#typed = null;
+    this.#cell = wrap(value, this.original, { ...this.job.result, cut: cutValues(this.job), pointer: "" });
+    fill(this.element, new Form(this.#cell, this.guide, this.tools).element);
+  }
+}
+
+function spelt(value) {
+  if (value instanceof Map) return [...value.values()].map(spelt).join(": ");
+  if (Array.isArray(value)) return value.map(spelt).join("; ");
+  if (typeof value === "boolean") return value ? "yes" : "no";
+  return value instanceof Digits ? value.text : value === null ? "not given" : (value ?? "");
+}

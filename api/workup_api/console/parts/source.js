@@ -1,0 +1,147 @@
+// The case beside a form. It lights a quote, and gives one: from a selection, or picked with the keyboard or a tap.
+
+import { announce, fill, h } from "../core/dom.js";
+import { textOf } from "../core/media.js";
+import { caseText, extraInputs } from "./transcript.js";
+
+const WORDS = new Intl.Segmenter(undefined, { granularity: "word" });
+const SENTENCES = new Intl.Segmenter(undefined, { granularity: "sentence" });
+const STEPS = { ArrowRight: 1, ArrowLeft: -1, ArrowDown: 10, ArrowUp: -10 };
+
+export class Source {
+  #text = h("div.case", { tabindex: 0, role: "region", "aria-label": "Text of the case" });
+  #help = h("div.picking", { hidden: true });
+  element = h("div", this.#help, this.#text);
+  // The last selection, as `{block, start, end}`. A tap on a button would otherwise lose it.
+  #selected = null;
+  #picking = null;
+  #lit;
+
+  constructor(request, lineup, signal) {
+    Object.assign(this, { request, lineup });
+    this.#draw();
+    document.addEventListener("selectionchange", () => this.#remember(), { signal });
+    this.#text.addEventListener("keydown", (event) => this.#picking && this.#onKey(event));
+  }
+
+  light(quote) {
+    if (this.#picking || this.#selected || JSON.stringify(quote) === JSON.stringify(this.#lit)) return;
+    this.#draw(quote);
+    const mark = this.#text.querySelector("mark.quote");
+    if (mark) this.#scrollTo(mark);
+  }
+
+  /** Where these words first stand whole, in the form of a result's `quotes`. */
+  find(words) {
+    const { case: given, inputs = {} } = this.request;
+    const turns = typeof given === "string" ? [] : given.map((each, turn) => ["case", turn, textOf(each), each.role]);
+    const sources = [
+      ...(turns.length ? turns.toSorted((a, b) => (b[3] === "user") - (a[3] === "user")) : [["case", null, given]]),
+      ...Object.entries(inputs).map(([stage, text]) => [`inputs.${stage}`, null, text]),
+    ];
+    for (const [source, turn, text] of words ? sources : []) {
+      const at = [...WORDS.segment(text)].find(({ index }) => text.startsWith(words, index))?.index;
+      const start = [...text.slice(0, at)].length;
+      if (at !== undefined) return { source, turn, start, end: start + [...words].length };
+    }
+  }
+
+  /** Resolves with whole `words` or a `sentence`, or with nothing if the reviewer gives up. */
+  pick(kind) {
+    this.#picking?.end();
+    if (this.#selected) return Promise.resolve(this.#take(kind));
+    this.#draw();
+    return new Promise((resolve) => {
+      const end = (words) => {
+        [this.#picking, this.#selected, this.#help.hidden] = [null, null, true];
+        resolve(words);
+      };
+      const units = this.#blocks().flatMap((block) => unitsOf(block.textContent, kind).map((at) => ({ block, ...at })));
+      this.#picking = { kind, units, from: 0, to: 0, end };
+      const use = h("button.primary", { onclick: () => end(this.#take(kind)) }, "Use these words");
+      const how = "Select the words. Or move with the arrow keys, add more with Shift, and press Enter.";
+      fill(this.#help, h("p.hint", how), h("div.buttons", use, h("button", { onclick: () => end() }, "Go back")));
+      this.#help.hidden = false;
+      this.#text.focus();
+      announce(how);
+      if (units.length) this.#showPick();
+    });
+  }
+
+  #blocks = () => [...this.#text.querySelectorAll("p[dir]")];
+
+  #draw(quote) {
+    const from = (source) => quote?.source === source && quote;
+    const inputs = Object.entries(this.request.inputs ?? {});
+    this.#lit = quote;
+    fill(
+      this.#text,
+      caseText(this.request.case, from("case")),
+      extraInputs(inputs.map(([stage, text]) => [this.lineup.title(stage), text, from(`inputs.${stage}`)])),
+    );
+  }
+
+  #remember() {
+    const selection = getSelection();
+    const range = selection.rangeCount > 0 && selection.getRangeAt(0);
+    const block = range && this.#blocks().find((each) => each.contains(range.startContainer));
+    if (block && range.collapsed) this.#selected = null;
+    // Typing in a field ends it too, or it would be taken minutes later.
+    if (!block && document.activeElement.matches("textarea, input")) this.#selected = null;
+    if (!block || range.collapsed) return;
+    const before = new Range();
+    before.setStart(block, 0);
+    before.setEnd(range.startContainer, range.startOffset);
+    const start = String(before).length;
+    this.#selected = { block, start, end: start + String(range).length };
+  }
+
+  /** The selection, widened to whole units. */
+  #take(kind) {
+    const { block, start, end } = this.#selected ?? {};
+    const touched = unitsOf(block?.textContent ?? "", kind).filter((unit) => unit.end > start && unit.start < end);
+    this.#selected = null;
+    getSelection().removeAllRanges();
+    return touched.length ? block.textContent.slice(touched[0].start, touched.at(-1).end) : undefined;
+  }
+
+  #onKey(event) {
+    const pick = this.#picking;
+    if (event.key === "Escape") pick.end();
+    else if (event.key === "Enter") pick.end(this.#take(pick.kind));
+    else if (event.key in STEPS && pick.units.length) {
+      const step = pick.kind === "words" ? STEPS[event.key] : Math.sign(STEPS[event.key]);
+      const to = Math.max(0, Math.min(pick.units.length - 1, pick.to + step));
+      if (!event.shiftKey || pick.kind !== "words") pick.from = pick.to = to;
+      else if (pick.units[to].block === pick.units[pick.from].block) pick.to = to;
+      this.#showPick();
+      announce(String(getSelection()));
+    } else return;
+    event.preventDefault();
+  }
+
+  #showPick() {
+    const { units, from, to } = this.#picking;
+    const [{ block, start }, { end }] = [units[Math.min(from, to)], units[Math.max(from, to)]];
+    getSelection().setBaseAndExtent(block.firstChild, start, block.firstChild, end);
+    this.#selected = { block, start, end };
+    this.#scrollTo(getSelection().getRangeAt(0));
+  }
+
+  #scrollTo(target) {
+    const [box, at] = [this.#text, target].map((each) => each.getBoundingClientRect());
+    if (at.top < box.top || at.bottom > box.bottom) this.#text.scrollTop += at.top - box.top - box.height / 3;
+  }
+}
+
+/** As the API has them, a hyphen joins two words. */
+function unitsOf(text, kind) {
+  const units = [];
+  for (const { segment, index, isWordLike } of (kind === "words" ? WORDS : SENTENCES).segment(text)) {
+    if (kind === "words" ? !isWordLike : !segment.trim()) continue;
+    const end = index + segment.trimEnd().length;
+    if (units.length && text.slice(units.at(-1).end, index) === "-") units.at(-1).end = end;
+    else units.push({ start: end - segment.trim().length, end });
+  }
+  return units;
+}
