@@ -12,10 +12,11 @@ from workup_api.routes import ROUTERS
 ROLES = ("nobody", "ward", "lab", "ito", "ada")
 # For no key, the ward that owns the work-up, another ward, a reviewer and an admin. `ok` is any answer but these three.
 TABLE = {
-    "ok ok ok ok ok": "GET /, /docs, /docs/, /console/examples.json, /console/<path:name>, /health, /ready, /openapi.json",
+    "ok ok ok ok ok": """
+        GET /, /docs, /docs/, /console/examples.json, /console/<path:name>, /health, /ready, /openapi.json""",
     "401 ok ok ok ok": """
-        GET /v1/jobs, /v1/workups, /v1/ledger/head, /v1/releases, /v1/releases/<name>, /v1/stages, /v1/overview, /metrics
-        GET /v1/models, /v1/models/<path:name>
+        GET /v1/jobs, /v1/workups, /v1/ledger/head, /v1/releases, /v1/releases/<name>, /v1/stages, /v1/overview
+        GET /metrics, /v1/models, /v1/models/<path:model>
         POST /v1/jobs, /v1/workups, /v1/replays, /v1/lists/search, /generate, /v1/count_tokens
         POST /v1/chat/completions, /v1/completions""",
     "401 ok 404 ok ok": """
@@ -52,14 +53,19 @@ def test_the_table_has_every_route():
 @pytest.fixture(scope="module")
 def values(clinic):
     workup = submitted(clinic, group=str(uuid.uuid4()))
-    return {"job_id": workup.jobs[0].id, "workup_id": workup.id, "group": workup.group, "name": "base", "sha256": "0"}
+    return {
+        "job_id": workup.jobs[0].id,
+        "workup_id": workup.id,
+        "group": workup.group,
+        "name": "main.js",
+        "model": "base",
+        "sha256": "0",
+    }
 
 
 @pytest.mark.parametrize("method, path", sorted(ROWS, key=lambda row: row[0] == "DELETE"))
 def test_each_role_gets_its_answer(clinic, values, method, path):
-    address = re.sub(r"<(?:path:)?(\w+)>", lambda found: values[found[1]], path).replace(
-        "console/base", "console/main.js"
-    )
+    address = re.sub(r"<(?:path:)?(\w+)>", lambda found: values[found[1]], path)
 
     def answer(role):
         headers = {"Authorization": f"Bearer {role}-key"}

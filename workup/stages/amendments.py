@@ -88,6 +88,6 @@ def _explained(error: Any) -> Iterator[tuple[Path, str]]:
     if keyword == "required" and isinstance(rule, list):
         yield from (((*path, name), "is missing") for name in rule if name not in nearest.instance)  # type: ignore[operator]
     elif keyword in _DEMANDS:
-        yield path, _DEMANDS[keyword].format(json.dumps(rule, ensure_ascii=False)[:200])  # type: ignore[index]
+        yield path, _DEMANDS[keyword].format(json.dumps(rule, ensure_ascii=False)[:200])
     else:
         yield path, f"breaks the schema's `{keyword}`"

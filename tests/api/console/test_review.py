@@ -140,7 +140,8 @@ def test_correcting_an_earlier_stage_runs_the_later_ones_before_a_signature(clin
     done = clinic.ward.wait(clinic.ito.sign(submitted(clinic)))
     page = desk("ito", f"/review/{done.id}")
     press(page, "Correct Differential")
-    press(page, "JSON")
+    # A second click so soon, in the same place, would be taken for a double tap.
+    page.get_by_role("button", name="JSON").press("Enter")
     page.get_by_role("textbox", name="JSON").fill('{"differential":\n["Angina", "Reflux"]}')
     press(page, "Form")
     press(page, "Move Differential 2 up")

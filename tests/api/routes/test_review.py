@@ -10,6 +10,7 @@ import pytest
 
 from tests.support.clinic import CASE, CODES, CORRECTED, clinic_site, prompt_of, start, submitted
 from tests.support.receiver import Receiver, verified
+from tests.support.releases import retrain
 from tests.support.site import until
 from tests.support.stored import drain_all, files_with, holders
 from workup import RerunRequest, ResumeRequest, WorkupError, WorkupRequest
@@ -226,8 +227,8 @@ def test_the_commands_never_call_a_held_workup_a_success(clinic):
     Path("cases.csv").write_text(f"case\n{CASE}\n")
     ran = clinic.command("run", "cases.csv", WORKUP_API_KEY="ward-key")
     assert ran.returncode == 1 and "waits for a reviewer (always)" in ran.stdout and "--resume" not in ran.stdout
-    assert clinic.command("batch", "cases.csv", "--workup", "--out", "out", WORKUP_API_KEY="ward-key").returncode == 1
-    assert "held_for_review" in next(Path("out").glob("*.jsonl")).read_text()
+    ran = clinic.command("batch", "cases.csv", "--workup", "--out", "out", WORKUP_API_KEY="ward-key")
+    assert ran.returncode == 1 and files_with("held_for_review", Path("out")), ran.stderr
 
 
 def test_review_outlasts_the_archive_and_a_retired_release_and_tells_the_webhook(tmp_path, tiny_mistral, postgres):
@@ -235,7 +236,8 @@ def test_review_outlasts_the_archive_and_a_retired_release_and_tells_the_webhook
         settings = {**receiver.settings("/200"), "WORKUP_DATABASE_URL": postgres.new_database()}
         with clinic_site(tmp_path / "site", tiny_mistral, **settings) as site:
             start(site)
-            site.ada.add_release(tmp_path / "site/stages/stages.toml", "v2")
+            retrain(site.folder / "stages/cdf", 1)
+            site.ada.add_release(site.folder / "stages/stages.toml", "v2")
             first = submitted(site, webhook=f"{receiver.url}/200", release="v2")
             erased, last = submitted(site), submitted(site)
             site.ward.erase(erased)

@@ -67,7 +67,7 @@ function walkThrough(operations, spec) {
 
 function route(operation, spec) {
   const { method, path, summary, description, parameters, requestBody, responses, security } = operation;
-  const body = requestBody?.content["application/json"].schema;
+  const body = requestBody?.content["application/json"]?.schema;
   const answer = sampleAnswer(operation, spec);
   const parameterColumns = {
     Name: (each) => h("code", each.name),

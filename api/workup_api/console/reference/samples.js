@@ -16,7 +16,8 @@ export function curl({ method, path, security, responses, requestBody }, spec, q
   const streams = "text/event-stream" in Object.values(responses)[0].content;
   const lines = [`curl ${streams ? "-N " : ""}${method === "GET" ? "" : `-X ${method} `}"${address}${query}"`];
   if (security.length) lines.push('-H "Authorization: Bearer $WORKUP_API_KEY"');
-  if (requestBody) {
+  if (requestBody && !requestBody.content["application/json"]) lines.push('--data-binary "@$FILE"');
+  else if (requestBody) {
     const { schema, example = smallest(schema, spec) } = requestBody.content["application/json"];
     lines.push('-H "Content-Type: application/json"', `-d '${JSON.stringify(example)}'`);
   }
