@@ -53,7 +53,7 @@ def report_workups(cases: list[Case], url: str) -> None:
             for kind, is_right, chance in judged(case, results):
                 chances[kind, is_right].append(chance)
             differential = results["ddx"].json["differential"] if "ddx" in results else []
-            counts["diagnosis in the differential"] += any(same_diagnosis(d, case.diagnosis) for d in differential)
+            counts["diagnosis in the differential"] += any(is_diagnosis(each, case) for each in differential)
             print(f"line {case.line}, {workup.status}: {case.diagnosis} | {'; '.join(differential)}")
     print(f"Of {len(cases)} cases:", *(f"{count:5} {what}" for what, count in counts.items()), sep="\n")
     for kind in "finding", "first diagnosis":
@@ -61,6 +61,11 @@ def report_workups(cases: list[Case], url: str) -> None:
         print(f"{kind}: {len(right)} right and {len(wrong)} wrong.", end=" ")
         area = mannwhitneyu(right, wrong).statistic / (len(right) * len(wrong)) if right and wrong else None
         print(f"The area under confidence's ROC curve is {area:.2f}." if area is not None else "")
+
+
+def is_diagnosis(guess: str, case: Case) -> bool:
+    """By its words, so a synonym counts as wrong."""
+    return any(same_diagnosis(guess.replace("-", hyphen), case.diagnosis.replace("-", hyphen)) for hyphen in ("", " "))
 
 
 def names(text: str, symptom: str) -> bool:
@@ -108,7 +113,7 @@ def judged(case: Case, results: dict[str, Result]) -> Iterator[tuple[str, bool, 
             is_right = any(labels[symptom] == each["status"] for symptom in meant(each["quote"], labels))
             yield "finding", is_right, math.prod(history.confidence[f"/findings/{place}/{key}"] for key in each)
     if (assessment := results.get("ddx")) and assessment.confidence:
-        is_right = same_diagnosis(assessment.json["differential"][0], case.diagnosis)
+        is_right = is_diagnosis(assessment.json["differential"][0], case)
         yield "first diagnosis", is_right, assessment.confidence["/differential/0"]
 
 

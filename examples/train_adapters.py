@@ -9,12 +9,14 @@ import json
 import random
 import sys
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import bitsandbytes.functional as bnb
 import torch
 from agentclinic import Case, read_cases
+from endings import Lesson
 from histories import varied, visits
 from peft import LoraConfig, PeftConfig, PeftModel, get_peft_model, get_peft_model_state_dict
 from pydantic import ValidationError
@@ -39,8 +41,8 @@ LEARNING_RATE = 2e-3
 WARM_UP = 8
 # A step is one case.
 STEPS = {"hpi": 300, "pe": 70, "ddx": 90, "cdf": 50}
-# At full strength it recites a few of the training diagnoses, each several times over.
-SAVED_ALPHA = {"ddx": 4}
+# Then, more gently, on how lists end.
+ENDING_RATE, ENDING_STEPS = 1e-3, {"hpi": 120, "ddx": 50, "cdf": 30}
 # For reviewers' corrections, which are few: gentler steps, and several passes.
 REVIEWED_RATE, REVIEWED_PASSES = 5e-4, 3
 
@@ -56,12 +58,25 @@ def encode(cases: list[Case], stage: str, lineup: Lineup, tokenizer: Any) -> lis
     return [as_tokens(case.generation(stage, lineup), case.targets[stage], tokenizer) for case in cases]
 
 
-def target_loss(model: Any, prompt: list[int], target: list[int]) -> torch.Tensor:
-    """The mean cross-entropy of the target's tokens."""
+def lessons(cases: list[Case], stage: str, lineup: Lineup, tokenizer: Any) -> list[tuple[list[int], Lesson]]:
+    chance, prompts = random.Random(1), (prompt for prompt, _ in encode(cases, stage, lineup, tokenizer))
+    found = [
+        (prompt, Lesson(case.targets[stage], tokenizer, chance)) for case, prompt in zip(cases, prompts, strict=True)
+    ]
+    return chance.sample(found, len(found))
+
+
+def target_logits(model: Any, prompt: list[int], target: list[int]) -> torch.Tensor:
     tokens = torch.tensor([prompt + target[:-1]], device=model.device)
     hidden = model.get_decoder()(input_ids=tokens, use_cache=False).last_hidden_state[0]
-    logits = model.get_output_embeddings()(hidden[-len(target) :])
-    return torch.nn.functional.cross_entropy(logits.float(), torch.tensor(target, device=model.device))
+    return model.get_output_embeddings()(hidden[-len(target) :]).float()
+
+
+def target_loss(model: Any, prompt: list[int], target: list[int] | Lesson) -> torch.Tensor:
+    """The mean cross-entropy of the target's tokens, or a lesson's own loss."""
+    if isinstance(target, Lesson):
+        return target.loss(target_logits(model, prompt, target.tokens))
+    return torch.nn.functional.cross_entropy(target_logits(model, prompt, target), torch.tensor(target))
 
 
 def load_base(name: str = EXAMPLE_MODEL) -> Any:
@@ -74,7 +89,9 @@ def load_base(name: str = EXAMPLE_MODEL) -> Any:
     return model
 
 
-def train(model: Any, examples: list[Tokens], steps: int, rate: float = LEARNING_RATE) -> None:
+def train(
+    model: Any, examples: Sequence[tuple[list[int], list[int] | Lesson]], steps: int, rate: float = LEARNING_RATE
+) -> None:
     weights = [weight for weight in model.parameters() if weight.requires_grad]
     optimizer = torch.optim.AdamW(weights, rate, weight_decay=0, fused=True)
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: min((step + 1) / WARM_UP, 1 - step / steps))
@@ -99,7 +116,6 @@ def save(model: Any, folder: Path) -> None:
     weights = {name: weight.bfloat16() for name, weight in get_peft_model_state_dict(model).items()}
     save_file(weights, folder / "adapter_model.safetensors")
     config = {"peft_type": "LORA", "base_model_name_or_path": EXAMPLE_MODEL, **LORA}
-    config["lora_alpha"] = SAVED_ALPHA.get(folder.name, LORA["lora_alpha"])
     (folder / "adapter_config.json").write_text(json.dumps(config) + "\n")
 
 
@@ -113,8 +129,10 @@ def train_the_example(options: argparse.Namespace) -> None:
         print(stage)
         torch.manual_seed(0)
         model = get_peft_model(base, LoraConfig(**LORA))
-        examples = encode(histories if stage == "hpi" else cases, stage, lineup, tokenizer)
-        train(model, examples, options.steps or STEPS[stage])
+        taught = histories if stage == "hpi" else cases
+        train(model, encode(taught, stage, lineup, tokenizer), options.steps or STEPS[stage])
+        if stage in ENDING_STEPS:
+            train(model, lessons(taught, stage, lineup, tokenizer), options.steps or ENDING_STEPS[stage], ENDING_RATE)
         save(model, options.out / stage)
         base = model.unload()
 

@@ -33,12 +33,16 @@ class Work:
 
     @cached_property
     def cases(self) -> list[Case]:
-        """Those that the example adapters were not trained on."""
-        return read_cases(self.data)[1]
+        """Those that the example adapters were not trained on. Their histories have no findings here."""
+        cases = read_cases(self.data)[1]
+        for case in cases:
+            history = {key: value for key, value in json.loads(case.shown["hpi"]).items() if key != "findings"}
+            case.shown["hpi"] = case.targets["hpi"] = json.dumps(history, ensure_ascii=False)
+        return cases
 
     @cached_property
     def lineup(self) -> Lineup:
-        file = read_stage_file(EXAMPLE_FOLDER / "stages.toml")
+        file = read_stage_file(Path(__file__).with_name("stages.toml"))
         for name, stage in file.stages.items():
             stage.adapter = str(self.folder / name)
         return Lineup(chain=file.chain, stages=file.stages)

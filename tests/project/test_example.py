@@ -70,5 +70,5 @@ def test_the_example_model_works_up_an_example_case(site):
     assert [(job["status"], job["result"]["finish_reason"]) for job in workup["jobs"]] == [("succeeded", "stop")] * 4
     history = workup["jobs"][0]["result"]["text"].lower()
     assert "58" in history and "diarrhea" in history
-    assert {"quote": "diarrhea", "status": "present"} in workup["jobs"][0]["result"]["json"]["findings"]
+    assert {"quote": "cramping", "status": "present"} in workup["jobs"][0]["result"]["json"]["findings"]
     assert 0 < workup["jobs"][3]["result"]["confidence"]["/working_diagnosis"] <= 1
