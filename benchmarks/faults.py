@@ -71,7 +71,7 @@ def make_work(jobs: int, workups: int, tokens: int, chance: random.Random) -> li
     single = [("/v1/jobs", job(number)) for number in range(MOST_DISTINCT)]
     chains = [("/v1/workups", {"case": f"cough {number}", **options()}) for number in range(MOST_DISTINCT // 10)]
     # A reviewer corrects the history of every third work-up, and signs when the next stage has run again.
-    chains[::3] = [(REVIEWED, body | {"stages": ["hpi", "pe"]}) for _, body in chains[::3]]
+    chains[::3] = [(REVIEWED, body | {"stages": ["hpi", "pe"], "max_new_tokens": 600}) for _, body in chains[::3]]
     work = [*islice(cycle(single), jobs), *islice(cycle(chains), workups)]
     chance.shuffle(work)
     return work
@@ -200,6 +200,10 @@ class Trial:
         while redis.exists(keys.QUEUED, keys.LEASES, keys.UNFILED) and time.monotonic() - since < self.stall_seconds:
             if (now := ledger.count(self.site.db)) > ended:
                 ended, since = now, time.monotonic()
+            # What was reviewed is pinned in Redis for a minute, which the run need not wait for.
+            pinned = redis.zrangebyscore(keys.UNFILED, self.site.db.now() + 30_000, "(+inf")
+            if pinned and not redis.exists(keys.QUEUED, keys.LEASES):
+                redis.zadd(keys.UNFILED, dict.fromkeys(pinned, 0), xx=True)
             time.sleep(0.05)
 
 

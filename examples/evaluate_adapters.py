@@ -41,10 +41,10 @@ def report_loss(cases: list[Case], lineup: Lineup) -> None:
         base = model.unload()
 
 
-def report_workups(cases: list[Case], url: str) -> None:
+def report_workups(cases: list[Case], url: str, stages: list[str] | None) -> None:
     counts, chances = Counter[str](), defaultdict[tuple[str, bool], list[float]](list)
     with Client(url) as client:
-        workups = [client.submit(WorkupRequest(**case.request)) for case in cases]
+        workups = [client.submit(WorkupRequest(**case.request, stages=stages)) for case in cases]
         for case, workup in zip(cases, map(client.wait, workups), strict=True):
             results = {job.stage: job.result for job in workup.jobs if job.result}
             counts["work-ups that succeeded"] += workup.status == "succeeded"
@@ -122,6 +122,7 @@ def main() -> None:
     parser.add_argument("what", choices=["loss", "workups"])
     parser.add_argument("data", type=Path, help="AgentClinic's agentclinic_medqa_extended.jsonl")
     parser.add_argument("--url", default="http://127.0.0.1:8000")
+    parser.add_argument("--stages", nargs="+", help="a part of the chain")
     options = parser.parse_args()
 
     _, cases = read_cases(options.data)
@@ -129,7 +130,7 @@ def main() -> None:
     if options.what == "loss":
         report_loss(cases, lineup)
     else:
-        report_workups(cases, options.url)
+        report_workups(cases, options.url, options.stages)
 
 
 if __name__ == "__main__":

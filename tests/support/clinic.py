@@ -47,7 +47,7 @@ schema = { const = "a" }
 def clinic_site(folder, base, **environment):
     file = project(folder / "stages", base, MORE)
     first = STAGE_FILE.read_text().split("'''")[1]
-    text = file.read_text().replace(first, json.dumps(HISTORY)).replace("= 200", "= 600", 1)
+    text = file.read_text().replace(first, json.dumps(HISTORY)).replace("= 200", "= 600")
     file.write_text(text.replace('title = "History"', 'title = "History"\nreview = "always"'))
     (file.parent / "codes.txt").write_text("\n".join(CODES))
     unset = {f"{stage.upper()}_ADAPTER_ID": "" for stage in STAGES}

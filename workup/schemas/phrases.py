@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from workup.schemas import boundaries
 
+_LISTED_BYTES = 2_000_000
+
 
 def spelt(text: str) -> bytes:
     """Between its quotation marks. The grammar takes no raw DEL."""
@@ -110,7 +112,10 @@ class Words(Phrases):
         self._ends: list[list[int]] = []
         self._characters: list[list[int]] = []
         runs = [run for source, text in enumerate(sources) for run in self._read(source, text, least, most)]
-        self._sorted = self._longest = _Longest(self._data, runs)
+        self._longest = _Longest(self._data, runs)
+        # A list is searched several times as fast.
+        is_small = sum(run.last - run.first for run in runs) <= _LISTED_BYTES
+        self._sorted = list(self._longest) if is_small else self._longest
 
     def _read(self, source: int, text: str, least: int, most: int) -> Iterator[_Run]:
         data, ends, characters, place = bytearray(), list[int](), list[int](), 0

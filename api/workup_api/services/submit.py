@@ -12,6 +12,7 @@ from workup.stages import check_request
 from workup.store import Created, Idempotency, NewJob, NewWorkup, Unavailable, creation, endings
 from workup.store.creation import Script
 from workup.types import Job, JobRequest, Pin, hash_text
+from workup.types.reasoning import UNABLE
 from workup_api.auth import caller
 from workup_api.http import IDEMPOTENCY_HEADER, validation
 from workup_api.services import lookup
@@ -33,6 +34,8 @@ def check(job: JobRequest, release: Pin | None) -> None:
     try:
         check_request(job, service().pins.certain(release))
     except JobError as error:
+        if error.message == UNABLE:
+            validation.refuse("reasoning_effort", because=error.message)
         if error.code != "invalid_schema":
             raise
         validation.refuse("choices" if job.choices else "schema", because=error.message, code=error.code)

@@ -15,6 +15,7 @@ from workup.store import claims, keys, queries, streams, workers
 from workup.types import JobRequest, WorkupRequest, hash_text
 from workup_worker.engine.driver import Driver
 from workup_worker.jobs.executor import Executor
+from workup_worker.jobs.serving import Serving
 
 THOUGHT, ANSWER = "Zebra pain, so urgent", '{"urgent": true}'
 STAGES = {"hpi": Stage(adapter="base", reasoning_effort="low"), "pe": Stage(adapter="base", template="{{ hpi }}")}
@@ -32,7 +33,8 @@ def desk(tmp_path_factory, tiny_mistral, mistral_tokenizer, live):
         workers.publish(site.db, manifest)
         site.start_api()
         site.openai, site.ours = client_of(site), Client(site.url)
-        site.executor = Executor(site.db, Driver(engine, 3600), Lineup(chain=list(STAGES), stages=STAGES), "test")
+        driver, lineup = Driver(engine, 3600), Lineup(chain=list(STAGES), stages=STAGES)
+        site.executor = Executor(site.db, driver, Serving(site.db, driver, lineup, "test"))
         yield site
 
 

@@ -124,7 +124,7 @@ def test_init_writes_files_that_load_and_never_overwrites(offline, monkeypatch):
 @pytest.mark.parametrize(
     ("good", "bad", "told"),
     [
-        ("maxItems = 5", 'maxItems = "5"', "symptoms/maxItems"),
+        ("maxItems = 16", 'maxItems = "16"', "symptoms/maxItems"),
         ("title = ", "title =\xa0", "no-break space"),
     ],
 )

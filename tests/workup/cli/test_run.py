@@ -28,8 +28,8 @@ def test_a_run_shows_each_stage_once_and_readably_with_its_hashes(workup, client
     assert "Differential:\n  1. " in ran.out and "Examine:\n  - " in ran.out
     for job in done.jobs:
         assert f"output_sha256  {job.receipt.output_sha256}" in ran.out
-        assert job.result.text not in ran.err
-    assert done.jobs[0].result.text in workup("run", "--example", "--json").err
+        assert f'"{next(iter(job.result.json))}"' not in ran.err
+    assert '"complaint"' in workup("run", "--example", "--json").err
 
 
 def test_json_is_the_workup_as_the_api_gives_it_from_standard_input(live):

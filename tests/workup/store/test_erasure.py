@@ -50,7 +50,7 @@ def job_of(site, signature):
 def test_a_workup_and_those_that_it_resumes_are_erased_together(live, which):
     name = new_name()
     line = [live.workup(case=f"{name} has a cough.", max_new_tokens=1, inputs={"cdf": name})]
-    for limit in (2, 200):
+    for limit in (2, 1000):
         line.append(live.job(path=f"/v1/workups/{line[-1]['id']}/resume", max_new_tokens=limit))
     assert [each["status"] for each in line] == ["failed", "failed", "succeeded"]
     erase(live, line[which])

@@ -7,6 +7,7 @@ import logging
 import platform
 import warnings
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any, Literal
 
 import torch
@@ -108,6 +109,8 @@ def _load_base(settings: Settings, sources: Sources) -> Any:
     for layer in [each for each in model.modules() if hasattr(each, "support_avx512bf16_for_cpu")]:
         if is_read or layer.out_features % 32 or layer.in_features % 64:
             layer.support_avx512bf16_for_cpu = False
+        # PEFT asks for the state when it loads an adapter. bitsandbytes would unpack the weights, and round them again.
+        layer._save_to_state_dict = partial(torch.nn.Module._save_to_state_dict, layer)
     return model
 
 
