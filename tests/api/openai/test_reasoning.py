@@ -1,6 +1,7 @@
 """Reasoning from the request to the receipt. The model is scripted, and its jobs run through a real executor."""
 
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import openai
 import pytest
@@ -34,7 +35,9 @@ def desk(tmp_path_factory, tiny_mistral, mistral_tokenizer, live):
         site.start_api()
         site.openai, site.ours = client_of(site), Client(site.url)
         driver, lineup = Driver(engine, 3600), Lineup(chain=list(STAGES), stages=STAGES)
-        site.executor = Executor(site.db, driver, Serving(site.db, driver, lineup, "test"))
+        # A scripted engine has no weights to load a release into.
+        with mock.patch("workup_worker.jobs.serving.host_releases", return_value=None):
+            site.executor = Executor(site.db, driver, Serving(site.db, driver, lineup, "test"))
         yield site
 
 
