@@ -111,6 +111,7 @@ class Words(Phrases):
         self._data: list[bytes] = []
         self._ends: list[list[int]] = []
         self._characters: list[list[int]] = []
+        self._known = {b"": False}
         runs = [run for source, text in enumerate(sources) for run in self._read(source, text, least, most)]
         self._longest = _Longest(self._data, runs)
         # A list is searched several times as fast.
@@ -159,7 +160,10 @@ class Words(Phrases):
             yield from (self._data[run.source][run.first : self._ends[run.source][end]] for end in ends)
 
     def has(self, value: bytes) -> bool:
-        return any(self._spans(value))
+        # Each of the many tokens that close a string asks the same.
+        if value not in self._known:
+            self._known[value] = any(self._spans(value))
+        return self._known[value]
 
     def is_too_long(self, begun: bytes, more: bytes) -> bool:
         runs = (run for run, _ in self._ending(begun) if run.ends.stop < len(self._ends[run.source]))

@@ -57,7 +57,9 @@ def _rows(path: Path, text: str) -> list[list[str]]:
         header, *rows = [*reader] or [[]]
     except csv.Error as error:
         raise SetupError(f"{path}, line {reader.line_num}: {error}.") from None
-    if not (header and header[0].strip()) or sum(map(str.isdigit, header[0])) * 2 >= len(header[0].strip()):
+    # A title above the table leaves columns unnamed.
+    unnamed = any(not name.strip() and any("".join(row[at : at + 1]) for row in rows) for at, name in enumerate(header))
+    if unnamed or not (header and header[0].strip()) or sum(map(str.isdigit, header[0])) * 2 >= len(header[0].strip()):
         raise SetupError(f"{path} must begin with a header that names each column, such as code,description.")
     for number, row in enumerate(rows, 2):
         if any(row[len(header) :]):

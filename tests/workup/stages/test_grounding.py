@@ -117,6 +117,7 @@ def test_a_list_reads_the_same_however_it_was_saved(tmp_path, name, text, encodi
     ("name", "text", "cause"),
     [
         ("a.csv", "A00.0,Cholera\n", "must begin with a header"),
+        ("a.csv", "Our codes,\n,\ncode,name\nA00.0,Cholera\n", "must begin with a header"),
         ("a.csv", "code,name\n", "no entries"),
         ("a.csv", "code,name\nA00.0,Cholera, classical\n", "row 2 has more cells"),
         ("a.csv", 'code,name\nA00.0,"Cholera\n', "line 2"),

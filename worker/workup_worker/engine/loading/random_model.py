@@ -51,10 +51,11 @@ class RandomWeights:
 def write_adapter(folder: Path, spec: Spec, seed: int) -> None:
     """Rank 16 on every linear layer, and small enough that the model still answers much as its base does."""
     random, tensors = torch.Generator().manual_seed(seed), {}
-    for linear in spec.linears:
+    # The last part of a fused layer ends where the whole does.
+    for linear in {each.name: each for each in sorted(spec.linears, key=lambda each: each.first)}.values():
         key = f"base_model.model.{linear.name}"
         tensors[f"{key}.lora_A.weight"] = torch.randn(RANK, linear.inputs, generator=random) * linear.inputs**-0.5
-        tensors[f"{key}.lora_B.weight"] = torch.randn(linear.outputs, RANK, generator=random) * 0.01
+        tensors[f"{key}.lora_B.weight"] = torch.randn(linear.first + linear.outputs, RANK, generator=random) * 0.01
     targets = sorted({linear.name.rpartition(".")[2] for linear in spec.linears})
     # Not through PEFT, which writes the targets in another order each time and so changes the adapter's hash.
     stated = {"peft_type": "LORA", "task_type": "CAUSAL_LM", "r": RANK, "lora_alpha": RANK, "target_modules": targets}
