@@ -4,7 +4,7 @@ from typing import Any
 
 from celery import Celery
 from celery.backends.redis import RedisBackend
-from kombu.transport import TRANSPORT_ALIASES, redis
+from kombu.transport import TRANSPORT_ALIASES, _transport_cache, redis
 from redis import ConnectionError as RedisConnectionError
 
 from workup.store import Client
@@ -34,4 +34,6 @@ class Backend(RedisBackend):
 
 def use(app: Celery) -> None:
     TRANSPORT_ALIASES.update(dict.fromkeys(_SCHEMES, f"{__name__}:Transport"))
+    # A process that has used Redis through Celery before would keep the stock transport.
+    _transport_cache.update(dict.fromkeys(_SCHEMES, Transport))
     app.loader.override_backends = dict.fromkeys(_SCHEMES, f"{__name__}:Backend")

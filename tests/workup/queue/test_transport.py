@@ -1,9 +1,11 @@
 import pytest
+from kombu.transport import get_transport_cls
 
 from workup.queue import broker
 
 
 def test_a_cut_connection_raises_only_what_celery_recovers_from(site):
+    get_transport_cls("redis")
     connection = broker.make_app(site.db.url, results=False).connection()
     tasks, control = connection.SimpleQueue("tasks"), connection.SimpleQueue("control", channel=connection.channel())
     tasks.put("a message")
