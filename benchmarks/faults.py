@@ -94,17 +94,17 @@ class Trial:
         amendment = {"stage": "hpi", "json": {"complaint": order[1]["case"]}, "reason": "Checked."}
         amended = self._ended(self._insist(f"/v1/workups/{first['id']}/amend", amendment, f"{place} amended"))
         seen = [job["receipt"]["output_sha256"] for job in amended["jobs"]]
-        self._insist(f"/v1/workups/{amended['id']}/sign", {"seen": seen}, f"{place} signed")
+        self._insist(f"/v1/workups/{amended['id']}/sign", {"seen": seen}, f"{place} signed", 200)
         return [job["id"] for job in first["jobs"] + amended["jobs"]]
 
-    def _insist(self, path: str, body: dict[str, Any], key: str) -> Any:
-        """As a careful caller does: the same key again, until it is accepted."""
-        return until(
-            lambda: (
-                (got := self.site.http.post(path, json=body, headers={"Idempotency-Key": key})).is_success
-                and got.json()
-            )
-        )
+    def _insist(self, path: str, body: dict[str, Any], key: str, status: int = 202) -> Any:
+        """As a careful caller does: the same key again, until the answer has this status."""
+
+        def accepted() -> Any:
+            response = self.site.http.post(path, json=body, headers={"Idempotency-Key": key})
+            return response.status_code == status and response.json()
+
+        return until(accepted)
 
     def _ended(self, workup: dict[str, Any]) -> Any:
         def ended() -> Any:

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import jsonschema
 from agentclinic import Case, read_cases, same_diagnosis
 from scipy.stats import mannwhitneyu
 
@@ -41,12 +42,16 @@ def report_loss(cases: list[Case], lineup: Lineup) -> None:
         base = model.unload()
 
 
-def report_workups(cases: list[Case], url: str, stages: list[str] | None) -> None:
+def report_workups(cases: list[Case], lineup: Lineup, url: str, stages: list[str] | None) -> None:
     counts, chances = Counter[str](), defaultdict[tuple[str, bool], list[float]](list)
     with Client(url) as client:
         workups = [client.submit(WorkupRequest(**case.request, stages=stages)) for case in cases]
         for case, workup in zip(cases, map(client.wait, workups), strict=True):
             results = {job.stage: job.result for job in workup.jobs if job.result}
+            for stage, result in results.items():
+                jsonschema.validate(result.json, lineup.stages[stage].json_schema)
+            if failed := next((job for job in workup.jobs if job.status != "succeeded"), None):
+                print(f"line {case.line}: {failed.stage} {failed.status}: {failed.error}")
             counts["work-ups that succeeded"] += workup.status == "succeeded"
             counts["cut values"] += sum(len(result.cut or ()) for result in results.values())
             counts.update(count_findings(case, results))
@@ -130,7 +135,7 @@ def main() -> None:
     if options.what == "loss":
         report_loss(cases, lineup)
     else:
-        report_workups(cases, options.url, options.stages)
+        report_workups(cases, lineup, options.url, options.stages)
 
 
 if __name__ == "__main__":

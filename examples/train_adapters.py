@@ -49,13 +49,16 @@ REVIEWED_RATE, REVIEWED_PASSES = 5e-4, 3
 Tokens = tuple[list[int], list[int]]
 
 
-def as_tokens(generation: Generation, target: str, tokenizer: Any) -> Tokens:
-    prompt = Renderer(tokenizer, tokenizer.chat_template).render(generation).tokens
-    return prompt, [*tokenizer.encode(target, add_special_tokens=False), tokenizer.eos_token_id]
+def as_tokens(examples: list[tuple[Generation, str]], tokenizer: Any) -> list[Tokens]:
+    renderer, end = Renderer(tokenizer, tokenizer.chat_template), tokenizer.eos_token_id
+    return [
+        (renderer.render(generation).tokens, [*tokenizer.encode(target, add_special_tokens=False), end])
+        for generation, target in examples
+    ]
 
 
 def encode(cases: list[Case], stage: str, lineup: Lineup, tokenizer: Any) -> list[Tokens]:
-    return [as_tokens(case.generation(stage, lineup), case.targets[stage], tokenizer) for case in cases]
+    return as_tokens([(case.generation(stage, lineup), case.targets[stage]) for case in cases], tokenizer)
 
 
 def lessons(cases: list[Case], stage: str, lineup: Lineup, tokenizer: Any) -> list[tuple[list[int], Lesson]]:
@@ -76,7 +79,8 @@ def target_loss(model: Any, prompt: list[int], target: list[int] | Lesson) -> to
     """The mean cross-entropy of the target's tokens, or a lesson's own loss."""
     if isinstance(target, Lesson):
         return target.loss(target_logits(model, prompt, target.tokens))
-    return torch.nn.functional.cross_entropy(target_logits(model, prompt, target), torch.tensor(target))
+    logits = target_logits(model, prompt, target)
+    return torch.nn.functional.cross_entropy(logits, torch.tensor(target, device=model.device))
 
 
 def load_base(name: str = EXAMPLE_MODEL) -> Any:
@@ -153,7 +157,7 @@ def train_further(options: argparse.Namespace, lines: list[str]) -> None:
         print(f"{stage}: {len(chats)} examples, from {lineup.adapters[stage]}")
         name = settings.base_model_id or PeftConfig.from_pretrained(lineup.adapters[stage]).base_model_name_or_path
         tokenizer = AutoTokenizer.from_pretrained(name)
-        examples = [as_tokens(Generation(messages=chat[:-1]), chat[-1]["content"], tokenizer) for chat in chats]
+        examples = as_tokens([(Generation(messages=chat[:-1]), chat[-1]["content"]) for chat in chats], tokenizer)
         torch.manual_seed(0)
         model = PeftModel.from_pretrained(load_base(name), lineup.adapters[stage], is_trainable=True)
         train(model, examples, options.steps or REVIEWED_PASSES * len(examples), REVIEWED_RATE)
