@@ -155,7 +155,7 @@ def problems(file: StageFile) -> list[str]:
         try:
             if stage.json_schema is not None:
                 grammar.check(stage.json_schema)
-                if missing := missing_list(stage.json_schema, file.lists):
+                if missing := missing_list(grammar.marks_of(stage.json_schema), file.lists):
                     found.append(f"stages.{name}.schema: {missing}")
             if stage.choices:
                 grammar.check_choices(stage.choices)

@@ -17,10 +17,9 @@ Case = str | list[Message] | None
 def grounded(
     generation: Generation, request: JobRequest, stage: Stage, lineup: Lineup, case: Case, inputs: Mapping[str, str]
 ) -> Generation:
-    schema = json.loads(generation.json_schema or "null")
-    if missing := missing_list(schema, lineup.lists):
+    marks = grammar.marks_of(json.loads(generation.json_schema or "null"))
+    if missing := missing_list(marks, lineup.lists):
         raise JobError("invalid_schema", missing)
-    marks = grammar.marks_of(schema)
     lists = sorted(mark.value for mark in marks if mark.keyword == LIST)
     quotes = any(mark.keyword == QUOTE for mark in marks)
     likeliest = generation.format == "choice" and (request.choose or stage.choose) == "likeliest"

@@ -9,9 +9,7 @@ from typing import Annotated, NamedTuple
 from pydantic import Field
 
 from workup.errors import SetupError
-from workup.schemas import grammar
-from workup.schemas.marks import LIST
-from workup.schemas.parts import Schema
+from workup.schemas.marks import LIST, Mark
 from workup.schemas.phrases import Phrases
 from workup.system import read_text, tidy, unfenced
 from workup.types import hash_text, limits
@@ -69,7 +67,7 @@ def _rows(path: Path, text: str) -> list[list[str]]:
     return rows
 
 
-def missing_list(schema: Schema | None, known: Collection[str]) -> str | None:
-    """As a sentence, if the schema names a list that is not among these."""
-    missing = {mark.value for mark in grammar.marks_of(schema) if mark.keyword == LIST} - set(known)
+def missing_list(marks: set[Mark], known: Collection[str]) -> str | None:
+    """As a sentence, if a schema's marks name a list that is not among these."""
+    missing = {mark.value for mark in marks if mark.keyword == LIST} - set(known)
     return f"{LIST} names {min(missing)[:64]!r}, which is not among the stage file's lists." if missing else None

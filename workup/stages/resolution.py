@@ -52,7 +52,11 @@ def check_request(request: JobRequest, manifest: Manifest | None) -> None:
         check_effort(request.reasoning_effort, manifest.engine)
     if request.json_schema is not None:
         grammar.check(request.json_schema)
-        if manifest and manifest.stages and (missing := missing_list(request.json_schema, manifest.lists)):
+        if (
+            manifest
+            and manifest.stages
+            and (missing := missing_list(grammar.marks_of(request.json_schema), manifest.lists))
+        ):
             raise JobError("invalid_schema", missing)
     if request.choices:
         grammar.check_choices(request.choices)

@@ -53,15 +53,15 @@ def _filtered(
     wanted = {facet: value for facet, value in filters.items() if value}
     # A work-up's status follows from its jobs', so no index has it.
     indexed = [(facet, value) for facet, value in wanted.items() if (kind, facet) != ("workup", "status")]
+    # Only its own index says that something is listed for review.
+    if "review" in wanted:
+        indexed = [("review", wanted["review"])]
     indexes = [keys.index(f"{kind}s", owner, *facet) for facet in indexed or [("all", "")]]
-
     compared = {facet: value for facet, value in wanted.items() if facet != "review"}
 
     def load(ids: list[str]) -> list[Shown]:
         return [shown for shown in read(db, ids) if all(getattr(shown, f) == v for f, v in compared.items())]
 
-    if "review" in wanted:
-        indexes = [keys.index(f"{kind}s", owner, "review", wanted["review"])]
     smallest = indexes[0] if len(indexes) == 1 else min(indexes, key=db.redis.zcard)
     return _page(db, kind, smallest, {"owner": owner, **wanted}, cursor, limit, load)
 
