@@ -2,7 +2,7 @@
 
 import { h } from "../core/dom.js";
 
-const SENTENCES = new Intl.Segmenter(undefined, { granularity: "sentence" });
+export const SENTENCES = new Intl.Segmenter(undefined, { granularity: "sentence" });
 
 /** The text without its outer space. A quote's offsets count code points of the text as it was sent. */
 export function lit(text, quote) {
@@ -20,6 +20,12 @@ export function lit(text, quote) {
     h("span.sentence", text.slice(from, start), words, text.slice(end, to)),
     text.slice(to).trimEnd(),
   ];
+}
+
+/** Scrolls the box alone, never the page, and only if the element or range is not wholly within it. */
+export function reveal(box, target) {
+  const [frame, at] = [box, target].map((each) => each.getBoundingClientRect());
+  if (at.top < frame.top || at.bottom > frame.bottom) box.scrollTop += at.top - frame.top - frame.height / 3;
 }
 
 /** Calls `light` with the pointer of the quote that the mouse or the focus is on, or with nothing. */

@@ -9,6 +9,7 @@ import { discardDrafts } from "../core/drafts.js";
 import { mediaIn } from "../core/media.js";
 import { show } from "../core/router.js";
 import { altered, hasEnded, isKept, jobsOf, lineupOf, nounOf, pathOf } from "../core/stages.js";
+import { reveal } from "../output/quotes.js";
 import { actions } from "../parts/actions.js";
 import { Gallery } from "../parts/gallery.js";
 import { reviewNotes, statusPill } from "../parts/outcome.js";
@@ -129,8 +130,8 @@ class RunView {
   #light(quote) {
     this.#quote = quote;
     refill(this.#case, this.#requestText());
-    const [box, mark] = [this.#case, this.#case.querySelector("mark.quote")].map((each) => each?.getBoundingClientRect());
-    if (mark && (mark.top < box.top || mark.bottom > box.bottom)) this.#case.scrollTop += mark.top - box.top - box.height / 3;
+    const mark = this.#case.querySelector("mark.quote");
+    if (mark) reveal(this.#case, mark);
   }
 
   #draw() {

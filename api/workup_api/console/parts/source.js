@@ -2,10 +2,10 @@
 
 import { announce, fill, h } from "../core/dom.js";
 import { textOf } from "../core/media.js";
+import { reveal, SENTENCES } from "../output/quotes.js";
 import { caseText, extraInputs } from "./transcript.js";
 
 const WORDS = new Intl.Segmenter(undefined, { granularity: "word" });
-const SENTENCES = new Intl.Segmenter(undefined, { granularity: "sentence" });
 const STEPS = { ArrowRight: 1, ArrowLeft: -1, ArrowDown: 10, ArrowUp: -10 };
 
 export class Source {
@@ -28,7 +28,7 @@ export class Source {
     if (this.#picking || this.#selected || JSON.stringify(quote) === JSON.stringify(this.#lit)) return;
     this.#draw(quote);
     const mark = this.#text.querySelector("mark.quote");
-    if (mark) this.#scrollTo(mark);
+    if (mark) reveal(this.#text, mark);
   }
 
   /** Where these words first stand whole, in the form of a result's `quotes`. */
@@ -125,12 +125,7 @@ export class Source {
     const [{ block, start }, { end }] = [units[Math.min(from, to)], units[Math.max(from, to)]];
     getSelection().setBaseAndExtent(block.firstChild, start, block.firstChild, end);
     this.#selected = { block, start, end };
-    this.#scrollTo(getSelection().getRangeAt(0));
-  }
-
-  #scrollTo(target) {
-    const [box, at] = [this.#text, target].map((each) => each.getBoundingClientRect());
-    if (at.top < box.top || at.bottom > box.bottom) this.#text.scrollTop += at.top - box.top - box.height / 3;
+    reveal(this.#text, getSelection().getRangeAt(0));
   }
 }
 
