@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from workup import media as files
 from workup.errors import JobError
 from workup.system import Settings
 from workup.types import MediaKind, Medium, Message, hash_structure, hash_text
@@ -78,6 +77,9 @@ class Attached:
     """The media of one chat, decoded."""
 
     def __init__(self, senses: Senses, media: list[Medium]) -> None:
+        # A model that is given only text needs none of the decoders' libraries.
+        from workup import media as files
+
         files.check(media, senses.settings)
         self._senses, self._media, self._mark = senses, media, secrets.token_hex(16)
         self._tensors = [embeddings.read(each, senses.width) for each in media if each.kind == "embeddings"]

@@ -11,7 +11,7 @@ from tests.support import ROOT
 pytestmark = pytest.mark.cuda
 WITHOUT_SERVICES = """
 import runpy, sys
-sys.modules.update(dict.fromkeys(["bitsandbytes", "celery", "cryptography", "httpx", "numba", "redis"]))
+sys.modules.update(dict.fromkeys("av bitsandbytes celery cryptography httpx numba pi_heif pypdfium2 redis".split()))
 import tests.support.interpreter
 runpy.run_module("benchmarks.gpu", run_name="__main__")
 """
