@@ -13,7 +13,6 @@ from workup_worker.engine.types import Chunk
 from . import records
 from .adapters import Adapters, Packed
 from .attention import scratch_bytes
-from .integers import ROUNDED_ROW
 from .packing import reserve, whole_tiles
 from .program import Program
 from .records import ALL, WANTED
@@ -41,7 +40,7 @@ class CpuBackend:
         for name, value in {
             "scratch_bytes": whole_tiles(scratch),
             "scratch": program.rows(whole_tiles(scratch), self.team.threads).ctypes.data,
-            "rounded": program.rows(spec.widest // 64 * ROUNDED_ROW).ctypes.data,
+            "rounded": program.rounded,
             "page_bytes": self.page_bytes,
             "heads": spec.heads,
             "kv_heads": spec.kv_heads,

@@ -13,6 +13,7 @@ That trades the multiplier, of which many AVX2 cores have one, for adders, of wh
 
 import functools
 import itertools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from .tiles import NF4_CODES, NF4_VALUES, SUM_ROW, kernel_path, outlined, prefetch
+from .tiles import NF4_BLOCK, NF4_CODES, NF4_VALUES, SUM_ROW, kernel_path, outlined, prefetch
 from .vectors import F32, I8, I16, I32, I64, call, constant, fold, fused, instruction, pick, read, spread, write
 
 IN_INTEGERS = kernel_path() == "avx2"
@@ -68,8 +69,6 @@ class _Product:
     def __init__(self, function: Any) -> None:
         self._builder = builder = ir.IRBuilder(function.append_basic_block())
         self._sums, self._inputs, self._block, self._ahead, rows = function.args
-        for part in range(4):
-            prefetch(builder, self._ahead, NF4_CODES + 64 * part)
         many, end = builder.append_basic_block(), builder.append_basic_block()
         switch = builder.switch(rows, many)
         for count in (1, 2):
@@ -81,13 +80,27 @@ class _Product:
         builder.position_at_end(many)
         self._stage()
         with cgutils.for_range(builder, rows) as loop:
-            self._multiply_staged(loop.index)
+            self._multiply_staged(loop.index, self._prefetcher(loop.index, rows, 16 // _UNROLL, 3))
         builder.branch(end)
         builder.position_at_end(end)
         builder.ret_void()
 
     def _step(self, address: Any, index: Any, size: int) -> Any:
         return self._builder.add(address, self._builder.mul(index, I64(size)))
+
+    def _prefetcher(self, loop: Any, loops: Any, turns: int, fewest: int) -> Callable[[Any], None]:
+        """For each turn of one of `loops`, at least `fewest`. Asked for all at once, a block would stall the core."""
+        builder, lines = self._builder, -(-NF4_BLOCK // (64 * turns * fewest))
+        part = NF4_BLOCK // lines
+        # In 256ths of a byte.
+        stride = builder.zext(builder.udiv(I32(256 * part // turns), builder.trunc(loops, I32)), I64)
+
+        def fetch(turn: Any) -> None:
+            done = builder.lshr(builder.mul(self._step(turn, loop, turns), stride), I64(8))
+            for line in range(lines):
+                prefetch(builder, builder.add(self._ahead, done), line * part)
+
+        return fetch
 
     def _accumulator(self, value: Any) -> Any:
         self._builder.store(value, slot := cgutils.alloca_once(self._builder, _INTS))
@@ -104,8 +117,6 @@ class _Product:
     def _decode(self, pair: Any, half: int) -> list[Any]:
         """Four vectors of eight columns' pairs of weights. A weight's two bytes are looked up apart."""
         builder = self._builder
-        if half == 0:
-            prefetch(builder, self._step(self._ahead, pair, 64), 0)
         parted = read(builder, _BYTES, self._step(self._block, pair, 64), 32 * half)
         looked_up = []
         for shift in (0, 4):
@@ -118,7 +129,9 @@ class _Product:
     def _multiply_directly(self, rows: int, halves: tuple[int, ...]) -> None:
         places = [(row, 4 * half + nibble) for row in range(rows) for half in halves for nibble in range(4)]
         slots = {place: self._accumulator(constant(_INTS, 0)) for place in places}
+        fetch = self._prefetcher(I64(halves[0]), I64(rows), 32, rows)
         with cgutils.for_range(self._builder, I64(32)) as loop:
+            fetch(loop.index)
             inputs = [self._input(self._step(self._inputs, loop.index, 4), ROUNDED_ROW * row) for row in range(rows)]
             for half in halves:
                 for (nibble, weights), row in itertools.product(enumerate(self._decode(loop.index, half)), range(rows)):
@@ -140,13 +153,14 @@ class _Product:
             for vector, slot in slots.items():
                 write(builder, builder.neg(builder.load(slot)), self._staged, _STAGED_SUMS + 32 * vector)
 
-    def _multiply_staged(self, row: Any) -> None:
+    def _multiply_staged(self, row: Any, fetch: Callable[[Any], None]) -> None:
         """One row at a time: the weights are then read by the additions themselves, which saves instructions."""
         builder, inputs = self._builder, self._step(self._inputs, row, ROUNDED_ROW)
         own = spread(builder, read(builder, I32, inputs, _OWN_SUM), 8)
         starts = (read(builder, _INTS, self._staged, _STAGED_SUMS + 32 * vector) for vector in range(8))
         slots = {(0, vector): self._accumulator(builder.add(own, start)) for vector, start in enumerate(starts)}
         with cgutils.for_range(builder, I64(16 // _UNROLL)) as loop:
+            fetch(loop.index)
             left = self._step(inputs, loop.index, 4 * _UNROLL)
             right = self._step(self._staged, loop.index, _STAGED_STEP * _UNROLL)
             for pair in range(_UNROLL):

@@ -23,7 +23,15 @@ def capped(value: Any, cap: float) -> Any:
 
 
 @kernel
-def norm(phase: Any, view: Any, task: int) -> None:
+def store_input(step: Any, target: int, place: int, value: Any) -> None:
+    """One block of one row. It is rounded to integers here, while it is in this core's cache."""
+    store_bf16(target + place * INPUT_ROW, value)
+    if IN_INTEGERS:
+        round_row(target + step.rounded + place * ROUNDED_ROW, target + place * INPUT_ROW)
+
+
+@kernel
+def norm(step: Any, phase: Any, view: Any, task: int) -> None:
     """RMS norm of float32 rows, into blocked ones, or added to other float32 rows."""
     blocks = phase.width // 64
     for row in range(task * NORM_ROWS, min(view.rows, (task + 1) * NORM_ROWS)):
@@ -39,7 +47,7 @@ def norm(phase: Any, view: Any, task: int) -> None:
                 place = phase.target + (row * blocks + block) * SUM_ROW
                 store(place, load(place) + value * splat(phase.scale))
             else:
-                store_bf16(phase.target + (block * view.rows + row) * INPUT_ROW, value)
+                store_input(step, phase.target, block * view.rows + row, value)
 
 
 @kernel
@@ -52,11 +60,11 @@ def gather(phase: Any, view: Any, task: int) -> None:
 
 @kernel
 def round_rows(step: Any, phase: Any, view: Any, task: int) -> None:
-    """Blocked rows as integers, for a product with NF4."""
+    """Attention's blocked rows as integers. Several of its tasks may have written one block."""
     for block in range(phase.width // 64):
         for row in range(task * NORM_ROWS, min(view.rows, (task + 1) * NORM_ROWS)):
             place = block * view.rows + row
-            round_row(step.rounded + place * ROUNDED_ROW, phase.source + place * INPUT_ROW)
+            round_row(phase.source + step.rounded + place * ROUNDED_ROW, phase.source + place * INPUT_ROW)
 
 
 @kernel
@@ -95,10 +103,10 @@ def project(step: Any, phase: Any, view: Any, task: int, scratch: int) -> None:
             if phase.nf4:
                 weights = phase.weights + (tile * blocks + block) * NF4_BLOCK
                 if IN_INTEGERS:
-                    inputs = step.rounded + (block * view.rows + first) * ROUNDED_ROW
-                    add_rounded(sums, inputs, weights, weights + 2 * NF4_BLOCK, rows)
+                    inputs = phase.source + step.rounded + (block * view.rows + first) * ROUNDED_ROW
+                    add_rounded(sums, inputs, weights, weights + 4 * NF4_BLOCK, rows)
                 else:
-                    add_nf4(sums, inputs, weights, weights + 2 * NF4_BLOCK, rows, 32)
+                    add_nf4(sums, inputs, weights, weights + 4 * NF4_BLOCK, rows, 32)
             else:
                 weights = phase.weights + (tile * blocks + block) * DENSE_BLOCK
                 add_dense(sums, inputs, weights, weights + DENSE_BLOCK, rows, 32)
@@ -117,7 +125,7 @@ def project(step: Any, phase: Any, view: Any, task: int, scratch: int) -> None:
         if phase.finish == GATED:
             exponent = value * (splat(phase.scale) + splat(phase.cubic) * value * value)
             value = value / (splat(1.0) + exp2(exponent)) * load(scratch + (TASK_ROWS + row) * SUM_ROW)
-            store_bf16(target + (unit * view.rows + first + row) * INPUT_ROW, value)
+            store_input(step, target, unit * view.rows + first + row, value)
         else:
             if phase.cap:
                 value = capped(value, phase.cap)

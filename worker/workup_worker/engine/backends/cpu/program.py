@@ -11,11 +11,11 @@ from workup_worker.engine.models import EMBEDDING, Add, Attend, Gate, Linear, Ma
 
 from . import records
 from .adapters import Projection
-from .integers import IN_INTEGERS
+from .integers import IN_INTEGERS, ROUNDED_ROW
 from .layers import LOG2_E
 from .packing import Arena, bias_tiles, dense_tiles, join, matrix_tiles, whole_tiles
 from .records import ADD, ALL, ATTEND, GATED, GATHER, LOGITS, NORM, PROJECT, REMEMBER, ROUND, SHRINK, STORE, WANTED
-from .tiles import DENSE_BLOCK
+from .tiles import DENSE_BLOCK, INPUT_ROW
 
 _NO_WINDOW = 1 << 30
 _READ_AHEAD = 4
@@ -51,7 +51,9 @@ class Program:
         self.residuals = [self.rows(spec.hidden * 4).view(np.uint32) for _ in (ALL, WANTED)]
         self._qkv = self.rows((self.queries + 2 * self.keys) * 4).ctypes.data
         self._branch = self.rows(spec.hidden * 4).ctypes.data
-        self._normed, self._mixed = (self.rows(2 * spec.widest).ctypes.data for _ in range(2))
+        blocks = spec.widest // 64
+        self._normed, self._mixed = (self.rows(blocks * (INPUT_ROW + ROUNDED_ROW)).ctypes.data for _ in range(2))
+        self.rounded = ROWS * blocks * INPUT_ROW
 
         self._phases: list[dict[str, float]] = []
         self._view = ALL
@@ -87,6 +89,8 @@ class Program:
                 window = min(step.window or _NO_WINDOW, _NO_WINDOW)
                 scores = {"window": window, "scale": step.scale * LOG2_E, "cap": (step.cap or 0) * LOG2_E}
                 self._emit(ATTEND, target=self._mixed, **scores, **cache, **of_queries)
+                if IN_INTEGERS:
+                    self._emit(ROUND, source=self._mixed, width=self.queries)
             case Gate():
                 curve = {"scale": -LOG2_E * step.activation.linear, "cubic": -LOG2_E * step.activation.cubic}
                 rows = {"source": self._normed, "target": self._mixed}
@@ -115,8 +119,6 @@ class Program:
         }
         if any(matrix.bias is not None for matrix in matrices):
             phase["bias"] = self.arena.keep(join([bias_tiles(matrix) for matrix in matrices], gated)).ctypes.data
-        if phase["nf4"] and IN_INTEGERS:
-            self._emit(ROUND, **phase)
         # `Adapters` fills in what these two read of the adapters.
         self.projections.append(Projection(linears, counts, gated, len(self._phases)))
         self._emit(SHRINK, **phase)

@@ -40,6 +40,7 @@ SPAN = _record("row rows adapter")
 # Neighbouring rows of one sequence: where they are among all rows, and where in their view.
 RUN = _record("row rows place position pages")
 VIEW = _record("rows spans span_count runs run_count")
+# rounded: how far after blocked rows their copy in integers lies.
 STEP = _record(
     "phases phase_count threads counters scratch scratch_bytes views turns positions shrunk rounded logits "
     "cache page_bytes heads kv_heads head_size qkv_width key_column value_column"

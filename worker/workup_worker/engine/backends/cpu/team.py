@@ -98,7 +98,7 @@ def _compile_work(version: int) -> Any:
                     elif kind == SHRINK:
                         shrink(step, phase, view, task, scratch)
                     elif kind == NORM:
-                        norm(phase, view, task)
+                        norm(step, phase, view, task)
                     elif IN_INTEGERS and kind == ROUND:
                         round_rows(step, phase, view, task)
                     elif kind == REMEMBER:

@@ -104,7 +104,8 @@ def _multiply_add(builder: Any, left: Any, right: Any, addend: Any) -> Any:
 
 
 def prefetch(builder: Any, address: Any, offset: int) -> None:
-    call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer(builder, I8, address, offset), I32(0), I32(3), I32(1))
+    """Into the second-level cache, which can wait for more lines at once than the first."""
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer(builder, I8, address, offset), I32(0), I32(2), I32(1))
 
 
 class _Product:
@@ -117,11 +118,12 @@ class _Product:
         self._builder = builder = ir.IRBuilder(function.append_basic_block())
         self._sums, self._inputs, self._block, self._ahead, self._rows, self._pairs = function.args
         self._form, self._vectors = form, 1 if form == "narrow" else 4
+        self._pair_bytes = 256 if form == "dense" else 64
         if kernel_path() == "avx512bf16":
             self._emit_groups(_ROWS, staged=False)
         else:
             self._wide_block, self._wide_inputs = self._buffer(64 * SUM_ROW), self._buffer(_ROWS * SUM_ROW)
-            few = 4 if kernel_path() == "avx512bw" else 2
+            few = 4 if kernel_path().startswith("avx") else 2
             with builder.if_else(builder.icmp_signed("<=", self._rows, I64(few))) as (direct, staged):
                 with direct:
                     self._emit_groups(few, staged=False)
@@ -136,15 +138,16 @@ class _Product:
     def _step(self, address: Any, index: Any, size: int) -> Any:
         return self._builder.add(address, self._builder.mul(index, I64(size)))
 
+    def _prefetch(self, pair: Any, columns: range) -> None:
+        """Among the products. Asked for while a block is widened, the next would come too late to overlap them."""
+        for column in range(1) if self._form == "nf4" else columns:
+            prefetch(self._builder, self._step(self._ahead, pair, self._pair_bytes), 64 * column)
+
     def _weights(self, pair: Any, columns: range) -> list[Any]:
-        builder, stride = self._builder, 256 if self._form == "dense" else 64
-        at, soon = self._step(self._block, pair, stride), self._step(self._ahead, pair, stride)
+        builder, at = self._builder, self._step(self._block, pair, self._pair_bytes)
         if self._form == "nf4":
-            prefetch(builder, soon, 0)
             words = read(builder, _HALVES, at)
             return [_decode(builder, words, column) for column in columns]
-        for column in columns:
-            prefetch(builder, soon, 64 * column)
         return [read(builder, _HALVES, at, 64 * column) for column in columns]
 
     def _widen_block(self) -> None:
@@ -205,6 +208,7 @@ class _Product:
         for slot in itertools.chain(*partial):
             builder.store(constant(_SUMS, 0.0), slot)
         with cgutils.for_range(builder, self._pairs) as loop:
+            self._prefetch(loop.index, columns)
             for lefts, rights in self._terms(inputs, loop.index, rows, columns, staged):
                 for slots, left in zip(partial, lefts, strict=True):
                     for slot, right in zip(slots, rights, strict=True):
