@@ -13,7 +13,6 @@ That trades the multiplier, of which many AVX2 cores have one, for adders, of wh
 
 import functools
 import itertools
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -35,7 +34,7 @@ _BYTES, _SHORTS, _INTS, _FLOATS = (ir.VectorType(*each) for each in ((I8, 32), (
 _OFFSETS = [64 * nibble + 32 * half for half in (0, 1) for nibble in range(4)]
 # The decoded block is [16][8 vectors][pair p, pair p + 16], and then minus each vector's sum of w0 w1.
 _STAGED_STEP, _STAGED_SUMS = 512, 8192
-_UNROLL = 2
+_UNROLL, _LINES = 2, NF4_BLOCK // 64
 
 
 def _pair_sums(builder: Any, left: Any, right: Any) -> Any:
@@ -79,8 +78,12 @@ class _Product:
             builder.branch(end)
         builder.position_at_end(many)
         self._stage()
+        each = builder.udiv(builder.add(rows, I64(_LINES - 1)), rows)
         with cgutils.for_range(builder, rows) as loop:
-            self._multiply_staged(loop.index, self._prefetcher(loop.index, rows, 16 // _UNROLL, 3))
+            with cgutils.for_range(builder, each) as lines:
+                line = builder.add(builder.mul(loop.index, each), lines.index)
+                self._prefetch(builder.select(builder.icmp_signed("<", line, I64(_LINES)), line, I64(0)))
+            self._multiply_staged(loop.index)
         builder.branch(end)
         builder.position_at_end(end)
         builder.ret_void()
@@ -88,19 +91,9 @@ class _Product:
     def _step(self, address: Any, index: Any, size: int) -> Any:
         return self._builder.add(address, self._builder.mul(index, I64(size)))
 
-    def _prefetcher(self, loop: Any, loops: Any, turns: int, fewest: int) -> Callable[[Any], None]:
-        """For each turn of one of `loops`, at least `fewest`. Asked for all at once, a block would stall the core."""
-        builder, lines = self._builder, -(-NF4_BLOCK // (64 * turns * fewest))
-        part = NF4_BLOCK // lines
-        # In 256ths of a byte.
-        stride = builder.zext(builder.udiv(I32(256 * part // turns), builder.trunc(loops, I32)), I64)
-
-        def fetch(turn: Any) -> None:
-            done = builder.lshr(builder.mul(self._step(turn, loop, turns), stride), I64(8))
-            for line in range(lines):
-                prefetch(builder, builder.add(self._ahead, done), line * part)
-
-        return fetch
+    def _prefetch(self, line: Any) -> None:
+        """Lines are asked for among the products. Asked for all at once, a block would stall the core until it came."""
+        prefetch(self._builder, self._step(self._ahead, line, 64), 0)
 
     def _accumulator(self, value: Any) -> Any:
         self._builder.store(value, slot := cgutils.alloca_once(self._builder, _INTS))
@@ -129,9 +122,12 @@ class _Product:
     def _multiply_directly(self, rows: int, halves: tuple[int, ...]) -> None:
         places = [(row, 4 * half + nibble) for row in range(rows) for half in halves for nibble in range(4)]
         slots = {place: self._accumulator(constant(_INTS, 0)) for place in places}
-        fetch = self._prefetcher(I64(halves[0]), I64(rows), 32, rows)
+        if halves[0] == 0:
+            for line in range(32, _LINES):
+                self._prefetch(I64(line))
         with cgutils.for_range(self._builder, I64(32)) as loop:
-            fetch(loop.index)
+            if halves[0] == 0:
+                self._prefetch(loop.index)
             inputs = [self._input(self._step(self._inputs, loop.index, 4), ROUNDED_ROW * row) for row in range(rows)]
             for half in halves:
                 for (nibble, weights), row in itertools.product(enumerate(self._decode(loop.index, half)), range(rows)):
@@ -153,14 +149,13 @@ class _Product:
             for vector, slot in slots.items():
                 write(builder, builder.neg(builder.load(slot)), self._staged, _STAGED_SUMS + 32 * vector)
 
-    def _multiply_staged(self, row: Any, fetch: Callable[[Any], None]) -> None:
+    def _multiply_staged(self, row: Any) -> None:
         """One row at a time: the weights are then read by the additions themselves, which saves instructions."""
         builder, inputs = self._builder, self._step(self._inputs, row, ROUNDED_ROW)
         own = spread(builder, read(builder, I32, inputs, _OWN_SUM), 8)
         starts = (read(builder, _INTS, self._staged, _STAGED_SUMS + 32 * vector) for vector in range(8))
         slots = {(0, vector): self._accumulator(builder.add(own, start)) for vector, start in enumerate(starts)}
         with cgutils.for_range(builder, I64(16 // _UNROLL)) as loop:
-            fetch(loop.index)
             left = self._step(inputs, loop.index, 4 * _UNROLL)
             right = self._step(self._staged, loop.index, _STAGED_STEP * _UNROLL)
             for pair in range(_UNROLL):
@@ -175,14 +170,15 @@ class _Product:
     def _finish(self, first: Any, slots: dict[tuple[int, int], Any]) -> None:
         builder = self._builder
         sums, inputs = self._step(self._sums, first, SUM_ROW), self._step(self._inputs, first, ROUNDED_ROW)
+        rows = range(1 + max(slots)[0])
+        of_rows = [spread(builder, read(builder, F32, inputs, ROUNDED_ROW * row + _SCALE), 8) for row in rows]
         for (row, vector), slot in slots.items():
-            of_row = spread(builder, read(builder, F32, inputs, ROUNDED_ROW * row + _SCALE), 8)
             of_columns = read(builder, _FLOATS, self._block, NF4_CODES + _OFFSETS[vector])
             value, place = (
                 builder.fmul(builder.sitofp(builder.load(slot), _FLOATS), of_columns),
                 SUM_ROW * row + _OFFSETS[vector],
             )
-            write(builder, fused(builder, value, of_row, read(builder, _FLOATS, sums, place)), sums, place)
+            write(builder, fused(builder, value, of_rows[row], read(builder, _FLOATS, sums, place)), sums, place)
 
 
 # `add_rounded(sums, inputs, block, ahead, rows)`. Block `ahead` is prefetched.
