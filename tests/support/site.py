@@ -174,6 +174,10 @@ class Site:
     def reach(self, shown, *statuses, wait=0):
         return until(lambda: (now := self.read(shown, wait))["status"] in statuses and now)
 
+    def block(self, **body):
+        """A running job that holds its slot until it is cancelled."""
+        return self.reach(self.submit(**LONG | {"max_new_tokens": 32_768} | body), "running")
+
     def finish(self, shown):
         return self.reach(shown, "succeeded", "failed", "cancelled", wait=30)
 

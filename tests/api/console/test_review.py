@@ -108,6 +108,12 @@ def test_on_a_tablet_with_the_keyboard_alone(clinic, desk):
     page = desk("roy", f"/review/{held.id}")
     page.set_viewport_size({"width": 768, "height": 1024})
     finding = page.get_by_role("group", name="Findings 1")
+    # What the tiny model writes depends on the CPU, and its quote may be the one that is picked here.
+    for field, text in (page.get_by_label("Complaint"), "Dry cough"), (finding.get_by_label("Quote"), "?"):
+        tab_to(page, field)
+        page.keyboard.press("Control+A")
+        page.keyboard.type(text)
+        expect(field).to_have_value(text)
     tab_to(page, finding.get_by_role("button", name="Pick"))
     for key in "Enter", "ArrowDown", "ArrowLeft", "Shift+ArrowRight", "Enter":
         page.keyboard.press(key)

@@ -14,7 +14,7 @@ import pytest
 from tests.project.test_released import COMMANDS, python, release  # noqa: F401
 from tests.support.engines import edit_json
 from tests.support.releases import project, retrain
-from tests.support.site import LONG, Site, format_2, until
+from tests.support.site import Site, format_2, until
 from workup import Client, JobRequest, ResumeRequest, WorkupError, WorkupRequest
 from workup.maintenance import Keeper, backup, restore
 from workup.store import keys, releases, workers
@@ -91,7 +91,7 @@ def test_with_the_first_release_the_stages_that_the_worker_started_with_become_t
 
 def test_a_workup_and_its_resume_stay_on_the_release_that_accepted_them(story):
     ana, site = story.ana, story.site
-    blocker, half = site.submit(**LONG), ana.submit(WorkupRequest(case=CASE, stages=["hpi"]))
+    blocker, half = site.block(), ana.submit(WorkupRequest(case=CASE, stages=["hpi"]))
     queued = ana.submit(WorkupRequest(case=CASE))
     ana.use_release("v2")
     site.http.post(f"/v1/jobs/{blocker['id']}/cancel")
@@ -178,7 +178,7 @@ def test_a_definition_names_no_file_of_the_servers_and_a_piece_must_match_its_ha
 def test_a_retired_release_ends_its_jobs_and_is_never_replaced_unasked(story, tiny_mistral, tmp_path):
     ana, site, held = story.ana, story.site, pieces(story.site)
     ana.add_release(file := project(tmp_path, tiny_mistral, hpi=9), "v3")
-    blocker, queued = site.submit(**LONG), ana.submit(WorkupRequest(case=CASE, release="v3", stages=["hpi", "pe"]))
+    blocker, queued = site.block(), ana.submit(WorkupRequest(case=CASE, release="v3", stages=["hpi", "pe"]))
     assert ana.retire_release("v3").state == "retired" and pieces(site) > held
     site.http.post(f"/v1/jobs/{blocker['id']}/cancel")
     done = ana.wait(queued)
@@ -201,7 +201,7 @@ def test_the_jobs_of_a_release_are_listed_from_redis_and_the_archive(story):
     ana, site = story.ana, story.site
     filed = story.run(release="bad")
     until(lambda: not site.db.redis.exists(keys.WORKUP + filed.id))
-    blocker, queued = site.submit(**LONG), story.bo.submit(WorkupRequest(case=CASE, release="bad", stages=["hpi"]))
+    blocker, queued = site.block(), story.bo.submit(WorkupRequest(case=CASE, release="bad", stages=["hpi"]))
     assert [each.id for each in ana.workups(release="bad")] == [queued.id, filed.id]
     assert [job.id for job in ana.jobs(release="bad")] == [job.id for job in filed.jobs + queued.jobs][::-1]
     assert [job.id for job in ana.jobs("succeeded", "pe", release="bad")] == [filed.jobs[1].id]

@@ -8,7 +8,7 @@ import sys
 import httpx
 import pytest
 
-from tests.support.site import LONG, WORKUP, Site, format_2, until
+from tests.support.site import WORKUP, Site, format_2, until
 from workup.queue import broker
 from workup.store import keys
 from workup.system import free_port
@@ -77,7 +77,7 @@ def test_flower_shows_each_stage_and_a_busy_worker_and_no_text_is_anywhere_but_i
     ended = [site.job(**{"prompt": MARKER, "group": "visit", **fields}) for fields in others]
     assert [job["status"] for job in ended] == ["succeeded"] + ["failed"] * 4
     site.http.post("/v1/jobs", json={"prompt": MARKER, MARKER: MARKER})
-    busy = site.reach(site.submit(**{**LONG, "prompt": MARKER, "max_new_tokens": 32_768, "group": "visit"}), "running")
+    busy = site.block(prompt=MARKER, group="visit")
 
     def worker():
         return flower.get("/workers?json=1").json()["data"][0]

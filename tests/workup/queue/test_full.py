@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.site import LONG, Site, format_2, until
+from tests.support.site import Site, format_2, until
 
 SHORT = {"prompt": "cough", "max_new_tokens": 2}
 
@@ -20,7 +20,7 @@ def test_at_redis_s_limit_accepted_work_ends_and_can_be_read_cancelled_and_erase
         site.start_api()
         site.start_worker()
         done, keyed = site.job(**SHORT), {"json": SHORT, "headers": {"Idempotency-Key": "1"}}
-        running = site.reach(site.submit(**{**LONG, "max_new_tokens": 32_768}), "running")
+        running = site.block()
         queued = [site.submit("/v1/workups", case="Fever."), site.http.post("/v1/jobs", **keyed).json()]
 
         site.db.redis.config_set("maxmemory", 1)

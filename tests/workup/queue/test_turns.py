@@ -2,7 +2,7 @@
 
 import httpx
 
-from tests.support.site import LONG, until
+from tests.support.site import until
 from tests.support.stored import submit
 from workup.store import endings, keys, lists, queries
 
@@ -14,7 +14,7 @@ def test_a_flood_and_its_cancelled_jobs_hold_up_neither_another_key_nor_an_urgen
     site.start_api(WORKUP_API_KEYS="ward:w:admin,lab:l")
     site.http.headers["Authorization"] = "Bearer w"
     site.start_worker()
-    blocker = site.reach(site.submit(**{**LONG, "max_new_tokens": 32_768}), "running")
+    blocker = site.block()
     flood = [submit(site.db, owner="ward", max_new_tokens=1) for _ in range(600)]
     for job_id in flood[:450]:
         endings.end(site.db, job_id, endings.cancelled())
