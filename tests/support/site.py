@@ -27,6 +27,7 @@ LONG = {
     "logit_bias": {"2": -100},
     "max_new_tokens": 4000,
 }
+ENDLESS = {**LONG, "max_new_tokens": 32_768}
 
 
 def until(condition, seconds=90):
@@ -176,7 +177,7 @@ class Site:
 
     def block(self, **body):
         """A running job that holds its slot until it is cancelled."""
-        return self.reach(self.submit(**LONG | {"max_new_tokens": 32_768} | body), "running")
+        return self.reach(self.submit(**ENDLESS | body), "running")
 
     def finish(self, shown):
         return self.reach(shown, "succeeded", "failed", "cancelled", wait=30)

@@ -3,11 +3,10 @@
 import json
 import signal
 
-from tests.support.site import LONG, until
+from tests.support.site import ENDLESS, LONG, until
 from workup.queue.dispatch import Dispatcher
 from workup.store import keys, ledger, queries
 
-ENDLESS = {**LONG, "max_new_tokens": 32_768}
 SHORT = {"prompt": "cough", "max_new_tokens": 8}
 
 
@@ -82,7 +81,7 @@ def test_sigterm_finishes_a_short_job_and_hands_back_a_long_one_at_no_cost(site)
     assert [site.read(finished)[field] for field in ("status", "attempts")] == ["succeeded", 1]
 
     site.start_worker(WORKUP_SHUTDOWN_SECONDS="0")
-    job = site.reach(site.submit(**ENDLESS), "running")
+    job = site.block()
     site.worker.send_signal(signal.SIGTERM)
     assert site.worker.wait(120) == 0
     assert [site.read(job)[field] for field in ("status", "attempts", "queue_position")] == ["queued", 0, 1]
@@ -105,7 +104,7 @@ def test_a_cancel_a_deadline_and_an_erasure_each_stop_a_running_job_and_free_its
 
 def test_a_lease_is_renewed_for_as_long_as_the_job_runs_and_a_second_delivery_generates_nothing(site):
     site.start_worker(WORKUP_SLOTS="2")
-    job = site.reach(site.submit(**ENDLESS), "running")
+    job = site.block()
     Dispatcher(site.db).send(queries.record(site.db, job["id"]))
     first_lease = site.db.redis.zscore(keys.LEASES, job["id"])
     until(lambda: site.db.now() > first_lease + 1000)
