@@ -1,5 +1,6 @@
-"""Real parts for every test: a Redis, API and worker processes, and a tiny model."""
+"""What every test has: a clean environment and a tiny model. `support/services.py` has the servers and processes."""
 
+import importlib.util
 import json
 import os
 import re
@@ -8,11 +9,7 @@ import shutil
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support.clinic import clinic_site, start
-from tests.support.multimodal import build_tiny_vlm
-from tests.support.postgres import Postgres, programs
-from tests.support.shipped import ship
-from tests.support.site import Site, format_2
+from tests.support import ROOT
 from tests.support.tiny import build_tiny_mistral
 
 settings.register_profile(
@@ -29,6 +26,17 @@ os.environ["OMP_NUM_THREADS"] = "1"
 if not shutil.which("nvidia-smi"):
     os.environ["TRITON_INTERPRET"] = "1"
 
+# A machine that is borrowed for its GPU may have only what the GPU benchmark needs.
+HAS_SERVICES = all(map(importlib.util.find_spec, ("bitsandbytes", "celery", "sqlalchemy")))
+KERNEL_TESTS = ROOT / "tests/worker/engine/backends/triton"
+pytest_plugins = ["tests.support.services"] * HAS_SERVICES
+
+
+def pytest_configure(config):
+    """There, `-m cuda` runs the tests of the kernels and of a whole model."""
+    if not HAS_SERVICES and config.option.markexpr == "cuda" and config.args_source is config.ArgsSource.TESTPATHS:
+        config.args, config.option.ignore = [str(KERNEL_TESTS)], [str(KERNEL_TESTS / "test_workup.py")]
+
 
 @pytest.fixture(autouse=True)
 def in_an_empty_folder(tmp_path, monkeypatch):
@@ -41,41 +49,6 @@ def in_an_empty_folder(tmp_path, monkeypatch):
 def tiny_mistral(tmp_path_factory):
     """The base's folder. Its adapters are beside it."""
     return build_tiny_mistral(tmp_path_factory.mktemp("tiny"))
-
-
-@pytest.fixture(scope="session")
-def live(tmp_path_factory, tiny_mistral):
-    """Redis, a text key, an archive, an API and a worker with four slots, shared by all tests. Leave them in order."""
-    folder = tmp_path_factory.mktemp("live")
-    with Site(folder, tiny_mistral, **format_2(folder)) as site:
-        site.db.check()
-        site.start_api(forked=False)
-        site.start_worker(WORKUP_SLOTS="4")
-        yield site
-
-
-@pytest.fixture
-def site(tmp_path, tiny_mistral):
-    """A Redis of the test's own. The test starts whatever else it needs."""
-    with Site(tmp_path / "site", tiny_mistral) as site:
-        yield site
-
-
-@pytest.fixture(scope="session")
-def postgres():
-    if not programs():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs PostgreSQL's server")
-    with Postgres() as server:
-        yield server
-
-
-@pytest.fixture(params=["sqlite", "postgresql"])
-def archived(request, tmp_path, tiny_mistral):
-    """As `site`, with a text key and each kind of archive. Nothing drains until the test does, or starts an API."""
-    url = request.getfixturevalue("postgres").new_database() if request.param == "postgresql" else None
-    with Site(tmp_path / "site", tiny_mistral, **format_2(tmp_path / "site", url)) as site:
-        site.db.check()
-        yield site
 
 
 @pytest.fixture(scope="session")
@@ -92,39 +65,3 @@ def roomy_mistral(tmp_path_factory, tiny_mistral):
     config = folder / tiny_mistral.name / "config.json"
     config.write_text(json.dumps({**json.loads(config.read_text()), "max_position_embeddings": 65_536}))
     return config.parent
-
-
-@pytest.fixture
-def short_leases(tmp_path, roomy_mistral, tiny_mistral):
-    """A site with an API, and a lease short enough to wait for."""
-    environment = {"WORKUP_BASE_MODEL_ALIAS": str(tiny_mistral), "WORKUP_LEASE_SECONDS": "2"}
-    with Site(tmp_path / "site", roomy_mistral, **environment) as site:
-        site.start_api()
-        yield site
-
-
-@pytest.fixture(scope="session")
-def tiny_vlm(tmp_path_factory):
-    """As `tiny_mistral`, for a model that sees."""
-    return build_tiny_vlm(tmp_path_factory.mktemp("vlm"))
-
-
-@pytest.fixture(scope="session")
-def _shipped(tmp_path_factory, tiny_mistral):
-    with Site(tmp_path_factory.mktemp("shipped"), tiny_mistral) as site:
-        ship(site, tiny_mistral)
-        yield site
-
-
-@pytest.fixture
-def shipped(_shipped):
-    """A shared site with the releases `initial`, `one`, `two` and `broken`. Each test finds `one` the default."""
-    _shipped.http.post("/v1/releases/one/use").raise_for_status()
-    return _shipped
-
-
-@pytest.fixture(scope="session")
-def clinic(tmp_path_factory, tiny_mistral):
-    """A shared site whose history waits for a reviewer. It has a client for each of its keys."""
-    with clinic_site(tmp_path_factory.mktemp("clinic"), tiny_mistral) as site:
-        yield start(site)

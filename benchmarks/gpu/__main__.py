@@ -20,6 +20,7 @@ PARTS = {
     "same-bytes": "checks.same_bytes",
     "generate": "baseline.generate",
     "steps": "kernels.steps",
+    "schedules": "kernels.schedules",
     "variants": "kernels.variants",
 }
 

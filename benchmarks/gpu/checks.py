@@ -11,7 +11,7 @@ from .rig import STAGES, Results, Rig
 
 
 def logits(rig: Rig) -> Results:
-    """The check that a worker runs at each start."""
+    """The check that a worker runs at its first start."""
     tokens, stages = selfcheck.probe(rig.spec.vocabulary, rig.device), [None, *STAGES]
     expected = rig.reference.logits(tokens, stages, selfcheck.COMPARED)
     yield "tiles that give other bytes", [dataclasses.asdict(tile) for tile in rig.backend.multiply.refused]

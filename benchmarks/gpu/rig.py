@@ -5,7 +5,7 @@ import statistics
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -22,7 +22,7 @@ from workup_worker.engine.backends import BACKENDS
 from workup_worker.engine.backends.triton.backend import TritonBackend
 from workup_worker.engine.decode.vocabulary import Vocabulary
 from workup_worker.engine.loading.random_model import RandomWeights, mistral_7b, write_adapter
-from workup_worker.engine.loading.reference import ReferenceModel, rotary_embedding
+from workup_worker.engine.loading.reference import ReferenceModel, rotary_table
 from workup_worker.engine.models.weights import Model
 from workup_worker.engine.prompt.rendering import Renderer
 from workup_worker.engine.prompt.templates import MISTRAL
@@ -85,7 +85,7 @@ class Rig:
     def runner(self) -> FastRunner:
         """With the default cache for the most jobs, and no prefix caching."""
         settings = Settings(slots=max(self.scale.jobs), prefix_reuse=False, kv_cache_mb=None)
-        rotary, hashes = rotary_embedding(self.scale.config), {stage: stage for stage in STAGES}
+        rotary, hashes = partial(rotary_table, self.scale.config, self.spec), {stage: stage for stage in STAGES}
         return assemble(settings, BACKENDS["triton"], self.backend, self.spec, rotary, hashes, self.device)
 
     @cached_property

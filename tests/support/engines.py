@@ -112,10 +112,17 @@ def _renderer_of(tokenizer):
     return Renderer(tokenizer, tokenizer.chat_template)
 
 
-def puppet_engine(tokenizer, model, context_size=4096, drafts=True, **runner):
-    info = EngineInfo.model_construct(fingerprints={BASE: {}}, adapters={}, context_size=context_size, compat=False)
+def engine_on(runner, tokenizer, stages=(), context_size=4096, drafts=True):
+    fingerprints, adapters = {stage: {} for stage in (BASE, *stages)}, {stage: stage for stage in stages}
+    info = EngineInfo.model_construct(
+        fingerprints=fingerprints, adapters=adapters, context_size=context_size, compat=False
+    )
     defaults = {"top_k": 50, "repetition_penalty": 1.0}
-    return Engine(info, Puppet(model, **runner), _renderer_of(tokenizer), vocabulary_of(tokenizer), defaults, drafts)
+    return Engine(info, runner, _renderer_of(tokenizer), vocabulary_of(tokenizer), defaults, drafts)
+
+
+def puppet_engine(tokenizer, model, context_size=4096, drafts=True, **runner):
+    return engine_on(Puppet(model, **runner), tokenizer, (), context_size, drafts)
 
 
 def spelled(tokenizer, text):

@@ -1,5 +1,6 @@
 """Small random models and adapters, and the logits that float64 transformers and PEFT give for them."""
 
+import json
 import random
 import shutil
 import warnings
@@ -7,14 +8,15 @@ from pathlib import Path
 
 import pytest
 import torch
-from bitsandbytes import functional
 from peft import LoraConfig, PeftModel, get_peft_model
+from safetensors.torch import load_file, save_file
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from workup.stages import Lineup, Stage
 from workup.system import Settings
 from workup_worker.engine.backends import BACKENDS as TABLE
 from workup_worker.engine.loading.sources import resolve_sources
+from workup_worker.engine.models import NF4_VALUES
 from workup_worker.engine.runners.paged.load import load_fast_runner
 from workup_worker.engine.types import Chunk
 
@@ -72,6 +74,25 @@ def make_base(folder: Path, family: str = "mistral", tokenizer_of: Path | None =
     return folder / "base"
 
 
+def store_as_nf4(base: Path) -> Path:
+    """A copy in NF4, made without bitsandbytes. The base then holds the values that its codes stand for."""
+    copy, plain = shutil.copytree(base, base.with_name("nf4")), load_file(base / "model.safetensors")
+    packed, values = dict(plain), torch.tensor(NF4_VALUES)
+    for name in (name for name in plain if name.endswith("_proj.weight")):
+        blocks = plain[name].float().view(-1, 64)
+        scales = blocks.abs().amax(1, keepdim=True)
+        codes = ((blocks / scales)[..., None] - values).abs().argmin(-1)
+        state = json.dumps({"quant_type": "nf4", "blocksize": 64, "shape": plain[name].shape}).encode()
+        packed[f"{name}.quant_state.bitsandbytes__nf4"] = torch.tensor(list(state), dtype=torch.uint8)
+        packed |= {name: (codes[:, ::2] << 4 | codes[:, 1::2]).byte().view(-1, 1), f"{name}.absmax": scales.flatten()}
+        plain[name] = (values[codes] * scales).view_as(plain[name])
+    for folder, tensors in (base, plain), (copy, packed):
+        save_file(tensors, folder / "model.safetensors", {"format": "pt"})
+    stored = {"quantization_config": {"load_in_4bit": True, "bnb_4bit_quant_type": "nf4"}}
+    (copy / "config.json").write_text(json.dumps(json.loads((base / "config.json").read_text()) | stored))
+    return copy
+
+
 def make_adapter(base: Path, folder: Path, seed: int = 0, grow: int = 0, **options) -> Path:
     model = AutoModelForCausalLM.from_pretrained(base, dtype=torch.float32)
     with torch.random.fork_rng(), warnings.catch_warnings():
@@ -118,6 +139,8 @@ def exact(base: Path, adapter: Path | None, prompt: list[int], quantised: bool =
     model = AutoModelForCausalLM.from_pretrained(base, dtype=torch.float32, attn_implementation="eager")
     for name, layer in model.named_modules():
         if quantised and name.endswith(("_proj", "_linear")):
+            from bitsandbytes import functional
+
             codes, state = functional.quantize_4bit(layer.weight.data, quant_type="nf4", compress_statistics=True)
             layer.weight.data = functional.dequantize_4bit(codes, state)
     if adapter:

@@ -4,12 +4,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from workup import Client
-from workup.cli import main
+# pytest reads this file even on a machine that has only what the kernel tests need, so the fixtures do the importing.
 
 
 @pytest.fixture
 def client(live):
+    from workup import Client
+
     with Client(live.url) as client:
         yield client
 
@@ -17,6 +18,8 @@ def client(live):
 @pytest.fixture
 def offline(capsys, monkeypatch):
     """Runs the command in this process, which spares a Python's start. It is given no server, and may start none."""
+    from workup.cli import main
+
     monkeypatch.setattr(signal, "signal", lambda *_: None)
     monkeypatch.setattr("workup.cli.stack.servers._start", lambda *_: pytest.fail("The command started a stack."))
     monkeypatch.setenv("COLUMNS", "110")

@@ -1,11 +1,11 @@
 """A worker's life: announce itself, load the model, and only then take messages."""
 
-import gc
 import os
 import signal
 import socket
 import sys
 import warnings
+from collections.abc import Callable
 
 import structlog
 from celery import signals
@@ -31,7 +31,7 @@ from workup_worker.jobs.upkeep import start_upkeep
 log = structlog.get_logger()
 
 
-def run_worker(settings: Settings) -> int:
+def run_worker(settings: Settings, loaded: Callable[[], None]) -> int:
     """Returns the exit status. Raises `SetupError` if it cannot start."""
     configure_logging(settings.log_format, settings.log_level)
     lineup = load_lineup(settings)
@@ -50,8 +50,7 @@ def run_worker(settings: Settings) -> int:
     with Heartbeat(db, manifest) as heartbeat:
         generator = _load(settings, lineup, heartbeat)
         serving = Serving(db, generator, lineup, name)
-        # torch's and transformers' objects never die, and a collection that walks them all stalls every job.
-        gc.freeze()
+        loaded()
         Follower(db, serving).start()
         return _consume(db, Executor(db, generator, serving), heartbeat, generator)
 

@@ -126,7 +126,7 @@ def _check(settings: Settings, lineup: Lineup) -> Report:
 
 def _check_fast(settings: Settings, sources: Sources, entry: Entry, report: Report) -> None:
     require_trial(settings, sources, entry, anew=True)
-    runner, verdict = load_fast_runner(settings, sources, entry)
+    runner, verdict = load_fast_runner(settings, sources, entry, anew=True)
     tokens = probe_tokens(runner.spec.vocabulary, LONG_PROMPT)
     stages: list[str | None] = [*sources.adapters] or [None]
     jobs = [stages[job % len(stages)] for job in range(JOBS)]

@@ -3,6 +3,11 @@
 from workup.errors import JobError
 
 _NO_MEMORY = ("out of memory", "can't allocate memory", "Cannot allocate memory", "ALLOC_FAILED", "MemoryError")
+# CUDA's words for what a kernel did wrong as it ran.
+_KERNEL_FAULTS = (
+    *("illegal memory access", "illegal instruction", "misaligned address", "unspecified launch failure"),
+    *("device-side assert", "invalid program counter", "hardware stack error"),
+)
 
 
 def says_out_of_memory(text: str) -> bool:
@@ -17,6 +22,10 @@ def breaks_device(error: BaseException) -> bool:
     """After such an error every later call fails too: only a new process gets the device back."""
     from_cuda = type(error).__name__ == "AcceleratorError" or str(error).startswith("Triton Error [CUDA]")
     return from_cuda and not is_out_of_memory(error)
+
+
+def is_kernel_fault(error: BaseException) -> bool:
+    return any(phrase in str(error) for phrase in _KERNEL_FAULTS)
 
 
 def first_line(error: BaseException) -> str:

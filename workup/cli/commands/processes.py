@@ -27,8 +27,8 @@ def serve(
     flower_port: Port = 5555,
 ) -> None:
     """Run Redis, the API and a worker, on loopback. Ctrl-C stops them all."""
+    from workup.cli.stack.launch import Plan, running
     from workup.cli.stack.servers import announced
-    from workup.cli.stack.supervisor import Plan, running
     from workup.system import load_settings
 
     settings = load_settings(slots=slots)

@@ -80,7 +80,8 @@ def rotate_key() -> None:
 def _store(alone: bool = False) -> Iterator["Keeper"]:
     """With no `REDIS_URL` and no server running, the private Redis runs meanwhile."""
     from workup.cli.stack import commands
-    from workup.cli.stack.supervisor import FolderInUse, own_redis
+    from workup.cli.stack.launch import FolderInUse, holding_folder
+    from workup.cli.stack.supervisor import own_redis
     from workup.system import load_settings
     from workup.system.logs import configure_logging
 
@@ -94,6 +95,7 @@ def _store(alone: bool = False) -> Iterator["Keeper"]:
     with ExitStack() as stack:
         if not settings.redis_url:
             with suppress(*() if alone else (FolderInUse,)):
+                stack.enter_context(holding_folder(settings))
                 stack.enter_context(own_redis(settings, tell))
         db = Keeper(settings)
         with db.explaining():

@@ -17,6 +17,7 @@ class Child:
     environment: dict[str, str] = field(default_factory=dict)
     folder: Path | None = None
     stop_seconds: float = 10
+    descriptors: list[int] = field(default_factory=list)
 
     def __enter__(self) -> "Child":
         # In a session of its own, so that Ctrl-C reaches only this process, which stops the children in order.
@@ -27,10 +28,13 @@ class Child:
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             start_new_session=True,
+            pass_fds=self.descriptors,
         )
         return self
 
     def __exit__(self, *_: object) -> None:
+        if self._process.stdin and self._process.stdin.closed:
+            return  # It has been stopped already.
         self._process.terminate()
         try:
             with suppress(subprocess.TimeoutExpired):

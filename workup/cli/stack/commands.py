@@ -4,7 +4,6 @@ import sys
 from importlib.util import find_spec
 
 from workup.errors import SetupError
-from workup.store import redis_url
 from workup.system import Settings, check_port, is_loopback
 
 _NEEDS = {"api": ("flask", "gunicorn", "flower", "sqlalchemy"), "worker": ("torch", "transformers", "peft")}
@@ -24,6 +23,7 @@ def module(name: str, extra: str, *arguments: str) -> list[str]:
 def flower(settings: Settings, host: str, port: int) -> tuple[list[str], dict[str, str]]:
     """With its environment. The passwords go there, since any user can read a command line."""
     from workup.queue.broker import celery_url
+    from workup.store import redis_url
 
     auth = settings.flower_auth.get_secret_value() if settings.flower_auth else None
     if auth is not None and not all(auth.partition(":")):

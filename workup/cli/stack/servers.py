@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from workup.cli.stack.launch import FolderInUse, Plan, running
 from workup.system import Settings, free_port, lock_on, write_private
 
 
@@ -49,8 +50,6 @@ def _find(settings: Settings) -> Server | None:
 
 
 def _start(stack: ExitStack, settings: Settings, say: Callable[[str], None], worker: bool, slots: int | None) -> Server:
-    from workup.cli.stack.supervisor import FolderInUse, Plan, running
-
     key = secrets.token_hex(16)
     environment = {
         "REMOTE_API_KEY": key,

@@ -4,7 +4,6 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
 
 import httpx
 
@@ -14,70 +13,51 @@ from workup.cli.stack.private_redis import private_redis
 from workup.errors import SetupError
 from workup.stages import EXAMPLE_MODEL, EXAMPLE_NOTICE, load_lineup
 from workup.store import Database, Unavailable, activity, workers
-from workup.system import LOOPBACK, Settings, check_port, lock_on, write_private
+from workup.system import LOOPBACK, Settings, write_private
 
 _LOOK_SECONDS = 0.05
 _RESTART_SECONDS = 1.0
 
 
-class FolderInUse(SetupError):
-    """Another stack runs the private Redis of this data folder."""
-
-
-@dataclass
-class Plan:
-    port: int
-    worker: bool = True
-    flower_port: int | None = None
-    # Settings for the children, over those of this process's environment.
-    environment: dict[str, str] = field(default_factory=dict)
-
-
 @contextmanager
-def running(settings: Settings, plan: Plan, say: Callable[[str], None]) -> Iterator[str]:
-    """Gives the API's address once everything is ready. `say` gets each thing that a person waits for."""
+def supervising(
+    settings: Settings,
+    url: str,
+    api: Child,
+    flower_port: int | None,
+    worker: Child | None,
+    admit_worker: Callable[[], None],
+    say: Callable[[str], None],
+) -> Iterator[None]:
+    """Everything is ready for the block. The worker has been started, and waits for `admit_worker`."""
     lineup = load_lineup(settings)
-    url = f"http://{LOOPBACK}:{check_port(LOOPBACK, plan.port)}"
-    api = commands.module("workup_api", "api", LOOPBACK, str(plan.port))
-    worker = commands.module("workup_worker", "worker") if plan.worker else None
-    environment = {
-        "WORKUP_EXAMPLE": "1",
-        "WORKUP_DATA_DIR": str(settings.data_dir),
-        "WORKUP_LEDGER_KEY_FILE": str(settings.ledger_key_file or settings.data_dir / "ledger.key"),
-        **plan.environment,
-    }
     children: list[Child] = []
     with ExitStack() as stack:
-
-        def start(child: Child) -> None:
-            children.append(stack.enter_context(child))
-
         if not settings.redis_url:
             children.append(stack.enter_context(own_redis(settings, say)))
         db = stack.enter_context(_store(settings))
         others = {each.name for each in workers.live(db)}
-        start(Child("The API", api, environment))
-        if plan.flower_port:
-            start(Child("Flower", *commands.flower(settings, LOOPBACK, plan.flower_port)))
+        children.append(stack.enter_context(api))
+        if flower_port:
+            children.append(stack.enter_context(Child("Flower", *commands.flower(settings, LOOPBACK, flower_port))))
         if worker:
             if lineup.example:
                 _refuse_to_answer_for_others(db)
                 how = f" with the example adapters. {EXAMPLE_NOTICE}" if lineup.adapters else ", as a demonstration."
                 say(f"No model is set, so {EXAMPLE_MODEL} runs{how}")
             say("Loading the model. The first start also downloads and quantises it.")
-            start(Child("The worker", worker, environment, stop_seconds=settings.shutdown_seconds + 10))
+            children.append(stack.push(worker))
+            admit_worker()
             _wait(children, lambda: any(w.status == "ready" and w.name not in others for w in workers.live(db)))
         _wait(children, lambda: httpx.get(f"{url}/{'ready' if worker else 'health'}", trust_env=False).is_success)
         stack.enter_context(_restarting(children, say))
-        yield url
+        yield
 
 
 @contextmanager
 def own_redis(settings: Settings, say: Callable[[str], None]) -> Iterator[Child]:
-    """The data folder's private Redis. Raises `FolderInUse` if another command runs it."""
-    with ExitStack() as stack:
-        _hold_folder(stack, settings)
-        child = stack.enter_context(private_redis(settings, say))
+    """The data folder's private Redis, for a caller that holds the folder."""
+    with private_redis(settings, say) as child:
         _wait([child], lambda: Database(settings).redis.ping())
         yield child
 
@@ -104,15 +84,6 @@ def note_text_key(db: Database) -> None:
         note.unlink(missing_ok=True)
     else:
         write_private(note, str(path))
-
-
-def _hold_folder(stack: ExitStack, settings: Settings) -> None:
-    try:
-        stack.enter_context(lock_on(settings.private_redis_folder, wait=False))
-    except TimeoutError:
-        raise FolderInUse(f"Another Workup is using {settings.data_dir}. Stop it, or set WORKUP_DATA_DIR.") from None
-    except OSError as error:
-        raise SetupError(f"Cannot use {settings.data_dir}: {error.strerror}. Set WORKUP_DATA_DIR.") from None
 
 
 def _refuse_to_answer_for_others(db: Database) -> None:

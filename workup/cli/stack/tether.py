@@ -22,7 +22,9 @@ def _die_with_parent() -> None:
 
 
 def main(command: list[str]) -> int:
-    child = subprocess.Popen(command, stdin=subprocess.DEVNULL, process_group=0, preexec_fn=_die_with_parent)
+    child = subprocess.Popen(
+        command, stdin=subprocess.DEVNULL, close_fds=False, process_group=0, preexec_fn=_die_with_parent
+    )
 
     def kill_all() -> None:
         with suppress(ProcessLookupError, PermissionError):

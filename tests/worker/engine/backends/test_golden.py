@@ -26,7 +26,7 @@ GOLDEN = {
     ("cpu", 2, "avx512bf16"): "d0e792c8d7e2e81e",
     ("cpu", 2, "avx512bw"): "c0f944ced4a1cfb8",
     ("cpu", 2, "avx2"): "e35f094eee6cc271",
-    ("triton", 1, "interpreter"): "651c8c9aaed5ae22",
+    ("triton", 2, "interpreter"): "14ece2d245c08f35",
 }
 SAMPLER = {1: "12695942", 2: "12695942"}
 SIZES = {"hidden_size": 64, "intermediate_size": 1088, "num_attention_heads": 2, "num_key_value_heads": 1}

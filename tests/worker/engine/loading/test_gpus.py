@@ -21,7 +21,10 @@ from workup_worker.engine.runners.paged.selfcheck import logit_error
 @pytest.fixture
 def machine(tmp_path, monkeypatch):
     def have(driver, card=None):
-        (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\necho {driver}\n")
+        """`driver` may be followed by the compute capability of a card that torch does not find."""
+        driver, _, capability = driver.partition(" ")
+        answers = f"case $1 in *compute_cap) echo {capability or 8.6};; *) echo {driver};; esac"
+        (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\n{answers}\n")
         (tmp_path / "nvidia-smi").chmod(0o755)
         monkeypatch.setenv("PATH", str(tmp_path))
         monkeypatch.setattr(torch.version, "cuda", "13.0")
@@ -43,6 +46,8 @@ def machine(tmp_path, monkeypatch):
     [
         ("550.54.15", None, r"driver is 550\.54\.15, and torch's CUDA 13\.0 needs 580.*WORKUP_CUDA=cu126"),
         ("470.1", None, r"driver is 470\.1.*Update the driver\.$"),
+        ("570.1 12.0", None, r"needs 580 or later\. Update the driver\.$"),
+        ("570.1", (12, 0), r"Tesla \(sm_120\) is too new.*Update the driver to 580"),
         ("580.1", None, "CUDA_VISIBLE_DEVICES"),
         ("580.1", (7, 0), r"Tesla \(sm_70\) is too old.*WORKUP_CUDA=cu126"),
     ],
@@ -53,6 +58,12 @@ def test_a_gpu_that_cannot_be_used_is_never_passed_over_in_silence(machine, driv
         choose_device("cuda")
     device, warning = choose_device("auto")
     assert device == "cpu" and refusal.value.message.endswith(warning.removeprefix("The worker runs on the CPU."))
+
+
+@pytest.mark.parametrize("card", [(7, 5), (8, 9), (9, 0)])
+def test_a_card_of_a_generation_that_torch_was_built_for_is_used(machine, card):
+    machine("580.1", card)
+    assert choose_device("auto") == ("cuda", None)
 
 
 @pytest.mark.parametrize(

@@ -27,12 +27,12 @@ def test_it_reads_what_peft_reads(kind, tiny_mistral, tmp_path, monkeypatch):
         torch.save(tensors, file.with_suffix(".bin"))
         file.unlink()
     else:
-        monkeypatch.delattr(reading, "ReferenceModel")
+        monkeypatch.delattr("workup_worker.engine.loading.reference.ReferenceModel")
     settings, lineup = describe(tiny_mistral, {"hpi": file.parent})
     config, _ = covered(sources := resolve_sources(settings, lineup))
     weights = Checkpoint(settings, sources, tied=False)
     expected = ReferenceModel(config, weights, sources.adapters).adapter("hpi")
-    found = reading.Reader(config, weights).read("hpi", sources.adapters["hpi"])
+    found = reading.read_adapter(config, weights, "hpi", sources.adapters["hpi"])
     assert found and found.keys() == expected.keys()
     for name, lora in expected.items():
         assert torch.equal(found[name].down, lora.down) and torch.equal(found[name].up, lora.up)

@@ -40,7 +40,7 @@ BACKENDS = {
     entry.name: entry
     for entry in (
         Entry("cpu", "CpuBackend", arithmetic=2, devices=("cpu",)),
-        Entry("triton", "TritonBackend", arithmetic=1, devices=("cuda",), tried_on=("cuda",)),
+        Entry("triton", "TritonBackend", arithmetic=2, devices=("cuda",), tried_on=("cuda",)),
         Entry("torch", "TorchBackend", arithmetic=1, devices=("cuda", "mps"), only_for_batches=True),
     )
 }

@@ -126,6 +126,10 @@ class Backend(Protocol):
     run_tokens: int
     page_bytes: int
 
+    @property
+    def note(self) -> str | None:
+        """Why it is slower on this device than it could be."""
+
     def allocate(self, pages: int, batch: Batch, turns: torch.Tensor) -> None:
         """Once, before the first step. `turns` [position, 2, head_size / 2] holds the rotary cosines and sines.
 

@@ -8,7 +8,7 @@ from peft import PeftConfig, PeftModel
 from workup.errors import SetupError
 from workup_worker.engine.failures import first_line, is_out_of_memory
 from workup_worker.engine.loading.guard import ModelChanged, unchanged
-from workup_worker.engine.loading.methods import MERGE, UNQUANTISED_METHODS, extensions, read_config
+from workup_worker.engine.loading.methods import MERGE, UNQUANTISED_METHODS, read_config, remedy
 from workup_worker.engine.types import Source
 
 
@@ -64,18 +64,6 @@ def _cause(error: Exception) -> str:
     if isinstance(error, KeyError):
         return f"it lacks the weight {error}"
     return first_line(error)
-
-
-def remedy(adapter: Source, quantised: bool, beside_others: bool = False) -> str:
-    """For an adapter that PEFT fails to load or to run."""
-    advice = []
-    if used := " and ".join(extensions(read_config(adapter))):
-        advice.append(f"It uses {used}.")
-    if used and quantised:
-        advice.append("PEFT may need an unquantised base for that: try WORKUP_QUANTIZATION=none.")
-    if beside_others:
-        advice.append("If it loads alone, PEFT cannot combine it with another stage's adapter.")
-    return " ".join([*advice, f"Save it again with PEFT, on this base, or {MERGE}."])
 
 
 def select_adapter(model: Any, stage: str | None) -> None:

@@ -15,10 +15,9 @@ from workup_worker.engine.decode import sampler
 from workup_worker.engine.decode.vocabulary import Vocabulary
 from workup_worker.engine.engine import Engine, Origin
 from workup_worker.engine.failures import first_line
-from workup_worker.engine.loading.adapters import remedy
 from workup_worker.engine.loading.chat_templates import choose_templates, stage_templates, unused_by_adapters
 from workup_worker.engine.loading.files import read_json
-from workup_worker.engine.loading.methods import ignored_settings
+from workup_worker.engine.loading.methods import ignored_settings, remedy
 from workup_worker.engine.loading.processor import load_processor
 from workup_worker.engine.loading.sources import resolve_sources
 from workup_worker.engine.loading.tokenizer import load_tokenizer
@@ -51,7 +50,8 @@ def load(settings: Settings, lineup: Lineup) -> Engine:
     renderer = make_renderer(by_stage=by_stage)
     vocabulary = Vocabulary(tokenizer, config.vocab_size, eos_tokens(config, decoding, tokenizer, settings.compat))
     runner, note = choose_runner(settings, sources)
-    _try_runner(runner, vocabulary, sources.adapters, settings.quantization != "none")
+    # The fast runner's self-check has tried its adapters.
+    _try_runner(runner, vocabulary, sources.adapters if runner.name == "plain" else {}, settings.quantization != "none")
     release_threads()
 
     shared = {

@@ -1,13 +1,16 @@
-"""The base model's weights, one at a time, so that loading never holds more than one of them unquantised."""
+"""The base model's weights, one at a time, so that loading never holds more than one of them unquantised.
+
+bitsandbytes takes over a second to import, so it is imported only to quantise.
+"""
 
 import contextlib
+import json
 from collections.abc import Iterator
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import bitsandbytes
 import torch
-from bitsandbytes import functional
 from safetensors import safe_open
 
 from workup.system import Settings
@@ -60,7 +63,8 @@ class Checkpoint:
         self._stored_as_nf4 = any(name.endswith(_PACKED_STATE) for name in self._files)
         self.quantised = settings.quantization == "nf4" or self._stored_as_nf4
         self.head = EMBEDDING if tied and HEAD not in self._files else HEAD
-        key = hash_structure([sources.base.sha256, self.quantised, self.device.type, bitsandbytes.__version__])
+        quantiser = version("bitsandbytes") if self.quantised and not self._stored_as_nf4 else None
+        key = hash_structure([sources.base.sha256, self.quantised, self.device.type, quantiser])
         self.stash = Stash(settings.cache_dir / "weights" / key[:32])
 
     def tensor(self, name: str) -> torch.Tensor:
@@ -77,14 +81,18 @@ class Checkpoint:
                 raise Unsuited("it does not cover a checkpoint in which only some layers are quantised")
         else:
             parts = self.stash.fetch(name, lambda: _quantise(weight, self.tensor(weight)))
-        codes = parts.pop(weight).view(torch.uint8).to(self.device)
-        state = functional.QuantState.from_dict(parts, self.device)
-        if state.blocksize != NF4_BLOCK:
-            raise Unsuited(f"it does not cover NF4 in blocks of {state.blocksize}")
-        scales = state.absmax
-        if state.nested:
-            scales = functional.dequantize_blockwise(scales, state.state2) + state.offset
-        return Matrix(codes.view(state.shape[0], -1), scales.float().view(state.shape[0], -1), bias)
+        state = json.loads(bytes(parts[f"{weight}.{_PACKED_STATE}"].tolist()))
+        if state["blocksize"] != NF4_BLOCK:
+            raise Unsuited(f"it does not cover NF4 in blocks of {state['blocksize']}")
+        scales = parts[f"{weight}.absmax"]
+        if "nested_blocksize" in state:
+            # The scales are themselves codes, with a scale for each block of them and one offset.
+            factors = parts[f"{weight}.nested_absmax"].repeat_interleave(state["nested_blocksize"])[: len(scales)]
+            scales = (
+                parts[f"{weight}.nested_quant_map"].index_select(0, scales.int()) * factors + state["nested_offset"]
+            )
+        codes, rows = parts[weight].view(torch.uint8), state["shape"][0]
+        return Matrix(codes.to(self.device).view(rows, -1), scales.float().to(self.device).view(rows, -1), bias)
 
     def _read(self, name: str) -> torch.Tensor:
         if name not in self._files:
@@ -96,11 +104,15 @@ class Checkpoint:
 
 
 def _quantise(name: str, weight: torch.Tensor) -> dict[str, torch.Tensor]:
+    from bitsandbytes import functional
+
     return nf4_entries(name, *functional.quantize_4bit(weight, blocksize=64, quant_type="nf4"))
 
 
 def nf4_entries(name: str, codes: torch.Tensor, single: Any) -> dict[str, torch.Tensor]:
     """Quantises the scales too, and gives the keys that bitsandbytes gives a weight in a checkpoint."""
+    from bitsandbytes import functional
+
     # The offset of the scales is a mean, whose last bit would depend on the number of threads that sum it.
     offset = torch.tensor(single.absmax.cpu().numpy().mean(dtype="float64"), dtype=torch.float32, device=codes.device)
     scales, second = functional.quantize_blockwise(single.absmax - offset, blocksize=256)

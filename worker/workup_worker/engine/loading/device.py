@@ -9,6 +9,8 @@ from workup.errors import SetupError
 # The oldest Linux driver for each major version of CUDA.
 _LEAST_DRIVER = {12: 525, 13: 580}
 _OLDER_BUILD = "install torch's CUDA 12.6 build (for the image, set WORKUP_CUDA=cu126 and build it again)"
+# CUDA 12.6 has no kernels for a later generation than Hopper.
+_NEWEST_IN_OLDER_BUILD = 9
 
 
 def choose_device(wanted: str) -> tuple[str, str | None]:
@@ -36,12 +38,21 @@ def choose_device(wanted: str) -> tuple[str, str | None]:
 
 def driver_version() -> str | None:
     """NVIDIA's, if one is loaded."""
-    command = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
+    return next(iter(_ask_driver("driver_version")), None)
+
+
+def _ask_driver(field: str) -> list[str]:
+    """A version number for each card."""
+    command = ["nvidia-smi", f"--query-gpu={field}", "--format=csv,noheader"]
     try:
-        found = subprocess.run(command, capture_output=True, text=True, timeout=30, check=True).stdout.split()[0]
-    except (OSError, IndexError, subprocess.SubprocessError):
-        return None
-    return found if found.partition(".")[0].isdigit() else None
+        found = subprocess.run(command, capture_output=True, text=True, timeout=30, check=True).stdout.split()
+    except (OSError, subprocess.SubprocessError):
+        return []
+    return [each for each in found if each.partition(".")[0].isdigit()]
+
+
+def _major(number: str) -> int:
+    return int(number.partition(".")[0])
 
 
 def _why_no_gpu() -> str | None:
@@ -49,17 +60,26 @@ def _why_no_gpu() -> str | None:
         return None
     if torch.version.cuda is None:
         return f"NVIDIA's driver {driver} is loaded, but torch {torch.__version__} has no CUDA. Install a CUDA build."
-    least = _LEAST_DRIVER.get(int(torch.version.cuda.partition(".")[0]), 0)
-    if (major := int(driver.partition(".")[0])) >= least:
+    least = _LEAST_DRIVER.get(_major(torch.version.cuda), 0)
+    if _major(driver) >= least:
         return f"NVIDIA's driver {driver} is loaded, but torch finds no GPU. Check CUDA_VISIBLE_DEVICES and nvidia-smi."
-    remedy = f"Update the driver, or {_OLDER_BUILD}." if major >= _LEAST_DRIVER[12] else "Update the driver."
+    newest = max(map(_major, _ask_driver("compute_cap")), default=0)
+    older_build_works = _major(driver) >= _LEAST_DRIVER[12] and newest <= _NEWEST_IN_OLDER_BUILD
+    remedy = f"Update the driver, or {_OLDER_BUILD}." if older_build_works else "Update the driver."
     return f"NVIDIA's driver is {driver}, and torch's CUDA {torch.version.cuda} needs {least} or later. {remedy}"
 
 
 def _why_not_this_gpu(device: str) -> str | None:
     major, minor = torch.cuda.get_device_capability(device)
-    built = [int(name[3:].rstrip("af")) for name in torch.cuda.get_arch_list() if name.startswith("sm_")]
-    if 10 * major + minor >= min(built, default=0):
+    built = [divmod(int(name[3:].rstrip("af")), 10) for name in torch.cuda.get_arch_list() if name.startswith("sm_")]
+    # Machine code runs only on its own generation, from its own minor version on.
+    if not built or any((major, 0) <= each <= (major, minor) for each in built):
         return None
     card = f"{torch.cuda.get_device_name(device)} (sm_{major}{minor})"
-    return f"The {card} is too old for torch's CUDA {torch.version.cuda}. Use a newer card, or {_OLDER_BUILD}."
+    if (major, minor) < min(built):
+        return f"The {card} is too old for torch's CUDA {torch.version.cuda}. Use a newer card, or {_OLDER_BUILD}."
+    return (
+        f"The {card} is too new for torch's CUDA {torch.version.cuda}, which has no kernels for it. "
+        f"Update the driver to {max(_LEAST_DRIVER.values())} or later, and install torch's newest CUDA build "
+        "(for the image, unset WORKUP_CUDA and build it again)."
+    )

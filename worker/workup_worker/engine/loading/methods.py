@@ -2,9 +2,8 @@
 
 import dataclasses
 import re
+from importlib.metadata import version
 from typing import Any
-
-import peft
 
 from workup.errors import SetupError
 from workup_worker.engine.loading.files import read_json
@@ -125,6 +124,18 @@ def ignored_settings(adapters: dict[str, Source]) -> list[str]:
     ]
 
 
+def remedy(adapter: Source, quantised: bool, beside_others: bool = False) -> str:
+    """For an adapter that PEFT fails to load or to run."""
+    advice = []
+    if used := " and ".join(extensions(read_config(adapter))):
+        advice.append(f"It uses {used}.")
+    if used and quantised:
+        advice.append("PEFT may need an unquantised base for that: try WORKUP_QUANTIZATION=none.")
+    if beside_others:
+        advice.append("If it loads alone, PEFT cannot combine it with another stage's adapter.")
+    return " ".join([*advice, f"Save it again with PEFT, on this base, or {MERGE}."])
+
+
 def _objection(config: dict[str, Any]) -> str | None:
     """What is wrong and what to do, as it follows the adapter's name."""
     method = str(config.get("peft_type"))
@@ -161,6 +172,8 @@ def _unknown(what: str) -> str:
 
 
 def _peft_fields(config: dict[str, Any]) -> set[str]:
+    import peft  # It takes seconds, and plain LoRA does not need it.
+
     return {field.name for field in dataclasses.fields(peft.PEFT_TYPE_TO_CONFIG_MAPPING[config["peft_type"]])}
 
 
@@ -173,9 +186,9 @@ def _unknown_keys(config: dict[str, Any]) -> list[str]:
 
 def _may_change_output(config: dict[str, Any], name: str) -> bool:
     """A switch may, and so may any setting of this PEFT or a newer one. Another key is a trainer's note."""
-    is_newer = _release(config.get("peft_version")) > _release(peft.__version__)
+    is_newer = _release(config.get("peft_version")) > _release(version("peft"))
     return config[name] is True or name in _peft_fields(config) or is_newer
 
 
-def _release(version: object) -> list[int]:
-    return [int(number) for number in re.findall(r"\d+", str(version))[:3]]
+def _release(named: object) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", str(named))[:3]]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any
 
-from transformers import AutoModelForCausalLM, AutoModelForMultimodalLM, AutoProcessor
+import transformers
 from transformers.models.auto import modeling_auto
 
 from workup.system import Settings
@@ -48,7 +48,7 @@ def wants_text_only(settings: Settings) -> bool:
 
 
 def model_class(sources: Sources) -> Any:
-    return AutoModelForMultimodalLM if is_multimodal(sources) else AutoModelForCausalLM
+    return transformers.AutoModelForMultimodalLM if is_multimodal(sources) else transformers.AutoModelForCausalLM
 
 
 def load_processor(settings: Settings, sources: Sources, tokenizer: Any) -> tuple[Processor | None, str | None]:
@@ -57,7 +57,7 @@ def load_processor(settings: Settings, sources: Sources, tokenizer: Any) -> tupl
         return None, None
     folder, _ = fetch(pinned_name(sources.base), _CONFIGS + TOKENIZER_FILES, "The base model", settings)
     try:
-        call = AutoProcessor.from_pretrained(folder, trust_remote_code=settings.trust_remote_code)
+        call = transformers.AutoProcessor.from_pretrained(folder, trust_remote_code=settings.trust_remote_code)
         parts = {name: getattr(call, name) for name in call.get_attributes() if name != "tokenizer"}
     except Exception as error:
         cause = first_line(error).partition(". ")[0]

@@ -8,18 +8,17 @@ model.
 import warnings
 from typing import Any
 
-import peft
 import torch
-import transformers
 from peft.tuners.lora import LoraLayer
 from torch import nn
 from transformers import AutoModelForCausalLM
 
-from workup.types import hash_structure
 from workup_worker.engine.loading.adapters import load_adapter, peft_name
-from workup_worker.engine.loading.stash import Stash
-from workup_worker.engine.models import EMBEDDING, Adapter, Lora, Unsuited, Weights, text_name
+from workup_worker.engine.models import EMBEDDING, Adapter, Spec, Unsuited, Weights, as_lora, text_name
 from workup_worker.engine.types import Source
+
+# Angles are computed in runs of one length, so that none depends on how many are needed.
+_ANGLE_RUN = 1024
 
 
 def _placeholder(like: torch.Tensor, device: torch.device) -> nn.Parameter:
@@ -71,37 +70,18 @@ class ReferenceModel:
         return self._model(inputs_embeds=rows, use_cache=False, logits_to_keep=last, **options).logits.cpu()
 
 
-def as_lora(down: torch.Tensor, up: torch.Tensor, scaling: float) -> Lora:
-    return Lora(down.detach().float().bfloat16().cpu(), (up.detach().float() * scaling).bfloat16().cpu())
+def rotary_table(config: Any, spec: Spec, length: int) -> torch.Tensor:
+    """[rotaries, positions, 2, head_size / 2]: transformers' cosines and sines, for at least `length` positions."""
+    rotary = _rotary_embedding(config)
+
+    def run(kind: str | None, start: int) -> torch.Tensor:
+        cosines, sines = rotary(torch.empty(0), torch.arange(start, start + _ANGLE_RUN)[None], *filter(None, [kind]))
+        return torch.stack((cosines[0], sines[0]), 1)[..., : spec.head_size // 2]
+
+    return torch.stack([torch.cat([run(kind, at) for at in range(0, length, _ANGLE_RUN)]) for kind in spec.rotaries])
 
 
-def consult(
-    config: Any, weights: Weights, stash: Stash, sources: dict[str, Source], tokens: list[int], last: int
-) -> tuple[list[Adapter], torch.Tensor]:
-    """The adapters as PEFT reads them, and the logits after the `last` tokens under each. The bare base comes first.
-
-    Each is kept on disk by itself, so that a start builds a model only for those that are new.
-    """
-    libraries = [torch.__version__, transformers.__version__, peft.__version__]
-    hashes = {stage: stage and sources[stage].sha256 for stage in (None, *sources)}
-    names = {stage: f"adapter-{hash_structure([tokens, last, libraries, each])[:32]}" for stage, each in hashes.items()}
-    entries = {stage: stash.find(name) or {} for stage, name in names.items()}
-    if new := [stage for stage, entry in entries.items() if not entry]:
-        reference = ReferenceModel(config, weights, {stage: sources[stage] for stage in new if stage})
-        for stage, logits in zip(new, reference.logits(tokens, new, last), strict=True):
-            tensors = {"logits": logits.clone()}
-            for name, lora in (reference.adapter(stage) if stage else {}).items():
-                tensors |= {f"{name} down": lora.down, f"{name} up": lora.up}
-            entries[stage] = stash.keep(names[stage], tensors)
-    return list(map(_adapter_in, entries.values())), torch.stack([entry["logits"] for entry in entries.values()])
-
-
-def _adapter_in(entry: dict[str, torch.Tensor]) -> Adapter:
-    names = (key.removesuffix(" down") for key in entry if key.endswith(" down"))
-    return {name: Lora(entry[f"{name} down"], entry[f"{name} up"]) for name in names}
-
-
-def rotary_embedding(config: Any) -> nn.Module:
+def _rotary_embedding(config: Any) -> nn.Module:
     """transformers' own, on the CPU."""
     return type(empty_network(config).get_decoder().rotary_emb)(config.get_text_config())
 
@@ -125,5 +105,5 @@ def _build_network(config: Any, weights: Weights) -> Any:
             module.weight = _placeholder(module.weight, weights.device)
         elif name.endswith("norm") and _is_text(name):
             module.weight = nn.Parameter(weights.tensor(f"{text_name(name)}.weight").float())
-    network.get_decoder().rotary_emb = rotary_embedding(config).to(weights.device)
+    network.get_decoder().rotary_emb = _rotary_embedding(config).to(weights.device)
     return network

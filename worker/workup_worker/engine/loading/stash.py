@@ -22,7 +22,7 @@ class Stash:
     def __init__(self, folder: Path) -> None:
         """Its neighbours are the folders of other models."""
         self.folder = folder
-        self._warned = False
+        self.has_written = self._warned = False
         # A file's time may lag the clock.
         self._opened = time.time() - 2
 
@@ -42,7 +42,12 @@ class Stash:
     def keep(self, name: str, made: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
         tensors = {key: tensor.cpu().contiguous() for key, tensor in made.items()}
         self._write(name, safetensors.torch.save(tensors))
+        self.has_written = True
         return tensors
+
+    def discard(self, name: str) -> None:
+        with contextlib.suppress(OSError):
+            (self.folder / name).unlink()
 
     def trim(self, most_bytes: float) -> None:
         """Deletes the entries of any model that were used longest ago, but none that was used since this opened."""

@@ -5,7 +5,20 @@ from typing import Any
 
 from . import gemma2, gemma3, granite, granite4, llama, mistral, phi3, qwen2, qwen3, smollm3
 from .spec import Add, Attend, Gate, Linear, Norm, Spec, Step, Unsuited
-from .weights import EMBEDDING, HEAD, NF4_BLOCK, NF4_VALUES, Adapter, Lora, Matrix, Model, Weights, loras_of, text_name
+from .weights import (
+    EMBEDDING,
+    HEAD,
+    NF4_BLOCK,
+    NF4_VALUES,
+    Adapter,
+    Lora,
+    Matrix,
+    Model,
+    Weights,
+    as_lora,
+    loras_of,
+    text_name,
+)
 
 # By the config's `model_type`.
 FAMILIES: dict[str, Callable[[Any], Spec]] = {

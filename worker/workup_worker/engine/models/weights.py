@@ -57,6 +57,10 @@ class Lora:
     up: torch.Tensor
 
 
+def as_lora(down: torch.Tensor, up: torch.Tensor, scaling: float) -> Lora:
+    return Lora(down.detach().float().bfloat16().cpu(), (up.detach().float() * scaling).bfloat16().cpu())
+
+
 # By the linear layer's name in the checkpoint. It is on the CPU, and a back end makes its own copy.
 Adapter = dict[str, Lora]
 

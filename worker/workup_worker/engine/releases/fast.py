@@ -9,16 +9,18 @@ from workup.errors import SetupError
 from workup.system import Settings
 from workup_worker.engine.backends.interface import ROWS
 from workup_worker.engine.loading.checkpoint import Checkpoint
-from workup_worker.engine.loading.reference import consult
+from workup_worker.engine.loading.reference_cache import consult
 from workup_worker.engine.models import Adapter, Unsuited
-from workup_worker.engine.releases.reading import Reader
+from workup_worker.engine.releases.reading import read_adapter
 from workup_worker.engine.releases.residents import BetweenSteps
 from workup_worker.engine.runners.paged.coverage import check_adapter
 from workup_worker.engine.runners.paged.runner import FastRunner
-from workup_worker.engine.runners.paged.selfcheck import COMPARED, LEAST_SEQUENCES, SelfCheck, logit_error, probe
+from workup_worker.engine.runners.paged.selfcheck import COMPARED, LEAST_SEQUENCES, compare, probe
 from workup_worker.engine.types import Chunk, Source, Sources
 
 _DIVERGED = "Its training may have diverged."
+# Logits. The stage None is the bare base.
+_ByStage = dict[str | None, torch.Tensor]
 
 
 class FastLoader:
@@ -27,7 +29,6 @@ class FastLoader:
         self._tokens = probe(runner.spec.vocabulary, torch.device(sources.device))
         self._config = AutoConfig.from_pretrained(sources.base.folder, trust_remote_code=False)
         self._weights = Checkpoint(settings, sources, self._config.tie_word_embeddings)
-        self._reader = Reader(self._config, self._weights)
         # A start with no adapter has not tried their kernels on this device. The CPU's are the same everywhere.
         self._is_proven = bool(sources.adapters) or runner.traits["backend"] == "cpu"
 
@@ -39,9 +40,9 @@ class FastLoader:
             raise SetupError(f"The worker has the fast runner, and {reason}. Train it as plain LoRA.") from None
 
     def load(self, adapters: dict[str, Source]) -> dict[str, int]:
-        packed, sizes, expected = {}, {}, dict[str, torch.Tensor]()
+        packed, sizes, expected = {}, {}, _ByStage()
         for stage, adapter in adapters.items():
-            read = self._reader.read(stage, adapter)
+            read = read_adapter(self._config, self._weights, stage, adapter)
             if not all(
                 half.sum(dtype=torch.float32).isfinite() for each in read.values() for half in (each.down, each.up)
             ):
@@ -49,19 +50,20 @@ class FastLoader:
             packed[adapter.sha256], sizes[adapter.sha256] = self._runner.backend.pack_adapter(read), _size(read)
         if not self._is_proven:
             _, rows = consult(self._config, self._weights, self._weights.stash, adapters, self._tokens, COMPARED)
-            expected = dict(zip(adapters, rows[1:], strict=True))
-        tokens, logits = self._tokens if expected else self._tokens[:2], dict[str, torch.Tensor]()
+            expected = dict(zip([None, *adapters], rows, strict=True))
+        tokens, logits = self._tokens if expected else self._tokens[:2], _ByStage()
+        keys: dict[str | None, str | None] = {None: None, **{stage: each.sha256 for stage, each in adapters.items()}}
 
         def add_and_probe() -> bool:
             if packed:
                 self._runner.add_adapters(packed)
                 packed.clear()
-            return self._probe(adapters, tokens, logits)
+            return self._probe(keys, tokens, logits)
 
         try:
             self._between_steps(add_and_probe)
             for stage, adapter in adapters.items():
-                _judge(f"The {stage} adapter {adapter.name}", logits[stage], expected.get(stage))
+                _judge(f"The {stage} adapter {adapter.name}", stage, logits, expected)
         except Exception:
             self.unload(list(sizes))
             raise
@@ -75,18 +77,16 @@ class FastLoader:
         self._runner.remove_adapters(hashes)
         return True
 
-    def _probe(self, adapters: dict[str, Source], tokens: list[int], logits: dict[str, torch.Tensor]) -> bool:
+    def _probe(self, keys: dict[str | None, str | None], tokens: list[int], logits: _ByStage) -> bool:
         """One step, for as many of the stages that `logits` lacks as there is room for. True once it has all."""
         runner, wanted, chunks = self._runner, min(len(tokens), COMPARED), {}
-        stages = [stage for stage in adapters if stage not in logits][: min(LEAST_SEQUENCES, ROWS // len(tokens))]
+        stages = [stage for stage in keys if stage not in logits][: min(LEAST_SEQUENCES, ROWS // len(tokens))]
         # No job's sequence has a number below zero.
         numbers = dict(enumerate(stages, -len(stages)))
         try:
             for number, stage in numbers.items():
                 # With a prompt of one token, no prefix is found and every row has logits.
-                if runner.open(number, adapters[stage].sha256, tokens[:1]) is None or not runner.grow(
-                    number, 0, len(tokens)
-                ):
+                if runner.open(number, keys[stage], tokens[:1]) is None or not runner.grow(number, 0, len(tokens)):
                     break
                 chunks[stage] = Chunk(number, 0, tokens, wanted)
             if chunks:
@@ -94,13 +94,13 @@ class FastLoader:
         finally:
             for number in numbers:
                 runner.close(number)
-        return len(logits) == len(adapters)
+        return len(logits) == len(keys)
 
 
-def _judge(what: str, logits: torch.Tensor, expected: torch.Tensor | None) -> None:
-    if not logits.isfinite().all():
+def _judge(what: str, stage: str, logits: _ByStage, expected: _ByStage) -> None:
+    if not logits[stage].isfinite().all():
         raise SetupError(f"{what} gives logits that are not numbers. {_DIVERGED}")
-    if expected is not None and (fault := SelfCheck(logit_error(logits, expected), invariant=True).fault):
+    if expected and (fault := compare([logits[None], logits[stage]], [expected[None], expected[stage]]).fault):
         raise SetupError(f"{what} failed the self-check, as {fault}.")
 
 

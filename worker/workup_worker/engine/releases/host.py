@@ -19,11 +19,9 @@ from workup_worker.engine.loading.methods import check_methods, ignored_settings
 from workup_worker.engine.loading.sources import check_base_names
 from workup_worker.engine.releases.copies import Copies, ReadPiece
 from workup_worker.engine.releases.fast import FastLoader
-from workup_worker.engine.releases.plain import PlainLoader
 from workup_worker.engine.releases.residents import Loader, Residents
 from workup_worker.engine.runners.paged.build import release_memory, release_threads
 from workup_worker.engine.runners.paged.runner import FastRunner
-from workup_worker.engine.runners.plain import PlainRunner
 from workup_worker.engine.sequence import Sequence
 from workup_worker.engine.types import Source
 
@@ -59,6 +57,10 @@ class Host:
         if isinstance(runner, FastRunner):
             loader = FastLoader(settings, sources, runner, driver.between_steps)
         else:
+            # These import PEFT, which takes seconds.
+            from workup_worker.engine.releases.plain import PlainLoader
+            from workup_worker.engine.runners.plain import PlainRunner
+
             assert isinstance(runner, PlainRunner)
             loader = PlainLoader(sources.adapters, runner, driver.between_steps)
         self.residents = Residents(_Tidy(loader), sources.adapters, settings.adapter_memory_mb << 20)

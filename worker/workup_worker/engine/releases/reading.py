@@ -1,67 +1,65 @@
 """Reads plain LoRA to the same bytes as a start does, in a small part of the time.
 
 PEFT still says where an adapter sits and how it is scaled, but once for each config: a team's next adapter mostly has
-the last one's. A file whose tensors are not exactly those goes through PEFT's own loader, which converts or refuses it.
+the last one's. The answer is kept on disk, so a restart need not import PEFT. A file whose tensors are not exactly
+those goes through PEFT's own loader, which converts or refuses it.
 """
 
 import json
 import warnings
-from functools import lru_cache
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 import torch
-from peft import LoraConfig, inject_adapter_in_model
-from peft.tuners.lora import LoraLayer
 from safetensors.torch import load_file
 
+from workup_worker.engine.loading.checkpoint import Checkpoint
 from workup_worker.engine.loading.methods import read_config
-from workup_worker.engine.loading.reference import ReferenceModel, as_lora, empty_network
-from workup_worker.engine.models import Adapter, Weights, text_name
+from workup_worker.engine.loading.reference_cache import entry_name
+from workup_worker.engine.models import Adapter, as_lora, text_name
 from workup_worker.engine.types import Source
 
-_CONFIGS = 8
+
+def read_adapter(config: Any, weights: Checkpoint, stage: str, adapter: Source) -> Adapter:
+    """Takes one that the fast runner covers. Raises SetupError."""
+    try:
+        settings = _canonical(adapter)
+        found = weights.stash.fetch(entry_name("sites", settings), partial(_find_sites, config, settings))
+        tensors = load_file(adapter.folder / "adapter_model.safetensors")
+    except Exception:  # PEFT's loader meets the same, and names the cause.
+        found, tensors = {}, {}
+    sites, wanted = {name: site.tolist() for name, site in found.items()}, dict[str, tuple[float, float]]()
+    for name, (rank, inputs, outputs, _) in sites.items():
+        wanted |= {_key(name, "A"): (rank, inputs), _key(name, "B"): (outputs, rank)}
+    if not wanted or wanted != {key: tensor.shape for key, tensor in tensors.items()}:
+        from workup_worker.engine.loading.reference import ReferenceModel
+
+        return ReferenceModel(config, weights, {stage: adapter}).adapter(stage)
+    return {
+        text_name(name): as_lora(tensors[_key(name, "A")], tensors[_key(name, "B")], scaling)
+        for name, (*_, scaling) in sites.items()
+    }
 
 
-class _Site(NamedTuple):
-    """One layer's keys in the file, with their shapes."""
-
-    shapes: dict[str, torch.Size]
-    scaling: float
+def _key(layer: str, half: str) -> str:
+    return f"base_model.model.{layer}.lora_{half}.weight"
 
 
-class Reader:
-    def __init__(self, config: Any, weights: Weights) -> None:
-        self._config, self._weights = config, weights
-        self._sites = lru_cache(_CONFIGS)(self._find_sites)
+def _find_sites(config: Any, settings: str) -> dict[str, torch.Tensor]:
+    """For each layer that the adapter sits on: its rank, inputs, outputs and scaling."""
+    from peft import LoraConfig, inject_adapter_in_model
+    from peft.tuners.lora import LoraLayer
 
-    def read(self, stage: str, adapter: Source) -> Adapter:
-        """Takes one that the fast runner covers. Raises SetupError."""
-        try:
-            sites, tensors = self._sites(_canonical(adapter)), load_file(adapter.folder / "adapter_model.safetensors")
-        except Exception:  # PEFT's loader meets the same, and names the cause.
-            sites, tensors = {}, {}
-        wanted = {key: shape for site in sites.values() for key, shape in site.shapes.items()}
-        if not wanted or wanted != {key: tensor.shape for key, tensor in tensors.items()}:
-            return ReferenceModel(self._config, self._weights, {stage: adapter}).adapter(stage)
-        halves = {name: [tensors[key] for key in site.shapes] for name, site in sites.items()}
-        return {name: as_lora(down, up, sites[name].scaling) for name, (down, up) in halves.items()}
+    from workup_worker.engine.loading.reference import empty_network
 
-    def _find_sites(self, settings: str) -> dict[str, _Site]:
-        with warnings.catch_warnings(action="ignore"), torch.device("meta"):
-            config = LoraConfig.from_peft_type(**json.loads(settings) | {"init_lora_weights": False})
-            network = inject_adapter_in_model(config, empty_network(self._config), "it")
-        layers = {name: layer for name, layer in network.named_modules() if isinstance(layer, LoraLayer)}
-        return {
-            text_name(name): _Site(
-                {
-                    f"base_model.model.{name}.{half}.weight": getattr(layer, half)["it"].weight.shape
-                    for half in ("lora_A", "lora_B")
-                },
-                layer.scaling["it"],
-            )
-            for name, layer in layers.items()
-            if text_name(name).startswith("model.layers.")
-        }
+    with warnings.catch_warnings(action="ignore"), torch.device("meta"):
+        lora = LoraConfig.from_peft_type(**json.loads(settings) | {"init_lora_weights": False})
+        network = inject_adapter_in_model(lora, empty_network(config), "it")
+    return {
+        name: torch.tensor([each.r["it"], each.in_features, each.out_features, each.scaling["it"]], dtype=torch.float64)
+        for name, each in network.named_modules()
+        if isinstance(each, LoraLayer) and text_name(name).startswith("model.layers.")
+    }
 
 
 def _canonical(adapter: Source) -> str:

@@ -11,8 +11,8 @@ from workup_worker.engine.models import Unsuited
 from workup_worker.engine.runners.paged.build import release_memory
 from workup_worker.engine.runners.paged.coverage import covered
 from workup_worker.engine.runners.paged.load import load_fast_runner
+from workup_worker.engine.runners.paged.runner import FastRunner
 from workup_worker.engine.runners.paged.trial import require_trial
-from workup_worker.engine.runners.plain import PlainRunner, load_plain_model
 from workup_worker.engine.types import Runner, Sources
 
 
@@ -28,7 +28,8 @@ def choose_runner(settings: Settings, sources: Sources) -> tuple[Runner, str | N
             notes.append(f"With one slot the plain runner is preferred to the {entry.name} back end.")
             continue
         try:
-            return _checked_runner(settings, sources, entry), " ".join(notes) or None
+            runner = _checked_runner(settings, sources, entry)
+            return runner, " ".join(filter(None, [*notes, runner.backend.note])) or None
         except SetupError:
             raise
         except Exception as error:
@@ -36,7 +37,12 @@ def choose_runner(settings: Settings, sources: Sources) -> tuple[Runner, str | N
         release_memory()
     if named:
         raise SetupError(f"{named}, but that cannot run. {' '.join(notes)} Set it to auto to run another way.")
-    return PlainRunner(load_plain_model(settings, sources)), " ".join(notes)
+    # Only here, since PEFT takes seconds to import.
+    from workup_worker.engine.runners.plain import PlainRunner, load_plain_model
+
+    plain = PlainRunner(load_plain_model(settings, sources))
+    release_memory()
+    return plain, " ".join(notes)
 
 
 def candidates(settings: Settings, device: str) -> list[Entry]:
@@ -55,7 +61,7 @@ def reason_for(error: Exception) -> str:
     return f"it failed to start ({type(error).__name__}: {first_line(error)})"
 
 
-def _checked_runner(settings: Settings, sources: Sources, entry: Entry) -> Runner:
+def _checked_runner(settings: Settings, sources: Sources, entry: Entry) -> FastRunner:
     require_trial(settings, sources, entry)
     runner, verdict = load_fast_runner(settings, sources, entry)
     if verdict.fault:

@@ -35,7 +35,9 @@ def parse(listing):
         name, operands = line["name"], line["operands"].split(", ")
         jumps = [labels[operands[-1].strip("`()")]] if name.startswith("BRA") else []
         ends = name in ("BRA", "EXIT") and not line["guard"] and len(operands) == 1
-        program.append(Instruction(line["address"], name, operands, jumps + [at + 1] * (not ends and at + 1 < len(lines))))
+        program.append(
+            Instruction(line["address"], name, operands, jumps + [at + 1] * (not ends and at + 1 < len(lines)))
+        )
     return program
 
 
@@ -87,4 +89,6 @@ def nf4_loop(program):
     """The instructions of the shortest loop that scales weights and multiplies by them."""
     loops = (program[to : at + 1] for at, each in enumerate(program) for to in each.successors if to <= at)
     names = ([each.name for each in loop] for loop in loops)
-    return min((loop for loop in names if re.search(r"H(MUL|FMA)2\S*BF16.*HG?MMA", " ".join(loop))), key=len, default=[])
+    return min(
+        (loop for loop in names if re.search(r"H(MUL|FMA)2\S*BF16.*HG?MMA", " ".join(loop))), key=len, default=[]
+    )

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from tests.support.models import FAMILIES, alone, exact, load, make_base, tokens
+from tests.support.models import FAMILIES, alone, exact, load, make_base, store_as_nf4, tokens
 from tests.worker.engine.backends.triton import guards
 from workup_worker.engine.runners.paged import load as loading
 from workup_worker.engine.runners.paged.selfcheck import SelfCheck, logit_error, same_bytes
@@ -19,10 +19,10 @@ def test_it_agrees_with_float64_and_has_the_same_bytes_in_chunks(tmp_path, famil
         # In the interpreter, the self-check would take several times as long as this.
         monkeypatch.setattr(loading, "check", lambda *_: SelfCheck(0, True))
     base, prompt = make_base(tmp_path, FAMILIES[family][0], **FAMILIES[family][1], **SMALLEST), tokens(14)
-    runner = load(base, {}, f"triton on {guards.DEVICE.type}")
+    runner = load(store_as_nf4(base), {}, f"triton on {guards.DEVICE.type}")
     with guards.guarded():
         whole = alone(runner, None, prompt)
-    assert logit_error(whole, exact(base, None, prompt)) < 0.025
+    assert logit_error(whole, exact(base, None, prompt, quantised=False)) < 0.025
     runner.pages.clear()
     runner.open(0, None, prompt)
     pieces = [runner.forward([Chunk(0, at, prompt[at : at + count], count)]) for at, count in ((0, 13), (13, 1))]

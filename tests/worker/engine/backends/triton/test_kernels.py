@@ -12,6 +12,8 @@ from torch.nn import functional
 from tests.worker.engine.backends.triton.guards import DEVICE
 from workup_worker.engine.backends.interface import PAGE, Batch, Placed, Tables
 from workup_worker.engine.backends.triton import attention, matmul, nf4, rowwise, tiles
+from workup_worker.engine.backends.triton.adapters import Adapters, Inputs, Schedule, pack_adapter, span_of
+from workup_worker.engine.backends.triton.lora import shrink
 from workup_worker.engine.backends.triton.packing import pack
 from workup_worker.engine.backends.triton.sums import Sums
 from workup_worker.engine.models.spec import ACTIVATIONS, Attend
@@ -57,6 +59,30 @@ def added(sums):
     return sum(sums.parts[1:], sums.parts[0].clone())
 
 
+def holding(layer, loras):
+    """The adapters in their places, with room for the most rows of any test."""
+    adapters = Adapters([layer], 260)
+    adapters.place({place: pack_adapter([layer], [own]) for place, own in enumerate(loras)})
+    return adapters
+
+
+def shrunk(adapters, values, places):
+    shrink(inputs := adapters.inputs(0, values.clone(), integers(places)))
+    return inputs
+
+
+def unwritten(rows, width):
+    """For a kernel to write, with no adapter."""
+    table = torch.zeros(1, 4, dtype=torch.int64, device=DEVICE)
+    room = spoilt(triton.cdiv(width, span_of(width)), rows, 16, dtype=torch.float32)
+    return Inputs(spoilt(rows, width), integers([0] * rows), table, room, Schedule(lanes=1))
+
+
+def scaling_by(*scales):
+    """What a norm leaves for rows with these scales."""
+    return torch.tensor(scales, device=DEVICE)[:, None] ** -2.0 * torch.tensor([0.75, 0.25], device=DEVICE)
+
+
 @triton.jit
 def stray(buffer, OFFSET: tl.constexpr):
     tl.store(buffer + OFFSET, 1.0)
@@ -68,98 +94,121 @@ def test_the_guards_catch_a_store_outside_a_buffer(offset):
         stray[(1,)](normal(4), offset)
 
 
+@pytest.mark.parametrize(("depth", "hopper"), [(64, True), (128, True), (128, False)])
 @pytest.mark.parametrize("lookup", nf4.LOOKUPS)
-def test_every_code_in_every_place_becomes_its_value(lookup):
+def test_every_code_in_every_place_becomes_its_value(lookup, depth, hopper, monkeypatch):
+    monkeypatch.setattr(matmul, "_is_hopper", lambda: hopper)
     codes = (torch.arange(128)[:, None] * 37 + torch.arange(64) * 11).to(DEVICE, torch.uint8)
-    layer = pack([Matrix(codes, torch.ones(128, 2, device=DEVICE))], [[None]])
-    inputs, tile = (
-        torch.eye(128, dtype=torch.bfloat16, device=DEVICE),
-        dataclasses.replace(tiles.TILES[128], lookup=lookup),
-    )
-    found = added(tiles.Multiplier([layer], 128)(layer, inputs, integers([0] * 128), tile))
+    layer = pack([Matrix(codes, torch.tensor([1.0, 2.0], device=DEVICE).repeat(128, 1))])
+    inputs = shrunk(holding(layer, []), torch.eye(128, dtype=torch.bfloat16, device=DEVICE), [0] * 128)
+    tile = dataclasses.replace(tiles.TILES[128], lookup=lookup, depth=depth)
+    found = added(tiles.Multiplier([layer], 128)(layer, inputs, tile))
+    found[64:] /= 2
     values = torch.tensor(NF4_VALUES, device=DEVICE).bfloat16().float()
     assert len(codes.unique()) == 256
     assert torch.equal(found.T, values[torch.stack((codes >> 4, codes & 15), -1).flatten(1).long()])
 
 
-@pytest.fixture(params=[(True, True), (False, False), (True, False)], ids=["nf4", "bfloat16", "mixed"])
+STACKS = {"nf4": (1664, True, True), "odd blocks": (1088, True, True), "bfloat16": (192, False, False)}
+
+
+@pytest.fixture(params=[*STACKS.values(), (192, True, False)], ids=[*STACKS, "mixed"])
 def stacked(request):
     """Two layers of awkward widths, an uneven split of the sum, and adapters of ranks 1 to 40 on some of them."""
-    inputs = 1088 if all(request.param) else 192
-    matrices = [matrix(100, inputs, request.param[0], biased=True), matrix(40, inputs, request.param[1])]
+    inputs, *quantised = request.param
+    matrices = [matrix(100, inputs, quantised[0], biased=True), matrix(40, inputs, quantised[1])]
     loras = [[None, None], [lora(40, 100, inputs), lora(1, 40, inputs)], [None, lora(16, 40, inputs)], [None, None]]
-    return matrices, loras, pack(matrices, loras)
+    return matrices, [*loras, [None, None], [lora(3, 100, inputs), None]], pack(matrices)
 
 
 def test_a_matmul_with_each_rows_adapter_matches_float64(stacked):
     matrices, loras, layer = stacked
-    inputs, adapters = normal(19, layer.inputs, dtype=torch.bfloat16), [2, 1, 0, 3, 1] * 3 + [1, 0, 0, 2]
-    found = added(tiles.Multiplier([layer], 19)(layer, inputs, integers(adapters))).cpu()
+    # Adapters 1 and 5 share a lane.
+    inputs, places = normal(19, layer.inputs, dtype=torch.bfloat16), [2, 1, 0, 3, 5] * 3 + [1, 0, 0, 2]
+    adapters = holding(layer, loras)
+    sums = tiles.Multiplier([layer], 19)(layer, shrunk(adapters, inputs, places))
+    found = (added(sums) + sums.bias).cpu()
     for index, (each, column) in enumerate(zip(matrices, layer.columns, strict=True)):
         rows = inputs.double().cpu()
         expected = rows @ each.dequantised().double().cpu().T + (0 if each.bias is None else each.bias.cpu())
-        for row, adapter in enumerate(adapters):
-            if own := loras[adapter][index]:
+        for row, place in enumerate(places):
+            if own := loras[place][index]:
                 expected[row] += own.up.double() @ (own.down.double() @ rows[row])
         # Weights and an adapter's inner values are rounded to bfloat16. A sum is about 1.
         torch.testing.assert_close(found[:, column : column + len(each.values)].double(), expected, rtol=0, atol=0.02)
 
 
 def test_a_rows_bytes_depend_on_neither_its_tile_nor_its_neighbours(stacked):
-    layer = stacked[2]
+    _, loras, layer = stacked
     multiply, inputs = tiles.Multiplier([layer], 260), normal(260, layer.inputs, dtype=torch.bfloat16)
-    multiply.admit([layer] * (DEVICE.type == "cuda"))
-    adapters = integers([0] * 250 + [2] * 4 + [1] * 6)
+    multiply.admit([layer] * (DEVICE.type == "cuda"), adapted=True)
+    adapters, places = holding(layer, loras), [0] * 250 + [2] * 4 + [1] * 6
     inputs[251] = torch.nan
-    whole = multiply(layer, inputs, adapters)
+    whole = multiply(layer, shrunk(adapters, inputs, places))
     assert len(whole.parts) == 1
     expected = added(whole)[252:]
     for first in (252, 240, 200):
-        found = multiply(layer, inputs[first:].clone(), adapters[first:].clone())
+        found = multiply(layer, shrunk(adapters, inputs[first:], places[first:]))
         assert len(found.parts) == layer.splits + 1 and same_bytes(added(found)[-8:], expected)
     assert expected.isfinite().all()
 
 
 def test_a_tile_that_gives_other_bytes_on_a_device_is_not_used(monkeypatch):
-    layer, project, used = pack([matrix(128, 64, True)], [[None]]), matmul.project, []
+    layer, project, used = pack([matrix(128, 64, True)]), matmul.project, []
 
-    def one_tile_differs(*args):
-        used.append(args[-2])
-        sums = project(*args)
-        sums.parts.mul_(1 + 2**-20 * (args[-2] == tiles.TILES[32]))
+    def one_tile_differs(layer, inputs, lookup_table, room, tile, in_parts):
+        used.append(tile)
+        sums = project(layer, inputs, lookup_table, room, tile, in_parts)
+        sums.parts.mul_(1 + 2**-20 * (tile == tiles.TILES[32]))
         return sums
 
     monkeypatch.setattr(matmul, "project", one_tile_differs)
     multiply = tiles.Multiplier([layer], 32)
-    multiply.admit([layer])
-    multiply(layer, normal(32, 64, dtype=torch.bfloat16), integers([0] * 32))
+    multiply.admit([layer], adapted=True)
+    multiply(layer, shrunk(holding(layer, []), normal(32, 64, dtype=torch.bfloat16), [0] * 32))
     assert tiles.TILES[32] in multiply.refused and used[-1] == tiles.SMALLEST
 
 
-@pytest.mark.parametrize("width", [192, 4160])
-def test_the_embedding_and_the_norm_match_float64(width):
+@pytest.mark.parametrize(("width", "branched"), [(192, False), (4160, False), (576, True)])
+def test_the_embedding_and_the_norm_match_float64(width, branched):
     table, weight, parts = normal(9, width, dtype=torch.bfloat16), normal(width), normal(3, 5, width + 64)
-    residual, normed = spoilt(5, width, dtype=torch.float32), spoilt(5, width)
+    residual, inputs, bias = spoilt(5, width, dtype=torch.float32), unwritten(5, width), normal(width + 64)
+    squares, branch = torch.zeros(5, rowwise.squares_width(width), device=DEVICE), (normal(width), 0.3)
     rowwise.embed(integers([8, 0, 3, 3, 1]), table, residual, 12)
     expected = table[[8, 0, 3, 3, 1]].double() * 12
     for count in (0, 3):
-        rowwise.add_norm(Sums(parts[:count], 4), 0.25, residual, weight, 0.5, normed)
-        expected += parts[:count, :, :width].double().sum(0) * 0.25
+        sums = Sums(parts[:count], 4, bias)
+        rowwise.add_norm(sums, 0.25, residual, (weight, 0.5), squares, inputs, branch if branched else None)
+        more = (parts[:count].double().sum(0) + bias)[:, :width]
+        expected += 0.25 * (functional.rms_norm(more, [width], branch[0].double(), branch[1]) if branched else more)
         torch.testing.assert_close(residual.double(), expected, rtol=1e-6, atol=1e-6)
-        torch.testing.assert_close(
-            normed.double(), functional.rms_norm(expected, [width], weight.double(), 0.5), **ROUNDING
-        )
+        normed = functional.rms_norm(expected, [width], weight.double(), 0.5)
+        torch.testing.assert_close(inputs.values.double() * squares.sum(1, True).rsqrt(), normed, **ROUNDING)
+        gathered = rowwise.gather_normed(integers([4, 1]), residual, weight, squares)
+        torch.testing.assert_close(gathered.double(), normed[[4, 1]], **ROUNDING)
 
 
 @pytest.mark.parametrize(
     ("name", "function"), [("silu", functional.silu), ("gelu_new", lambda x: functional.gelu(x, approximate="tanh"))]
 )
 def test_the_activation_matches_float64(name, function):
-    parts, gated = normal(2, 5, 2 * 640) * 3, spoilt(5, 576)
+    parts, bias, gated = normal(2, 5, 2 * 640) * 3, normal(2 * 640), unwritten(5, 576)
     parts[0, 0, :2] = torch.tensor([-1e4, 1e4])
-    rowwise.activate(Sums(parts, 2), ACTIVATIONS[name], gated)
-    gate, up = parts.double().sum(0).unflatten(1, (2, -1))[..., :576].unbind(1)
-    torch.testing.assert_close(gated.double(), function(gate) * up, **ROUNDING)
+    scales = torch.tensor([1, 2, 0.5, 1, 0.25], device=DEVICE)
+    rowwise.activate(Sums(parts, 2, bias), scaling_by(*scales), ACTIVATIONS[name], gated)
+    gate, up = (parts.double().sum(0) * scales[:, None] + bias).unflatten(1, (2, -1))[..., :576].unbind(1)
+    torch.testing.assert_close(gated.values.double(), function(gate) * up, **ROUNDING)
+
+
+def test_every_schedule_writes_and_shrinks_the_same_inputs():
+    layer, sums, found = pack([matrix(128, 320, True)]), Sums(normal(1, 19, 2 * 384), 1), []
+    adapters = holding(layer, [[None], *([lora(rank, 128, 320)] for rank in (4, 20, 16, 1, 8))])
+    for adapters.schedule in Schedule(), Schedule(fused=False), Schedule(lanes=1, adapters_last=False):
+        adapters.zero()
+        inputs = adapters.inputs(0, spoilt(19, 320), integers([row // 3 % 6 for row in range(19)]))
+        rowwise.activate(sums, scaling_by(*[2] * 19), ACTIVATIONS["silu"], inputs)
+        found.append(tiles.Multiplier([layer], 19)(layer, inputs).parts)
+    assert found[0][0, 3:18].any(1).all() and all(same_bytes(each, found[0]) for each in found)
 
 
 class Attention:
@@ -184,12 +233,15 @@ class Attention:
         )
         tables, rows = Tables.over(torch.tensor(self.batch.buffer, device=DEVICE)), self.batch.rows + 1
         parts = torch.cat([*(self.sums[at, :, start:end] for at, start, end in spans), self.sums[0, :, :1]], 1)
-        queries, attended = (spoilt(rows, spec.heads * spec.head_size) for _ in range(2))
+        queries = spoilt(rows, spec.heads * spec.head_size)
+        attended, squares = unwritten(*queries.shape), scaling_by(*[0.5] * rows)
         room = (spoilt(attention.LANES, rows, spec.heads, size, dtype=torch.float32) for size in (spec.head_size, 2))
-        attention.rotate(spec, self.step, Sums(parts, 2), self.columns, tables, self.turns, queries, self.cache)
+        attention.rotate(
+            spec, self.step, Sums(2 * parts, 2), squares, self.columns, tables, self.turns, queries, self.cache
+        )
         attention.attend(spec, self.step, queries, self.cache, tables, self.batch.runs + 1, *room, attended)
-        assert not attended[-1].any()
-        return attended[:-1].float()
+        assert not attended.values[-1].any()
+        return attended.values[:-1].float()
 
     def exact(self, sequence):
         spec, sums = self.spec, self.sums[sequence].double().sum(0)

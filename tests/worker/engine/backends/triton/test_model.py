@@ -7,21 +7,22 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from tests.support.engines import job, run
-from tests.support.models import alone, describe, exact, make_adapter, make_base, tokens
+from tests.support.engines import engine_on, job, run
+from tests.support.models import alone, describe, exact, load, make_adapter, make_base, store_as_nf4, tokens
 from tests.worker.engine.backends.test_golden import assert_golden
 from tests.worker.engine.backends.triton import guards
-from workup_worker.engine import load_engine
 from workup_worker.engine.backends import BACKENDS
 from workup_worker.engine.backends.interface import Batch, Placed
+from workup_worker.engine.backends.triton import tiles
 from workup_worker.engine.loading.checkpoint import Checkpoint
 from workup_worker.engine.loading.sources import resolve_sources
 from workup_worker.engine.models.weights import Lora, Model
 from workup_worker.engine.prompt.embeddings import as_media
-from workup_worker.engine.releases.reading import Reader
+from workup_worker.engine.releases.reading import read_adapter
+from workup_worker.engine.runners import choice
 from workup_worker.engine.runners.paged.coverage import covered
 from workup_worker.engine.runners.paged.pages import Pages
-from workup_worker.engine.runners.paged.selfcheck import logit_error, same_bytes
+from workup_worker.engine.runners.paged.selfcheck import SelfCheck, logit_error, same_bytes
 from workup_worker.engine.types import Chunk
 
 pytestmark = pytest.mark.cuda
@@ -37,15 +38,22 @@ STAGES, PROMPT = (None, "hpi", "pe"), tokens(70)
 @pytest.fixture(scope="module")
 def base(tmp_path_factory, tiny_mistral):
     base = make_base(tmp_path_factory.mktemp("triton"), "qwen2", tokenizer_of=tiny_mistral, **AWKWARD)
+    store_as_nf4(base)
     for seed, (stage, options) in enumerate(ADAPTERS.items()):
         make_adapter(base, base.parent / stage, seed, **options)
     return base
 
 
 @pytest.fixture(scope="module")
-def engine(base):
-    adapters = {stage: base.parent / stage for stage in ADAPTERS}
-    return load_engine(*describe(base, adapters, backend="triton", device=guards.DEVICE.type, slots=3))
+def engine(base, mistral_tokenizer):
+    adapters, where = {stage: base.parent / stage for stage in ADAPTERS}, f"triton on {guards.DEVICE.type}"
+    runner = load(base.with_name("nf4"), adapters, where, base_model_alias=str(base), slots=3)
+    return engine_on(runner, mistral_tokenizer, ADAPTERS)
+
+
+def ones(spec, rank):
+    full = functools.partial(torch.ones, dtype=torch.bfloat16)
+    return {each.name: Lora(full(rank, each.inputs), full(each.outputs, rank)) for each in spec.linears}
 
 
 def as_steps(runner, make):
@@ -63,7 +71,7 @@ def eager(engine):
 
 
 def test_logits_agree_with_float64_transformers_and_peft(base, eager):
-    expected = {stage: exact(base, stage and base.parent / stage, PROMPT) for stage in STAGES}
+    expected = {stage: exact(base, stage and base.parent / stage, PROMPT, quantised=False) for stage in STAGES}
     for stage in STAGES:
         errors = {other: logit_error(eager[stage], expected[other]) for other in STAGES}
         assert errors.pop(stage) < 0.025 < min(errors.values())
@@ -130,16 +138,17 @@ def test_a_forget_zeroes_the_cache_and_the_buffers_and_changes_no_logit(engine, 
     assert backend._cache.transpose(0, 1).flatten(1).any(1).sum() == 2
     assert torch.equal(runner.forward([Chunk(0, len(PROMPT) - 1, PROMPT[-1:], 1)]).cpu(), eager["hpi"][-1:])
     runner.close(0)
-    left = backend._cache, backend._tables.tokens, backend._residual, backend._normed, backend.multiply._sums
+    left = backend._cache, backend._tables.tokens, backend._residual, backend._inputs, backend.multiply._sums
+    left += backend._squares, backend.adapters._shrunk
     assert not any(each.any() for each in left)
 
 
-def test_adapters_that_come_and_go_in_mid_sequence_change_no_logit(engine, eager):
-    runner, sources = engine.runner, engine.origin.sources
-    weights = Checkpoint(describe(sources.base.folder, {})[0], sources, tied=True)
-    again = Reader(covered(sources)[0], weights).read("hpi", sources.adapters["hpi"])
-    ones = functools.partial(torch.ones, dtype=torch.bfloat16)
-    wide = {each.name: Lora(ones(64, each.inputs), ones(each.outputs, 64)) for each in runner.spec.linears}
+@pytest.mark.parametrize(("rank", "records_again"), [(64, False), (65, True)])
+def test_adapters_that_come_and_go_in_mid_sequence_change_no_logit(base, engine, eager, rank, records_again):
+    settings, lineup = describe(base, {"hpi": base.parent / "hpi"}, quantization="none")
+    runner, sources, recorded = engine.runner, resolve_sources(settings, lineup), engine.runner.backend.steps
+    again = read_adapter(covered(sources)[0], Checkpoint(settings, sources, tied=True), "hpi", sources.adapters["hpi"])
+    wide = ones(runner.spec, rank)
     runner.pages.clear()
     runner.open(0, "pe", PROMPT)
     runner.forward([Chunk(0, 0, PROMPT[:2], 0)])
@@ -151,6 +160,25 @@ def test_adapters_that_come_and_go_in_mid_sequence_change_no_logit(engine, eager
         runner.close(sequence)
     runner.remove_adapters(["again"])
     assert same_bytes(logits, torch.cat([eager["pe"][2:3], eager["hpi"][:2]]))
+    assert (runner.backend.steps is not recorded) == records_again
+
+
+def test_a_layer_takes_ten_launches(engine):
+    launches = []
+    with guards.intercepted(lambda launch, args: launches.append(launch)):
+        engine.runner.backend.launch(4, 4)
+    # The embedding and the last norm are the other two.
+    assert len(launches) == 10 * engine.runner.spec.layers + 2
+
+
+def test_the_runners_note_names_a_tile_that_the_card_may_not_use(base, engine, monkeypatch):
+    settings, lineup = describe(base, {}, backend="triton", device=guards.DEVICE.type)
+    monkeypatch.setattr(choice, "require_trial", lambda *_: None)
+    monkeypatch.setattr(choice, "load_fast_runner", lambda *_: (engine.runner, SelfCheck(0, True)))
+    monkeypatch.setattr(engine.runner.backend.multiply, "_refused", refused := set())
+    assert choice.choose_runner(settings, sources := resolve_sources(settings, lineup))[1] is None
+    refused.add(((), tiles.TILES[None]))
+    assert "tiles of 128 rows round differently" in choice.choose_runner(settings, sources)[1]
 
 
 def test_no_kernel_is_given_a_tensor_that_was_left_on_the_host(base, monkeypatch):
@@ -158,8 +186,7 @@ def test_no_kernel_is_given_a_tensor_that_was_left_on_the_host(base, monkeypatch
     settings, lineup = describe(base, {}, quantization="none")
     sources = dataclasses.replace(resolve_sources(settings, lineup), device="meta")
     spec, devices = covered(sources)[1], set()
-    ones = functools.partial(torch.ones, dtype=torch.bfloat16)
-    adapter = {each.name: Lora(ones(2, each.inputs), ones(each.outputs, 2)) for each in spec.linears}
+    adapter = ones(spec, 2)
     monkeypatch.setattr(torch, "equal", lambda *_: True)
     with guards.intercepted(lambda _, args: devices.update(each.device.type for each in args if torch.is_tensor(each))):
         backend = BACKENDS["triton"].build(Model(spec, Checkpoint(settings, sources, tied=True), [{}, adapter]))

@@ -1,18 +1,26 @@
 """What happens at start: the weights on disk, the self-check and the choice of runner."""
 
 import os
+import subprocess
 import sys
 
 import psutil
 import pytest
 import torch
+from bitsandbytes import functional
+from safetensors.torch import load_file, save_file
 
 from tests.support.models import alone, describe, load, make_adapter, make_base, siblings, tokens
 from workup.errors import SetupError
 from workup_worker.engine import load_engine
+from workup_worker.engine.backends import BACKENDS
 from workup_worker.engine.backends.cpu.backend import CpuBackend
 from workup_worker.engine.loading import reference
+from workup_worker.engine.loading.checkpoint import Checkpoint
+from workup_worker.engine.loading.sources import resolve_sources
 from workup_worker.engine.loading.stash import Stash
+from workup_worker.engine.models import Lora
+from workup_worker.engine.runners.paged import load as loading
 from workup_worker.engine.runners.paged.selfcheck import same_bytes
 from workup_worker.engine.types import Chunk
 
@@ -68,7 +76,7 @@ def test_the_cache_drops_what_was_used_longest_ago_and_never_the_model_in_use(tm
         (cache / "other" / name).write_bytes(bytes(1_000_000))
     for age, file in enumerate([*own, cache / "other" / "older", cache / "other" / "newer"]):
         os.utime(file, (age, age))
-    load(base, {}, weight_cache_gb=0.0015)
+    load(base, {}, weight_cache_gb=(sum(file.stat().st_size for file in own) + 1_500_000) / 1e9)
     assert set(cache.glob("*/*")) == own | {cache / "other" / "newer"}
     load(base, {}, weight_cache_gb=0)
     assert set(cache.glob("*/*")) == own
@@ -102,15 +110,96 @@ def broken(logits, batch):
         (broken, "no such instruction"),
     ],
 )
-def test_a_device_that_fails_the_self_check_runs_jobs_singly_and_says_why(tiny_mistral, monkeypatch, spoil, said):
-    run = CpuBackend.run
+def test_a_device_that_fails_the_self_check_runs_jobs_singly_and_says_why(
+    tiny_mistral, tmp_path, monkeypatch, spoil, said
+):
+    run, cache = CpuBackend.run, tmp_path / "cache"
     monkeypatch.setattr(CpuBackend, "run", lambda self, batch: spoil(run(self, batch), batch))
-    info = load_engine(*describe(tiny_mistral, siblings(tiny_mistral))).info
+    info = load_engine(*describe(tiny_mistral, siblings(tiny_mistral), cache_dir=cache)).info
     assert (info.runner, info.slots, info.fingerprints["hpi"]["runner"]) == ("plain", 1, "plain")
     assert said in info.runner_note
     for name, value in ("runner", "fast"), ("backend", "cpu"):
         with pytest.raises(SetupError, match=f"WORKUP_{name.upper()} is {value}, but that cannot run.*{said}"):
-            load_engine(*describe(tiny_mistral, {}, **{name: value}))
+            load_engine(*describe(tiny_mistral, {}, cache_dir=cache, **{name: value}))
+
+
+@pytest.mark.parametrize(
+    ("strength", "applied", "passes"),
+    [
+        (0.02, 1, True),
+        (0.02, 0, False),
+        (0.04, 0.4, False),
+        (0.02, -1, False),
+        (0.004, 1, True),
+        (0.004, 0, False),
+        (0, 0, True),
+    ],
+)
+def test_the_self_check_notices_a_weak_adapter_that_is_not_applied_in_full(
+    tmp_path, monkeypatch, strength, applied, passes
+):
+    file = make_adapter(base := make_base(tmp_path), tmp_path / "hpi") / "adapter_model.safetensors"
+    save_file({key: each * (strength if "lora_B" in key else 1) for key, each in load_file(file).items()}, file)
+    pack = CpuBackend.pack_adapter
+
+    def scaled(self, adapter):
+        return pack(self, {name: Lora(each.down, each.up * applied) for name, each in adapter.items()})
+
+    monkeypatch.setattr(CpuBackend, "pack_adapter", scaled)
+    settings, lineup = describe(base, {"hpi": file.parent})
+    verdict = loading.load_fast_runner(settings, resolve_sources(settings, lineup), BACKENDS["cpu"])[1]
+    assert verdict.error < 0.05
+    assert verdict.fault is None if passes else "an adapter does not change its logits" in verdict.fault
+
+
+def test_a_self_check_is_repeated_only_if_something_has_changed_or_it_has_failed_since(tmp_path, monkeypatch):
+    base, checks, check = make_base(tmp_path), [], loading.check
+    monkeypatch.setattr(loading, "check", lambda *given: checks.append(1) or check(*given))
+    adapters = {"hpi": make_adapter(base, tmp_path / "hpi")}
+    for slots in (1, 4):
+        load(base, adapters, slots=slots)
+    assert len(checks) == 1
+    load(base, {"hpi": make_adapter(base, tmp_path / "hpi", seed=1)})
+    load(base, adapters, "torch")
+    assert len(checks) == 3
+    run, (settings, lineup) = CpuBackend.run, describe(base, adapters)
+    monkeypatch.setattr(CpuBackend, "run", lambda self, batch: by_batch(run(self, batch), batch))
+    sources = resolve_sources(settings, lineup)
+    faults = [
+        loading.load_fast_runner(settings, sources, BACKENDS["cpu"], anew)[1].fault for anew in (False, True, False)
+    ]
+    assert list(map(bool, faults)) == [False, True, True]
+
+
+CACHED_START = """
+import sys
+from workup.stages import load_lineup
+from workup.system import Settings
+from workup_worker.engine import host_releases, load_generator
+
+lineup = load_lineup(settings := Settings())
+host_releases(settings, lineup, generator := load_generator(settings, lineup))
+slow = sys.modules.keys() & {"peft", "bitsandbytes", "transformers.modeling_utils"}
+print(generator.info.runner, *generator.info.adapters, *slow)
+"""
+
+
+def test_a_cached_start_imports_neither_peft_nor_bitsandbytes(tiny_mistral):
+    settings, lineup = describe(tiny_mistral, {"hpi": (adapter := tiny_mistral.parent / "hpi")})
+    load_engine(settings, lineup)
+    given = {"BASE_MODEL_ID": tiny_mistral, "HPI_ADAPTER_ID": adapter, "WORKUP_CACHE_DIR": settings.cache_dir}
+    environment = os.environ | given | {"WORKUP_DEVICE": "cpu", "WORKUP_SLOTS": "16"}
+    done = subprocess.run([sys.executable, "-c", CACHED_START], env=environment, capture_output=True, text=True)
+    assert done.stdout.split() == ["fast", "hpi"], done.stderr
+
+
+def test_quantised_scales_are_read_as_bitsandbytes_reads_them(tiny_mistral):
+    settings, lineup = describe(tiny_mistral, {})
+    weights, name = Checkpoint(settings, resolve_sources(settings, lineup), tied=False), "model.layers.0.mlp.up_proj"
+    scales, parts = weights.matrix(name).scales, weights.stash.find(name)
+    del parts[f"{name}.weight"]
+    state = functional.QuantState.from_dict(parts, torch.device("cpu"))
+    assert same_bytes(scales.flatten(), functional.dequantize_blockwise(state.absmax, state.state2) + state.offset)
 
 
 @pytest.mark.parametrize(

@@ -23,6 +23,7 @@ from .tiles import SUM_ROW, kernel_path
 class CpuBackend:
     # A longer step is no faster for each token, and keeps the other jobs waiting.
     step_tokens = records.TASK_ROWS
+    note = None
 
     def __init__(self, model: Model) -> None:
         spec = self._spec = model.spec
@@ -31,7 +32,7 @@ class CpuBackend:
         self.cheap_tokens = {"avx512bf16": 4, "avx512bw": 3}.get(kernel_path(), 2)
         self.run_tokens = max(1, records.SPAN_ROWS * spec.kv_heads // spec.heads)
         self.team = Team(count_threads())
-        program = self._program = Program(model)
+        program = self._program = Program(model, self.team.threads)
         self.page_bytes = spec.layers * program.layer_bytes
 
         attention_rows = self.run_tokens * spec.heads // spec.kv_heads

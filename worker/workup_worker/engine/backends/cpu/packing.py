@@ -2,6 +2,9 @@
 
 import contextlib
 import mmap
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -15,6 +18,8 @@ from .team import CACHE_LINE, compiled
 from .tiles import NARROW_BLOCK, NF4_BLOCK, NF4_CODES
 
 _SLAB_BYTES = 256 << 20
+# The most that one thread copies at a time, and how many such copies may wait.
+_COPY_BYTES, _WAITING_COPIES = 8 << 20, 8
 
 
 def whole_tiles(columns: int) -> int:
@@ -36,6 +41,8 @@ class Arena:
         self._slabs: list[np.ndarray] = []
         self._rest = np.empty(0, np.uint8)
         self.size = 0
+        self._pool: ThreadPoolExecutor | None = None
+        self._copies = deque[Future[None]]()
 
     def take(self, size: int) -> np.ndarray:
         rounded = -(-size // CACHE_LINE) * CACHE_LINE
@@ -48,8 +55,26 @@ class Arena:
 
     def keep(self, values: np.ndarray) -> np.ndarray:
         kept = self.take(values.nbytes).view(values.dtype).reshape(values.shape)
-        kept[...] = values
+        if self._pool is None:
+            kept[...] = values
+            return kept
+        step = max(1, len(values) * _COPY_BYTES // values.nbytes)
+        for at in range(0, len(values), step):
+            self._copies.append(self._pool.submit(np.copyto, kept[at : at + step], values[at : at + step]))
+            self._wait(_WAITING_COPIES)
         return kept
+
+    @contextlib.contextmanager
+    def copying_on(self, threads: int) -> Iterator[None]:
+        """What is kept in the block is in place at its end. Most of a copy's time goes on faulting its pages in."""
+        with ThreadPoolExecutor(threads) as self._pool:
+            yield
+            self._wait(0)
+        self._pool = None
+
+    def _wait(self, most: int) -> None:
+        while len(self._copies) > most:
+            self._copies.popleft().result()
 
 
 def _pad(values: np.ndarray, rows: int, columns: int = 1) -> np.ndarray:

@@ -41,7 +41,7 @@ def _read_ahead(model: Model) -> Iterator[_Tiled]:
 
 
 class Program:
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, threads: int) -> None:
         spec = self._spec = model.spec
         self.arena = Arena()
         # The memory that steps write, outside the cache.
@@ -59,9 +59,10 @@ class Program:
         self._view = ALL
         self.projections: list[Projection] = []
         matrices = _read_ahead(model)
-        for step in spec.steps:
-            self._add(model, step, [] if isinstance(step, Norm) else next(matrices))
-        self._add_head(model)
+        with self.arena.copying_on(threads):
+            for step in spec.steps:
+                self._add(model, step, [] if isinstance(step, Norm) else next(matrices))
+            self._add_head(model)
         table = [tuple(phase.get(name, 0) for name in records.PHASE.names or ()) for phase in self._phases]
         self.phases = np.array(table, records.PHASE)
 

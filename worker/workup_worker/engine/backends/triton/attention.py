@@ -14,8 +14,10 @@ import triton.language as tl
 from workup_worker.engine.backends.interface import PAGE, Tables
 from workup_worker.engine.models import Attend, Spec
 
+from .adapters import Inputs
+from .lora import input_tile, store_inputs, write_inputs
 from .rowwise import tile, tiling
-from .sums import EXACT, Sums, add_parts
+from .sums import EXACT, Sums, norm_scale, read_sums
 
 # A program's queries: some neighbouring tokens, each with all the heads that share one kv head.
 QUERIES = 64
@@ -29,6 +31,8 @@ _NO_WINDOW = 1 << 30
 @triton.jit(do_not_specialize=["rows", "parts"])
 def _rotate(
     sums: tl.tensor,
+    bias: tl.tensor,
+    squares: tl.tensor,
     positions: tl.tensor,
     slots: tl.tensor,
     turns: tl.tensor,
@@ -47,6 +51,7 @@ def _rotate(
     KV_HEADS: tl.constexpr,
     HALF: tl.constexpr,
     MOST: tl.constexpr,
+    SQUARES: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
@@ -57,9 +62,9 @@ def _rotate(
     is_query, is_value = head < HEADS, head >= HEADS + KV_HEADS
     padding = tl.where(is_value, value_column - (HEADS + KV_HEADS) * 2 * HALF, key_column - HEADS * 2 * HALF)
     column = head * 2 * HALF + place
-    source = sums + row * sums_width + column + tl.where(is_query, 0, padding)
-    first = add_parts(source, live, rows * sums_width, parts, MOST)
-    second = add_parts(source + HALF, live, rows * sums_width, parts, MOST)
+    source, normed = column + tl.where(is_query, 0, padding), norm_scale(squares, row, row < rows, SQUARES)
+    first = read_sums(sums, bias, row, source, live, normed, rows, sums_width, parts, MOST)
+    second = read_sums(sums, bias, row, source + HALF, live, normed, rows, sums_width, parts, MOST)
     turned = ~is_value & (place < HALF)
     if EPSILON is not None:
         scale = tl.rsqrt(tl.sum(first * first + second * second, 1) / (2 * HALF) + EPSILON)[:, None]
@@ -143,36 +148,46 @@ def _attend(
 
 @triton.jit(do_not_specialize=["rows"])
 def _merge(
+    inputs: tl.tensor,
+    adapters: tl.tensor,
+    table: tl.tensor,
+    shrunk: tl.tensor,
+    rows: tl.tensor,
+    width: tl.tensor,
+    ranks: tl.tensor,
+    SPAN: tl.constexpr,
     lanes: tl.tensor,
     weights: tl.tensor,
     slots: tl.tensor,
-    attended: tl.tensor,
-    rows: tl.tensor,
     HEADS: tl.constexpr,
     SIZE: tl.constexpr,
-    ROWS: tl.constexpr,
-    COLUMNS: tl.constexpr,
+    GROUP: tl.constexpr,
 ) -> None:
-    """A row that holds no token becomes zeros."""
-    row, column, live = tile(rows, HEADS * SIZE, ROWS, COLUMNS)
-    used = live & (tl.load(slots + row, row < rows, -1) >= 0)
-    weight, place = weights + 2 * (row * HEADS + column // SIZE), row * (HEADS * SIZE) + column
-    top = tl.full((ROWS, COLUMNS), _LOWEST, tl.float32)
-    for lane in tl.static_range(_LANES):
-        top = tl.maximum(top, tl.load(weight + lane * rows * HEADS * 2, used, 0.0))
-    total, mixed = tl.zeros((ROWS, COLUMNS), tl.float32), tl.zeros((ROWS, COLUMNS), tl.float32)
-    for lane in tl.static_range(_LANES):
-        own = weight + lane * rows * HEADS * 2
-        kept = tl.exp2(tl.load(own, used, 0.0) - top)
-        total += kept * tl.load(own + 1, used, 1.0)
-        mixed += kept * tl.load(lanes + lane * rows * (HEADS * SIZE) + place, used, 0.0)
-    tl.store(attended + place, (mixed / total).to(tl.bfloat16), live)
+    """A row that holds no token becomes zeros. Each GROUP of neighbouring columns lies within one head."""
+    row, column, own, live = input_tile(adapters, rows, width, SPAN)
+    if tl.max(own) >= 0:
+        has_token = (own >= 0) & (tl.load(slots + row, row < rows, -1) >= 0)
+        head = (tl.program_id(1) * SPAN + tl.arange(0, SPAN // GROUP)[None, :] * GROUP) // SIZE
+        weight, used = weights + 2 * (row * HEADS + head), has_token & (head < HEADS)
+        top = tl.full(used.shape, _LOWEST, tl.float32)
+        for lane in tl.static_range(_LANES):
+            top = tl.maximum(top, tl.load(weight + lane * rows * HEADS * 2, used, 0.0))
+        total, mixed = tl.zeros(used.shape, tl.float32), tl.zeros((row.shape[0], SPAN // GROUP, GROUP), tl.float32)
+        for lane in tl.static_range(_LANES):
+            its = weight + lane * rows * HEADS * 2
+            kept = tl.exp2(tl.load(its, used, 0.0) - top)
+            total += kept * tl.load(its + 1, used, 1.0)
+            values = tl.load(lanes + (lane * rows + row) * width + column, live & has_token, 0.0)
+            mixed += kept[:, :, None] * values.reshape(mixed.shape)
+        merged = (mixed / total[:, :, None]).reshape(live.shape)
+        store_inputs(merged, row, column, own, live, inputs, table, shrunk, rows, width, ranks)
 
 
 def rotate(
     spec: Spec,
     step: Attend,
     sums: Sums,
+    squares: torch.Tensor,
     columns: tuple[int, ...],
     tables: Tables,
     turns: torch.Tensor,
@@ -188,8 +203,8 @@ def rotate(
     # A norm needs its whole head, and no other, in one program.
     span, epsilon = (triton.next_power_of_2(half), step.head_norms[0].epsilon) if step.head_norms else (half, None)
     grid, *shape = tiling(rows, (spec.heads + 2 * spec.kv_heads) * span, span if step.head_norms else 512)
-    tensors = sums.parts, tables.positions, tables.slots, turns, queries, cache, turns if norms is None else norms
-    sizes = step.rotary, epsilon, span, spec.heads, spec.kv_heads, half, sums.most, *shape
+    tensors = sums.parts, sums.bias, squares, tables.positions, tables.slots, turns, queries, cache, norms
+    sizes = step.rotary, epsilon, span, spec.heads, spec.kv_heads, half, sums.most, squares.shape[1], *shape
     _rotate[grid](*tensors, rows, sums_width, *columns[1:], parts, *sizes, num_warps=8, **EXACT)
 
 
@@ -202,7 +217,7 @@ def attend(
     runs: int,
     lanes: torch.Tensor,
     weights: torch.Tensor,
-    attended: torch.Tensor,
+    attended: Inputs,
 ) -> None:
     """`lanes` and `weights` are float32 room for LANES * rows * heads times head_size, and times 2."""
     rows, padded = len(queries), max(16, triton.next_power_of_2(spec.head_size))
@@ -214,5 +229,5 @@ def attend(
         num_stages=3 if padded <= 128 else 1,
         **EXACT,
     )
-    grid, *shape = tiling(rows, spec.heads * spec.head_size)
-    _merge[grid](lanes, weights, tables.slots, attended, rows, spec.heads, spec.head_size, *shape, num_warps=8, **EXACT)
+    sizes = spec.heads, spec.head_size, math.gcd(spec.head_size, 8)
+    write_inputs(_merge, attended, lanes, weights, tables.slots, *sizes)

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -20,14 +20,14 @@ from workup_worker.engine.models import (
     Matrix,
     Model,
     Norm,
-    Step,
     Unsuited,
     loras_of,
 )
 from workup_worker.engine.types import Chunk
 
 from . import attention, graphs, rowwise, sampling
-from .packing import Share, pack, pack_share, with_shares
+from .adapters import Adapters, Inputs, Packed, pack_adapter
+from .packing import pack
 from .sums import Sums
 from .tiles import Multiplier
 
@@ -54,23 +54,34 @@ class TritonBackend:
         normed = {step: step.head_norms for step in spec.each(Attend) if step.head_norms}
         self._head_norms = {step: torch.stack([self._norms[each] for each in both]) for step, both in normed.items()}
         steps = (step for step in spec.steps if not isinstance(step, Norm))
-        self.layers = {step: pack(model.matrices(step.linears), model.loras(step.linears)) for step in steps}
-        self.head = pack([Matrix(weights.tensor(weights.head))], [[None]])
+        self.layers = {step: pack(model.matrices(step.linears)) for step in steps}
+        self.head = pack([Matrix(weights.tensor(weights.head))])
         self._embedding = self.head.values if weights.head == EMBEDDING else weights.tensor(EMBEDDING).clone()
 
         self.multiply = Multiplier(list(self.layers.values()), ROWS)
+        # The last norm writes its rows as every other does, for the head, which has no adapter.
+        self._adapted = [*self.layers.values(), self.head]
+        self.adapters = Adapters(self._adapted, ROWS)
+        self.adapters.place(dict(enumerate(map(self.pack_adapter, model.adapters[1:]), 1)))
         self._residual = self._rows(spec.hidden, torch.float32)
-        self._normed, self._queries = self._rows(spec.hidden), self._rows(spec.heads * spec.head_size)
-        self._between = self._rows(spec.widest).flatten()
+        self._squares = self._rows(rowwise.squares_width(spec.hidden), torch.float32)
+        self._inputs, self._queries = self._rows(spec.widest).flatten(), self._rows(spec.heads * spec.head_size)
         self._lanes = self._rows(attention.LANES * spec.heads * spec.head_size, torch.float32)
         self._lane_weights = self._rows(attention.LANES * spec.heads * 2, torch.float32)
-        self._admit_tiles()
-
-    def _admit_tiles(self) -> None:
         # The interpreter sums alike in any tile, and the trial would be most of its time.
         if not (triton.knobs.runtime.interpret and self._device.type == "cpu"):
             with self._current():
-                self.multiply.admit([*self.layers.values(), self.head])
+                self.multiply.admit(list(self.layers.values()), adapted=True)
+                self.multiply.admit([self.head], adapted=False)
+
+    @property
+    def note(self) -> str | None:
+        if not (refused := sorted(tile.rows for tile in self.multiply.refused)):
+            return None
+        return (
+            f"On this card the matmul tiles of {' and '.join(map(str, refused))} rows round differently from the "
+            "smallest tile, which is used in their place. Results are right, but prompts and large batches are slower."
+        )
 
     def allocate(self, pages: int, batch: Batch, turns: torch.Tensor) -> None:
         spec = self._spec
@@ -80,28 +91,20 @@ class TritonBackend:
         self._buffer = torch.tensor(batch.buffer, device=self._device)
         self._tables = Tables.over(self._buffer)
         self._empty, self._most_runs = torch.tensor(batch.buffer), batch.most_runs
-        self._record()
+        self.record()
 
-    def pack_adapter(self, adapter: Adapter) -> dict[Step, Share]:
-        layers = self.layers.copy().items()
-        return {step: pack_share(loras_of(adapter, step.linears), each.columns, each.outputs) for step, each in layers}
+    def pack_adapter(self, adapter: Adapter) -> Packed:
+        return pack_adapter(self._adapted, [*(loras_of(adapter, step.linears) for step in self.layers), [None]])
 
-    def place_adapters(self, packed: dict[int, dict[Step, Share] | None]) -> None:
-        """The adapters' weights move, so the steps are recorded again, even if memory runs out halfway."""
-        try:
-            for step, layer in self.layers.items():
-                layer = with_shares(layer, {place: own[step] if own else None for place, own in packed.items()})
-                self.multiply.make_room([layer])
-                self.layers[step] = layer
-            self._admit_tiles()
-        finally:
-            self._record()
+    def place_adapters(self, packed: dict[int, Packed | None]) -> None:
+        if self.adapters.place(packed):
+            self.record()
 
-    def _record(self) -> None:
+    def record(self) -> None:
         with self._current():
             # A recording starts with a launch, which must not write the last step's rows to the cache again.
             self._buffer.copy_(self._empty)
-            # No earlier recording may outlive a failure here: it points to weights that have gone.
+            # No earlier recording may outlive a failure here: it points to buffers that have gone.
             launches = {rows: functools.partial(self.launch, rows, self._most_runs(rows)) for rows in graphs.SIZES}
             self.steps: dict[int, Callable[[], None]] = {**launches}
             self.steps = {rows: graphs.record(launch, self._device) for rows, launch in launches.items()}
@@ -114,9 +117,10 @@ class TritonBackend:
 
     def zero_step(self, empty: Batch) -> None:
         self._buffer.copy_(torch.from_numpy(empty.buffer))
-        for rows in (self._residual, self._normed, self._queries, self._between, self._lanes, self._lane_weights):
+        for rows in (self._residual, self._squares, self._inputs, self._queries, self._lanes, self._lane_weights):
             rows.zero_()
         self.multiply.zero()
+        self.adapters.zero()
 
     def run(self, batch: Batch) -> torch.Tensor:
         with self._current():
@@ -128,8 +132,9 @@ class TritonBackend:
                 self.steps[graphs.padded(batch.rows)]()
             if not batch.wanted:
                 return torch.empty(0, self._spec.vocabulary, device=self._device)
-            wanted = self._normed.index_select(0, self._tables.wanted[: batch.wanted])
-            logits, cap = self.multiply.whole(self.head, wanted, self._tables.adapters), self._spec.cap
+            wanted, weight = self._tables.wanted[: batch.wanted], self._norms[self._spec.final_norm]
+            normed = rowwise.gather_normed(wanted, self._residual, weight, self._squares)
+            logits, cap = self.multiply.whole(self.head, normed), self._spec.cap
             return (cap * (logits / cap).tanh() if cap else logits)[:, : self._spec.vocabulary]
 
     def sample(self, logits: torch.Tensor, chunks: list[Chunk]) -> list[Iterable[Pick]]:
@@ -141,30 +146,34 @@ class TritonBackend:
     def launch(self, rows: int, runs: int, given: Iterable[tuple[list[int], torch.Tensor]] = ()) -> None:
         """Every step of the model, up to the last norm."""
         spec, tables = self._spec, self._tables
-        residual, normed, queries = self._residual[:rows], self._normed[:rows], self._queries[:rows]
+        residual, squares, queries = self._residual[:rows], self._squares[:rows], self._queries[:rows]
         rowwise.embed(tables.tokens, self._embedding, residual, spec.embedding_multiplier)
         for places, embeddings in given:
             residual[places] = embeddings.to(self._device) * spec.embedding_multiplier
-        inputs, sums, multiplier = normed, Sums(residual[None][:0], 1), 1.0
-        branch = None
+        # Each step but an `Add` ends by writing the inputs of the next matmul.
+        coming = self._each_inputs(rows)
+        sums, multiplier, branch = Sums(residual[None][:0], 1), 1.0, None
         for step in spec.steps:
             if isinstance(step, Norm):
-                rowwise.add_norm(sums, multiplier, residual, self._norms[step], step.epsilon, inputs := normed, branch)
+                norm = self._norms[step], step.epsilon
+                rowwise.add_norm(sums, multiplier, residual, norm, squares, inputs := next(coming), branch)
                 continue
-            layer = self.layers[step]
-            sums = self.multiply(layer, inputs, tables.adapters)
-            inputs = self._between[: rows * step.linears[0].outputs].view(rows, -1)
+            sums = self.multiply(layer := self.layers[step], inputs)
             match step:
                 case Attend():
                     cache, room = self._cache[step.layer], (self._lanes, self._lane_weights)
                     turns, norms = self._turns[step.angles], self._head_norms.get(step)
-                    attention.rotate(spec, step, sums, layer.columns, tables, turns, queries, cache, norms)
-                    attention.attend(spec, step, queries, cache, tables, runs, *room, inputs)
+                    attention.rotate(spec, step, sums, squares, layer.columns, tables, turns, queries, cache, norms)
+                    attention.attend(spec, step, queries, cache, tables, runs, *room, inputs := next(coming))
                 case Gate():
-                    rowwise.activate(sums, step.activation, inputs)
+                    rowwise.activate(sums, squares, step.activation, inputs := next(coming))
                 case Add():
                     multiplier = step.multiplier
-                    branch = (self._norms[step.norm], step.norm.epsilon) if step.norm else None
+                    branch = (self._norms[step.norm], float(step.norm.epsilon)) if step.norm else None
+
+    def _each_inputs(self, rows: int) -> Iterator[Inputs]:
+        for index, layer in enumerate(self._adapted):
+            yield self.adapters.inputs(index, self._inputs[: rows * layer.inputs].view(rows, -1), self._tables.adapters)
 
     def _rows(self, width: int, dtype: torch.dtype = torch.bfloat16) -> torch.Tensor:
         return torch.zeros(ROWS, width, dtype=dtype, device=self._device)

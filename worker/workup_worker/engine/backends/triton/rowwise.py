@@ -6,7 +6,9 @@ import triton.language as tl
 
 from workup_worker.engine.models.spec import Activation
 
-from .sums import EXACT, Sums, add_parts
+from .adapters import Inputs, span_of
+from .lora import input_tile, store_inputs, write_inputs
+from .sums import EXACT, Sums, norm_scale, read_sums
 
 _TILE_ELEMENTS = 2048
 
@@ -45,56 +47,97 @@ def _embed(
 
 @triton.jit(do_not_specialize=["rows", "parts"])
 def _add_norm(
-    sums: tl.tensor,
-    residual: tl.tensor,
-    weight: tl.tensor,
-    normed: tl.tensor,
-    branch_weight: tl.tensor,
+    inputs: tl.tensor,
+    adapters: tl.tensor,
+    table: tl.tensor,
+    shrunk: tl.tensor,
     rows: tl.tensor,
     width: tl.tensor,
+    ranks: tl.tensor,
+    SPAN: tl.constexpr,
+    sums: tl.tensor,
+    bias: tl.tensor,
     sums_width: tl.tensor,
     parts: tl.tensor,
-    multiplier: tl.tensor,
-    epsilon: tl.tensor,
-    BRANCH_EPSILON: tl.constexpr,
     MOST: tl.constexpr,
+    multiplier: tl.tensor,
+    residual: tl.tensor,
+    weight: tl.tensor,
+    epsilon: tl.tensor,
+    squares: tl.tensor,
+    SQUARES: tl.constexpr,
+    branch_weight: tl.tensor,
+    branch_epsilon: tl.tensor,
+) -> None:
+    row, column, own, live = input_tile(adapters, rows, width, SPAN)
+    if tl.max(own) >= 0:
+        added = read_sums(sums, bias, row, column, live, None, rows, sums_width, parts, MOST)
+        if branch_weight is not None:
+            # This norm comes before an addition, so its scale cannot wait. Each program reads the whole row for it.
+            squared = tl.zeros(added.shape, tl.float32)
+            for start in tl.range(0, width, SPAN, num_stages=1):
+                at = start + tl.arange(0, SPAN)[None, :]
+                some = read_sums(sums, bias, row, at, (own >= 0) & (at < width), None, rows, sums_width, parts, MOST)
+                squared += some * some
+            added *= tl.rsqrt(tl.sum(squared, 1) / width + branch_epsilon)[:, None]
+            added *= tl.load(branch_weight + column, live, 0.0)
+        values = tl.load(residual + row * width + column, live, 0.0) + added * multiplier
+        share = tl.sum(values * values, 1)[:, None] / width + tl.where(tl.program_id(1) == 0, epsilon, 0.0)
+        tl.store(squares + row * SQUARES + tl.program_id(1), share, own >= 0)
+        # Threads that hold copies of one place must all have read it before any writes it.
+        tl.debug_barrier()
+        tl.store(residual + row * width + column, values, live)
+        values *= tl.load(weight + column, live, 0.0)
+        store_inputs(values, row, column, own, live, inputs, table, shrunk, rows, width, ranks)
+
+
+@triton.jit(do_not_specialize=["rows"])
+def _gather_normed(
+    wanted: tl.tensor,
+    residual: tl.tensor,
+    weight: tl.tensor,
+    squares: tl.tensor,
+    normed: tl.tensor,
+    rows: tl.tensor,
+    width: tl.tensor,
+    SQUARES: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
     row, column, live = tile(rows, width, ROWS, COLUMNS)
-    added = add_parts(sums + row * sums_width + column, live, rows * sums_width, parts, MOST)
-    if BRANCH_EPSILON is not None:
-        added *= tl.rsqrt(tl.sum(added * added, 1) / width + BRANCH_EPSILON)[:, None]
-        added *= tl.load(branch_weight + column, column < width, 0.0)
-    values = tl.load(residual + row * width + column, live, 0.0) + added * multiplier
-    scale = tl.rsqrt(tl.sum(values * values, 1) / width + epsilon)[:, None]
-    # Threads that hold copies of one place must all have read it before any writes it.
-    tl.debug_barrier()
-    tl.store(residual + row * width + column, values, live)
-    values = values * scale * tl.load(weight + column, column < width, 0.0)
+    source = tl.load(wanted + row, row < rows, 0)
+    values = tl.load(residual + source * width + column, live, 0.0) * norm_scale(squares, source, row < rows, SQUARES)
+    values *= tl.load(weight + column, live, 0.0)
     tl.store(normed + row * width + column, values.to(tl.bfloat16), live)
 
 
 @triton.jit(do_not_specialize=["rows", "parts"])
 def _activate(
-    sums: tl.tensor,
-    gated: tl.tensor,
+    inputs: tl.tensor,
+    adapters: tl.tensor,
+    table: tl.tensor,
+    shrunk: tl.tensor,
     rows: tl.tensor,
     width: tl.tensor,
+    ranks: tl.tensor,
+    SPAN: tl.constexpr,
+    sums: tl.tensor,
+    bias: tl.tensor,
     sums_width: tl.tensor,
     parts: tl.tensor,
+    MOST: tl.constexpr,
+    squares: tl.tensor,
+    SQUARES: tl.constexpr,
     linear: tl.tensor,
     cubic: tl.tensor,
-    MOST: tl.constexpr,
-    ROWS: tl.constexpr,
-    COLUMNS: tl.constexpr,
 ) -> None:
-    row, column, live = tile(rows, width, ROWS, COLUMNS)
-    first = sums + row * sums_width + column
-    gate = add_parts(first, live, rows * sums_width, parts, MOST)
-    up = add_parts(first + tl.multiple_of(sums_width // 2, 16), live, rows * sums_width, parts, MOST)
-    values = gate / (1 + tl.exp(-gate * (linear + cubic * gate * gate))) * up
-    tl.store(gated + row * width + column, values.to(tl.bfloat16), live)
+    row, column, own, live = input_tile(adapters, rows, width, SPAN)
+    if tl.max(own) >= 0:
+        scale, half = norm_scale(squares, row, own >= 0, SQUARES), tl.multiple_of(sums_width // 2, 16)
+        gate = read_sums(sums, bias, row, column, live, scale, rows, sums_width, parts, MOST)
+        up = read_sums(sums, bias, row, half + column, live, scale, rows, sums_width, parts, MOST)
+        values = gate / (1 + tl.exp(-gate * (linear + cubic * gate * gate))) * up
+        store_inputs(values, row, column, own, live, inputs, table, shrunk, rows, width, ranks)
 
 
 def embed(tokens: torch.Tensor, table: torch.Tensor, residual: torch.Tensor, multiplier: float) -> None:
@@ -102,29 +145,44 @@ def embed(tokens: torch.Tensor, table: torch.Tensor, residual: torch.Tensor, mul
     _embed[grid](tokens, table, residual, *residual.shape, float(multiplier), *shape, **EXACT)
 
 
+def squares_width(hidden: int) -> int:
+    """`add_norm` writes a number for each span of a row. The rest of this many must be zero."""
+    return triton.next_power_of_2(triton.cdiv(hidden, span_of(hidden)))
+
+
 def add_norm(
     sums: Sums,
     multiplier: float,
     residual: torch.Tensor,
-    weight: torch.Tensor,
-    epsilon: float,
-    normed: torch.Tensor,
+    norm: tuple[torch.Tensor, float],
+    squares: torch.Tensor,
+    inputs: Inputs,
     branch: tuple[torch.Tensor, float] | None = None,
 ) -> None:
-    """Adds the sums, which may have no parts, to the float32 residual, and writes its RMS norm in bfloat16.
+    """Adds the sums, which may have no parts, to the float32 residual, and writes that times the norm's weight.
 
-    `branch` is the weight and epsilon of a norm that the sums get first.
+    The norm's scale is left in `squares`, for the kernel that reads the next matmul. `norm` is a weight and an epsilon,
+    and so is `branch`, for a norm that the sums get first.
     """
-    (rows, width), (parts, _, sums_width) = residual.shape, sums.parts.shape
-    grid, each, columns = tiling(rows, width, triton.next_power_of_2(width))
+    parts, _, sums_width = sums.parts.shape
     # An empty view has no address.
-    tensors = sums.parts if parts else residual, residual, weight, normed, branch[0] if branch else weight
-    numbers = rows, width, sums_width, parts, float(multiplier), float(epsilon), branch and branch[1]
-    _add_norm[grid](*tensors, *numbers, sums.most, each, columns, num_warps=16 if columns > 2048 else 8, **EXACT)
+    added = sums.parts if parts else residual, sums.bias, sums_width, parts, sums.most, float(multiplier)
+    normed = residual, norm[0], float(norm[1]), squares, squares.shape[1]
+    write_inputs(_add_norm, inputs, *added, *normed, *(branch or (None, None)))
 
 
-def activate(sums: Sums, activation: Activation, gated: torch.Tensor) -> None:
+def gather_normed(
+    wanted: torch.Tensor, residual: torch.Tensor, weight: torch.Tensor, squares: torch.Tensor
+) -> torch.Tensor:
+    """After `add_norm`: the whole norm of some rows, in bfloat16."""
+    normed = residual.new_empty(len(wanted), residual.shape[1], dtype=torch.bfloat16)
+    grid, *shape = tiling(*normed.shape)
+    _gather_normed[grid](wanted, residual, weight, squares, normed, *normed.shape, squares.shape[1], *shape, **EXACT)
+    return normed
+
+
+def activate(sums: Sums, squares: torch.Tensor, activation: Activation, inputs: Inputs) -> None:
     """The sums' first half is the gate."""
-    (parts, _, sums_width), (grid, *shape) = sums.parts.shape, tiling(*gated.shape)
-    numbers = *gated.shape, sums_width, parts, float(activation.linear), float(activation.cubic)
-    _activate[grid](sums.parts, gated, *numbers, sums.most, *shape, **EXACT)
+    parts, _, sums_width = sums.parts.shape
+    given = sums.parts, sums.bias, sums_width, parts, sums.most, squares, squares.shape[1]
+    write_inputs(_activate, inputs, *given, float(activation.linear), float(activation.cubic))

@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+from collections.abc import Callable
 
 import torch
 
@@ -14,8 +15,6 @@ from workup_worker.engine.runners.paged.pages import Pages
 from workup_worker.engine.runners.paged.runner import FastRunner
 from workup_worker.engine.runners.paged.selfcheck import LEAST_SEQUENCES, least_cache_tokens
 
-# Angles are computed in runs of one length, so that none depends on how many are needed.
-_ANGLE_RUN = 1024
 _OMP_PAUSE_SOFT = 1
 
 
@@ -24,31 +23,21 @@ def assemble(
     entry: Entry,
     backend: Backend,
     spec: Spec,
-    rotary: torch.nn.Module,
+    rotary_table: Callable[[int], torch.Tensor],
     adapters: dict[str, str],
     device: torch.device,
 ) -> FastRunner:
-    """`rotary` is transformers' module. `adapters` gives each stage's adapter's hash, in the back end's order."""
+    """`adapters` gives each stage's adapter's hash, in the back end's order."""
     trim_memory()
     fewest = pages_for(least_cache_tokens(device))
     count = count_pages(settings, backend.page_bytes, spec.context, free_bytes(device), fewest)
     step_tokens = max(backend.step_tokens, 2 * settings.slots)
     pages = Pages(count, backend.copy_page, settings.prefix_reuse, spec.window, step_tokens)
-    turns = [
-        _turns(rotary, kind, min(spec.context, pages.longest or spec.context), spec.head_size) for kind in spec.rotaries
-    ]
-    batch = Batch(max(settings.slots, LEAST_SEQUENCES), len(turns[0]), backend.run_tokens)
-    backend.allocate(count, batch, torch.cat(turns))
+    turns = rotary_table(min(spec.context, pages.longest or spec.context))
+    batch = Batch(max(settings.slots, LEAST_SEQUENCES), turns.shape[1], backend.run_tokens)
+    backend.allocate(count, batch, turns.flatten(0, 1))
     traits = {"backend": entry.name, "arithmetic": entry.arithmetic, **backend.traits}
     return FastRunner(backend, spec, batch, pages, adapters, settings.slots, traits)
-
-
-def _turns(rotary: torch.nn.Module, kind: str | None, length: int, head_size: int) -> torch.Tensor:
-    runs = []
-    for start in range(0, length, _ANGLE_RUN):
-        cosines, sines = rotary(torch.empty(0), torch.arange(start, start + _ANGLE_RUN)[None], *filter(None, [kind]))
-        runs.append(torch.stack((cosines[0], sines[0]), 1)[..., : head_size // 2])
-    return torch.cat(runs)
 
 
 def release_memory() -> None:

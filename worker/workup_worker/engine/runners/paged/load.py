@@ -1,11 +1,18 @@
 """Loads the fast runner from a model's files, and checks it."""
 
+from functools import partial
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+
 import torch
 
 from workup.system import Settings
+from workup.types import hash_file, hash_structure
+from workup_worker import engine
 from workup_worker.engine.backends import Entry
 from workup_worker.engine.loading.checkpoint import Checkpoint
-from workup_worker.engine.loading.reference import consult, rotary_embedding
+from workup_worker.engine.loading.device import driver_version
+from workup_worker.engine.loading.reference_cache import cached_rotary_table, consult
 from workup_worker.engine.models import Model
 from workup_worker.engine.runners.paged.build import assemble, release_memory
 from workup_worker.engine.runners.paged.coverage import covered
@@ -13,17 +20,52 @@ from workup_worker.engine.runners.paged.runner import FastRunner
 from workup_worker.engine.runners.paged.selfcheck import COMPARED, SelfCheck, check, probe
 from workup_worker.engine.types import Sources
 
+_LIBRARIES = ("torch", "triton", "numba", "llvmlite", "numpy", "bitsandbytes", "transformers", "peft")
 
-def load_fast_runner(settings: Settings, sources: Sources, entry: Entry) -> tuple[FastRunner, SelfCheck]:
-    """Raises Unsuited for what it or the back end does not cover."""
+
+def load_fast_runner(
+    settings: Settings, sources: Sources, entry: Entry, anew: bool = False
+) -> tuple[FastRunner, SelfCheck]:
+    """Raises Unsuited for what it or the back end does not cover. `anew` repeats a self-check that has passed."""
     entry.require(device := torch.device(sources.device))
     config, spec = covered(sources)
     checkpoint, tokens = Checkpoint(settings, sources, config.tie_word_embeddings), probe(spec.vocabulary, device)
-    adapters, expected = consult(config, checkpoint, checkpoint.stash, sources.adapters, tokens, COMPARED)
-    release_memory()
+    stash = checkpoint.stash
+    adapters, expected = consult(config, checkpoint, stash, sources.adapters, tokens, COMPARED)
+    if stash.has_written:
+        release_memory()
     backend = entry.build(Model(spec, checkpoint, adapters))
     del adapters
-    checkpoint.stash.trim(settings.weight_cache_gb * 1e9)
     hashes = {stage: adapter.sha256 for stage, adapter in sources.adapters.items()}
-    runner = assemble(settings, entry, backend, spec, rotary_embedding(config), hashes, device)
-    return runner, check(runner, [None, *sources.adapters], tokens, expected)
+    runner = assemble(settings, entry, backend, spec, partial(cached_rotary_table, config, spec, stash), hashes, device)
+
+    passed = f"passed-{hash_structure([check_key(settings, sources, entry), runner.traits])[:32]}"
+    if not anew and (kept := stash.find(passed)):
+        verdict = SelfCheck(kept["error"].item(), invariant=True)
+    elif (verdict := check(runner, [None, *sources.adapters], tokens, expected)).fault:
+        stash.discard(passed)
+    else:
+        stash.keep(passed, {"error": torch.tensor(verdict.error)})
+    stash.trim(settings.weight_cache_gb * 1e9)
+    return runner, verdict
+
+
+def check_key(settings: Settings, sources: Sources, entry: Entry) -> str:
+    """A hash of what a self-check's verdict depends on."""
+    on_gpu = torch.device(sources.device).type == "cuda"
+    return hash_structure(
+        {
+            "backend": entry.name,
+            "code": [hash_file(file) for file in sorted(Path(engine.__file__).parent.rglob("*.py"))],
+            "libraries": [_version(library) for library in _LIBRARIES],
+            "device": [torch.cuda.get_device_name(sources.device), driver_version()] if on_gpu else sources.device,
+            "model": [settings.quantization, *(each.sha256 for each in (sources.base, *sources.adapters.values()))],
+        }
+    )[:32]
+
+
+def _version(library: str) -> str | None:
+    try:
+        return version(library)
+    except PackageNotFoundError:
+        return None

@@ -1,7 +1,8 @@
-"""Proves at each start, on the worker's own device, that the fast runner is right and invariant."""
+"""Proves, on the worker's own device, that the fast runner is right and invariant."""
 
 import itertools
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from types import SimpleNamespace
 from typing import Any
 
@@ -15,6 +16,8 @@ from workup_worker.engine.types import Chunk
 
 # Rounding to bfloat16 gives about 0.01. A misplaced weight or a wrong angle gives about 1.
 TOLERANCE = 0.08
+# The reference's own rounding stays far below this share of the logits.
+_LEAST_EFFECT = 0.001
 # The logits after this many last tokens of the probe are compared.
 COMPARED = 8
 # A batch has room for this many, so that one slot is checked as several would be.
@@ -31,11 +34,14 @@ class SelfCheck:
     error: float
     invariant: bool
     samples_alike: bool = True
+    applies_adapters: bool = True
 
     @property
     def fault(self) -> str | None:
         if not self.error <= TOLERANCE:
             return f"its logits differ from the plain model's by {self.error:.1%} of their spread"
+        if not self.applies_adapters:
+            return "an adapter does not change its logits as it changes the plain model's"
         if not self.invariant:
             return "its logits change with the batch on this device"
         return None if self.samples_alike else "it samples other tokens than the host does"
@@ -53,10 +59,36 @@ def least_cache_tokens(device: torch.device) -> int:
     return max(len(probe(1, device)), PAGE + 2)
 
 
-def logit_error(found: torch.Tensor, expected: torch.Tensor) -> float:
+def _centred(logits: torch.Tensor) -> torch.Tensor:
     """A shift of a whole row changes no probability, so it does not count."""
-    found, expected = (each - each.mean(-1, keepdim=True) for each in (found.cpu(), expected.cpu()))
+    return (logits := logits.cpu()) - logits.mean(-1, keepdim=True)
+
+
+def logit_error(found: torch.Tensor, expected: torch.Tensor) -> float:
+    found, expected = _centred(found), _centred(expected)
     return float((found - expected).norm() / expected.norm().clamp(min=1e-30))
+
+
+def _applies_adapter(found: torch.Tensor, found_base: torch.Tensor, expected: torch.Tensor, base: torch.Tensor) -> bool:
+    """An adapter may move the logits by far less than TOLERANCE, so its own effect is compared with the reference's.
+
+    The effect is measured along the reference's direction, in which rounding errors mostly cancel. One that is smaller
+    than the rounding must at least change some byte.
+    """
+    effect, rounding = _centred(expected - base), _centred(found_base.cpu() - base).norm()
+    if effect.norm() <= _LEAST_EFFECT * _centred(base).norm():
+        return True
+    along = (_centred(found - found_base) * effect).sum() / effect.norm()
+    is_near = (along - effect.norm()).abs() <= 0.25 * effect.norm() + 0.75 * rounding
+    return bool(is_near) and not same_bytes(found, found_base)
+
+
+def compare(found: Sequence[torch.Tensor], expected: Sequence[torch.Tensor]) -> SelfCheck:
+    """Logits with the plain model's, on the bare base and then under each adapter."""
+    pairs = list(zip(found, expected, strict=True))
+    error = float(torch.tensor([logit_error(*pair) for pair in pairs]).max())
+    applies = all(_applies_adapter(ours, found[0], theirs, expected[0]) for ours, theirs in pairs[1:])
+    return SelfCheck(error, invariant=True, applies_adapters=applies)
 
 
 def same_bytes(first: torch.Tensor, second: torch.Tensor) -> bool:
@@ -64,20 +96,20 @@ def same_bytes(first: torch.Tensor, second: torch.Tensor) -> bool:
 
 
 def check(runner: FastRunner, stages: list[str | None], tokens: list[int], expected: torch.Tensor) -> SelfCheck:
-    """`expected` [stages, COMPARED, vocabulary] are the plain model's logits for the `probe`."""
-    count, errors, invariant = len(tokens), list[float](), True
+    """`expected` [stages, COMPARED, vocabulary] are the plain model's logits for the `probe`. The base is first."""
+    count, found, invariant = len(tokens), list[torch.Tensor](), True
     cuts = [0, *(count - back for back in _CUTS if back < count)]
     most = min(runner.pages.count // pages_for(count), ROWS // count, LEAST_SEQUENCES)
     for first in range(0, len(stages), most):
         group = stages[first : first + most]
         whole = _run(runner, group, tokens, [0, count])
-        errors += map(logit_error, whole, expected[first:])
+        found += whole.unbind()
         # The first group's jobs share their short steps. Of the others, one runs alone.
         again = group[-1:] if first else group
         invariant &= same_bytes(_run(runner, again, tokens, cuts), whole[-len(again) :])
     invariant &= _same_across_pages(runner, stages[-1])
-    error = float(torch.tensor(errors).max())
-    return SelfCheck(error, invariant, error <= TOLERANCE and _samples_alike(runner, whole[-1]))
+    verdict = replace(compare(found, expected.unbind()), invariant=invariant)
+    return replace(verdict, samples_alike=verdict.error <= TOLERANCE and _samples_alike(runner, whole[-1]))
 
 
 def _same_across_pages(runner: FastRunner, stage: str | None) -> bool:

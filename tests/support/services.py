@@ -1,0 +1,82 @@
+"""Fixtures of real parts: a Redis, databases, and API and worker processes."""
+
+import os
+
+import pytest
+
+from tests.support.clinic import clinic_site, start
+from tests.support.multimodal import build_tiny_vlm
+from tests.support.postgres import Postgres, programs
+from tests.support.shipped import ship
+from tests.support.site import Site, format_2
+
+
+@pytest.fixture(scope="session")
+def live(tmp_path_factory, tiny_mistral):
+    """Redis, a text key, an archive, an API and a worker with four slots, shared by all tests. Leave them in order."""
+    folder = tmp_path_factory.mktemp("live")
+    with Site(folder, tiny_mistral, **format_2(folder)) as site:
+        site.db.check()
+        site.start_api(forked=False)
+        site.start_worker(WORKUP_SLOTS="4")
+        yield site
+
+
+@pytest.fixture
+def site(tmp_path, tiny_mistral):
+    """A Redis of the test's own. The test starts whatever else it needs."""
+    with Site(tmp_path / "site", tiny_mistral) as site:
+        yield site
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    if not programs():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs PostgreSQL's server")
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def archived(request, tmp_path, tiny_mistral):
+    """As `site`, with a text key and each kind of archive. Nothing drains until the test does, or starts an API."""
+    url = request.getfixturevalue("postgres").new_database() if request.param == "postgresql" else None
+    with Site(tmp_path / "site", tiny_mistral, **format_2(tmp_path / "site", url)) as site:
+        site.db.check()
+        yield site
+
+
+@pytest.fixture
+def short_leases(tmp_path, roomy_mistral, tiny_mistral):
+    """A site with an API, and a lease short enough to wait for."""
+    environment = {"WORKUP_BASE_MODEL_ALIAS": str(tiny_mistral), "WORKUP_LEASE_SECONDS": "2"}
+    with Site(tmp_path / "site", roomy_mistral, **environment) as site:
+        site.start_api()
+        yield site
+
+
+@pytest.fixture(scope="session")
+def tiny_vlm(tmp_path_factory):
+    """As `tiny_mistral`, for a model that sees."""
+    return build_tiny_vlm(tmp_path_factory.mktemp("vlm"))
+
+
+@pytest.fixture(scope="session")
+def _shipped(tmp_path_factory, tiny_mistral):
+    with Site(tmp_path_factory.mktemp("shipped"), tiny_mistral) as site:
+        ship(site, tiny_mistral)
+        yield site
+
+
+@pytest.fixture
+def shipped(_shipped):
+    """A shared site with the releases `initial`, `one`, `two` and `broken`. Each test finds `one` the default."""
+    _shipped.http.post("/v1/releases/one/use").raise_for_status()
+    return _shipped
+
+
+@pytest.fixture(scope="session")
+def clinic(tmp_path_factory, tiny_mistral):
+    """A shared site whose history waits for a reviewer. It has a client for each of its keys."""
+    with clinic_site(tmp_path_factory.mktemp("clinic"), tiny_mistral) as site:
+        yield start(site)

@@ -1,0 +1,57 @@
+"""What the fast runner takes from the reference model, kept on disk.
+
+PEFT and transformers' model classes take seconds to import, so they are imported only for what is not there yet.
+"""
+
+from importlib.metadata import version
+from typing import Any
+
+import torch
+
+from workup.types import hash_structure
+from workup_worker.engine.loading.stash import Stash
+from workup_worker.engine.models import Adapter, Lora, Spec, Weights
+from workup_worker.engine.types import Source
+
+
+def entry_name(kind: str, *key: Any) -> str:
+    libraries = [torch.__version__, version("transformers"), version("peft")]
+    return f"{kind}-{hash_structure([libraries, *key])[:32]}"
+
+
+def consult(
+    config: Any, weights: Weights, stash: Stash, sources: dict[str, Source], tokens: list[int], last: int
+) -> tuple[list[Adapter], torch.Tensor]:
+    """The adapters as PEFT reads them, and the logits after the `last` tokens under each. The bare base comes first.
+
+    Each is kept by itself, so that a start builds a model only for those that are new.
+    """
+    names = {stage: entry_name("adapter", tokens, last, stage and sources[stage].sha256) for stage in (None, *sources)}
+    entries = {stage: stash.find(name) or {} for stage, name in names.items()}
+    if new := [stage for stage, entry in entries.items() if not entry]:
+        from workup_worker.engine.loading.reference import ReferenceModel
+
+        reference = ReferenceModel(config, weights, {stage: sources[stage] for stage in new if stage})
+        for stage, logits in zip(new, reference.logits(tokens, new, last), strict=True):
+            tensors = {"logits": logits.clone()}
+            for name, lora in (reference.adapter(stage) if stage else {}).items():
+                tensors |= {f"{name} down": lora.down, f"{name} up": lora.up}
+            entries[stage] = stash.keep(names[stage], tensors)
+    return list(map(_adapter_in, entries.values())), torch.stack([entry["logits"] for entry in entries.values()])
+
+
+def _adapter_in(entry: dict[str, torch.Tensor]) -> Adapter:
+    names = (key.removesuffix(" down") for key in entry if key.endswith(" down"))
+    return {name: Lora(entry[f"{name} down"], entry[f"{name} up"]) for name in names}
+
+
+def cached_rotary_table(config: Any, spec: Spec, stash: Stash, length: int) -> torch.Tensor:
+    """As `reference.rotary_table`. The length follows the free memory, so it is rounded up to a power of two."""
+    length = min(spec.context, 1 << (length - 1).bit_length())
+
+    def make() -> dict[str, torch.Tensor]:
+        from workup_worker.engine.loading.reference import rotary_table
+
+        return {"table": rotary_table(config, spec, length)}
+
+    return stash.fetch(entry_name("rotary", length, torch.backends.cpu.get_cpu_capability()), make)["table"]
