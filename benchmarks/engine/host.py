@@ -1,7 +1,7 @@
-"""What a step costs the host when a GPU does the arithmetic: the scheduler, the batch, the grammar and the text.
+"""What the host adds to a step when a GPU does the arithmetic: the scheduler, the batch, the grammar and the text.
 
-The model first writes 32 sampled JSON jobs. A back end that computes nothing then plays those tokens back. It asks the
-host for all that the Triton back end asks for, every grammar mask included.
+The model first writes 32 sampled JSON jobs. A stand-in back end then plays those tokens back, 5 ms after each step's
+launch. It asks the host for all that the Triton back end asks for, every grammar mask included.
 """
 
 import statistics
@@ -26,6 +26,7 @@ from .work import STAGES, Work
 JOBS = 32
 # The Triton back end's.
 _CHEAP_TOKENS = 32
+_DEVICE_SECONDS = 0.005
 
 
 class Playback:
@@ -35,8 +36,10 @@ class Playback:
         # By sequence: the prompt and what the model wrote.
         self.tokens: dict[int, list[int]] = {}
         self.writing = 0
+        self._done_at = 0.0
 
     def run(self, batch: Batch) -> torch.Tensor:
+        self._done_at = time.perf_counter() + _DEVICE_SECONDS
         return torch.empty(0)
 
     def sample(self, logits: torch.Tensor, chunks: list[Chunk]) -> list[Iterable[Pick]]:
@@ -44,7 +47,11 @@ class Playback:
         if not self.writing:
             return [() for _ in chunks]
         rows = [(self.tokens[c.sequence], at) for c in chunks for at in range(c.end - c.wanted + 1, c.end + 1)]
-        return Draws(chunks).picks([tokens[min(at, len(tokens) - 1)] for tokens, at in rows], np.empty(0))
+        picked, draws = [tokens[min(at, len(tokens) - 1)] for tokens, at in rows], Draws(chunks)
+        # As CUDA waits for a copy by default.
+        while time.perf_counter() < self._done_at:
+            pass
+        return draws.picks(picked, np.empty(0))
 
 
 def _added(engine: Engine, jobs: list[Generation]) -> list[Sequence]:

@@ -69,7 +69,7 @@ class Puppet:
         self.cheap_tokens, self.cache_tokens = cheap_tokens, cache_tokens
         self.traits, self.prompts, self.held, self.room, self.steps = {}, {}, {}, {}, []
 
-    def open(self, sequence, adapter, tokens, media=None):
+    def open(self, sequence, adapter, tokens, media=None, adapter_from=0, owner=""):
         assert len(self.held) < self.slots and sequence not in self.held
         if not self.grow(sequence, 0, len(tokens)):
             return None

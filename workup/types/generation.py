@@ -190,6 +190,9 @@ class Result(BaseModel):
     finish_reason: FinishReason
     prompt_tokens: int
     generated_tokens: int
+    cached_tokens: int | None = Field(
+        default=None, description="How many of the prompt's tokens came from the prefix cache. Null over vLLM."
+    )
     logprobs: list[TokenLogprob] | None = None
     prompt: list[PromptToken] | None = Field(default=None, description="With `echo`.")
     cut: list[str] | None = Field(

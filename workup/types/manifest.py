@@ -16,6 +16,8 @@ class EngineInfo(BaseModel):
     tokenizer_is_fast: bool
     # Stage to where its adapter came from. A stage on the bare base is absent.
     adapters: dict[str, str]
+    # For each stage whose adapter is activated LoRA, the tokens from which it applies.
+    invocations: dict[str, list[int]] = {}
     # Stage, `base` too, to its fingerprint, whose structure hash is `engine_sha256`. Absent: the stage is refused.
     fingerprints: dict[str, dict[str, Any]]
     context_size: int

@@ -14,6 +14,10 @@ from workup_api.openai.parameters import ChatRequest, CompletionRequest, ToolCal
 Delta = dict[str, Any]
 
 
+class PromptDetails(BaseModel):
+    cached_tokens: int
+
+
 class CompletionDetails(BaseModel):
     reasoning_tokens: int
 
@@ -22,6 +26,7 @@ class Usage(BaseModel):
     prompt_tokens: int
     completion_tokens: int
     total_tokens: int
+    prompt_tokens_details: PromptDetails | None = Field(default=None, exclude_if=lambda value: value is None)
     completion_tokens_details: CompletionDetails | None = Field(default=None, exclude_if=lambda value: value is None)
 
 
@@ -185,9 +190,15 @@ def usage(results: list[Result], choices: int) -> Usage:
     read = sum(result.prompt_tokens for result in results[::choices])
     written = sum(result.generated_tokens for result in results)
     thought = sum(result.reasoning_tokens or 0 for result in results)
-    details = CompletionDetails(reasoning_tokens=thought) if thought else None
+    cached = [result.cached_tokens for result in results if result.cached_tokens is not None]
+    # Whichever choice ran first read the prompt for the others.
+    reused = sum(min(cached[first : first + choices]) for first in range(0, len(cached), choices))
     return Usage(
-        prompt_tokens=read, completion_tokens=written, total_tokens=read + written, completion_tokens_details=details
+        prompt_tokens=read,
+        completion_tokens=written,
+        total_tokens=read + written,
+        prompt_tokens_details=PromptDetails(cached_tokens=reused) if len(cached) == len(results) else None,
+        completion_tokens_details=CompletionDetails(reasoning_tokens=thought) if thought else None,
     )
 
 

@@ -59,8 +59,10 @@ def test_a_reply_is_an_ordinary_job_that_its_id_finds(live, either):
     assert hash_text(texts(reply)[0]) == job["receipt"]["output_sha256"]
     assert reply.system_fingerprint == job["receipt"]["engine_sha256"]
     assert job["ledger_seq"]
-    read = job["result"]["prompt_tokens"]
-    assert reply.usage.to_dict() == {"prompt_tokens": read, "completion_tokens": 24, "total_tokens": read + 24}
+    read, cached = job["result"]["prompt_tokens"], job["result"]["cached_tokens"]
+    counts = {"prompt_tokens": read, "completion_tokens": 24, "total_tokens": read + 24}
+    assert reply.usage.to_dict() == {**counts, "prompt_tokens_details": {"cached_tokens": cached}}
+    assert either().usage.prompt_tokens_details.cached_tokens == read - 1
 
 
 def test_a_chat_is_rendered_and_a_prompt_is_not(live, chat, complete):
@@ -76,6 +78,7 @@ def test_a_chat_is_rendered_and_a_prompt_is_not(live, chat, complete):
 
 
 def test_a_stream_joins_to_the_plain_reply(either):
+    either(max_tokens=1)  # So that both find the prompt in the cache.
     whole = either(max_tokens=400)
     *chunks, last = either(max_tokens=400, stream=True, stream_options={"include_usage": True})
     assert texts(chunks) == texts(whole)

@@ -36,6 +36,8 @@ def examine(settings: Settings) -> Iterator[Finding]:
 
 def _write_a_token(generator: Generator, stage: str) -> None:
     run, hello = Run(), Generation(stage=stage, messages=[Message(role="user", content="Hello")], max_new_tokens=1)
+    if invocation := generator.info.invocations.get(stage):
+        hello = Generation(stage=stage, prompt_token_ids=invocation, max_new_tokens=1)
     generator.start(run, generator.prepare(hello), alone=False, rank=0)
     run.over.wait()
     if run.last is None:

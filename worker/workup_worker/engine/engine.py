@@ -14,6 +14,7 @@ from workup.stages import Lineup, no_adapter_message
 from workup.types import EngineInfo, Generation, Result, check_kinds, limits
 from workup_worker.engine.decode.drafts import Rates
 from workup_worker.engine.decode.vocabulary import Vocabulary
+from workup_worker.engine.prompt.invocation import find_invocation, no_invocation
 from workup_worker.engine.ranking import Ranking
 from workup_worker.engine.scheduler import Scheduler
 from workup_worker.engine.sequence import Prompt, Sequence
@@ -90,11 +91,20 @@ class Preparer:
             self.vocabulary,
             limit=limit,
             adapter=generation.stage if generation.stage in self.info.adapters else None,
+            # A job that only counts tokens runs no model.
+            adapter_from=self._adapter_from(generation.stage, prompt) if limit or generation.echo else 0,
             grammar=rules if generation.constrain and not self.info.compat else None,
             grounds=self._grounds(generation, rules),
             rates=self._rates[generation.stage] if drafts else None,
             cache_tokens=self._cache_tokens,
         )
+
+    def _adapter_from(self, stage: str, prompt: Prompt) -> int:
+        if not (invocation := self.info.invocations.get(stage)):
+            return 0
+        if (position := find_invocation(prompt, invocation)) is None:
+            raise no_invocation(stage, invocation, self.vocabulary)
+        return position
 
     def _grounds(self, generation: Generation, rules: grammar.Grammar | None) -> Grounds | None:
         if not (rules and rules.marked) or (generation.sources is None and generation.lists is None):

@@ -58,6 +58,7 @@ class Scheduler:
             self._tickets[sequence] = _Ticket(rank, next(self._arrivals), alone)
             self._tickets = dict(sorted(self._tickets.items(), key=lambda each: each[1]))
         else:
+            sequence.cached_tokens = 0
             self._counting.append(sequence)
 
     def remove(self, sequence: Sequence) -> None:
@@ -150,8 +151,9 @@ class Scheduler:
             return False
         # A cached prefix has no logits, so the runner is not shown tokens that are yet to be scored.
         known = sequence.tokens[: len(sequence.tokens) - sequence.unscored]
+        context = sequence.media, sequence.adapter_from, sequence.owner
         try:
-            while (held := self._runner.open(sequence.id, sequence.adapter, known, sequence.media)) is None:
+            while (held := self._runner.open(sequence.id, sequence.adapter, known, *context)) is None:
                 if not self._running:
                     message = f"The job's {len(sequence.tokens)} tokens do not fit in the cache."
                     raise JobError("cache_exceeded", f"{message} Raise WORKUP_KV_CACHE_MB.")
@@ -163,6 +165,8 @@ class Scheduler:
                 refusals.append(Update(sequence, failure=blame_job(error)))
             return False
         self._running[sequence] = held
+        if sequence.cached_tokens is None:
+            sequence.cached_tokens = held
         return True
 
     def _feed_drafts(self, decoding: list[Sequence]) -> None:

@@ -82,6 +82,7 @@ class Sequence:
         *,
         limit: int,
         adapter: str | None = None,
+        adapter_from: int = 0,
         grammar: Grammar | None = None,
         grounds: Grounds | None = None,
         rates: Rates | None = None,
@@ -90,7 +91,11 @@ class Sequence:
         """`limit` is the most tokens that it may write. With `rates` it offers drafts."""
         self.id = next(_ids)
         self.generation = generation
-        self.adapter = adapter
+        self.adapter, self.adapter_from = adapter, adapter_from
+        # It shares cached prefixes only with sequences that have the same owner.
+        self.owner = ""
+        # How many of its prompt's tokens the cache held when it first started. None until then, and over vLLM.
+        self.cached_tokens: int | None = None
         self.limit = limit
         self.tokens = list(prompt.tokens)
         self.media = prompt.media

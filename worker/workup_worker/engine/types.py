@@ -84,6 +84,16 @@ class Chunk:
         """The guesses that lead to each wanted row after the first."""
         return self.tokens[len(self.tokens) - self.wanted + 1 :]
 
+    def split(self, position: int) -> list[Chunk]:
+        """Into the tokens before that position and the rest, if it has both."""
+        if not self.start < position < self.end:
+            return [self]
+        count, later = position - self.start, min(self.wanted, self.end - position)
+        return [
+            Chunk(self.sequence, self.start, self.tokens[:count], self.wanted - later),
+            Chunk(self.sequence, position, self.tokens[count:], later),
+        ]
+
 
 class Runner(Protocol):
     """Turns tokens into the next ones. Only one thread calls it."""
@@ -100,9 +110,18 @@ class Runner(Protocol):
     # What decides the runner's arithmetic (dtype, kernel path, threads if they matter), for the fingerprint.
     traits: dict[str, Any]
 
-    def open(self, sequence: int, adapter: str | None, tokens: list[int], media: Media | None = None) -> int | None:
+    def open(
+        self,
+        sequence: int,
+        adapter: str | None,
+        tokens: list[int],
+        media: Media | None = None,
+        adapter_from: int = 0,
+        owner: str = "",
+    ) -> int | None:
         """Takes cache for the tokens so far, under a stage's adapter or on the bare base.
 
+        The adapter applies from the position `adapter_from` on. Only sequences of one `owner` share cached tokens.
         Returns how many leading tokens it already holds (always fewer than all), or None if too little cache is free.
         """
 

@@ -144,6 +144,7 @@ class Executor:
         outcome.fingerprint = served.info.fingerprints.get(record.stage)
         outcome.engine_sha256 = served.by_stage.get(record.stage)
         sequence = served.prepare(outcome.generation)
+        sequence.owner = record.owner
         outcome.input_sha256, outcome.input_tokens_sha256 = sequence.input_sha256, sequence.input_tokens_sha256
 
         # Redis's clock sets the deadline, so only the time that was left at the claim is used here.
@@ -165,7 +166,8 @@ class Executor:
             return False
         if run.last.error:
             raise run.last.error
-        outcome.result = run.last.result
+        result = run.last.result
+        outcome.result = result and result.model_copy(update={"cached_tokens": sequence.cached_tokens})
         stage = served.lineup.stages.get(record.stage)
         if stage and outcome.result and record.workup and not (record.original or record.skips_review):
             outcome.held = holds_of(stage.review, outcome.result)

@@ -14,6 +14,7 @@ from tests.support.media import encoded, tensor_file
 from tests.support.vllm import CONTEXT, connect, finish, outcome, started
 from workup.errors import JobError
 from workup.types import Generation, Message
+from workup_worker.engine import Run
 
 
 def with_part(**part):
@@ -200,6 +201,16 @@ def test_many_like_jobs_that_fail_together_are_not_blamed(generator, vllm):
     vllm.alter = fail
     runs = [started(generator, JOBS["text"]) for _ in range(together.parties)]
     assert all(run.over.wait(60) and run.last is None for run in runs)
+
+
+def test_each_owner_has_a_cache_of_its_own_on_the_server(generator, vllm):
+    for owner in "ward", "lab", "ward":
+        sequence = generator.prepare(JOBS["text"])
+        sequence.owner = owner
+        generator.start(run := Run(), sequence, alone=False, rank=0)
+        assert run.over.wait(60) and run.last.result
+    ward, lab, again = (body["cache_salt"] for body in vllm.streams[-3:])
+    assert ward == again != lab
 
 
 def test_prefixes_are_shared_only_until_an_erasure_and_only_if_the_setting_allows(generator, tiny_llama, vllm):

@@ -46,7 +46,9 @@ def test_an_adapter_that_the_server_lacks(copy, vllm):
         connect(copy, vllm.url, {"hpi": newer})
 
 
-@pytest.mark.parametrize("change", [{"alpha_pattern": {"q_proj": 4}}, {"lora_bias": True}])
+@pytest.mark.parametrize(
+    "change", [{"alpha_pattern": {"q_proj": 4}}, {"lora_bias": True}, {"alora_invocation_tokens": [5]}]
+)
 def test_an_adapter_that_vllm_would_run_otherwise_than_peft(copy, vllm, change):
     edit_json(copy.with_name("pe") / "adapter_config.json", **change)
     with pytest.raises(SetupError, match=f"The pe adapter .* uses {next(iter(change))}"):

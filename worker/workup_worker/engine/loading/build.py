@@ -17,8 +17,9 @@ from workup_worker.engine.engine import Engine, Origin
 from workup_worker.engine.failures import first_line
 from workup_worker.engine.loading.chat_templates import choose_templates, stage_templates, unused_by_adapters
 from workup_worker.engine.loading.files import read_json
-from workup_worker.engine.loading.methods import ignored_settings, remedy
+from workup_worker.engine.loading.methods import ignored_settings, invocations, remedy
 from workup_worker.engine.loading.processor import load_processor
+from workup_worker.engine.loading.sharing import sharing_warnings
 from workup_worker.engine.loading.sources import resolve_sources
 from workup_worker.engine.loading.tokenizer import load_tokenizer
 from workup_worker.engine.prompt.media import Senses
@@ -49,6 +50,7 @@ def load(settings: Settings, lineup: Lineup) -> Engine:
     make_renderer = partial(Renderer, tokenizer, *templates, compat=settings.compat, senses=senses)
     renderer = make_renderer(by_stage=by_stage)
     vocabulary = Vocabulary(tokenizer, config.vocab_size, eos_tokens(config, decoding, tokenizer, settings.compat))
+    activated = invocations(sources.adapters, vocabulary.size)
     runner, note = choose_runner(settings, sources)
     # The fast runner's self-check has tried its adapters.
     _try_runner(runner, vocabulary, sources.adapters if runner.name == "plain" else {}, settings.quantization != "none")
@@ -72,6 +74,7 @@ def load(settings: Settings, lineup: Lineup) -> Engine:
         tokenizer_source=origin.name,
         tokenizer_is_fast=tokenizer.is_fast,
         adapters={stage: adapter.name for stage, adapter in sources.adapters.items()},
+        invocations=activated,
         fingerprints=fingerprints(shared, lineup, sources.adapters, templates, by_stage),
         context_size=_context_size(config, tokenizer),
         vocabulary_size=vocabulary.size,
@@ -89,6 +92,7 @@ def load(settings: Settings, lineup: Lineup) -> Engine:
     )
     engine = Engine(info, runner, renderer, vocabulary, sampling_defaults(decoding), settings.drafts)
     engine.take_lists(lineup)
+    info.warnings += sharing_warnings(lineup, engine)
     engine.origin = Origin(sources, templates, tokenizer.eos_token, make_renderer)
     return engine
 

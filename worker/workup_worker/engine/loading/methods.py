@@ -10,6 +10,7 @@ from workup_worker.engine.loading.files import read_json
 from workup_worker.engine.types import Source
 
 CONFIG = "adapter_config.json"
+INVOCATION = "alora_invocation_tokens"
 
 MERGE = "merge it into a base of its own with PEFT's merge_and_unload()"
 _RETRAIN = "PEFT cannot convert it, so train it again as plain LoRA"
@@ -44,7 +45,7 @@ UNQUANTISED_METHODS = {"UNILORA"}
 PLAIN_SETTINGS = {
     *("task_type", "peft_type", "auto_mapping", "peft_version", "base_model_name_or_path", "revision"),
     *("r", "lora_alpha", "use_rslora", "rank_pattern", "alpha_pattern"),
-    *("target_modules", "exclude_modules", "layers_to_transform", "layers_pattern"),
+    *("target_modules", "exclude_modules", "layers_to_transform", "layers_pattern", INVOCATION),
     *("inference_mode", "lora_dropout", "megatron_core", "qalora_group_size", "eva_config", "runtime_config"),
 }
 # An adapter that sets one of these runs on the plain runner.
@@ -60,7 +61,6 @@ REFUSED_SETTINGS = {
         f"layers as a base of its own, and remove the setting from {CONFIG}"
     ),
     "kasa_config": f"{_REWRITES}. To use it, {MERGE}",
-    "alora_invocation_tokens": f"applies it to only a part of the prompt (activated LoRA). {_RETRAIN}",
     "arrow_config": "routes among several adapters. Give each of them a stage",
     "megatron_config": f"needs Megatron's layers. Export it for the transformers model, without that key in {CONFIG}",
     # PVeRA's.
@@ -115,6 +115,18 @@ def may_read_base(config: dict[str, Any]) -> bool:
     return bool(extensions({name: value for name, value in config.items() if name not in _ONLY_ADDING}))
 
 
+def invocations(adapters: dict[str, Source], vocabulary_size: int) -> dict[str, list[int]]:
+    """The tokens that activate each activated LoRA adapter, by stage. Raises SetupError."""
+    found = {stage: tokens for stage, adapter in adapters.items() if (tokens := read_config(adapter).get(INVOCATION))}
+    for stage, tokens in found.items():
+        if max(tokens) >= vocabulary_size:
+            raise SetupError(
+                f"The {stage} adapter {adapters[stage].name} has the token {max(tokens)} in its {INVOCATION}, but the "
+                f"base has only {vocabulary_size} tokens. Check that it was trained on this base."
+            )
+    return found
+
+
 def ignored_settings(adapters: dict[str, Source]) -> list[str]:
     """A warning for each checked adapter whose config holds a trainer's own notes."""
     return [
@@ -151,7 +163,17 @@ def _objection(config: dict[str, Any]) -> str | None:
     for name in _unknown_keys(config):
         if _may_change_output(config, name):
             return f"{_unknown(name)}. If the key has no effect on the output, remove it from {CONFIG}"
-    return _initialisation_objection(config) if method == "LORA" else None
+    return (_invocation_objection(config) or _initialisation_objection(config)) if method == "LORA" else None
+
+
+def _invocation_objection(config: dict[str, Any]) -> str | None:
+    if (tokens := config.get(INVOCATION)) is None:
+        return None
+    if not (tokens and isinstance(tokens, list) and all(type(token) is int and token >= 0 for token in tokens)):
+        return f"has {INVOCATION} that are not a list of token ids. Use null for an adapter that is not activated"
+    if config.get("task_type") != "CAUSAL_LM":
+        return f"has {INVOCATION}, which PEFT applies only with task_type CAUSAL_LM. Train it again with that"
+    return None
 
 
 def _initialisation_objection(config: dict[str, Any]) -> str | None:

@@ -61,11 +61,15 @@ class ReferenceModel:
 
     @torch.no_grad()
     def logits(self, tokens: list[int], stages: list[str | None], last: int) -> torch.Tensor:
-        """Float32 throughout: [stages, last, vocabulary], on the CPU. The stage None is the bare base."""
+        """Float32 throughout: [stages, last, vocabulary], on the CPU. The stage None is the bare base.
+
+        An activated adapter applies to every token here.
+        """
         embedded = self._weights.tensor(EMBEDDING)[tokens].float()
         embedded *= getattr(self._network.get_input_embeddings(), "scalar_embed_scale", 1)
         names = ["__base__" if stage is None else peft_name(stage) for stage in stages]
-        options = {"adapter_names": names} if any(stages) or self._model is not self._network else {}
+        offsets = [len(tokens)] * len(stages)
+        options = {} if self._model is self._network else {"adapter_names": names, "alora_offsets": offsets}
         rows = embedded.repeat(len(stages), 1, 1)
         return self._model(inputs_embeds=rows, use_cache=False, logits_to_keep=last, **options).logits.cpu()
 

@@ -15,7 +15,8 @@ from workup_worker.engine.engine import Preparer
 from workup_worker.engine.failures import first_line, is_out_of_memory
 from workup_worker.engine.loading.build import fingerprints, of_renderer
 from workup_worker.engine.loading.chat_templates import stage_templates, unused_by_adapters
-from workup_worker.engine.loading.methods import check_methods, ignored_settings
+from workup_worker.engine.loading.methods import check_methods, ignored_settings, invocations
+from workup_worker.engine.loading.sharing import sharing_warnings
 from workup_worker.engine.loading.sources import check_base_names
 from workup_worker.engine.releases.copies import Copies, ReadPiece
 from workup_worker.engine.releases.fast import FastLoader
@@ -104,6 +105,7 @@ class Host:
         here = {stage: replace(each, name=str(each.folder), commit=None) for stage, each in adapters.items()}
         with _explaining(adapters), warnings.catch_warnings(action="ignore"):
             check_methods(adapters)
+            activated = invocations(adapters, self._engine.vocabulary.size)
             check_base_names(origin.sources.base.name, adapters, settings)
             self.residents.check(adapters)
             by_stage = stage_templates(settings, lineup, here)
@@ -112,12 +114,14 @@ class Host:
         own = self._engine.info
         changes = {
             "adapters": lineup.adapters,
+            "invocations": activated,
             "fingerprints": fingerprints(own.fingerprints[BASE], lineup, adapters, origin.templates, by_stage),
             "warnings": [_as_named(each, adapters) for each in (*unused, *ignored_settings(adapters))],
             **of_renderer(renderer, self._engine.vocabulary),
         }
         preparer = self._engine.for_stages(own.model_copy(update=changes), renderer)
         preparer.take_lists(lineup)
+        preparer.info.warnings += sharing_warnings(lineup, preparer)
         return OpenRelease(lineup, preparer, adapters, self.residents, fetch)
 
 

@@ -150,6 +150,7 @@ class PlainRunner:
         self._tokens: list[int] = []
         self._cache: Any = None
         self._media: Media | None = None
+        self._activated_from: int | None = None
 
     def change_model(self, change: Callable[[Any], Any]) -> bool:
         """`change` adds or deletes an adapter, and returns the model. False, with no change, while a job runs."""
@@ -164,13 +165,22 @@ class PlainRunner:
             self._adapter = None
         return True
 
-    def open(self, sequence: int, adapter: str | None, tokens: list[int], media: Media | None = None) -> int | None:
+    def open(
+        self,
+        sequence: int,
+        adapter: str | None,
+        tokens: list[int],
+        media: Media | None = None,
+        adapter_from: int = 0,
+        owner: str = "",
+    ) -> int | None:
         if self._sequence is not None:
             return None
         if adapter != self._adapter:
             select_adapter(self.model, adapter)
             self._adapter = adapter
-        self._sequence, self._media = sequence, media
+        is_activated = adapter and getattr(self.model.active_peft_config, "alora_invocation_tokens", None)
+        self._sequence, self._media, self._activated_from = sequence, media, adapter_from if is_activated else None
         return 0
 
     def grow(self, sequence: int, start: int, end: int) -> bool:
@@ -199,7 +209,11 @@ class PlainRunner:
         options = {self._cache_argument: cache, "use_cache": True}
         if self._trims_logits:
             options["logits_to_keep"] = max(chunk.wanted, 1)
-        output = self._network(**self._inputs(tokens, chunk.end - len(tokens)), **options)
+        network = self._network
+        if self._activated_from is not None:
+            # PEFT counts from the end of the tokens that it is given.
+            network, options["alora_offsets"] = self.model, [max(0, chunk.end - self._activated_from)]
+        output = network(**self._inputs(tokens, chunk.end - len(tokens)), **options)
         self._cache = output.get(self._cache_argument)
         logits = output.logits[0]
         return logits[len(logits) - chunk.wanted :].float()

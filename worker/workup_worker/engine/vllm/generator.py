@@ -16,7 +16,7 @@ import structlog
 from workup.errors import JobError, SetupError
 from workup.schemas import grammar
 from workup.system import Settings
-from workup.types import BASE, EngineInfo, Generation, Result
+from workup.types import BASE, EngineInfo, Generation, Result, hash_text
 from workup_worker.engine.engine import Preparer
 from workup_worker.engine.failures import blame_job
 from workup_worker.engine.generator import Run
@@ -170,7 +170,8 @@ class VllmGenerator:
         # A job that was being prepared during an erasure may be the erased one. Embeddings share no prefix.
         shares = self._settings.prefix_reuse and run.made_at > self._forgot_at and not sequence.media
         model = offer.served.cards[sequence.adapter or BASE].id
-        target = {"model": model, "cache_salt": self._salt if shares else secrets.token_hex()}
+        salt = hash_text(self._salt + sequence.owner) if shares else secrets.token_hex()
+        target = {"model": model, "cache_salt": salt}
         try:
             try:
                 result = Completion(self._server, target, run, sequence).result(one_line=False)

@@ -11,7 +11,7 @@ from workup_worker.engine.decode.vocabulary import Vocabulary
 from workup_worker.engine.engine import Preparer
 from workup_worker.engine.loading.build import embedding_width, eos_tokens, identity, read_configs, sampling_defaults
 from workup_worker.engine.loading.chat_templates import choose_templates, stage_templates, unused_by_adapters
-from workup_worker.engine.loading.methods import extensions, ignored_settings, read_config
+from workup_worker.engine.loading.methods import INVOCATION, extensions, ignored_settings, read_config
 from workup_worker.engine.loading.processor import is_multimodal
 from workup_worker.engine.loading.sources import resolve_configs
 from workup_worker.engine.loading.tokenizer import load_tokenizer
@@ -24,8 +24,8 @@ from workup_worker.engine.vllm.server import Server
 
 _DECIDING = ("transformers", "tokenizers", "llguidance", "jinja2", "workup")
 _LOCAL_SETTINGS = ("quantization", "runner", "backend", "kv_cache_mb", "drafts")
-# vLLM scales every layer of an adapter by its one `lora_alpha` and `r`, and does not say so.
-_PER_LAYER = ("rank_pattern", "alpha_pattern")
+# vLLM scales every layer of an adapter by its one `lora_alpha` and `r`, and applies it to every token.
+_IGNORED_BY_VLLM = ("rank_pattern", "alpha_pattern", INVOCATION)
 _TEXT_ONLY = "Over vLLM the model takes no images, PDFs, video or audio."
 
 
@@ -113,7 +113,7 @@ def load(settings: Settings, lineup: Lineup) -> VllmGenerator:
 def _check_adapters(adapters: dict[str, Source]) -> None:
     for stage, adapter in adapters.items():
         config = read_config(adapter)
-        if used := [*extensions(config), *filter(config.get, _PER_LAYER)]:
+        if used := [*extensions(config), *filter(config.get, _IGNORED_BY_VLLM)]:
             raise SetupError(
                 f"The {stage} adapter {adapter.name} uses {' and '.join(used)}, and vLLM runs only plain LoRA as it "
                 "was trained. Train it again without that, or unset WORKUP_VLLM_URL."

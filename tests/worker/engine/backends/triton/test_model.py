@@ -9,6 +9,7 @@ from safetensors.torch import load_file
 
 from tests.support.engines import engine_on, job, run
 from tests.support.models import alone, describe, exact, load, make_adapter, make_base, store_as_nf4, tokens
+from tests.support.releases import activated
 from tests.worker.engine.backends.test_golden import assert_golden
 from tests.worker.engine.backends.triton import guards
 from workup_worker.engine.backends import BACKENDS
@@ -114,6 +115,19 @@ def test_given_embeddings_give_their_tokens_bytes_beside_another_job(base, engin
     assert same_bytes(logits, torch.cat([eager["pe"][:3], eager[None][:2]]))
     for index in range(2):
         runner.close(index)
+
+
+def test_an_activated_adapter_matches_peft_and_reuses_the_bases_cache(base, engine, eager, tmp_path):
+    runner, prompt, start = engine.runner, PROMPT[:8], 5
+    expected = exact(base, activated(base.parent / "hpi", tmp_path / "hpi", prompt[start:]), prompt, quantised=False)
+    runner.pages.clear()
+    found = []
+    for cached in 0, start:
+        assert runner.open(0, "hpi", prompt[: start + 1], adapter_from=start) == cached and runner.grow(0, cached, 8)
+        found.append(runner.forward([Chunk(0, cached, prompt[cached:], 8 - cached)]).cpu())
+        runner.close(0)
+    assert same_bytes(found[0], torch.cat([eager[None][:start], found[1]]))
+    assert logit_error(found[1], expected[start:]) < 0.025 < logit_error(eager["hpi"][start:8], expected[start:])
 
 
 def test_a_preempted_job_has_the_bytes_that_it_has_alone(engine, monkeypatch):

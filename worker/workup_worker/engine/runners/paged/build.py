@@ -34,7 +34,8 @@ def assemble(
     step_tokens = max(backend.step_tokens, 2 * settings.slots)
     pages = Pages(count, backend.copy_page, settings.prefix_reuse, spec.window, step_tokens)
     turns = rotary_table(min(spec.context, pages.longest or spec.context))
-    batch = Batch(max(settings.slots, LEAST_SEQUENCES), turns.shape[1], backend.run_tokens)
+    # A chunk that spans an invocation is placed as two.
+    batch = Batch(max(2 * settings.slots, LEAST_SEQUENCES), turns.shape[1], backend.run_tokens)
     backend.allocate(count, batch, turns.flatten(0, 1))
     traits = {"backend": entry.name, "arithmetic": entry.arithmetic, **backend.traits}
     return FastRunner(backend, spec, batch, pages, adapters, settings.slots, traits)

@@ -2,8 +2,7 @@
 
 A sequence gets pages for its prompt when it opens, and more as it grows. It gives back those that fall behind a
 sliding window. Pages that no sequence holds keep their tokens until the room is needed, oldest first. A page is found
-by the adapter's content, the prompt's given embeddings and every token before it, which is all that its keys and values
-depend on.
+by the owner, the prompt's given embeddings, and every token up to its end with the adapter that applied to that token.
 
 After `forget`, no page written before it is found again, and each is stale as soon as no sequence holds it. The runner
 zeroes stale pages.
@@ -31,7 +30,7 @@ class Holding:
     # Those whose keys and values the pages hold.
     tokens: list[int]
     prompt_length: int
-    # For each page so far, a hash of the adapter and of the tokens before that page.
+    # For each page so far, a hash of the root and of the tokens before that page.
     histories: list[bytes]
     # Other sequences may read this many leading tokens, so they can no longer be rewritten.
     shared: int

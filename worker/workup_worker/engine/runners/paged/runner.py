@@ -2,16 +2,35 @@
 
 import itertools
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import torch
 
-from workup.types import BASE
+from workup.types import BASE, hash_structure
 from workup_worker.engine.backends.interface import Backend, Batch, Placed
 from workup_worker.engine.decode.sampler import Pick
 from workup_worker.engine.models import Spec
 from workup_worker.engine.runners.paged.pages import Holding, Pages
 from workup_worker.engine.types import Chunk, Media
+
+
+class _Open(NamedTuple):
+    holding: Holding
+    media: Media | None
+    # Its place in the back end's list, and the first position that it applies to.
+    adapter: int
+    adapter_from: int
+    # See `_cache_keys`.
+    tag: int
+
+
+def _cache_keys(tokens: list[int], start: int, adapter_from: int, tag: int) -> list[int]:
+    """How the cache knows tokens from `start` on: those under an adapter have its tag in their high bits.
+
+    So the tokens before an activated adapter's invocation are shared with the bare base and other such adapters.
+    """
+    bare = max(0, adapter_from - start)
+    return tokens[:bare] + [token | tag << 32 for token in tokens[bare:]]
 
 
 class FastRunner:
@@ -35,7 +54,9 @@ class FastRunner:
         self.batch = batch
         self._adapters: dict[str | None, tuple[int, str]] = {None: (0, BASE)}
         self._adapters |= {stage: (index, sha256) for index, (stage, sha256) in enumerate(adapters.items(), 1)}
-        self._open: dict[int, tuple[int, Holding, Media | None]] = {}
+        # By an adapter's hash. A place may go to another adapter, but a tag never does.
+        self._tags = {BASE: 0}
+        self._open: dict[int, _Open] = {}
         self._private: set[int] = set()
 
     def add_adapters(self, packed: dict[str, Any]) -> None:
@@ -49,16 +70,25 @@ class FastRunner:
         """No open sequence may have one of them. Their prefixes stay in the cache, for when they come back."""
         self.backend.place_adapters({self._adapters.pop(each)[0]: None for each in hashes if each in self._adapters})
 
-    def open(self, sequence: int, adapter: str | None, tokens: list[int], media: Media | None = None) -> int | None:
-        index, sha256 = self._adapters[adapter]
-        if (holding := self.pages.take(sha256 + (media.sha256 if media else ""), tokens)) is None:
+    def open(
+        self,
+        sequence: int,
+        adapter: str | None,
+        tokens: list[int],
+        media: Media | None = None,
+        adapter_from: int = 0,
+        owner: str = "",
+    ) -> int | None:
+        place, sha256 = self._adapters[adapter]
+        tag, root = self._tags.setdefault(sha256, len(self._tags)), hash_structure([owner, media and media.sha256])
+        if (holding := self.pages.take(root, _cache_keys(tokens, 0, adapter_from, tag))) is None:
             return None
         holding.private = sequence in self._private
-        self._open[sequence] = index, holding, media
+        self._open[sequence] = _Open(holding, media, place, adapter_from, tag)
         return len(holding.tokens)
 
     def grow(self, sequence: int, start: int, end: int) -> bool:
-        grown = self.pages.grow(self._open[sequence][1], start, end)
+        grown = self.pages.grow(self._open[sequence].holding, start, end)
         self._zero_stale()
         return grown
 
@@ -74,14 +104,14 @@ class FastRunner:
 
     def close(self, sequence: int) -> None:
         if (found := self._open.pop(sequence, None)) is not None:
-            self.pages.release(found[1])
+            self.pages.release(found.holding)
             self._zero_stale()
-            if found[1].private:
+            if found.holding.private:
                 self._zero_step()
 
     def forget(self, sequences: set[int]) -> None:
         self._private = sequences
-        self.pages.forget([holding for _, holding, _ in self._open.values()])
+        self.pages.forget([each.holding for each in self._open.values()])
         self._zero_stale()
         self._zero_step()
 
@@ -94,17 +124,18 @@ class FastRunner:
         self.backend.zero_step(self.batch)
 
     def _run(self, chunks: list[Chunk]) -> torch.Tensor:
-        self.batch.fill([self._place(chunk) for chunk in chunks])
+        self.batch.fill([part for chunk in chunks for part in self._place(chunk)])
         return self.backend.run(self.batch)
 
     def _record(self, chunks: list[Chunk]) -> None:
         """Last of all, so that a step that fails can be run again."""
         for chunk in chunks:
-            self.pages.record(self._open[chunk.sequence][1], chunk.tokens)
+            holding, _, _, adapter_from, tag = self._open[chunk.sequence]
+            self.pages.record(holding, _cache_keys(chunk.tokens, chunk.start, adapter_from, tag))
 
-    def _place(self, chunk: Chunk) -> Placed:
+    def _place(self, chunk: Chunk) -> list[Placed]:
         """The kernels check no bounds, so everything that becomes an address is checked here."""
-        adapter, holding, media = self._open[chunk.sequence]
+        holding, media, adapter, adapter_from, _ = self._open[chunk.sequence]
         self.pages.begin(holding, chunk.start, len(chunk.tokens))
         if not 0 <= min(chunk.tokens) <= max(chunk.tokens) < self.spec.vocabulary:
             raise ValueError("A token lies outside the model's vocabulary.")
@@ -112,7 +143,15 @@ class FastRunner:
             raise ValueError("Logits are wanted for more tokens than the chunk has.")
         if chunk.end > self.batch.positions:
             raise ValueError("A token lies outside the model's context.")
-        given = media.within(chunk.start, chunk.end) if media else None
+        return [
+            Placed(
+                part, adapter if part.start >= adapter_from else 0, holding.pages, media and self._given(media, part)
+            )
+            for part in chunk.split(adapter_from)
+        ]
+
+    def _given(self, media: Media, chunk: Chunk) -> tuple[list[int], torch.Tensor] | None:
+        given = media.within(chunk.start, chunk.end)
         # Rounded as the back ends' own tables are, so that a token's embedding gives what the token does.
         scale = self.spec.embedding_multiplier if self.spec.embeds_multiplied else 1
-        return Placed(chunk, adapter, holding.pages, given and (given[0], (given[1] / scale).bfloat16().float()))
+        return given and (given[0], (given[1] / scale).bfloat16().float())

@@ -1,0 +1,66 @@
+"""Checks that a stage file lets its activated adapters share the cache of the case."""
+
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from workup.errors import JobError
+from workup.stages import Context, Lineup, resolve, suited
+from workup.types import JobRequest
+from workup_worker.engine.engine import Preparer
+from workup_worker.engine.prompt.invocation import find_invocation, no_invocation
+from workup_worker.engine.sequence import Prompt
+
+# They differ only at the end, so two prompts first differ where the case ends.
+_CASES = "A patient has had a cough for three days", "A patient has had a cough for three weeks"
+
+
+class _Layout(NamedTuple):
+    """Of one stage's prompt, with a sample case."""
+
+    # The prompt's tokens up to the end of the case. None if it does not hold the case.
+    through_case: list[int] | None
+    invocation_at: int | None
+
+
+def sharing_warnings(lineup: Lineup, preparer: Preparer) -> list[str]:
+    """Renders each stage that has an activated adapter, in each chain."""
+    found: list[str] = []
+    for chain in (lineup.chain, *lineup.chains.values(), *([stage] for stage in lineup.stages)):
+        first: tuple[str, list[int]] | None = None
+        for place, stage in enumerate(chain):
+            invocation = preparer.info.invocations.get(stage)
+            if not invocation or not (layout := _layout(lineup, preparer, stage, chain[:place], invocation)):
+                continue
+            if layout.invocation_at is None:
+                found.append(no_invocation(stage, invocation, preparer.vocabulary).message)
+            elif layout.through_case is None:
+                continue
+            elif layout.invocation_at < len(layout.through_case):
+                found.append(
+                    f"The {stage} stage reads the case again, because its adapter's invocation comes before the "
+                    "case. Move the invocation after {{ case }}."
+                )
+            elif (first := first or (stage, layout.through_case))[1] != layout.through_case:
+                found.append(
+                    f"The {stage} stage reads the case again, because its prompt starts differently from that of "
+                    f"{first[0]}. Give both the same `system`, and the same text before {{{{ case }}}}."
+                )
+    return list(dict.fromkeys(found))
+
+
+def _layout(
+    lineup: Lineup, preparer: Preparer, stage: str, earlier: list[str], invocation: list[int]
+) -> _Layout | None:
+    """None if the stage cannot be rendered without real outputs."""
+
+    def render(case: str) -> Prompt:
+        request, context = JobRequest(stage=stage), Context(case, dict.fromkeys(earlier, "{}"))
+        generation = resolve(request, lineup, context, preparer.info.compat)
+        return preparer.renderer.render(suited(generation, request, lineup, preparer.info, datetime.now(UTC).date()))
+
+    try:
+        one, other = map(render, _CASES)
+    except JobError:
+        return None
+    end = next((at for at, pair in enumerate(zip(one.tokens, other.tokens, strict=False)) if pair[0] != pair[1]), None)
+    return _Layout(None if end is None else one.tokens[:end], find_invocation(one, invocation))
