@@ -32,7 +32,8 @@ _DEVICE_SECONDS = 0.005
 class Playback:
     step_tokens, cheap_tokens, run_tokens = ROWS, _CHEAP_TOKENS, 16
 
-    def __init__(self) -> None:
+    def __init__(self, is_asynchronous: bool) -> None:
+        self.is_asynchronous = is_asynchronous
         # By sequence: the prompt and what the model wrote.
         self.tokens: dict[int, list[int]] = {}
         self.writing = 0
@@ -61,13 +62,13 @@ def _added(engine: Engine, jobs: list[Generation]) -> list[Sequence]:
     return sequences
 
 
-def play_back(real: Engine, jobs: list[Generation], written: list[list[int]], drafts: bool) -> dict[str, Any]:
+def play_back(real: Engine, jobs: list[Generation], written: list[list[int]], overlaps: bool) -> dict[str, Any]:
     """Times the steps in which 32 jobs write. Each job runs four times, so that an ended one's slot is filled."""
     assert isinstance(real.runner, FastRunner)
-    backend: Any = Playback()
+    backend: Any = Playback(overlaps)
     pages, batch = Pages(4096, lambda source, target: None, True, None, ROWS), Batch(JOBS, 4096, backend.run_tokens)
     runner = FastRunner(backend, real.runner.spec, batch, pages, {stage: stage for stage in STAGES}, JOBS, {})
-    engine = Engine(real.info, runner, real.renderer, real.vocabulary, {"top_k": 50, "repetition_penalty": 1}, drafts)
+    engine = Engine(real.info, runner, real.renderer, real.vocabulary, {"top_k": 50, "repetition_penalty": 1}, True)
     sequences, times = _added(engine, jobs * 4), []
     backend.tokens = {sequence.id: tokens for sequence, tokens in zip(sequences, written * 4, strict=True)}
     while engine.busy:
@@ -94,4 +95,4 @@ def step(work: Work) -> dict[str, Any]:
     while engine.busy:
         engine.step()
     written = [sequence.tokens for sequence in sequences]
-    return {name: play_back(engine, jobs, written, name == "drafts") for name in ("no drafts", "drafts")}
+    return {name: play_back(engine, jobs, written, name == "overlapped") for name in ("in series", "overlapped")}

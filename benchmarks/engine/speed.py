@@ -28,6 +28,7 @@ LLAMA_SETTINGS = {
         "-np 1 -c 1024 -fa off --spec-type ngram-simple --spec-ngram-simple-size-n 2 --spec-ngram-simple-size-m 3",
     ),
     "sixteen": ("f16", "-np 4 -c 4096 -fa off"),
+    "visits": ("f16", "-np 1 -c 4096 -fa on"),
 }
 # The tokens of a short job's prompt, and of its output.
 _SHORT = 16
@@ -56,19 +57,20 @@ def workup(work: Work) -> dict[str, Any]:
     return found
 
 
-def _llama_side(work: Work, server: Server) -> Side:
-    bodies = {
-        job.sha256: {
-            "prompt": work.tokens(job),
-            "n_predict": job.max_new_tokens,
-            "lora": [{"id": STAGES.index(job.stage), "scale": 1.0}],
-            "temperature": 0,
-            "samplers": ["top_k"],
-            "top_k": 1,
-            **({"json_schema": json.loads(job.json_schema)} if job.json_schema else {}),
-        }
-        for job in work.jobs + work.warm_up
+def llama_body(work: Work, job: Generation) -> dict[str, Any]:
+    return {
+        "prompt": work.tokens(job),
+        "n_predict": job.max_new_tokens,
+        "lora": [{"id": STAGES.index(job.stage), "scale": 1.0}],
+        "temperature": 0,
+        "samplers": ["top_k"],
+        "top_k": 1,
+        **({"json_schema": json.loads(job.json_schema)} if job.json_schema else {}),
     }
+
+
+def _llama_side(work: Work, server: Server) -> Side:
+    bodies = {job.sha256: llama_body(work, job) for job in work.jobs + work.warm_up}
 
     def complete(job: Generation) -> int:
         return server.http.post("/completion", json=bodies[job.sha256]).raise_for_status().json()["tokens_predicted"]

@@ -94,7 +94,8 @@ def as_text(job: Generation, tokens: int) -> Generation:
 
 def request(job: Generation) -> dict[str, Any]:
     """The body of POST /v1/jobs."""
-    body = job.model_dump(include={"stage", "messages", "max_new_tokens", "do_sample", "seed"}, exclude_none=True)
+    fields = {"stage", "messages", "max_new_tokens", "do_sample", "seed", "logit_bias"}
+    body = job.model_dump(include=fields, exclude_none=True)
     body |= {"temperature": job.temperature, "top_p": job.top_p, "response_format": job.format}
     return body | ({"schema": json.loads(job.json_schema)} if job.json_schema else {})
 

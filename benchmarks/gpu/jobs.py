@@ -1,4 +1,4 @@
-"""Whole jobs through the real scheduler, sampler and grammar, with no drafts and no prefix caching."""
+"""Whole jobs through the real scheduler, sampler and grammar, with no prefix caching."""
 
 import json
 import time
@@ -33,6 +33,8 @@ class Ran:
     seconds: float
     # Over the steps in which every job was writing.
     tokens_a_second: float | None
+    # For each job. Above 1 when drafts were right, which on random weights says nothing of a real model.
+    tokens_a_step: float | None
 
 
 def make(rig: Rig, count: int, kind: str, prompt: int, output: int) -> list[Generation]:
@@ -48,7 +50,7 @@ def run(engine: Engine, jobs: list[Generation]) -> Ran:
     sequences, steady = [engine.prepare(job) for job in jobs], []
     for sequence in sequences:
         engine.add(sequence)
-    began = time.perf_counter()
+    began, written = time.perf_counter(), 0
     while engine.busy:
         before, at = [each.generated_tokens for each in sequences], time.perf_counter()
         for update in engine.step():
@@ -56,22 +58,39 @@ def run(engine: Engine, jobs: list[Generation]) -> Ran:
                 raise update.error
         if all(each.generated_tokens > count > 0 for each, count in zip(sequences, before, strict=True)):
             steady.append(time.perf_counter() - at)
+            written += sum(each.generated_tokens for each in sequences) - sum(before)
     return Ran(
         [each.tokens[each.prompt_tokens :] for each in sequences],
         sum(each.prompt_tokens for each in sequences),
         time.perf_counter() - began,
-        len(jobs) * len(steady) / sum(steady) if steady else None,
+        written / sum(steady) if steady else None,
+        written / len(jobs) / len(steady) if steady else None,
     )
 
 
 def decode(rig: Rig) -> Results:
+    """As a worker runs by default, and then without each technique where it applies."""
     for kind in KINDS:
         run(rig.engine(1), make(rig, 1, kind, rig.scale.prompt, 2))
         for count in rig.scale.jobs:
-            ran = run(rig.engine(count), make(rig, count, kind, rig.scale.prompt, rig.scale.output))
-            rate = rig.rates[kind, count] = ran.tokens_a_second or 0
-            figures = {"tokens_a_second": round(rate, 1), "seconds_with_prompts": round(ran.seconds, 2)}
-            yield f"{count} jobs, {kind}", figures | {"tokens": sum(map(len, ran.outputs))}
+            variants = {"": (True, True), ", no drafts": (False, True)}
+            if count == max(rig.scale.jobs):
+                variants[", no drafts, host work in series"] = False, False
+            for name, (drafts, overlaps) in variants.items():
+                engine = rig.engine(count, drafts, overlaps)
+                ran = run(engine, make(rig, count, kind, rig.scale.prompt, rig.scale.output))
+                if name == ", no drafts":
+                    rig.rates[kind, count] = ran.tokens_a_second or 0
+                yield f"{count} jobs, {kind}{name}", _figures(ran)
+
+
+def _figures(ran: Ran) -> dict[str, float]:
+    return {
+        "tokens_a_second": round(ran.tokens_a_second or 0, 1),
+        "tokens_a_step": round(ran.tokens_a_step or 0, 2),
+        "seconds_with_prompts": round(ran.seconds, 2),
+        "tokens": sum(map(len, ran.outputs)),
+    }
 
 
 def prefill(rig: Rig) -> Results:

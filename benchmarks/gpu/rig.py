@@ -107,7 +107,7 @@ class Rig:
         words = [piece.decode() for piece in self.vocabulary.pieces if piece[:1] == b" " and piece[1:].isalpha()]
         return "".join(random.Random(seed).choices(words[: 4 * length], k=length))
 
-    def engine(self, slots: int, drafts: bool = False) -> Engine:
+    def engine(self, slots: int, drafts: bool = False, overlaps: bool = True) -> Engine:
         stages = {stage: stage for stage in STAGES}
         info = EngineInfo.model_construct(
             fingerprints={name: {} for name in (BASE, *STAGES)},
@@ -116,6 +116,7 @@ class Rig:
             compat=False,
         )
         self.runner.slots, defaults = slots, {"top_k": 50, "repetition_penalty": 1}
+        self.runner.is_asynchronous = overlaps
         return Engine(info, self.runner, Renderer(self.tokenizer, MISTRAL), self.vocabulary, defaults, drafts)
 
     def now(self) -> float:

@@ -62,7 +62,7 @@ def run(engine, *generations):
 class Puppet:
     """A runner that asks `model(prompt, output)` for each row of logits, and holds its caller to the contract."""
 
-    name = "fast"
+    name, is_asynchronous = "fast", False
 
     def __init__(self, model, slots=1, step_tokens=None, cheap_tokens=1, cache_tokens=None, sample=sample_on_host):
         self.model, self.slots, self.step_tokens, self.sample = model, slots, step_tokens, sample
@@ -84,8 +84,9 @@ class Puppet:
         self.room = room
         return True
 
-    def step(self, chunks):
+    def step(self, chunks, meanwhile=lambda: None):
         self.steps.append(chunks)
+        meanwhile()
         rows = []
         for chunk in chunks:
             prompt, tokens = self.prompts[chunk.sequence], self.held[chunk.sequence]

@@ -6,6 +6,9 @@ for a slot or for cache is not overtaken by a less urgent one.
 
 Cache is taken as it is needed. When none is left, the least urgent job is preempted: it gives its cache back and waits
 again. Its tokens are recomputed later, to the same bytes.
+
+In a large batch on a GPU, a token goes into the next step at once, and its text and grammar are handled while that step
+runs. A job that turns out to have ended wastes one row of the step.
 """
 
 import itertools
@@ -46,6 +49,9 @@ class Scheduler:
         self._running: dict[Sequence, int] = {}
         # While a step is planned: the tokens that each sequence feeds it.
         self._feeds: dict[Sequence, list[int]] = {}
+        # The sequences whose last token is deferred, and the updates of those that have caught up in this step.
+        self._deferred: list[Sequence] = []
+        self._caught_up: dict[Sequence, Update] = {}
         self.steps = self.preemptions = 0
 
     @property
@@ -63,6 +69,7 @@ class Scheduler:
 
     def remove(self, sequence: Sequence) -> None:
         self._counting = [each for each in self._counting if each is not sequence]
+        self._deferred = [each for each in self._deferred if each is not sequence]
         self._tickets.pop(sequence, None)
         self._close(sequence)
 
@@ -76,6 +83,12 @@ class Scheduler:
         updates += [self._score(sequence, plan.pop(sequence)) for sequence in list(plan) if sequence.unscored]
         if plan:
             updates += self._run(plan)
+        else:
+            self._catch_up()
+        # A sequence's earlier text comes first, and nothing follows its last update.
+        earlier, self._caught_up = self._caught_up, {}
+        ended = {sequence for sequence, update in earlier.items() if update.is_last}
+        updates = [*earlier.values(), *(update for update in updates if update.sequence not in ended)]
         for update in updates:
             if update.is_last:
                 self.remove(update.sequence)
@@ -202,22 +215,38 @@ class Scheduler:
     def _run(self, plan: dict[Sequence, Chunk]) -> list[Update]:
         self.steps += 1
         try:
-            picks = self._runner.step(list(plan.values()))
+            picks = self._runner.step(list(plan.values()), self._catch_up)
         except Exception as error:
             failure = blame_job(error)
         else:
-            return list(map(self._advance, plan, plan.values(), picks))
+            # A smaller batch gains more from drafts, which need every token handled first.
+            defers = self._runner.is_asynchronous and len(plan) > _MOST_DRAFTING
+            return [self._advance(*each, defers) for each in zip(plan, plan.values(), picks, strict=True)]
         # Outside the handler, so that the failed step's tensors are freed first.
+        self._catch_up()
         if len(plan) == 1:
             return [Update(sequence, failure=failure) for sequence in plan]
         return [update for sequence, chunk in plan.items() for update in self._run({sequence: chunk})]
 
-    def _advance(self, sequence: Sequence, chunk: Chunk, picks: Iterable[Pick]) -> Update:
-        if not chunk.wanted:
+    def _catch_up(self) -> None:
+        while self._deferred:
+            sequence = self._deferred.pop()
+            try:
+                self._caught_up[sequence] = sequence.catch_up()
+            except Exception as error:
+                self._caught_up[sequence] = Update(sequence, failure=blame_job(error))
+
+    def _advance(self, sequence: Sequence, chunk: Chunk, picks: Iterable[Pick], defers: bool) -> Update:
+        earlier = self._caught_up.get(sequence)
+        if not chunk.wanted or (earlier and earlier.is_last):
             self._running[sequence] = chunk.end
             return Update(sequence)
         try:
-            update = sequence.advance(picks, chunk.draft)
+            if defers and chunk.wanted == 1 and sequence.defer((picks := list(picks))[0]):
+                self._deferred.append(sequence)
+                update = Update(sequence)
+            else:
+                update = sequence.advance(picks, chunk.draft)
         except Exception as error:
             return Update(sequence, failure=blame_job(error))
         self._running[sequence] = len(sequence.tokens) - 1

@@ -127,6 +127,7 @@ class Sequence:
         self._drafter = None if rates is None else Drafter(vocabulary, prompt.spelt, rates)
         self._guide = make_matcher(vocabulary, grammar.rules) if grammar and self._drafter else None
         self._answering = False
+        self._deferred: Pick | None = None
         if not self._thought:
             self._begin_answer()
 
@@ -142,7 +143,7 @@ class Sequence:
     def draft(self, most: int, least_chance: float) -> list[tuple[int, float]]:
         """Guesses at the next tokens, each with the chance that all are right so far."""
         # The drafter knows no grammar but the answer's.
-        if not (self._answering or self.sampler.thinks) or (self._calls and self._calls.constraint):
+        if self._deferred or not (self._answering or self.sampler.thinks) or (self._calls and self._calls.constraint):
             return []
         most = min(most, self.capacity - len(self.tokens) - 1)
         return self._drafter.propose(most, least_chance) if self._drafter else []
@@ -164,6 +165,23 @@ class Sequence:
             if token != guess or rules != self._rules:
                 break
         return Update(self, self._text.take(), reasoning=self._take_reasoning())
+
+    def defer(self, pick: Pick) -> bool:
+        """Takes the token, so that the next step can start, and leaves the rest of `advance` to `catch_up`.
+
+        False, with nothing taken, if the token is already known to be the last.
+        """
+        if pick.token in self._vocabulary.eos or len(self.tokens) + 1 == self.capacity:
+            return False
+        self.tokens.append(pick.token)
+        self._deferred = pick
+        return True
+
+    def catch_up(self) -> Update:
+        assert self._deferred
+        pick, self._deferred = self._deferred, None
+        self.tokens.pop()
+        return self.advance([pick], [])
 
     def starts_again(self) -> bool:
         """True once each time that it has put other tokens after its prompt."""

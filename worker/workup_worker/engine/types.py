@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol
@@ -105,6 +105,8 @@ class Runner(Protocol):
     step_tokens: int | None
     # How many tokens a step can carry at little more than the cost of one. Drafts fill what the jobs leave of it.
     cheap_tokens: int
+    # Whether a device computes a step while the host is free to do other work.
+    is_asynchronous: bool
     # The longest sequence that the cache can ever hold. None: only the context limits it.
     cache_tokens: int | None
     # What decides the runner's arithmetic (dtype, kernel path, threads if they matter), for the fingerprint.
@@ -128,8 +130,11 @@ class Runner(Protocol):
     def grow(self, sequence: int, start: int, end: int) -> bool:
         """Takes cache for a chunk from `start` to `end`. False if too little is free."""
 
-    def step(self, chunks: list[Chunk]) -> list[Iterable[Pick]]:
-        """For each chunk, a pick for each wanted row. Its sampler must accept one before the next is read."""
+    def step(self, chunks: list[Chunk], meanwhile: Callable[[], None] = ...) -> list[Iterable[Pick]]:
+        """For each chunk, a pick for each wanted row. Its sampler must accept one before the next is read.
+
+        `meanwhile` is called when the model has been launched, and before any sampler is read.
+        """
 
     def forward(self, chunks: list[Chunk]) -> torch.Tensor:
         """A step that gives logits and picks nothing: float32 [sum of wanted, output rows], in the chunks' order."""

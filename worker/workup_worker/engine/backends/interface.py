@@ -121,6 +121,7 @@ class Backend(Protocol):
     # As for a `Runner`.
     step_tokens: int
     cheap_tokens: int
+    is_asynchronous: bool
     traits: dict[str, Any]
     # The most tokens in a run.
     run_tokens: int

@@ -128,6 +128,7 @@ class PlainRunner:
     slots = 1
     step_tokens: int | None = None
     cheap_tokens = 1
+    is_asynchronous = False
     cache_tokens: int | None = None
 
     def __init__(self, model: Any) -> None:
@@ -186,7 +187,8 @@ class PlainRunner:
     def grow(self, sequence: int, start: int, end: int) -> bool:
         return True
 
-    def step(self, chunks: list[Chunk]) -> list[Iterable[Pick]]:
+    def step(self, chunks: list[Chunk], meanwhile: Callable[[], None] = lambda: None) -> list[Iterable[Pick]]:
+        meanwhile()
         return sample_on_host(self.forward(chunks).numpy(force=True), chunks)
 
     def forward(self, chunks: list[Chunk]) -> torch.Tensor:

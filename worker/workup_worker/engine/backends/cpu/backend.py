@@ -23,7 +23,7 @@ from .tiles import SUM_ROW, kernel_path
 class CpuBackend:
     # A longer step is no faster for each token, and keeps the other jobs waiting.
     step_tokens = records.TASK_ROWS
-    note = None
+    note, is_asynchronous = None, False
 
     def __init__(self, model: Model) -> None:
         spec = self._spec = model.spec

@@ -84,6 +84,7 @@ class _Run:
 
 class TorchBackend:
     step_tokens, cheap_tokens, run_tokens = 8 * TILE, TILE, 8 * TILE
+    is_asynchronous = False
     note = None
 
     def __init__(self, model: Model) -> None:

@@ -37,6 +37,7 @@ _WIDEST_HEAD = 256
 class TritonBackend:
     # Up to 32 rows, a step waits for the weights and not for arithmetic.
     step_tokens, cheap_tokens = ROWS, 32
+    is_asynchronous = True
 
     def __init__(self, model: Model) -> None:
         spec, weights = model.spec, model.weights

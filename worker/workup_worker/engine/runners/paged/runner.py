@@ -1,7 +1,7 @@
 """The fast runner: many sequences and adapters in a step. A token's logits depend only on its own sequence."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, Literal, NamedTuple
 
 import torch
@@ -49,7 +49,7 @@ class FastRunner:
         """`adapters` gives each stage's adapter's hash. The back end has the bare base and then these, in order."""
         self.backend, self.spec, self.pages, self.slots, self.traits = backend, spec, pages, slots, traits
         self.step_tokens: int | None = pages.step_tokens
-        self.cheap_tokens = backend.cheap_tokens
+        self.cheap_tokens, self.is_asynchronous = backend.cheap_tokens, backend.is_asynchronous
         self.cache_tokens = pages.longest
         self.batch = batch
         self._adapters: dict[str | None, tuple[int, str]] = {None: (0, BASE)}
@@ -92,8 +92,10 @@ class FastRunner:
         self._zero_stale()
         return grown
 
-    def step(self, chunks: list[Chunk]) -> list[Iterable[Pick]]:
-        picks = self.backend.sample(self._run(chunks), chunks)
+    def step(self, chunks: list[Chunk], meanwhile: Callable[[], None] = lambda: None) -> list[Iterable[Pick]]:
+        logits = self._run(chunks)
+        meanwhile()
+        picks = self.backend.sample(logits, chunks)
         self._record(chunks)
         return picks
 
@@ -144,14 +146,12 @@ class FastRunner:
         if chunk.end > self.batch.positions:
             raise ValueError("A token lies outside the model's context.")
         return [
-            Placed(
-                part, adapter if part.start >= adapter_from else 0, holding.pages, media and self._given(media, part)
-            )
+            Placed(part, adapter if part.start >= adapter_from else 0, holding.pages, self._given(media, part))
             for part in chunk.split(adapter_from)
         ]
 
-    def _given(self, media: Media, chunk: Chunk) -> tuple[list[int], torch.Tensor] | None:
-        given = media.within(chunk.start, chunk.end)
+    def _given(self, media: Media | None, chunk: Chunk) -> tuple[list[int], torch.Tensor] | None:
+        given = media.within(chunk.start, chunk.end) if media else None
         # Rounded as the back ends' own tables are, so that a token's embedding gives what the token does.
         scale = self.spec.embedding_multiplier if self.spec.embeds_multiplied else 1
         return given and (given[0], (given[1] / scale).bfloat16().float())
