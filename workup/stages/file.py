@@ -35,7 +35,7 @@ class Stage(BaseModel):
 
     title: str | None = None
     adapter: str | None = None
-    # `adapter`, `base` or a Jinja file. None is the base's too, with a warning if the adapter has another.
+    # `adapter`, `base` or a Jinja file. None is the adapter's if it saved one.
     chat_template: str | None = None
     system: str | None = None
     # With no template the case goes in as it is: one user turn, or the turns of an interview.
@@ -48,7 +48,7 @@ class Stage(BaseModel):
     max_new_tokens: int = Field(300, ge=1, le=limits.NEW_TOKENS)
     min_new_tokens: int | None = Field(None, ge=0)
     on_limit: Literal["fail", "close"] = "fail"
-    on_cut: Literal["report", "fail"] = "report"
+    on_cut: Literal["report", "fail"] | None = None
     choose: Literal["greedy", "likeliest"] = "greedy"
     confidence: bool = False
     reasoning_effort: Effort | None = None
@@ -57,6 +57,10 @@ class Stage(BaseModel):
     @property
     def holds_on_doubt(self) -> bool:
         return isinstance(self.review, Conditions) and self.review.below is not None
+
+    @property
+    def holds_on_cut(self) -> bool:
+        return isinstance(self.review, Conditions) and self.review.cut
 
     @cached_property
     def compiled(self) -> jinja2.Template:

@@ -10,13 +10,14 @@ import jinja2
 
 from workup.errors import JobError
 from workup.schemas import grammar
+from workup.stages.doubts import doubts_in
 from workup.stages.file import SCHEMA, STAGE_NAME, Stage
 from workup.stages.grounding import grounded
 from workup.stages.lineup import Lineup, no_adapter_message
 from workup.stages.lists import missing_list
 from workup.stages.templates import as_variable
 from workup.stages.thinking import check_effort, with_budget
-from workup.types import BASE, EngineInfo, Generation, JobRequest, Manifest, Message, check_kinds, legacy
+from workup.types import BASE, EngineInfo, Generation, JobRequest, Manifest, Message, Result, check_kinds, legacy
 
 DEFAULT_NEW_TOKENS = 300
 _FLOOR = 1e-5
@@ -36,6 +37,11 @@ class Context:
     inputs: dict[str, str] = field(default_factory=dict)
     # The earlier job whose request has the case.
     case_job: str | None = None
+    # The earlier results that no person has signed.
+    unsigned: list[Result] = field(default_factory=list)
+    # Whether the job is a step of a work-up or a canvas, and whether its stage's `review` applies to it.
+    is_step: bool = False
+    is_reviewed: bool = False
 
 
 def check_request(request: JobRequest, manifest: Manifest | None) -> None:
@@ -82,6 +88,9 @@ def resolve(request: JobRequest, lineup: Lineup, context: Context, compat: bool)
     constrain = request.constrain and not compat
     window = legacy.min_new_tokens(request.stage) if own.min_new_tokens is None else own.min_new_tokens
     opens_turn = request.add_generation_prompt
+    on_limit, is_held = request.on_limit or own.on_limit, context.is_reviewed and own.holds_on_cut
+    on_cut = request.on_cut or own.on_cut or ("report" if is_held else "fail_unless_list")
+    is_passed_on = context.is_step and not (request.has_prompt or is_held)
     generation = Generation(
         stage=request.stage,
         messages=messages,
@@ -96,8 +105,10 @@ def resolve(request: JobRequest, lineup: Lineup, context: Context, compat: bool)
         json_schema=_text(schema),
         choices=choices,
         constrain=constrain,
-        on_limit=request.on_limit or own.on_limit,
-        on_cut="fail" if (request.on_cut or own.on_cut) == "fail" else None,
+        on_limit=on_limit,
+        # Nothing cuts a choice, or free text without tool calls.
+        on_cut=on_cut if on_cut == "fail" or (on_cut != "report" and (form == "json" or request.tools)) else None,
+        must_finish=True if form == "text" and on_limit == "fail" and is_passed_on else None,
         echo=request.echo or None,
         max_new_tokens=limit,
         min_new_tokens=min(window, window if limit is None else limit) if form == "json" and not constrain else 0,
@@ -105,7 +116,9 @@ def resolve(request: JobRequest, lineup: Lineup, context: Context, compat: bool)
         **request.model_dump(include={"repetition_penalty", "frequency_penalty", "presence_penalty"}),
         **_sampling(request),
     )
-    return grounded(generation, request, own, lineup, context.case, context.inputs)
+    generation = grounded(generation, request, own, lineup, context.case, context.inputs)
+    doubts = doubts_in(context.unsigned, messages or []) if generation.confidence else None
+    return generation.model_copy(update={"doubts": doubts or None})
 
 
 def suited(generation: Generation, request: JobRequest, lineup: Lineup, engine: EngineInfo, day: date) -> Generation:

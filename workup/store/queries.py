@@ -8,7 +8,7 @@ from workup.store import keys, streams, texts
 from workup.store.database import Database
 from workup.store.records import JobRecord, WorkupRecord
 from workup.store.views import SHOWN_TEXT, show_job, show_workup
-from workup.types import Generation, Job, JobRequest, Workup
+from workup.types import Generation, Job, JobRequest, Result, Workup
 
 _DRAWN_ON = ("request", "result", "note", f"note:{texts.SEAL}", "sources")
 
@@ -32,6 +32,7 @@ class Upstream:
     request: JobRequest | None
     text: str | None
     sources: list[str]
+    result: Result | None = None
 
 
 @dataclass(frozen=True, repr=False)
@@ -51,7 +52,7 @@ def sources(db: Database, ids: list[str]) -> list[Upstream]:
     for each, found in zip(ids, _read(db, ids, _DRAWN_ON), strict=True):
         if stored := found.record:
             asked, output = texts.request(db, stored, found.parts), texts.result(stored, found.parts)
-            upstream.append(Upstream(each, stored, asked, output.text if output else None, stored.sources))
+            upstream.append(Upstream(each, stored, asked, output.text if output else None, stored.sources, output))
         else:
             note, earlier = (texts.part(each, found.parts, name) for name in ("note", "sources"))
             upstream.append(Upstream(each, None, None, note, json.loads(earlier or "[]")))

@@ -100,6 +100,11 @@ class JobRecord(Pinned):
     def ended(self) -> bool:
         return self.status in ENDED
 
+    @property
+    def may_be_held(self) -> bool:
+        """Whether its stage's `review` applies to it."""
+        return bool(self.workup) and not (self.original or self.skips_review)
+
     @classmethod
     def from_pairs(cls, flat: list[str]) -> "JobRecord":
         return cls.model_validate(paired(flat))

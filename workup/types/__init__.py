@@ -3,6 +3,7 @@
 from .generation import (
     BASE,
     Amendment,
+    Doubt,
     FinishReason,
     Generation,
     Logprob,

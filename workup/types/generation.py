@@ -74,6 +74,18 @@ class Amendment(BaseModel):
     reason: str
 
 
+class Doubt(BaseModel):
+    """How sure an earlier stage was of a value that the prompt shows."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    # A string's words in lower case. For any other value, its field's name and the value.
+    key: str
+    # For a member of an object in a list, a digest of that object's strings.
+    record: str
+    confidence: float
+
+
 class Generation(BaseModel):
     """Everything in a request that decides its output, with the defaults filled in.
 
@@ -107,9 +119,13 @@ class Generation(BaseModel):
     sources: list[Source] | None = None
     lists: dict[str, str] | None = None
     confidence: Literal[True] | None = None
+    doubts: list[Doubt] | None = None
     constrain: bool = True
     on_limit: Literal["fail", "close"] = "fail"
-    on_cut: Literal["fail"] | None = None
+    # Which cuts fail the job: all, all but a full list, or none.
+    on_cut: Literal["fail", "fail_unless_list"] | None = None
+    # Free text that runs out of tokens fails.
+    must_finish: Literal[True] | None = None
     stop: list[str] = []
     # 0 only counts the prompt's tokens. None is the rest of the context.
     max_new_tokens: int | None = 300

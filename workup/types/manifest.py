@@ -18,6 +18,8 @@ class EngineInfo(BaseModel):
     adapters: dict[str, str]
     # For each stage whose adapter is activated LoRA, the tokens from which it applies.
     invocations: dict[str, list[int]] = {}
+    # For each stage whose adapter ends its turn with another token than the base does, that token.
+    end_tokens: dict[str, int] = {}
     # Stage, `base` too, to its fingerprint, whose structure hash is `engine_sha256`. Absent: the stage is refused.
     fingerprints: dict[str, dict[str, Any]]
     context_size: int

@@ -71,9 +71,13 @@ class Options(BaseModel):
         default=None, description="Default: the stage's limit for a case, else 300. `max` is the rest of the context."
     )
     constrain: bool = Field(default=True, description="Apply the grammar. The output is checked either way.")
-    on_limit: Literal["fail", "close"] | None = Field(default=None, description="For JSON that runs out of tokens.")
+    on_limit: Literal["fail", "close"] | None = Field(
+        default=None, description="For JSON, or a work-up's text stage, that runs out of tokens. Default: `fail`."
+    )
     on_cut: Literal["report", "fail"] | None = Field(
-        default=None, description="For a value that the schema cuts short. `report` lists it in `result.cut`."
+        default=None,
+        description="For a value that the schema cuts short. `report` lists it in `result.cut`. By default a cut "
+        "string or number fails the job, and a full list is reported.",
     )
     confidence: bool | None = Field(
         default=None, description="Report how sure the model was of each value of its JSON."

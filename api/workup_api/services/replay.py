@@ -91,7 +91,8 @@ def _as_request(generation: Generation, release: Pin | None) -> JobRequest:
 
     Its messages and choices stay in the generation alone, since a stage may have more of them than a request.
     """
-    fields = generation.model_dump(include=JobRequest.model_fields.keys() - {"messages", "choices"}, exclude_none=True)
+    shared = JobRequest.model_fields.keys() - {"messages", "choices", "on_cut"}
+    fields = generation.model_dump(include=shared, exclude_none=True)
     for name in fields.keys() & _AS_TEXT:
         try:
             fields[name] = strict_json.loads(fields[name])

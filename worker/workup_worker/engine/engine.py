@@ -30,7 +30,7 @@ class Origin(NamedTuple):
 
     sources: Sources
     templates: Templates
-    eos_token: str | None
+    tokenizer: Any
     # It takes `by_stage`.
     make_renderer: Callable[..., Renderer]
 
@@ -56,6 +56,7 @@ class Preparer:
         self._defaults = defaults
         # The stage file's, by hash.
         self._lists: dict[str, Phrases] = {}
+        self._vocabularies = {stage: vocabulary.with_eos(token) for stage, token in info.end_tokens.items()}
         self._rates = {stage: Rates() for stage in info.fingerprints}
 
     def for_stages(self, info: EngineInfo, renderer: Renderer) -> Preparer:
@@ -88,7 +89,7 @@ class Preparer:
         return (Ranking if generation.choose else Sequence)(
             generation.model_copy(update=unset),
             prompt,
-            self.vocabulary,
+            self._vocabularies.get(generation.stage, self.vocabulary),
             limit=limit,
             adapter=generation.stage if generation.stage in self.info.adapters else None,
             # A job that only counts tokens runs no model.

@@ -9,9 +9,10 @@ import numpy as np
 from workup.errors import JobError
 from workup.schemas.grammar import Grammar
 from workup.schemas.grounds import Grounds
+from workup.stages.doubts import capped
 from workup.types import Generation, PromptToken, Result, TokenLogprob, hash_structure, hash_text
 from workup_worker.engine.decode import logprobs
-from workup_worker.engine.decode.answer import cut_short, judge, quotes_in
+from workup_worker.engine.decode.answer import judge, judge_cuts, quotes_in
 from workup_worker.engine.decode.confidence import Confidence
 from workup_worker.engine.decode.constraint import make_matcher
 from workup_worker.engine.decode.cuts import Cuts
@@ -264,12 +265,12 @@ class Sequence:
         text, parsed, reason = judge(
             self.generation, self._written, self._scanner, self._out_of_tokens, self.generated_tokens
         )
-        cut = self._cuts.pointers(parsed) if self._cuts else self._calls.cut if self._calls else []
-        if cut and self.generation.on_cut == "fail":
-            raise cut_short(text, cut, self.generation)
+        cuts = self._cuts.found_in(parsed) if self._cuts else self._calls.cut if self._calls else []
+        cut = judge_cuts(self.generation, text, cuts)
         result = Result(text=text, json=parsed, finish_reason=reason, cut=cut, **counts, **reported)
         result.quotes = quotes_in(self.generation, self._grounds, text, parsed) if self._grounds else None
-        result.confidence = self._confidence.of(parsed) if self._confidence else None
+        if self._confidence:
+            result.confidence = capped(self._confidence.of(parsed), parsed, self.generation.doubts or [])
         if (thought := self._thought) and self._reasoning:
             result.reasoning_content, result.reasoning_tokens = self._reasoning, thought.tokens
             result.reasoning_cut = thought.cut or self.sampler.thinks

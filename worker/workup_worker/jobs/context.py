@@ -14,6 +14,7 @@ _NOT_A_REFERENCE = "The task before this stage returned something other than a r
 def gather(db: Database, job: JobRecord, request: JobRequest, needs_text: bool) -> tuple[Context, Parent | None]:
     """Goes back a generation at a time. The nearest case or output wins; a group's outputs of one stage are joined."""
     context = Context(case=request.case, inputs={job.stage: request.input} if request.input else {})
+    context.is_step, context.is_reviewed = bool(job.workup or job.on_canvas), job.may_be_held
     parent = None
     # Each source, with the stage that took it.
     level, seen = dict.fromkeys(job.sources, job.stage), {job.id}
@@ -29,6 +30,8 @@ def gather(db: Database, job: JobRecord, request: JobRequest, needs_text: bool) 
                     job_id=record.id, output_sha256=record.receipt and record.receipt.output_sha256
                 )
                 outputs[record.stage].append(source.text or "")
+                if source.result and not record.signatures:
+                    context.unsigned.append(source.result)
                 if needs_text and not context.case and source.request and source.request.case:
                     context.case, context.case_job = source.request.case, record.id
                 taker, extra = record.stage, source.request.input if source.request else None

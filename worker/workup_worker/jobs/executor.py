@@ -169,7 +169,7 @@ class Executor:
         result = run.last.result
         outcome.result = result and result.model_copy(update={"cached_tokens": sequence.cached_tokens})
         stage = served.lineup.stages.get(record.stage)
-        if stage and outcome.result and record.workup and not (record.original or record.skips_review):
+        if stage and outcome.result and record.may_be_held:
             outcome.held = holds_of(stage.review, outcome.result)
         outcome.first_token_seconds = run.first_text_at and run.first_text_at - began
         return True

@@ -48,7 +48,7 @@ class Recipe(BaseModel):
 
     max_new_tokens: int | None = Field(None, ge=1, le=limits.NEW_TOKENS)
     on_limit: Literal["fail", "close"] | None = None
-    on_cut: Literal["fail"] | None = None
+    on_cut: Literal["report", "fail"] | None = None
     temperature: float | None = Field(None, ge=0)
     top_p: float | None = Field(None, gt=0, le=1)
     repetition_penalty: float | None = Field(None, ge=0.01, le=10)

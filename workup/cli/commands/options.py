@@ -23,9 +23,12 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 ItemId = Annotated[str, typer.Argument(metavar="ID", help="A job's or a work-up's id.")]
 StageList = Annotated[str | None, typer.Option(metavar="A,B", help="Run only this part of the chain.")]
 NewGroup = Annotated[str | None, typer.Option(help="An opaque id, by which the jobs are listed, exported and erased.")]
-OnLimit = Annotated[Literal["fail", "close"] | None, typer.Option(help="For JSON that runs out of tokens.")]
+OnLimit = Annotated[
+    Literal["fail", "close"] | None, typer.Option(help="For JSON, or a work-up's text stage, that runs out of tokens.")
+]
 OnCut = Annotated[
-    Literal["fail"] | None, typer.Option(help="For a value that its length limit ends. Default: keep it, and say so.")
+    Literal["report", "fail"] | None,
+    typer.Option(help="For a value that the schema cuts short. Default: fail, but only report a full list."),
 ]
 
 

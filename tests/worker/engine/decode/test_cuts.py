@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 from tests.support.engines import job, puppet_engine, run, spelled, vocabulary_of
 from workup.schemas import checker
-from workup.types import OutputError
+from workup.stages import Context, Lineup, resolve
+from workup.types import JobRequest, OutputError
 from workup_worker.engine.driver import Driver, Run
 
 
@@ -103,6 +104,20 @@ def test_a_string_is_named_exactly_when_it_is_not_the_one_that_was_meant(mistral
     engine = insists(mistral_tokenizer, {"a": meant}, **({"step_tokens": 8, "cheap_tokens": 8} if drafts else {}))
     result = engine.generate(job(schema=holding(a=text(most))))
     assert result.cut == ([] if result.json == {"a": meant} else ["/a"])
+
+
+@pytest.mark.parametrize(
+    ("schema", "value", "fails"),
+    [
+        (holding(order=text(13)), ORDER, True),
+        (holding(mg={"type": "integer", "maximum": 100}), {"mg": 125}, True),
+        (holding(a={"type": "array", "maxItems": 2}), {"a": [1, 2, 3]}, False),
+    ],
+)
+def test_by_default_a_cut_string_or_number_fails_and_a_full_list_is_reported(mistral_tokenizer, schema, value, fails):
+    asked = resolve(JobRequest(stage="base", prompt="hi", schema=schema), Lineup(chain=[], stages={}), Context(), False)
+    last = run(insists(mistral_tokenizer, value), asked)[0][-1]
+    assert last.error.code == "value_cut" if fails else last.result.cut == ["/a"]
 
 
 def test_a_job_may_ask_to_fail_instead_and_the_message_holds_no_key_of_the_models(mistral_tokenizer):

@@ -1,7 +1,6 @@
 """Which chat template the base gets, and which a stage."""
 
 import json
-import re
 import shutil
 from pathlib import Path
 from types import SimpleNamespace
@@ -42,13 +41,13 @@ def start(tiny_mistral, copy_of):
     copy_of("hpi")
     adapter = copy_of("pe")
 
-    def start(files=(), choice=None, pe="pe"):
+    def start(files=(), choice=None, pe="pe", **settings):
         for name, content in dict(files).items():
             (adapter / name).write_text(content)
         key = "" if choice is None else f"chat_template = {json.dumps(choice)}"
         stages = f'chain = ["hpi"]\n[stages.hpi]\nadapter = "hpi"\n[stages.pe]\nadapter = "{pe}"\n{key}'
         Path("stages.toml").write_text(stages)
-        return load(stages="stages.toml", base_model_id=str(tiny_mistral))
+        return load(stages="stages.toml", base_model_id=str(tiny_mistral), **settings)
 
     return start
 
@@ -91,25 +90,23 @@ def test_a_chatml_model_keeps_its_template_under_a_folder_named_for_mistral(tiny
     assert prompt_hash(load(base_model_id=str(base)), "base") == hash_text("<|im_start|>user\nhi<|im_end|>\n")
 
 
-def test_an_adapters_other_template_is_told_and_changes_nothing_unasked(start, plain_engine):
-    engine = start([SAVED["jinja"]])
-    (warning,) = engine.info.warnings
-    assert re.match(r'The pe adapter was saved with another .*\[stages.pe\].* chat_template = "adapter"', warning)
-    assert prompt_hash(engine, "pe") == prompt_hash(plain_engine, "pe")
-    assert engine.info.fingerprints["pe"] == plain_engine.info.fingerprints["pe"]
-    assert engine.info.fingerprints["pe"]["template_sha256"] == hash_structure([MISTRAL, MISTRAL])
-
-    kept = start(choice="base").info
-    assert (kept.warnings, kept.fingerprints) == ([], engine.info.fingerprints)
+def test_an_adapters_template_is_left_out_only_for_a_named_one_or_compatibility(start, plain_engine):
+    Path("given.jinja").write_text(MISTRAL)
+    for options in {"choice": "base"}, {"chat_template": "given.jinja"}, {"compat": True}:
+        info = start([SAVED["jinja"]], **options).info
+        assert info.fingerprints["pe"]["template_sha256"] == hash_structure([MISTRAL, MISTRAL])
+    assert start(choice="adapter", compat=True).info.stage_template_has_tools == {"pe": False}
 
 
-def test_the_template_in_use_is_not_told_of_however_its_file_ends(start):
-    assert start({"chat_template.jinja": MISTRAL + "\r\n"}).info.warnings == []
+def test_the_bases_template_is_no_other_one_however_its_file_ends(start, plain_engine):
+    assert (
+        start({"chat_template.jinja": MISTRAL + "\r\n"}).info.fingerprints["pe"] == plain_engine.info.fingerprints["pe"]
+    )
 
 
 @pytest.mark.parametrize("form", SAVED)
-def test_a_stage_that_chooses_its_adapters_template_is_alone_in_its_prompt_and_fingerprint(start, plain_engine, form):
-    engine = start([SAVED[form]], "adapter")
+def test_an_adapters_template_is_used_by_its_stage_alone(start, plain_engine, form):
+    engine = start([SAVED[form]])
     assert (prompt_hash(engine, "pe"), engine.info.warnings) == (hash_text("### user: hi\n### answer:"), [])
     templates = [ALPACA, WITH_TOOLS if form == "named" else ALPACA]
     before = plain_engine.info.fingerprints
@@ -135,22 +132,21 @@ def test_a_stage_on_the_bare_base_may_name_a_file(start):
         ({}, ALPACA * 9, "pe", "or a Jinja file beside this one"),
         ({"chat_template.jinja": "a\n{% for %}"}, "adapter", "pe", "line 2.* Set stages.pe.chat_template"),
         ({"tokenizer_config.json": '{"chat_template": [7]}'}, "adapter", "pe", "is no text"),
+        ({"tokenizer_config.json": "{"}, None, "pe", 'cannot be read .* set chat_template = "base"'),
+        ({"tokenizer_config.json": '{"eos_token": "<|im_end|>"}'}, None, "pe", "lacks.*TOKENIZER_MODEL_ID"),
     ],
-    ids=["none saved", "no adapter", "misspelt", "pasted", "broken", "no text"],
+    ids=["none saved", "no adapter", "misspelt", "pasted", "broken", "no text", "spoilt", "unknown end"],
 )
 def test_a_choice_that_cannot_be_met_stops_the_start(start, files, choice, pe, said):
     with pytest.raises(SetupError, match=said):
         start(files, choice, pe)
 
 
-@pytest.mark.parametrize(
-    ("config", "said"),
-    [
-        ("{", "chat template was not compared .* cannot be read"),
-        ('{"eos_token": {"content": "<|im_end|>"}}', r"token <\|im_end\|>, but .* has </s>.*TOKENIZER_MODEL_ID"),
-    ],
-    ids=["spoilt", "another eos"],
-)
-def test_the_rest_of_an_adapters_tokenizer_only_warns(start, config, said):
-    (warning,) = start({"tokenizer_config.json": config}).info.warnings
-    assert re.match(f"The pe adapter.*{said}", warning)
+def test_a_stage_stops_at_the_token_that_ended_its_adapters_turns_and_no_other_stage_does(start, mistral_tokenizer):
+    engine = start({"tokenizer_config.json": '{"eos_token": {"content": "▁exam"}}'.replace("▁", "\\u2581")})
+    token = mistral_tokenizer.convert_tokens_to_ids("▁exam")
+    results = [
+        engine.generate(job(stage=stage, max_new_tokens=2, logit_bias={str(token): 100})) for stage in ("pe", "hpi")
+    ]
+    assert [(each.text, each.finish_reason) for each in results] == [("", "stop"), ("exam exam", "length")]
+    assert engine.info.fingerprints["pe"]["end_token"] == token

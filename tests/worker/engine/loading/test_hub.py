@@ -17,8 +17,11 @@ import pytest
 from huggingface_hub import constants
 
 from tests.support import ROOT
-from tests.support.engines import job, load
+from tests.support.engines import edit_json, job, load
+from tests.support.models import describe
 from workup.errors import SetupError
+from workup.types import hash_text
+from workup_worker.engine.loading.sources import resolve_configs
 
 COMMITS = {"main": "a" * 40, "v1": "b" * 40}
 TOKEN = "hf_for_this_test"
@@ -112,21 +115,44 @@ def test_with_the_hub_gone_what_was_downloaded_loads_and_the_rest_is_blamed_on_t
         load(base_model_id="open/another")
 
 
-def test_an_adapters_template_comes_from_its_commit_and_is_not_needed_offline(hub, tiny_mistral, tmp_path, monkeypatch):
+def test_an_adapters_template_comes_from_its_commit_and_is_never_left_out(hub, tiny_mistral, tmp_path, monkeypatch):
     hub.folder = tmp_path / "served"
     template = shutil.copytree(tiny_mistral.parent / "pe", hub.folder / "pe") / "chat_template.jinja"
     template.write_text("{{ messages[0].content }}")
-    (warning,) = load({"pe": "open/pe@v1"}).info.warnings
-    assert "The pe adapter was saved with another chat template" in warning
+    assert load({"pe": "open/pe@v1"}).prepare(job(stage="pe")).input_sha256 == hash_text("hi")
 
     hub.shutdown()
     hub.server_close()
-    assert load({"pe": "open/pe@v1"}).info.warnings == [warning]
+    assert load({"pe": "open/pe@v1"}).prepare(job(stage="pe")).input_sha256 == hash_text("hi")
     (downloaded,) = tmp_path.glob(f"hub/*/snapshots/{COMMITS['v1']}/{template.name}")
     downloaded.unlink()
     # Otherwise the Hub's client tries again for 23 seconds.
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
-    assert "chat template was not compared" in load({"pe": "open/pe@v1"}).info.warnings[0]
+    with pytest.raises(SetupError, match="could not be downloaded"):
+        load({"pe": "open/pe@v1"})
+
+
+def test_the_base_is_loaded_at_the_revision_that_its_adapters_pin(hub, copy_of):
+    folders = {stage: copy_of(stage) for stage in ("hpi", "pe")}
+
+    def commit(hpi, pe, trained_on="open/tiny-mistral", **options):
+        for folder, revision in zip(folders.values(), (hpi, pe), strict=True):
+            edit_json(folder / "adapter_config.json", base_model_name_or_path=trained_on, revision=revision)
+        settings, lineup = describe(folders["pe"], folders, **{"base_model_id": "open/tiny-mistral", **options})
+        return resolve_configs(settings, lineup).base.commit
+
+    assert (
+        commit(None, "v1") == commit("v1", COMMITS["v1"]) == commit("v1", "main", base_model_id=None) == COMMITS["v1"]
+    )
+    assert commit("v1", None, compat=True) == commit("v1", None, "a/copy", base_model_alias="a/copy") == COMMITS["main"]
+    for revisions, options, said in [
+        (("v1", COMMITS["main"]), {}, "pe adapter .* was trained on the revision a+ of its base"),
+        (("v1", None), {"base_model_id": "open/tiny-mistral@main"}, "hpi adapter .* was trained on the revision v1"),
+        (("unsloth", None), {}, "no such revision.* set `revision` to null"),
+        (("v1", None), {"vllm_url": "http://127.0.0.1:1"}, "--revision v1"),
+    ]:
+        with pytest.raises(SetupError, match=said):
+            commit(*revisions, **options)
 
 
 def test_a_terminal_shows_a_downloads_progress_and_nothing_else(hub):

@@ -167,8 +167,9 @@ def test_tokenizers_are_tried_in_the_services_order():
     assert candidates(settings, Sources(base, {}, "cpu")) == ["a/first", "a/base", "a/plain"]
 
 
-def test_a_tokenizer_that_does_not_load_gives_way_to_the_next_with_a_warning(tiny_mistral, tmp_path):
-    engine = load(base_model_id=str(tiny_mistral), tokenizer_model_id=str(tmp_path))
+def test_a_named_tokenizer_gives_way_to_the_next_only_in_compatibility_mode(tiny_mistral, tmp_path):
+    assert "holds no tokenizer" in refusal({}, base_model_id=str(tiny_mistral), tokenizer_model_id=str(tmp_path))
+    engine = load(base_model_id=str(tiny_mistral), tokenizer_model_id=str(tmp_path), compat=True)
     assert (engine.info.tokenizer_source, engine.info.tokenizer_is_fast) == (str(tiny_mistral), True)
     assert engine.info.warnings == [f"{tmp_path} holds no tokenizer. The tokenizer of {tiny_mistral} is used instead."]
 
@@ -190,6 +191,14 @@ def test_an_adapter_that_this_user_may_not_read_is_refused_with_the_remedy(tiny_
         monkeypatch.setattr(Path, method, denied(getattr(Path, method)))
     said = refusal({"pe": adapter}, base_model_id=str(tiny_mistral))
     assert f"Cannot read {adapter / name}: permission denied" in said and "chmod -R a+rX" in said
+
+
+def test_the_adapters_tokenizer_stands_in_for_none_but_not_for_a_damaged_one(tiny_mistral, tmp_path):
+    sources = Sources(Source(str(tmp_path), tmp_path, None, ""), {"hpi": Source(str(tiny_mistral), None, None, "")}, "")
+    assert load_tokenizer(Settings(), sources)[1].folder == tiny_mistral
+    (tmp_path / "tokenizer.json").write_text("{")
+    with pytest.raises(SetupError, match="cannot be loaded"):
+        load_tokenizer(Settings(), sources)
 
 
 def test_a_missing_pad_token_is_eos(tiny_mistral, mistral_tokenizer):

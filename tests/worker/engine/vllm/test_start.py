@@ -55,6 +55,15 @@ def test_an_adapter_that_vllm_would_run_otherwise_than_peft(copy, vllm, change):
         connect(copy, vllm.url)
 
 
+def test_an_adapter_that_the_server_loads_and_does_not_apply(copy, vllm):
+    def as_the_base(path, body, status, text):
+        return vllm.replies.to(path, body | {"model": "base"}) if body and body["model"] == "ddx" else None
+
+    vllm.alter = as_the_base
+    with pytest.raises(SetupError, match=r"The ddx adapter .* changes no log-probability"):
+        connect(copy, vllm.url)
+
+
 def test_a_tokenizer_that_is_not_the_servers(copy, vllm):
     file = copy / "tokenizer.json"
     file.write_text(file.read_text().replace('"7":', '"§":').replace('"<0x37>":', '"¶":'))

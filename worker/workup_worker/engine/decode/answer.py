@@ -8,6 +8,7 @@ from workup.schemas.checker import Checker
 from workup.schemas.grounds import Grounds, Ungrounded
 from workup.schemas.parts import pointer
 from workup.types import FinishReason, Generation, NotJson, OutputError, Quote, hash_text, limits, strict_json
+from workup_worker.engine.decode.cuts import Cut
 from workup_worker.engine.decode.scanner import JsonScanner
 
 # The text, its JSON if it has any, and why it ended.
@@ -32,6 +33,8 @@ def judge(generation: Generation, text: str, scanner: JsonScanner | None, out_of
         if chosen is None:
             raise failure("schema_violation", "The output is not one of the choices.")
     if scanner is None:
+        if out_of_tokens and generation.must_finish:
+            raise failure("incomplete_text", ran_out)
         return text, None, "length" if out_of_tokens else "stop"
 
     if scanner.too_deep:
@@ -65,9 +68,13 @@ def quotes_in(generation: Generation, grounds: Grounds, text: str, parsed: Any) 
     return None if generation.sources is None else quotes
 
 
-def cut_short(text: str, pointers: list[str], generation: Generation) -> OutputError:
-    message = f"The schema ended {_shown(pointers, generation)} while the model would have gone on. Raise its limit."
-    return OutputError("value_cut", message, hash_text(text))
+def judge_cuts(generation: Generation, text: str, cuts: list[Cut]) -> list[str]:
+    """The pointers to report. Raises OutputError if a cut fails the job."""
+    failing = [each.pointer for each in cuts if generation.on_cut == "fail" or (generation.on_cut and not each.is_list)]
+    if failing:
+        message = f"The schema ended {_shown(failing, generation)} while the model would have gone on. Raise its limit."
+        raise OutputError("value_cut", message, hash_text(text))
+    return [each.pointer for each in cuts]
 
 
 def _shown(pointers: list[str], generation: Generation) -> str:

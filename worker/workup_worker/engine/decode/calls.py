@@ -10,7 +10,7 @@ import numpy as np
 from workup.errors import JobError
 from workup.schemas import grammar
 from workup_worker.engine.decode.constraint import Constraint
-from workup_worker.engine.decode.cuts import Cuts
+from workup_worker.engine.decode.cuts import Cut, Cuts
 from workup_worker.engine.decode.scanner import JsonScanner
 from workup_worker.engine.decode.vocabulary import Vocabulary
 
@@ -36,8 +36,8 @@ class Calls:
         self.constraint: Constraint | None = None
         self._scanner, self._place = JsonScanner(False), ""
         self._cuts: Cuts | None = None
-        # JSON Pointers into the list of calls.
-        self.cut: list[str] = []
+        # Their pointers lead into the list of calls.
+        self.cut: list[Cut] = []
 
     def look(self, scores: np.ndarray, picked: int) -> None:
         if self._cuts:
@@ -74,8 +74,8 @@ class Calls:
         self._scanner.feed(piece)
         if self._scanner.done and self._cuts:
             with suppress(ValueError):
-                pointers = self._cuts.pointers(json.loads(self._scanner.data))
-                self.cut += [self._place + pointer for pointer in pointers]
+                found = self._cuts.found_in(json.loads(self._scanner.data))
+                self.cut += [Cut(self._place + pointer, is_list) for pointer, is_list in found]
             self.constraint = self._cuts = None
             self._searched = len(self._written)
 

@@ -7,7 +7,9 @@ the model would have written, and the first byte of that which the grammar forbi
 import json
 import re
 from collections.abc import Callable
-from typing import Any
+from functools import reduce
+from operator import getitem
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +20,11 @@ from workup_worker.engine.decode.vocabulary import Vocabulary
 
 _STRUCTURE = re.compile(rb'"(?:\\.|[^"\\])*+"?|[][{},:]')
 _IN_NUMBER = b"0123456789."
+
+
+class Cut(NamedTuple):
+    pointer: str
+    is_list: bool
 
 
 class Cuts:
@@ -52,9 +59,10 @@ class Cuts:
             # The token that closes a string may close its list too, where the model would have added an item.
             self._blame(best_of(allowed & self._vocabulary.closes_string[:size]))
 
-    def pointers(self, value: Any) -> list[str]:
-        """Of the cut values that the output holds."""
-        return [pointer(*path) for path in self._found if holds(value, path)]
+    def found_in(self, value: Any) -> list[Cut]:
+        """The cut values that the output holds."""
+        held = [path for path in self._found if holds(value, path)]
+        return [Cut(pointer(*path), isinstance(reduce(getitem, path, value), list)) for path in held]
 
     def _allows(self, tokens: list[int]) -> bool:
         return self._constraint.matcher.validate_tokens(tokens) == len(tokens)

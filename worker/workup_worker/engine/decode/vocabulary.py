@@ -16,6 +16,7 @@ _BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
 class Vocabulary:
     def __init__(self, tokenizer: Any, output_rows: int, eos: list[int]) -> None:
         drop_training_settings(tokenizer)
+        self._tokenizer, self._with_eos = tokenizer, dict[int, Vocabulary]()
         ids = tokenizer.get_vocab()
         known = max(ids.values()) + 1
         # Output rows beyond the tokenizer's tokens are padding, and never chosen.
@@ -35,6 +36,12 @@ class Vocabulary:
         # One id for the tokens that differ only by case or outer space: a copied phrase often starts with another.
         first: dict[bytes, int] = {}
         self.folded = [first.setdefault(piece.strip().lower() or piece, at) for at, piece in enumerate(self.pieces)]
+
+    def with_eos(self, token: int) -> "Vocabulary":
+        """The same, with one more token that ends an output."""
+        if token not in self._with_eos:
+            self._with_eos[token] = Vocabulary(self._tokenizer, self.size, [token, *self.eos])
+        return self._with_eos[token]
 
     def spelling(self, token: int) -> bytes:
         """Its text, or a control token's name."""

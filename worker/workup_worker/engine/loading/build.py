@@ -15,7 +15,7 @@ from workup_worker.engine.decode import sampler
 from workup_worker.engine.decode.vocabulary import Vocabulary
 from workup_worker.engine.engine import Engine, Origin
 from workup_worker.engine.failures import first_line
-from workup_worker.engine.loading.chat_templates import choose_templates, stage_templates, unused_by_adapters
+from workup_worker.engine.loading.chat_templates import choose_templates, stage_end_tokens, stage_templates
 from workup_worker.engine.loading.files import read_json
 from workup_worker.engine.loading.methods import ignored_settings, invocations, remedy
 from workup_worker.engine.loading.processor import load_processor
@@ -44,12 +44,12 @@ def load(settings: Settings, lineup: Lineup) -> Engine:
         templates = choose_templates(
             settings, sources.base.name, config.model_type, origin.folder, tokenizer, bool(processor)
         )
-        by_stage = stage_templates(settings, lineup, sources.adapters)
-        unused = unused_by_adapters(settings, lineup, sources.adapters, templates, tokenizer.eos_token)
+        by_stage = stage_templates(settings, lineup, sources.adapters, templates)
     senses = Senses(settings, embedding_width(config), processor and processor.call)
     make_renderer = partial(Renderer, tokenizer, *templates, compat=settings.compat, senses=senses)
     renderer = make_renderer(by_stage=by_stage)
     vocabulary = Vocabulary(tokenizer, config.vocab_size, eos_tokens(config, decoding, tokenizer, settings.compat))
+    end_tokens = stage_end_tokens(settings, lineup, sources.adapters, tokenizer, vocabulary)
     activated = invocations(sources.adapters, vocabulary.size)
     runner, note = choose_runner(settings, sources)
     # The fast runner's self-check has tried its adapters.
@@ -68,14 +68,15 @@ def load(settings: Settings, lineup: Lineup) -> Engine:
         "device": sources.device.partition(":")[0],
         **{f"{package}_version": version(package) for package in _DECIDING},
     }
-    notes = (sources.warning, passed_over, senseless, *unused)
+    notes = (sources.warning, passed_over, senseless)
     info = EngineInfo(
         base_model_id=sources.base.name,
         tokenizer_source=origin.name,
         tokenizer_is_fast=tokenizer.is_fast,
         adapters={stage: adapter.name for stage, adapter in sources.adapters.items()},
         invocations=activated,
-        fingerprints=fingerprints(shared, lineup, sources.adapters, templates, by_stage),
+        end_tokens=end_tokens,
+        fingerprints=fingerprints(shared, lineup, sources.adapters, templates, by_stage, end_tokens),
         context_size=_context_size(config, tokenizer),
         vocabulary_size=vocabulary.size,
         device=sources.device,
@@ -93,7 +94,7 @@ def load(settings: Settings, lineup: Lineup) -> Engine:
     engine = Engine(info, runner, renderer, vocabulary, sampling_defaults(decoding), settings.drafts)
     engine.take_lists(lineup)
     info.warnings += sharing_warnings(lineup, engine)
-    engine.origin = Origin(sources, templates, tokenizer.eos_token, make_renderer)
+    engine.origin = Origin(sources, templates, tokenizer, make_renderer)
     return engine
 
 
@@ -108,12 +109,18 @@ def of_renderer(renderer: Renderer, vocabulary: Vocabulary) -> dict[str, Any]:
 
 
 def fingerprints(
-    shared: dict[str, Any], lineup: Lineup, adapters: dict[str, Source], templates: Templates, own: dict[str, Templates]
+    shared: dict[str, Any],
+    lineup: Lineup,
+    adapters: dict[str, Source],
+    templates: Templates,
+    own: dict[str, Templates],
+    end_tokens: dict[str, int],
 ) -> dict[str, dict[str, Any]]:
     return {
         stage: {
             **shared,
             "template_sha256": hash_structure(list(own.get(stage, templates))),
+            **({"end_token": end_tokens[stage]} if stage in end_tokens else {}),
             **identity("adapter", adapters.get(stage)),
         }
         for stage in (BASE, *lineup.stages)

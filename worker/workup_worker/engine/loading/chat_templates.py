@@ -1,5 +1,7 @@
-"""Which chat template the model gets, which stages have their own, and what an adapter saved that is not used."""
+"""Which chat template the model gets, which stages have their own, and which token ends their turns."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +10,7 @@ from workup.stages import Lineup
 from workup.stages.file import ADAPTER
 from workup.system import Settings, read_text
 from workup.types import BASE
+from workup_worker.engine.decode.vocabulary import Vocabulary
 from workup_worker.engine.loading.files import fetch, pinned_name, read_json
 from workup_worker.engine.prompt.templates import FALLBACK, MISTRAL, Templates
 from workup_worker.engine.types import Source
@@ -42,13 +45,52 @@ def _gets_mistral_form(settings: Settings, base_name: str, model_type: str, own:
     return is_mistral and (own.chat == FALLBACK or "[INST]" in own.chat)
 
 
-def stage_templates(settings: Settings, lineup: Lineup, adapters: dict[str, Source]) -> dict[str, Templates]:
-    """Those of the stages that choose their own."""
-    return {
-        name: _chosen(settings, name, stage.chat_template, adapters.get(name))
-        for name, stage in lineup.stages.items()
-        if stage.chat_template and stage.chat_template != BASE and lineup.serves(name)
-    }
+def stage_templates(
+    settings: Settings, lineup: Lineup, adapters: dict[str, Source], shared: Templates
+) -> dict[str, Templates]:
+    """Those of the stages that choose their own, or whose adapter was saved with other ones than `shared`."""
+    found = {}
+    for name, stage in lineup.stages.items():
+        if stage.chat_template == BASE or not lineup.serves(name):
+            continue
+        if stage.chat_template:
+            found[name] = _chosen(settings, name, stage.chat_template, adapters.get(name))
+        elif name in adapters and not (settings.compat or settings.chat_template):
+            with _or_the_bases(name):
+                saved = _saved_templates(_tokenizer_folder(settings, name, adapters[name]))
+            if saved and _lines(saved) != _lines(shared):
+                found[name] = saved
+    return found
+
+
+def stage_end_tokens(
+    settings: Settings, lineup: Lineup, adapters: dict[str, Source], tokenizer: Any, vocabulary: Vocabulary
+) -> dict[str, int]:
+    """For each adapter that was saved with an end-of-text token at which the base does not stop."""
+    found = {}
+    for stage, adapter in adapters.items():
+        if settings.compat or lineup.stages[stage].chat_template == BASE:
+            continue
+        with _or_the_bases(stage):
+            saved = _saved_eos(_tokenizer_folder(settings, stage, adapter))
+            if saved is None or (token := tokenizer.convert_tokens_to_ids(saved)) in vocabulary.eos:
+                continue
+            if token is None or token >= vocabulary.size or tokenizer.convert_ids_to_tokens(token) != saved:
+                raise SetupError(
+                    f"The {stage} adapter was saved with the end-of-text token {saved}, which the tokenizer in use "
+                    f"lacks. To use the adapter's tokenizer for all stages, set TOKENIZER_MODEL_ID={adapter.name}."
+                )
+        found[stage] = token
+    return found
+
+
+@contextmanager
+def _or_the_bases(stage: str) -> Iterator[None]:
+    try:
+        yield
+    except SetupError as error:
+        other = f'To ignore the adapter\'s tokenizer files, set chat_template = "{BASE}" under [stages.{stage}].'
+        raise SetupError(f"{error.message} {other}") from None
 
 
 def _chosen(settings: Settings, stage: str, choice: str, adapter: Source | None) -> Templates:
@@ -60,33 +102,6 @@ def _chosen(settings: Settings, stage: str, choice: str, adapter: Source | None)
     raise SetupError(
         f'stages.{stage}.chat_template is "{ADAPTER}", but {lack}. Name a Jinja file there, or remove the key.'
     )
-
-
-def unused_by_adapters(
-    settings: Settings, lineup: Lineup, adapters: dict[str, Source], shared: Templates, eos_token: str | None
-) -> list[str]:
-    """A warning for each chat template and end-of-text token that an adapter saved, and does not get."""
-    warnings = []
-    for stage, adapter in adapters.items():
-        if lineup.stages[stage].chat_template == BASE:
-            continue
-        try:
-            folder = _tokenizer_folder(settings, stage, adapter)
-            saved, saved_eos = _saved_templates(folder), _saved_eos(folder)
-        except SetupError as error:
-            warnings.append(f"The {stage} adapter's chat template was not compared with the base's. {error.message}")
-            continue
-        if saved and not lineup.stages[stage].chat_template and _lines(saved) != _lines(shared):
-            warnings.append(
-                f"The {stage} adapter was saved with another chat template than the one in use. Under [stages.{stage}] "
-                f'in the stage file, set chat_template = "{ADAPTER}" to use it, or "{BASE}" to keep the present one.'
-            )
-        if saved_eos and saved_eos != eos_token:
-            warnings.append(
-                f"The {stage} adapter was saved with the end-of-text token {saved_eos}, but the tokenizer in use has "
-                f"{eos_token}. To use the adapter's tokenizer for all stages, set TOKENIZER_MODEL_ID={adapter.name}."
-            )
-    return warnings
 
 
 def _tokenizer_folder(settings: Settings, stage: str, adapter: Source) -> Path:

@@ -13,6 +13,7 @@ from workup.types import legacy
 from workup_worker.engine.loading.device import choose_device
 from workup_worker.engine.loading.files import fetch, hash_files, matching
 from workup_worker.engine.loading.methods import CONFIG, check_methods, read_config
+from workup_worker.engine.loading.revisions import check_revisions, with_revision
 from workup_worker.engine.types import Source, Sources
 
 _CONFIGS = ["config.json", "generation_config.json"]
@@ -52,7 +53,9 @@ def _resolve_all(settings: Settings, lineup: Lineup, with_weights: bool) -> tupl
         raise SetupError("No adapter names its base model. Set BASE_MODEL_ID.")
     check_base_names(name, adapters, settings)
     configs = _CONFIGS + ["*.py"] * settings.trust_remote_code
-    return _resolve(name, "The base model", configs, forms, settings), adapters
+    base = _resolve(with_revision(name, adapters, settings), "The base model", configs, forms, settings)
+    check_revisions(base, adapters, settings)
+    return base, adapters
 
 
 def _resolve(name: str, what: str, configs: list[str], forms: tuple[list[str], ...], settings: Settings) -> Source:

@@ -23,6 +23,10 @@ TOKENIZER_FILES = [
 _BIOMISTRAL = "BioMistral/BioMistral-7B"
 
 
+class _NoTokenizer(SetupError):
+    """The folder or repository holds none."""
+
+
 def candidates(settings: Settings, sources: Sources) -> list[str]:
     adapter = sources.adapters.get(legacy.HPI)
     given = [settings.tokenizer_model_id, sources.base.name, adapter and adapter.name, settings.model_id]
@@ -33,12 +37,17 @@ def candidates(settings: Settings, sources: Sources) -> list[str]:
 
 
 def load_tokenizer(settings: Settings, sources: Sources) -> tuple[Any, Source, str | None]:
-    """The first candidate that loads, and a warning if that is not the first choice."""
+    """The tokenizer, and a warning if it is not the first choice.
+
+    A candidate is passed over only if it holds none and the user did not name it, or in compatibility mode.
+    """
     names, causes = candidates(settings, sources), list[str]()
     for name in names:
         try:
             tokenizer, source = _load(name, settings, sources.base)
         except SetupError as error:
+            if not settings.compat and (settings.tokenizer_model_id or not isinstance(error, _NoTokenizer)):
+                raise SetupError(f"{error.message} Set TOKENIZER_MODEL_ID to one that loads.") from None
             causes.append(error.message)
             continue
         return tokenizer, source, f"{causes[0]} The tokenizer of {name} is used instead." if causes else None
@@ -54,7 +63,7 @@ def _load(name: str, settings: Settings, base: Source) -> tuple[Any, Source]:
     folder, commit = fetch(place, [*patterns, "config.json"], "The tokenizer", settings)
     # From a config alone, transformers builds a tokenizer with no vocabulary.
     if not matching(folder, _VOCABULARIES):
-        raise SetupError(f"{name} holds no tokenizer.")
+        raise _NoTokenizer(f"{name} holds no tokenizer.")
     source = Source(name, folder, commit, hash_files(matching(folder, patterns), settings))
     try:
         tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=settings.trust_remote_code)

@@ -14,8 +14,9 @@ from workup_worker.engine.driver import Driver
 from workup_worker.engine.engine import Preparer
 from workup_worker.engine.failures import first_line, is_out_of_memory
 from workup_worker.engine.loading.build import fingerprints, of_renderer
-from workup_worker.engine.loading.chat_templates import stage_templates, unused_by_adapters
+from workup_worker.engine.loading.chat_templates import stage_end_tokens, stage_templates
 from workup_worker.engine.loading.methods import check_methods, ignored_settings, invocations
+from workup_worker.engine.loading.revisions import check_revisions
 from workup_worker.engine.loading.sharing import sharing_warnings
 from workup_worker.engine.loading.sources import check_base_names
 from workup_worker.engine.releases.copies import Copies, ReadPiece
@@ -107,16 +108,20 @@ class Host:
             check_methods(adapters)
             activated = invocations(adapters, self._engine.vocabulary.size)
             check_base_names(origin.sources.base.name, adapters, settings)
+            check_revisions(origin.sources.base, adapters, settings)
             self.residents.check(adapters)
-            by_stage = stage_templates(settings, lineup, here)
+            by_stage = stage_templates(settings, lineup, here, origin.templates)
             renderer = origin.make_renderer(by_stage=by_stage)
-            unused = unused_by_adapters(settings, lineup, here, origin.templates, origin.eos_token)
+            end_tokens = stage_end_tokens(settings, lineup, here, origin.tokenizer, self._engine.vocabulary)
         own = self._engine.info
         changes = {
             "adapters": lineup.adapters,
             "invocations": activated,
-            "fingerprints": fingerprints(own.fingerprints[BASE], lineup, adapters, origin.templates, by_stage),
-            "warnings": [_as_named(each, adapters) for each in (*unused, *ignored_settings(adapters))],
+            "fingerprints": fingerprints(
+                own.fingerprints[BASE], lineup, adapters, origin.templates, by_stage, end_tokens
+            ),
+            "end_tokens": end_tokens,
+            "warnings": ignored_settings(adapters),
             **of_renderer(renderer, self._engine.vocabulary),
         }
         preparer = self._engine.for_stages(own.model_copy(update=changes), renderer)

@@ -5,7 +5,8 @@ from contextlib import closing
 from workup.errors import JobError
 from workup.schemas import grammar
 from workup.types import OutputError, PromptToken, Result, hash_text
-from workup_worker.engine.decode.answer import cut_short
+from workup_worker.engine.decode.answer import judge_cuts
+from workup_worker.engine.decode.cuts import Cut
 from workup_worker.engine.decode.logprobs import unscored
 from workup_worker.engine.decode.sampler import Pick
 from workup_worker.engine.generator import Run
@@ -17,7 +18,10 @@ _STOPPED_EARLY = (
     "The vLLM server ended the output early, by a limit or an end token of its own. "
     "Start it with --generation-config vllm."
 )
-_UNCHECKED = "`on_cut` is fail, but the vLLM server cannot say whether the schema cut a value of this output short."
+_UNCHECKED = (
+    "The vLLM server cannot say whether the schema cut a value of this output short. "
+    'To accept such an output, set on_cut to "report".'
+)
 
 
 class Stopped(Exception):
@@ -48,11 +52,10 @@ class Completion:
             self._sequence.end(out_of_tokens=True)
         if isinstance(result := self._sequence.outcome(), JobError):
             raise result
-        cut = self._cut(result)
-        if self._generation.on_cut == "fail" and cut is None:
+        found = self._cut(result)
+        if found is None and self._generation.on_cut:
             raise OutputError("vllm_refused", _UNCHECKED, hash_text(result.text))
-        if self._generation.on_cut == "fail" and cut:
-            raise cut_short(result.text, cut, self._generation)
+        cut = None if found is None else judge_cuts(self._generation, result.text, found)
         return result.model_copy(update={"cut": cut, **self._reports()})
 
     def _write(self, one_line: bool) -> None:
@@ -97,7 +100,7 @@ class Completion:
             return self._scores()[self._sequence.prompt_tokens - 1 :]
         return self._streamed[: self._sequence.generated_tokens]
 
-    def _cut(self, result: Result) -> list[str] | None:
+    def _cut(self, result: Result) -> list[Cut] | None:
         if not (self._rules and self._generation.format == "json" and cuts.are_possible(self._rules, result.parsed)):
             return []
         if self._sequence.media:

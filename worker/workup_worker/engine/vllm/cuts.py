@@ -6,7 +6,7 @@ import numpy as np
 
 from workup.schemas.grammar import Grammar
 from workup_worker.engine.decode.constraint import Constraint
-from workup_worker.engine.decode.cuts import Cuts
+from workup_worker.engine.decode.cuts import Cut, Cuts
 from workup_worker.engine.decode.sampler import Penalties
 from workup_worker.engine.decode.scanner import JsonScanner
 from workup_worker.engine.sequence import Sequence
@@ -47,8 +47,8 @@ class CutFinder:
         # The repetition penalty scales logits, which log-probabilities do not give.
         self._penalties = Penalties(generation.model_copy(update={"repetition_penalty": 1}), self._vocabulary.size, [])
 
-    def find(self, written: list[Scores], value: Any) -> list[str] | None:
-        """JSON Pointers, or None if the server cannot say what the model would have written."""
+    def find(self, written: list[Scores], value: Any) -> list[Cut] | None:
+        """None if the server cannot say what the model would have written."""
         try:
             for self._here in written:
                 token = self._here.token
@@ -60,7 +60,7 @@ class CutFinder:
                     self._scanner.feed(self._vocabulary.pieces[token])
         except _Undecided:
             return None
-        return self._cuts.pointers(value)
+        return self._cuts.found_in(value)
 
     def _best(self, among: np.ndarray | None) -> int:
         size = self._vocabulary.size

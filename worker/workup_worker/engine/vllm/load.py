@@ -10,7 +10,7 @@ from workup.types import BASE, EngineInfo, hash_structure
 from workup_worker.engine.decode.vocabulary import Vocabulary
 from workup_worker.engine.engine import Preparer
 from workup_worker.engine.loading.build import embedding_width, eos_tokens, identity, read_configs, sampling_defaults
-from workup_worker.engine.loading.chat_templates import choose_templates, stage_templates, unused_by_adapters
+from workup_worker.engine.loading.chat_templates import choose_templates, stage_end_tokens, stage_templates
 from workup_worker.engine.loading.methods import INVOCATION, extensions, ignored_settings, read_config
 from workup_worker.engine.loading.processor import is_multimodal
 from workup_worker.engine.loading.sources import resolve_configs
@@ -46,16 +46,15 @@ def load(settings: Settings, lineup: Lineup) -> VllmGenerator:
         templates = choose_templates(
             settings, sources.base.name, config.model_type, origin.folder, tokenizer, multimodal
         )
-        by_stage = stage_templates(settings, lineup, sources.adapters)
-        unused = unused_by_adapters(settings, lineup, sources.adapters, templates, tokenizer.eos_token)
+        by_stage = stage_templates(settings, lineup, sources.adapters, templates)
     senses = Senses(settings, embedding_width(config))
     renderer = Renderer(tokenizer, *templates, by_stage=by_stage, senses=senses)
     vocabulary = Vocabulary(tokenizer, config.vocab_size, eos_tokens(config, decoding, tokenizer, False))
+    end_tokens = stage_end_tokens(settings, lineup, sources.adapters, tokenizer, vocabulary)
     inspector = Inspector(server, settings, sources, vocabulary)
     notes = [
         passed_over,
         _TEXT_ONLY if multimodal else None,
-        *unused,
         *ignored_settings(sources.adapters),
         _unused_settings(settings),
     ]
@@ -78,6 +77,7 @@ def load(settings: Settings, lineup: Lineup) -> VllmGenerator:
             stage: {
                 **shared,
                 "template_sha256": hash_structure(list(by_stage.get(stage, templates))),
+                **({"end_token": end_tokens[stage]} if stage in end_tokens else {}),
                 "vllm_adapter": cards[stage].root if stage in sources.adapters else None,
             }
             for stage in (BASE, *lineup.stages)
@@ -88,6 +88,7 @@ def load(settings: Settings, lineup: Lineup) -> VllmGenerator:
             tokenizer_source=origin.name,
             tokenizer_is_fast=tokenizer.is_fast,
             adapters={stage: adapter.name for stage, adapter in sources.adapters.items()},
+            end_tokens=end_tokens,
             fingerprints=fingerprints,
             context_size=cards[BASE].max_model_len or 0,
             vocabulary_size=vocabulary.size,

@@ -61,6 +61,7 @@ class Inspector:
         offer = self.offer()
         self._try_grammar(offer.served)
         self._try_scores(offer.served)
+        self._try_adapters(offer.served)
         return offer
 
     def takes_embeddings(self, served: Served, width: int) -> bool:
@@ -139,6 +140,29 @@ class Inspector:
                 f"{self._server.name} does not give the model's own log-probabilities. "
                 "Start it without --logprobs-mode and --max-logprobs."
             )
+
+    def _try_adapters(self, served: Served) -> None:
+        """vLLM skips an adapter's weights that match no layer. The base runs twice, since a busy server's sums vary."""
+        tokens = self._vocabulary.guidance.tokenize_str(_TRIAL)
+
+        def scored(stage: str) -> list[float]:
+            def ask(body: Body) -> Choice:
+                return self._server.complete(body | {"model": served.cards[stage].id}).choices[0]
+
+            try:
+                return [each.logprob for each in scores.score(ask, tokens, 1)]
+            except JobError as error:
+                raise SetupError(f"{self._server.name} cannot run the stage {stage}. {error.message}") from None
+
+        if not self._sources.adapters:
+            return
+        noise = math.dist(base := scored(BASE), scored(BASE))
+        for stage, source in self._sources.adapters.items():
+            if math.dist(base, scored(stage)) <= noise:
+                raise SetupError(
+                    f"The {stage} adapter {source.name} changes no log-probability on {self._server.name}. Its weights "
+                    "match no layer there, or it is untrained. Check that it was saved from this base with PEFT."
+                )
 
 
 def _is(source: Source, card: Card) -> bool:

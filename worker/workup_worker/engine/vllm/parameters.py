@@ -48,8 +48,8 @@ def check(generation: Generation) -> None:
         raise unsupported("`x-quote`, `x-list`, `choose` or `confidence`", "Use a worker without vLLM.")
     # Such an output is scored after its prompt, and embeddings cannot be followed by tokens.
     if generation.prompt_embeds and generation.constrain and generation.format != "text":
-        for name in ("logprobs", "on_cut"):
-            if getattr(generation, name) is not None:
+        for name, is_asked in ("logprobs", generation.logprobs is not None), ("on_cut", generation.on_cut == "fail"):
+            if is_asked:
                 raise unsupported(f"`{name}` with both `prompt_embeds` and a grammar", "Leave one of them out.")
 
 

@@ -1,0 +1,61 @@
+"""The revision of the base that adapters were trained on, where their configs pin one."""
+
+from pathlib import Path
+
+from workup.errors import SetupError
+from workup.system import Settings
+from workup_worker.engine.loading.files import fetch
+from workup_worker.engine.loading.methods import CONFIG, read_config
+from workup_worker.engine.types import Source
+
+_REMOVE = f"If it also fits another revision, set `revision` to null in its {CONFIG}."
+
+
+def with_revision(base: str, adapters: dict[str, Source], settings: Settings) -> str:
+    """The base's name, with the adapters' revision if it has none of its own. Raises SetupError."""
+    if "@" in base or not (pinned := _pinned(base, adapters, settings)):
+        return base
+    stage, revision = next(iter(pinned.items()))
+    name = f"{base.rstrip('/')}@{revision}"
+    if settings.vllm_url:
+        raise SetupError(
+            f"The {stage} adapter was trained on {name}, and a vLLM server does not say which revision it has. "
+            f"Start it with --revision {revision}, and set BASE_MODEL_ID={name}."
+        )
+    _commit(base, stage, revision, settings)
+    return name
+
+
+def check_revisions(base: Source, adapters: dict[str, Source], settings: Settings) -> None:
+    """Raises SetupError for an adapter that pins another commit than the base's."""
+    for stage, revision in _pinned(base.name, adapters, settings).items():
+        is_named = revision == base.name.partition("@")[2] or (base.commit or "").startswith(revision)
+        if not is_named and _commit(base.name, stage, revision, settings) != base.commit:
+            raise SetupError(
+                f"The {stage} adapter {adapters[stage].name} was trained on the revision {revision} of its base, but "
+                f"the base is {base.name}, at commit {base.commit}. All stages share one base. {_REMOVE}"
+            )
+
+
+def _pinned(base: str, adapters: dict[str, Source], settings: Settings) -> dict[str, str]:
+    """By stage. A revision says nothing about a folder, or about a copy in another repository."""
+    if settings.compat or Path(base).expanduser().is_dir():
+        return {}
+    configs = {stage: read_config(adapter) for stage, adapter in adapters.items()}
+    return {
+        stage: str(config["revision"])
+        for stage, config in configs.items()
+        if config.get("revision") not in (None, "", "main")
+        and _repository(str(config.get("base_model_name_or_path") or base)).lower() == _repository(base).lower()
+    }
+
+
+def _commit(base: str, stage: str, revision: str, settings: Settings) -> str | None:
+    try:
+        return fetch(f"{_repository(base)}@{revision}", ["config.json"], f"The {stage} adapter's base", settings)[1]
+    except SetupError as error:
+        raise SetupError(f"{error.message} {_REMOVE}") from None
+
+
+def _repository(name: str) -> str:
+    return name.strip().partition("@")[0].rstrip("/")
