@@ -89,7 +89,10 @@ class SqlArchive:
         columns = tables.OF_KIND[kind].c
         # A group is small, and any other filter could draw the planner away from its index.
         applied = ("owner", "group", "review") if facets.get("group") else facets
-        conditions = [columns[name] == facets[name] for name in applied if facets.get(name)]
+        conditions = [columns[name] == facets[name] for name in applied if facets.get(name) and name != "id"]
+        if start := facets.get("id"):
+            # The range lets the primary key's index be used. No character of an id sorts after "z".
+            conditions += [columns.id.between(start, f"{start}z"), columns.id.startswith(start)]
         conditions += [] if cursor is None else [columns.seq > cursor if oldest_first else columns.seq < cursor]
         order = columns.seq if oldest_first else columns.seq.desc()
         query = select(columns.id, columns.seq).where(*conditions).order_by(order).limit(most)

@@ -1,6 +1,7 @@
 """What the installation as a whole is doing. None of it is text, or tied to an owner."""
 
 import json
+import math
 from dataclasses import dataclass
 
 from workup.store import keys
@@ -10,6 +11,8 @@ from workup.store.records import FRONT, RANKS
 
 # In the queue's score, a rank counts for this much. The scripts have the same number.
 _RANK_WEIGHT = 2**44
+# The scripts keep at least so many.
+_ENDINGS_KEPT = 2_000
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,15 @@ class Ending:
     sample: Sample
 
 
+@dataclass(frozen=True)
+class Wait:
+    """When a job joined the queue and left it, in milliseconds, and how many jobs it stands for."""
+
+    joined: float
+    left: float
+    jobs: float = 1
+
+
 def load(db: Database) -> Load:
     pipe = db.redis.pipeline().zcard(keys.QUEUED).zcard(keys.LEASES)
     for rank in (FRONT, *RANKS.values()):
@@ -37,12 +49,25 @@ def load(db: Database) -> Load:
     return Load(queued, running, (db.now() - min(since)) / 1000 if since else 0)
 
 
-def queued_at(db: Database, most: int = 100) -> list[int]:
-    """When each queued job joined the queue. Of a longer queue, evenly spaced jobs are read."""
-    ids, pipe = db.redis.zrange(keys.QUEUED, 0, -1), db.redis.pipeline()
-    for each in ids[:: 1 + len(ids) // most]:
-        pipe.hget(keys.JOB + each, "queued")
-    return [int(time) for time in pipe.execute() if time]
+def waits(db: Database, endings: list[Ending], most: int = 100) -> list[Wait]:
+    """Of the jobs that are queued, that run, and that have these endings. Of a longer queue, `most` are read."""
+    queued, running = db.redis.pipeline().zrange(keys.QUEUED, 0, -1).zrange(keys.LEASES, 0, -1).execute()
+    sampled, pipe = queued[:: 1 + len(queued) // most], db.redis.pipeline()
+    for each in sampled + running:
+        pipe.hmget(keys.JOB + each, "queued", "started")
+    times = pipe.execute()
+    found = [Wait(int(at), math.inf, len(queued) / len(sampled)) for at, _ in times[: len(sampled)] if at]
+    found += [Wait(int(at), int(started)) for at, started in times[len(sampled) :] if at and started]
+    return found + [
+        Wait(each.milliseconds - each.sample.seconds * 1000, each.milliseconds - each.sample.running_seconds * 1000)
+        for each in endings
+    ]
+
+
+def endings_kept_since(db: Database) -> int | None:
+    """The time of the oldest ending, once older ones are being dropped."""
+    kept, oldest = db.redis.pipeline().xlen(keys.SAMPLES).xrange(keys.SAMPLES, count=1).execute()
+    return int(oldest[0][0].partition("-")[0]) if kept >= _ENDINGS_KEPT else None
 
 
 def counts(db: Database) -> dict[str, float]:

@@ -11,6 +11,7 @@ from workup.types import ENDED, Job, Page, Workup
 
 # A filter that few items pass gives a short page and a cursor, not a slow answer.
 _MOST_EXAMINED = 1_000
+_SCANNED_AT_ONCE = 5_000
 Shown = TypeVar("Shown", Job, Workup)
 Facets = dict[str, str | None]
 
@@ -22,13 +23,13 @@ def group_jobs(db: Database, owner: str | None, group: str) -> list[str]:
 
 
 def jobs(db: Database, owner: str | None, cursor: int | None, limit: int, **filters: str | None) -> Page[Job]:
-    """By `status`, `stage`, `group`, `release`, and `review` for those that a reviewer has accepted."""
+    """By `id` or its start, `status`, `stage`, `group`, `release`, and `review` for those that were accepted."""
     items, cursor = _filtered(db, "job", queries.jobs, owner, cursor, limit, filters)
     return Page[Job](items=items, next_cursor=cursor)
 
 
 def workups(db: Database, owner: str | None, cursor: int | None, limit: int, **filters: str | None) -> Page[Workup]:
-    """By `status`, `group`, `release`, and `review` for those that need one."""
+    """By `id` or its start, `status`, `group`, `release`, and `review` for those that need one."""
 
     def waiting(db: Database, ids: list[str]) -> list[Workup]:
         found = queries.workups(db, ids)
@@ -53,11 +54,12 @@ def _filtered(
     wanted = {facet: value for facet, value in filters.items() if value}
     # A work-up's status follows from its jobs', so no index has it.
     indexed = [(facet, value) for facet, value in wanted.items() if (kind, facet) != ("workup", "status")]
+    indexed = [(facet, value) for facet, value in indexed if facet != "id"]
     # Only its own index says that something is listed for review.
     if "review" in wanted:
         indexed = [("review", wanted["review"])]
     indexes = [keys.index(f"{kind}s", owner, *facet) for facet in indexed or [("all", "")]]
-    compared = {facet: value for facet, value in wanted.items() if facet != "review"}
+    compared = {facet: value for facet, value in wanted.items() if facet not in ("review", "id")}
 
     def load(ids: list[str]) -> list[Shown]:
         return [shown for shown in read(db, ids) if all(getattr(shown, f) == v for f, v in compared.items())]
@@ -95,9 +97,13 @@ def _places(
     oldest_first, page = bool(facets.get("review")), {"start": 0, "num": most or -1}
     first, last = ("-inf", "+inf") if oldest_first else ("+inf", "-inf")
     read = db.redis.zrangebyscore if oldest_first else db.redis.zrevrangebyscore
-    found = dict(
-        read(index, first if cursor is None else f"({cursor}", last, **page, withscores=True, score_cast_func=int)
-    )
+    if start := facets.get("id"):
+        found = dict(db.redis.zscan_iter(index, f"{start}*", _SCANNED_AT_ONCE, score_cast_func=int))
+        if cursor is not None:
+            found = {each: at for each, at in found.items() if (at > cursor if oldest_first else at < cursor)}
+    else:
+        after = first if cursor is None else f"({cursor}"
+        found = dict(read(index, after, last, **page, withscores=True, score_cast_func=int))
     if db.archive and facets.get("status") in (None, *ENDED):
         found |= db.archive.places(kind, cursor, most, oldest_first, **facets)
     return sorted(found.items(), key=itemgetter(1), reverse=not oldest_first)[:most]

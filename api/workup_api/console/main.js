@@ -10,7 +10,7 @@ import { runPage } from "./pages/run.js";
 import { statusPage } from "./pages/status.js";
 import { waitingPage } from "./pages/waiting.js";
 import { watchHealth } from "./parts/health.js";
-import { ignoreSecondTaps } from "./parts/taps.js";
+import { ignoreSecondTaps } from "./parts/double-click.js";
 
 ignoreSecondTaps();
 watchHealth();

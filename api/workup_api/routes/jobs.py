@@ -15,6 +15,7 @@ router = Router("Jobs")
 
 
 class JobListing(Listing):
+    id: lookup.IdPrefix = None
     stage: str | None = Field(None, max_length=64, description="Only the jobs of this stage.")
 
 

@@ -1,6 +1,8 @@
 """The installation's state: readiness, stages, workers, recent activity and metrics."""
 
+from bisect import bisect_left, bisect_right
 from datetime import datetime
+from itertools import accumulate
 
 from flask import Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
@@ -8,7 +10,7 @@ from pydantic import BaseModel, Field
 
 from workup.stages import EXAMPLE_NOTICE
 from workup.store import activity, ledger, moment, room
-from workup.types import Manifest, ReleaseName, Stages
+from workup.types import Manifest, ReleaseName, Stages, limits
 from workup_api.auth import caller
 from workup_api.http import Query, Router
 from workup_api.services import metrics, service
@@ -38,7 +40,7 @@ class Point(BaseModel):
     jobs: int
     failed: int
     generated_tokens: int
-    most_queued: int | None = Field(description="As a job ended, or of the jobs that are still queued.")
+    most_queued: int | None = Field(description="The most jobs that were queued at once.")
     median_seconds: float | None = Field(description="From joining the queue to the end, of those that succeeded.")
 
 
@@ -49,10 +51,12 @@ class Overview(BaseModel):
     queued: int
     running: int
     oldest_queued_seconds: float
+    refusing: str | None = Field(description="Why new work is refused, if it is.")
     ledger_entries: int
     workers: list[Manifest]
     interval_seconds: float
     points: list[Point] = Field(description="Oldest first, from the last 2,000 jobs or so.")
+    complete_since: datetime | None = Field(description="The points lack the jobs that ended before this, if any did.")
 
 
 @router.route("GET", "/ready", access="open")
@@ -84,27 +88,41 @@ def overview(query: Span) -> Overview:
     db, step = service().db, query.minutes * 60_000 // _POINTS
     first = (db.now() // step - _POINTS + 1) * step
     intervals: list[list[activity.Ending]] = [[] for _ in range(_POINTS)]
-    for ending in activity.endings_since(db, first):
+    endings = activity.endings_since(db, first)
+    for ending in endings:
         intervals[min(_POINTS - 1, (ending.milliseconds - first) // step)].append(ending)
-    load, joined = activity.load(db), activity.queued_at(db)
-
-    def still_queued(end: int) -> int:
-        return round(load.queued * sum(time < end for time in joined) / max(1, len(joined)))
-
+    load, kept_since = activity.load(db), activity.endings_kept_since(db)
     starts = range(first, first + _POINTS * step, step)
     return Overview(
         caller=caller().name,
         admin=caller().admin,
         reviewer=caller().reviewer,
         **vars(load),
+        refusing=_refusal(load.queued),
         ledger_entries=ledger.count(db),
         workers=service().fleet.view().live,
         interval_seconds=step / 1000,
-        points=[_point(at, endings, still_queued(at + step)) for at, endings in zip(starts, intervals, strict=True)],
+        points=list(map(_point, starts, intervals, _most_queued(activity.waits(db, endings), starts))),
+        complete_since=moment(kept_since) if kept_since and kept_since > first else None,
     )
 
 
-def _point(start: int, endings: list[activity.Ending], still_queued: int) -> Point:
+def _refusal(queued: int) -> str | None:
+    if no_room := room.refusal(service().db):
+        return no_room.message
+    if queued < (most := service().settings.max_queued):
+        return None
+    return f"The queue holds its limit of {most} jobs. A key with {limits.reserve(most)} or more of them must wait."
+
+
+def _most_queued(waits: list[activity.Wait], starts: range) -> list[int]:
+    """For each interval, the most waits that overlap at one time."""
+    changes = sorted(change for wait in waits for change in ((wait.joined, wait.jobs), (wait.left, -wait.jobs)))
+    times, depths = [time for time, _ in changes], list(accumulate((jobs for _, jobs in changes), initial=0.0))
+    return [round(max(depths[bisect_right(times, at) : bisect_left(times, at + starts.step) + 1])) for at in starts]
+
+
+def _point(start: int, endings: list[activity.Ending], queued: int) -> Point:
     samples = [ending.sample for ending in endings]
     seconds = sorted(sample.seconds for sample in samples if sample.status == "succeeded")
     return Point(
@@ -112,7 +130,7 @@ def _point(start: int, endings: list[activity.Ending], still_queued: int) -> Poi
         jobs=len(samples),
         failed=sum(sample.status == "failed" for sample in samples),
         generated_tokens=sum(sample.generated_tokens for sample in samples),
-        most_queued=max([still_queued, *(ending.queued for ending in endings)]) if endings or still_queued else None,
+        most_queued=max([queued, *(ending.queued for ending in endings)]) if endings or queued else None,
         median_seconds=seconds[len(seconds) // 2] if seconds else None,
     )
 

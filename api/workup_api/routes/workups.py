@@ -5,6 +5,7 @@ from typing import Literal
 from flask import Response
 from pydantic import Field
 
+from workup.errors import WorkupError
 from workup.store import NewJob, NewWorkup, endings, lists
 from workup.types import Page, ReplayRequest, RerunRequest, ResumeRequest, Workup, WorkupRequest, media_in
 from workup_api.auth import caller
@@ -16,6 +17,8 @@ router = Router("Work-ups")
 
 
 class WorkupListing(Listing):
+    id: lookup.IdPrefix = None
+    owner: str | None = Field(None, pattern=r"^[\w.@-]{1,64}$", description="Only those of the keys with this name.")
     review: Literal["needed"] | None = Field(None, description="Only those that wait for a reviewer, oldest first.")
 
 
@@ -32,7 +35,10 @@ def submit_workup(body: WorkupRequest) -> Workup:
 @router.route("GET", "/v1/workups")
 def list_workups(query: WorkupListing) -> Page[Workup]:
     """List work-ups, newest first. A reviewer gets everyone's."""
-    page = lists.workups(service().db, None if caller().reviewer else caller().name, **query.model_dump())
+    owner = query.owner if caller().reviewer else caller().name
+    if query.owner not in (None, owner):
+        raise WorkupError("forbidden", "Another owner's work-ups need a reviewer's key, or an admin's.")
+    page = lists.workups(service().db, owner, **query.model_dump(exclude={"owner"}))
     lookup.note_shown([job for workup in page.items for job in workup.jobs])
     return page
 

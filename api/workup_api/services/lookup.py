@@ -3,9 +3,10 @@
 Another owner's job is no more there than one that never was.
 """
 
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
 from flask import request
+from pydantic import Field, StringConstraints
 
 from workup.errors import WorkupError
 from workup.store import JobRecord, WorkupRecord, lists, queries
@@ -15,6 +16,10 @@ from workup_api.http import current_route
 from workup_api.services.state import service
 
 Owned = TypeVar("Owned", Job, Workup, JobRecord, WorkupRecord)
+IdPrefix = Annotated[
+    Annotated[str, StringConstraints(pattern=r"^[0-9a-fA-F-]{4,36}$", to_lower=True)] | None,
+    Field(description="Only those whose id begins with this, of at least 4 characters."),
+]
 
 
 def job(job_id: str) -> Job:

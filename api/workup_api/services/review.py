@@ -90,6 +90,8 @@ def _in_place_of(old: Job, asked: AmendRequest) -> tuple[Generation, Result]:
     lists = service().pins.lineup(lookup.job_record(old.id).pin).compiled_lists if before.lists else {}
     try:
         result = amendments.checked(generation, lists)
+        if before.format == "json":
+            json.loads(text, object_pairs_hook=_refuse_repeated_keys)
     except amendments.Unfit as unfit:
         errors = [
             validation.FieldError(loc=["body", field, *path], msg=why, type="value_error")
@@ -99,6 +101,12 @@ def _in_place_of(old: Job, asked: AmendRequest) -> tuple[Generation, Result]:
     if _value_of(result) == _value_of(old.result):
         validation.refuse(field, because="it changes nothing, so sign the work-up instead")
     return generation, result
+
+
+def _refuse_repeated_keys(members: list[tuple[str, object]]) -> None:
+    """The text is stored with both values, and a reviewer would be shown only the last."""
+    if len(dict(members)) < len(members):
+        raise amendments.Unfit([((), "has the same key twice in one object")])
 
 
 def _value_of(result: Result) -> str:

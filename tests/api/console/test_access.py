@@ -102,10 +102,15 @@ def test_text_that_is_erased_from_elsewhere_leaves_an_open_page(live, visit, pla
     expect(page.locator("body")).not_to_contain_text(SECRET)
 
 
-def test_erasing_a_group_says_that_it_left_other_owners_jobs(keyed, visit):
+def test_erasing_a_group_takes_the_one_in_the_box_and_says_that_it_left_other_owners_jobs(keyed, visit):
     mine, theirs = (cancelled_workup(keyed, key, group="visit-9") for key in ("ward-key", "lab-key"))
     page = visit(keyed, "/#/workups?group=visit-9", refusals=[401])
     enter_key(page, "ward-key")
+    erase = page.get_by_role("button", name="Erase group")
+    expect(erase).to_be_visible()
+    page.get_by_label("Group").fill("visit 10")
+    assert erase.is_hidden()
+    page.get_by_label("Group").fill("visit-9")
     press(page, "Erase group")
     press(page, "Erase for good")
     expect(page.locator("main .note")).to_contain_text("4 jobs is gone. This covered only the jobs of the owner ward.")

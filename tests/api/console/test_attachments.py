@@ -210,6 +210,31 @@ def test_the_form_takes_files_in_three_ways_and_loses_nothing_to_a_refusal(site,
     assert sent(site, shown_workup(site, page)) == made.chat(*(file_part(*each) for each in kinds), "A rash.")
 
 
+def test_a_case_that_is_replaced_takes_its_files_along(site, visit):
+    page = visit(site)
+    case = page.get_by_role("textbox", name="Case", exact=True)
+    case.fill("Ann's rash.")
+    choose(page, ("ann.png", PHOTO))
+    expect(names(page)).to_have_text(["ann.png"])
+    case.fill("Bob's knee.")
+    assert names(page).count() == 0
+    press(page, "Bring back")
+    case.press_sequentially(" It")
+    expect(names(page)).to_have_text(["ann.png"])
+    case.fill("Cy's ear.")
+    page.get_by_label("Stop after").select_option("hpi")
+    press(page, "Run work-up")
+    assert sent(site, shown_workup(site, page)) == "Cy's ear."
+
+
+def test_after_a_damaged_photo_the_page_offers_to_replace_it_and_not_to_resume(site, visit):
+    failed = site.workup(case=[made.text_part("A rash."), made.image_part(PHOTO[: len(PHOTO) // 2])])
+    assert failed["jobs"][0]["error"]["code"] == "invalid_media"
+    page = visit(site, f"/#/workups/{failed['id']}")
+    expect(page.locator(".heading button:visible")).to_have_text(["Edit and run again", "Download evidence", "Erase"])
+    expect(page.locator("main")).to_contain_text("replace or remove the file")
+
+
 def test_a_workups_page_shows_its_files_safely_until_they_are_erased(site, visit):
     parts = [
         file_part("<img src=x>.svg", "image/svg+xml", PHOTO + b"<script>alert(1)</script>"),

@@ -8,6 +8,7 @@ from tests.api.console.steps import press, shown_workup, status
 from workup.stages import EXAMPLE_FOLDER
 
 EXAMPLE = json.loads((EXAMPLE_FOLDER / "cases" / "interview.json").read_text())
+PASTE = "(area, text) => ((area.value = text), area.dispatchEvent(new Event('input')))"
 
 
 def case_of(page):
@@ -110,6 +111,48 @@ def test_another_speaker_is_shown_and_gets_a_turn(live, visit):
     ]
 
 
+LABELLED = {
+    "Patient (via interpreter): No.": "(via interpreter) No.",
+    "[00:12] Patient: No.": "[00:12] No.",
+    "00:12:03 - PT: No.": "00:12:03 No.",
+    "Patient [0:12]: No.": "[0:12] No.",
+    "**Patient:** No.": "No.",
+    "__Patient__: *No*.": "*No*.",
+    "- Patient: No.": "No.",
+    "2. Patient: No.": "No.",
+    "\u200f> Patient: No.": "No.",
+    "[patient] Pain: none": "Pain: none",
+    "<v Patient>No.": "No.",
+    "Patient - No.": "No.",
+    "Patient  0:12\nNo.": "0:12\nNo.",
+    "Any rash? Patient: No.": "No.",
+    "Mother of the little patient: No.": "Mother of the little patient: No.",
+}
+
+
+def test_a_transcripts_speakers_are_recognised_however_it_marks_them_and_are_shown_as_they_are_sent(live, visit):
+    page = visit(live)
+    press(page.get_by_role("group"), "Interview")
+    case_of(page).fill("".join(f"Doctor: Fever?\n{line}\n" for line in LABELLED) + "Patient is what I am, at 10:30.")
+    shown = page.get_by_role("region", name="Turns to be sent")
+    speakers, said = (shown.locator(part).all_text_contents() for part in ("dt", "dd"))
+    page.get_by_label("Stop after").select_option("History")
+    press(page, "Run work-up")
+    turns = sent(live, page)["case"]
+    assert [turn["role"] for turn in turns] == ["assistant", "user"] * len(LABELLED)
+    assert speakers == ["Clinician", "Patient"] * len(LABELLED) and said == [turn["content"] for turn in turns]
+    *answers, last = LABELLED.values()
+    assert said[1::2] == [*answers, f"{last}\nPatient is what I am, at 10:30."]
+
+
+def test_text_is_typed_in_its_own_direction(live, visit):
+    page = visit(live)
+    page.locator("summary", has_text="Differential").click()
+    for area in case_of(page), findings(page):
+        area.fill("כאב ראש, 3 ימים.")
+        expect(area).to_have_css("direction", "rtl")
+
+
 def test_typed_text_outlasts_an_example_and_is_not_left_without_a_warning(live, visit):
     page = visit(live)
     case_of(page).fill("My own case.")
@@ -194,6 +237,6 @@ def test_a_refusal_is_in_the_forms_words(live, visit):
     expect(page.get_by_role("alert")).to_have_text("That did not work. Token limit must be at most 32768.")
     page.get_by_label("Token limit", exact=True).clear()
     press(page.get_by_role("group"), "Interview")
-    case_of(page).evaluate("(area, text) => (area.value = text)", "Patient: a\n" * 1001)
+    case_of(page).evaluate(PASTE, "Patient: a\n" * 1001)
     press(page, "Run work-up")
     expect(page.get_by_role("alert")).to_have_text("That did not work. Case may have at most 1000 turns.")

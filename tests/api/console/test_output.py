@@ -87,6 +87,19 @@ def test_each_cut_value_is_marked_where_it_stands(page):
     ]
 
 
+def test_a_field_that_one_side_of_a_comparison_lacks_does_not_read_as_a_denied_symptom(page):
+    results = [{"json": value, "text": json.dumps(value)} for value in ({"fever": "present"}, {})]
+    job = {"stage": "hpi", "status": "succeeded", "text_state": "kept"}
+    jobs = [job | {"result": result, "receipt": {"output_sha256": result["text"]}} for result in results]
+    script = """async (jobs) => {
+      const { pairCard } = await import("/console/parts/pair.js");
+      document.querySelector("main").replaceChildren(pairCard("Case", jobs, ["A", "B"], String));
+    }"""
+    page.evaluate(script, jobs)
+    cells = page.get_by_role("row", name="Fever").locator("td")
+    assert cells.all_text_contents() == ["present", "Not in this output"]
+
+
 def test_a_broken_stream_is_resumed_from_its_last_whole_event(page):
     bodies = [
         'id: 1\nevent: text\ndata: {"text": "a"}\n\n: alive\n\nid: 2\nevent: text\ndata: {"te',

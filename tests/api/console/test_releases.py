@@ -51,6 +51,7 @@ def test_an_admin_uses_a_release_and_rolls_back_by_keyboard(shipped, enter):
         expect(status(page)).to_have_text(f"{live} is live")
         expect(page.get_by_role("heading", level=1)).to_be_focused()
         assert shipped.http.get("/v1/releases").json()["default"] == live
+    assert page.locator(".heading button").all_text_contents() == ["Roll back to initial"]
     expect(page.get_by_role("table", name="History").locator("tbody tr").first).to_contain_text("Made live: oneada")
     page.get_by_role("link", name="Ledger").click()
     expect(page.get_by_role("table", name="Entries")).to_contain_text("Made live: two")
@@ -99,6 +100,8 @@ def test_a_comparison_marks_what_changed_outlasts_a_reload_and_follows_an_erasur
     cells = case.get_by_role("row", name="Differential › 1").locator("td")
     assert cells.all_text_contents() == [run["jobs"][2]["result"]["json"]["differential"][0] for run in pairs[0]]
     assert cells.first.locator("del").count() and cells.last.locator("ins").count()
+    headings = case.get_by_role("table", name="Differential").get_by_role("columnheader").all()[1:]
+    assert [each.bounding_box()["x"] for each in headings] == [each.bounding_box()["x"] for each in cells.all()]
     page.set_viewport_size({"width": 320, "height": 600})
     assert fits(page) and cells.first.bounding_box()["y"] == cells.last.bounding_box()["y"]
     assert page.evaluate(CHECK_WORDS) == []

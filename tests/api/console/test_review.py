@@ -9,6 +9,8 @@ from playwright.sync_api import expect
 
 from tests.api.console.steps import come_back_to, enter_key, press, shown_workup, status
 from tests.support.clinic import CASE, CODES, CORRECTED, prompt_of, submitted
+from tests.support.site import until
+from workup.store import keys
 
 SELECT = """(words) => {
     const node = document.querySelector('.case p').firstChild, at = node.data.indexOf(words);
@@ -22,7 +24,7 @@ def desk(clinic, visit):
     """Opens a page with the key of a ward or a reviewer."""
 
     def open_as(name, path):
-        page = visit(clinic, "/docs", refusals=[401, 409, 422])
+        page = visit(clinic, "/docs", refusals=[0, 401, 409, 422])
         page.evaluate("sessionStorage.clear()")
         visit(clinic, f"/#{path}")
         enter_key(page, f"{name}-key")
@@ -160,3 +162,98 @@ def test_correcting_an_earlier_stage_runs_the_later_ones_before_a_signature(clin
     expect(page.locator("main")).to_contain_text("You signed")
     signed = clinic.ward.workup(clinic.ward.workup(done.id).continued_by)
     assert signed.review.state == "signed" and '["Reflux", "Angina"]' in prompt_of(clinic, signed.jobs[3])
+
+
+def latest(clinic, workup):
+    """The last work-up that ends with the history."""
+    while (workup := clinic.ward.workup(workup.id)).continued_by and not workup.jobs[0].signatures:
+        workup = clinic.ward.workup(workup.continued_by)
+    return workup
+
+
+def test_after_a_signature_that_failed_the_page_shows_what_the_next_one_signs(clinic, desk):
+    held = submitted(clinic)
+    page = desk("roy", f"/review/{held.id}")
+    complaint, signing = page.get_by_label("Complaint"), []
+    page.route("**/sign", lambda route: signing.append(route), times=1)
+    complaint.fill("First try")
+    with page.expect_request("**/sign"):
+        press(page, "Save and sign")
+    complaint.focus()
+    page.keyboard.type("x")
+    expect(complaint).to_have_value("First try")
+    signing[0].abort()
+    expect(page.locator("main")).to_contain_text("but your signature was not confirmed")
+    expect(page.get_by_role("button", name="Undo all")).to_be_hidden()
+    page.reload()
+    complaint.fill("Undone")
+    press(page, "Undo all")
+    expect(complaint).to_have_value("First try")
+
+    complaint.fill("Second try")
+    page.route("**/amend", lambda route: (route.fetch(), route.abort()), times=1)
+    page.get_by_role("button", name="Save and sign").press("Enter")
+    expect(page.locator("main")).to_contain_text("This may have been stored.")
+    page.get_by_role("button", name="Undo all").press("Enter")
+    page.get_by_role("button", name="Sign", exact=True).press("Enter")
+    expect(page.locator("main")).to_contain_text("roy has amended hpi first")
+    assert not latest(clinic, held).jobs[0].signatures
+    complaint.fill("Second try")
+    page.get_by_role("button", name="Save and sign").press("Enter")
+    expect(page.locator("main")).to_contain_text("You signed")
+    (job,) = latest(clinic, held).jobs
+    assert (job.result.json["complaint"], job.signatures[0].by) == ("Second try", "roy")
+
+
+def test_the_form_holds_no_value_that_it_does_not_show(clinic, desk):
+    held = submitted(clinic)
+    page = desk("roy", f"/review/{held.id}")
+    press(page, "JSON")
+    text = page.get_by_role("textbox", name="JSON")
+    text.fill('{"complaint": "Dropped", ' + json.dumps(CORRECTED)[1:])
+    press(page, "Save and sign")
+    expect(page.locator(".refusal")).to_contain_text("twice")
+
+    text.fill(json.dumps(CORRECTED).replace("absent", "unlisted"))
+    page.get_by_role("button", name="Form").press("Enter")
+    expect(page.get_by_label("Status").locator(":checked")).to_have_text("unlisted")
+    press(page, "Pick the words in the case")
+    expect(page.get_by_role("button", name="Use these words")).to_be_visible()
+    page.get_by_role("button", name="Add to Findings").press("Enter")
+    expect(page.get_by_role("button", name="Use these words")).to_be_hidden()
+
+
+def test_a_key_is_offered_only_what_it_may_do(clinic, desk):
+    held = submitted(clinic, group="offers")
+    page = desk("roy", f"/workups/{held.id}")
+    buttons = page.locator(".heading button:visible")
+    expect(buttons).to_have_text(["Review", "Edit and run again", "Download evidence"])
+    page.get_by_role("link", name="offers").click()
+    expect(page.locator("tbody a")).to_have_text([held.id[:8]])
+    assert page.get_by_role("button", name="Erase group").is_hidden()
+
+    page = desk("ward", f"/workups/{held.id}")
+    expect(buttons).to_have_text(["Edit and run again", "Replay", "Download evidence", "Erase"])
+    script = """async (caller) => {
+      const form = (await import("/console/parts/trial.js")).trialForm(caller);
+      await form.update({ ready: ["one"], default: "one" });
+      document.querySelector("main").replaceChildren(form.element);
+    }"""
+    stages = clinic.http.get("/v1/stages").json()
+    page.route("**/v1/stages?release=one", lambda route: route.fulfill(json=stages))
+    for reviewer in True, False:
+        page.evaluate(script, {"reviewer": reviewer})
+        assert page.get_by_role("button", name="Compare").is_visible() == reviewer
+
+
+def test_lists_are_filtered_by_owner_and_by_the_start_of_an_id_in_the_archive_too(clinic):
+    def found(key, kind="workups", **query):
+        answer = clinic.http.get(f"/v1/{kind}", params=query, headers={"Authorization": f"Bearer {key}-key"})
+        return [each["id"] for each in answer.json()["items"]] if answer.is_success else answer.status_code
+
+    done = submitted(clinic, chain="plain")
+    until(lambda: not clinic.db.redis.exists(keys.WORKUP + done.id))
+    assert found("ward", id=done.id[:8]) == found("roy", id=done.id, owner="ward") == [done.id]
+    assert found("ward", "jobs", id=done.jobs[0].id[:10]) == [done.jobs[0].id]
+    assert found("lab", id=done.id[:8]) == found("roy", owner="roy") == []
+    assert (found("lab", owner="ward"), found("ward", id="****")) == (403, 422)

@@ -1,9 +1,11 @@
 """Lists, charts and statuses say what is so, and a place in them has an address."""
 
+import re
+
 from playwright.sync_api import expect
 
 from tests.api.console.steps import come_back_to, press, status
-from tests.support.site import LONG
+from tests.support.site import LONG, until
 from tests.support.stored import alter
 from workup.store import keys
 
@@ -28,6 +30,12 @@ def test_a_later_page_outlasts_back_and_reload_and_the_ledger_follows_its_head(i
         expect(ids).to_have_text(oldest)
     press(page, "Newer")
     expect(ids).to_have_count(20)
+    ids.last.click()
+    expect(page.locator("h1")).to_contain_text("Job ")
+    assert page.evaluate("scrollY") == 0
+    for move in (page.go_back, page.reload):
+        move()
+        expect(ids.last).to_be_in_viewport()
 
     page.get_by_role("link", name="Ledger").click()
     expect(page.locator("main")).to_contain_text("The ledger is empty.")
@@ -43,18 +51,62 @@ def test_a_later_page_outlasts_back_and_reload_and_the_ledger_follows_its_head(i
     expect(numbers).to_have_text(list("654321"))
 
 
-def test_the_depth_chart_shows_a_queue_that_no_worker_serves(idle, visit):
-    first = idle.submit(prompt="x")
-    for _ in range(2):
-        idle.submit(prompt="x")
-    idle.db.redis.hincrby(keys.JOB + first["id"], "queued", -600_000)
-    page = visit(idle, "/#/status")
-    expect(page.locator(".figures dd").first).to_contain_text("3")
-    depth = page.get_by_role("img", name="Queue depth. Peak 3.")
+def test_the_status_shows_a_queue_that_is_full_and_remembers_it_once_it_has_emptied(site, visit):
+    site.start_api(WORKUP_MAX_QUEUED="3")
+    jobs = [site.submit(prompt="x") for _ in range(3)]
+    for job in jobs[:2]:
+        site.db.redis.hincrby(keys.JOB + job["id"], "queued", -600_000)
+    page = visit(site, "/#/status")
+    queued, depth = page.locator(".figures dd").first, page.get_by_role("img", name="Queue depth. Peak 3.")
+    expect(queued).to_contain_text("3the oldest")
     assert depth.locator("rect").count() >= 11
+    expect(page.locator("#session .pill")).to_have_text("Refusing work")
+    expect(page.locator("#trouble")).to_contain_text("New work is refused. The queue holds its limit of 3 jobs.")
+
+    for job in jobs:
+        site.http.post(f"/v1/jobs/{job['id']}/cancel")
+    depths = [point["most_queued"] for point in site.http.get("/v1/overview").json()["points"]]
+    assert depths[-10:-2] == [2] * 8 and not any(depths[:-12])
+    come_back_to(page)
+    expect(queued).to_have_text("0now")
+    assert depth.locator("rect").count() >= 11
+    expect(page.locator("#trouble")).not_to_contain_text("refused")
+    site.db.redis.config_set("maxmemory", 1)
+    until(lambda: site.http.get("/v1/overview").json()["refusing"])
+    come_back_to(page)
+    expect(page.locator("#trouble")).to_contain_text("Redis's memory is full")
+    site.db.redis.config_set("maxmemory", 0)
     press(page, "3 hours")
     page.reload()
     expect(page.get_by_role("button", name="3 hours")).to_have_attribute("aria-pressed", "true")
+
+
+def test_a_list_whose_refresh_fails_or_hangs_says_how_old_it_is_and_recovers(live, visit):
+    page = visit(live, "/#/jobs", refusals=[0, 503])
+    expect(page.locator("h1")).to_have_text("Jobs")
+    trouble, away = page.locator("#trouble"), {"detail": "The archive does not answer.", "code": "archive_unavailable"}
+    page.route("**/v1/jobs?*", lambda route: route.fulfill(status=503, json=away))
+    come_back_to(page)
+    expect(trouble).to_contain_text(re.compile(r"out of date. It was last updated .*ago. The archive does not answer"))
+    expect(page.locator("#session .pill")).to_have_text("Out of date")
+
+    page.route("**/v1/jobs?*", lambda route: None)
+    page.evaluate("(wait => { window.setTimeout = (then, ms) => wait(then, ms / 50) })(setTimeout)")
+    come_back_to(page)
+    expect(trouble).to_contain_text("The API does not answer.")
+    page.unroute_all()
+    expect(trouble).to_be_empty()
+
+
+def test_the_short_id_that_a_list_shows_finds_its_row(live, visit):
+    workup = live.workup(stages=["hpi"])
+    live.workup(stages=["hpi"])
+    for kind, shown in ("workups", workup), ("jobs", workup["jobs"][0]):
+        page = visit(live, f"/#/{kind}")
+        expect(row_of(page, shown)).to_be_visible()
+        page.get_by_label("Id", exact=True).fill(shown["id"][:8].upper())
+        page.keyboard.press("Enter")
+        expect(page.locator("tbody a")).to_have_text([shown["id"][:8]])
 
 
 def test_a_failed_row_gives_its_reason_and_erasure_changes_no_status(live, visit):

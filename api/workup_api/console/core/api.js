@@ -4,6 +4,9 @@ import { h } from "./dom.js";
 import { askForKey, storedKey } from "./key.js";
 import { refusal } from "./wording.js";
 
+// In seconds. A stream is never quiet for longer than 10.
+export const READ_TIMEOUT = 20;
+
 // The idempotency key of each submission whose fate is unknown.
 const unanswered = new Map();
 
@@ -19,13 +22,18 @@ export class ApiError extends Error {
   }
 }
 
-/** The response, if it is a success. After a 401 it asks for the key, and tries again. */
-export async function send(method, path, { body, headers, signal } = {}) {
+/**
+ * The response, if it is a success. After a 401 it asks for the key, and tries again.
+ * With a `timeout`, it fails if the answer has not begun after that many seconds.
+ */
+export async function send(method, path, { body, headers, signal, timeout } = {}) {
   for (;;) {
     const key = storedKey();
+    const overdue = new AbortController();
+    const timer = timeout && setTimeout(() => overdue.abort(), timeout * 1000);
     const response = await fetch(path, {
       method,
-      signal,
+      signal: AbortSignal.any([overdue.signal, signal].filter(Boolean)),
       body: body && JSON.stringify(body),
       headers: {
         ...headers,
@@ -33,6 +41,7 @@ export async function send(method, path, { body, headers, signal } = {}) {
         ...(key && { Authorization: `Bearer ${key}` }),
       },
     }).catch(() => silence(signal));
+    clearTimeout(timer);
     if (response.ok) return response;
     if (response.status !== 401) throw await explain(response);
     await askForKey(key);
@@ -41,7 +50,7 @@ export async function send(method, path, { body, headers, signal } = {}) {
 
 export const call = async (method, path, options) =>
   (await send(method, path, options)).json().catch(() => silence(options?.signal));
-export const get = (path, signal) => call("GET", path, { signal });
+export const get = (path, signal) => call("GET", path, { signal, timeout: READ_TIMEOUT });
 
 /** Submits work. If the answer is lost, the same submission made again finds what the first one stored. */
 export async function create(path, body) {
@@ -68,23 +77,6 @@ export async function download(path, name) {
 }
 
 export const pause = (seconds) => new Promise((resolve) => setTimeout(resolve, seconds * 1000));
-
-/**
- * Runs `refresh` at intervals while the tab is in view, and at once when it comes back into view.
- * The shell says when the API is down, so this need not.
- */
-export async function poll(seconds, signal, refresh) {
-  let wake;
-  document.addEventListener("visibilitychange", () => wake(), { signal });
-  for (;;) {
-    await new Promise((resolve) => setTimeout((wake = resolve), seconds * 1000));
-    if (signal?.aborted) return;
-    if (document.hidden) continue;
-    await refresh().catch((error) => {
-      if (!(error instanceof ApiError || signal?.aborted)) reportError(error);
-    });
-  }
-}
 
 function silence(signal) {
   signal?.throwIfAborted();

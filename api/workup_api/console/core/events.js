@@ -1,14 +1,14 @@
 // Follows a stream of server-sent events to its `end`, and resumes it after a break with nothing repeated or dropped.
 // It uses fetch, since EventSource cannot send a key.
 
-import { ApiError, pause, send } from "./api.js";
+import { ApiError, pause, READ_TIMEOUT, send } from "./api.js";
 
 /** `handlers` has a function for each kind of event, and `connected`, which is told of each break and its end. */
 export async function follow(path, handlers, signal) {
   const headers = {};
   for (let delay = 0.25; !signal.aborted; delay = Math.min(delay * 2, 5)) {
     try {
-      const response = await send("GET", path, { headers, signal });
+      const response = await send("GET", path, { headers, signal, timeout: READ_TIMEOUT });
       handlers.connected(true);
       for await (const { id, event, data } of read(response)) {
         delay = 0.25;
@@ -28,7 +28,10 @@ export async function follow(path, handlers, signal) {
 async function* read(response) {
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   for (let rest = ""; ;) {
+    // A connection can die without closing.
+    const timer = setTimeout(() => reader.cancel(), READ_TIMEOUT * 1000);
     const { value, done } = await reader.read().catch(() => ({ done: true }));
+    clearTimeout(timer);
     if (done) return;
     const blocks = (rest + value).split("\n\n");
     rest = blocks.pop();

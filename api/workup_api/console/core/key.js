@@ -13,6 +13,7 @@ let holder = null;
 let used = sessionStorage.getItem(NAME);
 
 export const storedKey = () => sessionStorage.getItem(NAME);
+export const isAskingForKey = () => asking !== null;
 const holderOf = ({ caller, admin, reviewer }) => JSON.stringify([caller, admin, reviewer]);
 
 export function noteHolder(overview) {

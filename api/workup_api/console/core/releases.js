@@ -11,7 +11,10 @@ export const isFromComparison = (job) => job.metadata?.made_by === MARK.made_by;
 export async function loadReleases(signal) {
   const known = await get("v1/releases", signal);
   const ready = known.releases.filter(({ state }) => state === "ready").map(({ name }) => name);
-  const used = known.history.filter(({ action }) => action === "use").map(({ release }) => release);
+  // Going back to a release abandons those that were live since, so a rollback does not lead to them.
+  const used = [];
+  for (const { release } of known.history.filter(({ action }) => action === "use"))
+    used.splice(used.includes(release) ? used.indexOf(release) : used.length, Infinity, release);
   const previous = used.findLast((name) => name !== known.default && ready.includes(name));
   return { ...known, ready: ready.reverse(), previous };
 }

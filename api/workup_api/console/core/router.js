@@ -8,10 +8,18 @@ import { keyHasChanged, startAfresh } from "./key.js";
 import { empty, heading } from "../parts/widgets.js";
 
 const main = document.querySelector("main");
-let pages, leaving, hasShown;
+let pages, leaving, hasShown, scrolling;
+let isLoading = true;
 
 export function start(patterns) {
   pages = patterns;
+  // The browser would restore it before the page has loaded. Safari limits how often the history may be written.
+  history.scrollRestoration = "manual";
+  addEventListener("click", keepScroll, true);
+  addEventListener("scroll", () => {
+    clearTimeout(scrolling);
+    scrolling = setTimeout(keepScroll, 150);
+  });
   addEventListener("hashchange", show);
   addEventListener("keyrefused", show);
   // The browser may keep this document and bring it back, after its key is gone or its text erased.
@@ -20,19 +28,25 @@ export function start(patterns) {
   show();
 }
 
-export function go(path) {
-  location.hash = path;
+export function go(path, { replace = false } = {}) {
+  location[replace ? "replace" : "assign"](`#${path}`);
 }
 
 /** Puts a page's place in the address, without loading the page again. Back returns to the place before a `step`. */
 export function keepPlace(parameters, { step = false } = {}) {
   const query = String(new URLSearchParams(Object.entries(parameters).filter(([, value]) => value)));
-  history[step ? "pushState" : "replaceState"](null, "", `${location.hash.split("?")[0]}${query && "?"}${query}`);
+  const address = `${location.hash.split("?")[0]}${query && "?"}${query}`;
+  history[step ? "pushState" : "replaceState"]({ scrollY }, "", address);
+}
+
+function keepScroll() {
+  if (!isLoading && scrollY !== history.state?.scrollY) history.replaceState({ scrollY }, "");
 }
 
 /** The last page's text must not stand under the next page's address while that loads. */
 function leave() {
   leaving?.abort();
+  isLoading = true;
   fill(main, h("p.loading", "Loading…"));
 }
 
@@ -53,8 +67,9 @@ export async function show() {
   if (signal.aborted) return;
   const title = fill(main, content).querySelector("h1");
   document.title = `${title.textContent} · Workup`;
-  if (hasShown) title.focus();
-  hasShown = true;
+  if (hasShown) title.focus({ preventScroll: true });
+  scrollTo(0, history.state?.scrollY ?? 0);
+  [hasShown, isLoading] = [true, false];
 }
 
 async function missing({ message = "There is no page at this address." }) {

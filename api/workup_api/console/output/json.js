@@ -57,6 +57,8 @@ export function writeJson(value) {
   return `{${[...value].map(([key, member]) => `${JSON.stringify(key)}: ${writeJson(member)}`).join(", ")}}`;
 }
 
+export const countTokens = (text) => [...text.matchAll(TOKEN)].length;
+
 /** The same tokens on indented lines. */
 export function indent(text) {
   const tokens = [...text.matchAll(TOKEN)].map(([token]) => token.trimStart());

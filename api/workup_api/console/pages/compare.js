@@ -1,8 +1,10 @@
 // A comparison. The address names its pairs of runs, which are read again and again: they end, and may be erased.
 
-import { call, get, poll } from "../core/api.js";
+import { call, get } from "../core/api.js";
+import { loadCaller } from "../core/caller.js";
 import { h, refill } from "../core/dom.js";
 import { between, count, duration, number } from "../core/format.js";
+import { poll } from "../core/poll.js";
 import { readComparison } from "../core/releases.js";
 import { closedEarly, cutShort, cutValues, hasEnded, jobsOf, lineupOf, pathOf } from "../core/stages.js";
 import { pairCard, verdictOf } from "../parts/pair.js";
@@ -16,6 +18,7 @@ export async function comparePage({ query, signal }) {
   const shown = pairs.slice(first, first + PAGE);
   const read = (id) => (id ? get(`v1/${kind}/${encodeURIComponent(id)}`, signal) : null);
   const readAll = () => Promise.all(shown.map((ids) => Promise.all(ids.map(read))));
+  const caller = await loadCaller(signal);
   let runs = await readAll();
   if (!runs.flat().some(Boolean)) {
     return [
@@ -32,7 +35,7 @@ export async function comparePage({ query, signal }) {
   const [lead, totals, cards] = [h("span", { role: "status" }), h("div.card.totals"), shown.map(() => h("div"))];
   const drawn = [];
   const { element: problem, guard } = problems();
-  const unfinished = () => runs.flat().filter((run) => run && !hasEnded(run));
+  const unfinished = () => runs.flat().filter((run) => run && !hasEnded(run) && caller.controls(run));
   const stop = async () => {
     await Promise.all(unfinished().map((run) => call("POST", `v1/${pathOf(run)}/cancel`)));
     await load();

@@ -1,8 +1,9 @@
 // The ledger: its signed head, Verify and Export, and its entries. All but the head need an admin key.
 
-import { download, get, poll } from "../core/api.js";
+import { call, download, get } from "../core/api.js";
 import { fill, h, refill } from "../core/dom.js";
 import { count, moment, number, short, words } from "../core/format.js";
+import { poll } from "../core/poll.js";
 import { ACTIONS } from "../core/releases.js";
 import { keepPlace } from "../core/router.js";
 import { loadLineup } from "../core/stages.js";
@@ -34,7 +35,7 @@ export async function ledgerPage({ query, signal }) {
 
   const verify = async () => {
     fill(outcome, note("busy", "Verifying.", "Each entry is being hashed again."));
-    const found = await get("v1/ledger/verify", signal).finally(() => fill(outcome));
+    const found = await call("GET", "v1/ledger/verify", { signal }).finally(() => fill(outcome));
     fill(outcome, verdict(found));
     known = undefined;
     await refresh(await readOverview());

@@ -1,8 +1,10 @@
 // The lists of work-ups and of jobs: newest first, filtered, a page at a time, and kept fresh.
 
-import { call, get, poll } from "../core/api.js";
+import { call, get } from "../core/api.js";
+import { loadCaller } from "../core/caller.js";
 import { announce, fill, h, refill } from "../core/dom.js";
 import { between, count, duration, moment, words } from "../core/format.js";
+import { poll } from "../core/poll.js";
 import { isFromComparison, loadReleases } from "../core/releases.js";
 import { keepPlace } from "../core/router.js";
 import { STATUSES, altered, hasEnded, jobsOf, loadLineup } from "../core/stages.js";
@@ -41,14 +43,22 @@ export async function jobsPage(visit) {
   });
 }
 
+const idInput = () =>
+  h("input", {
+    pattern: "\\s*([0-9a-fA-F\\-]{4,36})?\\s*",
+    title: "An id, or at least its first 4 characters",
+    autocomplete: "off",
+    spellcheck: "false",
+  });
+
 const statusFilter = (statuses) => select([["", "Any"], ...statuses.map((status) => [status, words(status)])]);
 
 async function list(kind, noun, { query, signal }, lineup, leading, choices) {
   const title = words(`${noun}s`);
-  const { releases = [] } = lineup.release ? await loadReleases(signal) : {};
+  const [{ releases = [] }, caller] = await Promise.all([lineup.release ? loadReleases(signal) : {}, loadCaller(signal)]);
   const names = releases.map(({ name }) => [name, name]).reverse();
   const byRelease = (names.length > 0 || query.get("release")) && { release: select([["", "Any"], ...names]) };
-  const filters = { ...choices, ...byRelease, group: groupInput() };
+  const filters = { ...choices, ...byRelease, group: groupInput(), id: idInput() };
   for (const [name, control] of Object.entries(filters)) setFilter(control, query.get(name) ?? "");
   const output = (run) => gist(run, lineup);
   const columns = {
@@ -66,6 +76,9 @@ async function list(kind, noun, { query, signal }, lineup, leading, choices) {
   // The cursor of each later page that has been turned to, so that there is a way back.
   let cursors = query.get("after")?.split("-") ?? [];
   let next, latest;
+  // The group whose rows are shown, if this key may erase any of them.
+  let erasable = null;
+  const offerErasure = () => (erase.hidden = !erasable || erasable !== read().group);
 
   const load = async () => {
     const parameters = new URLSearchParams({ ...wanted, limit: PAGE, cursor: cursors.at(-1) ?? "" });
@@ -75,7 +88,8 @@ async function list(kind, noun, { query, signal }, lineup, leading, choices) {
     next = next_cursor;
     refill(results, items.length ? h("div.card.listing", table(title, columns, items)) : nothing());
     pages.update({ newer: cursors.length > 0, older: next !== null });
-    erase.hidden = !(wanted.group && items.length);
+    erasable = items.some(caller.controls) && parameters.get("group");
+    offerErasure();
     return items;
   };
   const nothing = () => {
@@ -83,7 +97,11 @@ async function list(kind, noun, { query, signal }, lineup, leading, choices) {
     if (Object.values(wanted).some(Boolean) || cursors.length) return empty(`No ${noun} matches.`);
     return empty(`No ${noun} has been submitted yet.`, h("a.button.primary", { href: "#/" }, "Run a case"));
   };
-  const failed = (error) => fill(results, note("bad", "The list did not load.", error.message));
+  const failed = (error) => {
+    fill(results, note("bad", "The list did not load.", error.message));
+    erasable = null;
+    offerErasure();
+  };
   const turn = (to, step) => {
     cursors = to;
     keepPlace({ ...wanted, after: cursors.join("-") }, { step });
@@ -102,15 +120,16 @@ async function list(kind, noun, { query, signal }, lineup, leading, choices) {
     fill(outcome, said);
     load().catch(failed);
   };
-  const onclick = () => askToEraseGroup(wanted.group, erased);
+  const onclick = () => askToEraseGroup(erasable, erased);
   const erase = h("button.danger", { type: "button", hidden: true, onclick }, "Erase group");
   const fields = Object.entries(filters).map(([name, control]) => field(words(name), control));
-  const form = h("form.filters", { role: "search", onchange: apply, onsubmit: apply }, erase, fields);
+  const form = h("form.filters", { role: "search", oninput: offerErasure, onchange: apply, onsubmit: apply }, erase, fields);
 
   pages.update({});
   // A mistake in the address leaves the filters there to mend it with.
-  await load().catch((error) => (error.status === 422 ? failed(error) : Promise.reject(error)));
-  poll(3, signal, load);
+  const refresh = () => load().catch((error) => (error.status === 422 ? failed(error) : Promise.reject(error)));
+  await refresh();
+  poll(3, signal, refresh);
   return [heading(title, { tools: form }), outcome, results, pages.element];
 }
 
@@ -154,7 +173,7 @@ function gist(run, lineup) {
     job.text_state !== "kept" && words(job.text_state),
   ];
   const text = reason ?? found.slice(0, 2).join(" · ").slice(0, 160);
-  const parts = [...tags.filter(Boolean).map((tag) => h("span.tag", tag)), text].filter(Boolean);
+  const parts = [...tags.filter(Boolean).map((tag) => h("span.tag", tag)), text && h("bdi", text)].filter(Boolean);
   return parts.length > 0 && h(reason ? "span.reason" : "span.gist", parts);
 }
 

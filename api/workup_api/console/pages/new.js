@@ -1,14 +1,16 @@
 // The first page: paste or pick a case, and run it. With `?from=ID`, it starts from what was sent for that run.
 
-import { create, get, poll } from "../core/api.js";
+import { create, get } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { bind, discardDrafts, draftOf } from "../core/drafts.js";
 import { mediaIn, textOf, withMedia } from "../core/media.js";
+import { poll } from "../core/poll.js";
 import { go, show } from "../core/router.js";
 import { isKept, jobsOf, loadLineup } from "../core/stages.js";
 import { caseForm, caseValues } from "../parts/case.js";
 import { choices } from "../parts/choices.js";
 import { picker } from "../parts/picker.js";
+import { onReplaced, shelf } from "../parts/shelf.js";
 import { card, field, heading, idLink, note, problems, select, textArea } from "../parts/widgets.js";
 
 export async function newPage({ query, signal }) {
@@ -57,10 +59,17 @@ function promptPage(lineup, source, request, copy, tools, signal) {
   const names = [...lineup.stages.filter((stage) => stage.available).map((stage) => stage.name), "base"];
   const { messages, ...sent } = request ?? { stage: names[0] };
   const start = { stage: "hpi", prompt: messages ? textOf(messages[0]) : "", media: mediaIn(messages), ...sent };
-  const { values, discard } = draftOf("prompt", source, start);
+  const { values, discard } = draftOf("prompt", source, { ...start, aside: [] });
   const stage = bind(select(names.map((name) => [name, lineup.title(name)])), values, "stage");
   const prompt = bind(textArea({ rows: 12 }), values, "prompt");
   const files = picker(lineup, values.media, prompt, signal);
+  const replaceFiles = (reason, others = []) => {
+    const media = values.media.splice(0, Infinity, ...others);
+    if (media.length) aside.put({ reason, inputs: {}, media });
+    files.draw();
+  };
+  const aside = shelf(values.aside, ({ media }) => replaceFiles("The other files are set aside.", media));
+  onReplaced(prompt, () => replaceFiles("The files are set aside, since their prompt was replaced."));
   stage.required = true;
   const { element: problem, guard } = problems();
   const run = async () => {
@@ -70,7 +79,7 @@ function promptPage(lineup, source, request, copy, tools, signal) {
     discard();
     go(`/jobs/${job.id}`);
   };
-  const fields = [field("Stage", stage), field("Prompt", prompt), files.element];
+  const fields = [field("Stage", stage), field("Prompt", prompt), files.element, aside.element];
   const button = h("div.buttons", h("button.primary", "Run job"));
   return [
     heading("New job", { tools }),

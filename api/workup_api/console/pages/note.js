@@ -1,8 +1,9 @@
 // A work-up as a note to print, with who signed each stage, and its receipts.
 
-import { get, poll } from "../core/api.js";
+import { get } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { listed, moment } from "../core/format.js";
+import { poll } from "../core/poll.js";
 import { signersOf } from "../core/review.js";
 import { show } from "../core/router.js";
 import { cutValues, isKept, lineupOf } from "../core/stages.js";

@@ -1,8 +1,10 @@
 // What is live, the releases and their history, and where a comparison starts. Only an admin changes what is live.
 
-import { call, get, poll } from "../core/api.js";
+import { call } from "../core/api.js";
+import { loadCaller } from "../core/caller.js";
 import { fill, h, refill } from "../core/dom.js";
 import { moment, short, words } from "../core/format.js";
+import { poll } from "../core/poll.js";
 import { ACTIONS, loadReleases } from "../core/releases.js";
 import { trialForm } from "../parts/trial.js";
 import { ask, empty, heading, note, panel, pill, table } from "../parts/widgets.js";
@@ -11,10 +13,11 @@ const TONES = { loading: "busy", refused: "bad" };
 const HISTORY = 20;
 
 export async function releasesPage({ signal }) {
-  const { admin } = await get("v1/overview?minutes=1", signal);
+  const caller = await loadCaller(signal);
+  const { admin } = caller;
   const [tools, live, listing, history] = [h("div.buttons"), h("span"), h("div"), h("div")];
   const outcome = h("div.slot", { role: "status" });
-  const trial = trialForm();
+  const trial = trialForm(caller, signal);
   let whole = false;
   let known;
 
@@ -35,11 +38,11 @@ export async function releasesPage({ signal }) {
     refill(tools, admin && previous && h("button", { onclick: () => use(previous, back) }, back));
     refill(listing, releases.length ? releaseTable(known, admin && use) : none());
     refill(history, releases.length > 0 && historyPanel(known.history, whole, showAll));
-    trial.update(known);
   };
   const load = async () => {
     known = await loadReleases(signal);
     draw();
+    await trial.update(known);
   };
   await load();
   poll(3, signal, load);

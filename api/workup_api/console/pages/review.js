@@ -1,17 +1,19 @@
 // One work-up under review: its case beside its outputs, of which one at a time is a form.
 
-import { get, poll } from "../core/api.js";
+import { get } from "../core/api.js";
+import { loadCaller } from "../core/caller.js";
 import { fill, h } from "../core/dom.js";
 import { correctionOf, discardDrafts } from "../core/drafts.js";
 import { short } from "../core/format.js";
 import { mediaIn } from "../core/media.js";
+import { poll } from "../core/poll.js";
 import { isWaiting, pathAfter, whyItWaits } from "../core/review.js";
 import { go, show } from "../core/router.js";
 import { cutValues, hasEnded, isKept, lineupOf } from "../core/stages.js";
 import { layOut } from "../output/document.js";
 import { readJson } from "../output/json.js";
 import { watchQuotes } from "../output/quotes.js";
-import { decision, lastSigned } from "../parts/decision.js";
+import { decision, lastSignature } from "../parts/decision.js";
 import { Editor } from "../parts/editor.js";
 import { Gallery } from "../parts/gallery.js";
 import { caveats, reviewNotes, statusPill } from "../parts/outcome.js";
@@ -20,7 +22,7 @@ import { empty, heading, note, panel, problems } from "../parts/widgets.js";
 
 export async function reviewPage({ id, signal }) {
   const read = () => get(`v1/workups/${id}`, signal);
-  const [run, { caller, reviewer }] = await Promise.all([read(), get("v1/overview?minutes=1", signal)]);
+  const [run, caller] = await Promise.all([read(), loadCaller(signal)]);
   const { element: problem, guard } = problems();
   const whole = h("a.button", { href: `#/workups/${id}` }, "Open the work-up");
   const skip = h("button", { onclick: guard(async () => go(await pathAfter(run))) }, "Next");
@@ -38,10 +40,10 @@ export async function reviewPage({ id, signal }) {
       fill(notes, about(now));
   });
   if (!run.jobs.every(isKept)) discardDrafts(id);
-  const obstacle = obstacleTo(run, reviewer);
+  const obstacle = obstacleTo(run, caller.reviewer);
   if (obstacle) return [head, problem, notes, empty(obstacle)];
-  const desk = await deskOf(run, correctionOf(id, caller), signal);
-  return [head, lastSigned(), problem, notes, desk];
+  const desk = await deskOf(run, correctionOf(id, caller.name), signal);
+  return [head, lastSignature(run), problem, notes, desk];
 }
 
 const about = (run) =>
@@ -68,7 +70,7 @@ async function deskOf(run, correction, signal) {
   const gallery = new Gallery(signal);
   gallery.show(mediaIn(request.case));
   const stages = h("div.stack");
-  const footer = decision(run, lineup, correction);
+  const footer = decision(run, lineup, correction, signal);
 
   const draw = (stage) => {
     const card = (job, place) => {
@@ -102,6 +104,6 @@ async function deskOf(run, correction, signal) {
 
 function noteOf(job, { format, json_schema }) {
   const { result } = job;
-  const value = format === "json" ? readJson(result.text) : result.text;
-  return layOut(value, json_schema && JSON.parse(json_schema), cutValues(job), result);
+  const value = format === "json" ? readJson(`${result.text} `) : undefined;
+  return layOut(value === undefined ? result.text : value, json_schema && JSON.parse(json_schema), cutValues(job), result);
 }

@@ -1,12 +1,15 @@
 // The page of one work-up or one job. Until it has ended, it follows the events and fills in. Then it keeps
 // looking, since the text may be erased, or the work-up resumed, from elsewhere.
 
-import { ApiError, get, poll } from "../core/api.js";
+import { ApiError, get } from "../core/api.js";
+import { loadCaller } from "../core/caller.js";
 import { fill, h, refill } from "../core/dom.js";
 import { follow } from "../core/events.js";
 import { count, moment, short, words } from "../core/format.js";
 import { discardDrafts } from "../core/drafts.js";
 import { mediaIn } from "../core/media.js";
+import { poll } from "../core/poll.js";
+import { remedyFor } from "../core/remedies.js";
 import { show } from "../core/router.js";
 import { altered, hasEnded, isKept, jobsOf, lineupOf, nounOf, pathOf } from "../core/stages.js";
 import { reveal } from "../output/quotes.js";
@@ -21,8 +24,8 @@ import { verdict } from "../parts/verdict.js";
 import { card, facts, heading, idLink, note, panel, problems } from "../parts/widgets.js";
 
 export async function runPage(kind, { id, signal }) {
-  const run = await get(`v1/${kind}/${id}`, signal);
-  const view = new RunView(run, await lineupOf(run, signal), signal);
+  const [run, caller] = await Promise.all([get(`v1/${kind}/${id}`, signal), loadCaller(signal)]);
+  const view = new RunView(run, await lineupOf(run, signal), caller, signal);
   await view.loadRequest();
   if (!hasEnded(run)) view.follow();
   poll(3, signal, () => view.refresh().catch((error) => (error.status === 404 ? show() : Promise.reject(error))));
@@ -48,12 +51,12 @@ class RunView {
   #unreadable = null;
   #quote;
 
-  constructor(run, lineup, signal) {
-    Object.assign(this, { run, lineup, signal });
+  constructor(run, lineup, caller, signal) {
+    Object.assign(this, { run, lineup, caller, signal });
     const stage = (job, place) => new StageCard(job, lineup, run.jobs && place + 1, (quote) => this.#light(quote));
     this.cards = new Map(jobsOf(run).map((job, place) => [job.id, stage(job, place)]));
     this.gallery = new Gallery(signal);
-    this.actions = actions(() => ({ run: this.run, request: this.#request }), lineup, this.#problems.guard);
+    this.actions = actions(() => ({ run: this.run, request: this.#request }), lineup, caller, this.#problems.guard);
     this.elements = [
       heading(`${words(nounOf(run))} ${short(run.id)}`, {
         beside: this.#status,
@@ -136,6 +139,7 @@ class RunView {
 
   #draw() {
     const { run, lineup } = this;
+    const remedy = run.jobs && this.#request && !run.continued_by && !run.replay_of && remedyFor(run);
     this.actions.update();
     refill(this.#status, statusPill(run));
     refill(this.#about, about(run));
@@ -147,6 +151,7 @@ class RunView {
       !this.#connected && note("warn", "The connection broke.", "The work goes on, and this page will catch up."),
       verdict(run, lineup),
       reviewNotes(run),
+      remedy && this.caller.controls(run) && note("plain", "What to do:", remedy.advice),
       run.engines_differ && note("warn", "Engines differ.", "These stages ran on workers that were not set up alike."),
     );
     if (run.jobs) {

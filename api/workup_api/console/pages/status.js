@@ -1,8 +1,9 @@
 // The queue, throughput and latency, and the workers.
 
-import { get, poll } from "../core/api.js";
+import { get } from "../core/api.js";
 import { fill, h, refill } from "../core/dom.js";
-import { count, duration, number } from "../core/format.js";
+import { count, duration, moment, number } from "../core/format.js";
+import { poll } from "../core/poll.js";
 import { keepPlace } from "../core/router.js";
 import { chart } from "../parts/chart.js";
 import { empty, facts, heading, note, pill, segments } from "../parts/widgets.js";
@@ -16,7 +17,8 @@ export async function statusPage({ query, signal }) {
   const load = async () => {
     const asked = minutes;
     const overview = await get(`v1/overview?minutes=${asked}`, signal);
-    if (asked === minutes) refill(body, figures(overview), charts(overview), h("h2", "Workers"), workers(overview));
+    if (asked !== minutes) return;
+    refill(body, incomplete(overview), figures(overview), charts(overview), h("h2", "Workers"), workers(overview));
   };
   const choose = (span) => {
     minutes = SPANS[span];
@@ -27,12 +29,15 @@ export async function statusPage({ query, signal }) {
   poll(3, signal, load);
   return [
     heading("Status", {
-      below: "Everyone's jobs together, as far back as the last 2,000 or so.",
+      below: "Everyone's jobs together.",
       tools: segments("Period", Object.keys(SPANS), choose, first),
     }),
     body,
   ];
 }
+
+const incomplete = ({ complete_since: since }) =>
+  since && note("warn", `The figures before ${moment(since)} are too low.`, "Only the last 2,000 jobs or so are counted.");
 
 function figures({ queued, running, oldest_queued_seconds, points }) {
   const sum = (name) => points.reduce((total, point) => total + point[name], 0);
@@ -52,7 +57,7 @@ function charts({ points, interval_seconds }) {
     "div.charts",
     chart({
       title: "Queue depth",
-      about: "The most jobs queued as one ended, or that still wait since then.",
+      about: "The most jobs that waited at once.",
       points,
       value: (point) => point.most_queued,
       label: number,

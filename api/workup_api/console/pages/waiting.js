@@ -1,17 +1,19 @@
 // The Review page: what waits, oldest first, and how often reviewers have changed each stage.
 
-import { get, poll } from "../core/api.js";
+import { get } from "../core/api.js";
+import { loadCaller } from "../core/caller.js";
 import { h, refill } from "../core/dom.js";
 import { moment, number, short, words } from "../core/format.js";
+import { poll } from "../core/poll.js";
 import { loadWaiting, waitingSince, whyItWaits } from "../core/review.js";
 import { loadLineup } from "../core/stages.js";
-import { lastSigned } from "../parts/decision.js";
+import { lastSignature } from "../parts/decision.js";
 import { empty, heading, panel, table } from "../parts/widgets.js";
 
 const SHOWN = 50;
 
 export async function waitingPage({ signal }) {
-  const [{ reviewer }, lineup] = await Promise.all([get("v1/overview?minutes=1", signal), loadLineup(signal)]);
+  const [{ reviewer }, lineup] = await Promise.all([loadCaller(signal), loadLineup(signal)]);
   const [tools, listing, changes] = [h("div.buttons"), h("div"), h("div")];
   const waiting = {
     "Work-up": ({ id }) => h("a.id", { href: `#/${reviewer ? "review" : "workups"}/${id}` }, short(id)),
@@ -42,5 +44,5 @@ export async function waitingPage({ signal }) {
   await load();
   poll(3, signal, load);
   const below = reviewer ? "Oldest first." : "Yours that wait, oldest first. Signing needs a reviewer's key.";
-  return [heading("Review", { below, tools }), lastSigned(), listing, changes];
+  return [heading("Review", { below, tools }), lastSignature(), listing, changes];
 }

@@ -1,4 +1,4 @@
-// What can be done to a job or a work-up. Only the buttons that apply are shown.
+// What can be done to a job or a work-up. Only the buttons that apply, and that this key may use, are shown.
 
 import { call, create, download } from "../core/api.js";
 import { announce, h } from "../core/dom.js";
@@ -10,9 +10,10 @@ import { askToResume, canResume } from "./resume.js";
 import { ask, note } from "./widgets.js";
 
 /** `current` gives the `run` as it now stands, and its `request` while that can be read. */
-export function actions(current, lineup, guard) {
+export function actions(current, lineup, caller, guard) {
   const path = `v1/${pathOf(current().run)}`;
   const open = (run) => go(`/${pathOf(run)}`);
+  const isOwn = caller.controls(current().run);
   let resuming;
   const button = (name, text, applies, work) => ({
     element: h(name, { onclick: guard(async () => work(current())) }, text),
@@ -22,19 +23,19 @@ export function actions(current, lineup, guard) {
     button(
       "button",
       "Cancel",
-      (run) => !hasEnded(run),
+      (run) => isOwn && !hasEnded(run),
       () => call("POST", `${path}/cancel`),
     ),
     button(
       "button.primary",
       "Resume",
-      (run, request) => request && canResume(run, lineup),
+      (run, request) => isOwn && request && canResume(run, lineup),
       async ({ run, request }) => (resuming = await askToResume(run, request, lineup, open)),
     ),
     button(
       "button",
       "Review",
-      (run) => run.jobs?.[0].result && hasEnded(run) && !run.replay_of && !run.continued_by,
+      (run) => caller.reviewer && run.jobs?.[0].result && hasEnded(run) && !run.replay_of && !run.continued_by,
       ({ run }) => go(`/review/${run.id}`),
     ),
     button(
@@ -52,7 +53,8 @@ export function actions(current, lineup, guard) {
     button(
       "button",
       "Replay",
-      (run) => hasEnded(run) && jobsOf(run).every(isKept) && jobsOf(run).some((job) => job.receipt.output_sha256),
+      (run) =>
+        isOwn && hasEnded(run) && jobsOf(run).every(isKept) && jobsOf(run).some((job) => job.receipt.output_sha256),
       async () => open(await create(`${path}/replay`)),
     ),
     button("button", "Download evidence", hasEnded, ({ run }) =>
@@ -61,7 +63,7 @@ export function actions(current, lineup, guard) {
     button(
       "button.danger",
       "Erase",
-      (run) => jobsOf(run).some(isKept),
+      (run) => isOwn && jobsOf(run).some(isKept),
       ({ run }) => askToErase(run, path),
     ),
   ];

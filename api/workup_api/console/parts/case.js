@@ -1,14 +1,15 @@
-// The form for a case. Findings belong to their case: when that is replaced, they are set aside, and not sent.
+// The form for a case. Findings and files belong to their case: when that is replaced, they are set aside, and not sent.
 
 import { create } from "../core/api.js";
 import { fill, h } from "../core/dom.js";
 import { bind } from "../core/drafts.js";
 import { listed, words } from "../core/format.js";
+import { writeInterview } from "../core/interview.js";
 import { isNote, mediaIn, textOf, withMedia } from "../core/media.js";
-import { otherSpeakers, readInterview, writeInterview } from "./interview.js";
 import { picker } from "./picker.js";
 import { plan, planValues } from "./plan.js";
-import { shelf } from "./shelf.js";
+import { onReplaced, shelf } from "./shelf.js";
+import { turnsPreview } from "./turns.js";
 import { card, note, problems, segments, textArea } from "./widgets.js";
 
 const PLACEHOLDERS = {
@@ -45,12 +46,12 @@ export function caseForm(lineup, examples, values, signal, done) {
   const area = bind(textArea({ rows: 14, "aria-label": "Case" }), values, "text");
   const files = picker(lineup, values.media, area, signal, seenBy(lineup));
   const fields = plan(lineup, lineup.chain, values);
-  const speakers = otherSpeakers(values.speakers);
+  const turns = turnsPreview(values.speakers);
   const kinds = h("div");
   const setKind = (kind) => {
     values.kind = kind;
     area.placeholder = PLACEHOLDERS[kind];
-    speakers.update(kind === "Interview" ? values.text : "");
+    turns.update(kind === "Interview" ? values.text : "");
   };
   const draw = () => {
     area.value = values.text;
@@ -65,9 +66,13 @@ export function caseForm(lineup, examples, values, signal, done) {
     Object.assign(values.inputs, inputs);
     fields.showInputs();
   };
-  const setFindingsAside = (reason) => {
-    if (hasFindings()) aside.put({ reason, inputs: { ...values.inputs } });
-    setFindings({});
+  /** `reason` is given the name of what is set aside. */
+  const setAside = (reason, { findings = true, media = [] } = {}) => {
+    const inputs = findings ? { ...values.inputs } : {};
+    const what = [Object.keys(inputs).length > 0 && "findings", media.length > 0 && "files"].filter(Boolean);
+    if (what.length) aside.put({ reason: reason(listed(what)), inputs, media });
+    if (findings) setFindings({});
+    files.draw();
   };
   const replaceAll = ({ kind, text, inputs, media }, example = null) => {
     const isUntouched = values.example && JSON.stringify(values.example.inputs) === JSON.stringify(values.inputs);
@@ -89,8 +94,10 @@ export function caseForm(lineup, examples, values, signal, done) {
   const aside = shelf(values.aside, (item) => {
     if (item.kind) replaceAll(item);
     else {
-      setFindingsAside("The other findings are set aside.");
-      setFindings(item.inputs);
+      const findings = Object.keys(item.inputs).length > 0;
+      const media = item.media.length ? values.media.splice(0, Infinity, ...item.media) : [];
+      setAside((what) => `The other ${what} are set aside.`, { findings, media });
+      if (findings) setFindings(item.inputs);
     }
     area.focus();
   });
@@ -103,14 +110,11 @@ export function caseForm(lineup, examples, values, signal, done) {
       `This chain has no stage for your extra input to ${listed(elsewhere.map(lineup.title))}.`,
     );
 
-  let wasAllSelected = false;
-  area.addEventListener("beforeinput", () => {
-    wasAllSelected = area.value !== "" && area.selectionEnd - area.selectionStart === area.value.length;
-  });
+  onReplaced(area, () =>
+    setAside((what) => `The ${what} are set aside, since their case was replaced.`, { media: values.media.splice(0) }),
+  );
   area.addEventListener("input", () => {
-    if (values.example) setFindingsAside("The example's findings are set aside, since its case was changed.");
-    else if (wasAllSelected || !area.value)
-      setFindingsAside("The findings are set aside, since their case was replaced.");
+    if (values.example) setAside(() => "The example's findings are set aside, since its case was changed.");
     values.example = null;
     setKind(values.kind);
   });
@@ -129,7 +133,7 @@ export function caseForm(lineup, examples, values, signal, done) {
     const { inputs, stages, ...options } = fields.read();
     const isText = values.kind === "Text" || (values.media.length > 0 && !area.value.trim());
     const body = {
-      case: withMedia(isText ? area.value : readInterview(area.value, values.speakers), values.media),
+      case: withMedia(isText ? area.value : turns.read(), values.media),
       inputs: onlySet(inputs),
       stages: stages.length < lineup.chain.length ? stages : undefined,
       release: lineup.named,
@@ -148,7 +152,7 @@ export function caseForm(lineup, examples, values, signal, done) {
       h(
         "div.body",
         area,
-        speakers.element,
+        turns.element,
         files.element,
         offers.length > 0 && h("div.examples", h("span.muted", "Or pick an example:"), offers.map(offer)),
         aside.element,

@@ -6,7 +6,7 @@ import { cutValues } from "../core/stages.js";
 import { valueOf, wrap } from "../output/cells.js";
 import { wordChanges } from "../output/changes.js";
 import { pointerOf } from "../output/document.js";
-import { Digits, indent, readJson, writeJson } from "../output/json.js";
+import { countTokens, Digits, indent, readJson, writeJson } from "../output/json.js";
 import { Guide } from "../output/schema.js";
 import { Form } from "./form.js";
 import { field, note, segments, textArea } from "./widgets.js";
@@ -28,14 +28,15 @@ export class Editor {
   }
 
   get text() {
-    const typed = this.#typed === null ? undefined : this.#read(this.#typed);
+    const typed = this.#typed === null ? undefined : this.#readTyped(this.#typed);
     // However it was laid out, it is stored as a model would write it.
     if (typed !== undefined) return writeJson(typed);
     return this.#typed ?? (this.isJson ? writeJson(valueOf(this.#cell)) : this.#cell.value);
   }
 
   get isChanged() {
-    const value = this.#read(this.text);
+    if (this.text === this.job.result.text) return false;
+    const value = this.#readTyped(this.text);
     return value === undefined || writeJson(value) !== writeJson(this.original);
   }
 
@@ -46,13 +47,14 @@ export class Editor {
 
   /** Each changed field, with what went struck through and what came underlined. */
   changes() {
-    const now = this.#read(this.text);
-    if (now === undefined) return h("p.nothing", "The JSON is not complete.");
+    const now = this.#readTyped(this.text);
+    if (now === undefined) return h("p.nothing", "The JSON is not complete, or has a key twice.");
     const [before, after] = [this.original, now].map((value) => (value instanceof Map ? value : new Map([["", value]])));
     const change = (name) => {
       const texts = [before, after].map((fields) => spelt(fields.get(name)));
       if (texts[0] === texts[1]) return null;
-      const side = (runs, place) => h("p", runs.map(({ text, shared }) => (shared ? text : h(place ? "ins" : "del", text))));
+      const side = (runs, place) =>
+        h("p", { dir: "auto" }, runs.map(({ text, shared }) => (shared ? text : h(place ? "ins" : "del", text))));
       return h("div", h("h3", this.guide.property(name).title ?? words(name)), wordChanges(...texts).map(side));
     };
     return [...new Set([...before.keys(), ...after.keys()])].map(change);
@@ -60,8 +62,8 @@ export class Editor {
 
   /** Marks the fields that the API refused. False if it named none. */
   showRefusal({ code, detail }) {
-    if (code !== "schema_violation") return false;
     this.element.querySelectorAll(".refusal").forEach((each) => each.remove());
+    if (code !== "schema_violation") return false;
     const places = [...this.element.querySelectorAll("[data-pointer]")];
     for (const { loc, msg } of detail.toReversed()) {
       const pointer = pointerOf(loc.slice(2));
@@ -83,8 +85,14 @@ export class Editor {
     return readJson(`${text} `);
   }
 
-  #load(text, view = "Form") {
+  /** Of a key that is there twice, one value would be dropped although it is on screen. */
+  #readTyped(text) {
     const value = this.#read(text);
+    return this.isJson && value !== undefined && countTokens(writeJson(value)) < countTokens(text) ? undefined : value;
+  }
+
+  #load(text, view = "Form") {
+    const value = this.#readTyped(text);
     const asText = value === undefined || view === "JSON";
     const choose = (chosen) => {
       this.#load(this.text, chosen);
@@ -92,7 +100,7 @@ export class Editor {
     };
     fill(this.views, this.isJson && segments("View", ["Form", "JSON"], choose, asText ? "JSON" : "Form"));
     if (asText) {
-      const area = textArea({ rows: 16, oninput: () => ((this.#typed = area.value), this.onchange()) });
+      const area = textArea({ rows: 16, dir: "ltr", oninput: () => ((this.#typed = area.value), this.onchange()) });
       area.value = this.#typed = value === undefined ? text : indent(text);
       const unfinished = view === "Form" && note("warn", "This is not JSON yet.", "Mend it, or undo your changes.");
       return fill(this.element, unfinished, field("JSON", area));

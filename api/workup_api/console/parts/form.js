@@ -20,6 +20,8 @@ export class Form {
   }
 
   #draw() {
+    // Its words would go to a field that is no longer on the page.
+    this.source.stopPicking();
     fill(this.element, this.#part(this.cell, this.guide, [], "Output"));
   }
 
@@ -101,7 +103,7 @@ export class Form {
   #value(cell, guide, path, label) {
     const options = guide.options ?? (guide.isA("boolean", typeOf(cell.value)) && [true, false]);
     if (cell.value === null && !options) return h("div.field", h("span.label", label, cell.at && flags(cell.at)));
-    const control = options ? choice(cell.value, options) : textArea({ rows: 1, dir: "auto" });
+    const control = options ? choice(cell.value, options) : textArea({ rows: 1 });
     const isNumber = guide.isA("number", typeOf(cell.value));
     const part = field(label, control, guide.description);
     const marks = h("span", cell.at && flags(cell.at));
@@ -157,5 +159,7 @@ function choice(value, options) {
     each === null ? "Not given" : typeof each === "boolean" ? (each ? "Yes" : "No") : (each.trim?.() ?? JSON.stringify(each));
   const pairs = options.map((each) => [writeJson(readJson(`${JSON.stringify(each)} `)), name(each)]);
   const chosen = writeJson(value instanceof Map || Array.isArray(value) ? valueOf({ value }) : value);
-  return select([...(pairs.some(([each]) => each === chosen) ? [] : [[chosen, "Choose…"]]), ...pairs], chosen);
+  // The schema's other alternatives may allow a value that is not listed.
+  const own = [chosen, value === "" ? "Choose…" : name(JSON.parse(chosen))];
+  return select(pairs.some(([each]) => each === chosen) ? pairs : [own, ...pairs], chosen);
 }

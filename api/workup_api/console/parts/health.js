@@ -1,37 +1,61 @@
-// The top bar's word on the workers and the caller, and the banner that says why nothing can run.
+// The top bar's word on the workers and the caller, and the banner that says why nothing can run or a page is out of date.
 
-import { get, poll } from "../core/api.js";
+import { get } from "../core/api.js";
 import { h, refill } from "../core/dom.js";
-import { count } from "../core/format.js";
+import { count, moment } from "../core/format.js";
 import { forgetKey, noteHolder, storedKey } from "../core/key.js";
+import { poll, staleness } from "../core/poll.js";
 import { note, pill } from "./widgets.js";
 
 export function watchHealth() {
-  const refresh = async () => {
-    const overview = await get("v1/overview?minutes=1").catch((error) => ({ error }));
-    if (!overview.error) noteHolder(overview);
-    const [state, trouble] = await judge(overview);
+  let overview, loadError;
+  const draw = () => {
+    const stale = staleness();
+    const findings = [
+      stale && outOfDate(stale),
+      overview?.refusing && refused(overview),
+      overview && ofWorkers(overview, loadError),
+    ].filter(Boolean);
     const holder = storedKey() && [
-      overview.caller && h("span.caller", overview.caller),
+      overview && h("span.caller", overview.caller),
       h("button.quiet", { onclick: forgetKey }, "Forget key"),
     ];
-    refill(document.getElementById("session"), state, holder);
-    refill(document.getElementById("trouble"), trouble);
+    refill(document.getElementById("session"), findings[0]?.[0], holder);
+    refill(
+      document.getElementById("trouble"),
+      findings.map(([, trouble]) => trouble),
+    );
   };
-  refresh();
-  poll(3, undefined, refresh);
+  const refresh = async () => {
+    noteHolder((overview = await get("v1/overview?minutes=1")));
+    // A worker whose load failed has gone, and /health keeps its reason.
+    loadError = !overview.workers.length && (await get("health").catch(() => ({}))).model_load_error;
+    draw();
+  };
+  addEventListener("staleness", draw);
+  poll(3, undefined, refresh, { atOnce: true });
 }
 
-async function judge({ error, workers }) {
-  if (error) return [pill("bad", "Offline"), note("bad", "What you see may be out of date.", error.message)];
+// Each of these gives a pill, and perhaps a banner.
+
+function outOfDate({ updated, error }) {
+  const minutes = Math.floor((Date.now() - updated) / 60_000);
+  const age = `It was last updated ${moment(updated)}, ${minutes ? count(minutes, "minute") : "under a minute"} ago. `;
+  const banner = note("bad", "What you see may be out of date.", age, error.message);
+  return [pill("bad", error.status === 0 ? "Offline" : "Out of date"), banner];
+}
+
+const refused = ({ refusing }) => [pill("bad", "Refusing work"), note("bad", "New work is refused.", refusing)];
+
+function ofWorkers({ workers, refusing }, loadError) {
   const ready = workers.filter((worker) => worker.status === "ready").length;
   if (ready) return [pill("good", `${count(ready, "worker")} ready`)];
-  const meanwhile = "Work that you submit is stored, and waits.";
+  const meanwhile = refusing ? "Accepted work waits." : "Work that you submit is stored, and waits.";
   const paused = workers.find((worker) => worker.load_error);
   if (paused) return [pill("warn", "Paused"), note("warn", "A worker is paused.", meanwhile, " ", paused.load_error)];
   if (workers.length) return [pill("warn", "Loading"), note("warn", "A worker is loading its model.", meanwhile)];
-  // A worker whose load failed has gone, and /health keeps its reason.
-  const { model_load_error: reason } = await get("health").catch(() => ({}));
-  const remedy = reason ? `The last one did not load: ${reason}` : ["Start one with ", h("code", "workup worker"), "."];
+  const remedy = loadError
+    ? `The last one did not load: ${loadError}`
+    : ["Start one with ", h("code", "workup worker"), "."];
   return [pill("warn", "No worker"), note("warn", "No worker is running.", meanwhile, " ", remedy)];
 }

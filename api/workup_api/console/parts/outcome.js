@@ -39,11 +39,11 @@ export const reasonOf = ({ error, text_state }) =>
 /** What a reader must know before the output, or in its place. */
 export const caveats = (job) => [
   ending(job),
-  job.amended_by && note("plain", `Amended by ${job.amended_by}.`, job.reason, job.amends && h("span.link", " ", replaced(job))),
+  job.amended_by && note("plain", `Amended by ${job.amended_by}.`, h("bdi", job.reason), job.amends && replaced(job)),
   cutNote(cutValues(job)),
 ];
 
-const replaced = (job) => h("a", { href: `#/jobs/${job.amends}` }, "See what it replaces.");
+const replaced = (job) => h("span.link", " ", h("a", { href: `#/jobs/${job.amends}` }, "See what it replaces."));
 
 /** Where a work-up stands with its reviewers. */
 export function reviewNotes(run) {

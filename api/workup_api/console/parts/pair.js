@@ -66,7 +66,7 @@ function stageTable(title, jobs, names) {
   const fields = jobs.some((job) => job?.result) ? fieldsOf(...jobs.map((job) => job?.result)) : [];
   const endings = jobs.map(ending);
   return h(
-    "table.changes",
+    "table.sides",
     { "aria-label": title },
     h(
       "thead",
@@ -95,7 +95,7 @@ const labelOf = (path) =>
 
 function cells({ a, b }, jobs) {
   return wordChanges(a ?? "", b ?? "").map((runs, side) => {
-    if ([a, b][side] === undefined) return jobs[side]?.result && h("span.nothing", "Absent");
+    if ([a, b][side] === undefined) return jobs[side]?.result && h("span.nothing", "Not in this output");
     const mark = ({ text, shared }) => (shared ? text : h(side ? "ins.good" : "del.bad", text));
     return runs.length ? runs.map(mark) : h("span.nothing", "Empty");
   });

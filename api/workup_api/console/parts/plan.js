@@ -32,7 +32,7 @@ export function planValues(stop, request = {}) {
 }
 
 /** `ahead` names the stages that may run. `read` gives the request's fields, with null or "" for an empty one. */
-export function plan(lineup, ahead, values, { openFirst = false } = {}) {
+export function plan(lineup, ahead, values, { openFirst = false, openOptions = false } = {}) {
   const rows = ahead.map((name, place) => inputRow(lineup, name, values.inputs, openFirst && !place));
   if (!ahead.includes(values.stop)) values.stop = ahead.at(-1);
   const last = bind(select(ahead.map((name) => [name, lineup.title(name)])), values, "stop");
@@ -48,7 +48,7 @@ export function plan(lineup, ahead, values, { openFirst = false } = {}) {
         rows.map(({ element }) => element),
       ),
       field(LABELS.stages, last, "You can resume from there, with new findings."),
-      moreOptions(values),
+      moreOptions(values, openOptions),
     ),
     /** After `values.inputs` was changed from outside. */
     showInputs: () => rows.forEach((row) => row.show()),
@@ -66,7 +66,7 @@ export function plan(lineup, ahead, values, { openFirst = false } = {}) {
 
 function inputRow(lineup, name, inputs, open) {
   const area = textArea({ rows: 4, "aria-label": `Extra input for ${lineup.title(name)}` });
-  const remark = h("small");
+  const remark = h("small", { dir: "auto" });
   const summary = h("summary", h("span.step", lineup.chain.indexOf(name) + 1), lineup.title(name), remark);
   const element = h("details", summary, area, h("p.hint", "This is stored with the case, for when you resume."));
   const describe = () => {
@@ -85,7 +85,7 @@ function inputRow(lineup, name, inputs, open) {
   return { element, area, show };
 }
 
-function moreOptions({ options, others }) {
+function moreOptions({ options, others }, open) {
   const choice = (...choices) => select([["", UNSET], ...choices]);
   const controls = {
     group: groupInput(),
@@ -96,9 +96,13 @@ function moreOptions({ options, others }) {
       autocomplete: "off",
     }),
     on_limit: choice(["close", "Close the output early"], ["fail", "Fail the stage"]),
-    on_cut: choice(["report", "Mark the value"], ["fail", "Fail the stage"]),
+    on_cut: choice(["report", "Mark it, and never fail"], ["fail", "Fail, even for a full list"]),
   };
-  const hints = { group: "An opaque id, such as an encounter's. It outlives erasure, so use no name." };
+  const hints = {
+    group: "An opaque id, such as an encounter's. It outlives erasure, so use no name.",
+    on_limit: "By default, a stage that runs out of tokens fails.",
+    on_cut: "By default, a cut string or number fails the stage, and a full list is marked.",
+  };
   const labelOf = (name) => LABELS[name] ?? words(name);
   const other = (option) => {
     const onchange = ({ target }) => (option.kept = target.checked);
@@ -119,7 +123,7 @@ function moreOptions({ options, others }) {
     ...OPTIONS.filter((name) => options[name].trim()),
     ...others.filter(({ kept }) => kept).map(({ name }) => name),
   ];
-  more.open = set().length > 0;
+  more.open = open || set().length > 0;
   more.addEventListener("toggle", () => {
     remark.textContent = more.open || !set().length ? "" : ` · Set: ${set().map(labelOf).join(", ")}`;
   });

@@ -4,16 +4,16 @@ import { create, get } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { draftOf } from "../core/drafts.js";
 import { loadReleases } from "../core/releases.js";
+import { remedyFor } from "../core/remedies.js";
 import { hasEnded } from "../core/stages.js";
 import { plan, planValues } from "./plan.js";
 import { caseText } from "./transcript.js";
-import { ask, field, select } from "./widgets.js";
+import { ask, field, note, select } from "./widgets.js";
 
-/** A resume cannot shorten the case, so after a first stage that had no room for it, it would only fail again. */
 export function canResume(run, lineup) {
   if (!run.jobs || !hasEnded(run) || run.replay_of) return false;
   if (["needed", "superseded"].includes(run.review?.state)) return false;
-  return run.jobs[0].error?.code !== "context_exceeded" && ahead(run, lineup).length > 0;
+  return remedyFor(run)?.change !== "case" && ahead(run, lineup).length > 0;
 }
 
 /** The stages after the last that succeeded. */
@@ -25,14 +25,16 @@ function ahead(workup, { chain }) {
 
 /** Returns the dialog. `open` is given the new work-up. */
 export async function askToResume(workup, request, lineup, open) {
-  const release = workup.release && releaseChoice(workup.release, await loadReleases());
+  const remedy = remedyFor(workup);
+  const release = workup.release && releaseChoice(workup.release, await loadReleases(), remedy?.change === "release");
   const stages = ahead(workup, lineup);
   const stop = workup.status === "succeeded" ? stages.at(-1) : workup.jobs.at(-1).stage;
   const { values, discard } = draftOf("resume", workup.id, planValues(stop, request));
-  const fields = plan(lineup, stages, values, { openFirst: true });
+  const fields = plan(lineup, stages, values, { openFirst: !remedy, openOptions: remedy?.change === "options" });
   return ask({
     title: "Resume with new findings",
     content: [
+      remedy && note("warn", "Unchanged, it would fail again.", remedy.advice),
       h("p.muted", "Finished stages are kept. The rest get this case, and the text below as it stands."),
       h("div.case", { tabindex: 0, role: "region", "aria-label": "Case to resume" }, caseText(request.case)),
       fields.element,
@@ -49,8 +51,10 @@ export async function askToResume(workup, request, lineup, open) {
   });
 }
 
-function releaseChoice(own, { ready }) {
+function releaseChoice(own, { ready }, mustChange) {
   const others = ready.filter((name) => name !== own).map((name) => [name, name]);
+  const prompt = others.length ? "Choose another…" : "No other release is ready";
+  if (mustChange) return Object.assign(select([["", prompt], ...others]), { required: true });
   return select([["", `Its own (${own}${ready.includes(own) ? "" : ", retired"})`], ...others]);
 }
 

@@ -48,7 +48,7 @@ export class Source {
 
   /** Resolves with whole `words` or a `sentence`, or with nothing if the reviewer gives up. */
   pick(kind) {
-    this.#picking?.end();
+    this.stopPicking();
     if (this.#selected) return Promise.resolve(this.#take(kind));
     this.#draw();
     return new Promise((resolve) => {
@@ -66,6 +66,10 @@ export class Source {
       announce(how);
       if (units.length) this.#showPick();
     });
+  }
+
+  stopPicking() {
+    this.#picking?.end();
   }
 
   #blocks = () => [...this.#text.querySelectorAll("p[dir]")];

@@ -2,9 +2,9 @@
 
 import { h } from "../core/dom.js";
 import { words } from "../core/format.js";
+import { speakerOf } from "../core/interview.js";
 import { isNote, mediaIn, textOf } from "../core/media.js";
 import { lit } from "../output/quotes.js";
-import { speakerOf } from "./interview.js";
 
 /** `given` is text or messages. `name` labels a message, by its role unless told otherwise. `quote` is lit. */
 export function transcript(given, { name = ({ role }) => words(role), quote } = {}) {

@@ -5,16 +5,17 @@ import { fill, h } from "../core/dom.js";
 import { number } from "../core/format.js";
 import { MARK, comparisonPath, isFromComparison } from "../core/releases.js";
 import { go } from "../core/router.js";
-import { hasEnded, isKept } from "../core/stages.js";
+import { hasEnded, isKept, loadLineup } from "../core/stages.js";
 import { card, field, problems, select } from "./widgets.js";
 
 const COUNTS = ["5", "10", "20"];
+const MEANING = "Each runs again from its case under both, at low priority. Erasing it erases those runs too.";
 const FILE_BYTES = 200e6;
 // An address holds every pair's ids.
 const FILE_CASES = 1000;
 
 /** `update` takes the releases, whenever they have been read. */
-export function trialForm() {
+export function trialForm(caller, signal) {
   const [a, b] = [select([]), select([])];
   const wanted = select(
     COUNTS.map((each) => [each, `The last ${each}`]),
@@ -23,26 +24,38 @@ export function trialForm() {
   const file = h("input", { type: "file", accept: ".jsonl" });
   const { element: problem, guard } = problems();
   const run = async () =>
-    go(comparisonPath("workups", await rerun(await past(Number(wanted.value)), [a.value, b.value])));
+    go(comparisonPath("workups", await rerun(await past(caller, Number(wanted.value)), [a.value, b.value])));
   const open = () =>
     pairsIn(file.files[0])
       .then(go)
       .finally(() => (file.value = ""));
   file.addEventListener("change", guard(open));
+  const [button, hint] = [h("div.buttons", h("button.primary", "Compare")), h("p.hint")];
+  // A comparison skips review, which only a reviewer may.
+  const asksForReview = new Map();
+  const offer = () => {
+    const held = [a.value, b.value].find((name) => asksForReview.get(name));
+    button.hidden = Boolean(held);
+    fill(hint, held ? `The release ${held} asks for review, so only a reviewer or an admin can compare it.` : MEANING);
+  };
   const element = h(
     "form",
-    { onsubmit: guard(run) },
+    { onsubmit: guard(run), onchange: offer },
     card(
       "Compare",
       h("div.choices", field("Release A", a), field("Release B", b), field("Past work-ups", wanted)),
-      h("p.hint", "Each runs again from its case under both, at low priority. Erasing it erases those runs too."),
-      h("div.buttons", h("button.primary", "Compare")),
+      hint,
+      button,
       field("Or open a comparison", file, "The comparison.jsonl that workup compare wrote. It is not uploaded."),
       problem,
     ),
   );
   let offered;
-  const update = ({ ready, default: live, previous }) => {
+  const update = async ({ ready, default: live, previous }) => {
+    for (const release of caller.reviewer ? [] : ready.filter((name) => !asksForReview.has(name))) {
+      const { stages } = await loadLineup(signal, { release });
+      asksForReview.set(release, stages.some(({ review }) => review));
+    }
     element.hidden = !ready.length;
     if (offered === (offered = ready.join())) return;
     const start = ready[0] === live ? [previous ?? ready[1] ?? live, live] : [live, ready[0]];
@@ -56,17 +69,18 @@ export function trialForm() {
       ]);
       control.value = chosen;
     });
+    offer();
   };
   return { element, update };
 }
 
 /** A case counts once: by its last resume, and not by its replays or comparisons. */
-async function past(wanted) {
+async function past(caller, wanted) {
   const isOriginal = (run) =>
     hasEnded(run) && run.jobs.every(isKept) && !run.replay_of && !run.continued_by && !isFromComparison(run.jobs[0]);
   const found = [];
   for (let cursor = ""; cursor !== null && found.length < wanted;) {
-    const page = await get(`v1/workups?limit=50&cursor=${cursor}`);
+    const page = await get(`v1/workups?${new URLSearchParams({ owner: caller.admin ? "" : caller.name, limit: 50, cursor })}`);
     found.push(...page.items.filter(isOriginal).map(({ id }) => id));
     cursor = page.next_cursor;
   }

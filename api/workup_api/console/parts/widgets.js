@@ -63,7 +63,8 @@ export function select(options, chosen) {
 }
 
 /** For patient text. A browser's spelling service may send it away, and its form history would keep it. */
-export const textArea = (attributes) => h("textarea", { spellcheck: "false", autocomplete: "off", ...attributes });
+export const textArea = (attributes) =>
+  h("textarea", { dir: "auto", spellcheck: "false", autocomplete: "off", ...attributes });
 
 /** One choice among a few, as buttons side by side. */
 export function segments(label, names, onChoice, first = names[0]) {

@@ -1,0 +1,9 @@
+// Whose key this is, so that a page offers only what the API would allow.
+
+import { get } from "./api.js";
+
+/** `controls` says whether they may cancel, resume, replay, run again and erase a job or a work-up. */
+export async function loadCaller(signal) {
+  const { caller: name, admin, reviewer } = await get("v1/overview?minutes=1", signal);
+  return { name, admin, reviewer, controls: (run) => admin || run.owner === name };
+}
