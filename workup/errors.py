@@ -6,14 +6,21 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from pydantic import ValidationError
 
+# The parts of a pydantic error's context that state the rule. Others may quote the value.
+_RULES = ("ge", "gt", "le", "lt", "min_length", "max_length", "pattern", "expected")
+
 
 class WorkupError(Exception):
-    """Something that the caller can act on. `code` is stable; the message is for people."""
+    """Something that the caller can act on. `code` is stable; the message is for people.
 
-    def __init__(self, code: str, message: str) -> None:
+    `param` is the request's field to change, if the message advises changing one.
+    """
+
+    def __init__(self, code: str, message: str, param: str | None = None) -> None:
         super().__init__(code, message)
         self.code = code
         self.message = message
+        self.param = param
 
     def __str__(self) -> str:
         return self.message
@@ -31,12 +38,31 @@ class JobError(WorkupError):
     """Why a job cannot succeed. docs/reference/jobs.md lists the codes."""
 
 
+class LimitError(ValueError):
+    """For a validator to raise, with the limits that a field error then has in its `ctx`."""
+
+    def __init__(self, message: str, **limits: int) -> None:
+        super().__init__(message)
+        self.limits = limits
+
+
 def field_errors(error: "ValidationError") -> list[dict[str, Any]]:
     """Pydantic's findings, without the values that they are about."""
     return [
-        {"loc": each["loc"], "msg": each["msg"].removeprefix("Value error, "), "type": each["type"]}
-        for each in error.errors()
+        {
+            "loc": each["loc"],
+            "msg": each["msg"].removeprefix("Value error, "),
+            "type": each["type"],
+            "ctx": _rule(each.get("ctx", {})),
+        }
+        for each in error.errors(include_url=False, include_input=False)
     ]
+
+
+def _rule(context: dict[str, Any]) -> dict[str, Any]:
+    if isinstance(cause := context.get("error"), LimitError):
+        return cause.limits
+    return {name: context[name] for name in _RULES if name in context}
 
 
 def explain(

@@ -154,6 +154,7 @@ def ending_of(
             finished=now,
             held=outcome.held,
             error_code=facts["error_code"],
+            error_param=failure and failure.param,
             finish_reason=facts["finish_reason"],
             receipt=receipt,
             ledger_seq=link.count,

@@ -81,6 +81,7 @@ class JobRecord(Pinned):
     deadline: int | None = None
 
     error_code: str | None = None
+    error_param: str | None = None
     finish_reason: FinishReason | None = None
     receipt: Json[Receipt] | None = None
     replay: Json[Replay] | None = None

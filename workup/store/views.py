@@ -18,7 +18,9 @@ def show_job(record: JobRecord, parts: texts.Parts, has_text: bool, place: int |
         result, metadata = texts.result(record, parts), texts.part(record.id, parts, "metadata")
         reason = texts.part(record.id, parts, "reason")
         message = texts.part(record.id, parts, "error") or "The details went with the job's text."
-        error = Failure(code=record.error_code, message=message) if record.error_code else None
+        error = (
+            Failure(code=record.error_code, message=message, param=record.error_param) if record.error_code else None
+        )
     except JobError as altered:
         error = Failure(code=altered.code, message=altered.message)
     return Job(

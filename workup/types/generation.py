@@ -246,6 +246,6 @@ def amended_result(generation: Generation, quotes: list[Quote] | None = None) ->
 class OutputError(JobError):
     """The model wrote something that is no valid answer. Only its hash is kept."""
 
-    def __init__(self, code: str, message: str, output_sha256: str) -> None:
-        super().__init__(code, message)
+    def __init__(self, code: str, message: str, output_sha256: str, param: str | None = None) -> None:
+        super().__init__(code, message, param)
         self.output_sha256 = output_sha256

@@ -22,6 +22,11 @@ IfPinned = Annotated[str | None, Field(description="Absent with no release.", ex
 class Failure(BaseModel):
     code: str
     message: str
+    param: str | None = Field(
+        default=None,
+        exclude_if=lambda value: value is None,
+        description="With too few tokens: `max_new_tokens` if that must change, or `prompt` if the input is too long.",
+    )
 
 
 class Parent(BaseModel):

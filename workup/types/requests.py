@@ -16,6 +16,7 @@ from pydantic import (
     model_validator,
 )
 
+from workup.errors import LimitError
 from workup.types import legacy, limits
 from workup.types.generation import Message, media_in
 from workup.types.media import Medium
@@ -27,13 +28,13 @@ Priority = Literal["high", "normal", "low"]
 
 def _small(metadata: dict[str, Any]) -> dict[str, Any]:
     if len(json.dumps(metadata, ensure_ascii=False).encode()) > limits.METADATA_BYTES:
-        raise ValueError(f"metadata may hold {limits.METADATA_BYTES} bytes at most")
+        raise LimitError(f"metadata may hold {limits.METADATA_BYTES} bytes at most", max_bytes=limits.METADATA_BYTES)
     return metadata
 
 
 def _filled(case: str | list[Message]) -> str | list[Message]:
     if not (case.strip() if isinstance(case, str) else any(turn.text.strip() or turn.media for turn in case)):
-        raise ValueError("the case is empty")
+        raise LimitError("the case is empty", min_length=1)
     return case
 
 

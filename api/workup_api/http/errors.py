@@ -8,7 +8,7 @@ from werkzeug.exceptions import HTTPException, MethodNotAllowed
 from workup.errors import WorkupError
 from workup.store import ArchiveAway, is_outage
 from workup_api.http.router import IDEMPOTENCY_HEADER, as_json, current_route
-from workup_api.http.validation import FieldError, Invalid
+from workup_api.http.validation import BodyLimits, FieldError, Invalid, TooLarge
 
 log = structlog.get_logger()
 
@@ -38,12 +38,25 @@ _NO_ARCHIVE = "The archive of ended jobs does not answer. Nothing is lost, and n
 _MAY_BE_STORED = f" The job may be stored, and may run. A request that keeps its {IDEMPOTENCY_HEADER} never runs twice."
 
 
+class _MayBeStored(WorkupError):
+    def __init__(self) -> None:
+        super().__init__("redis_unavailable", _NO_REDIS + _MAY_BE_STORED)
+
+
 class PlainProblem(BaseModel):
     detail: str | list[FieldError] = Field(description="A list of field errors with status 422, else a sentence.")
 
 
 class Problem(PlainProblem):
     code: str
+    limits: BodyLimits | None = Field(
+        default=None, exclude_if=lambda value: value is None, description="With the code `body_too_large`."
+    )
+    may_be_stored: bool = Field(
+        default=False,
+        exclude_if=lambda value: not value,
+        description=f"True if the job may run despite this error. Send it again with the same `{IDEMPOTENCY_HEADER}`.",
+    )
 
 
 class OpenAIError(BaseModel):
@@ -71,7 +84,7 @@ def explain(error: Exception) -> WorkupError:
     if is_outage(error):
         log.warning("redis_unavailable", error_type=type(error).__name__)
         submits = (route := current_route()) and IDEMPOTENCY_HEADER in route.headers
-        return WorkupError("redis_unavailable", _NO_REDIS + (_MAY_BE_STORED if submits else ""))
+        return _MayBeStored() if submits else WorkupError("redis_unavailable", _NO_REDIS)
     if isinstance(error, HTTPException):
         return WorkupError(error.name.lower().replace(" ", "_"), f"{error.name}. /docs lists the routes.")
     log.error("request_crashed", route=request.endpoint, exc_info=error)
@@ -90,7 +103,9 @@ def respond(error: Exception) -> Response:
     detail = problem.fields if isinstance(problem, Invalid) else problem.message
     if status == 401 or (route and route.dialect == "plain"):
         return as_json(PlainProblem(detail=detail), status, headers)
-    return as_json(Problem(detail=detail, code=problem.code), status, headers)
+    limits = problem.limits if isinstance(problem, TooLarge) else None
+    answer = Problem(detail=detail, code=problem.code, limits=limits, may_be_stored=isinstance(problem, _MayBeStored))
+    return as_json(answer, status, headers)
 
 
 def in_openai_form(problem: WorkupError) -> OpenAIProblem:

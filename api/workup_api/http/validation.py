@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn, TypeVar
 
 from flask import current_app, g, request
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 from werkzeug.exceptions import RequestEntityTooLarge
 
 from workup.errors import WorkupError, field_errors
@@ -21,6 +21,28 @@ class FieldError(BaseModel):
     loc: list[str | int]
     msg: str
     type: str
+    ctx: dict[str, int | float | str] = Field(
+        default={},
+        exclude_if=lambda value: not value,
+        description="The rule that was broken, if it has a value: `ge`, `gt`, `le`, `lt`, `min_length`, `max_length`, "
+        "`max_bytes`, `pattern` or `expected`.",
+    )
+
+
+class BodyLimits(BaseModel):
+    body_bytes: int = Field(description="The limit on the body, not counting its media.")
+    media_bytes: int | None = Field(description="The limit on its media, decoded. Null if media are not the cause.")
+
+
+class TooLarge(WorkupError):
+    """A 413."""
+
+    def __init__(self, body_bytes: int, media_bytes: int | None = None) -> None:
+        limit = f"{body_bytes} bytes"
+        if media_bytes is not None:
+            limit = f"its limit of {limit} of text beside {media_bytes} bytes of media"
+        super().__init__("body_too_large", f"The body is over {limit}.")
+        self.limits = BodyLimits(body_bytes=body_bytes, media_bytes=media_bytes)
 
 
 class Invalid(WorkupError):
@@ -44,8 +66,7 @@ def query(model: type[Model]) -> Model:
 def body(model: type[Model], bodies: int, media: Callable[[Model], list[Medium]] | None) -> Model:
     """An empty body is an empty object. The parsed body stays in `g.sent`."""
     most, for_media = bodies * current_app.config["MAX_CONTENT_LENGTH"], current_app.config["MAX_MEDIA_BYTES"]
-    limit = f"its limit of {most} bytes of text beside {for_media} bytes of media" if media else f"{most} bytes"
-    too_large = WorkupError("body_too_large", f"The body is over {limit}.")
+    too_large = TooLarge(most, for_media if media else None)
     data = raw_body(most + (round(for_media * 4 / 3 * _ESCAPED) if media else 0), too_large)
     # Base64 has no commas or brackets. Many of them would take much time and memory to parse.
     if sum(map(data.count, b",[{")) > most:
@@ -60,11 +81,11 @@ def body(model: type[Model], bodies: int, media: Callable[[Model], list[Medium]]
     if media and len(data) > most:
         carried = sum(len(each.payload) for each in media(asked))
         if len(data) - _ESCAPED * carried > most:
-            raise too_large if carried else WorkupError(too_large.code, f"The body is over {most} bytes.")
+            raise too_large if carried else TooLarge(most)
     return asked
 
 
-def raw_body(most: int, too_large: WorkupError) -> bytes:
+def raw_body(most: int, too_large: TooLarge) -> bytes:
     # Werkzeug cuts a chunked body at this length without a word, so one byte more shows that it was too long.
     request.max_content_length = most + 1
     try:

@@ -148,7 +148,9 @@ def _result(job: Job) -> Result:
     message = job.error.message.replace("max_new_tokens", "max_tokens")
     if job.error.code == "incomplete_json":
         validation.refuse(
-            "max_tokens" if "max_tokens" in message else "response_format", because=message, code=job.error.code
+            "max_tokens" if job.error.param == "max_new_tokens" else "response_format",
+            because=message,
+            code=job.error.code,
         )
     raise WorkupError(job.error.code, message)
 

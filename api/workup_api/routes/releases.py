@@ -1,6 +1,5 @@
 """Releases: add, list, use and retire."""
 
-from workup.errors import WorkupError
 from workup.stages import NewRelease
 from workup.store import pieces, release_changes, releases
 from workup.types import Pieces, Release, Releases, limits
@@ -53,6 +52,6 @@ def find_missing_pieces(body: Pieces) -> Pieces:
 @router.route("PUT", "/v1/pieces/<sha256>", access="admin", takes="application/octet-stream")
 def put_piece(sha256: str) -> Pieces:
     """Send a piece of an adapter's file, of up to 4 MiB. Unless a release holds it, it goes after an hour."""
-    too_large = WorkupError("body_too_large", f"A piece may have {limits.PIECE_BYTES} bytes.")
+    too_large = validation.TooLarge(limits.PIECE_BYTES)
     pieces.put(service().db, sha256, validation.raw_body(limits.PIECE_BYTES, too_large))
     return Pieces(sha256=[sha256])

@@ -48,6 +48,34 @@ def test_a_bad_field_is_named_with_its_cause_and_nothing_is_queued(live, fields,
 
 
 @pytest.mark.parametrize(
+    "fields, rule",
+    [
+        ({"max_new_tokens": limits.NEW_TOKENS + 1}, {"le": limits.NEW_TOKENS}),
+        ({"deadline_seconds": 0}, {"gt": 0}),
+        ({"stop": ["a"] * 17}, {"max_length": 16}),
+        ({"case": " "}, {"min_length": 1}),
+        ({"metadata": {"a": "x" * limits.METADATA_BYTES}}, {"max_bytes": limits.METADATA_BYTES}),
+        ({"priority": "secret"}, {"expected": "'high', 'normal' or 'low'"}),
+        ({"prompt": "x", "case": "secret"}, None),
+    ],
+)
+def test_a_field_error_states_its_rule_as_data(live, fields, rule):
+    assert live.http.post("/v1/jobs", json=fields).json()["detail"][0].get("ctx") == rule
+
+
+@pytest.mark.parametrize(
+    "fields, code, param",
+    [
+        ({"prompt": "x", "stage": "pe", "max_new_tokens": 1}, "incomplete_json", "max_new_tokens"),
+        ({"prompt_token_ids": [5] * 70_000}, "context_exceeded", "prompt"),
+    ],
+)
+def test_a_job_with_too_few_tokens_names_the_field_to_change(live, fields, code, param):
+    error = live.job(**fields)["error"]
+    assert (error["code"], error["param"]) == (code, param)
+
+
+@pytest.mark.parametrize(
     "content, cause",
     [
         (b'{"prompt": "x",}', "line 1, column"),
@@ -99,6 +127,7 @@ def test_limits_on_size_depth_and_waiting_refuse_at_once_and_leave_room_for_othe
     for content in (large, iter([large])):
         refusal = site.http.post("/v1/jobs", content=content)
         assert (refusal.status_code, refusal.json()["detail"]) == (413, "The body is over 1000 bytes.")
+        assert refusal.json()["limits"] == {"body_bytes": 1000, "media_bytes": None}
 
     first = site.submit(prompt="x")
     with ThreadPoolExecutor(21) as pool:

@@ -62,7 +62,9 @@ def test_a_redis_that_hangs_gives_a_503_and_a_retry_with_its_key_makes_no_second
     site.redis.send_signal(signal.SIGSTOP)
     refusal = site.http.post("/v1/jobs", **sent)
     site.redis.send_signal(signal.SIGCONT)
-    assert refusal.status_code == 503 and "may be stored" in refusal.json()["detail"]
+    assert (
+        refusal.status_code == 503 and "may be stored" in refusal.json()["detail"] and refusal.json()["may_be_stored"]
+    )
     until(lambda: site.http.post("/v1/jobs", **sent).status_code == 202)
     assert site.db.redis.zcard(keys.QUEUED) == 2
 

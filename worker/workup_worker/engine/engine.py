@@ -134,6 +134,7 @@ class Preparer:
             raise JobError(
                 "context_exceeded",
                 f"The prompt has {prompt} tokens, and the model's context holds {context}, the output included.",
+                "prompt",
             )
         limit = min(limits.NEW_TOKENS if wanted is None else wanted, context - prompt)
         if cache is not None and (needed := prompt + (1 if wanted is None else limit)) > cache:
@@ -141,6 +142,7 @@ class Preparer:
                 "cache_exceeded",
                 f"The job needs room for {needed} tokens, and the cache holds {cache}. "
                 "Lower max_new_tokens, or raise WORKUP_KV_CACHE_MB.",
+                "max_new_tokens" if prompt < cache else "prompt",
             )
         return limit
 

@@ -26,7 +26,9 @@ class Ranking(Sequence):
         labels = {label.strip(): label for label in generation.choices or ()}
         self._labels = {label: self._spelt(gap + bare) for bare, label in labels.items()}
         if (longest := max(map(len, self._labels.values()))) > self.capacity - self.prompt_tokens:
-            raise JobError("incomplete_json", f"The longest label needs {longest} tokens. Raise max_new_tokens.")
+            raise JobError(
+                "incomplete_json", f"The longest label needs {longest} tokens. Raise max_new_tokens.", "max_new_tokens"
+            )
         self._waiting, self._scores = list(self._labels), dict.fromkeys(self._labels, 0.0)
         self._take_next()
         self._moved_on = False

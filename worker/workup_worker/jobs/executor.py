@@ -112,7 +112,7 @@ class Executor:
         except ForAnotherWorker:
             return None
         except JobError as error:
-            outcome.failure = Failure(code=error.code, message=error.message)
+            outcome.failure = Failure(code=error.code, message=error.message, param=error.param)
             outcome.partial_sha256 = error.output_sha256 if isinstance(error, OutputError) else None
         except Exception as error:
             if is_outage(error):

@@ -18,23 +18,25 @@ Answer = tuple[str, Any, FinishReason]
 def judge(generation: Generation, text: str, scanner: JsonScanner | None, out_of_tokens: bool, tokens: int) -> Answer:
     """Raises OutputError, which holds the output's hash but nothing of its text."""
 
-    def failure(code: str, message: str) -> OutputError:
-        return OutputError(code, message, hash_text(text))
+    def failure(code: str, message: str, param: str | None = None) -> OutputError:
+        return OutputError(code, message, hash_text(text), param)
 
-    ran_out = (
-        f"The output reached its limit of {tokens} tokens before it was complete. Raise max_new_tokens."
-        if tokens == generation.max_new_tokens
-        else f"The output used up the {tokens} tokens that were left for it before it was complete. Shorten the prompt."
-    )
+    def ran_out(code: str = "incomplete_json") -> OutputError:
+        if tokens == generation.max_new_tokens:
+            message = f"The output reached its limit of {tokens} tokens before it was complete. Raise max_new_tokens."
+            return failure(code, message, "max_new_tokens")
+        message = f"The output used up the {tokens} tokens that were left for it before it was complete."
+        return failure(code, f"{message} Shorten the prompt.", "prompt")
+
     if generation.format == "choice":
         if out_of_tokens:
-            raise failure("incomplete_json", ran_out)
+            raise ran_out()
         chosen = next((choice for choice in generation.choices or () if choice.strip() == text.strip()), None)
         if chosen is None:
             raise failure("schema_violation", "The output is not one of the choices.")
     if scanner is None:
         if out_of_tokens and generation.must_finish:
-            raise failure("incomplete_text", ran_out)
+            raise ran_out("incomplete_text")
         return text, None, "length" if out_of_tokens else "stop"
 
     if scanner.too_deep:
@@ -43,7 +45,7 @@ def judge(generation: Generation, text: str, scanner: JsonScanner | None, out_of
     if out_of_tokens:
         if generation.on_limit == "close" and (closed := _close(scanner, checker)):
             return closed
-        raise failure("incomplete_json", ran_out)
+        raise ran_out()
     unfinished = "The output ended before its JSON was complete."
     try:
         parsed = strict_json.loads(text)
