@@ -21,22 +21,36 @@ class NotJson(ValueError):
         self.path = path
 
 
-def checked(value: Any, depth: int = limits.BODY_DEPTH, path: tuple[str | int, ...] = ()) -> Any:
+def checked(value: Any, depth: int = limits.BODY_DEPTH) -> Any:
     """The value itself. Raises `NotJson`, whose message quotes nothing."""
-    if isinstance(value, dict | list) and len(path) >= depth:
-        raise NotJson(f"nested more than {depth} levels deep")
-    if isinstance(value, float) and not math.isfinite(value):
-        raise NotJson("NaN and infinity are not JSON numbers", path)
-    if isinstance(value, str) and not value.isascii() and _SURROGATE.search(value):
-        raise NotJson("holds half of a surrogate pair, which is not text", path)
-    for key, item in value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ():
-        checked(item, depth, (*path, checked(key, depth, path)))
+    _check(value, depth, [])
     return value
+
+
+def _check(value: Any, depth: int, path: list[str | int]) -> None:
+    if isinstance(value, str):
+        if not value.isascii() and _SURROGATE.search(value):
+            raise NotJson("holds half of a surrogate pair, which is not text", tuple(path))
+    elif isinstance(value, float):
+        if not math.isfinite(value):
+            raise NotJson("NaN and infinity are not JSON numbers", tuple(path))
+    elif isinstance(value, (dict, list)):
+        if len(path) >= depth:
+            raise NotJson(f"nested more than {depth} levels deep")
+        for key in value if isinstance(value, dict) else ():
+            _check(key, depth, path)
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            # Most of a long list's items are token ids.
+            if not isinstance(item, int):
+                path.append(key)
+                _check(item, depth, path)
+                path.pop()
 
 
 def loads(text: str | bytes, depth: int = limits.BODY_DEPTH) -> Any:
     try:
-        value = json.loads(text)
+        # Long numbers are slow to convert. A function in Python lets other threads run between them.
+        value = json.loads(text, parse_int=lambda digits: int(digits), parse_float=lambda digits: float(digits))
     except json.JSONDecodeError as error:
         raise NotJson(f"not JSON: {error.msg} (line {error.lineno}, column {error.colno})") from None
     except ValueError:

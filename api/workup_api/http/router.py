@@ -40,6 +40,8 @@ class Route:
     listed: bool = True
     # Its limit on the body, as a multiple of the usual one.
     bodies: int = 1
+    # The same for the number of values in it.
+    values: int = 1
     # Finds the media in its body, which have a limit of their own.
     media_in: Callable[[Any], list[Medium]] | None = None
 
@@ -54,7 +56,7 @@ class Route:
         if self.query:
             variables["query"] = validation.query(self.query)
         if self.body:
-            variables["body"] = validation.body(self.body, self.bodies, self.media_in)
+            variables["body"] = validation.body(self.body, self.bodies, self.values, self.media_in)
         answer = self.handler(**variables)
         if isinstance(answer, Response):
             return answer

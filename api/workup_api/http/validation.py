@@ -1,20 +1,26 @@
 """Reads a request's body and query into types. A refusal names the field and the cause, and quotes no value."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NoReturn, TypeVar
 
 from flask import current_app, g, request
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, ValidationError, field_validator
 from werkzeug.exceptions import RequestEntityTooLarge
 
 from workup.errors import WorkupError, field_errors
 from workup.types import Medium, NotJson, strict_json
+from workup_api.http import fail_fast
 
 Model = TypeVar("Model", bound=BaseModel)
 
-_MOST_ERRORS = 20
+# Of a key that an error's `loc` repeats.
+_KEY_LENGTH = 200
 # Some tools break base64 into lines, or escape its slashes.
 _ESCAPED = 1.06
+# The characters that begin a value, and how many a body of the usual limit may have. Base64 has none of them.
+_USUAL_BODY_BYTES = 2_000_000
+_MARKS = (b",", "commas", 1_000_000), (b"[{:", "colons and opening brackets", 200_000)
 
 
 class FieldError(BaseModel):
@@ -27,6 +33,11 @@ class FieldError(BaseModel):
         description="The rule that was broken, if it has a value: `ge`, `gt`, `le`, `lt`, `min_length`, `max_length`, "
         "`max_bytes`, `pattern` or `expected`.",
     )
+
+    @field_validator("loc")
+    @classmethod
+    def _short(cls, loc: list[str | int]) -> list[str | int]:
+        return [step[:_KEY_LENGTH] if isinstance(step, str) else step for step in loc]
 
 
 class BodyLimits(BaseModel):
@@ -63,14 +74,13 @@ def query(model: type[Model]) -> Model:
     return validate(model, {name: value for name, value in request.args.items() if value}, "query")
 
 
-def body(model: type[Model], bodies: int, media: Callable[[Model], list[Medium]] | None) -> Model:
+def body(model: type[Model], bodies: int, values: int, media: Callable[[Model], list[Medium]] | None) -> Model:
     """An empty body is an empty object. The parsed body stays in `g.sent`."""
-    most, for_media = bodies * current_app.config["MAX_CONTENT_LENGTH"], current_app.config["MAX_MEDIA_BYTES"]
+    one_body, for_media = current_app.config["MAX_CONTENT_LENGTH"], current_app.config["MAX_MEDIA_BYTES"]
+    most = bodies * one_body
     too_large = TooLarge(most, for_media if media else None)
     data = raw_body(most + (round(for_media * 4 / 3 * _ESCAPED) if media else 0), too_large)
-    # Base64 has no commas or brackets. Many of them would take much time and memory to parse.
-    if sum(map(data.count, b",[{")) > most:
-        raise too_large
+    _count_values(data, values * math.ceil(one_body / _USUAL_BODY_BYTES), too_large)
     try:
         g.sent = strict_json.loads(data or "{}")
     except NotJson as error:
@@ -83,6 +93,14 @@ def body(model: type[Model], bodies: int, media: Callable[[Model], list[Medium]]
         if len(data) - _ESCAPED * carried > most:
             raise too_large if carried else TooLarge(most)
     return asked
+
+
+def _count_values(data: bytes, scale: int, too_large: TooLarge) -> None:
+    """No other thread runs while JSON is parsed, and the time and memory that this takes grow with its values."""
+    for marks, name, most in _MARKS:
+        if sum(map(data.count, marks)) > scale * most:
+            too_large.message = f"The body has over {scale * most} {name}. Send less, or raise WORKUP_MAX_BODY_BYTES."
+            raise too_large
 
 
 def raw_body(most: int, too_large: TooLarge) -> bytes:
@@ -99,7 +117,7 @@ def raw_body(most: int, too_large: TooLarge) -> bytes:
 
 def validate(model: type[Model], value: Any, part: str = "body") -> Model:
     try:
-        return model.model_validate(value)
+        return fail_fast.validate(model, value)
     except ValidationError as error:
-        found = field_errors(error)[:_MOST_ERRORS]
+        found = field_errors(error)[: fail_fast.MOST_ERRORS]
     raise Invalid([FieldError(**each | {"loc": [part, *each["loc"]]}) for each in found])

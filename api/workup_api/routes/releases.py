@@ -18,7 +18,7 @@ def list_releases() -> Releases:
     return Releases(default=catalog.default, releases=shown, history=releases.history(service().db))
 
 
-@router.route("POST", "/v1/releases", access="admin", bodies=limits.RELEASE_BODIES)
+@router.route("POST", "/v1/releases", access="admin", bodies=limits.RELEASE_BODIES, values=limits.RELEASE_BODIES)
 def add_release(body: NewRelease) -> Release:
     """Add a release, whose pieces have been sent. It is `loading` until each worker has loaded or refused it."""
     service().fleet.require_worker()

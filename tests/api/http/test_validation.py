@@ -75,6 +75,18 @@ def test_a_job_with_too_few_tokens_names_the_field_to_change(live, fields, code,
     assert (error["code"], error["param"]) == (code, param)
 
 
+def test_a_list_is_refused_at_its_first_bad_item_and_a_long_key_is_not_repeated(live):
+    first, second = live.http.post("/v1/jobs", json={"prompt_token_ids": [-1] * 9000, "k" * 9000: 0}).json()["detail"]
+    assert (first["loc"], second["loc"]) == (["body", "prompt_token_ids", 0], ["body", "k" * 200])
+
+
+@pytest.mark.parametrize("item, count, cause", [([], 200_000, "brackets"), (0, 1_000_000, "commas")])
+def test_a_body_with_too_many_values_is_refused_before_it_is_parsed(live, item, count, cause):
+    response = live.http.post("/v1/replays", json={"entry": {}, "request": {"stop": [item] * (count + 1)}})
+    assert (response.status_code, response.json()["code"]) == (413, "body_too_large")
+    assert cause in response.json()["detail"]
+
+
 @pytest.mark.parametrize(
     "content, cause",
     [
