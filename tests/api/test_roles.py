@@ -18,7 +18,11 @@ TABLE = {
         GET /v1/jobs, /v1/workups, /v1/ledger/head, /v1/releases, /v1/releases/<name>, /v1/stages, /v1/overview
         GET /metrics, /v1/models, /v1/models/<path:model>
         POST /v1/jobs, /v1/workups, /v1/replays, /v1/lists/search, /generate, /v1/count_tokens
-        POST /v1/chat/completions, /v1/completions""",
+        POST /v1/chat/completions, /v1/completions, /v1/responses""",
+    "401 404 404 404 404": """
+        GET /v1/responses/<path:rest>
+        POST /v1/responses/<path:rest>
+        DELETE /v1/responses/<path:rest>""",
     "401 ok 404 ok ok": """
         GET /v1/jobs/<job_id>, /v1/jobs/<job_id>/request, /v1/jobs/<job_id>/events, /v1/jobs/<job_id>/evidence
         GET /v1/workups/<workup_id>, /v1/workups/<workup_id>/request, /v1/workups/<workup_id>/events
@@ -60,6 +64,7 @@ def values(clinic):
         "name": "main.js",
         "model": "base",
         "sha256": "0",
+        "rest": "any",
     }
 
 

@@ -6,7 +6,15 @@ from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, WrapV
 
 from workup.types import limits
 
-BUDGETS = {"none": 0, "minimal": 128, "low": 512, "medium": 2_048, "high": 8_192, "xhigh": limits.REASONING_TOKENS}
+BUDGETS = {
+    "none": 0,
+    "minimal": 128,
+    "low": 512,
+    "medium": 2_048,
+    "high": 8_192,
+    "xhigh": limits.REASONING_TOKENS,
+    "max": limits.REASONING_TOKENS,
+}
 # The variable by which the chat templates of Qwen3 and SmolLM3 switch thinking on and off.
 SWITCH = "enable_thinking"
 THOUGHT_MARKS = "<think>", "</think>"
@@ -24,7 +32,7 @@ def _explained(given: Any, validate: ValidatorFunctionWrapHandler) -> Any:
 
 
 Effort = Annotated[
-    Literal["none", "minimal", "low", "medium", "high", "xhigh"]
+    Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
     | Annotated[int, Field(ge=0, le=limits.REASONING_TOKENS, strict=True)],
     WrapValidator(_explained),
 ]

@@ -1,1 +1,1 @@
-"""OpenAI's protocol over ordinary jobs: `parameters` → `planning` → `running` → `replies`."""
+"""OpenAI's protocol over ordinary jobs: `parameters` → `plan` → `jobs` → `replies` or `streams`."""

@@ -15,7 +15,7 @@ MOST_JOBS = 64
 _UNREAD_CONTENT = ("function_call", "audio", "images", "refusal")
 
 
-class _Part(BaseModel):
+class Part(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
     # What clients send as a matter of course, and has no bearing on the answer.
@@ -29,47 +29,47 @@ class _Part(BaseModel):
         return {name: value for name, value in sent.items() if value is not None and name not in cls.ignored}
 
 
-class _Returned(_Part):
+class Returned(Part):
     """Clients add their own keys to a reply, and their users then send it back as it is. Those have no effect."""
 
     model_config = ConfigDict(extra="ignore")
 
 
-class Function(_Part):
+class Function(Part):
     name: str = Field(pattern=r"^[A-Za-z0-9_.-]{1,128}$")
     description: str | None = None
     parameters: dict[str, Any] | None = None
     strict: bool | None = None
 
 
-class Tool(_Part):
+class Tool(Part):
     ignored = ("cache_control",)
 
     type: Literal["function"]
     function: Function
 
 
-class FunctionName(_Part):
+class FunctionName(Part):
     name: str
 
 
-class NamedTool(_Part):
+class NamedTool(Part):
     type: Literal["function"]
     function: FunctionName
 
 
-class CalledFunction(_Returned):
+class CalledFunction(Returned):
     name: str
     arguments: str = Field(description="A JSON object, as text.")
 
 
-class ToolCall(_Returned):
+class ToolCall(Returned):
     id: str
     type: Literal["function"] = "function"
     function: CalledFunction
 
 
-class ChatMessage(_Returned, Message):
+class ChatMessage(Returned, Message):
     """Content is text or parts. Media come as data, never by address."""
 
     model_config = ConfigDict(extra="ignore")
@@ -88,13 +88,13 @@ class ChatMessage(_Returned, Message):
         return [ToolCall.model_validate(call).model_dump() for call in calls] or None
 
 
-class NamedSchema(_Part):
+class NamedSchema(Part):
     ignored = ("name", "description", "strict")
 
     definition: dict[str, Any] | None = Field(None, alias="schema")
 
 
-class ResponseFormat(_Part):
+class ResponseFormat(Part):
     type: Literal["text", "json_object", "json_schema"]
     json_schema: NamedSchema | None = None
 
@@ -105,7 +105,7 @@ class ResponseFormat(_Part):
         return self
 
 
-class StreamOptions(_Part):
+class StreamOptions(Part):
     ignored = ("include_obfuscation",)
 
     include_usage: bool = False
@@ -126,7 +126,7 @@ TokenIds = Annotated[list[Annotated[int, Field(ge=0, lt=10**9, strict=True)]], F
 Chat = Annotated[list[ChatMessage], Field(min_length=1, max_length=limits.MESSAGES)]
 
 
-class Call(_Part):
+class Call(Part):
     ignored = (
         *("user", "safety_identifier", "store", "service_tier", "prediction"),
         *("prompt_cache_key", "prompt_cache_options", "prompt_cache_retention"),
@@ -145,7 +145,7 @@ class Call(_Part):
         return sent
 
 
-class Rendering(_Part):
+class Rendering(Part):
     """What decides a chat's prompt, beside its messages."""
 
     tools: list[Tool] = Field([], max_length=limits.TOOLS)
@@ -156,10 +156,9 @@ class Rendering(_Part):
     continue_final_message: bool = False
 
 
-class Sampling(Call):
-    max_tokens: TokenLimit | None = Field(None, description="Default: 16 for a prompt; for a chat, no limit.")
-    max_completion_tokens: TokenLimit | None = Field(None, description="Wins over `max_tokens`.")
-    n: int = Field(1, ge=1, le=MOST_JOBS, description="Each choice is a job.")
+class Decoding(Call):
+    """What every route that generates takes."""
+
     temperature: float = Field(1, ge=0, le=2, description="0 is greedy.")
     top_p: float = Field(1, ge=0, le=1)
     top_k: int = Field(0, ge=-1, description="0 and -1 are off.")
@@ -169,14 +168,24 @@ class Sampling(Call):
     presence_penalty: Penalty = 0
     repetition_penalty: float | None = None
     logit_bias: dict[TokenId, float] = {}
-    response_format: ResponseFormat = ResponseFormat(type="text")
+    on_cut: Literal["report", "fail"] = Field(
+        "report", description="`report` marks an answer with a cut string or number as unfinished. `fail` is a 502."
+    )
     stream: bool = False
+
+
+class Sampling(Decoding):
+    max_tokens: TokenLimit | None = Field(None, description="Default: 16 for a prompt; for a chat, no limit.")
+    max_completion_tokens: TokenLimit | None = Field(None, description="Wins over `max_tokens`.")
+    n: int = Field(1, ge=1, le=MOST_JOBS, description="Each choice is a job.")
+    response_format: ResponseFormat = ResponseFormat(type="text")
     stream_options: StreamOptions = StreamOptions()
 
 
 class CompletionRequest(Sampling):
     prompt: Annotated[
         list[Prompt | TokenIds],
+        Field(max_length=MOST_JOBS),
         BeforeValidator(_prompts, str | list[str] | list[int] | list[list[int]]),
     ] = []
     prompt_embeds: Annotated[list[Prompt], BeforeValidator(_one_or_many, str | list[str])] = Field(

@@ -64,8 +64,7 @@ def chat(asked: ChatRequest) -> list[JobRequest]:
     if functions and asked.tool_choice != "auto":
         schema = constraints.for_calls(functions)
     elif functions:
-        engine = service().fleet.require_worker().engine
-        if not (engine and engine.template_has_tools):
+        if not _template_has_tools(asked.model):
             because = (
                 "`auto` needs a chat template with tools, and this model's has none: give required, none or a name"
             )
@@ -79,6 +78,16 @@ def chat(asked: ChatRequest) -> list[JobRequest]:
         schema = None if schema is None else constraints.for_calls(functions, or_answer=schema)
     logprobs = asked.top_logprobs if asked.logprobs else None
     return _choices(asked, "max", messages=asked.messages, schema=schema, logprobs=logprobs, **_rendering(asked))
+
+
+def _template_has_tools(model: str) -> bool:
+    """A stage may have its own template. The workers say so only for their own stage file, not for a release."""
+    engine = service().fleet.require_worker().engine
+    stage, release = stage_of(model)
+    if engine is None:
+        return False
+    own = {} if service().pins.named(release) else engine.stage_template_has_tools
+    return own.get(stage, engine.template_has_tools)
 
 
 def count(asked: parameters.CountRequest) -> JobRequest:
@@ -126,7 +135,7 @@ def _answer_schema(asked: Sampling) -> dict[str, Any] | None:
 
 def _choices(asked: Sampling, default_limit: int | str, **fields: Any) -> list[JobRequest]:
     fields |= asked.model_dump(include={"stop", "logit_bias", "frequency_penalty", "presence_penalty"})
-    fields |= asked.model_dump(include={"repetition_penalty", "temperature", "top_p"})
+    fields |= asked.model_dump(include={"repetition_penalty", "temperature", "top_p", "on_cut"})
     limit = asked.max_completion_tokens or asked.max_tokens
     fields["max_new_tokens"] = default_limit if limit is None else limit
     if not asked.temperature:

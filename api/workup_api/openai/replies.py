@@ -7,9 +7,9 @@ from pydantic import BaseModel, Field
 
 from workup.errors import WorkupError
 from workup.schemas.checker import Checker
-from workup.types import Quote, Result, TokenLogprob, hash_text
+from workup.types import Job, Quote, Result, TokenLogprob, hash_text
 from workup_api.openai import calls, constraints, plan, scores
-from workup_api.openai.parameters import ChatRequest, CompletionRequest, ToolCall
+from workup_api.openai.parameters import CalledFunction, ChatRequest, CompletionRequest, ToolCall
 
 Delta = dict[str, Any]
 
@@ -97,7 +97,7 @@ class TextWriter:
         return TextChoice(
             index=index,
             job_id=job_id,
-            finish_reason=_finish_reason(result),
+            finish_reason="stop" if _is_whole(result, []) else "length",
             cut=result.cut,
             quotes=result.quotes,
             text=echo + result.text + self.asked.suffix,
@@ -144,7 +144,7 @@ class ChatWriter:
         return ChatChoice(
             index=index,
             job_id=job_id,
-            finish_reason="tool_calls" if made and result.finish_reason == "stop" else _finish_reason(result),
+            finish_reason=("tool_calls" if made else "stop") if _is_whole(result, called) else "length",
             cut=result.cut,
             quotes=result.quotes,
             message=AssistantMessage(
@@ -185,6 +185,10 @@ class ChatWriter:
 Writer = TextWriter | ChatWriter
 
 
+def heading(first: Job, kind: str, writer: Writer) -> dict[str, Any]:
+    return {"id": first.id, "object": kind, "created": int(first.created_at.timestamp()), "model": writer.asked.model}
+
+
 def usage(results: list[Result], choices: int) -> Usage:
     """A prompt counts once, however many choices it has."""
     read = sum(result.prompt_tokens for result in results[::choices])
@@ -202,5 +206,17 @@ def usage(results: list[Result], choices: int) -> Usage:
     )
 
 
-def _finish_reason(result: Result) -> Literal["stop", "length"]:
-    return "stop" if result.finish_reason == "stop" else "length"
+def _is_whole(result: Result, called: list[CalledFunction]) -> bool:
+    """A string or number that the schema cut may mean something else. The items of a full list are all whole."""
+    # In free text, the pointers lead into the list of calls.
+    output = [{"arguments": json.loads(each.arguments)} for each in called] if result.json is None else result.json
+    return result.finish_reason == "stop" and all(_is_list(output, pointer) for pointer in result.cut or ())
+
+
+def _is_list(value: Any, pointer: str) -> bool:
+    try:
+        for step in pointer.split("/")[1:]:
+            value = value[int(step) if isinstance(value, list) else step.replace("~1", "/").replace("~0", "~")]
+    except (LookupError, TypeError, ValueError):
+        return False
+    return isinstance(value, list)

@@ -5,10 +5,13 @@ from typing import Literal
 from flask import Response
 from pydantic import BaseModel, Field
 
+from workup.errors import WorkupError
 from workup_api.http import IDEMPOTENCY_HEADER, Router
-from workup_api.openai import exchange, plan
+from workup_api.openai import exchange, jobs, plan
 from workup_api.openai.parameters import ChatRequest, CompletionRequest, CountRequest
 from workup_api.openai.replies import ChatCompletion, ChatWriter, Completion, TextWriter
+from workup_api.openai.responses.output import ModelResponse
+from workup_api.openai.responses.request import STATELESS, ResponseRequest
 from workup_api.services import service
 
 router = Router("OpenAI", dialect="openai")
@@ -58,9 +61,29 @@ def complete_chat(body: ChatRequest) -> Response:
     return exchange.answer(plan.chat(body), ChatWriter(body))
 
 
+@router.route(
+    "POST",
+    "/v1/responses",
+    returns=ModelResponse,
+    headers=(IDEMPOTENCY_HEADER,),
+    media_in=lambda body: plan.media_of(body.chat),
+)
+def create_response(body: ResponseRequest) -> Response:
+    """Answer as the Responses API does, without stored state. With `stream`, the answer is its server-sent events."""
+    return exchange.respond(body)
+
+
+@router.route("GET", "/v1/responses/<path:rest>", listed=False)
+@router.route("POST", "/v1/responses/<path:rest>", listed=False)
+@router.route("DELETE", "/v1/responses/<path:rest>", listed=False)
+def refuse_stored_response(rest: str) -> Response:
+    message = f"Only POST /v1/responses is supported: {STATELESS}. /v1/jobs reads or erases a response's job by its id."
+    raise WorkupError("not_found", message)
+
+
 @router.route("POST", "/v1/count_tokens", headers=(IDEMPOTENCY_HEADER,), media_in=plan.media_of)
 def count_tokens(body: CountRequest) -> TokenCount:
-    """Count a prompt's tokens, as the two routes above would. A prompt that is too long is counted too."""
-    ((job, result),) = exchange.run([plan.count(body)])
+    """Count a prompt's tokens, as a completion or a chat would. A prompt that is too long is counted too."""
+    ((job, result),) = jobs.run([plan.count(body)])
     engine = service().fleet.view().manifest.engine
     return TokenCount(id=job.id, prompt_tokens=result.prompt_tokens, context_size=engine and engine.context_size)

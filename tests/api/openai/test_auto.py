@@ -26,7 +26,7 @@ BOTH = [("dose", {"mg": 5}), ("wait", {})]
 def desk(tmp_path_factory, tiny_mistral, live):
     """An API that has been told of a worker whose template has tools."""
     manifest = workers.live(live.db)[0]
-    manifest.engine.template_has_tools = True
+    manifest.engine.template_has_tools, manifest.engine.stage_template_has_tools = True, {"pe": False}
     with Site(tmp_path_factory.mktemp("desk"), tiny_mistral) as site:
         site.db.settings.lease_seconds = 3600
         workers.publish(site.db, manifest)
@@ -45,25 +45,29 @@ def write(desk, job_id, text):
     stored.write(desk.db, job_id, "test", text)
 
 
-def end(desk, job_id, text):
-    result = Result(text=text, finish_reason="stop", prompt_tokens=1, generated_tokens=1)
+def end(desk, job_id, text, cut=None):
+    result = Result(text=text, finish_reason="stop", prompt_tokens=1, generated_tokens=1, cut=cut)
     endings.end(desk.db, job_id, endings.Outcome("succeeded", result=result), "test")
 
 
-def answered_with(desk, text, stream=False, tools=TOOLS, **options):
+def answered_with(desk, text, stream=False, tools=TOOLS, cut=None, **options):
     def ask():
         if not stream:
             return desk.client.chat.completions.create(model="base", messages=HI, tools=tools, **options)
         with desk.client.chat.completions.stream(model="base", messages=HI, tools=tools, **options) as events:
             return events.get_final_completion()
 
+    return scripted(desk, text, ask, cut).choices[0]
+
+
+def scripted(desk, text, ask, cut=None):
     with ThreadPoolExecutor() as pool:
         reply = pool.submit(ask)
         job_id = take_job(desk)
         for size in range(1, len(text)):
             write(desk, job_id, text[:size])
-        end(desk, job_id, text)
-        return reply.result().choices[0]
+        end(desk, job_id, text, cut)
+        return reply.result()
 
 
 def calls_of(choice):
@@ -103,6 +107,34 @@ def test_calls_are_found_in_each_common_format(desk, text, content, stream):
 def test_what_is_no_call_stays_the_answer(desk, text, stream):
     choice = answered_with(desk, text, stream)
     assert (choice.message.content, calls_of(choice), choice.finish_reason) == (text, [], "stop")
+
+
+@pytest.mark.parametrize(
+    ("cut", "reason"), [("/1/arguments/mg", "length"), ("/1/arguments/a~1b", "tool_calls"), ("/2/arguments", "length")]
+)
+def test_a_call_with_a_cut_value_is_unfinished_unless_that_is_a_full_list(desk, cut, reason):
+    text = f"[{SECOND}, {FIRST}]".replace("5", '5, "a/b": [1]')
+    assert answered_with(desk, text, cut=[cut]).finish_reason == reason
+
+
+def test_a_streamed_response_has_its_text_and_then_each_call(desk):
+    def ask():
+        tools = [{"type": "function", **each["function"]} for each in TOOLS]
+        with desk.client.responses.stream(model="base", input="hi", tools=tools) as stream:
+            return [event for event in stream if event.type.endswith(".delta")], stream.get_final_response()
+
+    deltas, response = scripted(desk, f"I will look.\n<tool_call>[{FIRST}, {SECOND}]</tool_call>", ask)
+    joined = ["".join(event.delta for event in deltas if event.output_index == index) for index in range(3)]
+    assert joined == [response.output_text, *(call.arguments for call in response.output[1:])]
+    assert (joined[0], [(call.name, json.loads(call.arguments)) for call in response.output[1:]]) == (
+        "I will look.",
+        BOTH,
+    )
+
+
+def test_a_stage_whose_own_template_has_no_tools_is_refused(desk):
+    with pytest.raises(openai.BadRequestError, match="needs a chat template with tools"):
+        desk.client.chat.completions.create(model="pe", messages=HI, tools=TOOLS, timeout=5)
 
 
 def test_with_parallel_calls_off_only_the_first_is_made(desk):

@@ -162,11 +162,43 @@ def test_a_call_and_its_result_go_back_to_the_model(live, client, chat, stream):
         assert (answered.tool_call_id, answered.content) == (call.id, "Recorded.")
 
 
-def test_a_choice_names_the_values_that_its_schema_cut(client, mistral_tokenizer):
-    schema = {"type": "object", "properties": {"a": {"type": "string", "maxLength": 2}}, "required": ["a"]}
-    form = {"type": "json_schema", "json_schema": {"name": "a", "schema": schema | {"additionalProperties": False}}}
-    letter = str(mistral_tokenizer.convert_tokens_to_ids("e"))
-    reply = client.chat.completions.create(
-        model="base", messages=HI, temperature=0, response_format=form, logit_bias={letter: 100}
-    )
-    assert reply.choices[0].cut == ["/a"]
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("as_call", [False, True])
+@pytest.mark.parametrize(
+    ("rule", "favourite", "is_whole"),
+    [
+        ({"type": "string", "maxLength": 2}, "e", False),
+        ({"type": "integer", "minimum": 1, "maximum": 99}, "1", False),
+        ({"type": "array", "items": {"enum": [True]}, "minItems": 1, "maxItems": 1}, ",", True),
+    ],
+)
+def test_a_cut_string_or_number_is_unfinished_and_a_full_list_is_only_reported(
+    client, chat, mistral_tokenizer, rule, favourite, is_whole, as_call, stream
+):
+    schema = {**CLOSED, "properties": {"unit": rule}}
+    bias = {"logit_bias": {str(mistral_tokenizer.convert_tokens_to_ids(favourite)): 100}}
+    shared = {
+        "temperature": 0,
+        "stream": stream,
+        "extra_body": bias,
+        **({"tool_choice": "required"} if as_call else {}),
+    }
+    cut = ["/arguments/unit" if as_call else "/unit"]
+
+    reply = chat(**shared, **{"tools": [tool("f", schema)]} if as_call else {"response_format": in_form(schema)})
+    (choice,) = (list(reply)[-1] if stream else reply).choices
+    assert (choice.cut, choice.finish_reason) == (cut, ("tool_calls" if as_call else "stop") if is_whole else "length")
+
+    tools = {"tools": [{"type": "function", "name": "f", "parameters": schema}]}
+    form = {"text": {"format": {"type": "json_schema", "name": "a", "schema": schema}}}
+    reply = client.responses.create(model="base", input="hi", **shared, **tools if as_call else form)
+    response, status = list(reply)[-1].response if stream else reply, "completed" if is_whole else "incomplete"
+    assert (response.cut, response.status, response.output[0].status) == (cut, status, status)
+
+
+def test_a_caller_may_have_a_cut_value_fail(chat, mistral_tokenizer):
+    form = in_form({"type": "string", "maxLength": 2})
+    bias = {str(mistral_tokenizer.convert_tokens_to_ids("e")): 100}
+    with pytest.raises(openai.InternalServerError) as caught:
+        chat(response_format=form, logit_bias=bias, extra_body={"on_cut": "fail"})
+    assert caught.value.code == "value_cut"

@@ -82,6 +82,20 @@ def test_a_stream_has_the_reasoning_first(desk):
     assert "".join(text for kind, text in pieces if kind == "content") == ANSWER
 
 
+def test_a_response_has_its_reasoning_as_an_item_before_the_answer(desk):
+    def ask():
+        options = {"reasoning": {"effort": "max", "summary": "auto"}, "text": {"format": {"type": "json_object"}}}
+        with desk.openai.responses.stream(model="base", input="hi", **options) as stream:
+            return list(stream), stream.get_final_response()
+
+    events, response = served(desk, ask)
+    assert [item.content[0].text for item in response.output] == [THOUGHT, ANSWER]
+    assert "".join(event.delta for event in events if event.type == "response.reasoning_text.delta") == THOUGHT
+    done = [(event.output_index, event.item.id) for event in events if event.type == "response.output_item.done"]
+    assert done == [(index, item.id) for index, item in enumerate(response.output)]
+    assert 0 < response.usage.output_tokens_details.reasoning_tokens < response.usage.output_tokens
+
+
 def test_events_tell_the_reasoning_as_it_comes_and_withdraw_it_with_the_text(desk):
     job = desk.ours.submit(JobRequest(stage="base", prompt="hi"))
     claims.claim(desk.db, next_job(desk), "test", "test")

@@ -199,7 +199,7 @@ def test_tokens_are_counted_as_the_routes_count_them_even_beyond_the_context(cli
 def test_a_prompt_that_is_too_long_is_a_400_with_both_numbers(complete, stream):
     with pytest.raises(openai.BadRequestError, match=r"has 500\d tokens.* holds 4096") as caught:
         complete(prompt=" pain" * 5000, stream=stream)
-    assert caught.value.code == "context_exceeded"
+    assert caught.value.code == "context_length_exceeded"
 
 
 IMAGE = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:,"}}]}]

@@ -118,6 +118,12 @@ def test_the_openai_package_sends_a_picture_and_embeddings(site, live, tiny_mist
     assert "".join(pieces) == whole.choices[0].message.content
     counted = site.http.post("/v1/count_tokens", json={"model": "hpi", "messages": messages}).json()
     assert counted["prompt_tokens"] == whole.usage.prompt_tokens
+    text, photo = case_with(5)[0]
+    parts = [text | {"type": "input_text"}, {"type": "input_image", "image_url": photo["image_url"]["url"]}]
+    response = client.responses.create(
+        model="hpi", input=[{"role": "user", "content": parts}], max_output_tokens=8, temperature=0
+    )
+    assert site.read({"id": response.id})["receipt"] == site.read({"id": whole.id})["receipt"]
 
     client, ids = openai.OpenAI(base_url=f"{live.url}/v1", api_key="none"), mistral_tokenizer.encode("Chest pain")
     table = safetensors.torch.load_file(tiny_mistral / "model.safetensors")["model.embed_tokens.weight"]

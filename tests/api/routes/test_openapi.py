@@ -57,5 +57,6 @@ def test_finished_answers_fit_the_document(live):
     answer("POST", "/v1/count_tokens", chat)
     answer("POST", "/v1/chat/completions", chat | {"max_tokens": 3, "logprobs": True, "top_logprobs": 2})
     answer("POST", "/v1/chat/completions", chat | tool)
+    answer("POST", "/v1/responses", {"model": "base", "input": "hi", "max_output_tokens": 3})
     answer("POST", "/v1/completions", {"model": "base", "prompt": "hi", "max_tokens": 3, "logprobs": 2})
     assert answer("DELETE", "/v1/workups/{workup_id}", workup_id=workup["id"])["jobs"][0]["text_state"] == "erased"

@@ -1,0 +1,54 @@
+"""Runs a request's jobs while its client waits. If one fails or the client goes, the rest are cancelled."""
+
+from flask import Response, after_this_request
+
+from workup.errors import WorkupError
+from workup.types import Job, JobRequest, Result, hash_structure
+from workup_api.http import validation
+from workup_api.services import service, submit
+
+# The official clients send a request again after a 409 or a 5xx. A job that has failed would only fail again.
+_FINAL = {"X-Should-Retry": "false"}
+
+
+def run(requests: list[JobRequest]) -> list[tuple[Job, Result]]:
+    with submit.synchronous(requests) as ids:
+        ended = [(job, result_of(job)) for job in map(submit.wait_for, ids)]
+    add_headers(ended[0][0])
+    return ended
+
+
+def engine_of(job: Job) -> str | None:
+    """Until there is a receipt, the job's worker says what it will hold, unless a release decides that."""
+    if job.receipt or job.release:
+        return job.receipt.engine_sha256 if job.receipt else None
+    engine = next((worker.engine for worker in service().fleet.view().live if worker.name == job.worker), None)
+    return hash_structure(engine.fingerprints.get(job.stage)) if engine else None
+
+
+def result_of(job: Job) -> Result:
+    """Raises for a job that ended without one."""
+    if job.result:
+        return job.result
+    add_headers(job)
+    if job.error is None:
+        raise WorkupError("text_gone", "The result was erased before it could be read.")
+    code, param = job.error.code, job.error.param
+    message = job.error.message.replace("max_new_tokens", "max_tokens")
+    if code == "context_exceeded" or (code, param) == ("cache_exceeded", "prompt"):
+        # Clients shorten their history when they see this code.
+        raise WorkupError("context_length_exceeded", message)
+    if code == "incomplete_json":
+        validation.refuse("max_tokens" if param == "max_new_tokens" else "response_format", because=message, code=code)
+    if code == "cache_exceeded":
+        validation.refuse("max_tokens", because=message, code=code)
+    raise WorkupError(code, message)
+
+
+def add_headers(job: Job) -> None:
+    """To the response, be it an answer or an error."""
+
+    @after_this_request
+    def add(response: Response) -> Response:
+        response.headers.update({**submit.receipt_headers(job), **_FINAL})
+        return response

@@ -1,0 +1,161 @@
+"""Streams a request's jobs as they are written. `Stream` follows them, and each subclass speaks one protocol."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from flask import Response
+
+from workup.errors import WorkupError
+from workup.store import endings
+from workup.types import Job, JobRequest, Result
+from workup_api.http import errors, sse
+from workup_api.openai.jobs import add_headers, engine_of, result_of
+from workup_api.openai.replies import Delta, Writer, heading, usage
+from workup_api.services import lookup, submit
+from workup_api.services.watch import Change, Mark, all_told, follow
+
+Event = dict[str, Any]
+
+
+class Stream(ABC):
+    def __init__(self, ids: list[str], writer: Writer) -> None:
+        self.begun = False
+        self.ids, self.writer = ids, writer
+        self.first = lookup.job(ids[0])
+        self._texts = dict.fromkeys(ids, "")
+        self._sent = dict.fromkeys(ids, 0)
+        self._reasoned: set[str] = set()
+
+    @abstractmethod
+    def opening(self) -> Iterable[Event]: ...
+
+    @abstractmethod
+    def on_reasoning(self, job_id: str, text: str) -> Iterable[Event]: ...
+
+    @abstractmethod
+    def on_text(self, job_id: str, text: str) -> Iterable[Event]:
+        """The text is certain to be part of the answer, and not of a call."""
+
+    @abstractmethod
+    def on_result(self, job: Job, result: Result, sent: int) -> Iterable[Event]:
+        """The first `sent` characters of its text have gone to `on_text`."""
+
+    @abstractmethod
+    def frame(self, event: Event) -> str: ...
+
+    @abstractmethod
+    def end(self) -> Iterator[str]:
+        """The last frames, once every job has a result."""
+
+    @abstractmethod
+    def fail(self, problem: WorkupError) -> Iterator[str]:
+        """The last frames of a stream that has begun and cannot go on."""
+
+    def tell(self, change: Change) -> Iterator[str]:
+        if change.kind == "reset":
+            self._withdraw(change.job)
+        elif change.text or change.job.ended:
+            # These may raise, which before the first frame still gives an error status.
+            events = list(self._events(change))
+            if not self.begun:
+                self.begun = True
+                add_headers(self.first)
+                yield from map(self.frame, self.opening())
+            yield from map(self.frame, events)
+
+    def _events(self, change: Change) -> Iterable[Event]:
+        job = change.job
+        if not change.text:
+            return self.on_result(job, result_of(job), self._sent[job.id])
+        if change.kind == "reasoning":
+            self._reasoned.add(job.id)
+            return self.on_reasoning(job.id, change.text)
+        text = self._texts[job.id] = self._texts[job.id] + change.text
+        new = text[self._sent[job.id] : self.writer.certain_length(text)]
+        self._sent[job.id] += len(new)
+        return self.on_text(job.id, new) if new else []
+
+    def _withdraw(self, job: Job) -> None:
+        """OpenAI's protocols cannot take text back."""
+        if job.ended:
+            result_of(job)
+        if self._sent[job.id] or job.id in self._reasoned:
+            raise WorkupError(
+                "worker_lost", "The job started again, as on another engine, and wrote other text. Ask again."
+            )
+        self._texts[job.id] = ""
+
+
+def respond(requests: list[JobRequest], stream_of: Callable[[list[str]], Stream]) -> Response:
+    """`stream_of` is given the jobs' ids."""
+    return sse.respond(_frames(requests, stream_of))
+
+
+def _frames(requests: list[JobRequest], stream_of: Callable[[list[str]], Stream]) -> sse.Frames:
+    """Nothing is sent until a job has written or ended, so that a prompt that is too long is still a 400."""
+    with submit.synchronous(requests) as ids:
+        stream, marks = stream_of(ids), {job_id: Mark() for job_id in ids}
+        try:
+            for change in follow(marks, submit.patience()):
+                yield from stream.tell(change) if change else ()
+                if stream.begun:
+                    yield ""
+            if not all_told(marks):
+                raise WorkupError(**endings.PAST_DEADLINE)
+        except Exception as error:
+            if not stream.begun:
+                raise
+            yield from stream.fail(errors.explain(error))
+            return
+    yield from stream.end()
+
+
+class ChunkStream(Stream):
+    """Of a chat or a completion. Each event is one choice of a chunk."""
+
+    def __init__(self, ids: list[str], writer: Writer) -> None:
+        super().__init__(ids, writer)
+        self._engine: str | None = None
+        self._results: dict[str, Result] = {}
+
+    def tell(self, change: Change) -> Iterator[str]:
+        if change.text or change.job.ended:
+            self._engine = engine_of(change.job) or self._engine
+        return super().tell(change)
+
+    def opening(self) -> Iterator[Event]:
+        """Every choice opens at once and in order, which clients that gather chunks rely on."""
+        for index, job_id in enumerate(self.ids):
+            yield from self._choices(job_id, self.writer.opening(index))
+
+    def on_reasoning(self, job_id: str, text: str) -> list[Event]:
+        return self._choices(job_id, [{"delta": {"reasoning_content": text}}])
+
+    def on_text(self, job_id: str, text: str) -> list[Event]:
+        return self._choices(job_id, [self.writer.piece(text)])
+
+    def on_result(self, job: Job, result: Result, sent: int) -> list[Event]:
+        self._results[job.id] = result
+        return self._choices(job.id, self.writer.closing(self.ids.index(job.id), job.id, result, sent))
+
+    def frame(self, event: Event) -> str:
+        return self._chunk(choices=[event])
+
+    def end(self) -> Iterator[str]:
+        if self.writer.asked.stream_options.include_usage:
+            total = usage([self._results[job_id] for job_id in self.ids], self.writer.asked.n)
+            yield self._chunk(choices=[], usage=total.model_dump())
+        yield "data: [DONE]\n\n"
+
+    def fail(self, problem: WorkupError) -> Iterator[str]:
+        yield sse.frame(errors.in_openai_form(problem).model_dump())
+
+    def _choices(self, job_id: str, pieces: list[Delta]) -> list[Event]:
+        blank = {"index": self.ids.index(job_id), "job_id": job_id, "logprobs": None, "finish_reason": None}
+        return [blank | piece for piece in pieces]
+
+    def _chunk(self, **fields: Any) -> str:
+        top = heading(self.first, self.writer.chunk_object, self.writer)
+        no_usage = {"usage": None} if self.writer.asked.stream_options.include_usage else {}
+        return sse.frame({**top, "system_fingerprint": self._engine, **no_usage, **fields})
