@@ -96,7 +96,7 @@ def request(job: Generation) -> dict[str, Any]:
     """The body of POST /v1/jobs."""
     fields = {"stage", "messages", "max_new_tokens", "do_sample", "seed", "logit_bias"}
     body = job.model_dump(include=fields, exclude_none=True)
-    body |= {"temperature": job.temperature, "top_p": job.top_p, "response_format": job.format}
+    body |= {"temperature": job.temperature, "top_p": job.top_p, "response_format": job.format, "on_cut": "report"}
     return body | ({"schema": json.loads(job.json_schema)} if job.json_schema else {})
 
 
