@@ -6,7 +6,7 @@ from typing import Any
 from workup.schemas.marks import LIST, Mark, Marks
 from workup.schemas.parts import Path, pointer
 from workup.schemas.phrases import Phrases, Sentences, Words, spelt
-from workup.types import Quote, Source
+from workup.types import Place, Quote, Source
 
 
 class Ungrounded(Exception):
@@ -35,15 +35,17 @@ class Grounds:
                 yield Ungrounded(path, mark)
 
     def quotes(self, value: Any) -> list[Quote]:
-        """Where each quote first stands in the sources. Raises `Ungrounded`."""
+        """Where each quote stands in the sources. Raises `Ungrounded`."""
         for error in self.ungrounded(value):
             raise error
         found = []
         for path, text, mark in self._marked(value):
-            if span := self.phrases[mark].find(spelt(text)):
-                source = self._sources[span.source]
-                place = {"source": source.name, "turn": source.turn, "start": span.start, "end": span.end}
-                found.append(Quote(path=pointer(*path), **place))
+            places = [
+                Place(source=self._sources[source].name, turn=self._sources[source].turn, start=start, end=end)
+                for source, start, end in self.phrases[mark].find(spelt(text))
+            ]
+            if places:
+                found.append(Quote(path=pointer(*path), places=places, **dict(places[0])))
         return found
 
     def _marked(self, value: Any) -> Iterator[tuple[Path, str, Mark]]:

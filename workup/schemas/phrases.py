@@ -50,28 +50,28 @@ class Phrases:
         """Whether a value could go on so if there were no limit to its length."""
         return False
 
-    def find(self, value: bytes) -> Span | None:
-        """A quote's first place."""
-        return None
+    def find(self, value: bytes) -> list[Span]:
+        """A quote's places, in order."""
+        return []
 
 
 class Sentences(Phrases):
     def __init__(self, sources: list[str], least: int, most: int) -> None:
-        self._spans: dict[bytes, Span] = {}
+        self._spans: dict[bytes, list[Span]] = {}
         too_long = []
         for source, text in enumerate(sources):
             for start, end in boundaries.sentences(text):
                 if end - start > most:
                     too_long.append(text[start:end])
                 elif end - start >= least:
-                    self._spans.setdefault(spelt(text[start:end]), Span(source, start, end))
+                    self._spans.setdefault(spelt(text[start:end]), []).append(Span(source, start, end))
         self._sorted, self._too_long = sorted(self._spans), Phrases(too_long)
 
     def is_too_long(self, begun: bytes, more: bytes) -> bool:
         return any(self._too_long.values(begun + more))
 
-    def find(self, value: bytes) -> Span | None:
-        return self._spans.get(value)
+    def find(self, value: bytes) -> list[Span]:
+        return self._spans.get(value, [])
 
 
 class _Run(NamedTuple):
@@ -169,5 +169,5 @@ class Words(Phrases):
         runs = (run for run, _ in self._ending(begun) if run.ends.stop < len(self._ends[run.source]))
         return any(self._data[run.source].startswith(begun + more, run.first) for run in runs)
 
-    def find(self, value: bytes) -> Span | None:
-        return min(self._spans(value), default=None)
+    def find(self, value: bytes) -> list[Span]:
+        return sorted(self._spans(value))

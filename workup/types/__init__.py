@@ -9,6 +9,7 @@ from .generation import (
     Logprob,
     Message,
     OutputError,
+    Place,
     PromptToken,
     Quote,
     Result,

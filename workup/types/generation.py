@@ -188,12 +188,24 @@ class PromptToken(BaseModel):
     top_logprobs: list[Logprob] = []
 
 
-class Quote(BaseModel):
-    path: str = Field(description="The JSON Pointer of the string in the output.")
+class Place(BaseModel):
     source: str = Field(description="`case`, `prompt`, `messages` or `inputs.STAGE`.")
     turn: int | None = Field(description="The message's index, if the source has messages.")
     start: int = Field(description="In code points of the text as it was sent.")
     end: int
+
+
+class Quote(Place):
+    """Its own `source`, `turn`, `start` and `end` are those of its first place."""
+
+    path: str = Field(description="The JSON Pointer of the string in the output.")
+    places: list[Place] = Field(default=[], description="Every place where the words occur.")
+
+    @model_validator(mode="after")
+    def _has_a_place(self) -> "Quote":
+        """A result that an earlier version stored has only the first."""
+        self.places = self.places or [Place(source=self.source, turn=self.turn, start=self.start, end=self.end)]
+        return self
 
 
 class Result(BaseModel):

@@ -80,5 +80,4 @@ def test_words_are_just_the_runs_of_segments_within_the_limits(sources, least, m
     words = Words(sources, least, most)
     assert set(words.values(b"")) == set(map(spelt, wanted))
     for run in wanted:
-        source, start, end = words.find(spelt(run))
-        assert sources[source][start:end] == run
+        assert {sources[source][start:end] for source, start, end in words.find(spelt(run))} == {run}

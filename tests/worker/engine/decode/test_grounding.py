@@ -12,7 +12,7 @@ from tests.support.thinking import SAMPLERS, wishes
 from workup.errors import JobError
 from workup.schemas import boundaries
 from workup.stages import Lineup
-from workup.types import Source
+from workup.types import Quote, Source
 
 WORDS, SENTENCE = ({"type": "string", "x-quote": kind} for kind in ("words", "sentence"))
 LINEUP = Lineup(chain=[], stages={}, lists={"icd": ["A01 Typhoid", "A01.1 Typhoid B", 'J45 "Asthma"', "Ω9 发热"]})
@@ -106,6 +106,22 @@ def test_an_invented_quote_cannot_be_written_and_null_can(write):
         ("/a", "prompt", 10, 15),
         ("/b", "prompt", 0, 16),
     ]
+
+
+def test_a_quote_lists_every_place_where_its_words_stand_whole(write):
+    sources = [
+        Source(name="case", turn=1, text="No fever on Monday. Now fever."),
+        Source(name="inputs.pe", text="feverish, fever"),
+    ]
+    (quote,) = write(job("hi", record(a=WORDS), sources=sources), '{"a": "fever"}').model_dump()["quotes"]
+    places = [("case", 1, 3, 8), ("case", 1, 24, 29), ("inputs.pe", None, 10, 15)]
+    assert [tuple(place.values()) for place in quote["places"]] == places
+    assert (quote["source"], quote["turn"], quote["start"], quote["end"]) == places[0]
+
+
+def test_a_quote_that_was_stored_with_one_place_lists_that():
+    place = {"source": "case", "turn": None, "start": 3, "end": 8}
+    assert Quote(path="/a", **place).model_dump()["places"] == [place]
 
 
 @pytest.mark.parametrize(("schema", "cut"), [(WORDS, "no 125"), (SENTENCE, "Yes.")])
