@@ -31,12 +31,14 @@ def pdf(*pages):
     return saved(pages[0], "PDF", save_all=True, append_images=pages[1:])
 
 
-def video(pictures, form="mp4", codec="mpeg4", rate=5, rotation=0):
+def video(pictures, form="mp4", codec="mpeg4", rate=5, rotation=0, mirrored=False, pixel_aspect=None):
     """Each picture stands for a second."""
     with av.open(file := io.BytesIO(), "w", form) as container:
         stream = container.add_stream(codec, rate, width=pictures[0].width, height=pictures[0].height)
-        if rotation:
-            stream.set_display_rotation(rotation)
+        if rotation or mirrored:
+            stream.set_display_rotation(rotation, hflip=mirrored)
+        if pixel_aspect:
+            stream.codec_context.sample_aspect_ratio = pixel_aspect
         for picture in [each for each in pictures for _ in range(rate)]:
             container.mux(stream.encode(av.VideoFrame.from_image(picture)))
         container.mux(stream.encode())

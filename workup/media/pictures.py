@@ -1,47 +1,67 @@
-"""Images and PDFs. Opening one reads only its headers."""
+"""Images: their pages, orientation and proportions. Opening one reads only its headers."""
 
 import io
-import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from itertools import islice
 
 import pi_heif
-import pypdfium2
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, ImageSequence
+from PIL.ExifTags import Base as Tag
 
 from workup.errors import JobError
+from workup.media import colours
 from workup.types import limits
 
 # Pillow knows more, one of which it hands to Ghostscript.
 FORMATS = ("JPEG", "PNG", "HEIF", "AVIF", "WEBP", "TIFF", "GIF", "BMP")
 # A larger picture is scaled down to this before the model's processor gets it.
 LONGEST_SIDE = 4096
-_PAGE_SIDE = 2048
-_PAGE_SCALE = 200 / 72
+# A fax's pixels are up to twice as tall as they are wide. A ratio beyond this one is taken for a mistake in the header.
+_MOST_STRETCH = 5
+# The EXIF orientations that exchange width and height.
+_SIDEWAYS = (5, 6, 7, 8)
 
 pi_heif.register_heif_opener()
 # Our own limit applies instead.
 Image.MAX_IMAGE_PIXELS = None
-# PDFium may be called by one thread at a time, whatever the document.
-_pdfium = threading.Lock()
 
 
 def count_images(data: bytes) -> int:
-    return sum(1 for _ in _frames(data))
+    """It stops at the first page beyond the limit."""
+    return sum(1 for _ in islice(_frames(data), limits.PICTURES + 1))
 
 
 def read_images(data: bytes, side: int) -> list[Image.Image]:
-    """The right way up, and in RGB."""
+    """The right way up, with square pixels, and in sRGB."""
     pictures = []
     for frame in _frames(data):
+        # Loading a TIFF applies its orientation and removes that tag, so the headers are read first.
+        aspect, orientation = _pixel_aspect(frame), frame.getexif().get(Tag.Orientation)
         frame.draft(None, (side, side))
-        pictures.append(fitted(_as_rgb(ImageOps.exif_transpose(frame)), side))
+        picture = colours.as_rgb(frame, data)
+        pictures.append(
+            fitted(ImageOps.exif_transpose(picture), side, 1 / aspect if orientation in _SIDEWAYS else aspect)
+        )
     return pictures
 
 
-def fitted(picture: Image.Image, side: int) -> Image.Image:
-    picture.thumbnail((side, side))
-    return picture
+def fitted(picture: Image.Image, side: int, pixel_aspect: float) -> Image.Image:
+    """With square pixels, and no side longer than `side`. `pixel_aspect` is a pixel's width over its height."""
+    if not 1 / _MOST_STRETCH <= pixel_aspect <= _MOST_STRETCH:
+        pixel_aspect = 1
+    # The coarser axis is stretched, so that no detail is lost.
+    width, height = picture.width * max(1, pixel_aspect), picture.height * max(1, 1 / pixel_aspect)
+    scale = min(1, side / max(width, height))
+    return picture.resize((max(1, round(width * scale)), max(1, round(height * scale))), reducing_gap=2)
+
+
+def _pixel_aspect(image: Image.Image) -> float:
+    """From the resolutions across and down. Pillow's `dpi` is missing where they have no unit."""
+    if image.format == "TIFF":
+        across, down = (image.getexif().get(tag) for tag in (Tag.XResolution, Tag.YResolution))
+    else:
+        across, down = image.info.get("dpi") or image.info.get("jfif_density") or image.info.get("aspect") or (1, 1)
+    return float(down) / float(across) if across and down and across > 0 and down > 0 else 1
 
 
 def _frames(data: bytes) -> Iterator[Image.Image]:
@@ -49,53 +69,7 @@ def _frames(data: bytes) -> Iterator[Image.Image]:
     with Image.open(io.BytesIO(data), formats=FORMATS) as image:
         if image.format in ("GIF", "PNG", "WEBP", "AVIF") and getattr(image, "is_animated", False):
             raise JobError("invalid_media", "it is an animation, so send it as a video")
-        for page in range(getattr(image, "n_frames", 1) if image.format == "TIFF" else 1):
-            if image.format == "TIFF":
-                image.seek(page)
-            if (pixels := image.width * image.height) > limits.PIXELS:
+        for page in ImageSequence.Iterator(image) if image.format == "TIFF" else [image]:
+            if (pixels := page.width * page.height) > limits.PIXELS:
                 raise JobError("media_too_large", f"it has {pixels} pixels, and the limit is {limits.PIXELS}")
-            yield image
-
-
-def _as_rgb(image: Image.Image) -> Image.Image:
-    """Pillow would clip a 16-bit scan to white, and show whatever lies under transparent pixels."""
-    if image.mode.startswith(("I", "F")):
-        low, high = (image := image.convert("F")).getextrema()
-        scale = 255 / (high - low or 1)  # type: ignore[operator]
-        image = image.point(lambda value: (value - low) * scale)
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
-
-
-def count_pages(data: bytes) -> int:
-    with _document(data) as document:
-        return len(document)
-
-
-def read_pages(data: bytes) -> list[Image.Image]:
-    """With what was typed into its form fields."""
-    with _document(data) as document:
-        document.init_forms()
-        return [_drawn(page) for page in document]
-
-
-def _drawn(page: pypdfium2.PdfPage) -> Image.Image:
-    bitmap = page.render(min(_PAGE_SCALE, _PAGE_SIDE / max(page.get_size())))
-    try:
-        return bitmap.to_pil().convert("RGB")
-    finally:
-        bitmap.close()
-
-
-@contextmanager
-def _document(data: bytes) -> Iterator[pypdfium2.PdfDocument]:
-    with _pdfium:
-        try:
-            document = pypdfium2.PdfDocument(data)
-        except pypdfium2.PdfiumError as error:
-            if error.err_code == pypdfium2.raw.FPDF_ERR_PASSWORD:
-                raise JobError("invalid_media", "it needs a password, so save it again without one") from None
-            raise
-        with document:
-            yield document
+            yield page

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import io
 import math
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import av
-from PIL import Image
+from av.stream import Disposition
+from PIL import Image, ImageOps
 
 from workup.errors import JobError
 from workup.media.pictures import LONGEST_SIDE, fitted
@@ -58,7 +60,12 @@ def _frame_at(stream: Any, time: float) -> Image.Image:
         if frame.time > time:
             break
         shown = frame
-    return fitted(shown.to_image().rotate(shown.rotation, expand=True), LONGEST_SIDE)
+    picture = fitted(shown.to_image(), LONGEST_SIDE, float(stream.sample_aspect_ratio or 1))
+    if (matrix := shown.side_data.get("DISPLAYMATRIX")) is not None:
+        a, b, _, c, d = struct.unpack_from("5i", matrix)
+        # A negative determinant mirrors the picture, which `rotation` does not tell.
+        picture = ImageOps.flip(picture) if a * d < b * c else picture
+    return picture.rotate(shown.rotation, expand=True)
 
 
 def _and_none(frames: Iterator[Any]) -> Iterator[Any]:
@@ -68,11 +75,15 @@ def _and_none(frames: Iterator[Any]) -> Iterator[Any]:
 
 
 def _span(data: bytes, kind: str) -> tuple[float, float]:
+    """It stops a second beyond the limit."""
     with _opened(data, kind) as stream:
-        first, last = math.inf, -math.inf
+        first, last, too_long = math.inf, -math.inf, float((limits.MEDIA_SECONDS + 1) / stream.time_base)
         for packet in stream.container.demux(stream):
-            if (start := packet.dts if packet.pts is None else packet.pts) is not None:
+            # A clip that was trimmed may keep packets from before its start, which no player shows.
+            if (start := packet.dts if packet.pts is None else packet.pts) is not None and not packet.is_discard:
                 first, last = min(first, start), max(last, start + (packet.duration or 0))
+                if last - first >= too_long:
+                    break
         if first > last:
             raise JobError("invalid_media", f"it holds no {kind}")
         return float(first * stream.time_base), float(last * stream.time_base)
@@ -83,7 +94,9 @@ def _opened(data: bytes, kind: str) -> Iterator[Any]:
     with av.open(io.BytesIO(data), "r", container_options=_ONLY_DATA, metadata_errors="replace") as container:
         if not (streams := getattr(container.streams, kind)):
             raise JobError("invalid_media", f"it holds no {kind}")
-        if kind == "video" and (pixels := streams[0].width * streams[0].height) > limits.FRAME_PIXELS:
+        # Of several tracks, a player takes the one that is marked as the default.
+        stream = next((each for each in streams if each.disposition & Disposition.default), streams[0])
+        if kind == "video" and (pixels := stream.width * stream.height) > limits.FRAME_PIXELS:
             raise JobError("media_too_large", f"a frame has {pixels} pixels, and the limit is {limits.FRAME_PIXELS}")
-        streams[0].codec_context.options = {"max_pixels": str(limits.FRAME_PIXELS)}
-        yield streams[0]
+        stream.codec_context.options = {"max_pixels": str(limits.FRAME_PIXELS)}
+        yield stream

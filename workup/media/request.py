@@ -1,5 +1,6 @@
 """The media of one request: checked against the limits together, and only then decoded."""
 
+import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -7,7 +8,7 @@ from dataclasses import dataclass, field
 from PIL import Image
 
 from workup.errors import JobError
-from workup.media import pictures, recordings
+from workup.media import pdf, pictures, recordings
 from workup.system import Settings
 from workup.types import Medium, limits
 
@@ -20,6 +21,14 @@ class Decoded:
     pictures: list[Image.Image] = field(default_factory=list)
     # Float32, one channel.
     samples: bytes = b""
+
+    def sha256(self) -> str:
+        """The same file can give other pixels on another machine, such as one with other fonts."""
+        digest = hashlib.sha256(self.samples)
+        for picture in self.pictures:
+            digest.update(f"{picture.width}x{picture.height}\n".encode())
+            digest.update(picture.tobytes())
+        return digest.hexdigest()
 
 
 def check(media: list[Medium], settings: Settings) -> None:
@@ -44,7 +53,7 @@ def decode(place: int, medium: Medium, settings: Settings, audio_rate: int) -> D
         if medium.kind == "video":
             return Decoded(recordings.read_frames(medium.data, settings.video_frames))
         if medium.kind == "pdf":
-            return Decoded(pictures.read_pages(medium.data))
+            return Decoded(pdf.read_pages(medium.data))
         return Decoded(pictures.read_images(medium.data, _COARSE_SIDE if medium.coarse else pictures.LONGEST_SIDE))
 
 
@@ -55,7 +64,7 @@ def _measure(medium: Medium, data: bytes, settings: Settings) -> tuple[int, floa
         return recordings.count_frames(seconds, settings.video_frames) if medium.kind == "video" else 0, seconds
     if medium.kind == "embeddings":
         return 0, 0
-    return pictures.count_pages(data) if medium.kind == "pdf" else pictures.count_images(data), 0
+    return pdf.count_pages(data) if medium.kind == "pdf" else pictures.count_images(data), 0
 
 
 def _within(amount: float, limit: int, what: str) -> None:

@@ -12,26 +12,13 @@ from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
 from tests.support import media as made
+from tests.workup.media.reading import read, refusal
 from workup import media
 from workup.errors import JobError
 from workup.system import Settings
-from workup.types import Message, limits
+from workup.types import limits
 
-SETTINGS = Settings()
 COLOURS = {"red": (255, 0, 0), "lime": (0, 255, 0), "blue": (0, 0, 255)}
-
-
-def read(*parts, settings=SETTINGS):
-    found = Message(role="user", content=list(parts)).media
-    media.check(found, settings)
-    first, *_ = (media.decode(place, each, settings, 16_000) for place, each in enumerate(found))
-    return first
-
-
-def refusal(*parts, **options):
-    with pytest.raises(JobError) as raised:
-        read(*parts, **options)
-    return f"{raised.value.code}: {raised.value}"
 
 
 def colour(picture, across=0.5, down=0.5):
@@ -74,7 +61,7 @@ def test_a_phones_second_picture_is_no_page_but_a_faxs_is():
 
 def test_sixteen_bits_transparency_and_cmyk_look_as_they_do_in_a_viewer():
     scan = Image.fromarray(np.array([[1000, 2000, 3000]], np.uint16))
-    assert np.array(read(made.image_part(scan)).pictures[0])[0, :, 0].tolist() == [0, 127, 255]
+    assert np.array(read(made.image_part(scan)).pictures[0])[0, :, 0].tolist() == [0, 128, 255]
     assert colour(read(made.image_part(Image.new("RGBA", (4, 4)))).pictures[0]) == (255, 255, 255)
     assert colour(read(made.image_part(made.saved(made.disc("red").convert("CMYK"), "JPEG"))).pictures[0]) == "red"
 
@@ -104,9 +91,11 @@ def test_a_video_is_a_frame_a_second_spread_over_its_length(form, codec):
     assert [*map(colour, read(part, settings=Settings(video_frames=2)).pictures)] == ["red", "blue"]
 
 
-def test_a_phones_video_is_turned_the_right_way_up():
-    lying = upright().rotate(90, expand=True)
-    assert is_upright(read(made.video_part(made.video([lying], rotation=-90))).pictures[0])
+@pytest.mark.parametrize("mirrored", [False, True])
+@pytest.mark.parametrize("rotation", [0, -90, 90, 180])
+def test_a_phones_video_is_turned_the_right_way_up_and_the_right_way_round(rotation, mirrored):
+    stored = (ImageOps.mirror(upright()) if mirrored else upright()).rotate(-rotation, expand=True)
+    assert is_upright(read(made.video_part(made.video([stored], rotation=rotation, mirrored=mirrored))).pictures[0])
 
 
 @pytest.mark.parametrize(

@@ -34,6 +34,11 @@ class Prompt:
     media: Media | None = None
 
     @property
+    def sha256(self) -> str:
+        """The text only marks where pictures and sound go, so their own hash follows it."""
+        return hash_text(self.text + (self.media.sha256 if self.media and self.media.inputs else ""))
+
+    @property
     def spelt(self) -> list[int]:
         """Without the tokens that stand in for embeddings."""
         given = set(self.media.positions if self.media else ())
@@ -101,7 +106,7 @@ class Sequence:
         self.tokens = list(prompt.tokens)
         self.media = prompt.media
         self.prompt_tokens = len(prompt.tokens)
-        self.input_sha256 = hash_text(prompt.text)
+        self.input_sha256 = prompt.sha256
         self.input_tokens_sha256 = hash_structure(prompt.tokens)
         self.capacity = min(self.prompt_tokens + limit, cache_tokens or self.prompt_tokens + limit)
 

@@ -38,6 +38,15 @@ def test_pictures_pages_and_frames_give_transformers_tokens_under_an_adapter(see
         assert seeing.renderer.render(job(messages=made.chat(part))).text.count("<image>") == 2
 
 
+def test_the_input_hash_covers_the_pixels_whatever_file_held_them(seeing):
+    def input_sha256(colour, form):
+        return seeing.prepare(
+            job(messages=made.chat(made.image_part(made.saved(made.disc(colour), form))))
+        ).input_sha256
+
+    assert input_sha256("red", "PNG") == input_sha256("red", "TIFF") != input_sha256("blue", "PNG")
+
+
 def test_a_picture_keeps_its_place_when_turns_are_joined_for_the_template(tiny_vlm, tmp_path):
     template = (
         (tiny_vlm / "chat_template.jinja")

@@ -14,7 +14,7 @@ import numpy as np
 
 from workup.errors import JobError
 from workup.system import Settings
-from workup.types import MediaKind, Medium, Message, hash_structure, hash_text
+from workup.types import MediaKind, Medium, Message, hash_structure
 from workup_worker.engine.failures import is_out_of_memory
 from workup_worker.engine.prompt import embeddings
 from workup_worker.engine.prompt.templates import Template
@@ -81,7 +81,7 @@ class Attached:
         from workup import media as files
 
         files.check(media, senses.settings)
-        self._senses, self._media, self._mark = senses, media, secrets.token_hex(16)
+        self._senses, self._mark = senses, secrets.token_hex(16)
         self._tensors = [embeddings.read(each, senses.width) for each in media if each.kind == "embeddings"]
         if 0 < len(self._tensors) < len(media):
             raise JobError("unsupported_media", "Prompt embeddings cannot be given beside other media.")
@@ -126,7 +126,7 @@ class Attached:
         pictures = [picture for each in self._decoded for picture in each.pictures]
         sounds = [np.frombuffer(each.samples, np.float32) for each in self._decoded if not each.pictures]
         inputs = self._senses.process(text, pictures, sounds)
-        digest = hash_structure([hash_text(each.payload) for each in self._media])
+        digest = hash_structure([each.sha256() for each in self._decoded])
         return Prompt(text, inputs.pop("input_ids")[0].tolist(), Media(digest, inputs=inputs))
 
 

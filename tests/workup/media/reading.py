@@ -1,0 +1,21 @@
+import pytest
+
+from workup import media
+from workup.errors import JobError
+from workup.system import Settings
+from workup.types import Message
+
+SETTINGS = Settings()
+
+
+def read(*parts, settings=SETTINGS):
+    found = Message(role="user", content=list(parts)).media
+    media.check(found, settings)
+    first, *_ = (media.decode(place, each, settings, 16_000) for place, each in enumerate(found))
+    return first
+
+
+def refusal(*parts, **options):
+    with pytest.raises(JobError) as raised:
+        read(*parts, **options)
+    return f"{raised.value.code}: {raised.value}"
