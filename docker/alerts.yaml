@@ -42,14 +42,7 @@ groups:
           action: Find the commonest code in workup_failures_total, and read the message of a job that has it.
 
       - alert: WorkupJobsRescued
-        # A cause has no series before its first rescue, which `increase` therefore misses.
-        expr: |
-          max by (cause) (increase(workup_rescues_total[15m])) > 0
-          or
-          max by (cause) (
-            (workup_rescues_total > 0 unless workup_rescues_total offset 15m)
-            and ignoring (cause) workup_queue_depth offset 15m
-          )
+        expr: max by (cause) (increase(workup_rescues_total[15m])) > 0
         labels: { severity: warning }
         annotations:
           summary: Jobs were sent again, after a lapsed lease or a lost message.

@@ -8,6 +8,9 @@ x-redis-url: &redis-url
 x-postgres-password: &postgres-password
   POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:-${REDIS_PASSWORD}}
 
+# A health check, given a URL. It ignores the proxy that .env or Docker may name, which cannot reach a container's loopback.
+x-probe: &probe import sys, urllib.request as r; r.build_opener(r.ProxyHandler({})).open(sys.argv[1])
+
 x-workup: &workup
   restart: unless-stopped
   init: true
@@ -79,7 +82,7 @@ services:
     ports: ["127.0.0.1:8000:8000"]
     volumes: [api:/data, keys:/keys, backups:/backups, "../config:/home/workup/config:ro"]
     healthcheck:
-      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/health')"]
+      test: [CMD, python, -c, *probe, "http://127.0.0.1:8000/health"]
       interval: 10s
       # The first start after an upgrade may migrate every stored job.
       start_period: 12h
@@ -128,17 +131,18 @@ services:
     depends_on:
       check-env:
         condition: service_completed_successfully
-    entrypoint: [vllm, serve]
+    entrypoint: [sh, /serve-vllm.sh]
     command: >-
-      ${BASE_MODEL_ID:-} --tensor-parallel-size ${TENSOR_PARALLEL_SIZE:-1}
+      --tensor-parallel-size ${TENSOR_PARALLEL_SIZE:-1}
       --structured-outputs-config.backend guidance --tokenizer-mode hf --generation-config vllm ${VLLM_OPTIONS:-}
     environment:
+      BASE_MODEL_ID: ${BASE_MODEL_ID:-}
       HF_TOKEN: ${HF_TOKEN:-}
       VLLM_API_KEY: ${WORKUP_VLLM_API_KEY:-}
       VLLM_NO_USAGE_STATS: "1"
     # The worker's folder, so that a path under config/ names the same files in both.
     working_dir: /home/workup
-    volumes: ["vllm:/root/.cache", "../config:/home/workup/config:ro"]
+    volumes: ["vllm:/root/.cache", "./serve-vllm.sh:/serve-vllm.sh:ro", "../config:/home/workup/config:ro"]
     # Its processes, one for each GPU, exchange tensors through shared memory.
     shm_size: 16gb
     deploy:
@@ -146,7 +150,7 @@ services:
         reservations:
           devices: [{ driver: nvidia, count: all, capabilities: [gpu] }]
     healthcheck:
-      test: [CMD, python3, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/health')"]
+      test: [CMD, python3, -c, *probe, "http://127.0.0.1:8000/health"]
       interval: 10s
       # The first start downloads the model.
       start_period: 12h
@@ -160,7 +164,7 @@ services:
       WORKUP_FLOWER_AUTH: ${WORKUP_FLOWER_AUTH:?Set WORKUP_FLOWER_AUTH in .env, to user:password}
     ports: ["127.0.0.1:5555:5555"]
     healthcheck:
-      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:5555/healthcheck')"]
+      test: [CMD, python, -c, *probe, "http://127.0.0.1:5555/healthcheck"]
       interval: 10s
 
 volumes:

@@ -2,7 +2,9 @@
 # torch's Linux wheel brings the CUDA libraries, and the NVIDIA Container Toolkit brings the driver.
 FROM python:3.11-slim
 # Triton compiles a small C launcher for its kernels when the worker starts.
-RUN apt-get update && apt-get install -y --no-install-recommends gcc libc6-dev && rm -r /var/lib/apt/lists/*
+# The fonts draw PDFs that do not embed theirs: Chinese, Japanese and Korean, and the scripts of Arial, Times and Courier.
+RUN apt-get update && apt-get install -y --no-install-recommends gcc libc6-dev fonts-noto-cjk fonts-liberation \
+    && rm -r /var/lib/apt/lists/*
 WORKDIR /src
 COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY workup workup

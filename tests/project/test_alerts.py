@@ -13,7 +13,7 @@ RULES = {rule["alert"]: rule for group in yaml.safe_load(FILE.read_text())["grou
 FAILED, SUCCEEDED, CANCELLED = (
     f'workup_jobs_total{{stage="hpi",status="{status}"}}' for status in ("failed", "succeeded", "cancelled")
 )
-UP, RESCUES, DEPTH = 'up{job="workup"}', 'workup_rescues_total{cause="lease"}', "workup_queue_depth"
+UP, RESCUES = 'up{job="workup"}', 'workup_rescues_total{cause="lease"}'
 USED, LIMIT = "workup_redis_memory_bytes", "workup_redis_memory_limit_bytes"
 FREE, SIZE = "workup_disk_free_bytes", "workup_disk_size_bytes"
 # An alert, whether it fires at minute 30, and the series up to then, with a sample each minute.
@@ -27,12 +27,13 @@ CASES = [
     ("WorkupQueueIsOld", False, {"workup_queue_age_seconds": "900x30"}),
     ("WorkupJobsFailing", True, {FAILED: "0+2x30", SUCCEEDED: "0+17x30", CANCELLED: "0+99x30"}),
     ("WorkupJobsFailing", True, {FAILED: "0+1x30"}),
+    ("WorkupJobsFailing", True, {FAILED: "0x20 20x9"}),
     ("WorkupJobsFailing", False, {FAILED: "0+2x30", SUCCEEDED: "0+19x30"}),
     ("WorkupJobsFailing", False, {FAILED: "0x20 3x9"}),
-    ("WorkupJobsRescued", True, {RESCUES: "4x25 5x4", DEPTH: "0x30"}),
-    ("WorkupJobsRescued", True, {RESCUES: "_x26 16x4", DEPTH: "0x30"}),
-    ("WorkupJobsRescued", False, {RESCUES: "4x10 5x19", DEPTH: "0x30"}),
-    ("WorkupJobsRescued", False, {RESCUES: "_x26 16x4", DEPTH: "_x26 0x4"}),
+    ("WorkupJobsRescued", True, {RESCUES: "4x25 5x4"}),
+    ("WorkupJobsRescued", True, {RESCUES: "0x25 16x4"}),
+    ("WorkupJobsRescued", False, {RESCUES: "4x10 5x19"}),
+    ("WorkupJobsRescued", False, {RESCUES: "_x26 16x4"}),
     ("WorkupRefusingJobs", True, {"workup_accepting_jobs": "1x27 0x2"}),
     ("WorkupRefusingJobs", False, {"workup_accepting_jobs": "1x30"}),
     ("WorkupRedisFilling", True, {USED: "76x30", LIMIT: "100x30"}),

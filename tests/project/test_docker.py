@@ -1,8 +1,10 @@
 """What can be checked of the images without a Docker engine."""
 
 import json
+import os
 import re
 import shutil
+import socket
 import subprocess
 import sys
 
@@ -61,10 +63,45 @@ def test_each_service_waits_for_what_it_needs_and_those_have_time_to_load():
     assert "../.env:/env:ro" in CHECK["volumes"]
 
 
-def test_the_api_is_healthy_with_no_worker_since_the_worker_waits_for_that(site):
+def test_the_api_is_healthy_with_no_worker_and_no_health_check_uses_a_proxy(site):
     site.start_api(REMOTE_API_KEY="key")
-    script = SERVICES["api"]["healthcheck"]["test"][-1].replace("8000", str(site.port))
-    assert subprocess.run([sys.executable, "-c", script], env={}).returncode == 0
+    (script,) = {SERVICES[name]["healthcheck"]["test"][3] for name in ("api", "vllm", "flower")}
+    url = SERVICES["api"]["healthcheck"]["test"][4].replace("8000", str(site.port))
+    with socket.socket() as proxy:
+        proxy.bind(("127.0.0.1", 0))
+        environment = {"HTTP_PROXY": f"http://127.0.0.1:{proxy.getsockname()[1]}"}
+        assert subprocess.run([sys.executable, "-c", script, url], env=environment).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("base", "served"),
+    [
+        ("org/big", "serve org/big --enable-lora"),
+        ("org/big@refs/pr/2", "serve org/big --revision refs/pr/2 --code-revision refs/pr/2 --enable-lora"),
+        ("copy@2024", "serve copy@2024 --enable-lora"),
+        ("", None),
+    ],
+)
+def test_vllm_gets_the_base_and_its_revision_and_never_serves_its_default_model(tmp_path, base, served):
+    (tmp_path / "copy@2024").mkdir()
+    (tmp_path / "vllm").write_text('#!/bin/sh\necho "$@"')
+    (tmp_path / "vllm").chmod(0o700)
+    shell, script = SERVICES["vllm"]["entrypoint"]
+    assert f".{script}:{script}:ro" in SERVICES["vllm"]["volumes"]
+    environment = {"BASE_MODEL_ID": base, "PATH": f"{tmp_path}:{os.defpath}"}
+    command = [shell, f"{ROOT}/docker{script}", "--enable-lora"]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert (done.returncode, done.stdout.strip()) == ((0, served) if served else (1, ""))
+    assert ("Set BASE_MODEL_ID" in done.stderr) == (not served)
+
+
+def test_the_documented_vllm_commands_take_ranks_above_vllms_default_of_16():
+    lines = [line for line in (ROOT / "docs/guides/vllm.md").read_text().splitlines() if "--enable-lora" in line]
+    assert lines and all("--max-lora-rank 64" in line for line in lines)
+
+
+def test_the_workers_image_has_fonts_for_pdfs_that_embed_none():
+    assert {"fonts-noto-cjk", "fonts-liberation"} <= set((ROOT / "docker" / "worker.Dockerfile").read_text().split())
 
 
 def test_only_the_api_can_write_the_text_key_and_its_user_owns_each_volume():
@@ -104,7 +141,8 @@ def test_the_vllm_profile_starts_the_base_on_several_gpus_before_the_worker(tmp_
     command = "docker-compose --env-file .env -f docker/compose.yaml --profile vllm config --format json"
     services = json.loads(subprocess.check_output(command.split(), cwd=tmp_path))["services"]
     words = services["vllm"]["command"]
-    assert words[:3] == ["org/big", "--tensor-parallel-size", "4"] and words[-2:] == ["--lora-modules", "pe=config/pe"]
+    assert services["vllm"]["environment"]["BASE_MODEL_ID"] == "org/big"
+    assert words[:2] == ["--tensor-parallel-size", "4"] and words[-2:] == ["--lora-modules", "pe=config/pe"]
     assert services["worker"]["depends_on"]["vllm"]["condition"] == "service_healthy"
 
 

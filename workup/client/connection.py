@@ -13,7 +13,7 @@ import httpx
 from httpx_sse import EventSource, ServerSentEvent, SSEError
 
 from workup.errors import SetupError, WorkupError
-from workup.system import is_http_url, is_loopback
+from workup.system.addresses import is_http_url, is_this_machine
 from workup.types import limits, strict_json
 
 _PASSING = {429, 502, 503, 504}
@@ -55,13 +55,15 @@ class Connection:
         self.retry_seconds = retry_seconds
         address = httpx.URL(url)
         self._place = f"{address.scheme}://{address.netloc.decode()}"
+        pool = httpx.Limits(max_connections=None, max_keepalive_connections=None)
         self._http = httpx.Client(
             base_url=address,
             headers={"Authorization": f"Bearer {key}"} if key else {},
             timeout=_TIMEOUT,
-            limits=httpx.Limits(max_connections=None, max_keepalive_connections=None),
-            # A proxy from the environment cannot reach this machine's loopback, and must not see its jobs.
-            trust_env=not is_loopback(address.host),
+            limits=pool,
+            # A proxy from the environment cannot reach this machine's loopback, and must not see its jobs. With a
+            # transport of its own, a client uses no proxy and still reads SSL_CERT_FILE.
+            transport=httpx.HTTPTransport(limits=pool) if is_this_machine(address.host) else None,
         )
 
     def close(self) -> None:

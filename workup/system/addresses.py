@@ -17,6 +17,12 @@ def is_loopback(host: str) -> bool:
     return (getattr(address, "ipv4_mapped", None) or address).is_loopback
 
 
+def is_this_machine(host: str) -> bool:
+    """Whether a call to this host stays here. That includes 0.0.0.0, which a server's log gives as its address."""
+    name = host.lower().removesuffix(".")
+    return is_loopback(name) or name in ("0.0.0.0", "::", socket.gethostname().lower()) or name.endswith(".localhost")
+
+
 def is_http_url(text: str) -> bool:
     """By the parser that will call it. That is imported late, since the GPU benchmark runs without it."""
     import httpx

@@ -1,7 +1,7 @@
 """Prometheus metrics, read from the counters that Redis keeps."""
 
 from collections.abc import Iterator
-from itertools import accumulate
+from itertools import accumulate, product
 from types import SimpleNamespace
 from typing import Any
 
@@ -9,7 +9,8 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 
 from workup.maintenance import drain, scrub
-from workup.store import Database, activity, ledger, metrics, room
+from workup.store import Database, activity, ledger, metrics, releases, room
+from workup.types import BASE, ENDED
 from workup_api.services.fleet import View
 
 _COUNTERS = {
@@ -42,8 +43,19 @@ def _storage(db: Database) -> Iterator[Metric]:
         yield GaugeMetricFamily("workup_archive_lag_seconds", "The longest wait for the drain.", drain.lag_seconds(db))
 
 
+def _counts(db: Database, view: View) -> dict[str, float]:
+    """With zeros for what has not happened yet. Prometheus's `increase` misses the first counts of a new series."""
+    counted = activity.counts(db)
+    stages = {BASE, *(stage.name for stage in view.manifest.stages)}
+    stages |= {stage for each in releases.read(db).records.values() if each.state != "retired" for stage in each.stages}
+    stages |= {key.split("|")[1] for key in counted if key.startswith("jobs|")}
+    expected = [f"jobs|{stage}|{status}" for stage, status in product(stages, ENDED)]
+    expected += ["rescues|lease", "rescues|message", "tokens|prompt", "tokens|generated"]
+    return dict.fromkeys(expected, 0.0) | counted
+
+
 def _collect(db: Database, view: View) -> Iterator[Metric]:
-    load, counts = activity.load(db), activity.counts(db)
+    load, counts = activity.load(db), _counts(db, view)
     ready = sum(worker.status == "ready" for worker in view.live)
     yield GaugeMetricFamily("workup_queue_depth", "Jobs that are queued.", load.queued)
     yield GaugeMetricFamily("workup_queue_age_seconds", "The oldest one's wait.", load.oldest_queued_seconds)

@@ -1,7 +1,10 @@
 import json
+import re
 
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
+
+from tests.support import ROOT
 
 
 def scrape(site):
@@ -22,6 +25,16 @@ def test_endings_are_counted_and_logged_with_the_jobs_id(live):
 
     lines = [json.loads(line) for line in live.worker.log.read_text().splitlines()]
     assert [line["event"] for line in lines if line.get("job") == job["id"]] == ["job_started", "job_ended"]
+
+
+def test_each_counter_that_an_alert_reads_is_zero_before_its_first_count(idle):
+    found = scrape(idle)
+    read = set(re.findall(r"increase\((\w+)", (ROOT / "docker" / "alerts.yaml").read_text()))
+    assert read == {"workup_jobs_total", "workup_rescues_total", "workup_refused_keys_total"}
+    series = [("workup_rescues_total", "lease"), ("workup_rescues_total", "message"), ("workup_refused_keys_total",)]
+    for stage in ("base", "hpi", "pe", "ddx", "cdf"):
+        series += [("workup_jobs_total", stage, status) for status in ("succeeded", "failed", "cancelled")]
+    assert {each: found.get(each) for each in series} == dict.fromkeys(series, 0)
 
 
 def test_the_queues_depth_and_age(idle):

@@ -9,9 +9,11 @@ import httpx
 import pytest
 
 from tests.support.site import WORKUP, Site, format_2, until
+from workup.cli.stack import commands
+from workup.errors import SetupError
 from workup.queue import broker
 from workup.store import keys
-from workup.system import free_port
+from workup.system import Settings, free_port
 
 MARKER = "Zq7patientMarker"
 PAUSED_CANVAS = """
@@ -42,7 +44,9 @@ def flower(site):
 
 def start_flower(site):
     port = free_port()
-    process = site.start(*WORKUP, "flower", "--host", "127.0.0.1", "--port", str(port), WORKUP_FLOWER_AUTH="ops:pass")
+    # As under compose, it has no text key.
+    environment = {"WORKUP_FLOWER_AUTH": "ops:pass", "WORKUP_TEXT_KEY_FILE": "", "WORKUP_DATA_DIR": "empty"}
+    process = site.start(*WORKUP, "flower", "--host", "127.0.0.1", "--port", str(port), **environment)
     client = httpx.Client(base_url=f"http://127.0.0.1:{port}", auth=("ops", "pass"), trust_env=False, timeout=60)
     site.ready(process, lambda: client.get("/healthcheck").is_success)
     site.start_worker()
@@ -135,6 +139,13 @@ def test_a_canvas_that_pauses_across_a_drain_ends_well_as_four_named_tasks(tmp_p
 
         without_key = site.start(sys.executable, "-c", PAUSED_CANVAS, MARKER, WORKUP_TEXT_KEY_FILE="")
         assert without_key.wait(60) == 1 and "Set WORKUP_TEXT_KEY_FILE" in without_key.log.read_text()
+
+
+@pytest.mark.parametrize("login", ["ops:secret,word", "ops:secret,", "ops:secrét"])
+def test_a_login_that_flower_would_split_or_fail_on_is_refused(login):
+    with pytest.raises(SetupError, match="comma or a non-ASCII character") as raised:
+        commands.flower(Settings(flower_auth=login, redis_url="redis://127.0.0.1"), "127.0.0.1", 0)
+    assert "secr" not in str(raised.value)
 
 
 def test_celery_takes_json_only(site):

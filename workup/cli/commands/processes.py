@@ -81,7 +81,10 @@ def flower_alone(
     from workup.store import Database
     from workup.system import LOOPBACK, load_settings
 
-    settings = Database(load_settings()).check().settings
+    settings = load_settings()
+    # Flower reads only Celery's events, so it needs Redis but not the text key.
+    with (db := Database(settings)).explaining():
+        db.redis.ping()
     _become(*commands.flower(settings, host or ("0.0.0.0" if settings.flower_auth else LOOPBACK), port))
 
 

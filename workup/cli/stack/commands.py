@@ -28,6 +28,9 @@ def flower(settings: Settings, host: str, port: int) -> tuple[list[str], dict[st
     auth = settings.flower_auth.get_secret_value() if settings.flower_auth else None
     if auth is not None and not all(auth.partition(":")):
         raise SetupError("WORKUP_FLOWER_AUTH must look like user:password.")
+    # Flower splits its setting at each comma into separate logins, and cannot compare other than ASCII.
+    if auth is not None and ("," in auth or not auth.isascii()):
+        raise SetupError("Flower cannot take a login with a comma or a non-ASCII character. Change WORKUP_FLOWER_AUTH.")
     if not (auth or is_loopback(host)):
         raise SetupError(
             f"With no login Flower serves loopback only, not {host}. Set WORKUP_FLOWER_AUTH=user:password."
