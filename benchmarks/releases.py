@@ -60,7 +60,7 @@ def train(template: Path, folder: Path, number: int) -> Path:
         retrain(shutil.copytree(template, folder / stage, dirs_exist_ok=True), 4 * number + place, SCALE)
         seen = "{{ case }}" + (f" {{{{ {STAGES[place - 1]} }}}}" if place else "")
         lines += [f"[stages.{stage}]", f'adapter = "{stage}"', f'template = "{seen}"', 'format = "text"']
-        lines.append("max_new_tokens = 12")
+        lines += ["max_new_tokens = 12", 'on_limit = "close"']
     (folder / "stages.toml").write_text("\n".join(lines))
     return folder / "stages.toml"
 

@@ -84,6 +84,8 @@ def test_the_tutorial(site, tiny_mistral, tmp_path):
         return done.stdout
 
     describe, run, verify, compare, ship = blocks("docs/tutorial.md", "sh")
+    # The random model never ends a string by itself.
+    describe = describe.replace("[stages.history]\n", '[stages.history]\non_cut = "report"\n')
     assert f"history generates, on {site.folder / 'history'}" in shell(describe)
     site.start_api()
     site.start_worker()
@@ -117,7 +119,9 @@ def test_the_help_desks_stage_file(site):
     site.environment["WORKUP_STAGES"] = str(ROOT / "examples/tickets/stages.toml")
     site.start_api()
     site.start_worker()
-    done = site.command("run", ROOT / "examples/tickets/ticket.txt", "--json", "--max-new-tokens", "1000")
+    # The random model never ends a string or a text by itself.
+    endless = "--max-new-tokens", "1000", "--on-cut", "report", "--on-limit", "close"
+    done = site.command("run", ROOT / "examples/tickets/ticket.txt", "--json", *endless)
     facts, team, reply = (job["result"] for job in json.loads(done.stdout)["jobs"])
     assert list(facts["json"]) == ["product", "problem", "wants"]
     assert team["text"] in ("Billing", "Delivery", "Repairs")

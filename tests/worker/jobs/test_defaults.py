@@ -28,9 +28,7 @@ KEYS = {
     "text_held": [TEXT, HELD],
     "guess": [GUESS],
     "guess_held": [GUESS, 'review = "always"'],
-    "copy": [
-        'confidence = true\ntemplate = "{{ guess or guess_held }}"\nschema = { const = ["Angina", "reflux."] }'
-    ],
+    "copy": ['confidence = true\ntemplate = "{{ guess or guess_held }}"\nschema = { const = ["Angina", "reflux."] }'],
 }
 
 

@@ -3,6 +3,7 @@
 import copy
 from dataclasses import dataclass
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import transformers
@@ -19,7 +20,8 @@ from workup_worker.engine.types import Sources
 _CONFIGS = ["preprocessor_config.json", "processor_config.json", "video_preprocessor_config.json"]
 _DECODERS = ("pillow", "pi-heif", "pypdfium2", "av")
 # It rises with any change to how `workup.media` turns a file into pictures or samples.
-_DECODING = 1
+_DECODING = 2
+_FONT_FOLDERS = Path("/usr/share/fonts"), Path("/usr/local/share/fonts")
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,8 @@ def load_processor(settings: Settings, sources: Sources, tokenizer: Any) -> tupl
         "options": settings.processor_options,
         "video_frames": settings.video_frames,
         "decoding": _DECODING,
+        # They draw the text of a PDF that embeds none.
+        "fonts": sorted(file.name for folder in _FONT_FOLDERS for file in folder.rglob("*.[ot]t[fc]")),
     }
     versions = {f"{package}_version": version(package) for package in _DECODERS}
     return Processor(call, {"processor_sha256": hash_structure(described), **versions}), None

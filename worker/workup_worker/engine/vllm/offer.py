@@ -97,10 +97,10 @@ class Inspector:
         fitting = [card for card in cards if _is(source, card)]
         fitting += [card for card in cards if card.id == stage and PurePath(card.root).name == folder]
         if not fitting:
-            raise SetupError(
-                f"{self._server.name} does not have the {stage} adapter {source.name}. "
-                f"Start it with --enable-lora --lora-modules {stage}={source.name}."
-            )
+            remedy = f"Start it with --enable-lora --max-lora-rank 64 --lora-modules {stage}={source.name}."
+            if source.commit and "@" in source.name:
+                remedy = "vLLM cannot fetch a revision of an adapter. Download it, and give its folder to both."
+            raise SetupError(f"{self._server.name} does not have the {stage} adapter {source.name}. {remedy}")
         return fitting[0]
 
     def _request(self, served: Served) -> Body:
