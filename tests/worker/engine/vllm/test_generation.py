@@ -178,8 +178,9 @@ def test_a_limit_of_the_servers_own_does_not_pass_for_ours(generator, vllm):
 def test_cut_is_null_where_the_server_cannot_say(generator, monkeypatch):
     monkeypatch.setattr("workup_worker.engine.vllm.cuts._MOST_LISTED", 0)
     assert outcome(generator, JOBS["a cut number"]).cut is None
-    with pytest.raises(JobError, match="`on_cut`"):
-        outcome(generator, JOBS["a cut number"].model_copy(update={"on_cut": "fail"}))
+    for on_cut in "fail", "fail_unless_list":
+        with pytest.raises(JobError, match='set on_cut to "report"'):
+            outcome(generator, JOBS["a cut number"].model_copy(update={"on_cut": on_cut}))
 
 
 def test_a_stopped_run_closes_its_connection(generator, vllm):
