@@ -127,7 +127,7 @@ Chat = Annotated[list[ChatMessage], Field(min_length=1, max_length=limits.MESSAG
 
 
 class Call(Part):
-    ignored = (
+    ignored: ClassVar[tuple[str, ...]] = (
         *("user", "safety_identifier", "store", "service_tier", "prediction"),
         *("prompt_cache_key", "prompt_cache_options", "prompt_cache_retention"),
     )
