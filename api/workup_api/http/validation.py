@@ -80,6 +80,9 @@ def body(model: type[Model], bodies: int, values: int, media: Callable[[Model], 
     most = bodies * one_body
     too_large = TooLarge(most, for_media if media else None)
     data = raw_body(most + (round(for_media * 4 / 3 * _ESCAPED) if media else 0), too_large)
+    # More escapes than this cannot pass the last check below, and they are slow to hash.
+    if data.count(b"\\") > most + (_ESCAPED - 1) * len(data):
+        raise TooLarge(most)
     _count_values(data, values * math.ceil(one_body / _USUAL_BODY_BYTES), too_large)
     try:
         g.sent = strict_json.loads(data or "{}")

@@ -1,6 +1,7 @@
 """The schemas that hold a model to a response format, or to a call of one of the caller's functions."""
 
 import copy
+import json
 from typing import Any
 
 from referencing import Resource
@@ -8,6 +9,7 @@ from referencing.jsonschema import DRAFT202012
 
 from workup.errors import JobError
 from workup.schemas import grammar
+from workup.types import limits
 from workup_api.http import validation
 from workup_api.openai.parameters import Function
 
@@ -36,8 +38,11 @@ def check_functions(functions: list[Function]) -> None:
 
 def for_calls(functions: list[Function], or_answer: Schema | None = None) -> Schema:
     """One call, `{"name": ..., "arguments": ...}`, which is the form that most models were taught."""
-    check_functions(functions)
     parts = [arguments_of(function) for function in functions]
+    if len(json.dumps(parts)) > limits.SCHEMA_BYTES:
+        because = f"their parameters make one schema, which may have {limits.SCHEMA_BYTES} bytes"
+        validation.refuse("tools", because=because, code="invalid_schema")
+    check_functions(functions)
     options = [
         {
             "type": "object",

@@ -80,9 +80,13 @@ def test_a_list_is_refused_at_its_first_bad_item_and_a_long_key_is_not_repeated(
     assert (first["loc"], second["loc"]) == (["body", "prompt_token_ids", 0], ["body", "k" * 200])
 
 
-@pytest.mark.parametrize("item, count, cause", [([], 200_000, "brackets"), (0, 1_000_000, "commas")])
+@pytest.mark.parametrize(
+    "item, count, cause",
+    [([], 200_000, "brackets"), (0, 1_000_000, "commas"), ("\n" * 1000, 2500, "2000000 bytes")],
+    ids=range(3),
+)
 def test_a_body_with_too_many_values_is_refused_before_it_is_parsed(live, item, count, cause):
-    response = live.http.post("/v1/replays", json={"entry": {}, "request": {"stop": [item] * (count + 1)}})
+    response = live.http.post("/v1/jobs", json={"stop": [item] * (count + 2)})
     assert (response.status_code, response.json()["code"]) == (413, "body_too_large")
     assert cause in response.json()["detail"]
 

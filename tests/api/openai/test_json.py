@@ -105,6 +105,12 @@ def test_a_schema_or_a_choice_of_tool_that_cannot_be_used_is_refused_by_name(cha
     assert caught.value.param == name
 
 
+def test_tools_that_are_too_large_together_are_refused_before_any_is_compiled(chat):
+    tools = [tool(name, {"type": "nothing", "description": "x" * 40_000}) for name in "fg"]
+    with pytest.raises(openai.BadRequestError, match="one schema, which may have 65536 bytes"):
+        chat(tools=tools, tool_choice="required")
+
+
 def test_a_required_call_fits_the_schema_of_its_own_function(chat):
     arguments = {"weigh": {"unit": "kg"}, "dose": {"unit": "µg"}, "wait": {}}
     tools = [tool(name, fixed(value) if value else None) for name, value in arguments.items()]
