@@ -141,10 +141,14 @@ class ChatWriter:
         ]
         for call in made:
             self._check(call)
+        if not (is_whole := _is_whole(result, called)):
+            # As OpenAI's are. Some clients run any call whose arguments parse, whatever the finish reason.
+            for call in made:
+                call.function.arguments = call.function.arguments.removesuffix("}")
         return ChatChoice(
             index=index,
             job_id=job_id,
-            finish_reason=("tool_calls" if made else "stop") if _is_whole(result, called) else "length",
+            finish_reason=("tool_calls" if made else "stop") if is_whole else "length",
             cut=result.cut,
             quotes=result.quotes,
             message=AssistantMessage(

@@ -114,7 +114,9 @@ def test_what_is_no_call_stays_the_answer(desk, text, stream):
 )
 def test_a_call_with_a_cut_value_is_unfinished_unless_that_is_a_full_list(desk, cut, reason):
     text = f"[{SECOND}, {FIRST}]".replace("5", '5, "a/b": [1]')
-    assert answered_with(desk, text, cut=[cut]).finish_reason == reason
+    choice = answered_with(desk, text, cut=[cut])
+    closed = [call.function.arguments.endswith("}") for call in choice.message.tool_calls]
+    assert (choice.finish_reason, closed) == (reason, [reason != "length"] * 2)
 
 
 def test_a_streamed_response_has_its_text_and_then_each_call(desk):
