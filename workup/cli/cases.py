@@ -23,16 +23,16 @@ def example_case(name: str | None) -> Path:
     return cases[chosen]
 
 
-def read_case(path: Path) -> WorkupRequest:
+def read_case(path: Path, encoding: str | None = None) -> WorkupRequest:
     """The path `-` is standard input."""
     name = "Standard input" if str(path) == "-" else str(path)
     if is_attachable(path):
         raise SetupError(f"{name} is not text, by its suffix. Give it with --attach.")
-    text = unfenced(read_text(name, sys.stdin.buffer.read if str(path) == "-" else None))
+    text = unfenced(read_text(name, sys.stdin.buffer.read if str(path) == "-" else None, encoding=encoding))
     if not text.strip():
         raise SetupError(f"{name} is empty. Put the case in it.")
     if text.startswith("{\\rtf"):
-        raise not_text(name)
+        raise not_text(name, "it is rich text (RTF)")
     is_json = path.suffix.lower() == ".json" or _OPENS_AS_JSON.match(text.strip())
     try:
         value = strict_json.loads(text) if is_json else text
@@ -54,12 +54,12 @@ def read_case(path: Path) -> WorkupRequest:
     return request
 
 
-def read_inputs(given: list[str]) -> dict[str, str]:
+def read_inputs(given: list[str], encoding: str | None = None) -> dict[str, str]:
     """Each is `STAGE=TEXT`, or `STAGE=@FILE`."""
     inputs = {}
     for each in given:
         stage, sign, text = each.partition("=")
         if not sign or (stage := stage.strip().lower()) in inputs:
             raise SetupError("--input takes STAGE=TEXT or STAGE=@FILE, once for a stage.")
-        inputs[stage] = tidy(read_text(Path(text[1:])) if text.startswith("@") else text)
+        inputs[stage] = tidy(read_text(Path(text[1:]), encoding=encoding) if text.startswith("@") else text)
     return inputs

@@ -255,7 +255,9 @@ class Client:
     def release(self, name: str) -> Release:
         return self._call(Release, "GET", _release_path(name))
 
-    def add_release(self, stage_file: str | os.PathLike[str], name: str, *, timeout: float = 600) -> Release:
+    def add_release(
+        self, stage_file: str | os.PathLike[str], name: str, *, timeout: float = 600, encoding: str | None = None
+    ) -> Release:
         """Sends the file with its adapters, and returns once the workers have loaded it. The default stays.
 
         If they refuse it, this raises `release_refused`. After `timeout` seconds it raises `TimeoutError`.
@@ -263,7 +265,7 @@ class Client:
         from workup.stages.bundle import read_bundle
 
         _release_path(name)
-        bundle = read_bundle(Path(stage_file))
+        bundle = read_bundle(Path(stage_file), encoding)
         asked = {"sha256": sorted(bundle.definition.pieces)}
         for piece in self._call(Pieces, "POST", "/v1/pieces/missing", body=asked).sha256:
             self._call(Pieces, "PUT", f"/v1/pieces/{piece}", body=bundle.piece(piece))

@@ -74,14 +74,15 @@ def files_in(folder: Path, what: str) -> dict[FileName, Path]:
     return {name: file for name, file in found.items() if name not in weights[1:]}
 
 
-def own_chat_templates(lineup: Lineup) -> dict[str, str]:
+def own_chat_templates(lineup: Lineup, encoding: str | None = None) -> dict[str, str]:
     chosen = {name: stage.chat_template for name, stage in lineup.stages.items()}
-    return {name: read_text(Path(file)) for name, file in chosen.items() if file and file not in (ADAPTER, BASE)}
+    files = {name: Path(file) for name, file in chosen.items() if file and file not in (ADAPTER, BASE)}
+    return {name: read_text(file, encoding=encoding) for name, file in files.items()}
 
 
-def read_bundle(path: Path) -> Bundle:
+def read_bundle(path: Path, encoding: str | None = None) -> Bundle:
     """The file alone decides. A variable such as HPI_ADAPTER_ID would ship another adapter than the file shows."""
-    file, on_base = read_stage_file(path), set()
+    file, on_base = read_stage_file(path, encoding), set()
     for name, stage in file.stages.items():
         if not stage.adapter:
             raise SetupError(
@@ -93,7 +94,7 @@ def read_bundle(path: Path) -> Bundle:
             on_base.add(name)
     lineup = Lineup(**dict(file), on_base=on_base)
     folders = {name: _find(source, f"{path}: stages.{name}.adapter") for name, source in lineup.adapters.items()}
-    return Bundle(lineup, folders, own_chat_templates(lineup))
+    return Bundle(lineup, folders, own_chat_templates(lineup, encoding))
 
 
 def _find(source: str, what: str) -> Folder:

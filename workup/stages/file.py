@@ -13,7 +13,8 @@ from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError
 
 from workup.errors import JobError, SetupError, explain
 from workup.schemas import grammar
-from workup.stages.lists import Entries, missing_list, read_list
+from workup.stages.list_files import ListFile, read_list
+from workup.stages.lists import CodeList, Entries, missing_list
 from workup.stages.templates import JINJA
 from workup.system import read_text, unfenced
 from workup.types import BASE, NotJson, limits, strict_json
@@ -79,13 +80,13 @@ class StageFile(BaseModel):
     chain: list[str] = Field(min_length=1)
     chains: dict[str, Annotated[list[str], Field(min_length=1)]] = {}
     stages: dict[str, Stage] = Field(min_length=1)
-    # Their entries. The TOML has the name of each one's file.
-    lists: dict[str, Entries] = {}
+    # Their entries. The TOML has the name of each one's file, or a `ListFile`.
+    lists: dict[str, Entries | CodeList] = {}
 
 
-def read_stage_file(path: Path) -> StageFile:
+def read_stage_file(path: Path, encoding: str | None = None) -> StageFile:
     try:
-        table = tomllib.loads(text := unfenced(read_text(path)))
+        table = tomllib.loads(text := unfenced(read_text(path, encoding=encoding)))
     except tomllib.TOMLDecodeError as error:
         hint = " It holds a no-break space, which TOML allows only inside quotes." if "\xa0" in text else ""
         raise SetupError(f"{path} is not valid TOML: {error}.{hint}") from None
@@ -93,13 +94,14 @@ def read_stage_file(path: Path) -> StageFile:
     for name, stage in stages.items() if isinstance(stages, dict) else ():
         # A schema given as a string is JSON, or the name of a JSON file beside the stage file.
         if isinstance(stage, dict) and isinstance(given := stage.get("schema"), str):
-            source = given if given.lstrip().startswith("{") else read_text(path.parent / given)
+            source = given if given.lstrip().startswith("{") else read_text(path.parent / given, encoding=encoding)
             try:
                 stage["schema"] = strict_json.loads(source)
             except NotJson as error:
                 raise SetupError(f"{path}: stages.{name}.schema: {error}.") from None
     if isinstance(lists := table.get("lists"), dict):
-        lists |= {name: read_list(path.parent / given) for name, given in lists.items() if isinstance(given, str)}
+        files = {name: _list_file(path, name, given) for name, given in lists.items() if isinstance(given, str | dict)}
+        lists |= {name: read_list(path.parent, given, encoding) for name, given in files.items()}
     try:
         file = StageFile.model_validate(table)
     except ValidationError as error:
@@ -112,6 +114,14 @@ def read_stage_file(path: Path) -> StageFile:
         if stage.chat_template is not None and stage.chat_template not in (ADAPTER, BASE):
             stage.chat_template = _template_file(path, name, stage.chat_template)
     return file
+
+
+def _list_file(path: Path, name: str, given: str | dict[str, object]) -> ListFile:
+    try:
+        return ListFile.model_validate({"file": given} if isinstance(given, str) else given)
+    except ValidationError as error:
+        problem = explain(error, if_unknown=lambda keys: _suggest(keys[-1], list(ListFile.model_fields)))
+        raise SetupError(f"{path}: lists.{name}: {problem}") from None
 
 
 def _template_file(path: Path, stage: str, given: str) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from workup.stages.file import Stage, read_stage_file
-from workup.stages.lists import CompiledList
+from workup.stages.lists import CodeList, CompiledList
 from workup.system import Settings
 from workup.types import BASE, Manifest, StageInfo, legacy
 
@@ -22,7 +22,7 @@ class Lineup(BaseModel):
     chain: list[str]
     chains: dict[str, list[str]] = {}
     stages: dict[str, Stage]
-    lists: dict[str, list[str]] = {}
+    lists: dict[str, list[str] | CodeList] = {}
     # No model was set, so the example model and adapters run.
     example: bool = False
     # False when a team's own model has no stage file: the example prompts are then never used unasked.

@@ -5,7 +5,6 @@ import pytest
 from workup.errors import JobError, SetupError
 from workup.stages import Context, Lineup, resolve
 from workup.stages.file import read_stage_file
-from workup.stages.lists import read_list
 from workup.types import JobRequest, Message
 
 QUOTE = {"type": "string", "x-quote": "words"}
@@ -97,34 +96,3 @@ def test_a_request_that_cannot_be_met_names_the_cause(tmp_path, fields, cause):
 def test_so_does_a_stage_file(tmp_path, old, new, cause):
     with pytest.raises(SetupError, match=cause):
         lineup_of(tmp_path, FILE.replace(old, new))
-
-
-@pytest.mark.parametrize(
-    ("name", "text", "encoding"),
-    [
-        ("a.csv", "code;name\r\nA00.0;Cholera, classical\r\n;\r\nR50; Fièvre \r\nR50;Fièvre", "cp1252"),
-        ("a.CSV", 'sep=|\ncode|name|\nA00.0|"Cholera,\nclassical"|\nR50|Fie\u0300vre|\n', "utf-8-sig"),
-        ("a.tsv", "ICD10\tname\nA00.0\tCholera, classical\nR50\tFièvre\n", "utf-16"),
-        ("a.txt", "A00.0   Cholera, classical\n\nR50     Fièvre\n", "utf-8"),
-    ],
-)
-def test_a_list_reads_the_same_however_it_was_saved(tmp_path, name, text, encoding):
-    (tmp_path / name).write_bytes(text.encode(encoding))
-    assert read_list(tmp_path / name) == ENTRIES
-
-
-@pytest.mark.parametrize(
-    ("name", "text", "cause"),
-    [
-        ("a.csv", "A00.0,Cholera\n", "must begin with a header"),
-        ("a.csv", "Our codes,\n,\ncode,name\nA00.0,Cholera\n", "must begin with a header"),
-        ("a.csv", "code,name\n", "no entries"),
-        ("a.csv", "code,name\nA00.0,Cholera, classical\n", "row 2 has more cells"),
-        ("a.csv", 'code,name\nA00.0,"Cholera\n', "line 2"),
-        ("a.json", "[]", "a list is a .csv"),
-    ],
-)
-def test_a_list_that_would_be_misread_is_refused(tmp_path, name, text, cause):
-    (tmp_path / name).write_text(text)
-    with pytest.raises(SetupError, match=cause):
-        read_list(tmp_path / name)

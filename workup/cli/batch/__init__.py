@@ -1,4 +1,4 @@
-"""Files of rows as jobs, in constant memory, and resumable after a kill. See docs/guides/batch.md.
+"""Files of rows as jobs, taken a row at a time, and resumable after a kill. See docs/guides/batch.md.
 
 file → `reader` → `rows` (requests) → `backlog` (jobs) → `results` → `journal` → `output` and `summary`
 

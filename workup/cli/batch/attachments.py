@@ -10,9 +10,10 @@ from pathlib import Path
 
 from workup.cli.batch import chats
 from workup.cli.batch.recipe import Recipe
-from workup.cli.batch.records import InputRow, column_name
+from workup.cli.batch.records import InputRow
 from workup.client.attachments import check_size, size_of
 from workup.errors import WorkupError
+from workup.system import column_name
 from workup.types import NotJson, hash_file, hash_structure, strict_json
 
 _ADDRESS = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:/|data:|//")

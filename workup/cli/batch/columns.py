@@ -3,7 +3,8 @@
 from typing import Any
 
 from workup.cli.batch.inline import without_data
-from workup.cli.batch.records import Cell, InputRow, column_name
+from workup.cli.batch.records import Cell, InputRow
+from workup.system import column_name
 from workup.types import NotJson, strict_json
 
 

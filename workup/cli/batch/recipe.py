@@ -27,6 +27,7 @@ class Recipe(BaseModel):
     answer_field: str | None = None
     group_column: str | None = None
     sheet: str | None = None
+    encoding: str | None = None
     max_rows: int | None = Field(None, ge=1)
 
     # None is the server's default when a file begins, which the file's `State` keeps.

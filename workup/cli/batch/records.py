@@ -1,4 +1,4 @@
-"""A file's row as every reader gives it, and what makes a table's header."""
+"""A file's row as every reader gives it."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -6,8 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from workup.errors import SetupError
-
-HEADER_WITHIN = 50
+from workup.system import column_name
 
 
 class NoHeader(SetupError):
@@ -16,7 +15,7 @@ class NoHeader(SetupError):
         super().__init__(f"{place} has no header with a column named {names}. Name one with --prompt-column.")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Cell:
     """A workbook's cell. A workbook gets it back as it was, and all else reads its text."""
 
@@ -56,18 +55,6 @@ class InputRow:
         if isinstance(cell, Cell):
             return "" if cell.problem else cell.text.replace("\r\n", "\n").strip()
         return cell.strip() if self.in_table else cell
-
-
-def column_name(typed: str) -> str:
-    return "_".join(typed.replace("\ufeff", "").lower().split())
-
-
-def check_headings(place: str, headings: Iterable[str]) -> None:
-    seen = set()
-    for name in filter(None, map(column_name, headings)):
-        if name in seen:
-            raise SetupError(f"{place}: two columns are named {name}. Rename one.")
-        seen.add(name)
 
 
 def unnamed(place: int, headings: Iterable[str]) -> str:

@@ -12,10 +12,10 @@ from pydantic import TypeAdapter, ValidationError
 from workup.cli.batch import attachments, chats, inline, labels
 from workup.cli.batch.reader import read_records
 from workup.cli.batch.recipe import Recipe
-from workup.cli.batch.records import InputRow, column_name
+from workup.cli.batch.records import InputRow
 from workup.client import attach
 from workup.errors import WorkupError, explain
-from workup.system import tidy
+from workup.system import column_name, tidy
 from workup.types import Group, JobRequest, NotJson, WorkupRequest, media_in, strict_json
 
 _OPENS, _CLOSES = "[INST]", "[/INST]"
@@ -63,7 +63,7 @@ def answer_column(recipe: Recipe) -> str:
 
 def records_of(path: Path, recipe: Recipe) -> Iterator[InputRow]:
     wanted = [*prompt_columns(recipe), *attachments.columns_of(recipe)]
-    return islice(read_records(path, wanted, recipe.sheet), recipe.max_rows)
+    return islice(read_records(path, wanted, recipe.sheet, recipe.encoding), recipe.max_rows)
 
 
 def ends_in_answer(record: InputRow, recipe: Recipe) -> bool:

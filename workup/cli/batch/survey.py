@@ -5,9 +5,10 @@ from pathlib import Path
 
 from workup.cli.batch.attachments import columns_of
 from workup.cli.batch.recipe import Recipe
-from workup.cli.batch.records import InputRow, column_name
+from workup.cli.batch.records import InputRow
 from workup.cli.batch.rows import answer_column, ends_in_answer, prompt_columns, records_of
 from workup.errors import SetupError
+from workup.system import column_name
 
 
 @dataclass

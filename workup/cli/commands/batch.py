@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 import typer
 from typer import Option
 
-from workup.cli.commands.options import AsJson, NewGroup, OnCut, OnLimit, StageList, Url, from_options, listed
+from workup.cli.commands.options import AsJson, Encoding, NewGroup, OnCut, OnLimit, StageList, Url, from_options, listed
 
 app = typer.Typer()
 
@@ -42,6 +42,7 @@ def batch(
     given: Annotated[Path, typer.Argument(metavar="INPUT", help="A JSONL, JSON, CSV or .xlsx file, or a folder.")],
     out: Out,
     sheet: Sheet = None,
+    encoding: Encoding = None,
     prompt_column: PromptColumn = None,
     attach_column: AttachColumn = None,
     attach_root: AttachRoot = None,

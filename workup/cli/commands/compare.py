@@ -7,7 +7,7 @@ import typer
 from typer import Argument, Option
 
 from workup.cli.commands import batch
-from workup.cli.commands.options import AsJson, NewGroup, OnCut, OnLimit, StageList, Url, from_options, listed
+from workup.cli.commands.options import AsJson, Encoding, NewGroup, OnCut, OnLimit, StageList, Url, from_options, listed
 from workup.cli.terminal import show, show_json
 from workup.errors import SetupError
 
@@ -44,6 +44,7 @@ def compare(
     labels: batch.Labels = None,
     instruction: batch.Instruction = None,
     sheet: batch.Sheet = None,
+    encoding: Encoding = None,
     prompt_column: batch.PromptColumn = None,
     attach_column: batch.AttachColumn = None,
     attach_root: batch.AttachRoot = None,

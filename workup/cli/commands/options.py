@@ -15,6 +15,20 @@ if TYPE_CHECKING:
 
 Model = TypeVar("Model", bound="BaseModel")
 
+
+def _known_encoding(typed: str | None) -> str | None:
+    from workup.system import codec_name
+
+    try:
+        return None if typed is None else codec_name(typed)
+    except ValueError as error:
+        raise typer.BadParameter(f"{error}.") from None
+
+
+Encoding = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", callback=_known_encoding, help="Of text files, such as cp1251. Default: detected."),
+]
 Url = Annotated[
     str | None,
     typer.Option(help="The server. Default: WORKUP_URL, else a running `workup serve`, else a stack of its own."),

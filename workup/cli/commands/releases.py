@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from workup.cli.commands.options import AsJson, Url, connected
+from workup.cli.commands.options import AsJson, Encoding, Url, connected
 from workup.cli.terminal import show, show_json, table, tell
 from workup.errors import SetupError
 
@@ -21,13 +21,14 @@ Name = Annotated[str, typer.Argument(metavar="NAME", help="The release's name.")
 def add(
     stage_file: Annotated[Path, typer.Argument(metavar="STAGE_FILE", help="It names each stage's adapter.")],
     name: Annotated[str, typer.Option(help="Letters, digits, dots, _ and -. It stands for these stages for good.")],
+    encoding: Encoding = None,
     as_json: AsJson = False,
     url: Url = None,
 ) -> None:
     """Store a stage file with its adapters, and wait until the workers have loaded it. The default stays."""
     with connected(url, worker=True) as session:
         try:
-            release = session.client.add_release(stage_file, name)
+            release = session.client.add_release(stage_file, name, encoding=encoding)
         except TimeoutError as error:
             raise SetupError(f"{error} `workup release list` shows how it ends.") from None
         default = session.client.releases().default

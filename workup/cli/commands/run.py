@@ -9,6 +9,7 @@ import typer
 from workup.cli.commands.batch import Chain
 from workup.cli.commands.options import (
     AsJson,
+    Encoding,
     NewGroup,
     OnCut,
     OnLimit,
@@ -35,6 +36,7 @@ def run(
         list[Path] | None,
         typer.Option("--attach", metavar="FILE", help="An image, a PDF, a video or audio. Repeat it for several."),
     ] = None,
+    encoding: Encoding = None,
     chain: Chain = None,
     stages: StageList = None,
     release: Annotated[
@@ -67,14 +69,16 @@ def run(
     asked = from_options(
         ResumeRequest,
         stages=listed(stages and stages.lower()),
-        inputs=read_inputs(inputs or []),
+        inputs=read_inputs(inputs or [], encoding),
         max_new_tokens=max_new_tokens,
         on_limit=on_limit,
         on_cut=on_cut,
         group=group,
         release=release,
     )
-    case = read_case(example_case(case_file) if example else Path(str(case_file))) if case_file or example else None
+    case = None
+    if example or case_file:
+        case = read_case(example_case(case_file)) if example else read_case(Path(str(case_file)), encoding)
     if files and case:
         case.case = attach(case.case, files)
     elif files:

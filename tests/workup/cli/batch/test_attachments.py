@@ -9,7 +9,7 @@ import pytest
 
 from tests.support import media as made
 from workup import SetupError, WorkupError, attach
-from workup.cli.batch import reader
+from workup.cli.batch import json_rows
 from workup.cli.batch.backlog import in_order
 from workup.cli.batch.recipe import Recipe
 from workup.cli.batch.rows import read_rows
@@ -119,15 +119,14 @@ def test_an_instruction_reaches_a_row_with_files_or_parts():
     assert "chat template" in row({"prompt": "[INST] a [/INST]", "photo": "a.png"}).problem
 
 
-@pytest.mark.parametrize("form", ["{0}\n{0}\n", "[{0}, {0}]"])
-def test_a_json_row_may_be_longer_than_a_block_up_to_its_own_limit(form, monkeypatch):
-    line = json.dumps({"case": [made.image_part(b"picture" * 200)]})
-    Path("a.json").write_text(form.format(line))
-    monkeypatch.setattr(reader, "LONGEST_RECORD", 100)
-    monkeypatch.setattr(reader, "_LONGEST_JSON", len(line))
-    assert [each.media_bytes for each in read_rows(Path("a.json"), Recipe(workup=True))] == [1417] * 2
-    monkeypatch.setattr(reader, "_LONGEST_JSON", len(line) - 1)
-    with pytest.raises(SetupError, match=f"line 1: over {len(line) - 1:,} characters"):
+@pytest.mark.parametrize(("form", "limit"), [("{}\n", "LONGEST_LINE"), ("[{}]", "LARGEST_DOCUMENT")])
+def test_a_json_row_may_hold_media_up_to_a_limit(form, limit, monkeypatch):
+    text = form.format(json.dumps({"case": [made.image_part(b"picture" * 200)]}))
+    Path("a.json").write_text(text)
+    monkeypatch.setattr(json_rows, limit, len(text.strip()))
+    assert [each.media_bytes for each in read_rows(Path("a.json"), Recipe(workup=True))] == [1417]
+    monkeypatch.setattr(json_rows, limit, len(text.strip()) - 1)
+    with pytest.raises(SetupError, match=r"a\.json.* over "):
         list(read_rows(Path("a.json"), Recipe(workup=True)))
 
 

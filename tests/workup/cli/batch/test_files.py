@@ -57,7 +57,9 @@ SAVED = {
     "fenced.jsonl": f"```json\n{JSONL}```\n",
     "lines.json": JSONL,
     "array.json": json.dumps(OBJECTS, indent=2).encode("utf-8-sig"),
-    "by-hand.json": "// Two rows\n[\n" + JSONL.replace("}", ', "n": NaN},') + "]",
+    "data-frame.json": json.dumps([row | {"n": float("nan")} for row in OBJECTS]),
+    "titled-as-a-column.csv": "Prompt\n\n" + table(),
+    "trailing-separators.csv": table().replace("up\n", "up,\n").replace("down\n", "down,\n"),
     "joined.jsonl": JSONL.replace("\n{", "\n\ufeff{"),
     "array.jsonl": json.dumps(OBJECTS),
     "indented.jsonl": "\n".join(json.dumps(row, indent=2) for row in OBJECTS),
@@ -70,15 +72,10 @@ def test_rows_read_the_same_however_the_file_was_saved(name):
 
 
 @settings(max_examples=60)
-@given(
-    st.lists(st.dictionaries(st.sampled_from("ab"), st.text(max_size=3) | st.booleans()), min_size=1),
-    st.integers(56, 90),
-)
-def test_an_array_reads_the_same_wherever_its_blocks_end(objects, block):
+@given(st.lists(st.dictionaries(st.sampled_from("ab"), st.text(max_size=3) | st.booleans()), min_size=1))
+def test_each_item_of_an_array_has_its_own_line(objects):
     Path("a.json").write_text("[\n" + ",\n".join(json.dumps(each, ensure_ascii=False) for each in objects) + "\n]")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(reader, "LONGEST_RECORD", block)
-        found = list(reader.read_records(Path("a.json"), ["a"]))
+    found = reader.read_records(Path("a.json"), ["a"], encoding="utf-8")
     assert [(record.line, record.fields) for record in found] == list(enumerate(objects, 2))
 
 
@@ -109,15 +106,32 @@ def test_an_accent_far_into_a_file_reads_right(encoding):
     assert rows[-1].prompt == "39 °C"
 
 
-def test_a_damaged_byte_after_the_sample_costs_only_its_own_row(monkeypatch):
-    monkeypatch.setattr(reader, "_SAMPLE", 20)
-    rows = read("a.jsonl", '{"prompt": "39 °C"}\n'.encode() + b'{"prompt": "\xff"}\n{"prompt": "b"}')
+def test_a_damaged_byte_in_a_named_encoding_costs_only_its_own_row():
+    rows = read("a.jsonl", '{"prompt": "39 °C"}\n'.encode() + b'{"prompt": "\xff"}\n{"prompt": "b"}', encoding="utf-8")
     assert [row.prompt for row in rows] == ["39 °C", None, "b"] and "not text" in rows[1].problem
 
 
 def test_a_stray_quote_or_comma_costs_only_its_own_row():
     rows = read("a.csv", 'prompt,response\n"open,up\nb,up\nc, d,up\n"e\nf",up\ng,up\n')
     assert [(row.line, row.prompt) for row in rows] == [(2, None), (3, "b"), (4, None), (5, "e\nf"), (7, "g")]
+
+
+@pytest.mark.parametrize("separator", "\t,;|")
+def test_two_stray_quotes_never_join_three_patients(separator):
+    text = 'id,prompt,response\n1,"I cannot breathe,yes\n2,Mild cough,no\n3,Wound of 2",no\n4,Rash,no\n'
+    joined, last = read("a.tsv", text.replace(",", separator))
+    assert (joined.line, joined.request, last.line, last.prompt) == (2, None, 5, "Rash")
+    assert "3 lines that look like separate rows" in joined.problem
+
+
+def test_quotes_that_are_only_text_stay():
+    rows = read("a.tsv", 'prompt\tresponse\n"Frozen" shoulder\tyes\nWound of 2"\tno\n')
+    assert [(row.prompt, row.answer) for row in rows] == [('"Frozen" shoulder', "yes"), ('Wound of 2"', "no")]
+
+
+def test_a_comma_in_a_prompt_never_makes_the_rest_of_it_the_answer():
+    (row,) = read("a.csv", "prompt,response\nCough, no fever,\n")
+    assert (row.request, row.answer) == (None, None) and "this row 3" in row.problem
 
 
 def test_in_a_single_column_a_comma_is_text():
@@ -196,6 +210,9 @@ def test_answers_that_are_no_classes_get_accuracy_alone():
         ("a.csv", "text,label\na,b\n", "", "--prompt-column"),
         ("a.csv", "prompt,Prompt\na,b\n", "", "two columns"),
         ("a.csv", "prompt\n", "", "no rows"),
+        ("a.csv", "prompt\n\x1b[31mFever\x1b[0m\n", "", "colour codes"),
+        ("a.json", '[{"prompt": "a"},\n]', "", "no comma after the last item"),
+        ("a.json", '[\n// One row\n{"prompt": "a"}]', "", "line 2: not JSON, which allows no comments"),
         ("a.csv", "PK\x03\x04", "", "not text"),
         ("a.xls", "", "", "as .xlsx or CSV"),
         ("a.jsonl", '{"case": "a"}', "", "--workup"),

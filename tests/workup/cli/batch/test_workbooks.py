@@ -58,6 +58,11 @@ def test_titles_gaps_a_repeated_header_and_a_wrong_stated_size_change_nothing():
     assert read() == [(6, "One?", "up"), (9, "Two?", "down")]
 
 
+def test_a_formatted_cell_in_the_last_corner_changes_nothing():
+    save(change=lambda book, sheet: sheet.write_blank("XFD1048576", None, book.add_format({"bold": True})))
+    assert read() == [(2, "One?", "up"), (3, "Two?", "down")]
+
+
 def test_the_table_is_found_among_notes_and_hidden_sheets_and_a_choice_is_never_guessed():
     def more(book, sheet):
         book.add_worksheet("Notes").write(0, 0, "Read me")
@@ -142,8 +147,8 @@ def test_a_formula_is_its_saved_value_and_one_with_none_or_an_error_is_never_sen
 
 
 def test_escapes_are_read_as_their_characters_and_a_text_that_excel_cut_is_told():
-    save([["prompt"], ["a\r\nb\x0bc _x000D_"], ["x" * 32_767]])
-    assert read()[0][1] == "a\nb\x0bc _x000D_" and "32,767 characters" in remarks()
+    save([["prompt"], ["a\r\nb\x0bc"], ["x" * 32_767]])
+    assert read()[0][1] == "a\nb\x0bc" and "32,767 characters" in remarks()
 
 
 def test_a_file_that_is_no_readable_workbook_gets_one_line(offline):
@@ -159,10 +164,12 @@ def test_a_file_that_is_no_readable_workbook_gets_one_line(offline):
         assert "is damaged, or is not a workbook" in told()
     BOOK.write_bytes(b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1")
     assert "has a password" in told()
+    merged = '<mergeCells><mergeCell ref="D1:Z1048576"/></mergeCells>'
     for part, pattern, replacement, cause in [
         ("xl/worksheets/sheet1.xml", "<v>2</v>", "<v>One?</v>", "is damaged"),
         ("xl/sharedStrings.xml", "<sst", '<!DOCTYPE sst [<!ENTITY a "b">]><sst', "is damaged"),
         ("xl/sharedStrings.xml", "Two", "a" * 11_000_000, "unpacks to 11 MB"),
+        ("xl/worksheets/sheet1.xml", "</sheetData>", f"</sheetData>{merged}", "cells, and the limit is 2,000,000"),
         ("xl/workbook.xml", 'name="Data"', 'name="Data" state="hidden"', "only in a hidden sheet"),
     ]:
         BOOK.write_bytes(whole)

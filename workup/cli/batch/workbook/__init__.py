@@ -1,4 +1,4 @@
 """Excel's workbooks. The libraries take a while to load, so only a batch that has a workbook imports them.
 
-`package` opens the file, `cells` says what a cell shows, `reading` finds the table, and `writing` makes the output.
+`sheets` loads the file, `cells` says what a cell shows, `reading` finds the table, and `writing` makes the output.
 """

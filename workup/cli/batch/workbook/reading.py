@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from itertools import islice
 from pathlib import Path
 
 from openpyxl.worksheet.cell_range import CellRange
 
-from workup.cli.batch.records import HEADER_WITHIN, Cell, InputRow, NoHeader, check_headings, column_name, unnamed
-from workup.cli.batch.workbook.package import Package, Sheet, SheetRow, not_a_workbook, opened
+from workup.cli.batch.records import Cell, InputRow, NoHeader, unnamed
+from workup.cli.batch.workbook.sheets import Sheet, SheetRow, load_sheets
 from workup.errors import SetupError
+from workup.system import HEADER_WITHIN, check_headings, column_name
 
 LONGEST_CELL = 32_767
 
@@ -31,33 +31,31 @@ class _Header:
 
 
 def read_workbook(path: Path, header_names: list[str], sheet_name: str | None) -> Iterator[InputRow]:
-    with opened(path) as package:
-        sheet, header = _table(path, package, header_names, sheet_name)
-        merged, rows = package.merged(sheet), package.rows(sheet)
-        # A heading that is merged downwards stands beside a second row of headings.
-        depth = max((each.max_row for each in merged if _heads(each, header, header_names)), default=header.last_row)
-        remarks = (f"Only its sheet {sheet.name} is read.",) if len(package.sheets) > 1 and not sheet_name else ()
-        header.last_row, first = depth, header.last_row
-        for row in _unmerged(rows, [each for each in merged if each.min_row > depth]):
-            if first < row.number <= depth:
-                header.add(row)
-                check_headings(f"{path}, line {row.number}", header.headings.values())
-            elif row.number > depth and _is_filled(row) and not header.is_repeated_by(row):
-                yield _record(row, header, remarks)
+    sheets = load_sheets(path)
+    sheet, header = _table(path, sheets, header_names, sheet_name)
+    merged = sheet.merged
+    # A heading that is merged downwards stands beside a second row of headings.
+    depth = max((each.max_row for each in merged if _heads(each, header, header_names)), default=header.last_row)
+    remarks = (f"Only its sheet {sheet.name} is read.",) if len(sheets) > 1 and not sheet_name else ()
+    header.last_row, first = depth, header.last_row
+    for row in _unmerged(sheet.rows, [each for each in merged if each.min_row > depth]):
+        if first < row.number <= depth:
+            header.add(row)
+            check_headings(f"{path}, line {row.number}", header.headings.values())
+        elif row.number > depth and _is_filled(row) and not header.is_repeated_by(row):
+            yield _record(row, header, remarks)
 
 
-def _table(path: Path, package: Package, wanted: list[str], name: str | None) -> tuple[Sheet, _Header]:
+def _table(path: Path, every: list[Sheet], wanted: list[str], name: str | None) -> tuple[Sheet, _Header]:
     """The sheet of that name, or else the one visible sheet that has a header."""
-    if not package.sheets:
-        raise not_a_workbook(path)
-    sheets = [each for each in package.sheets if (_is_named(each, name) if name else not each.is_hidden)]
+    sheets = [each for each in every if (_is_named(each, name) if name else not each.is_hidden)]
     if name and not sheets:
-        raise SetupError(f"{path} has no sheet {name}. Choose from: {_names(package.sheets)}.")
-    tables = {sheet: header for sheet in sheets if (header := _header(package, sheet, wanted))}
+        raise SetupError(f"{path} has no sheet {name}. Choose from: {_names(every)}.")
+    tables = {sheet: header for sheet in sheets if (header := _header(sheet, wanted))}
     if len(tables) > 1:
         raise SetupError(f"{path} has a table in several sheets. Choose one with --sheet: {_names(list(tables))}.")
     if not tables:
-        hidden = [each for each in package.sheets if each.is_hidden and _header(package, each, wanted)]
+        hidden = [each for each in every if each.is_hidden and _header(each, wanted)]
         if hidden and not name:
             raise SetupError(f"{path} has a table only in a hidden sheet. Choose it with --sheet: {_names(hidden)}.")
         raise NoHeader(path, wanted)
@@ -74,9 +72,9 @@ def _names(sheets: list[Sheet]) -> str:
     return ", ".join(sheet.name for sheet in sheets)
 
 
-def _header(package: Package, sheet: Sheet, wanted: list[str]) -> _Header | None:
+def _header(sheet: Sheet, wanted: list[str]) -> _Header | None:
     """The first row that has a wanted name. One that has nothing else is a title, if a wider one follows."""
-    first_rows = islice(package.rows(sheet), HEADER_WITHIN)
+    first_rows = sheet.rows[:HEADER_WITHIN]
     named = [row for row in first_rows if any(column_name(cell.text) in wanted for cell in row.cells.values())]
     if not named:
         return None
@@ -90,7 +88,7 @@ def _heads(merged: CellRange, header: _Header, wanted: list[str]) -> bool:
     return merged.min_row == header.last_row and column_name(header.headings.get(merged.min_col, "")) in wanted
 
 
-def _unmerged(rows: Iterator[SheetRow], merged: list[CellRange]) -> Iterator[SheetRow]:
+def _unmerged(rows: list[SheetRow], merged: list[CellRange]) -> Iterator[SheetRow]:
     """A merged cell's value belongs to each row that it covers, in its first column."""
     ahead = sorted(merged, key=lambda each: -each.min_row)
     covering: list[tuple[CellRange, Cell]] = []
