@@ -7,7 +7,7 @@ from workup.store import keys
 ENTRIES = [f"C{number / 100:06.2f} Disorder {number}" for number in range(70_000)]
 STAGES = """
 [lists]
-codes = "codes.txt"
+codes = { file = "codes.csv", code = "code", description = "name" }
 
 [stages.held]
 adapter = "base"
@@ -21,7 +21,8 @@ schema = { type = "string", maxLength = 24 }
 
 def test_a_job_keeps_only_its_lists_hash_and_replays_without_the_file(site, tiny_mistral, tmp_path):
     file = project(tmp_path / "stages", tiny_mistral, STAGES)
-    (codes := file.with_name("codes.txt")).write_text("\n".join(ENTRIES))
+    rows = (entry.replace(" ", ",", 1) for entry in ["code name", *ENTRIES])
+    (codes := file.with_name("codes.csv")).write_text("\n".join(rows))
     site.start_api()
     site.start_worker()
     with Client(site.url) as client:

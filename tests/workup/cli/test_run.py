@@ -117,7 +117,7 @@ def test_any_json_reads_as_sections_and_lists():
 @pytest.mark.parametrize(
     ("name", "content", "case"),
     [
-        ("a.txt", CASE.replace("\n", " \r\n").encode("cp1252"), CASE),
+        ("a.txt", CASE.replace("\n", " \r\n").encode("utf-16"), CASE),
         ("a.txt", f"```\n{CASE}\n```\n".encode("utf-8-sig"), CASE),
         ("a.txt", b"[doctor] hi", "[doctor] hi"),
         ("a.txt", b'"It hurts", she says.', '"It hurts", she says.'),
