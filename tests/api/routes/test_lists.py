@@ -16,6 +16,7 @@ schema = { type = "string", x-list = "codes" }
 [stages.free]
 adapter = "base"
 schema = { type = "string", maxLength = 24 }
+on_cut = "report"
 """
 
 
