@@ -2,6 +2,7 @@
 
 from playwright.sync_api import expect
 
+from tests.api.console.steps import come_back_to, press
 from workup import Client, JobRequest
 
 SAID = {"type": "string", "x-quote": "words", "minLength": 13, "maxLength": 13}
@@ -19,7 +20,8 @@ def test_pointing_at_a_finding_or_tabbing_to_it_lights_its_words(live, visit):
     before, after = "  🤒Overwhelmingly.\n" + "Notwithstanding.\n" * 60, " Straightforwardly."
     turns = [{"role": "assistant", "content": "Any?"}, {"role": "user", "content": before + sentence + after}]
     with Client(live.url) as client:
-        job = client.wait(client.submit(JobRequest(stage="base", messages=turns, schema=SCHEMA, confidence=True)))
+        asked = JobRequest(stage="base", messages=turns, schema=SCHEMA, confidence=True, on_cut="report")
+        job = client.wait(client.submit(asked))
     (quote,) = job.result.quotes
     assert (quote.source, quote.turn, job.result.json[0]["said"]) == ("messages", 1, "photophobia<b")
 
@@ -33,3 +35,26 @@ def test_pointing_at_a_finding_or_tabbing_to_it_lights_its_words(live, visit):
         assert case.evaluate("(box) => box.scrollTop") > 0
         leave()
         expect(case.locator("mark")).to_have_count(0)
+
+
+def test_every_place_of_a_quote_is_lit_and_on_a_phone_its_sentences_are_beside_it(live, visit):
+    denied, now = (
+        "Contraindicating\nphotophobia<b uncharacteristically.",
+        "Unquestionably photophobia<b uncharacteristically.",
+    )
+    text = f"{denied} " + "Notwithstanding. " * 60 + now
+    job = live.job(stage="base", prompt=text, schema=SCHEMA, on_cut="report")
+    assert job["result"]["json"][0]["said"] == "photophobia<b"
+    page = visit(live, f"/#/jobs/{job['id']}")
+    page.set_viewport_size({"width": 360, "height": 500})
+    press(page, "Input")
+    expect(page.locator(".stage")).to_contain_text("Notwithstanding")
+    press(page, "Note")
+    page.locator(".stage q").click()
+    assert page.locator(".case .sentence").all_text_contents() == [denied, now]
+    beside = page.locator(".stage .excerpts")
+    assert beside.locator(".sentence").all_text_contents() == [denied, now]
+    expect(beside).to_be_in_viewport(ratio=1)
+    live.http.delete(f"/v1/jobs/{job['id']}")
+    come_back_to(page)
+    expect(page.locator("main")).not_to_contain_text("photophobia")

@@ -257,3 +257,19 @@ def test_lists_are_filtered_by_owner_and_by_the_start_of_an_id_in_the_archive_to
     assert found("ward", "jobs", id=done.jobs[0].id[:10]) == [done.jobs[0].id]
     assert found("lab", id=done.id[:8]) == found("roy", owner="roy") == []
     assert (found("lab", owner="ward"), found("ward", id="****")) == (403, 422)
+
+
+def test_a_reviewer_sees_every_place_of_a_quote_and_picks_a_number_whole(clinic, desk):
+    held = submitted(clinic, "Took 1/2 tab for a T-score of -2.7. No fever on Monday. Now fever, feverish.")
+    page = desk("roy", f"/review/{held.id}")
+    finding = page.get_by_role("group", name="Findings 1")
+    for selected, picked in ("2 ta", "1/2 tab"), (".7", "-2.7"):
+        finding.get_by_label("Quote").fill("")
+        page.locator(".case").click()
+        page.evaluate(SELECT, selected)
+        press(finding, "Pick the words in the case")
+        expect(finding.get_by_label("Quote")).to_have_value(picked)
+    finding.get_by_label("Quote").fill("fever")
+    for place in page.locator(".case"), finding:
+        expect(place.locator(".sentence")).to_have_text(["No fever on Monday.", "Now fever, feverish."])
+        expect(place.locator("mark.quote")).to_have_count(2)

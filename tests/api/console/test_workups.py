@@ -148,7 +148,10 @@ def test_a_choice_is_shown_and_an_output_that_is_closed_early_cut_short_or_faile
     failed = live.workup(max_new_tokens=2)
     visit(live, f"/#/workups/{failed['id']}")
     expect(page.locator(".stage .pill")).to_have_text(["Failed", "Not run", "Not run", "Not run"])
-    expect(page.locator(".stage .note.bad")).to_contain_text("2 tokens before it was complete. Raise the token limit.")
+    expect(page.locator(".stage .note.bad")).to_contain_text("2 tokens before it was complete.")
+    expect(page.locator("main")).to_contain_text("Resume with a higher token limit")
+    press(page, "Resume")
+    expect(page.get_by_label("Token limit", exact=True)).to_be_focused()
 
 
 def test_a_replay_that_differs_shows_what_differs(live, visit):

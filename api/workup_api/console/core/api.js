@@ -10,11 +10,12 @@ export const READ_TIMEOUT = 20;
 // The idempotency key of each submission whose fate is unknown.
 const unanswered = new Map();
 
-/** `status` is 0 when no answer came. `code` and `detail` are the API's. */
+/** `status` is 0 when no answer came. The `problem` is the API's. */
 export class ApiError extends Error {
-  constructor(status, message, code, detail) {
+  constructor(status, message, { code, detail, may_be_stored } = {}) {
     super(message);
-    Object.assign(this, { status, code, detail });
+    // With no code, the error is a proxy's.
+    Object.assign(this, { status, code, detail, mayBeStored: may_be_stored ?? (!code && (!status || status >= 500)) });
   }
 
   get passing() {
@@ -59,7 +60,7 @@ export async function create(path, body) {
   if (!unanswered.has(asked)) unanswered.set(asked, crypto.getRandomValues(new Uint32Array(4)).join("-"));
   const made = await call("POST", path, { body, headers: { "Idempotency-Key": unanswered.get(asked) } }).catch(
     (error) => {
-      if (error.status === 0) error.message += " This may have been stored. Sent again unchanged, it runs only once.";
+      if (error.mayBeStored) error.message += " This may have been stored. Sent again unchanged, it runs only once.";
       // A refusal stored nothing, and what was asked may hold large files.
       if (!error.passing) unanswered.delete(asked);
       throw error;
@@ -85,5 +86,5 @@ function silence(signal) {
 
 async function explain(response) {
   const problem = await response.json().catch(() => ({}));
-  return new ApiError(response.status, refusal(response.status, problem), problem.code, problem.detail);
+  return new ApiError(response.status, refusal(response.status, problem), problem);
 }

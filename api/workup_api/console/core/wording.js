@@ -1,4 +1,4 @@
-// Puts the API's refusals and failures into the words of the console's forms.
+// Words a refusal for the console's forms, from its structured fields. Where it has none, the API's own sentence is shown.
 
 import { bytes, words } from "./format.js";
 
@@ -10,40 +10,34 @@ export const LABELS = {
   inputs: "Extra input",
   cursor: "The page in the address",
 };
-const TOO_LONG = "The text is too long to send. Shorten it.";
-const PHRASES = {
-  max_new_tokens: "the token limit",
-  "Shorten the prompt": "Shorten the input",
-  "A request that keeps its Idempotency-Key": "Sent again unchanged, it",
-};
-const COMPLAINTS = {
-  string_pattern_mismatch: () => "may hold only letters, digits and . _ : @ -",
-  too_long: (message) => message.replace(/^List should have (at most \d+) items.*/, "may have $1 turns"),
-};
-
-export const reword = (message) => Object.entries(PHRASES).reduce((text, pair) => text.replaceAll(...pair), message);
+const BOUNDS = { ge: "at least", gt: "more than", le: "at most", lt: "less than" };
+const ITEMS = { case: "turns" };
 
 /** `detail` is a sentence, or a list of the fields that were refused. */
-export function refusal(status, { detail = `The API answered with status ${status}.`, code }) {
-  if (status === 413 && code !== "media_too_large") return tooLarge(detail);
-  if (!Array.isArray(detail)) return reword(detail);
+export function refusal(status, { detail, limits, may_be_stored }) {
+  // A proxy may refuse a body too, and names no limit.
+  if (limits || (status === 413 && !detail)) return tooLarge(limits);
+  if (may_be_stored) return "The server's store does not answer.";
+  if (!Array.isArray(detail)) return detail ?? `The API answered with status ${status}.`;
   const byField = Map.groupBy(detail, ({ loc }) => loc[1] ?? "request");
   // A field that may take several forms is refused once for each. Those of a form that was not meant are left out.
   const meant = (errors) => errors.find(({ type }) => !/^literal_error$|_type$/.test(type)) ?? errors[0];
-  return [...byField].map(([name, errors]) => complaint(LABELS[name] ?? words(name), meant(errors))).join(" ");
+  return [...byField].map(([name, errors]) => complaint(name, meant(errors))).join(" ");
 }
 
-/** A proxy may refuse a body too, and names no limit. */
-function tooLarge(detail) {
-  const [, most] = /beside (\d+) bytes of media/.exec(detail) ?? [];
-  if (!most && detail.startsWith?.("The body is over")) return TOO_LONG;
-  const limit = most ? ` Its files may have ${bytes(Number(most))} in all.` : "";
+function tooLarge(limits) {
+  if (limits && limits.media_bytes === null) return "The text is too long to send. Shorten it.";
+  const limit = limits ? ` Its files may have ${bytes(limits.media_bytes)} in all.` : "";
   return `It is too large to send.${limit} Remove a file, or shorten the text.`;
 }
 
-function complaint(label, { type, msg }) {
-  if (type in COMPLAINTS) return `${label} ${COMPLAINTS[type](msg)}.`;
-  if (msg.startsWith("Input should "))
-    return `${label} must ${msg.slice(13).replace("less than or equal to", "at most")}.`;
-  return msg.startsWith(`the ${label.toLowerCase()} `) ? `T${msg.slice(1)}.` : `${label}: ${msg}.`;
+function complaint(name, { type, msg, ctx = {} }) {
+  const label = LABELS[name] ?? words(name);
+  const bound = Object.keys(BOUNDS).find((rule) => rule in ctx);
+  if (bound) return `${label} must be ${BOUNDS[bound]} ${ctx[bound]}.`;
+  if (ctx.min_length === 1) return `The ${label.toLowerCase()} is empty.`;
+  if (ctx.max_length)
+    return `${label} may have at most ${ctx.max_length} ${type === "too_long" ? (ITEMS[name] ?? "items") : "characters"}.`;
+  if (ctx.pattern && name === "group") return `${label} may hold only letters, digits and . _ : @ -`;
+  return `${label}: ${msg}.`;
 }

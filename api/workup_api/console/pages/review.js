@@ -15,6 +15,7 @@ import { readJson } from "../output/json.js";
 import { watchQuotes } from "../output/quotes.js";
 import { decision, lastSignature } from "../parts/decision.js";
 import { Editor } from "../parts/editor.js";
+import { excerptPopup, excerptsOf } from "../parts/excerpts.js";
 import { Gallery } from "../parts/gallery.js";
 import { caveats, reviewNotes, statusPill } from "../parts/outcome.js";
 import { Source } from "../parts/source.js";
@@ -77,9 +78,12 @@ async function deskOf(run, correction, signal) {
       const title = lineup.title(job.stage);
       const header = [h("span.step", place + 1), h("h2", title)];
       const body = h("div.body", caveats(job));
+      const quoteAt = (pointer) => job.result.quotes?.find(({ path }) => path === pointer);
+      const excerpts = (quote) => excerptsOf(quote, asked[place].sources ?? [], request.case);
+      const popup = excerptPopup(body, (pointer) => excerpts(quoteAt(pointer)));
       if (job.stage === stage) {
         const saved = correction.read();
-        const tools = { source, release: job.release, onchange: () => footer.update() };
+        const tools = { source, excerpts, release: job.release, onchange: () => footer.update() };
         const editor = new Editor(job, asked[place], saved?.stage === stage ? saved.text : job.result.text, tools);
         header.push(editor.views);
         body.append(editor.element);
@@ -88,9 +92,9 @@ async function deskOf(run, correction, signal) {
         const onclick = () => footer.mayLeave() && draw(job.stage).querySelector("form :is(textarea, select, input)")?.focus();
         header.push(h("button.quiet", { onclick, "aria-label": `Correct ${title}` }, "Correct"));
         body.append(noteOf(job, asked[place]));
-        watchQuotes(body, (pointer) => source.light(job.result.quotes?.find(({ path }) => path === pointer)));
+        watchQuotes(body, (pointer) => source.light(quoteAt(pointer)));
       }
-      return h("section.card", { "aria-label": title }, h("header", header), body);
+      return h("section.card", { "aria-label": title }, h("header", header), body, popup.element);
     };
     return fill(stages, run.jobs.map(card), footer.element);
   };

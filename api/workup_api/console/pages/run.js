@@ -12,7 +12,7 @@ import { poll } from "../core/poll.js";
 import { remedyFor } from "../core/remedies.js";
 import { show } from "../core/router.js";
 import { altered, hasEnded, isKept, jobsOf, lineupOf, nounOf, pathOf } from "../core/stages.js";
-import { reveal } from "../output/quotes.js";
+import { placesOf, reveal } from "../output/quotes.js";
 import { actions } from "../parts/actions.js";
 import { Gallery } from "../parts/gallery.js";
 import { reviewNotes, statusPill } from "../parts/outcome.js";
@@ -53,7 +53,8 @@ class RunView {
 
   constructor(run, lineup, caller, signal) {
     Object.assign(this, { run, lineup, caller, signal });
-    const stage = (job, place) => new StageCard(job, lineup, run.jobs && place + 1, (quote) => this.#light(quote));
+    const quoting = { light: (quote) => this.#light(quote), turns: () => this.#request?.case ?? this.#request?.messages };
+    const stage = (job, place) => new StageCard(job, lineup, run.jobs && place + 1, quoting);
     this.cards = new Map(jobsOf(run).map((job, place) => [job.id, stage(job, place)]));
     this.gallery = new Gallery(signal);
     this.actions = actions(() => ({ run: this.run, request: this.#request }), lineup, caller, this.#problems.guard);
@@ -189,9 +190,9 @@ class RunView {
     const { case: given, messages, prompt, prompt_embeds, input, inputs = input ? { [run.stage]: input } : {} } = this.#request;
     const own = messages ?? prompt;
     const none = prompt_embeds ? "The prompt was given as embeddings." : "It has no case or prompt of its own.";
-    const from = (...sources) => sources.includes(this.#quote?.source) && this.#quote;
+    const from = (...sources) => placesOf(this.#quote).filter(({ source }) => sources.includes(source));
     return [
-      given ? caseText(given, from("case")) : own ? transcript(own, { quote: from("prompt", "messages") }) : h("p.nothing", none),
+      given ? caseText(given, from("case")) : own ? transcript(own, { places: from("prompt", "messages") }) : h("p.nothing", none),
       extraInputs(Object.entries(inputs).map(([stage, text]) => [lineup.title(stage), text, from(`inputs.${stage}`)])),
     ];
   }

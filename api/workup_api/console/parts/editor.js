@@ -17,9 +17,9 @@ export class Editor {
   // The JSON as it is being typed, which may not be JSON yet.
   #typed = null;
 
-  /** `asked` is the request that the job ran, from its evidence. */
-  constructor(job, asked, text, { source, release, onchange }) {
-    Object.assign(this, { job, onchange, isJson: asked.format === "json", tools: { source, release, onchange } });
+  /** `asked` is the request that the job ran, from its evidence. `tools` are the form's. */
+  constructor(job, asked, text, tools) {
+    Object.assign(this, { job, tools, onchange: tools.onchange, isJson: asked.format === "json" });
     const plain = asked.choices ? { enum: asked.choices.map((choice) => choice.trim()) } : { type: "string" };
     this.guide = new Guide(this.isJson ? JSON.parse(asked.json_schema ?? "{}") : plain);
     this.original = this.#read(job.result.text);

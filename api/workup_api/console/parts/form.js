@@ -6,6 +6,7 @@ import { count, words } from "../core/format.js";
 import { blank, typeOf, valueOf, wrap } from "../output/cells.js";
 import { flags, pointerOf } from "../output/document.js";
 import { Digits, readJson, writeJson } from "../output/json.js";
+import { placesOf } from "../output/quotes.js";
 import { field, select, textArea } from "./widgets.js";
 
 const NUMBER = /^-?(0|[1-9]\d*)(\.\d+)?(e[+-]?\d+)?$/i;
@@ -14,8 +15,8 @@ const CONTROLS = "textarea, select, input, button";
 export class Form {
   element = h("div");
 
-  constructor(cell, guide, { source, release, onchange }) {
-    Object.assign(this, { cell, guide, source, release, onchange });
+  constructor(cell, guide, { source, excerpts, release, onchange }) {
+    Object.assign(this, { cell, guide, source, excerpts, release, onchange });
     this.#draw();
   }
 
@@ -120,29 +121,43 @@ export class Form {
     control.addEventListener("input", take);
     if (options) return part;
     control.value = cell.value instanceof Digits ? cell.value.text : cell.value;
-    const set = (text) => ((control.value = text ?? control.value), text && take(), control.focus());
-    if (guide.keyword("x-quote")) this.#quoting(part, control, guide.keyword("x-quote"), set);
+    const set = (text) => {
+      if (text) control.value = text;
+      control.focus();
+      if (text) control.dispatchEvent(new Event("input", { bubbles: true }));
+    };
+    if (guide.keyword("x-quote")) this.#quoting(part, control, cell, guide.keyword("x-quote"), set);
     if (guide.keyword("x-list")) this.#searching(part, control, guide.keyword("x-list"), set);
     return part;
   }
 
-  #quoting(part, control, kind, set) {
-    const light = () => this.source.light(this.source.find(control.value));
-    for (const event of ["focusin", "mouseenter", "input"]) part.addEventListener(event, light);
+  #quoting(part, control, cell, kind, set) {
+    // Words that occur twice may be denied in one place, so the reviewer sees each without asking.
+    const repeats = h("div.document.excerpts");
+    let quote;
+    const locate = () => {
+      quote = cell.at?.quotes?.find(({ path }) => path === cell.at.pointer) ?? this.source.find(control.value);
+      fill(repeats, placesOf(quote).length > 1 && this.excerpts(quote));
+    };
+    locate();
+    control.addEventListener("input", locate);
+    for (const event of ["focusin", "mouseenter", "input"]) part.addEventListener(event, () => this.source.light(quote));
     const pick = button("Pick", async () => set(await this.source.pick(kind)), "Pick the words in the case");
     part.classList.add("quoted");
-    control.after(pick);
+    control.after(pick, repeats);
   }
 
   #searching(part, control, name, set) {
     const matches = h("div.matches", { role: "group", "aria-label": "Matches" });
     control.placeholder = "Search by code or words";
-    control.addEventListener("input", async () => {
+    control.addEventListener("input", async ({ isTrusted }) => {
+      // A match has been chosen.
+      if (!isTrusted) return fill(matches);
       const body = { name, words: control.value.slice(0, 200), release: this.release };
       const found = await call("POST", "v1/lists/search", { body }).catch((error) => ({ entries: [], error }));
       if (body.words !== control.value.slice(0, 200)) return;
       const said = found.error?.message ?? `${found.entries.length} of ${count(found.total, "match", "matches")}.`;
-      const use = (entry) => button(entry, () => (fill(matches), set(entry)));
+      const use = (entry) => button(entry, () => set(entry));
       fill(matches, found.entries.map(use), h("p.hint", { role: "status" }, said));
     });
     control.after(matches);

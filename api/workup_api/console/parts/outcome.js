@@ -4,7 +4,6 @@ import { h } from "../core/dom.js";
 import { listed, words } from "../core/format.js";
 import { isWaiting, whyItWaits } from "../core/review.js";
 import { altered, closedEarly, cutShort, cutValues, jobsOf } from "../core/stages.js";
-import { reword } from "../core/wording.js";
 import { idLink, note, pill } from "./widgets.js";
 
 const TONES = { succeeded: "good", failed: "bad", running: "busy" };
@@ -33,8 +32,7 @@ export const statusPill = (run) => [
 ];
 
 /** Why a job failed. Its message goes with its text, and its code stays. */
-export const reasonOf = ({ error, text_state }) =>
-  text_state === "kept" ? reword(error.message) : `${words(error.code)}.`;
+export const reasonOf = ({ error, text_state }) => (text_state === "kept" ? error.message : `${words(error.code)}.`);
 
 /** What a reader must know before the output, or in its place. */
 export const caveats = (job) => [

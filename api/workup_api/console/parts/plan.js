@@ -32,7 +32,7 @@ export function planValues(stop, request = {}) {
 }
 
 /** `ahead` names the stages that may run. `read` gives the request's fields, with null or "" for an empty one. */
-export function plan(lineup, ahead, values, { openFirst = false, openOptions = false } = {}) {
+export function plan(lineup, ahead, values, { openFirst = false, focusOn } = {}) {
   const rows = ahead.map((name, place) => inputRow(lineup, name, values.inputs, openFirst && !place));
   if (!ahead.includes(values.stop)) values.stop = ahead.at(-1);
   const last = bind(select(ahead.map((name) => [name, lineup.title(name)])), values, "stop");
@@ -48,7 +48,7 @@ export function plan(lineup, ahead, values, { openFirst = false, openOptions = f
         rows.map(({ element }) => element),
       ),
       field(LABELS.stages, last, "You can resume from there, with new findings."),
-      moreOptions(values, openOptions),
+      moreOptions(values, focusOn),
     ),
     /** After `values.inputs` was changed from outside. */
     showInputs: () => rows.forEach((row) => row.show()),
@@ -85,7 +85,7 @@ function inputRow(lineup, name, inputs, open) {
   return { element, area, show };
 }
 
-function moreOptions({ options, others }, open) {
+function moreOptions({ options, others }, focusOn) {
   const choice = (...choices) => select([["", UNSET], ...choices]);
   const controls = {
     group: groupInput(),
@@ -123,7 +123,8 @@ function moreOptions({ options, others }, open) {
     ...OPTIONS.filter((name) => options[name].trim()),
     ...others.filter(({ kept }) => kept).map(({ name }) => name),
   ];
-  more.open = open || set().length > 0;
+  controls[focusOn]?.setAttribute("autofocus", "");
+  more.open = focusOn in controls || set().length > 0;
   more.addEventListener("toggle", () => {
     remark.textContent = more.open || !set().length ? "" : ` · Set: ${set().map(labelOf).join(", ")}`;
   });

@@ -30,7 +30,7 @@ export async function askToResume(workup, request, lineup, open) {
   const stages = ahead(workup, lineup);
   const stop = workup.status === "succeeded" ? stages.at(-1) : workup.jobs.at(-1).stage;
   const { values, discard } = draftOf("resume", workup.id, planValues(stop, request));
-  const fields = plan(lineup, stages, values, { openFirst: !remedy, openOptions: remedy?.change === "options" });
+  const fields = plan(lineup, stages, values, { openFirst: !remedy, focusOn: remedy?.change });
   return ask({
     title: "Resume with new findings",
     content: [

@@ -2,7 +2,7 @@
 
 import { announce, fill, h } from "../core/dom.js";
 import { textOf } from "../core/media.js";
-import { reveal, SENTENCES } from "../output/quotes.js";
+import { placesOf, reveal, SENTENCES } from "../output/quotes.js";
 import { caseText, extraInputs } from "./transcript.js";
 
 const WORDS = new Intl.Segmenter(undefined, { granularity: "word" });
@@ -31,19 +31,24 @@ export class Source {
     if (mark) reveal(this.#text, mark);
   }
 
-  /** Where these words first stand whole, in the form of a result's `quotes`. */
+  /** Every place where these words stand whole, in the form of a result's `quotes`. */
   find(words) {
     const { case: given, inputs = {} } = this.request;
-    const turns = typeof given === "string" ? [] : given.map((each, turn) => ["case", turn, textOf(each), each.role]);
     const sources = [
-      ...(turns.length ? turns.toSorted((a, b) => (b[3] === "user") - (a[3] === "user")) : [["case", null, given]]),
+      ...(typeof given === "string" ? [["case", null, given]] : given.map((each, turn) => ["case", turn, textOf(each)])),
       ...Object.entries(inputs).map(([stage, text]) => [`inputs.${stage}`, null, text]),
     ];
-    for (const [source, turn, text] of words ? sources : []) {
-      const at = [...WORDS.segment(text)].find(({ index }) => text.startsWith(words, index))?.index;
-      const start = [...text.slice(0, at)].length;
-      if (at !== undefined) return { source, turn, start, end: start + [...words].length };
+    const places = [];
+    for (const [source, turn, text] of words.trim() ? sources : []) {
+      const segments = WORDS.segment(text);
+      const isBoundary = (at) => at === text.length || segments.containing(at).index === at;
+      for (let at = text.indexOf(words), counted = 0, start = 0; at >= 0; at = text.indexOf(words, at + 1)) {
+        if (!isBoundary(at) || !isBoundary(at + words.length)) continue;
+        [start, counted] = [start + [...text.slice(counted, at)].length, at];
+        places.push({ source, turn, start, end: start + [...words].length });
+      }
     }
+    return { places };
   }
 
   /** Resolves with whole `words` or a `sentence`, or with nothing if the reviewer gives up. */
@@ -75,7 +80,7 @@ export class Source {
   #blocks = () => [...this.#text.querySelectorAll("p[dir]")];
 
   #draw(quote) {
-    const from = (source) => quote?.source === source && quote;
+    const from = (source) => placesOf(quote).filter((place) => place.source === source);
     const inputs = Object.entries(this.request.inputs ?? {});
     this.#lit = quote;
     fill(
@@ -116,7 +121,7 @@ export class Source {
     else if (event.key in STEPS && pick.units.length) {
       const step = pick.kind === "words" ? STEPS[event.key] : Math.sign(STEPS[event.key]);
       const to = Math.max(0, Math.min(pick.units.length - 1, pick.to + step));
-      if (!event.shiftKey || pick.kind !== "words") pick.from = pick.to = to;
+      if (!event.shiftKey) pick.from = pick.to = to;
       else if (pick.units[to].block === pick.units[pick.from].block) pick.to = to;
       this.#showPick();
       announce(String(getSelection()));
@@ -133,14 +138,22 @@ export class Source {
   }
 }
 
-/** As the API has them, a hyphen joins two words. */
+/**
+ * As the API has them, a hyphen joins two words, and a number keeps its sign, point, fraction and comparator.
+ * The API's sentence may be several of these, and it refuses a part of one.
+ */
 function unitsOf(text, kind) {
   const units = [];
   for (const { segment, index, isWordLike } of (kind === "words" ? WORDS : SENTENCES).segment(text)) {
     if (kind === "words" ? !isWordLike : !segment.trim()) continue;
     const end = index + segment.trimEnd().length;
-    if (units.length && text.slice(units.at(-1).end, index) === "-") units.at(-1).end = end;
-    else units.push({ start: end - segment.trim().length, end });
+    const gap = text.slice(units.at(-1)?.end ?? 0, index);
+    const isNumber = kind === "words" && /^\d/.test(segment);
+    if (units.length && (gap === "-" || (isNumber && /^[/:–]$/.test(gap)))) units.at(-1).end = end;
+    else {
+      const sign = isNumber ? /(?:[<>≤≥]=? ?)?[-−+±~]?\.?$/.exec(gap.slice(-5))[0] : "";
+      units.push({ start: end - segment.trim().length - sign.length, end });
+    }
   }
   return units;
 }

@@ -6,6 +6,7 @@ import { cutValues, hasEnded, isKept } from "../core/stages.js";
 import { layOut } from "../output/document.js";
 import { indent, readJson } from "../output/json.js";
 import { watchQuotes } from "../output/quotes.js";
+import { excerptPopup, excerptsOf } from "./excerpts.js";
 import { caveats, nameOf, statusPill } from "./outcome.js";
 import { transcript } from "./transcript.js";
 import { segments } from "./widgets.js";
@@ -18,13 +19,16 @@ export class StageCard {
   #thought = "";
   #request = null;
   #frame = 0;
+  #popup;
   #status = h("span");
   #body = h("div.body");
   #cost = h("span.muted");
 
-  /** `light` is told of the quote that the reader is on. */
-  constructor(job, lineup, place, light) {
-    watchQuotes(this.#body, (pointer) => light(this.job.result?.quotes?.find(({ path }) => path === pointer)));
+  /** `light` is told of the quote that the reader is on. `turns` gives the case's. */
+  constructor(job, lineup, place, { light, turns }) {
+    const quoteAt = (pointer) => this.job.result?.quotes?.find(({ path }) => path === pointer);
+    watchQuotes(this.#body, (pointer) => light(quoteAt(pointer)));
+    this.#popup = excerptPopup(this.#body, (pointer) => excerptsOf(quoteAt(pointer), this.#request?.sources ?? [], turns()));
     this.job = job;
     this.title = lineup.title(job.stage);
     this.schema = lineup.find(job.stage)?.schema;
@@ -35,13 +39,17 @@ export class StageCard {
     this.footer = h("footer", views, this.#cost);
     const header = h("header", place && h("span.step", place), h("h2", this.title), this.#status);
     this.element = h("section.card.stage", { "aria-label": this.title }, header, this.#body, this.footer);
+    this.element.append(this.#popup.element);
     this.#draw();
   }
 
   setJob(job) {
     if (job.status !== this.job.status) announce(`${this.title}: ${nameOf(job)}.`);
     this.job = job;
-    if (!isKept(job)) [this.#request, this.#streamed, this.#thought] = [null, "", ""];
+    if (!isKept(job)) {
+      [this.#request, this.#streamed, this.#thought] = [null, "", ""];
+      this.#popup.close();
+    }
     this.#draw();
   }
 

@@ -6,24 +6,26 @@ import { speakerOf } from "../core/interview.js";
 import { isNote, mediaIn, textOf } from "../core/media.js";
 import { lit } from "../output/quotes.js";
 
-/** `given` is text or messages. `name` labels a message, by its role unless told otherwise. `quote` is lit. */
-export function transcript(given, { name = ({ role }) => words(role), quote } = {}) {
-  if (typeof given === "string") return h("div.document", h("p", { dir: "auto" }, lit(given, quote)));
-  const turn = (message, place) => h("div", h("dt", name(message)), h("dd", said(message, quote?.turn === place && quote)));
+/** `given` is text or messages. `name` labels a message, by its role unless told otherwise. `places` are lit. */
+export function transcript(given, { name = ({ role }) => words(role), places = [] } = {}) {
+  if (typeof given === "string") return h("div.document", h("p", { dir: "auto" }, lit(given, places)));
+  const byTurn = Map.groupBy(places, ({ turn }) => turn);
+  const turn = (message, index) => h("div", h("dt", name(message)), h("dd", said(message, byTurn.get(index))));
   return h("div.document", h("dl", given.map(turn)));
 }
 
 /** A message's text, and the names of its files. */
-function said(message, quote) {
+function said(message, places) {
   const files = mediaIn([message]).map(({ title }) => h("p.muted", "Attached: ", h("bdi", title)));
-  return [h("p", { dir: "auto" }, lit(textOf(message), quote)), files];
+  return [h("p", { dir: "auto" }, lit(textOf(message), places)), files];
 }
 
-export const caseText = (given, quote) =>
-  isNote(given) ? h("div.document", said(given[0], quote)) : transcript(given, { name: speakerOf, quote });
+export const caseText = (given, places) =>
+  isNote(given) ? h("div.document", said(given[0], places)) : transcript(given, { name: speakerOf, places });
 
-/** Each is a stage's title, its extra input and a quote to light. They are set apart: they are not the patient's words. */
+/** Each is a stage's title, its extra input and places to light. They are set apart: they are not the patient's words. */
 export function extraInputs(inputs) {
-  const each = ([title, text, quote]) => h("div.extra", h("h3", `Extra input for ${title}`), transcript(text, { quote }));
+  const each = ([title, text, places]) =>
+    h("div.extra", h("h3", `Extra input for ${title}`), transcript(text, { places }));
   return inputs.map(each);
 }
