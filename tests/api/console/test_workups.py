@@ -150,8 +150,22 @@ def test_a_choice_is_shown_and_an_output_that_is_closed_early_cut_short_or_faile
     expect(page.locator(".stage .pill")).to_have_text(["Failed", "Not run", "Not run", "Not run"])
     expect(page.locator(".stage .note.bad")).to_contain_text("2 tokens before it was complete.")
     expect(page.locator("main")).to_contain_text("Resume with a higher token limit")
-    press(page, "Resume")
-    expect(page.get_by_label("Token limit", exact=True)).to_be_focused()
+
+
+def test_resume_asks_for_the_change_that_a_failure_needs(live, visit):
+    failed = live.workup(max_new_tokens=2) | {"release": "old"}
+    releases = {"default": "new", "history": [], "releases": [{"name": "new", "state": "ready"}]}
+    page = visit(live, "/#/nowhere", refusals=[404])
+    page.route(f"**/v1/workups/{failed['id']}", lambda route: route.fulfill(json=failed))
+    page.route("**/v1/releases", lambda route: route.fulfill(json=releases))
+    for code, label in ("incomplete_text", "Token limit"), ("no_invocation", "Release"):
+        failed["jobs"][0]["error"] = {"code": code, "message": "It failed."}
+        visit(live, f"/#/workups/{failed['id']}?{code}")
+        expect(page.locator(".stage .note.bad")).to_contain_text(code)
+        page.get_by_role("button", name="Resume").press("Enter")
+        if label == "Release":
+            page.get_by_role("button", name="Resume work-up").press("Enter")
+        expect(page.get_by_label(label, exact=True)).to_be_focused()
 
 
 def test_a_replay_that_differs_shows_what_differs(live, visit):

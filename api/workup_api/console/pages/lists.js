@@ -186,5 +186,6 @@ const submitted = (run) => [moment(run.created_at), run.owner !== "default" && h
 
 function took(run) {
   const last = Math.max(...jobsOf(run).map((job) => new Date(job.finished_at)));
-  return hasEnded(run) && duration(between(run.created_at, last));
+  // An amendment is written a moment before its work-up is stored.
+  return hasEnded(run) && duration(Math.max(0, between(run.created_at, last)));
 }
