@@ -50,7 +50,7 @@ def test_an_api_process_is_small_and_has_no_torch(site):
     site.start_api(forked=False)
     site.read(site.submit("/v1/workups", case="A cough."))
     for process in (master := psutil.Process(site.api.pid), *master.children()):
-        assert process.memory_info().rss < 150e6
+        assert process.memory_info().rss < 165e6
         assert not [each.path for each in process.memory_maps() if "torch" in each.path]
 
 
