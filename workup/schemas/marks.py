@@ -168,4 +168,5 @@ def _mark(place: str, node: dict[str, Any]) -> Mark:
         if other in node:
             raise Unenforceable(place, f"{keyword} cannot be enforced together with {other}")
     most = min(node.get("maxLength", limits.QUOTE_LENGTH), limits.QUOTE_LENGTH)
-    return Mark(keyword, node[keyword], node.get("minLength", 0), most)
+    # JSON Schema takes 5.0 for an integer.
+    return Mark(keyword, node[keyword], int(min(node.get("minLength", 0), most + 1)), int(most))

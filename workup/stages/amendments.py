@@ -78,7 +78,9 @@ def _grounds(generation: Generation, lists: Mapping[str, CompiledList]) -> Groun
 def _demand(mark: Mark) -> str:
     if mark.keyword == LIST:
         return f"must be an entry of the list {mark.value}"
-    return f"must be {'whole words' if mark.value == 'words' else 'one whole sentence'} of the case, letter for letter"
+    if mark.value == "words":
+        return "must be whole words of the case, letter for letter, with all of any number, its sign and its range"
+    return "must be one whole sentence of the case, letter for letter, with any heading or lines that belong to it"
 
 
 def _explained(error: Any) -> Iterator[tuple[Path, str]]:

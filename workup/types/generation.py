@@ -200,6 +200,11 @@ class Quote(Place):
 
     path: str = Field(description="The JSON Pointer of the string in the output.")
     places: list[Place] = Field(default=[], description="Every place where the words occur.")
+    places_omitted: int | None = Field(
+        default=None,
+        exclude_if=lambda value: value is None,
+        description="How many more places there are, if the result has too many to list.",
+    )
 
     @model_validator(mode="after")
     def _has_a_place(self) -> "Quote":

@@ -9,6 +9,10 @@ CHOICES = 1_000
 CHOICE_LENGTH = 1_000
 # In characters. A list's entries may be as long as a choice.
 QUOTE_LENGTH = 1_000
+# In characters, of all the texts that one job may quote.
+QUOTE_SOURCES = 1_000_000
+# Of all the quotes in one result.
+QUOTE_PLACES = 20_000
 LIST_ENTRIES = 200_000
 LIST_MATCHES = 20
 REASON_LENGTH = 2_000

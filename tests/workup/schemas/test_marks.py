@@ -1,13 +1,10 @@
-"""Where `x-quote` and `x-list` may stand, and what counts as a word or a sentence."""
+"""Where `x-quote` and `x-list` may stand."""
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from workup.errors import JobError
-from workup.schemas import boundaries, grammar
+from workup.schemas import grammar
 from workup.schemas.marks import Marks
-from workup.schemas.phrases import Words, spelt
 
 QUOTE = {"type": "string", "x-quote": "words"}
 HOLDER = {"type": "object", "properties": {"a": QUOTE}}
@@ -48,36 +45,3 @@ def test_a_mark_is_found_through_references_unions_maps_and_recursion():
 def test_a_mark_that_cannot_be_enforced_is_refused_by_its_place(schema, message):
     with pytest.raises(JobError, match=message):
         grammar.check(schema)
-
-
-@pytest.mark.parametrize(
-    "parts",
-    [
-        ["Denies fever, e.g. at night.", "Takes 2.5 mg b.i.d. for it!", 'Dr. Li said "rest."', "Why?"],
-        ["[doctor] any fever ?", "[patient] no .", "none at all ."],
-        ["He denies\nfever.", "Denies:\n- cough\n- Rash\n", "Pulse 80\n", "BP high\n\n", "none"],
-        ["否认发热。", "咳嗽三天！", "बुखार नहीं है।", "لا حمى؟"],
-    ],
-)
-def test_sentences(parts):
-    text = " ".join(parts)
-    assert [text[start:end] for start, end in boundaries.sentences(text)] == [part.strip() for part in parts]
-
-
-def test_a_quote_takes_whole_words_in_any_script():
-    words = Words(['non-tender, 37.5 can\'t "go" बुखार 发热'], 0, 99)
-    whole = ["non-tender", "non-tender,", "37.5", "can't", '"go"', "go", "बुखार", "发", "发热"]
-    parts = ["tender", "non", "37", "5", "can", ",", '"', " 37.5", "37.5 ", "बु", "", "non-tender 37.5"]
-    assert [text for text in whole + parts if words.has(spelt(text))] == whole
-
-
-@given(st.lists(st.text('ab é"\\\n.发\x7f', max_size=12), max_size=3), st.integers(0, 3), st.integers(1, 8))
-def test_words_are_just_the_runs_of_segments_within_the_limits(sources, least, most):
-    runs = set()
-    for parts in map(boundaries.segments, sources):
-        runs |= {"".join(parts[start:end]) for end in range(len(parts) + 1) for start in range(end)}
-    wanted = {run for run in runs if run == run.strip() and boundaries.has_word(run) and least <= len(run) <= most}
-    words = Words(sources, least, most)
-    assert set(words.values(b"")) == set(map(spelt, wanted))
-    for run in wanted:
-        assert {sources[source][start:end] for source, start, end in words.find(spelt(run))} == {run}

@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TypeVar
 
 import structlog
@@ -35,6 +36,10 @@ log = structlog.get_logger()
 Answer = TypeVar("Answer")
 
 _RETRY_SECONDS = 0.25
+
+
+class _Stopped(Exception):
+    """The job was cancelled, lost its lease or passed its deadline while it was being prepared."""
 
 
 class Executor:
@@ -148,8 +153,16 @@ class Executor:
         outcome.input_sha256, outcome.input_tokens_sha256 = sequence.input_sha256, sequence.input_tokens_sha256
 
         # Redis's clock sets the deadline, so only the time that was left at the claim is used here.
-        left = record.deadline and (record.deadline - (record.started or 0)) / 1000 - (time.monotonic() - began)
-        if self._leaving.is_set():
+        deadline = record.deadline and began + (record.deadline - (record.started or 0)) / 1000
+
+        def checkpoint() -> None:
+            if run.over.is_set() or (deadline and time.monotonic() > deadline):
+                raise _Stopped
+
+        with suppress(_Stopped):
+            sequence.sampler.index_sources(checkpoint)
+        left = deadline and deadline - time.monotonic()
+        if self._leaving.is_set() or run.over.is_set():
             return False
         if left is None or left > 0:
             # If it kills a worker once more, it must take no other job with it.

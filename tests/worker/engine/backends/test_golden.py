@@ -28,7 +28,7 @@ GOLDEN = {
     ("cpu", 2, "avx2"): "e35f094eee6cc271",
     ("triton", 2, "interpreter"): "14ece2d245c08f35",
 }
-SAMPLER = {1: "12695942", 2: "12695942"}
+SAMPLER = {1: "12695942", 2: "12695942", 3: "12695942"}
 SIZES = {"hidden_size": 64, "intermediate_size": 1088, "num_attention_heads": 2, "num_key_value_heads": 1}
 SPEC = models.describe(MistralConfig(vocab_size=128, num_hidden_layers=1, **SIZES))
 

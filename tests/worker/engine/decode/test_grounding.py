@@ -4,13 +4,14 @@ import csv
 import json
 import random
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
 from tests.support.engines import babbles, job, run
 from tests.support.thinking import SAMPLERS, wishes
 from workup.errors import JobError
-from workup.schemas import boundaries
+from workup.schemas.sentences import sentences
 from workup.stages import Lineup
 from workup.types import Quote, Source
 
@@ -65,7 +66,7 @@ def quoted_by_a_babbler(tokenizer, jobs, **options):
         said = [*value["words"], value["sentence"]]
         assert [text[quote.start : quote.end] for quote in result.quotes] == said
         assert len(set(value["words"])) == len(value["words"])
-        assert (result.quotes[-1].start, result.quotes[-1].end) in boundaries.sentences(text)
+        assert (result.quotes[-1].start, result.quotes[-1].end) in sentences(text)
     return [(result.text, result.confidence) for result in results]
 
 
@@ -129,6 +130,29 @@ def test_a_quote_that_its_limit_stopped_is_reported(write, schema, cut):
     asked = quoting("no 125 milligrams. Yes.", record(a=schema | {"maxLength": 9}))
     result = write(asked, '{"a": "no 125 milligrams."}', f'{{"a": "{cut}"}}')
     assert (result.json, result.cut) == ({"a": cut}, ["/a"])
+
+
+def test_a_sentence_that_is_too_long_is_cut_even_if_there_is_no_other(write):
+    text, answers = "Denies abd. pain or nausea.", ['{"a": "Denies abd. pain or nausea."}', '{"a": null}']
+    result = write(quoting(text, record(a=SENTENCE | {"type": ["string", "null"], "maxLength": 15})), *answers)
+    assert (result.json, result.cut) == ({"a": None}, ["/a"])
+    with pytest.raises(JobError, match="longer than its limit") as caught:
+        write(quoting(text, record(a=SENTENCE | {"maxLength": 15})), *answers)
+    assert caught.value.code == "value_cut"
+
+
+def test_indexing_can_be_stopped_anywhere_and_leaves_none_for_the_steps(mistral_tokenizer, monkeypatch):
+    asked, engine = quoting("No fever. " * 20, record(a=WORDS, b=SENTENCE)), babbles(mistral_tokenizer)
+    engine.add(sequence := engine.prepare(asked))
+    sequence.sampler.index_sources(checkpoint := Mock())
+    assert checkpoint.call_count > 80
+    for calls in range(0, checkpoint.call_count, 20):
+        with pytest.raises(InterruptedError):
+            engine.prepare(asked).sampler.index_sources(Mock(side_effect=[None] * calls + [InterruptedError]))
+    monkeypatch.delattr("workup.schemas.grounds.QuoteIndex")
+    while not (updates := engine.step()) or not updates[-1].is_last:
+        pass
+    assert updates[-1].result.json["b"] == "No fever."
 
 
 def test_a_list_takes_no_repeat_and_ends_when_it_is_used_up(write):

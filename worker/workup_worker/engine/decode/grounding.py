@@ -4,7 +4,6 @@ A token is allowed only if its string can still end as a value, so the model nev
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
@@ -13,7 +12,8 @@ import numpy as np
 from workup.errors import JobError
 from workup.schemas.grounds import Grounds
 from workup.schemas.parts import Path
-from workup.schemas.phrases import Phrases
+from workup.schemas.phrases import Values
+from workup.schemas.quotes import Checkpoint
 from workup_worker.engine.decode.cursor import COMMA, Cursor
 from workup_worker.engine.decode.vocabulary import Vocabulary
 
@@ -46,18 +46,23 @@ _tokens_of = cache(_Tokens)
 class Grounding:
     def __init__(self, vocabulary: Vocabulary, grounds: Grounds) -> None:
         self._pieces, self._tokens, self._grounds = vocabulary.pieces, _tokens_of(vocabulary), grounds
-        self._places: dict[Path, tuple[Phrases | None, bool]] = {}
-        self._first_tokens: dict[Phrases, tuple[list[int], list[int]]] = {}
+        self._places: dict[Path, tuple[Values | None, bool]] = {}
+        self._first_tokens: dict[Values, tuple[list[int], list[int]]] = {}
         self.state = State()
+
+    def prepare(self, checkpoint: Checkpoint) -> None:
+        """Does the work that would otherwise hold up the first step in a quote."""
+        for index in self._grounds.indexes(checkpoint).values():
+            index.branches(b"", self._tokens.begun, checkpoint)
 
     def after(self, state: State, token: int) -> State | None:
         """None if the token is not allowed."""
         cursor, taken = state
         for byte in self._pieces[token]:
             if cursor.in_value and cursor.closes(byte):
-                phrases, unique = self._at(cursor.path)
+                values, unique = self._at(cursor.path)
                 value = cursor.path[:-1], cursor.string or b""
-                if phrases and (value in taken or not phrases.has(value[1])):
+                if values and (value in taken or not values.count(value[1])):
                     return None
                 taken |= {value} if unique else set()
             cursor = cursor.after(byte)
@@ -72,9 +77,9 @@ class Grounding:
     def narrow(self, state: State, allowed: np.ndarray) -> np.ndarray:
         """From what the grammar allows, as a byte for each token. Raises JobError if nothing is left."""
         cursor = state.cursor
-        if cursor.in_value and (phrases := self._at(cursor.path)[0]):
+        if cursor.in_value and (values := self._at(cursor.path)[0]):
             begun = cursor.string or b""
-            sure, doubtful = self._going_on(phrases, begun)
+            sure, doubtful = self._going_on(values, begun)
             if taken := [value for path, value in state.taken if path == cursor.path[:-1] and value.startswith(begun)]:
                 repeating = (value[len(begun) : end] for value in taken for end in range(len(begun), len(value) + 1))
                 doubtful = [*doubtful, *(token for head in repeating for token in self._tokens.whole.get(head, ()))]
@@ -86,45 +91,47 @@ class Grounding:
         for token in doubtful:
             narrowed[token] = allowed[token] if allowed[token] and self.after(state, token) else 0
         if not narrowed.any():
+            if (values := self._at(cursor.path)[0]) and values.is_too_long(cursor.string or b""):
+                message = "All that a string with x-quote could still take is longer than its limit. Raise maxLength."
+                raise JobError("value_cut", message)
             message = "A string with x-quote or x-list has no value left to take. Let it be null, or widen its limits."
             raise JobError("schema_violation", message)
         return narrowed
 
     def is_cut(self, token: int) -> bool:
-        """Whether only its length keeps the open quote from going on with that token."""
-        cursor = self.state.cursor
-        if not (cursor.in_value and (phrases := self._at(cursor.path)[0])):
+        """Whether only its length keeps the quote that is open, or comes next, from going on with that token."""
+        cursor, more = self.state.cursor, self._pieces[token]
+        if not cursor.in_value:
+            space, quote, more = more.partition(b'"')
+            if cursor.at_key or space.strip(b" \t\r\n") or not quote:
+                return False
+        begun = (cursor.string or b"") + more.partition(b'"')[0]
+        if begun == cursor.string or not (values := self._at(cursor.path)[0]):
             return False
-        begun, more = cursor.string or b"", self._pieces[token].partition(b'"')[0]
-        return bool(more) and not any(phrases.values(begun + more)) and phrases.is_too_long(begun, more)
+        return not values.count_beginning(begun) and values.is_too_long(begun)
 
-    def _at(self, path: Path) -> tuple[Phrases | None, bool]:
+    def _at(self, path: Path) -> tuple[Values | None, bool]:
         if path not in self._places:
             mark, unique = self._grounds.marks.at(path)
-            self._places[path] = self._grounds.phrases[mark] if mark else None, unique
+            self._places[path] = self._grounds.values(mark) if mark else None, unique
         return self._places[path]
 
     def _can_end(self, cursor: Cursor, taken: frozenset[tuple[Path, bytes]]) -> bool:
-        phrases, array = self._at(cursor.path)[0], cursor.path[:-1]
-        return not phrases or any((array, value) not in taken for value in phrases.values(cursor.string or b""))
+        if not (values := self._at(cursor.path)[0]):
+            return True
+        array, begun = cursor.path[:-1], cursor.string or b""
+        used = sum(values.count(value) for path, value in taken if path == array and value.startswith(begun))
+        return values.count_beginning(begun) > used
 
-    def _going_on(self, phrases: Phrases, begun: bytes) -> tuple[list[int], list[int]]:
+    def _going_on(self, values: Values, begun: bytes) -> tuple[list[int], list[int]]:
         """The tokens that go on with some value, and those that do so up to a quotation mark."""
-        if not begun and phrases in self._first_tokens:
-            return self._first_tokens[phrases]
-        heads = list(self._heads(phrases, begun))
+        if not begun and values in self._first_tokens:
+            return self._first_tokens[values]
+        heads = list(values.continuations(begun, self._tokens.begun))
         sure, doubtful = (
             [token for head in heads for token in tokens.get(head, ())]
             for tokens in (self._tokens.whole, self._tokens.quoted)
         )
         if not begun:
-            self._first_tokens[phrases] = sure, doubtful
+            self._first_tokens[values] = sure, doubtful
         return sure, doubtful
-
-    def _heads(self, phrases: Phrases, begun: bytes) -> Iterator[bytes]:
-        pending = [b""]
-        while pending:
-            yield (head := pending.pop())
-            pending += [
-                more for byte in phrases.next_bytes(begun + head) if (more := head + byte) in self._tokens.begun
-            ]

@@ -15,6 +15,7 @@ import numpy as np
 from workup.errors import JobError
 from workup.schemas.grammar import Grammar
 from workup.schemas.grounds import Grounds
+from workup.schemas.quotes import Checkpoint
 from workup.types import Generation
 from workup_worker.engine.decode.calls import Calls
 from workup_worker.engine.decode.constraint import Constraint
@@ -23,7 +24,7 @@ from workup_worker.engine.decode.vocabulary import Vocabulary
 from workup_worker.engine.types import Chunk
 
 # In the fingerprint. Raise it with any change that could pick another token from the same logits.
-VERSION = 2
+VERSION = 3
 _FLOOR = 1e-5
 
 
@@ -101,6 +102,11 @@ class Sampler:
         # EOS is barred before this position.
         self.eos_from = generation.min_new_tokens if generation.format == "json" and not grammar else 0
         self.position = 0
+
+    def index_sources(self, checkpoint: Checkpoint) -> None:
+        """Before the job starts, so that no step waits for the index of what it may quote."""
+        if self.constraint and self.constraint.grounding:
+            self.constraint.grounding.prepare(checkpoint)
 
     def uniform(self, position: int) -> float:
         """In (0, 1], so that a weight of 0 is never drawn."""

@@ -217,7 +217,7 @@ def test_a_named_runner_or_back_end_is_never_swapped_for_another(tiny_mistral, c
 
 def test_the_fingerprint_names_the_back_end_and_the_versions_of_its_arithmetic(tiny_mistral):
     fingerprint = load_engine(*describe(tiny_mistral, {}, slots=1, backend="torch")).info.fingerprints["base"]
-    assert [fingerprint[name] for name in ("runner", "backend", "arithmetic", "sampler")] == ["fast", "torch", 1, 2]
+    assert [fingerprint[name] for name in ("runner", "backend", "arithmetic", "sampler")] == ["fast", "torch", 1, 3]
 
 
 def test_no_runner_is_ready_before_it_has_written_a_token(tiny_mistral, monkeypatch):
