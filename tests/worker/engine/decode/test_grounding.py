@@ -139,6 +139,15 @@ def test_a_sentence_that_is_too_long_is_cut_even_if_there_is_no_other(write):
     with pytest.raises(JobError, match="longer than its limit") as caught:
         write(quoting(text, record(a=SENTENCE | {"maxLength": 15})), *answers)
     assert caught.value.code == "value_cut"
+    listed = record(a={"type": "array", "items": SENTENCE | {"maxLength": 15}})
+    with pytest.raises(JobError, match="ended /a while"):
+        write(quoting(text, listed, on_cut="fail_unless_list"), f'{{"a": ["{text}"]}}', '{"a": []}')
+
+
+def test_an_invented_word_that_begins_as_a_long_sentence_does_is_no_cut(write):
+    asked = quoting("Denies chest pain. Fever.", record(a=SENTENCE | {"maxLength": 9}))
+    result = write(asked, '{"a": "Dog."}', '{"a": "Fever."}')
+    assert (result.json, result.cut) == ({"a": "Fever."}, [])
 
 
 def test_indexing_can_be_stopped_anywhere_and_leaves_none_for_the_steps(mistral_tokenizer, monkeypatch):

@@ -36,6 +36,8 @@ class Cuts:
         # The second matcher catches up only when it is needed.
         self._followed = 0
         self._found: dict[Path, None] = {}
+        # The lists whose first item was a quote that was too long.
+        self._unbegun: dict[Path, None] = {}
 
     def look(self, scores: np.ndarray, picked: int) -> None:
         """Before the constraint and the scanner take the picked token."""
@@ -46,8 +48,8 @@ class Cuts:
     def examine(self, best_of: Callable[[np.ndarray | None], int], picked: int) -> None:
         """As `look`. `best_of` gives the model's best token among those of a mask, or among all."""
         best, size = best_of(None), self._vocabulary.size
-        if best != picked and (grounding := self._constraint.grounding) and grounding.is_cut(best):
-            self._found[grounding.state.cursor.path] = None
+        if best != picked and (grounding := self._constraint.grounding):
+            self._note_quote(grounding.cut_path(best))
         if best == picked or self._allows([best]):
             return
         self._blame(best, numbers_only=True)
@@ -62,7 +64,16 @@ class Cuts:
     def found_in(self, value: Any) -> list[Cut]:
         """The cut values that the output holds."""
         held = [path for path in self._found if holds(value, path)]
-        return [Cut(pointer(*path), isinstance(reduce(getitem, path, value), list)) for path in held]
+        cuts = [Cut(pointer(*path), isinstance(reduce(getitem, path, value), list)) for path in held]
+        # Such a list is not full: it would claim that there was nothing to quote.
+        empty = [path for path in self._unbegun if holds(value, path) and reduce(getitem, path, value) == []]
+        return cuts + [Cut(pointer(*path), is_list=False) for path in empty]
+
+    def _note_quote(self, path: Path | None) -> None:
+        if path is not None:
+            self._found[path] = None
+            if path[-1:] == (0,):
+                self._unbegun[path[:-1]] = None
 
     def _allows(self, tokens: list[int]) -> bool:
         return self._constraint.matcher.validate_tokens(tokens) == len(tokens)

@@ -98,17 +98,18 @@ class Grounding:
             raise JobError("schema_violation", message)
         return narrowed
 
-    def is_cut(self, token: int) -> bool:
-        """Whether only its length keeps the quote that is open, or comes next, from going on with that token."""
-        cursor, more = self.state.cursor, self._pieces[token]
-        if not cursor.in_value:
-            space, quote, more = more.partition(b'"')
-            if cursor.at_key or space.strip(b" \t\r\n") or not quote:
-                return False
-        begun = (cursor.string or b"") + more.partition(b'"')[0]
-        if begun == cursor.string or not (values := self._at(cursor.path)[0]):
-            return False
-        return not values.count_beginning(begun) and values.is_too_long(begun)
+    def cut_path(self, token: int) -> Path | None:
+        """Of the quote that the token would begin or go on with, if only a limit to its length bars that."""
+        cursor = self.state.cursor
+        for byte in self._pieces[token]:
+            if cursor.in_value and cursor.closes(byte):
+                break
+            cursor = cursor.after(byte)
+        if not (cursor.in_value and (values := self._at(cursor.path)[0])):
+            return None
+        # If no quote fits, it does not matter how the model would have begun.
+        begun = (cursor.string or b"") if values.count_beginning(b"") else b""
+        return cursor.path if not values.count_beginning(begun) and values.is_too_long(begun) else None
 
     def _at(self, path: Path) -> tuple[Values | None, bool]:
         if path not in self._places:
