@@ -118,6 +118,9 @@ class _Gap:
     @property
     def follows_abbreviation(self) -> bool:
         word = self.last_word
+        if self.before.endswith("\n"):
+            # A narrow wrap parted the period from its word, which may be any.
+            return True
         if word.isdecimal():
             # The number of an item.
             return len(word) < 3 and not self.before[: -len(word)].rstrip(" \t")[-1:].strip()
@@ -258,5 +261,8 @@ class _Splitter:
     def _leads_to_field(self, gap: _Gap, near_negation: bool) -> bool:
         """A line such as "Pulse: 80", unless wrapping may have parted its first words from a negation."""
         if not (gap.line_breaks and (gap.leads_to(_LABEL) or (gap.mark and gap.leads_to(_LABELLED_ITEM)))):
+            return False
+        if not gap.mark and gap.lines[0].strip().isalpha():
+            # One word is the field's heading, or a part of a word that a narrow wrap has split.
             return False
         return (not near_negation and gap.next_word[:1].isupper()) or gap.is_early_break(self._width)

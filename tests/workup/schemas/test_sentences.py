@@ -78,6 +78,14 @@ def test_these_are_several(parts):
     assert split("".join(parts)) == [part.strip() for part in parts]
 
 
+@pytest.mark.parametrize(
+    "denial", ["Denies abd. pain or nausea.", "NEGATIVE FOR: FEVER, WT. LOSS.", "DENIES: 1. RASH."]
+)
+def test_a_wrap_that_splits_words_parts_nothing(denial):
+    for width in range(1, 12):
+        assert len(split(textwrap.fill(denial, width))) == 1
+
+
 # Any shortened word, and not only those that the rule has a list of.
 SHORTENED = st.sampled_from(["abd.", "resp.", "L.", "e.g."]) | st.builds(
     "{}{}.".format, st.text("abcdeilnorstu", min_size=1, max_size=9), st.sampled_from("bcfvxz")

@@ -145,8 +145,8 @@ def test_a_sentence_that_is_too_long_is_cut_even_if_there_is_no_other(write):
 
 
 def test_an_invented_word_that_begins_as_a_long_sentence_does_is_no_cut(write):
-    asked = quoting("Denies chest pain. Fever.", record(a=SENTENCE | {"maxLength": 9}))
-    result = write(asked, '{"a": "Dog."}', '{"a": "Fever."}')
+    asked = quoting("tachycardia today. Fever.", record(a=SENTENCE | {"maxLength": 9}))
+    result = write(asked, '{"a": "the end."}', '{"a": "Fever."}')
     assert (result.json, result.cut) == ({"a": "Fever."}, [])
 
 
