@@ -8,12 +8,14 @@ from unittest.mock import Mock
 
 import pytest
 
-from tests.support.engines import babbles, job, run
+from tests.support.engines import babbles, job, run, vocabulary_of
+from tests.support.quotes import grounds_of
 from tests.support.thinking import SAMPLERS, wishes
 from workup.errors import JobError
 from workup.schemas.sentences import sentences
 from workup.stages import Lineup
 from workup.types import Quote, Source
+from workup_worker.engine.decode.grounding import Grounding
 
 WORDS, SENTENCE = ({"type": "string", "x-quote": kind} for kind in ("words", "sentence"))
 LINEUP = Lineup(chain=[], stages={}, lists={"icd": ["A01 Typhoid", "A01.1 Typhoid B", 'J45 "Asthma"', "Ω9 发热"]})
@@ -144,10 +146,12 @@ def test_a_sentence_that_is_too_long_is_cut_even_if_there_is_no_other(write):
         write(quoting(text, listed, on_cut="fail_unless_list"), f'{{"a": ["{text}"]}}', '{"a": []}')
 
 
-def test_an_invented_word_that_begins_as_a_long_sentence_does_is_no_cut(write):
-    asked = quoting("tachycardia today. Fever.", record(a=SENTENCE | {"maxLength": 9}))
-    result = write(asked, '{"a": "the end."}', '{"a": "Fever."}')
-    assert (result.json, result.cut) == ({"a": "Fever."}, [])
+def test_a_token_that_only_begins_as_a_long_sentence_does_is_no_cut(mistral_tokenizer):
+    vocabulary = vocabulary_of(mistral_tokenizer)
+    word = next(piece for piece in vocabulary.pieces if len(piece) > 1 and piece.isalpha() and b"q" not in piece)
+    grounding = Grounding(vocabulary, grounds_of(SENTENCE | {"maxLength": 9}, f"{word[:1].decode()}qqqq today. Fever."))
+    grounding.accept(vocabulary.pieces.index(b'"'))
+    assert [grounding.cut_path(vocabulary.pieces.index(piece)) for piece in (word, word[:1])] == [None, ()]
 
 
 def test_indexing_can_be_stopped_anywhere_and_leaves_none_for_the_steps(mistral_tokenizer, monkeypatch):
