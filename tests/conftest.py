@@ -1,5 +1,6 @@
 """What every test has: a clean environment and a tiny model. `support/services.py` has the servers and processes."""
 
+import gc
 import importlib.util
 import json
 import os
@@ -36,6 +37,13 @@ def pytest_configure(config):
     """There, `-m cuda` runs the tests of the kernels and of a whole model."""
     if not HAS_SERVICES and config.option.markexpr == "cuda" and config.args_source is config.ArgsSource.TESTPATHS:
         config.args, config.option.ignore = [str(KERNEL_TESTS)], [str(KERNEL_TESTS / "test_workup.py")]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def quick_collections():
+    """As in a worker. Loading a model or an adapter ends with a collection, which would walk all of torch's objects."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -1,5 +1,6 @@
 """Real API and worker processes that start quickly: each is forked from one that has imported their libraries."""
 
+import gc
 import multiprocessing
 import os
 import runpy
@@ -26,6 +27,7 @@ FORKS.set_forkserver_preload(
 def _run(module, arguments, environment, folder, log):
     import torch
 
+    gc.freeze()
     os.setsid()
     os.chdir(folder)
     # The engine set this one when it was imported, before the fork.

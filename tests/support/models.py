@@ -109,6 +109,13 @@ def make_adapter(base: Path, folder: Path, seed: int = 0, grow: int = 0, **optio
     return folder
 
 
+def activated(adapter, folder, invocation):
+    """A copy of the adapter, as activated LoRA."""
+    config = shutil.copytree(adapter, folder) / "adapter_config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"alora_invocation_tokens": invocation}))
+    return folder
+
+
 def describe(base: Path, adapters: dict[str, Path], **settings) -> tuple[Settings, Lineup]:
     stages = {stage: Stage(adapter=str(folder)) for stage, folder in adapters.items()}
     defaults = {"base_model_id": str(base), "cache_dir": base.parent / "fast-cache", "device": "cpu", "slots": 16}

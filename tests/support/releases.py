@@ -33,10 +33,3 @@ def one_stage(adapter, **keys):
     lines = [f"{key} = {json.dumps(value)}" for key, value in {"adapter": adapter.name, **keys}.items()]
     (file := adapter.with_suffix(".toml")).write_text("\n".join(['chain = ["hpi"]', "[stages.hpi]", *lines]))
     return file
-
-
-def activated(adapter, folder, invocation):
-    """A copy of the adapter, as activated LoRA."""
-    config = shutil.copytree(adapter, folder) / "adapter_config.json"
-    config.write_text(json.dumps(json.loads(config.read_text()) | {"alora_invocation_tokens": invocation}))
-    return folder

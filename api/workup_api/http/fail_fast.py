@@ -48,8 +48,9 @@ def _failing_fast(node: Any) -> Any:
     copy = {key: each if isinstance(kind, str) and key in _DATA else _failing_fast(each) for key, each in node.items()}
     if kind in _COLLECTIONS:
         return copy | {"fail_fast": True}
-    if kind == "model-fields":
-        function = {"type": "no-info", "function": _with_few_unknown_keys(node["fields"])}
+    if kind in ("model-fields", "dataclass-args"):
+        fields = node["fields"] if kind == "model-fields" else {each["name"]: each for each in node["fields"]}
+        function = {"type": "no-info", "function": _with_few_unknown_keys(fields)}
         return {"type": "function-before", "function": function, "schema": copy}
     return copy
 

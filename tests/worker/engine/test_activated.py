@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 
 from tests.support import engines, models
 from tests.support.engines import job, run
-from tests.support.models import BACKENDS, alone, exact, tokens
-from tests.support.releases import activated
+from tests.support.models import BACKENDS, activated, alone, exact, tokens
 from workup.errors import JobError
 from workup.stages import Lineup, Stage
 from workup_worker.engine.loading.sharing import sharing_warnings

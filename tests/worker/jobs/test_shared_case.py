@@ -2,7 +2,7 @@
 
 import json
 
-from tests.support.releases import activated
+from tests.support.models import activated
 from tests.support.site import until
 from tests.support.tiny import STAGES
 from workup.system import Settings

@@ -93,7 +93,7 @@ def test_named_columns_stay_apart_in_a_stored_release():
     stored = Definition.model_validate_json(added.model_dump_json(by_alias=True, exclude_defaults=True))
     (entry,) = stored.lineup().lists["icd"].entries
     assert (entry.code, entry.description, stored.sha256) == ("R05 A", "Кашель", added.sha256)
-    assert stored.lineup().compiled_lists["icd"].phrases.has("Кашель R05 A".encode())
+    assert stored.lineup().compiled_lists["icd"].phrases.count("Кашель R05 A".encode())
 
 
 def test_a_release_of_plain_entries_keeps_its_hash_when_it_is_loaded_or_added_again():

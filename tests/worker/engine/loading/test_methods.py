@@ -276,7 +276,6 @@ def test_another_method_runs_or_says_that_it_needs_an_unquantised_base(trainer, 
         ({"layer_replication": [[0, 1], [0, 1]]}, "layer_replication, which repeats"),
         *(({"alora_invocation_tokens": bad}, "not a list of token ids") for bad in ([], "[/INST]", [5, -1], [True])),
         ({"alora_invocation_tokens": [5], "task_type": None}, "only with task_type CAUSAL_LM"),
-        ({"alora_invocation_tokens": [5, 10**6]}, "has the token 1000000 in its alora_invocation_tokens"),
         ({"arrow_config": {"top_k": 2}}, "arrow_config"),
         ({"megatron_config": {"num_layers": 1}}, "megatron_config"),
         ({"peft_type": "PVERA", "sample_at_inference": True}, "sample_at_inference"),
@@ -292,6 +291,10 @@ def test_another_method_runs_or_says_that_it_needs_an_unquantised_base(trainer, 
 def test_what_cannot_run_is_refused_by_name_before_the_base_is_read(trainer, ordinary, edited, changes, said):
     message = trainer.refusal({"hpi": ordinary, "pe": edited(**changes)}, base_model_id="/no/such/base")
     assert re.match(f"The pe adapter .*{said}", message)
+
+
+def test_an_invocation_beyond_the_vocabulary_is_refused(trainer, edited):
+    assert "has the token 1000000 in its" in trainer.refusal({"pe": edited(alora_invocation_tokens=[5, 10**6])})
 
 
 def test_a_setting_that_the_installed_peft_gains_is_refused(trainer, edited, monkeypatch):

@@ -1,6 +1,5 @@
 """An adapter that is loaded beside running jobs gives the bytes of one that a start loads, and changes no others."""
 
-import gc
 import shutil
 from types import SimpleNamespace
 
@@ -23,14 +22,6 @@ def start(base, adapters, way, **settings):
     settings, lineup = describe(base, adapters, slots=2, **WAYS[way], **settings)
     driver = load_generator(settings, lineup)
     return SimpleNamespace(way=way, driver=driver, host=host_releases(settings, lineup, driver))
-
-
-@pytest.fixture(scope="module", autouse=True)
-def quick_collections():
-    """As in a worker. Each load ends with a collection, which would walk all of torch's objects."""
-    gc.freeze()
-    yield
-    gc.unfreeze()
 
 
 @pytest.fixture(scope="module", params=WAYS)

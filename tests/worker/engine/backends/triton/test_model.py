@@ -8,8 +8,7 @@ import torch
 from safetensors.torch import load_file
 
 from tests.support.engines import engine_on, job, run
-from tests.support.models import alone, describe, exact, load, make_adapter, make_base, store_as_nf4, tokens
-from tests.support.releases import activated
+from tests.support.models import activated, alone, describe, exact, load, make_adapter, make_base, store_as_nf4, tokens
 from tests.worker.engine.backends.test_golden import assert_golden
 from tests.worker.engine.backends.triton import guards
 from workup_worker.engine.backends import BACKENDS
