@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jsonschema import ValidationError
 from jsonschema.exceptions import best_match
@@ -10,11 +10,13 @@ from jsonschema.exceptions import best_match
 from workup.errors import WorkupError
 from workup.schemas import grammar
 from workup.schemas.checker import Checker
-from workup.schemas.grounds import Grounds
 from workup.schemas.marks import LIST, Mark
 from workup.schemas.parts import Path
 from workup.stages.lists import CompiledList
 from workup.types import Generation, NotJson, Result, amended_result, strict_json
+
+if TYPE_CHECKING:
+    from workup.schemas.grounds import Grounds
 
 _MOST_PROBLEMS = 20
 _DEMANDS = {
@@ -64,7 +66,7 @@ def checked(generation: Generation, lists: Mapping[str, CompiledList]) -> Result
     return amended_result(generation, grounds.quotes(value) if grounds and generation.sources is not None else None)
 
 
-def _grounds(generation: Generation, lists: Mapping[str, CompiledList]) -> Grounds | None:
+def _grounds(generation: Generation, lists: Mapping[str, CompiledList]) -> "Grounds | None":
     marks = grammar.of_schema(generation.json_schema).marked
     if not marks or (generation.sources is None and not generation.lists):
         return None
@@ -72,6 +74,9 @@ def _grounds(generation: Generation, lists: Mapping[str, CompiledList]) -> Groun
         if name not in lists or lists[name].sha256 != sha256:
             message = f"The API does not have the list {name} as that stage had it. Give it the workers' stage file."
             raise WorkupError("list_gone", message)
+    # It brings NumPy, which an API process needs for nothing else.
+    from workup.schemas.grounds import Grounds
+
     return Grounds(marks, generation.sources or [], {name: lists[name].phrases for name in generation.lists or {}})
 
 

@@ -27,7 +27,7 @@ _STATUSES = {
     413: ["body_too_large", "media_too_large"],
     429: ["queue_full", "too_many_waiting"],
     500: ["internal_error", "generation_failed", "out_of_memory", "worker_lost", "setup", "text_altered"],
-    502: ["incomplete_json", "invalid_json", "schema_violation", "value_cut"],
+    502: ["incomplete_json", "incomplete_text", "invalid_json", "schema_violation", "value_cut"],
     503: ["redis_unavailable", "archive_unavailable", "redis_full", "disk_full", "no_worker"],
     504: ["deadline_exceeded"],
 }
