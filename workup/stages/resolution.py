@@ -117,7 +117,7 @@ def resolve(request: JobRequest, lineup: Lineup, context: Context, compat: bool)
         **_sampling(request),
     )
     generation = grounded(generation, request, own, lineup, context.case, context.inputs)
-    doubts = doubts_in(context.unsigned, messages or []) if generation.confidence else None
+    doubts = doubts_in(context.unsigned, messages or []) if generation.confidence and context.unsigned else None
     return generation.model_copy(update={"doubts": doubts or None})
 
 

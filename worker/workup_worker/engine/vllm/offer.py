@@ -124,14 +124,16 @@ class Inspector:
                 "Give its --tokenizer and TOKENIZER_MODEL_ID the same one."
             )
 
-    def _try_scores(self, served: Served) -> None:
+    def _score(self, served: Served, stage: str, tokens: list[int], count: int) -> list[scores.Scores]:
         def ask(body: Body) -> Choice:
-            return self._server.complete(body | {"model": served.cards[BASE].id}).choices[0]
+            return self._server.complete(body | {"model": served.cards[stage].id}).choices[0]
 
+        return scores.score(ask, tokens, count)
+
+    def _try_scores(self, served: Served) -> None:
         try:
-            chances = [
-                math.exp(min(each, 1)) for each in scores.score(ask, self._prompt, cuts.LIKELIEST)[0].likeliest.values()
-            ]
+            first = self._score(served, BASE, self._prompt, cuts.LIKELIEST)[0]
+            chances = [math.exp(min(each, 1)) for each in first.likeliest.values()]
         except JobError:
             chances = []
         # Logits add up to more, and after a mask only the forced token has a chance.
@@ -146,11 +148,8 @@ class Inspector:
         tokens = self._vocabulary.guidance.tokenize_str(_TRIAL)
 
         def scored(stage: str) -> list[float]:
-            def ask(body: Body) -> Choice:
-                return self._server.complete(body | {"model": served.cards[stage].id}).choices[0]
-
             try:
-                return [each.logprob for each in scores.score(ask, tokens, 1)]
+                return [each.logprob for each in self._score(served, stage, tokens, 1)]
             except JobError as error:
                 raise SetupError(f"{self._server.name} cannot run the stage {stage}. {error.message}") from None
 
