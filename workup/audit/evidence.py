@@ -13,7 +13,7 @@ from workup.types import Receipt, hash_structure, hash_text
 
 
 class JobEvidence(BaseModel):
-    """Every field is covered by a hash in `entry`. A signature has only that."""
+    """Every field is covered by a hash in `entry`. A signature or a rejection has only that."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -25,6 +25,11 @@ class JobEvidence(BaseModel):
     @property
     def is_signature(self) -> bool:
         return self.entry.get("kind") == "signature"
+
+    @property
+    def is_job(self) -> bool:
+        """False for a reviewer's signature or rejection."""
+        return self.entry.get("kind") == "job"
 
     @property
     def receipt(self) -> Receipt:
@@ -60,8 +65,11 @@ def verify_evidence(
     """Checks the ledger, that each job's entry stands in it, and that each job's text matches its entry."""
     missing = {str(job.entry.get("hash")) for job in evidence.jobs}
     ids, amendments = {str(job.entry.get("job_id")) for job in evidence.jobs}, []
+    rejections = []
 
     def look_at(entry: dict[str, Any]) -> None:
+        if entry.get("kind") == "rejection" and entry["hash"] not in missing:
+            rejections.extend([entry] * any(each["job_id"] in ids for each in entry["seen"]))
         missing.discard(entry["hash"])
         if str(entry.get("amends")) in ids and str(entry.get("job_id")) not in ids:
             amendments.append(entry)
@@ -74,8 +82,11 @@ def verify_evidence(
         if job.entry.get("status") == "succeeded" and None in (job.request, job.output):
             verdict.unproven.append(f"The text of job {job.entry['job_id']}, which the evidence does not hold.")
     if verdict.ok:
-        verdict.people = story([*(job.entry for job in evidence.jobs), *amendments])
+        verdict.people = story([*(job.entry for job in evidence.jobs), *amendments, *rejections])
         verdict.unproven += [
             f"That job {each['amends']} still stands: the ledger has an amendment of it." for each in amendments
+        ]
+        verdict.unproven += [
+            f"That work-up {each['workup_id']} still stands: the ledger has a rejection of it." for each in rejections
         ]
     return verdict

@@ -23,7 +23,7 @@ class Head(BaseModel):
     count: int = Field(ge=0, le=limits.EXACT_INTEGER)
     hash: str
     time: str
-    public_key: str | None = Field(None, description="32 bytes in hex. Null where the API has no key file.")
+    public_key: str | None = Field(None, description="32 bytes in hex. An export from an earlier version may have none.")
     signature: str | None = Field(None, description="In hex, over the RFC 8785 form of the other fields.")
 
     @property
@@ -43,9 +43,8 @@ class Head(BaseModel):
         return True
 
 
-def make_head(link: Link, key: Ed25519PrivateKey | None, kind: HeadKind = "head") -> Head:
+def make_head(link: Link, key: Ed25519PrivateKey, kind: HeadKind = "head") -> Head:
     head = Head(kind=kind, count=link.count, hash=link.hash, time=timestamp(datetime.now(UTC)))
-    if key:
-        head.public_key = key.public_key().public_bytes_raw().hex()
-        head.signature = key.sign(head.signed_bytes).hex()
+    head.public_key = key.public_key().public_bytes_raw().hex()
+    head.signature = key.sign(head.signed_bytes).hex()
     return head

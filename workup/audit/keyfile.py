@@ -10,6 +10,8 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 from workup.errors import SetupError
 from workup.system import lock_on, read_text, write_private
 
+_IS_HEX = re.compile(r"[0-9a-fA-F]{64}").fullmatch
+
 
 def load_or_make_key(path: Path) -> Ed25519PrivateKey:
     try:
@@ -17,13 +19,21 @@ def load_or_make_key(path: Path) -> Ed25519PrivateKey:
             with lock_on(path):
                 if not path.exists():
                     _make_key(path)
-        key = pem.load_pem_private_key(path.read_bytes(), None)
+        return parse_private_key(path.read_text("utf-8-sig", "replace"), str(path))
     except OSError as error:
         raise SetupError(f"Cannot use the ledger key {path}: {error.strerror}. Check WORKUP_LEDGER_KEY_FILE.") from None
+
+
+def parse_private_key(text: str, source: str) -> Ed25519PrivateKey:
+    """From PEM, or the 32 bytes in hex."""
+    if _IS_HEX(text := text.strip()):
+        return Ed25519PrivateKey.from_private_bytes(bytes.fromhex(text))
+    try:
+        key = pem.load_pem_private_key(text.encode(), None)
     except (ValueError, TypeError, UnsupportedAlgorithm):
         key = None
     if not isinstance(key, Ed25519PrivateKey):
-        raise SetupError(f"{path} is not an unencrypted Ed25519 key in PEM form. Check WORKUP_LEDGER_KEY_FILE.")
+        raise SetupError(f"{source} is not an unencrypted Ed25519 key in PEM form, or as 64 hex digits. Correct it.")
     return key
 
 
@@ -36,8 +46,7 @@ def _make_key(path: Path) -> None:
 
 def read_public_key(hex_or_path: str) -> str:
     """In hex. It may be given in hex, or as a file that holds hex or PEM."""
-    is_hex = re.compile(r"[0-9a-fA-F]{64}").fullmatch
-    if is_hex(text := hex_or_path) or is_hex(text := read_text(hex_or_path).strip()):
+    if _IS_HEX(text := hex_or_path) or _IS_HEX(text := read_text(hex_or_path).strip()):
         return text.lower()
     try:
         key = pem.load_pem_public_key(text.encode())

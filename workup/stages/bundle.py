@@ -21,8 +21,9 @@ class Folder(NamedTuple):
 
 
 class Bundle:
-    def __init__(self, lineup: Lineup, folders: dict[str, Folder], chat_templates: dict[str, str]) -> None:
-        """`folders` and `chat_templates` are by stage."""
+    def __init__(self, lineup: Lineup, folders: dict[str, Folder] | None, chat_templates: dict[str, str]) -> None:
+        """`folders` and `chat_templates` are by stage. Adapters on a vLLM server have no folders."""
+        on_vllm, folders = folders is None, folders or {}
         self._places: dict[str, tuple[Path, int]] = {}
         files = {stage: files_in(folder.path, f"The {stage} adapter") for stage, folder in folders.items()}
         sizes = [file.stat().st_size for own in files.values() for file in own.values()]
@@ -39,7 +40,7 @@ class Bundle:
             )
             for stage, own in files.items()
         }
-        shared = lineup.model_dump(exclude={"stages", "on_base"})
+        shared = lineup.model_dump(exclude={"stages", "on_base"}) | {"on_vllm": on_vllm}
         self.definition = Definition(**shared, stages=stages, adapters=adapters, chat_templates=chat_templates)
 
     def piece(self, sha256: str) -> bytes:

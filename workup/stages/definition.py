@@ -60,10 +60,13 @@ class Definition(StageFile):
     # As a `Lineup`'s. Only the initial release can differ from these.
     example: bool = False
     takes_cases: bool = True
+    # Its adapters are those of a vLLM server, so it names them and has none of their files.
+    on_vllm: bool = False
 
     @model_validator(mode="after")
     def _whole(self) -> Self:
-        if self.adapters.keys() != {name for name, stage in self.stages.items() if stage.adapter not in (None, BASE)}:
+        named = {name for name, stage in self.stages.items() if stage.adapter not in (None, BASE)}
+        if self.adapters.keys() != (set() if self.on_vllm else named):
             raise ValueError("`adapters` must have the files of each stage that names an adapter, and no others")
         chosen = {name: stage.chat_template for name, stage in self.stages.items() if stage.chat_template}
         if chosen.keys() & self.chat_templates or not {*chosen.values()} <= {ADAPTER, BASE}:

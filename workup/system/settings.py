@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from dotenv.parser import parse_stream
 from platformdirs.unix import Unix
-from pydantic import Field, SecretStr, ValidationError
+from pydantic import AliasChoices, Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from workup.errors import SetupError, explain
@@ -15,6 +15,7 @@ from workup.system.text import read_text
 
 # The same folders on macOS as on Linux.
 _FOLDERS = Unix("workup")
+Days = float | Literal["never"]
 
 
 def _named(variable: str) -> Any:
@@ -61,15 +62,15 @@ class Settings(BaseSettings):
     data_dir: Path = Field(default_factory=lambda: _FOLDERS.user_data_path)
     lease_seconds: float = Field(10, ge=1)
     max_attempts: int = Field(3, ge=1)
-    reconciler: bool = True
     shutdown_seconds: float = Field(8, ge=0)
     step_timeout_seconds: float = Field(600, gt=0)
-    retention_days: float | Literal["never"] = 30
+    retention_days: Days = 30
+    signed_retention_days: Days | None = None
 
     # Storage
-    database_url: SecretStr | None = None
+    database_url: SecretStr | None = Field(None, validation_alias=AliasChoices("WORKUP_DATABASE_URL", "DATABASE_URL"))
+    text_key: SecretStr | None = None
     text_key_file: Path | None = None
-    archive_after_seconds: float = Field(5, ge=0)
     min_free_disk_mb: int = Field(200, ge=0)
 
     # The command line and the client
@@ -81,6 +82,7 @@ class Settings(BaseSettings):
     api_processes: int = Field(1, ge=1, le=64)
     api_keys: SecretStr | None = None
     allow_network_without_key: bool = False
+    ledger_key: SecretStr | None = None
     ledger_key_file: Path | None = None
     max_body_bytes: int = Field(2_000_000, ge=1)
     max_media_bytes: int = Field(50_000_000, ge=0, le=200_000_000)
@@ -114,18 +116,18 @@ class Settings(BaseSettings):
         return self.data_dir / "redis"
 
     @property
-    def archive_file(self) -> Path:
-        """The archive, when neither `REDIS_URL` nor `WORKUP_DATABASE_URL` is set."""
-        return self.data_dir / "archive.sqlite"
-
-    @property
-    def text_key_note(self) -> Path:
-        """Holds the path of the text key that `workup serve` uses. Its usual place is this without the suffix."""
-        return self.data_dir / "text.key.path"
-
-    @property
     def retention_ms(self) -> int | None:
-        return None if self.retention_days == "never" else max(1, round(self.retention_days * 86_400_000))
+        return _milliseconds(self.retention_days)
+
+    @property
+    def signed_retention_ms(self) -> int | None:
+        """For work that is signed or waits for review. A retention that the operator has set may be a legal limit."""
+        is_chosen = "retention_days" in self.model_fields_set
+        return _milliseconds(self.signed_retention_days or (self.retention_days if is_chosen else "never"))
+
+
+def _milliseconds(days: Days) -> int | None:
+    return None if days == "never" else max(1, round(days * 86_400_000))
 
 
 def read_env_file(path: Path) -> dict[str, str]:
@@ -150,6 +152,10 @@ def load_settings(**overrides: Any) -> Settings:
     except ValidationError as error:
         cause = explain(error, lambda path: f"WORKUP_{path[0]}".upper())
         raise SetupError(f"{cause} Correct it in the environment or in .env.") from None
-    if settings.retention_days != "never" and not 0 < settings.retention_days < float("inf"):
-        raise SetupError("WORKUP_RETENTION_DAYS: give a number above 0, or `never`.")
+    for name in ("retention_days", "signed_retention_days"):
+        if (days := getattr(settings, name)) not in (None, "never") and not 0 < days <= 1_000_000:
+            raise SetupError(f"WORKUP_{name.upper()}: give a number above 0 and up to a million, or `never`.")
+    for name in ("text_key", "ledger_key"):
+        if getattr(settings, name) and getattr(settings, f"{name}_file"):
+            raise SetupError(f"WORKUP_{name.upper()} and WORKUP_{name.upper()}_FILE are both set. Unset one.")
     return settings

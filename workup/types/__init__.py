@@ -19,22 +19,24 @@ from .generation import (
     media_in,
 )
 from .hashes import hash_file, hash_structure, hash_text
-from .jobs import ENDED, Difference, Erased, Failure, Job, Page, Parent, Receipt, Replay, Status, Workup, workup_status
+from .jobs import ENDED, Difference, Erased, Failure, Job, Page, Parent, Receipt, Replay, Status
 from .manifest import EngineInfo, Finding, Manifest, StageInfo, Stages
 from .media import MediaKind, Medium, check_kinds
 from .releases import INITIAL, Pieces, Pin, Release, ReleaseChange, ReleaseName, Releases, Sha256
 from .requests import Group, JobRequest, Options, Priority, ReplayRequest, RerunRequest, ResumeRequest, WorkupRequest
 from .review import (
-    HELD,
     AmendRequest,
     Example,
     Hold,
     ListMatches,
     ListSearch,
+    RejectRequest,
     Review,
     ReviewCount,
     ReviewCounts,
+    Rules,
     Signature,
     SignRequest,
 )
 from .strict_json import NotJson, read_json
+from .workups import ACTIVE, HistoryEvent, Rejection, WaitingFor, Workup, WorkupStatus

@@ -1,4 +1,4 @@
-"""Jobs and work-ups, as callers see them."""
+"""Jobs, as callers see them."""
 
 from datetime import datetime
 from typing import Annotated, Any, Generic, Literal, TypeVar
@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 from workup.types.generation import FinishReason, Result
 from workup.types.hashes import hash_text
 from workup.types.requests import Priority
-from workup.types.review import Hold, Review, Signature
+from workup.types.review import Hold, Signature
 
 Status = Literal["waiting", "queued", "running", "succeeded", "failed", "cancelled"]
 ENDED: frozenset[Status] = frozenset({"succeeded", "failed", "cancelled"})
@@ -89,33 +89,12 @@ class Job(BaseModel):
     replay: Replay | None
     metadata: dict[str, Any] | None
     text_state: Literal["kept", "erased", "expired"]
-    held: list[Hold] = Field(default=[], description="Why its work-up stopped after it, for review.")
+    held: list[Hold] = Field(default=[], description="Why no later stage may read its output before it is signed.")
     amends: str | None = Field(default=None, description="The job whose output this one replaces.")
     amended_by: str | None = Field(default=None, description="Who wrote it, if a model did not.")
     reason: str | None = Field(default=None, description="The amendment's. It is erased with the text.")
     superseded_by: str | None = Field(default=None, description="The amendment of it, or of what it was made from.")
     signatures: list[Signature] = []
-    remains: Remains = []
-
-    @property
-    def ended(self) -> bool:
-        return self.status in ENDED
-
-
-class Workup(BaseModel):
-    id: str
-    status: Status
-    jobs: list[Job]
-    owner: str
-    group: str | None
-    created_at: datetime
-    resumes: str | None = Field(description="The work-up that this one carries on.")
-    continued_by: str | None = Field(default=None, description="The latest work-up that carries this one on.")
-    replay_of: str | None
-    release: str | None = Field(default=None, description="Of its own jobs. Those that a resume shares keep theirs.")
-    chain: str | None = Field(default=None, description="The named chain that it goes through.")
-    engines_differ: bool = Field(description="Whether its stages ran on workers whose engines were not the same.")
-    review: Review | None = None
     remains: Remains = []
 
     @property
@@ -133,9 +112,3 @@ class Erased(BaseModel):
     owner: str | None = Field(default=None, description="Only this owner's jobs were covered. Null is everyone's.")
     notice: str | None = Field(default=None, description="The same, as a sentence.")
     remains: Remains = []
-
-
-def workup_status(stages: list[Status]) -> Status:
-    if not ENDED.issuperset(stages):
-        return "queued" if set(stages) <= {"queued", "waiting"} else "running"
-    return next((status for status in stages if status != "succeeded"), "succeeded")

@@ -10,7 +10,7 @@ from workup.types import limits
 RELEASE_NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}"
 ReleaseName = Annotated[str, Field(pattern=f"^{RELEASE_NAME}$")]
 Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
-# The release that the workers' own stage file becomes, when a first one is added.
+# The release of the workers' own stage file.
 INITIAL = "initial"
 
 
@@ -46,7 +46,7 @@ class ReleaseChange(BaseModel):
 
 
 class Releases(BaseModel):
-    default: str | None = Field(description="What new jobs run on. Null until a first release is added.")
+    default: str | None = Field(description="What new jobs run on. Null until a first worker has loaded its model.")
     releases: list[Release] = Field(description="Oldest first.")
     history: list[ReleaseChange] = Field(description="Oldest first. Each is an entry of the ledger too.")
 

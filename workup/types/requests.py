@@ -95,7 +95,7 @@ class Options(BaseModel):
     presence_penalty: Penalty = Field(default=0, description="Lowers a token's score once it has been written.")
     seed: Seed = Field(default=42, description="Only when sampling. The same seed gives the same output.")
 
-    release: ReleaseName | None = Field(default=None, description="Default: the default release, if there is one.")
+    release: ReleaseName | None = Field(default=None, description="Default: the default release.")
     priority: Priority = Field(default="normal", description="Higher ones leave the queue first.")
     deadline_seconds: float | None = Field(default=None, gt=0, le=31_536_000, description="Counted from submission.")
     group: Group | None = Field(default=None, description="An opaque id, such as an encounter's. It outlives erasure.")
@@ -237,7 +237,7 @@ class ResumeRequest(Options):
 
 
 class RerunRequest(ResumeRequest):
-    skip_review: bool = Field(default=False, description="Hold no stage, as in a comparison. For reviewers and admins.")
+    skip_review: bool = Field(default=False, description="A trial run, which is never held or signed.")
 
 
 class WorkupRequest(RerunRequest):

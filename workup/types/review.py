@@ -9,9 +9,7 @@ from workup.types import limits
 from workup.types.generation import Result
 from workup.types.releases import ReleaseName, Sha256
 
-Hold = Literal["always", "doubtful", "cut"]
-# The error code of the stages behind a held one. A signature runs them as new jobs.
-HELD = "held_for_review"
+Hold = Literal["always", "doubtful", "cut", "amended"]
 
 
 class Conditions(BaseModel):
@@ -22,6 +20,8 @@ class Conditions(BaseModel):
 
 
 Rule = Literal["always"] | Conditions
+# By stage. A stage has several when more than one release has a say.
+Rules = dict[str, list[Rule]]
 
 
 def holds_of(rule: Rule | None, result: Result) -> list[Hold]:
@@ -46,12 +46,12 @@ class Signature(BaseModel):
 
 
 class Review(BaseModel):
-    state: Literal["needed", "signed", "partly_signed", "amended", "superseded", "lapsed", "skipped"] = Field(
+    state: Literal["needed", "signed", "partly_signed", "amended", "rejected", "lapsed", "skipped"] = Field(
         description="`partly_signed`: later stages have run since. `amended`: no signature covers an amendment. "
-        "`lapsed`: its text went while it waited."
+        "`lapsed`: its text went while it waited. `skipped`: it is a trial run, which cannot be signed."
     )
-    stage: str | None = Field(default=None, description="The stage after which it stopped for review, if it did.")
-    reasons: list[Hold | Literal["amended"]] = Field(default=[], description="Why it stopped. A signature leaves them.")
+    stage: str | None = Field(default=None, description="With `needed`: the stage that it waits after.")
+    reasons: list[Hold] = Field(default=[], description="With `needed`: why.")
     remaining: list[str] = Field(default=[], description="The stages that a signature lets run.")
     signatures: list[Signature] = Field(default=[], description="Those whose outputs are all still this work-up's.")
 
@@ -67,6 +67,9 @@ class AmendRequest(_Decision):
     parsed: JsonValue = Field(default=None, alias="json", description="The whole corrected output.")
     text: str | None = Field(default=None, description="The same as text, which is stored as it is.")
     reason: str = Field(default="", max_length=limits.REASON_LENGTH, description="It is erased with the text.")
+    seen: list[Sha256] | None = Field(
+        default=None, description="As for a signature. It is required if this stage or a later one has been amended."
+    )
 
     @model_validator(mode="after")
     def _has_one_form(self) -> "AmendRequest":
@@ -77,6 +80,14 @@ class AmendRequest(_Decision):
 
 class SignRequest(_Decision):
     seen: list[Sha256] = Field(min_length=1, description="The `output_sha256` of each stage that you read, in order.")
+
+
+class RejectRequest(BaseModel):
+    model_config = ConfigDict(extra="forbid", str_strip_whitespace=True)
+
+    reason: str = Field(
+        min_length=1, max_length=limits.REASON_LENGTH, description="The submitter sees it. It is erased with the text."
+    )
 
 
 class ReviewCount(BaseModel):

@@ -1,0 +1,85 @@
+"""The access log: who read which job's text, and how many keys were refused. It holds no text."""
+
+import json
+import threading
+import time
+from collections import OrderedDict
+from typing import Any
+
+from workup.audit import ledger
+from workup.audit.entries import timestamp
+from workup.db import Database, Transaction, moment
+
+# The same reader, job and route are logged once in this time, by each process.
+REPEAT_SECONDS = 600
+_MOST_REMEMBERED = 50_000
+_MINUTE_MS = 60_000
+
+
+class AccessLog:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self._recent: OrderedDict[tuple[str, str, str], float] = OrderedDict()
+        self._refusals = 0
+        self._lock = threading.Lock()
+
+    def note_read(self, reader: str, via: str, job_ids: list[str]) -> None:
+        """Call it before the text is handed over, so that a read that cannot be logged does not happen."""
+        now = time.monotonic()
+        new = [each for each in dict.fromkeys(job_ids) if self._recent.get((reader, via, each), 0) <= now]
+        if not new:
+            return
+        with self._db.write() as tx:
+            append(tx, "read", reader=reader, via=via, jobs=new)
+        with self._lock:
+            for each in new:
+                self._recent[reader, via, each] = now + REPEAT_SECONDS
+                self._recent.move_to_end((reader, via, each))
+            while len(self._recent) > _MOST_REMEMBERED:
+                self._recent.popitem(last=False)
+
+    def note_refusal(self) -> None:
+        """It is only counted here, so that callers with no key cannot keep the database busy."""
+        with self._lock:
+            self._refusals += 1
+
+    def store_refusals(self) -> int:
+        """Adds an entry for each minute that is over. Returns how many keys have been refused in this one."""
+        with self._lock:
+            new, self._refusals = self._refusals, 0
+        try:
+            with self._db.write(durable=False) as tx:
+                return _store_refusals(tx, new)
+        except Exception:
+            with self._lock:
+                self._refusals += new
+            raise
+
+
+def append(tx: Transaction, kind: str, **facts: Any) -> None:
+    seq = ledger.append(tx, {"kind": kind, **facts}, ledger.ACCESS)
+    named = ({"job": job_id, "seq": seq} for job_id in facts.get("jobs", ()))
+    tx.run_many("INSERT INTO wu_reads VALUES (:job, :seq)", named)
+
+
+def about(tx: Transaction, job_id: str, after: int, most: int) -> list[dict[str, Any]]:
+    """The entries that name this job, oldest first."""
+    sql = """
+        SELECT line FROM wu_reads JOIN wu_access ON seq = access_seq
+        WHERE job_id = :job AND access_seq > :after ORDER BY access_seq LIMIT :most"""
+    return [json.loads(line) for line in tx.column(sql, job=job_id, after=after, most=most)]
+
+
+def _store_refusals(tx: Transaction, new: int) -> int:
+    minute = tx.now // _MINUTE_MS
+    if new:
+        tx.count({"refused_keys": new})
+        sql = """
+            INSERT INTO wu_refusals VALUES (:minute, :new)
+            ON CONFLICT (minute) DO UPDATE SET count = wu_refusals.count + excluded.count"""
+        tx.run(sql, minute=minute, new=new)
+    counts = {row["minute"]: row["count"] for row in tx.rows("SELECT * FROM wu_refusals ORDER BY minute")}
+    for past in [each for each in counts if each < minute]:
+        append(tx, "refusals", minute=timestamp(moment(past * _MINUTE_MS)), count=counts[past])
+        tx.run("DELETE FROM wu_refusals WHERE minute = :past", past=past)
+    return int(counts.get(minute, 0))

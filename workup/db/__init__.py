@@ -1,0 +1,5 @@
+"""The database, which is the only record: its connections and tables, and the encryption of text."""
+
+from .database import FORMAT, Database
+from .errors import KeyUnavailable, Unavailable
+from .transaction import Transaction, moment, new_id

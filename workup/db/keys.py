@@ -1,0 +1,126 @@
+"""The text keys, which encrypt the data keys, and AES-256-GCM.
+
+The keys are in hex, one on each line of the file or between commas in the value, and the newest is last.
+"""
+
+import os
+import re
+import shutil
+from collections.abc import Collection
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+from workup.db.errors import KeyUnavailable
+from workup.db.location import key_file, missing_key
+from workup.system import Settings, drafting, lock_on
+from workup.types import hash_text
+
+_KEY = re.compile("[0-9a-f]{64}")
+_NONCE_BYTES = 12
+_ID_BYTES = 8
+
+
+def encrypt(key: bytes, plain: bytes, place: str) -> bytes:
+    """The result is bound to its `place`, so that it cannot be passed off as another job's."""
+    nonce = os.urandom(_NONCE_BYTES)
+    return nonce + AESGCM(key).encrypt(nonce, plain, place.encode())
+
+
+def decrypt(key: bytes, stored: bytes, place: str) -> bytes:
+    """Raises `ValueError` if it was changed or moved."""
+    try:
+        return AESGCM(key).decrypt(stored[:_NONCE_BYTES], stored[_NONCE_BYTES:], place.encode())
+    except InvalidTag:
+        raise ValueError("The stored value does not decrypt.") from None
+
+
+def new_key() -> bytes:
+    return AESGCM.generate_key(256)
+
+
+def wrapping_key_id(wrapped: bytes) -> str:
+    return wrapped[:_ID_BYTES].hex()
+
+
+class Keyring:
+    def __init__(self, settings: Settings) -> None:
+        self._value = settings.text_key and settings.text_key.get_secret_value()
+        self.path, self._may_generate = key_file(settings, "text", settings.text_key_file)
+        self._keys: dict[str, bytes] = {}
+
+    @property
+    def is_file(self) -> bool:
+        return not self._value
+
+    @property
+    def source(self) -> str:
+        return str(self.path) if self.is_file else "WORKUP_TEXT_KEY"
+
+    @property
+    def held(self) -> Collection[str]:
+        return self._keys.keys()
+
+    def load(self) -> list[str]:
+        """The ids of the keys that the source now holds, oldest first. A key that was read before stays usable."""
+        found = {hash_text(f"text key {line}")[: 2 * _ID_BYTES]: bytes.fromhex(line) for line in self._lines()}
+        self._keys = self._keys | found
+        return list(found)
+
+    def key(self, key_id: str) -> bytes:
+        """Raises `KeyUnavailable`."""
+        if key_id not in self._keys and key_id not in self.load():
+            cause = "holds other keys" if self._value or self.path.exists() else "does not exist"
+            raise KeyUnavailable(
+                f"The stored text is encrypted under the key {key_id}, and {self.source} {cause}. "
+                "Set WORKUP_TEXT_KEY to that key, or WORKUP_TEXT_KEY_FILE to the file that holds it."
+            )
+        return self._keys[key_id]
+
+    def newest_or_new(self) -> str:
+        """Only for a database that has no key yet, so that no key is ever made in place of a lost one."""
+        if held := self.load():
+            return held[-1]
+        if not self._may_generate:
+            raise missing_key("text", self.path)
+        try:
+            with lock_on(self.path):
+                return (self.load() or [self.add()])[-1]
+        except OSError as error:
+            raise self._unusable(error) from None
+
+    def add(self) -> str:
+        """Adds a new key to the file, and returns its id. The caller holds the file's lock."""
+        path = self.path.resolve()
+        try:
+            with drafting(path) as draft:
+                draft.write_text("".join(f"{line}\n" for line in [*self._lines(), new_key().hex()]))
+                # Whoever could read the file must still be able to, though root may be doing this.
+                if path.exists():
+                    shutil.copymode(path, draft)
+                    os.chown(draft, path.stat().st_uid, path.stat().st_gid)
+        except OSError as error:
+            raise self._unusable(error) from None
+        return self.load()[-1]
+
+    def wrap(self, key_id: str, data_key: bytes, its_id: str) -> bytes:
+        return bytes.fromhex(key_id) + encrypt(self.key(key_id), data_key, its_id)
+
+    def unwrap(self, wrapped: bytes, its_id: str) -> bytes:
+        """Raises `KeyUnavailable`, or `ValueError` if it was changed."""
+        return decrypt(self.key(wrapping_key_id(wrapped)), wrapped[_ID_BYTES:], its_id)
+
+    def _lines(self) -> list[str]:
+        try:
+            text = self._value or self.path.read_text("utf-8-sig", "replace")
+        except FileNotFoundError:
+            return []
+        except OSError as error:
+            raise self._unusable(error) from None
+        lines = text.replace(",", " ").lower().split()
+        if not (lines and all(map(_KEY.fullmatch, lines))):
+            raise KeyUnavailable(f"{self.source} is no text key, which has 64 hex digits. Restore or correct it.")
+        return lines
+
+    def _unusable(self, error: OSError) -> KeyUnavailable:
+        return KeyUnavailable(f"Cannot use the text key {self.path}: {error.strerror}. Check WORKUP_TEXT_KEY_FILE.")

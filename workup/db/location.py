@@ -1,0 +1,67 @@
+"""Where the database and the keys are. Nothing is put on a disk that may disappear."""
+
+import re
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from workup.errors import SetupError
+from workup.system import Settings
+
+_POSTGRES = re.compile(r"postgres(ql)?(\+\w+)?://")
+_SQLITE = re.compile(r"sqlite(\+\w+)?:///(?!:memory:)([^?]+)")
+
+
+def database_location(settings: Settings) -> Path | str:
+    """A SQLite file, or a PostgreSQL URL."""
+    if not settings.database_url:
+        return (settings.data_dir / "workup.sqlite").absolute()
+    url = settings.database_url.get_secret_value()
+    if found := _SQLITE.match(url):
+        return Path(unquote(found[2])).absolute()
+    if found := _POSTGRES.match(url):
+        return f"postgresql://{url[found.end() :]}"
+    raise SetupError(
+        "WORKUP_DATABASE_URL, or else DATABASE_URL, must look like postgresql://user:password@host/name or "
+        "sqlite:///path."
+    )
+
+
+def public_name(location: Path | str) -> str:
+    """Without the login and the options, which may hold a password."""
+    if isinstance(location, Path):
+        return str(location)
+    parts = urlsplit(f"postgresql://{location.removeprefix('postgresql://').rpartition('@')[2]}")
+    return f"postgresql://{parts.netloc}{parts.path}"
+
+
+def has_lasting_folder(settings: Settings) -> bool:
+    """An external Redis suggests a host such as a Procfile's, whose disks last only if the operator says so."""
+    return not settings.redis_url or "data_dir" in settings.model_fields_set
+
+
+def require_lasting_database(settings: Settings) -> None:
+    if not (settings.database_url or has_lasting_folder(settings)):
+        raise SetupError(
+            "With REDIS_URL, say where the records are kept. Set WORKUP_DATABASE_URL to a PostgreSQL database, or "
+            "WORKUP_DATA_DIR to a folder that outlasts a restart and that the API and the workers share."
+        )
+
+
+def key_file(settings: Settings, name: str, chosen: Path | None) -> tuple[Path, bool]:
+    """The file of the `text` or the `ledger` key, and whether it may be generated there.
+
+    A generated key must last as long as the database does. So beside PostgreSQL, a key is generated only in a file
+    that the operator has named, on a machine that is known to have a lasting disk.
+    """
+    is_sqlite, lasts = isinstance(database_location(settings), Path), has_lasting_folder(settings)
+    if chosen:
+        return chosen, is_sqlite or lasts
+    return settings.data_dir / f"{name}.key", is_sqlite and lasts
+
+
+def missing_key(name: str, path: Path) -> SetupError:
+    variable = f"WORKUP_{name.upper()}_KEY"
+    return SetupError(
+        f"There is no {name} key at {path}, and one that was generated there might not last as long as the database. "
+        f"Set {variable} to the output of `openssl rand -hex 32`, or {variable}_FILE to a file that holds it."
+    )

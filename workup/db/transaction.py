@@ -1,0 +1,106 @@
+"""A transaction, and the few shapes of statement that the rest of Workup needs.
+
+A statement names its parameters as `:name`, and `IN :name` takes a list.
+"""
+
+import json
+import uuid
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from pydantic_core import to_json
+
+if TYPE_CHECKING:
+    from workup.db.database import Database
+
+Row = dict[str, Any]
+
+
+class Transaction:
+    def __init__(self, db: "Database", connection: Any, now: int | None = None) -> None:
+        self.db, self.settings = db, db.settings
+        self._connection, self._began = connection, now
+        # What other processes are told after the commit: pairs of a channel and an id.
+        self.notices: list[tuple[str, str]] = []
+
+    @cached_property
+    def now(self) -> int:
+        """In milliseconds, by the database's clock, so that all machines agree."""
+        return self.db.clock() if self.db.clock else self._began or int(self._connection.now())
+
+    def run(self, sql: str, /, **values: Any) -> int:
+        """Returns how many rows it changed."""
+        return int(self._connection.execute(sql, values).rowcount)
+
+    def run_many(self, sql: str, rows: Iterable[Row]) -> None:
+        if listed := list(rows):
+            self._connection.execute_many(sql, listed)
+
+    def rows(self, sql: str, /, **values: Any) -> list[Row]:
+        cursor = self._connection.execute(sql, values)
+        names = [column[0] for column in cursor.description]
+        return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
+
+    def column(self, sql: str, /, **values: Any) -> list[Any]:
+        return [row[0] for row in self._connection.execute(sql, values).fetchall()]
+
+    def value(self, sql: str, /, **values: Any) -> Any:
+        """None if there is no row."""
+        return next(iter(self.column(sql, **values)), None)
+
+    def insert(self, table: str, /, **values: Any) -> None:
+        self.run(_insertion(table, values), **_stored(values))
+
+    def append(self, table: str, /, **values: Any) -> int:
+        """Inserts a row with the next `seq`, and returns that."""
+        sql = _insertion(table, values, seq=f"(SELECT coalesce(max(seq), 0) + 1 FROM {table})")
+        return int(self.value(f"{sql} RETURNING seq", **_stored(values)))
+
+    def update(self, table: str, its_id: str, /, **values: Any) -> None:
+        changes = ", ".join(f'"{name}" = :{name}' for name in values)
+        self.run(f"UPDATE {table} SET {changes} WHERE id = :id", id=its_id, **_stored(values))
+
+    def has_table(self, name: str) -> bool:
+        return bool(self.value(self.db.dialect.HAS_TABLE, name=name))
+
+    def setting(self, name: str) -> Any:
+        return json.loads(self.value("SELECT value FROM wu_settings WHERE name = :name", name=name) or "null")
+
+    def set_setting(self, name: str, value: Any) -> None:
+        self.run(
+            "INSERT INTO wu_settings VALUES (:name, :value) ON CONFLICT (name) DO UPDATE SET value = excluded.value",
+            name=name,
+            value=to_json(value).decode(),
+        )
+
+    def count(self, amounts: Mapping[str, float]) -> None:
+        """Adds to counters."""
+        self.run_many(
+            "INSERT INTO wu_counters VALUES (:name, :value) "
+            "ON CONFLICT (name) DO UPDATE SET value = wu_counters.value + excluded.value",
+            ({"name": name, "value": float(amount)} for name, amount in amounts.items()),
+        )
+
+
+def new_id() -> str:
+    return str(uuid.uuid4())
+
+
+def moment(milliseconds: int) -> datetime:
+    return datetime.fromtimestamp(milliseconds / 1000, UTC)
+
+
+def _insertion(table: str, values: Row, **expressions: str) -> str:
+    given = {name: f":{name}" for name in values} | expressions
+    names = ", ".join(f'"{name}"' for name in given)
+    return f"INSERT INTO {table} ({names}) VALUES ({', '.join(given.values())})"
+
+
+def _stored(values: Row) -> Row:
+    """Lists, dictionaries and models are stored as JSON."""
+    return {
+        name: value if value is None or isinstance(value, str | int | float | bytes) else to_json(value).decode()
+        for name, value in values.items()
+    }

@@ -1,0 +1,62 @@
+"""What the installation as a whole is doing. None of it is text, or tied to an owner."""
+
+import math
+from dataclasses import dataclass
+
+from workup.db import Transaction
+from workup.jobs import queue
+
+MOST_ENDINGS = 2_000
+_ENDINGS = """
+    SELECT finished, coalesce(queued, finished) AS queued, coalesce(started, finished) AS started, status,
+           generated_tokens
+    FROM wu_jobs WHERE finished >= :since AND amends IS NULL ORDER BY finished DESC LIMIT :most"""
+_OLDEST = "SELECT queued FROM wu_jobs WHERE queue_rank = :rank AND queue_owner = :owner ORDER BY queue_seq LIMIT 1"
+
+
+@dataclass(frozen=True)
+class Load:
+    queued: int
+    running: int
+    oldest_queued_seconds: float
+
+
+@dataclass(frozen=True)
+class Ending:
+    """A recently ended job. Times are in milliseconds."""
+
+    queued: int
+    started: int
+    finished: int
+    status: str
+    generated_tokens: int
+
+
+def load(tx: Transaction) -> Load:
+    queues = queue.queues(tx)
+    oldest = min((tx.value(_OLDEST, rank=each.rank, owner=each.owner) for each in queues), default=tx.now)
+    running = tx.value("SELECT count(*) FROM wu_jobs WHERE status = 'running'")
+    return Load(sum(each.length for each in queues), running, (tx.now - oldest) / 1000)
+
+
+def endings_since(tx: Transaction, since: int) -> list[Ending]:
+    """The last `MOST_ENDINGS` of them at most, oldest first."""
+    return [Ending(**row) for row in reversed(tx.rows(_ENDINGS, since=since, most=MOST_ENDINGS))]
+
+
+def waits(tx: Transaction, endings: list[Ending]) -> list[tuple[float, float]]:
+    """When each job joined the queue and left it: those that are queued, that run, and that have these endings."""
+    rows = tx.rows("SELECT status, queued, started FROM wu_jobs WHERE status IN ('queued', 'running')")
+    unended = [(row["queued"], math.inf if row["status"] == "queued" else row["started"]) for row in rows]
+    return unended + [(each.queued, each.started) for each in endings]
+
+
+def counts(tx: Transaction) -> dict[str, float]:
+    """As `metrics.counts` names them."""
+    return {row["name"]: row["value"] for row in tx.rows("SELECT * FROM wu_counters")}
+
+
+def latest_stage(tx: Transaction) -> str | None:
+    """Of a running job, else of the one that ended last."""
+    found: str | None = tx.value("SELECT stage FROM wu_jobs WHERE status = 'running' ORDER BY started DESC LIMIT 1")
+    return found or tx.value("SELECT stage FROM wu_jobs WHERE finished IS NOT NULL ORDER BY finished DESC LIMIT 1")

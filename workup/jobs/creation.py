@@ -1,0 +1,121 @@
+"""Stores new jobs. Once the transaction is committed, they will run, whether or not a message is sent for them."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from workup.db import Database, Transaction, new_id, texts
+from workup.errors import JobError
+from workup.jobs import queue, records
+from workup.jobs.media import MediaDeduplicator
+from workup.jobs.records import RANKS, JobRecord, Original
+from workup.releases import catalog
+from workup.types import Generation, JobRequest, Pin, hash_text
+
+# A canvas job that nobody sends within this time is given up.
+UNSENT_MS = 7 * 86_400_000
+
+
+@dataclass(repr=False)
+class NewJob:
+    request: JobRequest
+    id: str = field(default_factory=new_id)
+    sources: list[str] = field(default_factory=list)
+    # A replay runs the original's generation, whatever the stage file now says.
+    generation: Generation | None = None
+    original: Original | None = None
+    # Jobs whose text this one repeats, so that it is erased with them.
+    copied_from: list[str] = field(default_factory=list)
+    # As those, but the caller brings the text, so they may have been erased already.
+    brought_from: list[str] = field(default_factory=list)
+    # None is the default.
+    release: Pin | None = None
+    # For a person's output: who wrote it, and unless this is a replay, the job that it replaces.
+    amended_by: str | None = None
+    amends: str | None = None
+    # From `serialise`.
+    parts: dict[str, str] = field(default_factory=dict)
+    submitted_sha256: str = ""
+
+    def serialise(self, media: MediaDeduplicator) -> None:
+        request, generation = self.request, self.generation
+        submitted = request.model_dump_json(exclude_defaults=True, exclude={"metadata"})
+        self.submitted_sha256 = hash_text(submitted)
+        self.parts = media.detach(self.id, "request", submitted, request.media)
+        if request.metadata:
+            self.parts["metadata"] = json.dumps(request.metadata)
+        if generation:
+            self.parts |= media.detach(self.id, "generation", generation.model_dump_json(), generation.media)
+        if generation and generation.amendment and generation.amendment.reason:
+            self.parts["reason"] = generation.amendment.reason
+
+
+@contextmanager
+def storing(db: Database, jobs: list[NewJob]) -> Iterator[Transaction]:
+    """The transaction in which to `insert` these jobs. What is slow, for large media, is done before it begins."""
+    media = MediaDeduplicator()
+    for job in jobs:
+        job.serialise(media)
+    with texts.uploading(db, {job.id: job.parts for job in jobs}), db.write() as tx:
+        yield tx
+
+
+def submit(tx: Transaction, owner: str, job: NewJob, waiting: bool = False, **columns: Any) -> JobRecord:
+    """A job that is no step of a work-up."""
+    queue.require_capacity(tx, owner)
+    deadline = deadline_in(tx, job.request.deadline_seconds)
+    release_id = catalog.id_for_new_work(tx, job.release)
+    return insert(tx, owner, job, release_id, deadline, waiting, webhook=job.request.webhook, **columns)
+
+
+def insert(
+    tx: Transaction,
+    owner: str,
+    job: NewJob,
+    release_id: int | None,
+    deadline: int | None,
+    waiting: bool = False,
+    **columns: Any,
+) -> JobRecord:
+    """It is queued, unless it is `waiting`."""
+    if not job.parts:
+        job.serialise(MediaDeduplicator())
+    require_not_erased(tx, job.sources + job.copied_from)
+    request, rank = job.request, RANKS[job.request.priority]
+    if waiting:
+        state = {"status": "waiting", "give_up_at": tx.now + UNSENT_MS}
+    else:
+        state = {**queue.join(tx, rank, owner), "queued": tx.now, "give_up_at": deadline}
+    given = {"sources": job.sources or None, "original": job.original, "amends": job.amends, **columns}
+    tx.append(
+        "wu_jobs",
+        id=job.id,
+        owner=owner,
+        stage=request.stage,
+        rank=rank,
+        group=request.group,
+        release_id=release_id,
+        submitted_sha256=job.submitted_sha256,
+        created=tx.now,
+        deadline=deadline,
+        amended_by=job.amended_by,
+        **state,
+        **given,
+    )
+    texts.put(tx, job.id, job.parts)
+    texts.expire_in(tx, "job", job.id, None)
+    texts.link(tx, job.sources + job.copied_from + job.brought_from, job.id)
+    record = records.get(tx, job.id)
+    assert record
+    return record
+
+
+def deadline_in(tx: Transaction, seconds: float | None) -> int | None:
+    return tx.now + round(seconds * 1000) if seconds else None
+
+
+def require_not_erased(tx: Transaction, job_ids: list[str]) -> None:
+    if job_ids and tx.value("SELECT 1 FROM wu_jobs WHERE id IN :ids AND text_state = 'erased'", ids=job_ids):
+        raise JobError("text_gone", "The text that this needs has been erased.")

@@ -1,0 +1,181 @@
+"""Ends a job: its result, its receipt, its ledger entry and its webhook, in one transaction."""
+
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from workup.audit import ledger
+from workup.db import Transaction, blobs, texts
+from workup.jobs import metrics, outbox, queue, records
+from workup.jobs.media import MediaDeduplicator
+from workup.jobs.records import CANCELLED, JobRecord, Original
+from workup.types import Difference, Failure, Generation, Hold, Parent, Receipt, Replay, Result, Status, hash_text
+
+PAST_DEADLINE = {"code": "deadline_exceeded", "message": "The job did not end by its deadline."}
+_LONG_CHOICES_BYTES = 4_096
+_NO_PROMISE = "A vLLM server generated one or both. Its weights are not hashed, and the same bytes are not promised."
+
+
+@dataclass(repr=False)
+class Outcome:
+    """How a job ended, with whatever it had come to have by then."""
+
+    status: Status
+    failure: Failure | None = None
+    result: Result | None = None
+    generation: Generation | None = None
+    # Its choices, if it has any, are the stage file's and no caller's.
+    stages_choices: bool = False
+    # The earlier job that holds its media, if its own request does not.
+    case_job: str | None = None
+    input_sha256: str | None = None
+    input_tokens_sha256: str | None = None
+    # Of an output that was no valid answer.
+    partial_sha256: str | None = None
+    fingerprint: dict[str, Any] | None = None
+    engine_sha256: str | None = None
+    worker_engine: str | None = None
+    parent: Parent | None = None
+    first_token_seconds: float | None = None
+    # What the model read and wrote, whether or not a result came of it.
+    prompt_tokens: int = 0
+    generated_tokens: int = 0
+
+    @cached_property
+    def request_sha256(self) -> str | None:
+        return self.generation.sha256 if self.generation else None
+
+    def serialise(self, job_id: str) -> tuple[dict[str, str], bytes | None]:
+        """The generation's parts, and apart from them a stage's long list of choices, which is stored once for all."""
+        if not (generation := self.generation):
+            return {}, None
+        choices = json.dumps(generation.choices).encode() if self.stages_choices else b""
+        is_shared = len(choices) > _LONG_CHOICES_BYTES
+        text = generation.model_dump_json(exclude={"choices"} if is_shared else None)
+        parts = MediaDeduplicator(self.case_job or job_id).detach(job_id, "generation", text, generation.media)
+        return parts, choices if is_shared else None
+
+
+def failed(code: str, message: str) -> Outcome:
+    return Outcome("failed", Failure(code=code, message=message))
+
+
+def cancelled(code: str = "cancelled", message: str = "The job was cancelled.") -> Outcome:
+    return Outcome("cancelled", Failure(code=code, message=message))
+
+
+def upstream_failed() -> Outcome:
+    return cancelled("upstream_failed", "An earlier stage did not succeed.")
+
+
+def end(tx: Transaction, record: JobRecord, outcome: Outcome, held: list[Hold] | None = None) -> None:
+    """For a job that has not ended. `held` is why its output needs a signature before another stage may read it."""
+    result, failure = outcome.result, outcome.failure
+    receipt = Receipt(
+        input_sha256=outcome.input_sha256,
+        input_tokens_sha256=outcome.input_tokens_sha256,
+        output_sha256=hash_text(result.text) if result else outcome.partial_sha256,
+        reasoning_sha256=result.reasoning_sha256 if result else None,
+        request_sha256=outcome.request_sha256 or record.submitted_sha256,
+        engine_sha256=outcome.engine_sha256,
+        parent=outcome.parent,
+        release=record.release,
+        release_sha256=record.release_sha256,
+    )
+    _store_text(tx, record, outcome)
+    if record.on_canvas:
+        # A job that was queued has no worker to tell its caller, so its hand-off is overdue at once.
+        ended = 0 if record.status == "queued" else tx.now
+        tx.run("UPDATE wu_handoffs SET ended = :ended WHERE job_id = :id", ended=ended, id=record.id)
+    if record.status == "running" and outcome.status != "succeeded":
+        tx.notices.append((CANCELLED, record.id))
+    records.change(
+        tx,
+        record,
+        **queue.leave(tx, record, starts=False),
+        status=outcome.status,
+        finished=tx.now,
+        give_up_at=None,
+        held=held or [],
+        error_code=failure and failure.code,
+        error_param=failure and failure.param,
+        finish_reason=result and result.finish_reason,
+        generated_tokens=outcome.generated_tokens,
+        receipt=receipt,
+        worker_engine=outcome.worker_engine,
+        replay=record.original and _compare(record.original, receipt, outcome.fingerprint),
+        ledger_seq=_append_entry(tx, record, outcome, receipt, held),
+    )
+    # A person's output says nothing of the queue or the engine.
+    if not record.amends:
+        tx.count(metrics.counts(_sample(record, outcome)))
+    if not record.workup:
+        texts.expire_in(tx, "job", record.id, tx.settings.retention_ms)
+    if record.webhook:
+        outbox.add(tx, record.webhook, f"job.{record.status}", outbox.job_facts(record))
+
+
+def _store_text(tx: Transaction, record: JobRecord, outcome: Outcome) -> None:
+    # A replay and an amendment were stored with their generation.
+    parts, choices = ({}, None) if record.original or record.amends else outcome.serialise(record.id)
+    if choices:
+        parts["choices_sha256"] = blobs.put(tx, choices)
+        blobs.claim(tx, [parts["choices_sha256"]])
+    if outcome.result:
+        parts["result"] = outcome.result.model_dump_json()
+    if outcome.failure:
+        parts["error"] = outcome.failure.message
+    texts.put(tx, record.id, parts)
+
+
+def _append_entry(tx: Transaction, record: JobRecord, outcome: Outcome, receipt: Receipt, held: list[Hold] | None) -> int:
+    facts: dict[str, Any] = {
+        "kind": "job",
+        "job_id": record.id,
+        "workup_id": record.workup,
+        "replay_of": record.original.id if record.original else None,
+        "owner": record.owner,
+        "stage": record.stage,
+        "status": outcome.status,
+        "finish_reason": outcome.result.finish_reason if outcome.result else None,
+        "error_code": outcome.failure.code if outcome.failure else None,
+        "attempts": record.attempts,
+        "receipt": receipt.model_dump(),
+    }
+    review = {"held": held, "amends": record.amends, "amended_by": record.amended_by}
+    facts |= {name: value for name, value in review.items() if value}
+    if not outcome.engine_sha256 or ledger.fingerprint_seq(tx, outcome.engine_sha256):
+        return ledger.append(tx, facts)
+    seq = ledger.append(tx, facts | {"fingerprint": outcome.fingerprint})
+    tx.insert("wu_fingerprints", engine_sha256=outcome.engine_sha256, ledger_seq=seq)
+    return seq
+
+
+def _sample(record: JobRecord, outcome: Outcome) -> metrics.Sample:
+    now = record.finished or 0
+    return metrics.Sample(
+        stage=record.stage,
+        status=outcome.status,
+        error_code=record.error_code,
+        seconds=(now - (record.queued or now)) / 1000,
+        running_seconds=(now - (record.started or now)) / 1000,
+        first_token_seconds=outcome.first_token_seconds,
+        prompt_tokens=outcome.prompt_tokens,
+        generated_tokens=outcome.generated_tokens,
+    )
+
+
+def _compare(original: Original, receipt: Receipt, fingerprint: dict[str, Any] | None) -> Replay:
+    if receipt.output_sha256 is None:
+        return Replay(of=original.id, identical=False)
+    before = {**original.fingerprint, **original.receipt.model_dump(exclude={"parent"})}
+    after = {**(fingerprint or {}), **receipt.model_dump(exclude={"parent"})}
+    differences = {
+        name: Difference(original=before.get(name), replay=after.get(name))
+        for name in sorted(before.keys() | after.keys())
+        if before.get(name) != after.get(name)
+    }
+    notice = None if all(each.get("same_bytes_promised", True) for each in (before, after)) else _NO_PROMISE
+    identical = differences.keys().isdisjoint({"output_sha256", "reasoning_sha256"})
+    return Replay(of=original.id, identical=identical, differences=differences, notice=notice)

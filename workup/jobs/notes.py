@@ -1,0 +1,49 @@
+"""Notes: text that a user's own task hands to the next stage of a canvas."""
+
+import json
+from typing import NamedTuple
+
+from workup.db import Transaction, new_id, texts
+from workup.errors import JobError
+from workup.jobs.creation import UNSENT_MS
+
+_FIND = """
+    SELECT id, owner, "group", text_state = 'erased' AS is_erased, 1 AS is_job FROM wu_jobs WHERE id IN :ids
+    UNION ALL
+    SELECT id, owner, "group", NOT EXISTS (SELECT 1 FROM wu_texts t WHERE t.id = n.id), 0
+    FROM wu_notes n WHERE id IN :ids"""
+
+
+class Referent(NamedTuple):
+    """The job or the note behind a canvas's reference."""
+
+    id: str
+    owner: str
+    group: str | None
+    is_erased: bool
+    is_job: bool
+
+
+def referents(tx: Transaction, owner: str, ids: list[str]) -> list[Referent] | None:
+    """None unless all of them exist and are this owner's."""
+    found = {row["id"]: Referent(**row) for row in tx.rows(_FIND, ids=ids) if row["owner"] == owner}
+    return [found[each] for each in ids] if found.keys() == set(ids) else None
+
+
+def put(tx: Transaction, owner: str, text: str, source_ids: list[str]) -> str:
+    """Returns the note's id. It is in its sources' group, and is erased with them."""
+    if (found := referents(tx, owner, source_ids)) is None:
+        raise JobError("invalid_reference", "`after` has a reference to nothing that this key has made.")
+    if any(each.is_erased for each in found):
+        raise JobError("text_gone", "The text that this needs has been erased.")
+    note, group = new_id(), next((each.group for each in found if each.group), None)
+    tx.insert("wu_notes", id=note, owner=owner, group=group, sources=source_ids)
+    texts.put(tx, note, {"note": text})
+    texts.link(tx, source_ids, note)
+    retention = tx.settings.retention_ms
+    texts.expire_in(tx, "note", note, retention and max(UNSENT_MS, retention))
+    return note
+
+
+def sources(tx: Transaction, note: str) -> list[str]:
+    return list(json.loads(tx.value("SELECT sources FROM wu_notes WHERE id = :id", id=note) or "[]"))

@@ -1,0 +1,57 @@
+"""Webhooks that are still to be delivered. One that is taken and never settled is due again when its lease lapses.
+
+A body has ids, states and hashes, and no text.
+"""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from workup.db import Transaction, moment, new_id
+from workup.jobs.records import JobRecord
+
+_TAKE = """
+    UPDATE wu_outbox SET due = :until, tries = tries + 1
+    WHERE id IN (SELECT id FROM wu_outbox WHERE address = :address AND due <= :now ORDER BY due LIMIT :most)
+    RETURNING id, address, about, body, tries"""
+
+
+@dataclass(frozen=True, repr=False)
+class Delivery:
+    id: str
+    address: str
+    about: str
+    body: str
+    # This one included.
+    tries: int
+
+
+def add(tx: Transaction, address: str, kind: str, data: dict[str, Any]) -> None:
+    body = json.dumps({"type": kind, "timestamp": moment(tx.now).isoformat(), "data": data})
+    about = f"{kind.partition('.')[0]}:{data['id']}"
+    tx.insert("wu_outbox", id=f"msg_{new_id()}", address=address, about=about, body=body, due=tx.now)
+
+
+def job_facts(record: JobRecord) -> dict[str, Any]:
+    facts = {name: getattr(record, name) for name in ("id", "status", "stage", "group", "ledger_seq", "error_code")}
+    return facts | {"receipt": record.receipt and record.receipt.model_dump()}
+
+
+def addresses_due(tx: Transaction) -> list[str]:
+    return tx.column("SELECT DISTINCT address FROM wu_outbox WHERE due <= :now", now=tx.now)
+
+
+def take(tx: Transaction, most: Mapping[str, int], lease_seconds: float) -> list[Delivery]:
+    """Up to so many for each address, so that one receiver's backlog is in nobody's way."""
+    times = {"now": tx.now, "until": tx.now + round(lease_seconds * 1000)}
+    rows = [row for address, count in most.items() for row in tx.rows(_TAKE, address=address, most=count, **times)]
+    return [Delivery(**row) for row in rows]
+
+
+def postpone(tx: Transaction, delivery: Delivery, seconds: float) -> None:
+    tx.update("wu_outbox", delivery.id, due=tx.now + round(seconds * 1000))
+
+
+def remove(tx: Transaction, delivery: Delivery) -> None:
+    tx.run("DELETE FROM wu_outbox WHERE id = :id", id=delivery.id)

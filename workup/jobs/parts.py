@@ -1,0 +1,67 @@
+"""A job's text, part by part. Each is checked against its hash if it has one, so changed text is never used."""
+
+import json
+from contextlib import suppress
+
+import structlog
+
+from workup.db import Transaction, blobs, texts
+from workup.db.texts import Parts
+from workup.errors import JobError
+from workup.jobs.media import with_media
+from workup.jobs.records import JobRecord
+from workup.types import Generation, JobRequest, Result, hash_text
+
+log = structlog.get_logger()
+
+GENERATION = ("generation", "choices_sha256")
+
+
+def request(tx: Transaction, record: JobRecord, parts: Parts) -> JobRequest | None:
+    if (stored := with_media(tx, parts.get("request"))) is None:
+        return None
+    if hash_text(stored) != record.submitted_sha256:
+        raise altered(record.id, "request")
+    return JobRequest.model_validate_json(stored)
+
+
+def generation(tx: Transaction, record: JobRecord, parts: Parts) -> Generation | None:
+    """A replay has its original's, from the start."""
+    if (stored := with_media(tx, parts.get("generation"))) is None:
+        return None
+    receipt = record.original.receipt if record.original else record.receipt
+    with suppress(ValueError):
+        found = Generation.model_validate_json(stored)
+        if digest := parts.get("choices_sha256"):
+            found = found.model_copy(update={"choices": json.loads(blobs.get(tx, digest) or "")})
+        if receipt and found.sha256 == receipt.request_sha256:
+            return found
+    raise altered(record.id, "prompt")
+
+
+def result(record: JobRecord, parts: Parts) -> Result | None:
+    if (stored := parts.get("result")) is None:
+        return None
+    with suppress(ValueError):
+        found = Result.model_validate_json(stored)
+        if record.receipt and record.receipt.covers(found) and _agrees(found, record):
+            return found
+    raise altered(record.id, "output")
+
+
+def unhashed(its_id: str, parts: Parts, name: str) -> str | None:
+    """A part that no receipt covers. Only its encryption guards it."""
+    if (text := parts.get(name)) == texts.ALTERED:
+        raise altered(its_id, name)
+    return text
+
+
+def altered(its_id: str, what: str) -> JobError:
+    log.error("text_altered", job=its_id, part=what)
+    return JobError("text_altered", f"The stored {what} of {its_id} was changed, or its text key is missing.")
+
+
+def _agrees(found: Result, record: JobRecord) -> bool:
+    """The hashes cover only text, so what is stored beside that must follow from it."""
+    same_json = found.json is None or found.json == json.loads(found.text)
+    return same_json and record.finish_reason in (None, found.finish_reason)

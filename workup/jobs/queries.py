@@ -1,0 +1,57 @@
+"""Reads jobs with their text. A read's cost does not grow with how many are stored."""
+
+import json
+from dataclasses import dataclass
+
+from workup.db import Transaction, texts
+from workup.jobs import notes, parts, records, views
+from workup.jobs.records import JobRecord
+from workup.types import Generation, Job, JobRequest, Result
+
+
+@dataclass(frozen=True, repr=False)
+class Upstream:
+    """What a stage draws on: a job with its output, or a note from a user's task, which has no job's record."""
+
+    id: str
+    record: JobRecord | None
+    request: JobRequest | None
+    text: str | None
+    sources: list[str]
+    result: Result | None = None
+
+
+def job(tx: Transaction, job_id: str) -> Job | None:
+    return next(iter(jobs(tx, [job_id])), None)
+
+
+def jobs(tx: Transaction, ids: list[str]) -> list[Job]:
+    return views.show(tx, records.get_many(tx, ids))
+
+
+def request(tx: Transaction, record: JobRecord) -> JobRequest | None:
+    text = texts.get(tx, [record.id], ["request", "metadata"])[record.id]
+    if not (asked := parts.request(tx, record, text)):
+        return None
+    metadata = json.loads(parts.unhashed(record.id, text, "metadata") or "null")
+    return asked.model_copy(update={"group": record.group, "metadata": metadata})
+
+
+def generation(tx: Transaction, record: JobRecord) -> Generation | None:
+    return parts.generation(tx, record, texts.get(tx, [record.id], parts.GENERATION)[record.id])
+
+
+def result(tx: Transaction, record: JobRecord) -> Result | None:
+    return parts.result(record, texts.get(tx, [record.id], ["result"])[record.id])
+
+
+def upstream(tx: Transaction, ids: list[str]) -> list[Upstream]:
+    stored = {record.id: record for record in records.get_many(tx, ids)}
+    text, found = texts.get(tx, ids, ["request", "result", "note"]), []
+    for each in ids:
+        if record := stored.get(each):
+            asked, output = parts.request(tx, record, text[each]), parts.result(record, text[each])
+            found.append(Upstream(each, record, asked, output.text if output else None, record.sources, output))
+        else:
+            found.append(Upstream(each, None, None, parts.unhashed(each, text[each], "note"), notes.sources(tx, each)))
+    return found

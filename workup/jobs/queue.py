@@ -1,0 +1,93 @@
+"""The order in which jobs start: by rank, and within a rank by round robin among the owners."""
+
+from typing import Any, NamedTuple
+
+from workup.db import Transaction
+from workup.errors import WorkupError
+from workup.jobs import records
+from workup.jobs.records import FRONT, JobRecord
+from workup.types import limits
+
+# A queue that has never had a turn goes before all that have, in the order in which such queues began.
+_JOIN = """
+    INSERT INTO wu_queues VALUES (:rank, :owner, 1, 1, (SELECT count(*) - 1000000000 FROM wu_queues))
+    ON CONFLICT (rank, owner) DO UPDATE SET length = wu_queues.length + 1, tail = wu_queues.tail + 1
+    RETURNING tail"""
+_NEXT_TURN = "(SELECT coalesce(max(turn), 0) + 1 FROM wu_queues WHERE turn > 0)"
+_IN_QUEUE = "queue_rank = :rank AND queue_owner = :owner"
+_FREE_SLOTS = """
+    SELECT (SELECT coalesce(sum(slots), 0) FROM wu_workers WHERE until > :now) AS slots,
+           (SELECT count(*) FROM wu_jobs WHERE status = 'running' AND lease_until > :now) AS busy"""
+
+
+class OwnerQueue(NamedTuple):
+    rank: int
+    owner: str
+    length: int
+    tail: int
+
+
+def queues(tx: Transaction) -> list[OwnerQueue]:
+    """Those that hold a job, in the order of their turns."""
+    rows = tx.rows("SELECT rank, owner, length, tail FROM wu_queues WHERE length > 0 ORDER BY rank, turn")
+    return [OwnerQueue(**row) for row in rows]
+
+
+def require_capacity(tx: Transaction, owner: str) -> None:
+    """In a queue that others have filled, each owner still has a reserve."""
+    found, most = queues(tx), tx.settings.max_queued
+    own = sum(each.length for each in found if each.owner == owner)
+    if sum(each.length for each in found) >= most and own >= limits.reserve(most):
+        raise WorkupError("queue_full", f"The queue holds its limit of {most} jobs. Try again soon.")
+
+
+def join(tx: Transaction, rank: int, owner: str) -> dict[str, Any]:
+    """Takes a place at the back. Returns the columns that the job must then be given."""
+    owner = "" if rank == FRONT else owner
+    seq = tx.value(_JOIN, rank=rank, owner=owner)
+    return {"status": "queued", "queue_rank": rank, "queue_owner": owner, "queue_seq": seq}
+
+
+def leave(tx: Transaction, record: JobRecord, starts: bool) -> dict[str, Any]:
+    """A job that `starts` uses its owner's turn. Returns the columns that the job must then be given."""
+    if record.queue_rank is None:
+        return {}
+    changes = f"length = length - 1, turn = {_NEXT_TURN if starts else 'turn'}"
+    which = {"rank": record.queue_rank, "owner": record.queue_owner}
+    tx.run(f"UPDATE wu_queues SET {changes} WHERE rank = :rank AND owner = :owner", **which)
+    return dict.fromkeys(("queue_rank", "queue_owner", "queue_seq"))
+
+
+def jobs_ahead(tx: Transaction, record: JobRecord) -> int | None:
+    """How many jobs start before this one. None unless it is queued."""
+    if record.queue_rank is None:
+        return None
+    found = queues(tx)
+    own = next(each for each in found if (each.rank, each.owner) == (record.queue_rank, record.queue_owner))
+    rounds = own.length - 1
+    if record.queue_seq != own.tail:
+        sql = f"SELECT count(*) FROM wu_jobs WHERE {_IN_QUEUE} AND queue_seq < :seq"
+        rounds = tx.value(sql, rank=own.rank, owner=own.owner, seq=record.queue_seq)
+    before, after = found[: found.index(own)], found[found.index(own) :]
+    ahead = sum(each.length if each.rank < own.rank else min(each.length, rounds + 1) for each in before)
+    return ahead + sum(min(each.length, rounds) for each in after if each.rank == own.rank)
+
+
+def free_slots(tx: Transaction) -> int:
+    """With no worker up there is one, so that the first to come finds a message."""
+    (found,) = tx.rows(_FREE_SLOTS, now=tx.now)
+    return int(found["slots"] - found["busy"] if found["slots"] else 1)
+
+
+def due(tx: Transaction) -> list[JobRecord]:
+    """The jobs that the free slots should take, in order."""
+    found = queues(tx)
+    if not found or (count := free_slots(tx)) <= 0:
+        return []
+    sql = f"SELECT id FROM wu_jobs WHERE {_IN_QUEUE} ORDER BY queue_seq LIMIT :count"
+    candidates = [
+        (each.rank, round_number, turn, job_id)
+        for turn, each in enumerate(found[:count])
+        for round_number, job_id in enumerate(tx.column(sql, rank=each.rank, owner=each.owner, count=count))
+    ]
+    return records.get_many(tx, [job_id for *_, job_id in sorted(candidates)[:count]])

@@ -1,0 +1,160 @@
+"""A row of `wu_jobs`, and how it is read. It holds no text. Times are in milliseconds."""
+
+import json
+from typing import Any, Literal
+
+from pydantic import BaseModel, Json
+
+from workup.db import Transaction, moment
+from workup.types import ENDED, FinishReason, Hold, Pin, Priority, Receipt, Replay, Rules, Signature, Status
+
+# A lower rank starts first. The front is for jobs that a worker has lost or handed back.
+FRONT = 0
+RANKS: dict[Priority, int] = {"high": 3, "normal": 6, "low": 9}
+DEFAULT_OWNER = "default"
+# The channels of the notices that follow a commit. Each names a job or a work-up.
+CHANGED, CANCELLED = "workup:changes", "workup:cancels"
+TextState = Literal["kept", "erased", "expired"]
+
+SELECT = """
+    SELECT j.*, r.name AS release, r.sha256 AS release_sha256
+    FROM wu_jobs j LEFT JOIN wu_releases r ON r.id = j.release_id"""
+_SIGNATURES = """
+    SELECT DISTINCT e.seq, e.workup_id, e.at, e.actor, e.details
+    FROM wu_steps s JOIN wu_events e ON e.workup_id = s.workup_id
+    WHERE s.job_id IN :ids AND e.kind = 'signature' ORDER BY e.seq"""
+
+
+class Original(BaseModel):
+    """The job that a replay is compared with."""
+
+    id: str
+    receipt: Receipt
+    fingerprint: dict[str, Any]
+
+
+class Pinned(BaseModel):
+    # None only for what was stored before every job had a release.
+    release_id: int | None = None
+    # From that release's row, which exists once a first worker has loaded its model.
+    release: str | None = None
+    release_sha256: str | None = None
+
+    @property
+    def pin(self) -> Pin | None:
+        return Pin(self.release, self.release_sha256) if self.release and self.release_sha256 else None
+
+
+class JobRecord(Pinned):
+    id: str
+    seq: int
+    owner: str
+    stage: str
+    status: Status
+    rank: int
+    group: str | None = None
+    webhook: str | None = None
+    # Of the request as it was sent. It stands in the receipt of a job that no worker came to resolve.
+    submitted_sha256: str
+
+    workup: str | None = None
+    # The jobs, and the notes from a user's tasks, that this job's template draws on.
+    sources: Json[list[str]] = []
+    original: Json[Original] | None = None
+    skips_review: bool = False
+
+    on_canvas: bool = False
+    # It has no case or prompt of its own.
+    draws_on_earlier: bool = False
+    # A message that has been sent names it as a later stage.
+    announced: bool = False
+    # The review rules that its own output and its sources are held to.
+    rules: Json[Rules] = {}
+    # Tells its saved message from one that the program sends later for the same signature.
+    delivery: str | None = None
+
+    # While it is queued: which queue it is in, and where.
+    queue_rank: int | None = None
+    queue_owner: str | None = None
+    queue_seq: int | None = None
+    attempts: int = 0
+    # The fence: only the holder of the latest claim's token may write to a running job.
+    lease_token: str | None = None
+    lease_until: int | None = None
+    worker: str | None = None
+    created: int
+    queued: int | None = None
+    started: int | None = None
+    finished: int | None = None
+    deadline: int | None = None
+
+    error_code: str | None = None
+    error_param: str | None = None
+    finish_reason: FinishReason | None = None
+    receipt: Json[Receipt] | None = None
+    replay: Json[Replay] | None = None
+    ledger_seq: int | None = None
+    # Over the fingerprints of all the worker's stages, so that stages can be compared.
+    worker_engine: str | None = None
+    text_state: TextState = "kept"
+
+    held: Json[list[Hold]] = []
+    amends: str | None = None
+    amended_by: str | None = None
+    superseded_by: str | None = None
+    # It has been signed or amended.
+    reviewed: bool = False
+    # Its work-up was rejected.
+    rejected: bool = False
+    # From its work-up's history.
+    signatures: list[Signature] = []
+
+    @property
+    def ended(self) -> bool:
+        return self.status in ENDED
+
+    @property
+    def may_be_held(self) -> bool:
+        """Whether its work-up stops after it if a review rule applies."""
+        return bool(self.workup) and not (self.original or self.skips_review)
+
+    def is_leased_to(self, token: str | None) -> bool:
+        return self.status == "running" and self.lease_token == token
+
+
+def select(tx: Transaction, clauses: str, /, **values: Any) -> list[JobRecord]:
+    """`clauses` follow the FROM, in which the job is `j`."""
+    found = [JobRecord.model_validate(without_nulls(row)) for row in tx.rows(f"{SELECT} {clauses}", **values)]
+    if reviewed := {record.id: record for record in found if record.reviewed}:
+        for signature in {each.ledger_seq: each for each in _signatures(tx, list(reviewed))}.values():
+            for job_id in signature.seen.keys() & reviewed.keys():
+                reviewed[job_id].signatures.append(signature)
+    return found
+
+
+def get(tx: Transaction, job_id: str) -> JobRecord | None:
+    return next(iter(select(tx, "WHERE j.id = :id", id=job_id)), None)
+
+
+def get_many(tx: Transaction, ids: list[str]) -> list[JobRecord]:
+    """Those that exist, in the same order."""
+    found = {record.id: record for record in select(tx, "WHERE j.id IN :ids", ids=ids)} if ids else {}
+    return [found[each] for each in ids if each in found]
+
+
+def change(tx: Transaction, record: JobRecord, **columns: Any) -> None:
+    """In the database and in `record`. Whoever waits for the job or its work-up is told."""
+    tx.update("wu_jobs", record.id, **columns)
+    vars(record).update(columns)
+    tx.notices += [(CHANGED, each) for each in (record.id, record.workup) if each]
+
+
+def without_nulls(row: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in row.items() if value is not None}
+
+
+def _signatures(tx: Transaction, job_ids: list[str]) -> list[Signature]:
+    return [
+        Signature(**{"workup_id": row["workup_id"], **json.loads(row["details"])}, by=row["actor"], at=moment(row["at"]))
+        for row in tx.rows(_SIGNATURES, ids=job_ids)
+    ]

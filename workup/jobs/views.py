@@ -1,0 +1,51 @@
+"""How callers are shown a stored job."""
+
+import json
+
+from workup.db import Transaction, moment, texts
+from workup.errors import JobError
+from workup.jobs import parts, queue
+from workup.jobs.records import RANKS, JobRecord
+from workup.types import Failure, Job, Replay
+
+_SHOWN_TEXT = ("result", "error", "metadata", "reason")
+_SHOWN_AS_STORED = (
+    *("id", "status", "stage", "attempts", "owner", "group", "worker", "receipt", "ledger_seq", "release"),
+    *("text_state", "held", "amends", "amended_by", "superseded_by", "signatures"),
+)
+_PRIORITIES = {rank: name for name, rank in RANKS.items()}
+
+
+def show(tx: Transaction, records: list[JobRecord]) -> list[Job]:
+    found = texts.get(tx, [record.id for record in records], _SHOWN_TEXT)
+    return [show_job(record, found[record.id], queue.jobs_ahead(tx, record)) for record in records]
+
+
+def show_job(record: JobRecord, text: texts.Parts, jobs_ahead: int | None) -> Job:
+    result = error = metadata = reason = None
+    try:
+        result, metadata = parts.result(record, text), parts.unhashed(record.id, text, "metadata")
+        reason = parts.unhashed(record.id, text, "reason")
+        if record.error_code:
+            message = parts.unhashed(record.id, text, "error") or "The details went with the job's text."
+            error = Failure(code=record.error_code, message=message, param=record.error_param)
+        elif record.status == "succeeded" and record.text_state == "kept" and not result:
+            raise parts.altered(record.id, "output")
+    except JobError as altered:
+        error = Failure(code=altered.code, message=altered.message)
+    return Job(
+        **{name: getattr(record, name) for name in _SHOWN_AS_STORED},
+        queue_position=None if jobs_ahead is None else jobs_ahead + 1,
+        priority=_PRIORITIES[record.rank],
+        workup_id=record.workup,
+        created_at=moment(record.created),
+        queued_at=moment(record.queued) if record.queued else None,
+        started_at=moment(record.started) if record.started else None,
+        finished_at=moment(record.finished) if record.finished else None,
+        error=error,
+        result=result,
+        reason=reason,
+        finish_reason=result.finish_reason if result else record.finish_reason,
+        replay=record.replay or (Replay(of=record.original.id) if record.original else None),
+        metadata=json.loads(metadata) if metadata else None,
+    )

@@ -1,0 +1,137 @@
+"""Reads the releases, and decides which one a job runs on. `changes` writes them."""
+
+import json
+from dataclasses import dataclass
+
+from pydantic import BaseModel
+
+from workup.db import Transaction
+from workup.errors import JobError, WorkupError
+from workup.stages import Definition
+from workup.types import BASE, INITIAL, Pin, Release, ReleaseChange
+
+# The id that the first worker's stage file will have. Work that is accepted before then is already pinned to it.
+FIRST_ID = 1
+
+
+class ReleaseRecord(Release):
+    id: int
+    # Jobs may have run on it, so its name never stands for other stages.
+    was_ready: bool = False
+    # The database keeps its files for it.
+    has_files: bool = True
+    # A worker registered it at its start, and no admin added it.
+    from_start: bool = False
+
+    @property
+    def shown(self) -> Release:
+        return Release(**self.model_dump(include=set(Release.model_fields)))
+
+
+class Verdict(BaseModel):
+    """What a worker found when it loaded a release."""
+
+    # It has begun, and has not yet found anything.
+    pending: bool = False
+    error: str | None = None
+    warnings: list[str] = []
+
+
+@dataclass(frozen=True)
+class Catalog:
+    """Every release at one moment."""
+
+    version: str | None
+    # None until a first worker has loaded its model.
+    default: str | None
+    records: dict[str, ReleaseRecord]
+
+    def find(self, name: str) -> ReleaseRecord:
+        if name not in self.records:
+            raise WorkupError("release_not_found", "There is no release of this name. `workup release list` has them.")
+        return self.records[name]
+
+    def ready(self, name: str) -> ReleaseRecord:
+        found = self.find(name)
+        if found.state == "retired":
+            raise WorkupError("release_gone", f"The release {name} was retired. Add it again, or name another.")
+        if found.state != "ready":
+            how = "is still loading" if found.state == "loading" else f"was refused: {found.error}"
+            raise WorkupError("release_not_ready", f"The release {name} {how.rstrip('.')}.")
+        return found
+
+    def pin(self, name: str | None) -> Pin | None:
+        """For a new job: the release that it names, else the default. None stands for the first worker's."""
+        name = name or self.default
+        return self.ready(name).pin if name else None
+
+    def require_stage(self, pin: Pin | None, stage: str) -> None:
+        """For a worker's own stage file the remedy is a variable, which `check_request` names."""
+        if pin and not (found := self.find(pin.name)).from_start and stage not in (stages := [BASE, *found.stages]):
+            raise JobError("no_adapter", f"The release {pin.name} has no such stage. Choose from {', '.join(stages)}.")
+
+    def same_as(self, earlier: Pin | None) -> Pin | None:
+        """For a replay or a resume. A release with the same hash is the same, under whatever name."""
+        if earlier is None:
+            return self.pin(INITIAL if INITIAL in self.records else None)
+        alike = [each.pin for each in self.records.values() if (each.sha256, each.state) == (earlier.sha256, "ready")]
+        if not alike:
+            message = f"It ran on the release {earlier.name}, which was retired or is not on this server."
+            raise WorkupError("release_gone", f"{message} Add that again, or name another in `release`.")
+        return earlier if earlier in alike else alike[0]
+
+
+def read(tx: Transaction, known: Catalog | None = None) -> Catalog:
+    """If nothing has changed since `known`, that is returned, at the cost of one small read."""
+    version = tx.setting("releases_version")
+    if known and known.version == version:
+        return known
+    rows = tx.rows("SELECT * FROM wu_releases")
+    records = sorted((ReleaseRecord(**json.loads(row.pop("details")), **row) for row in rows), key=_age)
+    return Catalog(version, tx.setting("default_release"), {each.name: each for each in records})
+
+
+def id_for_new_work(tx: Transaction, pin: Pin | None) -> int:
+    """The caller chose `pin` before this transaction, and it may have been retired or renamed since."""
+    if pin is None:
+        sql = "SELECT id FROM wu_releases WHERE name = :name"
+        return int(tx.value(sql, name=tx.setting("default_release") or "") or FIRST_ID)
+    sql = "SELECT id FROM wu_releases WHERE sha256 = :sha256 AND state = 'ready' ORDER BY name = :name DESC"
+    if (found := tx.value(sql, name=pin.name, sha256=pin.sha256)) is None:
+        raise WorkupError("release_gone", f"The release {pin.name} has just been retired. Name another.")
+    return int(found)
+
+
+def definition(tx: Transaction, pin: Pin) -> Definition:
+    stored = tx.value("SELECT definition FROM wu_definitions WHERE sha256 = :sha256", sha256=pin.sha256)
+    if not stored or (found := Definition.model_validate_json(stored)).sha256 != pin.sha256:
+        raise WorkupError("release_gone", f"The stages of the release {pin.name} are not stored, or were changed.")
+    return found
+
+
+def held_pieces(tx: Transaction, records: list[ReleaseRecord]) -> set[str]:
+    hashes = list({each.sha256 for each in records if each.has_files})
+    stored = tx.column("SELECT definition FROM wu_definitions WHERE sha256 IN :hashes", hashes=hashes)
+    return {piece for text in stored for piece in Definition.model_validate_json(text).pieces}
+
+
+def history(tx: Transaction) -> list[ReleaseChange]:
+    lines = tx.column("SELECT line FROM wu_release_changes JOIN wu_ledger ON seq = ledger_seq ORDER BY ledger_seq")
+    return [ReleaseChange(**entry, at=entry["time"]) for entry in map(json.loads, lines)]
+
+
+def set_verdict(tx: Transaction, release_id: int, worker: str, verdict: Verdict | None) -> None:
+    """None takes the worker's verdict back."""
+    tx.run("DELETE FROM wu_verdicts WHERE release_id = :id AND worker = :worker", id=release_id, worker=worker)
+    if verdict:
+        tx.insert("wu_verdicts", release_id=release_id, worker=worker, verdict=verdict)
+
+
+def verdicts(tx: Transaction, release_id: int) -> dict[str, Verdict]:
+    """By worker, gone ones too."""
+    rows = tx.rows("SELECT worker, verdict FROM wu_verdicts WHERE release_id = :id", id=release_id)
+    return {row["worker"]: Verdict.model_validate_json(row["verdict"]) for row in rows}
+
+
+def _age(record: ReleaseRecord) -> tuple[object, int]:
+    return record.created_at, record.id

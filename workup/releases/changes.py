@@ -1,0 +1,167 @@
+"""Changes releases. Each change by an admin is a ledger entry.
+
+loading → ready → retired → loading        loading → refused → loading
+"""
+
+import re
+from typing import Any
+
+from workup.audit import ledger
+from workup.db import Transaction, blobs, moment, new_id
+from workup.errors import WorkupError
+from workup.releases import catalog
+from workup.releases.catalog import FIRST_ID, Catalog, ReleaseRecord
+from workup.stages import Definition
+from workup.types import INITIAL
+
+_FROM_START = re.compile(rf"{INITIAL}(-[0-9a-f]{{12}})?")
+_COLUMNS = {"id", "name", "sha256", "state"}
+
+
+def follows_stage_file(tx: Transaction) -> bool:
+    """Whether a worker's stage file still decides the default. It does until an admin first chooses."""
+    sql = "SELECT count(*) FROM wu_release_changes"
+    return not (tx.setting("default_release") and tx.value(sql))
+
+
+def register(tx: Transaction, definition: Definition) -> None:
+    """Makes a worker's own stage file `initial` and the default. The one that had that name keeps its jobs."""
+    if not follows_stage_file(tx):
+        return
+    records = catalog.read(tx).records
+    if current := records.get(INITIAL):
+        if (current.sha256, current.state) == (definition.sha256, "ready"):
+            return
+        save(tx, current, name=_former_name(current.sha256))
+        records = catalog.read(tx).records
+    _claim_files(tx, definition)
+    state = {"name": INITIAL, "state": "ready", "was_ready": True, "has_files": True, "from_start": True}
+    if known := records.get(_former_name(definition.sha256)):
+        save(tx, known, **state)
+    else:
+        is_first = all(each.id != FIRST_ID for each in records.values())
+        save(tx, _record(tx, FIRST_ID if is_first else _next_id(records), INITIAL, definition, "worker"), **state)
+    tx.set_setting("default_release", INITIAL)
+
+
+def add(tx: Transaction, name: str, definition: Definition, by: str) -> ReleaseRecord:
+    """It is then `loading`, until the workers have judged it. To add the same again changes nothing."""
+    known = (records := catalog.read(tx).records).get(name)
+    if not known and _FROM_START.fullmatch(name):
+        raise WorkupError("release_exists", f"{name} is kept for a stage file that a worker starts with.")
+    if known and known.sha256 != definition.sha256 and (known.was_ready or known.state == "loading"):
+        raise WorkupError("release_exists", f"The release {name} holds other stages, for good. Choose a new name.")
+    if known and known.state in ("loading", "ready"):
+        return known
+    if known:
+        _free(tx, [known], keep=definition.pieces)
+    _claim_files(tx, definition)
+    new = _record(tx, known.id if known else _next_id(records), name, definition, by)
+    tx.run("DELETE FROM wu_verdicts WHERE release_id = :id", id=new.id)
+    return save(tx, new, was_ready=bool(known and known.was_ready))
+
+
+def accept(tx: Transaction, judged: ReleaseRecord, warnings: list[str]) -> None:
+    if catalog.read(tx).records.get(judged.name) == judged:
+        _log(tx, "add", save(tx, judged, state="ready", was_ready=True, warnings=warnings), judged.created_by)
+
+
+def refuse(tx: Transaction, judged: ReleaseRecord, cause: str) -> None:
+    if catalog.read(tx).records.get(judged.name) == judged:
+        save(tx, judged, state="refused", error=cause)
+        free_files(tx)
+
+
+def use(tx: Transaction, name: str, by: str) -> ReleaseRecord:
+    found = (known := catalog.read(tx)).ready(name)
+    if known.default != name:
+        _log(tx, "use", found, by)
+        tx.set_setting("default_release", name)
+        tx.set_setting("releases_version", new_id())
+    return found
+
+
+def retire(tx: Transaction, name: str, by: str) -> ReleaseRecord:
+    """It takes no new job. Its files stay until those that it has accepted have ended."""
+    found = (known := catalog.read(tx)).find(name)
+    if known.default == name:
+        raise WorkupError("release_in_use", f"The release {name} is the default. Use another one first.")
+    if found.state != "retired":
+        found = save(tx, found, state="retired")
+        # Tidying away an earlier stage file is no choice of a default.
+        if not (found.from_start and follows_stage_file(tx)):
+            _log(tx, "retire", found, by)
+        free_files(tx)
+    return found
+
+
+def unused(tx: Transaction, known: Catalog) -> list[ReleaseRecord]:
+    """The refused and retired releases that still have files, and no job that has still to end."""
+    over = [each for each in known.records.values() if each.has_files and each.state in ("refused", "retired")]
+    sql = "SELECT DISTINCT release_id FROM wu_jobs WHERE status IN ('waiting', 'queued', 'running')"
+    busy = tx.column(sql) if over else []
+    return [each for each in over if each.id not in busy]
+
+
+def free_files(tx: Transaction) -> None:
+    if idle := unused(tx, catalog.read(tx)):
+        _free(tx, idle, keep=set())
+        for record in idle:
+            save(tx, record, has_files=False)
+            tx.run("DELETE FROM wu_verdicts WHERE release_id = :id", id=record.id)
+
+
+def save(tx: Transaction, record: ReleaseRecord, **changes: Any) -> ReleaseRecord:
+    record = record.model_copy(update=changes)
+    tx.run("DELETE FROM wu_releases WHERE id = :id", id=record.id)
+    tx.insert("wu_releases", **record.model_dump(include=_COLUMNS), details=record.model_dump_json(exclude=_COLUMNS))
+    tx.set_setting("releases_version", new_id())
+    return record
+
+
+def _claim_files(tx: Transaction, definition: Definition) -> None:
+    if blobs.missing(tx, definition.pieces):
+        raise WorkupError("pieces_missing", "Some pieces of its files were not sent, or have gone. Add it again.")
+    blobs.claim(tx, definition.pieces)
+    tx.run(
+        "INSERT INTO wu_definitions VALUES (:sha256, :text) ON CONFLICT (sha256) DO UPDATE SET definition = :text",
+        sha256=definition.sha256,
+        text=definition.model_dump_json(exclude_defaults=True),
+    )
+
+
+def _free(tx: Transaction, records: list[ReleaseRecord], keep: set[str]) -> None:
+    others = [each for each in catalog.read(tx).records.values() if each not in records]
+    blobs.release(tx, catalog.held_pieces(tx, records) - catalog.held_pieces(tx, others) - keep)
+
+
+def _log(tx: Transaction, action: str, record: ReleaseRecord, by: str) -> None:
+    """An admin's first change also puts on record the stage file that was in use until then."""
+    changes = [(action, record)]
+    if follows_stage_file(tx) and (initial := catalog.read(tx).records.get(INITIAL)):
+        changes = [("add", initial), ("use", initial), *changes]
+    for done, release in changes:
+        facts = {"action": done, "release": release.name, "release_sha256": release.sha256, "by": by}
+        seq = ledger.append(tx, {"kind": "release", "job_id": None, "owner": by, **facts})
+        tx.insert("wu_release_changes", ledger_seq=seq)
+
+
+def _record(tx: Transaction, release_id: int, name: str, definition: Definition, by: str) -> ReleaseRecord:
+    return ReleaseRecord(
+        id=release_id,
+        name=name,
+        sha256=definition.sha256,
+        state="loading",
+        created_at=moment(tx.now),
+        created_by=by,
+        stages=list(definition.stages),
+        **definition.model_dump(include={"chain", "chains"}),
+    )
+
+
+def _next_id(records: dict[str, ReleaseRecord]) -> int:
+    return max([FIRST_ID, *(each.id for each in records.values())]) + 1
+
+
+def _former_name(sha256: str) -> str:
+    return f"{INITIAL}-{sha256[:12]}"

@@ -1,0 +1,37 @@
+"""A work-up's history, which is only ever appended to, and the webhooks that tell of it."""
+
+import json
+from collections import defaultdict
+from typing import Any
+
+from workup.db import Transaction, moment
+from workup.jobs import outbox
+from workup.types import HistoryEvent
+from workup.types.workups import EventKind
+from workup.workflows.records import WorkupRecord
+
+
+def append(tx: Transaction, workup: WorkupRecord, kind: EventKind, by: str | None, **details: Any) -> None:
+    tx.append("wu_events", workup_id=workup.id, kind=kind, at=tx.now, actor=by, details=details)
+
+
+def read(tx: Transaction, ids: list[str]) -> defaultdict[str, list[HistoryEvent]]:
+    """By work-up, without the reasons that people gave, which are text."""
+    found = defaultdict(list)
+    for row in tx.rows("SELECT * FROM wu_events WHERE workup_id IN :ids ORDER BY seq", ids=ids):
+        details = json.loads(row["details"])
+        details.setdefault("jobs", list(details.get("seen", ())))
+        found[row["workup_id"]].append(HistoryEvent(kind=row["kind"], at=moment(row["at"]), by=row["actor"], **details))
+    return found
+
+
+def has(tx: Transaction, workup: WorkupRecord, *kinds: EventKind) -> bool:
+    sql = "SELECT 1 FROM wu_events WHERE workup_id = :id AND kind IN :kinds"
+    return bool(tx.value(sql, id=workup.id, kinds=list(kinds)))
+
+
+def announce(tx: Transaction, workup: WorkupRecord, event: str, **more: Any) -> None:
+    if workup.webhook:
+        facts = {"id": workup.id, "status": workup.status, "group": workup.group}
+        jobs = [outbox.job_facts(job) for job in workup.steps]
+        outbox.add(tx, workup.webhook, f"workup.{event}", {**facts, "jobs": jobs, **more})

@@ -1,0 +1,107 @@
+"""A row of `wu_workups` with its steps, and how it is read. It holds no text. Times are in milliseconds."""
+
+from collections import defaultdict
+from typing import Any
+
+from pydantic import Json
+
+from workup.db import Transaction
+from workup.jobs import JobRecord
+from workup.jobs import records as job_records
+from workup.jobs.records import CHANGED, Pinned, TextState, without_nulls
+from workup.types import Rules, Signature, WorkupStatus
+from workup.workflows.advance import State, Step
+
+_SELECT = """
+    SELECT w.*, r.name AS release, r.sha256 AS release_sha256
+    FROM wu_workups w LEFT JOIN wu_releases r ON r.id = w.release_id WHERE w.id IN :ids"""
+_STEPS = "SELECT workup_id, job_id FROM wu_steps WHERE workup_id IN :ids AND is_current ORDER BY step"
+
+
+class WorkupRecord(Pinned):
+    id: str
+    seq: int
+    owner: str
+    # What `advance` last decided.
+    status: WorkupStatus
+    group: str | None = None
+    webhook: str | None = None
+    # The chain's name, if it has one, and all of its stages.
+    chain: str | None = None
+    chain_stages: Json[list[str]]
+    # Those that were asked for.
+    stages: Json[list[str]]
+    # Fixed at a submission or a resume. None if no release was known then: they are fixed when a job first ends.
+    rules: Json[Rules] | None = None
+    skips_review: bool = False
+    replay_of: str | None = None
+    # Goes up with each change, so that a change that was planned on an earlier reading is refused.
+    version: int = 0
+    created: int
+    deadline: int | None = None
+    # Since when it has waited for a signature.
+    waiting_since: int | None = None
+    # As in `State`.
+    needs_signature: bool = False
+    withdrawn: bool = False
+    # A signature covers every step, and it has not been rejected.
+    signed: bool = False
+    # Of its own text, which goes when that of any of its jobs does.
+    text_state: TextState = "kept"
+    # From `wu_steps`: the current job of each.
+    steps: list[JobRecord] = []
+
+    @property
+    def state(self) -> State:
+        return State(
+            self.stages,
+            [Step(job.stage, job.status, job.held, bool(job.signatures)) for job in self.steps],
+            needs_signature=self.needs_signature,
+            is_stopped=self.withdrawn or self.text_state != "kept",
+            is_rejected=self.status == "rejected",
+        )
+
+    @property
+    def outputs(self) -> list[JobRecord]:
+        """The steps before the first that has not succeeded."""
+        unfinished = (place for place, job in enumerate(self.steps) if job.status != "succeeded")
+        return self.steps[: next(unfinished, None)]
+
+    @property
+    def signatures(self) -> list[Signature]:
+        """Those whose outputs are all still current."""
+        current = {job.id for job in self.steps}
+        return [each for job in self.steps[:1] for each in job.signatures if each.seen.keys() <= current]
+
+
+def get(tx: Transaction, workup_id: str) -> WorkupRecord | None:
+    """By its id, or by another that it once had."""
+    alias = "SELECT workup_id FROM wu_aliases WHERE id = :id"
+    return next(iter(get_many(tx, [workup_id]) or get_many(tx, tx.column(alias, id=workup_id))), None)
+
+
+def get_many(tx: Transaction, ids: list[str]) -> list[WorkupRecord]:
+    """Those that exist, in the same order."""
+    found = {row["id"]: WorkupRecord.model_validate(without_nulls(row)) for row in tx.rows(_SELECT, ids=ids)}
+    if not found:
+        return []
+    steps, by_workup = tx.rows(_STEPS, ids=list(found)), defaultdict(list)
+    for row, job in zip(steps, job_records.get_many(tx, [row["job_id"] for row in steps]), strict=True):
+        by_workup[row["workup_id"]].append(job)
+    for workup in found.values():
+        workup.steps = by_workup[workup.id]
+    return [found[each] for each in ids if each in found]
+
+
+def all_jobs(tx: Transaction, workup_id: str) -> list[str]:
+    """The ids of every job that it has had, oldest first."""
+    sql = "SELECT job_id FROM wu_steps JOIN wu_jobs j ON j.id = job_id WHERE workup_id = :id ORDER BY j.seq"
+    return tx.column(sql, id=workup_id)
+
+
+def change(tx: Transaction, workup: WorkupRecord, **columns: Any) -> None:
+    """In the database and in `workup`. Whoever waits for it is told."""
+    columns["version"] = workup.version + 1
+    tx.update("wu_workups", workup.id, **columns)
+    vars(workup).update(columns)
+    tx.notices.append((CHANGED, workup.id))

@@ -1,0 +1,160 @@
+"""What a reviewer does to a work-up: amend, sign and reject. Each is one transaction, with its ledger entry."""
+
+from collections import defaultdict
+from typing import Any
+
+from workup.audit import ledger
+from workup.db import Transaction, moment, texts
+from workup.errors import WorkupError
+from workup.jobs import JobRecord, NewJob, Outcome, creation, endings
+from workup.jobs import records as job_records
+from workup.releases import catalog
+from workup.types import ACTIVE, Result, ReviewCount, Signature, hash_structure
+from workup.workflows import history, records, steps, submission
+from workup.workflows.records import WorkupRecord
+
+_CHANGED_SINCE = "The work-up has changed since you read it: `seen` is not the `output_sha256` of each stage, in order."
+
+
+def require_reviewable(workup: WorkupRecord) -> None:
+    if workup.replay_of:
+        raise WorkupError("not_reviewable", f"This is a replay. Review its original, {workup.replay_of}.")
+    if workup.skips_review:
+        raise WorkupError("not_reviewable", "This is a trial run, such as a comparison's, so it is not reviewed.")
+    if workup.status == "rejected":
+        raise WorkupError("rejected", "A reviewer has rejected the work-up, which is final.")
+    if workup.text_state != "kept":
+        raise WorkupError("text_gone", "The work-up's text has expired or was erased.")
+
+
+def require_seen(workup: WorkupRecord, place: int, seen: list[str] | None) -> None:
+    """For an amendment of that step. It must not replace a correction that its author has not read."""
+    amended = [job for job in workup.steps[place if seen is None else 0 :] if job.amended_by]
+    who = "; ".join(f"{job.amended_by} has amended {job.stage}" for job in amended)
+    if seen is None and amended:
+        raise WorkupError("stale", f"Nothing was changed: {who}. To replace that, read the work-up and send `seen`.")
+    # A failed job may have the hash of an unfinished output, which a caller may or may not list.
+    if seen is not None and seen not in (_hashes(workup.outputs), _hashes(workup.steps)):
+        raise WorkupError("stale", f"{_CHANGED_SINCE} {who + '. ' if who else ''}Nothing was changed.")
+    if workup.status in ACTIVE:
+        raise WorkupError("not_ended", "The work-up has not ended. Wait for it.")
+
+
+def amend(tx: Transaction, workup: WorkupRecord, place: int, job: NewJob, result: Result, release: str | None) -> None:
+    """Puts a person's output in that step's place. The later steps then run again."""
+    old, *later = replaced = steps.drop_from(tx, workup, place)
+    _count(tx, old, "changed")
+    _mark_reviewed(tx, old, in_dataset=False)
+    for each in replaced:
+        job_records.change(tx, each, superseded_by=job.id, in_dataset=False)
+    new = steps.add(tx, workup, job, old.release_id, waiting=True)
+    _go_on(tx, workup, release)
+    is_held = old.held or "always" in steps.holds_for(tx, workup, new.stage, result)
+    parent = old.receipt.parent if old.receipt else None
+    outcome = Outcome("succeeded", result=result, generation=job.generation, parent=parent)
+    endings.end(tx, new, outcome, ["amended"] if is_held else [])
+    job_records.change(tx, new, in_dataset=True)
+    needs_signature = history.has(tx, workup, "hold", "signature")
+    records.change(tx, workup, needs_signature=needs_signature, withdrawn=False)
+    facts = {"stage": new.stage, "job_id": new.id, "jobs": [each.id for each in (old, *later)]}
+    history.append(tx, workup, "amendment", job.amended_by, **facts, ledger_seq=new.ledger_seq)
+    steps.settle(tx, workup, job.amended_by)
+    steps.renew_expiry(tx, workup)
+
+
+def sign(tx: Transaction, workup: WorkupRecord, seen: list[str], by: str, release: str | None) -> None:
+    """Signs the current outputs, or co-signs those of a signature that still stands. A repeat changes nothing."""
+    require_reviewable(workup)
+    alike = [each for each in workup.signatures if list(each.seen.values()) == seen]
+    if any(each.by == by for each in alike):
+        return
+    if not alike:
+        if workup.status in ACTIVE:
+            raise WorkupError("not_ended", "The work-up has not ended. Wait for it.")
+        if workup.status not in ("needs_review", "succeeded"):
+            raise WorkupError("not_reviewable", "The work-up stopped early. Resume it before you sign it.")
+        if seen != _hashes(workup.steps):
+            raise WorkupError("stale", f"{_CHANGED_SINCE} Read it again.")
+    covered = workup.steps[: len(seen)]
+    hashes = dict(zip((job.id for job in covered), seen, strict=True))
+    seq = _append_entry(tx, workup, "signature", by, covered)
+    signature = Signature(by=by, at=moment(tx.now), workup_id=workup.id, seen=hashes, ledger_seq=seq)
+    history.append(tx, workup, "signature", by, seen=hashes, ledger_seq=seq)
+    for job in covered:
+        _mark_reviewed(tx, job, in_dataset=True)
+        job.signatures.append(signature)
+    if not alike:
+        _go_on(tx, workup, release)
+        records.change(tx, workup, needs_signature=False, waiting_since=None)
+    steps.settle(tx, workup, by)
+    steps.renew_expiry(tx, workup)
+    history.announce(tx, workup, "signed", signature=signature.model_dump(mode="json"))
+
+
+def reject(tx: Transaction, workup: WorkupRecord, reason: str, by: str) -> None:
+    """It stops whatever runs, and leaves the queue and the dataset. The same rejection again changes nothing."""
+    if workup.status == "rejected":
+        events = history.read(tx, [workup.id])[workup.id]
+        earlier = texts.get(tx, [workup.id], ["rejection"])[workup.id].get("rejection")
+        if earlier == reason and any((event.kind, event.by) == ("rejection", by) for event in events):
+            return
+    require_reviewable(workup)
+    submission.cancel_jobs(tx, workup, "A reviewer rejected its work-up.")
+    seq = _append_entry(tx, workup, "rejection", by, workup.steps)
+    texts.put(tx, workup.id, {"rejection": reason})
+    history.append(tx, workup, "rejection", by, jobs=[job.id for job in workup.steps], ledger_seq=seq)
+    for job in job_records.get_many(tx, records.all_jobs(tx, workup.id)):
+        job_records.change(tx, job, rejected=True, in_dataset=False)
+    records.change(tx, workup, status="rejected", signed=False)
+    steps.renew_expiry(tx, workup)
+    history.announce(tx, workup, "rejected", rejection={"by": by, "ledger_seq": seq})
+
+
+def counts(tx: Transaction) -> list[ReviewCount]:
+    names = {str(record.id): name for name, record in catalog.read(tx).records.items()}
+    found: defaultdict[tuple[str, str], dict[str, int]] = defaultdict(lambda: {"changed": 0})
+    for row in tx.rows("SELECT * FROM wu_counters WHERE name LIKE 'review|%'"):
+        _, release_id, stage, what = row["name"].split("|")
+        found[names.get(release_id, ""), stage][what] = round(row["value"])
+    return [ReviewCount(release=name or None, stage=stage, **found[name, stage]) for name, stage in sorted(found)]
+
+
+def _go_on(tx: Transaction, workup: WorkupRecord, release: str | None) -> None:
+    """If stages remain, they get a new deadline, and a release that is still ready: the named one, or their own."""
+    if not (remaining := workup.stages[len(workup.steps) :]):
+        return
+    known = catalog.read(tx)
+    pin = known.pin(release) if release else known.same_as(workup.pin)
+    for stage in remaining:
+        known.require_stage(pin, stage)
+    deadline = creation.deadline_in(tx, steps.options(tx, workup).deadline_seconds)
+    records.change(tx, workup, release_id=catalog.id_for_new_work(tx, pin), deadline=deadline)
+    if release:
+        records.change(tx, workup, rules=steps.rules_now(tx, workup, optional=[]))
+        steps.hold_outputs(tx, workup)
+
+
+def _append_entry(tx: Transaction, workup: WorkupRecord, kind: str, by: str, jobs: list[JobRecord]) -> int:
+    seen: list[dict[str, Any]] = [
+        {"job_id": job.id, "stage": job.stage, "output_sha256": job.receipt and job.receipt.output_sha256}
+        for job in jobs
+    ]
+    facts = {"kind": kind, "job_id": jobs[-1].id, "workup_id": workup.id, "owner": workup.owner, "by": by}
+    # With a receipt it can stand in an evidence file, as a job does.
+    return ledger.append(tx, {**facts, "seen": seen, "receipt": {"request_sha256": hash_structure(seen)}})
+
+
+def _mark_reviewed(tx: Transaction, job: JobRecord, in_dataset: bool) -> None:
+    if not job.reviewed:
+        _count(tx, job, "reviewed")
+    job_records.change(tx, job, reviewed=True, in_dataset=in_dataset)
+
+
+def _count(tx: Transaction, job: JobRecord, what: str) -> None:
+    """Only the model's outputs count."""
+    if not job.amended_by:
+        tx.count({f"review|{job.release_id or ''}|{job.stage}|{what}": 1})
+
+
+def _hashes(jobs: list[JobRecord]) -> list[str]:
+    return [job.receipt.output_sha256 for job in jobs if job.receipt and job.receipt.output_sha256]

@@ -1,0 +1,74 @@
+"""Which review rules a work-up or a canvas is held to: its own release's, and the default release's as well."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from workup.db import Transaction
+from workup.errors import WorkupError
+from workup.releases import catalog
+from workup.types import INITIAL, Hold, Pin, Result, Rules
+from workup.types.review import Rule, holds_of
+
+_IN_FORCE = """
+    SELECT name, sha256 FROM wu_releases r
+    WHERE (id = :id OR name IN :names) AND EXISTS (SELECT 1 FROM wu_definitions d WHERE d.sha256 = r.sha256)"""
+
+
+@dataclass(frozen=True)
+class Outline:
+    """What a release says about the order of stages and their review."""
+
+    chain: Sequence[str]
+    chains: Mapping[str, Sequence[str]]
+    rules: Mapping[str, Rule]
+
+
+# By the release's hash. They are small, and never change.
+_outlines: dict[str, Outline] = {}
+
+
+def in_force(tx: Transaction, release_id: int | None) -> list[Outline]:
+    """Of that release and of the default. There is none until a first worker has loaded its model."""
+    names = [tx.setting("default_release") or "", *([] if release_id else [INITIAL])]
+    pins = [Pin(**row) for row in tx.rows(_IN_FORCE, id=release_id or 0, names=names)]
+    for pin in pins:
+        if pin.sha256 not in _outlines:
+            found = catalog.definition(tx, pin)
+            rules = {name: stage.review for name, stage in found.stages.items() if stage.review}
+            _outlines[pin.sha256] = Outline(found.chain, found.chains, rules)
+    return [_outlines[pin.sha256] for pin in pins]
+
+
+def by_stage(outlines: Sequence[Outline]) -> Rules:
+    return merged(*({stage: [rule] for stage, rule in each.rules.items()} for each in outlines))
+
+
+def for_stages(outlines: Sequence[Outline], chain: str | None, stages: Sequence[str], optional: Sequence[str]) -> Rules:
+    """The rules for a work-up of these stages.
+
+    It must not get past a stage that asks for review by leaving it out. If the caller could have asked for that stage,
+    which is then in `optional`, this raises. Otherwise the rule cannot be evaluated, and the next stage is held.
+    """
+    found = [{stage: rules for stage, rules in by_stage(outlines).items() if stage in stages}]
+    for outline in outlines:
+        order = outline.chains.get(chain or "", outline.chain)
+        for place, left_out in enumerate(order):
+            beyond = next((stage for stage in stages if stage not in order[:place]), None)
+            if beyond is None or left_out in stages or left_out not in outline.rules:
+                continue
+            if left_out in optional and beyond in optional[optional.index(left_out) :]:
+                message = f"The stage {left_out} asks for review, so {beyond} cannot run without it. Add it to `stages`."
+                raise WorkupError("review_needed", message)
+            found.append({beyond: ["always"]})
+    return merged(*found)
+
+
+def merged(*several: Rules) -> Rules:
+    found: Rules = {}
+    for stage, rules in (item for each in several for item in each.items()):
+        found[stage] = [*found.get(stage, ()), *(rule for rule in rules if rule not in found.get(stage, ()))]
+    return found
+
+
+def holds(rules: Rules, stage: str, result: Result) -> list[Hold]:
+    return list(dict.fromkeys(hold for rule in rules.get(stage, ()) for hold in holds_of(rule, result)))

@@ -1,0 +1,106 @@
+"""How callers are shown work-ups, one at a time and in lists."""
+
+from datetime import datetime
+from typing import Any
+
+from workup.db import Transaction, moment, texts
+from workup.errors import JobError
+from workup.jobs import lists, queries
+from workup.jobs import views as job_views
+from workup.types import HistoryEvent, Job, Page, Rejection, Review, WaitingFor, Workup, WorkupRequest
+from workup.workflows import history, records, steps, submission
+from workup.workflows.advance import advance
+from workup.workflows.records import WorkupRecord
+
+_CONDITIONS = {
+    "needed": "status = 'needs_review'",
+    "signed": "signed",
+    "signed_by": "id IN (SELECT workup_id FROM wu_events WHERE kind = 'signature' AND actor = :signed_by)",
+    "since": "created >= :since",
+    "until": "created < :until",
+}
+
+
+def workup(tx: Transaction, workup_id: str) -> Workup | None:
+    found = records.get(tx, workup_id)
+    return show(tx, [found])[0] if found else None
+
+
+def page(tx: Transaction, cursor: int | None, limit: int, review: str | None = None, **filters: Any) -> Page[Workup]:
+    """Newest first, except that the reviewers' queue is oldest first."""
+    given = {name: round(each.timestamp() * 1000) if isinstance(each, datetime) else each for name, each in filters.items()}
+    given |= {review: True} if review else {}
+    ids, cursor = lists.page_of_ids(tx, "wu_workups", cursor, limit, given, _CONDITIONS, review == "needed")
+    return Page[Workup](items=show(tx, records.get_many(tx, ids)), next_cursor=cursor)
+
+
+def request(tx: Transaction, record: WorkupRecord) -> WorkupRequest:
+    """Its case, every stage's input, and the options that a resume goes on with."""
+    asked, first = steps.options(tx, record), queries.request(tx, record.steps[0])
+    if not (first and first.case):
+        raise JobError("text_gone", "The work-up's text has expired or was erased.")
+    plan = {"chain": record.chain, "stages": record.stages, "skip_review": record.skips_review}
+    return WorkupRequest(**asked.options(), **plan, case=first.case, inputs=asked.inputs)
+
+
+def show(tx: Transaction, workups: list[WorkupRecord]) -> list[Workup]:
+    ids = [each.id for each in workups]
+    jobs = {job.id: job for job in job_views.show(tx, [job for each in workups for job in each.steps])}
+    expiries = {row["id"]: row["due"] for row in tx.rows("SELECT id, due FROM wu_expiries WHERE id IN :ids", ids=ids)}
+    events = history.read(tx, ids)
+    _add_reasons(tx, events)
+    return [_show(each, [jobs[job.id] for job in each.steps], events[each.id], expiries.get(each.id)) for each in workups]
+
+
+def _add_reasons(tx: Transaction, events: dict[str, list[HistoryEvent]]) -> None:
+    """An amendment's is with its job's text, and a rejection's with its work-up's."""
+    wanted = [
+        (event, event.job_id or workup_id, "rejection" if event.kind == "rejection" else "reason")
+        for workup_id, own in events.items()
+        for event in own
+        if event.kind in ("amendment", "rejection")
+    ]
+    found = texts.get(tx, [its_id for _, its_id, _ in wanted], ["reason", "rejection"])
+    for event, its_id, name in wanted:
+        event.reason = None if (reason := found[its_id].get(name)) == texts.ALTERED else reason
+
+
+def _show(record: WorkupRecord, jobs: list[Job], events: list[HistoryEvent], expires: int | None) -> Workup:
+    review, waiting_for = _review(record), None
+    if review and review.stage:
+        since = moment(record.waiting_since or record.created)
+        waiting_for = WaitingFor(stage=review.stage, since=since, reasons=review.reasons)
+    rejections = [Rejection(by=each.by or "", at=each.at, reason=each.reason) for each in events if each.kind == "rejection"]
+    has_text = any(job.text_state == "kept" for job in jobs)
+    return Workup(
+        **{name: getattr(record, name) for name in ("id", "status", "owner", "group", "replay_of", "release", "chain")},
+        waiting_for=waiting_for,
+        jobs=jobs,
+        stages=record.stages,
+        remaining=submission.ahead_of([job.stage for job in record.outputs], record.chain_stages),
+        history=events,
+        created_at=moment(record.created),
+        expires_at=moment(expires) if expires and has_text else None,
+        engines_differ=len({job.worker_engine for job in record.steps} - {None}) > 1,
+        review=review,
+        rejection=next(iter(rejections), None),
+    )
+
+
+def _review(record: WorkupRecord) -> Review | None:
+    if record.replay_of:
+        return None
+    waiting, signatures = advance(record.state).review, record.signatures
+    if record.status == "needs_review" and waiting:
+        stage, remaining = record.steps[waiting.step].stage, record.stages[len(record.steps) :]
+        return Review(state="needed", stage=stage, reasons=list(waiting.reasons), remaining=remaining, signatures=signatures)
+    states = {
+        "skipped": record.skips_review,
+        "rejected": record.status == "rejected",
+        "signed": record.signed,
+        "lapsed": waiting and record.text_state != "kept",
+        "amended": any(job.amends and not job.signatures for job in record.steps),
+        "partly_signed": signatures,
+    }
+    state = next((name for name, applies in states.items() if applies), None)
+    return Review.model_validate({"state": state, "signatures": signatures}) if state else None
