@@ -18,7 +18,7 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 
-OUR_VARIABLES = re.compile(r"WORKUP_(?!TEST_).*|.*MODEL_ID|.*_ADAPTER_ID|REDIS_URL|REMOTE_API_KEY|PORT")
+OUR_VARIABLES = re.compile(r"WORKUP_(?!TEST_).*|.*MODEL_ID|.*_ADAPTER_ID|REDIS_URL|DATABASE_URL|REMOTE_API_KEY|PORT")
 for name in filter(OUR_VARIABLES.fullmatch, list(os.environ)):
     del os.environ[name]
 # Two test processes share the cores, and OpenMP's threads would spin against each other.
@@ -28,7 +28,7 @@ if not shutil.which("nvidia-smi"):
     os.environ["TRITON_INTERPRET"] = "1"
 
 # A machine that is borrowed for its GPU may have only what the GPU benchmark needs.
-HAS_SERVICES = all(map(importlib.util.find_spec, ("bitsandbytes", "celery", "sqlalchemy")))
+HAS_SERVICES = all(map(importlib.util.find_spec, ("bitsandbytes", "celery")))
 KERNEL_TESTS = ROOT / "tests/worker/engine/backends/triton"
 pytest_plugins = ["tests.support.services"] * HAS_SERVICES
 

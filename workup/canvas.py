@@ -1,28 +1,37 @@
 """Stages as Celery signatures, for a program's own chains, groups and chords. See docs/guides/canvas.md.
 
 The program's Celery app must use Workup's Redis as its broker and its result backend: `redis_url()` gives it.
+Everything else goes through the API, with the program's key.
 """
 
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
 from celery import current_task
 from celery.canvas import Signature
 
-from workup.errors import JobError, SetupError, WorkupError
-from workup.queue import broker, references
-from workup.queue.references import Reference
-from workup.stages import check_request, describe
-from workup.store import DEFAULT_OWNER, RANKS, Database, access, creation, queries, releases, workers
-from workup.system import load_settings
+from workup.broker import messages, references
+from workup.broker.connection import Broker
+from workup.broker.references import Reference
+from workup.client import Client
+from workup.errors import JobError, WorkupError
+from workup.jobs import RANKS
+from workup.system import load_settings, running_server
 from workup.types import JobRequest, Result
+from workup.types.canvas import Sending
 
 __all__ = ["Reference", "job_id", "put", "read", "redis_url", "stage"]
+
+_PROOF_SECONDS = 300
+_JOB_CODES = ("text_gone", "no_adapter", "no_stage_file", "invalid_schema", "invalid_reference", "unsupported_media")
 
 
 def redis_url() -> str:
     """`REDIS_URL`, or the private Redis of a running `workup serve`, in the form that Celery takes."""
-    return broker.celery_url(_database().url)
+    return messages.celery_url(_broker().url)
 
 
 def stage(name: str, **fields: Any) -> Signature:
@@ -31,21 +40,10 @@ def stage(name: str, **fields: Any) -> Signature:
     `fields` are those of `POST /v1/jobs`. With no `case`, `prompt` or `messages`, the stage draws on the
     references that the task before it returns.
     """
-    db = _database()
     request = JobRequest.model_validate({**fields, "stage": name})
-    if request.webhook:
-        raise WorkupError("invalid_request", "A canvas stage takes no webhook. Link a task of your own.")
-    manifest, catalog = next(iter(workers.live(db)), None), releases.read(db)
-    if pin := catalog.pin(request.release):
-        catalog.require_stage(pin, request.stage)
-        engine = manifest and manifest.engine
-        manifest = describe("", db.settings, releases.definition(db, pin).lineup()).model_copy(
-            update={"engine": engine}
-        )
-    check_request(request, manifest)
-    job = creation.NewJob(request, release=pin)
-    creation.create(db, DEFAULT_OWNER, [job], on_canvas=True)
-    return broker.signature(job.id, request.stage, RANKS[request.priority])
+    with _client() as client:
+        job = client.add_canvas_stage(request)
+    return messages.signature(job.id, request.stage, RANKS[request.priority])
 
 
 def job_id(ref: Reference) -> str:
@@ -58,16 +56,11 @@ def job_id(ref: Reference) -> str:
 
 def read(ref: Reference) -> Result:
     """A stage's result: `.text`, `.json` and `.finish_reason`."""
-    db = _database()
-    job = queries.job(db, job_id(ref))
-    if job is None and db.setup.archive:
-        raise JobError("text_gone", "No stage in Redis has this reference. A stage leaves it when its text expires.")
-    if job is None:
-        raise WorkupError("not_found", "No stage has this reference.")
+    with _client() as client:
+        job = client.job(job_id(ref))
     if job.result is None:
         code = job.error.code if job.error else "text_gone" if job.ended else "not_ended"
         raise JobError(code, f"Job {job.id} has no result: {code}.")
-    _reads(db).note(DEFAULT_OWNER, "canvas.read", [job.id])
     return job.result
 
 
@@ -82,16 +75,36 @@ def put(text: str, after: Reference | list[Reference] | None = None) -> Referenc
     sources = [each for each in given if each != references.NOT_A_REFERENCE]
     if after is not None and sources != given:
         raise WorkupError("invalid_reference", "`after` takes the references that stages return.")
-    return references.reference(creation.put_text(_database(), text, sources))
+    with _client() as client:
+        return references.reference(client.add_canvas_note(text, sources))
+
+
+def _save(job: str, sending: Sending) -> None:
+    """Celery logs a failure here and sends the message all the same. The worker that gets it then saves it."""
+    _broker().redis.set(references.proof_key(job, sending.delivery), 1, ex=_PROOF_SECONDS)
+    with _client() as client:
+        client.send_canvas_stage(job, sending)
+
+
+@contextmanager
+def _client() -> Iterator[Client]:
+    """What the API refuses about a job is raised as the job's own failure would be."""
+    settings = _broker().settings
+    try:
+        yield _client_of(os.getpid(), running_server(settings), settings.client_key)
+    except WorkupError as error:
+        raise (JobError(error.code, error.message) if error.code in _JOB_CODES else error) from None
 
 
 @cache
-def _database() -> Database:
-    db = Database(load_settings()).check()
-    if db.settings.text_key_file and not db.setup.key:
-        raise SetupError("WORKUP_TEXT_KEY_FILE is set, but this Redis's text is in the clear. Start the API with it.")
-    return db
+def _client_of(process: int, url: str | None, key: str | None) -> Client:
+    """A Celery worker may fork, and its children must not share connections."""
+    return Client(url, key)
 
 
-_reads = cache(access.Reads)
-references.save_messages(_database)
+@cache
+def _broker() -> Broker:
+    return Broker(load_settings())
+
+
+references.save_messages(_save)

@@ -2,7 +2,7 @@
 
 from flask import Flask, Response
 
-from workup.maintenance import Keeper
+from workup.maintenance import startup
 from workup.system import Settings
 from workup_api import auth
 from workup_api.http import errors
@@ -24,8 +24,8 @@ def create_app(settings: Settings) -> Flask:
     app = Flask(__name__, static_folder=None)
     app.config["MAX_CONTENT_LENGTH"] = settings.max_body_bytes
     app.config["MAX_MEDIA_BYTES"] = settings.max_media_bytes
-    service = app.extensions["workup"] = Service(Keeper(settings)).start()
-    app.before_request(auth.Authenticator(service.db).admit)
+    service = app.extensions["workup"] = Service(*startup.connect(settings)).start()
+    app.before_request(auth.Authenticator(settings, service.access_log).admit)
     app.after_request(_add_headers)
     app.register_error_handler(Exception, errors.respond)
     for router in ROUTERS:

@@ -3,15 +3,14 @@
 import hashlib
 import hmac
 import re
-from contextlib import suppress
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from flask import g, request
 
+from workup.audit.access import AccessLog
 from workup.errors import SetupError, WorkupError
-from workup.store import DEFAULT_OWNER, Database, Unavailable
-from workup.store.access import count_refusal
+from workup.jobs import DEFAULT_OWNER
 from workup.system import Settings, is_loopback
 from workup_api.http import current_route
 
@@ -22,7 +21,7 @@ _NAMED_KEY = re.compile(r"([A-Za-z0-9][A-Za-z0-9._@-]{0,63}):([^:\s]+)(?::(admin
 class Caller:
     name: str
     admin: bool
-    # May read, amend and sign anyone's work-ups. An admin may too.
+    # May read, amend, sign and reject anyone's work-ups. An admin may too.
     reviewer: bool
 
     @property
@@ -56,10 +55,10 @@ def read_keys(settings: Settings) -> dict[bytes, Caller]:
 
 
 class Authenticator:
-    def __init__(self, db: Database) -> None:
-        self._db = db
-        self._keys = read_keys(db.settings)
-        self._network_allowed = db.settings.allow_network_without_key
+    def __init__(self, settings: Settings, access_log: AccessLog) -> None:
+        self._access_log = access_log
+        self._keys = read_keys(settings)
+        self._network_allowed = settings.allow_network_without_key
 
     def admit(self) -> None:
         route = current_route()
@@ -79,8 +78,7 @@ class Authenticator:
         given = _digest(key.strip().encode("latin-1", "replace"))
         found = [holder for digest, holder in self._keys.items() if hmac.compare_digest(digest, given)]
         if scheme.lower() != "bearer" or not found:
-            with suppress(Unavailable):
-                count_refusal(self._db)
+            self._access_log.note_refusal()
             raise WorkupError("unauthorized", "unauthorized")
         return found[0]
 

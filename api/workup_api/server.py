@@ -13,8 +13,9 @@ from gunicorn.config import Config
 from gunicorn.glogging import Logger
 from gunicorn.http.message import Request
 
+from workup.db.location import require_lasting_database
 from workup.errors import SetupError
-from workup.maintenance import Keeper, upkeep
+from workup.maintenance import startup
 from workup.system import Settings, check_port, is_loopback, join_address
 from workup.system.logs import configure_logging
 from workup_api.app import create_app
@@ -79,12 +80,11 @@ def _allow_open_files(count: int) -> None:
 
 
 def _prepare_store(settings: Settings) -> None:
-    db = Keeper(settings).check()
-    Service(db)
-    upkeep.settle(db)
-    if db.archive:
-        # A connection to it must not cross the fork.
-        db.archive.close()
+    db, broker = startup.connect(settings)
+    # Mistakes in its settings are found before anything is stored.
+    Service(db, broker)
+    startup.prepare(db, broker)
+    db.close()
 
 
 def serve(settings: Settings, host: str, port: int) -> None:
@@ -96,10 +96,11 @@ def serve(settings: Settings, host: str, port: int) -> None:
             f"With no key the API serves loopback only, not {host}. Set REMOTE_API_KEY or WORKUP_API_KEYS, "
             "or WORKUP_ALLOW_NETWORK_WITHOUT_KEY=1 to let anyone on the network read every job."
         )
+    require_lasting_database(settings)
     check_port(host, port)
     _prepare_store(settings)
     threads = most_waiting(settings, len(names)) + _WORKING_THREADS
-    # A busy thread has its client's socket, and one to Redis or for polling.
+    # A busy thread has its client's socket, and may have one to Redis.
     _allow_open_files(2 * (threads + _IDLE_CONNECTIONS))
     _Gunicorn(
         settings,
@@ -109,7 +110,7 @@ def serve(settings: Settings, host: str, port: int) -> None:
         threads=threads,
         worker_connections=threads + _IDLE_CONNECTIONS,
         keepalive=30,
-        # Whoever is cut off while waiting asks again: the job is safe in Redis.
+        # Whoever is cut off while waiting asks again: the job is safe in the database.
         graceful_timeout=2,
         control_socket_disable=True,
         loglevel="warning",

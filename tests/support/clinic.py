@@ -3,7 +3,7 @@
 import json
 
 from tests.support.releases import project
-from tests.support.site import STAGE_FILE, Site, format_2
+from tests.support.site import STAGE_FILE, Site
 from tests.support.tiny import STAGES
 from workup import Client, WorkupRequest
 
@@ -51,12 +51,11 @@ def clinic_site(folder, base, **environment):
     file.write_text(text.replace('title = "History"', 'title = "History"\nreview = "always"'))
     (file.parent / "codes.txt").write_text("\n".join(CODES))
     unset = {f"{stage.upper()}_ADAPTER_ID": "" for stage in STAGES}
-    settings = {"WORKUP_STAGES": str(file), "WORKUP_API_KEYS": KEYS, **unset, **format_2(folder), **environment}
+    settings = {"WORKUP_STAGES": str(file), "WORKUP_API_KEYS": KEYS, **unset, **environment}
     return Site(folder, base, **settings)
 
 
 def start(site):
-    site.db.check()
     site.start_api()
     site.start_worker(WORKUP_SLOTS="4")
     site.http.headers["Authorization"] = "Bearer ada-key"

@@ -8,15 +8,14 @@ from tests.support.clinic import clinic_site, start
 from tests.support.multimodal import build_tiny_vlm
 from tests.support.postgres import Postgres, programs
 from tests.support.shipped import ship
-from tests.support.site import Site, format_2
+from tests.support.site import Site
 
 
 @pytest.fixture(scope="session")
 def live(tmp_path_factory, tiny_mistral):
-    """Redis, a text key, an archive, an API and a worker with four slots, shared by all tests. Leave them in order."""
+    """Redis, SQLite, an API and a worker with four slots, shared by all tests. Leave them in order."""
     folder = tmp_path_factory.mktemp("live")
-    with Site(folder, tiny_mistral, **format_2(folder)) as site:
-        site.db.check()
+    with Site(folder, tiny_mistral) as site:
         site.start_api(forked=False)
         site.start_worker(WORKUP_SLOTS="4")
         yield site
@@ -38,12 +37,11 @@ def postgres():
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])
-def archived(request, tmp_path, tiny_mistral):
-    """As `site`, with a text key and each kind of archive. Nothing drains until the test does, or starts an API."""
-    url = request.getfixturevalue("postgres").new_database() if request.param == "postgresql" else None
-    with Site(tmp_path / "site", tiny_mistral, **format_2(tmp_path / "site", url)) as site:
-        site.db.check()
-        yield site
+def store(request, tmp_path, tiny_mistral):
+    """As `site`, on each kind of database, with its tables made."""
+    url = request.getfixturevalue("postgres").new_database() if request.param == "postgresql" else ""
+    with Site(tmp_path / "site", tiny_mistral, WORKUP_DATABASE_URL=url) as site:
+        yield site.prepare()
 
 
 @pytest.fixture

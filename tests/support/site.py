@@ -12,9 +12,11 @@ import httpx
 
 from tests.support.forked import Forked
 from tests.support.tiny import STAGES
+from workup.broker import RedisError
 from workup.cli.stack.private_redis import redis_server
-from workup.maintenance import Keeper
-from workup.store import Unavailable, workers
+from workup.db import Unavailable
+from workup.jobs import workers
+from workup.maintenance import startup
 from workup.system import Settings, free_port
 
 WORKUP = [sys.executable, "-m", "workup"]
@@ -34,7 +36,7 @@ def until(condition, seconds=90):
     """The condition's first true value. A server that is not there yet counts as false."""
     end = time.monotonic() + seconds
     while time.monotonic() < end:
-        with suppress(httpx.TransportError, Unavailable):
+        with suppress(httpx.TransportError, Unavailable, RedisError):
             if found := condition():
                 return found
         time.sleep(0.02)
@@ -47,15 +49,6 @@ def model_environment(base):
     return {"BASE_MODEL_ID": str(base), "WORKUP_STAGES": str(STAGE_FILE), "OMP_NUM_THREADS": "1", **adapters}
 
 
-def format_2(folder, database_url=None):
-    """Settings for a text key, and an archive that takes each job as soon as it may."""
-    return {
-        "WORKUP_TEXT_KEY_FILE": str(folder / "keys" / "text.key"),
-        "WORKUP_DATABASE_URL": database_url or f"sqlite:///{folder}/data/archive.sqlite",
-        "WORKUP_ARCHIVE_AFTER_SECONDS": "0",
-    }
-
-
 class Site:
     def __init__(self, folder, base, **environment):
         self.folder = folder
@@ -65,15 +58,16 @@ class Site:
             "REDIS_URL": f"redis://:secret@127.0.0.1:{self.redis_port}/0",
             "WORKUP_DATA_DIR": str(folder / "data"),
             "WORKUP_LEDGER_KEY_FILE": str(folder / "data" / "ledger.key"),
+            "WORKUP_TEXT_KEY_FILE": str(folder / "keys" / "text.key"),
             **environment,
         }
-        self.db = Keeper(self.settings())
+        self.db, self.broker = startup.connect(self.settings())
         self.processes = []
         self.url = self.http = None
 
     def settings(self, **changes):
         """Those of the store, as this site's processes have them."""
-        names = ("data_dir", "database_url", "text_key_file", "archive_after_seconds")
+        names = ("data_dir", "database_url", "text_key_file", "lease_seconds", "retention_days")
         given = {name: self.environment.get(f"WORKUP_{name.upper()}") or None for name in names}
         given |= {"redis_url": self.environment["REDIS_URL"], **changes}
         return Settings(**{name: value for name, value in given.items() if value is not None})
@@ -81,7 +75,7 @@ class Site:
     @property
     def store(self):
         """What another process needs to share this site's store."""
-        names = ("REDIS_URL", "WORKUP_TEXT_KEY_FILE", "WORKUP_DATABASE_URL")
+        names = ("REDIS_URL", "WORKUP_DATA_DIR", "WORKUP_TEXT_KEY_FILE", "WORKUP_DATABASE_URL")
         return {name: self.environment.get(name, "") for name in names}
 
     def __enter__(self):
@@ -92,8 +86,25 @@ class Site:
     def __exit__(self, *_):
         for process in self.processes[::-1]:
             self.kill(process)
-        if self.db.archive:
-            self.db.archive.close()
+        self.db.close()
+
+    def prepare(self):
+        """Makes the tables and the key, for a test that starts no process that would."""
+        startup.prepare(self.db, self.broker)
+        return self
+
+    def query(self, read, *arguments, **options):
+        """Calls a function that takes a transaction first."""
+        with self.db.read() as tx:
+            return read(tx, *arguments, **options)
+
+    def change(self, write, *arguments, **options):
+        with self.db.write() as tx:
+            return write(tx, *arguments, **options)
+
+    def workers(self):
+        with self.db.read() as tx:
+            return workers.live(tx) if tx.has_table("wu_workers") else []
 
     def start(self, *command, **environment):
         """A variable that is given as "" is unset."""
@@ -128,9 +139,8 @@ class Site:
         return process
 
     def start_redis(self, *options):
-        options = options or ("--appendonly", "yes", "--appendfsync", "always")
         where = ("--bind", "127.0.0.1", "--port", str(self.redis_port), "--requirepass", "secret", "--save", "")
-        self.redis = self.ready(self.start(redis_server(Settings(), print), *where, *options), self.db.redis.ping)
+        self.redis = self.ready(self.start(redis_server(Settings(), print), *where, *options), self.broker.redis.ping)
         return self.redis
 
     def start_api(self, port=None, forked=True, **environment):
@@ -151,7 +161,7 @@ class Site:
 
     def worker_ready(self, process):
         mine = f"workup-{process.pid}@"
-        return self.ready(process, lambda: [w for w in workers.live(self.db) if w.engine and w.name.startswith(mine)])
+        return self.ready(process, lambda: [w for w in self.workers() if w.engine and w.name.startswith(mine)])
 
     def command(self, *arguments, **environment):
         """Runs `workup` against this site's API, in the test's folder."""
@@ -180,7 +190,7 @@ class Site:
         return self.reach(self.submit(**ENDLESS | body), "running")
 
     def finish(self, shown):
-        return self.reach(shown, "succeeded", "failed", "cancelled", wait=30)
+        return self.reach(shown, "succeeded", "failed", "cancelled", "needs_review", "rejected", wait=30)
 
     def job(self, **body):
         """Submitted, and waited for."""

@@ -1,39 +1,39 @@
-"""Looks at stored text as someone would who has the store and its key, and plays a worker's part in the store."""
+"""Looks at stored text as someone would who has the store and its key, and plays a worker's part in the database."""
 
 import json
 
-from workup.archive import rows_of, tables
-from workup.archive.texts import unpack
-from workup.maintenance import drain
-from workup.store import NewJob, Text, claims, creation, endings, keys, new_id, recall, streams, texts
+from workup.broker import live_text
+from workup.db import new_id, texts
+from workup.jobs import NewJob, Outcome, creation, leases, queue, records
+from workup.lifecycle import completion
 from workup.types import Generation, JobRequest, Result
 
 
-def holders(db, text):
-    """The Redis keys and the archive's jobs that hold the text, once what is due has been drained."""
-    drain.file_ledger(db)
-    redis = db.redis
+def holders(site, text):
+    """The ids whose parts hold the text once they are decrypted, and the tables and Redis keys that hold it clear."""
+    redis = site.broker.redis
     readers = {
-        "string": redis.get,
-        "hash": redis.hgetall,
-        "list": lambda key: redis.lrange(key, 0, -1),
-        "set": redis.smembers,
-        "zset": lambda key: redis.zrange(key, 0, -1),
-        "stream": redis.xrange,
-        "none": str,
+        b"string": redis.get,
+        b"hash": redis.hgetall,
+        b"list": lambda key: redis.lrange(key, 0, -1),
+        b"set": redis.smembers,
+        b"zset": lambda key: redis.zrange(key, 0, -1),
+        b"stream": redis.xrange,
+        b"none": str,
     }
-    found = {key: readers[redis.type(key)](key) for key in redis.scan_iter(count=5000)}
-    for key, value in found.items():
-        if key.startswith(keys.TEXT):
-            found[key] = texts.decrypted(db, key.removeprefix(keys.TEXT), value or {})
-        elif key.startswith(keys.STREAM):
-            found[key] = streams.text_of(db, key.removeprefix(keys.STREAM), value)
-    if db.archive:
-        with db.archive.snapshot() as snapshot:
-            job_keys = {row["id"]: row["key"] for row in rows_of(snapshot, tables.job_keys)}
-            for row in rows_of(snapshot, tables.texts):
-                found[row["id"]] = unpack(db, row["id"], row["encrypted"], job_keys[row["id"]])
+    found = {key.decode(): readers[redis.type(key)](key) for key in redis.scan_iter(count=5000)}
+    with site.db.read() as tx:
+        ids, names = (tx.column(f"SELECT DISTINCT {column} FROM wu_texts") for column in ("id", "name"))
+        found |= texts.get(tx, ids, names)
+        found |= {table: tx.rows(f"SELECT * FROM {table}") for table in tables(tx) if table != "wu_blobs"}
     return [key for key, value in found.items() if text in str(value)]
+
+
+def tables(tx):
+    query = (
+        "SELECT name FROM sqlite_master WHERE type = 'table'" if tx.db.is_sqlite else "SELECT tablename FROM pg_tables"
+    )
+    return sorted(name for name in tx.column(query) if name.startswith("wu_"))
 
 
 def files_with(needle, *folders):
@@ -42,44 +42,44 @@ def files_with(needle, *folders):
 
 
 def alter(db, job_id, part, edit):
-    recall.pin(db, "job", [job_id])
-    stored = texts.decrypted(db, job_id, db.redis.hgetall(keys.TEXT + job_id))
-    changed = Text(json.dumps(json.loads(stored[part]) | edit), f"{job_id} {part}")
-    db.redis.hset(keys.TEXT + job_id, part, db.encrypt(changed, db.setup))
+    with db.write() as tx:
+        stored = texts.get(tx, [job_id], [part])[job_id][part]
+        texts.replace(tx, job_id, {part: json.dumps(json.loads(stored) | edit)})
 
 
-def write(db, job_id, holder, text):
-    """A running job's whole text so far. False if the holder has lost it."""
-    told = streams.text_of(db, job_id, db.redis.get(keys.STREAM + job_id))
-    return not streams.write(db, [(streams.Stream(job_id, holder, told), text)])
+def write(site, job_id, text):
+    """A running job's whole text so far."""
+    with site.db.read() as tx:
+        stream = live_text.LiveText(records.get(tx, job_id), texts.data_keys(tx, [job_id])[job_id])
+    live_text.write(site.broker, [(stream, text)])
 
 
 def submit(db, prompt="cough", owner="default", **fields):
-    return creation.create(db, owner, [NewJob(JobRequest(prompt=prompt, **fields))]).id
+    job = NewJob(JobRequest(prompt=prompt, **fields))
+    with creation.storing(db, [job]) as tx:
+        return creation.submit(tx, owner, job).id
 
 
-def succeed(db, job_id, text="An answer.", holder=None):
+def end(db, job_id, outcome, lease_token=None):
+    with db.write() as tx:
+        return completion.finish(tx, job_id, outcome, lease_token)
+
+
+def succeed(db, job_id, text="An answer.", lease_token=None):
     result = Result(text=text, finish_reason="stop", prompt_tokens=1, generated_tokens=1)
-    outcome = endings.Outcome("succeeded", result=result, generation=Generation(raw_prompt=text))
-    return endings.end(db, job_id, outcome, holder).id
+    return end(db, job_id, Outcome("succeeded", result=result, generation=Generation(raw_prompt=text)), lease_token).id
+
+
+def claim(db, job_id):
+    """As a worker would. Its record has the `lease_token`."""
+    with db.write() as tx:
+        record = leases.claim(tx, job_id, token := new_id(), "worker")
+    assert record.is_leased_to(token)
+    return record
 
 
 def start_next(db):
     """As a worker with one slot would."""
-    db.redis.delete(keys.SENT)
-    (due,) = claims.take_due(db)
-    claim = claims.claim(db, due.id, new_id(), "worker")
-    assert claim.won
-    return claim.record
-
-
-def drain_all(db):
-    """Those that are pinned too."""
-    while True:
-        for item in db.redis.zrange(keys.UNFILED, 0, -1):
-            db.redis.zadd(keys.UNFILED, {item: 0}, xx=True)
-        before = db.redis.zcard(keys.UNFILED)
-        while drain.drain(db):
-            pass
-        if db.redis.zcard(keys.UNFILED) == before:
-            return
+    with db.read() as tx:
+        (due,) = queue.due(tx)
+    return claim(db, due.id)

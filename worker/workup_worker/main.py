@@ -4,6 +4,7 @@ import os
 import signal
 import socket
 import sys
+import threading
 import warnings
 from collections.abc import Callable
 
@@ -11,12 +12,15 @@ import structlog
 from celery import signals
 from celery.exceptions import SecurityWarning
 
+from workup.broker import Broker, messages
+from workup.broker.dispatch import Dispatcher
+from workup.broker.reconciler import Reconciler
+from workup.db import Database
+from workup.db.location import require_lasting_database
 from workup.errors import SetupError
-from workup.queue import broker
-from workup.queue.dispatch import Dispatcher
-from workup.queue.reconciler import Reconciler
+from workup.maintenance import startup, upkeep
+from workup.maintenance.presence import Presence
 from workup.stages import EXAMPLE_MODEL, EXAMPLE_NOTICE, Lineup, describe, load_lineup
-from workup.store import Database
 from workup.system import Settings
 from workup.system.logs import configure_logging
 from workup_worker.engine import Generator, load_generator
@@ -26,7 +30,6 @@ from workup_worker.jobs.heartbeat import Heartbeat
 from workup_worker.jobs.releases import Follower
 from workup_worker.jobs.serving import Serving
 from workup_worker.jobs.tasks import make_worker_app
-from workup_worker.jobs.upkeep import start_upkeep
 
 log = structlog.get_logger()
 
@@ -41,18 +44,28 @@ def run_worker(settings: Settings, loaded: Callable[[], None]) -> int:
         )
     if lineup.example:
         log.warning("example_model", model=EXAMPLE_MODEL, notice=EXAMPLE_NOTICE)
-    db = Database(settings).check()
-    broker.check_permissions(db)
+    require_lasting_database(settings)
+    db, broker = startup.connect(settings)
+    startup.prepare(db, broker)
+    messages.check_permissions(broker)
     name = f"workup-{os.getpid()}@{socket.gethostname()}"
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    Reconciler(db).start()
-    manifest = describe(name, settings, lineup).model_copy(update={"uses_vllm": bool(settings.vllm_url)})
-    with Heartbeat(db, manifest) as heartbeat:
+    Reconciler(db, broker).start()
+    generator = None
+
+    def clear_caches() -> None:
+        if generator:
+            generator.forget()
+            log.info("caches_emptied")
+
+    presence = Presence(db, clear_caches)
+    threading.Thread(target=upkeep.repeat, args=(presence.heartbeat,), name="presence", daemon=True).start()
+    with Heartbeat(db, describe(name, settings, lineup)) as heartbeat:
         generator = _load(settings, lineup, heartbeat)
         serving = Serving(db, generator, lineup, name)
         loaded()
         Follower(db, serving).start()
-        return _consume(db, Executor(db, generator, serving), heartbeat, generator)
+        return _consume(db, broker, Executor(db, broker, generator, serving), heartbeat, generator)
 
 
 def _load(settings: Settings, lineup: Lineup, heartbeat: Heartbeat) -> Generator:
@@ -71,9 +84,8 @@ def _load(settings: Settings, lineup: Lineup, heartbeat: Heartbeat) -> Generator
     return generator
 
 
-def _consume(db: Database, executor: Executor, heartbeat: Heartbeat, generator: Generator) -> int:
-    dispatcher = Dispatcher(db)
-    start_upkeep(db, executor.forget)
+def _consume(db: Database, broker: Broker, executor: Executor, heartbeat: Heartbeat, generator: Generator) -> int:
+    dispatcher = Dispatcher(db, broker)
 
     def announce(trouble: str | None) -> None:
         worker.consumer.paused = bool(trouble)
@@ -96,9 +108,9 @@ def _consume(db: Database, executor: Executor, heartbeat: Heartbeat, generator: 
     signals.setup_logging.connect(lambda **_: None, weak=False)
     # It warns of root because of pickle, which this app never reads.
     warnings.simplefilter("ignore", SecurityWarning)
-    worker = make_worker_app(db, executor, dispatcher, heartbeat.manifest).Worker(
+    worker = make_worker_app(db, broker, executor, dispatcher, heartbeat.manifest).Worker(
         hostname=heartbeat.manifest.name,
-        queues=[broker.QUEUE],
+        queues=[messages.QUEUE],
         # The solo pool sends no heartbeat during a task, and prefork cannot share one copy of the model.
         pool_cls="threads",
         concurrency=generator.info.slots,

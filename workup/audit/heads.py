@@ -23,7 +23,9 @@ class Head(BaseModel):
     count: int = Field(ge=0, le=limits.EXACT_INTEGER)
     hash: str
     time: str
-    public_key: str | None = Field(None, description="32 bytes in hex. An export from an earlier version may have none.")
+    public_key: str | None = Field(
+        None, description="32 bytes in hex. An export from an earlier version may have none."
+    )
     signature: str | None = Field(None, description="In hex, over the RFC 8785 form of the other fields.")
 
     @property

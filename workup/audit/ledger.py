@@ -33,7 +33,9 @@ def count(tx: Transaction, table: str = LEDGER) -> int:
 
 def page(tx: Transaction, first: int, last: int, table: str = LEDGER) -> list[str]:
     """Entries by number, both ends included."""
-    return tx.column(f"SELECT line FROM {table} WHERE seq BETWEEN :first AND :last ORDER BY seq", first=first, last=last)
+    return tx.column(
+        f"SELECT line FROM {table} WHERE seq BETWEEN :first AND :last ORDER BY seq", first=first, last=last
+    )
 
 
 def lines(db: Database, first: int, last: int, table: str = LEDGER) -> Iterator[str]:

@@ -1,98 +1,82 @@
-"""The connection to Redis: its address, what counts as an outage, and a client that a full Redis does not stop."""
+"""The connection to Redis, which carries messages, notices and live text. Everything in it can be lost."""
 
 import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
 import redis
 from redis.backoff import NoBackoff
-from redis.client import Pipeline
-from redis.exceptions import ExecAbortError, MasterDownError, NoScriptError, OutOfMemoryError, ReadOnlyError
+from redis.exceptions import NoPermissionError
 from redis.retry import Retry
 
 from workup.errors import SetupError
-from workup.store import keys
 from workup.system import Settings
 
 TIMEOUT_SECONDS = 5
-# Whatever the store raises when it cannot be used. `is_outage` says whether waiting may help.
-Unavailable = redis.RedisError
-_PASSING_STATES = re.compile(r"\b(OOM|READONLY|MISCONF|BUSY|LOADING|MASTERDOWN|NOREPLICAS|UNBLOCKED|NOSCRIPT)\b")
-_PASSING_ERRORS = (OutOfMemoryError, ReadOnlyError, MasterDownError, NoScriptError)
+RedisError = redis.RedisError
+# Has the id of the database whose jobs this Redis carries.
+DATABASE_KEY = "workup:database"
+_PAUSE_SECONDS = 1.0
 # The options of an address that redis-py reads, and that leave its replies as they are.
 _OPTIONS = re.compile(
     r"db|username|password|client_name|health_check_interval|max_connections|retry_on_timeout|ssl_\w+"
     r"|socket_(timeout|connect_timeout|keepalive|read_size)"
 )
-# Each command's length comes before its words. The prelude of the store's scripts explains the deletion.
-_WHEN_FULL = f"""
-redis.call('DEL', '{keys.NOTHING}')
-local replies, at = {{}}, 1
-while ARGV[at] do
-  table.insert(replies, redis.call(unpack(ARGV, at + 1, at + ARGV[at])))
-  at = at + ARGV[at] + 1
-end
-return replies
-"""
-
-Command = tuple[tuple[Any, ...], dict[str, Any]]
 
 
-class Unusable(SetupError, redis.RedisError):
-    """This process lacks what the store needs, such as its key. That stops a start. Later on, it is an outage."""
+class Broker:
+    """Nothing connects until it is needed. Replies are bytes."""
 
+    def __init__(self, settings: Settings) -> None:
+        self.settings, self.url = settings, redis_url(settings)
+        self.redis = connect(self.url)
+        self._options = self.redis.connection_pool.connection_kwargs
+        self.number = self._options.get("db", 0)
+        self._failed = float("-inf")
 
-class Client(redis.Redis):
-    """Sends again, inside a script, what Redis refuses for lack of memory. New work is refused before it comes here."""
-
-    def execute_command(self, *words: Any, **options: Any) -> Any:
+    @contextmanager
+    def optional(self) -> Iterator[bool]:
+        """For what only saves time. It gives False just after a failure, so that few callers wait on a silent Redis."""
         try:
-            return super().execute_command(*words, **options)
-        except OutOfMemoryError:
-            if words[0].startswith("EVAL"):
-                raise
-            return self.when_full([(words, options)])[0]
+            yield time.monotonic() - self._failed > _PAUSE_SECONDS
+        except RedisError:
+            self._failed = time.monotonic()
 
-    def pipeline(self, transaction: bool = True, shard_hint: Any = None) -> Pipeline:
-        return _Pipeline(self, transaction)
+    def notify(self, notices: list[tuple[str, str]]) -> None:
+        """A notice may be lost, so whoever waits for one also looks again now and then."""
+        with self.optional() as is_up:
+            if is_up:
+                pipe = self.redis.pipeline(transaction=False)
+                for channel, topic in dict.fromkeys(notices):
+                    pipe.publish(channel, topic)
+                pipe.execute()
 
-    def when_full(self, commands: list[Command]) -> list[Any]:
-        replies = self.eval(_WHEN_FULL, 0, *(word for words, _ in commands for word in (len(words), *words)))
-        return [
-            parse(reply, **options) if (parse := self.response_callbacks.get(words[0])) else reply
-            for reply, (words, options) in zip(replies, commands, strict=True)
-        ]
-
-
-class _Pipeline(Pipeline):
-    def __init__(self, client: Client, transaction: bool) -> None:
-        super().__init__(client.connection_pool, client.response_callbacks, transaction, None)
-        self._client = client
-
-    def execute(self, raise_on_error: bool = True) -> list[Any]:
-        """Only Celery watches a key, to put a message back. If that is done twice, the copy does nothing."""
-        commands = self.command_stack
+    def info(self, section: str) -> dict[str, Any]:
+        """Empty if this server or user does not show it."""
         try:
-            replies = super().execute(raise_on_error=False)
-        except (OutOfMemoryError, ExecAbortError) as error:
-            if not is_outage(error):
-                raise
-            return self._client.when_full(commands)
-        # Without a transaction, each command is refused by itself.
-        replies = [
-            self._client.when_full([command])[0] if isinstance(reply, OutOfMemoryError) else reply
-            for command, reply in zip(commands, replies, strict=True)
-        ]
-        if raise_on_error:
-            self.raise_first_error(commands, replies)
-        return replies
+            return dict(self.redis.info(section))
+        except redis.ResponseError:
+            return {}
 
-
-def is_outage(error: BaseException) -> bool:
-    """A refused or silent connection, or a full or read-only server. Not a command or a script that is at fault."""
-    if isinstance(error, redis.ResponseError):
-        return isinstance(error, _PASSING_ERRORS) or bool(_PASSING_STATES.search(str(error)))
-    return isinstance(error, Unavailable)
+    @contextmanager
+    def explaining(self) -> Iterator[None]:
+        """What Redis raises in the block becomes a `SetupError` with its remedy."""
+        place = f"{self._options.get('host', 'localhost')}:{self._options.get('port', 6379)}"
+        try:
+            yield
+        except redis.AuthenticationError:
+            raise SetupError(f"Redis at {place} refused the password. Correct it in REDIS_URL.") from None
+        except NoPermissionError as error:
+            remedy = "Grant it `~* &* +@all -@admin` with ACL SETUSER."
+            raise SetupError(f"The Redis user in REDIS_URL may not use what Workup needs ({error}). {remedy}") from None
+        except RedisError as error:
+            if not self.settings.redis_url:
+                message = "REDIS_URL is not set, and `workup serve` is not running. Do one of the two."
+                raise SetupError(message) from None
+            raise SetupError(f"Redis at {place} does not answer ({error}). Start it, or correct REDIS_URL.") from None
 
 
 def redis_url(settings: Settings) -> str:
@@ -105,12 +89,12 @@ def redis_url(settings: Settings) -> str:
         raise SetupError("REDIS_URL is not set. Set it, or use `workup serve`, which starts its own Redis.") from None
 
 
-def connect(url: str, **options: Any) -> Client:
-    usual = {"decode_responses": True, "socket_timeout": TIMEOUT_SECONDS, "socket_connect_timeout": TIMEOUT_SECONDS}
+def connect(url: str) -> redis.Redis:
+    usual = {"socket_timeout": TIMEOUT_SECONDS, "socket_connect_timeout": TIMEOUT_SECONDS}
     # One more try replaces a connection that died while idle. A real outage is reported at once.
     retry = Retry(NoBackoff(), 1, (redis.ConnectionError,))
     try:
-        client: Client = Client.from_url(url, protocol=2, max_connections=4096, retry=retry, **usual | options)
+        client = redis.Redis.from_url(url, protocol=2, max_connections=4096, retry=retry, **usual)
     except ValueError:
         raise SetupError("REDIS_URL must look like redis://[:password@]host:port/0, or rediss:// for TLS.") from None
     parts = urlsplit(url)
@@ -120,22 +104,3 @@ def connect(url: str, **options: Any) -> Client:
         if name.startswith("ssl_") and parts.scheme != "rediss":
             raise SetupError(f"REDIS_URL has the option {name[:40]}, which needs rediss://.")
     return client
-
-
-def info(client: Client, section: str) -> dict[str, Any]:
-    """Empty if this server or user does not show it."""
-    try:
-        return dict(client.info(section))
-    except redis.ResponseError as error:
-        if is_outage(error):
-            raise
-        return {}
-
-
-def paired(flat: list[str]) -> dict[str, str]:
-    """A hash, as a script returns it."""
-    return dict(zip(flat[::2], flat[1::2], strict=True))
-
-
-def milliseconds(redis_time: tuple[int, int]) -> int:
-    return redis_time[0] * 1000 + redis_time[1] // 1000

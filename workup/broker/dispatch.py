@@ -1,64 +1,82 @@
-"""Sends a job's Celery message when a slot is free for it, so that the store alone decides the order."""
+"""Sends a job's Celery message when a slot is free for it, so that the database alone decides the order."""
 
-import time
+import json
 from typing import Any
 
 import structlog
+from kombu.utils.json import loads
 
-from workup.queue import broker
-from workup.store import FRONT, Database, JobRecord, claims, queries, workers
-from workup.types import BASE
+from workup.broker import messages, references
+from workup.broker.connection import Broker, RedisError
+from workup.db import Database, Transaction, Unavailable
+from workup.jobs import FRONT, JobRecord, queue, records
+from workup.lifecycle import handoffs
+from workup.types.canvas import Sending
 
 log = structlog.get_logger()
 
-_FRESH_SECONDS = 0.5
+# The reconciler renews the mark of a job that is still due.
+MARK_SECONDS = 60
+
+
+def sent_mark(record: JobRecord) -> str:
+    """A key that says a message is on its way. It is lost together with that, and is new each time a job is queued."""
+    return f"workup:sent:{record.id}:{record.queue_rank}:{record.queue_seq}"
 
 
 class Dispatcher:
-    def __init__(self, db: Database) -> None:
-        self._db = db
-        self._app = broker.make_app(db.url, results=False)
-        self._stages: tuple[float, list[set[str]]] = (float("-inf"), [])
+    def __init__(self, db: Database, broker: Broker) -> None:
+        self._db, self._broker = db, broker
+        self._app = messages.make_app(broker.url, results=False)
 
-    def dispatch(self, chained: str | None = None) -> bool:
-        """Call it when the queue or the free slots have changed. What it cannot send is the reconciler's to send.
-
-        `chained` is a job that the caller's Celery chain can send. It is left to that, and True says to do so.
-        """
-        due: list[JobRecord] = []
+    def dispatch(self) -> None:
+        """Call it when the queue or the free slots have changed. What it cannot send is the reconciler's to send."""
         try:
-            due = claims.take_due(self._db)
-            for record in due:
-                if record.id != chained:
-                    self.send(record)
-        except broker.SendError:
-            log.warning("message_not_sent", jobs=[record.id for record in due])
-        return any(record.id == chained for record in due)
+            with self._db.read() as tx:
+                due = [(record, options_of(tx, record)) for record in queue.due(tx)]
+        except Unavailable:
+            return
+        with self._broker.optional() as is_up:
+            for record, options in due if is_up else ():
+                if self._broker.redis.set(sent_mark(record), 1, nx=True, ex=MARK_SECONDS):
+                    self.send(record, options)
 
-    def send(self, record: JobRecord) -> None:
-        """With the rest of its chain or canvas."""
-        self._app.send_task(
-            self._task_of(record),
-            kwargs={"job": record.id},
-            **(record.message or self._chain_from(record)),
-            queue=broker.QUEUE,
-            priority=FRONT,
-            headers={broker.RESENT_HEADER: True},
-        )
+    def send(self, record: JobRecord, options: dict[str, Any]) -> None:
+        """Raises `RedisError`."""
+        try:
+            self._app.send_task(
+                messages.TASK_PREFIX + record.stage,
+                kwargs={"job": record.id},
+                **options,
+                queue=messages.QUEUE,
+                priority=FRONT,
+                headers={messages.RESENT_HEADER: True},
+            )
+        except messages.SendError as error:
+            log.warning("message_not_sent", job=record.id)
+            raise RedisError from error
 
-    def _chain_from(self, record: JobRecord) -> dict[str, Any]:
-        rest = [
-            broker.signature(job.id, job.stage, FRONT, self._app, ignore_result=True).set(immutable=True)
-            for job in queries.successors(self._db, record)
-        ]
-        parent = next(iter(record.sources), None)
-        return {"task_id": record.id, "parent_id": parent, "ignore_result": True, "chain": rest[::-1] or None}
+    def attach(self, job_id: str, sending: Sending) -> None:
+        """Saves the message that a canvas is sending, and queues its job."""
+        message = sending.message.model_dump()
+        with self._db.write() as tx:
+            if not (job := records.get(tx, job_id)) or job.status != "waiting":
+                return
+            handoffs.attach(tx, job, message, sending.delivery, sending.sources, references.later_stages(message))
+            is_due = any(each.id == job.id for each in queue.due(tx))
+        with self._broker.optional() as is_up:
+            # Its turn has come, so the canvas's own message will do.
+            if is_up and is_due:
+                self._broker.redis.set(sent_mark(job), 1, ex=MARK_SECONDS)
 
-    def _task_of(self, record: JobRecord) -> str:
-        taken, known = self._stages
-        if time.monotonic() - taken > _FRESH_SECONDS:
-            known = [{BASE, *(stage.name for stage in worker.stages)} for worker in workers.live(self._db)]
-            self._stages = time.monotonic(), known
-        # A worker learns the task of a release's stage when its first message comes.
-        is_known = record.release or all(record.stage in stages for stages in known)
-        return broker.TASK_PREFIX + record.stage if is_known else broker.ANY_STAGE
+    def unmark(self, record: JobRecord) -> None:
+        """Its message came before its turn, and is spent. It needs another."""
+        with self._broker.optional():
+            self._broker.redis.delete(sent_mark(record))
+
+
+def options_of(tx: Transaction, record: JobRecord) -> dict[str, Any]:
+    """A canvas job is sent with the rest of its canvas."""
+    if record.on_canvas and (saved := handoffs.message_of(tx, record.id)):
+        return dict(loads(json.dumps(saved)))
+    return {"task_id": record.id, "parent_id": next(iter(record.sources), None), "ignore_result": True}

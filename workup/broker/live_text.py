@@ -1,26 +1,30 @@
-"""A running job's text so far. A rescued job writes the same text again, and readers must not see it twice."""
+"""A running job's text so far, as a list of pieces in Redis that are encrypted under the job's data key.
 
+Each lease has a list of its own, and readers follow the current lease. So a worker that has lost its job is not heard.
+"""
+
+from contextlib import suppress
 from dataclasses import dataclass
 
-from workup.store import texts
-from workup.store.database import STALE, Database, Setup, Text
+from workup.broker.connection import Broker
+from workup.db import keys
+from workup.jobs.records import CHANGED, JobRecord
 
-PART = "stream"
+# Goes before an id in a notice when only the text has grown.
+TEXT_NOTICE = "text:"
 # A reader decrypts each piece, so after this many the text is stored whole again.
 _MOST_PIECES = 64
+_KEPT_SECONDS = 3_600
 
 
 @dataclass(repr=False)
-class Stream:
-    """One holder's view."""
+class LiveText:
+    """What one lease's holder has written."""
 
-    job_id: str
-    holder: str
-    # What readers have been given, by this holder or an earlier one.
-    told: str
+    job: JobRecord
+    data_key: bytes
+    written: str = ""
     pieces: int = 0
-    stored_bytes: int = 0
-    setup: Setup | None = None
 
 
 def joined(job_id: str, reasoning: str, text: str) -> str:
@@ -37,35 +41,43 @@ def parted(job_id: str, stream: str) -> tuple[str, str]:
     return reasoning, text
 
 
-def text_of(db: Database, job_id: str, stored: str | None) -> str:
-    found = texts.decrypted(db, job_id, {PART: stored}).get(PART, "")
-    return "" if found == texts.ALTERED else found
+def write(broker: Broker, streams: list[tuple[LiveText, str]]) -> None:
+    """Takes each job's whole text so far. Raises `RedisError`, and the next call then makes up for this one."""
+    changed = [(stream, text) for stream, text in streams if text != stream.written]
+    pipe, expected = broker.redis.pipeline(), []
+    for stream, text in changed:
+        key, job = _key(stream.job), stream.job
+        appends = 0 < stream.pieces < _MOST_PIECES and text.startswith(stream.written)
+        start = len(stream.written) if appends else 0
+        if not appends:
+            pipe.delete(key)
+        expected.append((len(pipe), stream.pieces + 1 if appends else 1))
+        pipe.rpush(key, keys.encrypt(stream.data_key, text[start:].encode(), f"{key} {start}"))
+        pipe.expire(key, _KEPT_SECONDS)
+        for topic in filter(None, (job.id, job.workup)):
+            pipe.publish(CHANGED, TEXT_NOTICE + topic)
+        stream.written, stream.pieces = "", 0
+    replies = pipe.execute() if changed else []
+    for (stream, text), (reply, length) in zip(changed, expected, strict=True):
+        # With another length, Redis has lost the earlier pieces.
+        if replies[reply] == length:
+            stream.written, stream.pieces = text, length
 
 
-def write(db: Database, written: list[tuple[Stream, str]]) -> list[Stream]:
-    """Takes each job's whole text so far. Returns the streams whose holders have lost their jobs."""
-    changed = [(stream, text) for stream, text in written if not stream.told.startswith(text)]
-    if not changed:
-        return []
-    setup = db.setup
-    lengths = db.run_under(setup, "stream", pieces=[_piece(stream, text, setup) for stream, text in changed])
-    if lengths is STALE:
-        db.adopt()
-        return write(db, written)
-    for (stream, text), length in zip(changed, lengths, strict=True):
-        stream.told, stream.stored_bytes, stream.setup = text, length or 0, setup
-        stream.pieces += 1
-    return [stream for (stream, _), length in zip(changed, lengths, strict=True) if length is None]
+def read(broker: Broker, job: JobRecord, data_key: bytes) -> str:
+    """As much of it as Redis has, which may be less than a reader has been given before."""
+    text, key = "", _key(job)
+    with broker.optional() as is_up, suppress(ValueError):
+        for piece in broker.redis.lrange(key, 0, -1) if is_up else ():
+            text += keys.decrypt(data_key, piece, f"{key} {len(text)}").decode()
+    return text
 
 
-def _piece(stream: Stream, text: str, setup: Setup) -> dict[str, object]:
-    goes_on = text.startswith(stream.told)
-    # Under a new key the text is stored whole, so that all its pieces have one key.
-    appends = goes_on and stream.setup == setup and stream.pieces % _MOST_PIECES
-    return {
-        "id": stream.job_id,
-        "holder": stream.holder,
-        "offset": stream.stored_bytes if appends else 0,
-        "text": Text(text[len(stream.told) :] if appends else text, f"{stream.job_id} {PART}"),
-        "withdraws": not goes_on,
-    }
+def delete(broker: Broker, job: JobRecord) -> None:
+    with broker.optional() as is_up:
+        if is_up:
+            broker.redis.delete(_key(job))
+
+
+def _key(job: JobRecord) -> str:
+    return f"workup:live:{job.id}:{job.lease_token}"

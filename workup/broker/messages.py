@@ -9,22 +9,19 @@ from celery.canvas import Signature
 from kombu.exceptions import OperationalError
 from kombu.transport.redis import Channel
 from redis.connection import parse_url
-from redis.exceptions import NoPermissionError
 
-from workup.queue import transport
-from workup.store import FRONT, RANKS, TIMEOUT_SECONDS, Database, Unavailable
+from workup.broker.connection import TIMEOUT_SECONDS, Broker, RedisError
+from workup.jobs import FRONT, RANKS
 
 QUEUE = "workup"
 TASK_PREFIX = "workup.stage."
-# Celery discards a task that the worker does not know. This one takes any job, and can fail it by name.
-ANY_STAGE = "workup.any_stage"
-# On a message that was made from the store.
+# On a message that was made from the database.
 RESENT_HEADER = "workup_resent"
 # On a canvas's own message: a token for that one sending.
 DELIVERY_HEADER = "workup_delivery"
 # Workup sends to the first, which is taken first. A canvas program's own messages wait in the others.
 LISTS = [f"{QUEUE}{Channel.sep}{rank}" if rank else QUEUE for rank in (FRONT, *RANKS.values())]
-SendError = (OperationalError, Unavailable, OSError)
+SendError = (OperationalError, RedisError, OSError)
 
 _TLS_OPTIONS = ("ssl_cert_reqs", "ssl_ca_certs", "ssl_certfile", "ssl_keyfile", "ssl_check_hostname")
 _JOB_IN_MESSAGE = re.compile(r"'job': '([0-9a-f-]{36})'")
@@ -45,25 +42,23 @@ def celery_url(redis_url: str) -> str:
     return parts._replace(netloc=place, path=f"/{given.get('db', 0)}", query=query).geturl()
 
 
-def check_permissions(db: Database) -> None:
+def check_permissions(broker: Broker) -> None:
     """For a worker, whose Celery has keys and channels of its own. Raises `SetupError`."""
-    try:
-        db.redis.exists("_kombu.binding", "unacked", "celery-task-meta-", *LISTS)
-        db.redis.publish(f"/{db.number}.celery", "")
-    except NoPermissionError as error:
-        raise db.not_permitted(f"Celery's keys and channels ({error})") from None
+    with broker.explaining():
+        broker.redis.exists("_kombu.binding", "unacked", "celery-task-meta-", *LISTS)
+        broker.redis.publish(f"/{broker.number}.celery", "")
 
 
 def make_app(redis_url: str, results: bool) -> Celery:
-    """Only a canvas reads Celery's results, so only the worker needs the backend."""
+    """Only a canvas reads Celery's results, so the API seldom needs the backend."""
     url = celery_url(redis_url)
     timeouts = {"socket_timeout": TIMEOUT_SECONDS, "socket_connect_timeout": TIMEOUT_SECONDS}
     app = Celery("workup", broker=url, backend=url if results else None, set_as_current=False)
-    transport.use(app)
     app.conf.update(
+        broker_transport="workup.broker.transport:Transport",
         accept_content=["json"],
         result_accept_content=["json"],
-        # A message that is not sent is the reconciler's to send, so nobody waits on a Redis that is away.
+        # A message that is not sent is the reconciler's to send, so nobody waits on a Redis that is down.
         task_publish_retry=False,
         broker_transport_options={**timeouts, "socket_keepalive": True, **({} if results else {"max_retries": 0})},
         broker_connection_max_retries=None,
@@ -80,6 +75,6 @@ def signature(job_id: str, stage: str, rank: int, app: Celery | None = None, **o
     return Signature(TASK_PREFIX + stage, kwargs={"job": job_id}, options=options, app=app)
 
 
-def jobs_in(messages: list[str]) -> set[str]:
+def jobs_in(messages: list[bytes]) -> set[str]:
     """The jobs that these raw broker messages would deliver."""
-    return {found[1] for message in messages if (found := _JOB_IN_MESSAGE.search(message))}
+    return {found[1] for message in messages if (found := _JOB_IN_MESSAGE.search(message.decode(errors="replace")))}

@@ -1,4 +1,4 @@
-"""Makes the queue agree with the store: sends again whatever has lost its lease or its message.
+"""Makes Redis agree with the database: sends again whatever has lost its lease or its message.
 
 Every worker and API process runs one. They need not agree among themselves, since a doubled message does no harm.
 """
@@ -6,19 +6,20 @@ Every worker and API process runs one. They need not agree among themselves, sin
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import structlog
 
-from workup.queue import broker
-from workup.queue.dispatch import Dispatcher
-from workup.store import Database, JobRecord, claims, endings, is_outage, keys, queries
-from workup.store.connection import info
+from workup.broker import messages, recovery
+from workup.broker.connection import Broker, RedisError
+from workup.broker.dispatch import MARK_SECONDS, Dispatcher, options_of, sent_mark
+from workup.db import Database, Unavailable
+from workup.jobs import JobRecord, endings, leases, queue, records
+from workup.lifecycle import completion, handoffs
 
 log = structlog.get_logger()
 
 SWEEP_SECONDS = 1.0
-_MOST_JOBS = 512
 _MOST_MESSAGES = 2_048
 _RESEND_PAUSE_MS = 2_000
 
@@ -28,77 +29,84 @@ def _going_on(job_id: str | None = None) -> Iterator[None]:
     """Only an outage stops a sweep. A fault with one job must not keep the others from their rescue."""
     try:
         yield
-    except Exception as error:
-        if is_outage(error) or isinstance(error, broker.OperationalError | OSError):
-            raise
+    except (Unavailable, RedisError, *messages.SendError):
+        raise
+    except Exception:
         log.exception("sweep_failed", job=job_id)
 
 
 class Reconciler:
-    def __init__(self, db: Database) -> None:
-        self._db = db
-        self._dispatcher = Dispatcher(db)
+    def __init__(self, db: Database, broker: Broker) -> None:
+        self._db, self._broker = db, broker
+        self._dispatcher = Dispatcher(db, broker)
         self._missing: set[str] = set()
-        self._last_outage = float("-inf")
 
     def start(self) -> None:
-        if self._db.settings.reconciler:
-            threading.Thread(target=self._run, name="reconciler", daemon=True).start()
+        threading.Thread(target=self._run, name="reconciler", daemon=True).start()
 
     def _run(self) -> None:
         while True:
-            try:
-                with _going_on():
-                    self.sweep()
-            except broker.SendError:
-                self._last_outage = time.monotonic()
+            with suppress(Unavailable, *messages.SendError), _going_on():
+                self.sweep()
             time.sleep(min(SWEEP_SECONDS, self._db.settings.lease_seconds / 4))
 
     def sweep(self) -> None:
-        now = self._db.now()
-        overdue = self._due(keys.DEADLINES, now)
+        """What needs only the database comes first, so that it goes on while Redis is down."""
+        with self._db.read() as tx:
+            overdue = records.select(tx, "WHERE j.give_up_at <= :now ORDER BY j.give_up_at LIMIT 512", now=tx.now)
+            lapsed = leases.lapsed(tx)
         for record in overdue:
-            never_sent = endings.cancelled("never_sent", "No canvas sent this stage within seven days.")
-            outcome = never_sent if record.status == "waiting" else endings.failed(**endings.PAST_DEADLINE)
             with _going_on(record.id):
-                endings.end(self._db, record.id, outcome)
-        if (lapsed := self._due(keys.LEASES, now)) and self._workers_could_renew():
-            for record in lapsed:
-                with _going_on(record.id):
-                    self._rescue(record)
-        self._replace_lost_messages(now)
+                self._give_up(record)
+        for record in lapsed:
+            with _going_on(record.id):
+                self._rescue(record)
+        with _going_on():
+            recovery.recover_if_lost(self._db, self._broker)
+        self._replace_lost_messages()
         self._dispatcher.dispatch()
 
-    def _due(self, key: str, by: float) -> list[JobRecord]:
-        ids = self._db.redis.zrangebyscore(key, "-inf", by, 0, _MOST_JOBS)
-        return [record for record in queries.records(self._db, ids) if record] if ids else []
+    def _give_up(self, overdue: JobRecord) -> None:
+        never_sent = endings.cancelled("never_sent", "No canvas sent this stage within seven days.")
+        outcome = never_sent if overdue.status == "waiting" else endings.failed(**endings.PAST_DEADLINE)
+        with self._db.write() as tx:
+            if tx.value("SELECT 1 FROM wu_jobs WHERE id = :id AND give_up_at <= :now", id=overdue.id, now=tx.now):
+                completion.finish(tx, overdue.id, outcome)
 
-    def _workers_could_renew(self) -> bool:
-        """A lease that lapsed because Redis was away is no sign of a dead worker, and must cost no attempt."""
-        uptime = info(self._db.redis, "server").get("uptime_in_seconds", float("inf"))
-        return bool(min(time.monotonic() - self._last_outage, uptime - 1) >= self._db.settings.lease_seconds / 2)
+    def _rescue(self, lapsed: JobRecord) -> None:
+        settings = self._db.settings
+        with self._db.write() as tx:
+            # A lease that lapsed while nobody could write is no sign of a dead worker, and must cost no attempt.
+            if time.monotonic() - self._db.last_outage < settings.lease_seconds / 2:
+                return
+            record = records.get(tx, lapsed.id)
+            if not (record and record.status == "running" and (record.lease_until or 0) <= tx.now):
+                return
+            if is_last := record.attempts >= settings.max_attempts:
+                message = f"A worker died or stalled on each of this job's {record.attempts} attempts."
+                completion.finish(tx, record.id, endings.failed("worker_lost", message))
+            else:
+                leases.requeue(tx, record, spends_attempt=True)
+                tx.count({"rescues|lease": 1})
+        log.warning("job_given_up" if is_last else "job_rescued", job=record.id, worker=record.worker)
 
-    def _rescue(self, record: JobRecord) -> None:
-        if record.attempts >= self._db.settings.max_attempts:
-            message = f"A worker died or stalled on each of this job's {record.attempts} attempts."
-            endings.end(self._db, record.id, endings.failed("worker_lost", message), record.holder)
-            log.warning("job_given_up", job=record.id, attempts=record.attempts)
-        elif claims.requeue(self._db, record, rescue=True):
-            log.warning("job_rescued", job=record.id, worker=record.worker)
-
-    def _replace_lost_messages(self, now: int) -> None:
+    def _replace_lost_messages(self) -> None:
         """A message is on its way for a moment at each end, so only one that is missing twice running is lost."""
-        expected = self._db.redis.zrange(keys.SENT, 0, _MOST_JOBS - 1)
-        stale = now - self._db.settings.lease_seconds * 1000
-        expected += self._db.redis.zrangebyscore(keys.HANDOFFS, "-inf", stale, 0, _MOST_JOBS)
-        missing = set(expected)
-        if missing:
-            missing -= broker.jobs_in(self._db.redis.lrange(broker.QUEUE, -_MOST_MESSAGES, -1))
-        lost, self._missing = missing & self._missing, missing
-        for job_id in filter(lost.__contains__, expected):
-            record = queries.record(self._db, job_id)
-            still_due = record and (record.status == "queued" or (record.ended and record.message))
-            if record and still_due and self._db.redis.set(keys.RESENT + job_id, 1, nx=True, px=_RESEND_PAUSE_MS):
-                log.warning("message_resent", job=job_id)
-                self._db.redis.hincrby(keys.COUNTS, "rescues|message")
-                self._dispatcher.send(record)
+        redis = self._broker.redis
+        with self._db.read() as tx:
+            due, ended = queue.due(tx), handoffs.overdue(tx)
+        pipe = redis.pipeline(transaction=False)
+        for record in due:
+            pipe.expire(sent_mark(record), MARK_SECONDS)
+        expected = [record for record, is_marked in zip(due, pipe.execute(), strict=True) if is_marked] + ended
+        waiting = messages.jobs_in(redis.lrange(messages.QUEUE, -_MOST_MESSAGES, -1)) if expected else set()
+        missing = [record for record in expected if record.id not in waiting]
+        lost, self._missing = [each for each in missing if each.id in self._missing], {each.id for each in missing}
+        for record in lost:
+            if redis.set(f"workup:resent:{record.id}", 1, nx=True, px=_RESEND_PAUSE_MS):
+                log.warning("message_resent", job=record.id)
+                with _going_on(record.id):
+                    with self._db.write(durable=False) as tx:
+                        tx.count({"rescues|message": 1})
+                        options = options_of(tx, record)
+                    self._dispatcher.send(record, options)

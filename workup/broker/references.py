@@ -1,14 +1,17 @@
 """What passes between the tasks of a canvas: ids, never text."""
 
+import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypedDict
 
 from celery import current_app
 from celery.signals import before_task_publish
+from kombu.utils.json import dumps
 
-from workup.queue import broker
-from workup.store import DEFAULT_OWNER, Database, claims, endings, erasure, new_id
+from workup.broker import messages
+from workup.db import new_id
+from workup.types.canvas import Sending
 
 _ID = re.compile(r"[0-9a-f-]{36}")
 # Stands for an argument that is no reference. It may be patient text, so it is not kept.
@@ -39,8 +42,8 @@ def stages_in(canvas: Any) -> list[str]:
         return [each for item in canvas for each in stages_in(item)]
     if not isinstance(canvas, dict):
         return []
-    if str(canvas.get("task")).startswith(broker.TASK_PREFIX):
-        return [canvas["kwargs"]["job"]]
+    if str(canvas.get("task")).startswith(messages.TASK_PREFIX):
+        return [str(kwargs.get("job"))] if isinstance(kwargs := canvas.get("kwargs"), dict) else []
     return stages_in([value for name, value in canvas.items() if name != "link_error"])
 
 
@@ -54,8 +57,15 @@ def name_queues(canvas: Any) -> None:
         name_queues(part)
 
 
-def attach(db: Database, job_id: str, args: Any, headers: dict[str, Any], embedded: dict[str, Any]) -> None:
-    """Saves a canvas job's message as arguments for `send_task`, and queues the job."""
+def later_stages(message: dict[str, Any], with_chord: bool = True) -> list[str]:
+    """In the order in which they run. Celery keeps a chain last task first."""
+    chain = message.get("chain")
+    chain = chain[::-1] if isinstance(chain, list) else chain
+    return stages_in([chain, message.get("chord") if with_chord else None, message.get("link")])
+
+
+def sending(args: Any, headers: Mapping[str, Any], embedded: Mapping[str, Any]) -> Sending:
+    """What must be saved of a canvas job's message to send it again."""
     message = {
         "task_id": headers["id"],
         "group_id": headers.get("group"),
@@ -64,26 +74,27 @@ def attach(db: Database, job_id: str, args: Any, headers: dict[str, Any], embedd
         **{name: headers.get(name) for name in ("root_id", "parent_id", "group_index", "ignore_result")},
         **{name: embedded.get(name) for name in ("chain", "chord")},
     }
-    # Celery keeps a chain last task first.
-    sources, later = ids_in(args), stages_in([(message["chain"] or [])[::-1], message["chord"], message["link"]])
-    origins = [each for each in sources if each != NOT_A_REFERENCE]
-    if not claims.attach(db, job_id, message, headers.get(broker.DELIVERY_HEADER), sources, origins, later):
-        endings.end(db, job_id, endings.failed("text_gone", "The text that this stage draws on has gone."))
-        erasure.erase(db, [job_id], DEFAULT_OWNER)
+    # Celery's JSON has forms for the dates and the like that a user's task may take.
+    return Sending(
+        message=json.loads(dumps(message)), delivery=headers.get(messages.DELIVERY_HEADER), sources=ids_in(args)
+    )
 
 
-def save_messages(database: Callable[[], Database]) -> None:
-    """From now on, a canvas job that this process sends is queued in the store first, so no lost message loses it."""
+def save_messages(save: Callable[[str, Sending], None]) -> None:
+    """From now on, a canvas job that this process sends is first queued by `save`, so no lost message loses it."""
 
     def before_publish(sender: str, body: Any, headers: dict[str, Any], **_: Any) -> None:
-        if sender.startswith(broker.TASK_PREFIX) and not headers.get(broker.RESENT_HEADER):
+        if sender.startswith(messages.TASK_PREFIX) and not headers.get(messages.RESENT_HEADER):
             args, kwargs, embedded = body
             # Flower shows this, and a task that returned text by mistake would put the text in it.
             headers["argsrepr"] = repr(ids_in(args))
-            # The stages of a work-up take no argument and keep no result, and the store already has their order.
-            if args or not headers.get("ignore_result"):
-                name_queues(embedded)
-                headers[broker.DELIVERY_HEADER] = new_id()
-                attach(database(), kwargs["job"], args, headers, embedded)
+            name_queues(embedded)
+            headers[messages.DELIVERY_HEADER] = new_id()
+            save(kwargs["job"], sending(args, headers, embedded))
 
     before_task_publish.connect(before_publish, weak=False)
+
+
+def proof_key(job_id: str, delivery: str | None) -> str:
+    """A saved message can name any task, so the API saves one only for a program that could send it through Redis."""
+    return f"workup:sending:{job_id}:{delivery}"

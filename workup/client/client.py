@@ -10,6 +10,7 @@ import time
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar, cast, overload
 from urllib.parse import quote
@@ -34,8 +35,10 @@ from workup.types import (
     Stages,
     Status,
     Workup,
+    WorkupStatus,
     limits,
 )
+from workup.types.canvas import Note, Sending
 from workup.types.releases import RELEASE_NAME
 from workup.types.requests import JobRequest, RerunRequest, ResumeRequest, WorkupRequest
 
@@ -99,7 +102,7 @@ class Client:
     def resume(
         self, workup: Workup, request: ResumeRequest | None = None, *, idempotency_key: str | None = None
     ) -> Workup:
-        """A new work-up that goes on from the stage that failed, or the next one."""
+        """Goes on from the stage that failed, or the next one. The work-up keeps its id."""
         body = request.model_dump(exclude_unset=True) if request else {}
         return self._create(Workup, f"{_path(workup)}/resume", body, idempotency_key)
 
@@ -148,16 +151,25 @@ class Client:
 
     def workups(
         self,
-        status: Status | None = None,
+        status: WorkupStatus | None = None,
         group: str | None = None,
         release: str | None = None,
-        review: Literal["needed"] | None = None,
+        review: Literal["needed", "signed"] | None = None,
+        *,
+        signed_by: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
     ) -> Iterator[Workup]:
         """Newest first, fetched a page at a time. Those that need review come oldest first."""
-        return self._pages(Page[Workup], "/v1/workups", status=status, group=group, release=release, review=review)
+        filters = {"status": status, "group": group, "release": release, "review": review, "signed_by": signed_by}
+        times = {name: at.astimezone().isoformat() for name, at in {"since": since, "until": until}.items() if at}
+        return self._pages(Page[Workup], "/v1/workups", **filters, **times)
 
     def wait(self, item: Item, timeout: float | None = None) -> Item:
-        """As it ended, failed or not. After `timeout` seconds this raises `TimeoutError`, and the work goes on."""
+        """As it ended, failed or not, or when it needs a person.
+
+        After `timeout` seconds this raises `TimeoutError`, and the work goes on.
+        """
         end = time.monotonic() + (float("inf") if timeout is None else timeout)
         while not item.ended:
             seconds = max(0.0, min(_POLL_SECONDS, end - time.monotonic()))
@@ -184,14 +196,17 @@ class Client:
                 return
 
     def amend(self, workup: Workup, stage: str, output: Any, reason: str = "", *, release: str | None = None) -> Workup:
-        """A new work-up with this output, which is text or a JSON value, in the stage's place."""
+        """Puts this output, text or a JSON value, in the stage's place, if the work-up is as this object has it."""
         body = {"stage": stage, "text" if isinstance(output, str) else "json": output, "reason": reason}
-        return self._create(Workup, f"{_path(workup)}/amend", body | {"release": release}, None)
+        return self._create(Workup, f"{_path(workup)}/amend", body | {"release": release, "seen": _seen(workup)})
 
     def sign(self, workup: Workup, *, release: str | None = None) -> Workup:
-        """Signs the outputs that this object holds. Returns the work-up, or its continuation if stages remain."""
-        seen = [job.receipt.output_sha256 for job in workup.jobs if job.receipt and job.receipt.output_sha256]
-        return self._call(Workup, "POST", f"{_path(workup)}/sign", body={"seen": seen, "release": release})
+        """Signs the outputs that this object holds. Any stages that waited for that then run."""
+        return self._call(Workup, "POST", f"{_path(workup)}/sign", body={"seen": _seen(workup), "release": release})
+
+    def reject(self, workup: Workup, reason: str) -> Workup:
+        """Stops it for good, before or after a signature. Its submitter sees the reason."""
+        return self._call(Workup, "POST", f"{_path(workup)}/reject", body={"reason": reason})
 
     def dataset(self, stage: str | None = None) -> Iterator[Example]:
         """Each signed or amended stage that still stands and has its text, oldest first."""
@@ -294,6 +309,18 @@ class Client:
         """Those that are alive, ready or not."""
         return self._call(_Overview, "GET", "/v1/overview").workers
 
+    def add_canvas_stage(self, request: JobRequest) -> Job:
+        """For `canvas.stage`."""
+        return self._create(Job, "/v1/canvas/stages", request.model_dump(exclude_unset=True))
+
+    def send_canvas_stage(self, job_id: str, sending: Sending) -> Job:
+        """For a canvas that is about to send the stage's message."""
+        return self._call(Job, "POST", f"/v1/canvas/stages/{_segment(job_id)}/send", body=sending.model_dump())
+
+    def add_canvas_note(self, text: str, sources: list[str]) -> str:
+        """For `canvas.put`. Returns the note's id."""
+        return self._create(Note, "/v1/canvas/notes", {"text": text, "sources": sources}).id
+
     def _create(self, model: type[Model], path: str, body: Any, key: str | None = None, **query: Any) -> Model:
         if key is not None and not (key and key.isascii() and key.isprintable() and key == key.strip()):
             raise WorkupError("invalid_request", "An idempotency key must be printable ASCII, with no outer spaces.")
@@ -328,6 +355,10 @@ def _check_outputs(found: BaseModel) -> None:
         if found.result.parsed is not None:
             # The hash covers the text alone, so the parsed form is taken from it.
             found.result.parsed = json.loads(found.result.text)
+
+
+def _seen(workup: Workup) -> list[str]:
+    return [job.receipt.output_sha256 for job in workup.jobs if job.receipt and job.receipt.output_sha256]
 
 
 def _path(item: Job | Workup) -> str:

@@ -48,6 +48,10 @@ class Database:
 
     def create_tables(self) -> str:
         """Does nothing if they exist. Returns the database's id."""
+        # Without the write lock, which another process's import may hold for minutes.
+        with self.read() as tx:
+            if tx.has_table("wu_settings") and tx.setting("format") == FORMAT:
+                return str(tx.setting("id"))
         with self.write() as tx:
             if not tx.has_table("wu_settings"):
                 for statement in (*schema_statements(self.dialect.TYPES), *self.dialect.AFTER_SCHEMA):
@@ -55,7 +59,9 @@ class Database:
                 tx.set_setting("id", new_id())
                 tx.set_setting("format", FORMAT)
             if (found := tx.setting("format")) > FORMAT:
-                raise SetupError(f"{self.name} has data of format {found}, and this version reads {FORMAT}. Upgrade it.")
+                raise SetupError(
+                    f"{self.name} has data of format {found}, and this version reads {FORMAT}. Upgrade it."
+                )
             return str(tx.setting("id"))
 
     @contextmanager

@@ -124,7 +124,9 @@ def _rows(its_id: str, parts: Parts, key: bytes) -> Iterator[dict[str, Any]]:
 
 def _decrypted(its_id: str, name: str, chunks: list[bytes], key: bytes) -> str:
     try:
-        plain = b"".join(keys.decrypt(key, each, f"{its_id} {name} {at}/{len(chunks)}") for at, each in enumerate(chunks))
+        plain = b"".join(
+            keys.decrypt(key, each, f"{its_id} {name} {at}/{len(chunks)}") for at, each in enumerate(chunks)
+        )
     except ValueError:
         return ALTERED
     return (plain if name.startswith(MEDIA) else zlib.decompress(plain)).decode()

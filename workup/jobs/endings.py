@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 from workup.audit import ledger
@@ -41,10 +40,13 @@ class Outcome:
     # What the model read and wrote, whether or not a result came of it.
     prompt_tokens: int = 0
     generated_tokens: int = 0
+    # Of the generation.
+    request_sha256: str | None = None
 
-    @cached_property
-    def request_sha256(self) -> str | None:
-        return self.generation.sha256 if self.generation else None
+    def hash_request(self) -> str | None:
+        """With media this is slow, so a worker calls it before its transaction."""
+        self.request_sha256 = self.request_sha256 or (self.generation.sha256 if self.generation else None)
+        return self.request_sha256
 
     def serialise(self, job_id: str) -> tuple[dict[str, str], bytes | None]:
         """The generation's parts, and apart from them a stage's long list of choices, which is stored once for all."""
@@ -77,7 +79,7 @@ def end(tx: Transaction, record: JobRecord, outcome: Outcome, held: list[Hold] |
         input_tokens_sha256=outcome.input_tokens_sha256,
         output_sha256=hash_text(result.text) if result else outcome.partial_sha256,
         reasoning_sha256=result.reasoning_sha256 if result else None,
-        request_sha256=outcome.request_sha256 or record.submitted_sha256,
+        request_sha256=outcome.hash_request() or record.submitted_sha256,
         engine_sha256=outcome.engine_sha256,
         parent=outcome.parent,
         release=record.release,
@@ -129,7 +131,9 @@ def _store_text(tx: Transaction, record: JobRecord, outcome: Outcome) -> None:
     texts.put(tx, record.id, parts)
 
 
-def _append_entry(tx: Transaction, record: JobRecord, outcome: Outcome, receipt: Receipt, held: list[Hold] | None) -> int:
+def _append_entry(
+    tx: Transaction, record: JobRecord, outcome: Outcome, receipt: Receipt, held: list[Hold] | None
+) -> int:
     facts: dict[str, Any] = {
         "kind": "job",
         "job_id": record.id,

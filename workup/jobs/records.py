@@ -155,6 +155,8 @@ def without_nulls(row: dict[str, Any]) -> dict[str, Any]:
 
 def _signatures(tx: Transaction, job_ids: list[str]) -> list[Signature]:
     return [
-        Signature(**{"workup_id": row["workup_id"], **json.loads(row["details"])}, by=row["actor"], at=moment(row["at"]))
+        Signature(
+            **{"workup_id": row["workup_id"], **json.loads(row["details"])}, by=row["actor"], at=moment(row["at"])
+        )
         for row in tx.rows(_SIGNATURES, ids=job_ids)
     ]

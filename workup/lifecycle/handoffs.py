@@ -22,7 +22,7 @@ def attach(
     """A canvas is sending this job, so it is queued. `later` are the stages that the message says will follow."""
     if job.status != "waiting" or not job.on_canvas:
         return
-    texts.put(tx, _message_id(job.id), {"message": json.dumps(message)})
+    texts.put(tx, message_id(job.id), {"message": json.dumps(message)})
     tx.insert("wu_handoffs", job_id=job.id)
     found = notes.referents(tx, job.owner, sources)
     for source in found or ():
@@ -33,7 +33,7 @@ def attach(
     _announce(tx, job, later)
     queued = {**queue.join(tx, job.rank, job.owner), "queued": tx.now, "give_up_at": job.deadline}
     records.change(tx, job, **queued, delivery=delivery, sources=sources if found else [])
-    if found is None and job.draws_on_earlier:
+    if found is None:
         completion.finish(tx, job.id, endings.failed("invalid_reference", _NOT_A_REFERENCE))
     elif any(source.is_erased for source in found or ()):
         completion.finish(tx, job.id, endings.failed("text_gone", "The text that this stage draws on has gone."))
@@ -42,7 +42,7 @@ def attach(
 
 def message_of(tx: Transaction, job_id: str) -> dict[str, Any] | None:
     """As arguments for `send_task`. None once the job has been handed on."""
-    its_id = _message_id(job_id)
+    its_id = message_id(job_id)
     found: dict[str, Any] | None = json.loads(
         parts.unhashed(job_id, texts.get(tx, [its_id], ["message"])[its_id], "message") or "null"
     )
@@ -63,7 +63,7 @@ def begin(tx: Transaction, job_id: str, is_copy: bool) -> bool:
 def complete(tx: Transaction, job_id: str) -> None:
     """Celery has sent whatever follows the job."""
     tx.run("DELETE FROM wu_handoffs WHERE job_id = :id", id=job_id)
-    texts.destroy(tx, [_message_id(job_id)])
+    texts.destroy(tx, [message_id(job_id)])
 
 
 def pending(tx: Transaction) -> list[str]:
@@ -73,7 +73,9 @@ def pending(tx: Transaction) -> list[str]:
 def overdue(tx: Transaction) -> list[JobRecord]:
     """The jobs that ended more than a lease ago, and have not been handed on."""
     stale = tx.now - round(tx.settings.lease_seconds * 1000)
-    return records.get_many(tx, tx.column("SELECT job_id FROM wu_handoffs WHERE ended <= :stale LIMIT 512", stale=stale))
+    return records.get_many(
+        tx, tx.column("SELECT job_id FROM wu_handoffs WHERE ended <= :stale LIMIT 512", stale=stale)
+    )
 
 
 def _announce(tx: Transaction, job: JobRecord, later: list[str]) -> None:
@@ -94,5 +96,5 @@ def _follow(tx: Transaction, origin: str, group: str | None, job: JobRecord) -> 
         records.change(tx, job, group=group)
 
 
-def _message_id(job_id: str) -> str:
+def message_id(job_id: str) -> str:
     return f"{job_id} message"

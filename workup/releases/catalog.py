@@ -22,6 +22,7 @@ class ReleaseRecord(Release):
     has_files: bool = True
     # A worker registered it at its start, and no admin added it.
     from_start: bool = False
+    on_vllm: bool = False
 
     @property
     def shown(self) -> Release:

@@ -155,7 +155,7 @@ def _record(tx: Transaction, release_id: int, name: str, definition: Definition,
         created_at=moment(tx.now),
         created_by=by,
         stages=list(definition.stages),
-        **definition.model_dump(include={"chain", "chains"}),
+        **definition.model_dump(include={"chain", "chains", "on_vllm"}),
     )
 
 

@@ -11,6 +11,7 @@ from pydantic import AliasChoices, Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from workup.errors import SetupError, explain
+from workup.system.files import lock_on
 from workup.system.text import read_text
 
 # The same folders on macOS as on Linux.
@@ -112,6 +113,11 @@ class Settings(BaseSettings):
         return self.data_dir / "redis.url"
 
     @property
+    def server_file(self) -> Path:
+        """Holds the address of the running `workup serve`, which has its lock."""
+        return self.data_dir / "api.url"
+
+    @property
     def private_redis_folder(self) -> Path:
         return self.data_dir / "redis"
 
@@ -128,6 +134,17 @@ class Settings(BaseSettings):
 
 def _milliseconds(days: Days) -> int | None:
     return None if days == "never" else max(1, round(days * 86_400_000))
+
+
+def running_server(settings: Settings) -> str | None:
+    """`WORKUP_URL`, else the address of the `workup serve` that runs on this data folder."""
+    if settings.url or not settings.server_file.exists():
+        return settings.url
+    try:
+        with lock_on(settings.server_file, wait=False):
+            return None
+    except TimeoutError:
+        return settings.server_file.read_text()
 
 
 def read_env_file(path: Path) -> dict[str, str]:

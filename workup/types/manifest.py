@@ -26,12 +26,12 @@ class EngineInfo(BaseModel):
     vocabulary_size: int
     device: str
     quantization: str
-    runner: Literal["fast", "plain"]
+    runner: Literal["fast", "plain", "vllm"]
     # The fast runner's.
     backend: str | None = None
     # Why the best runner or back end for the device is not used.
     runner_note: str | None = None
-    # Set if a vLLM server generates. `runner` then says plain, for the clients that know only those two.
+    # Set if a vLLM server generates.
     vllm_version: str | None = None
     # What else was asked for or expected, and is not used.
     warnings: list[str] = []
@@ -84,7 +84,6 @@ class Manifest(BaseModel):
     lists: list[str] = []
     # False when a team's own adapters have no stage file: they take `prompt` or `messages`, but no `case`.
     takes_cases: bool = True
-    uses_vllm: bool = False
     engine: EngineInfo | None = None
 
 

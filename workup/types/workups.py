@@ -12,7 +12,16 @@ WorkupStatus = Literal["queued", "running", "needs_review", "succeeded", "failed
 # In any other status, nothing happens until a person acts.
 ACTIVE: frozenset[WorkupStatus] = frozenset({"queued", "running"})
 EventKind = Literal[
-    "submission", "hold", "amendment", "signature", "rejection", "resume", "failure", "cancellation", "erasure", "expiry"
+    "submission",
+    "hold",
+    "amendment",
+    "signature",
+    "rejection",
+    "resume",
+    "failure",
+    "cancellation",
+    "erasure",
+    "expiry",
 ]
 
 
@@ -29,7 +38,8 @@ class HistoryEvent(BaseModel):
     stage: str | None = Field(default=None, description="Of a hold, an amendment or a failure.")
     job_id: str | None = Field(default=None, description="The job that was held, was written by a person, or failed.")
     jobs: list[str] = Field(
-        default=[], description="Those that a signature or a rejection covers, or that an amendment or a resume replaced."
+        default=[],
+        description="Those that a signature or a rejection covers, or that an amendment or a resume replaced.",
     )
     reasons: list[Hold] = Field(default=[], description="Of a hold.")
     reason: str | None = Field(default=None, description="Of an amendment or a rejection. It is erased with the text.")

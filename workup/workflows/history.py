@@ -30,6 +30,14 @@ def has(tx: Transaction, workup: WorkupRecord, *kinds: EventKind) -> bool:
     return bool(tx.value(sql, id=workup.id, kinds=list(kinds)))
 
 
+def rejections_of(tx: Transaction, job_ids: list[str]) -> list[int]:
+    """The ledger entries by which these jobs' work-ups were rejected."""
+    sql = """
+        SELECT details FROM wu_events
+        WHERE kind = 'rejection' AND workup_id IN (SELECT workup_id FROM wu_steps WHERE job_id IN :ids)"""
+    return [json.loads(details)["ledger_seq"] for details in tx.column(sql, ids=job_ids)]
+
+
 def announce(tx: Transaction, workup: WorkupRecord, event: str, **more: Any) -> None:
     if workup.webhook:
         facts = {"id": workup.id, "status": workup.status, "group": workup.group}

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import Any
 
-from pydantic import Json
+from pydantic import Field, Json
 
 from workup.db import Transaction
 from workup.jobs import JobRecord
@@ -49,7 +49,7 @@ class WorkupRecord(Pinned):
     # Of its own text, which goes when that of any of its jobs does.
     text_state: TextState = "kept"
     # From `wu_steps`: the current job of each.
-    steps: list[JobRecord] = []
+    steps: list[JobRecord] = Field(default_factory=list)
 
     @property
     def state(self) -> State:

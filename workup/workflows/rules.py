@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from workup.db import Transaction
-from workup.errors import WorkupError
+from workup.errors import JobError, WorkupError
+from workup.jobs import JobRecord
 from workup.releases import catalog
 from workup.types import INITIAL, Hold, Pin, Result, Rules
 from workup.types.review import Rule, holds_of
@@ -57,7 +58,9 @@ def for_stages(outlines: Sequence[Outline], chain: str | None, stages: Sequence[
             if beyond is None or left_out in stages or left_out not in outline.rules:
                 continue
             if left_out in optional and beyond in optional[optional.index(left_out) :]:
-                message = f"The stage {left_out} asks for review, so {beyond} cannot run without it. Add it to `stages`."
+                message = (
+                    f"The stage {left_out} asks for review, so {beyond} cannot run without it. Add it to `stages`."
+                )
                 raise WorkupError("review_needed", message)
             found.append({beyond: ["always"]})
     return merged(*found)
@@ -72,3 +75,12 @@ def merged(*several: Rules) -> Rules:
 
 def holds(rules: Rules, stage: str, result: Result) -> list[Hold]:
     return list(dict.fromkeys(hold for rule in rules.get(stage, ()) for hold in holds_of(rule, result)))
+
+
+def require_cleared(rules: Rules, source: JobRecord, result: Result) -> None:
+    """For a canvas, which cannot wait for a reviewer as a work-up does."""
+    if source.rejected:
+        raise JobError("review_needed", f"This stage draws on job {source.id}, whose work-up was rejected.")
+    if not source.signatures and (source.held or holds(rules, source.stage, result)):
+        message = f"This stage draws on the {source.stage} output of job {source.id}, which needs a signature."
+        raise JobError("review_needed", f"{message} Run the case as a work-up, which waits for one.")

@@ -90,7 +90,9 @@ def ahead_of(done: list[str], chain: list[str]) -> list[str]:
 def _create(tx: Transaction, plan: Plan, **columns: Any) -> WorkupRecord:
     queue.require_capacity(tx, plan.by)
     workup_id = new_id()
-    tx.append("wu_workups", id=workup_id, owner=plan.by, status="queued", created=tx.now, **_columns(tx, plan), **columns)
+    tx.append(
+        "wu_workups", id=workup_id, owner=plan.by, status="queued", created=tx.now, **_columns(tx, plan), **columns
+    )
     texts.put(tx, workup_id, {"request": plan.asked.model_dump_json(exclude_defaults=True)})
     (workup,) = records.get_many(tx, [workup_id])
     history.append(tx, workup, "submission", plan.by, release=_name(plan))

@@ -28,7 +28,9 @@ def workup(tx: Transaction, workup_id: str) -> Workup | None:
 
 def page(tx: Transaction, cursor: int | None, limit: int, review: str | None = None, **filters: Any) -> Page[Workup]:
     """Newest first, except that the reviewers' queue is oldest first."""
-    given = {name: round(each.timestamp() * 1000) if isinstance(each, datetime) else each for name, each in filters.items()}
+    given = {
+        name: round(each.timestamp() * 1000) if isinstance(each, datetime) else each for name, each in filters.items()
+    }
     given |= {review: True} if review else {}
     ids, cursor = lists.page_of_ids(tx, "wu_workups", cursor, limit, given, _CONDITIONS, review == "needed")
     return Page[Workup](items=show(tx, records.get_many(tx, ids)), next_cursor=cursor)
@@ -49,7 +51,9 @@ def show(tx: Transaction, workups: list[WorkupRecord]) -> list[Workup]:
     expiries = {row["id"]: row["due"] for row in tx.rows("SELECT id, due FROM wu_expiries WHERE id IN :ids", ids=ids)}
     events = history.read(tx, ids)
     _add_reasons(tx, events)
-    return [_show(each, [jobs[job.id] for job in each.steps], events[each.id], expiries.get(each.id)) for each in workups]
+    return [
+        _show(each, [jobs[job.id] for job in each.steps], events[each.id], expiries.get(each.id)) for each in workups
+    ]
 
 
 def _add_reasons(tx: Transaction, events: dict[str, list[HistoryEvent]]) -> None:
@@ -70,7 +74,9 @@ def _show(record: WorkupRecord, jobs: list[Job], events: list[HistoryEvent], exp
     if review and review.stage:
         since = moment(record.waiting_since or record.created)
         waiting_for = WaitingFor(stage=review.stage, since=since, reasons=review.reasons)
-    rejections = [Rejection(by=each.by or "", at=each.at, reason=each.reason) for each in events if each.kind == "rejection"]
+    rejections = [
+        Rejection(by=each.by or "", at=each.at, reason=each.reason) for each in events if each.kind == "rejection"
+    ]
     has_text = any(job.text_state == "kept" for job in jobs)
     return Workup(
         **{name: getattr(record, name) for name in ("id", "status", "owner", "group", "replay_of", "release", "chain")},
@@ -93,7 +99,9 @@ def _review(record: WorkupRecord) -> Review | None:
     waiting, signatures = advance(record.state).review, record.signatures
     if record.status == "needs_review" and waiting:
         stage, remaining = record.steps[waiting.step].stage, record.stages[len(record.steps) :]
-        return Review(state="needed", stage=stage, reasons=list(waiting.reasons), remaining=remaining, signatures=signatures)
+        return Review(
+            state="needed", stage=stage, reasons=list(waiting.reasons), remaining=remaining, signatures=signatures
+        )
     states = {
         "skipped": record.skips_review,
         "rejected": record.status == "rejected",

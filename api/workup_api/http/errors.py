@@ -1,12 +1,16 @@
 """Turns an error into a response, in the dialect of the route that was called."""
 
+import errno
+
 import structlog
 from flask import Response, request
 from pydantic import BaseModel, Field
 from werkzeug.exceptions import HTTPException, MethodNotAllowed
 
+from workup.broker import RedisError
+from workup.db import KeyUnavailable, Unavailable
+from workup.db.errors import disk_full
 from workup.errors import WorkupError
-from workup.store import ArchiveAway, is_outage
 from workup_api.http.router import IDEMPOTENCY_HEADER, as_json, current_route
 from workup_api.http.validation import BodyLimits, FieldError, Invalid, TooLarge
 
@@ -21,26 +25,26 @@ _STATUSES = {
     409: [
         *("idempotency_conflict", "not_ended", "nothing_to_resume", "nothing_to_replay", "ledger_broken", "cancelled"),
         *("release_exists", "release_not_ready", "release_in_use", "pieces_missing"),
-        *("review_needed", "not_reviewable", "stale"),
+        *("review_needed", "not_reviewable", "stale", "rejected"),
     ],
     410: ["text_gone", "release_gone", "list_gone"],
     413: ["body_too_large", "media_too_large"],
     429: ["queue_full", "too_many_waiting"],
     500: ["internal_error", "generation_failed", "out_of_memory", "worker_lost", "setup", "text_altered"],
     502: ["incomplete_json", "incomplete_text", "invalid_json", "schema_violation", "value_cut"],
-    503: ["redis_unavailable", "archive_unavailable", "redis_full", "disk_full", "no_worker"],
+    503: ["redis_unavailable", "database_unavailable", "redis_full", "disk_full", "no_worker", "release_unloadable"],
     504: ["deadline_exceeded"],
 }
 _STATUS_OF = {code: status for status, codes in _STATUSES.items() for code in codes}
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "2"}, 503: {"Retry-After": "2"}}
-_NO_REDIS = "Redis does not answer, or takes no writes. Try again soon."
-_NO_ARCHIVE = "The archive of ended jobs does not answer. Nothing is lost, and new jobs still run. Try again soon."
+_NO_REDIS = "Redis does not answer, so jobs wait. Nothing is lost. Try again soon."
+_NO_DATABASE = "The database cannot be used just now, and the API's log says why. Try again soon."
 _MAY_BE_STORED = f" The job may be stored, and may run. A request that keeps its {IDEMPOTENCY_HEADER} never runs twice."
 
 
 class _MayBeStored(WorkupError):
     def __init__(self) -> None:
-        super().__init__("redis_unavailable", _NO_REDIS + _MAY_BE_STORED)
+        super().__init__("database_unavailable", _NO_DATABASE + _MAY_BE_STORED)
 
 
 class PlainProblem(BaseModel):
@@ -76,15 +80,19 @@ def status_of(error: WorkupError) -> int:
 
 def explain(error: Exception) -> WorkupError:
     """Only our own errors keep their message: a library's may quote a prompt."""
-    if isinstance(error, ArchiveAway):
-        # Its own message names the database, which is for the log.
-        return WorkupError(error.code, _NO_ARCHIVE)
+    if isinstance(error, Unavailable) and error.code != "disk_full":
+        # Its own message names the database or the key, which is for the log.
+        log.warning("database_unavailable", cause=error.message)
+        submits = (route := current_route()) and IDEMPOTENCY_HEADER in route.headers
+        is_uncertain = submits and not isinstance(error, KeyUnavailable)
+        return _MayBeStored() if is_uncertain else WorkupError("database_unavailable", _NO_DATABASE)
     if isinstance(error, WorkupError):
         return error
-    if is_outage(error):
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return disk_full()
+    if isinstance(error, RedisError):
         log.warning("redis_unavailable", error_type=type(error).__name__)
-        submits = (route := current_route()) and IDEMPOTENCY_HEADER in route.headers
-        return _MayBeStored() if submits else WorkupError("redis_unavailable", _NO_REDIS)
+        return WorkupError("redis_unavailable", _NO_REDIS)
     if isinstance(error, HTTPException):
         return WorkupError(error.name.lower().replace(" ", "_"), f"{error.name}. /docs lists the routes.")
     log.error("request_crashed", route=request.endpoint, exc_info=error)

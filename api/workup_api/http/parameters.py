@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from workup.types import Group, ReleaseName, Status, limits
+from workup.types import Group, ReleaseName, limits
 
 
 class Query(BaseModel):
@@ -10,7 +10,11 @@ class Query(BaseModel):
 
 
 class Wait(Query):
-    wait: float = Field(0, ge=0, description=f"Seconds to wait for the end. More than {limits.WAIT_SECONDS} is that.")
+    wait: float = Field(
+        0,
+        ge=0,
+        description=f"Seconds to wait until it stops. More than {limits.WAIT_SECONDS} is that.",
+    )
 
     @property
     def seconds(self) -> float:
@@ -23,6 +27,5 @@ class Paging(Query):
 
 
 class Listing(Paging):
-    status: Status | None = None
     group: Group | None = None
     release: ReleaseName | None = None

@@ -7,13 +7,13 @@ from typing import Any
 from flask import Response
 
 from workup.errors import WorkupError
-from workup.store import endings
+from workup.jobs import endings
 from workup.types import Job, JobRequest, Result
 from workup_api.http import errors, sse
 from workup_api.openai.jobs import add_headers, engine_of, result_of
 from workup_api.openai.replies import Delta, Writer, heading, usage
 from workup_api.services import lookup, submit
-from workup_api.services.watch import Change, Mark, all_told, follow
+from workup_api.services.watch import Change, Mark, all_told, follow_jobs
 
 Event = dict[str, Any]
 
@@ -95,9 +95,9 @@ def respond(requests: list[JobRequest], stream_of: Callable[[list[str]], Stream]
 def _frames(requests: list[JobRequest], stream_of: Callable[[list[str]], Stream]) -> sse.Frames:
     """Nothing is sent until a job has written or ended, so that a prompt that is too long is still a 400."""
     with submit.synchronous(requests) as ids:
-        stream, marks = stream_of(ids), {job_id: Mark() for job_id in ids}
+        stream, marks = stream_of(ids), [Mark() for _ in ids]
         try:
-            for change in follow(marks, submit.patience()):
+            for change in follow_jobs(ids, marks, submit.patience()):
                 yield from stream.tell(change) if change else ()
                 if stream.begun:
                     yield ""

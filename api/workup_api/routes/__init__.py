@@ -1,8 +1,21 @@
 """Every route, a module for each noun."""
 
-from workup_api.routes import audit, console, events, generate, jobs, openai, openapi, releases, review, status, workups
+from workup_api.routes import (
+    audit,
+    canvas,
+    console,
+    events,
+    generate,
+    jobs,
+    openai,
+    openapi,
+    releases,
+    review,
+    status,
+    workups,
+)
 
 ROUTERS = [
     module.router
-    for module in (jobs, workups, review, events, audit, releases, generate, openai, status, openapi, console)
+    for module in (jobs, workups, review, events, audit, releases, canvas, generate, openai, status, openapi, console)
 ]

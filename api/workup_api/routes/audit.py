@@ -1,4 +1,4 @@
-"""The ledger, the access record, evidence files, and erasure by group."""
+"""The ledger, the access log, evidence files, and erasure by group."""
 
 import json
 from typing import Any
@@ -6,8 +6,7 @@ from typing import Any
 from flask import Response
 from pydantic import Field
 
-from workup.audit import Evidence, Head, JobEvidence, Verdict
-from workup.store import access, keys, ledger
+from workup.audit import Evidence, Head, JobEvidence, Verdict, access, ledger
 from workup.types import Erased, Job, Page, ReplayRequest, limits
 from workup_api.auth import caller
 from workup_api.http import Paging, Router
@@ -25,7 +24,7 @@ class Entries(Page[dict[str, Any]]):
 
 
 class AccessEntries(Page[dict[str, Any]]):
-    """Entries of the access record, as docs/reference/formats.md describes them."""
+    """Entries of the access log, as docs/reference/formats.md describes them."""
 
     refused_this_minute: int = Field(description="Refused keys that have no entry yet, since their minute is not over.")
 
@@ -34,11 +33,11 @@ class AccessPaging(Paging):
     job: str | None = Field(None, max_length=64, description="Only the reads of this job's text.")
 
 
-def _entries(chain: str, query: Paging) -> dict[str, Any]:
-    db, seen = service().db, query.cursor or 0
-    last = seen + query.limit
-    items = [json.loads(line) for line in ledger.lines(db, seen + 1, last, chain)]
-    return {"items": items, "next_cursor": last if last < ledger.count(db, chain) else None}
+def _entries(table: str, query: Paging) -> dict[str, Any]:
+    last = (seen := query.cursor or 0) + query.limit
+    with service().db.read() as tx:
+        items = [json.loads(line) for line in ledger.page(tx, seen + 1, last, table)]
+        return {"items": items, "next_cursor": last if last < ledger.count(tx, table) else None}
 
 
 def _export(signer: Signer) -> Response:
@@ -48,7 +47,7 @@ def _export(signer: Signer) -> Response:
 @router.route("GET", "/v1/ledger", access="admin")
 def list_entries(query: Paging) -> Entries:
     """Page through the ledger, oldest first. The cursor is the number of the last entry seen."""
-    return Entries(**_entries(keys.LEDGER, query))
+    return Entries(**_entries(ledger.LEDGER, query))
 
 
 @router.route("GET", "/v1/ledger/head")
@@ -72,54 +71,56 @@ def verify_ledger() -> Verdict:
 @router.route("GET", "/v1/access", access="admin")
 def list_access(query: AccessPaging) -> AccessEntries:
     """Who read which job's text and when, and how many keys were refused. Oldest first, paged as the ledger is."""
-    refused = access.record_refusals(service().db)
+    refused = service().access_log.store_refusals()
     if query.job is None:
-        return AccessEntries(**_entries(keys.ACCESS, query), refused_this_minute=refused)
-    found = access.about(service().db, lookup.job_record(query.job).id, query.cursor or 0, query.limit + 1)
+        return AccessEntries(**_entries(ledger.ACCESS, query), refused_this_minute=refused)
+    job_id = lookup.job_record(query.job).id
+    with service().db.read() as tx:
+        found = access.about(tx, job_id, query.cursor or 0, query.limit + 1)
     cursor = found[query.limit - 1]["seq"] if len(found) > query.limit else None
     return AccessEntries(items=found[: query.limit], next_cursor=cursor, refused_this_minute=refused)
 
 
 @router.route("GET", "/v1/access/head", access="admin")
 def get_access_head() -> Head:
-    """The access record's length and last hash, signed as the ledger's head is."""
+    """The access log's length and last hash, signed as the ledger's head is."""
     return service().access_signer.head()
 
 
 @router.route("GET", "/v1/access/export", access="admin", media=_LINES)
 def export_access() -> Response:
-    """The whole access record as JSON Lines, with its signed head as the last line."""
+    """The whole access log as JSON Lines, with its signed head as the last line."""
     return _export(service().access_signer)
 
 
 @router.route("GET", "/v1/access/verify", access="admin")
 def verify_access() -> Verdict:
-    """Check every entry of the access record here on the server."""
+    """Check every entry of the access log here on the server."""
     return service().access_signer.verify()
 
 
 @router.route("GET", "/v1/jobs/<job_id>/evidence")
 def job_evidence(job_id: str) -> Evidence:
     """A job's request, output, receipt and fingerprint, in a file that verifies and replays without the stored text."""
-    return replay.evidence_of([lookup.job(job_id)])
+    return replay.evidence_of([lookup.job_record(job_id).id])
 
 
 @router.route("GET", "/v1/workups/<workup_id>/evidence")
 def workup_evidence(workup_id: str) -> Evidence:
     """The evidence of each stage of a work-up."""
-    return replay.evidence_of(lookup.workup(workup_id).jobs)
+    return replay.evidence_of([job.id for job in lookup.workup_record(workup_id).steps])
 
 
 @router.route("GET", "/v1/groups/<group>/evidence")
 def group_evidence(group: str) -> Evidence:
     """The evidence of every job in a group."""
-    return replay.evidence_of([lookup.job(each) for each in lookup.group(group)])
+    return replay.evidence_of(lookup.group(group))
 
 
 @router.route("POST", "/v1/replays", creates="/v1/jobs", bodies=limits.EVIDENCE_BODIES, media_in=replay.media_of)
 def replay_evidence(body: JobEvidence, query: ReplayRequest) -> Job:
     """Run one job of an evidence file again. When the new job ends, its `replay` says identical, or what differs."""
-    return submit.submit_job(replay.from_evidence(body, query.release))
+    return submit.submit_job(lambda: replay.from_evidence(body, query.release))
 
 
 @router.route("DELETE", "/v1/groups/<group>")

@@ -7,7 +7,7 @@ from flask import Response
 from pydantic import BaseModel, ConfigDict, Field
 
 from workup.errors import WorkupError
-from workup.store import Unavailable, activity
+from workup.jobs import activity
 from workup.types import Failure, Job, JobRequest, legacy, limits
 from workup.types.requests import Seed
 from workup_api.http import IDEMPOTENCY_HEADER, Router, as_json, errors, validation
@@ -100,19 +100,21 @@ def _failure(job: Job) -> WorkupError:
 @router.route("GET", "/health", access="open")
 def health() -> Health:
     """What the workers have loaded. Always 200: `/ready` is the one for a load balancer."""
-    manifest, ready, active, pin = service().fleet.own, False, None, None
-    with suppress(Unavailable, WorkupError):
+    manifest, ready, active, pin, problem = service().fleet.own, False, None, None, None
+    with suppress(WorkupError):
         view = service().fleet.view(fresh=True)
         manifest = service().pins.manifest(pin := service().pins.named())
-        ready, active = view.ready, activity.latest_stage(service().db)
+        problem = service().fleet.default_problem(view)
+        with service().db.read() as tx:
+            ready, active = view.ready and not problem, activity.latest_stage(tx)
     configured = {stage.name: stage.adapter is not None for stage in manifest.stages}
     answer = Health(
-        model_status="load_failed" if manifest.status == "load_failed" else "not_loaded",
+        model_status="load_failed" if problem or manifest.status == "load_failed" else "not_loaded",
         model_id=manifest.model_id,
         base_model_id=service().settings.base_model_id,
         configured_adapters=configured,
         hpi_generation_route="adapter" if configured.get(legacy.HPI) else "base",
-        model_load_error=manifest.load_error,
+        model_load_error=problem or manifest.load_error,
     )
     if not (ready and (engine := manifest.engine)):
         return answer

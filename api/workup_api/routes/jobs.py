@@ -4,8 +4,8 @@ from flask import Response
 from pydantic import Field
 
 from workup.errors import WorkupError
-from workup.store import endings, lists, queries
-from workup.types import Job, JobRequest, Page, ReplayRequest
+from workup.jobs import NewJob, lists, queries
+from workup.types import Job, JobRequest, Page, ReplayRequest, Status
 from workup_api.auth import caller
 from workup_api.http import Listing, Router, Wait
 from workup_api.services import lookup, replay, service, submit
@@ -16,6 +16,7 @@ router = Router("Jobs")
 
 class JobListing(Listing):
     id: lookup.IdPrefix = None
+    status: Status | None = None
     stage: str | None = Field(None, max_length=64, description="Only the jobs of this stage.")
 
 
@@ -24,14 +25,19 @@ def submit_job(body: JobRequest) -> Job:
     """Submit a job. A 202 means that it is stored, and will end."""
     if not body.has_prompt and body.case is None:
         raise WorkupError("invalid_request", "prompt or messages is required, or case")
-    submit.require_seen(job := submit.new_job(body), [body.stage])
-    return submit.submit_job(job)
+
+    def make() -> NewJob:
+        submit.require_seen(job := submit.new_job(body), [body.stage])
+        return job
+
+    return submit.submit_job(make)
 
 
 @router.route("GET", "/v1/jobs")
 def list_jobs(query: JobListing) -> Page[Job]:
     """List jobs, newest first."""
-    page = lists.jobs(service().db, caller().scope, **query.model_dump())
+    with service().db.read() as tx:
+        page = lists.jobs(tx, owner=caller().scope, **query.model_dump())
     lookup.note_shown(page.items)
     return page
 
@@ -48,23 +54,25 @@ def get_job_request(job_id: str) -> Response:
 
     A work-up's case is in the request of its first job.
     """
-    lookup.note_read([lookup.job(job_id)])
-    if (asked := queries.request(service().db, job_id)) is None:
+    lookup.note_read([job := lookup.job_record(job_id)])
+    with service().db.read() as tx:
+        asked = queries.request(tx, job)
+    if asked is None:
         raise WorkupError("text_gone", "The job's text has expired or was erased.")
     return Response(asked.model_dump_json(exclude_defaults=True), mimetype="application/json")
 
 
 @router.route("POST", "/v1/jobs/<job_id>/cancel")
 def cancel_job(job_id: str) -> Job:
-    """Cancel a job and the stages behind it. One that has ended stays as it is."""
-    endings.end(service().db, lookup.job_record(job_id).id, endings.cancelled())
+    """Cancel a job, which also stops its work-up. One that has ended stays as it is."""
+    submit.cancel(service().db, [lookup.job_record(job_id).id], by=caller().name)
     return lookup.job(job_id)
 
 
 @router.route("POST", "/v1/jobs/<job_id>/replay", creates="/v1/jobs")
 def replay_job(job_id: str, body: ReplayRequest) -> Job:
     """Run a job again, as a new job. When that ends, its `replay` says identical, or what differs."""
-    return submit.submit_job(replay.from_store([lookup.job(job_id)], body.release)[0])
+    return submit.submit_job(lambda: replay.from_store([lookup.job_record(job_id)], body.release)[0])
 
 
 @router.route("DELETE", "/v1/jobs/<job_id>")

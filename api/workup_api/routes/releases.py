@@ -1,7 +1,11 @@
 """Releases: add, list, use and retire."""
 
+import hashlib
+
+from workup.db import blobs
+from workup.errors import WorkupError
+from workup.releases import catalog, changes
 from workup.stages import NewRelease
-from workup.store import pieces, release_changes, releases
 from workup.types import Pieces, Release, Releases, limits
 from workup_api.auth import caller
 from workup_api.http import Router, validation
@@ -13,16 +17,17 @@ router = Router("Releases")
 @router.route("GET", "/v1/releases")
 def list_releases() -> Releases:
     """List the releases, with the default and the history of changes."""
-    catalog = service().pins.catalog()
-    shown = [each.shown for each in catalog.records.values()]
-    return Releases(default=catalog.default, releases=shown, history=releases.history(service().db))
+    with service().db.read() as tx:
+        known, history = catalog.read(tx), catalog.history(tx)
+    return Releases(default=known.default, releases=[each.shown for each in known.records.values()], history=history)
 
 
 @router.route("POST", "/v1/releases", access="admin", bodies=limits.RELEASE_BODIES, values=limits.RELEASE_BODIES)
 def add_release(body: NewRelease) -> Release:
     """Add a release, whose pieces have been sent. It is `loading` until each worker has loaded or refused it."""
     service().fleet.require_worker()
-    return release_changes.add(service().db, body.name, body.definition, caller().name).shown
+    with service().db.write() as tx:
+        return changes.add(tx, body.name, body.definition, caller().name).shown
 
 
 @router.route("GET", "/v1/releases/<name>")
@@ -34,24 +39,31 @@ def get_release(name: str) -> Release:
 @router.route("POST", "/v1/releases/<name>/use", access="admin")
 def use_release(name: str) -> Release:
     """Make a release the default. What has been accepted stays on its own."""
-    return release_changes.use(service().db, name, caller().name).shown
+    with service().db.write() as tx:
+        return changes.use(tx, name, caller().name).shown
 
 
 @router.route("POST", "/v1/releases/<name>/retire", access="admin")
 def retire_release(name: str) -> Release:
     """Retire a release. What it has accepted still runs, and then its files are deleted."""
-    return release_changes.retire(service().db, name, caller().name).shown
+    with service().db.write() as tx:
+        return changes.retire(tx, name, caller().name).shown
 
 
 @router.route("POST", "/v1/pieces/missing", access="admin")
 def find_missing_pieces(body: Pieces) -> Pieces:
     """Find which of these pieces of adapters' files have still to be sent."""
-    return Pieces(sha256=pieces.missing(service().db, body.sha256))
+    with service().db.read() as tx:
+        return Pieces(sha256=blobs.missing(tx, body.sha256))
 
 
 @router.route("PUT", "/v1/pieces/<sha256>", access="admin", takes="application/octet-stream")
 def put_piece(sha256: str) -> Pieces:
     """Send a piece of an adapter's file, of up to 4 MiB. Unless a release holds it, it goes after an hour."""
     too_large = validation.TooLarge(limits.PIECE_BYTES)
-    pieces.put(service().db, sha256, validation.raw_body(limits.PIECE_BYTES, too_large))
+    if hashlib.sha256(piece := validation.raw_body(limits.PIECE_BYTES, too_large)).hexdigest() != sha256:
+        raise WorkupError("invalid_request", "The piece does not have the SHA-256 that it was sent under.")
+    service().capacity.require()
+    with service().db.write() as tx:
+        blobs.put(tx, piece)
     return Pieces(sha256=[sha256])

@@ -1,21 +1,23 @@
-"""Review: amend, sign, search a list for a code, and learn from what reviewers did."""
+"""Review: amend, sign, reject, search a list for a code, and learn from what reviewers did."""
 
 from pydantic import Field
 
-from workup.store import lists, queries, reviews
+from workup.jobs import lists, queries, records
 from workup.types import (
     AmendRequest,
     Example,
     ListMatches,
     ListSearch,
     Page,
+    RejectRequest,
     ReviewCounts,
     SignRequest,
     Workup,
     limits,
 )
+from workup.workflows.review import counts
 from workup_api.http import Paging, Router, validation
-from workup_api.services import lookup, review, service
+from workup_api.services import lookup, review, service, submit
 
 router = Router("Review")
 
@@ -26,36 +28,45 @@ class DatasetPaging(Paging):
 
 @router.route("POST", "/v1/workups/<workup_id>/amend", access="reviewer", creates="/v1/workups")
 def amend_workup(workup_id: str, body: AmendRequest) -> Workup:
-    """Correct a stage's output, as a new work-up in which the stages behind it run again. The model's output stays."""
-    return lookup.workup(review.amend(lookup.workup(workup_id), body))
+    """Correct a stage's output. The model's stays in the history, and the later stages run again."""
+    return lookup.workup(submit.once(lambda: review.amend(workup_id, body)))
 
 
 @router.route("POST", "/v1/workups/<workup_id>/sign", access="reviewer")
 def sign_workup(workup_id: str, body: SignRequest) -> Workup:
-    """Sign the outputs that you have read. If a hold kept stages back, the answer is the work-up that runs them."""
-    return lookup.workup(review.sign(lookup.workup(workup_id), body))
+    """Sign the outputs that you have read, or co-sign them. Any stages that waited for a signature then run."""
+    review.sign(workup_id, body)
+    return lookup.workup(workup_id)
+
+
+@router.route("POST", "/v1/workups/<workup_id>/reject", access="reviewer")
+def reject_workup(workup_id: str, body: RejectRequest) -> Workup:
+    """Reject a work-up for good, before or after a signature. It leaves the reviewers' queue and the dataset."""
+    review.reject(workup_id, body)
+    return lookup.workup(workup_id)
 
 
 @router.route("GET", "/v1/reviews", access="reviewer")
 def count_reviews() -> ReviewCounts:
     """For each release and stage, how many of the model's outputs were reviewed, and how many were changed."""
-    return ReviewCounts(items=reviews.counts(service().db))
+    with service().db.read() as tx:
+        return ReviewCounts(items=counts(tx))
 
 
 @router.route("GET", "/v1/dataset", access="reviewer")
 def export_dataset(query: DatasetPaging) -> Page[Example]:
-    """Each signed or amended stage's prompt and output, oldest first. What is superseded or erased is left out."""
-    db = service().db
-    page = lists.jobs(db, None, review="accepted", **query.model_dump())
-    examples, accepted = [], [job for job in page.items if job.result and not job.superseded_by]
-    lookup.note_read(accepted)
-    for job in accepted:
-        if job.result and (generation := queries.generation(db, job.id)):
-            prompt = [message.model_dump(exclude_none=True) for message in generation.messages or ()]
-            messages = [*prompt, {"role": "assistant", "content": job.result.text}]
-            facts = {"stage": job.stage, "job_id": job.id, "release": job.release, "amended": bool(job.amends)}
-            examples.append(Example.model_validate({"messages": messages, **facts}))
-    return Page[Example](items=examples, next_cursor=page.next_cursor)
+    """Each signed or amended stage's prompt and output, oldest first, unless it was replaced, rejected or erased."""
+    examples = []
+    with service().db.read() as tx:
+        ids, cursor = lists.accepted(tx, **query.model_dump())
+        for job in (jobs := records.get_many(tx, ids)):
+            if (result := queries.result(tx, job)) and (generation := queries.generation(tx, job)):
+                prompt = [message.model_dump(exclude_none=True) for message in generation.messages or ()]
+                messages = [*prompt, {"role": "assistant", "content": result.text}]
+                facts = {"stage": job.stage, "job_id": job.id, "release": job.release, "amended": bool(job.amends)}
+                examples.append(Example.model_validate({"messages": messages, **facts}))
+    lookup.note_read(jobs)
+    return Page[Example](items=examples, next_cursor=cursor)
 
 
 @router.route("POST", "/v1/lists/search")

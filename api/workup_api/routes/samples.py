@@ -5,7 +5,18 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from workup.types import Job, JobRequest, Page, Receipt, Result, ResumeRequest, Workup, WorkupRequest, hash_text
+from workup.types import (
+    HistoryEvent,
+    Job,
+    JobRequest,
+    Page,
+    Receipt,
+    Result,
+    ResumeRequest,
+    Workup,
+    WorkupRequest,
+    hash_text,
+)
 
 _START = datetime(2026, 1, 5, 9, 30, tzinfo=UTC)
 _WORKUP_ID = "7c1e4b0a-9d2f-4e6b-8a3c-5d7e9f102b4d"
@@ -30,7 +41,7 @@ def _job(stage: str, text: str, parsed: Any, queued: bool) -> Job:
         **{name: None for name, field in Job.model_fields.items() if field.is_required()}
         | {"id": "3f9a6c2e-8b1d-4a7f-9c0e-2d4b6a8c1e35", "stage": stage, "priority": "normal", "owner": "default"}
         | {"status": "queued", "attempts": 0, "queue_position": 1, "text_state": "kept"}
-        | {"created_at": _START, "queued_at": _START}
+        | {"created_at": _START, "queued_at": _START, "release": "initial"}
     )
     if queued:
         return job
@@ -48,4 +59,9 @@ def _workup(queued: bool) -> Workup:
     job = _job("hpi", '{"chief_complaint": "Diarrhoea"}', {"chief_complaint": "Diarrhoea"}, queued)
     job.workup_id = _WORKUP_ID
     shared = job.model_dump(include={"status", "owner", "group", "created_at"})
-    return Workup(**shared, id=_WORKUP_ID, jobs=[job], resumes=None, replay_of=None, engines_differ=False)
+    empty = dict.fromkeys(("waiting_for", "expires_at", "replay_of", "chain", "review", "rejection"))
+    history = [HistoryEvent(kind="submission", at=_START, by=job.owner, release=job.release)]
+    plan = {"stages": ["hpi"], "remaining": ["hpi", "pe", "ddx", "cdf"][not queued :], "release": job.release}
+    return Workup.model_validate(
+        {**shared, **empty, **plan, "id": _WORKUP_ID, "jobs": [job], "history": history, "engines_differ": False}
+    )

@@ -8,12 +8,17 @@ from flask import Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from pydantic import BaseModel, Field
 
+from workup.audit import ledger
+from workup.broker import RedisError
+from workup.db import moment
+from workup.errors import WorkupError
+from workup.jobs import activity
 from workup.stages import EXAMPLE_NOTICE
-from workup.store import activity, ledger, moment, room
 from workup.types import Manifest, ReleaseName, Stages, limits
 from workup_api.auth import caller
-from workup_api.http import Query, Router
+from workup_api.http import Query, Router, errors
 from workup_api.services import metrics, service
+from workup_api.services.fleet import View
 
 router = Router("Status")
 
@@ -30,7 +35,7 @@ class Span(Query):
 
 
 class OfRelease(Query):
-    release: ReleaseName | None = Field(None, description="Default: the default release, if there is one.")
+    release: ReleaseName | None = Field(None, description="Default: the default release.")
 
 
 class Point(BaseModel):
@@ -52,19 +57,23 @@ class Overview(BaseModel):
     running: int
     oldest_queued_seconds: float
     refusing: str | None = Field(description="Why new work is refused, if it is.")
+    not_ready: str | None = Field(description="Why accepted work cannot run although a worker is up, if it cannot.")
     ledger_entries: int
     workers: list[Manifest]
     interval_seconds: float
-    points: list[Point] = Field(description="Oldest first, from the last 2,000 jobs or so.")
+    points: list[Point] = Field(description="Oldest first, from the last 2,000 jobs.")
     complete_since: datetime | None = Field(description="The points lack the jobs that ended before this, if any did.")
 
 
 @router.route("GET", "/ready", access="open")
 def ready() -> Ready:
-    """200 when Redis answers and a worker has its model loaded, else 503."""
+    """200 when the database and Redis answer and a worker can run the default release, else 503 with the cause."""
     view = service().fleet.view(fresh=True)
     service().fleet.require_worker()
-    refusal = room.refusal(service().db)
+    service().broker.redis.ping()
+    if problem := service().fleet.default_problem(view):
+        raise WorkupError("release_unloadable", problem)
+    refusal = service().capacity.refusal()
     return Ready(workers=sum(worker.status == "ready" for worker in view.live), refusing=refusal and refusal.message)
 
 
@@ -85,13 +94,14 @@ def list_stages(query: OfRelease) -> Stages:
 @router.route("GET", "/v1/overview")
 def overview(query: Span) -> Overview:
     """The queue, the workers, and recent throughput and latency, for everyone's jobs together."""
-    db, step = service().db, query.minutes * 60_000 // _POINTS
-    first = (db.now() // step - _POINTS + 1) * step
+    view, step = service().fleet.view(), query.minutes * 60_000 // _POINTS
+    with service().db.read() as tx:
+        first = (tx.now // step - _POINTS + 1) * step
+        endings, load, entries = activity.endings_since(tx, first), activity.load(tx), ledger.count(tx)
+        waits = activity.waits(tx, endings)
     intervals: list[list[activity.Ending]] = [[] for _ in range(_POINTS)]
-    endings = activity.endings_since(db, first)
     for ending in endings:
-        intervals[min(_POINTS - 1, (ending.milliseconds - first) // step)].append(ending)
-    load, kept_since = activity.load(db), activity.endings_kept_since(db)
+        intervals[min(_POINTS - 1, (ending.finished - first) // step)].append(ending)
     starts = range(first, first + _POINTS * step, step)
     return Overview(
         caller=caller().name,
@@ -99,38 +109,46 @@ def overview(query: Span) -> Overview:
         reviewer=caller().reviewer,
         **vars(load),
         refusing=_refusal(load.queued),
-        ledger_entries=ledger.count(db),
-        workers=service().fleet.view().live,
+        ledger_entries=entries,
+        not_ready=_not_ready(view),
+        workers=view.live,
         interval_seconds=step / 1000,
-        points=list(map(_point, starts, intervals, _most_queued(activity.waits(db, endings), starts))),
-        complete_since=moment(kept_since) if kept_since and kept_since > first else None,
+        points=list(map(_point, starts, intervals, _most_queued(waits, starts))),
+        complete_since=moment(endings[0].finished) if len(endings) == activity.MOST_ENDINGS else None,
     )
 
 
+def _not_ready(view: View) -> str | None:
+    try:
+        service().broker.redis.ping()
+    except RedisError as error:
+        return errors.explain(error).message
+    return service().fleet.default_problem(view)
+
+
 def _refusal(queued: int) -> str | None:
-    if no_room := room.refusal(service().db):
+    if no_room := service().capacity.refusal():
         return no_room.message
     if queued < (most := service().settings.max_queued):
         return None
     return f"The queue holds its limit of {most} jobs. A key with {limits.reserve(most)} or more of them must wait."
 
 
-def _most_queued(waits: list[activity.Wait], starts: range) -> list[int]:
+def _most_queued(waits: list[tuple[float, float]], starts: range) -> list[int]:
     """For each interval, the most waits that overlap at one time."""
-    changes = sorted(change for wait in waits for change in ((wait.joined, wait.jobs), (wait.left, -wait.jobs)))
+    changes = sorted(change for joined, left in waits for change in ((joined, 1), (left, -1)))
     times, depths = [time for time, _ in changes], list(accumulate((jobs for _, jobs in changes), initial=0.0))
     return [round(max(depths[bisect_right(times, at) : bisect_left(times, at + starts.step) + 1])) for at in starts]
 
 
 def _point(start: int, endings: list[activity.Ending], queued: int) -> Point:
-    samples = [ending.sample for ending in endings]
-    seconds = sorted(sample.seconds for sample in samples if sample.status == "succeeded")
+    seconds = sorted((each.finished - each.queued) / 1000 for each in endings if each.status == "succeeded")
     return Point(
         start=moment(start),
-        jobs=len(samples),
-        failed=sum(sample.status == "failed" for sample in samples),
-        generated_tokens=sum(sample.generated_tokens for sample in samples),
-        most_queued=max([queued, *(ending.queued for ending in endings)]) if endings or queued else None,
+        jobs=len(endings),
+        failed=sum(each.status == "failed" for each in endings),
+        generated_tokens=sum(each.generated_tokens for each in endings),
+        most_queued=queued if endings or queued else None,
         median_seconds=seconds[len(seconds) // 2] if seconds else None,
     )
 
@@ -138,4 +156,6 @@ def _point(start: int, endings: list[activity.Ending], queued: int) -> Point:
 @router.route("GET", "/metrics", media="text/plain")
 def get_metrics() -> Response:
     """For Prometheus. Every API process reports the same figures, so scrape one."""
-    return Response(metrics.render(service().db, service().fleet.view()), content_type=CONTENT_TYPE_PLAIN_0_0_4)
+    view = service().fleet.view()
+    text = metrics.render(service().db, view, service().capacity.measure(), can_run=not _not_ready(view))
+    return Response(text, content_type=CONTENT_TYPE_PLAIN_0_0_4)

@@ -1,11 +1,13 @@
 """The one way in which the API erases text."""
 
-from contextlib import suppress
-
 import structlog
 
+from workup.audit import ledger
+from workup.db import Database, Unavailable
+from workup.jobs import records
+from workup.lifecycle import erasure
 from workup.maintenance import journal, scrub
-from workup.store import ArchiveAway, Database, erasure, ledger, queries, workers
+from workup.releases import catalog
 from workup.types import Erased
 from workup_api.auth import caller
 from workup_api.services.state import service
@@ -26,15 +28,20 @@ def erase(job_ids: list[str]) -> Erased:
     except OSError as error:
         # The ledger has them too.
         log.warning("erasures_not_journalled", cause=error.strerror)
-    return Erased(jobs=erased, remains=scrub.remains(db) + [_IN_VLLM] * _may_be_in_vllm(db, erased))
+    service().dispatcher.dispatch()
+    is_full = (refusal := service().capacity.refusal()) and refusal.code == "disk_full"
+    return Erased(jobs=erased, remains=scrub.remains(db, bool(is_full)) + [_IN_VLLM] * _may_be_in_vllm(db, erased))
 
 
 def _may_be_in_vllm(db: Database, job_ids: list[str]) -> bool:
-    """A job that was stopped has no fingerprint to say where it ran, so the workers count too."""
-    if any(worker and worker.uses_vllm for worker in (*workers.live(db), workers.last(db))):
-        return True
-    # The answer says already that an archive is away, and the erasure has been made.
-    with suppress(ArchiveAway):
-        engines = {record.receipt.engine_sha256 for record in queries.records(db, job_ids) if record and record.receipt}
-        return any("vllm_version" in (ledger.fingerprint(db, engine) or {}) for engine in engines)
-    return False
+    """A job that was stopped has no fingerprint to say where it ran, so its release counts too."""
+    try:
+        with db.read() as tx:
+            jobs = records.get_many(tx, job_ids)
+            on_vllm = {each.id for each in catalog.read(tx).records.values() if each.on_vllm}
+            engines = {job.receipt.engine_sha256 for job in jobs if job.receipt}
+            ran_there = any("vllm_version" in (ledger.fingerprint(tx, engine) or {}) for engine in engines)
+            return ran_there or any(job.release_id in on_vllm for job in jobs)
+    except Unavailable:
+        # The erasure has been made, and its answer tells of the outage.
+        return False

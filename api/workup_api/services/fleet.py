@@ -3,9 +3,11 @@
 import time
 from dataclasses import dataclass
 
+from workup.db import Database
 from workup.errors import WorkupError
+from workup.jobs import workers
+from workup.releases import catalog
 from workup.stages import describe, load_lineup
-from workup.store import Database, workers
 from workup.types import Manifest
 
 _FRESH_SECONDS = 0.5
@@ -24,6 +26,10 @@ class View:
     def ready(self) -> bool:
         return any(worker.status == "ready" for worker in self.live)
 
+    @property
+    def slots(self) -> int:
+        return sum(worker.engine.slots for worker in self.live if worker.engine)
+
 
 class Fleet:
     def __init__(self, db: Database) -> None:
@@ -35,8 +41,9 @@ class Fleet:
     def view(self, fresh: bool = False) -> View:
         view = self._view
         if fresh or view is None or time.monotonic() - view.taken > _FRESH_SECONDS:
-            live = workers.live(self._db)
-            told = live[0] if live else workers.last(self._db)
+            with self._db.read() as tx:
+                live = workers.live(tx)
+                told = live[0] if live else workers.last(tx)
             view = self._view = View(live, told or self.own, bool(told) or not self.own.example, time.monotonic())
         return view
 
@@ -45,3 +52,14 @@ class Fleet:
         if not (view := self.view()).ready and not (view := self.view(fresh=True)).ready:
             raise WorkupError("no_worker", "No worker has its model loaded. /health says more.")
         return view.manifest
+
+    def default_problem(self, view: View) -> str | None:
+        """Why new jobs would fail, if workers are ready and none of them can load the default release."""
+        with self._db.read() as tx:
+            known = catalog.read(tx)
+            found = catalog.verdicts(tx, known.find(known.default).id) if known.default else {}
+        causes = [found.get(each.name, catalog.Verdict()).error for each in view.live if each.status == "ready"]
+        if not (causes and all(causes)):
+            return None
+        remedy = "Start the workers with its base model, or add a release for this one and use that."
+        return f"No worker can load the default release {known.default}. {causes[0]} {remedy}"

@@ -1,16 +1,19 @@
-"""Finds what the caller may see, and puts each read of text on record.
+"""Finds what the caller may see, and logs each read of text.
 
 Another owner's job is no more there than one that never was.
 """
 
+from collections.abc import Sequence
 from typing import Annotated, TypeVar
 
 from flask import request
 from pydantic import Field, StringConstraints
 
 from workup.errors import WorkupError
-from workup.store import JobRecord, WorkupRecord, lists, queries
+from workup.jobs import JobRecord, lists, queries, records
 from workup.types import Job, Workup
+from workup.workflows import WorkupRecord, views
+from workup.workflows import records as workup_records
 from workup_api.auth import caller
 from workup_api.http import current_route
 from workup_api.services.state import service
@@ -23,29 +26,34 @@ IdPrefix = Annotated[
 
 
 def job(job_id: str) -> Job:
-    found = _seen(queries.job(service().db, job_id), "job")
+    with service().db.read() as tx:
+        found = _seen(queries.job(tx, job_id), "job")
     note_shown([found])
     return found
 
 
 def workup(workup_id: str) -> Workup:
-    found = _seen(queries.workup(service().db, workup_id), "work-up")
-    note_shown(found.jobs)
+    with service().db.read() as tx:
+        found = _seen(views.workup(tx, workup_id), "work-up")
+    note_workups_shown([found])
     return found
 
 
 def job_record(job_id: str) -> JobRecord:
     """It has no text."""
-    return _seen(queries.record(service().db, job_id), "job")
+    with service().db.read() as tx:
+        return _seen(records.get(tx, job_id), "job")
 
 
 def workup_record(workup_id: str) -> WorkupRecord:
-    return _seen(queries.workup_record(service().db, workup_id), "work-up")
+    with service().db.read() as tx:
+        return _seen(workup_records.get(tx, workup_id), "work-up")
 
 
 def group(name: str) -> list[str]:
     """Its jobs' ids, oldest first."""
-    found = lists.group_jobs(service().db, caller().scope, name)
+    with service().db.read() as tx:
+        found = lists.group_jobs(tx, caller().scope, name)
     if not found:
         whose = f" of the owner {caller().scope}" if caller().scope else ""
         raise WorkupError("not_found", f"No job{whose} is in this group.")
@@ -53,14 +61,27 @@ def group(name: str) -> list[str]:
 
 
 def note_shown(jobs: list[Job]) -> None:
-    """Of those that show text. The metadata that a submission's answer repeats is no read."""
-    repeats = (route := current_route()) and route.creates
-    note_read([job for job in jobs if job.result or (job.metadata and not repeats)])
+    note_read([job for job in jobs if _shows_text(job)])
 
 
-def note_read(jobs: list[Job]) -> None:
+def note_workups_shown(workups: list[Workup]) -> None:
+    """The reasons in a history are text too."""
+    ids = [job.id for each in workups for job in each.jobs if _shows_text(job)]
+    _note(ids + [event.job_id or event.jobs[0] for each in workups for event in each.history if event.reason])
+
+
+def note_read(jobs: Sequence[Job | JobRecord]) -> None:
     """For a route that hands over any of their text."""
-    service().reads.note(caller().name, str(request.endpoint), [job.id for job in jobs if job.text_state == "kept"])
+    _note([job.id for job in jobs if job.text_state == "kept"])
+
+
+def _shows_text(job: Job) -> bool:
+    """The metadata that a submission's answer repeats is no read."""
+    return bool(job.result or (job.metadata and not ((route := current_route()) and route.creates)))
+
+
+def _note(job_ids: list[str]) -> None:
+    service().access_log.note_read(caller().name, str(request.endpoint), job_ids)
 
 
 def _seen(found: Owned | None, noun: str) -> Owned:
@@ -70,5 +91,7 @@ def _seen(found: Owned | None, noun: str) -> Owned:
     if not (found and in_workup and caller().reviewer):
         raise WorkupError("not_found", f"There is no {noun} with this id.")
     if (route := current_route()) and route.method != "GET" and route.access != "reviewer":
-        raise WorkupError("forbidden", "A reviewer may read, amend and sign another's work-up, and nothing else.")
+        raise WorkupError(
+            "forbidden", "A reviewer may read, amend, sign and reject another's work-up, and nothing else."
+        )
     return found

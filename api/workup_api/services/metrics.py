@@ -1,4 +1,4 @@
-"""Prometheus metrics, read from the counters that Redis keeps."""
+"""Prometheus metrics, read from the counters in the database."""
 
 from collections.abc import Iterator
 from itertools import accumulate, product
@@ -8,8 +8,12 @@ from typing import Any
 from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 
-from workup.maintenance import drain, scrub
-from workup.store import Database, activity, ledger, metrics, releases, room
+from workup.audit import ledger
+from workup.db import Database, Transaction
+from workup.jobs import activity, metrics
+from workup.maintenance import scrub
+from workup.maintenance.capacity import Usage
+from workup.releases import catalog
 from workup.types import BASE, ENDED
 from workup_api.services.fleet import View
 
@@ -26,43 +30,43 @@ _HISTOGRAMS = {
 }
 
 
-def render(db: Database, view: View) -> bytes:
-    collector: Any = SimpleNamespace(collect=lambda: _collect(db, view))
+def render(db: Database, view: View, space: Usage, can_run: bool) -> bytes:
+    """Workers count as ready only if they `can_run` the default release."""
+    with db.read() as tx:
+        families = [*_collect(tx, view, can_run), *_storage(tx, space)]
+    collector: Any = SimpleNamespace(collect=lambda: families)
     return generate_latest(collector)
 
 
-def _storage(db: Database) -> Iterator[Metric]:
-    space, waited = room.measure(db), scrub.pending_seconds(db) or 0
+def _storage(tx: Transaction, space: Usage) -> Iterator[Metric]:
+    waited = scrub.pending_seconds(tx) or 0
     yield GaugeMetricFamily("workup_redis_memory_bytes", "What Redis uses.", space.memory)
     yield GaugeMetricFamily("workup_redis_memory_limit_bytes", "Its maxmemory. 0 is no limit.", space.memory_limit)
     yield GaugeMetricFamily("workup_disk_free_bytes", "Free on the data folder's disk.", space.disk_free)
     yield GaugeMetricFamily("workup_disk_size_bytes", "The size of that disk.", space.disk_size)
     yield GaugeMetricFamily("workup_accepting_jobs", "0 if Redis or that disk is too full.", not space.refusal)
     yield GaugeMetricFamily("workup_erasure_pending_seconds", "An erasure's wait to reach the files.", waited)
-    if db.archive:
-        yield GaugeMetricFamily("workup_archive_lag_seconds", "The longest wait for the drain.", drain.lag_seconds(db))
 
 
-def _counts(db: Database, view: View) -> dict[str, float]:
+def _counts(tx: Transaction, view: View) -> dict[str, float]:
     """With zeros for what has not happened yet. Prometheus's `increase` misses the first counts of a new series."""
-    counted = activity.counts(db)
+    counted = activity.counts(tx)
     stages = {BASE, *(stage.name for stage in view.manifest.stages)}
-    stages |= {stage for each in releases.read(db).records.values() if each.state != "retired" for stage in each.stages}
+    stages |= {stage for each in catalog.read(tx).records.values() if each.state != "retired" for stage in each.stages}
     stages |= {key.split("|")[1] for key in counted if key.startswith("jobs|")}
     expected = [f"jobs|{stage}|{status}" for stage, status in product(stages, ENDED)]
     expected += ["rescues|lease", "rescues|message", "tokens|prompt", "tokens|generated"]
     return dict.fromkeys(expected, 0.0) | counted
 
 
-def _collect(db: Database, view: View) -> Iterator[Metric]:
-    load, counts = activity.load(db), _counts(db, view)
-    ready = sum(worker.status == "ready" for worker in view.live)
+def _collect(tx: Transaction, view: View, can_run: bool) -> Iterator[Metric]:
+    load, counts = activity.load(tx), _counts(tx, view)
+    ready = sum(can_run and worker.status == "ready" for worker in view.live)
     yield GaugeMetricFamily("workup_queue_depth", "Jobs that are queued.", load.queued)
     yield GaugeMetricFamily("workup_queue_age_seconds", "The oldest one's wait.", load.oldest_queued_seconds)
     yield GaugeMetricFamily("workup_running_jobs", "Jobs that a worker holds.", load.running)
     yield GaugeMetricFamily("workup_ready_workers", "Workers with their model loaded.", ready)
-    yield GaugeMetricFamily("workup_ledger_entries", "The ledger's length.", ledger.count(db))
-    yield from _storage(db)
+    yield GaugeMetricFamily("workup_ledger_entries", "The ledger's length.", ledger.count(tx))
     yield CounterMetricFamily("workup_refused_keys", "Requests with no valid key.", counts.get("refused_keys", 0))
     for name, (meaning, labels) in _COUNTERS.items():
         family = CounterMetricFamily(f"workup_{name}", meaning, labels=labels)

@@ -1,9 +1,11 @@
 """Evidence of what a job did, and the jobs that do it again."""
 
-from workup.audit import Evidence, JobEvidence
+from workup.audit import Evidence, JobEvidence, ledger
+from workup.db import Transaction
 from workup.errors import WorkupError
-from workup.store import NewJob, Original, ledger, queries
-from workup.types import Generation, Job, JobRequest, Medium, NotJson, Pin, Receipt, strict_json
+from workup.jobs import JobRecord, NewJob, Original, queries, records
+from workup.types import Generation, JobRequest, Medium, NotJson, Pin, Receipt, strict_json
+from workup.workflows import history
 from workup_api.auth import caller
 from workup_api.http import validation
 from workup_api.services import lookup, submit
@@ -12,44 +14,50 @@ from workup_api.services.state import service
 _AS_TEXT = ("json_schema", "tools", "chat_template_kwargs")
 
 
-def evidence_of(jobs: list[Job]) -> Evidence:
-    """The jobs, then those that their amendments replaced, and last their signatures."""
-    db, found, jobs = service().db, [], [*jobs]
-    for job in jobs:
-        if job.amends and all(each.id != job.amends for each in jobs):
-            jobs += queries.jobs(db, [job.amends])
-        if not (job.ledger_seq and job.receipt):
-            raise WorkupError("not_ended", f"Job {job.id} has not ended. Wait for it, or cancel it.")
-        if job.error and job.error.code == "text_altered" and job.status == "succeeded":
-            raise WorkupError(job.error.code, job.error.message)
-        generation = queries.generation(db, job.id)
-        found.append(
-            JobEvidence(
-                entry=ledger.entry(db, job.ledger_seq) or {},
-                request=generation.hashed_form if generation else None,
-                output=job.result.text if job.result else None,
-                fingerprint=ledger.fingerprint(db, job.receipt.engine_sha256),
-            )
-        )
-    for seq in sorted({signature.ledger_seq for job in jobs for signature in job.signatures}):
-        found.append(JobEvidence(entry=ledger.entry(db, seq) or {}, request=None, output=None, fingerprint=None))
+def evidence_of(job_ids: list[str]) -> Evidence:
+    """The jobs, then those that their amendments replaced, and last their signatures and rejections."""
+    with service().db.read() as tx:
+        jobs, known = records.get_many(tx, job_ids), set(job_ids)
+        for job in jobs:
+            if job.amends and job.amends not in known:
+                known.add(job.amends)
+                jobs += records.get_many(tx, [job.amends])
+        found = [_evidence_of(tx, job) for job in jobs]
+        decisions = {signature.ledger_seq for job in jobs for signature in job.signatures}
+        decisions.update(history.rejections_of(tx, [job.id for job in jobs if job.rejected]))
+        for seq in sorted(decisions):
+            found.append(JobEvidence(entry=ledger.entry(tx, seq) or {}, request=None, output=None, fingerprint=None))
     lookup.note_read(jobs)
     return Evidence(jobs=found)
 
 
-def from_store(jobs: list[Job], release: str | None) -> list[NewJob]:
+def _evidence_of(tx: Transaction, job: JobRecord) -> JobEvidence:
+    if not (job.ledger_seq and job.receipt):
+        raise WorkupError("not_ended", f"Job {job.id} has not ended. Wait for it, or cancel it.")
+    generation, result = queries.generation(tx, job), queries.result(tx, job)
+    return JobEvidence(
+        entry=ledger.entry(tx, job.ledger_seq) or {},
+        request=generation.hashed_form if generation else None,
+        output=result.text if result else None,
+        fingerprint=ledger.fingerprint(tx, job.receipt.engine_sha256),
+    )
+
+
+def from_store(jobs: list[JobRecord], release: str | None) -> list[NewJob]:
     """A replay of each job that produced an output, valid or not: on its own release, unless one is named."""
-    db, replays = service().db, []
+    replays: list[NewJob] = []
     if not all(job.ended for job in jobs):
         raise WorkupError("not_ended", "Only what has ended can be replayed. Wait for it.")
     for job in jobs:
         if job.receipt and job.receipt.output_sha256:
-            asked, generation = queries.request(db, job.id), queries.generation(db, job.id)
+            with service().db.read() as tx:
+                asked, generation = queries.request(tx, job), queries.generation(tx, job)
+                fingerprint = ledger.fingerprint(tx, job.receipt.engine_sha256) or {}
             if not (asked and generation):
                 raise WorkupError("text_gone", "The text has expired or was erased. Replay from an evidence file.")
-            fingerprint = ledger.fingerprint(db, job.receipt.engine_sha256) or {}
             again = asked.model_copy(update={"webhook": None, "deadline_seconds": None, "metadata": None})
             again.release, pin = release, _release_of(job.receipt, release)
+            service().pins.catalog().require_stage(pin, job.stage)
             original = Original(id=job.id, receipt=job.receipt, fingerprint=fingerprint)
             replays.append(NewJob(again, generation=generation, original=original, copied_from=[job.id], release=pin))
             replays[-1].amended_by = job.amended_by
@@ -75,7 +83,9 @@ def from_evidence(evidence: JobEvidence, release: str | None) -> NewJob:
     original = Original(id=evidence.entry["job_id"], receipt=evidence.receipt, fingerprint=evidence.fingerprint or {})
     pin = _release_of(evidence.receipt, release)
     job = NewJob(_as_request(generation, pin), generation=generation, original=original, release=pin)
-    if stored := queries.record(service().db, original.id):
+    with service().db.read() as tx:
+        stored = records.get(tx, original.id)
+    if stored:
         job.brought_from = [stored.id]
         job.request.group = stored.group if caller().sees(stored.owner) else None
     return job

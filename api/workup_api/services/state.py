@@ -2,11 +2,13 @@
 
 from flask import current_app
 
-from workup.maintenance import Keeper
+from workup.audit.access import AccessLog
+from workup.broker import Broker
+from workup.broker.dispatch import Dispatcher
+from workup.broker.reconciler import Reconciler
+from workup.db import Database
+from workup.maintenance.capacity import Capacity
 from workup.maintenance.upkeep import Upkeep
-from workup.queue.dispatch import Dispatcher
-from workup.queue.reconciler import Reconciler
-from workup.store import access
 from workup_api.services.fleet import Fleet
 from workup_api.services.pins import Pins
 from workup_api.services.signer import Signer
@@ -16,24 +18,25 @@ from workup_api.webhooks.receivers import Receivers
 
 
 class Service:
-    def __init__(self, db: Keeper) -> None:
+    def __init__(self, db: Database, broker: Broker) -> None:
         """Raises `SetupError` for a mistake in the settings. Starts no thread, so it is safe before a fork."""
-        self.db = db
+        self.db, self.broker = db, broker
         self.settings = db.settings
-        self.dispatcher = Dispatcher(db)
+        self.dispatcher = Dispatcher(db, broker)
+        self.capacity = Capacity(db, broker)
         self.fleet = Fleet(db)
         self.pins = Pins(db, self.fleet)
         self.signer, self.access_signer = Signer(db), Signer(db, "access_head")
-        self.reads = access.Reads(db)
-        self.waiters = Waiters(db)
+        self.access_log = AccessLog(db)
+        self.waiters = Waiters(broker)
         self.receivers = Receivers(db.settings)
 
     def start(self) -> "Service":
         self.waiters.start()
         Courier(self.db, self.receivers).start()
         # Here too, so that deadlines pass and dead workers' jobs are queued again while no worker is up.
-        Reconciler(self.db).start()
-        Upkeep(self.db).start()
+        Reconciler(self.db, self.broker).start()
+        Upkeep(self.db, self.access_log).start()
         return self
 
 

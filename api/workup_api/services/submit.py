@@ -1,18 +1,22 @@
 """The one way in: every front door checks, stores and sends its jobs here."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 
 import structlog
 from flask import g, request
 
+from workup.db import Database, Transaction, Unavailable
 from workup.errors import JobError, WorkupError
+from workup.jobs import Idempotency, NewJob, creation, endings, queue, views
+from workup.lifecycle import completion
+from workup.releases import catalog
 from workup.stages import check_request
-from workup.store import Created, Idempotency, NewJob, NewWorkup, Unavailable, creation, endings
-from workup.store.creation import Script
 from workup.types import Job, JobRequest, Pin, hash_text
 from workup.types.reasoning import UNABLE
+from workup.workflows import rules
 from workup_api.auth import caller
 from workup_api.http import IDEMPOTENCY_HEADER, validation
 from workup_api.services import lookup
@@ -56,30 +60,74 @@ def require_seen(job: NewJob, stages: list[str]) -> None:
         validation.refuse("case", because=because, code="unsupported_media")
 
 
-def submit(
-    jobs: list[NewJob], workup: NewWorkup | None = None, part: int = 0, review: tuple[str, Script] | None = None
-) -> Created:
-    """Once this returns, the jobs will run, whether or not a message has been sent for them.
+def once(accept: Callable[[], str], part: int = 0) -> str:
+    """The id that `accept` stores. A request that was accepted before gets the same id, whatever has changed since."""
+    try:
+        return accept()
+    except WorkupError as error:
+        if isinstance(error, Unavailable) or not (idempotency := _idempotency(part)):
+            raise
+        with service().db.read() as tx:
+            if earlier := idempotency.earlier(tx):
+                return earlier
+        raise
 
-    A request that submits several times numbers each `part`, so that its idempotency key holds for each. A `review` has
-    the owner, who stays the first submitter, and the script that stores the reviewer's decision with the jobs.
+
+def store(jobs: list[NewJob], change: Callable[[Transaction], str], part: int = 0, dispatch: bool = True) -> str:
+    """Makes a change that stores these jobs and returns an id, unless the request's idempotency key has made it.
+
+    A request that stores several times numbers each `part`, so that its key holds for each.
     """
-    for job in jobs:
+    here, idempotency = service(), _idempotency(part)
+    here.capacity.require()
+    with creation.storing(here.db, jobs) as tx:
+        if idempotency and (earlier := idempotency.earlier(tx)):
+            return earlier
+        made = change(tx)
+        if idempotency:
+            idempotency.record(tx, made)
+    if dispatch:
+        here.dispatcher.dispatch()
+    return made
+
+
+def submit_job(make: Callable[[], NewJob], part: int = 0, on_canvas: bool = False) -> Job:
+    """Once this returns, the job will run, whether or not a message has been sent for it."""
+    stored: list[Job] = []
+
+    def accept() -> str:
+        job = make()
         if job.generation is None:
             check(job.request, job.release)
-        else:
-            service().pins.catalog().require_stage(job.release, job.request.stage)
-    owner, script = review or (caller().name, None)
-    created = creation.create(service().db, owner, jobs, workup, _idempotency(part), script=script)
-    if created.first:
+
+        def change(tx: Transaction) -> str:
+            record = creation.submit(tx, caller().name, job, on_canvas, **(_on_canvas(tx, job) if on_canvas else {}))
+            stored.append(views.show_job(record, job.parts, queue.jobs_ahead(tx, record)))
+            return job.id
+
+        return store([job], change, part, dispatch=False)
+
+    job_id = once(accept, part)
+    if not (stored and stored[0].id == job_id):
+        return lookup.job(job_id)
+    log.info("job_accepted", job=job_id, stage=stored[0].stage)
+    # Behind more jobs than there are slots, it is sent when one of those ends.
+    if (position := stored[0].queue_position) and (position == 1 or position <= service().fleet.view().slots):
         service().dispatcher.dispatch()
-        log.info("job_accepted", job=jobs[0].id, stage=jobs[0].request.stage, workup=workup and workup.id)
-    return created
+    return stored[0]
 
 
-def submit_job(job: NewJob) -> Job:
-    created = submit([job])
-    return created.first or lookup.job(created.id)
+def _on_canvas(tx: Transaction, job: NewJob) -> dict[str, object]:
+    outlines = rules.in_force(tx, catalog.id_for_new_work(tx, job.release))
+    draws_on_earlier = not job.request.has_prompt and job.request.case is None
+    return {"on_canvas": True, "draws_on_earlier": draws_on_earlier, "rules": rules.by_stage(outlines)}
+
+
+def cancel(db: Database, job_ids: list[str], message: str = "The job was cancelled.", by: str | None = None) -> None:
+    """One that has ended stays as it is."""
+    with db.write() as tx:
+        for job_id in job_ids:
+            completion.finish(tx, job_id, endings.cancelled(message=message), by=by)
 
 
 @contextmanager
@@ -95,9 +143,15 @@ def synchronous(requests: list[JobRequest]) -> Iterator[list[str]]:
     ):
         message = f"Each choice is a job with its own media, and all may have {here.settings.max_media_bytes} bytes."
         raise WorkupError("media_too_large", message)
-    for job in requests:
-        check(job, here.pins.named(job.release))
-    here.fleet.require_worker()
+
+    def check_all() -> str:
+        for job in requests:
+            check(job, here.pins.named(job.release))
+        here.fleet.require_worker()
+        here.broker.redis.ping()
+        return ""
+
+    once(check_all)
     # Read now: a stream may be closed after its request has gone.
     ids, keyed = [], IDEMPOTENCY_HEADER in request.headers
     with here.waiters.place():
@@ -105,17 +159,17 @@ def synchronous(requests: list[JobRequest]) -> Iterator[list[str]]:
             for part, job in enumerate(requests):
                 defaults = {"priority": "high", "deadline_seconds": here.settings.generate_timeout_seconds}
                 unset = {name: value for name, value in defaults.items() if name not in job.model_fields_set}
-                ids.append(submit([new_job(job.model_copy(update=unset))], part=part).id)
+                ids.append(submit_job(partial(new_job, job.model_copy(update=unset)), part).id)
             yield ids
         finally:
-            with suppress(Unavailable):
-                for job_id in () if keyed else ids:
-                    endings.end(here.db, job_id, endings.cancelled(message="Its caller stopped waiting."))
+            if not keyed:
+                with suppress(Unavailable):
+                    cancel(here.db, ids, "Its caller stopped waiting.")
 
 
 def wait_for(job_id: str) -> Job:
     """Inside `synchronous`: the job once it has ended. Raises if it has not by its deadline."""
-    job = service().waiters.until_ended(lambda: lookup.job(job_id), [job_id], patience())
+    job = service().waiters.until_ended(lambda: lookup.job(job_id), job_id, patience())
     if not job.ended:
         raise WorkupError(**endings.PAST_DEADLINE)
     return job

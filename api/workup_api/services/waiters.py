@@ -14,8 +14,11 @@ from typing import TypeVar
 
 from flask import request
 
+from workup.broker import Broker
+from workup.broker.changes import Changes
+from workup.broker.live_text import TEXT_NOTICE
 from workup.errors import WorkupError
-from workup.store import Changes, Database, keys
+from workup.jobs.records import CHANGED
 from workup.system import Settings
 from workup.types import Job, Workup, limits
 from workup_api.auth import caller
@@ -32,17 +35,17 @@ def most_waiting(settings: Settings, names: int) -> int:
 
 
 class Waiters:
-    def __init__(self, db: Database) -> None:
-        self._db = db
+    def __init__(self, broker: Broker) -> None:
+        self._broker = broker
         self._places: Counter[str] = Counter()
         self._lock = threading.Lock()
 
     def start(self) -> None:
-        self._changes = Changes(self._db, keys.CHANGES)
+        self._changes = Changes(self._broker, CHANGED)
 
     @contextmanager
     def place(self) -> Iterator[None]:
-        name, most = caller().name, self._db.settings.max_waiting_clients
+        name, most = caller().name, self._broker.settings.max_waiting_clients
         with self._lock:
             if self._places.total() >= most and self._places[name] >= limits.reserve(most):
                 message = f"{most} clients are waiting, which is the limit. Try again soon."
@@ -54,13 +57,13 @@ class Waiters:
             with self._lock:
                 self._places[name] -= 1
 
-    def moments(self, job_ids: list[str], seconds: float, text: bool = False) -> Iterator[None]:
-        """Yields at once, and then whenever these jobs may have changed, until time is up or the client has gone.
+    def moments(self, ids: list[str], seconds: float, text: bool = False) -> Iterator[None]:
+        """Yields at once, and then whenever these may have changed, until time is up or the client has gone.
 
         With `text`, new text counts as a change.
         """
         changed, end = threading.Event(), time.monotonic() + seconds
-        topics = job_ids + [keys.TEXT_NOTICE + each for each in job_ids if text]
+        topics = ids + [TEXT_NOTICE + each for each in ids if text]
         with self._changes.watch(topics, changed.set):
             yield
             while (left := end - time.monotonic()) > 0 and not _client_has_gone():
@@ -68,9 +71,9 @@ class Waiters:
                 changed.clear()
                 yield
 
-    def until_ended(self, read: Callable[[], Shown], job_ids: list[str], seconds: float) -> Shown:
+    def until_ended(self, read: Callable[[], Shown], its_id: str, seconds: float) -> Shown:
         """The last that was read, ended or not. The caller holds a place among the waiters."""
-        for _ in self.moments(job_ids, seconds):
+        for _ in self.moments([its_id], seconds):
             if (shown := read()).ended:
                 break
         return shown
@@ -80,8 +83,7 @@ class Waiters:
         if (shown := read()).ended or not seconds:
             return shown
         with self.place():
-            jobs = shown.jobs if isinstance(shown, Workup) else [shown]
-            return self.until_ended(read, [job.id for job in jobs], seconds)
+            return self.until_ended(read, shown.id, seconds)
 
 
 def _client_has_gone() -> bool:

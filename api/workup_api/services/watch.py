@@ -1,23 +1,31 @@
 """Follows jobs as they run. A job's pieces of text and of reasoning since its last reset join to its result's."""
 
-from collections.abc import Iterator
+import hmac
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from workup.errors import WorkupError
-from workup.store import queries
+from workup.broker import live_text
+from workup.db import Transaction, texts
+from workup.jobs import JobRecord, records, views
 from workup.types import ENDED, Job, Status
+from workup.workflows import records as workup_records
 from workup_api.services import lookup
 from workup_api.services.state import service
+
+TAG_LENGTH = 8
 
 
 @dataclass
 class Mark:
     """How much of one job a reader has been told."""
 
-    epoch: int = 0
+    # The start of the job's id. A step of a work-up may get another job.
+    tag: str = ""
     # Of the reasoning, and then of the text.
     characters: int = 0
+    # Of those characters, keyed so that it gives none away. A job that starts again may write other text.
+    digest: str = ""
     status: Status | None = None
 
 
@@ -28,47 +36,78 @@ class Change:
     text: str = ""
 
 
-def follow(marks: dict[str, Mark], seconds: float) -> Iterator[Change | None]:
-    """What has happened since `marks`, which are by job id and are kept up to date with each change that is yielded.
+def follow_jobs(ids: list[str], marks: list[Mark], seconds: float) -> Iterator[Change | None]:
+    """What has happened since `marks`, one for each job, which are kept up to date with each change that is yielded.
 
     None comes after each look, about once a second at least. It stops when every job's end has been told, time is up
     or the client has gone. The caller holds a place among the waiters.
     """
+    return _follow(ids, lambda tx: records.get_many(tx, ids), marks, seconds)
+
+
+def follow_workup(workup_id: str, marks: list[Mark], seconds: float) -> Iterator[Change | None]:
+    """The same for a work-up's steps. The next one is created as the last ends, so none is missed."""
+    return _follow([workup_id], lambda tx: workup_records.get_many(tx, [workup_id])[0].steps, marks, seconds)
+
+
+def all_told(marks: list[Mark]) -> bool:
+    return bool(marks) and all(mark.status in ENDED for mark in marks)
+
+
+def _follow(
+    topics: list[str], read: Callable[[Transaction], list[JobRecord]], marks: list[Mark], seconds: float
+) -> Iterator[Change | None]:
     here = service()
-    for _ in here.waiters.moments(list(marks), seconds, text=True):
-        untold = [job_id for job_id, mark in marks.items() if mark.status not in ENDED]
-        # The last stage is read first, so that none is seen to have begun before the one ahead of it has ended.
-        for progress in [queries.progress(here.db, job_id) for job_id in untold[::-1]][::-1]:
-            if progress is None:
-                raise WorkupError("not_found", "The job is no longer stored.")
-            (lookup.note_read if progress.reasoning or progress.text else lookup.note_shown)([progress.job])
-            yield from _changes(progress, marks[progress.job.id])
+    for _ in here.waiters.moments(topics, seconds, text=True):
+        with here.db.read() as tx:
+            jobs = read(tx)
+            marks += [Mark() for _ in jobs[len(marks) :]]
+            untold = [(job, mark) for job, mark in zip(jobs, marks, strict=False) if not _is_told(job, mark)]
+            shown = views.show(tx, [job for job, _ in untold])
+            keys = texts.data_keys(tx, [job.id for job, _ in untold])
+        # A mark beyond the last step is kept if it has text, which the step's next job will reset.
+        marks[len(jobs) :] = [Mark("0" * TAG_LENGTH, each.characters, "", "cancelled") for each in marks[len(jobs) :]]
+        for (record, mark), job in zip(untold, shown, strict=True):
+            key = keys.get(job.id, b"")
+            if job.result:
+                reasoning, text = job.result.reasoning_content or "", job.result.text
+            else:
+                so_far = live_text.read(here.broker, record, key) if key and job.status == "running" else ""
+                reasoning, text = live_text.parted(job.id, so_far)
+            (lookup.note_read if reasoning or text else lookup.note_shown)([job])
+            yield from _changes(job, reasoning + text, len(reasoning), key, mark)
         if all_told(marks):
             return
         yield None
 
 
-def all_told(marks: dict[str, Mark]) -> bool:
-    return all(mark.status in ENDED for mark in marks.values())
+def _is_told(job: JobRecord, mark: Mark) -> bool:
+    return mark.status in ENDED and mark.tag == job.id[:TAG_LENGTH]
 
 
-def _changes(progress: queries.Progress, mark: Mark) -> Iterator[Change]:
-    job, thought, text = progress.job, len(progress.reasoning), progress.reasoning + progress.text
+def _changes(job: Job, text: str, thought: int, key: bytes, mark: Mark) -> Iterator[Change]:
+    """The first `thought` characters of the text are the reasoning."""
+
+    def digest(length: int) -> str:
+        return hmac.digest(key, f"told {text[:length]}".encode(), "sha256")[:6].hex()
+
+    if mark.tag != (tag := job.id[:TAG_LENGTH]):
+        was_told, mark.tag, mark.characters, mark.status = mark.characters, tag, 0, None
+        if was_told:
+            yield Change("reset", job)
     if not job.ended and job.status != mark.status:
         mark.status = job.status
         yield Change("state", job)
-    # Erasure and expiry take the text away without a new epoch.
-    withdrawn = mark.characters and (progress.epoch != mark.epoch or len(text) < mark.characters)
-    mark.epoch = progress.epoch
-    if withdrawn:
+    if len(text) < mark.characters and not job.ended:
+        # It has started again, or Redis has lost its text. It has still to catch up with this reader.
+        return
+    if mark.characters and digest(mark.characters) != mark.digest:
         mark.characters = 0
         yield Change("reset", job)
-    if piece := text[mark.characters : thought]:
-        mark.characters = thought
-        yield Change("reasoning", job, piece)
-    if piece := text[mark.characters :]:
-        mark.characters = len(text)
-        yield Change("text", job, piece)
+    for kind, end in (("reasoning", thought), ("text", len(text))):
+        if piece := text[mark.characters : end]:
+            mark.characters, mark.digest = end, digest(end)
+            yield Change("reasoning" if kind == "reasoning" else "text", job, piece)
     if job.ended:
         mark.status = job.status
         yield Change("state", job)

@@ -1,100 +1,91 @@
-"""Plans a work-up's jobs, from a case or from where an earlier work-up stopped, and reads back what was asked."""
+"""Checks what a caller asks of a work-up, and plans it. `workflows.submission` then stores it."""
 
-from itertools import takewhile
 from typing import Any
 
+import structlog
+
+from workup.db import Transaction
 from workup.errors import WorkupError
-from workup.store import NewJob, NewWorkup, queries
-from workup.types import JobRequest, Options, Pin, RerunRequest, ResumeRequest, Workup, WorkupRequest
+from workup.jobs import NewJob
+from workup.types import Options, Pin, RerunRequest, ResumeRequest, WorkupRequest
+from workup.workflows import WorkupRecord, records, steps, submission, views
+from workup.workflows.advance import advance
+from workup.workflows.submission import Plan
 from workup_api.auth import caller
 from workup_api.http import validation
-from workup_api.services import lookup, submit
+from workup_api.services import lookup, replay, submit
 from workup_api.services.state import service
 
-Plan = tuple[list[NewJob], NewWorkup]
+log = structlog.get_logger()
 
 
-def begin(asked: WorkupRequest) -> Plan:
+def begin(asked: WorkupRequest, copied_from: list[str] | None = None) -> str:
+    """Returns its id. It is erased with the jobs that it is `copied_from`."""
     release = service().pins.named(asked.release)
     chain = _chain(release, asked.chain, "chain")
     _check(asked, chain)
-    jobs, workup = _plan(asked.stages or chain, asked.options(), asked.inputs, asked.case, release)
-    submit.require_seen(jobs[0], chain[chain.index(jobs[0].request.stage) :])
-    workup.chain = asked.chain
-    workup.skips_review = asked.skip_review and _ask_for_review(release, chain)
-    if workup.skips_review and not caller().reviewer:
-        raise WorkupError("forbidden", "A stage asks for review. Only a reviewer or an admin may skip it.")
-    return jobs, workup
+    plan = _plan([], asked.stages or chain, asked.options(), asked.inputs, asked.case, release, chain)
+    assert plan.first
+    submit.require_seen(plan.first, chain[chain.index(plan.stages[0]) :])
+    plan.first.copied_from = copied_from or []
+    made = submit.store([plan.first], lambda tx: submission.begin(tx, plan, asked.chain, asked.skip_review).id)
+    log.info("workup_accepted", workup=made)
+    return made
 
 
-def resume(earlier: Workup, asked: ResumeRequest) -> Plan:
-    """A new work-up, which shares the jobs that succeeded."""
-    if not earlier.ended:
-        raise WorkupError("not_ended", "The work-up has not ended. Wait for it, or cancel it.")
-    record = lookup.workup_record(earlier.id)
-    if earlier.review and earlier.review.state == "needed":
-        raise WorkupError("review_needed", "The work-up waits for review. It goes on when a reviewer signs it.")
-    release = service().pins.following(record.pin, asked.release)
-    chain = _chain(release, earlier.chain, "release")
-    done = [job.stage for job in takewhile(lambda job: job.status == "succeeded", earlier.jobs)]
-    if earlier.replay_of and _ask_for_review(record.pin, done):
-        raise WorkupError("review_needed", "A stage of this replay asks for review. Resume the original instead.")
-    unfinished = [job.stage for job in earlier.jobs[len(done) :]]
-    ahead = chain[chain.index(done[-1]) + 1 :] if done and done[-1] in chain else chain
-    if not ahead:
+def resume(workup_id: str, asked: ResumeRequest) -> str:
+    workup = lookup.workup_record(workup_id)
+    submission.require_resumable(workup)
+    before, release = request_of(workup), service().pins.following(workup.pin, asked.release)
+    chain, done = _chain(release, workup.chain, "release"), [job.stage for job in workup.outputs]
+    unfinished, ahead = workup.stages[len(done) :], submission.ahead_of(done, chain)
+    was_withdrawn = bool(advance(workup.state).review)
+    if not (ahead or unfinished or was_withdrawn):
         raise WorkupError("nothing_to_resume", "The work-up has reached the end of the chain.")
     _check(asked, ahead)
-    stages = asked.stages or unfinished or ahead
-    jobs, workup = carry_on(earlier, len(done), stages, asked, release)
-    if record.unsigned and unfinished:
-        if set(stages) - set(unfinished):
-            validation.refuse("stages", because=f"until its amendment is signed, choose from {', '.join(unfinished)}")
-        workup.unsigned, workup.held_back = True, unfinished[unfinished.index(stages[-1]) + 1 :] + record.held_back
-    return jobs, workup
+    stages = asked.stages or unfinished or ([] if was_withdrawn else ahead)
+    options = before.options() | {"release": None} | asked.options()
+    plan = _plan(done, stages, options, before.inputs | asked.inputs, before.case, release, chain)
+
+    def change(tx: Transaction) -> str:
+        (now,) = records.get_many(tx, [workup.id])
+        submission.require_resumable(now)
+        if now.version != workup.version:
+            raise WorkupError("stale", "The work-up changed just before this resume. Read it again.")
+        submission.resume(tx, now, plan)
+        return workup.id
+
+    return submit.store([plan.first] if plan.first else [], change)
 
 
-def carry_on(earlier: Workup, kept: int, stages: list[str], asked: ResumeRequest, release: Pin | None) -> Plan:
-    """These stages, behind so many of the earlier work-up's jobs."""
-    record, before = lookup.workup_record(earlier.id), request_of(earlier)
-    spent = {job.stage for job in earlier.jobs[:kept]}
-    inputs = {stage: text for stage, text in (before.inputs | asked.inputs).items() if text and stage not in spent}
-    jobs, workup = _plan(stages, before.options() | asked.options(), inputs, None if kept else before.case, release)
-    workup.chain, workup.skips_review = earlier.chain, record.skips_review
-    workup.earlier_jobs, workup.resumes = record.jobs[:kept], earlier.id
-    jobs[0].sources, jobs[0].copied_from = workup.earlier_jobs[-1:], record.jobs[kept:]
-    return jobs, workup
-
-
-def rerun(original: Workup, asked: RerunRequest) -> Plan:
+def rerun(workup_id: str, asked: RerunRequest) -> str:
     """The same case through its whole chain, as a new work-up that is erased with the original."""
-    before = request_of(original)
+    before = request_of(original := lookup.workup_record(workup_id))
     options = before.options() | {"webhook": None, "deadline_seconds": None, "release": None} | asked.options()
     options |= asked.model_dump(include={"stages", "skip_review"})
     inputs = {stage: text for stage, text in (before.inputs | asked.inputs).items() if text}
-    jobs, workup = begin(WorkupRequest(**options, case=before.case, chain=before.chain, inputs=inputs))
-    jobs[0].copied_from = lookup.workup_record(original.id).jobs
-    return jobs, workup
+    again = WorkupRequest(**options, case=before.case, chain=before.chain, inputs=inputs)
+    return begin(again, [job.id for job in original.steps])
 
 
-def request_of(workup: Workup) -> WorkupRequest:
-    """Its case, every stage's input, and the options of its last stage, which a resume goes on with."""
-    db, ids = service().db, lookup.workup_record(workup.id).jobs
-    # Read before the requests, so that an erasure in between is seen and not taken for a lack of inputs.
-    later = queries.later_inputs(db, ids[-1])
-    requests = [request for job_id in ids if (request := queries.request(db, job_id))]
-    if len(requests) < len(ids) or (case := requests[0].case) is None:
-        raise WorkupError("text_gone", "The work-up's text has expired or was erased.")
-    return WorkupRequest(
-        **requests[-1].model_dump(include=set(Options.model_fields)),
-        case=case,
-        chain=workup.chain,
-        inputs={request.stage: request.input for request in requests if request.input} | later,
-        stages=[request.stage for request in requests],
-    )
+def replay_of(workup_id: str, release: str | None) -> str:
+    jobs = replay.from_store((original := lookup.workup_record(workup_id)).steps, release)
+    requests = [job.request for job in jobs]
+    inputs = {each.stage: each.input for each in requests if each.input}
+    asked = ResumeRequest(**requests[-1].model_dump(include=set(Options.model_fields)), inputs=inputs)
+    plan = Plan(asked, jobs[-1].release, original.chain_stages, [each.stage for each in requests], None, caller().name)
+    return submit.store(jobs, lambda tx: submission.replay(tx, plan, original, jobs).id)
 
 
-def _ask_for_review(release: Pin | None, stages: list[str]) -> bool:
-    return any(stage.review for stage in service().pins.manifest(release).stages if stage.name in stages)
+def cancel(workup_id: str) -> None:
+    workup_id = lookup.workup_record(workup_id).id
+    with service().db.write() as tx:
+        submission.cancel(tx, records.get_many(tx, [workup_id])[0], caller().name)
+
+
+def request_of(workup: WorkupRecord) -> WorkupRequest:
+    with service().db.read() as tx:
+        return views.request(tx, workup)
 
 
 def _chain(release: Pin | None, name: str | None, blamed: str) -> list[str]:
@@ -107,19 +98,26 @@ def _chain(release: Pin | None, name: str | None, blamed: str) -> list[str]:
 
 
 def _check(asked: ResumeRequest, ahead: list[str]) -> None:
-    choice = f"choose from {', '.join(ahead)}"
+    choice = f"choose from {', '.join(ahead) or 'none'}"
     if asked.stages and asked.stages != [stage for stage in ahead if stage in asked.stages]:
         validation.refuse("stages", because=f"{choice}, once each and in that order")
     for stage in asked.inputs.keys() - ahead:
         validation.refuse("inputs", stage, because=f"no stage that is still to run would read it: {choice}")
 
 
-def _plan(stages: list[str], options: dict[str, Any], inputs: dict[str, str], case: Any, release: Pin | None) -> Plan:
-    """The case is stored once, with the first job."""
-    jobs = [
-        NewJob(
-            JobRequest(**options, stage=stage, input=inputs.get(stage), case=None if place else case), release=release
-        )
-        for place, stage in enumerate(stages)
-    ]
-    return jobs, NewWorkup(later_inputs={stage: text for stage, text in inputs.items() if stage not in stages})
+def _plan(
+    done: list[str],
+    stages: list[str],
+    options: dict[str, Any],
+    inputs: dict[str, str],
+    case: Any,
+    release: Pin | None,
+    chain: list[str],
+) -> Plan:
+    """For `stages`, after those that are `done`. Raises for one that is sure to fail."""
+    asked = ResumeRequest(**options, inputs={stage: text for stage, text in inputs.items() if text})
+    requests = [steps.job_request(asked, stage, None if done or place else case) for place, stage in enumerate(stages)]
+    for request in requests:
+        submit.check(request, release)
+    first = None if done else NewJob(requests[0], release=release)
+    return Plan(asked, release, chain, done + stages, first, caller().name, caller().reviewer)

@@ -1,4 +1,4 @@
-"""Delivers webhooks, at least once each. Every API process may run one: all that they know is in Redis."""
+"""Delivers webhooks, at least once each. Every API process may run one: all that they know is in the database."""
 
 import asyncio
 import random
@@ -11,9 +11,9 @@ from contextlib import suppress
 import httpx
 import structlog
 
-from workup.store import Database, Unavailable, outbox
-from workup.store.outbox import Delivery
-from workup_api.webhooks.payloads import body_of
+from workup.db import Database, Unavailable
+from workup.jobs import outbox
+from workup.jobs.outbox import Delivery
 from workup_api.webhooks.receivers import Receivers
 
 log = structlog.get_logger()
@@ -43,36 +43,51 @@ class Courier:
         while True:
             busy = {task: address for task, address in busy.items() if not task.done()}
             with suppress(Unavailable):
-                for delivery in outbox.take(self._db, AT_ONCE, Counter(busy.values()), _LEASE_SECONDS):
+                for delivery in await asyncio.to_thread(self._take, Counter(busy.values())):
                     busy[asyncio.create_task(self._deliver(delivery))] = delivery.address
             if busy:
                 await asyncio.wait(busy, timeout=_LOOK_SECONDS, return_when=asyncio.FIRST_COMPLETED)
             else:
                 await asyncio.sleep(_LOOK_SECONDS)
 
-    async def _deliver(self, delivery: Delivery) -> None:
-        """If Redis is away, the lease lapses and it is tried again."""
-        with suppress(Unavailable):
-            body = body_of(self._db, delivery.item)
-            answer = await self._post(delivery, body) if body else "not_found"
-            # An address may hold a secret, so it stays out of the log.
-            facts = {"about": delivery.item, "tries": delivery.tries, "answer": answer}
-            if answer in range(200, 300):
-                outbox.remove(self._db, delivery)
-                log.info("webhook_delivered", **facts)
-            elif answer == httpx.codes.GONE or delivery.tries >= TRIES:
-                outbox.remove(self._db, delivery)
-                log.error("webhook_given_up", **facts)
-            else:
-                outbox.put_off(self._db, delivery, 4 ** (delivery.tries - 1) * random.uniform(1, 1.1))
-                log.warning("webhook_failed", **facts)
+    def _take(self, busy: Counter[str]) -> list[Delivery]:
+        with self._db.read() as tx:
+            most = {address: AT_ONCE - busy[address] for address in outbox.addresses_due(tx)}
+        if not any(most.values()):
+            return []
+        with self._db.write(durable=False) as tx:
+            return outbox.take(tx, most, _LEASE_SECONDS)
 
-    async def _post(self, delivery: Delivery, body: bytes) -> int | str:
+    async def _deliver(self, delivery: Delivery) -> None:
+        """If the database is unavailable, the lease lapses and it is tried again."""
+        answer = await self._post(delivery)
+        with suppress(Unavailable):
+            await asyncio.to_thread(self._settle, delivery, answer)
+
+    def _settle(self, delivery: Delivery, answer: int | str) -> None:
+        is_delivered = answer in range(200, 300)
+        is_last = is_delivered or answer == httpx.codes.GONE or delivery.tries >= TRIES
+        with self._db.write(durable=False) as tx:
+            if is_last:
+                outbox.remove(tx, delivery)
+            else:
+                outbox.postpone(tx, delivery, 4 ** (delivery.tries - 1) * random.uniform(1, 1.1))
+        # An address may hold a secret, so it stays out of the log.
+        facts = {"about": delivery.about, "tries": delivery.tries, "answer": answer}
+        if is_delivered:
+            log.info("webhook_delivered", **facts)
+        elif is_last:
+            log.error("webhook_given_up", **facts)
+        else:
+            log.warning("webhook_failed", **facts)
+
+    async def _post(self, delivery: Delivery) -> int | str:
         """The receiver's status, or why there is none. Its body is never read."""
         if delivery.address not in self._receivers.addresses:
             # A try like any other, since a process with a newer list may take the next.
             return "not_listed"
-        signed = self._receivers.signed_headers(delivery.item.replace(":", "_"), int(time.time()), body)
+        body = delivery.body.encode()
+        signed = self._receivers.signed_headers(delivery.id, int(time.time()), body)
         headers = {**signed, "Content-Type": "application/json", "User-Agent": "Workup"}
         try:
             async with (

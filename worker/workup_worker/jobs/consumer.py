@@ -9,8 +9,9 @@ from typing import Any
 from celery.worker.consumer import Consumer
 from kombu.asynchronous import Hub
 
-from workup.queue import broker
+from workup.broker import messages
 from workup.stages.file import STAGE_NAME
+from workup.types import BASE
 
 _FLUSH_SECONDS = 0.1
 
@@ -21,10 +22,10 @@ class _Strategies(dict[str, Any]):
     consumer: Consumer
 
     def __missing__(self, name: str) -> Any:
-        if not re.fullmatch(re.escape(broker.TASK_PREFIX) + STAGE_NAME, name):
+        if not re.fullmatch(re.escape(messages.TASK_PREFIX) + STAGE_NAME, name):
             raise KeyError(name)
         app = self.consumer.app
-        app.register_task(type("StageTask", (type(app.tasks[broker.ANY_STAGE]),), {"name": name})())
+        app.register_task(type("StageTask", (type(app.tasks[messages.TASK_PREFIX + BASE]),), {"name": name})())
         self.consumer.update_strategies()
         return self[name]
 
@@ -51,8 +52,8 @@ class BatchingConsumer(Consumer):
         super().shutdown()
 
     def _follow_pause(self) -> None:
-        if self.task_consumer and self.task_consumer.consuming_from(broker.QUEUE) == self.paused:
-            (self.cancel_task_queue if self.paused else self.add_task_queue)(broker.QUEUE)
+        if self.task_consumer and self.task_consumer.consuming_from(messages.QUEUE) == self.paused:
+            (self.cancel_task_queue if self.paused else self.add_task_queue)(messages.QUEUE)
 
     def _flush(self) -> None:
         if self.event_dispatcher:

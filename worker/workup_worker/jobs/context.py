@@ -1,17 +1,16 @@
-"""Gathers what a stage's template may draw on, from the jobs and handed-over texts that came before it."""
+"""Gathers what a stage's template may draw on, from the jobs and notes that came before it."""
 
 from collections import defaultdict
 
+from workup.db import Transaction
 from workup.errors import JobError
-from workup.queue import references
+from workup.jobs import JobRecord, queries
 from workup.stages import Context
-from workup.store import Database, JobRecord, queries
 from workup.types import JobRequest, Parent
+from workup.workflows import rules
 
-_NOT_A_REFERENCE = "The task before this stage returned something other than a reference. Return canvas.put(text)."
 
-
-def gather(db: Database, job: JobRecord, request: JobRequest, needs_text: bool) -> tuple[Context, Parent | None]:
+def gather(tx: Transaction, job: JobRecord, request: JobRequest, needs_text: bool) -> tuple[Context, Parent | None]:
     """Goes back a generation at a time. The nearest case or output wins; a group's outputs of one stage are joined."""
     context = Context(case=request.case, inputs={job.stage: request.input} if request.input else {})
     context.is_step, context.is_reviewed = bool(job.workup or job.on_canvas), job.may_be_held
@@ -22,9 +21,9 @@ def gather(db: Database, job: JobRecord, request: JobRequest, needs_text: bool) 
         seen |= level.keys()
         outputs: defaultdict[str, list[str]] = defaultdict(list)
         earlier: dict[str, str] = {}
-        for source, taker in zip(queries.sources(db, list(level)), level.values(), strict=True):
+        for source, taker in zip(queries.upstream(tx, list(level)), level.values(), strict=True):
             if needs_text:
-                _check(source)
+                _check(job, source)
             if record := source.record:
                 parent = parent or Parent(
                     job_id=record.id, output_sha256=record.receipt and record.receipt.output_sha256
@@ -45,10 +44,10 @@ def gather(db: Database, job: JobRecord, request: JobRequest, needs_text: bool) 
     return context, parent
 
 
-def _check(source: queries.Upstream) -> None:
-    if source.id == references.NOT_A_REFERENCE:
-        raise JobError("invalid_reference", _NOT_A_REFERENCE)
+def _check(job: JobRecord, source: queries.Upstream) -> None:
     if source.record and source.record.status != "succeeded":
         raise JobError("upstream_failed", f"This stage draws on job {source.id}, which has not succeeded.")
     if source.text is None:
         raise JobError("text_gone", f"This stage draws on {source.id}, whose text has expired or was erased.")
+    if job.on_canvas and source.record and source.result:
+        rules.require_cleared(job.rules, source.record, source.result)

@@ -8,25 +8,15 @@ from typing import TypeVar
 
 import structlog
 
+from workup.broker import Broker
+from workup.broker.live_text import LiveText
+from workup.db import Database, Transaction, Unavailable, moment, new_id, texts
+from workup.db.keys import new_key
 from workup.errors import JobError
-from workup.stages import resolve, suited
-from workup.store import (
-    Database,
-    JobRecord,
-    Outcome,
-    Unavailable,
-    Unusable,
-    claims,
-    endings,
-    is_outage,
-    new_id,
-    queries,
-    texts,
-)
-from workup.store.records import moment
-from workup.store.streams import Stream
-from workup.types import Failure, OutputError, amended_result
-from workup.types.review import holds_of
+from workup.jobs import JobRecord, Outcome, endings, leases, parts, records
+from workup.lifecycle import completion
+from workup.stages import Context, resolve, suited
+from workup.types import Failure, Generation, JobRequest, OutputError, Parent, amended_result
 from workup_worker.engine import Generator, Run
 from workup_worker.jobs.context import gather
 from workup_worker.jobs.leases import Leases
@@ -43,16 +33,12 @@ class _Stopped(Exception):
 
 
 class Executor:
-    def __init__(self, db: Database, generator: Generator, serving: Serving) -> None:
+    def __init__(self, db: Database, broker: Broker, generator: Generator, serving: Serving) -> None:
         self._db = db
         self._generator = generator
         self._serving = serving
-        self._leases = Leases(db)
+        self._leases = Leases(db, broker)
         self._leaving = threading.Event()
-
-    def forget(self) -> None:
-        """Empties the prefix cache."""
-        self._generator.forget()
 
     def wind_down(self) -> None:
         """What has not ended after `shutdown_seconds` is handed back."""
@@ -67,75 +53,79 @@ class Executor:
 
     def execute(self, job_id: str) -> JobRecord | None:
         """The job as it stands afterwards. None if there is no such job, or another delivery will answer for it."""
-        holder, passes = new_id(), self.insist(self._serving.left_to_others)
-        claim = self.insist(lambda: claims.claim(self._db, job_id, holder, self._serving.worker, passes))
-        if claim and claim.record.release in passes:
+        token, passes = new_id(), self.retry_on_outage(self._serving.left_to_others)
+
+        def claim(tx: Transaction) -> tuple[JobRecord | None, bytes]:
+            record = leases.claim(tx, job_id, token, self._serving.worker, passes)
+            return record, texts.data_keys(tx, [job_id]).get(job_id) or new_key()
+
+        record, data_key = self.write(claim, durable=False)
+        if record and record.release_id in passes:
             # Its next message may well come here again.
             self._leaving.wait(_RETRY_SECONDS)
-        if claim is None or not claim.won:
-            return claim.record if claim and claim.record.status != "running" else None
-        log.info("job_started", job=job_id, stage=claim.record.stage, attempt=claim.record.attempts)
-        with self._leases.holding(Stream(job_id, holder, claim.streamed)) as run:
-            outcome = self._attempt(claim, run)
-            if outcome is None:
-                record = self._let_go(claim.record)
+        if record is None or not record.is_leased_to(token):
+            return record if record and record.status != "running" else None
+        log.info("job_started", job=job_id, stage=record.stage, attempt=record.attempts)
+        with self._leases.holding(LiveText(record, data_key)) as run:
+            if outcome := self._attempt(record, run):
+                outcome.hash_request()
+                record = self.write(lambda tx: completion.finish(tx, job_id, outcome, token))
             else:
-                record = self.insist(lambda: endings.end(self._db, job_id, outcome, holder))
-        if not (record and record.ended and record.holder == holder):
+                record = self.write(lambda tx: _hand_back(tx, job_id, token))
+        if not (record and record.ended and record.lease_token == token):
             log.info("job_released", job=job_id)
             return None
         log.info("job_ended", job=job_id, stage=record.stage, status=record.status, code=record.error_code)
         return record
 
-    def insist(self, action: Callable[[], Answer]) -> Answer:
-        """Outlasts a Redis outage, which is no job's fault."""
+    def write(self, change: Callable[[Transaction], Answer], durable: bool = True) -> Answer:
+        """In a transaction that is tried until it is committed. The change must be safe to repeat."""
+
+        def attempt() -> Answer:
+            with self._db.write(durable) as tx:
+                return change(tx)
+
+        return self.retry_on_outage(attempt)
+
+    def retry_on_outage(self, action: Callable[[], Answer]) -> Answer:
+        """An outage of the database is no job's fault."""
         warned = False
         while True:
             try:
                 return action()
             except Unavailable as error:
-                if not is_outage(error):
-                    raise
                 if not warned:
-                    cause = error.message if isinstance(error, Unusable) else None
-                    log.warning("redis_unavailable", error_type=type(error).__name__, cause=cause)
+                    log.warning("database_unavailable", cause=error.message)
                 warned = True
                 if self._leaving.wait(_RETRY_SECONDS):
                     raise
 
-    def _attempt(self, claim: claims.Claim, run: Run) -> Outcome | None:
+    def _attempt(self, record: JobRecord, run: Run) -> Outcome | None:
         """None if the run was stopped from outside, its server went away, or it is another worker's to do."""
         began, outcome = time.monotonic(), Outcome("succeeded")
         try:
-            with self._serving.stages_for(claim.record) as served:
+            with self._serving.stages_for(record) as served:
                 outcome.worker_engine = served.whole
                 try:
-                    return outcome if self._generate(claim, run, outcome, served, began) else None
+                    return outcome if self._generate(record, run, outcome, served, began) else None
                 finally:
                     # Before its adapter may be unloaded.
                     run.over.set()
-        except ForAnotherWorker:
+        except (ForAnotherWorker, Unavailable):
             return None
         except JobError as error:
             outcome.failure = Failure(code=error.code, message=error.message, param=error.param)
             outcome.partial_sha256 = error.output_sha256 if isinstance(error, OutputError) else None
         except Exception as error:
-            if is_outage(error):
-                return None
-            log.exception("job_crashed", job=claim.record.id)
+            log.exception("job_crashed", job=record.id)
             message = f"The worker met an unexpected {type(error).__name__}. Its log has the place."
             outcome.failure = Failure(code="internal_error", message=message)
         outcome.status = "failed"
         return outcome
 
-    def _generate(self, claim: claims.Claim, run: Run, outcome: Outcome, served: Served, began: float) -> bool:
+    def _generate(self, record: JobRecord, run: Run, outcome: Outcome, served: Served, began: float) -> bool:
         """Fills in the outcome as it goes, so that a failure's receipt has all that was known by then."""
-        record = claim.record
-        request, pinned = texts.request(self._db, record, claim.parts), texts.generation(self._db, record, claim.parts)
-        if request is None:
-            raise JobError("text_gone", "The job's request is no longer in Redis. Is Redis evicting keys?")
-        needs_text = not (pinned or request.has_prompt)
-        context, outcome.parent = self.insist(lambda: gather(self._db, record, request, needs_text))
+        request, pinned, context, outcome.parent = self.retry_on_outage(lambda: self._inputs(record))
         outcome.generation = pinned or resolve(request, served.lineup, context, served.info.compat)
         if not pinned:
             day = moment(record.created).date()
@@ -152,7 +142,7 @@ class Executor:
         sequence.owner = record.owner
         outcome.input_sha256, outcome.input_tokens_sha256 = sequence.input_sha256, sequence.input_tokens_sha256
 
-        # Redis's clock sets the deadline, so only the time that was left at the claim is used here.
+        # The database's clock sets the deadline, so only the time that was left at the claim is used here.
         deadline = record.deadline and began + (record.deadline - (record.started or 0)) / 1000
 
         def checkpoint() -> None:
@@ -181,14 +171,23 @@ class Executor:
             raise run.last.error
         result = run.last.result
         outcome.result = result and result.model_copy(update={"cached_tokens": sequence.cached_tokens})
-        stage = served.lineup.stages.get(record.stage)
-        if stage and outcome.result and record.may_be_held:
-            outcome.held = holds_of(stage.review, outcome.result)
         outcome.first_token_seconds = run.first_text_at and run.first_text_at - began
         return True
 
-    def _let_go(self, record: JobRecord) -> JobRecord | None:
-        """Hands the job back if it is still ours, and returns it if it is not."""
-        if not self.insist(lambda: claims.requeue(self._db, record)):
-            return self.insist(lambda: queries.record(self._db, record.id))
-        return None
+    def _inputs(self, record: JobRecord) -> tuple[JobRequest, Generation | None, Context, Parent | None]:
+        """A replay comes with its generation, and drew on what its original did."""
+        with self._db.read() as tx:
+            text = texts.get(tx, [record.id], ["request", *parts.GENERATION])[record.id]
+            request, pinned = parts.request(tx, record, text), parts.generation(tx, record, text)
+            if request is None or (record.original and not pinned):
+                raise JobError("text_gone", "The job's request has expired or was erased.")
+            if record.original:
+                return request, pinned, Context(), record.original.receipt.parent if record.workup else None
+            return request, None, *gather(tx, record, request, needs_text=not request.has_prompt)
+
+
+def _hand_back(tx: Transaction, job_id: str, token: str) -> JobRecord | None:
+    """If it is still ours, it goes to the front of the queue, and no attempt is spent."""
+    if (record := records.get(tx, job_id)) and record.is_leased_to(token):
+        leases.requeue(tx, record, spends_attempt=False)
+    return record

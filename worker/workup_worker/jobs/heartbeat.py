@@ -1,10 +1,11 @@
-"""Keeps a worker's manifest in Redis for as long as the worker lives."""
+"""Keeps a worker's manifest in the database for as long as the worker lives."""
 
 import threading
 from contextlib import suppress
 from typing import Any
 
-from workup.store import Database, Unavailable, workers
+from workup.db import Database, Unavailable
+from workup.jobs import workers
 from workup.types import Manifest
 
 
@@ -12,6 +13,7 @@ class Heartbeat:
     def __init__(self, db: Database, manifest: Manifest) -> None:
         self._db = db
         self.manifest = manifest
+        self._is_published = False
         self._gone = threading.Event()
         self._turn = threading.Lock()
 
@@ -23,13 +25,18 @@ class Heartbeat:
     def __exit__(self, *_: object) -> None:
         with self._turn, suppress(Unavailable):
             self._gone.set()
-            workers.withdraw(self._db, self.manifest.name)
+            with self._db.write(durable=False) as tx:
+                workers.withdraw(tx, self.manifest.name)
 
     def update(self, **changes: Any) -> None:
         with self._turn, suppress(Unavailable):
             self.manifest = self.manifest.model_copy(update=changes)
+            self._is_published &= not changes
             if not self._gone.is_set():
-                workers.publish(self._db, self.manifest)
+                with self._db.write(durable=False) as tx:
+                    if not (self._is_published and workers.renew(tx, self.manifest.name)):
+                        workers.publish(tx, self.manifest)
+                self._is_published = True
 
     def _beat(self) -> None:
         while not self._gone.wait(self._db.settings.lease_seconds / 4):

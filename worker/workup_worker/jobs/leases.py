@@ -1,6 +1,6 @@
 """Looks after the jobs that a worker holds: renews their leases, and writes their text as it comes.
 
-One thread does it for all of them, so many slots cost Redis no more writes than one.
+One thread does each for all of them, so many slots cost no more writes than one, and neither outage stops the other.
 """
 
 import threading
@@ -9,7 +9,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
-from workup.store import Changes, Database, Unavailable, claims, keys, streams
+from workup.broker import Broker, RedisError, live_text
+from workup.broker.changes import Changes
+from workup.db import Database, Unavailable
+from workup.jobs import leases
+from workup.jobs.records import CANCELLED
 from workup_worker.engine import Run
 
 _TICK_SECONDS = 0.1
@@ -17,48 +21,59 @@ _TICK_SECONDS = 0.1
 
 @dataclass
 class _Held:
-    stream: streams.Stream
+    stream: live_text.LiveText
     run: Run
 
     @property
     def written(self) -> str:
         # The text is read first: once it has begun, the reasoning is whole.
         text = "".join(self.run.pieces)
-        return streams.joined(self.stream.job_id, "".join(self.run.reasoning), text)
+        return live_text.joined(self.stream.job.id, "".join(self.run.reasoning), text)
 
 
 class Leases:
-    def __init__(self, db: Database) -> None:
-        self._db = db
-        self._cancels = Changes(db, keys.CANCELS)
+    def __init__(self, db: Database, broker: Broker) -> None:
+        self._db, self._broker = db, broker
+        self._cancels = Changes(broker, CANCELLED)
+        # By lease token.
         self._held: dict[str, _Held] = {}
-        threading.Thread(target=self._keep, name="leases", daemon=True).start()
+        threading.Thread(target=self._renew, name="leases", daemon=True).start()
+        threading.Thread(target=self._stream, name="live-text", daemon=True).start()
 
     @contextmanager
-    def holding(self, stream: streams.Stream) -> Iterator[Run]:
+    def holding(self, stream: live_text.LiveText) -> Iterator[Run]:
         """The run is stopped if the job is cancelled or its lease is lost, and when the block ends."""
-        run = Run()
-        self._held[stream.holder] = _Held(stream, run)
+        run, token = Run(), str(stream.job.lease_token)
+        self._held[token] = _Held(stream, run)
         try:
-            with self._cancels.watch([stream.job_id], run.over.set):
+            with self._cancels.watch([stream.job.id], run.over.set):
                 yield run
         finally:
             run.over.set()
-            del self._held[stream.holder]
+            del self._held[token]
+            if stream.pieces:
+                live_text.delete(self._broker, stream.job)
 
     def stop_all(self) -> None:
         for held in self._held.copy().values():
             held.run.over.set()
 
-    def _keep(self) -> None:
-        renewed = time.monotonic()
+    def _renew(self) -> None:
+        pause = usual = self._db.settings.lease_seconds / 5
+        while True:
+            time.sleep(pause)
+            held, pause = self._held.copy(), usual
+            try:
+                if held:
+                    with self._db.write(durable=False) as tx:
+                        lost = leases.renew(tx, list(held))
+                    for token in lost:
+                        held[token].run.over.set()
+            except Unavailable:
+                pause = _TICK_SECONDS
+
+    def _stream(self) -> None:
         while True:
             time.sleep(_TICK_SECONDS)
-            held = self._held.copy()
-            with suppress(Unavailable):
-                if held and time.monotonic() - renewed > self._db.settings.lease_seconds / 5:
-                    for holder in claims.renew(self._db, {holder: each.stream.job_id for holder, each in held.items()}):
-                        held[holder].run.over.set()
-                    renewed = time.monotonic()
-                for lost in streams.write(self._db, [(each.stream, each.written) for each in held.values()]):
-                    held[lost.holder].run.over.set()
+            with suppress(RedisError):
+                live_text.write(self._broker, [(each.stream, each.written) for each in self._held.copy().values()])

@@ -1,4 +1,4 @@
-"""The stages that a job runs on: its release's, or else those that the worker started with."""
+"""The stages that a job runs on: those of its release."""
 
 from __future__ import annotations
 
@@ -7,19 +7,22 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import structlog
 
+from workup.db import Database, Unavailable, blobs
 from workup.errors import JobError, SetupError, WorkupError
+from workup.jobs import JobRecord, workers
+from workup.releases import catalog, changes
+from workup.releases.catalog import Verdict
 from workup.stages import Definition, Lineup
-from workup.store import Database, JobRecord, is_outage, pieces, releases, workers
+from workup.stages.bundle import Bundle, own_chat_templates
 from workup.types import EngineInfo, Generation, Pin, hash_structure
 from workup_worker.engine import Generator, Sequence, host_releases
 
 if TYPE_CHECKING:
-    from workup_worker.engine.releases.host import Host, OpenRelease
+    from workup_worker.engine.releases.host import OpenRelease
 
 log = structlog.get_logger()
 
@@ -28,8 +31,9 @@ _MOST_OPEN = 8
 _RETRY_SECONDS = 30
 _NOT_OVER_VLLM = (
     "The worker generates on a vLLM server (WORKUP_VLLM_URL), whose adapters Workup can neither load nor hash. "
-    "Releases need workers that run the model themselves."
+    "Added releases need workers that run the model themselves."
 )
+_OTHER_VLLM = "It names adapters of a vLLM server, and this worker was started with other adapters, or without vLLM."
 
 
 class ForAnotherWorker(Exception):
@@ -56,93 +60,128 @@ class Serving:
         self._db, self._generator, self.worker = db, generator, worker
         self._own = Served.of(lineup, generator.info, generator.prepare)
         self._host = host_releases(db.settings, lineup, generator)
+        self._bundle = self._host.own_bundle() if self._host else Bundle(lineup, None, own_chat_templates(lineup))
+        self._own_sha256 = self._bundle.definition.sha256
         # By hash, the most recently used last.
         self._open: OrderedDict[str, tuple[OpenRelease, Served]] = OrderedDict()
         self._turn = threading.Lock()
-        # By name: why each could not be loaded, and when.
-        self._refused: dict[str, tuple[str, float]] = {}
+        # By the release's id: why it could not be loaded, and when.
+        self._refused: dict[int, tuple[str, float]] = {}
+
+    def register(self) -> None:
+        """Makes the worker's own stage file the default release, unless an admin has chosen one."""
+        with self._db.read() as tx:
+            if not changes.follows_stage_file(tx):
+                return
+            missing = blobs.missing(tx, self._bundle.definition.pieces)
+        for piece in map(self._bundle.piece, missing):
+            with self._db.write(durable=False) as tx:
+                blobs.put(tx, piece)
+        with self._db.write() as tx:
+            changes.register(tx, self._bundle.definition)
 
     @contextmanager
     def stages_for(self, job: JobRecord) -> Iterator[Served]:
         """The job's adapter is in memory for the block. Raises `ForAnotherWorker`, or `release_gone`."""
+        if not (job.pin and job.release_id) or job.pin.sha256 == self._own_sha256:
+            yield self._of_worker()
+            return
         with ExitStack() as held:
-            yield self._of_release(job.pin, job.stage, held) if job.pin else self._of_worker()
+            yield self._of_release(job.release_id, job.pin, job.stage, held)
 
-    def load(self, pin: Pin) -> releases.Verdict:
+    def load(self, release_id: int, pin: Pin) -> Verdict:
         """Every adapter of it, as far as the budget then lets them stay."""
         try:
-            opened, served = self._opened(pin)
-            with opened.holding(*opened.adapters):
-                self._refused.pop(pin.name, None)
-                return releases.Verdict(warnings=served.info.warnings)
+            with ExitStack() as held:
+                served = self._of_worker() if pin.sha256 == self._own_sha256 else self._serve(pin, None, held)
         except WorkupError as error:
-            return self._refuse(pin, error)
+            return self._refuse(release_id, pin, error)
+        self._refused.pop(release_id, None)
+        return Verdict(warnings=served.info.warnings)
 
-    def own_definition(self) -> Definition:
-        """Of the stages that the worker started with. Its pieces are then in Redis."""
-        bundle = self._require_host().own_bundle()
-        for piece in pieces.missing(self._db, bundle.definition.pieces):
-            pieces.put(self._db, piece, bundle.piece(piece))
-        return bundle.definition
+    def tell(self, release_id: int, verdict: Verdict | None) -> None:
+        with self._db.write() as tx:
+            catalog.set_verdict(tx, release_id, self.worker, verdict)
 
     def trim(self) -> None:
         if self._host:
             self._host.residents.trim()
 
-    def left_to_others(self) -> list[str]:
+    def left_to_others(self) -> list[int]:
         """The releases whose jobs this worker should not take."""
-        return [name for name in self._refused.copy() if self._cause(name) and self._others_may_load(name)]
+        return [each for each in self._refused.copy() if self.refusal(each) and self._others_may_load(each)]
+
+    def refusal(self, release_id: int) -> str | None:
+        """Why it could not be loaded, until it is time to try again."""
+        cause, when = self._refused.get(release_id, (None, 0))
+        return cause if time.monotonic() - when < _RETRY_SECONDS else None
 
     def _of_worker(self) -> Served:
         if (own := self._own).info is not (info := self._generator.info):
             own = self._own = Served.of(own.lineup, info, own.prepare)
         return own
 
-    def _of_release(self, pin: Pin, stage: str, held: ExitStack) -> Served:
-        if not (cause := self._cause(pin.name)):
+    def _of_release(self, release_id: int, pin: Pin, stage: str, held: ExitStack) -> Served:
+        if not (cause := self.refusal(release_id)):
             try:
-                opened, served = self._opened(pin)
-                held.enter_context(opened.holding(stage))
-                return served
+                served = self._serve(pin, stage, held)
             except WorkupError as error:
-                releases.tell(self._db, pin.name, self.worker, verdict := self._refuse(pin, error))
+                self.tell(release_id, verdict := self._refuse(release_id, pin, error))
                 cause = verdict.error
-        if self._others_may_load(pin.name):
+            else:
+                if self._refused.pop(release_id, None):
+                    self.tell(release_id, Verdict())
+                return served
+        if self._others_may_load(release_id):
             raise ForAnotherWorker
         raise JobError("release_gone", f"No worker can load the release {pin.name}. {cause}")
 
-    def _opened(self, pin: Pin) -> tuple[OpenRelease, Served]:
+    def _serve(self, pin: Pin, stage: str | None, held: ExitStack) -> Served:
+        """With that stage's adapter held in memory, or with all of them."""
         if not (found := self._open.get(pin.sha256)):
-            opened = self._require_host().open(releases.definition(self._db, pin), partial(pieces.get, self._db))
+            with self._db.read() as tx:
+                definition = catalog.definition(tx, pin)
+            if definition.on_vllm or not self._host:
+                return self._over_vllm(definition)
+            opened = self._host.open(definition, self._read_piece)
             found = opened, Served.of(opened.lineup, opened.preparer.info, opened.prepare)
         with self._turn:
             self._open[pin.sha256] = found
             self._open.move_to_end(pin.sha256)
             while len(self._open) > _MOST_OPEN:
                 self._open.popitem(last=False)
-        return found
+        opened, served = found
+        held.enter_context(opened.holding(*([stage] if stage else opened.adapters)))
+        return served
 
-    def _require_host(self) -> Host:
-        if self._host is None:
+    def _over_vllm(self, definition: Definition) -> Served:
+        """An earlier stage file still runs if only its prompts, schemas or rules were different."""
+        if not definition.on_vllm:
             raise SetupError(_NOT_OVER_VLLM)
-        return self._host
+        if self._host or _models_of(definition) != _models_of(self._bundle.definition):
+            raise SetupError(_OTHER_VLLM)
+        return self._of_worker()._replace(lineup=definition.lineup())
 
-    def _refuse(self, pin: Pin, error: WorkupError) -> releases.Verdict:
-        if is_outage(error):
+    def _read_piece(self, sha256: str) -> bytes:
+        with self._db.read() as tx:
+            if (piece := blobs.get(tx, sha256)) is None:
+                raise SetupError("Its files are no longer stored. Add it again.")
+            return piece
+
+    def _refuse(self, release_id: int, pin: Pin, error: WorkupError) -> Verdict:
+        if isinstance(error, Unavailable):
             raise error
         log.warning("release_not_loaded", release=pin.name, cause=error.message)
-        self._refused[pin.name] = error.message, time.monotonic()
-        return releases.Verdict(error=error.message)
+        self._refused[release_id] = error.message, time.monotonic()
+        return Verdict(error=error.message)
 
-    def _cause(self, name: str) -> str | None:
-        cause, when = self._refused.get(name, (None, 0))
-        if cause and time.monotonic() - when > _RETRY_SECONDS:
-            releases.tell(self._db, name, self.worker, None)
-            self._refused.pop(name, None)
-            return None
-        return cause
-
-    def _others_may_load(self, name: str) -> bool:
+    def _others_may_load(self, release_id: int) -> bool:
         """One that is still loading its model counts."""
-        unable = {self.worker, *(worker for worker, found in releases.verdicts(self._db, name).items() if found.error)}
-        return any(each.name not in unable and not each.uses_vllm for each in workers.live(self._db))
+        with self._db.read() as tx:
+            unable = {worker for worker, found in catalog.verdicts(tx, release_id).items() if found.error}
+            return any(each.name not in {self.worker, *unable} for each in workers.live(tx))
+
+
+def _models_of(definition: Definition) -> object:
+    stages = {name: (stage.adapter, stage.chat_template) for name, stage in definition.stages.items()}
+    return stages, definition.chat_templates

@@ -47,7 +47,7 @@ def api(
     port: ApiPort = 8000,
     host: Annotated[str | None, typer.Option(help="Default: every interface if a key is set, else loopback.")] = None,
 ) -> None:
-    """Run the API alone, on REDIS_URL."""
+    """Run the API alone, on REDIS_URL and the database."""
     from workup.cli.stack import commands
     from workup.system import LOOPBACK, load_settings
 
@@ -62,7 +62,7 @@ def worker(
     example: Annotated[bool, typer.Option("--example", help="With no model set, run the demonstration.")] = False,
     check: Annotated[bool, typer.Option("--check", help="Only ask whether one is ready on this host.")] = False,
 ) -> None:
-    """Run a worker alone, on REDIS_URL."""
+    """Run a worker alone, on REDIS_URL and the database."""
     from workup.cli.stack import commands
 
     if check:
@@ -77,14 +77,14 @@ def flower_alone(
     host: Annotated[str | None, typer.Option(help="Default: every interface with a login, else loopback.")] = None,
 ) -> None:
     """Run Flower alone, on REDIS_URL. WORKUP_FLOWER_AUTH=user:password gives it a login."""
+    from workup.broker import Broker
     from workup.cli.stack import commands
-    from workup.store import Database
     from workup.system import LOOPBACK, load_settings
 
     settings = load_settings()
-    # Flower reads only Celery's events, so it needs Redis but not the text key.
-    with (db := Database(settings)).explaining():
-        db.redis.ping()
+    # Flower reads only Celery's events, so it needs Redis but neither the database nor a key.
+    with (broker := Broker(settings)).explaining():
+        broker.redis.ping()
     _become(*commands.flower(settings, host or ("0.0.0.0" if settings.flower_auth else LOOPBACK), port))
 
 
@@ -116,10 +116,12 @@ def check_device(
 
 
 def _worker_is_ready() -> bool:
-    from workup.store import Database, workers
+    from workup.db import Database
+    from workup.jobs import workers
     from workup.system import load_settings
 
-    live = workers.live(Database(load_settings()).check())
+    with Database(load_settings()).read() as tx:
+        live = workers.live(tx) if tx.has_table("wu_workers") else []
     return any(each.status == "ready" and each.name.endswith(f"@{socket.gethostname()}") for each in live)
 
 

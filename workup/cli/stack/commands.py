@@ -6,7 +6,7 @@ from importlib.util import find_spec
 from workup.errors import SetupError
 from workup.system import Settings, check_port, is_loopback
 
-_NEEDS = {"api": ("flask", "gunicorn", "flower", "sqlalchemy"), "worker": ("torch", "transformers", "peft")}
+_NEEDS = {"api": ("flask", "gunicorn", "flower"), "worker": ("torch", "transformers", "peft")}
 
 
 def require(extra: str) -> None:
@@ -22,8 +22,8 @@ def module(name: str, extra: str, *arguments: str) -> list[str]:
 
 def flower(settings: Settings, host: str, port: int) -> tuple[list[str], dict[str, str]]:
     """With its environment. The passwords go there, since any user can read a command line."""
-    from workup.queue.broker import celery_url
-    from workup.store import redis_url
+    from workup.broker.connection import redis_url
+    from workup.broker.messages import celery_url
 
     auth = settings.flower_auth.get_secret_value() if settings.flower_auth else None
     if auth is not None and not all(auth.partition(":")):

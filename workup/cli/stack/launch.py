@@ -31,7 +31,6 @@ def running(settings: Settings, plan: Plan, say: Callable[[str], None]) -> Itera
     environment = {
         "WORKUP_EXAMPLE": "1",
         "WORKUP_DATA_DIR": str(settings.data_dir),
-        "WORKUP_LEDGER_KEY_FILE": str(settings.ledger_key_file or settings.data_dir / "ledger.key"),
         **plan.environment,
     }
     api = Child("The API", commands.module("workup_api", "api", LOOPBACK, str(plan.port)), environment)

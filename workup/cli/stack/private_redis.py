@@ -1,4 +1,4 @@
-"""The Redis that runs when `REDIS_URL` is unset: on loopback, behind a password, and on disk before each reply."""
+"""The Redis that runs when `REDIS_URL` is unset: on loopback, and behind a password."""
 
 import asyncio
 import secrets
@@ -12,6 +12,7 @@ from workup.errors import SetupError
 from workup.system import LOOPBACK, Settings, check_port, free_port, lock_on, write_private
 
 _PACKAGE = "redis-server >=7.2,<9"
+# Workup needs nothing that Redis holds. With its log, the tasks and chords of users' canvases outlast a restart.
 _CONFIG = """\
 bind {host}
 port {port}
@@ -21,7 +22,7 @@ logfile redis.log
 loglevel warning
 save ""
 appendonly yes
-appendfsync always
+appendfsync everysec
 maxmemory-policy noeviction
 """
 
@@ -64,7 +65,7 @@ def private_redis(settings: Settings, say: Callable[[str], None]) -> Child:
     folder = settings.private_redis_folder
     folder.mkdir(mode=0o700, exist_ok=True)
     folder.chmod(0o700)
-    # What a rewrite that was killed leaves behind. It holds text that no erasure would reach.
+    # What a rewrite that was killed leaves behind.
     for leftover in folder.glob("temp-*"):
         leftover.unlink()
     port, password = _address(settings.private_redis_file)

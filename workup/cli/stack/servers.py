@@ -5,10 +5,9 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 from workup.cli.stack.launch import FolderInUse, Plan, running
-from workup.system import Settings, free_port, lock_on, write_private
+from workup.system import Settings, free_port, lock_on, running_server, write_private
 
 
 @dataclass(frozen=True)
@@ -24,8 +23,8 @@ def announced(settings: Settings, url: str) -> Iterator[None]:
     """Other commands with this data folder use `url` meanwhile. The lock shows that the file is not a stale one."""
     with ExitStack() as stack:
         with suppress(TimeoutError):
-            stack.enter_context(lock_on(_address_file(settings), wait=False))
-            write_private(_address_file(settings), url)
+            stack.enter_context(lock_on(settings.server_file, wait=False))
+            write_private(settings.server_file, url)
         yield
 
 
@@ -39,13 +38,7 @@ def server(
 
 
 def _find(settings: Settings) -> Server | None:
-    url = settings.url
-    if not url and _address_file(settings).exists():
-        try:
-            with lock_on(_address_file(settings), wait=False):
-                pass
-        except TimeoutError:
-            url = _address_file(settings).read_text()
+    url = running_server(settings)
     return Server(url, settings.client_key) if url else None
 
 
@@ -68,7 +61,3 @@ def _start(stack: ExitStack, settings: Settings, say: Callable[[str], None], wor
             told = True
             time.sleep(0.5)
     return found
-
-
-def _address_file(settings: Settings) -> Path:
-    return settings.data_dir / "api.url"

@@ -7,13 +7,17 @@ from contextlib import ExitStack, contextmanager, suppress
 
 import httpx
 
+from workup.broker import Broker, RedisError
 from workup.cli.stack import commands
 from workup.cli.stack.children import Child
 from workup.cli.stack.private_redis import private_redis
+from workup.db import Database, Unavailable
 from workup.errors import SetupError
+from workup.jobs import activity, workers
+from workup.maintenance import scrub, startup
 from workup.stages import EXAMPLE_MODEL, EXAMPLE_NOTICE, load_lineup
-from workup.store import Database, Unavailable, activity, workers
-from workup.system import LOOPBACK, Settings, write_private
+from workup.system import LOOPBACK, Settings
+from workup.types import Manifest
 
 _LOOK_SECONDS = 0.05
 _RESTART_SECONDS = 1.0
@@ -36,7 +40,7 @@ def supervising(
         if not settings.redis_url:
             children.append(stack.enter_context(own_redis(settings, say)))
         db = stack.enter_context(_store(settings))
-        others = {each.name for each in workers.live(db)}
+        others = {each.name for each in _live(db)}
         children.append(stack.enter_context(api))
         if flower_port:
             children.append(stack.enter_context(Child("Flower", *commands.flower(settings, LOOPBACK, flower_port))))
@@ -48,8 +52,8 @@ def supervising(
             say("Loading the model. The first start also downloads and quantises it.")
             children.append(stack.push(worker))
             admit_worker()
-            _wait(children, lambda: any(w.status == "ready" and w.name not in others for w in workers.live(db)))
-        _wait(children, lambda: httpx.get(f"{url}/{'ready' if worker else 'health'}", trust_env=False).is_success)
+            _wait(children, lambda: any(w.status == "ready" and w.name not in others for w in _live(db)))
+        _wait(children, lambda: _answers(f"{url}/{'ready' if worker else 'health'}", say))
         stack.enter_context(_restarting(children, say))
         yield
 
@@ -58,40 +62,44 @@ def supervising(
 def own_redis(settings: Settings, say: Callable[[str], None]) -> Iterator[Child]:
     """The data folder's private Redis, for a caller that holds the folder."""
     with private_redis(settings, say) as child:
-        _wait([child], lambda: Database(settings).redis.ping())
+        _wait([child], lambda: Broker(settings).redis.ping())
         yield child
 
 
 @contextmanager
 def _store(settings: Settings) -> Iterator[Database]:
     """An erasure that the stack did not live to finish is finished as it stops."""
-    from workup.maintenance import Keeper, upkeep
-
-    db = Keeper(settings).check()
-    if not settings.redis_url:
-        note_text_key(db)
+    db, broker = startup.connect(settings)
+    startup.prepare(db, broker)
     try:
         yield db
     finally:
         with suppress(Unavailable):
-            upkeep.finish_erasures(db)
+            scrub.scrub(db)
+        db.close()
 
 
-def note_text_key(db: Database) -> None:
-    """Canvas programs find the key as they find the private Redis: through the data folder, which may be moved."""
-    path, note = db.keyring.path.absolute(), db.settings.text_key_note
-    if path == note.with_suffix("").absolute():
-        note.unlink(missing_ok=True)
-    else:
-        write_private(note, str(path))
+def _live(db: Database) -> list[Manifest]:
+    with db.read() as tx:
+        return workers.live(tx)
+
+
+def _answers(url: str, say: Callable[[str], None]) -> bool:
+    """A server that cannot load its default release stays up, since that is mended through its API."""
+    response = httpx.get(url, trust_env=False)
+    if response.status_code == 503 and response.json().get("code") == "release_unloadable":
+        say(f"Workup is not ready. {response.json()['detail']}")
+        return True
+    return response.is_success
 
 
 def _refuse_to_answer_for_others(db: Database) -> None:
-    last, load = workers.last(db), activity.load(db)
-    if last and not last.example and (load.queued or load.running or workers.live(db)):
+    with db.read() as tx:
+        last, load, live = workers.last(tx), activity.load(tx), workers.live(tx)
+    if last and not last.example and (load.queued or load.running or live):
         raise SetupError(
-            "No model is set, and the example model would answer jobs in this Redis that are meant for another. "
-            "Set your model, or use another WORKUP_DATA_DIR or REDIS_URL."
+            "No model is set, and the example model would answer jobs in this database that are meant for another. "
+            "Set your model, or use another WORKUP_DATA_DIR."
         )
 
 
@@ -106,7 +114,7 @@ def _wait(children: list[Child], is_ready: Callable[[], bool]) -> None:
                 # It has printed the cause and the remedy itself.
                 raise SystemExit(1)
             raise SetupError(f"{child.name} ended with status {status}. Is memory short? Run `workup doctor`.")
-        with suppress(Unavailable, httpx.TransportError):
+        with suppress(Unavailable, RedisError, httpx.TransportError):
             if is_ready():
                 return
         time.sleep(_LOOK_SECONDS)

@@ -94,7 +94,7 @@ def load(settings: Settings, lineup: Lineup) -> VllmGenerator:
             vocabulary_size=vocabulary.size,
             device="vllm",
             quantization="unknown",
-            runner="plain",
+            runner="vllm",
             runner_note=f"vLLM {offer.served.version} generates, so neither of Workup's runners is used.",
             vllm_version=offer.served.version,
             warnings=[each for each in (*notes, *inspector.warnings(offer.served)) if each],

@@ -1,0 +1,41 @@
+"""What `workup.canvas` calls. Other programs have no use for these routes."""
+
+from workup.broker import references
+from workup.errors import WorkupError
+from workup.jobs import notes, records
+from workup.types import Job, JobRequest
+from workup.types.canvas import NewNote, Note, Sending
+from workup_api.auth import caller
+from workup_api.http import IDEMPOTENCY_HEADER, Router
+from workup_api.services import lookup, service, submit
+
+router = Router("Canvas")
+
+
+@router.route("POST", "/v1/canvas/stages", creates="/v1/jobs", media_in=lambda body: body.media)
+def add_canvas_stage(body: JobRequest) -> Job:
+    """Store a job that waits until a canvas sends it."""
+    if body.webhook:
+        raise WorkupError("invalid_request", "A canvas stage takes no webhook. Link a task of your own.")
+    return submit.submit_job(lambda: submit.new_job(body), on_canvas=True)
+
+
+@router.route("POST", "/v1/canvas/stages/<job_id>/send")
+def send_canvas_stage(job_id: str, body: Sending) -> Job:
+    """Queue a canvas's job, and save its Celery message so that it can be sent again. The caller also needs Redis."""
+    here, job = service(), lookup.job_record(job_id)
+    if not here.broker.redis.exists(references.proof_key(job.id, body.delivery)):
+        raise WorkupError("forbidden", "Only a program that sends the message through this server's Redis may save it.")
+    with here.db.read() as tx:
+        later = records.get_many(tx, references.later_stages(body.message.model_dump()))
+    if not job.on_canvas or any(each.owner != job.owner for each in later):
+        raise WorkupError("invalid_reference", "A canvas must have only stages that one key made with `canvas.stage`.")
+    here.dispatcher.attach(job.id, body)
+    return lookup.job(job.id)
+
+
+@router.route("POST", "/v1/canvas/notes", headers=(IDEMPOTENCY_HEADER,))
+def add_canvas_note(body: NewNote) -> Note:
+    """Store text that a task hands to the next stage."""
+    owner = caller().name
+    return Note(id=submit.once(lambda: submit.store([], lambda tx: notes.put(tx, owner, body.text, body.sources))))

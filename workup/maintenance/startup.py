@@ -1,0 +1,51 @@
+"""What every process that uses the database does first."""
+
+from workup.broker.connection import DATABASE_KEY, Broker
+from workup.db import Database, Unavailable
+from workup.errors import SetupError
+from workup.maintenance import importer
+from workup.system import Settings
+
+
+def connect(settings: Settings) -> tuple[Database, Broker]:
+    """Nothing is checked, and nothing connects until it is needed."""
+    broker = Broker(settings)
+    return Database(settings, broker.notify), broker
+
+
+def prepare(db: Database, broker: Broker) -> None:
+    """Makes the tables and the first key, and imports earlier formats. Raises `SetupError`."""
+    try:
+        with broker.explaining():
+            broker.redis.ping()
+            database_id = db.create_tables()
+            _require_same_database(db, broker, database_id)
+            _require_no_restore(db)
+            importer.import_old_data(db, broker)
+            _require_keys(db)
+            broker.redis.set(DATABASE_KEY, database_id, nx=True)
+            _require_same_database(db, broker, database_id)
+    except Unavailable as error:
+        raise SetupError(error.message) from None
+
+
+def _require_same_database(db: Database, broker: Broker, database_id: str) -> None:
+    if broker.redis.get(DATABASE_KEY) not in (None, database_id.encode()):
+        raise SetupError(
+            f"This Redis carries the jobs of another database than {db.name}. Give every process the same "
+            f"WORKUP_DATABASE_URL or WORKUP_DATA_DIR. If that database is gone for good, delete the key {DATABASE_KEY}."
+        )
+
+
+def _require_no_restore(db: Database) -> None:
+    with db.read() as tx:
+        if tx.setting("restoring"):
+            raise SetupError(f"A restore into {db.name} did not finish. Run `workup restore` again.")
+
+
+def _require_keys(db: Database) -> None:
+    with db.write() as tx:
+        if not (in_use := tx.setting("text_keys")):
+            tx.set_setting("text_keys", in_use := [db.keyring.newest_or_new()])
+    for key_id in in_use:
+        db.keyring.key(key_id)
