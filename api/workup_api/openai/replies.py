@@ -213,14 +213,20 @@ def usage(results: list[Result], choices: int) -> Usage:
 def _is_whole(result: Result, called: list[CalledFunction]) -> bool:
     """A string or number that the schema cut may mean something else. The items of a full list are all whole."""
     # In free text, the pointers lead into the list of calls.
-    output = [{"arguments": json.loads(each.arguments)} for each in called] if result.json is None else result.json
-    return result.finish_reason == "stop" and all(_is_list(output, pointer) for pointer in result.cut or ())
+    output = result.json
+    if output is None and called:
+        output = [{"arguments": json.loads(each.arguments)} for each in called]
+    cut = [_value_at(output, pointer) for pointer in result.cut or ()]
+    # Where there are quotes, an empty list was cut because its first quote was too long. It is not full.
+    is_full = [isinstance(value, list) and (bool(value) or result.quotes is None) for value in cut]
+    return result.finish_reason == "stop" and all(is_full)
 
 
-def _is_list(value: Any, pointer: str) -> bool:
+def _value_at(value: Any, pointer: str) -> Any:
+    """None if there is none."""
     try:
         for step in pointer.split("/")[1:]:
             value = value[int(step) if isinstance(value, list) else step.replace("~1", "/").replace("~0", "~")]
     except (LookupError, TypeError, ValueError):
-        return False
-    return isinstance(value, list)
+        return None
+    return value

@@ -168,6 +168,10 @@ def test_a_call_and_its_result_go_back_to_the_model(live, client, chat, stream):
         assert (answered.tool_call_id, answered.content) == (call.id, "Recorded.")
 
 
+# No sentence of any prompt here is so short.
+TOO_LONG = {"type": "string", "x-quote": "sentence", "maxLength": 1}
+
+
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize("as_call", [False, True])
 @pytest.mark.parametrize(
@@ -176,6 +180,8 @@ def test_a_call_and_its_result_go_back_to_the_model(live, client, chat, stream):
         ({"type": "string", "maxLength": 2}, "e", False),
         ({"type": "integer", "minimum": 1, "maximum": 99}, "1", False),
         ({"type": "array", "items": {"enum": [True]}, "minItems": 1, "maxItems": 1}, ",", True),
+        ({"type": "array", "maxItems": 0}, '"', True),
+        ({"type": "array", "items": TOO_LONG}, '"', False),
     ],
 )
 def test_a_cut_string_or_number_is_unfinished_and_a_full_list_is_only_reported(
@@ -200,6 +206,16 @@ def test_a_cut_string_or_number_is_unfinished_and_a_full_list_is_only_reported(
     reply = client.responses.create(model="base", input="hi", **shared, **tools if as_call else form)
     response, status = list(reply)[-1].response if stream else reply, "completed" if is_whole else "incomplete"
     assert (response.cut, response.status, response.output[0].status) == (cut, status, status)
+
+
+@pytest.mark.parametrize(
+    ("schema", "favourite"),
+    [(TOO_LONG | {"type": ["string", "null"]}, '"'), ({"type": ["array", "null"], "items": TOO_LONG}, '["')],
+)
+def test_an_answer_that_is_null_because_no_quote_fits_is_unfinished(chat, mistral_tokenizer, schema, favourite):
+    bias = {str(mistral_tokenizer.convert_tokens_to_ids(piece)): by for piece, by in ((favourite, 100), ("n", 50))}
+    (choice,) = chat(response_format=in_form(schema), logit_bias=bias).choices
+    assert (choice.message.content, choice.cut, choice.finish_reason) == ("null", [""], "length")
 
 
 def test_a_caller_may_have_a_cut_value_fail(chat, mistral_tokenizer):

@@ -65,8 +65,8 @@ class Cuts:
         """The cut values that the output holds."""
         held = [path for path in self._found if holds(value, path)]
         cuts = [Cut(pointer(*path), isinstance(reduce(getitem, path, value), list)) for path in held]
-        # Such a list is not full: it would claim that there was nothing to quote.
-        empty = [path for path in self._unbegun if holds(value, path) and reduce(getitem, path, value) == []]
+        # Such a list is not full. Empty or null, it would claim that there was nothing to quote.
+        empty = [path for path in self._unbegun if holds(value, path) and reduce(getitem, path, value) in ([], None)]
         return cuts + [Cut(pointer(*path), is_list=False) for path in empty]
 
     def _note_quote(self, path: Path | None) -> None:
