@@ -46,6 +46,11 @@ class LimitError(ValueError):
         self.limits = limits
 
 
+def counted(number: int, noun: str) -> str:
+    """For a message: `1 row`, `1,200 rows`."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def field_errors(error: "ValidationError") -> list[dict[str, Any]]:
     """Pydantic's findings, without the values that they are about."""
     return [

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from workup.cli.commands import audit, batch, compare, dataset, init, jobs, processes, releases, run, storage
-from workup.cli.terminal import inert, show
+from workup.cli.terminal import escape_controls, show
 from workup.errors import WorkupError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
@@ -45,6 +45,6 @@ def main() -> None:
     try:
         app(prog_name="workup")
     except WorkupError as error:
-        sys.exit(inert(f"Error: {error}"))
+        sys.exit(escape_controls(f"Error: {error}"))
     except OSError as error:
-        sys.exit(inert(f"Error: {error.filename or 'A file or connection'}: {error.strerror or error}."))
+        sys.exit(escape_controls(f"Error: {error.filename or 'A file or connection'}: {error.strerror or error}."))

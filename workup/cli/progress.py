@@ -9,7 +9,7 @@ from rich.text import Text
 
 from workup.cli.outputs import describe_ending, describe_job, heading, status_of
 from workup.cli.session import Session
-from workup.cli.terminal import inert, show, show_json, tell
+from workup.cli.terminal import escape_controls, show, show_json, tell
 from workup.types import Job, Workup
 
 _LINES = 8
@@ -27,7 +27,7 @@ class _Log:
 
     def text(self, piece: str) -> None:
         if self._streams:
-            print(inert(piece), end="", file=sys.stderr, flush=True)
+            print(escape_controls(piece), end="", file=sys.stderr, flush=True)
             self._mid_line = True
 
     def reset(self) -> None:
@@ -48,13 +48,13 @@ class _Screen:
         self._live: Live | None = None
 
     def status(self, line: str) -> None:
-        self._spinner.update(text=Text(inert(line), "bold"))
+        self._spinner.update(text=Text(escape_controls(line), "bold"))
         if not self._live:
             self._live = Live(console=self._console, get_renderable=self._view, transient=True, redirect_stdout=False)
             self._live.start(refresh=True)
 
     def text(self, piece: str) -> None:
-        self._text += inert(piece)
+        self._text += escape_controls(piece)
 
     def reset(self) -> None:
         self._text = ""

@@ -8,6 +8,7 @@ from workup.cli.stack.servers import Server, server
 from workup.cli.terminal import tell
 from workup.client import Client
 from workup.errors import WorkupError
+from workup.evaluation.backlog import backlog_for
 from workup.system import load_settings
 from workup.types import Job, Stages, Workup
 
@@ -34,6 +35,10 @@ class Session:
             tell("No worker has its model loaded, so this waits for one. `workup doctor` may say why.")
         return slots
 
+    def backlog(self) -> int:
+        """How many rows a batch or a comparison keeps on this server by default."""
+        return backlog_for(self.slots(), self.server.own)
+
     @contextmanager
     def cancelling(self, item: Job | Workup) -> Iterator[None]:
         """Ctrl-C in the block cancels it."""
@@ -41,8 +46,8 @@ class Session:
             yield
         except KeyboardInterrupt:
             outcome = f"Could not cancel it. Try `workup jobs cancel {item.id}`."
-            with Client(self.server.url, self.server.key, retry_seconds=3) as hurried, suppress(WorkupError):
-                outcome = f"Stopped. {item.id}: {hurried.cancel(item).status}."
+            with Client(self.server.url, self.server.key, retry_seconds=3) as client, suppress(WorkupError):
+                outcome = f"Stopped. {item.id}: {client.cancel(item).status}."
             tell(outcome)
             raise
 

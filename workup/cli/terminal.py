@@ -5,23 +5,25 @@ import re
 import sys
 from typing import Any
 
+from workup.errors import counted as counted
+
 # C0 and C1 controls but tab and newline, and the marks that reorder what follows them.
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
-def inert(text: str) -> str:
+def escape_controls(text: str) -> str:
     """With each control character spelt out, as `\\x1b`."""
     return _CONTROLS.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def show(text: str = "") -> None:
     """A command's result, on standard output."""
-    print(inert(text), flush=True)
+    print(escape_controls(text), flush=True)
 
 
 def tell(text: str) -> None:
     """Progress and remarks, on standard error."""
-    print(inert(text), file=sys.stderr, flush=True)
+    print(escape_controls(text), file=sys.stderr, flush=True)
 
 
 def show_json(value: Any) -> None:
@@ -31,7 +33,3 @@ def show_json(value: Any) -> None:
 def table(rows: list[list[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -16,15 +16,15 @@ from workup.errors import SetupError, WorkupError
 from workup.system.addresses import is_http_url, is_this_machine
 from workup.types import limits, strict_json
 
-_PASSING = {429, 502, 503, 504}
+_TRANSIENT = {429, 502, 503, 504}
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 3.0
 # The API answers a long poll, or sends a comment on an event stream, within its longest wait.
 _TIMEOUT = httpx.Timeout(limits.WAIT_SECONDS + 30, connect=5)
 # httpx copies what is left of a piece after each write, which for a whole video would take minutes.
-_PIECE_BYTES = 1 << 18
+_CHUNK_BYTES = 1 << 18
 
 
-class Patience:
+class Backoff:
     """Spaces the tries of one call. It runs out `seconds` after the first failure.
 
     stamina counts from the first try, which a long poll would use up, and logs to the caller's standard output.
@@ -76,7 +76,7 @@ class Connection:
         content = None
         if body is not None:
             data = body if isinstance(body, bytes) else strict_json.dumps(body).encode()
-            content = [data[start : start + _PIECE_BYTES] for start in range(0, len(data), _PIECE_BYTES)]
+            content = [data[start : start + _CHUNK_BYTES] for start in range(0, len(data), _CHUNK_BYTES)]
             headers["Content-Length"] = str(len(data))
         given = {name: value for name, value in query.items() if value is not None}
         request = self._http.build_request(method, path, content=content, headers=headers, params=given)
@@ -85,7 +85,7 @@ class Connection:
     def events(self, path: str) -> Iterator[ServerSentEvent]:
         """Without end: a stream that breaks off or closes is resumed after its last event."""
         headers: dict[str, str] = {}
-        patience = Patience(self.retry_seconds)
+        backoff = Backoff(self.retry_seconds)
         while True:
             response = self._open(self._http.build_request("GET", path, headers=headers), stream=True)
             opened, resumed_at = time.monotonic(), dict(headers)
@@ -95,8 +95,8 @@ class Connection:
                     headers["Last-Event-ID"] = event.id
             # A server that only greets, and then breaks off again, has not recovered.
             if headers != resumed_at or time.monotonic() - opened > limits.KEEP_ALIVE_SECONDS:
-                patience = Patience(self.retry_seconds)
-            patience.pause(self.unreachable("its event stream keeps closing"))
+                backoff = Backoff(self.retry_seconds)
+            backoff.pause(self.unreachable("its event stream keeps closing"))
 
     def lines(self, path: str) -> Iterator[str]:
         """A streamed answer's whole lines. They just end if the connection breaks: the caller knows the last one."""
@@ -108,7 +108,7 @@ class Connection:
                 yield from (line.decode(errors="replace") for line in whole)
 
     def _open(self, request: httpx.Request, stream: bool) -> httpx.Response:
-        patience = Patience(self.retry_seconds)
+        backoff = Backoff(self.retry_seconds)
         while True:
             try:
                 response = self._http.send(request, stream=stream)
@@ -116,12 +116,12 @@ class Connection:
                     return response
                 response.read()
             except httpx.RequestError as error:
-                patience.pause(self.unreachable(str(error).rstrip(".") or type(error).__name__))
+                backoff.pause(self.unreachable(str(error).rstrip(".") or type(error).__name__))
                 continue
-            if response.status_code not in _PASSING:
+            if response.status_code not in _TRANSIENT:
                 raise self._refusal(response)
             asked = response.headers.get("Retry-After", "")
-            patience.pause(self._refusal(response), float(asked) if asked.isdecimal() else 0)
+            backoff.pause(self._refusal(response), float(asked) if asked.isdecimal() else 0)
 
     def unreachable(self, cause: str) -> WorkupError:
         remedy = "Start it with `workup serve`, or check the URL."

@@ -15,8 +15,8 @@ from tests.support import media as made
 from tests.support.site import Site
 from tests.workup.conftest import offline  # noqa: F401
 from workup import Client, JobRequest, WorkupError, WorkupRequest, attach, canvas
-from workup.cli.batch.files import Task
-from workup.cli.batch.reader import read_records
+from workup.datasets.reader import read_records
+from workup.evaluation.batch.files import BatchFile
 
 PHOTO, LABS = made.saved(made.noise()), made.pdf(made.disc("red"))
 PIECE = made.encoded(PHOTO)[2000:2060]
@@ -105,7 +105,7 @@ def test_a_batch_fails_only_the_rows_with_bad_files_and_notices_a_changed_one(wo
     Path("a.csv").write_text("prompt,photo,report\na,rash.PNG,labs.pdf\nb,gone.png,\nc,broken.png,\nd,,\n,rash.PNG,\n")
     command = ("batch", "a.csv", *BATCH, "--attach-column", "photo", "--attach-column", "report", "--format", "jsonl")
     with monkeypatch.context() as patch:
-        patch.setattr(Task, "finish", Mock(side_effect=KeyboardInterrupt))
+        patch.setattr(BatchFile, "finish", Mock(side_effect=KeyboardInterrupt))
         assert "5 rows safe on disk" in workup(*command).err
 
     def refusal_after_a_change():

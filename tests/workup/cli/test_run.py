@@ -12,8 +12,8 @@ import pytest
 from tests.support.relay import relay
 from tests.support.site import WORKUP
 from workup import JobRequest, Result
-from workup.cli.cases import example_case, read_case
 from workup.cli.outputs import readable
+from workup.datasets.cases import example_case, read_case
 from workup.stages import EXAMPLE_NOTICE
 
 CASE = "Fièvre à 39 °C.\nToux."

@@ -1,4 +1,4 @@
-"""`workup batch`: its options. `workup.cli.batch` runs it."""
+"""`workup batch`: its options. `workup.evaluation.batch` runs it."""
 
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -7,8 +7,11 @@ import typer
 from typer import Option
 
 from workup.cli.commands.options import AsJson, Encoding, NewGroup, OnCut, OnLimit, StageList, Url, from_options, listed
+from workup.cli.terminal import show, show_json, tell
 
 app = typer.Typer()
+
+_OWN_SLOTS = 16
 
 # `workup compare` and `workup run` take some of these too.
 Sheet = Annotated[str | None, Option(help="Of a workbook. Default: the one that has the prompts.")]
@@ -92,13 +95,17 @@ def batch(
     url: Url = None,
 ) -> None:
     """Run every row of a file or a folder, and score the answers. Run it again to resume. Exits 1 if a row failed."""
-    from workup.cli.batch.files import holding
-    from workup.cli.batch.paths import outputs_for
-    from workup.cli.batch.recipe import Recipe
-    from workup.cli.batch.runner import Batch
+    from workup.cli.reports.batch import describe
+    from workup.cli.reports.progress import TerminalReporter
+    from workup.cli.session import connected
+    from workup.datasets.paths import outputs_for
+    from workup.evaluation.batch.runner import Batch
+    from workup.evaluation.journal import lock_output_folder
+    from workup.evaluation.options import BatchOptions
+    from workup.system import load_settings
     from workup.types import read_json
 
-    as_typed = {name: value for name, value in context.params.items() if name in Recipe.model_fields}
+    as_typed = {name: value for name, value in context.params.items() if name in BatchOptions.model_fields}
     read: dict[str, Any] = {
         "stages": listed(stages and stages.lower()),
         "stage": stage.strip().lower(),
@@ -106,8 +113,17 @@ def batch(
     }
     read["workup"] = workup or chain is not None
     read_too = {"schema": schema and read_json(schema), "template": not no_template, "constrain": not no_constrain}
-    recipe = from_options(Recipe, **as_typed | read | read_too)
-    outputs = outputs_for(given, out, prefix, form, max_files)
-    with holding(out):
-        all_well = Batch(recipe, overwrite, as_json, url, slots, backlog).complete(outputs)
-    raise typer.Exit(not all_well)
+    options = from_options(BatchOptions, **as_typed | read | read_too)
+    outputs = outputs_for(given, out, prefix, form, max_files, tell)
+    settings = load_settings(url=url, slots=slots)
+    slots = settings.slots if "slots" in settings.model_fields_set else _OWN_SLOTS
+    runner = Batch(options, overwrite, TerminalReporter(), lambda *done: None if as_json else show(describe(*done)))
+    with lock_output_folder(out):
+        if files := runner.prepare(outputs):
+            with connected(url, worker=True, slots=slots) as session:
+                runner.run(session.client, files, backlog or session.backlog())
+                if session.stages.notice:
+                    tell(session.stages.notice)
+    if as_json:
+        show_json({"files": sorted(runner.reports, key=lambda report: report["input"])})
+    raise typer.Exit(not runner.succeeded)

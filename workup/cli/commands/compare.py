@@ -1,4 +1,4 @@
-"""`workup compare`: its options. `workup.cli.compare` runs it."""
+"""`workup compare`: its options. `workup.evaluation.compare` runs it."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -12,7 +12,8 @@ from workup.cli.terminal import show, show_json
 from workup.errors import SetupError
 
 if TYPE_CHECKING:
-    from workup.cli.compare.cases import FileCases, PastCases
+    from workup.evaluation.compare.cases import FileCases, PastCases
+    from workup.evaluation.reporting import Reporter
 
 app = typer.Typer()
 
@@ -62,11 +63,12 @@ def compare(
     url: Url = None,
 ) -> None:
     """Run cases under two releases, and report what changed. Run it again to resume. Exits 1 if a case was left out."""
-    from workup.cli.batch.files import holding
-    from workup.cli.compare.cases import FileCases
-    from workup.cli.compare.report import describe
-    from workup.cli.compare.runner import Comparison
+    from workup.cli.reports.compare import describe
+    from workup.cli.reports.progress import TerminalReporter
     from workup.cli.session import connected
+    from workup.evaluation.compare.cases import FileCases
+    from workup.evaluation.compare.runner import Comparison
+    from workup.evaluation.journal import lock_output_folder
 
     if (given is None) == (past is None):
         raise SetupError("Give either a file of CASES or --past N.")
@@ -75,33 +77,41 @@ def compare(
     if stage is None and (labels or instruction):
         raise SetupError("--labels and --instruction are for prompts. Name the stage that answers them with --stage.")
     read = {"stages": listed(stages and stages.lower()), "stage": stage and stage.strip().lower()}
-    options = context.params | read | {"labels": listed(labels), "workup": workup or bool(chain) or stage is None}
-    cases = _cases(given, past, options)
+    typed = context.params | read | {"labels": listed(labels), "workup": workup or bool(chain) or stage is None}
+    reporter = TerminalReporter()
+    cases = _cases(given, past, typed, reporter)
     if fail_if_worse and isinstance(cases, FileCases) and not cases.has_answers():
         raise SetupError(f"--fail-if-worse needs right answers, and {given} has none. Give --answer-column.")
-    with holding(out), connected(url, worker=True) as session:
-        figures, pairs = Comparison(session, (a, b), cases, out, overwrite, backlog).complete(margin)
+    with lock_output_folder(out), connected(url, worker=True) as session:
+        runner = Comparison(
+            session.client, (a, b), cases, out, overwrite, lambda: backlog or session.backlog(), reporter
+        )
+        figures, pairs = runner.complete(margin)
         show_json(figures) if as_json else show(describe(figures, pairs))
     raise typer.Exit(bool(figures.left_out or (fail_if_worse and figures.worse)))
 
 
-def _cases(given: Path | None, past: int | None, options: dict[str, Any]) -> "FileCases | PastCases":
-    from workup.cli.batch.paths import check_source
-    from workup.cli.batch.reader import is_workbook
-    from workup.cli.batch.recipe import Recipe
-    from workup.cli.compare.cases import FileCases, PastCases
-    from workup.cli.compare.output import CHANGES, PAIRS, SUMMARY
+def _cases(
+    given: Path | None, past: int | None, typed: dict[str, Any], reporter: "Reporter"
+) -> "FileCases | PastCases":
+    from workup.datasets.paths import check_source
+    from workup.datasets.reader import is_workbook
+    from workup.evaluation.compare.cases import FileCases, PastCases
+    from workup.evaluation.compare.output import CHANGES, PAIRS, SUMMARY
+    from workup.evaluation.options import BatchOptions
 
-    recipe = from_options(Recipe, **{name: value for name, value in options.items() if name in Recipe.model_fields})
+    options = from_options(
+        BatchOptions, **{name: value for name, value in typed.items() if name in BatchOptions.model_fields}
+    )
     if given is None:
-        if misplaced := sorted(recipe.model_dump(exclude_defaults=True).keys() - _WITH_PAST):
+        if misplaced := sorted(options.model_dump(exclude_defaults=True).keys() - _WITH_PAST):
             raise SetupError(f"--{misplaced[0].replace('_', '-')} is for a file of CASES, and not for --past.")
-        return PastCases(past or 0, recipe)
+        return PastCases(past or 0, options)
     if given.is_dir():
         raise SetupError(f"{given} is a folder. Give one file of cases.")
     check_source(given)
-    if recipe.sheet and not is_workbook(given):
+    if options.sheet and not is_workbook(given):
         raise SetupError("--sheet is for workbooks, which end in .xlsx.")
-    if given.resolve() in [Path(options["out"], name).resolve() for name in (PAIRS, CHANGES, SUMMARY)]:
+    if given.resolve() in [Path(typed["out"], name).resolve() for name in (PAIRS, CHANGES, SUMMARY)]:
         raise SetupError(f"An output would take the place of {given}. Change --out.")
-    return FileCases(given, recipe)
+    return FileCases(given, options, reporter)

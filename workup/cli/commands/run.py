@@ -54,10 +54,10 @@ def run(
     url: Url = None,
 ) -> None:
     """Run a case through the stages. Exits 1 unless all succeed. Ctrl-C cancels it."""
-    from workup.cli.cases import example_case, read_case, read_inputs
     from workup.cli.outputs import status_of
     from workup.cli.progress import watch
     from workup.client import attach
+    from workup.datasets.cases import example_case, read_case, read_inputs
     from workup.types import ResumeRequest, WorkupRequest
 
     if resume and files:

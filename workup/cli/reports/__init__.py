@@ -1,0 +1,1 @@
+"""What `workup batch` and `workup compare` print: their progress and their results."""

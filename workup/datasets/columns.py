@@ -1,0 +1,39 @@
+"""The input's own columns, as the output has them beside ours."""
+
+from typing import Any
+
+from workup.datasets.inline import without_data
+from workup.datasets.records import Cell, InputRow
+from workup.system import column_name
+from workup.types import NotJson, strict_json
+
+
+class OwnColumns:
+    """Ours keep their names, which programs count on. An input's column of such a name becomes `original_NAME`."""
+
+    def __init__(self, headings: dict[str, str], ours: list[str], in_table: bool) -> None:
+        self._in_table = in_table
+        reserved = set(map(column_name, ours))
+        taken = reserved | headings.keys()
+        self.renamed: dict[str, str] = {}
+        for name, heading in headings.items():
+            if name in reserved:
+                free = heading
+                while column_name(free) in taken:
+                    free = f"original_{free}"
+                taken.add(column_name(free))
+                self.renamed[heading] = free
+        self._headings = {name: self.renamed.get(heading, heading) for name, heading in headings.items()}
+        self.names = list(self._headings.values())
+
+    def of(self, record: InputRow) -> dict[str, Any]:
+        cells = record.cells.items()
+        own = {self._headings.get(column_name(heading), heading): _writable(cell) for heading, cell in cells}
+        return {name: without_data(cell) for name, cell in own.items()} if self._in_table else own
+
+
+def _writable(cell: Any) -> Any:
+    try:
+        return cell if isinstance(cell, str | Cell) else strict_json.checked(cell)
+    except NotJson as error:
+        return f"(left out: {error})"

@@ -1,0 +1,56 @@
+"""Reads JSON Lines, a JSON array, CSV or a workbook a record at a time, each with the line on which it starts.
+
+A record that cannot be read says why, and those after it still come. A file that cannot be read raises `SetupError`.
+"""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+from workup.datasets.json_rows import read_json_rows
+from workup.datasets.records import InputRow, NoHeader, unnamed
+from workup.errors import SetupError
+from workup.system import encoding_of, read_table, reading
+
+_WORKBOOKS = (".xlsx", ".xlsm")
+SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", *_WORKBOOKS)
+# In bytes. A file is held whole while its encoding is detected.
+LARGEST_DETECTED = 2_000_000_000
+
+
+def is_workbook(path: Path) -> bool:
+    return path.suffix.lower() in _WORKBOOKS
+
+
+def read_records(
+    path: Path, header_names: list[str], sheet: str | None = None, encoding: str | None = None
+) -> Iterator[InputRow]:
+    """A table's header is its first row that has one of `header_names`."""
+    if is_workbook(path):
+        from workup.datasets.workbook.reading import read_workbook
+
+        return read_workbook(path, header_names, sheet)
+    return _read_text(path, header_names, encoding)
+
+
+def _read_text(path: Path, header_names: list[str], encoding: str | None) -> Iterator[InputRow]:
+    with reading(path):
+        if not encoding and path.stat().st_size > LARGEST_DETECTED:
+            raise SetupError(f"{path} is over {LARGEST_DETECTED // 10**9} GB. Name its encoding with --encoding.")
+        # A byte that the encoding lacks fails only its own row.
+        with path.open(encoding=encoding or encoding_of(path, path.read_bytes()), errors="surrogateescape") as file:
+            if path.suffix.lower() in (".csv", ".tsv"):
+                yield from _table_rows(path, file, header_names)
+            else:
+                yield from read_json_rows(path, file)
+
+
+def _table_rows(path: Path, file: IO[str], header_names: list[str]) -> Iterator[InputRow]:
+    table = read_table(path, file, lambda names: any(name in header_names for name in names))
+    if not table:
+        raise NoHeader(path, header_names)
+    headings = table.header.cells
+    for row in table.rows:
+        pairs = enumerate(zip(headings, row.cells, strict=False), 1)
+        cells = {heading or unnamed(at, headings): cell for at, (heading, cell) in pairs if heading or cell.strip()}
+        yield InputRow(row.line, cells, row.problem, in_table=True)

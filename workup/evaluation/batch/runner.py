@@ -1,0 +1,118 @@
+"""Takes a batch's files to their end, and reports on each. A bad file is reported, and the others still run."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from workup.client import Client
+from workup.datasets.reader import is_workbook
+from workup.datasets.records import NoHeader, OutputRow
+from workup.errors import SetupError, WorkupError, counted
+from workup.evaluation import releases
+from workup.evaluation.batch.files import BatchFile, prepare
+from workup.evaluation.metrics.summary import Summary
+from workup.evaluation.options import BatchOptions
+from workup.evaluation.reporting import START_AGAIN, Reporter
+from workup.types import INITIAL
+
+
+@dataclass
+class Batch:
+    options: BatchOptions
+    overwrite: bool
+    reporter: Reporter
+    # Called with each output file that is complete.
+    on_summary: Callable[[Path, Summary], None]
+    # One for each file that has finished, failed or was skipped.
+    reports: list[dict[str, Any]] = field(default_factory=list)
+
+    @property
+    def succeeded(self) -> bool:
+        """Whether every row of every file did."""
+        return not any(report["error"] or report.get("failed") for report in self.reports)
+
+    def prepare(self, outputs: dict[Path, Path]) -> list[BatchFile]:
+        """Checks the files, which needs no server, and returns those that have work left."""
+        if self.options.sheet and not any(map(is_workbook, outputs)):
+            raise SetupError("--sheet is for workbooks, which end in .xlsx.")
+        has_text = not all(map(is_workbook, outputs))
+        return [file for source, output in outputs.items() if (file := self._prepare(source, output, has_text))]
+
+    def run(self, client: Client, files: list[BatchFile], backlog: int) -> None:
+        try:
+            self._pin(client, files)
+            for file in files:
+                self._run(client, file, backlog)
+        except (KeyboardInterrupt, WorkupError):
+            if done := sum(file.done for file in files):
+                again = "Run it again without --overwrite" if self.overwrite else "Run it again"
+                self.reporter.tell(f"Stopped, with {counted(done, 'row')} safe on disk. {again} to go on.")
+            raise
+
+    def _prepare(self, source: Path, output: Path, beside_text: bool) -> BatchFile | None:
+        """A workbook with no prompts that lies beside text files is something else, such as their codebook."""
+        try:
+            found = prepare(source, output, self.options, self.overwrite)
+        except SetupError as error:
+            if isinstance(error, NoHeader) and is_workbook(source) and beside_text:
+                self.reporter.tell(f"{source}: skipped. {error}")
+            else:
+                self._report(source, output, error=error.message)
+            return None
+        if isinstance(found, BatchFile):
+            for remark in found.profile.remarks.values():
+                self.reporter.tell(f"{source}: {remark}")
+            if found.done:
+                self.reporter.tell(f"{source}: going on after {found.done:,} of {counted(found.profile.rows, 'row')}.")
+            return found
+        self.reporter.tell(f"{source}: skipped, since {output} is there. --overwrite runs it again.")
+        self._report(source, output, found.summary if found else None, skipped=True)
+        return None
+
+    def _run(self, client: Client, file: BatchFile, backlog: int) -> None:
+        # The rows that failed before a resume are told again, so that one run's report is whole.
+        for result in file.journal:
+            self._tell_failure(file, result)
+        for result in self.reporter.track(file.run(client, backlog), file.source.name, file.profile.rows, file.done):
+            file.done += 1
+            self._tell_failure(file, result)
+        try:
+            file.finish(partial(self.reporter.track, title="Writing", total=file.profile.rows))
+            self._report(file.source, file.journal.output, file.state.summary)
+        except SetupError as error:
+            self._report(file.source, file.journal.output, error=error.message)
+
+    def _pin(self, client: Client, files: list[BatchFile]) -> None:
+        """A file that has begun keeps its release, wherever the default has moved. The others join it."""
+        default = client.stages()
+        if not (self.options.release or default.release or any(file.state.release for file in files)):
+            return releases.check_stages(default, self.options)
+        known, named = client.releases(), self.options.release
+        begun = [file.state.release or (INITIAL if file.done else None) for file in files]
+        joined = named or next(filter(None, begun), str(known.default))
+        for name in {each or joined for each in begun}:
+            try:
+                releases.check_ready(releases.named(known, name))
+            except SetupError as error:
+                raise (error if named else SetupError(f"This batch began on {name}. {error} {START_AGAIN}")) from None
+            releases.check_stages(client.stages(name), self.options)
+            if not named and name != known.default:
+                self.reporter.tell(
+                    f"It stays on the release {name}, on which it began. The default is now {known.default}."
+                )
+        for file, own in zip(files, begun, strict=True):
+            file.pin(own or joined)
+
+    def _report(self, source: Path, output: Path, summary: Summary | None = None, **ending: Any) -> None:
+        facts = {"input": str(source), "output": str(output), "skipped": False, "error": None, **ending}
+        self.reports.append(facts | (summary.model_dump() if summary else {}))
+        if error := facts["error"]:
+            self.reporter.tell(f"Error: {error}")
+        elif summary:
+            self.on_summary(output, summary)
+
+    def _tell_failure(self, file: BatchFile, result: OutputRow) -> None:
+        if result["error"]:
+            self.reporter.tell(f"{file.source}, line {result['line']}: {result['error']}")

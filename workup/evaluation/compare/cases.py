@@ -1,0 +1,108 @@
+"""What is compared: the rows of a batch file, or work-ups that the server holds."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from workup.client import Client
+from workup.datasets import attachments
+from workup.errors import SetupError, WorkupError, counted
+from workup.evaluation.options import BatchOptions
+from workup.evaluation.profile import profile_of
+from workup.evaluation.reporting import Reporter
+from workup.evaluation.results import on_release
+from workup.evaluation.rows import Row, files_of, read_rows
+from workup.types import Job, RerunRequest, Workup, WorkupRequest, hash_file, hash_structure
+
+# The `metadata` of all that a comparison runs, here or in the console. No later one takes those for past work-ups.
+COMPARISON_METADATA = {"made_by": "compare"}
+
+
+@dataclass(frozen=True)
+class Case:
+    index: int
+    # Its columns of the output.
+    about: dict[str, Any]
+    # Takes a release and an idempotency key.
+    submit: Callable[[Client, str, str], Job | Workup]
+    media_bytes: int = 0
+
+
+class FileCases:
+    def __init__(self, source: Path, options: BatchOptions, reporter: Reporter) -> None:
+        """Raises for a file of which no row could run."""
+        self.source, self.options, self.name = source, options, source.name
+        profile = profile_of(source, options)
+        self.count = profile.rows
+        for remark in profile.remarks.values():
+            reporter.tell(f"{source}: {remark}")
+
+    def digest(self) -> str:
+        files = attachments.digest(files_of(self.source, self.options)) if self.options.attach_column else None
+        return hash_structure([hash_file(self.source), files])
+
+    def has_answers(self) -> bool:
+        return any(row.answer is not None for row in read_rows(self.source, self.options, to_send=False))
+
+    def after(self, done: int) -> Iterator[Case]:
+        for row in read_rows(self.source, self.options, done):
+            about = {"line": row.line, "prompt": row.prompt, "ground_truth_response": row.answer}
+            yield Case(row.index, about, partial(_submit, row), row.media_bytes)
+
+
+class PastCases:
+    """The server copies each case itself, and links the copy to its origin, so that one erasure takes both."""
+
+    name = "Past work-ups"
+
+    def __init__(self, wanted: int, options: BatchOptions) -> None:
+        self.wanted, self.options = wanted, options
+        self.ids: list[str] = []
+
+    @property
+    def count(self) -> int:
+        return len(self.ids)
+
+    def digest(self) -> str:
+        return hash_structure(["past", self.wanted])
+
+    def choose(self, client: Client, reporter: Reporter) -> list[str]:
+        """The newest."""
+        found = (each.id for each in client.workups() if _is_original(each, self.options.chain))
+        ids = list(islice(found, self.wanted))
+        which = f" of the chain {self.options.chain}" if self.options.chain else ""
+        if not ids:
+            raise SetupError(f"This key sees no work-up{which} that has ended and still has its text. Give CASES.")
+        if len(ids) < self.wanted:
+            reporter.tell(f"Only {counted(len(ids), 'past work-up')}{which} can be run again.")
+        return ids
+
+    def after(self, done: int) -> Iterator[Case]:
+        for index, original in islice(enumerate(self.ids), done, None):
+            yield Case(index, {"original": original, "ground_truth_response": None}, partial(self._rerun, original))
+
+    def _rerun(self, original: str, client: Client, release: str, key: str) -> Workup:
+        given = {"stages", "max_new_tokens", "on_limit", "on_cut"}
+        limits = self.options.model_dump(include=given, exclude_none=True)
+        asked = RerunRequest(**limits, release=release, priority="low", metadata=COMPARISON_METADATA, skip_review=True)
+        return client.rerun(client.workup(original), asked, idempotency_key=key)
+
+
+def _submit(row: Row, client: Client, release: str, key: str) -> Job | Workup:
+    if row.problem or not row.request:
+        raise WorkupError("invalid_request", str(row.problem))
+    marks = {
+        "metadata": COMPARISON_METADATA,
+        **({"skip_review": True} if isinstance(row.request, WorkupRequest) else {}),
+    }
+    return client.submit(on_release(row.request, release).model_copy(update=marks), idempotency_key=key)
+
+
+def _is_original(workup: Workup, chain: str | None) -> bool:
+    """A case counts once: by its last resume, and not by its replays or comparisons."""
+    is_whole = workup.ended and all(job.text_state == "kept" for job in workup.jobs)
+    is_repeat = workup.replay_of or workup.continued_by or workup.jobs[0].metadata == COMPARISON_METADATA
+    return is_whole and not is_repeat and chain in (None, workup.chain)

@@ -1,0 +1,106 @@
+"""What a comparison comes to, as `summary.json` has it. It reads the pairs twice, and holds none of their text."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from pydantic import BaseModel
+
+from workup.datasets.records import OutputRow
+from workup.evaluation.compare.pairs import SIDES, code_of
+from workup.evaluation.compare.scores import Score, scores_of
+
+# An object's keys may be data, so there is no end to the fields that a stage can have.
+_MOST_FIELDS = 200
+OTHER_FIELDS = "(others)"
+
+
+class Side(BaseModel):
+    """Over the compared cases."""
+
+    release: str
+    sha256: str
+    failed: int = 0
+    failures: Counter[str] = Counter()
+    # Cases with a value that its length limit ended, and those with an output that ran out of tokens.
+    cut: int = 0
+    cut_short: int = 0
+    prompt_tokens: int = 0
+    generated_tokens: int = 0
+    # From each job's start to its end, so without the wait in the queue.
+    seconds: float = 0
+
+    def add(self, side: OutputRow) -> None:
+        if code := code_of(side):
+            self.failed += 1
+            self.failures[code] += 1
+        self.cut += bool(side["cut"])
+        self.cut_short += side["finish_reason"] in ("length", "closed_early")
+        for job in side["jobs"].values():
+            self.prompt_tokens += job["prompt_tokens"] or 0
+            self.generated_tokens += job["generated_tokens"] or 0
+            self.seconds = round(self.seconds + (job["seconds"] or 0), 3)
+
+
+class StageChanges(BaseModel):
+    """In how many cases it changed, and each of its fields did."""
+
+    changed: int = 0
+    fields: Counter[str] = Counter()
+    # The side that alone ran it, if one did.
+    only_in: str | None = None
+
+
+class Figures(BaseModel):
+    a: Side
+    b: Side
+    compared: int = 0
+    changed: int = 0
+    left_out: int = 0
+    stages: dict[str, StageChanges] = {}
+    scores: dict[str, Score] = {}
+    # Each way in which B is worse than A, as a sentence.
+    worse: list[str] = []
+    notices: list[str] = []
+
+
+def figures_of(pairs: Iterable[OutputRow], a: Side, b: Side, margin: float) -> Figures:
+    figures = Figures(a=a, b=b, scores=scores_of(pairs))
+    ran: dict[str, set[str]] = {}
+    for pair in pairs:
+        if pair["verdict"] == "left_out":
+            figures.left_out += 1
+            continue
+        figures.compared += 1
+        figures.changed += pair["verdict"] == "changed"
+        for side in SIDES:
+            getattr(figures, side).add(pair[side])
+            for stage in pair[side]["jobs"]:
+                ran.setdefault(stage, set()).add(side)
+        for stage in ran:
+            _count(figures.stages.setdefault(stage, StageChanges()), stage, pair["changes"])
+    for stage, sides in ran.items():
+        figures.stages[stage].only_in = sides.pop() if len(sides) == 1 else None
+    figures.worse = _worse(figures, margin)
+    return figures
+
+
+def _count(tally: StageChanges, stage: str, changes: list[OutputRow]) -> None:
+    fields = dict.fromkeys(change["field"] for change in changes if change["stage"] == stage)
+    tally.changed += bool(fields)
+    has_capacity = len(tally.fields) < _MOST_FIELDS
+    tally.fields.update(
+        dict.fromkeys((name if has_capacity or name in tally.fields else OTHER_FIELDS for name in fields), 1)
+    )
+
+
+def _worse(figures: Figures, margin: float) -> list[str]:
+    def exceeds(loss: float) -> bool:
+        # A loss of just the margin passes, however its sum was rounded.
+        return round(loss - margin, 9) > 0
+
+    a, b = figures.a, figures.b
+    losses = {name: -score.difference for name, score in figures.scores.items()}
+    found = [f"Its {name} is lower by {loss:.3f}." for name, loss in losses.items() if exceeds(loss)]
+    if figures.compared and exceeds((b.failed - a.failed) / figures.compared):
+        found.append(f"It failed in {b.failed:,} of the cases, against {a.failed:,}.")
+    return found

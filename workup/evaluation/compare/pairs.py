@@ -1,0 +1,85 @@
+"""Runs one case under both releases, and gives it as `comparison.jsonl` has it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from workup.client import Client
+from workup.datasets.records import OutputRow
+from workup.errors import WorkupError
+from workup.evaluation.compare.cases import Case
+from workup.evaluation.compare.fields import ABSENT, changes
+from workup.evaluation.options import BatchOptions
+from workup.evaluation.results import ROW_REFUSALS, result_of
+from workup.types import Job, Workup
+
+SIDES = ("a", "b")
+# The `field` of a change to the bytes that leaves every value, as of spacing or the order of keys.
+LAYOUT = "(layout)"
+# These endings say nothing about a release's outputs, so they count against neither.
+_INCONCLUSIVE = {"cancelled", "text_gone", "text_altered", "release_gone", "not_found"}
+_REFUSALS = ROW_REFUSALS | {"text_gone", "text_altered", "not_found"}
+
+
+def run_pair(client: Client, options: BatchOptions, releases: dict[str, str], run: str, case: Case) -> OutputRow:
+    """Under the same `run`, a second call finds the jobs of the first."""
+    sides: dict[str, OutputRow] = {}
+    jobs: dict[str, dict[str, Job]] = {side: {} for side in SIDES}
+    # The second to run may find its prompt in the prefix cache, so each goes first in half of the cases.
+    for side in SIDES[::-1] if case.index % 2 else SIDES:
+        try:
+            ended = client.wait(case.submit(client, releases[side], f"compare-{run}-{case.index}-{side}"))
+        except WorkupError as error:
+            if error.code not in _REFUSALS:
+                raise
+            sides[side] = _side(releases[side], {"error": f"{error.code}: {error.message}"}, {})
+        else:
+            jobs[side] = {job.stage: job for job in (ended.jobs if isinstance(ended, Workup) else [ended])}
+            sides[side] = _side(releases[side], result_of(ended, options), jobs[side])
+    a, b = (sides[side] for side in SIDES)
+    inconclusive = next((each["error"] for each in (a, b) if code_of(each) in _INCONCLUSIVE), None)
+    # What only one release refuses is that release's failure: it would refuse a live caller too.
+    left_out = inconclusive or (None if a["jobs"] or b["jobs"] else a["error"])
+    found = [] if left_out else list(_changes(jobs["a"], jobs["b"]))
+    verdict = "left_out" if left_out else "changed" if found or code_of(a) != code_of(b) else "same"
+    return {"verdict": verdict, **case.about, "problem": left_out, "changes": found, "a": a, "b": b}
+
+
+def code_of(side: OutputRow) -> str | None:
+    return side["error"] and side["error"].partition(":")[0]
+
+
+def _side(release: str, result: OutputRow, jobs: dict[str, Job]) -> OutputRow:
+    names = ("workup_id", "job_id", "error", "finish_reason", "cut", "model_output", "outputs")
+    return {"release": release, **{name: result.get(name) for name in names}, "jobs": _usage(jobs)}
+
+
+def _usage(jobs: dict[str, Job]) -> dict[str, OutputRow]:
+    return {
+        stage: {
+            "job_id": job.id,
+            "output_sha256": job.receipt and job.receipt.output_sha256,
+            "prompt_tokens": job.result and job.result.prompt_tokens,
+            "generated_tokens": job.result and job.result.generated_tokens,
+            "seconds": job.started_at and job.finished_at and (job.finished_at - job.started_at).total_seconds(),
+        }
+        for stage, job in jobs.items()
+    }
+
+
+def _changes(a: dict[str, Job], b: dict[str, Job]) -> Iterator[OutputRow]:
+    for stage in a | b:
+        (text_a, value_a), (text_b, value_b) = _output(a.get(stage)), _output(b.get(stage))
+        if text_a == text_b:
+            continue
+        found = list(changes(value_a, value_b))
+        for change in found:
+            values = {side: value for side in SIDES if (value := getattr(change, side)) is not ABSENT}
+            yield {"stage": stage, "pointer": change.pointer, "field": change.field, **values}
+        if not found:
+            yield {"stage": stage, "pointer": "", "field": LAYOUT, "a": text_a, "b": text_b}
+
+
+def _output(job: Job | None) -> tuple[str | None, Any]:
+    if not (job and job.result):
+        return None, ABSENT
+    return job.result.text, job.result.text if job.result.parsed is None else job.result.parsed

@@ -1,0 +1,126 @@
+"""Takes a comparison to its end. Stopped at any point, it goes on when it is run again."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from operator import attrgetter
+from pathlib import Path
+
+from workup.client import Client
+from workup.datasets.writer import write_output
+from workup.errors import SetupError, WorkupError, counted
+from workup.evaluation import releases
+from workup.evaluation.backlog import in_order
+from workup.evaluation.compare.cases import FileCases, PastCases
+from workup.evaluation.compare.figures import Figures, Side, figures_of
+from workup.evaluation.compare.output import CHANGES, PAIRS, SUMMARY, Pairs, name_of, write_reports
+from workup.evaluation.compare.pairs import SIDES, run_pair
+from workup.evaluation.compare.scores import scored
+from workup.evaluation.journal import Journal, State
+from workup.evaluation.reporting import START_AGAIN, Reporter
+from workup.types import BASE, Release, hash_structure
+
+
+@dataclass
+class Comparison:
+    client: Client
+    names: tuple[str, str]
+    cases: FileCases | PastCases
+    out: Path
+    overwrite: bool
+    # Called only if there are cases left to run.
+    backlog: Callable[[], int]
+    reporter: Reporter
+
+    def complete(self, margin: float) -> tuple[Figures, Pairs]:
+        known = self.client.releases()
+        a, b = (releases.named(known, name) for name in self.names)
+        journal = Journal(self.out / PAIRS)
+        kept = self._kept(journal, now := self._state(a, b))
+        if kept and journal.output.exists():
+            self.reporter.tell(f"{journal.output} is there, so nothing is run. --overwrite runs it again.")
+        else:
+            for release in (a, b):
+                self._check(release)
+            self._run(journal, kept or self._begin(journal, now))
+        pairs = Pairs(journal.output)
+        for pair in pairs:
+            if pair["problem"]:
+                self.reporter.tell(f"Not compared: {name_of(pair)}: {pair['problem']}")
+        figures = figures_of(
+            pairs, Side(release=a.name, sha256=a.sha256), Side(release=b.name, sha256=b.sha256), margin
+        )
+        figures.notices = self._notices()
+        write_reports(pairs, figures)
+        return figures, pairs
+
+    def _state(self, a: Release, b: Release) -> State:
+        """On another server a name may stand for other stages, so the hashes count too."""
+        options = self.cases.options.model_dump_json(exclude_defaults=True)
+        options_sha256 = hash_structure([options, a.name, a.sha256, b.name, b.sha256])
+        return State(input_sha256=self.cases.digest(), options_sha256=options_sha256)
+
+    def _kept(self, journal: Journal, now: State) -> State | None:
+        """The state to go on from."""
+        if self.overwrite:
+            return None
+        if (state := journal.load()) is None:
+            if taken := next((name for name in (PAIRS, CHANGES, SUMMARY) if (self.out / name).exists()), None):
+                raise SetupError(f"{self.out / taken} is there, and no comparison wrote it. {START_AGAIN}")
+        elif (state.input_sha256, state.options_sha256) != (now.input_sha256, now.options_sha256):
+            if journal.output.exists() or journal.recover():
+                changed = "releases or options" if state.input_sha256 == now.input_sha256 else "cases"
+                raise SetupError(f"{self.out} has a comparison with other {changed}. {START_AGAIN}")
+            return None
+        return state
+
+    def _check(self, release: Release) -> None:
+        options = self.cases.options
+        releases.check_ready(release)
+        try:
+            releases.check_stages(self.client.stages(release.name), options)
+            if not options.workup and options.stage not in (BASE, *release.stages):
+                raise SetupError(f"--stage: choose from {', '.join(release.stages)}.")
+        except SetupError as error:
+            raise SetupError(f"In the release {release.name}: {error}") from None
+
+    def _begin(self, journal: Journal, state: State) -> State:
+        if isinstance(self.cases, PastCases):
+            state.past = self.cases.choose(self.client, self.reporter)
+        for name in (CHANGES, SUMMARY):
+            (self.out / name).unlink(missing_ok=True)
+        journal.begin(state)
+        return state
+
+    def _run(self, journal: Journal, state: State) -> None:
+        cases = self.cases
+        if isinstance(cases, PastCases):
+            cases.ids = state.past
+        if done := journal.recover():
+            self.reporter.tell(f"Going on after {done:,} of {counted(cases.count, 'case')}.")
+        run = partial(run_pair, self.client, cases.options, dict(zip(SIDES, self.names, strict=True)), state.run)
+        pairs = journal.append(in_order(run, cases.after(done), self.backlog(), attrgetter("media_bytes")))
+        try:
+            for _ in self.reporter.track(pairs, cases.name, cases.count, done):
+                done += 1
+        except (KeyboardInterrupt, WorkupError):
+            again = "Run it again without --overwrite" if self.overwrite else "Run it again"
+            self.reporter.tell(f"Stopped, with {counted(done, 'case')} safe on disk. {again} to go on.")
+            raise
+        if cases.digest() != state.input_sha256:
+            journal.begin(State(input_sha256="", options_sha256=""))
+            raise SetupError(f"{cases.name} or its files changed while it ran. Run it again, which starts it afresh.")
+        write_output(
+            journal.output, [], [], self.reporter.track(scored(journal, cases.options), "Writing", cases.count)
+        )
+        journal.finish(state)
+
+    def _notices(self) -> list[str]:
+        workers = [worker for worker in self.client.workers() if worker.engine]
+        engines = {hash_structure(worker.engine.fingerprints.get(BASE)) for worker in workers if worker.engine}
+        doubt = "so some changes may not come from the releases."
+        found = {
+            f"A vLLM server generates, and does not promise the same bytes, {doubt}": any(w.uses_vllm for w in workers),
+            f"The workers' engines differ, {doubt}": len(engines) > 1,
+        }
+        return [notice for notice, holds in found.items() if holds] + list(filter(None, [self.client.stages().notice]))

@@ -1,0 +1,60 @@
+"""What a finished file comes to: its failures, its scores, and how often the labels' order changed the answer.
+
+It reads the rows a few times over, and never holds them.
+"""
+
+from collections.abc import Iterable
+
+from pydantic import BaseModel
+
+from workup.datasets.records import OutputRow
+from workup.evaluation.answers import plain
+from workup.evaluation.metrics.rouge import Rouge
+from workup.evaluation.metrics.scores import Scores, score
+from workup.evaluation.metrics.thresholds import Threshold, thresholds
+from workup.evaluation.options import BatchOptions
+
+
+class OrderEffect(BaseModel):
+    compared: int = 0
+    changed: int = 0
+
+
+class Summary(BaseModel):
+    release: str | None = None
+    rows: int = 0
+    failed: int = 0
+    # Rows with an output that ran out of tokens.
+    cut_short: int = 0
+    # Rows with a value that its length limit ended.
+    cut: int = 0
+    engines_differ: bool = False
+    scores: Scores | None = None
+    thresholds: list[Threshold] = []
+    rouge: Rouge | None = None
+    order: OrderEffect | None = None
+    # The input's columns that have another name in the output.
+    renamed: dict[str, str] = {}
+    # What was told of the input as it was read.
+    remarks: list[str] = []
+    # In a workbook: the texts that go on in a second sheet.
+    long_cells: int = 0
+
+
+def summarise(results: Iterable[OutputRow], options: BatchOptions) -> Summary:
+    summary = Summary(scores=score(results, options), order=OrderEffect() if options.shuffle_labels else None)
+    if options.confidence and summary.scores:
+        summary.thresholds = thresholds(results, options)
+    engines: dict[str, str] = {}
+    for result in results:
+        summary.rows += 1
+        summary.failed += bool(result["error"])
+        summary.cut_short += result["finish_reason"] in ("length", "closed_early")
+        summary.cut += bool(result["cut"])
+        for stage, job in (result.get("jobs") or {"": result}).items():
+            if (engine := job["engine_sha256"]) and engines.setdefault(stage, engine) != engine:
+                summary.engines_differ = True
+        if summary.order and result["other_order_output"] is not None:
+            summary.order.compared += 1
+            summary.order.changed += plain(result["other_order_output"]) != plain(result["model_output"])
+    return summary

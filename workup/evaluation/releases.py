@@ -1,0 +1,37 @@
+"""The release that rows run on, and whether it has what the options name."""
+
+from workup.errors import SetupError
+from workup.evaluation.options import BatchOptions
+from workup.types import Release, Releases, Stages
+
+
+def named(known: Releases, name: str) -> Release:
+    found = next((release for release in known.releases if release.name == name), None)
+    if found is None:
+        advice = "`workup release list` shows them" if known.releases else "Add one with `workup release add`"
+        raise SetupError(f"There is no release {name}. {advice}.")
+    return found
+
+
+def check_ready(release: Release) -> None:
+    if release.state != "ready":
+        raise SetupError(f"The release {release.name} is {release.state}, so it takes no new work.")
+
+
+def chain_of(stages: Stages, name: str | None) -> list[str]:
+    if name and name not in stages.chains:
+        advice = f"Choose from {', '.join(stages.chains)}" if stages.chains else "The stage file has no [chains]"
+        raise SetupError(f"--chain: there is no chain {name}. {advice}.")
+    return stages.chains[name] if name else stages.chain
+
+
+def check_stages(stages: Stages, options: BatchOptions) -> None:
+    """The API would refuse these row by row."""
+    if options.attach_column and stages.media in ([], ["embeddings"]):
+        raise SetupError("--attach-column: this model takes no images, PDFs, video or audio.")
+    chain, part = chain_of(stages, options.chain), options.stages
+    if part and part != [stage for stage in chain if stage in part]:
+        raise SetupError(f"--stages: choose from {', '.join(chain)}, once each and in that order.")
+    field, ahead = options.answer_field, part or chain
+    if options.workup and field and field.partition(".")[0] not in ahead:
+        raise SetupError(f"--answer-field: with --workup it starts with a stage, as in {ahead[-1]}.FIELD.")

@@ -1,0 +1,102 @@
+"""Runs one row, and gives it as the output has it. Under the same key, a second run finds the jobs of the first."""
+
+from typing import TypeVar, cast
+
+from workup.client import Client
+from workup.datasets.records import OutputRow
+from workup.errors import WorkupError
+from workup.evaluation.labels import to_label
+from workup.evaluation.options import BatchOptions
+from workup.evaluation.rows import Row
+from workup.types import HELD, Failure, Job, JobRequest, Result, Workup, WorkupRequest
+
+Request = TypeVar("Request", bound=JobRequest | WorkupRequest)
+
+_HASHES = ("input_sha256", "output_sha256", "request_sha256", "engine_sha256")
+# Any other refusal would meet every row, or may pass, so it stops the batch and leaves the row undone.
+ROW_REFUSALS = {"invalid_request", "body_too_large", "invalid_media", "unsupported_media", "media_too_large"}
+
+
+def columns(options: BatchOptions) -> list[str]:
+    """The batch script's four come first. Programs count on the order, so a new column goes last."""
+    names = ["source_file", "prompt", "ground_truth_response", "model_output", "line", "error", "finish_reason"]
+    names += ["output_text"] if options.labels and not options.constrain else []
+    names += ["label_order", "other_order_output", "other_order_job_id"] if options.shuffle_labels else []
+    names += ["outputs", "workup_id", "jobs"] if options.workup else []
+    names += ["job_id", *_HASHES, "cut", *(["attached"] if options.attach_column else [])]
+    return [*names, "confidence"] if options.confidence else names
+
+
+def run_row(client: Client, options: BatchOptions, source: str, row: Row, key: str, release: str | None) -> OutputRow:
+    """Beside the `columns`, it has the `release` that it ran on, if it ran on one."""
+    found = {"source_file": source, "prompt": row.prompt, "ground_truth_response": row.answer, "line": row.line}
+    found["attached"] = row.files
+    ran_on = None
+    try:
+        if row.problem or not row.request:
+            raise WorkupError("invalid_request", str(row.problem))
+        ended = client.wait(client.submit(on_release(row.request, release), idempotency_key=key))
+        found |= result_of(ended, options)
+        found["label_order"], ran_on = row.order, ended.release
+        if row.control and not found["error"]:
+            control = client.wait(client.submit(on_release(row.control, release), idempotency_key=f"{key}-other"))
+            other, ran_on = _of_job(control, options), control.release
+            found |= {"other_order_output": other.get("model_output"), "other_order_job_id": other["job_id"]}
+    except WorkupError as error:
+        if error.code not in ROW_REFUSALS:
+            raise
+        found["error"] = f"bad_row: {error.message}"
+    return {name: found.get(name) for name in columns(options)} | ({"release": ran_on} if ran_on else {})
+
+
+def on_release(request: Request, release: str | None) -> Request:
+    return cast(Request, request.model_copy(update={"release": release})) if release else request
+
+
+def result_of(ended: Job | Workup, options: BatchOptions) -> OutputRow:
+    return _of_workup(ended, options) if isinstance(ended, Workup) else _of_job(ended, options)
+
+
+def _of_job(job: Job, options: BatchOptions) -> OutputRow:
+    if job.result is None:
+        failure = job.error or Failure(code="text_gone", message="Its output has expired or was erased.")
+        return {**_receipt(job), "error": f"{failure.code}: {failure.message}"}
+    text = job.result.text
+    output = to_label(text, options.labels) if options.labels else text
+    told = {"model_output": output, "output_text": text, "finish_reason": job.result.finish_reason, "error": None}
+    return {**_receipt(job), **told, "cut": job.result.cut, "confidence": _confidence(job.result)}
+
+
+def _confidence(result: Result) -> dict[str, float] | None:
+    """By JSON Pointer. A label is the whole value."""
+    return {"": round(max(result.probabilities.values()), 4)} if result.probabilities else result.confidence
+
+
+def _of_workup(workup: Workup, options: BatchOptions) -> OutputRow:
+    """The plain columns are those of the last stage, or of the one that failed."""
+    last = next((job for job in workup.jobs if job.result is None), workup.jobs[-1])
+    found = _of_job(last, options)
+    if workup.review and workup.review.reasons and last.result:
+        found = {**_receipt(last), "error": f"{HELD}: It waits for a reviewer."}
+    results = {job.stage: job.result for job in workup.jobs if job.result}
+    reasons = [result.finish_reason for result in results.values() if result.finish_reason != "stop"]
+    # Pointers into `outputs`.
+    cut = [f"/{stage}{pointer}" for stage, result in results.items() for pointer in result.cut or ()]
+    is_checked = any(result.cut is not None for result in results.values())
+    return found | {
+        "error": found["error"] and f"{found['error']} (stage {last.stage})",
+        "finish_reason": next(iter(reasons), found.get("finish_reason")),
+        "outputs": {stage: result.text if result.json is None else result.json for stage, result in results.items()},
+        "cut": cut if is_checked else None,
+        "confidence": {
+            f"/{stage}{pointer}": chance
+            for stage, result in results.items()
+            for pointer, chance in (_confidence(result) or {}).items()
+        },
+        "workup_id": workup.id,
+        "jobs": {job.stage: _receipt(job) for job in workup.jobs},
+    }
+
+
+def _receipt(job: Job) -> OutputRow:
+    return {"job_id": job.id, **{name: getattr(job.receipt, name, None) for name in _HASHES}}
