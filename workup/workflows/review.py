@@ -29,6 +29,7 @@ def require_reviewable(workup: WorkupRecord) -> None:
 
 def require_seen(workup: WorkupRecord, place: int, seen: list[str] | None) -> None:
     """For an amendment of that step. It must not replace a correction that its author has not read."""
+    submission.require_current(workup)
     amended = [job for job in workup.steps[place if seen is None else 0 :] if job.amended_by]
     who = "; ".join(f"{job.amended_by} has amended {job.stage}" for job in amended)
     if seen is None and amended:
@@ -65,6 +66,7 @@ def amend(tx: Transaction, workup: WorkupRecord, place: int, job: NewJob, result
 def sign(tx: Transaction, workup: WorkupRecord, seen: list[str], by: str, release: str | None) -> None:
     """Signs the current outputs, or co-signs those of a signature that still stands. A repeat changes nothing."""
     require_reviewable(workup)
+    submission.require_current(workup)
     alike = [each for each in workup.signatures if list(each.seen.values()) == seen]
     if any(each.by == by for each in alike):
         return

@@ -52,6 +52,15 @@ def require_resumable(workup: WorkupRecord) -> None:
         raise WorkupError("review_needed", "The work-up waits for review. It goes on when a reviewer signs it.")
     if workup.status == "rejected":
         raise WorkupError("rejected", "A reviewer has rejected the work-up. Submit the case again, or rerun it.")
+    require_current(workup)
+
+
+def require_current(workup: WorkupRecord) -> None:
+    """Work-ups that branched from one another share their first jobs, and one of them may have amended such a job."""
+    for job in workup.steps:
+        if job.superseded_by:
+            message = f"The output of {job.stage} was replaced by job {job.superseded_by}. Go on in that job's work-up."
+            raise WorkupError("stale", message)
 
 
 def resume(tx: Transaction, workup: WorkupRecord, plan: Plan) -> None:
