@@ -1,0 +1,125 @@
+"""Joins old work-ups that continued one another into one work-up each, and rebuilds its history. It stores nothing."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from workup.maintenance.importer.old_records import OldJob, Run
+from workup.types.workups import EventKind
+from workup.workflows.advance import State, Step
+
+
+class Event(NamedTuple):
+    kind: EventKind
+    at: int
+    actor: str | None
+    details: dict[str, Any]
+
+
+@dataclass(frozen=True, repr=False)
+class Branch:
+    # From the submission to the last continuation.
+    runs: Sequence[Run]
+    # The last of those, whose ids are this branch's. The first of them is the id that it keeps.
+    own: Sequence[Run]
+    history: Sequence[Event]
+
+    @property
+    def id(self) -> str:
+        return self.own[0].workup.id
+
+    @property
+    def last(self) -> Run:
+        return self.runs[-1]
+
+    @property
+    def steps(self) -> Sequence[OldJob]:
+        """The current jobs. Those behind a job that has not succeeded never ran, and are not among them."""
+        shown, stopped_at = self.last.shown, self.last.stopped_at
+        # A replay's jobs have their prompts already.
+        return shown[: shown.index(stopped_at) + 1] if stopped_at and not self.last.workup.replay_of else shown
+
+    @property
+    def stages(self) -> list[str]:
+        return [job.stage for job in self.last.shown] + self.last.remaining
+
+    @property
+    def needs_signature(self) -> bool:
+        return self.last.workup.unsigned and not self.last.signatures
+
+    @property
+    def withdrawn(self) -> bool:
+        """Whether it must not go on by itself: a later stage was cancelled, or another branch amended its output."""
+        later = self.last.shown[len(self.steps) :]
+        is_cut_short = any(job.ended for job in later) and not all(job.ended for job in self.steps)
+        return is_cut_short or any(job.superseded_by for job in self.steps)
+
+    @property
+    def newly_held(self) -> OldJob | None:
+        """The last step, if only the work-up's record says that the stages after it wait for a signature."""
+        waits = self.needs_signature and self.last.reasons and self.last.remaining
+        return self.steps[-1] if waits and not self.steps[-1].held else None
+
+    @property
+    def waiting_since(self) -> int | None:
+        """The first hold since the last signature."""
+        since = None
+        for event in self.history:
+            since = None if event.kind == "signature" else since or (event.at if event.kind == "hold" else None)
+        return since
+
+    def state(self, has_text: bool) -> State:
+        steps = [
+            Step(
+                job.stage,
+                job.status if job.ended else "queued",
+                ["amended"] if job is self.newly_held else job.held,
+                bool(job.signatures),
+            )
+            for job in self.steps
+        ]
+        return State(self.stages, steps, self.needs_signature, is_stopped=self.withdrawn or not has_text)
+
+
+def branches(family: Sequence[Run]) -> list[Branch]:
+    """`family` is a submission with all that continued it. The branch that was continued last keeps the first id."""
+    runs = {run.workup.id: run for run in sorted(family, key=lambda run: run.workup.seq)}
+    first_after = {run.workup.resumes: run for run in reversed(runs.values())}
+    found, taken = [], set[str]()
+    for last in [run for run in reversed(runs.values()) if run.workup.id not in first_after]:
+        path = [last]
+        while earlier := runs.get(path[0].workup.resumes or ""):
+            path.insert(0, earlier)
+        history = [
+            event
+            for earlier, run in zip([None, *path], path, strict=False)
+            for event in _events(run, earlier, is_first=first_after[run.workup.resumes] is run)
+        ]
+        found.append(Branch(path, [run for run in path if run.workup.id not in taken], history))
+        taken.update(run.workup.id for run in path)
+    return found
+
+
+def _events(run: Run, earlier: Run | None, is_first: bool) -> Iterator[Event]:
+    """`is_first` says that nothing continued the earlier one before this did."""
+    workup, amendment = run.workup, next((job for job in run.own[:1] if job.amends), None)
+    replaced = [job.id for job in earlier.shown if job.id not in workup.jobs] if earlier else []
+    if earlier is None:
+        yield Event("submission", workup.created, workup.owner, {"release": workup.release})
+    if amendment:
+        facts = {"stage": amendment.stage, "job_id": amendment.id, "ledger_seq": amendment.ledger_seq}
+        yield Event("amendment", workup.created, amendment.amended_by, facts | {"jobs": replaced})
+    elif earlier and not (is_first and earlier.signatures and earlier.reasons and earlier.remaining):
+        # Otherwise the earlier one's signature started it.
+        yield Event("resume", workup.created, workup.owner, {"jobs": replaced, "release": workup.release})
+
+    was_waiting = earlier and earlier.reasons and not earlier.signatures
+    if (job := run.stopped_at) and job.ended:
+        kind: EventKind = "failure" if job.status == "failed" else "cancellation"
+        yield Event(kind, job.finished or run.finished, None, {"stage": job.stage, "job_id": job.id})
+    elif run.reasons and not (was_waiting and run.shown[-1] is amendment):
+        job = run.shown[-1]
+        yield Event("hold", run.finished, None, {"stage": job.stage, "job_id": job.id, "reasons": run.reasons})
+    for each in run.signatures:
+        details = each.model_dump(include={"workup_id", "seen", "ledger_seq"})
+        yield Event("signature", round(each.at.timestamp() * 1000), each.by, details)

@@ -1,0 +1,31 @@
+"""The files that earlier versions kept in the data folder under other names, or that this version does not need."""
+
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from workup.broker import Broker
+from workup.db import Database
+from workup.system import LOOPBACK, Settings, is_loopback
+from workup.types import hash_text
+
+
+def key_note(settings: Settings) -> Path:
+    """It held the path of the text key that `workup serve` used, for canvas programs and commands."""
+    return settings.data_dir / "text.key.path"
+
+
+def rename_signed_heads(db: Database, broker: Broker) -> None:
+    """The API signs only what extends its last head. That file was named after Redis, and is now after the database."""
+    url, marks = urlsplit(broker.url), [""]
+    if db.settings.redis_url:
+        host = LOOPBACK if is_loopback(url.hostname or "") else url.hostname
+        places = f"{host}:{url.port or 6379}/{broker.number}", f"{url.hostname}:{url.port}{url.path}"
+        marks = [f"-{hash_text(place)[:12]}" for place in places]
+    new_mark = f"-{hash_text(db.name)[:12]}" if db.settings.database_url else ""
+    for name in ("signed-head", "signed-access-head"):
+        new = db.settings.data_dir / f"{name}{new_mark}.json"
+        for mark in marks:
+            with suppress(FileNotFoundError):
+                if not new.exists():
+                    new.with_name(f"{name}{mark}.json").rename(new)

@@ -1,0 +1,73 @@
+"""Keeps the processes of earlier versions away from the store during and after its import."""
+
+import time
+from contextlib import suppress
+from typing import Any
+
+import redis
+
+from workup.broker.connection import DATABASE_KEY
+from workup.db import FORMAT
+from workup.errors import SetupError
+from workup.maintenance.importer import old_keys
+
+# The value of RESTORING that is no unfinished restore.
+_UPGRADED = "upgraded"
+# A process that was killed counts as running until its lease lapses, which by default takes ten seconds.
+_PATIENCE_SECONDS = 12
+_POLL_SECONDS = 0.2
+
+
+def put_up(client: Any, is_restoring: bool = False) -> None:
+    """Earlier versions then refuse to start, and those of format 2 cannot write. During a restore, so does this one."""
+    # A full Redis must still be imported. The import checks at its end that nothing was written meanwhile.
+    with suppress(redis.OutOfMemoryError):
+        client.mset({old_keys.FORMAT: FORMAT, old_keys.RESTORING: 1 if is_restoring else _UPGRADED})
+
+
+def take_down(client: Any) -> None:
+    """After an import that failed, the earlier version can run again."""
+    with suppress(redis.RedisError):
+        client.delete(old_keys.RESTORING, old_keys.FORMAT, DATABASE_KEY)
+        client.set(old_keys.FORMAT, 2 if client.exists(old_keys.SETUP) else 1)
+
+
+def require_no_restore(client: Any) -> None:
+    if client.get(old_keys.RESTORING) not in (None, _UPGRADED):
+        raise SetupError("A restore into this Redis did not finish. Run `workup restore` again.")
+
+
+def require_stopped(client: Any) -> None:
+    """Raises as soon as a process renews its lease, and otherwise waits for the leases to lapse."""
+    first, end = _leases(client), time.monotonic() + _PATIENCE_SECONDS
+    while leases := _leases(client):
+        if time.monotonic() > end or any(until > first.get(name, 0) for name, until in leases.items()):
+            raise still_running(", ".join(sorted(leases)))
+        time.sleep(_POLL_SECONDS)
+    if _has_subscriber(client):
+        raise still_running("an API")
+
+
+def still_running(what: str) -> SetupError:
+    return SetupError(
+        f"An earlier version of Workup is still using this Redis ({what}). Nothing was changed. Stop its API, its "
+        "workers and your canvas programs, and start this version again."
+    )
+
+
+def _leases(client: Any) -> dict[str, float]:
+    now = client.time()[0] * 1000
+    return {
+        name.split()[0]: until
+        for key in (old_keys.KEY_HOLDERS, old_keys.HEARTBEATS)
+        for name, until in client.zrangebyscore(key, now, "+inf", withscores=True)
+    }
+
+
+def _has_subscriber(client: Any) -> bool:
+    """An API of format 1 has no lease. Redis's numbered databases share their channels, so the number is compared."""
+    number = str(client.connection_pool.connection_kwargs.get("db", 0))
+    with suppress(redis.ResponseError):
+        if client.pubsub_numsub(old_keys.CHANGES)[0][1]:
+            return any(each["db"] == number and each["sub"] != "0" for each in client.client_list("pubsub"))
+    return False

@@ -1,0 +1,116 @@
+"""Imports jobs and notes with their text, and puts what had not ended back in the queue."""
+
+import json
+from contextlib import suppress
+
+from workup.db import Transaction, blobs, texts
+from workup.jobs import DEFAULT_OWNER, FRONT, endings, queue, records
+from workup.jobs.creation import UNSENT_MS
+from workup.jobs.records import TextState
+from workup.lifecycle import handoffs
+from workup.maintenance.importer import logs, old_keys
+from workup.maintenance.importer.old_records import OldJob, OldText
+from workup.maintenance.importer.old_store import OldStore
+from workup.maintenance.importer.releases import ImportedReleases
+
+_NOT_COLUMNS = {"release", "release_sha256", "message", "erased", "signatures", "review"}
+_PROMPTS = {"case", "prompt", "messages", "prompt_token_ids", "prompt_embeds"}
+_UNENDED = """
+    SELECT id, owner, rank, status, attempts FROM wu_jobs j
+    WHERE status IN ('queued', 'running')
+       OR status = 'waiting' AND EXISTS (SELECT 1 FROM wu_steps WHERE job_id = j.id AND is_current)
+    ORDER BY coalesce(queued, created), seq"""
+_REPLACED = "An upgrade replaced this job. Its work-up creates a new job for this stage when the stage can run."
+
+
+def insert(tx: Transaction, job: OldJob, text: OldText, releases: ImportedReleases) -> TextState:
+    """Its text has no expiry yet."""
+    state: TextState = "erased" if job.erased else "kept" if text.parts else "expired"
+    columns = job.model_dump(exclude=_NOT_COLUMNS, exclude_none=True) | {
+        "release_id": releases.id_of(job.release, job.release_sha256),
+        "text_state": state,
+        "reviewed": job.reviewed or bool(job.signatures),
+        "in_dataset": job.review == "accepted" and state == "kept" and not job.superseded_by,
+    }
+    if job.on_canvas and state == "kept":
+        with suppress(ValueError):
+            columns["draws_on_earlier"] = _PROMPTS.isdisjoint(fields_of(text.parts.get("request", "")))
+    if not job.ended:
+        columns["give_up_at"] = tx.now + UNSENT_MS if job.on_canvas and job.status == "waiting" else job.deadline
+    tx.insert("wu_jobs", **columns)
+    if state == "kept":
+        parts = {name: part for name, part in text.parts.items() if name != "later_inputs"}
+        texts.put(tx, job.id, parts, texts.create_key(tx, job.id))
+    if job.message:
+        texts.put(tx, handoffs.message_id(job.id), {"message": job.message})
+        tx.insert("wu_handoffs", job_id=job.id, ended=job.finished)
+    return state
+
+
+def fields_of(request: str) -> dict[str, object]:
+    """Of a stored request, whose media stay references. Raises `ValueError` if it was altered."""
+    return dict(json.loads(request.replace("\x02", '"')))
+
+
+def import_remaining(tx: Transaction, old: OldStore, releases: ImportedReleases) -> None:
+    """The jobs that no imported work-up has."""
+    for ids in logs.batches(old.job_ids()):
+        done, erased = set(tx.column("SELECT id FROM wu_jobs WHERE id IN :ids", ids=ids)), logs.erasures(tx, ids)
+        for job in filter(None, map(old.job, set(ids) - done)):
+            job.erased, text = job.erased or job.id in erased, old.text(job.id)
+            if insert(tx, job, text, releases) == "kept":
+                expire_at(tx, "job", job.id, text.expires)
+
+
+def import_notes(tx: Transaction, old: OldStore) -> None:
+    """A note was text with no job's record. Canvas programs had no key, so it is the default owner's."""
+    known = "SELECT id FROM wu_jobs WHERE id IN :ids UNION ALL SELECT id FROM wu_notes WHERE id IN :ids"
+    for ids in logs.batches(old.ids(old_keys.TEXT)):
+        for note in set(ids) - set(tx.column(known, ids=ids)):
+            if "note" in (parts := (text := old.text(note)).parts):
+                sources = [] if parts.get("sources") == texts.ALTERED else json.loads(parts.get("sources", "[]"))
+                tx.insert("wu_notes", id=note, owner=DEFAULT_OWNER, group=parts.get("group"), sources=sources)
+                texts.put(tx, note, {"note": parts["note"]})
+                expire_at(tx, "note", note, text.expires)
+
+
+def import_links(tx: Transaction, old: OldStore) -> None:
+    for batch in logs.batches(old.copies()):
+        sql = "INSERT INTO wu_copies VALUES (:origin, :copy) ON CONFLICT DO NOTHING"
+        tx.run_many(sql, ({"origin": origin, "copy": copy} for origin, copy in batch))
+    # A canvas's later stages were linked when a message named them.
+    linked = "id IN (SELECT copy FROM wu_copies)"
+    tx.run(f"UPDATE wu_jobs SET announced = TRUE WHERE status = 'waiting' AND on_canvas AND {linked}")
+
+
+def import_choices(tx: Transaction, old: OldStore) -> None:
+    blobs.claim(tx, [blobs.put(tx, listed.encode()) for listed in old.hash(old_keys.CHOICES).values()])
+
+
+def import_idempotency_keys(tx: Transaction, old: OldStore) -> None:
+    sql = """
+        INSERT INTO wu_idempotency
+        VALUES (:key, :body, coalesce((SELECT workup_id FROM wu_aliases WHERE id = :id), :id), :due)
+        ON CONFLICT DO NOTHING"""
+    for key in old.ids(old_keys.IDEMPOTENCY):
+        value, left = old.redis.pipeline().get(old_keys.IDEMPOTENCY + key).pttl(old_keys.IDEMPOTENCY + key).execute()
+        if value:
+            body, _, made = value.partition(":")
+            tx.run(sql, key=key, body=body, id=made, due=tx.now + left)
+
+
+def requeue(tx: Transaction) -> None:
+    """In the order of their arrival. A job that was running goes to the front, and keeps the attempt that it lost."""
+    for row in tx.rows(_UNENDED):
+        place = queue.join(tx, FRONT if row["attempts"] else row["rank"], row["owner"])
+        tx.update("wu_jobs", row["id"], **place, attempts=row["attempts"] - (row["status"] == "running"))
+    tx.run("UPDATE wu_jobs SET queued = :now WHERE status = 'queued' AND queued IS NULL", now=tx.now)
+    # A work-up's later stages had their jobs in advance. Their inputs are now in the work-up's own text.
+    for job_id in tx.column("SELECT id FROM wu_jobs WHERE status = 'waiting' AND NOT on_canvas ORDER BY seq"):
+        (record,) = records.get_many(tx, [job_id])
+        endings.end(tx, record, endings.cancelled("replaced", _REPLACED))
+
+
+def expire_at(tx: Transaction, kind: str, its_id: str, due: int | None) -> None:
+    if due is not None:
+        texts.expire_in(tx, kind, its_id, due - tx.now)

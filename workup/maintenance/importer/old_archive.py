@@ -1,0 +1,95 @@
+"""Finds, reads and removes the archive of format 2: the tables that ended jobs moved to from Redis."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from workup.db import Database, Transaction, sqlite
+from workup.db.database import TIMEOUT_SECONDS
+from workup.db.transaction import Row
+
+# The columns that are read. `record` is the JSON of a Redis hash. A text's key is encrypted as Redis's text is.
+TABLES = {
+    "workup_jobs": {"id": "TEXT PRIMARY KEY", "record": "TEXT", "copies": "TEXT"},
+    "workup_workups": {"id": "TEXT PRIMARY KEY", "record": "TEXT"},
+    "workup_texts": {"id": "TEXT PRIMARY KEY", "expires": "BIGINT", "encrypted": "BYTEA"},
+    "workup_job_keys": {"id": "TEXT PRIMARY KEY", "key": "TEXT"},
+    "workup_ledger": {"seq": "BIGINT PRIMARY KEY", "line": "TEXT"},
+    "workup_access": {"seq": "BIGINT PRIMARY KEY", "line": "TEXT"},
+    "workup_facts": {"name": "TEXT PRIMARY KEY", "value": "TEXT"},
+}
+_UNREAD_TABLES = ("workup_reads", "workup_schema")
+_PAGE = 500
+
+
+def in_database(tx: Transaction) -> bool:
+    return tx.has_table("workup_facts")
+
+
+def separate_file(db: Database) -> Path | None:
+    """Where `workup serve` kept its archive, if that file exists and is not this database."""
+    path = db.settings.data_dir / "archive.sqlite"
+    is_same = isinstance(db.location, Path) and path.resolve() == db.location.resolve()
+    return path if path.exists() and not is_same else None
+
+
+@contextmanager
+def opened(db: Database, path: Path) -> Iterator["OldArchive | None"]:
+    """None if the file never got its tables."""
+    with closing(sqlite.Connection(path, TIMEOUT_SECONDS)) as connection:
+        tx = Transaction(db, connection)
+        yield OldArchive(tx, path) if tx.value(sqlite.HAS_TABLE, name="workup_facts") else None
+
+
+def drop_tables(tx: Transaction) -> None:
+    if tx.db.is_sqlite:
+        # Otherwise the pages that are freed would keep their keys.
+        tx.run("PRAGMA secure_delete = ON")
+    for table in (*TABLES, *_UNREAD_TABLES):
+        tx.run(f"DROP TABLE IF EXISTS {table}")
+    if tx.db.is_sqlite:
+        tx.run("PRAGMA secure_delete = FAST")
+
+
+def delete_file(path: Path) -> None:
+    """The file itself goes last, so that an interrupted deletion is noticed."""
+    for suffix in ("-wal", "-shm", ""):
+        path.with_name(path.name + suffix).unlink(missing_ok=True)
+
+
+def rows(tx: Transaction, table: str, columns: str, condition: str = "TRUE") -> Iterator[Row]:
+    """All that match, a page at a time, in the order of the first column, which is unique."""
+    key = columns.partition(",")[0]
+    select, order = f"SELECT {columns} FROM {table} WHERE {condition}", f"ORDER BY {key} LIMIT {_PAGE}"
+    page = tx.rows(f"{select} {order}")
+    while page:
+        yield from page
+        page = tx.rows(f"{select} AND {key} > :after {order}", after=page[-1][key])
+
+
+class OldArchive:
+    def __init__(self, tx: Transaction, file: Path | None = None) -> None:
+        """Without `file` its tables are in the database that takes the import."""
+        self.tx, self.file = tx, file
+
+    def fact(self, name: str) -> str | None:
+        found: str | None = self.tx.value("SELECT value FROM workup_facts WHERE name = :name", name=name)
+        return found
+
+    def hash(self, key: str) -> dict[str, str]:
+        """Its copy of one of Redis's hashes."""
+        found = self.tx.rows("SELECT name, value FROM workup_facts WHERE name LIKE :start", start=f"{key} %")
+        return {row["name"].partition(" ")[2]: row["value"] for row in found}
+
+    def record(self, table: str, its_id: str) -> Any:
+        return self.tx.value(f"SELECT record FROM {table} WHERE id = :id", id=its_id)
+
+    def texts(self, job_id: str) -> list[Row]:
+        """A job's media are in a second row."""
+        sql = "SELECT id, expires, encrypted, key FROM workup_texts JOIN workup_job_keys USING (id) WHERE id IN :ids"
+        return self.tx.rows(sql, ids=[job_id, f"{job_id} media"])
+
+    def last_entry(self, table: str) -> tuple[int, str | None]:
+        found = self.tx.rows(f"SELECT seq, line FROM {table} ORDER BY seq DESC LIMIT 1")
+        return (found[0]["seq"], found[0]["line"]) if found else (0, None)

@@ -1,0 +1,67 @@
+"""Imports the releases with their files, and gives each the id that jobs refer to it by."""
+
+import json
+
+from workup.db import Transaction, blobs, moment
+from workup.maintenance.importer import old_keys
+from workup.maintenance.importer.old_store import OldStore
+from workup.releases import catalog, changes
+from workup.releases.catalog import FIRST_ID, ReleaseRecord
+from workup.types import INITIAL
+
+
+class ImportedReleases:
+    def __init__(self, tx: Transaction, old: OldStore) -> None:
+        self._tx = tx
+        self._records: dict[tuple[str, str], ReleaseRecord] = {}
+        # Of the workers' own stage file, which is what a job with no release ran on.
+        self._manifest = json.loads(old.redis.get(old_keys.MANIFEST) or "{}")
+        for name, stored in sorted(old.redis.hgetall(old_keys.RELEASES).items()):
+            fields = json.loads(stored)
+            new = {"id": FIRST_ID if name == INITIAL else self._next_id(), "from_start": name == INITIAL}
+            record = ReleaseRecord(**fields, **new, has_files=fields["held"])
+            self._records[name, record.sha256] = changes.save(tx, record)
+        if default := old.redis.hget(old_keys.RELEASE_STATE, "default"):
+            tx.set_setting("default_release", default)
+        for sha256, definition in old.redis.hscan_iter(old_keys.DEFINITIONS, count=10):
+            sql = "INSERT INTO wu_definitions VALUES (:sha256, :definition) ON CONFLICT DO NOTHING"
+            tx.run(sql, sha256=sha256, definition=definition)
+        for sha256 in catalog.held_pieces(tx, list(self._records.values())):
+            if (piece := old.binary.get(old_keys.PIECE + sha256)) is not None:
+                blobs.claim(tx, [blobs.put(tx, piece)])
+
+    def id_of(self, name: str | None, sha256: str | None) -> int | None:
+        if not (name and sha256):
+            return None
+        if (name, sha256) not in self._records:
+            self._records[name, sha256] = changes.save(self._tx, self._lost(name, sha256))
+        return self._records[name, sha256].id
+
+    def id_of_name(self, name: str) -> int | None:
+        return next((record.id for (known, _), record in self._records.items() if known == name), None)
+
+    def chain_of(self, name: str | None, sha256: str | None, chain: str | None) -> list[str]:
+        """The stages of that release's chain. It is empty if they are not known."""
+        record = self._records.get((name or "", sha256 or ""))
+        outline = record.model_dump(include={"chain", "chains"}) if record else self._manifest
+        return list(outline.get("chains", {}).get(chain, []) if chain else outline.get("chain", []))
+
+    def _lost(self, name: str, sha256: str) -> ReleaseRecord:
+        """Releases were only in Redis, so an archive may have jobs of one that was lost with it."""
+        is_taken = name == INITIAL or self.id_of_name(name)
+        return ReleaseRecord(
+            id=self._next_id(),
+            name=f"{name[:55]}-{sha256[:8]}" if is_taken else name,
+            sha256=sha256,
+            state="retired",
+            was_ready=True,
+            has_files=False,
+            created_at=moment(self._tx.now),
+            created_by="import",
+            stages=[],
+            chain=[],
+            chains={},
+        )
+
+    def _next_id(self) -> int:
+        return max([FIRST_ID, *(record.id for record in self._records.values())]) + 1
