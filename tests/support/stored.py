@@ -4,7 +4,7 @@ import json
 
 from workup.broker import live_text
 from workup.db import new_id, texts
-from workup.jobs import NewJob, Outcome, creation, leases, queue, records
+from workup.jobs import NewJob, Outcome, creation, leases, queries, queue, records, workers
 from workup.lifecycle import completion
 from workup.types import Generation, JobRequest, Result
 
@@ -45,6 +45,18 @@ def alter(db, job_id, part, edit):
     with db.write() as tx:
         stored = texts.get(tx, [job_id], [part])[job_id][part]
         texts.replace(tx, job_id, {part: json.dumps(json.loads(stored) | edit)})
+
+
+def generation(site, job_id):
+    """What the worker made of the job's request."""
+    with site.db.read() as tx:
+        return queries.generation(tx, records.get(tx, job_id))
+
+
+def announce(site, manifest):
+    """Tells the site of a worker that does not exist, and that stays up for the whole test."""
+    site.db.settings.lease_seconds = 3600
+    site.prepare().change(workers.publish, manifest)
 
 
 def write(site, job_id, text):
