@@ -1,24 +1,31 @@
-"""What `workup doctor` checks. The device, model and adapters are checked by the worker's package, in a process."""
+"""What `workup doctor` checks. It stores nothing: no table, key or folder is made.
+
+The device, model and adapters are checked by the worker's package, in a process.
+"""
 
 import json
 import subprocess
 from collections.abc import Iterator
+from contextlib import closing, suppress
 
 import redis
 
+from workup.audit import keyfile
+from workup.broker import Broker, RedisError
 from workup.cli.stack import commands
 from workup.cli.stack.private_redis import redis_server
-from workup.errors import SetupError
+from workup.db import Database, location
+from workup.errors import SetupError, WorkupError
+from workup.jobs import workers
+from workup.maintenance import rotation, startup
+from workup.maintenance.capacity import Capacity
 from workup.stages import EXAMPLE_MODEL, load_lineup
-from workup.store import Database, room, workers
-from workup.store.cipher import Keyring
-from workup.system import Settings, load_settings
+from workup.system import Settings, load_settings, read_text
 from workup.types import Finding
 
-_DURABLE = {
-    "appendonly": ("yes", "accepted jobs and the ledger are lost when it stops"),
-    "appendfsync": ("always", "a power cut loses jobs that were accepted just before it"),
-    "maxmemory-policy": ("noeviction", "it drops jobs and their text when its memory is full"),
+_REDIS_OPTIONS = {
+    "appendonly": ("yes", "a restart of Redis loses the chords and the tasks of your own canvases"),
+    "maxmemory-policy": ("noeviction", "a full Redis drops messages and the results of canvases"),
 }
 
 
@@ -28,10 +35,11 @@ def examine() -> Iterator[Finding]:
     except SetupError as error:
         yield Finding("error", "settings", error.message)
         return
-    for subject, check in (("redis", _redis), ("storage", _storage), ("stages", _stages_and_model)):
+    checks = {"redis": _redis, "storage": _storage, "ledger": _ledger_key, "stages": _stages_and_model}
+    for subject, check in checks.items():
         try:
             yield from check(settings)
-        except SetupError as error:
+        except WorkupError as error:
             yield Finding("error", subject, error.message)
 
 
@@ -40,62 +48,77 @@ def _redis(settings: Settings) -> Iterator[Finding]:
         program = redis_server(settings, lambda _: None)
         yield Finding("ok", "redis", f"With no REDIS_URL, `workup serve` runs {program} in {settings.data_dir}.")
         return
-    db = Database(settings).check()
-    yield Finding("ok", "redis", f"It answers. Workers that are up: {len(workers.live(db))}.")
-    for name, (wanted, harm) in _DURABLE.items():
-        try:
-            found = db.redis.config_get(name).get(name)
-        except redis.ResponseError:
-            found = None
-        if found is None:
-            yield Finding("warning", "redis", f"It does not show its {name}. Unless that is {wanted}, {harm}.")
-        elif found != wanted:
-            yield Finding("warning", "redis", f"Its {name} is {found}, so {harm}. Set `{name} {wanted}`.")
-    if not settings.ledger_key_file:
-        yield Finding("warning", "ledger", "With no WORKUP_LEDGER_KEY_FILE, `workup api` would not sign the head.")
+    with (broker := Broker(settings)).explaining():
+        broker.redis.ping()
+        yield Finding("ok", "redis", "It answers.")
+        for name, (wanted, harm) in _REDIS_OPTIONS.items():
+            try:
+                found = broker.redis.config_get(name).get(name)
+            except redis.ResponseError:
+                found = None
+            if found is None:
+                yield Finding("warning", "redis", f"It does not show its {name}. Unless that is {wanted}, {harm}.")
+            elif found != wanted:
+                yield Finding("warning", "redis", f"Its {name} is {found}, so {harm}. Set `{name} {wanted}`.")
 
 
 def _storage(settings: Settings) -> Iterator[Finding]:
-    """It changes nothing: only the API's start makes a key or an archive."""
-    keyring = Keyring(settings)
-    if not settings.redis_url:
-        keyring.load()
-        archive = "WORKUP_DATABASE_URL" if settings.database_url else settings.archive_file
-        yield Finding("ok", "storage", f"`workup serve` archives to {archive}, and encrypts with {keyring.path}.")
-        if settings.data_dir.absolute() in keyring.path.absolute().parents:
-            yield Finding("ok", "storage", "To keep the key apart from the data, move it and set WORKUP_TEXT_KEY_FILE.")
-        return
+    location.require_lasting_database(settings)
+    with closing(Database(settings)) as db:
+        database_id, in_use = "", []
+        if startup.is_prepared(db):
+            with db.read() as tx:
+                database_id, in_use = tx.setting("id"), tx.setting("text_keys")
+                count, is_rotating = len(workers.live(tx)), rotation.is_unfinished(tx)
+            yield Finding("ok", "storage", f"The database {db.name} answers. Workers that are up: {count}.")
+            if is_rotating:
+                yield Finding("warning", "storage", "A key rotation is unfinished. Keep the earlier key until it ends.")
+        else:
+            yield Finding("ok", "storage", f"The first start will set up the database {db.name}.")
+        yield _text_key(db, in_use)
+        broker = Broker(settings) if settings.redis_url else None
+        if broker:
+            # The check of Redis has reported an outage already.
+            with suppress(RedisError):
+                startup.require_same_database(db, broker, database_id)
+        if refusal := Capacity(db, broker).refusal():
+            yield Finding("error", "storage", refusal.message)
+        if not db.is_sqlite:
+            with db.connection() as connection:
+                yield from (Finding("warning", "storage", f"After an erasure: {each}") for each in connection.remains())
+
+
+def _text_key(db: Database, in_use: list[str]) -> Finding:
+    keyring = db.keyring
     try:
-        db = Database(settings).check()
-    except SetupError:
-        # Told already.
+        for key_id in in_use:
+            keyring.key(key_id)
+        if not (held := keyring.load()):
+            if not location.key_file(db.settings, "text", db.settings.text_key_file)[1]:
+                raise location.missing_key("text", keyring.path)
+            return Finding("ok", "storage", f"The first start will generate the text key {keyring.path}.")
+    except SetupError as error:
+        return Finding("error", "storage", error.message)
+    message = f"Text is encrypted under the key {(in_use or held)[-1]} of {keyring.source}."
+    if db.is_sqlite and keyring.is_file and db.settings.data_dir.absolute() in keyring.path.absolute().parents:
+        message += " To keep the key apart from the data, move it and set WORKUP_TEXT_KEY_FILE."
+    return Finding("ok", "storage", message)
+
+
+def _ledger_key(settings: Settings) -> Iterator[Finding]:
+    if settings.ledger_key:
+        keyfile.parse_private_key(settings.ledger_key.get_secret_value(), "WORKUP_LEDGER_KEY")
+        yield Finding("ok", "ledger", "The API signs with WORKUP_LEDGER_KEY.")
         return
-    if db.setup.key:
-        yield Finding("ok", "storage", f"Text is encrypted under the key {db.setup.key} of {keyring.path}.")
-    elif settings.text_key_file:
-        yield Finding("warning", "storage", "Patient text is in the clear until the API next starts with this key.")
+    path, may_generate = location.key_file(settings, "ledger", settings.ledger_key_file)
+    if path.exists():
+        keyfile.parse_private_key(read_text(path), str(path))
+        yield Finding("ok", "ledger", f"The API signs with {path}.")
+    elif may_generate:
+        yield Finding("ok", "ledger", f"The API's first start will generate the ledger key {path}.")
     else:
-        yield Finding("warning", "storage", "Patient text is stored in the clear. Set WORKUP_TEXT_KEY_FILE.")
-    if refusal := room.refusal(db):
-        yield Finding("error", "storage", refusal.message)
-    if settings.database_url:
-        yield from _archive(db)
-    elif not db.setup.archive:
-        yield Finding("warning", "storage", "Every record stays in Redis's memory. Set WORKUP_DATABASE_URL.")
-
-
-def _archive(db: Database) -> Iterator[Finding]:
-    commands.require("api")
-    from workup.archive import SqlArchive, archive_url
-
-    if url := archive_url(db.settings):
-        archive = SqlArchive(db, url)
-        with db.explaining():
-            if db.setup.archive:
-                archive.require_this_stores()
-            remains = archive.remains()
-        yield Finding("ok", "storage", f"The archive {archive.name} answers.")
-        yield from (Finding("warning", "storage", f"After an erasure: {each}") for each in remains)
+        cause = location.missing_key("ledger", path).message
+        yield Finding("warning", "ledger", f"A worker can run here, but the API cannot. {cause}")
 
 
 def _stages_and_model(settings: Settings) -> Iterator[Finding]:

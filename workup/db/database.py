@@ -46,6 +46,13 @@ class Database:
     def is_sqlite(self) -> bool:
         return isinstance(self.location, Path)
 
+    def has_tables(self) -> bool:
+        """It creates no file."""
+        if isinstance(self.location, Path) and not self.location.exists():
+            return False
+        with self.read() as tx:
+            return tx.has_table("wu_settings")
+
     def create_tables(self) -> str:
         """Does nothing if they exist. Returns the database's id."""
         # Without the write lock, which another process's import may hold for minutes.

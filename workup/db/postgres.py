@@ -16,6 +16,7 @@ HAS_TABLE = "SELECT 1 FROM pg_tables WHERE schemaname = current_schema() AND tab
 # The planner's statistics would keep a sample of the keys.
 AFTER_SCHEMA = ("ALTER TABLE wu_data_keys ALTER COLUMN wrapped SET STATISTICS 0",)
 DESTROY_KEYS = "DELETE FROM wu_data_keys WHERE id IN :ids"
+EMPTY_TABLE = "TRUNCATE {}"
 Error = psycopg.Error
 
 _NOW = "SELECT (extract(epoch FROM clock_timestamp()) * 1000)::bigint"
@@ -82,6 +83,10 @@ class Connection:
     def execute_many(self, sql: str, rows: list[dict[str, Any]]) -> None:
         self._raw.cursor().executemany(_translated(sql), map(_without_nul, rows))
 
+    def stream(self, sql: str) -> Any:
+        self._raw.execute("SET LOCAL statement_timeout = 0")
+        return self._raw.cursor().stream(sql, binary=True)
+
     def commit(self) -> None:
         self._raw.commit()
 
@@ -103,6 +108,9 @@ class Connection:
             run("SELECT pg_switch_wal()")
             run("CHECKPOINT")
         return True
+
+    def compact(self) -> None:
+        """A table that was truncated has a new file already."""
 
     def remains(self) -> list[str]:
         (found,) = self._raw.execute(f"SELECT {', '.join(_WHAT_REMAINS)}").fetchall()

@@ -17,6 +17,7 @@ HAS_TABLE = "SELECT 1 FROM sqlite_master WHERE type = 'table' AND name = :name"
 AFTER_SCHEMA: tuple[str, ...] = ()
 # A row that is appended and then overwritten at the same size never moves, so it leaves no copy in another page.
 DESTROY_KEYS = "UPDATE wu_data_keys SET wrapped = zeroblob(length(wrapped)) WHERE id IN :ids"
+EMPTY_TABLE = "DELETE FROM {}"
 Error = sqlite3.Error
 
 _PRAGMAS = ("journal_mode = WAL", "secure_delete = FAST", "journal_size_limit = 67108864", "temp_store = MEMORY")
@@ -61,6 +62,9 @@ class Connection:
     def execute_many(self, sql: str, rows: list[dict[str, Any]]) -> None:
         self._raw.executemany(_translated(sql), rows)
 
+    def stream(self, sql: str) -> Any:
+        return self._raw.execute(sql)
+
     def commit(self) -> None:
         self._raw.commit()
 
@@ -76,6 +80,10 @@ class Connection:
         self._raw.execute("PRAGMA busy_timeout = 500")
         is_busy, *_ = self._raw.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
         return not is_busy
+
+    def compact(self) -> None:
+        """Takes free pages, which keep deleted rows, out of the file. It moves rows, so wu_data_keys must be empty."""
+        self._raw.execute("VACUUM")
 
     def remains(self) -> list[str]:
         return []

@@ -5,7 +5,8 @@ A statement names its parameters as `:name`, and `IN :name` takes a list.
 
 import json
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, closing
 from datetime import UTC, datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -42,6 +43,10 @@ class Transaction:
         cursor = self._connection.execute(sql, values)
         names = [column[0] for column in cursor.description]
         return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
+
+    def stream(self, sql: str) -> AbstractContextManager[Iterator[tuple[Any, ...]]]:
+        """Rows one at a time, for more than memory holds. No other statement may run inside the block."""
+        return closing(self._connection.stream(sql))
 
     def column(self, sql: str, /, **values: Any) -> list[Any]:
         return [row[0] for row in self._connection.execute(sql, values).fetchall()]

@@ -25,7 +25,7 @@ class Usage:
 
 
 class Capacity:
-    def __init__(self, db: Database, broker: Broker) -> None:
+    def __init__(self, db: Database, broker: Broker | None) -> None:
         self._db, self._broker = db, broker
         self._seen_free = float("-inf")
 
@@ -33,8 +33,9 @@ class Capacity:
         location, least = self._db.location, self._db.settings.min_free_disk_mb
         folder = location.parent if isinstance(location, Path) else self._db.settings.data_dir.absolute()
         disk, memory = shutil.disk_usage(next(each for each in (folder, *folder.parents) if each.exists())), {}
-        with self._broker.optional() as is_up:
-            memory = self._broker.info("memory") if is_up else {}
+        if self._broker:
+            with self._broker.optional() as is_up:
+                memory = self._broker.info("memory") if is_up else {}
         used, limit, refusal = memory.get("used_memory", 0), memory.get("maxmemory", 0), None
         if folder.exists() and disk.free < least * 2**20:
             message = f"The data folder's disk has under {least} MB free, so new work is refused."

@@ -1,4 +1,4 @@
-"""The ids of erased jobs, in a file of the data folder. It is how a restore knows of them when the store is lost."""
+"""The ids of erased jobs, in a file of the data folder. A restore reads it, in case the database was lost."""
 
 import os
 from collections.abc import Mapping
@@ -12,6 +12,8 @@ def path(settings: Settings) -> Path:
 
 
 def add(settings: Settings, erased_by: Mapping[str, str]) -> None:
+    if not erased_by:
+        return
     settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
     with open(path(settings), "a", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
         # Each line begins with its line break, so that one that a crash cut short spoils no other.

@@ -1,190 +1,232 @@
-"""Puts a backup in place of the store, and erases again what has been erased since it was made."""
+"""Puts a backup in place of the stored data.
 
-import json
+From its first change until its last, the setting `restoring` stops Workup from starting. That setting also keeps what
+was learnt from the replaced data, so an interrupted restore can be run again, on any machine.
+"""
+
 import time
-import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from itertools import islice
 from pathlib import Path
-from zipfile import BadZipFile, ZipFile
+from zipfile import ZipFile
 
-import redis
+from pydantic import Field, ValidationError
 
-from workup.archive import rows_of, tables
-from workup.audit import Head, Link, parse
+from workup.audit import Head, access, ledger
+from workup.broker import Broker
+from workup.broker.connection import DATABASE_KEY
+from workup.broker.recovery import INTACT_KEY
+from workup.db import FORMAT, Database, Transaction, Unavailable, moment, new_id
 from workup.errors import SetupError
-from workup.maintenance import backup, journal, upkeep
-from workup.maintenance.keeper import Keeper
-from workup.store import access, erasure, keys, ledger, presence, queries, releases
-from workup.store.database import FORMAT
-from workup.system import reading
+from workup.jobs import leases, records
+from workup.lifecycle import erasure
+from workup.maintenance import backup, backup_file, importer, journal, presence, rotation, scrub
+from workup.maintenance.backup_file import Manifest
+from workup.maintenance.decisions import Decisions
 
-_BATCH = 500
-# A process that has just stopped counts as up for a few seconds more.
+# A process that has just stopped counts as running for a few seconds more.
 _PATIENCE_SECONDS = 6
+# These describe the database, and not the data in it.
+_OWN_SETTINGS = ["id", "format", "restoring"]
 
 
-@dataclass
-class Restored:
-    manifest: backup.Manifest
+class _Progress(Decisions):
+    """The setting `restoring`."""
+
     # A backup of what was there before, if there was anything.
+    replaced: Path | None = None
+    retired_keys: set[str] = Field(default_factory=set)
+    # Up to this time, there may have been decisions that the ledger no longer has.
+    gap_until: int = 0
+    # The replaced ledger had all of this backup's entries, and so many more.
+    continued: str | None = None
+    later_entries: int = 0
+
+
+@dataclass(frozen=True)
+class Restored:
+    manifest: Manifest
     replaced: Path | None
     erased_again: int
-    # Whether the ledger that was replaced went on from the backup's, so that no erasure can have been missed.
-    knows_all_erasures: bool
-    # Signed heads that the restored chains do not reach, where they now are.
+    rejected_again: int
+    # Whether the replaced ledger went on from the backup's with no gap, so that no decision can have been missed.
+    knows_all_decisions: bool
+    # Entries of that ledger that are not in the backup.
+    later_entries: int
+    # Where the signed heads that the restored chains do not reach now are.
     heads_set_aside: list[Path]
 
 
-def restore(db: Keeper, path: Path, exports: Iterable[Path] = ()) -> Restored:
-    """`exports` are ledger exports that may tell of erasures. Nothing is changed until the file has been checked."""
-    with _opened(path) as file:
-        manifest = _checked(db, file, path)
-        _wait_until_unused(db)
-        erased_by, knows_all = _erasures(db, manifest.ledger, exports)
-        # The store that tells of them is about to go.
-        journal.add(db.settings, dict(erased_by.items() - journal.read(db.settings).items()))
-        replaced = _keep_what_is_there(db, path)
-        db.redis.set(keys.RESTORING, 1)
-        db.is_restoring = True
-        _load(db, file, manifest)
-    db.adopt()
-    heads = _set_heads_aside(db)
-    erased = _erase_again(db, journal.read(db.settings))
-    facts = {"backup_time": manifest.time.isoformat(), "entries": manifest.ledger.count, "erased_again": erased}
-    access.append(db, "restore", **facts)
-    db.run("scrub")
-    db.redis.delete(keys.RESTORING)
-    upkeep.settle(db)
-    return Restored(manifest, replaced, erased, knows_all, heads)
+def restore(db: Database, broker: Broker, path: Path, exports: Iterable[Path] = ()) -> Restored:
+    """`exports` are ledger exports that may have later decisions. The files and the keys are checked first."""
+    with backup_file.open_backup(path) as file, broker.explaining():
+        broker.redis.ping()
+        manifest = _checked(db, broker, file)
+        exported = Decisions()
+        exported.add_exports(exports)
+        db.create_tables()
+        _wait_until_stopped(db, broker)
+        progress = _begin(db, manifest, exported, _save_replaced(db, broker, path))
+        _empty(db, broker)
+        if manifest.format == FORMAT:
+            _load(db, file)
+        else:
+            with db.write() as tx:
+                rotation.begin(tx, _newest_key(db, progress.retired_keys))
+            importer.restore_old_backup(db, broker, file)
+        # Redis's chords and messages are of another moment, so canvases are recovered as after its loss.
+        broker.redis.delete(INTACT_KEY)
+    return _finish(db, manifest, progress)
 
 
-def _opened(path: Path) -> ZipFile:
-    try:
-        with reading(path):
-            return ZipFile(path)
-    except BadZipFile:
-        raise _damaged(path) from None
-
-
-def _damaged(path: Path) -> SetupError:
-    return SetupError(f"{path} is not a whole file from `workup backup`. Nothing was changed.")
-
-
-def _checked(db: Keeper, file: ZipFile, path: Path) -> backup.Manifest:
-    try:
-        if file.testzip():
-            raise _damaged(path)
-        if json.loads(file.read(backup.MANIFEST))["format"] > FORMAT:
-            raise SetupError(f"{path} was written by a later release. Upgrade Workup.")
-        manifest = backup.Manifest.model_validate_json(file.read(backup.MANIFEST))
-        for name in [backup.REDIS, *(table.name for table in tables.ALL if manifest.has_archive)]:
-            file.getinfo(f"{name}.jsonl")
-    except (BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError):
-        raise _damaged(path) from None
+def _checked(db: Database, broker: Broker, file: ZipFile) -> Manifest:
+    if (found := backup_file.format_of(file)) == FORMAT:
+        manifest = backup_file.checked_manifest(file)
+    else:
+        old = importer.old_backup_summary(file, broker)
+        manifest = Manifest(format=found, time=old.time, key_ids=old.key_ids, ledger=old.ledger)
     for key_id in manifest.key_ids:
-        db.keyring.require(key_id)
-    if manifest.has_archive and not db.archive:
-        raise SetupError(f"{path} holds an archive. Set WORKUP_DATABASE_URL to the database that should take it.")
-    for row in islice(backup.read_rows(file, backup.REDIS), 1):
-        try:
-            db.redis.pipeline().restore(keys.NOTHING, 0, row["dump"]).delete(keys.NOTHING).execute()
-        except redis.ResponseError as error:
-            cause = str(error).rpartition("caused error: ")[2]
-            raise SetupError(f"This Redis cannot load {path} ({cause}). Use one as new as the backup's.") from None
-    if db.archive:
-        db.archive.open()
+        db.keyring.key(key_id)
+    if not db.keyring.load():
+        # The backup's text is not encrypted. A key is made for it, but never in place of a lost one.
+        in_use = None
+        if db.has_tables():
+            with db.read() as tx:
+                in_use = tx.setting("text_keys")
+        db.keyring.key(in_use[-1] if in_use else db.keyring.newest_or_new())
     return manifest
 
 
-def _wait_until_unused(db: Keeper) -> None:
+def _wait_until_stopped(db: Database, broker: Broker) -> None:
     end = time.monotonic() + _PATIENCE_SECONDS
-    while names := presence.processes(db):
-        if time.monotonic() > end:
-            raise SetupError(f"Workup is running on this Redis, as {', '.join(sorted(names))}. Stop it first.")
+    while True:
+        try:
+            with db.read() as tx:
+                _require_stopped(tx)
+                is_other = broker.redis.get(DATABASE_KEY) not in (None, tx.setting("id").encode())
+            # Every API and worker subscribes to one of these channels.
+            if is_other and any(count for _, count in broker.redis.pubsub_numsub(records.CHANGED, records.CANCELLED)):
+                raise SetupError(
+                    "Workup is running on this Redis with another database. Stop it first. If it uses another of "
+                    f"this server's numbered databases, delete the key {DATABASE_KEY} from this one."
+                )
+            return
+        except SetupError:
+            if time.monotonic() > end:
+                raise
         time.sleep(0.2)
 
 
-def _erasures(db: Keeper, backed_up: Link, exports: Iterable[Path]) -> tuple[dict[str, str], bool]:
-    """Who erased each job, and whether the store's own ledger is whole from the backup's head to its present end."""
-    erased_by: dict[str, str] = {}
-    numbers, goes_on = set(), not backed_up.count
-    for entry in filter(None, map(parse, _later_lines(db, backed_up.count))):
-        numbers.add(entry["seq"])
-        goes_on = goes_on or (entry["seq"], entry["hash"]) == backed_up
-        erased_by |= _erasure_in(entry)
-    for export in exports:
-        with reading(export), export.open(encoding="utf-8-sig") as lines:
-            for line in filter(str.strip, lines):
-                if (entry := parse(line) or {}).get("kind") is None:
-                    raise SetupError(f"{export} is not what `workup ledger export` writes. Nothing was changed.")
-                erased_by |= _erasure_in(entry)
-    end = ledger.count(db)
-    is_whole = end and end == max(numbers, default=0) and len(numbers) == end - max(1, backed_up.count) + 1
-    return erased_by, bool(goes_on and is_whole and not db.redis.exists(keys.RESTORING))
+def _require_stopped(tx: Transaction) -> None:
+    if names := presence.processes(tx):
+        raise SetupError(f"Workup is running on this database, as {', '.join(sorted(names))}. Stop it first.")
 
 
-def _erasure_in(entry: dict[str, str]) -> dict[str, str]:
-    return {entry["job_id"]: entry["by"]} if entry.get("kind") == "erasure" else {}
-
-
-def _later_lines(db: Keeper, first: int) -> Iterator[str]:
-    """From wherever they survive, with no regard to whether Redis and the archive belong together."""
-    if db.archive:
-        with db.archive.snapshot() as snapshot:
-            yield from (row["line"] for row in rows_of(snapshot, tables.ledger, tables.ledger.c.seq >= first))
-    for start in range(first, ledger.count(db) + 1, _BATCH):
-        yield from ledger.in_redis(db, start, start + _BATCH - 1, keys.LEDGER).values()
-
-
-def _keep_what_is_there(db: Keeper, beside: Path) -> Path | None:
-    holds_jobs = db.redis.exists(keys.COUNTER) or (db.archive and "counter" in db.archive.open())
-    if not holds_jobs or db.redis.exists(keys.RESTORING):
-        return None
+def _save_replaced(db: Database, broker: Broker, beside: Path) -> Path | None:
+    with db.read() as tx:
+        if tx.setting("restoring"):
+            return None
+    # An earlier version's data is replaced too, so it is saved, and its erasures count.
+    importer.import_old_data(db, broker)
+    with db.read() as tx:
+        if not (ledger.count(tx) or tx.value("SELECT 1 FROM wu_jobs LIMIT 1")):
+            return None
     path = beside.with_name(f"{beside.stem}.replaced-{datetime.now(UTC):%Y%m%dT%H%M%S}{beside.suffix}")
+    while path.exists():
+        path = path.with_stem(f"{path.stem}+")
     backup.write(db, path)
-    return path
+    return path.absolute()
 
 
-def _load(db: Keeper, file: ZipFile, manifest: backup.Manifest) -> None:
-    if db.archive:
-        with db.archive.writing() as writer:
-            writer.clear()
-            for table in tables.ALL if manifest.has_archive else ():
-                writer.insert(table, backup.read_rows(file, table.name))
-    old = (key for key in db.redis.scan_iter(f"{keys.ALL}*", _BATCH) if key != keys.RESTORING)
-    while some := list(islice(old, _BATCH)):
-        db.redis.delete(*some)
-    rows = backup.read_rows(file, backup.REDIS)
-    while some := list(islice(rows, _BATCH)):
-        pipe = db.redis.pipeline()
-        for row in some:
-            pipe.restore(row["key"], row["expires"], row["dump"], replace=True, absttl=True)
-        pipe.execute()
-    for sha256 in releases.held_pieces(db, list(releases.read(db).records.values())):
-        with suppress(KeyError):
-            db.binary.set(keys.PIECE + sha256, file.read(backup.PIECES + sha256))
+def _begin(db: Database, manifest: Manifest, exported: Decisions, replaced: Path | None) -> _Progress:
+    journalled = journal.read(db.settings)
+    with db.write() as tx:
+        _require_stopped(tx)
+        if interrupted := tx.setting("restoring"):
+            progress = _Progress.model_validate(interrupted)
+        else:
+            gap_until, retired = tx.setting("ledger_gap_until") or 0, rotation.retired_keys(tx)
+            progress = _Progress(replaced=replaced, retired_keys=retired, gap_until=gap_until)
+            if (count := ledger.count(tx)) and ledger.holds(tx, manifest.ledger, ledger.LEDGER):
+                progress.continued, progress.later_entries = manifest.ledger.hash, count - manifest.ledger.count
+            # All of it, since a restore that is interrupted may be run again with an older backup.
+            progress.add_ledger(tx)
+        progress.erasures |= exported.erasures
+        progress.rejections |= exported.rejections
+        if progress.continued != manifest.ledger.hash:
+            progress.gap_until, progress.later_entries = tx.now, 0
+        journal.add(db.settings, {job: by for job, by in progress.erasures.items() if job not in journalled})
+        tx.set_setting("restoring", progress)
+    progress.erasures = journalled | progress.erasures
+    return progress
 
 
-def _set_heads_aside(db: Keeper) -> list[Path]:
+def _newest_key(db: Database, retired: set[str]) -> str:
+    """The last key that has not been retired. An operator may have appended an old one for this backup."""
+    held = db.keyring.load()
+    return ([each for each in held if each not in retired] or held)[-1]
+
+
+def _empty(db: Database, broker: Broker) -> None:
+    """The database gets a new id, so that a process on another copy of the same data cannot share its Redis."""
+    with db.write() as tx:
+        for table in backup_file.all_tables().keys() - {"wu_settings"}:
+            tx.run(db.dialect.EMPTY_TABLE.format(table))
+        tx.run("DELETE FROM wu_settings WHERE NOT name IN :own", own=_OWN_SETTINGS)
+        tx.set_setting("id", database_id := new_id())
+    broker.redis.set(DATABASE_KEY, database_id)
+    with db.connection() as connection:
+        connection.compact()
+        connection.scrub()
+
+
+def _load(db: Database, file: ZipFile) -> None:
+    for table in backup_file.saved_tables():
+        for rows in backup_file.read_table(file, table):
+            names, values = (", ".join(map(form.format, rows[0])) for form in ('"{}"', ":{}"))
+            if table == "wu_settings":
+                rows = [row for row in rows if row["name"] not in _OWN_SETTINGS]
+            with db.write(durable=False) as tx:
+                tx.run_many(f"INSERT INTO {table} ({names}) VALUES ({values})", rows)
+
+
+def _finish(db: Database, manifest: Manifest, progress: _Progress) -> Restored:
+    heads = _set_heads_aside(db)
+    with db.write() as tx:
+        for job in records.select(tx, "WHERE j.status = 'running' ORDER BY j.seq"):
+            leases.requeue(tx, job, spends_attempt=False)
+        tx.set_setting("retired_keys", sorted(retired := rotation.retired_keys(tx) | progress.retired_keys))
+        rotation.begin(tx, key_id := _newest_key(db, retired))
+    rejected, erased = progress.reject_again(db), progress.erase_again(db)
+    rotation.finish(db)
+    with db.write() as tx:
+        facts = {"backup_time": manifest.time.isoformat(), "entries": manifest.ledger.count, "key": key_id}
+        access.append(tx, "restore", **facts, erased_again=erased, rejected_again=rejected)
+        erasure.request_scrub(tx)
+        tx.set_setting("ledger_gap_until", max(progress.gap_until, tx.setting("ledger_gap_until") or 0))
+        tx.set_setting("restoring", None)
+    # If this fails, the API does it.
+    with suppress(Unavailable):
+        scrub.scrub(db)
+    knows_all = moment(progress.gap_until) < manifest.time
+    return Restored(manifest, progress.replaced, erased, rejected, knows_all, progress.later_entries, heads)
+
+
+def _set_heads_aside(db: Database) -> list[Path]:
     """The API signs no chain that does not extend the last head that it signed."""
-    moved = []
+    moved, folder = [], db.settings.data_dir / "replaced-heads"
     for file in sorted(db.settings.data_dir.glob("signed-*.json")):
-        head = Head.model_validate_json(file.read_text())
-        if not ledger.holds(db, head.link, ledger.CHAIN_OF[head.kind]):
-            folder = db.settings.data_dir / "replaced-heads"
-            folder.mkdir(mode=0o700, exist_ok=True)
-            moved.append(file.replace(folder / f"{file.stem}-{head.count}-{head.hash[:12]}.json"))
+        try:
+            head = Head.model_validate_json(file.read_bytes())
+        except ValidationError:
+            mark = "damaged"
+        else:
+            with db.read() as tx:
+                if ledger.holds(tx, head.link, ledger.TABLE_OF[head.kind]):
+                    continue
+            mark = f"{head.count}-{head.hash[:12]}"
+        folder.mkdir(mode=0o700, exist_ok=True)
+        moved.append(file.replace(folder / f"{file.stem}-{mark}.json"))
     return moved
-
-
-def _erase_again(db: Keeper, erased_by: dict[str, str]) -> int:
-    remaining, erased = iter(erased_by), set[str]()
-    while some := list(islice(remaining, _BATCH)):
-        for record in queries.records(db, some):
-            if record and not record.erased and record.id not in erased:
-                erased.update(erasure.erase(db, [record.id], erased_by[record.id]))
-    return len(erased)

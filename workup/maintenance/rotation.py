@@ -1,44 +1,122 @@
-"""Replaces the text key, beside a live server."""
+"""Replaces the text key beside a running server, by wrapping each data key again. The text itself is not rewritten.
+
+The setting `text_keys` has the ids of the keys in use, the current one last. While it has several, `rewrapped` is the
+`seq` of the last data key that was done, so any process can go on from there. `retired_keys` are never used again.
+"""
 
 import time
+from collections.abc import Collection
+from contextlib import suppress
 
+from workup.audit import access
+from workup.db import Database, Transaction, keys
 from workup.errors import SetupError
-from workup.maintenance import migration, upkeep
-from workup.maintenance.keeper import Keeper
-from workup.store import access, presence
+from workup.lifecycle import erasure
+from workup.maintenance import presence
 from workup.system import lock_on
 
 # Each process reads its key file once a second.
 _PATIENCE_SECONDS = 7
+_BATCH = 500
+# Between batches, so that other writers get their turn.
+_PAUSE_SECONDS = 0.01
+_NEXT = "SELECT seq, id, wrapped FROM wu_data_keys WHERE seq > :after ORDER BY seq LIMIT :most"
 
 
-def rotate(db: Keeper) -> str:
-    """Returns the new key's id. A key that an earlier call made, and could not yet use, is taken as the new one."""
-    db.check()
-    if not db.setup.key:
-        raise SetupError("The stored text is in the clear. Set WORKUP_TEXT_KEY_FILE, and start the API to encrypt it.")
-    migration.finish(db)
+def rotate(db: Database) -> str:
+    """Returns the new key's id. If an earlier call was interrupted, this finishes that one and makes no other key."""
+    with db.read() as tx:
+        in_use, retired = tx.setting("text_keys"), retired_keys(tx)
+    for key_id in in_use:
+        db.keyring.key(key_id)
+    if len(in_use) == 1:
+        new = _new_key(db, {*in_use, *retired})
+        _wait_for_processes(db, new)
+        with db.write() as tx:
+            if tx.setting("text_keys") != in_use:
+                raise SetupError("Another command has just rotated the key.")
+            begin(tx, new)
+            access.append(tx, "rotation", key=new)
+        in_use = [*in_use, new]
+    finish(db)
+    return str(in_use[-1])
+
+
+def retired_keys(tx: Transaction) -> set[str]:
+    return set(tx.setting("retired_keys") or ())
+
+
+def is_unfinished(tx: Transaction) -> bool:
+    return len(tx.setting("text_keys") or ()) > 1
+
+
+def begin(tx: Transaction, new: str) -> None:
+    """New text goes under this key from now on."""
+    earlier = [each for each in tx.setting("text_keys") or () if each != new]
+    tx.set_setting("text_keys", [*earlier, new])
+    tx.set_setting("retired_keys", sorted({*retired_keys(tx), *earlier} - {new}))
+    tx.set_setting("rewrapped", 0)
+
+
+def finish(db: Database) -> None:
+    """Does nothing unless a rotation is unfinished."""
+    with db.read() as tx:
+        remains = is_unfinished(tx)
+    while remains:
+        with db.write() as tx:
+            remains = is_unfinished(tx) and _rewrap_some(tx)
+        time.sleep(_PAUSE_SECONDS)
+
+
+def _rewrap_some(tx: Transaction) -> bool:
+    """False once there are no more. The rows are read in the same transaction, so no erased key is written back."""
+    *earlier, current = tx.setting("text_keys")
+    keyring, rows = tx.db.keyring, tx.rows(_NEXT, after=tx.setting("rewrapped"), most=_BATCH)
+    if not rows:
+        tx.set_setting("text_keys", [current])
+        # The database's files still have the data keys as they were wrapped before.
+        erasure.request_scrub(tx)
+        return False
+    changes = []
+    for row in rows:
+        if keys.wrapping_key_id(row["wrapped"]) in earlier:
+            # A key that was altered reads nothing, before and after.
+            with suppress(ValueError):
+                wrapped = keyring.wrap(current, keyring.unwrap(row["wrapped"], row["id"]), row["id"])
+                changes.append({"seq": row["seq"], "wrapped": wrapped})
+    tx.run_many("UPDATE wu_data_keys SET wrapped = :wrapped WHERE seq = :seq", changes)
+    tx.set_setting("rewrapped", rows[-1]["seq"])
+    return True
+
+
+def _new_key(db: Database, used: Collection[str]) -> str:
+    """The last key, if it has never been used. Otherwise one is added to the file."""
+    keyring = db.keyring
+    if (last := keyring.load()[-1]) not in used:
+        return last
+    if not keyring.is_file:
+        raise SetupError(
+            "WORKUP_TEXT_KEY ends with no new key. Append a comma and the output of `openssl rand -hex 32` to it, "
+            "restart every API and worker with that value, and run this again."
+        )
     try:
-        with lock_on(db.keyring.path):
-            found, newest = db.adopt(), db.keyring.load()[-1]
-            new = db.keyring.add() if newest == found.key else newest
-            _wait_for_holders(db, new)
-            if not db.change_setup(found, found.model_copy(update={"key": new})):
-                raise SetupError("The key was rotated from elsewhere just now. Copy that key file here.")
+        with lock_on(keyring.path):
+            return last if (last := keyring.load()[-1]) not in used else keyring.add()
     except OSError as error:
-        raise SetupError(f"Cannot write beside {db.keyring.path}: {error.strerror}.") from None
-    access.append(db, "rotation", key=new)
-    migration.finish(db)
-    upkeep.settle(db)
-    return new
+        raise SetupError(f"Cannot write beside {keyring.path}: {error.strerror}.") from None
 
 
-def _wait_for_holders(db: Keeper, key_id: str) -> None:
+def _wait_for_processes(db: Database, key_id: str) -> None:
     end = time.monotonic() + _PATIENCE_SECONDS
-    while lacking := sorted(name for name, held in presence.processes(db).items() if key_id not in held):
+    while True:
+        with db.read() as tx:
+            lacking = sorted(name for name, held in presence.processes(tx).items() if key_id not in held)
+        if not lacking:
+            return
         if time.monotonic() > end:
+            remedy = "Copy the file there" if db.keyring.is_file else "Restart each with this value"
             raise SetupError(
-                f"The new key is in {db.keyring.path}, and is not in use yet, since {', '.join(lacking)} cannot read "
-                "it. Copy the file to there, and run this again."
+                f"The new key is in {db.keyring.source}, but is not in use yet, since {', '.join(lacking)} cannot "
+                f"read it. {remedy}, and run this again."
             )
         time.sleep(0.2)

@@ -3,10 +3,15 @@
 Redis needs no scrub. The only text that it ever holds is encrypted under those keys.
 """
 
+import shutil
+from pathlib import Path
+
 from workup.db import Database, Transaction, Unavailable
 
 # An erasure's answer promises a scrub within a minute, unless an earlier one is this late.
 _LATE_SECONDS = 30
+# With less free on SQLite's disk a scrub may fail, so it is not promised but tried before the answer.
+_SCRUB_NEEDS_BYTES = 128 << 20
 _UNFINISHED = "The database's files may keep a copy of its key until they can be rewritten, which {cause} prevents."
 
 
@@ -31,15 +36,15 @@ def scrub(db: Database) -> bool:
     return True
 
 
-def remains(db: Database, is_disk_full: bool = False) -> list[str]:
+def remains(db: Database) -> list[str]:
     """A sentence for each place that a scrub cannot reach."""
     try:
         with db.connection() as connection:
             found = list(connection.remains())
         with db.read() as tx:
             is_late = (pending_seconds(tx) or 0) > _LATE_SECONDS
-        if is_disk_full and not scrub(db):
-            is_late = True
+        if isinstance(db.location, Path) and shutil.disk_usage(db.location.parent).free < _SCRUB_NEEDS_BYTES:
+            is_late = not scrub(db)
     except Unavailable as error:
         return [_UNFINISHED.format(cause="a full disk" if error.code == "disk_full" else "an outage")]
     return found + [_UNFINISHED.format(cause="a long reader or an error in the API's log")] * is_late

@@ -19,17 +19,28 @@ def prepare(db: Database, broker: Broker) -> None:
         with broker.explaining():
             broker.redis.ping()
             database_id = db.create_tables()
-            _require_same_database(db, broker, database_id)
+            require_same_database(db, broker, database_id)
             _require_no_restore(db)
             importer.import_old_data(db, broker)
             _require_keys(db)
             broker.redis.set(DATABASE_KEY, database_id, nx=True)
-            _require_same_database(db, broker, database_id)
+            require_same_database(db, broker, database_id)
     except Unavailable as error:
         raise SetupError(error.message) from None
 
 
-def _require_same_database(db: Database, broker: Broker, database_id: str) -> None:
+def is_prepared(db: Database) -> bool:
+    """Whether Workup has started on this database. It changes nothing. Raises `SetupError` if Workup could not now."""
+    if not db.has_tables():
+        return False
+    # With the tables there, this only checks their format.
+    db.create_tables()
+    _require_no_restore(db)
+    with db.read() as tx:
+        return bool(tx.setting("text_keys"))
+
+
+def require_same_database(db: Database, broker: Broker, database_id: str) -> None:
     if broker.redis.get(DATABASE_KEY) not in (None, database_id.encode()):
         raise SetupError(
             f"This Redis carries the jobs of another database than {db.name}. Give every process the same "

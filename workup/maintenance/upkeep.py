@@ -10,7 +10,7 @@ from workup.audit.access import AccessLog
 from workup.db import Database, Unavailable
 from workup.errors import WorkupError
 from workup.lifecycle import erasure, retention
-from workup.maintenance import presence, scrub
+from workup.maintenance import presence, rotation, scrub
 from workup.schemas import grammar
 
 log = structlog.get_logger()
@@ -29,7 +29,7 @@ class Upkeep:
         self._has_expired = False
 
     def start(self) -> None:
-        for action in (self._heartbeat, self._scrub, self._expire):
+        for action in (self._heartbeat, self._scrub, self._expire, self._rotate):
             threading.Thread(target=repeat, args=(action,), name=action.__name__[1:], daemon=True).start()
 
     def _heartbeat(self) -> None:
@@ -49,6 +49,10 @@ class Upkeep:
             with self._db.write() as tx:
                 erasure.request_scrub(tx)
             self._has_expired, self._last_expiry_scrub = False, time.monotonic()
+
+    def _rotate(self) -> None:
+        """In case the command that began a rotation was killed."""
+        rotation.finish(self._db)
 
 
 def repeat(action: Callable[[], None]) -> None:

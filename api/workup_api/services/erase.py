@@ -29,8 +29,7 @@ def erase(job_ids: list[str]) -> Erased:
         # The ledger has them too.
         log.warning("erasures_not_journalled", cause=error.strerror)
     service().dispatcher.dispatch()
-    is_full = (refusal := service().capacity.refusal()) and refusal.code == "disk_full"
-    return Erased(jobs=erased, remains=scrub.remains(db, bool(is_full)) + [_IN_VLLM] * _may_be_in_vllm(db, erased))
+    return Erased(jobs=erased, remains=scrub.remains(db) + [_IN_VLLM] * _may_be_in_vllm(db, erased))
 
 
 def _may_be_in_vllm(db: Database, job_ids: list[str]) -> bool:

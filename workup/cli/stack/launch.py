@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from workup.cli.stack import commands
 from workup.cli.stack.children import Child
+from workup.db.location import require_lasting_database
 from workup.errors import SetupError
 from workup.system import LOOPBACK, Settings, check_port, lock_on
 
@@ -27,6 +28,8 @@ class Plan:
 @contextmanager
 def running(settings: Settings, plan: Plan, say: Callable[[str], None]) -> Iterator[str]:
     """Gives the API's address once everything is ready. `say` gets each thing that a person waits for."""
+    # The children are told the data folder, so they cannot see that nobody chose it.
+    require_lasting_database(settings)
     url = f"http://{LOOPBACK}:{check_port(LOOPBACK, plan.port)}"
     environment = {
         "WORKUP_EXAMPLE": "1",

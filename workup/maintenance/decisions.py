@@ -1,0 +1,76 @@
+"""Erasures and rejections that were made after a backup. A restore makes them again, since both are final."""
+
+from collections.abc import Iterable
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from workup.audit import parse
+from workup.db import Database, Transaction
+from workup.errors import SetupError, WorkupError
+from workup.lifecycle import erasure
+from workup.system import reading
+from workup.workflows import records, review
+
+_BATCH = 500
+_IN_LEDGER = """SELECT line FROM wu_ledger WHERE line LIKE '%"erasure"%' OR line LIKE '%"rejection"%' ORDER BY seq"""
+_NOT_ERASED = "SELECT id FROM wu_jobs WHERE id IN :ids AND text_state <> 'erased'"
+_REASON = "It was rejected after a backup was made, and the reviewer's reason was lost when that backup was restored."
+
+
+class Decisions(BaseModel):
+    """Who erased each job, and who rejected each work-up."""
+
+    erasures: dict[str, str] = {}
+    rejections: dict[str, str] = {}
+
+    def add_ledger(self, tx: Transaction) -> None:
+        with tx.stream(_IN_LEDGER) as rows:
+            for (line,) in rows:
+                self._add(parse(line) or {})
+
+    def add_exports(self, exports: Iterable[Path]) -> None:
+        for export in exports:
+            with reading(export), export.open(encoding="utf-8-sig") as lines:
+                for line in filter(str.strip, lines):
+                    if "kind" not in (entry := parse(line) or {}):
+                        raise SetupError(f"{export} is not what `workup ledger export` writes. Nothing was changed.")
+                    self._add(entry)
+
+    def reject_again(self, db: Database) -> int:
+        """Returns how many work-ups it rejected."""
+        count = 0
+        for workup_id, by in self.rejections.items():
+            with db.write() as tx:
+                if (workup := records.get(tx, workup_id)) and _may_be_rejected(workup):
+                    review.reject(tx, workup, _REASON, by)
+                    count += 1
+        return count
+
+    def erase_again(self, db: Database) -> int:
+        """Returns how many jobs it erased."""
+        ids, erased = iter(self.erasures), set[str]()
+        while batch := list(islice(ids, _BATCH)):
+            with db.read() as tx:
+                found = tx.column(_NOT_ERASED, ids=batch)
+            for job_id in found:
+                if job_id not in erased:
+                    erased.update(erasure.erase(db, [job_id], self.erasures[job_id]))
+        return len(erased)
+
+    def _add(self, entry: dict[str, Any]) -> None:
+        match entry:
+            case {"kind": "erasure", "job_id": str(job_id), "by": str(by)}:
+                self.erasures[job_id] = by
+            case {"kind": "rejection", "workup_id": str(workup_id), "by": str(by)}:
+                self.rejections[workup_id] = by
+
+
+def _may_be_rejected(workup: records.WorkupRecord) -> bool:
+    try:
+        review.require_reviewable(workup)
+    except WorkupError:
+        return False
+    return True
