@@ -1,11 +1,10 @@
-import { start } from "./core/router.js";
+import { redirect, start } from "./core/router.js";
 import { comparePage } from "./pages/compare.js";
 import { ledgerPage } from "./pages/ledger.js";
 import { jobsPage, workupsPage } from "./pages/lists.js";
 import { newPage } from "./pages/new.js";
 import { notePage } from "./pages/note.js";
 import { releasesPage } from "./pages/releases.js";
-import { reviewPage } from "./pages/review.js";
 import { runPage } from "./pages/run.js";
 import { statusPage } from "./pages/status.js";
 import { waitingPage } from "./pages/waiting.js";
@@ -19,7 +18,7 @@ start({
   "/workups": workupsPage,
   "/workups/:id": (visit) => runPage("workups", visit),
   "/review": waitingPage,
-  "/review/:id": reviewPage,
+  "/review/:id": ({ id }) => redirect(`/workups/${id}`),
   "/note/:id": notePage,
   "/jobs": jobsPage,
   "/jobs/:id": (visit) => runPage("jobs", visit),

@@ -61,7 +61,8 @@ def test_the_client_and_a_canvas_stage_attach_files(site, workup, monkeypatch):
         Path("film.mp4").write_bytes(bytes(12_000_000))
         with pytest.raises(WorkupError, match="beside 100000 bytes of media"):
             client.submit(JobRequest(messages=attach("", "film.mp4"), **asked))
-        monkeypatch.setattr(canvas, "_database", lambda: site.db)
+        monkeypatch.setenv("REDIS_URL", site.environment["REDIS_URL"])
+        monkeypatch.setattr(canvas, "_broker", canvas._broker.__wrapped__)
         (waiting,) = canvas.stage("hpi", case=attach("A rash.", "labs.pdf")).kwargs.values()
         assert [medium.data for medium in client.request(client.cancel(client.job(waiting))).media] == [LABS]
 

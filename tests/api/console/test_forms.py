@@ -74,11 +74,6 @@ def test_resume_shows_all_that_it_sends_and_lets_it_be_cleared(live, visit):
         "top_k": 5,
     }
 
-    second = shown_workup(live, page)
-    visit(live, f"/#/workups/{first['id']}")
-    page.locator(".note", has_text="It goes on in").get_by_role("link").click()
-    expect(page.locator("h1")).to_have_text(f"Work-up {second['id'][:8]}")
-
 
 def test_the_case_is_shown_as_sent_from_the_start_and_apart_from_the_inputs(idle, visit):
     case = [{"role": "assistant", "content": "What is wrong?"}, {"role": "user", "content": "A cough."}]

@@ -100,6 +100,26 @@ def test_a_field_that_one_side_of_a_comparison_lacks_does_not_read_as_a_denied_s
     assert cells.all_text_contents() == ["present", "Not in this output"]
 
 
+# The base, my edit, their edit, the merged value and the conflicts.
+MERGES = [
+    ({"a": 1, "b": 1, "c": 1}, {"a": 2, "b": 1}, {"a": 1, "b": 3, "c": 1, "d": 4}, {"a": 2, "b": 3, "d": 4}, []),
+    ({"a": {"b": 1}}, {"a": {"b": 2}}, {"a": {"b": 3}}, {"a": {"b": 2}}, [["a", "b"]]),
+    (["a", "b", "c"], ["a", "b", "C"], ["b", "a", "c"], ["b", "a", "C"], []),
+    (["a", "b"], ["a", "B"], ["b"], ["a", "B"], [[]]),
+    ([{"q": "a", "s": 0}], [{"q": "a", "s": 1}], [{"q": "b", "s": 0}], [{"q": "a", "s": 1}], [[]]),
+]
+
+
+def test_two_edits_are_merged_by_field_and_by_whole_item(page):
+    script = """async (texts) => {
+      const { readWholeJson, writeJson } = await import("/console/output/json.js");
+      const { value, conflicts } = (await import("/console/output/merge.js")).merge(...texts.map(readWholeJson));
+      return [JSON.parse(writeJson(value)), conflicts];
+    }"""
+    for *sides, merged, conflicts in MERGES:
+        assert page.evaluate(script, [json.dumps(each) for each in sides]) == [merged, conflicts]
+
+
 def test_a_broken_stream_is_resumed_from_its_last_whole_event(page):
     bodies = [
         'id: 1\nevent: text\ndata: {"text": "a"}\n\n: alive\n\nid: 2\nevent: text\ndata: {"te',
@@ -115,7 +135,7 @@ def test_a_broken_stream_is_resumed_from_its_last_whole_event(page):
     pieces = page.evaluate("""async () => {
       const { follow } = await import("/console/core/events.js");
       const pieces = [];
-      await follow("events", { connected() {}, text: ({ text }) => pieces.push(text) }, new AbortController().signal);
+      await follow("events", { text: ({ text }) => pieces.push(text) }, new AbortController().signal);
       return pieces;
     }""")
     assert (pieces, resumed_from) == (["a", "b"], [None, "1"])

@@ -11,7 +11,6 @@ from playwright.sync_api import expect
 import workup_api
 from tests.api.console.steps import enter_key
 from tests.support.site import LONG
-from workup.store import keys
 
 # The least contrast of any visible text with the ground behind it, as WCAG defines it, and that text.
 LEAST_CONTRAST = """() => {
@@ -104,6 +103,10 @@ def test_a_key_is_asked_for_and_decides_what_is_offered(site, visit):
     page.get_by_role("button", name="Cancel").click()
     expect(page.locator(".heading .pill")).to_have_text("Cancelled")
 
+    page.get_by_role("button", name="Erase").press("Enter")
+    page.get_by_role("button", name="Erase for good").press("Enter")
+    expect(page.locator(".case")).to_have_text("Erased.")
+
     page.get_by_role("link", name="Ledger").click()
     page.reload()
     expect(page.locator("main")).to_contain_text("need an admin key")
@@ -111,11 +114,12 @@ def test_a_key_is_asked_for_and_decides_what_is_offered(site, visit):
     assert page.evaluate("[localStorage.length, Object.values(sessionStorage)]") == [0, ["ward-key"]]
     assert not [address for address in addresses if "-key" in address or "cough" in address]
 
-    site.db.redis.xdel(keys.LEDGER, "2-0")
+    with site.db.write() as tx:
+        tx.run("DELETE FROM wu_ledger WHERE seq = 1")
     page.get_by_role("button", name="Forget key").click()
     enter_key(page, "audit-key")
     page.get_by_role("button", name="Verify").click()
-    expect(page.locator("main")).to_contain_text("The ledger is broken. Entry 2 was dropped")
+    expect(page.locator("main")).to_contain_text("The ledger is broken. Entry 1 was dropped")
 
 
 def test_mistakes_are_explained_and_the_typed_case_is_kept(live, visit):
@@ -156,7 +160,7 @@ def test_the_reference_has_every_route_and_schema_and_its_examples_run(live, vis
         assert live.finish(json.loads(answer.stdout))["status"] in ("succeeded", "failed")
     page.locator("#submit_workup summary").click()
     page.locator("#submit_workup").get_by_role("link", name="Workup", exact=True).click()
-    expect(page.locator("#schema-Workup").get_by_text("engines_differ")).to_be_in_viewport()
+    expect(page.locator("#schema-Workup").get_by_text("waiting_for", exact=True)).to_be_in_viewport()
 
 
 def test_a_newcomer_submits_and_polls_from_the_reference_alone(live, visit):

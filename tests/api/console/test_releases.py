@@ -69,11 +69,7 @@ def test_another_key_sees_what_is_live_and_runs_a_chain_of_a_release(shipped, en
     expect(page.locator(".plan summary")).to_have_count(2)
     press(page, "Run work-up")
     made = shown_workup(shipped, page)
-    assert (made["release"], made["chain"], [job["stage"] for job in made["jobs"]]) == (
-        "broken",
-        "brief",
-        ["hpi", "cdf"],
-    )
+    assert (made["release"], made["chain"], made["stages"]) == ("broken", "brief", ["hpi", "cdf"])
     expect(page.locator(".heading")).to_contain_text("release broken · chain brief")
     page.get_by_role("link", name="broken").click()
     expect(page.locator("td[data-name=Release]")).to_have_text(["broken"])

@@ -2,15 +2,14 @@
 
 import json
 import re
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
 
-from tests.api.console.steps import come_back_to, enter_key, press, shown_workup, status
+from tests.api.console.steps import come_back_to, press, shown_workup, status
 from tests.support.clinic import CASE, CODES, CORRECTED, prompt_of, submitted
-from tests.support.site import until
-from workup.store import keys
 
 SELECT = """(words) => {
     const node = document.querySelector('.case p').firstChild, at = node.data.indexOf(words);
@@ -20,17 +19,33 @@ SELECT = """(words) => {
 
 
 @pytest.fixture
-def desk(clinic, visit):
+def open_as(clinic, visit):
     """Opens a page with the key of a ward or a reviewer."""
 
-    def open_as(name, path):
-        page = visit(clinic, "/docs", refusals=[0, 401, 409, 422])
-        page.evaluate("sessionStorage.clear()")
-        visit(clinic, f"/#{path}")
-        enter_key(page, f"{name}-key")
-        return page
+    def go(name, path):
+        page = visit(clinic, "/console/icon.svg", refusals=[0, 401, 409, 422])
+        page.evaluate("(key) => (sessionStorage.clear(), sessionStorage.setItem('workup-key', key))", f"{name}-key")
+        return visit(clinic, f"/#{path}")
 
-    return open_as
+    return go
+
+
+def enter(place, name):
+    """With the keyboard: a second click so soon, in the same place, would be taken for a double tap."""
+    place.get_by_role("button", name=name, exact=True).press("Enter")
+
+
+def stage(page, title):
+    return page.get_by_role("region", name=title, exact=True)
+
+
+def decisions(page):
+    return page.locator(".decision button:visible")
+
+
+def empty_the_queue(clinic):
+    for older in list(clinic.ito.workups(review="needed")):
+        clinic.ada.erase(older)
 
 
 def tab_to(page, target):
@@ -41,20 +56,19 @@ def tab_to(page, target):
     raise AssertionError(f"The keyboard does not reach {target}")
 
 
-def test_a_ward_submits_and_a_reviewer_corrects_and_signs_and_the_evidence_names_both(clinic, desk):
-    for older in list(clinic.ito.workups(review="needed")):
-        clinic.ada.erase(older)
-    page = desk("ward", "/")
+def test_a_ward_submits_and_a_reviewer_corrects_and_signs_and_the_evidence_names_both(clinic, open_as):
+    empty_the_queue(clinic)
+    page = open_as("ward", "/")
     page.locator("textarea").first.fill(CASE)
     page.locator("button.primary.large").click()
     expect(status(page)).to_have_text("Needs review")
-    expect(page.locator(".stage:visible")).to_have_count(1)
+    expect(page.locator(".stage .pill")).to_have_text(["Not signed", "Waiting", "Waiting", "Waiting"])
     expect(page.get_by_role("button", name="Resume")).to_be_hidden()
     held = clinic.ward.workup(shown_workup(clinic, page)["id"])
 
-    page = desk("ito", "/review")
+    page = open_as("ito", "/review")
     row = page.get_by_role("row").filter(has_text=held.id[:8])
-    expect(row).to_contain_text("always asks for review")
+    expect(row).to_contain_text("History always needs review.")
     row.get_by_role("link").click()
     finding = page.get_by_role("group", name="Findings 1")
     page.get_by_label("Complaint").fill("Far too long a complaint")
@@ -79,7 +93,9 @@ def test_a_ward_submits_and_a_reviewer_corrects_and_signs_and_the_evidence_names
     expect(page.get_by_label("Reason")).to_have_value("She <b>denies it.")
     expect(page.locator(".changes")).to_contain_text("Chest pain")
     press(page, "Save and sign")
-    page.get_by_role("link", name="Open its note").click()
+    expect(status(page)).to_have_text("Succeeded")
+    press(page, "Note to print")
+    expect(page.locator("h1")).to_have_text("Work-up note (partly signed)")
     expect(page.locator(".sheet footer")).to_contain_text("Signed by ito")
     expect(page.locator(".sheet")).to_contain_text("She <b>denies it.")
     assert page.evaluate("Object.keys(sessionStorage)") == ["workup-key"]
@@ -87,9 +103,8 @@ def test_a_ward_submits_and_a_reviewer_corrects_and_signs_and_the_evidence_names
     expect(page.get_by_role("button", name="Print")).to_be_hidden()
     page.emulate_media(media="screen")
 
-    amended = clinic.ward.workup(clinic.ward.workup(held.id).continued_by)
-    expect(page.locator(".sheet footer")).to_contain_text(amended.jobs[0].receipt.output_sha256)
-    done = clinic.ward.wait(clinic.ward.workup(amended.continued_by))
+    done = clinic.ward.workup(held.id)
+    expect(page.locator(".sheet footer")).to_contain_text(done.jobs[0].receipt.output_sha256)
     for job in done.jobs[1:3]:
         assert json.dumps(CORRECTED) in (prompt := prompt_of(clinic, job)) and held.jobs[0].result.text not in prompt
     Path("ledger.jsonl").write_text("\n".join(clinic.ada.ledger()))
@@ -105,9 +120,10 @@ def test_a_ward_submits_and_a_reviewer_corrects_and_signs_and_the_evidence_names
         assert verified(evidence.replace(old, new)).returncode == 1
 
 
-def test_on_a_tablet_with_the_keyboard_alone(clinic, desk):
+def test_on_a_tablet_with_the_keyboard_alone(clinic, open_as):
+    empty_the_queue(clinic)
     held, behind = submitted(clinic), submitted(clinic)
-    page = desk("roy", f"/review/{held.id}")
+    page = open_as("roy", f"/workups/{held.id}")
     page.set_viewport_size({"width": 768, "height": 1024})
     finding = page.get_by_role("group", name="Findings 1")
     # What the tiny model writes depends on the CPU, and its quote may be the one that is picked here.
@@ -125,89 +141,240 @@ def test_on_a_tablet_with_the_keyboard_alone(clinic, desk):
     assert case["x"] + case["width"] < form["x"] and page.evaluate("document.documentElement.scrollWidth") == 768
     tab_to(page, page.get_by_role("button", name="Save and sign"))
     page.keyboard.press("Enter")
-    expect(page).to_have_url(re.compile(f"review/{behind.id}"))
-    (job,) = clinic.ward.workup(clinic.ward.workup(held.id).continued_by).jobs
+    expect(page.get_by_role("button", name="Next to review")).to_be_focused()
+    expect(page).to_have_url(f"{clinic.url}/#/workups/{held.id}")
+    page.keyboard.press("Enter")
+    expect(page).to_have_url(f"{clinic.url}/#/workups/{behind.id}")
+    job = clinic.ward.workup(held.id).jobs[0]
     assert job.result.json["findings"][0]["quote"] == "non-productive cough" and job.signatures[0].by == "roy"
 
 
-def test_edits_stay_when_another_reviewer_comes_first_and_go_with_an_erasure(clinic, desk):
-    held = submitted(clinic)
-    page = desk("roy", f"/review/{held.id}")
-    page.get_by_label("Complaint").fill("Roy's own")
-    clinic.ito.amend(held, "hpi", CORRECTED)
-    press(page, "Save and sign")
-    expect(page.get_by_role("alert").filter(has_text="ito has amended hpi first")).to_be_visible()
-    expect(page.get_by_label("Complaint")).to_have_value("Roy's own")
+def test_a_rejection_leaves_the_queue_and_the_submitter_sees_why(clinic, open_as):
+    held, reason = submitted(clinic, group="wrong-bed"), "This is <b>bed 4, not bed 5."
+    page = open_as("ito", f"/workups/{held.id}")
+    page.get_by_label("Complaint").fill("Unsaved")
+    enter(page, "Reject")
+    page.get_by_label("Why you reject it").fill(reason)
+    page.keyboard.press("Escape")
+    enter(page, "Reject")
+    enter(page, "Reject for good")
+    expect(status(page)).to_have_text("Rejected")
+    expect(decisions(page)).to_have_text(["Next to review"])
+    expect(decisions(page)).to_be_focused()
+    assert page.evaluate("Object.keys(sessionStorage)") == ["workup-key"]
+    page.get_by_role("link", name="Review", exact=True).click()
+    expect(page.locator("h1")).to_have_text("Review")
+    expect(page.locator("main")).not_to_contain_text(held.id[:8])
+
+    page = open_as("ward", "/workups?status=rejected&group=wrong-bed")
+    expect(page.locator("tbody tr")).to_contain_text(f"ito: {reason}")
+    page.get_by_role("link", name=held.id[:8]).click()
+    expect(page.locator(".note.bad")).to_have_text(re.compile(f"Rejected by ito on .*{reason}"))
+    expect(page.locator(".stage .pill")).to_have_text(["Not signed", "Not run", "Not run", "Not run"])
+    expect(page.get_by_role("button", name="Resume")).to_be_hidden()
+    press(page, "Note to print")
+    expect(page).to_have_title("Work-up note (rejected, partial, unsigned) · Workup")
+    expect(page.locator(".sheet")).to_contain_text("This note lacks Examination, Differential and Closing stage.")
     clinic.ward.erase(held)
     come_back_to(page)
-    expect(page.locator("main")).to_contain_text("cannot be reviewed")
-    assert "Crushing" not in page.content() and page.evaluate("Object.keys(sessionStorage)") == ["workup-key"]
+    expect(page.locator(".sheet")).not_to_contain_text("bed 4")
 
 
-def test_correcting_an_earlier_stage_runs_the_later_ones_before_a_signature(clinic, desk):
+def test_the_submitters_link_follows_a_workup_from_its_hold_to_its_signed_note(clinic, open_as):
+    held = submitted(clinic, stages=["hpi", "pe"])
+    page = open_as("ward", f"/review/{held.id}")
+    expect(page.locator(".note.warn").first).to_contain_text("History always needs review.")
+    expect(stage(page, "Examination")).to_contain_text("Runs once History is signed.")
+    enter(page, "Withdraw from review")
+    expect(status(page)).to_have_text("Cancelled")
+    enter(page, "Resume")
+    enter(page, "Resume work-up")
+    expect(status(page)).to_have_text("Needs review")
+
+    clinic.ito.sign(clinic.ito.amend(clinic.ito.workup(held.id), "hpi", CORRECTED, "She denies it."))
+    come_back_to(page)
+    expect(page.locator(".stage .pill")).to_have_text(["Succeeded"] * 2)
+    expect(stage(page, "History")).to_contain_text("Chest pain")
+    enter(page, "Resume")
+    page.get_by_label("Extra input for Differential").fill("A friction rub.")
+    enter(page, "Resume work-up")
+    expect(page.locator(".stage .pill")).to_have_text(["Succeeded"] * 4)
+    expect(page.locator(".case")).to_contain_text("A friction rub.")
+    clinic.roy.sign(clinic.roy.wait(clinic.roy.workup(held.id)))
+    come_back_to(page)
+    expect(page.locator(".heading .flag.good")).to_have_text("Signed")
+    expect(page).to_have_url(f"{clinic.url}/#/workups/{held.id}")
+
+    history = page.locator(".history")
+    expect(history).to_contain_text(re.compile("submitted.*cancelled.*resumed.*ito corrected History.*roy signed"))
+    history.get_by_role("listitem").filter(has_text="ito corrected").get_by_text("What it replaced").click()
+    earlier = stage(page, "Earlier History")
+    expect(earlier.locator("dd").first).to_contain_text(held.jobs[0].result.json["complaint"].strip())
+    expect(earlier.locator(".changes")).to_contain_text("Chest pain")
+    enter(page, "Note to print")
+    expect(page.locator("h1")).to_have_text("Work-up note")
+    expect(page.locator(".sheet footer")).to_contain_text(re.compile("Signed by ito.*Signed by roy"))
+
+
+def test_a_second_reviewer_cosigns_and_can_still_reject(clinic, open_as):
+    held = submitted(clinic)
+    page = open_as("roy", f"/workups/{held.id}")
+    expect(decisions(page)).to_have_text(["Sign", "Reject"])
+    clinic.ward.wait(clinic.ito.sign(held))
+    come_back_to(page)
+    expect(page.locator(".decision")).to_contain_text("ito signed History.")
+    expect(decisions(page)).to_have_text(["I have read this", "Reject"])
+    enter(page, "I have read this")
+    enter(page, "Co-sign History")
+    expect(page.locator("main")).to_contain_text("ito and roy signed History.")
+    assert [len(job.signatures) for job in clinic.ward.workup(held.id).jobs] == [2, 0, 0, 0]
+
+    clinic.ito.sign(clinic.ito.workup(held.id))
+    come_back_to(page)
+    enter(page, "Co-sign")
+    expect(page.locator("main")).to_contain_text("Signed by ito and roy.")
+    expect(decisions(page)).to_have_text(["Next to review", "Reject"])
+    enter(page, "Reject")
+    expect(page.get_by_role("dialog")).to_contain_text("ito and roy signed it.")
+    page.get_by_label("Why you reject it").fill("Wrong patient.")
+    enter(page, "Reject for good")
+    enter(page, "Note to print")
+    expect(page.locator("h1")).to_have_text("Work-up note (rejected)")
+
+
+def test_a_second_reviewers_edit_is_kept_and_applied_to_the_current_text(clinic, open_as):
+    first = clinic.ito.amend(submitted(clinic), "hpi", CORRECTED)
+    page = open_as("roy", f"/workups/{first.id}")
+    enter(page, "Correct History")
+    page.get_by_label("Complaint").fill("Roy's own")
+
+    def come_first(route):
+        clinic.ito.amend(first, "hpi", CORRECTED | {"complaint": "Ito's own", "code": CODES[1]})
+        route.continue_()
+
+    page.route("**/amend", come_first, times=1)
+    enter(page, "Save and sign")
+    expect(page.locator(".decision")).to_contain_text("nothing was saved or signed")
+    page.reload()
+    expect(page.locator(".decision .note.warn")).to_contain_text(re.compile(f"ito corrected History.*{CODES[1]}"))
+    expect(page.get_by_role("region", name="Your changes")).to_contain_text("Roy's own")
+    expect(decisions(page)).to_have_text(["Apply my changes to the current text", "Discard my changes", "Reject"])
+    enter(page, "Apply my changes to the current text")
+    expect(page.locator(".decision")).to_contain_text("You both changed Complaint.")
+    enter(page, "Save and sign")
+    expect(page.locator(".decision")).to_contain_text("You signed")
+    job = clinic.ward.workup(first.id).jobs[0]
+    assert (job.result.json, job.signatures[0].by) == (CORRECTED | {"complaint": "Roy's own", "code": CODES[1]}, "roy")
+
+
+def test_an_erasure_takes_an_unsaved_edit_and_the_earlier_revisions_off_the_page(clinic, open_as):
+    amended = clinic.ito.amend(submitted(clinic), "hpi", CORRECTED, "Her own words.")
+    page = open_as("roy", f"/workups/{amended.id}")
+    page.get_by_text("What it replaced").click()
+    expect(stage(page, "Earlier History")).to_contain_text("Chest pain")
+    enter(page, "Correct History")
+    page.get_by_label("Complaint").fill("Roy's own")
+    clinic.ward.erase(amended)
+    come_back_to(page)
+    expect(page.locator("main")).to_contain_text("Never reviewed.")
+    expect(page.locator("main")).not_to_contain_text(re.compile("Crushing|Chest pain|Roy's own|Her own words"))
+    expect(page.locator(".decision")).to_be_hidden()
+    assert page.evaluate("Object.keys(sessionStorage)") == ["workup-key"]
+
+
+def test_correcting_an_earlier_stage_names_the_later_corrections_and_offers_to_carry_them_over(clinic, open_as):
     done = clinic.ward.wait(clinic.ito.sign(submitted(clinic)))
-    page = desk("ito", f"/review/{done.id}")
-    press(page, "Correct Differential")
-    # A second click so soon, in the same place, would be taken for a double tap.
-    page.get_by_role("button", name="JSON").press("Enter")
+    page = open_as("ito", f"/workups/{done.id}")
+    enter(page, "Correct Differential")
+    enter(page, "JSON")
     page.get_by_role("textbox", name="JSON").fill('{"differential":\n["Angina", "Reflux"]}')
-    press(page, "Form")
-    press(page, "Move Differential 2 up")
-    press(page, "Correct History")
-    expect(page.locator("main")).to_contain_text("One stage at a time.")
-    expect(page.get_by_role("button", name="Save and sign")).to_be_hidden()
-    press(page, "Save and run the later stages")
-    expect(page.locator("main")).to_contain_text("an amendment needs a signature")
-    press(page, "Sign")
-    expect(page.locator("main")).to_contain_text("You signed")
-    signed = clinic.ward.workup(clinic.ward.workup(done.id).continued_by)
+    enter(page, "Form")
+    enter(page, "Move Differential 2 up")
+    expect(page.get_by_role("button", name="Correct History")).to_be_hidden()
+    expect(decisions(page)).to_have_text(["Save", "Undo all", "Reject"])
+    enter(page, "Save")
+    expect(status(page)).to_have_text("Needs review")
+
+    page = open_as("roy", f"/workups/{done.id}")
+    enter(page, "Correct History")
+    page.get_by_label("Complaint").fill("Chest pain")
+    expect(page.locator(".decision")).to_contain_text("Saving replaces ito's correction of Differential.")
+    enter(page, "Save")
+    expect(stage(page, "Differential")).to_contain_text("You can carry it over once this stage has run again.")
+    enter(page, "Sign")
+    enter(stage(page, "Differential"), "Carry over ito's correction")
+    expect(page.get_by_label("Differential 1", exact=True)).to_have_value("Reflux")
+    enter(page, "Save")
+    expect(status(page)).to_have_text("Needs review")
+    enter(page, "Sign")
+    expect(page.locator("main")).to_contain_text("Signed by roy.")
+    expect(page.locator("main")).not_to_contain_text("correction was replaced")
+    signed = clinic.ward.workup(done.id)
     assert signed.review.state == "signed" and '["Reflux", "Angina"]' in prompt_of(clinic, signed.jobs[3])
 
 
-def latest(clinic, workup):
-    """The last work-up that ends with the history."""
-    while (workup := clinic.ward.workup(workup.id)).continued_by and not workup.jobs[0].signatures:
-        workup = clinic.ward.workup(workup.continued_by)
-    return workup
+def test_trial_runs_and_replays_cannot_be_signed_and_a_correction_keeps_its_place_in_the_queue(clinic, open_as):
+    empty_the_queue(clinic)
+    oldest, newer = submitted(clinic), submitted(clinic)
+    page = open_as("ito", f"/workups/{oldest.id}")
+    page.get_by_label("Complaint").fill("Chest pain")
+    enter(page, "Save")
+    expect(page.locator(".decision")).to_contain_text("Your correction is saved.")
+    page.get_by_role("link", name="Review", exact=True).click()
+    expect(page.get_by_role("table", name="Waiting for review").get_by_role("link")).to_have_text(
+        [oldest.id[:8], newer.id[:8]]
+    )
+    for path, body, said in ("rerun", {"skip_review": True}, "Trial run."), ("replay", {}, "Identical."):
+        page.goto(f"{clinic.url}/#/workups/{clinic.submit(f'/v1/workups/{newer.id}/{path}', **body)['id']}")
+        expect(page.locator("main")).to_contain_text(said)
+        expect(status(page)).to_have_text("Succeeded")
+        expect(page.get_by_role("button", name=re.compile("Sign|Correct|Reject"))).to_have_count(0)
 
 
-def test_after_a_signature_that_failed_the_page_shows_what_the_next_one_signs(clinic, desk):
+def test_after_a_signature_that_failed_the_page_shows_what_the_next_one_signs(clinic, open_as):
     held = submitted(clinic)
-    page = desk("roy", f"/review/{held.id}")
-    complaint, signing = page.get_by_label("Complaint"), []
+    page = open_as("roy", f"/workups/{held.id}")
+    complaint, shown, signing = page.get_by_label("Complaint"), stage(page, "History").locator("dd").first, []
     page.route("**/sign", lambda route: signing.append(route), times=1)
     complaint.fill("First try")
     with page.expect_request("**/sign"):
         press(page, "Save and sign")
-    complaint.focus()
-    page.keyboard.type("x")
-    expect(complaint).to_have_value("First try")
+    expect(page.locator(".run")).to_have_attribute("inert", "")
     signing[0].abort()
-    expect(page.locator("main")).to_contain_text("but your signature was not confirmed")
-    expect(page.get_by_role("button", name="Undo all")).to_be_hidden()
-    page.reload()
+    expect(page.locator(".decision")).to_contain_text(re.compile("correction is saved.*signature was not confirmed"))
+    expect(decisions(page)).to_have_text(["Sign", "Reject"])
+    expect(shown).to_have_text("First try")
+    enter(page, "Correct History")
     complaint.fill("Undone")
-    press(page, "Undo all")
+    enter(page, "Undo all")
     expect(complaint).to_have_value("First try")
 
     complaint.fill("Second try")
     page.route("**/amend", lambda route: (route.fetch(), route.abort()), times=1)
-    page.get_by_role("button", name="Save and sign").press("Enter")
-    expect(page.locator("main")).to_contain_text("This may have been stored.")
-    page.get_by_role("button", name="Undo all").press("Enter")
-    page.get_by_role("button", name="Sign", exact=True).press("Enter")
-    expect(page.locator("main")).to_contain_text("roy has amended hpi first")
-    assert not latest(clinic, held).jobs[0].signatures
-    complaint.fill("Second try")
-    page.get_by_role("button", name="Save and sign").press("Enter")
-    expect(page.locator("main")).to_contain_text("You signed")
-    (job,) = latest(clinic, held).jobs
-    assert (job.result.json["complaint"], job.signatures[0].by) == ("Second try", "roy")
+    enter(page, "Save and sign")
+    expect(shown).to_have_text("Second try")
+    assert not clinic.ward.workup(held.id).jobs[0].signatures
+    enter(page, "I have read this")
+
+    def come_first(route):
+        clinic.ito.amend(clinic.ito.workup(held.id), "hpi", CORRECTED)
+        route.continue_()
+
+    page.route("**/sign", come_first, times=1)
+    enter(page, "Sign")
+    expect(page.locator(".decision")).to_contain_text("nothing was saved or signed")
+    expect(shown).to_have_text("Chest pain")
+    assert not clinic.ward.workup(held.id).jobs[0].signatures
+    enter(page, "I have read this")
+    enter(page, "Sign")
+    expect(page.locator(".decision")).to_contain_text("You signed")
+    job = clinic.ward.workup(held.id).jobs[0]
+    assert (job.result.json, job.signatures[0].by) == (CORRECTED, "roy")
 
 
-def test_the_form_holds_no_value_that_it_does_not_show(clinic, desk):
+def test_the_form_holds_no_value_that_it_does_not_show(clinic, open_as):
     held = submitted(clinic)
-    page = desk("roy", f"/review/{held.id}")
+    page = open_as("roy", f"/workups/{held.id}")
     press(page, "JSON")
     text = page.get_by_role("textbox", name="JSON")
     text.fill('{"complaint": "Dropped", ' + json.dumps(CORRECTED)[1:])
@@ -223,17 +390,19 @@ def test_the_form_holds_no_value_that_it_does_not_show(clinic, desk):
     expect(page.get_by_role("button", name="Use these words")).to_be_hidden()
 
 
-def test_a_key_is_offered_only_what_it_may_do(clinic, desk):
+def test_a_key_is_offered_only_what_it_may_do(clinic, open_as):
     held = submitted(clinic, group="offers")
-    page = desk("roy", f"/workups/{held.id}")
+    page = open_as("roy", f"/workups/{held.id}")
     buttons = page.locator(".heading button:visible")
-    expect(buttons).to_have_text(["Review", "Edit and run again", "Download evidence"])
+    expect(buttons).to_have_text(["Next to review", "Note to print", "Edit and run again", "Download evidence"])
     page.get_by_role("link", name="offers").click()
     expect(page.locator("tbody a")).to_have_text([held.id[:8]])
     assert page.get_by_role("button", name="Erase group").is_hidden()
 
-    page = desk("ward", f"/workups/{held.id}")
-    expect(buttons).to_have_text(["Edit and run again", "Replay", "Download evidence", "Erase"])
+    page = open_as("ward", f"/workups/{held.id}")
+    own = ["Withdraw from review", "Note to print", "Edit and run again", "Replay", "Download evidence", "Erase"]
+    expect(buttons).to_have_text(own)
+    expect(page.get_by_role("button", name=re.compile("Sign|Correct|Reject"))).to_have_count(0)
     script = """async (caller) => {
       const form = (await import("/console/parts/trial.js")).trialForm(caller);
       await form.update({ ready: ["one"], default: "one" });
@@ -246,22 +415,46 @@ def test_a_key_is_offered_only_what_it_may_do(clinic, desk):
         assert page.get_by_role("button", name="Compare").is_visible() == reviewer
 
 
-def test_lists_are_filtered_by_owner_and_by_the_start_of_an_id_in_the_archive_too(clinic):
+def test_lists_are_filtered_by_owner_and_by_the_start_of_an_id(clinic):
     def found(key, kind="workups", **query):
         answer = clinic.http.get(f"/v1/{kind}", params=query, headers={"Authorization": f"Bearer {key}-key"})
         return [each["id"] for each in answer.json()["items"]] if answer.is_success else answer.status_code
 
     done = submitted(clinic, chain="plain")
-    until(lambda: not clinic.db.redis.exists(keys.WORKUP + done.id))
     assert found("ward", id=done.id[:8]) == found("roy", id=done.id, owner="ward") == [done.id]
     assert found("ward", "jobs", id=done.jobs[0].id[:10]) == [done.jobs[0].id]
     assert found("lab", id=done.id[:8]) == found("roy", owner="roy") == []
     assert (found("lab", owner="ward"), found("ward", id="****")) == (403, 422)
 
 
-def test_a_reviewer_sees_every_place_of_a_quote_and_picks_a_number_whole(clinic, desk):
+def test_the_list_is_filtered_by_status_signer_and_day(clinic, open_as):
+    waiting, signed = (submitted(clinic, group="filtered", stages=["hpi"]) for _ in range(2))
+    clinic.ito.sign(signed)
+    page = open_as("ward", "/workups?group=filtered")
+    ids, today = page.locator("tbody a"), signed.created_at.astimezone().date()
+    page.get_by_label("Status").select_option("Needs review")
+    expect(ids).to_have_text([waiting.id[:8]])
+    page.get_by_label("Status").select_option("Any")
+    page.get_by_text("More filters").click()
+    page.get_by_label("Review", exact=True).select_option("Signed")
+    expect(ids).to_have_text([signed.id[:8]])
+    for label, misses, matches in [
+        ("Signed by", "roy", "ito"),
+        ("Submitted from", today + timedelta(1), today),
+        ("Submitted until", today - timedelta(1), today),
+    ]:
+        for value, count in (misses, 0), (matches, 1):
+            page.get_by_label(label).fill(str(value))
+            page.get_by_label(label).blur()
+            expect(ids).to_have_count(count)
+    page.reload()
+    expect(page.get_by_label("Submitted until")).to_have_value(str(today))
+    expect(ids).to_have_text([signed.id[:8]])
+
+
+def test_a_reviewer_sees_every_place_of_a_quote_and_picks_a_number_whole(clinic, open_as):
     held = submitted(clinic, "Took 1/2 tab for a T-score of -2.7. No fever on Monday. Now fever, feverish.")
-    page = desk("roy", f"/review/{held.id}")
+    page = open_as("roy", f"/workups/{held.id}")
     finding = page.get_by_role("group", name="Findings 1")
     for selected, picked in ("2 ta", "1/2 tab"), (".7", "-2.7"):
         finding.get_by_label("Quote").fill("")

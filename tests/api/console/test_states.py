@@ -5,9 +5,8 @@ import re
 from playwright.sync_api import expect
 
 from tests.api.console.steps import come_back_to, press, status
-from tests.support.site import LONG, until
+from tests.support.site import LONG
 from tests.support.stored import alter
-from workup.store import keys
 
 
 def row_of(page, shown):
@@ -54,8 +53,8 @@ def test_a_later_page_outlasts_back_and_reload_and_the_ledger_follows_its_head(i
 def test_the_status_shows_a_queue_that_is_full_and_remembers_it_once_it_has_emptied(site, visit):
     site.start_api(WORKUP_MAX_QUEUED="3")
     jobs = [site.submit(prompt="x") for _ in range(3)]
-    for job in jobs[:2]:
-        site.db.redis.hincrby(keys.JOB + job["id"], "queued", -600_000)
+    with site.db.write() as tx:
+        tx.run("UPDATE wu_jobs SET queued = queued - 600000 WHERE id IN :ids", ids=[job["id"] for job in jobs[:2]])
     page = visit(site, "/#/status")
     queued, depth = page.locator(".figures dd").first, page.get_by_role("img", name="Queue depth. Peak 3.")
     expect(queued).to_contain_text("3the oldest")
@@ -71,11 +70,10 @@ def test_the_status_shows_a_queue_that_is_full_and_remembers_it_once_it_has_empt
     expect(queued).to_have_text("0now")
     assert depth.locator("rect").count() >= 11
     expect(page.locator("#trouble")).not_to_contain_text("refused")
-    site.db.redis.config_set("maxmemory", 1)
-    until(lambda: site.http.get("/v1/overview").json()["refusing"])
+    site.kill(site.redis)
     come_back_to(page)
-    expect(page.locator("#trouble")).to_contain_text("Redis's memory is full")
-    site.db.redis.config_set("maxmemory", 0)
+    expect(page.locator("#session .pill")).to_have_text("Not ready")
+    expect(page.locator("#trouble")).to_contain_text(re.compile("The server is not ready.*Redis"))
     press(page, "3 hours")
     page.reload()
     expect(page.get_by_role("button", name="3 hours")).to_have_attribute("aria-pressed", "true")
@@ -84,10 +82,10 @@ def test_the_status_shows_a_queue_that_is_full_and_remembers_it_once_it_has_empt
 def test_a_list_whose_refresh_fails_or_hangs_says_how_old_it_is_and_recovers(live, visit):
     page = visit(live, "/#/jobs", refusals=[0, 503])
     expect(page.locator("h1")).to_have_text("Jobs")
-    trouble, away = page.locator("#trouble"), {"detail": "The archive does not answer.", "code": "archive_unavailable"}
+    trouble, away = page.locator("#trouble"), {"detail": "The database is down.", "code": "database_unavailable"}
     page.route("**/v1/jobs?*", lambda route: route.fulfill(status=503, json=away))
     come_back_to(page)
-    expect(trouble).to_contain_text(re.compile(r"out of date. It was last updated .*ago. The archive does not answer"))
+    expect(trouble).to_contain_text(re.compile(r"out of date. It was last updated .*ago. The database is down"))
     expect(page.locator("#session .pill")).to_have_text("Out of date")
 
     page.route("**/v1/jobs?*", lambda route: None)
@@ -143,10 +141,14 @@ def test_stored_text_that_was_altered_is_named_and_not_shown(live, visit):
     expect(page.locator("main")).not_to_contain_text("month")
 
 
-def test_an_erasure_says_what_an_outside_server_keeps(site, visit):
-    site.db.redis.execute_command("ACL", "SETUSER", "default", "-bgrewriteaof")
-    site.start_api()
-    page = visit(site, f"/#/jobs/{site.submit(prompt='cough')['id']}")
+def test_an_erasure_says_what_an_outside_server_keeps(idle, visit):
+    job = idle.submit(prompt="cough")
+    page = visit(idle, f"/#/jobs/{job['id']}")
+
+    def with_a_copy(route):
+        route.fulfill(json=route.fetch().json() | {"remains": ["A replica keeps a copy."]})
+
+    page.route(f"**/v1/jobs/{job['id']}", with_a_copy)
     press(page, "Erase")
     press(page, "Erase for good")
-    expect(page.locator("main > .note.warn")).to_contain_text("A copy remains. Redis's append-only file keeps a copy")
+    expect(page.locator("main > .note.warn")).to_contain_text("A copy remains. A replica keeps a copy.")

@@ -9,7 +9,6 @@ from tests.support import stored
 from tests.support.site import LONG
 from workup.audit import Evidence, verify_evidence
 from workup.stages import EXAMPLE_FOLDER
-from workup.store import claims
 from workup.types import hash_structure
 
 MARKUP = "<script>document.title = 'ran'</script><img src=x onerror=alert(1)> &amp; <b>bold</b>"
@@ -98,7 +97,7 @@ def test_a_workup_is_stopped_and_resumed_with_findings_by_keyboard_alone(live, v
     tab_to(page.get_by_role("button", name="Resume work-up")).press("Enter")
     expect(page.locator(".stage .pill")).to_have_text(["Succeeded"] * 4)
     second = shown_workup(live, page)
-    assert second["resumes"] == first["id"]
+    assert second["id"] == first["id"]
     assert "A friction rub." in live.http.get(f"/v1/jobs/{second['jobs'][2]['id']}/evidence").text
 
 
@@ -111,14 +110,14 @@ def test_json_is_laid_out_while_it_streams_and_withdrawn_when_cancelled(site, vi
 
     # The test is the worker here: the tiny model would be done before a browser had drawn anything.
     site.db.settings.lease_seconds = 600
-    claims.claim(site.db, job["id"], "holder", "worker")
+    stored.claim(site.db, job["id"])
     history, written = page.get_by_role("region", name="History").locator(".body"), ""
     for piece, shown in [
         ('{"chief_complaint": "<b>Cou', "Chief complaint<b>Cou"),
         ('gh", "symptoms": ["Fev', "Chief complaint<b>CoughSymptomsFev"),
         ('er"], "past_his', "Chief complaint<b>CoughSymptomsFever"),
     ]:
-        stored.write(site.db, job["id"], "holder", written := written + piece)
+        stored.write(site, job["id"], written := written + piece)
         expect(history).to_have_text(shown)
     expect(status(page)).to_have_text("Running")
 

@@ -53,9 +53,12 @@ export const call = async (method, path, options) =>
   (await send(method, path, options)).json().catch(() => silence(options?.signal));
 export const get = (path, signal) => call("GET", path, { signal, timeout: READ_TIMEOUT });
 
-/** Submits work. If the answer is lost, the same submission made again finds what the first one stored. */
-export async function create(path, body) {
-  const asked = JSON.stringify([path, body]);
+/**
+ * Submits work. If the answer is lost, the same submission made again finds what the first one stored.
+ * `occasion` tells apart two submissions that look alike and are both meant, such as two resumes of one work-up.
+ */
+export async function create(path, body, occasion) {
+  const asked = JSON.stringify([path, body, occasion]);
   // randomUUID is missing where the console is served over plain HTTP.
   if (!unanswered.has(asked)) unanswered.set(asked, crypto.getRandomValues(new Uint32Array(4)).join("-"));
   const made = await call("POST", path, { body, headers: { "Idempotency-Key": unanswered.get(asked) } }).catch(

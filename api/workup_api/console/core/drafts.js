@@ -18,7 +18,7 @@ export function discardDrafts(source) {
     if (name.startsWith(STORED + (source ?? ""))) sessionStorage.removeItem(name);
 }
 
-/** One reviewer's `{stage, text, reason}` for one work-up. Writing nothing discards it. */
+/** One reviewer's unsaved correction of one work-up. Writing nothing discards it. */
 export function correctionOf(source, reviewer) {
   const name = `${STORED}${source} ${reviewer}`;
   return {

@@ -3,13 +3,12 @@
 
 import { ApiError, pause, READ_TIMEOUT, send } from "./api.js";
 
-/** `handlers` has a function for each kind of event, and `connected`, which is told of each break and its end. */
+/** `handlers` has a function for each kind of event. */
 export async function follow(path, handlers, signal) {
   const headers = {};
   for (let delay = 0.25; !signal.aborted; delay = Math.min(delay * 2, 5)) {
     try {
       const response = await send("GET", path, { headers, signal, timeout: READ_TIMEOUT });
-      handlers.connected(true);
       for await (const { id, event, data } of read(response)) {
         delay = 0.25;
         if (id) headers["Last-Event-ID"] = id;
@@ -19,7 +18,6 @@ export async function follow(path, handlers, signal) {
     } catch (error) {
       if (signal.aborted) return;
       if (!(error instanceof ApiError && error.passing)) throw error;
-      handlers.connected(false);
     }
     await pause(delay);
   }

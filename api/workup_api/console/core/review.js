@@ -1,19 +1,39 @@
-// What waits for a reviewer, and the words for it.
+// What waits for a reviewer, and what a work-up's history says about its review.
 
 import { get } from "./api.js";
-import { listed } from "./format.js";
+import { isKept } from "./stages.js";
 
 const REASONS = {
-  always: "its stage always asks for review",
-  doubtful: "a value is doubtful",
-  cut: "a value was cut",
-  amended: "an amendment needs a signature",
+  always: (title) => `${title} always needs review.`,
+  doubtful: (title) => `${title} has a doubtful value.`,
+  cut: (title) => `${title} was cut short.`,
+  amended: () => "A correction needs a signature.",
 };
 
-export const isWaiting = (run) => run.review?.state === "needed";
-export const whyItWaits = ({ review }) => listed(review.reasons.map((reason) => REASONS[reason]));
-export const waitingSince = ({ jobs }) => jobs.at(-1).finished_at;
-export const signersOf = (job) => [...new Set(job.signatures.map(({ by }) => by))];
+export const isWaiting = (workup) => workup.status === "needs_review";
+export const isWithdrawn = ({ status, jobs }) =>
+  status === "cancelled" && jobs.every((job) => job.status === "succeeded" && isKept(job));
+export const whyItWaits = ({ waiting_for: { stage, reasons } }, config) =>
+  reasons.map((reason) => REASONS[reason](config.title(stage))).join(" ");
+export const signersOf = ({ signatures }) => [...new Set(signatures.map(({ by }) => by))];
+
+/** The jobs that have an output, and the hashes that name those outputs in an amendment or a signature. */
+export const outputsOf = (workup) => workup.jobs.filter((job) => job.status === "succeeded");
+export const seenOf = (workup) => outputsOf(workup).map((job) => job.receipt.output_sha256);
+
+export const isTrial = (workup) => workup.review?.state === "skipped";
+export const canReject = (workup) =>
+  !workup.replay_of && !isTrial(workup) && workup.status !== "rejected" && workup.jobs.every(isKept);
+/** Whether its outputs can be corrected and signed, now or once it has stopped running. */
+export const canReview = (workup) => canReject(workup) && outputsOf(workup).every((job) => job.result && !job.superseded_by);
+
+/** Amendment events whose text was dropped when their stage ran again, unless it has been corrected or signed since. */
+export function replacedCorrections({ history, jobs }) {
+  const latest = new Map(history.filter(({ kind }) => kind === "amendment").map((event) => [event.stage, event]));
+  const isSettled = ({ stage, job_id }) =>
+    jobs.some((job) => job.stage === stage && (job.id === job_id || job.signatures.length > 0));
+  return [...latest.values()].filter((event) => !isSettled(event));
+}
 
 /** At least so many, oldest first, if there are that many. `more` says that others may wait behind them. */
 export async function loadWaiting(wanted, signal) {
@@ -24,12 +44,12 @@ export async function loadWaiting(wanted, signal) {
     items.push(...page.items);
     cursor = page.next_cursor;
   }
-  return { items, more: cursor !== null };
+  return { items: items.filter(isWaiting), more: cursor !== null };
 }
 
-/** The path of the one that has waited next longest after this one, or else of the oldest, or else of the list. */
-export async function pathAfter(run) {
-  const others = (await loadWaiting(50)).items.filter(({ id }) => id !== run.id);
-  const next = others.find(({ created_at }) => new Date(created_at) > new Date(run.created_at)) ?? others[0];
-  return next ? `/review/${next.id}` : "/review";
+/** The path of the work-up that follows this one in the review queue, or else of the oldest, or else of the queue. */
+export async function pathAfter(workup) {
+  const { items } = await loadWaiting(50);
+  const next = items[items.findIndex(({ id }) => id === workup.id) + 1] ?? items.find(({ id }) => id !== workup.id);
+  return next ? `/workups/${next.id}` : "/review";
 }

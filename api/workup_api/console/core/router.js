@@ -32,6 +32,9 @@ export function go(path, { replace = false } = {}) {
   location[replace ? "replace" : "assign"](`#${path}`);
 }
 
+/** A page that stands for another address. It never resolves, since the other page takes its place. */
+export const redirect = (path) => new Promise(() => go(path, { replace: true }));
+
 /** Puts a page's place in the address, without loading the page again. Back returns to the place before a `step`. */
 export function keepPlace(parameters, { step = false } = {}) {
   const query = String(new URLSearchParams(Object.entries(parameters).filter(([, value]) => value)));

@@ -2,8 +2,10 @@
 
 import { get } from "./api.js";
 
-export const STATUSES = ["waiting", "queued", "running", "succeeded", "failed", "cancelled"];
-export const hasEnded = ({ status }) => ["succeeded", "failed", "cancelled"].includes(status);
+export const JOB_STATUSES = ["waiting", "queued", "running", "succeeded", "failed", "cancelled"];
+export const WORKUP_STATUSES = ["queued", "running", "needs_review", "succeeded", "failed", "cancelled", "rejected"];
+/** Whether nothing more will happen unless a person acts. That includes a wait for review. */
+export const hasEnded = ({ status }) => !["waiting", "queued", "running"].includes(status);
 export const closedEarly = (job) => job.finish_reason === "closed_early";
 export const cutShort = (job) => job.finish_reason === "length";
 /** JSON Pointers of the values that a length limit ended. */
@@ -12,6 +14,9 @@ export const altered = (job) => job.status === "succeeded" && job.error?.code ==
 export const isKept = (job) => job.text_state === "kept";
 /** A job's page and a work-up's show the same things, for one job or for several. */
 export const jobsOf = (run) => run.jobs ?? [run];
+/** Each stage that was asked for, as `{stage, job}`. A stage has no job until it can run. */
+export const stepsOf = (run) =>
+  (run.stages ?? [run.stage]).map((stage) => ({ stage, job: jobsOf(run).find((job) => job.stage === stage) }));
 export const pathOf = (run) => `${run.jobs ? "workups" : "jobs"}/${run.id}`;
 export const nounOf = (run) => (run.jobs ? "work-up" : "job");
 
@@ -19,14 +24,14 @@ export const nounOf = (run) => (run.jobs ? "work-up" : "job");
  * /v1/stages, with `find` and `title`, which also know a stage that is no longer in the stage file.
  * It is the live release's unless one is named. With a named chain, that is its `chain`, and `chainName` is set.
  */
-export async function loadLineup(signal, { release, chain } = {}) {
-  const lineup = await get(`v1/stages${release ? `?release=${encodeURIComponent(release)}` : ""}`, signal);
-  if (chain && Object.hasOwn(lineup.chains, chain))
-    Object.assign(lineup, { chain: lineup.chains[chain], chainName: chain });
-  const find = (name) => lineup.stages.find((stage) => stage.name === name);
-  return { ...lineup, find, title: (name) => find(name)?.title ?? (name === "base" ? "Base model" : name) };
+export async function loadStageConfig(signal, { release, chain } = {}) {
+  const config = await get(`v1/stages${release ? `?release=${encodeURIComponent(release)}` : ""}`, signal);
+  if (chain && Object.hasOwn(config.chains, chain))
+    Object.assign(config, { chain: config.chains[chain], chainName: chain });
+  const find = (name) => config.stages.find((stage) => stage.name === name);
+  return { ...config, find, title: (name) => find(name)?.title ?? (name === "base" ? "Base model" : name) };
 }
 
 /** The stages as a run had them. A release may be missing after a restore, and the live one's titles then serve. */
-export const lineupOf = (run, signal) =>
-  loadLineup(signal, run).catch((error) => (error.status === 404 ? loadLineup(signal) : Promise.reject(error)));
+export const stageConfigOf = (run, signal) =>
+  loadStageConfig(signal, run).catch((error) => (error.status === 404 ? loadStageConfig(signal) : Promise.reject(error)));

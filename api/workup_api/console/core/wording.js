@@ -17,7 +17,7 @@ const ITEMS = { case: "turns" };
 export function refusal(status, { detail, limits, may_be_stored }) {
   // A proxy may refuse a body too, and names no limit.
   if (limits || (status === 413 && !detail)) return tooLarge(limits);
-  if (may_be_stored) return "The server's store does not answer.";
+  if (may_be_stored) return "The server's database does not answer.";
   if (!Array.isArray(detail)) return detail ?? `The API answered with status ${status}.`;
   const byField = Map.groupBy(detail, ({ loc }) => loc[1] ?? "request");
   // A field that may take several forms is refused once for each. Those of a form that was not meant are left out.

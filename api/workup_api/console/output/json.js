@@ -49,6 +49,16 @@ export function readJson(text) {
   return root.length === 1 ? root[0] : undefined;
 }
 
+/** As `readJson`, but undefined unless the text is complete. */
+export function readWholeJson(text) {
+  try {
+    JSON.parse(text);
+  } catch {
+    return undefined;
+  }
+  return readJson(`${text} `);
+}
+
 /** What `readJson` gives, with the spaces that Python would put. */
 export function writeJson(value) {
   if (value instanceof Digits) return value.text;

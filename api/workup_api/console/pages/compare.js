@@ -6,7 +6,7 @@ import { h, refill } from "../core/dom.js";
 import { between, count, duration, number } from "../core/format.js";
 import { poll } from "../core/poll.js";
 import { readComparison } from "../core/releases.js";
-import { closedEarly, cutShort, cutValues, hasEnded, jobsOf, lineupOf, pathOf } from "../core/stages.js";
+import { closedEarly, cutShort, cutValues, hasEnded, jobsOf, stageConfigOf, pathOf } from "../core/stages.js";
 import { pairCard, verdictOf } from "../parts/pair.js";
 import { empty, heading, problems, table } from "../parts/widgets.js";
 
@@ -29,8 +29,8 @@ export async function comparePage({ query, signal }) {
 
   const samples = [0, 1].map((side) => runs.map((pair) => pair[side]).find(Boolean));
   const names = samples.map((run, side) => `${"AB"[side]}${run?.release ? `: ${run.release}` : ""}`);
-  const lineups = await Promise.all(samples.filter(Boolean).map((run) => lineupOf(run, signal)));
-  const title = (stage) => (lineups.findLast((each) => each.find(stage)) ?? lineups[0]).title(stage);
+  const configs = await Promise.all(samples.filter(Boolean).map((run) => stageConfigOf(run, signal)));
+  const title = (stage) => (configs.findLast((each) => each.find(stage)) ?? configs[0]).title(stage);
 
   const [lead, totals, cards] = [h("span", { role: "status" }), h("div.card.totals"), shown.map(() => h("div"))];
   const drawn = [];

@@ -6,7 +6,7 @@ import { count, moment, number, short, words } from "../core/format.js";
 import { poll } from "../core/poll.js";
 import { ACTIONS } from "../core/releases.js";
 import { keepPlace } from "../core/router.js";
-import { loadLineup } from "../core/stages.js";
+import { loadStageConfig } from "../core/stages.js";
 import { statusPill } from "../parts/outcome.js";
 import { pager } from "../parts/pager.js";
 import { card, empty, facts, hash, heading, idLink, note, panel, pill, problems, table } from "../parts/widgets.js";
@@ -15,13 +15,13 @@ const PAGE = 20;
 
 export async function ledgerPage({ query, signal }) {
   const readOverview = () => get("v1/overview?minutes=1", signal);
-  const [overview, lineup] = await Promise.all([readOverview(), loadLineup(signal)]);
+  const [overview, config] = await Promise.all([readOverview(), loadStageConfig(signal)]);
   const { element: problem, guard } = problems();
   const outcome = h("div.slot", { role: "status" });
   // A ledger that was tampered with has no head to give, and is the one that most needs Verify.
   const readHead = () => get("v1/ledger/head", signal).catch((error) => ({ error }));
   const state = h("div");
-  const listing = overview.admin && entries(Number(query.get("last")), lineup, signal);
+  const listing = overview.admin && entries(Number(query.get("last")), config, signal);
   let known;
   const refresh = async ({ ledger_entries: total }) => {
     if (total === known) return;
@@ -80,7 +80,7 @@ function verdict({ ok, entries, problem, unproven }) {
 }
 
 /** `last` numbers the newest entry to show. Without one, the table follows the head. */
-function entries(last, lineup, signal) {
+function entries(last, config, signal) {
   const columns = {
     Entry: (entry) => number(entry.seq),
     Event: (entry) => [
@@ -90,7 +90,7 @@ function entries(last, lineup, signal) {
       entry.status === "failed" && h("small.muted", ` ${words(entry.error_code)}`),
       entry.kind === "release" && h("small.muted", ` ${ACTIONS[entry.action]}: ${entry.release}`),
     ],
-    Stage: (entry) => entry.stage && lineup.title(entry.stage),
+    Stage: (entry) => entry.stage && config.title(entry.stage),
     Time: (entry) => moment(entry.time),
     Job: (entry) => entry.job_id && idLink("jobs", entry.job_id),
     By: (entry) => entry.by ?? (entry.amends ? entry.amended_by : entry.owner),

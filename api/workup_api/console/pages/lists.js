@@ -7,38 +7,43 @@ import { between, count, duration, moment, words } from "../core/format.js";
 import { poll } from "../core/poll.js";
 import { isFromComparison, loadReleases } from "../core/releases.js";
 import { keepPlace } from "../core/router.js";
-import { STATUSES, altered, hasEnded, jobsOf, loadLineup } from "../core/stages.js";
-import { nameOf, reasonOf, statusPill, toneOf } from "../parts/outcome.js";
+import { JOB_STATUSES, WORKUP_STATUSES, altered, hasEnded, jobsOf, loadStageConfig, stepsOf } from "../core/stages.js";
+import { nameOf, reasonOf, statusPill, toneOf, withoutJob } from "../parts/outcome.js";
 import { pager } from "../parts/pager.js";
 import { groupInput } from "../parts/plan.js";
 import { ask, empty, field, heading, idLink, note, select, table } from "../parts/widgets.js";
 
 const PAGE = 20;
+const LABELS = { since: "Submitted from", until: "Submitted until" };
 
 export async function workupsPage(visit) {
-  const lineup = await loadLineup(visit.signal);
-  const progress = ({ jobs }) => {
-    const said = jobs.map((job) => `${lineup.title(job.stage)}: ${nameOf(job)}`).join(", ");
-    return h(
-      "span.progress",
-      { role: "img", "aria-label": said, title: said },
-      jobs.map((job) => h(`i.${toneOf(job)}`)),
-    );
+  const config = await loadStageConfig(visit.signal);
+  const progress = (workup) => {
+    const steps = stepsOf(workup);
+    const state = (job) => (job ? nameOf(job) : withoutJob(workup, config).name);
+    const said = steps.map(({ stage, job }) => `${config.title(stage)}: ${state(job)}`).join(", ");
+    const bars = steps.map(({ job }) => h(`i.${job ? toneOf(job) : "plain"}`));
+    return h("span.progress", { role: "img", "aria-label": said, title: said }, bars);
   };
   const columns = { "Work-up": (run) => idLink("workups", run.id), Status: statusPill, Stages: progress };
-  return list("workups", "work-up", visit, lineup, columns, { status: statusFilter(STATUSES.slice(1)) });
+  return list("workups", "work-up", visit, config, columns, { status: statusFilter(WORKUP_STATUSES) }, {
+    review: select([["", "Any"], ["needed", "Needed, oldest first"], ["signed", "Signed"]]),
+    signed_by: h("input", { pattern: "\\s*[\\w.@\\-]{0,64}\\s*", title: "A key's name", autocomplete: "off", spellcheck: "false" }),
+    since: h("input", { type: "date" }),
+    until: h("input", { type: "date" }),
+  });
 }
 
 export async function jobsPage(visit) {
-  const lineup = await loadLineup(visit.signal);
+  const config = await loadStageConfig(visit.signal);
   const columns = {
     Job: (job) => idLink("jobs", job.id),
     Status: (job) => [statusPill(job), job.queue_position && h("small.muted", ` no. ${job.queue_position}`)],
-    Stage: (job) => lineup.title(job.stage),
+    Stage: (job) => config.title(job.stage),
   };
-  const stages = [...lineup.stages.map(({ name }) => name), "base"].map((name) => [name, lineup.title(name)]);
-  return list("jobs", "job", visit, lineup, columns, {
-    status: statusFilter(STATUSES),
+  const stages = [...config.stages.map(({ name }) => name), "base"].map((name) => [name, config.title(name)]);
+  return list("jobs", "job", visit, config, columns, {
+    status: statusFilter(JOB_STATUSES),
     stage: select([["", "Any"], ...stages]),
   });
 }
@@ -53,14 +58,26 @@ const idInput = () =>
 
 const statusFilter = (statuses) => select([["", "Any"], ...statuses.map((status) => [status, words(status)])]);
 
-async function list(kind, noun, { query, signal }, lineup, leading, choices) {
+/** The API takes instants. A date stands for the whole of that day where the reader is. */
+function withInstants(filters) {
+  const midnight = (date, daysLater) => {
+    const time = new Date(`${date}T00:00`);
+    time.setDate(time.getDate() + daysLater);
+    return time.toJSON() ?? "";
+  };
+  const { since, until } = filters;
+  return { ...filters, ...(since && { since: midnight(since, 0) }), ...(until && { until: midnight(until, 1) }) };
+}
+
+/** `choices` and `extras` are filters by their parameters' names. The extras are under "More filters". */
+async function list(kind, noun, { query, signal }, config, leading, choices, extras = {}) {
   const title = words(`${noun}s`);
-  const [{ releases = [] }, caller] = await Promise.all([lineup.release ? loadReleases(signal) : {}, loadCaller(signal)]);
+  const [{ releases }, caller] = await Promise.all([loadReleases(signal), loadCaller(signal)]);
   const names = releases.map(({ name }) => [name, name]).reverse();
-  const byRelease = (names.length > 0 || query.get("release")) && { release: select([["", "Any"], ...names]) };
-  const filters = { ...choices, ...byRelease, group: groupInput(), id: idInput() };
+  const byRelease = (names.length > 1 || query.get("release")) && { release: select([["", "Any"], ...names]) };
+  const filters = { ...choices, ...byRelease, group: groupInput(), id: idInput(), ...extras };
   for (const [name, control] of Object.entries(filters)) setFilter(control, query.get(name) ?? "");
-  const output = (run) => gist(run, lineup);
+  const output = (run) => gist(run, config);
   const columns = {
     ...leading,
     Output: output,
@@ -81,7 +98,7 @@ async function list(kind, noun, { query, signal }, lineup, leading, choices) {
   const offerErasure = () => (erase.hidden = !erasable || erasable !== read().group);
 
   const load = async () => {
-    const parameters = new URLSearchParams({ ...wanted, limit: PAGE, cursor: cursors.at(-1) ?? "" });
+    const parameters = new URLSearchParams({ ...withInstants(wanted), limit: PAGE, cursor: cursors.at(-1) ?? "" });
     const asked = (latest = get(`v1/${kind}?${parameters}`, signal));
     const { items, next_cursor } = await asked;
     if (asked !== latest) return;
@@ -122,15 +139,23 @@ async function list(kind, noun, { query, signal }, lineup, leading, choices) {
   };
   const onclick = () => askToEraseGroup(erasable, erased);
   const erase = h("button.danger", { type: "button", hidden: true, onclick }, "Erase group");
-  const fields = Object.entries(filters).map(([name, control]) => field(words(name), control));
-  const form = h("form.filters", { role: "search", oninput: offerErasure, onchange: apply, onsubmit: apply }, erase, fields);
+  const fields = (names) => names.map((name) => field(LABELS[name] ?? words(name), filters[name]));
+  const extra = Object.keys(extras);
+  const more = h("details.more", { open: extra.some((name) => wanted[name]) }, h("summary", "More filters"), h("div.filters", fields(extra)));
+  const form = h(
+    "form.filters",
+    { role: "search", oninput: offerErasure, onchange: apply, onsubmit: apply },
+    fields(Object.keys(filters).filter((name) => !extra.includes(name))),
+    erase,
+    extra.length > 0 && more,
+  );
 
   pages.update({});
   // A mistake in the address leaves the filters there to mend it with.
   const refresh = () => load().catch((error) => (error.status === 422 ? failed(error) : Promise.reject(error)));
   await refresh();
   poll(3, signal, refresh);
-  return [heading(title, { tools: form }), outcome, results, pages.element];
+  return [heading(title), form, outcome, results, pages.element];
 }
 
 /** An address may name what the list does not offer, such as a stage that has left the stage file. */
@@ -155,11 +180,12 @@ function askToEraseGroup(group, report) {
   });
 }
 
-/** Why it failed, or else the start of the first output, to know a row by. */
-function gist(run, lineup) {
+/** Why it was rejected or failed, or else the start of the first output, to know a row by. */
+function gist(run, config) {
   const [job] = jobsOf(run);
   const failed = jobsOf(run).find((each) => each.status === "failed" || altered(each));
-  const reason = failed && `${run.jobs ? `${lineup.title(failed.stage)}: ` : ""}${reasonOf(failed)}`;
+  const failure = failed && `${run.jobs ? `${config.title(failed.stage)}: ` : ""}${reasonOf(failed)}`;
+  const reason = run.rejection?.reason ? `${run.rejection.by}: ${run.rejection.reason.slice(0, 160)}` : failure;
   const strings = (value) => (value && typeof value === "object" ? Object.values(value).flatMap(strings) : [value]);
   const found = job.result
     ? strings(job.result.json ?? job.result.text).filter((each) => typeof each === "string")
@@ -168,8 +194,7 @@ function gist(run, lineup) {
     job.replay && replayTag(jobsOf(run)),
     isFromComparison(job) && "Comparison",
     run.chain,
-    run.resumes && (run.jobs.some((each) => each.amends) ? "Amended" : "Resumed"),
-    run.continued_by && "Continued",
+    jobsOf(run).some((each) => each.amends) && "Corrected",
     job.text_state !== "kept" && words(job.text_state),
   ];
   const text = reason ?? found.slice(0, 2).join(" · ").slice(0, 160);
@@ -184,8 +209,8 @@ function replayTag(jobs) {
 
 const submitted = (run) => [moment(run.created_at), run.owner !== "default" && h("small.muted", ` by ${run.owner}`)];
 
+/** The time that its jobs spent queued and running. A wait for a person does not count. */
 function took(run) {
-  const last = Math.max(...jobsOf(run).map((job) => new Date(job.finished_at)));
-  // An amendment is written a moment before its work-up is stored.
-  return hasEnded(run) && duration(Math.max(0, between(run.created_at, last)));
+  const spent = (job) => (job.queued_at && job.finished_at ? between(job.queued_at, job.finished_at) : 0);
+  return hasEnded(run) && duration(jobsOf(run).reduce((total, job) => total + spent(job), 0));
 }

@@ -6,7 +6,7 @@ import { bind, discardDrafts, draftOf } from "../core/drafts.js";
 import { mediaIn, textOf, withMedia } from "../core/media.js";
 import { poll } from "../core/poll.js";
 import { go, show } from "../core/router.js";
-import { isKept, jobsOf, loadLineup } from "../core/stages.js";
+import { isKept, jobsOf, loadStageConfig } from "../core/stages.js";
 import { caseForm, caseValues } from "../parts/case.js";
 import { choices } from "../parts/choices.js";
 import { picker } from "../parts/picker.js";
@@ -15,20 +15,20 @@ import { card, field, heading, idLink, note, problems, select, textArea } from "
 
 export async function newPage({ query, signal }) {
   const source = query.get("from");
-  const [live, examples] = await Promise.all([loadLineup(signal), get("console/examples.json", signal)]);
+  const [live, examples] = await Promise.all([loadStageConfig(signal), get("console/examples.json", signal)]);
   const kind = live.takes_cases ? "workups" : "jobs";
   const request = source ? await readSource(kind, source, signal) : undefined;
-  const { lineup, tools, notes } = await choices(live, query, request, signal);
+  const { config, tools, notes } = await choices(live, query, request, signal);
   const copy = source && note("plain", "A copy of", idLink(kind, source), ". It runs, and is erased, on its own.");
-  if (!lineup.takes_cases) return promptPage(lineup, source, request, [notes, copy], tools, signal);
+  if (!config.takes_cases) return promptPage(config, source, request, [notes, copy], tools, signal);
 
-  const { values, discard } = draftOf("case", source, caseValues(request, lineup));
+  const { values, discard } = draftOf("case", source, caseValues(request, config));
   // Where to stop was chosen for one chain, and means nothing in another.
-  if (values.chain.join() !== lineup.chain.join()) Object.assign(values, { chain: lineup.chain, stop: null });
+  if (values.chain.join() !== config.chain.join()) Object.assign(values, { chain: config.chain, stop: null });
   const done = (workup) => {
     discard();
     // A case that was set aside for this one has still not been run.
-    draftOf("case", source, caseValues(request, lineup)).values.aside.push(...values.aside.filter(({ kind }) => kind));
+    draftOf("case", source, caseValues(request, config)).values.aside.push(...values.aside.filter(({ kind }) => kind));
     go(`/workups/${workup.id}`);
   };
   return [
@@ -37,9 +37,9 @@ export async function newPage({ query, signal }) {
       tools,
     }),
     notes,
-    lineup.notice && note("warn", "Example model.", lineup.notice),
+    config.notice && note("warn", "Example model.", config.notice),
     copy,
-    caseForm(lineup, examples.items, values, signal, done),
+    caseForm(config, examples.items, values, signal, done),
   ];
 }
 
@@ -55,14 +55,14 @@ async function readSource(kind, id, signal) {
 }
 
 /** Adapters with no stage file take whole prompts, one stage at a time. */
-function promptPage(lineup, source, request, copy, tools, signal) {
-  const names = [...lineup.stages.filter((stage) => stage.available).map((stage) => stage.name), "base"];
+function promptPage(config, source, request, copy, tools, signal) {
+  const names = [...config.stages.filter((stage) => stage.available).map((stage) => stage.name), "base"];
   const { messages, ...sent } = request ?? { stage: names[0] };
   const start = { stage: "hpi", prompt: messages ? textOf(messages[0]) : "", media: mediaIn(messages), ...sent };
   const { values, discard } = draftOf("prompt", source, { ...start, aside: [] });
-  const stage = bind(select(names.map((name) => [name, lineup.title(name)])), values, "stage");
+  const stage = bind(select(names.map((name) => [name, config.title(name)])), values, "stage");
   const prompt = bind(textArea({ rows: 12 }), values, "prompt");
-  const files = picker(lineup, values.media, prompt, signal);
+  const files = picker(config, values.media, prompt, signal);
   const replaceFiles = (reason, others = []) => {
     const media = values.media.splice(0, Infinity, ...others);
     if (media.length) aside.put({ reason, inputs: {}, media });
@@ -75,7 +75,7 @@ function promptPage(lineup, source, request, copy, tools, signal) {
   const run = async () => {
     await files.ready();
     const asked = values.media.length ? { messages: withMedia(prompt.value, values.media) } : { prompt: prompt.value };
-    const job = await create("v1/jobs", { stage: stage.value, ...asked, release: lineup.named });
+    const job = await create("v1/jobs", { stage: stage.value, ...asked, release: config.named });
     discard();
     go(`/jobs/${job.id}`);
   };

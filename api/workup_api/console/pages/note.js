@@ -1,57 +1,76 @@
-// A work-up as a note to print, with who signed each stage, and its receipts.
+// A work-up as a note to print, with who signed each stage, and its receipts. It says first what it lacks.
 
 import { get } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { listed, moment } from "../core/format.js";
 import { poll } from "../core/poll.js";
-import { signersOf } from "../core/review.js";
+import { isTrial, outputsOf, signersOf } from "../core/review.js";
 import { show } from "../core/router.js";
-import { cutValues, isKept, lineupOf } from "../core/stages.js";
-import { layOut } from "../output/document.js";
-import { readJson } from "../output/json.js";
-import { caveats, reviewNotes } from "../parts/outcome.js";
+import { stageConfigOf } from "../core/stages.js";
+import { caveats, rejectionNote } from "../parts/outcome.js";
+import { outputOf } from "../parts/stage.js";
 import { facts, hash, heading, note } from "../parts/widgets.js";
 
 export async function notePage({ id, signal }) {
   const read = () => get(`v1/workups/${id}`, signal);
-  const run = await read();
-  const lineup = await lineupOf(run, signal);
-  const standing = ({ review, jobs }) => JSON.stringify([review, jobs.map((job) => [job.status, isKept(job)])]);
-  poll(3, signal, async () => standing(await read()) !== standing(run) && show());
+  const workup = await read();
+  const config = await stageConfigOf(workup, signal);
+  const state = ({ status, history, jobs }) =>
+    JSON.stringify([status, history.length, jobs.map((job) => [job.id, job.finished_at, job.text_state])]);
+  poll(3, signal, async () => state(await read()) !== state(workup) && show());
 
-  const stage = (job) => {
-    const { result } = job;
-    const signers = signersOf(job);
-    const value = result && (result.json === null ? result.text : readJson(`${result.text} `));
-    return h(
+  const outputs = outputsOf(workup);
+  const titles = (jobs) => listed(jobs.map((job) => config.title(job.stage)));
+  const stage = (job) =>
+    h(
       "section",
-      h("h2", lineup.title(job.stage)),
-      h("p.muted", signers.length ? `Signed by ${listed(signers)}.` : h("strong", "Not signed.")),
+      h("h2", config.title(job.stage)),
+      h("p.muted", job.signatures.length ? `Signed by ${listed(signersOf(job))}.` : h("strong", "Not signed.")),
       caveats(job),
-      result && layOut(value, lineup.find(job.stage)?.schema, cutValues(job), { quotes: result.quotes }),
+      job.result && outputOf(job, config.find(job.stage)?.schema, { quotes: job.result.quotes }),
     );
-  };
+  const signatures = new Map(outputs.flatMap((job) => job.signatures).map((each) => [each.ledger_seq, each]));
   const signature = ({ by, at, seen, ledger_seq }) => {
-    const titles = run.jobs.filter((job) => job.id in seen).map((job) => lineup.title(job.stage));
-    return h("p", "Signed by ", h("strong", by), ` on ${moment(at)}: ${listed(titles)}. Ledger entry ${ledger_seq}.`);
+    const covered = titles(outputs.filter((job) => job.id in seen));
+    return h("p", "Signed by ", h("strong", by), ` on ${moment(at)}: ${covered}. Ledger entry ${ledger_seq}.`);
   };
-  const receipt = (job) => [lineup.title(job.stage), job.receipt && [hash(job.receipt.output_sha256), `, entry ${job.ledger_seq}`]];
+  const receipt = (job) => [config.title(job.stage), [hash(job.receipt.output_sha256), `, entry ${job.ledger_seq}`]];
   const tools = h(
     "div.buttons",
-    h("a.button", { href: `#/workups/${id}` }, "Open the work-up"),
+    h("a.button", { href: `#/workups/${workup.id}` }, "Open the work-up"),
     h("button.primary", { onclick: () => print() }, "Print"),
   );
+  // The title is also in the header that a browser prints on each page.
+  const warnings = Object.entries(warningsOf(workup, config)).filter(([, warning]) => warning);
+  const title = `Work-up note${warnings.length ? ` (${warnings.map(([name]) => name).join(", ")})` : ""}`;
   return h(
     "article.sheet",
-    heading("Work-up note", { below: [moment(run.created_at), run.group && ` · ${run.group}`], tools }),
-    lineup.notice && note("warn", "Example model.", lineup.notice),
-    run.review?.state === "superseded" && reviewNotes(run),
-    run.jobs.map(stage),
+    heading(title, { below: [moment(workup.created_at), workup.group && ` · ${workup.group}`], tools }),
+    warnings.map(([, warning]) => warning),
+    config.notice && note("warn", "Example model.", config.notice),
+    outputs.map(stage),
     h(
       "footer",
-      (run.review?.signatures ?? []).map(signature),
+      [...signatures.values()].map(signature),
       h("h2", "Receipt"),
-      facts(["Work-up", hash(run.id)], ["Release", run.release], ...run.jobs.map(receipt)),
+      facts(["Work-up", hash(workup.id)], ["Release", workup.release], ...outputs.map(receipt)),
     ),
   );
+}
+
+function warningsOf(workup, config) {
+  const outputs = outputsOf(workup);
+  const titles = (stages) => listed(stages.map(config.title));
+  const readable = outputs.filter((job) => job.result).map(({ stage }) => stage);
+  const missing = [...new Set([...config.chain, ...workup.stages, ...workup.remaining])].filter((stage) => !readable.includes(stage));
+  const unsigned = outputs.filter((job) => !job.signatures.length).map(({ stage }) => stage);
+  const isUnsigned = unsigned.length === outputs.length;
+  return {
+    rejected: rejectionNote(workup),
+    "trial run": isTrial(workup) && note("warn", "Trial run.", "It skipped review, and cannot be signed."),
+    replay: workup.replay_of && note("warn", "Replay.", "It repeats another work-up, and cannot be signed."),
+    partial: missing.length > 0 && note("warn", "Partial.", `This note lacks ${titles(missing)}.`),
+    unsigned: isUnsigned && note("warn", "Unsigned.", "No reviewer has signed this note."),
+    "partly signed": !isUnsigned && unsigned.length > 0 && note("warn", "Partly signed.", `Nobody has signed ${titles(unsigned)}.`),
+  };
 }

@@ -37,7 +37,7 @@ export async function releasesPage({ signal }) {
     refill(live, name && pill("good", `${name} is live`));
     refill(tools, admin && previous && h("button", { onclick: () => use(previous, back) }, back));
     refill(listing, releases.length ? releaseTable(known, admin && use) : none());
-    refill(history, releases.length > 0 && historyPanel(known.history, whole, showAll));
+    refill(history, known.history.length > 0 ? historyPanel(known.history, whole, showAll) : name && unchanged());
   };
   const load = async () => {
     known = await loadReleases(signal);
@@ -60,7 +60,14 @@ export async function releasesPage({ signal }) {
 
 const none = () =>
   empty([
-    "There is no release yet, so work runs on the stage file that the workers started with. Add one with ",
+    "No worker has loaded its model yet. The stage file of the first one that does becomes the release ",
+    h("code", "initial"),
+    ", and work that you submit now waits for it.",
+  ]);
+
+const unchanged = () =>
+  empty([
+    "Until an admin adds or uses a release, the live one follows the stage file that the workers start with. Add one with ",
     h("code", "workup release add STAGE_FILE --name NAME"),
     ".",
   ]);

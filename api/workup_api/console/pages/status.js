@@ -37,7 +37,7 @@ export async function statusPage({ query, signal }) {
 }
 
 const incomplete = ({ complete_since: since }) =>
-  since && note("warn", `The figures before ${moment(since)} are too low.`, "Only the last 2,000 jobs or so are counted.");
+  since && note("warn", `The figures before ${moment(since)} are too low.`, "Only the last 2,000 jobs are counted.");
 
 function figures({ queued, running, oldest_queued_seconds, points }) {
   const sum = (name) => points.reduce((total, point) => total + point[name], 0);
@@ -84,11 +84,12 @@ function charts({ points, interval_seconds }) {
 }
 
 function workers(overview) {
-  return overview.workers.length ? overview.workers.map(worker) : empty("No worker is running.");
+  return overview.workers.length ? overview.workers.map((each) => worker(each, overview.not_ready)) : empty("No worker is running.");
 }
 
-function worker({ name, status, example, model_id, stages, engine, load_error }) {
-  const state = status === "ready" ? pill("good", "Ready") : pill("warn", load_error ? "Paused" : "Loading");
+function worker({ name, status, example, model_id, stages, engine, load_error }, notReady) {
+  const loaded = notReady ? pill("warn", "Cannot run new work") : pill("good", "Ready");
+  const state = status === "ready" ? loaded : pill("warn", load_error ? "Paused" : "Loading");
   const adapter = (stage) =>
     engine?.adapters[stage.name] ?? stage.adapter ?? (stage.available ? "none: the base model" : "none: it cannot run");
   const own = engine?.vllm_version ? null : engine;

@@ -3,36 +3,36 @@
 import { get } from "../core/api.js";
 import { loadCaller } from "../core/caller.js";
 import { h, refill } from "../core/dom.js";
-import { moment, number, short, words } from "../core/format.js";
+import { moment, number } from "../core/format.js";
 import { poll } from "../core/poll.js";
-import { loadWaiting, waitingSince, whyItWaits } from "../core/review.js";
-import { loadLineup } from "../core/stages.js";
-import { lastSignature } from "../parts/decision.js";
-import { empty, heading, panel, table } from "../parts/widgets.js";
+import { loadWaiting, whyItWaits } from "../core/review.js";
+import { loadStageConfig } from "../core/stages.js";
+import { empty, heading, idLink, panel, table } from "../parts/widgets.js";
 
 const SHOWN = 50;
 
 export async function waitingPage({ signal }) {
-  const [{ reviewer }, lineup] = await Promise.all([loadCaller(signal), loadLineup(signal)]);
+  const [{ name, reviewer }, config] = await Promise.all([loadCaller(signal), loadStageConfig(signal)]);
   const [tools, listing, changes] = [h("div.buttons"), h("div"), h("div")];
   const waiting = {
-    "Work-up": ({ id }) => h("a.id", { href: `#/${reviewer ? "review" : "workups"}/${id}` }, short(id)),
-    After: ({ review }) => lineup.title(review.stage),
-    Why: (run) => words(whyItWaits(run)),
+    "Work-up": ({ id }) => idLink("workups", id),
+    Why: (workup) => whyItWaits(workup, config),
     From: ({ owner }) => owner,
     Group: ({ group }) => group,
-    Since: (run) => moment(waitingSince(run)),
+    Since: ({ waiting_for }) => moment(waiting_for.since),
   };
   const counts = {
     Release: ({ release }) => release,
-    Stage: ({ stage }) => lineup.title(stage),
+    Stage: ({ stage }) => config.title(stage),
     Reviewed: ({ reviewed }) => number(reviewed),
     Changed: ({ reviewed, changed }) => `${number(changed)} (${Math.round((100 * changed) / reviewed)}%)`,
   };
   const load = async () => {
     const { items, more } = await loadWaiting(SHOWN, signal);
-    const start = items.length > 0 && h("a.button.primary", { href: `#/review/${items[0].id}` }, "Review the oldest");
-    refill(tools, reviewer && start);
+    const start = items.length > 0 && h("a.button.primary", { href: `#/workups/${items[0].id}` }, "Review the oldest");
+    const list = (text, query) => h("a.button", { href: `#/workups?${new URLSearchParams(query)}` }, text);
+    const signed = reviewer ? list("Signed by me", { signed_by: name }) : list("Signed", { review: "signed" });
+    refill(tools, reviewer && start, signed, list("Rejected", { status: "rejected" }));
     refill(
       listing,
       items.length ? h("div.card", table("Waiting for review", waiting, items)) : empty("Nothing waits for review."),
@@ -44,5 +44,5 @@ export async function waitingPage({ signal }) {
   await load();
   poll(3, signal, load);
   const below = reviewer ? "Oldest first." : "Yours that wait, oldest first. Signing needs a reviewer's key.";
-  return [heading("Review", { below, tools }), lastSignature(), listing, changes];
+  return [heading("Review", { below, tools }), listing, changes];
 }

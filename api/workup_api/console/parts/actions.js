@@ -4,50 +4,53 @@ import { call, create, download } from "../core/api.js";
 import { announce, h } from "../core/dom.js";
 import { short } from "../core/format.js";
 import { isNote } from "../core/media.js";
+import { isWaiting, outputsOf, pathAfter } from "../core/review.js";
 import { go, show } from "../core/router.js";
 import { hasEnded, isKept, jobsOf, nounOf, pathOf } from "../core/stages.js";
 import { askToResume, canResume } from "./resume.js";
 import { ask, note } from "./widgets.js";
 
-/** `current` gives the `run` as it now stands, and its `request` while that can be read. */
-export function actions(current, lineup, caller, guard) {
+/** `current` gives the `run` as it now stands, and its `request` while that can be read. `accept` shows an answer. */
+export function actions(current, accept, config, caller, guard) {
   const path = `v1/${pathOf(current().run)}`;
   const open = (run) => go(`/${pathOf(run)}`);
   const isOwn = caller.controls(current().run);
-  let resuming;
+  let resuming, events;
+  const cancel = async () => accept(await call("POST", `${path}/cancel`));
+  const resumed = (workup) => {
+    // The button that opened the dialog is about to go, and focus must not go with it.
+    resuming.addEventListener("close", () => document.querySelector("h1")?.focus());
+    accept(workup);
+  };
   const button = (name, text, applies, work) => ({
     element: h(name, { onclick: guard(async () => work(current())) }, text),
     applies,
   });
   const buttons = [
+    button("button", "Cancel", (run) => isOwn && !hasEnded(run), cancel),
     button(
       "button",
-      "Cancel",
-      (run) => isOwn && !hasEnded(run),
-      () => call("POST", `${path}/cancel`),
+      "Next to review",
+      (run) => caller.reviewer && isWaiting(run),
+      async ({ run }) => go(await pathAfter(run)),
     ),
+    button("button", "Withdraw from review", (run) => isOwn && isWaiting(run), cancel),
     button(
       "button.primary",
       "Resume",
-      (run, request) => isOwn && request && canResume(run, lineup),
-      async ({ run, request }) => (resuming = await askToResume(run, request, lineup, open)),
-    ),
-    button(
-      "button",
-      "Review",
-      (run) => caller.reviewer && run.jobs?.[0].result && hasEnded(run) && !run.replay_of && !run.continued_by,
-      ({ run }) => go(`/review/${run.id}`),
+      (run, request) => isOwn && request && canResume(run),
+      async ({ run, request }) => (resuming = await askToResume(run, request, config, resumed)),
     ),
     button(
       "button",
       "Note to print",
-      (run) => run.review?.signatures.length > 0 && run.jobs.every(isKept),
+      (run) => run.jobs && hasEnded(run) && outputsOf(run).some((job) => job.result),
       ({ run }) => go(`/note/${run.id}`),
     ),
     button(
       "button",
       "Edit and run again",
-      (run, request) => request && hasEnded(run) && fitsTheForm(run, request, lineup),
+      (run, request) => request && hasEnded(run) && fitsTheForm(run, request, config),
       ({ run }) => go(`/?from=${run.id}`),
     ),
     button(
@@ -69,8 +72,9 @@ export function actions(current, lineup, caller, guard) {
   ];
   const update = () => {
     const { run, request } = current();
-    // The dialog shows the case.
-    if (!request) resuming?.close();
+    // The dialog shows the case, and the stages that were left when it opened.
+    if (!request || run.history?.length !== events) resuming?.close();
+    events = run.history?.length;
     for (const { element, applies } of buttons) {
       const hidden = !applies(run, request);
       if (hidden && element === document.activeElement) document.querySelector("h1").focus();
@@ -87,18 +91,17 @@ export function actions(current, lineup, caller, guard) {
 }
 
 /** The first page takes a case, or with no stage file a bare prompt, which may have files. */
-function fitsTheForm(run, request, lineup) {
-  if (run.jobs) return lineup.takes_cases;
+function fitsTheForm(run, request, config) {
+  if (run.jobs) return config.takes_cases;
   const fields = ["stage", request.messages && isNote(request.messages) ? "messages" : "prompt"];
-  return !lineup.takes_cases && Object.keys(request).every((name) => fields.includes(name));
+  return !config.takes_cases && Object.keys(request).every((name) => fields.includes(name));
 }
 
 function askToErase(run, path) {
-  const shared = run.resumes ? " So does the text of the work-up that it resumes." : "";
   ask({
     title: `Erase ${nounOf(run)} ${short(run.id)}?`,
     content: [
-      h("p", `Its input and output go for good, with those of the replays and later stages made from it.${shared}`),
+      h("p", "Its input and output go for good, with every earlier revision and all that was made from it."),
       h("p.muted", "What has not ended is cancelled. Receipts stay in the ledger, which records the erasure."),
     ],
     button: h("button.danger.primary", "Erase for good"),

@@ -31,10 +31,10 @@ function seenBy({ chain, find, title }) {
 }
 
 /** The values that `caseForm` starts from: those of an earlier request, or none. */
-export const caseValues = (request, lineup) => ({
-  ...planValues((request?.stages ?? lineup.chain).at(-1), request),
+export const caseValues = (request, config) => ({
+  ...planValues((request?.stages ?? config.chain).at(-1), request),
   ...typedForm(request?.case ?? ""),
-  chain: lineup.chain,
+  chain: config.chain,
   speakers: {},
   // The example that the fields hold, until its case is changed.
   example: null,
@@ -42,10 +42,10 @@ export const caseValues = (request, lineup) => ({
 });
 
 /** `done` is given the work-up, once the API has stored it. */
-export function caseForm(lineup, examples, values, signal, done) {
+export function caseForm(config, examples, values, signal, done) {
   const area = bind(textArea({ rows: 14, "aria-label": "Case" }), values, "text");
-  const files = picker(lineup, values.media, area, signal, seenBy(lineup));
-  const fields = plan(lineup, lineup.chain, values);
+  const files = picker(config, values.media, area, signal, seenBy(config));
+  const fields = plan(config, config.chain, values);
   const turns = turnsPreview(values.speakers);
   const kinds = h("div");
   const setKind = (kind) => {
@@ -101,13 +101,13 @@ export function caseForm(lineup, examples, values, signal, done) {
     }
     area.focus();
   });
-  const elsewhere = Object.keys(values.inputs).filter((stage) => !lineup.chain.includes(stage));
+  const elsewhere = Object.keys(values.inputs).filter((stage) => !config.chain.includes(stage));
   const unsent =
     elsewhere.length > 0 &&
     note(
       "warn",
       "Not sent.",
-      `This chain has no stage for your extra input to ${listed(elsewhere.map(lineup.title))}.`,
+      `This chain has no stage for your extra input to ${listed(elsewhere.map(config.title))}.`,
     );
 
   onReplaced(area, () =>
@@ -125,7 +125,7 @@ export function caseForm(lineup, examples, values, signal, done) {
     return h("button.chip", { type: "button", onclick }, words(example.name.replaceAll("-", " ")));
   };
   // The examples are medical, so a chain for another field goes without them.
-  const offers = examples.filter(({ inputs }) => Object.keys(inputs).every((stage) => lineup.chain.includes(stage)));
+  const offers = examples.filter(({ inputs }) => Object.keys(inputs).every((stage) => config.chain.includes(stage)));
 
   const { element: problem, guard } = problems();
   const run = async () => {
@@ -135,9 +135,9 @@ export function caseForm(lineup, examples, values, signal, done) {
     const body = {
       case: withMedia(isText ? area.value : turns.read(), values.media),
       inputs: onlySet(inputs),
-      stages: stages.length < lineup.chain.length ? stages : undefined,
-      release: lineup.named,
-      chain: lineup.chainName,
+      stages: stages.length < config.chain.length ? stages : undefined,
+      release: config.named,
+      chain: config.chainName,
       ...onlySet(options),
       ...Object.fromEntries(values.others.filter(({ kept }) => kept).map(({ name, value }) => [name, value])),
     };

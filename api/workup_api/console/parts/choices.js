@@ -3,23 +3,23 @@
 import { h } from "../core/dom.js";
 import { loadReleases } from "../core/releases.js";
 import { keepPlace, show } from "../core/router.js";
-import { loadLineup } from "../core/stages.js";
+import { loadStageConfig } from "../core/stages.js";
 import { field, note, select } from "./widgets.js";
 
-/** The `lineup` is the chosen one. Its `named` is the release to ask for, unless that is whichever is live. */
+/** The `config` is the chosen one. Its `named` is the release to ask for, unless that is whichever is live. */
 export async function choices(live, query, request, signal) {
   // A copy keeps its chain until another is chosen, and runs on the live release as any new work does.
   const chain = query.has("chosen") ? query.get("chain") : (query.get("chain") ?? request?.chain);
   const wanted = query.get("release");
-  const { ready = [] } = live.release ? await loadReleases(signal) : {};
+  const { ready } = await loadReleases(signal);
   const release = ready.includes(wanted) ? wanted : undefined;
-  const lineup = { ...(release || chain ? await loadLineup(signal, { release, chain }) : live), named: release };
+  const config = { ...(release || chain ? await loadStageConfig(signal, { release, chain }) : live), named: release };
 
   const offer = (unset, names, chosen) =>
     names.length > 0 && select([["", unset], ...names.map((name) => [name, name])], chosen);
   const controls = {
-    release: offer(`Live (${live.release})`, ready, release),
-    chain: offer("Default", Object.keys(lineup.chains), lineup.chainName),
+    release: ready.some((name) => name !== live.release) && offer(`Live (${live.release})`, ready, release),
+    chain: offer("Default", Object.keys(config.chains), config.chainName),
   };
   const onchange = async ({ target }) => {
     const from = query.get("from");
@@ -34,7 +34,7 @@ export async function choices(live, query, request, signal) {
     wanted &&
       !release &&
       note("warn", `The release ${wanted} takes no new work.`, "This form runs on the live stages."),
-    chain && !lineup.chainName && note("warn", `There is no chain ${chain} here.`, "This form runs the default chain."),
+    chain && !config.chainName && note("warn", `There is no chain ${chain} here.`, "This form runs the default chain."),
   ];
-  return { lineup, notes, tools: fields.some(Boolean) && h("div.filters", { onchange }, fields) };
+  return { config, notes, tools: fields.some(Boolean) && h("div.filters", { onchange }, fields) };
 }

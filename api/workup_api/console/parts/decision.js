@@ -1,120 +1,296 @@
-// The end of a review: what was changed and why, and the buttons that amend and sign.
+// The reviewer's card on a work-up's page: what they have changed and why, and the buttons that save, sign and reject.
 //
-// What is signed is what is on screen. So nothing can be edited while a request is out, and once a correction is stored,
-// the page gives way to that of the corrected work-up, whether or not the signature follows.
+// What is signed is what is on screen. Each request names the outputs that were drawn when its button was pressed, and
+// nothing can be edited while it is out. If someone else changes the outputs, the buttons wait until that has been read.
 
-import { call, create } from "../core/api.js";
-import { announce, fill, h } from "../core/dom.js";
-import { listed, short } from "../core/format.js";
-import { pathAfter } from "../core/review.js";
+import { call, create, get } from "../core/api.js";
+import { announce, fill, h, refill } from "../core/dom.js";
+import { listed, words } from "../core/format.js";
+import { canReject, canReview, isWaiting, outputsOf, pathAfter, replacedCorrections, seenOf } from "../core/review.js";
 import { go } from "../core/router.js";
+import { hasEnded, isKept } from "../core/stages.js";
+import { changes } from "./changes.js";
+import { Correction } from "./correction.js";
+import { describe } from "./history.js";
+import { askToReject } from "./reject.js";
 import { card, field, note, problems, textArea } from "./widgets.js";
 
-let outcome = null;
+const same = (a, b) => a.join() === b.join();
 
-/** How the last signature went. It is said once, on the page that follows, which may be that of a `run`. */
-export function lastSignature(run) {
-  const { id, error } = outcome ?? {};
-  outcome = null;
-  if (!id) return null;
-  if (!error) return note("good", `You signed ${short(id)}.`, h("a", { href: `#/note/${id}` }, "Open its note"));
-  // Only the answer was lost, and the page says who signed.
-  if (run?.id === id && run.review.state === "signed") return null;
-  return note("bad", `Your correction is saved as ${short(id)}, but your signature was not confirmed.`, error.message);
-}
+export class Decision {
+  // The work-up as it was before the changes by others that the reviewer has not yet acknowledged.
+  #read;
+  // What this reviewer has just done: `{lead, events}`, where `events` is the history's length afterwards.
+  #done = null;
+  #rejecting;
+  #release;
+  #problems = problems();
+  #news = h("div.slot");
+  #changes = h("div.slot", { role: "region", "aria-label": "Your changes" });
+  #reason = textArea({ rows: 2, maxlength: 2000, oninput: () => (this.correction.reason = this.#reason.value) });
+  #why = field("Reason", this.#reason, "It is kept with the correction, and erased with it.");
+  #effects = h("div.slot");
+  #retired = h("div.slot");
 
-export function decision(run, lineup, correction, signal) {
-  const { element: problem, guard } = problems();
-  const changes = h("div.changes", { role: "region", "aria-label": "Your changes" });
-  const reason = textArea({ rows: 2, maxlength: 2000, oninput: () => keep() });
-  reason.value = correction.read()?.reason ?? "";
-  const why = field("Reason", reason, "It is kept with the amendment, and erased with it.");
-  const meaning = h("p.hint");
-  const isLatest = !run.continued_by && run.review?.state !== "superseded";
-  const isSigned = run.review?.state === "signed";
-  let editor, release;
+  /** `watcher` keeps the work-up current. `cards` are the StageCards by stage. */
+  constructor(workup, caller, config, cards, watcher) {
+    Object.assign(this, { workup, caller, config, cards, watcher });
+    this.#read = workup;
+    const { guard } = this.#problems;
+    this.correction = new Correction(workup, caller, cards, { guard, onchange: () => this.#draw() });
+    this.buttons = {
+      acknowledge: h("button.primary", { onclick: () => this.#acknowledge() }, "I have read this"),
+      apply: h("button.primary", { onclick: () => this.#apply() }, "Apply my changes to the current text"),
+      sign: h("button.primary", { onclick: this.#act(() => this.#sign()) }),
+      cosign: h("button", { onclick: this.#act(() => this.#post(Object.values(this.#toCosign().seen))) }),
+      save: h("button", { onclick: this.#act(() => this.#save()) }, "Save"),
+      undo: h("button", { onclick: () => this.correction.editor.reset() }, "Undo all"),
+      discard: h("button", { onclick: () => this.correction.discard() }, "Discard my changes"),
+      next: h("button", { onclick: guard(async () => go(await pathAfter(this.workup))) }, "Next to review"),
+      reject: h("button.danger", { onclick: () => this.#reject() }, "Reject"),
+    };
+    const buttons = h("div.buttons", Object.values(this.buttons));
+    const parts = [this.#news, this.#changes, this.#why, this.#effects, this.#problems.element, this.#retired, buttons];
+    this.element = card("Review", parts);
+    this.element.classList.add("decision");
+    this.element.tabIndex = -1;
+  }
 
-  const keep = () =>
-    correction.write(editor.isChanged && { stage: editor.job.stage, text: editor.text, reason: reason.value });
-  const amend = async () => {
-    const body = { stage: editor.job.stage, text: editor.text, reason: reason.value, release };
-    const amended = await create(`v1/workups/${run.id}/amend`, body);
-    correction.write();
-    return amended;
-  };
-  // Each of these two resolves with the path of the next page.
-  const save = async () => `/review/${(await amend()).id}`;
-  const sign = async () => {
-    const { id, jobs } = editor.isChanged ? await amend() : run;
-    const seen = jobs.map((job) => job.receipt.output_sha256);
-    try {
-      await call("POST", `v1/workups/${id}/sign`, { body: { seen, release } });
-    } catch (error) {
-      if (id === run.id) throw error;
-      outcome = { id, error };
-      return `/review/${id}`;
-    }
-    announce("Signed.");
-    outcome = { id };
-    return pathAfter(run).catch(() => "/review");
-  };
-  const retired = h("div.slot");
-  const act = (work) =>
-    guard(async () => {
-      const [desk, pressed] = [problem.closest(".desk"), document.activeElement];
-      desk.inert = true;
+  update(workup) {
+    for (const event of workup.history.slice(this.workup.history.length))
+      announce(describe(event, workup, this.config));
+    this.workup = workup;
+    if (!this.#unread().length || !canReview(workup) || (hasEnded(workup) && !this.#hasNews())) this.#read = workup;
+    if (!canReject(workup)) this.#rejecting?.close();
+    this.correction.update(workup);
+    this.#draw();
+  }
+
+  /** Shows the answer to something that was done on this page, which is no news to the person who did it. */
+  accept(workup) {
+    const isOwn = ({ by }) => by === null || by === this.caller.name;
+    if (workup.history.slice(this.#read.history.length).every(isOwn)) this.#read = workup;
+    this.watcher.accept(workup);
+  }
+
+  #unread() {
+    return this.workup.history.slice(this.#read.history.length).filter(({ by }) => by);
+  }
+
+  #hasNews() {
+    return this.#unread().length > 0 && !same(seenOf(this.#read), seenOf(this.workup));
+  }
+
+  #acknowledge() {
+    this.#read = this.workup;
+    fill(this.#problems.element);
+    this.#draw();
+  }
+
+  #apply() {
+    this.#acknowledge();
+    this.correction.apply();
+  }
+
+  /** Another reviewer's signature of the first stages alone, if this reviewer has not signed those. */
+  #toCosign() {
+    const total = outputsOf(this.workup).length;
+    const size = ({ seen }) => Object.keys(seen).length;
+    return this.workup.review?.signatures.findLast((each) => size(each) < total && !this.#hasSigned(size(each)));
+  }
+
+  #hasSigned(stages) {
+    const { signatures = [] } = this.workup.review ?? {};
+    return signatures.some(({ by, seen }) => by === this.caller.name && Object.keys(seen).length >= stages);
+  }
+
+  #act(work) {
+    return this.#problems.guard(async () => {
+      const page = this.element.closest(".run");
+      const pressed = document.activeElement;
+      let failure;
+      [page.inert, this.#done] = [true, null];
       try {
-        const path = await work();
-        // Back must not lead to the output that a correction has replaced.
-        if (!signal.aborted) go(path, { replace: editor.isChanged });
+        await work();
       } catch (error) {
-        desk.inert = false;
-        pressed.focus();
-        if (editor.showRefusal(error)) error.message = "The correction does not fit. The fields say why.";
-        if (error.code === "release_gone") await offerLiveRelease();
-        throw error;
+        failure = error;
+        await this.watcher.refresh();
       }
+      page.inert = false;
+      this.#draw();
+      const { next } = this.buttons;
+      (failure && pressed.checkVisibility() ? pressed : next.hidden ? this.element : next).focus();
+      if (failure) await this.#explain(failure);
     });
-  const offerLiveRelease = async () => {
-    const live = (await call("GET", "v1/releases")).default;
-    const box = h("input", { type: "checkbox", onchange: () => (release = box.checked ? live : undefined) });
-    release = undefined;
-    fill(retired, h("label.option", box, `Go on with the live release, ${live}`));
-  };
-  const [signButton, saveButton] = [h("button.primary", { onclick: act(sign) }), h("button", { onclick: act(save) })];
-  const undo = h("button", { onclick: () => editor.reset() }, "Undo all");
+  }
 
-  const update = () => {
-    const { isChanged, job } = editor;
-    const titles = (names) => listed(names.map(lineup.title));
-    const later = run.jobs.slice(run.jobs.indexOf(job) + 1).map(({ stage }) => stage);
-    const remaining = run.review?.remaining ?? [];
-    const reruns = isChanged && later.length > 0;
-    fill(changes, isChanged ? editor.changes() : h("p.nothing", "You have changed nothing."));
-    if (!isChanged && document.activeElement === undo) signButton.focus();
-    why.hidden = undo.hidden = !isChanged;
-    saveButton.hidden = !isChanged || !isLatest;
-    signButton.hidden = reruns || !isLatest || run.status !== "succeeded" || (!isChanged && isSigned);
-    fill(signButton, isChanged ? "Save and sign" : "Sign");
-    fill(saveButton, reruns ? "Save and run the later stages" : "Save");
-    fill(
-      meaning,
-      !isLatest && "Only the latest work-up of a case can be corrected or signed.",
-      isLatest && reruns && `${titles(later)} will run again on your correction. You can sign once you have read the result.`,
-      !signButton.hidden && `You sign ${titles(run.jobs.map(({ stage }) => stage))}, as shown here.`,
-      !signButton.hidden && remaining.length > 0 && ` ${titles(remaining)} will then run.`,
+  async #explain(error) {
+    if (this.correction.editor?.showRefusal(error)) error.message = "The correction does not fit. The fields say why.";
+    if (error.code === "stale") error.message = "Someone else changed this work-up first, so nothing was saved or signed.";
+    if (error.code === "release_gone") {
+      const live = (await get("v1/releases")).default;
+      const box = h("input", { type: "checkbox", onchange: () => (this.#release = box.checked ? live : undefined) });
+      this.#release = undefined;
+      fill(this.#retired, h("label.option", box, `Go on with the live release, ${live}`));
+    }
+    throw error;
+  }
+
+  async #save() {
+    const { stage, text, reason } = this.correction.draft;
+    const body = { stage, text, reason, seen: seenOf(this.workup), release: this.#release };
+    const amended = await create(`v1/workups/${this.workup.id}/amend`, body);
+    this.correction.discard();
+    this.#finish(amended, "Your correction is saved.");
+    return amended;
+  }
+
+  async #sign() {
+    const [{ draft }, shown] = [this.correction, seenOf(this.workup)];
+    if (!draft) return this.#post(shown);
+    const amended = await this.#save();
+    const seen = seenOf(amended);
+    try {
+      // The answer to a repeated request is the work-up as it is now, which someone else may have changed.
+      if (!same(seen.slice(0, -1), shown.slice(0, -1)) || outputsOf(amended).at(-1).result?.text !== draft.text)
+        throw new Error("The work-up has changed since.");
+      await this.#post(seen);
+    } catch (error) {
+      throw Object.assign(new Error(`Your signature was not confirmed. ${error.message}`), {
+        code: error.code === "release_gone" && error.code,
+      });
+    }
+  }
+
+  async #post(seen) {
+    const signed = await call("POST", `v1/workups/${this.workup.id}/sign`, { body: { seen, release: this.#release } });
+    this.correction.discard();
+    this.#finish(signed, "You signed it.");
+  }
+
+  #reject() {
+    this.#rejecting = askToReject(this.workup, this.watcher, (rejected) => {
+      this.#rejecting.addEventListener("close", () => this.buttons.next.focus());
+      this.correction.discard();
+      fill(this.#problems.element);
+      this.#finish(rejected, "You rejected it.");
+    });
+  }
+
+  #finish(workup, lead) {
+    this.#done = { lead, events: workup.history.length };
+    fill(this.#retired);
+    this.accept(workup);
+  }
+
+  #draw() {
+    const { workup, buttons, correction } = this;
+    const { draft, editor } = correction;
+    const outputs = outputsOf(workup);
+    const [hasNews, isApart] = [this.#hasNews(), Boolean(draft) && !editor];
+    const isReady = canReview(workup) && hasEnded(workup) && outputs.length > 0 && !hasNews && !isApart;
+    const canSign = isReady && ["succeeded", "needs_review"].includes(workup.status);
+    const cosigned = this.#toCosign();
+    if (workup.history.slice(this.#done?.events).some(({ by }) => by) || draft) this.#done = null;
+    if (!workup.jobs.every(isKept)) fill(this.#problems.element);
+    const shown = {
+      acknowledge: hasNews && !isApart,
+      apply: isApart && correction.canApply,
+      sign: canSign && (draft ? draft.job_id === outputs.at(-1).id : !this.#hasSigned(outputs.length)),
+      cosign: canSign && !draft && cosigned,
+      save: isReady && draft,
+      undo: draft && editor,
+      discard: isApart,
+      next: this.#done && !isWaiting(workup),
+      reject: canReject(workup),
+    };
+    const isSigned = workup.review?.state === "signed";
+    buttons.sign.textContent = draft ? "Save and sign" : isSigned ? "Co-sign" : "Sign";
+    buttons.cosign.textContent = cosigned ? `Co-sign ${this.#titles(outputs.filter(({ id }) => id in cosigned.seen))}` : "";
+    buttons.save.classList.toggle("primary", !shown.sign);
+    const focused = Object.values(buttons).find((button) => button === document.activeElement);
+    for (const [name, button] of Object.entries(buttons)) button.hidden = !shown[name];
+    this.element.hidden = !this.caller.reviewer || !(Object.values(shown).some(Boolean) || this.#problems.element.firstChild);
+    // Never to another button, which a second key press would then press.
+    if (focused?.hidden) (this.element.hidden ? document.querySelector("h1") : this.element).focus({ preventScroll: true });
+
+    this.#why.hidden = !shown.undo;
+    if (this.#reason.value !== correction.reason) this.#reason.value = correction.reason;
+    refill(this.#news, this.#done && note("good", this.#done.lead), isApart ? this.#conflict(draft) : hasNews && this.#whatChanged());
+    refill(this.#changes, draft && [h("h3", `Your changes to ${this.#titles([draft])}`), this.#ownChanges(draft)]);
+    refill(this.#effects, draft && editor && this.#effectsOfSaving(draft), shown.sign && this.#effectsOfSigning(), this.#wait());
+  }
+
+  #titles(jobs) {
+    return listed(jobs.map((job) => this.config.title(job.stage ?? job)));
+  }
+
+  #compare(stage, before, after) {
+    return changes(before, after, this.cards.get(stage)?.schema);
+  }
+
+  #ownChanges({ stage, base, text }) {
+    const { editor, conflicts } = this.correction;
+    if (editor && !editor.isWhole) return h("p.nothing", "The JSON is not complete, or has a key twice.");
+    const names = conflicts.map((path) => path.map(words).join(" › ") || "the text");
+    return [
+      names.length > 0 && note("warn", `You both changed ${listed(names)}.`, "The form has your version. Check it before you save."),
+      this.#compare(stage, base, text),
+    ];
+  }
+
+  /** What others have done to the outputs while this page was open. */
+  #whatChanged() {
+    const before = new Map(outputsOf(this.#read).map((job) => [job.stage, job]));
+    const differences = outputsOf(this.workup).map(({ stage, result }) => {
+      const earlier = before.get(stage)?.result;
+      if (!earlier) return h("p", `${this.#titles([stage])} is new.`);
+      return earlier.text !== result.text && [h("h3", this.#titles([stage])), this.#compare(stage, earlier.text, result.text)];
+    });
+    const events = this.#unread().map((event) => describe(event, this.workup, this.config));
+    return note("warn", "This work-up changed while you had it open.", events.join(" "), differences);
+  }
+
+  /** Why the draft is not in the form, and what has become of the text that it was made on. */
+  #conflict({ stage, job_id, base }) {
+    const title = this.#titles([stage]);
+    const job = outputsOf(this.workup).find((each) => each.stage === stage);
+    if (!canReview(this.workup)) return note("warn", "Your changes cannot be saved.", "This work-up can no longer be corrected.");
+    if (job?.id === job_id) return note("plain", "Your changes are kept.", "The form has not loaded yet.");
+    const cause = this.workup.history.findLast(({ kind, jobs }) => kind === "amendment" && jobs.includes(job_id));
+    const lead = cause ? `${cause.by} corrected ${this.#titles([cause])} before you saved.` : `${title} has changed.`;
+    if (!job) return note("warn", lead, `Your changes are kept. You can apply them once ${title} has run again.`);
+    return note("warn", lead, `Your changes are kept below. This is how ${title} has changed:`, this.#compare(stage, base, job.result.text));
+  }
+
+  #effectsOfSaving({ job_id }) {
+    const { jobs } = this.workup;
+    const [job, ...later] = jobs.slice(jobs.findIndex(({ id }) => id === job_id));
+    const corrected = later.filter((each) => each.amended_by);
+    const { signatures = [] } = this.workup.review ?? {};
+    const signers = new Set(signatures.filter(({ seen }) => job_id in seen).map(({ by }) => by));
+    const lost = listed(corrected.map((each) => `${each.amended_by}'s correction of ${this.#titles([each])}`));
+    return [
+      corrected.length > 0 && note("warn", `Saving replaces ${lost}.`, "You can carry each over once its stage has run again."),
+      later.length > 0 &&
+        h("p.hint", `${this.#titles(later)} will run again on your correction${job.held.length ? ", once it is signed" : ""}.`),
+      signers.size > 0 && h("p.hint", `${listed(signers)} signed the present text. Your correction will need a new signature.`),
+    ];
+  }
+
+  #effectsOfSigning() {
+    const { workup } = this;
+    const next = workup.review?.remaining ?? [];
+    const dropped = replacedCorrections(workup).filter(
+      ({ stage }) => this.cards.get(stage)?.job?.result && stage !== this.correction.draft?.stage,
     );
-    keep();
-  };
-  const buttons = h("div.buttons", signButton, saveButton, undo);
-  return {
-    element: card("Your changes", changes, why, meaning, problem, retired, buttons),
-    update,
-    setEditor: (given) => ((editor = given), update()),
-    mayLeave: () => {
-      if (!editor.isChanged) return true;
-      fill(problem, note("warn", "One stage at a time.", "Save or undo these changes first."));
-      saveButton.focus();
-    },
-  };
+    return [
+      dropped.length > 0 && note("warn", `An earlier correction of ${this.#titles(dropped)} has not been carried over.`),
+      h("p.hint", `You sign ${this.#titles(outputsOf(workup))}, as shown here.`, next.length > 0 && ` ${this.#titles(next)} will then run.`),
+    ];
+  }
+
+  #wait() {
+    return canReview(this.workup) && !hasEnded(this.workup) && h("p.hint", "You can correct and sign it once it has stopped running.");
+  }
 }

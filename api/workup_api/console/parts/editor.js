@@ -1,12 +1,10 @@
-// A stage's output while a reviewer edits it: as a form, or as JSON if they ask. It says what they have changed.
+// A stage's output while a reviewer edits it: as a form, or as JSON if they ask.
 
 import { fill, h } from "../core/dom.js";
-import { words } from "../core/format.js";
 import { cutValues } from "../core/stages.js";
 import { valueOf, wrap } from "../output/cells.js";
-import { wordChanges } from "../output/changes.js";
 import { pointerOf } from "../output/document.js";
-import { countTokens, Digits, indent, readJson, writeJson } from "../output/json.js";
+import { countTokens, indent, readWholeJson, writeJson } from "../output/json.js";
 import { Guide } from "../output/schema.js";
 import { Form } from "./form.js";
 import { field, note, segments, textArea } from "./widgets.js";
@@ -34,6 +32,11 @@ export class Editor {
     return this.#typed ?? (this.isJson ? writeJson(valueOf(this.#cell)) : this.#cell.value);
   }
 
+  /** False while the JSON that is being typed is incomplete, or has a key twice. */
+  get isWhole() {
+    return this.#readTyped(this.text) !== undefined;
+  }
+
   get isChanged() {
     if (this.text === this.job.result.text) return false;
     const value = this.#readTyped(this.text);
@@ -43,21 +46,6 @@ export class Editor {
   reset() {
     this.#load(this.job.result.text);
     this.onchange();
-  }
-
-  /** Each changed field, with what went struck through and what came underlined. */
-  changes() {
-    const now = this.#readTyped(this.text);
-    if (now === undefined) return h("p.nothing", "The JSON is not complete, or has a key twice.");
-    const [before, after] = [this.original, now].map((value) => (value instanceof Map ? value : new Map([["", value]])));
-    const change = (name) => {
-      const texts = [before, after].map((fields) => spelt(fields.get(name)));
-      if (texts[0] === texts[1]) return null;
-      const side = (runs, place) =>
-        h("p", { dir: "auto" }, runs.map(({ text, shared }) => (shared ? text : h(place ? "ins" : "del", text))));
-      return h("div", h("h3", this.guide.property(name).title ?? words(name)), wordChanges(...texts).map(side));
-    };
-    return [...new Set([...before.keys(), ...after.keys()])].map(change);
   }
 
   /** Marks the fields that the API refused. False if it named none. */
@@ -76,13 +64,7 @@ export class Editor {
   }
 
   #read(text) {
-    if (!this.isJson) return text;
-    try {
-      JSON.parse(text);
-    } catch {
-      return undefined;
-    }
-    return readJson(`${text} `);
+    return this.isJson ? readWholeJson(text) : text;
   }
 
   /** Of a key that is there twice, one value would be dropped although it is on screen. */
@@ -109,11 +91,4 @@ export class Editor {
     this.#cell = wrap(value, this.original, { ...this.job.result, cut: cutValues(this.job), pointer: "" });
     fill(this.element, new Form(this.#cell, this.guide, this.tools).element);
   }
-}
-
-function spelt(value) {
-  if (value instanceof Map) return [...value.values()].map(spelt).join(": ");
-  if (Array.isArray(value)) return value.map(spelt).join("; ");
-  if (typeof value === "boolean") return value ? "yes" : "no";
-  return value instanceof Digits ? value.text : value === null ? "not given" : (value ?? "");
 }

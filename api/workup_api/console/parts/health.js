@@ -14,6 +14,7 @@ export function watchHealth() {
     const findings = [
       stale && outOfDate(stale),
       overview?.refusing && refused(overview),
+      overview?.not_ready && notReady(overview),
       overview && ofWorkers(overview, loadError),
     ].filter(Boolean);
     const holder = storedKey() && [
@@ -46,6 +47,8 @@ function outOfDate({ updated, error }) {
 }
 
 const refused = ({ refusing }) => [pill("bad", "Refusing work"), note("bad", "New work is refused.", refusing)];
+
+const notReady = ({ not_ready }) => [pill("bad", "Not ready"), note("bad", "The server is not ready.", not_ready)];
 
 function ofWorkers({ workers, refusing }, loadError) {
   const ready = workers.filter((worker) => worker.status === "ready").length;

@@ -1,35 +1,40 @@
 // Says how a job or a work-up stands. An output that is incomplete is never called a plain success.
 
 import { h } from "../core/dom.js";
-import { listed, words } from "../core/format.js";
-import { isWaiting, whyItWaits } from "../core/review.js";
-import { altered, closedEarly, cutShort, cutValues, jobsOf } from "../core/stages.js";
+import { listed, moment, words } from "../core/format.js";
+import { isWaiting, isWithdrawn, outputsOf, signersOf, whyItWaits } from "../core/review.js";
+import { altered, closedEarly, cutShort, cutValues, hasEnded, jobsOf } from "../core/stages.js";
 import { idLink, note, pill } from "./widgets.js";
 
-const TONES = { succeeded: "good", failed: "bad", running: "busy" };
-const skipped = (run) => ["upstream_failed", "held_for_review"].includes(run.error?.code);
-const REVIEWED = { needed: "Needs review", lapsed: "Never reviewed", superseded: "Superseded" };
-const reviewed = (run) => REVIEWED[run.superseded_by ? "superseded" : run.review?.state];
+const TONES = { succeeded: "good", failed: "bad", running: "busy", needs_review: "warn", rejected: "bad" };
+const skipped = (run) => run.error?.code === "upstream_failed";
 
-export function toneOf(run) {
-  if (run.status === "succeeded" && jobsOf(run).some(altered)) return "bad";
-  if (run.status === "succeeded" && reviewed(run)) return isWaiting(run) ? "warn" : "plain";
-  const incomplete = run.status === "succeeded" && jobsOf(run).some((job) => closedEarly(job) || cutShort(job));
-  return incomplete ? "warn" : (TONES[run.status] ?? "plain");
+function labelOf(run) {
+  const has = (test) => jobsOf(run).some(test);
+  if (run.status !== "succeeded") return [TONES[run.status] ?? "plain", skipped(run) ? "Not run" : words(run.status)];
+  if (has(altered)) return ["bad", "Text altered"];
+  if (run.superseded_by) return ["plain", "Replaced"];
+  if (has(closedEarly)) return ["warn", "Closed early"];
+  if (has(cutShort)) return ["warn", "Cut short"];
+  return run.held?.length && !run.signatures.length ? ["warn", "Not signed"] : ["good", "Succeeded"];
 }
 
-export function nameOf(run) {
-  if (run.status === "succeeded" && toneOf(run) === "bad") return "Text altered";
-  if (run.status === "succeeded" && reviewed(run)) return reviewed(run);
-  if (toneOf(run) === "warn") return jobsOf(run).some(closedEarly) ? "Closed early" : "Cut short";
-  return skipped(run) ? "Not run" : words(run.status);
-}
+export const toneOf = (run) => labelOf(run)[0];
+export const nameOf = (run) => labelOf(run)[1];
 
 export const statusPill = (run) => [
-  pill(toneOf(run), nameOf(run)),
+  pill(...labelOf(run)),
   jobsOf(run).some((job) => cutValues(job).length) && h("mark.flag.warn", "Value cut"),
   run.review?.state === "signed" && h("mark.flag.good", "Signed"),
+  run.review?.state === "partly_signed" && h("mark.flag.plain", "Partly signed"),
 ];
+
+/** `{name, why}` for a stage of this work-up that has no job. */
+export function withoutJob(workup, config) {
+  if (isWaiting(workup)) return { name: "Waiting", why: `Runs once ${config.title(workup.waiting_for.stage)} is signed.` };
+  if (!hasEnded(workup)) return { name: "Waiting", why: "Waits for the stage before it." };
+  return { name: "Not run", why: "The work-up stopped before this stage." };
+}
 
 /** Why a job failed. Its message goes with its text, and its code stays. */
 export const reasonOf = ({ error, text_state }) => (text_state === "kept" ? error.message : `${words(error.code)}.`);
@@ -37,28 +42,43 @@ export const reasonOf = ({ error, text_state }) => (text_state === "kept" ? erro
 /** What a reader must know before the output, or in its place. */
 export const caveats = (job) => [
   ending(job),
-  job.amended_by && note("plain", `Amended by ${job.amended_by}.`, h("bdi", job.reason), job.amends && replaced(job)),
+  job.amended_by && note("plain", `Corrected by ${job.amended_by}.`, h("bdi", job.reason), job.amends && replaced(job)),
   cutNote(cutValues(job)),
 ];
 
 const replaced = (job) => h("span.link", " ", h("a", { href: `#/jobs/${job.amends}` }, "See what it replaces."));
 
-/** Where a work-up stands with its reviewers. */
-export function reviewNotes(run) {
-  if (run.superseded_by) return note("plain", "Superseded.", "See the amendment ", idLink("jobs", run.superseded_by), ".");
-  const { state, signatures } = run.review ?? {};
-  const signers = signatures?.length > 0 && listed(new Set(signatures.map(({ by }) => by)));
-  const onward = run.continued_by && [" It goes on in work-up ", idLink("workups", run.continued_by), "."];
-  const notes = {
-    needed: () => note("warn", "It waits for a reviewer,", `since ${whyItWaits(run)}.`),
-    signed: () => note("good", `Signed by ${signers}.`, onward),
-    partly_signed: () => note("plain", `Its first stages are signed by ${signers}.`, "The later ones are not.", onward),
-    amended: () => note("plain", "Amended, and not signed.", onward),
-    superseded: () => note("warn", "Superseded.", "A reviewer has amended it.", onward),
-    lapsed: () => note("plain", "Never reviewed.", "Its text went while it waited."),
-    skipped: () => note("plain", "Review was skipped,", "as it is in a comparison.", onward),
-  };
-  return notes[state]?.() ?? (onward && note("plain", "Resumed.", onward));
+export function rejectionNote({ rejection }) {
+  if (!rejection) return null;
+  const { by, at, reason } = rejection;
+  return note("bad", `Rejected by ${by}`, `on ${moment(at)}. Do not use it.`, reason && h("blockquote", { dir: "auto" }, reason));
+}
+
+/** What a work-up waits for, and where it stands with its reviewers. For a job, whether it is still its stage's. */
+export function standing(run, config) {
+  if (!run.jobs) {
+    const current = run.workup_id && [" The current text is in work-up ", idLink("workups", run.workup_id), "."];
+    return run.superseded_by && note("warn", "This is an earlier revision.", "A correction has replaced it.", current);
+  }
+  if (run.rejection) return rejectionNote(run);
+  const titles = (jobs) => listed(jobs.map(({ stage }) => config.title(stage)));
+  const signed = outputsOf(run).filter((job) => job.signatures.length);
+  const unsigned = outputsOf(run).filter((job) => !job.signatures.length);
+  const signers = listed(new Set(signed.flatMap(signersOf)));
+  const rest = unsigned.length > 0 && `Nobody has signed ${titles(unsigned)}.`;
+  const state = run.review?.state;
+  // Imported work-ups that branched from one another share their first jobs.
+  const shared = run.jobs.find((job) => job.superseded_by);
+  return [
+    isWaiting(run) && note("warn", "Waiting for review", `since ${moment(run.waiting_for.since)}. `, whyItWaits(run, config)),
+    shared && note("warn", `${titles([shared])} was corrected in another work-up.`, "See job ", idLink("jobs", shared.superseded_by), "."),
+    isWithdrawn(run) && note("plain", "Withdrawn from review.", "A resume puts it back."),
+    state === "signed" && note("good", `Signed by ${listed(signersOf(run.review))}.`),
+    state !== "signed" && signed.length > 0 && note("plain", `${signers} signed ${titles(signed)}.`, rest),
+    state === "amended" && !signed.length && note("plain", "Corrected, and not signed."),
+    state === "lapsed" && note("plain", "Never reviewed.", "Its text was erased or expired while it waited."),
+    state === "skipped" && note("plain", "Trial run.", "It skipped review, as a comparison does, and cannot be signed."),
+  ];
 }
 
 function ending(job) {

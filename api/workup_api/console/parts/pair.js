@@ -2,13 +2,15 @@
 
 import { h } from "../core/dom.js";
 import { listed, words } from "../core/format.js";
-import { altered, cutValues, hasEnded, isKept, jobsOf, pathOf } from "../core/stages.js";
+import { altered, cutValues, hasEnded, isKept, jobsOf, pathOf, stepsOf } from "../core/stages.js";
 import { fieldsOf, wordChanges } from "../output/changes.js";
 import { nameOf, reasonOf, statusPill } from "./outcome.js";
 import { note, pill } from "./widgets.js";
 
 const TONES = { Running: "busy", Changed: "warn", Same: "good", "Not compared": "plain" };
-const stagesOf = (run) => new Map((run ? jobsOf(run) : []).map((job) => [job.stage, job]));
+// A stage behind one that failed has no job.
+const NOT_RUN = { status: "cancelled", error: { code: "upstream_failed" } };
+const stagesOf = (run) => new Map((run ? stepsOf(run) : []).map(({ stage, job }) => [stage, job ?? NOT_RUN]));
 const outcomeOf = (job) => job && (job.result ? job.receipt.output_sha256 : `failed: ${job.error?.code}`);
 
 /** Why the runs say nothing about their releases, if they do not. */

@@ -12,9 +12,9 @@ const MOST_BYTES = 200_000_000;
  * Keeps `media` up to date. `area` holds the text, which is required unless there are files.
  * `ready` resolves when the chosen files have been read, and `draw` shows `media` anew.
  */
-export function picker(lineup, media, area, signal, seenBy = "") {
+export function picker(config, media, area, signal, seenBy = "") {
   // Until a worker has loaded its model nobody knows, and the job will tell.
-  const kinds = Object.keys(NOUNS).filter((kind) => lineup.media?.includes(kind) ?? true);
+  const kinds = Object.keys(NOUNS).filter((kind) => config.media?.includes(kind) ?? true);
   const taken = listed(kinds.map((kind) => NOUNS[kind]));
   const list = h("ol.files", { "aria-label": "Attached files" });
   const refusals = h("div.slot", { "aria-live": "assertive" });

@@ -32,10 +32,10 @@ export function planValues(stop, request = {}) {
 }
 
 /** `ahead` names the stages that may run. `read` gives the request's fields, with null or "" for an empty one. */
-export function plan(lineup, ahead, values, { openFirst = false, focusOn } = {}) {
-  const rows = ahead.map((name, place) => inputRow(lineup, name, values.inputs, openFirst && !place));
+export function plan(config, ahead, values, { openFirst = false, focusOn } = {}) {
+  const rows = ahead.map((name, place) => inputRow(config, name, values.inputs, openFirst && !place));
   if (!ahead.includes(values.stop)) values.stop = ahead.at(-1);
-  const last = bind(select(ahead.map((name) => [name, lineup.title(name)])), values, "stop");
+  const last = bind(select(ahead.map((name) => [name, config.title(name)])), values, "stop");
   const chosen = () => ahead.slice(0, ahead.indexOf(last.value) + 1);
   const dim = () => rows.forEach(({ element }, place) => element.classList.toggle("later", place >= chosen().length));
   last.addEventListener("change", dim);
@@ -64,14 +64,14 @@ export function plan(lineup, ahead, values, { openFirst = false, focusOn } = {})
   };
 }
 
-function inputRow(lineup, name, inputs, open) {
-  const area = textArea({ rows: 4, "aria-label": `Extra input for ${lineup.title(name)}` });
+function inputRow(config, name, inputs, open) {
+  const area = textArea({ rows: 4, "aria-label": `Extra input for ${config.title(name)}` });
   const remark = h("small", { dir: "auto" });
-  const summary = h("summary", h("span.step", lineup.chain.indexOf(name) + 1), lineup.title(name), remark);
+  const summary = h("summary", h("span.step", config.chain.indexOf(name) + 1), config.title(name), remark);
   const element = h("details", summary, area, h("p.hint", "This is stored with the case, for when you resume."));
   const describe = () => {
     const unseen = !element.open && area.value.trim().slice(0, 200);
-    remark.textContent = unseen || (lineup.find(name).available ? "Extra input" : "No adapter is set");
+    remark.textContent = unseen || (config.find(name).available ? "Extra input" : "No adapter is set");
     remark.classList.toggle("filled", Boolean(unseen));
   };
   const show = () => {

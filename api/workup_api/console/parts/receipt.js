@@ -26,11 +26,11 @@ export function receipt({ receipt, ledger_seq }) {
 }
 
 /** Each job's page has its hashes in full. */
-export function receipts(jobs, lineup) {
+export function receipts(jobs, config) {
   const start = (name) => (job) =>
     job.receipt?.[name] && h("code", { title: job.receipt[name] }, short(job.receipt[name]));
   const columns = {
-    Stage: (job) => lineup.title(job.stage),
+    Stage: (job) => config.title(job.stage),
     Job: (job) => idLink("jobs", job.id),
     // A resume may have named another release than its first stages had.
     ...(new Set(jobs.map((job) => job.release)).size > 1 && { Release: (job) => job.release }),

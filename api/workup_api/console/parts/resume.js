@@ -5,48 +5,41 @@ import { h } from "../core/dom.js";
 import { draftOf } from "../core/drafts.js";
 import { loadReleases } from "../core/releases.js";
 import { remedyFor } from "../core/remedies.js";
-import { hasEnded } from "../core/stages.js";
+import { isWithdrawn } from "../core/review.js";
 import { plan, planValues } from "./plan.js";
 import { caseText } from "./transcript.js";
 import { ask, field, note, select } from "./widgets.js";
 
-export function canResume(run, lineup) {
-  if (!run.jobs || !hasEnded(run) || run.replay_of) return false;
-  if (["needed", "superseded"].includes(run.review?.state)) return false;
-  return remedyFor(run)?.change !== "case" && ahead(run, lineup).length > 0;
+export function canResume(run) {
+  if (!run.jobs || run.replay_of || run.jobs.some((job) => job.superseded_by)) return false;
+  if (remedyFor(run)?.change === "case") return false;
+  return ["failed", "cancelled"].includes(run.status) || (run.status === "succeeded" && run.remaining.length > 0);
 }
 
-/** The stages after the last that succeeded. */
-function ahead(workup, { chain }) {
-  const stopped = workup.jobs.findIndex((job) => job.status !== "succeeded");
-  const done = stopped < 0 ? workup.jobs : workup.jobs.slice(0, stopped);
-  return chain.slice(chain.indexOf(done.at(-1)?.stage) + 1);
-}
-
-/** Returns the dialog. `open` is given the new work-up. */
-export async function askToResume(workup, request, lineup, open) {
+/** Returns the dialog. `done` is given the resumed work-up. */
+export async function askToResume(workup, request, config, done) {
   const remedy = remedyFor(workup);
   const release = workup.release && releaseChoice(workup.release, await loadReleases(), remedy?.change === "release");
-  const stages = ahead(workup, lineup);
-  const stop = workup.status === "succeeded" ? stages.at(-1) : workup.jobs.at(-1).stage;
-  const { values, discard } = draftOf("resume", workup.id, planValues(stop, request));
-  const fields = plan(lineup, stages, values, { openFirst: !remedy, focusOn: remedy?.change });
+  const { remaining } = workup;
+  const stop = remaining.includes(workup.stages.at(-1)) ? workup.stages.at(-1) : remaining.at(-1);
+  const { values, discard } = draftOf(`resume ${workup.history.length}`, workup.id, planValues(stop, request));
+  const fields = !isWithdrawn(workup) && plan(config, remaining, values, { openFirst: !remedy, focusOn: remedy?.change });
   return ask({
-    title: "Resume with new findings",
+    title: fields ? "Resume with new findings" : "Put it back for review?",
     content: [
       remedy && note("warn", "Unchanged, it would fail again.", remedy.advice),
-      h("p.muted", "Finished stages are kept. The rest get this case, and the text below as it stands."),
+      h("p.muted", fields ? "Finished stages are kept. The rest get this case, and the text below as it stands." : "It will wait for a reviewer again."),
       h("div.case", { tabindex: 0, role: "region", "aria-label": "Case to resume" }, caseText(request.case)),
-      fields.element,
+      fields && fields.element,
       release && field("Release", release, "With another, its earlier and later stages are of different releases."),
     ],
     button: h("button.primary", "Resume work-up"),
     work: async () => {
-      const body = { ...fields.read(), ...(await defaultsOf(values.others.filter(({ kept }) => !kept))) };
+      const body = { ...(fields && fields.read()), ...(await defaultsOf(values.others.filter(({ kept }) => !kept))) };
       if (release?.value) body.release = release.value;
-      const resumed = await create(`v1/workups/${workup.id}/resume`, body);
+      const resumed = await create(`v1/workups/${workup.id}/resume`, body, workup.history.length);
       discard();
-      open(resumed);
+      done(resumed);
     },
   });
 }

@@ -1,15 +1,16 @@
-// The case beside a form. It lights a quote, and gives one: from a selection, or picked with the keyboard or a tap.
+// The case beside the outputs. It lights a quote, and gives one: from a selection, or picked with the keyboard or a tap.
 
-import { announce, fill, h } from "../core/dom.js";
+import { announce, fill, h, refill } from "../core/dom.js";
 import { textOf } from "../core/media.js";
 import { placesOf, reveal, SENTENCES } from "../output/quotes.js";
-import { caseText, extraInputs } from "./transcript.js";
+import { caseText, extraInputs, transcript } from "./transcript.js";
 
 const WORDS = new Intl.Segmenter(undefined, { granularity: "word" });
 const STEPS = { ArrowRight: 1, ArrowLeft: -1, ArrowDown: 10, ArrowUp: -10 };
 
 export class Source {
-  #text = h("div.case", { tabindex: 0, role: "region", "aria-label": "Text of the case" });
+  // A long case scrolls, which the keyboard can do only where it has focus.
+  #text = h("div.case", { tabindex: 0, role: "region", "aria-label": "Text that was sent" });
   #help = h("div.picking", { hidden: true });
   element = h("div", this.#help, this.#text);
   // The last selection, as `{block, start, end}`. A tap on a button would otherwise lose it.
@@ -17,15 +18,29 @@ export class Source {
   #picking = null;
   #lit;
 
-  constructor(request, lineup, signal) {
-    Object.assign(this, { request, lineup });
-    this.#draw();
+  constructor(config, signal) {
+    this.config = config;
     document.addEventListener("selectionchange", () => this.#remember(), { signal });
     this.#text.addEventListener("keydown", (event) => this.#picking && this.#onKey(event));
   }
 
+  get turns() {
+    return this.request?.case ?? this.request?.messages;
+  }
+
+  /** `request` is a work-up's, or that of a job of this `stage`. While there is none, the `placeholder` is shown. */
+  show(request, stage, placeholder) {
+    if (request && request === this.request) return;
+    this.stopPicking();
+    Object.assign(this, { request, stage });
+    this.#selected = null;
+    if (request) this.#draw();
+    else refill(this.#text, placeholder);
+  }
+
+  /** Only the case scrolls to it. If the page did, the finding would move from under the mouse. */
   light(quote) {
-    if (this.#picking || this.#selected || JSON.stringify(quote) === JSON.stringify(this.#lit)) return;
+    if (!this.request || this.#picking || this.#selected || JSON.stringify(quote) === JSON.stringify(this.#lit)) return;
     this.#draw(quote);
     const mark = this.#text.querySelector("mark.quote");
     if (mark) reveal(this.#text, mark);
@@ -33,7 +48,7 @@ export class Source {
 
   /** Every place where these words stand whole, in the form of a result's `quotes`. */
   find(words) {
-    const { case: given, inputs = {} } = this.request;
+    const { case: given, inputs = {} } = this.request ?? { case: [] };
     const sources = [
       ...(typeof given === "string" ? [["case", null, given]] : given.map((each, turn) => ["case", turn, textOf(each)])),
       ...Object.entries(inputs).map(([stage, text]) => [`inputs.${stage}`, null, text]),
@@ -80,13 +95,16 @@ export class Source {
   #blocks = () => [...this.#text.querySelectorAll("p[dir]")];
 
   #draw(quote) {
-    const from = (source) => placesOf(quote).filter((place) => place.source === source);
-    const inputs = Object.entries(this.request.inputs ?? {});
+    if (!this.request) return;
+    const { case: given, messages, prompt, prompt_embeds, input, inputs = input ? { [this.stage]: input } : {} } = this.request;
+    const own = messages ?? prompt;
+    const none = prompt_embeds ? "The prompt was given as embeddings." : "It has no case or prompt of its own.";
+    const from = (...sources) => placesOf(quote).filter(({ source }) => sources.includes(source));
     this.#lit = quote;
     fill(
       this.#text,
-      caseText(this.request.case, from("case")),
-      extraInputs(inputs.map(([stage, text]) => [this.lineup.title(stage), text, from(`inputs.${stage}`)])),
+      given ? caseText(given, from("case")) : own ? transcript(own, { places: from("prompt", "messages") }) : h("p.nothing", none),
+      extraInputs(Object.entries(inputs).map(([stage, text]) => [this.config.title(stage), text, from(`inputs.${stage}`)])),
     );
   }
 

@@ -1,116 +1,133 @@
-// One stage's card: its output as a note, the raw text, or what the model was given.
+// One stage's card: its output as a note, the raw text, what the model was given, or a reviewer's editor.
 
 import { announce, fill, h, refill } from "../core/dom.js";
 import { between, count, duration } from "../core/format.js";
 import { cutValues, hasEnded, isKept } from "../core/stages.js";
 import { layOut } from "../output/document.js";
-import { indent, readJson } from "../output/json.js";
+import { indent, readJson, readWholeJson } from "../output/json.js";
 import { watchQuotes } from "../output/quotes.js";
 import { excerptPopup, excerptsOf } from "./excerpts.js";
-import { caveats, nameOf, statusPill } from "./outcome.js";
+import { caveats, nameOf, statusPill, withoutJob } from "./outcome.js";
 import { transcript } from "./transcript.js";
-import { segments } from "./widgets.js";
+import { pill, segments } from "./widgets.js";
 
 const PENDING = { waiting: "Waits for the stage before it.", queued: "In the queue.", running: "Reading the input…" };
 
+/** A finished output as a note. `marks` are the result's `quotes` and `confidence`, where they are wanted. */
+export function outputOf(job, schema, marks = {}) {
+  const { text, json } = job.result;
+  return layOut(json === null ? text : (readWholeJson(text) ?? text), schema, cutValues(job), marks);
+}
+
 export class StageCard {
+  // Undefined while the stage has no job.
+  job;
+  // The request that the job ran, from its evidence. Its schema may not be the stage's.
+  request;
+  // Places for a reviewer's controls and notes.
+  tools = h("div.buttons");
+  notes = h("div.slot");
   #view = "Note";
-  #streamed = "";
-  #thought = "";
-  #request = null;
+  #run;
+  #streamed;
+  #editor;
   #frame = 0;
   #popup;
+  #step = h("span.step");
   #status = h("span");
-  #body = h("div.body");
+  #caveats = h("div.slot");
+  #output = h("div.slot");
+  #form = h("div.slot");
+  #body = h("div.body", this.#caveats, this.notes, this.#output, this.#form);
   #cost = h("span.muted");
 
-  /** `light` is told of the quote that the reader is on. `turns` gives the case's. */
-  constructor(job, lineup, place, { light, turns }) {
-    const quoteAt = (pointer) => this.job.result?.quotes?.find(({ path }) => path === pointer);
-    watchQuotes(this.#body, (pointer) => light(quoteAt(pointer)));
-    this.#popup = excerptPopup(this.#body, (pointer) => excerptsOf(quoteAt(pointer), this.#request?.sources ?? [], turns()));
-    this.job = job;
-    this.title = lineup.title(job.stage);
-    this.schema = lineup.find(job.stage)?.schema;
+  /** `source` is the case, in which the quote that the reader is on is lit. */
+  constructor(stage, config, source) {
+    Object.assign(this, { stage, config, source, title: config.title(stage) });
+    const quoteAt = (pointer) => this.job?.result?.quotes?.find(({ path }) => path === pointer);
+    watchQuotes(this.#output, (pointer) => source.light(quoteAt(pointer)));
+    this.#popup = excerptPopup(this.#output, (pointer) => this.excerpts(quoteAt(pointer)));
     const views = segments(`View of ${this.title}`, ["Note", "Raw", "Input"], (view) => {
       this.#view = view;
       this.#draw();
     });
     this.footer = h("footer", views, this.#cost);
-    const header = h("header", place && h("span.step", place), h("h2", this.title), this.#status);
+    const header = h("header", this.#step, h("h2", this.title), this.tools, this.#status);
     this.element = h("section.card.stage", { "aria-label": this.title }, header, this.#body, this.footer);
     this.element.append(this.#popup.element);
+  }
+
+  get schema() {
+    if (!this.request) return this.config.find(this.stage)?.schema;
+    return this.request.json_schema && JSON.parse(this.request.json_schema);
+  }
+
+  excerpts(quote) {
+    return excerptsOf(quote, this.request?.sources ?? [], this.source.turns);
+  }
+
+  /** `run` is the work-up, or the job itself. */
+  update(run, job, request) {
+    if (this.#run && job && job.status !== this.job?.status) announce(`${this.title}: ${nameOf(job)}.`);
+    if (!job?.result || job.id !== this.job?.id) this.#popup.close();
+    if (job?.id !== this.job?.id || (job && hasEnded(job))) this.#streamed = undefined;
+    Object.assign(this, { job, request });
+    this.#run = run;
+    fill(this.#step, run.stages && run.stages.indexOf(this.stage) + 1).hidden = !run.stages;
     this.#draw();
   }
 
-  setJob(job) {
-    if (job.status !== this.job.status) announce(`${this.title}: ${nameOf(job)}.`);
-    this.job = job;
-    if (!isKept(job)) {
-      [this.#request, this.#streamed, this.#thought] = [null, "", ""];
-      this.#popup.close();
-    }
-    this.#draw();
-  }
-
-  /** The request that ran, from the job's evidence. Its schema may not be the stage's. */
-  setRequest(request) {
-    if (!isKept(this.job)) return;
-    this.#request = request;
-    this.schema = request.json_schema && JSON.parse(request.json_schema);
-    this.#draw();
-  }
-
-  append(text) {
-    this.#streamed += text;
+  /** `streamed` is the running job's `{text, reasoning}` so far. */
+  stream(streamed) {
+    this.#streamed = streamed;
     this.#frame ||= requestAnimationFrame(() => this.#draw());
   }
 
-  think(text) {
-    this.#thought += text;
-    this.append("");
-  }
-
-  reset() {
-    this.#streamed = this.#thought = "";
+  /** The editor takes the output's place. Without one, the output returns. */
+  setEditor(editor) {
+    this.#editor = editor;
+    fill(this.#form, editor?.element);
     this.#draw();
   }
 
   #draw() {
     const { job } = this;
+    const pending = !job && withoutJob(this.#run, this.config);
+    const isShown = job && isKept(job) && !this.#editor;
     this.#frame = 0;
-    this.element.dataset.status = job.status;
-    this.#body.ariaBusy = job.status === "running";
-    this.footer.hidden = !isKept(job) || (hasEnded(job) && !job.result && !this.#request);
-    fill(this.#status, statusPill(job));
-    fill(this.#cost, job.result && !job.amended_by && cost(job));
-    refill(this.#body, caveats(job), isKept(job) && (this.#view === "Input" ? this.#input() : [this.#reasoning(), this.#output()]));
+    this.element.dataset.status = job?.status ?? "waiting";
+    this.#body.ariaBusy = job?.status === "running";
+    this.footer.hidden = !isShown || (hasEnded(job) && !job.result && !this.request);
+    refill(this.#status, job ? statusPill(job) : pill("plain", pending.name));
+    fill(this.#cost, job?.result && !job.amended_by && cost(job));
+    refill(this.#caveats, job ? caveats(job) : h("p.nothing", pending.why));
+    refill(this.#output, isShown && (this.#view === "Input" ? this.#input() : [this.#reasoning(), this.#text()]));
   }
 
   #input() {
-    const { messages, raw_prompt, prompt_token_ids, prompt_embeds } = this.#request ?? {};
+    const { messages, raw_prompt, prompt_token_ids, prompt_embeds } = this.request ?? {};
     if (prompt_embeds) return h("p.nothing", "The prompt was given as embeddings.");
-    if (this.#request) return transcript(messages ?? raw_prompt ?? `Token ids: ${prompt_token_ids.join(" ")}`);
+    if (this.request) return transcript(messages ?? raw_prompt ?? `Token ids: ${prompt_token_ids.join(" ")}`);
     return h("p.nothing", "The input is shown once the stage has ended.");
   }
 
   #reasoning() {
     const { job } = this;
-    const text = hasEnded(job) ? job.result?.reasoning_content : this.#thought;
+    const text = hasEnded(job) ? job.result?.reasoning_content : this.#streamed?.reasoning;
     const label = job.result?.reasoning_cut ? "Reasoning, ended by its budget" : "Reasoning";
     return this.#view === "Raw" && text && h("div.document.reasoning", h("h3", label), h("p", { dir: "auto" }, text));
   }
 
-  #output() {
+  #text() {
     const { job } = this;
-    const text = hasEnded(job) ? job.result?.text : this.#streamed;
-    if (!text && this.#thought && !hasEnded(job)) return h("p.nothing", "Thinking…");
+    const text = hasEnded(job) ? job.result?.text : (this.#streamed?.text ?? "");
+    if (!text && this.#streamed?.reasoning && !hasEnded(job)) return h("p.nothing", "Thinking…");
     if (!text) return text === "" && h("p.nothing", PENDING[job.status] ?? "The model wrote nothing.");
     const isJson = job.result ? job.result.json !== null : /^\s*[{[]/.test(text);
     const value = isJson ? readJson(text) : undefined;
     if (this.#view === "Raw") return h("pre", value === undefined ? text : indent(text));
-    if (value === undefined) return h("div.document", h("p", { dir: "auto" }, text));
-    return layOut(value, this.schema, cutValues(job), job.result ?? {});
+    if (job.result) return outputOf(job, this.schema, job.result);
+    return layOut(value ?? text, this.schema);
   }
 }
 

@@ -5,33 +5,31 @@ import { between, duration, moment } from "../core/format.js";
 import { nameOf, toneOf } from "./outcome.js";
 import { facts } from "./widgets.js";
 
-export function workupTimeline({ jobs, id }, lineup) {
-  // Stages taken over from an earlier work-up may be days old, and would flatten the scale.
-  const own = jobs.filter((job) => job.workup_id === id);
-  const times = own.flatMap((job) => [job.created_at, job.queued_at, job.started_at, job.finished_at]).filter(Boolean);
-  const [start, end] = [Math.min, Math.max].map((pick) => pick(...times.map((time) => new Date(time))));
-  const share = (from, to) => `${(100_000 * between(from, to)) / Math.max(1, end - start)}%`;
-  const span = (tone, from, to) =>
-    from && svg(`rect.${tone}`, { x: share(start, from), width: share(from, to ?? end), height: "100%", rx: 3 });
-
+export function workupTimeline({ jobs }, config) {
+  const span = (job) => {
+    const times = [job.queued_at, job.started_at, job.finished_at].filter(Boolean);
+    return times.length && !job.amends ? between(times[0], times.at(-1)) : 0;
+  };
+  // The stages follow each other with no gaps. A wait for a person may last days, and would flatten the scale.
+  const total = Math.max(0.001, jobs.reduce((sum, job) => sum + span(job), 0));
+  let elapsed = 0;
   const row = (job) => {
-    const bars = own.includes(job) && [
-      span("plain", job.queued_at, job.started_at ?? job.finished_at),
-      span(toneOf(job), job.started_at, job.finished_at),
-    ];
-    const said = own.includes(job) ? spent(job) : "From the earlier work-up";
-    return h(
-      "li",
-      h("span", lineup.title(job.stage)),
-      h("span.muted", said),
-      svg("svg", { "aria-hidden": "true" }, bars),
-    );
+    const start = elapsed;
+    const bar = (tone, from, to) => {
+      if (!from || !to || job.amends) return null;
+      const share = (seconds) => `${(100 * Math.max(0, seconds)) / total}%`;
+      const x = share(start + between(job.queued_at ?? from, from));
+      return svg(`rect.${tone}`, { x, width: share(between(from, to)), height: "100%", rx: 3 });
+    };
+    const bars = [bar("plain", job.queued_at, job.started_at ?? job.finished_at), bar(toneOf(job), job.started_at, job.finished_at)];
+    elapsed += span(job);
+    return h("li", h("span", config.title(job.stage)), h("span.muted", spent(job)), svg("svg", { "aria-hidden": "true" }, bars));
   };
   return h("ol.timeline", jobs.map(row));
 }
 
 function spent(job) {
-  if (job.amends) return `Amended by ${job.amended_by}`;
+  if (job.amends) return `Corrected by ${job.amended_by}`;
   if (!job.started_at || !job.finished_at) return nameOf(job);
   const waited = between(job.queued_at, job.started_at);
   const ran = duration(between(job.started_at, job.finished_at));

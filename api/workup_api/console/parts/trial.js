@@ -5,7 +5,7 @@ import { fill, h } from "../core/dom.js";
 import { number } from "../core/format.js";
 import { MARK, comparisonPath, isFromComparison } from "../core/releases.js";
 import { go } from "../core/router.js";
-import { hasEnded, isKept, loadLineup } from "../core/stages.js";
+import { hasEnded, isKept, loadStageConfig } from "../core/stages.js";
 import { card, field, problems, select } from "./widgets.js";
 
 const COUNTS = ["5", "10", "20"];
@@ -53,7 +53,7 @@ export function trialForm(caller, signal) {
   let offered;
   const update = async ({ ready, default: live, previous }) => {
     for (const release of caller.reviewer ? [] : ready.filter((name) => !asksForReview.has(name))) {
-      const { stages } = await loadLineup(signal, { release });
+      const { stages } = await loadStageConfig(signal, { release });
       asksForReview.set(release, stages.some(({ review }) => review));
     }
     element.hidden = !ready.length;
@@ -74,10 +74,10 @@ export function trialForm(caller, signal) {
   return { element, update };
 }
 
-/** A case counts once: by its last resume, and not by its replays or comparisons. */
+/** A case counts once, and not again by its replays or comparisons. A rejected one is left out. */
 async function past(caller, wanted) {
   const isOriginal = (run) =>
-    hasEnded(run) && run.jobs.every(isKept) && !run.replay_of && !run.continued_by && !isFromComparison(run.jobs[0]);
+    hasEnded(run) && run.jobs.every(isKept) && !run.replay_of && !run.rejection && !isFromComparison(run.jobs[0]);
   const found = [];
   for (let cursor = ""; cursor !== null && found.length < wanted;) {
     const page = await get(`v1/workups?${new URLSearchParams({ owner: caller.admin ? "" : caller.name, limit: 50, cursor })}`);

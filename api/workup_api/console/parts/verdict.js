@@ -6,18 +6,18 @@ import { hasEnded, jobsOf, nounOf } from "../core/stages.js";
 import { HASHES } from "./receipt.js";
 import { idLink, note, table } from "./widgets.js";
 
-export function verdict(run, lineup) {
+export function verdict(run, config) {
   const jobs = jobsOf(run);
   const of = run.jobs ? run.replay_of : run.replay?.of;
   if (!of) return null;
   const original = [`${nounOf(run)} `, idLink(run.jobs ? "workups" : "jobs", of)];
   if (!hasEnded(run)) return note("busy", "Replaying.", "The outputs will be compared with those of ", original, ".");
 
-  const titles = (some) => some.map((job) => lineup.title(job.stage)).join(", ");
+  const titles = (some) => some.map((job) => config.title(job.stage)).join(", ");
   const missing = jobs.filter((job) => !job.receipt.output_sha256);
   const changed = jobs.filter((job) => job.receipt.output_sha256 && !job.replay.identical);
   const rows = jobs.flatMap((job) => Object.entries(job.replay.differences).flatMap((pair) => leaves(job, ...pair)));
-  const details = rows.length > 0 && differences(rows, lineup);
+  const details = rows.length > 0 && differences(rows, config);
   const unjudged = missing.length > 0 && ` No output came to compare for: ${titles(missing)}.`;
   const notice = jobs.map((job) => job.replay.notice && ` ${job.replay.notice}`).find(Boolean);
   if (changed.length) {
@@ -46,10 +46,10 @@ function leaves(job, name, { original, replay }) {
   return Object.keys({ ...original, ...replay }).flatMap(inner);
 }
 
-function differences(rows, lineup) {
+function differences(rows, config) {
   const value = (found) => h("code", typeof found === "string" ? found : JSON.stringify(found ?? null));
   const columns = {
-    Stage: (row) => lineup.title(row.job.stage),
+    Stage: (row) => config.title(row.job.stage),
     What: (row) => HASHES[row.name] ?? words(row.name),
     Original: (row) => value(row.original),
     Replay: (row) => value(row.replay),

@@ -1,0 +1,170 @@
+// A reviewer's unsaved correction of one stage, and the controls on the stages' cards that start one.
+//
+// The draft names the job that it was made on. If that job is replaced, the draft is kept apart from the new text
+// until the reviewer applies it or discards it.
+
+import { get } from "../core/api.js";
+import { fill, h, refill } from "../core/dom.js";
+import { correctionOf } from "../core/drafts.js";
+import { canReview, isWaiting, replacedCorrections } from "../core/review.js";
+import { hasEnded, isKept } from "../core/stages.js";
+import { readWholeJson, writeJson } from "../output/json.js";
+import { merge } from "../output/merge.js";
+import { Editor } from "./editor.js";
+import { note } from "./widgets.js";
+
+export class Correction {
+  editor = null;
+  // The paths of the fields that both this reviewer and another changed, once the draft has been applied.
+  conflicts = [];
+  #stored;
+  #reason;
+  // Held jobs whose form has opened by itself. It does so once.
+  #opened = new Set();
+
+  /** `cards` are the StageCards by stage. `guard` reports a failure, and `onchange` is told of every edit. */
+  constructor(workup, caller, cards, { guard, onchange }) {
+    Object.assign(this, { workup, caller, cards, guard, onchange });
+    this.#stored = correctionOf(workup.id, caller.name);
+    this.#reason = this.draft?.reason ?? "";
+  }
+
+  /** `{stage, job_id, base, text, reason}`, or null if nothing is changed. `base` is the text before the edit. */
+  get draft() {
+    return this.#stored.read();
+  }
+
+  get reason() {
+    return this.#reason;
+  }
+
+  set reason(reason) {
+    this.#reason = reason;
+    if (this.draft) this.#stored.write({ ...this.draft, reason });
+  }
+
+  update(workup) {
+    this.workup = workup;
+    const { draft } = this;
+    const card = draft && this.cards.get(draft.stage);
+    // It has been saved, although the answer may have been lost.
+    if (card?.job?.amends && card.job.id !== draft.job_id && card.job.result?.text === draft.text) this.#clear();
+    if (this.editor && this.#editable(this.editor.job.stage)?.job.id !== this.editor.job.id) this.#close();
+    if (!workup.jobs.every(isKept)) this.#clear();
+    if (!this.editor) this.#reopen();
+    this.#drawCards();
+  }
+
+  /** Closes the editor, and drops what was typed. */
+  discard() {
+    this.#clear();
+    this.#close();
+    this.#changed();
+  }
+
+  /** Whether the draft's stage has an output now that the draft can be applied to. */
+  get canApply() {
+    return Boolean(this.draft && this.#editable(this.draft.stage));
+  }
+
+  /** Makes the draft's changes again on the stage's current text. */
+  apply() {
+    const { stage, base, text } = this.draft;
+    const card = this.#editable(stage);
+    const isJson = card.request.format === "json";
+    const sides = [base, text, card.job.result.text].map((each) => (isJson ? readWholeJson(each) : each));
+    const { value, conflicts } = sides.includes(undefined) ? { conflicts: [[]] } : merge(...sides);
+    this.#start(card, value === undefined ? text : isJson ? writeJson(value) : value, conflicts);
+  }
+
+  /** The stage's card, if its output can be corrected. */
+  #editable(stage) {
+    const card = this.cards.get(stage);
+    return this.caller.reviewer && canReview(this.workup) && card?.job?.result && card.request ? card : undefined;
+  }
+
+  #reopen() {
+    const { draft, workup } = this;
+    const card = this.#editable(draft?.stage ?? (isWaiting(workup) && workup.waiting_for.stage));
+    if (!card) return;
+    if (draft ? card.job.id === draft.job_id : !card.job.amends && !this.#opened.has(card.job.id))
+      this.#open(card, draft?.text ?? card.job.result.text);
+  }
+
+  #open(card, text) {
+    const { job, request, source } = card;
+    const excerpts = (quote) => card.excerpts(quote);
+    this.#close();
+    this.#opened.add(job.id);
+    this.editor = new Editor(job, request, text, { source, excerpts, release: job.release, onchange: () => this.#edited() });
+    card.setEditor(this.editor);
+  }
+
+  #start(card, text, conflicts = []) {
+    this.#open(card, text);
+    this.conflicts = conflicts;
+    this.#edited();
+    this.editor.element.querySelector("textarea, select, input")?.focus();
+  }
+
+  #close() {
+    const card = this.editor && this.cards.get(this.editor.job.stage);
+    card?.source.stopPicking();
+    card?.setEditor(null);
+    [this.editor, this.conflicts] = [null, []];
+  }
+
+  #clear() {
+    this.#stored.write();
+    this.#reason = "";
+  }
+
+  #edited() {
+    const { isChanged, job, text } = this.editor;
+    this.#stored.write(isChanged && { stage: job.stage, job_id: job.id, base: job.result.text, text, reason: this.#reason });
+    this.#changed();
+  }
+
+  #changed() {
+    this.#drawCards();
+    this.onchange();
+  }
+
+  #drawCards() {
+    const { editor } = this;
+    const replaced = this.workup.jobs.every(isKept) ? replacedCorrections(this.workup) : [];
+    // Only one stage is corrected at a time.
+    const isFree = !this.draft && hasEnded(this.workup);
+    for (const card of this.cards.values()) {
+      const canStart = isFree && this.#editable(card.stage);
+      const button = (text, onclick) => h("button.quiet", { onclick, "aria-label": `${text} ${card.title}` }, text);
+      const close = () => (this.discard(), card.tools.querySelector("button")?.focus());
+      if (editor?.job.stage === card.stage) {
+        if (!card.tools.contains(editor.views)) fill(card.tools, editor.views, button("Close", close));
+        card.tools.lastChild.hidden = editor.isChanged;
+      } else refill(card.tools, canStart && button("Correct", () => this.#start(card, card.job.result.text)));
+      const event = replaced.find(({ stage }) => stage === card.stage);
+      refill(card.notes, event && this.draft?.stage !== card.stage && this.#offer(event, card, canStart));
+    }
+  }
+
+  #offer({ by, job_id }, card, canStart) {
+    const carryOver = async () => {
+      const { result, reason } = await get(`v1/jobs/${job_id}`);
+      if (!result) throw new Error("The text of that correction is gone.");
+      if (this.draft || !this.#editable(card.stage)) return;
+      this.#reason = reason ?? "";
+      this.#start(card, result.text);
+    };
+    const later = this.caller.reviewer && canReview(this.workup) && !card.job?.result;
+    return note(
+      "warn",
+      `${by}'s correction was replaced,`,
+      "because an earlier stage changed. ",
+      later && "You can carry it over once this stage has run again. ",
+      h("a", { href: `#/jobs/${job_id}` }, "Read it"),
+      canStart &&
+        h("div.buttons", h("button", { onclick: this.guard(carryOver) }, `Carry over ${by}'s correction`)),
+    );
+  }
+}

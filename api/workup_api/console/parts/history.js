@@ -1,0 +1,100 @@
+// A work-up's history: who did what and when. An event that replaced outputs opens to show them.
+
+import { get } from "../core/api.js";
+import { fill, h, refill } from "../core/dom.js";
+import { listed, moment } from "../core/format.js";
+import { whyItWaits } from "../core/review.js";
+import { isKept } from "../core/stages.js";
+import { changes } from "./changes.js";
+import { caveats } from "./outcome.js";
+import { outputOf } from "./stage.js";
+import { idLink, note } from "./widgets.js";
+
+/** One event as a sentence. */
+export function describe({ kind, by, stage, jobs, reasons, release }, workup, config) {
+  const title = stage && config.title(stage);
+  const who = by ?? "Workup";
+  const on = release ? ` on release ${release}` : "";
+  const signed = () => {
+    const current = workup.jobs.filter(({ id }) => jobs.includes(id)).map((job) => config.title(job.stage));
+    if (!current.length) return `${who} signed text that has since been replaced.`;
+    return `${who} signed ${listed(current)}${current.length < jobs.length ? ", and text that has since been replaced" : ""}.`;
+  };
+  const sentences = {
+    submission: () => `${who} submitted it${on}.`,
+    hold: () => `Held for review. ${whyItWaits({ waiting_for: { stage, reasons } }, config)}`,
+    amendment: () => `${who} corrected ${title}.`,
+    signature: signed,
+    rejection: () => `${who} rejected it.`,
+    resume: () => `${who} resumed it${on}.`,
+    failure: () => `${title} failed.`,
+    cancellation: () => `${who} cancelled it.`,
+    erasure: () => `${who} erased its text.`,
+    expiry: () => "Its text expired.",
+  };
+  return sentences[kind]();
+}
+
+export class History {
+  element = h("ol.history");
+  #rows = [];
+
+  constructor(config, signal) {
+    Object.assign(this, { config, signal });
+  }
+
+  /** The history only grows, so each event keeps its row, and an open one stays open. */
+  update(workup) {
+    workup.history.forEach((event, place) => {
+      const row = (this.#rows[place] ??= this.#addRow(event));
+      refill(
+        row.summary,
+        h("p", describe(event, workup, this.config)),
+        event.reason && h("blockquote", { dir: "auto" }, event.reason),
+        h("small.muted", moment(event.at), event.ledger_seq && ` · ledger entry ${event.ledger_seq}`),
+      );
+    });
+    if (!workup.jobs.some(isKept)) this.#rows.forEach(({ revisions }) => revisions && fill(revisions));
+  }
+
+  /** Reads the open revisions again, since they may have been erased. */
+  async refresh() {
+    await Promise.all(this.#rows.map(({ load }) => load?.()));
+  }
+
+  #addRow(event) {
+    const summary = h("div");
+    if (!["amendment", "resume"].includes(event.kind) || !event.jobs.length) {
+      this.element.append(h("li", summary));
+      return { summary };
+    }
+    const revisions = h("div.stack");
+    const load = async () => {
+      const content = details.open && (await this.#revisions(event).catch(unreadable));
+      refill(revisions, details.open && content);
+    };
+    const details = h("details.more", { ontoggle: load }, h("summary", "What it replaced"), revisions);
+    this.element.append(h("li", summary, details));
+    return { summary, revisions, load };
+  }
+
+  async #revisions({ kind, job_id, jobs }) {
+    const read = (id) => get(`v1/jobs/${id}`, this.signal);
+    const [amendment, ...replaced] = await Promise.all([kind === "amendment" && read(job_id), ...jobs.map(read)]);
+    const revision = (job, place) => {
+      const [title, schema] = [this.config.title(job.stage), this.config.find(job.stage)?.schema];
+      const isCompared = place === 0 && job.result && amendment.result;
+      return h(
+        "section.revision",
+        { "aria-label": `Earlier ${title}` },
+        h("h3", `Earlier ${title} `, idLink("jobs", job.id)),
+        caveats(job),
+        job.result && outputOf(job, schema),
+        isCompared && [h("h3", "The correction"), changes(job.result.text, amendment.result.text, schema)],
+      );
+    };
+    return replaced.map(revision);
+  }
+}
+
+const unreadable = ({ message }) => note("bad", "It cannot be shown.", message);
