@@ -1,6 +1,7 @@
 """A server that takes webhooks."""
 
 import base64
+import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -20,7 +21,7 @@ class Receiver(ThreadingHTTPServer):
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def about(self, shown):
-        return [request for request in self.heard if request["headers"]["webhook-id"].endswith(shown["id"])]
+        return [request for request in self.heard if json.loads(request["body"])["data"]["id"] == shown["id"]]
 
     def settings(self, *paths):
         return {"WORKUP_WEBHOOK_URLS": ", ".join(self.url + path for path in paths), "WORKUP_WEBHOOK_SECRET": SECRET}

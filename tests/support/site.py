@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import httpx
+import psutil
 
 from tests.support.forked import Forked
 from tests.support.tiny import STAGES
@@ -67,7 +68,7 @@ class Site:
 
     def settings(self, **changes):
         """Those of the store, as this site's processes have them."""
-        names = ("data_dir", "database_url", "text_key_file", "lease_seconds", "retention_days")
+        names = ("data_dir", "database_url", "text_key_file", "ledger_key_file", "lease_seconds", "retention_days")
         given = {name: self.environment.get(f"WORKUP_{name.upper()}") or None for name in names}
         given |= {"redis_url": self.environment["REDIS_URL"], **changes}
         return Settings(**{name: value for name, value in given.items() if value is not None})
@@ -132,6 +133,12 @@ class Site:
             os.killpg(process.pid, signal.SIGKILL)
         process.send_signal(signal.SIGKILL)
         process.wait()
+
+    def pause(self, process):
+        """Until it is sent SIGCONT. It has no write transaction then, which would hold up every other process."""
+        with self.db.write():
+            process.send_signal(signal.SIGSTOP)
+            until(lambda: psutil.Process(process.pid).status() == psutil.STATUS_STOPPED)
 
     def ready(self, process, condition):
         until(lambda: process.poll() is not None or condition())
