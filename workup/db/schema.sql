@@ -26,7 +26,7 @@ CREATE TABLE wu_jobs (
     rank INTEGER NOT NULL, "group" TEXT, webhook TEXT, release_id INTEGER, submitted_sha256 TEXT NOT NULL,
     workup TEXT, sources TEXT, original TEXT, skips_review BOOLEAN NOT NULL DEFAULT FALSE,
     on_canvas BOOLEAN NOT NULL DEFAULT FALSE, draws_on_earlier BOOLEAN NOT NULL DEFAULT FALSE,
-    announced BOOLEAN NOT NULL DEFAULT FALSE, rules TEXT, delivery TEXT,
+    announced BOOLEAN NOT NULL DEFAULT FALSE, delivery TEXT,
     queue_rank INTEGER, queue_owner TEXT, queue_seq BIGINT,
     attempts INTEGER NOT NULL DEFAULT 0, lease_token TEXT, lease_until BIGINT, worker TEXT,
     created BIGINT NOT NULL, queued BIGINT, started BIGINT, finished BIGINT, deadline BIGINT, give_up_at BIGINT,
@@ -65,7 +65,7 @@ CREATE TABLE wu_handoffs (job_id TEXT PRIMARY KEY, ended BIGINT, locked_until BI
 -- workflows/records.py describes the columns.
 CREATE TABLE wu_workups (
     seq ROW_ID, id TEXT NOT NULL UNIQUE, owner TEXT NOT NULL, status TEXT NOT NULL, "group" TEXT, webhook TEXT,
-    release_id INTEGER, chain TEXT, chain_stages TEXT NOT NULL, stages TEXT NOT NULL, rules TEXT,
+    release_id INTEGER, chain TEXT, chain_stages TEXT NOT NULL, stages TEXT NOT NULL, ruled_by TEXT,
     skips_review BOOLEAN NOT NULL DEFAULT FALSE, replay_of TEXT, version INTEGER NOT NULL DEFAULT 0,
     created BIGINT NOT NULL, deadline BIGINT, waiting_since BIGINT,
     needs_signature BOOLEAN NOT NULL DEFAULT FALSE, withdrawn BOOLEAN NOT NULL DEFAULT FALSE,

@@ -62,12 +62,13 @@ def storing(db: Database, jobs: list[NewJob]) -> Iterator[Transaction]:
         yield tx
 
 
-def submit(tx: Transaction, owner: str, job: NewJob, waiting: bool = False, **columns: Any) -> JobRecord:
-    """A job that is no step of a work-up."""
+def submit(tx: Transaction, owner: str, job: NewJob, on_canvas: bool = False) -> JobRecord:
+    """A job that is no step of a work-up. A canvas's job waits until the canvas sends it."""
     queue.require_capacity(tx, owner)
-    deadline = deadline_in(tx, job.request.deadline_seconds)
-    release_id = catalog.id_for_new_work(tx, job.release)
-    return insert(tx, owner, job, release_id, deadline, waiting, webhook=job.request.webhook, **columns)
+    request, release_id = job.request, catalog.id_for_new_work(tx, job.release)
+    draws_on_earlier = on_canvas and not request.has_prompt and request.case is None
+    columns = {"webhook": request.webhook, "on_canvas": on_canvas, "draws_on_earlier": draws_on_earlier}
+    return insert(tx, owner, job, release_id, deadline_in(tx, request.deadline_seconds), on_canvas, **columns)
 
 
 def insert(

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Json
 
 from workup.db import Transaction, moment
-from workup.types import ENDED, FinishReason, Hold, Pin, Priority, Receipt, Replay, Rules, Signature, Status
+from workup.types import ENDED, FinishReason, Hold, Pin, Priority, Receipt, Replay, Signature, Status
 
 # A lower rank starts first. The front is for jobs that a worker has lost or handed back.
 FRONT = 0
@@ -68,8 +68,6 @@ class JobRecord(Pinned):
     draws_on_earlier: bool = False
     # A message that has been sent names it as a later stage.
     announced: bool = False
-    # The review rules that its own output and its sources are held to.
-    rules: Json[Rules] = {}
     # Tells its saved message from one that the program sends later for the same signature.
     delivery: str | None = None
 

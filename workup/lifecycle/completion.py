@@ -17,7 +17,7 @@ def finish(
     if job is None or job.ended or (lease_token and not job.is_leased_to(lease_token)):
         return job
     if not job.workup:
-        endings.end(tx, job, outcome, rules.holds(job.rules, job.stage, result) if result else [])
+        endings.end(tx, job, outcome, rules.canvas_holds(tx, job, result) if result and job.on_canvas else [])
         return job
     workup = records.get(tx, job.workup)
     assert workup

@@ -9,7 +9,7 @@ from workup.db import Transaction
 from workup.jobs import JobRecord
 from workup.jobs import records as job_records
 from workup.jobs.records import CHANGED, Pinned, TextState, without_nulls
-from workup.types import Rules, Signature, WorkupStatus
+from workup.types import Signature, WorkupStatus
 from workup.workflows.advance import State, Step
 
 _SELECT = """
@@ -31,8 +31,9 @@ class WorkupRecord(Pinned):
     chain_stages: Json[list[str]]
     # Those that were asked for.
     stages: Json[list[str]]
-    # Fixed at a submission or a resume. None if no release was known then: they are fixed when a job first ends.
-    rules: Json[Rules] | None = None
+    # The hashes of the releases whose review rules apply: its own and the default, at its submission and each resume.
+    # If no release was known yet, they are those of the time when its first job ends.
+    ruled_by: Json[list[str]] | None = None
     skips_review: bool = False
     replay_of: str | None = None
     # Goes up with each change, so that a change that was planned on an earlier reading is refused.

@@ -132,7 +132,7 @@ def _go_on(tx: Transaction, workup: WorkupRecord, release: str | None) -> None:
     deadline = creation.deadline_in(tx, steps.options(tx, workup).deadline_seconds)
     records.change(tx, workup, release_id=catalog.id_for_new_work(tx, pin), deadline=deadline)
     if release:
-        records.change(tx, workup, rules=steps.rules_now(tx, workup, optional=[]))
+        steps.add_rules(tx, workup)
         steps.hold_outputs(tx, workup)
 
 

@@ -11,7 +11,7 @@ from workup.types import INITIAL, Hold, Pin, Result, Rules
 from workup.types.review import Rule, holds_of
 
 _IN_FORCE = """
-    SELECT name, sha256 FROM wu_releases r
+    SELECT DISTINCT sha256 FROM wu_releases r
     WHERE (id = :id OR name IN :names) AND EXISTS (SELECT 1 FROM wu_definitions d WHERE d.sha256 = r.sha256)"""
 
 
@@ -28,16 +28,18 @@ class Outline:
 _outlines: dict[str, Outline] = {}
 
 
-def in_force(tx: Transaction, release_id: int | None) -> list[Outline]:
-    """Of that release and of the default. There is none until a first worker has loaded its model."""
+def in_force(tx: Transaction, release_id: int | None) -> list[str]:
+    """The hashes of that release and of the default. There is none until a first worker has loaded its model."""
     names = [tx.setting("default_release") or "", *([] if release_id else [INITIAL])]
-    pins = [Pin(**row) for row in tx.rows(_IN_FORCE, id=release_id or 0, names=names)]
-    for pin in pins:
-        if pin.sha256 not in _outlines:
-            found = catalog.definition(tx, pin)
-            rules = {name: stage.review for name, stage in found.stages.items() if stage.review}
-            _outlines[pin.sha256] = Outline(found.chain, found.chains, rules)
-    return [_outlines[pin.sha256] for pin in pins]
+    return tx.column(_IN_FORCE, id=release_id or 0, names=names)
+
+
+def outlines_of(tx: Transaction, hashes: Sequence[str]) -> list[Outline]:
+    for sha256 in set(hashes) - _outlines.keys():
+        found = catalog.definition(tx, Pin(sha256[:12], sha256))
+        rules = {name: stage.review for name, stage in found.stages.items() if stage.review}
+        _outlines[sha256] = Outline(found.chain, found.chains, rules)
+    return [_outlines[sha256] for sha256 in hashes]
 
 
 def by_stage(outlines: Sequence[Outline]) -> Rules:
@@ -77,10 +79,16 @@ def holds(rules: Rules, stage: str, result: Result) -> list[Hold]:
     return list(dict.fromkeys(hold for rule in rules.get(stage, ()) for hold in holds_of(rule, result)))
 
 
-def require_cleared(rules: Rules, source: JobRecord, result: Result) -> None:
+def canvas_holds(tx: Transaction, job: JobRecord, result: Result, reader: JobRecord | None = None) -> list[Hold]:
+    """By the rules of the job's release, of the default, and of the release of the stage that reads it."""
+    hashes = in_force(tx, job.release_id) + (in_force(tx, reader.release_id) if reader else [])
+    return holds(by_stage(outlines_of(tx, hashes)), job.stage, result)
+
+
+def require_cleared(tx: Transaction, reader: JobRecord, source: JobRecord, result: Result) -> None:
     """For a canvas, which cannot wait for a reviewer as a work-up does."""
     if source.rejected:
         raise JobError("review_needed", f"This stage draws on job {source.id}, whose work-up was rejected.")
-    if not source.signatures and (source.held or holds(rules, source.stage, result)):
+    if not source.signatures and (source.held or canvas_holds(tx, source, result, reader)):
         message = f"This stage draws on the {source.stage} output of job {source.id}, which needs a signature."
         raise JobError("review_needed", f"{message} Run the case as a work-up, which waits for one.")

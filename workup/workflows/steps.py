@@ -1,5 +1,6 @@
 """Carries out what `advance` decides: creates the next job, or records that the work-up has stopped."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from workup.db import Transaction, texts
@@ -58,16 +59,19 @@ def drop_from(tx: Transaction, workup: WorkupRecord, step: int) -> list[JobRecor
 def holds_for(tx: Transaction, workup: WorkupRecord, stage: str, result: Result) -> list[Hold]:
     if workup.skips_review or workup.replay_of:
         return []
-    if workup.rules is None:
-        records.change(tx, workup, rules=rules_now(tx, workup, optional=[]))
-    return rules.holds(workup.rules or {}, stage, result)
+    if not workup.ruled_by:
+        add_rules(tx, workup)
+    return rules.holds(rules_of(tx, workup), stage, result)
 
 
-def rules_now(tx: Transaction, workup: WorkupRecord, optional: list[str]) -> Rules | None:
-    """A rule that once applied to it always does."""
-    if not (outlines := rules.in_force(tx, workup.release_id)):
-        return workup.rules
-    return rules.merged(workup.rules or {}, rules.for_stages(outlines, workup.chain, workup.stages, optional))
+def add_rules(tx: Transaction, workup: WorkupRecord) -> None:
+    """Those of its release and of the default, as they now are. A rule that once applied to it always does."""
+    hashes = {*(workup.ruled_by or ()), *rules.in_force(tx, workup.release_id)}
+    records.change(tx, workup, ruled_by=sorted(hashes))
+
+
+def rules_of(tx: Transaction, workup: WorkupRecord, optional: Sequence[str] = ()) -> Rules:
+    return rules.for_stages(rules.outlines_of(tx, workup.ruled_by or []), workup.chain, workup.stages, optional)
 
 
 def hold_outputs(tx: Transaction, workup: WorkupRecord) -> None:

@@ -121,15 +121,15 @@ def _columns(tx: Transaction, plan: Plan) -> dict[str, Any]:
 
 def _fix_rules(tx: Transaction, workup: WorkupRecord, plan: Plan) -> None:
     optional = ahead_of([job.stage for job in workup.steps], workup.chain_stages)
-    found = steps.rules_now(tx, workup, [] if workup.skips_review else optional)
+    steps.add_rules(tx, workup)
+    found = steps.rules_of(tx, workup, [] if workup.skips_review else optional)
     if workup.replay_of and found:
         raise WorkupError("review_needed", "A stage of this replay asks for review. Resume the original instead.")
     if workup.skips_review and not plan.may_skip_review:
-        if found is None:
+        if not workup.ruled_by:
             raise WorkupError("no_worker", "No worker has loaded its stages yet, so review cannot be skipped.")
         if found:
             raise WorkupError("forbidden", "A stage asks for review. Only a reviewer or an admin may skip it.")
-    records.change(tx, workup, rules=found)
 
 
 def _name(plan: Plan) -> str | None:

@@ -41,9 +41,9 @@ def amend(workup_id: str, asked: AmendRequest) -> str:
     def change(tx: Transaction) -> str:
         (now,) = records.get_many(tx, [workup.id])
         review.require_reviewable(now)
+        review.require_seen(now, place, asked.seen)
         if [each.id for each in now.steps] != [each.id for each in workup.steps]:
             raise WorkupError("stale", "Someone changed the work-up just before you. Read it again.")
-        review.require_seen(now, place, asked.seen)
         review.amend(tx, now, place, job, result, asked.release)
         return workup.id
 

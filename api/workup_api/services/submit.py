@@ -12,11 +12,9 @@ from workup.db import Database, Transaction, Unavailable
 from workup.errors import JobError, WorkupError
 from workup.jobs import Idempotency, NewJob, creation, endings, queue, views
 from workup.lifecycle import completion
-from workup.releases import catalog
 from workup.stages import check_request
 from workup.types import Job, JobRequest, Pin, hash_text
 from workup.types.reasoning import UNABLE
-from workup.workflows import rules
 from workup_api.auth import caller
 from workup_api.http import IDEMPOTENCY_HEADER, validation
 from workup_api.services import lookup
@@ -101,7 +99,7 @@ def submit_job(make: Callable[[], NewJob], part: int = 0, on_canvas: bool = Fals
             check(job.request, job.release)
 
         def change(tx: Transaction) -> str:
-            record = creation.submit(tx, caller().name, job, on_canvas, **(_on_canvas(tx, job) if on_canvas else {}))
+            record = creation.submit(tx, caller().name, job, on_canvas)
             stored.append(views.show_job(record, job.parts, queue.jobs_ahead(tx, record)))
             return job.id
 
@@ -115,12 +113,6 @@ def submit_job(make: Callable[[], NewJob], part: int = 0, on_canvas: bool = Fals
     if (position := stored[0].queue_position) and (position == 1 or position <= service().fleet.view().slots):
         service().dispatcher.dispatch()
     return stored[0]
-
-
-def _on_canvas(tx: Transaction, job: NewJob) -> dict[str, object]:
-    outlines = rules.in_force(tx, catalog.id_for_new_work(tx, job.release))
-    draws_on_earlier = not job.request.has_prompt and job.request.case is None
-    return {"on_canvas": True, "draws_on_earlier": draws_on_earlier, "rules": rules.by_stage(outlines)}
 
 
 def cancel(db: Database, job_ids: list[str], message: str = "The job was cancelled.", by: str | None = None) -> None:

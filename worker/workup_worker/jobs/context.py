@@ -23,7 +23,7 @@ def gather(tx: Transaction, job: JobRecord, request: JobRequest, needs_text: boo
         earlier: dict[str, str] = {}
         for source, taker in zip(queries.upstream(tx, list(level)), level.values(), strict=True):
             if needs_text:
-                _check(job, source)
+                _check(tx, job, source)
             if record := source.record:
                 parent = parent or Parent(
                     job_id=record.id, output_sha256=record.receipt and record.receipt.output_sha256
@@ -44,10 +44,10 @@ def gather(tx: Transaction, job: JobRecord, request: JobRequest, needs_text: boo
     return context, parent
 
 
-def _check(job: JobRecord, source: queries.Upstream) -> None:
+def _check(tx: Transaction, job: JobRecord, source: queries.Upstream) -> None:
     if source.record and source.record.status != "succeeded":
         raise JobError("upstream_failed", f"This stage draws on job {source.id}, which has not succeeded.")
     if source.text is None:
         raise JobError("text_gone", f"This stage draws on {source.id}, whose text has expired or was erased.")
     if job.on_canvas and source.record and source.result:
-        rules.require_cleared(job.rules, source.record, source.result)
+        rules.require_cleared(tx, job, source.record, source.result)
