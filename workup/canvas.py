@@ -12,11 +12,13 @@ from typing import Any
 
 from celery import current_task
 from celery.canvas import Signature
+from celery.signals import before_task_publish
 
 from workup.broker import messages, references
-from workup.broker.connection import Broker
+from workup.broker.connection import Broker, RedisError
 from workup.broker.references import Reference
 from workup.client import Client
+from workup.client.connection import Backoff
 from workup.errors import JobError, WorkupError
 from workup.jobs import RANKS
 from workup.system import load_settings, running_server
@@ -26,6 +28,7 @@ from workup.types.canvas import Sending
 __all__ = ["Reference", "job_id", "put", "read", "redis_url", "stage"]
 
 _PROOF_SECONDS = 300
+_SAVE_SECONDS = 10
 _JOB_CODES = ("text_gone", "no_adapter", "no_stage_file", "invalid_schema", "invalid_reference", "unsupported_media")
 
 
@@ -81,9 +84,31 @@ def put(text: str, after: Reference | list[Reference] | None = None) -> Referenc
 
 def _save(job: str, sending: Sending) -> None:
     """Celery logs a failure here and sends the message all the same. The worker that gets it then saves it."""
-    _broker().redis.set(references.proof_key(job, sending.delivery), 1, ex=_PROOF_SECONDS)
-    with _client() as client:
-        client.send_canvas_stage(job, sending)
+    backoff = Backoff(_SAVE_SECONDS)
+    while True:
+        try:
+            _broker().redis.set(references.proof_key(job, sending.delivery), 1, ex=_PROOF_SECONDS)
+            with _client() as client:
+                client.send_canvas_stage(job, sending)
+            return
+        except RedisError:
+            backoff.pause(WorkupError("redis_unavailable", "Redis does not answer, or its memory is full."))
+        except WorkupError as error:
+            # Redis may have lost the proof before the API looked for it.
+            if error.code != "forbidden":
+                raise
+            backoff.pause(error)
+
+
+@before_task_publish.connect(weak=False)
+def _announce(sender: str, body: Any, **_: Any) -> None:
+    """The stages that follow a program's own task must end if Redis loses its message."""
+    # Celery's first protocol, which a program may use for its other tasks, has a dictionary as its body.
+    if sender.startswith(messages.TASK_PREFIX) or isinstance(body, dict):
+        return
+    if later := references.later_stages(references.following(body[2])):
+        with _client() as client:
+            client.announce_canvas_stages(later)
 
 
 @contextmanager

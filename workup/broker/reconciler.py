@@ -5,8 +5,9 @@ Every worker and API process runs one. They need not agree among themselves, sin
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 
 import structlog
 
@@ -42,12 +43,15 @@ class Reconciler:
         self._missing: set[str] = set()
 
     def start(self) -> None:
-        threading.Thread(target=self._run, name="reconciler", daemon=True).start()
+        """Recovery has its own thread, since it may have a day's results to restore."""
+        recover = partial(recovery.recover_if_lost, self._db, self._broker)
+        for name, action in (("reconciler", self.sweep), ("recovery", recover)):
+            threading.Thread(target=self._repeat, args=(action,), name=name, daemon=True).start()
 
-    def _run(self) -> None:
+    def _repeat(self, action: Callable[[], None]) -> None:
         while True:
             with suppress(Unavailable, *messages.SendError), _going_on():
-                self.sweep()
+                action()
             time.sleep(min(SWEEP_SECONDS, self._db.settings.lease_seconds / 4))
 
     def sweep(self) -> None:
@@ -61,8 +65,6 @@ class Reconciler:
         for record in lapsed:
             with _going_on(record.id):
                 self._rescue(record)
-        with _going_on():
-            recovery.recover_if_lost(self._db, self._broker)
         self._replace_lost_messages()
         self._dispatcher.dispatch()
 

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypedDict
 
 from celery import current_app
@@ -36,17 +36,6 @@ def ids_in(value: Any) -> list[str]:
     return [found if isinstance(found, str) and _ID.fullmatch(found) else NOT_A_REFERENCE]
 
 
-def stages_in(canvas: Any) -> list[str]:
-    """The jobs of our stages anywhere in these signatures, but not in their error handlers."""
-    if isinstance(canvas, list | tuple):
-        return [each for item in canvas for each in stages_in(item)]
-    if not isinstance(canvas, dict):
-        return []
-    if str(canvas.get("task")).startswith(messages.TASK_PREFIX):
-        return [str(kwargs.get("job"))] if isinstance(kwargs := canvas.get("kwargs"), dict) else []
-    return stages_in([value for name, value in canvas.items() if name != "link_error"])
-
-
 def name_queues(canvas: Any) -> None:
     """Our worker sends the task that follows a stage, and does not know the routes of the user's app. This does."""
     is_one_task = isinstance(canvas, dict) and {"task", "options"} <= canvas.keys() and not canvas.get("subtask_type")
@@ -57,11 +46,38 @@ def name_queues(canvas: Any) -> None:
         name_queues(part)
 
 
-def later_stages(message: dict[str, Any], with_chord: bool = True) -> list[str]:
-    """In the order in which they run. Celery keeps a chain last task first."""
-    chain = message.get("chain")
-    chain = chain[::-1] if isinstance(chain, list) else chain
-    return stages_in([chain, message.get("chord") if with_chord else None, message.get("link")])
+def later_stages(message: Mapping[str, Any], with_chord: bool = True) -> list[str]:
+    """The jobs that follow a message, in the order in which they run. Error handlers are left out.
+
+    Without `with_chord`, so is whatever follows a chord that has begun. One that has not still holds its own body.
+    """
+    # Celery keeps a chain last task first.
+    later = {"chain": (message.get("chain") or [])[::-1], "chord": message.get("chord"), "link": message.get("link")}
+    found = _signatures_in(later, {"link_error"} if with_chord else {"link_error", "chord"})
+    stages = [each.get("kwargs") for each in found if str(each["task"]).startswith(messages.TASK_PREFIX)]
+    return list(dict.fromkeys(str(kwargs.get("job")) for kwargs in stages if isinstance(kwargs, dict)))
+
+
+def after_chord(message: Mapping[str, Any]) -> list[str]:
+    """The ids of the tasks that wait for the chord in whose header this message is, alone or as part of a chain."""
+    options = [message, *(each.get("options") for each in message.get("chain") or ())]
+    bodies = _signatures_in([each.get("chord") for each in options if isinstance(each, Mapping)], {"link_error"})
+    return [str(task_id) for each in bodies if (task_id := each["options"].get("task_id"))]
+
+
+def following(embedded: Mapping[str, Any]) -> dict[str, Any]:
+    """What Celery embeds in a message, under the names that `send_task` takes."""
+    names = {"chain": "chain", "chord": "chord", "link": "callbacks", "link_error": "errbacks"}
+    return {name: embedded.get(embedded_name) for name, embedded_name in names.items()}
+
+
+def _signatures_in(canvas: Any, left_out: set[str]) -> Iterator[dict[str, Any]]:
+    if isinstance(canvas, dict):
+        if "task" in canvas and isinstance(canvas.get("options"), dict):
+            yield canvas
+        canvas = [value for name, value in canvas.items() if name not in left_out]
+    for part in canvas if isinstance(canvas, list | tuple) else ():
+        yield from _signatures_in(part, left_out)
 
 
 def sending(args: Any, headers: Mapping[str, Any], embedded: Mapping[str, Any]) -> Sending:
@@ -69,10 +85,8 @@ def sending(args: Any, headers: Mapping[str, Any], embedded: Mapping[str, Any]) 
     message = {
         "task_id": headers["id"],
         "group_id": headers.get("group"),
-        "link": embedded.get("callbacks"),
-        "link_error": embedded.get("errbacks"),
         **{name: headers.get(name) for name in ("root_id", "parent_id", "group_index", "ignore_result")},
-        **{name: embedded.get(name) for name in ("chain", "chord")},
+        **following(embedded),
     }
     # Celery's JSON has forms for the dates and the like that a user's task may take.
     return Sending(

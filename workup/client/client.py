@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, Literal, Self, TypeVar, cast, overload
 from urllib.parse import quote
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from workup.audit import Evidence, Head, JobEvidence
 from workup.client.connection import Connection
@@ -38,7 +38,7 @@ from workup.types import (
     WorkupStatus,
     limits,
 )
-from workup.types.canvas import Note, Sending
+from workup.types.canvas import Announcement, Note, Sending
 from workup.types.releases import RELEASE_NAME
 from workup.types.requests import JobRequest, RerunRequest, ResumeRequest, WorkupRequest
 
@@ -66,6 +66,14 @@ class Event:
     # The job, for `state`. What was followed, for `end`.
     item: Job | Workup | None = None
     reasoning: str = ""
+
+
+class Identity(BaseModel):
+    """Whose key a client has. An admin is a reviewer too."""
+
+    name: str = Field(validation_alias="caller")
+    admin: bool
+    reviewer: bool
 
 
 class _Overview(BaseModel):
@@ -145,9 +153,13 @@ class Client:
         stage: str | None = None,
         group: str | None = None,
         release: str | None = None,
+        *,
+        id_prefix: str | None = None,
     ) -> Iterator[Job]:
         """Newest first, fetched a page at a time."""
-        return self._pages(Page[Job], "/v1/jobs", status=status, stage=stage, group=group, release=release)
+        return self._pages(
+            Page[Job], "/v1/jobs", status=status, stage=stage, group=group, release=release, id=id_prefix
+        )
 
     def workups(
         self,
@@ -157,13 +169,15 @@ class Client:
         review: Literal["needed", "signed"] | None = None,
         *,
         signed_by: str | None = None,
+        owner: str | None = None,
+        id_prefix: str | None = None,
         since: datetime | None = None,
         until: datetime | None = None,
     ) -> Iterator[Workup]:
-        """Newest first, fetched a page at a time. Those that need review come oldest first."""
+        """Newest first, fetched a page at a time. With `review="needed"` they come oldest first."""
         filters = {"status": status, "group": group, "release": release, "review": review, "signed_by": signed_by}
         times = {name: at.astimezone().isoformat() for name, at in {"since": since, "until": until}.items() if at}
-        return self._pages(Page[Workup], "/v1/workups", **filters, **times)
+        return self._pages(Page[Workup], "/v1/workups", owner=owner, id=id_prefix, **filters, **times)
 
     def wait(self, item: Item, timeout: float | None = None) -> Item:
         """As it ended, failed or not, or when it needs a person.
@@ -179,7 +193,10 @@ class Client:
         return item
 
     def stream(self, item: Job | Workup) -> Iterator[Event]:
-        """Every event up to `end`. A broken connection is resumed, with nothing repeated or dropped."""
+        """Every event up to `end`, which also comes when a work-up needs a person.
+
+        A broken connection is resumed, with nothing repeated or dropped.
+        """
         for sent in self._connection.events(f"{_path(item)}/events"):
             # A kind of event that a later release adds is passed over.
             if sent.event == "state":
@@ -209,7 +226,7 @@ class Client:
         return self._call(Workup, "POST", f"{_path(workup)}/reject", body={"reason": reason})
 
     def dataset(self, stage: str | None = None) -> Iterator[Example]:
-        """Each signed or amended stage that still stands and has its text, oldest first."""
+        """Each signed or amended stage that has its text and was neither replaced nor rejected, oldest first."""
         return self._pages(Page[Example], "/v1/dataset", stage=stage)
 
     def review_counts(self) -> list[ReviewCount]:
@@ -221,7 +238,7 @@ class Client:
         )
 
     def cancel(self, item: Item) -> Item:
-        """What has ended stays as it is."""
+        """A work-up that waits for review is withdrawn until it is resumed. What has ended stays as it is."""
         return self._call(type(item), "POST", f"{_path(item)}/cancel")
 
     def erase(self, item: Item) -> Item:
@@ -305,6 +322,9 @@ class Client:
         """What it has accepted still runs. Then its files are deleted, and its jobs can no longer be replayed on it."""
         return self._call(Release, "POST", f"{_release_path(name)}/retire")
 
+    def identity(self) -> Identity:
+        return self._call(Identity, "GET", "/v1/overview")
+
     def workers(self) -> list[Manifest]:
         """Those that are alive, ready or not."""
         return self._call(_Overview, "GET", "/v1/overview").workers
@@ -316,6 +336,10 @@ class Client:
     def send_canvas_stage(self, job_id: str, sending: Sending) -> Job:
         """For a canvas that is about to send the stage's message."""
         return self._call(Job, "POST", f"/v1/canvas/stages/{_segment(job_id)}/send", body=sending.model_dump())
+
+    def announce_canvas_stages(self, job_ids: list[str]) -> None:
+        """For a canvas that is about to send a task of its own, which these stages follow."""
+        self._call(Announcement, "POST", "/v1/canvas/announcements", body={"stages": job_ids})
 
     def add_canvas_note(self, text: str, sources: list[str]) -> str:
         """For `canvas.put`. Returns the note's id."""

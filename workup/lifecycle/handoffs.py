@@ -4,6 +4,7 @@ The message may hold the arguments of the user's own tasks, so it is encrypted a
 """
 
 import json
+from itertools import takewhile
 from typing import Any
 
 from workup.db import Transaction, texts
@@ -30,7 +31,8 @@ def attach(
         # A note cannot be named for erasure, so it goes with the job that took it.
         if not source.is_job:
             texts.link(tx, [job.id], source.id)
-    _announce(tx, job, later)
+    announce(tx, job.owner, later)
+    _link_later(tx, job, later)
     queued = {**queue.join(tx, job.rank, job.owner), "queued": tx.now, "give_up_at": job.deadline}
     records.change(tx, job, **queued, delivery=delivery, sources=sources if found else [])
     if found is None:
@@ -49,25 +51,45 @@ def message_of(tx: Transaction, job_id: str) -> dict[str, Any] | None:
     return found
 
 
-def begin(tx: Transaction, job_id: str, is_copy: bool) -> bool:
-    """Whether this delivery of an ended job is the one to send what follows it. A job can have several messages."""
+def begin(tx: Transaction, job_id: str, is_copy: bool) -> int | None:
+    """A lock for `complete`, if this delivery of an ended job is the one to send what follows it.
+
+    A job can have several messages. One that a program sends anew, for a job that was handed on, needs no lock.
+    """
     if (locked_until := tx.value("SELECT locked_until FROM wu_handoffs WHERE job_id = :id", id=job_id)) is None:
-        return not is_copy
+        return None if is_copy else tx.now
     if locked_until > tx.now:
-        return False
+        return None
     until = tx.now + round(tx.settings.lease_seconds * 500)
     tx.run("UPDATE wu_handoffs SET locked_until = :until WHERE job_id = :id", until=until, id=job_id)
-    return True
+    return until
 
 
-def complete(tx: Transaction, job_id: str) -> None:
-    """Celery has sent whatever follows the job."""
+def complete(tx: Transaction, job_id: str, lock: int) -> None:
+    """Celery has sent whatever follows the job. If the lock was lost meanwhile, another delivery sends it again."""
+    if tx.value("SELECT 1 FROM wu_handoffs WHERE job_id = :id AND locked_until = :lock", id=job_id, lock=lock):
+        discard(tx, job_id)
+
+
+def discard(tx: Transaction, job_id: str) -> None:
     tx.run("DELETE FROM wu_handoffs WHERE job_id = :id", id=job_id)
     texts.destroy(tx, [message_id(job_id)])
 
 
+def reopen_all(tx: Transaction) -> list[str]:
+    """Redis has lost its data, perhaps with what a hand-off had just sent. Returns the jobs that have a message."""
+    tx.run("UPDATE wu_handoffs SET locked_until = 0 WHERE locked_until > 0")
+    return pending(tx)
+
+
 def pending(tx: Transaction) -> list[str]:
     return tx.column("SELECT job_id FROM wu_handoffs")
+
+
+def announce(tx: Transaction, owner: str, job_ids: list[str]) -> None:
+    """A message that is being sent names these stages, so they are lost if Redis loses it."""
+    sql = "UPDATE wu_jobs SET announced = TRUE WHERE id IN :ids AND owner = :owner AND on_canvas AND NOT announced"
+    tx.run(sql, ids=job_ids, owner=owner)
 
 
 def overdue(tx: Transaction) -> list[JobRecord]:
@@ -78,15 +100,11 @@ def overdue(tx: Transaction) -> list[JobRecord]:
     )
 
 
-def _announce(tx: Transaction, job: JobRecord, later: list[str]) -> None:
+def _link_later(tx: Transaction, job: JobRecord, later: list[str]) -> None:
     """They are linked now, since a failure may keep them from ever being sent, with the inputs that they hold."""
-    is_same_case = True
-    for each in records.get_many(tx, later):
-        is_same_case = is_same_case and each.draws_on_earlier
+    for each in takewhile(lambda each: each.draws_on_earlier, records.get_many(tx, later)):
         if each.status == "waiting" and each.owner == job.owner:
-            records.change(tx, each, announced=True)
-            if is_same_case:
-                _follow(tx, job.id, job.group, each)
+            _follow(tx, job.id, job.group, each)
 
 
 def _follow(tx: Transaction, origin: str, group: str | None, job: JobRecord) -> None:

@@ -33,6 +33,12 @@ class Sending(BaseModel):
     sources: list[Id] = Field(max_length=_MOST_SOURCES, description="The jobs and notes that the stage is given.")
 
 
+class Announcement(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    stages: list[Id] = Field(max_length=_MOST_SOURCES, description="The jobs that wait for the program's own task.")
+
+
 class NewNote(BaseModel):
     model_config = ConfigDict(extra="forbid")
 

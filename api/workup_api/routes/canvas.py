@@ -3,8 +3,9 @@
 from workup.broker import references
 from workup.errors import WorkupError
 from workup.jobs import notes, records
+from workup.lifecycle import handoffs
 from workup.types import Job, JobRequest
-from workup.types.canvas import NewNote, Note, Sending
+from workup.types.canvas import Announcement, NewNote, Note, Sending
 from workup_api.auth import caller
 from workup_api.http import IDEMPOTENCY_HEADER, Router
 from workup_api.services import lookup, service, submit
@@ -32,6 +33,14 @@ def send_canvas_stage(job_id: str, body: Sending) -> Job:
         raise WorkupError("invalid_reference", "A canvas must have only stages that one key made with `canvas.stage`.")
     here.dispatcher.attach(job.id, body)
     return lookup.job(job.id)
+
+
+@router.route("POST", "/v1/canvas/announcements")
+def announce_canvas_stages(body: Announcement) -> Announcement:
+    """Say that these stages wait for a task of the caller's own, so that they end if Redis loses its message."""
+    with service().db.write() as tx:
+        handoffs.announce(tx, caller().name, body.stages)
+    return body
 
 
 @router.route("POST", "/v1/canvas/notes", headers=(IDEMPOTENCY_HEADER,))

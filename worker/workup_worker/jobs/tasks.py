@@ -51,19 +51,18 @@ class StageTask(Task):
         self.dispatcher.dispatch()
         if record is None or not record.ended or not self._may_hand_on(record):
             raise Ignore
-        request.hands_on = record.on_canvas
         if record.status == "succeeded":
             return references.reference(job)
         if record.on_canvas:
-            later = references.stages_in([request.chain, request.chord, request.callbacks])
+            later = references.later_stages(references.following(vars(request)))
             self.executor.write(lambda tx: _cancel_stages(tx, record.owner, later))
-        raise failure_of(record)
+        raise failure_of(job, record.error_code or record.status)
 
     def after_return(self, status: str, retval: Any, task_id: str, args: Any, kwargs: Any, einfo: Any) -> None:
         """By now Celery has sent what follows the task. If it could not, this is not called."""
-        if getattr(self.request, "hands_on", False):
+        if lock := getattr(self.request, "handoff_lock", None):
             with suppress(Unavailable):
-                self.executor.write(lambda tx: handoffs.complete(tx, kwargs["job"]), durable=False)
+                self.executor.write(lambda tx: handoffs.complete(tx, kwargs["job"], lock), durable=False)
 
     def _may_hand_on(self, record: JobRecord) -> bool:
         """A canvas job that waited for its turn has two messages, which must not run a user's next task twice."""
@@ -72,7 +71,9 @@ class StageTask(Task):
         request = self.request
         is_first = getattr(request, messages.DELIVERY_HEADER, None) == record.delivery
         is_resent = request.delivery_info.get("redelivered") or getattr(request, messages.RESENT_HEADER, False)
-        return self.executor.write(lambda tx: handoffs.begin(tx, record.id, is_first or is_resent), durable=False)
+        is_copy = bool(is_first or is_resent)
+        request.handoff_lock = self.executor.write(lambda tx: handoffs.begin(tx, record.id, is_copy), durable=False)
+        return request.handoff_lock is not None
 
 
 def _cancel_stages(tx: Transaction, owner: str, job_ids: list[str]) -> None:
@@ -101,7 +102,7 @@ def make_worker_app(
         job_id = str(request.kwargs.get("job"))
         with db.write() as tx:
             completion.finish(tx, job_id, endings.cancelled(message="Its Celery task was revoked."))
-            handoffs.complete(tx, job_id)
+            handoffs.discard(tx, job_id)
         dispatcher.dispatch()
 
     def save(job_id: str, sending: Sending) -> None:
