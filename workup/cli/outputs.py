@@ -3,15 +3,21 @@
 import re
 import shutil
 import textwrap
+from datetime import UTC, datetime
 from typing import Any
 
-from workup.cli.terminal import counted
-from workup.types import HELD, Job, Result, Stages, Workup
+from workup.cli.terminal import counted, table
+from workup.types import HistoryEvent, Job, Result, Stages, Workup
 
 _RANKED = re.compile("differential|rank|diagnoses", re.IGNORECASE)
 _WIDEST = 110
 _CUT = " [CUT]"
 _DOUBTFUL = 0.5
+_REVIEW_REMARKS = {
+    "amended": "It has an amendment that nobody has signed.",
+    "lapsed": "Its text expired or was erased while it waited for review.",
+    "skipped": "It is a trial run, so it was not reviewed and cannot be signed.",
+}
 
 
 def heading(stage: str, stages: Stages) -> str:
@@ -24,7 +30,7 @@ def status_of(item: Job | Workup) -> str:
     jobs = [item] if isinstance(item, Job) else item.jobs
     if item.status == "succeeded" and any(job.error for job in jobs):
         return "failed"
-    return "held" if isinstance(item, Workup) and item.review and item.review.state == "needed" else item.status
+    return item.status
 
 
 def describe_job(job: Job, stages: Stages) -> str:
@@ -35,6 +41,8 @@ def describe_job(job: Job, stages: Stages) -> str:
         lines += ["", f"CUT: a length limit ended {cut} while the model would have gone on."]
     if job.amended_by:
         lines += ["", f"AMENDED by {job.amended_by}. {job.reason or ''}".strip()]
+    if job.held and job.result and not job.signatures:
+        lines += ["", f"UNSIGNED: this output needs review ({', '.join(job.held)})."]
     if job.superseded_by:
         lines += ["", f"SUPERSEDED by the amendment {job.superseded_by}."]
     if remark := _remark(job):
@@ -45,21 +53,49 @@ def describe_job(job: Job, stages: Stages) -> str:
 
 
 def describe_ending(workup: Workup) -> str:
+    status = status_of(workup)
     stopped = next((job for job in workup.jobs if status_of(job) != "succeeded"), None)
-    if not workup.ended or stopped is None:
-        lines = [f"Work-up {workup.id}: {workup.status}."]
-    else:
-        lines = [f"Work-up {workup.id}: {status_of(workup)} at {stopped.stage}."]
+    where = f" at {stopped.stage}" if stopped and status in ("failed", "cancelled") else ""
+    lines = [f"Work-up {workup.id}: {status}{where}."]
+    if rejection := workup.rejection:
+        reason = rejection.reason or "(The reason has expired or was erased.)"
+        lines.append(f"{rejection.by} rejected it at {utc(rejection.at)} UTC: {_one_line(reason)}")
+    if waiting := workup.waiting_for:
+        reasons = ", ".join(waiting.reasons)
+        lines.append(f"After {waiting.stage} it waits for a reviewer ({reasons}), since {utc(waiting.since)} UTC.")
+    if later := workup.stages[len(workup.jobs) :]:
+        lines.append(f"{'Not run' if workup.ended and not waiting else 'Still to run'}: {', '.join(later)}.")
     lines += [f"In {job.stage}, a length limit cut {cut}." for job in workup.jobs if (cut := _cut_places(job))]
     if review := workup.review:
         lines += [f"{each.by} signed its first {counted(len(each.seen), 'stage')}." for each in review.signatures]
-        if review.state == "needed":
-            lines.append(f"After {review.stage} it waits for a reviewer ({', '.join(review.reasons)}).")
-        elif review.state == "superseded":
-            lines.append(f"It was amended, and goes on in work-up {workup.continued_by}.")
+        lines += filter(None, [_REVIEW_REMARKS.get(review.state)])
     if workup.engines_differ:
         lines.append("Its stages ran on workers whose engines differ.")
     return "\n".join(lines)
+
+
+def describe_history(workup: Workup) -> str:
+    rows = [[utc(event.at), event.kind, event.by or "-", _details(event)] for event in workup.history]
+    return table([["TIME (UTC)", "EVENT", "BY", "DETAILS"], *rows]) + "\n"
+
+
+def utc(time: datetime) -> str:
+    return f"{time.astimezone(UTC):%Y-%m-%d %H:%M:%S}"
+
+
+def _details(event: HistoryEvent) -> str:
+    """On one line, so that a reviewer's reason cannot pass for another event."""
+    facts = [event.stage, *event.reasons, event.release and f"release {event.release}"]
+    if event.kind in ("amendment", "resume") and event.jobs:
+        facts.append(f"replaced {' '.join(event.jobs)}")
+    elif event.kind == "signature":
+        facts.append(counted(len(event.jobs), "stage"))
+    facts.append(event.reason and f'"{_one_line(event.reason)}"')
+    return ", ".join(filter(None, facts))
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.split())
 
 
 def readable(value: Any, result: Result, pointer: str = "", margin: int = 0) -> list[str]:
@@ -114,7 +150,7 @@ def _wrapped(text: str, margin: int) -> list[str]:
 
 def _remark(job: Job) -> str | None:
     if job.error:
-        word = "NOT RUN" if job.error.code in ("upstream_failed", HELD) else status_of(job).upper()
+        word = "NOT RUN" if job.error.code == "upstream_failed" else status_of(job).upper()
         return f"{word} ({job.error.code}): {job.error.message}"
     if not job.ended:
         return f"It is {job.status}" + (f", at place {job.queue_position}." if job.queue_position else ".")

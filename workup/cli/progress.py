@@ -1,6 +1,7 @@
 """Shows a work-up while it runs. Progress and streamed text go to standard error."""
 
 import sys
+from collections.abc import Collection
 
 from rich.console import Console, Group
 from rich.live import Live
@@ -68,66 +69,72 @@ class _Screen:
         return Group(self._spinner, *Text(self._text, "dim").wrap(self._console, self._console.width)[-_LINES:])
 
 
-def watch(session: Session, workup: Workup, as_json: bool) -> Workup:
-    """Follows it to its end, shows each output, and says how to go on."""
+def watch(session: Session, workup: Workup, as_json: bool, earlier: Collection[str] = ()) -> Workup:
+    """Follows it until it ends or needs a person, shows each output, and says how to go on.
+
+    `earlier` are the ids of the jobs that it had before a resume. Their text is not streamed again.
+    """
     with session.cancelling(workup):
         tell(f"Work-up {workup.id}\n")
-        workup = _follow(session, workup, as_json)
+        workup = _follow(session, workup, as_json, earlier)
     closing = [describe_ending(workup)]
     if as_json:
         show_json(workup)
         failed = [job for job in workup.jobs if status_of(job) == "failed"]
         closing += [f"{job.stage}: {job.error.message}" for job in failed if job.error]
-    if any(job.status != status_of(job) for job in workup.jobs):
-        closing.append("A resume would share the altered output, so run the case again.")
-    elif status_of(workup) == "held":
-        closing.append("It goes on when a reviewer signs it, on the console's Review page.")
-    elif workup.status != "succeeded" or workup.jobs[-1].stage != session.stages.chain[-1]:
-        closing.append(f"To go on: workup run --resume {workup.id}")
-    (tell if as_json else show)("\n".join([*closing, *filter(None, [session.stages.notice])]))
+    (tell if as_json else show)("\n".join([*closing, *filter(None, [_next_step(workup), session.stages.notice])]))
     return workup
 
 
-def _follow(session: Session, workup: Workup, as_json: bool) -> Workup:
-    """As it ended. Unless `as_json`, each job's note is shown once, in the order of the stages."""
+def _next_step(workup: Workup) -> str | None:
+    if workup.status == "rejected" or any(job.text_state != "kept" for job in workup.jobs):
+        return None
+    if any(job.status != status_of(job) for job in workup.jobs):
+        return "A resume would keep the altered output, so run the case again."
+    if workup.status == "needs_review":
+        return f"It goes on when a reviewer signs it in the console. To check: workup jobs show {workup.id}"
+    if workup.status != "succeeded" or workup.remaining:
+        return f"To go on: workup run --resume {workup.id}"
+    return None
+
+
+def _follow(session: Session, workup: Workup, as_json: bool, earlier: Collection[str]) -> Workup:
+    """Unless `as_json`, each job's note is shown when it ends. The next job exists only from then on."""
     console = Console(stderr=True)
     view = _Screen(console) if console.is_interactive else _Log(streams=as_json)
-    ahead = [job.id for job in workup.jobs]
-    # A resumed work-up shares these with the one before it. Their text is not new.
-    past = {job.id for job in workup.jobs if job.workup_id != workup.id}
-    latest: dict[str, Job] = {}
     told = None
     try:
         for event in session.client.stream(workup):
+            state = None
             if isinstance(event.item, Workup):
-                workup, latest = event.item, {job.id: job for job in event.item.jobs}
-            elif event.item:
-                latest[event.item.id] = event.item
-            while ahead and ahead[0] in latest and latest[ahead[0]].ended:
+                workup = event.item
+            elif event.item and event.item.ended:
                 view.clear()
-                ended = latest[ahead.pop(0)]
+                told = None
                 if not as_json:
-                    show(describe_job(ended, session.stages))
-            writing = event.kind == "text" and event.job_id not in past
-            line = ahead and _status(session, workup, ahead[0], latest.get(ahead[0]), writing)
-            if line and line != told:
-                view.status(told := line)
-            if writing:
-                view.text(event.text)
+                    show(describe_job(event.item, session.stages))
+            elif event.item:
+                state = _state(event.item)
             elif event.kind == "reset":
                 view.reset()
+            elif event.kind == "text" and event.job_id not in earlier:
+                # A job that ended before the stream reached it sends its text ahead of its state.
+                state = "running"
+            if state and (line := f"{_title(session, workup, event.stage)}: {state}") != told:
+                view.status(told := line)
+            if state and event.text:
+                view.text(event.text)
     finally:
         view.clear()
     return workup
 
 
-def _status(session: Session, workup: Workup, job_id: str, job: Job | None, writing: bool) -> str | None:
-    """A job that ended before the stream began sends its text ahead of its state."""
-    if writing or (job and job.status == "running"):
-        state = "running"
-    elif job and job.status == "queued":
-        state = f"queued, {job.queue_position - 1} ahead" if job.queue_position and job.queue_position > 1 else "queued"
-    else:
-        return None
-    number, stage = next((place, each.stage) for place, each in enumerate(workup.jobs, 1) if each.id == job_id)
-    return f"[{number}/{len(workup.jobs)}] {heading(stage, session.stages)}: {state}"
+def _state(job: Job) -> str:
+    ahead = (job.queue_position or 1) - 1
+    return f"{job.status}, {ahead} ahead" if ahead else job.status
+
+
+def _title(session: Session, workup: Workup, stage: str) -> str:
+    """Another caller's resume may have added the stage since `workup` was read."""
+    place = f"[{workup.stages.index(stage) + 1}/{len(workup.stages)}] " if stage in workup.stages else ""
+    return place + heading(stage, session.stages)

@@ -35,9 +35,10 @@ class Session:
             tell("No worker has its model loaded, so this waits for one. `workup doctor` may say why.")
         return slots
 
-    def backlog(self) -> int:
-        """How many rows a batch or a comparison keeps on this server by default."""
-        return backlog_for(self.slots(), self.server.own)
+    def backlog(self, asked: int | None) -> int:
+        """How many rows a batch or a comparison keeps on this server. As `slots`, it warns if there is no worker."""
+        default = backlog_for(self.slots(), self.server.own)
+        return asked or default
 
     @contextmanager
     def cancelling(self, item: Job | Workup) -> Iterator[None]:

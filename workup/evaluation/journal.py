@@ -39,8 +39,9 @@ class State(BaseModel):
     input_sha256: str
     options_sha256: str = Field(validation_alias=AliasChoices("options_sha256", "recipe_sha256"))
     run: str = Field(default_factory=lambda: uuid.uuid4().hex)
-    # The release that its rows run on. None on a server that has none.
+    # The release that its rows run on, from the first one on. `initial` may be renamed, so the hash decides.
     release: str | None = None
+    release_sha256: str | None = None
     # For a comparison of past work-ups: their ids, so that newer ones do not take their places.
     past: list[str] = []
     # Set once the output file is in place.

@@ -1,15 +1,26 @@
 """The release that rows run on, and whether it has what the options name."""
 
+import time
+
+from workup.client import Client
 from workup.errors import SetupError
 from workup.evaluation.options import BatchOptions
 from workup.types import Release, Releases, Stages
+
+_POLL_SECONDS = 0.5
+
+
+def wait_for_default(client: Client) -> Releases:
+    """A new server has no release until its first worker has loaded its model."""
+    while (known := client.releases()).default is None:
+        time.sleep(_POLL_SECONDS)
+    return known
 
 
 def named(known: Releases, name: str) -> Release:
     found = next((release for release in known.releases if release.name == name), None)
     if found is None:
-        advice = "`workup release list` shows them" if known.releases else "Add one with `workup release add`"
-        raise SetupError(f"There is no release {name}. {advice}.")
+        raise SetupError(f"There is no release {name}. `workup release list` shows them.")
     return found
 
 

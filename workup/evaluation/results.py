@@ -4,11 +4,11 @@ from typing import TypeVar, cast
 
 from workup.client import Client
 from workup.datasets.records import OutputRow
-from workup.errors import WorkupError
+from workup.errors import SetupError, WorkupError
 from workup.evaluation.labels import to_label
 from workup.evaluation.options import BatchOptions
 from workup.evaluation.rows import Row
-from workup.types import HELD, Failure, Job, JobRequest, Result, Workup, WorkupRequest
+from workup.types import Failure, Job, JobRequest, Pin, Result, Workup, WorkupRequest
 
 Request = TypeVar("Request", bound=JobRequest | WorkupRequest)
 
@@ -27,30 +27,33 @@ def columns(options: BatchOptions) -> list[str]:
     return [*names, "confidence"] if options.confidence else names
 
 
-def run_row(client: Client, options: BatchOptions, source: str, row: Row, key: str, release: str | None) -> OutputRow:
-    """Beside the `columns`, it has the `release` that it ran on, if it ran on one."""
+def run_row(client: Client, options: BatchOptions, source: str, row: Row, key: str, release: Pin) -> OutputRow:
+    def run(request: JobRequest | WorkupRequest, key: str) -> Job | Workup:
+        ended = client.wait(client.submit(on_release(request, release.name), idempotency_key=key))
+        first = ended.jobs[0] if isinstance(ended, Workup) else ended
+        if first.receipt and first.receipt.release_sha256 not in (None, release.sha256):
+            raise SetupError(f"The workers' stage file has changed, so {release.name} now stands for other stages.")
+        return ended
+
     found = {"source_file": source, "prompt": row.prompt, "ground_truth_response": row.answer, "line": row.line}
     found["attached"] = row.files
-    ran_on = None
     try:
         if row.problem or not row.request:
             raise WorkupError("invalid_request", str(row.problem))
-        ended = client.wait(client.submit(on_release(row.request, release), idempotency_key=key))
-        found |= result_of(ended, options)
-        found["label_order"], ran_on = row.order, ended.release
+        found |= result_of(run(row.request, key), options)
+        found["label_order"] = row.order
         if row.control and not found["error"]:
-            control = client.wait(client.submit(on_release(row.control, release), idempotency_key=f"{key}-other"))
-            other, ran_on = _of_job(control, options), control.release
+            other = result_of(run(row.control, f"{key}-other"), options)
             found |= {"other_order_output": other.get("model_output"), "other_order_job_id": other["job_id"]}
     except WorkupError as error:
         if error.code not in ROW_REFUSALS:
             raise
         found["error"] = f"bad_row: {error.message}"
-    return {name: found.get(name) for name in columns(options)} | ({"release": ran_on} if ran_on else {})
+    return {name: found.get(name) for name in columns(options)}
 
 
-def on_release(request: Request, release: str | None) -> Request:
-    return cast(Request, request.model_copy(update={"release": release})) if release else request
+def on_release(request: Request, release: str) -> Request:
+    return cast(Request, request.model_copy(update={"release": release}))
 
 
 def result_of(ended: Job | Workup, options: BatchOptions) -> OutputRow:
@@ -76,15 +79,16 @@ def _of_workup(workup: Workup, options: BatchOptions) -> OutputRow:
     """The plain columns are those of the last stage, or of the one that failed."""
     last = next((job for job in workup.jobs if job.result is None), workup.jobs[-1])
     found = _of_job(last, options)
-    if workup.review and workup.review.reasons and last.result:
-        found = {**_receipt(last), "error": f"{HELD}: It waits for a reviewer."}
+    if problem := _review_problem(workup, last):
+        found = {**_receipt(last), "error": problem}
+    elif found["error"]:
+        found["error"] += f" (stage {last.stage})"
     results = {job.stage: job.result for job in workup.jobs if job.result}
     reasons = [result.finish_reason for result in results.values() if result.finish_reason != "stop"]
     # Pointers into `outputs`.
     cut = [f"/{stage}{pointer}" for stage, result in results.items() for pointer in result.cut or ()]
     is_checked = any(result.cut is not None for result in results.values())
     return found | {
-        "error": found["error"] and f"{found['error']} (stage {last.stage})",
         "finish_reason": next(iter(reasons), found.get("finish_reason")),
         "outputs": {stage: result.text if result.json is None else result.json for stage, result in results.items()},
         "cut": cut if is_checked else None,
@@ -96,6 +100,19 @@ def _of_workup(workup: Workup, options: BatchOptions) -> OutputRow:
         "workup_id": workup.id,
         "jobs": {job.stage: _receipt(job) for job in workup.jobs},
     }
+
+
+def _review_problem(workup: Workup, last: Job) -> str | None:
+    """A resumed batch finds its work-ups as they are now, so people may have acted on them since they ran."""
+    if workup.status == "rejected":
+        return "rejected: A reviewer rejected it."
+    if amended := next((job for job in workup.jobs if job.amended_by), None):
+        return f"amended: A reviewer replaced the model's output. (stage {amended.stage})"
+    if last.result and workup.waiting_for:
+        return f"held_for_review: It waits for a reviewer. (stage {workup.waiting_for.stage})"
+    if last.result and workup.status == "cancelled":
+        return f"cancelled: It was withdrawn while it waited for a reviewer. (stage {last.stage})"
+    return None
 
 
 def _receipt(job: Job) -> OutputRow:

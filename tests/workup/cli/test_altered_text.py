@@ -1,4 +1,4 @@
-"""A job whose output was changed in Redis has succeeded, but no command takes it for a success."""
+"""A job whose output was changed in the database has succeeded, but no command takes it for a success."""
 
 import json
 import uuid

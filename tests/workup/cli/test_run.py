@@ -43,11 +43,12 @@ def test_json_is_the_workup_as_the_api_gives_it_from_standard_input(live):
 def test_a_failed_stage_is_told_plainly_and_the_run_can_be_resumed_with_findings(workup, client):
     failed = workup("run", "--example", "interview", "--max-new-tokens", 2)
     assert failed.code == 1
-    assert "FAILED (incomplete_json)" in failed.out and "NOT RUN" in failed.out and "failed at hpi" in failed.out
+    assert "FAILED (incomplete_json)" in failed.out and "failed at hpi.\nNot run: pe, ddx, cdf." in failed.out
     Path("findings.txt").write_text("Tender abdomen.")
     again = failed.out.split("To go on: workup ")[1].split()
     resumed = workup(*again, "--max-new-tokens", 200, "--input", "ddx=@findings.txt", "--json")
-    assert resumed.code == 0
+    assert resumed.code == 0 and json.loads(resumed.out)["id"] == again[-1]
+    assert re.findall(r"\[(\d)/4\] [^\n]*: running", resumed.err) == ["1", "2", "3", "4"]
     request = client.evidence(client.workup(json.loads(resumed.out)["id"])).jobs[2].request
     assert "Tender abdomen." in request["messages"][-1]["content"]
 

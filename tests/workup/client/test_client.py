@@ -11,6 +11,7 @@ import pytest
 
 import workup
 from tests.support import ROOT
+from tests.support.clinic import CORRECTED, submitted
 from tests.support.relay import relay, whole
 from tests.support.site import LONG
 from workup import Client, JobRequest, ResumeRequest, WorkupError, WorkupRequest
@@ -58,12 +59,27 @@ def test_a_workup_stops_resumes_replays_and_is_erased(client):
     first = client.wait(client.submit(WorkupRequest(case="A cough.", stages=["hpi", "pe"])))
     done = client.wait(client.resume(first, ResumeRequest(inputs={"ddx": "Crackles."})))
     assert [(job.stage, job.status) for job in done.jobs] == [(name, "succeeded") for name in client.stages().chain]
+    assert done.id == first.id and [each.id for each in client.workups(id_prefix=done.id[:13])] == [done.id]
+    assert [job.id for job in client.jobs(id_prefix=done.jobs[1].id[:13])] == [done.jobs[1].id]
     assert done.jobs[2].result.json == json.loads(done.jobs[2].result.text)
     assert (client.request(done).case, client.request(done).inputs) == ("A cough.", {"ddx": "Crackles."})
     assert [client.request(job).input for job in done.jobs] == [None, None, "Crackles.", None]
     assert all(job.replay.identical for job in client.wait(client.replay(done)).jobs)
     assert {job.text_state for job in client.erase(done).jobs} == {"erased"}
     assert failure(client.request, done).code == "text_gone"
+
+
+def test_a_reviewers_call_whose_answer_is_lost_takes_effect_once(clinic, pauses):
+    def lose_every_other(request, response):
+        answers.append(response.status_code)
+        return len(answers) % 2 == 0 and whole(response)
+
+    held, answers = submitted(clinic, stages=["hpi"]), []
+    with relay(clinic.url, lose_every_other) as url, Client(url, "ito-key") as ito:
+        rejected = ito.reject(ito.sign(ito.amend(held, "hpi", CORRECTED)), "Wrong patient.")
+    assert len(answers) == 6 and rejected.id == held.id
+    decisions = [event.kind for event in rejected.history if event.by == "ito"]
+    assert decisions == ["amendment", "signature", "rejection"]
 
 
 def test_a_wait_that_runs_out_leaves_the_job_to_be_cancelled(client):

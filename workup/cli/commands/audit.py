@@ -1,6 +1,7 @@
 """Commands for auditors: replay, evidence and the ledger. See docs/guides/audit.md."""
 
 import json
+from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -125,10 +126,11 @@ def verify(
 
 
 def _contents(evidence: "Evidence") -> str:
-    signatures = sum(job.is_signature for job in evidence.jobs)
-    return counted(len(evidence.jobs) - signatures, "job") + (
-        f" and {counted(signatures, 'signature')}" if signatures else ""
+    kinds = Counter(job.entry.get("kind") for job in evidence.jobs)
+    *first, last = (
+        counted(kinds[kind], kind) for kind in ("job", "signature", "rejection") if kinds[kind] or kind == "job"
     )
+    return f"{', '.join(first)} and {last}" if first else last
 
 
 def _chain(access: bool) -> str:
@@ -156,7 +158,9 @@ def _replayable(path: Path) -> "list[JobEvidence]":
             raise SetupError(f"{path}, job {place}: {problem}. Export the evidence again.")
         if author := job.entry.get("amended_by"):
             tell(f"{job.entry.get('stage')}: kept as {author} wrote it.")
-        elif job.is_signature:
+        elif job.entry.get("kind") == "rejection":
+            tell(f"{job.entry.get('by')} rejected the work-up {job.entry.get('workup_id')}.")
+        elif not job.is_job:
             continue
         elif job.request is not None and job.receipt.output_sha256:
             found.append(job)

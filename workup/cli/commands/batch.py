@@ -121,7 +121,7 @@ def batch(
     with lock_output_folder(out):
         if files := runner.prepare(outputs):
             with connected(url, worker=True, slots=slots) as session:
-                runner.run(session.client, files, backlog or session.backlog())
+                runner.run(session.client, files, session.backlog(backlog))
                 if session.stages.notice:
                     tell(session.stages.notice)
     if as_json:

@@ -83,9 +83,7 @@ def compare(
     if fail_if_worse and isinstance(cases, FileCases) and not cases.has_answers():
         raise SetupError(f"--fail-if-worse needs right answers, and {given} has none. Give --answer-column.")
     with lock_output_folder(out), connected(url, worker=True) as session:
-        runner = Comparison(
-            session.client, (a, b), cases, out, overwrite, lambda: backlog or session.backlog(), reporter
-        )
+        runner = Comparison(session.client, (a, b), cases, out, overwrite, lambda: session.backlog(backlog), reporter)
         figures, pairs = runner.complete(margin)
         show_json(figures) if as_json else show(describe(figures, pairs))
     raise typer.Exit(bool(figures.left_out or (fail_if_worse and figures.worse)))

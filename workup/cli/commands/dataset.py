@@ -27,9 +27,8 @@ def dataset(
         counts = session.client.review_counts()
         if not written:
             reviewed = ", ".join(dict.fromkeys(each.stage for each in counts)) or "none"
-            raise SetupError(
-                f"No such output is signed or amended and still has its text. Reviewed stages: {reviewed}."
-            )
+            wanted = "is signed or amended, is not rejected, and still has its text"
+            raise SetupError(f"No such output {wanted}. Reviewed stages: {reviewed}.")
     tell(f"Wrote {counted(written, 'example')} to {file}. An erasure does not reach that file.")
     rows = [
         [each.release or "-", each.stage, str(each.reviewed), f"{each.changed} ({each.changed / each.reviewed:.0%})"]

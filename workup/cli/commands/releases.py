@@ -54,7 +54,7 @@ def list_releases(as_json: AsJson = False, url: Url = None) -> None:
     if as_json:
         return show_json(found)
     if not found.releases:
-        return tell("There are none, so jobs run on the stage file that the workers started with.")
+        return tell("There are none yet. The first worker to load its model adds its stage file as `initial`.")
     rows = [["NAME", "STATE", "ADDED (UTC)", "BY", "HASH", "STAGES"]]
     for each in found.releases:
         state, added = "default" if each.name == found.default else each.state, f"{each.created_at:%Y-%m-%d %H:%M:%S}"

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -20,10 +20,6 @@ from workup.cli.commands.options import (
     listed,
 )
 from workup.errors import SetupError
-
-if TYPE_CHECKING:
-    from workup.cli.session import Session
-    from workup.types import Stages, Workup
 
 app = typer.Typer()
 
@@ -53,7 +49,7 @@ def run(
     as_json: AsJson = False,
     url: Url = None,
 ) -> None:
-    """Run a case through the stages. Exits 1 unless all succeed. Ctrl-C cancels it."""
+    """Run a case through the stages. Exits 1 if it fails or needs review. Ctrl-C cancels it."""
     from workup.cli.outputs import status_of
     from workup.cli.progress import watch
     from workup.client import attach
@@ -87,18 +83,16 @@ def run(
         session.slots()
         # Someone is waiting for it, so it goes first unless the file says otherwise.
         asked.priority = case.priority if case and "priority" in case.model_fields_set else "high"
+        earlier: list[str] = []
         if case:
             asked.inputs = case.inputs | asked.inputs
             if chain is not None:
                 case.chain = chain
             workup = session.client.submit(case.model_copy(update=asked.model_dump(exclude_unset=True)))
         else:
-            workup = session.client.resume(session.client.workup(str(resume).strip()), asked)
-        workup = watch(replace(session, stages=_stages_of(workup, session)), workup, as_json)
+            before = session.client.workup(str(resume).strip())
+            workup, earlier = session.client.resume(before, asked), [job.id for job in before.jobs]
+        if workup.release != session.stages.release:
+            session = replace(session, stages=session.client.stages(workup.release))
+        workup = watch(session, workup, as_json, earlier)
     raise typer.Exit(status_of(workup) != "succeeded")
-
-
-def _stages_of(workup: "Workup", session: "Session") -> "Stages":
-    """Its own release's, with its own chain."""
-    stages = session.stages if workup.release == session.stages.release else session.client.stages(workup.release)
-    return stages.model_copy(update={"chain": stages.chains.get(workup.chain or "", stages.chain)})

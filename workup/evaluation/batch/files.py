@@ -20,7 +20,7 @@ from workup.evaluation.profile import FileProfile, profile_of
 from workup.evaluation.reporting import START_AGAIN
 from workup.evaluation.results import columns, run_row
 from workup.evaluation.rows import Row, files_of, read_rows, records_of
-from workup.types import INITIAL, hash_file, hash_text
+from workup.types import Pin, hash_file, hash_text
 
 
 @dataclass
@@ -34,27 +34,17 @@ class BatchFile:
     profile: FileProfile
     done: int
 
-    def pin(self, release: str | None) -> None:
-        """Its rows run on this release from now on, after a resume too."""
-        if release != self.state.release:
-            self.state.release = release
-            self.journal.save(self.state)
-
-    def run(self, client: Client, backlog: int) -> Iterator[OutputRow]:
+    def run(self, client: Client, release: Pin, backlog: int) -> Iterator[OutputRow]:
         """Each new result, once it is safe on disk."""
 
         def run(row: Row) -> OutputRow:
-            release = self.state.release
             # A row whose file changed while it was on the server must not be given the old file's job.
-            parts = [self.state.run, str(row.index), attachments.digest([row.files]) if row.files else "", release]
-            key = "-".join(["batch", *filter(None, parts)])
-            result = run_row(client, self.options, self.source.name, row, key, release)
-            if release is None and "release" in result:
-                # The server has got its first releases since this file began.
-                self.pin(INITIAL)
-                return result if result["release"] == self.state.release else run(row)
-            return result
+            files = attachments.digest([row.files]) if row.files else ""
+            key = "-".join(filter(None, ["batch", self.state.run, str(row.index), files, release.name]))
+            return run_row(client, self.options, self.source.name, row, key, release)
 
+        self.state.release, self.state.release_sha256 = release.name, release.sha256
+        self.journal.save(self.state)
         rows = read_rows(self.source, self.options, self.done)
         return self.journal.append(in_order(run, rows, backlog, attrgetter("media_bytes")))
 
@@ -62,7 +52,7 @@ class BatchFile:
         """Joins the journal's rows with the input's own columns. They pass through `watched`, as ROUGE takes time."""
         self._check_unchanged()
         tally = rouge.RougeTally(self.options) if rouge.has_texts(self.journal, self.options) else None
-        ours = [*columns(self.options), *(rouge.COLUMNS if tally else ()), *self._release_column()]
+        ours = [*columns(self.options), *(rouge.COLUMNS if tally else ()), "release"]
         own = OwnColumns(self.profile.headings, ours, is_table(self.journal.output))
         long_cells = write_output(self.journal.output, ours, own.names, watched(self._joined(own, tally)))
         self.state.summary = summary = summarise(self.journal, self.options)
@@ -72,14 +62,9 @@ class BatchFile:
             self.state.attached_sha256 = attachments.digest(result["attached"] for result in self.journal)
         self.journal.finish(self.state)
 
-    def _release_column(self) -> OutputRow:
-        """It comes after ROUGE's columns, so that none of those moves."""
-        return {"release": self.state.release} if self.state.release else {}
-
     def _joined(self, own: OwnColumns, tally: rouge.RougeTally | None) -> Iterator[OutputRow]:
         for result, record in zip(self.journal, records_of(self.source, self.options), strict=False):
-            result.pop("release", None)
-            yield (tally.add(result) if tally else result) | self._release_column() | own.of(record)
+            yield (tally.add(result) if tally else result) | {"release": self.state.release} | own.of(record)
         self._check_unchanged()
 
     def _check_unchanged(self) -> None:

@@ -12,10 +12,11 @@ from workup.datasets.records import NoHeader, OutputRow
 from workup.errors import SetupError, WorkupError, counted
 from workup.evaluation import releases
 from workup.evaluation.batch.files import BatchFile, prepare
+from workup.evaluation.journal import State
 from workup.evaluation.metrics.summary import Summary
 from workup.evaluation.options import BatchOptions
-from workup.evaluation.reporting import START_AGAIN, Reporter
-from workup.types import INITIAL
+from workup.evaluation.reporting import Reporter
+from workup.types import Release, Releases
 
 
 @dataclass
@@ -42,9 +43,8 @@ class Batch:
 
     def run(self, client: Client, files: list[BatchFile], backlog: int) -> None:
         try:
-            self._pin(client, files)
-            for file in files:
-                self._run(client, file, backlog)
+            for file, release in zip(files, self._releases_of(client, files), strict=True):
+                self._run(client, file, release, backlog)
         except (KeyboardInterrupt, WorkupError):
             if done := sum(file.done for file in files):
                 again = "Run it again without --overwrite" if self.overwrite else "Run it again"
@@ -71,11 +71,12 @@ class Batch:
         self._report(source, output, found.summary if found else None, skipped=True)
         return None
 
-    def _run(self, client: Client, file: BatchFile, backlog: int) -> None:
+    def _run(self, client: Client, file: BatchFile, release: Release, backlog: int) -> None:
         # The rows that failed before a resume are told again, so that one run's report is whole.
         for result in file.journal:
             self._tell_failure(file, result)
-        for result in self.reporter.track(file.run(client, backlog), file.source.name, file.profile.rows, file.done):
+        results = file.run(client, release.pin, backlog)
+        for result in self.reporter.track(results, file.source.name, file.profile.rows, file.done):
             file.done += 1
             self._tell_failure(file, result)
         try:
@@ -84,26 +85,18 @@ class Batch:
         except SetupError as error:
             self._report(file.source, file.journal.output, error=error.message)
 
-    def _pin(self, client: Client, files: list[BatchFile]) -> None:
+    def _releases_of(self, client: Client, files: list[BatchFile]) -> list[Release]:
         """A file that has begun keeps its release, wherever the default has moved. The others join it."""
-        default = client.stages()
-        if not (self.options.release or default.release or any(file.state.release for file in files)):
-            return releases.check_stages(default, self.options)
-        known, named = client.releases(), self.options.release
-        begun = [file.state.release or (INITIAL if file.done else None) for file in files]
-        joined = named or next(filter(None, begun), str(known.default))
-        for name in {each or joined for each in begun}:
-            try:
-                releases.check_ready(releases.named(known, name))
-            except SetupError as error:
-                raise (error if named else SetupError(f"This batch began on {name}. {error} {START_AGAIN}")) from None
-            releases.check_stages(client.stages(name), self.options)
-            if not named and name != known.default:
-                self.reporter.tell(
-                    f"It stays on the release {name}, on which it began. The default is now {known.default}."
-                )
-        for file, own in zip(files, begun, strict=True):
-            file.pin(own or joined)
+        known, named = releases.wait_for_default(client), self.options.release
+        begun = [_begun_on(known, file.state) for file in files]
+        joined = next(filter(None, begun), None) or releases.named(known, named or str(known.default))
+        for release in {each.name: each for each in (joined, *filter(None, begun))}.values():
+            releases.check_ready(release)
+            releases.check_stages(client.stages(release.name), self.options)
+            if release.name != (named or known.default):
+                default = "" if named else f" The default is now {known.default}."
+                self.reporter.tell(f"It stays on the release {release.name}, on which it began.{default}")
+        return [each or joined for each in begun]
 
     def _report(self, source: Path, output: Path, summary: Summary | None = None, **ending: Any) -> None:
         facts = {"input": str(source), "output": str(output), "skipped": False, "error": None, **ending}
@@ -116,3 +109,16 @@ class Batch:
     def _tell_failure(self, file: BatchFile, result: OutputRow) -> None:
         if result["error"]:
             self.reporter.tell(f"{file.source}, line {result['line']}: {result['error']}")
+
+
+def _begun_on(known: Releases, state: State) -> Release | None:
+    """The release with the stages that the file began with, under its old name if that still has them."""
+    if state.release is None:
+        return None
+    alike = [each for each in known.releases if each.sha256 == state.release_sha256]
+    found = min(alike, key=lambda each: (each.name != state.release, each.state != "ready"), default=None)
+    if found and found.state == "ready":
+        return found
+    cause = f"The release {found.name} is {found.state}" if found else "This server does not have its stages"
+    advice = "Add it again to go on, or give --overwrite to start again."
+    raise SetupError(f"This batch began on {state.release}. {cause}. {advice}")

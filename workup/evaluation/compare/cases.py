@@ -70,12 +70,15 @@ class PastCases:
         return hash_structure(["past", self.wanted])
 
     def choose(self, client: Client, reporter: Reporter) -> list[str]:
-        """The newest."""
-        found = (each.id for each in client.workups() if _is_original(each, self.options.chain))
+        """The newest. A reviewer sees everyone's work-ups, but only an admin may run another's again."""
+        caller = client.identity()
+        workups = client.workups(owner=None if caller.admin else caller.name)
+        found = (each.id for each in workups if _is_original(each, self.options.chain))
         ids = list(islice(found, self.wanted))
         which = f" of the chain {self.options.chain}" if self.options.chain else ""
         if not ids:
-            raise SetupError(f"This key sees no work-up{which} that has ended and still has its text. Give CASES.")
+            wanted = "that has ended, still has its text, and is neither rejected nor a trial run"
+            raise SetupError(f"This key has no work-up{which} {wanted}. Give CASES.")
         if len(ids) < self.wanted:
             reporter.tell(f"Only {counted(len(ids), 'past work-up')}{which} can be run again.")
         return ids
@@ -88,7 +91,9 @@ class PastCases:
         given = {"stages", "max_new_tokens", "on_limit", "on_cut"}
         limits = self.options.model_dump(include=given, exclude_none=True)
         asked = RerunRequest(**limits, release=release, priority="low", metadata=COMPARISON_METADATA, skip_review=True)
-        return client.rerun(client.workup(original), asked, idempotency_key=key)
+        if (workup := client.workup(original)).status == "rejected":
+            raise WorkupError("rejected", "A reviewer has rejected it since the comparison began.")
+        return client.rerun(workup, asked, idempotency_key=key)
 
 
 def _submit(row: Row, client: Client, release: str, key: str) -> Job | Workup:
@@ -102,7 +107,8 @@ def _submit(row: Row, client: Client, release: str, key: str) -> Job | Workup:
 
 
 def _is_original(workup: Workup, chain: str | None) -> bool:
-    """A case counts once: by its last resume, and not by its replays or comparisons."""
+    """Replays and trial runs repeat a case, and a rejected work-up may be another patient's."""
     is_whole = workup.ended and all(job.text_state == "kept" for job in workup.jobs)
-    is_repeat = workup.replay_of or workup.continued_by or workup.jobs[0].metadata == COMPARISON_METADATA
-    return is_whole and not is_repeat and chain in (None, workup.chain)
+    is_trial = workup.review is not None and workup.review.state == "skipped"
+    is_repeat = workup.replay_of or is_trial or workup.jobs[0].metadata == COMPARISON_METADATA
+    return is_whole and not is_repeat and workup.status != "rejected" and chain in (None, workup.chain)

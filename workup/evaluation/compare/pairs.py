@@ -16,14 +16,17 @@ SIDES = ("a", "b")
 # The `field` of a change to the bytes that leaves every value, as of spacing or the order of keys.
 LAYOUT = "(layout)"
 # These endings say nothing about a release's outputs, so they count against neither.
-_INCONCLUSIVE = {"cancelled", "text_gone", "text_altered", "release_gone", "not_found"}
-_REFUSALS = ROW_REFUSALS | {"text_gone", "text_altered", "not_found"}
+_INCONCLUSIVE = {"cancelled", "text_gone", "text_altered", "release_gone", "not_found", "rejected"}
+_REFUSALS = ROW_REFUSALS | {"text_gone", "text_altered", "not_found", "rejected"}
+
+# By stage. A stage that was asked for has None if an earlier one failed.
+Jobs = dict[str, Job | None]
 
 
 def run_pair(client: Client, options: BatchOptions, releases: dict[str, str], run: str, case: Case) -> OutputRow:
     """Under the same `run`, a second call finds the jobs of the first."""
     sides: dict[str, OutputRow] = {}
-    jobs: dict[str, dict[str, Job]] = {side: {} for side in SIDES}
+    jobs: dict[str, Jobs] = {side: {} for side in SIDES}
     # The second to run may find its prompt in the prefix cache, so each goes first in half of the cases.
     for side in SIDES[::-1] if case.index % 2 else SIDES:
         try:
@@ -33,7 +36,7 @@ def run_pair(client: Client, options: BatchOptions, releases: dict[str, str], ru
                 raise
             sides[side] = _side(releases[side], {"error": f"{error.code}: {error.message}"}, {})
         else:
-            jobs[side] = {job.stage: job for job in (ended.jobs if isinstance(ended, Workup) else [ended])}
+            jobs[side] = _jobs_of(ended)
             sides[side] = _side(releases[side], result_of(ended, options), jobs[side])
     a, b = (sides[side] for side in SIDES)
     inconclusive = next((each["error"] for each in (a, b) if code_of(each) in _INCONCLUSIVE), None)
@@ -48,25 +51,30 @@ def code_of(side: OutputRow) -> str | None:
     return side["error"] and side["error"].partition(":")[0]
 
 
-def _side(release: str, result: OutputRow, jobs: dict[str, Job]) -> OutputRow:
+def _jobs_of(ended: Job | Workup) -> Jobs:
+    if isinstance(ended, Job):
+        return {ended.stage: ended}
+    return dict.fromkeys(ended.stages) | {job.stage: job for job in ended.jobs}
+
+
+def _side(release: str, result: OutputRow, jobs: Jobs) -> OutputRow:
     names = ("workup_id", "job_id", "error", "finish_reason", "cut", "model_output", "outputs")
-    return {"release": release, **{name: result.get(name) for name in names}, "jobs": _usage(jobs)}
+    usage = {stage: _usage(job) for stage, job in jobs.items()}
+    return {"release": release, **{name: result.get(name) for name in names}, "jobs": usage}
 
 
-def _usage(jobs: dict[str, Job]) -> dict[str, OutputRow]:
+def _usage(job: Job | None) -> OutputRow:
+    receipt, result = (job.receipt, job.result) if job else (None, None)
     return {
-        stage: {
-            "job_id": job.id,
-            "output_sha256": job.receipt and job.receipt.output_sha256,
-            "prompt_tokens": job.result and job.result.prompt_tokens,
-            "generated_tokens": job.result and job.result.generated_tokens,
-            "seconds": job.started_at and job.finished_at and (job.finished_at - job.started_at).total_seconds(),
-        }
-        for stage, job in jobs.items()
+        "job_id": job and job.id,
+        "output_sha256": receipt and receipt.output_sha256,
+        "prompt_tokens": result and result.prompt_tokens,
+        "generated_tokens": result and result.generated_tokens,
+        "seconds": job and job.started_at and job.finished_at and (job.finished_at - job.started_at).total_seconds(),
     }
 
 
-def _changes(a: dict[str, Job], b: dict[str, Job]) -> Iterator[OutputRow]:
+def _changes(a: Jobs, b: Jobs) -> Iterator[OutputRow]:
     for stage in a | b:
         (text_a, value_a), (text_b, value_b) = _output(a.get(stage)), _output(b.get(stage))
         if text_a == text_b:

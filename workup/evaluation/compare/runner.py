@@ -116,11 +116,12 @@ class Comparison:
         journal.finish(state)
 
     def _notices(self) -> list[str]:
-        workers = [worker for worker in self.client.workers() if worker.engine]
-        engines = {hash_structure(worker.engine.fingerprints.get(BASE)) for worker in workers if worker.engine}
+        loaded = [worker.engine for worker in self.client.workers() if worker.engine]
+        engines = {hash_structure(engine.fingerprints.get(BASE)) for engine in loaded}
+        on_vllm = any(engine.runner == "vllm" for engine in loaded)
         doubt = "so some changes may not come from the releases."
         found = {
-            f"A vLLM server generates, and does not promise the same bytes, {doubt}": any(w.uses_vllm for w in workers),
+            f"A vLLM server generates, and does not promise the same bytes, {doubt}": on_vllm,
             f"The workers' engines differ, {doubt}": len(engines) > 1,
         }
         return [notice for notice, holds in found.items() if holds] + list(filter(None, [self.client.stages().notice]))

@@ -90,6 +90,7 @@ def test_failures_and_refusals_count_against_their_release_and_a_bad_row_against
     assert [pair["verdict"] for pair in read()] == ["changed", "changed", "left_out"]
     assert (figures["a"]["failed"], figures["b"]["failures"]) == (0, {"incomplete_json": 1, "invalid_request": 1})
     assert figures["stages"]["pe"]["only_in"] == "a" and "It failed in 2 of the cases, against 0." in ran.out
+    assert figures["stages"]["cdf"]["only_in"] is None and read()[0]["b"]["jobs"]["cdf"]["job_id"] is None
 
 
 def test_prompts_for_one_stage_get_rouge_if_their_answers_are_texts(workup):
@@ -168,7 +169,7 @@ def test_a_key_that_is_no_admins_compares_only_its_own_workups(workup, shipped, 
     shipped.workup(stages=["hpi"])
     monkeypatch.setenv("WORKUP_API_KEY", WARD)
     found = workup("compare", "one", "two", "--past", 1, "--chain", "quick", *OUT)
-    assert found.code == 1 and "This key sees no work-up of the chain quick" in found.err
+    assert found.code == 1 and "This key has no work-up of the chain quick" in found.err
 
 
 def test_a_batch_stays_on_the_release_that_it_began_on(workup, shipped, client, tiny_mistral):
@@ -199,17 +200,6 @@ def test_a_batch_stays_on_the_release_that_it_began_on(workup, shipped, client, 
     assert "They ran on the release one." in workup(*command, "--release", "one", "--overwrite").out
 
 
-def test_a_batch_that_began_before_any_release_keeps_the_stages_that_it_began_with(workup, shipped, client):
-    def as_it_was(request, response):
-        is_first_look = request.url.path == "/v1/stages"
-        return (200, {}, json.dumps(response.json() | {"release": None}).encode()) if is_first_look else whole(response)
-
-    write([{"prompt": complaint} for complaint in COMPLAINTS])
-    with relay(shipped.url, as_it_was) as url:
-        assert workup("batch", "a.jsonl", *OUT, "--max-new-tokens", 2, "--url", url).code == 0
-    assert {(row["release"], client.job(row["job_id"]).release) for row in read(BATCH_OUTPUT)} == {("initial",) * 2}
-
-
 def test_run_takes_a_release_and_a_chain_and_a_resume_keeps_them(workup):
     Path("case.txt").write_text("Fever.")
     first = json.loads(
@@ -222,6 +212,7 @@ def test_run_takes_a_release_and_a_chain_and_a_resume_keeps_them(workup):
         "brief",
         ["hpi", "cdf"],
     )
-    assert "To go on" not in resumed.err
+    assert found["id"] == first["id"] and "To go on" not in resumed.err
+    assert "[2/2]" in resumed.err and first["jobs"][0]["result"]["text"] not in resumed.err
     assert "keeps its chain" in workup("run", "--resume", first["id"], "--chain", "quick").err
     assert "no release of this name" in workup("run", "case.txt", "--release", "three").err
