@@ -35,6 +35,9 @@ def _evidence_of(tx: Transaction, job: JobRecord) -> JobEvidence:
     if not (job.ledger_seq and job.receipt):
         raise WorkupError("not_ended", f"Job {job.id} has not ended. Wait for it, or cancel it.")
     generation, result = queries.generation(tx, job), queries.result(tx, job)
+    if job.original and job.receipt.request_sha256 != job.original.receipt.request_sha256:
+        # A replay has its generation from the start, but its receipt covers that only if a worker took it up.
+        generation = None
     return JobEvidence(
         entry=ledger.entry(tx, job.ledger_seq) or {},
         request=generation.hashed_form if generation else None,

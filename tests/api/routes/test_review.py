@@ -1,9 +1,11 @@
-"""Hold, amend and sign, and each beside a failure, a race, an erasure, a replay and the archive."""
+"""Hold, amend, sign and reject, and each beside a failure, a race, an erasure, a replay and the loss of Redis."""
 
 import json
 import signal
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
@@ -12,10 +14,9 @@ from tests.support.clinic import CASE, CODES, CORRECTED, clinic_site, prompt_of,
 from tests.support.receiver import Receiver, verified
 from tests.support.releases import retrain
 from tests.support.site import until
-from tests.support.stored import drain_all, files_with, holders
+from tests.support.stored import files_with, holders
 from workup import RerunRequest, ResumeRequest, WorkupError, WorkupRequest
 from workup.audit import entries, verify_evidence
-from workup.store import keys
 
 
 def refusal(call, *arguments, **options):
@@ -37,6 +38,17 @@ def other(job):
     return {"examine": ["skin" if job.result.json["examine"] == ["chest"] else "chest"]}
 
 
+@contextmanager
+def paused(site):
+    """No job starts meanwhile. The worker is stopped while the database is locked, so that it holds no lock."""
+    with site.db.write():
+        site.worker.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        site.worker.send_signal(signal.SIGCONT)
+
+
 @pytest.fixture
 def group():
     return str(uuid.uuid4())
@@ -44,7 +56,8 @@ def group():
 
 def test_a_held_workup_goes_on_only_with_a_signature_and_stays_its_submitters(clinic, group):
     held = submitted(clinic, group=group, inputs={"ddx": "Pale."})
-    assert (held.status, stages(held), held.jobs[0].held) == ("succeeded", ["hpi"], ["always"])
+    assert (held.status, stages(held), held.jobs[0].held) == ("needs_review", ["hpi"], ["always"])
+    assert (held.waiting_for.stage, held.waiting_for.reasons) == ("hpi", ["always"])
     assert (held.review.state, held.review.stage, held.review.remaining) == ("needed", "hpi", ["pe", "ddx", "cdf"])
     assert waiting(clinic.ito, group) == waiting(clinic.ward, group) == [held.id] and not waiting(clinic.lab, group)
     replayed = clinic.ward.wait(clinic.ward.replay(held))
@@ -54,14 +67,39 @@ def test_a_held_workup_goes_on_only_with_a_signature_and_stays_its_submitters(cl
     assert clinic.http.post(f"/v1/workups/{held.id}/sign", json={"seen": ["0" * 64]}).json()["code"] == "stale"
 
     done = clinic.ward.wait(clinic.ito.sign(held))
-    assert (done.owner, done.group, done.resumes, stages(done)) == ("ward", group, held.id, ["hpi", "pe", "ddx", "cdf"])
+    assert (done.owner, done.group, done.id, stages(done)) == ("ward", group, held.id, ["hpi", "pe", "ddx", "cdf"])
     assert "Pale." in prompt_of(clinic, done.jobs[2]) and done.review.state == "partly_signed"
-    now = clinic.ward.workup(held.id)
-    (signature,) = now.review.signatures
-    assert (now.review.state, now.continued_by, signature.by) == ("signed", done.id, "ito")
+    (signature,) = done.review.signatures
+    assert (done.status, done.waiting_for, signature.by) == ("succeeded", None, "ito")
     assert signature.seen == {held.jobs[0].id: held.jobs[0].receipt.output_sha256} and not waiting(clinic.ito, group)
-    assert clinic.ito.sign(held).id == done.id and "ito has signed it first" in str(refusal(clinic.roy.sign, held))
-    assert clinic.roy.sign(done).review.state == "signed" == clinic.roy.sign(done).review.state
+    assert clinic.ito.sign(held) == done == clinic.ward.workup(held.id)
+    assert clinic.roy.sign(done).review.state == "signed"
+    told = [(event.kind, event.by) for event in clinic.roy.sign(done).history]
+    assert told == [("submission", "ward"), ("hold", None), ("signature", "ito"), ("signature", "roy")]
+
+
+def test_a_second_reviewer_co_signs_what_the_first_signed(clinic, group):
+    held = submitted(clinic, group=group)
+    done = clinic.ward.wait(clinic.ito.sign(held))
+    assert clinic.roy.sign(held).jobs[1:] == done.jobs[1:]
+    clinic.ito.sign(done)
+    signatures = [(each.by, len(each.seen)) for each in clinic.roy.sign(done).review.signatures]
+    assert signatures == [("ito", 1), ("roy", 1), ("ito", 4), ("roy", 4)]
+
+
+def test_lists_find_work_by_its_signers_and_its_time(clinic, group):
+    partly = clinic.ward.wait(clinic.ito.sign(submitted(clinic, group=group)))
+    between = datetime.now(UTC)
+    signed, held = clinic.roy.sign(submitted(clinic, group=group, chain="plain")), submitted(clinic, group=group)
+    for filters, expected in (
+        ({"review": "signed"}, [signed]),
+        ({"signed_by": "ito"}, [partly]),
+        ({"status": "needs_review"}, [held]),
+        ({"status": "succeeded"}, [signed, partly]),
+        ({"since": between}, [held, signed]),
+        ({"until": between}, [partly]),
+    ):
+        assert list(clinic.ito.workups(group=group, **filters)) == expected, filters
 
 
 def test_a_stage_holds_on_doubt_whatever_the_request_says_and_others_run_on(clinic):
@@ -75,8 +113,85 @@ def test_a_stage_holds_on_doubt_whatever_the_request_says_and_others_run_on(clin
     assert (len(skipped.jobs), skipped.review.state) == (4, "skipped")
 
 
+def test_a_trial_run_cannot_be_reviewed_and_is_in_no_figure(clinic):
+    before, original = clinic.ito.review_counts(), submitted(clinic, chain="plain")
+    for client in clinic.ward, clinic.ito:
+        trial = client.wait(client.submit(WorkupRequest(case=CASE, chain="plain", skip_review=True)))
+        calls = (clinic.ito.sign,), (clinic.ito.amend, "pe", other(original.jobs[0])), (clinic.ito.reject, "No.")
+        assert {refusal(call, trial, *arguments).code for call, *arguments in calls} == {"not_reviewable"}
+    assert clinic.ito.review_counts() == before
+
+
+def test_an_amendment_keeps_the_workups_place_in_the_queue(clinic, group):
+    oldest, newest = submitted(clinic, group=group), submitted(clinic, group=group)
+    assert clinic.ito.amend(oldest, "hpi", CORRECTED).waiting_for.since == oldest.waiting_for.since
+    assert waiting(clinic.ito, group) == [oldest.id, newest.id]
+
+
+@pytest.mark.parametrize("when", ["waiting", "running", "signed"])
+def test_a_rejection_is_final_tells_the_submitter_why_and_leaves_the_queue_and_the_dataset(clinic, group, when):
+    reason, workup = f"Wrong patient: {uuid.uuid4().hex}", submitted(clinic, group=group)
+    earlier = clinic.ward.evidence(workup)
+    if when == "signed":
+        workup = clinic.ito.sign(clinic.ward.wait(clinic.ito.sign(workup)))
+        assert {job.id for job in workup.jobs} <= {each.job_id for each in clinic.ito.dataset()}
+    assert refusal(clinic.ward.reject, workup, reason).code == "forbidden"
+    assert refusal(clinic.roy.reject, workup, " ").code == "invalid_request"
+    with paused(clinic):
+        clinic.roy.reject(clinic.ito.sign(workup) if when == "running" else workup, reason)
+
+    now = clinic.ward.workup(workup.id)
+    assert (now.status, now.review.state, now.waiting_for) == ("rejected", "rejected", None)
+    assert (now.rejection.by, now.rejection.reason, now.history[-1].reason) == ("roy", reason, reason)
+    assert now.jobs[-1].status == ("cancelled" if when == "running" else "succeeded")
+    assert clinic.roy.reject(workup, reason) == now and list(clinic.ito.workups("rejected", group)) == [now]
+    assert not waiting(clinic.ito, group) and not list(clinic.ito.workups(group=group, review="signed"))
+    assert not {job.id for job in now.jobs} & {each.job_id for each in clinic.ito.dataset()}
+    calls = (clinic.ward.resume,), (clinic.ito.sign,), (clinic.ito.amend, "hpi", CORRECTED), (clinic.ito.reject, "No.")
+    assert {refusal(call, now, *arguments).code for call, *arguments in calls} == {"rejected"}
+    assert clinic.ward.cancel(now) == now
+
+    export = list(clinic.ada.ledger())
+    verdict = verify_evidence(clinic.ward.evidence(now), export)
+    assert verdict.ok and "roy rejected hpi" in verdict.people[-1] and reason not in "".join(export) + clinic.logs()
+    assert "the ledger has a rejection of it" in verify_evidence(earlier, export).unproven[-1]
+    assert clinic.ward.erase(now).rejection.reason is None and holders(clinic, reason) == []
+
+
+def test_a_withdrawn_workup_waits_again_when_it_is_resumed(clinic, group):
+    withdrawn = clinic.ward.cancel(submitted(clinic, group=group, stages=["hpi"]))
+    assert withdrawn.status == "cancelled" and not waiting(clinic.ito, group)
+    assert refusal(clinic.ito.sign, withdrawn).code == "not_reviewable"
+    again = clinic.ward.resume(withdrawn, ResumeRequest(stages=["pe"]))
+    assert (again.status, stages(again), waiting(clinic.ito, group)) == ("needs_review", ["hpi"], [again.id])
+
+
+def test_a_stage_that_asks_for_review_cannot_be_left_out_but_a_workup_may_stop_before_it(clinic):
+    assert "hpi asks for review" in str(refusal(submitted, clinic, stages=["pe", "ddx"]))
+    assert refusal(submitted, clinic, chain="doubted", stages=["pe", "cdf"]).code == "review_needed"
+    early = submitted(clinic, chain="doubted", stages=["pe"])
+    assert early.status == "succeeded"
+    assert refusal(clinic.ward.resume, early, ResumeRequest(stages=["cdf"])).code == "review_needed"
+    assert refusal(clinic.ward.rerun, early, RerunRequest(stages=["cdf"])).code == "review_needed"
+    assert clinic.ward.workup(early.id) == early
+
+
+def test_the_loss_of_redis_undoes_no_decision_and_defeats_no_erasure(clinic):
+    name = uuid.uuid4().hex[:12]
+    held = submitted(clinic, case=f"{CASE} {name}.")
+    copy = clinic.ward.wait(clinic.ward.rerun(held))
+    signed = clinic.ito.sign(clinic.ward.wait(clinic.ito.sign(clinic.ito.amend(held, "hpi", CORRECTED))))
+    head = clinic.ada.ledger_head()
+    clinic.broker.redis.flushall()
+    assert (clinic.ward.workup(held.id), clinic.ada.ledger_head()) == (signed, head)
+    assert refusal(clinic.roy.sign, held).code == "stale"
+    assert held.jobs[0].id not in {each.job_id for each in clinic.ito.dataset()}
+    assert clinic.ward.erase(signed).remains == [] and holders(clinic, name) == []
+    assert refusal(clinic.ward.request, copy).code == "text_gone"
+
+
 def test_later_stages_get_the_correction_and_evidence_names_each_person(clinic):
-    held = submitted(clinic)
+    before = clinic.ward.evidence(held := submitted(clinic))
     amended = clinic.ito.amend(held, "hpi", CORRECTED, "She denies it.")
     (job,) = amended.jobs
     assert (job.amends, job.amended_by, job.owner, job.reason) == (held.jobs[0].id, "ito", "ward", "She denies it.")
@@ -85,13 +200,10 @@ def test_later_stages_get_the_correction_and_evidence_names_each_person(clinic):
     ] and job.receipt.engine_sha256 is None
     assert (amended.review.state, amended.review.reasons) == ("needed", ["amended"])
     assert refusal(clinic.ward.resume, amended).code == "review_needed"
-    old = clinic.ward.workup(held.id)
-    assert (old.review.state, old.jobs[0].superseded_by, old.jobs[0].result) == (
-        "superseded",
-        job.id,
-        held.jobs[0].result,
-    )
-    assert refusal(clinic.ward.resume, old).code == refusal(clinic.roy.sign, held).code == "stale"
+    old, event = clinic.ward.job(held.jobs[0].id), amended.history[-1]
+    assert (amended.id, old.superseded_by, old.result) == (held.id, job.id, held.jobs[0].result)
+    assert (event.kind, event.by, event.reason, event.jobs) == ("amendment", "ito", "She denies it.", [old.id])
+    assert refusal(clinic.roy.sign, held).code == "stale"
 
     done = clinic.ward.wait(clinic.roy.sign(amended))
     for later in done.jobs[1:3]:
@@ -99,7 +211,7 @@ def test_later_stages_get_the_correction_and_evidence_names_each_person(clinic):
     evidence, export = clinic.ward.evidence(done), list(clinic.ada.ledger())
     people = " ".join(verify_evidence(evidence, export).people)
     assert all(words in people for words in ("The model wrote hpi", "for ward", "ito amended hpi", "roy signed hpi"))
-    assert "the ledger has an amendment of it" in verify_evidence(clinic.ward.evidence(old), export).unproven[-1]
+    assert "the ledger has an amendment of it" in verify_evidence(before, export).unproven[-1]
 
     def forged(edit, rehash=False):
         edit(copy := evidence.model_copy(deep=True))
@@ -127,10 +239,13 @@ def test_an_amendment_after_a_signature_supersedes_later_stages_and_needs_a_new_
     amended = clinic.ward.wait(clinic.roy.amend(signed, "pe", other(signed.jobs[1])))
     assert (stages(amended), amended.review.state, amended.review.remaining) == (stages(signed), "needed", [])
     assert [len(each.seen) for each in amended.review.signatures] == [1]
-    marks = [job.superseded_by for job in clinic.ward.workup(signed.id).jobs]
+    marks = [clinic.ward.job(job.id).superseded_by for job in signed.jobs]
     assert marks == [None, *[amended.jobs[1].id] * 3]
     assert amended.jobs[2].receipt.parent.job_id == amended.jobs[1].id
     assert clinic.roy.sign(amended).review.state == "signed"
+
+    again = clinic.ito.amend(amended, "hpi", CORRECTED)
+    assert (again.status, stages(again), again.review.signatures) == ("needs_review", ["hpi"], [])
 
     plain = submitted(clinic, chain="plain")
     assert clinic.ward.wait(clinic.ito.amend(plain, "pe", other(plain.jobs[0]))).review.state == "amended"
@@ -138,15 +253,24 @@ def test_an_amendment_after_a_signature_supersedes_later_stages_and_needs_a_new_
 
 def test_a_failure_behind_an_amendment_does_not_lose_the_hold(clinic):
     doubted = submitted(clinic, chain="doubted")
-    clinic.worker.send_signal(signal.SIGSTOP)
-    try:
+    with paused(clinic):
         stopped = clinic.ward.cancel(clinic.ito.amend(doubted, "pe", other(doubted.jobs[0])))
-    finally:
-        clinic.worker.send_signal(signal.SIGCONT)
     assert stopped.status == "cancelled" and refusal(clinic.ito.amend, stopped, "doubt", "a").code == "invalid_request"
-    assert "until its amendment is signed" in str(refusal(clinic.ward.resume, stopped, ResumeRequest(stages=["cdf"])))
+    assert refusal(clinic.ward.resume, stopped, ResumeRequest(stages=["cdf"])).code == "review_needed"
     resumed = clinic.ward.wait(clinic.ward.resume(stopped))
-    assert (resumed.review.reasons, resumed.review.remaining) == (["doubtful", "amended"], ["cdf"])
+    assert (resumed.review.reasons, resumed.review.remaining) == (["doubtful"], ["cdf"])
+
+
+def test_an_amendment_does_not_replace_a_correction_that_its_author_has_not_read(clinic):
+    plain = submitted(clinic, chain="plain")
+    later = clinic.roy.amend(plain, "cdf", {"urgent": not plain.jobs[1].result.json["urgent"]})
+    body = {"stage": "pe", "json": other(plain.jobs[0])}
+    blind = clinic.http.post(f"/v1/workups/{plain.id}/amend", json=body)
+    assert (blind.status_code, blind.json()["code"]) == (409, "stale") and "roy has amended cdf" in blind.text
+    assert "roy has amended cdf" in str(refusal(clinic.ito.amend, plain, "pe", body["json"]))
+    done = clinic.ward.wait(clinic.ito.amend(later, "pe", body["json"]))
+    assert done.history[-1].jobs == [job.id for job in later.jobs]
+    assert clinic.ito.amend(later, "pe", body["json"]) == done
 
 
 @pytest.mark.parametrize(
@@ -194,21 +318,19 @@ def test_of_two_amendments_at_once_the_second_is_told_of_the_first(clinic):
         won, lost = sorted(pool.map(amend, ["ito", "roy"]), key=lambda answer: answer.status_code)
     author = won.json()["jobs"][0]["amended_by"]
     assert (won.status_code, lost.status_code) == (202, 409)
-    assert f"{author} has amended hpi first. Read work-up {won.json()['id']}" in lost.json()["detail"]
-    assert amend(author).json()["id"] == won.json()["id"] == clinic.ward.workup(held.id).continued_by
+    assert f"{author} has amended hpi" in lost.json()["detail"] and amend(author).json() == won.json()
 
 
-@pytest.mark.parametrize("which", [0, 1, 2])
-def test_erasing_any_workup_of_the_line_takes_amendments_and_reasons_along(clinic, which):
+def test_erasure_takes_amendments_and_reasons_along(clinic):
     name = uuid.uuid4().hex[:12]
     line = [submitted(clinic)]
     line.append(clinic.ito.amend(line[0], "hpi", CORRECTED | {"complaint": name}, f"Ask {name}."))
     line.append(clinic.ward.wait(clinic.ito.sign(line[1])))
-    assert name in str(list(clinic.ito.dataset("hpi"))) and holders(clinic.db, name)
+    assert name in str(list(clinic.ito.dataset("hpi"))) and holders(clinic, name)
     assert not files_with(name, clinic.folder)
-    assert refusal(clinic.ito.erase, line[which]).code == "forbidden"
-    clinic.ward.erase(line[which])
-    assert holders(clinic.db, name) == [] and name not in str(list(clinic.ito.dataset()))
+    assert refusal(clinic.ito.erase, line[0]).code == "forbidden"
+    clinic.ward.erase(line[0])
+    assert holders(clinic, name) == [] and name not in str(list(clinic.ito.dataset()))
     assert (
         refusal(clinic.ito.sign, line[2]).code
         == refusal(clinic.ito.amend, line[2], "hpi", CORRECTED).code
@@ -217,21 +339,15 @@ def test_erasing_any_workup_of_the_line_takes_amendments_and_reasons_along(clini
     assert verify_evidence(clinic.ward.evidence(line[2]), clinic.ada.ledger()).ok
 
 
-def test_a_stream_that_broke_before_the_hold_is_resumed(clinic):
-    held = submitted(clinic)
-    headers = {"Last-Event-ID": "-".join([held.id[:8], *["0.0.1"] * 4])}
-    assert "event: end" in clinic.http.get(f"/v1/workups/{held.id}/events", headers=headers).text
-
-
 def test_the_commands_never_call_a_held_workup_a_success(clinic):
     Path("cases.csv").write_text(f"case\n{CASE}\n")
     ran = clinic.command("run", "cases.csv", WORKUP_API_KEY="ward-key")
     assert ran.returncode == 1 and "waits for a reviewer (always)" in ran.stdout and "--resume" not in ran.stdout
     ran = clinic.command("batch", "cases.csv", "--workup", "--out", "out", WORKUP_API_KEY="ward-key")
-    assert ran.returncode == 1 and files_with("held_for_review", Path("out")), ran.stderr
+    assert ran.returncode == 1 and files_with("review", Path("out")), ran.stderr
 
 
-def test_review_outlasts_the_archive_and_a_retired_release_and_tells_the_webhook(tmp_path, tiny_mistral, postgres):
+def test_review_on_postgresql_outlasts_a_retired_release_and_tells_the_webhook(tmp_path, tiny_mistral, postgres):
     with Receiver() as receiver:
         settings = {**receiver.settings("/200"), "WORKUP_DATABASE_URL": postgres.new_database()}
         with clinic_site(tmp_path / "site", tiny_mistral, **settings) as site:
@@ -241,35 +357,26 @@ def test_review_outlasts_the_archive_and_a_retired_release_and_tells_the_webhook
             first = submitted(site, webhook=f"{receiver.url}/200", release="v2")
             erased, last = submitted(site), submitted(site)
             site.ward.erase(erased)
-
-            def archive():
-                until(lambda: drain_all(site.db) or not site.db.redis.keys(f"{keys.WORKUP}*"))
-
-            archive()
             assert (
                 waiting(site.ito, None) == [first.id, last.id] and site.ito.workup(erased.id).review.state == "lapsed"
             )
-            assert first.id in [each.id for each in site.ward.workups("succeeded")]
+            assert first.id in [each.id for each in site.ward.workups("needs_review")]
             amended = site.ito.amend(first, "hpi", CORRECTED)
             site.ada.retire_release("v2")
-            archive()
-            assert site.ito.workup(first.id).jobs[0].superseded_by and waiting(site.ito, None) == [last.id, amended.id]
+            assert waiting(site.ito, None) == [first.id, last.id]
             assert refusal(site.ito.sign, amended).code == "release_gone"
             done = site.ward.wait(site.ito.sign(amended, release="initial"))
             site.roy.sign(done)
-            archive()
             assert waiting(site.ito, None) == [last.id] and site.ward.workup(done.id).review.state == "signed"
             examples = list(site.ito.dataset())
             assert [(each.job_id, each.amended) for each in examples] == [
                 (job.id, bool(job.amends)) for job in done.jobs
             ]
-            sent = site.ward.evidence(first).jobs[0].request["messages"]
+            sent = site.ward.evidence(first.jobs[0]).jobs[0].request["messages"]
             assert examples[0].messages == [*sent, {"role": "assistant", "content": json.dumps(CORRECTED)}]
             counts = {(each.release, each.stage): (each.reviewed, each.changed) for each in site.ito.review_counts()}
             assert counts == {("v2", "hpi"): (1, 1), **{("initial", stage): (1, 0) for stage in ("pe", "ddx", "cdf")}}
-            until(lambda: len(receiver.heard) == 5)
+            until(lambda: len(receiver.heard) == 4)
             told = sorted((each["type"], each["data"]["id"]) for each in map(verified, receiver.heard))
-            kinds = ["review_needed", "review_needed", "signed", "signed", "succeeded"]
-            about = [first, amended, amended, done, done]
-            assert told == sorted((f"workup.{kind}", each.id) for kind, each in zip(kinds, about, strict=True))
+            assert told == [(f"workup.{kind}", first.id) for kind in ("review_needed", "signed", "signed", "succeeded")]
         receiver.shutdown()

@@ -58,13 +58,15 @@ def test_a_failed_stage_stops_the_chain_and_a_resume_goes_on_from_it(live):
         ("hpi", "succeeded", None),
         ("pe", "succeeded", None),
         ("ddx", "failed", "context_exceeded"),
-        ("cdf", "cancelled", "upstream_failed"),
     ]
     resumed = resume(live, failed, inputs={"ddx": "Crackles."})
-    assert (resumed["resumes"], resumed["jobs"][:2]) == (failed["id"], failed["jobs"][:2])
+    assert (resumed["id"], resumed["jobs"][:2]) == (failed["id"], failed["jobs"][:2])
     whole = live.workup(inputs={"ddx": "Crackles.", "cdf": "Kept."})
     assert resumed["jobs"][3]["receipt"]["request_sha256"] == whole["jobs"][3]["receipt"]["request_sha256"]
-    assert live.read(failed) == {**failed, "continued_by": resumed["id"]}
+    told = [(event["kind"], event["job_id"], event["jobs"]) for event in resumed["history"]]
+    lost = failed["jobs"][2]
+    assert told == [("submission", None, []), ("failure", lost["id"], []), ("resume", None, [lost["id"]])]
+    assert live.read(lost) == lost and (failed["remaining"], resumed["remaining"]) == (["ddx", "cdf"], [])
 
 
 def test_a_workup_that_stops_and_goes_on_equals_one_that_did_not_stop(live):
@@ -108,9 +110,9 @@ def test_findings_for_a_stage_that_has_run_are_refused_not_dropped(live):
     assert "ddx, cdf" in response.json()["detail"][0]["msg"]
 
 
-def test_later_stages_wait_and_a_cancel_ends_them_all(idle):
+def test_a_stage_has_no_job_until_it_can_run_and_a_cancel_stops_them_all(idle):
     workup = idle.submit("/v1/workups", case="Fever.", group="visit-1")
-    assert [job["status"] for job in workup["jobs"]] == ["queued", "waiting", "waiting", "waiting"]
+    assert (statuses(workup), workup["stages"]) == ([("hpi", "queued", None)], ["hpi", "pe", "ddx", "cdf"])
     assert idle.http.post(f"/v1/workups/{workup['id']}/resume").status_code == 409
     cancelled = idle.http.post(f"/v1/workups/{workup['id']}/cancel").json()
     assert {job["status"] for job in cancelled["jobs"]} == {cancelled["status"]} == {"cancelled"}
@@ -123,7 +125,7 @@ def test_the_request_is_returned_as_sent_from_the_start_until_it_is_erased(idle)
     sent = {"case": case, "stages": ["hpi", "pe"], "inputs": {"hpi": "Notes.", "cdf": "Later."}, "seed": 7}
     workup = idle.submit("/v1/workups", **sent)
     paths = [f"/v1/workups/{workup['id']}/request", *(f"/v1/jobs/{job['id']}/request" for job in workup["jobs"])]
-    jobs = [{"case": case, "input": "Notes.", "seed": 7}, {"stage": "pe", "seed": 7}]
+    jobs = [{"case": case, "input": "Notes.", "seed": 7}]
     assert [idle.http.get(path).json() for path in paths] == [sent, *jobs]
 
     idle.http.post(f"/v1/workups/{workup['id']}/cancel")
@@ -142,3 +144,19 @@ def test_own_adapters_with_no_stage_file_take_prompts_but_no_cases(site):
         refusal = site.http.post(path, json={"case": "Fever."})
         assert (refusal.status_code, refusal.json()["code"]) == (400, "no_stage_file")
         assert "WORKUP_STAGES" in refusal.json()["detail"]
+
+
+def test_a_resume_that_is_sent_again_repeats_nothing(live):
+    first = live.workup(stages=["hpi"])
+    path, headers = f"/v1/workups/{first['id']}/resume", {"Idempotency-Key": first["id"]}
+    for _ in range(3):
+        answer = live.http.post(path, json={"stages": ["pe"]}, headers=headers)
+        assert (answer.status_code, answer.json()["id"]) == (202, first["id"])
+        done = live.finish(first)
+    assert [event["kind"] for event in done["history"]] == ["submission", "resume"] and len(done["jobs"]) == 2
+
+
+def test_a_deadline_covers_every_stage_and_begins_again_with_a_resume(idle):
+    late = idle.reach(idle.submit("/v1/workups", case="Fever.", deadline_seconds=0.001), "failed")
+    assert statuses(late) == [("hpi", "failed", "deadline_exceeded")]
+    assert idle.submit(f"/v1/workups/{late['id']}/resume", deadline_seconds=600)["status"] == "queued"

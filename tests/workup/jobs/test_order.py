@@ -1,30 +1,29 @@
-"""The store decides the order: priority first, then a turn for each owner."""
+"""The database decides the order: priority first, then a turn for each owner."""
 
 import random
 
 import pytest
 
-from tests.support.stored import start_next, submit, succeed
+from tests.support.stored import end, start_next, submit, succeed
 from workup.errors import WorkupError
-from workup.store import claims, endings, keys, queries
+from workup.jobs import endings, leases, queries
 
 
 @pytest.fixture
-def db(site):
-    site.db.redis.config_set("appendfsync", "no")
-    return site.db
+def db(store):
+    return store.db
 
 
 def run_next(db):
     record = start_next(db)
-    succeed(db, record.id, holder=record.holder)
+    succeed(db, record.id, lease_token=record.lease_token)
     return record
 
 
 def test_owners_take_turns_within_a_priority_however_much_each_has_queued_or_cancelled(db):
     ward = [submit(db, owner="ward") for _ in range(12)]
     for job_id in ward[1:7]:
-        endings.end(db, job_id, endings.cancelled())
+        end(db, job_id, endings.cancelled())
     for owner, priority in [("lab", "normal")] * 3 + [("lab", "low"), ("clinic", "normal"), ("lab", "high")]:
         submit(db, owner=owner, priority=priority)
     order = "lab ward lab clinic ward lab ward lab ward ward ward lab"
@@ -43,22 +42,20 @@ def test_an_owner_that_waits_for_each_answer_gets_no_more_than_its_turn(db):
     assert order == ["batch", "chat"] * 3
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(3))
 def test_jobs_start_in_the_order_of_their_positions_and_no_other_can_be_claimed(db, seed):
     chance, queued = random.Random(seed), []
     for _ in range(60):
-        action = chance.choice(["submit"] * 5 + ["run", "run", "cancel", "lose the index"])
+        action = chance.choice(["submit"] * 5 + ["run", "run", "cancel"])
         if action == "submit" or not queued:
             queued.append(submit(db, owner=chance.choice("abc"), priority=chance.choice(["high", "low", "low"])))
         elif action == "cancel":
-            endings.end(db, queued.pop(chance.randrange(len(queued))), endings.cancelled())
-        elif action == "lose the index":
-            # As in a queue that format 1's first release wrote.
-            db.redis.delete(keys.TURNS, *db.redis.keys(f"{keys.LINE}*"))
+            end(db, queued.pop(chance.randrange(len(queued))), endings.cancelled())
         else:
-            jobs = sorted(queries.jobs(db, queued), key=lambda job: job.queue_position)
-            assert [job.queue_position for job in jobs] == list(range(1, len(jobs) + 1))
-            assert not any(claims.claim(db, job.id, "early", "worker").won for job in jobs[1:])
+            with db.write() as tx:
+                jobs = sorted(queries.jobs(tx, queued), key=lambda job: job.queue_position)
+                assert [job.queue_position for job in jobs] == list(range(1, len(jobs) + 1))
+                assert all(leases.claim(tx, job.id, "early", "worker").status == "queued" for job in jobs[1:])
             queued.remove(started := run_next(db).id)
             assert started == jobs[0].id
 

@@ -10,23 +10,22 @@ from celery import chain, current_app
 from tests.support.site import until
 from tests.support.stored import holders
 from workup import canvas
+from workup.broker import messages
 from workup.errors import JobError, WorkupError
-from workup.queue import broker
-from workup.store import queries
 
 
 @pytest.fixture
 def on_canvas(live, monkeypatch):
     """This process as a user's Celery program."""
-    for name, value in live.store.items():
-        monkeypatch.setenv(name, value)
-    canvas._database.cache_clear()
-    before, app = current_app._get_current_object(), broker.make_app(live.db.url, results=True)
+    monkeypatch.setenv("REDIS_URL", live.broker.url)
+    monkeypatch.setenv("WORKUP_URL", live.url)
+    canvas._broker.cache_clear()
+    before, app = current_app._get_current_object(), messages.make_app(live.broker.url, results=True)
     app.set_current()
     yield
     app.backend.result_consumer.stop()
     before.set_current()
-    canvas._database.cache_clear()
+    canvas._broker.cache_clear()
 
 
 def answers(site, shown):
@@ -47,14 +46,14 @@ def job_of(site, signature):
 
 
 @pytest.mark.parametrize("which", [0, 1, 2])
-def test_a_workup_and_those_that_it_resumes_are_erased_together(live, which):
+def test_the_revisions_of_a_step_are_erased_together(live, which):
     name = new_name()
     line = [live.workup(case=f"{name} has a cough.", max_new_tokens=1, inputs={"cdf": name})]
     for limit in (2, 1000):
         line.append(live.job(path=f"/v1/workups/{line[-1]['id']}/resume", max_new_tokens=limit))
     assert [each["status"] for each in line] == ["failed", "failed", "succeeded"]
-    erase(live, line[which])
-    assert holders(live.db, name) == []
+    erase(live, line[which]["jobs"][0])
+    assert holders(live, name) == []
     assert live.http.post(f"/v1/workups/{line[0]['id']}/resume").status_code == 410
 
 
@@ -71,7 +70,7 @@ def test_a_replay_from_evidence_is_in_the_group_and_goes_with_its_original(live)
     for _ in "before the erasure", "after it":
         assert live.job(path="/v1/replays", **evidence)["group"] == group
         erase(live, job)
-        assert holders(live.db, name) == []
+        assert holders(live, name) == []
 
 
 def test_later_stages_of_a_canvas_take_its_group_and_nothing_follows_an_erasure(live, on_canvas):
@@ -91,7 +90,7 @@ def test_later_stages_of_a_canvas_take_its_group_and_nothing_follows_an_erasure(
         assert caught.value.code == "text_gone"
     with pytest.raises(JobError, match="text_gone"):
         canvas.stage("cdf", input=name).delay(ref).get(timeout=60)
-    assert holders(live.db, name) == []
+    assert holders(live, name) == []
 
 
 CORRECTIONS = {"hpi": lambda word: {"complaint": word}, "ddx": lambda word: {"differential": [word, word]}}
@@ -106,13 +105,18 @@ class Patient:
 
     def keep(self, shown):
         (self.workups if "jobs" in shown else self.jobs).append(shown)
-        return self.site.finish(shown) if self.chance.random() < 0.8 else shown
+        if self.chance.random() < 0.8:
+            shown = self.site.finish(shown)
+            self.jobs += shown.get("jobs", [])
+        return shown
 
     def post(self, path, **body):
         response = self.site.http.post(path, json=body)
         assert response.status_code in (200, 202, 409, 410), response.text
         if response.status_code == 202:
             self.keep(response.json())
+        elif response.status_code == 200 and "jobs" in response.json():
+            self.workups.append(response.json())
 
     def any_job(self):
         return self.chance.choice(self.jobs + [job for each in self.workups for job in each["jobs"]])
@@ -162,6 +166,10 @@ class Patient:
             seen = [(job["receipt"] or {}).get("output_sha256") or "0" * 64 for job in self.site.read(shown)["jobs"]]
             self.post(f"/v1/workups/{shown['id']}/sign", seen=seen)
 
+    def reject(self):
+        for shown in self.workups[-1:]:
+            self.post(f"/v1/workups/{shown['id']}/reject", reason=self.name)
+
     def rerun(self):
         if self.workups:
             self.post(f"/v1/workups/{self.chance.choice(self.workups)['id']}/rerun", max_new_tokens=self.limit())
@@ -182,10 +190,7 @@ class Patient:
         if self.chance.random() < 0.5:
             assert self.site.http.delete(f"/v1/groups/{self.group}").status_code == 200
             return
-        # As someone would who has only the latest work-up of each case before them.
         for shown in self.firsts:
-            while "jobs" in shown and (later := self.site.read(shown)["continued_by"]):
-                shown = {"id": later, "jobs": []}
             erase(self.site, shown)
 
 
@@ -193,14 +198,14 @@ class Patient:
 def test_after_any_sequence_of_actions_an_erased_case_is_nowhere(live, on_canvas, seed):
     patient, bystander = Patient(live, chance := random.Random(seed)), live.job(prompt="Kept.", max_new_tokens=1)
     chance.choice([patient.submit, patient.submit, patient.canvas])()
-    assert holders(live.db, patient.name)
+    assert holders(live, patient.name)
     names = ["submit", "canvas", "hand_on", "cancel", "erase_a_part", *["resume", "replay", "replay_evidence"] * 2]
-    for name in chance.choices([*names, "rerun", *["amend", "amend", "sign"] * 2], k=16):
+    for name in chance.choices([*names, "rerun", "reject", *["amend", "amend", "sign"] * 2], k=16):
         getattr(patient, name)()
     patient.erase_all()
-    assert holders(live.db, patient.name) == []
+    assert holders(live, patient.name) == []
     assert not [shown for shown in patient.workups + patient.jobs if patient.name in answers(live, shown)]
     assert patient.name not in live.http.get("/v1/dataset?limit=200").text
-    until(lambda: not live.db.redis.exists(*broker.LISTS))
-    assert holders(live.db, patient.name) == []
-    assert queries.request(live.db, bystander["id"]).prompt == "Kept."
+    until(lambda: not live.broker.redis.exists(*messages.LISTS))
+    assert holders(live, patient.name) == []
+    assert live.http.get(f"/v1/jobs/{bystander['id']}/request").json()["prompt"] == "Kept."

@@ -1,4 +1,4 @@
-"""Text that was changed in Redis is never served, and never reaches a model."""
+"""Text that was changed in the database is never served, and never reaches a model."""
 
 import pytest
 
@@ -22,7 +22,7 @@ def test_a_changed_output_is_not_served_nor_read_by_the_next_stage(live, edit):
     assert (shown["result"], shown["error"]["code"]) == (None, "text_altered")
     for path in "/v1/jobs?limit=9", f"/v1/workups/{first['id']}/events", f"/v1/jobs/{job['id']}/evidence":
         assert "text_altered" in (answer := live.http.get(path).text) and "22-month-old" not in answer
-    assert live.job(path=f"/v1/workups/{first['id']}/resume")["jobs"][1]["error"]["code"] == "text_altered"
+    assert live.http.post(f"/v1/workups/{first['id']}/resume").json()["code"] == "text_altered"
     assert live.http.delete(f"/v1/workups/{first['id']}").json()["jobs"][0]["text_state"] == "erased"
 
 
@@ -30,11 +30,20 @@ def test_a_changed_output_is_not_served_nor_read_by_the_next_stage(live, edit):
     ("field", "edit", "action"),
     [
         ("request", {"case": "Other."}, "resume"),
-        ("later_inputs", {"ddx": "Other."}, "resume"),
         ("generation", {"seed": 1}, "replay"),
     ],
 )
-def test_a_changed_case_input_or_prompt_is_not_run_again(live, field, edit, action):
+def test_a_changed_case_or_prompt_is_not_run_again(live, field, edit, action):
     first = live.workup(stages=["hpi"], inputs={"ddx": "Tender."})
     alter(live.db, first["jobs"][0]["id"], field, edit)
     assert live.http.post(f"/v1/workups/{first['id']}/{action}").json()["code"] == "text_altered"
+
+
+@pytest.mark.parametrize("change", ["encrypted = :other", "name = 'rejection'"])
+def test_inputs_that_were_swapped_for_anothers_or_removed_are_not_used(live, change):
+    first, other = (live.workup(stages=["hpi"], inputs={"ddx": text}) for text in ("Tender.", "Other."))
+    with live.db.write() as tx:
+        theirs = tx.value("SELECT encrypted FROM wu_texts WHERE id = :id", id=other["id"])
+        tx.run(f"UPDATE wu_texts SET {change} WHERE id = :id", id=first["id"], other=theirs)
+    assert live.http.post(f"/v1/workups/{first['id']}/resume").json()["code"] in ("text_altered", "text_gone")
+    assert live.read(first)["status"] == "succeeded"
