@@ -4,6 +4,7 @@ import json
 import re
 from datetime import timedelta
 from pathlib import Path
+from uuid import uuid4
 
 import pytest
 from playwright.sync_api import expect
@@ -182,7 +183,9 @@ def test_a_rejection_leaves_the_queue_and_the_submitter_sees_why(clinic, open_as
 
 def test_the_submitters_link_follows_a_workup_from_its_hold_to_its_signed_note(clinic, open_as):
     held = submitted(clinic, stages=["hpi", "pe"])
-    page = open_as("ward", f"/review/{held.id}")
+    with clinic.db.write() as tx:
+        tx.insert("wu_aliases", id=(imported_id := str(uuid4())), workup_id=held.id)
+    page = open_as("ward", f"/review/{imported_id}")
     expect(page.locator(".note.warn").first).to_contain_text("History always needs review.")
     expect(stage(page, "Examination")).to_contain_text("Runs once History is signed.")
     enter(page, "Withdraw from review")
@@ -197,6 +200,9 @@ def test_the_submitters_link_follows_a_workup_from_its_hold_to_its_signed_note(c
     expect(stage(page, "History")).to_contain_text("Chest pain")
     enter(page, "Resume")
     page.get_by_label("Extra input for Differential").fill("A friction rub.")
+    clinic.roy.sign(clinic.roy.workup(held.id))
+    come_back_to(page)
+    expect(page.locator(".history")).to_contain_text("roy signed History and Examination.")
     enter(page, "Resume work-up")
     expect(page.locator(".stage .pill")).to_have_text(["Succeeded"] * 4)
     expect(page.locator(".case")).to_contain_text("A friction rub.")

@@ -25,7 +25,8 @@ export const isTrial = (workup) => workup.review?.state === "skipped";
 export const canReject = (workup) =>
   !workup.replay_of && !isTrial(workup) && workup.status !== "rejected" && workup.jobs.every(isKept);
 /** Whether its outputs can be corrected and signed, now or once it has stopped running. */
-export const canReview = (workup) => canReject(workup) && outputsOf(workup).every((job) => job.result && !job.superseded_by);
+export const canReview = (workup) =>
+  canReject(workup) && outputsOf(workup).every((job) => job.result && !job.superseded_by);
 
 /** Amendment events whose text was dropped when their stage ran again, unless it has been corrected or signed since. */
 export function replacedCorrections({ history, jobs }) {

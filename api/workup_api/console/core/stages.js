@@ -17,6 +17,8 @@ export const jobsOf = (run) => run.jobs ?? [run];
 /** Each stage that was asked for, as `{stage, job}`. A stage has no job until it can run. */
 export const stepsOf = (run) =>
   (run.stages ?? [run.stage]).map((stage) => ({ stage, job: jobsOf(run).find((job) => job.stage === stage) }));
+/** A resume changes what a work-up was asked. */
+export const resumeCount = (run) => run.history?.filter(({ kind }) => kind === "resume").length ?? 0;
 export const pathOf = (run) => `${run.jobs ? "workups" : "jobs"}/${run.id}`;
 export const nounOf = (run) => (run.jobs ? "work-up" : "job");
 
@@ -34,4 +36,6 @@ export async function loadStageConfig(signal, { release, chain } = {}) {
 
 /** The stages as a run had them. A release may be missing after a restore, and the live one's titles then serve. */
 export const stageConfigOf = (run, signal) =>
-  loadStageConfig(signal, run).catch((error) => (error.status === 404 ? loadStageConfig(signal) : Promise.reject(error)));
+  loadStageConfig(signal, run).catch((error) =>
+    error.status === 404 ? loadStageConfig(signal) : Promise.reject(error),
+  );

@@ -14,6 +14,7 @@ export class Watcher {
   // Reads are numbered, so that a slow answer never replaces a newer one.
   #asked = 0;
   #shown = 0;
+  #events = 0;
 
   /** `onchange` is given the run after each read, and may load what else it needs. `ontext` is given a job's id. */
   constructor(run, { onchange, ontext }, signal) {
@@ -27,8 +28,9 @@ export class Watcher {
     return this.#read().catch((error) => this.#report(error));
   }
 
-  /** Shows the answer to an action, which is newer than any read that is still out. */
+  /** Shows the answer to an action, unless a read has overtaken it. Reads that are still out are older. */
   accept(run) {
+    if (run.history?.length < this.#events) return;
     this.#show(run, ++this.#asked).catch((error) => this.#report(error));
   }
 
@@ -39,7 +41,7 @@ export class Watcher {
 
   async #show(run, asked) {
     if (asked < this.#shown || this.signal.aborted) return;
-    this.#shown = asked;
+    [this.#shown, this.#events] = [asked, run.history?.length];
     this.#followWhileActive(run);
     await this.onchange(run);
   }
@@ -51,11 +53,13 @@ export class Watcher {
     }
     if (this.#stream && !this.#stream.signal.aborted) return;
     const stream = (this.#stream = new AbortController());
-    const add = (part) => ({ job_id, text }) => {
-      if (!this.streamed.has(job_id)) this.streamed.set(job_id, { text: "", reasoning: "" });
-      this.streamed.get(job_id)[part] += text;
-      this.ontext(job_id);
-    };
+    const add =
+      (part) =>
+      ({ job_id, text }) => {
+        if (!this.streamed.has(job_id)) this.streamed.set(job_id, { text: "", reasoning: "" });
+        this.streamed.get(job_id)[part] += text;
+        this.ontext(job_id);
+      };
     const handlers = {
       text: add("text"),
       reasoning: add("reasoning"),

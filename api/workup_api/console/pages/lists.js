@@ -22,16 +22,33 @@ export async function workupsPage(visit) {
     const steps = stepsOf(workup);
     const state = (job) => (job ? nameOf(job) : withoutJob(workup, config).name);
     const said = steps.map(({ stage, job }) => `${config.title(stage)}: ${state(job)}`).join(", ");
-    const bars = steps.map(({ job }) => h(`i.${job ? toneOf(job) : "plain"}`));
+    const bars = steps.map(({ job }) => h(`i.${job && !workup.rejection ? toneOf(job) : "plain"}`));
     return h("span.progress", { role: "img", "aria-label": said, title: said }, bars);
   };
   const columns = { "Work-up": (run) => idLink("workups", run.id), Status: statusPill, Stages: progress };
-  return list("workups", "work-up", visit, config, columns, { status: statusFilter(WORKUP_STATUSES) }, {
-    review: select([["", "Any"], ["needed", "Needed, oldest first"], ["signed", "Signed"]]),
-    signed_by: h("input", { pattern: "\\s*[\\w.@\\-]{0,64}\\s*", title: "A key's name", autocomplete: "off", spellcheck: "false" }),
-    since: h("input", { type: "date" }),
-    until: h("input", { type: "date" }),
-  });
+  return list(
+    "workups",
+    "work-up",
+    visit,
+    config,
+    columns,
+    { status: statusFilter(WORKUP_STATUSES) },
+    {
+      review: select([
+        ["", "Any"],
+        ["needed", "Needed, oldest first"],
+        ["signed", "Signed"],
+      ]),
+      signed_by: h("input", {
+        pattern: "\\s*[\\w.@\\-]{0,64}\\s*",
+        title: "A key's name",
+        autocomplete: "off",
+        spellcheck: "false",
+      }),
+      since: h("input", { type: "date" }),
+      until: h("input", { type: "date" }),
+    },
+  );
 }
 
 export async function jobsPage(visit) {
@@ -141,7 +158,12 @@ async function list(kind, noun, { query, signal }, config, leading, choices, ext
   const erase = h("button.danger", { type: "button", hidden: true, onclick }, "Erase group");
   const fields = (names) => names.map((name) => field(LABELS[name] ?? words(name), filters[name]));
   const extra = Object.keys(extras);
-  const more = h("details.more", { open: extra.some((name) => wanted[name]) }, h("summary", "More filters"), h("div.filters", fields(extra)));
+  const more = h(
+    "details.more",
+    { open: extra.some((name) => wanted[name]) },
+    h("summary", "More filters"),
+    h("div.filters", fields(extra)),
+  );
   const form = h(
     "form.filters",
     { role: "search", oninput: offerErasure, onchange: apply, onsubmit: apply },

@@ -52,6 +52,8 @@ export async function notePage({ id, signal }) {
     h(
       "footer",
       [...signatures.values()].map(signature),
+      workup.rejection &&
+        h("p", h("strong", `Rejected by ${workup.rejection.by}`), ` on ${moment(workup.rejection.at)}.`),
       h("h2", "Receipt"),
       facts(["Work-up", hash(workup.id)], ["Release", workup.release], ...outputs.map(receipt)),
     ),
@@ -62,7 +64,9 @@ function warningsOf(workup, config) {
   const outputs = outputsOf(workup);
   const titles = (stages) => listed(stages.map(config.title));
   const readable = outputs.filter((job) => job.result).map(({ stage }) => stage);
-  const missing = [...new Set([...config.chain, ...workup.stages, ...workup.remaining])].filter((stage) => !readable.includes(stage));
+  const missing = [...new Set([...config.chain, ...workup.stages, ...workup.remaining])].filter(
+    (stage) => !readable.includes(stage),
+  );
   const unsigned = outputs.filter((job) => !job.signatures.length).map(({ stage }) => stage);
   const isUnsigned = unsigned.length === outputs.length;
   return {
@@ -71,6 +75,7 @@ function warningsOf(workup, config) {
     replay: workup.replay_of && note("warn", "Replay.", "It repeats another work-up, and cannot be signed."),
     partial: missing.length > 0 && note("warn", "Partial.", `This note lacks ${titles(missing)}.`),
     unsigned: isUnsigned && note("warn", "Unsigned.", "No reviewer has signed this note."),
-    "partly signed": !isUnsigned && unsigned.length > 0 && note("warn", "Partly signed.", `Nobody has signed ${titles(unsigned)}.`),
+    "partly signed":
+      !isUnsigned && unsigned.length > 0 && note("warn", "Partly signed.", `Nobody has signed ${titles(unsigned)}.`),
   };
 }

@@ -1,13 +1,23 @@
 // The page of one work-up or one job, for its submitter and for reviewers alike. It is always current.
 
-import { get } from "../core/api.js";
+import { get, pause } from "../core/api.js";
 import { loadCaller } from "../core/caller.js";
 import { h, refill } from "../core/dom.js";
 import { discardDrafts } from "../core/drafts.js";
 import { count, moment, short, words } from "../core/format.js";
 import { mediaIn } from "../core/media.js";
 import { remedyFor } from "../core/remedies.js";
-import { altered, hasEnded, isKept, jobsOf, nounOf, pathOf, stageConfigOf, stepsOf } from "../core/stages.js";
+import {
+  altered,
+  hasEnded,
+  isKept,
+  jobsOf,
+  nounOf,
+  pathOf,
+  resumeCount,
+  stageConfigOf,
+  stepsOf,
+} from "../core/stages.js";
 import { Watcher } from "../core/watch.js";
 import { actions } from "../parts/actions.js";
 import { Decision } from "../parts/decision.js";
@@ -26,8 +36,9 @@ export async function runPage(kind, { id, signal }) {
   // An imported work-up also answers to the ids that it had before.
   if (run.id !== id && !signal.aborted) history.replaceState(history.state, "", `#/${pathOf(run)}`);
   const view = new RunView(run, await stageConfigOf(run, signal), caller, signal);
-  // The outputs can be read without the rest, which the next refresh asks for again.
-  await view.update(run).catch((error) => error.passing || Promise.reject(error));
+  await view.update(run);
+  // A reviewer's form needs its stage's input. Large files make that slow, and the outputs can be read meanwhile.
+  await Promise.race([view.inputsRead(), pause(1)]);
   return view.elements;
 }
 
@@ -68,7 +79,11 @@ class RunView {
       this.#problems.element,
       this.#notes,
       config.notice && note("warn", "Example model.", config.notice),
-      h("div.run", panel(run.jobs ? "Case" : "Request", this.source.element), h("div.stack", this.#stages, this.decision?.element)),
+      h(
+        "div.run",
+        panel(run.jobs ? "Case" : "Request", this.source.element),
+        h("div.stack", this.#stages, this.decision?.element),
+      ),
       this.gallery.element,
       h("div.halves", record, card("Timeline", this.#timeline)),
       run.jobs ? panel("Receipts", this.#receipts) : card("Receipt", this.#receipts),
@@ -77,7 +92,9 @@ class RunView {
 
   async update(run) {
     this.run = run;
-    const kept = jobsOf(run).filter(isKept).map(({ id }) => id);
+    const kept = jobsOf(run)
+      .filter(isKept)
+      .map(({ id }) => id);
     for (const id of this.#inputs.keys()) if (!kept.includes(id)) this.#inputs.delete(id);
     if (kept.length < jobsOf(run).length) {
       this.#request = null;
@@ -85,11 +102,13 @@ class RunView {
       discardDrafts(run.id);
     }
     this.#draw();
-    const reads = [this.#loadConfig(), this.#loadRequest(), this.history?.refresh()];
-    const results = await Promise.allSettled([...reads, ...jobsOf(run).map((job) => this.#loadInput(job))]);
-    this.signal.throwIfAborted();
+    for (const job of jobsOf(run)) this.#loadInput(job);
+    await Promise.all([this.#loadConfig(), this.#loadRequest(), this.history?.refresh()]);
     this.#draw();
-    for (const { reason } of results) if (reason) throw reason;
+  }
+
+  inputsRead() {
+    return Promise.all(this.#inputReads.values());
   }
 
   /** A resume or a signature may move a work-up to another release. */
@@ -101,7 +120,7 @@ class RunView {
   }
 
   async #loadRequest() {
-    const revision = this.run.history?.filter(({ kind }) => kind === "resume").length ?? 0;
+    const revision = resumeCount(this.run);
     const isReadable = () => jobsOf(this.run).every(isKept);
     if (revision === this.#requestRevision || !isReadable()) return;
     this.#requestRevision = revision;
@@ -119,15 +138,15 @@ class RunView {
     const read = async () => {
       try {
         const { request } = (await get(`v1/jobs/${job.id}/evidence`, this.signal)).jobs[0];
-        if (request && jobsOf(this.run).some((each) => each.id === job.id && isKept(each))) this.#inputs.set(job.id, request);
+        if (request && jobsOf(this.run).some((each) => each.id === job.id && isKept(each)))
+          this.#inputs.set(job.id, request);
       } catch (error) {
-        if (!error.passing) return;
-        this.#inputReads.delete(job.id);
-        throw error;
+        // The outputs stand without it, and the next refresh asks again.
+        if (error.passing) this.#inputReads.delete(job.id);
       }
+      this.#draw();
     };
     if (!this.#inputReads.has(job.id)) this.#inputReads.set(job.id, read());
-    return this.#inputReads.get(job.id);
   }
 
   #stream(id) {
@@ -135,6 +154,7 @@ class RunView {
   }
 
   #draw() {
+    if (this.signal.aborted) return;
     const { run, config } = this;
     const remedy = run.jobs && this.#request && run.status === "failed" && !run.replay_of && remedyFor(run);
     this.actions.update();

@@ -15,7 +15,7 @@ export function actions(current, accept, config, caller, guard) {
   const path = `v1/${pathOf(current().run)}`;
   const open = (run) => go(`/${pathOf(run)}`);
   const isOwn = caller.controls(current().run);
-  let resuming, events;
+  let resuming, shownJobs;
   const cancel = async () => accept(await call("POST", `${path}/cancel`));
   const resumed = (workup) => {
     // The button that opened the dialog is about to go, and focus must not go with it.
@@ -73,8 +73,11 @@ export function actions(current, accept, config, caller, guard) {
   const update = () => {
     const { run, request } = current();
     // The dialog shows the case, and the stages that were left when it opened.
-    if (!request || run.history?.length !== events) resuming?.close();
-    events = run.history?.length;
+    const jobs = jobsOf(run)
+      .map(({ id }) => id)
+      .join();
+    if (!request || !canResume(run) || jobs !== shownJobs) resuming?.close();
+    shownJobs = jobs;
     for (const { element, applies } of buttons) {
       const hidden = !applies(run, request);
       if (hidden && element === document.activeElement) document.querySelector("h1").focus();

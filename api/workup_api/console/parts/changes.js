@@ -15,7 +15,11 @@ export function changes(before, after, schema) {
     value instanceof Map ? value : new Map([["", value]]),
   );
   const side = (runs, place) =>
-    h("p", { dir: "auto" }, runs.map(({ text, shared }) => (shared ? text : h(place ? "ins" : "del", text))));
+    h(
+      "p",
+      { dir: "auto" },
+      runs.map(({ text, shared }) => (shared ? text : h(place ? "ins" : "del", text))),
+    );
   const change = (name) => {
     const texts = [old, now].map((fields) => spelt(fields.get(name)));
     if (texts[0] === texts[1]) return null;

@@ -14,6 +14,8 @@ import { Editor } from "./editor.js";
 import { note } from "./widgets.js";
 
 export class Correction {
+  // `{stage, job_id, base, text, reason}`, or null if nothing is changed. `base` is the text before the edit.
+  draft;
   editor = null;
   // The paths of the fields that both this reviewer and another changed, once the draft has been applied.
   conflicts = [];
@@ -26,12 +28,8 @@ export class Correction {
   constructor(workup, caller, cards, { guard, onchange }) {
     Object.assign(this, { workup, caller, cards, guard, onchange });
     this.#stored = correctionOf(workup.id, caller.name);
+    this.draft = this.#stored.read();
     this.#reason = this.draft?.reason ?? "";
-  }
-
-  /** `{stage, job_id, base, text, reason}`, or null if nothing is changed. `base` is the text before the edit. */
-  get draft() {
-    return this.#stored.read();
   }
 
   get reason() {
@@ -40,7 +38,7 @@ export class Correction {
 
   set reason(reason) {
     this.#reason = reason;
-    if (this.draft) this.#stored.write({ ...this.draft, reason });
+    if (this.draft) this.#keep({ ...this.draft, reason });
   }
 
   update(workup) {
@@ -96,7 +94,12 @@ export class Correction {
     const excerpts = (quote) => card.excerpts(quote);
     this.#close();
     this.#opened.add(job.id);
-    this.editor = new Editor(job, request, text, { source, excerpts, release: job.release, onchange: () => this.#edited() });
+    this.editor = new Editor(job, request, text, {
+      source,
+      excerpts,
+      release: job.release,
+      onchange: () => this.#edited(),
+    });
     card.setEditor(this.editor);
   }
 
@@ -114,14 +117,20 @@ export class Correction {
     [this.editor, this.conflicts] = [null, []];
   }
 
+  #keep(draft) {
+    this.draft = draft;
+    this.#stored.write(draft);
+  }
+
   #clear() {
-    this.#stored.write();
+    this.#keep(null);
     this.#reason = "";
   }
 
   #edited() {
     const { isChanged, job, text } = this.editor;
-    this.#stored.write(isChanged && { stage: job.stage, job_id: job.id, base: job.result.text, text, reason: this.#reason });
+    const draft = { stage: job.stage, job_id: job.id, base: job.result.text, text, reason: this.#reason };
+    this.#keep(isChanged ? draft : null);
     this.#changed();
   }
 
@@ -144,7 +153,14 @@ export class Correction {
         card.tools.lastChild.hidden = editor.isChanged;
       } else refill(card.tools, canStart && button("Correct", () => this.#start(card, card.job.result.text)));
       const event = replaced.find(({ stage }) => stage === card.stage);
-      refill(card.notes, event && this.draft?.stage !== card.stage && this.#offer(event, card, canStart));
+      const hasDraft = this.draft?.stage === card.stage;
+      refill(
+        card.notes,
+        hasDraft &&
+          !editor &&
+          note("warn", "Your unsaved changes are not in this text.", "They are kept below, under Review."),
+        event && !hasDraft && this.#offer(event, card, canStart),
+      );
     }
   }
 
@@ -163,8 +179,7 @@ export class Correction {
       "because an earlier stage changed. ",
       later && "You can carry it over once this stage has run again. ",
       h("a", { href: `#/jobs/${job_id}` }, "Read it"),
-      canStart &&
-        h("div.buttons", h("button", { onclick: this.guard(carryOver) }, `Carry over ${by}'s correction`)),
+      canStart && h("div.buttons", h("button", { onclick: this.guard(carryOver) }, `Carry over ${by}'s correction`)),
     );
   }
 }

@@ -5,12 +5,11 @@
 
 import { call, create, get } from "../core/api.js";
 import { announce, fill, h, refill } from "../core/dom.js";
-import { listed, words } from "../core/format.js";
-import { canReject, canReview, isWaiting, outputsOf, pathAfter, replacedCorrections, seenOf } from "../core/review.js";
+import { canReject, canReview, isWaiting, outputsOf, pathAfter, seenOf } from "../core/review.js";
 import { go } from "../core/router.js";
 import { hasEnded, isKept } from "../core/stages.js";
-import { changes } from "./changes.js";
 import { Correction } from "./correction.js";
+import { Explanations } from "./explanations.js";
 import { describe } from "./history.js";
 import { askToReject } from "./reject.js";
 import { card, field, note, problems, textArea } from "./widgets.js";
@@ -22,6 +21,7 @@ export class Decision {
   #read;
   // What this reviewer has just done: `{lead, events}`, where `events` is the history's length afterwards.
   #done = null;
+  #explanations;
   #rejecting;
   #release;
   #problems = problems();
@@ -34,10 +34,11 @@ export class Decision {
 
   /** `watcher` keeps the work-up current. `cards` are the StageCards by stage. */
   constructor(workup, caller, config, cards, watcher) {
-    Object.assign(this, { workup, caller, config, cards, watcher });
+    Object.assign(this, { workup, caller, config, watcher });
     this.#read = workup;
     const { guard } = this.#problems;
     this.correction = new Correction(workup, caller, cards, { guard, onchange: () => this.#draw() });
+    this.#explanations = new Explanations(this.correction, config, cards);
     this.buttons = {
       acknowledge: h("button.primary", { onclick: () => this.#acknowledge() }, "I have read this"),
       apply: h("button.primary", { onclick: () => this.#apply() }, "Apply my changes to the current text"),
@@ -62,8 +63,11 @@ export class Decision {
     this.workup = workup;
     if (!this.#unread().length || !canReview(workup) || (hasEnded(workup) && !this.#hasNews())) this.#read = workup;
     if (!canReject(workup)) this.#rejecting?.close();
+    const wasEditing = this.correction.editor?.element.contains(document.activeElement);
     this.correction.update(workup);
     this.#draw();
+    // The form has gone from under the reviewer's hands, and this card says why.
+    if (wasEditing && !this.correction.editor) this.#focus();
   }
 
   /** Shows the answer to something that was done on this page, which is no news to the person who did it. */
@@ -71,6 +75,10 @@ export class Decision {
     const isOwn = ({ by }) => by === null || by === this.caller.name;
     if (workup.history.slice(this.#read.history.length).every(isOwn)) this.#read = workup;
     this.watcher.accept(workup);
+  }
+
+  #focus(options) {
+    (this.element.hidden ? document.querySelector("h1") : this.element).focus(options);
   }
 
   #unread() {
@@ -87,8 +95,12 @@ export class Decision {
     this.#draw();
   }
 
+  /** The card has shown how the draft's own stage changed. Changes to other stages have still to be read. */
   #apply() {
-    this.#acknowledge();
+    const others = (workup) =>
+      workup.jobs.filter(({ stage }) => stage !== this.correction.draft.stage).map(({ id }) => id);
+    if (same(others(this.#read), others(this.workup))) this.#read = this.workup;
+    fill(this.#problems.element);
     this.correction.apply();
   }
 
@@ -126,7 +138,8 @@ export class Decision {
 
   async #explain(error) {
     if (this.correction.editor?.showRefusal(error)) error.message = "The correction does not fit. The fields say why.";
-    if (error.code === "stale") error.message = "Someone else changed this work-up first, so nothing was saved or signed.";
+    if (error.code === "stale")
+      error.message = "Someone else changed this work-up first, so nothing was saved or signed.";
     if (error.code === "release_gone") {
       const live = (await get("v1/releases")).default;
       const box = h("input", { type: "checkbox", onchange: () => (this.#release = box.checked ? live : undefined) });
@@ -165,7 +178,7 @@ export class Decision {
   async #post(seen) {
     const signed = await call("POST", `v1/workups/${this.workup.id}/sign`, { body: { seen, release: this.#release } });
     this.correction.discard();
-    this.#finish(signed, "You signed it.");
+    this.#finish(signed, `You signed ${this.#explanations.titles(signed.jobs.slice(0, seen.length))}.`);
   }
 
   #reject() {
@@ -206,91 +219,35 @@ export class Decision {
     };
     const isSigned = workup.review?.state === "signed";
     buttons.sign.textContent = draft ? "Save and sign" : isSigned ? "Co-sign" : "Sign";
-    buttons.cosign.textContent = cosigned ? `Co-sign ${this.#titles(outputs.filter(({ id }) => id in cosigned.seen))}` : "";
+    buttons.cosign.textContent = cosigned
+      ? `Co-sign ${this.#explanations.titles(outputs.filter(({ id }) => id in cosigned.seen))}`
+      : "";
     buttons.save.classList.toggle("primary", !shown.sign);
-    const focused = Object.values(buttons).find((button) => button === document.activeElement);
+    const focused = this.element.contains(document.activeElement) && document.activeElement;
     for (const [name, button] of Object.entries(buttons)) button.hidden = !shown[name];
-    this.element.hidden = !this.caller.reviewer || !(Object.values(shown).some(Boolean) || this.#problems.element.firstChild);
-    // Never to another button, which a second key press would then press.
-    if (focused?.hidden) (this.element.hidden ? document.querySelector("h1") : this.element).focus({ preventScroll: true });
-
+    this.element.hidden =
+      !this.caller.reviewer || !(Object.values(shown).some(Boolean) || this.#problems.element.firstChild);
     this.#why.hidden = !shown.undo;
+    // Never to another button, which a second key press would then press.
+    if (focused && focused.closest("[hidden]")) this.#focus({ preventScroll: true });
+
     if (this.#reason.value !== correction.reason) this.#reason.value = correction.reason;
-    refill(this.#news, this.#done && note("good", this.#done.lead), isApart ? this.#conflict(draft) : hasNews && this.#whatChanged());
-    refill(this.#changes, draft && [h("h3", `Your changes to ${this.#titles([draft])}`), this.#ownChanges(draft)]);
-    refill(this.#effects, draft && editor && this.#effectsOfSaving(draft), shown.sign && this.#effectsOfSigning(), this.#wait());
-  }
-
-  #titles(jobs) {
-    return listed(jobs.map((job) => this.config.title(job.stage ?? job)));
-  }
-
-  #compare(stage, before, after) {
-    return changes(before, after, this.cards.get(stage)?.schema);
-  }
-
-  #ownChanges({ stage, base, text }) {
-    const { editor, conflicts } = this.correction;
-    if (editor && !editor.isWhole) return h("p.nothing", "The JSON is not complete, or has a key twice.");
-    const names = conflicts.map((path) => path.map(words).join(" › ") || "the text");
-    return [
-      names.length > 0 && note("warn", `You both changed ${listed(names)}.`, "The form has your version. Check it before you save."),
-      this.#compare(stage, base, text),
-    ];
-  }
-
-  /** What others have done to the outputs while this page was open. */
-  #whatChanged() {
-    const before = new Map(outputsOf(this.#read).map((job) => [job.stage, job]));
-    const differences = outputsOf(this.workup).map(({ stage, result }) => {
-      const earlier = before.get(stage)?.result;
-      if (!earlier) return h("p", `${this.#titles([stage])} is new.`);
-      return earlier.text !== result.text && [h("h3", this.#titles([stage])), this.#compare(stage, earlier.text, result.text)];
-    });
-    const events = this.#unread().map((event) => describe(event, this.workup, this.config));
-    return note("warn", "This work-up changed while you had it open.", events.join(" "), differences);
-  }
-
-  /** Why the draft is not in the form, and what has become of the text that it was made on. */
-  #conflict({ stage, job_id, base }) {
-    const title = this.#titles([stage]);
-    const job = outputsOf(this.workup).find((each) => each.stage === stage);
-    if (!canReview(this.workup)) return note("warn", "Your changes cannot be saved.", "This work-up can no longer be corrected.");
-    if (job?.id === job_id) return note("plain", "Your changes are kept.", "The form has not loaded yet.");
-    const cause = this.workup.history.findLast(({ kind, jobs }) => kind === "amendment" && jobs.includes(job_id));
-    const lead = cause ? `${cause.by} corrected ${this.#titles([cause])} before you saved.` : `${title} has changed.`;
-    if (!job) return note("warn", lead, `Your changes are kept. You can apply them once ${title} has run again.`);
-    return note("warn", lead, `Your changes are kept below. This is how ${title} has changed:`, this.#compare(stage, base, job.result.text));
-  }
-
-  #effectsOfSaving({ job_id }) {
-    const { jobs } = this.workup;
-    const [job, ...later] = jobs.slice(jobs.findIndex(({ id }) => id === job_id));
-    const corrected = later.filter((each) => each.amended_by);
-    const { signatures = [] } = this.workup.review ?? {};
-    const signers = new Set(signatures.filter(({ seen }) => job_id in seen).map(({ by }) => by));
-    const lost = listed(corrected.map((each) => `${each.amended_by}'s correction of ${this.#titles([each])}`));
-    return [
-      corrected.length > 0 && note("warn", `Saving replaces ${lost}.`, "You can carry each over once its stage has run again."),
-      later.length > 0 &&
-        h("p.hint", `${this.#titles(later)} will run again on your correction${job.held.length ? ", once it is signed" : ""}.`),
-      signers.size > 0 && h("p.hint", `${listed(signers)} signed the present text. Your correction will need a new signature.`),
-    ];
-  }
-
-  #effectsOfSigning() {
-    const { workup } = this;
-    const next = workup.review?.remaining ?? [];
-    const dropped = replacedCorrections(workup).filter(
-      ({ stage }) => this.cards.get(stage)?.job?.result && stage !== this.correction.draft?.stage,
+    refill(
+      this.#news,
+      this.#done && note("good", this.#done.lead),
+      isApart
+        ? this.#explanations.conflict(draft)
+        : hasNews && this.#explanations.whatChanged(this.#read, this.#unread()),
     );
-    return [
-      dropped.length > 0 && note("warn", `An earlier correction of ${this.#titles(dropped)} has not been carried over.`),
-      h("p.hint", `You sign ${this.#titles(outputsOf(workup))}, as shown here.`, next.length > 0 && ` ${this.#titles(next)} will then run.`),
-    ];
-  }
-
-  #wait() {
-    return canReview(this.workup) && !hasEnded(this.workup) && h("p.hint", "You can correct and sign it once it has stopped running.");
+    refill(
+      this.#changes,
+      draft && [h("h3", `Your changes to ${this.#explanations.titles([draft])}`), this.#explanations.ownChanges(draft)],
+    );
+    refill(
+      this.#effects,
+      draft && editor && this.#explanations.effectsOfSaving(draft),
+      shown.sign && this.#explanations.effectsOfSigning(),
+      this.#explanations.whyNoSignature(),
+    );
   }
 }

@@ -25,13 +25,14 @@ export const nameOf = (run) => labelOf(run)[1];
 export const statusPill = (run) => [
   pill(...labelOf(run)),
   jobsOf(run).some((job) => cutValues(job).length) && h("mark.flag.warn", "Value cut"),
-  run.review?.state === "signed" && h("mark.flag.good", "Signed"),
+  (run.review?.state === "signed" || run.signatures?.length > 0) && h("mark.flag.good", "Signed"),
   run.review?.state === "partly_signed" && h("mark.flag.plain", "Partly signed"),
 ];
 
 /** `{name, why}` for a stage of this work-up that has no job. */
 export function withoutJob(workup, config) {
-  if (isWaiting(workup)) return { name: "Waiting", why: `Runs once ${config.title(workup.waiting_for.stage)} is signed.` };
+  if (isWaiting(workup))
+    return { name: "Waiting", why: `Runs once ${config.title(workup.waiting_for.stage)} is signed.` };
   if (!hasEnded(workup)) return { name: "Waiting", why: "Waits for the stage before it." };
   return { name: "Not run", why: "The work-up stopped before this stage." };
 }
@@ -51,7 +52,12 @@ const replaced = (job) => h("span.link", " ", h("a", { href: `#/jobs/${job.amend
 export function rejectionNote({ rejection }) {
   if (!rejection) return null;
   const { by, at, reason } = rejection;
-  return note("bad", `Rejected by ${by}`, `on ${moment(at)}. Do not use it.`, reason && h("blockquote", { dir: "auto" }, reason));
+  return note(
+    "bad",
+    `Rejected by ${by}`,
+    `on ${moment(at)}. Do not use it.`,
+    reason && h("blockquote", { dir: "auto" }, reason),
+  );
 }
 
 /** What a work-up waits for, and where it stands with its reviewers. For a job, whether it is still its stage's. */
@@ -70,14 +76,23 @@ export function standing(run, config) {
   // Imported work-ups that branched from one another share their first jobs.
   const shared = run.jobs.find((job) => job.superseded_by);
   return [
-    isWaiting(run) && note("warn", "Waiting for review", `since ${moment(run.waiting_for.since)}. `, whyItWaits(run, config)),
-    shared && note("warn", `${titles([shared])} was corrected in another work-up.`, "See job ", idLink("jobs", shared.superseded_by), "."),
+    isWaiting(run) &&
+      note("warn", "Waiting for review", `since ${moment(run.waiting_for.since)}. `, whyItWaits(run, config)),
+    shared &&
+      note(
+        "warn",
+        `${titles([shared])} was corrected in another work-up.`,
+        "See job ",
+        idLink("jobs", shared.superseded_by),
+        ".",
+      ),
     isWithdrawn(run) && note("plain", "Withdrawn from review.", "A resume puts it back."),
     state === "signed" && note("good", `Signed by ${listed(signersOf(run.review))}.`),
     state !== "signed" && signed.length > 0 && note("plain", `${signers} signed ${titles(signed)}.`, rest),
     state === "amended" && !signed.length && note("plain", "Corrected, and not signed."),
     state === "lapsed" && note("plain", "Never reviewed.", "Its text was erased or expired while it waited."),
-    state === "skipped" && note("plain", "Trial run.", "It skipped review, as a comparison does, and cannot be signed."),
+    state === "skipped" &&
+      note("plain", "Trial run.", "It skipped review, as a comparison does, and cannot be signed."),
   ];
 }
 

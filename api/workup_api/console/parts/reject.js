@@ -15,7 +15,10 @@ export function askToReject(workup, watcher, done) {
   return ask({
     title: `Reject work-up ${short(workup.id)}?`,
     content: [
-      h("p", "This is final. It cannot be corrected, signed or resumed afterwards, and it is left out of training data."),
+      h(
+        "p",
+        "This is final. It cannot be corrected, signed or resumed afterwards, and it is left out of training data.",
+      ),
       signers.length > 0 && note("warn", `${listed(signers)} signed it.`, "Its note will say that it was rejected."),
       field("Why you reject it", reason, "The submitter sees this. It is erased with the text."),
     ],

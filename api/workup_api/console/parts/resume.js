@@ -6,6 +6,7 @@ import { draftOf } from "../core/drafts.js";
 import { loadReleases } from "../core/releases.js";
 import { remedyFor } from "../core/remedies.js";
 import { isWithdrawn } from "../core/review.js";
+import { resumeCount } from "../core/stages.js";
 import { plan, planValues } from "./plan.js";
 import { caseText } from "./transcript.js";
 import { ask, field, note, select } from "./widgets.js";
@@ -22,13 +23,19 @@ export async function askToResume(workup, request, config, done) {
   const release = workup.release && releaseChoice(workup.release, await loadReleases(), remedy?.change === "release");
   const { remaining } = workup;
   const stop = remaining.includes(workup.stages.at(-1)) ? workup.stages.at(-1) : remaining.at(-1);
-  const { values, discard } = draftOf(`resume ${workup.history.length}`, workup.id, planValues(stop, request));
-  const fields = !isWithdrawn(workup) && plan(config, remaining, values, { openFirst: !remedy, focusOn: remedy?.change });
+  const { values, discard } = draftOf(`resume ${resumeCount(workup)}`, workup.id, planValues(stop, request));
+  const fields =
+    !isWithdrawn(workup) && plan(config, remaining, values, { openFirst: !remedy, focusOn: remedy?.change });
   return ask({
     title: fields ? "Resume with new findings" : "Put it back for review?",
     content: [
       remedy && note("warn", "Unchanged, it would fail again.", remedy.advice),
-      h("p.muted", fields ? "Finished stages are kept. The rest get this case, and the text below as it stands." : "It will wait for a reviewer again."),
+      h(
+        "p.muted",
+        fields
+          ? "Finished stages are kept. The rest get this case, and the text below as it stands."
+          : "It will wait for a reviewer again.",
+      ),
       h("div.case", { tabindex: 0, role: "region", "aria-label": "Case to resume" }, caseText(request.case)),
       fields && fields.element,
       release && field("Release", release, "With another, its earlier and later stages are of different releases."),
@@ -37,7 +44,7 @@ export async function askToResume(workup, request, config, done) {
     work: async () => {
       const body = { ...(fields && fields.read()), ...(await defaultsOf(values.others.filter(({ kept }) => !kept))) };
       if (release?.value) body.release = release.value;
-      const resumed = await create(`v1/workups/${workup.id}/resume`, body, workup.history.length);
+      const resumed = await create(`v1/workups/${workup.id}/resume`, body, resumeCount(workup));
       discard();
       done(resumed);
     },

@@ -34,7 +34,7 @@ export class StageCard {
   #frame = 0;
   #popup;
   #step = h("span.step");
-  #status = h("span");
+  #status = h("span.state");
   #caveats = h("div.slot");
   #output = h("div.slot");
   #form = h("div.slot");
@@ -98,9 +98,9 @@ export class StageCard {
     this.element.dataset.status = job?.status ?? "waiting";
     this.#body.ariaBusy = job?.status === "running";
     this.footer.hidden = !isShown || (hasEnded(job) && !job.result && !this.request);
-    refill(this.#status, job ? statusPill(job) : pill("plain", pending.name));
+    refill(this.#status, job ? statusPill(job) : [h("small.muted", pending.why), pill("plain", pending.name)]);
     fill(this.#cost, job?.result && !job.amended_by && cost(job));
-    refill(this.#caveats, job ? caveats(job) : h("p.nothing", pending.why));
+    refill(this.#caveats, job && caveats(job));
     refill(this.#output, isShown && (this.#view === "Input" ? this.#input() : [this.#reasoning(), this.#text()]));
   }
 

@@ -11,7 +11,10 @@ export function workupTimeline({ jobs }, config) {
     return times.length && !job.amends ? between(times[0], times.at(-1)) : 0;
   };
   // The stages follow each other with no gaps. A wait for a person may last days, and would flatten the scale.
-  const total = Math.max(0.001, jobs.reduce((sum, job) => sum + span(job), 0));
+  const total = Math.max(
+    0.001,
+    jobs.reduce((sum, job) => sum + span(job), 0),
+  );
   let elapsed = 0;
   const row = (job) => {
     const start = elapsed;
@@ -21,9 +24,17 @@ export function workupTimeline({ jobs }, config) {
       const x = share(start + between(job.queued_at ?? from, from));
       return svg(`rect.${tone}`, { x, width: share(between(from, to)), height: "100%", rx: 3 });
     };
-    const bars = [bar("plain", job.queued_at, job.started_at ?? job.finished_at), bar(toneOf(job), job.started_at, job.finished_at)];
+    const bars = [
+      bar("plain", job.queued_at, job.started_at ?? job.finished_at),
+      bar(toneOf(job), job.started_at, job.finished_at),
+    ];
     elapsed += span(job);
-    return h("li", h("span", config.title(job.stage)), h("span.muted", spent(job)), svg("svg", { "aria-hidden": "true" }, bars));
+    return h(
+      "li",
+      h("span", config.title(job.stage)),
+      h("span.muted", spent(job)),
+      svg("svg", { "aria-hidden": "true" }, bars),
+    );
   };
   return h("ol.timeline", jobs.map(row));
 }

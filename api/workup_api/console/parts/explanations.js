@@ -1,0 +1,119 @@
+// What the reviewer's card says: what has changed, and what saving or signing would do.
+
+import { h } from "../core/dom.js";
+import { listed, words } from "../core/format.js";
+import { canReview, outputsOf, replacedCorrections } from "../core/review.js";
+import { hasEnded } from "../core/stages.js";
+import { changes } from "./changes.js";
+import { describe } from "./history.js";
+import { note } from "./widgets.js";
+
+export class Explanations {
+  constructor(correction, config, cards) {
+    Object.assign(this, { correction, config, cards });
+  }
+
+  get workup() {
+    return this.correction.workup;
+  }
+
+  /** Of stages, given by name or by anything that has a `stage`. */
+  titles(jobs) {
+    return listed(jobs.map((job) => this.config.title(job.stage ?? job)));
+  }
+
+  #compare(stage, before, after) {
+    return changes(before, after, this.cards.get(stage)?.schema);
+  }
+
+  ownChanges({ stage, base, text }) {
+    const { editor, conflicts } = this.correction;
+    if (editor && !editor.isWhole) return h("p.nothing", "The JSON is not complete, or has a key twice.");
+    const names = conflicts.map((path) => path.map(words).join(" › ") || "the text");
+    return [
+      names.length > 0 &&
+        note("warn", `You both changed ${listed(names)}.`, "The form has your version. Check it before you save."),
+      this.#compare(stage, base, text),
+    ];
+  }
+
+  /** What the `unread` events have done to the outputs since the work-up was `read`. */
+  whatChanged(read, unread) {
+    const before = new Map(outputsOf(read).map((job) => [job.stage, job]));
+    const differences = outputsOf(this.workup).map(({ stage, result }) => {
+      const earlier = before.get(stage)?.result;
+      if (!earlier) return h("p", `${this.titles([stage])} is new.`);
+      return (
+        earlier.text !== result.text && [h("h3", this.titles([stage])), this.#compare(stage, earlier.text, result.text)]
+      );
+    });
+    const events = unread.map((event) => describe(event, this.workup, this.config));
+    return note("warn", "This work-up changed while you had it open.", events.join(" "), differences);
+  }
+
+  /** Why the draft is not in the form, and what has become of the text that it was made on. */
+  conflict({ stage, job_id, base }) {
+    const title = this.titles([stage]);
+    const job = outputsOf(this.workup).find((each) => each.stage === stage);
+    if (!canReview(this.workup))
+      return note("warn", "Your changes cannot be saved.", "This work-up can no longer be corrected.");
+    if (job?.id === job_id) return note("plain", "Your changes are kept.", "The form has not loaded yet.");
+    const cause = this.workup.history.findLast(({ kind, jobs }) => kind === "amendment" && jobs.includes(job_id));
+    const lead = cause ? `${cause.by} corrected ${this.titles([cause])} before you saved.` : `${title} has changed.`;
+    if (!job) return note("warn", lead, `Your changes are kept. You can apply them once ${title} has run again.`);
+    return note(
+      "warn",
+      lead,
+      `Your changes are kept below. This is how ${title} has changed:`,
+      this.#compare(stage, base, job.result.text),
+    );
+  }
+
+  effectsOfSaving({ job_id }) {
+    const { jobs } = this.workup;
+    const [job, ...later] = jobs.slice(jobs.findIndex(({ id }) => id === job_id));
+    const corrected = later.filter((each) => each.amended_by);
+    const { signatures = [] } = this.workup.review ?? {};
+    const signers = new Set(signatures.filter(({ seen }) => job_id in seen).map(({ by }) => by));
+    const lost = listed(corrected.map((each) => `${each.amended_by}'s correction of ${this.titles([each])}`));
+    return [
+      corrected.length > 0 &&
+        note(
+          "warn",
+          `Saving replaces ${lost}.`,
+          "A replaced correction can be carried over once its stage has run again.",
+        ),
+      later.length > 0 &&
+        h(
+          "p.hint",
+          `${this.titles(later)} will run again on your correction${job.held.length ? ", once it is signed" : ""}.`,
+        ),
+      signers.size > 0 &&
+        h("p.hint", `${listed(signers)} signed the present text. Your correction will need a new signature.`),
+    ];
+  }
+
+  effectsOfSigning() {
+    const { workup } = this;
+    const next = workup.review?.remaining ?? [];
+    const dropped = replacedCorrections(workup).filter(
+      ({ stage }) => this.cards.get(stage)?.job?.result && stage !== this.correction.draft?.stage,
+    );
+    return [
+      dropped.length > 0 && note("warn", `An earlier correction of ${this.titles(dropped)} has not been carried over.`),
+      h(
+        "p.hint",
+        `A signature covers ${this.titles(outputsOf(workup))}, as shown here.`,
+        next.length > 0 && ` ${this.titles(next)} will then run.`,
+      ),
+    ];
+  }
+
+  whyNoSignature() {
+    const { workup } = this;
+    if (!canReview(workup)) return null;
+    if (!hasEnded(workup)) return h("p.hint", "You can correct and sign it once it has stopped running.");
+    const hasStopped = ["failed", "cancelled"].includes(workup.status);
+    return hasStopped && h("p.hint", "It cannot be signed until it has been resumed or corrected.");
+  }
+}
