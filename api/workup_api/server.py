@@ -13,6 +13,7 @@ from gunicorn.config import Config
 from gunicorn.glogging import Logger
 from gunicorn.http.message import Request
 
+from workup.broker import messages
 from workup.db.location import require_lasting_database
 from workup.errors import SetupError
 from workup.maintenance import startup
@@ -84,6 +85,7 @@ def _prepare_store(settings: Settings) -> None:
     # Mistakes in its settings are found before anything is stored.
     Service(db, broker)
     startup.prepare(db, broker)
+    messages.check_permissions(broker)
     db.close()
 
 

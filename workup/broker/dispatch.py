@@ -43,6 +43,8 @@ class Dispatcher:
 
     def send(self, record: JobRecord, options: dict[str, Any]) -> None:
         """Raises `RedisError`."""
+        # In a worker, Celery would otherwise take the task that has just freed the slot for this one's parent.
+        lineage = {"parent_id": options.get("parent_id"), "root_id": options.get("root_id") or options["task_id"]}
         try:
             self._app.send_task(
                 messages.TASK_PREFIX + record.stage,
@@ -50,7 +52,8 @@ class Dispatcher:
                 **options,
                 queue=messages.QUEUE,
                 priority=FRONT,
-                headers={messages.RESENT_HEADER: True},
+                add_to_parent=False,
+                headers={messages.RESENT_HEADER: True, **lineage},
             )
         except messages.SendError as error:
             log.warning("message_not_sent", job=record.id)

@@ -12,6 +12,7 @@ from redis.connection import parse_url
 
 from workup.broker.connection import TIMEOUT_SECONDS, Broker, RedisError
 from workup.jobs import FRONT, RANKS
+from workup.jobs.records import CHANGED
 
 QUEUE = "workup"
 TASK_PREFIX = "workup.stage."
@@ -43,10 +44,12 @@ def celery_url(redis_url: str) -> str:
 
 
 def check_permissions(broker: Broker) -> None:
-    """For a worker, whose Celery has keys and channels of its own. Raises `SetupError`."""
+    """Whether this Redis user may use Workup's and Celery's keys, lists and channels. Raises `SetupError`."""
     with broker.explaining():
         broker.redis.exists("_kombu.binding", "unacked", "celery-task-meta-", *LISTS)
-        broker.redis.publish(f"/{broker.number}.celery", "")
+        broker.redis.llen(QUEUE)
+        for channel in (CHANGED, f"/{broker.number}.celery"):
+            broker.redis.publish(channel, "")
 
 
 def make_app(redis_url: str, results: bool) -> Celery:
