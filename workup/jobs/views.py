@@ -11,7 +11,7 @@ from workup.types import Failure, Job, Replay
 _SHOWN_TEXT = ("result", "error", "metadata", "reason")
 _SHOWN_AS_STORED = (
     *("id", "status", "stage", "attempts", "owner", "group", "worker", "receipt", "ledger_seq", "release"),
-    *("text_state", "held", "amends", "amended_by", "superseded_by", "signatures"),
+    *("text_state", "held", "amends", "amended_by", "superseded_by", "signatures", "rejected"),
 )
 _PRIORITIES = {rank: name for name, rank in RANKS.items()}
 

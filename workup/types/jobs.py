@@ -95,6 +95,7 @@ class Job(BaseModel):
     reason: str | None = Field(default=None, description="The amendment's. It is erased with the text.")
     superseded_by: str | None = Field(default=None, description="The amendment of it, or of what it was made from.")
     signatures: list[Signature] = []
+    rejected: bool = Field(default=False, description="Whether a reviewer has rejected its work-up.")
     remains: Remains = []
 
     @property

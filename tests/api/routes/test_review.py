@@ -143,6 +143,7 @@ def test_a_rejection_is_final_tells_the_submitter_why_and_leaves_the_queue_and_t
     now = clinic.ward.workup(workup.id)
     assert (now.status, now.review.state, now.waiting_for) == ("rejected", "rejected", None)
     assert (now.rejection.by, now.rejection.reason, now.history[-1].reason) == ("roy", reason, reason)
+    assert clinic.ward.job(now.jobs[0].id).rejected
     assert now.jobs[-1].status == ("cancelled" if when == "running" else "succeeded")
     assert clinic.roy.reject(workup, reason) == now and list(clinic.ito.workups("rejected", group)) == [now]
     assert not waiting(clinic.ito, group) and not list(clinic.ito.workups(group=group, review="signed"))
