@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from workup.maintenance.importer.old_records import OldJob, Run
+from workup.types import Signature
 from workup.types.workups import EventKind
 from workup.workflows.advance import State, Step
 
@@ -95,6 +96,8 @@ def branches(family: Sequence[Run]) -> list[Branch]:
             for earlier, run in zip([None, *path], path, strict=False)
             for event in _events(run, earlier, is_first=first_after[run.workup.resumes] is run)
         ]
+        if erasures := [job.erasure for job in last.jobs if job.erasure]:
+            history.append(Event("erasure", *min(erasures), {}))
         found.append(Branch(path, [run for run in path if run.workup.id not in taken], history))
         taken.update(run.workup.id for run in path)
     return found
@@ -106,6 +109,9 @@ def _events(run: Run, earlier: Run | None, is_first: bool) -> Iterator[Event]:
     replaced = [job.id for job in earlier.shown if job.id not in workup.jobs] if earlier else []
     if earlier is None:
         yield Event("submission", workup.created, workup.owner, {"release": workup.release})
+        # If the work-up that it continued was lost with Redis, the jobs that they shared may be signed.
+        shared = {job.id for job in run.jobs} - {job.id for job in run.own}
+        yield from (_signed(each) for job in run.jobs[:1] for each in job.signatures if each.seen.keys() <= shared)
     if amendment:
         facts = {"stage": amendment.stage, "job_id": amendment.id, "ledger_seq": amendment.ledger_seq}
         yield Event("amendment", workup.created, amendment.amended_by, facts | {"jobs": replaced})
@@ -120,6 +126,9 @@ def _events(run: Run, earlier: Run | None, is_first: bool) -> Iterator[Event]:
     elif run.reasons and not (was_waiting and run.shown[-1] is amendment):
         job = run.shown[-1]
         yield Event("hold", run.finished, None, {"stage": job.stage, "job_id": job.id, "reasons": run.reasons})
-    for each in run.signatures:
-        details = each.model_dump(include={"workup_id", "seen", "ledger_seq"})
-        yield Event("signature", round(each.at.timestamp() * 1000), each.by, details)
+    yield from map(_signed, run.signatures)
+
+
+def _signed(signature: Signature) -> Event:
+    details = signature.model_dump(include={"workup_id", "seen", "ledger_seq"})
+    return Event("signature", round(signature.at.timestamp() * 1000), signature.by, details)

@@ -11,18 +11,18 @@ from workup.db import FORMAT
 from workup.errors import SetupError
 from workup.maintenance.importer import old_keys
 
-# The value of RESTORING that is no unfinished restore.
-_UPGRADED = "upgraded"
+# The values that this version gives RESTORING. With the second, the old keys are only a copy of a backup.
+_UPGRADED, _LOADING = "upgraded", "loading"
 # A process that was killed counts as running until its lease lapses, which by default takes ten seconds.
 _PATIENCE_SECONDS = 12
 _POLL_SECONDS = 0.2
 
 
 def put_up(client: Any, is_restoring: bool = False) -> None:
-    """Earlier versions then refuse to start, and those of format 2 cannot write. During a restore, so does this one."""
+    """Earlier versions then refuse to start, and those of format 2 cannot write."""
     # A full Redis must still be imported. The import checks at its end that nothing was written meanwhile.
     with suppress(redis.OutOfMemoryError):
-        client.mset({old_keys.FORMAT: FORMAT, old_keys.RESTORING: 1 if is_restoring else _UPGRADED})
+        client.mset({old_keys.FORMAT: FORMAT, old_keys.RESTORING: _LOADING if is_restoring else _UPGRADED})
 
 
 def take_down(client: Any) -> None:
@@ -30,6 +30,10 @@ def take_down(client: Any) -> None:
     with suppress(redis.RedisError):
         client.delete(old_keys.RESTORING, old_keys.FORMAT, DATABASE_KEY)
         client.set(old_keys.FORMAT, 2 if client.exists(old_keys.SETUP) else 1)
+
+
+def has_unfinished_load(client: Any) -> bool:
+    return bool(client.get(old_keys.RESTORING) == _LOADING)
 
 
 def require_no_restore(client: Any) -> None:

@@ -3,17 +3,18 @@
 import json
 from contextlib import suppress
 
+from workup.broker.references import NOT_A_REFERENCE
 from workup.db import Transaction, blobs, texts
 from workup.jobs import DEFAULT_OWNER, FRONT, endings, queue, records
 from workup.jobs.creation import UNSENT_MS
 from workup.jobs.records import TextState
 from workup.lifecycle import handoffs
-from workup.maintenance.importer import logs, old_keys
+from workup.maintenance.importer import decisions, logs, old_keys
 from workup.maintenance.importer.old_records import OldJob, OldText
 from workup.maintenance.importer.old_store import OldStore
 from workup.maintenance.importer.releases import ImportedReleases
 
-_NOT_COLUMNS = {"release", "release_sha256", "message", "erased", "signatures", "review"}
+_NOT_COLUMNS = {"release", "release_sha256", "message", "erased", "erasure", "signatures", "review"}
 _PROMPTS = {"case", "prompt", "messages", "prompt_token_ids", "prompt_embeds"}
 _UNENDED = """
     SELECT id, owner, rank, status, attempts FROM wu_jobs j
@@ -41,6 +42,9 @@ def insert(tx: Transaction, job: OldJob, text: OldText, releases: ImportedReleas
     if state == "kept":
         parts = {name: part for name, part in text.parts.items() if name != "later_inputs"}
         texts.put(tx, job.id, parts, texts.create_key(tx, job.id))
+    # If Redis was lost, the archive may lack the latest links to the jobs that it holds.
+    origins = [*json.loads(job.sources or "[]"), *([json.loads(job.original)["id"]] if job.original else [])]
+    texts.link(tx, [each for each in origins if each != NOT_A_REFERENCE], job.id)
     if job.message:
         texts.put(tx, handoffs.message_id(job.id), {"message": job.message})
         tx.insert("wu_handoffs", job_id=job.id, ended=job.finished)
@@ -55,9 +59,9 @@ def fields_of(request: str) -> dict[str, object]:
 def import_remaining(tx: Transaction, old: OldStore, releases: ImportedReleases) -> None:
     """The jobs that no imported work-up has."""
     for ids in logs.batches(old.job_ids()):
-        done, erased = set(tx.column("SELECT id FROM wu_jobs WHERE id IN :ids", ids=ids)), logs.erasures(tx, ids)
-        for job in filter(None, map(old.job, set(ids) - done)):
-            job.erased, text = job.erased or job.id in erased, old.text(job.id)
+        new = set(ids) - set(tx.column("SELECT id FROM wu_jobs WHERE id IN :ids", ids=ids))
+        for job in decisions.apply(tx, list(filter(None, map(old.job, new)))):
+            text = old.text(job.id)
             if insert(tx, job, text, releases) == "kept":
                 expire_at(tx, "job", job.id, text.expires)
 
@@ -93,7 +97,12 @@ def import_idempotency_keys(tx: Transaction, old: OldStore) -> None:
         VALUES (:key, :body, coalesce((SELECT workup_id FROM wu_aliases WHERE id = :id), :id), :due)
         ON CONFLICT DO NOTHING"""
     for key in old.ids(old_keys.IDEMPOTENCY):
-        value, left = old.redis.pipeline().get(old_keys.IDEMPOTENCY + key).pttl(old_keys.IDEMPOTENCY + key).execute()
+        value, left = (
+            old.redis.pipeline(transaction=False)
+            .get(old_keys.IDEMPOTENCY + key)
+            .pttl(old_keys.IDEMPOTENCY + key)
+            .execute()
+        )
         if value:
             body, _, made = value.partition(":")
             tx.run(sql, key=key, body=body, id=made, due=tx.now + left)

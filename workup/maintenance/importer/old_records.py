@@ -49,6 +49,8 @@ class OldJob(BaseModel):
     ledger_seq: int | None = None
     worker_engine: str | None = None
     erased: bool = False
+    # From the ledger: when, and by whom.
+    erasure: tuple[int, str] | None = None
 
     held: Json[list[Hold]] = []
     amends: str | None = None

@@ -17,6 +17,7 @@ from workup.types import hash_text
 _ENCRYPTED = re.compile("\x01([0-9a-f]{16}):")
 _SEAL = ":sha256"
 _PAGE = 1_000
+_NO_EXPIRY = -1
 _TABLE_OF = {old_keys.LEDGER: "workup_ledger", old_keys.ACCESS: "workup_access"}
 
 
@@ -58,10 +59,11 @@ class OldStore:
     def text(self, its_id: str) -> OldText:
         """Of a job or a note. A part that was changed is `texts.ALTERED`, and so still reads as changed."""
         key = old_keys.TEXT + its_id
-        stored, left, is_in_redis = self.redis.pipeline().hgetall(key).pttl(key).exists(old_keys.JOB + its_id).execute()
+        pipe = self.redis.pipeline(transaction=False)
+        stored, left, is_in_redis = pipe.hgetall(key).pttl(key).exists(old_keys.JOB + its_id).execute()
         if stored or is_in_redis or not self.archive:
             parts = {name: self._decrypted(value, f"{its_id} {name}") for name, value in stored.items()}
-            return OldText(_unsealed(parts), self._now + left if left >= 0 else None)
+            return OldText(_unsealed(parts), None if left == _NO_EXPIRY else self._now + left)
         rows = [row for row in self.archive.texts(its_id) if row["expires"] is None or row["expires"] > self._now]
         parts = {name: text for row in rows for name, text in self._unpacked(row).items()}
         return OldText(_unsealed(parts), rows[0]["expires"] if rows else None)
@@ -101,7 +103,7 @@ class OldStore:
 
     def last_changes(self) -> list[Any]:
         """If it differs later, something has written to the store."""
-        pipe = self.redis.pipeline().get(old_keys.COUNTER)
+        pipe = self.redis.pipeline(transaction=False).get(old_keys.COUNTER)
         return list(pipe.xrevrange(old_keys.LEDGER, count=1).xrevrange(old_keys.ACCESS, count=1).execute())
 
     def _archived(self, table: str, columns: str) -> Iterator[dict[str, Any]]:

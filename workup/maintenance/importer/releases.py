@@ -4,16 +4,19 @@ import json
 
 from workup.db import Transaction, blobs, moment
 from workup.maintenance.importer import old_keys
+from workup.maintenance.importer.old_records import OldWorkup
 from workup.maintenance.importer.old_store import OldStore
 from workup.releases import catalog, changes
 from workup.releases.catalog import FIRST_ID, ReleaseRecord
 from workup.types import INITIAL
+from workup.workflows import rules
 
 
 class ImportedReleases:
     def __init__(self, tx: Transaction, old: OldStore) -> None:
         self._tx = tx
         self._records: dict[tuple[str, str], ReleaseRecord] = {}
+        self._rules: dict[int | None, list[str]] = {}
         # Of the workers' own stage file, which is what a job with no release ran on.
         self._manifest = json.loads(old.redis.get(old_keys.MANIFEST) or "{}")
         for name, stored in sorted(old.redis.hgetall(old_keys.RELEASES).items()):
@@ -36,6 +39,13 @@ class ImportedReleases:
         if (name, sha256) not in self._records:
             self._records[name, sha256] = changes.save(self._tx, self._lost(name, sha256))
         return self._records[name, sha256].id
+
+    def rules_of(self, workup: OldWorkup) -> list[str]:
+        """The hashes of the releases whose review rules it is held to from now on."""
+        release_id = self.id_of(workup.release, workup.release_sha256)
+        if release_id not in self._rules:
+            self._rules[release_id] = rules.in_force(self._tx, release_id)
+        return self._rules[release_id]
 
     def id_of_name(self, name: str) -> int | None:
         return next((record.id for (known, _), record in self._records.items() if known == name), None)

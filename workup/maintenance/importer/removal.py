@@ -53,4 +53,4 @@ def _delete_messages(tx: Transaction, client: Any) -> None:
     # Celery keeps here what a worker has taken and not acknowledged, with its exchange and its routing key.
     for tag, taken in client.hscan_iter("unacked"):
         if json.loads(taken)[-1] == messages.QUEUE and is_outdated(taken):
-            client.pipeline().hdel("unacked", tag).zrem("unacked_index", tag).execute()
+            client.pipeline(transaction=False).hdel("unacked", tag).zrem("unacked_index", tag).execute()

@@ -20,7 +20,18 @@ from workup.db import Database, KeyUnavailable, Transaction, Unavailable
 from workup.errors import SetupError
 from workup.lifecycle import erasure
 from workup.maintenance import journal, scrub
-from workup.maintenance.importer import fence, jobs, logs, old_archive, old_backup, old_keys, removal, webhooks, workups
+from workup.maintenance.importer import (
+    decisions,
+    fence,
+    jobs,
+    logs,
+    old_archive,
+    old_backup,
+    old_keys,
+    removal,
+    webhooks,
+    workups,
+)
 from workup.maintenance.importer.data_folder import key_note, rename_signed_heads
 from workup.maintenance.importer.old_archive import OldArchive
 from workup.maintenance.importer.old_store import OldStore
@@ -61,6 +72,10 @@ def restore(db: Database, broker: Broker, file: ZipFile) -> None:
 
 
 def _find(tx: Transaction, client: Any, broker: Broker, stack: ExitStack) -> OldStore | None:
+    if fence.has_unfinished_load(client):
+        # The database has since been given something else than that backup.
+        removal.delete_keys(client)
+        fence.put_up(client)
     fence.require_no_restore(client)
     in_redis = client.exists(*old_keys.SIGNS_OF_DATA)
     wanted = json.loads(client.get(old_keys.SETUP) or "{}").get("archive")
@@ -126,12 +141,13 @@ def _require_keys(tx: Transaction, old: OldStore) -> None:
 
 def _copy(tx: Transaction, old: OldStore) -> None:
     log.info("import_started", database=tx.db.name)
+    decisions.create_index(tx)
     logs.import_ledger(tx, old)
     logs.import_access_log(tx, old)
     releases = ImportedReleases(tx, old)
     workups.import_all(tx, old, releases)
     jobs.import_remaining(tx, old, releases)
-    tx.run("DROP TABLE import_erasures")
+    decisions.drop_index(tx)
     jobs.import_notes(tx, old)
     jobs.import_links(tx, old)
     jobs.import_choices(tx, old)

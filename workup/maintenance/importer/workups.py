@@ -7,8 +7,8 @@ from itertools import pairwise
 
 from workup.db import Transaction, texts
 from workup.jobs.records import TextState
-from workup.maintenance.importer import jobs, logs, old_archive
-from workup.maintenance.importer.branches import Branch, Event, branches
+from workup.maintenance.importer import decisions, jobs, logs, old_archive
+from workup.maintenance.importer.branches import Branch, branches
 from workup.maintenance.importer.old_records import OldJob, OldWorkup, Run
 from workup.maintenance.importer.old_store import OldStore
 from workup.maintenance.importer.releases import ImportedReleases
@@ -36,20 +36,17 @@ class _Text:
 def import_all(tx: Transaction, old: OldStore, releases: ImportedReleases) -> None:
     for family in _families(tx, old):
         ids = list(dict.fromkeys(job_id for workup in family for job_id in workup.jobs))
-        found, erasures = {job.id: job for job in map(old.job, ids) if job}, logs.erasures(tx, ids)
+        found = {job.id: job for job in decisions.apply(tx, list(filter(None, map(old.job, ids))))}
         joined = branches([Run(each, [found[job] for job in each.jobs if job in found]) for each in family])
         new_ids = {run.workup.id: branch.id for branch in joined for run in branch.own}
         newly_held = {branch.newly_held.id for branch in joined if branch.newly_held}
         text_of = {}
         for job in found.values():
-            changes = {"workup": new_ids.get(job.workup or "", job.workup), "erased": job.erased or job.id in erasures}
             held = ["amended"] if job.id in newly_held else job.held
-            text_of[job.id] = _import_job(tx, old, job.model_copy(update={**changes, "held": held}), releases)
+            changes = {"workup": new_ids.get(job.workup or "", job.workup), "held": held}
+            text_of[job.id] = _import_job(tx, old, job.model_copy(update=changes), releases)
         for branch in joined:
-            history = list(branch.history)
-            if erased := [erasures[job.id] for job in branch.last.jobs if job.id in erasures]:
-                history.append(Event("erasure", *min(erased), {}))
-            _insert(tx, branch, history, text_of, releases)
+            _insert(tx, branch, text_of, releases)
             _insert_steps(tx, branch)
 
 
@@ -91,10 +88,8 @@ def _import_job(tx: Transaction, old: OldStore, job: OldJob, releases: ImportedR
         return _Text(state, text.expires, None, {})
 
 
-def _insert(
-    tx: Transaction, branch: Branch, history: list[Event], text_of: dict[str, _Text], releases: ImportedReleases
-) -> None:
-    first, last = branch.own[0].workup, branch.last.workup
+def _insert(tx: Transaction, branch: Branch, text_of: dict[str, _Text], releases: ImportedReleases) -> None:
+    first, last, history = branch.own[0].workup, branch.last.workup, branch.history
     states = {text_of[job_id].state if job_id in text_of else "expired" for job_id in last.jobs}
     state = next(each for each in ("erased", "expired", "kept") if each in states)
     status = advance(branch.state(has_text=state == "kept")).status if branch.steps else "cancelled"
@@ -106,6 +101,7 @@ def _insert(
         release_id=releases.id_of(last.release, last.release_sha256),
         chain_stages=releases.chain_of(last.release, last.release_sha256, last.chain) or branch.stages,
         stages=branch.stages,
+        ruled_by=sorted({sha256 for run in branch.runs for sha256 in releases.rules_of(run.workup)}),
         deadline=branch.steps[-1].deadline if branch.steps else None,
         waiting_since=branch.waiting_since,
         needs_signature=branch.needs_signature,
@@ -113,8 +109,9 @@ def _insert(
         signed=status == "succeeded" and all(job.signatures for job in branch.steps),
         text_state=state,
     )
-    for run in branch.own[1:]:
-        tx.insert("wu_aliases", id=run.workup.id, workup_id=branch.id)
+    lost = branch.runs[0].workup.resumes
+    for alias in filter(None, [lost, *(run.workup.id for run in branch.own[1:])]):
+        tx.run("INSERT INTO wu_aliases VALUES (:alias, :id) ON CONFLICT DO NOTHING", alias=alias, id=branch.id)
     for event in history:
         tx.append("wu_events", workup_id=branch.id, **event._asdict())
     if state == "kept":

@@ -8,11 +8,12 @@ import json
 import lzma
 import re
 import sqlite3
-import time
 from contextlib import closing
 from pathlib import Path
 
 import psycopg
+
+from tests.support.site import Site
 
 STORES = Path(__file__).with_name("stores")
 KEYS = "ward:ward-key,ito:ito-key:reviewer,ada:ada-key:admin"
@@ -20,11 +21,20 @@ KEYS = "ward:ward-key,ito:ito-key:reviewer,ada:ada-key:admin"
 _LEASES = ("workup:heartbeats", "workup:key-holders")
 
 
-def recording(name, webhook=None):
-    """With `webhook`, that address takes the place of the recorded one."""
+def recording(name):
     path = next(STORES.glob(f"{name}.json*"))
-    text = lzma.decompress(path.read_bytes()).decode() if path.suffix == ".xz" else path.read_text()
-    return json.loads(text.replace(json.loads(text)["webhook"], webhook) if webhook else text)
+    return json.loads(lzma.decompress(path.read_bytes()) if path.suffix == ".xz" else path.read_bytes())
+
+
+def with_webhook(recorded, address):
+    """Its records then send their webhooks to this address, and not to the recorded one."""
+    stored = recorded["redis"]
+    for key in [key for key in stored if key.startswith(("workup:job:", "workup:workup:"))]:
+        if "webhook" in stored[key]["value"]:
+            stored[key]["value"]["webhook"] = address
+    if "archive" in recorded:
+        recorded["archive"] = [line.replace(recorded["webhook"], address) for line in recorded["archive"]]
+    return recorded
 
 
 def load_redis(redis, recorded):
@@ -65,5 +75,24 @@ def load_archive(place, recorded):
         connection.execute(script)
 
 
-def seconds_since(recorded):
-    return time.time() - recorded["time"] / 1000
+def install(site, recorded):
+    """As if the earlier version had just been stopped here. Its archive is in WORKUP_DATABASE_URL, if that is set."""
+    data, url = site.folder / "data", site.environment.get("WORKUP_DATABASE_URL")
+    load_redis(site.broker.redis, recorded)
+    load_files(data, recorded)
+    if "archive" in recorded:
+        load_archive(site.db.location if url else data / "archive.sqlite", recorded)
+
+
+def old_site(folder, base, **environment):
+    """A site with the settings that the recordings were made under."""
+    keys = {"WORKUP_TEXT_KEY_FILE": str(folder / "data" / "text.key"), "WORKUP_API_KEYS": KEYS}
+    return Site(folder, base, **keys | environment)
+
+
+def as_far_as(then, now):
+    """A later version may add fields."""
+    if isinstance(then, dict) and isinstance(now, dict):
+        return {name: as_far_as(value, now.get(name)) for name, value in then.items()}
+    is_alike = isinstance(then, list) and isinstance(now, list) and len(then) == len(now)
+    return [as_far_as(*pair) for pair in zip(then, now, strict=True)] if is_alike else now
