@@ -2,7 +2,7 @@
 
 import hmac
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from workup.broker import live_text
@@ -27,6 +27,8 @@ class Mark:
     # Of those characters, keyed so that it gives none away. A job that starts again may write other text.
     digest: str = ""
     status: Status | None = None
+    # Those characters themselves, unless they were all told on an earlier connection.
+    told: str = field(default="", repr=False)
 
 
 @dataclass(frozen=True, repr=False)
@@ -98,7 +100,7 @@ def _changes(job: Job, text: str, thought: int, key: bytes, mark: Mark) -> Itera
     if not job.ended and job.status != mark.status:
         mark.status = job.status
         yield Change("state", job)
-    if len(text) < mark.characters and not job.ended:
+    if len(text) < mark.characters and not job.ended and (not mark.told or mark.told.startswith(text)):
         # It has started again, or Redis has lost its text. It has still to catch up with this reader.
         return
     if mark.characters and digest(mark.characters) != mark.digest:
@@ -106,7 +108,7 @@ def _changes(job: Job, text: str, thought: int, key: bytes, mark: Mark) -> Itera
         yield Change("reset", job)
     for kind, end in (("reasoning", thought), ("text", len(text))):
         if piece := text[mark.characters : end]:
-            mark.characters, mark.digest = end, digest(end)
+            mark.characters, mark.digest, mark.told = end, digest(end), text[:end]
             yield Change("reasoning" if kind == "reasoning" else "text", job, piece)
     if job.ended:
         mark.status = job.status

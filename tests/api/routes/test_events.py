@@ -2,8 +2,7 @@ import pytest
 
 from tests.api.events import all_events, listening, path_of, text_of, up_to_text
 from tests.support import stored
-from tests.support.site import LONG, until
-from workup.store import claims
+from tests.support.site import LONG, Site, until
 
 SOME = {**LONG, "max_new_tokens": 500}
 
@@ -101,18 +100,40 @@ def test_a_stream_needs_its_owners_key_and_a_seat_which_it_always_gives_back(sit
         until(lambda: "event: end" in site.http.get(path_of(job)).text)
 
 
-def test_text_that_another_engine_writes_differently_is_reset_and_an_outage_closes_the_stream(site):
-    site.start_api()
-    job = site.submit(**LONG)
-    claims.claim(site.db, job["id"], "holder", "worker")
-    with listening(site, job) as stream:
-        stored.write(site.db, job["id"], "holder", "take µ twice")
+def test_text_that_another_engine_writes_differently_is_reset_and_the_stream_outlasts_redis(idle):
+    job = idle.submit(**LONG)
+    stored.claim(idle.db, job["id"])
+    with listening(idle, job) as stream:
+        stored.write(idle, job["id"], "take µ twice")
         events = up_to_text(stream)
-        stored.write(site.db, job["id"], "holder", "take once")
+        stored.write(idle, job["id"], "take once")
         events += up_to_text(stream)
-        site.kill(site.redis)
+        idle.kill(idle.redis)
+        stored.succeed(idle.db, job["id"], "take once daily")
         events += stream
-    assert kinds(events) == ["state", "text", "reset", "text"]
+    assert kinds(events) == ["state", "text", "reset", "text", "text", "state", "end"]
+    assert text_of(events, job) == "take once daily"
+
+
+def test_an_outage_of_the_database_closes_the_stream_and_its_last_id_goes_on_afterwards(
+    postgres, tmp_path, tiny_mistral
+):
+    name = (url := postgres.new_database()).rpartition("/")[2]
+    with Site(tmp_path / "site", tiny_mistral, WORKUP_DATABASE_URL=url) as site:
+        site.start_api()
+        job = site.submit(**LONG)
+        stored.claim(site.db, job["id"])
+        stored.write(site, job["id"], "take")
+        with listening(site, job) as stream:
+            events = up_to_text(stream)
+            postgres.run(f"ALTER DATABASE {name} ALLOW_CONNECTIONS false")
+            postgres.run(f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = '{name}'")
+            assert list(stream) == []
+        assert site.http.get(path_of(job)).json()["code"] == "database_unavailable"
+        postgres.run(f"ALTER DATABASE {name} ALLOW_CONNECTIONS true")
+        stored.succeed(site.db, job["id"], "take once")
+        events += all_events(site, job, after=events[-1])
+    assert kinds(events) == ["state", "text", "text", "state", "end"]
     assert text_of(events, job) == "take once"
 
 

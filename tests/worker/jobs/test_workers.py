@@ -4,8 +4,11 @@ import json
 import signal
 
 from tests.support.site import ENDLESS, LONG, until
-from workup.queue.dispatch import Dispatcher
-from workup.store import keys, ledger, queries
+from workup.audit import ledger
+from workup.broker import live_text
+from workup.broker.dispatch import Dispatcher, options_of
+from workup.db import texts
+from workup.jobs import records
 
 SHORT = {"prompt": "cough", "max_new_tokens": 8}
 
@@ -14,8 +17,19 @@ def ledger_entries(site, job):
     return [entry for entry in map(json.loads, ledger.lines(site.db, 1, 1000)) if entry["job_id"] == job["id"]]
 
 
+def written(site, job):
+    """Under its current lease."""
+    with site.db.read() as tx:
+        record, key = records.get(tx, job["id"]), texts.data_keys(tx, [job["id"]])[job["id"]]
+    return len(live_text.read(site.broker, record, key))
+
+
 def writing(site, job):
-    until(lambda: site.db.redis.strlen(keys.STREAM + job["id"]) and site.read(job)["status"] == "running")
+    until(lambda: written(site, job) and site.read(job)["status"] == "running")
+
+
+def has_live_text(site, job):
+    return bool(site.broker.redis.keys(f"workup:live:{job['id']}:*"))
 
 
 def test_a_killed_workers_job_goes_to_the_front_and_its_chain_carries_on(site):
@@ -29,14 +43,14 @@ def test_a_killed_workers_job_goes_to_the_front_and_its_chain_carries_on(site):
     site.start_worker()
     assert site.finish(workup)["status"] == "succeeded"
     assert site.read(rescued)["ledger_seq"] < site.finish(urgent)["ledger_seq"]
-    assert [len(ledger_entries(site, job)) for job in workup["jobs"]] == [1] * 4
+    assert [len(ledger_entries(site, job)) for job in site.read(workup)["jobs"]] == [1] * 4
 
 
 def test_a_paused_worker_that_wakes_overwrites_nothing(site):
     paused = site.start_worker(WORKUP_RUNNER="plain")
     job = site.submit(**{**LONG, "max_new_tokens": 400})
     writing(site, job)
-    paused.send_signal(signal.SIGSTOP)
+    site.pause(paused)
     other = site.start_worker()
     ended = site.finish(job)
     assert (ended["status"], ended["attempts"]) == ("succeeded", 2)
@@ -46,7 +60,7 @@ def test_a_paused_worker_that_wakes_overwrites_nothing(site):
     assert site.job(**SHORT)["worker"].startswith(f"workup-{paused.pid}@")
     assert site.read(job) == ended
     assert len(ledger_entries(site, job)) == 1
-    assert not site.db.redis.exists(keys.STREAM + job["id"])
+    until(lambda: not has_live_text(site, job))
 
 
 def test_a_job_that_kills_three_workers_fails_and_its_last_attempt_takes_no_other_with_it(site):
@@ -55,11 +69,10 @@ def test_a_job_that_kills_three_workers_fails_and_its_last_attempt_takes_no_othe
         site.start_worker(WORKUP_SLOTS="2")
         until(lambda attempt=attempt: site.read(deadly)["attempts"] == attempt)
         if attempt == 3:
-            site.db.redis.delete(keys.STREAM + deadly["id"])
             writing(site, deadly)
             bystander = site.reach(site.submit(**SHORT), "running")
-            written = site.db.redis.strlen(keys.STREAM + deadly["id"])
-            until(lambda written=written: site.db.redis.strlen(keys.STREAM + deadly["id"]) > written + 2000)
+            before = written(site, deadly)
+            until(lambda before=before: written(site, deadly) > before + 2000)
             assert site.read(bystander)["status"] == "running"
         site.kill(site.worker)
     failed = site.finish(deadly)
@@ -73,7 +86,7 @@ def test_sigterm_finishes_a_short_job_and_hands_back_a_long_one_at_no_cost(site)
     finished = site.submit(**LONG)
     writing(site, finished)
     # Paused, the worker cannot finish the job between this look and the signal.
-    site.worker.send_signal(signal.SIGSTOP)
+    site.pause(site.worker)
     assert site.read(finished)["status"] == "running"
     site.worker.send_signal(signal.SIGTERM)
     site.worker.send_signal(signal.SIGCONT)
@@ -98,16 +111,17 @@ def test_a_cancel_a_deadline_and_an_erasure_each_stop_a_running_job_and_free_its
     writing(site, erased)
     site.http.delete(f"/v1/jobs/{erased['id']}")
     assert site.job(**SHORT)["status"] == "succeeded"
-    assert not site.db.redis.exists(keys.TEXT + erased["id"], keys.STREAM + erased["id"])
+    assert not site.query(texts.data_keys, [erased["id"]])
+    until(lambda: not has_live_text(site, erased))
     until(lambda: "caches_emptied" in site.worker.log.read_text())
 
 
 def test_a_lease_is_renewed_for_as_long_as_the_job_runs_and_a_second_delivery_generates_nothing(site):
     site.start_worker(WORKUP_SLOTS="2")
     job = site.block()
-    Dispatcher(site.db).send(queries.record(site.db, job["id"]))
-    first_lease = site.db.redis.zscore(keys.LEASES, job["id"])
-    until(lambda: site.db.now() > first_lease + 1000)
+    record = site.query(records.get, job["id"])
+    Dispatcher(site.db, site.broker).send(record, site.query(options_of, record))
+    until(lambda: site.query(lambda tx: tx.now) > record.lease_until + 1000)
     assert [site.read(job)[field] for field in ("status", "attempts")] == ["running", 1]
     assert site.worker.log.read_text().count("job_started") == 1
 

@@ -75,5 +75,9 @@ class Leases:
     def _stream(self) -> None:
         while True:
             time.sleep(_TICK_SECONDS)
+            held = self._held.copy()
             with suppress(RedisError):
-                live_text.write(self._broker, [(each.stream, each.written) for each in self._held.copy().values()])
+                live_text.write(self._broker, [(each.stream, each.written) for each in held.values()])
+            # A job may have ended during that write.
+            for token in held.keys() - self._held.copy().keys():
+                live_text.delete(self._broker, held[token].stream.job)
