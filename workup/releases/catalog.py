@@ -36,6 +36,8 @@ class Verdict(BaseModel):
     pending: bool = False
     error: str | None = None
     warnings: list[str] = []
+    # The worker started with these stages, so its manifest describes them.
+    is_own: bool = False
 
 
 @dataclass(frozen=True)
@@ -71,12 +73,14 @@ class Catalog:
         if pin and not (found := self.find(pin.name)).from_start and stage not in (stages := [BASE, *found.stages]):
             raise JobError("no_adapter", f"The release {pin.name} has no such stage. Choose from {', '.join(stages)}.")
 
+    def ready_with(self, sha256: str) -> list[Pin]:
+        return [each.pin for each in self.records.values() if (each.sha256, each.state) == (sha256, "ready")]
+
     def same_as(self, earlier: Pin | None) -> Pin | None:
         """For a replay or a resume. A release with the same hash is the same, under whatever name."""
         if earlier is None:
             return self.pin(INITIAL if INITIAL in self.records else None)
-        alike = [each.pin for each in self.records.values() if (each.sha256, each.state) == (earlier.sha256, "ready")]
-        if not alike:
+        if not (alike := self.ready_with(earlier.sha256)):
             message = f"It ran on the release {earlier.name}, which was retired or is not on this server."
             raise WorkupError("release_gone", f"{message} Add that again, or name another in `release`.")
         return earlier if earlier in alike else alike[0]
@@ -128,10 +132,26 @@ def set_verdict(tx: Transaction, release_id: int, worker: str, verdict: Verdict 
         tx.insert("wu_verdicts", release_id=release_id, worker=worker, verdict=verdict)
 
 
+def drop_old_verdicts(tx: Transaction, starting: str) -> None:
+    """Those of workers that have gone, one of which may have had this name. A release that is loading needs them."""
+    sql = """
+        DELETE FROM wu_verdicts WHERE (worker = :worker OR worker NOT IN (SELECT name FROM wu_workers))
+        AND release_id NOT IN (SELECT id FROM wu_releases WHERE state = 'loading')"""
+    tx.run(sql, worker=starting)
+
+
 def verdicts(tx: Transaction, release_id: int) -> dict[str, Verdict]:
     """By worker, gone ones too."""
     rows = tx.rows("SELECT worker, verdict FROM wu_verdicts WHERE release_id = :id", id=release_id)
     return {row["worker"]: Verdict.model_validate_json(row["verdict"]) for row in rows}
+
+
+def started_with(tx: Transaction, worker: str) -> list[str]:
+    """The names of the ready releases that this worker has found to be its own stage file."""
+    sql = """
+        SELECT name, verdict FROM wu_verdicts JOIN wu_releases ON id = release_id
+        WHERE worker = :worker AND state = 'ready' ORDER BY id"""
+    return [row["name"] for row in tx.rows(sql, worker=worker) if Verdict.model_validate_json(row["verdict"]).is_own]
 
 
 def _age(record: ReleaseRecord) -> tuple[object, int]:

@@ -28,20 +28,18 @@ def register(tx: Transaction, definition: Definition) -> None:
     """Makes a worker's own stage file `initial` and the default. The one that had that name keeps its jobs."""
     if not follows_stage_file(tx):
         return
-    records = catalog.read(tx).records
-    if current := records.get(INITIAL):
-        if (current.sha256, current.state) == (definition.sha256, "ready"):
+    if current := catalog.read(tx).records.get(INITIAL):
+        if current.sha256 == definition.sha256:
             return
-        save(tx, current, name=_former_name(current.sha256))
-        records = catalog.read(tx).records
-    _claim_files(tx, definition)
-    state = {"name": INITIAL, "state": "ready", "was_ready": True, "has_files": True, "from_start": True}
-    if known := records.get(_former_name(definition.sha256)):
-        save(tx, known, **state)
-    else:
-        is_first = all(each.id != FIRST_ID for each in records.values())
-        save(tx, _record(tx, FIRST_ID if is_first else _next_id(records), INITIAL, definition, "worker"), **state)
+        save(tx, current, name=_name_by_hash(current.sha256))
+    _save_stage_file(tx, definition, INITIAL)
     tx.set_setting("default_release", INITIAL)
+
+
+def register_alternative(tx: Transaction, definition: Definition) -> None:
+    """For a worker that cannot load the default. An admin can then use its stage file, which `add` may refuse."""
+    if not catalog.read(tx).ready_with(definition.sha256):
+        _save_stage_file(tx, definition, _name_by_hash(definition.sha256))
 
 
 def add(tx: Transaction, name: str, definition: Definition, by: str) -> ReleaseRecord:
@@ -74,7 +72,7 @@ def refuse(tx: Transaction, judged: ReleaseRecord, cause: str) -> None:
 
 def use(tx: Transaction, name: str, by: str) -> ReleaseRecord:
     found = (known := catalog.read(tx)).ready(name)
-    if known.default != name:
+    if known.default != name or follows_stage_file(tx):
         _log(tx, "use", found, by)
         tx.set_setting("default_release", name)
         tx.set_setting("releases_version", new_id())
@@ -88,8 +86,8 @@ def retire(tx: Transaction, name: str, by: str) -> ReleaseRecord:
         raise WorkupError("release_in_use", f"The release {name} is the default. Use another one first.")
     if found.state != "retired":
         found = save(tx, found, state="retired")
-        # Tidying away an earlier stage file is no choice of a default.
-        if not (found.from_start and follows_stage_file(tx)):
+        # Removing an earlier stage file or a refused release does not choose a default.
+        if not follows_stage_file(tx):
             _log(tx, "retire", found, by)
         free_files(tx)
     return found
@@ -119,6 +117,16 @@ def save(tx: Transaction, record: ReleaseRecord, **changes: Any) -> ReleaseRecor
     return record
 
 
+def _save_stage_file(tx: Transaction, definition: Definition, name: str) -> None:
+    """One that was registered before keeps its id, and so its jobs."""
+    records = catalog.read(tx).records
+    _claim_files(tx, definition)
+    if not (record := records.get(_name_by_hash(definition.sha256))):
+        is_first = all(each.id != FIRST_ID for each in records.values())
+        record = _record(tx, FIRST_ID if is_first else _next_id(records), name, definition, "worker")
+    save(tx, record, name=name, state="ready", was_ready=True, has_files=True, from_start=True)
+
+
 def _claim_files(tx: Transaction, definition: Definition) -> None:
     if blobs.missing(tx, definition.pieces):
         raise WorkupError("pieces_missing", "Some pieces of its files were not sent, or have gone. Add it again.")
@@ -139,7 +147,7 @@ def _log(tx: Transaction, action: str, record: ReleaseRecord, by: str) -> None:
     """An admin's first change also puts on record the stage file that was in use until then."""
     changes = [(action, record)]
     if follows_stage_file(tx) and (initial := catalog.read(tx).records.get(INITIAL)):
-        changes = [("add", initial), ("use", initial), *changes]
+        changes = [("add", initial), ("use", initial), *([] if record == initial else changes)]
     for done, release in changes:
         facts = {"action": done, "release": release.name, "release_sha256": release.sha256, "by": by}
         seq = ledger.append(tx, {"kind": "release", "job_id": None, "owner": by, **facts})
@@ -163,5 +171,5 @@ def _next_id(records: dict[str, ReleaseRecord]) -> int:
     return max([FIRST_ID, *(each.id for each in records.values())]) + 1
 
 
-def _former_name(sha256: str) -> str:
+def _name_by_hash(sha256: str) -> str:
     return f"{INITIAL}-{sha256[:12]}"

@@ -53,6 +53,11 @@ class Fleet:
             raise WorkupError("no_worker", "No worker has its model loaded. /health says more.")
         return view.manifest
 
+    def started_with(self, worker: Manifest) -> list[str]:
+        """The releases that the worker's `engine` describes. Of any other, only a receipt tells."""
+        with self._db.read() as tx:
+            return catalog.started_with(tx, worker.name)
+
     def default_problem(self, view: View) -> str | None:
         """Why new jobs would fail, if workers are ready and none of them can load the default release."""
         with self._db.read() as tx:
@@ -61,5 +66,7 @@ class Fleet:
         causes = [found.get(each.name, catalog.Verdict()).error for each in view.live if each.status == "ready"]
         if not (causes and all(causes)):
             return None
-        remedy = "Start the workers with its base model, or add a release for this one and use that."
+        own = self.started_with(view.manifest)
+        other = f"run `workup release use {own[0]}` for their own stage file" if own else "use another release"
+        remedy = f"Start the workers with its base model, or {other}."
         return f"No worker can load the default release {known.default}. {causes[0]} {remedy}"

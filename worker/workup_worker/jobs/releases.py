@@ -5,6 +5,7 @@ Every worker does all of it. A release is ready once each ready worker has loade
 
 import threading
 import time
+from itertools import count
 
 import structlog
 
@@ -25,28 +26,43 @@ class Follower:
     def __init__(self, db: Database, serving: Serving) -> None:
         self._db, self._serving = db, serving
         self._catalog: Catalog | None = None
-        # The id of the default that was last loaded, and whether that failed.
-        self._default: tuple[int, bool] | None = None
+        # The id of the default that this worker last tried to load.
+        self._default: int | None = None
         self._begun: ReleaseRecord | None = None
 
     def start(self) -> None:
         """The default is loaded before this returns, so that no job waits for it. Raises `SetupError`."""
-        while True:
+        for tries in count():
             try:
-                self._serving.register()
-                self._load_default(self._read())
+                self._register()
                 break
-            except Unavailable:
+            except Unavailable as error:
+                if not tries:
+                    log.warning("database_unavailable", cause=error.message)
                 time.sleep(_LOOK_SECONDS)
             except WorkupError as error:
                 raise SetupError(f"The stage file could not be kept as a release. {error.message}") from None
         threading.Thread(target=self._follow, name="releases", daemon=True).start()
 
+    def _register(self) -> None:
+        serving = self._serving
+        with self._db.write(durable=False) as tx:
+            catalog.drop_old_verdicts(tx, serving.worker)
+            decides_default = changes.follows_stage_file(tx)
+        if decides_default:
+            serving.register(changes.register)
+        known = self._read()
+        if known.default and self._load_default(known.find(known.default)).error:
+            serving.register(changes.register_alternative)
+            known = self._read()
+        for pin in known.ready_with(serving.own_sha256):
+            serving.tell(release_id := known.find(pin.name).id, serving.load(release_id, pin))
+
     def _follow(self) -> None:
         while True:
             time.sleep(_LOOK_SECONDS)
             try:
-                self._look()
+                self.look()
             except Unavailable:
                 continue
             except Exception:
@@ -61,28 +77,24 @@ class Follower:
                 changes.free_files(tx)
         return known
 
-    def _look(self) -> None:
-        self._load_default(known := self._read())
+    def look(self) -> None:
+        known = self._read()
+        default = known.records.get(known.default or "")
+        if default and (default.id != self._default or self._serving.should_retry(default.id)):
+            self._load_default(default)
         for record in known.records.values():
             if record.state == "loading":
                 self._judge(record)
         self._serving.trim()
 
-    def _load_default(self, known: Catalog) -> None:
-        """One that failed is tried again now and then, since memory or disk may be free by then."""
-        if not known.default:
-            return
-        record = known.find(known.default)
-        if self._default != (record.id, False) and not (
-            self._default == (record.id, True) and self._is_refused(record)
-        ):
-            self._serving.tell(record.id, verdict := self._serving.load(record.id, record.pin))
-            self._default = record.id, bool(verdict.error)
-            if not (verdict.error or record.from_start):
-                log.info("default_release", release=record.name, note="Jobs run on it, whatever the stage file says.")
-
-    def _is_refused(self, record: ReleaseRecord) -> bool:
-        return bool(self._serving.refusal(record.id))
+    def _load_default(self, record: ReleaseRecord) -> Verdict:
+        # If the verdict cannot be stored, the next look must come here again.
+        self._default = None
+        self._serving.tell(record.id, verdict := self._serving.load(record.id, record.pin))
+        self._default = record.id
+        if not (verdict.error or verdict.is_own):
+            log.info("default_release", release=record.name, note="Jobs run on it, whatever the stage file says.")
+        return verdict
 
     def _judge(self, record: ReleaseRecord) -> None:
         serving = self._serving

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import structlog
 
-from workup.db import Database, Unavailable, blobs
+from workup.db import Database, Transaction, Unavailable, blobs
 from workup.errors import JobError, SetupError, WorkupError
 from workup.jobs import JobRecord, workers
-from workup.releases import catalog, changes
+from workup.releases import catalog
 from workup.releases.catalog import Verdict
 from workup.stages import Definition, Lineup
 from workup.stages.bundle import Bundle, own_chat_templates
@@ -61,29 +61,27 @@ class Serving:
         self._own = Served.of(lineup, generator.info, generator.prepare)
         self._host = host_releases(db.settings, lineup, generator)
         self._bundle = self._host.own_bundle() if self._host else Bundle(lineup, None, own_chat_templates(lineup))
-        self._own_sha256 = self._bundle.definition.sha256
+        self.own_sha256 = self._bundle.definition.sha256
         # By hash, the most recently used last.
         self._open: OrderedDict[str, tuple[OpenRelease, Served]] = OrderedDict()
         self._turn = threading.Lock()
         # By the release's id: why it could not be loaded, and when.
         self._refused: dict[int, tuple[str, float]] = {}
 
-    def register(self) -> None:
-        """Makes the worker's own stage file the default release, unless an admin has chosen one."""
+    def register(self, change: Callable[[Transaction, Definition], None]) -> None:
+        """Stores the files of the worker's own stages, and then makes this change to the releases."""
         with self._db.read() as tx:
-            if not changes.follows_stage_file(tx):
-                return
             missing = blobs.missing(tx, self._bundle.definition.pieces)
         for piece in map(self._bundle.piece, missing):
             with self._db.write(durable=False) as tx:
                 blobs.put(tx, piece)
         with self._db.write() as tx:
-            changes.register(tx, self._bundle.definition)
+            change(tx, self._bundle.definition)
 
     @contextmanager
     def stages_for(self, job: JobRecord) -> Iterator[Served]:
         """The job's adapter is in memory for the block. Raises `ForAnotherWorker`, or `release_gone`."""
-        if not (job.pin and job.release_id) or job.pin.sha256 == self._own_sha256:
+        if not (job.pin and job.release_id) or job.pin.sha256 == self.own_sha256:
             yield self._of_worker()
             return
         with ExitStack() as held:
@@ -93,11 +91,11 @@ class Serving:
         """Every adapter of it, as far as the budget then lets them stay."""
         try:
             with ExitStack() as held:
-                served = self._of_worker() if pin.sha256 == self._own_sha256 else self._serve(pin, None, held)
+                served = self._of_worker() if pin.sha256 == self.own_sha256 else self._serve(pin, None, held)
         except WorkupError as error:
             return self._refuse(release_id, pin, error)
         self._refused.pop(release_id, None)
-        return Verdict(warnings=served.info.warnings)
+        return Verdict(warnings=served.info.warnings, is_own=pin.sha256 == self.own_sha256)
 
     def tell(self, release_id: int, verdict: Verdict | None) -> None:
         with self._db.write() as tx:
@@ -109,9 +107,13 @@ class Serving:
 
     def left_to_others(self) -> list[int]:
         """The releases whose jobs this worker should not take."""
-        return [each for each in self._refused.copy() if self.refusal(each) and self._others_may_load(each)]
+        return [each for each in self._refused.copy() if self._refusal(each) and self._others_may_load(each)]
 
-    def refusal(self, release_id: int) -> str | None:
+    def should_retry(self, release_id: int) -> bool:
+        """Whether it could not be loaded, long enough ago to try again."""
+        return release_id in self._refused and not self._refusal(release_id)
+
+    def _refusal(self, release_id: int) -> str | None:
         """Why it could not be loaded, until it is time to try again."""
         cause, when = self._refused.get(release_id, (None, 0))
         return cause if time.monotonic() - when < _RETRY_SECONDS else None
@@ -122,7 +124,7 @@ class Serving:
         return own
 
     def _of_release(self, release_id: int, pin: Pin, stage: str, held: ExitStack) -> Served:
-        if not (cause := self.refusal(release_id)):
+        if not (cause := self._refusal(release_id)):
             try:
                 served = self._serve(pin, stage, held)
             except WorkupError as error:

@@ -8,7 +8,7 @@ from tests.support.releases import project
 from tests.support.site import Site, until
 from tests.support.vllm import StandIn
 from workup import Client, WorkupError
-from workup.queue import broker
+from workup.broker import messages
 
 TEXT = {"stage": "base", "prompt": "hi", "response_format": "text", "max_new_tokens": 12}
 
@@ -48,7 +48,7 @@ def replay(site, job):
 def test_a_release_is_refused_by_name_and_nothing_changes(site, tiny_llama, tmp_path):
     with Client(site.url) as client, pytest.raises(WorkupError, match=r"v2 was refused\. .* on a vLLM server"):
         client.add_release(project(tmp_path, tiny_llama), "v2")
-    assert site.http.get("/v1/releases").json()["default"] is None
+    assert site.http.get("/v1/releases").json()["default"] == "initial"
 
 
 def test_a_workup_runs_on_its_four_adapters_replays_and_is_erased(site, vllm):
@@ -89,7 +89,7 @@ def test_a_server_that_stops_in_mid_job_and_returns_as_another_version_loses_not
     vllm.start()
     until(lambda: "serves another" in (health(site)["model_load_error"] or ""))
     # The paused worker leaves the message in the queue.
-    until(lambda: site.db.redis.llen(broker.QUEUE), 15)
+    until(lambda: site.broker.redis.llen(messages.QUEUE), 15)
     assert [(site.read(job)["status"], site.read(job)["attempts"]) for job in jobs] == [("queued", 0)] * 2
     assert len(vllm.streams) == sent
 
