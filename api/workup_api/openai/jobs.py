@@ -19,11 +19,13 @@ def run(requests: list[JobRequest]) -> list[tuple[Job, Result]]:
 
 
 def engine_of(job: Job) -> str | None:
-    """Until there is a receipt, the job's worker says what it will hold, unless a release decides that."""
-    if job.receipt or job.release:
-        return job.receipt.engine_sha256 if job.receipt else None
-    engine = next((worker.engine for worker in service().fleet.view().live if worker.name == job.worker), None)
-    return hash_structure(engine.fingerprints.get(job.stage)) if engine else None
+    """Until there is a receipt, the job's worker says what it will hold, if it started with the job's release."""
+    if job.receipt:
+        return job.receipt.engine_sha256
+    for worker in (fleet := service().fleet).view().live:
+        if worker.name == job.worker and worker.engine and job.release in fleet.started_with(worker):
+            return hash_structure(worker.engine.fingerprints.get(job.stage))
+    return None
 
 
 def result_of(job: Job) -> Result:

@@ -15,10 +15,11 @@ _COMPLETION_TOKENS = 16
 
 
 def models() -> list[str]:
-    """The default's stages, and then each ready release's as STAGE@RELEASE."""
+    """The default's stages, and then, once an admin has added a release, each ready one's as STAGE@RELEASE."""
     pins = service().pins
     ready = [each for each in pins.catalog().records.values() if each.state == "ready"]
-    return [*_stages(pins.named()), *(f"{stage}@{each.name}" for each in ready for stage in _stages(each.pin))]
+    listed = [] if all(each.from_start for each in ready) else ready
+    return [*_stages(pins.named()), *(f"{stage}@{each.name}" for each in listed for stage in _stages(each.pin))]
 
 
 def _stages(release: Pin | None) -> list[str]:
@@ -33,7 +34,9 @@ def stage_of(model: str) -> tuple[str, str | None]:
     name, marked, release = model.partition("@")
     if marked and release not in service().pins.catalog().records:
         raise WorkupError("model_not_found", "There is no such release. /v1/models lists the models.")
-    if name.lower() not in (stages := _stages(service().pins.named(release))):
+    # A retired release is refused at submission, unless the request repeats one that it accepted.
+    pin = service().pins.catalog().find(release).pin if marked else service().pins.named()
+    if name.lower() not in (stages := _stages(pin)):
         raise WorkupError("model_not_found", f"There is no such model. Choose from {', '.join(stages)}.")
     return name.lower(), release or None
 
@@ -81,13 +84,14 @@ def chat(asked: ChatRequest) -> list[JobRequest]:
 
 
 def _template_has_tools(model: str) -> bool:
-    """A stage may have its own template. The workers say so only for their own stage file, not for a release."""
-    engine = service().fleet.require_worker().engine
+    """A stage may have its own template. A worker says so only for the stage file that it started with."""
+    worker = service().fleet.require_worker()
     stage, release = stage_of(model)
-    if engine is None:
+    if (engine := worker.engine) is None:
         return False
-    own = {} if service().pins.named(release) else engine.stage_template_has_tools
-    return own.get(stage, engine.template_has_tools)
+    is_own = (release or service().pins.catalog().default) in service().fleet.started_with(worker)
+    by_stage = engine.stage_template_has_tools if is_own else {}
+    return by_stage.get(stage, engine.template_has_tools)
 
 
 def count(asked: parameters.CountRequest) -> JobRequest:

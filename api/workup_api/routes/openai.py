@@ -44,7 +44,10 @@ def list_models() -> Models:
 @router.route("GET", "/v1/models/<path:model>")
 def get_model(model: str) -> Model:
     """Read one of them."""
-    return Model(id="@".join(filter(None, plan.stage_of(model))))
+    stage, release = plan.stage_of(model)
+    if release:
+        service().pins.catalog().ready(release)
+    return Model(id=f"{stage}@{release}" if release else stage)
 
 
 @router.route("POST", "/v1/completions", returns=Completion, headers=(IDEMPOTENCY_HEADER,), media_in=plan.media_of)

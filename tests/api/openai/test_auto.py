@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 from tests.api.openai.clients import HI, client_of, tool
 from tests.support import stored
 from tests.support.site import Site, until
+from workup.jobs import Outcome, queries, queue, records
+from workup.releases import catalog, changes
 from workup.schemas.checker import Checker
-from workup.store import claims, endings, keys, queries, workers
 from workup.types import Result
 from workup_api.openai import calls
 
@@ -25,29 +26,25 @@ BOTH = [("dose", {"mg": 5}), ("wait", {})]
 @pytest.fixture(scope="module")
 def desk(tmp_path_factory, tiny_mistral, live):
     """An API that has been told of a worker whose template has tools."""
-    manifest = workers.live(live.db)[0]
+    manifest = live.workers()[0]
     manifest.engine.template_has_tools, manifest.engine.stage_template_has_tools = True, {"pe": False}
     with Site(tmp_path_factory.mktemp("desk"), tiny_mistral) as site:
-        site.db.settings.lease_seconds = 3600
-        workers.publish(site.db, manifest)
+        stored.announce(site, manifest)
+        stages = live.query(catalog.definition, live.query(catalog.read).pin(None))
+        site.change(changes.register, stages.model_copy(update={"adapters": {}, "on_vllm": True}))
+        site.change(catalog.set_verdict, catalog.FIRST_ID, manifest.name, catalog.Verdict(is_own=True))
         site.start_api()
         site.client = client_of(site)
         yield site
 
 
 def take_job(desk):
-    (job_id,) = until(lambda: desk.db.redis.zrange(keys.QUEUED, 0, 0))
-    claims.claim(desk.db, job_id, "test", "test")
-    return job_id
-
-
-def write(desk, job_id, text):
-    stored.write(desk.db, job_id, "test", text)
+    return stored.claim(desk.db, until(lambda: desk.query(queue.due))[0].id).id
 
 
 def end(desk, job_id, text, cut=None):
     result = Result(text=text, finish_reason="stop", prompt_tokens=1, generated_tokens=1, cut=cut)
-    endings.end(desk.db, job_id, endings.Outcome("succeeded", result=result), "test")
+    stored.end(desk.db, job_id, Outcome("succeeded", result=result))
 
 
 def answered_with(desk, text, stream=False, tools=TOOLS, cut=None, **options):
@@ -65,7 +62,7 @@ def scripted(desk, text, ask, cut=None):
         reply = pool.submit(ask)
         job_id = take_job(desk)
         for size in range(1, len(text)):
-            write(desk, job_id, text[:size])
+            stored.write(desk, job_id, text[:size])
         end(desk, job_id, text, cut)
         return reply.result()
 
@@ -153,7 +150,8 @@ def test_with_a_response_format_the_model_may_answer_or_call(desk):
     form = {"type": "json_schema", "json_schema": {"name": "answer", "schema": answer}}
     choice = answered_with(desk, '{"done": true}', response_format=form)
     assert choice.message.content == '{"done": true}'
-    held_to = Checker(json.dumps(queries.request(desk.db, choice.job_id).json_schema), 100)
+    asked = desk.query(queries.request, desk.query(records.get, choice.job_id))
+    held_to = Checker(json.dumps(asked.json_schema), 100)
     fits = [held_to.violation(json.loads(text)) is None for text in ('{"done": true}', FIRST, SECOND, "{}")]
     assert fits == [True, True, True, False]
 
@@ -161,7 +159,7 @@ def test_with_a_response_format_the_model_may_answer_or_call(desk):
 def test_text_that_was_sent_and_then_withdrawn_ends_the_stream_with_an_error(desk):
     with ThreadPoolExecutor() as pool:
         opened = pool.submit(desk.client.chat.completions.create, model="base", messages=HI, stream=True)
-        write(desk, job_id := take_job(desk), "take twice")
+        stored.write(desk, job_id := take_job(desk), "take twice")
         stream = opened.result()
     end(desk, job_id, "take once")
     with pytest.raises(openai.APIError, match="another engine"):

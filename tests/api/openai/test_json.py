@@ -7,7 +7,7 @@ import pytest
 from pydantic import BaseModel
 
 from tests.api.openai.clients import COMPLETIONS_ARE_OLD, HI, jobs_in, tool
-from workup.store import queries
+from tests.support import stored
 
 pytestmark = COMPLETIONS_ARE_OLD
 
@@ -163,7 +163,7 @@ def test_a_call_and_its_result_go_back_to_the_model(live, client, chat, stream):
     for sent_back in (message, message.model_dump(warnings=False)):
         reply = chat(messages=[*HI, sent_back, result], tools=tools, tool_choice="none", max_tokens=5)
         assert reply.choices[0].message.tool_calls is None
-        _, asked, answered = queries.generation(live.db, reply.id).messages
+        _, asked, answered = stored.generation(live, reply.id).messages
         assert asked.tool_calls[0]["function"] == {"name": "Finding", "arguments": call.function.arguments}
         assert (answered.tool_call_id, answered.content) == (call.id, "Recorded.")
 

@@ -11,8 +11,9 @@ from tests.support import stored
 from tests.support.site import Site, until
 from tests.support.thinking import thinking_tokenizer, wishes
 from workup import Client
+from workup.broker import live_text
+from workup.jobs import queue
 from workup.stages import Lineup, Stage
-from workup.store import claims, keys, queries, streams, workers
 from workup.types import JobRequest, WorkupRequest, hash_text
 from workup_worker.engine.driver import Driver
 from workup_worker.jobs.executor import Executor
@@ -24,25 +25,24 @@ STAGES = {"hpi": Stage(adapter="base", reasoning_effort="low"), "pe": Stage(adap
 
 @pytest.fixture(scope="module")
 def desk(tmp_path_factory, tiny_mistral, mistral_tokenizer, live):
-    manifest = workers.live(live.db)[0]
+    manifest = live.workers()[0]
     manifest.engine.reasons = True
     engine = wishes(thinking_tokenizer(mistral_tokenizer), f"<think>{THOUGHT}</think>{ANSWER}", ANSWER)
     engine.info.fingerprints = {name: {"runner": "scripted"} for name in ("base", *STAGES)}
     engine.drafts = False
     with Site(tmp_path_factory.mktemp("desk"), tiny_mistral) as site:
-        site.db.settings.lease_seconds = 3600
-        workers.publish(site.db, manifest)
+        stored.announce(site, manifest)
         site.start_api()
         site.openai, site.ours = client_of(site), Client(site.url)
         driver, lineup = Driver(engine, 3600), Lineup(chain=list(STAGES), stages=STAGES)
         # A scripted engine has no weights to load a release into.
         with mock.patch("workup_worker.jobs.serving.host_releases", return_value=None):
-            site.executor = Executor(site.db, driver, Serving(site.db, driver, lineup, "test"))
+            site.executor = Executor(site.db, site.broker, driver, Serving(site.db, driver, lineup, "test"))
         yield site
 
 
 def next_job(desk):
-    return until(lambda: desk.db.redis.zrange(keys.QUEUED, 0, 0))[0]
+    return until(lambda: desk.query(queue.due))[0].id
 
 
 def served(desk, ask, jobs=1):
@@ -69,9 +69,9 @@ def test_a_chat_returns_its_reasoning_apart_and_the_receipt_covers_it(desk):
 
     stored.alter(desk.db, again.id, "result", {"reasoning_content": "Other"})
     assert desk.ours.job(again.id).error.code == "text_altered"
-    assert stored.holders(desk.db, "Zebra")
+    assert stored.holders(desk, "Zebra")
     desk.ours.erase(job)
-    assert not stored.holders(desk.db, "Zebra")
+    assert not stored.holders(desk, "Zebra")
 
 
 def test_a_stream_has_the_reasoning_first(desk):
@@ -98,13 +98,13 @@ def test_a_response_has_its_reasoning_as_an_item_before_the_answer(desk):
 
 def test_events_tell_the_reasoning_as_it_comes_and_withdraw_it_with_the_text(desk):
     job = desk.ours.submit(JobRequest(stage="base", prompt="hi"))
-    claims.claim(desk.db, next_job(desk), "test", "test")
+    stored.claim(desk.db, next_job(desk))
     events = (event for event in desk.ours.stream(job) if event.kind != "state")
     told = []
     for thought, text in ("So", ""), ("So then", ""), ("So then", "Go"):
-        stored.write(desk.db, job.id, "test", streams.joined(job.id, thought, text))
+        stored.write(desk, job.id, live_text.joined(job.id, thought, text))
         told.append(next(events))
-    stored.succeed(desk.db, job.id, "Go", "test")
+    stored.succeed(desk.db, job.id, "Go")
     assert [(event.kind, event.reasoning, event.text) for event in [*told, *events]] == [
         *[("reasoning", "So", ""), ("reasoning", " then", ""), ("text", "", "Go")],
         *[("reset", "", ""), ("text", "", "Go"), ("end", "", "")],
@@ -116,7 +116,7 @@ def test_a_later_stage_gets_the_answer_alone(desk):
     first, second = served(desk, lambda: desk.ours.wait(desk.ours.submit(asked)), 2).jobs
     assert (first.result.reasoning_content, second.result.reasoning_content) == (THOUGHT, None)
     assert "reasoning_sha256" not in second.receipt.model_dump()
-    assert [turn.text for turn in queries.generation(desk.db, second.id).messages] == [ANSWER]
+    assert [turn.text for turn in stored.generation(desk, second.id).messages] == [ANSWER]
 
 
 def test_a_model_that_cannot_think_is_refused_at_once(client):

@@ -10,7 +10,7 @@ from pydantic import TypeAdapter
 
 from tests.api.openai.clients import HI, NO_EOS, job_of
 from tests.api.openai.test_json import Finding, fixed
-from workup.store import queries
+from tests.support import stored
 
 WEIGH = {"type": "function", "name": "weigh", "description": "", "parameters": fixed({"unit": "kg"}), "strict": True}
 PICTURE = {"type": "input_image", "detail": "auto"}
@@ -86,7 +86,7 @@ def test_a_call_and_its_result_go_back_to_the_model(live, respond, choice):
     result = {"type": "function_call_output", "call_id": call.call_id, "output": "70"}
     history = [*HI, {"type": "reasoning", "id": "r", "summary": []}, said, call, call.to_dict(), result, result]
     reply = respond(input=history, tools=tools, tool_choice="none", max_output_tokens=1)
-    _, asked, answered, _ = queries.generation(live.db, reply.id).messages
+    _, asked, answered, _ = stored.generation(live, reply.id).messages
     assert (asked.content, [each["id"] for each in asked.tool_calls]) == ("Wait.", [call.call_id] * 2)
     assert (answered.role, answered.tool_call_id, answered.content) == ("tool", call.call_id, "70")
 

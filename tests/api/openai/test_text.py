@@ -8,8 +8,8 @@ from openai.types import Completion
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 
 from tests.api.openai.clients import COMPLETIONS_ARE_OLD, HI, NO_EOS, client_of, job_of, jobs_in
+from tests.support import stored
 from tests.support.site import until
-from workup.store import queries
 from workup.types import hash_text
 
 pytestmark = COMPLETIONS_ARE_OLD
@@ -105,7 +105,7 @@ def test_the_defaults_are_openais(live, client):
     prompt = client.completions.create(model="hpi", prompt="hi", logit_bias=NO_EOS)
     chat = client.chat.completions.create(model="hpi", messages=HI, logit_bias={"2": 100})
     assert (prompt.usage.completion_tokens, texts(chat), chat.choices[0].finish_reason) == (16, [""], "stop")
-    ran = queries.generation(live.db, chat.id)
+    ran = stored.generation(live, chat.id)
     assert (ran.max_new_tokens, ran.format, ran.do_sample, ran.temperature, ran.top_k) == (None, "text", True, 1, 0)
 
 

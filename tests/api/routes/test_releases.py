@@ -11,13 +11,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.project.test_released import COMMANDS, python, release  # noqa: F401
 from tests.support.engines import edit_json
 from tests.support.releases import project, retrain
-from tests.support.site import Site, format_2, until
+from tests.support.site import Site, until
 from workup import Client, JobRequest, ResumeRequest, WorkupError, WorkupRequest
-from workup.maintenance import Keeper, backup, restore
-from workup.store import keys, releases, workers
+from workup.db import Transaction
+from workup.maintenance import backup, restore
+from workup.releases import catalog
 
 CASE = "Chest pain for two days."
 MORE = """
@@ -43,17 +43,16 @@ def story(tmp_path_factory, tiny_mistral):
     """The worker starts on a folder, a trainer saves another `pe` in it, and that folder is added as v2."""
     folder = tmp_path_factory.mktemp("releases")
     file = project(folder / "project", tiny_mistral)
-    environment = {f"{stage}_ADAPTER_ID": "" for stage in ("HPI", "PE", "DDX", "CDF")} | format_2(folder)
+    environment = {f"{stage}_ADAPTER_ID": "" for stage in ("HPI", "PE", "DDX", "CDF")}
     environment |= {"WORKUP_STAGES": str(file), "WORKUP_CACHE_DIR": str(folder / "cache"), "WORKUP_SLOTS": "1"}
     with Site(folder, tiny_mistral, **environment, WORKUP_API_KEYS="ana:a:admin,bo:b") as site:
-        site.db.check()
         site.start_api()
         site.http.headers["Authorization"] = "Bearer a"
         site.start_worker()
         ana = Client(site.url, "a")
         story = SimpleNamespace(site=site, file=file, ana=ana, bo=Client(site.url, "b"))
         story.run = lambda **fields: ana.wait(ana.submit(WorkupRequest(case=CASE, **fields)))
-        story.unpinned = story.run()
+        story.first = story.run()
         story.before = ana.releases()
         ana.add_release(project(file.parent, tiny_mistral, MORE, pe=7), "v2")
         yield story
@@ -71,12 +70,13 @@ def refusal(call, *arguments, **options):
 
 
 def pieces(site):
-    return set(site.db.redis.scan_iter(f"{keys.PIECE}*"))
+    return set(site.query(Transaction.column, "SELECT sha256 FROM wu_blobs"))
 
 
-def test_with_the_first_release_the_stages_that_the_worker_started_with_become_the_default(story):
-    assert (story.before.default, story.before.releases, story.unpinned.release) == (None, [], None)
-    assert "release" not in story.ana.evidence(story.unpinned).jobs[0].entry["receipt"]
+def test_the_stages_that_the_worker_started_with_stay_the_default_when_a_release_is_added(story):
+    assert (story.before.default, story.before.history, story.first.release) == ("initial", [], "initial")
+    assert [each.pin for each in story.before.releases] == [story.ana.release("initial").pin]
+    assert story.ana.evidence(story.first).jobs[0].entry["receipt"]["release"] == "initial"
     found = story.bo.releases()
     assert (found.default, [(each.name, each.state) for each in found.releases]) == (
         "initial",
@@ -84,22 +84,23 @@ def test_with_the_first_release_the_stages_that_the_worker_started_with_become_t
     )
     first, second = story.run(), story.run(release="v2")
     assert (first.release, second.release) == ("initial", "v2")
-    assert hashes(first) == hashes(story.unpinned)
+    assert hashes(first) == hashes(story.first)
     assert [one == other for one, other in zip(hashes(first), hashes(second), strict=True)][:2] == [True, False]
     assert {(job.receipt.release, job.receipt.release_sha256) for job in second.jobs} == {found.releases[1].pin}
 
 
 def test_a_workup_and_its_resume_stay_on_the_release_that_accepted_them(story):
     ana, site = story.ana, story.site
-    blocker, half = site.block(), ana.submit(WorkupRequest(case=CASE, stages=["hpi"]))
+    blocker = site.block()
+    half, other_half = (ana.submit(WorkupRequest(case=CASE, stages=["hpi"])) for _ in range(2))
     queued = ana.submit(WorkupRequest(case=CASE))
     ana.use_release("v2")
     site.http.post(f"/v1/jobs/{blocker['id']}/cancel")
-    assert hashes(ana.wait(queued)) == hashes(ana.wait(ana.resume(ana.wait(half)))) == hashes(story.unpinned)
-    moved = ana.wait(ana.resume(half, ResumeRequest(release="v2")))
+    assert hashes(ana.wait(queued)) == hashes(ana.wait(ana.resume(ana.wait(half)))) == hashes(story.first)
+    moved = ana.wait(ana.resume(ana.wait(other_half), ResumeRequest(release="v2")))
     assert [job.release for job in moved.jobs] == ["initial", "v2", "v2", "v2"]
     assert (moved.release, hashes(moved)) == ("v2", hashes(story.run()))
-    assert ana.wait(ana.replay(story.unpinned)).release is None
+    assert ana.wait(ana.replay(story.first)).release == "initial"
 
 
 def test_a_named_chain_is_a_whole_workup_and_a_new_stage_runs_by_every_door(story):
@@ -124,7 +125,8 @@ def test_a_named_chain_is_a_whole_workup_and_a_new_stage_runs_by_every_door(stor
     ]
     assert "note@v2" in site.http.get("/v1/models").text
 
-    done = subprocess.run([sys.executable, "-c", CANVAS], env=os.environ | site.store, capture_output=True, text=True)
+    environment = os.environ | {"REDIS_URL": site.store["REDIS_URL"], "WORKUP_URL": site.url, "WORKUP_API_KEY": "a"}
+    done = subprocess.run([sys.executable, "-c", CANVAS], env=environment, capture_output=True, text=True)
     task, job_id = done.stdout.split() or pytest.fail(done.stderr)
     assert (task, ana.job(job_id).receipt.release) == ("workup.stage.note", "v2")
 
@@ -152,13 +154,14 @@ def test_a_refused_release_leaves_nothing_behind_and_only_an_admin_changes_any(s
 
 
 def test_a_release_that_a_worker_died_of_is_not_tried_by_the_next(story, tiny_mistral, tmp_path):
-    db, worker = story.site.db, story.site.worker
-    worker.send_signal(signal.SIGSTOP)
+    site, worker = story.site, story.site.worker
+    site.pause(worker)
     try:
         with pytest.raises(TimeoutError):
             story.ana.add_release(project(tmp_path, tiny_mistral), "deadly", timeout=0)
         assert refusal(story.run, release="deadly").code == "release_not_ready"
-        releases.tell(db, "deadly", "workup-1@gone", releases.Verdict(pending=True))
+        deadly = site.query(catalog.read).find("deadly")
+        site.change(catalog.set_verdict, deadly.id, "workup-1@gone", catalog.Verdict(pending=True))
     finally:
         worker.send_signal(signal.SIGCONT)
     assert "A worker stopped" in until(lambda: story.ana.release("deadly").error)
@@ -197,19 +200,46 @@ def test_a_retired_release_ends_its_jobs_and_is_never_replaced_unasked(story, ti
     assert (again.replay.identical, again.replay.differences) == (True, {})
 
 
-def test_the_jobs_of_a_release_are_listed_from_redis_and_the_archive(story):
+def test_a_request_that_is_sent_again_after_its_release_was_retired_gets_what_it_made(story, tiny_mistral, tmp_path):
+    site, chat = story.site, {"model": "pe@v4", "messages": [{"role": "user", "content": "hi"}], "max_tokens": 2}
+    story.ana.add_release(project(tmp_path, tiny_mistral, hpi=11), "v4")
+    half, done = story.run(release="v4", stages=["hpi"]), story.run(release="v4")
+    requests = {
+        "/v1/workups": {"case": CASE, "release": "v4"},
+        "/v1/jobs": {"case": CASE, "release": "v4"},
+        f"/v1/workups/{half.id}/resume": {},
+        f"/v1/workups/{done.id}/rerun": {"release": "v4"},
+        f"/v1/workups/{done.id}/replay": {},
+        f"/v1/jobs/{done.jobs[0].id}/replay": {},
+        "/v1/replays": site.http.get(f"/v1/jobs/{done.jobs[0].id}/evidence").json()["jobs"][0],
+        "/v1/chat/completions": chat,
+        "/v1/responses": {"model": "pe@v4", "input": "hi", "max_output_tokens": 2},
+    }
+
+    def send(path, key):
+        return site.http.post(path, json=requests[path], headers={"Idempotency-Key": f"{key} {path}"})
+
+    first = {path: send(path, "first") for path in requests}
+    assert {site.finish(each.json())["status"] for each in first.values()} == {"succeeded"}
+    story.ana.retire_release("v4")
+    for path, answer in first.items():
+        again = send(path, "first")
+        assert (again.status_code, again.json().get("id")) == (answer.status_code, answer.json()["id"]), path
+        assert send(path, "second").status_code == 410, path
+    assert site.http.get("/v1/models/pe@v4").status_code == 410
+
+
+def test_the_jobs_of_a_release_are_listed(story):
     ana, site = story.ana, story.site
-    filed = story.run(release="bad")
-    until(lambda: not site.db.redis.exists(keys.WORKUP + filed.id))
+    ended = story.run(release="bad")
     blocker, queued = site.block(), story.bo.submit(WorkupRequest(case=CASE, release="bad", stages=["hpi"]))
-    assert [each.id for each in ana.workups(release="bad")] == [queued.id, filed.id]
-    assert [job.id for job in ana.jobs(release="bad")] == [job.id for job in filed.jobs + queued.jobs][::-1]
-    assert [job.id for job in ana.jobs("succeeded", "pe", release="bad")] == [filed.jobs[1].id]
+    assert [each.id for each in ana.workups(release="bad")] == [queued.id, ended.id]
+    assert [job.id for job in ana.jobs(release="bad")] == [job.id for job in ended.jobs + queued.jobs][::-1]
+    assert [job.id for job in ana.jobs("succeeded", "pe", release="bad")] == [ended.jobs[1].id]
     assert [each.id for each in story.bo.workups(release="bad")] == [queued.id]
     for path in f"workups/{queued.id}", f"jobs/{blocker['id']}":
         site.http.post(f"/v1/{path}/cancel")
-    until(lambda: not site.db.redis.exists(keys.index("jobs", None, "release", "bad"), keys.PINNED + "bad"))
-    ana.erase(filed)
+    ana.erase(ended)
     assert [job.text_state for job in ana.jobs("succeeded", release="bad")] == ["erased"] * 4
 
 
@@ -225,17 +255,6 @@ def test_each_change_is_in_the_ledger_and_the_command_shows_the_releases(story):
     assert site.http.get("/v1/ledger/verify").json()["ok"]
 
 
-def test_the_released_verifier_takes_the_ledger_and_the_evidence(story, release):  # noqa: F811
-    lines = f"""\
-        evidence {story.run(release="v2").id} evidence.json
-        ledger export ledger.jsonl
-        ledger verify ledger.jsonl --evidence evidence.json"""
-    said = python(
-        COMMANDS, {"PYTHONPATH": str(release), "WORKUP_URL": story.site.url, "WORKUP_API_KEY": "a"}, given=lines
-    )
-    assert "it vouches for the evidence of 4 jobs" in said and '"kind":"release"' in Path("ledger.jsonl").read_text()
-
-
 def test_a_job_replays_on_its_release_after_a_restore_with_no_folder_and_no_copy_left(story, tiny_mistral):
     ana, site = story.ana, story.site
     first, second = story.run(release="initial"), story.run(release="v2")
@@ -243,11 +262,14 @@ def test_a_job_replays_on_its_release_after_a_restore_with_no_folder_and_no_copy
     backup.take(site.db, saved := Path("backup.zip"))
     site.kill(site.worker)
     site.kill(site.api)
-    site.db.redis.flushall()
+    site.broker.redis.flushall()
+    site.db.close()
+    for file in (site.folder / "data").glob("workup.sqlite*"):
+        file.unlink()
     shutil.rmtree(site.folder / "cache" / "adapters")
     for seed, stage in enumerate(("hpi", "pe", "ddx", "cdf"), 20):
         retrain(story.file.with_name(stage), seed)
-    restore.restore(Keeper(site.settings()), saved)
+    restore.restore(site.db, site.broker, saved)
     site.start_api(site.port)
     site.start_worker()
     for original in first, second:
@@ -266,8 +288,9 @@ def test_only_a_worker_that_can_load_a_release_takes_its_job_and_with_none_it_fa
         (f"workup-{able.pid}", 1)
     }
     able.send_signal(signal.SIGTERM)
-    until(lambda: len(workers.live(site.db)) == 1)
+    until(lambda: len(site.workers()) == 1)
     lost = story.run()
-    assert [job.error.code for job in lost.jobs[:2]] == ["release_gone", "upstream_failed"]
+    assert (lost.status, [job.error.code for job in lost.jobs]) == ("failed", ["release_gone"])
     assert "No worker can load the release v2" in lost.jobs[0].error.message
-    assert ana.wait(ana.replay(story.unpinned.jobs[0])).result
+    (own,) = [each.name for each in ana.releases().releases if each.name.startswith("initial-")]
+    assert ana.wait(ana.replay(story.first.jobs[0], release=own)).result
