@@ -47,7 +47,7 @@ def data_keys(tx: Transaction, ids: Sequence[str]) -> dict[str, bytes]:
 def put(tx: Transaction, its_id: str, parts: Parts, key: bytes | None = None) -> None:
     """Adds parts that it does not have yet. Without `key`, its own is looked up, or else made."""
     key = key or data_keys(tx, [its_id]).get(its_id) or create_key(tx, its_id)
-    tx.run_many(_INSERT, _rows(its_id, parts, key))
+    tx.run_many(_INSERT, encrypted_rows(its_id, parts, key))
 
 
 def replace(tx: Transaction, its_id: str, parts: Parts) -> None:
@@ -102,17 +102,18 @@ def uploading(db: Database, by_id: Mapping[str, dict[str, str]]) -> Iterator[Non
                 key = create_key(tx, its_id)
                 expire_in(tx, "upload", its_id, _UPLOAD_MS)
             media = {name: by_id[its_id].pop(name) for name in list(by_id[its_id]) if name.startswith(MEDIA)}
-            for row in _rows(its_id, media, key):
+            for row in encrypted_rows(its_id, media, key):
                 with db.write(durable=False) as tx:
                     tx.run(_INSERT, **row)
         yield
     finally:
         if large:
             with suppress(Unavailable), db.write() as tx:
-                destroy(tx, tx.column("SELECT id FROM wu_expiries WHERE id IN :ids AND kind = 'upload'", ids=large))
+                sql = "DELETE FROM wu_expiries WHERE id IN :ids AND kind = 'upload' RETURNING id"
+                destroy(tx, tx.column(sql, ids=large))
 
 
-def _rows(its_id: str, parts: Parts, key: bytes) -> Iterator[dict[str, Any]]:
+def encrypted_rows(its_id: str, parts: Parts, key: bytes) -> Iterator[dict[str, Any]]:
     for name, text in parts.items():
         plain = text.encode() if name.startswith(MEDIA) else zlib.compress(text.encode(), 1)
         starts = range(0, len(plain), _CHUNK_BYTES)

@@ -7,11 +7,12 @@ import pytest
 import safetensors.torch
 
 from tests.support import media as made
-from tests.support.site import STAGE_FILE, Site, format_2, until
+from tests.support.site import STAGE_FILE, Site, until
 from tests.support.stored import files_with, holders
 from workup.audit import Evidence, verify_evidence
+from workup.db import Transaction, texts
+from workup.lifecycle import retention
 from workup.maintenance import scrub
-from workup.store import keys
 
 
 def case_with(seed):
@@ -24,11 +25,6 @@ def shown_media(job):
     return [part for turn in job["request"]["messages"] for part in turn["content"] if "image_url" in part]
 
 
-def archived(site, workup):
-    until(lambda: not site.db.redis.exists(*(keys.JOB + job["id"] for job in workup["jobs"])))
-    return workup
-
-
 @pytest.fixture(scope="module")
 def site(tmp_path_factory, tiny_vlm):
     """History sees the case, and so its media. So does the third stage, by its own word."""
@@ -38,7 +34,7 @@ def site(tmp_path_factory, tiny_vlm):
         stages = stages.replace(f"[stages.{blind}]", f"[stages.{blind}]\nmedia = false")
     (folder / "stages.toml").write_text(stages)
     limits = {"WORKUP_MAX_BODY_BYTES": "5000", "WORKUP_MAX_MEDIA_BYTES": "100000"}
-    with Site(folder, tiny_vlm, **format_2(folder), **limits, WORKUP_STAGES=str(folder / "stages.toml")) as site:
+    with Site(folder, tiny_vlm, **limits, WORKUP_STAGES=str(folder / "stages.toml")) as site:
         site.start_api()
         site.start_worker()
         yield site
@@ -46,9 +42,9 @@ def site(tmp_path_factory, tiny_vlm):
 
 def test_a_workups_photo_is_stored_once_proven_replayed_and_erased(site):
     case, piece = case_with(1)
-    workup = archived(site, site.workup(case=case))
+    workup = site.workup(case=case)
     assert workup["status"] == "succeeded"
-    assert holders(site.db, piece) == [f"{workup['jobs'][0]['id']} media"]
+    assert holders(site, piece) == [workup["jobs"][0]["id"]]
     assert site.http.get(f"/v1/workups/{workup['id']}/request").json()["case"] == [{"role": "user", "content": case}]
 
     evidence = site.http.get(f"/v1/workups/{workup['id']}/evidence").json()
@@ -58,21 +54,21 @@ def test_a_workups_photo_is_stored_once_proven_replayed_and_erased(site):
     assert not verify_evidence(Evidence(**json.loads(json.dumps(evidence).replace(piece, piece[::-1]))), export).ok
 
     replays = [site.job(path="/v1/replays", **job) for job in evidence["jobs"]]
-    replays += archived(site, site.job(path=f"/v1/workups/{workup['id']}/replay"))["jobs"]
+    replays += site.job(path=f"/v1/workups/{workup['id']}/replay")["jobs"]
     assert [job["replay"]["identical"] for job in replays] == [True] * 8
     assert shown_media(site.http.get(f"/v1/jobs/{replays[6]['id']}/evidence").json()["jobs"][0]) == case[1:]
     assert not files_with(piece, site.folder)
 
     assert site.http.delete(f"/v1/workups/{workup['id']}").status_code == 200
-    until(lambda: scrub.pending_seconds(site.db) is None)
-    assert holders(site.db, piece) == []
+    until(lambda: site.query(scrub.pending_seconds) is None)
+    assert holders(site, piece) == []
     assert piece not in site.http.get(f"/v1/jobs/{replays[6]['id']}/evidence").text
 
 
-def test_a_resume_finds_the_photo_in_the_archive(site):
+def test_a_resume_finds_the_photo_and_stores_no_second_copy(site):
     case, piece = case_with(2)
-    resumed = site.job(path=f"/v1/workups/{archived(site, site.workup(case=case, stages=['hpi']))['id']}/resume")
-    assert len(holders(archived(site, resumed) and site.db, piece)) == 1
+    resumed = site.job(path=f"/v1/workups/{site.workup(case=case, stages=['hpi'])['id']}/resume")
+    assert len(holders(site, piece)) == 1
     outputs = [[job["receipt"]["output_sha256"] for job in each["jobs"]] for each in (resumed, site.workup(case=case))]
     assert resumed["status"] == "succeeded" and outputs[0] == outputs[1]
 
@@ -133,3 +129,47 @@ def test_the_openai_package_sends_a_picture_and_embeddings(site, live, tiny_mist
     assert live.job(path=f"/v1/jobs/{alone.job_id}/replay")["replay"]["identical"]
     with pytest.raises(openai.BadRequestError, match="their shape"):
         client.completions.create(model="pe", prompt="", extra_body={"prompt_embeds": made.tensor_file(table[0])})
+
+
+def test_a_large_photo_is_stored_in_chunks_and_a_refused_or_repeated_submission_leaves_nothing(tmp_path, tiny_vlm):
+    photo = made.image_part(made.noise(1200))
+    assert len(photo["image_url"]["url"]) > 5 << 20
+    case = [made.text_part("A rash."), photo]
+
+    def send(path, key):
+        return site.http.post(path, json={"case": case}, headers={"Idempotency-Key": key})
+
+    def rows():
+        with site.db.read() as tx:
+            keys = [row["id"] for row in tx.rows("SELECT * FROM wu_data_keys") if any(row["wrapped"])]
+            return keys, tx.rows("SELECT id, name, chunk FROM wu_texts")
+
+    with Site(tmp_path / "site", tiny_vlm, WORKUP_MAX_QUEUED="2") as site:
+        site.start_api()
+        job, workup = (send(path, path).json() for path in ("/v1/jobs", "/v1/workups"))
+        before = rows()
+        assert [row["chunk"] for row in before[1] if row["name"].startswith("media:")] == [0, 1, 0, 1]
+        for path, shown in ("/v1/jobs", job), ("/v1/workups", workup):
+            assert send(path, path).json()["id"] == shown["id"]
+            assert send(path, "another").json()["code"] == "queue_full"
+            assert rows() == before
+            assert site.http.get(f"{path}/{shown['id']}/request").json()["case"] == [{"role": "user", "content": case}]
+
+        assert not site.query(Transaction.rows, "SELECT * FROM wu_expiries")
+        site.start_worker()
+        assert [site.finish(each)["status"] for each in (job, workup)] == ["succeeded"] * 2
+        for path, shown in ("/v1/jobs", job), ("/v1/workups", workup):
+            site.http.delete(f"{path}/{shown['id']}").raise_for_status()
+        assert rows() == ([], [])
+
+
+def test_the_chunks_of_an_upload_whose_process_died_are_deleted_after_an_hour(store):
+    # It is entered and never left, as by a process that is killed.
+    upload = texts.uploading(store.db, {"lost": {"media:photo": "x" * (5 << 20)}})
+    upload.__enter__()
+    assert retention.expire(store.db) == 0 and holders(store, "xxxxxxxx") == ["lost"]
+    later = store.query(lambda tx: tx.now) + 3_600_000
+    store.db.clock = lambda: later
+    assert retention.expire(store.db) == 1
+    assert not store.query(texts.data_keys, ["lost"]) and not store.query(Transaction.rows, "SELECT id FROM wu_texts")
+    upload.__exit__(None, None, None)
