@@ -40,8 +40,9 @@ def test_a_key_sees_only_its_own_jobs_and_an_admin_key_sees_all(keyed):
     values = {"job_id": workup["jobs"][0]["id"], "workup_id": workup["id"], "group": "visit"}
     for path, operations in lab.get("/openapi.json").json()["paths"].items():
         for method in operations if any(f"{{{name}}}" in path for name in values) else ():
-            expected = 403 if path.endswith(("/amend", "/sign")) else 404
-            assert lab.request(method, path.format(**values)).status_code == expected, (method, path)
+            expected = 403 if path.endswith(("/amend", "/sign", "/reject")) else 404
+            body = {"delivery": None, "sources": [], "message": {"task_id": "1"}} if path.endswith("/send") else None
+            assert lab.request(method, path.format(**values), json=body).status_code == expected, (method, path)
 
     assert lab.get("/v1/jobs").json()["items"] == [mine]
     assert lab.get("/v1/workups").json()["items"] == lab.get("/v1/jobs?group=visit").json()["items"] == []

@@ -5,7 +5,7 @@ import uuid
 import pytest
 
 from tests.api.openai.clients import HI, NO_EOS, jobs_in
-from workup.store import ledger
+from workup.audit import ledger
 
 
 @pytest.mark.parametrize(
@@ -21,10 +21,10 @@ def test_a_synchronous_route_gives_the_same_answer_from_the_same_jobs(live, path
     def send(**changes):
         return live.http.post(path, json=body | changes, headers={"Idempotency-Key": key})
 
-    key, before = str(uuid.uuid4()), ledger.count(live.db)
+    key, before = str(uuid.uuid4()), live.query(ledger.count)
     first, second = send(), send()
     assert (first.status_code, first.json()) == (200, second.json())
-    assert ledger.count(live.db) - before == jobs
+    assert live.query(ledger.count) - before == jobs
     assert send(metadata={"other": 1}).status_code == 409
 
 

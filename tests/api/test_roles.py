@@ -18,7 +18,8 @@ TABLE = {
         GET /v1/jobs, /v1/workups, /v1/ledger/head, /v1/releases, /v1/releases/<name>, /v1/stages, /v1/overview
         GET /metrics, /v1/models, /v1/models/<path:model>
         POST /v1/jobs, /v1/workups, /v1/replays, /v1/lists/search, /generate, /v1/count_tokens
-        POST /v1/chat/completions, /v1/completions, /v1/responses""",
+        POST /v1/chat/completions, /v1/completions, /v1/responses
+        POST /v1/canvas/stages, /v1/canvas/notes, /v1/canvas/announcements""",
     "401 404 404 404 404": """
         GET /v1/responses/<path:rest>
         POST /v1/responses/<path:rest>
@@ -31,10 +32,12 @@ TABLE = {
         POST /v1/jobs/<job_id>/cancel, /v1/jobs/<job_id>/replay, /v1/workups/<workup_id>/cancel
         POST /v1/workups/<workup_id>/resume, /v1/workups/<workup_id>/rerun, /v1/workups/<workup_id>/replay
         DELETE /v1/jobs/<job_id>, /v1/workups/<workup_id>""",
+    # Nobody may, without the proof in Redis that the caller is sending that message.
+    "401 403 404 403 403": "POST /v1/canvas/stages/<job_id>/send",
     "401 ok 404 404 ok": "GET /v1/groups/<group>/evidence \n DELETE /v1/groups/<group>",
     "401 403 403 ok ok": """
         GET /v1/reviews, /v1/dataset
-        POST /v1/workups/<workup_id>/amend, /v1/workups/<workup_id>/sign""",
+        POST /v1/workups/<workup_id>/amend, /v1/workups/<workup_id>/sign, /v1/workups/<workup_id>/reject""",
     "401 403 403 403 ok": """
         GET /v1/ledger, /v1/ledger/export, /v1/ledger/verify
         GET /v1/access, /v1/access/head, /v1/access/export, /v1/access/verify
@@ -47,7 +50,12 @@ ROWS = {
     for line in lines.strip().splitlines()
     for path in re.findall(r"/[^,\s]*", line)
 }
-BODIES = {"amend": {"stage": "pe", "text": "x"}, "sign": {"seen": ["0" * 64]}}
+BODIES = {
+    "amend": {"stage": "pe", "text": "x"},
+    "sign": {"seen": ["0" * 64]},
+    "reject": {"reason": "Wrong patient."},
+    "send": {"delivery": str(uuid.uuid4()), "sources": [], "message": {"task_id": str(uuid.uuid4())}},
+}
 
 
 def test_the_table_has_every_route():

@@ -4,11 +4,12 @@ import json
 
 import pytest
 
+from tests.support.clinic import CORRECTED, submitted
 from tests.support.site import until
 from tests.support.stored import start_next, succeed, write
 from workup import Client
 from workup.audit import verify
-from workup.store import keys
+from workup.jobs import activity, records
 
 
 def reads(site, job):
@@ -19,7 +20,7 @@ def test_every_route_that_hands_over_text_is_on_record_once_however_often_it_is_
     workup = live.submit("/v1/workups", case="Zq7Smith", stages=["hpi"], group="readers", metadata={"a": 1})
     job = workup["jobs"][0]
     assert set(reads(live, job)) <= {"POST /v1/workups"}
-    until(lambda: not live.db.redis.exists(keys.JOB + job["id"]))
+    until(lambda: live.query(records.get, job["id"]).ended)
     before, names = reads(live, job), {"<job_id>": job["id"], "<workup_id>": workup["id"], "<group>": "readers"}
     routes = [
         f"/v1/{kind}s/<{kind}_id>{part}"
@@ -31,7 +32,6 @@ def test_every_route_that_hands_over_text_is_on_record_once_however_often_it_is_
         live.http.get("/".join(names.get(part, part) for part in path.split("/"))).raise_for_status()
     assert reads(live, job) == before + [f"GET {path}" for path in routes]
 
-    until(lambda: not live.db.redis.exists(keys.ACCESS_TO + job["id"]))
     live.http.delete(f"/v1/workups/{workup['id']}")
     with Client(live.url) as client:
         entries, export = list(client.access(client.job(job["id"]))), list(client.ledger(access=True))
@@ -54,18 +54,16 @@ def test_it_names_the_reader_counts_refused_keys_and_shows_a_change(site):
     site.http.headers["Authorization"] = "Bearer w"
     job = site.submit(prompt="cough")
     site.read(job)
-    holder = start_next(site.db).holder
-    write(site.db, job["id"], holder, "So far")
+    start_next(site.db)
+    write(site, job["id"], "So far")
     with site.http.stream("GET", f"/v1/jobs/{job['id']}/events") as stream:
         next(line for line in stream.iter_lines() if "So far" in line)
-    succeed(site.db, job["id"], holder=holder)
+    succeed(site.db, job["id"])
     assert site.http.get("/v1/access").status_code == 403
     for _ in range(3):
         site.http.get("/v1/jobs", headers={"Authorization": "Bearer wrong"})
-    counted = site.db.redis.hgetall(keys.REFUSALS)
-    site.db.redis.pipeline().delete(keys.REFUSALS).hset(
-        keys.REFUSALS, mapping={int(minute) - 9: count for minute, count in counted.items()}
-    ).execute()
+    until(lambda: site.query(activity.counts).get("refused_keys") == 3)
+    site.change(lambda tx: tx.run("UPDATE wu_refusals SET minute = minute - 9"))
 
     site.http.headers["Authorization"] = "Bearer a"
     read, *refusals = site.http.get("/v1/access").json()["items"]
@@ -80,5 +78,36 @@ def test_it_names_the_reader_counts_refused_keys_and_shows_a_change(site):
     assert verify(lines, key, kind="access_head").ok and site.http.get("/v1/access/verify").json()["ok"]
     assert "not of the ledger" in verify(lines, key).problem
     assert not verify([*lines[:-1], json.dumps(json.loads(lines[-1]) | {"kind": "head"})], key).ok
-    site.db.redis.xdel(keys.ACCESS, "1-0")
+    site.change(lambda tx: tx.run("DELETE FROM wu_access WHERE seq = 1"))
     assert site.http.get("/v1/access/verify").json()["first_bad_entry"] == 1
+
+
+def test_a_reason_in_a_history_is_on_record_even_if_no_output_is_shown(site):
+    site.start_api(WORKUP_API_KEYS="ward:w,ito:i:reviewer,audit:a:admin")
+    site.http.headers["Authorization"] = "Bearer w"
+    workup = site.submit("/v1/workups", case="A cough.")
+    path = f"/v1/workups/{workup['id']}"
+    site.http.post(f"{path}/reject", json={"reason": "Zq7Smith"}, headers={"Authorization": "Bearer i"})
+    for each in path, f"{path}/events", "/v1/workups":
+        assert "Zq7Smith" in site.http.get(each).text
+
+    site.http.headers["Authorization"] = "Bearer a"
+    entries = site.http.get("/v1/access", params={"job": workup["jobs"][0]["id"]}).json()["items"]
+    assert [(entry["reader"], entry["via"]) for entry in entries] == [
+        ("ito", "POST /v1/workups/<workup_id>/reject"),
+        ("ward", "GET /v1/workups/<workup_id>"),
+        ("ward", "GET /v1/workups/<workup_id>/events"),
+        ("ward", "GET /v1/workups"),
+    ]
+    assert "Zq7Smith" not in site.http.get("/v1/access/export").text + site.logs()
+
+
+def test_the_reason_of_an_amendment_that_was_replaced_is_on_record_as_a_read_of_its_job(clinic):
+    first = clinic.ito.amend(submitted(clinic), "hpi", CORRECTED, reason="Zq7Smith")
+    replaced = first.jobs[0]
+    second = clinic.ito.amend(first, "hpi", CORRECTED | {"complaint": "Angina"})
+    assert replaced.id not in [job.id for job in second.jobs]
+    assert "Zq7Smith" in [event.reason for event in clinic.roy.workup(second.id).history]
+    assert ("roy", "GET /v1/workups/<workup_id>") in [
+        (each["reader"], each["via"]) for each in clinic.ada.access(replaced)
+    ]

@@ -1,5 +1,7 @@
 import hashlib
 import json
+import sqlite3
+from contextlib import closing
 from uuid import uuid4
 
 import pytest
@@ -7,7 +9,7 @@ import rfc8785
 
 from tests.support.site import until
 from workup.audit import Evidence, entries, read_public_key, verify, verify_evidence
-from workup.store import keys
+from workup.db import Transaction
 
 SAMPLED = {"prompt": "cough", "max_new_tokens": 12, "do_sample": True, "temperature": 1}
 
@@ -69,10 +71,12 @@ def test_another_engine_is_named_by_a_replay_and_by_a_workup(idle, tiny_mistral)
     job, first_half = idle.job(**SAMPLED), idle.workup(stages=["hpi", "pe"])
     idle.kill(idle.worker)
     idle.start_worker(HPI_ADAPTER_ID=str(tiny_mistral.with_name("ddx")))
-    replay = idle.job(path=f"/v1/jobs/{job['id']}/replay")["replay"]
+    path = f"/v1/jobs/{job['id']}/replay"
+    assert idle.job(path=path)["replay"]["identical"]
+    replay = idle.job(path=path, release="initial")["replay"]
     assert replay["identical"] is False
-    assert set(replay["differences"]) == {"adapter_sha256", "engine_sha256", "output_sha256"}
-    assert idle.job(path=f"/v1/workups/{first_half['id']}/resume")["engines_differ"]
+    assert set(replay["differences"]) == {"adapter_sha256", "engine_sha256", "output_sha256", "release_sha256"}
+    assert idle.job(path=f"/v1/workups/{first_half['id']}/resume", release="initial")["engines_differ"]
 
 
 def test_evidence_verifies_and_replays_after_the_text_has_gone(live):
@@ -113,10 +117,11 @@ def test_text_expires_and_the_receipt_stays(site):
     expired = until(lambda: (now := site.read(job))["text_state"] == "expired" and now)
     assert (expired["metadata"], expired["receipt"]) == (None, ended["receipt"])
 
-    for days, seconds in (("", 30 * 86_400), ("never", -1)):
+    kept = "SELECT due - finished FROM wu_expiries JOIN wu_jobs USING (id) WHERE id = :id"
+    for days, milliseconds in (("", 30 * 86_400_000), ("never", None)):
         site.start_api(WORKUP_RETENTION_DAYS=days)
         job = site.http.post(f"/v1/jobs/{site.submit(prompt='x')['id']}/cancel").json()
-        assert site.db.redis.ttl(keys.TEXT + job["id"]) == pytest.approx(seconds, rel=0.001)
+        assert site.query(Transaction.value, kept, id=job["id"]) == milliseconds
 
 
 def test_a_rewritten_ledger_is_not_signed(idle):
@@ -125,35 +130,33 @@ def test_a_rewritten_ledger_is_not_signed(idle):
 
     add_an_entry()
     assert idle.http.get("/v1/ledger/head").json()["public_key"] == public_key(idle)
-    idle.db.redis.delete(keys.LEDGER)
+    idle.change(Transaction.run, "DELETE FROM wu_ledger")
     for _ in range(2):
         assert idle.http.get("/v1/ledger/head").json()["code"] == "ledger_broken"
         add_an_entry()
     assert idle.http.get("/v1/ledger/verify").json()["first_bad_entry"] == 1
 
 
-def test_with_no_key_file_the_head_is_unsigned_and_a_verifier_with_a_key_says_so(site):
+def test_with_no_key_file_named_the_head_is_signed_by_a_new_key_and_a_verifier_with_another_says_so(site):
     site.start_api(WORKUP_LEDGER_KEY_FILE="")
-    assert site.http.get("/v1/ledger/head").json()["signature"] is None
+    assert verify(export(site), public_key(site)).ok
     assert not verify(export(site), "ab" * 32).ok
 
 
-@pytest.mark.parametrize("elsewhere", [False, True], ids=["renamed-and-emptied", "moved"])
+@pytest.mark.parametrize("elsewhere", [False, True], ids=["emptied", "moved"])
 def test_a_shorter_ledger_is_not_signed_at_any_address(idle, elsewhere):
     for _ in range(2):
         idle.http.post(f"/v1/jobs/{idle.submit(prompt='x')['id']}/cancel")
     assert idle.http.get("/v1/ledger/head").json()["count"] == 2
-    url = idle.environment["REDIS_URL"].replace("127.0.0.1", "localhost")
+    idle.change(Transaction.run, "DELETE FROM wu_ledger WHERE seq > :kept", kept=int(elsewhere))
     if elsewhere:
-        idle.db.redis.xdel(keys.LEDGER, "2-0")
-        idle.db.redis.swapdb(0, 1)
-        url = url.removesuffix("0") + "1"
-    else:
-        idle.db.redis.flushdb()
-    idle.start_api(REDIS_URL=url)
+        with closing(sqlite3.connect(idle.db.location)) as connection:
+            connection.execute("VACUUM INTO ?", [str(idle.folder / "moved.sqlite")])
+    idle.start_api(WORKUP_DATABASE_URL=f"sqlite:///{idle.folder / 'moved.sqlite'}" if elsewhere else "")
     assert idle.http.get("/v1/ledger/head").json()["code"] == "ledger_broken"
 
-    idle.start_api(REDIS_URL=url[:-1] + "2")
+    other_redis = idle.environment["REDIS_URL"].removesuffix("0") + "1"
+    idle.start_api(WORKUP_DATABASE_URL=f"sqlite:///{idle.folder / 'other.sqlite'}", REDIS_URL=other_redis)
     assert idle.http.get("/v1/ledger/head").json()["count"] == 0
 
 

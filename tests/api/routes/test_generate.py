@@ -6,9 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.support import stored
 from tests.support.site import until
+from workup.jobs import endings
 from workup.stages import describe, load_lineup
-from workup.store import endings, queries, workers
 from workup.system import Settings
 
 TEXT = {"prompt": "cough", "max_new_tokens": 8, "response_format": "text"}
@@ -17,7 +18,7 @@ TEXT = {"prompt": "cough", "max_new_tokens": 8, "response_format": "text"}
 def generate(live, **body):
     """The response, and the generation that the worker made of the request."""
     response = live.http.post("/generate", json=body)
-    return response, queries.generation(live.db, response.headers["X-Workup-Job-Id"])
+    return response, stored.generation(live, response.headers["X-Workup-Job-Id"])
 
 
 def test_the_reply_has_four_fields_and_the_hashes_in_headers(live):
@@ -76,7 +77,7 @@ def test_temperature_and_top_p_count_only_when_sampling_and_are_clamped(live, se
 )
 def test_unconstrained_json_bars_eos_for_the_stages_window(live, stage, tokens, window):
     job = live.job(prompt="x", stage=stage, max_new_tokens=tokens, constrain=False)
-    assert queries.generation(live.db, job["id"]).min_new_tokens == window
+    assert stored.generation(live, job["id"]).min_new_tokens == window
 
 
 @pytest.mark.parametrize("body", [{}, {"prompt": " "}, {"messages": []}])
@@ -115,9 +116,8 @@ def test_with_no_worker_it_says_so_and_queues_nothing(idle):
 
 
 def test_a_failure_is_a_500_and_a_worker_that_never_answers_a_504(site):
-    site.db.settings.lease_seconds = 600
     manifest = describe("silent", Settings(), load_lineup(Settings()))
-    workers.publish(site.db, manifest.model_copy(update={"status": "ready"}))
+    stored.announce(site, manifest.model_copy(update={"status": "ready"}))
     site.start_api(WORKUP_GENERATE_TIMEOUT_SECONDS="0.01")
     assert site.http.post("/generate", json=TEXT).status_code == 504
 
@@ -125,7 +125,7 @@ def test_a_failure_is_a_500_and_a_worker_that_never_answers_a_504(site):
     with ThreadPoolExecutor(1) as pool:
         answer = pool.submit(site.http.post, "/generate", json=TEXT)
         (job,) = until(lambda: site.http.get("/v1/jobs?status=queued").json()["items"])
-        endings.end(site.db, job["id"], endings.failed("out_of_memory", "No room."))
+        stored.end(site.db, job["id"], endings.failed("out_of_memory", "No room."))
     assert (answer.result().status_code, answer.result().json()) == (
         500,
         {"detail": "Inference generation failed: No room."},

@@ -2,7 +2,6 @@
 
 from tests.support.releases import project
 from workup import Client, JobRequest
-from workup.store import keys
 
 ENTRIES = [f"C{number / 100:06.2f} Disorder {number}" for number in range(70_000)]
 STAGES = """
@@ -35,5 +34,8 @@ def test_a_job_keeps_only_its_lists_hash_and_replays_without_the_file(site, tiny
         )
         assert held.result.json in ENTRIES and client.wait(client.replay(held)).replay.identical
         assert client.search_list("codes", "c699.99", release="coded").entries == ENTRIES[-1:]
-    sizes = [sum(map(len, site.db.redis.hvals(keys.TEXT + job.id))) for job in (held, free)]
+    with site.db.read() as tx:
+        sizes = [
+            tx.value("SELECT sum(length(encrypted)) FROM wu_texts WHERE id = :id", id=job.id) for job in (held, free)
+        ]
     assert sizes[0] < sizes[1] + 200

@@ -6,6 +6,9 @@ from schemathesis import GenerationMode
 from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi.checks import content_type_conformance, response_schema_conformance
 
+from tests.support.clinic import CASE, CORRECTED
+from workup.broker import references
+
 
 def test_the_document_is_valid_and_made_from_the_types(live):
     document = live.http.get("/openapi.json").json()
@@ -32,15 +35,21 @@ def test_generated_requests_meet_no_server_error_and_answers_fit_the_document(id
     assert "request_crashed" not in idle.logs()
 
 
-def test_finished_answers_fit_the_document(live):
-    schema = schemathesis.openapi.from_dict(live.http.get("/openapi.json").json())
+def checking(site):
+    """A function that calls a route, and checks its answer against the document."""
+    schema = schemathesis.openapi.from_dict(site.http.get("/openapi.json").json())
 
     def answer(method, path, body=None, **variables):
-        response = live.http.request(method, path.format(**variables), json=body)
+        response = site.http.request(method, path.format(**variables), json=body)
         assert response.is_success, response.text
         schema[path][method].validate_response(response)
         return response.json()
 
+    return answer
+
+
+def test_finished_answers_fit_the_document(live):
+    answer = checking(live)
     workup = live.workup(group="documented")
     jobs = [live.job(prompt="hi", max_new_tokens=3, logprobs=2), live.job(prompt="hi", stage="pe", max_new_tokens=1)]
     jobs.append(live.finish(answer("POST", "/v1/jobs/{job_id}/replay", job_id=jobs[0]["id"])))
@@ -60,3 +69,31 @@ def test_finished_answers_fit_the_document(live):
     answer("POST", "/v1/responses", {"model": "base", "input": "hi", "max_output_tokens": 3})
     answer("POST", "/v1/completions", {"model": "base", "prompt": "hi", "max_tokens": 3, "logprobs": 2})
     assert answer("DELETE", "/v1/workups/{workup_id}", workup_id=workup["id"])["jobs"][0]["text_state"] == "erased"
+
+
+def test_a_workup_fits_the_document_at_each_point_of_its_review(clinic):
+    answer = checking(clinic)
+    workup = clinic.finish(answer("POST", "/v1/workups", {"case": CASE, "stages": ["hpi"]}))
+
+    def act(action, **body):
+        return answer("POST", "/v1/workups/{workup_id}/" + action, body, workup_id=workup["id"])
+
+    assert answer("GET", "/v1/workups/{workup_id}", workup_id=workup["id"])["waiting_for"]
+    assert [act(action)["status"] for action in ("cancel", "resume")] == ["cancelled", "needs_review"]
+    amended = act("amend", stage="hpi", json=CORRECTED, reason="Misheard.")
+    assert act("sign", seen=[amended["jobs"][0]["receipt"]["output_sha256"]])["review"]["signatures"]
+    assert act("reject", reason="Wrong patient.")["rejection"]
+    answer("GET", "/v1/workups/{workup_id}/evidence", workup_id=workup["id"])
+    for path in "/v1/workups", "/v1/reviews", "/v1/dataset", "/v1/releases", "/v1/access":
+        answer("GET", path)
+
+
+def test_the_answers_to_a_canvas_program_fit_the_document(live):
+    answer = checking(live)
+    note = answer("POST", "/v1/canvas/notes", {"text": "No fever."})
+    job = answer("POST", "/v1/canvas/stages", {"case": "A cough."})
+    answer("POST", "/v1/canvas/announcements", {"stages": [job["id"]]})
+    live.broker.redis.set(references.proof_key(job["id"], "first"), 1, ex=60)
+    sending = {"delivery": "first", "sources": [note["id"]], "message": {"task_id": job["id"]}}
+    sent = answer("POST", "/v1/canvas/stages/{job_id}/send", sending, job_id=job["id"])
+    assert job["status"] == "waiting" != sent["status"] and live.finish(job)["status"] == "succeeded"

@@ -4,12 +4,15 @@ import json
 
 import pytest
 
+from tests.support import stored
+from tests.support.clinic import CASE, CORRECTED
 from tests.support.receiver import SECRET, Receiver, verified
 from tests.support.site import Site, until
+from workup.db import Transaction, texts
 from workup.errors import SetupError
-from workup.store import creation, endings, keys, outbox
+from workup.jobs import endings, outbox
+from workup.lifecycle import completion
 from workup.system import Settings, free_port
-from workup.types import JobRequest
 from workup_api.webhooks.courier import AT_ONCE, TRIES
 from workup_api.webhooks.receivers import Receivers
 
@@ -38,8 +41,9 @@ def ended(site, address):
     return site.http.post(f"/v1/jobs/{job['id']}/cancel").json()
 
 
-def due(site, address, job):
-    return site.db.redis.zscore(keys.OUTBOX_TO + address, f"job:{job['id']}")
+def due(site, shown):
+    about = f"{'workup' if 'jobs' in shown else 'job'}:{shown['id']}"
+    return site.query(Transaction.value, "SELECT due FROM wu_outbox WHERE about = :about", about=about)
 
 
 def logged(site, event, job):
@@ -48,7 +52,7 @@ def logged(site, event, job):
 
 
 def test_a_job_that_succeeds_is_announced_with_a_signature_and_no_text(live, site, receiver):
-    # A second API on the shared Redis. The first has no list, and leaves webhooks alone.
+    # A second API on the shared database. The first has no list, and leaves webhooks alone.
     site.start_api(**live.store, **receiver.settings("/200"))
     job = site.job(
         stage="base", prompt=MARKER, choices=[MARKER], metadata={"name": MARKER}, webhook=receiver.url + "/200"
@@ -68,12 +72,69 @@ def test_a_job_that_succeeds_is_announced_with_a_signature_and_no_text(live, sit
     assert not any(receiver.about(each) for each in workup["jobs"])
 
 
+def test_each_transition_of_a_workup_is_announced_once_with_an_id_of_its_own_and_no_text(clinic, site, receiver):
+    site.start_api(**clinic.environment, **receiver.settings("/200"))
+    site.http.headers["Authorization"] = "Bearer ito-key"
+    workup = site.workup(case=f"{CASE} {MARKER}", stages=["hpi", "pe"], group="visit", webhook=receiver.url + "/200")
+    heard = []
+
+    def announced(count):
+        """Those since the last call, by type. Two that are sent together may arrive in either order."""
+        new = until(lambda: len(found := receiver.about(workup)[len(heard) :]) >= count and found)
+        heard.extend(new)
+        return {event["type"]: event["data"] for event in map(verified, new)}
+
+    def act(action, **body):
+        site.http.post(f"/v1/workups/{workup['id']}/{action}", json=body).raise_for_status()
+        return site.finish(workup)
+
+    def sign():
+        return act("sign", seen=[job["receipt"]["output_sha256"] for job in site.read(workup)["jobs"]])
+
+    held = announced(1)["workup.review_needed"]
+    assert (held["status"], held["group"]) == ("needs_review", "visit")
+    assert held["review"] == {"stage": "hpi", "reasons": ["always"]}
+
+    done = sign()
+    events = announced(2)
+    assert events["workup.signed"]["signature"] == done["review"]["signatures"][0]
+    assert [job["id"] for job in events["workup.succeeded"]["jobs"]] == [job["id"] for job in done["jobs"]]
+    site.http.headers["Authorization"] = "Bearer roy-key"
+    sign()
+    assert announced(1)["workup.signed"]["status"] == "succeeded"
+    sign()
+
+    act("amend", stage="hpi", json=CORRECTED, reason=MARKER)
+    assert announced(1)["workup.review_needed"]["review"] == {"stage": "hpi", "reasons": ["amended"]}
+
+    rejected = act("reject", reason=MARKER)
+    act("reject", reason=MARKER)
+    told = announced(1)["workup.rejected"]
+    assert told["status"] == "rejected"
+    assert told["rejection"] == {"by": "roy", "ledger_seq": rejected["history"][-1]["ledger_seq"]}
+
+    clinic.change(texts.expire_in, "workup", workup["id"], 0)
+    assert announced(1)["workup.expired"]["status"] == "rejected"
+    until(lambda: not due(clinic, workup))
+    assert len(receiver.about(workup)) == len({each["headers"]["webhook-id"] for each in heard}) == 7
+    assert MARKER not in str(heard) and CORRECTED["complaint"] not in str(heard)
+
+
+def test_a_workup_that_is_cancelled_again_after_a_resume_is_announced_again(office, receiver):
+    workup = office.submit("/v1/workups", case=MARKER, webhook=receiver.url + "/200")
+    for action in ("cancel", "cancel", "resume", "cancel"):
+        office.http.post(f"/v1/workups/{workup['id']}/{action}").raise_for_status()
+    first, second = until(lambda: len(found := receiver.about(workup)) > 1 and found)
+    assert verified(first)["type"] == verified(second)["type"] == "workup.cancelled"
+    assert first["headers"]["webhook-id"] != second["headers"]["webhook-id"]
+
+
 def test_several_processes_deliver_each_webhook_once_and_through_no_proxy(office, receiver):
     jobs = [ended(office, receiver.url + "/200") for _ in range(20)]
     until(lambda: all(logged(office, "webhook_delivered", job) for job in jobs))
     assert [[request["path"] for request in receiver.about(job)] for job in jobs] == [["/200"]] * 20
     assert verified(receiver.about(jobs[0])[0])["data"]["error_code"] == "cancelled"
-    assert not any(due(office, receiver.url + "/200", job) for job in jobs)
+    assert not any(due(office, job) for job in jobs)
 
 
 def test_a_redirect_is_a_failure_and_is_not_followed(office, receiver):
@@ -95,11 +156,11 @@ def test_a_receiver_that_hangs_holds_up_no_other(office, receiver):
 @pytest.mark.parametrize(("path", "earlier_tries"), [("/410", 0), ("/500", TRIES - 1)])
 def test_the_tries_end_at_the_limit_or_when_the_receiver_says_gone(office, receiver, path, earlier_tries):
     job = office.submit(prompt="hi", webhook=receiver.url + path)
-    office.db.redis.hset(keys.OUTBOX_TRIES, f"job:{job['id']}", earlier_tries)
-    office.http.post(f"/v1/jobs/{job['id']}/cancel")
+    with office.db.write() as tx:
+        completion.finish(tx, job["id"], endings.cancelled())
+        tx.run("UPDATE wu_outbox SET tries = :tries WHERE about = :job", tries=earlier_tries, job=f"job:{job['id']}")
     until(lambda: logged(office, "webhook_given_up", job))
-    assert due(office, receiver.url + path, job) is None
-    assert not office.db.redis.hexists(keys.OUTBOX_TRIES, f"job:{job['id']}")
+    assert due(office, job) is None and len(receiver.about(job)) == 1
 
 
 @pytest.mark.parametrize("path", ["/201", "/200/", "/200?x=1", "/200/../500"])
@@ -111,9 +172,8 @@ def test_an_address_that_is_not_listed_is_refused_at_submission(office, receiver
 
 
 def test_an_address_that_is_not_listed_at_delivery_gets_nothing(office, receiver):
-    stored = creation.NewJob(JobRequest(prompt="hi", webhook=receiver.url + "/201"))
-    job = {"id": creation.create(office.db, "default", [stored]).id}
-    endings.end(office.db, job["id"], endings.cancelled())
+    job = {"id": stored.submit(office.db, webhook=receiver.url + "/201")}
+    stored.end(office.db, job["id"], endings.cancelled())
     assert until(lambda: logged(office, "webhook_failed", job))[0]["answer"] == "not_listed"
     assert not receiver.about(job)
 
@@ -126,22 +186,21 @@ def test_tries_go_on_with_the_same_message_and_longer_waits_after_a_restart(site
     site.kill(site.api)
     site.kill(site.redis)
     site.start_redis()
-    before, restarted = len(logged(site, "webhook_failed", job)), site.db.now()
+    before, restarted = len(logged(site, "webhook_failed", job)), site.query(lambda tx: tx.now)
     site.start_api(**receiver.settings("/500"))
     last = until(lambda: logged(site, "webhook_failed", job)[before:])[0]
     assert last["tries"] > before
-    assert due(site, address, job) >= restarted + 4000
+    assert due(site, job) >= restarted + 4000
     first, *_, latest = receiver.about(job)
     assert (first["headers"]["webhook-id"], verified(first)) == (latest["headers"]["webhook-id"], verified(latest))
 
 
-def test_a_webhook_is_one_holders_until_its_lease_lapses(site):
-    job = creation.create(site.db, "default", [creation.NewJob(JobRequest(prompt="hi", webhook="address"))])
-    endings.end(site.db, job.id, endings.cancelled())
-    assert outbox.take(site.db, 1, {"address": 1}, lease_seconds=0) == []
-    assert [each.tries for each in outbox.take(site.db, 1, {}, lease_seconds=0)] == [1]
-    assert [each.tries for each in outbox.take(site.db, 1, {}, lease_seconds=600)] == [2]
-    assert outbox.take(site.db, 1, {}, lease_seconds=600) == []
+def test_a_webhook_is_one_holders_until_its_lease_lapses(store):
+    stored.end(store.db, stored.submit(store.db, webhook="address"), endings.cancelled())
+    assert store.change(outbox.take, {"address": 0, "other": 1}, lease_seconds=0) == []
+    assert [each.tries for each in store.change(outbox.take, {"address": 1}, lease_seconds=0)] == [1]
+    assert [each.tries for each in store.change(outbox.take, {"address": 1}, lease_seconds=600)] == [2]
+    assert store.change(outbox.take, {"address": 1}, lease_seconds=600) == []
 
 
 @pytest.mark.parametrize("secret", [None, "hunter2", SECRET[6:], "whsec_c2hvcnQ=", SECRET + "é", SECRET[:20] + "!"])

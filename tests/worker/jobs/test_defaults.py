@@ -53,14 +53,14 @@ def endings(workup):
 @pytest.mark.parametrize(
     ("options", "expected"),
     [
-        ({"chain": "value"}, ["value_cut", "upstream_failed"]),
+        ({"chain": "value"}, ["value_cut"]),
         ({"chain": "value", "on_cut": "report"}, ["succeeded", "succeeded"]),
         ({"chain": "value_held"}, ["succeeded", "cut"]),
-        ({"chain": "value_held", "skip_review": True}, ["value_cut", "upstream_failed"]),
-        ({"chain": "text"}, ["incomplete_text", "upstream_failed"]),
+        ({"chain": "value_held", "skip_review": True}, ["value_cut"]),
+        ({"chain": "text"}, ["incomplete_text"]),
         ({"chain": "text_closed"}, ["succeeded", "succeeded"]),
         ({"chain": "text_held"}, ["succeeded", "cut"]),
-        ({"chain": "text_held", "skip_review": True}, ["incomplete_text", "upstream_failed"]),
+        ({"chain": "text_held", "skip_review": True}, ["incomplete_text"]),
     ],
 )
 def test_a_cut_value_or_text_reaches_no_later_stage_unasked(steps, options, expected):
