@@ -71,12 +71,13 @@ CREATE TABLE wu_workups (
     needs_signature BOOLEAN NOT NULL DEFAULT FALSE, withdrawn BOOLEAN NOT NULL DEFAULT FALSE,
     signed BOOLEAN NOT NULL DEFAULT FALSE, text_state TEXT NOT NULL DEFAULT 'kept'
 );
-CREATE INDEX wu_workups_owner ON wu_workups (owner, seq);
-CREATE INDEX wu_workups_status ON wu_workups (status, seq);
-CREATE INDEX wu_workups_owner_status ON wu_workups (owner, status, seq);
-CREATE INDEX wu_workups_release ON wu_workups (release_id, seq);
+CREATE INDEX wu_workups_created ON wu_workups (created, seq);
+CREATE INDEX wu_workups_owner ON wu_workups (owner, created, seq);
+CREATE INDEX wu_workups_status ON wu_workups (status, created, seq);
+CREATE INDEX wu_workups_owner_status ON wu_workups (owner, status, created, seq);
+CREATE INDEX wu_workups_release ON wu_workups (release_id, created, seq);
 CREATE INDEX wu_workups_group ON wu_workups ("group", seq) WHERE "group" IS NOT NULL;
-CREATE INDEX wu_workups_signed ON wu_workups (seq) WHERE signed;
+CREATE INDEX wu_workups_signed ON wu_workups (created, seq) WHERE signed;
 
 -- Every job that a work-up has had. `step` counts from 0, and has at most one current job.
 CREATE TABLE wu_steps (
@@ -89,7 +90,10 @@ CREATE TABLE wu_events (
     seq ROW_ID, workup_id TEXT NOT NULL, kind TEXT NOT NULL, at BIGINT NOT NULL, actor TEXT, details TEXT NOT NULL
 );
 CREATE INDEX wu_events_workup ON wu_events (workup_id, seq);
-CREATE INDEX wu_events_signer ON wu_events (actor, workup_id) WHERE kind = 'signature';
+-- The work-ups that each person has signed, by their `created` and `seq`, which is the order of a list.
+CREATE TABLE wu_signers (
+    signer TEXT NOT NULL, created BIGINT NOT NULL, seq BIGINT NOT NULL, PRIMARY KEY (signer, created, seq)
+);
 -- Other ids by which a work-up is known.
 CREATE TABLE wu_aliases (id TEXT PRIMARY KEY, workup_id TEXT NOT NULL);
 

@@ -7,6 +7,11 @@ from workup.db import Transaction
 from workup.jobs import records, views
 from workup.types import Job, Page
 
+# The columns that order each list, and their values at a cursor. A range of times is then a range of any index.
+_ORDERS = {
+    "wu_jobs": (("seq",), ":cursor"),
+    "wu_workups": (("created", "seq"), "(SELECT created FROM wu_workups WHERE seq = :cursor), :cursor"),
+}
 _CONDITIONS = {
     "owner": "owner = :owner",
     "status": "status = :status",
@@ -27,13 +32,20 @@ def page_of_ids(
     filters: Mapping[str, Any],
     conditions: Mapping[str, str] | None = None,
     oldest_first: bool = False,
+    source: str | None = None,
 ) -> tuple[list[str], int | None]:
-    """With the next cursor. A filter that is None is not applied. `conditions` has those that are the table's own."""
-    known = {**_CONDITIONS, **(conditions or {}), "cursor": f"seq {'>' if oldest_first else '<'} :cursor"}
+    """With the next cursor. A filter that is None is not applied. `conditions` has those that are the table's own.
+
+    `source` is the table with whatever those need joined to it.
+    """
+    columns, at_cursor = _ORDERS[table]
+    beyond = f"({', '.join(columns)}) {'>' if oldest_first else '<'} ({at_cursor})"
+    known = {**_CONDITIONS, **(conditions or {}), "cursor": beyond}
     given = {name: value for name, value in {**filters, "cursor": cursor}.items() if value is not None}
     where = " AND ".join(known[name].format(table=table) for name in given) or "TRUE"
-    order = "seq" if oldest_first else "seq DESC"
-    rows = tx.rows(f"SELECT id, seq FROM {table} WHERE {where} ORDER BY {order} LIMIT :most", most=limit + 1, **given)
+    order = ", ".join(name if oldest_first else f"{name} DESC" for name in columns)
+    sql = f"SELECT id, seq FROM {source or table} WHERE {where} ORDER BY {order} LIMIT :most"
+    rows = tx.rows(sql, most=limit + 1, **given)
     return [row["id"] for row in rows[:limit]], rows[limit - 1]["seq"] if len(rows) > limit else None
 
 

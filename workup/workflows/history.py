@@ -13,6 +13,15 @@ from workup.workflows.records import WorkupRecord
 
 def append(tx: Transaction, workup: WorkupRecord, kind: EventKind, by: str | None, **details: Any) -> None:
     tx.append("wu_events", workup_id=workup.id, kind=kind, at=tx.now, actor=by, details=details)
+    if kind == "signature":
+        index_signers(tx, workup.id)
+
+
+def index_signers(tx: Transaction, workup_id: str) -> None:
+    sql = """
+        INSERT INTO wu_signers SELECT actor, w.created, w.seq FROM wu_workups w JOIN wu_events ON workup_id = w.id
+        WHERE w.id = :id AND kind = 'signature' ON CONFLICT DO NOTHING"""
+    tx.run(sql, id=workup_id)
 
 
 def read(tx: Transaction, ids: list[str]) -> defaultdict[str, list[HistoryEvent]]:

@@ -15,7 +15,7 @@ from workup.workflows.records import WorkupRecord
 _CONDITIONS = {
     "needed": "status = 'needs_review'",
     "signed": "signed",
-    "signed_by": "id IN (SELECT workup_id FROM wu_events WHERE kind = 'signature' AND actor = :signed_by)",
+    "signed_by": "signer = :signed_by",
     "since": "created >= :since",
     "until": "created < :until",
 }
@@ -32,7 +32,8 @@ def page(tx: Transaction, cursor: int | None, limit: int, review: str | None = N
         name: round(each.timestamp() * 1000) if isinstance(each, datetime) else each for name, each in filters.items()
     }
     given |= {review: True} if review else {}
-    ids, cursor = lists.page_of_ids(tx, "wu_workups", cursor, limit, given, _CONDITIONS, review == "needed")
+    source = "wu_signers JOIN wu_workups USING (created, seq)" if given.get("signed_by") else None
+    ids, cursor = lists.page_of_ids(tx, "wu_workups", cursor, limit, given, _CONDITIONS, review == "needed", source)
     return Page[Workup](items=show(tx, records.get_many(tx, ids)), next_cursor=cursor)
 
 
