@@ -1,18 +1,25 @@
-"""What the queue costs: beside bare Flask and Celery, in Redis's memory, and after a worker's death.
+"""What the queue costs beside bare Flask and Celery, or beside an earlier version, and after a worker's death.
 
-    python -m benchmarks.delivery [submissions] [stages] [size] [rescue]
+    python -m benchmarks.delivery [submissions] [stages] [rescue] [--earlier CHECKOUT] [--postgresql]
 
-One Redis with `appendfsync always` serves both sides, which take turns. Each figure is a median of the rounds.
+Each side has its own Redis, and they take turns. A figure is the median of the rounds. CHECKOUT is a version that kept
+its jobs in Redis. It runs in this environment, with a text key, an archive and `appendfsync always`.
 """
 
+import argparse
 import http.client
 import json
+import os
 import signal
 import sys
 import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass
+from datetime import datetime
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -20,38 +27,64 @@ from typing import Any
 import httpx
 import psutil
 
-from tests.support.site import LONG, Site, until
+from tests.support.postgres import Postgres
+from tests.support.site import LONG, WORKUP, Site, until
 from tests.support.tiny import STAGES, build_tiny_mistral
-from workup.queue import broker
-from workup.store import creation, endings, keys, ledger
+from workup.broker import messages
+from workup.jobs import records
 from workup.system import free_port
-from workup.types import Generation, JobRequest, Message, Parent, Result
 
 ROOT = str(Path(__file__).parents[1])
 ROUNDS = 5
 CLIENTS = 4
-PROMPT = "A 45-year-old has had chest pain on exertion for two days. " * 16
-JOB = {"prompt": PROMPT}
-DIGEST = "0123456789abcdef" * 4
-OUTCOME = endings.Outcome(
-    "succeeded",
-    result=Result(text="x" * 400, finish_reason="stop", prompt_tokens=250, generated_tokens=100),
-    generation=Generation(messages=[Message(role="user", content=PROMPT)]),
-    parent=Parent(job_id="0" * 36, output_sha256=DIGEST),
-    **dict.fromkeys(["input_sha256", "input_tokens_sha256", "engine_sha256", "worker_engine"], DIGEST),
-)
+CHAINS = 100
+JOB = {"prompt": "A 45-year-old has had chest pain on exertion for two days. " * 16}
+CASE = {"case": "Chest pain.", "max_new_tokens": 0}
+# The earlier version archives a job five seconds after its end, which must not fall in another side's round.
+_ARCHIVE_SECONDS = 8
 
 
-def call(port: int, method: str, path: str, body: Any, times: int) -> list[float]:
+@dataclass
+class Bench:
+    stack: ExitStack
+    folder: Path
+    base: Path
+    postgres: Postgres | None
+    earlier: Path | None
+
+    def site(self, name: str, fsync: str = "everysec", **environment: str) -> Site:
+        """Its Redis writes its log as `workup serve` has it do."""
+        site = self.stack.enter_context(Site(self.folder / name, self.base, **environment))
+        site.kill(site.redis)
+        site.start_redis("--appendonly", "yes", "--appendfsync", fsync)
+        return site
+
+    def versions(self, **environment: str) -> dict[str, Site]:
+        """Each with its API started."""
+        url = self.postgres.new_database() if self.postgres else ""
+        sites = {"workup": self.site("workup", WORKUP_DATABASE_URL=url, **environment)}
+        if self.earlier:
+            packages = os.pathsep.join(str(self.earlier / each) for each in (".", "api", "worker"))
+            archive = f"sqlite:///{self.folder}/earlier/archive.sqlite"
+            sites["earlier"] = self.site(
+                "earlier", "always", WORKUP_DATABASE_URL=archive, PYTHONPATH=packages, **environment
+            )
+        for site in sites.values():
+            site.start_api(forked=False)
+        return sites
+
+
+def call(port: int, method: str, path: str, body: Any, times: int, key: str | None = None) -> list[float]:
     """Seconds for each call, on one connection."""
     connection, content, taken = http.client.HTTPConnection("127.0.0.1", port), body and json.dumps(body).encode(), []
+    headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {key}"} if key else {})
     for _ in range(times):
         began = time.perf_counter()
-        connection.request(method, path, content, {"Content-Type": "application/json"})
+        connection.request(method, path, content, headers)
         response = connection.getresponse()
         response.read()
         taken.append(time.perf_counter() - began)
-        assert response.status < 300, response.status
+        assert response.status < 300, (path, response.status)
     connection.close()
     return taken
 
@@ -64,11 +97,14 @@ def start_bare_api(site: Site) -> int:
     return port
 
 
-def side_by_side(ours: Callable[[], float], bare: Callable[[], float], name: str = "bare") -> dict[str, float]:
-    """The first round warms both up."""
-    rounds = [(ours(), bare()) for _ in range(ROUNDS + 1)][1:]
-    mine, theirs = (median(side) for side in zip(*rounds, strict=True))
-    return {"workup": mine, name: theirs, "ratio": mine / theirs}
+def side_by_side(sides: dict[str, Callable[[], float]]) -> dict[str, Any]:
+    """The first round warms them up."""
+    rounds = [[measure() for measure in sides.values()] for _ in range(ROUNDS + 1)][1:]
+    found = dict(zip(sides, zip(*rounds, strict=True), strict=True))
+    return {
+        name: {"median": round(median(each), 2), "range": [round(min(each), 2), round(max(each), 2)]}
+        for name, each in found.items()
+    } | {"load": os.getloadavg()[0]}
 
 
 def submission_rate(port: int) -> float:
@@ -78,83 +114,86 @@ def submission_rate(port: int) -> float:
     return done / (time.perf_counter() - began)
 
 
-def submissions(site: Site) -> dict[str, Any]:
-    bare_port = start_bare_api(site)
-    rates = side_by_side(lambda: submission_rate(site.port), lambda: submission_rate(bare_port))
-    memory = max(each.memory_info().rss for each in psutil.Process(site.api.pid).children())
+def submissions(bench: Bench) -> dict[str, Any]:
+    sites = bench.versions()
+    ports = {name: site.port for name, site in sites.items()} | {"bare": start_bare_api(bench.site("bare"))}
+    rates = side_by_side({name: partial(submission_rate, port) for name, port in ports.items()})
+    memory = max(each.memory_info().rss for each in psutil.Process(sites["workup"].api.pid).children())
     return {"per_second": rates, "api_megabytes": memory / 1e6}
 
 
-def stages(site: Site) -> dict[str, Any]:
-    """The time to drain 100 four-stage chains. Ours render and tokenise their prompts, and generate nothing."""
-    file = site.folder / "stages.toml"
-    tables = "".join(f'[stages.{stage}]\nformat = "text"\n' for stage in STAGES)
+def stages(bench: Bench) -> dict[str, Any]:
+    """The time to drain four-stage chains. Workup's render and tokenise their prompts, and generate nothing."""
+    file, bare = bench.folder / "stages.toml", bench.site("bare")
+    tables = "".join(f'[stages.{stage}]\nformat = "text"\non_limit = "close"\n' for stage in STAGES)
     file.write_text(f"chain = {json.dumps(STAGES)}\n{tables}")
-    ours = site.start_worker(WORKUP_STAGES=str(file))
+    sites = bench.versions(WORKUP_STAGES=str(file))
+    for site in sites.values():
+        site.ready(site.start(*WORKUP, "worker"), lambda site=site: site.http.get("/ready").is_success)
     options = "-A benchmarks.bare:queue worker --pool threads --concurrency 1 --without-mingle --without-gossip"
-    bare, bare_port = (
-        site.start(sys.executable, "-m", "celery", *options.split(), PYTHONPATH=ROOT),
-        start_bare_api(site),
-    )
-
-    def milliseconds(worker: Any, port: int) -> float:
-        worker.send_signal(signal.SIGSTOP)
-        call(port, "POST", "/v1/workups", {"case": "Chest pain.", "max_new_tokens": 0}, 100)
-        began = time.perf_counter()
-        worker.send_signal(signal.SIGCONT)
-        until(lambda: not site.db.redis.exists("bare", "unacked", keys.QUEUED, keys.LEASES, *broker.LISTS))
-        return (time.perf_counter() - began) * 1000 / 400
-
-    return {"milliseconds": side_by_side(lambda: milliseconds(ours, site.port), lambda: milliseconds(bare, bare_port))}
+    bare.worker = bare.start(sys.executable, "-m", "celery", *options.split(), PYTHONPATH=ROOT)
+    sides = {name: partial(_stage_milliseconds, site, bool(bench.earlier)) for name, site in sites.items()}
+    return {"milliseconds": side_by_side(sides | {"bare": partial(_task_milliseconds, bare, start_bare_api(bare))})}
 
 
-def size(site: Site) -> dict[str, Any]:
-    """Bytes for each of 10,000 ended jobs."""
-    _fill(site, count := 10_000)
-    return {
-        "ledger_bytes_in_redis": site.db.redis.memory_usage(keys.LEDGER, samples=0) / count,
-        "ledger_bytes_in_export": sum(len(line) + 1 for line in ledger.lines(site.db, 1, count)) / count,
-        "all_bytes_in_redis": site.db.redis.info("memory")["used_memory"] / count,
-    }
+def _stage_milliseconds(site: Site, pauses: bool) -> float:
+    """They queue behind a long job, and are timed by their own records from when that is cancelled."""
+    blocker = site.reach(site.submit(**LONG), "running")
+    workups = [site.submit("/v1/workups", **CASE) for _ in range(CHAINS)]
+    cancelled = site.http.post(f"/v1/jobs/{blocker['id']}/cancel").json()
+    assert cancelled["status"] == "cancelled", "The long job ended before the work-ups were all queued."
+    jobs = [job for each in reversed(workups) for job in site.finish(each)["jobs"]]
+    assert [job["status"] for job in jobs] == ["succeeded"] * CHAINS * len(STAGES)
+    began = min(datetime.fromisoformat(job["started_at"]) for job in jobs)
+    ended = max(datetime.fromisoformat(job["finished_at"]) for job in jobs)
+    time.sleep(_ARCHIVE_SECONDS * pauses)
+    return (ended - began).total_seconds() * 1000 / len(jobs)
 
 
-def _fill(site: Site, count: int) -> str:
-    """Through the store's own functions, with no model, and without waiting for the disk."""
-    site.db.redis.config_set("appendonly", "no")
-    for _ in range(count):
-        job = creation.NewJob(JobRequest(**JOB))
-        creation.create(site.db, "default", [job])
-        endings.end(site.db, job.id, OUTCOME)
-    site.db.redis.config_set("appendonly", "yes")
-    until(lambda: not site.db.redis.info("persistence")["aof_rewrite_in_progress"])
-    return job.id
+def _task_milliseconds(site: Site, port: int) -> float:
+    site.worker.send_signal(signal.SIGSTOP)
+    call(port, "POST", "/v1/workups", CASE, CHAINS)
+    began = time.perf_counter()
+    site.worker.send_signal(signal.SIGCONT)
+    until(lambda: not site.broker.redis.exists("bare", "unacked"))
+    return (time.perf_counter() - began) * 1000 / (CHAINS * len(STAGES))
 
 
-def rescue(site: Site) -> dict[str, Any]:
+def rescue(bench: Bench) -> dict[str, Any]:
     """With the default lease, and killed just after a renewal, which is the worst moment."""
-    seconds = []
+    site, seconds = bench.versions()["workup"], []
     for _ in range(3):
         site.start_worker(WORKUP_RUNNER="plain")
         job = site.reach(site.submit(**LONG), "running")
-        lease = site.db.redis.zscore(keys.LEASES, job["id"])
-        until(lambda job=job, lease=lease: site.db.redis.zscore(keys.LEASES, job["id"]) != lease)
+        lease = site.query(records.get, job["id"]).lease_until
+        until(lambda job=job, lease=lease: site.query(records.get, job["id"]).lease_until != lease)
         began = time.perf_counter()
         site.kill(site.worker)
         until(lambda job=job: site.read(job)["queue_position"] == 1)
         seconds.append(time.perf_counter() - began)
         site.http.post(f"/v1/jobs/{job['id']}/cancel")
-        site.db.redis.delete(broker.QUEUE)
+        site.broker.redis.delete(messages.QUEUE)
     return {"seconds_to_the_front": seconds}
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (submissions, stages, size, rescue)}
+    parts = {part.__name__: part for part in (submissions, stages, rescue)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(parts)}; default: all")
+    parser.add_argument("--earlier", type=lambda name: Path(name).resolve(), metavar="CHECKOUT")
+    parser.add_argument("--postgresql", action="store_true", help="for this version only")
+    given = parser.parse_args()
+    if unknown := set(given.parts) - parts.keys():
+        parser.error(f"there is no part {unknown.pop()}")
+    if given.earlier and not (given.earlier / "workup" / "store").is_dir():
+        parser.error(f"{given.earlier} is no checkout of a version that kept its jobs in Redis")
     with tempfile.TemporaryDirectory() as folder:
         base = build_tiny_mistral(Path(folder))
-        for name in sys.argv[1:] or parts:
-            with Site(Path(folder) / name, base) as site:
-                site.start_api(forked=False)
-                print(name, json.dumps(parts[name](site)), flush=True)
+        for name in given.parts or parts:
+            with ExitStack() as stack:
+                postgres = stack.enter_context(Postgres(fsync=True)) if given.postgresql else None
+                bench = Bench(stack, Path(folder) / name, base, postgres, given.earlier)
+                print(name, json.dumps(parts[name](bench)), flush=True)
 
 
 if __name__ == "__main__":

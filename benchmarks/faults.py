@@ -1,49 +1,46 @@
-"""The fault run: jobs and work-ups through two workers and into PostgreSQL, while all of them are made to fail.
+"""The fault run: jobs, work-ups, canvases and reviews through two workers, while every part is made to fail.
 
-    python -m benchmarks.faults [--seed N] [--jobs N] [--workups N] [--faults N] [--tokens N] [--no-reconciler]
+    python -m benchmarks.faults [--postgresql] [--seed N] [--jobs N] [--workups N] [--canvases N] [--reviews N]
 
-A third of the work-ups are amended and signed meanwhile.
 The seed decides the work and the order of the faults. It exits 1 unless each accepted job ends once, with one ledger
-entry and the output hash of a calm run, all of it reaches the archive, and the ledger verifies.
+entry and the same output as in a run without faults, each decision is recorded once, and the ledger verifies.
 """
 
 import argparse
 import json
+import math
 import random
 import signal
 import sys
 import tempfile
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
-import psycopg
-
+from benchmarks.workload import REVIEW_STAGES, Callers, Made, Order, Sizes, make_work
+from tests.support.canvas import as_program
 from tests.support.postgres import Postgres
-from tests.support.site import Site, format_2, until
-from tests.support.tiny import STAGES, build_tiny_mistral
-from workup.audit import read_public_key, verify
-from workup.queue import broker
-from workup.store import activity, keys, ledger, lists, queries
-from workup.types import ENDED
+from tests.support.site import STAGE_FILE, Site, until
+from tests.support.tiny import build_tiny_mistral
+from workup.audit import ledger, read_public_key, verify
+from workup.broker import messages, recovery
+from workup.jobs import activity, queries, records
+from workup.lifecycle import handoffs
 
-FAULTS = (
-    *("kill_worker", "pause_worker", "kill_api", "kill_redis", "delete_messages", "double_messages"),
-    *("kill_database", "kill_in_mid_drain", "fill_redis", "cut_connections"),
+_FOR_BOTH = (
+    *("kill_worker", "pause_worker", "kill_api", "kill_redis", "flush_redis", "fill_redis"),
+    *("delete_message", "double_message", "cut_connections"),
 )
-# A larger run repeats its requests, so that the calm run stays short.
-MOST_DISTINCT = 500
+FAULTS = {"sqlite": (*_FOR_BOTH, "lock_database"), "postgresql": (*_FOR_BOTH, "kill_database")}
 LEASE_SECONDS = 2
 # With nothing ending for this long, what is left counts as lost.
 STALL_SECONDS = 60
-
-REVIEWED = "reviewed"
-
-Order = tuple[str, dict[str, Any]]
+_REDIS_OPTIONS = ("--appendonly", "yes", "--appendfsync", "everysec")
 
 
 @dataclass
@@ -52,80 +49,35 @@ class Report:
     problems: Counter[str]
     faults: Counter[str]
     rescues: dict[str, float]
-
-
-def make_work(jobs: int, workups: int, tokens: int, chance: random.Random) -> list[Order]:
-    def options() -> dict[str, Any]:
-        sampled = {"do_sample": True, "temperature": 1, "seed": chance.randrange(1000)}
-        return {"priority": chance.choice(["high", "normal", "low"]), **chance.choice([{}, sampled])}
-
-    def job(number: int) -> dict[str, Any]:
-        text = {
-            "response_format": "text",
-            "max_new_tokens": chance.randint(tokens // 10, tokens),
-            "logit_bias": {"2": -100},
-        }
-        form = chance.choice([{"prompt": f"pain {number}", **text}] * 3 + [{"case": f"fever {number}"}])
-        return {"stage": chance.choice(STAGES), **form, **options()}
-
-    single = [("/v1/jobs", job(number)) for number in range(MOST_DISTINCT)]
-    chains = [("/v1/workups", {"case": f"cough {number}", **options()}) for number in range(MOST_DISTINCT // 10)]
-    # A reviewer corrects the history of every third work-up, and signs when the next stage has run again.
-    chains[::3] = [(REVIEWED, body | {"stages": ["hpi", "pe"], "max_new_tokens": 600}) for _, body in chains[::3]]
-    work = [*islice(cycle(single), jobs), *islice(cycle(chains), workups)]
-    chance.shuffle(work)
-    return work
+    seconds: float
 
 
 class Trial:
-    def __init__(self, site: Site, postgres: Postgres, chance: random.Random, stall_seconds: float) -> None:
-        self.site, self.postgres, self.chance, self.stall_seconds = site, postgres, chance, stall_seconds
-        site.start_api()
+    def __init__(self, site: Site, postgres: Postgres | None, chance: random.Random) -> None:
+        self.site, self.postgres, self.chance = site, postgres, chance
+        self.callers, self.problems = Callers(site.url), Counter[str]()
+        self.orders: list[Future[Made]] = []
         self.workers = [site.start_worker(wait=False, WORKUP_SLOTS=slots) for slots in "12"]
         for worker in self.workers:
             site.worker_ready(worker)
 
-    def submit(self, place: int, order: Order) -> list[str]:
-        """Returns the jobs' ids."""
-        if order[0] != REVIEWED:
-            shown = self._insist(order[0], order[1], str(place))
-            return [job["id"] for job in shown.get("jobs", [shown])]
-        first = self._ended(self._insist("/v1/workups", order[1], str(place)))
-        amendment = {"stage": "hpi", "json": {"complaint": order[1]["case"]}, "reason": "Checked."}
-        amended = self._ended(self._insist(f"/v1/workups/{first['id']}/amend", amendment, f"{place} amended"))
-        seen = [job["receipt"]["output_sha256"] for job in amended["jobs"]]
-        self._insist(f"/v1/workups/{amended['id']}/sign", {"seen": seen}, f"{place} signed", 200)
-        return [job["id"] for job in first["jobs"] + amended["jobs"]]
-
-    def _insist(self, path: str, body: dict[str, Any], key: str, status: int = 202) -> Any:
-        """As a careful caller does: the same key again, until the answer has this status."""
-
-        def accepted() -> Any:
-            response = self.site.http.post(path, json=body, headers={"Idempotency-Key": key})
-            return response.status_code == status and response.json()
-
-        return until(accepted)
-
-    def _ended(self, workup: dict[str, Any]) -> Any:
-        def ended() -> Any:
-            shown = self.site.http.get(f"/v1/workups/{workup['id']}?wait=1").json()
-            return shown.get("status") in ENDED and shown
-
-        return until(ended, 600)
-
-    def run(self, work: list[Order], faults: list[str]) -> list[list[str]]:
-        """Each fault strikes while its share of the work is being submitted and run. Returns each order's jobs."""
-        rounds, submitted = max(1, len(faults)), []
-        with ThreadPoolExecutor(2) as callers, ThreadPoolExecutor(8) as reviewers:
-            for number in range(rounds):
-                share = range(number * len(work) // rounds, (number + 1) * len(work) // rounds)
-                for place in share:
-                    pool = reviewers if work[place][0] == REVIEWED else callers
-                    submitted.append(pool.submit(self.submit, place, work[place]))
-                if faults:
-                    getattr(self, faults[number])()
-        self._wait_for_the_end()
-        return [made.result() for made in submitted]
+    def run(self, work: list[Order], faults: list[str]) -> list[Made]:
+        """Each fault strikes while its share of the work is being submitted and run, so they are spread over all."""
+        rounds = max(1, len(faults))
+        share = -(-len(work) // rounds)
+        with ThreadPoolExecutor(2) as submitters, ThreadPoolExecutor(24) as waiters:
+            try:
+                for number in range(rounds):
+                    self._catch_up(most=share)
+                    for order in work[number * len(work) // rounds : (number + 1) * len(work) // rounds]:
+                        pool = submitters if order.kind == "job" else waiters
+                        self.orders.append(pool.submit(self.callers.place, order))
+                    if faults:
+                        getattr(self, faults[number])()
+                self._catch_up(most=0)
+            finally:
+                self.callers.give_up.set()
+        return [each.result() for each in self.orders]
 
     def kill_worker(self) -> None:
         place = self._busy_worker()
@@ -135,150 +87,201 @@ class Trial:
     def pause_worker(self) -> None:
         worker = self.workers[self._busy_worker()]
         worker.send_signal(signal.SIGSTOP)
-        time.sleep(LEASE_SECONDS * self.chance.uniform(0.5, 2))
+        self._sleep(0.5, 2)
         worker.send_signal(signal.SIGCONT)
 
     def kill_api(self) -> None:
-        time.sleep(self.chance.uniform(0, 0.03))
+        self._sleep(0, 0.05)
         self.site.kill(self.site.api)
         self.site.start_api(self.site.port)
 
     def kill_redis(self) -> None:
         self._busy_worker()
         self.site.kill(self.site.redis)
-        time.sleep(LEASE_SECONDS * self.chance.uniform(0, 1.5))
-        self.site.start_redis()
+        self._sleep(0, 1.5)
+        self.site.start_redis(*_REDIS_OPTIONS)
 
-    def delete_messages(self) -> None:
-        self._take_a_message()
-
-    def double_messages(self) -> None:
-        self.site.db.redis.lpush(broker.QUEUE, *[self._take_a_message()] * 2)
-
-    def kill_database(self) -> None:
-        self.postgres.kill()
-        time.sleep(LEASE_SECONDS * self.chance.uniform(0, 1.5))
-        self.postgres.start()
-
-    def kill_in_mid_drain(self) -> None:
-        """The API, while it holds the archive's lock or just after, before Redis has let go."""
-        with psycopg.connect(self.site.environment["WORKUP_DATABASE_URL"], autocommit=True) as watcher:
-            end = time.monotonic() + self.stall_seconds
-            while not watcher.execute("SELECT 1 FROM pg_locks WHERE locktype = 'advisory'").fetchone():
-                assert time.monotonic() < end, "Nothing is being drained."
-                time.sleep(0.001)
-        self.kill_api()
+    def flush_redis(self) -> None:
+        """The newest of the jobs and work-ups that can no longer change must read as before."""
+        done = [each.result() for each in self.orders[-200:] if each.done()]
+        paths = [f"/v1/workups/{each.workup}" for each in done if each.workup][-20:]
+        paths += [f"/v1/jobs/{each.jobs[-1]}" for each in done if not each.workup][-20:]
+        before = {path: self._get(path) for path in paths}
+        self._busy_worker()
+        self.site.broker.redis.flushall()
+        ended = {path: shown for path, shown in before.items() if shown["status"] in ("succeeded", "rejected")}
+        self.problems["read otherwise after a flush"] += sum(self._get(path) != ended[path] for path in ended)
 
     def fill_redis(self) -> None:
         self._busy_worker()
-        self.site.db.redis.config_set("maxmemory", 1)
-        time.sleep(LEASE_SECONDS * self.chance.uniform(0.5, 1.5))
-        self.site.db.redis.config_set("maxmemory", 0)
+        self.site.broker.redis.config_set("maxmemory", 1)
+        self._sleep(0.5, 1.5)
+        self.site.broker.redis.config_set("maxmemory", 0)
+
+    def delete_message(self) -> None:
+        self._take_a_message()
+
+    def double_message(self) -> None:
+        if message := self._take_a_message():
+            self.site.broker.redis.lpush(messages.QUEUE, message, message)
 
     def cut_connections(self) -> None:
         self._busy_worker()
         for kind in ("normal", "pubsub"):
-            self.site.db.redis.client_kill_filter(_type=kind)
-        self.postgres.run("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'workup'")
+            self.site.broker.redis.client_kill_filter(_type=kind)
+        if self.postgres:
+            ours = "application_name = 'workup'"
+            self.postgres.run(f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE {ours}")
 
-    def _take_a_message(self) -> str:
+    def lock_database(self) -> None:
+        self._busy_worker()
+        with self.site.db.write():
+            self._sleep(0.5, 2)
+
+    def kill_database(self) -> None:
+        assert self.postgres
+        self._busy_worker()
+        self.postgres.kill()
+        self._sleep(0, 1.5)
+        self.postgres.start()
+
+    def judge(self, work: list[Order], made: list[Made], expected: list[str | None]) -> Counter[str]:
+        site, ids = self.site, [job for each in made for job in each.jobs]
+        lines = site.http.get("/v1/ledger/export").text.splitlines()
+        entries = [json.loads(line) for line in lines[:-1]]
+        endings = Counter(entry["job_id"] for entry in entries if entry["kind"] == "job")
+        decisions = [entry for entry in entries if entry["kind"] in ("signature", "rejection")]
+        decided = Counter((entry["kind"], entry["workup_id"]) for entry in decisions)
+        wanted = Counter((o.decision, each.workup) for o, each in zip(work, made, strict=True) if o.decision)
+        signed_at = {entry["workup_id"]: entry["seq"] for entry in decisions if entry["kind"] == "signature"}
+        held = {workup for _, workup in wanted}
+        after_review = [each for each in entries if each.get("workup_id") in held and each.get("stage") == "ddx"]
+        found, everything = output_hashes(site, ids), self._read_everything()
+        statuses = {each["id"]: each["status"] for each in everything["workups"]}
+        site.broker.redis.flushall()
+        until(lambda: site.broker.redis.exists(recovery.INTACT_KEY))
+        problems = {
+            "did not succeed": found.count(None),
+            "other output": sum(got not in (None, calm) for got, calm in zip(found, expected, strict=False)),
+            "not the expected jobs": len(found) != len(expected),
+            "not one ledger entry": sum(endings[each] != 1 for each in ids),
+            "not one entry for a decision": ((decided - wanted) + (wanted - decided)).total(),
+            "ran without a signature": sum(e["seq"] < signed_at.get(e["workup_id"], math.inf) for e in after_review),
+            "made twice": len(everything["jobs"]) - len(set(ids)),
+            "wrong status": sum(
+                statuses[each.workup] != ("rejected" if order.kind == "rejected" else "succeeded")
+                for order, each in zip(work, made, strict=True)
+                if each.workup
+            ),
+            "canvas not handed on": len(site.query(handoffs.pending)),
+            "read otherwise after a flush": self._read_everything() != everything,
+            "ledger does not verify": not verify(lines, read_public_key(f"{site.folder}/data/ledger.key.pub")).ok,
+        }
+        return Counter(problems) + self.problems + Counter(each.problem for each in made if each.problem)
+
+    def _read_everything(self) -> dict[str, list[Any]]:
+        found: dict[str, list[Any]] = {}
+        for kind in ("jobs", "workups"):
+            found[kind] = (page := self._get(f"/v1/{kind}?limit=200"))["items"]
+            while page["next_cursor"] is not None:
+                found[kind] += (page := self._get(f"/v1/{kind}?limit=200&cursor={page['next_cursor']}"))["items"]
+        return found
+
+    def _get(self, path: str) -> Any:
+        return until(lambda: (response := self.site.http.get(path)).is_success and response.json())
+
+    def _sleep(self, least_leases: float, most_leases: float) -> None:
+        time.sleep(LEASE_SECONDS * self.chance.uniform(least_leases, most_leases))
+
+    def _backlog(self) -> int:
+        load = until(lambda: self.site.query(activity.load))
+        return load.queued + load.running + sum(not each.done() for each in self.orders)
+
+    def _catch_up(self, most: int) -> None:
+        ended, since = -1, time.monotonic()
+        while self._backlog() > most or (not most and self.site.query(handoffs.pending)):
+            if (now := until(lambda: [self.site.query(ledger.count)])[0]) > ended:
+                ended, since = now, time.monotonic()
+            if time.monotonic() - since > STALL_SECONDS:
+                self.problems["stalled"] += 1
+                self.callers.give_up.set()
+                wait(self.orders)
+                return
+            time.sleep(0.1)
+
+    def _take_a_message(self) -> bytes | None:
         """One is sent only when a slot is free, so this waits for it beside the workers."""
-        return until(lambda: self.site.db.redis.brpop(broker.QUEUE, 1))[1]
+        while not (taken := until(lambda: [self.site.broker.redis.brpop(messages.QUEUE, 1)])[0]):
+            if not self._backlog():
+                self.problems["a fault struck nothing"] += 1
+                return None
+        return bytes(taken[1])
 
     def _busy_worker(self) -> int:
         """One that holds a job, so that the fault strikes something."""
 
         def holders() -> list[int]:
-            records = [queries.record(self.site.db, each) for each in self.site.db.redis.zrange(keys.LEASES, 0, -1)]
-            names = [record.worker or "" for record in records if record]
-            return [place for place, worker in enumerate(self.workers) if any(f"-{worker.pid}@" in n for n in names)]
+            names = {
+                job.worker.partition("@")[0] for job in self.site.query(records.select, "WHERE j.status = 'running'")
+            }
+            return [place for place, worker in enumerate(self.workers) if f"workup-{worker.pid}" in names]
 
         return self.chance.choice(until(holders))
 
-    def _wait_for_the_end(self) -> None:
-        redis, ended, since = self.site.db.redis, -1, time.monotonic()
-        while redis.exists(keys.QUEUED, keys.LEASES, keys.UNFILED) and time.monotonic() - since < self.stall_seconds:
-            if (now := ledger.count(self.site.db)) > ended:
-                ended, since = now, time.monotonic()
-            # What was reviewed is pinned in Redis for a minute, which the run need not wait for.
-            pinned = redis.zrangebyscore(keys.UNFILED, self.site.db.now() + 30_000, "(+inf")
-            if pinned and not redis.exists(keys.QUEUED, keys.LEASES):
-                redis.zadd(keys.UNFILED, dict.fromkeys(pinned, 0), xx=True)
-            time.sleep(0.05)
-
 
 def output_hashes(site: Site, ids: list[str]) -> list[str | None]:
-    jobs = [queries.job(site.db, each) for each in ids]
-    return [job.receipt.output_sha256 if job and job.receipt and job.result else None for job in jobs]
+    jobs = {job.id: job for job in site.query(queries.jobs, ids) if job.result}
+    return [jobs[each].receipt.output_sha256 if each in jobs else None for each in ids]
 
 
-def count_jobs(site: Site) -> int:
-    page = lists.jobs(site.db, None, None, 200)
-    count = len(page.items)
-    while page.next_cursor is not None:
-        count += len((page := lists.jobs(site.db, None, page.next_cursor, 200)).items)
-    return count
-
-
-def judge(site: Site, ids: list[str], expected: list[str | None]) -> Counter[str]:
-    lines = site.http.get("/v1/ledger/export").text.splitlines()
-    entries = Counter((entry["kind"], entry["job_id"]) for entry in map(json.loads, lines[:-1]))
-    amendments = [record for record in queries.records(site.db, ids) if record and record.amends]
-    found = output_hashes(site, ids)
-    public_key = read_public_key(str(site.folder / "data" / "ledger.key.pub"))
-    return +Counter(
-        {
-            "did not succeed": found.count(None),
-            "other output": sum(got not in (None, calm) for got, calm in zip(found, expected, strict=True)),
-            "not one ledger entry": sum(entries["job", each] != 1 for each in ids),
-            "not signed once": sum(len(each.signatures) != 1 for each in amendments),
-            "not one entry for a signature": sum(entries["signature", each.next] != 1 for each in amendments),
-            "made twice": count_jobs(site) - len(set(ids)),
-            "not archived": site.db.redis.zcard(keys.index("jobs", None)),
-            "ledger does not verify": not verify(lines, public_key).ok,
-        }
-    )
+@contextmanager
+def trial(folder: Path, base: Path, postgres: Postgres | None, chance: random.Random) -> Iterator[Trial]:
+    settings = {"WORKUP_LEASE_SECONDS": str(LEASE_SECONDS), "WORKUP_MAX_ATTEMPTS": "100"}
+    settings |= {
+        "WORKUP_STAGES": str(folder / "stages.toml"),
+        "WORKUP_DATABASE_URL": postgres and postgres.new_database(),
+    }
+    with Site(folder, base, **{name: value or "" for name, value in settings.items()}) as site:
+        (folder / "stages.toml").write_text(STAGE_FILE.read_text() + REVIEW_STAGES)
+        site.kill(site.redis)
+        site.start_redis(*_REDIS_OPTIONS)
+        site.start_api()
+        with as_program(site):
+            yield Trial(site, postgres, chance)
 
 
 def fault_run(
-    folder: Path,
-    base: Path,
-    postgres: Postgres,
-    seed: int,
-    jobs: int,
-    workups: int,
-    faults: list[str],
-    tokens: int = 500,
-    reconciler: bool = True,
-    stall_seconds: float = STALL_SECONDS,
+    folder: Path, base: Path, postgres: Postgres | None, seed: int, sizes: Sizes, faults: list[str]
 ) -> Report:
+    """Without `postgres` it is on SQLite."""
     chance = random.Random(seed)
-    work = make_work(jobs, workups, tokens, chance)
-    faults = chance.sample(faults, len(faults))
-    environment = {"WORKUP_LEASE_SECONDS": str(LEASE_SECONDS), "WORKUP_MAX_ATTEMPTS": "100"}
-    with Site(folder / "calm", base, **environment) as site:
-        distinct = {json.dumps(order): order for order in work}
-        made = Trial(site, postgres, chance, STALL_SECONDS).run(list(distinct.values()), [])
-        calm = {name: output_hashes(site, ids) for name, ids in zip(distinct, made, strict=True)}
-    expected = [digest for order in work for digest in calm[json.dumps(order)]]
-    environment |= format_2(folder, postgres.new_database())
-    with Site(folder / "faults", base, **environment, WORKUP_RECONCILER=str(reconciler)) as site:
-        ids = [job for made in Trial(site, postgres, chance, stall_seconds).run(work, faults) for job in made]
-        rescues = {name[8:]: count for name, count in activity.counts(site.db).items() if name.startswith("rescues|")}
-        return Report(len(ids), judge(site, ids, expected), Counter(faults), rescues)
+    work, faults = make_work(sizes, chance), chance.sample(faults, len(faults))
+    with trial(folder / "calm", base, None, chance) as calm:
+        distinct = list({repr(order): order for order in work}.values())
+        made = calm.run(distinct, [])
+        hashes = {repr(order): output_hashes(calm.site, each.jobs) for order, each in zip(distinct, made, strict=True)}
+    with trial(folder / "faults", base, postgres, chance) as rough:
+        began, made = time.monotonic(), rough.run(work, faults)
+        seconds, counts = time.monotonic() - began, rough.site.query(activity.counts)
+        problems = rough.judge(work, made, [digest for order in work for digest in hashes[repr(order)]])
+    rescues = {name.removeprefix("rescues|"): count for name, count in counts.items() if name.startswith("rescues|")}
+    return Report(sum(len(each.jobs) for each in made), problems, Counter(faults), rescues, round(seconds))
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    for name, default in {"seed": 1, "jobs": 500, "workups": 50, "faults": 50, "tokens": 500}.items():
-        parser.add_argument(f"--{name}", type=int, default=default)
-    parser.add_argument("--no-reconciler", action="store_true", help="The run must then fail.")
+    for name, default in {"seed": 1, "faults": 300, **vars(Sizes())}.items():
+        parser.add_argument(f"--{name}", type=int, default=default, help="default: %(default)s")
+    parser.add_argument("--postgresql", action="store_true")
+    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="a new folder in which the logs are left")
     given = parser.parse_args()
-    faults = [FAULTS[number % len(FAULTS)] for number in range(given.faults)]
-    with tempfile.TemporaryDirectory() as folder, Postgres() as postgres:
-        base = build_tiny_mistral(Path(folder))
-        work = given.seed, given.jobs, given.workups, faults, given.tokens
-        report = fault_run(Path(folder), base, postgres, *work, reconciler=not given.no_reconciler)
+    kinds = FAULTS["postgresql" if given.postgresql else "sqlite"]
+    faults = [kinds[number % len(kinds)] for number in range(given.faults)]
+    sizes = Sizes(**{name: getattr(given, name) for name in vars(Sizes())})
+    with ExitStack() as stack:
+        folder = (given.keep or Path(stack.enter_context(tempfile.TemporaryDirectory()))).absolute()
+        postgres = stack.enter_context(Postgres()) if given.postgresql else None
+        report = fault_run(folder, build_tiny_mistral(folder), postgres, given.seed, sizes, faults)
     print(json.dumps(vars(report), indent=2))
     return bool(report.problems)
 

@@ -26,7 +26,7 @@ from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM
 
 from tests.support.releases import retrain
-from tests.support.site import Site, format_2
+from tests.support.site import Site
 from tests.support.tiny import STAGES
 from workup import Client, Workup, WorkupRequest
 from workup.stages import EXAMPLE_MODEL
@@ -73,9 +73,8 @@ def installed(model: str, file: Path, **more: str) -> Iterator[tuple[Site, Clien
     settings = {"BASE_MODEL_ID": model, "WORKUP_STAGES": str(file), "WORKUP_CACHE_DIR": str(cache), **unset, **more}
     with (
         tempfile.TemporaryDirectory() as folder,
-        Site(Path(folder), Path(model), **settings, **format_2(Path(folder))) as site,
+        Site(Path(folder), Path(model), **settings) as site,
     ):
-        site.db.check()
         site.start_api()
         yield site, Client(site.url)
 
@@ -163,7 +162,7 @@ def memory(model: str, template: Path, folder: Path, count: int) -> bool:
             asked = WorkupRequest(case=CASES[0], max_new_tokens=2)
             succeeded &= client.wait(client.submit(asked)).status == "succeeded"
             if number > 2:
-                # Only so that Redis stays small. It takes nothing out of a worker's memory.
+                # Only so that the database stays small. It takes nothing out of a worker's memory.
                 client.retire_release(f"v{number - 2}")
             print(f"v{number}: live in {seconds:.1f} s, worker {worker.memory_info().rss / 2**20:.0f} MB", flush=True)
         return succeeded

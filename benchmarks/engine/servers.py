@@ -19,6 +19,8 @@ from workup.types import Generation
 
 from .work import STAGES, Work, request
 
+_STORAGE = ("REDIS_URL", "DATABASE_URL", "WORKUP_DATABASE_URL")
+
 
 @dataclass
 class Server:
@@ -76,9 +78,9 @@ def _answers(http: httpx.Client, path: str) -> bool:
 
 @contextlib.contextmanager
 def workup_server(work: Work, slots: int, runner: str = "fast", **settings: object) -> Iterator[Server]:
-    """With a Redis of its own, which writes every change to disk as it does in service."""
+    """With a database and a Redis of its own, as in service."""
     with tempfile.TemporaryDirectory() as data:
-        environment = {name: value for name, value in os.environ.items() if name != "REDIS_URL"}
+        environment = {name: value for name, value in os.environ.items() if name not in _STORAGE}
         environment |= {f"{stage.upper()}_ADAPTER_ID": str(work.folder / stage) for stage in STAGES}
         settings |= {"data_dir": data, "stages": "example", "runner": runner}
         environment |= {f"WORKUP_{name.upper()}": str(value) for name, value in settings.items()}

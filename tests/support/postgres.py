@@ -23,6 +23,10 @@ def programs():
 
 
 class Postgres:
+    def __init__(self, fsync=False):
+        """A killed process loses nothing that it has written, so only a benchmark needs to wait for the disk."""
+        self._fsync = "on" if fsync else "off"
+
     def __enter__(self):
         # It refuses to run as root, and another user cannot enter pytest's folders.
         self._user = {"user": "nobody", "cwd": "/"} if os.geteuid() == 0 else {}
@@ -41,8 +45,7 @@ class Postgres:
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def start(self):
-        # A killed process loses nothing that it has written, so no test needs to wait for the disk.
-        options = f"-p {self.port} -h 127.0.0.1 -c unix_socket_directories= -c wal_recycle=off -c fsync=off"
+        options = f"-p {self.port} -h 127.0.0.1 -c unix_socket_directories= -c wal_recycle=off -c fsync={self._fsync}"
         command = [programs() / "postgres", "-D", self.folder, *options.split()]
         self._process = subprocess.Popen(command, stderr=subprocess.DEVNULL, **self._user)
 

@@ -10,41 +10,36 @@ import pytest
 from celery import chain, chord, group
 
 from tests.support import ROOT
+from tests.support.canvas import as_program
 from tests.support.site import Site, until
-from tests.support.stored import submit
+from tests.support.stored import holders, submit
 from workup import canvas
+from workup.broker import messages, recovery
 from workup.errors import JobError
-from workup.queue import broker
-from workup.store import keys, queries, workers
+from workup.jobs import records
+from workup.lifecycle import handoffs
 
 
 @pytest.fixture(scope="module")
-def clinic(tmp_path_factory, tiny_mistral):
-    with (
-        Site(tmp_path_factory.mktemp("clinic"), tiny_mistral, WORKUP_LEASE_SECONDS="2") as site,
-        pytest.MonkeyPatch.context() as patch,
-    ):
-        patch.setenv("REDIS_URL", site.environment["REDIS_URL"])
-        canvas._database.cache_clear()
-        site.user = importlib.import_module("tests.support.user_app")
-        root = str(ROOT)
-        site.start(
-            sys.executable,
-            "-m",
-            "celery",
-            "-A",
-            site.user.__name__,
-            "worker",
-            "-P",
-            "solo",
-            "--without-mingle",
-            "--queues=clinic,reports",
-            PYTHONPATH=root,
-        )
+def clinic(tmp_path_factory, roomy_mistral, tiny_mistral):
+    settings = {"WORKUP_BASE_MODEL_ALIAS": str(tiny_mistral), "WORKUP_LEASE_SECONDS": "2", "WORKUP_API_KEYS": "ward:w"}
+    with Site(tmp_path_factory.mktemp("clinic"), roomy_mistral, **settings) as site:
         site.start_api()
-        site.start_worker()
-        yield site
-        site.user.app.backend.result_consumer.stop()
+        site.http.headers["Authorization"] = "Bearer w"
+        with as_program(site, "w") as environment:
+            site.user = importlib.import_module("tests.support.user_app")
+            options = f"-m celery -A {site.user.__name__} worker -P solo --without-mingle --queues=clinic,reports"
+            site.start(sys.executable, *options.split(), **environment, PYTHONPATH=str(ROOT))
+            site.start_worker()
+            site.user.app.set_current()
+            yield site
+            site.user.app.backend.result_consumer.stop()
+
+
+def lose_redis(clinic):
+    """Returns when Workup has noticed."""
+    clinic.broker.redis.flushall()
+    until(lambda: clinic.broker.redis.exists(recovery.INTACT_KEY))
 
 
 def job_of(clinic, signature):
@@ -65,13 +60,14 @@ def test_a_chain_with_the_users_task_between_two_stages(clinic):
     )
     assert ddx["receipt"]["input_sha256"] == hashlib.sha256(prompt.encode()).hexdigest()
     assert ddx["receipt"]["parent"] == {"job_id": pe["id"], "output_sha256": pe["receipt"]["output_sha256"]}
-    assert (
-        cdf["receipt"]["request_sha256"]
-        == clinic.workup(case="Fever.", inputs={"ddx": findings})["jobs"][3]["receipt"]["request_sha256"]
-    )
+    workup = clinic.workup(case="Fever.", inputs={"ddx": findings})
+    assert cdf["receipt"]["request_sha256"] == workup["jobs"][3]["receipt"]["request_sha256"]
+    assert {job["owner"] for job in (hpi, pe, ddx, cdf)} == {"ward"}
 
+    clinic.http.delete(f"/v1/workups/{workup['id']}")
+    assert holders(clinic, findings)
     clinic.http.delete(f"/v1/jobs/{hpi['id']}")
-    assert not [key for key in clinic.db.redis.scan_iter(keys.TEXT + "*") if clinic.db.redis.hexists(key, "note")]
+    assert not holders(clinic, findings)
 
 
 def test_a_chord_gathers_stages_for_the_users_task_or_for_another_stage(clinic):
@@ -100,7 +96,7 @@ def test_a_failure_raises_calls_the_error_handler_and_cancels_the_later_stages(c
     with pytest.raises(JobError) as raised:
         flow().get(timeout=60)
     assert raised.value.code == "incomplete_json"
-    until(lambda: clinic.db.redis.exists("test:handled"))
+    until(lambda: clinic.broker.redis.exists("test:handled"))
     assert job_of(clinic, later)["error"]["code"] == "upstream_failed"
 
 
@@ -116,11 +112,11 @@ def test_a_canvas_whose_message_is_lost_is_sent_again_whole(clinic):
         [chain(pe, clinic.user.add_findings.s(), canvas.stage("ddx")), canvas.stage("cdf", case="x")],
         clinic.user.collect.s(),
     )()
-    assert clinic.db.redis.delete(*broker.LISTS)
+    assert clinic.broker.redis.delete(*messages.LISTS)
     clinic.start_worker()
     assert len(result.get(timeout=60)) == 2
-    assert clinic.db.redis.get(f"test:calls:{pe.kwargs['job']}") == "1"
-    until(lambda: not clinic.db.redis.exists(keys.HANDOFFS))
+    assert clinic.broker.redis.get(f"test:calls:{pe.kwargs['job']}") == b"1"
+    until(lambda: not clinic.query(handoffs.pending))
 
 
 def test_a_canvas_waits_for_its_turn_and_each_of_its_own_tasks_runs_once(clinic):
@@ -131,20 +127,68 @@ def test_a_canvas_waits_for_its_turn_and_each_of_its_own_tasks_runs_once(clinic)
     results = [chain(stage, clinic.user.add_findings.s())() for stage in stages]
     other = submit(clinic.db, owner="lab", max_new_tokens=1)
     clinic.http.post(f"/v1/jobs/{stages[-1].kwargs['job']}/cancel")
-    until(lambda: not workers.live(clinic.db))
+    until(lambda: not clinic.workers())
     clinic.start_worker()
     with pytest.raises(JobError, match="cancelled"):
         results.pop().get(timeout=60)
     assert all(result.get(timeout=60) for result in results)
-    until(lambda: not clinic.db.redis.exists(*broker.LISTS, keys.HANDOFFS))
-    ends = [queries.record(clinic.db, each).ledger_seq for each in (*(s.kwargs["job"] for s in stages[:7]), other)]
+    until(lambda: not clinic.broker.redis.exists(*messages.LISTS) and not clinic.query(handoffs.pending))
+    ends = [clinic.query(records.get, each).ledger_seq for each in (*(s.kwargs["job"] for s in stages[:7]), other)]
     assert [end - ends[0] for end in ends] == [*range(7), -1]
-    assert {clinic.db.redis.get(f"test:calls:{stage.kwargs['job']}") for stage in stages[:7]} == {"1"}
+    assert {clinic.broker.redis.get(f"test:calls:{stage.kwargs['job']}") for stage in stages[:7]} == {b"1"}
+
+
+def test_after_redis_is_lost_a_chain_of_stages_ends_and_its_caller_gets_each_result(clinic):
+    ended, unsent = canvas.stage("pe", case="Fever.").delay(), canvas.stage("pe", case="Fever.")
+    clinic.finish({"id": ended.id})
+    until(lambda: not clinic.query(handoffs.pending))
+    blocker = clinic.block()
+    stages = [canvas.stage("hpi", case="Fever."), canvas.stage("pe"), *map(canvas.stage, ("ddx", "cdf"))]
+    only_stages = chain(*stages)()
+    later_chord = chain(
+        canvas.stage("hpi", case="Fever."), group(map(canvas.stage, ("pe", "ddx"))), canvas.stage("cdf")
+    )()
+    later_task = chain(canvas.stage("pe", case="Fever."), clinic.user.add_findings.s(), canvas.stage("ddx"))()
+    lose_redis(clinic)
+    clinic.http.post(f"/v1/jobs/{blocker['id']}/cancel")
+
+    results = [
+        canvas.read(each.get(timeout=60)) for each in (only_stages, later_chord, later_task, ended, unsent.delay())
+    ]
+    assert [list(each.json) for each in results] == [["urgent"], ["urgent"], ["differential"], ["examine"], ["examine"]]
+    assert [job_of(clinic, stage)["attempts"] for stage in stages] == [1] * 4
+
+
+def test_after_redis_is_lost_what_waited_for_a_chord_or_a_users_task_fails_and_its_caller_is_told(clinic):
+    def examination():
+        return canvas.stage("pe", case="Fever.")
+
+    def stuck():
+        return clinic.user.add_findings.s().set(queue="unserved")
+
+    first, lost = examination(), [canvas.stage(name) for name in ("ddx", "cdf", "ddx", "cdf", "cdf", "cdf")]
+    results = [chain(first, stuck(), *lost[:2])(), chain(stuck(), lost[2])({"workup_ref": first.kwargs["job"]})]
+    results += [chord([chain(examination(), stuck())], lost[3])()]
+    until(lambda: clinic.broker.redis.llen("unserved") == 3 and not clinic.query(handoffs.pending))
+    blocker, header = clinic.block(), [examination() for _ in range(4)]
+    results += [chord(header[:2], lost[4])(), chord([chain(header[2], clinic.user.add_findings.s())], lost[5])()]
+    results += [chord(header[3:], clinic.user.collect.s())()]
+    lose_redis(clinic)
+    clinic.http.post(f"/v1/jobs/{blocker['id']}/cancel")
+
+    for result in results:
+        with pytest.raises(JobError, match="Run the canvas again") as raised:
+            result.get(timeout=60)
+        assert raised.value.code == "broker_lost"
+    assert [job_of(clinic, stage)["error"]["code"] for stage in lost] == ["broker_lost"] * 6
+    assert [clinic.finish(job_of(clinic, stage))["status"] for stage in (first, *header)] == ["succeeded"] * 5
+    until(lambda: not clinic.query(handoffs.pending))
 
 
 def test_a_stage_that_is_never_sent_expires(clinic):
     unsent = canvas.stage("hpi", case="Fever.")
-    assert clinic.db.redis.zadd(keys.DEADLINES, {unsent.kwargs["job"]: 0}, xx=True, ch=True)
+    with clinic.db.write() as tx:
+        assert tx.run("UPDATE wu_jobs SET give_up_at = 0 WHERE id = :id AND give_up_at > 0", id=unsent.kwargs["job"])
     assert clinic.finish(job_of(clinic, unsent))["error"]["code"] == "never_sent"
 
 

@@ -1,12 +1,12 @@
 import pytest
 from kombu.transport import get_transport_cls
 
-from workup.queue import broker
+from workup.broker import messages
 
 
 def test_a_cut_connection_raises_only_what_celery_recovers_from(site):
     get_transport_cls("redis")
-    connection = broker.make_app(site.db.url, results=False).connection()
+    connection = messages.make_app(site.broker.url, results=False).connection()
     tasks, control = connection.SimpleQueue("tasks"), connection.SimpleQueue("control", channel=connection.channel())
     tasks.put("a message")
     message = tasks.get_nowait()
@@ -14,7 +14,7 @@ def test_a_cut_connection_raises_only_what_celery_recovers_from(site):
         queue.consumer.consume()
     with pytest.raises(TimeoutError):
         connection.drain_events(timeout=0.01)
-    site.db.redis.client_kill_filter(_type="normal")
+    site.broker.redis.client_kill_filter(_type="normal")
     # As a worker does before it connects again.
     connection.collect()
     connection.close()

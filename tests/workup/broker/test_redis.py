@@ -3,7 +3,7 @@
 import re
 import signal
 import time
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -13,24 +13,27 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from tests.support.site import LONG, until
+from workup.audit import ledger
+from workup.broker import messages
+from workup.db import texts
 from workup.errors import SetupError
-from workup.queue import broker
-from workup.store import Database, keys
-from workup.system import Settings, free_port
+from workup.jobs import records
+from workup.maintenance import startup
+from workup.system import free_port
 
 SHORT = {"prompt": "cough", "max_new_tokens": 8}
 
 
 def test_a_lost_message_is_sent_again_and_a_doubled_one_gives_one_result(site):
     lost = site.submit("/v1/workups", case="Fever.")
-    assert site.db.redis.delete(broker.QUEUE)
+    assert site.broker.redis.delete(messages.QUEUE)
     doubled = site.submit("/v1/workups", case="Fever.", priority="high")
-    site.db.redis.lpush(broker.QUEUE, *site.db.redis.lrange(broker.QUEUE, 0, -1) * 2)
+    site.broker.redis.lpush(messages.QUEUE, *site.broker.redis.lrange(messages.QUEUE, 0, -1) * 2)
     site.start_worker()
     jobs = site.finish(lost)["jobs"] + site.finish(doubled)["jobs"]
-    until(lambda: not site.db.redis.exists(*broker.LISTS))
+    until(lambda: not site.broker.redis.exists(*messages.LISTS))
     assert {(job["status"], job["attempts"]) for job in jobs} == {("succeeded", 1)}
-    assert site.db.redis.xlen(keys.LEDGER) == 8
+    assert site.query(ledger.count) == 8
 
 
 def test_a_job_for_a_stage_that_the_worker_lacks_fails_by_name(site):
@@ -40,38 +43,50 @@ def test_a_job_for_a_stage_that_the_worker_lacks_fails_by_name(site):
     assert site.finish(job)["error"]["code"] == "no_adapter"
 
 
-def test_an_outage_longer_than_the_lease_gives_503s_and_spends_no_attempt(site):
+def test_while_redis_is_down_jobs_are_accepted_and_no_attempt_is_spent(site):
     site.start_worker()
     job = site.reach(site.submit(**{**LONG, "max_new_tokens": 6000}), "running")
     queued = site.submit(**SHORT)
-    lapses = site.db.redis.zscore(keys.LEASES, job["id"]) / 1000
+    lapses = site.query(records.get, job["id"]).lease_until / 1000
     site.kill(site.redis)
-    refusal = site.http.post("/v1/jobs", json=SHORT)
-    assert (refusal.status_code, refusal.json()["code"]) == (503, "redis_unavailable")
+    meanwhile = site.submit("/v1/workups", case="Fever.")
+    refusal = site.http.post(
+        "/v1/chat/completions", json={"model": "base", "messages": [{"role": "user", "content": "?"}]}
+    )
+    assert (refusal.status_code, refusal.json()["error"]["code"]) == (503, "redis_unavailable")
     assert [site.http.get(path).status_code for path in ("/ready", "/health")] == [503, 200]
 
     until(lambda: time.time() > lapses + 1)
     site.start_redis()
-    ended = [site.finish(job), site.finish(queued), site.job(**SHORT)]
-    assert [(each["status"], each["attempts"]) for each in ended] == [("succeeded", 1)] * 3
+    ended = [site.finish(job), site.finish(queued), *site.finish(meanwhile)["jobs"], site.job(**SHORT)]
+    assert [(each["status"], each["attempts"]) for each in ended] == [("succeeded", 1)] * 7
 
 
-def test_a_redis_that_hangs_gives_a_503_and_a_retry_with_its_key_makes_no_second_job(site):
+def test_a_redis_that_hangs_refuses_no_job_and_a_retry_with_its_key_makes_no_second_one(site):
     sent = {"json": SHORT, "headers": {"Idempotency-Key": "1"}}
-    site.submit(**SHORT)
     site.redis.send_signal(signal.SIGSTOP)
-    refusal = site.http.post("/v1/jobs", **sent)
+    first, second = (site.http.post("/v1/jobs", **sent).raise_for_status().json() for _ in range(2))
     site.redis.send_signal(signal.SIGCONT)
-    assert (
-        refusal.status_code == 503 and "may be stored" in refusal.json()["detail"] and refusal.json()["may_be_stored"]
-    )
-    until(lambda: site.http.post("/v1/jobs", **sent).status_code == 202)
-    assert site.db.redis.zcard(keys.QUEUED) == 2
+    site.start_worker()
+    assert site.finish(first)["status"] == "succeeded"
+    assert [job["id"] for job in site.http.get("/v1/jobs").json()["items"]] == [second["id"]]
+
+
+def test_after_redis_is_flushed_every_record_reads_as_before_and_queued_work_runs(site):
+    site.start_worker()
+    done, running = site.workup(), site.block()
+    queued = site.submit("/v1/workups", case="Fever.")
+    paths = ["/v1/jobs", "/v1/workups", f"/v1/workups/{done['id']}/request", "/v1/releases", "/v1/ledger"]
+    before = [site.http.get(path).raise_for_status().json() for path in paths]
+    site.broker.redis.flushall()
+    assert [site.http.get(path).json() for path in paths] == before
+    assert site.http.post(f"/v1/jobs/{running['id']}/cancel").json()["attempts"] == 1
+    assert site.finish(queued)["status"] == "succeeded"
 
 
 def test_an_address_with_options_works_for_celery_too(site):
     site.environment["REDIS_URL"] = f"redis://127.0.0.1:{site.redis_port}?db=3&socket_timeout=10&password=secret"
-    site.db = Database(Settings(redis_url=site.environment["REDIS_URL"]))
+    site.kill(site.api)
     site.start_api()
     site.start_worker()
     assert site.workup()["status"] == "succeeded"
@@ -83,26 +98,32 @@ def test_an_address_with_options_works_for_celery_too(site):
     [
         ("~* &* +@all", "?decode_responses=false", "the option decode_responses"),
         ("~* &* +@all", "?ssl_ca_certs=x", "needs rediss://"),
-        ("~* resetchannels +@all", "", "PUBLISH on workup:changes"),
-        ("~* &* +@all -@stream", "", "XADD"),
+        ("~* resetchannels +@all", "", "may not use what Workup needs"),
+        ("~* &* +@all -@list", "", "may not use what Workup needs"),
         ("~other:* &* +@all", "", "may not use what Workup needs"),
-        ("~* resetchannels &workup:* +@all", "", "Celery's keys and channels"),
+        ("~* resetchannels &workup:* +@all", "", "may not use what Workup needs"),
         ("~* &* +@all -@admin", "", None),
     ],
 )
 def test_an_address_or_a_user_that_cannot_work_is_refused_at_the_start(live, rules, query, cause):
-    live.db.redis.execute_command("ACL", "SETUSER", "ward", "reset", "on", ">word", *rules.split())
+    live.broker.redis.execute_command("ACL", "SETUSER", "ward", "reset", "on", ">word", *rules.split())
     with pytest.raises(SetupError, match=cause) if cause else nullcontext():
         url = f"redis://ward:word@127.0.0.1:{live.redis_port}/0{query}"
-        broker.check_permissions(Database(live.settings(redis_url=url)).check())
+        db, broker = startup.connect(live.settings(redis_url=url))
+        with closing(db):
+            startup.prepare(db, broker)
+        messages.check_permissions(broker)
 
 
-def test_a_scripts_own_error_is_no_outage_and_holds_up_no_other_job(site):
+def test_a_fault_with_one_job_is_no_outage_and_holds_up_no_other_job(site):
     spoilt, sound = (site.submit(**SHORT, deadline_seconds=seconds) for seconds in (600, 601))
-    site.db.redis.hset(keys.STREAM + spoilt["id"], "not", "a string")
+    with site.db.write() as tx:
+        # Its ending cannot store this part a second time.
+        texts.put(tx, spoilt["id"], {"error": "In the way."})
     answer = site.http.post(f"/v1/jobs/{spoilt['id']}/cancel")
     assert (answer.status_code, answer.json()["code"]) == (500, "internal_error")
-    site.db.redis.zadd(keys.DEADLINES, {spoilt["id"]: 1, sound["id"]: 2})
+    with site.db.write() as tx:
+        tx.run("UPDATE wu_jobs SET give_up_at = seq")
     assert site.finish(sound)["error"]["code"] == "deadline_exceeded"
 
 

@@ -8,41 +8,31 @@ import sys
 import httpx
 import pytest
 
-from tests.support.site import WORKUP, Site, format_2, until
+from tests.support.canvas import program_environment
+from tests.support.site import WORKUP, until
+from tests.support.stored import holders
+from workup.broker import messages
 from workup.cli.stack import commands
 from workup.errors import SetupError
-from workup.queue import broker
-from workup.store import keys
 from workup.system import Settings, free_port
 
 MARKER = "Zq7patientMarker"
-PAUSED_CANVAS = """
+CANVAS = """
 import sys
 from celery import Celery, chain
 from workup import canvas
 
 app = Celery(broker=canvas.redis_url(), backend=canvas.redis_url())
-examined = chain(canvas.stage("hpi", case=sys.argv[1]), canvas.stage("pe"))().get()
-app.backend.client.set("test:paused", 1)
-while not app.backend.client.blpop("test:go", 1):
-    pass
-print(canvas.read(chain(canvas.stage("ddx"), canvas.stage("cdf"))(examined).get()).text)
+_, text, tokens = sys.argv
+fields = {"hpi": {"case": text}, "pe": {}, "ddx": {"input": text}, "cdf": {"max_new_tokens": int(tokens)}}
+result = chain(canvas.stage(name, **each) for name, each in fields.items())()
+print(result.id, flush=True)
+print(canvas.read(result.get()).text)
 """
-
-
-def dump(redis):
-    """Every key and value."""
-    read = {"string": redis.get, "hash": redis.hgetall, "set": redis.smembers, "stream": redis.xrange, "none": str}
-    read |= {"list": lambda key: redis.lrange(key, 0, -1), "zset": lambda key: redis.zrange(key, 0, -1)}
-    return repr({key: read[redis.type(key)](key) for key in redis.scan_iter()})
 
 
 @pytest.fixture
 def flower(site):
-    return start_flower(site)
-
-
-def start_flower(site):
     port = free_port()
     # As under compose, it has no text key.
     environment = {"WORKUP_FLOWER_AUTH": "ops:pass", "WORKUP_TEXT_KEY_FILE": "", "WORKUP_DATA_DIR": "empty"}
@@ -57,11 +47,16 @@ def start_flower(site):
 @pytest.fixture
 def events(site):
     seen = []
-    listener = site.db.redis.pubsub()
+    listener = site.broker.redis.pubsub()
     listener.psubscribe(**{"*": seen.append})
     thread = listener.run_in_thread(0.05, daemon=True, exception_handler=lambda *_: None)
     yield seen
     thread.stop()
+
+
+def bodies_of(events):
+    sent = [json.loads(event["data"]) for event in events if event["data"].startswith(b"{")]
+    return [base64.b64decode(each["body"]).decode() for each in sent if "body" in each]
 
 
 def test_flower_shows_each_stage_and_a_busy_worker_and_no_text_is_anywhere_but_in_the_job(site, flower, events):
@@ -103,42 +98,46 @@ def test_flower_shows_each_stage_and_a_busy_worker_and_no_text_is_anywhere_but_i
     ]
     shown = [flower.get(page).text for page in pages]
     shown += [site.http.get(path).text for path in ("/metrics", "/v1/ledger/export", "/v1/overview", "/health")]
-    bodies = [
-        base64.b64decode(json.loads(event["data"])["body"]).decode()
-        for event in events
-        if event["data"].startswith("{")
-    ]
+    bodies = bodies_of(events)
     assert any("task-succeeded" in body for body in bodies)
     for text in (*shown, *bodies, repr(events), site.logs()):
         assert MARKER not in text
     assert "secret" not in "".join(shown).replace("secret_", "")
 
-    assert MARKER in dump(site.db.redis)
+    assert set(holders(site, MARKER)) >= {workup["id"], busy["id"]}
+    assert set(holders(site, MARKER)) <= {each["id"] for each in (workup, *workup["jobs"], *ended, busy)}
     site.http.delete("/v1/groups/visit")
     until(lambda: [line for line in site.logs().splitlines() if "job_ended" in line and busy["id"] in line])
-    assert MARKER not in dump(site.db.redis)
+    assert not holders(site, MARKER)
 
 
-def test_a_canvas_that_pauses_across_a_drain_ends_well_as_four_named_tasks(tmp_path, tiny_mistral):
-    with Site(tmp_path / "site", tiny_mistral, **format_2(tmp_path / "site")) as site:
-        site.start_api()
-        flower = start_flower(site)
-        program = site.start(sys.executable, "-c", PAUSED_CANVAS, MARKER)
-        site.ready(program, lambda: site.db.redis.exists("test:paused"))
-        bystander = site.job(prompt="Ended later.", max_new_tokens=1)
-        until(lambda: not site.db.redis.exists(keys.JOB + bystander["id"]))
-        site.db.redis.rpush("test:go", 1)
-        assert program.wait(60) == 0 and "urgent" in program.log.read_text()
+def test_a_canvas_and_a_work_up_are_each_four_named_tasks_with_their_true_outcomes(site, flower, events):
+    """They queue behind another job, so each canvas's first message comes before its turn. Each second one fails."""
+    blocker, environment = site.block(), program_environment(site)
+    programs = [site.start(sys.executable, "-c", CANVAS, MARKER, tokens, **environment) for tokens in ("200", "1")]
+    until(lambda: all(program.log.read_text() for program in programs))
+    workups = [site.submit("/v1/workups", case=MARKER, **more) for more in ({}, {"inputs": {"cdf": MARKER * 20_000}})]
+    site.http.post(f"/v1/jobs/{blocker['id']}/cancel")
+    assert [program.wait(60) for program in programs] == [0, 1]
+    assert "urgent" in programs[0].log.read_text() and "incomplete_json" in programs[1].log.read_text()
+    last_tasks = [program.log.read_text().split()[0] for program in programs]
+    last_tasks += [site.finish(workup)["jobs"][3]["id"] for workup in workups]
 
-        def tasks():
-            found = sorted(flower.get("/api/tasks").json().values(), key=lambda task: task["received"])
-            return [(task["name"], task["state"]) for task in found if task["uuid"] != bystander["id"]]
+    def lineage(tasks, task_id):
+        task = tasks.get(task_id)
+        return [*lineage(tasks, task["parent_id"]), (task["name"], task["state"])] if task else []
 
-        until(lambda: tasks() == [(f"workup.stage.{stage}", "SUCCESS") for stage in ("hpi", "pe", "ddx", "cdf")])
-        assert MARKER not in flower.get("/api/tasks").text + dump(site.db.redis)
+    def expected(outcome):
+        states = {"hpi": "SUCCESS", "pe": "SUCCESS", "ddx": "SUCCESS", "cdf": outcome}
+        return [(f"workup.stage.{stage}", state) for stage, state in states.items()]
 
-        without_key = site.start(sys.executable, "-c", PAUSED_CANVAS, MARKER, WORKUP_TEXT_KEY_FILE="")
-        assert without_key.wait(60) == 1 and "Set WORKUP_TEXT_KEY_FILE" in without_key.log.read_text()
+    def shown():
+        tasks = flower.get("/api/tasks").json()
+        return len(tasks), [lineage(tasks, each) for each in last_tasks]
+
+    until(lambda: shown() == (17, [expected("SUCCESS"), expected("FAILURE")] * 2))
+    assert MARKER not in flower.get("/api/tasks").text + repr(events) + "".join(bodies_of(events)) + site.logs()
+    assert not (site.folder / "elsewhere").exists()
 
 
 @pytest.mark.parametrize("login", ["ops:secret,word", "ops:secret,", "ops:secrét"])
@@ -149,5 +148,5 @@ def test_a_login_that_flower_would_split_or_fail_on_is_refused(login):
 
 
 def test_celery_takes_json_only(site):
-    app = broker.make_app(site.db.url, results=True)
+    app = messages.make_app(site.broker.url, results=True)
     assert list(app.conf.accept_content) == list(app.conf.result_accept_content) == ["json"]

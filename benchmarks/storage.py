@@ -1,0 +1,141 @@
+"""Whether polls and lists slow down as the database grows, and what an audit and an erasure then take.
+
+    python -m benchmarks.storage [--postgresql] [--jobs SMALL LARGE] [--audit]
+
+It fills two databases, which at the default sizes takes about 7 GB of disk. It exits 1 if a poll or a list takes over
+1.2 times as long in the larger one.
+"""
+
+import argparse
+import json
+import shutil
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from contextlib import ExitStack
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import psutil
+
+from benchmarks.delivery import JOB, call
+from benchmarks.history import RARE_VISITS, START_MS, VISIT_MS, fill
+from tests.support.postgres import Postgres
+from tests.support.site import WORKUP, Site, until
+from tests.support.tiny import build_tiny_mistral
+from workup.db import moment
+from workup.maintenance import scrub
+
+ROUNDS, CALLS = 20, 5
+MOST_RATIO = 1.2
+_BYTES_A_JOB = 8_000
+# As an admin sends them, and then as an ordinary key with many jobs does. Each has the same answer's size at any count.
+_JOB_FILTERS = (
+    *("", "status=succeeded", "status=failed", "status=queued", "stage=pe", "stage=base", "stage=none"),
+    *("release=initial", "release=early", "group=visit-90", "id={job:.8}", "cursor={middle}"),
+    *("stage=pe&status=succeeded", "stage=base&status=failed"),
+)
+_WORKUP_FILTERS = (
+    *("", "status=succeeded", "status=rejected", "status=running", "review=needed", "review=signed"),
+    *("signed_by=ada", "signed_by=early", "signed_by=nobody", "owner=ward-1", "owner=early", "owner=nobody"),
+    *("release=initial", "release=early", "group=visit-90", "id={workup:.8}", "cursor={middle_workup}"),
+    *("since={early}", "since=2100-01-01", "until={early}", "until=2100-01-01", "since={half}&until={later}"),
+)
+_OWN = ("jobs?", "jobs?status=failed", "jobs?stage=pe", "workups?", "workups?review=signed", "workups?until={half}")
+_READS = [
+    *(("ada", path) for path in ("/v1/jobs/{job}", "/v1/workups/{workup}")),
+    *(("ada", f"/v1/jobs?{each}") for each in _JOB_FILTERS),
+    *(("ada", f"/v1/workups?{each}") for each in _WORKUP_FILTERS),
+    *(("ward-0", f"/v1/{each}") for each in _OWN),
+    ("early", "/v1/jobs?"),
+]
+
+
+def prepared(site: Site, count: int) -> dict[str, Any]:
+    """Fills it and starts its API. Returns the values for the paths."""
+    values: dict[str, Any] = fill(site, count) | {"middle": count // 2, "middle_workup": count // 16}
+    for name, visit in {"early": RARE_VISITS, "half": count // 16, "later": count // 16 + 20}.items():
+        values[name] = f"{moment(START_MS + visit * VISIT_MS):%Y-%m-%dT%H:%M:%S}"
+    if not site.db.is_sqlite:
+        # As autovacuum would soon do.
+        with site.db.connection() as connection:
+            connection.execute("VACUUM ANALYZE", {})
+    site.start_api(forked=False)
+    site.http.headers["Authorization"] = "Bearer ada"
+    return values
+
+
+def latencies(sites: list[Site], values: list[dict[str, Any]]) -> dict[str, list[float]]:
+    """Median milliseconds on each site. They take turns at each path, and the first round warms them up."""
+    taken = defaultdict[str, list[list[float]]](lambda: [[] for _ in sites])
+    for number in range(ROUNDS + 1):
+        for key, path in _READS:
+            for site, own, times in zip(sites, values, taken[f"{key} {path}"], strict=True):
+                seconds = call(site.port, "GET", path.format(**own), None, CALLS, key)
+                times += seconds if number else []
+    for _ in range(ROUNDS):
+        for site, times in zip(sites, taken["submission"], strict=True):
+            times += call(site.port, "POST", "/v1/jobs", JOB, CALLS, "ward-0")
+    return {name: [median(times) * 1000 for times in each] for name, each in taken.items()}
+
+
+def audit(site: Site) -> dict[str, Any]:
+    """The time of each command, and the most memory of the API and of the command."""
+    (api,), export, found = psutil.Process(site.api.pid).children(), site.folder / "ledger.jsonl", {}
+    for name in ("export", "verify"):
+        began, most = time.perf_counter(), [0, 0]
+        process = site.start(*WORKUP, "ledger", name, str(export), WORKUP_URL=site.url, WORKUP_API_KEY="ada")
+        command = psutil.Process(process.pid)
+        while process.poll() is None:
+            most = [max(old, each.memory_info().rss) for old, each in zip(most, (api, command), strict=True)]
+            time.sleep(0.2)
+        assert process.returncode == 0, process.log.read_text()
+        found[name] = {"seconds": time.perf_counter() - began, "api_mb": most[0] / 1e6, "command_mb": most[1] / 1e6}
+    export.unlink()
+    return found
+
+
+def erase(site: Site, job_id: str) -> dict[str, float]:
+    began = time.perf_counter()
+    site.http.delete(f"/v1/jobs/{job_id}").raise_for_status()
+    until(lambda: site.query(scrub.pending_seconds) is None, 600)
+    seconds = time.perf_counter() - began
+    if isinstance(site.db.location, Path):
+        size = site.db.location.stat().st_size
+    else:
+        size = site.query(lambda tx: tx.value("SELECT pg_database_size(current_database())"))
+    return {"seconds_to_scrub": seconds, "database_gb": size / 1e9}
+
+
+def measure(sites: list[Site], values: list[dict[str, Any]], with_audit: bool) -> bool:
+    """Prints the figures, and returns whether every read scales."""
+    found = latencies(sites, values)
+    for name, (small, large) in found.items():
+        print(f"{small:7.2f} ms {large:7.2f} ms {large / small:5.2f}  {name}", flush=True)
+    for site, own in zip(sites, values, strict=True):
+        print(site.folder.name, json.dumps(erase(site, own["job"]) | (audit(site) if with_audit else {})), flush=True)
+    return all(large / small <= MOST_RATIO for name, (small, large) in found.items() if name != "submission")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--postgresql", action="store_true")
+    parser.add_argument("--jobs", type=int, nargs=2, default=[100_000, 1_000_000], metavar=("SMALL", "LARGE"))
+    parser.add_argument("--audit", action="store_true", help="also export and verify each ledger")
+    given = parser.parse_args()
+    if not 20_000 <= given.jobs[0] < given.jobs[1]:
+        parser.error("the first size must be at least 20000, and below the second")
+    if shutil.disk_usage(tempfile.gettempdir()).free < (needed := sum(given.jobs) * _BYTES_A_JOB):
+        parser.error(f"{tempfile.gettempdir()} needs {needed / 1e9:.0f} GB free. Set TMPDIR to another folder.")
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        base, postgres = build_tiny_mistral(folder), given.postgresql and stack.enter_context(Postgres())
+        urls = {count: postgres.new_database() if postgres else "" for count in given.jobs}
+        sites = [stack.enter_context(Site(folder / str(n), base, WORKUP_DATABASE_URL=url)) for n, url in urls.items()]
+        return not measure(sites, list(map(prepared, sites, given.jobs)), given.audit)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,138 @@
+"""The fault run's work, and the callers who place it through the client and `workup.canvas`."""
+
+import random
+import threading
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import cycle, islice
+from typing import Any, NamedTuple
+
+from celery import chain, current_app
+from celery.exceptions import TimeoutError as ResultTimeout
+from celery.result import AsyncResult
+
+from tests.support.tiny import STAGES
+from workup import Client, JobRequest, Workup, WorkupRequest, canvas
+from workup.broker.messages import SendError
+
+# Added to the tests' stage file. A signed work-up has four jobs, an amended one five and a rejected one three.
+REVIEW_STAGES = """
+[chains]
+reviewed = ["hpi", "pe", "triage", "ddx"]
+
+[stages.triage]
+adapter = "base"
+review = "always"
+schema = { enum = ["now", "soon", "later"] }
+"""
+# A larger run repeats its requests, so that the run without faults stays short.
+_DISTINCT_JOBS, _DISTINCT_CASES = 500, 30
+_DECISIONS = {"signed": "signature", "amended": "signature", "rejected": "rejection"}
+
+
+@dataclass
+class Sizes:
+    """These make 20,000 jobs. `tokens` is the most that a text job writes."""
+
+    jobs: int = 12_200
+    workups: int = 750
+    canvases: int = 750
+    reviews: int = 450
+    tokens: int = 30
+
+
+class Order(NamedTuple):
+    # job, workup, canvas, or what the reviewer does.
+    kind: str
+    fields: dict[str, Any]
+
+    @property
+    def decision(self) -> str | None:
+        """The kind of its ledger entry."""
+        return _DECISIONS.get(self.kind)
+
+
+@dataclass
+class Made:
+    jobs: list[str] = field(default_factory=list)
+    workup: str | None = None
+    problem: str | None = None
+
+
+def make_work(sizes: Sizes, chance: random.Random) -> list[Order]:
+    def options() -> dict[str, Any]:
+        sampled = {"do_sample": True, "temperature": 1, "seed": chance.randrange(1000)}
+        return {"priority": chance.choice(["high", "normal", "low"]), **chance.choice([{}, sampled])}
+
+    def job(number: int) -> Order:
+        tokens = chance.randint(sizes.tokens // 10, sizes.tokens)
+        text = {"response_format": "text", "max_new_tokens": tokens, "logit_bias": {"2": -100}}
+        form = chance.choice([{"prompt": f"pain {number}", **text}] * 3 + [{"case": f"fever {number}"}])
+        return Order("job", {"stage": chance.choice(STAGES), **form, **options()})
+
+    def cases(kinds: list[str], count: int) -> list[Order]:
+        distinct = zip(range(_DISTINCT_CASES), cycle(kinds))
+        return list(islice(cycle([Order(kind, {"case": f"cough {n}", **options()}) for n, kind in distinct]), count))
+
+    work = list(islice(cycle(map(job, range(_DISTINCT_JOBS))), sizes.jobs))
+    work += cases(["workup"], sizes.workups) + cases(["canvas"], sizes.canvases) + cases([*_DECISIONS], sizes.reviews)
+    chance.shuffle(work)
+    return work
+
+
+class Callers:
+    def __init__(self, url: str) -> None:
+        self._client, self._app = Client(url), current_app.Task.app
+        self.give_up = threading.Event()
+
+    def place(self, order: Order) -> Made:
+        """It returns once a single job is accepted, and once anything else has ended."""
+        if order.kind == "job":
+            return Made([self._client.submit(JobRequest(**order.fields)).id])
+        if order.kind == "canvas":
+            return self._canvas(**order.fields)
+        request = WorkupRequest(**order.fields, chain="reviewed" if order.decision else None)
+        first = workup = self._wait(self._client.submit(request))
+        if order.decision and workup.status == "needs_review":
+            if order.kind == "amended":
+                workup = self._client.amend(workup, "triage", '"soon"', "Checked.")
+            is_rejected = order.kind == "rejected"
+            workup = self._wait(self._client.reject(workup, "Wrong bed.") if is_rejected else self._client.sign(workup))
+        return Made(list(dict.fromkeys(job.id for job in first.jobs + workup.jobs)), workup.id)
+
+    def _wait(self, workup: Workup) -> Workup:
+        while not (workup.ended or self.give_up.is_set()):
+            with suppress(TimeoutError):
+                workup = self._client.wait(workup, timeout=5)
+        return workup
+
+    def _canvas(self, case: str, **options: Any) -> Made:
+        """As a careful program does: if Redis fails it, it sends the same signatures, or waits, again."""
+        self._app.set_current()
+        stages = [canvas.stage("hpi", case=case, **options), *(canvas.stage(name, **options) for name in STAGES[1:])]
+        jobs, result = [each.kwargs["job"] for each in stages], None
+        while not self.give_up.is_set():
+            try:
+                result = result or chain(stages)()
+                answer = canvas.job_id(result.get(timeout=5))
+                return Made(jobs, problem=None if answer == jobs[-1] else "a canvas got another result")
+            except ResultTimeout:
+                continue
+            except Exception as error:
+                if result and (failed := _stored_failure(result)):
+                    return Made(jobs, problem=f"a canvas failed with {type(failed).__name__}")
+                # Celery raises RuntimeError when it has tried long enough to reach its backend.
+                if not isinstance(error, (*SendError, RuntimeError)):
+                    raise
+                time.sleep(0.2)
+        return Made(jobs, problem="a canvas got no result")
+
+
+def _stored_failure(result: AsyncResult | None) -> BaseException | None:
+    """Of any task in the chain, as against a failure of the caller's own connection."""
+    with suppress(*SendError):
+        while result and not result.failed():
+            result = result.parent
+        return result and result.result
+    return None

@@ -1,0 +1,56 @@
+"""A full Redis or disk refuses new work with the cause, and everything else goes on."""
+
+import re
+
+import pytest
+
+from tests.support.site import until
+from workup.jobs import records
+
+SHORT = {"prompt": "cough", "max_new_tokens": 2}
+
+
+def refusal(site):
+    response = site.http.post("/v1/jobs", json=SHORT)
+    return response.status_code == 503 and response.json()["code"]
+
+
+def test_at_redis_s_limit_work_can_be_read_cancelled_and_erased_and_runs_as_soon_as_a_message_fits(site):
+    site.start_worker()
+    redis, done, keyed = site.broker.redis, site.job(**SHORT), {"json": SHORT, "headers": {"Idempotency-Key": "1"}}
+    running = site.block()
+    queued = [site.submit("/v1/workups", case="Fever."), site.http.post("/v1/jobs", **keyed).json()]
+
+    redis.set("test:ballast", bytes(40_000_000))
+    redis.config_set("maxmemory", 1)
+    lapses = site.query(records.get, running["id"]).lease_until
+    redis.client_kill_filter(_type="normal")
+    until(lambda: site.query(lambda tx: tx.now) > lapses + 500)
+    assert refusal(site) == "redis_full"
+    assert site.http.post("/v1/jobs", **keyed).json()["id"] == queued[1]["id"]
+    assert "memory is full" in site.http.get("/ready").raise_for_status().json()["refusing"]
+    assert "workup_accepting_jobs 0.0" in site.http.get("/metrics").text
+    cancelled = site.http.post(f"/v1/jobs/{running['id']}/cancel").json()
+    assert (cancelled["status"], cancelled["attempts"]) == ("cancelled", 1)
+    assert site.read(done) == done
+    assert site.http.delete(f"/v1/jobs/{done['id']}").json()["text_state"] == "erased"
+
+    redis.config_set("maxmemory", int(redis.info("memory")["used_memory"] * 1.05))
+    assert [site.finish(each)["status"] for each in queued] == ["succeeded"] * 2
+    assert refusal(site) == "redis_full"
+    assert site.http.get("/v1/ledger/verify").json()["entries"] == 8
+    assert site.worker.poll() is None and not re.search('"level": "(error|critical)"', site.logs())
+
+    redis.config_set("maxmemory", 0)
+    assert site.job(**SHORT)["status"] == "succeeded"
+
+
+@pytest.mark.parametrize("code", ["redis_full", "disk_full"])
+def test_new_work_is_refused_while_there_is_still_room_for_the_rest(site, code):
+    job = site.submit(**SHORT)
+    if code == "redis_full":
+        site.broker.redis.config_set("maxmemory", int(site.broker.redis.info("memory")["used_memory"] * 1.02))
+    else:
+        site.start_api(WORKUP_MIN_FREE_DISK_MB=str(2**40))
+    assert until(lambda: refusal(site)) == code
+    assert site.http.delete(f"/v1/jobs/{job['id']}").json()["text_state"] == "erased"
