@@ -35,6 +35,12 @@ def definition(chain, **review):
     )
 
 
+def stage_file(text):
+    """Its stages are on the base model."""
+    file = tomllib.loads(text)
+    return Definition(**file | {"stages": {name: {"adapter": "base", **keys} for name, keys in file["stages"].items()}})
+
+
 class Played:
     def __init__(self, site, monkeypatch, **settings):
         monkeypatch.setattr(Service, "start", lambda service: service)
@@ -73,8 +79,8 @@ class Played:
     def sign(self, workup, who="ito", **body):
         return self.act(who, "sign", workup, seen=self.seen(workup) or ["0" * 64], **body)
 
-    def work(self, job_id, confidence=1.0, fails=False):
-        """The output repeats all that the job was given."""
+    def work(self, job_id, confidence=1.0, fails=False, **fields):
+        """The output repeats all that the job was given, and has these `fields`."""
         token = stored.claim(self.db, job_id).lease_token
         if fails:
             return stored.end(self.db, job_id, endings.failed("broken", "It broke."), token)
@@ -84,8 +90,8 @@ class Played:
                 prompt = pinned.messages[0].text
             else:
                 context, _ = gather(tx, job, queries.request(tx, job), needs_text=True)
-                prompt = f"{context.case} {context.inputs} {list(context.outputs)}"
-        output = {"read": prompt, "job": job_id}
+                prompt = f"{context.case} {context.inputs} {list(context.outputs)} {context.item or ''}"
+        output = {"read": prompt, "job": job_id, **fields}
         result = Result(text=json.dumps(output), json=output, finish_reason="stop", prompt_tokens=1, generated_tokens=1)
         result.confidence = {"/read": confidence}
         generation = pinned or Generation(messages=[Message(role="user", content=prompt)], format="json")

@@ -197,7 +197,7 @@ class Site:
         return self.reach(self.submit(**ENDLESS | body), "running")
 
     def finish(self, shown):
-        return self.reach(shown, "succeeded", "failed", "cancelled", "needs_review", "rejected", wait=30)
+        return self.reach(shown, "succeeded", "failed", "cancelled", "needs_review", "needs_input", "rejected", wait=30)
 
     def job(self, **body):
         """Submitted, and waited for."""

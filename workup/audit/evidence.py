@@ -13,7 +13,7 @@ from workup.types import Receipt, hash_structure, hash_text
 
 
 class JobEvidence(BaseModel):
-    """Every field is covered by a hash in `entry`. A signature or a rejection has only that."""
+    """A hash in `entry` covers every field. A signature or a rejection has only that; an answer is in `request`."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -28,7 +28,7 @@ class JobEvidence(BaseModel):
 
     @property
     def is_job(self) -> bool:
-        """False for a reviewer's signature or rejection."""
+        """False for a patient's answer, and for a reviewer's signature or rejection."""
         return self.entry.get("kind") == "job"
 
     @property

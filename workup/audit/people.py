@@ -31,7 +31,7 @@ class Tally:
 
 def story(entries: list[Entry]) -> list[str]:
     """A sentence for each of an evidence file's entries, in the order of events. None if no person had a part."""
-    if not any(entry.get("amends") or entry.get("kind") in _DECISIONS for entry in entries):
+    if not any(entry.get("amends") or entry.get("kind") in (*_DECISIONS, "answer") for entry in entries):
         return []
     told = (entry for entry in sorted(entries, key=lambda entry: entry["seq"]) if not entry.get("replay_of"))
     return [f"{entry['time']} {_sentence(entry)}" for entry in told if entry.get("status", "succeeded") == "succeeded"]
@@ -41,6 +41,8 @@ def _sentence(entry: Entry) -> str:
     if entry["kind"] in _DECISIONS:
         seen = ", ".join(f"{each['stage']} ({each['job_id']})" for each in entry["seen"])
         return f"{entry['by']} {_DECISIONS[entry['kind']]} {seen}."
+    if entry["kind"] == "answer":
+        return f"{entry['by']} sent the patient's answer to the model's question {entry['turn']} ({entry['job_id']})."
     if entry.get("amends"):
         return f"{entry['amended_by']} amended {entry['stage']} ({entry['amends']}), as {entry['job_id']}."
     return f"The model wrote {entry['stage']} ({entry['job_id']}) for {entry['owner']}."

@@ -8,7 +8,7 @@ import os
 import re
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -24,8 +24,11 @@ from workup.types import (
     Erased,
     Example,
     Job,
+    Letter,
+    Letters,
     ListMatches,
     Manifest,
+    Message,
     Page,
     Pieces,
     Release,
@@ -34,6 +37,7 @@ from workup.types import (
     ReviewCounts,
     Stages,
     Status,
+    Transcript,
     Workup,
     WorkupStatus,
     limits,
@@ -114,6 +118,32 @@ class Client:
         body = request.model_dump(exclude_unset=True) if request else {}
         return self._create(Workup, f"{_path(workup)}/resume", body, idempotency_key)
 
+    def answer(self, workup: Workup, text: str, *, done: bool = False) -> Workup:
+        """Answers the question that this object waits with. With `done`, that is the last answer."""
+        if not (workup.waiting_for and workup.waiting_for.turn):
+            raise WorkupError("no_question", f"This work-up is {workup.status}, and waits for no answer.")
+        body = {"turn": workup.waiting_for.turn, "text": text, "done": done}
+        return self._create(Workup, f"{_path(workup)}/turns", body)
+
+    def end_interview(self, workup: Workup) -> Workup:
+        """The later stages then run on the answers so far."""
+        turn = max((job.turn for job in workup.jobs if job.turn), default=None)
+        return self._create(Workup, f"{_path(workup)}/turns", {"turn": turn, "done": True})
+
+    def interview(self, workup: Workup, ask: Callable[[str], str | None]) -> Workup:
+        """Calls `ask` with each of the model's questions, and sends its answer. No answer ends the interview.
+
+        Returns the work-up when it has ended, or waits for something else.
+        """
+        while (workup := self.wait(workup)).waiting_for and (question := workup.waiting_for.question):
+            text = ask(question)
+            workup = self.answer(workup, text) if text and text.strip() else self.end_interview(workup)
+        return workup
+
+    def transcript(self, workup: Workup) -> list[Message]:
+        """The case, and each answered question with its answer."""
+        return self._call(Transcript, "GET", f"{_path(workup)}/transcript").messages
+
     def rerun(
         self, workup: Workup, request: RerunRequest | None = None, *, idempotency_key: str | None = None
     ) -> Workup:
@@ -146,6 +176,10 @@ class Client:
         if isinstance(item, Workup):
             return self._call(WorkupRequest, "GET", f"{_path(item)}/request")
         return self._call(JobRequest, "GET", f"{_path(item)}/request")
+
+    def letters(self, job: Job) -> list[Letter]:
+        """The text of the attached PDF, DOCX and text files as the model got it, once the job has ended."""
+        return self._call(Letters, "GET", f"{_path(job)}/letters").letters
 
     def jobs(
         self,
@@ -212,10 +246,27 @@ class Client:
                 yield Event("end", item=self._read(type(item), sent.data))
                 return
 
-    def amend(self, workup: Workup, stage: str, output: Any, reason: str = "", *, release: str | None = None) -> Workup:
-        """Puts this output, text or a JSON value, in the stage's place, if the work-up is as this object has it."""
+    def amend(
+        self,
+        workup: Workup,
+        stage: str,
+        output: Any,
+        reason: str = "",
+        *,
+        release: str | None = None,
+        index: int | None = None,
+        turn: int | None = None,
+    ) -> Workup:
+        """Puts this output, text or a JSON value, in the stage's place, if the work-up is as this object has it.
+
+        `index` names an item of a stage with `for_each`. `turn` names a question, which only the dataset then takes.
+        """
         body = {"stage": stage, "text" if isinstance(output, str) else "json": output, "reason": reason}
-        return self._create(Workup, f"{_path(workup)}/amend", body | {"release": release, "seen": _seen(workup)})
+        return self._create(
+            Workup,
+            f"{_path(workup)}/amend",
+            body | {"release": release, "seen": _seen(workup), "index": index, "turn": turn},
+        )
 
     def sign(self, workup: Workup, *, release: str | None = None) -> Workup:
         """Signs the outputs that this object holds. Any stages that waited for that then run."""

@@ -32,6 +32,7 @@ CREATE TABLE wu_jobs (
     created BIGINT NOT NULL, queued BIGINT, started BIGINT, finished BIGINT, deadline BIGINT, give_up_at BIGINT,
     error_code TEXT, error_param TEXT, finish_reason TEXT, generated_tokens INTEGER NOT NULL DEFAULT 0,
     receipt TEXT, replay TEXT, ledger_seq BIGINT, worker_engine TEXT, text_state TEXT NOT NULL DEFAULT 'kept',
+    turn INTEGER, asked BOOLEAN NOT NULL DEFAULT FALSE, answer_seq BIGINT, correction TEXT, "index" INTEGER,
     held TEXT, amends TEXT, amended_by TEXT, superseded_by TEXT,
     reviewed BOOLEAN NOT NULL DEFAULT FALSE, in_dataset BOOLEAN NOT NULL DEFAULT FALSE,
     rejected BOOLEAN NOT NULL DEFAULT FALSE
@@ -67,7 +68,8 @@ CREATE TABLE wu_workups (
     seq ROW_ID, id TEXT NOT NULL UNIQUE, owner TEXT NOT NULL, status TEXT NOT NULL, "group" TEXT, webhook TEXT,
     release_id INTEGER, chain TEXT, chain_stages TEXT NOT NULL, stages TEXT NOT NULL, ruled_by TEXT,
     skips_review BOOLEAN NOT NULL DEFAULT FALSE, replay_of TEXT, version INTEGER NOT NULL DEFAULT 0,
-    created BIGINT NOT NULL, deadline BIGINT, waiting_since BIGINT,
+    created BIGINT NOT NULL, deadline BIGINT, waiting_since BIGINT, stopped BIGINT, awaited TEXT,
+    skipped TEXT, closed TEXT, interviewed BOOLEAN NOT NULL DEFAULT FALSE,
     needs_signature BOOLEAN NOT NULL DEFAULT FALSE, withdrawn BOOLEAN NOT NULL DEFAULT FALSE,
     signed BOOLEAN NOT NULL DEFAULT FALSE, text_state TEXT NOT NULL DEFAULT 'kept'
 );

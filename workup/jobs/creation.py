@@ -35,6 +35,10 @@ class NewJob:
     # For a person's output: who wrote it, and unless this is a replay, the job that it replaces.
     amended_by: str | None = None
     amends: str | None = None
+    # As in a `JobRecord`, with the text that goes with them: its `item`, or in a replay its `answer`.
+    turn: int | None = None
+    index: int | None = None
+    more_parts: dict[str, str] = field(default_factory=dict)
     # From `serialise`.
     parts: dict[str, str] = field(default_factory=dict)
     submitted_sha256: str = ""
@@ -43,7 +47,7 @@ class NewJob:
         request, generation = self.request, self.generation
         submitted = request.model_dump_json(exclude_defaults=True, exclude={"metadata"})
         self.submitted_sha256 = hash_text(submitted)
-        self.parts = media.detach(self.id, "request", submitted, request.media)
+        self.parts = media.detach(self.id, "request", submitted, request.media) | self.more_parts
         if request.metadata:
             self.parts["metadata"] = json.dumps(request.metadata)
         if generation:
@@ -102,6 +106,8 @@ def insert(
         created=tx.now,
         deadline=deadline,
         amended_by=job.amended_by,
+        turn=job.turn,
+        index=job.index,
         **state,
         **given,
     )

@@ -96,6 +96,15 @@ class JobRecord(Pinned):
     worker_engine: str | None = None
     text_state: TextState = "kept"
 
+    # In an interview: its number, whether the patient was shown its question, and the ledger entry of the answer.
+    turn: int | None = None
+    asked: bool = False
+    answer_seq: int | None = None
+    # The job in which a reviewer last corrected its question.
+    correction: str | None = None
+    # In a stage with `for_each`: its item's place.
+    index: int | None = None
+
     held: Json[list[Hold]] = []
     amends: str | None = None
     amended_by: str | None = None

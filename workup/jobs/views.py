@@ -7,11 +7,13 @@ from workup.errors import JobError
 from workup.jobs import parts, queue
 from workup.jobs.records import RANKS, JobRecord
 from workup.types import Failure, Job, Replay
+from workup.types.interviews import question_in
 
-_SHOWN_TEXT = ("result", "error", "metadata", "reason")
+_SHOWN_TEXT = ("result", "error", "metadata", "reason", "answer", "item")
 _SHOWN_AS_STORED = (
     *("id", "status", "stage", "attempts", "owner", "group", "worker", "receipt", "ledger_seq", "release"),
     *("text_state", "held", "amends", "amended_by", "superseded_by", "signatures", "rejected"),
+    *("turn", "index", "correction"),
 )
 _PRIORITIES = {rank: name for name, rank in RANKS.items()}
 
@@ -22,10 +24,10 @@ def show(tx: Transaction, records: list[JobRecord]) -> list[Job]:
 
 
 def show_job(record: JobRecord, text: texts.Parts, jobs_ahead: int | None) -> Job:
-    result = error = metadata = reason = None
+    result = error = metadata = reason = answer = item = None
     try:
         result, metadata = parts.result(record, text), parts.unhashed(record.id, text, "metadata")
-        reason = parts.unhashed(record.id, text, "reason")
+        reason, answer, item = (parts.unhashed(record.id, text, name) for name in ("reason", "answer", "item"))
         if record.error_code:
             message = parts.unhashed(record.id, text, "error") or "The details went with the job's text."
             error = Failure(code=record.error_code, message=message, param=record.error_param)
@@ -45,6 +47,9 @@ def show_job(record: JobRecord, text: texts.Parts, jobs_ahead: int | None) -> Jo
         error=error,
         result=result,
         reason=reason,
+        question=question_in(result) if result and (record.asked or answer) else None,
+        answer=json.loads(answer)["text"] if answer else None,
+        item=json.loads(item) if item else None,
         finish_reason=result.finish_reason if result else record.finish_reason,
         replay=record.replay or (Replay(of=record.original.id) if record.original else None),
         metadata=json.loads(metadata) if metadata else None,

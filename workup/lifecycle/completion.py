@@ -1,9 +1,13 @@
 """Ends a job and advances its work-up, in one transaction."""
 
+from dataclasses import replace
+
 from workup.db import Transaction
+from workup.errors import JobError
 from workup.jobs import JobRecord, Outcome, endings
 from workup.jobs import records as job_records
-from workup.workflows import records, rules, steps
+from workup.types import Failure, Hold, Result, hash_text
+from workup.workflows import WorkupRecord, holds, interviews, records, rules, steps
 
 
 def finish(
@@ -19,9 +23,31 @@ def finish(
     if not job.workup:
         endings.end(tx, job, outcome, rules.canvas_holds(tx, job, result) if result and job.on_canvas else [])
         return job
-    workup = records.get(tx, job.workup)
+    workup, held = records.get(tx, job.workup), list[Hold]()
     assert workup
     workup.steps = [job if each.id == job.id else each for each in workup.steps]
-    endings.end(tx, job, outcome, steps.holds_for(tx, workup, job.stage, result) if result else [])
+    if result and not job.original:
+        try:
+            held = _judge(tx, workup, job, result)
+        except JobError as error:
+            failure = Failure(code=error.code, message=error.message)
+            outcome = replace(
+                outcome, status="failed", failure=failure, result=None, partial_sha256=hash_text(result.text)
+            )
+    endings.end(tx, job, outcome, held)
     steps.settle(tx, workup, by)
     return job
+
+
+def _judge(tx: Transaction, workup: WorkupRecord, job: JobRecord, result: Result) -> list[Hold]:
+    """Raises `JobError` if the stage file cannot say what follows this output. A resume then writes another."""
+    held = holds.of_output(tx, workup, job, result)
+    stage = holds.stages_of(tx, workup).get(job.stage)
+    if stage and stage.interview:
+        if job.turn is None:
+            # It was accepted before any worker had said what its stage is.
+            job_records.change(tx, job, turn=workup.next_turn)
+        variables = holds.variables_of(tx, workup, job, result)
+        if job.stage not in workup.closed and interviews.is_last(stage.interview, job.stage, result, variables):
+            steps.close_interview(tx, workup, job.stage)
+    return held

@@ -94,9 +94,12 @@ def retire(tx: Transaction, name: str, by: str) -> ReleaseRecord:
 
 
 def unused(tx: Transaction, known: Catalog) -> list[ReleaseRecord]:
-    """The refused and retired releases that still have files, and no job that has still to end."""
+    """The refused and retired releases that still have files, and no job or interview that has still to end."""
     over = [each for each in known.records.values() if each.has_files and each.state in ("refused", "retired")]
-    sql = "SELECT DISTINCT release_id FROM wu_jobs WHERE status IN ('waiting', 'queued', 'running')"
+    sql = """
+        SELECT release_id FROM wu_jobs WHERE status IN ('waiting', 'queued', 'running')
+        UNION SELECT w.release_id FROM wu_workups w JOIN wu_steps s ON s.workup_id = w.id AND s.is_current
+        JOIN wu_jobs j ON j.id = s.job_id AND j.stage = w.awaited WHERE w.status = 'needs_input'"""
     busy = tx.column(sql) if over else []
     return [each for each in over if each.id not in busy]
 

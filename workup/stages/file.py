@@ -9,15 +9,17 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 import jinja2.meta
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, StrictBool, ValidationError
 
 from workup.errors import JobError, SetupError, explain
 from workup.schemas import grammar
+from workup.stages import flow
 from workup.stages.list_files import ListFile, read_list
 from workup.stages.lists import CodeList, Entries, missing_list
 from workup.stages.templates import JINJA
 from workup.system import read_text, unfenced
 from workup.types import BASE, NotJson, limits, strict_json
+from workup.types.interviews import Interview
 from workup.types.reasoning import Effort
 from workup.types.review import Conditions, Rule
 
@@ -54,6 +56,19 @@ class Stage(BaseModel):
     confidence: bool = False
     reasoning_effort: Effort | None = None
     review: Rule | None = None
+    interview: Interview | None = None
+    # In every chain, or in the named ones.
+    needs_input: StrictBool | list[str] = False
+    when: str | None = None
+    for_each: str | None = None
+
+    def waits_in(self, chain: str | None) -> bool:
+        return chain in self.needs_input if isinstance(self.needs_input, list) else self.needs_input
+
+    def needs_earlier(self, chain: str | None) -> str | None:
+        """The key, if it has one, that keeps it from being a work-up's first stage."""
+        keys = {"when": self.when, "for_each": self.for_each, "needs_input": self.waits_in(chain)}
+        return next((key for key, value in keys.items() if value), None)
 
     @property
     def holds_on_doubt(self) -> bool:
@@ -69,8 +84,10 @@ class Stage(BaseModel):
 
     @cached_property
     def sees_media(self) -> bool:
-        if self.media is not None:
-            return self.media
+        return self.reads_case if self.media is None else self.media
+
+    @cached_property
+    def reads_case(self) -> bool:
         return self.template is None or "case" in jinja2.meta.find_undeclared_variables(JINJA.parse(self.template))
 
 
@@ -135,7 +152,8 @@ def _template_file(path: Path, stage: str, given: str) -> str:
 
 
 def _suggest_key(path: list[str]) -> str:
-    fields = (Conditions if "review" in path[2:-1] else Stage if len(path) > 1 else StageFile).model_fields
+    tables: dict[str, type[BaseModel]] = {"review": Conditions, "interview": Interview}
+    fields = (tables.get("".join(path[2:3]), Stage) if len(path) > 3 else Stage if path[1:] else StageFile).model_fields
     return _suggest(path[-1], [field.alias or name for name, field in fields.items()])
 
 
@@ -163,7 +181,7 @@ def problems(file: StageFile) -> list[str]:
         if stage.confidence and (stage.choices or stage.format == "text"):
             found.append(f"stages.{name}.confidence: it needs an output in JSON.")
         if stage.review == Conditions():
-            found.append(f'stages.{name}.review: give "always", or a table with `below` or `cut = true`.')
+            found.append(f'stages.{name}.review: give "always", or a table with `below`, `when` or `cut = true`.')
         if stage.holds_on_doubt and stage.choose != "likeliest" and (stage.choices or stage.format == "text"):
             found.append(f'stages.{name}.review.below: it needs an output in JSON, or choose = "likeliest".')
         try:
@@ -183,7 +201,8 @@ def problems(file: StageFile) -> list[str]:
         # A template may draw on a stage unless that follows it in each of its chains.
         behind = [set(chain[chain.index(name) :]) for chain in chains.values() if name in chain]
         later = set.intersection(*behind) if behind else {name}
-        known = sorted(_VARIABLES | {SCHEMA, *names} - later)
+        found += flow.problems(file, name, set(names) - later, used)
+        known = sorted(_VARIABLES | {SCHEMA, *names} - later | ({flow.ITEM} if stage.for_each else set()))
         found += [
             f"stages.{name}.template: {word} is not the case, an input or an earlier stage. {_suggest(word, known)}"
             for word in sorted(used - set(known))

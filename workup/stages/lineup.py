@@ -76,7 +76,7 @@ def describe(worker: str, settings: Settings, lineup: Lineup) -> Manifest:
             json_schema=stage.json_schema if lineup.takes_cases else None,
             max_new_tokens=stage.max_new_tokens,
             sees_media=stage.sees_media,
-            review=stage.review,
+            **{key: getattr(stage, key) for key in ("review", "interview", "needs_input", "when", "for_each")},
         )
         for name, stage in lineup.stages.items()
     ]

@@ -12,12 +12,16 @@ from workup.errors import JobError
 from workup.schemas import grammar
 from workup.stages.doubts import doubts_in
 from workup.stages.file import SCHEMA, STAGE_NAME, Stage
+from workup.stages.flow import ITEM
 from workup.stages.grounding import grounded
+from workup.stages.letters import as_shown, inlined
 from workup.stages.lineup import Lineup, no_adapter_message
 from workup.stages.lists import missing_list
 from workup.stages.templates import as_variable
 from workup.stages.thinking import check_effort, with_budget
-from workup.types import BASE, EngineInfo, Generation, JobRequest, Manifest, Message, Result, check_kinds, legacy
+from workup.types import BASE, EngineInfo, Generation, JobRequest, Letter, Manifest, Message, Result, legacy
+from workup.types.interviews import MODEL
+from workup.types.media import check_kinds, letter_kinds
 
 DEFAULT_NEW_TOKENS = 300
 _FLOOR = 1e-5
@@ -35,6 +39,10 @@ class Context:
     case: str | list[Message] | None = None
     outputs: dict[str, str] = field(default_factory=dict)
     inputs: dict[str, str] = field(default_factory=dict)
+    # For a stage with `for_each`, as JSON.
+    item: str | None = None
+    # Those of the case or of the request's messages, if the stage sees them.
+    letters: list[Letter] = field(default_factory=list)
     # The earlier job whose request has the case.
     case_job: str | None = None
     # The earlier results that no person has signed.
@@ -54,7 +62,8 @@ def check_request(request: JobRequest, manifest: Manifest | None) -> None:
         if not request.has_prompt and not manifest.takes_cases:
             raise JobError("no_stage_file", _NO_CASES)
     if manifest and manifest.engine:
-        check_kinds(request.media, manifest.engine.media)
+        as_text = letter_kinds(manifest.engine.media)
+        check_kinds([each for each in request.media if each.kind not in as_text], manifest.engine.media)
         check_effort(request.reasoning_effort, manifest.engine)
     if request.json_schema is not None:
         grammar.check(request.json_schema)
@@ -68,6 +77,14 @@ def check_request(request: JobRequest, manifest: Manifest | None) -> None:
         grammar.check_choices(request.choices)
 
 
+def seen_messages(request: JobRequest, lineup: Lineup, context: Context) -> list[Message]:
+    """The messages whose attachments go into the job's prompt."""
+    if request.has_prompt:
+        return request.messages or []
+    sees_media = lineup.stages.get(request.stage, Stage()).sees_media
+    return context.case if sees_media and isinstance(context.case, list) else []
+
+
 def resolve(request: JobRequest, lineup: Lineup, context: Context, compat: bool) -> Generation:
     if not lineup.serves(request.stage):
         raise JobError("no_adapter", no_adapter_message(request.stage))
@@ -75,6 +92,7 @@ def resolve(request: JobRequest, lineup: Lineup, context: Context, compat: bool)
     if request.has_prompt:
         own = Stage(max_new_tokens=DEFAULT_NEW_TOKENS, min_new_tokens=stage.min_new_tokens)
         messages = None if request.is_raw else request.messages or [Message(role="user", content=request.prompt)]
+        messages = messages and inlined(messages, context.letters)
     elif not lineup.takes_cases:
         raise JobError("no_stage_file", _NO_CASES)
     else:
@@ -94,6 +112,7 @@ def resolve(request: JobRequest, lineup: Lineup, context: Context, compat: bool)
     generation = Generation(
         stage=request.stage,
         messages=messages,
+        letters=context.letters or None,
         raw_prompt=request.prompt if request.raw and request.prompt else None,
         prompt_token_ids=request.prompt_token_ids,
         prompt_embeds=request.prompt_embeds,
@@ -164,7 +183,10 @@ def _stage_messages(request: JobRequest, stage: Stage, lineup: Lineup, context: 
     case, extra = context.case or "", context.inputs.get(name, "")
     if not (case or extra or context.outputs):
         raise JobError("invalid_request", "This stage has no case, and no task before it gave it one.")
-    told = [Message(role="user", content=case)] if isinstance(case, str) else case
+    if stage.for_each and context.item is None:
+        raise JobError("invalid_request", f"The stage {name} runs for each item of a list, so only in a work-up.")
+    told = [Message(role="user", content=case)] if isinstance(case, str) else list(map(_as_written, case))
+    has_files, told = any(turn.media for turn in told), inlined(told, context.letters)
     media = [part for turn in told for part in _parts(turn) if part["type"] != "text"]
     if stage.template is None:
         turns = [
@@ -172,9 +194,12 @@ def _stage_messages(request: JobRequest, stage: Stage, lineup: Lineup, context: 
         ]
         turns = [turn for turn in [*turns, Message(role="user", content=extra)] if turn.text or turn.media]
     else:
-        is_note = isinstance(case, str) or (len(told) == 1 and media)
+        is_note = isinstance(case, str) or (len(told) == 1 and has_files)
         transcript = told[0].text if is_note else "\n".join(f"{turn.role}: {turn.text}" for turn in told)
         outputs = {earlier: as_variable(text) for earlier, text in context.outputs.items()}
+        if context.item is not None:
+            item = json.loads(context.item)
+            outputs[ITEM] = as_variable(context.item) if isinstance(item, dict | list) else item
         if SCHEMA not in lineup.stages:
             _, schema, choices = _form(request, stage, None)
             outputs[SCHEMA] = as_variable(
@@ -185,9 +210,16 @@ def _stage_messages(request: JobRequest, stage: Stage, lineup: Lineup, context: 
         except (jinja2.TemplateError, AttributeError, LookupError, TypeError, ValueError, ArithmeticError) as error:
             cause = type(error).__name__
             raise JobError("template_failed", f"The template of stage '{name}' raised {cause}.") from None
+        if not stage.reads_case:
+            text = "\n".join([*map(as_shown, context.letters), text.strip()])
         shown = [*media, {"type": "text", "text": text.strip()}] if media and stage.sees_media else text.strip()
         turns = [Message(role="user", content=shown)]
     return [Message(role="system", content=stage.system), *turns] if stage.system else turns
+
+
+def _as_written(turn: Message) -> Message:
+    """The model wrote its questions under no name, and a chat template may print one."""
+    return turn.model_copy(update={"name": None}) if (turn.role, turn.name) == ("assistant", MODEL) else turn
 
 
 def _parts(message: Message) -> list[dict[str, Any]]:

@@ -6,9 +6,12 @@ from .generation import (
     Doubt,
     FinishReason,
     Generation,
+    Letter,
+    Letters,
     Logprob,
     Message,
     OutputError,
+    PageStart,
     Place,
     PromptToken,
     Quote,
@@ -19,9 +22,10 @@ from .generation import (
     media_in,
 )
 from .hashes import hash_file, hash_structure, hash_text
+from .interviews import Transcript, TurnRequest
 from .jobs import ENDED, Difference, Erased, Failure, Job, Page, Parent, Receipt, Replay, Status
 from .manifest import EngineInfo, Finding, Manifest, StageInfo, Stages
-from .media import MediaKind, Medium, check_kinds
+from .media import MediaKind, Medium, check_kinds, letter_kinds
 from .releases import INITIAL, Pieces, Pin, Release, ReleaseChange, ReleaseName, Releases, Sha256
 from .requests import Group, JobRequest, Options, Priority, ReplayRequest, RerunRequest, ResumeRequest, WorkupRequest
 from .review import (

@@ -89,6 +89,12 @@ class Job(BaseModel):
     replay: Replay | None
     metadata: dict[str, Any] | None
     text_state: Literal["kept", "erased", "expired"]
+    turn: int | None = Field(default=None, description="In an interview: the question's number, from 1.")
+    question: str | None = Field(default=None, description="The model's words, as the patient was asked them.")
+    answer: str | None = Field(default=None, description="The patient's words, in answer to that question.")
+    correction: str | None = Field(default=None, description="The job in which a reviewer corrected the question.")
+    index: int | None = Field(default=None, description="In a stage with `for_each`: its item's place, from 0.")
+    item: Any = Field(default=None, description="That item.")
     held: list[Hold] = Field(default=[], description="Why no later stage may read its output before it is signed.")
     amends: str | None = Field(default=None, description="The job whose output this one replaces.")
     amended_by: str | None = Field(default=None, description="Who wrote it, if a model did not.")

@@ -13,9 +13,16 @@ QUOTE_LENGTH = 1_000
 QUOTE_SOURCES = 1_000_000
 # Of all the quotes in one result.
 QUOTE_PLACES = 20_000
+# In characters, of the answers that come with one result's places in questions.
+QUOTE_ANSWERS = 2_000_000
 LIST_ENTRIES = 200_000
 LIST_MATCHES = 20
 REASON_LENGTH = 2_000
+# Of an interview, of a stage with `for_each`, and of all the current jobs of one work-up.
+TURNS = 100
+FAN_OUT = 64
+STEPS = 256
+ANSWER_LENGTH = 20_000
 TOOLS = 128
 LOGIT_BIASES = 1_024
 TOP_LOGPROBS = 20
@@ -31,6 +38,8 @@ METADATA_BYTES = 16_384
 MEDIA = 32
 PICTURES = 50
 MEDIA_SECONDS = 1_800
+# Of the text that is read from one request's letters.
+LETTER_CHARACTERS = 200_000
 # Of one image, above a phone's 200-megapixel photo; and of a video's frame, above 8K.
 PIXELS = 210_000_000
 FRAME_PIXELS = 36_000_000

@@ -4,6 +4,7 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from workup.types.interviews import Interview
 from workup.types.media import MediaKind
 from workup.types.review import Rule
 
@@ -59,6 +60,10 @@ class StageInfo(BaseModel):
     max_new_tokens: int
     sees_media: bool = Field(default=False, description="Whether its prompt gets the case's media.")
     review: Rule | None = Field(default=None, description="When a work-up stops after it for a reviewer.")
+    interview: Interview | None = Field(default=None, description="Set if it asks the patient questions.")
+    needs_input: bool | list[str] = Field(default=False, description="Whether it waits for input, or in which chains.")
+    when: str | None = Field(default=None, description="It is skipped unless this expression is true.")
+    for_each: str | None = Field(default=None, description="It runs for each item of this expression's list.")
 
 
 class Stages(BaseModel):
@@ -69,6 +74,7 @@ class Stages(BaseModel):
     takes_cases: bool = Field(description="False if the adapters have no stage file: send `prompt` or `messages`.")
     notice: str | None = Field(description="Show it beside the outputs. It is set when the example adapters run.")
     media: list[MediaKind] | None = Field(default=None, description="What the model takes beside text, if known.")
+    letters: list[MediaKind] = Field(default=[], description="The kinds of file that are read as text for the model.")
 
 
 class Manifest(BaseModel):

@@ -243,6 +243,7 @@ class RerunRequest(ResumeRequest):
 class WorkupRequest(RerunRequest):
     """A case, to go through the chain."""
 
+    interviewed: bool = Field(default=False, description="The case is a finished transcript, so ask no questions.")
     case: Case = Field(description="Text, content parts with media, or an interview as a list of messages.")
     chain: str | None = Field(default=None, max_length=64, description="One of the stage file's `[chains]`.")
 

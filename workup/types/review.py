@@ -9,7 +9,7 @@ from workup.types import limits
 from workup.types.generation import Result
 from workup.types.releases import ReleaseName, Sha256
 
-Hold = Literal["always", "doubtful", "cut", "amended"]
+Hold = Literal["always", "doubtful", "cut", "condition", "amended"]
 
 
 class Conditions(BaseModel):
@@ -17,6 +17,7 @@ class Conditions(BaseModel):
 
     below: float | None = Field(default=None, gt=0, le=1, description="Hold if a value's confidence is under this.")
     cut: bool = Field(default=False, description="Hold if a value was cut, or the tokens ran out.")
+    when: str | None = Field(default=None, description="Hold if this expression is true.")
 
 
 Rule = Literal["always"] | Conditions
@@ -64,6 +65,8 @@ class _Decision(BaseModel):
 
 class AmendRequest(_Decision):
     stage: str = Field(max_length=64)
+    index: int | None = Field(default=None, ge=0, description="For a stage with `for_each`: which item's output.")
+    turn: int | None = Field(default=None, ge=1, description="For an interview: which question, for the dataset only.")
     parsed: JsonValue = Field(default=None, alias="json", description="The whole corrected output.")
     text: str | None = Field(default=None, description="The same as text, which is stored as it is.")
     reason: str = Field(default="", max_length=limits.REASON_LENGTH, description="It is erased with the text.")

@@ -1,37 +1,59 @@
 """The state machine of a work-up, as one pure function. Every change to a work-up ends by calling it.
 
-    queued → running → succeeded | failed | cancelled | needs_review        any status → rejected
+    queued → running → succeeded | failed | cancelled | needs_review | needs_input        any status → rejected
 
-A signature, an amendment or a resume sets it running again. Only `rejected` is final.
+An answer, a signature, an amendment or a resume sets it running again. Only `rejected` is final.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
-from workup.types import ENDED, Hold, Status, WorkupStatus
+from workup.errors import JobError
+from workup.stages import Stage, expressions
+from workup.types import ENDED, Hold, Status, WorkupStatus, limits
 
 
 class Step(NamedTuple):
-    """A stage's current job."""
+    """A current job. A stage has one, or one for each question, or one for each item, or none if it was skipped."""
 
     stage: str
     status: Status
     # Why its output needs a signature.
     holds: Sequence[Hold] = ()
     is_signed: bool = False
+    is_question: bool = False
+    is_answered: bool = False
 
 
 @dataclass(frozen=True)
 class State:
-    # The stages that were asked for, and the steps so far, which are the first of them.
+    # The stages that were asked for, and the steps so far, in order.
     stages: Sequence[str]
     steps: Sequence[Step]
+    skipped: Collection[str] = ()
+    # The interviews that have ended.
+    closed: Collection[str] = ()
     # It was amended after a hold or a signature, so the whole needs a signature at its end.
     needs_signature: bool = False
     # Its submitter took it back while it waited, or its text has gone.
     is_stopped: bool = False
     is_rejected: bool = False
+    # Its steps do not depend on one another, so one that fails does not stop the others.
+    is_replay: bool = False
+    # Its case is a finished transcript.
+    is_interviewed: bool = False
+    chain: str | None = None
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What the next stage depends on. The text is read only if the stage file asks about it."""
+
+    stages: Mapping[str, Stage] = field(default_factory=dict)
+    # By stage: its output as a value, and its input.
+    outputs: Callable[[], Mapping[str, Any]] = dict
+    inputs: Callable[[], Mapping[str, str]] = dict
 
 
 class Waiting(NamedTuple):
@@ -39,38 +61,100 @@ class Waiting(NamedTuple):
     reasons: Sequence[Hold]
 
 
-class Decision(NamedTuple):
-    status: WorkupStatus
-    # The stage to create a job for.
-    run: str | None = None
-    # The review that it waits for, or would wait for if it had not been stopped.
-    review: Waiting | None = None
+class Run(NamedTuple):
+    stage: str
+    is_question: bool = False
+    # With `for_each`: the JSON of each item, which gets a job of its own.
+    items: Sequence[str] = ()
 
 
-def advance(state: State) -> Decision:
-    steps = state.steps
+class Skip(NamedTuple):
+    stage: str
+
+
+class CloseInterview(NamedTuple):
+    stage: str
+
+
+class Fail(NamedTuple):
+    stage: str
+    error: JobError
+
+
+class CancelRest(NamedTuple):
+    """One item of a fan-out has not succeeded, so the others are of no use."""
+
+
+Action = Run | Skip | CloseInterview | Fail | CancelRest
+
+
+def advance(state: State, facts: Facts) -> Action | WorkupStatus:
+    """Something to do, after which it must be called again, or else the work-up's status."""
+    statuses = {step.status for step in state.steps}
     if state.is_rejected:
-        return Decision("rejected")
-    if any(step.status not in ENDED for step in steps):
-        return Decision("queued" if all(step.status == "queued" for step in steps) else "running")
-    for step in steps:
-        if step.status in ("failed", "cancelled"):
-            return Decision("failed" if step.status == "failed" else "cancelled")
+        return "rejected"
+    if statuses - ENDED:
+        if statuses & {"failed", "cancelled"} and not state.is_replay:
+            return CancelRest()
+        return "queued" if statuses == {"queued"} else "running"
+    if statuses - {"succeeded"}:
+        return "failed" if "failed" in statuses else "cancelled"
 
-    review, remaining = _review(state), state.stages[len(steps) :]
+    review, remaining = pending_review(state), unfinished(state)
     if not (review or remaining):
-        return Decision("succeeded")
+        return "succeeded"
     if state.is_stopped:
-        return Decision("cancelled", review=review)
+        return "cancelled"
     if review:
-        return Decision("needs_review", review=review)
-    return Decision("running" if steps else "queued", run=remaining[0])
+        return "needs_review"
+    try:
+        return _next(state, remaining[0], facts)
+    except JobError as error:
+        return Fail(remaining[0], error)
 
 
-def _review(state: State) -> Waiting | None:
+def unfinished(state: State) -> Sequence[str]:
+    """The stages from the first that has neither been skipped nor has all of its outputs."""
+    for place, stage in enumerate(state.stages):
+        own = [step for step in state.steps if step.stage == stage]
+        is_whole = own and all(step.status == "succeeded" for step in own)
+        if stage not in state.skipped and not (is_whole and (stage in state.closed or not own[0].is_question)):
+            return state.stages[place:]
+    return []
+
+
+def pending_review(state: State) -> Waiting | None:
+    """An interview is reviewed when it has ended, so that no patient waits for a signature between two questions."""
+    remaining = unfinished(state)
     for place, step in enumerate(state.steps):
-        if step.holds and not step.is_signed:
+        if step.holds and not step.is_signed and step.stage not in remaining:
             return Waiting(place, step.holds)
-    if state.needs_signature and len(state.steps) == len(state.stages):
+    if state.needs_signature and not remaining:
         return Waiting(len(state.steps) - 1, ["amended"])
     return None
+
+
+def _next(state: State, name: str, facts: Facts) -> Action | WorkupStatus:
+    stage = facts.stages.get(name) or Stage()
+    if questions := [step for step in state.steps if step.stage == name]:
+        if not questions[-1].is_answered:
+            return "needs_input"
+        if not stage.interview or len(questions) >= stage.interview.max_turns:
+            return CloseInterview(name)
+        return _within_limit(state, Run(name, is_question=True))
+    if stage.interview and state.is_interviewed:
+        return Skip(name)
+    if stage.when and not expressions.is_true(stage.when, facts.outputs(), f"stages.{name}.when"):
+        return Skip(name)
+    items = expressions.items_of(stage.for_each, facts.outputs(), f"stages.{name}.for_each") if stage.for_each else ()
+    if stage.for_each and not items:
+        return Skip(name)
+    if stage.waits_in(state.chain) and name not in facts.inputs():
+        return "needs_input"
+    return _within_limit(state, Run(name, bool(stage.interview), items))
+
+
+def _within_limit(state: State, run: Run) -> Run:
+    if len(state.steps) + max(1, len(run.items)) > limits.STEPS:
+        raise JobError("too_many_items", f"A work-up may have {limits.STEPS} questions, items and other steps in all.")
+    return run

@@ -1,6 +1,8 @@
 """A row of `wu_workups` with its steps, and how it is read. It holds no text. Times are in milliseconds."""
 
 from collections import defaultdict
+from dataclasses import replace
+from itertools import takewhile
 from typing import Any
 
 from pydantic import Field, Json
@@ -10,7 +12,7 @@ from workup.jobs import JobRecord
 from workup.jobs import records as job_records
 from workup.jobs.records import CHANGED, Pinned, TextState, without_nulls
 from workup.types import Signature, WorkupStatus
-from workup.workflows.advance import State, Step
+from workup.workflows.advance import State, Step, unfinished
 
 _SELECT = """
     SELECT w.*, r.name AS release, r.sha256 AS release_sha256
@@ -42,7 +44,13 @@ class WorkupRecord(Pinned):
     deadline: int | None = None
     # Since when it has waited for a signature.
     waiting_since: int | None = None
+    # When its status last changed, and with `needs_input` which stage waits.
+    stopped: int | None = None
+    awaited: str | None = None
     # As in `State`.
+    skipped: Json[list[str]] = Field(default_factory=list)
+    closed: Json[list[str]] = Field(default_factory=list)
+    interviewed: bool = False
     needs_signature: bool = False
     withdrawn: bool = False
     # A signature covers every step, and it has not been rejected.
@@ -56,17 +64,40 @@ class WorkupRecord(Pinned):
     def state(self) -> State:
         return State(
             self.stages,
-            [Step(job.stage, job.status, job.held, bool(job.signatures)) for job in self.steps],
+            [
+                Step(job.stage, job.status, job.held, bool(job.signatures), bool(job.turn), bool(job.answer_seq))
+                for job in self.steps
+            ],
+            self.skipped,
+            self.closed,
             needs_signature=self.needs_signature,
             is_stopped=self.withdrawn or self.text_state != "kept",
             is_rejected=self.status == "rejected",
+            is_replay=bool(self.replay_of),
+            is_interviewed=self.interviewed,
+            chain=self.chain,
         )
 
     @property
+    def finished_stages(self) -> list[str]:
+        """Those that a resume leaves as they are."""
+        kept = replace(self.state, steps=self.state.steps[: len(self.outputs)])
+        return self.stages[: len(self.stages) - len(unfinished(kept))]
+
+    @property
+    def next_turn(self) -> int:
+        return 1 + sum(bool(job.turn) for job in self.steps)
+
+    @property
+    def open_question(self) -> JobRecord | None:
+        """The job whose question waits for its answer."""
+        return next((job for job in self.steps[-1:] if job.turn and job.stage == self.awaited), None)
+
+    @property
     def outputs(self) -> list[JobRecord]:
-        """The steps before the first that has not succeeded."""
-        unfinished = (place for place, job in enumerate(self.steps) if job.status != "succeeded")
-        return self.steps[: next(unfinished, None)]
+        """The steps before the first that has not succeeded. A fan-out counts only as a whole."""
+        broken = {job.stage for job in self.steps if job.status != "succeeded" and job.index is not None}
+        return list(takewhile(lambda job: job.status == "succeeded" and job.stage not in broken, self.steps))
 
     @property
     def signatures(self) -> list[Signature]:

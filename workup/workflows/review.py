@@ -10,7 +10,7 @@ from workup.jobs import JobRecord, NewJob, Outcome, creation, endings
 from workup.jobs import records as job_records
 from workup.releases import catalog
 from workup.types import ACTIVE, Result, ReviewCount, Signature, hash_structure
-from workup.workflows import history, records, steps, submission
+from workup.workflows import history, holds, outputs, records, steps, submission
 from workup.workflows.records import WorkupRecord
 
 _CHANGED_SINCE = "The work-up has changed since you read it: `seen` is not the `output_sha256` of each stage, in order."
@@ -43,24 +43,46 @@ def require_seen(workup: WorkupRecord, place: int, seen: list[str] | None) -> No
 
 def amend(tx: Transaction, workup: WorkupRecord, place: int, job: NewJob, result: Result, release: str | None) -> None:
     """Puts a person's output in that step's place. The later steps then run again."""
-    old, *later = replaced = steps.drop_from(tx, workup, place)
+    old = workup.steps[place]
+    later = [each for each in workup.steps[place:] if each.stage != old.stage]
+    steps.drop(tx, workup, replaced := [old, *later])
+    kept = workup.stages[: workup.stages.index(old.stage)]
+    decided = {name: [stage for stage in getattr(workup, name) if stage in kept] for name in ("skipped", "closed")}
+    records.change(tx, workup, **decided)
     _count(tx, old, "changed")
     _mark_reviewed(tx, old, in_dataset=False)
     for each in replaced:
         job_records.change(tx, each, superseded_by=job.id, in_dataset=False)
-    new = steps.add(tx, workup, job, old.release_id, waiting=True)
-    _go_on(tx, workup, release)
-    is_held = old.held or "always" in steps.holds_for(tx, workup, new.stage, result)
+    new = steps.add(tx, workup, job, old.release_id, waiting=True, place=place)
+    _go_on(tx, workup, workup.stages[len(kept) + 1 :], release)
+    is_held = old.held or {"always", "condition"} & set(holds.of_existing(tx, workup, new, result))
     parent = old.receipt.parent if old.receipt else None
     outcome = Outcome("succeeded", result=result, generation=job.generation, parent=parent)
     endings.end(tx, new, outcome, ["amended"] if is_held else [])
     job_records.change(tx, new, in_dataset=True)
     needs_signature = history.has(tx, workup, "hold", "signature")
     records.change(tx, workup, needs_signature=needs_signature, withdrawn=False)
-    facts = {"stage": new.stage, "job_id": new.id, "jobs": [each.id for each in (old, *later)]}
+    facts = {"stage": new.stage, "job_id": new.id, "jobs": [each.id for each in replaced]}
     history.append(tx, workup, "amendment", job.amended_by, **facts, ledger_seq=new.ledger_seq)
     steps.settle(tx, workup, job.amended_by)
     steps.renew_expiry(tx, workup)
+
+
+def correct_question(tx: Transaction, workup: WorkupRecord, place: int, job: NewJob, result: Result) -> None:
+    """For the dataset only. The patient was asked the model's question, so that stays, and nothing runs again."""
+    question = workup.steps[place]
+    new = steps.store(tx, workup, job, question.release_id, place, waiting=True, is_current=False)
+    parent = question.receipt.parent if question.receipt else None
+    endings.end(tx, new, Outcome("succeeded", result=result, generation=job.generation, parent=parent))
+    job_records.change(tx, new, in_dataset=True)
+    if not question.correction:
+        _count(tx, question, "changed")
+    for earlier in job_records.get_many(tx, [question.correction or ""]):
+        job_records.change(tx, earlier, superseded_by=new.id, in_dataset=False)
+    _mark_reviewed(tx, question, in_dataset=False)
+    job_records.change(tx, question, correction=new.id)
+    facts = {"stage": new.stage, "job_id": new.id, "turn": new.turn, "ledger_seq": new.ledger_seq}
+    history.append(tx, workup, "amendment", job.amended_by, **facts)
 
 
 def sign(tx: Transaction, workup: WorkupRecord, seen: list[str], by: str, release: str | None) -> None:
@@ -71,9 +93,9 @@ def sign(tx: Transaction, workup: WorkupRecord, seen: list[str], by: str, releas
     if any(each.by == by for each in alike):
         return
     if not alike:
-        if workup.status in ACTIVE:
+        if workup.status in ACTIVE or workup.open_question:
             raise WorkupError("not_ended", "The work-up has not ended. Wait for it.")
-        if workup.status not in ("needs_review", "succeeded"):
+        if workup.status not in ("needs_review", "needs_input", "succeeded"):
             raise WorkupError("not_reviewable", "The work-up stopped early. Resume it before you sign it.")
         if seen != _hashes(workup.steps):
             raise WorkupError("stale", f"{_CHANGED_SINCE} Read it again.")
@@ -83,10 +105,10 @@ def sign(tx: Transaction, workup: WorkupRecord, seen: list[str], by: str, releas
     signature = Signature(by=by, at=moment(tx.now), workup_id=workup.id, seen=hashes, ledger_seq=seq)
     history.append(tx, workup, "signature", by, seen=hashes, ledger_seq=seq)
     for job in covered:
-        _mark_reviewed(tx, job, in_dataset=True)
+        _mark_reviewed(tx, job, in_dataset=not job.correction)
         job.signatures.append(signature)
     if not alike:
-        _go_on(tx, workup, release)
+        _go_on(tx, workup, workup.stages[len(workup.finished_stages) :], release)
         records.change(tx, workup, needs_signature=False, waiting_since=None)
     steps.settle(tx, workup, by)
     steps.renew_expiry(tx, workup)
@@ -101,13 +123,13 @@ def reject(tx: Transaction, workup: WorkupRecord, reason: str, by: str) -> None:
         if earlier == reason and any((event.kind, event.by) == ("rejection", by) for event in events):
             return
     require_reviewable(workup)
-    submission.cancel_jobs(tx, workup, "A reviewer rejected its work-up.")
+    steps.cancel_jobs(tx, workup, endings.cancelled(message="A reviewer rejected its work-up."))
     seq = _append_entry(tx, workup, "rejection", by, workup.steps)
     texts.put(tx, workup.id, {"rejection": reason})
     history.append(tx, workup, "rejection", by, jobs=[job.id for job in workup.steps], ledger_seq=seq)
     for job in job_records.get_many(tx, records.all_jobs(tx, workup.id)):
         job_records.change(tx, job, rejected=True, in_dataset=False)
-    records.change(tx, workup, status="rejected", signed=False)
+    records.change(tx, workup, status="rejected", signed=False, awaited=None)
     steps.renew_expiry(tx, workup)
     history.announce(tx, workup, "rejected", rejection={"by": by, "ledger_seq": seq})
 
@@ -121,19 +143,19 @@ def counts(tx: Transaction) -> list[ReviewCount]:
     return [ReviewCount(release=name or None, stage=stage, **found[name, stage]) for name, stage in sorted(found)]
 
 
-def _go_on(tx: Transaction, workup: WorkupRecord, release: str | None) -> None:
+def _go_on(tx: Transaction, workup: WorkupRecord, remaining: list[str], release: str | None) -> None:
     """If stages remain, they get a new deadline, and a release that is still ready: the named one, or their own."""
-    if not (remaining := workup.stages[len(workup.steps) :]):
+    if not remaining:
         return
     known = catalog.read(tx)
     pin = known.pin(release) if release else known.same_as(workup.pin)
     for stage in remaining:
         known.require_stage(pin, stage)
-    deadline = creation.deadline_in(tx, steps.options(tx, workup).deadline_seconds)
+    deadline = creation.deadline_in(tx, outputs.options(tx, workup).deadline_seconds)
     records.change(tx, workup, release_id=catalog.id_for_new_work(tx, pin), deadline=deadline)
     if release:
-        steps.add_rules(tx, workup)
-        steps.hold_outputs(tx, workup)
+        holds.add_rules(tx, workup)
+        holds.apply_again(tx, workup)
 
 
 def _append_entry(tx: Transaction, workup: WorkupRecord, kind: str, by: str, jobs: list[JobRecord]) -> int:

@@ -1,14 +1,16 @@
 """Which review rules a work-up or a canvas is held to: its own release's, and the default release's as well."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from workup.db import Transaction
 from workup.errors import JobError, WorkupError
 from workup.jobs import JobRecord
 from workup.releases import catalog
+from workup.stages import Stage, expressions
 from workup.types import INITIAL, Hold, Pin, Result, Rules
-from workup.types.review import Rule, holds_of
+from workup.types.review import Conditions, Rule, holds_of
 
 _IN_FORCE = """
     SELECT DISTINCT sha256 FROM wu_releases r
@@ -21,7 +23,11 @@ class Outline:
 
     chain: Sequence[str]
     chains: Mapping[str, Sequence[str]]
-    rules: Mapping[str, Rule]
+    stages: Mapping[str, Stage]
+
+    @property
+    def rules(self) -> dict[str, Rule]:
+        return {name: stage.review for name, stage in self.stages.items() if stage.review}
 
 
 # By the release's hash. They are small, and never change.
@@ -37,8 +43,7 @@ def in_force(tx: Transaction, release_id: int | None) -> list[str]:
 def outlines_of(tx: Transaction, hashes: Sequence[str]) -> list[Outline]:
     for sha256 in set(hashes) - _outlines.keys():
         found = catalog.definition(tx, Pin(sha256[:12], sha256))
-        rules = {name: stage.review for name, stage in found.stages.items() if stage.review}
-        _outlines[sha256] = Outline(found.chain, found.chains, rules)
+        _outlines[sha256] = Outline(found.chain, found.chains, found.stages)
     return [_outlines[sha256] for sha256 in hashes]
 
 
@@ -46,18 +51,28 @@ def by_stage(outlines: Sequence[Outline]) -> Rules:
     return merged(*({stage: [rule] for stage, rule in each.rules.items()} for each in outlines))
 
 
-def for_stages(outlines: Sequence[Outline], chain: str | None, stages: Sequence[str], optional: Sequence[str]) -> Rules:
+def for_stages(
+    outlines: Sequence[Outline],
+    chain: str | None,
+    stages: Sequence[str],
+    optional: Sequence[str],
+    skipped: Mapping[str, Stage],
+) -> Rules:
     """The rules for a work-up of these stages.
 
     It must not get past a stage that asks for review by leaving it out. If the caller could have asked for that stage,
     which is then in `optional`, this raises. Otherwise the rule cannot be evaluated, and the next stage is held.
+    `skipped` has the work-up's own definition of each stage that it skipped.
     """
+    stages = [stage for stage in stages if stage not in skipped]
     found = [{stage: rules for stage, rules in by_stage(outlines).items() if stage in stages}]
     for outline in outlines:
         order = outline.chains.get(chain or "", outline.chain)
         for place, left_out in enumerate(order):
             beyond = next((stage for stage in stages if stage not in order[:place]), None)
             if beyond is None or left_out in stages or left_out not in outline.rules:
+                continue
+            if left_out in skipped and _has_same_condition(skipped[left_out], outline.stages[left_out]):
                 continue
             if left_out in optional and beyond in optional[optional.index(left_out) :]:
                 message = (
@@ -68,6 +83,11 @@ def for_stages(outlines: Sequence[Outline], chain: str | None, stages: Sequence[
     return merged(*found)
 
 
+def _has_same_condition(own: Stage, other: Stage) -> bool:
+    """Only a stage file's own condition can skip a stage for which it asks for review."""
+    return not own.interview and (own.when, own.for_each) == (other.when, other.for_each) != (None, None)
+
+
 def merged(*several: Rules) -> Rules:
     found: Rules = {}
     for stage, rules in (item for each in several for item in each.items()):
@@ -75,14 +95,29 @@ def merged(*several: Rules) -> Rules:
     return found
 
 
-def holds(rules: Rules, stage: str, result: Result) -> list[Hold]:
-    return list(dict.fromkeys(hold for rule in rules.get(stage, ()) for hold in holds_of(rule, result)))
+def holds(
+    rules: Rules, stage: str, result: Result, variables: Callable[[], Mapping[str, Any]], own: Rule | None = None
+) -> list[Hold]:
+    """A condition that cannot be evaluated holds the output, unless it is in the work-up's `own` rule, which raises."""
+    found: list[Hold] = []
+    for rule in rules.get(stage, ()):
+        found += holds_of(rule, result)
+        if isinstance(rule, Conditions) and rule.when:
+            try:
+                applies = expressions.is_true(rule.when, variables(), f"stages.{stage}.review.when")
+            except JobError:
+                if rule == own:
+                    raise
+                applies = True
+            found += ["condition"] if applies else []
+    return list(dict.fromkeys(found))
 
 
 def canvas_holds(tx: Transaction, job: JobRecord, result: Result, reader: JobRecord | None = None) -> list[Hold]:
     """By the rules of the job's release, of the default, and of the release of the stage that reads it."""
     hashes = in_force(tx, job.release_id) + (in_force(tx, reader.release_id) if reader else [])
-    return holds(by_stage(outlines_of(tx, hashes)), job.stage, result)
+    own = {job.stage: result.text if result.json is None else result.json}
+    return holds(by_stage(outlines_of(tx, hashes)), job.stage, result, lambda: own)
 
 
 def require_cleared(tx: Transaction, reader: JobRecord, source: JobRecord, result: Result) -> None:

@@ -1,92 +1,120 @@
-"""Carries out what `advance` decides: creates the next job, or records that the work-up has stopped."""
+"""Carries out what `advance` decides: creates the next jobs, or records that the work-up has stopped."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from workup.db import Transaction, texts
 from workup.errors import JobError
-from workup.jobs import JobRecord, NewJob, creation, endings, parts, queries
+from workup.jobs import JobRecord, NewJob, creation, endings
 from workup.jobs import records as job_records
-from workup.types import ACTIVE, Hold, JobRequest, Result, ResumeRequest, Rules
+from workup.types import ACTIVE, JobRequest, ResumeRequest, WorkupStatus
 from workup.types.workups import EventKind
-from workup.workflows import history, records, rules
-from workup.workflows.advance import Decision, advance
+from workup.workflows import history, holds, outputs, records
+from workup.workflows.advance import (
+    Action,
+    CancelRest,
+    CloseInterview,
+    Facts,
+    Fail,
+    Run,
+    Skip,
+    advance,
+    pending_review,
+    unfinished,
+)
 from workup.workflows.records import WorkupRecord
+
+# The first step has the case, whichever stage it is.
+_REVISIONS = """
+    SELECT job_id FROM wu_steps s JOIN wu_jobs j ON j.id = job_id
+    WHERE workup_id = :workup_id AND ((s.step = 0 AND :step = 0) OR (
+        j.stage = :stage AND coalesce(j.turn, 0) = :turn AND coalesce(j."index", -1) = :index))"""
 
 
 def settle(tx: Transaction, workup: WorkupRecord, by: str | None = None, first: NewJob | None = None) -> None:
     """Call it after each change. `by` made that change. `first` is the job with the case, if it may have to run."""
-    decision = advance(workup.state)
-    if decision.run:
-        _run(tx, workup, decision.run, first)
-        decision = advance(workup.state)
-    is_new = decision.status != workup.status
-    waits = decision.status == "needs_review"
+    stages = holds.stages_of(tx, workup)
+    facts = Facts(
+        stages,
+        outputs=lambda: outputs.values(tx, workup, workup.steps, stages),
+        inputs=lambda: outputs.options(tx, workup).inputs,
+    )
+    awaited = workup.awaited
+    while not isinstance(status := advance(workup.state, facts), str):
+        _act(tx, workup, status, first)
+    # A last answer may lead straight to a wait for findings.
+    is_new = status != workup.status or (status == "needs_input" and awaited != unfinished(workup.state)[0])
     records.change(
         tx,
         workup,
-        status=decision.status,
-        waiting_since=workup.waiting_since or (tx.now if waits else None),
-        signed=decision.status == "succeeded" and all(job.signatures for job in workup.steps),
+        status=status,
+        awaited=unfinished(workup.state)[0] if status == "needs_input" else None,
+        stopped=tx.now if is_new else workup.stopped,
+        waiting_since=workup.waiting_since or (tx.now if status == "needs_review" else None),
+        signed=status == "succeeded" and all(job.signatures for job in workup.steps),
     )
     if is_new:
         renew_expiry(tx, workup)
-        _record_stop(tx, workup, decision, by)
+        _record_stop(tx, workup, status, by)
 
 
-def add(tx: Transaction, workup: WorkupRecord, job: NewJob, release_id: int | None, waiting: bool = False) -> JobRecord:
-    """Makes the job the work-up's next step."""
-    job.sources = [earlier.id for earlier in workup.steps[-1:]]
-    links = {"workup": workup.id, "skips_review": workup.skips_review}
-    record = creation.insert(tx, workup.owner, job, release_id, workup.deadline, waiting, **links)
-    place = {"workup_id": workup.id, "step": len(workup.steps)}
-    # The revisions of one step repeat its input, so erasing any of them erases all.
-    for revision in tx.column("SELECT job_id FROM wu_steps WHERE workup_id = :workup_id AND step = :step", **place):
-        texts.link(tx, [revision], job.id)
-        texts.link(tx, [job.id], revision)
-    tx.insert("wu_steps", **place, job_id=job.id, is_current=True)
-    workup.steps.append(record)
+def add(
+    tx: Transaction,
+    workup: WorkupRecord,
+    job: NewJob,
+    release_id: int | None,
+    waiting: bool = False,
+    place: int | None = None,
+) -> JobRecord:
+    """Makes the job the work-up's next step, or the step at a `place` that has just been emptied."""
+    place = len(workup.steps) if place is None else place
+    record = store(tx, workup, job, release_id, place, waiting, is_current=True)
+    workup.steps.insert(place, record)
     return record
 
 
-def drop_from(tx: Transaction, workup: WorkupRecord, step: int) -> list[JobRecord]:
+def store(
+    tx: Transaction,
+    workup: WorkupRecord,
+    job: NewJob,
+    release_id: int | None,
+    place: int,
+    waiting: bool,
+    is_current: bool,
+) -> JobRecord:
+    """Its sources are the step before, or all the items of the fan-out before. Those lead on to the rest."""
+    stage = job.request.stage
+    earlier = [each for each in workup.steps[:place] if job.index is None or each.stage != stage]
+    is_fan_in = earlier and earlier[-1].index is not None
+    job.sources = [
+        each.id for each in earlier if each is earlier[-1] or (is_fan_in and each.stage == earlier[-1].stage)
+    ]
+    links = {"workup": workup.id, "skips_review": workup.skips_review}
+    record = creation.insert(tx, workup.owner, job, release_id, workup.deadline, waiting, **links)
+    which = {"stage": stage, "turn": job.turn or 0, "index": -1 if job.index is None else job.index}
+    # The revisions of one step repeat its input, so erasing any of them erases all.
+    for revision in tx.column(_REVISIONS, workup_id=workup.id, step=place, **which):
+        texts.link(tx, [revision], job.id)
+        texts.link(tx, [job.id], revision)
+    tx.insert("wu_steps", workup_id=workup.id, step=place, job_id=job.id, is_current=is_current)
+    return record
+
+
+def drop(tx: Transaction, workup: WorkupRecord, jobs: list[JobRecord]) -> None:
     """These jobs stay in the history, and their steps will run again."""
-    tx.run("UPDATE wu_steps SET is_current = FALSE WHERE workup_id = :id AND step >= :step", id=workup.id, step=step)
-    workup.steps, dropped = workup.steps[:step], workup.steps[step:]
-    return dropped
+    ids = [job.id for job in jobs]
+    tx.run("UPDATE wu_steps SET is_current = FALSE WHERE workup_id = :id AND job_id IN :ids", id=workup.id, ids=ids)
+    workup.steps = [job for job in workup.steps if job.id not in ids]
 
 
-def holds_for(tx: Transaction, workup: WorkupRecord, stage: str, result: Result) -> list[Hold]:
-    if workup.skips_review or workup.replay_of:
-        return []
-    if not workup.ruled_by:
-        add_rules(tx, workup)
-    return rules.holds(rules_of(tx, workup), stage, result)
+def close_interview(tx: Transaction, workup: WorkupRecord, stage: str, by: str | None = None) -> None:
+    records.change(tx, workup, closed=[*workup.closed, stage])
+    history.append(tx, workup, "interview_end", by, stage=stage)
 
 
-def add_rules(tx: Transaction, workup: WorkupRecord) -> None:
-    """Those of its release and of the default, as they now are. A rule that once applied to it always does."""
-    hashes = {*(workup.ruled_by or ()), *rules.in_force(tx, workup.release_id)}
-    records.change(tx, workup, ruled_by=sorted(hashes))
-
-
-def rules_of(tx: Transaction, workup: WorkupRecord, optional: Sequence[str] = ()) -> Rules:
-    return rules.for_stages(rules.outlines_of(tx, workup.ruled_by or []), workup.chain, workup.stages, optional)
-
-
-def hold_outputs(tx: Transaction, workup: WorkupRecord) -> None:
-    """Applies the work-up's rules to the outputs that it has already, after the rules have changed."""
+def cancel_jobs(tx: Transaction, workup: WorkupRecord, outcome: endings.Outcome) -> None:
     for job in workup.steps:
-        if not job.held and (result := queries.result(tx, job)) and (held := holds_for(tx, workup, job.stage, result)):
-            job_records.change(tx, job, held=held)
-
-
-def options(tx: Transaction, workup: WorkupRecord) -> ResumeRequest:
-    """What each of its new jobs is asked with, and every stage's input."""
-    stored = parts.unhashed(workup.id, texts.get(tx, [workup.id], ["request"])[workup.id], "request")
-    if stored is None:
-        raise JobError("text_gone", "The work-up's text has expired or was erased.")
-    return ResumeRequest.model_validate_json(stored)
+        if not job.ended:
+            endings.end(tx, job, outcome)
 
 
 def job_request(asked: ResumeRequest, stage: str, case: Any = None) -> JobRequest:
@@ -105,28 +133,50 @@ def renew_expiry(tx: Transaction, workup: WorkupRecord) -> None:
     texts.expire_in(tx, "workup", workup.id, kept)
 
 
-def _run(tx: Transaction, workup: WorkupRecord, stage: str, first: NewJob | None) -> None:
-    if first and not workup.steps:
-        add(tx, workup, first, workup.release_id)
-        return
-    try:
-        asked = options(tx, workup)
-    except JobError as error:
-        # The stage before has succeeded, and its result must still be stored.
-        job = add(tx, workup, NewJob(JobRequest(stage=stage, group=workup.group)), workup.release_id, waiting=True)
-        endings.end(tx, job, endings.failed(error.code, error.message))
-    else:
-        add(tx, workup, NewJob(job_request(asked, stage)), workup.release_id)
+def _act(tx: Transaction, workup: WorkupRecord, action: Action, first: NewJob | None) -> None:
+    match action:
+        case Skip(stage):
+            records.change(tx, workup, skipped=[*workup.skipped, stage])
+        case CloseInterview(stage):
+            close_interview(tx, workup, stage)
+        case CancelRest():
+            cancel_jobs(tx, workup, endings.cancelled("upstream_failed", "Another item of this stage did not succeed."))
+        case Fail(stage, error):
+            # The stage's job holds the cause, and puts it in the ledger.
+            job = NewJob(JobRequest(stage=stage, group=workup.group))
+            record = add(tx, workup, first if first and not workup.steps else job, workup.release_id, waiting=True)
+            endings.end(tx, record, endings.failed(error.code, error.message))
+        case Run(stage):
+            try:
+                jobs = [first] if first and not workup.steps else _jobs_for(action, outputs.options(tx, workup))
+            except JobError as error:
+                # The stage before has succeeded, and its result must still be stored.
+                return _act(tx, workup, Fail(stage, error), first)
+            for job in jobs:
+                job.turn = workup.next_turn if action.is_question else None
+                add(tx, workup, job, workup.release_id)
 
 
-def _record_stop(tx: Transaction, workup: WorkupRecord, decision: Decision, by: str | None) -> None:
-    if decision.status == "needs_review" and decision.review:
-        job, reasons = workup.steps[decision.review.step], list(decision.review.reasons)
+def _jobs_for(run: Run, asked: ResumeRequest) -> list[NewJob]:
+    request = job_request(asked, run.stage)
+    items = [NewJob(request, index=index, more_parts={"item": item}) for index, item in enumerate(run.items)]
+    return items or [NewJob(request)]
+
+
+def _record_stop(tx: Transaction, workup: WorkupRecord, status: WorkupStatus, by: str | None) -> None:
+    if status == "needs_review" and (review := pending_review(workup.state)):
+        job, reasons = workup.steps[review.step], list(review.reasons)
         history.append(tx, workup, "hold", None, stage=job.stage, job_id=job.id, reasons=reasons)
         history.announce(tx, workup, "review_needed", review={"stage": job.stage, "reasons": reasons})
-    elif decision.status not in ACTIVE:
-        if decision.status in ("failed", "cancelled"):
-            where = [{"stage": job.stage, "job_id": job.id} for job in workup.steps if job.status == decision.status]
-            kind: EventKind = "failure" if decision.status == "failed" else "cancellation"
+    elif status == "needs_input":
+        if question := workup.open_question:
+            job_records.change(tx, question, asked=True)
+        history.announce(
+            tx, workup, "input_needed", input={"stage": workup.awaited, "turn": question and question.turn}
+        )
+    elif status not in ACTIVE:
+        if status in ("failed", "cancelled"):
+            where = [{"stage": job.stage, "job_id": job.id} for job in workup.steps if job.status == status]
+            kind: EventKind = "failure" if status == "failed" else "cancellation"
             history.append(tx, workup, kind, by, **next(iter(where), {}))
-        history.announce(tx, workup, decision.status)
+        history.announce(tx, workup, status)

@@ -7,8 +7,8 @@ from workup.db import Transaction, new_id, texts
 from workup.errors import WorkupError
 from workup.jobs import NewJob, creation, endings, queue
 from workup.releases import catalog
-from workup.types import ACTIVE, Pin, ResumeRequest
-from workup.workflows import history, records, steps
+from workup.types import ACTIVE, Pin, ResumeRequest, WorkupRequest
+from workup.workflows import history, holds, records, steps
 from workup.workflows.records import WorkupRecord
 
 
@@ -29,16 +29,19 @@ class Plan:
     may_skip_review: bool = False
 
 
-def begin(tx: Transaction, plan: Plan, chain: str | None = None, skips_review: bool = False) -> WorkupRecord:
-    workup = _create(tx, plan, chain=chain, skips_review=skips_review)
+def begin(tx: Transaction, plan: Plan, asked: WorkupRequest) -> WorkupRecord:
+    workup = _create(tx, plan, chain=asked.chain, skips_review=asked.skip_review, interviewed=asked.interviewed)
     _fix_rules(tx, workup, plan)
+    _skip_to_first(tx, workup, plan)
     steps.settle(tx, workup, plan.by, plan.first)
     return workup
 
 
 def replay(tx: Transaction, plan: Plan, original: WorkupRecord, jobs: list[NewJob]) -> WorkupRecord:
     """Each job has its original's prompt, so all of them can run at once."""
-    workup = _create(tx, plan, chain=original.chain, replay_of=original.id)
+    skipped = [stage for stage in original.skipped if stage in plan.stages]
+    closed = list(dict.fromkeys(job.request.stage for job in jobs if job.turn))
+    workup = _create(tx, plan, chain=original.chain, replay_of=original.id, skipped=skipped, closed=closed)
     for job in jobs:
         steps.add(tx, workup, job, catalog.id_for_new_work(tx, job.release))
     steps.settle(tx, workup, plan.by)
@@ -50,6 +53,10 @@ def require_resumable(workup: WorkupRecord) -> None:
         raise WorkupError("not_ended", "The work-up has not ended. Wait for it, or cancel it.")
     if workup.status == "needs_review":
         raise WorkupError("review_needed", "The work-up waits for review. It goes on when a reviewer signs it.")
+    if workup.open_question:
+        raise WorkupError(
+            "answer_needed", "The work-up waits for an answer. Send that, or end the interview, at /turns."
+        )
     if workup.status == "rejected":
         raise WorkupError("rejected", "A reviewer has rejected the work-up. Submit the case again, or rerun it.")
     require_current(workup)
@@ -67,27 +74,23 @@ def resume(tx: Transaction, workup: WorkupRecord, plan: Plan) -> None:
     """Goes on from its last output."""
     require_resumable(workup)
     queue.require_capacity(tx, workup.owner)
-    dropped = steps.drop_from(tx, workup, len(workup.outputs))
-    records.change(tx, workup, **_columns(tx, plan), withdrawn=False)
+    steps.drop(tx, workup, dropped := workup.steps[len(workup.outputs) :])
+    closed = [stage for stage in workup.closed if any(job.stage == stage for job in workup.steps)]
+    records.change(tx, workup, **_columns(tx, plan), closed=closed, withdrawn=False)
     texts.replace(tx, workup.id, {"request": plan.asked.model_dump_json(exclude_defaults=True)})
     _fix_rules(tx, workup, plan)
-    steps.hold_outputs(tx, workup)
+    _skip_to_first(tx, workup, plan)
+    holds.apply_again(tx, workup)
     history.append(tx, workup, "resume", plan.by, jobs=[job.id for job in dropped], release=_name(plan))
     steps.settle(tx, workup, plan.by, plan.first)
 
 
 def cancel(tx: Transaction, workup: WorkupRecord, by: str) -> None:
-    """One that waits for review is withdrawn from the reviewers' queue, until it is resumed."""
-    if workup.status in (*ACTIVE, "needs_review"):
-        cancel_jobs(tx, workup, "The job was cancelled.")
+    """One that waits for a person is withdrawn, until it is resumed."""
+    if workup.status in (*ACTIVE, "needs_review", "needs_input"):
+        steps.cancel_jobs(tx, workup, endings.cancelled())
         records.change(tx, workup, withdrawn=True)
         steps.settle(tx, workup, by)
-
-
-def cancel_jobs(tx: Transaction, workup: WorkupRecord, message: str) -> None:
-    for job in workup.steps:
-        if not job.ended:
-            endings.end(tx, job, endings.cancelled(message=message))
 
 
 def ahead_of(done: list[str], chain: list[str]) -> list[str]:
@@ -120,9 +123,9 @@ def _columns(tx: Transaction, plan: Plan) -> dict[str, Any]:
 
 
 def _fix_rules(tx: Transaction, workup: WorkupRecord, plan: Plan) -> None:
-    optional = ahead_of([job.stage for job in workup.steps], workup.chain_stages)
-    steps.add_rules(tx, workup)
-    found = steps.rules_of(tx, workup, [] if workup.skips_review else optional)
+    optional = ahead_of(workup.finished_stages, workup.chain_stages)
+    holds.add_rules(tx, workup)
+    found = holds.rules_of(tx, workup, [] if workup.skips_review else optional)
     if workup.replay_of and found:
         raise WorkupError("review_needed", "A stage of this replay asks for review. Resume the original instead.")
     if workup.skips_review and not plan.may_skip_review:
@@ -130,6 +133,12 @@ def _fix_rules(tx: Transaction, workup: WorkupRecord, plan: Plan) -> None:
             raise WorkupError("no_worker", "No worker has loaded its stages yet, so review cannot be skipped.")
         if found:
             raise WorkupError("forbidden", "A stage asks for review. Only a reviewer or an admin may skip it.")
+
+
+def _skip_to_first(tx: Transaction, workup: WorkupRecord, plan: Plan) -> None:
+    """A finished transcript goes to the first stage that is no interview."""
+    if plan.first:
+        records.change(tx, workup, skipped=plan.stages[: plan.stages.index(plan.first.request.stage)])
 
 
 def _name(plan: Plan) -> str | None:

@@ -7,9 +7,9 @@ from workup.db import Transaction, moment, texts
 from workup.errors import JobError
 from workup.jobs import lists, queries
 from workup.jobs import views as job_views
-from workup.types import HistoryEvent, Job, Page, Rejection, Review, WaitingFor, Workup, WorkupRequest
-from workup.workflows import history, records, steps, submission
-from workup.workflows.advance import advance
+from workup.types import HistoryEvent, Job, Message, Page, Rejection, Review, WaitingFor, Workup, WorkupRequest
+from workup.workflows import history, outputs, records, submission
+from workup.workflows.advance import pending_review
 from workup.workflows.records import WorkupRecord
 
 _CONDITIONS = {
@@ -39,11 +39,20 @@ def page(tx: Transaction, cursor: int | None, limit: int, review: str | None = N
 
 def request(tx: Transaction, record: WorkupRecord) -> WorkupRequest:
     """Its case, every stage's input, and the options that a resume goes on with."""
-    asked, first = steps.options(tx, record), queries.request(tx, record.steps[0])
+    asked, first = outputs.options(tx, record), queries.request(tx, record.steps[0])
     if not (first and first.case):
         raise JobError("text_gone", "The work-up's text has expired or was erased.")
     plan = {"chain": record.chain, "stages": record.stages, "skip_review": record.skips_review}
-    return WorkupRequest(**asked.options(), **plan, case=first.case, inputs=asked.inputs)
+    return WorkupRequest(
+        **asked.options(), **plan, interviewed=record.interviewed, case=first.case, inputs=asked.inputs
+    )
+
+
+def transcript(tx: Transaction, record: WorkupRecord) -> str | list[Message]:
+    """Its case, with the questions that have been answered and their answers."""
+    answered = outputs.answers(tx, record.outputs)
+    jobs = [job for job in record.outputs if job.id in answered]
+    return outputs.transcript(request(tx, record).case, jobs, outputs.results(tx, jobs), answered)
 
 
 def show(tx: Transaction, workups: list[WorkupRecord]) -> list[Workup]:
@@ -75,6 +84,9 @@ def _show(record: WorkupRecord, jobs: list[Job], events: list[HistoryEvent], exp
     if review and review.stage:
         since = moment(record.waiting_since or record.created)
         waiting_for = WaitingFor(stage=review.stage, since=since, reasons=review.reasons)
+    elif record.awaited:
+        question = {"question": jobs[-1].question, "turn": jobs[-1].turn} if record.open_question else {}
+        waiting_for = WaitingFor(stage=record.awaited, since=moment(record.stopped or record.created), **question)
     rejections = [
         Rejection(by=each.by or "", at=each.at, reason=each.reason) for each in events if each.kind == "rejection"
     ]
@@ -84,7 +96,9 @@ def _show(record: WorkupRecord, jobs: list[Job], events: list[HistoryEvent], exp
         waiting_for=waiting_for,
         jobs=jobs,
         stages=record.stages,
-        remaining=submission.ahead_of([job.stage for job in record.outputs], record.chain_stages),
+        skipped=record.skipped,
+        error=next((job.error for job in jobs if job.status == record.status == "failed"), None),
+        remaining=submission.ahead_of(record.finished_stages, record.chain_stages),
         history=events,
         created_at=moment(record.created),
         expires_at=moment(expires) if expires and has_text else None,
@@ -97,9 +111,9 @@ def _show(record: WorkupRecord, jobs: list[Job], events: list[HistoryEvent], exp
 def _review(record: WorkupRecord) -> Review | None:
     if record.replay_of:
         return None
-    waiting, signatures = advance(record.state).review, record.signatures
+    waiting, signatures = pending_review(record.state), record.signatures
     if record.status == "needs_review" and waiting:
-        stage, remaining = record.steps[waiting.step].stage, record.stages[len(record.steps) :]
+        stage, remaining = record.steps[waiting.step].stage, record.stages[len(record.finished_stages) :]
         return Review(
             state="needed", stage=stage, reasons=list(waiting.reasons), remaining=remaining, signatures=signatures
         )
@@ -107,7 +121,7 @@ def _review(record: WorkupRecord) -> Review | None:
         "skipped": record.skips_review,
         "rejected": record.status == "rejected",
         "signed": record.signed,
-        "lapsed": waiting and record.text_state != "kept",
+        "lapsed": waiting and record.status == "cancelled" and record.text_state != "kept",
         "amended": any(job.amends and not job.signatures for job in record.steps),
         "partly_signed": signatures,
     }

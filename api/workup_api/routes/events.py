@@ -7,7 +7,7 @@ from typing import get_args
 from flask import Response, request
 
 from workup.errors import WorkupError
-from workup.types import Status
+from workup.types import Status, limits
 from workup_api.http import Router, sse
 from workup_api.services import lookup, service
 from workup_api.services.watch import TAG_LENGTH, Change, Mark, all_told, follow_jobs, follow_workup
@@ -16,7 +16,6 @@ router = Router("Events")
 
 _RESUME_HEADER = "Last-Event-ID"
 _STREAMS = {"media": sse.MEDIA, "headers": (_RESUME_HEADER,)}
-_MOST_STEPS = 1_000
 _STATUSES = [None, *get_args(Status)]
 _MARK = re.compile(rf"([0-9a-f]{{0,8}})\.([0-9]{{1,9}})\.([0-9a-f]{{0,12}})\.([0-{len(_STATUSES) - 1}])")
 
@@ -50,7 +49,7 @@ def _job_events(job_id: str) -> sse.Frames:
 
 def _workup_events(workup_id: str) -> sse.Frames:
     workup_id = lookup.workup_record(workup_id).id
-    marks = _read_marks(workup_id, most=_MOST_STEPS)
+    marks = _read_marks(workup_id, most=limits.STEPS)
     with service().waiters.place():
         while True:
             yield from (_frame(change, workup_id, marks) for change in follow_workup(workup_id, marks, inf))

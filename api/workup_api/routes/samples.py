@@ -59,9 +59,14 @@ def _workup(queued: bool) -> Workup:
     job = _job("hpi", '{"chief_complaint": "Diarrhoea"}', {"chief_complaint": "Diarrhoea"}, queued)
     job.workup_id = _WORKUP_ID
     shared = job.model_dump(include={"status", "owner", "group", "created_at"})
-    empty = dict.fromkeys(("waiting_for", "expires_at", "replay_of", "chain", "review", "rejection"))
+    empty = dict.fromkeys(("waiting_for", "expires_at", "replay_of", "chain", "error", "review", "rejection"))
     history = [HistoryEvent(kind="submission", at=_START, by=job.owner, release=job.release)]
-    plan = {"stages": ["hpi"], "remaining": ["hpi", "pe", "ddx", "cdf"][not queued :], "release": job.release}
+    plan = {
+        "stages": ["hpi"],
+        "skipped": [],
+        "remaining": ["hpi", "pe", "ddx", "cdf"][not queued :],
+        "release": job.release,
+    }
     return Workup.model_validate(
         {**shared, **empty, **plan, "id": _WORKUP_ID, "jobs": [job], "history": history, "engines_differ": False}
     )

@@ -8,7 +8,19 @@ from flask import Response
 from pydantic import AfterValidator, Field
 
 from workup.errors import WorkupError
-from workup.types import Page, ReplayRequest, RerunRequest, ResumeRequest, Workup, WorkupRequest, WorkupStatus, media_in
+from workup.types import (
+    Message,
+    Page,
+    ReplayRequest,
+    RerunRequest,
+    ResumeRequest,
+    Transcript,
+    TurnRequest,
+    Workup,
+    WorkupRequest,
+    WorkupStatus,
+    media_in,
+)
 from workup.workflows import records, views
 from workup_api.auth import caller
 from workup_api.http import Listing, Router, Wait
@@ -70,9 +82,25 @@ def get_workup_request(workup_id: str) -> Response:
     return Response(asked.model_dump_json(exclude_defaults=True), mimetype="application/json")
 
 
+@router.route("GET", "/v1/workups/<workup_id>/transcript")
+def get_workup_transcript(workup_id: str) -> Transcript:
+    """Read a work-up's case with its interview so far. A message named `model` is one of the model's questions."""
+    workup = lookup.workup_record(workup_id)
+    with service().db.read() as tx:
+        case = views.transcript(tx, workup)
+    lookup.note_read(workup.steps)
+    return Transcript(messages=[Message(role="user", content=case)] if isinstance(case, str) else case)
+
+
+@router.route("POST", "/v1/workups/<workup_id>/turns", creates="/v1/workups")
+def take_turn(workup_id: str, body: TurnRequest) -> Workup:
+    """Answer the question that a work-up waits with, or end its interview. An answer that is sent twice counts once."""
+    return _accept(lambda: workups.take_turn(workup_id, body))
+
+
 @router.route("POST", "/v1/workups/<workup_id>/cancel")
 def cancel_workup(workup_id: str) -> Workup:
-    """Stop it while it runs, or withdraw it while it waits for review. Its results stay, and it can be resumed."""
+    """Stop it while it runs, or withdraw it while it waits for a person. Its results stay, and it can be resumed."""
     workups.cancel(workup_id)
     return lookup.workup(workup_id)
 

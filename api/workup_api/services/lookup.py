@@ -77,7 +77,9 @@ def note_read(jobs: Sequence[Job | JobRecord]) -> None:
 
 def _shows_text(job: Job) -> bool:
     """The metadata that a submission's answer repeats is no read."""
-    return bool(job.result or (job.metadata and not ((route := current_route()) and route.creates)))
+    return bool(
+        job.result or job.item is not None or (job.metadata and not ((route := current_route()) and route.creates))
+    )
 
 
 def _note(job_ids: list[str]) -> None:

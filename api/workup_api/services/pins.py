@@ -12,7 +12,7 @@ from workup.types import Manifest, Pin
 from workup_api.services.fleet import Fleet
 
 _DESCRIBED = 64
-_WITH_LISTS = 2
+_WITH_LISTS = 4
 _OF_THE_STAGE_FILE = ("stages", "chain", "chains", "lists", "takes_cases", "example")
 
 

@@ -1,11 +1,11 @@
 """Evidence of what a job did, and the jobs that do it again."""
 
 from workup.audit import Evidence, JobEvidence, ledger
-from workup.db import Transaction
+from workup.db import Transaction, texts
 from workup.errors import WorkupError
-from workup.jobs import JobRecord, NewJob, Original, queries, records
+from workup.jobs import JobRecord, NewJob, Original, parts, queries, records
 from workup.types import Generation, JobRequest, Medium, NotJson, Pin, Receipt, strict_json
-from workup.workflows import history
+from workup.workflows import history, outputs
 from workup_api.auth import caller
 from workup_api.http import validation
 from workup_api.services import lookup, submit
@@ -15,14 +15,20 @@ _AS_TEXT = ("json_schema", "tools", "chat_template_kwargs")
 
 
 def evidence_of(job_ids: list[str]) -> Evidence:
-    """The jobs, then those that their amendments replaced, and last their signatures and rejections."""
+    """The jobs, those that their amendments replaced, the patient's answers, and last the reviewers' decisions."""
     with service().db.read() as tx:
         jobs, known = records.get_many(tx, job_ids), set(job_ids)
         for job in jobs:
-            if job.amends and job.amends not in known:
-                known.add(job.amends)
-                jobs += records.get_many(tx, [job.amends])
+            related = [each for each in (job.amends, job.correction) if each and each not in known]
+            known.update(related)
+            jobs += records.get_many(tx, related)
         found = [_evidence_of(tx, job) for job in jobs]
+        answers = outputs.answers(tx, jobs)
+        for job in filter(lambda job: job.answer_seq, jobs):
+            entry, answer = ledger.entry(tx, job.answer_seq or 0) or {}, answers.get(job.id)
+            found.append(
+                JobEvidence(entry=entry, request=answer and answer.model_dump(), output=None, fingerprint=None)
+            )
         decisions = {signature.ledger_seq for job in jobs for signature in job.signatures}
         decisions.update(history.rejections_of(tx, [job.id for job in jobs if job.rejected]))
         for seq in sorted(decisions):
@@ -56,6 +62,7 @@ def from_store(jobs: list[JobRecord], release: str | None) -> list[NewJob]:
             with service().db.read() as tx:
                 asked, generation = queries.request(tx, job), queries.generation(tx, job)
                 fingerprint = ledger.fingerprint(tx, job.receipt.engine_sha256) or {}
+                stored = texts.get(tx, [job.id], ["answer", "item"])[job.id]
             if not (asked and generation):
                 raise WorkupError("text_gone", "The text has expired or was erased. Replay from an evidence file.")
             again = asked.model_copy(update={"webhook": None, "deadline_seconds": None, "metadata": None})
@@ -63,7 +70,9 @@ def from_store(jobs: list[JobRecord], release: str | None) -> list[NewJob]:
             service().pins.catalog().require_stage(pin, job.stage)
             original = Original(id=job.id, receipt=job.receipt, fingerprint=fingerprint)
             replays.append(NewJob(again, generation=generation, original=original, copied_from=[job.id], release=pin))
-            replays[-1].amended_by = job.amended_by
+            new = replays[-1]
+            new.amended_by, new.turn, new.index = job.amended_by, job.turn, job.index
+            new.more_parts = {name: parts.unhashed(job.id, stored, name) or "" for name in stored}
     if not replays:
         raise WorkupError("nothing_to_replay", "It ended before the model wrote an output, so none can be compared.")
     return replays

@@ -5,9 +5,10 @@ import json
 from workup.db import Transaction
 from workup.errors import WorkupError
 from workup.jobs import JobRecord, NewJob, queries
+from workup.jobs import records as job_records
 from workup.stages import amendments
 from workup.types import Amendment, AmendRequest, Generation, RejectRequest, Result, SignRequest
-from workup.workflows import records, review
+from workup.workflows import WorkupRecord, outputs, records, review
 from workup_api.auth import caller
 from workup_api.http import validation
 from workup_api.services import lookup, submit
@@ -18,36 +19,57 @@ def amend(workup_id: str, asked: AmendRequest) -> str:
     """The output is checked outside any transaction, since that may be slow."""
     workup, author = lookup.workup_record(workup_id), caller().name
     review.require_reviewable(workup)
-    if asked.stage not in (written := [job.stage for job in workup.outputs]):
-        if asked.seen or not workup.steps[-1].ended:
-            review.require_seen(workup, len(workup.steps), asked.seen)
-        choice = ", ".join(written) or "none"
-        validation.refuse("stage", because=f"it has no output of that stage: choose from {choice}")
-    old = workup.steps[place := written.index(asked.stage)]
+    old = workup.steps[place := _place_of(workup, asked)]
     with service().db.read() as tx:
-        request, before, output = queries.request(tx, old), queries.generation(tx, old), queries.result(tx, old)
+        # A question is compared with its last correction.
+        (latest,) = job_records.get_many(tx, [old.correction or old.id])
+        request, before, output = queries.request(tx, old), queries.generation(tx, latest), queries.result(tx, latest)
+        item = outputs.item_of(tx, old)
     if not (request and before and output):
         raise WorkupError("text_gone", "The work-up's text has expired or was erased.")
     text = json.dumps(asked.parsed, ensure_ascii=False) if asked.text is None else asked.text
     amendment = Amendment(text=text, reason=asked.reason)
-    if (old.amended_by, before.amendment) == (author, amendment):
+    if (latest.amended_by, before.amendment) == (author, amendment):
         # It was sent again, as after a lost answer.
         return workup.id
-    review.require_seen(workup, place, asked.seen)
+    if not old.turn:
+        review.require_seen(workup, place, asked.seen)
     generation = before.model_copy(update={"amendment": amendment})
     result = _checked(old, generation, output, asked)
-    job = NewJob(request, generation=generation, amends=old.id, amended_by=author)
+    job = NewJob(request, generation=generation, amends=old.id, amended_by=author, turn=old.turn, index=old.index)
+    job.more_parts = {"item": item} if item else {}
 
     def change(tx: Transaction) -> str:
         (now,) = records.get_many(tx, [workup.id])
         review.require_reviewable(now)
+        if old.turn and [(each.id, each.correction) for each in now.steps[place : place + 1]] == [
+            (old.id, old.correction)
+        ]:
+            review.correct_question(tx, now, place, job, result)
+            return workup.id
         review.require_seen(now, place, asked.seen)
-        if [each.id for each in now.steps] != [each.id for each in workup.steps]:
+        if old.turn or [each.id for each in now.steps] != [each.id for each in workup.steps]:
             raise WorkupError("stale", "Someone changed the work-up just before you. Read it again.")
         review.amend(tx, now, place, job, result, asked.release)
         return workup.id
 
     return submit.store([job], change)
+
+
+def _place_of(workup: WorkupRecord, asked: AmendRequest) -> int:
+    own = {(job.turn, job.index): place for place, job in enumerate(workup.outputs) if job.stage == asked.stage}
+    if not own:
+        if asked.seen or not workup.steps[-1].ended:
+            review.require_seen(workup, len(workup.steps), asked.seen)
+        choice = ", ".join(dict.fromkeys(job.stage for job in workup.outputs)) or "none"
+        validation.refuse("stage", because=f"it has no output of that stage: choose from {choice}")
+    if (asked.turn, asked.index) not in own:
+        for name, numbers in zip(("turn", "index"), zip(*own, strict=True), strict=True):
+            if numbers[0] is None and getattr(asked, name) is not None:
+                validation.refuse(name, because=f"the jobs of {asked.stage} have none, so leave it out")
+            if getattr(asked, name) not in numbers:
+                validation.refuse(name, because=f"say which job of {asked.stage}: {numbers[0]} to {numbers[-1]}")
+    return own[asked.turn, asked.index]
 
 
 def sign(workup_id: str, asked: SignRequest) -> None:

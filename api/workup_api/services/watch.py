@@ -111,5 +111,6 @@ def _changes(job: Job, text: str, thought: int, key: bytes, mark: Mark) -> Itera
             mark.characters, mark.digest, mark.told = end, digest(end), text[:end]
             yield Change("reasoning" if kind == "reasoning" else "text", job, piece)
     if job.ended:
-        mark.status = job.status
+        # Only whether it had text still matters, and the ids of a long interview's events must fit in a header.
+        mark.status, mark.characters, mark.digest, mark.told = job.status, min(1, mark.characters), "", ""
         yield Change("state", job)

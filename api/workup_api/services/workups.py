@@ -1,5 +1,6 @@
 """Checks what a caller asks of a work-up, and plans it. `workflows.submission` then stores it."""
 
+from itertools import takewhile
 from typing import Any
 
 import structlog
@@ -7,9 +8,9 @@ import structlog
 from workup.db import Transaction
 from workup.errors import WorkupError
 from workup.jobs import NewJob
-from workup.types import Options, Pin, RerunRequest, ResumeRequest, WorkupRequest
-from workup.workflows import WorkupRecord, records, steps, submission, views
-from workup.workflows.advance import advance
+from workup.types import Options, Pin, RerunRequest, ResumeRequest, TurnRequest, WorkupRequest
+from workup.workflows import WorkupRecord, interviews, records, steps, submission, views
+from workup.workflows.advance import pending_review
 from workup.workflows.submission import Plan
 from workup_api.auth import caller
 from workup_api.http import validation
@@ -24,11 +25,11 @@ def begin(asked: WorkupRequest, copied_from: list[str] | None = None) -> str:
     release = service().pins.named(asked.release)
     chain = _chain(release, asked.chain, "chain")
     _check(asked, chain)
-    plan = _plan([], asked.stages or chain, asked.options(), asked.inputs, asked.case, release, chain)
-    assert plan.first
+    plan = _plan([], asked.stages or chain, asked.options(), asked.inputs, release, chain)
+    plan.first = _first_job(plan, asked)
     submit.require_seen(plan.first, chain[chain.index(plan.stages[0]) :])
     plan.first.copied_from = copied_from or []
-    made = submit.store([plan.first], lambda tx: submission.begin(tx, plan, asked.chain, asked.skip_review).id)
+    made = submit.store([plan.first], lambda tx: submission.begin(tx, plan, asked).id)
     log.info("workup_accepted", workup=made)
     return made
 
@@ -37,15 +38,21 @@ def resume(workup_id: str, asked: ResumeRequest) -> str:
     workup = lookup.workup_record(workup_id)
     submission.require_resumable(workup)
     before, release = request_of(workup), service().pins.following(workup.pin, asked.release)
-    chain, done = _chain(release, workup.chain, "release"), [job.stage for job in workup.outputs]
+    chain, done = _chain(release, workup.chain, "release"), workup.finished_stages
     unfinished, ahead = workup.stages[len(done) :], submission.ahead_of(done, chain)
-    was_withdrawn = bool(advance(workup.state).review)
+    was_withdrawn = bool(pending_review(workup.state))
     if not (ahead or unfinished or was_withdrawn):
         raise WorkupError("nothing_to_resume", "The work-up has reached the end of the chain.")
     _check(asked, ahead)
     stages = asked.stages or unfinished or ([] if was_withdrawn else ahead)
     options = before.options() | {"release": None} | asked.options()
-    plan = _plan(done, stages, options, before.inputs | asked.inputs, before.case, release, chain)
+    plan = _plan(done, stages, options, before.inputs | asked.inputs, release, chain)
+    if not workup.outputs:
+        plan.first = _first_job(plan, before)
+    elif (begun := workup.outputs[-1].stage) not in [*done, *stages[:1]]:
+        validation.refuse("stages", because=f"its interview is under way, so they must begin with {begun}")
+    if (awaited := workup.awaited) in stages and awaited not in plan.asked.inputs:
+        validation.refuse("inputs", str(awaited), because="the work-up waits for this input")
 
     def change(tx: Transaction) -> str:
         (now,) = records.get_many(tx, [workup.id])
@@ -59,12 +66,18 @@ def resume(workup_id: str, asked: ResumeRequest) -> str:
 
 
 def rerun(workup_id: str, asked: RerunRequest) -> str:
-    """The same case through its whole chain, as a new work-up that is erased with the original."""
+    """The same case through its whole chain, as a new work-up that is erased with the original.
+
+    The patient is not asked again: the case is then the transcript.
+    """
     before = request_of(original := lookup.workup_record(workup_id))
     options = before.options() | {"webhook": None, "deadline_seconds": None, "release": None} | asked.options()
     options |= asked.model_dump(include={"stages", "skip_review"})
     inputs = {stage: text for stage, text in (before.inputs | asked.inputs).items() if text}
-    again = WorkupRequest(**options, case=before.case, chain=before.chain, inputs=inputs)
+    with service().db.read() as tx:
+        case = views.transcript(tx, original)
+    interviewed = before.interviewed or any(job.asked or job.stage in original.closed for job in original.steps)
+    again = WorkupRequest(**options, case=case, interviewed=interviewed, chain=before.chain, inputs=inputs)
     return begin(again, [job.id for job in original.steps])
 
 
@@ -73,8 +86,20 @@ def replay_of(workup_id: str, release: str | None) -> str:
     requests = [job.request for job in jobs]
     inputs = {each.stage: each.input for each in requests if each.input}
     asked = ResumeRequest(**requests[-1].model_dump(include=set(Options.model_fields)), inputs=inputs)
-    plan = Plan(asked, jobs[-1].release, original.chain_stages, [each.stage for each in requests], None, caller().name)
+    stages = original.stages[: original.stages.index(requests[-1].stage) + 1]
+    stages += takewhile(original.skipped.__contains__, original.stages[len(stages) :])
+    plan = Plan(asked, jobs[-1].release, original.chain_stages, stages, None, caller().name)
     return submit.store(jobs, lambda tx: submission.replay(tx, plan, original, jobs).id)
+
+
+def take_turn(workup_id: str, asked: TurnRequest) -> str:
+    workup_id, by = lookup.workup_record(workup_id).id, caller().name
+
+    def change(tx: Transaction) -> str:
+        interviews.take_turn(tx, records.get_many(tx, [workup_id])[0], asked, by)
+        return workup_id
+
+    return submit.store([], change)
 
 
 def cancel(workup_id: str) -> None:
@@ -110,14 +135,26 @@ def _plan(
     stages: list[str],
     options: dict[str, Any],
     inputs: dict[str, str],
-    case: Any,
     release: Pin | None,
     chain: list[str],
 ) -> Plan:
     """For `stages`, after those that are `done`. Raises for one that is sure to fail."""
     asked = ResumeRequest(**options, inputs={stage: text for stage, text in inputs.items() if text})
-    requests = [steps.job_request(asked, stage, None if done or place else case) for place, stage in enumerate(stages)]
-    for request in requests:
-        submit.check(request, release)
-    first = None if done else NewJob(requests[0], release=release)
-    return Plan(asked, release, chain, done + stages, first, caller().name, caller().reviewer)
+    for stage in stages:
+        submit.check(steps.job_request(asked, stage), release)
+    return Plan(asked, release, chain, done + stages, None, caller().name, caller().reviewer)
+
+
+def _first_job(plan: Plan, asked: WorkupRequest) -> NewJob:
+    """The one that holds the case. It must be able to run at once."""
+    known = service().pins.lineup(plan.release).stages
+    stages = [name for name in plan.stages if not (asked.interviewed and name in known and known[name].interview)]
+    if not stages:
+        validation.refuse("stages", because="a finished transcript needs a stage that is no interview")
+    key = known[stages[0]].needs_earlier(asked.chain) if stages[0] in known else None
+    if key == "needs_input" and stages[0] not in plan.asked.inputs:
+        validation.refuse("inputs", stages[0], because="a work-up cannot begin by waiting for it, so give it now")
+    if key in ("when", "for_each"):
+        validation.refuse("stages", because=f"{stages[0]} has `{key}`, so it needs the stages before it")
+    submit.check(request := steps.job_request(plan.asked, stages[0], asked.case), plan.release)
+    return NewJob(request, release=plan.release)

@@ -1,5 +1,6 @@
 """Gathers what a stage's template may draw on, from the jobs and notes that came before it."""
 
+import json
 from collections import defaultdict
 
 from workup.db import Transaction
@@ -7,28 +8,59 @@ from workup.errors import JobError
 from workup.jobs import JobRecord, queries
 from workup.stages import Context
 from workup.types import JobRequest, Parent
-from workup.workflows import rules
+from workup.workflows import holds, outputs, records, rules
 
 
 def gather(tx: Transaction, job: JobRecord, request: JobRequest, needs_text: bool) -> tuple[Context, Parent | None]:
-    """Goes back a generation at a time. The nearest case or output wins; a group's outputs of one stage are joined."""
+    """With the job before this one, for its receipt."""
     context = Context(case=request.case, inputs={job.stage: request.input} if request.input else {})
     context.is_step, context.is_reviewed = bool(job.workup or job.on_canvas), job.may_be_held
+    if job.workup:
+        return context, _from_workup(tx, job, context)
+    return context, _from_sources(tx, job, context, needs_text)
+
+
+def _from_workup(tx: Transaction, job: JobRecord, context: Context) -> Parent | None:
+    (workup,) = records.get_many(tx, [str(job.workup)])
+    earlier, context.item = outputs.before(workup, job), outputs.item_of(tx, job)
+    results = outputs.results(tx, earlier)
+    # Every job of a stage has the same input, and the very first has the case.
+    for each in {each.stage: each for each in reversed(earlier)}.values():
+        if (request := queries.request(tx, each)) and request.input and each.stage != job.stage:
+            context.inputs[each.stage] = request.input
+        if request and request.case:
+            context.case, context.case_job = request.case, each.id
+    if context.case:
+        context.case = outputs.transcript(context.case, earlier, results, outputs.answers(tx, earlier))
+    for stage, found in outputs.by_stage(earlier, results, workup.skipped, holds.stages_of(tx, workup)).items():
+        context.outputs[stage] = (
+            json.dumps(list(map(outputs.value_of, found)), ensure_ascii=False)
+            if isinstance(found, list)
+            else found.text
+        )
+    context.unsigned = [result for each, result in zip(earlier, results, strict=True) if not each.signatures][::-1]
+    return _as_parent(earlier[-1]) if earlier else None
+
+
+def _as_parent(record: JobRecord) -> Parent:
+    return Parent(job_id=record.id, output_sha256=record.receipt and record.receipt.output_sha256)
+
+
+def _from_sources(tx: Transaction, job: JobRecord, context: Context, needs_text: bool) -> Parent | None:
+    """Goes back a generation at a time. The nearest case or output wins; a group's outputs of one stage are joined."""
     parent = None
     # Each source, with the stage that took it.
     level, seen = dict.fromkeys(job.sources, job.stage), {job.id}
     while level and (needs_text or not parent):
         seen |= level.keys()
-        outputs: defaultdict[str, list[str]] = defaultdict(list)
+        written: defaultdict[str, list[str]] = defaultdict(list)
         earlier: dict[str, str] = {}
         for source, taker in zip(queries.upstream(tx, list(level)), level.values(), strict=True):
             if needs_text:
                 _check(tx, job, source)
             if record := source.record:
-                parent = parent or Parent(
-                    job_id=record.id, output_sha256=record.receipt and record.receipt.output_sha256
-                )
-                outputs[record.stage].append(source.text or "")
+                parent = parent or _as_parent(record)
+                written[record.stage].append(source.text or "")
                 if source.result and not record.signatures:
                     context.unsigned.append(source.result)
                 if needs_text and not context.case and source.request and source.request.case:
@@ -39,9 +71,9 @@ def gather(tx: Transaction, job: JobRecord, request: JobRequest, needs_text: boo
             if extra:
                 context.inputs[taker] = f"{context.inputs[taker]}\n\n{extra}" if taker in context.inputs else extra
             earlier |= {each: taker for each in source.sources if each not in seen}
-        context.outputs = {stage: "\n\n".join(texts) for stage, texts in outputs.items()} | context.outputs
+        context.outputs = {stage: "\n\n".join(texts) for stage, texts in written.items()} | context.outputs
         level = earlier
-    return context, parent
+    return parent
 
 
 def _check(tx: Transaction, job: JobRecord, source: queries.Upstream) -> None:
@@ -49,5 +81,5 @@ def _check(tx: Transaction, job: JobRecord, source: queries.Upstream) -> None:
         raise JobError("upstream_failed", f"This stage draws on job {source.id}, which has not succeeded.")
     if source.text is None:
         raise JobError("text_gone", f"This stage draws on {source.id}, whose text has expired or was erased.")
-    if job.on_canvas and source.record and source.result:
+    if source.record and source.result:
         rules.require_cleared(tx, job, source.record, source.result)

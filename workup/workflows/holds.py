@@ -1,0 +1,79 @@
+"""Applies a work-up's review rules to its outputs."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from typing import Any
+
+from workup.db import Transaction
+from workup.errors import JobError
+from workup.jobs import JobRecord
+from workup.jobs import records as job_records
+from workup.stages import Stage
+from workup.stages.flow import ITEM
+from workup.types import Hold, Result, Rules
+from workup.workflows import outputs, records, rules
+from workup.workflows.records import WorkupRecord
+
+
+def stages_of(tx: Transaction, workup: WorkupRecord) -> Mapping[str, Stage]:
+    """Of its own release. There are none until a first worker has loaded its model."""
+    sql = "SELECT sha256 FROM wu_releases JOIN wu_definitions USING (sha256) WHERE id = :id"
+    return {
+        name: stage
+        for outline in rules.outlines_of(tx, tx.column(sql, id=workup.release_id or 0))
+        for name, stage in outline.stages.items()
+    }
+
+
+def add_rules(tx: Transaction, workup: WorkupRecord) -> None:
+    """Those of its release and of the default, as they now are. A rule that once applied to it always does."""
+    hashes = {*(workup.ruled_by or ()), *rules.in_force(tx, workup.release_id)}
+    records.change(tx, workup, ruled_by=sorted(hashes))
+
+
+def rules_of(tx: Transaction, workup: WorkupRecord, optional: Sequence[str] = ()) -> Rules:
+    outlines = rules.outlines_of(tx, workup.ruled_by or [])
+    own = stages_of(tx, workup) if workup.skipped else {}
+    skipped = {name: own.get(name) or Stage() for name in workup.skipped}
+    return rules.for_stages(outlines, workup.chain, workup.stages, optional, skipped)
+
+
+def variables_of(tx: Transaction, workup: WorkupRecord, job: JobRecord, result: Result) -> Callable[[], dict[str, Any]]:
+    """For an expression about this job's own output."""
+
+    @cache
+    def read() -> dict[str, Any]:
+        earlier = outputs.values(tx, workup, outputs.before(workup, job), stages_of(tx, workup))
+        item = outputs.item_of(tx, job)
+        return earlier | {job.stage: outputs.value_of(result)} | ({ITEM: json.loads(item)} if item else {})
+
+    return read
+
+
+def of_output(tx: Transaction, workup: WorkupRecord, job: JobRecord, result: Result) -> list[Hold]:
+    """Raises `JobError` if the condition of its own release's rule cannot be evaluated."""
+    if workup.skips_review or workup.replay_of:
+        return []
+    if not workup.ruled_by:
+        add_rules(tx, workup)
+    if not (found := rules_of(tx, workup)).get(job.stage):
+        return []
+    own = stages_of(tx, workup).get(job.stage)
+    return rules.holds(found, job.stage, result, variables_of(tx, workup, job, result), own.review if own else None)
+
+
+def of_existing(tx: Transaction, workup: WorkupRecord, job: JobRecord, result: Result) -> list[Hold]:
+    """For an output that can no longer be made to fail, so a rule that cannot be evaluated holds it."""
+    try:
+        return of_output(tx, workup, job, result)
+    except JobError:
+        return ["condition"]
+
+
+def apply_again(tx: Transaction, workup: WorkupRecord) -> None:
+    """To the outputs that it has already, after its rules have changed."""
+    jobs = [job for job in workup.outputs if not job.held]
+    for job, result in zip(jobs, outputs.results(tx, jobs), strict=True):
+        if held := of_existing(tx, workup, job, result):
+            job_records.change(tx, job, held=held)

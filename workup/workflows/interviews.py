@@ -1,0 +1,75 @@
+"""An interview's steps: judging each output of the model, and taking each answer."""
+
+import secrets
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from workup.audit import ledger
+from workup.db import Transaction, texts
+from workup.errors import JobError, WorkupError
+from workup.jobs import JobRecord, creation
+from workup.jobs import records as job_records
+from workup.stages import expressions
+from workup.types import Result, hash_structure
+from workup.types.interviews import Answer, Interview, TurnRequest, question_in
+from workup.workflows import history, outputs, records, steps
+from workup.workflows.records import WorkupRecord
+
+
+def is_last(interview: Interview, stage: str, result: Result, variables: Callable[[], Mapping[str, Any]]) -> bool:
+    """Whether this output ends the interview. Raises `JobError` if it does not, and has no question to ask."""
+    if interview.until and expressions.is_true(interview.until, variables(), f"stages.{stage}.interview.until"):
+        return True
+    if question_in(result) is None:
+        raise JobError("no_question", "The interview goes on, but this output has no question. Check its `until`.")
+    return False
+
+
+def take_turn(tx: Transaction, workup: WorkupRecord, asked: TurnRequest, by: str) -> None:
+    """What is sent a second time changes nothing."""
+    if workup.status == "rejected":
+        raise WorkupError("rejected", "A reviewer has rejected the work-up, which is final.")
+    if workup.text_state != "kept":
+        raise WorkupError("text_gone", "The work-up's text has expired or was erased.")
+    questions = [job for job in workup.steps if job.turn]
+    if not questions or workup.replay_of:
+        raise WorkupError("no_question", "The work-up has asked no question.")
+    last, is_changed = questions[-1], False
+    if asked.text is not None and not _is_repeat(tx, questions, asked):
+        _require_awaited(workup, last, asked.turn)
+        _store_answer(tx, last, Answer(turn=asked.turn or 0, text=asked.text, salt=secrets.token_hex(16)), by)
+        history.append(
+            tx, workup, "answer", by, stage=last.stage, job_id=last.id, turn=last.turn, ledger_seq=last.answer_seq
+        )
+        is_changed = True
+    # A `turn` says which interview is meant, in a chain that has several.
+    meant = next((job.stage for job in questions if job.turn == asked.turn), last.stage)
+    if asked.done and meant not in workup.closed:
+        if workup.status in ("failed", "cancelled"):
+            raise WorkupError("stale", f"The work-up has {workup.status}. Resume it first.")
+        steps.close_interview(tx, workup, meant, by)
+        is_changed = True
+    if is_changed:
+        records.change(tx, workup, deadline=creation.deadline_in(tx, outputs.options(tx, workup).deadline_seconds))
+        steps.settle(tx, workup, by)
+
+
+def _is_repeat(tx: Transaction, questions: list[JobRecord], asked: TurnRequest) -> bool:
+    latest = outputs.answers(tx, [job for job in questions if job.answer_seq][-1:])
+    return any((each.turn, each.text) == (asked.turn, asked.text) for each in latest.values())
+
+
+def _require_awaited(workup: WorkupRecord, last: JobRecord, turn: int | None) -> None:
+    if workup.status != "needs_input" or last.stage in workup.closed:
+        state = "its interview has ended" if last.stage in workup.closed else f"it is {workup.status}"
+        raise WorkupError("stale", f"The work-up waits for no answer: {state}. Nothing was changed.")
+    if turn != last.turn:
+        raise WorkupError("stale", f"The work-up waits for the answer to turn {last.turn}. Nothing was changed.")
+
+
+def _store_answer(tx: Transaction, question: JobRecord, answer: Answer, by: str) -> None:
+    """With the question's text, so that neither outlives the other."""
+    texts.put(tx, question.id, {"answer": answer.model_dump_json()})
+    facts = {"kind": "answer", "job_id": question.id, "workup_id": question.workup, "owner": question.owner, "by": by}
+    receipt = {"request_sha256": hash_structure(answer.model_dump())}
+    job_records.change(tx, question, answer_seq=ledger.append(tx, {**facts, "turn": answer.turn, "receipt": receipt}))

@@ -1,0 +1,92 @@
+"""A work-up's text, as its expressions and its later stages read it."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from workup.db import Transaction, texts
+from workup.errors import JobError
+from workup.jobs import JobRecord, parts
+from workup.stages import Stage
+from workup.types import Message, Result, ResumeRequest
+from workup.types.interviews import MODEL, Answer, question_in
+from workup.workflows.records import WorkupRecord
+
+
+def options(tx: Transaction, workup: WorkupRecord) -> ResumeRequest:
+    """What each of its new jobs is asked with, and every stage's input."""
+    stored = parts.unhashed(workup.id, texts.get(tx, [workup.id], ["request"])[workup.id], "request")
+    if stored is None:
+        raise _gone()
+    return ResumeRequest.model_validate_json(stored)
+
+
+def results(tx: Transaction, jobs: Sequence[JobRecord]) -> list[Result]:
+    """Of jobs that have succeeded."""
+    stored = texts.get(tx, [job.id for job in jobs], ["result"])
+    found = [result for job in jobs if (result := parts.result(job, stored[job.id]))]
+    if len(found) < len(jobs):
+        raise _gone()
+    return found
+
+
+def value_of(result: Result) -> Any:
+    return result.text if result.json is None else result.json
+
+
+def by_stage(
+    jobs: Sequence[JobRecord], found: Sequence[Result], skipped: Sequence[str], stages: Mapping[str, Stage]
+) -> dict[str, Result | list[Result]]:
+    """A fan-out has a list, which is empty if it was skipped. An interview has its latest output."""
+    lists: dict[str, list[Result]] = {name: [] for name in skipped if name in stages and stages[name].for_each}
+    single = {job.stage: result for job, result in zip(jobs, found, strict=True) if job.index is None}
+    for job, result in zip(jobs, found, strict=True):
+        if job.index is not None:
+            lists.setdefault(job.stage, []).append(result)
+    return {**single, **lists}
+
+
+def values(
+    tx: Transaction, workup: WorkupRecord, jobs: Sequence[JobRecord], stages: Mapping[str, Stage]
+) -> dict[str, Any]:
+    found = by_stage(jobs, results(tx, jobs), workup.skipped, stages)
+    return {
+        name: list(map(value_of, each)) if isinstance(each, list) else value_of(each) for name, each in found.items()
+    }
+
+
+def before(workup: WorkupRecord, job: JobRecord) -> list[JobRecord]:
+    """The steps that it draws on, which are not the other items of its own fan-out."""
+    ids = [each.id for each in workup.steps]
+    earlier = workup.steps[: ids.index(job.id) if job.id in ids else None]
+    return [each for each in earlier if job.index is None or each.stage != job.stage]
+
+
+def item_of(tx: Transaction, job: JobRecord) -> str | None:
+    """As JSON."""
+    return None if job.index is None else parts.unhashed(job.id, texts.get(tx, [job.id], ["item"])[job.id], "item")
+
+
+def answers(tx: Transaction, jobs: Sequence[JobRecord]) -> dict[str, Answer]:
+    """By the id of the question's job."""
+    stored = texts.get(tx, [job.id for job in jobs if job.turn], ["answer"])
+    found = {job.id: parts.unhashed(job.id, stored[job.id], "answer") for job in jobs}
+    if any(job.answer_seq and job.text_state == "kept" and not found[job.id] for job in jobs):
+        raise parts.altered(jobs[0].workup or "", "answers")
+    return {job_id: Answer(**json.loads(text)) for job_id, text in found.items() if text}
+
+
+def transcript(
+    case: str | list[Message], jobs: Sequence[JobRecord], found: Sequence[Result], given: Mapping[str, Answer]
+) -> str | list[Message]:
+    """The case, followed by each question that was answered. A question alone says nothing of the patient."""
+    turns = []
+    for job, result in zip(jobs, found, strict=True):
+        if job.id in given:
+            turns.append(Message(role="assistant", name=MODEL, content=question_in(result)))
+            turns.append(Message(role="user", content=given[job.id].text))
+    return [*([Message(role="user", content=case)] if isinstance(case, str) else case), *turns] if turns else case
+
+
+def _gone() -> JobError:
+    return JobError("text_gone", "The work-up's text has expired or was erased.")
