@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from workup.client.attachments import is_attachable
+from workup.client.attachments import is_binary_attachment
 from workup.errors import SetupError, explain
 from workup.stages import EXAMPLE_FOLDER
 from workup.system import not_text, read_text, tidy, unfenced
@@ -26,7 +26,7 @@ def example_case(name: str | None) -> Path:
 def read_case(path: Path, encoding: str | None = None) -> WorkupRequest:
     """The path `-` is standard input."""
     name = "Standard input" if str(path) == "-" else str(path)
-    if is_attachable(path):
+    if is_binary_attachment(path):
         raise SetupError(f"{name} is not text, by its suffix. Give it with --attach.")
     text = unfenced(read_text(name, sys.stdin.buffer.read if str(path) == "-" else None, encoding=encoding))
     if not text.strip():

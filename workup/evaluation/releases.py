@@ -38,8 +38,6 @@ def chain_of(stages: Stages, name: str | None) -> list[str]:
 
 def check_stages(stages: Stages, options: BatchOptions) -> None:
     """The API would refuse these row by row."""
-    if options.attach_column and stages.media in ([], ["embeddings"]):
-        raise SetupError("--attach-column: this model takes no images, PDFs, video or audio.")
     chain, part = chain_of(stages, options.chain), options.stages
     if part and part != [stage for stage in chain if stage in part]:
         raise SetupError(f"--stages: choose from {', '.join(chain)}, once each and in that order.")

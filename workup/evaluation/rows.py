@@ -128,13 +128,13 @@ def _fill(
     row.prompt = _rewritten(given, options, row.order)
     if paths and not to_send:
         return
-    whole = _with_files(row.prompt, paths)
+    whole = _with_files(row.prompt, paths, options)
     if options.workup:
         row.request = WorkupRequest.model_validate({**shared, "case": whole, "inputs": _inputs(record)})
         return
     row.request = _request(whole, options, shared)
     if row.order and (control := _rewritten(given, options, other)) != row.prompt:
-        row.control = _request(_with_files(control, paths), options, shared)
+        row.control = _request(_with_files(control, paths, options), options, shared)
 
 
 def _answer(record: InputRow, name: str) -> Any:
@@ -249,8 +249,8 @@ def _is_raw(text: str, options: BatchOptions) -> bool:
     return not options.workup and (not options.template or _OPENS in text)
 
 
-def _with_files(prompt: str | list[Any], paths: list[Path]) -> str | list[Any]:
-    return attach(prompt, paths) if paths else prompt
+def _with_files(prompt: str | list[Any], paths: list[Path], options: BatchOptions) -> str | list[Any]:
+    return attach(prompt, paths, options.encoding) if paths else prompt
 
 
 def _request(prompt: str | list[Any], options: BatchOptions, shared: dict[str, Any]) -> JobRequest:

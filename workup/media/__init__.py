@@ -1,3 +1,4 @@
-"""Opens images, PDFs, audio and video for the API, which only measures them, and the worker, which decodes them."""
+"""Opens attached files. `request` measures and decodes images, PDFs, audio and video, and `letters` reads text.
 
-from .request import Decoded, check, decode
+Nothing is imported here, so that each process loads only the decoders that it uses.
+"""

@@ -62,7 +62,7 @@ def _measure(medium: Medium, data: bytes, settings: Settings) -> tuple[int, floa
     if medium.kind in ("audio", "video"):
         seconds = recordings.seconds(data, medium.kind)
         return recordings.count_frames(seconds, settings.video_frames) if medium.kind == "video" else 0, seconds
-    if medium.kind == "embeddings":
+    if medium.kind in ("embeddings", "docx", "text"):
         return 0, 0
     return pdf.count_pages(data) if medium.kind == "pdf" else pictures.count_images(data), 0
 

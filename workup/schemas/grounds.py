@@ -1,7 +1,7 @@
 """What one job's marked strings are held to, and the check of an output against that."""
 
 from bisect import bisect_right
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from workup.errors import JobError
@@ -9,7 +9,7 @@ from workup.schemas.marks import LIST, QUOTE, Mark, Marks
 from workup.schemas.parts import Path, pointer
 from workup.schemas.phrases import Phrases, Values, spelt
 from workup.schemas.quotes import Checkpoint, Corpus, QuoteIndex, Quotes
-from workup.types import Place, Quote, Source, limits
+from workup.types import Letter, Place, Quote, Source, limits
 
 
 class Ungrounded(Exception):
@@ -21,7 +21,7 @@ class Ungrounded(Exception):
 
 
 class Grounds:
-    def __init__(self, marks: Marks, sources: list[Source], lists: Mapping[str, Phrases]) -> None:
+    def __init__(self, marks: Marks, sources: Sequence[Source | Letter], lists: Mapping[str, Phrases]) -> None:
         """`lists` are by name. Raises JobError if the sources are too long."""
         if (length := sum(len(source.text) for source in sources)) > limits.QUOTE_SOURCES:
             raise JobError(
@@ -49,20 +49,18 @@ class Grounds:
                 yield Ungrounded(path, mark)
 
     def quotes(self, value: Any) -> list[Quote]:
-        """Where each quote stands in the sources. Raises `Ungrounded`."""
+        """Where each quote stands in the sources. Raises `Ungrounded`, or `JobError` if it is too much to list."""
         for error in self.ungrounded(value):
             raise error
         quoted = [(path, spelt(text), mark) for path, text, mark in self._marked(value) if mark.keyword == QUOTE]
         counts = [self.values(mark).count(text) for _, text, mark in quoted]
         share = _fair_share(counts, limits.QUOTE_PLACES)
-        found, known = [], dict[tuple[bytes, Mark], list[Place]]()
-        for (path, text, mark), count in zip(quoted, counts, strict=True):
-            if (text, mark) not in known:
-                known[text, mark] = [
-                    Place(source=self._sources[source].name, turn=self._sources[source].turn, start=start, end=end)
-                    for source, start, end in self._quotes_for(mark).places(text, share)
-                ]
-            places = known[text, mark]
+        known = {
+            (text, mark): [self._sources[at].place(*span) for at, *span in self._quotes_for(mark).places(text, share)]
+            for text, mark in {(text, mark) for _, text, mark in quoted}
+        }
+        found, listed = [], _within_answer_limit([known[text, mark] for _, text, mark in quoted])
+        for (path, _, _), count, places in zip(quoted, counts, listed, strict=True):
             omitted = count - len(places) or None
             found.append(Quote(path=pointer(*path), places=places, places_omitted=omitted, **dict(places[0])))
         return found
@@ -79,6 +77,22 @@ class Grounds:
 def _fair_share(counts: list[int], total: int) -> int:
     """The most that each may have, for their sum to stay within the total. It is at least 1."""
     return max(1, bisect_right(range(1, total + 1), total, key=lambda most: sum(min(each, most) for each in counts)))
+
+
+def _within_answer_limit(quotes: list[list[Place]]) -> list[list[Place]]:
+    """Each quote's first places. A place in a question repeats its answer, which may be long."""
+
+    def length(most: int) -> int:
+        return sum(len(place.answer or "") for places in quotes for place in places[:most])
+
+    longest = max(map(len, quotes), default=1)
+    if not (most := bisect_right(range(1, longest + 1), limits.QUOTE_ANSWERS, key=length)):
+        raise JobError(
+            "invalid_request",
+            f"The answers to the quoted questions have {length(1):,} characters, and a result may hold "
+            f"{limits.QUOTE_ANSWERS:,}. Quote fewer questions.",
+        )
+    return [places[:most] for places in quotes]
 
 
 def _strings(value: Any, path: Path) -> Iterator[tuple[Path, str]]:

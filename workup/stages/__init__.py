@@ -3,4 +3,4 @@
 from .definition import AdapterFiles, Definition, NewRelease, StoredFile
 from .file import Stage
 from .lineup import EXAMPLE_FOLDER, EXAMPLE_MODEL, EXAMPLE_NOTICE, Lineup, describe, load_lineup, no_adapter_message
-from .resolution import Context, check_request, resolve, suited
+from .resolution import Context, check_request, resolve, seen_messages, suited

@@ -77,7 +77,7 @@ def _grounds(generation: Generation, lists: Mapping[str, CompiledList]) -> "Grou
     # It brings NumPy, which an API process needs for nothing else.
     from workup.schemas.grounds import Grounds
 
-    return Grounds(marks, generation.sources or [], {name: lists[name].phrases for name in generation.lists or {}})
+    return Grounds(marks, generation.quotable, {name: lists[name].phrases for name in generation.lists or {}})
 
 
 def _demand(mark: Mark) -> str:

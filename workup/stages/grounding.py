@@ -10,6 +10,8 @@ from workup.stages.file import Stage
 from workup.stages.lineup import Lineup
 from workup.stages.lists import missing_list
 from workup.types import Generation, JobRequest, Message, Source
+from workup.types.generation import Speaker
+from workup.types.interviews import MODEL
 
 Case = str | list[Message] | None
 
@@ -56,8 +58,25 @@ def _sources(request: JobRequest, case: Case, inputs: Mapping[str, str]) -> Iter
         return
     if isinstance(case, str):
         yield Source(name="case", text=case)
-    # The patient's words come before the questions, so that a quote which is in both is taken for the patient's.
-    told = list(enumerate(case)) if isinstance(case, list) else []
-    for roles in ("user", "tool"), ("assistant",):
-        yield from (Source(name="case", turn=at, text=turn.text) for at, turn in told if turn.role in roles)
+    elif case:
+        yield from _turns(case)
     yield from (Source(name=f"inputs.{name}", text=text) for name, text in sorted(inputs.items()))
+
+
+def _turns(case: list[Message]) -> Iterator[Source]:
+    """A question may be quoted only with its answer, which is all that the patient said before the next question."""
+    is_interview = any(turn.role == "assistant" and turn.text.strip() for turn in case)
+    answers: dict[int, list[str]] = {}
+    answer: list[str] = []
+    for at, turn in enumerate(case):
+        if turn.role == "assistant" and turn.text.strip():
+            answers[at] = answer = []
+        elif turn.role in ("user", "tool"):
+            is_patient = is_interview and turn.role == "user"
+            yield Source(name="case", turn=at, text=turn.text, speaker="patient" if is_patient else None)
+            if is_patient and turn.text.strip():
+                answer.append(turn.text)
+    for at, answer in answers.items():
+        if answer:
+            speaker: Speaker = "model" if case[at].name == MODEL else "interviewer"
+            yield Source(name="case", turn=at, text=case[at].text, speaker=speaker, answer="\n".join(answer))

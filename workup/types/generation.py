@@ -1,9 +1,10 @@
 """What the engine is asked for, and what it answers."""
 
 import json
+from bisect import bisect_right
 from collections.abc import Sequence
 from datetime import date
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
@@ -13,6 +14,10 @@ from workup.types.media import Medium, medium_of
 
 BASE = "base"
 FinishReason = Literal["stop", "length", "closed_early"]
+Speaker = Literal["patient", "model", "interviewer"]
+
+_Value = TypeVar("_Value")
+_IfSet = Annotated[_Value | None, Field(exclude_if=lambda value: value is None)]
 
 
 class Message(BaseModel):
@@ -55,6 +60,18 @@ def media_in(messages: str | Sequence[Message] | None, prompt_embeds: str | None
     return [*found, Medium("embeddings", prompt_embeds)] if prompt_embeds else found
 
 
+class Place(BaseModel):
+    source: str = Field(description="`case`, `prompt`, `messages`, `inputs.STAGE` or `attachment`.")
+    turn: int | None = Field(description="The message's index, if the source has messages.")
+    start: int = Field(description="In code points of the text as it was sent, or of a letter's `text`.")
+    end: int
+    speaker: _IfSet[Speaker] = Field(default=None, description="Whose words they are, if the case is an interview.")
+    answer: _IfSet[str] = Field(default=None, description="If the words are in a question: the patient's answer.")
+    attachment: _IfSet[int] = Field(default=None, description="In a letter: its number among the attachments, from 1.")
+    file: _IfSet[str] = Field(default=None, description="In a letter: its file's name, if one was sent.")
+    page: _IfSet[int] = Field(default=None, description="In a PDF: the page on which the words begin, from 1.")
+
+
 class Source(BaseModel):
     """A text that may be quoted."""
 
@@ -63,6 +80,49 @@ class Source(BaseModel):
     name: str
     turn: int | None = None
     text: str
+    speaker: Speaker | None = None
+    # For a question.
+    answer: str | None = None
+
+    def place(self, start: int, end: int) -> Place:
+        return Place(source=self.name, turn=self.turn, start=start, end=end, speaker=self.speaker, answer=self.answer)
+
+
+class PageStart(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    page: int
+    start: int = Field(description="From here on, the text is from that page.")
+
+
+class Letter(BaseModel):
+    """The text of an attached PDF, DOCX or text file."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    attachment: int = Field(description="Its number among the request's content parts that are not text, from 1.")
+    turn: int = Field(description="The index of the message that holds it.")
+    file: str | None = Field(default=None, description="The file's name, if one was sent.")
+    sha256: str = Field(description="Of the file's bytes.")
+    text: str
+    pages: list[PageStart] = Field(default=[], description="For a PDF, in order of `start`. A page may occur twice.")
+    notes: list[str] = Field(default=[], description="What the file has beside `text`. Notes cannot be quoted.")
+
+    def place(self, start: int, end: int) -> Place:
+        begun = bisect_right(self.pages, start, key=lambda each: each.start)
+        return Place(
+            source="attachment",
+            turn=self.turn,
+            start=start,
+            end=end,
+            attachment=self.attachment,
+            file=self.file,
+            page=self.pages[begun - 1].page if begun else None,
+        )
+
+
+class Letters(BaseModel):
+    letters: list[Letter]
 
 
 class Amendment(BaseModel):
@@ -118,6 +178,8 @@ class Generation(BaseModel):
     # those keywords have no effect.
     sources: list[Source] | None = None
     lists: dict[str, str] | None = None
+    # The attached files whose text is in `messages`. With `sources`, they may be quoted too.
+    letters: list[Letter] | None = None
     confidence: Literal[True] | None = None
     doubts: list[Doubt] | None = None
     constrain: bool = True
@@ -163,6 +225,14 @@ class Generation(BaseModel):
         return media_in(self.messages, self.prompt_embeds)
 
     @property
+    def quotable(self) -> list[Source | Letter]:
+        """Questions come last, so that a quote stands in a question only if its words are nowhere else."""
+        if self.sources is None:
+            return []
+        questions = [source for source in self.sources if source.answer is not None]
+        return [*(source for source in self.sources if source.answer is None), *(self.letters or ()), *questions]
+
+    @property
     def hashed_form(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude_none=True)
 
@@ -188,15 +258,8 @@ class PromptToken(BaseModel):
     top_logprobs: list[Logprob] = []
 
 
-class Place(BaseModel):
-    source: str = Field(description="`case`, `prompt`, `messages` or `inputs.STAGE`.")
-    turn: int | None = Field(description="The message's index, if the source has messages.")
-    start: int = Field(description="In code points of the text as it was sent.")
-    end: int
-
-
 class Quote(Place):
-    """Its own `source`, `turn`, `start` and `end` are those of its first place."""
+    """It repeats the fields of its first place."""
 
     path: str = Field(description="The JSON Pointer of the string in the output.")
     places: list[Place] = Field(default=[], description="Every place where the words occur.")

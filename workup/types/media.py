@@ -2,19 +2,25 @@
 
 import base64
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from workup.errors import JobError
 
-MediaKind = Literal["image", "pdf", "video", "audio", "embeddings"]
+MediaKind = Literal["image", "pdf", "video", "audio", "embeddings", "docx", "text"]
 NOUNS: dict[MediaKind, str] = {
     "image": "images",
     "pdf": "PDFs",
     "video": "video",
     "audio": "audio",
     "embeddings": "prompt embeddings",
+    "docx": "DOCX files",
+    "text": "text files",
 }
+DOCX_TYPE = "application/vnd.openxmlformats-officedocument.wordprocessingml.document"
+TEXT_TYPES = {".txt": "text/plain", ".md": "text/markdown", ".csv": "text/csv", ".tsv": "text/tab-separated-values"}
+_NAME_LENGTH = 255
 
 # For each type of part: its kind, and the key that holds its data.
 _PARTS: dict[str, tuple[MediaKind, str]] = {
@@ -26,7 +32,10 @@ _PARTS: dict[str, tuple[MediaKind, str]] = {
     "prompt_embeds": ("embeddings", "data"),
 }
 _FILES: dict[str, MediaKind] = {"image": "image", "video": "video", "audio": "audio"}
+# How these files begin, in base64: PDF, ZIP, the container of .doc and of encrypted DOCX files, and RTF.
+_SIGNATURES: dict[str, MediaKind] = {"JVBER": "pdf", "UEsDB": "docx", "0M8R4": "docx", "e1xydG": "docx"}
 _DATA_URL = re.compile(r"data:([^,/;]{0,40})[^,]{0,200};base64,")
+_CHARSET = re.compile(r';\s*charset="?([^;,"]+)', re.IGNORECASE)
 _ADDRESS = re.compile(r"\s*[A-Za-z][A-Za-z0-9+.-]{0,30}:")
 
 
@@ -37,6 +46,9 @@ class Medium:
     payload: str
     # OpenAI's `detail` of "low".
     coarse: bool = False
+    # A file's name is patient text.
+    name: str | None = None
+    charset: str | None = None
 
     @property
     def data(self) -> bytes:
@@ -61,9 +73,32 @@ def medium_of(part: dict[str, Any]) -> Medium | None:
         raise ValueError(f"the part {name} needs `{key}`, which holds its data as base64")
     if not (url := _DATA_URL.match(payload)) and (key == "url" or _ADDRESS.match(payload)):
         raise ValueError(f"{name} takes a URL of the form data:TYPE;base64,DATA. No address is ever fetched")
-    if name == "file" and url:
-        kind = _FILES.get(url[1].lower(), kind)
-    return Medium(kind, payload, held.get("detail") == "low")
+    coarse = held.get("detail") == "low"
+    if name != "file":
+        return Medium(kind, payload, coarse)
+    filename = given[-_NAME_LENGTH:] if isinstance(given := held.get("filename"), str) else ""
+    header = url[0] if url else ""
+    kind = (url and _FILES.get(url[1].lower())) or _document_kind(payload, header, filename.lower())
+    charset = _CHARSET.search(header)
+    return Medium(kind, payload, coarse, filename or None, charset[1] if charset else None)
+
+
+def _document_kind(payload: str, header: str, filename: str) -> MediaKind:
+    """By its first bytes, else by its stated type, else by its name. `header` is that of its data URL."""
+    for signature, kind in _SIGNATURES.items():
+        if payload.startswith(signature, len(header)):
+            return kind
+    stated = header.lower().removeprefix("data:")
+    if stated.startswith("application/pdf"):
+        return "pdf"
+    if stated.startswith("text/") or filename.endswith(tuple(TEXT_TYPES)):
+        return "text"
+    return "docx" if stated.startswith(DOCX_TYPE) or filename.endswith(".docx") else "pdf"
+
+
+def letter_kinds(taken: Sequence[MediaKind]) -> list[MediaKind]:
+    """The kinds of file that are read as text, for a model that itself takes these."""
+    return ["docx", "text"] if "pdf" in taken else ["pdf", "docx", "text"]
 
 
 def check_kinds(media: list[Medium], taken: list[MediaKind]) -> None:

@@ -5,7 +5,7 @@ from pydantic import Field
 
 from workup.errors import WorkupError
 from workup.jobs import NewJob, lists, queries
-from workup.types import Job, JobRequest, Page, ReplayRequest, Status
+from workup.types import Job, JobRequest, Letters, Page, ReplayRequest, Status
 from workup_api.auth import caller
 from workup_api.http import Listing, Router, Wait
 from workup_api.services import lookup, replay, service, submit
@@ -60,6 +60,19 @@ def get_job_request(job_id: str) -> Response:
     if asked is None:
         raise WorkupError("text_gone", "The job's text has expired or was erased.")
     return Response(asked.model_dump_json(exclude_defaults=True), mimetype="application/json")
+
+
+@router.route("GET", "/v1/jobs/<job_id>/letters")
+def get_job_letters(job_id: str) -> Letters:
+    """Read the text of the attached PDF, DOCX and text files as the job's model got it. Quotes point into this text."""
+    if not (job := lookup.job_record(job_id)).ended:
+        raise WorkupError("not_ended", "The job has not ended. Wait for it.")
+    if job.text_state != "kept":
+        raise WorkupError("text_gone", "The job's text has expired or was erased.")
+    lookup.note_read([job])
+    with service().db.read() as tx:
+        generation = queries.generation(tx, job)
+    return Letters(letters=(generation.letters if generation else None) or [])
 
 
 @router.route("POST", "/v1/jobs/<job_id>/cancel")

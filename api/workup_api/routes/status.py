@@ -14,7 +14,7 @@ from workup.db import moment
 from workup.errors import WorkupError
 from workup.jobs import activity
 from workup.stages import EXAMPLE_NOTICE
-from workup.types import Manifest, ReleaseName, Stages, limits
+from workup.types import Manifest, ReleaseName, Stages, letter_kinds, limits
 from workup_api.auth import caller
 from workup_api.http import Query, Router, errors
 from workup_api.services import metrics, service
@@ -86,9 +86,8 @@ def list_stages(query: OfRelease) -> Stages:
     manifest = pins.manifest(pin)
     notice = EXAMPLE_NOTICE if manifest.example else None
     shared = {name: getattr(manifest, name) for name in ("stages", "chain", "chains", "takes_cases")}
-    return Stages(
-        **shared, release=pin and pin.name, notice=notice, media=manifest.engine.media if manifest.engine else None
-    )
+    media = manifest.engine.media if manifest.engine else None
+    return Stages(**shared, release=pin and pin.name, notice=notice, media=media, letters=letter_kinds(media or []))
 
 
 @router.route("GET", "/v1/overview")

@@ -12,6 +12,7 @@ from workup.db import Database, Transaction, Unavailable
 from workup.errors import JobError, WorkupError
 from workup.jobs import Idempotency, NewJob, creation, endings, queue, views
 from workup.lifecycle import completion
+from workup.media.letters.reader import read_letters
 from workup.stages import check_request
 from workup.types import Job, JobRequest, Pin, hash_text
 from workup.types.reasoning import UNABLE
@@ -43,11 +44,22 @@ def check(job: JobRequest, release: Pin | None) -> None:
         validation.refuse("choices" if job.choices else "schema", because=error.message, code=error.code)
     if job.media:
         # The decoders' libraries would be a tenth of the memory of an API that never needs them.
-        from workup import media
+        from workup.media import request as media
 
         media.check(job.media, service().settings)
+        _check_letters(job, release)
     if job.webhook is not None and job.webhook not in service().receivers.addresses:
         validation.refuse("webhook", because="this address is not among WORKUP_WEBHOOK_URLS")
+
+
+def _check_letters(job: JobRequest, release: Pin | None) -> None:
+    """Until a worker has said whether its model sees pictures, a PDF's text is left for the worker to judge."""
+    manifest, checked = service().pins.certain(release), g.setdefault("checked_letters", set())
+    messages = job.messages or job.case
+    # Each choice of a request has the same files.
+    if isinstance(messages, list) and (files := tuple(job.media)) not in checked:
+        read_letters(messages, manifest.engine.media if manifest and manifest.engine else ["pdf"])
+        checked.add(files)
 
 
 def require_seen(job: NewJob, stages: list[str]) -> None:

@@ -1,7 +1,7 @@
 import pytest
 
-from workup import media
 from workup.errors import JobError
+from workup.media import request as media
 from workup.system import Settings
 from workup.types import Message
 

@@ -13,8 +13,8 @@ from PIL import Image, ImageOps
 
 from tests.support import media as made
 from tests.workup.media.reading import read, refusal
-from workup import media
 from workup.errors import JobError
+from workup.media import request as media
 from workup.system import Settings
 from workup.types import limits
 

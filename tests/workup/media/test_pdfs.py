@@ -6,8 +6,8 @@ import pytest
 from tests.support import media as made
 from tests.support.pdfs import FORM, appearance, cid_font, document, field, stream, to_unicode, utf16
 from tests.workup.media.reading import read, refusal
-from workup import media
 from workup.errors import JobError
+from workup.media import request as media
 from workup.system import Settings
 from workup.types import Message
 

@@ -117,7 +117,7 @@ class Preparer:
             raise JobError(
                 "list_gone", "A list that the job was held to has changed, or left the stage file."
             ) from None
-        return Grounds(rules.marked, generation.sources or [], lists)
+        return Grounds(rules.marked, generation.quotable, lists)
 
     def _spelt(self, tokens: list[int]) -> Prompt:
         if not 0 <= min(tokens) <= max(tokens) < self.vocabulary.size:

@@ -15,7 +15,8 @@ from workup.db.keys import new_key
 from workup.errors import JobError
 from workup.jobs import JobRecord, Outcome, endings, leases, parts, records
 from workup.lifecycle import completion
-from workup.stages import Context, resolve, suited
+from workup.media.letters.reader import read_letters
+from workup.stages import Context, resolve, seen_messages, suited
 from workup.types import Failure, Generation, JobRequest, OutputError, Parent, amended_result
 from workup_worker.engine import Generator, Run
 from workup_worker.jobs.context import gather
@@ -126,6 +127,9 @@ class Executor:
     def _generate(self, record: JobRecord, run: Run, outcome: Outcome, served: Served, began: float) -> bool:
         """Fills in the outcome as it goes, so that a failure's receipt has all that was known by then."""
         request, pinned, context, outcome.parent = self.retry_on_outage(lambda: self._inputs(record))
+        context.letters = (
+            [] if pinned else read_letters(seen_messages(request, served.lineup, context), served.info.media)
+        )
         outcome.generation = pinned or resolve(request, served.lineup, context, served.info.compat)
         if not pinned:
             day = moment(record.created).date()

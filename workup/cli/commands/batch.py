@@ -17,7 +17,7 @@ _OWN_SLOTS = 16
 Sheet = Annotated[str | None, Option(help="Of a workbook. Default: the one that has the prompts.")]
 PromptColumn = Annotated[str | None, Option(help="Default: messages or prompt; for --workup, case too.")]
 AttachColumn = Annotated[
-    list[str] | None, Option(help="Holds paths of images, PDFs, video or audio. Repeat it for several columns.")
+    list[str] | None, Option(help="Holds paths of letters, images, video or audio. Repeat it for several columns.")
 ]
 AttachRoot = Annotated[
     Path | None, Option(metavar="FOLDER", help="Where those paths start, and must stay. Default: INPUT's folder.")

@@ -30,7 +30,7 @@ def run(
     example: Annotated[bool, typer.Option("--example", help="Run an example case. CASE_FILE may name one.")] = False,
     files: Annotated[
         list[Path] | None,
-        typer.Option("--attach", metavar="FILE", help="An image, a PDF, a video or audio. Repeat it for several."),
+        typer.Option("--attach", metavar="FILE", help="A PDF, DOCX, text, image, video or audio file. Repeatable."),
     ] = None,
     encoding: Encoding = None,
     chain: Chain = None,
@@ -76,9 +76,9 @@ def run(
     if example or case_file:
         case = read_case(example_case(case_file)) if example else read_case(Path(str(case_file)), encoding)
     if files and case:
-        case.case = attach(case.case, files)
+        case.case = attach(case.case, files, encoding)
     elif files:
-        case = WorkupRequest(case=attach("", files))
+        case = WorkupRequest(case=attach("", files, encoding))
     with connected(url, worker=True) as session:
         session.slots()
         # Someone is waiting for it, so it goes first unless the file says otherwise.

@@ -51,8 +51,8 @@ def prepare(document: pypdfium2.PdfDocument) -> list[dict[int, int]]:
             if (count := raw.FPDFPage_GetAnnotCount(page)) > _MOST_ON_A_PAGE:
                 cause = f"page {number + 1} has {count} annotations, and the limit is {_MOST_ON_A_PAGE}"
                 raise JobError("media_too_large", cause)
-            for index, annotation in _visible(page):
-                saved[index] = hash(_appearance(annotation))
+            for index, annotation in visible(page):
+                saved[index] = hash(appearance(annotation))
                 if raw.FPDFAnnot_GetSubtype(annotation) == raw.FPDF_ANNOT_WIDGET:
                     # PDFium skips a field with no name. Fields of one name, as in two merged copies of a form, would
                     # all show the first one's value.
@@ -65,26 +65,26 @@ def prepare(document: pypdfium2.PdfDocument) -> list[dict[int, int]]:
 def expected_texts(page: pypdfium2.PdfPage, saved: dict[int, int], number: int) -> list[ExpectedText]:
     """Of a page that has been drawn. Raises `JobError` if an annotation was left out."""
     texts = []
-    for index, annotation in _visible(page):
-        kind, generated = raw.FPDFAnnot_GetSubtype(annotation), hash(_appearance(annotation)) != saved[index]
+    for index, annotation in visible(page):
+        kind, generated = raw.FPDFAnnot_GetSubtype(annotation), hash(appearance(annotation)) != saved[index]
         if kind == raw.FPDF_ANNOT_WIDGET:
             scripted = not generated and bool(raw.FPDFAnnot_HasKey(annotation, b"AA"))
-            values = _field_texts(page.formenv, annotation, number)
-            texts += [ExpectedText(each, _box(annotation), True, generated, scripted) for each in values]
+            values = field_texts(page.formenv, annotation, number)
+            texts += [ExpectedText(each, box_of(annotation), True, generated, scripted) for each in values]
         elif not raw.FPDFAnnot_HasKey(annotation, b"AP"):
             raise _not_drawn("an annotation", number)
         elif kind in _COMMENTS:
-            texts.append(ExpectedText(_value(annotation, b"Contents"), None))
+            texts.append(ExpectedText(value_of(annotation, b"Contents"), None))
         elif kind == raw.FPDF_ANNOT_FREETEXT and generated:
-            texts.append(ExpectedText(_value(annotation, b"Contents"), _box(annotation), verbatim=True))
+            texts.append(ExpectedText(value_of(annotation, b"Contents"), box_of(annotation), verbatim=True))
     return [each for each in texts if each.text.strip()]
 
 
-def _field_texts(form: Any, widget: Any, number: int) -> list[str]:
-    kind, value = raw.FPDFAnnot_GetFormFieldType(form, widget), _value(widget, b"V")
-    if kind < 0 and (value or _appearance(widget)):
+def field_texts(form: Any, widget: Any, number: int) -> list[str]:
+    kind, value = raw.FPDFAnnot_GetFormFieldType(form, widget), value_of(widget, b"V")
+    if kind < 0 and (value or appearance(widget)):
         raise _not_drawn("a form field", number)
-    if kind == raw.FPDF_FORMFIELD_CHECKBOX and value not in _UNCHECKED and _value(widget, b"AS") in _UNCHECKED:
+    if kind == raw.FPDF_FORMFIELD_CHECKBOX and value not in _UNCHECKED and value_of(widget, b"AS") in _UNCHECKED:
         raise _not_drawn("a checked box", number)
     # This one may be inherited from the field's parent.
     value = _string(raw.FPDFAnnot_GetFormFieldValue, form, widget)
@@ -133,12 +133,12 @@ def _squeezed(text: str) -> str:
     return "".join(each for each in letters if each != "-" and unicodedata.category(each)[0] not in "CZ")
 
 
-def _visible(page: pypdfium2.PdfPage) -> Iterator[tuple[int, Any]]:
+def visible(page: pypdfium2.PdfPage) -> Iterator[tuple[int, Any]]:
     for index in range(raw.FPDFPage_GetAnnotCount(page)):
         if not (annotation := raw.FPDFPage_GetAnnot(page, index)):
             continue
         try:
-            left, bottom, right, top = _box(annotation)
+            left, bottom, right, top = box_of(annotation)
             is_hidden = raw.FPDFAnnot_GetFlags(annotation) & _HIDDEN or (left == right and bottom == top)
             if not is_hidden and raw.FPDFAnnot_GetSubtype(annotation) not in _UNDRAWN:
                 yield index, annotation
@@ -146,16 +146,16 @@ def _visible(page: pypdfium2.PdfPage) -> Iterator[tuple[int, Any]]:
             raw.FPDFPage_CloseAnnot(annotation)
 
 
-def _box(annotation: Any) -> tuple[float, float, float, float]:
+def box_of(annotation: Any) -> tuple[float, float, float, float]:
     raw.FPDFAnnot_GetRect(annotation, box := raw.FS_RECTF())
     return min(box.left, box.right), min(box.bottom, box.top), max(box.left, box.right), max(box.bottom, box.top)
 
 
-def _appearance(annotation: Any) -> str:
+def appearance(annotation: Any) -> str:
     return _string(raw.FPDFAnnot_GetAP, annotation, raw.FPDF_ANNOT_APPEARANCEMODE_NORMAL)
 
 
-def _value(annotation: Any, key: bytes) -> str:
+def value_of(annotation: Any, key: bytes) -> str:
     return _string(raw.FPDFAnnot_GetStringValue, annotation, key)
 
 

@@ -31,13 +31,13 @@ class _Document(pypdfium2.PdfDocument):
 
 
 def count_pages(data: bytes) -> int:
-    with _opened(data) as document:
+    with opened(data) as document:
         return len(document)
 
 
 def read_pages(data: bytes) -> list[Image.Image]:
     """With their form fields and other annotations."""
-    with _opened(data) as document:
+    with opened(data) as document:
         appearances = annotations.prepare(document)
         document.init_forms()
         pictures, filled = [], False
@@ -53,9 +53,14 @@ def read_pages(data: bytes) -> list[Image.Image]:
             with closing(document[index]) as page:
                 glyphs.check(page, index + 1)
                 annotations.check_texts(page, texts, index + 1)
-        if raw.FPDF_GetFormType(document) == raw.FORMTYPE_XFA_FOREGROUND and not filled:
-            raise JobError("invalid_media", f"it is an XFA form whose answers cannot be read, {_PRINT_IT}")
+        require_answers(document, filled)
         return pictures
+
+
+def require_answers(document: pypdfium2.PdfDocument, filled: bool) -> None:
+    """If no PDF field is `filled`, a static XFA form may have its answers only in its XML."""
+    if raw.FPDF_GetFormType(document) == raw.FORMTYPE_XFA_FOREGROUND and not filled:
+        raise JobError("invalid_media", f"it is an XFA form whose answers cannot be read, {_PRINT_IT}")
 
 
 def _drawn(page: pypdfium2.PdfPage) -> Image.Image:
@@ -70,7 +75,7 @@ def _check_images(page: pypdfium2.PdfPage, number: int) -> None:
 
 
 @contextmanager
-def _opened(data: bytes) -> Iterator[pypdfium2.PdfDocument]:
+def opened(data: bytes) -> Iterator[pypdfium2.PdfDocument]:
     """Refuses the kinds of PDF whose pages only ask for another viewer."""
     with _pdfium:
         _unsupported.clear()

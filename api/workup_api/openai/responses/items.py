@@ -71,9 +71,10 @@ class InputImage(_InputMedium):
 class InputFile(_InputMedium):
     type: Literal["input_file"]
     file_data: str = Field(description="Base64, bare or in a data URL.")
+    filename: str | None = None
 
     def as_chat(self) -> dict[str, Any]:
-        return {"type": "file", "file": {"file_data": self.file_data}}
+        return {"type": "file", "file": self.model_dump(include={"filename", "file_data"}, exclude_none=True)}
 
 
 def _as_parts(sent: Any) -> Any:

@@ -14,7 +14,7 @@ import numpy as np
 
 from workup.errors import JobError
 from workup.system import Settings
-from workup.types import MediaKind, Medium, Message, hash_structure
+from workup.types import Letter, MediaKind, Medium, Message, hash_structure
 from workup_worker.engine.failures import is_out_of_memory
 from workup_worker.engine.prompt import embeddings
 from workup_worker.engine.prompt.templates import Template
@@ -76,18 +76,21 @@ class Senses:
 class Attached:
     """The media of one chat, decoded."""
 
-    def __init__(self, senses: Senses, media: list[Medium]) -> None:
+    def __init__(self, senses: Senses, media: list[Medium], letters: list[Letter]) -> None:
+        """The `letters` are text by now, but an error counts them among the attachments."""
         # A model that is given only text needs none of the decoders' libraries.
-        from workup import media as files
+        from workup.media import request as files
 
         files.check(media, senses.settings)
         self._senses, self._mark = senses, secrets.token_hex(16)
         self._tensors = [embeddings.read(each, senses.width) for each in media if each.kind == "embeddings"]
         if 0 < len(self._tensors) < len(media):
             raise JobError("unsupported_media", "Prompt embeddings cannot be given beside other media.")
+        taken = {letter.attachment - 1 for letter in letters}
+        places = [place for place in range(len(media) + len(letters)) if place not in taken]
         self._decoded = [
             files.decode(place, each, senses.settings, senses.audio_rate)
-            for place, each in enumerate(() if self._tensors else media)
+            for place, each in zip(places, () if self._tensors else media, strict=False)
         ]
 
     def marked(self, messages: list[Message]) -> list[Message]:

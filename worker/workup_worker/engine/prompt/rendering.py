@@ -85,7 +85,7 @@ class Renderer:
         messages, attached = generation.messages or [], None
         if media := generation.media:
             check_kinds(media, self._kinds(template))
-            attached = self._senses and Attached(self._senses, media)
+            attached = self._senses and Attached(self._senses, media, generation.letters or [])
         for turns in shapes(attached.marked(messages) if attached else messages, tools, template, self._compat):
             turns = attached.placed(turns) if attached else turns
             turns = turns if template.takes_strings else [_as_parts(turn) for turn in turns]

@@ -26,7 +26,7 @@ _DECIDING = ("transformers", "tokenizers", "llguidance", "jinja2", "workup")
 _LOCAL_SETTINGS = ("quantization", "runner", "backend", "kv_cache_mb", "drafts")
 # vLLM scales every layer of an adapter by its one `lora_alpha` and `r`, and applies it to every token.
 _IGNORED_BY_VLLM = ("rank_pattern", "alpha_pattern", INVOCATION)
-_TEXT_ONLY = "Over vLLM the model takes no images, PDFs, video or audio."
+_TEXT_ONLY = "Over vLLM the model takes no images, video or audio, and a PDF is read as text."
 
 
 def load(settings: Settings, lineup: Lineup) -> VllmGenerator:

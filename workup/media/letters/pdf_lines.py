@@ -1,0 +1,333 @@
+"""Puts a PDF's glyphs together as lines and paragraphs.
+
+Word processors draw text in reading order, column by column, so that order is kept. Only text that is drawn later
+beside an earlier line, as a form's answers are, is moved into that line.
+"""
+
+import re
+from bisect import bisect_left
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from itertools import groupby, pairwise
+
+from workup.media.letters.content import struck_out, superscript, table_row
+from workup.media.letters.pdf_page import Box, Glyph
+
+# In ems: a wider gap separates columns, and not words.
+_COLUMN_GAP = 1.6
+_BULLET = re.compile(r"[•◦▪■○●·*\u2013\u2014-]|\(?(?:\d{1,2}(?:\.\d{1,2})*|[a-zA-Z]|[ivx]{2,4})[.)]|[☐☑☒✓✗]")
+_UNSPACED = re.compile("[\u3000-\u9fff\uff00-\uffef]")
+
+
+@dataclass(repr=False)
+class Fragment:
+    """Words that stand together on one line. It may also be a form field's value, or a whole ruled table."""
+
+    text: str
+    box: Box
+    baseline: float
+    size: float
+    is_table: bool = False
+
+
+@dataclass(repr=False)
+class Line:
+    fragments: list[Fragment]
+    text: str = ""
+    is_row: bool = False
+    # What goes between the line before and this one.
+    separator: str = "\n"
+    box: Box = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.box = Box.around([each.box for each in self.fragments])
+
+    @property
+    def first(self) -> Fragment:
+        return self.fragments[0]
+
+    def has_room_for(self, fragment: Fragment) -> bool:
+        """Whether the fragment is level with this line, and covers none of it but a blank to be filled in."""
+        if fragment.is_table or self.first.is_table:
+            return False
+        size = max(fragment.size, self.first.size)
+        return abs(fragment.baseline - self.first.baseline) < size / 2 and not any(
+            each.box.shared_area(fragment.box) > size**2 and not re.search(r"__|\.\.\.\.|…", each.text)
+            for each in self.fragments
+        )
+
+    def add(self, fragment: Fragment) -> None:
+        self.fragments = sorted([*self.fragments, fragment], key=lambda each: each.box.left)
+        self.box = Box.around([self.box, fragment.box])
+
+
+def fragments_of(glyphs: list[Glyph], rules: list[Box]) -> list[Fragment]:
+    upright = [rule for rule in rules if rule.height > rule.width]
+    level = sorted((rule for rule in rules if rule.height <= rule.width), key=_height_of)
+    runs = _split(_left_to_right(glyphs), lambda last, glyph: _is_apart(last, glyph, upright))
+    return [_fragment(run, level) for run in runs]
+
+
+def _split(glyphs: list[Glyph], is_apart: Callable[[Glyph, Glyph], bool]) -> list[list[Glyph]]:
+    runs = [glyphs[:1]] if glyphs else []
+    for last, glyph in pairwise(glyphs):
+        if is_apart(last, glyph):
+            runs.append([])
+        runs[-1].append(glyph)
+    return runs
+
+
+def _left_to_right(glyphs: list[Glyph]) -> list[Glyph]:
+    """A sign that the line's font lacks, such as ≥, is drawn after the rest of the line, into a gap left for it."""
+    ordered = []
+    for line in _split(glyphs, _is_on_another_line):
+        words = _split(line, lambda last, glyph: not -glyph.size < glyph.box.left - last.box.right < glyph.size / 5)
+        for word in sorted(words, key=lambda word: word[0].box.left):
+            # Where a word begins, its distance tells whether a space comes before it.
+            ordered += [replace(word[0], follows_space=False), *word[1:]]
+    return ordered
+
+
+def _height_of(rule: Box) -> float:
+    return rule.centre[1]
+
+
+def _is_on_another_line(last: Glyph, glyph: Glyph) -> bool:
+    return abs(glyph.baseline - last.baseline) > max(last.size, glyph.size) * 0.6
+
+
+def _is_apart(last: Glyph, glyph: Glyph, upright_rules: list[Box]) -> bool:
+    size, gap = max(last.size, glyph.size), glyph.box.left - last.box.right
+    if _is_on_another_line(last, glyph):
+        return True
+    low, high = sorted((last.box.centre[0], glyph.box.centre[0]))
+    if abs(gap) > size / 8 and any(
+        low < rule.left < high and rule.bottom < glyph.box.centre[1] < rule.top for rule in upright_rules
+    ):
+        return True
+    return not -size < gap < size * _COLUMN_GAP
+
+
+def _fragment(glyphs: list[Glyph], level_rules: list[Box]) -> Fragment:
+    main = max(glyphs, key=lambda glyph: glyph.size)
+    low, high = (bisect_left(level_rules, main.baseline + main.size * ems, key=_height_of) for ems in (0.15, 0.5))
+    strokes, text, last = level_rules[low:high], "", None
+
+    def is_struck(glyph: Glyph) -> bool:
+        return any(rule.left < glyph.box.centre[0] < rule.right for rule in strokes)
+
+    for struck, alike in groupby(glyphs, is_struck):
+        words = ""
+        for glyph in alike:
+            if last and (glyph.follows_space or glyph.box.left - last.box.right > glyph.size / 6):
+                words += " "
+            is_raised = glyph.size < main.size * 0.9 and glyph.baseline > main.baseline + main.size * 0.15
+            words, last = words + (superscript(glyph.text) if is_raised else glyph.text), glyph
+        text += struck_out(words) if struck else words
+    return Fragment(text, Box.around([glyph.box for glyph in glyphs]), main.baseline, main.size)
+
+
+def lines_of(fragments: list[Fragment], fields: list[Fragment], frame: Box, in_cell: bool = False) -> list[Line]:
+    """`fields` are in no order, and go where they stand. `frame` is the page or the table's cell."""
+    lines = _in_drawing_order(fragments)
+    for each in sorted(fields, key=lambda each: -each.baseline):
+        level = [line for line in lines if line.has_room_for(each)]
+        if host := min(level, key=lambda line: _distance(line.box, each.box), default=None):
+            host.add(each)
+            continue
+        above = [at for at, line in enumerate(lines) if line.box.centre[1] > each.box.top - each.size / 2]
+        nearest = min(above, key=lambda at: _distance(lines[at].box, each.box), default=-1)
+        lines.insert(nearest + 1, Line([each]))
+    for line in lines:
+        line.fragments = _joined(line.fragments)
+        line.text, line.is_row = "\t".join(each.text for each in line.fragments), line.first.is_table
+    if not in_cell:
+        _align_rows(lines)
+    _separate(lines, frame, in_cell)
+    return lines
+
+
+def _distance(one: Box, other: Box) -> float:
+    """A step up or down counts for more than one sideways."""
+    across = max(0, one.left - other.right, other.left - one.right)
+    return across + 20 * max(0, one.bottom - other.top, other.bottom - one.top)
+
+
+def _in_drawing_order(fragments: list[Fragment]) -> list[Line]:
+    drawn: list[Line] = []
+    for fragment in fragments:
+        if drawn and drawn[-1].has_room_for(fragment):
+            drawn[-1].add(fragment)
+        else:
+            drawn.append(Line([fragment]))
+    drawn, at = _with_footer_last(drawn), 0
+    lines: list[Line] = []
+    while at < len(drawn):
+        end = at + 1
+        if lines and drawn[at].box.bottom > lines[-1].box.top and not any(_is_level(drawn[at], each) for each in lines):
+            # It is drawn late, above lines that have been read, in a space of its own.
+            place = next(place for place, each in enumerate(lines) if each.box.top < drawn[at].box.bottom)
+            if _fills_a_gap(lines[:place], lines[place:], drawn[at]):
+                lines.insert(place, drawn[at])
+                at = end
+                continue
+        elif lines and any(earlier.has_room_for(drawn[at].first) for earlier in lines):
+            # Drawing has gone back beside earlier lines. The block is all that follows until it has passed them.
+            floor = min(lines[-1].box.bottom, drawn[at].box.bottom)
+            while end < len(drawn) and floor < drawn[end].box.centre[1] < drawn[end - 1].box.centre[1]:
+                end += 1
+            block = drawn[at:end]
+            hosts = [next((each for each in reversed(lines) if each.has_room_for(line.first)), None) for line in block]
+            found = [host for host in hosts if host]
+            are_labels = all(host.fragments[-1].text.endswith((":", "?", "_")) for host in found)
+            beside = [line for line in lines if floor < line.box.centre[1] < block[0].box.top + block[0].box.height]
+            if len(found) >= 0.8 * len(block) and (are_labels or not (is_prose(block) or is_prose(beside))):
+                _merge(block, hosts, lines)
+                at = end
+                continue
+        lines += drawn[at:end]
+        at = end
+    return lines
+
+
+def _with_footer_last(drawn: list[Line]) -> list[Line]:
+    """Some programs draw it before the body."""
+    jump = next((at for at in range(1, len(drawn)) if drawn[at].box.bottom > drawn[at - 1].box.top), None)
+    if jump is None:
+        return drawn
+    lowest = min(line.box.bottom for line in drawn[jump:])
+    start = next((at for at in range(jump) if drawn[at].box.top < lowest), jump)
+    # A first column may end below the second, too.
+    is_apart = not start or drawn[start - 1].box.bottom - drawn[start].box.top > 10 * drawn[start].first.size
+    return drawn[:start] + drawn[jump:] + drawn[start:jump] if is_apart else drawn
+
+
+def _is_level(one: Line, other: Line) -> bool:
+    return one.box.bottom < other.box.top and other.box.bottom < one.box.top
+
+
+def _fills_a_gap(before: list[Line], after: list[Line], line: Line) -> bool:
+    """A second column, whose lines may fall between the first one's, does not."""
+    is_in_order = all(each.box.top < line.box.bottom for each in after)
+    return is_in_order and (not before or not is_prose([before[-1], after[0]]))
+
+
+def _merge(block: list[Line], hosts: list[Line | None], lines: list[Line]) -> None:
+    """The first line has a host. One that has none follows the line before it."""
+    before = hosts[0]
+    for line, host in zip(block, hosts, strict=True):
+        if host:
+            for fragment in line.fragments:
+                host.add(fragment)
+        else:
+            lines.insert(next(at for at, each in enumerate(lines) if each is before) + 1, line)
+        before = host or line
+
+
+def is_prose(lines: list[Line]) -> bool:
+    """Whether a sentence runs on from one of these lines to the next."""
+    return any(
+        (words := above.fragments[-1].text).count(" ") >= 2
+        and not words.endswith((":", "?", "."))
+        and (below.first.text[:1].islower() or words.count(" ") >= 5)
+        for above, below in pairwise(lines)
+    ) or any(len(_UNSPACED.findall(line.first.text)) > 12 for line in lines)
+
+
+def _joined(fragments: list[Fragment]) -> list[Fragment]:
+    """A bullet stays with its item, and a label with its value."""
+    joined = fragments[:1]
+    for each in fragments[1:]:
+        last = joined[-1]
+        is_near = each.box.left - last.box.right < each.size * _COLUMN_GAP
+        is_bullet = len(fragments) == 2 and _BULLET.fullmatch(last.text)
+        if is_near or is_bullet or last.text.endswith(":"):
+            joined[-1] = Fragment(
+                f"{last.text} {each.text}", Box.around([last.box, each.box]), last.baseline, last.size
+            )
+        else:
+            joined.append(each)
+    return joined
+
+
+def _align_rows(lines: list[Line]) -> None:
+    """Lines whose fragments stand in columns are a table with no borders, in which an empty cell must stay empty."""
+    start = 0
+    while start < len(lines):
+        end = last = start + 1
+        while len(lines[start].fragments) > 1 and end < len(lines) and not lines[end].is_row:
+            drop = lines[end - 1].first.baseline - lines[end].first.baseline
+            if not (0 < drop < 3.5 * lines[end].first.size and _columns(lines[start : end + 1])):
+                break
+            end += 1
+            last = end if len(lines[end - 1].fragments) > 1 else last
+        if last - start > 1:
+            columns = _columns(rows := lines[start:last])
+            for row in rows:
+                cells = (
+                    [each.text for each in row.fragments if left <= each.box.left <= right] for left, right in columns
+                )
+                row.text, row.is_row = table_row(map("".join, cells)), True
+        start = last
+
+
+def _columns(lines: list[Line]) -> list[tuple[float, float]]:
+    """Empty if one line has two fragments in a column."""
+    columns: list[tuple[float, float]] = []
+    taken: set[int] = set()
+    for box, at in sorted((each.box, at) for at, line in enumerate(lines) for each in line.fragments):
+        if not columns or box.left > columns[-1][1]:
+            columns.append((box.left, box.right))
+            taken.clear()
+        elif at in taken:
+            return []
+        columns[-1] = columns[-1][0], max(columns[-1][1], box.right)
+        taken.add(at)
+    return columns
+
+
+def _separate(lines: list[Line], frame: Box, in_cell: bool) -> None:
+    """A wrapped line goes on after a space, and a paragraph begins after a blank line."""
+    drops = [(above.first.baseline - below.first.baseline) / below.first.size for above, below in pairwise(lines)]
+    close = sorted(drop for drop in drops if 0.8 < drop < 2.6)
+    usual = close[len(close) // 4] if close else 1.2
+    for (above, below), drop in zip(pairwise(lines), drops, strict=True):
+        starts_item = _BULLET.fullmatch(below.text.partition(" ")[0])
+        if above.is_row and below.is_row and not (above.first.is_table or below.first.is_table):
+            continue
+        if above.is_row or below.is_row or abs(above.first.size - below.first.size) > 1.5 or drop > usual * 1.25:
+            below.separator = "\n" if starts_item else "\n\n"
+        elif not starts_item and "\t" not in above.text + below.text and _wraps(above, below, lines, frame, in_cell):
+            below.separator = joint(above.text, below.text)
+
+
+def _wraps(above: Line, below: Line, lines: list[Line], frame: Box, in_cell: bool) -> bool:
+    """Whether the next word would not have fitted. In doubt it is false, which only keeps a line break."""
+    size = below.first.size
+    word = 1 if _UNSPACED.match(below.text) else len(below.text.partition(" ")[0])
+    needed = below.box.width * word / len(below.text) + size * 1.5
+    if above.text[-1].isdigit() and below.text[0].isdigit():
+        return False
+    if in_cell:
+        return above.box.width + needed > frame.width - size
+    column = [line.box for line in lines if not line.is_row and abs(line.box.left - above.box.left) < 4 * size]
+    edge = max(box.right for box in column)
+    if below.text[0].islower() and above.box.width > 10 * size:
+        # The widest line may span two columns, so the neighbours tell this column's edge.
+        edge = max(above.box.right, below.box.right if below.box.left < above.box.right else 0)
+    elif above.box.width < frame.width / 2 and above.separator not in ("", " "):
+        return False
+    elif above.text.endswith("."):
+        # On a page with little text, no line may reach the margin, which is taken to mirror the left one.
+        edge = max(edge, frame.right - (above.box.left - frame.left))
+    return above.box.right + needed > edge
+
+
+def joint(before: str, after: str) -> str:
+    """What joins a wrapped line to the next. A hyphen stays, since it may be the word's own, as in "non-tender"."""
+    is_hyphenated = before.endswith("-") and before[-2:-1].isalnum()
+    return "" if is_hyphenated or (_UNSPACED.match(before[-1:]) and _UNSPACED.match(after)) else " "
+
+
+def text_of(lines: list[Line]) -> str:
+    return "".join(line.separator + line.text for line in lines).strip()
