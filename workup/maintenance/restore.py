@@ -129,7 +129,10 @@ def _save_replaced(db: Database, broker: Broker, beside: Path) -> Path | None:
         if tx.setting("restoring"):
             return None
     # An earlier version's data is replaced too, so it is saved, and its erasures count.
-    importer.import_old_data(db, broker)
+    try:
+        importer.import_old_data(db, broker)
+    except SetupError as error:
+        raise SetupError(f"{error.message} To restore without that data, use an empty Redis and database.") from None
     with db.read() as tx:
         if not (ledger.count(tx) or tx.value("SELECT 1 FROM wu_jobs LIMIT 1")):
             return None

@@ -1,16 +1,19 @@
 import json
 
+import psycopg
+import pytest
+
 from workup.cli.doctor import examine
 from workup.system import free_port
 
 
-def test_it_checks_the_model_and_warns_of_a_redis_that_may_lose_jobs(site):
-    site.db.redis.config_set("appendfsync", "everysec", "maxmemory-policy", "allkeys-lru")
+def test_it_checks_the_model_and_warns_of_a_redis_that_drops_keys(site):
+    site.broker.redis.config_set("appendonly", "yes", "maxmemory-policy", "allkeys-lru")
     done = site.command("doctor", "--json", CDF_ADAPTER_ID="")
     findings = json.loads(done.stdout)
     warnings = " ".join(finding["message"] for finding in findings if finding["level"] == "warning")
     assert done.returncode == 0
-    assert all(remedy in warnings for remedy in ("appendfsync always", "noeviction", "CDF_ADAPTER_ID"))
+    assert all(remedy in warnings for remedy in ("noeviction", "CDF_ADAPTER_ID"))
     assert "appendonly" not in warnings
     assert [each["message"].split()[0] for each in findings if each["subject"] == "adapters"] == [
         "base",
@@ -23,16 +26,37 @@ def test_it_checks_the_model_and_warns_of_a_redis_that_may_lose_jobs(site):
 def test_one_fault_does_not_hide_the_next(monkeypatch):
     monkeypatch.setenv("REDIS_URL", f"redis://127.0.0.1:{free_port()}")
     monkeypatch.setenv("WORKUP_STAGES", "missing.toml")
-    assert [(finding.level, finding.subject) for finding in examine()] == [("error", "redis"), ("error", "stages")]
+    assert [finding.subject for finding in examine() if finding.level == "error"] == ["redis", "storage", "stages"]
 
 
-def test_it_says_when_text_is_in_the_clear_and_when_the_key_is_missing(site, live, monkeypatch):
-    def storage(environment):
-        for name, value in {**environment, "WORKUP_STAGES": "missing.toml"}.items():
+@pytest.fixture
+def said(monkeypatch):
+    """All but the stages and the model."""
+
+    def findings(site, **changes):
+        for name, value in {**site.environment, **changes, "WORKUP_STAGES": "missing.toml"}.items():
             monkeypatch.setenv(name, value)
-        return " ".join(f"{each.level}: {each.message}" for each in examine() if each.subject != "stages")
+        return "\n".join(f"{each.level}: {each.message}" for each in examine() if each.subject != "stages")
 
-    assert "warning: Patient text is stored in the clear" in (said := storage(site.store))
-    assert "Set WORKUP_DATABASE_URL" in said
-    assert "ok: Text is encrypted" in (said := storage(live.store)) and "archive.sqlite answers" in said
-    assert "error: The stored text is encrypted" in storage({"WORKUP_TEXT_KEY_FILE": ""})
+    return findings
+
+
+def test_before_the_first_start_it_makes_nothing_and_names_the_keys_that_postgresql_needs(site, postgres, said):
+    before, url = set(site.folder.rglob("*")), postgres.new_database()
+    on_sqlite = said(site)
+    assert "error" not in on_sqlite and on_sqlite.count("first start will") == 3
+    on_postgres = said(site, WORKUP_DATABASE_URL=url, WORKUP_TEXT_KEY_FILE="", WORKUP_LEDGER_KEY_FILE="")
+    assert "error: There is no text key" in on_postgres and "the API cannot. There is no ledger key" in on_postgres
+    assert set(site.folder.rglob("*")) == before and not site.broker.redis.keys()
+    with psycopg.connect(url) as connection:
+        assert not connection.execute("SELECT FROM pg_tables WHERE schemaname = 'public'").rowcount
+
+
+def test_it_names_what_would_stop_a_start(store, said):
+    assert "error" not in said(store) and "ok: Text is encrypted" in said(store)
+    assert "error: The stored text is encrypted" in said(store, WORKUP_TEXT_KEY_FILE="")
+    assert "error: This Redis carries the jobs of another" in said(store, WORKUP_DATABASE_URL="sqlite:///other")
+    absent = f"postgresql://ward:hush@127.0.0.1:{free_port()}/workup"
+    assert "cannot be used" in (found := said(store, WORKUP_DATABASE_URL=absent)) and "hush" not in found
+    store.change(lambda tx: tx.set_setting("restoring", True))
+    assert "did not finish" in said(store, WORKUP_DATABASE_URL=store.store["WORKUP_DATABASE_URL"])

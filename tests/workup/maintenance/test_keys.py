@@ -1,103 +1,157 @@
 """Text is encrypted at rest, under a key that is never made twice and can be replaced."""
 
+import json
+from pathlib import Path
+
 import pytest
 
-from tests.support.site import until
-from tests.support.stored import drain_all, files_with, start_next, submit, succeed, write
+from tests.support.site import Site, until
+from tests.support.stored import claim, files_with, submit, succeed, write
+from workup.audit import ledger
+from workup.db import Database, texts
 from workup.errors import SetupError
-from workup.maintenance import Keeper, rotation
-from workup.store import Database, Unusable, claims, keys, presence, queries
+from workup.lifecycle import erasure
+from workup.maintenance import backup, restore, rotation, startup
+from workup.maintenance.presence import Presence
+
+OLD, NEW = "1a" * 32, "2b" * 32
 
 
-def test_text_is_in_no_file_and_cannot_be_moved_to_another_job(archived, request):
-    db, folders = archived.db, [archived.folder]
-    if "postgresql" in archived.environment["WORKUP_DATABASE_URL"]:
+def in_use(site):
+    return site.query(lambda tx: tx.setting("text_keys"))
+
+
+def prompts(settings, ids):
+    """As a process that has just started reads them."""
+    db, broker = startup.connect(settings)
+    startup.prepare(db, broker)
+    with db.read() as tx:
+        found = texts.get(tx, ids, ["request"])
+    db.close()
+    return [json.loads(found[each]["request"])["prompt"] if each in found else None for each in ids]
+
+
+def rotations(site):
+    entries = map(json.loads, ledger.lines(site.db, 1, 99, ledger.ACCESS))
+    return [entry["key"] for entry in entries if entry["kind"] == "rotation"]
+
+
+def test_text_is_in_no_file_of_the_database_or_redis(store, request):
+    db, folders = store.db, [store.folder]
+    if not db.is_sqlite:
         folders.append(request.getfixturevalue("postgres").folder)
     succeed(db, submit(db, "Zq7Smith", metadata={"name": "Zq7Smith"}), "Zq7Smith")
-    drain_all(db)
-    running, other = submit(db, "Zq7Smith", metadata={"name": "Zq7Smith"}), submit(db, metadata={"name": "Jones"})
-    write(db, running, start_next(db).holder, "Zq7Smith")
-    assert queries.progress(db, running).text == "Zq7Smith"
-    assert files_with(running, *folders) and not files_with("Zq7Smith", *folders)
-
-    db.redis.hset(keys.TEXT + other, "metadata", db.redis.hget(keys.TEXT + running, "metadata"))
-    assert (queries.job(db, other).metadata, queries.job(db, other).error.code) == (None, "text_altered")
+    running = claim(db, submit(db, "Zq7Smith")).id
+    write(store, running, "Zq7Smith")
+    store.broker.redis.config_set("rdbcompression", "no")
+    store.broker.redis.save()
+    assert store.folder / "dump.rdb" in files_with(running, *folders) and not files_with("Zq7Smith", *folders)
 
 
-@pytest.mark.parametrize("redis_was_emptied", [False, True])
-def test_a_missing_wrong_or_damaged_key_stops_the_start_and_no_new_one_is_made(site, tmp_path, redis_was_emptied):
-    key = tmp_path / "text.key"
-    settings = site.settings(text_key_file=key, database_url=f"sqlite:///{tmp_path}/archive")
-    db = Keeper(settings).check()
-    job_id = succeed(db, submit(db))
-    drain_all(db)
+def test_a_missing_wrong_or_damaged_key_stops_the_start_and_no_new_one_is_made(site):
+    job_id, key = submit(site.prepare().db), site.db.keyring.path
     assert key.stat().st_mode & 0o777 == 0o600
     right = key.read_text()
-    if redis_was_emptied:
-        db.redis.flushall()
-    for content, cause in [("ab" * 32, "holds other keys"), ("", "is no text key file"), (None, "does not exist")]:
+    for content, cause in [("ab" * 32, "holds other keys"), ("", "is no text key"), (None, "does not exist")]:
         key.unlink() if content is None else key.write_text(content)
-        for kind in [Keeper] if redis_was_emptied else [Keeper, Database]:
-            with pytest.raises(SetupError, match=cause):
-                kind(settings).check()
+        with pytest.raises(SetupError, match=cause):
+            prompts(site.settings(), [job_id])
         assert (key.read_text() if key.exists() else None) == content
     # As it comes back from a password manager on Windows.
     key.write_text(f"{right.strip().upper()} \r\n", "utf-8-sig")
-    assert queries.job(Keeper(settings).check(), job_id).result.text == "An answer."
+    assert prompts(site.settings(), [job_id]) == ["cough"]
 
 
-def test_a_process_from_before_the_key_can_neither_store_text_in_the_clear_nor_claim(site, tmp_path):
-    job_id = submit(site.db)
-    keyless = Database(site.settings()).check()
-    Keeper(site.settings(text_key_file=tmp_path / "text.key")).check()
-    for action in (lambda: submit(keyless), lambda: claims.claim(keyless, job_id, "holder", "worker")):
-        with pytest.raises(Unusable, match="WORKUP_TEXT_KEY_FILE"):
-            action()
-
-
-def test_after_a_rotation_the_new_key_alone_reads_everything(archived):
-    db, key, follower = archived.db, archived.db.keyring.path, Database(archived.settings()).check()
-    ids = [succeed(db, submit(db))]
-    drain_all(db)
-    ids += [succeed(db, submit(db)), submit(db)]
-    holder = start_next(db).holder
-    write(follower, ids[2], holder, "So")
+def test_after_a_rotation_the_new_key_alone_reads_everything(store, monkeypatch):
+    db, key, follower = store.db, store.db.keyring.path, Database(store.settings())
+    ids = [submit(follower) for _ in range(5)]
+    erasure.erase(db, ids[:1], "ward")
     key.chmod(0o640)
-    rotation.rotate(db)
+    monkeypatch.setattr(rotation, "_BATCH", 2)
+    assert [rotation.rotate(db)] == in_use(store) == rotations(store)
     assert key.stat().st_mode & 0o777 == 0o640
-    write(follower, ids[2], holder, "So far")
     ids.append(submit(follower))
+    follower.close()
 
     old, new = key.read_text().split()
     key.write_text(new)
-    fresh = Keeper(archived.settings()).check()
-    assert [queries.request(fresh, each).prompt for each in ids] == ["cough"] * 4
-    assert [queries.progress(fresh, each).text for each in ids] == ["An answer."] * 2 + ["So far", ""]
-    fresh.archive.close()
+    assert prompts(store.settings(), ids) == [None] + ["cough"] * 5
     key.write_text(old)
     with pytest.raises(SetupError, match="holds other keys"):
-        Keeper(archived.settings()).check()
+        prompts(store.settings(), ids)
 
 
-def test_a_new_key_is_not_used_until_every_process_can_read_it(site, tmp_path, monkeypatch):
-    db = Keeper(site.settings(text_key_file=tmp_path / "text.key")).check()
-    before = db.setup.key
-    db.redis.zadd(keys.KEY_HOLDERS, {f"7@gpu-host {before}": 2**50})
+def test_a_new_key_is_not_used_until_every_process_can_read_it(site, monkeypatch):
+    db = site.prepare().db
+    (before,) = in_use(site)
+    site.change(lambda tx: tx.insert("wu_processes", name="7@gpu-host", text_keys=before, until=2**50))
     monkeypatch.setattr(rotation, "_PATIENCE_SECONDS", 0)
     with pytest.raises(SetupError, match="7@gpu-host cannot read it"):
         rotation.rotate(db)
-    assert db.adopt().key == before
-    db.redis.delete(keys.KEY_HOLDERS)
-    presence.Presence(db, print).attend()
+    assert in_use(site) == [before]
+    site.change(lambda tx: tx.run("DELETE FROM wu_processes"))
+    Presence(db, print).heartbeat()
     assert [before, rotation.rotate(db)] == db.keyring.load()
 
 
+def test_a_key_that_is_a_value_is_rotated_by_appending_to_it(site):
+    def with_value(value):
+        return site.settings(text_key_file=None, text_key=value)
+
+    startup.prepare(first := Database(with_value(OLD)), site.broker)
+    job_id = submit(first)
+    with pytest.raises(SetupError, match="Append a comma"):
+        rotation.rotate(first)
+    done = site.command("rotate-key", WORKUP_TEXT_KEY_FILE="", WORKUP_TEXT_KEY=f"{OLD},{NEW}")
+    assert "the last in WORKUP_TEXT_KEY" in done.stdout and NEW not in done.stdout + done.stderr
+    assert prompts(with_value(NEW), [job_id]) == ["cough"]
+    with pytest.raises(SetupError, match="no new key"):
+        rotation.rotate(Database(with_value(f"{NEW},{OLD}")))
+    assert not list(site.folder.rglob("text.key"))
+
+
+@pytest.mark.parametrize("finisher", ["the API", "the command"])
+def test_a_killed_rotation_is_in_the_access_log_and_is_finished(store, monkeypatch, finisher):
+    db, key = store.db, store.db.keyring.path
+    ids = [submit(db) for _ in range(5)]
+
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt), monkeypatch.context() as patch:
+        patch.setattr(rotation, "_BATCH", 2)
+        patch.setattr(rotation.time, "sleep", interrupt)
+        rotation.rotate(db)
+    _, new = in_use(store)
+    assert rotations(store) == [new] and prompts(store.settings(), ids) == ["cough"] * 5
+
+    store.start_api() if finisher == "the API" else rotation.rotate(db)
+    until(lambda: in_use(store) == [new])
+    key.write_text(key.read_text().split()[1])
+    assert rotations(store) == [new] and prompts(store.settings(), ids) == ["cough"] * 5
+
+
+@pytest.mark.parametrize("case", ["over the database", "into a new one", "with the old key appended"])
+def test_after_a_backup_a_rotation_and_a_restore_all_text_is_under_the_newest_key(site, tmp_path, tiny_mistral, case):
+    db, key = site.prepare().db, site.db.keyring.path
+    ids = [submit(db)]
+    backup.take(db, Path("backup.zip"))
+    newest = rotation.rotate(db)
+    old, new = key.read_text().split()
+    if case == "with the old key appended":
+        key.write_text(f"{new}\n{old}")
+    with Site(tmp_path / "new", tiny_mistral, WORKUP_TEXT_KEY_FILE=str(key)) as other:
+        target = other if case == "into a new one" else site
+        restore.restore(target.db, target.broker, Path("backup.zip"))
+        ids.append(submit(target.db))
+        key.write_text(new)
+        assert in_use(target) == [newest] and prompts(target.settings(), ids) == ["cough"] * 2
+
+
 def test_the_command_rotates_beside_a_live_server(live):
-    before, old = live.job(prompt="cough", max_new_tokens=2), live.db.adopt().key
-    until(lambda: not live.db.redis.exists(keys.JOB + before["id"]))
+    before, old = live.job(prompt="cough", max_new_tokens=2), in_use(live)
     done = live.command("rotate-key")
-    assert (
-        done.stdout.startswith("All stored text") and old != live.db.adopt().key and live.db.setup.key in done.stdout
-    ), done.stderr
+    assert done.stdout.startswith("All stored text"), done.stderr
+    assert old != in_use(live) and in_use(live)[0] in done.stdout
     assert live.read(before) == before
     assert live.job(path=f"/v1/jobs/{before['id']}/replay")["replay"]["identical"]

@@ -1,57 +1,96 @@
-"""An erasure reaches the files, so that not even the key gets the text back. Where it cannot, the answer says so."""
+"""An erasure reaches the files, so that not even the text key gets the text back. If it cannot, the answer says so."""
+
+import random
+import re
+from pathlib import Path
 
 import pytest
 
-from tests.support.site import until
-from tests.support.stored import drain_all, files_with, submit, succeed
-from workup.archive import rows_of, tables
-from workup.maintenance import Keeper, scrub
-from workup.store import erasure, keys, queries
+from tests.support.site import Site, until
+from tests.support.stored import files_with, submit, succeed
+from workup.db import new_id, texts
+from workup.lifecycle import erasure
+from workup.maintenance import backup, restore, rotation, scrub
 
 
-def test_neither_an_erased_jobs_encrypted_text_nor_its_key_is_in_any_file(archived, request):
-    db, folders = archived.db, [archived.folder]
-    if "postgresql" in archived.environment["WORKUP_DATABASE_URL"]:
-        folders.append(request.getfixturevalue("postgres").folder)
-    db.redis.config_set("appendfsync", "no")
-    # So many that rows move between pages as they come.
-    ids = [succeed(db, submit(db)) for _ in range(150)]
-    in_redis = db.redis.hget(keys.TEXT + ids[0], "request")
-    drain_all(db)
-    with db.archive.snapshot() as snapshot:
-        job_keys = [row["key"] for row in rows_of(snapshot, tables.job_keys) if row["id"] in ids[:-1]]
-    assert files_with(in_redis, *folders) and any(files_with(key, *folders) for key in job_keys)
+@pytest.fixture
+def folder(store, request):
+    """Where the database's files are."""
+    return store.folder / "data" if store.db.is_sqlite else request.getfixturevalue("postgres").folder
 
-    erasure.erase(db, ids[:-1], "ward")
-    assert scrub.pending_seconds(db) is not None and scrub.remains(db) == []
+
+def wrapped(site, ids):
+    return set(site.query(lambda tx: tx.column("SELECT wrapped FROM wu_data_keys WHERE id IN :ids", ids=ids)))
+
+
+def in_files(keys, folder):
+    """Those of the wrapped data keys that any file has. Each begins with its text key's id."""
+    found, (size,) = set(), set(map(len, keys))
+    for start in {key[:8] for key in keys}:
+        for content in map(Path.read_bytes, files_with(start, folder)):
+            found |= {content[at.start() : at.start() + size] for at in re.finditer(re.escape(start), content)}
+    return keys & found
+
+
+def add_texts(site, count):
+    """In small transactions, so that pages are written, split and written again."""
+    ids = [new_id() for _ in range(count)]
+    for start in range(0, count, 50):
+        with site.db.write(durable=False) as tx:
+            for each in ids[start : start + 50]:
+                texts.put(tx, each, {"note": "cough"})
+    return ids
+
+
+def test_no_file_has_a_destroyed_key_after_thousands_of_rows_a_restore_and_a_rotation(store, folder):
+    db = store.db
+    job_id, ids = succeed(db, submit(db)), add_texts(store, 2_000)
+    backup.write(db, Path("backup.zip"))
+    restore.restore(db, store.broker, Path("backup.zip"))
+    ids += add_texts(store, 1_000)
+    under_old_key = wrapped(store, ids)
+    rotation.rotate(db)
+    ids += add_texts(store, 1_000)
+    random.Random(1).shuffle(ids)
+    destroyed, kept = wrapped(store, [job_id, *ids[:3_000]]), wrapped(store, ids[3_000:])
+    assert len(in_files(destroyed, folder)) > 2_900
+
+    store.change(texts.destroy, ids[:3_000])
+    erasure.erase(db, [job_id], "ward")
+    assert store.query(scrub.pending_seconds) is not None and scrub.remains(db) == []
     until(lambda: scrub.scrub(db))
-    everything = b"".join(file.read_bytes() for file in files_with(f"\x01{db.setup.key}:", *folders))
-    assert [each for each in (in_redis, *job_keys) if each.encode() in everything] == []
-    assert scrub.pending_seconds(db) is None and queries.job(db, ids[-1]).result
+    assert store.query(scrub.pending_seconds) is None
+    assert in_files(destroyed | under_old_key | kept, folder) == kept
 
 
-@pytest.mark.parametrize("options", [(), ("--save", "3600", "1", "--rdbcompression", "no")], ids=["log", "snapshot"])
-def test_the_api_clears_text_that_was_in_the_clear_from_redis_s_files(site, options):
-    site.kill(site.redis)
-    site.start_redis(*options)
-    site.start_api()
-    job = site.submit(prompt="Zq7Smith")
-    if options:
-        site.db.redis.save()
-    assert files_with("Zq7Smith", site.folder)
-    assert site.http.delete(f"/v1/jobs/{job['id']}").json()["remains"] == []
-    until(lambda: scrub.pending_seconds(site.db) is None)
-    until(lambda: not files_with("Zq7Smith", site.folder))
-    assert (site.folder / "dump.rdb").exists() == bool(options)
+def test_the_api_finishes_an_erasure_by_itself(store, folder):
+    store.start_api()
+    job = store.submit(prompt="cough")
+    key = wrapped(store, [job["id"]])
+    assert in_files(key, folder)
+    assert store.http.delete(f"/v1/jobs/{job['id']}").json()["remains"] == []
+    until(lambda: store.query(scrub.pending_seconds) is None)
+    assert not in_files(key, folder)
 
 
-def test_what_an_outside_server_keeps_is_named(site, postgres):
-    site.db.redis.execute_command(*"ACL SETUSER ward on >word ~* &* +@all -@admin".split())  # noqa: SIM905
-    postgres.run("CREATE USER ward")
-    url = f"redis://ward:word@127.0.0.1:{site.redis_port}/0"
-    db = Keeper(site.settings(redis_url=url, database_url=postgres.new_database("ward"))).check()
-    erasure.erase(db, [succeed(db, submit(db))], "ward")
-    in_redis, in_postgres = scrub.remains(db)
-    assert "may not run BGREWRITEAOF" in in_redis and "write-ahead log" in in_postgres
+def test_a_long_reader_delays_a_scrub_and_the_answer_then_says_so(store, folder):
+    db = store.db
+    key = wrapped(store, [job_id := submit(db)])
+    with db.read() as reader:
+        reader.rows("SELECT * FROM wu_data_keys")
+        erasure.erase(db, [job_id], "ward")
+        assert not scrub.scrub(db)
+        db.clock = lambda: 2**50
+        assert "a long reader" in scrub.remains(db)[0]
     until(lambda: scrub.scrub(db))
-    db.archive.close()
+    assert scrub.remains(db) == [] and not in_files(key, folder)
+
+
+def test_what_a_managed_postgresql_keeps_is_named(tmp_path, tiny_mistral, postgres):
+    postgres.run(f"CREATE USER {(user := 'ward_' + new_id()[:8])}")
+    with Site(tmp_path / "site", tiny_mistral, WORKUP_DATABASE_URL=postgres.new_database(user)) as site:
+        db = site.prepare().db
+        erasure.erase(db, [succeed(db, submit(db))], "ward")
+        (sentence,) = scrub.remains(db)
+        assert "write-ahead log" in sentence
+        until(lambda: scrub.scrub(db))

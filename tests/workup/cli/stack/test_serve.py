@@ -1,9 +1,12 @@
 """`workup serve`, with its private Redis, and the Procfile."""
 
+import secrets
 import signal
 import stat
 import sys
+from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import httpx
 import psutil
@@ -13,7 +16,8 @@ import redis
 from tests.support import ROOT
 from tests.support.site import WORKUP, Site, until
 from tests.support.stored import files_with
-from workup.store import Database
+from workup.audit import Head, verify
+from workup.broker import Broker
 from workup.system import Settings, free_port
 
 SHORT = {"prompt": "cough", "max_new_tokens": 8}
@@ -22,7 +26,7 @@ SHORT = {"prompt": "cough", "max_new_tokens": 8}
 @pytest.fixture
 def machine(tmp_path, tiny_mistral):
     """With no Redis running, and no REDIS_URL."""
-    site = Site(tmp_path, tiny_mistral, WORKUP_LEDGER_KEY_FILE="", WORKUP_RUNNER="plain")
+    site = Site(tmp_path, tiny_mistral, WORKUP_LEDGER_KEY_FILE="", WORKUP_TEXT_KEY_FILE="", WORKUP_RUNNER="plain")
     del site.environment["REDIS_URL"]
     site.port = free_port()
     site.http = httpx.Client(base_url=f"http://127.0.0.1:{site.port}", timeout=90, trust_env=False)
@@ -52,15 +56,12 @@ def test_serve_keeps_its_jobs_through_any_death_and_leaves_no_child(machine):
     assert {address.ip for address in sockets} == {"127.0.0.1"}
 
     data = machine.folder / "data"
-    db = Database(Settings(data_dir=data))
-    assert db.redis.config_get("append[fo]*y*") | db.redis.config_get("maxmemory-policy") == {
-        "appendonly": "yes",
-        "appendfsync": "always",
-        "maxmemory-policy": "noeviction",
-    }
+    broker = Broker(Settings(data_dir=data))
+    assert broker.redis.config_get("appendonly") == {"appendonly": "yes"}
+    assert broker.redis.config_get("maxmemory-policy") == {"maxmemory-policy": "noeviction"}
     with pytest.raises(redis.AuthenticationError):
-        redis.Redis(port=db.redis.connection_pool.connection_kwargs["port"]).ping()
-    private = ("redis", "redis.url", "ledger.key", "text.key", "archive.sqlite")
+        redis.Redis(port=broker.redis.connection_pool.connection_kwargs["port"]).ping()
+    private = ("redis", "redis.url", "ledger.key", "text.key", "workup.sqlite", "workup.sqlite-wal")
     assert {stat.S_IMODE((data / name).stat().st_mode) & 0o077 for name in private} == {0}
     assert machine.http.get("/v1/ledger/head").json()["signature"]
     assert "Another Workup is using" in machine.command("serve", "--port", free_port()).stderr
@@ -70,8 +71,8 @@ def test_serve_keeps_its_jobs_through_any_death_and_leaves_no_child(machine):
     assert "Another Workup is using" in machine.command("restore", "backup.zip").stderr
     machine.http.delete(f"/v1/jobs/{erased['id']}")
 
-    psutil.Process(db.redis.info("server")["process_id"]).kill()
-    accepted = until(lambda: (answer := machine.http.post("/v1/jobs", json=SHORT)).status_code == 202 and answer.json())
+    psutil.Process(broker.redis.info("server")["process_id"]).kill()
+    accepted = machine.submit(**SHORT)
     children = family(serve)
     serve.kill()
     until(lambda: not any(map(alive, children)))
@@ -82,22 +83,23 @@ def test_serve_keeps_its_jobs_through_any_death_and_leaves_no_child(machine):
     machine.ready(again, lambda: "Workup is ready" in again.log.read_text())
     assert machine.read(done) == done
     assert machine.finish(accepted)["status"] == "succeeded"
-    assert Database(Settings(data_dir=data)).check().keyring.path == key
     children = family(again)
     again.send_signal(signal.SIGINT)
     assert again.wait(60) == 0
     until(lambda: not any(map(alive, children)))
     assert "Traceback" not in machine.logs()
 
-    assert "Erased again: 1 job" in machine.command("restore", "backup.zip").stdout
+    assert "Erased again: 1 job" in machine.command("restore", "backup.zip", WORKUP_TEXT_KEY_FILE=str(key)).stdout
     assert not files_with("Zq7Smith", data)
 
 
 def test_a_port_in_use_and_a_redis_that_is_down_each_get_one_line(live, machine):
+    absent = f"redis://:hush@127.0.0.1:{free_port()}"
     for arguments, environment, remedy in [
         (["serve", "--port", live.port], {}, "choose another"),
-        (["serve", "--port", free_port()], {"REDIS_URL": f"redis://:hush@127.0.0.1:{free_port()}"}, "Start it"),
+        (["serve", "--port", free_port()], {"REDIS_URL": absent}, "Start it"),
         (["api", "--port", free_port()], {}, "REDIS_URL is not set"),
+        (["serve", "--port", free_port()], {"REDIS_URL": absent, "WORKUP_DATA_DIR": ""}, "say where"),
         (["worker"], {"REDIS_URL": "localhost"}, "must look like"),
         (["worker"], {"REDIS_URL": f"redis://:hush@127.0.0.1:{live.redis_port}"}, "refused the password"),
     ]:
@@ -106,28 +108,50 @@ def test_a_port_in_use_and_a_redis_that_is_down_each_get_one_line(live, machine)
         assert remedy in done.stderr and "hush" not in done.stderr
 
 
-def test_the_example_model_never_joins_a_redis_that_serves_another(live):
+def test_the_example_model_never_joins_a_database_that_serves_another(live):
     unset = dict.fromkeys([name for name in live.environment if name.endswith(("_ID", "STAGES"))], "")
     done = live.command("serve", "--port", free_port(), **unset)
     assert (done.returncode, "meant for another" in done.stderr) == (1, True)
 
 
-def test_the_procfile_runs_a_workup_and_flower(site):
+def test_a_procfile_host_with_temporary_disks_loses_nothing_at_a_restart(site, postgres):
     port, flower = free_port(), free_port()
-    honcho = site.start(
-        *(sys.executable, "-m", "honcho", "-f", ROOT / "Procfile", "start"),
-        PATH=f"{Path(sys.executable).parent}:/usr/bin:/bin",
-        PORT=str(port),
-        FLOWER_PORT=str(flower),
-        WORKUP_RUNNER="plain",
-    )
     site.http = httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=90, trust_env=False)
-    try:
+    site.environment |= dict.fromkeys(["WORKUP_DATA_DIR", "WORKUP_TEXT_KEY_FILE", "WORKUP_LEDGER_KEY_FILE"], "")
+    site.environment |= {
+        "DATABASE_URL": postgres.new_database().replace("postgresql:", "postgres:"),
+        "WORKUP_TEXT_KEY": secrets.token_hex(32),
+        "WORKUP_LEDGER_KEY": secrets.token_hex(32),
+        "PATH": f"{Path(sys.executable).parent}:/usr/bin:/bin",
+        "PORT": str(port),
+        "FLOWER_PORT": str(flower),
+        "WORKUP_RUNNER": "plain",
+        "WORKUP_CACHE_DIR": str(Settings().cache_dir),
+    }
+
+    @contextmanager
+    def host(*processes):
+        with TemporaryDirectory() as home:
+            command = sys.executable, "-m", "honcho", "-f", ROOT / "Procfile", "start", *processes
+            honcho = site.start(*command, HOME=home, XDG_DATA_HOME="")
+            try:
+                yield site.ready(honcho, lambda: site.http.get("/health"))
+            finally:
+                honcho.terminate()
+                honcho.wait(60)
+
+    with host() as honcho:
         site.ready(honcho, lambda: site.http.get("/ready").is_success)
-        assert site.workup()["status"] == "succeeded"
+        done, head = site.workup(), site.http.get("/v1/ledger/head").json()
+        assert done["status"] == "succeeded"
         until(lambda: httpx.get(f"http://127.0.0.1:{flower}/workers?json=1", trust_env=False).json()["data"])
         assert site.command("worker", "--check").returncode == 0
-    finally:
-        honcho.terminate()
-        honcho.wait(60)
+        accepted = site.submit("/v1/workups", case="Fever.")
     until(lambda: site.command("worker", "--check").returncode == 1)
+    site.broker.redis.flushall()
+    with host("web"):
+        # Forked, since a second start through honcho would take long and show nothing more.
+        site.start_worker(wait=False)
+        assert site.read(done) == done and site.finish(accepted)["status"] == "succeeded"
+        export = site.http.get("/v1/ledger/export").text.splitlines()
+        assert verify(export, head["public_key"], Head(**head)).ok
