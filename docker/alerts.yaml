@@ -10,16 +10,16 @@ groups:
         annotations:
           summary: Prometheus cannot read the API's metrics, so no other alert can fire.
           action: >-
-            Read /health. If nothing answers, restart the API and read its log. If Redis does not answer, start it.
-            If both are well, correct the scrape's key.
+            Read /health. If nothing answers, restart the API and read its log. If the database does not answer,
+            start it. If both are well, correct the scrape's key.
 
       - alert: WorkupNoReadyWorker
         expr: max(workup_ready_workers) == 0
         for: 5m
         labels: { severity: critical }
         annotations:
-          summary: No worker has its model loaded, so jobs stay queued.
-          action: Read /health and the worker's log, and run `workup doctor` on its machine.
+          summary: No worker can run the default release, or Redis does not answer, so jobs stay queued.
+          action: Read /ready and the worker's log, and run `workup doctor` on its machine.
 
       - alert: WorkupQueueIsOld
         expr: max(workup_queue_age_seconds) > 900
@@ -47,8 +47,8 @@ groups:
         annotations:
           summary: Jobs were sent again, after a lapsed lease or a lost message.
           action: >-
-            For `lease`, look for a worker that was killed, ran out of memory or lost Redis. For `message`, look for a
-            restart or failover of Redis.
+            For `lease`, look for a worker that was killed, ran out of memory or lost the database. For `message`, look
+            for a restart or failover of Redis.
 
       - alert: WorkupRefusingJobs
         expr: min(workup_accepting_jobs) == 0
@@ -56,7 +56,7 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: New work is refused, since Redis or the disk is full.
-          action: The refusal names which. Raise Redis's maxmemory or free the disk, and check that the archive is reachable.
+          action: The refusal names which. Raise Redis's maxmemory or free the disk.
 
       - alert: WorkupRedisFilling
         expr: max(workup_redis_memory_bytes / (workup_redis_memory_limit_bytes > 0)) > 0.75
@@ -64,31 +64,23 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: Redis uses over 75% of its maxmemory. New work is refused at 90%.
-          action: Raise maxmemory, or set WORKUP_DATABASE_URL so that ended jobs leave Redis. If it is set, check the archive's lag.
+          action: Raise maxmemory. Workup keeps little in Redis, so look for large results or queues of your own Celery tasks.
 
       - alert: WorkupDiskFilling
         expr: workup_disk_free_bytes / (workup_disk_size_bytes > 0) < 0.1
         for: 5m
         labels: { severity: warning }
         annotations:
-          summary: Under a tenth of the data folder's disk is free.
+          summary: Under a tenth is free on the disk of SQLite's file, or else of the data folder. PostgreSQL's disk is not watched.
           action: Enlarge the disk, move backups off it, or lower WORKUP_RETENTION_DAYS.
-
-      - alert: WorkupArchiveLagging
-        expr: max(workup_archive_lag_seconds) > 300
-        for: 5m
-        labels: { severity: warning }
-        annotations:
-          summary: Ended jobs have waited over 5 minutes for the archive. They are safe in Redis until it fills.
-          action: Check that the database of WORKUP_DATABASE_URL answers and has room, and read the API's log.
 
       - alert: WorkupErasurePending
         expr: max(workup_erasure_pending_seconds) > 300
         for: 1m
         labels: { severity: critical }
         annotations:
-          summary: Text that was erased over 5 minutes ago may still be in Redis's or the database's files.
-          action: Check that the database answers and that Redis has the disk to rewrite its log, and read the API's log.
+          summary: The data key of text that was erased over 5 minutes ago may still be in the database's files.
+          action: Look for a long transaction, such as a backup, and for a full disk. Then read the API's log.
 
       - alert: WorkupKeysRefused
         expr: max(increase(workup_refused_keys_total[10m])) > 50

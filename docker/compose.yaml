@@ -8,6 +8,10 @@ x-redis-url: &redis-url
 x-postgres-password: &postgres-password
   POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:-${REDIS_PASSWORD}}
 
+x-storage: &storage
+  WORKUP_DATABASE_URL: postgresql://workup:${POSTGRES_PASSWORD:-${REDIS_PASSWORD}}@postgres/workup
+  WORKUP_TEXT_KEY_FILE: /keys/text.key
+
 # A health check, given a URL. It ignores the proxy that .env or Docker may name, which cannot reach a container's loopback.
 x-probe: &probe import sys, urllib.request as r; r.build_opener(r.ProxyHandler({})).open(sys.argv[1])
 
@@ -33,8 +37,8 @@ services:
     depends_on:
       check-env:
         condition: service_completed_successfully
-    # Each write is on disk before its reply, so before any 202.
-    command: [redis-server, --requirepass, "${REDIS_PASSWORD}", --save, "", --appendonly, "yes", --appendfsync, always, --maxmemory-policy, noeviction]
+    # With its log, users' own tasks and chords outlast a restart. An upgrade reads an earlier version's jobs from it.
+    command: [redis-server, --requirepass, "${REDIS_PASSWORD}", --save, "", --appendonly, "yes", --appendfsync, everysec, --maxmemory-policy, noeviction]
     environment:
       REDISCLI_AUTH: ${REDIS_PASSWORD}
     volumes: [redis:/data]
@@ -50,7 +54,7 @@ services:
     depends_on:
       check-env:
         condition: service_completed_successfully
-    # A recycled log file would keep the rows that were erased.
+    # A recycled log file would keep the data keys of erased jobs.
     command: [postgres, -c, wal_recycle=off]
     # It takes the password at its first start only.
     environment:
@@ -76,15 +80,13 @@ services:
     build: { context: .., dockerfile: docker/api.Dockerfile }
     env_file: ../.env
     environment:
-      <<: *redis-url
-      WORKUP_DATABASE_URL: postgresql://workup:${POSTGRES_PASSWORD:-${REDIS_PASSWORD}}@postgres/workup
-      WORKUP_TEXT_KEY_FILE: /keys/text.key
+      <<: [*redis-url, *storage]
     ports: ["127.0.0.1:8000:8000"]
     volumes: [api:/data, keys:/keys, backups:/backups, "../config:/home/workup/config:ro"]
     healthcheck:
       test: [CMD, python, -c, *probe, "http://127.0.0.1:8000/health"]
       interval: 10s
-      # The first start after an upgrade may migrate every stored job.
+      # The first start after an upgrade may import every stored job.
       start_period: 12h
 
   worker:
@@ -92,7 +94,9 @@ services:
     depends_on:
       redis:
         condition: service_healthy
-      # The API makes the text key.
+      postgres:
+        condition: service_healthy
+      # The API makes the text key, and imports an earlier version's data.
       api:
         condition: service_healthy
       vllm:
@@ -105,11 +109,7 @@ services:
         WORKUP_CUDA: ${WORKUP_CUDA:-}
     env_file: ../.env
     environment:
-      <<: *redis-url
-      WORKUP_TEXT_KEY_FILE: /keys/text.key
-      # The archive is the API's alone, whatever .env holds.
-      WORKUP_DATABASE_URL: ""
-      POSTGRES_PASSWORD: ""
+      <<: [*redis-url, *storage]
       WORKUP_DEVICE: ${WORKUP_DEVICE:-cuda}
     volumes: [cache:/cache, "keys:/keys:ro", "../config:/home/workup/config:ro"]
     stop_grace_period: 30s
@@ -170,6 +170,7 @@ services:
 volumes:
   redis:
   postgres:
+  # The API's data folder: the ledger key, the signed heads and erasures.log.
   api:
   # The text key. No backup holds it, so keep a copy apart.
   keys:

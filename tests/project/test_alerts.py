@@ -1,5 +1,6 @@
 """Each alert rule, on both sides of its threshold, as Prometheus itself evaluates it."""
 
+import re
 import shutil
 import subprocess
 
@@ -41,9 +42,6 @@ CASES = [
     ("WorkupRedisFilling", False, {USED: "76x30", LIMIT: "0x30"}),
     ("WorkupDiskFilling", True, {FREE: "9x30", SIZE: "100x30"}),
     ("WorkupDiskFilling", False, {FREE: "10x30", SIZE: "100x30"}),
-    ("WorkupArchiveLagging", True, {"workup_archive_lag_seconds": "301x30"}),
-    ("WorkupArchiveLagging", False, {"workup_archive_lag_seconds": "300x30"}),
-    ("WorkupArchiveLagging", False, {UP: "1x30"}),
     ("WorkupErasurePending", True, {"workup_erasure_pending_seconds": "0x20 60+60x9"}),
     ("WorkupErasurePending", False, {"workup_erasure_pending_seconds": "0x27 60+60x2"}),
     ("WorkupKeysRefused", True, {"workup_refused_keys_total": "0+6x30"}),
@@ -54,6 +52,11 @@ CASES = [
 def test_every_alert_says_what_to_do_and_has_a_case_on_each_side():
     assert {(name, fires) for name, fires, _ in CASES} == {(name, fires) for name in RULES for fires in (True, False)}
     assert all(rule["annotations"]["action"] and rule["labels"]["severity"] for rule in RULES.values())
+
+
+def test_the_api_exports_every_metric_that_a_rule_reads(live):
+    read = {name for rule in RULES.values() for name in re.findall(r"workup_\w+", rule["expr"])}
+    assert read <= set(re.findall(r"^workup_\w+", live.http.get("/metrics").text, re.M))
 
 
 @pytest.mark.skipif(not shutil.which("promtool"), reason="needs promtool")

@@ -12,6 +12,7 @@ import pytest
 import yaml
 
 from tests.support import ROOT
+from tests.workup.maintenance.importer.recordings import install, old_site, recording
 
 SERVICES = yaml.safe_load((ROOT / "docker" / "compose.yaml").read_text())["services"]
 CHECK = SERVICES.pop("check-env")
@@ -56,7 +57,8 @@ def test_each_service_waits_for_what_it_needs_and_those_have_time_to_load():
     for name in ("redis", "postgres", "vllm"):
         assert SERVICES[name]["depends_on"] == {"check-env": {"condition": "service_completed_successfully"}}
         assert "ports" not in SERVICES[name]
-    for name, needs in {"api": ["redis", "postgres"], "worker": ["redis", "api"], "flower": ["redis"]}.items():
+    waits_for = {"api": ["redis", "postgres"], "worker": ["redis", "postgres", "api"], "flower": ["redis"]}
+    for name, needs in waits_for.items():
         required = {each: how for each, how in SERVICES[name]["depends_on"].items() if how.get("required", True)}
         assert required == {each: {"condition": "service_healthy"} for each in needs}
         assert all(SERVICES[each]["healthcheck"]["start_period"] in ("30m", "12h") for each in needs)
@@ -118,7 +120,7 @@ def test_only_the_api_can_write_the_text_key_and_its_user_owns_each_volume():
 
 @pytest.mark.skipif(not shutil.which("docker-compose"), reason="needs docker-compose")
 @pytest.mark.parametrize(("line", "password"), [("", "abc"), ("POSTGRES_PASSWORD=own", "own")])
-def test_only_the_api_gets_the_database_whose_password_defaults_to_that_of_redis(tmp_path, line, password):
+def test_the_api_and_the_worker_get_the_database_whose_password_defaults_to_that_of_redis(tmp_path, line, password):
     shutil.copytree(ROOT / "docker", tmp_path / "docker")
     (tmp_path / ".env").write_text(f"REDIS_PASSWORD=abc\nWORKUP_FLOWER_AUTH=a:b\n{line}")
     command = "docker-compose --env-file .env -f docker/compose.yaml config --format json"
@@ -127,9 +129,9 @@ def test_only_the_api_gets_the_database_whose_password_defaults_to_that_of_redis
     def given(variable):
         return {name: value for name, each in services.items() if (value := each["environment"].get(variable))}
 
-    assert given("WORKUP_DATABASE_URL") == {"api": f"postgresql://workup:{password}@postgres/workup"}
+    url = f"postgresql://workup:{password}@postgres/workup"
+    assert given("WORKUP_DATABASE_URL") == {"api": url, "worker": url}
     assert given("POSTGRES_PASSWORD")["postgres"] == given("POSTGRES_PASSWORD")["check-env"] == password
-    assert "worker" not in given("POSTGRES_PASSWORD")
     assert services["postgres"]["command"] == ["postgres", "-c", "wal_recycle=off"]
 
 
@@ -146,16 +148,40 @@ def test_the_vllm_profile_starts_the_base_on_several_gpus_before_the_worker(tmp_
     assert services["worker"]["depends_on"]["vllm"]["condition"] == "service_healthy"
 
 
-def test_the_compose_redis_persists_before_it_replies(site):
+def test_the_compose_redis_keeps_its_data_through_a_restart(site):
     options = SERVICES["redis"]["command"][3:]
     site.kill(site.redis)
     site.start_redis(*options)
-    found = site.db.redis.config_get("*")
-    assert [found[name] for name in ("appendonly", "appendfsync", "maxmemory-policy")] == [
-        "yes",
-        "always",
-        "noeviction",
-    ]
+    site.broker.redis.set("chord", 1)
+    site.redis.terminate()
+    site.redis.wait()
+    site.start_redis(*options)
+    assert site.broker.redis.get("chord") == b"1"
+
+
+@pytest.mark.parametrize("earlier", ["0829914-archive", "083b553-redis"])
+def test_the_services_settings_upgrade_the_volumes_of_an_earlier_version(tmp_path, tiny_mistral, postgres, earlier):
+    """A folder stands for each volume. The older version had no database and no text key."""
+    recorded, folder = recording(earlier), tmp_path / "site"
+
+    def environment(name):
+        image = re.findall(r"(WORKUP_\w+)=(/\S+)", (ROOT / "docker" / f"{name}.Dockerfile").read_text())
+        given = dict(image) | SERVICES[name]["environment"]
+        paths = ("WORKUP_DATA_DIR", "WORKUP_TEXT_KEY_FILE", "WORKUP_LEDGER_KEY_FILE")
+        assert "@postgres/" in given["WORKUP_DATABASE_URL"]
+        return {variable: f"{folder}{given[variable]}" if variable in given else "" for variable in paths}
+
+    with old_site(folder, tiny_mistral, WORKUP_DATABASE_URL=postgres.new_database(), **environment("api")) as site:
+        install(site, recorded)
+        (folder / "keys").mkdir()
+        if "archive" in recorded:
+            (folder / "data" / "text.key").rename(folder / "keys" / "text.key")
+        site.start_api()
+        site.start_worker(**environment("worker"), WORKUP_SLOTS="4")
+        site.http.headers["Authorization"] = "Bearer ada-key"
+        assert site.read({"id": recorded["ids"]["job"]})["result"]["text"]
+        assert site.job(prompt="cough", max_new_tokens=2, priority="high")["status"] == "succeeded"
+        assert site.http.get("/v1/ledger/verify").json()["ok"]
 
 
 def test_what_the_images_copy_exists_and_is_not_ignored():
