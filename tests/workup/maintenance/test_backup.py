@@ -275,12 +275,7 @@ def test_an_earlier_versions_backup_is_imported(tmp_path, tiny_mistral, postgres
     with old_site(tmp_path / "site", tiny_mistral, WORKUP_DATABASE_URL=url) as site:
         load_files(site.folder / "data", recorded) if url else install(site, recorded)
         shutil.copy(STORES / "0829914-backup.zip", FILE)
-        try:
-            done = restored(site)
-        except SetupError as error:
-            if "This Redis cannot load" in error.message:
-                pytest.skip("this Redis is older than the backup's")
-            raise
+        done = restored(site)
         assert (done.manifest.format, bool(done.replaced)) == (2, not url)
         site.start_api()
         site.http.headers["Authorization"] = "Bearer ada-key"
