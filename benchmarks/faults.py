@@ -105,7 +105,7 @@ class Trial:
         """The newest of the jobs and work-ups that can no longer change must read as before."""
         done = [each.result() for each in self.orders[-200:] if each.done()]
         paths = [f"/v1/workups/{each.workup}" for each in done if each.workup][-20:]
-        paths += [f"/v1/jobs/{each.jobs[-1]}" for each in done if not each.workup][-20:]
+        paths += [f"/v1/jobs/{each.jobs[-1]}" for each in done if each.jobs and not each.workup][-20:]
         before = {path: self._get(path) for path in paths}
         self._busy_worker()
         self.site.broker.redis.flushall()

@@ -15,6 +15,7 @@ from celery.result import AsyncResult
 from tests.support.tiny import STAGES
 from workup import Client, JobRequest, Workup, WorkupRequest, canvas
 from workup.broker.messages import SendError
+from workup.errors import WorkupError
 
 # Added to the tests' stage file. A signed work-up has four jobs, an amended one five and a rejected one three.
 REVIEW_STAGES = """
@@ -88,6 +89,12 @@ class Callers:
 
     def place(self, order: Order) -> Made:
         """It returns once a single job is accepted, and once anything else has ended."""
+        try:
+            return self._place(order)
+        except WorkupError as error:
+            return Made(problem=f"a caller was refused with {error.code}")
+
+    def _place(self, order: Order) -> Made:
         if order.kind == "job":
             return Made([self._client.submit(JobRequest(**order.fields)).id])
         if order.kind == "canvas":
@@ -96,7 +103,8 @@ class Callers:
         first = workup = self._wait(self._client.submit(request))
         if order.decision and workup.status == "needs_review":
             if order.kind == "amended":
-                workup = self._client.amend(workup, "triage", '"soon"', "Checked.")
+                other = '"now"' if workup.jobs[-1].result.json != "now" else '"soon"'
+                workup = self._client.amend(workup, "triage", other, "Checked.")
             is_rejected = order.kind == "rejected"
             workup = self._wait(self._client.reject(workup, "Wrong bed.") if is_rejected else self._client.sign(workup))
         return Made(list(dict.fromkeys(job.id for job in first.jobs + workup.jobs)), workup.id)

@@ -6,11 +6,11 @@ from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 
 from celery import Celery
 from celery.canvas import Signature
-from kombu.exceptions import OperationalError
 from kombu.transport.redis import Channel
 from redis.connection import parse_url
 
-from workup.broker.connection import TIMEOUT_SECONDS, Broker, RedisError
+from workup.broker import transport
+from workup.broker.connection import TIMEOUT_SECONDS, Broker
 from workup.jobs import FRONT, RANKS
 from workup.jobs.records import CHANGED
 
@@ -22,7 +22,7 @@ RESENT_HEADER = "workup_resent"
 DELIVERY_HEADER = "workup_delivery"
 # Workup sends to the first, which is taken first. A canvas program's own messages wait in the others.
 LISTS = [f"{QUEUE}{Channel.sep}{rank}" if rank else QUEUE for rank in (FRONT, *RANKS.values())]
-SendError = (OperationalError, RedisError, OSError)
+SendError = transport.SendError
 
 _TLS_OPTIONS = ("ssl_cert_reqs", "ssl_ca_certs", "ssl_certfile", "ssl_keyfile", "ssl_check_hostname")
 _JOB_IN_MESSAGE = re.compile(r"'job': '([0-9a-f-]{36})'")
@@ -57,6 +57,7 @@ def make_app(redis_url: str, results: bool) -> Celery:
     url = celery_url(redis_url)
     timeouts = {"socket_timeout": TIMEOUT_SECONDS, "socket_connect_timeout": TIMEOUT_SECONDS}
     app = Celery("workup", broker=url, backend=url if results else None, set_as_current=False)
+    app.loader.override_backends = dict.fromkeys(("redis", "rediss"), "workup.broker.transport:Backend")
     app.conf.update(
         broker_transport="workup.broker.transport:Transport",
         accept_content=["json"],

@@ -1,9 +1,14 @@
-"""Celery's Redis transport, changed so that a lost connection does not end the worker."""
+"""Celery's Redis transport and backend, changed so that a lost connection ends no worker and fails no canvas."""
 
 from typing import Any
 
+from celery.backends.redis import RedisBackend
+from kombu.exceptions import OperationalError
 from kombu.transport import redis
 from redis import ConnectionError as RedisConnectionError
+from redis import RedisError
+
+SendError = (OperationalError, RedisError, OSError)
 
 
 class _Channel(redis.Channel):
@@ -16,3 +21,10 @@ class _Channel(redis.Channel):
 
 class Transport(redis.Transport):
     Channel = _Channel
+
+
+class Backend(RedisBackend):
+    def mark_as_failure(self, task_id: str, exc: BaseException, *arguments: Any, **options: Any) -> None:
+        """Celery fails a task, and the rest of its chain, if it cannot send the next. Workup sends that again."""
+        if not isinstance(exc, SendError):
+            super().mark_as_failure(task_id, exc, *arguments, **options)

@@ -2,6 +2,7 @@
 
 import hashlib
 import importlib
+import re
 import socket
 import subprocess
 import sys
@@ -117,6 +118,20 @@ def test_a_canvas_whose_message_is_lost_is_sent_again_whole(clinic):
     assert len(result.get(timeout=60)) == 2
     assert clinic.broker.redis.get(f"test:calls:{pe.kwargs['job']}") == b"1"
     until(lambda: not clinic.query(handoffs.pending))
+
+
+def test_a_next_task_that_cannot_be_sent_is_sent_later_and_fails_nothing(clinic):
+    """Redis refuses to push to a key that is no list."""
+    redis, stage = clinic.broker.redis, canvas.stage("pe", case="Fever.")
+    redis.set("later", "in the way")
+    flow = chain(stage, clinic.user.add_findings.s().set(queue="later"), canvas.stage("ddx"))
+    result = flow.on_error(clinic.user.on_error.s("test:not-sent"))()
+    until(lambda: re.search(f'{stage.id}.*"message_resent"', clinic.logs()) or result.ready())
+    assert not result.ready()
+    redis.delete("later")
+    redis.lpush("clinic", until(lambda: redis.rpop("later")))
+    assert "differential" in canvas.read(result.get(timeout=60)).json
+    assert not redis.exists("test:not-sent")
 
 
 def test_a_canvas_waits_for_its_turn_and_each_of_its_own_tasks_runs_once(clinic):

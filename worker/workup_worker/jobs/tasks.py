@@ -59,8 +59,8 @@ class StageTask(Task):
         raise failure_of(job, record.error_code or record.status)
 
     def after_return(self, status: str, retval: Any, task_id: str, args: Any, kwargs: Any, einfo: Any) -> None:
-        """By now Celery has sent what follows the task. If it could not, this is not called."""
-        if lock := getattr(self.request, "handoff_lock", None):
+        """By now Celery has sent what follows the task, unless `retval` is the error that kept it from doing so."""
+        if (lock := getattr(self.request, "handoff_lock", None)) and not isinstance(retval, messages.SendError):
             with suppress(Unavailable):
                 self.executor.write(lambda tx: handoffs.complete(tx, kwargs["job"], lock), durable=False)
 
