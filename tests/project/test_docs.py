@@ -44,10 +44,11 @@ def test_the_curl_examples(live, page):
 
 def test_the_canvas_example(live):
     Path("clinic.py").write_text(blocks("docs/guides/canvas.md", "python")[0])
+    path = os.pathsep.join([str(Path.cwd()), *filter(None, [os.environ.get("PYTHONPATH")])])
     options = "-m celery -A clinic worker --pool solo --without-mingle"
-    worker = live.start(sys.executable, *options.split(), PYTHONPATH=str(Path.cwd()))
+    worker = live.start(sys.executable, *options.split(), WORKUP_URL=live.url, PYTHONPATH=path)
     try:
-        closing, opinions = python("clinic.py", **live.store).splitlines()
+        closing, opinions = python("clinic.py", REDIS_URL=live.store["REDIS_URL"], WORKUP_URL=live.url).splitlines()
     finally:
         live.kill(worker)
     assert "urgent" in closing
@@ -73,6 +74,7 @@ def test_the_tutorial(site, tiny_mistral, tmp_path):
         "NEW_ADAPTER": str(tiny_mistral.with_name("pe")),
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
         "REDIS_URL": site.environment["REDIS_URL"],
+        "WORKUP_DATA_DIR": site.environment["WORKUP_DATA_DIR"],
         "WORKUP_LEDGER_KEY_FILE": str(tmp_path / ".local/share/workup/ledger.key"),
         "HOME": str(tmp_path),
     }
@@ -129,7 +131,8 @@ def test_the_help_desks_stage_file(site):
 
 
 def test_every_setting_is_in_the_manual_and_none_other():
-    variables = {field.validation_alias or f"WORKUP_{name.upper()}" for name, field in Settings.model_fields.items()}
+    aliases = [field.validation_alias or f"WORKUP_{name.upper()}" for name, field in Settings.model_fields.items()]
+    variables = {name for alias in aliases for name in ([alias] if isinstance(alias, str) else alias.choices)}
     assert not [name for name in variables if f"`{name}`" not in (ROOT / "docs/reference/settings.md").read_text()]
     named = {name for page in PAGES for name in re.findall(r"\bWORKUP_[A-Z_]+\b", page.read_text())}
     assert named - {"WORKUP_ID", "WORKUP_CUDA", "WORKUP_TEST_VLLM_URL"} <= variables
