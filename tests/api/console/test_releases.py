@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 
 from tests.api.console.steps import come_back_to, enter_key, press, shown_workup, status
 from tests.support.shipped import ADMIN, WARD
+from tests.workup.conftest import offline  # noqa: F401
 
 CHECK_WORDS = """async () => {
   const { wordChanges } = await import("./console/output/changes.js");
@@ -108,9 +109,11 @@ def test_a_comparison_marks_what_changed_outlasts_a_reload_and_follows_an_erasur
     expect(case.get_by_role("table")).to_have_count(0)
 
 
-def test_the_commands_comparison_opens_with_its_failures(shipped, enter, tmp_path):
+def test_the_commands_comparison_opens_with_its_failures(shipped, enter, tmp_path, offline, monkeypatch):  # noqa: F811
     (tmp_path / "a.jsonl").write_text(json.dumps({"case": "<b>Fever</b>"}))
-    shipped.command("compare", "one", "broken", "a.jsonl", "--out", "out", WORKUP_API_KEY=ADMIN)
+    monkeypatch.setenv("WORKUP_URL", shipped.url)
+    monkeypatch.setenv("WORKUP_API_KEY", ADMIN)
+    offline("compare", "one", "broken", "a.jsonl", "--out", "out")
     page = enter("/#/releases")
     page.set_viewport_size({"width": 320, "height": 600})
     page.get_by_label("Or open a comparison").set_input_files(tmp_path / "out/changes.csv")

@@ -11,6 +11,7 @@ from playwright.sync_api import expect
 
 from tests.api.console.steps import come_back_to, press, shown_workup, status
 from tests.support.clinic import CASE, CODES, CORRECTED, prompt_of, submitted
+from tests.workup.conftest import offline  # noqa: F401
 
 SELECT = """(words) => {
     const node = document.querySelector('.case p').firstChild, at = node.data.indexOf(words);
@@ -57,7 +58,7 @@ def tab_to(page, target):
     raise AssertionError(f"The keyboard does not reach {target}")
 
 
-def test_a_ward_submits_and_a_reviewer_corrects_and_signs_and_the_evidence_names_both(clinic, open_as):
+def test_a_ward_submits_and_a_reviewer_corrects_and_signs_and_the_evidence_names_both(clinic, open_as, offline):  # noqa: F811
     empty_the_queue(clinic)
     page = open_as("ward", "/")
     page.locator("textarea").first.fill(CASE)
@@ -113,12 +114,12 @@ def test_a_ward_submits_and_a_reviewer_corrects_and_signs_and_the_evidence_names
 
     def verified(text):
         Path("evidence.json").write_text(text)
-        options = "--public-key", key, "--evidence", "evidence.json"
-        return clinic.command("ledger", "verify", "ledger.jsonl", *options, WORKUP_URL="", REDIS_URL="")
+        options = "--public-key", str(key), "--evidence", "evidence.json"
+        return offline("ledger", "verify", "ledger.jsonl", *options)
 
-    assert re.search("wrote hpi .* for ward.*ito amended hpi.*ito signed hpi", verified(evidence).stdout, re.S)
+    assert re.search("wrote hpi .* for ward.*ito amended hpi.*ito signed hpi", verified(evidence).out, re.S)
     for old, new in ('"by":"ito"', '"by":"roy"'), ("Chest pain", "Chest ache"):
-        assert verified(evidence.replace(old, new)).returncode == 1
+        assert verified(evidence.replace(old, new)).code == 1
 
 
 def test_on_a_tablet_with_the_keyboard_alone(clinic, open_as):

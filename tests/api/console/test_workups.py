@@ -101,7 +101,7 @@ def test_a_workup_is_stopped_and_resumed_with_findings_by_keyboard_alone(live, v
     assert "A friction rub." in live.http.get(f"/v1/jobs/{second['jobs'][2]['id']}/evidence").text
 
 
-def test_json_is_laid_out_while_it_streams_and_withdrawn_when_cancelled(site, visit):
+def test_json_is_laid_out_while_it_streams_and_withdrawn_when_cancelled_or_rejected(site, visit):
     site.start_api()
     job = site.submit("/v1/workups", case="A cough.")["jobs"][0]
     page = visit(site, f"/#/workups/{job['workup_id']}")
@@ -127,6 +127,18 @@ def test_json_is_laid_out_while_it_streams_and_withdrawn_when_cancelled(site, vi
     expect(page.locator(".heading button:visible")).to_have_text(
         ["Resume", "Edit and run again", "Download evidence", "Erase"]
     )
+
+    for button in "Resume", "Resume work-up":
+        page.get_by_role("button", name=button, exact=True).press("Enter")
+    expect(status(page)).to_have_text("Queued")
+    again = shown_workup(site, page)["jobs"][0]
+    stored.claim(site.db, again["id"])
+    stored.write(site, again["id"], '{"chief_complaint": "Again')
+    expect(history).to_have_text("Chief complaintAgain")
+    page.get_by_role("button", name="Reject").press("Enter")
+    page.get_by_label("Why you reject it").fill("Wrong patient.")
+    page.get_by_role("button", name="Reject for good").press("Enter")
+    expect(history).to_have_text("No output. A reviewer rejected its work-up.")
 
 
 def test_a_choice_is_shown_and_an_output_that_is_closed_early_cut_short_or_failed_says_so(live, visit):
