@@ -79,7 +79,9 @@ class Branch:
             )
             for job in self.steps
         ]
-        return State(self.stages, steps, self.needs_signature, is_stopped=self.withdrawn or not has_text)
+        return State(
+            self.stages, steps, needs_signature=self.needs_signature, is_stopped=self.withdrawn or not has_text
+        )
 
 
 def branches(family: Sequence[Run]) -> list[Branch]:

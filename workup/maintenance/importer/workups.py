@@ -14,7 +14,7 @@ from workup.maintenance.importer.old_store import OldStore
 from workup.maintenance.importer.releases import ImportedReleases
 from workup.types import ACTIVE, Options
 from workup.workflows import records, steps
-from workup.workflows.advance import advance
+from workup.workflows.advance import Facts, advance
 
 _STALLED = """
     SELECT id FROM wu_workups w WHERE status IN ('queued', 'running') AND NOT EXISTS (
@@ -92,7 +92,8 @@ def _insert(tx: Transaction, branch: Branch, text_of: dict[str, _Text], releases
     first, last, history = branch.own[0].workup, branch.last.workup, branch.history
     states = {text_of[job_id].state if job_id in text_of else "expired" for job_id in last.jobs}
     state = next(each for each in ("erased", "expired", "kept") if each in states)
-    status = advance(branch.state(has_text=state == "kept")).status if branch.steps else "cancelled"
+    decided = advance(branch.state(has_text=state == "kept"), Facts()) if branch.steps else "cancelled"
+    status = decided if isinstance(decided, str) else "running"
     tx.insert(
         "wu_workups",
         **first.model_dump(include={"id", "seq", "owner", "created"}),
