@@ -8,30 +8,41 @@ import random
 from collections import Counter
 from dataclasses import dataclass, field
 
-from tests.support.played import DAY_MS, Played, definition
+from tests.support.played import DAY_MS, Played, stage_file
 from tests.support.stored import holders
 from workup.audit import Evidence, ledger, verify_evidence
 from workup.db import new_id
 
-CHAIN = "abcd"
-RELEASES = {
-    "strict": definition(CHAIN, a='"always"', c="{ below = 0.5 }"),
-    "later": definition(CHAIN, b='"always"'),
-    "lax": definition(CHAIN),
+CHAIN = "abcde"
+# Most walks have an interview, a fan-out, a condition and a wait for findings.
+FLOW = {
+    "a": 'interview = { max_turns = 2, until = "a.done" }\nschema.properties.question.type = "string"',
+    "c": 'for_each = "b.items"\ntemplate = "{{ item }}"',
+    "d": 'when = "b.refer"',
+    "e": "needs_input = true",
 }
-ALWAYS, ON_DOUBT = {"strict": "a", "later": "b", "lax": ""}, {"strict": "c", "later": "", "lax": ""}
-STAGES = [None] * 5 + ["a", "a", "ab", "ab", "abc", "b", "bc", "c", "ad", "cd"]
+ALWAYS, ON_DOUBT, IF_URGENT = '"always"', "{ below = 0.5 }", '{ when = "b.urgent" }'
+RELEASES = {"strict": {"a": ALWAYS, "c": ON_DOUBT}, "later": {"b": IF_URGENT, "d": ALWAYS}, "lax": {}}
+STAGES = [None] * 12 + ["a", "ab", "ab", "abc", "b", "bc", "bcde", "c", "ae", "abe", "de"]
+WAITING = ("needs_review", "needs_input")
 ACTIONS = ["work", "cancel", "resume", "amend", "sign", "reject", "copy", "change_release", "a_month_passes", "erase"]
+ACTIONS += ["answer", "end_interview"]
 # By the work-up's status. Any action may be tried, but most are ones that will be accepted.
 LIKELY = {
     "queued": ["work"] * 40,
     "running": ["work"] * 40,
+    "needs_input": ["answer"] * 24 + ["resume"] * 10 + ["end_interview", "amend", "sign"] * 2,
     "needs_review": ["sign"] * 16 + ["amend"] * 10,
     "succeeded": ["resume"] * 12 + ["amend"] * 12 + ["sign", "copy", "change_release"] * 4,
     "failed": ["resume"] * 20 + ["amend", "change_release"] * 4,
     "cancelled": ["resume"] * 20,
     "rejected": ["copy"] * 5,
 }
+
+
+def release(flow, rules):
+    keys = {stage: [flow.get(stage, ""), f"review = {rules[stage]}" if stage in rules else ""] for stage in CHAIN}
+    return stage_file("\n".join([f"chain = {list(CHAIN)}", *(f"[stages.{s}]\n" + "\n".join(keys[s]) for s in CHAIN)]))
 
 
 @dataclass(eq=False)
@@ -49,15 +60,16 @@ class Case:
 
 
 class Clinic:
-    def __init__(self, played, seed, accepted):
-        self.played, self.pick, self.accepted = played.install(**RELEASES), random.Random(seed).choice, accepted
+    def __init__(self, played, flow, seed, accepted):
+        self.played = played.install(**{name: release(flow, rules) for name, rules in RELEASES.items()})
+        self.flow, self.pick, self.accepted, self.urgent = flow, random.Random(seed).choice, accepted, set()
         for file in played.db.settings.data_dir.glob("signed-*"):
             file.unlink()
         self.default, self.all, self.doubtful, self.erased, self.histories = "strict", [], set(), set(), {}
 
     def walk(self, steps):
         for step in range(steps):
-            while not self.all or step % 12 == 0:
+            while not self.all or step % 22 == 0:
                 self.change_release()
                 if self.submit():
                     break
@@ -82,42 +94,73 @@ class Clinic:
         return {each["job_id"] for entry in entries if entry["kind"] == "signature" for each in entry["seen"]}
 
     def unreviewed(self, case, jobs):
-        always, on_doubt = ("".join(rules[name] for name in case.releases) for rules in (ALWAYS, ON_DOUBT))
-        needed = [j for j in jobs if j["stage"] in always or (j["stage"] in on_doubt and j["id"] in self.doubtful)]
-        # The first output after a reviewed stage that was left out stands in for that.
-        for left_out in set(always + on_doubt) - {job["stage"] for job in jobs}:
+        rules = [item for name in case.releases for item in RELEASES[name].items()]
+        held = {ALWAYS: {job["id"] for job in jobs}, ON_DOUBT: self.doubtful, IF_URGENT: self.urgent}
+        needed = [job for stage, rule in rules for job in jobs if job["stage"] == stage and job["id"] in held[rule]]
+        # The first output after a reviewed stage that was left out stands in for that, unless its condition skipped it.
+        for left_out in dict(rules).keys() - {job["stage"] for job in jobs} - self.skipped(jobs):
             needed += [job for job in jobs if job["stage"] > left_out][:1]
         return set() if case.is_trial else {job["id"] for job in needed} - self.signed()
 
+    def skipped(self, jobs):
+        """By the stage file's own conditions. Erased text cannot tell."""
+        decides = [job["result"] and job["result"]["json"] for job in jobs if job["stage"] == "b" and self.flow]
+        fields = {"c": "items", "d": "refer"}
+        return {stage for output in decides for stage, name in fields.items() if not (output and output[name])}
+
+    def output(self):
+        return {
+            "question": "Since when?",
+            "done": self.pick([False, False, True]),
+            "items": self.pick([[], ["x"], ["x", "y"], ["x", "y", "z"]]),
+            "refer": self.pick([False, True]),
+            "urgent": self.pick([False, False, True]),
+        }
+
     def submit(self):
         secret, skips = new_id(), self.pick([False] * 9 + [True])
-        text = {"inputs": {"d": secret}, "metadata": {"name": secret}}
+        text = {"inputs": self.pick([{}, {"e": secret}]), "metadata": {"name": secret}}
+        text["interviewed"] = self.pick([False] * 4 + [True])
         return "id" in self.keep(
             self.played.submit(secret, **text, **self.options(), skip_review=skips), secret, is_trial=skips
         )
 
     def work(self, case):
         jobs, how = self.played.read(case)["jobs"], self.pick(["sure"] * 5 + ["doubtful"] * 3 + ["fails"])
-        for place in [place for place, job in enumerate(jobs) if job["status"] == "queued"][:1]:
-            assert not self.unreviewed(case, jobs[:place])
-            self.doubtful |= {jobs[place]["id"]} if how == "doubtful" else set()
-            self.played.work(jobs[place]["id"], 0.1 if how == "doubtful" else 1, fails=how == "fails")
+        if queued := [job for job in jobs if job["status"] == "queued"]:
+            job, output = self.pick(queued), self.output()
+            # A question draws on the earlier ones before the interview is reviewed, and an item on no other item.
+            assert not self.unreviewed(case, [each for each in jobs if each["stage"] < job["stage"]])
+            self.doubtful |= {job["id"]} if how == "doubtful" else set()
+            self.urgent |= {job["id"]} if output["urgent"] else set()
+            self.played.work(job["id"], 0.1 if how == "doubtful" else 1, fails=how == "fails", **output)
+            self.accepted["item"] += job["index"] is not None
+
+    def answer(self, case):
+        waiting = self.played.read(case)["waiting_for"] or {}
+        turn = self.pick([waiting.get("turn") or 1] * 4 + [1, 2])
+        return self.played.act("ward", "turns", case, turn=turn, text=case.secret)
+
+    def end_interview(self, case):
+        return self.played.act("ward", "turns", case, done=True)
 
     def cancel(self, case):
-        assert self.played.act("ward", "cancel", case)["status"] not in ("queued", "running", "needs_review")
+        assert self.played.act("ward", "cancel", case)["status"] not in ("queued", "running", *WAITING)
 
     def resume(self, case):
-        if "id" in (
-            answer := self.played.act("ward", "resume", case, **self.options() | self.pick([{}, {"stages": None}]))
-        ):
+        options = self.options() | self.pick([{}, {"stages": None}, {"stages": None, "inputs": {"e": case.secret}}])
+        if "id" in (answer := self.played.act("ward", "resume", case, **options)):
             assert answer["id"] == case.id
             case.releases |= {self.default, answer["release"]}
         return answer
 
     def amend(self, case):
-        stage = self.pick(self.played.read(case)["jobs"])["stage"]
-        body = {"stage": stage, "json": {case.secret: new_id()}, "reason": case.secret, "seen": self.played.seen(case)}
+        job, output = self.pick(self.played.read(case)["jobs"]), self.output() | {case.secret: new_id()}
+        body = {"json": output, "reason": case.secret, "seen": self.played.seen(case)}
+        body |= {name: job[name] for name in ("stage", "turn", "index")}
         answer = self.played.act(self.pick(["ito", "roy"]), "amend", case, **body)
+        if "id" in answer and output["urgent"]:
+            self.urgent.add([event for event in answer["history"] if event["kind"] == "amendment"][-1]["job_id"])
         assert "code" in answer or (answer["id"] == case.id and not case.is_trial)
         return answer
 
@@ -162,12 +205,12 @@ class Clinic:
         for case in self.all:
             now = shown[case.id]
             if now["status"] == "succeeded":
-                assert [(job["stage"], job["status"]) for job in now["jobs"]] == [
-                    (s, "succeeded") for s in now["stages"]
-                ]
+                assert {job["status"] for job in now["jobs"]} == {"succeeded"}
+                assert sorted([*{job["stage"] for job in now["jobs"]}, *now["skipped"]]) == now["stages"]
+                assert now["replay_of"] or set(now["skipped"]) <= {"a", *self.skipped(now["jobs"])}
                 assert not self.unreviewed(case, now["jobs"])
             assert (now["status"] in ("queued", "running")) == any(job["status"] == "queued" for job in now["jobs"])
-            assert (now["status"] == "needs_review") == bool(now["waiting_for"])
+            assert (now["status"] in WAITING) == bool(now["waiting_for"])
             history, earlier = [(e["kind"], e["by"], e["at"]) for e in now["history"]], self.histories.get(case.id, [])
             assert history[: len(earlier)] == earlier
             assert now["status"] == "rejected" or "rejection" not in [kind for kind, *_ in history]
@@ -176,8 +219,9 @@ class Clinic:
 
     def the_record_agrees(self):
         shown = [self.played.read(case) for case in self.all]
-        standing = {j["id"] for each in shown if each["status"] != "rejected" for j in each["jobs"] if j["result"]}
-        amended = {job["id"] for each in shown for job in each["jobs"] if job["amends"]}
+        jobs = [job for each in shown if each["status"] != "rejected" for job in each["jobs"] if job["result"]]
+        standing = {job["correction"] or job["id"] for job in jobs}
+        amended = {job["correction"] or job["id"] for job in jobs if job["amends"] or job["correction"]}
         dataset = {each["job_id"] for each in self.played.call("ito", "GET", "dataset?limit=200")["items"]}
         assert dataset == standing & (self.signed() | amended)
         export = self.played.http.get("/v1/ledger/export", headers={"Authorization": "Bearer ada"}).text.splitlines()
@@ -192,6 +236,6 @@ class Clinic:
 
 def test_review_and_erasure_hold_under_any_sequence_of_actions(store, monkeypatch):
     played, accepted = Played(store, monkeypatch), Counter()
-    for seed in range(12) if store.db.is_sqlite else range(12, 16):
-        Clinic(played, seed, accepted).walk(60)
-    assert all(accepted[action] for action in ACTIONS), accepted
+    for seed in range(8) if store.db.is_sqlite else range(8, 11):
+        Clinic(played, FLOW if seed % 3 else {}, seed, accepted).walk(90)
+    assert all(accepted[action] for action in [*ACTIONS, "item"]), accepted
