@@ -12,14 +12,22 @@ def utf16(text):
     return f"<FEFF{text.encode('utf-16-be').hex()}>"
 
 
-def document(content="BT /F 14 Tf 10 75 Td (Allergies:) Tj ET", *, font=HELVETICA, annotations=(), catalog="", more=()):
-    """One page of 300 by 100 points. The objects in `more` are numbered from 5, and the first is the XObject /X."""
+def document(
+    content="BT /F 14 Tf 10 75 Td (Allergies:) Tj ET",
+    *,
+    font=HELVETICA,
+    annotations=(),
+    catalog="",
+    more=(),
+    size="300 100",
+):
+    """One page, whose size is in points. The objects in `more` are numbered from 5, and the first is the XObject /X."""
     resources = f"/Resources<</Font<</F {font}>>{'/XObject<</X 5 0 R>>' if more else ''}>>"
     listed = " ".join(f"{5 + len(more) + index} 0 R" for index in range(len(annotations)))
     objects = [
         f"<</Type/Catalog/Pages 2 0 R{catalog}>>",
         "<</Type/Pages/Kids[3 0 R]/Count 1>>",
-        f"<</Type/Page/Parent 2 0 R/MediaBox[0 0 300 100]/Contents 4 0 R{resources}/Annots[{listed}]>>",
+        f"<</Type/Page/Parent 2 0 R/MediaBox[0 0 {size}]/Contents 4 0 R{resources}/Annots[{listed}]>>",
         stream(content),
         *more,
         *(f"<</Type/Annot/F 4{each}>>" for each in annotations),
@@ -28,8 +36,8 @@ def document(content="BT /F 14 Tf 10 75 Td (Allergies:) Tj ET", *, font=HELVETIC
     for number, each in enumerate(objects, 1):
         table += f"{len(text):010} 00000 n \n"
         text += f"{number} 0 obj\n{each}\nendobj\n"
-    size = len(objects) + 1
-    text += f"xref\n0 {size}\n{table}trailer\n<</Size {size}/Root 1 0 R>>\nstartxref\n{len(text)}\n%%EOF\n"
+    count = len(objects) + 1
+    text += f"xref\n0 {count}\n{table}trailer\n<</Size {count}/Root 1 0 R>>\nstartxref\n{len(text)}\n%%EOF\n"
     return text.encode("latin-1")
 
 

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from workup.cli.terminal import counted, table
-from workup.types import HistoryEvent, Job, Result, Stages, Workup
+from workup.types import HistoryEvent, Job, Quote, Result, Stages, Workup
 
 _RANKED = re.compile("differential|rank|diagnoses", re.IGNORECASE)
 _WIDEST = 110
@@ -126,12 +126,23 @@ def _is_quote(result: Result, pointer: str) -> bool:
     return any(quote.path == pointer for quote in result.quotes or ())
 
 
+def _origin(quote: Quote) -> str:
+    """A question is no evidence without its answer."""
+    if quote.answer is not None:
+        return f' (asked by the {quote.speaker}; the patient answered "{_one_line(quote.answer)}")'
+    if quote.attachment is not None:
+        page = f", page {quote.page}" if quote.page else ""
+        return f" ({_one_line(quote.file or f'attachment {quote.attachment}')}{page})"
+    return ""
+
+
 def _word(value: Any, result: Result, pointer: str) -> str:
     if isinstance(value, bool):
         word = "yes" if value else "no"
     else:
         word = "(not given)" if value is None else "(empty)" if value in ("", [], {}) else str(value)
-    word = f'"{word}"' if _is_quote(result, pointer) else word
+    if quote := next((each for each in result.quotes or () if each.path == pointer), None):
+        word = f'"{word}"{_origin(quote)}'
     word += _CUT if pointer in (result.cut or ()) else ""
     chance = (result.confidence or {}).get(pointer, 1)
     return f"{word} [doubtful, {int(chance * 100)}%]" if chance < _DOUBTFUL else word

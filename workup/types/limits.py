@@ -40,6 +40,8 @@ PICTURES = 50
 MEDIA_SECONDS = 1_800
 # Of the text that is read from one request's letters.
 LETTER_CHARACTERS = 200_000
+# Of processor time, to read one PDF or DOCX file.
+LETTER_SECONDS = 10
 # Of one image, above a phone's 200-megapixel photo; and of a video's frame, above 8K.
 PIXELS = 210_000_000
 FRAME_PIXELS = 36_000_000

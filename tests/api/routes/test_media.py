@@ -7,6 +7,7 @@ import pytest
 import safetensors.torch
 
 from tests.support import media as made
+from tests.support.letters import file_part
 from tests.support.site import STAGE_FILE, Site, until
 from tests.support.stored import files_with, holders
 from workup.audit import Evidence, verify_evidence
@@ -71,6 +72,17 @@ def test_a_resume_finds_the_photo_and_stores_no_second_copy(site):
     assert len(holders(site, piece)) == 1
     outputs = [[job["receipt"]["output_sha256"] for job in each["jobs"]] for each in (resumed, site.workup(case=case))]
     assert resumed["status"] == "succeeded" and outputs[0] == outputs[1]
+
+
+def test_a_text_file_is_read_and_a_pdf_stays_pictures(site):
+    note, scan = file_part(b"No fever.", "note.txt"), made.pdf_part(made.pdf(made.disc("red")))
+    workup = site.workup(case=[note, scan])
+    jobs = site.http.get(f"/v1/workups/{workup['id']}/evidence").json()["jobs"]
+    prompts = [json.dumps(job["request"]["messages"]) for job in jobs]
+    assert [("No fever." in each, "labs.pdf" in each) for each in prompts] == [(True, True), (False, False)] * 2
+    assert site.http.get("/v1/stages").json()["letters"] == ["docx", "text"]
+    cut = made.image_part(made.saved(made.noise(), "JPEG")[:-500])
+    assert site.job(case=[note, cut])["error"]["message"].startswith("Attachment 2 (image)")
 
 
 def test_the_stages_say_what_the_model_takes_and_who_sees_it(site):

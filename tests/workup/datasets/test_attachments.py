@@ -18,7 +18,7 @@ from workup.evaluation.rows import read_rows
 @pytest.fixture(autouse=True)
 def folder(in_an_empty_folder):
     Path("set/scans").mkdir(parents=True)
-    for name in ("set/a.png", "set/scans/b c.PDF", "set/notes.txt", "outside.png"):
+    for name in ("set/a.png", "set/scans/b c.PDF", "set/notes.xyz", "set/old.doc", "outside.png"):
         Path(name).write_bytes(name.encode())
     Path("set/empty.png").touch()
     Path("set/link.png").symlink_to("../outside.png")
@@ -38,6 +38,8 @@ def row(fields, **options):
         *[(name, "audio") for name in ("memo.m4a", "a.WAV", "a.flac", "a.ogg", "a.opus", "a.amr")],
         *[(name, "video") for name in ("IMG_2.MOV", "a.mp4", "a.webm", "a.3gp", "a.mkv")],
         ("labs.Pdf", "pdf"),
+        ("referral.DOCX", "docx"),
+        *[(name, "text") for name in ("notes.txt", "notes.md", "labs.csv", "labs.tsv")],
     ],
 )
 def test_the_suffix_gives_the_kind(name, kind):
@@ -94,7 +96,8 @@ def test_a_cell_may_name_several_files(cell):
         ("a\0.png", "no path"),
         ("scans", "a folder"),
         ("pipe.png", "no plain file"),
-        ("notes.txt", "its suffix"),
+        ("notes.xyz", "its suffix"),
+        ("old.doc", "save it as DOCX or PDF"),
         ("empty.png", "it is empty"),
         (7, "neither a file's path"),
     ],

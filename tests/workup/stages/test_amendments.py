@@ -4,16 +4,21 @@ import json
 
 import pytest
 
+from workup.errors import JobError
 from workup.stages.amendments import Unfit, checked
-from workup.types import Amendment, Generation, Source
+from workup.types import Amendment, Generation, Result, Source, limits
 
 CASE = "Denies abd. pain or fever. Now fever. Takes lorazepam .5 mg."
 SCHEMA = {"properties": {"words": {"x-quote": "words"}, "sentence": {"x-quote": "sentence"}}}
+INTERVIEW = [
+    Source(name="case", turn=2, text="No fever at all.", speaker="patient"),
+    Source(name="case", turn=1, text="Any fever or chills?", speaker="model", answer="No fever at all."),
+]
 
 
-def amended(**value):
+def amended(sources=None, **value):
     amendment = Amendment(text=json.dumps(value), reason="Wrong.")
-    sources = [Source(name="case", text=CASE)]
+    sources = sources or [Source(name="case", text=CASE)]
     return checked(Generation(format="json", json_schema=json.dumps(SCHEMA), sources=sources, amendment=amendment), {})
 
 
@@ -29,3 +34,33 @@ def test_an_amendment_can_neither_split_a_number_nor_drop_a_negation():
     with pytest.raises(Unfit) as caught:
         amended(words="5 mg", sentence="pain or fever.")
     assert [path for path, _ in caught.value.problems] == [("words",), ("sentence",)]
+
+
+def test_words_in_both_a_question_and_its_answer_are_first_the_patients():
+    both, question = amended(INTERVIEW, words="fever", sentence="Any fever or chills?").model_dump()["quotes"]
+    assert (both["speaker"], both["turn"], "answer" in both) == ("patient", 2, False)
+    assert both["places"] == [
+        {"source": "case", "turn": 2, "start": 3, "end": 8, "speaker": "patient"},
+        {"source": "case", "turn": 1, "start": 4, "end": 9, "speaker": "model", "answer": "No fever at all."},
+    ]
+    assert (question["speaker"], question["answer"]) == ("model", "No fever at all.")
+
+
+def test_the_answers_that_one_result_repeats_are_limited(monkeypatch):
+    monkeypatch.setattr(limits, "QUOTE_ANSWERS", len(INTERVIEW[1].answer) - 1)
+    (quote,) = amended(INTERVIEW, words="fever").quotes
+    assert ([place.speaker for place in quote.places], quote.places_omitted) == (["patient"], 1)
+    with pytest.raises(JobError, match="Quote fewer questions"):
+        amended(INTERVIEW, words="chills")
+
+
+def test_a_generation_and_a_result_without_speakers_keep_their_hash_and_form():
+    stored = {
+        "sources": [{"name": "case", "turn": 0, "text": "Fever?"}],
+        "messages": [{"role": "user", "content": "a"}],
+    }
+    assert Generation(**stored).sha256 == "94a93f8a26d404aeae3440b54ea33b7e186cc8ae076a279e54febabcf401abbf"
+    place = {"source": "case", "turn": 0, "start": 0, "end": 5}
+    counts = {"prompt_tokens": 1, "generated_tokens": 1}
+    result = Result(text="{}", finish_reason="stop", quotes=[{"path": "/a", **place}], **counts)
+    assert result.model_dump()["quotes"] == [{"path": "/a", **place, "places": [place]}]

@@ -43,6 +43,31 @@ def test_a_stage_quotes_the_case_and_inputs_and_stores_only_its_lists_hash(tmp_p
     assert generation.messages[1].text.endswith(f"Answer as {generation.json_schema}")
 
 
+def test_an_interviews_sources_say_who_spoke_and_a_question_needs_an_answer(tmp_path):
+    said = [
+        ("user", None, "A cough."),
+        ("assistant", "model", "Any fever?"),
+        ("user", None, "No."),
+        ("tool", None, "37.0"),
+        ("user", None, "Well, once."),
+        ("assistant", "Dr Ito", "Any rash?"),
+        ("assistant", "Dr Ito", "Any pain?"),
+        ("user", None, "Yes."),
+        ("assistant", "model", "Any blood?"),
+        ("user", None, " "),
+    ]
+    turns = [Message(role=role, name=name, content=text) for role, name, text in said]
+    found = resolve(JobRequest(stage="a"), lineup_of(tmp_path), Context(turns, inputs={"a": "Pulse 80"}), False)
+    assert [(source.turn, source.speaker, source.answer) for source in found.quotable] == [
+        *[(0, "patient", None), (2, "patient", None), (3, None, None), (4, "patient", None)],
+        *[(7, "patient", None), (9, "patient", None), (None, None, None)],
+        (1, "model", "No.\nWell, once."),
+        (6, "interviewer", "Yes."),
+    ]
+    alone = resolve(JobRequest(stage="a"), lineup_of(tmp_path), Context(turns[:1]), False)
+    assert alone.hashed_form["sources"] == [{"name": "case", "turn": 0, "text": "A cough."}]
+
+
 def test_a_prompt_quotes_only_the_users_text(tmp_path):
     turns = [{"role": role, "content": role} for role in ("system", "user", "assistant", "user")]
     for fields, found in (

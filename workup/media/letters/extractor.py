@@ -1,6 +1,7 @@
 """A program that reads one PDF or DOCX file from standard input, and prints its text or a refusal as JSON.
 
-Its arguments are the file's kind and the limit on its characters. It starts for every file, so it imports little.
+Its arguments are the file's kind, and the limits on its characters and on seconds of processor time. It starts for
+every file, so it imports little.
 """
 
 import json
@@ -12,12 +13,12 @@ from importlib import import_module
 
 from workup.errors import JobError
 
-_LIMITS = {resource.RLIMIT_CORE: 0, resource.RLIMIT_CPU: 10, resource.RLIMIT_AS: 1 << 30}
+_MOST_MEMORY = 1 << 30
 
 
-def main(kind: str, most_characters: int) -> None:
+def main(kind: str, most_characters: int, seconds: int) -> None:
     read = import_module(f"workup.media.letters.{kind}").read
-    for which, limit in _LIMITS.items():
+    for which, limit in (resource.RLIMIT_CORE, 0), (resource.RLIMIT_CPU, seconds), (resource.RLIMIT_AS, _MOST_MEMORY):
         # The process may have a lower limit already, and macOS refuses one on memory.
         with suppress(ValueError):
             resource.setrlimit(which, (limit, limit))
@@ -33,4 +34,4 @@ def main(kind: str, most_characters: int) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]))
+    main(sys.argv[1], *map(int, sys.argv[2:]))

@@ -62,7 +62,7 @@ def read(data: bytes, most_characters: int) -> Content:
                 if (length := length + reader.count_chars()) > most_characters * 1.2:
                     raise too_long(most_characters)
                 page = read_page(source, reader)
-                if not (page.glyphs or page.slanted or page.rules or marks or _looks_blank(source)):
+                if not (page.glyphs or page.is_garbled or page.slanted or page.rules or marks or _looks_blank(source)):
                     raise refusal(f"page {index + 1} is a scan or a picture, {_SEND}")
             is_filled |= any(mark.is_field and mark.text not in (NOT_FILLED, UNCHECKED) for mark in marks)
             sheets.append(_sheet(page, marks, index + 1))

@@ -317,7 +317,7 @@ def _wraps(above: Line, below: Line, lines: list[Line], frame: Box, in_cell: boo
         edge = max(above.box.right, below.box.right if below.box.left < above.box.right else 0)
     elif above.box.width < frame.width / 2 and above.separator not in ("", " "):
         return False
-    elif above.text.endswith("."):
+    elif above.text.endswith(".") or sum(box.right > edge - 3 * size for box in column) < 2:
         # On a page with little text, no line may reach the margin, which is taken to mirror the left one.
         edge = max(edge, frame.right - (above.box.left - frame.left))
     return above.box.right + needed > edge

@@ -37,7 +37,8 @@ def _streams(data: bytes) -> Iterator[tuple[bytes, bytes]]:
     at = 0
     while found := _START.search(data, at):
         before, end = data[at : found.start()], data.find(b"endstream", found.end())
-        if end < 0 or b"endstream" in before or bytes(32) in before:
+        # Outside a stream, only a palette of colours has many zeros in a row.
+        if end < 0 or b"endstream" in before or (bytes(32) in before and b"/Indexed" not in before):
             raise _damaged()
         yield before.rpartition(b"endobj")[2], data[found.end() : end]
         at = end + len(b"endstream")

@@ -77,7 +77,8 @@ def _decoded(data: bytes, charset: str | None) -> Content:
 
 def _extracted(kind: MediaKind, data: bytes) -> Content:
     """A small file can cost a parser any time and memory, or crash it, so each is opened in a process of its own."""
-    command = [sys.executable, "-P", "-m", "workup.media.letters.extractor", kind, str(limits.LETTER_CHARACTERS)]
+    command = [sys.executable, "-P", "-m", "workup.media.letters.extractor", kind]
+    command += map(str, (limits.LETTER_CHARACTERS, limits.LETTER_SECONDS))
     # It finds the modules that this process does, and gets none of its keys.
     environment = {name: value for name, value in os.environ.items() if name in ("HOME", "LD_LIBRARY_PATH")}
     environment["PYTHONPATH"] = os.pathsep.join(sys.path)

@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from tests.support import media as made
+from tests.support import pdfs
 from tests.support.releases import project
 from tests.support.site import Site, until
 from tests.support.vllm import StandIn
@@ -43,6 +45,14 @@ def health(site):
 
 def replay(site, job):
     return site.finish(site.submit(f"/v1/jobs/{job['id']}/replay"))["replay"]
+
+
+def test_a_pdf_reaches_the_prompt_as_text(site):
+    asked = {"stage": "base", "response_format": "text", "max_new_tokens": 0}
+    read = site.job(**asked, messages=made.chat(made.pdf_part(pdfs.document())))
+    typed = site.job(**asked, prompt="[Attachment 1]\nAllergies:\n[End of attachment 1]")
+    assert read["status"] == "succeeded"
+    assert read["receipt"]["input_tokens_sha256"] == typed["receipt"]["input_tokens_sha256"]
 
 
 def test_a_release_is_refused_by_name_and_nothing_changes(site, tiny_llama, tmp_path):
