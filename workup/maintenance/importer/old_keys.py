@@ -14,7 +14,6 @@ TEXT = "workup:text:"  # hash: the parts of a job or of a note
 DERIVED = "workup:derived:"  # set: what was made from this text
 IDEMPOTENCY = "workup:idempotency:"  # string: BODY_SHA256:ID
 CHOICES = "workup:choices"  # hash: a stage's long list of choices, by its hash
-HANDOFFS = "workup:handoffs"  # sorted set: ended canvas jobs whose next task may not have been sent
 
 OUTBOX = "workup:outbox"  # sorted set: new webhooks, as job:ID, workup:ID or signed:ID
 OUTBOX_TO = "workup:outbox:to:"  # sorted set for each address: the webhooks that have been taken from OUTBOX

@@ -36,6 +36,7 @@ from workup.maintenance.importer.data_folder import key_note, rename_signed_head
 from workup.maintenance.importer.old_archive import OldArchive
 from workup.maintenance.importer.old_store import OldStore
 from workup.maintenance.importer.releases import ImportedReleases
+from workup.system.logs import configure_logging
 
 log = structlog.get_logger()
 
@@ -44,6 +45,9 @@ _HAS_RECORDS = " OR ".join(f"EXISTS (SELECT 1 FROM wu_{name})" for name in ("job
 
 
 def upgrade(db: Database, broker: Broker) -> None:
+    if not structlog.is_configured():
+        # A command that starts its own server has no log, and its standard output may be a result.
+        configure_logging("text", db.settings.log_level)
     with _client(broker) as client:
         with _writing(db) as tx, ExitStack() as stack:
             # Another process may have done it while this one waited.

@@ -15,6 +15,7 @@ from workup.maintenance.importer.releases import ImportedReleases
 from workup.types import ACTIVE, Options
 from workup.workflows import records, steps
 from workup.workflows.advance import advance
+from workup.workflows.history import index_signers
 
 _STALLED = """
     SELECT id FROM wu_workups w WHERE status IN ('queued', 'running') AND NOT EXISTS (
@@ -114,6 +115,7 @@ def _insert(tx: Transaction, branch: Branch, text_of: dict[str, _Text], releases
         tx.run("INSERT INTO wu_aliases VALUES (:alias, :id) ON CONFLICT DO NOTHING", alias=alias, id=branch.id)
     for event in history:
         tx.append("wu_events", workup_id=branch.id, **event._asdict())
+    index_signers(tx, branch.id)
     if state == "kept":
         texts.put(tx, branch.id, {"request": _request([text_of[job_id] for job_id in last.jobs])})
 
