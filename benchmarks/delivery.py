@@ -28,7 +28,7 @@ import httpx
 import psutil
 
 from tests.support.postgres import Postgres
-from tests.support.site import LONG, WORKUP, Site, until
+from tests.support.site import WORKUP, Site, until
 from tests.support.tiny import STAGES, build_tiny_mistral
 from workup.broker import messages
 from workup.jobs import records
@@ -138,7 +138,7 @@ def stages(bench: Bench) -> dict[str, Any]:
 
 def _stage_milliseconds(site: Site, pauses: bool) -> float:
     """They queue behind a long job, and are timed by their own records from when that is cancelled."""
-    blocker = site.reach(site.submit(**LONG), "running")
+    blocker = site.block()
     workups = [site.submit("/v1/workups", **CASE) for _ in range(CHAINS)]
     cancelled = site.http.post(f"/v1/jobs/{blocker['id']}/cancel").json()
     assert cancelled["status"] == "cancelled", "The long job ended before the work-ups were all queued."
@@ -164,7 +164,7 @@ def rescue(bench: Bench) -> dict[str, Any]:
     site, seconds = bench.versions()["workup"], []
     for _ in range(3):
         site.start_worker(WORKUP_RUNNER="plain")
-        job = site.reach(site.submit(**LONG), "running")
+        job = site.block()
         lease = site.query(records.get, job["id"]).lease_until
         until(lambda job=job, lease=lease: site.query(records.get, job["id"]).lease_until != lease)
         began = time.perf_counter()
@@ -189,6 +189,9 @@ def main() -> None:
         parser.error(f"{given.earlier} is no checkout of a version that kept its jobs in Redis")
     with tempfile.TemporaryDirectory() as folder:
         base = build_tiny_mistral(Path(folder))
+        # With a long context, a job can hold the worker's slot for as long as is needed.
+        config = base / "config.json"
+        config.write_text(json.dumps(json.loads(config.read_text()) | {"max_position_embeddings": 65_536}))
         for name in given.parts or parts:
             with ExitStack() as stack:
                 postgres = stack.enter_context(Postgres(fsync=True)) if given.postgresql else None

@@ -153,7 +153,7 @@ def _run_samples(site: Site) -> dict[str, Sample]:
             "failed": run(JobRequest(stage="hpi", case=PROMPT, max_new_tokens=1)),
             "succeeded": run(WorkupRequest(case=PROMPT)),
             "held": held[0],
-            "signed": client.wait(client.sign(held[1])),
+            "signed": client.sign(client.wait(client.sign(held[1]))),
             "rejected": client.reject(held[2], "The wrong patient."),
         }
     for process in (site.worker, site.api):

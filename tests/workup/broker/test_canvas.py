@@ -14,9 +14,9 @@ from tests.support import ROOT
 from tests.support.canvas import as_program
 from tests.support.site import Site, until
 from tests.support.stored import holders, submit
-from workup import canvas
+from workup import Client, canvas
 from workup.broker import messages, recovery
-from workup.errors import JobError
+from workup.errors import JobError, WorkupError
 from workup.jobs import records
 from workup.lifecycle import handoffs
 
@@ -118,6 +118,15 @@ def test_a_canvas_whose_message_is_lost_is_sent_again_whole(clinic):
     assert len(result.get(timeout=60)) == 2
     assert clinic.broker.redis.get(f"test:calls:{pe.kwargs['job']}") == b"1"
     until(lambda: not clinic.query(handoffs.pending))
+
+
+def test_the_worker_saves_a_message_that_its_program_could_not(clinic, monkeypatch):
+    def unreachable(*_):
+        raise WorkupError("unreachable", "The API is down.")
+
+    monkeypatch.setattr(Client, "send_canvas_stage", unreachable)
+    result = chain(canvas.stage("pe", case="Fever."), clinic.user.add_findings.s(), canvas.stage("ddx"))()
+    assert "differential" in canvas.read(result.get(timeout=60)).json
 
 
 def test_a_next_task_that_cannot_be_sent_is_sent_later_and_fails_nothing(clinic):
