@@ -40,9 +40,8 @@ def other(job):
 
 @contextmanager
 def paused(site):
-    """No job starts meanwhile. The worker is stopped while the database is locked, so that it holds no lock."""
-    with site.db.write():
-        site.worker.send_signal(signal.SIGSTOP)
+    """No job starts meanwhile."""
+    site.pause(site.worker)
     try:
         yield
     finally:

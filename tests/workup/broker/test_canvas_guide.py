@@ -13,7 +13,7 @@ def test_the_guides_example_runs_beside_workup_serve_with_no_settings(tmp_path, 
     del machine.environment["REDIS_URL"]
     serve = machine.start(*WORKUP, "serve", "--port", str(free_port()))
     try:
-        machine.ready(serve, lambda: "Workup is ready" in serve.log.read_text())
+        machine.ready(serve, lambda: "Console and API" in serve.log.read_text())
         machine.start(sys.executable, "-m", "celery", "-A", "clinic", "worker")
         program = machine.start(sys.executable, "clinic.py")
         assert program.wait(120) == 0, program.log.read_text()

@@ -37,7 +37,7 @@ def serve(
         environment["WORKUP_LOG_FORMAT"] = "text"
     plan = Plan(port, flower_port=flower_port if flower else None, environment=environment)
     with suppress(KeyboardInterrupt), running(settings, plan, tell) as url, announced(settings, url):
-        tell(f"Workup is ready. Console and API: {url}" + flower * f"  Flower: http://127.0.0.1:{flower_port}")
+        tell(f"Workup is running. Console and API: {url}" + flower * f"  Flower: http://127.0.0.1:{flower_port}")
         while True:
             signal.pause()
 

@@ -49,7 +49,7 @@ def test_serve_keeps_its_jobs_through_any_death_and_leaves_no_child(machine):
     flower = free_port()
     command = [*WORKUP, "serve", "--port", str(machine.port)]
     serve = machine.start(*command, "--flower", "--flower-port", str(flower))
-    machine.ready(serve, lambda: "Workup is ready" in serve.log.read_text())
+    machine.ready(serve, lambda: "Console and API" in serve.log.read_text())
     done, erased = machine.workup(case="Zq7Smith"), machine.job(**SHORT)
     until(lambda: httpx.get(f"http://127.0.0.1:{flower}/healthcheck", trust_env=False).is_success)
     sockets = [each.laddr for child in family(serve) for each in child.net_connections() if each.status == "LISTEN"]
@@ -80,7 +80,7 @@ def test_serve_keeps_its_jobs_through_any_death_and_leaves_no_child(machine):
     (data / "text.key").rename(key := machine.folder / "apart.key")
     assert "text.key does not exist" in machine.command("serve", "--port", machine.port).stderr
     again = machine.start(*command, WORKUP_TEXT_KEY_FILE=str(key))
-    machine.ready(again, lambda: "Workup is ready" in again.log.read_text())
+    machine.ready(again, lambda: "Console and API" in again.log.read_text())
     assert machine.read(done) == done
     assert machine.finish(accepted)["status"] == "succeeded"
     children = family(again)
