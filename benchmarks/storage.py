@@ -43,7 +43,11 @@ _WORKUP_FILTERS = (
     *("release=initial", "release=early", "group=visit-90", "id={workup:.8}", "cursor={middle_workup}"),
     *("since={early}", "since=2100-01-01", "until={early}", "until=2100-01-01", "since={half}&until={later}"),
 )
-_OWN = ("jobs?", "jobs?status=failed", "jobs?stage=pe", "workups?", "workups?review=signed", "workups?until={half}")
+_OWN = (
+    *("jobs?", "jobs?status=succeeded", "jobs?status=failed", "jobs?stage=pe", "jobs?group=visit-90"),
+    *("jobs?release=initial", "workups?", "workups?status=succeeded", "workups?review=signed"),
+    *("workups?review=needed", "workups?group=visit-90", "workups?until={half}"),
+)
 _READS = [
     *(("ada", path) for path in ("/v1/jobs/{job}", "/v1/workups/{workup}")),
     *(("ada", f"/v1/jobs?{each}") for each in _JOB_FILTERS),

@@ -76,8 +76,9 @@ CREATE INDEX wu_workups_owner ON wu_workups (owner, created, seq);
 CREATE INDEX wu_workups_status ON wu_workups (status, created, seq);
 CREATE INDEX wu_workups_owner_status ON wu_workups (owner, status, created, seq);
 CREATE INDEX wu_workups_release ON wu_workups (release_id, created, seq);
-CREATE INDEX wu_workups_group ON wu_workups ("group", seq) WHERE "group" IS NOT NULL;
+CREATE INDEX wu_workups_group ON wu_workups ("group", created, seq) WHERE "group" IS NOT NULL;
 CREATE INDEX wu_workups_signed ON wu_workups (created, seq) WHERE signed;
+CREATE INDEX wu_workups_owner_signed ON wu_workups (owner, created, seq) WHERE signed;
 
 -- Every job that a work-up has had. `step` counts from 0, and has at most one current job.
 CREATE TABLE wu_steps (

@@ -1,4 +1,8 @@
-"""Pages of jobs and of work-ups. Each filter that is used alone has an index that ends in the list's order."""
+"""Pages of jobs and of work-ups. Each filter has an index that ends in the list's order.
+
+The index is chosen here. PostgreSQL would otherwise scan the whole table for a value that is common only in old rows,
+and SQLite would choose at random between the indexes of two filters.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -12,41 +16,58 @@ _ORDERS = {
     "wu_jobs": (("seq",), ":cursor"),
     "wu_workups": (("created", "seq"), "(SELECT created FROM wu_workups WHERE seq = :cursor), :cursor"),
 }
+# The filters that ask for one value, with their columns.
+_COLUMNS = {
+    **{"owner": "owner", "status": "status", "review_status": "status", "stage": "stage", "group": '"group"'},
+    **{"release": "release_id", "signed_by": "signer"},
+}
 _CONDITIONS = {
-    "owner": "owner = :owner",
-    "status": "status = :status",
-    "stage": "stage = :stage",
-    "release": "release_id = (SELECT id FROM wu_releases WHERE name = :release)",
-    # These two find few rows. As subqueries, no other filter can draw the planner away from their indexes.
-    "group": 'seq IN (SELECT seq FROM {table} WHERE "group" = :group)',
     # No character of an id sorts after "z".
     "id": "seq IN (SELECT seq FROM {table} WHERE id BETWEEN :id AND :id || 'z' AND id LIKE :id || '%')",
+    **{"signed": "signed", "accepted": "in_dataset", "since": "created >= :since", "until": "created < :until"},
 }
+# The filters that each index serves, with those that find the fewest rows first.
+_INDEXES = (
+    *({"id"}, {"signed_by"}, {"group"}, {"accepted"}, {"owner", "signed"}, {"signed"}),
+    *({"owner", "review_status"}, {"review_status"}, {"owner", "status"}, {"owner"}),
+    *({"status"}, {"stage"}, {"release"}),
+)
+_WITH_SIGNERS = """
+    wu_signers JOIN (SELECT seq, id, owner, status, "group", release_id, signed FROM wu_workups) w USING (seq)"""
 
 
 def page_of_ids(
-    tx: Transaction,
-    table: str,
-    cursor: int | None,
-    limit: int,
-    filters: Mapping[str, Any],
-    conditions: Mapping[str, str] | None = None,
-    oldest_first: bool = False,
-    source: str | None = None,
+    tx: Transaction, table: str, cursor: int | None, limit: int, filters: Mapping[str, Any], oldest_first: bool = False
 ) -> tuple[list[str], int | None]:
-    """With the next cursor. A filter that is None is not applied. `conditions` has those that are the table's own.
-
-    `source` is the table with whatever those need joined to it.
-    """
-    columns, at_cursor = _ORDERS[table]
-    beyond = f"({', '.join(columns)}) {'>' if oldest_first else '<'} ({at_cursor})"
-    known = {**_CONDITIONS, **(conditions or {}), "cursor": beyond}
-    given = {name: value for name, value in {**filters, "cursor": cursor}.items() if value is not None}
-    where = " AND ".join(known[name].format(table=table) for name in given) or "TRUE"
-    order = ", ".join(name if oldest_first else f"{name} DESC" for name in columns)
-    sql = f"SELECT id, seq FROM {source or table} WHERE {where} ORDER BY {order} LIMIT :most"
-    rows = tx.rows(sql, most=limit + 1, **given)
+    """With the next cursor. A filter that is None is not applied."""
+    given = {name: value for name, value in filters.items() if value is not None}
+    if "release" in given:
+        given["release"] = tx.value("SELECT id FROM wu_releases WHERE name = :name", name=given["release"]) or 0
+    (order, at_cursor), indexed = _ORDERS[table], _index_for(given)
+    leading = [name for name in _COLUMNS if name in indexed][:1]
+    # Unlike `=`, `IN` leaves the column in the sort order, which only an index that begins with it then has.
+    where = [f"{_COLUMNS[name]} IN :{name}" for name in leading]
+    for name, column in _COLUMNS.items():
+        if name in given and name not in leading:
+            # SQLite uses no index for a column with a plus before it.
+            where.append(f"{'+' * (tx.db.is_sqlite and name not in indexed)}{column} = :{name}")
+    where += [condition.format(table=table) for name, condition in _CONDITIONS.items() if name in given]
+    if cursor is not None:
+        where.append(f"({', '.join(order)}) {'>' if oldest_first else '<'} ({at_cursor})")
+    columns = [*(_COLUMNS[name] for name in leading), *order]
+    sql = f"""
+        SELECT id, seq FROM {_WITH_SIGNERS if "signed_by" in given else table} WHERE {" AND ".join(where) or "TRUE"}
+        ORDER BY {", ".join(each if oldest_first else f"{each} DESC" for each in columns)} LIMIT :most"""
+    rows = tx.rows(sql, **given | {name: [given[name]] for name in leading}, cursor=cursor, most=limit + 1)
     return [row["id"] for row in rows[:limit]], rows[limit - 1]["seq"] if len(rows) > limit else None
+
+
+def _index_for(given: Mapping[str, Any]) -> set[str]:
+    """Most rows have succeeded, so any other filter is better than that one."""
+    usable = [each for each in _INDEXES if each <= given.keys()]
+    if given.get("status") == "succeeded":
+        usable.sort(key=lambda each: each == {"status"})
+    return next(iter(usable), set())
 
 
 def jobs(tx: Transaction, cursor: int | None, limit: int, **filters: str | None) -> Page[Job]:
@@ -57,8 +78,7 @@ def jobs(tx: Transaction, cursor: int | None, limit: int, **filters: str | None)
 
 def accepted(tx: Transaction, cursor: int | None, limit: int, stage: str | None) -> tuple[list[str], int | None]:
     """The signed and amended jobs that still stand, oldest first."""
-    conditions = {"accepted": "in_dataset", "stage": "stage || '' = :stage"}
-    return page_of_ids(tx, "wu_jobs", cursor, limit, {"accepted": True, "stage": stage}, conditions, oldest_first=True)
+    return page_of_ids(tx, "wu_jobs", cursor, limit, {"accepted": True, "stage": stage}, oldest_first=True)
 
 
 def group_jobs(tx: Transaction, owner: str | None, group: str) -> list[str]:

@@ -12,13 +12,7 @@ from workup.workflows import history, records, steps, submission
 from workup.workflows.advance import advance
 from workup.workflows.records import WorkupRecord
 
-_CONDITIONS = {
-    "needed": "status = 'needs_review'",
-    "signed": "signed",
-    "signed_by": "signer = :signed_by",
-    "since": "created >= :since",
-    "until": "created < :until",
-}
+_REVIEW_FILTERS: dict[str, dict[str, Any]] = {"needed": {"review_status": "needs_review"}, "signed": {"signed": True}}
 
 
 def workup(tx: Transaction, workup_id: str) -> Workup | None:
@@ -31,9 +25,8 @@ def page(tx: Transaction, cursor: int | None, limit: int, review: str | None = N
     given = {
         name: round(each.timestamp() * 1000) if isinstance(each, datetime) else each for name, each in filters.items()
     }
-    given |= {review: True} if review else {}
-    source = "wu_signers JOIN wu_workups USING (created, seq)" if given.get("signed_by") else None
-    ids, cursor = lists.page_of_ids(tx, "wu_workups", cursor, limit, given, _CONDITIONS, review == "needed", source)
+    given |= _REVIEW_FILTERS[review] if review else {}
+    ids, cursor = lists.page_of_ids(tx, "wu_workups", cursor, limit, given, oldest_first=review == "needed")
     return Page[Workup](items=show(tx, records.get_many(tx, ids)), next_cursor=cursor)
 
 

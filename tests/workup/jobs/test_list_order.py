@@ -1,8 +1,9 @@
-"""Pages of work-ups follow their times of submission."""
+"""Pages of work-ups follow their times of submission, and each filter finds its rows through an index."""
 
 import pytest
 
-from workup.db import moment
+from workup.db import Transaction, moment
+from workup.jobs import lists
 from workup.workflows import history, records, views
 
 # The clock was set back before the fourth.
@@ -34,3 +35,25 @@ def test_pages_are_newest_first_by_time_with_any_filter(filled):
     assert listed(filled, since=moment(2_000), until=moment(5_000)) == "5431"
     assert (listed(filled, signed_by="ito"), listed(filled, signed_by="roy")) == ("2541", "25")
     assert listed(filled, signed_by="ito", until=moment(4_000), owner="ward") == "41"
+
+
+@pytest.mark.parametrize("owner", [None, "ward"])
+def test_no_filter_makes_sqlite_scan_a_table_or_sort(site, monkeypatch, owner):
+    """Its plans do not depend on the rows, unlike PostgreSQL's, which benchmarks/storage.py measures."""
+    plans, rows = [], Transaction.rows
+
+    def explained(tx, sql, /, **values):
+        if "LIMIT :most" in sql:
+            plans.append([step["detail"] for step in rows(tx, f"EXPLAIN QUERY PLAN {sql}", **values)])
+        return rows(tx, sql, **values)
+
+    site.prepare()
+    monkeypatch.setattr(Transaction, "rows", explained)
+    for both in ({"status": "failed"}, {"group": "visit"}, {"release": "initial"}):
+        for page in (lists.jobs, views.page):
+            site.query(page, 9, 1, owner=owner, **both)
+    site.query(lists.jobs, 9, 1, owner=owner, stage="pe")
+    for own in ({"review": "needed"}, {"review": "signed"}, {"signed_by": "ito"}, {"until": moment(1)}):
+        site.query(views.page, 9, 1, owner=owner, **own)
+    assert len(plans) == 11
+    assert not [step for plan in plans for step in plan if step.startswith(("SCAN wu_", "USE TEMP"))]
