@@ -26,6 +26,7 @@ from .interviews import Transcript, TurnRequest
 from .jobs import ENDED, Difference, Erased, Failure, Job, Page, Parent, Receipt, Replay, Status
 from .manifest import EngineInfo, Finding, Manifest, StageInfo, Stages
 from .media import MediaKind, Medium, check_kinds, letter_kinds
+from .patients import Patient
 from .releases import INITIAL, Pieces, Pin, Release, ReleaseChange, ReleaseName, Releases, Sha256
 from .requests import Group, JobRequest, Options, Priority, ReplayRequest, RerunRequest, ResumeRequest, WorkupRequest
 from .review import (

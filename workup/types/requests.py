@@ -20,6 +20,7 @@ from workup.errors import LimitError
 from workup.types import legacy, limits
 from workup.types.generation import Message, media_in
 from workup.types.media import Medium
+from workup.types.patients import Patient
 from workup.types.reasoning import SWITCH, Effort, budget_of
 from workup.types.releases import ReleaseName
 
@@ -246,6 +247,7 @@ class WorkupRequest(RerunRequest):
     interviewed: bool = Field(default=False, description="The case is a finished transcript, so ask no questions.")
     case: Case = Field(description="Text, content parts with media, or an interview as a list of messages.")
     chain: str | None = Field(default=None, max_length=64, description="One of the stage file's `[chains]`.")
+    patient: Patient | None = Field(default=None, description="For the reviewer and the note. The model never gets it.")
 
 
 class ReplayRequest(BaseModel):

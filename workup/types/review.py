@@ -42,8 +42,12 @@ class Signature(BaseModel):
     by: str
     at: datetime
     workup_id: str
-    seen: dict[str, str] = Field(description="Each job's `output_sha256` by its id, in the order of the stages.")
+    seen: dict[str, str | None] = Field(
+        description="Each job's `output_sha256` by its id, in the order of the stages. It is null once that is erased."
+    )
     ledger_seq: int
+    release: str | None = Field(default=None, description="Whose template renders the note that was signed.")
+    release_sha256: str | None = None
 
 
 class Review(BaseModel):

@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from workup.types.jobs import Failure, Job, Remains
+from workup.types.patients import Patient
 from workup.types.review import Hold, Review
 
 WorkupStatus = Literal[
@@ -70,6 +71,7 @@ class Workup(BaseModel):
     remaining: list[str] = Field(description="The stages of its chain that follow its last output.")
     error: Failure | None = Field(description="With `failed`: that of the job that failed.")
     history: list[HistoryEvent] = Field(description="Oldest first.")
+    patient: Patient | None = Field(default=None, description="Null if none was given, or once the text has gone.")
     owner: str
     group: str | None
     created_at: datetime

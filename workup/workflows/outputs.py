@@ -8,7 +8,7 @@ from workup.db import Transaction, texts
 from workup.errors import JobError
 from workup.jobs import JobRecord, parts
 from workup.stages import Stage
-from workup.types import Message, Result, ResumeRequest
+from workup.types import Message, Patient, Result, ResumeRequest
 from workup.types.interviews import MODEL, Answer, question_in
 from workup.workflows.records import WorkupRecord
 
@@ -19,6 +19,11 @@ def options(tx: Transaction, workup: WorkupRecord) -> ResumeRequest:
     if stored is None:
         raise _gone()
     return ResumeRequest.model_validate_json(stored)
+
+
+def patient(tx: Transaction, workup: WorkupRecord) -> Patient | None:
+    stored = parts.unhashed(workup.id, texts.get(tx, [workup.id], ["patient"])[workup.id], "patient")
+    return Patient.model_validate_json(stored) if stored else None
 
 
 def results(tx: Transaction, jobs: Sequence[JobRecord]) -> list[Result]:

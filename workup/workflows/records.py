@@ -11,7 +11,7 @@ from workup.db import Transaction
 from workup.jobs import JobRecord
 from workup.jobs import records as job_records
 from workup.jobs.records import CHANGED, Pinned, TextState, without_nulls
-from workup.types import Signature, WorkupStatus
+from workup.types import Pin, Signature, WorkupStatus
 from workup.workflows.advance import State, Step, unfinished
 
 _SELECT = """
@@ -104,6 +104,14 @@ class WorkupRecord(Pinned):
         """Those whose outputs are all still current."""
         current = {job.id for job in self.steps}
         return [each for job in self.steps[:1] for each in job.signatures if each.seen.keys() <= current]
+
+    def note_release(self, jobs: list[JobRecord]) -> Pin | None:
+        """Whose template renders these outputs: the release that they were first signed under, else its own."""
+        ids = [job.id for job in jobs]
+        for signature in jobs[0].signatures if jobs else ():
+            if list(signature.seen) == ids and signature.release and signature.release_sha256:
+                return Pin(signature.release, signature.release_sha256)
+        return self.pin
 
 
 def get(tx: Transaction, workup_id: str) -> WorkupRecord | None:

@@ -1,12 +1,14 @@
 """What a reviewer does to a work-up: amend, sign and reject. Each is one transaction, with its ledger entry."""
 
+import json
+import secrets
 from collections import defaultdict
 from typing import Any
 
 from workup.audit import ledger
 from workup.db import Transaction, moment, texts
 from workup.errors import WorkupError
-from workup.jobs import JobRecord, NewJob, Outcome, creation, endings
+from workup.jobs import JobRecord, NewJob, Outcome, creation, endings, parts
 from workup.jobs import records as job_records
 from workup.releases import catalog
 from workup.types import ACTIVE, Result, ReviewCount, Signature, hash_structure
@@ -100,10 +102,12 @@ def sign(tx: Transaction, workup: WorkupRecord, seen: list[str], by: str, releas
         if seen != _hashes(workup.steps):
             raise WorkupError("stale", f"{_CHANGED_SINCE} Read it again.")
     covered = workup.steps[: len(seen)]
+    pin = workup.note_release(covered)
+    signed_under = {"release": pin and pin.name, "release_sha256": pin and pin.sha256}
     hashes = dict(zip((job.id for job in covered), seen, strict=True))
-    seq = _append_entry(tx, workup, "signature", by, covered)
-    signature = Signature(by=by, at=moment(tx.now), workup_id=workup.id, seen=hashes, ledger_seq=seq)
-    history.append(tx, workup, "signature", by, seen=hashes, ledger_seq=seq)
+    seq = _append_entry(tx, workup, "signature", by, covered, **signed_under, **_commit_to_patient(tx, workup))
+    signature = Signature(by=by, at=moment(tx.now), workup_id=workup.id, seen=hashes, ledger_seq=seq, **signed_under)
+    history.append(tx, workup, "signature", by, seen=dict.fromkeys(hashes), ledger_seq=seq, **signed_under)
     for job in covered:
         _mark_reviewed(tx, job, in_dataset=not job.correction)
         job.signatures.append(signature)
@@ -134,6 +138,13 @@ def reject(tx: Transaction, workup: WorkupRecord, reason: str, by: str) -> None:
     history.announce(tx, workup, "rejected", rejection={"by": by, "ledger_seq": seq})
 
 
+def salted_patient(tx: Transaction, workup_id: str) -> dict[str, Any] | None:
+    """A signature's ledger entry has the hash of this. It is stored, and goes, with the work-up's text."""
+    stored = texts.get(tx, [workup_id], ["patient", "salt"])[workup_id]
+    patient, salt = (parts.unhashed(workup_id, stored, name) for name in ("patient", "salt"))
+    return {"patient": json.loads(patient), "salt": salt} if patient and salt else None
+
+
 def counts(tx: Transaction) -> list[ReviewCount]:
     names = {str(record.id): name for name, record in catalog.read(tx).records.items()}
     found: defaultdict[tuple[str, str], dict[str, int]] = defaultdict(lambda: {"changed": 0})
@@ -158,14 +169,22 @@ def _go_on(tx: Transaction, workup: WorkupRecord, remaining: list[str], release:
         holds.apply_again(tx, workup)
 
 
-def _append_entry(tx: Transaction, workup: WorkupRecord, kind: str, by: str, jobs: list[JobRecord]) -> int:
-    seen: list[dict[str, Any]] = [
-        {"job_id": job.id, "stage": job.stage, "output_sha256": job.receipt and job.receipt.output_sha256}
+def _commit_to_patient(tx: Transaction, workup: WorkupRecord) -> dict[str, Any]:
+    if not outputs.patient(tx, workup):
+        return {}
+    if not salted_patient(tx, workup.id):
+        texts.put(tx, workup.id, {"salt": secrets.token_hex(16)})
+    return {"names_patient": True, "receipt": {"request_sha256": hash_structure(salted_patient(tx, workup.id))}}
+
+
+def _append_entry(tx: Transaction, workup: WorkupRecord, kind: str, by: str, jobs: list[JobRecord], **more: Any) -> int:
+    """It names each job's own entry, which commits to that job's output."""
+    seen = [
+        {"job_id": job.id, "stage": job.stage, "entry": (ledger.entry(tx, job.ledger_seq or 0) or {}).get("hash")}
         for job in jobs
     ]
     facts = {"kind": kind, "job_id": jobs[-1].id, "workup_id": workup.id, "owner": workup.owner, "by": by}
-    # With a receipt it can stand in an evidence file, as a job does.
-    return ledger.append(tx, {**facts, "seen": seen, "receipt": {"request_sha256": hash_structure(seen)}})
+    return ledger.append(tx, {**facts, "seen": seen, **more})
 
 
 def _mark_reviewed(tx: Transaction, job: JobRecord, in_dataset: bool) -> None:

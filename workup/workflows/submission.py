@@ -31,6 +31,8 @@ class Plan:
 
 def begin(tx: Transaction, plan: Plan, asked: WorkupRequest) -> WorkupRecord:
     workup = _create(tx, plan, chain=asked.chain, skips_review=asked.skip_review, interviewed=asked.interviewed)
+    if asked.patient:
+        texts.put(tx, workup.id, {"patient": asked.patient.model_dump_json(exclude_none=True)})
     _fix_rules(tx, workup, plan)
     _skip_to_first(tx, workup, plan)
     steps.settle(tx, workup, plan.by, plan.first)

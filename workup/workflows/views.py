@@ -7,7 +7,7 @@ from workup.db import Transaction, moment, texts
 from workup.errors import JobError
 from workup.jobs import lists, queries
 from workup.jobs import views as job_views
-from workup.types import HistoryEvent, Job, Message, Page, Rejection, Review, WaitingFor, Workup, WorkupRequest
+from workup.types import HistoryEvent, Job, Message, Page, Patient, Rejection, Review, WaitingFor, Workup, WorkupRequest
 from workup.workflows import history, outputs, records, submission
 from workup.workflows.advance import pending_review
 from workup.workflows.records import WorkupRecord
@@ -36,9 +36,8 @@ def request(tx: Transaction, record: WorkupRecord) -> WorkupRequest:
     if not (first and first.case):
         raise JobError("text_gone", "The work-up's text has expired or was erased.")
     plan = {"chain": record.chain, "stages": record.stages, "skip_review": record.skips_review}
-    return WorkupRequest(
-        **asked.options(), **plan, interviewed=record.interviewed, case=first.case, inputs=asked.inputs
-    )
+    text = {"case": first.case, "inputs": asked.inputs, "patient": outputs.patient(tx, record)}
+    return WorkupRequest(**asked.options(), **plan, **text, interviewed=record.interviewed)
 
 
 def transcript(tx: Transaction, record: WorkupRecord) -> str | list[Message]:
@@ -54,9 +53,18 @@ def show(tx: Transaction, workups: list[WorkupRecord]) -> list[Workup]:
     expiries = {row["id"]: row["due"] for row in tx.rows("SELECT id, due FROM wu_expiries WHERE id IN :ids", ids=ids)}
     events = history.read(tx, ids)
     _add_reasons(tx, events)
-    return [
+    shown = [
         _show(each, [jobs[job.id] for job in each.steps], events[each.id], expiries.get(each.id)) for each in workups
     ]
+    _add_own_text(tx, shown)
+    return shown
+
+
+def _add_own_text(tx: Transaction, workups: list[Workup]) -> None:
+    found = texts.get(tx, [each.id for each in workups], ["patient"])
+    for each in workups:
+        own = {name: text for name, text in found[each.id].items() if text != texts.ALTERED}
+        each.patient = Patient.model_validate_json(own["patient"]) if "patient" in own else None
 
 
 def _add_reasons(tx: Transaction, events: dict[str, list[HistoryEvent]]) -> None:

@@ -65,8 +65,10 @@ def note_shown(jobs: list[Job]) -> None:
 
 
 def note_workups_shown(workups: list[Workup]) -> None:
-    """The reasons in a history are text too."""
+    """The reasons in a history are text too, and so is the patient, except in a submission's own answer."""
     ids = [job.id for each in workups for job in each.jobs if _shows_text(job)]
+    if request.endpoint != "POST /v1/workups":
+        ids += [each.jobs[0].id for each in workups if each.patient and each.jobs[0].id not in ids]
     _note(ids + [event.job_id or event.jobs[0] for each in workups for event in each.history if event.reason])
 
 

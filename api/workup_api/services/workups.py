@@ -77,6 +77,7 @@ def rerun(workup_id: str, asked: RerunRequest) -> str:
     with service().db.read() as tx:
         case = views.transcript(tx, original)
     interviewed = before.interviewed or any(job.asked or job.stage in original.closed for job in original.steps)
+    options["patient"] = before.patient
     again = WorkupRequest(**options, case=case, interviewed=interviewed, chain=before.chain, inputs=inputs)
     return begin(again, [job.id for job in original.steps])
 
