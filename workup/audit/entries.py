@@ -64,6 +64,14 @@ def is_whole(entry: dict[str, Any]) -> bool:
         return False
 
 
+def leaf_of(entry: dict[str, Any] | None) -> bytes:
+    """In the Merkle tree. A damaged entry must not stop every job, so it has one too, which no proof matches."""
+    try:
+        return bytes.fromhex(str((entry or {}).get("hash")))
+    except ValueError:
+        return b""
+
+
 def follow(head: Link, entry: dict[str, Any] | None) -> Link:
     """The head after this entry. Raises `LedgerError` unless it is the whole entry that follows `head`."""
     seq = head.count + 1

@@ -1,26 +1,33 @@
-"""An evidence file: what jobs were asked and what they answered, in a form that the ledger can vouch for."""
+"""An evidence file: what jobs were asked and what they answered, with the proof that the ledger records it."""
 
 from collections.abc import Iterable
 from typing import Any, Literal
 
+import rfc8785
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from workup.audit import entries
+from workup.audit import entries, proofs
+from workup.audit.entries import LedgerError
 from workup.audit.heads import Head
+from workup.audit.keyfile import is_signature
 from workup.audit.people import story
-from workup.audit.verification import Verdict, verify
+from workup.audit.verification import NO_PUBLIC_KEY, Verdict, verify
 from workup.types import Receipt, hash_structure, hash_text
 
 
 class JobEvidence(BaseModel):
-    """A hash in `entry` covers every field. A signature or a rejection has only that; an answer is in `request`."""
+    """A hash in `entry` covers every field but `proof`."""
 
     model_config = ConfigDict(extra="forbid")
 
-    entry: dict[str, Any] = Field(description="The job's ledger entry, with its receipt.")
+    entry: dict[str, Any] = Field(description="The ledger entry of a job, an answer, a signature or a rejection.")
+    opening: dict[str, Any] | None = Field(
+        default=None, description="The `receipt` and `salt` that hash to the entry's `commitment`. Null once erased."
+    )
     request: dict[str, Any] | None = Field(description="Null if no worker came to resolve it, or its text has gone.")
     output: str | None = Field(description="Null if the job did not succeed, or its text has gone.")
     fingerprint: dict[str, Any] | None
+    proof: proofs.Proof = Field(default=[], description="That the entry is in the tree of the evidence's `head`.")
 
     @property
     def is_signature(self) -> bool:
@@ -33,13 +40,15 @@ class JobEvidence(BaseModel):
 
     @property
     def receipt(self) -> Receipt:
-        return Receipt.model_validate(self.entry.get("receipt"))
+        return Receipt.model_validate((self.opening or self.entry).get("receipt", {}))
 
     def problem(self) -> str | None:
-        """What in here disagrees with the receipt, if anything."""
+        """What in here disagrees with the entry, if anything."""
         if not entries.is_whole(self.entry) or not isinstance(self.entry.get("job_id"), str):
             return "its ledger entry was changed"
         try:
+            if self.opening is not None and hash_structure(self.opening) != self.entry.get("commitment"):
+                return "its receipt or its salt does not match its ledger entry"
             receipt = self.receipt
             checks = {
                 "request": self.request is None or hash_structure(self.request) == receipt.request_sha256,
@@ -50,19 +59,79 @@ class JobEvidence(BaseModel):
             return "it holds something that cannot be hashed"
         return next((f"its {part} does not match its receipt" for part, good in checks.items() if not good), None)
 
+    def gap(self) -> str | None:
+        """What its entry vouches for, but it does not hold."""
+        job_id = self.entry["job_id"]
+        if self.entry.get("status") == "succeeded" and None in (self.request, self.output):
+            return f"The text of job {job_id}, which the evidence does not hold."
+        if self.request is None and self.entry.get("kind") == "answer":
+            return f"The answer to job {job_id}, which the evidence does not hold."
+        if self.request is None and self.entry.get("names_patient"):
+            return f"The patient for whom entry {self.entry['seq']} was signed, whom the evidence does not name."
+        return None
+
 
 class Evidence(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     kind: Literal["evidence"] = "evidence"
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 1
     jobs: list[JobEvidence] = Field(min_length=1)
+    head: Head | None = Field(default=None, description="The ledger's, when the evidence was exported.")
+    superseded: list[str] = Field(default=[], description="Those of its jobs whose place an amendment had taken.")
+    signature: str | None = Field(default=None, description="Over its contents, so that no entry can be left out.")
+
+    @property
+    def signed_bytes(self) -> bytes:
+        contents = [str(job.entry.get("hash")) for job in self.jobs]
+        checkpoint = self.head.checkpoint if self.head else None
+        return rfc8785.dumps(
+            {"kind": self.kind, "entries": contents, "superseded": self.superseded, "checkpoint": checkpoint}
+        )
 
 
 def verify_evidence(
-    evidence: Evidence, ledger: Iterable[str], public_key: str | None = None, known_head: Head | None = None
+    evidence: Evidence,
+    ledger: Iterable[str] | None = None,
+    public_key: str | None = None,
+    known_head: Head | None = None,
 ) -> Verdict:
-    """Checks the ledger, that each job's entry stands in it, and that each job's text matches its entry."""
+    """Checks that each text matches its entry, and that each entry is in the ledger.
+
+    With the lines of an export it looks there, and also finds later amendments and rejections. Otherwise it checks the
+    evidence's own proofs.
+    """
+    try:
+        for place, job in enumerate(evidence.jobs, 1):
+            if problem := job.problem():
+                raise LedgerError(f"Job {place} of the evidence: {problem}.")
+        if ledger is None:
+            verdict = _by_proofs(evidence, public_key)
+        else:
+            verdict = _by_export(evidence, ledger, public_key, known_head)
+    except LedgerError as error:
+        return Verdict(ok=False, entries=0, problem=error.message)
+    verdict.unproven += [gap for job in evidence.jobs if verdict.ok and (gap := job.gap())]
+    return verdict
+
+
+def _by_proofs(evidence: Evidence, public_key: str | None) -> Verdict:
+    if not (head := evidence.head):
+        raise LedgerError("This evidence has no proofs. Export it again, or check it against a ledger export.")
+    root = head.root(public_key)
+    for place, job in enumerate(evidence.jobs, 1):
+        if not proofs.is_included(job.entry, job.proof, head.count, root):
+            raise LedgerError(f"Job {place} of the evidence: its proof does not lead to the signed checkpoint.")
+    if not is_signature(evidence.signature, evidence.signed_bytes, str(head.public_key)):
+        raise LedgerError("An entry was added to the evidence, or moved or removed, after it was exported.")
+    amended = {job.entry.get("amends") for job in evidence.jobs}
+    unproven = [NO_PUBLIC_KEY] * (not public_key) + [f"That nothing was amended or rejected after {head.time}."]
+    unproven += [_no_longer_stands(job_id) for job_id in evidence.superseded if job_id not in amended]
+    people = story([job.entry for job in evidence.jobs])
+    return Verdict(ok=True, entries=head.count, head=head, people=people, unproven=unproven)
+
+
+def _by_export(evidence: Evidence, ledger: Iterable[str], public_key: str | None, known_head: Head | None) -> Verdict:
     missing = {str(job.entry.get("hash")) for job in evidence.jobs}
     ids, amendments = {str(job.entry.get("job_id")) for job in evidence.jobs}, []
     rejections = []
@@ -74,19 +143,18 @@ def verify_evidence(
         if str(entry.get("amends")) in ids and str(entry.get("job_id")) not in ids:
             amendments.append(entry)
 
-    verdict = verify(ledger, public_key, known_head, look_at)
-    for place, job in enumerate(evidence.jobs, 1) if verdict.ok else ():
-        problem = job.problem() or ("its entry is not in this ledger" if job.entry["hash"] in missing else None)
-        if problem:
-            return Verdict(ok=False, entries=verdict.entries, problem=f"Job {place} of the evidence: {problem}.")
-        if job.entry.get("status") == "succeeded" and None in (job.request, job.output):
-            verdict.unproven.append(f"The text of job {job.entry['job_id']}, which the evidence does not hold.")
-    if verdict.ok:
-        verdict.people = story([*(job.entry for job in evidence.jobs), *amendments, *rejections])
-        verdict.unproven += [
-            f"That job {each['amends']} still stands: the ledger has an amendment of it." for each in amendments
-        ]
-        verdict.unproven += [
-            f"That work-up {each['workup_id']} still stands: the ledger has a rejection of it." for each in rejections
-        ]
+    if not (verdict := verify(ledger, public_key, known_head, look_at)).ok:
+        return verdict
+    for place, job in enumerate(evidence.jobs, 1):
+        if job.entry["hash"] in missing:
+            raise LedgerError(f"Job {place} of the evidence: its entry is not in this ledger.")
+    verdict.people = story([*(job.entry for job in evidence.jobs), *amendments, *rejections])
+    verdict.unproven += [_no_longer_stands(each["amends"]) for each in amendments]
+    verdict.unproven += [
+        f"That work-up {each['workup_id']} still stands: the ledger has a rejection of it." for each in rejections
+    ]
     return verdict
+
+
+def _no_longer_stands(job_id: str) -> str:
+    return f"That job {job_id} still stands: the ledger has an amendment of it."

@@ -1,14 +1,15 @@
-"""The signed head: an Ed25519 signature over the ledger's length and last hash."""
+"""The signed head: an Ed25519 signature over the ledger's length, last hash and Merkle root."""
 
 from datetime import UTC, datetime
 from typing import Literal
 
 import rfc8785
-from cryptography.exceptions import InvalidSignature
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from pydantic import BaseModel, ConfigDict, Field
 
-from workup.audit.entries import FORMAT, Link, timestamp
+from workup.audit import checkpoints
+from workup.audit.entries import FORMAT, LedgerError, Link, timestamp
+from workup.audit.keyfile import is_signature
 from workup.types import limits
 
 # The ledger's, or the access record's. The signature covers it, so that neither chain can pass for the other.
@@ -26,6 +27,9 @@ class Head(BaseModel):
     public_key: str | None = Field(
         None, description="32 bytes in hex. An export from an earlier version may have none."
     )
+    checkpoint: str | None = Field(
+        None, exclude_if=lambda value: value is None, description="The ledger's Merkle root, as a C2SP checkpoint."
+    )
     signature: str | None = Field(None, description="In hex, over the RFC 8785 form of the other fields.")
 
     @property
@@ -37,16 +41,21 @@ class Head(BaseModel):
         return rfc8785.dumps(self.model_dump(exclude={"signature"}))
 
     def is_signed_by(self, public_key: str) -> bool:
-        try:
-            key = Ed25519PublicKey.from_public_bytes(bytes.fromhex(public_key))
-            key.verify(bytes.fromhex(self.signature or ""), self.signed_bytes)
-        except (InvalidSignature, ValueError):
-            return False
-        return True
+        return is_signature(self.signature, self.signed_bytes, public_key)
+
+    def root(self, public_key: str | None = None) -> bytes:
+        """Of the ledger's Merkle tree. Raises `LedgerError` unless that key, or else its own, signed it."""
+        if not self.checkpoint:
+            raise LedgerError("The head has no checkpoint, so only an export can be checked against it.")
+        found = checkpoints.verified(self.checkpoint, key := public_key or self.public_key or "")
+        if not (found and found.size == self.count and self.is_signed_by(key)):
+            raise LedgerError("The head was changed, or was not signed with this key.")
+        return found.root
 
 
-def make_head(link: Link, key: Ed25519PrivateKey, kind: HeadKind = "head") -> Head:
+def make_head(link: Link, key: Ed25519PrivateKey, kind: HeadKind = "head", root: bytes | None = None) -> Head:
     head = Head(kind=kind, count=link.count, hash=link.hash, time=timestamp(datetime.now(UTC)))
     head.public_key = key.public_key().public_bytes_raw().hex()
+    head.checkpoint = checkpoints.sign(checkpoints.Checkpoint(link.count, root), key) if root else None
     head.signature = key.sign(head.signed_bytes).hex()
     return head

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization as pem
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
@@ -42,6 +42,15 @@ def _make_key(path: Path) -> None:
     public = key.public_key().public_bytes(pem.Encoding.PEM, pem.PublicFormat.SubjectPublicKeyInfo)
     write_private(path.with_name(f"{path.name}.pub"), public.decode())
     write_private(path, key.private_bytes(pem.Encoding.PEM, pem.PrivateFormat.PKCS8, pem.NoEncryption()).decode())
+
+
+def is_signature(signature: str | None, message: bytes, public_key: str) -> bool:
+    """The signature and the key are in hex."""
+    try:
+        Ed25519PublicKey.from_public_bytes(bytes.fromhex(public_key)).verify(bytes.fromhex(signature or ""), message)
+    except (InvalidSignature, ValueError):
+        return False
+    return True
 
 
 def read_public_key(hex_or_path: str) -> str:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from workup.audit import entries
+from workup.audit import entries, tree
 from workup.audit.heads import HeadKind
 from workup.db import Database, Transaction, moment
 
@@ -17,6 +17,8 @@ def append(tx: Transaction, facts: dict[str, Any], table: str = LEDGER) -> int:
     """Returns the entry's number."""
     line, link = entries.append(head(tx, table), moment(tx.now), facts)
     tx.insert(table, seq=link.count, line=line)
+    if table == LEDGER and link.count % tree.BLOCK == 0:
+        tree.extend(tx, link.count)
     return link.count
 
 

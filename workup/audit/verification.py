@@ -6,11 +6,12 @@ from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
 
-from workup.audit import entries
+from workup.audit import entries, merkle
 from workup.audit.entries import LedgerError
 from workup.audit.heads import Head, HeadKind
 from workup.audit.people import Tally
 
+NO_PUBLIC_KEY = "Who made this export. Without the public key, anyone could have written and signed all of it."
 _CHAINS = {"head": "the ledger", "access_head": "the access record"}
 
 
@@ -33,7 +34,7 @@ def verify(
     kind: HeadKind = "head",
 ) -> Verdict:
     """The key and the known head must come from outside the export: whoever can rewrite it can sign it too."""
-    link, head, tally = entries.START, None, Tally()
+    link, head, tally, tree = entries.START, None, Tally(), merkle.Frontier()
     try:
         for line in filter(str.strip, lines):
             entry = entries.parse(line)
@@ -45,17 +46,20 @@ def verify(
                     raise LedgerError(f"This is an export of {_CHAINS[head.kind]}, and not of {_CHAINS[kind]}.")
                 continue
             link = entries.follow(link, entry)
+            tree.append(entries.leaf_of(entry))
             on_entry(entry or {})
             tally.add(entry or {})
             if known_head and known_head.count == link.count and known_head.hash != link.hash:
                 raise LedgerError(f"The ledger was rewritten at or before entry {link.count}: the known head differs.")
         _check_end(link, head, public_key, known_head)
+        if head and head.checkpoint and head.root() != tree.root:
+            raise LedgerError("The head's checkpoint is not the root of these entries.")
     except LedgerError as error:
         return Verdict(ok=False, entries=link.count, problem=error.message, first_bad_entry=error.seq, head=head)
 
     unproven = []
     if not public_key:
-        unproven.append("Who made this export. Without the public key, anyone could have written and signed all of it.")
+        unproven.append(NO_PUBLIC_KEY)
     if not known_head:
         unproven.append(
             "That this is the latest ledger, and that the key's holder never rewrote it. Give a known head."

@@ -52,7 +52,7 @@ def write(broker: Broker, streams: list[tuple[LiveText, str]]) -> None:
         if not appends:
             pipe.delete(key)
         expected.append((len(pipe), stream.pieces + 1 if appends else 1))
-        pipe.rpush(key, keys.encrypt(stream.data_key, text[start:].encode(), f"{key} {start}"))
+        pipe.rpush(key, keys.encrypt(stream.data_key, keys.padded(text[start:].encode()), f"{key} {start}"))
         pipe.expire(key, _KEPT_SECONDS)
         for topic in filter(None, (job.id, job.workup)):
             pipe.publish(CHANGED, TEXT_NOTICE + topic)
@@ -69,7 +69,7 @@ def read(broker: Broker, job: JobRecord, data_key: bytes) -> str:
     text, key = "", _key(job)
     with broker.optional() as is_up, suppress(ValueError):
         for piece in broker.redis.lrange(key, 0, -1) if is_up else ():
-            text += keys.decrypt(data_key, piece, f"{key} {len(text)}").decode()
+            text += keys.unpadded(keys.decrypt(data_key, piece, f"{key} {len(text)}")).decode()
     return text
 
 

@@ -17,7 +17,7 @@ from urllib.parse import quote
 
 from pydantic import BaseModel, Field, ValidationError
 
-from workup.audit import Evidence, Head, JobEvidence
+from workup.audit import Consistency, Evidence, Head, JobEvidence
 from workup.client.connection import Connection
 from workup.errors import WorkupError
 from workup.types import (
@@ -317,6 +317,10 @@ class Client:
     def ledger_head(self, *, access: bool = False) -> Head:
         """With `access`, the access record's."""
         return self._call(Head, "GET", f"/v1/{'access' if access else 'ledger'}/head")
+
+    def ledger_consistency(self, earlier: Head) -> Consistency:
+        """The ledger's head, with the proof that it extends an earlier one. `verify_consistency` checks that."""
+        return self._call(Consistency, "GET", f"/v1/ledger/consistency?count={earlier.count}")
 
     def ledger(self, *, access: bool = False) -> Iterator[str]:
         """The lines of an export, the signed head last. Raises if the connection breaks before that."""

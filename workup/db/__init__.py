@@ -2,4 +2,4 @@
 
 from .database import FORMAT, Database
 from .errors import KeyUnavailable, Unavailable
-from .transaction import Transaction, moment, new_id
+from .transaction import Row, Transaction, moment, new_id

@@ -19,6 +19,7 @@ from workup.types import hash_text
 _KEY = re.compile("[0-9a-f]{64}")
 _NONCE_BYTES = 12
 _ID_BYTES = 8
+_PADDING_BYTES = 256
 
 
 def encrypt(key: bytes, plain: bytes, place: str) -> bytes:
@@ -33,6 +34,15 @@ def decrypt(key: bytes, stored: bytes, place: str) -> bytes:
         return AESGCM(key).decrypt(stored[:_NONCE_BYTES], stored[_NONCE_BYTES:], place.encode())
     except InvalidTag:
         raise ValueError("The stored value does not decrypt.") from None
+
+
+def padded(plain: bytes) -> bytes:
+    """Encrypted bytes may linger in a file after their key has gone, and their length would tell short texts apart."""
+    return plain + b"\x80" + bytes(-(len(plain) + 1) % _PADDING_BYTES)
+
+
+def unpadded(plain: bytes) -> bytes:
+    return plain.rstrip(b"\0")[:-1]
 
 
 def new_key() -> bytes:

@@ -7,6 +7,7 @@ CREATE TABLE wu_settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);
 -- Text ----------------------------------------------------------------------------------------------------------------
 
 -- One data key for each job, work-up, note and saved canvas message, encrypted under the text key.
+-- Another, with the id `ID receipt`, guards the hashes of that text, which outlive its expiry but not its erasure.
 CREATE TABLE wu_data_keys (seq ROW_ID, id TEXT NOT NULL UNIQUE, wrapped BYTES NOT NULL);
 CREATE TABLE wu_texts (
     id TEXT NOT NULL, name TEXT NOT NULL, chunk INTEGER NOT NULL, encrypted BYTES NOT NULL,
@@ -23,7 +24,7 @@ CREATE INDEX wu_expiries_due ON wu_expiries (due);
 -- jobs/records.py describes the columns.
 CREATE TABLE wu_jobs (
     seq ROW_ID, id TEXT NOT NULL UNIQUE, owner TEXT NOT NULL, stage TEXT NOT NULL, status TEXT NOT NULL,
-    rank INTEGER NOT NULL, "group" TEXT, webhook TEXT, release_id INTEGER, submitted_sha256 TEXT NOT NULL,
+    rank INTEGER NOT NULL, "group" TEXT, webhook TEXT, release_id INTEGER, submitted_sha256 TEXT,
     workup TEXT, sources TEXT, original TEXT, skips_review BOOLEAN NOT NULL DEFAULT FALSE,
     on_canvas BOOLEAN NOT NULL DEFAULT FALSE, draws_on_earlier BOOLEAN NOT NULL DEFAULT FALSE,
     announced BOOLEAN NOT NULL DEFAULT FALSE, delivery TEXT,
@@ -35,7 +36,7 @@ CREATE TABLE wu_jobs (
     turn INTEGER, asked BOOLEAN NOT NULL DEFAULT FALSE, answer_seq BIGINT, correction TEXT, "index" INTEGER,
     held TEXT, amends TEXT, amended_by TEXT, superseded_by TEXT,
     reviewed BOOLEAN NOT NULL DEFAULT FALSE, in_dataset BOOLEAN NOT NULL DEFAULT FALSE,
-    rejected BOOLEAN NOT NULL DEFAULT FALSE
+    rejected BOOLEAN NOT NULL DEFAULT FALSE, private BYTES
 );
 CREATE INDEX wu_jobs_owner ON wu_jobs (owner, seq);
 CREATE INDEX wu_jobs_status ON wu_jobs (status, seq);
@@ -53,7 +54,7 @@ CREATE TABLE wu_queues (
     rank INTEGER NOT NULL, owner TEXT NOT NULL, length INTEGER NOT NULL, tail BIGINT NOT NULL, turn BIGINT NOT NULL,
     PRIMARY KEY (rank, owner)
 );
-CREATE TABLE wu_idempotency (key_sha256 TEXT PRIMARY KEY, body_sha256 TEXT NOT NULL, id TEXT NOT NULL, due BIGINT NOT NULL);
+CREATE TABLE wu_idempotency (key_sha256 TEXT PRIMARY KEY, body_hmac TEXT NOT NULL, id TEXT NOT NULL, due BIGINT NOT NULL);
 CREATE INDEX wu_idempotency_due ON wu_idempotency (due);
 
 -- Text that a user's own task hands to the next stage of a canvas. It is in wu_texts, as the part `note`.
@@ -127,6 +128,8 @@ CREATE TABLE wu_unclaimed_blobs (sha256 TEXT PRIMARY KEY, due BIGINT NOT NULL);
 -- Audit ---------------------------------------------------------------------------------------------------------------
 
 CREATE TABLE wu_ledger (seq ROW_ID, line TEXT NOT NULL);
+-- The hash of the `size` entries after the first `start`, in the ledger's Merkle tree.
+CREATE TABLE wu_tree (size BIGINT NOT NULL, start BIGINT NOT NULL, hash BYTES NOT NULL, PRIMARY KEY (size, start));
 CREATE TABLE wu_access (seq ROW_ID, line TEXT NOT NULL);
 -- Which entries of the access log name a job.
 CREATE TABLE wu_reads (job_id TEXT NOT NULL, access_seq BIGINT NOT NULL, PRIMARY KEY (job_id, access_seq));

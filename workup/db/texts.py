@@ -3,6 +3,7 @@
 Destroying that key is what erases the text, wherever a copy of its bytes may linger.
 """
 
+import hmac
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -31,17 +32,21 @@ def create_key(tx: Transaction, its_id: str) -> bytes:
 
 
 def data_keys(tx: Transaction, ids: Sequence[str]) -> dict[str, bytes]:
-    """Of those that still have one. A key that does not decrypt is given as a random one, which reads nothing."""
-    found = {}
-    for row in tx.rows("SELECT id, wrapped FROM wu_data_keys WHERE id IN :ids", ids=list(ids)):
-        if any(wrapped := row["wrapped"]):
-            try:
-                found[row["id"]] = tx.db.keyring.unwrap(wrapped, row["id"])
-            except (KeyUnavailable, ValueError) as error:
-                if isinstance(error, KeyUnavailable) and keys.wrapping_key_id(wrapped) in tx.setting("text_keys"):
-                    raise
-                found[row["id"]] = keys.new_key()
-    return found
+    """Of those that still have one."""
+    rows = tx.rows("SELECT id, wrapped FROM wu_data_keys WHERE id IN :ids", ids=list(ids))
+    return {row["id"]: key for row in rows if (key := unwrapped(tx, row["id"], row["wrapped"]))}
+
+
+def unwrapped(tx: Transaction, its_id: str, wrapped: bytes | None) -> bytes | None:
+    """None if it was destroyed. A key that does not decrypt is given as a random one, which reads nothing."""
+    if not (wrapped and any(wrapped)):
+        return None
+    try:
+        return tx.db.keyring.unwrap(wrapped, its_id)
+    except (KeyUnavailable, ValueError) as error:
+        if isinstance(error, KeyUnavailable) and keys.wrapping_key_id(wrapped) in tx.setting("text_keys"):
+            raise
+        return keys.new_key()
 
 
 def put(tx: Transaction, its_id: str, parts: Parts, key: bytes | None = None) -> None:
@@ -67,6 +72,14 @@ def get(tx: Transaction, ids: Sequence[str], names: Sequence[str]) -> defaultdic
         if key := held.get(its_id):
             found[its_id][name] = _decrypted(its_id, name, stored, key)
     return found
+
+
+def get_media(tx: Transaction, wanted: Sequence[tuple[str, str]]) -> list[str | None]:
+    """For each id and name."""
+    held = data_keys(tx, list(dict(wanted)))
+    stored = [(its_id, _hidden(name, held[its_id]) if its_id in held else "") for its_id, name in wanted]
+    found = get(tx, list(held), [name for _, name in stored])
+    return [found[its_id].get(name) for its_id, name in stored]
 
 
 def destroy(tx: Transaction, ids: list[str]) -> None:
@@ -115,12 +128,20 @@ def uploading(db: Database, by_id: Mapping[str, dict[str, str]]) -> Iterator[Non
 
 def encrypted_rows(its_id: str, parts: Parts, key: bytes) -> Iterator[dict[str, Any]]:
     for name, text in parts.items():
-        plain = text.encode() if name.startswith(MEDIA) else zlib.compress(text.encode(), 1)
+        if name.startswith(MEDIA):
+            name, plain = _hidden(name, key), keys.padded(text.encode())
+        else:
+            plain = keys.padded(zlib.compress(text.encode(), 1))
         starts = range(0, len(plain), _CHUNK_BYTES)
         for chunk, start in enumerate(starts):
             place = f"{its_id} {name} {chunk}/{len(starts)}"
             encrypted = keys.encrypt(key, plain[start : start + _CHUNK_BYTES], place)
             yield {"id": its_id, "name": name, "chunk": chunk, "encrypted": encrypted}
+
+
+def _hidden(name: str, key: bytes) -> str:
+    """A medium's name has its hash, which must not outlast the key."""
+    return MEDIA + hmac.digest(key, name.encode(), "sha256").hex()
 
 
 def _decrypted(its_id: str, name: str, chunks: list[bytes], key: bytes) -> str:
@@ -130,4 +151,5 @@ def _decrypted(its_id: str, name: str, chunks: list[bytes], key: bytes) -> str:
         )
     except ValueError:
         return ALTERED
+    plain = keys.unpadded(plain)
     return (plain if name.startswith(MEDIA) else zlib.decompress(plain)).decode()

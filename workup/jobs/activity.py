@@ -1,16 +1,17 @@
 """What the installation as a whole is doing. None of it is text, or tied to an owner."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 from workup.db import Transaction
-from workup.jobs import queue
+from workup.jobs import queue, receipts
 
 MOST_ENDINGS = 2_000
-_ENDINGS = """
+_ENDINGS = f"""
     SELECT finished, coalesce(queued, finished) AS queued, coalesce(started, finished) AS started, status,
-           generated_tokens
-    FROM wu_jobs WHERE finished >= :since AND amends IS NULL ORDER BY finished DESC LIMIT :most"""
+           generated_tokens, j.id, private, wrapped
+    FROM wu_jobs j {receipts.JOIN_KEY}
+    WHERE finished >= :since AND amends IS NULL ORDER BY finished DESC LIMIT :most"""
 _OLDEST = "SELECT queued FROM wu_jobs WHERE queue_rank = :rank AND queue_owner = :owner ORDER BY queue_seq LIMIT 1"
 
 
@@ -41,7 +42,8 @@ def load(tx: Transaction) -> Load:
 
 def endings_since(tx: Transaction, since: int) -> list[Ending]:
     """The last `MOST_ENDINGS` of them at most, oldest first."""
-    return [Ending(**row) for row in reversed(tx.rows(_ENDINGS, since=since, most=MOST_ENDINGS))]
+    rows = [row | receipts.decrypted(tx, row) for row in tx.rows(_ENDINGS, since=since, most=MOST_ENDINGS)]
+    return [Ending(*(row[each.name] for each in fields(Ending))) for row in reversed(rows)]
 
 
 def waits(tx: Transaction, endings: list[Ending]) -> list[tuple[float, float]]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from workup.db import Database, Transaction, new_id, texts
 from workup.errors import JobError
-from workup.jobs import queue, records
+from workup.jobs import queue, receipts, records
 from workup.jobs.media import MediaDeduplicator
 from workup.jobs.records import RANKS, JobRecord, Original
 from workup.releases import catalog
@@ -93,7 +93,9 @@ def insert(
         state = {"status": "waiting", "give_up_at": tx.now + UNSENT_MS}
     else:
         state = {**queue.join(tx, rank, owner), "queued": tx.now, "give_up_at": deadline}
-    given = {"sources": job.sources or None, "original": job.original, "amends": job.amends, **columns}
+    given = {"sources": job.sources or None, "amends": job.amends, **columns}
+    private = {"submitted_sha256": job.submitted_sha256, "original": job.original}
+    given |= receipts.encrypted(job.id, private, texts.create_key(tx, receipts.key_id(job.id)))
     tx.append(
         "wu_jobs",
         id=job.id,
@@ -102,7 +104,6 @@ def insert(
         rank=rank,
         group=request.group,
         release_id=release_id,
-        submitted_sha256=job.submitted_sha256,
         created=tx.now,
         deadline=deadline,
         amended_by=job.amended_by,

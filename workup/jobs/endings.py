@@ -1,6 +1,7 @@
 """Ends a job: its result, its receipt, its ledger entry and its webhook, in one transaction."""
 
 import json
+import secrets
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +10,20 @@ from workup.db import Transaction, blobs, texts
 from workup.jobs import metrics, outbox, queue, records
 from workup.jobs.media import MediaDeduplicator
 from workup.jobs.records import CANCELLED, JobRecord, Original
-from workup.types import Difference, Failure, Generation, Hold, Parent, Receipt, Replay, Result, Status, hash_text
+from workup.types import (
+    Difference,
+    Failure,
+    Generation,
+    Hold,
+    Parent,
+    Receipt,
+    Replay,
+    Result,
+    Status,
+    hash_structure,
+    hash_text,
+)
+from workup.types.jobs import PUBLIC_IN_RECEIPT
 
 PAST_DEADLINE = {"code": "deadline_exceeded", "message": "The job did not end by its deadline."}
 _LONG_CHOICES_BYTES = 4_096
@@ -85,6 +99,7 @@ def end(tx: Transaction, record: JobRecord, outcome: Outcome, held: list[Hold] |
         release=record.release,
         release_sha256=record.release_sha256,
     )
+    salt = secrets.token_hex(16)
     _store_text(tx, record, outcome)
     if record.on_canvas:
         # A job that was queued has no worker to tell its caller, so its hand-off is overdue at once.
@@ -103,11 +118,13 @@ def end(tx: Transaction, record: JobRecord, outcome: Outcome, held: list[Hold] |
         error_code=failure and failure.code,
         error_param=failure and failure.param,
         finish_reason=result and result.finish_reason,
+        prompt_tokens=outcome.prompt_tokens,
         generated_tokens=outcome.generated_tokens,
         receipt=receipt,
+        salt=salt,
         worker_engine=outcome.worker_engine,
         replay=record.original and _compare(record.original, receipt, outcome.fingerprint),
-        ledger_seq=_append_entry(tx, record, outcome, receipt, held),
+        ledger_seq=_append_entry(tx, record, outcome, receipt, salt, held),
     )
     # A person's output says nothing of the queue or the engine.
     if not record.amends:
@@ -132,7 +149,7 @@ def _store_text(tx: Transaction, record: JobRecord, outcome: Outcome) -> None:
 
 
 def _append_entry(
-    tx: Transaction, record: JobRecord, outcome: Outcome, receipt: Receipt, held: list[Hold] | None
+    tx: Transaction, record: JobRecord, outcome: Outcome, receipt: Receipt, salt: str, held: list[Hold] | None
 ) -> int:
     facts: dict[str, Any] = {
         "kind": "job",
@@ -145,7 +162,8 @@ def _append_entry(
         "finish_reason": outcome.result.finish_reason if outcome.result else None,
         "error_code": outcome.failure.code if outcome.failure else None,
         "attempts": record.attempts,
-        "receipt": receipt.model_dump(),
+        "receipt": receipt.model_dump(include=set(PUBLIC_IN_RECEIPT)),
+        "commitment": hash_structure(receipt.opening(salt)),
     }
     review = {"held": held, "amends": record.amends, "amended_by": record.amended_by}
     facts |= {name: value for name, value in review.items() if value}

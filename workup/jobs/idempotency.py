@@ -1,9 +1,11 @@
 """Idempotency keys, by which a request that is sent again gets what it made the first time."""
 
+import hmac
 from dataclasses import dataclass
 
-from workup.db import Transaction
+from workup.db import Transaction, texts
 from workup.errors import WorkupError
+from workup.jobs import receipts
 from workup.types import hash_text
 
 _KEPT_MS = 30 * 86_400_000
@@ -16,13 +18,22 @@ class Idempotency:
     body_sha256: str
 
     def earlier(self, tx: Transaction) -> str | None:
-        """The id of the job or work-up that this request has already made or changed."""
+        """The id of the job or work-up that this request has already made or changed.
+
+        Once that is erased, nothing is left to compare the body with, so any body counts as a repeat.
+        """
         for row in tx.rows("SELECT * FROM wu_idempotency WHERE key_sha256 = :key", key=hash_text(self.key)):
-            if row["body_sha256"] != self.body_sha256:
+            keys = texts.data_keys(tx, [receipts.key_id(row["id"])]).values()
+            if any(row["body_hmac"] != body_hmac(key, self.body_sha256) for key in keys):
                 raise WorkupError("idempotency_conflict", "This Idempotency-Key was used with another request.")
             return str(row["id"])
         return None
 
     def record(self, tx: Transaction, made: str) -> None:
-        key = hash_text(self.key)
-        tx.insert("wu_idempotency", key_sha256=key, body_sha256=self.body_sha256, id=made, due=tx.now + _KEPT_MS)
+        body = body_hmac(receipts.key_of(tx, made), self.body_sha256)
+        tx.insert("wu_idempotency", key_sha256=hash_text(self.key), body_hmac=body, id=made, due=tx.now + _KEPT_MS)
+
+
+def body_hmac(key: bytes, body_sha256: str) -> str:
+    """A plain hash of the request would give away its text."""
+    return hmac.digest(key, body_sha256.encode(), "sha256").hex()

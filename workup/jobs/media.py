@@ -36,9 +36,8 @@ def with_media(tx: Transaction, stored: str | None) -> str | None:
     if stored is None or _FENCE not in stored:
         return stored
     pieces = stored.split(_FENCE)
-    wanted = [reference.partition(" ")[::2] for reference in pieces[1::2]]
-    held = texts.get(tx, list(dict(wanted)), [name for _, name in wanted])
-    if any(name not in held[job_id] for job_id, name in wanted):
+    found = texts.get_media(tx, [reference.partition(" ")[::2] for reference in pieces[1::2]])
+    if None in found:
         return None
-    pieces[1::2] = [held[job_id][name] for job_id, name in wanted]
+    pieces[1::2] = map(str, found)
     return "".join(pieces)

@@ -7,6 +7,8 @@ BUCKETS = {
     "first_token_seconds": (0.03, 0.1, 0.3, 1, 3, 10, 30, 100),
     "tokens_per_second": (1, 3, 10, 20, 30, 50, 100, 200, 500),
 }
+# An erased job counts as the next multiple of this.
+_ERASED_TOKENS = 256
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,11 @@ class Sample:
     first_token_seconds: float | None
     prompt_tokens: int
     generated_tokens: int
+
+
+def padding(prompt_tokens: int, generated_tokens: int) -> dict[str, float]:
+    """For an erased job. Otherwise its length would be the total less those of the other jobs."""
+    return {"tokens|prompt": -prompt_tokens % _ERASED_TOKENS, "tokens|generated": -generated_tokens % _ERASED_TOKENS}
 
 
 def counts(sample: Sample) -> dict[str, float]:

@@ -1,14 +1,15 @@
 """Webhooks that are still to be delivered. One that is taken and never settled is due again when its lease lapses.
 
-A body has ids, states and hashes, and no text.
+A body has ids and states, and no text. Its hashes are filled in at each try, so that none outlives an erasure.
 """
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from workup.db import Transaction, moment, new_id
+from workup.jobs import records
 from workup.jobs.records import JobRecord
 
 _TAKE = """
@@ -28,6 +29,8 @@ class Delivery:
 
 
 def add(tx: Transaction, address: str, kind: str, data: dict[str, Any]) -> None:
+    if signature := data.get("signature"):
+        data = data | {"signature": signature | {"seen": dict.fromkeys(signature["seen"])}}
     body = json.dumps({"type": kind, "timestamp": moment(tx.now).isoformat(), "data": data})
     about = f"{kind.partition('.')[0]}:{data['id']}"
     tx.insert("wu_outbox", id=f"msg_{new_id()}", address=address, about=about, body=body, due=tx.now)
@@ -35,7 +38,7 @@ def add(tx: Transaction, address: str, kind: str, data: dict[str, Any]) -> None:
 
 def job_facts(record: JobRecord) -> dict[str, Any]:
     facts = {name: getattr(record, name) for name in ("id", "status", "stage", "group", "ledger_seq", "error_code")}
-    return facts | {"receipt": record.receipt and record.receipt.model_dump()}
+    return facts | {"receipt": record.receipt and {}}
 
 
 def addresses_due(tx: Transaction) -> list[str]:
@@ -46,7 +49,7 @@ def take(tx: Transaction, most: Mapping[str, int], lease_seconds: float) -> list
     """Up to so many for each address, so that one receiver's backlog is in nobody's way."""
     times = {"now": tx.now, "until": tx.now + round(lease_seconds * 1000)}
     rows = [row for address, count in most.items() for row in tx.rows(_TAKE, address=address, most=count, **times)]
-    return [Delivery(**row) for row in rows]
+    return [replace(Delivery(**row), body=_with_hashes(tx, row["body"])) for row in rows]
 
 
 def postpone(tx: Transaction, delivery: Delivery, seconds: float) -> None:
@@ -55,3 +58,13 @@ def postpone(tx: Transaction, delivery: Delivery, seconds: float) -> None:
 
 def remove(tx: Transaction, delivery: Delivery) -> None:
     tx.run("DELETE FROM wu_outbox WHERE id = :id", id=delivery.id)
+
+
+def _with_hashes(tx: Transaction, body: str) -> str:
+    data = (message := json.loads(body)).get("data", {})
+    ended = {job["id"]: job for job in data.get("jobs", [data]) if job.get("receipt") is not None}
+    for record in records.get_many(tx, list(ended)):
+        ended[record.id]["receipt"] = record.receipt and record.receipt.model_dump()
+    if signature := data.get("signature"):
+        signature["seen"] = records.output_hashes(tx, list(signature["seen"]))
+    return json.dumps(message)

@@ -1,11 +1,13 @@
-"""A row of `wu_jobs`, and how it is read. It holds no text. Times are in milliseconds."""
+"""A row of `wu_jobs`. It holds no text, and `receipts` encrypts its hashes. Times are in milliseconds."""
 
 import json
+from collections.abc import Iterable
 from typing import Any, Literal
 
 from pydantic import BaseModel, Json
 
 from workup.db import Transaction, moment
+from workup.jobs import receipts
 from workup.types import ENDED, FinishReason, Hold, Pin, Priority, Receipt, Replay, Signature, Status
 
 # A lower rank starts first. The front is for jobs that a worker has lost or handed back.
@@ -16,9 +18,10 @@ DEFAULT_OWNER = "default"
 CHANGED, CANCELLED = "workup:changes", "workup:cancels"
 TextState = Literal["kept", "erased", "expired"]
 
-SELECT = """
-    SELECT j.*, r.name AS release, r.sha256 AS release_sha256
-    FROM wu_jobs j LEFT JOIN wu_releases r ON r.id = j.release_id"""
+SELECT = f"""
+    SELECT j.*, k.wrapped, r.name AS release, r.sha256 AS release_sha256
+    FROM wu_jobs j LEFT JOIN wu_releases r ON r.id = j.release_id {receipts.JOIN_KEY}"""
+_MODELS = ("original", "receipt", "replay")
 _SIGNATURES = """
     SELECT DISTINCT e.seq, e.workup_id, e.at, e.actor, e.details
     FROM wu_steps s JOIN wu_events e ON e.workup_id = s.workup_id
@@ -55,12 +58,12 @@ class JobRecord(Pinned):
     group: str | None = None
     webhook: str | None = None
     # Of the request as it was sent. It stands in the receipt of a job that no worker came to resolve.
-    submitted_sha256: str
+    submitted_sha256: str | None = None
 
     workup: str | None = None
     # The jobs, and the notes from a user's tasks, that this job's template draws on.
     sources: Json[list[str]] = []
-    original: Json[Original] | None = None
+    original: Original | None = None
     skips_review: bool = False
 
     on_canvas: bool = False
@@ -89,8 +92,12 @@ class JobRecord(Pinned):
     error_code: str | None = None
     error_param: str | None = None
     finish_reason: FinishReason | None = None
-    receipt: Json[Receipt] | None = None
-    replay: Json[Replay] | None = None
+    receipt: Receipt | None = None
+    # Of the receipt's commitment in the ledger. An entry of format 2 or older has the receipt itself.
+    salt: str | None = None
+    prompt_tokens: int = 0
+    generated_tokens: int = 0
+    replay: Replay | None = None
     ledger_seq: int | None = None
     # Over the fingerprints of all the worker's stages, so that stages can be compared.
     worker_engine: str | None = None
@@ -131,9 +138,9 @@ class JobRecord(Pinned):
 
 def select(tx: Transaction, clauses: str, /, **values: Any) -> list[JobRecord]:
     """`clauses` follow the FROM, in which the job is `j`."""
-    found = [JobRecord.model_validate(without_nulls(row)) for row in tx.rows(f"{SELECT} {clauses}", **values)]
+    found = _unsigned(tx, clauses, **values)
     if reviewed := {record.id: record for record in found if record.reviewed}:
-        for signature in {each.ledger_seq: each for each in _signatures(tx, list(reviewed))}.values():
+        for signature in {each.ledger_seq: each for each in _signatures(tx, reviewed)}.values():
             for job_id in signature.seen.keys() & reviewed.keys():
                 reviewed[job_id].signatures.append(signature)
     return found
@@ -151,19 +158,49 @@ def get_many(tx: Transaction, ids: list[str]) -> list[JobRecord]:
 
 def change(tx: Transaction, record: JobRecord, **columns: Any) -> None:
     """In the database and in `record`. Whoever waits for the job or its work-up is told."""
-    tx.update("wu_jobs", record.id, **columns)
     vars(record).update(columns)
+    if not receipts.PRIVATE.isdisjoint(columns):
+        stored = receipts.encrypted(record.id, _private(record), receipts.key_of(tx, record.id))
+        columns = {name: value for name, value in columns.items() if name not in receipts.PRIVATE} | stored
+    tx.update("wu_jobs", record.id, **columns)
     tx.notices += [(CHANGED, each) for each in (record.id, record.workup) if each]
+
+
+def forget_hashes(tx: Transaction, record: JobRecord) -> None:
+    """For an erasure, which destroys their key."""
+    tx.update("wu_jobs", record.id, **receipts.public(_private(record)), private=None)
+
+
+def output_hashes(tx: Transaction, ids: list[str], known: Iterable[JobRecord] = ()) -> dict[str, str | None]:
+    found = {record.id: record for record in known}
+    if missing := [each for each in ids if each not in found]:
+        found |= {record.id: record for record in _unsigned(tx, "WHERE j.id IN :ids", ids=missing)}
+    hashes = {record.id: record.receipt.output_sha256 for record in found.values() if record.receipt}
+    return {each: hashes.get(each) for each in ids}
 
 
 def without_nulls(row: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in row.items() if value is not None}
 
 
-def _signatures(tx: Transaction, job_ids: list[str]) -> list[Signature]:
-    return [
-        Signature(
-            **{"workup_id": row["workup_id"], **json.loads(row["details"])}, by=row["actor"], at=moment(row["at"])
-        )
-        for row in tx.rows(_SIGNATURES, ids=job_ids)
+def _private(record: JobRecord) -> dict[str, Any]:
+    return {name: getattr(record, name) for name in receipts.PRIVATE}
+
+
+def _unsigned(tx: Transaction, clauses: str, /, **values: Any) -> list[JobRecord]:
+    found = []
+    for row in tx.rows(f"{SELECT} {clauses}", **values):
+        private = receipts.decrypted(tx, row)
+        plain = {name: json.loads(row[name]) for name in _MODELS if row[name] and name not in private}
+        found.append(JobRecord.model_validate(without_nulls(row) | plain | private))
+    return found
+
+
+def _signatures(tx: Transaction, jobs: dict[str, JobRecord]) -> list[Signature]:
+    """An event names the jobs that were signed. Their hashes are in their receipts."""
+    events = [
+        {"workup_id": row["workup_id"], **json.loads(row["details"]), "by": row["actor"], "at": moment(row["at"])}
+        for row in tx.rows(_SIGNATURES, ids=list(jobs))
     ]
+    hashes = output_hashes(tx, list({job_id for event in events for job_id in event["seen"]}), jobs.values())
+    return [Signature(**event | {"seen": {each: hashes[each] for each in event["seen"]}}) for event in events]

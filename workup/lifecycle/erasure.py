@@ -2,7 +2,7 @@
 
 from workup.audit import ledger
 from workup.db import Database, Transaction, texts
-from workup.jobs import JobRecord, endings
+from workup.jobs import JobRecord, endings, metrics, receipts
 from workup.jobs import records as job_records
 from workup.lifecycle import completion
 from workup.workflows import history, records, steps
@@ -35,7 +35,7 @@ def erase_some(tx: Transaction, pending: list[str], seen: set[str], by: str, mos
             erased.append(its_id)
             if job.text_state != "erased":
                 _mark_erased(tx, job, by)
-        texts.destroy(tx, [its_id])
+        texts.destroy(tx, [its_id, receipts.key_id(its_id)])
         texts.expire_in(tx, "job", its_id, None)
         pending += tx.column("SELECT copy FROM wu_copies WHERE origin = :id", id=its_id)
     request_scrub(tx)
@@ -55,10 +55,12 @@ def request_scrub(tx: Transaction) -> None:
 def _mark_erased(tx: Transaction, job: JobRecord, by: str) -> None:
     ledger.append(tx, {"kind": "erasure", "job_id": job.id, "owner": job.owner, "by": by})
     job_records.change(tx, job, text_state="erased", in_dataset=False)
+    job_records.forget_hashes(tx, job)
+    tx.count(metrics.padding(job.prompt_tokens, job.generated_tokens))
     # A work-up's own text repeats the inputs of its jobs.
     for workup in records.get_many(tx, tx.column("SELECT workup_id FROM wu_steps WHERE job_id = :id", id=job.id)):
         if workup.text_state != "erased":
-            texts.destroy(tx, [workup.id])
+            texts.destroy(tx, [workup.id, receipts.key_id(workup.id)])
             records.change(tx, workup, text_state="erased")
             history.append(tx, workup, "erasure", by)
             steps.settle(tx, workup, by)

@@ -28,9 +28,9 @@ class Upkeep:
         self._last_scrub = self._last_expiry_scrub = float("-inf")
         self._has_expired = False
 
-    def start(self) -> None:
-        for action in (self._heartbeat, self._scrub, self._expire, self._rotate):
-            threading.Thread(target=repeat, args=(action,), name=action.__name__[1:], daemon=True).start()
+    def start(self, *more: Callable[[], None]) -> None:
+        for action in (self._heartbeat, self._scrub, self._expire, self._rotate, *more):
+            threading.Thread(target=repeat, args=(action,), name=action.__name__.lstrip("_"), daemon=True).start()
 
     def _heartbeat(self) -> None:
         self._presence.heartbeat()

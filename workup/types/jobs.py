@@ -29,13 +29,16 @@ class Failure(BaseModel):
     )
 
 
+PUBLIC_IN_RECEIPT = ("engine_sha256", "release", "release_sha256")
+
+
 class Parent(BaseModel):
     job_id: str
     output_sha256: str | None
 
 
 class Receipt(BaseModel):
-    """A hash is null where the job ended before that thing existed."""
+    """A hash is null where the job ended before that thing existed. Those of its text are null once it is erased."""
 
     input_sha256: str | None = None
     input_tokens_sha256: str | None = None
@@ -43,7 +46,7 @@ class Receipt(BaseModel):
     reasoning_sha256: str | None = Field(
         default=None, exclude_if=lambda value: value is None, description="Only if the result has reasoning."
     )
-    request_sha256: str
+    request_sha256: str | None = None
     engine_sha256: str | None = None
     parent: Parent | None = None
     release: IfPinned = None
@@ -51,6 +54,14 @@ class Receipt(BaseModel):
 
     def covers(self, result: Result) -> bool:
         return (self.output_sha256, self.reasoning_sha256) == (hash_text(result.text), result.reasoning_sha256)
+
+    def without_text_hashes(self) -> "Receipt":
+        parent = self.parent and Parent(job_id=self.parent.job_id, output_sha256=None)
+        return Receipt(**self.model_dump(include=set(PUBLIC_IN_RECEIPT)), parent=parent)
+
+    def opening(self, salt: str) -> dict[str, Any]:
+        """The ledger has the hash of this, from which nobody can guess the text without the salt."""
+        return {"receipt": self.model_dump(), "salt": salt}
 
 
 class Difference(BaseModel):

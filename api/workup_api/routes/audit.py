@@ -4,14 +4,15 @@ import json
 from typing import Any
 
 from flask import Response
-from pydantic import Field
+from pydantic import BaseModel, Field
 
-from workup.audit import Evidence, Head, JobEvidence, Verdict, access, ledger
+from workup.audit import Consistency, Evidence, Head, JobEvidence, Verdict, access, ledger
 from workup.types import Erased, Job, Page, ReplayRequest, limits
 from workup_api.auth import caller
 from workup_api.http import Paging, Router
 from workup_api.services import lookup, replay, service, submit
 from workup_api.services.erase import erase
+from workup_api.services.evidence import evidence_of
 from workup_api.services.signer import Signer
 
 router = Router("Audit")
@@ -31,6 +32,10 @@ class AccessEntries(Page[dict[str, Any]]):
 
 class AccessPaging(Paging):
     job: str | None = Field(None, max_length=64, description="Only the reads of this job's text.")
+
+
+class Earlier(BaseModel):
+    count: int = Field(ge=0, le=limits.EXACT_INTEGER, description="That of an earlier head.")
 
 
 def _entries(table: str, query: Paging) -> dict[str, Any]:
@@ -54,6 +59,12 @@ def list_entries(query: Paging) -> Entries:
 def get_head() -> Head:
     """The ledger's length and last hash, signed. A head that does not extend the last signed one is refused."""
     return service().signer.head()
+
+
+@router.route("GET", "/v1/ledger/consistency")
+def get_consistency(query: Earlier) -> Consistency:
+    """The signed head, with the proof that it extends an earlier one. It holds no entry."""
+    return service().signer.consistency(query.count)
 
 
 @router.route("GET", "/v1/ledger/export", access="admin", media=_LINES)
@@ -102,19 +113,19 @@ def verify_access() -> Verdict:
 @router.route("GET", "/v1/jobs/<job_id>/evidence")
 def job_evidence(job_id: str) -> Evidence:
     """A job's request, output, receipt and fingerprint, in a file that verifies and replays without the stored text."""
-    return replay.evidence_of([lookup.job_record(job_id).id])
+    return evidence_of([lookup.job_record(job_id).id])
 
 
 @router.route("GET", "/v1/workups/<workup_id>/evidence")
 def workup_evidence(workup_id: str) -> Evidence:
     """The evidence of each stage of a work-up."""
-    return replay.evidence_of([job.id for job in lookup.workup_record(workup_id).steps])
+    return evidence_of([job.id for job in lookup.workup_record(workup_id).steps])
 
 
 @router.route("GET", "/v1/groups/<group>/evidence")
 def group_evidence(group: str) -> Evidence:
     """The evidence of every job in a group."""
-    return replay.evidence_of(lookup.group(group))
+    return evidence_of(lookup.group(group))
 
 
 @router.route("POST", "/v1/replays", creates="/v1/jobs", bodies=limits.EVIDENCE_BODIES, media_in=replay.media_of)

@@ -3,8 +3,8 @@
 import structlog
 
 from workup.audit import ledger
-from workup.db import Database, Unavailable
-from workup.jobs import records
+from workup.db import Database, Transaction, Unavailable
+from workup.jobs import JobRecord, records
 from workup.lifecycle import erasure
 from workup.maintenance import journal, scrub
 from workup.releases import catalog
@@ -29,18 +29,34 @@ def erase(job_ids: list[str]) -> Erased:
         # The ledger has them too.
         log.warning("erasures_not_journalled", cause=error.strerror)
     service().dispatcher.dispatch()
-    return Erased(jobs=erased, remains=scrub.remains(db) + [_IN_VLLM] * _may_be_in_vllm(db, erased))
+    return Erased(jobs=erased, remains=scrub.remains(db) + _beyond_reach(db, erased))
 
 
-def _may_be_in_vllm(db: Database, job_ids: list[str]) -> bool:
-    """A job that was stopped has no fingerprint to say where it ran, so its release counts too."""
+def _beyond_reach(db: Database, job_ids: list[str]) -> list[str]:
     try:
         with db.read() as tx:
             jobs = records.get_many(tx, job_ids)
-            on_vllm = {each.id for each in catalog.read(tx).records.values() if each.on_vllm}
-            engines = {job.receipt.engine_sha256 for job in jobs if job.receipt}
-            ran_there = any("vllm_version" in (ledger.fingerprint(tx, engine) or {}) for engine in engines)
-            return ran_there or any(job.release_id in on_vllm for job in jobs)
+            return _plain_hashes(tx, jobs) + [_IN_VLLM] * _may_be_in_vllm(tx, jobs)
     except Unavailable:
         # The erasure has been made, and its answer tells of the outage.
-        return False
+        return []
+
+
+def _plain_hashes(tx: Transaction, jobs: list[JobRecord]) -> list[str]:
+    older = [job for job in jobs if "commitment" not in (ledger.entry(tx, job.ledger_seq or 0) or {})]
+    signed = {each.ledger_seq for job in older for each in job.signatures}
+    numbers = {seq for seq in signed if "output_sha256" in str(ledger.entry(tx, seq))}
+    if not (numbers := numbers | {job.ledger_seq for job in older if job.ledger_seq}):
+        return []
+    return [
+        "An earlier version wrote plain hashes of the text in the ledger, which cannot change. A short or predictable "
+        f"text can be guessed from them. The entries are: {', '.join(map(str, sorted(numbers)))}."
+    ]
+
+
+def _may_be_in_vllm(tx: Transaction, jobs: list[JobRecord]) -> bool:
+    """A job that was stopped has no fingerprint to say where it ran, so its release counts too."""
+    on_vllm = {each.id for each in catalog.read(tx).records.values() if each.on_vllm}
+    engines = {job.receipt.engine_sha256 for job in jobs if job.receipt}
+    ran_there = any("vllm_version" in (ledger.fingerprint(tx, engine) or {}) for engine in engines)
+    return ran_there or any(job.release_id in on_vllm for job in jobs)

@@ -1,55 +1,17 @@
-"""Evidence of what a job did, and the jobs that do it again."""
+"""The jobs that do again what an earlier job did."""
 
-from workup.audit import Evidence, JobEvidence, ledger
-from workup.db import Transaction, texts
+from workup.audit import JobEvidence, ledger
+from workup.db import texts
 from workup.errors import WorkupError
 from workup.jobs import JobRecord, NewJob, Original, parts, queries, records
 from workup.types import Generation, JobRequest, Medium, NotJson, Pin, Receipt, strict_json
-from workup.workflows import history, outputs
 from workup_api.auth import caller
 from workup_api.http import validation
-from workup_api.services import lookup, submit
+from workup_api.services import submit
 from workup_api.services.state import service
 
+_GONE = "The text has expired or was erased. Replay from an evidence file."
 _AS_TEXT = ("json_schema", "tools", "chat_template_kwargs")
-
-
-def evidence_of(job_ids: list[str]) -> Evidence:
-    """The jobs, those that their amendments replaced, the patient's answers, and last the reviewers' decisions."""
-    with service().db.read() as tx:
-        jobs, known = records.get_many(tx, job_ids), set(job_ids)
-        for job in jobs:
-            related = [each for each in (job.amends, job.correction) if each and each not in known]
-            known.update(related)
-            jobs += records.get_many(tx, related)
-        found = [_evidence_of(tx, job) for job in jobs]
-        answers = outputs.answers(tx, jobs)
-        for job in filter(lambda job: job.answer_seq, jobs):
-            entry, answer = ledger.entry(tx, job.answer_seq or 0) or {}, answers.get(job.id)
-            found.append(
-                JobEvidence(entry=entry, request=answer and answer.model_dump(), output=None, fingerprint=None)
-            )
-        decisions = {signature.ledger_seq for job in jobs for signature in job.signatures}
-        decisions.update(history.rejections_of(tx, [job.id for job in jobs if job.rejected]))
-        for seq in sorted(decisions):
-            found.append(JobEvidence(entry=ledger.entry(tx, seq) or {}, request=None, output=None, fingerprint=None))
-    lookup.note_read(jobs)
-    return Evidence(jobs=found)
-
-
-def _evidence_of(tx: Transaction, job: JobRecord) -> JobEvidence:
-    if not (job.ledger_seq and job.receipt):
-        raise WorkupError("not_ended", f"Job {job.id} has not ended. Wait for it, or cancel it.")
-    generation, result = queries.generation(tx, job), queries.result(tx, job)
-    if job.original and job.receipt.request_sha256 != job.original.receipt.request_sha256:
-        # A replay has its generation from the start, but its receipt covers that only if a worker took it up.
-        generation = None
-    return JobEvidence(
-        entry=ledger.entry(tx, job.ledger_seq) or {},
-        request=generation.hashed_form if generation else None,
-        output=result.text if result else None,
-        fingerprint=ledger.fingerprint(tx, job.receipt.engine_sha256),
-    )
 
 
 def from_store(jobs: list[JobRecord], release: str | None) -> list[NewJob]:
@@ -58,13 +20,15 @@ def from_store(jobs: list[JobRecord], release: str | None) -> list[NewJob]:
     if not all(job.ended for job in jobs):
         raise WorkupError("not_ended", "Only what has ended can be replayed. Wait for it.")
     for job in jobs:
+        if job.text_state == "erased":
+            raise WorkupError("text_gone", _GONE)
         if job.receipt and job.receipt.output_sha256:
             with service().db.read() as tx:
                 asked, generation = queries.request(tx, job), queries.generation(tx, job)
                 fingerprint = ledger.fingerprint(tx, job.receipt.engine_sha256) or {}
                 stored = texts.get(tx, [job.id], ["answer", "item"])[job.id]
             if not (asked and generation):
-                raise WorkupError("text_gone", "The text has expired or was erased. Replay from an evidence file.")
+                raise WorkupError("text_gone", _GONE)
             again = asked.model_copy(update={"webhook": None, "deadline_seconds": None, "metadata": None})
             again.release, pin = release, _release_of(job.receipt, release)
             service().pins.catalog().require_stage(pin, job.stage)

@@ -8,10 +8,28 @@ from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from workup.audit import Head, HeadKind, LedgerError, Verdict, entries, keyfile, ledger, make_head, verify
+from workup.audit import (
+    Consistency,
+    Evidence,
+    Head,
+    HeadKind,
+    LedgerError,
+    Verdict,
+    entries,
+    keyfile,
+    ledger,
+    make_head,
+    merkle,
+    proofs,
+    verify,
+)
+from workup.audit.tree import Tree
 from workup.db import Database, location
 from workup.system import Settings, lock_on, write_private
 from workup.types import hash_text
+
+# With so many unsigned entries, a head is signed unasked, so that whoever asks next has few to wait for.
+_BACKLOG = 1_000
 
 
 def ledger_key(settings: Settings) -> Ed25519PrivateKey:
@@ -38,16 +56,39 @@ class Signer:
         with lock_on(self._folder / f"{self._name}.json"):
             signed = self._signed()
             self._check(signed.values())
-            last = max(signed.values(), key=lambda head: head.count, default=None)
-            link = last.link if last else entries.START
-            for line in ledger.lines(self._db, link.count + 1, self._count(), self.table):
-                link = entries.follow(link, entries.parse(line))
-            unchanged = last and (last.link, last.public_key) == (link, self.public_key)
-            head = last if last and unchanged else make_head(link, self._key, self.kind)
+            last = max(signed.values(), key=lambda head: (head.count, bool(head.checkpoint)), default=None)
+            head = self._after(last or self._stored())
             for file in self._files():
                 if signed.get(file) != head:
                     write_private(file, head.model_dump_json())
             return head
+
+    def catch_up(self) -> None:
+        """The head is stored in the database too, for an API that has lost its disk and would check every entry."""
+        if self._count() - (last.count if (last := self._stored()) else 0) >= _BACKLOG:
+            head = self.head()
+            with self._db.write() as tx:
+                tx.set_setting(self.kind, head)
+
+    def proved(self, evidence: Evidence) -> Evidence:
+        """With each entry's proof in its head's tree, and signed."""
+        assert evidence.head
+        size, root = evidence.head.count, evidence.head.root()
+        with self._db.read() as tx:
+            subtree = Tree(tx).subtree
+            for each in evidence.jobs:
+                each.proof = [node.hex() for node in merkle.inclusion_proof(each.entry["seq"] - 1, size, subtree)]
+                if not proofs.is_included(each.entry, each.proof, size, root):
+                    raise LedgerError(f"Entry {each.entry['seq']} or one near it has changed since it was signed.")
+        evidence.signature = self._key.sign(evidence.signed_bytes).hex()
+        return evidence
+
+    def consistency(self, earlier: int) -> Consistency:
+        """There is no proof for a head that is longer than the ledger, so it fails the caller's check."""
+        head = self.head()
+        with self._db.read() as tx:
+            proof = merkle.consistency_proof(min(earlier, head.count), head.count, Tree(tx).subtree)
+        return Consistency(head=head, proof=[node.hex() for node in proof])
 
     def export(self, head: Head) -> Iterator[str]:
         yield from ledger.lines(self._db, 1, head.count, self.table)
@@ -59,6 +100,30 @@ class Signer:
             return verify(self.export(self.head()), self.public_key, known, kind=self.kind)
         except LedgerError as error:
             return Verdict(ok=False, entries=self._count(), problem=error.message, first_bad_entry=error.seq)
+
+    def _after(self, last: Head | None) -> Head:
+        """Its root comes from the last signed root and the entries since, and never from unsigned nodes of the tree."""
+        has_tree = self.kind == "head"
+        last = None if last and has_tree and not last.checkpoint else last
+        link, tree = last.link if last else entries.START, merkle.Frontier()
+        if last and has_tree:
+            with self._db.read() as tx:
+                tree = merkle.Frontier(last.count, Tree(tx).subtree)
+            if tree.root != last.root():
+                raise LedgerError(f"The ledger was changed at or before entry {last.count}, which was signed.")
+        for line in ledger.lines(self._db, link.count + 1, self._count(), self.table):
+            link = entries.follow(link, entry := entries.parse(line))
+            tree.append(entries.leaf_of(entry))
+        if last and (last.link, last.public_key) == (link, self.public_key):
+            return last
+        return make_head(link, self._key, self.kind, tree.root if has_tree else None)
+
+    def _stored(self) -> Head | None:
+        """If this key signed it, and it is of this chain."""
+        with self._db.read() as tx:
+            head = (stored := tx.setting(self.kind)) and Head.model_validate(stored)
+            is_ours = head and head.kind == self.kind and head.is_signed_by(self.public_key)
+            return head if is_ours and ledger.holds(tx, head.link, self.table) else None
 
     def _count(self) -> int:
         with self._db.read() as tx:

@@ -36,7 +36,7 @@ class Service:
         Courier(self.db, self.receivers).start()
         # Here too, so that deadlines pass and dead workers' jobs are queued again while no worker is up.
         Reconciler(self.db, self.broker).start()
-        Upkeep(self.db, self.access_log).start()
+        Upkeep(self.db, self.access_log).start(self.signer.catch_up, self.access_signer.catch_up)
         return self
 
 

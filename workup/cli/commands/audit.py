@@ -13,13 +13,14 @@ from workup.cli.terminal import counted, show, show_json, tell
 from workup.errors import SetupError
 
 if TYPE_CHECKING:
-    from workup.audit import Evidence, JobEvidence
+    from workup.audit import Evidence, JobEvidence, Verdict
 
 app = typer.Typer()
 ledger = typer.Typer(name="ledger", help="Export the ledger, show its head, verify an export.", no_args_is_help=True)
 app.add_typer(ledger)
 
 Access = Annotated[bool, typer.Option("--access", help="Of the access record, and not of the ledger.")]
+PublicKey = Annotated[str | None, typer.Option(help="The ledger's .pub file, or the key in hex.")]
 
 
 @app.command()
@@ -65,7 +66,22 @@ def evidence(
     write_private(file, json.dumps(found.model_dump(mode="json"), indent=1) + "\n")
     tell(f"Wrote the evidence of {_contents(found)} to {file}.")
     if gone := sum(job.entry.get("status") == "succeeded" and job.output is None for job in found.jobs):
-        tell(f"The text of {counted(gone, 'job')} had expired or was erased, so the file holds only the receipt.")
+        tell(f"The text of {counted(gone, 'job')} had expired or was erased, so the file does not hold it.")
+
+
+@app.command("verify")
+def verify_alone(
+    file: Annotated[Path, typer.Argument(metavar="EVIDENCE", help="A file from `workup evidence`.")],
+    public_key: PublicKey = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check an evidence file by its own proofs, with no server and no ledger. Exits 1 if anything was changed."""
+    from workup.audit import Evidence, read_public_key, verify_evidence
+
+    key = None if public_key is None else read_public_key(public_key)
+    verdict = verify_evidence(claims := _read(Evidence, file, "workup evidence"), public_key=key)
+    when = f"as of {verdict.head.time}, when it had {verdict.entries:,} entries" if verdict.head else ""
+    _report(verdict, as_json, f"{when}, the ledger vouches for the evidence of {_contents(claims)}.")
 
 
 @ledger.command()
@@ -89,9 +105,25 @@ def head(access: Access = False, as_json: AsJson = False, url: Url = None) -> No
 
 
 @ledger.command()
+def extends(
+    head: Annotated[Path, typer.Argument(help="A head that you saved earlier, from `ledger head`.")],
+    public_key: PublicKey = None,
+    as_json: AsJson = False,
+    url: Url = None,
+) -> None:
+    """Check, with no export, that the server's ledger only added entries to that head. Exits 1 if it did not."""
+    from workup.audit import Head, read_public_key, verify_consistency
+
+    key, known = None if public_key is None else read_public_key(public_key), _read(Head, head, "workup ledger head")
+    with connected(url) as session:
+        verdict = verify_consistency(known, session.client.ledger_consistency(known), key)
+    _report(verdict, as_json, f"the ledger's {verdict.entries:,} entries begin with the {known.count:,} of that head.")
+
+
+@ledger.command()
 def verify(
     file: Annotated[Path, typer.Argument(help="An export.")],
-    public_key: Annotated[str | None, typer.Option(help="The ledger's .pub file, or the key in hex.")] = None,
+    public_key: PublicKey = None,
     head: Annotated[Path | None, typer.Option(help="A head that you saved earlier, from `ledger head`.")] = None,
     evidence: Annotated[Path | None, typer.Option(help="An evidence file to check against the export.")] = None,
     access: Access = False,
@@ -110,14 +142,18 @@ def verify(
             verdict = verify_evidence(claims, lines, key, known)
         else:
             verdict = verification.verify(lines, key, known, kind="access_head" if access else "head")
+    vouched = [f"it vouches for the evidence of {_contents(claims)}."] if claims else []
+    _report(verdict, as_json, f"{_chain(access)} is whole. Entries: {verdict.entries:,}.", *vouched)
+
+
+def _report(verdict: "Verdict", as_json: bool, *proved: str) -> None:
     if as_json:
         show_json(verdict)
     elif not verdict.ok:
         show(f"FAILED: {verdict.problem}")
     else:
-        show(f"OK: {_chain(access)} is whole. Entries: {verdict.entries:,}.")
-        if claims:
-            show(f"OK: it vouches for the evidence of {_contents(claims)}.")
+        for sentence in proved:
+            show(f"OK: {sentence}")
         for sentence in verdict.people:
             show(f"  {sentence}")
         for gap in verdict.unproven:
@@ -164,7 +200,7 @@ def _replayable(path: Path) -> "list[JobEvidence]":
             continue
         elif job.request is not None and job.receipt.output_sha256:
             found.append(job)
-        elif job.receipt.output_sha256:
+        elif job.receipt.output_sha256 or job.entry.get("status") == "succeeded":
             raise SetupError(f"{path}, job {place}: its text had gone before the export, so it cannot be replayed.")
         else:
             tell(f"Job {job.entry['job_id']} ended with no output, so there is nothing to compare.")

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from workup.broker.references import NOT_A_REFERENCE
 from workup.db import Transaction, blobs, texts
-from workup.jobs import DEFAULT_OWNER, FRONT, endings, queue, records
+from workup.jobs import DEFAULT_OWNER, FRONT, endings, idempotency, queue, receipts, records
 from workup.jobs.creation import UNSENT_MS
 from workup.jobs.records import TextState
 from workup.lifecycle import handoffs
@@ -92,10 +92,7 @@ def import_choices(tx: Transaction, old: OldStore) -> None:
 
 
 def import_idempotency_keys(tx: Transaction, old: OldStore) -> None:
-    sql = """
-        INSERT INTO wu_idempotency
-        VALUES (:key, :body, coalesce((SELECT workup_id FROM wu_aliases WHERE id = :id), :id), :due)
-        ON CONFLICT DO NOTHING"""
+    sql = "INSERT INTO wu_idempotency VALUES (:key, :body, :id, :due) ON CONFLICT DO NOTHING"
     for key in old.ids(old_keys.IDEMPOTENCY):
         value, left = (
             old.redis.pipeline(transaction=False)
@@ -105,6 +102,8 @@ def import_idempotency_keys(tx: Transaction, old: OldStore) -> None:
         )
         if value:
             body, _, made = value.partition(":")
+            made = tx.value("SELECT workup_id FROM wu_aliases WHERE id = :id", id=made) or made
+            body = idempotency.body_hmac(receipts.key_of(tx, made), body)
             tx.run(sql, key=key, body=body, id=made, due=tx.now + left)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any, TypeVar
 
-from workup.audit import entries
+from workup.audit import entries, ledger, tree
 from workup.db import Transaction
 from workup.maintenance.importer import decisions, old_keys
 from workup.maintenance.importer.old_store import OldStore
@@ -25,6 +25,7 @@ def import_ledger(tx: Transaction, old: OldStore) -> None:
         decisions.index(tx, seq, entry)
         if entry.get("kind") == "release" and has_releases:
             tx.insert("wu_release_changes", ledger_seq=seq)
+    tree.extend(tx, ledger.count(tx))
     for engine_sha256, ledger_seq in old.hash(old_keys.FINGERPRINTS).items():
         tx.insert("wu_fingerprints", engine_sha256=engine_sha256, ledger_seq=int(ledger_seq))
 

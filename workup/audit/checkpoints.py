@@ -1,0 +1,40 @@
+"""A signed Merkle root, as C2SP's `tlog-checkpoint` and `signed-note` define it, so that other tools can check it."""
+
+import hashlib
+from base64 import b64decode, b64encode
+from typing import NamedTuple
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from workup.audit.keyfile import is_signature
+
+_ED25519 = b"\1"
+
+
+class Checkpoint(NamedTuple):
+    size: int
+    root: bytes
+
+
+def sign(checkpoint: Checkpoint, key: Ed25519PrivateKey) -> str:
+    body, name, key_id = _parts(checkpoint, key.public_key().public_bytes_raw())
+    return f"{body}\n— {name} {b64encode(key_id + key.sign(body.encode())).decode()}\n"
+
+
+def verified(note: str, public_key: str) -> Checkpoint | None:
+    """None unless the note is a checkpoint that this key signed."""
+    try:
+        _, size, root, _, line, _ = note.split("\n")
+        found, signature = Checkpoint(int(size), b64decode(root)), b64decode(line.rpartition(" ")[2])[4:]
+        body, name, key_id = _parts(found, bytes.fromhex(public_key))
+    except ValueError:
+        return None
+    is_whole = note == f"{body}\n— {name} {b64encode(key_id + signature).decode()}\n"
+    return found if is_whole and is_signature(signature.hex(), body.encode(), public_key) else None
+
+
+def _parts(checkpoint: Checkpoint, public_key: bytes) -> tuple[str, str, bytes]:
+    """The signed text, the name of the ledger and of its key, and the key's id."""
+    name = f"workup/{hashlib.sha256(public_key).hexdigest()[:16]}"
+    key_id = hashlib.sha256(f"{name}\n".encode() + _ED25519 + public_key).digest()[:4]
+    return f"{name}\n{checkpoint.size}\n{b64encode(checkpoint.root).decode()}\n", name, key_id

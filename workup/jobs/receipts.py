@@ -1,0 +1,53 @@
+"""The fields of a job from which its text could be guessed: its hashes, their salt, and its token counts.
+
+They are encrypted in the job's row, under a key that outlives the text's expiry and is destroyed by its erasure.
+The plain columns of the same names have what may remain after that.
+"""
+
+import json
+from typing import Any
+
+from pydantic_core import to_json
+
+from workup.db import Row, Transaction, keys, texts
+from workup.types import Receipt, Replay
+
+PRIVATE = {"submitted_sha256", "original", "receipt", "replay", "salt", "prompt_tokens", "generated_tokens"}
+# For a query in which the job is `j`. `decrypted` takes a row with `j.id`, `j.private` and `k.wrapped`.
+JOIN_KEY = "LEFT JOIN wu_data_keys k ON k.id = j.id || ' receipt'"
+
+
+def key_id(its_id: str) -> str:
+    return f"{its_id} receipt"
+
+
+def key_of(tx: Transaction, its_id: str) -> bytes:
+    """It is made if there is none yet, so this is not for what has been erased."""
+    return texts.data_keys(tx, [key_id(its_id)]).get(key_id(its_id)) or texts.create_key(tx, key_id(its_id))
+
+
+def encrypted(job_id: str, fields: dict[str, Any], key: bytes) -> Row:
+    """The columns that store these fields."""
+    plain = to_json({name: value for name, value in fields.items() if value})
+    return {**public(fields), "private": keys.encrypt(key, keys.padded(plain), key_id(job_id))}
+
+
+def public(fields: dict[str, Any]) -> Row:
+    original, receipt, replay = (fields.get(name) for name in ("original", "receipt", "replay"))
+    return {
+        "submitted_sha256": None,
+        "generated_tokens": 0,
+        "original": original and original.model_copy(update={"receipt": Receipt()}),
+        "receipt": receipt and receipt.without_text_hashes(),
+        "replay": replay and Replay(of=replay.of, identical=replay.identical, notice=replay.notice),
+    }
+
+
+def decrypted(tx: Transaction, row: Row) -> dict[str, Any]:
+    """Nothing if the job was erased or its row was changed. Its text then matches no hash, and is never used."""
+    if not (row["private"] and (key := texts.unwrapped(tx, key_id(row["id"]), row["wrapped"]))):
+        return {}
+    try:
+        return dict(json.loads(keys.unpadded(keys.decrypt(key, row["private"], key_id(row["id"])))))
+    except ValueError:
+        return {}
