@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from workup.cli.terminal import counted, table
-from workup.types import HistoryEvent, Job, Quote, Result, Stages, Workup
+from workup.types import HistoryEvent, Job, NoteDelivery, Quote, Result, Stages, Workup
 
 _RANKED = re.compile("differential|rank|diagnoses", re.IGNORECASE)
 _WIDEST = 110
@@ -57,6 +57,8 @@ def describe_ending(workup: Workup) -> str:
     stopped = next((job for job in workup.jobs if status_of(job) != "succeeded"), None)
     where = f" at {stopped.stage}" if stopped and status in ("failed", "cancelled") else ""
     lines = [f"Work-up {workup.id}: {status}{where}."]
+    if patient := workup.patient:
+        lines.append(f"Patient: {', '.join(filter(None, [patient.name, patient.id]))}")
     if rejection := workup.rejection:
         reason = rejection.reason or "(The reason has expired or was erased.)"
         lines.append(f"{rejection.by} rejected it at {utc(rejection.at)} UTC: {_one_line(reason)}")
@@ -69,9 +71,22 @@ def describe_ending(workup: Workup) -> str:
     if review := workup.review:
         lines += [f"{each.by} signed its first {counted(len(each.seen), 'stage')}." for each in review.signatures]
         lines += filter(None, [_REVIEW_REMARKS.get(review.state)])
+    if workup.delivery:
+        lines.append(describe_delivery(workup.delivery))
     if workup.engines_differ:
         lines.append("Its stages ran on workers whose engines differ.")
     return "\n".join(lines)
+
+
+def describe_delivery(delivery: NoteDelivery) -> str:
+    said = [f"Delivery: {delivery.state.replace('_', ' ')}.", delivery.message]
+    if delivery.http_status:
+        said.append(f"It answered {delivery.http_status}" + (f": {delivery.detail}" if delivery.detail else "."))
+    if delivery.code and delivery.next_try_at:
+        said.append(f"The next try is at {utc(delivery.next_try_at)} UTC.")
+    if delivery.outdated:
+        said.append("The later changes are sent once they are signed.")
+    return " ".join(said)
 
 
 def describe_history(workup: Workup) -> str:

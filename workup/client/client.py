@@ -21,6 +21,7 @@ from workup.audit import Consistency, Evidence, Head, JobEvidence
 from workup.client.connection import Connection
 from workup.errors import WorkupError
 from workup.types import (
+    DeliveryState,
     Erased,
     Example,
     Job,
@@ -29,6 +30,7 @@ from workup.types import (
     ListMatches,
     Manifest,
     Message,
+    NoteFormat,
     Page,
     Pieces,
     Release,
@@ -203,6 +205,7 @@ class Client:
         review: Literal["needed", "signed"] | None = None,
         *,
         signed_by: str | None = None,
+        delivery: DeliveryState | None = None,
         owner: str | None = None,
         id_prefix: str | None = None,
         since: datetime | None = None,
@@ -211,7 +214,9 @@ class Client:
         """Newest first, fetched a page at a time. With `review="needed"` they come oldest first."""
         filters = {"status": status, "group": group, "release": release, "review": review, "signed_by": signed_by}
         times = {name: at.astimezone().isoformat() for name, at in {"since": since, "until": until}.items() if at}
-        return self._pages(Page[Workup], "/v1/workups", owner=owner, id=id_prefix, **filters, **times)
+        return self._pages(
+            Page[Workup], "/v1/workups", owner=owner, id=id_prefix, delivery=delivery, **filters, **times
+        )
 
     def wait(self, item: Item, timeout: float | None = None) -> Item:
         """As it ended, failed or not, or when it needs a person.
@@ -275,6 +280,14 @@ class Client:
     def reject(self, workup: Workup, reason: str) -> Workup:
         """Stops it for good, before or after a signature. Its submitter sees the reason."""
         return self._call(Workup, "POST", f"{_path(workup)}/reject", body={"reason": reason})
+
+    def note(self, workup: Workup, format: NoteFormat = "markdown") -> str:
+        """Its current outputs as a note. With `fhir`, that is the JSON of an R4 transaction Bundle."""
+        return self._connection.call("GET", f"{_path(workup)}/note", format=format).decode()
+
+    def deliver(self, workup: Workup) -> Workup:
+        """Sends its latest signed note, or its rejection, to the FHIR server again. See its `delivery`."""
+        return self._call(Workup, "POST", f"{_path(workup)}/deliver")
 
     def dataset(self, stage: str | None = None) -> Iterator[Example]:
         """Each signed or amended stage that has its text and was neither replaced nor rejected, oldest first."""

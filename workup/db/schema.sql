@@ -72,7 +72,8 @@ CREATE TABLE wu_workups (
     created BIGINT NOT NULL, deadline BIGINT, waiting_since BIGINT, stopped BIGINT, awaited TEXT,
     skipped TEXT, closed TEXT, interviewed BOOLEAN NOT NULL DEFAULT FALSE,
     needs_signature BOOLEAN NOT NULL DEFAULT FALSE, withdrawn BOOLEAN NOT NULL DEFAULT FALSE,
-    signed BOOLEAN NOT NULL DEFAULT FALSE, text_state TEXT NOT NULL DEFAULT 'kept'
+    signed BOOLEAN NOT NULL DEFAULT FALSE, text_state TEXT NOT NULL DEFAULT 'kept',
+    signed_notes TEXT, delivery TEXT, delivery_state TEXT
 );
 CREATE INDEX wu_workups_created ON wu_workups (created, seq);
 CREATE INDEX wu_workups_owner ON wu_workups (owner, created, seq);
@@ -80,6 +81,7 @@ CREATE INDEX wu_workups_status ON wu_workups (status, created, seq);
 CREATE INDEX wu_workups_owner_status ON wu_workups (owner, status, created, seq);
 CREATE INDEX wu_workups_release ON wu_workups (release_id, created, seq);
 CREATE INDEX wu_workups_group ON wu_workups ("group", created, seq) WHERE "group" IS NOT NULL;
+CREATE INDEX wu_workups_delivery ON wu_workups (delivery_state, created, seq) WHERE delivery_state IS NOT NULL;
 CREATE INDEX wu_workups_signed ON wu_workups (created, seq) WHERE signed;
 CREATE INDEX wu_workups_owner_signed ON wu_workups (owner, created, seq) WHERE signed;
 
@@ -102,6 +104,7 @@ CREATE TABLE wu_signers (
 CREATE TABLE wu_aliases (id TEXT PRIMARY KEY, workup_id TEXT NOT NULL);
 
 -- Webhooks that have not been delivered. `id` is the webhook-id, and `about` names the job or work-up for the log.
+-- A row with the address `fhir` says that a work-up's note is to be sent.
 CREATE TABLE wu_outbox (
     id TEXT PRIMARY KEY, address TEXT NOT NULL, about TEXT NOT NULL, body TEXT NOT NULL, due BIGINT NOT NULL,
     tries INTEGER NOT NULL DEFAULT 0

@@ -19,7 +19,7 @@ _ORDERS = {
 # The filters that ask for one value, with their columns.
 _COLUMNS = {
     **{"owner": "owner", "status": "status", "review_status": "status", "stage": "stage", "group": '"group"'},
-    **{"release": "release_id", "signed_by": "signer"},
+    **{"release": "release_id", "signed_by": "signer", "delivery": "delivery_state"},
 }
 _CONDITIONS = {
     # No character of an id sorts after "z".
@@ -28,12 +28,13 @@ _CONDITIONS = {
 }
 # The filters that each index serves, with those that find the fewest rows first.
 _INDEXES = (
-    *({"id"}, {"signed_by"}, {"group"}, {"accepted"}, {"owner", "signed"}, {"signed"}),
+    *({"id"}, {"signed_by"}, {"group"}, {"accepted"}, {"delivery"}, {"owner", "signed"}, {"signed"}),
     *({"owner", "review_status"}, {"review_status"}, {"owner", "status"}, {"owner"}),
     *({"status"}, {"stage"}, {"release"}),
 )
 _WITH_SIGNERS = """
-    wu_signers JOIN (SELECT seq, id, owner, status, "group", release_id, signed FROM wu_workups) w USING (seq)"""
+    wu_signers JOIN (SELECT seq, id, owner, status, "group", release_id, signed, delivery_state FROM wu_workups) w
+    USING (seq)"""
 
 
 def page_of_ids(

@@ -1,9 +1,10 @@
-"""Webhooks that are still to be delivered. One that is taken and never settled is due again when its lease lapses.
+"""Webhooks and notes still to be delivered. One that is taken and never settled is due again when its lease lapses.
 
 A body has ids and states, and no text. Its hashes are filled in at each try, so that none outlives an erasure.
 """
 
 import json
+import random
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,6 +13,13 @@ from workup.db import Transaction, moment, new_id
 from workup.jobs import records
 from workup.jobs.records import JobRecord
 
+# The address of a note, whose server is a setting. It has no body.
+FHIR = "fhir"
+# The waits between them are 1 s, 4 s, 16 s and so on, which makes about a day.
+TRIES = 10
+_PUT_NOTE = """
+    INSERT INTO wu_outbox VALUES (:id, :address, :about, '{}', :due, :tries)
+    ON CONFLICT (id) DO UPDATE SET due = excluded.due, tries = excluded.tries"""
 _TAKE = """
     UPDATE wu_outbox SET due = :until, tries = tries + 1
     WHERE id IN (SELECT id FROM wu_outbox WHERE address = :address AND due <= :now ORDER BY due LIMIT :most)
@@ -34,6 +42,22 @@ def add(tx: Transaction, address: str, kind: str, data: dict[str, Any]) -> None:
     body = json.dumps({"type": kind, "timestamp": moment(tx.now).isoformat(), "data": data})
     about = f"{kind.partition('.')[0]}:{data['id']}"
     tx.insert("wu_outbox", id=f"msg_{new_id()}", address=address, about=about, body=body, due=tx.now)
+
+
+def put_note(tx: Transaction, workup_id: str, due: int, tries: int = 0) -> None:
+    tx.run(_PUT_NOTE, id=f"note_{workup_id}", address=FHIR, about=f"workup:{workup_id}", due=due, tries=tries)
+
+
+def has_note(tx: Transaction, workup_id: str) -> bool:
+    return bool(tx.value("SELECT 1 FROM wu_outbox WHERE id = :id", id=f"note_{workup_id}"))
+
+
+def remove_note(tx: Transaction, workup_id: str) -> None:
+    tx.run("DELETE FROM wu_outbox WHERE id = :id", id=f"note_{workup_id}")
+
+
+def backoff_seconds(tries: int) -> float:
+    return 4.0 ** (tries - 1) * random.uniform(1, 1.1)
 
 
 def job_facts(record: JobRecord) -> dict[str, Any]:

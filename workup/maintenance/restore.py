@@ -200,6 +200,7 @@ def _finish(db: Database, manifest: Manifest, progress: _Progress) -> Restored:
     with db.write() as tx:
         for job in records.select(tx, "WHERE j.status = 'running' ORDER BY j.seq"):
             leases.requeue(tx, job, spends_attempt=False)
+        tx.set_setting("restored_at", tx.now)
         tx.set_setting("retired_keys", sorted(retired := rotation.retired_keys(tx) | progress.retired_keys))
         rotation.begin(tx, key_id := _newest_key(db, retired))
     rejected, erased = progress.reject_again(db), progress.erase_again(db)

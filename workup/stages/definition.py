@@ -103,7 +103,7 @@ class Definition(StageFile):
             name: stage.model_copy(update={"adapter": None} if name in on_base else {})
             for name, stage in self.stages.items()
         }
-        shared = self.model_dump(include={"chain", "chains", "lists", "example", "takes_cases"})
+        shared = self.model_dump(include={"chain", "chains", "lists", "note", "example", "takes_cases"})
         return Lineup(**shared, stages=stages, on_base=on_base)
 
 

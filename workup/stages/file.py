@@ -16,6 +16,8 @@ from workup.schemas import grammar
 from workup.stages import flow
 from workup.stages.list_files import ListFile, read_list
 from workup.stages.lists import CodeList, Entries, missing_list
+from workup.stages.note import NoteConfig, is_file_name
+from workup.stages.note import problems as note_problems
 from workup.stages.templates import JINJA
 from workup.system import read_text, unfenced
 from workup.types import BASE, NotJson, limits, strict_json
@@ -99,6 +101,7 @@ class StageFile(BaseModel):
     stages: dict[str, Stage] = Field(min_length=1)
     # Their entries. The TOML has the name of each one's file, or a `ListFile`.
     lists: dict[str, Entries | CodeList] = {}
+    note: NoteConfig = NoteConfig()
 
 
 def read_stage_file(path: Path, encoding: str | None = None) -> StageFile:
@@ -119,6 +122,8 @@ def read_stage_file(path: Path, encoding: str | None = None) -> StageFile:
     if isinstance(lists := table.get("lists"), dict):
         files = {name: _list_file(path, name, given) for name, given in lists.items() if isinstance(given, str | dict)}
         lists |= {name: read_list(path.parent, given, encoding) for name, given in files.items()}
+    if isinstance(note := table.get("note"), dict) and is_file_name(str(note.get("template", ""))):
+        note["template"] = read_text(path.parent / str(note["template"]), encoding=encoding)
     try:
         file = StageFile.model_validate(table)
     except ValidationError as error:
@@ -153,7 +158,8 @@ def _template_file(path: Path, stage: str, given: str) -> str:
 
 def _suggest_key(path: list[str]) -> str:
     tables: dict[str, type[BaseModel]] = {"review": Conditions, "interview": Interview}
-    fields = (tables.get("".join(path[2:3]), Stage) if len(path) > 3 else Stage if path[1:] else StageFile).model_fields
+    outer = StageFile if not path[1:] else NoteConfig if path[0] == "note" else Stage
+    fields = (tables.get(path[2], Stage) if len(path) > 3 else outer).model_fields
     return _suggest(path[-1], [field.alias or name for name, field in fields.items()])
 
 
@@ -209,4 +215,4 @@ def problems(file: StageFile) -> list[str]:
         ]
         if stage.template and not used - ({SCHEMA} - set(names)) and not stage.media:
             found.append(f"stages.{name}.template uses no input. Put {{{{ case }}}} or an earlier stage in it.")
-    return found
+    return [*found, *note_problems(file.note, file.stages)]

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from workup.stages.file import Stage, read_stage_file
 from workup.stages.lists import CodeList, CompiledList
+from workup.stages.note import NoteConfig
 from workup.system import Settings
 from workup.types import BASE, Manifest, StageInfo, legacy
 
@@ -23,6 +24,7 @@ class Lineup(BaseModel):
     chains: dict[str, list[str]] = {}
     stages: dict[str, Stage]
     lists: dict[str, list[str] | CodeList] = {}
+    note: NoteConfig = NoteConfig()
     # No model was set, so the example model and adapters run.
     example: bool = False
     # False when a team's own model has no stage file: the example prompts are then never used unasked.

@@ -25,6 +25,8 @@ _CMS_CODE = r"(?P<code>[A-Z][A-Z0-9]{2}[A-Z0-9 ]{4}) "
 _CMS_CODES_LINE = re.compile(rf"{_CMS_CODE}(?P<description>\S.*)")
 _CMS_ORDER_LINE = re.compile(rf"\d{{5,6}} {_CMS_CODE}(?P<flag>[01]) .{{60}} (?P<description>\S.*)")
 
+_ICD10CM = "http://hl7.org/fhir/sid/icd-10-cm"
+
 # Each entry, with the line on which it starts.
 Numbered = Iterator[tuple[int, Coding]]
 
@@ -39,6 +41,7 @@ class ListFile(BaseModel):
     description: str | None = Field(None, pattern=r"\S")
     description_first: bool = False
     format: Literal["icd10cm"] | None = None
+    system: str | None = Field(None, pattern=r"^[A-Za-z][A-Za-z0-9+.-]*:\S+$")
     encoding: str | None = None
 
     @field_validator("encoding")
@@ -52,6 +55,8 @@ class ListFile(BaseModel):
             raise ValueError("code and description name the columns of a .csv or .tsv file, which has no format")
         if self.description_first and not (self.format or (self.code and self.description)):
             raise ValueError("description_first needs both code and description, or a format")
+        if self.system and not (self.format or self.code):
+            raise ValueError("system needs code, which names the column of the codes")
         return self
 
     @property
@@ -77,7 +82,7 @@ def read_list(folder: Path, given: ListFile, encoding: str | None = None) -> lis
     if len(entries) > limits.LIST_ENTRIES:
         raise SetupError(f"{path} has {len(entries):,} entries, and the limit is {limits.LIST_ENTRIES:,}.")
     if given.code or given.format:
-        return CodeList(list(entries), given.description_first)
+        return CodeList(list(entries), given.description_first, given.system or (given.format and _ICD10CM))
     return [entry.description for entry in entries]
 
 

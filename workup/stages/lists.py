@@ -30,6 +30,8 @@ class CodeList:
 
     entries: Annotated[list[Coding], Field(min_length=1, max_length=limits.LIST_ENTRIES, fail_fast=True)]
     description_first: bool = False
+    # The URI of the code system, for FHIR.
+    system: str | None = None
 
     def __iter__(self) -> Iterator[str]:
         return (entry.text(self.description_first) for entry in self.entries)

@@ -93,6 +93,13 @@ class Settings(BaseSettings):
     generate_timeout_seconds: float = Field(600, gt=0)
     webhook_urls: str | None = None
     webhook_secret: SecretStr | None = None
+    fhir_url: str | None = None
+    fhir_token: SecretStr | None = None
+    fhir_client_id: str | None = None
+    fhir_key_file: Path | None = None
+    fhir_scope: str = (
+        "system/DocumentReference.crus system/Provenance.cus system/Practitioner.cs system/Device.cs system/Patient.s"
+    )
     flower_auth: SecretStr | None = None
 
     log_format: Literal["json", "text"] = "json"

@@ -1,5 +1,6 @@
 """The nouns that every part shares, with their limits and their hashes."""
 
+from .deliveries import DeliveryState, NoteDelivery, NoteFormat
 from .generation import (
     BASE,
     Amendment,

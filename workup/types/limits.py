@@ -20,6 +20,7 @@ LIST_MATCHES = 20
 REASON_LENGTH = 2_000
 PATIENT_FIELD_LENGTH = 256
 NOTE_TEMPLATE_LENGTH = 100_000
+FHIR_ANSWER_BYTES = 64 << 20
 # Of an interview, of a stage with `for_each`, and of all the current jobs of one work-up.
 TURNS = 100
 FAN_OUT = 64

@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from workup.types.deliveries import NoteDelivery
 from workup.types.jobs import Failure, Job, Remains
 from workup.types.patients import Patient
 from workup.types.review import Hold, Review
@@ -82,6 +83,7 @@ class Workup(BaseModel):
     engines_differ: bool = Field(description="Whether its stages ran on workers whose engines were not the same.")
     review: Review | None
     rejection: Rejection | None
+    delivery: NoteDelivery | None = Field(default=None, description="Of its signed note, if a FHIR server is set.")
     remains: Remains = []
 
     @property

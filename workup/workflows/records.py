@@ -5,19 +5,54 @@ from dataclasses import replace
 from itertools import takewhile
 from typing import Any
 
-from pydantic import Field, Json
+from pydantic import BaseModel, Field, Json
 
 from workup.db import Transaction
 from workup.jobs import JobRecord
 from workup.jobs import records as job_records
 from workup.jobs.records import CHANGED, Pinned, TextState, without_nulls
 from workup.types import Pin, Signature, WorkupStatus
+from workup.types.deliveries import DeliveryCode, DeliveryState
 from workup.workflows.advance import State, Step, unfinished
 
 _SELECT = """
     SELECT w.*, r.name AS release, r.sha256 AS release_sha256
     FROM wu_workups w LEFT JOIN wu_releases r ON r.id = w.release_id WHERE w.id IN :ids"""
 _STEPS = "SELECT workup_id, job_id FROM wu_steps WHERE workup_id IN :ids AND is_current ORDER BY step"
+
+
+class NoteVersion(BaseModel):
+    """What one note is made of. Other outputs make another version, and a co-signature does not."""
+
+    id: str
+    jobs: list[str]
+    # By their ledger entries.
+    signatures: list[int]
+    skipped: list[str]
+    # The stages of its chain that have not finished.
+    missing: list[str]
+    # It was wholly signed, with nothing left to run.
+    is_final: bool
+
+
+class DeliveryRecord(BaseModel):
+    state: DeliveryState = "pending"
+    code: DeliveryCode | None = None
+    http_status: int | None = None
+    tries: int = 0
+    next_try: int | None = None
+    # Goes up with each change that the server must be told of.
+    revision: int = 0
+    # The versions that the server may have, oldest first, each with whether it may still be current there.
+    documents: dict[str, bool] = {}
+    delivered: str | None = None
+    delivered_at: int | None = None
+    # While a try is under way.
+    leased_until: int | None = None
+    leased_revision: int = 0
+    # Until then, a post of this revision or a later one that got no answer may still be carried out.
+    late_until: int | None = None
+    late_revision: int = 0
 
 
 class WorkupRecord(Pinned):
@@ -57,6 +92,9 @@ class WorkupRecord(Pinned):
     signed: bool = False
     # Of its own text, which goes when that of any of its jobs does.
     text_state: TextState = "kept"
+    # Each version of its note that has been wholly signed, oldest first.
+    signed_notes: Json[list[NoteVersion]] = Field(default_factory=list)
+    delivery: Json[DeliveryRecord] | None = None
     # From `wu_steps`: the current job of each.
     steps: list[JobRecord] = Field(default_factory=list)
 

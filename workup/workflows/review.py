@@ -12,7 +12,7 @@ from workup.jobs import JobRecord, NewJob, Outcome, creation, endings, parts
 from workup.jobs import records as job_records
 from workup.releases import catalog
 from workup.types import ACTIVE, Result, ReviewCount, Signature, hash_structure
-from workup.workflows import history, holds, outputs, records, steps, submission
+from workup.workflows import deliveries, history, holds, outputs, records, steps, submission
 from workup.workflows.records import WorkupRecord
 
 _CHANGED_SINCE = "The work-up has changed since you read it: `seen` is not the `output_sha256` of each stage, in order."
@@ -134,6 +134,7 @@ def reject(tx: Transaction, workup: WorkupRecord, reason: str, by: str) -> None:
     for job in job_records.get_many(tx, records.all_jobs(tx, workup.id)):
         job_records.change(tx, job, rejected=True, in_dataset=False)
     records.change(tx, workup, status="rejected", signed=False, awaited=None)
+    deliveries.queue(tx, workup)
     steps.renew_expiry(tx, workup)
     history.announce(tx, workup, "rejected", rejection={"by": by, "ledger_seq": seq})
 

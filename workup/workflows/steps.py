@@ -8,7 +8,7 @@ from workup.jobs import JobRecord, NewJob, creation, endings
 from workup.jobs import records as job_records
 from workup.types import ACTIVE, JobRequest, ResumeRequest, WorkupStatus
 from workup.types.workups import EventKind
-from workup.workflows import history, holds, outputs, records
+from workup.workflows import deliveries, history, holds, outputs, records
 from workup.workflows.advance import (
     Action,
     CancelRest,
@@ -52,6 +52,7 @@ def settle(tx: Transaction, workup: WorkupRecord, by: str | None = None, first: 
         waiting_since=workup.waiting_since or (tx.now if status == "needs_review" else None),
         signed=status == "succeeded" and all(job.signatures for job in workup.steps),
     )
+    deliveries.follow(tx, workup)
     if is_new:
         renew_expiry(tx, workup)
         _record_stop(tx, workup, status, by)

@@ -8,7 +8,7 @@ from workup.errors import JobError
 from workup.jobs import lists, queries
 from workup.jobs import views as job_views
 from workup.types import HistoryEvent, Job, Message, Page, Patient, Rejection, Review, WaitingFor, Workup, WorkupRequest
-from workup.workflows import history, outputs, records, submission
+from workup.workflows import deliveries, history, outputs, records, submission
 from workup.workflows.advance import pending_review
 from workup.workflows.records import WorkupRecord
 
@@ -61,10 +61,12 @@ def show(tx: Transaction, workups: list[WorkupRecord]) -> list[Workup]:
 
 
 def _add_own_text(tx: Transaction, workups: list[Workup]) -> None:
-    found = texts.get(tx, [each.id for each in workups], ["patient"])
+    found = texts.get(tx, [each.id for each in workups], ["patient", deliveries.DETAIL])
     for each in workups:
         own = {name: text for name, text in found[each.id].items() if text != texts.ALTERED}
         each.patient = Patient.model_validate_json(own["patient"]) if "patient" in own else None
+        if each.delivery and each.delivery.code:
+            each.delivery.detail = own.get(deliveries.DETAIL) or None
 
 
 def _add_reasons(tx: Transaction, events: dict[str, list[HistoryEvent]]) -> None:
@@ -106,6 +108,7 @@ def _show(record: WorkupRecord, jobs: list[Job], events: list[HistoryEvent], exp
         engines_differ=len({job.worker_engine for job in record.steps} - {None}) > 1,
         review=review,
         rejection=next(iter(rejections), None),
+        delivery=deliveries.show(record),
     )
 
 

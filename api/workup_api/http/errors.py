@@ -26,6 +26,7 @@ _STATUSES = {
         *("idempotency_conflict", "not_ended", "nothing_to_resume", "nothing_to_replay", "ledger_broken", "cancelled"),
         *("release_exists", "release_not_ready", "release_in_use", "pieces_missing"),
         *("review_needed", "not_reviewable", "stale", "rejected", "answer_needed", "no_question"),
+        *("no_output", "not_deliverable"),
     ],
     410: ["text_gone", "release_gone", "list_gone"],
     413: ["body_too_large", "media_too_large"],

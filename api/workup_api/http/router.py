@@ -33,7 +33,7 @@ class Route:
     access: Literal["open", "key", "reviewer", "admin"] = "key"
     # For the document, where the handler makes its own response.
     returns: type[BaseModel] | None = None
-    media: str = "application/json"
+    media: str | tuple[str, ...] = "application/json"
     # The type of a body that the handler reads itself.
     takes: str | None = None
     headers: tuple[str, ...] = ()

@@ -7,6 +7,7 @@ from workup_api.routes import (
     events,
     generate,
     jobs,
+    notes,
     openai,
     openapi,
     releases,
@@ -17,5 +18,8 @@ from workup_api.routes import (
 
 ROUTERS = [
     module.router
-    for module in (jobs, workups, review, events, audit, releases, canvas, generate, openai, status, openapi, console)
+    for module in (
+        *(jobs, workups, review, notes, events, audit, releases, canvas),
+        *(generate, openai, status, openapi, console),
+    )
 ]

@@ -61,9 +61,11 @@ def _document(routes: list[Route]) -> dict[str, Any]:
 
 
 def _operation(route: Route, schemas: Schemas) -> dict[str, Any]:
-    def content(model: type[BaseModel] | None, mode: JsonSchemaMode, media: str = "application/json") -> dict[str, Any]:
+    def content(
+        model: type[BaseModel] | None, mode: JsonSchemaMode, media: str | tuple[str, ...] = "application/json"
+    ) -> dict[str, Any]:
         if model is None:
-            return {"content": {media: {}}}
+            return {"content": {each: {} for each in ([media] if isinstance(media, str) else media)}}
         sample = samples.of(model, just_accepted=bool(route.creates))
         return {"content": {media: {"schema": schemas[model, mode], **({"example": sample} if sample else {})}}}
 

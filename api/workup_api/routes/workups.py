@@ -9,6 +9,7 @@ from pydantic import AfterValidator, Field
 
 from workup.errors import WorkupError
 from workup.types import (
+    DeliveryState,
     Message,
     Page,
     ReplayRequest,
@@ -42,6 +43,7 @@ class WorkupListing(Listing):
         None, description="Only those that wait for a reviewer, oldest first, or those that are wholly signed."
     )
     signed_by: str | None = Field(None, pattern=_NAME, description="Only those that this person has ever signed.")
+    delivery: DeliveryState | None = Field(None, description="Only those whose note's delivery is in this state.")
     since: Time | None = Field(None, description="Only those submitted at this time or later.")
     until: Time | None = Field(None, description="Only those submitted before this time.")
 

@@ -9,6 +9,7 @@ from workup.lifecycle import erasure
 from workup.maintenance import journal, scrub
 from workup.releases import catalog
 from workup.types import Erased
+from workup.workflows import deliveries
 from workup_api.auth import caller
 from workup_api.services.state import service
 
@@ -18,6 +19,7 @@ _IN_VLLM = (
     "A vLLM server's prefix cache keeps what it computed from the text until that memory is reused or the server "
     "restarts. Workup can no longer reach it, but cannot empty it."
 )
+_ON_FHIR_SERVER = "The FHIR server keeps any note that was sent to it. Workup cannot erase that copy."
 
 
 def erase(job_ids: list[str]) -> Erased:
@@ -36,7 +38,8 @@ def _beyond_reach(db: Database, job_ids: list[str]) -> list[str]:
     try:
         with db.read() as tx:
             jobs = records.get_many(tx, job_ids)
-            return _plain_hashes(tx, jobs) + [_IN_VLLM] * _may_be_in_vllm(tx, jobs)
+            delivered = [_ON_FHIR_SERVER] * deliveries.may_have_been_sent(tx, jobs)
+            return _plain_hashes(tx, jobs) + [_IN_VLLM] * _may_be_in_vllm(tx, jobs) + delivered
     except Unavailable:
         # The erasure has been made, and its answer tells of the outage.
         return []

@@ -9,6 +9,7 @@ from workup.broker.reconciler import Reconciler
 from workup.db import Database
 from workup.maintenance.capacity import Capacity
 from workup.maintenance.upkeep import Upkeep
+from workup_api.fhir.sender import NoteSender
 from workup_api.services.fleet import Fleet
 from workup_api.services.pins import Pins
 from workup_api.services.signer import Signer
@@ -30,10 +31,11 @@ class Service:
         self.access_log = AccessLog(db)
         self.waiters = Waiters(broker)
         self.receivers = Receivers(db.settings)
+        self.notes = NoteSender(db, self.access_log) if db.settings.fhir_url else None
 
     def start(self) -> "Service":
         self.waiters.start()
-        Courier(self.db, self.receivers).start()
+        Courier(self.db, self.receivers, self.notes).start()
         # Here too, so that deadlines pass and dead workers' jobs are queued again while no worker is up.
         Reconciler(self.db, self.broker).start()
         Upkeep(self.db, self.access_log).start(self.signer.catch_up, self.access_signer.catch_up)

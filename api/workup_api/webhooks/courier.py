@@ -1,7 +1,6 @@
-"""Delivers webhooks, at least once each. Every API process may run one: all that they know is in the database."""
+"""Delivers webhooks and notes, at least once each. Every API process may run one: their state is in the database."""
 
 import asyncio
-import random
 import ssl
 import threading
 import time
@@ -13,13 +12,12 @@ import structlog
 
 from workup.db import Database, Unavailable
 from workup.jobs import outbox
-from workup.jobs.outbox import Delivery
+from workup.jobs.outbox import TRIES, Delivery
+from workup_api.fhir.sender import NoteSender
 from workup_api.webhooks.receivers import Receivers
 
 log = structlog.get_logger()
 
-# The waits between them are 1 s, 4 s, 16 s and so on, which makes about a day.
-TRIES = 10
 AT_ONCE = 4
 _ANSWER_SECONDS = 15
 _LEASE_SECONDS = 2 * _ANSWER_SECONDS
@@ -27,12 +25,13 @@ _LOOK_SECONDS = 0.5
 
 
 class Courier:
-    def __init__(self, db: Database, receivers: Receivers) -> None:
+    def __init__(self, db: Database, receivers: Receivers, notes: NoteSender | None) -> None:
         self._db = db
         self._receivers = receivers
+        self._notes = notes
 
     def start(self) -> None:
-        if self._receivers.addresses:
+        if self._receivers.addresses or self._notes:
             # The system's authorities, among which a hospital has its own.
             self._tls = ssl.create_default_context()
             # Asynchronous, since only then can a whole exchange be timed, and not each read of it.
@@ -52,7 +51,8 @@ class Courier:
 
     def _take(self, busy: Counter[str]) -> list[Delivery]:
         with self._db.read() as tx:
-            most = {address: AT_ONCE - busy[address] for address in outbox.addresses_due(tx)}
+            due = [address for address in outbox.addresses_due(tx) if self._notes or address != outbox.FHIR]
+        most = {address: AT_ONCE - busy[address] for address in due}
         if not any(most.values()):
             return []
         with self._db.write(durable=False) as tx:
@@ -60,6 +60,8 @@ class Courier:
 
     async def _deliver(self, delivery: Delivery) -> None:
         """If the database is unavailable, the lease lapses and it is tried again."""
+        if self._notes and delivery.address == outbox.FHIR:
+            return await self._notes.deliver(delivery)
         answer = await self._post(delivery)
         with suppress(Unavailable):
             await asyncio.to_thread(self._settle, delivery, answer)
@@ -71,7 +73,7 @@ class Courier:
             if is_last:
                 outbox.remove(tx, delivery)
             else:
-                outbox.postpone(tx, delivery, 4 ** (delivery.tries - 1) * random.uniform(1, 1.1))
+                outbox.postpone(tx, delivery, outbox.backoff_seconds(delivery.tries))
         # An address may hold a secret, so it stays out of the log.
         facts = {"about": delivery.about, "tries": delivery.tries, "answer": answer}
         if is_delivered:

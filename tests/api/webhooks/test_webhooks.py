@@ -11,9 +11,10 @@ from tests.support.site import Site, until
 from workup.db import Transaction, texts
 from workup.errors import SetupError
 from workup.jobs import endings, outbox
+from workup.jobs.outbox import TRIES
 from workup.lifecycle import completion
 from workup.system import Settings, free_port
-from workup_api.webhooks.courier import AT_ONCE, TRIES
+from workup_api.webhooks.courier import AT_ONCE
 from workup_api.webhooks.receivers import Receivers
 
 MARKER = "Zebediah"

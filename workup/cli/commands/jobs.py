@@ -46,6 +46,10 @@ def list_jobs(
         typer.Option(help="Work-ups that wait for a reviewer, oldest first, or that are wholly signed."),
     ] = None,
     signed_by: Annotated[str | None, typer.Option(metavar="NAME", help="Work-ups that this person signed.")] = None,
+    delivery: Annotated[
+        Literal["pending", "delivered", "failed", "not_sent"] | None,
+        typer.Option(help="Work-ups whose note's delivery to the FHIR server is in this state."),
+    ] = None,
     owner: Annotated[str | None, typer.Option(metavar="NAME", help="Work-ups that this key submitted.")] = None,
     since: Annotated[
         datetime | None, typer.Option(parser=_time, metavar="TIME", help="Work-ups from this UTC date or time on.")
@@ -57,7 +61,9 @@ def list_jobs(
     as_json: AsJson = False,
     url: Url = None,
 ) -> None:
-    workups = workups or any([review, signed_by, owner, since, until]) or status in ("needs_review", "rejected")
+    own_filters: dict[str, Any] = {"signed_by": signed_by, "delivery": delivery, "owner": owner}
+    own_filters |= {"since": since, "until": until}
+    workups = workups or any([review, *own_filters.values()]) or status in ("needs_review", "rejected")
     if context.invoked_subcommand:
         if workups or status or stage or group or release or as_json or url:
             raise SetupError(f"Put the options after `{context.invoked_subcommand}`.")
@@ -68,9 +74,7 @@ def list_jobs(
         client, wanted = session.client, cast(Any, status)
         every: Iterator[workup.Job | workup.Workup]
         if workups:
-            every = client.workups(
-                wanted, group, release, review, signed_by=signed_by, owner=owner, since=since, until=until
-            )
+            every = client.workups(wanted, group, release, review, **own_filters)
         else:
             every = client.jobs(wanted, stage, group, release)
         found: list[workup.Job | workup.Workup] = list(islice(every, limit + 1))

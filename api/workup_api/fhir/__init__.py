@@ -1,0 +1,1 @@
+"""Delivers signed notes to the operator's FHIR server."""

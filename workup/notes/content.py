@@ -1,0 +1,153 @@
+"""Reads all that one version of a note shows."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from workup.db import Transaction, moment, texts
+from workup.errors import WorkupError
+from workup.jobs import JobRecord, parts
+from workup.jobs import records as job_records
+from workup.releases import catalog
+from workup.schemas.marks import LIST, Marks, any_in
+from workup.stages import Lineup, Stage
+from workup.stages.lists import CodeList, Coding
+from workup.types import Patient, Pin, Rejection, Result, Signature
+from workup.workflows import WorkupRecord, history, outputs
+from workup.workflows.records import NoteVersion
+
+# A release may hold long lists, so few are kept.
+_RELEASES_KEPT = 4
+
+
+@dataclass(frozen=True)
+class _Release:
+    lineup: Lineup = field(default_factory=lambda: Lineup(chain=[], stages={}))
+
+    @cached_property
+    def codings(self) -> dict[tuple[str, str], tuple[str | None, Coding]]:
+        """Each coded entry with its system, by its list's name and its text."""
+        lists = {name: each for name, each in self.lineup.lists.items() if isinstance(each, CodeList)}
+        return {
+            (name, entry.text(each.description_first)): (each.system, entry)
+            for name, each in lists.items()
+            for entry in each.entries
+        }
+
+
+# By the release's hash.
+_releases: dict[str, _Release] = {}
+
+
+class Code(NamedTuple):
+    """An entry of a code list, and the names of the fields that lead to it in its output."""
+
+    system: str | None
+    entry: Coding
+    fields: list[str]
+
+
+@dataclass(frozen=True, repr=False)
+class Output:
+    job: JobRecord
+    result: Result
+    # As the release that ran it defines it.
+    stage: Stage
+    is_signed: bool
+    # In an interview, the patient's answer. In a fan-out, the item as JSON.
+    answer: str | None
+    item: str | None
+    codes: list[Code]
+
+
+@dataclass(frozen=True, repr=False)
+class Note:
+    workup: WorkupRecord
+    version: NoteVersion
+    # The release whose template renders it.
+    release: Pin | None
+    lineup: Lineup
+    patient: Patient | None
+    outputs: list[Output]
+    signatures: list[Signature]
+    rejection: Rejection | None
+    # How to show each person who signed, amended or rejected it.
+    names: dict[str, str]
+
+    @property
+    def approval(self) -> Signature | None:
+        """The signature that made it final."""
+        whole = (each for each in self.signatures if len(each.seen) == len(self.outputs))
+        return next(whole, None) if self.version.is_final else None
+
+    @property
+    def date(self) -> datetime:
+        last_output = moment(max(each.job.finished or 0 for each in self.outputs))
+        return self.approval.at if self.approval else last_output
+
+    def title_of(self, stage: str) -> str:
+        return (self.lineup.stages.get(stage) or Stage()).title or stage
+
+
+def shown_name(tx: Transaction, person: str) -> str:
+    """The name by which a note shows the person with this stored identity."""
+    return person
+
+
+def read(tx: Transaction, workup: WorkupRecord, version: NoteVersion) -> Note:
+    if workup.text_state != "kept":
+        raise WorkupError("text_gone", "The work-up's text has expired or was erased.")
+    if not (jobs := job_records.get_many(tx, version.jobs)):
+        raise WorkupError("no_output", f"The work-up has no output to make a note of. Its status is {workup.status}.")
+    signatures = [each for each in jobs[0].signatures if each.ledger_seq in version.signatures]
+    signed = {job_id for each in signatures for job_id in each.seen}
+    answers, found = outputs.answers(tx, jobs), []
+    for job, result in zip(jobs, outputs.results(tx, jobs), strict=True):
+        own = _release(tx, job.pin)
+        stage, answer = own.lineup.stages.get(job.stage) or Stage(), answers[job.id].text if job.id in answers else None
+        codes = list(_codes(own, stage, result))
+        found.append(Output(job, result, stage, job.id in signed, answer, outputs.item_of(tx, job), codes))
+    rejection = _rejection(tx, workup)
+    people = [*(each.by for each in signatures), *(job.amended_by for job in jobs), rejection.by if rejection else None]
+    names = {person: shown_name(tx, person) for person in people if person}
+    pin, patient = workup.note_release(jobs), outputs.patient(tx, workup)
+    return Note(workup, version, pin, _release(tx, pin).lineup, patient, found, signatures, rejection, names)
+
+
+def _release(tx: Transaction, pin: Pin | None) -> _Release:
+    """A definition outlives its release's retirement. Work that was imported may have none."""
+    if not (pin and tx.value("SELECT 1 FROM wu_definitions WHERE sha256 = :sha256", sha256=pin.sha256)):
+        return _Release()
+    if not (found := _releases.get(pin.sha256)):
+        if len(_releases) >= _RELEASES_KEPT:
+            _releases.clear()
+        found = _releases[pin.sha256] = _Release(catalog.definition(tx, pin).lineup())
+    return found
+
+
+def _rejection(tx: Transaction, workup: WorkupRecord) -> Rejection | None:
+    if workup.status != "rejected":
+        return None
+    event = next(each for each in history.read(tx, [workup.id])[workup.id] if each.kind == "rejection")
+    reason = parts.unhashed(workup.id, texts.get(tx, [workup.id], ["rejection"])[workup.id], "rejection")
+    return Rejection(by=event.by or "", at=event.at, reason=reason)
+
+
+def _codes(release: _Release, stage: Stage, result: Result) -> Iterator[Code]:
+    if not (stage.json_schema and any_in(stage.json_schema)):
+        return
+    marks = Marks(stage.json_schema)
+    for path, text in _strings(result.json, ()):
+        mark, _ = marks.at(path)
+        if mark and mark.keyword == LIST and (found := release.codings.get((mark.value, text))):
+            yield Code(*found, fields=[step for step in path if isinstance(step, str)])
+
+
+def _strings(value: Any, path: tuple[str | int, ...]) -> Iterator[tuple[tuple[str | int, ...], str]]:
+    if isinstance(value, str):
+        yield path, value
+    elif isinstance(value, dict | list):
+        for step, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _strings(item, (*path, step))

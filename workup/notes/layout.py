@@ -1,0 +1,146 @@
+"""Lays out any output as Markdown: labelled fields and lists, worded by its schema. Every value is shown."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from workup.notes.markdown import escape, one_line
+from workup.schemas.parts import pointer
+from workup.types import Result
+
+# JSON Schema cannot say that a list's order counts, so its name, title or description has to.
+_RANKED = re.compile(
+    r"\b(differentials?|ddx|rank(ed|ing)?|steps|in order|(likel\w+|probable|best|urgent|important) first)\b", re.I
+)
+_DOUBTFUL = 0.5
+# Deeper values are shown as JSON, since a Markdown reader drops lists that nest too far.
+_DEEPEST = 8
+
+
+class Number(float):
+    """Prints as it was written, so that a dose of 1.10 keeps its digits."""
+
+    text: str
+
+    def __new__(cls, text: str) -> Self:
+        number = super().__new__(cls, text)
+        number.text = text
+        return number
+
+    def __str__(self) -> str:
+        return self.text
+
+
+def value_of(result: Result) -> Any:
+    return result.text if result.json is None else json.loads(result.text, parse_float=Number)
+
+
+def words(name: str) -> str:
+    return f"{name[:1].upper()}{name[1:]}".replace("_", " ")
+
+
+def scalar(value: Any) -> str:
+    """As plain text. Anything with members is given as JSON."""
+    if value is None or (isinstance(value, str) and not value.strip()):
+        return "Not given"
+    if isinstance(value, bool):
+        return "Yes" if value else "No"
+    if isinstance(value, dict | list):
+        return json.dumps(value, ensure_ascii=False, default=str) if value else "None"
+    return str(value)
+
+
+@dataclass(frozen=True)
+class _Place:
+    """Where a value is in its output, and in that output's schema."""
+
+    result: Result | None
+    root: dict[str, Any]
+    schema: dict[str, Any]
+    name: str = ""
+    pointer: str = ""
+    depth: int = 0
+
+    def inner(self, step: str | int) -> "_Place":
+        named = [each.get("properties", {}).get(step) for each in self._alternatives()]
+        listed = [each.get("items") for each in self._alternatives()]
+        schema = next((each for each in (named if isinstance(step, str) else listed) if isinstance(each, dict)), {})
+        name = step if isinstance(step, str) else ""
+        return replace(self, schema=schema, name=name, pointer=self.pointer + pointer(str(step)), depth=self.depth + 1)
+
+    def _alternatives(self) -> Iterator[dict[str, Any]]:
+        for each in (self.schema, *(part for key in ("anyOf", "oneOf", "allOf") for part in self.schema.get(key, ()))):
+            if isinstance(each, dict):
+                yield each
+                home, _, name = str(each.get("$ref", "")).removeprefix("#/").partition("/")
+                if home in ("$defs", "definitions") and isinstance(target := self.root.get(home, {}).get(name), dict):
+                    yield target
+
+    @property
+    def label(self) -> str:
+        return escape(one_line(self.schema.get("title") or words(self.name)) or "(no name)")
+
+    @property
+    def is_ranked(self) -> bool:
+        return bool(_RANKED.search(f"{words(self.name)} {self.schema.get('title')} {self.schema.get('description')}"))
+
+    @property
+    def is_quote(self) -> bool:
+        return any(quote.path == self.pointer for quote in (self.result and self.result.quotes) or ())
+
+    @property
+    def flags(self) -> str:
+        chance = ((self.result and self.result.confidence) or {}).get(self.pointer, 1)
+        is_cut = self.pointer in ((self.result and self.result.cut) or ())
+        return " **(cut here)**" * is_cut + f" **(doubtful, {int(chance * 100)}%)**" * (chance < _DOUBTFUL)
+
+
+def lay_out(value: Any, schema: dict[str, Any] | None = None, result: Result | None = None) -> str:
+    """With `result`, its quotes, cuts and doubts are marked."""
+    place = _Place(result, schema or {}, schema or {})
+    if isinstance(value, dict) and value:
+        # A paragraph for each field, and its members as a list below it.
+        fields = (_field(item, place.inner(str(name)), gap=[""]) for name, item in value.items())
+        return "\n\n".join("\n".join(lines) for lines in fields)
+    return "\n".join(_members(value, place) or [_text(value, place)])
+
+
+def _text(value: Any, place: _Place) -> str:
+    text = escape(scalar(value))
+    return (f"“{text}”" if place.is_quote else text) + place.flags
+
+
+def _field(value: Any, place: _Place, gap: list[str]) -> list[str]:
+    if members := _members(value, place):
+        return [f"**{place.label}:**", *gap, *members]
+    return [f"**{place.label}:** {_text(value, place)}"]
+
+
+def _members(value: Any, place: _Place) -> list[str]:
+    """The lines of a Markdown list. There are none for a value that is shown as text."""
+    if not isinstance(value, dict | list) or place.depth > _DEEPEST:
+        return []
+    if isinstance(value, dict):
+        items = [_field(item, place.inner(str(name)), gap=[]) for name, item in value.items()]
+    else:
+        items = [_item(item, place.inner(index)) for index, item in enumerate(value)]
+    lines = []
+    for number, (first, *rest) in enumerate(items, 1):
+        mark = f"{number}. " if isinstance(value, list) and place.is_ranked else "- "
+        lines += [mark + first, *(" " * len(mark) + line for line in rest)]
+    if lines and place.flags:
+        lines += ["", place.flags.strip()]
+    return lines
+
+
+def _item(value: Any, place: _Place) -> list[str]:
+    if not (isinstance(value, dict) and value) or place.depth > _DEEPEST:
+        return _members(value, place) or [_text(value, place)]
+    (name, first), *rest = value.items()
+    if isinstance(first, dict | list):
+        return _members(value, place)
+    if place.inner(name).is_quote and [each for each, _ in rest] == ["status"]:
+        return [f"{_text(first, place.inner(name))}: {_text(value['status'], place.inner('status'))}"]
+    return [*_field(first, place.inner(str(name)), gap=[]), *_members(dict(rest), place)]

@@ -1,0 +1,48 @@
+"""Renders a `[note]` template. The template's own text is Markdown, and whatever it prints is text."""
+
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from typing import Any
+
+import jinja2
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from workup.notes import layout
+from workup.notes.markdown import Markdown, escape
+
+# For a stage that has not run, or a field that its output lacks. A blank could be read as "none".
+_ABSENT = "(not available)"
+
+
+class _Absent(jinja2.ChainableUndefined):
+    def __str__(self) -> str:
+        return _ABSENT
+
+
+class _Environment(ImmutableSandboxedEnvironment):
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        """A field wins over a method of the same name, such as `items`."""
+        return obj[attribute] if isinstance(obj, dict) and attribute in obj else super().getattr(obj, attribute)
+
+
+@jinja2.pass_context
+def _printed(_: object, value: Any) -> str:
+    """Taking the context keeps Jinja from printing a constant while it compiles."""
+    if isinstance(value, Markdown):
+        return value.placed()
+    if isinstance(value, Iterator | tuple):
+        value = list(value)
+    if isinstance(value, dict | list) and value:
+        return Markdown(layout.lay_out(value)).placed()
+    # A method was meant as a field.
+    if isinstance(value, jinja2.Undefined) or callable(value):
+        return _ABSENT
+    return escape(value if isinstance(value, str) else layout.scalar(value))
+
+
+_JINJA = _Environment(undefined=_Absent, finalize=_printed, trim_blocks=True, lstrip_blocks=True)
+_compiled = lru_cache(16)(_JINJA.from_string)
+
+
+def render(template: str, variables: Mapping[str, Any]) -> str:
+    return _compiled(template).render(variables)
