@@ -55,6 +55,14 @@ def test_the_canvas_example(live):
     assert opinions == "3 different opinions"
 
 
+def test_the_note_example(clinic):
+    Path("note.py").write_text(blocks("docs/guides/notes.md", "python")[0])
+    printed = python("note.py", WORKUP_URL=clinic.url, WORKUP_API_KEY="ito-key")
+    assert printed.startswith("# Work-up note\n") and "Zofia Nowak, 4471" in printed and "Signed by **ito**" in printed
+    workup = next(clinic.ito.workups(review="signed"))
+    assert clinic.command("note", workup.id, WORKUP_API_KEY="ito-key").stdout + "\n" == printed
+
+
 def test_the_auditors_own_verifier(live):
     live.workup()
     export = live.http.get("/v1/ledger/export").text
@@ -135,7 +143,7 @@ def test_every_setting_is_in_the_manual_and_none_other():
     variables = {name for alias in aliases for name in ([alias] if isinstance(alias, str) else alias.choices)}
     assert not [name for name in variables if f"`{name}`" not in (ROOT / "docs/reference/settings.md").read_text()]
     named = {name for page in PAGES for name in re.findall(r"\bWORKUP_[A-Z_]+\b", page.read_text())}
-    assert named - {"WORKUP_ID", "WORKUP_CUDA", "WORKUP_TEST_VLLM_URL"} <= variables
+    assert named - {"WORKUP_ID", "WORKUP_CUDA", "WORKUP_TEST_VLLM_URL", "WORKUP_TEST_MEDPLUM"} <= variables
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))

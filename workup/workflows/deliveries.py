@@ -130,7 +130,7 @@ def is_still_wanted(tx: Transaction, this: Try) -> bool:
 
 
 def finish(tx: Transaction, this: Try, failure: Failure | None) -> DeliveryState | None:
-    """Returns the new state, or None if the lease was lost."""
+    """Returns the new state, or None if the lease was lost or the work-up has changed."""
     (workup,) = records.get_many(tx, [this.workup.id])
     if not (record := workup.delivery) or record.leased_until != this.began.leased_until:
         return None
@@ -154,7 +154,7 @@ def finish(tx: Transaction, this: Try, failure: Failure | None) -> DeliveryState
         _fail(tx, workup, record, failure)
     else:
         _schedule(tx, workup, record)
-    return record.state
+    return record.state if is_current else None
 
 
 def show(workup: WorkupRecord) -> NoteDelivery | None:
