@@ -18,6 +18,7 @@ from workup import Client, JobRequest, WorkupRequest
 from workup.audit import ledger
 from workup.db import Transaction, keys, texts
 from workup.db.transaction import Row
+from workup.jobs import receipts
 
 KEYS = "ada:ada:admin,ward-0:ward-0,early:early"
 PROMPT = "A 45-year-old has had chest pain on exertion for two days. " * 16
@@ -41,6 +42,8 @@ class Sample:
     rows: dict[str, list[Row]]
     parts: dict[str, dict[str, str]]
     entries: list[dict[str, Any]]
+    # Each job's hashes, decrypted.
+    private: dict[str, bytes]
 
 
 @dataclass
@@ -64,14 +67,15 @@ class Copier:
 
         for table, rows in sample.rows.items():
             for row in rows:
-                self._add(table, {name: changes.get(name) or renamed(value) for name, value in row.items()})
+                self._add(table, copy := {name: changes.get(name) or renamed(value) for name, value in row.items()})
+                if table == "wu_jobs":
+                    key_id = receipts.key_id(copy["id"])
+                    copy["private"] = keys.encrypt(self._new_key(key_id), sample.private[row["id"]], key_id)
         if signers := {row["actor"] for row in sample.rows["wu_events"] if row["kind"] == "signature"}:
             place = {"created": changes["created"], "seq": self.last["wu_workups"]}
             self.rows["wu_signers"] += [{"signer": changes.get("actor") or each, **place} for each in signers]
         for old, parts in sample.parts.items():
-            wrapped = self.site.db.keyring.wrap(self.text_key, key := keys.new_key(), names[old])
-            self._add("wu_data_keys", {"id": names[old], "wrapped": wrapped})
-            self.rows["wu_texts"] += texts.encrypted_rows(names[old], parts, key)
+            self.rows["wu_texts"] += texts.encrypted_rows(names[old], parts, self._new_key(names[old]))
         for entry in sample.entries:
             self._append_entry(entry | {"job_id": names[entry["job_id"]]})
         return names[sample.ids[0]]
@@ -91,6 +95,11 @@ class Copier:
                         for row in rows:
                             stream.write_row(tuple(row.values()))
         self.rows.clear()
+
+    def _new_key(self, its_id: str) -> bytes:
+        wrapped = self.site.db.keyring.wrap(self.text_key, key := keys.new_key(), its_id)
+        self._add("wu_data_keys", {"id": its_id, "wrapped": wrapped})
+        return key
 
     def _add(self, table: str, row: Row) -> None:
         if table in _NUMBERED:
@@ -168,7 +177,11 @@ def _sample(tx: Transaction, ids: list[str]) -> Sample:
     rows = {table: tx.rows(f"SELECT * FROM {table} WHERE {key} IN :ids", ids=ids) for table, key in _TABLES.items()}
     entries = [entry for entry in map(json.loads, ledger.page(tx, 1, ledger.count(tx))) if entry.get("job_id") in ids]
     entries = [{name: each[name] for name in each.keys() - {"hash", "fingerprint"}} for each in entries]
-    return Sample(ids, rows, texts.get(tx, ids, tx.column("SELECT DISTINCT name FROM wu_texts")), entries)
+    private = {
+        row["id"]: keys.decrypt(receipts.key_of(tx, row["id"]), row["private"], receipts.key_id(row["id"]))
+        for row in rows["wu_jobs"]
+    }
+    return Sample(ids, rows, texts.get(tx, ids, tx.column("SELECT DISTINCT name FROM wu_texts")), entries, private)
 
 
 def _columns(row: Row) -> str:

@@ -30,9 +30,11 @@ def test_every_ending_and_erasure_adds_one_entry_and_the_export_verifies(live):
     good, bad = live.job(**SAMPLED), live.job(prompt="x", response_format="json", max_new_tokens=1)
     for _ in range(2):
         erased = live.http.delete(f"/v1/jobs/{good['id']}").json()
-    assert (erased["result"], erased["text_state"], erased["receipt"]) == (None, "erased", good["receipt"])
+    public = {name: good["receipt"][name] for name in ("engine_sha256", "release", "release_sha256")}
+    assert (erased["result"], erased["text_state"]) == (None, "erased")
+    assert {name: value for name, value in erased["receipt"].items() if value} == public
     ending, erasure = entries_of(live, good)
-    assert (ending["seq"], ending["receipt"], ending["owner"]) == (good["ledger_seq"], good["receipt"], "default")
+    assert (ending["seq"], ending["receipt"], ending["owner"]) == (good["ledger_seq"], public, "default")
     assert erasure["kind"] == "erasure"
     assert [entry["error_code"] for entry in entries_of(live, bad)] == ["incomplete_json"]
     assert verify(export(live), public_key(live)).ok
@@ -104,7 +106,8 @@ def test_made_up_evidence_is_not_in_the_ledger_and_is_held_to_the_limits(live):
     forged = live.http.get(f"/v1/jobs/{live.job(**SAMPLED)['id']}/evidence").json()["jobs"][0]
     forged["request"]["chat_template_kwargs"] = json.dumps({"chat_template": "{{ 1 }}"})
     entry = {name: value for name, value in forged["entry"].items() if name != "hash"}
-    entry["receipt"]["request_sha256"] = hashlib.sha256(rfc8785.dumps(forged["request"])).hexdigest()
+    forged["opening"]["receipt"]["request_sha256"] = hashlib.sha256(rfc8785.dumps(forged["request"])).hexdigest()
+    entry["commitment"] = hashlib.sha256(rfc8785.dumps(forged["opening"])).hexdigest()
     forged["entry"] = {**entry, "hash": hashlib.sha256(rfc8785.dumps(entry)).hexdigest()}
     assert "not in this ledger" in verify_evidence(Evidence(jobs=[forged]), export(live)).problem
     assert "templates come from the operator" in live.http.post("/v1/replays", json=forged).text

@@ -90,7 +90,8 @@ def test_a_replay_that_differs_says_how_and_exits_1(workup, done):
     proof = json.loads(Path("proof.json").read_text())
     job = proof["jobs"][0]
     job["output"], job["fingerprint"]["quantization"] = "{}", "int3"
-    job["entry"]["receipt"] |= {"output_sha256": hash_text("{}"), "engine_sha256": hash_structure(job["fingerprint"])}
+    job["opening"]["receipt"] |= {"output_sha256": hash_text("{}"), "engine_sha256": hash_structure(job["fingerprint"])}
+    job["entry"]["commitment"] = hash_structure(job["opening"])
     del job["entry"]["hash"]
     job["entry"]["hash"] = hash_structure(job["entry"])
     Path("proof.json").write_text(json.dumps(proof))

@@ -12,7 +12,7 @@ from tests.support.played import empty
 from workup.audit import entries, ledger
 from workup.broker.reconciler import Reconciler
 from workup.db import new_id
-from workup.jobs import endings, leases, lists, queries, queue, records
+from workup.jobs import endings, leases, lists, queries, queue, receipts, records
 from workup.lifecycle import erasure
 from workup.types import Result
 
@@ -93,7 +93,8 @@ class Jobs(RuleBasedStateMachine):
             for now in records.get_many(tx, list(self.seen)):
                 before, self.seen[now.id] = self.seen[now.id], now
                 if before.ended:
-                    assert now.model_copy(update={"text_state": before.text_state}) == before
+                    goes = {"text_state", *receipts.PRIVATE} if now.text_state == "erased" else None
+                    assert now.model_dump(exclude=goes) == before.model_dump(exclude=goes)
                 assert now.status == before.status or now.status in MOVES[before.status]
             shown = queries.jobs(tx, list(self.seen))
             assert {job.id: job.result.text for job in shown if job.result} == self.text

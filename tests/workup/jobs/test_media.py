@@ -4,11 +4,10 @@ import pytest
 
 from tests.support import media as made
 from tests.support.stored import holders, succeed
-from workup.db import texts
 from workup.errors import JobError
 from workup.jobs import NewJob, creation, queries, records
 from workup.lifecycle import erasure, retention
-from workup.types import JobRequest
+from workup.types import JobRequest, hash_text
 
 PHOTO = made.image_part(made.noise(16))
 PIECE = PHOTO["image_url"]["url"][200:260]
@@ -45,6 +44,8 @@ def test_it_is_stored_once_and_erased_or_expired_with_the_text(store):
 
 def test_a_changed_medium_is_never_used(store):
     (name,) = media_of(store.db, job := stored(store.db))
-    store.change(texts.replace, job, {name: '"data:image/png;base64,AAAA"'})
+    assert hash_text(PHOTO["image_url"]["url"]) not in name
+    with store.db.write() as tx:
+        tx.run("UPDATE wu_texts SET encrypted = :other WHERE name = :name", name=name, other=bytes(300))
     with pytest.raises(JobError, match="was changed"):
         request(store.db, job)

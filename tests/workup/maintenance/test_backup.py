@@ -104,7 +104,7 @@ def test_it_is_of_one_moment_while_jobs_end(store, monkeypatch):
         patch.setattr(backup_file, "write_table", after_another_job)
         assert backup.write(store.db, FILE).ledger.count == 3 < store.query(ledger.count)
     rows = saved_rows(FILE)
-    assert [len(rows[f"wu_{table}.jsonl"]) - 1 for table in ("data_keys", "jobs", "ledger")] == [4, 4, 3]
+    assert [len(rows[f"wu_{table}.jsonl"]) - 1 for table in ("data_keys", "jobs", "ledger")] == [8, 4, 3]
 
 
 def test_it_holds_only_a_few_rows_in_memory(store):

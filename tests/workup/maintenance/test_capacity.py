@@ -50,7 +50,8 @@ def test_on_a_full_disk_an_erasure_and_the_ledger_routes_give_a_true_answer(site
         return {piece[:60] for content in files for piece in content.split(start)[1:]}
 
     first = site.submit(**SHORT)
-    (first_key,) = wrapped_keys()
+    first_keys = wrapped_keys()
+    assert len(first_keys) == 2
     others = [site.submit(prompt=os.urandom(20_000).hex()) for _ in range(30)]
     site.http.post(f"/v1/jobs/{others.pop()['id']}/cancel").raise_for_status()
     # There is room for the erasure itself, but not to write the log back into the database's file.
@@ -61,7 +62,7 @@ def test_on_a_full_disk_an_erasure_and_the_ledger_routes_give_a_true_answer(site
         assert is_disk_full(site.http.get(f"/v1/ledger/{route}"))
     (small_disk / "reserve").unlink()
     erased = site.http.delete(f"/v1/jobs/{first['id']}").json()
-    assert erased["text_state"] == "erased" and first_key in wrapped_keys()
+    assert erased["text_state"] == "erased" and first_keys <= wrapped_keys()
     assert "a full disk" in erased["remains"][0]
 
     fill(small_disk / "filler")
@@ -71,7 +72,7 @@ def test_on_a_full_disk_an_erasure_and_the_ledger_routes_give_a_true_answer(site
     (small_disk / "filler").unlink()
     assert site.read(refused)["text_state"] == "kept"
     assert site.http.delete(f"/v1/jobs/{refused['id']}").json()["remains"] == []
-    assert first_key not in wrapped_keys() and site.http.get("/v1/ledger/verify").json()["ok"]
+    assert not first_keys & wrapped_keys() and site.http.get("/v1/ledger/verify").json()["ok"]
     site.submit(**SHORT)
     assert "request_crashed" not in site.logs()
 

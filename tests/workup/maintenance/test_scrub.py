@@ -9,6 +9,7 @@ import pytest
 from tests.support.site import Site, until
 from tests.support.stored import files_with, submit, succeed
 from workup.db import new_id, texts
+from workup.jobs import receipts
 from workup.lifecycle import erasure
 from workup.maintenance import backup, restore, rotation, scrub
 
@@ -20,6 +21,7 @@ def folder(store, request):
 
 
 def wrapped(site, ids):
+    ids = [*ids, *map(receipts.key_id, ids)]
     return set(site.query(lambda tx: tx.column("SELECT wrapped FROM wu_data_keys WHERE id IN :ids", ids=ids)))
 
 

@@ -152,7 +152,9 @@ def test_evidence_is_the_same_and_the_signed_heads_are_extended(upgraded):
     for name, then in recorded["evidence"].items():
         assert verify_evidence(Evidence(**then), export, known.public_key).ok
         kind = "workups" if any(each["id"] == upgraded.ids[name] for each in recorded["workups"]) else "jobs"
-        assert as_far_as(then, get(upgraded, f"/v1/{kind}/{upgraded.ids[name]}/evidence")) == then
+        now = get(upgraded, f"/v1/{kind}/{upgraded.ids[name]}/evidence")
+        assert as_far_as(then["jobs"], now["jobs"]) == then["jobs"]
+        assert verify_evidence(Evidence(**now), public_key=known.public_key).ok
     if "access" in recorded:
         known, export = Head.model_validate_json(recorded["access"][-1]), upgraded.http.get("/v1/access/export")
         assert verify(export.text.splitlines(), known.public_key, known, kind="access_head").ok
@@ -258,3 +260,10 @@ def test_erasure_follows_the_old_links(working):
     assert erase(f"/v1/jobs/{working.ids['canvas_0']}") >= {working.ids[f"canvas_{number}"] for number in range(3)}
     assert not working.query(lambda tx: tx.value("SELECT 1 FROM wu_texts JOIN wu_notes USING (id)"))
     assert get(working, "/v1/ledger/verify")["ok"]
+
+
+def test_an_erasure_names_the_older_entries_that_keep_plain_hashes(upgraded):
+    before = workup(upgraded, "whole")["jobs"][-1]
+    erased = upgraded.http.delete(f"/v1/jobs/{before['id']}").json()
+    assert erased["receipt"]["output_sha256"] is None
+    assert any("plain hashes" in each and str(before["ledger_seq"]) in each for each in erased["remains"])
