@@ -59,6 +59,8 @@ class Output:
     # In an interview, the patient's answer. In a fan-out, the item as JSON.
     answer: str | None
     item: str | None
+    # Why a reviewer amended it.
+    reason: str | None
     codes: list[Code]
 
 
@@ -103,12 +105,14 @@ def read(tx: Transaction, workup: WorkupRecord, version: NoteVersion) -> Note:
         raise WorkupError("no_output", f"The work-up has no output to make a note of. Its status is {workup.status}.")
     signatures = [each for each in jobs[0].signatures if each.ledger_seq in version.signatures]
     signed = {job_id for each in signatures for job_id in each.seen}
+    stored = texts.get(tx, version.jobs, ["item", "reason"])
     answers, found = outputs.answers(tx, jobs), []
     for job, result in zip(jobs, outputs.results(tx, jobs), strict=True):
         own = _release(tx, job.pin)
         stage, answer = own.lineup.stages.get(job.stage) or Stage(), answers[job.id].text if job.id in answers else None
+        item, reason = (parts.unhashed(job.id, stored[job.id], name) for name in ("item", "reason"))
         codes = list(_codes(own, stage, result))
-        found.append(Output(job, result, stage, job.id in signed, answer, outputs.item_of(tx, job), codes))
+        found.append(Output(job, result, stage, job.id in signed, answer, item, reason, codes))
     rejection = _rejection(tx, workup)
     people = [*(each.by for each in signatures), *(job.amended_by for job in jobs), rejection.by if rejection else None]
     names = {person: shown_name(tx, person) for person in people if person}

@@ -154,7 +154,8 @@ def _signatures(note: Note) -> Iterator[str]:
     yield "A language model drafted this note."
     for each in note.outputs:
         if person := each.job.amended_by:
-            yield f"{_name(note, person)} corrected {_titles(note, [each.job.stage])}{_position(each)}."
+            why = f": {escape(one_line(each.reason))}" if each.reason else "."
+            yield f"{_name(note, person)} corrected {_titles(note, [each.job.stage])}{_position(each)}{why}"
     for signature in note.signatures:
         covered = _titles(note, (each.job.stage for each in note.outputs if each.job.id in signature.seen))
         who, entry = _name(note, signature.by), signature.ledger_seq

@@ -98,7 +98,7 @@ def test_a_ward_submits_and_a_reviewer_corrects_and_signs_and_the_evidence_names
     expect(status(page)).to_have_text("Succeeded")
     press(page, "Note to print")
     expect(page.locator("h1")).to_have_text("Work-up note (partly signed)")
-    expect(page.locator(".sheet footer")).to_contain_text("Signed by ito")
+    expect(page.locator(".sheet")).to_contain_text("Signed by ito")
     expect(page.locator(".sheet")).to_contain_text("She <b>denies it.")
     assert page.evaluate("Object.keys(sessionStorage)") == ["workup-key"]
     page.emulate_media(media="print")
@@ -106,7 +106,7 @@ def test_a_ward_submits_and_a_reviewer_corrects_and_signs_and_the_evidence_names
     page.emulate_media(media="screen")
 
     done = clinic.ward.workup(held.id)
-    expect(page.locator(".sheet footer")).to_contain_text(done.jobs[0].receipt.output_sha256)
+    expect(page.locator(".sheet")).to_contain_text(done.jobs[0].receipt.output_sha256)
     for job in done.jobs[1:3]:
         assert json.dumps(CORRECTED) in (prompt := prompt_of(clinic, job)) and held.jobs[0].result.text not in prompt
     Path("ledger.jsonl").write_text("\n".join(clinic.ada.ledger()))
@@ -220,7 +220,7 @@ def test_the_submitters_link_follows_a_workup_from_its_hold_to_its_signed_note(c
     expect(earlier.locator(".changes")).to_contain_text("Chest pain")
     enter(page, "Note to print")
     expect(page.locator("h1")).to_have_text("Work-up note")
-    expect(page.locator(".sheet footer")).to_contain_text(re.compile("Signed by ito.*Signed by roy"))
+    expect(page.locator(".sheet")).to_contain_text(re.compile("Signed by ito.*Signed by roy", re.S))
 
 
 def test_a_second_reviewer_cosigns_and_can_still_reject(clinic, open_as):

@@ -1,81 +1,48 @@
-// A work-up as a note to print, with who signed each stage, and its receipts. It says first what it lacks.
+// The server's note of a work-up, to print.
 
-import { get } from "../core/api.js";
+import { get, READ_TIMEOUT, send } from "../core/api.js";
 import { h } from "../core/dom.js";
-import { listed, moment } from "../core/format.js";
 import { poll } from "../core/poll.js";
-import { isTrial, outputsOf, signersOf } from "../core/review.js";
+import { outputsOf } from "../core/review.js";
 import { show } from "../core/router.js";
-import { stageConfigOf } from "../core/stages.js";
-import { caveats, rejectionNote } from "../parts/outcome.js";
-import { outputOf } from "../parts/stage.js";
-import { facts, hash, heading, note } from "../parts/widgets.js";
+import { isKept } from "../core/stages.js";
+import { empty, heading } from "../parts/widgets.js";
+
+const TAGS = "h2 h3 h4 h5 h6 p br hr ul ol li strong em code pre blockquote table thead tbody tr th td".split(" ");
+const ENTITIES = { amp: "&", lt: "<", gt: ">", quot: '"' };
 
 export async function notePage({ id, signal }) {
   const read = () => get(`v1/workups/${id}`, signal);
   const workup = await read();
-  const config = await stageConfigOf(workup, signal);
   const state = ({ status, history, jobs }) =>
     JSON.stringify([status, history.length, jobs.map((job) => [job.id, job.finished_at, job.text_state])]);
   poll(3, signal, async () => state(await read()) !== state(workup) && show());
 
-  const outputs = outputsOf(workup);
-  const titles = (jobs) => listed(jobs.map((job) => config.title(job.stage)));
-  const stage = (job) =>
-    h(
-      "section",
-      h("h2", config.title(job.stage)),
-      h("p.muted", job.signatures.length ? `Signed by ${listed(signersOf(job))}.` : h("strong", "Not signed.")),
-      caveats(job),
-      job.result && outputOf(job, config.find(job.stage)?.schema, { quotes: job.result.quotes }),
-    );
-  const signatures = new Map(outputs.flatMap((job) => job.signatures).map((each) => [each.ledger_seq, each]));
-  const signature = ({ by, at, seen, ledger_seq }) => {
-    const covered = titles(outputs.filter((job) => job.id in seen));
-    return h("p", "Signed by ", h("strong", by), ` on ${moment(at)}: ${covered}. Ledger entry ${ledger_seq}.`);
-  };
-  const receipt = (job) => [config.title(job.stage), [hash(job.receipt.output_sha256), `, entry ${job.ledger_seq}`]];
-  const tools = h(
-    "div.buttons",
-    h("a.button", { href: `#/workups/${workup.id}` }, "Open the work-up"),
-    h("button.primary", { onclick: () => print() }, "Print"),
-  );
-  // The title is also in the header that a browser prints on each page.
-  const warnings = Object.entries(warningsOf(workup, config)).filter(([, warning]) => warning);
-  const title = `Work-up note${warnings.length ? ` (${warnings.map(([name]) => name).join(", ")})` : ""}`;
-  return h(
-    "article.sheet",
-    heading(title, { below: [moment(workup.created_at), workup.group && ` · ${workup.group}`], tools }),
-    warnings.map(([, warning]) => warning),
-    config.notice && note("warn", "Example model.", config.notice),
-    outputs.map(stage),
-    h(
-      "footer",
-      [...signatures.values()].map(signature),
-      workup.rejection &&
-        h("p", h("strong", `Rejected by ${workup.rejection.by}`), ` on ${moment(workup.rejection.at)}.`),
-      h("h2", "Receipt"),
-      facts(["Work-up", hash(workup.id)], ["Release", workup.release], ...outputs.map(receipt)),
-    ),
-  );
+  const back = h("a.button", { href: `#/workups/${workup.id}` }, "Open the work-up");
+  if (!workup.jobs.every(isKept)) return [heading("No note"), empty("Its text has expired or was erased.", back)];
+  if (!outputsOf(workup).length) return [heading("No note"), empty("It has no output.", back)];
+
+  const page = await (await send("GET", `v1/workups/${id}/note?format=html`, { signal, timeout: READ_TIMEOUT })).text();
+  const [title, ...rest] = elementsOf(page.slice(page.indexOf("<article>"), page.lastIndexOf("</article>")));
+  const tools = h("div.buttons", back, h("button.primary", { onclick: () => print() }, "Print"));
+  return h("article.sheet", heading(title.textContent, { tools }), rest);
 }
 
-function warningsOf(workup, config) {
-  const outputs = outputsOf(workup);
-  const titles = (stages) => listed(stages.map(config.title));
-  const readable = outputs.filter((job) => job.result).map(({ stage }) => stage);
-  const missing = [...new Set([...config.chain, ...workup.stages, ...workup.remaining])].filter(
-    (stage) => !readable.includes(stage),
-  );
-  const unsigned = outputs.filter((job) => !job.signatures.length).map(({ stage }) => stage);
-  const isUnsigned = unsigned.length === outputs.length;
-  return {
-    rejected: rejectionNote(workup),
-    "trial run": isTrial(workup) && note("warn", "Trial run.", "It skipped review, and cannot be signed."),
-    replay: workup.replay_of && note("warn", "Replay.", "It repeats another work-up, and cannot be signed."),
-    partial: missing.length > 0 && note("warn", "Partial.", `This note lacks ${titles(missing)}.`),
-    unsigned: isUnsigned && note("warn", "Unsigned.", "No reviewer has signed this note."),
-    "partly signed":
-      !isUnsigned && unsigned.length > 0 && note("warn", "Partly signed.", `Nobody has signed ${titles(unsigned)}.`),
-  };
+/**
+ * The console never has the browser parse markup, so this builds the few elements that a note may have.
+ * The server closes every tag, and writes these four entities alone. A page has one h1, so any here becomes an h2.
+ */
+function elementsOf(xhtml) {
+  const open = [h("div")];
+  for (const [whole, closes, name, attributes] of xhtml.matchAll(/<(\/?)(\w+)([^>]*)>|[^<]+/g)) {
+    const tag = name === "h1" ? "h2" : name;
+    if (!tag) open.at(-1).append(whole.replace(/&(amp|lt|gt|quot);/g, (_, entity) => ENTITIES[entity]));
+    else if (!TAGS.includes(tag)) continue;
+    else if (closes) open.pop();
+    else {
+      const element = open.at(-1).appendChild(h(tag, { start: /start="(\d+)"/.exec(attributes)?.[1] }));
+      if (!attributes.endsWith("/")) open.push(element);
+    }
+  }
+  return [...open[0].children];
 }

@@ -21,9 +21,11 @@ import {
 import { Watcher } from "../core/watch.js";
 import { actions } from "../parts/actions.js";
 import { Decision } from "../parts/decision.js";
+import { deliveryNote } from "../parts/delivery.js";
 import { Gallery } from "../parts/gallery.js";
 import { History } from "../parts/history.js";
 import { standing, statusPill } from "../parts/outcome.js";
+import { patientBanner } from "../parts/patient.js";
 import { receipt, receipts } from "../parts/receipt.js";
 import { Source } from "../parts/source.js";
 import { StageCard } from "../parts/stage.js";
@@ -162,8 +164,10 @@ class RunView {
     refill(this.#about, about(run));
     refill(
       this.#notes,
+      patientBanner(run),
       verdict(run, config),
       standing(run, config),
+      deliveryNote(run),
       remedy && this.caller.controls(run) && note("plain", "What to do:", remedy.advice),
       run.engines_differ && note("warn", "Engines differ.", "These stages ran on workers that were not set up alike."),
     );

@@ -7,6 +7,7 @@ import { moment, number } from "../core/format.js";
 import { poll } from "../core/poll.js";
 import { loadWaiting, whyItWaits } from "../core/review.js";
 import { loadStageConfig } from "../core/stages.js";
+import { patientOf } from "../parts/patient.js";
 import { empty, heading, idLink, panel, table } from "../parts/widgets.js";
 
 const SHOWN = 50;
@@ -16,6 +17,7 @@ export async function waitingPage({ signal }) {
   const [tools, listing, changes] = [h("div.buttons"), h("div"), h("div")];
   const waiting = {
     "Work-up": ({ id }) => idLink("workups", id),
+    Patient: patientOf,
     Why: (workup) => whyItWaits(workup, config),
     From: ({ owner }) => owner,
     Group: ({ group }) => group,

@@ -7,6 +7,7 @@ import { isNote } from "../core/media.js";
 import { isWaiting, outputsOf, pathAfter } from "../core/review.js";
 import { go, show } from "../core/router.js";
 import { hasEnded, isKept, jobsOf, nounOf, pathOf } from "../core/stages.js";
+import { canDeliverAgain } from "./delivery.js";
 import { askToResume, canResume } from "./resume.js";
 import { ask, note } from "./widgets.js";
 
@@ -46,6 +47,12 @@ export function actions(current, accept, config, caller, guard) {
       "Note to print",
       (run) => run.jobs && hasEnded(run) && outputsOf(run).some((job) => job.result),
       ({ run }) => go(`/note/${run.id}`),
+    ),
+    button(
+      "button",
+      "Deliver again",
+      (run) => caller.reviewer && canDeliverAgain(run),
+      async () => accept(await call("POST", `${path}/deliver`)),
     ),
     button(
       "button",

@@ -6,6 +6,7 @@ import { bind } from "../core/drafts.js";
 import { listed, words } from "../core/format.js";
 import { writeInterview } from "../core/interview.js";
 import { isNote, mediaIn, textOf, withMedia } from "../core/media.js";
+import { patientFields, patientValues } from "./patient.js";
 import { picker } from "./picker.js";
 import { plan, planValues } from "./plan.js";
 import { onReplaced, shelf } from "./shelf.js";
@@ -35,6 +36,7 @@ export const caseValues = (request, config) => ({
   ...planValues((request?.stages ?? config.chain).at(-1), request),
   ...typedForm(request?.case ?? ""),
   chain: config.chain,
+  patient: patientValues(request),
   speakers: {},
   // The example that the fields hold, until its case is changed.
   example: null,
@@ -47,6 +49,7 @@ export function caseForm(config, examples, values, signal, done) {
   const files = picker(config, values.media, area, signal, seenBy(config));
   const fields = plan(config, config.chain, values);
   const turns = turnsPreview(values.speakers);
+  const patient = patientFields(values.patient);
   const kinds = h("div");
   const setKind = (kind) => {
     values.kind = kind;
@@ -86,6 +89,7 @@ export function caseForm(config, examples, values, signal, done) {
         inputs: { ...values.inputs },
       });
     }
+    if (values.text.trim()) patient.clear();
     Object.assign(values, { kind, text, example });
     setFindings(inputs);
     files.draw();
@@ -113,6 +117,7 @@ export function caseForm(config, examples, values, signal, done) {
   onReplaced(area, () =>
     setAside((what) => `The ${what} are set aside, since their case was replaced.`, { media: values.media.splice(0) }),
   );
+  onReplaced(area, patient.clear);
   area.addEventListener("input", () => {
     if (values.example) setAside(() => "The example's findings are set aside, since its case was changed.");
     values.example = null;
@@ -136,6 +141,7 @@ export function caseForm(config, examples, values, signal, done) {
       case: withMedia(isText ? area.value : turns.read(), values.media),
       inputs: onlySet(inputs),
       stages: stages.length < config.chain.length ? stages : undefined,
+      patient: patient.read(),
       release: config.named,
       chain: config.chainName,
       ...onlySet(options),
@@ -156,6 +162,7 @@ export function caseForm(config, examples, values, signal, done) {
         files.element,
         offers.length > 0 && h("div.examples", h("span.muted", "Or pick an example:"), offers.map(offer)),
         aside.element,
+        patient.element,
       ),
     ),
     card("Stages", fields.element, unsent, problem, h("button.primary.large", "Run work-up")),

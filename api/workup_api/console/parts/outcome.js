@@ -27,6 +27,7 @@ export const statusPill = (run) => [
   jobsOf(run).some((job) => cutValues(job).length) && h("mark.flag.warn", "Value cut"),
   (run.review?.state === "signed" || run.signatures?.length > 0) && h("mark.flag.good", "Signed"),
   run.review?.state === "partly_signed" && h("mark.flag.plain", "Partly signed"),
+  run.delivery?.state === "failed" && h("mark.flag.bad", "Not delivered"),
 ];
 
 /** `{name, why}` for a stage of this work-up that has no job. */
@@ -49,7 +50,7 @@ export const caveats = (job) => [
 
 const replaced = (job) => h("span.link", " ", h("a", { href: `#/jobs/${job.amends}` }, "See what it replaces."));
 
-export function rejectionNote({ rejection }) {
+function rejectionNote({ rejection }) {
   if (!rejection) return null;
   const { by, at, reason } = rejection;
   return note(

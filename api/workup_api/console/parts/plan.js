@@ -9,7 +9,7 @@ import { field, select, textArea } from "./widgets.js";
 
 const UNSET = "As each stage says";
 const OPTIONS = ["group", "max_new_tokens", "on_limit", "on_cut"];
-const NO_OPTIONS = ["case", "inputs", "stages", "chain", "release", "skip_review"];
+const NO_OPTIONS = ["case", "inputs", "stages", "chain", "release", "skip_review", "patient"];
 
 export const groupInput = () =>
   h("input", {
