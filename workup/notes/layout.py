@@ -14,7 +14,6 @@ from workup.types import Result
 _RANKED = re.compile(
     r"\b(differentials?|ddx|rank(ed|ing)?|steps|in order|(likel\w+|probable|best|urgent|important) first)\b", re.I
 )
-_DOUBTFUL = 0.5
 # Deeper values are shown as JSON, since a Markdown reader drops lists that nest too far.
 _DEEPEST = 8
 
@@ -92,13 +91,12 @@ class _Place:
 
     @property
     def flags(self) -> str:
-        chance = ((self.result and self.result.confidence) or {}).get(self.pointer, 1)
-        is_cut = self.pointer in ((self.result and self.result.cut) or ())
-        return " **(cut here)**" * is_cut + f" **(doubtful, {int(chance * 100)}%)**" * (chance < _DOUBTFUL)
+        """The model's confidence is left out, since in a chart it would read as the chance of a diagnosis."""
+        return " **(cut here)**" if self.pointer in ((self.result and self.result.cut) or ()) else ""
 
 
 def lay_out(value: Any, schema: dict[str, Any] | None = None, result: Result | None = None) -> str:
-    """With `result`, its quotes, cuts and doubts are marked."""
+    """With `result`, its quotes and cuts are marked."""
     place = _Place(result, schema or {}, schema or {})
     if isinstance(value, dict) and value:
         # A paragraph for each field, and its members as a list below it.

@@ -179,7 +179,8 @@ def test_a_rejection_leaves_the_queue_and_the_submitter_sees_why(clinic, open_as
     expect(page.locator(".sheet")).to_contain_text("This note lacks Examination, Differential and Closing stage.")
     clinic.ward.erase(held)
     come_back_to(page)
-    expect(page.locator(".sheet")).not_to_contain_text("bed 4")
+    expect(page.locator("h1")).to_have_text("No note")
+    expect(page.locator("main")).not_to_contain_text("bed 4")
 
 
 def test_the_submitters_link_follows_a_workup_from_its_hold_to_its_signed_note(clinic, open_as):

@@ -60,7 +60,7 @@ def test_what_is_absent_is_not_shown_as_blank():
     )
 
 
-def test_the_layout_words_fields_by_the_schema_and_marks_cuts_and_doubts():
+def test_the_layout_words_fields_by_the_schema_and_marks_cuts_but_not_doubts():
     text = '{"dose_mg": 1.10, "fever": false, "options": [{"name": "Croup", "for": ["Bark"]}], "bp": "<90/60"}'
     result = Result(text=text, json=json.loads(text), finish_reason="stop", prompt_tokens=1, generated_tokens=1)
     result.cut, result.confidence = ["/dose_mg", "/options"], {"/options/0/name": 0.25}
@@ -69,7 +69,7 @@ def test_the_layout_words_fields_by_the_schema_and_marks_cuts_and_doubts():
         "**Dose mg:** 1.10 **(cut here)**",
         "**Fever:** No",
         "**Options:**",
-        "1. **Name:** Croup **(doubtful, 25%)**\n   - **For:**\n     - Bark",
+        "1. **Name:** Croup\n   - **For:**\n     - Bark",
         "**(cut here)**",
         "**Blood pressure:** <90/60\n",
     ]
