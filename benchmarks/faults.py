@@ -1,6 +1,7 @@
-"""The fault run: jobs, work-ups, canvases and reviews through two workers, while every part is made to fail.
+"""The fault run: jobs, work-ups, canvases, reviews and visits through two workers, while every part is made to fail.
 
     python -m benchmarks.faults [--postgresql] [--seed N] [--jobs N] [--workups N] [--canvases N] [--reviews N]
+                                [--visits N]
 
 The seed decides the work and the order of the faults. It exits 1 unless each accepted job ends once, with one ledger
 entry and the same output as in a run without faults, each decision is recorded once, and the ledger verifies.
@@ -22,7 +23,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from benchmarks.workload import REVIEW_STAGES, Callers, Made, Order, Sizes, make_work
+from benchmarks.workload import MORE_STAGES, Callers, Made, Order, Sizes, make_work
 from tests.support.canvas import as_program
 from tests.support.postgres import Postgres
 from tests.support.site import STAGE_FILE, Site, until
@@ -156,6 +157,8 @@ class Trial:
         signed_at = {entry["workup_id"]: entry["seq"] for entry in decisions if entry["kind"] == "signature"}
         held = {workup for _, workup in wanted}
         after_review = [each for each in entries if each.get("workup_id") in held and each.get("stage") == "ddx"]
+        answers = Counter(entry["workup_id"] for entry in entries if entry["kind"] == "answer")
+        visits = [each.workup for order, each in zip(work, made, strict=True) if order.kind == "visit"]
         found, everything = output_hashes(site, ids), self._read_everything()
         statuses = {each["id"]: each["status"] for each in everything["workups"]}
         site.broker.redis.flushall()
@@ -166,6 +169,7 @@ class Trial:
             "not the expected jobs": len(found) != len(expected),
             "not one ledger entry": sum(endings[each] != 1 for each in ids),
             "not one entry for a decision": ((decided - wanted) + (wanted - decided)).total(),
+            "not one entry for an answer": sum(answers[each] != 2 for each in visits),
             "ran without a signature": sum(e["seq"] < signed_at.get(e["workup_id"], math.inf) for e in after_review),
             "made twice": len(everything["jobs"]) - len(set(ids)),
             "wrong status": sum(
@@ -242,7 +246,7 @@ def trial(folder: Path, base: Path, postgres: Postgres | None, chance: random.Ra
         "WORKUP_DATABASE_URL": postgres and postgres.new_database(),
     }
     with Site(folder, base, **{name: value or "" for name, value in settings.items()}) as site:
-        (folder / "stages.toml").write_text(STAGE_FILE.read_text() + REVIEW_STAGES)
+        (folder / "stages.toml").write_text(STAGE_FILE.read_text() + MORE_STAGES)
         site.kill(site.redis)
         site.start_redis(*_REDIS_OPTIONS)
         site.start_api()

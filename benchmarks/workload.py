@@ -13,14 +13,37 @@ from celery.exceptions import TimeoutError as ResultTimeout
 from celery.result import AsyncResult
 
 from tests.support.tiny import STAGES
-from workup import Client, JobRequest, Workup, WorkupRequest, canvas
+from workup import Client, JobRequest, ResumeRequest, Workup, WorkupRequest, canvas
 from workup.broker.messages import SendError
 from workup.errors import WorkupError
 
 # Added to the tests' stage file. A signed work-up has four jobs, an amended one five and a rejected one three.
-REVIEW_STAGES = """
+# A visit has seven: two questions, two stages, a fan-out of two, and after a skipped stage one that waits for findings.
+MORE_STAGES = """
 [chains]
 reviewed = ["hpi", "pe", "triage", "ddx"]
+visit = ["ask", "hpi", "pe", "check", "refer", "close"]
+
+[stages.ask]
+adapter = "base"
+choices = ["Since when?", "Any fever?"]
+interview = { max_turns = 2 }
+
+[stages.check]
+adapter = "base"
+for_each = "[pe.examine[0], 'pulse']"
+template = "{{ case }} {{ item }}"
+choices = ["normal", "abnormal"]
+
+[stages.refer]
+adapter = "base"
+when = "check | length > 2"
+
+[stages.close]
+adapter = "base"
+needs_input = true
+template = "{{ case }} {{ check }} {{ input }}"
+choices = ["home", "hospital"]
 
 [stages.triage]
 adapter = "base"
@@ -36,15 +59,16 @@ _DECISIONS = {"signed": "signature", "amended": "signature", "rejected": "reject
 class Sizes:
     """These make 20,000 jobs. `tokens` is the most that a text job writes."""
 
-    jobs: int = 12_200
+    jobs: int = 10_800
     workups: int = 750
     canvases: int = 750
     reviews: int = 450
+    visits: int = 200
     tokens: int = 30
 
 
 class Order(NamedTuple):
-    # job, workup, canvas, or what the reviewer does.
+    # job, workup, canvas, visit, or what the reviewer does.
     kind: str
     fields: dict[str, Any]
 
@@ -78,6 +102,7 @@ def make_work(sizes: Sizes, chance: random.Random) -> list[Order]:
 
     work = list(islice(cycle(map(job, range(_DISTINCT_JOBS))), sizes.jobs))
     work += cases(["workup"], sizes.workups) + cases(["canvas"], sizes.canvases) + cases([*_DECISIONS], sizes.reviews)
+    work += cases(["visit"], sizes.visits)
     chance.shuffle(work)
     return work
 
@@ -99,6 +124,8 @@ class Callers:
             return Made([self._client.submit(JobRequest(**order.fields)).id])
         if order.kind == "canvas":
             return self._canvas(**order.fields)
+        if order.kind == "visit":
+            return self._visit(WorkupRequest(**order.fields, chain="visit"))
         request = WorkupRequest(**order.fields, chain="reviewed" if order.decision else None)
         first = workup = self._wait(self._client.submit(request))
         if order.decision and workup.status == "needs_review":
@@ -108,6 +135,19 @@ class Callers:
             is_rejected = order.kind == "rejected"
             workup = self._wait(self._client.reject(workup, "Wrong bed.") if is_rejected else self._client.sign(workup))
         return Made(list(dict.fromkeys(job.id for job in first.jobs + workup.jobs)), workup.id)
+
+    def _visit(self, request: WorkupRequest) -> Made:
+        workup = self._wait(self._client.submit(request))
+        while (waiting := workup.waiting_for) and not self.give_up.is_set():
+            if waiting.question:
+                # Each answer is sent twice, and must count once.
+                sent = [self._client.answer(workup, f"Answer {waiting.turn}.") for _ in range(2)][-1]
+            else:
+                sent = self._client.resume(workup, ResumeRequest(inputs={"close": "Clear lungs."}))
+            workup = self._wait(sent)
+        answers = [job.answer for job in workup.jobs if job.turn]
+        is_whole = (answers, workup.skipped) == (["Answer 1.", "Answer 2."], ["refer"])
+        return Made([job.id for job in workup.jobs], workup.id, None if is_whole else "a visit took another course")
 
     def _wait(self, workup: Workup) -> Workup:
         while not (workup.ended or self.give_up.is_set()):

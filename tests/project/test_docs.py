@@ -6,12 +6,14 @@ import re
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
 
 from tests.support import ROOT
 from tests.support.clinic import CASE, CORRECTED, clinic_site, start, submitted
+from workup.stages.file import StageFile
 from workup.system import Settings
 
 PATTERNS = ("README.md", "docs/**/*.md", "examples/*/README.md", "workup/example/README.md")
@@ -22,9 +24,13 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
 
 
-def python(script, *arguments, **environment):
+def python(script, *arguments, typed=None, **environment):
     done = subprocess.run(
-        [sys.executable, script, *arguments], env={**os.environ, **environment}, capture_output=True, text=True
+        [sys.executable, script, *arguments],
+        env={**os.environ, **environment},
+        input=typed,
+        capture_output=True,
+        text=True,
     )
     assert done.returncode == 0, done.stderr
     return done.stdout
@@ -65,6 +71,20 @@ def test_the_auditors_own_verifier(live):
     Path("ledger.jsonl").write_text(export.replace('"owner":"default"', '"owner":"other"', 1))
     with pytest.raises(AssertionError, match="entry 1 was changed"):
         python("verify.py", "ledger.jsonl", head["public_key"])
+
+
+def test_the_interview_guide(site):
+    interviews, _, _, branches = blocks("docs/guides/interviews.md", "toml")
+    assert StageFile(**tomllib.loads(branches)).stages["assess"].for_each
+    # The random model never ends a text by itself.
+    short = 'adapter = "base"\nchoices = ["Since when?"]'
+    Path("stages.toml").write_text(re.sub(r'adapter = .*(\nformat = "text")?', short, interviews))
+    site.environment["WORKUP_STAGES"] = str(Path("stages.toml").absolute())
+    site.start_api()
+    site.start_worker()
+    Path("ask.py").write_text(blocks("docs/guides/interviews.md", "python")[0])
+    printed = python("ask.py", typed="Monday.\n\n", WORKUP_URL=site.url)
+    assert printed == "Since when?Since when?succeeded Since when?\n"
 
 
 def test_the_tutorial(site, tiny_mistral, tmp_path):

@@ -7,14 +7,14 @@ from benchmarks.workload import Sizes, make_work
 
 
 def test_no_job_is_lost_or_changed_under_each_kind_of_fault(tmp_path, tiny_mistral, postgres):
-    sizes = Sizes(jobs=52, workups=3, canvases=6, reviews=3, tokens=500)
+    sizes = Sizes(jobs=38, workups=3, canvases=6, reviews=3, visits=2, tokens=500)
     report = fault_run(tmp_path, tiny_mistral, postgres, 1, sizes, list(FAULTS["postgresql"]))
     assert (report.jobs, report.problems) == (100, {})
     assert report.rescues["message"] > 0
 
 
 def test_the_run_notices_a_lost_job_another_output_and_a_missing_decision(tmp_path, tiny_mistral):
-    work = make_work(Sizes(jobs=2, workups=0, canvases=0, reviews=1), chance := random.Random(1))
+    work = make_work(Sizes(jobs=2, workups=0, canvases=0, reviews=1, visits=0), chance := random.Random(1))
     with trial(tmp_path, tiny_mistral, None, chance) as calm:
         made = calm.run(work, [])
         ids = [job for each in made for job in each.jobs]
