@@ -34,7 +34,7 @@ def _defined(value: Any) -> Any:
     return value
 
 
-def _strict(function: Callable[..., Any]) -> Callable[..., Any]:
+def _strict(function: Any) -> Callable[..., Any]:
     """Jinja's tests take what is undefined as false, and its filters give iterators, which are true even if empty."""
 
     @wraps(function)
