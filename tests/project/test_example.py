@@ -12,7 +12,7 @@ from tests.support.site import until
 from workup.schemas import grammar
 from workup.stages import EXAMPLE_FOLDER, EXAMPLE_MODEL, Context, load_lineup, resolve
 from workup.system import Settings
-from workup.types import JobRequest, WorkupRequest
+from workup.types import JobRequest, Message, WorkupRequest
 
 AGENTCLINIC = DATA / "agentclinic" / "agentclinic_medqa_extended.jsonl"
 
@@ -41,6 +41,17 @@ def test_each_stage_sees_the_stage_before_it_and_its_own_input_or_else_the_case(
         assert all(part in chained.messages[-1].text for part in ("<input>", [words, *outputs.values()][-1]))
         assert words in alone.messages[-1].text
         outputs[stage] = f"<{stage}>"
+
+
+def test_the_visit_asks_about_each_topic_once_and_alone_waits_for_findings(lineup):
+    assert [lineup.stages["ddx"].waits_in(chain) for chain in (None, "visit")] == [False, True]
+    case, requests = [Message(role="user", content="I cough.")], set()
+    for turn in range(lineup.stages["ask"].interview.max_turns):
+        prompt = resolve(JobRequest(stage="ask"), lineup, Context(case), compat=False).messages[-1].text
+        assert all(each.text in prompt for each in case[::2]) and "Asked?" not in prompt
+        requests.add(prompt.splitlines()[-1])
+        case += [Message(role="assistant", name="model", content="Asked?"), Message(role="user", content=f"A\n{turn}")]
+    assert len(requests) == 5
 
 
 @pytest.mark.skipif(not AGENTCLINIC.is_file(), reason="needs the AgentClinic data")
@@ -72,3 +83,5 @@ def test_the_example_model_works_up_an_example_case(site):
     assert "58" in history and "diarrhea" in history
     assert {"quote": "cramping", "status": "present"} in workup["jobs"][0]["result"]["json"]["findings"]
     assert 0 < workup["jobs"][3]["result"]["confidence"]["/working_diagnosis"] <= 1
+    visit = site.workup(case="I have watery diarrhoea.", chain="visit")
+    assert visit["waiting_for"]["question"] == "When did the watery diarrhoea start?"

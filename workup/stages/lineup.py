@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from workup.stages.file import Stage, read_stage_file
+from workup.stages.file import Stage, StageFile, read_stage_file
 from workup.stages.lists import CodeList, CompiledList
 from workup.system import Settings
 from workup.types import BASE, Manifest, StageInfo, legacy
@@ -55,14 +55,23 @@ def load_lineup(settings: Settings) -> Lineup:
     in_file = own_file and any(stage.adapter not in (None, BASE) for stage in file.stages.values())
     example = not (settings.base_model_id or settings.model_id or chosen or in_file)
 
+    takes_cases = example or settings.stages is not None
+    if not takes_cases:
+        _keep_default_chain(file)
+
     on_base = set()
     for name, stage in file.stages.items():
-        stage.adapter = chosen.get(name) or (stage.adapter if own_file or example else None)
+        stage.adapter = chosen.get(name) or (stage.adapter if own_file or example or stage.adapter == BASE else None)
         if stage.adapter == BASE or (name == legacy.HPI and not stage.adapter):
             stage.adapter = None
             on_base.add(name)
-    takes_cases = example or settings.stages is not None
     return Lineup(**dict(file), example=example, takes_cases=takes_cases, on_base=on_base)
+
+
+def _keep_default_chain(file: StageFile) -> None:
+    """A team with no stage file gets the four stages that its adapters are named for, and none of the other chains."""
+    file.chains = {}
+    file.stages = {name: file.stages[name].model_copy(update={"needs_input": False}) for name in file.chain}
 
 
 def describe(worker: str, settings: Settings, lineup: Lineup) -> Manifest:

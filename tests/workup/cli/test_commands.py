@@ -115,7 +115,7 @@ def test_init_writes_files_that_load_and_never_overwrites(offline, monkeypatch):
     assert read_env_file(Path(".env")) == {"WORKUP_STAGES": "stages.toml"}
     assert stat.S_IMODE(Path(".env").stat().st_mode) == 0o600
     lineup = load_lineup(load_settings())
-    assert lineup.takes_cases and lineup.on_base == set(lineup.chain)
+    assert lineup.takes_cases and lineup.on_base == set(lineup.chains["visit"])
     Path("stages.toml").write_text("mine")
     assert offline("init").out.count("Kept") == 2
     assert Path("stages.toml").read_text() == "mine"

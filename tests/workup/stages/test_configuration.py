@@ -74,7 +74,9 @@ def test_a_teams_base_gets_no_example_adapter_and_only_history_runs_bare():
     found = lineup(BASE_MODEL_ID="team/base", PE_ADAPTER_ID="team/pe", ADAPTER_MODEL_ID="team/old")
     assert (found.example, found.takes_cases, found.adapters) == (False, False, {"pe": "team/pe"})
     assert [stage for stage in found.stages if found.serves(stage)] == ["hpi", "pe"]
-    assert lineup(WORKUP_STAGES="example").takes_cases
+    assert (list(found.stages), found.chains, found.stages["ddx"].needs_input) == (found.chain, {}, False)
+    asked_for = lineup(WORKUP_STAGES="example")
+    assert asked_for.takes_cases and asked_for.serves("ask") and "visit" in asked_for.chains
 
 
 def test_adapter_model_id_is_the_history_adapter_only_when_nothing_else_is_set():

@@ -16,6 +16,7 @@ _OPENING = """\
 # that your adapters were tuned on. `workup doctor` checks this file.
 """
 _ADAPTER = 'adapter = "base"  # the bare model, until this or {}_ADAPTER_ID names a folder, a Hub id or id@revision'
+_OWN_ADAPTER = re.compile(r'(?m)^(\[stages\.(\w+)\]\ntitle = .*\n)adapter = "\w+"$')
 
 _TEMPLATE = 'template = """\n'
 
@@ -26,7 +27,7 @@ def init(folder: Annotated[Path, typer.Argument(help="Where to write them.")] = 
     from workup.stages import EXAMPLE_FOLDER
 
     example = (EXAMPLE_FOLDER / "stages.toml").read_text("utf-8")
-    stages = re.sub(r'(?m)^adapter = "(\w+)"$', lambda found: _ADAPTER.format(found[1].upper()), example)
+    stages = _OWN_ADAPTER.sub(lambda found: found[1] + _ADAPTER.format(found[2].upper()), example)
     stages = stages.replace(_TEMPLATE, f"{_TEMPLATE}Answer with JSON that fits this schema: {{{{ schema }}}}\n\n")
     folder.mkdir(parents=True, exist_ok=True)
     _write(folder / "stages.toml", _OPENING + stages.partition("\n")[2], 0o666)
