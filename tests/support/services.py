@@ -9,6 +9,7 @@ from tests.support.multimodal import build_tiny_vlm
 from tests.support.postgres import Postgres, programs
 from tests.support.shipped import ship
 from tests.support.site import Site
+from tests.support.visits import visit_site
 
 
 @pytest.fixture(scope="session")
@@ -78,3 +79,10 @@ def clinic(tmp_path_factory, tiny_mistral):
     """A shared site whose history waits for a reviewer. It has a client for each of its keys."""
     with clinic_site(tmp_path_factory.mktemp("clinic"), tiny_mistral) as site:
         yield start(site)
+
+
+@pytest.fixture(scope="session")
+def visits(tmp_path_factory, tiny_mistral):
+    """A shared site with chains that interview, wait for findings and fan out."""
+    with visit_site(tmp_path_factory.mktemp("visits"), tiny_mistral) as site:
+        yield site

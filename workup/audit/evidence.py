@@ -81,6 +81,8 @@ def verify_evidence(
             return Verdict(ok=False, entries=verdict.entries, problem=f"Job {place} of the evidence: {problem}.")
         if job.entry.get("status") == "succeeded" and None in (job.request, job.output):
             verdict.unproven.append(f"The text of job {job.entry['job_id']}, which the evidence does not hold.")
+        if job.entry.get("kind") == "answer" and job.request is None:
+            verdict.unproven.append(f"The answer to job {job.entry['job_id']}, which the evidence does not hold.")
     if verdict.ok:
         verdict.people = story([*(job.entry for job in evidence.jobs), *amendments, *rejections])
         verdict.unproven += [

@@ -7,7 +7,8 @@ from datetime import UTC, datetime
 from typing import Any
 
 from workup.cli.terminal import counted, table
-from workup.types import HistoryEvent, Job, Quote, Result, Stages, Workup
+from workup.evaluation.answers import text_of
+from workup.types import HistoryEvent, Job, Quote, Result, Stages, WaitingFor, Workup
 
 _RANKED = re.compile("differential|rank|diagnoses", re.IGNORECASE)
 _WIDEST = 110
@@ -25,6 +26,25 @@ def heading(stage: str, stages: Stages) -> str:
     return stage if title == stage else f"{title} ({stage})"
 
 
+def step_name(job: Job) -> str:
+    """Its stage, and which of that stage's questions or items it is."""
+    return job.stage + _position(job)
+
+
+def step_title(job: Job, stages: Stages) -> str:
+    return heading(job.stage, stages) + _position(job)
+
+
+def _position(job: Job) -> str:
+    return f", question {job.turn}" if job.turn else "" if job.index is None else f", item {job.index + 1}"
+
+
+def as_asked(job: Job) -> str:
+    """Each on one line, so that neither speaker's words can pass for the other's."""
+    said = {"Model": job.question, "Patient": job.answer}
+    return "\n".join(f"{speaker}: {_one_line(words)}" for speaker, words in said.items() if words)
+
+
 def status_of(item: Job | Workup) -> str:
     """A job whose output was altered keeps the status with which it ended, but is of no more use than a failed one."""
     jobs = [item] if isinstance(item, Job) else item.jobs
@@ -34,9 +54,16 @@ def status_of(item: Job | Workup) -> str:
 
 
 def describe_job(job: Job, stages: Stages) -> str:
-    lines = [heading(job.stage, stages), "=" * len(heading(job.stage, stages))]
-    if job.result:
+    lines = [title := step_title(job, stages), "=" * len(title)]
+    if job.index is not None and job.text_state == "kept":
+        lines.append(f"For: {_one_line(job.item) if isinstance(job.item, str) else text_of(job.item)}")
+    if job.question:
+        lines.append(as_asked(job))
+    elif job.result:
         lines += readable(job.result.text if job.result.parsed is None else job.result.parsed, job.result)
+        lines += ["", "The patient was not asked this."] if job.turn else []
+    if job.correction:
+        lines += ["", f"A reviewer corrected the question for the dataset, in job {job.correction}."]
     if cut := _cut_places(job):
         lines += ["", f"CUT: a length limit ended {cut} while the model would have gone on."]
     if job.amended_by:
@@ -54,20 +81,22 @@ def describe_job(job: Job, stages: Stages) -> str:
 
 def describe_ending(workup: Workup) -> str:
     status = status_of(workup)
-    stopped = next((job for job in workup.jobs if status_of(job) != "succeeded"), None)
-    where = f" at {stopped.stage}" if stopped and status in ("failed", "cancelled") else ""
+    stopped = next((job for job in workup.jobs if status_of(job) == status), None)
+    where = f" at {step_name(stopped)}" if stopped and status in ("failed", "cancelled") else ""
     lines = [f"Work-up {workup.id}: {status}{where}."]
     if rejection := workup.rejection:
         reason = rejection.reason or "(The reason has expired or was erased.)"
         lines.append(f"{rejection.by} rejected it at {utc(rejection.at)} UTC: {_one_line(reason)}")
     if waiting := workup.waiting_for:
-        reasons = ", ".join(waiting.reasons)
-        lines.append(f"After {waiting.stage} it waits for a reviewer ({reasons}), since {utc(waiting.since)} UTC.")
-    if later := workup.stages[len(workup.jobs) :]:
+        lines.append(f"{_wait(workup.status, waiting)}, since {utc(waiting.since)} UTC.")
+    if workup.skipped:
+        lines.append(f"Skipped: {', '.join(workup.skipped)}.")
+    reached = {*workup.skipped, *(job.stage for job in workup.jobs)}
+    if later := [stage for stage in workup.stages if stage not in reached]:
         lines.append(f"{'Not run' if workup.ended and not waiting else 'Still to run'}: {', '.join(later)}.")
-    lines += [f"In {job.stage}, a length limit cut {cut}." for job in workup.jobs if (cut := _cut_places(job))]
+    lines += [f"In {step_name(job)}, a length limit cut {cut}." for job in workup.jobs if (cut := _cut_places(job))]
     if review := workup.review:
-        lines += [f"{each.by} signed its first {counted(len(each.seen), 'stage')}." for each in review.signatures]
+        lines += [f"{each.by} signed its first {counted(len(each.seen), _unit(workup))}." for each in review.signatures]
         lines += filter(None, [_REVIEW_REMARKS.get(review.state)])
     if workup.engines_differ:
         lines.append("Its stages ran on workers whose engines differ.")
@@ -75,7 +104,7 @@ def describe_ending(workup: Workup) -> str:
 
 
 def describe_history(workup: Workup) -> str:
-    rows = [[utc(event.at), event.kind, event.by or "-", _details(event)] for event in workup.history]
+    rows = [[utc(event.at), event.kind, event.by or "-", _details(event, _unit(workup))] for event in workup.history]
     return table([["TIME (UTC)", "EVENT", "BY", "DETAILS"], *rows]) + "\n"
 
 
@@ -83,13 +112,30 @@ def utc(time: datetime) -> str:
     return f"{time.astimezone(UTC):%Y-%m-%d %H:%M:%S}"
 
 
-def _details(event: HistoryEvent) -> str:
+def _wait(status: str, waiting: WaitingFor) -> str:
+    if status == "needs_review":
+        return f"After {waiting.stage} it waits for a reviewer ({', '.join(waiting.reasons)})"
+    awaited = f"the answer to the model's question {waiting.turn}" if waiting.turn else "findings"
+    return f"At {waiting.stage} it waits for {awaited}"
+
+
+def _unit(workup: Workup) -> str:
+    """What a signature counts. A stage with questions or items has several outputs."""
+    return "output" if any(map(_position, workup.jobs)) else "stage"
+
+
+def _details(event: HistoryEvent, unit: str) -> str:
     """On one line, so that a reviewer's reason cannot pass for another event."""
-    facts = [event.stage, *event.reasons, event.release and f"release {event.release}"]
+    facts = [
+        event.stage,
+        event.turn and f"question {event.turn}",
+        *event.reasons,
+        event.release and f"release {event.release}",
+    ]
     if event.kind in ("amendment", "resume") and event.jobs:
         facts.append(f"replaced {' '.join(event.jobs)}")
     elif event.kind == "signature":
-        facts.append(counted(len(event.jobs), "stage"))
+        facts.append(counted(len(event.jobs), unit))
     facts.append(event.reason and f'"{_one_line(event.reason)}"')
     return ", ".join(filter(None, facts))
 

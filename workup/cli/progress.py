@@ -1,16 +1,19 @@
-"""Shows a work-up while it runs. Progress and streamed text go to standard error."""
+"""Shows a work-up while it runs. Progress, streamed text and the model's questions go to standard error."""
 
 import sys
+from collections import defaultdict
 from collections.abc import Collection
 
+from pydantic_core import from_json
 from rich.console import Console, Group
 from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
-from workup.cli.outputs import describe_ending, describe_job, heading, status_of
+from workup.cli.outputs import as_asked, describe_job, heading, step_title
 from workup.cli.session import Session
-from workup.cli.terminal import escape_controls, show, show_json, tell
+from workup.cli.terminal import escape_controls, show, tell
+from workup.client import Event
 from workup.types import Job, Workup
 
 _LINES = 8
@@ -20,22 +23,26 @@ class _Log:
     """For a file or a pipe, where everything stays. So text is streamed only if no note will repeat it."""
 
     def __init__(self, streams: bool) -> None:
-        self._streams, self._mid_line = streams, False
+        self._streams, self._mid_line, self._text = streams, False, ""
 
     def status(self, line: str) -> None:
-        self.clear()
+        self._end_line()
         tell(line)
 
-    def text(self, piece: str) -> None:
-        if self._streams:
-            print(escape_controls(piece), end="", file=sys.stderr, flush=True)
-            self._mid_line = True
-
-    def reset(self) -> None:
-        if self._streams:
+    def text(self, so_far: str, is_question: bool) -> None:
+        if not self._streams or is_question or so_far == self._text:
+            return
+        if not so_far.startswith(self._text):
             self.status("(That text was withdrawn.)")
+            self._text = ""
+        print(escape_controls(so_far[len(self._text) :]), end="", file=sys.stderr, flush=True)
+        self._mid_line, self._text = bool(so_far), so_far
 
     def clear(self) -> None:
+        self._end_line()
+        self._text = ""
+
+    def _end_line(self) -> None:
         if self._mid_line:
             tell("")
         self._mid_line = False
@@ -54,11 +61,8 @@ class _Screen:
             self._live = Live(console=self._console, get_renderable=self._view, transient=True, redirect_stdout=False)
             self._live.start(refresh=True)
 
-    def text(self, piece: str) -> None:
-        self._text += escape_controls(piece)
-
-    def reset(self) -> None:
-        self._text = ""
+    def text(self, so_far: str, is_question: bool) -> None:
+        self._text = f"Model: {_question_so_far(so_far)}" if is_question and so_far else so_far
 
     def clear(self) -> None:
         if self._live:
@@ -66,67 +70,102 @@ class _Screen:
         self._live, self._text = None, ""
 
     def _view(self) -> Group:
-        return Group(self._spinner, *Text(self._text, "dim").wrap(self._console, self._console.width)[-_LINES:])
+        text = Text(escape_controls(self._text), "dim")
+        return Group(self._spinner, *text.wrap(self._console, self._console.width)[-_LINES:])
 
 
-def watch(session: Session, workup: Workup, as_json: bool, earlier: Collection[str] = ()) -> Workup:
-    """Follows it until it ends or needs a person, shows each output, and says how to go on.
+class Progress:
+    """Shows each job once, in the work-up's order, although the items of a fan-out run side by side."""
 
-    `earlier` are the ids of the jobs that it had before a resume. Their text is not streamed again.
-    """
-    with session.cancelling(workup):
-        tell(f"Work-up {workup.id}\n")
-        workup = _follow(session, workup, as_json, earlier)
-    closing = [describe_ending(workup)]
-    if as_json:
-        show_json(workup)
-        failed = [job for job in workup.jobs if status_of(job) == "failed"]
-        closing += [f"{job.stage}: {job.error.message}" for job in failed if job.error]
-    (tell if as_json else show)("\n".join([*closing, *filter(None, [_next_step(workup), session.stages.notice])]))
-    return workup
+    def __init__(self, session: Session, as_json: bool, earlier: Collection[str]) -> None:
+        """`earlier` are the ids of the jobs that it had before a resume. Their text is not streamed again."""
+        self._session, self._as_json, self._earlier = session, as_json, earlier
+        console = Console(stderr=True)
+        self._view = _Screen(console) if console.is_interactive else _Log(streams=as_json)
+        self._interviews = {stage.name for stage in session.stages.stages if stage.interview}
+        self._last_event: str | None = None
+        self._status: str | None = None
+        # By job: the latest event of each that is still to be shown, and its text so far.
+        self._pending: dict[str, Event] = {}
+        self._texts: defaultdict[str, str] = defaultdict(str)
+        self._shown: set[str] = set()
+        self._recorded: set[str] = set()
+
+    def follow(self, workup: Workup) -> Workup:
+        """Until it ends or needs a person. Another call goes on from there."""
+        for job in workup.jobs:
+            if job.id in self._shown:
+                self._record_answer(job)
+        try:
+            for event in self._session.client.stream(workup, self._last_event):
+                if isinstance(event.item, Workup):
+                    workup, self._last_event = event.item, event.id
+                else:
+                    self._take(event)
+                    self._update(workup)
+        finally:
+            self._clear()
+        # A job that an amendment replaced while it ran has no last event, and holds up those behind it.
+        self._pending.clear()
+        for job in workup.jobs:
+            self._show(job)
+        return workup
+
+    def _take(self, event: Event) -> None:
+        if event.kind == "state" or (event.kind == "text" and event.job_id not in self._pending):
+            # A job that ended before the stream reached it sends its text ahead of its state.
+            self._pending[event.job_id] = event
+        if event.kind == "reset":
+            self._texts.pop(event.job_id, None)
+        elif event.job_id not in self._earlier:
+            self._texts[event.job_id] += event.text
+
+    def _update(self, workup: Workup) -> None:
+        for event in list(self._pending.values()):
+            job = event.item if isinstance(event.item, Job) else None
+            if job and job.ended:
+                del self._pending[job.id]
+                self._clear()
+                self._show(job)
+                continue
+            if job or event.job_id not in self._earlier:
+                title = step_title(job, self._session.stages) if job else heading(event.stage, self._session.stages)
+                line = f"{_place(workup, event.stage)}{title}: {_state(job) if job else 'running'}"
+                if line != self._status:
+                    self._view.status(line)
+                self._status = line
+                self._view.text(self._texts[event.job_id], event.stage in self._interviews)
+            return
+
+    def _show(self, job: Job) -> None:
+        if job.id in self._shown:
+            return
+        self._shown.add(job.id)
+        if job.question:
+            tell(as_asked(job) + "\n" * bool(job.answer))
+            self._record_answer(job)
+        elif not self._as_json:
+            show(describe_job(job, self._session.stages))
+
+    def _record_answer(self, job: Job) -> None:
+        """A terminal has the conversation already. A file of the outputs would lack it."""
+        if job.answer and job.id not in self._recorded and not (self._as_json or sys.stdout.isatty()):
+            self._recorded.add(job.id)
+            show(describe_job(job, self._session.stages))
+
+    def _clear(self) -> None:
+        self._view.clear()
+        self._status = None
 
 
-def _next_step(workup: Workup) -> str | None:
-    if workup.status == "rejected" or any(job.text_state != "kept" for job in workup.jobs):
-        return None
-    if any(job.status != status_of(job) for job in workup.jobs):
-        return "A resume would keep the altered output, so run the case again."
-    if workup.status == "needs_review":
-        return f"It goes on when a reviewer signs it in the console. To check: workup jobs show {workup.id}"
-    if workup.status != "succeeded" or workup.remaining:
-        return f"To go on: workup run --resume {workup.id}"
-    return None
-
-
-def _follow(session: Session, workup: Workup, as_json: bool, earlier: Collection[str]) -> Workup:
-    """Unless `as_json`, each job's note is shown when it ends. The next job exists only from then on."""
-    console = Console(stderr=True)
-    view = _Screen(console) if console.is_interactive else _Log(streams=as_json)
-    told = None
+def _question_so_far(text: str) -> str:
+    """The text itself, or the `question` of the JSON object that it begins."""
+    if not text.lstrip().startswith("{"):
+        return text
     try:
-        for event in session.client.stream(workup):
-            state = None
-            if isinstance(event.item, Workup):
-                workup = event.item
-            elif event.item and event.item.ended:
-                view.clear()
-                told = None
-                if not as_json:
-                    show(describe_job(event.item, session.stages))
-            elif event.item:
-                state = _state(event.item)
-            elif event.kind == "reset":
-                view.reset()
-            elif event.kind == "text" and event.job_id not in earlier:
-                # A job that ended before the stream reached it sends its text ahead of its state.
-                state = "running"
-            if state and (line := f"{_title(session, workup, event.stage)}: {state}") != told:
-                view.status(told := line)
-            if state and event.text:
-                view.text(event.text)
-    finally:
-        view.clear()
-    return workup
+        return str(from_json(text, allow_partial="trailing-strings").get("question") or "")
+    except ValueError:
+        return ""
 
 
 def _state(job: Job) -> str:
@@ -134,7 +173,6 @@ def _state(job: Job) -> str:
     return f"{job.status}, {ahead} ahead" if ahead else job.status
 
 
-def _title(session: Session, workup: Workup, stage: str) -> str:
+def _place(workup: Workup, stage: str) -> str:
     """Another caller's resume may have added the stage since `workup` was read."""
-    place = f"[{workup.stages.index(stage) + 1}/{len(workup.stages)}] " if stage in workup.stages else ""
-    return place + heading(stage, session.stages)
+    return f"[{workup.stages.index(stage) + 1}/{len(workup.stages)}] " if stage in workup.stages else ""

@@ -9,7 +9,7 @@ import re
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar, cast, overload
@@ -70,6 +70,8 @@ class Event:
     # The job, for `state`. What was followed, for `end`.
     item: Job | Workup | None = None
     reasoning: str = ""
+    # For `stream`, to go on after this event.
+    id: str = field(default="", compare=False, repr=False)
 
 
 class Identity(BaseModel):
@@ -226,24 +228,25 @@ class Client:
                 raise TimeoutError(f"{item.id} is still {item.status} after {timeout} s.")
         return item
 
-    def stream(self, item: Job | Workup) -> Iterator[Event]:
+    def stream(self, item: Job | Workup, after: str | None = None) -> Iterator[Event]:
         """Every event up to `end`, which also comes when a work-up needs a person.
 
-        A broken connection is resumed, with nothing repeated or dropped.
+        A broken connection is resumed, with nothing repeated or dropped. `after` is the id of an event, such as the
+        `end` before an answer. Without it, the stream begins with the first job.
         """
-        for sent in self._connection.events(f"{_path(item)}/events"):
+        for sent in self._connection.events(f"{_path(item)}/events", after):
             # A kind of event that a later release adds is passed over.
             if sent.event == "state":
                 job = self._read(Job, sent.data)
-                yield Event("state", job.id, job.stage, item=job)
+                yield Event("state", job.id, job.stage, item=job, id=sent.id)
             elif sent.event in ("text", "reset"):
                 piece, kind = sent.json(), cast(Literal["text", "reset"], sent.event)
-                yield Event(kind, piece["job_id"], piece["stage"], piece.get("text", ""))
+                yield Event(kind, piece["job_id"], piece["stage"], piece.get("text", ""), id=sent.id)
             elif sent.event == "reasoning":
                 piece = sent.json()
-                yield Event("reasoning", piece["job_id"], piece["stage"], reasoning=piece["text"])
+                yield Event("reasoning", piece["job_id"], piece["stage"], reasoning=piece["text"], id=sent.id)
             elif sent.event == "end":
-                yield Event("end", item=self._read(type(item), sent.data))
+                yield Event("end", item=self._read(type(item), sent.data), id=sent.id)
                 return
 
     def amend(
@@ -289,7 +292,7 @@ class Client:
         )
 
     def cancel(self, item: Item) -> Item:
-        """A work-up that waits for review is withdrawn until it is resumed. What has ended stays as it is."""
+        """A work-up that waits for a person is withdrawn until it is resumed. What has ended stays as it is."""
         return self._call(type(item), "POST", f"{_path(item)}/cancel")
 
     def erase(self, item: Item) -> Item:

@@ -82,9 +82,9 @@ class Connection:
         request = self._http.build_request(method, path, content=content, headers=headers, params=given)
         return self._open(request, stream=False).content
 
-    def events(self, path: str) -> Iterator[ServerSentEvent]:
+    def events(self, path: str, after: str | None = None) -> Iterator[ServerSentEvent]:
         """Without end: a stream that breaks off or closes is resumed after its last event."""
-        headers: dict[str, str] = {}
+        headers = {"Last-Event-ID": after} if after else {}
         backoff = Backoff(self.retry_seconds)
         while True:
             response = self._open(self._http.build_request("GET", path, headers=headers), stream=True)

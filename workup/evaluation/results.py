@@ -1,10 +1,12 @@
 """Runs one row, and gives it as the output has it. Under the same key, a second run finds the jobs of the first."""
 
-from typing import TypeVar, cast
+import json
+from typing import Any, TypeVar, cast
 
 from workup.client import Client
 from workup.datasets.records import OutputRow
 from workup.errors import SetupError, WorkupError
+from workup.evaluation import unattended
 from workup.evaluation.labels import to_label
 from workup.evaluation.options import BatchOptions
 from workup.evaluation.rows import Row
@@ -29,7 +31,7 @@ def columns(options: BatchOptions) -> list[str]:
 
 def run_row(client: Client, options: BatchOptions, source: str, row: Row, key: str, release: Pin) -> OutputRow:
     def run(request: JobRequest | WorkupRequest, key: str) -> Job | Workup:
-        ended = client.wait(client.submit(on_release(request, release.name), idempotency_key=key))
+        ended = unattended.wait(client, unattended.submit(client, on_release(request, release.name), key))
         first = ended.jobs[0] if isinstance(ended, Workup) else ended
         if first.receipt and first.receipt.release_sha256 not in (None, release.sha256):
             raise SetupError(f"The workers' stage file has changed, so {release.name} now stands for other stages.")
@@ -46,9 +48,9 @@ def run_row(client: Client, options: BatchOptions, source: str, row: Row, key: s
             other = result_of(run(row.control, f"{key}-other"), options)
             found |= {"other_order_output": other.get("model_output"), "other_order_job_id": other["job_id"]}
     except WorkupError as error:
-        if error.code not in ROW_REFUSALS:
+        if error.code not in {*ROW_REFUSALS, unattended.NEEDS_INPUT}:
             raise
-        found["error"] = f"bad_row: {error.message}"
+        found["error"] = f"{'bad_row' if error.code in ROW_REFUSALS else error.code}: {error.message}"
     return {name: found.get(name) for name in columns(options)}
 
 
@@ -75,30 +77,59 @@ def _confidence(result: Result) -> dict[str, float] | None:
     return {"": round(max(result.probabilities.values()), 4)} if result.probabilities else result.confidence
 
 
+def jobs_by_stage(workup: Workup) -> dict[str, Job | list[Job]]:
+    """A stage with `for_each` has a list. One that was skipped, or has not run, is left out."""
+    return {
+        job.stage: job if job.index is None else [each for each in workup.jobs if each.stage == job.stage]
+        for job in workup.jobs
+    }
+
+
+def output_of(ran: Job | list[Job] | None) -> tuple[str, Any] | None:
+    """A stage's output as text and as a value. None unless all of its jobs have one."""
+    if isinstance(ran, list):
+        values = [output[1] for job in ran if (output := output_of(job))]
+        return (json.dumps(values, ensure_ascii=False), values) if len(values) == len(ran) else None
+    if not (ran and ran.result):
+        return None
+    return ran.result.text, ran.result.text if ran.result.json is None else ran.result.json
+
+
 def _of_workup(workup: Workup, options: BatchOptions) -> OutputRow:
-    """The plain columns are those of the last stage, or of the one that failed."""
-    last = next((job for job in workup.jobs if job.result is None), workup.jobs[-1])
-    found = _of_job(last, options)
+    """The plain columns are those of the last stage that ran, or of the job that failed."""
+    stopped = [job for job in workup.jobs if job.result is None]
+    last = next((job for job in stopped if job.status == "failed"), stopped[0] if stopped else workup.jobs[-1])
+    found, stages = _of_job(last, options), jobs_by_stage(workup)
+    outputs = {stage: output for stage, ran in stages.items() if (output := output_of(ran))}
     if problem := _review_problem(workup, last):
         found = {**_receipt(last), "error": problem}
     elif found["error"]:
         found["error"] += f" (stage {last.stage})"
-    results = {job.stage: job.result for job in workup.jobs if job.result}
+    else:
+        found["model_output"] = outputs[last.stage][0]
+    # By their pointers into `outputs`.
+    results = {
+        f"/{job.stage}" if job.index is None else f"/{job.stage}/{job.index}": job.result
+        for job in workup.jobs
+        if job.result and job.stage in outputs
+    }
     reasons = [result.finish_reason for result in results.values() if result.finish_reason != "stop"]
-    # Pointers into `outputs`.
-    cut = [f"/{stage}{pointer}" for stage, result in results.items() for pointer in result.cut or ()]
+    cut = [place + pointer for place, result in results.items() for pointer in result.cut or ()]
     is_checked = any(result.cut is not None for result in results.values())
+    receipts = {
+        stage: [*map(_receipt, ran)] if isinstance(ran, list) else _receipt(ran) for stage, ran in stages.items()
+    }
     return found | {
         "finish_reason": next(iter(reasons), found.get("finish_reason")),
-        "outputs": {stage: result.text if result.json is None else result.json for stage, result in results.items()},
+        "outputs": {stage: value for stage, (_, value) in outputs.items()},
         "cut": cut if is_checked else None,
         "confidence": {
-            f"/{stage}{pointer}": chance
-            for stage, result in results.items()
+            place + pointer: chance
+            for place, result in results.items()
             for pointer, chance in (_confidence(result) or {}).items()
         },
         "workup_id": workup.id,
-        "jobs": {job.stage: _receipt(job) for job in workup.jobs},
+        "jobs": {stage: receipts.get(stage) for stage in workup.stages if stage in receipts or stage in workup.skipped},
     }
 
 
@@ -111,7 +142,7 @@ def _review_problem(workup: Workup, last: Job) -> str | None:
     if last.result and workup.waiting_for:
         return f"held_for_review: It waits for a reviewer. (stage {workup.waiting_for.stage})"
     if last.result and workup.status == "cancelled":
-        return f"cancelled: It was withdrawn while it waited for a reviewer. (stage {last.stage})"
+        return f"cancelled: It was withdrawn while it waited for a reviewer or for input. (stage {last.stage})"
     return None
 
 

@@ -65,6 +65,9 @@ class StageInfo(BaseModel):
     when: str | None = Field(default=None, description="It is skipped unless this expression is true.")
     for_each: str | None = Field(default=None, description="It runs for each item of this expression's list.")
 
+    def waits_in(self, chain: str | None) -> bool:
+        return chain in self.needs_input if isinstance(self.needs_input, list) else self.needs_input
+
 
 class Stages(BaseModel):
     stages: list[StageInfo]

@@ -128,7 +128,9 @@ def verify(
 def _contents(evidence: "Evidence") -> str:
     kinds = Counter(job.entry.get("kind") for job in evidence.jobs)
     *first, last = (
-        counted(kinds[kind], kind) for kind in ("job", "signature", "rejection") if kinds[kind] or kind == "job"
+        counted(kinds[kind], kind)
+        for kind in ("job", "answer", "signature", "rejection")
+        if kinds[kind] or kind == "job"
     )
     return f"{', '.join(first)} and {last}" if first else last
 
@@ -174,11 +176,13 @@ def _replayable(path: Path) -> "list[JobEvidence]":
 
 
 def _comparison(job: "workup.Job") -> str:
-    output = job.receipt and job.receipt.output_sha256
+    from workup.cli.outputs import step_name
+
+    name, output = step_name(job), job.receipt and job.receipt.output_sha256
     if not (job.replay and output):
-        return f"{job.stage}: NOT COMPARED. The replay {job.id} is {job.status}: {job.error and job.error.message}"
+        return f"{name}: NOT COMPARED. The replay {job.id} is {job.status}: {job.error and job.error.message}"
     verdict = f"identical, output_sha256 {output}" if job.replay.identical else "DIFFERENT"
     verdict = f"kept as {job.amended_by} wrote it" if job.amended_by else verdict
-    lines = [f"{job.stage}: {verdict}", f"  job {job.replay.of}, replayed as {job.id}"]
-    lines += [f"  {name} was {each.original}, and is {each.replay}" for name, each in job.replay.differences.items()]
+    lines = [f"{name}: {verdict}", f"  job {job.replay.of}, replayed as {job.id}"]
+    lines += [f"  {fact} was {each.original}, and is {each.replay}" for fact, each in job.replay.differences.items()]
     return "\n".join(lines + [f"  {job.replay.notice}"] * bool(job.replay.notice))

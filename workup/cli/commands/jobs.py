@@ -19,7 +19,10 @@ app = typer.Typer(name="jobs", help="List, show, cancel and erase jobs and work-
 
 
 _REVIEW_LABELS = {"signed": "signed", "partly_signed": "partly signed", "amended": "amended", "skipped": "trial"}
-Status = Literal["waiting", "queued", "running", "needs_review", "succeeded", "failed", "cancelled", "rejected"]
+Status = Literal[
+    "waiting", "queued", "running", "needs_review", "needs_input", "succeeded", "failed", "cancelled", "rejected"
+]
+_OF_WORKUPS = ("needs_review", "needs_input", "rejected")
 
 
 def _time(typed: str) -> datetime:
@@ -37,7 +40,9 @@ def list_jobs(
     workups: Annotated[
         bool, typer.Option("--workups", help="List work-ups instead. A filter that only they have implies it.")
     ] = False,
-    status: Annotated[Status | None, typer.Option(help="Only work-ups are needs_review or rejected.")] = None,
+    status: Annotated[
+        Status | None, typer.Option(help="Only work-ups are needs_review, needs_input or rejected.")
+    ] = None,
     stage: Annotated[str | None, typer.Option(help="Jobs of this stage.")] = None,
     group: str | None = None,
     release: str | None = None,
@@ -57,7 +62,7 @@ def list_jobs(
     as_json: AsJson = False,
     url: Url = None,
 ) -> None:
-    workups = workups or any([review, signed_by, owner, since, until]) or status in ("needs_review", "rejected")
+    workups = workups or any([review, signed_by, owner, since, until]) or status in _OF_WORKUPS
     if context.invoked_subcommand:
         if workups or status or stage or group or release or as_json or url:
             raise SetupError(f"Put the options after `{context.invoked_subcommand}`.")
@@ -106,7 +111,7 @@ def show_item(item_id: ItemId, as_json: AsJson = False, url: Url = None) -> None
 
 @app.command()
 def cancel(item_id: ItemId, as_json: AsJson = False, url: Url = None) -> None:
-    """Cancel a job or a work-up, or withdraw a work-up from review. What has ended stays as it is."""
+    """Cancel a job or a work-up, or withdraw one that waits for a person. What has ended stays as it is."""
     with connected(url) as session:
         item = session.client.cancel(session.find(item_id))
     if as_json:
@@ -142,15 +147,15 @@ def erase(
 
 
 def _row(item: "workup.Job | workup.Workup") -> list[str]:
-    from workup.cli.outputs import status_of, utc
+    from workup.cli.outputs import status_of, step_name, utc
 
-    stage = item.stage if isinstance(item, workup.Job) else ",".join(item.stages)
+    stage = step_name(item) if isinstance(item, workup.Job) else ",".join(item.stages)
     status = status_of(item)
     if isinstance(item, workup.Job) and item.error and status == "failed":
         status += f" ({item.error.code})"
     if isinstance(item, workup.Workup):
-        if item.waiting_for:
-            status += f" ({item.waiting_for.stage})"
+        if waiting := item.waiting_for:
+            status += f" ({waiting.stage}, question {waiting.turn})" if waiting.turn else f" ({waiting.stage})"
         elif item.review and item.review.state in _REVIEW_LABELS:
             status += f" ({_REVIEW_LABELS[item.review.state]})"
     if any(job.result and job.result.cut for job in ([item] if isinstance(item, workup.Job) else item.jobs)):

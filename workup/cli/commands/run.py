@@ -46,12 +46,20 @@ def run(
     on_limit: OnLimit = None,
     on_cut: OnCut = None,
     group: NewGroup = None,
+    no_input: Annotated[
+        bool, typer.Option("--no-input", help="Stop at a question or a wait for findings, and read no reply.")
+    ] = False,
     as_json: AsJson = False,
     url: Url = None,
 ) -> None:
-    """Run a case through the stages. Exits 1 if it fails or needs review. Ctrl-C cancels it."""
+    """Run a case through the stages. Exits 1 if it fails or is left waiting for a person.
+
+    Answers to the model's questions, and findings that a stage waits for, are read from standard input. /done ends an
+    interview. Ctrl-C stops the run, and --resume goes on with it.
+    """
+    from workup.cli import replies
     from workup.cli.outputs import status_of
-    from workup.cli.progress import watch
+    from workup.cli.watch import watch
     from workup.client import attach
     from workup.datasets.cases import example_case, read_case, read_inputs
     from workup.types import ResumeRequest, WorkupRequest
@@ -60,7 +68,8 @@ def run(
         raise SetupError("A resumed work-up keeps its case and its files. To attach others, run a new one.")
     if resume and chain:
         raise SetupError("A resumed work-up keeps its chain. To go through another, run a new one.")
-    if bool(resume) == bool(case_file or example or files):
+    is_typed = bool(chain) and not (case_file or example or files or no_input) and replies.is_terminal()
+    if bool(resume) == bool(case_file or example or files or is_typed):
         raise SetupError("Give either a CASE_FILE or --resume ID. `workup run --example` runs an example case.")
     asked = from_options(
         ResumeRequest,
@@ -72,7 +81,8 @@ def run(
         group=group,
         release=release,
     )
-    case = None
+    has_options = bool(asked.model_dump(exclude_defaults=True))
+    case = WorkupRequest(case=replies.read_opening()) if is_typed else None
     if example or case_file:
         case = read_case(example_case(case_file)) if example else read_case(Path(str(case_file)), encoding)
     if files and case:
@@ -90,9 +100,13 @@ def run(
                 case.chain = chain
             workup = session.client.submit(case.model_copy(update=asked.model_dump(exclude_unset=True)))
         else:
-            before = session.client.workup(str(resume).strip())
-            workup, earlier = session.client.resume(before, asked), [job.id for job in before.jobs]
+            workup = session.client.workup(str(resume).strip())
+            earlier = [job.id for job in workup.jobs if job.ended]
+            if has_options and workup.waiting_for and workup.waiting_for.turn:
+                raise SetupError("The work-up waits for an answer, so its options cannot change. Give --resume alone.")
+            if has_options or workup.status not in ("queued", "running", "needs_input"):
+                workup = session.client.resume(workup, asked)
         if workup.release != session.stages.release:
             session = replace(session, stages=session.client.stages(workup.release))
-        workup = watch(session, workup, as_json, earlier)
+        workup = watch(session, workup, as_json, not no_input, earlier)
     raise typer.Exit(status_of(workup) != "succeeded")

@@ -10,6 +10,7 @@ from typing import Any
 from workup.client import Client
 from workup.datasets import attachments
 from workup.errors import SetupError, WorkupError, counted
+from workup.evaluation import unattended
 from workup.evaluation.options import BatchOptions
 from workup.evaluation.profile import profile_of
 from workup.evaluation.reporting import Reporter
@@ -103,12 +104,12 @@ def _submit(row: Row, client: Client, release: str, key: str) -> Job | Workup:
         "metadata": COMPARISON_METADATA,
         **({"skip_review": True} if isinstance(row.request, WorkupRequest) else {}),
     }
-    return client.submit(on_release(row.request, release).model_copy(update=marks), idempotency_key=key)
+    return unattended.submit(client, on_release(row.request, release).model_copy(update=marks), key)
 
 
 def _is_original(workup: Workup, chain: str | None) -> bool:
     """Replays and trial runs repeat a case, and a rejected work-up may be another patient's."""
-    is_whole = workup.ended and all(job.text_state == "kept" for job in workup.jobs)
+    is_whole = workup.ended and workup.status != "needs_input" and all(job.text_state == "kept" for job in workup.jobs)
     is_trial = workup.review is not None and workup.review.state == "skipped"
     is_repeat = workup.replay_of or is_trial or workup.jobs[0].metadata == COMPARISON_METADATA
     return is_whole and not is_repeat and workup.status != "rejected" and chain in (None, workup.chain)

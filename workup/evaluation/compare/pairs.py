@@ -1,26 +1,26 @@
 """Runs one case under both releases, and gives it as `comparison.jsonl` has it."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from workup.client import Client
 from workup.datasets.records import OutputRow
 from workup.errors import WorkupError
+from workup.evaluation import unattended
 from workup.evaluation.compare.cases import Case
 from workup.evaluation.compare.fields import ABSENT, changes
 from workup.evaluation.options import BatchOptions
-from workup.evaluation.results import ROW_REFUSALS, result_of
+from workup.evaluation.results import ROW_REFUSALS, jobs_by_stage, output_of, result_of
 from workup.types import Job, Workup
 
 SIDES = ("a", "b")
 # The `field` of a change to the bytes that leaves every value, as of spacing or the order of keys.
 LAYOUT = "(layout)"
 # These endings say nothing about a release's outputs, so they count against neither.
-_INCONCLUSIVE = {"cancelled", "text_gone", "text_altered", "release_gone", "not_found", "rejected"}
-_REFUSALS = ROW_REFUSALS | {"text_gone", "text_altered", "not_found", "rejected"}
+_INCONCLUSIVE = {"cancelled", "text_gone", "text_altered", "release_gone", "not_found", "rejected", "needs_input"}
+_REFUSALS = ROW_REFUSALS | {"text_gone", "text_altered", "not_found", "rejected", "needs_input"}
 
-# By stage. A stage that was asked for has None if an earlier one failed.
-Jobs = dict[str, Job | None]
+# By stage. A stage that was asked for has None if it was skipped or an earlier one failed.
+Jobs = dict[str, Job | list[Job] | None]
 
 
 def run_pair(client: Client, options: BatchOptions, releases: dict[str, str], run: str, case: Case) -> OutputRow:
@@ -30,7 +30,7 @@ def run_pair(client: Client, options: BatchOptions, releases: dict[str, str], ru
     # The second to run may find its prompt in the prefix cache, so each goes first in half of the cases.
     for side in SIDES[::-1] if case.index % 2 else SIDES:
         try:
-            ended = client.wait(case.submit(client, releases[side], f"compare-{run}-{case.index}-{side}"))
+            ended = unattended.wait(client, case.submit(client, releases[side], f"compare-{run}-{case.index}-{side}"))
         except WorkupError as error:
             if error.code not in _REFUSALS:
                 raise
@@ -54,7 +54,7 @@ def code_of(side: OutputRow) -> str | None:
 def _jobs_of(ended: Job | Workup) -> Jobs:
     if isinstance(ended, Job):
         return {ended.stage: ended}
-    return dict.fromkeys(ended.stages) | {job.stage: job for job in ended.jobs}
+    return dict.fromkeys(ended.stages) | jobs_by_stage(ended)
 
 
 def _side(release: str, result: OutputRow, jobs: Jobs) -> OutputRow:
@@ -63,7 +63,13 @@ def _side(release: str, result: OutputRow, jobs: Jobs) -> OutputRow:
     return {"release": release, **{name: result.get(name) for name in names}, "jobs": usage}
 
 
-def _usage(job: Job | None) -> OutputRow:
+def _usage(job: Job | list[Job] | None) -> OutputRow:
+    if isinstance(job, list):
+        items = list(map(_usage, job))
+        lists = {name: [each[name] for each in items] for name in items[0]}
+        return lists | {
+            name: sum(filter(None, lists[name])) for name in ("prompt_tokens", "generated_tokens", "seconds")
+        }
     receipt, result = (job.receipt, job.result) if job else (None, None)
     return {
         "job_id": job and job.id,
@@ -76,7 +82,7 @@ def _usage(job: Job | None) -> OutputRow:
 
 def _changes(a: Jobs, b: Jobs) -> Iterator[OutputRow]:
     for stage in a | b:
-        (text_a, value_a), (text_b, value_b) = _output(a.get(stage)), _output(b.get(stage))
+        (text_a, value_a), (text_b, value_b) = (output_of(each.get(stage)) or (None, ABSENT) for each in (a, b))
         if text_a == text_b:
             continue
         found = list(changes(value_a, value_b))
@@ -85,9 +91,3 @@ def _changes(a: Jobs, b: Jobs) -> Iterator[OutputRow]:
             yield {"stage": stage, "pointer": change.pointer, "field": change.field, **values}
         if not found:
             yield {"stage": stage, "pointer": "", "field": LAYOUT, "a": text_a, "b": text_b}
-
-
-def _output(job: Job | None) -> tuple[str | None, Any]:
-    if not (job and job.result):
-        return None, ABSENT
-    return job.result.text, job.result.text if job.result.parsed is None else job.result.parsed

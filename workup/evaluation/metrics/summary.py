@@ -51,9 +51,10 @@ def summarise(results: Iterable[OutputRow], options: BatchOptions) -> Summary:
         summary.failed += bool(result["error"])
         summary.cut_short += result["finish_reason"] in ("length", "closed_early")
         summary.cut += bool(result["cut"])
-        for stage, job in (result.get("jobs") or {"": result}).items():
-            if (engine := job["engine_sha256"]) and engines.setdefault(stage, engine) != engine:
-                summary.engines_differ = True
+        for stage, ran in (result.get("jobs") or {"": result}).items():
+            for job in ran if isinstance(ran, list) else filter(None, [ran]):
+                if (engine := job["engine_sha256"]) and engines.setdefault(stage, engine) != engine:
+                    summary.engines_differ = True
         if summary.order and result["other_order_output"] is not None:
             summary.order.compared += 1
             summary.order.changed += plain(result["other_order_output"]) != plain(result["model_output"])
