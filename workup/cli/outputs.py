@@ -128,7 +128,7 @@ def _details(event: HistoryEvent, unit: str) -> str:
     """On one line, so that a reviewer's reason cannot pass for another event."""
     facts = [
         event.stage,
-        event.turn and f"question {event.turn}",
+        f"question {event.turn}" if event.turn else None,
         *event.reasons,
         event.release and f"release {event.release}",
     ]

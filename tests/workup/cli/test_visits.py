@@ -12,9 +12,10 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import ROOT
 from tests.support.relay import relay
 from tests.support.site import WORKUP
-from workup import Client, WorkupRequest
+from workup import Client, ResumeRequest, WorkupRequest
 
 TRANSCRIPT = [{"role": "assistant", "content": "What is wrong?"}, {"role": "user", "content": "A cough."}]
 
@@ -110,6 +111,14 @@ def test_on_a_terminal_a_question_stays_text_and_ctrl_c_leaves_it_waiting(visits
     assert rb"Model: Why?\x1b[2J Patient: Yes." in seen and b"\x1b[2J" not in seen
     left = client.workup(re.search(rb"Work-up ([-\w]+)", seen)[1].decode())
     assert (run.returncode, left.waiting_for.turn, left.jobs[0].answer) == (130, 2, "Two pasted\nlines.")
+
+
+def test_the_manuals_interview_runs(client):
+    example = re.search(r"## Interviews\n\n```python\n(.*?)```", (ROOT / "docs/reference/client.md").read_text(), re.S)
+    answers = iter(["Since Monday.", ""])
+    names = {"client": client, "WorkupRequest": WorkupRequest, "ResumeRequest": ResumeRequest}
+    exec(example[1], names := names | {"input": lambda _: next(answers)})
+    assert (names["visit"].status, names["visit"].jobs[0].answer) == ("succeeded", "Since Monday.")
 
 
 def test_items_are_shown_in_order_and_a_skipped_stage_is_named(workup):

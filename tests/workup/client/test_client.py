@@ -48,7 +48,7 @@ def test_the_manuals_examples_run(live, monkeypatch, capsys):
     page = (ROOT / "docs/reference/client.md").read_text()
     names = {}
     for example in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
-        if "attach(" not in example:
+        if "attach(" not in example and "interview(" not in example:
             exec(example, names)
     names["client"].close()
     assert names["job"].receipt.output_sha256 in capsys.readouterr().out
