@@ -48,6 +48,7 @@ class HistoryEvent(BaseModel):
         description="Those that a signature or a rejection covers, or that an amendment or a resume replaced.",
     )
     turn: int | None = Field(default=None, description="Of an answer, or of an amendment that corrects a question.")
+    index: int | None = Field(default=None, description="Of an amendment of one item of a fan-out.")
     reasons: list[Hold] = Field(default=[], description="Of a hold.")
     reason: str | None = Field(default=None, description="Of an amendment or a rejection. It is erased with the text.")
     release: str | None = Field(default=None, description="Of a submission or a resume.")

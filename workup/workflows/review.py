@@ -62,7 +62,7 @@ def amend(tx: Transaction, workup: WorkupRecord, place: int, job: NewJob, result
     job_records.change(tx, new, in_dataset=True)
     needs_signature = history.has(tx, workup, "hold", "signature")
     records.change(tx, workup, needs_signature=needs_signature, withdrawn=False)
-    facts = {"stage": new.stage, "job_id": new.id, "jobs": [each.id for each in replaced]}
+    facts = {"stage": new.stage, "index": new.index, "job_id": new.id, "jobs": [each.id for each in replaced]}
     history.append(tx, workup, "amendment", job.amended_by, **facts, ledger_seq=new.ledger_seq)
     steps.settle(tx, workup, job.amended_by)
     steps.renew_expiry(tx, workup)
