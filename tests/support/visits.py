@@ -11,6 +11,8 @@ MORE = r"""
 visit = ["ask", "hpi", "ddx"]
 chat = ["talk", "hpi"]
 branches = ["ddx", "test", "refer", "merge"]
+triaged = ["ddx", "triage", "refer", "cdf"]
+cited = ["ask", "cite"]
 maybe = ["hpi", "refer", "examine"]
 
 [stages.ask]
@@ -36,6 +38,23 @@ for_each = "ddx.differential"
 template = "Test for {{ item }}"
 confidence = true
 schema = { enum = [{ order = "ecg" }, { order = "scan" }] }
+
+[stages.triage]
+title = "Triage"
+adapter = "base"
+for_each = "ddx.differential"
+template = "How urgent is {{ item }}?"
+review = { when = "item == 'angina'" }
+schema.type = "object"
+schema.required = ["within"]
+schema.additionalProperties = false
+schema.properties.within = { type = "string", pattern = '^[1-9] hours$' }
+
+[stages.cite]
+title = "Findings"
+adapter = "base"
+on_cut = "report"
+schema = { type = "array", minItems = 1, maxItems = 3, items = { type = "string", maxLength = 24, x-quote = "words" } }
 
 [stages.refer]
 adapter = "base"

@@ -1,3 +1,4 @@
+import { watchErasures } from "./core/erasures.js";
 import { redirect, start } from "./core/router.js";
 import { comparePage } from "./pages/compare.js";
 import { ledgerPage } from "./pages/ledger.js";
@@ -13,6 +14,7 @@ import { ignoreSecondTaps } from "./parts/double-click.js";
 
 ignoreSecondTaps();
 watchHealth();
+watchErasures();
 start({
   "/": newPage,
   "/workups": workupsPage,

@@ -178,9 +178,11 @@ def test_the_form_takes_files_in_three_ways_and_loses_nothing_to_a_refusal(site,
     page = visit(site, refusals=[400, 413])
     case, form = page.get_by_role("textbox", name="Case", exact=True), page.locator("form")
     case.fill("A rash.")
-    choose(page, ("<b>rash.PNG", PHOTO), ("memo.m4a", b"a"), ("notes.txt", b"a"), ("broken.jpg", b"a"))
-    expect(form).to_contain_text("memo.m4a is not attached. This model takes images, PDFs and video, but no audio.")
-    expect(form).to_contain_text("notes.txt is not attached. Its suffix is none of these: jpg")
+    choose(page, ("<b>rash.PNG", PHOTO), ("memo.m4a", b"a"), ("notes.xls", b"a"), ("broken.jpg", b"a"))
+    expect(form).to_contain_text(
+        "memo.m4a is not attached. This model takes images, PDFs, DOCX files, text files and video, but no audio."
+    )
+    expect(form).to_contain_text("notes.xls is not attached. Its suffix is none of these: jpg")
     assert hand_over(page, "drop", "labs.pdf", LABS) and hand_over(page, "paste", "film.webm", FILM)
     assert not hand_over(page, "paste", "image.png", b"a", ["text/plain", "text/html"])
     expect(names(page)).to_have_text(["<b>rash.PNG", "broken.jpg", "labs.pdf", "film.webm"])

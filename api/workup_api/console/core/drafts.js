@@ -1,5 +1,6 @@
 // What has been typed and not sent. It outlasts a dialog or a look at another page, in memory alone.
-// Only a reviewer's correction also outlasts a reload, in sessionStorage, since a tablet drops tabs without asking.
+// A reviewer's correction, an answer and awaited findings also outlast a reload, in sessionStorage, since a tablet
+// drops tabs without asking.
 
 const drafts = new Map();
 const STORED = "workup-correction ";
@@ -25,6 +26,15 @@ export function correctionOf(source, reviewer) {
     read: () => JSON.parse(sessionStorage.getItem(name)),
     write: (values) => (values ? sessionStorage.setItem(name, JSON.stringify(values)) : sessionStorage.removeItem(name)),
   };
+}
+
+/** The same for an unsent answer or findings. */
+export const replyOf = (source, form, author) => correctionOf(`${source} ${form}`, author);
+
+/** The ids of the work-ups that have text in sessionStorage. */
+export function storedSources() {
+  const names = Object.keys(sessionStorage).filter((name) => name.startsWith(STORED));
+  return [...new Set(names.map((name) => name.split(" ")[1]))];
 }
 
 /** Makes a control show `values[name]`, and keep it up to date. */

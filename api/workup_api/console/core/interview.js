@@ -2,6 +2,7 @@
 //
 // The model knows two sides. Any other speaker gets a turn on the side that the form shows, with their name before it.
 
+import { isModelsQuestion, MODEL } from "./conversation.js";
 import { words } from "./format.js";
 import { textOf } from "./media.js";
 
@@ -9,8 +10,10 @@ const CLINICIAN = "clinician|doctor|dr\\.?|physician|assistant";
 const PATIENT = "patient|pt\\.?|user";
 const STAFF = "dr|doctor|nurse|rn|midwife|paramedic|resident|surgeon|therapist";
 const FAMILY = "mother|father|mum|mom|dad|parent|wife|husband|partner|son|daughter|carer|caregiver";
+// A copied interview keeps this label, so that no question of the model's turns into a clinician's.
+const MODELS_QUESTION = "Model's question";
 const pattern = (source) => new RegExp(source, "iu");
-const SIDES = { assistant: pattern(`^(${CLINICIAN})$`), user: pattern(`^(${PATIENT})$`) };
+const SIDES = { assistant: pattern(`^(${CLINICIAN}|${MODELS_QUESTION})$`), user: pattern(`^(${PATIENT})$`) };
 const LIKELY = { assistant: pattern(`^(${STAFF})\\b`), user: pattern(`^(${FAMILY})\\b`) };
 const PERSON = `${CLINICIAN}|${PATIENT}|${STAFF}|${FAMILY}|interpreter|speaker`;
 const NAMES_A_PERSON = pattern(`\\b(${PERSON})\\b`);
@@ -42,9 +45,11 @@ const LONGEST_LABEL = 120;
 const BREAKS = pattern(String.raw`[\n\u2028\u2029]|(?<=[?!]|\D\.) (?=\**(?:${CLINICIAN}|${PATIENT})\**:)`);
 
 export const speakerOf = ({ role, name }) =>
-  `${{ assistant: "Clinician", user: "Patient" }[role] ?? words(role)}${name ? ` (${name})` : ""}`;
+  isModelsQuestion({ role, name })
+    ? MODELS_QUESTION
+    : `${{ assistant: "Clinician", user: "Patient" }[role] ?? words(role)}${name ? ` (${name})` : ""}`;
 export const writeInterview = (turns) =>
-  turns.map((turn) => `${speakerOf({ role: turn.role })}: ${textOf(turn)}`).join("\n");
+  turns.map((turn) => `${speakerOf(isModelsQuestion(turn) ? turn : { role: turn.role })}: ${textOf(turn)}`).join("\n");
 
 const sideIn = (patterns, name) => Object.keys(patterns).find((role) => patterns[role].test(name));
 /** "assistant", "user", "none" for a label that is no speaker, or "" until that has been chosen. */
@@ -72,9 +77,10 @@ export function readInterview(text, chosen) {
     const known = name && sideIn(SIDES, name);
     if (name && !known) others.add(name);
     const role = name ? (known ?? sideOf(name, chosen)) : "none";
-    if (role !== "none") turns.push({ role, content: known ? said : line });
+    const named = name?.toLowerCase() === MODELS_QUESTION.toLowerCase() && { name: MODEL };
+    if (role !== "none") turns.push({ role, ...named, content: known ? said : line });
     else if (turns.length) turns.at(-1).content += `\n${line}`;
     else turns.push({ role: "", content: line });
   }
-  return { turns: turns.map(({ role, content }) => ({ role, content: content.trim() })), others: [...others] };
+  return { turns: turns.map((turn) => ({ ...turn, content: turn.content.trim() })), others: [...others] };
 }

@@ -1,8 +1,18 @@
 // The media in a request's messages. A name and a type are their sender's word, so the first is only ever text, and
 // the second reaches the browser only if it is of a kind that cannot run a script.
 
-export const NOUNS = { image: "images", pdf: "PDFs", video: "video", audio: "audio" };
-const TITLES = { image: "Image", pdf: "PDF", video: "Video", audio: "Audio", embeddings: "Prompt embeddings" };
+export const NOUNS = { image: "images", pdf: "PDFs", docx: "DOCX files", text: "text files", video: "video", audio: "audio" };
+const TITLES = {
+  image: "Image",
+  pdf: "PDF",
+  docx: "DOCX file",
+  text: "Text file",
+  video: "Video",
+  audio: "Audio",
+  embeddings: "Prompt embeddings",
+};
+const DOCX = "application/vnd.openxmlformats-officedocument.wordprocessingml.document";
+const DOCUMENTS = ["pdf", "docx", "text"];
 // For each type of part: its kind, and the key that holds its data.
 const PARTS = {
   image_url: ["image", "url"],
@@ -24,6 +34,11 @@ const TYPES = {
   "image/gif": "gif",
   "image/bmp": "bmp",
   "application/pdf": "pdf",
+  [DOCX]: "docx",
+  "text/plain": "txt",
+  "text/markdown": "md",
+  "text/csv": "csv",
+  "text/tab-separated-values": "tsv",
   "video/mp4": "mp4 m4v",
   "video/quicktime": "mov",
   "video/webm": "webm",
@@ -46,7 +61,12 @@ const TYPES = {
 const suffixes = (type) => TYPES[type].split(" ");
 const typeBySuffix = (name) =>
   Object.keys(TYPES).find((type) => suffixes(type).some((suffix) => name.toLowerCase().endsWith(`.${suffix}`)));
-const kindOf = (type) => (type === "application/pdf" ? "pdf" : type?.split("/")[0]);
+const kindOf = (type) => (type === "application/pdf" ? "pdf" : type === DOCX ? "docx" : type?.split("/")[0]);
+/** As the API tells them apart: by the first bytes, else by the stated type, else by the name. */
+const documentKind = (base64, stated, name) =>
+  [{ JVBER: "pdf", UEsDB: "docx" }[base64.slice(0, 5)], kindOf(stated), kindOf(typeBySuffix(name)), "pdf"].find((kind) =>
+    DOCUMENTS.includes(kind),
+  );
 export const kindOfFile = (file) => kindOf(typeOfFile(file));
 const typeOfFile = ({ name, type }) => typeBySuffix(name) ?? (Object.hasOwn(TYPES, type) ? type : undefined);
 export const suffixesOf = (kinds) =>
@@ -68,14 +88,16 @@ export class Medium {
     this.#payload = typeof held === "string" ? held : held[key];
     const stated = /^data:([^,;]*)/.exec(this.#payload)?.[1].toLowerCase();
     const byType = part.type === "file" && /^(image|video|audio)(?=\/|$)/.exec(stated)?.[0];
-    this.kind = byType || kind;
     this.name = typeof held.filename === "string" ? held.filename : "";
+    this.kind = byType || (part.type === "file" ? documentKind(this.#base64, stated, this.name) : kind);
     const guesses = [
       stated?.replace("/x-", "/"),
       stated,
       typeBySuffix(this.name),
       typeof held.format === "string" && typeBySuffix(`.${held.format}`),
       "application/pdf",
+      DOCX,
+      "text/plain",
     ];
     this.#type = guesses.find((type) => Object.hasOwn(TYPES, type) && kindOf(type) === this.kind);
     Object.assign(this, { turn, trailing });
@@ -110,12 +132,12 @@ export class Medium {
     return kindOf(typeBySuffix(name)) === this.kind ? name : `${name}.${this.#type ? suffixes(this.#type)[0] : "bin"}`;
   }
 
-  /** A PDF can hold scripts, so the browser is not told that it is one. */
+  /** A document can hold scripts, so the browser is not told its type. */
   blob() {
     const text = atob(this.#base64);
     const bytes = new Uint8Array(text.length);
     for (let place = 0; place < text.length; place++) bytes[place] = text.charCodeAt(place);
-    return new Blob([bytes], { type: (this.kind !== "pdf" && this.#type) || "application/octet-stream" });
+    return new Blob([bytes], { type: (!DOCUMENTS.includes(this.kind) && this.#type) || "application/octet-stream" });
   }
 
   get #base64() {
@@ -151,11 +173,11 @@ export function withMedia(given, media) {
   const turns = typeof given === "string" ? [{ role: "user", content: given }] : [...given];
   if (!turns.some(({ role }) => role === "user")) turns.push({ role: "user", content: "" });
   const last = turns.findLastIndex(({ role }) => role === "user");
-  return turns.map(({ role, content }, place) => {
+  return turns.map(({ content, ...speaker }, place) => {
     const own = media.filter(({ turn }) => (turns[turn]?.role === "user" ? turn : last) === place);
     const parts = own.map(({ part }) => part);
     const after = own.findIndex(({ trailing }) => trailing);
     if (content.trim()) parts.splice(after < 0 ? own.length : after, 0, { type: "text", text: content });
-    return { role, content: own.length ? parts : content };
+    return { ...speaker, content: own.length ? parts : content };
   });
 }

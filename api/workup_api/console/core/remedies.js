@@ -18,6 +18,20 @@ const REMEDIES = {
   unsupported_media: FILES,
   media_too_large: FILES,
   no_invocation: { change: "release", advice: "The stage file has to be corrected. Resume on a release that has the fix." },
+  too_many_items: {
+    change: "release",
+    advice: "A reviewer can shorten the list in the earlier output. Or resume on a release that limits it.",
+  },
+  expression_failed: {
+    change: "release",
+    advice: "A reviewer can correct the earlier output that the expression reads. Or resume on a release that allows for it.",
+  },
+  no_question: { change: "inputs", advice: "Resume with extra input for the interview, or on a release that ends it there." },
+};
+// The expression read the failed stage's own output, which other input may change.
+const OWN_EXPRESSION = {
+  change: "inputs",
+  advice: "Resume with other input for that stage, or on a release whose expression allows for this output.",
 };
 
 /** `{change, advice}`, if it would fail again without a change to that field of its request. */
@@ -25,5 +39,6 @@ export function remedyFor({ jobs }) {
   const place = jobs.findIndex(({ status }) => status === "failed");
   const { code, param } = jobs[place]?.error ?? {};
   if (param === "prompt" || code === "context_exceeded") return place ? SHORTER_INPUT : SHORTER_CASE;
+  if (code === "expression_failed" && jobs[place].started_at) return OWN_EXPRESSION;
   return REMEDIES[code];
 }

@@ -2,23 +2,33 @@
 
 import { get } from "./api.js";
 import { isKept } from "./stages.js";
+import { isItem, keyOf } from "./steps.js";
 
 const REASONS = {
   always: (title) => `${title} always needs review.`,
   doubtful: (title) => `${title} has a doubtful value.`,
   cut: (title) => `${title} was cut short.`,
+  condition: (title) => `${title} meets its condition for review.`,
   amended: () => "A correction needs a signature.",
 };
 
 export const isWaiting = (workup) => workup.status === "needs_review";
-export const isWithdrawn = ({ status, jobs }) =>
-  status === "cancelled" && jobs.every((job) => job.status === "succeeded" && isKept(job));
+/** From review. One that was cancelled while it waited for input has a stage left to run, and no hold before that. */
+export function isWithdrawn({ status, jobs, stages, remaining }) {
+  if (status !== "cancelled" || !jobs.every((job) => job.status === "succeeded" && isKept(job))) return false;
+  const isHeld = (job) => job.held.length > 0 && !job.signatures.length && !remaining.includes(job.stage);
+  return jobs.some(isHeld) || !stages.some((stage) => remaining.includes(stage));
+}
 export const whyItWaits = ({ waiting_for: { stage, reasons } }, config) =>
   reasons.map((reason) => REASONS[reason](config.title(stage))).join(" ");
 export const signersOf = ({ signatures }) => [...new Set(signatures.map(({ by }) => by))];
 
-/** The jobs that have an output, and the hashes that name those outputs in an amendment or a signature. */
-export const outputsOf = (workup) => workup.jobs.filter((job) => job.status === "succeeded");
+/** The jobs that have an output. A fan-out counts only as a whole. */
+export function outputsOf({ jobs }) {
+  const partial = new Set(jobs.filter((job) => isItem(job) && job.status !== "succeeded").map(({ stage }) => stage));
+  return jobs.filter((job) => job.status === "succeeded" && !partial.has(job.stage));
+}
+/** The hashes that name those outputs in an amendment or a signature. */
 export const seenOf = (workup) => outputsOf(workup).map((job) => job.receipt.output_sha256);
 
 export const isTrial = (workup) => workup.review?.state === "skipped";
@@ -30,9 +40,10 @@ export const canReview = (workup) =>
 
 /** Amendment events whose text was dropped when their stage ran again, unless it has been corrected or signed since. */
 export function replacedCorrections({ history, jobs }) {
-  const latest = new Map(history.filter(({ kind }) => kind === "amendment").map((event) => [event.stage, event]));
-  const isSettled = ({ stage, job_id }) =>
-    jobs.some((job) => job.stage === stage && (job.id === job_id || job.signatures.length > 0));
+  const amendments = history.filter(({ kind, turn }) => kind === "amendment" && !turn);
+  const latest = new Map(amendments.map((event) => [keyOf(event), event]));
+  const isSettled = (event) =>
+    jobs.some((job) => keyOf(job) === keyOf(event) && (job.id === event.job_id || job.signatures.length > 0));
   return [...latest.values()].filter((event) => !isSettled(event));
 }
 

@@ -3,8 +3,17 @@
 import { get } from "./api.js";
 
 export const JOB_STATUSES = ["waiting", "queued", "running", "succeeded", "failed", "cancelled"];
-export const WORKUP_STATUSES = ["queued", "running", "needs_review", "succeeded", "failed", "cancelled", "rejected"];
-/** Whether nothing more will happen unless a person acts. That includes a wait for review. */
+export const WORKUP_STATUSES = [
+  "queued",
+  "running",
+  "needs_input",
+  "needs_review",
+  "succeeded",
+  "failed",
+  "cancelled",
+  "rejected",
+];
+/** Whether nothing more will happen unless a person acts. That includes a wait for review or input. */
 export const hasEnded = ({ status }) => !["waiting", "queued", "running"].includes(status);
 export const closedEarly = (job) => job.finish_reason === "closed_early";
 export const cutShort = (job) => job.finish_reason === "length";
@@ -14,9 +23,9 @@ export const altered = (job) => job.status === "succeeded" && job.error?.code ==
 export const isKept = (job) => job.text_state === "kept";
 /** A job's page and a work-up's show the same things, for one job or for several. */
 export const jobsOf = (run) => run.jobs ?? [run];
-/** Each stage that was asked for, as `{stage, job}`. A stage has no job until it can run. */
+/** Each stage that was asked for, as `{stage, jobs}`. It has none until it can run, and none if it was skipped. */
 export const stepsOf = (run) =>
-  (run.stages ?? [run.stage]).map((stage) => ({ stage, job: jobsOf(run).find((job) => job.stage === stage) }));
+  (run.stages ?? [run.stage]).map((stage) => ({ stage, jobs: jobsOf(run).filter((job) => job.stage === stage) }));
 /** A resume changes what a work-up was asked. */
 export const resumeCount = (run) => run.history?.filter(({ kind }) => kind === "resume").length ?? 0;
 export const pathOf = (run) => `${run.jobs ? "workups" : "jobs"}/${run.id}`;

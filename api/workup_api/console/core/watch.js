@@ -5,7 +5,7 @@ import { ApiError, get } from "./api.js";
 import { follow } from "./events.js";
 import { poll } from "./poll.js";
 import { show } from "./router.js";
-import { hasEnded, pathOf } from "./stages.js";
+import { hasEnded, jobsOf, pathOf } from "./stages.js";
 
 export class Watcher {
   // `{text, reasoning}` so far, by job id. Text may come before its job has been read.
@@ -15,6 +15,8 @@ export class Watcher {
   #asked = 0;
   #shown = 0;
   #events = 0;
+  // By job id, as last shown. A new stream tells of every earlier question again, which is no reason to read.
+  #statuses = new Map();
 
   /** `onchange` is given the run after each read, and may load what else it needs. `ontext` is given a job's id. */
   constructor(run, { onchange, ontext }, signal) {
@@ -47,6 +49,7 @@ export class Watcher {
   }
 
   #followWhileActive(run) {
+    this.#statuses = new Map(jobsOf(run).map(({ id, status }) => [id, status]));
     if (hasEnded(run)) {
       this.#stream?.abort();
       return this.streamed.clear();
@@ -64,7 +67,7 @@ export class Watcher {
       text: add("text"),
       reasoning: add("reasoning"),
       reset: ({ job_id }) => (this.streamed.delete(job_id), this.ontext(job_id)),
-      state: () => this.refresh(),
+      state: ({ id, status }) => this.#statuses.get(id) !== status && this.refresh(),
       end: () => this.refresh(),
     };
     // A new stream starts from the beginning of each text.

@@ -3,6 +3,7 @@
 import { h } from "../core/dom.js";
 import { words } from "../core/format.js";
 import { Digits } from "./json.js";
+import { originNote } from "./origin.js";
 import { Guide } from "./schema.js";
 
 // JSON Schema cannot say that a list's order counts, so its name, title or description has to.
@@ -26,10 +27,12 @@ export function flags(at) {
   return [mark(at, "Cut here"), chance < DOUBTFUL && h("mark.flag.warn", `Doubtful, ${Math.floor(chance * 100)}%`)];
 }
 
-const isQuote = (at) => at.quotes?.some(({ path }) => path === at.pointer);
+const quoteAt = (at) => at.quotes?.find(({ path }) => path === at.pointer);
 
-function written(text, at) {
-  return [isQuote(at) ? h("q", { tabindex: 0, "data-quote": at.pointer }, text) : text, flags(at)];
+/** What comes `after` it stands before the note on whose words they are. */
+function written(text, at, after) {
+  const quote = quoteAt(at);
+  return [quote ? h("q", { tabindex: 0, "data-quote": at.pointer }, text) : text, flags(at), after, originNote(quote)];
 }
 
 function show(value, guide, name, at) {
@@ -60,9 +63,9 @@ function list(values, guide, name, at) {
 
 function item(value, guide, at) {
   const [first, ...rest] = value instanceof Map ? value : [];
-  const isFinding = rest.length === 1 && rest[0][0] === "status" && isQuote(within(at, first[0]));
+  const isFinding = rest.length === 1 && rest[0][0] === "status" && quoteAt(within(at, first[0]));
   if (isFinding && typeof rest[0][1] === "string")
-    return h("p", written(first[1], within(at, first[0])), ": ", written(rest[0][1], within(at, "status")));
+    return h("p", written(first[1], within(at, first[0]), [": ", written(rest[0][1], within(at, "status"))]));
   if (!first || !NAMING.test(first[0]) || typeof first[1] !== "string") return show(value, guide, "", at);
   const lead = h("p.lead", { dir: "auto" }, written(first[1], within(at, first[0])));
   return [lead, rest.length > 0 && sections(rest, guide, at)];

@@ -3,12 +3,14 @@
 import { call, get } from "../core/api.js";
 import { loadCaller } from "../core/caller.js";
 import { announce, fill, h, refill } from "../core/dom.js";
+import { discardErasedDrafts } from "../core/erasures.js";
 import { between, count, duration, moment, words } from "../core/format.js";
 import { poll } from "../core/poll.js";
 import { isFromComparison, loadReleases } from "../core/releases.js";
 import { keepPlace } from "../core/router.js";
 import { JOB_STATUSES, WORKUP_STATUSES, altered, hasEnded, jobsOf, loadStageConfig, stepsOf } from "../core/stages.js";
-import { nameOf, reasonOf, statusPill, toneOf, withoutJob } from "../parts/outcome.js";
+import { titleOf } from "../core/steps.js";
+import { reasonOf, stageLabel, statusPill } from "../parts/outcome.js";
 import { pager } from "../parts/pager.js";
 import { groupInput } from "../parts/plan.js";
 import { ask, empty, field, heading, idLink, note, select, table } from "../parts/widgets.js";
@@ -19,10 +21,9 @@ const LABELS = { since: "Submitted from", until: "Submitted until" };
 export async function workupsPage(visit) {
   const config = await loadStageConfig(visit.signal);
   const progress = (workup) => {
-    const steps = stepsOf(workup);
-    const state = (job) => (job ? nameOf(job) : withoutJob(workup, config).name);
-    const said = steps.map(({ stage, job }) => `${config.title(stage)}: ${state(job)}`).join(", ");
-    const bars = steps.map(({ job }) => h(`i.${job && !workup.rejection ? toneOf(job) : "plain"}`));
+    const steps = stepsOf(workup).map((step) => [config.title(step.stage), ...stageLabel(workup, step, config)]);
+    const said = steps.map(([title, , name]) => `${title}: ${name}`).join(", ");
+    const bars = steps.map(([, tone]) => h(`i.${workup.rejection ? "plain" : tone}`));
     return h("span.progress", { role: "img", "aria-label": said, title: said }, bars);
   };
   const columns = { "Work-up": (run) => idLink("workups", run.id), Status: statusPill, Stages: progress };
@@ -56,7 +57,7 @@ export async function jobsPage(visit) {
   const columns = {
     Job: (job) => idLink("jobs", job.id),
     Status: (job) => [statusPill(job), job.queue_position && h("small.muted", ` no. ${job.queue_position}`)],
-    Stage: (job) => config.title(job.stage),
+    Stage: (job) => titleOf(job, config),
   };
   const stages = [...config.stages.map(({ name }) => name), "base"].map((name) => [name, config.title(name)]);
   return list("jobs", "job", visit, config, columns, {
@@ -196,21 +197,23 @@ function askToEraseGroup(group, report) {
     button: h("button.danger.primary", "Erase for good"),
     work: async () => {
       const { jobs, notice, remains } = await call("DELETE", `v1/groups/${encodeURIComponent(group)}`);
+      await discardErasedDrafts();
       const left = [notice ?? [], remains].flat().join(" ");
       report(note(left ? "warn" : "good", "Erased.", `The text of ${count(jobs.length, "job")} is gone. `, left));
     },
   });
 }
 
-/** Why it was rejected or failed, or else the start of the first output, to know a row by. */
+/** Why it was rejected or failed, or else the start of the first output or of the latest question, to know a row by. */
 function gist(run, config) {
-  const [job] = jobsOf(run);
+  const all = jobsOf(run);
+  const job = all.find((each) => !each.turn && each.result) ?? all.findLast((each) => each.question) ?? all[0];
   const failed = jobsOf(run).find((each) => each.status === "failed" || altered(each));
-  const failure = failed && `${run.jobs ? `${config.title(failed.stage)}: ` : ""}${reasonOf(failed)}`;
+  const failure = failed && `${run.jobs ? `${titleOf(failed, config)}: ` : ""}${reasonOf(failed)}`;
   const reason = run.rejection?.reason ? `${run.rejection.by}: ${run.rejection.reason.slice(0, 160)}` : failure;
   const strings = (value) => (value && typeof value === "object" ? Object.values(value).flatMap(strings) : [value]);
   const found = job.result
-    ? strings(job.result.json ?? job.result.text).filter((each) => typeof each === "string")
+    ? strings(job.question ?? job.result.json ?? job.result.text).filter((each) => typeof each === "string")
     : [];
   const tags = [
     job.replay && replayTag(jobsOf(run)),
@@ -218,6 +221,7 @@ function gist(run, config) {
     run.chain,
     jobsOf(run).some((each) => each.amends) && "Corrected",
     job.text_state !== "kept" && words(job.text_state),
+    !reason && job.turn && job.result && !job.amended_by && "Model's question",
   ];
   const text = reason ?? found.slice(0, 2).join(" · ").slice(0, 160);
   const parts = [...tags.filter(Boolean).map((tag) => h("span.tag", tag)), text && h("bdi", text)].filter(Boolean);

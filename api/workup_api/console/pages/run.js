@@ -2,6 +2,7 @@
 
 import { get, pause } from "../core/api.js";
 import { loadCaller } from "../core/caller.js";
+import { conversationOf, openInterview } from "../core/conversation.js";
 import { h, refill } from "../core/dom.js";
 import { discardDrafts } from "../core/drafts.js";
 import { count, moment, short, words } from "../core/format.js";
@@ -20,13 +21,13 @@ import {
 } from "../core/stages.js";
 import { Watcher } from "../core/watch.js";
 import { actions } from "../parts/actions.js";
+import { Cards } from "../parts/cards.js";
 import { Decision } from "../parts/decision.js";
 import { Gallery } from "../parts/gallery.js";
 import { History } from "../parts/history.js";
 import { standing, statusPill } from "../parts/outcome.js";
 import { receipt, receipts } from "../parts/receipt.js";
 import { Source } from "../parts/source.js";
-import { StageCard } from "../parts/stage.js";
 import { jobTimeline, workupTimeline } from "../parts/timeline.js";
 import { verdict } from "../parts/verdict.js";
 import { card, facts, heading, idLink, note, panel, problems } from "../parts/widgets.js";
@@ -47,11 +48,10 @@ class RunView {
   #about = h("span");
   #notes = h("div.slot", { role: "status" });
   #problems = problems();
-  #stages = h("div.stack");
   #timeline = h("div");
   #details = h("div");
   #receipts = h("div");
-  #cards = new Map();
+  #cards;
   // What was sent, or the reason why it cannot be shown. A resume changes it, so it is read once for each.
   #request = null;
   #unreadable = null;
@@ -59,18 +59,27 @@ class RunView {
   // What each job's model was given, by the job's id, and the reads that are out or done.
   #inputs = new Map();
   #inputReads = new Map();
+  // The request with its interviews and letters, and what that was made from.
+  #shown = { parts: [] };
 
   constructor(run, config, caller, signal) {
     Object.assign(this, { run, config, caller, signal, release: run.release });
     this.source = new Source(config, signal);
     this.gallery = new Gallery(signal);
-    this.watcher = new Watcher(run, { onchange: (now) => this.update(now), ontext: (id) => this.#stream(id) }, signal);
+    const ontext = (id) => this.#cards.stream(id);
+    this.watcher = new Watcher(run, { onchange: (now) => this.update(now), ontext }, signal);
+    const accept = (answer) => (this.decision ?? this.watcher).accept(answer);
+    this.#cards = new Cards({
+      ...{ config, caller, signal, accept, source: this.source },
+      refresh: () => this.watcher.refresh(),
+      streamed: (id) => this.watcher.streamed.get(id),
+      contextOf: (job) => this.#contextOf(job),
+    });
     if (run.jobs) {
-      this.decision = new Decision(run, caller, config, this.#cards, this.watcher);
+      this.decision = new Decision(run, caller, config, this.#cards.outputs, this.watcher);
       this.history = new History(config, signal);
     }
     const current = () => ({ run: this.run, request: this.#request });
-    const accept = (answer) => (this.decision ?? this.watcher).accept(answer);
     this.actions = actions(current, accept, config, caller, this.#problems.guard);
     const title = `${words(nounOf(run))} ${short(run.id)}`;
     const record = run.jobs ? card("What happened", this.history.element) : card("Details", this.#details);
@@ -82,7 +91,7 @@ class RunView {
       h(
         "div.run",
         panel(run.jobs ? "Case" : "Request", this.source.element),
-        h("div.stack", this.#stages, this.decision?.element),
+        h("div.stack", this.#cards.element, this.decision?.element),
       ),
       this.gallery.element,
       h("div.halves", record, card("Timeline", this.#timeline)),
@@ -102,7 +111,8 @@ class RunView {
       discardDrafts(run.id);
     }
     this.#draw();
-    for (const job of jobsOf(run)) this.#loadInput(job);
+    // Each question's input repeats the case and its files, so the later ones are read only to be corrected.
+    for (const { jobs } of stepsOf(run)) for (const job of jobs[0]?.turn ? [jobs[0]] : jobs) this.#loadInput(job);
     await Promise.all([this.#loadConfig(), this.#loadRequest(), this.history?.refresh()]);
     this.#draw();
   }
@@ -149,8 +159,31 @@ class RunView {
     if (!this.#inputReads.has(job.id)) this.#inputReads.set(job.id, read());
   }
 
-  #stream(id) {
-    for (const each of this.#cards.values()) if (each.job?.id === id) each.stream(this.watcher.streamed.get(id));
+  /** The `request` that this job ran, and the case as it is `shown` up to that job. */
+  async #contextOf(job) {
+    this.#loadInput(job);
+    await this.#inputReads.get(job.id);
+    const before = this.run.jobs.slice(0, this.run.jobs.findIndex(({ id }) => id === job.id));
+    return { request: this.#inputs.get(job.id), shown: this.#caseAfter(before) };
+  }
+
+  #caseAfter(jobs) {
+    const request = this.#request;
+    return request && { ...request, case: request.case && conversationOf(request.case, jobs), letters: this.#letters() };
+  }
+
+  #letters() {
+    return [...this.#inputs.values()].find(({ letters }) => letters)?.letters;
+  }
+
+  /** It stays the same object until it changes. An interview joins it at its end, and until then is in its chat. */
+  #wholeCase() {
+    const open = openInterview(this.run);
+    const answered = (this.run.jobs ?? []).filter((job) => job.answer && job.stage !== open);
+    const parts = [this.#request, this.#letters(), answered.map(({ id }) => id).join()];
+    if (parts.some((part, place) => part !== this.#shown.parts[place]))
+      this.#shown = { parts, request: this.#caseAfter(answered) };
+    return this.#shown.request;
   }
 
   #draw() {
@@ -167,32 +200,14 @@ class RunView {
       remedy && this.caller.controls(run) && note("plain", "What to do:", remedy.advice),
       run.engines_differ && note("warn", "Engines differ.", "These stages ran on workers that were not set up alike."),
     );
-    this.source.show(this.#request, run.stage, this.#whyNoRequest());
-    this.#drawStages();
+    this.source.show(this.#wholeCase(), run.stage, this.#whyNoRequest());
+    this.#cards.update(run, this.#request, this.#inputs);
     this.#drawFiles();
     this.decision?.update(run);
     this.history?.update(run);
     refill(this.#timeline, run.jobs ? workupTimeline(run, config) : jobTimeline(run));
     refill(this.#receipts, run.jobs ? receipts(run.jobs, config) : receipt(run));
     if (!run.jobs) refill(this.#details, details(run));
-  }
-
-  #drawStages() {
-    const elements = stepsOf(this.run).map(({ stage, job }) => {
-      if (!this.#cards.has(stage)) this.#cards.set(stage, new StageCard(stage, this.config, this.source));
-      this.#cards.get(stage).update(this.run, job, this.#inputs.get(job?.id));
-      if (job && !hasEnded(job)) this.#stream(job.id);
-      return this.#cards.get(stage).element;
-    });
-    // Cards are added and removed in place, since one that is moved loses the focus.
-    for (const [stage, { element }] of this.#cards) {
-      if (elements.includes(element)) continue;
-      element.remove();
-      this.#cards.delete(stage);
-    }
-    elements.forEach((element, place) => {
-      if (this.#stages.children[place] !== element) this.#stages.insertBefore(element, this.#stages.children[place]);
-    });
   }
 
   /** An ended stage is listed by what it was given, since the stage file may have changed. */
@@ -203,8 +218,10 @@ class RunView {
     // A later stage's own request has no case, and so no files.
     this.gallery.show(sent.length || run.jobs ? sent : mediaOf(run));
     if (this.gallery.element.hidden) return;
-    const place = ({ stage, job }) => {
-      if (this.#inputs.has(job?.id)) return mediaOf(job).length ? "Given to" : "Not given to";
+    const place = ({ stage, jobs: [job] }) => {
+      const input = this.#inputs.get(job?.id);
+      if (input) return mediaOf(job).length || input.letters ? "Given to" : "Not given to";
+      if (run.skipped?.includes(stage)) return "Not given to";
       if (job ? hasEnded(job) : hasEnded(run) && !run.waiting_for) return !job?.started_at && "Not given to";
       return this.#request?.messages || (config.find(stage)?.sees_media ?? true) ? "To be given to" : "Not given to";
     };

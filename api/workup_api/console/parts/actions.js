@@ -1,6 +1,7 @@
 // What can be done to a job or a work-up. Only the buttons that apply, and that this key may use, are shown.
 
 import { call, create, download } from "../core/api.js";
+import { awaitsAnswer } from "../core/conversation.js";
 import { announce, h } from "../core/dom.js";
 import { short } from "../core/format.js";
 import { isNote } from "../core/media.js";
@@ -9,6 +10,9 @@ import { go, show } from "../core/router.js";
 import { hasEnded, isKept, jobsOf, nounOf, pathOf } from "../core/stages.js";
 import { askToResume, canResume } from "./resume.js";
 import { ask, note } from "./widgets.js";
+
+// Buttons that came and went between two questions would move the chat under the patient's finger.
+const isAtRest = (run) => hasEnded(run) && !awaitsAnswer(run);
 
 /** `current` gives the `run` as it now stands, and its `request` while that can be read. `accept` shows an answer. */
 export function actions(current, accept, config, caller, guard) {
@@ -27,7 +31,7 @@ export function actions(current, accept, config, caller, guard) {
     applies,
   });
   const buttons = [
-    button("button", "Cancel", (run) => isOwn && !hasEnded(run), cancel),
+    button("button", "Cancel", (run) => isOwn && (!hasEnded(run) || run.status === "needs_input"), cancel),
     button(
       "button",
       "Next to review",
@@ -44,23 +48,23 @@ export function actions(current, accept, config, caller, guard) {
     button(
       "button",
       "Note to print",
-      (run) => run.jobs && hasEnded(run) && outputsOf(run).some((job) => job.result),
+      (run) => run.jobs && isAtRest(run) && outputsOf(run).some((job) => job.result),
       ({ run }) => go(`/note/${run.id}`),
     ),
     button(
       "button",
       "Edit and run again",
-      (run, request) => request && hasEnded(run) && fitsTheForm(run, request, config),
+      (run, request) => request && isAtRest(run) && fitsTheForm(run, request, config),
       ({ run }) => go(`/?from=${run.id}`),
     ),
     button(
       "button",
       "Replay",
       (run) =>
-        isOwn && hasEnded(run) && jobsOf(run).every(isKept) && jobsOf(run).some((job) => job.receipt.output_sha256),
+        isOwn && isAtRest(run) && jobsOf(run).every(isKept) && jobsOf(run).some((job) => job.receipt.output_sha256),
       async () => open(await create(`${path}/replay`)),
     ),
-    button("button", "Download evidence", hasEnded, ({ run }) =>
+    button("button", "Download evidence", isAtRest, ({ run }) =>
       download(`${path}/evidence`, `evidence-${run.id}.json`),
     ),
     button(

@@ -30,6 +30,17 @@ function seenBy({ chain, find, title }) {
   return seeing.length ? `They are given to ${listed(seeing)}.` : "No stage in the stage file sees them.";
 }
 
+/** For a chain that interviews. Without the mark, the case is the patient's opening words. */
+function transcriptMark(values) {
+  const onchange = ({ target }) => (values.interviewed = target.checked);
+  const box = h("input", { type: "checkbox", checked: values.interviewed, onchange });
+  return h(
+    "div",
+    h("label.option", box, "This is a finished transcript, so ask no questions"),
+    h("p.hint", "Otherwise the case is the patient's opening words, and the model interviews them."),
+  );
+}
+
 /** The values that `caseForm` starts from: those of an earlier request, or none. */
 export const caseValues = (request, config) => ({
   ...planValues((request?.stages ?? config.chain).at(-1), request),
@@ -39,6 +50,7 @@ export const caseValues = (request, config) => ({
   // The example that the fields hold, until its case is changed.
   example: null,
   aside: [],
+  interviewed: request?.interviewed ?? false,
 });
 
 /** `done` is given the work-up, once the API has stored it. */
@@ -127,6 +139,7 @@ export function caseForm(config, examples, values, signal, done) {
   // The examples are medical, so a chain for another field goes without them.
   const offers = examples.filter(({ inputs }) => Object.keys(inputs).every((stage) => config.chain.includes(stage)));
 
+  const interviews = config.chain.some((name) => config.find(name).interview);
   const { element: problem, guard } = problems();
   const run = async () => {
     await files.ready();
@@ -138,6 +151,7 @@ export function caseForm(config, examples, values, signal, done) {
       stages: stages.length < config.chain.length ? stages : undefined,
       release: config.named,
       chain: config.chainName,
+      interviewed: (interviews && values.interviewed) || undefined,
       ...onlySet(options),
       ...Object.fromEntries(values.others.filter(({ kept }) => kept).map(({ name, value }) => [name, value])),
     };
@@ -152,6 +166,7 @@ export function caseForm(config, examples, values, signal, done) {
       h(
         "div.body",
         area,
+        interviews && transcriptMark(values),
         turns.element,
         files.element,
         offers.length > 0 && h("div.examples", h("span.muted", "Or pick an example:"), offers.map(offer)),

@@ -4,10 +4,12 @@
 // nothing can be edited while it is out. If someone else changes the outputs, the buttons wait until that has been read.
 
 import { call, create, get } from "../core/api.js";
+import { awaitsFindings } from "../core/conversation.js";
 import { announce, fill, h, refill } from "../core/dom.js";
 import { canReject, canReview, isWaiting, outputsOf, pathAfter, seenOf } from "../core/review.js";
 import { go } from "../core/router.js";
 import { hasEnded, isKept } from "../core/stages.js";
+import { keyOf } from "../core/steps.js";
 import { Correction } from "./correction.js";
 import { Explanations } from "./explanations.js";
 import { describe } from "./history.js";
@@ -32,7 +34,7 @@ export class Decision {
   #effects = h("div.slot");
   #retired = h("div.slot");
 
-  /** `watcher` keeps the work-up current. `cards` are the StageCards by stage. */
+  /** `watcher` keeps the work-up current. `cards` are the StageCards, by `keyOf` their jobs. */
   constructor(workup, caller, config, cards, watcher) {
     Object.assign(this, { workup, caller, config, watcher });
     this.#read = workup;
@@ -82,7 +84,8 @@ export class Decision {
   }
 
   #unread() {
-    return this.workup.history.slice(this.#read.history.length).filter(({ by }) => by);
+    const isOwnTurn = ({ kind, by }) => by === this.caller.name && ["answer", "interview_end"].includes(kind);
+    return this.workup.history.slice(this.#read.history.length).filter((event) => event.by && !isOwnTurn(event));
   }
 
   #hasNews() {
@@ -98,7 +101,7 @@ export class Decision {
   /** The card has shown how the draft's own stage changed. Changes to other stages have still to be read. */
   #apply() {
     const others = (workup) =>
-      workup.jobs.filter(({ stage }) => stage !== this.correction.draft.stage).map(({ id }) => id);
+      workup.jobs.filter((job) => keyOf(job) !== keyOf(this.correction.draft)).map(({ id }) => id);
     if (same(others(this.#read), others(this.workup))) this.#read = this.workup;
     fill(this.#problems.element);
     this.correction.apply();
@@ -150,8 +153,8 @@ export class Decision {
   }
 
   async #save() {
-    const { stage, text, reason } = this.correction.draft;
-    const body = { stage, text, reason, seen: seenOf(this.workup), release: this.#release };
+    const { stage, index, text, reason } = this.correction.draft;
+    const body = { stage, index, text, reason, seen: seenOf(this.workup), release: this.#release };
     const amended = await create(`v1/workups/${this.workup.id}/amend`, body);
     this.correction.discard();
     this.#finish(amended, "Your correction is saved.");
@@ -202,7 +205,7 @@ export class Decision {
     const outputs = outputsOf(workup);
     const [hasNews, isApart] = [this.#hasNews(), Boolean(draft) && !editor];
     const isReady = canReview(workup) && hasEnded(workup) && outputs.length > 0 && !hasNews && !isApart;
-    const canSign = isReady && ["succeeded", "needs_review"].includes(workup.status);
+    const canSign = isReady && (["succeeded", "needs_review"].includes(workup.status) || awaitsFindings(workup));
     const cosigned = this.#toCosign();
     if (workup.history.slice(this.#done?.events).some(({ by }) => by) || draft) this.#done = null;
     if (!workup.jobs.every(isKept)) fill(this.#problems.element);

@@ -3,20 +3,37 @@
 import { fill, h } from "../core/dom.js";
 import { count, number } from "../core/format.js";
 import { speakerOf } from "../core/interview.js";
+import { originOf, SPEAKERS } from "../output/origin.js";
 import { excerpts, placesOf } from "../output/quotes.js";
+import { pageAt } from "./letters.js";
 
 const MOST_SHOWN = 20;
 
-/** `sources` are those that the job could quote, from its evidence. `turns` are the case's, if they are known. */
-export function excerptsOf(quote, sources, turns) {
+/** The job's `request` has the texts that it could quote. `turns` are the case's, if they are known. */
+export function excerptsOf(quote, request, turns) {
   const places = placesOf(quote);
-  const inSource = ({ name, turn = null, text }) => {
-    const own = places.filter((place) => place.source === name && place.turn === turn);
-    const speaker = turn !== null && (turns?.[turn]?.role ? speakerOf(turns[turn]) : `Turn ${turn + 1}`);
-    const label = name.startsWith("inputs.") ? "Extra input" : speaker;
-    return own.length ? excerpts(text, own).map((each) => h("p", { dir: "auto" }, label && h("b", label, ": "), each)) : [];
+  const line = (label, words, answer) =>
+    h(
+      "p",
+      { dir: "auto" },
+      label && h("b", label, ": "),
+      words,
+      answer && [h("br"), h("b", "Patient's answer: "), h("span.answer-to-quote", answer)],
+    );
+  const inSource = ({ name, turn = null, text, speaker, answer }) => {
+    // A case that was plain text for this job is the first turn of a later interview.
+    const own = places.filter((place) => place.source === name && (place.turn ?? 0) === (turn ?? 0));
+    const known = turn !== null && (turns?.[turn]?.role ? speakerOf(turns[turn]) : SPEAKERS[speaker] ?? `Turn ${turn + 1}`);
+    const label = name.startsWith("inputs.") ? "Extra input" : known;
+    return own.length ? excerpts(text, own).map((each) => line(label, each, answer)) : [];
   };
-  const all = sources.flatMap(inSource);
+  const inLetter = (letter) => {
+    const own = places.filter(({ attachment }) => attachment === letter.attachment);
+    return [...Map.groupBy(own, ({ start }) => pageAt(letter, start))].flatMap(([page, some]) =>
+      excerpts(letter.text, some).map((each) => line(originOf({ ...letter, page }), each)),
+    );
+  };
+  const all = [...(request?.sources ?? []).flatMap(inSource), ...(request?.letters ?? []).flatMap(inLetter)];
   const total = places.length + (quote.places_omitted ?? 0);
   return [
     total > 1 && h("p.hint", `These words occur ${number(total)} times. The quote does not say which is meant.`),

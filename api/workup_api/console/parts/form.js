@@ -132,12 +132,12 @@ export class Form {
   }
 
   #quoting(part, control, cell, kind, set) {
-    // Words that occur twice may be denied in one place, so the reviewer sees each without asking.
+    // Words that occur twice may be denied in one place, as may those of a question, so the reviewer sees each without asking.
     const repeats = h("div.document.excerpts");
     let quote;
     const locate = () => {
       quote = cell.at?.quotes?.find(({ path }) => path === cell.at.pointer) ?? this.source.find(control.value);
-      fill(repeats, placesOf(quote).length > 1 && this.excerpts(quote));
+      fill(repeats, placesOf(quote).some((place, at) => at > 0 || place.answer || place.attachment) && this.excerpts(quote));
     };
     locate();
     control.addEventListener("input", locate);

@@ -2,28 +2,31 @@
 
 import { get } from "../core/api.js";
 import { fill, h, refill } from "../core/dom.js";
-import { listed, moment } from "../core/format.js";
+import { moment } from "../core/format.js";
 import { whyItWaits } from "../core/review.js";
 import { isKept } from "../core/stages.js";
+import { titleOf, titlesOf } from "../core/steps.js";
 import { changes } from "./changes.js";
 import { caveats } from "./outcome.js";
 import { outputOf } from "./stage.js";
 import { idLink, note } from "./widgets.js";
 
 /** One event as a sentence. */
-export function describe({ kind, by, stage, jobs, reasons, release }, workup, config) {
-  const title = stage && config.title(stage);
+export function describe({ kind, by, stage, turn, index, jobs, reasons, release }, workup, config) {
+  const title = stage && titleOf({ stage, turn, index }, config);
   const who = by ?? "Workup";
   const on = release ? ` on release ${release}` : "";
   const signed = () => {
-    const current = workup.jobs.filter(({ id }) => jobs.includes(id)).map((job) => config.title(job.stage));
+    const current = workup.jobs.filter(({ id }) => jobs.includes(id));
     if (!current.length) return `${who} signed text that has since been replaced.`;
-    return `${who} signed ${listed(current)}${current.length < jobs.length ? ", and text that has since been replaced" : ""}.`;
+    return `${who} signed ${titlesOf(current, workup.jobs, config)}${current.length < jobs.length ? ", and text that has since been replaced" : ""}.`;
   };
   const sentences = {
     submission: () => `${who} submitted it${on}.`,
+    answer: () => `${who} sent the answer to question ${turn}.`,
+    interview_end: () => (by ? `${who} ended the interview.` : "The interview ended."),
     hold: () => `Held for review. ${whyItWaits({ waiting_for: { stage, reasons } }, config)}`,
-    amendment: () => `${who} corrected ${title}.`,
+    amendment: () => `${who} corrected ${title}${turn ? " for the dataset" : ""}.`,
     signature: signed,
     rejection: () => `${who} rejected it.`,
     resume: () => `${who} resumed it${on}.`,
@@ -82,14 +85,16 @@ export class History {
     const read = (id) => get(`v1/jobs/${id}`, this.signal);
     const [amendment, ...replaced] = await Promise.all([kind === "amendment" && read(job_id), ...jobs.map(read)]);
     const revision = (job, place) => {
-      const [title, schema] = [this.config.title(job.stage), this.config.find(job.stage)?.schema];
+      const [title, schema] = [titleOf(job, this.config), this.config.find(job.stage)?.schema];
       const isCompared = place === 0 && job.result && amendment.result;
       return h(
         "section.revision",
         { "aria-label": `Earlier ${title}` },
         h("h3", `Earlier ${title} `, idLink("jobs", job.id)),
         caveats(job),
+        job.turn && job.result && h("p.speaker", "Model's question"),
         job.result && outputOf(job, schema),
+        job.answer && [h("p.speaker", "Patient's answer"), h("blockquote", { dir: "auto" }, job.answer)],
         isCompared && [h("h3", "The correction"), changes(job.result.text, amendment.result.text, schema)],
       );
     };

@@ -1,12 +1,21 @@
 // Says how a job or a work-up stands. An output that is incomplete is never called a plain success.
 
+import { awaitsFindings } from "../core/conversation.js";
 import { h } from "../core/dom.js";
 import { listed, moment, words } from "../core/format.js";
 import { isWaiting, isWithdrawn, outputsOf, signersOf, whyItWaits } from "../core/review.js";
 import { altered, closedEarly, cutShort, cutValues, hasEnded, jobsOf } from "../core/stages.js";
+import { leadingJob, titlesOf } from "../core/steps.js";
 import { idLink, note, pill } from "./widgets.js";
 
-const TONES = { succeeded: "good", failed: "bad", running: "busy", needs_review: "warn", rejected: "bad" };
+const TONES = {
+  succeeded: "good",
+  failed: "bad",
+  running: "busy",
+  needs_input: "warn",
+  needs_review: "warn",
+  rejected: "bad",
+};
 const skipped = (run) => run.error?.code === "upstream_failed";
 
 function labelOf(run) {
@@ -22,6 +31,21 @@ function labelOf(run) {
 export const toneOf = (run) => labelOf(run)[0];
 export const nameOf = (run) => labelOf(run)[1];
 
+/** `[tone, name]` for a whole stage of this work-up, as `stepsOf` gives it. */
+export function stageLabel(workup, { stage, jobs }, config) {
+  const { tone, name } = withoutJob(workup, stage, config);
+  const isAwaited = workup.status === "needs_input" && workup.waiting_for.stage === stage;
+  if (!jobs.length || isAwaited) return [tone, name];
+  const job = leadingJob(jobs);
+  // Every question so far has succeeded, but the interview was stopped before its end.
+  return job.status === "succeeded" && job.turn && workup.remaining.includes(stage) ? ["plain", "Not finished"] : labelOf(job);
+}
+
+export const stagePill = (workup, step, config) => [
+  pill(...stageLabel(workup, step, config)),
+  step.jobs.every((job) => job.signatures.length) && h("mark.flag.good", "Signed"),
+];
+
 export const statusPill = (run) => [
   pill(...labelOf(run)),
   jobsOf(run).some((job) => cutValues(job).length) && h("mark.flag.warn", "Value cut"),
@@ -29,12 +53,24 @@ export const statusPill = (run) => [
   run.review?.state === "partly_signed" && h("mark.flag.plain", "Partly signed"),
 ];
 
-/** `{name, why}` for a stage of this work-up that has no job. */
-export function withoutJob(workup, config) {
-  if (isWaiting(workup))
-    return { name: "Waiting", why: `Runs once ${config.title(workup.waiting_for.stage)} is signed.` };
-  if (!hasEnded(workup)) return { name: "Waiting", why: "Waits for the stage before it." };
-  return { name: "Not run", why: "The work-up stopped before this stage." };
+/** `{tone, name, why}` for a stage of this work-up that has no job. */
+export function withoutJob(workup, stage, config) {
+  const state = (name, why, tone = "plain") => ({ tone, name, why });
+  const awaited = workup.waiting_for?.stage;
+  if (workup.skipped.includes(stage)) return state("Skipped", whySkipped(config.find(stage)));
+  if (isWaiting(workup)) return state("Waiting", `Runs once ${config.title(awaited)} is signed.`);
+  if (awaited === stage) return state("Needs input", "Waits for its findings.", "warn");
+  if (awaited || !hasEnded(workup)) return state("Waiting", "Waits for the stage before it.");
+  return state("Not run", "The work-up stopped before this stage.");
+}
+
+function whySkipped({ interview, when, for_each } = {}) {
+  const causes = [
+    interview && "the case is a finished transcript",
+    when && `its condition is false: ${when}`,
+    for_each && `its list is empty: ${for_each}`,
+  ].filter(Boolean);
+  return causes.length ? `${causes.join(", or ").replace(/^./, (letter) => letter.toUpperCase())}.` : "";
 }
 
 /** Why a job failed. Its message goes with its text, and its code stays. */
@@ -67,7 +103,7 @@ export function standing(run, config) {
     return run.superseded_by && note("warn", "This is an earlier revision.", "A correction has replaced it.", current);
   }
   if (run.rejection) return rejectionNote(run);
-  const titles = (jobs) => listed(jobs.map(({ stage }) => config.title(stage)));
+  const titles = (jobs) => titlesOf(jobs, run.jobs, config);
   const signed = outputsOf(run).filter((job) => job.signatures.length);
   const unsigned = outputsOf(run).filter((job) => !job.signatures.length);
   const signers = listed(new Set(signed.flatMap(signersOf)));
@@ -78,6 +114,8 @@ export function standing(run, config) {
   return [
     isWaiting(run) &&
       note("warn", "Waiting for review", `since ${moment(run.waiting_for.since)}. `, whyItWaits(run, config)),
+    awaitsFindings(run) &&
+      note("warn", "Waiting for findings", `since ${moment(run.waiting_for.since)}. ${config.title(run.waiting_for.stage)} needs them.`),
     shared &&
       note(
         "warn",

@@ -3,6 +3,7 @@
 import { h } from "../core/dom.js";
 import { listed, words } from "../core/format.js";
 import { altered, cutValues, hasEnded, isKept, jobsOf, pathOf, stepsOf } from "../core/stages.js";
+import { isItem, keyOf, titleOf } from "../core/steps.js";
 import { fieldsOf, wordChanges } from "../output/changes.js";
 import { nameOf, reasonOf, statusPill } from "./outcome.js";
 import { note, pill } from "./widgets.js";
@@ -10,8 +11,9 @@ import { note, pill } from "./widgets.js";
 const TONES = { Running: "busy", Changed: "warn", Same: "good", "Not compared": "plain" };
 // A stage behind one that failed has no job.
 const NOT_RUN = { status: "cancelled", error: { code: "upstream_failed" } };
-const stagesOf = (run) => new Map((run ? stepsOf(run) : []).map(({ stage, job }) => [stage, job ?? NOT_RUN]));
-const outcomeOf = (job) => job && (job.result ? job.receipt.output_sha256 : `failed: ${job.error?.code}`);
+const SKIPPED = { status: "skipped" };
+const outcomeOf = (job) =>
+  job && JSON.stringify([job.item, job.result ? job.receipt.output_sha256 : [job.status === "skipped", job.error?.code]]);
 
 /** Why the runs say nothing about their releases, if they do not. */
 function mishap(runs) {
@@ -24,11 +26,18 @@ function mishap(runs) {
   return stopped && reasonOf(stopped);
 }
 
+/** One for each stage, question or item that either run has. */
 function stageRows(runs) {
-  const [a, b] = runs.map(stagesOf);
-  return [...new Set([...a.keys(), ...b.keys()])].map((stage) => {
-    const jobs = [a.get(stage), b.get(stage)];
-    return { stage, jobs, changed: outcomeOf(jobs[0]) !== outcomeOf(jobs[1]) };
+  const sides = runs.map((run) => new Map((run ? stepsOf(run) : []).map(({ stage, jobs }) => [stage, jobs])));
+  return [...new Set(sides.flatMap((side) => [...side.keys()]))].flatMap((stage) => {
+    const steps = new Map(sides.flatMap((side) => side.get(stage) ?? []).map((job) => [keyOf(job), job]));
+    return [...(steps.size ? steps.values() : [{ stage }])].map((step) => {
+      const jobs = sides.map((side, place) => {
+        if (side.get(stage)?.length === 0) return runs[place].skipped.includes(stage) ? SKIPPED : NOT_RUN;
+        return side.get(stage)?.find((job) => keyOf(job) === keyOf(step));
+      });
+      return { step, jobs, changed: outcomeOf(jobs[0]) !== outcomeOf(jobs[1]) };
+    });
   });
 }
 
@@ -47,14 +56,14 @@ export function pairCard(label, runs, names, title) {
       : h("span.muted", `${names[side]} refused it`);
   const header = h("header", h("h2", label), runs.map(link), pill(TONES[verdict], verdict));
   const rows = verdict === "Changed" ? stageRows(runs) : [];
-  const same = rows.filter(({ changed }) => !changed).map(({ stage }) => title(stage));
+  const same = rows.filter(({ changed }) => !changed).map(({ step }) => titleOf(step, { title }));
   return h(
     "section.card.pair",
     { "aria-label": label },
     header,
     verdict === "Not compared" && h("div.body", note("plain", "Not compared.", mishap(runs))),
     same.length > 0 && h("p.unchanged", `No change in ${listed(same)}.`),
-    rows.filter(({ changed }) => changed).map(({ stage, jobs }) => stageTable(title(stage), jobs, names)),
+    rows.filter(({ changed }) => changed).map(({ step, jobs }) => stageTable(titleOf(step, { title }), jobs, names)),
   );
 }
 
@@ -66,7 +75,8 @@ function stageTable(title, jobs, names) {
       cells.map((cell, side) => h("td", { "data-name": names[side], dir: "auto" }, cell)),
     );
   const fields = jobs.some((job) => job?.result) ? fieldsOf(...jobs.map((job) => job?.result)) : [];
-  const endings = jobs.map(ending);
+  const endings = jobs.map((job) => ending(job, jobs.some((other) => other && isItem(other)) ? "item" : "stage"));
+  const items = jobs.map(({ item = null } = {}) => (typeof item === "string" ? item : item !== null && JSON.stringify(item)));
   return h(
     "table.sides",
     { "aria-label": title },
@@ -79,14 +89,15 @@ function stageTable(title, jobs, names) {
     ),
     h(
       "tbody",
+      items.some(Boolean) && row("Item", items, items[0] !== items[1]),
       endings.some((each) => each !== "Succeeded") && row("Outcome", endings),
       fields.map((field) => row(labelOf(field.path), cells(field, jobs), field.changed)),
     ),
   );
 }
 
-function ending(job) {
-  if (!job) return h("span.nothing", "It has no such stage.");
+function ending(job, noun) {
+  if (!job) return h("span.nothing", `It has no such ${noun}.`);
   if (job.status === "failed") return h("span.reason", `Failed: ${reasonOf(job)}`);
   const cut = cutValues(job);
   return cut.length ? [nameOf(job), h("mark.flag.warn", "Value cut"), " ", cut.join(", ")] : nameOf(job);

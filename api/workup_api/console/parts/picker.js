@@ -14,7 +14,7 @@ const MOST_BYTES = 200_000_000;
  */
 export function picker(config, media, area, signal, seenBy = "") {
   // Until a worker has loaded its model nobody knows, and the job will tell.
-  const kinds = Object.keys(NOUNS).filter((kind) => config.media?.includes(kind) ?? true);
+  const kinds = Object.keys(NOUNS).filter((kind) => !config.media || [...config.media, ...config.letters].includes(kind));
   const taken = listed(kinds.map((kind) => NOUNS[kind]));
   const list = h("ol.files", { "aria-label": "Attached files" });
   const refusals = h("div.slot", { "aria-live": "assertive" });
@@ -49,7 +49,7 @@ export function picker(config, media, area, signal, seenBy = "") {
   };
 
   const whyNot = (file) => {
-    if (!kinds.length) return "This model takes only text.";
+    if (/\.(doc|rtf|odt)$/i.test(file.name)) return "Save it as DOCX or PDF.";
     if (!kindOfFile(file)) return `Its suffix is none of these: ${suffixesOf(kinds).join(", ")}.`;
     if (!kinds.includes(kindOfFile(file))) return `This model takes ${taken}, but no ${NOUNS[kindOfFile(file)]}.`;
     if (!file.size) return "It is empty.";
@@ -84,7 +84,7 @@ export function picker(config, media, area, signal, seenBy = "") {
   });
   const button = h("button", { type: "button", onclick: () => input.click() }, "Attach files");
   const hint = h("p.hint", `Or drop or paste ${taken}. ${seenBy}`);
-  const offer = h("div.dropzone", { hidden: !kinds.length }, button, input, hint);
+  const offer = h("div.dropzone", button, input, hint);
 
   // On the whole page, since a file that missed its mark would otherwise be opened in the page's place.
   const onFiles = (name, work) => {

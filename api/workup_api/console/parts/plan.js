@@ -9,7 +9,7 @@ import { field, select, textArea } from "./widgets.js";
 
 const UNSET = "As each stage says";
 const OPTIONS = ["group", "max_new_tokens", "on_limit", "on_cut"];
-const NO_OPTIONS = ["case", "inputs", "stages", "chain", "release", "skip_review"];
+const NO_OPTIONS = ["case", "inputs", "stages", "interviewed", "chain", "release", "skip_review"];
 
 export const groupInput = () =>
   h("input", {
@@ -71,7 +71,7 @@ function inputRow(config, name, inputs, open) {
   const element = h("details", summary, area, h("p.hint", "This is stored with the case, for when you resume."));
   const describe = () => {
     const unseen = !element.open && area.value.trim().slice(0, 200);
-    remark.textContent = unseen || (config.find(name).available ? "Extra input" : "No adapter is set");
+    remark.textContent = unseen || remarkOn(config.find(name), config.chainName);
     remark.classList.toggle("filled", Boolean(unseen));
   };
   const show = () => {
@@ -83,6 +83,11 @@ function inputRow(config, name, inputs, open) {
   element.addEventListener("toggle", describe);
   show();
   return { element, area, show };
+}
+
+function remarkOn({ available, needs_input }, chain) {
+  if (!available) return "No adapter is set";
+  return needs_input === true || (needs_input && needs_input.includes(chain)) ? "Waits for findings" : "Extra input";
 }
 
 function moreOptions({ options, others }, focusOn) {

@@ -2,6 +2,7 @@
 
 import { h } from "../core/dom.js";
 import { short } from "../core/format.js";
+import { titleOf } from "../core/steps.js";
 import { facts, hash, idLink, table } from "./widgets.js";
 
 export const HASHES = {
@@ -30,7 +31,7 @@ export function receipts(jobs, config) {
   const start = (name) => (job) =>
     job.receipt?.[name] && h("code", { title: job.receipt[name] }, short(job.receipt[name]));
   const columns = {
-    Stage: (job) => config.title(job.stage),
+    Stage: (job) => titleOf(job, config),
     Job: (job) => idLink("jobs", job.id),
     // A resume may have named another release than its first stages had.
     ...(new Set(jobs.map((job) => job.release)).size > 1 && { Release: (job) => job.release }),

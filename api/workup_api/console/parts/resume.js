@@ -1,6 +1,7 @@
 // The dialog that resumes a work-up. The API keeps whatever it is not given, so this shows all of that, to be changed.
 
 import { create, get } from "../core/api.js";
+import { conversationOf } from "../core/conversation.js";
 import { h } from "../core/dom.js";
 import { draftOf } from "../core/drafts.js";
 import { loadReleases } from "../core/releases.js";
@@ -36,7 +37,11 @@ export async function askToResume(workup, request, config, done) {
           ? "Finished stages are kept. The rest get this case, and the text below as it stands."
           : "It will wait for a reviewer again.",
       ),
-      h("div.case", { tabindex: 0, role: "region", "aria-label": "Case to resume" }, caseText(request.case)),
+      h(
+        "div.case",
+        { tabindex: 0, role: "region", "aria-label": "Case to resume" },
+        caseText(conversationOf(request.case, workup.jobs)),
+      ),
       fields && fields.element,
       release && field("Release", release, "With another, its earlier and later stages are of different releases."),
     ],

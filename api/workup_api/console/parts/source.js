@@ -1,8 +1,10 @@
 // The case beside the outputs. It lights a quote, and gives one: from a selection, or picked with the keyboard or a tap.
 
+import { answersTo } from "../core/conversation.js";
 import { announce, fill, h, refill } from "../core/dom.js";
 import { textOf } from "../core/media.js";
 import { placesOf, reveal, SENTENCES } from "../output/quotes.js";
+import { letterText } from "./letters.js";
 import { caseText, extraInputs, transcript } from "./transcript.js";
 
 const WORDS = new Intl.Segmenter(undefined, { granularity: "word" });
@@ -28,7 +30,10 @@ export class Source {
     return this.request?.case ?? this.request?.messages;
   }
 
-  /** `request` is a work-up's, or that of a job of this `stage`. While there is none, the `placeholder` is shown. */
+  /**
+   * `request` is a work-up's, or that of a job of this `stage`, with its `letters` once a job has read them.
+   * While there is none, the `placeholder` is shown.
+   */
   show(request, stage, placeholder) {
     if (request && request === this.request) return;
     this.stopPicking();
@@ -44,23 +49,29 @@ export class Source {
     this.#draw(quote);
     const mark = this.#text.querySelector("mark.quote");
     if (mark) reveal(this.#text, mark);
+    // The answer to a quoted question comes into view with it.
+    const answer = mark?.closest("dl > div")?.nextElementSibling?.querySelector(".answer-to-quote");
+    if (answer) [answer, mark].forEach((each) => reveal(this.#text, each));
   }
 
   /** Every place where these words stand whole, in the form of a result's `quotes`. */
   find(words) {
-    const { case: given, inputs = {} } = this.request ?? { case: [] };
+    const { case: given, inputs = {}, letters = [] } = this.request ?? { case: [] };
+    const answer = (turn) => answersTo(given, turn).map((at) => textOf(given[at])).join("\n");
+    const turns = () => given.map((each, turn) => [textOf(each), { source: "case", turn, answer: answer(turn) }]);
     const sources = [
-      ...(typeof given === "string" ? [["case", null, given]] : given.map((each, turn) => ["case", turn, textOf(each)])),
-      ...Object.entries(inputs).map(([stage, text]) => [`inputs.${stage}`, null, text]),
+      ...(typeof given === "string" ? [[given, { source: "case", turn: null }]] : turns()),
+      ...Object.entries(inputs).map(([stage, text]) => [text, { source: `inputs.${stage}`, turn: null }]),
+      ...letters.map(({ text, turn, attachment }) => [text, { source: "attachment", turn, attachment }]),
     ];
     const places = [];
-    for (const [source, turn, text] of words.trim() ? sources : []) {
+    for (const [text, origin] of words.trim() ? sources : []) {
       const segments = WORDS.segment(text);
       const isBoundary = (at) => at === text.length || segments.containing(at).index === at;
       for (let at = text.indexOf(words), counted = 0, start = 0; at >= 0; at = text.indexOf(words, at + 1)) {
         if (!isBoundary(at) || !isBoundary(at + words.length)) continue;
         [start, counted] = [start + [...text.slice(counted, at)].length, at];
-        places.push({ source, turn, start, end: start + [...words].length });
+        places.push({ ...origin, start, end: start + [...words].length });
       }
     }
     return { places };
@@ -104,6 +115,7 @@ export class Source {
     fill(
       this.#text,
       given ? caseText(given, from("case")) : own ? transcript(own, { places: from("prompt", "messages") }) : h("p.nothing", none),
+      (this.request.letters ?? []).map((letter) => letterText(letter, from("attachment"))),
       extraInputs(Object.entries(inputs).map(([stage, text]) => [this.config.title(stage), text, from(`inputs.${stage}`)])),
     );
   }

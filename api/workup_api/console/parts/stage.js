@@ -1,8 +1,9 @@
-// One stage's card: its output as a note, the raw text, what the model was given, or a reviewer's editor.
+// A stage's or an item's card: its output as a note, the raw text, what the model was given, or a reviewer's editor.
 
 import { announce, fill, h, refill } from "../core/dom.js";
 import { between, count, duration } from "../core/format.js";
 import { cutValues, hasEnded, isKept } from "../core/stages.js";
+import { isItem, titleOf } from "../core/steps.js";
 import { layOut } from "../output/document.js";
 import { indent, readJson, readWholeJson } from "../output/json.js";
 import { watchQuotes } from "../output/quotes.js";
@@ -35,15 +36,16 @@ export class StageCard {
   #popup;
   #step = h("span.step");
   #status = h("span.state");
+  #subject = h("div.slot");
   #caveats = h("div.slot");
   #output = h("div.slot");
   #form = h("div.slot");
-  #body = h("div.body", this.#caveats, this.notes, this.#output, this.#form);
+  #body = h("div.body", this.#subject, this.#caveats, this.notes, this.#output, this.#form);
   #cost = h("span.muted");
 
-  /** `source` is the case, in which the quote that the reader is on is lit. */
-  constructor(stage, config, source) {
-    Object.assign(this, { stage, config, source, title: config.title(stage) });
+  /** `step` has the `stage`, and an item's `index`. `source` is the case, in which the reader's quote is lit. */
+  constructor(step, config, source) {
+    Object.assign(this, { stage: step.stage, config, source, title: titleOf(step, config) });
     const quoteAt = (pointer) => this.job?.result?.quotes?.find(({ path }) => path === pointer);
     watchQuotes(this.#output, (pointer) => source.light(quoteAt(pointer)));
     this.#popup = excerptPopup(this.#output, (pointer) => this.excerpts(quoteAt(pointer)));
@@ -53,7 +55,7 @@ export class StageCard {
     });
     this.footer = h("footer", views, this.#cost);
     const header = h("header", this.#step, h("h2", this.title), this.tools, this.#status);
-    this.element = h("section.card.stage", { "aria-label": this.title }, header, this.#body, this.footer);
+    this.element = h("section.card.stage", { "aria-label": this.title, tabindex: -1 }, header, this.#body, this.footer);
     this.element.append(this.#popup.element);
   }
 
@@ -63,12 +65,12 @@ export class StageCard {
   }
 
   excerpts(quote) {
-    return excerptsOf(quote, this.request?.sources ?? [], this.source.turns);
+    return excerptsOf(quote, this.request, this.source.turns);
   }
 
   /** `run` is the work-up, or the job itself. */
   update(run, job, request) {
-    if (this.#run && job && job.status !== this.job?.status) announce(`${this.title}: ${nameOf(job)}.`);
+    if (this.#run && job && (hasEnded(job) || !isItem(job)) && job.status !== this.job?.status) announce(`${this.title}: ${nameOf(job)}.`);
     if (!job?.result || job.id !== this.job?.id) this.#popup.close();
     if (job?.id !== this.job?.id || (job && hasEnded(job))) this.#streamed = undefined;
     Object.assign(this, { job, request });
@@ -92,14 +94,15 @@ export class StageCard {
 
   #draw() {
     const { job } = this;
-    const pending = !job && withoutJob(this.#run, this.config);
+    const pending = !job && withoutJob(this.#run, this.stage, this.config);
     const isShown = job && isKept(job) && !this.#editor;
     this.#frame = 0;
-    this.element.dataset.status = job?.status ?? "waiting";
+    this.element.dataset.status = job?.status ?? (this.#run.skipped.includes(this.stage) ? "skipped" : "waiting");
     this.#body.ariaBusy = job?.status === "running";
     this.footer.hidden = !isShown || (hasEnded(job) && !job.result && !this.request);
-    refill(this.#status, job ? statusPill(job) : [h("small.muted", pending.why), pill("plain", pending.name)]);
+    refill(this.#status, job ? statusPill(job) : [h("small.muted", pending.why), pill(pending.tone, pending.name)]);
     fill(this.#cost, job?.result && !job.amended_by && cost(job));
+    refill(this.#subject, job && isKept(job) && subject(job));
     refill(this.#caveats, job && caveats(job));
     refill(this.#output, isShown && (this.#view === "Input" ? this.#input() : [this.#reasoning(), this.#text()]));
   }
@@ -129,6 +132,15 @@ export class StageCard {
     if (job.result) return outputOf(job, this.schema, job.result);
     return layOut(value ?? text, this.schema);
   }
+}
+
+/** The item that a job ran for, or on a question's own page, whose words these are. */
+function subject({ index, item, turn, question, answer, amended_by }) {
+  const labelled = (label, content) => h("div.subject", h("p.speaker", label), content);
+  if (isItem({ index })) return labelled("Item", layOut(readWholeJson(JSON.stringify(item))));
+  if (!turn) return null;
+  if (amended_by) return h("p.hint", "This correction is for the dataset. The patient was not asked it.");
+  return [question && labelled("Model's question", layOut(question)), answer && labelled("Patient's answer", layOut(answer))];
 }
 
 const cost = (job) =>

@@ -1,5 +1,6 @@
 // A case, a prompt or a request's text, for reading.
 
+import { answersTo } from "../core/conversation.js";
 import { h } from "../core/dom.js";
 import { words } from "../core/format.js";
 import { speakerOf } from "../core/interview.js";
@@ -9,8 +10,11 @@ import { lit } from "../output/quotes.js";
 /** `given` is text or messages. `name` labels a message, by its role unless told otherwise. `places` are lit. */
 export function transcript(given, { name = ({ role }) => words(role), places = [] } = {}) {
   if (typeof given === "string") return h("div.document", h("p", { dir: "auto" }, lit(given, places)));
-  const byTurn = Map.groupBy(places, ({ turn }) => turn);
-  const turn = (message, index) => h("div", h("dt", name(message)), h("dd", said(message, byTurn.get(index))));
+  // A place with no turn is in a case that was plain text, which an interview has since gone on from.
+  const byTurn = Map.groupBy(places, ({ turn }) => turn ?? 0);
+  const answers = new Set([...byTurn.keys()].flatMap((index) => answersTo(given, index)));
+  const turn = (message, index) =>
+    h("div", h("dt", name(message)), h(answers.has(index) ? "dd.answer-to-quote" : "dd", said(message, byTurn.get(index))));
   return h("div.document", h("dl", given.map(turn)));
 }
 

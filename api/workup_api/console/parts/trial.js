@@ -76,8 +76,9 @@ export function trialForm(caller, signal) {
 
 /** A case counts once, and not again by its replays or comparisons. A rejected one is left out. */
 async function past(caller, wanted) {
+  const isWhole = (run) => hasEnded(run) && run.status !== "needs_input";
   const isOriginal = (run) =>
-    hasEnded(run) && run.jobs.every(isKept) && !run.replay_of && !run.rejection && !isFromComparison(run.jobs[0]);
+    isWhole(run) && run.jobs.every(isKept) && !run.replay_of && !run.rejection && !isFromComparison(run.jobs[0]);
   const found = [];
   for (let cursor = ""; cursor !== null && found.length < wanted;) {
     const page = await get(`v1/workups?${new URLSearchParams({ owner: caller.admin ? "" : caller.name, limit: 50, cursor })}`);

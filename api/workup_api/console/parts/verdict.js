@@ -3,6 +3,7 @@
 import { h } from "../core/dom.js";
 import { count, words } from "../core/format.js";
 import { hasEnded, jobsOf, nounOf } from "../core/stages.js";
+import { titleOf } from "../core/steps.js";
 import { HASHES } from "./receipt.js";
 import { idLink, note, table } from "./widgets.js";
 
@@ -13,7 +14,7 @@ export function verdict(run, config) {
   const original = [`${nounOf(run)} `, idLink(run.jobs ? "workups" : "jobs", of)];
   if (!hasEnded(run)) return note("busy", "Replaying.", "The outputs will be compared with those of ", original, ".");
 
-  const titles = (some) => some.map((job) => config.title(job.stage)).join(", ");
+  const titles = (some) => some.map((job) => titleOf(job, config)).join(", ");
   const missing = jobs.filter((job) => !job.receipt.output_sha256);
   const changed = jobs.filter((job) => job.receipt.output_sha256 && !job.replay.identical);
   const rows = jobs.flatMap((job) => Object.entries(job.replay.differences).flatMap((pair) => leaves(job, ...pair)));
@@ -49,7 +50,7 @@ function leaves(job, name, { original, replay }) {
 function differences(rows, config) {
   const value = (found) => h("code", typeof found === "string" ? found : JSON.stringify(found ?? null));
   const columns = {
-    Stage: (row) => config.title(row.job.stage),
+    Stage: (row) => titleOf(row.job, config),
     What: (row) => HASHES[row.name] ?? words(row.name),
     Original: (row) => value(row.original),
     Replay: (row) => value(row.replay),
