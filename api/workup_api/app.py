@@ -4,7 +4,6 @@ from flask import Flask, Response
 
 from workup.maintenance import startup
 from workup.system import Settings
-from workup_api import auth
 from workup_api.http import errors
 from workup_api.routes import ROUTERS
 from workup_api.services import Service
@@ -25,7 +24,7 @@ def create_app(settings: Settings) -> Flask:
     app.config["MAX_CONTENT_LENGTH"] = settings.max_body_bytes
     app.config["MAX_MEDIA_BYTES"] = settings.max_media_bytes
     service = app.extensions["workup"] = Service(*startup.connect(settings)).start()
-    app.before_request(auth.Authenticator(settings, service.access_log).admit)
+    app.before_request(service.authenticator.admit)
     app.after_request(_add_headers)
     app.register_error_handler(Exception, errors.respond)
     for router in ROUTERS:

@@ -5,10 +5,12 @@ import os
 import resource
 import sys
 from contextlib import suppress
-from typing import Any
+from pathlib import Path
+from typing import IO, Any
 
 from flask import Flask
 from gunicorn.app.base import BaseApplication
+from gunicorn.arbiter import Arbiter
 from gunicorn.config import Config
 from gunicorn.glogging import Logger
 from gunicorn.http.message import Request
@@ -17,10 +19,9 @@ from workup.broker import messages
 from workup.db.location import require_lasting_database
 from workup.errors import SetupError
 from workup.maintenance import startup
-from workup.system import Settings, check_port, is_loopback, join_address
+from workup.system import Settings, check_port, is_loopback, join_address, local_key
 from workup.system.logs import configure_logging
 from workup_api.app import create_app
-from workup_api.auth import read_keys
 from workup_api.http.connections import DeadlineWorker
 from workup_api.services import Service
 from workup_api.services.waiters import most_waiting
@@ -60,11 +61,24 @@ class _Gunicorn(BaseApplication):
     def __init__(self, settings: Settings, **options: Any) -> None:
         self.settings = settings
         self._options = options
+        self._announced: list[IO[bytes]] = []
         super().__init__()
 
     def load_config(self) -> None:
         for name, value in self._options.items():
             self.cfg.set(name, value)
+        if self.settings.uses_local_key:
+            self.cfg.set("when_ready", self._announce)
+            self.cfg.set("on_exit", self._withdraw)
+
+    def _announce(self, arbiter: Arbiter) -> None:
+        """Only once the port is ours may clients send the local key to it."""
+        for listener in arbiter.LISTENERS:
+            self._announced.append(local_key.announce_server(self.settings.data_dir, *listener.getsockname()[:2]))
+
+    def _withdraw(self, arbiter: Arbiter) -> None:
+        for file in self._announced:
+            Path(file.name).unlink(missing_ok=True)
 
     def load(self) -> Flask:
         return create_app(self.settings)
@@ -92,16 +106,15 @@ def _prepare_store(settings: Settings) -> None:
 def serve(settings: Settings, host: str, port: int) -> None:
     """Mistakes in the settings are raised here, before gunicorn would bury them in a worker's traceback."""
     configure_logging(settings.log_format, settings.log_level)
-    names = {holder.name for holder in read_keys(settings).values()}
-    if not (names or is_loopback(host) or settings.allow_network_without_key):
+    if settings.auth == "off" and not (is_loopback(host) or settings.allow_network_without_key):
         raise SetupError(
-            f"With no key the API serves loopback only, not {host}. Set REMOTE_API_KEY or WORKUP_API_KEYS, "
-            "or WORKUP_ALLOW_NETWORK_WITHOUT_KEY=1 to let anyone on the network read every job."
+            f"With WORKUP_AUTH=off the API serves loopback only, not {host}. Unset it, "
+            "or set WORKUP_ALLOW_NETWORK_WITHOUT_KEY=1 to let anyone on the network read every job."
         )
     require_lasting_database(settings)
     check_port(host, port)
     _prepare_store(settings)
-    threads = most_waiting(settings, len(names)) + _WORKING_THREADS
+    threads = most_waiting(settings) + _WORKING_THREADS
     # A busy thread has its client's socket, and may have one to Redis.
     _allow_open_files(2 * (threads + _IDLE_CONNECTIONS))
     _Gunicorn(

@@ -151,7 +151,13 @@ class Site:
         return self.redis
 
     def start_api(self, port=None, forked=True, **environment):
-        """`url` and `http` are then this API's. A forked one starts at once, but holds the worker's libraries too."""
+        """`url` and `http` are then this API's. A forked one starts at once, but holds the worker's libraries too.
+
+        Unless the test sets keys, single sign-on or `WORKUP_AUTH`, it needs no key.
+        """
+        given = self.environment | environment
+        if not any(map(given.get, ("REMOTE_API_KEY", "WORKUP_API_KEYS", "WORKUP_OIDC_ISSUER", "WORKUP_AUTH"))):
+            environment["WORKUP_AUTH"] = "off"
         self.port = port or free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self.http = httpx.Client(base_url=self.url, timeout=120, trust_env=False)

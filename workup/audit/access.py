@@ -10,7 +10,7 @@ from workup.audit import ledger
 from workup.audit.entries import timestamp
 from workup.db import Database, Transaction, moment
 
-# The same reader, job and route are logged once in this time, by each process.
+# A view with the same reader, job and route is logged once in this time, by each process. Every download is logged.
 REPEAT_SECONDS = 600
 _MOST_REMEMBERED = 50_000
 _MINUTE_MS = 60_000
@@ -23,16 +23,16 @@ class AccessLog:
         self._refusals = 0
         self._lock = threading.Lock()
 
-    def note_read(self, reader: str, via: str, job_ids: list[str]) -> None:
+    def note_read(self, reader: str, via: str, job_ids: list[str], download: bool = False) -> None:
         """Call it before the text is handed over, so that a read that cannot be logged does not happen."""
         now = time.monotonic()
-        new = [each for each in dict.fromkeys(job_ids) if self._recent.get((reader, via, each), 0) <= now]
+        new = [each for each in dict.fromkeys(job_ids) if download or self._recent.get((reader, via, each), 0) <= now]
         if not new:
             return
         with self._db.write() as tx:
-            append(tx, "read", reader=reader, via=via, jobs=new)
+            append(tx, "read", reader=reader, action="download" if download else "view", via=via, jobs=new)
         with self._lock:
-            for each in new:
+            for each in () if download else new:
                 self._recent[reader, via, each] = now + REPEAT_SECONDS
                 self._recent.move_to_end((reader, via, each))
             while len(self._recent) > _MOST_REMEMBERED:
@@ -62,12 +62,13 @@ def append(tx: Transaction, kind: str, **facts: Any) -> None:
     tx.run_many("INSERT INTO wu_reads VALUES (:job, :seq)", named)
 
 
-def about(tx: Transaction, job_id: str, after: int, most: int) -> list[dict[str, Any]]:
-    """The entries that name this job, oldest first."""
+def about(tx: Transaction, job_ids: list[str], after: int = 0, most: int = 2**31) -> list[dict[str, Any]]:
+    """The entries that name any of these jobs, oldest first."""
     sql = """
-        SELECT line FROM wu_reads JOIN wu_access ON seq = access_seq
-        WHERE job_id = :job AND access_seq > :after ORDER BY access_seq LIMIT :most"""
-    return [json.loads(line) for line in tx.column(sql, job=job_id, after=after, most=most)]
+        SELECT line FROM wu_access WHERE seq IN (
+            SELECT access_seq FROM wu_reads WHERE job_id IN :jobs AND access_seq > :after)
+        ORDER BY seq LIMIT :most"""
+    return [json.loads(line) for line in tx.column(sql, jobs=job_ids, after=after, most=most)]
 
 
 def _store_refusals(tx: Transaction, new: int) -> int:

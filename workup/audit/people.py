@@ -12,6 +12,7 @@ class Tally:
 
     def __init__(self) -> None:
         self._amended, self._signed, self._rejected = Counter[str](), Counter[str](), Counter[str]()
+        self._names: dict[str, str] = {}
 
     def add(self, entry: Entry) -> None:
         if entry.get("amends"):
@@ -20,10 +21,12 @@ class Tally:
             self._signed[str(entry.get("by"))] += 1
         elif entry.get("kind") == "rejection":
             self._rejected[str(entry.get("by"))] += 1
+        elif entry.get("kind") == "person":
+            self._names[str(entry.get("owner"))] = f"{entry.get('name')} ({entry.get('owner')})"
 
     def sentences(self) -> list[str]:
         return [
-            f"{name}: amendments {self._amended[name]:,}, signatures {self._signed[name]:,}"
+            f"{self._names.get(name, name)}: amendments {self._amended[name]:,}, signatures {self._signed[name]:,}"
             + (f", rejections {self._rejected[name]:,}." if self._rejected[name] else ".")
             for name in sorted(self._amended | self._signed | self._rejected)
         ]

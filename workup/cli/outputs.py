@@ -40,7 +40,7 @@ def describe_job(job: Job, stages: Stages) -> str:
     if cut := _cut_places(job):
         lines += ["", f"CUT: a length limit ended {cut} while the model would have gone on."]
     if job.amended_by:
-        lines += ["", f"AMENDED by {job.amended_by}. {job.reason or ''}".strip()]
+        lines += ["", f"AMENDED by {_name(job, job.amended_by)}. {job.reason or ''}".strip()]
     if job.held and job.result and not job.signatures:
         lines += ["", f"UNSIGNED: this output needs review ({', '.join(job.held)})."]
     if job.superseded_by:
@@ -59,7 +59,7 @@ def describe_ending(workup: Workup) -> str:
     lines = [f"Work-up {workup.id}: {status}{where}."]
     if rejection := workup.rejection:
         reason = rejection.reason or "(The reason has expired or was erased.)"
-        lines.append(f"{rejection.by} rejected it at {utc(rejection.at)} UTC: {_one_line(reason)}")
+        lines.append(f"{_name(workup, rejection.by)} rejected it at {utc(rejection.at)} UTC: {_one_line(reason)}")
     if waiting := workup.waiting_for:
         reasons = ", ".join(waiting.reasons)
         lines.append(f"After {waiting.stage} it waits for a reviewer ({reasons}), since {utc(waiting.since)} UTC.")
@@ -67,7 +67,8 @@ def describe_ending(workup: Workup) -> str:
         lines.append(f"{'Not run' if workup.ended and not waiting else 'Still to run'}: {', '.join(later)}.")
     lines += [f"In {job.stage}, a length limit cut {cut}." for job in workup.jobs if (cut := _cut_places(job))]
     if review := workup.review:
-        lines += [f"{each.by} signed its first {counted(len(each.seen), 'stage')}." for each in review.signatures]
+        for each in review.signatures:
+            lines.append(f"{_name(workup, each.by)} signed its first {counted(len(each.seen), 'stage')}.")
         lines += filter(None, [_REVIEW_REMARKS.get(review.state)])
     if workup.engines_differ:
         lines.append("Its stages ran on workers whose engines differ.")
@@ -75,7 +76,7 @@ def describe_ending(workup: Workup) -> str:
 
 
 def describe_history(workup: Workup) -> str:
-    rows = [[utc(event.at), event.kind, event.by or "-", _details(event)] for event in workup.history]
+    rows = [[utc(event.at), event.kind, _name(workup, event.by or "-"), _details(event)] for event in workup.history]
     return table([["TIME (UTC)", "EVENT", "BY", "DETAILS"], *rows]) + "\n"
 
 
@@ -92,6 +93,10 @@ def _details(event: HistoryEvent) -> str:
         facts.append(counted(len(event.jobs), "stage"))
     facts.append(event.reason and f'"{_one_line(event.reason)}"')
     return ", ".join(filter(None, facts))
+
+
+def _name(item: Job | Workup, identity: str) -> str:
+    return item.names.get(identity, identity)
 
 
 def _one_line(text: str) -> str:

@@ -24,17 +24,24 @@ from workup.types import (
     Erased,
     Example,
     Job,
+    JobInput,
+    Keys,
     Letter,
     Letters,
     ListMatches,
     Manifest,
     Message,
+    NewKey,
+    Occasion,
     Page,
+    People,
+    Person,
     Pieces,
     Release,
     Releases,
     ReviewCount,
     ReviewCounts,
+    Role,
     Stages,
     Status,
     Transcript,
@@ -73,11 +80,13 @@ class Event:
 
 
 class Identity(BaseModel):
-    """Whose key a client has. An admin is a reviewer too."""
+    """Whose key a client has. An admin is a reviewer and an auditor too."""
 
     name: str = Field(validation_alias="caller")
     admin: bool
     reviewer: bool
+    auditor: bool
+    shown_name: str
 
 
 class _Overview(BaseModel):
@@ -85,7 +94,10 @@ class _Overview(BaseModel):
 
 
 class Client:
-    """Safe to share between threads. A call gives up `retry_seconds` after its first failure."""
+    """Safe to share between threads. A call gives up `retry_seconds` after its first failure.
+
+    With no key given or set, it uses the data folder's own key, and only for that folder's server.
+    """
 
     def __init__(self, url: str | None = None, api_key: str | None = None, *, retry_seconds: float = 60) -> None:
         key = api_key or os.environ.get("WORKUP_API_KEY") or os.environ.get("REMOTE_API_KEY") or ""
@@ -176,6 +188,10 @@ class Client:
         if isinstance(item, Workup):
             return self._call(WorkupRequest, "GET", f"{_path(item)}/request")
         return self._call(JobRequest, "GET", f"{_path(item)}/request")
+
+    def input(self, job: Job) -> dict[str, Any] | None:
+        """What the model was given, once the job has ended. None if no worker took it up."""
+        return self._call(JobInput, "GET", f"{_path(job)}/input").request
 
     def letters(self, job: Job) -> list[Letter]:
         """The text of the attached PDF, DOCX and text files as the model got it, once the job has ended."""
@@ -311,8 +327,34 @@ class Client:
         return self._call(Evidence, "GET", f"/v1/groups/{_segment(group)}/evidence")
 
     def access(self, job: Job | None = None) -> Iterator[dict[str, Any]]:
-        """The access record's entries, or those about one job, oldest first. It needs an admin key."""
+        """The access record's entries, or those about one job, oldest first. It needs an auditor or an admin."""
         return self._pages(Page[dict[str, Any]], "/v1/access", job=job and job.id)
+
+    def readers(self, workup: Workup | str | None = None, *, group: str | None = None) -> Iterator[Occasion]:
+        """Who viewed or downloaded the text of a work-up or a group, oldest first. An auditor gives a work-up's id."""
+        if (workup is None) == (group is None):
+            raise WorkupError("invalid_request", "Give either a work-up or a group.")
+        workup_id = workup.id if isinstance(workup, Workup) else workup
+        return self._pages(Page[Occasion], "/v1/access", workup=workup_id, group=group)
+
+    def keys(self) -> Keys:
+        return self._call(Keys, "GET", "/v1/keys")
+
+    def add_key(self, name: str, role: Role = "user", *, additional: bool = False) -> NewKey:
+        """Its `key` cannot be read again. With `additional`, the name may already have a key."""
+        return self._call(NewKey, "POST", "/v1/keys", body={"name": name, "role": role, "additional": additional})
+
+    def revoke_key(self, name: str, key_id: str | None = None) -> Keys:
+        """Revokes every key of this name, or the one with this id. Returns all of the name's keys as they now are."""
+        return self._call(Keys, "POST", f"/v1/keys/{_segment(name, 'the name of a key')}/revoke", id=key_id)
+
+    def people(self) -> list[Person]:
+        """Those who have used single sign-on."""
+        return self._call(People, "GET", "/v1/people").items
+
+    def sign_out(self, identity: str) -> Person:
+        """Ends all of a person's sessions."""
+        return self._call(Person, "POST", f"/v1/people/{_segment(identity, 'an identity')}/sign-out")
 
     def ledger_head(self, *, access: bool = False) -> Head:
         """With `access`, the access record's."""
@@ -447,8 +489,8 @@ def _release_path(name: str) -> str:
     return f"/v1/releases/{name}"
 
 
-def _segment(name: str) -> str:
+def _segment(name: str, what: str = "the id of a job, a work-up or a group") -> str:
     """An id cannot step out of its place in a path, as `..` or an empty one would."""
     if not name.strip(".") or "/" in name:
-        raise WorkupError("not_found", "That is not the id of a job, a work-up or a group.")
+        raise WorkupError("not_found", f"That is not {what}.")
     return quote(name, safe="", errors="replace")

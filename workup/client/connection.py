@@ -7,12 +7,15 @@ import random
 import time
 from collections.abc import Iterator
 from contextlib import closing, suppress
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import httpx
 from httpx_sse import EventSource, ServerSentEvent, SSEError
 
 from workup.errors import SetupError, WorkupError
+from workup.system import data_folder, local_key
 from workup.system.addresses import is_http_url, is_this_machine
 from workup.types import limits, strict_json
 
@@ -46,6 +49,16 @@ class Backoff:
         self._pause = min(self._pause * 2, _LONGEST_PAUSE)
 
 
+def _add_local_key(folder: Path, request: httpx.Request) -> httpx.Request:
+    """Each try is checked, since the server may have stopped and another account may have taken its port."""
+    request.headers.pop("Authorization", None)
+    host = local_key.own_server(folder, request.url.host, request.url.port or 80)
+    if host and request.url.scheme == "http" and (key := local_key.read(folder)):
+        request.url = request.url.copy_with(host=host)
+        request.headers["Authorization"] = f"Bearer {key}"
+    return request
+
+
 class Connection:
     def __init__(self, url: str, key: str | None, retry_seconds: float) -> None:
         if not is_http_url(url):
@@ -59,6 +72,7 @@ class Connection:
         self._http = httpx.Client(
             base_url=address,
             headers={"Authorization": f"Bearer {key}"} if key else {},
+            auth=None if key or not is_this_machine(address.host) else partial(_add_local_key, data_folder()),
             timeout=_TIMEOUT,
             limits=pool,
             # A proxy from the environment cannot reach this machine's loopback, and must not see its jobs. With a
@@ -118,10 +132,11 @@ class Connection:
             except httpx.RequestError as error:
                 backoff.pause(self.unreachable(str(error).rstrip(".") or type(error).__name__))
                 continue
-            if response.status_code not in _TRANSIENT:
-                raise self._refusal(response)
+            refusal = self._refusal(response)
+            if response.status_code not in _TRANSIENT or refusal.code == "unauthorized":
+                raise refusal
             asked = response.headers.get("Retry-After", "")
-            backoff.pause(self._refusal(response), float(asked) if asked.isdecimal() else 0)
+            backoff.pause(refusal, float(asked) if asked.isdecimal() else 0)
 
     def unreachable(self, cause: str) -> WorkupError:
         remedy = "Start it with `workup serve`, or check the URL."
@@ -131,13 +146,14 @@ class Connection:
         return WorkupError("bad_response", f"{self._place} answered {what}, not as Workup does. Check the URL.")
 
     def _refusal(self, response: httpx.Response) -> WorkupError:
+        unauthorized = WorkupError("unauthorized", f"{self._place} wants a valid API key. Set WORKUP_API_KEY.")
         if response.status_code == 401:
-            return WorkupError("unauthorized", f"{self._place} wants a valid API key. Set WORKUP_API_KEY.")
+            return unauthorized
         try:
             problem = response.json()
             detail = problem["detail"]
             if isinstance(detail, list):
                 detail = "; ".join(f"{'.'.join(map(str, f['loc'][1:] or f['loc']))}: {f['msg']}" for f in detail)
-            return WorkupError(problem["code"], detail)
+            return unauthorized if problem["code"] == "too_many_failures" else WorkupError(problem["code"], detail)
         except (ValueError, KeyError, TypeError):
             return self.foreign(f"with status {response.status_code}")

@@ -123,6 +123,16 @@ CREATE TABLE wu_verdicts (
 CREATE TABLE wu_blobs (sha256 TEXT PRIMARY KEY, content BYTES NOT NULL);
 CREATE TABLE wu_unclaimed_blobs (sha256 TEXT PRIMARY KEY, due BIGINT NOT NULL);
 
+-- Keys and people -----------------------------------------------------------------------------------------------------
+
+-- API keys. `id` is the start of the key's hash. A revoked key keeps its row.
+CREATE TABLE wu_keys (
+    seq ROW_ID, id TEXT NOT NULL UNIQUE, sha256 TEXT NOT NULL UNIQUE, name TEXT NOT NULL, role TEXT NOT NULL,
+    created BIGINT NOT NULL, created_by TEXT NOT NULL, revoked BIGINT, revoked_by TEXT
+);
+-- Those who have used single sign-on. `id` is the identity that other tables hold, and `name` is what is shown.
+CREATE TABLE wu_people (id TEXT PRIMARY KEY, issuer TEXT NOT NULL, subject TEXT NOT NULL, name TEXT NOT NULL);
+
 -- Audit ---------------------------------------------------------------------------------------------------------------
 
 CREATE TABLE wu_ledger (seq ROW_ID, line TEXT NOT NULL);
@@ -136,8 +146,12 @@ CREATE TABLE wu_fingerprints (engine_sha256 TEXT PRIMARY KEY, ledger_seq BIGINT 
 -- The metrics' counters, and the counts of reviews. A name is a metric and its labels, joined by |.
 CREATE TABLE wu_counters (name TEXT PRIMARY KEY, value DOUBLE PRECISION NOT NULL);
 
--- Running processes, which a backup leaves out ------------------------------------------------------------------------
+-- Running processes and sessions, which a backup leaves out -----------------------------------------------------------
 
 CREATE TABLE wu_workers (name TEXT PRIMARY KEY, slots INTEGER NOT NULL, until BIGINT NOT NULL, manifest TEXT NOT NULL);
 -- Each API and worker process, with the ids of the text keys that it can read.
 CREATE TABLE wu_processes (name TEXT PRIMARY KEY, text_keys TEXT NOT NULL, until BIGINT NOT NULL);
+-- Browsers that are signed in, by the hash of the cookie's token. `group_names` is a JSON list.
+CREATE TABLE wu_sessions (
+    sha256 TEXT PRIMARY KEY, person TEXT NOT NULL, group_names TEXT NOT NULL, expires BIGINT NOT NULL
+);

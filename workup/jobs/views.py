@@ -2,6 +2,7 @@
 
 import json
 
+from workup.accounts import shown_names
 from workup.db import Transaction, moment, texts
 from workup.errors import JobError
 from workup.jobs import parts, queue
@@ -20,10 +21,11 @@ _PRIORITIES = {rank: name for name, rank in RANKS.items()}
 
 def show(tx: Transaction, records: list[JobRecord]) -> list[Job]:
     found = texts.get(tx, [record.id for record in records], _SHOWN_TEXT)
-    return [show_job(record, found[record.id], queue.jobs_ahead(tx, record)) for record in records]
+    return [show_job(tx, record, found[record.id]) for record in records]
 
 
-def show_job(record: JobRecord, text: texts.Parts, jobs_ahead: int | None) -> Job:
+def show_job(tx: Transaction, record: JobRecord, text: texts.Parts) -> Job:
+    jobs_ahead = queue.jobs_ahead(tx, record)
     result = error = metadata = reason = answer = item = None
     try:
         result, metadata = parts.result(record, text), parts.unhashed(record.id, text, "metadata")
@@ -53,4 +55,5 @@ def show_job(record: JobRecord, text: texts.Parts, jobs_ahead: int | None) -> Jo
         finish_reason=result.finish_reason if result else record.finish_reason,
         replay=record.replay or (Replay(of=record.original.id) if record.original else None),
         metadata=json.loads(metadata) if metadata else None,
+        names=shown_names(tx, [record.owner, record.amended_by, *(each.by for each in record.signatures)]),
     )

@@ -28,7 +28,8 @@ _MANIFEST = "manifest.json"
 _BATCH_BYTES = 1 << 20
 _TABLE = re.compile(r"CREATE TABLE (\w+)")
 _COLUMN = re.compile(r'[(,]\s*"?([a-z]\w*)"? ([A-Z_]+)')
-_RUNNING_PROCESSES = ("wu_workers", "wu_processes")
+# A restore must not bring back a session that has been ended.
+_NOT_SAVED = ("wu_workers", "wu_processes", "wu_sessions")
 _Converters = dict[str, Callable[[Any], Any]]
 # SQLite gives a boolean as a number, which PostgreSQL does not take.
 _ENCODERS: _Converters = {"BYTES": lambda value: base64.b64encode(value).decode(), "BOOLEAN": bool}
@@ -53,7 +54,7 @@ def all_tables() -> dict[str, dict[str, str]]:
 
 
 def saved_tables() -> dict[str, dict[str, str]]:
-    return {table: columns for table, columns in all_tables().items() if table not in _RUNNING_PROCESSES}
+    return {table: columns for table, columns in all_tables().items() if table not in _NOT_SAVED}
 
 
 def write_manifest(file: ZipFile, manifest: Manifest) -> None:

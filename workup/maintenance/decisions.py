@@ -1,4 +1,4 @@
-"""Erasures and rejections that were made after a backup. A restore makes them again, since both are final."""
+"""Erasures, rejections and revocations that were made after a backup. A restore makes them again, as each is final."""
 
 from collections.abc import Iterable
 from itertools import islice
@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from workup.accounts import keys
 from workup.audit import parse
 from workup.db import Database, Transaction
 from workup.errors import SetupError, WorkupError
@@ -15,16 +16,19 @@ from workup.system import reading
 from workup.workflows import records, review
 
 _BATCH = 500
-_IN_LEDGER = """SELECT line FROM wu_ledger WHERE line LIKE '%"erasure"%' OR line LIKE '%"rejection"%' ORDER BY seq"""
+_IN_LEDGER = """
+    SELECT line FROM wu_ledger
+    WHERE line LIKE '%"erasure"%' OR line LIKE '%"rejection"%' OR line LIKE '%"revoke"%' ORDER BY seq"""
 _NOT_ERASED = "SELECT id FROM wu_jobs WHERE id IN :ids AND text_state <> 'erased'"
 _REASON = "It was rejected after a backup was made, and the reviewer's reason was lost when that backup was restored."
 
 
 class Decisions(BaseModel):
-    """Who erased each job, and who rejected each work-up."""
+    """Who erased each job, who rejected each work-up, and who revoked each key."""
 
     erasures: dict[str, str] = {}
     rejections: dict[str, str] = {}
+    revocations: dict[str, str] = {}
 
     def add_ledger(self, tx: Transaction) -> None:
         with tx.stream(_IN_LEDGER) as rows:
@@ -49,6 +53,11 @@ class Decisions(BaseModel):
                     count += 1
         return count
 
+    def revoke_again(self, db: Database) -> int:
+        """Returns how many keys it revoked."""
+        with db.write() as tx:
+            return sum(len(keys.revoke(tx, [key_id], by)) for key_id, by in self.revocations.items())
+
     def erase_again(self, db: Database) -> int:
         """Returns how many jobs it erased."""
         ids, erased = iter(self.erasures), set[str]()
@@ -66,6 +75,8 @@ class Decisions(BaseModel):
                 self.erasures[job_id] = by
             case {"kind": "rejection", "workup_id": str(workup_id), "by": str(by)}:
                 self.rejections[workup_id] = by
+            case {"kind": "key", "action": "revoke", "key_id": str(key_id), "by": str(by)}:
+                self.revocations[key_id] = by
 
 
 def _may_be_rejected(workup: records.WorkupRecord) -> bool:

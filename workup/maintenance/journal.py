@@ -1,4 +1,4 @@
-"""The ids of erased jobs, in a file of the data folder. A restore reads it, in case the database was lost."""
+"""Erased jobs and revoked keys, in files of the data folder. A restore reads them, in case the database was lost."""
 
 import os
 from collections.abc import Mapping
@@ -6,23 +6,26 @@ from pathlib import Path
 
 from workup.system import Settings
 
-
-def path(settings: Settings) -> Path:
-    return settings.data_dir / "erasures.log"
+ERASURES, REVOCATIONS = "erasures.log", "revocations.log"
 
 
-def add(settings: Settings, erased_by: Mapping[str, str]) -> None:
-    if not erased_by:
+def path(settings: Settings, name: str = ERASURES) -> Path:
+    return settings.data_dir / name
+
+
+def add(settings: Settings, done_by: Mapping[str, str], name: str = ERASURES) -> None:
+    if not done_by:
         return
     settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with open(path(settings), "a", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+    with open(path(settings, name), "a", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
         # Each line begins with its line break, so that one that a crash cut short spoils no other.
-        file.writelines(f"\n{job_id} {by}" for job_id, by in erased_by.items())
+        file.writelines(f"\n{its_id} {by}" for its_id, by in done_by.items())
         file.flush()
         os.fsync(file.fileno())
 
 
-def read(settings: Settings) -> dict[str, str]:
-    """Each job's id, with who erased it."""
-    lines = path(settings).read_text(errors="replace").splitlines() if path(settings).exists() else []
+def read(settings: Settings, name: str = ERASURES) -> dict[str, str]:
+    """Each job's or key's id, with who erased or revoked it."""
+    file = path(settings, name)
+    lines = file.read_text(errors="replace").splitlines() if file.exists() else []
     return {words[0]: words[1] for words in map(str.split, lines) if len(words) == 2}

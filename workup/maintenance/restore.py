@@ -51,6 +51,7 @@ class Restored:
     replaced: Path | None
     erased_again: int
     rejected_again: int
+    revoked_again: int
     # Whether the replaced ledger went on from the backup's with no gap, so that no decision can have been missed.
     knows_all_decisions: bool
     # Entries of that ledger that are not in the backup.
@@ -144,7 +145,7 @@ def _save_replaced(db: Database, broker: Broker, beside: Path) -> Path | None:
 
 
 def _begin(db: Database, manifest: Manifest, exported: Decisions, replaced: Path | None) -> _Progress:
-    journalled = journal.read(db.settings)
+    journalled, revoked = journal.read(db.settings), journal.read(db.settings, journal.REVOCATIONS)
     with db.write() as tx:
         _require_stopped(tx)
         if interrupted := tx.setting("restoring"):
@@ -158,9 +159,12 @@ def _begin(db: Database, manifest: Manifest, exported: Decisions, replaced: Path
             progress.add_ledger(tx)
         progress.erasures |= exported.erasures
         progress.rejections |= exported.rejections
+        progress.revocations |= revoked | exported.revocations
         if progress.continued != manifest.ledger.hash:
             progress.gap_until, progress.later_entries = tx.now, 0
         journal.add(db.settings, {job: by for job, by in progress.erasures.items() if job not in journalled})
+        new = {key: by for key, by in progress.revocations.items() if key not in revoked}
+        journal.add(db.settings, new, journal.REVOCATIONS)
         tx.set_setting("restoring", progress)
     progress.erasures = journalled | progress.erasures
     return progress
@@ -202,11 +206,11 @@ def _finish(db: Database, manifest: Manifest, progress: _Progress) -> Restored:
             leases.requeue(tx, job, spends_attempt=False)
         tx.set_setting("retired_keys", sorted(retired := rotation.retired_keys(tx) | progress.retired_keys))
         rotation.begin(tx, key_id := _newest_key(db, retired))
-    rejected, erased = progress.reject_again(db), progress.erase_again(db)
+    revoked, rejected, erased = progress.revoke_again(db), progress.reject_again(db), progress.erase_again(db)
     rotation.finish(db)
     with db.write() as tx:
         facts = {"backup_time": manifest.time.isoformat(), "entries": manifest.ledger.count, "key": key_id}
-        access.append(tx, "restore", **facts, erased_again=erased, rejected_again=rejected)
+        access.append(tx, "restore", **facts, erased_again=erased, rejected_again=rejected, revoked_again=revoked)
         erasure.request_scrub(tx)
         tx.set_setting("ledger_gap_until", max(progress.gap_until, tx.setting("ledger_gap_until") or 0))
         tx.set_setting("restoring", None)
@@ -214,7 +218,7 @@ def _finish(db: Database, manifest: Manifest, progress: _Progress) -> Restored:
     with suppress(Unavailable):
         scrub.scrub(db)
     knows_all = moment(progress.gap_until) < manifest.time
-    return Restored(manifest, progress.replaced, erased, rejected, knows_all, progress.later_entries, heads)
+    return Restored(manifest, progress.replaced, erased, rejected, revoked, knows_all, progress.later_entries, heads)
 
 
 def _set_heads_aside(db: Database) -> list[Path]:

@@ -2,6 +2,7 @@
 
 import io
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -82,7 +83,19 @@ class Settings(BaseSettings):
     remote_api_key: SecretStr | None = _named("REMOTE_API_KEY")
     api_processes: int = Field(1, ge=1, le=64)
     api_keys: SecretStr | None = None
+    auth: Literal["on", "off"] = "on"
     allow_network_without_key: bool = False
+    rate_limit: str = "5000/10 seconds"
+    failed_sign_in_limit: str = "30/minute"
+    public_url: str | None = None
+    oidc_issuer: str | None = None
+    oidc_client_id: str | None = None
+    oidc_client_secret: SecretStr | None = None
+    oidc_roles: str | None = None
+    oidc_groups_claim: str = "groups"
+    oidc_scopes: str = "openid profile email"
+    oidc_audience: str | None = None
+    session_hours: float = Field(8, gt=0, le=720)
     ledger_key: SecretStr | None = None
     ledger_key_file: Path | None = None
     max_body_bytes: int = Field(2_000_000, ge=1)
@@ -106,6 +119,11 @@ class Settings(BaseSettings):
     def client_key(self) -> str | None:
         key = self.api_key or self.remote_api_key
         return key.get_secret_value() if key else None
+
+    @property
+    def uses_local_key(self) -> bool:
+        """Whether the API takes the key that is generated in the data folder."""
+        return not (self.remote_api_key or self.api_keys)
 
     @property
     def private_redis_file(self) -> Path:
@@ -145,6 +163,15 @@ def running_server(settings: Settings) -> str | None:
             return None
     except TimeoutError:
         return settings.server_file.read_text()
+
+
+def data_folder() -> Path:
+    """As in `load_settings`, for a program whose environment must stay as it is, and whose `.env` may not be ours."""
+    named = os.environ.get("WORKUP_DATA_DIR")
+    if named is None:
+        with suppress(SetupError, OSError):
+            named = read_env_file(Path(".env")).get("WORKUP_DATA_DIR") if Path(".env").is_file() else None
+    return Path(named).absolute() if named else _FOLDERS.user_data_path
 
 
 def read_env_file(path: Path) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """The nouns that every part shares, with their limits and their hashes."""
 
+from .accounts import Key, KeyRequest, Keys, Names, NewKey, Occasion, People, Person, Role
 from .generation import (
     BASE,
     Amendment,
@@ -23,7 +24,7 @@ from .generation import (
 )
 from .hashes import hash_file, hash_structure, hash_text
 from .interviews import Transcript, TurnRequest
-from .jobs import ENDED, Difference, Erased, Failure, Job, Page, Parent, Receipt, Replay, Status
+from .jobs import ENDED, Difference, Erased, Failure, Job, JobInput, Page, Parent, Receipt, Replay, Status
 from .manifest import EngineInfo, Finding, Manifest, StageInfo, Stages
 from .media import MediaKind, Medium, check_kinds, letter_kinds
 from .releases import INITIAL, Pieces, Pin, Release, ReleaseChange, ReleaseName, Releases, Sha256

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, Field
 
+from workup.types.accounts import Names
 from workup.types.generation import FinishReason, Result
 from workup.types.hashes import hash_text
 from workup.types.requests import Priority
@@ -102,11 +103,16 @@ class Job(BaseModel):
     superseded_by: str | None = Field(default=None, description="The amendment of it, or of what it was made from.")
     signatures: list[Signature] = []
     rejected: bool = Field(default=False, description="Whether a reviewer has rejected its work-up.")
+    names: Names = {}
     remains: Remains = []
 
     @property
     def ended(self) -> bool:
         return self.status in ENDED
+
+
+class JobInput(BaseModel):
+    request: dict[str, Any] | None = Field(description="As in the job's evidence. Null if no worker took the job up.")
 
 
 class Page(BaseModel, Generic[Item]):

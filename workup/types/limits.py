@@ -46,6 +46,11 @@ FRAME_PIXELS = 36_000_000
 # A release's files are sent and stored in pieces.
 PIECE_BYTES = 4 << 20
 RELEASE_PIECES = 2_048
+# Keys in the database that have not been revoked.
+KEYS = 10_000
+# In characters, of a provider's token and of a person's shown name.
+TOKEN_LENGTH = 32_768
+NAME_LENGTH = 100
 WAIT_SECONDS = 60
 KEEP_ALIVE_SECONDS = 10
 PAGE = 200

@@ -6,6 +6,7 @@ from typing import Annotated, Literal, NamedTuple
 from pydantic import BaseModel, Field
 
 from workup.types import limits
+from workup.types.accounts import Names
 
 RELEASE_NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}"
 ReleaseName = Annotated[str, Field(pattern=f"^{RELEASE_NAME}$")]
@@ -49,6 +50,7 @@ class Releases(BaseModel):
     default: str | None = Field(description="What new jobs run on. Null until a first worker has loaded its model.")
     releases: list[Release] = Field(description="Oldest first.")
     history: list[ReleaseChange] = Field(description="Oldest first. Each is an entry of the ledger too.")
+    names: Names = {}
 
 
 class Pieces(BaseModel):

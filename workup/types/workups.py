@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from workup.types.accounts import Names
 from workup.types.jobs import Failure, Job, Remains
 from workup.types.review import Hold, Review
 
@@ -40,7 +41,7 @@ class WaitingFor(BaseModel):
 class HistoryEvent(BaseModel):
     kind: EventKind
     at: datetime
-    by: str | None = Field(description="The key's name. Null for what Workup did by itself.")
+    by: str | None = Field(description="A key's name, or a person's identity. Null for what Workup did by itself.")
     stage: str | None = Field(default=None, description="Of an answer, a hold, an amendment or a failure.")
     job_id: str | None = Field(default=None, description="The job that was answered, held or amended, or that failed.")
     jobs: list[str] = Field(
@@ -80,6 +81,7 @@ class Workup(BaseModel):
     engines_differ: bool = Field(description="Whether its stages ran on workers whose engines were not the same.")
     review: Review | None
     rejection: Rejection | None
+    names: Names = {}
     remains: Remains = []
 
     @property

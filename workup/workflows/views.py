@@ -3,6 +3,7 @@
 from datetime import datetime
 from typing import Any
 
+from workup.accounts import shown_names
 from workup.db import Transaction, moment, texts
 from workup.errors import JobError
 from workup.jobs import lists, queries
@@ -61,9 +62,12 @@ def show(tx: Transaction, workups: list[WorkupRecord]) -> list[Workup]:
     expiries = {row["id"]: row["due"] for row in tx.rows("SELECT id, due FROM wu_expiries WHERE id IN :ids", ids=ids)}
     events = history.read(tx, ids)
     _add_reasons(tx, events)
-    return [
+    shown = [
         _show(each, [jobs[job.id] for job in each.steps], events[each.id], expiries.get(each.id)) for each in workups
     ]
+    for each in shown:
+        each.names = shown_names(tx, [each.owner, *(event.by for event in each.history)])
+    return shown
 
 
 def _add_reasons(tx: Transaction, events: dict[str, list[HistoryEvent]]) -> None:

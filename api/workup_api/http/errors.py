@@ -18,7 +18,7 @@ log = structlog.get_logger()
 
 # Any other code is the caller's mistake: 400.
 _STATUSES = {
-    401: ["unauthorized"],
+    401: ["unauthorized", "invalid_credentials"],
     403: ["forbidden"],
     404: ["not_found", "model_not_found", "release_not_found"],
     408: ["upload_timeout"],
@@ -26,13 +26,17 @@ _STATUSES = {
         *("idempotency_conflict", "not_ended", "nothing_to_resume", "nothing_to_replay", "ledger_broken", "cancelled"),
         *("release_exists", "release_not_ready", "release_in_use", "pieces_missing"),
         *("review_needed", "not_reviewable", "stale", "rejected", "answer_needed", "no_question"),
+        *("key_exists", "key_not_stored", "too_many_keys"),
     ],
     410: ["text_gone", "release_gone", "list_gone"],
     413: ["body_too_large", "media_too_large"],
-    429: ["queue_full", "too_many_waiting"],
+    429: ["queue_full", "too_many_waiting", "rate_limited", "too_many_failures"],
     500: ["internal_error", "generation_failed", "out_of_memory", "worker_lost", "setup", "text_altered"],
     502: ["incomplete_json", "incomplete_text", "invalid_json", "schema_violation", "value_cut"],
-    503: ["redis_unavailable", "database_unavailable", "redis_full", "disk_full", "no_worker", "release_unloadable"],
+    503: [
+        *("redis_unavailable", "database_unavailable", "redis_full", "disk_full", "no_worker", "release_unloadable"),
+        "provider_unavailable",
+    ],
     504: ["deadline_exceeded"],
 }
 _STATUS_OF = {code: status for status, codes in _STATUSES.items() for code in codes}
@@ -45,6 +49,12 @@ _MAY_BE_STORED = f" The job may be stored, and may run. A request that keeps its
 class _MayBeStored(WorkupError):
     def __init__(self) -> None:
         super().__init__("database_unavailable", _NO_DATABASE + _MAY_BE_STORED)
+
+
+class RateLimited(WorkupError):
+    def __init__(self, code: str, message: str, seconds: int) -> None:
+        super().__init__(code, message)
+        self.seconds = seconds
 
 
 class PlainProblem(BaseModel):
@@ -105,12 +115,14 @@ def respond(error: Exception) -> Response:
     headers = dict(_HEADERS.get(status, {}))
     if isinstance(error, MethodNotAllowed):
         headers["Allow"] = ", ".join(error.valid_methods or ())
+    if isinstance(problem, RateLimited):
+        headers["Retry-After"] = str(problem.seconds)
     route = current_route()
     if route and route.dialect == "openai":
         return as_json(in_openai_form(problem), 400 if status == 422 else status, headers)
     detail = problem.fields if isinstance(problem, Invalid) else problem.message
-    if status == 401 or (route and route.dialect == "plain"):
-        return as_json(PlainProblem(detail=detail), status, headers)
+    if route and route.dialect == "plain":
+        return as_json(PlainProblem(detail="unauthorized" if status == 401 else detail), status, headers)
     limits = problem.limits if isinstance(problem, TooLarge) else None
     answer = Problem(detail=detail, code=problem.code, limits=limits, may_be_stored=isinstance(problem, _MayBeStored))
     return as_json(answer, status, headers)

@@ -17,6 +17,13 @@ from workup_api.http import validation
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 # How a route's errors are written: ours, the single-process service's `{"detail"}` alone, or OpenAI's.
 Dialect = Literal["workup", "plain", "openai"]
+# Who may call a route. An admin may call all of them.
+#   open        anyone who can reach the API
+#   generation  as `user`, and also loopback with no key while none is configured: it returns only its own answer
+#   any_role    anyone with a key or a session, even an auditor: it returns no patient text
+#   user        users and reviewers, but not auditors
+#   reviewer, auditor, admin
+Access = Literal["open", "generation", "any_role", "user", "reviewer", "auditor", "admin"]
 IDEMPOTENCY_HEADER = "Idempotency-Key"
 
 
@@ -29,8 +36,7 @@ class Route:
     dialect: Dialect
     # Where the thing that it accepts can be read. Such a route answers 202, and takes an idempotency key.
     creates: str | None = None
-    # Who may call it: anyone who can reach the API, or the holder of any key, of a reviewer's or of an admin's.
-    access: Literal["open", "key", "reviewer", "admin"] = "key"
+    access: Access = "user"
     # For the document, where the handler makes its own response.
     returns: type[BaseModel] | None = None
     media: str = "application/json"

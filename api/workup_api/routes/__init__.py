@@ -1,6 +1,7 @@
 """Every route, a module for each noun."""
 
 from workup_api.routes import (
+    accounts,
     audit,
     canvas,
     console,
@@ -11,11 +12,15 @@ from workup_api.routes import (
     openapi,
     releases,
     review,
+    sign_in,
     status,
     workups,
 )
 
 ROUTERS = [
     module.router
-    for module in (jobs, workups, review, events, audit, releases, canvas, generate, openai, status, openapi, console)
+    for module in (
+        *(jobs, workups, review, events, audit, accounts, releases, canvas),
+        *(generate, openai, status, openapi, sign_in, console),
+    )
 ]

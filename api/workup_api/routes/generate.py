@@ -66,7 +66,7 @@ class Health(BaseModel):
     warnings: list[str] = Field([], description="A tokenizer or a GPU that was passed over, and why.")
 
 
-@router.route("POST", "/generate", returns=Generated, headers=(IDEMPOTENCY_HEADER,))
+@router.route("POST", "/generate", access="generation", returns=Generated, headers=(IDEMPOTENCY_HEADER,))
 def generate(body: GenerateRequest) -> Response:
     """Make a job, and wait for it. Its id and hashes come in `X-Workup-` headers."""
     asked = validation.validate(JobRequest, body.model_dump(exclude_none=True))

@@ -5,7 +5,7 @@ from pydantic import Field
 
 from workup.errors import WorkupError
 from workup.jobs import NewJob, lists, queries
-from workup.types import Job, JobRequest, Letters, Page, ReplayRequest, Status
+from workup.types import Job, JobInput, JobRequest, Letters, Page, ReplayRequest, Status
 from workup_api.auth import caller
 from workup_api.http import Listing, Router, Wait
 from workup_api.services import lookup, replay, service, submit
@@ -60,6 +60,19 @@ def get_job_request(job_id: str) -> Response:
     if asked is None:
         raise WorkupError("text_gone", "The job's text has expired or was erased.")
     return Response(asked.model_dump_json(exclude_defaults=True), mimetype="application/json")
+
+
+@router.route("GET", "/v1/jobs/<job_id>/input")
+def get_job_input(job_id: str) -> JobInput:
+    """Read what a job's model was given: its messages, schema and options, with the stage's defaults filled in."""
+    if not (job := lookup.job_record(job_id)).ended:
+        raise WorkupError("not_ended", "The job has not ended. Wait for it.")
+    if job.text_state != "kept":
+        raise WorkupError("text_gone", "The job's text has expired or was erased.")
+    lookup.note_read([job])
+    with service().db.read() as tx:
+        generation = queries.generation(tx, job)
+    return JobInput(request=generation.hashed_form if generation else None)
 
 
 @router.route("GET", "/v1/jobs/<job_id>/letters")

@@ -35,13 +35,13 @@ class TokenCount(BaseModel):
     context_size: int | None = Field(description="The most tokens of a prompt and its output together.")
 
 
-@router.route("GET", "/v1/models")
+@router.route("GET", "/v1/models", access="generation")
 def list_models() -> Models:
     """List `base` and the stages that can run."""
     return Models(data=[Model(id=name) for name in plan.models()])
 
 
-@router.route("GET", "/v1/models/<path:model>")
+@router.route("GET", "/v1/models/<path:model>", access="generation")
 def get_model(model: str) -> Model:
     """Read one of them."""
     stage, release = plan.stage_of(model)
@@ -50,14 +50,26 @@ def get_model(model: str) -> Model:
     return Model(id=f"{stage}@{release}" if release else stage)
 
 
-@router.route("POST", "/v1/completions", returns=Completion, headers=(IDEMPOTENCY_HEADER,), media_in=plan.media_of)
+@router.route(
+    "POST",
+    "/v1/completions",
+    access="generation",
+    returns=Completion,
+    headers=(IDEMPOTENCY_HEADER,),
+    media_in=plan.media_of,
+)
 def complete(body: CompletionRequest) -> Response:
     """Complete a raw prompt, or several. With `stream`, the answer is OpenAI's chunks, as server-sent events."""
     return exchange.answer(plan.completion(body), TextWriter(body))
 
 
 @router.route(
-    "POST", "/v1/chat/completions", returns=ChatCompletion, headers=(IDEMPOTENCY_HEADER,), media_in=plan.media_of
+    "POST",
+    "/v1/chat/completions",
+    access="generation",
+    returns=ChatCompletion,
+    headers=(IDEMPOTENCY_HEADER,),
+    media_in=plan.media_of,
 )
 def complete_chat(body: ChatRequest) -> Response:
     """Answer a chat. With `stream`, the answer is OpenAI's chunks, as server-sent events."""
@@ -67,6 +79,7 @@ def complete_chat(body: ChatRequest) -> Response:
 @router.route(
     "POST",
     "/v1/responses",
+    access="generation",
     returns=ModelResponse,
     headers=(IDEMPOTENCY_HEADER,),
     media_in=lambda body: plan.media_of(body.chat),
@@ -76,15 +89,15 @@ def create_response(body: ResponseRequest) -> Response:
     return exchange.respond(body)
 
 
-@router.route("GET", "/v1/responses/<path:rest>", listed=False)
-@router.route("POST", "/v1/responses/<path:rest>", listed=False)
-@router.route("DELETE", "/v1/responses/<path:rest>", listed=False)
+@router.route("GET", "/v1/responses/<path:rest>", access="generation", listed=False)
+@router.route("POST", "/v1/responses/<path:rest>", access="generation", listed=False)
+@router.route("DELETE", "/v1/responses/<path:rest>", access="generation", listed=False)
 def refuse_stored_response(rest: str) -> Response:
     message = f"Only POST /v1/responses is supported: {STATELESS}. /v1/jobs reads or erases a response's job by its id."
     raise WorkupError("not_found", message)
 
 
-@router.route("POST", "/v1/count_tokens", headers=(IDEMPOTENCY_HEADER,), media_in=plan.media_of)
+@router.route("POST", "/v1/count_tokens", access="generation", headers=(IDEMPOTENCY_HEADER,), media_in=plan.media_of)
 def count_tokens(body: CountRequest) -> TokenCount:
     """Count a prompt's tokens, as a completion or a chat would. A prompt that is too long is counted too."""
     ((job, result),) = jobs.run([plan.count(body)])

@@ -26,11 +26,17 @@ _ABOUT = {
     "workup_id": "The `id` that the work-up's submission answered with.",
     "group": "The `group` that the jobs were submitted with.",
     "name": "The name that the release was added under.",
+    "key_name": "The name that the key was added under.",
+    "identity": "A person's `identity`, from the list of people.",
     "sha256": "The SHA-256 of the body, in hex.",
     IDEMPOTENCY_HEADER: "A text of your own, such as a UUID. A request that is repeated with it runs only once.",
     "Last-Event-ID": "The id of the last event received, to go on from there.",
 }
-_NEEDS = {"admin": " Needs an admin key.", "reviewer": " Needs a reviewer's key, or an admin's."}
+_NEEDS = {
+    "admin": " Needs an admin key.",
+    "reviewer": " Needs a reviewer's key, or an admin's.",
+    "auditor": " Needs an auditor's key, or an admin's.",
+}
 Schemas = dict[tuple[Any, JsonSchemaMode], Any]
 
 
@@ -77,11 +83,11 @@ def _operation(route: Route, schemas: Schemas) -> dict[str, Any]:
         "parameters": _parameters(route),
         "responses": {
             success: {"description": "Success", **content(route.returns, "serialization", route.media)},
-            "401": {"description": "No key, or a wrong one", **content(_PROBLEMS["plain"], "serialization")},
+            "401": {"description": "No key, or a wrong one", **content(_PROBLEMS[route.dialect], "serialization")},
             "default": {"description": "An error", **content(_PROBLEMS[route.dialect], "serialization")},
         },
     }
-    if route.access == "open" or route.dialect == "openai":
+    if route.access == "open":
         del operation["responses"]["401"]
     if route.takes:
         binary = {"type": "string", "format": "binary"}

@@ -2,6 +2,7 @@
 
 import hashlib
 
+from workup.accounts import shown_names
 from workup.db import blobs
 from workup.errors import WorkupError
 from workup.releases import catalog, changes
@@ -19,7 +20,9 @@ def list_releases() -> Releases:
     """List the releases, with the default and the history of changes."""
     with service().db.read() as tx:
         known, history = catalog.read(tx), catalog.history(tx)
-    return Releases(default=known.default, releases=[each.shown for each in known.records.values()], history=history)
+        releases = [each.shown for each in known.records.values()]
+        names = shown_names(tx, [*(each.created_by for each in releases), *(each.by for each in history)])
+    return Releases(default=known.default, releases=releases, history=history, names=names)
 
 
 @router.route("POST", "/v1/releases", access="admin", bodies=limits.RELEASE_BODIES, values=limits.RELEASE_BODIES)

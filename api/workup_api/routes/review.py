@@ -65,7 +65,7 @@ def export_dataset(query: DatasetPaging) -> Page[Example]:
                 messages = [*prompt, {"role": "assistant", "content": result.text}]
                 facts = {"stage": job.stage, "job_id": job.id, "release": job.release, "amended": bool(job.amends)}
                 examples.append(Example.model_validate({"messages": messages, **facts}))
-    lookup.note_read(jobs)
+    lookup.note_read(jobs, download=True)
     return Page[Example](items=examples, next_cursor=cursor)
 
 

@@ -8,6 +8,7 @@ from flask import Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from pydantic import BaseModel, Field
 
+from workup.accounts import shown_name
 from workup.audit import ledger
 from workup.broker import RedisError
 from workup.db import moment
@@ -50,9 +51,13 @@ class Point(BaseModel):
 
 
 class Overview(BaseModel):
-    caller: str
+    caller: str = Field(description="The caller's identity, as `owner` and `by` hold it.")
+    shown_name: str
     admin: bool
     reviewer: bool
+    auditor: bool = Field(description="Whether the caller may read the ledger and the access log.")
+    user: bool = Field(description="Whether the caller may submit jobs and read their text. Only an auditor may not.")
+    has_session: bool = Field(description="Whether the caller is a browser that has signed in.")
     queued: int
     running: int
     oldest_queued_seconds: float
@@ -77,7 +82,7 @@ def ready() -> Ready:
     return Ready(workers=sum(worker.status == "ready" for worker in view.live), refusing=refusal and refusal.message)
 
 
-@router.route("GET", "/v1/stages")
+@router.route("GET", "/v1/stages", access="any_role")
 def list_stages(query: OfRelease) -> Stages:
     """Each stage with its schema and adapter, and the chains."""
     pins = service().pins
@@ -90,14 +95,14 @@ def list_stages(query: OfRelease) -> Stages:
     return Stages(**shared, release=pin and pin.name, notice=notice, media=media, letters=letter_kinds(media or []))
 
 
-@router.route("GET", "/v1/overview")
+@router.route("GET", "/v1/overview", access="any_role")
 def overview(query: Span) -> Overview:
     """The queue, the workers, and recent throughput and latency, for everyone's jobs together."""
     view, step = service().fleet.view(), query.minutes * 60_000 // _POINTS
     with service().db.read() as tx:
         first = (tx.now // step - _POINTS + 1) * step
         endings, load, entries = activity.endings_since(tx, first), activity.load(tx), ledger.count(tx)
-        waits = activity.waits(tx, endings)
+        waits, name = activity.waits(tx, endings), shown_name(tx, caller().name)
     intervals: list[list[activity.Ending]] = [[] for _ in range(_POINTS)]
     for ending in endings:
         intervals[min(_POINTS - 1, (ending.finished - first) // step)].append(ending)
@@ -106,6 +111,10 @@ def overview(query: Span) -> Overview:
         caller=caller().name,
         admin=caller().admin,
         reviewer=caller().reviewer,
+        auditor=caller().may("auditor"),
+        user=caller().may("user"),
+        has_session=caller().has_session,
+        shown_name=name,
         **vars(load),
         refusing=_refusal(load.queued),
         ledger_entries=entries,

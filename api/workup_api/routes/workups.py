@@ -29,7 +29,7 @@ from workup_api.services.erase import erase
 
 router = Router("Work-ups")
 
-_NAME = r"^[\w.@-]{1,64}$"
+_NAME = r"^[\w.@~-]{1,64}$"
 # A time with no offset, or a date, is taken as UTC.
 Time = Annotated[datetime, AfterValidator(lambda time: time if time.tzinfo else time.replace(tzinfo=UTC))]
 
@@ -37,7 +37,7 @@ Time = Annotated[datetime, AfterValidator(lambda time: time if time.tzinfo else 
 class WorkupListing(Listing):
     id: lookup.IdPrefix = None
     status: WorkupStatus | None = None
-    owner: str | None = Field(None, pattern=_NAME, description="Only those of the keys with this name.")
+    owner: str | None = Field(None, pattern=_NAME, description="Only those of this key's name, or person's identity.")
     review: Literal["needed", "signed"] | None = Field(
         None, description="Only those that wait for a reviewer, oldest first, or those that are wholly signed."
     )

@@ -70,20 +70,21 @@ def note_workups_shown(workups: list[Workup]) -> None:
     _note(ids + [event.job_id or event.jobs[0] for each in workups for event in each.history if event.reason])
 
 
-def note_read(jobs: Sequence[Job | JobRecord]) -> None:
-    """For a route that hands over any of their text."""
-    _note([job.id for job in jobs if job.text_state == "kept"])
+def note_read(jobs: Sequence[Job | JobRecord], download: bool = False) -> None:
+    """For a route that hands over any of their text. A `download` is a file to keep, such as evidence."""
+    _note([job.id for job in jobs if job.text_state == "kept"], download)
 
 
 def _shows_text(job: Job) -> bool:
-    """The metadata that a submission's answer repeats is no read."""
-    return bool(
-        job.result or job.item is not None or (job.metadata and not ((route := current_route()) and route.creates))
-    )
+    """An error may quote an output. The metadata that a submission's answer repeats is no read."""
+    shows_metadata = job.metadata and not ((route := current_route()) and route.creates)
+    return bool(job.result or job.status == "failed" or job.item is not None or shows_metadata)
 
 
-def _note(job_ids: list[str]) -> None:
-    service().access_log.note_read(caller().name, str(request.endpoint), job_ids)
+def _note(job_ids: list[str], download: bool = False) -> None:
+    # Whatever a route's `access` says, an auditor gets no text.
+    caller().require("user")
+    service().access_log.note_read(caller().name, str(request.endpoint), job_ids, download)
 
 
 def _seen(found: Owned | None, noun: str) -> Owned:

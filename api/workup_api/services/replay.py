@@ -33,7 +33,7 @@ def evidence_of(job_ids: list[str]) -> Evidence:
         decisions.update(history.rejections_of(tx, [job.id for job in jobs if job.rejected]))
         for seq in sorted(decisions):
             found.append(JobEvidence(entry=ledger.entry(tx, seq) or {}, request=None, output=None, fingerprint=None))
-    lookup.note_read(jobs)
+    lookup.note_read(jobs, download=True)
     return Evidence(jobs=found)
 
 

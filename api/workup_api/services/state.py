@@ -9,6 +9,7 @@ from workup.broker.reconciler import Reconciler
 from workup.db import Database
 from workup.maintenance.capacity import Capacity
 from workup.maintenance.upkeep import Upkeep
+from workup_api.auth import Authenticator
 from workup_api.services.fleet import Fleet
 from workup_api.services.pins import Pins
 from workup_api.services.signer import Signer
@@ -28,6 +29,7 @@ class Service:
         self.pins = Pins(db, self.fleet)
         self.signer, self.access_signer = Signer(db), Signer(db, "access_head")
         self.access_log = AccessLog(db)
+        self.authenticator = Authenticator(db, self.access_log)
         self.waiters = Waiters(broker)
         self.receivers = Receivers(db.settings)
 

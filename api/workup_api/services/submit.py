@@ -10,7 +10,7 @@ from flask import g, request
 
 from workup.db import Database, Transaction, Unavailable
 from workup.errors import JobError, WorkupError
-from workup.jobs import Idempotency, NewJob, creation, endings, queue, views
+from workup.jobs import Idempotency, NewJob, creation, endings, views
 from workup.lifecycle import completion
 from workup.media.letters.reader import read_letters
 from workup.stages import check_request
@@ -112,7 +112,7 @@ def submit_job(make: Callable[[], NewJob], part: int = 0, on_canvas: bool = Fals
 
         def change(tx: Transaction) -> str:
             record = creation.submit(tx, caller().name, job, on_canvas)
-            stored.append(views.show_job(record, job.parts, queue.jobs_ahead(tx, record)))
+            stored.append(views.show_job(tx, record, job.parts))
             return job.id
 
         return store([job], change, part, dispatch=False)

@@ -27,11 +27,13 @@ Shown = TypeVar("Shown", Job, Workup)
 
 # A notice can be missed, and a client that has gone sends none.
 _LOOK_AGAIN_SECONDS = 1.0
+# Keys and people come without a restart, so there are threads for a fixed number of full reserves.
+_RESERVES = 50
 
 
-def most_waiting(settings: Settings, names: int) -> int:
-    """No more than this ever wait, if the keys have so many names."""
-    return settings.max_waiting_clients + names * limits.reserve(settings.max_waiting_clients)
+def most_waiting(settings: Settings) -> int:
+    """No more than this ever wait."""
+    return settings.max_waiting_clients + _RESERVES * limits.reserve(settings.max_waiting_clients)
 
 
 class Waiters:
@@ -47,7 +49,8 @@ class Waiters:
     def place(self) -> Iterator[None]:
         name, most = caller().name, self._broker.settings.max_waiting_clients
         with self._lock:
-            if self._places.total() >= most and self._places[name] >= limits.reserve(most):
+            has_reserve = self._places[name] < limits.reserve(most)
+            if self._places.total() >= (most_waiting(self._broker.settings) if has_reserve else most):
                 message = f"{most} clients are waiting, which is the limit. Try again soon."
                 raise WorkupError("too_many_waiting", message)
             self._places[name] += 1
@@ -60,7 +63,7 @@ class Waiters:
     def moments(self, ids: list[str], seconds: float, text: bool = False) -> Iterator[None]:
         """Yields at once, and then whenever these may have changed, until time is up or the client has gone.
 
-        With `text`, new text counts as a change.
+        With `text`, new text counts as a change. It raises once the caller's key or session has ended.
         """
         changed, end = threading.Event(), time.monotonic() + seconds
         topics = ids + [TEXT_NOTICE + each for each in ids if text]
@@ -69,6 +72,7 @@ class Waiters:
             while (left := end - time.monotonic()) > 0 and not _client_has_gone():
                 changed.wait(min(left, _LOOK_AGAIN_SECONDS))
                 changed.clear()
+                caller().require_valid()
                 yield
 
     def until_ended(self, read: Callable[[], Shown], its_id: str, seconds: float) -> Shown:

@@ -72,7 +72,7 @@ def evidence(
 def export(
     file: Annotated[Path, typer.Argument(help="Where to write it.")], access: Access = False, url: Url = None
 ) -> None:
-    """Write the ledger as JSON Lines: one entry a line, then the signed head. It needs an admin key."""
+    """Write the ledger as JSON Lines: one entry a line, then the signed head. It needs an auditor or an admin."""
     from workup.system import replacing
 
     check_target(file)

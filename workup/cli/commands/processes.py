@@ -5,12 +5,15 @@ import signal
 import socket
 import sys
 from contextlib import suppress
-from typing import Annotated, NoReturn
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
 from workup.cli.commands.options import AsJson
 from workup.cli.terminal import show_json, tell
+
+if TYPE_CHECKING:
+    from workup.system import Settings
 
 app = typer.Typer()
 
@@ -29,7 +32,7 @@ def serve(
     """Run Redis, the API and a worker, on loopback. Ctrl-C stops them all."""
     from workup.cli.stack.launch import Plan, running
     from workup.cli.stack.servers import announced
-    from workup.system import load_settings
+    from workup.system import load_settings, local_key
 
     settings = load_settings(slots=slots)
     environment = {"WORKUP_SLOTS": str(settings.slots)}
@@ -38,6 +41,10 @@ def serve(
     plan = Plan(port, flower_port=flower_port if flower else None, environment=environment)
     with suppress(KeyboardInterrupt), running(settings, plan, tell) as url, announced(settings, url):
         tell(f"Workup is ready. Console and API: {url}" + flower * f"  Flower: http://127.0.0.1:{flower_port}")
+        if settings.uses_local_key and settings.auth == "on":
+            tell(f"To sign in to the console, open {url}/#key={local_key.read_or_generate(settings.data_dir)}")
+        if flower:
+            _tell_flower_login(settings)
         while True:
             signal.pause()
 
@@ -45,14 +52,17 @@ def serve(
 @app.command()
 def api(
     port: ApiPort = 8000,
-    host: Annotated[str | None, typer.Option(help="Default: every interface if a key is set, else loopback.")] = None,
+    host: Annotated[
+        str | None, typer.Option(help="Default: every interface if a key or single sign-on is set, else loopback.")
+    ] = None,
 ) -> None:
     """Run the API alone, on REDIS_URL and the database."""
     from workup.cli.stack import commands
     from workup.system import LOOPBACK, load_settings
 
     settings = load_settings()
-    may_serve_network = settings.remote_api_key or settings.api_keys or settings.allow_network_without_key
+    is_configured = settings.auth == "on" and (settings.oidc_issuer or not settings.uses_local_key)
+    may_serve_network = is_configured or settings.allow_network_without_key
     _become(commands.module("workup_api", "api", host or ("0.0.0.0" if may_serve_network else LOOPBACK), str(port)))
 
 
@@ -74,9 +84,9 @@ def worker(
 @app.command("flower")
 def flower_alone(
     port: Port = 5555,
-    host: Annotated[str | None, typer.Option(help="Default: every interface with a login, else loopback.")] = None,
+    host: Annotated[str | None, typer.Option(help="Default: every interface if a login is set, else loopback.")] = None,
 ) -> None:
-    """Run Flower alone, on REDIS_URL. WORKUP_FLOWER_AUTH=user:password gives it a login."""
+    """Run Flower alone, on REDIS_URL. Its login is WORKUP_FLOWER_AUTH=user:password, or else a generated one."""
     from workup.broker import Broker
     from workup.cli.stack import commands
     from workup.system import LOOPBACK, load_settings
@@ -85,7 +95,9 @@ def flower_alone(
     # Flower reads only Celery's events, so it needs Redis but neither the database nor a key.
     with (broker := Broker(settings)).explaining():
         broker.redis.ping()
-    _become(*commands.flower(settings, host or ("0.0.0.0" if settings.flower_auth else LOOPBACK), port))
+    command = commands.flower(settings, host or ("0.0.0.0" if settings.flower_auth else LOOPBACK), port)
+    _tell_flower_login(settings)
+    _become(*command)
 
 
 @app.command()
@@ -113,6 +125,14 @@ def check_device(
 
     flags = [flag for flag, given in {"--random-7b": random_7b, "--json": as_json}.items() if given]
     _become(commands.module("workup_worker.checks.device", "worker", *flags))
+
+
+def _tell_flower_login(settings: "Settings") -> None:
+    from workup.cli.stack.commands import generated_flower_login
+    from workup.system.local_key import FLOWER_PASSWORD
+
+    if generated_flower_login(settings):
+        tell(f"Flower's user is workup, and its password is in {settings.data_dir / FLOWER_PASSWORD}")
 
 
 def _worker_is_ready() -> bool:

@@ -58,7 +58,8 @@ def list_releases(as_json: AsJson = False, url: Url = None) -> None:
     rows = [["NAME", "STATE", "ADDED (UTC)", "BY", "HASH", "STAGES"]]
     for each in found.releases:
         state, added = "default" if each.name == found.default else each.state, f"{each.created_at:%Y-%m-%d %H:%M:%S}"
-        rows.append([each.name, state, added, each.created_by, each.sha256[:12], ",".join(each.stages)])
+        by = found.names.get(each.created_by, each.created_by)
+        rows.append([each.name, state, added, by, each.sha256[:12], ",".join(each.stages)])
     show(table(rows))
     for each in found.releases:
         if each.state == "refused":

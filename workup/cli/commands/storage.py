@@ -34,17 +34,19 @@ def backup(file: Annotated[Path, typer.Argument(help="Where to write it. Only yo
     show(f"- the text key, {db.keyring.source}, without which its text cannot be read")
     show(f"- the ledger key, {'WORKUP_LEDGER_KEY' if settings.ledger_key else ledger_key}")
     show("- your settings, stage file and adapters, which a replay needs")
-    show(f"- a later ledger export, or a later copy of {journal.path(settings)}, for the erasures made since")
+    journals = f"{journal.path(settings)} and {journal.REVOCATIONS}"
+    show(f"- a later ledger export, or later copies of {journals}, for the erasures and revocations made since")
 
 
 @app.command()
 def restore(
     file: Annotated[Path, typer.Argument(help="A file from `workup backup`.")],
     ledger: Annotated[
-        list[Path] | None, typer.Option(help="A later ledger export, whose erasures and rejections are applied.")
+        list[Path] | None,
+        typer.Option(help="A later ledger export, whose decisions are repeated."),
     ] = None,
 ) -> None:
-    """Replace the stored data with a backup, and apply the erasures and rejections made since. Stop Workup first."""
+    """Restore a backup, and repeat the erasures, rejections and revocations made since. Stop Workup first."""
     from workup.cli.stack.launch import holding_folder
     from workup.cli.stack.supervisor import own_redis
     from workup.maintenance import restore, startup
@@ -79,15 +81,18 @@ def _report(done: "Restored") -> None:
     show(f"Restored the backup of {made}. Ledger entries: {done.manifest.ledger.count:,}.")
     erased, rejected = counted(done.erased_again, "job"), counted(done.rejected_again, "work-up")
     show(f"Erased again: {erased}. Rejected again: {rejected}.")
+    if done.revoked_again:
+        show(f"Revoked again: {counted(done.revoked_again, 'key')}.")
     if done.later_entries:
         show(
-            f"Ledger entries that the backup lacks: {done.later_entries:,}. The jobs, amendments, signatures and "
-            "release changes among them are undone."
+            f"Ledger entries that the backup lacks: {done.later_entries:,}. The jobs, amendments, signatures, "
+            "new keys and release changes among them are undone."
         )
     if not done.knows_all_decisions:
         show(
-            f"Warning: the ledger since {made} is not all here, so Workup cannot know of every erasure and rejection "
-            "made since then. Repeat any that you know of, or restore again with --ledger and a later export."
+            f"Warning: the ledger since {made} is not all here, so Workup cannot know of every erasure, rejection and "
+            "revocation made since then. Repeat any that you know of, or restore again with --ledger and a later "
+            "export."
         )
     if done.replaced:
         show(f"What was stored before is in {done.replaced}. Delete it when you no longer need it.")

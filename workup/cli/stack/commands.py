@@ -4,7 +4,7 @@ import sys
 from importlib.util import find_spec
 
 from workup.errors import SetupError
-from workup.system import Settings, check_port, is_loopback
+from workup.system import Settings, check_port, is_loopback, local_key
 
 _NEEDS = {"api": ("flask", "gunicorn", "flower"), "worker": ("torch", "transformers", "peft")}
 
@@ -20,6 +20,13 @@ def module(name: str, extra: str, *arguments: str) -> list[str]:
     return [sys.executable, "-P", "-m", name, *arguments]
 
 
+def generated_flower_login(settings: Settings) -> str | None:
+    """As `user:password`, unless the operator has set a login or has turned keys off."""
+    if settings.flower_auth or settings.auth == "off":
+        return None
+    return f"workup:{local_key.read_or_generate(settings.data_dir, local_key.FLOWER_PASSWORD)}"
+
+
 def flower(settings: Settings, host: str, port: int) -> tuple[list[str], dict[str, str]]:
     """With its environment. The passwords go there, since any user can read a command line."""
     from workup.broker.connection import redis_url
@@ -33,8 +40,10 @@ def flower(settings: Settings, host: str, port: int) -> tuple[list[str], dict[st
         raise SetupError("Flower cannot take a login with a comma or a non-ASCII character. Change WORKUP_FLOWER_AUTH.")
     if not (auth or is_loopback(host)):
         raise SetupError(
-            f"With no login Flower serves loopback only, not {host}. Set WORKUP_FLOWER_AUTH=user:password."
+            f"Without a login of your own Flower serves loopback only, not {host}. "
+            "Set WORKUP_FLOWER_AUTH=user:password."
         )
+    auth = auth or generated_flower_login(settings)
     check_port(host, port)
     command = module("celery", "api", "--quiet", "flower", f"--address={host}", f"--port={port}", "--logging=error")
     return command, {

@@ -46,6 +46,8 @@ def _start(stack: ExitStack, settings: Settings, say: Callable[[str], None], wor
     key = secrets.token_hex(16)
     environment = {
         "REMOTE_API_KEY": key,
+        "WORKUP_AUTH": "on",
+        "WORKUP_RATE_LIMIT": "off",
         "WORKUP_SLOTS": str(slots or settings.slots),
         "WORKUP_LOG_FORMAT": "text",
         "WORKUP_LOG_LEVEL": "error",

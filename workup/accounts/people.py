@@ -1,0 +1,53 @@
+"""Identities, and the names that are shown for them.
+
+An identity is what is stored as an owner, a signer or a reader. A key's identity is its name. A person who uses single
+sign-on has one that follows from the provider's issuer and subject, so a rename changes only what is shown.
+"""
+
+import json
+from collections.abc import Iterable
+
+from workup.audit import ledger
+from workup.db import Transaction
+from workup.types import Person, hash_text
+
+# No key's name can hold a tilde.
+_PREFIX = "sso~"
+
+
+def identity_of(issuer: str, subject: str) -> str:
+    return _PREFIX + hash_text(json.dumps([issuer, subject]))[:32]
+
+
+def shown_name(tx: Transaction, identity: str) -> str:
+    """A person's current name, or a key's. It comes from outside, so escape it as any text."""
+    return shown_names(tx, [identity]).get(identity, identity)
+
+
+def shown_names(tx: Transaction, identities: Iterable[object]) -> dict[str, str]:
+    """For those that belong to single sign-on. Any other identity is shown as it is."""
+    if not (wanted := {each for each in identities if isinstance(each, str) and each.startswith(_PREFIX)}):
+        return {}
+    rows = tx.rows("SELECT id, name FROM wu_people WHERE id IN :ids", ids=sorted(wanted))
+    return {row["id"]: row["name"] for row in rows}
+
+
+def remember(tx: Transaction, issuer: str, subject: str, name: str) -> str:
+    """Returns the identity. A new person and a new name go in the ledger, so an export says who each identity is."""
+    identity = identity_of(issuer, subject)
+    if shown_names(tx, [identity]).get(identity) != name:
+        facts = {"issuer": issuer, "subject": subject, "name": name}
+        sql = """
+            INSERT INTO wu_people VALUES (:id, :issuer, :subject, :name)
+            ON CONFLICT (id) DO UPDATE SET name = excluded.name"""
+        tx.run(sql, id=identity, **facts)
+        ledger.append(tx, {"kind": "person", "job_id": None, "owner": identity, **facts})
+    return identity
+
+
+def every(tx: Transaction) -> list[Person]:
+    sql = """
+        SELECT id AS identity, name, issuer, subject,
+            (SELECT count(*) FROM wu_sessions WHERE person = p.id AND expires > :now) AS sessions
+        FROM wu_people p ORDER BY name, id"""
+    return [Person(**row) for row in tx.rows(sql, now=tx.now)]
