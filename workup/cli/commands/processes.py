@@ -40,7 +40,7 @@ def serve(
         environment["WORKUP_LOG_FORMAT"] = "text"
     plan = Plan(port, flower_port=flower_port if flower else None, environment=environment)
     with suppress(KeyboardInterrupt), running(settings, plan, tell) as url, announced(settings, url):
-        tell(f"Workup is ready. Console and API: {url}" + flower * f"  Flower: http://127.0.0.1:{flower_port}")
+        tell(f"Workup is running. Console and API: {url}" + flower * f"  Flower: http://127.0.0.1:{flower_port}")
         if settings.uses_local_key and settings.auth == "on":
             tell(f"To sign in to the console, open {url}/#key={local_key.read_or_generate(settings.data_dir)}")
         if flower:
