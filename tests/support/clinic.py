@@ -7,7 +7,7 @@ from tests.support.site import STAGE_FILE, Site
 from tests.support.tiny import STAGES
 from workup import Client, WorkupRequest
 
-KEYS = "ward:ward-key,lab:lab-key,ito:ito-key:reviewer,roy:roy-key:reviewer,ada:ada-key:admin"
+KEYS = "ward:ward-key,lab:lab-key,ito:ito-key:reviewer,roy:roy-key:reviewer,ada:ada-key:admin,eve:eve-key:auditor"
 CASE = "Crushing chest pain since noon. She denies fever or non-productive cough."
 CODES = ["I20.0 Unstable angina", "I21.9 Acute myocardial infarction", "J18.9 Pneumonia"]
 

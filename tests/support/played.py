@@ -14,7 +14,7 @@ from workup_api.services import Service
 from workup_worker.jobs.context import gather
 
 DAY_MS = 86_400_000
-KEYS = "ward:ward,ito:ito:reviewer,roy:roy:reviewer,ada:ada:admin"
+KEYS = "ward:ward,ito:ito:reviewer,roy:roy:reviewer,ada:ada:admin,eve:eve:auditor"
 
 
 def empty(db):
@@ -44,7 +44,7 @@ def stage_file(text):
 class Played:
     def __init__(self, site, monkeypatch, **settings):
         monkeypatch.setattr(Service, "start", lambda service: service)
-        app = create_app(site.settings(api_keys=KEYS, **settings))
+        app = create_app(site.settings(**{"api_keys": KEYS, **settings}))
         self.site, self.http, self.db = site, app.test_client(), app.extensions["workup"].db
         self.now = 1_800_000_000_000
         self.db.clock = lambda: self.now

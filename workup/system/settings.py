@@ -86,7 +86,7 @@ class Settings(BaseSettings):
     auth: Literal["on", "off"] = "on"
     allow_network_without_key: bool = False
     rate_limit: str = "5000/10 seconds"
-    failed_sign_in_limit: str = "30/minute"
+    failed_sign_in_limit: str = "120/minute"
     public_url: str | None = None
     oidc_issuer: str | None = None
     oidc_client_id: str | None = None

@@ -1,5 +1,6 @@
 """`workup serve`, with its private Redis, and the Procfile."""
 
+import re
 import secrets
 import signal
 import stat
@@ -49,19 +50,30 @@ def test_serve_keeps_its_jobs_through_any_death_and_leaves_no_child(machine):
     flower = free_port()
     command = [*WORKUP, "serve", "--port", str(machine.port)]
     serve = machine.start(*command, "--flower", "--flower-port", str(flower))
-    machine.ready(serve, lambda: "Console and API" in serve.log.read_text())
+    machine.ready(serve, lambda: "Flower's user" in serve.log.read_text())
+    generated = machine.http.post(
+        "/generate", json=SHORT | {"adapter_key": "base"}, headers={"Authorization": "Bearer any"}
+    )
+    for path in ("/v1/jobs", "/v1/workups", f"/v1/jobs/{generated.headers['X-Workup-Job-Id']}"):
+        assert machine.http.get(path).status_code == 401
+    (key,) = re.findall(rf"http://127.0.0.1:{machine.port}/#key=(\w+)", serve.log.read_text())
+    machine.http.headers["Authorization"] = f"Bearer {key}"
     done, erased = machine.workup(case="Zq7Smith"), machine.job(**SHORT)
     until(lambda: httpx.get(f"http://127.0.0.1:{flower}/healthcheck", trust_env=False).is_success)
     sockets = [each.laddr for child in family(serve) for each in child.net_connections() if each.status == "LISTEN"]
     assert {address.ip for address in sockets} == {"127.0.0.1"}
 
     data = machine.folder / "data"
+    login = "workup", (data / "flower.password").read_text().strip()
+    pages = [httpx.get(f"http://127.0.0.1:{flower}/", auth=auth, trust_env=False) for auth in (None, login)]
+    assert [page.status_code for page in pages] == [401, 200]
     broker = Broker(Settings(data_dir=data))
     assert broker.redis.config_get("appendonly") == {"appendonly": "yes"}
     assert broker.redis.config_get("maxmemory-policy") == {"maxmemory-policy": "noeviction"}
     with pytest.raises(redis.AuthenticationError):
         redis.Redis(port=broker.redis.connection_pool.connection_kwargs["port"]).ping()
     private = ("redis", "redis.url", "ledger.key", "text.key", "workup.sqlite", "workup.sqlite-wal")
+    private += ("api.key", "flower.password")
     assert {stat.S_IMODE((data / name).stat().st_mode) & 0o077 for name in private} == {0}
     assert machine.http.get("/v1/ledger/head").json()["signature"]
     assert "Another Workup is using" in machine.command("serve", "--port", free_port()).stderr
@@ -123,6 +135,7 @@ def test_a_procfile_host_with_temporary_disks_loses_nothing_at_a_restart(site, p
         "WORKUP_TEXT_KEY": secrets.token_hex(32),
         "WORKUP_LEDGER_KEY": secrets.token_hex(32),
         "PATH": f"{Path(sys.executable).parent}:/usr/bin:/bin",
+        "WORKUP_AUTH": "off",
         "PORT": str(port),
         "FLOWER_PORT": str(flower),
         "WORKUP_RUNNER": "plain",

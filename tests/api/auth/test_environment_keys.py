@@ -68,12 +68,12 @@ def test_a_key_sees_only_its_own_jobs_and_an_admin_key_sees_all(keyed):
         {"X-Forwarded-For": "192.0.2.1"},
     ],
 )
-def test_with_no_key_other_sites_and_other_hosts_are_refused(live, headers):
-    assert live.http.post("/v1/jobs", json={"prompt": "x"}, headers=headers).status_code in (400, 403)
-    assert live.http.get("/v1/jobs", headers=headers).status_code in (400, 403)
+def test_with_keys_turned_off_other_sites_and_other_hosts_are_refused(live, headers):
+    assert live.http.post("/v1/jobs", json={"prompt": "x"}, headers=headers).status_code in (400, 401, 403)
+    assert live.http.get("/v1/jobs", headers=headers).status_code in (400, 401, 403)
 
 
-def test_with_no_key_its_own_pages_are_served(live):
+def test_with_keys_turned_off_its_own_pages_are_served(live):
     own = {"Origin": f"http://localhost:{live.port}", "Host": f"localhost:{live.port}", "Sec-Fetch-Site": "same-origin"}
     assert live.http.get("/v1/jobs", headers=own).status_code == 200
 
@@ -87,7 +87,7 @@ def test_the_operator_can_allow_the_network_but_not_other_sites(site):
 @pytest.mark.parametrize(
     "command, environment, remedy",
     [
-        ("api --host 0.0.0.0", {}, "WORKUP_ALLOW_NETWORK_WITHOUT_KEY"),
+        ("api --host 0.0.0.0", {"WORKUP_AUTH": "off"}, "WORKUP_ALLOW_NETWORK_WITHOUT_KEY"),
         ("flower --host 0.0.0.0", {}, "WORKUP_FLOWER_AUTH"),
         ("api", {"WORKUP_API_KEYS": "just-a-key"}, "NAME:KEY"),
         ("api", {"WORKUP_API_KEYS": "a:same,b:same"}, "used twice"),
