@@ -1,5 +1,8 @@
+import { loadCaller } from "./core/caller.js";
 import { redirect, start } from "./core/router.js";
+import { accessPage } from "./pages/access.js";
 import { comparePage } from "./pages/compare.js";
+import { keysPage } from "./pages/keys.js";
 import { ledgerPage } from "./pages/ledger.js";
 import { jobsPage, workupsPage } from "./pages/lists.js";
 import { newPage } from "./pages/new.js";
@@ -14,7 +17,7 @@ import { ignoreSecondTaps } from "./parts/double-click.js";
 ignoreSecondTaps();
 watchHealth();
 start({
-  "/": newPage,
+  "/": async (visit) => ((await loadCaller(visit.signal)).user ? newPage(visit) : redirect("/access")),
   "/workups": workupsPage,
   "/workups/:id": (visit) => runPage("workups", visit),
   "/review": waitingPage,
@@ -26,4 +29,6 @@ start({
   "/releases/compare": comparePage,
   "/status": statusPage,
   "/ledger": ledgerPage,
+  "/access": accessPage,
+  "/keys": keysPage,
 });

@@ -2,6 +2,7 @@
 
 import { h } from "./dom.js";
 import { askForKey, storedKey } from "./key.js";
+import { learnNames } from "./names.js";
 import { refusal } from "./wording.js";
 
 // In seconds. A stream is never quiet for longer than 10.
@@ -44,13 +45,14 @@ export async function send(method, path, { body, headers, signal, timeout } = {}
     }).catch(() => silence(signal));
     clearTimeout(timer);
     if (response.ok) return response;
-    if (response.status !== 401) throw await explain(response);
+    const error = await explain(response);
+    if (error.status !== 401 && error.code !== "too_many_failures") throw error;
     await askForKey(key);
   }
 }
 
 export const call = async (method, path, options) =>
-  (await send(method, path, options)).json().catch(() => silence(options?.signal));
+  (await send(method, path, options)).json().then(learnNames, () => silence(options?.signal));
 export const get = (path, signal) => call("GET", path, { signal, timeout: READ_TIMEOUT });
 
 /**

@@ -34,7 +34,15 @@ export function bind(control, values, name) {
   return control;
 }
 
+/** After a sign-in that left this page and came back, perhaps as someone else. */
+export function discardOthersCorrections(reviewer) {
+  for (const name of Object.keys(sessionStorage))
+    if (name.startsWith(STORED) && !name.endsWith(` ${reviewer}`)) sessionStorage.removeItem(name);
+}
+
+export const hasDraftsInMemory = () =>
+  [...drafts.values()].some(({ values, untouched }) => JSON.stringify(values) !== untouched);
+
 addEventListener("beforeunload", (event) => {
-  if ([...drafts.values()].some(({ values, untouched }) => JSON.stringify(values) !== untouched))
-    event.preventDefault();
+  if (hasDraftsInMemory()) event.preventDefault();
 });

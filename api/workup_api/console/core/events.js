@@ -2,6 +2,7 @@
 // It uses fetch, since EventSource cannot send a key.
 
 import { ApiError, pause, READ_TIMEOUT, send } from "./api.js";
+import { learnNames } from "./names.js";
 
 /** `handlers` has a function for each kind of event. */
 export async function follow(path, handlers, signal) {
@@ -12,7 +13,7 @@ export async function follow(path, handlers, signal) {
       for await (const { id, event, data } of read(response)) {
         delay = 0.25;
         if (id) headers["Last-Event-ID"] = id;
-        handlers[event]?.(JSON.parse(data));
+        handlers[event]?.(learnNames(JSON.parse(data)));
         if (event === "end") return;
       }
     } catch (error) {

@@ -1,13 +1,18 @@
-// The API key. It lives in sessionStorage, so it goes when the tab closes.
+// The API key. It lives in sessionStorage, so it goes when the tab closes. With single sign-on there is none.
 //
 // Nothing that one holder read or typed reaches the next: the page is loaded afresh between them.
 
 import { fill, h } from "./dom.js";
-import { discardDrafts } from "./drafts.js";
+import { discardDrafts, discardOthersCorrections } from "./drafts.js";
+import { signInOffer, takeKeyFromLink } from "./sign-in.js";
 import { field, note } from "../parts/widgets.js";
 
 const NAME = "workup-key";
+useLink();
+// The link may also be opened in a tab that already shows the console.
+addEventListener("hashchange", () => useLink() && startAfresh());
 let asking = null;
+let hadSession = false;
 // Whose key this page has worked with, and which key that was. Another page of this tab may change the stored one.
 let holder = null;
 let used = sessionStorage.getItem(NAME);
@@ -18,6 +23,16 @@ const holderOf = ({ caller, admin, reviewer }) => JSON.stringify([caller, admin,
 
 export function noteHolder(overview) {
   holder ??= holderOf(overview);
+  if (!(hadSession = overview.has_session)) return;
+  discardOthersCorrections(overview.caller);
+  // All tabs share one session, so someone else may have signed in from another.
+  if (holder !== holderOf(overview)) startAfresh();
+}
+
+function useLink() {
+  const key = takeKeyFromLink();
+  if (key) sessionStorage.setItem(NAME, key);
+  return key;
 }
 
 export function forgetKey() {
@@ -34,11 +49,13 @@ export function startAfresh() {
   location.reload();
 }
 
-/** Resolves once a key is accepted in place of `refused`. Calls that are refused together share one question. */
+/** Resolves once a key or a session is accepted in place of `refused`. Calls refused together share one question. */
 export function askForKey(refused) {
   if (refused !== storedKey()) return asking;
   return (asking ??= new Promise((resolve) => {
-    const problem = h("div.slot", { role: "alert" }, storedKey() && note("bad", "Your key is no longer accepted."));
+    const ended = hadSession && note("warn", "Your session has ended.", "Sign in again to go on where you were.");
+    const cause = storedKey() ? note("bad", "Your key is no longer accepted.") : ended;
+    const problem = h("div.slot", { role: "alert" }, cause);
     sessionStorage.removeItem(NAME);
     used = null;
     dispatchEvent(new Event("keyrefused"));
@@ -53,10 +70,22 @@ export function askForKey(refused) {
         input.select();
         return fill(
           problem,
-          note("bad", status === 401 ? "That key was not accepted." : "The key could not be checked."),
+          note("bad", [401, 429].includes(status) ? "That key was not accepted." : "The key could not be checked."),
         );
       }
       sessionStorage.setItem(NAME, (used = key));
+      accept(overview);
+    };
+    // The person may have signed in from another tab.
+    const lookForSession = async () => {
+      const { overview } = document.hidden ? {} : await tryKey();
+      if (overview?.has_session && dialog.isConnected) accept(overview);
+    };
+    const listening = new AbortController();
+    for (const event of ["focus", "visibilitychange"])
+      addEventListener(event, lookForSession, { signal: listening.signal });
+    const accept = (overview) => {
+      listening.abort();
       noteHolder(overview);
       dialog.remove();
       // Calls that wait for the key were the last holder's, so they never go on.
@@ -66,12 +95,13 @@ export function askForKey(refused) {
     };
     const dialog = h(
       "dialog",
-      { "aria-label": "Enter your API key", closedby: "none", onclose: () => dialog.isConnected && dialog.showModal() },
+      { "aria-label": "Sign in", closedby: "none", onclose: () => dialog.isConnected && dialog.showModal() },
       h(
         "form.stack",
         { onsubmit },
-        h("h2", "Enter your API key"),
+        h("h2", "Sign in to Workup"),
         problem,
+        signInOffer(),
         field("API key", input, "It is kept in this tab alone, until the tab closes."),
         h("div.buttons", h("button.primary", "Continue")),
       ),
@@ -82,8 +112,7 @@ export function askForKey(refused) {
 }
 
 async function tryKey(key) {
-  const response = await fetch("v1/overview?minutes=1", { headers: { Authorization: `Bearer ${key}` } }).catch(
-    () => ({}),
-  );
+  const headers = key ? { Authorization: `Bearer ${key}` } : {};
+  const response = await fetch("v1/overview?minutes=1", { headers }).catch(() => ({}));
   return { status: response.status, overview: response.ok && (await response.json().catch(() => null)) };
 }

@@ -1,6 +1,7 @@
 // What waits for a reviewer, and what a work-up's history says about its review.
 
 import { get } from "./api.js";
+import { shownName } from "./names.js";
 import { isKept } from "./stages.js";
 
 const REASONS = {
@@ -15,7 +16,7 @@ export const isWithdrawn = ({ status, jobs }) =>
   status === "cancelled" && jobs.every((job) => job.status === "succeeded" && isKept(job));
 export const whyItWaits = ({ waiting_for: { stage, reasons } }, config) =>
   reasons.map((reason) => REASONS[reason](config.title(stage))).join(" ");
-export const signersOf = ({ signatures }) => [...new Set(signatures.map(({ by }) => by))];
+export const signersOf = ({ signatures }) => [...new Set(signatures.map(({ by }) => by))].map(shownName);
 
 /** The jobs that have an output, and the hashes that name those outputs in an amendment or a signature. */
 export const outputsOf = (workup) => workup.jobs.filter((job) => job.status === "succeeded");

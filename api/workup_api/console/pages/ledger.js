@@ -1,8 +1,9 @@
-// The ledger: its signed head, Verify and Export, and its entries. All but the head need an admin key.
+// The ledger: its signed head, Verify and Export, and its entries. All but the head need an auditor or an admin.
 
 import { call, download, get } from "../core/api.js";
 import { fill, h, refill } from "../core/dom.js";
 import { count, moment, number, short, words } from "../core/format.js";
+import { shownName } from "../core/names.js";
 import { poll } from "../core/poll.js";
 import { ACTIONS } from "../core/releases.js";
 import { keepPlace } from "../core/router.js";
@@ -21,7 +22,7 @@ export async function ledgerPage({ query, signal }) {
   // A ledger that was tampered with has no head to give, and is the one that most needs Verify.
   const readHead = () => get("v1/ledger/head", signal).catch((error) => ({ error }));
   const state = h("div");
-  const listing = overview.admin && entries(Number(query.get("last")), config, signal);
+  const listing = overview.auditor && entries(Number(query.get("last")), config, overview.user, signal);
   let known;
   const refresh = async ({ ledger_entries: total }) => {
     if (total === known) return;
@@ -47,13 +48,13 @@ export async function ledgerPage({ query, signal }) {
   );
   const below = "Each job's ending, signature and erasure, chained by hash. It holds no patient text.";
   return [
-    heading("Ledger", { below, tools: overview.admin && tools }),
+    heading("Ledger", { below, tools: overview.auditor && tools }),
     problem,
     outcome,
     card("Head", state),
     listing
       ? listing.elements
-      : note("plain", "Verify, Export and the entries need an admin key.", "They cover everyone's jobs."),
+      : note("plain", "Verify, Export and the entries need an admin key, or an auditor's.", "They cover everyone."),
   ];
 }
 
@@ -80,7 +81,7 @@ function verdict({ ok, entries, problem, unproven }) {
 }
 
 /** `last` numbers the newest entry to show. Without one, the table follows the head. */
-function entries(last, config, signal) {
+function entries(last, config, opensJobs, signal) {
   const columns = {
     Entry: (entry) => number(entry.seq),
     Event: (entry) => [
@@ -89,11 +90,12 @@ function entries(last, config, signal) {
         : pill("plain", entry.amends ? "Amendment" : words(entry.kind)),
       entry.status === "failed" && h("small.muted", ` ${words(entry.error_code)}`),
       entry.kind === "release" && h("small.muted", ` ${ACTIONS[entry.action]}: ${entry.release}`),
+      entry.kind === "key" && h("small.muted", ` ${words(entry.action)}: ${entry.name} (${entry.role})`),
     ],
     Stage: (entry) => entry.stage && config.title(entry.stage),
     Time: (entry) => moment(entry.time),
-    Job: (entry) => entry.job_id && idLink("jobs", entry.job_id),
-    By: (entry) => entry.by ?? (entry.amends ? entry.amended_by : entry.owner),
+    Job: (entry) => entry.job_id && (opensJobs ? idLink("jobs", entry.job_id) : h("code", short(entry.job_id))),
+    By: (entry) => shownName(entry.by ?? (entry.amends ? entry.amended_by : entry.owner)),
     Hash: (entry) => h("code", { title: entry.hash }, short(entry.hash)),
   };
   const results = h("div.listing");

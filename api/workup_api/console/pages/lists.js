@@ -4,6 +4,7 @@ import { call, get } from "../core/api.js";
 import { loadCaller } from "../core/caller.js";
 import { announce, fill, h, refill } from "../core/dom.js";
 import { between, count, duration, moment, words } from "../core/format.js";
+import { shownName } from "../core/names.js";
 import { poll } from "../core/poll.js";
 import { isFromComparison, loadReleases } from "../core/releases.js";
 import { keepPlace } from "../core/router.js";
@@ -40,8 +41,8 @@ export async function workupsPage(visit) {
         ["signed", "Signed"],
       ]),
       signed_by: h("input", {
-        pattern: "\\s*[\\w.@\\-]{0,64}\\s*",
-        title: "A key's name",
+        pattern: "\\s*[\\w.@~\\-]{0,64}\\s*",
+        title: "A key's name, or a person's identity",
         autocomplete: "off",
         spellcheck: "false",
       }),
@@ -207,7 +208,9 @@ function gist(run, config) {
   const [job] = jobsOf(run);
   const failed = jobsOf(run).find((each) => each.status === "failed" || altered(each));
   const failure = failed && `${run.jobs ? `${config.title(failed.stage)}: ` : ""}${reasonOf(failed)}`;
-  const reason = run.rejection?.reason ? `${run.rejection.by}: ${run.rejection.reason.slice(0, 160)}` : failure;
+  const reason = run.rejection?.reason
+    ? `${shownName(run.rejection.by)}: ${run.rejection.reason.slice(0, 160)}`
+    : failure;
   const strings = (value) => (value && typeof value === "object" ? Object.values(value).flatMap(strings) : [value]);
   const found = job.result
     ? strings(job.result.json ?? job.result.text).filter((each) => typeof each === "string")
@@ -229,7 +232,10 @@ function replayTag(jobs) {
   return jobs.some((job) => job.replay.differences.output_sha256) ? "Replay: differs" : "Replay";
 }
 
-const submitted = (run) => [moment(run.created_at), run.owner !== "default" && h("small.muted", ` by ${run.owner}`)];
+const submitted = (run) => [
+  moment(run.created_at),
+  run.owner !== "default" && h("small.muted", ` by ${shownName(run.owner)}`),
+];
 
 /** The time that its jobs spent queued and running. A wait for a person does not count. */
 function took(run) {

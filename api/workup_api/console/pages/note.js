@@ -3,6 +3,7 @@
 import { get } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { listed, moment } from "../core/format.js";
+import { shownName } from "../core/names.js";
 import { poll } from "../core/poll.js";
 import { isTrial, outputsOf, signersOf } from "../core/review.js";
 import { show } from "../core/router.js";
@@ -32,7 +33,8 @@ export async function notePage({ id, signal }) {
   const signatures = new Map(outputs.flatMap((job) => job.signatures).map((each) => [each.ledger_seq, each]));
   const signature = ({ by, at, seen, ledger_seq }) => {
     const covered = titles(outputs.filter((job) => job.id in seen));
-    return h("p", "Signed by ", h("strong", by), ` on ${moment(at)}: ${covered}. Ledger entry ${ledger_seq}.`);
+    const signer = h("strong", shownName(by));
+    return h("p", "Signed by ", signer, ` on ${moment(at)}: ${covered}. Ledger entry ${ledger_seq}.`);
   };
   const receipt = (job) => [config.title(job.stage), [hash(job.receipt.output_sha256), `, entry ${job.ledger_seq}`]];
   const tools = h(
@@ -53,7 +55,7 @@ export async function notePage({ id, signal }) {
       "footer",
       [...signatures.values()].map(signature),
       workup.rejection &&
-        h("p", h("strong", `Rejected by ${workup.rejection.by}`), ` on ${moment(workup.rejection.at)}.`),
+        h("p", h("strong", `Rejected by ${shownName(workup.rejection.by)}`), ` on ${moment(workup.rejection.at)}.`),
       h("h2", "Receipt"),
       facts(["Work-up", hash(workup.id)], ["Release", workup.release], ...outputs.map(receipt)),
     ),

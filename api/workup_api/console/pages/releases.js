@@ -4,6 +4,7 @@ import { call } from "../core/api.js";
 import { loadCaller } from "../core/caller.js";
 import { fill, h, refill } from "../core/dom.js";
 import { moment, short, words } from "../core/format.js";
+import { shownName } from "../core/names.js";
 import { poll } from "../core/poll.js";
 import { ACTIONS, loadReleases } from "../core/releases.js";
 import { trialForm } from "../parts/trial.js";
@@ -93,7 +94,7 @@ function releaseTable({ releases, default: live }, use) {
     Release: ({ name }) => h("strong", name),
     State: state,
     Chains: chains,
-    Added: ({ created_at, created_by }) => [moment(created_at), h("small.muted", ` by ${created_by}`)],
+    Added: ({ created_at, created_by }) => [moment(created_at), h("small.muted", ` by ${shownName(created_by)}`)],
     Hash: ({ sha256 }) => h("code", { title: sha256 }, short(sha256)),
     Actions: (release) => h("div.buttons", actions(release)),
   };
@@ -103,7 +104,7 @@ function releaseTable({ releases, default: live }, use) {
 function historyPanel(changes, whole, onclick) {
   const columns = {
     Change: ({ action, release }) => [`${ACTIONS[action]}: `, h("strong", release)],
-    By: ({ by }) => by,
+    By: ({ by }) => shownName(by),
     When: ({ at }) => moment(at),
   };
   const shown = changes.slice(whole ? 0 : -HISTORY).reverse();

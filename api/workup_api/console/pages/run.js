@@ -6,6 +6,7 @@ import { h, refill } from "../core/dom.js";
 import { discardDrafts } from "../core/drafts.js";
 import { count, moment, short, words } from "../core/format.js";
 import { mediaIn } from "../core/media.js";
+import { shownName } from "../core/names.js";
 import { remedyFor } from "../core/remedies.js";
 import {
   altered,
@@ -137,7 +138,7 @@ class RunView {
     if (!hasEnded(job) || !(job.started_at || job.amends) || !isKept(job) || altered(job)) return;
     const read = async () => {
       try {
-        const { request } = (await get(`v1/jobs/${job.id}/evidence`, this.signal)).jobs[0];
+        const { request } = await get(`v1/jobs/${job.id}/input`, this.signal);
         if (request && jobsOf(this.run).some((each) => each.id === job.id && isKept(each)))
           this.#inputs.set(job.id, request);
       } catch (error) {
@@ -228,7 +229,7 @@ function about(run) {
   const filter = (name) => [`${name} `, h("a", { href: `#/${list}?${name}=${run[name]}` }, run[name])];
   const parts = [
     `Submitted ${moment(run.created_at)}`,
-    run.owner !== "default" && `by ${run.owner}`,
+    run.owner !== "default" && `by ${shownName(run.owner)}`,
     run.group && filter("group"),
     run.release && filter("release"),
     run.chain && `chain ${run.chain}`,

@@ -88,6 +88,7 @@ export function actions(current, accept, config, caller, guard) {
     element: h(
       "div.buttons",
       buttons.map(({ element }) => element),
+      caller.auditor && current().run.jobs && h("a.button", { href: `#/access?workup=${current().run.id}` }, "Readers"),
     ),
     update,
   };

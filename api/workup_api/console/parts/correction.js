@@ -6,6 +6,7 @@
 import { get } from "../core/api.js";
 import { fill, h, refill } from "../core/dom.js";
 import { correctionOf } from "../core/drafts.js";
+import { shownName } from "../core/names.js";
 import { canReview, isWaiting, replacedCorrections } from "../core/review.js";
 import { hasEnded, isKept } from "../core/stages.js";
 import { readWholeJson, writeJson } from "../output/json.js";
@@ -164,7 +165,8 @@ export class Correction {
     }
   }
 
-  #offer({ by, job_id }, card, canStart) {
+  #offer({ by: author, job_id }, card, canStart) {
+    const by = shownName(author);
     const carryOver = async () => {
       const { result, reason } = await get(`v1/jobs/${job_id}`);
       if (!result) throw new Error("The text of that correction is gone.");

@@ -15,7 +15,7 @@ export class Editor {
   // The JSON as it is being typed, which may not be JSON yet.
   #typed = null;
 
-  /** `asked` is the request that the job ran, from its evidence. `tools` are the form's. */
+  /** `asked` is the request that the job ran, from its input. `tools` are the form's. */
   constructor(job, asked, text, tools) {
     Object.assign(this, { job, tools, onchange: tools.onchange, isJson: asked.format === "json" });
     const plain = asked.choices ? { enum: asked.choices.map((choice) => choice.trim()) } : { type: "string" };

@@ -7,7 +7,7 @@ import { excerpts, placesOf } from "../output/quotes.js";
 
 const MOST_SHOWN = 20;
 
-/** `sources` are those that the job could quote, from its evidence. `turns` are the case's, if they are known. */
+/** `sources` are those that the job could quote, from its input. `turns` are the case's, if they are known. */
 export function excerptsOf(quote, sources, turns) {
   const places = placesOf(quote);
   const inSource = ({ name, turn = null, text }) => {

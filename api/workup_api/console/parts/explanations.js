@@ -2,6 +2,7 @@
 
 import { h } from "../core/dom.js";
 import { listed, words } from "../core/format.js";
+import { shownName } from "../core/names.js";
 import { canReview, outputsOf, replacedCorrections } from "../core/review.js";
 import { hasEnded } from "../core/stages.js";
 import { changes } from "./changes.js";
@@ -59,7 +60,8 @@ export class Explanations {
       return note("warn", "Your changes cannot be saved.", "This work-up can no longer be corrected.");
     if (job?.id === job_id) return note("plain", "Your changes are kept.", "The form has not loaded yet.");
     const cause = this.workup.history.findLast(({ kind, jobs }) => kind === "amendment" && jobs.includes(job_id));
-    const lead = cause ? `${cause.by} corrected ${this.titles([cause])} before you saved.` : `${title} has changed.`;
+    const by = shownName(cause?.by);
+    const lead = cause ? `${by} corrected ${this.titles([cause])} before you saved.` : `${title} has changed.`;
     if (!job) return note("warn", lead, `Your changes are kept. You can apply them once ${title} has run again.`);
     return note(
       "warn",
@@ -74,8 +76,10 @@ export class Explanations {
     const [job, ...later] = jobs.slice(jobs.findIndex(({ id }) => id === job_id));
     const corrected = later.filter((each) => each.amended_by);
     const { signatures = [] } = this.workup.review ?? {};
-    const signers = new Set(signatures.filter(({ seen }) => job_id in seen).map(({ by }) => by));
-    const lost = listed(corrected.map((each) => `${each.amended_by}'s correction of ${this.titles([each])}`));
+    const signers = new Set(signatures.filter(({ seen }) => job_id in seen).map(({ by }) => shownName(by)));
+    const lost = listed(
+      corrected.map((each) => `${shownName(each.amended_by)}'s correction of ${this.titles([each])}`),
+    );
     return [
       corrected.length > 0 &&
         note(

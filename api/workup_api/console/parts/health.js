@@ -3,8 +3,9 @@
 import { get } from "../core/api.js";
 import { h, refill } from "../core/dom.js";
 import { count, moment } from "../core/format.js";
-import { forgetKey, noteHolder, storedKey } from "../core/key.js";
+import { noteHolder } from "../core/key.js";
 import { poll, staleness } from "../core/poll.js";
+import { account } from "./account.js";
 import { note, pill } from "./widgets.js";
 
 export function watchHealth() {
@@ -17,11 +18,7 @@ export function watchHealth() {
       overview?.not_ready && notReady(overview),
       overview && ofWorkers(overview, loadError),
     ].filter(Boolean);
-    const holder = storedKey() && [
-      overview && h("span.caller", overview.caller),
-      h("button.quiet", { onclick: forgetKey }, "Forget key"),
-    ];
-    refill(document.getElementById("session"), findings[0]?.[0], holder);
+    refill(document.getElementById("session"), findings[0]?.[0], account(overview));
     refill(
       document.getElementById("trouble"),
       findings.map(([, trouble]) => trouble),

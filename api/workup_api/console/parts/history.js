@@ -3,6 +3,7 @@
 import { get } from "../core/api.js";
 import { fill, h, refill } from "../core/dom.js";
 import { listed, moment } from "../core/format.js";
+import { shownName } from "../core/names.js";
 import { whyItWaits } from "../core/review.js";
 import { isKept } from "../core/stages.js";
 import { changes } from "./changes.js";
@@ -13,7 +14,7 @@ import { idLink, note } from "./widgets.js";
 /** One event as a sentence. */
 export function describe({ kind, by, stage, jobs, reasons, release }, workup, config) {
   const title = stage && config.title(stage);
-  const who = by ?? "Workup";
+  const who = shownName(by) ?? "Workup";
   const on = release ? ` on release ${release}` : "";
   const signed = () => {
     const current = workup.jobs.filter(({ id }) => jobs.includes(id)).map((job) => config.title(job.stage));

@@ -2,6 +2,7 @@
 
 import { h } from "../core/dom.js";
 import { listed, moment, words } from "../core/format.js";
+import { shownName } from "../core/names.js";
 import { isWaiting, isWithdrawn, outputsOf, signersOf, whyItWaits } from "../core/review.js";
 import { altered, closedEarly, cutShort, cutValues, hasEnded, jobsOf } from "../core/stages.js";
 import { idLink, note, pill } from "./widgets.js";
@@ -43,7 +44,8 @@ export const reasonOf = ({ error, text_state }) => (text_state === "kept" ? erro
 /** What a reader must know before the output, or in its place. */
 export const caveats = (job) => [
   ending(job),
-  job.amended_by && note("plain", `Corrected by ${job.amended_by}.`, h("bdi", job.reason), job.amends && replaced(job)),
+  job.amended_by &&
+  note("plain", `Corrected by ${shownName(job.amended_by)}.`, h("bdi", job.reason), job.amends && replaced(job)),
   cutNote(cutValues(job)),
 ];
 
@@ -54,7 +56,7 @@ export function rejectionNote({ rejection }) {
   const { by, at, reason } = rejection;
   return note(
     "bad",
-    `Rejected by ${by}`,
+    `Rejected by ${shownName(by)}`,
     `on ${moment(at)}. Do not use it.`,
     reason && h("blockquote", { dir: "auto" }, reason),
   );

@@ -22,7 +22,7 @@ export function outputOf(job, schema, marks = {}) {
 export class StageCard {
   // Undefined while the stage has no job.
   job;
-  // The request that the job ran, from its evidence. Its schema may not be the stage's.
+  // The request that the job ran, from its input. Its schema may not be the stage's.
   request;
   // Places for a reviewer's controls and notes.
   tools = h("div.buttons");

@@ -2,6 +2,7 @@
 
 import { h, svg } from "../core/dom.js";
 import { between, duration, moment } from "../core/format.js";
+import { shownName } from "../core/names.js";
 import { nameOf, toneOf } from "./outcome.js";
 import { facts } from "./widgets.js";
 
@@ -40,7 +41,7 @@ export function workupTimeline({ jobs }, config) {
 }
 
 function spent(job) {
-  if (job.amends) return `Corrected by ${job.amended_by}`;
+  if (job.amends) return `Corrected by ${shownName(job.amended_by)}`;
   if (!job.started_at || !job.finished_at) return nameOf(job);
   const waited = between(job.queued_at, job.started_at);
   const ran = duration(between(job.started_at, job.finished_at));

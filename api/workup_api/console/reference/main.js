@@ -18,7 +18,7 @@ function page(spec) {
   sections.push(["Schemas", Object.entries(spec.components.schemas).map(model)]);
   const intro = card(
     "Calling the API",
-    h("p", prose("Bodies and answers are JSON. Where a key is set, send it as `Authorization: Bearer KEY`.")),
+    h("p", prose("Bodies and answers are JSON. Send your key as `Authorization: Bearer KEY`.")),
     h("p", prose("A job or a work-up is stored before its 202. Read it with `?wait=`, or follow its events.")),
     ...walkThrough(operations, spec),
   );
