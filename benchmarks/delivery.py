@@ -70,7 +70,7 @@ class Bench:
                 "earlier", "always", WORKUP_DATABASE_URL=archive, PYTHONPATH=packages, **environment
             )
         for site in sites.values():
-            site.start_api(forked=False)
+            site.start_api(forked=False, WORKUP_RATE_LIMIT="off")
         return sites
 
 

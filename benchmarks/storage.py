@@ -66,7 +66,7 @@ def prepared(site: Site, count: int) -> dict[str, Any]:
         # As autovacuum would soon do.
         with site.db.connection() as connection:
             connection.execute("VACUUM ANALYZE", {})
-    site.start_api(forked=False)
+    site.start_api(forked=False, WORKUP_RATE_LIMIT="off")
     site.http.headers["Authorization"] = "Bearer ada"
     return values
 

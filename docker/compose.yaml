@@ -170,7 +170,7 @@ services:
 volumes:
   redis:
   postgres:
-  # The API's data folder: the ledger key, the signed heads and erasures.log.
+  # The API's data folder: the ledger key, the signed heads, erasures.log and revocations.log.
   api:
   # The text key. No backup holds it, so keep a copy apart.
   keys:

@@ -5,7 +5,6 @@ import os
 import resource
 import sys
 from contextlib import suppress
-from pathlib import Path
 from typing import IO, Any
 
 from flask import Flask
@@ -69,16 +68,11 @@ class _Gunicorn(BaseApplication):
             self.cfg.set(name, value)
         if self.settings.uses_local_key:
             self.cfg.set("when_ready", self._announce)
-            self.cfg.set("on_exit", self._withdraw)
 
     def _announce(self, arbiter: Arbiter) -> None:
         """Only once the port is ours may clients send the local key to it."""
         for listener in arbiter.LISTENERS:
             self._announced.append(local_key.announce_server(self.settings.data_dir, *listener.getsockname()[:2]))
-
-    def _withdraw(self, arbiter: Arbiter) -> None:
-        for file in self._announced:
-            Path(file.name).unlink(missing_ok=True)
 
     def load(self) -> Flask:
         return create_app(self.settings)

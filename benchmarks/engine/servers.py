@@ -82,7 +82,7 @@ def workup_server(work: Work, slots: int, runner: str = "fast", **settings: obje
     with tempfile.TemporaryDirectory() as data:
         environment = {name: value for name, value in os.environ.items() if name not in _STORAGE}
         environment |= {f"{stage.upper()}_ADAPTER_ID": str(work.folder / stage) for stage in STAGES}
-        settings |= {"data_dir": data, "stages": "example", "runner": runner}
+        settings |= {"data_dir": data, "stages": "example", "runner": runner, "auth": "off"}
         environment |= {f"WORKUP_{name.upper()}": str(value) for name, value in settings.items()}
         command = [str(Path(sys.executable).with_name("workup")), "serve", "--slots", str(slots)]
         with _serving(command, "/ready", environment | {"BASE_MODEL_ID": work.model}) as server:

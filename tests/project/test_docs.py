@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import tomllib
+from copy import copy
 from pathlib import Path
 
 import pytest
@@ -36,16 +37,36 @@ def python(script, *arguments, typed=None, **environment):
     return done.stdout
 
 
+def bash(site, script, **more):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    environment = os.environ | site.environment | {"PATH": path, **more}
+    done = subprocess.run(["bash", "-eo", "pipefail", "-c", script], env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.fixture
+def needs_local_key(live):
+    """A second API on the shared site's store."""
+    second = copy(live)
+    process = second.start_api(WORKUP_AUTH="on")
+    yield second
+    live.kill(process)
+
+
 @pytest.mark.skipif(not (shutil.which("jq") and shutil.which("curl")), reason="needs curl and jq")
 @pytest.mark.parametrize("page", ["README.md", "docs/reference/jobs.md"])
-def test_the_curl_examples(live, page):
-    examples = [block for block in blocks(page, "sh") if "curl" in block]
-    assert examples
-    for example in examples:
-        script = example.replace("localhost:8000", live.url).replace("| jq '", "| jq -c '")
-        printed = subprocess.run(["bash", "-eo", "pipefail", "-c", script], capture_output=True, text=True, check=True)
-        values = [json.loads(line) for line in printed.stdout.splitlines()]
-        assert values and None not in values
+def test_the_curl_examples(needs_local_key, page):
+    script = "".join(block for block in blocks(page, "sh") if re.search(r"curl|\bapi\b", block))
+    script = script.replace("localhost:8000", needs_local_key.url).replace("| jq '", "| jq -c '")
+    values = [json.loads(line) for line in bash(needs_local_key, script.replace(".venv/bin/", "")).splitlines()]
+    assert values and None not in values
+
+
+def test_the_example_of_a_key(site):
+    site.start_api(WORKUP_AUTH="on")
+    printed = bash(site, blocks("docs/guides/people.md", "sh")[0], WORKUP_URL=site.url)
+    assert re.search(r"dr-ito +reviewer +database", printed) and "No key of dr-ito works" in printed
 
 
 def test_the_canvas_example(live):
@@ -109,8 +130,9 @@ def test_the_tutorial(site, tiny_mistral, tmp_path):
     # The random model never ends a string by itself.
     describe = describe.replace("[stages.history]\n", '[stages.history]\non_cut = "report"\n')
     assert f"history generates, on {site.folder / 'history'}" in shell(describe)
-    site.start_api()
+    site.start_api(WORKUP_AUTH="on")
     site.start_worker()
+    site.http.headers["Authorization"] = f"Bearer {shell('workup keys local').strip()}"
     assert ": succeeded." in shell(run, WORKUP_URL=site.url)
     verified = shell(verify, WORKUP_URL=site.url)
     assert "it vouches for the evidence of 2 jobs" in verified and verified.count(": identical") == 2

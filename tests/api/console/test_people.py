@@ -13,6 +13,9 @@ from tests.support.clinic import submitted
 from tests.support.site import Site
 from workup.system import free_port, local_key
 
+# They come from the provider's own use of Authlib.
+pytestmark = pytest.mark.filterwarnings("ignore:get_jwt_config")
+
 ITO = "Dr Aiko <b>Ito"
 PEOPLE = [
     User(sub="ito", claims={"name": ITO, "groups": ["doctors"]}),
