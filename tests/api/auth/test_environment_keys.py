@@ -42,6 +42,7 @@ def test_a_key_sees_only_its_own_jobs_and_an_admin_key_sees_all(keyed):
         for method in operations if any(f"{{{name}}}" in path for name in values) else ():
             expected = 403 if path.endswith(("/amend", "/sign", "/reject")) else 404
             body = {"delivery": None, "sources": [], "message": {"task_id": "1"}} if path.endswith("/send") else None
+            body = {"done": True} if path.endswith("/turns") else body
             assert lab.request(method, path.format(**values), json=body).status_code == expected, (method, path)
 
     assert lab.get("/v1/jobs").json()["items"] == [mine]

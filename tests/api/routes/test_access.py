@@ -16,7 +16,7 @@ def reads(site, job):
     return [entry["via"] for entry in site.http.get("/v1/access", params={"job": job["id"]}).json()["items"]]
 
 
-def test_every_route_that_hands_over_text_is_on_record_once_however_often_it_is_polled(live):
+def test_every_route_that_hands_over_text_is_on_record_and_only_a_download_each_time(live):
     workup = live.submit("/v1/workups", case="Zq7Smith", stages=["hpi"], group="readers", metadata={"a": 1})
     job = workup["jobs"][0]
     assert set(reads(live, job)) <= {"POST /v1/workups"}
@@ -27,9 +27,10 @@ def test_every_route_that_hands_over_text_is_on_record_once_however_often_it_is_
         for kind in ("job", "workup")
         for part in ("", "/events", "/evidence", "/request")
     ]
-    routes += ["/v1/jobs", "/v1/workups", "/v1/groups/<group>/evidence"]
+    routes += ["/v1/jobs", "/v1/workups", "/v1/groups/<group>/evidence", "/v1/jobs/<job_id>/input"]
     for path in routes * 3:
         live.http.get("/".join(names.get(part, part) for part in path.split("/"))).raise_for_status()
+    routes += [path for path in routes if path.endswith("/evidence")] * 2
     assert reads(live, job) == before + [f"GET {path}" for path in routes]
 
     live.http.delete(f"/v1/workups/{workup['id']}")
