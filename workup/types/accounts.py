@@ -1,5 +1,6 @@
 """Keys, people and their roles, and who read what."""
 
+import re
 from datetime import datetime
 from typing import Annotated, Literal
 
@@ -21,13 +22,17 @@ Names = Annotated[
 class KeyRequest(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    name: str = Field(pattern=f"^{KEY_NAME}$", description="The owner of the key's jobs, and its name in signatures.")
+    name: str = Field(description="The owner of the key's jobs, and its name in signatures.")
     role: Role = "user"
     additional: bool = Field(default=False, description="Allow a second key of this name, to replace the first.")
 
     @field_validator("name")
     @classmethod
-    def _is_not_reserved(cls, name: str) -> str:
+    def _is_usable(cls, name: str) -> str:
+        if not re.fullmatch(KEY_NAME, name):
+            raise ValueError(
+                "a key's name has up to 64 letters, digits, dots, @, _ and -, with a letter or digit first"
+            )
         if name == ANONYMOUS:
             raise ValueError("this name is reserved for callers with no key")
         return name

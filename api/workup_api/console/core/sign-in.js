@@ -23,7 +23,7 @@ export function signInOffer() {
     }
     const href = `${sign_in_url}?${new URLSearchParams({ page: location.hash.slice(1, 500).replace(/^(?!\/)/, "/") })}`;
     // A correction outlasts the visit to the provider. Other typed text would not, so this tab then stays.
-    const link = h("a.button.primary", { href, target: hasDraftsInMemory() && "_blank" }, "Sign in");
+    const link = h("a.button.primary.sign-in", { href, target: hasDraftsInMemory() && "_blank" }, "Sign in");
     fill(element, h("div.stack", link, h("p.muted", "Or use a key, if you were given one.")));
     if (!element.parentElement?.querySelector("input").value) link.focus();
   };

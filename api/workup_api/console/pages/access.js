@@ -57,7 +57,7 @@ function search(query) {
     "form.filters",
     { role: "search", onsubmit },
     field("Group", inputs.group),
-    field("Or a work-up's id", inputs.workup),
+    field("Or work-up id", inputs.workup),
     h("button.primary", "Show readers"),
   );
 }
