@@ -67,7 +67,7 @@ def describe_job(job: Job, stages: Stages) -> str:
     if cut := _cut_places(job):
         lines += ["", f"CUT: a length limit ended {cut} while the model would have gone on."]
     if job.amended_by:
-        lines += ["", f"AMENDED by {job.amended_by}. {job.reason or ''}".strip()]
+        lines += ["", f"AMENDED by {_name(job, job.amended_by)}. {job.reason or ''}".strip()]
     if job.held and job.result and not job.signatures:
         lines += ["", f"UNSIGNED: this output needs review ({', '.join(job.held)})."]
     if job.superseded_by:
@@ -88,7 +88,7 @@ def describe_ending(workup: Workup) -> str:
         lines.append(f"Patient: {', '.join(filter(None, [patient.name, patient.id]))}")
     if rejection := workup.rejection:
         reason = rejection.reason or "(The reason has expired or was erased.)"
-        lines.append(f"{rejection.by} rejected it at {utc(rejection.at)} UTC: {_one_line(reason)}")
+        lines.append(f"{_name(workup, rejection.by)} rejected it at {utc(rejection.at)} UTC: {_one_line(reason)}")
     if waiting := workup.waiting_for:
         lines.append(f"{_wait(workup.status, waiting)}, since {utc(waiting.since)} UTC.")
     if workup.skipped:
@@ -98,7 +98,8 @@ def describe_ending(workup: Workup) -> str:
         lines.append(f"{'Not run' if workup.ended and not waiting else 'Still to run'}: {', '.join(later)}.")
     lines += [f"In {step_name(job)}, a length limit cut {cut}." for job in workup.jobs if (cut := _cut_places(job))]
     if review := workup.review:
-        lines += [f"{each.by} signed its first {counted(len(each.seen), _unit(workup))}." for each in review.signatures]
+        for each in review.signatures:
+            lines.append(f"{_name(workup, each.by)} signed its first {counted(len(each.seen), _unit(workup))}.")
         lines += filter(None, [_REVIEW_REMARKS.get(review.state)])
     if workup.delivery:
         lines.append(describe_delivery(workup.delivery))
@@ -119,7 +120,10 @@ def describe_delivery(delivery: NoteDelivery) -> str:
 
 
 def describe_history(workup: Workup) -> str:
-    rows = [[utc(event.at), event.kind, event.by or "-", _details(event, _unit(workup))] for event in workup.history]
+    rows = [
+        [utc(event.at), event.kind, _name(workup, event.by or "-"), _details(event, _unit(workup))]
+        for event in workup.history
+    ]
     return table([["TIME (UTC)", "EVENT", "BY", "DETAILS"], *rows]) + "\n"
 
 
@@ -153,6 +157,10 @@ def _details(event: HistoryEvent, unit: str) -> str:
         facts.append(counted(len(event.jobs), unit))
     facts.append(event.reason and f'"{_one_line(event.reason)}"')
     return ", ".join(filter(None, facts))
+
+
+def _name(item: Job | Workup, identity: str) -> str:
+    return item.names.get(identity, identity)
 
 
 def _one_line(text: str) -> str:

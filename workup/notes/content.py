@@ -6,6 +6,7 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from workup.accounts import shown_name
 from workup.db import Transaction, moment, texts
 from workup.errors import WorkupError
 from workup.jobs import JobRecord, parts
@@ -91,11 +92,6 @@ class Note:
 
     def title_of(self, stage: str) -> str:
         return (self.lineup.stages.get(stage) or Stage()).title or stage
-
-
-def shown_name(tx: Transaction, person: str) -> str:
-    """The name by which a note shows the person with this stored identity."""
-    return person
 
 
 def read(tx: Transaction, workup: WorkupRecord, version: NoteVersion) -> Note:

@@ -3,6 +3,7 @@
 from datetime import datetime
 from typing import Any
 
+from workup.accounts import shown_names
 from workup.db import Transaction, moment, texts
 from workup.errors import JobError
 from workup.jobs import lists, queries
@@ -56,6 +57,8 @@ def show(tx: Transaction, workups: list[WorkupRecord]) -> list[Workup]:
     shown = [
         _show(each, [jobs[job.id] for job in each.steps], events[each.id], expiries.get(each.id)) for each in workups
     ]
+    for each in shown:
+        each.names = shown_names(tx, [each.owner, *(event.by for event in each.history)])
     _add_own_text(tx, shown)
     return shown
 

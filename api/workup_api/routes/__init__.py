@@ -1,6 +1,7 @@
 """Every route, a module for each noun."""
 
 from workup_api.routes import (
+    accounts,
     audit,
     canvas,
     console,
@@ -12,6 +13,7 @@ from workup_api.routes import (
     openapi,
     releases,
     review,
+    sign_in,
     status,
     workups,
 )
@@ -19,7 +21,7 @@ from workup_api.routes import (
 ROUTERS = [
     module.router
     for module in (
-        *(jobs, workups, review, notes, events, audit, releases, canvas),
-        *(generate, openai, status, openapi, console),
+        *(jobs, workups, review, notes, events, audit, accounts, releases, canvas),
+        *(generate, openai, status, openapi, sign_in, console),
     )
 ]

@@ -39,7 +39,8 @@ def get_note(workup_id: str, query: NoteQuery) -> Response:
         # A Bundle also holds the signed notes that it replaces.
         earlier = [job for each in workup.signed_notes if query.format == "fhir" for job in each.jobs]
         jobs = [*workup.outputs, *job_records.get_many(tx, earlier)]
-    lookup.note_read(jobs)
+    # The console shows the HTML. The other forms are files.
+    lookup.note_read(jobs, download=query.format != "html")
     return Response(text, mimetype=_MEDIA_TYPES[query.format], headers={"Content-Security-Policy": _POLICY})
 
 

@@ -21,7 +21,7 @@ def evidence_of(job_ids: list[str]) -> Evidence:
         # The head is taken first, so that the evidence lacks no decision that the head covers.
         if all(each.entry["seq"] <= head.count for each in found):
             break
-    lookup.note_read(jobs)
+    lookup.note_read(jobs, download=True)
     superseded = [job.id for job in jobs if job.superseded_by]
     return service().signer.proved(Evidence(format=2, jobs=found, head=head, superseded=superseded))
 

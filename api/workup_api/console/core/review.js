@@ -1,6 +1,7 @@
 // What waits for a reviewer, and what a work-up's history says about its review.
 
 import { get } from "./api.js";
+import { shownName } from "./names.js";
 import { isKept } from "./stages.js";
 import { isItem, keyOf } from "./steps.js";
 
@@ -21,7 +22,7 @@ export function isWithdrawn({ status, jobs, stages, remaining }) {
 }
 export const whyItWaits = ({ waiting_for: { stage, reasons } }, config) =>
   reasons.map((reason) => REASONS[reason](config.title(stage))).join(" ");
-export const signersOf = ({ signatures }) => [...new Set(signatures.map(({ by }) => by))];
+export const signersOf = ({ signatures }) => [...new Set(signatures.map(({ by }) => by))].map(shownName);
 
 /** The jobs that have an output. A fan-out counts only as a whole. */
 export function outputsOf({ jobs }) {

@@ -6,6 +6,7 @@
 import { get } from "../core/api.js";
 import { fill, h, refill } from "../core/dom.js";
 import { correctionOf } from "../core/drafts.js";
+import { shownName } from "../core/names.js";
 import { canReview, isWaiting, outputsOf, replacedCorrections } from "../core/review.js";
 import { hasEnded, isKept } from "../core/stages.js";
 import { keyOf, leadingJob } from "../core/steps.js";
@@ -171,7 +172,8 @@ export class Correction {
     }
   }
 
-  #offer({ by, job_id }, card, canStart) {
+  #offer({ by: author, job_id }, card, canStart) {
+    const by = shownName(author);
     const carryOver = async () => {
       const { result, reason, item } = await get(`v1/jobs/${job_id}`);
       if (!result) throw new Error("The text of that correction is gone.");

@@ -3,6 +3,7 @@
 import { get } from "../core/api.js";
 import { fill, h, refill } from "../core/dom.js";
 import { moment } from "../core/format.js";
+import { shownName } from "../core/names.js";
 import { whyItWaits } from "../core/review.js";
 import { isKept } from "../core/stages.js";
 import { titleOf, titlesOf } from "../core/steps.js";
@@ -14,7 +15,7 @@ import { idLink, note } from "./widgets.js";
 /** One event as a sentence. */
 export function describe({ kind, by, stage, turn, index, jobs, reasons, release }, workup, config) {
   const title = stage && titleOf({ stage, turn, index }, config);
-  const who = by ?? "Workup";
+  const who = shownName(by) ?? "Workup";
   const on = release ? ` on release ${release}` : "";
   const signed = () => {
     const current = workup.jobs.filter(({ id }) => jobs.includes(id));

@@ -3,6 +3,7 @@
 import { awaitsFindings } from "../core/conversation.js";
 import { h } from "../core/dom.js";
 import { listed, moment, words } from "../core/format.js";
+import { shownName } from "../core/names.js";
 import { isWaiting, isWithdrawn, outputsOf, signersOf, whyItWaits } from "../core/review.js";
 import { altered, closedEarly, cutShort, cutValues, hasEnded, jobsOf } from "../core/stages.js";
 import { leadingJob, titlesOf } from "../core/steps.js";
@@ -80,7 +81,8 @@ export const reasonOf = ({ error, text_state }) => (text_state === "kept" ? erro
 /** What a reader must know before the output, or in its place. */
 export const caveats = (job) => [
   ending(job),
-  job.amended_by && note("plain", `Corrected by ${job.amended_by}.`, h("bdi", job.reason), job.amends && replaced(job)),
+  job.amended_by &&
+  note("plain", `Corrected by ${shownName(job.amended_by)}.`, h("bdi", job.reason), job.amends && replaced(job)),
   cutNote(cutValues(job)),
 ];
 
@@ -91,7 +93,7 @@ function rejectionNote({ rejection }) {
   const { by, at, reason } = rejection;
   return note(
     "bad",
-    `Rejected by ${by}`,
+    `Rejected by ${shownName(by)}`,
     `on ${moment(at)}. Do not use it.`,
     reason && h("blockquote", { dir: "auto" }, reason),
   );
