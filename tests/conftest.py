@@ -23,6 +23,8 @@ for name in filter(OUR_VARIABLES.fullmatch, list(os.environ)):
     del os.environ[name]
 # Two test processes share the cores, and OpenMP's threads would spin against each other.
 os.environ["OMP_NUM_THREADS"] = "1"
+# TRL would report each run to the Hub.
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 # Triton reads this when it is imported.
 if not shutil.which("nvidia-smi"):
     os.environ["TRITON_INTERPRET"] = "1"

@@ -25,7 +25,11 @@ def imported(folder):
 
 @pytest.mark.parametrize(
     ("folder", "extras"),
-    [("workup", ["all", "api", "media"]), ("api", ["api", "media"]), ("worker", ["worker", "media", "triton"])],
+    [
+        ("workup", ["all", "api", "media"]),
+        ("api", ["api", "media"]),
+        ("worker", ["worker", "media", "train", "triton"]),
+    ],
 )
 def test_every_import_is_declared(folder, extras):
     lines = PROJECT["dependencies"] + [line for extra in extras for line in PROJECT["optional-dependencies"][extra]]

@@ -7,12 +7,12 @@ from typing import Annotated
 
 import typer
 
-from workup.cli.commands import audit, batch, compare, dataset, init, jobs, processes, releases, run, storage
+from workup.cli.commands import audit, batch, compare, dataset, init, jobs, processes, releases, run, storage, train
 from workup.cli.terminal import escape_controls, show
 from workup.errors import WorkupError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-for commands in (run, batch, init, processes, audit, jobs, releases, compare, dataset, storage):
+for commands in (run, batch, init, processes, audit, jobs, releases, compare, dataset, train, storage):
     app.add_typer(commands.app)
 
 

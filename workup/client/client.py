@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Literal, Self, TypeVar, cast, overload
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, cast, overload
 from urllib.parse import quote
 
 from pydantic import BaseModel, Field, ValidationError
@@ -32,6 +32,7 @@ from workup.types import (
     Page,
     Pieces,
     Release,
+    ReleaseLineage,
     Releases,
     ReviewCount,
     ReviewCounts,
@@ -45,6 +46,9 @@ from workup.types import (
 from workup.types.canvas import Announcement, Note, Sending
 from workup.types.releases import RELEASE_NAME
 from workup.types.requests import JobRequest, RerunRequest, ResumeRequest, WorkupRequest
+
+if TYPE_CHECKING:
+    from workup.stages import Definition
 
 Item = TypeVar("Item", bound=Job | Workup)
 Listed = TypeVar("Listed")
@@ -276,9 +280,9 @@ class Client:
         """Stops it for good, before or after a signature. Its submitter sees the reason."""
         return self._call(Workup, "POST", f"{_path(workup)}/reject", body={"reason": reason})
 
-    def dataset(self, stage: str | None = None) -> Iterator[Example]:
-        """Each signed or amended stage that has its text and was neither replaced nor rejected, oldest first."""
-        return self._pages(Page[Example], "/v1/dataset", stage=stage)
+    def dataset(self, stage: str | None = None, *, include_unsigned: bool = False) -> Iterator[Example]:
+        """Each signed stage that has its text and was neither replaced nor rejected, oldest first."""
+        return self._pages(Page[Example], "/v1/dataset", stage=stage, include_unsigned=include_unsigned or None)
 
     def review_counts(self) -> list[ReviewCount]:
         return self._call(ReviewCounts, "GET", "/v1/reviews").items
@@ -337,6 +341,19 @@ class Client:
 
     def release(self, name: str) -> Release:
         return self._call(Release, "GET", _release_path(name))
+
+    def release_lineage(self, name: str) -> dict[str, list[str]]:
+        """By stage, the ids of the jobs that its adapter was trained on."""
+        return self._call(ReleaseLineage, "GET", f"{_release_path(name)}/lineage").jobs
+
+    def release_definition(self, name: str) -> "Definition":
+        """Its stages, and the hashes of the pieces of its adapters' files."""
+        from workup.stages import Definition
+
+        return self._call(Definition, "GET", f"{_release_path(name)}/definition")
+
+    def piece(self, sha256: str) -> bytes:
+        return self._connection.call("GET", f"/v1/pieces/{_segment(sha256)}")
 
     def add_release(
         self, stage_file: str | os.PathLike[str], name: str, *, timeout: float = 600, encoding: str | None = None

@@ -119,6 +119,11 @@ CREATE TABLE wu_release_changes (ledger_seq BIGINT PRIMARY KEY);
 CREATE TABLE wu_verdicts (
     release_id INTEGER NOT NULL, worker TEXT NOT NULL, verdict TEXT NOT NULL, PRIMARY KEY (release_id, worker)
 );
+-- The jobs that each adapter of a release was trained on. They may be another server's.
+CREATE TABLE wu_lineage (
+    release_sha256 TEXT NOT NULL, stage TEXT NOT NULL, job_id TEXT NOT NULL, PRIMARY KEY (release_sha256, stage, job_id)
+);
+CREATE INDEX wu_lineage_job ON wu_lineage (job_id);
 -- Chunks of adapters' files, and stages' long lists of choices. One that nothing holds has a time when it is deleted.
 CREATE TABLE wu_blobs (sha256 TEXT PRIMARY KEY, content BYTES NOT NULL);
 CREATE TABLE wu_unclaimed_blobs (sha256 TEXT PRIMARY KEY, due BIGINT NOT NULL);

@@ -30,6 +30,8 @@ class Outcome:
     case_job: str | None = None
     input_sha256: str | None = None
     input_tokens_sha256: str | None = None
+    # For the dataset: a `TemplateInput` as JSON, if the generation's own messages would give other tokens.
+    template_input: str | None = None
     # Of an output that was no valid answer.
     partial_sha256: str | None = None
     fingerprint: dict[str, Any] | None = None
@@ -126,6 +128,8 @@ def _store_text(tx: Transaction, record: JobRecord, outcome: Outcome) -> None:
         blobs.claim(tx, [parts["choices_sha256"]])
     if outcome.result:
         parts["result"] = outcome.result.model_dump_json()
+    if outcome.result and outcome.template_input and record.may_be_held:
+        parts["template_input"] = outcome.template_input
     if outcome.failure:
         parts["error"] = outcome.failure.message
     texts.put(tx, record.id, parts)

@@ -9,7 +9,7 @@ from typing import Any
 from workup.audit import ledger
 from workup.db import Transaction, blobs, moment, new_id
 from workup.errors import WorkupError
-from workup.releases import catalog
+from workup.releases import catalog, lineage
 from workup.releases.catalog import FIRST_ID, Catalog, ReleaseRecord
 from workup.stages import Definition
 from workup.types import INITIAL
@@ -56,11 +56,12 @@ def add(tx: Transaction, name: str, definition: Definition, by: str) -> ReleaseR
     _claim_files(tx, definition)
     new = _record(tx, known.id if known else _next_id(records), name, definition, by)
     tx.run("DELETE FROM wu_verdicts WHERE release_id = :id", id=new.id)
-    return save(tx, new, was_ready=bool(known and known.was_ready))
+    return save(tx, new, was_ready=bool(known and known.was_ready), trained_on=lineage.record(tx, definition))
 
 
 def accept(tx: Transaction, judged: ReleaseRecord, warnings: list[str]) -> None:
     if catalog.read(tx).records.get(judged.name) == judged:
+        warnings = warnings + lineage.warnings(tx, judged.sha256)
         _log(tx, "add", save(tx, judged, state="ready", was_ready=True, warnings=warnings), judged.created_by)
 
 
@@ -127,6 +128,7 @@ def _save_stage_file(tx: Transaction, definition: Definition, name: str) -> None
     if not (record := records.get(_name_by_hash(definition.sha256))):
         is_first = all(each.id != FIRST_ID for each in records.values())
         record = _record(tx, FIRST_ID if is_first else _next_id(records), name, definition, "worker")
+    record.trained_on = lineage.record(tx, definition)
     save(tx, record, name=name, state="ready", was_ready=True, has_files=True, from_start=True)
 
 

@@ -5,12 +5,18 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple, get_args
 
-from workup.errors import SetupError
-from workup.stages.definition import CONFIG, WEIGHTS, AdapterFiles, Definition, FileName, StoredFile
+from pydantic import ValidationError
+
+from workup.errors import SetupError, explain
+from workup.stages.definition import CONFIG, LINEAGE, WEIGHTS, AdapterFiles, Definition, FileName, StoredFile
 from workup.stages.file import ADAPTER, read_stage_file
 from workup.stages.lineup import Lineup
 from workup.system import read_text, reading
 from workup.types import BASE, limits
+from workup.types.training import Lineage
+
+# The stage file of a folder that is given in its place.
+STAGE_FILE = "stages.toml"
 
 
 class Folder(NamedTuple):
@@ -29,6 +35,8 @@ class Bundle:
         sizes = [file.stat().st_size for own in files.values() for file in own.values()]
         if sum(-(-size // limits.PIECE_BYTES) for size in sizes) > limits.RELEASE_PIECES:
             raise SetupError(f"A release's adapters may have {limits.RELEASE_PIECES * limits.PIECE_BYTES >> 30} GiB.")
+        for lineage in (own[LINEAGE] for own in files.values() if LINEAGE in own):
+            read_lineage(lineage)
         stages = {name: stage.model_copy() for name, stage in lineup.stages.items()}
         for name in lineup.on_base:
             stages[name].adapter = BASE
@@ -75,6 +83,13 @@ def files_in(folder: Path, what: str) -> dict[FileName, Path]:
     return {name: file for name, file in found.items() if name not in weights[1:]}
 
 
+def read_lineage(file: Path) -> Lineage:
+    try:
+        return Lineage.model_validate_json(read_text(file, encoding="utf-8"))
+    except ValidationError as error:
+        raise SetupError(f"{file}: {explain(error)} Put back the file that `workup train` wrote.") from None
+
+
 def own_chat_templates(lineup: Lineup, encoding: str | None = None) -> dict[str, str]:
     chosen = {name: stage.chat_template for name, stage in lineup.stages.items()}
     files = {name: Path(file) for name, file in chosen.items() if file and file not in (ADAPTER, BASE)}
@@ -82,6 +97,14 @@ def own_chat_templates(lineup: Lineup, encoding: str | None = None) -> dict[str,
 
 
 def read_bundle(path: Path, encoding: str | None = None) -> Bundle:
+    """From a stage file, or from a folder that has one."""
+    path = path / STAGE_FILE if path.is_dir() else path
+    lineup = read_lineup(path, encoding)
+    folders = {name: _find(source, f"{path}: stages.{name}.adapter") for name, source in lineup.adapters.items()}
+    return Bundle(lineup, folders, own_chat_templates(lineup, encoding))
+
+
+def read_lineup(path: Path, encoding: str | None = None) -> Lineup:
     """The file alone decides. A variable such as HPI_ADAPTER_ID would ship another adapter than the file shows."""
     file, on_base = read_stage_file(path, encoding), set()
     for name, stage in file.stages.items():
@@ -93,9 +116,7 @@ def read_bundle(path: Path, encoding: str | None = None) -> Bundle:
         if stage.adapter == BASE:
             stage.adapter = None
             on_base.add(name)
-    lineup = Lineup(**dict(file), on_base=on_base)
-    folders = {name: _find(source, f"{path}: stages.{name}.adapter") for name, source in lineup.adapters.items()}
-    return Bundle(lineup, folders, own_chat_templates(lineup, encoding))
+    return Lineup(**dict(file), on_base=on_base)
 
 
 def _find(source: str, what: str) -> Folder:

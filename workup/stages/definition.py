@@ -17,8 +17,11 @@ FileName = Literal[
     "chat_template.jinja",
     "chat_template.json",
     "additional_chat_templates/tool_use.jinja",
+    "workup_lineage.json",
 ]
 CONFIG: FileName = "adapter_config.json"
+# Which jobs it was trained on. `workup train` writes it.
+LINEAGE: FileName = "workup_lineage.json"
 # In order of preference.
 WEIGHTS: tuple[FileName, ...] = ("adapter_model.safetensors", "adapter_model.bin")
 

@@ -1,5 +1,6 @@
 """The nouns that every part shares, with their limits and their hashes."""
 
+from .datasets import Example, TemplateInput
 from .generation import (
     BASE,
     Amendment,
@@ -26,11 +27,10 @@ from .interviews import Transcript, TurnRequest
 from .jobs import ENDED, Difference, Erased, Failure, Job, Page, Parent, Receipt, Replay, Status
 from .manifest import EngineInfo, Finding, Manifest, StageInfo, Stages
 from .media import MediaKind, Medium, check_kinds, letter_kinds
-from .releases import INITIAL, Pieces, Pin, Release, ReleaseChange, ReleaseName, Releases, Sha256
+from .releases import INITIAL, Pieces, Pin, Release, ReleaseChange, ReleaseLineage, ReleaseName, Releases, Sha256
 from .requests import Group, JobRequest, Options, Priority, ReplayRequest, RerunRequest, ResumeRequest, WorkupRequest
 from .review import (
     AmendRequest,
-    Example,
     Hold,
     ListMatches,
     ListSearch,

@@ -14,7 +14,10 @@ Status = Literal["waiting", "queued", "running", "succeeded", "failed", "cancell
 ENDED: frozenset[Status] = frozenset({"succeeded", "failed", "cancelled"})
 Item = TypeVar("Item")
 Remains = Annotated[
-    list[str], Field(description="In an erasure's answer: a sentence for each copy that an outside server keeps.")
+    list[str], Field(description="In an erasure's answer: a sentence for each copy that the erasure did not reach.")
+]
+TrainedReleases = Annotated[
+    list[str], Field(description="In an erasure's answer: the releases that were trained on any of the erased text.")
 ]
 IfPinned = Annotated[str | None, Field(description="Absent with no release.", exclude_if=lambda value: value is None)]
 
@@ -103,6 +106,7 @@ class Job(BaseModel):
     signatures: list[Signature] = []
     rejected: bool = Field(default=False, description="Whether a reviewer has rejected its work-up.")
     remains: Remains = []
+    trained_releases: TrainedReleases = []
 
     @property
     def ended(self) -> bool:
@@ -119,3 +123,4 @@ class Erased(BaseModel):
     owner: str | None = Field(default=None, description="Only this owner's jobs were covered. Null is everyone's.")
     notice: str | None = Field(default=None, description="The same, as a sentence.")
     remains: Remains = []
+    trained_releases: TrainedReleases = []

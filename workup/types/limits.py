@@ -48,6 +48,9 @@ FRAME_PIXELS = 36_000_000
 # A release's files are sent and stored in pieces.
 PIECE_BYTES = 4 << 20
 RELEASE_PIECES = 2_048
+# The jobs that one adapter records as its training data, and the pieces of that file.
+LINEAGE_JOBS = 200_000
+LINEAGE_PIECES = 4
 WAIT_SECONDS = 60
 KEEP_ALIVE_SECONDS = 10
 PAGE = 200

@@ -26,16 +26,23 @@ class Release(BaseModel):
     sha256: str = Field(description="Over its stages, its chains and its adapters' files. It is in each receipt.")
     state: Literal["loading", "ready", "refused", "retired"]
     error: str | None = Field(default=None, description="Why it was refused.")
-    warnings: list[str] = Field(default=[], description="What its adapters were saved with, and do not get.")
+    warnings: list[str] = Field(default=[], description="Such as a setting of an adapter that is ignored.")
     created_at: datetime
     created_by: str
     stages: list[str]
     chain: list[str] = Field(description="The chain of a work-up that names none.")
     chains: dict[str, list[str]]
+    trained_on: dict[str, int] = Field(
+        default={}, description="By stage: how many jobs `workup train` gave its adapter."
+    )
 
     @property
     def pin(self) -> Pin:
         return Pin(self.name, self.sha256)
+
+
+class ReleaseLineage(BaseModel):
+    jobs: dict[str, list[str]] = Field(description="By stage: the ids of the jobs that its adapter was trained on.")
 
 
 class ReleaseChange(BaseModel):

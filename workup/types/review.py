@@ -1,7 +1,7 @@
 """Review: when a stage waits for a person, and what that person sends and leaves behind."""
 
 from datetime import datetime
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
 
@@ -102,16 +102,6 @@ class ReviewCount(BaseModel):
 
 class ReviewCounts(BaseModel):
     items: list[ReviewCount]
-
-
-class Example(BaseModel):
-    """A stage's prompt with the output that a reviewer accepted, as a chat to train on."""
-
-    messages: list[dict[str, Any]]
-    stage: str
-    job_id: str
-    release: str | None
-    amended: bool
 
 
 class ListSearch(BaseModel):

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from workup.types.jobs import Failure, Job, Remains
+from workup.types.jobs import Failure, Job, Remains, TrainedReleases
 from workup.types.review import Hold, Review
 
 WorkupStatus = Literal[
@@ -81,6 +81,7 @@ class Workup(BaseModel):
     review: Review | None
     rejection: Rejection | None
     remains: Remains = []
+    trained_releases: TrainedReleases = []
 
     @property
     def ended(self) -> bool:

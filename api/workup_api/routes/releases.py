@@ -1,12 +1,15 @@
 """Releases: add, list, use and retire."""
 
 import hashlib
+import re
+
+from flask import Response
 
 from workup.db import blobs
 from workup.errors import WorkupError
-from workup.releases import catalog, changes
-from workup.stages import NewRelease
-from workup.types import Pieces, Release, Releases, limits
+from workup.releases import catalog, changes, lineage
+from workup.stages import Definition, NewRelease
+from workup.types import Pieces, Release, ReleaseLineage, Releases, limits
 from workup_api.auth import caller
 from workup_api.http import Router, validation
 from workup_api.services import service
@@ -36,6 +39,21 @@ def get_release(name: str) -> Release:
     return service().pins.catalog().find(name).shown
 
 
+@router.route("GET", "/v1/releases/<name>/definition", access="reviewer", returns=Definition)
+def get_release_definition(name: str) -> Response:
+    """Read a ready release as it was added: its stages, and the pieces of its adapters' files."""
+    with service().db.read() as tx:
+        definition = catalog.definition(tx, catalog.read(tx).ready(name).pin)
+    return Response(definition.model_dump_json(by_alias=True, exclude_defaults=True), content_type="application/json")
+
+
+@router.route("GET", "/v1/releases/<name>/lineage", access="reviewer")
+def get_release_lineage(name: str) -> ReleaseLineage:
+    """List the jobs that `workup train` trained a release's adapters on."""
+    with service().db.read() as tx:
+        return ReleaseLineage(jobs=lineage.jobs_of(tx, catalog.read(tx).find(name).sha256))
+
+
 @router.route("POST", "/v1/releases/<name>/use", access="admin")
 def use_release(name: str) -> Release:
     """Make a release the default. What has been accepted stays on its own."""
@@ -55,6 +73,16 @@ def find_missing_pieces(body: Pieces) -> Pieces:
     """Find which of these pieces of adapters' files have still to be sent."""
     with service().db.read() as tx:
         return Pieces(sha256=blobs.missing(tx, body.sha256))
+
+
+@router.route("GET", "/v1/pieces/<sha256>", access="reviewer", media="application/octet-stream")
+def get_piece(sha256: str) -> Response:
+    """Download a piece of an adapter's file."""
+    with service().db.read() as tx:
+        piece = blobs.get(tx, sha256) if re.fullmatch("[0-9a-f]{64}", sha256) else None
+    if piece is None:
+        raise WorkupError("not_found", "No piece has this hash. Its release may have been retired.")
+    return Response(piece, content_type="application/octet-stream")
 
 
 @router.route("PUT", "/v1/pieces/<sha256>", access="admin", takes="application/octet-stream")

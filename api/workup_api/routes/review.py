@@ -2,7 +2,6 @@
 
 from pydantic import Field
 
-from workup.jobs import lists, queries, records
 from workup.types import (
     AmendRequest,
     Example,
@@ -17,13 +16,14 @@ from workup.types import (
 )
 from workup.workflows.review import counts
 from workup_api.http import Paging, Router, validation
-from workup_api.services import lookup, review, service, submit
+from workup_api.services import dataset, lookup, review, service, submit
 
 router = Router("Review")
 
 
 class DatasetPaging(Paging):
     stage: str | None = Field(None, max_length=64)
+    include_unsigned: bool = Field(False, description="Also give the amendments that nobody has signed.")
 
 
 @router.route("POST", "/v1/workups/<workup_id>/amend", access="reviewer", creates="/v1/workups")
@@ -55,18 +55,8 @@ def count_reviews() -> ReviewCounts:
 
 @router.route("GET", "/v1/dataset", access="reviewer")
 def export_dataset(query: DatasetPaging) -> Page[Example]:
-    """Each signed or amended stage's prompt and output, oldest first, unless it was replaced, rejected or erased."""
-    examples = []
-    with service().db.read() as tx:
-        ids, cursor = lists.accepted(tx, **query.model_dump())
-        for job in (jobs := records.get_many(tx, ids)):
-            if (result := queries.result(tx, job)) and (generation := queries.generation(tx, job)):
-                prompt = [message.model_dump(exclude_none=True) for message in generation.messages or ()]
-                messages = [*prompt, {"role": "assistant", "content": result.text}]
-                facts = {"stage": job.stage, "job_id": job.id, "release": job.release, "amended": bool(job.amends)}
-                examples.append(Example.model_validate({"messages": messages, **facts}))
-    lookup.note_read(jobs)
-    return Page[Example](items=examples, next_cursor=cursor)
+    """Each signed stage's prompt and output, oldest first, unless it was replaced, rejected or erased."""
+    return dataset.page(**query.model_dump())
 
 
 @router.route("POST", "/v1/lists/search")

@@ -130,4 +130,4 @@ def erase_workup(workup_id: str) -> Workup:
     with service().db.read() as tx:
         job_ids = records.all_jobs(tx, workup_id)
     erased = erase(job_ids)
-    return lookup.workup(workup_id).model_copy(update={"remains": erased.remains})
+    return lookup.workup(workup_id).model_copy(update=erased.model_dump(include={"remains", "trained_releases"}))

@@ -7,7 +7,7 @@ from workup.db import Database, Unavailable
 from workup.jobs import records
 from workup.lifecycle import erasure
 from workup.maintenance import journal, scrub
-from workup.releases import catalog
+from workup.releases import catalog, lineage
 from workup.types import Erased
 from workup_api.auth import caller
 from workup_api.services.state import service
@@ -18,6 +18,7 @@ _IN_VLLM = (
     "A vLLM server's prefix cache keeps what it computed from the text until that memory is reused or the server "
     "restarts. Workup can no longer reach it, but cannot empty it."
 )
+_IN_RELEASE = "The release {} was trained on this text. An erasure changes neither its adapters nor any copy of them."
 
 
 def erase(job_ids: list[str]) -> Erased:
@@ -29,7 +30,18 @@ def erase(job_ids: list[str]) -> Erased:
         # The ledger has them too.
         log.warning("erasures_not_journalled", cause=error.strerror)
     service().dispatcher.dispatch()
-    return Erased(jobs=erased, remains=scrub.remains(db) + [_IN_VLLM] * _may_be_in_vllm(db, erased))
+    trained = _trained_releases(db, erased)
+    remains = scrub.remains(db) + [_IN_VLLM] * _may_be_in_vllm(db, erased) + list(map(_IN_RELEASE.format, trained))
+    return Erased(jobs=erased, remains=remains, trained_releases=trained)
+
+
+def _trained_releases(db: Database, job_ids: list[str]) -> list[str]:
+    try:
+        with db.read() as tx:
+            return lineage.trained_on(tx, job_ids)
+    except Unavailable:
+        # The erasure has been made, and its answer tells of the outage.
+        return []
 
 
 def _may_be_in_vllm(db: Database, job_ids: list[str]) -> bool:

@@ -222,8 +222,10 @@ class Clinic:
         jobs = [job for each in shown if each["status"] != "rejected" for job in each["jobs"] if job["result"]]
         standing = {job["correction"] or job["id"] for job in jobs}
         amended = {job["correction"] or job["id"] for job in jobs if job["amends"] or job["correction"]}
-        dataset = {each["job_id"] for each in self.played.call("ito", "GET", "dataset?limit=200")["items"]}
-        assert dataset == standing & (self.signed() | amended)
+        dataset = self.played.call("ito", "GET", "dataset?limit=200&include_unsigned=true")["items"]
+        assert {each["job_id"] for each in dataset} == standing & (self.signed() | amended)
+        corrections = {job["correction"] for job in jobs}
+        assert {each["job_id"] for each in dataset if each["signed"]} - corrections == standing & self.signed()
         export = self.played.http.get("/v1/ledger/export", headers={"Authorization": "Bearer ada"}).text.splitlines()
         for each in shown:
             if "jobs" in (evidence := self.played.call("ada", "GET", f"workups/{each['id']}/evidence")):

@@ -32,6 +32,8 @@ class Prompt:
     text: str
     tokens: list[int]
     media: Media | None = None
+    # As in `Outcome`.
+    template_input: str | None = None
 
     @property
     def sha256(self) -> str:
@@ -108,6 +110,7 @@ class Sequence:
         self.prompt_tokens = len(prompt.tokens)
         self.input_sha256 = prompt.sha256
         self.input_tokens_sha256 = hash_structure(prompt.tokens)
+        self.template_input = prompt.template_input
         self.capacity = min(self.prompt_tokens + limit, cache_tokens or self.prompt_tokens + limit)
 
         self._vocabulary = vocabulary

@@ -145,6 +145,7 @@ class Executor:
         sequence = served.prepare(outcome.generation)
         sequence.owner = record.owner
         outcome.input_sha256, outcome.input_tokens_sha256 = sequence.input_sha256, sequence.input_tokens_sha256
+        outcome.template_input = sequence.template_input
 
         # The database's clock sets the deadline, so only the time that was left at the claim is used here.
         deadline = record.deadline and began + (record.deadline - (record.started or 0)) / 1000

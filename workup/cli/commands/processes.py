@@ -53,7 +53,7 @@ def api(
 
     settings = load_settings()
     may_serve_network = settings.remote_api_key or settings.api_keys or settings.allow_network_without_key
-    _become(commands.module("workup_api", "api", host or ("0.0.0.0" if may_serve_network else LOOPBACK), str(port)))
+    become(commands.module("workup_api", "api", host or ("0.0.0.0" if may_serve_network else LOOPBACK), str(port)))
 
 
 @app.command()
@@ -68,7 +68,7 @@ def worker(
     if check:
         sys.exit(None if _worker_is_ready() else "No worker on this host is ready.")
     flags = {"WORKUP_SLOTS": slots, "WORKUP_EXAMPLE": example}
-    _become(commands.module("workup_worker", "worker"), {name: str(value) for name, value in flags.items() if value})
+    become(commands.module("workup_worker", "worker"), {name: str(value) for name, value in flags.items() if value})
 
 
 @app.command("flower")
@@ -85,7 +85,7 @@ def flower_alone(
     # Flower reads only Celery's events, so it needs Redis but neither the database nor a key.
     with (broker := Broker(settings)).explaining():
         broker.redis.ping()
-    _become(*commands.flower(settings, host or ("0.0.0.0" if settings.flower_auth else LOOPBACK), port))
+    become(*commands.flower(settings, host or ("0.0.0.0" if settings.flower_auth else LOOPBACK), port))
 
 
 @app.command()
@@ -112,7 +112,7 @@ def check_device(
     from workup.cli.stack import commands
 
     flags = [flag for flag, given in {"--random-7b": random_7b, "--json": as_json}.items() if given]
-    _become(commands.module("workup_worker.checks.device", "worker", *flags))
+    become(commands.module("workup_worker.checks.device", "worker", *flags))
 
 
 def _worker_is_ready() -> bool:
@@ -125,6 +125,6 @@ def _worker_is_ready() -> bool:
     return any(each.status == "ready" and each.name.endswith(f"@{socket.gethostname()}") for each in live)
 
 
-def _become(command: list[str], environment: dict[str, str] | None = None) -> NoReturn:
+def become(command: list[str], environment: dict[str, str] | None = None) -> NoReturn:
     """With no process in between, a process manager's signals reach the real one."""
     os.execve(command[0], command, {**os.environ, **(environment or {})})

@@ -19,7 +19,7 @@ Name = Annotated[str, typer.Argument(metavar="NAME", help="The release's name.")
 
 @app.command()
 def add(
-    stage_file: Annotated[Path, typer.Argument(metavar="STAGE_FILE", help="It names each stage's adapter.")],
+    stage_file: Annotated[Path, typer.Argument(metavar="STAGE_FILE", help="Or a folder from `workup train`.")],
     name: Annotated[str, typer.Option(help="Letters, digits, dots, _ and -. It stands for these stages for good.")],
     encoding: Encoding = None,
     as_json: AsJson = False,

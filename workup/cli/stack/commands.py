@@ -6,7 +6,11 @@ from importlib.util import find_spec
 from workup.errors import SetupError
 from workup.system import Settings, check_port, is_loopback
 
-_NEEDS = {"api": ("flask", "gunicorn", "flower"), "worker": ("torch", "transformers", "peft")}
+_NEEDS = {
+    "api": ("flask", "gunicorn", "flower"),
+    "worker": ("torch", "transformers", "peft"),
+    "train": ("trl", "datasets", "torch", "peft"),
+}
 
 
 def require(extra: str) -> None:

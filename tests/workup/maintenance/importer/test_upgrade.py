@@ -167,7 +167,7 @@ def test_releases_and_reviews_are_as_they_were(upgraded):
         assert as_far_as(upgraded.recorded[name], get(upgraded, f"/v1/{name}")) == upgraded.recorded[name]
     examples = [
         [each["job_id"] for each in page["items"]]
-        for page in (upgraded.recorded["dataset"], get(upgraded, "/v1/dataset"))
+        for page in (upgraded.recorded["dataset"], get(upgraded, "/v1/dataset?include_unsigned=true"))
     ]
     assert examples[0] == examples[1]
     waiting = get(upgraded, "/v1/workups?review=needed")["items"]

@@ -77,7 +77,7 @@ def load(settings: Settings, lineup: Lineup) -> Engine:
         invocations=activated,
         end_tokens=end_tokens,
         fingerprints=fingerprints(shared, lineup, sources.adapters, templates, by_stage, end_tokens),
-        context_size=_context_size(config, tokenizer),
+        context_size=context_size(config, tokenizer),
         vocabulary_size=vocabulary.size,
         device=sources.device,
         quantization=settings.quantization,
@@ -195,7 +195,7 @@ def eos_tokens(config: Any, decoding: Any, tokenizer: Any, compat: bool) -> list
     return [token for tokens in (lists[:1] if compat else lists) for token in tokens]
 
 
-def _context_size(config: Any, tokenizer: Any) -> int:
+def context_size(config: Any, tokenizer: Any) -> int:
     stated = [getattr(config, key, None) for key in _CONTEXT_KEYS] + [tokenizer.model_max_length]
     # A tokenizer that states no length has a huge one.
     return next((size for size in stated if isinstance(size, int) and 0 < size < 2**31), _UNSTATED_CONTEXT)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from workup.errors import JobError
-from workup.types import Generation, MediaKind, NotJson, check_kinds, strict_json
+from workup.types import Generation, MediaKind, NotJson, TemplateInput, check_kinds, strict_json
 from workup_worker.engine.prompt import embeddings
 from workup_worker.engine.prompt.media import Attached, Senses, spliced
 from workup_worker.engine.prompt.templates import MISTRAL, Template, Templates
@@ -26,6 +26,7 @@ class Renderer:
         drop_training_settings(tokenizer)
         self._tokenizer = tokenizer
         self._compat = compat
+        self._control_tokens = [each.content for each in tokenizer.added_tokens_decoder.values() if each.special]
         self._shared = self._compile(Templates(template, tool_template or template), "WORKUP_CHAT_TEMPLATE")
         self._by_stage = {
             stage: self._compile(own, f"stages.{stage}.chat_template") for stage, own in (by_stage or {}).items()
@@ -75,8 +76,9 @@ class Renderer:
         arguments = _parsed(generation.chat_template_kwargs, dict, "chat_template_kwargs must be an object.")
         for_chat, for_tools = self._by_stage.get(generation.stage, self._shared)
         template = for_tools if tools else for_chat
+        used = {name: value for name, value in arguments.items() if name in template.arguments}
         options = {
-            **{name: value for name, value in arguments.items() if name in template.arguments},
+            **used,
             "chat_template": template.text_on(generation.today),
             "tools": tools,
             "add_generation_prompt": generation.add_generation_prompt and not generation.continue_final_message,
@@ -95,12 +97,29 @@ class Renderer:
                 continue
             if attached:
                 return self._with_media(attached, text, turns, options)
-            return Prompt(text, self._tokenize(text, turns, options))
+            tokens = self._tokenize(text, turns, options)
+            given = TemplateInput(messages=turns, kwargs=used | self._overrides(generation, options, text, tokens))
+            sent = [each.model_dump(exclude_none=True) for each in messages]
+            is_as_sent = (given.kwargs, turns) == (arguments, sent)
+            return Prompt(text, tokens, template_input=None if is_as_sent else given.model_dump_json())
         roles = ", ".join(message.role for message in messages[:12])
         raise JobError(
             "invalid_messages",
             f"The model's chat template refuses these messages ({roles}), or the tools or options that go with them.",
         )
+
+    def _overrides(
+        self, generation: Generation, options: dict[str, Any], text: str, tokens: list[int]
+    ) -> dict[str, Any]:
+        """The arguments with which another program's `apply_chat_template` makes these tokens."""
+        template, bos = options["chat_template"], self._tokenizer.bos_token
+        if bos and tokens[:2].count(self._tokenizer.bos_token_id) > text.startswith(bos) + text.startswith(bos * 2):
+            template = "{{ bos_token }}" + template
+        found: dict[str, Any] = {} if template == self._tokenizer.chat_template else {"chat_template": template}
+        typed = "\n".join(message.text for message in generation.messages or ())
+        if not self._compat and any(token in typed for token in self._control_tokens):
+            found["sanitize_control_tokens"] = True
+        return found
 
     def _with_media(self, attached: Attached, text: str, turns: list[Turn], options: dict[str, Any]) -> Prompt:
         """The text is tokenised again around the media, where a typed control token could not be told from ours."""

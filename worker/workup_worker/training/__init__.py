@@ -1,0 +1,1 @@
+"""`workup train`: QLoRA with TRL and PEFT, on the base and the tokens that the engine serves."""

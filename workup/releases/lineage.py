@@ -1,0 +1,54 @@
+"""Which jobs each release was trained on. It is kept by the release's hash, and outlasts its files."""
+
+from pydantic import ValidationError
+
+from workup.db import Transaction, blobs
+from workup.errors import WorkupError, counted, explain
+from workup.stages import Definition
+from workup.stages.definition import LINEAGE
+from workup.types import limits
+from workup.types.training import Lineage
+
+
+def record(tx: Transaction, definition: Definition) -> dict[str, int]:
+    """From its adapters' own files, which must be stored. Returns how many jobs each stage has."""
+    files = {stage: each.files.get(LINEAGE) for stage, each in definition.adapters.items()}
+    found = {stage: _read(tx, stage, file.pieces) for stage, file in files.items() if file}
+    sql = "INSERT INTO wu_lineage VALUES (:sha256, :stage, :job_id) ON CONFLICT DO NOTHING"
+    sha256 = definition.sha256
+    tx.run_many(sql, ({"sha256": sha256, "stage": stage, "job_id": job} for stage in found for job in found[stage]))
+    return {stage: len(jobs) for stage, jobs in found.items()}
+
+
+def jobs_of(tx: Transaction, sha256: str) -> dict[str, list[str]]:
+    """By stage."""
+    found: dict[str, list[str]] = {}
+    for row in tx.rows("SELECT * FROM wu_lineage WHERE release_sha256 = :sha256 ORDER BY stage, job_id", sha256=sha256):
+        found.setdefault(row["stage"], []).append(row["job_id"])
+    return found
+
+
+def trained_on(tx: Transaction, job_ids: list[str]) -> list[str]:
+    """The names of the releases that learned from any of these jobs, in any state."""
+    sql = """
+        SELECT name FROM wu_releases
+        WHERE sha256 IN (SELECT release_sha256 FROM wu_lineage WHERE job_id IN :ids) ORDER BY id"""
+    return tx.column(sql, ids=job_ids)
+
+
+def warnings(tx: Transaction, sha256: str) -> list[str]:
+    """A dataset is a file, so it may be older than an erasure or a rejection."""
+    sql = "SELECT count(DISTINCT id) FROM wu_lineage JOIN wu_jobs ON id = job_id WHERE release_sha256 = :sha256 AND "
+    conditions = {"erased": "text_state = 'erased'", "rejected": "rejected"}
+    counts = {what: tx.value(sql + condition, sha256=sha256) for what, condition in conditions.items()}
+    remedy = "Export the dataset again, and train from a release that has not learned from that text."
+    return [f"It was trained on {counted(count, f'{what} job')}. {remedy}" for what, count in counts.items() if count]
+
+
+def _read(tx: Transaction, stage: str, pieces: list[str]) -> set[str]:
+    if len(pieces) > limits.LINEAGE_PIECES:
+        raise WorkupError("invalid_request", f"The {LINEAGE} of the {stage} adapter is too large.")
+    try:
+        return set(Lineage.model_validate_json(b"".join(blobs.get(tx, each) or b"" for each in pieces)).jobs)
+    except ValidationError as error:
+        raise WorkupError("invalid_request", f"The {LINEAGE} of the {stage} adapter: {explain(error)}") from None

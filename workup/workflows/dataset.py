@@ -1,0 +1,57 @@
+"""Turns the outputs that reviewers accepted into training examples."""
+
+import json
+from collections.abc import Iterator
+
+from workup.db import Transaction, texts
+from workup.jobs import JobRecord, parts, queries, records
+from workup.types import Example, Generation, TemplateInput
+
+
+def examples(tx: Transaction, jobs: list[JobRecord], include_unsigned: bool) -> Iterator[Example]:
+    """For those of these accepted jobs that have their text. A prompt's media are still content parts."""
+    for job in jobs:
+        original = _model_job(tx, job)
+        if job.turn and original.superseded_by:
+            continue
+        # A corrected question is no step of its work-up, so no signature names it. One that came after it covers it.
+        signatures = (original if job.turn else job).signatures
+        signers = [each.by for each in signatures if each.ledger_seq > (job.ledger_seq or 0)]
+        if not (signers or include_unsigned):
+            continue
+        if not ((result := queries.result(tx, job)) and (generation := queries.generation(tx, job))):
+            continue
+        given, written = _template_input(tx, original, generation), queries.result(tx, original)
+        yield Example(
+            prompt=given.messages,
+            completion=[{"role": "assistant", "content": result.text}],
+            chat_template_kwargs=given.kwargs,
+            tools=generation.tools,
+            stage=job.stage,
+            group=job.group,
+            workup_id=job.workup,
+            job_id=job.id,
+            release=job.release,
+            reviewer=signers[0] if signers else job.amended_by,
+            signed=bool(signers),
+            amended=bool(job.amends),
+            model_output=written and written.text,
+            prompt_tokens_sha256=original.receipt and original.receipt.input_tokens_sha256,
+            today=generation.today,
+        )
+
+
+def _model_job(tx: Transaction, job: JobRecord) -> JobRecord:
+    """The job in which the model wrote the output that this one may replace."""
+    while job.amends and (earlier := records.get(tx, job.amends)):
+        job = earlier
+    return job
+
+
+def _template_input(tx: Transaction, job: JobRecord, generation: Generation) -> TemplateInput:
+    """A worker stores it only if it is not the generation's own messages and arguments."""
+    stored = parts.unhashed(job.id, texts.get(tx, [job.id], ["template_input"])[job.id], "template_input")
+    if stored:
+        return TemplateInput.model_validate_json(stored)
+    messages = [message.model_dump(exclude_none=True) for message in generation.messages or ()]
+    return TemplateInput(messages=messages, kwargs=json.loads(generation.chat_template_kwargs or "{}"))
