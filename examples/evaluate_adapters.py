@@ -1,8 +1,4 @@
-"""Evaluates the example adapters on the AgentClinic cases that training keeps out.
-
-python examples/evaluate_adapters.py loss DATA       each stage's loss, with its adapter and on the bare base
-python examples/evaluate_adapters.py workups DATA    whole work-ups, on a running `workup serve`
-"""
+"""Evaluates the example adapters on the AgentClinic cases that training keeps out, on a running `workup serve`."""
 
 import argparse
 import math
@@ -10,36 +6,16 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import jsonschema
 from agentclinic import Case, read_cases, same_diagnosis
 from scipy.stats import mannwhitneyu
 
 from workup import Client, Result, WorkupRequest
-from workup.stages import EXAMPLE_MODEL, Lineup, load_lineup
+from workup.stages import Lineup, load_lineup
 from workup.system import Settings
 
 _DENIAL = re.compile(r"\b(no|not|denies|without|negative|absent)\b", re.I)
-
-
-def report_loss(cases: list[Case], lineup: Lineup) -> None:
-    import torch
-    from peft import PeftModel
-    from train_adapters import encode, load_base, target_loss
-    from transformers import AutoTokenizer
-
-    @torch.no_grad()
-    def loss(model: Any, examples: list[tuple[list[int], list[int]]]) -> float:
-        return sum(target_loss(model, *example).item() for example in examples) / len(examples)
-
-    tokenizer, base = AutoTokenizer.from_pretrained(EXAMPLE_MODEL), load_base()
-    for stage, adapter in lineup.adapters.items():
-        examples = encode(cases, stage, lineup, tokenizer)
-        bare = loss(base, examples)
-        model = PeftModel.from_pretrained(base, adapter)
-        print(f"{stage}: {loss(model, examples):.2f} with its adapter, {bare:.2f} on the bare base")
-        base = model.unload()
 
 
 def report_workups(cases: list[Case], lineup: Lineup, url: str, stages: list[str] | None) -> None:
@@ -123,8 +99,7 @@ def judged(case: Case, results: dict[str, Result]) -> Iterator[tuple[str, bool, 
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("what", choices=["loss", "workups"])
+    parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="AgentClinic's agentclinic_medqa_extended.jsonl")
     parser.add_argument("--url", default="http://127.0.0.1:8000")
     parser.add_argument("--stages", nargs="+", help="a part of the chain")
@@ -132,10 +107,7 @@ def main() -> None:
 
     _, cases = read_cases(options.data)
     lineup = load_lineup(Settings(stages="example"))
-    if options.what == "loss":
-        report_loss(cases, lineup)
-    else:
-        report_workups(cases, lineup, options.url, options.stages)
+    report_workups(cases, lineup, options.url, options.stages)
 
 
 if __name__ == "__main__":

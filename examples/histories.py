@@ -47,7 +47,7 @@ def varied(cases: list[Case], count: int) -> Iterator[Case]:
             if added:
                 history.told.insert(chance.randint(2, len(history.told)), _telling(added, status, form, chance))
                 history.findings |= dict.fromkeys(added, status)
-        yield _as_case(history, form)
+        yield _as_case(history, form, case.line)
 
 
 def _telling(symptoms: list[str], status: str, form: str, chance: random.Random) -> tuple[str, str]:
@@ -58,6 +58,6 @@ def _telling(symptoms: list[str], status: str, form: str, chance: random.Random)
     return "Is there more?", chance.choice(_SENTENCES[status]).format(listed)
 
 
-def _as_case(history: History, form: str) -> Case:
+def _as_case(history: History, form: str, line: int = 0) -> Case:
     target = json.dumps(history.target(form), ensure_ascii=False)
-    return Case(0, "", {"case": history.case(form)}, {"hpi": target}, {}, history)
+    return Case(line, "", {"case": history.case(form)}, {"hpi": target}, {}, history)

@@ -120,21 +120,32 @@ def test_the_tutorial(site, tiny_mistral, tmp_path):
     assert len(site.http.get("/v1/workups?release=second").json()["items"]) == 4
 
 
-def test_the_loop_from_corrections_to_a_compared_release(tmp_path, tiny_mistral):
+def test_the_loop_from_corrections_to_a_compared_release_runs_from_a_wheel(tmp_path, tiny_mistral):
+    installed = tmp_path / "installed"
+    subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True)
+    install = ("-m", "pip", "install", "--quiet", "--no-deps", "--no-index", "--no-compile", "--target", installed)
+    subprocess.run([sys.executable, *install, *tmp_path.glob("*.whl")], check=True)
     with clinic_site(tmp_path / "site", tiny_mistral) as site:
         start(site)
         groups = [submitted(site, f"{CASE} Bed {bed}.", group=f"bed-{bed}").group for bed in range(10)]
         (site.folder / "corrections.json").write_text(json.dumps(dict.fromkeys(groups, CORRECTED)))
-        (site.folder / "correct.py").write_text(blocks("docs/guides/review.md", "python")[0])
-        script = "WORKUP_API_KEY=ito-key python correct.py\n" + blocks("docs/guides/review.md", "sh")[0]
-        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-        more = {"PATH": path, "CLONE": str(ROOT), "WORKUP_URL": site.url, "WORKUP_API_KEY": "ada-key"}
-        environment = os.environ | site.environment | more
-        done = subprocess.run(["bash", "-ec", script], cwd=site.folder, env=environment, capture_output=True, text=True)
-        assert done.returncode == 0, done.stdout + done.stderr
+        others = [json.dumps({"case": f"{CASE} Room {room}.", "answer": CORRECTED}) for room in range(4)]
+        (site.folder / "others.jsonl").write_text("\n".join(others))
+        (site.folder / "correct.py").write_text(blocks("docs/guides/training.md", "python")[0])
+        script = "python -c 'import workup_worker; print(workup_worker)'\nWORKUP_API_KEY=ito-key python correct.py\n"
+        script += blocks("docs/guides/training.md", "sh")[0]
+        path = os.pathsep.join([str(installed / "bin"), str(Path(sys.executable).parent), os.environ["PATH"]])
+        more = {"PATH": path, "PYTHONPATH": str(installed), "WORKUP_URL": site.url, "WORKUP_API_KEY": "ada-key"}
+        # The base, the adapters and the stage file come from the server.
+        done = subprocess.run(
+            ["bash", "-ec", script], cwd=site.folder, env=os.environ | more, capture_output=True, text=True
+        )
+        assert done.returncode == 0 and str(installed) in done.stdout, done.stdout + done.stderr
         assert "Wrote 10 examples" in done.stderr and re.search(r"hpi +10 +10 \(100%\)", done.stdout)
-        assert re.search(r"From initial to corrected, [1-9]\d* of 10 cases changed", done.stdout)
-        assert not list(site.ito.workups(review="needed"))
+        assert "continuing its adapter on 9 examples, with 1 held out" in done.stderr and "Warning" not in done.stderr
+        assert re.search(r"From initial to corrected, [1-4] of 4 cases changed", done.stdout)
+        named = [site.ada.erase_group_with_report(group).trained_releases for group in groups]
+        assert sorted(named) == [[], *[["corrected"]] * 9]
 
 
 def test_the_help_desks_stage_file(site):

@@ -2,6 +2,7 @@
 
 import json
 import runpy
+from collections import Counter
 from pathlib import Path
 
 import jsonschema
@@ -66,6 +67,16 @@ def test_targets_fit_their_schemas_and_no_input_names_the_diagnosis(lineup):
             assert not data["names_diagnosis"](case.generation(stage, lineup).messages[-1].text, case.diagnosis)
     taught = {name for case in training for name in json.loads(case.targets["ddx"])["differential"]}
     assert not taught & {case.diagnosis for case in kept_out}
+
+
+@pytest.mark.skipif(not AGENTCLINIC.is_file(), reason="needs the AgentClinic data")
+def test_its_dataset_has_each_stage_and_no_case_that_is_kept_out(lineup, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    script = runpy.run_path(str(ROOT / "examples" / "make_dataset.py"))
+    training, kept_out = script["read_cases"](AGENTCLINIC)
+    rows = list(script["examples"](training, []))
+    assert Counter(row.stage for row in rows) == {"hpi": 280, "pe": 140, "ddx": 140, "cdf": 140}
+    assert {row.group for row in rows} == {f"case-{case.line}" for case in training if case not in kept_out}
 
 
 def test_the_example_model_works_up_an_example_case(site):

@@ -77,7 +77,7 @@ def test_trl_reads_pictures_and_pages_beside_rows_that_have_none(site, monkeypat
     played = Played(site.prepare(), monkeypatch).install(first=definition("a"))
     engine, disc, served = load(base_model_id=str(tiny_vlm), quantization="none"), made.disc("red"), []
     for parts in (["A rash."], [made.image_part(disc), "A rash.", made.pdf_part(made.pdf(disc, disc))], ["A cough."]):
-        workup, generation = played.submit(), Generation(messages=made.chat(*parts))
+        workup, generation = played.submit(made.chat(*parts)), Generation(messages=made.chat(*parts))
         result = Result(text="Red.", finish_reason="stop", prompt_tokens=1, generated_tokens=1)
         token = stored.claim(played.db, job_id := workup["jobs"][0]["id"]).lease_token
         stored.end(played.db, job_id, Outcome("succeeded", result=result, generation=generation), token)
