@@ -123,13 +123,13 @@ def test_the_tutorial(site, tiny_mistral, tmp_path):
 def test_the_loop_from_corrections_to_a_compared_release_runs_from_a_wheel(tmp_path, tiny_mistral):
     installed = tmp_path / "installed"
     subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True)
-    install = ("-m", "pip", "install", "--quiet", "--no-deps", "--no-index", "--no-compile", "--target", installed)
+    install = ("-m", "pip", "install", "--quiet", "--no-deps", "--no-index", "--target", installed)
     subprocess.run([sys.executable, *install, *tmp_path.glob("*.whl")], check=True)
     with clinic_site(tmp_path / "site", tiny_mistral) as site:
         start(site)
         groups = [submitted(site, f"{CASE} Bed {bed}.", group=f"bed-{bed}").group for bed in range(10)]
         (site.folder / "corrections.json").write_text(json.dumps(dict.fromkeys(groups, CORRECTED)))
-        others = [json.dumps({"case": f"{CASE} Room {room}.", "answer": CORRECTED}) for room in range(4)]
+        others = [json.dumps({"case": f"{CASE} Room {room}.", "response": CORRECTED}) for room in range(4)]
         (site.folder / "others.jsonl").write_text("\n".join(others))
         (site.folder / "correct.py").write_text(blocks("docs/guides/training.md", "python")[0])
         script = "python -c 'import workup_worker; print(workup_worker)'\nWORKUP_API_KEY=ito-key python correct.py\n"
@@ -144,6 +144,7 @@ def test_the_loop_from_corrections_to_a_compared_release_runs_from_a_wheel(tmp_p
         assert "Wrote 10 examples" in done.stderr and re.search(r"hpi +10 +10 \(100%\)", done.stdout)
         assert "continuing its adapter on 9 examples, with 1 held out" in done.stderr and "Warning" not in done.stderr
         assert re.search(r"From initial to corrected, [1-4] of 4 cases changed", done.stdout)
+        assert "recall of /hpi/findings" in done.stdout and "accuracy of /hpi/complaint" in done.stdout
         named = [site.ada.erase_group_with_report(group).trained_releases for group in groups]
         assert sorted(named) == [[], *[["corrected"]] * 9]
 

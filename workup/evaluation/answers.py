@@ -9,6 +9,11 @@ from typing import Any
 from workup.system import tidy
 from workup.types import NotJson, strict_json
 
+# The keys that lead to a field.
+Path = tuple[str, ...]
+# In the place of a value that is not there. It is not null, which is a value.
+ABSENT: Any = object()
+
 # With leading zeros it is a code, such as 007. An exponent has its sign, as programs write it, and 1e5 may be a code.
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?(e[-+][0-9]{1,3})?")
 # 1,200 and 1.200 are each one of two numbers, by the country.
@@ -30,6 +35,24 @@ def parsed(value: Any) -> Any:
         with suppress(NotJson):
             return strict_json.loads(value)
     return value
+
+
+def path_of(field: str) -> Path:
+    """Of `a.b`, or of the JSON Pointer `/a/b`."""
+    if not field.startswith("/"):
+        return tuple(field.split("."))
+    return tuple(step.replace("~1", "/").replace("~0", "~") for step in field.split("/")[1:])
+
+
+def value_at(value: Any, path: Path) -> Any:
+    """Or `ABSENT`. A list on the way gives a list, with what each of its items has there."""
+    if not path:
+        return value
+    if isinstance(value, list):
+        found = [each for item in value if (each := value_at(item, path)) is not ABSENT]
+        flat = [item for each in found for item in (each if isinstance(each, list) else [each])]
+        return flat if found or not value else ABSENT
+    return value_at(value[path[0]], path[1:]) if isinstance(value, dict) and path[0] in value else ABSENT
 
 
 def plain(value: Any) -> str:

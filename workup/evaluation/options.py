@@ -3,8 +3,10 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, field_serializer, field_validator, model_validator
 
+from workup.evaluation import answers
+from workup.evaluation.answers import ABSENT
 from workup.types import BASE, Group, JobRequest, ReleaseName, limits
 from workup.types.requests import Choice
 
@@ -24,7 +26,7 @@ class BatchOptions(BaseModel):
     # The files' hashes decide, wherever they lie.
     attach_root: Path | None = Field(None, exclude=True)
     answer_column: str | None = None
-    answer_field: str | None = None
+    answer_field: list[Annotated[str, Field(min_length=1)]] = []
     group_column: str | None = None
     sheet: str | None = None
     encoding: str | None = None
@@ -35,6 +37,7 @@ class BatchOptions(BaseModel):
     workup: bool = False
     chain: str | None = Field(None, min_length=1)
     stages: list[str] | None = Field(None, min_length=1)
+    skip_review: bool = False
     stage: str = BASE
     template: bool = True
     response_format: Literal["auto", "text", "json"] | None = None
@@ -56,6 +59,25 @@ class BatchOptions(BaseModel):
     seed: int = Field(42, ge=0, le=2**32)
     group: Group | None = None
 
+    @field_validator("answer_field", mode="before")
+    @classmethod
+    def _listed(cls, given: Any) -> Any:
+        return [given] if isinstance(given, str) else given
+
+    @field_serializer("answer_field")
+    def _as_given(self, fields: list[str]) -> list[str] | str:
+        """A journal knows its options by their hash, and one of 0829914 has a single field as a string."""
+        return fields[0] if len(fields) == 1 else fields
+
+    @property
+    def paths(self) -> list[answers.Path]:
+        return list(dict.fromkeys(map(answers.path_of, self.answer_field)))
+
+    def answer_at(self, answer: Any, path: answers.Path) -> Any:
+        """A field of an answer that is a whole output. For a work-up, the answer may leave out the stage's name."""
+        found = answers.value_at(answer, path) if answer else ABSENT
+        return answers.value_at(answer, path[1:]) if found is ABSENT and self.workup and answer and path[1:] else found
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         misplaced = [name for name in _FOR_PROMPTS if getattr(self, name) != BatchOptions.model_fields[name].default]
@@ -65,6 +87,7 @@ class BatchOptions(BaseModel):
         conflicts = {
             f"--{named} is for prompts. With {cases}, the stage file decides": self.workup and misplaced,
             "--stages goes with --workup. For prompts, give --stage": self.stages and not self.workup,
+            "--skip-review goes with --workup, since only work-ups are reviewed": self.skip_review and not self.workup,
             "--attach-root needs --attach-column": self.attach_root and not self.attach_column,
             "--attach-root names no folder": self.attach_root and not self.attach_root.is_dir(),
             "files need the chat template, which --no-template turns off": self.attach_column and not self.template,
@@ -92,6 +115,7 @@ class BatchOptions(BaseModel):
         shared = self.model_dump(include=_IN_EVERY_REQUEST, exclude_none=True)
         if self.workup:
             fields = {**shared, "stages": self.stages, **self.model_dump(include={"chain"}, exclude_none=True)}
+            fields |= {"skip_review": True} if self.skip_review else {}
         else:
             form = {"response_format": self._format(), "schema": self.schema_}
             choices = self.labels if self.constrain else None

@@ -5,8 +5,16 @@ from pathlib import Path
 
 from workup.datasets.records import InputRow
 from workup.errors import SetupError
+from workup.evaluation.answers import ABSENT, parsed, path_of
 from workup.evaluation.options import BatchOptions
-from workup.evaluation.rows import answer_column, attachment_columns, ends_in_answer, prompt_columns, records_of
+from workup.evaluation.rows import (
+    answer_column,
+    attachment_columns,
+    ends_in_answer,
+    prompt_columns,
+    read_rows,
+    records_of,
+)
 from workup.system import column_name
 
 
@@ -55,4 +63,16 @@ def profile_of(source: Path, options: BatchOptions) -> FileProfile:
         raise SetupError(f"{source} has no column {answer}. Name the answers' column with --answer-column.")
     if options.group_column and column_name(options.group_column) not in profile.headings:
         raise SetupError(f"{source} has no column {options.group_column}. Correct --group-column.")
+    if len(options.paths) > 1:
+        _check_fields(source, options)
     return profile
+
+
+def _check_fields(source: Path, options: BatchOptions) -> None:
+    """With several fields, the answers are whole outputs. A field that none of them has would get no score."""
+    missing = options.answer_field
+    for row in read_rows(source, options, to_send=False):
+        answer = parsed(row.answer)
+        if not (missing := [name for name in missing if options.answer_at(answer, path_of(name)) is ABSENT]):
+            return
+    raise SetupError(f"No answer in {source} has the field {missing[0]}. With several fields, answers must be JSON.")

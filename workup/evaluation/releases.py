@@ -41,6 +41,12 @@ def check_stages(stages: Stages, options: BatchOptions) -> None:
     chain, part = chain_of(stages, options.chain), options.stages
     if part and part != [stage for stage in chain if stage in part]:
         raise SetupError(f"--stages: choose from {', '.join(chain)}, once each and in that order.")
-    field, ahead = options.answer_field, part or chain
-    if options.workup and field and field.partition(".")[0] not in ahead:
+    ahead = part or chain
+    if options.workup and any(path[0] not in ahead for path in options.paths):
         raise SetupError(f"--answer-field: with --workup it starts with a stage, as in {ahead[-1]}.FIELD.")
+
+
+def reviewed_stages(stages: Stages, options: BatchOptions) -> list[str]:
+    """Those at which a row's work-up may wait for a reviewer."""
+    ahead = options.stages or chain_of(stages, options.chain) if options.workup and not options.skip_review else []
+    return [stage.name for stage in stages.stages if stage.review and stage.name in ahead]

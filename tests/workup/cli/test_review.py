@@ -171,3 +171,19 @@ def test_a_comparison_makes_trial_runs_of_the_keys_own_work_that_is_neither_reje
     with pytest.raises(WorkupError) as refusal:
         clinic.ito.sign(trial)
     assert refusal.value.code == "not_reviewable"
+
+
+def test_a_batch_that_skips_review_scores_each_field_and_leaves_the_queue_alone(workup, clinic, group):
+    Path("a.jsonl").write_text(json.dumps({"case": CASE, "response": CORRECTED}))
+    batch = ("batch", "a.jsonl", "--out", "out", "--workup", "--stages", "hpi,pe", "--group", group, "--skip-review")
+    batch += ("--answer-field", "hpi.findings", "--answer-field", "hpi.code", "--json")
+    assert "Only a reviewer" in workup(*batch, "--confidence").err
+    for max_error, needed in (0.05, 121), (0.1, 59):
+        ran = workup(*batch, "--max-error", max_error, key="ito")
+        fields = json.loads(ran.out)["files"][0]["fields"]
+        assert ran.code == 0 and list(fields) == ["/hpi/findings", "/hpi/code"]
+        assert fields["/hpi/code"]["threshold"]["cases_needed"] == needed
+    assert "skipped, since" in ran.err
+    (row,) = json_lines(OUTPUT)
+    assert row["omitted"] == {"/hpi/findings": CORRECTED["findings"]} and fields["/hpi/findings"]["recall"] == 0
+    assert [each.review.state for each in clinic.ito.workups(group=group)] == ["skipped"]

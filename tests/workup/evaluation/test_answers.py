@@ -150,7 +150,7 @@ def test_an_answer_in_json_matches_however_it_is_laid_out_and_is_scored_on_the_c
     output = '{"dose":5,"ddx":["Flu","Gout"]}'
     same = {"ddx": ["flu", "gout"], "dose": 5.0}
     assert summary_of([(same, output), (json.dumps(same, indent=2), output)]).scores.accuracy == 1
-    assert summary_of([('{"ddx": ["Gout"]}', output)], stage="ddx", answer_field="ddx").scores.top_k == [0, 1]
+    assert summary_of([('{"ddx": "Gout"}', output)], stage="ddx", answer_field="ddx").scores.top_k == [0, 1]
 
 
 def test_rouge_of_english_is_the_librarys_own():

@@ -8,6 +8,7 @@ from typer import Option
 
 from workup.cli.commands.options import AsJson, Encoding, NewGroup, OnCut, OnLimit, StageList, Url, from_options, listed
 from workup.cli.terminal import show, show_json, tell
+from workup.errors import SetupError
 
 app = typer.Typer()
 
@@ -23,7 +24,10 @@ AttachRoot = Annotated[
     Path | None, Option(metavar="FOLDER", help="Where those paths start, and must stay. Default: INPUT's folder.")
 ]
 AnswerColumn = Annotated[str | None, Option(help="The right answers, to score against. Default: response.")]
-AnswerField = Annotated[str | None, Option(metavar="A.B", help="Score this field of a JSON output.")]
+AnswerField = Annotated[
+    list[str] | None,
+    Option(metavar="A.B", help="Score this field. Repeat it for several. Default: each in the answers."),
+]
 Labels = Annotated[str | None, Option(metavar="A,B,C", help="The output is one of these.")]
 Instruction = Annotated[str | None, Option(help="Append this to each prompt. {labels} lists the labels.")]
 MaxNewTokens = Annotated[int | None, Option(help="Default: 1024; for --workup, each stage's limit.")]
@@ -55,6 +59,9 @@ def batch(
     workup: Annotated[bool, Option("--workup", help="Each row is a case, to go through the chain.")] = False,
     chain: Chain = None,
     stages: StageList = None,
+    skip_review: Annotated[
+        bool, Option("--skip-review", help="Hold no row for review. It needs a reviewer's key, and none can be signed.")
+    ] = False,
     release: Release = None,
     no_template: Annotated[bool, Option("--no-template", help="Send prompts raw, with no chat template.")] = False,
     response_format: Annotated[
@@ -71,6 +78,9 @@ def batch(
     confidence: Annotated[
         bool, Option("--confidence", help="Report it, and the accuracy at each threshold. Labels are scored whole.")
     ] = False,
+    max_error: Annotated[
+        float | None, Option(help="Find the `review.below` that keeps each field's errors under this. Default: 0.05.")
+    ] = None,
     max_new_tokens: MaxNewTokens = None,
     on_limit: OnLimit = None,
     on_cut: OnCut = None,
@@ -111,13 +121,16 @@ def batch(
         "stage": stage.strip().lower(),
         "labels": listed(labels),
     }
-    read["workup"] = workup or chain is not None
+    read |= {"workup": workup or chain is not None, "confidence": confidence or max_error is not None}
+    if max_error is not None and not 1e-6 <= max_error < 1:
+        raise SetupError("--max-error: give a rate between 0 and 1, such as 0.05.")
     read_too = {"schema": schema and read_json(schema), "template": not no_template, "constrain": not no_constrain}
     options = from_options(BatchOptions, **as_typed | read | read_too)
     outputs = outputs_for(given, out, prefix, form, max_files, tell)
     settings = load_settings(url=url, slots=slots)
     slots = settings.slots if "slots" in settings.model_fields_set else _OWN_SLOTS
     runner = Batch(options, overwrite, TerminalReporter(), lambda *done: None if as_json else show(describe(*done)))
+    runner.max_error = max_error or runner.max_error
     with lock_output_folder(out):
         if files := runner.prepare(outputs):
             with connected(url, worker=True, slots=slots) as session:

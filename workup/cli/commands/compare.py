@@ -33,7 +33,8 @@ def compare(
         int | None, Option(metavar="N", min=1, max=_MOST_PAST, help="The newest stored work-ups, in place of CASES.")
     ] = None,
     fail_if_worse: Annotated[
-        bool, Option("--fail-if-worse", help="Exit 1 if B has a lower score than A, or fails in more cases.")
+        bool,
+        Option("--fail-if-worse", help="Exit 1 if any score of B, for any field, is lower than A's, or B fails more."),
     ] = False,
     margin: Annotated[float, Option(min=0, max=1, help="A loss that does not count as worse, such as 0.02.")] = 0,
     answer_column: batch.AnswerColumn = None,

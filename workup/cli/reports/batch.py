@@ -2,7 +2,9 @@
 
 from pathlib import Path
 
+from workup.cli.reports.fields import field_lines, threshold_lines
 from workup.cli.terminal import counted, table
+from workup.evaluation.metrics.fields import reported_ks
 from workup.evaluation.metrics.rouge import Rouge
 from workup.evaluation.metrics.scores import Scores
 from workup.evaluation.metrics.summary import Summary
@@ -22,6 +24,8 @@ def describe(output: Path, summary: Summary) -> str:
     lines = [f"{output}: {counted(summary.rows, 'row')}, {summary.failed:,} failed."]
     if summary.release:
         lines.append(f"They ran on the release {summary.release}.")
+    if summary.held:
+        lines.append(f"Of the failed rows, {summary.held:,} wait for a reviewer. --skip-review would score them.")
     if summary.cut_short:
         lines.append(f"{counted(summary.cut_short, 'row')} ran out of tokens. See the column finish_reason.")
     if summary.cut:
@@ -33,12 +37,14 @@ def describe(output: Path, summary: Summary) -> str:
         lines.append(f"{counted(summary.long_cells, 'cell')} could not hold all the text. A second sheet has the rest.")
     if summary.scores:
         lines += _scores(summary.scores, summary.rows)
+    lines += field_lines(summary.fields)
     if summary.thresholds:
         rows = [
             [f"{each.confidence:g}", f"{each.rows:,}", f"{each.kept:.1%}", f"{each.accuracy:.3f}"]
             for each in summary.thresholds
         ]
         lines.append(table([["confidence from", "rows", "kept", "accuracy"], *rows]))
+    lines += threshold_lines(summary.fields)
     if summary.rouge:
         lines += _rouge(summary.rouge)
     if summary.order and summary.order.compared:
@@ -53,7 +59,7 @@ def describe(output: Path, summary: Summary) -> str:
 def _scores(scores: Scores, of_rows: int) -> list[str]:
     figures = {"Accuracy": scores.accuracy, "macro-F1": scores.macro_f1}
     if scores.top_k:
-        figures |= {f"top-{k}": scores.top_k[k - 1] for k in (1, 3, 5, len(scores.top_k)) if k <= len(scores.top_k)}
+        figures |= {f"top-{k}": scores.top_k[k - 1] for k in (1, *reported_ks(len(scores.top_k)))}
     told = ", ".join(f"{name} {value:.3f}" for name, value in figures.items() if value is not None)
     lines = [f"{told}, over {counted(scores.rows, 'row')}. Failed rows count as wrong."]
     if scores.rows < of_rows:

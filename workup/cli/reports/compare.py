@@ -2,6 +2,7 @@
 
 from itertools import islice
 
+from workup.cli.reports.fields import item_lines
 from workup.cli.terminal import counted, table
 from workup.evaluation.compare.figures import Figures, Side, StageChanges
 from workup.evaluation.compare.output import CHANGES, Pairs, changes_in, name_of
@@ -22,7 +23,9 @@ def describe(figures: Figures, pairs: Pairs) -> str:
     lead = f"From {a.release} to {b.release}, {figures.changed:,} of {counted(figures.compared, 'case')} changed."
     if figures.left_out:
         lead += f" {counted(figures.left_out, 'other case')} could not be compared."
-    parts = [lead, _stages(figures), _totals(a, b), _scores(figures), *_examples(figures, pairs), *figures.notices]
+    parts = [lead, _stages(figures), _totals(a, b), _scores(figures)]
+    parts += ["\n".join(f"{side.release}: {line}" for side in (a, b) for line in item_lines(side.fields))]
+    parts += [*_examples(figures, pairs), *figures.notices]
     if figures.worse:
         parts.append(" ".join([f"{b.release} is worse than {a.release}.", *figures.worse]))
     parts.append(f"Every change is in {pairs.path.with_name(CHANGES)}, and every output in {pairs.path}.")
@@ -53,7 +56,7 @@ def _scores(figures: Figures) -> str:
         return [name, f"{score.a:.3f}", f"{score.b:.3f}", f"{score.difference:+.3f}", interval, *counts]
 
     header = ["Score", figures.a.release, figures.b.release, "Difference", "95% interval", "Better", "Worse", "Cases"]
-    return table([header, *(row(*each) for each in figures.scores.items())]) if figures.scores else ""
+    return table([header, *(row(*each) for each in figures.all_scores.items())]) if figures.scores else ""
 
 
 def _examples(figures: Figures, pairs: Pairs) -> list[str]:

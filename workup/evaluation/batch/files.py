@@ -14,6 +14,7 @@ from workup.errors import SetupError
 from workup.evaluation.backlog import in_order
 from workup.evaluation.journal import Journal, State
 from workup.evaluation.metrics import rouge
+from workup.evaluation.metrics.scorer import Scorer
 from workup.evaluation.metrics.summary import summarise
 from workup.evaluation.options import BatchOptions
 from workup.evaluation.profile import FileProfile, profile_of
@@ -21,6 +22,8 @@ from workup.evaluation.reporting import START_AGAIN
 from workup.evaluation.results import columns, run_row
 from workup.evaluation.rows import Row, files_of, read_rows, records_of
 from workup.types import Pin, hash_file, hash_text
+
+_MISTAKES = ("omitted", "invented")
 
 
 @dataclass
@@ -52,9 +55,10 @@ class BatchFile:
         """Joins the journal's rows with the input's own columns. They pass through `watched`, as ROUGE takes time."""
         self._check_unchanged()
         tally = rouge.RougeTally(self.options) if rouge.has_texts(self.journal, self.options) else None
-        ours = [*columns(self.options), *(rouge.COLUMNS if tally else ()), "release"]
+        scorer = Scorer(self.journal, self.options)
+        ours = [*columns(self.options), *(rouge.COLUMNS if tally else ()), "release", *_MISTAKES * scorer.has_lists]
         own = OwnColumns(self.profile.headings, ours, is_table(self.journal.output))
-        long_cells = write_output(self.journal.output, ours, own.names, watched(self._joined(own, tally)))
+        long_cells = write_output(self.journal.output, ours, own.names, watched(self._joined(own, tally, scorer)))
         self.state.summary = summary = summarise(self.journal, self.options)
         summary.rouge, summary.renamed, summary.long_cells = tally.means() if tally else None, own.renamed, long_cells
         summary.remarks, summary.release = list(self.profile.remarks.values()), self.state.release
@@ -62,9 +66,10 @@ class BatchFile:
             self.state.attached_sha256 = attachments.digest(result["attached"] for result in self.journal)
         self.journal.finish(self.state)
 
-    def _joined(self, own: OwnColumns, tally: rouge.RougeTally | None) -> Iterator[OutputRow]:
+    def _joined(self, own: OwnColumns, tally: rouge.RougeTally | None, scorer: Scorer) -> Iterator[OutputRow]:
         for result, record in zip(self.journal, records_of(self.source, self.options), strict=False):
-            yield (tally.add(result) if tally else result) | {"release": self.state.release} | own.of(record)
+            added = {"release": self.state.release, **(scorer.mistakes(result) if scorer.has_lists else {})}
+            yield (tally.add(result) if tally else result) | added | own.of(record)
         self._check_unchanged()
 
     def _check_unchanged(self) -> None:
@@ -95,7 +100,8 @@ def prepare(source: Path, output: Path, options: BatchOptions, overwrite: bool) 
         kept.finish(state)
         return state
     profile = profile_of(source, options)
-    check_capacity(output, profile.rows, len([*profile.headings, *columns(options), *rouge.COLUMNS, "release"]))
+    most_columns = [*profile.headings, *columns(options), *rouge.COLUMNS, "release", *_MISTAKES]
+    check_capacity(output, profile.rows, len(most_columns))
     if state is None or state.summary:
         kept.begin(state := now)
     done = kept.recover()

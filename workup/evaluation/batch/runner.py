@@ -13,6 +13,7 @@ from workup.errors import SetupError, WorkupError, counted
 from workup.evaluation import releases
 from workup.evaluation.batch.files import BatchFile, prepare
 from workup.evaluation.journal import State
+from workup.evaluation.metrics.holds import DEFAULT_MAX_ERROR
 from workup.evaluation.metrics.summary import Summary
 from workup.evaluation.options import BatchOptions
 from workup.evaluation.reporting import Reporter
@@ -26,6 +27,8 @@ class Batch:
     reporter: Reporter
     # Called with each output file that is complete.
     on_summary: Callable[[Path, Summary], None]
+    # The error rate that a review threshold must keep.
+    max_error: float = DEFAULT_MAX_ERROR
     # One for each file that has finished, failed or was skipped.
     reports: list[dict[str, Any]] = field(default_factory=list)
 
@@ -92,7 +95,12 @@ class Batch:
         joined = next(filter(None, begun), None) or releases.named(known, named or str(known.default))
         for release in {each.name: each for each in (joined, *filter(None, begun))}.values():
             releases.check_ready(release)
-            releases.check_stages(client.stages(release.name), self.options)
+            releases.check_stages(stages := client.stages(release.name), self.options)
+            if reviewed := releases.reviewed_stages(stages, self.options):
+                self.reporter.tell(
+                    f"Rows that are held at {' or '.join(reviewed)} join the reviewers' queue, and count as failed. "
+                    "To score the model alone, give --skip-review."
+                )
             if release.name != (named or known.default):
                 default = "" if named else f" The default is now {known.default}."
                 self.reporter.tell(f"It stays on the release {release.name}, on which it began.{default}")
@@ -100,6 +108,8 @@ class Batch:
 
     def _report(self, source: Path, output: Path, summary: Summary | None = None, **ending: Any) -> None:
         facts = {"input": str(source), "output": str(output), "skipped": False, "error": None, **ending}
+        if summary:
+            summary.choose_thresholds(self.max_error)
         self.reports.append(facts | (summary.model_dump() if summary else {}))
         if error := facts["error"]:
             self.reporter.tell(f"Error: {error}")

@@ -4,8 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-# In the place of a value that one side does not have. It is not null, which is a value.
-ABSENT: Any = object()
+from workup.evaluation.answers import ABSENT
 
 
 class Change(NamedTuple):

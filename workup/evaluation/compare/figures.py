@@ -1,4 +1,4 @@
-"""What a comparison comes to, as `summary.json` has it. It reads the pairs twice, and holds none of their text."""
+"""What a comparison comes to, as `summary.json` has it. It reads the pairs a few times, and never holds them."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -7,7 +7,10 @@ from pydantic import BaseModel
 
 from workup.datasets.records import OutputRow
 from workup.evaluation.compare.pairs import SIDES, code_of
-from workup.evaluation.compare.scores import Score, scores_of
+from workup.evaluation.compare.scores import ACCURACY, Results, Score, field_scores_of, scores_of
+from workup.evaluation.metrics.fields import FieldScore, field_scores
+from workup.evaluation.metrics.scorer import Scorer
+from workup.evaluation.options import BatchOptions
 
 # An object's keys may be data, so there is no end to the fields that a stage can have.
 _MOST_FIELDS = 200
@@ -28,6 +31,8 @@ class Side(BaseModel):
     generated_tokens: int = 0
     # From each job's start to its end, so without the wait in the queue.
     seconds: float = 0
+    # As a batch reports them.
+    fields: dict[str, FieldScore] = {}
 
     def add(self, side: OutputRow) -> None:
         if code := code_of(side):
@@ -58,13 +63,27 @@ class Figures(BaseModel):
     left_out: int = 0
     stages: dict[str, StageChanges] = {}
     scores: dict[str, Score] = {}
+    # By JSON Pointer, and then by metric.
+    fields: dict[str, dict[str, Score]] = {}
     # Each way in which B is worse than A, as a sentence.
     worse: list[str] = []
     notices: list[str] = []
 
+    @property
+    def all_scores(self) -> dict[str, Score]:
+        """By their names for people. A field's accuracy that is the only field's is the whole row's."""
+        return self.scores | {
+            f"{metric.replace('_', '-').replace('f1', 'F1')} of {place or 'the output'}": score
+            for place, metrics in self.fields.items()
+            for metric, score in metrics.items()
+            if metric != ACCURACY or len(self.fields) > 1
+        }
 
-def figures_of(pairs: Iterable[OutputRow], a: Side, b: Side, margin: float) -> Figures:
-    figures = Figures(a=a, b=b, scores=scores_of(pairs))
+
+def figures_of(pairs: Iterable[OutputRow], a: Side, b: Side, options: BatchOptions, margin: float) -> Figures:
+    scorer = Scorer(Results(pairs), options)
+    a.fields, b.fields = (field_scores(Results(pairs, (side,)), scorer) for side in SIDES)
+    figures = Figures(a=a, b=b, scores=scores_of(pairs), fields=field_scores_of(pairs, scorer))
     ran: dict[str, set[str]] = {}
     for pair in pairs:
         if pair["verdict"] == "left_out":
@@ -99,7 +118,7 @@ def _worse(figures: Figures, margin: float) -> list[str]:
         return round(loss - margin, 9) > 0
 
     a, b = figures.a, figures.b
-    losses = {name: -score.difference for name, score in figures.scores.items()}
+    losses = {name: -score.difference for name, score in figures.all_scores.items()}
     found = [f"Its {name} is lower by {loss:.3f}." for name, loss in losses.items() if exceeds(loss)]
     if figures.compared and exceeds((b.failed - a.failed) / figures.compared):
         found.append(f"It failed in {b.failed:,} of the cases, against {a.failed:,}.")

@@ -6,8 +6,9 @@ from workup.client import Client
 from workup.datasets.records import OutputRow
 from workup.errors import WorkupError
 from workup.evaluation import unattended
+from workup.evaluation.answers import ABSENT
 from workup.evaluation.compare.cases import Case
-from workup.evaluation.compare.fields import ABSENT, changes
+from workup.evaluation.compare.fields import changes
 from workup.evaluation.options import BatchOptions
 from workup.evaluation.results import ROW_REFUSALS, jobs_by_stage, output_of, result_of
 from workup.types import Job, Workup

@@ -47,9 +47,8 @@ class Comparison:
         for pair in pairs:
             if pair["problem"]:
                 self.reporter.tell(f"Not compared: {name_of(pair)}: {pair['problem']}")
-        figures = figures_of(
-            pairs, Side(release=a.name, sha256=a.sha256), Side(release=b.name, sha256=b.sha256), margin
-        )
+        side_a, side_b = (Side(release=each.name, sha256=each.sha256) for each in (a, b))
+        figures = figures_of(pairs, side_a, side_b, self.cases.options, margin)
         figures.notices = self._notices()
         write_reports(pairs, figures)
         return figures, pairs

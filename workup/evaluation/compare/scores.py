@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from statistics import fmean
 
 from pydantic import BaseModel
@@ -9,7 +10,8 @@ from pydantic import BaseModel
 from workup.datasets.records import OutputRow
 from workup.evaluation.compare.pairs import SIDES
 from workup.evaluation.metrics import rouge
-from workup.evaluation.metrics.scores import is_right
+from workup.evaluation.metrics.fields import LIST_METRICS, fractions, ratio, reported_ks
+from workup.evaluation.metrics.scorer import Judgement, Scorer
 from workup.evaluation.options import BatchOptions
 
 ACCURACY = "accuracy"
@@ -28,17 +30,85 @@ class Score(BaseModel):
     b_worse: int
 
 
+@dataclass(frozen=True)
+class Results:
+    """These sides of the compared pairs, each as a batch's row. Each pass reads the pairs again."""
+
+    pairs: Iterable[OutputRow]
+    sides: tuple[str, ...] = SIDES
+
+    def __iter__(self) -> Iterator[OutputRow]:
+        return (_result(pair, side) for pair in self.pairs if pair["verdict"] != "left_out" for side in self.sides)
+
+
+def _result(pair: OutputRow, side: str) -> OutputRow:
+    # A past work-up has no prompt here, and is no damaged row for that.
+    return {**pair, **pair[side], "prompt": ""}
+
+
 def scored(pairs: Iterable[OutputRow], options: BatchOptions) -> Iterator[OutputRow]:
-    """Gives each side its own `scores`. It reads the pairs twice."""
-    has_texts = rouge.has_texts(pairs, options)
+    """Gives each side its own `scores`, and with lists its `omitted` and `invented`. It reads the pairs a few times."""
+    has_texts, scorer = rouge.has_texts(pairs, options), Scorer(Results(pairs), options)
     for pair in pairs:
         for side in SIDES:
-            result = {"prompt": None, **pair, **pair[side]}
-            right = None if pair["verdict"] == "left_out" else is_right(result, options)
+            result = _result(pair, side)
+            right = None if pair["verdict"] == "left_out" else scorer.is_right(result)
             figures = rouge.RougeTally(options).add(result) if has_texts and right is not None else {}
             found = {ACCURACY: right, **{name: figures.get(name) for name in rouge.COLUMNS}}
             pair[side]["scores"] = {name: float(value) for name, value in found.items() if value is not None}
+            pair[side] |= scorer.mistakes(result) if scorer.has_lists and right is not None else {}
         yield pair
+
+
+def field_scores_of(pairs: Iterable[OutputRow], scorer: Scorer) -> dict[str, dict[str, Score]]:
+    """By JSON Pointer, and then by metric."""
+    ranks: dict[str, list[tuple[int | None, int | None]]] = defaultdict(list)
+    lists: dict[str, list[tuple[dict[str, tuple[int, int]], ...]]] = defaultdict(list)
+    longest: dict[str, int] = {}
+    for pair in (pair for pair in pairs if pair["verdict"] != "left_out"):
+        a, b = (scorer.judge(_result(pair, side)) for side in SIDES)
+        for place in filter(b.__contains__, a):
+            both: tuple[Judgement, Judgement] = a[place], b[place]
+            longest[place] = max(longest.get(place, 0), *(len(each.ranked) for each in both))
+            if both[0].is_list:
+                lists[place].append(tuple(map(fractions, both)))
+            else:
+                ranks[place].append((both[0].rank, both[1].rank))
+    return {
+        place: _list_scores(lists[place]) if place in lists else _rank_scores(ranks[place], length)
+        for place, length in longest.items()
+    }
+
+
+def _rank_scores(ranks: list[tuple[int | None, int | None]], longest: int) -> dict[str, Score]:
+    def within(k: int) -> Score:
+        return score_of([(a is not None and a < k, b is not None and b < k) for a, b in ranks], is_binary=True)
+
+    return {ACCURACY: within(1), **{f"top_{k}": within(k) for k in reported_ks(longest)}}
+
+
+def _list_scores(cases: list[tuple[dict[str, tuple[int, int]], ...]]) -> dict[str, Score]:
+    """A micro average is a ratio of sums and no mean, so its interval comes from the delta method."""
+    found = {}
+    for name in LIST_METRICS:
+        linear, own = [], []
+        for side in zip(*cases, strict=True):
+            above, below = (sum(case[name][part] for case in side) for part in (0, 1))
+            whole, scale = ratio(above, below, any(case["f1"][1] for case in side)), len(side) / (below or 1)
+            # Their mean is the micro average, and their spread is its own.
+            linear.append([whole + scale * (case[name][0] - whole * case[name][1]) for case in side])
+            own.append([ratio(*case[name], case["f1"][1] > 0) for case in side])
+        a, b = (round(fmean(each), 12) for each in linear)
+        found[name] = Score(
+            cases=len(cases),
+            a=a,
+            b=b,
+            difference=b - a,
+            interval=_interval([round(y - x, 12) for x, y in zip(*linear, strict=True)]),
+            b_better=sum(y > x for x, y in zip(*own, strict=True)),
+            b_worse=sum(y < x for x, y in zip(*own, strict=True)),
+        )
+    return found
 
 
 def scores_of(pairs: Iterable[OutputRow]) -> dict[str, Score]:

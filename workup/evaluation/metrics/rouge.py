@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from typing import Any
 
 import regex
 from pydantic import BaseModel
 
 from workup.datasets.records import OutputRow
-from workup.evaluation.answers import UNSPACED, text_of
-from workup.evaluation.metrics.scores import answer_of, is_unreadable, outputs_of
+from workup.evaluation.answers import ABSENT, UNSPACED, parsed, text_of, value_at
+from workup.evaluation.metrics.scorer import is_unreadable
 from workup.evaluation.options import BatchOptions
 from workup.system import tidy
 
@@ -36,27 +37,42 @@ class _Words:
         return _WORD.findall(tidy(text).lower())
 
 
+def _answer_of(result: OutputRow, options: BatchOptions) -> Any:
+    answer = result["ground_truth_response"]
+    if not (options.paths and isinstance(whole := parsed(answer), dict | list)):
+        return answer
+    return None if (found := options.answer_at(whole, options.paths[0])) is ABSENT else found
+
+
+def _output_of(result: OutputRow, options: BatchOptions) -> str:
+    """The first of a ranked list. A failed row has none."""
+    if result["error"] or not options.paths:
+        return "" if result["error"] else text_of(result["model_output"])
+    found = value_at(result["outputs"] if options.workup else parsed(result["model_output"]), options.paths[0])
+    found = next(iter(found), ABSENT) if isinstance(found, list) else found
+    return "" if found is ABSENT else text_of(found)
+
+
 def has_texts(results: Iterable[OutputRow], options: BatchOptions) -> bool:
     """Whether some answer is no label, and has several words. A number such as 1.5 is one."""
-    if options.labels:
+    if options.labels or len(options.paths) > 1:
         return False
-    answers = (answer_of(result, options) for result in results)
+    answers = (_answer_of(result, options) for result in results)
     return any(isinstance(answer, str) and regex.search(rf"\s|{UNSPACED}{{2}}", answer) for answer in answers)
 
 
 class RougeTally:
     def __init__(self, options: BatchOptions) -> None:
-        self._recipe = options
+        self._options = options
         self._sums = dict.fromkeys(COLUMNS, 0.0)
         self._rows: Counter[str] = Counter()
 
     def add(self, result: OutputRow) -> OutputRow:
         """The row with its own figures."""
-        answer, outputs = answer_of(result, self._recipe), outputs_of(result, self._recipe)
-        if answer is None:
+        if (answer := _answer_of(result, self._options)) is None:
             figures = dict.fromkeys(COLUMNS, 0.0) if is_unreadable(result) else {}
         else:
-            figures = _figures(text_of(answer), text_of(outputs[0]) if outputs else "")
+            figures = _figures(text_of(answer), _output_of(result, self._options))
         for name, figure in figures.items():
             self._sums[name] += figure
             self._rows[name] += 1

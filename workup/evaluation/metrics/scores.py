@@ -1,16 +1,15 @@
-"""How often the outputs are the right answers. It reads the rows twice, and never holds them."""
+"""How often the outputs are the right answers. A row is right if each field of its answer is."""
 
 from collections import Counter
 from collections.abc import Iterable
 from statistics import fmean
-from typing import Any
 
 from pydantic import BaseModel
 
 from workup.datasets.records import OutputRow
-from workup.evaluation.answers import by_value, has_separators, looks_missing, parsed, plain, text_of
+from workup.evaluation.answers import has_separators, looks_missing, plain, text_of
 from workup.evaluation.labels import exact_label, to_label
-from workup.evaluation.options import BatchOptions
+from workup.evaluation.metrics.scorer import Judgement, Scorer, is_unreadable
 
 OTHER, FAILED = "(other)", "(failed)"
 # With more distinct answers they are no classes, and counting them would not take constant memory.
@@ -48,64 +47,34 @@ class Scores(BaseModel):
     doubts: Ambiguities = Ambiguities()
 
 
-def answer_of(result: OutputRow, options: BatchOptions) -> Any:
-    """An answer that is a whole output, as in a training set, is scored on the chosen field as well."""
-    answer = result["ground_truth_response"]
-    if options.answer_field and isinstance(whole := parsed(answer), dict):
-        path = options.answer_field.split(".")
-        found = _pick(whole, path) or (options.workup and _pick(whole, path[1:]))
-        return found[0] if found else answer
-    return answer
-
-
-def outputs_of(result: OutputRow, options: BatchOptions) -> list[Any]:
-    """Best first. A failed row has none."""
-    if result["error"]:
-        return []
-    if not options.answer_field:
-        return [result["model_output"]]
-    return _pick(
-        result["outputs"] if options.workup else parsed(result["model_output"]), options.answer_field.split(".")
-    )
-
-
-def is_unreadable(result: OutputRow) -> bool:
-    """It may have had an answer, so it counts as wrong."""
-    return result["prompt"] is None and result["ground_truth_response"] is None
-
-
-def is_right(result: OutputRow, options: BatchOptions) -> bool | None:
-    """As accuracy counts it. None if the row has no answer."""
-    if (answer := answer_of(result, options)) is None:
-        return None
-    return any(_class_of(best, options) == _class_of(answer, options) for best in outputs_of(result, options)[:1])
-
-
-def score(results: Iterable[OutputRow], options: BatchOptions) -> Scores | None:
-    classes = _classes(results, options)
-    countable = len(classes) <= _MOST_CLASSES
+def score(results: Iterable[OutputRow], scorer: Scorer) -> Scores | None:
+    """All but accuracy need one value in each row."""
+    labels, classes = scorer.options.labels, set[str]() if scorer.has_fields else _classes(results, scorer)
+    countable = 0 < len(classes) <= _MOST_CLASSES
     pairs: Counter[tuple[str, str]] = Counter()
-    ranks: Counter[int] = Counter()
+    ranks: Counter[int | None] = Counter()
     doubts: Counter[str] = Counter()
     rows = longest = without_field = unreadable = 0
     for result in results:
         unreadable += is_unreadable(result)
-        if (given := answer_of(result, options)) is None:
+        if not (fields := list(scorer.judge(result).values())):
             continue
-        answer, ranked = _class_of(given, options), [_class_of(each, options) for each in outputs_of(result, options)]
-        rows, longest = rows + 1, max(longest, len(ranked))
-        without_field += not ranked and not result["error"]
-        doubts.update(
-            _label_ambiguities(result, options.labels) if options.labels else _value_ambiguities(result, options)
-        )
-        if answer in ranked:
-            ranks[ranked.index(answer)] += 1
+        rows += 1
+        if scorer.has_fields:
+            ranks[0] += bool(scorer.is_right(result))
+            continue
+        (judged,) = fields
+        ranks[judged.rank] += 1
+        longest = max(longest, len(judged.ranked))
+        without_field += not judged.ranked and not result["error"]
+        doubts.update(_label_ambiguities(result, labels) if labels else _value_ambiguities(judged))
         if countable:
-            pairs[answer, ranked[0] if ranked and ranked[0] in classes else FAILED if result["error"] else OTHER] += 1
+            best = next((each for each in judged.ranked[:1] if each in classes), FAILED if result["error"] else OTHER)
+            pairs[next(iter(judged.wanted)), best] += 1
     if not rows:
         return None
     rows += unreadable
-    fits_table = len(classes) <= _MOST_IN_TABLE and max(map(len, classes)) <= _LONGEST_IN_TABLE
+    fits_table = 0 < len(classes) <= _MOST_IN_TABLE and max(map(len, classes)) <= _LONGEST_IN_TABLE
     return Scores(
         rows=rows,
         accuracy=ranks[0] / rows,
@@ -117,16 +86,12 @@ def score(results: Iterable[OutputRow], options: BatchOptions) -> Scores | None:
     )
 
 
-def _classes(results: Iterable[OutputRow], options: BatchOptions) -> set[str]:
-    classes = {plain(label) for label in options.labels or ()}
+def _classes(results: Iterable[OutputRow], scorer: Scorer) -> set[str]:
+    classes = {plain(label) for label in scorer.options.labels or ()}
     for result in results:
-        if (answer := answer_of(result, options)) is not None and len(classes) <= _MOST_CLASSES:
-            classes.add(_class_of(answer, options))
+        if len(classes) <= _MOST_CLASSES:
+            classes.update(form for judged in scorer.judge(result).values() for form in judged.wanted)
     return classes
-
-
-def _class_of(value: Any, options: BatchOptions) -> str:
-    return plain(to_label(text_of(value), options.labels)) if options.labels else by_value(value)
 
 
 def _label_ambiguities(result: OutputRow, labels: list[str]) -> Iterable[str]:
@@ -136,9 +101,9 @@ def _label_ambiguities(result: OutputRow, labels: list[str]) -> Iterable[str]:
             yield f"{side}_inferred" if to_label(text, labels) in labels else f"{side}_without_label"
 
 
-def _value_ambiguities(result: OutputRow, options: BatchOptions) -> Iterable[str]:
-    answer = answer_of(result, options)
-    matches = [plain(output) for output in outputs_of(result, options) if by_value(output) == by_value(answer)]
+def _value_ambiguities(judged: Judgement) -> Iterable[str]:
+    ((form, answer),) = judged.wanted.items()
+    matches = [plain(judged.written[form])] if form in judged.written else []
     if matches and plain(answer) not in matches:
         yield "equal_by_value"
     if not matches and has_separators(answer):
@@ -160,12 +125,3 @@ def _confusion(pairs: Counter[tuple[str, str]]) -> dict[str, dict[str, int]]:
     answers = sorted({answer for answer, _ in pairs})
     named = sorted({name for pair in pairs for name in pair}, key=lambda name: (name in (OTHER, FAILED), name))
     return {answer: {prediction: pairs[answer, prediction] for prediction in named} for answer in answers}
-
-
-def _pick(value: Any, path: list[str]) -> list[Any]:
-    """A list on the way gives a value for each of its items."""
-    if isinstance(value, list):
-        return [found for item in value for found in _pick(item, path)]
-    if not path:
-        return [value]
-    return _pick(value[path[0]], path[1:]) if isinstance(value, dict) and path[0] in value else []

@@ -9,7 +9,10 @@ from pydantic import BaseModel
 
 from workup.datasets.records import OutputRow
 from workup.evaluation.answers import plain
+from workup.evaluation.metrics import holds
+from workup.evaluation.metrics.fields import FieldScore, field_scores
 from workup.evaluation.metrics.rouge import Rouge
+from workup.evaluation.metrics.scorer import Scorer
 from workup.evaluation.metrics.scores import Scores, score
 from workup.evaluation.metrics.thresholds import Threshold, thresholds
 from workup.evaluation.options import BatchOptions
@@ -24,12 +27,16 @@ class Summary(BaseModel):
     release: str | None = None
     rows: int = 0
     failed: int = 0
+    # Those of them that wait for a reviewer.
+    held: int = 0
     # Rows with an output that ran out of tokens.
     cut_short: int = 0
     # Rows with a value that its length limit ended.
     cut: int = 0
     engines_differ: bool = False
     scores: Scores | None = None
+    # By JSON Pointer.
+    fields: dict[str, FieldScore] = {}
     thresholds: list[Threshold] = []
     rouge: Rouge | None = None
     order: OrderEffect | None = None
@@ -40,15 +47,23 @@ class Summary(BaseModel):
     # In a workbook: the texts that go on in a second sheet.
     long_cells: int = 0
 
+    def choose_thresholds(self, max_error: float) -> None:
+        """From the counts that it holds, so another rate needs no new run."""
+        for field in self.fields.values():
+            field.threshold = holds.choose(field.candidates, max_error) if field.candidates else None
+
 
 def summarise(results: Iterable[OutputRow], options: BatchOptions) -> Summary:
-    summary = Summary(scores=score(results, options), order=OrderEffect() if options.shuffle_labels else None)
+    scorer = Scorer(results, options)
+    summary = Summary(scores=score(results, scorer), fields=field_scores(results, scorer))
+    summary.order = OrderEffect() if options.shuffle_labels else None
     if options.confidence and summary.scores:
-        summary.thresholds = thresholds(results, options)
+        summary.thresholds = thresholds(results, scorer)
     engines: dict[str, str] = {}
     for result in results:
         summary.rows += 1
         summary.failed += bool(result["error"])
+        summary.held += (result["error"] or "").startswith("held_for_review:")
         summary.cut_short += result["finish_reason"] in ("length", "closed_early")
         summary.cut += bool(result["cut"])
         for stage, ran in (result.get("jobs") or {"": result}).items():

@@ -6,11 +6,8 @@ from collections.abc import Iterable
 from pydantic import BaseModel
 
 from workup.datasets.records import OutputRow
-from workup.evaluation.metrics.scores import is_right, is_unreadable
-from workup.evaluation.options import BatchOptions
-from workup.schemas.parts import pointer
-
-_THRESHOLDS = (0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
+from workup.evaluation.metrics.holds import CANDIDATES, lowest_confidence
+from workup.evaluation.metrics.scorer import Scorer, is_unreadable
 
 
 class Threshold(BaseModel):
@@ -21,12 +18,13 @@ class Threshold(BaseModel):
     accuracy: float
 
 
-def thresholds(results: Iterable[OutputRow], options: BatchOptions) -> list[Threshold]:
+def thresholds(results: Iterable[OutputRow], scorer: Scorer) -> list[Threshold]:
     """Up to the highest that keeps a row. A failed row has a confidence of 0."""
     kept, right = Counter[float](), Counter[float]()
     for result in results:
-        if (verdict := is_right(result, options)) is not None or is_unreadable(result):
-            met = [each for each in _THRESHOLDS if each <= _of_scored_value(result, options)]
+        if (verdict := scorer.is_right(result)) is not None or is_unreadable(result):
+            confidence = _of_scored_values(result, scorer)
+            met = [each for each in CANDIDATES if each <= confidence]
             kept.update(met)
             right.update(met if verdict else ())
     return [
@@ -35,16 +33,17 @@ def thresholds(results: Iterable[OutputRow], options: BatchOptions) -> list[Thre
     ]
 
 
-def _of_scored_value(result: OutputRow, options: BatchOptions) -> float:
-    """The lowest within it. As in the scores, a list on the way to it stands for its first item."""
-    chances = {} if result["error"] else result.get("confidence") or {}
-    place = ""
-    if options.answer_field:
-        for step in options.answer_field.split("."):
-            place = _first_item(chances, _first_item(chances, place) + pointer(step))
-    elif options.workup and chances:
-        place = pointer(list(result["outputs"])[-1])
-    return min((chance for at, chance in chances.items() if f"{at}/".startswith(f"{place}/")), default=0)
+def _of_scored_values(result: OutputRow, scorer: Scorer) -> float:
+    """The lowest within them. As in the scores, a ranked list stands for its first item."""
+    chances, found = {} if result["error"] else result.get("confidence") or {}, []
+    for field, judged in scorer.judge(result).items() if chances else ():
+        place = ""
+        for step in field.split("/")[1:]:
+            if judged.is_list and _first_item(chances, place) != place:
+                break
+            place = f"{_first_item(chances, place)}/{step}"
+        found.append(lowest_confidence(result, place if judged.is_list else _first_item(chances, place)))
+    return min(found, default=0)
 
 
 def _first_item(chances: dict[str, float], place: str) -> str:

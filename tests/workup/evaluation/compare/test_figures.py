@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from workup.evaluation.compare.fields import ABSENT, changes
+from workup.evaluation.answers import ABSENT
+from workup.evaluation.compare.fields import changes
 from workup.evaluation.compare.scores import score_of
 
 # Few and alike, so that two values often share keys and leaves.
