@@ -29,6 +29,24 @@ groups:
           summary: A job has been queued for over 15 minutes.
           action: Add a worker, raise WORKUP_SLOTS, or cancel work that is not wanted. The console's Status page shows the load.
 
+      - alert: WorkupReviewQueueIsOld
+        expr: max(workup_review_queue_age_seconds) > 86400
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: A work-up has waited for a reviewer for over a day.
+          action: Ask a reviewer to open the console's Review page, which lists the oldest first. Cancel what is not wanted.
+
+      - alert: WorkupReviewQueueIsLong
+        expr: max(workup_review_queue_depth) > 100
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: Over 100 work-ups wait for a reviewer.
+          action: >-
+            Look for a batch that ran without --skip-review, and for a new release that holds more cases. Otherwise
+            add reviewers.
+
       - alert: WorkupJobsFailing
         expr: |
           sum(max by (stage) (increase(workup_jobs_total{status="failed"}[15m]))) >= 5

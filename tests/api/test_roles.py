@@ -36,7 +36,8 @@ TABLE = {
     "401 403 404 403 403": "POST /v1/canvas/stages/<job_id>/send",
     "401 ok 404 404 ok": "GET /v1/groups/<group>/evidence \n DELETE /v1/groups/<group>",
     "401 403 403 ok ok": """
-        GET /v1/reviews, /v1/dataset, /v1/releases/<name>/definition, /v1/releases/<name>/lineage
+        GET /v1/reviews, /v1/reviews/drift, /v1/dataset
+        GET /v1/releases/<name>/definition, /v1/releases/<name>/lineage
         POST /v1/workups/<workup_id>/amend, /v1/workups/<workup_id>/sign, /v1/workups/<workup_id>/reject""",
     "401 403 403 404 404": "GET /v1/pieces/<sha256>",
     "401 403 403 403 ok": """

@@ -79,7 +79,7 @@ class Played:
     def sign(self, workup, who="ito", **body):
         return self.act(who, "sign", workup, seen=self.seen(workup) or ["0" * 64], **body)
 
-    def work(self, job_id, confidence=1.0, fails=False, **fields):
+    def work(self, job_id, confidence=1.0, fails=False, schema=None, **fields):
         """The output repeats all that the job was given, and has these `fields`."""
         token = stored.claim(self.db, job_id).lease_token
         if fails:
@@ -94,7 +94,8 @@ class Played:
         output = {"read": prompt, "job": job_id, **fields}
         result = Result(text=json.dumps(output), json=output, finish_reason="stop", prompt_tokens=1, generated_tokens=1)
         result.confidence = {"/read": confidence}
-        generation = pinned or Generation(messages=[Message(role="user", content=prompt)], format="json")
+        form = {"format": "json", "json_schema": schema and json.dumps(schema)}
+        generation = pinned or Generation(messages=[Message(role="user", content=prompt)], **form)
         return stored.end(self.db, job_id, Outcome("succeeded", result=result, generation=generation), token)
 
     def run(self, workup, **how):

@@ -44,6 +44,7 @@ from workup.types import (
     limits,
 )
 from workup.types.canvas import Announcement, Note, Sending
+from workup.types.drift import Drift
 from workup.types.releases import RELEASE_NAME
 from workup.types.requests import JobRequest, RerunRequest, ResumeRequest, WorkupRequest
 
@@ -289,6 +290,10 @@ class Client:
 
     def review_counts(self) -> list[ReviewCount]:
         return self._call(ReviewCounts, "GET", "/v1/reviews").items
+
+    def drift(self, weeks: int = 12) -> Drift:
+        """Correction and rejection rates by week, release, stage and field."""
+        return self._call(Drift, "GET", "/v1/reviews/drift", weeks=weeks)
 
     def search_list(self, name: str, words: str, *, release: str | None = None) -> ListMatches:
         return self._call(

@@ -44,6 +44,7 @@ CREATE INDEX wu_jobs_stage ON wu_jobs (stage, seq);
 CREATE INDEX wu_jobs_release ON wu_jobs (release_id, seq);
 CREATE INDEX wu_jobs_group ON wu_jobs ("group", seq) WHERE "group" IS NOT NULL;
 CREATE INDEX wu_jobs_dataset ON wu_jobs (seq) WHERE in_dataset;
+CREATE INDEX wu_jobs_reviewed ON wu_jobs (finished) WHERE reviewed OR rejected;
 CREATE INDEX wu_jobs_queue ON wu_jobs (queue_rank, queue_owner, queue_seq) WHERE queue_rank IS NOT NULL;
 CREATE INDEX wu_jobs_give_up ON wu_jobs (give_up_at) WHERE give_up_at IS NOT NULL;
 CREATE INDEX wu_jobs_finished ON wu_jobs (finished) WHERE finished IS NOT NULL;
@@ -97,6 +98,8 @@ CREATE INDEX wu_events_workup ON wu_events (workup_id, seq);
 CREATE TABLE wu_signers (
     signer TEXT NOT NULL, created BIGINT NOT NULL, seq BIGINT NOT NULL, PRIMARY KEY (signer, created, seq)
 );
+-- Where the latest amendment differs from a model's job, as JSON Pointers that hold only names from its schema.
+CREATE TABLE wu_corrected_fields (job_id TEXT NOT NULL, field TEXT NOT NULL, PRIMARY KEY (job_id, field));
 -- Other ids by which a work-up is known.
 CREATE TABLE wu_aliases (id TEXT PRIMARY KEY, workup_id TEXT NOT NULL);
 

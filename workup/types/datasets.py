@@ -14,7 +14,7 @@ class TemplateInput(BaseModel):
     """What transformers' `apply_chat_template` needs to make a job's prompt tokens from the base's tokenizer."""
 
     messages: list[dict[str, Any]]
-    kwargs: dict[str, Any]
+    arguments: dict[str, Any]
 
 
 class Example(BaseModel):

@@ -51,6 +51,7 @@ RELEASE_PIECES = 2_048
 # The jobs that one adapter records as its training data, and the pieces of that file.
 LINEAGE_JOBS = 200_000
 LINEAGE_PIECES = 4
+DRIFT_WEEKS = 104
 WAIT_SECONDS = 60
 KEEP_ALIVE_SECONDS = 10
 PAGE = 200

@@ -11,7 +11,7 @@ from workup.types import Example, Generation, TemplateInput
 def examples(tx: Transaction, jobs: list[JobRecord], include_unsigned: bool) -> Iterator[Example]:
     """For those of these accepted jobs that have their text. A prompt's media are still content parts."""
     for job in jobs:
-        original = _model_job(tx, job)
+        original = model_job(tx, job)
         if job.turn and original.superseded_by:
             continue
         # A corrected question is no step of its work-up, so no signature names it. One that came after it covers it.
@@ -25,7 +25,7 @@ def examples(tx: Transaction, jobs: list[JobRecord], include_unsigned: bool) -> 
         yield Example(
             prompt=given.messages,
             completion=[{"role": "assistant", "content": result.text}],
-            chat_template_kwargs=given.kwargs,
+            chat_template_kwargs=given.arguments,
             tools=generation.tools,
             stage=job.stage,
             group=job.group,
@@ -41,7 +41,7 @@ def examples(tx: Transaction, jobs: list[JobRecord], include_unsigned: bool) -> 
         )
 
 
-def _model_job(tx: Transaction, job: JobRecord) -> JobRecord:
+def model_job(tx: Transaction, job: JobRecord) -> JobRecord:
     """The job in which the model wrote the output that this one may replace."""
     while job.amends and (earlier := records.get(tx, job.amends)):
         job = earlier
@@ -54,4 +54,4 @@ def _template_input(tx: Transaction, job: JobRecord, generation: Generation) -> 
     if stored:
         return TemplateInput.model_validate_json(stored)
     messages = [message.model_dump(exclude_none=True) for message in generation.messages or ()]
-    return TemplateInput(messages=messages, kwargs=json.loads(generation.chat_template_kwargs or "{}"))
+    return TemplateInput(messages=messages, arguments=json.loads(generation.chat_template_kwargs or "{}"))

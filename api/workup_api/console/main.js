@@ -1,5 +1,6 @@
 import { redirect, start } from "./core/router.js";
 import { comparePage } from "./pages/compare.js";
+import { driftPage } from "./pages/drift.js";
 import { ledgerPage } from "./pages/ledger.js";
 import { jobsPage, workupsPage } from "./pages/lists.js";
 import { newPage } from "./pages/new.js";
@@ -24,6 +25,7 @@ start({
   "/jobs/:id": (visit) => runPage("jobs", visit),
   "/releases": releasesPage,
   "/releases/compare": comparePage,
+  "/releases/drift": driftPage,
   "/status": statusPage,
   "/ledger": ledgerPage,
 });

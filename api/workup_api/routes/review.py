@@ -14,11 +14,18 @@ from workup.types import (
     Workup,
     limits,
 )
+from workup.types.drift import Drift
+from workup.workflows import drift
 from workup.workflows.review import counts
 from workup_api.http import Paging, Router, validation
+from workup_api.http.parameters import Query
 from workup_api.services import dataset, lookup, review, service, submit
 
 router = Router("Review")
+
+
+class Weeks(Query):
+    weeks: int = Field(12, ge=1, le=limits.DRIFT_WEEKS, description="This week and those before it.")
 
 
 class DatasetPaging(Paging):
@@ -51,6 +58,13 @@ def count_reviews() -> ReviewCounts:
     """For each release and stage, how many of the model's outputs were reviewed, and how many were changed."""
     with service().db.read() as tx:
         return ReviewCounts(items=counts(tx))
+
+
+@router.route("GET", "/v1/reviews/drift", access="reviewer")
+def report_drift(query: Weeks) -> Drift:
+    """How often reviewers corrected and rejected the model's outputs, by week, release, stage and field."""
+    with service().db.read() as tx:
+        return drift.report(tx, query.weeks)
 
 
 @router.route("GET", "/v1/dataset", access="reviewer")

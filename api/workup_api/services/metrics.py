@@ -15,6 +15,7 @@ from workup.maintenance import scrub
 from workup.maintenance.capacity import Usage
 from workup.releases import catalog
 from workup.types import BASE, ENDED
+from workup.workflows import drift
 from workup_api.services.fleet import View
 
 _COUNTERS = {
@@ -66,6 +67,9 @@ def _collect(tx: Transaction, view: View, can_run: bool) -> Iterator[Metric]:
     yield GaugeMetricFamily("workup_queue_age_seconds", "The oldest one's wait.", load.oldest_queued_seconds)
     yield GaugeMetricFamily("workup_running_jobs", "Jobs that a worker holds.", load.running)
     yield GaugeMetricFamily("workup_ready_workers", "Workers with their model loaded.", ready)
+    waiting, waited = drift.review_queue(tx)
+    yield GaugeMetricFamily("workup_review_queue_depth", "Work-ups that wait for a reviewer.", waiting)
+    yield GaugeMetricFamily("workup_review_queue_age_seconds", "The oldest one's wait.", waited)
     yield GaugeMetricFamily("workup_ledger_entries", "The ledger's length.", ledger.count(tx))
     yield CounterMetricFamily("workup_refused_keys", "Requests with no valid key.", counts.get("refused_keys", 0))
     for name, (meaning, labels) in _COUNTERS.items():

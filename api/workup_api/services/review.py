@@ -8,7 +8,7 @@ from workup.jobs import JobRecord, NewJob, queries
 from workup.jobs import records as job_records
 from workup.stages import amendments
 from workup.types import Amendment, AmendRequest, Generation, RejectRequest, Result, SignRequest
-from workup.workflows import WorkupRecord, outputs, records, review
+from workup.workflows import WorkupRecord, drift, outputs, records, review
 from workup_api.auth import caller
 from workup_api.http import validation
 from workup_api.services import lookup, submit
@@ -42,6 +42,7 @@ def amend(workup_id: str, asked: AmendRequest) -> str:
     def change(tx: Transaction) -> str:
         (now,) = records.get_many(tx, [workup.id])
         review.require_reviewable(now)
+        drift.record_amendment(tx, old, generation, result)
         if old.turn and [(each.id, each.correction) for each in now.steps[place : place + 1]] == [
             (old.id, old.correction)
         ]:

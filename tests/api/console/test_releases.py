@@ -7,6 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.api.console.steps import come_back_to, enter_key, press, shown_workup, status
+from tests.support.clinic import CASE, CORRECTED, submitted
 from tests.support.shipped import ADMIN, WARD
 from tests.workup.conftest import offline  # noqa: F401
 
@@ -122,3 +123,34 @@ def test_the_commands_comparison_opens_with_its_failures(shipped, enter, tmp_pat
     page.get_by_label("Or open a comparison").set_input_files(tmp_path / "out/comparison.jsonl")
     expect(page.get_by_role("table", name="Examination")).to_contain_text("It has no such stage.")
     expect(page.get_by_role("table", name="Differential")).to_contain_text("Failed: ")
+
+
+def test_scores_and_drift_are_shown_by_field(clinic, visit, tmp_path, offline, monkeypatch):  # noqa: F811
+    clinic.ito.amend(submitted(clinic, stages=["hpi"]), "hpi", CORRECTED)
+    answer = CORRECTED | {"findings": [{"quote": "<b>rash</b>"}]}
+    (tmp_path / "a.jsonl").write_text(json.dumps({"case": CASE, "response": answer}))
+    monkeypatch.setenv("WORKUP_API_KEY", "ito-key")
+    shared = ("a.jsonl", "--stages", "hpi", "--url", clinic.url, "--out")
+    offline("compare", "initial", "initial", *shared, "out")
+    batch = offline("batch", *shared, "batch", "--workup", "--skip-review", "--confidence", "--json")
+    (tmp_path / "batch.json").write_text(batch.out)
+    enter_key(page := visit(clinic, "/#/releases", refusals=[401]), "ito-key")
+    page.set_viewport_size({"width": 320, "height": 600})
+    for file, text in {"out/summary.json": "/hpi/findingsRecall0.0000.000", "batch.json": "121 cases"}.items():
+        page.get_by_label("Or open its scores").set_input_files(tmp_path / file)
+        expect(page.get_by_role("table", name="Scores of initial")).to_contain_text(text)
+        expect(page.get_by_role("table", name="omitted and invented")).to_contain_text("<b>rash</b>")
+        assert fits(page)
+    page.get_by_label("Or open its scores").set_input_files(tmp_path / "a.jsonl")
+    expect(page.get_by_role("alert").last).to_contain_text("That is neither")
+
+    page.get_by_role("link", name="how often reviewers correct").click()
+    page.get_by_label("Field", exact=True).select_option("/findings")
+    page.reload()
+    rows = [each for each in clinic.ito.drift().items if each.stage == "hpi"]
+    count = rows[-1].fields["/findings"].corrected
+    expect(page.locator("td[data-name=Stage]")).to_have_text(["hpi"] * len(rows))
+    expect(page.locator("td[data-name=Corrected]").first).to_have_text(re.compile(rf"^{count} \("))
+    expect(page.get_by_role("img", name="Corrected. Peak")).to_be_visible()
+    assert fits(page)
+    page.evaluate("sessionStorage.clear()")

@@ -65,7 +65,7 @@ def test_what_a_job_keeps_of_its_chat_gives_its_tokens(mistral_tokenizer, templa
     generation = job(messages=chat(*turns), today=date(2020, 1, 1), chat_template_kwargs='{"mood": 1, "tokenize": 0}')
     prompt = Renderer(mistral_tokenizer, template or mistral_tokenizer.chat_template, compat=compat).render(generation)
     kept = json.loads(prompt.template_input)
-    options = {"add_generation_prompt": True, "return_dict": False, **kept["kwargs"]}
+    options = {"add_generation_prompt": True, "return_dict": False, **kept["arguments"]}
     assert mistral_tokenizer.apply_chat_template(kept["messages"], **options) == prompt.tokens
 
 

@@ -1,12 +1,12 @@
-"""`workup dataset`: what reviewers have accepted, to train on."""
+"""`workup dataset` and `workup drift`: what reviewers have accepted, and how often they had to correct it."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from workup.cli.commands.options import Url, check_target, connected
-from workup.cli.terminal import counted, show, table, tell
+from workup.cli.commands.options import AsJson, Url, check_target, connected
+from workup.cli.terminal import counted, show, show_json, table, tell
 from workup.errors import SetupError
 
 app = typer.Typer()
@@ -40,3 +40,24 @@ def dataset(
         if stage in (None, each.stage)
     ]
     show(table([["RELEASE", "STAGE", "REVIEWED", "CHANGED"], *rows]))
+
+
+@app.command()
+def drift(
+    weeks: Annotated[int, typer.Option(help="This week and those before it.")] = 12,
+    as_json: AsJson = False,
+    url: Url = None,
+) -> None:
+    """Show how often reviewers corrected and rejected outputs, by week, release, stage and field."""
+    with connected(url) as session:
+        found = session.client.drift(weeks)
+    if as_json:
+        return show_json(found)
+    if not found.items:
+        return tell(f"No output since {found.weeks[0]} has been signed, corrected or rejected.")
+    rows = [["WEEK", "RELEASE", "STAGE", "REVIEWED", "CORRECTED", "REJECTED", "CORRECTED FIELDS"]]
+    for each in found.items:
+        rates = f"{each.corrected} ({each.correction_rate:.0%})", f"{each.rejected} ({each.rejection_rate:.0%})"
+        fields = ", ".join(f"{place} {field.correction_rate:.0%}" for place, field in each.fields.items())
+        rows.append([str(each.week), each.release or "-", each.stage, str(each.reviewed), *rates, fields])
+    show(table(rows))

@@ -6,6 +6,7 @@ import { fill, h, refill } from "../core/dom.js";
 import { moment, short, words } from "../core/format.js";
 import { poll } from "../core/poll.js";
 import { ACTIONS, loadReleases } from "../core/releases.js";
+import { scoresViewer } from "../parts/scores.js";
 import { trialForm } from "../parts/trial.js";
 import { ask, empty, heading, note, panel, pill, table } from "../parts/widgets.js";
 
@@ -17,7 +18,8 @@ export async function releasesPage({ signal }) {
   const { admin } = caller;
   const [tools, live, listing, history] = [h("div.buttons"), h("span"), h("div"), h("div")];
   const outcome = h("div.slot", { role: "status" });
-  const trial = trialForm(caller, signal);
+  const scores = scoresViewer();
+  const trial = trialForm(caller, signal, scores.control);
   let whole = false;
   let known;
 
@@ -49,12 +51,14 @@ export async function releasesPage({ signal }) {
   const below = [
     "New work runs on the live release, unless it names another.",
     !admin && " Only an admin can change it.",
+    caller.reviewer && [" ", h("a", { href: "#/releases/drift" }, "See how often reviewers correct each one"), "."],
   ];
   return [
     heading("Releases", { beside: live, below, tools }),
     outcome,
     listing,
     h("div.halves", trial.element, history),
+    scores.element,
   ];
 }
 

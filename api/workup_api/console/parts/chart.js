@@ -6,7 +6,7 @@ import { clock } from "../core/format.js";
 const HEIGHT = 100;
 
 /** `value` gives a point's height, or null. `alarm` gives the part of it that is drawn as failed. */
-export function chart({ title, about, points, value, alarm = () => 0, label, least }) {
+export function chart({ title, about, points, value, alarm = () => 0, label, least, when = clock }) {
   const peak = Math.max(0, ...points.map(value));
   const top = roundUp(Math.max(peak, least));
   const bar = (tone, place, amount) => {
@@ -17,7 +17,7 @@ export function chart({ title, about, points, value, alarm = () => 0, label, lea
     value(point) > 0 &&
     svg(
       "g",
-      svg("title", `${clock(point.start)}: ${label(value(point))}`),
+      svg("title", `${when(point.start)}: ${label(value(point))}`),
       bar("busy", place, value(point)),
       bar("bad", place, alarm(point)),
     );
@@ -31,7 +31,7 @@ export function chart({ title, about, points, value, alarm = () => 0, label, lea
       "div.body",
       h("div.scale", h("span", label(top)), h("span", label(top / 2)), h("span", "0")),
       svg("svg", { ...frame, role: "img", "aria-label": `${title}. ${summary}.` }, rules, points.map(column)),
-      h("div.times", h("span", clock(points[0].start)), h("span", "now")),
+      h("div.times", h("span", when(points[0].start)), h("span", "now")),
       h("p.hint", about),
     ),
   );

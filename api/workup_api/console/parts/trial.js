@@ -14,8 +14,8 @@ const FILE_BYTES = 200e6;
 // An address holds every pair's ids.
 const FILE_CASES = 1000;
 
-/** `update` takes the releases, whenever they have been read. */
-export function trialForm(caller, signal) {
+/** `update` takes the releases, whenever they have been read. `more` goes at the end of the form. */
+export function trialForm(caller, signal, more) {
   const [a, b] = [select([]), select([])];
   const wanted = select(
     COUNTS.map((each) => [each, `The last ${each}`]),
@@ -48,6 +48,7 @@ export function trialForm(caller, signal) {
       button,
       field("Or open a comparison", file, "The comparison.jsonl that workup compare wrote. It is not uploaded."),
       problem,
+      more,
     ),
   );
   let offered;

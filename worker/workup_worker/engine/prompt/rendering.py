@@ -98,9 +98,9 @@ class Renderer:
             if attached:
                 return self._with_media(attached, text, turns, options)
             tokens = self._tokenize(text, turns, options)
-            given = TemplateInput(messages=turns, kwargs=used | self._overrides(generation, options, text, tokens))
+            given = TemplateInput(messages=turns, arguments=used | self._overrides(generation, options, text, tokens))
             sent = [each.model_dump(exclude_none=True) for each in messages]
-            is_as_sent = (given.kwargs, turns) == (arguments, sent)
+            is_as_sent = (given.arguments, turns) == (arguments, sent)
             return Prompt(text, tokens, template_input=None if is_as_sent else given.model_dump_json())
         roles = ", ".join(message.role for message in messages[:12])
         raise JobError(
