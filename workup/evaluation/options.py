@@ -26,7 +26,7 @@ class BatchOptions(BaseModel):
     # The files' hashes decide, wherever they lie.
     attach_root: Path | None = Field(None, exclude=True)
     answer_column: str | None = None
-    answer_field: list[Annotated[str, Field(min_length=1)]] = []
+    answer_field: list[Annotated[str, Field(min_length=1)]] = Field([], exclude_if=lambda fields: not fields)
     group_column: str | None = None
     sheet: str | None = None
     encoding: str | None = None

@@ -31,7 +31,12 @@ def write_release(folder: Path, definition: Definition, read_piece: Callable[[st
         table["lists"] = {
             name: _list(folder, number, entries) for number, (name, entries) in enumerate(definition.lists.items(), 1)
         }
-    (folder / STAGE_FILE).write_text(tomli_w.dumps(table), encoding="utf-8")
+    (folder / STAGE_FILE).write_text(as_toml(table), encoding="utf-8")
+
+
+def as_toml(table: dict[str, Any]) -> str:
+    """Templates keep their lines, unless one has a carriage return, which a multi-line string would lose."""
+    return tomli_w.dumps(table, multiline_strings="\\r" not in json.dumps(table))
 
 
 def _stage(folder: Path, definition: Definition, name: str) -> dict[str, Any]:

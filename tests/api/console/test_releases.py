@@ -142,7 +142,7 @@ def test_scores_and_drift_are_shown_by_field(clinic, visit, tmp_path, offline, m
         expect(page.get_by_role("table", name="omitted and invented")).to_contain_text("<b>rash</b>")
         assert fits(page)
     page.get_by_label("Or open its scores").set_input_files(tmp_path / "a.jsonl")
-    expect(page.get_by_role("alert").last).to_contain_text("That is neither")
+    expect(page.get_by_role("alert")).to_contain_text("That is neither")
 
     page.get_by_role("link", name="how often reviewers correct").click()
     page.get_by_label("Field", exact=True).select_option("/findings")

@@ -373,7 +373,8 @@ def test_review_on_postgresql_outlasts_a_retired_release_and_tells_the_webhook(t
                 (job.id, bool(job.amends)) for job in done.jobs
             ]
             sent = site.ward.evidence(first.jobs[0]).jobs[0].request["messages"]
-            assert examples[0].messages == [*sent, {"role": "assistant", "content": json.dumps(CORRECTED)}]
+            assert sent[-1]["content"] in examples[0].prompt[-1]["content"]
+            assert examples[0].completion == [{"role": "assistant", "content": json.dumps(CORRECTED)}]
             counts = {(each.release, each.stage): (each.reviewed, each.changed) for each in site.ito.review_counts()}
             assert counts == {("v2", "hpi"): (1, 1), **{("initial", stage): (1, 0) for stage in ("pe", "ddx", "cdf")}}
             until(lambda: len(receiver.heard) == 4)

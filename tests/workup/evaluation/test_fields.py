@@ -176,3 +176,9 @@ def test_a_chosen_threshold_seldom_lets_more_errors_pass_than_was_asked():
         chosen.append(holds.choose(tally.candidates(), 0.1).below)
     found = [below for below in chosen if below is not None]
     assert len(found) > 10 and sum(0.15 * (1 - below) > 0.1 for below in found) <= 1
+
+
+def test_a_journal_of_0829914_still_knows_its_options():
+    given = BatchOptions(workup=True), BatchOptions(workup=True, answer_field=["hpi.meds"])
+    written = [each.model_dump_json(exclude_defaults=True) for each in given]
+    assert written == ['{"workup":true}', '{"answer_field":"hpi.meds","workup":true}']

@@ -6,11 +6,10 @@ import warnings
 from contextlib import ExitStack
 from pathlib import Path
 
-import tomli_w
-
 from workup.datasets.examples import read_examples
 from workup.errors import SetupError, counted
 from workup.stages.bundle import STAGE_FILE, read_lineup
+from workup.stages.export import as_toml
 from workup.system import Settings, lock_on, write_private
 from workup.types.training import PLAN_FILE, START_FOLDER, WORK_FOLDER, TrainingOptions, TrainingPlan
 from workup_worker.engine.failures import is_out_of_memory
@@ -114,4 +113,4 @@ def _write_release(out: Path, trained: list[str]) -> None:
     table = tomllib.loads((start / STAGE_FILE).read_text("utf-8"))
     for stage in trained:
         table["stages"][stage]["adapter"] = stage
-    write_private(out / STAGE_FILE, tomli_w.dumps(table))
+    write_private(out / STAGE_FILE, as_toml(table))

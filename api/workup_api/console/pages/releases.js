@@ -6,7 +6,6 @@ import { fill, h, refill } from "../core/dom.js";
 import { moment, short, words } from "../core/format.js";
 import { poll } from "../core/poll.js";
 import { ACTIONS, loadReleases } from "../core/releases.js";
-import { scoresViewer } from "../parts/scores.js";
 import { trialForm } from "../parts/trial.js";
 import { ask, empty, heading, note, panel, pill, table } from "../parts/widgets.js";
 
@@ -18,8 +17,7 @@ export async function releasesPage({ signal }) {
   const { admin } = caller;
   const [tools, live, listing, history] = [h("div.buttons"), h("span"), h("div"), h("div")];
   const outcome = h("div.slot", { role: "status" });
-  const scores = scoresViewer();
-  const trial = trialForm(caller, signal, scores.control);
+  const trial = trialForm(caller, signal);
   let whole = false;
   let known;
 
@@ -58,7 +56,7 @@ export async function releasesPage({ signal }) {
     outcome,
     listing,
     h("div.halves", trial.element, history),
-    scores.element,
+    trial.scores,
   ];
 }
 

@@ -2,7 +2,7 @@
 
 import { fill, h } from "../core/dom.js";
 import { count, number } from "../core/format.js";
-import { field, note, panel, problems, table } from "./widgets.js";
+import { field, note, panel, table } from "./widgets.js";
 
 const FILE_BYTES = 20e6;
 const METRICS = { accuracy: "Accuracy", precision: "Precision", recall: "Recall", f1: "F1" };
@@ -11,10 +11,9 @@ const signed = (value) => `${value < 0 ? "" : "+"}${value.toFixed(3)}`;
 const percent = (value) => `${number(100 * value)}%`;
 const pointer = (place) => h("code", place || "(output)");
 
-/** `control` takes the file, and `element` shows it. */
-export function scoresViewer() {
+/** `control` takes the file, and `element` shows it. `guard` is that of the form that holds the control. */
+export function scoresViewer(guard) {
   const [file, element] = [h("input", { type: "file", accept: ".json" }), h("div.stack.scores", { tabindex: -1 })];
-  const { element: problem, guard } = problems();
   const open = async () => {
     const [chosen] = file.files;
     fill(element);
@@ -26,7 +25,7 @@ export function scoresViewer() {
   };
   file.addEventListener("change", guard(open));
   const hint = "The summary.json of workup compare, or what workup batch --json printed. It is not uploaded.";
-  return { control: [field("Or open its scores", file, hint), problem], element };
+  return { control: field("Or open its scores", file, hint), element };
 }
 
 async function panelsOf(file) {

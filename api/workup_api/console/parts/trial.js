@@ -6,6 +6,7 @@ import { number } from "../core/format.js";
 import { MARK, comparisonPath, isFromComparison } from "../core/releases.js";
 import { go } from "../core/router.js";
 import { hasEnded, isKept, loadStageConfig } from "../core/stages.js";
+import { scoresViewer } from "./scores.js";
 import { card, field, problems, select } from "./widgets.js";
 
 const COUNTS = ["5", "10", "20"];
@@ -14,8 +15,8 @@ const FILE_BYTES = 200e6;
 // An address holds every pair's ids.
 const FILE_CASES = 1000;
 
-/** `update` takes the releases, whenever they have been read. `more` goes at the end of the form. */
-export function trialForm(caller, signal, more) {
+/** `update` takes the releases, whenever they have been read. `scores` shows a file of scores that the form has opened. */
+export function trialForm(caller, signal) {
   const [a, b] = [select([]), select([])];
   const wanted = select(
     COUNTS.map((each) => [each, `The last ${each}`]),
@@ -23,6 +24,7 @@ export function trialForm(caller, signal, more) {
   );
   const file = h("input", { type: "file", accept: ".jsonl" });
   const { element: problem, guard } = problems();
+  const scores = scoresViewer(guard);
   const run = async () =>
     go(comparisonPath("workups", await rerun(await past(caller, Number(wanted.value)), [a.value, b.value])));
   const open = () =>
@@ -47,8 +49,8 @@ export function trialForm(caller, signal, more) {
       hint,
       button,
       field("Or open a comparison", file, "The comparison.jsonl that workup compare wrote. It is not uploaded."),
+      scores.control,
       problem,
-      more,
     ),
   );
   let offered;
@@ -72,7 +74,7 @@ export function trialForm(caller, signal, more) {
     });
     offer();
   };
-  return { element, update };
+  return { element, scores: scores.element, update };
 }
 
 /** A case counts once, and not again by its replays or comparisons. A rejected one is left out. */
