@@ -182,3 +182,8 @@ def test_a_journal_of_0829914_still_knows_its_options():
     given = BatchOptions(workup=True), BatchOptions(workup=True, answer_field=["hpi.meds"])
     written = [each.model_dump_json(exclude_defaults=True) for each in given]
     assert written == ['{"workup":true}', '{"answer_field":"hpi.meds","workup":true}']
+
+
+def test_objects_whose_keys_are_data_are_scored_whole():
+    rows = [row({f"drug {number}": 1}, {f"drug {number}": number % 2}) for number in range(502)]
+    assert {place: each.accuracy for place, each in summary_of(*rows, stage="hpi").fields.items()} == {"": 0.5}

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from workup.datasets.records import OutputRow
-from workup.errors import SetupError
 from workup.evaluation.answers import ABSENT, Path, by_value, parsed, plain, text_of, value_at
 from workup.evaluation.labels import to_label
 from workup.evaluation.options import BatchOptions
 from workup.schemas.parts import pointer
 
 # An object's keys may be data, so there is no end to the fields that answers can have.
+# With more than this, an object is scored whole.
 MOST_FIELDS = 500
 
 
@@ -58,12 +58,14 @@ class Scorer:
         self._in_answers: set[Path] = set()
         for result in results:
             self._note_output(result)
-        self._lists: set[Path] = set()
-        # Objects in a list are compared on the keys that the answers give.
-        self._item_keys: defaultdict[Path, set[str]] = defaultdict(set)
-        self._paths: dict[Path, None] = {}
-        for result in results:
-            self._note_answer(result)
+        for splits_objects in True, False:
+            self._splits_objects = splits_objects
+            self._lists: set[Path] = set()
+            # Objects in a list are compared on the keys that the answers give.
+            self._item_keys: defaultdict[Path, set[str]] = defaultdict(set)
+            self._paths: set[Path] = set()
+            if all(map(self._note_answer, results)):
+                break
 
     @property
     def has_fields(self) -> bool:
@@ -106,14 +108,14 @@ class Scorer:
             path for path in self.options.paths if self.options.answer_at(answer, path) is not ABSENT
         )
 
-    def _note_answer(self, result: OutputRow) -> None:
+    def _note_answer(self, result: OutputRow) -> bool:
+        """Whether the fields are still within their limit."""
         for path, answer in self._answers(result):
-            self._paths[path] = None
+            self._paths.add(path)
             if isinstance(answer, list):
                 self._lists.add(path)
                 self._item_keys[path].update(key for item in answer if isinstance(item, dict) for key in item)
-        if len(self._paths) > MOST_FIELDS:
-            raise SetupError(f"The answers have over {MOST_FIELDS} fields. Choose some with --answer-field.")
+        return len(self._paths) <= MOST_FIELDS or not self._splits_objects
 
     def _answers(self, result: OutputRow) -> Iterator[tuple[Path, Any]]:
         if (given := result["ground_truth_response"]) is None:
@@ -125,9 +127,9 @@ class Scorer:
             if found is ABSENT and len(paths) == 1 and not (isinstance(answer, dict) and self._in_answers):
                 found = answer
             if found is not ABSENT:
-                yield from _leaves(path, found)
+                yield from self._leaves(path, found)
         if not paths:
-            yield from self._in_stages(result, answer) if self.options.workup else _leaves((), answer)
+            yield from self._in_stages(result, answer) if self.options.workup else self._leaves((), answer)
 
     def _in_stages(self, result: OutputRow, answer: Any) -> Iterator[tuple[Path, Any]]:
         """An answer has outputs by stage, or is the output of the last stage that has any of its keys."""
@@ -135,10 +137,18 @@ class Scorer:
         alike = [stage for stage, known in self._stages.items() if not known.isdisjoint(keys)]
         if keys and keys <= self._stages.keys() and not any(keys <= self._stages[stage] for stage in alike):
             for stage, own in answer.items():
-                yield from _leaves((stage,), parsed(own))
+                yield from self._leaves((stage,), parsed(own))
             return
         ran = None if result["error"] else result.get("outputs")
-        yield from _leaves(tuple((alike or list(ran or self._stages))[-1:]), answer)
+        yield from self._leaves(tuple((alike or list(ran or self._stages))[-1:]), answer)
+
+    def _leaves(self, path: Path, value: Any) -> Iterator[tuple[Path, Any]]:
+        """A list is one field, whatever its items hold."""
+        if isinstance(value, dict) and value and self._splits_objects:
+            for key, member in value.items():
+                yield from self._leaves((*path, key), member)
+        else:
+            yield path, value
 
     def _judge(self, result: OutputRow, path: Path, answer: Any) -> Judgement:
         output, is_list = self._output(result, path), path in self._lists
@@ -169,15 +179,6 @@ class Scorer:
 def is_unreadable(result: OutputRow) -> bool:
     """It may have had an answer, so it counts as wrong."""
     return result["prompt"] is None and result["ground_truth_response"] is None
-
-
-def _leaves(path: Path, value: Any) -> Iterator[tuple[Path, Any]]:
-    """A list is one field, whatever its items hold."""
-    if isinstance(value, dict) and value:
-        for key, member in value.items():
-            yield from _leaves((*path, key), member)
-    else:
-        yield path, value
 
 
 def _items(value: Any) -> list[Any]:
