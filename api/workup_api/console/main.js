@@ -1,3 +1,4 @@
+import { watchErasures } from "./core/erasures.js";
 import { redirect, start } from "./core/router.js";
 import { comparePage } from "./pages/compare.js";
 import { driftPage } from "./pages/drift.js";
@@ -14,6 +15,7 @@ import { ignoreSecondTaps } from "./parts/double-click.js";
 
 ignoreSecondTaps();
 watchHealth();
+watchErasures();
 start({
   "/": newPage,
   "/workups": workupsPage,
