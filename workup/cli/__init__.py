@@ -20,12 +20,13 @@ from workup.cli.commands import (
     releases,
     run,
     storage,
+    train,
 )
 from workup.cli.terminal import escape_controls, show
 from workup.errors import WorkupError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-for commands in (run, batch, init, processes, accounts, audit, jobs, notes, releases, compare, dataset, storage):
+for commands in (run, batch, init, processes, accounts, audit, jobs, notes, releases, compare, dataset, train, storage):
     app.add_typer(commands.app)
 
 

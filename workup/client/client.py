@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Literal, Self, TypeVar, cast, overload
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, cast, overload
 from urllib.parse import quote
 
 from pydantic import BaseModel, Field, ValidationError
@@ -40,6 +40,7 @@ from workup.types import (
     Person,
     Pieces,
     Release,
+    ReleaseLineage,
     Releases,
     ReviewCount,
     ReviewCounts,
@@ -52,8 +53,12 @@ from workup.types import (
     limits,
 )
 from workup.types.canvas import Announcement, Note, Sending
+from workup.types.drift import Drift
 from workup.types.releases import RELEASE_NAME
 from workup.types.requests import JobRequest, RerunRequest, ResumeRequest, WorkupRequest
+
+if TYPE_CHECKING:
+    from workup.stages import Definition
 
 Item = TypeVar("Item", bound=Job | Workup)
 Listed = TypeVar("Listed")
@@ -308,12 +313,16 @@ class Client:
         """Sends its latest signed note, or its rejection, to the FHIR server again. See its `delivery`."""
         return self._call(Workup, "POST", f"{_path(workup)}/deliver")
 
-    def dataset(self, stage: str | None = None) -> Iterator[Example]:
-        """Each signed or amended stage that has its text and was neither replaced nor rejected, oldest first."""
-        return self._pages(Page[Example], "/v1/dataset", stage=stage)
+    def dataset(self, stage: str | None = None, *, include_unsigned: bool = False) -> Iterator[Example]:
+        """Each signed stage that has its text and was neither replaced nor rejected, oldest first."""
+        return self._pages(Page[Example], "/v1/dataset", stage=stage, include_unsigned=include_unsigned or None)
 
     def review_counts(self) -> list[ReviewCount]:
         return self._call(ReviewCounts, "GET", "/v1/reviews").items
+
+    def drift(self, weeks: int = 12) -> Drift:
+        """Correction and rejection rates by week, release, stage and field."""
+        return self._call(Drift, "GET", "/v1/reviews/drift", weeks=weeks)
 
     def search_list(self, name: str, words: str, *, release: str | None = None) -> ListMatches:
         return self._call(
@@ -399,6 +408,19 @@ class Client:
 
     def release(self, name: str) -> Release:
         return self._call(Release, "GET", _release_path(name))
+
+    def release_lineage(self, name: str) -> dict[str, list[str]]:
+        """By stage, the ids of the jobs that its adapter was trained on."""
+        return self._call(ReleaseLineage, "GET", f"{_release_path(name)}/lineage").jobs
+
+    def release_definition(self, name: str) -> "Definition":
+        """Its stages, and the hashes of the pieces of its adapters' files."""
+        from workup.stages import Definition
+
+        return self._call(Definition, "GET", f"{_release_path(name)}/definition")
+
+    def piece(self, sha256: str) -> bytes:
+        return self._connection.call("GET", f"/v1/pieces/{_segment(sha256)}")
 
     def add_release(
         self, stage_file: str | os.PathLike[str], name: str, *, timeout: float = 600, encoding: str | None = None

@@ -1,6 +1,7 @@
 """The nouns that every part shares, with their limits and their hashes."""
 
 from .accounts import Key, KeyRequest, Keys, Names, NewKey, Occasion, People, Person, Role
+from .datasets import Example, TemplateInput
 from .deliveries import DeliveryState, NoteDelivery, NoteFormat
 from .generation import (
     BASE,
@@ -29,11 +30,10 @@ from .jobs import ENDED, Difference, Erased, Failure, Job, JobInput, Page, Paren
 from .manifest import EngineInfo, Finding, Manifest, StageInfo, Stages
 from .media import MediaKind, Medium, check_kinds, letter_kinds
 from .patients import Patient
-from .releases import INITIAL, Pieces, Pin, Release, ReleaseChange, ReleaseName, Releases, Sha256
+from .releases import INITIAL, Pieces, Pin, Release, ReleaseChange, ReleaseLineage, ReleaseName, Releases, Sha256
 from .requests import Group, JobRequest, Options, Priority, ReplayRequest, RerunRequest, ResumeRequest, WorkupRequest
 from .review import (
     AmendRequest,
-    Example,
     Hold,
     ListMatches,
     ListSearch,

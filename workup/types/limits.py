@@ -56,6 +56,10 @@ KEYS = 10_000
 # In characters, of a provider's token and of a person's shown name.
 TOKEN_LENGTH = 32_768
 NAME_LENGTH = 100
+# The jobs that one adapter records as its training data, and the pieces of that file.
+LINEAGE_JOBS = 200_000
+LINEAGE_PIECES = 4
+DRIFT_WEEKS = 104
 WAIT_SECONDS = 60
 KEEP_ALIVE_SECONDS = 10
 PAGE = 200

@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 
 from workup.types.accounts import Names
 from workup.types.deliveries import NoteDelivery
-from workup.types.jobs import Failure, Job, Remains
+from workup.types.jobs import Failure, Job, Remains, TrainedReleases
 from workup.types.patients import Patient
 from workup.types.review import Hold, Review
 
@@ -88,6 +88,7 @@ class Workup(BaseModel):
     delivery: NoteDelivery | None = Field(default=None, description="Of its signed note, if a FHIR server is set.")
     names: Names = {}
     remains: Remains = []
+    trained_releases: TrainedReleases = []
 
     @property
     def ended(self) -> bool:

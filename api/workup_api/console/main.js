@@ -4,6 +4,7 @@ import { redirect, start } from "./core/router.js";
 import { accessPage } from "./pages/access.js";
 import { comparePage } from "./pages/compare.js";
 import { keysPage } from "./pages/keys.js";
+import { driftPage } from "./pages/drift.js";
 import { ledgerPage } from "./pages/ledger.js";
 import { jobsPage, workupsPage } from "./pages/lists.js";
 import { newPage } from "./pages/new.js";
@@ -29,6 +30,7 @@ start({
   "/jobs/:id": (visit) => runPage("jobs", visit),
   "/releases": releasesPage,
   "/releases/compare": comparePage,
+  "/releases/drift": driftPage,
   "/status": statusPage,
   "/ledger": ledgerPage,
   "/access": accessPage,

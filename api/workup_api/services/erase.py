@@ -7,7 +7,7 @@ from workup.db import Database, Transaction, Unavailable
 from workup.jobs import JobRecord, records
 from workup.lifecycle import erasure
 from workup.maintenance import journal, scrub
-from workup.releases import catalog
+from workup.releases import catalog, lineage
 from workup.types import Erased
 from workup.workflows import deliveries
 from workup_api.auth import caller
@@ -20,6 +20,7 @@ _IN_VLLM = (
     "restarts. Workup can no longer reach it, but cannot empty it."
 )
 _ON_FHIR_SERVER = "The FHIR server keeps any note that was sent to it. Workup cannot erase that copy."
+_IN_RELEASE = "The release {} was trained on this text. An erasure changes neither its adapters nor any copy of them."
 
 
 def erase(job_ids: list[str]) -> Erased:
@@ -31,7 +32,18 @@ def erase(job_ids: list[str]) -> Erased:
         # The ledger has them too.
         log.warning("erasures_not_journalled", cause=error.strerror)
     service().dispatcher.dispatch()
-    return Erased(jobs=erased, remains=scrub.remains(db) + _beyond_reach(db, erased))
+    trained = _trained_releases(db, erased)
+    remains = scrub.remains(db) + _beyond_reach(db, erased) + list(map(_IN_RELEASE.format, trained))
+    return Erased(jobs=erased, remains=remains, trained_releases=trained)
+
+
+def _trained_releases(db: Database, job_ids: list[str]) -> list[str]:
+    try:
+        with db.read() as tx:
+            return lineage.trained_on(tx, job_ids)
+    except Unavailable:
+        # The erasure has been made, and its answer tells of the outage.
+        return []
 
 
 def _beyond_reach(db: Database, job_ids: list[str]) -> list[str]:

@@ -22,7 +22,7 @@ TABLE = {
         GET /auth/methods""",
     # Neither server has single sign-on.
     "404 404 404 404 404 404 404": "GET /auth/login, /auth/callback \n POST /auth/logout",
-    "401 401 ok ok ok ok ok": "GET /v1/ledger/head, /v1/stages, /v1/overview",
+    "401 401 ok ok ok ok ok": "GET /v1/ledger/head, /v1/ledger/consistency, /v1/stages, /v1/overview",
     "ok 401 403 ok ok ok ok": """
         GET /v1/models, /v1/models/<path:model>
         POST /generate, /v1/count_tokens, /v1/chat/completions, /v1/completions, /v1/responses""",
@@ -38,7 +38,7 @@ TABLE = {
         GET /v1/jobs/<job_id>, /v1/jobs/<job_id>/request, /v1/jobs/<job_id>/events, /v1/jobs/<job_id>/evidence
         GET /v1/jobs/<job_id>/input, /v1/jobs/<job_id>/letters
         GET /v1/workups/<workup_id>, /v1/workups/<workup_id>/request, /v1/workups/<workup_id>/events
-        GET /v1/workups/<workup_id>/evidence, /v1/workups/<workup_id>/transcript""",
+        GET /v1/workups/<workup_id>/evidence, /v1/workups/<workup_id>/transcript, /v1/workups/<workup_id>/note""",
     "401 401 403 ok 404 403 ok": """
         POST /v1/jobs/<job_id>/cancel, /v1/jobs/<job_id>/replay, /v1/workups/<workup_id>/cancel
         POST /v1/workups/<workup_id>/resume, /v1/workups/<workup_id>/rerun, /v1/workups/<workup_id>/replay
@@ -49,6 +49,7 @@ TABLE = {
     "401 401 403 ok 404 404 ok": "GET /v1/groups/<group>/evidence \n DELETE /v1/groups/<group>",
     "401 401 403 403 403 ok ok": """
         GET /v1/reviews, /v1/dataset
+        POST /v1/workups/<workup_id>/deliver
         POST /v1/workups/<workup_id>/amend, /v1/workups/<workup_id>/sign, /v1/workups/<workup_id>/reject""",
     "401 401 ok 403 403 403 ok": """
         GET /v1/ledger, /v1/ledger/export, /v1/ledger/verify, /v1/people

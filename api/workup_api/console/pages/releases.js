@@ -50,12 +50,14 @@ export async function releasesPage({ signal }) {
   const below = [
     "New work runs on the live release, unless it names another.",
     !admin && " Only an admin can change it.",
+    caller.reviewer && [" ", h("a", { href: "#/releases/drift" }, "See how often reviewers correct each one"), "."],
   ];
   return [
     heading("Releases", { beside: live, below, tools }),
     outcome,
     listing,
     h("div.halves", trial.element, history),
+    trial.scores,
   ];
 }
 
