@@ -23,7 +23,7 @@ def page(cursor: int | None, limit: int, stage: str | None, include_unsigned: bo
             if any(_has_pictures(part) for message in example.prompt for part in _parts(message)):
                 cursor = jobs[str(example.job_id)].seq
                 break
-    lookup.note_read([jobs[str(each.job_id)] for each in found])
+    lookup.note_read([jobs[str(each.job_id)] for each in found], download=True)
     for example in found[-1:]:
         _move_pictures(example)
     return Page[Example](items=found, next_cursor=cursor)

@@ -48,7 +48,8 @@ TABLE = {
     "401 401 403 403 404 403 403": "POST /v1/canvas/stages/<job_id>/send",
     "401 401 403 ok 404 404 ok": "GET /v1/groups/<group>/evidence \n DELETE /v1/groups/<group>",
     "401 401 403 403 403 ok ok": """
-        GET /v1/reviews, /v1/dataset
+        GET /v1/reviews, /v1/reviews/drift, /v1/dataset
+        GET /v1/releases/<name>/definition, /v1/releases/<name>/lineage
         POST /v1/workups/<workup_id>/deliver
         POST /v1/workups/<workup_id>/amend, /v1/workups/<workup_id>/sign, /v1/workups/<workup_id>/reject""",
     "401 401 ok 403 403 403 ok": """
@@ -59,6 +60,7 @@ TABLE = {
         POST /v1/keys, /v1/keys/<key_name>/revoke
         POST /v1/releases, /v1/releases/<name>/use, /v1/releases/<name>/retire, /v1/pieces/missing
         PUT /v1/pieces/<sha256>""",
+    "401 401 403 403 403 404 404": "GET /v1/pieces/<sha256>",
     "401 401 403 403 403 403 404": "POST /v1/people/<identity>/sign-out",
 }
 ROWS = {
