@@ -1,6 +1,7 @@
 """The commands on work-ups that reviewers hold, amend, sign and reject."""
 
 import json
+import re
 import uuid
 from datetime import timedelta
 from pathlib import Path
@@ -187,3 +188,10 @@ def test_a_batch_that_skips_review_scores_each_field_and_leaves_the_queue_alone(
     (row,) = json_lines(OUTPUT)
     assert row["omitted"] == {"/hpi/findings": CORRECTED["findings"]} and fields["/hpi/findings"]["recall"] == 0
     assert [each.review.state for each in clinic.ito.workups(group=group)] == ["skipped"]
+
+
+def test_drift_is_shown_by_field_and_the_queue_is_in_the_metrics(workup, clinic):
+    clinic.ito.amend(submitted(clinic, stages=["hpi"]), "hpi", CORRECTED)
+    assert re.search(r"initial +hpi .*/findings \d+%", workup("drift", key="ito").out)
+    waiting = len(list(clinic.ito.workups(review="needed")))
+    assert waiting and f"workup_review_queue_depth {waiting}.0" in clinic.http.get("/metrics").text

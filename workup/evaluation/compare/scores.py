@@ -97,7 +97,7 @@ def _list_scores(cases: list[tuple[dict[str, tuple[int, int]], ...]]) -> dict[st
             whole, scale = ratio(above, below, any(case["f1"][1] for case in side)), len(side) / (below or 1)
             # Their mean is the micro average, and their spread is its own.
             linear.append([whole + scale * (case[name][0] - whole * case[name][1]) for case in side])
-            own.append([ratio(*case[name], case["f1"][1] > 0) for case in side])
+            own.append([ratio(case[name][0], case[name][1], case["f1"][1] > 0) for case in side])
         a, b = (round(fmean(each), 12) for each in linear)
         found[name] = Score(
             cases=len(cases),
