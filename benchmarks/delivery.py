@@ -35,7 +35,6 @@ from workup.jobs import records
 from workup.system import free_port
 
 ROOT = str(Path(__file__).parents[1])
-ROUNDS = 5
 CLIENTS = 4
 CHAINS = 100
 JOB = {"prompt": "A 45-year-old has had chest pain on exertion for two days. " * 16}
@@ -51,6 +50,7 @@ class Bench:
     base: Path
     postgres: Postgres | None
     earlier: Path | None
+    rounds: int
 
     def site(self, name: str, fsync: str = "everysec", **environment: str) -> Site:
         """Its Redis writes its log as `workup serve` has it do."""
@@ -97,9 +97,9 @@ def start_bare_api(site: Site) -> int:
     return port
 
 
-def side_by_side(sides: dict[str, Callable[[], float]]) -> dict[str, Any]:
-    """The first round warms them up."""
-    rounds = [[measure() for measure in sides.values()] for _ in range(ROUNDS + 1)][1:]
+def side_by_side(sides: dict[str, Callable[[], float]], count: int) -> dict[str, Any]:
+    """One more round comes first, to warm them up."""
+    rounds = [[measure() for measure in sides.values()] for _ in range(count + 1)][1:]
     found = dict(zip(sides, zip(*rounds, strict=True), strict=True))
     return {
         name: {"median": round(median(each), 2), "range": [round(min(each), 2), round(max(each), 2)]}
@@ -117,7 +117,7 @@ def submission_rate(port: int) -> float:
 def submissions(bench: Bench) -> dict[str, Any]:
     sites = bench.versions()
     ports = {name: site.port for name, site in sites.items()} | {"bare": start_bare_api(bench.site("bare"))}
-    rates = side_by_side({name: partial(submission_rate, port) for name, port in ports.items()})
+    rates = side_by_side({name: partial(submission_rate, port) for name, port in ports.items()}, bench.rounds)
     memory = max(each.memory_info().rss for each in psutil.Process(sites["workup"].api.pid).children())
     return {"per_second": rates, "api_megabytes": memory / 1e6}
 
@@ -133,7 +133,8 @@ def stages(bench: Bench) -> dict[str, Any]:
     options = "-A benchmarks.bare:queue worker --pool threads --concurrency 1 --without-mingle --without-gossip"
     bare.worker = bare.start(sys.executable, "-m", "celery", *options.split(), PYTHONPATH=ROOT)
     sides = {name: partial(_stage_milliseconds, site, bool(bench.earlier)) for name, site in sites.items()}
-    return {"milliseconds": side_by_side(sides | {"bare": partial(_task_milliseconds, bare, start_bare_api(bare))})}
+    sides["bare"] = partial(_task_milliseconds, bare, start_bare_api(bare))
+    return {"milliseconds": side_by_side(sides, bench.rounds)}
 
 
 def _stage_milliseconds(site: Site, pauses: bool) -> float:
@@ -182,6 +183,7 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(parts)}; default: all")
     parser.add_argument("--earlier", type=lambda name: Path(name).resolve(), metavar="CHECKOUT")
     parser.add_argument("--postgresql", action="store_true", help="for this version only")
+    parser.add_argument("--rounds", type=int, choices=range(1, 6), default=5, help="more would fill the queue")
     given = parser.parse_args()
     if unknown := set(given.parts) - parts.keys():
         parser.error(f"there is no part {unknown.pop()}")
@@ -195,7 +197,7 @@ def main() -> None:
         for name in given.parts or parts:
             with ExitStack() as stack:
                 postgres = stack.enter_context(Postgres(fsync=True)) if given.postgresql else None
-                bench = Bench(stack, Path(folder) / name, base, postgres, given.earlier)
+                bench = Bench(stack, Path(folder) / name, base, postgres, given.earlier, given.rounds)
                 print(name, json.dumps(parts[name](bench)), flush=True)
 
 

@@ -1,13 +1,14 @@
 """Whether polls and lists slow down as the database grows, and what an audit and an erasure then take.
 
-    python -m benchmarks.storage [--postgresql] [--jobs SMALL LARGE] [--audit]
+    python -m benchmarks.storage [--postgresql] [--jobs SMALL LARGE] [--rounds N] [--audit]
 
-It fills two databases, which at the default sizes takes about 7 GB of disk. It exits 1 if a poll or a list takes over
-1.2 times as long in the larger one.
+It fills two databases, which at the default sizes takes about 6 GB of disk. It exits 1 if the median poll or list
+takes over 1.2 times as long in the larger one.
 """
 
 import argparse
 import json
+import os
 import shutil
 import sys
 import tempfile
@@ -16,7 +17,7 @@ from collections import defaultdict
 from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
-from typing import Any
+from typing import Any, NamedTuple
 
 import psutil
 
@@ -28,7 +29,7 @@ from tests.support.tiny import build_tiny_mistral
 from workup.db import moment
 from workup.maintenance import scrub
 
-ROUNDS, CALLS = 20, 5
+CALLS = 5
 MOST_RATIO = 1.2
 _BYTES_A_JOB = 8_000
 # As an admin sends them, and then as an ordinary key with many jobs does. Each has the same answer's size at any count.
@@ -57,6 +58,13 @@ _READS = [
 ]
 
 
+class Timings(NamedTuple):
+    """Seconds for a call. On a busy machine the API's CPU time varies less, and it includes SQLite's."""
+
+    elapsed: list[float]
+    cpu: list[float]
+
+
 def prepared(site: Site, count: int) -> dict[str, Any]:
     """Fills it and starts its API. Returns the values for the paths."""
     values: dict[str, Any] = fill(site, count) | {"middle": count // 2, "middle_workup": count // 16}
@@ -71,18 +79,26 @@ def prepared(site: Site, count: int) -> dict[str, Any]:
     return values
 
 
-def latencies(sites: list[Site], values: list[dict[str, Any]]) -> dict[str, list[float]]:
-    """Median milliseconds on each site. They take turns at each path, and the first round warms them up."""
-    taken = defaultdict[str, list[list[float]]](lambda: [[] for _ in sites])
-    for number in range(ROUNDS + 1):
-        for key, path in _READS:
-            for site, own, times in zip(sites, values, taken[f"{key} {path}"], strict=True):
-                seconds = call(site.port, "GET", path.format(**own), None, CALLS, key)
-                times += seconds if number else []
-    for _ in range(ROUNDS):
-        for site, times in zip(sites, taken["submission"], strict=True):
-            times += call(site.port, "POST", "/v1/jobs", JOB, CALLS, "ward-0")
-    return {name: [median(times) * 1000 for times in each] for name, each in taken.items()}
+def latencies(sites: list[Site], values: list[dict[str, Any]], rounds: int) -> dict[str, list[Timings]]:
+    """On each site. They take turns at each path, and one more round comes first to warm them up."""
+    taken = defaultdict[str, list[Timings]](lambda: [Timings([], []) for _ in sites])
+    requests = [*((key, "GET", path, None) for key, path in _READS), ("ada", "POST", "/v1/jobs", JOB)]
+    apis = [psutil.Process(site.api.pid).children()[0].pid for site in sites]
+    for number in range(rounds + 1):
+        # What is submitted would change the lists, so that comes after the last round.
+        for key, method, path, body in requests[:-1] if number < rounds else requests + requests[-1:] * (rounds - 1):
+            for site, api, own, found in zip(sites, apis, values, taken[f"{key} {method} {path}"], strict=True):
+                before = _cpu_seconds(api)
+                seconds = call(site.port, method, path.format(**own), body, CALLS, key)
+                if number:
+                    found.elapsed.extend(seconds)
+                    found.cpu.append((_cpu_seconds(api) - before) / CALLS)
+    return taken
+
+
+def _cpu_seconds(pid: int) -> float:
+    """psutil's count has steps of 10 ms."""
+    return sum(int(file.read_text().split()[0]) for file in Path(f"/proc/{pid}/task").glob("*/schedstat")) / 1e9
 
 
 def audit(site: Site) -> dict[str, Any]:
@@ -113,20 +129,24 @@ def erase(site: Site, job_id: str) -> dict[str, float]:
     return {"seconds_to_scrub": seconds, "database_gb": size / 1e9}
 
 
-def measure(sites: list[Site], values: list[dict[str, Any]], with_audit: bool) -> bool:
+def measure(sites: list[Site], values: list[dict[str, Any]], rounds: int, with_audit: bool) -> bool:
     """Prints the figures, and returns whether every read scales."""
-    found = latencies(sites, values)
-    for name, (small, large) in found.items():
-        print(f"{small:7.2f} ms {large:7.2f} ms {large / small:5.2f}  {name}", flush=True)
+    found = latencies(sites, values, rounds)
+    print(f"Median milliseconds, elapsed and of CPU, at each size, with their ratios. Load: {os.getloadavg()[0]:.1f}")
+    for name, each in found.items():
+        pairs = [[median(times) * 1000 for times in kind] for kind in zip(*each, strict=True)]
+        print(*(f"{small:7.2f} {large:7.2f} {large / small:5.2f} |" for small, large in pairs), name, flush=True)
     for site, own in zip(sites, values, strict=True):
         print(site.folder.name, json.dumps(erase(site, own["job"]) | (audit(site) if with_audit else {})), flush=True)
-    return all(large / small <= MOST_RATIO for name, (small, large) in found.items() if name != "submission")
+    reads = [each for name, each in found.items() if "GET" in name]
+    return all(median(large.elapsed) / median(small.elapsed) <= MOST_RATIO for small, large in reads)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--postgresql", action="store_true")
     parser.add_argument("--jobs", type=int, nargs=2, default=[100_000, 1_000_000], metavar=("SMALL", "LARGE"))
+    parser.add_argument("--rounds", type=int, default=20)
     parser.add_argument("--audit", action="store_true", help="also export and verify each ledger")
     given = parser.parse_args()
     if not 20_000 <= given.jobs[0] < given.jobs[1]:
@@ -138,7 +158,7 @@ def main() -> int:
         base, postgres = build_tiny_mistral(folder), given.postgresql and stack.enter_context(Postgres())
         urls = {count: postgres.new_database() if postgres else "" for count in given.jobs}
         sites = [stack.enter_context(Site(folder / str(n), base, WORKUP_DATABASE_URL=url)) for n, url in urls.items()]
-        return not measure(sites, list(map(prepared, sites, given.jobs)), given.audit)
+        return not measure(sites, list(map(prepared, sites, given.jobs)), given.rounds, given.audit)
 
 
 if __name__ == "__main__":
