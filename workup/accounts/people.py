@@ -38,11 +38,16 @@ def remember(tx: Transaction, issuer: str, subject: str, name: str) -> str:
     if shown_names(tx, [identity]).get(identity) != name:
         facts = {"issuer": issuer, "subject": subject, "name": name}
         sql = """
-            INSERT INTO wu_people VALUES (:id, :issuer, :subject, :name)
-            ON CONFLICT (id) DO UPDATE SET name = excluded.name"""
-        tx.run(sql, id=identity, **facts)
-        ledger.append(tx, {"kind": "person", "job_id": None, "owner": identity, **facts})
+            INSERT INTO wu_people VALUES (:id, :issuer, :subject, :name, :seq)
+            ON CONFLICT (id) DO UPDATE SET name = excluded.name, ledger_seq = excluded.ledger_seq"""
+        seq = ledger.append(tx, {"kind": "person", "job_id": None, "owner": identity, **facts})
+        tx.run(sql, id=identity, seq=seq, **facts)
     return identity
+
+
+def entries_naming(tx: Transaction, identities: Iterable[str]) -> list[int]:
+    """The ledger entries that give these people's current names."""
+    return tx.column("SELECT ledger_seq FROM wu_people WHERE id IN :ids ORDER BY ledger_seq", ids=list(identities))
 
 
 def every(tx: Transaction) -> list[Person]:

@@ -20,7 +20,7 @@ class JobEvidence(BaseModel):
 
     model_config = ConfigDict(extra="forbid")
 
-    entry: dict[str, Any] = Field(description="The ledger entry of a job, an answer, a signature or a rejection.")
+    entry: dict[str, Any] = Field(description="The ledger entry of a job, an answer, a decision or a person.")
     opening: dict[str, Any] | None = Field(
         default=None, description="The `receipt` and `salt` that hash to the entry's `commitment`. Null once erased."
     )
@@ -35,7 +35,7 @@ class JobEvidence(BaseModel):
 
     @property
     def is_job(self) -> bool:
-        """False for a patient's answer, and for a reviewer's signature or rejection."""
+        """False for a patient's answer, a reviewer's signature or rejection, and a person's name."""
         return self.entry.get("kind") == "job"
 
     @property
@@ -44,7 +44,8 @@ class JobEvidence(BaseModel):
 
     def problem(self) -> str | None:
         """What in here disagrees with the entry, if anything."""
-        if not entries.is_whole(self.entry) or not isinstance(self.entry.get("job_id"), str):
+        subject = self.entry.get("owner" if self.entry.get("kind") == "person" else "job_id")
+        if not (entries.is_whole(self.entry) and isinstance(subject, str)):
             return "its ledger entry was changed"
         try:
             if self.opening is not None and hash_structure(self.opening) != self.entry.get("commitment"):
@@ -61,7 +62,7 @@ class JobEvidence(BaseModel):
 
     def gap(self) -> str | None:
         """What its entry vouches for, but it does not hold."""
-        job_id = self.entry["job_id"]
+        job_id = self.entry.get("job_id")
         if self.entry.get("status") == "succeeded" and None in (self.request, self.output):
             return f"The text of job {job_id}, which the evidence does not hold."
         if self.request is None and self.entry.get("kind") == "answer":
@@ -133,7 +134,7 @@ def _by_proofs(evidence: Evidence, public_key: str | None) -> Verdict:
 
 def _by_export(evidence: Evidence, ledger: Iterable[str], public_key: str | None, known_head: Head | None) -> Verdict:
     missing = {str(job.entry.get("hash")) for job in evidence.jobs}
-    ids, amendments = {str(job.entry.get("job_id")) for job in evidence.jobs}, []
+    ids, amendments = {job.entry["job_id"] for job in evidence.jobs if job.entry.get("job_id")}, []
     rejections = []
 
     def look_at(entry: dict[str, Any]) -> None:

@@ -22,7 +22,7 @@ class Tally:
         elif entry.get("kind") == "rejection":
             self._rejected[str(entry.get("by"))] += 1
         elif entry.get("kind") == "person":
-            self._names[str(entry.get("owner"))] = f"{entry.get('name')} ({entry.get('owner')})"
+            self._names[str(entry.get("owner"))] = _named(entry)
 
     def sentences(self) -> list[str]:
         return [
@@ -36,8 +36,17 @@ def story(entries: list[Entry]) -> list[str]:
     """A sentence for each of an evidence file's entries, in the order of events. None if no person had a part."""
     if not any(entry.get("amends") or entry.get("kind") in (*_DECISIONS, "answer") for entry in entries):
         return []
-    told = (entry for entry in sorted(entries, key=lambda entry: entry["seq"]) if not entry.get("replay_of"))
+    names = {entry["owner"]: _named(entry) for entry in entries if entry["kind"] == "person"}
+    told = [
+        entry | {role: names[entry[role]] for role in ("owner", "by", "amended_by") if entry.get(role) in names}
+        for entry in sorted(entries, key=lambda entry: entry["seq"])
+        if entry["kind"] != "person" and not entry.get("replay_of")
+    ]
     return [f"{entry['time']} {_sentence(entry)}" for entry in told if entry.get("status", "succeeded") == "succeeded"]
+
+
+def _named(person: Entry) -> str:
+    return f"{person.get('name')} ({person.get('owner')})"
 
 
 def _sentence(entry: Entry) -> str:

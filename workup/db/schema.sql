@@ -144,7 +144,9 @@ CREATE TABLE wu_keys (
     created BIGINT NOT NULL, created_by TEXT NOT NULL, revoked BIGINT, revoked_by TEXT
 );
 -- Those who have used single sign-on. `id` is the identity that other tables hold, and `name` is what is shown.
-CREATE TABLE wu_people (id TEXT PRIMARY KEY, issuer TEXT NOT NULL, subject TEXT NOT NULL, name TEXT NOT NULL);
+CREATE TABLE wu_people (
+    id TEXT PRIMARY KEY, issuer TEXT NOT NULL, subject TEXT NOT NULL, name TEXT NOT NULL, ledger_seq BIGINT NOT NULL
+);
 
 -- Audit ---------------------------------------------------------------------------------------------------------------
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from workup.accounts import people
 from workup.audit import Evidence, JobEvidence, ledger
 from workup.db import Transaction
 from workup.errors import WorkupError
@@ -12,12 +13,13 @@ from workup_api.services.state import service
 
 
 def evidence_of(job_ids: list[str]) -> Evidence:
-    """The jobs, those that their amendments replaced, the patient's answers, and last the reviewers' decisions."""
+    """The jobs, those that their amendments replaced, the patient's answers, the reviewers' decisions and names."""
     while True:
         head = service().signer.head()
         with service().db.read() as tx:
             jobs = _with_revisions(tx, job_ids)
             found = [*(_of_job(tx, job) for job in jobs), *_answers(tx, jobs), *_decisions(tx, jobs)]
+            found += _people(tx, found)
         # The head is taken first, so that the evidence lacks no decision that the head covers.
         if all(each.entry["seq"] <= head.count for each in found):
             break
@@ -64,6 +66,11 @@ def _decisions(tx: Transaction, jobs: list[JobRecord]) -> list[JobEvidence]:
         _item(each, review.salted_patient(tx, each["workup_id"]) if each.get("names_patient") else None)
         for each in entries
     ]
+
+
+def _people(tx: Transaction, found: list[JobEvidence]) -> list[JobEvidence]:
+    identities = {each.entry[role] for each in found for role in ("owner", "by", "amended_by") if role in each.entry}
+    return [_item(_entry(tx, seq), None) for seq in people.entries_naming(tx, identities)]
 
 
 def _item(entry: dict[str, Any], request: dict[str, Any] | None) -> JobEvidence:

@@ -11,6 +11,7 @@ from joserfc.jwk import OctKey
 from tests.support.played import Played, definition
 from tests.support.provider import Provider, new_key
 from workup.accounts import shown_name
+from workup.audit import Evidence, verify_evidence
 from workup.errors import SetupError
 from workup_api.auth import provider as provider_module
 
@@ -259,6 +260,13 @@ def test_a_rename_changes_what_is_shown_and_no_ownership(played, provider):
     names = [each["name"] for each in entries if (each["kind"], each["owner"]) == ("person", identity)]
     assert names == ["Dr Aiko Ito", "ward", "Dr Aiko Sato"]
     assert played.call("ada", "GET", "ledger/verify")["people"][0].startswith("Dr Aiko Sato (sso~")
+    played.run(wards)
+    evidence = Evidence(**played.call("ward", "GET", f"workups/{wards['id']}/evidence"))
+    assert f"Dr Aiko Sato ({identity}) signed" in verify_evidence(evidence).people[1]
+    assert (
+        "Dr Aiko Sato"
+        in played.http.get(f"/v1/workups/{wards['id']}/note", headers={"Authorization": "Bearer ward"}).text
+    )
 
 
 @pytest.mark.parametrize(
