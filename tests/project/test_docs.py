@@ -69,13 +69,14 @@ def test_the_example_of_a_key(site):
     assert re.search(r"dr-ito +reviewer +database", printed) and "No key of dr-ito works" in printed
 
 
-def test_the_canvas_example(live):
+def test_the_canvas_example(live, needs_local_key):
+    found = {"WORKUP_URL": needs_local_key.url, "WORKUP_DATA_DIR": live.store["WORKUP_DATA_DIR"]}
     Path("clinic.py").write_text(blocks("docs/guides/canvas.md", "python")[0])
     path = os.pathsep.join([str(Path.cwd()), *filter(None, [os.environ.get("PYTHONPATH")])])
     options = "-m celery -A clinic worker --pool solo --without-mingle"
-    worker = live.start(sys.executable, *options.split(), WORKUP_URL=live.url, PYTHONPATH=path)
+    worker = live.start(sys.executable, *options.split(), PYTHONPATH=path, **found)
     try:
-        closing, opinions = python("clinic.py", REDIS_URL=live.store["REDIS_URL"], WORKUP_URL=live.url).splitlines()
+        closing, opinions = python("clinic.py", REDIS_URL=live.store["REDIS_URL"], **found).splitlines()
     finally:
         live.kill(worker)
     assert "urgent" in closing
