@@ -1,3 +1,4 @@
+import { watchErasures } from "./core/erasures.js";
 import { loadCaller } from "./core/caller.js";
 import { redirect, start } from "./core/router.js";
 import { accessPage } from "./pages/access.js";
@@ -16,6 +17,7 @@ import { ignoreSecondTaps } from "./parts/double-click.js";
 
 ignoreSecondTaps();
 watchHealth();
+watchErasures();
 start({
   "/": async (visit) => ((await loadCaller(visit.signal)).user ? newPage(visit) : redirect("/access")),
   "/workups": workupsPage,
