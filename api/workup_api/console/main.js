@@ -1,5 +1,5 @@
-import { watchErasures } from "./core/erasures.js";
 import { loadCaller } from "./core/caller.js";
+import { watchErasures } from "./core/erasures.js";
 import { redirect, start } from "./core/router.js";
 import { accessPage } from "./pages/access.js";
 import { comparePage } from "./pages/compare.js";

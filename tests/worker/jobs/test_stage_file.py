@@ -114,7 +114,7 @@ def test_on_another_base_the_server_is_not_ready_says_why_and_an_admin_can_mend_
 
     stage_file("base")
     site.http = httpx.Client(base_url=(url := f"http://127.0.0.1:{(port := free_port())}"), trust_env=False, timeout=90)
-    serve = site.start(*WORKUP, "serve", "--port", str(port), BASE_MODEL_ID=str(roomy_mistral))
+    serve = site.start(*WORKUP, "serve", "--port", str(port), BASE_MODEL_ID=str(roomy_mistral), WORKUP_AUTH="off")
     site.ready(serve, lambda: "Console and API" in serve.log.read_text())
     ready, health = site.http.get("/ready"), site.http.get("/health").json()
     assert (ready.status_code, ready.json()["code"], health["model_status"]) == (

@@ -37,6 +37,7 @@ def small_disk(site):
         pytest.skip("needs a mount namespace")
     port = free_port()
     site.http = httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=90, trust_env=False)
+    site.environment["WORKUP_AUTH"] = "off"
     api = site.start(*ON_A_SMALL_DISK, data, *WORKUP, "api", "--port", str(port), WORKUP_MIN_FREE_DISK_MB="1")
     site.ready(api, lambda: site.http.get("/health"))
     return Path(f"/proc/{api.pid}/root{data}")

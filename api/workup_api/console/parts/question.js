@@ -2,6 +2,7 @@
 
 import { create, get } from "../core/api.js";
 import { announce, h, refill } from "../core/dom.js";
+import { shownName } from "../core/names.js";
 import { canReview, isWaiting } from "../core/review.js";
 import { hasEnded, isKept } from "../core/stages.js";
 import { readJson } from "../output/json.js";
@@ -107,7 +108,7 @@ export class Question {
     const { amended_by, result, reason } = this.#correction ?? {};
     return note(
       "plain",
-      amended_by ? `Corrected for the dataset by ${amended_by}.` : "Corrected for the dataset.",
+      amended_by ? `Corrected for the dataset by ${shownName(amended_by)}.` : "Corrected for the dataset.",
       this.job.question && "The patient was asked the model's words above. ",
       result && h("blockquote", { dir: "auto" }, questionIn(result.text) || result.text),
       reason && [h("bdi", reason), " "],

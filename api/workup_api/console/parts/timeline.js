@@ -2,8 +2,8 @@
 
 import { h, svg } from "../core/dom.js";
 import { between, duration, moment } from "../core/format.js";
-import { isItem, titleOf } from "../core/steps.js";
 import { shownName } from "../core/names.js";
+import { isItem, titleOf } from "../core/steps.js";
 import { nameOf, toneOf } from "./outcome.js";
 import { facts } from "./widgets.js";
 
