@@ -24,7 +24,9 @@ def stored(page):
 
 
 def test_an_interview_on_a_phone_loses_no_text_and_counts_each_answer_once(visits, visit):
-    page = visit(visits, "/#/?chain=visit", refusals=[0, 409])
+    page = visit(visits, refusals=[0, 409])
+    page.get_by_label("Chain").select_option("visit")
+    expect(page.get_by_label("This is a finished transcript")).not_to_be_checked()
     page.set_viewport_size({"width": 360, "height": 500})
     page.get_by_role("textbox", name="Case", exact=True).fill("I have a cough.")
     press(page, "Run work-up")

@@ -38,7 +38,7 @@ export const redirect = (path) => new Promise(() => go(path, { replace: true }))
 /** Puts a page's place in the address, without loading the page again. Back returns to the place before a `step`. */
 export function keepPlace(parameters, { step = false } = {}) {
   const query = String(new URLSearchParams(Object.entries(parameters).filter(([, value]) => value)));
-  const address = `${location.hash.split("?")[0]}${query && "?"}${query}`;
+  const address = `${location.hash.split("?")[0] || "#/"}${query && "?"}${query}`;
   history[step ? "pushState" : "replaceState"]({ scrollY }, "", address);
 }
 
