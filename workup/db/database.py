@@ -40,6 +40,7 @@ class Database:
         self.clock: Callable[[], int] | None = None
         # When a write last failed or was held up, by `time.monotonic`. Workers could not renew their leases then.
         self.last_outage = time.monotonic()
+        self._has_failed = False
         self._readers, self._writer = _Pool(_READERS), _Pool(1)
 
     @property
@@ -83,11 +84,12 @@ class Database:
         asked = time.monotonic()
         try:
             with self._begun(self._writer, lambda connection: connection.begin_write(durable)) as tx:
-                if time.monotonic() - asked > self.settings.lease_seconds / 4:
-                    self.last_outage = time.monotonic()
+                # The outage may have lasted until now, well after the last write that failed.
+                if self._has_failed or time.monotonic() - asked > self.settings.lease_seconds / 4:
+                    self.last_outage, self._has_failed = time.monotonic(), False
                 yield tx
         except Unavailable:
-            self.last_outage = time.monotonic()
+            self.last_outage, self._has_failed = time.monotonic(), True
             raise
         if tx.notices and self._notify:
             self._notify(tx.notices)

@@ -1,5 +1,9 @@
 """What every process that uses the database does first."""
 
+from contextlib import suppress
+
+from redis.exceptions import OutOfMemoryError
+
 from workup.broker.connection import DATABASE_KEY, Broker
 from workup.db import Database, Unavailable
 from workup.errors import SetupError
@@ -23,7 +27,9 @@ def prepare(db: Database, broker: Broker) -> None:
             _require_no_restore(db)
             importer.import_old_data(db, broker)
             _require_keys(db)
-            broker.redis.set(DATABASE_KEY, database_id, nx=True)
+            # A full Redis must not stop the start. Recovery sets this when there is room.
+            with suppress(OutOfMemoryError):
+                broker.redis.set(DATABASE_KEY, database_id, nx=True)
             require_same_database(db, broker, database_id)
     except Unavailable as error:
         raise SetupError(error.message) from None

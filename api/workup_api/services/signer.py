@@ -105,6 +105,8 @@ class Signer:
         """Its root comes from the last signed root and the entries since, and never from unsigned nodes of the tree."""
         has_tree = self.kind == "head"
         last = None if last and has_tree and not last.checkpoint else last
+        if last and (last.count, last.public_key) == (self._count(), self.public_key):
+            return last
         link, tree = last.link if last else entries.START, merkle.Frontier()
         if last and has_tree:
             with self._db.read() as tx:
@@ -114,8 +116,6 @@ class Signer:
         for line in ledger.lines(self._db, link.count + 1, self._count(), self.table):
             link = entries.follow(link, entry := entries.parse(line))
             tree.append(entries.leaf_of(entry))
-        if last and (last.link, last.public_key) == (link, self.public_key):
-            return last
         return make_head(link, self._key, self.kind, tree.root if has_tree else None)
 
     def _stored(self) -> Head | None:

@@ -40,7 +40,7 @@ def test_a_key_sees_only_its_own_jobs_and_an_admin_key_sees_all(keyed):
     values = {"job_id": workup["jobs"][0]["id"], "workup_id": workup["id"], "group": "visit"}
     for path, operations in lab.get("/openapi.json").json()["paths"].items():
         for method in operations if any(f"{{{name}}}" in path for name in values) else ():
-            expected = 403 if path.endswith(("/amend", "/sign", "/reject")) else 404
+            expected = 403 if path.endswith(("/amend", "/sign", "/reject", "/deliver")) else 404
             body = {"delivery": None, "sources": [], "message": {"task_id": "1"}} if path.endswith("/send") else None
             body = {"done": True} if path.endswith("/turns") else body
             assert lab.request(method, path.format(**values), json=body).status_code == expected, (method, path)
@@ -111,4 +111,5 @@ def test_a_groups_erasure_says_when_it_covered_only_one_owner(keyed):
         "owner": None,
         "notice": None,
         "remains": [],
+        "trained_releases": [],
     }

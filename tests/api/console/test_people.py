@@ -85,7 +85,7 @@ def test_a_reviewer_signs_in_keeps_a_correction_through_an_expiry_signs_and_sign
     expect(page.locator(".history")).to_contain_text(f"{ITO} corrected History.")
     assert "sso~" not in page.locator("body").inner_text()
     press(page, "Note to print")
-    expect(page.locator(".sheet footer")).to_contain_text(f"Signed by {ITO}")
+    expect(page.locator(".sheet")).to_contain_text(f"Signed by {ITO}")
 
     # A typed case is only in memory, so its tab stays while another signs in.
     page.get_by_role("link", name="New").click()

@@ -185,7 +185,9 @@ def test_a_replay_that_differs_shows_what_differs(live, visit):
     # As if another engine had written another output.
     evidence["output"], evidence["fingerprint"]["runner"] = None, "older"
     entry = evidence["entry"]
-    entry["receipt"] |= {"output_sha256": "0" * 64, "engine_sha256": hash_structure(evidence["fingerprint"])}
+    opening = evidence["opening"]
+    opening["receipt"] |= {"output_sha256": "0" * 64, "engine_sha256": hash_structure(evidence["fingerprint"])}
+    entry["commitment"] = hash_structure(opening)
     del entry["hash"]
     entry["hash"] = hash_structure(entry)
     page = visit(live, f"/#/jobs/{live.submit('/v1/replays', **evidence)['id']}")
@@ -195,7 +197,7 @@ def test_a_replay_that_differs_shows_what_differs(live, visit):
     expect(rows.filter(has_text="Runner")).to_contain_text("older")
 
 
-def test_erase_asks_first_and_leaves_the_receipt_and_the_parent(live, visit):
+def test_erase_asks_first_and_leaves_the_engine_and_the_parent(live, visit):
     workup = live.workup(case="A secret rash.")
     history, examination = workup["jobs"][:2]
     page = visit(live, f"/#/workups/{workup['id']}")
@@ -211,6 +213,7 @@ def test_erase_asks_first_and_leaves_the_receipt_and_the_parent(live, visit):
     expect(page.locator("main")).not_to_contain_text("A secret rash.")
     expect(page.locator(".heading button:visible")).to_have_text(["Download evidence"])
     page.get_by_role("link", name=examination["id"][:8]).first.click()
-    expect(page.locator("main")).to_contain_text(examination["receipt"]["output_sha256"])
+    expect(page.locator("main")).to_contain_text(examination["receipt"]["engine_sha256"])
+    expect(page.locator("main")).not_to_contain_text(examination["receipt"]["output_sha256"])
     page.get_by_role("link", name=history["id"][:8]).click()
     expect(page.locator("h1")).to_have_text(f"Job {history['id'][:8]}")

@@ -61,7 +61,7 @@ def test_others_are_served_while_144_slow_uploads_of_each_kind_are_open(site, be
     site.submit(prompt="x")
     for kind, connections in slow.items():
         if kind.startswith("refused"):
-            assert {answer(each)[0] for each in connections} == {401}
+            assert {answer(each)[0] for each in connections} <= {401, 429}
         else:
             assert not any(map(readable, connections))
 

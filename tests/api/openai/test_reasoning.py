@@ -63,7 +63,7 @@ def test_a_chat_returns_its_reasoning_apart_and_the_receipt_covers_it(desk):
     assert (reply.choices[0].message.reasoning_content, reply.choices[0].message.content) == (THOUGHT, ANSWER)
     assert 0 < reply.usage.completion_tokens_details.reasoning_tokens < reply.usage.completion_tokens
     job = desk.ours.job(reply.id)
-    assert desk.ours.evidence(job).jobs[0].entry["receipt"]["reasoning_sha256"] == hash_text(THOUGHT)
+    assert desk.ours.evidence(job).jobs[0].receipt.reasoning_sha256 == hash_text(THOUGHT)
     again = served(desk, lambda: desk.ours.wait(desk.ours.replay(job)))
     assert again.replay.identical and again.result.reasoning_content == THOUGHT
 

@@ -97,7 +97,7 @@ def test_a_note_says_what_is_not_signed_and_reading_it_is_logged(played):
     text = note(played, workup, who="roy")
     assert text.startswith("# Work-up note (partial, unsigned)\n") and "Zofia Quillfeather, MRN-4471" in text
     assert "This note lacks Differential." in text
-    reads = played.site.query(access.about, first["id"], 0, 99)
+    reads = played.site.query(access.about, [first["id"]], 0, 99)
     assert ("roy", "GET /v1/workups/<workup_id>/note") in [(each["reader"], each["via"]) for each in reads]
 
     played.run(played.sign(workup))

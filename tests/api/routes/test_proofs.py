@@ -122,6 +122,7 @@ def test_a_later_head_extends_an_earlier_one_unless_the_ledger_was_rewritten(pla
 def test_no_root_is_signed_that_rests_on_a_changed_tree(played, change):
     pad(played, 130)
     head(played)
+    pad(played, 1)
     with played.db.write() as tx:
         tx.run(change, zeros=bytes(32))
     assert played.call("ward", "GET", "ledger/head")["code"] == "ledger_broken"

@@ -71,7 +71,7 @@ def test_two_erased_answers_leave_the_same_record(played):
         shown = visit(played, label, tokens)
         tables = everything(played)
         del tables["wu_settings"]
-        tables["shown"] = [shown, sent(played), played.call("ada", "GET", f"workups/{shown['id']}/evidence")["jobs"]]
+        tables["shown"] = [shown, *sent(played), played.call("ada", "GET", f"workups/{shown['id']}/evidence")["jobs"]]
         hashes = set(re.findall("[0-9a-f]{64}", json.dumps(tables, default=len)))
         left.append((hashes, {name: shape(rows) for name, rows in tables.items()}))
     (no, shape_of_no), (yes, shape_of_yes), (no_again, _), (yes_again, _) = left

@@ -193,7 +193,7 @@ function askToEraseGroup(group, report) {
     title: `Erase group ${group}?`,
     content: [
       h("p", "The text of its work-ups and jobs goes for good, whichever the list shows, with all made from them."),
-      h("p.muted", "What has not ended is cancelled. Receipts stay in the ledger, which records the erasure."),
+      h("p.muted", "What has not ended is cancelled. The hashes of the text go too. The ledger keeps which stages ran, and records the erasure."),
     ],
     button: h("button.danger.primary", "Erase for good"),
     work: async () => {

@@ -117,7 +117,7 @@ function askToErase(run, path) {
     title: `Erase ${nounOf(run)} ${short(run.id)}?`,
     content: [
       h("p", "Its input and output go for good, with every earlier revision and all that was made from it."),
-      h("p.muted", "What has not ended is cancelled. Receipts stay in the ledger, which records the erasure."),
+      h("p.muted", "What has not ended is cancelled. The hashes of the text go too. The ledger keeps which stages ran, and records the erasure."),
     ],
     button: h("button.danger.primary", "Erase for good"),
     work: async () => {

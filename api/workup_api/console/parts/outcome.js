@@ -140,7 +140,7 @@ export function standing(run, config) {
 function ending(job) {
   const code = job.text_state === "kept" && ` (${job.error?.code})`;
   const failure = job.status === "failed" && note("bad", "This stage failed.", reasonOf(job), code);
-  if (job.text_state === "erased") return [failure, note("plain", "Erased.", "The text is gone. The receipt stays.")];
+  if (job.text_state === "erased") return [failure, note("plain", "Erased.", "The text and its hashes are gone.")];
   if (job.text_state === "expired") {
     return [failure, note("plain", "Expired.", "The text was kept for its time, and is gone.")];
   }
