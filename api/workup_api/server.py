@@ -108,6 +108,8 @@ def serve(settings: Settings, host: str, port: int) -> None:
     require_lasting_database(settings)
     check_port(host, port)
     _prepare_store(settings)
+    if settings.uses_local_key:
+        local_key.read_or_generate(settings.data_dir)
     threads = most_waiting(settings) + _WORKING_THREADS
     # A busy thread has its client's socket, and may have one to Redis.
     _allow_open_files(2 * (threads + _IDLE_CONNECTIONS))

@@ -50,8 +50,6 @@ class Authenticator:
             self.sign_on = sign_on.SignOn(db)
         elif settings.oidc_client_id or settings.oidc_roles:
             raise SetupError("Single sign-on needs WORKUP_OIDC_ISSUER too.")
-        if settings.uses_local_key:
-            local_key.read_or_generate(settings.data_dir)
 
     @property
     def configured_keys(self) -> list[Key]:

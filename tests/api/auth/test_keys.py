@@ -60,7 +60,7 @@ def test_a_bad_name_or_role_and_a_key_that_is_not_stored_are_refused(play):
 
 def test_generation_needs_no_key_only_on_loopback_and_only_until_a_key_is_configured(play):
     played = play(api_keys=None)
-    local = local_key.read(played.db.settings.data_dir)
+    local = local_key.read_or_generate(played.db.settings.data_dir)
     assert (answer(played, "placeholder", "/v1/models"), answer(played, "placeholder")) == (200, 401)
     for headers in ({"Host": "rebound.example"}, {"X-Forwarded-For": "192.0.2.1"}, {"Origin": "https://other.example"}):
         assert answer(played, "placeholder", "/v1/models", **headers) in (401, 403)
