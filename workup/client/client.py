@@ -334,7 +334,7 @@ class Client:
         return self._call(type(item), "POST", f"{_path(item)}/cancel")
 
     def erase(self, item: Item) -> Item:
-        """Erases its text, and that of the jobs made from it. Receipts stay."""
+        """Erases its text, and that of the jobs made from it."""
         return self._call(type(item), "DELETE", _path(item))
 
     def erase_group(self, group: str) -> list[str]:

@@ -103,6 +103,6 @@ def replay_job(job_id: str, body: ReplayRequest) -> Job:
 
 @router.route("DELETE", "/v1/jobs/<job_id>")
 def erase_job(job_id: str) -> Job:
-    """Erase a job's text, and that of the jobs made from it. What has not ended is cancelled. Receipts stay."""
+    """Erase a job's text, and that of the jobs made from it. What has not ended is cancelled."""
     erased = erase([lookup.job_record(job_id).id])
     return lookup.job(job_id).model_copy(update=erased.model_dump(include={"remains", "trained_releases"}))

@@ -127,7 +127,7 @@ def replay_workup(workup_id: str, body: ReplayRequest) -> Workup:
 
 @router.route("DELETE", "/v1/workups/<workup_id>")
 def erase_workup(workup_id: str) -> Workup:
-    """Erase the text of a work-up, with its earlier revisions, and of all that was made from them. Receipts stay."""
+    """Erase the text of a work-up, with its earlier revisions, and of all that was made from them."""
     workup_id = lookup.workup_record(workup_id).id
     with service().db.read() as tx:
         job_ids = records.all_jobs(tx, workup_id)

@@ -55,7 +55,7 @@ def test_erasing_a_group_says_when_it_covered_only_one_owner(offline, site, monk
     told = json.loads(offline(*erase, "--json").out)
     assert (told["jobs"], told["owner"]) == ([job.id], "ward")
     monkeypatch.setenv("WORKUP_API_KEY", "key-a")
-    assert offline(*erase).out == "The text of 1 job is erased. The receipts stay.\n"
+    assert offline(*erase).out == "The text of 1 job is erased.\n"
 
 
 def test_a_replay_says_identical(workup, done):

@@ -131,7 +131,7 @@ def erase(
     as_json: AsJson = False,
     url: Url = None,
 ) -> None:
-    """Erase the text of a job, a work-up or a group, and of the jobs made from them. Receipts stay."""
+    """Erase the text of a job, a work-up or a group, and of the jobs made from them."""
     if bool(item_id) == bool(group):
         raise SetupError("Give either an ID or --group.")
     with connected(url) as session:
@@ -143,7 +143,7 @@ def erase(
     if as_json:
         return show_json(answer)
     what = counted(len(erased.jobs), "job") if group else f"{item_id}, and of the jobs made from it,"
-    show(f"The text of {what} is erased. The receipts stay.")
+    show(f"The text of {what} is erased.")
     if group and erased.notice:
         show(erased.notice)
     for copy in answer.remains:

@@ -27,10 +27,11 @@ def remove_old_store(tx: Transaction, client: Any, with_file: bool) -> None:
 
 def delete_keys(client: Any) -> None:
     # These go together and first, so that what an interruption leaves is never taken for a store.
-    client.unlink(*old_keys.SIGNS_OF_DATA)
+    client.delete(*old_keys.SIGNS_OF_DATA)
     for batch in logs.batches(client.scan_iter(f"{old_keys.ALL}*", _PAGE)):
         if old := [key for key in batch if key.split(":")[1] in old_keys.FAMILIES]:
-            client.unlink(*old)
+            # UNLINK would free the memory only later, and a full Redis needs it at once.
+            client.delete(*old)
 
 
 def _delete_messages(tx: Transaction, client: Any) -> None:
