@@ -72,6 +72,8 @@ class Broker:
         except NoPermissionError as error:
             remedy = "Grant it `~* &* +@all -@admin` with ACL SETUSER."
             raise SetupError(f"The Redis user in REDIS_URL may not use what Workup needs ({error}). {remedy}") from None
+        except redis.OutOfMemoryError:
+            raise SetupError(f"Redis at {place} is full. Raise its maxmemory, or delete keys.") from None
         except RedisError as error:
             if not self.settings.redis_url:
                 message = "REDIS_URL is not set, and `workup serve` is not running. Do one of the two."

@@ -1,7 +1,10 @@
 """Removes the old store once the database has all of it. Each step is safe to repeat."""
 
 import json
+import time
 from typing import Any
+
+import redis
 
 from workup.broker import messages
 from workup.db import Transaction
@@ -9,12 +12,14 @@ from workup.lifecycle import erasure
 from workup.maintenance.importer import logs, old_archive, old_keys, redis_files
 
 _PAGE = 1_000
+_FREEING_SECONDS = 5
 
 
 def remove_old_store(tx: Transaction, client: Any, with_file: bool) -> None:
     """`with_file` says that the archive was the file in the data folder."""
     delete_keys(client)
     _delete_messages(tx, client)
+    _wait_for_room(client)
     redis_files.rewrite(client)
     if not tx.settings.redis_url:
         # The private Redis reads no snapshot. One is there only if it was copied in.
@@ -27,11 +32,21 @@ def remove_old_store(tx: Transaction, client: Any, with_file: bool) -> None:
 
 def delete_keys(client: Any) -> None:
     # These go together and first, so that what an interruption leaves is never taken for a store.
-    client.delete(*old_keys.SIGNS_OF_DATA)
+    client.unlink(*old_keys.SIGNS_OF_DATA)
     for batch in logs.batches(client.scan_iter(f"{old_keys.ALL}*", _PAGE)):
         if old := [key for key in batch if key.split(":")[1] in old_keys.FAMILIES]:
-            # UNLINK would free the memory only later, and a full Redis needs it at once.
-            client.delete(*old)
+            client.unlink(*old)
+
+
+def _wait_for_room(client: Any) -> None:
+    """Redis frees memory in the background, so one that was full may refuse writes for a moment longer."""
+    end = time.monotonic() + _FREEING_SECONDS
+    while time.monotonic() < end:
+        try:
+            client.set("workup:room", 1, px=1)
+            return
+        except redis.OutOfMemoryError:
+            time.sleep(0.05)
 
 
 def _delete_messages(tx: Transaction, client: Any) -> None:
