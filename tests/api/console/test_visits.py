@@ -35,10 +35,12 @@ def test_an_interview_on_a_phone_loses_no_text_and_counts_each_answer_once(visit
     first, answers = workup["waiting_for"]["question"], chat.locator(".answer p[dir]")
     expect(chat.get_by_role("status")).to_have_text(f"Model's question 1: {first}")
     expect(status(page)).to_have_text("Needs input")
+    expect(box).to_be_in_viewport()
 
     box.fill("Since <b>Monday.")
     page.reload()
     expect(box).to_have_value("Since <b>Monday.")
+    assert "Monday" not in stored(page)
     page.route("**/turns", lambda route: route.abort(), times=1)
     box.press("Enter")
     expect(chat).to_contain_text("Your text is kept. Send it again")
@@ -51,7 +53,7 @@ def test_an_interview_on_a_phone_loses_no_text_and_counts_each_answer_once(visit
     expect(box).to_have_value("")
     expect(box).to_be_focused()
     expect(box).to_be_in_viewport(ratio=1)
-    assert "Monday" not in stored(page) and page.evaluate("document.documentElement.scrollWidth") == 360
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
 
     # Another tab answers first. What was typed for that question is not sent for the next one unasked.
     box.fill("Only at night.")
@@ -73,7 +75,8 @@ def test_an_interview_on_a_phone_loses_no_text_and_counts_each_answer_once(visit
     expect(chat.locator(".question > p").first).to_have_text(first)
 
     findings = page.get_by_label("Findings for Differential")
-    findings.fill("A wheeze.")
+    enter(page, "Enter findings")
+    page.keyboard.type("A wheeze.")
     page.get_by_role("link", name="Work-ups").click()
     page.get_by_label("Status").select_option("needs_input")
     row = page.get_by_role("row").filter(has_text=workup["id"][:8])
@@ -97,6 +100,7 @@ def test_an_interview_on_a_phone_loses_no_text_and_counts_each_answer_once(visit
     visit(visits, f"/#/workups/{other['id']}")
     box.fill("Never sent.")
     visit(visits, "/#/workups?group=unsent")
+    page.reload()
     assert "Never sent." in stored(page)
     enter(page, "Erase group")
     enter(page, "Erase for good")

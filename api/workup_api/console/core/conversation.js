@@ -5,7 +5,7 @@ export const isModelsQuestion = ({ role, name }) => role === "assistant" && name
 export const awaitsAnswer = (run) => run.status === "needs_input" && Boolean(run.waiting_for.turn);
 export const awaitsFindings = (run) => run.status === "needs_input" && !run.waiting_for.turn;
 
-/** The event that ended this stage's interview. An amendment may have started the interview again since an older one. */
+/** The event that ended this stage's interview. One from before an amendment restarted it does not count. */
 export function endOf({ history, jobs }, stage) {
   const first = jobs.find((job) => job.stage === stage);
   const event = history.findLast((each) => each.kind === "interview_end" && each.stage === stage);
@@ -25,7 +25,8 @@ export function conversationOf(given, jobs) {
   const turns = jobs
     .filter((job) => job.answer)
     .flatMap(({ question, answer }) => [
-      { role: "assistant", name: MODEL, content: question },
+      // A replay has the answer before it has written the question again.
+      { role: "assistant", name: MODEL, content: question ?? "…" },
       { role: "user", content: answer },
     ]);
   if (!turns.length) return given;

@@ -3,6 +3,8 @@
 // drops tabs without asking.
 
 const drafts = new Map();
+// Unsent answers and findings, by their names in sessionStorage.
+const replies = new Map();
 const STORED = "workup-correction ";
 
 /** A form's values, which its controls change in place. `source` is the id of the run that they were copied from. */
@@ -15,6 +17,7 @@ export function draftOf(form, source, start) {
 /** Those that were copied from one run, or all. */
 export function discardDrafts(source) {
   for (const [name, draft] of drafts) if (!source || draft.source === source) drafts.delete(name);
+  for (const name of replies.keys()) if (name.startsWith(STORED + (source ?? ""))) replies.delete(name);
   for (const name of Object.keys(sessionStorage))
     if (name.startsWith(STORED + (source ?? ""))) sessionStorage.removeItem(name);
 }
@@ -28,12 +31,35 @@ export function correctionOf(source, reviewer) {
   };
 }
 
-/** The same for an unsent answer or findings. */
-export const replyOf = (source, form, author) => correctionOf(`${source} ${form}`, author);
+/**
+ * The same for an unsent answer or findings. They are in sessionStorage only while the page is hidden or reloading,
+ * since a browser may copy what stays there to its disk, where removing it does not wipe it.
+ */
+export function replyOf(source, form, author) {
+  const name = `${STORED}${source} ${form} ${author}`;
+  const write = (values) => {
+    if (values) replies.set(name, values);
+    else replies.delete(name);
+    if (values && document.hidden) storeReplies();
+    else sessionStorage.removeItem(name);
+    return values;
+  };
+  return { read: () => write(replies.get(name) ?? JSON.parse(sessionStorage.getItem(name))), write };
+}
 
-/** The ids of the work-ups that have text in sessionStorage. */
+function storeReplies() {
+  for (const [name, values] of replies) sessionStorage.setItem(name, JSON.stringify(values));
+}
+
+addEventListener("pagehide", storeReplies);
+document.addEventListener("visibilitychange", () => {
+  if (document.hidden) storeReplies();
+  else for (const name of replies.keys()) sessionStorage.removeItem(name);
+});
+
+/** The ids of the work-ups that have such text. */
 export function storedSources() {
-  const names = Object.keys(sessionStorage).filter((name) => name.startsWith(STORED));
+  const names = [...replies.keys(), ...Object.keys(sessionStorage)].filter((name) => name.startsWith(STORED));
   return [...new Set(names.map((name) => name.split(" ")[1]))];
 }
 

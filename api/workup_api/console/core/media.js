@@ -1,7 +1,14 @@
 // The media in a request's messages. A name and a type are their sender's word, so the first is only ever text, and
 // the second reaches the browser only if it is of a kind that cannot run a script.
 
-export const NOUNS = { image: "images", pdf: "PDFs", docx: "DOCX files", text: "text files", video: "video", audio: "audio" };
+export const NOUNS = {
+  image: "images",
+  pdf: "PDFs",
+  docx: "DOCX files",
+  text: "text files",
+  video: "video",
+  audio: "audio",
+};
 const TITLES = {
   image: "Image",
   pdf: "PDF",
@@ -64,8 +71,8 @@ const typeBySuffix = (name) =>
 const kindOf = (type) => (type === "application/pdf" ? "pdf" : type === DOCX ? "docx" : type?.split("/")[0]);
 /** As the API tells them apart: by the first bytes, else by the stated type, else by the name. */
 const documentKind = (base64, stated, name) =>
-  [{ JVBER: "pdf", UEsDB: "docx" }[base64.slice(0, 5)], kindOf(stated), kindOf(typeBySuffix(name)), "pdf"].find((kind) =>
-    DOCUMENTS.includes(kind),
+  [{ JVBER: "pdf", UEsDB: "docx" }[base64.slice(0, 5)], kindOf(stated), kindOf(typeBySuffix(name)), "pdf"].find(
+    (kind) => DOCUMENTS.includes(kind),
   );
 export const kindOfFile = (file) => kindOf(typeOfFile(file));
 const typeOfFile = ({ name, type }) => typeBySuffix(name) ?? (Object.hasOwn(TYPES, type) ? type : undefined);

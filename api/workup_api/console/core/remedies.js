@@ -24,9 +24,12 @@ const REMEDIES = {
   },
   expression_failed: {
     change: "release",
-    advice: "A reviewer can correct the earlier output that the expression reads. Or resume on a release that allows for it.",
+    advice: "A reviewer can correct the earlier output that the expression reads. Or resume on another release.",
   },
-  no_question: { change: "inputs", advice: "Resume with extra input for the interview, or on a release that ends it there." },
+  no_question: {
+    change: "inputs",
+    advice: "Resume with extra input for the interview, or on a release that ends it there.",
+  },
 };
 // The expression read the failed stage's own output, which other input may change.
 const OWN_EXPRESSION = {

@@ -19,7 +19,9 @@ export function titlesOf(some, all, config) {
   const keys = new Set(some.map(keyOf));
   const isWhole = (stage) => all.every((job) => job.stage !== stage || keys.has(keyOf(job)));
   const isAlone = some.length === 1;
-  return listed(new Set(some.map((job) => (!isAlone && isWhole(job.stage) ? config.title(job.stage) : titleOf(job, config)))));
+  return listed(
+    new Set(some.map((job) => (!isAlone && isWhole(job.stage) ? config.title(job.stage) : titleOf(job, config)))),
+  );
 }
 
 /** The job whose status stands for its whole stage. */

@@ -163,13 +163,18 @@ class RunView {
   async #contextOf(job) {
     this.#loadInput(job);
     await this.#inputReads.get(job.id);
-    const before = this.run.jobs.slice(0, this.run.jobs.findIndex(({ id }) => id === job.id));
+    const before = this.run.jobs.slice(
+      0,
+      this.run.jobs.findIndex(({ id }) => id === job.id),
+    );
     return { request: this.#inputs.get(job.id), shown: this.#caseAfter(before) };
   }
 
   #caseAfter(jobs) {
     const request = this.#request;
-    return request && { ...request, case: request.case && conversationOf(request.case, jobs), letters: this.#letters() };
+    return (
+      request && { ...request, case: request.case && conversationOf(request.case, jobs), letters: this.#letters() }
+    );
   }
 
   #letters() {
@@ -180,7 +185,7 @@ class RunView {
   #wholeCase() {
     const open = openInterview(this.run);
     const answered = (this.run.jobs ?? []).filter((job) => job.answer && job.stage !== open);
-    const parts = [this.#request, this.#letters(), answered.map(({ id }) => id).join()];
+    const parts = [this.#request, this.#letters(), answered.map(({ id, status }) => id + status).join()];
     if (parts.some((part, place) => part !== this.#shown.parts[place]))
       this.#shown = { parts, request: this.#caseAfter(answered) };
     return this.#shown.request;

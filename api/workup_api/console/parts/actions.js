@@ -1,7 +1,7 @@
 // What can be done to a job or a work-up. Only the buttons that apply, and that this key may use, are shown.
 
 import { call, create, download } from "../core/api.js";
-import { awaitsAnswer } from "../core/conversation.js";
+import { awaitsAnswer, awaitsFindings } from "../core/conversation.js";
 import { announce, h } from "../core/dom.js";
 import { short } from "../core/format.js";
 import { isNote } from "../core/media.js";
@@ -31,6 +31,12 @@ export function actions(current, accept, config, caller, guard) {
     applies,
   });
   const buttons = [
+    button(
+      "button.primary",
+      "Enter findings",
+      (run) => isOwn && awaitsFindings(run),
+      () => document.querySelector(".findings > :not([hidden]) textarea").focus(),
+    ),
     button("button", "Cancel", (run) => isOwn && (!hasEnded(run) || run.status === "needs_input"), cancel),
     button(
       "button",

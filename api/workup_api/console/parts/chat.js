@@ -14,6 +14,7 @@ import { ask } from "./widgets.js";
 export class Chat {
   #questions = new Map();
   #ending;
+  #isNew = true;
   #step = h("span.step");
   #status = h("span.state");
   #gone = h("div.slot");
@@ -46,6 +47,9 @@ export class Chat {
       h("header", this.#step, h("h2", title), this.#status),
       h("div.body", this.#gone, this.#log, this.#remark, this.reply?.element, this.#spoken),
     );
+    const resizes = new ResizeObserver(() => this.#keepInView());
+    resizes.observe(this.element);
+    page.signal.addEventListener("abort", () => resizes.disconnect());
   }
 
   /** `step` is this stage's, from `stepsOf`. */
@@ -69,10 +73,7 @@ export class Chat {
       onhide: () => this.element.focus({ preventScroll: true }),
     });
     const spoken = awaited?.question ? `Model's question ${awaited.turn}: ${awaited.question}` : "";
-    if (spoken !== this.#spoken.textContent) {
-      this.#spoken.textContent = spoken;
-      this.#keepInView();
-    }
+    if (spoken !== this.#spoken.textContent) this.#spoken.textContent = spoken;
   }
 
   stream(id, streamed) {
@@ -95,21 +96,30 @@ export class Chat {
     this.#log.hidden = !jobs.length;
   }
 
-  /** Each question pushes the form down, and on a phone under the keyboard. */
+  /** On a phone the form starts below the screen, and each question pushes it down. */
   #keepInView() {
-    if (this.reply?.element.contains(document.activeElement)) this.reply.element.scrollIntoView({ block: "nearest" });
+    const form = this.reply?.element;
+    if (!form || !this.element.isConnected) return;
+    if ((this.#isNew && scrollY === 0) || form.contains(document.activeElement))
+      form.scrollIntoView({ block: "nearest" });
+    this.#isNew = false;
   }
 
   #remarks(isOpen) {
     if (isOpen) return !this.reply && h("p.hint", "Only its submitter or an admin can answer.");
+    if (this.workup.replay_of)
+      return h("p.hint", "The replay wrote these questions again. The answers are those that were recorded.");
     const answers = count(this.jobs.filter((job) => job.answer).length, "answer");
     return endOf(this.workup, this.stage) && h("p.hint", `The interview ended after ${answers}.`);
   }
 
   #whyStale(job) {
-    if (job?.answer) return `Question ${job.turn} already has another answer, as from another tab. You can read it above.`;
+    if (job?.answer)
+      return `Question ${job.turn} already has another answer, as from another tab. You can read it above.`;
     if (endOf(this.workup, this.stage)) return "The interview has ended.";
-    return openInterview(this.workup) ? "The interview has started again." : "The work-up no longer waits for an answer.";
+    return openInterview(this.workup)
+      ? "The interview has started again."
+      : "The work-up no longer waits for an answer.";
   }
 
   #post(fields) {

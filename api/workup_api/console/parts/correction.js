@@ -83,7 +83,9 @@ export class Correction {
   #editable(step) {
     const card = step && this.cards.get(keyOf(step));
     if (!(this.caller.reviewer && canReview(this.workup) && card?.job?.result && card.request)) return undefined;
-    return outputsOf(this.workup).some(({ id }) => id === card.job.id) && hasSameItem(step, card.job) ? card : undefined;
+    return outputsOf(this.workup).some(({ id }) => id === card.job.id) && hasSameItem(step, card.job)
+      ? card
+      : undefined;
   }
 
   #reopen() {

@@ -23,7 +23,8 @@ export function excerptsOf(quote, request, turns) {
   const inSource = ({ name, turn = null, text, speaker, answer }) => {
     // A case that was plain text for this job is the first turn of a later interview.
     const own = places.filter((place) => place.source === name && (place.turn ?? 0) === (turn ?? 0));
-    const known = turn !== null && (turns?.[turn]?.role ? speakerOf(turns[turn]) : SPEAKERS[speaker] ?? `Turn ${turn + 1}`);
+    const message = turns?.[turn];
+    const known = turn !== null && (message?.role ? speakerOf(message) : (SPEAKERS[speaker] ?? `Turn ${turn + 1}`));
     const label = name.startsWith("inputs.") ? "Extra input" : known;
     return own.length ? excerpts(text, own).map((each) => line(label, each, answer)) : [];
   };

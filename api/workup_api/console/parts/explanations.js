@@ -46,9 +46,13 @@ export class Explanations {
     const added = outputs.filter((job) => !before.get(keyOf(job))?.result);
     const differences = outputs.map((job) => {
       const [earlier, now] = [before.get(keyOf(job))?.result, job.result];
-      return earlier && earlier.text !== now.text && [h("h3", this.titles([job])), this.#compare(job, earlier.text, now.text)];
+      return (
+        earlier &&
+        earlier.text !== now.text && [h("h3", this.titles([job])), this.#compare(job, earlier.text, now.text)]
+      );
     });
-    if (added.length) differences.push(h("p", `${this.titles(added)} ${added.length > 1 ? "have new outputs" : "is new"}.`));
+    if (added.length)
+      differences.push(h("p", `${this.titles(added)} ${added.length > 1 ? "have new outputs" : "is new"}.`));
     const events = unread.map((event) => describe(event, this.workup, this.config));
     return note("warn", "This work-up changed while you had it open.", events.join(" "), differences);
   }

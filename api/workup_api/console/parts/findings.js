@@ -13,10 +13,13 @@ export class Findings {
     Object.assign(this, { workup, stage, page });
     const title = page.config.title(stage);
     const send = (text) =>
-      create(`v1/workups/${workup.id}/resume`, { inputs: { [stage]: text } }, resumeCount(this.workup)).catch((error) => {
-        if (error.code === "release_gone") error.message = "Its release is retired. Press Cancel, then Resume on another.";
-        throw error;
-      });
+      create(`v1/workups/${workup.id}/resume`, { inputs: { [stage]: text } }, resumeCount(this.workup)).catch(
+        (error) => {
+          if (error.code === "release_gone")
+            error.message = "Its release is retired. Press Cancel, then Resume on another.";
+          throw error;
+        },
+      );
     this.reply = new Reply(replyOf(workup.id, `findings ${stage}`, page.caller.name), page, {
       label: `Findings for ${title}`,
       hint: `${title} runs once you send them. If there are none, say so.`,

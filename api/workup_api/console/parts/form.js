@@ -132,12 +132,13 @@ export class Form {
   }
 
   #quoting(part, control, cell, kind, set) {
-    // Words that occur twice may be denied in one place, as may those of a question, so the reviewer sees each without asking.
+    // Words that occur twice or in a question may be denied, so the reviewer sees each place without asking.
     const repeats = h("div.document.excerpts");
     let quote;
     const locate = () => {
       quote = cell.at?.quotes?.find(({ path }) => path === cell.at.pointer) ?? this.source.find(control.value);
-      fill(repeats, placesOf(quote).some((place, at) => at > 0 || place.answer || place.attachment) && this.excerpts(quote));
+      const needsContext = placesOf(quote).some((place, at) => at > 0 || place.answer || place.attachment);
+      fill(repeats, needsContext && this.excerpts(quote));
     };
     locate();
     control.addEventListener("input", locate);

@@ -38,7 +38,9 @@ export function stageLabel(workup, { stage, jobs }, config) {
   if (!jobs.length || isAwaited) return [tone, name];
   const job = leadingJob(jobs);
   // Every question so far has succeeded, but the interview was stopped before its end.
-  return job.status === "succeeded" && job.turn && workup.remaining.includes(stage) ? ["plain", "Not finished"] : labelOf(job);
+  return job.status === "succeeded" && job.turn && workup.remaining.includes(stage)
+    ? ["plain", "Not finished"]
+    : labelOf(job);
 }
 
 export const stagePill = (workup, step, config) => [
@@ -115,7 +117,11 @@ export function standing(run, config) {
     isWaiting(run) &&
       note("warn", "Waiting for review", `since ${moment(run.waiting_for.since)}. `, whyItWaits(run, config)),
     awaitsFindings(run) &&
-      note("warn", "Waiting for findings", `since ${moment(run.waiting_for.since)}. ${config.title(run.waiting_for.stage)} needs them.`),
+      note(
+        "warn",
+        "Waiting for findings",
+        `since ${moment(run.waiting_for.since)}. ${config.title(run.waiting_for.stage)} needs them.`,
+      ),
     shared &&
       note(
         "warn",

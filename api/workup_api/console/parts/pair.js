@@ -13,7 +13,8 @@ const TONES = { Running: "busy", Changed: "warn", Same: "good", "Not compared": 
 const NOT_RUN = { status: "cancelled", error: { code: "upstream_failed" } };
 const SKIPPED = { status: "skipped" };
 const outcomeOf = (job) =>
-  job && JSON.stringify([job.item, job.result ? job.receipt.output_sha256 : [job.status === "skipped", job.error?.code]]);
+  job &&
+  JSON.stringify([job.item, job.result ? job.receipt.output_sha256 : [job.status === "skipped", job.error?.code]]);
 
 /** Why the runs say nothing about their releases, if they do not. */
 function mishap(runs) {
@@ -76,7 +77,9 @@ function stageTable(title, jobs, names) {
     );
   const fields = jobs.some((job) => job?.result) ? fieldsOf(...jobs.map((job) => job?.result)) : [];
   const endings = jobs.map((job) => ending(job, jobs.some((other) => other && isItem(other)) ? "item" : "stage"));
-  const items = jobs.map(({ item = null } = {}) => (typeof item === "string" ? item : item !== null && JSON.stringify(item)));
+  const items = jobs.map(({ item = null } = {}) =>
+    typeof item === "string" ? item : item !== null && JSON.stringify(item),
+  );
   return h(
     "table.sides",
     { "aria-label": title },

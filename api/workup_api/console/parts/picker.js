@@ -14,7 +14,9 @@ const MOST_BYTES = 200_000_000;
  */
 export function picker(config, media, area, signal, seenBy = "") {
   // Until a worker has loaded its model nobody knows, and the job will tell.
-  const kinds = Object.keys(NOUNS).filter((kind) => !config.media || [...config.media, ...config.letters].includes(kind));
+  const kinds = Object.keys(NOUNS).filter(
+    (kind) => !config.media || [...config.media, ...config.letters].includes(kind),
+  );
   const taken = listed(kinds.map((kind) => NOUNS[kind]));
   const list = h("ol.files", { "aria-label": "Attached files" });
   const refusals = h("div.slot", { "aria-live": "assertive" });

@@ -144,7 +144,10 @@ export class Question {
     this.#dialog = ask({
       title: `Correct question ${job.turn} for the dataset`,
       content: [
-        h("p.muted", "Write what the model should have asked after this. The record keeps its words, and nothing runs again."),
+        h(
+          "p.muted",
+          "Write what the model should have asked after this. The record keeps its words, and nothing runs again.",
+        ),
         source.element,
         editor.element,
         field("Reason", reason, "It is kept with the correction, and erased with it."),

@@ -100,10 +100,17 @@ export class Reply {
     const { awaited, isOpen, whyStale, onhide } = this.#state;
     const isStale = this.#isStale() && !this.#isSending;
     const choose = (change) => () => (this.area.focus(), change());
-    const use = h("button", { type: "button", onclick: choose(() => this.#keep(this.#state.awaited)) }, "Use it for the new question");
+    const use = h(
+      "button",
+      { type: "button", onclick: choose(() => this.#keep(this.#state.awaited)) },
+      "Use it for the new question",
+    );
     const discard = h("button", { type: "button", onclick: choose(() => this.#clear()) }, "Discard it");
     const why = isStale && `${whyStale(this.#draft.subject)} It is kept below.`;
-    refill(this.#stale, isStale && note("warn", "Your text was not sent.", why, h("div.buttons", awaited && use, discard)));
+    refill(
+      this.#stale,
+      isStale && note("warn", "Your text was not sent.", why, h("div.buttons", awaited && use, discard)),
+    );
     if (isStale) fill(this.#problems.element);
     const hadFocus = this.element.contains(document.activeElement);
     this.buttons.hidden = !isOpen;

@@ -70,7 +70,8 @@ export class StageCard {
 
   /** `run` is the work-up, or the job itself. */
   update(run, job, request) {
-    if (this.#run && job && (hasEnded(job) || !isItem(job)) && job.status !== this.job?.status) announce(`${this.title}: ${nameOf(job)}.`);
+    if (this.#run && job && (hasEnded(job) || !isItem(job)) && job.status !== this.job?.status)
+      announce(`${this.title}: ${nameOf(job)}.`);
     if (!job?.result || job.id !== this.job?.id) this.#popup.close();
     if (job?.id !== this.job?.id || (job && hasEnded(job))) this.#streamed = undefined;
     Object.assign(this, { job, request });
@@ -140,7 +141,10 @@ function subject({ index, item, turn, question, answer, amended_by }) {
   if (isItem({ index })) return labelled("Item", layOut(readWholeJson(JSON.stringify(item))));
   if (!turn) return null;
   if (amended_by) return h("p.hint", "This correction is for the dataset. The patient was not asked it.");
-  return [question && labelled("Model's question", layOut(question)), answer && labelled("Patient's answer", layOut(answer))];
+  return [
+    question && labelled("Model's question", layOut(question)),
+    answer && labelled("Patient's answer", layOut(answer)),
+  ];
 }
 
 const cost = (job) =>

@@ -14,7 +14,11 @@ export function transcript(given, { name = ({ role }) => words(role), places = [
   const byTurn = Map.groupBy(places, ({ turn }) => turn ?? 0);
   const answers = new Set([...byTurn.keys()].flatMap((index) => answersTo(given, index)));
   const turn = (message, index) =>
-    h("div", h("dt", name(message)), h(answers.has(index) ? "dd.answer-to-quote" : "dd", said(message, byTurn.get(index))));
+    h(
+      "div",
+      h("dt", name(message)),
+      h(answers.has(index) ? "dd.answer-to-quote" : "dd", said(message, byTurn.get(index))),
+    );
   return h("div.document", h("dl", given.map(turn)));
 }
 
