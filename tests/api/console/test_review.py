@@ -245,6 +245,7 @@ def test_a_second_reviewer_cosigns_and_can_still_reject(clinic, open_as):
     expect(page.get_by_role("dialog")).to_contain_text("ito and roy signed it.")
     page.get_by_label("Why you reject it").fill("Wrong patient.")
     enter(page, "Reject for good")
+    expect(page.locator(".decision").get_by_role("button", name="Next to review")).to_be_focused()
     enter(page, "Note to print")
     expect(page.locator("h1")).to_have_text("Work-up note (rejected)")
 
