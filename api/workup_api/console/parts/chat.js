@@ -14,7 +14,8 @@ import { ask } from "./widgets.js";
 export class Chat {
   #questions = new Map();
   #ending;
-  #isNew = true;
+  // Where this card last left the page. A reader who has scrolled from there is not moved.
+  #scrolledTo = 0;
   #step = h("span.step");
   #status = h("span.state");
   #gone = h("div.slot");
@@ -100,9 +101,9 @@ export class Chat {
   #keepInView() {
     const form = this.reply?.element;
     if (!form || !this.element.isConnected) return;
-    if ((this.#isNew && scrollY === 0) || form.contains(document.activeElement))
-      form.scrollIntoView({ block: "nearest" });
-    this.#isNew = false;
+    if (scrollY !== this.#scrolledTo && !form.contains(document.activeElement)) return;
+    form.scrollIntoView({ block: "nearest" });
+    this.#scrolledTo = scrollY;
   }
 
   #remarks(isOpen) {
