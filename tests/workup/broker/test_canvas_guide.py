@@ -1,11 +1,14 @@
 import re
 import sys
 
+import pytest
+
 from tests.support import ROOT
 from tests.support.site import WORKUP, Site
 from workup.system import free_port
 
 
+@pytest.mark.slow
 def test_the_guides_example_runs_beside_workup_serve_with_no_settings(tmp_path, tiny_mistral):
     (example,) = re.findall(r"^```python\n(.*?)^```", (ROOT / "docs/guides/canvas.md").read_text(), re.M | re.S)
     (tmp_path / "clinic.py").write_text(example)

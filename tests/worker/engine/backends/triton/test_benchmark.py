@@ -34,6 +34,7 @@ def test_the_kernel_and_model_tests_need_no_more_than_the_benchmark(tmp_path):
     assert done.returncode == 0 and " 1 passed" in done.stdout, done.stdout + done.stderr
 
 
+@pytest.mark.slow
 def test_every_part_runs_without_redis_celery_or_bitsandbytes(tmp_path):
     command = [sys.executable, "-c", WITHOUT_SERVICES, "benchmarks.gpu", "--tiny", "--out", tmp_path / "results.json"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)

@@ -16,15 +16,18 @@ PRODUCTS = {"_project", "_shrink", "_attend", "_add_norm", "_activate", "_merge"
 
 
 @pytest.fixture(scope="module")
-def builds(tmp_path_factory):
+def builds(tmp_path_factory, request):
+    """For the cards whose tests were selected, and always for Hopper."""
+    chosen = {each.callspec.params.get("architecture") for each in request.session.items if hasattr(each, "callspec")}
+    cards = [str(card) for card in SHARED if card in {*chosen, 90}]
     environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path_factory.mktemp("builds"))}
-    command = [sys.executable, "-m", "tests.worker.engine.backends.triton.ahead", *map(str, SHARED)]
+    command = [sys.executable, "-m", "tests.worker.engine.backends.triton.ahead", *cards]
     done = subprocess.run(command, env=environment, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
 
 
-@pytest.mark.parametrize("architecture", SHARED)
+@pytest.mark.parametrize("architecture", [*(pytest.param(card, marks=pytest.mark.slow) for card in (80, 89)), 90])
 def test_products_are_on_the_tensor_cores_and_nothing_spills_or_is_atomic(architecture, builds):
     kernels = builds[str(architecture)]
     assert {kernel["target"] for kernel in kernels} == {str(architecture)}

@@ -162,6 +162,7 @@ print(runner.traits["cpu_kernels"], error < 0.025)
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64" or not torch.cpu._is_avx2_supported(), reason="needs AVX2")
+@pytest.mark.slow
 def test_a_cpu_with_only_avx2_passes_the_self_check_and_agrees(tiny_mistral, tmp_path):
     cpu = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma", "NUMBA_CACHE_DIR": str(tmp_path)}
     command = [sys.executable, "-c", OTHER_CPUS, str(tiny_mistral)]
