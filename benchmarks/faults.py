@@ -23,7 +23,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from benchmarks.workload import MORE_STAGES, Callers, Made, Order, Sizes, make_work
+from benchmarks.workload import EXTRA_STAGES, Clients, Outcome, Sizes, WorkItem, make_workload
 from tests.support.canvas import as_program
 from tests.support.postgres import Postgres
 from tests.support.site import STAGE_FILE, Site, until
@@ -39,7 +39,7 @@ _FOR_BOTH = (
 )
 FAULTS = {"sqlite": (*_FOR_BOTH, "lock_database"), "postgresql": (*_FOR_BOTH, "kill_database")}
 LEASE_SECONDS = 2
-# With nothing ending for this long, what is left counts as lost.
+# If no job ends for this long, the remaining jobs count as lost.
 STALL_SECONDS = 60
 _REDIS_OPTIONS = ("--appendonly", "yes", "--appendfsync", "everysec")
 
@@ -53,37 +53,37 @@ class Report:
     seconds: float
 
 
-class Trial:
-    def __init__(self, site: Site, postgres: Postgres | None, chance: random.Random) -> None:
-        self.site, self.postgres, self.chance = site, postgres, chance
-        self.callers, self.problems = Callers(site.url), Counter[str]()
-        self.orders: list[Future[Made]] = []
+class FaultInjector:
+    def __init__(self, site: Site, postgres: Postgres | None, rng: random.Random) -> None:
+        self.site, self.postgres, self.rng = site, postgres, rng
+        self.clients, self.problems = Clients(site.url), Counter[str]()
+        self.futures: list[Future[Outcome]] = []
         self.workers = [site.start_worker(wait=False, WORKUP_SLOTS=slots) for slots in "12"]
         for worker in self.workers:
             site.worker_ready(worker)
 
-    def run(self, work: list[Order], faults: list[str]) -> list[Made]:
-        """Each fault strikes while its share of the work is being submitted and run, so they are spread over all."""
+    def run(self, work: list[WorkItem], faults: list[str]) -> list[Outcome]:
+        """Injects one fault while each share of the workload runs, so the faults are spread over all of it."""
         rounds = max(1, len(faults))
         share = -(-len(work) // rounds)
         with ThreadPoolExecutor(2) as submitters, ThreadPoolExecutor(24) as waiters:
             try:
                 for number in range(rounds):
-                    self._catch_up(most=share)
-                    for order in work[number * len(work) // rounds : (number + 1) * len(work) // rounds]:
-                        pool = submitters if order.kind == "job" else waiters
-                        self.orders.append(pool.submit(self.callers.place, order))
+                    self._wait_for_backlog(most=share)
+                    for item in work[number * len(work) // rounds : (number + 1) * len(work) // rounds]:
+                        pool = submitters if item.kind == "job" else waiters
+                        self.futures.append(pool.submit(self.clients.run, item))
                     if faults:
                         getattr(self, faults[number])()
-                self._catch_up(most=0)
+                self._wait_for_backlog(most=0)
             finally:
-                self.callers.give_up.set()
-        return [each.result() for each in self.orders]
+                self.clients.give_up.set()
+        return [each.result() for each in self.futures]
 
     def kill_worker(self) -> None:
-        place = self._busy_worker()
-        self.site.kill(self.workers[place])
-        self.workers[place] = self.site.start_worker(WORKUP_SLOTS="12"[place])
+        index = self._busy_worker()
+        self.site.kill(self.workers[index])
+        self.workers[index] = self.site.start_worker(WORKUP_SLOTS="12"[index])
 
     def pause_worker(self) -> None:
         worker = self.workers[self._busy_worker()]
@@ -104,14 +104,14 @@ class Trial:
 
     def flush_redis(self) -> None:
         """The newest of the jobs and work-ups that can no longer change must read as before."""
-        done = [each.result() for each in self.orders[-200:] if each.done()]
+        done = [each.result() for each in self.futures[-200:] if each.done()]
         paths = [f"/v1/workups/{each.workup}" for each in done if each.workup][-20:]
         paths += [f"/v1/jobs/{each.jobs[-1]}" for each in done if each.jobs and not each.workup][-20:]
         before = {path: self._get(path) for path in paths}
         self._busy_worker()
         self.site.broker.redis.flushall()
         ended = {path: shown for path, shown in before.items() if shown["status"] in ("succeeded", "rejected")}
-        self.problems["read otherwise after a flush"] += sum(self._get(path) != ended[path] for path in ended)
+        self.problems["changed after a flush"] += sum(self._get(path) != ended[path] for path in ended)
 
     def fill_redis(self) -> None:
         self._busy_worker()
@@ -146,42 +146,42 @@ class Trial:
         self._sleep(0, 1.5)
         self.postgres.start()
 
-    def judge(self, work: list[Order], made: list[Made], expected: list[str | None]) -> Counter[str]:
-        site, ids = self.site, [job for each in made for job in each.jobs]
+    def find_problems(self, work: list[WorkItem], outcomes: list[Outcome], expected: list[str | None]) -> Counter[str]:
+        site, ids = self.site, [job for each in outcomes for job in each.jobs]
         lines = site.http.get("/v1/ledger/export").text.splitlines()
         entries = [json.loads(line) for line in lines[:-1]]
         endings = Counter(entry["job_id"] for entry in entries if entry["kind"] == "job")
         decisions = [entry for entry in entries if entry["kind"] in ("signature", "rejection")]
         decided = Counter((entry["kind"], entry["workup_id"]) for entry in decisions)
-        wanted = Counter((o.decision, each.workup) for o, each in zip(work, made, strict=True) if o.decision)
+        wanted = Counter((o.decision, each.workup) for o, each in zip(work, outcomes, strict=True) if o.decision)
         signed_at = {entry["workup_id"]: entry["seq"] for entry in decisions if entry["kind"] == "signature"}
         held = {workup for _, workup in wanted}
         after_review = [each for each in entries if each.get("workup_id") in held and each.get("stage") == "ddx"]
         answers = Counter(entry["workup_id"] for entry in entries if entry["kind"] == "answer")
-        visits = [each.workup for order, each in zip(work, made, strict=True) if order.kind == "visit"]
+        visits = [each.workup for item, each in zip(work, outcomes, strict=True) if item.kind == "visit"]
         found, everything = output_hashes(site, ids), self._read_everything()
         statuses = {each["id"]: each["status"] for each in everything["workups"]}
         site.broker.redis.flushall()
         until(lambda: site.broker.redis.exists(recovery.INTACT_KEY))
         problems = {
             "did not succeed": found.count(None),
-            "other output": sum(got not in (None, calm) for got, calm in zip(found, expected, strict=False)),
+            "different output": sum(got not in (None, want) for got, want in zip(found, expected, strict=False)),
             "not the expected jobs": len(found) != len(expected),
             "not one ledger entry": sum(endings[each] != 1 for each in ids),
             "not one entry for a decision": ((decided - wanted) + (wanted - decided)).total(),
             "not one entry for an answer": sum(answers[each] != 2 for each in visits),
             "ran without a signature": sum(e["seq"] < signed_at.get(e["workup_id"], math.inf) for e in after_review),
-            "made twice": len(everything["jobs"]) - len(set(ids)),
+            "duplicate jobs": len(everything["jobs"]) - len(set(ids)),
             "wrong status": sum(
-                statuses[each.workup] != ("rejected" if order.kind == "rejected" else "succeeded")
-                for order, each in zip(work, made, strict=True)
+                statuses[each.workup] != ("rejected" if item.kind == "rejected" else "succeeded")
+                for item, each in zip(work, outcomes, strict=True)
                 if each.workup
             ),
             "canvas not handed on": len(site.query(handoffs.pending)),
-            "read otherwise after a flush": self._read_everything() != everything,
+            "changed after a flush": self._read_everything() != everything,
             "ledger does not verify": not verify(lines, read_public_key(f"{site.folder}/data/ledger.key.pub")).ok,
         }
-        return Counter(problems) + self.problems + Counter(each.problem for each in made if each.problem)
+        return Counter(problems) + self.problems + Counter(each.problem for each in outcomes if each.problem)
 
     def _read_everything(self) -> dict[str, list[Any]]:
         found: dict[str, list[Any]] = {}
@@ -195,42 +195,42 @@ class Trial:
         return until(lambda: (response := self.site.http.get(path)).is_success and response.json())
 
     def _sleep(self, least_leases: float, most_leases: float) -> None:
-        time.sleep(LEASE_SECONDS * self.chance.uniform(least_leases, most_leases))
+        time.sleep(LEASE_SECONDS * self.rng.uniform(least_leases, most_leases))
 
     def _backlog(self) -> int:
         load = until(lambda: self.site.query(activity.load))
-        return load.queued + load.running + sum(not each.done() for each in self.orders)
+        return load.queued + load.running + sum(not each.done() for each in self.futures)
 
-    def _catch_up(self, most: int) -> None:
+    def _wait_for_backlog(self, most: int) -> None:
         ended, since = -1, time.monotonic()
         while self._backlog() > most or (not most and self.site.query(handoffs.pending)):
             if (now := until(lambda: [self.site.query(ledger.count)])[0]) > ended:
                 ended, since = now, time.monotonic()
             if time.monotonic() - since > STALL_SECONDS:
                 self.problems["stalled"] += 1
-                self.callers.give_up.set()
-                wait(self.orders)
+                self.clients.give_up.set()
+                wait(self.futures)
                 return
             time.sleep(0.1)
 
     def _take_a_message(self) -> bytes | None:
-        """One is sent only when a slot is free, so this waits for it beside the workers."""
+        """A message is sent only when a slot is free, so this competes with the workers for the next one."""
         while not (taken := until(lambda: [self.site.broker.redis.brpop(messages.QUEUE, 1)])[0]):
             if not self._backlog():
-                self.problems["a fault struck nothing"] += 1
+                self.problems["a fault found no message"] += 1
                 return None
         return bytes(taken[1])
 
     def _busy_worker(self) -> int:
-        """One that holds a job, so that the fault strikes something."""
+        """The index of a worker that is running a job, so that the fault affects something."""
 
-        def holders() -> list[int]:
+        def busy() -> list[int]:
             names = {
                 job.worker.partition("@")[0] for job in self.site.query(records.select, "WHERE j.status = 'running'")
             }
-            return [place for place, worker in enumerate(self.workers) if f"workup-{worker.pid}" in names]
+            return [index for index, worker in enumerate(self.workers) if f"workup-{worker.pid}" in names]
 
-        return self.chance.choice(until(holders))
+        return self.rng.choice(until(busy))
 
 
 def output_hashes(site: Site, ids: list[str]) -> list[str | None]:
@@ -239,37 +239,41 @@ def output_hashes(site: Site, ids: list[str]) -> list[str | None]:
 
 
 @contextmanager
-def trial(folder: Path, base: Path, postgres: Postgres | None, chance: random.Random) -> Iterator[Trial]:
+def start_installation(
+    folder: Path, base: Path, postgres: Postgres | None, rng: random.Random
+) -> Iterator[FaultInjector]:
     settings = {"WORKUP_LEASE_SECONDS": str(LEASE_SECONDS), "WORKUP_MAX_ATTEMPTS": "100"}
     settings |= {
         "WORKUP_STAGES": str(folder / "stages.toml"),
         "WORKUP_DATABASE_URL": postgres and postgres.new_database(),
     }
     with Site(folder, base, **{name: value or "" for name, value in settings.items()}) as site:
-        (folder / "stages.toml").write_text(STAGE_FILE.read_text() + MORE_STAGES)
+        (folder / "stages.toml").write_text(STAGE_FILE.read_text() + EXTRA_STAGES)
         site.kill(site.redis)
         site.start_redis(*_REDIS_OPTIONS)
         site.start_api()
         with as_program(site):
-            yield Trial(site, postgres, chance)
+            yield FaultInjector(site, postgres, rng)
 
 
 def fault_run(
     folder: Path, base: Path, postgres: Postgres | None, seed: int, sizes: Sizes, faults: list[str]
 ) -> Report:
-    """Without `postgres` it is on SQLite."""
-    chance = random.Random(seed)
-    work, faults = make_work(sizes, chance), chance.sample(faults, len(faults))
-    with trial(folder / "calm", base, None, chance) as calm:
-        distinct = list({repr(order): order for order in work}.values())
-        made = calm.run(distinct, [])
-        hashes = {repr(order): output_hashes(calm.site, each.jobs) for order, each in zip(distinct, made, strict=True)}
-    with trial(folder / "faults", base, postgres, chance) as rough:
-        began, made = time.monotonic(), rough.run(work, faults)
-        seconds, counts = time.monotonic() - began, rough.site.query(activity.counts)
-        problems = rough.judge(work, made, [digest for order in work for digest in hashes[repr(order)]])
+    """Runs the workload without faults and then with them. Without `postgres`, it uses SQLite."""
+    rng = random.Random(seed)
+    work, faults = make_workload(sizes, rng), rng.sample(faults, len(faults))
+    with start_installation(folder / "baseline", base, None, rng) as baseline:
+        distinct = list({repr(item): item for item in work}.values())
+        outcomes = baseline.run(distinct, [])
+        hashes = {
+            repr(item): output_hashes(baseline.site, each.jobs) for item, each in zip(distinct, outcomes, strict=True)
+        }
+    with start_installation(folder / "faults", base, postgres, rng) as faulty:
+        began, outcomes = time.monotonic(), faulty.run(work, faults)
+        seconds, counts = time.monotonic() - began, faulty.site.query(activity.counts)
+        problems = faulty.find_problems(work, outcomes, [digest for item in work for digest in hashes[repr(item)]])
     rescues = {name.removeprefix("rescues|"): count for name, count in counts.items() if name.startswith("rescues|")}
-    return Report(sum(len(each.jobs) for each in made), problems, Counter(faults), rescues, round(seconds))
+    return Report(sum(len(each.jobs) for each in outcomes), problems, Counter(faults), rescues, round(seconds))
 
 
 def main() -> int:

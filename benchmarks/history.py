@@ -11,7 +11,7 @@ from typing import Any
 
 import psycopg
 
-from benchmarks.workload import REVIEW_STAGES
+from benchmarks.workload import EXTRA_STAGES
 from tests.support.site import STAGE_FILE, Site
 from tests.support.tiny import STAGES
 from workup import Client, JobRequest, WorkupRequest
@@ -53,11 +53,11 @@ class Copier:
     last: dict[str, int]
     head: tuple[int, str]
     rows: defaultdict[str, list[Row]] = field(default_factory=lambda: defaultdict(list))
-    chance: random.Random = field(default_factory=random.Random)
+    rng: random.Random = field(default_factory=random.Random)
 
     def copy(self, sample: Sample, **changes: Any) -> str:
         """`changes` go to each row that has such a column. Returns the copy's id."""
-        names = {old: str(uuid.UUID(int=self.chance.getrandbits(128), version=4)) for old in sample.ids}
+        names = {old: str(uuid.UUID(int=self.rng.getrandbits(128), version=4)) for old in sample.ids}
 
         def renamed(value: Any) -> Any:
             if isinstance(value, str) and len(value) >= 36:
@@ -114,7 +114,7 @@ class Copier:
 
 
 def fill(site: Site, count: int) -> dict[str, str]:
-    """Until it has `count` jobs. Returns the ids of a `job` and a `workup` in the middle."""
+    """Fills the database until it has `count` jobs. Returns the ids of a `job` and a `workup` in the middle."""
     samples, visits, middle = _run_samples(site), count // 8, {}
     with site.db.write() as tx:
         tx.run("INSERT INTO wu_releases SELECT 2, 'early', sha256, state, details FROM wu_releases")
@@ -138,7 +138,7 @@ def _copy_visit(copier: Copier, samples: dict[str, Sample], visit: int) -> Itera
     if visit < RARE_VISITS:
         common |= {"owner": "early", "release_id": 2}
         workup, jobs = ("signed", "held", "rejected")[visit % 3], [("failed", "base"), *jobs[1:]]
-        # Those that stopped for review have a job less.
+        # A work-up that stopped for review has one job fewer, so one more single job makes up the count.
         jobs += jobs[-1:] * (workup != "signed")
     yield copier.copy(samples[workup], **common, actor="early" if visit < RARE_VISITS else None)
     for kind, stage in jobs:
@@ -146,7 +146,7 @@ def _copy_visit(copier: Copier, samples: dict[str, Sample], visit: int) -> Itera
 
 
 def _run_samples(site: Site) -> dict[str, Sample]:
-    (file := site.folder / "stages.toml").write_text(STAGE_FILE.read_text() + REVIEW_STAGES)
+    (file := site.folder / "stages.toml").write_text(STAGE_FILE.read_text() + EXTRA_STAGES)
     site.environment |= {"WORKUP_STAGES": str(file), "WORKUP_API_KEYS": KEYS}
     site.start_api()
     site.start_worker()

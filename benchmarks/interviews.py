@@ -44,7 +44,7 @@ SIGNS = ("cough", "fever", "headache", "rash", "sore throat", "stiff neck", "swo
 
 @dataclass
 class Interview:
-    """As a chat follows one: it sends an answer, and goes on with the stream from its last event."""
+    """Follows an interview as a chat page does: sends an answer, then resumes the stream from its last event."""
 
     client: Client
     workup: Workup
@@ -52,7 +52,7 @@ class Interview:
 
     @classmethod
     def begin(cls, client: Client, number: int, turn: int) -> "Interview":
-        """Up to the question of that turn. Each case is its own, so that none finds another's turns in the cache."""
+        """Runs up to that turn's question. Every case differs, so no interview finds another's turns in the cache."""
         opening = f"I am {20 + number} years old, and I have had a {SIGNS[number % len(SIGNS)]} since last week."
         interview = cls(client, client.submit(WorkupRequest(case=opening)))
         interview._follow()
@@ -61,7 +61,7 @@ class Interview:
         return interview
 
     def answer(self, number: int) -> float:
-        """The seconds from sending it to the next question's first text."""
+        """The seconds from sending an answer to the next question's first text."""
         text = (
             f"It began {number + 2} days ago, and since then I have also had a {SIGNS[number % len(SIGNS)]} at night."
         )
@@ -79,7 +79,7 @@ class Interview:
 
 
 @contextmanager
-def served(folder: Path, model: str | Path, threads: int) -> Iterator[tuple[Client, Site]]:
+def start_installation(folder: Path, model: str | Path, threads: int) -> Iterator[tuple[Client, Site]]:
     folder.mkdir()
     (file := folder / "stages.toml").write_text(STAGE_FILE)
     unset = {f"{stage.upper()}_ADAPTER_ID": "" for stage in STAGES}
@@ -92,7 +92,7 @@ def served(folder: Path, model: str | Path, threads: int) -> Iterator[tuple[Clie
 
 
 def turns(folder: Path) -> bool:
-    with served(folder / "turns", EXAMPLE_MODEL, os.cpu_count() or 1) as (client, _):
+    with start_installation(folder / "turns", EXAMPLE_MODEL, os.cpu_count() or 1) as (client, _):
         with ThreadPoolExecutor(CLIENTS) as pool:
             long = list(pool.map(lambda number: Interview.begin(client, number, LAST_TURN - 1), range(PAIRS)))
         short = [Interview.begin(client, PAIRS + number, 1) for number in range(PAIRS)]
@@ -110,7 +110,10 @@ def turns(folder: Path) -> bool:
 
 def waiting(folder: Path) -> bool:
     base = build_tiny_mistral(folder / "model")
-    with served(folder / "none", base, 1) as (empty, a), served(folder / "many", base, 1) as (full, b):
+    with (
+        start_installation(folder / "none", base, 1) as (empty, a),
+        start_installation(folder / "many", base, 1) as (full, b),
+    ):
         with ThreadPoolExecutor(CLIENTS) as pool:
             list(pool.map(lambda number: Interview.begin(full, number, 1), range(WAITING)))
         count = sum(1 for _ in full.workups("needs_input"))
@@ -126,7 +129,7 @@ def waiting(folder: Path) -> bool:
 
 
 def cpu_seconds(site: Site) -> float:
-    """Of its Redis, API and worker. Other load on the machine changes this much less than it does the clock's time."""
+    """The CPU time of the site's Redis, API and worker, which other load affects less than elapsed time."""
     parents = [psutil.Process(process.pid) for process in site.processes]
     times = [each.cpu_times() for parent in parents for each in (parent, *parent.children(recursive=True))]
     return sum(each.user + each.system for each in times)

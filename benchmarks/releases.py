@@ -32,19 +32,19 @@ from workup import Client, Workup, WorkupRequest
 from workup.stages import EXAMPLE_MODEL
 
 CASES = [f"{sign} for two days." for sign in ("Chest pain", "Fever")]
-CALM_SECONDS = 20
+STEADY_SECONDS = 20
 SCALE = 0.01
 
 
-class Ended(NamedTuple):
+class FinishedWorkup(NamedTuple):
     case: str
     workup: Workup
-    # The start and the length of each silence between two of its events.
-    silences: list[tuple[float, float]]
+    # The start and the length of each gap between two of its events.
+    gaps: list[tuple[float, float]]
 
 
 def make_adapter(model: str, folder: Path) -> Path:
-    """As PEFT saves one: rank 16 on every linear layer, in float32."""
+    """An adapter as PEFT saves it: rank 16 on every linear layer, in float32."""
     if not (folder / "adapter_model.safetensors").exists():
         base = AutoModelForCausalLM.from_pretrained(model, dtype=torch.bfloat16)
         get_peft_model(base, LoraConfig(task_type="CAUSAL_LM", r=16, target_modules="all-linear")).save_pretrained(
@@ -53,12 +53,12 @@ def make_adapter(model: str, folder: Path) -> Path:
     return folder
 
 
-def train(template: Path, folder: Path, number: int) -> Path:
+def write_release(template: Path, folder: Path, number: int) -> Path:
     """Saves a release's four adapters, with random weights of its own, and returns its stage file."""
     lines = [f"chain = {list(STAGES)}"]
-    for place, stage in enumerate(STAGES):
-        retrain(shutil.copytree(template, folder / stage, dirs_exist_ok=True), 4 * number + place, SCALE)
-        seen = "{{ case }}" + (f" {{{{ {STAGES[place - 1]} }}}}" if place else "")
+    for index, stage in enumerate(STAGES):
+        retrain(shutil.copytree(template, folder / stage, dirs_exist_ok=True), 4 * number + index, SCALE)
+        seen = "{{ case }}" + (f" {{{{ {STAGES[index - 1]} }}}}" if index else "")
         lines += [f"[stages.{stage}]", f'adapter = "{stage}"', f'template = "{seen}"', 'format = "text"']
         lines += ["max_new_tokens = 12", 'on_limit = "close"']
     (folder / "stages.toml").write_text("\n".join(lines))
@@ -66,7 +66,7 @@ def train(template: Path, folder: Path, number: int) -> Path:
 
 
 @contextmanager
-def installed(model: str, file: Path, **more: str) -> Iterator[tuple[Site, Client]]:
+def start_installation(model: str, file: Path, **more: str) -> Iterator[tuple[Site, Client]]:
     # Only the quantised base stays from the last run, since a release's adapters must be new to the workers.
     shutil.rmtree((cache := file.parents[1] / "cache") / "adapters", ignore_errors=True)
     unset = {f"{stage.upper()}_ADAPTER_ID": "" for stage in STAGES}
@@ -79,17 +79,19 @@ def installed(model: str, file: Path, **more: str) -> Iterator[tuple[Site, Clien
         yield site, Client(site.url)
 
 
-def follow(client: Client, case: str) -> Ended:
+def run_and_stream(client: Client, case: str) -> FinishedWorkup:
     times, item = [time.monotonic()], client.submit(WorkupRequest(case=case))
     times += [time.monotonic() for _ in client.stream(item)]
-    return Ended(case, client.workup(item.id), [(start, end - start) for start, end in itertools.pairwise(times)])
+    return FinishedWorkup(
+        case, client.workup(item.id), [(start, end - start) for start, end in itertools.pairwise(times)]
+    )
 
 
 def outputs(workup: Workup) -> tuple[str | None, ...]:
     return tuple(job.receipt and job.receipt.output_sha256 for job in workup.jobs)
 
 
-def go_live(client: Client, file: Path, name: str) -> float:
+def add_and_use(client: Client, file: Path, name: str) -> float:
     began = time.monotonic()
     client.add_release(file, name)
     client.use_release(name)
@@ -97,70 +99,73 @@ def go_live(client: Client, file: Path, name: str) -> float:
 
 
 def ship(model: str, template: Path, folder: Path) -> bool:
-    first, later = train(template, folder / "first", 0), [train(template, folder / f"v{n}", n) for n in (2, 3, 4)]
-    with installed(model, first) as (site, client):
+    first, later = (
+        write_release(template, folder / "first", 0),
+        [write_release(template, folder / f"v{n}", n) for n in (2, 3, 4)],
+    )
+    with start_installation(model, first) as (site, client):
         workers = [site.start_worker() for _ in range(2)]
-        ended, stop, changes = list[Ended](), threading.Event(), list[tuple[float, float]]()
+        ended, stop, changes = list[FinishedWorkup](), threading.Event(), list[tuple[float, float]]()
 
         def call(case: str) -> None:
             while not stop.is_set():
-                ended.append(follow(client, case))
+                ended.append(run_and_stream(client, case))
 
         with ThreadPoolExecutor(len(CASES)) as pool:
             callers = [pool.submit(call, case) for case in CASES]
             try:
                 for name, file in ("v2", later[0]), ("v3", later[1]):
-                    time.sleep(CALM_SECONDS)
+                    time.sleep(STEADY_SECONDS)
                     began = time.monotonic()
-                    print(f"{name} is live under load in {go_live(client, file, name):.1f} s", flush=True)
+                    print(f"{name} is live under load in {add_and_use(client, file, name):.1f} s", flush=True)
                     changes.append((began, time.monotonic() + 2))
-                time.sleep(CALM_SECONDS)
+                time.sleep(STEADY_SECONDS)
                 changes.append((time.monotonic(), time.monotonic() + 2))
                 client.use_release("initial")
-                time.sleep(CALM_SECONDS)
+                time.sleep(STEADY_SECONDS)
             finally:
                 stop.set()
             for each in callers:
                 each.result()
-        print(f"v4 is live on two idle workers in {go_live(client, later[2], 'v4'):.1f} s")
-        is_sound = report(ended, changes)
+        print(f"v4 is live on two idle workers in {add_and_use(client, later[2], 'v4'):.1f} s")
+        passed = report(ended, changes)
 
         original = next(each.workup for each in ended if each.workup.release == "initial")
         for process in *workers, site.api:
             site.kill(process)
-        train(template, first.parent, 99)
+        write_release(template, first.parent, 99)
         shutil.rmtree(folder / "cache" / "adapters")
         site.start_api(site.port)
         site.start_worker()
         again = client.wait(client.replay(original))
         same = sum(bool(job.replay and job.replay.identical and not job.replay.differences) for job in again.jobs)
         print(f"After a restart on an overwritten folder, {same} of {len(again.jobs)} jobs replay with no difference")
-        return is_sound and same == len(again.jobs)
+        return passed and same == len(again.jobs)
 
 
-def report(ended: list[Ended], changes: list[tuple[float, float]]) -> bool:
+def report(ended: list[FinishedWorkup], changes: list[tuple[float, float]]) -> bool:
     failed = sum(job.status != "succeeded" for each in ended for job in each.workup.jobs)
     mixed = sum(len({job.receipt and job.receipt.release for job in each.workup.jobs}) > 1 for each in ended)
     written, longest = defaultdict(set), defaultdict[bool, float](float)
-    for case, workup, silences in ended:
+    for case, workup, gaps in ended:
         written[workup.release or "initial", case].add(outputs(workup))
-        for start, seconds in silences:
+        for start, seconds in gaps:
             changing = any(start < end and began < start + seconds for began, end in changes)
             longest[changing] = max(longest[changing], seconds)
     varied, releases = sum(len(each) > 1 for each in written.values()), sorted({name for name, _ in written})
     print(f"{len(ended)} work-ups on {', '.join(releases)}: {failed} jobs failed, and {mixed} mixed releases")
     print(f"{varied} of {len(written)} pairs of a case and a release gave more than one answer")
-    print(f"The longest silence was {longest[True]:.2f} s during a change, and {longest[False]:.2f} s otherwise")
+    print(f"A stream's longest gap was {longest[True]:.2f} s during a change, and {longest[False]:.2f} s otherwise")
     return not (failed or mixed or varied)
 
 
 def memory(model: str, template: Path, folder: Path, count: int) -> bool:
-    with installed(model, train(template, folder / "first", 0), OMP_NUM_THREADS="2") as (site, client):
+    with start_installation(model, write_release(template, folder / "first", 0), OMP_NUM_THREADS="2") as (site, client):
         worker, succeeded = psutil.Process(site.start_worker().pid), True
         for number in range(1, count + 1):
-            seconds = go_live(client, train(template, folder / "next", number), f"v{number}")
-            asked = WorkupRequest(case=CASES[0], max_new_tokens=2)
-            succeeded &= client.wait(client.submit(asked)).status == "succeeded"
+            seconds = add_and_use(client, write_release(template, folder / "next", number), f"v{number}")
+            request = WorkupRequest(case=CASES[0], max_new_tokens=2)
+            succeeded &= client.wait(client.submit(request)).status == "succeeded"
             if number > 2:
                 # Only so that the database stays small. It takes nothing out of a worker's memory.
                 client.retire_release(f"v{number - 2}")
@@ -174,9 +179,9 @@ def main() -> None:
     parser.add_argument("folder", type=lambda name: Path(name).resolve())
     parser.add_argument("--model", default=EXAMPLE_MODEL)
     parser.add_argument("--releases", type=int, default=50)
-    asked = parser.parse_args()
-    given = asked.model, make_adapter(asked.model, asked.folder / "template"), asked.folder
-    sys.exit(not (ship(*given) if asked.what == "ship" else memory(*given, asked.releases)))
+    options = parser.parse_args()
+    given = options.model, make_adapter(options.model, options.folder / "template"), options.folder
+    sys.exit(not (ship(*given) if options.what == "ship" else memory(*given, options.releases)))
 
 
 if __name__ == "__main__":

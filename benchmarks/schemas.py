@@ -33,7 +33,7 @@ LIST_SCHEMA = {
 Outcome = Result | JobError
 
 
-def both_ways(engine: Engine, tasks: list[tuple[str, Any]], limit: int) -> dict[str, list[Outcome]]:
+def run_with_and_without_grammar(engine: Engine, tasks: list[tuple[str, Any]], limit: int) -> dict[str, list[Outcome]]:
     """Each prompt and schema's outcome, with the grammar and without."""
     outcomes: dict[tuple[int, bool], Outcome] = {}
     running = {}
@@ -68,7 +68,7 @@ def both_ways(engine: Engine, tasks: list[tuple[str, Any]], limit: int) -> dict[
 def report_schemas(engine: Engine, files: list[Path], limit: int) -> None:
     schemas = [json.loads(file.read_bytes()) for file in files]
     prompts = [f"Write a short example that fits this JSON Schema:\n{json.dumps(schema)}" for schema in schemas]
-    for way, outcomes in both_ways(engine, list(zip(prompts, schemas, strict=True)), limit).items():
+    for way, outcomes in run_with_and_without_grammar(engine, list(zip(prompts, schemas, strict=True)), limit).items():
         counts = Counter(outcome.code if isinstance(outcome, JobError) else "valid" for outcome in outcomes)
         print(f"{len(files)} schemas {way}: " + ", ".join(f"{count} {name}" for name, count in counts.most_common()))
         for file, outcome in zip(files, outcomes, strict=True):
@@ -77,17 +77,17 @@ def report_schemas(engine: Engine, files: list[Path], limit: int) -> None:
 
 
 def report_lists(engine: Engine, count: int, limit: int) -> None:
-    chance = random.Random(0)
-    truths = [chance.sample(SYMPTOMS, chance.randint(2, 4)) for _ in range(count)]
+    rng = random.Random(0)
+    truths = [rng.sample(SYMPTOMS, rng.randint(2, 4)) for _ in range(count)]
     ask = 'Give the patient\'s "age" and the list of "symptoms" as a JSON object.'
-    notes = [f"A {chance.randint(18, 90)}-year-old has {', '.join(rest)} and {last}." for *rest, last in truths]
-    ways = both_ways(engine, [(f"{note}\n{ask}", LIST_SCHEMA) for note in notes], limit)
+    notes = [f"A {rng.randint(18, 90)}-year-old has {', '.join(rest)} and {last}." for *rest, last in truths]
+    ways = run_with_and_without_grammar(engine, [(f"{note}\n{ask}", LIST_SCHEMA) for note in notes], limit)
     for way, outcomes in ways.items():
         lists = [each.json["symptoms"] if isinstance(each, Result) else None for each in outcomes]
         exact = sum([item.lower() for item in found or ()] == truth for found, truth in zip(lists, truths, strict=True))
         print(f"{count} notes {way}: {count - lists.count(None)} valid, {exact} exact lists, {lists.count([])} empty")
-    pairs = [(held, free) for held, free in zip(*ways.values(), strict=True) if isinstance(free, Result)]
-    same = sum(isinstance(held, Result) and held.text == free.text for held, free in pairs)
+    pairs = [(constrained, free) for constrained, free in zip(*ways.values(), strict=True) if isinstance(free, Result)]
+    same = sum(isinstance(constrained, Result) and constrained.text == free.text for constrained, free in pairs)
     print(f"The grammar left {same} of the {len(pairs)} valid free answers unchanged.")
 
 

@@ -30,9 +30,9 @@ from workup.db import moment
 from workup.maintenance import scrub
 
 CALLS = 5
-MOST_RATIO = 1.2
+MAX_RATIO = 1.2
 _BYTES_A_JOB = 8_000
-# As an admin sends them, and then as an ordinary key with many jobs does. Each has the same answer's size at any count.
+# An admin's filters, and then those of an ordinary key with many jobs. Each answer has the same size in both databases.
 _JOB_FILTERS = (
     *("", "status=succeeded", "status=failed", "status=queued", "stage=pe", "stage=base", "stage=none"),
     *("release=initial", "release=early", "group=visit-90", "id={job:.8}", "cursor={middle}"),
@@ -65,8 +65,8 @@ class Timings(NamedTuple):
     cpu: list[float]
 
 
-def prepared(site: Site, count: int) -> dict[str, Any]:
-    """Fills it and starts its API. Returns the values for the paths."""
+def fill_and_start(site: Site, count: int) -> dict[str, Any]:
+    """Returns the values to put into the requests' paths."""
     values: dict[str, Any] = fill(site, count) | {"middle": count // 2, "middle_workup": count // 16}
     for name, visit in {"early": RARE_VISITS, "half": count // 16, "later": count // 16 + 20}.items():
         values[name] = f"{moment(START_MS + visit * VISIT_MS):%Y-%m-%dT%H:%M:%S}"
@@ -80,7 +80,7 @@ def prepared(site: Site, count: int) -> dict[str, Any]:
 
 
 def latencies(sites: list[Site], values: list[dict[str, Any]], rounds: int) -> dict[str, list[Timings]]:
-    """On each site. They take turns at each path, and one more round comes first to warm them up."""
+    """Times every request on each site. The sites take turns, and an extra first round warms them up."""
     taken = defaultdict[str, list[Timings]](lambda: [Timings([], []) for _ in sites])
     requests = [*((key, "GET", path, None) for key, path in _READS), ("ada", "POST", "/v1/jobs", JOB)]
     apis = [psutil.Process(site.api.pid).children()[0].pid for site in sites]
@@ -97,7 +97,7 @@ def latencies(sites: list[Site], values: list[dict[str, Any]], rounds: int) -> d
 
 
 def _cpu_seconds(pid: int) -> float:
-    """psutil's count has steps of 10 ms."""
+    """Read from /proc, because psutil counts only in steps of 10 ms."""
     return sum(int(file.read_text().split()[0]) for file in Path(f"/proc/{pid}/task").glob("*/schedstat")) / 1e9
 
 
@@ -139,7 +139,7 @@ def measure(sites: list[Site], values: list[dict[str, Any]], rounds: int, with_a
     for site, own in zip(sites, values, strict=True):
         print(site.folder.name, json.dumps(erase(site, own["job"]) | (audit(site) if with_audit else {})), flush=True)
     reads = [each for name, each in found.items() if "GET" in name]
-    return all(median(large.elapsed) / median(small.elapsed) <= MOST_RATIO for small, large in reads)
+    return all(median(large.elapsed) / median(small.elapsed) <= MAX_RATIO for small, large in reads)
 
 
 def main() -> int:
@@ -158,7 +158,7 @@ def main() -> int:
         base, postgres = build_tiny_mistral(folder), given.postgresql and stack.enter_context(Postgres())
         urls = {count: postgres.new_database() if postgres else "" for count in given.jobs}
         sites = [stack.enter_context(Site(folder / str(n), base, WORKUP_DATABASE_URL=url)) for n, url in urls.items()]
-        return not measure(sites, list(map(prepared, sites, given.jobs)), given.rounds, given.audit)
+        return not measure(sites, list(map(fill_and_start, sites, given.jobs)), given.rounds, given.audit)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The fault run's work, and the callers who place it through the client and `workup.canvas`."""
+"""The fault run's workload, and the clients that submit it through `Client` and `workup.canvas`."""
 
 import random
 import threading
@@ -19,7 +19,7 @@ from workup.errors import WorkupError
 
 # Added to the tests' stage file. A signed work-up has four jobs, an amended one five and a rejected one three.
 # A visit has seven: two questions, two stages, a fan-out of two, and after a skipped stage one that waits for findings.
-MORE_STAGES = """
+EXTRA_STAGES = """
 [chains]
 reviewed = ["hpi", "pe", "triage", "ddx"]
 visit = ["ask", "hpi", "pe", "check", "refer", "close"]
@@ -57,7 +57,7 @@ _DECISIONS = {"signed": "signature", "amended": "signature", "rejected": "reject
 
 @dataclass
 class Sizes:
-    """These make 20,000 jobs. `tokens` is the most that a text job writes."""
+    """The defaults make 20,000 jobs. `tokens` is the most that a text job writes."""
 
     jobs: int = 10_800
     workups: int = 750
@@ -67,76 +67,76 @@ class Sizes:
     tokens: int = 30
 
 
-class Order(NamedTuple):
-    # job, workup, canvas, visit, or what the reviewer does.
+class WorkItem(NamedTuple):
+    # job, workup, canvas or visit; or signed, amended or rejected for a work-up that a reviewer decides on.
     kind: str
     fields: dict[str, Any]
 
     @property
     def decision(self) -> str | None:
-        """The kind of its ledger entry."""
+        """The kind of ledger entry that the reviewer's decision must leave, if there is one."""
         return _DECISIONS.get(self.kind)
 
 
 @dataclass
-class Made:
+class Outcome:
     jobs: list[str] = field(default_factory=list)
     workup: str | None = None
     problem: str | None = None
 
 
-def make_work(sizes: Sizes, chance: random.Random) -> list[Order]:
+def make_workload(sizes: Sizes, rng: random.Random) -> list[WorkItem]:
     def options() -> dict[str, Any]:
-        sampled = {"do_sample": True, "temperature": 1, "seed": chance.randrange(1000)}
-        return {"priority": chance.choice(["high", "normal", "low"]), **chance.choice([{}, sampled])}
+        sampled = {"do_sample": True, "temperature": 1, "seed": rng.randrange(1000)}
+        return {"priority": rng.choice(["high", "normal", "low"]), **rng.choice([{}, sampled])}
 
-    def job(number: int) -> Order:
-        tokens = chance.randint(sizes.tokens // 10, sizes.tokens)
+    def job(number: int) -> WorkItem:
+        tokens = rng.randint(sizes.tokens // 10, sizes.tokens)
         text = {"response_format": "text", "max_new_tokens": tokens, "logit_bias": {"2": -100}}
-        form = chance.choice([{"prompt": f"pain {number}", **text}] * 3 + [{"case": f"fever {number}"}])
-        return Order("job", {"stage": chance.choice(STAGES), **form, **options()})
+        form = rng.choice([{"prompt": f"pain {number}", **text}] * 3 + [{"case": f"fever {number}"}])
+        return WorkItem("job", {"stage": rng.choice(STAGES), **form, **options()})
 
-    def cases(kinds: list[str], count: int) -> list[Order]:
+    def cases(kinds: list[str], count: int) -> list[WorkItem]:
         distinct = zip(range(_DISTINCT_CASES), cycle(kinds))
-        return list(islice(cycle([Order(kind, {"case": f"cough {n}", **options()}) for n, kind in distinct]), count))
+        return list(islice(cycle([WorkItem(kind, {"case": f"cough {n}", **options()}) for n, kind in distinct]), count))
 
     work = list(islice(cycle(map(job, range(_DISTINCT_JOBS))), sizes.jobs))
     work += cases(["workup"], sizes.workups) + cases(["canvas"], sizes.canvases) + cases([*_DECISIONS], sizes.reviews)
     work += cases(["visit"], sizes.visits)
-    chance.shuffle(work)
+    rng.shuffle(work)
     return work
 
 
-class Callers:
+class Clients:
     def __init__(self, url: str) -> None:
         self._client, self._app = Client(url), current_app.Task.app
         self.give_up = threading.Event()
 
-    def place(self, order: Order) -> Made:
-        """It returns once a single job is accepted, and once anything else has ended."""
+    def run(self, item: WorkItem) -> Outcome:
+        """For a single job, returns once it is accepted. For anything else, returns once it has ended."""
         try:
-            return self._place(order)
+            return self._run(item)
         except WorkupError as error:
-            return Made(problem=f"a caller was refused with {error.code}")
+            return Outcome(problem=f"a caller was refused with {error.code}")
 
-    def _place(self, order: Order) -> Made:
-        if order.kind == "job":
-            return Made([self._client.submit(JobRequest(**order.fields)).id])
-        if order.kind == "canvas":
-            return self._canvas(**order.fields)
-        if order.kind == "visit":
-            return self._visit(WorkupRequest(**order.fields, chain="visit"))
-        request = WorkupRequest(**order.fields, chain="reviewed" if order.decision else None)
+    def _run(self, item: WorkItem) -> Outcome:
+        if item.kind == "job":
+            return Outcome([self._client.submit(JobRequest(**item.fields)).id])
+        if item.kind == "canvas":
+            return self._canvas(**item.fields)
+        if item.kind == "visit":
+            return self._visit(WorkupRequest(**item.fields, chain="visit"))
+        request = WorkupRequest(**item.fields, chain="reviewed" if item.decision else None)
         first = workup = self._wait(self._client.submit(request))
-        if order.decision and workup.status == "needs_review":
-            if order.kind == "amended":
+        if item.decision and workup.status == "needs_review":
+            if item.kind == "amended":
                 other = '"now"' if workup.jobs[-1].result.json != "now" else '"soon"'
                 workup = self._client.amend(workup, "triage", other, "Checked.")
-            is_rejected = order.kind == "rejected"
+            is_rejected = item.kind == "rejected"
             workup = self._wait(self._client.reject(workup, "Wrong bed.") if is_rejected else self._client.sign(workup))
-        return Made(list(dict.fromkeys(job.id for job in first.jobs + workup.jobs)), workup.id)
+        return Outcome(list(dict.fromkeys(job.id for job in first.jobs + workup.jobs)), workup.id)
 
-    def _visit(self, request: WorkupRequest) -> Made:
+    def _visit(self, request: WorkupRequest) -> Outcome:
         workup = self._wait(self._client.submit(request))
         while (waiting := workup.waiting_for) and not self.give_up.is_set():
             if waiting.question:
@@ -147,7 +147,7 @@ class Callers:
             workup = self._wait(sent)
         answers = [job.answer for job in workup.jobs if job.turn]
         is_whole = (answers, workup.skipped) == (["Answer 1.", "Answer 2."], ["refer"])
-        return Made([job.id for job in workup.jobs], workup.id, None if is_whole else "a visit took another course")
+        return Outcome([job.id for job in workup.jobs], workup.id, None if is_whole else "a visit took another course")
 
     def _wait(self, workup: Workup) -> Workup:
         while not (workup.ended or self.give_up.is_set()):
@@ -155,8 +155,8 @@ class Callers:
                 workup = self._client.wait(workup, timeout=5)
         return workup
 
-    def _canvas(self, case: str, **options: Any) -> Made:
-        """As a careful program does: if Redis fails it, it sends the same signatures, or waits, again."""
+    def _canvas(self, case: str, **options: Any) -> Outcome:
+        """Retries as a careful program does: when Redis fails, it sends the same Celery signatures again."""
         self._app.set_current()
         stages = [canvas.stage("hpi", case=case, **options), *(canvas.stage(name, **options) for name in STAGES[1:])]
         jobs, result = [each.kwargs["job"] for each in stages], None
@@ -164,21 +164,21 @@ class Callers:
             try:
                 result = result or chain(stages)()
                 answer = canvas.job_id(result.get(timeout=5))
-                return Made(jobs, problem=None if answer == jobs[-1] else "a canvas got another result")
+                return Outcome(jobs, problem=None if answer == jobs[-1] else "a canvas got another result")
             except ResultTimeout:
                 continue
             except Exception as error:
                 if result and (failed := _stored_failure(result)):
-                    return Made(jobs, problem=f"a canvas failed with {type(failed).__name__}")
+                    return Outcome(jobs, problem=f"a canvas failed with {type(failed).__name__}")
                 # Celery raises RuntimeError when it has tried long enough to reach its backend.
                 if not isinstance(error, (*SendError, RuntimeError)):
                     raise
                 time.sleep(0.2)
-        return Made(jobs, problem="a canvas got no result")
+        return Outcome(jobs, problem="a canvas got no result")
 
 
 def _stored_failure(result: AsyncResult | None) -> BaseException | None:
-    """Of any task in the chain, as against a failure of the caller's own connection."""
+    """The error of a failed task in the Celery chain. None if only the caller's connection failed."""
     with suppress(*SendError):
         while result and not result.failed():
             result = result.parent

@@ -29,21 +29,21 @@ os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 if not shutil.which("nvidia-smi"):
     os.environ["TRITON_INTERPRET"] = "1"
 
-# A machine that is borrowed for its GPU may have only what the GPU benchmark needs.
+# A GPU machine may have only the libraries that the GPU benchmark needs.
 HAS_SERVICES = all(map(importlib.util.find_spec, ("bitsandbytes", "celery")))
 KERNEL_TESTS = ROOT / "tests/worker/engine/backends/triton"
 pytest_plugins = ["tests.support.services"] * HAS_SERVICES
 
 
 def pytest_configure(config):
-    """There, `-m cuda` runs the tests of the kernels and of a whole model."""
+    """On such a machine, `-m cuda` runs the tests of the kernels and of a whole model."""
     if not HAS_SERVICES and config.option.markexpr == "cuda" and config.args_source is config.ArgsSource.TESTPATHS:
         config.args, config.option.ignore = [str(KERNEL_TESTS)], [str(KERNEL_TESTS / "test_workup.py")]
 
 
 @pytest.fixture(scope="module", autouse=True)
-def quick_collections():
-    """As in a worker. Loading a model or an adapter ends with a collection, which would walk all of torch's objects."""
+def freeze_gc():
+    """Loading a model or an adapter ends with a garbage collection, which would walk all of torch's objects."""
     gc.collect()
     gc.freeze()
 
@@ -57,7 +57,7 @@ def in_an_empty_folder(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def tiny_mistral(tmp_path_factory):
-    """The base's folder. Its adapters are beside it."""
+    """The base model's folder. Its adapters are beside it."""
     return build_tiny_mistral(tmp_path_factory.mktemp("tiny"))
 
 

@@ -1,4 +1,4 @@
-"""A proxy on loopback, in front of a test's own API, that spoils answers as a network would."""
+"""A proxy on loopback, in front of a test's own API, that drops or damages responses as a network would."""
 
 import threading
 from contextlib import contextmanager
@@ -8,15 +8,15 @@ import httpx
 
 
 @contextmanager
-def relay(url, spoil):
-    """`spoil(request, response)` gives the status, headers and body to send, or None to hang up."""
+def relay(url, intercept):
+    """`intercept(request, response)` gives the status, headers and body to send, or None to hang up."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
             passed = {name: value for name, value in self.headers.items() if name != "Host"}
             response = upstream.request(self.command, self.path, content=body, headers=passed)
-            if answer := spoil(response.request, response):
+            if answer := intercept(response.request, response):
                 status, headers, content = answer
                 self.send_response(status)
                 usual = {"Content-Length": len(content), "Content-Type": response.headers["Content-Type"]}

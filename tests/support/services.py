@@ -1,4 +1,4 @@
-"""Fixtures of real parts: a Redis, databases, and API and worker processes."""
+"""Fixtures that start real services: a Redis, databases, and API and worker processes."""
 
 import os
 
@@ -14,7 +14,7 @@ from tests.support.visits import visit_site
 
 @pytest.fixture(scope="session")
 def live(tmp_path_factory, tiny_mistral):
-    """Redis, SQLite, an API and a worker with four slots, shared by all tests. Leave them in order."""
+    """Redis, SQLite, an API and a worker with four slots, shared by all tests. A test must leave them working."""
     folder = tmp_path_factory.mktemp("live")
     with Site(folder, tiny_mistral) as site:
         site.start_api(forked=False)
@@ -39,7 +39,7 @@ def postgres():
 
 @pytest.fixture(params=["sqlite", "postgresql"])
 def store(request, tmp_path, tiny_mistral):
-    """As `site`, on each kind of database, with its tables made."""
+    """Like `site`, on each kind of database, with its tables made."""
     url = request.getfixturevalue("postgres").new_database() if request.param == "postgresql" else ""
     with Site(tmp_path / "site", tiny_mistral, WORKUP_DATABASE_URL=url) as site:
         yield site.prepare()
@@ -56,7 +56,7 @@ def short_leases(tmp_path, roomy_mistral, tiny_mistral):
 
 @pytest.fixture(scope="session")
 def tiny_vlm(tmp_path_factory):
-    """As `tiny_mistral`, for a model that sees."""
+    """Like `tiny_mistral`, for a vision-language model."""
     return build_tiny_vlm(tmp_path_factory.mktemp("vlm"))
 
 

@@ -22,7 +22,7 @@ from workup.system import Settings, free_port
 
 WORKUP = [sys.executable, "-m", "workup"]
 STAGE_FILE = Path(__file__).with_name("stages.toml")
-# Text that no EOS cuts short: a job that is still running when the test comes to do something to it.
+# A job that cannot write the end-of-sequence token, so it is still running when the test acts on it.
 LONG = {
     "stage": "base",
     "prompt": "go on",
@@ -67,7 +67,7 @@ class Site:
         self.url = self.http = None
 
     def settings(self, **changes):
-        """Those of the store, as this site's processes have them."""
+        """The storage settings that this site's processes have."""
         names = ("data_dir", "database_url", "text_key_file", "ledger_key_file", "lease_seconds", "retention_days")
         given = {name: self.environment.get(f"WORKUP_{name.upper()}") or None for name in names}
         given |= {"redis_url": self.environment["REDIS_URL"], **changes}
@@ -90,7 +90,7 @@ class Site:
         self.db.close()
 
     def prepare(self):
-        """Makes the tables and the key, for a test that starts no process that would."""
+        """Creates the tables and the text key, for a test that starts no API or worker."""
         startup.prepare(self.db, self.broker)
         return self
 
@@ -135,7 +135,7 @@ class Site:
         process.wait()
 
     def pause(self, process):
-        """Until it is sent SIGCONT. It has no write transaction then, which would hold up every other process."""
+        """Stops a process until SIGCONT. Takes the write lock first, so that the process cannot be holding it."""
         with self.db.write():
             process.send_signal(signal.SIGSTOP)
             until(lambda: psutil.Process(process.pid).status() == psutil.STATUS_STOPPED)
@@ -151,7 +151,7 @@ class Site:
         return self.redis
 
     def start_api(self, port=None, forked=True, **environment):
-        """`url` and `http` are then this API's. A forked one starts at once, but holds the worker's libraries too.
+        """Points `url` and `http` at the new API. A forked one starts at once, but has imported torch too.
 
         Unless the test sets keys, single sign-on or `WORKUP_AUTH`, it needs no key.
         """
@@ -206,7 +206,7 @@ class Site:
         return self.reach(shown, "succeeded", "failed", "cancelled", "needs_review", "needs_input", "rejected", wait=30)
 
     def job(self, **body):
-        """Submitted, and waited for."""
+        """Submits a job and waits for it to end."""
         return self.finish(self.submit(**body))
 
     def workup(self, **body):

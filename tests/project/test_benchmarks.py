@@ -1,0 +1,19 @@
+"""CI runs few of the benchmarks, so this at least notices when a rename leaves one unable to start."""
+
+import importlib
+
+import pytest
+
+from tests.support import ROOT
+
+MODULES = [
+    ".".join(file.relative_to(ROOT).with_suffix("").parts)
+    for file in sorted((ROOT / "benchmarks").rglob("*.py"))
+    # These two start work when they are imported.
+    if file.name not in ("__main__.py", "bare.py")
+]
+
+
+@pytest.mark.parametrize("name", MODULES)
+def test_a_benchmark_imports(name):
+    assert importlib.import_module(name).__doc__
