@@ -75,6 +75,8 @@ def fill_and_start(site: Site, count: int) -> dict[str, Any]:
         with site.db.connection() as connection:
             connection.execute("VACUUM ANALYZE", {})
     site.start_api(forked=False, WORKUP_RATE_LIMIT="off")
+    # The copied entries are unsigned, so the API first reads them all. A real ledger is signed as it grows.
+    until(lambda: site.query(lambda tx: tx.setting("head")), 600)
     site.http.headers["Authorization"] = "Bearer ada"
     return values
 
