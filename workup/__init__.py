@@ -1,6 +1,6 @@
 """Language-model generation as durable, auditable jobs.
 
-The names in `__all__` are the whole public surface. Every other module is private, and may change in any release.
+The names in `__all__` are the whole public surface. Every other module is private, and may change in any version.
 """
 
 from importlib import import_module
@@ -53,8 +53,8 @@ if not TYPE_CHECKING:
         """A name is imported when it is first used, so that `workup --help` loads neither pydantic nor Celery."""
         if name == "canvas":
             return import_module("workup.canvas")
-        for home in ("errors", "types", "client") if name in __all__ else ():
-            if found := getattr(import_module(f"workup.{home}"), name, None):
+        for module in ("errors", "types", "client") if name in __all__ else ():
+            if found := getattr(import_module(f"workup.{module}"), name, None):
                 return found
         raise AttributeError(f"module 'workup' has no attribute '{name}'")
 

@@ -1,4 +1,4 @@
-"""Our errors. A message names the cause in our own words, and never quotes a prompt or an output."""
+"""Workup's errors. A message explains the cause, and never quotes a prompt or an output."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from pydantic import ValidationError
 
-# The parts of a pydantic error's context that state the rule. Others may quote the value.
-_RULES = ("ge", "gt", "le", "lt", "min_length", "max_length", "pattern", "expected")
+# The keys of a pydantic error's context that state the broken rule. Other keys may quote the user's value.
+_CONSTRAINT_KEYS = ("ge", "gt", "le", "lt", "min_length", "max_length", "pattern", "expected")
 
 
 class WorkupError(Exception):
-    """Something that the caller can act on. `code` is stable; the message is for people.
+    """An error that the caller can act on. `code` is stable, and the message is written for people.
 
-    `param` is the request's field to change, if the message advises changing one.
+    `param` is the request field to change, if the message advises changing one.
     """
 
     def __init__(self, code: str, message: str, param: str | None = None) -> None:
@@ -27,7 +27,7 @@ class WorkupError(Exception):
 
 
 class SetupError(WorkupError):
-    """A mistake in the settings, the files or the machine: one line, with the remedy."""
+    """A problem with the settings, the files or the machine. The message is one line and includes the remedy."""
 
     def __init__(self, message: str) -> None:
         super().__init__("setup", message)
@@ -39,7 +39,7 @@ class JobError(WorkupError):
 
 
 class LimitError(ValueError):
-    """For a validator to raise, with the limits that a field error then has in its `ctx`."""
+    """Raised by a validator so that the API's field error lists the exceeded limits in its `ctx`."""
 
     def __init__(self, message: str, **limits: int) -> None:
         super().__init__(message)
@@ -47,27 +47,27 @@ class LimitError(ValueError):
 
 
 def counted(number: int, noun: str) -> str:
-    """For a message: `1 row`, `1,200 rows`."""
+    """Formats a number with its noun: `1 row`, `1,200 rows`."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def field_errors(error: "ValidationError") -> list[dict[str, Any]]:
-    """Pydantic's findings, without the values that they are about."""
+    """Pydantic's validation errors without their input values, which may be patient text."""
     return [
         {
             "loc": each["loc"],
             "msg": each["msg"].removeprefix("Value error, "),
             "type": each["type"],
-            "ctx": _rule(each.get("ctx", {})),
+            "ctx": _constraints(each.get("ctx", {})),
         }
         for each in error.errors(include_url=False, include_input=False)
     ]
 
 
-def _rule(context: dict[str, Any]) -> dict[str, Any]:
+def _constraints(context: dict[str, Any]) -> dict[str, Any]:
     if isinstance(cause := context.get("error"), LimitError):
         return cause.limits
-    return {name: context[name] for name in _RULES if name in context}
+    return {name: context[name] for name in _CONSTRAINT_KEYS if name in context}
 
 
 def explain(
@@ -75,8 +75,11 @@ def explain(
     name: Callable[[list[str]], str] = ".".join,
     if_unknown: Callable[[list[str]], str] = lambda path: "Remove it.",
 ) -> str:
-    """One sentence for a person. `name` spells a field's path as they wrote it."""
-    # Of the forms that a field may have, the one that was come closest to has the longest path.
+    """Describes the most relevant validation error in one sentence.
+
+    `name` formats a field's path the way the user wrote it. `if_unknown` gives the advice for an unknown key.
+    """
+    # A union reports an error for each alternative. The one with the longest path came closest to matching.
     found = max(field_errors(error), key=lambda each: (len(each["loc"]), each["type"] == "extra_forbidden"))
     path = [str(part) for part in found["loc"] if part != "str" and "[" not in str(part)]
     if found["type"] == "extra_forbidden":

@@ -25,7 +25,7 @@ _NAMESPACES = (
 
 
 def file_part(data, name=None, kind=None):
-    """With no `kind`, its data is bare base64."""
+    """Without a MIME type in `kind`, the data is bare base64."""
     payload = f"data:{kind};base64,{encoded(data)}" if kind else encoded(data)
     return {"type": "file", "file": {"file_data": payload} | ({"filename": name} if name else {})}
 
@@ -46,7 +46,7 @@ def run(text, look=""):
 
 
 def paragraph(*content, settings=""):
-    """What is not XML becomes a run."""
+    """Any content that is not XML is wrapped in a run."""
     runs = "".join(each if each.startswith("<") else run(each) for each in content)
     return f"<w:p><w:pPr>{settings}</w:pPr>{runs}</w:p>"
 

@@ -32,7 +32,7 @@ def pdf(*pages):
 
 
 def video(pictures, form="mp4", codec="mpeg4", rate=5, rotation=0, mirrored=False, pixel_aspect=None):
-    """Each picture stands for a second."""
+    """Each picture is shown for one second."""
     with av.open(file := io.BytesIO(), "w", form) as container:
         stream = container.add_stream(codec, rate, width=pictures[0].width, height=pictures[0].height)
         if rotation or mirrored:

@@ -51,7 +51,7 @@ def field(value, entries="/T(allergy)", left=10):
 
 
 def cid_font(name, encoding, ordering, entries="", descendant=""):
-    """It is not embedded."""
+    """A CID font that is not embedded."""
     info = f"/CIDSystemInfo<</Registry(Adobe)/Ordering({ordering})/Supplement 1>>"
     descriptor = f"/FontDescriptor<</Type/FontDescriptor/FontName/{name}/Flags 32>>"
     inner = f"<</Type/Font/Subtype/CIDFontType2/BaseFont/{name}{info}{descriptor}{descendant}>>"

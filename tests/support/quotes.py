@@ -1,4 +1,4 @@
-"""What `x-quote` accepts, asked as the check of an output asks it."""
+"""Finds which strings `x-quote` accepts, using the same check that an output gets."""
 
 from workup.schemas.grounds import Grounds
 from workup.schemas.marks import Marks
@@ -10,5 +10,5 @@ def grounds_of(schema, *texts):
 
 
 def accepted(kind, text, candidates):
-    grounds = grounds_of({"x-quote": kind}, text)
-    return [each for each in candidates if not any(grounds.ungrounded(each))]
+    constraints = grounds_of({"x-quote": kind}, text)
+    return [each for each in candidates if not any(constraints.ungrounded(each))]

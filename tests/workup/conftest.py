@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-# pytest reads this file even on a machine that has only what the kernel tests need, so the fixtures do the importing.
+# pytest reads this file even on a machine that has only the kernel tests' dependencies, so imports are in the fixtures.
 
 
 @pytest.fixture
@@ -17,7 +17,7 @@ def client(live):
 
 @pytest.fixture
 def offline(capsys, monkeypatch):
-    """Runs the command in this process, which spares a Python's start. It is given no server, and may start none."""
+    """Runs the command in this process, to avoid starting Python. It has no server, and must not start one."""
     from workup.cli import main
 
     monkeypatch.setattr(signal, "signal", lambda *_: None)

@@ -22,7 +22,7 @@ from workup.cli.commands import (
     storage,
     train,
 )
-from workup.cli.terminal import escape_controls, show
+from workup.cli.terminal import escape_controls, print_result
 from workup.errors import WorkupError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
@@ -34,7 +34,7 @@ def _show_version(asked: bool) -> None:
     if asked:
         from importlib.metadata import version
 
-        show(f"workup {version('workup')}")
+        print_result(f"workup {version('workup')}")
         raise typer.Exit
 
 
@@ -44,17 +44,26 @@ def _workup(
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
     ] = False,
 ) -> None:
-    """Language-model generation as durable, auditable jobs."""
+    """Run language-model generation as durable, auditable jobs.
+
+    Try `workup run --example` to run an example case, or `workup serve` to start the API and the console.
+
+    A job is one generation. A stage is one step, with its own prompt and adapter. A work-up takes a case through a
+    chain of stages. A release is a named set of stages and adapters.
+
+    Commands that need a server use --url, WORKUP_URL or a running `workup serve`, and otherwise start a temporary one.
+    Their API key is WORKUP_API_KEY, REMOTE_API_KEY or the local key.
+    """
 
 
 def main() -> None:
-    # As with Ctrl-C, whatever a command has started is stopped in order.
+    # These signals act like Ctrl-C, so that a command shuts down whatever it started.
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler)
     signal.signal(signal.SIGINT, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):
-        # A model may write what the terminal's encoding lacks.
+        # A model may write characters that the terminal's encoding lacks.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="workup")

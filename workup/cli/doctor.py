@@ -1,6 +1,6 @@
-"""What `workup doctor` checks. It stores nothing: no table, key or folder is made.
+"""The checks of `workup doctor`. They create no table, key or folder.
 
-The device, model and adapters are checked by the worker's package, in a process.
+The worker's package checks the device, the model and the adapters, in a subprocess.
 """
 
 import json
@@ -29,13 +29,18 @@ _REDIS_OPTIONS = {
 }
 
 
-def examine() -> Iterator[Finding]:
+def run_checks() -> Iterator[Finding]:
     try:
         settings = load_settings()
     except SetupError as error:
         yield Finding("error", "settings", error.message)
         return
-    checks = {"redis": _redis, "storage": _storage, "ledger": _ledger_key, "stages": _stages_and_model}
+    checks = {
+        "redis": _check_redis,
+        "storage": _check_storage,
+        "ledger": _check_ledger_key,
+        "stages": _check_stages_and_model,
+    }
     for subject, check in checks.items():
         try:
             yield from check(settings)
@@ -43,7 +48,7 @@ def examine() -> Iterator[Finding]:
             yield Finding("error", subject, error.message)
 
 
-def _redis(settings: Settings) -> Iterator[Finding]:
+def _check_redis(settings: Settings) -> Iterator[Finding]:
     if not settings.redis_url:
         program = redis_server(settings, lambda _: None)
         yield Finding("ok", "redis", f"With no REDIS_URL, `workup serve` runs {program} in {settings.data_dir}.")
@@ -51,18 +56,20 @@ def _redis(settings: Settings) -> Iterator[Finding]:
     with (broker := Broker(settings)).explaining():
         broker.redis.ping()
         yield Finding("ok", "redis", "It answers.")
-        for name, (wanted, harm) in _REDIS_OPTIONS.items():
+        for name, (wanted, consequence) in _REDIS_OPTIONS.items():
             try:
                 found = broker.redis.config_get(name).get(name)
             except redis.ResponseError:
                 found = None
             if found is None:
-                yield Finding("warning", "redis", f"It does not show its {name}. Unless that is {wanted}, {harm}.")
+                yield Finding(
+                    "warning", "redis", f"It does not show its {name}. Unless that is {wanted}, {consequence}."
+                )
             elif found != wanted:
-                yield Finding("warning", "redis", f"Its {name} is {found}, so {harm}. Set `{name} {wanted}`.")
+                yield Finding("warning", "redis", f"Its {name} is {found}, so {consequence}. Set `{name} {wanted}`.")
 
 
-def _storage(settings: Settings) -> Iterator[Finding]:
+def _check_storage(settings: Settings) -> Iterator[Finding]:
     location.require_lasting_database(settings)
     with closing(Database(settings)) as db:
         database_id, in_use = "", []
@@ -75,10 +82,10 @@ def _storage(settings: Settings) -> Iterator[Finding]:
                 yield Finding("warning", "storage", "A key rotation is unfinished. Keep the earlier key until it ends.")
         else:
             yield Finding("ok", "storage", f"The first start will set up the database {db.name}.")
-        yield _text_key(db, in_use)
+        yield _check_text_key(db, in_use)
         broker = Broker(settings) if settings.redis_url else None
         if broker:
-            # The check of Redis has reported an outage already.
+            # If Redis is unavailable, the Redis check has already reported it.
             with suppress(RedisError):
                 startup.require_same_database(db, broker, database_id)
         if refusal := Capacity(db, broker).refusal():
@@ -88,7 +95,7 @@ def _storage(settings: Settings) -> Iterator[Finding]:
                 yield from (Finding("warning", "storage", f"After an erasure: {each}") for each in connection.remains())
 
 
-def _text_key(db: Database, in_use: list[str]) -> Finding:
+def _check_text_key(db: Database, in_use: list[str]) -> Finding:
     keyring = db.keyring
     try:
         for key_id in in_use:
@@ -105,7 +112,7 @@ def _text_key(db: Database, in_use: list[str]) -> Finding:
     return Finding("ok", "storage", message)
 
 
-def _ledger_key(settings: Settings) -> Iterator[Finding]:
+def _check_ledger_key(settings: Settings) -> Iterator[Finding]:
     if settings.ledger_key:
         keyfile.parse_private_key(settings.ledger_key.get_secret_value(), "WORKUP_LEDGER_KEY")
         yield Finding("ok", "ledger", "The API signs with WORKUP_LEDGER_KEY.")
@@ -121,7 +128,7 @@ def _ledger_key(settings: Settings) -> Iterator[Finding]:
         yield Finding("warning", "ledger", f"A worker can run here, but the API cannot. {cause}")
 
 
-def _stages_and_model(settings: Settings) -> Iterator[Finding]:
+def _check_stages_and_model(settings: Settings) -> Iterator[Finding]:
     lineup = load_lineup(settings)
     yield Finding("ok", "stages", f"The chain is {' → '.join(lineup.chain)}.")
     if lineup.example:
@@ -131,11 +138,13 @@ def _stages_and_model(settings: Settings) -> Iterator[Finding]:
     for stage in (stage for stage in lineup.stages if not lineup.serves(stage)):
         yield Finding("warning", "stages", f"{stage} has no adapter, so it is refused. Set {stage.upper()}_ADAPTER_ID.")
     try:
-        command = commands.module("workup_worker.checks.doctor", "worker")
+        command = commands.python_module("workup_worker.checks.doctor", "worker")
     except SetupError as error:
         yield Finding("warning", "model", f"Not checked. {error}")
         return
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as checkup:
-        yield from (Finding(*json.loads(line)) for line in checkup.stdout or () if line.startswith('["'))
-    if checkup.returncode:
-        yield Finding("error", "model", f"Loading it ended with status {checkup.returncode}. Is memory short?")
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        yield from (Finding(*json.loads(line)) for line in process.stdout or () if line.startswith('["'))
+    if process.returncode:
+        yield Finding(
+            "error", "model", f"Loading it ended with status {process.returncode}. It may have run out of memory."
+        )

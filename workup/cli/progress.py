@@ -10,24 +10,24 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
-from workup.cli.outputs import as_asked, describe_job, heading, step_title
+from workup.cli.outputs import describe_job, describe_turn, stage_heading, step_title
 from workup.cli.session import Session
-from workup.cli.terminal import escape_controls, show, tell
+from workup.cli.terminal import escape_controls, print_result, print_status
 from workup.client import Event
 from workup.types import Job, Workup
 
-_LINES = 8
+_VISIBLE_LINES = 8
 
 
-class _Log:
-    """For a file or a pipe, where everything stays. So text is streamed only if no note will repeat it."""
+class _PlainView:
+    """For a file or a pipe, which cannot be redrawn. It streams text only if the final output will not repeat it."""
 
     def __init__(self, streams: bool) -> None:
         self._streams, self._mid_line, self._text = streams, False, ""
 
     def status(self, line: str) -> None:
         self._end_line()
-        tell(line)
+        print_status(line)
 
     def text(self, so_far: str, is_question: bool) -> None:
         if not self._streams or is_question or so_far == self._text:
@@ -44,12 +44,12 @@ class _Log:
 
     def _end_line(self) -> None:
         if self._mid_line:
-            tell("")
+            print_status("")
         self._mid_line = False
 
 
-class _Screen:
-    """For a terminal: a spinner and the last lines of the text, which make way for the readable output."""
+class _LiveView:
+    """For a terminal: a spinner and the last lines of the text, which the formatted output later replaces."""
 
     def __init__(self, console: Console) -> None:
         self._console, self._spinner, self._text = console, Spinner("line"), ""
@@ -71,28 +71,28 @@ class _Screen:
 
     def _view(self) -> Group:
         text = Text(escape_controls(self._text), "dim")
-        return Group(self._spinner, *text.wrap(self._console, self._console.width)[-_LINES:])
+        return Group(self._spinner, *text.wrap(self._console, self._console.width)[-_VISIBLE_LINES:])
 
 
 class Progress:
-    """Shows each job once, in the work-up's order, although the items of a fan-out run side by side."""
+    """Shows each job once and in the work-up's order, even though the items of a fan-out run concurrently."""
 
     def __init__(self, session: Session, as_json: bool, earlier: Collection[str]) -> None:
-        """`earlier` are the ids of the jobs that it had before a resume. Their text is not streamed again."""
+        """`earlier` is the ids of the jobs that had ended before a resume. Their text is not streamed again."""
         self._session, self._as_json, self._earlier = session, as_json, earlier
         console = Console(stderr=True)
-        self._view = _Screen(console) if console.is_interactive else _Log(streams=as_json)
+        self._view = _LiveView(console) if console.is_interactive else _PlainView(streams=as_json)
         self._interviews = {stage.name for stage in session.stages.stages if stage.interview}
         self._last_event: str | None = None
         self._status: str | None = None
-        # By job: the latest event of each that is still to be shown, and its text so far.
+        # By job id: the latest event of each job that has not been shown yet, and its text so far.
         self._pending: dict[str, Event] = {}
         self._texts: defaultdict[str, str] = defaultdict(str)
         self._shown: set[str] = set()
         self._recorded: set[str] = set()
 
     def follow(self, workup: Workup) -> Workup:
-        """Until it ends or needs a person. Another call goes on from there."""
+        """Returns when the work-up ends or needs a person. A later call continues from that point."""
         for job in workup.jobs:
             if job.id in self._shown:
                 self._record_answer(job)
@@ -101,17 +101,17 @@ class Progress:
                 if isinstance(event.item, Workup):
                     workup, self._last_event = event.item, event.id
                 else:
-                    self._take(event)
+                    self._record_event(event)
                     self._update(workup)
         finally:
             self._clear()
-        # A job that an amendment replaced while it ran has no last event, and holds up those behind it.
+        # A job that an amendment replaced while it ran gets no final event, and would block the jobs after it.
         self._pending.clear()
         for job in workup.jobs:
             self._show(job)
         return workup
 
-    def _take(self, event: Event) -> None:
+    def _record_event(self, event: Event) -> None:
         if event.kind == "state" or (event.kind == "text" and event.job_id not in self._pending):
             # A job that ended before the stream reached it sends its text ahead of its state.
             self._pending[event.job_id] = event
@@ -129,8 +129,10 @@ class Progress:
                 self._show(job)
                 continue
             if job or event.job_id not in self._earlier:
-                title = step_title(job, self._session.stages) if job else heading(event.stage, self._session.stages)
-                line = f"{_place(workup, event.stage)}{title}: {_state(job) if job else 'running'}"
+                title = (
+                    step_title(job, self._session.stages) if job else stage_heading(event.stage, self._session.stages)
+                )
+                line = f"{_stage_counter(workup, event.stage)}{title}: {_state(job) if job else 'running'}"
                 if line != self._status:
                     self._view.status(line)
                 self._status = line
@@ -142,16 +144,16 @@ class Progress:
             return
         self._shown.add(job.id)
         if job.question:
-            tell(as_asked(job) + "\n" * bool(job.answer))
+            print_status(describe_turn(job) + "\n" * bool(job.answer))
             self._record_answer(job)
         elif not self._as_json:
-            show(describe_job(job, self._session.stages))
+            print_result(describe_job(job, self._session.stages))
 
     def _record_answer(self, job: Job) -> None:
-        """A terminal has the conversation already. A file of the outputs would lack it."""
+        """Writes an answered question to redirected output. On a terminal, the conversation is already visible."""
         if job.answer and job.id not in self._recorded and not (self._as_json or sys.stdout.isatty()):
             self._recorded.add(job.id)
-            show(describe_job(job, self._session.stages))
+            print_result(describe_job(job, self._session.stages))
 
     def _clear(self) -> None:
         self._view.clear()
@@ -159,7 +161,7 @@ class Progress:
 
 
 def _question_so_far(text: str) -> str:
-    """The text itself, or the `question` of the JSON object that it begins."""
+    """The text itself or, if it is the start of a JSON object, its `question` field so far."""
     if not text.lstrip().startswith("{"):
         return text
     try:
@@ -173,6 +175,6 @@ def _state(job: Job) -> str:
     return f"{job.status}, {ahead} ahead" if ahead else job.status
 
 
-def _place(workup: Workup, stage: str) -> str:
-    """Another caller's resume may have added the stage since `workup` was read."""
+def _stage_counter(workup: Workup, stage: str) -> str:
+    """The "[2/4]" prefix. It is empty for a stage that another caller's resume added after `workup` was read."""
     return f"[{workup.stages.index(stage) + 1}/{len(workup.stages)}] " if stage in workup.stages else ""

@@ -1,6 +1,7 @@
-"""A typed client for the REST API. See docs/reference/client.md.
+"""A typed client for the REST API.
 
-A submission makes one job however often it is retried, and no output is handed over unless it matches its receipt.
+A submission creates only one job, however often it is retried. Every output is checked against its receipt before it is
+returned.
 """
 
 import json
@@ -61,7 +62,7 @@ if TYPE_CHECKING:
     from workup.stages import Definition
 
 Item = TypeVar("Item", bound=Job | Workup)
-Listed = TypeVar("Listed")
+PageItem = TypeVar("PageItem")
 Model = TypeVar("Model", bound=BaseModel)
 
 _DEFAULT_URL = "http://127.0.0.1:8000"
@@ -72,24 +73,25 @@ _LOADING_POLL_SECONDS = 0.1
 
 @dataclass(frozen=True)
 class Event:
-    """`state`: a job's status changed. `text`: its next piece. `reset`: discard its text so far. `end`: the last.
+    """One event of a stream.
 
-    `reasoning` is the next piece of what the model thinks first, and a `reset` discards that too.
+    `state` means that a job's status changed. `text` and `reasoning` carry the next piece of a job's output or
+    reasoning. `reset` means that the job's text and reasoning so far must be discarded. `end` is the last event.
     """
 
     kind: Literal["state", "reasoning", "text", "reset", "end"]
     job_id: str = ""
     stage: str = ""
     text: str = ""
-    # The job, for `state`. What was followed, for `end`.
+    # For `state`, the job. For `end`, the job or work-up that was streamed.
     item: Job | Workup | None = None
     reasoning: str = ""
-    # For `stream`, to go on after this event.
+    # Pass it to `Client.stream` as `after` to continue from this event.
     id: str = field(default="", compare=False, repr=False)
 
 
 class Identity(BaseModel):
-    """Whose key a client has. An admin is a reviewer and an auditor too."""
+    """Who the client's key belongs to, and its roles. An admin is also a reviewer and an auditor."""
 
     name: str = Field(validation_alias="caller")
     admin: bool
@@ -103,9 +105,10 @@ class _Overview(BaseModel):
 
 
 class Client:
-    """Safe to share between threads. A call gives up `retry_seconds` after its first failure.
+    """A client that threads can share. A call is retried for `retry_seconds` after its first failure.
 
-    With no key given or set, it uses the data folder's own key, and only for that folder's server.
+    If no key is given or set in the environment, it uses the data folder's local key, but only for that folder's
+    server.
     """
 
     def __init__(self, url: str | None = None, api_key: str | None = None, *, retry_seconds: float = 60) -> None:
@@ -126,7 +129,10 @@ class Client:
     @overload
     def submit(self, request: WorkupRequest, *, idempotency_key: str | None = None) -> Workup: ...
     def submit(self, request: JobRequest | WorkupRequest, *, idempotency_key: str | None = None) -> Job | Workup:
-        """Returns once the server has stored it. A key of your own makes it safe to repeat from another process."""
+        """Returns once the server has stored the request.
+
+        Give an idempotency key to retry safely from another process.
+        """
         body = request.model_dump(exclude_unset=True)
         if isinstance(request, WorkupRequest):
             return self._create(Workup, "/v1/workups", body, idempotency_key)
@@ -135,26 +141,26 @@ class Client:
     def resume(
         self, workup: Workup, request: ResumeRequest | None = None, *, idempotency_key: str | None = None
     ) -> Workup:
-        """Goes on from the stage that failed, or the next one. The work-up keeps its id."""
+        """Continues from the stage that failed, or from the next stage. The work-up keeps its id."""
         body = request.model_dump(exclude_unset=True) if request else {}
         return self._create(Workup, f"{_path(workup)}/resume", body, idempotency_key)
 
     def answer(self, workup: Workup, text: str, *, done: bool = False) -> Workup:
-        """Answers the question that this object waits with. With `done`, that is the last answer."""
+        """Answers the question in `workup.waiting_for`. With `done`, the interview ends after this answer."""
         if not (workup.waiting_for and workup.waiting_for.turn):
             raise WorkupError("no_question", f"This work-up is {workup.status}, and waits for no answer.")
         body = {"turn": workup.waiting_for.turn, "text": text, "done": done}
         return self._create(Workup, f"{_path(workup)}/turns", body)
 
     def end_interview(self, workup: Workup) -> Workup:
-        """The later stages then run on the answers so far."""
+        """Ends the interview. The later stages then run on the answers so far."""
         turn = max((job.turn for job in workup.jobs if job.turn), default=None)
         return self._create(Workup, f"{_path(workup)}/turns", {"turn": turn, "done": True})
 
     def interview(self, workup: Workup, ask: Callable[[str], str | None]) -> Workup:
-        """Calls `ask` with each of the model's questions, and sends its answer. No answer ends the interview.
+        """Calls `ask` with each of the model's questions, and sends the answer. An empty answer ends the interview.
 
-        Returns the work-up when it has ended, or waits for something else.
+        Returns the work-up when it has ended, or waits for something other than an answer.
         """
         while (workup := self.wait(workup)).waiting_for and (question := workup.waiting_for.question):
             text = ask(question)
@@ -168,7 +174,7 @@ class Client:
     def rerun(
         self, workup: Workup, request: RerunRequest | None = None, *, idempotency_key: str | None = None
     ) -> Workup:
-        """A new work-up of the same case, from the start. It is erased with this one."""
+        """Runs the same case from the start as a new work-up. Erasing the original also erases the new one."""
         body = request.model_dump(exclude_unset=True) if request else {}
         return self._create(Workup, f"{_path(workup)}/rerun", body, idempotency_key)
 
@@ -177,29 +183,29 @@ class Client:
     @overload
     def replay(self, original: Workup, *, release: str | None = None) -> Workup: ...
     def replay(self, original: Job | Workup | JobEvidence, *, release: str | None = None) -> Job | Workup:
-        """Runs it again, on its own release unless you name one. Each job's `replay` then says what differs."""
+        """Runs it again, on its original release unless you name one. Each new job's `replay` says what differs."""
         if isinstance(original, JobEvidence):
             return self._create(Job, "/v1/replays", original.model_dump(), release=release)
         return self._create(type(original), f"{_path(original)}/replay", {"release": release} if release else {})
 
     def job(self, job_id: str) -> Job:
-        return self._call(Job, "GET", f"/v1/jobs/{_segment(job_id)}")
+        return self._call(Job, "GET", f"/v1/jobs/{_path_segment(job_id)}")
 
     def workup(self, workup_id: str) -> Workup:
-        return self._call(Workup, "GET", f"/v1/workups/{_segment(workup_id)}")
+        return self._call(Workup, "GET", f"/v1/workups/{_path_segment(workup_id)}")
 
     @overload
     def request(self, item: Job) -> JobRequest: ...
     @overload
     def request(self, item: Workup) -> WorkupRequest: ...
     def request(self, item: Job | Workup) -> JobRequest | WorkupRequest:
-        """What was sent for it, from its submission until its text expires or is erased."""
+        """The request that was submitted. It is available until the text expires or is erased."""
         if isinstance(item, Workup):
             return self._call(WorkupRequest, "GET", f"{_path(item)}/request")
         return self._call(JobRequest, "GET", f"{_path(item)}/request")
 
     def input(self, job: Job) -> dict[str, Any] | None:
-        """What the model was given, once the job has ended. None if no worker took it up."""
+        """What the model was given, once the job has ended. None if no worker started it."""
         return self._call(JobInput, "GET", f"{_path(job)}/input").request
 
     def letters(self, job: Job) -> list[Letter]:
@@ -242,9 +248,9 @@ class Client:
         )
 
     def wait(self, item: Item, timeout: float | None = None) -> Item:
-        """As it ended, failed or not, or when it needs a person.
+        """Returns the item once it has ended, even if it failed, or once it needs a person.
 
-        After `timeout` seconds this raises `TimeoutError`, and the work goes on.
+        After `timeout` seconds this raises `TimeoutError`, and the work continues on the server.
         """
         end = time.monotonic() + (float("inf") if timeout is None else timeout)
         while not item.ended:
@@ -255,13 +261,13 @@ class Client:
         return item
 
     def stream(self, item: Job | Workup, after: str | None = None) -> Iterator[Event]:
-        """Every event up to `end`, which also comes when a work-up needs a person.
+        """Yields every event up to `end`, which is also sent when a work-up needs a person.
 
-        A broken connection is resumed, with nothing repeated or dropped. `after` is the id of an event, such as the
-        `end` before an answer. Without it, the stream begins with the first job.
+        A broken connection is resumed with no event repeated or lost. To continue an earlier stream, pass the id of its
+        last event as `after`. Otherwise the stream begins with the first job.
         """
         for sent in self._connection.events(f"{_path(item)}/events", after):
-            # A kind of event that a later release adds is passed over.
+            # Unknown kinds of event are ignored, since a later version may add some.
             if sent.event == "state":
                 job = self._read(Job, sent.data)
                 yield Event("state", job.id, job.stage, item=job, id=sent.id)
@@ -286,35 +292,38 @@ class Client:
         index: int | None = None,
         turn: int | None = None,
     ) -> Workup:
-        """Puts this output, text or a JSON value, in the stage's place, if the work-up is as this object has it.
+        """Replaces a stage's output with `output`, which is text or a JSON value. It fails if `workup` is out of date.
 
-        `index` names an item of a stage with `for_each`. `turn` names a question, which only the dataset then takes.
+        `index` selects an item of a stage with `for_each`. `turn` selects an interview question, whose correction goes
+        only into the training dataset.
         """
         body = {"stage": stage, "text" if isinstance(output, str) else "json": output, "reason": reason}
         return self._create(
             Workup,
             f"{_path(workup)}/amend",
-            body | {"release": release, "seen": _seen(workup), "index": index, "turn": turn},
+            body | {"release": release, "seen": _output_hashes(workup), "index": index, "turn": turn},
         )
 
     def sign(self, workup: Workup, *, release: str | None = None) -> Workup:
-        """Signs the outputs that this object holds. Any stages that waited for that then run."""
-        return self._call(Workup, "POST", f"{_path(workup)}/sign", body={"seen": _seen(workup), "release": release})
+        """Signs the outputs in `workup`. Any stages that were waiting for the signature then run."""
+        return self._call(
+            Workup, "POST", f"{_path(workup)}/sign", body={"seen": _output_hashes(workup), "release": release}
+        )
 
     def reject(self, workup: Workup, reason: str) -> Workup:
-        """Stops it for good, before or after a signature. Its submitter sees the reason."""
+        """Stops the work-up permanently, before or after it is signed. Its submitter sees the reason."""
         return self._call(Workup, "POST", f"{_path(workup)}/reject", body={"reason": reason})
 
     def note(self, workup: Workup, format: NoteFormat = "markdown") -> str:
-        """Its current outputs as a note. With `fhir`, that is the JSON of an R4 transaction Bundle."""
+        """Renders the current outputs as a note. With `fhir`, the note is the JSON of an R4 transaction Bundle."""
         return self._connection.call("GET", f"{_path(workup)}/note", format=format).decode()
 
     def deliver(self, workup: Workup) -> Workup:
-        """Sends its latest signed note, or its rejection, to the FHIR server again. See its `delivery`."""
+        """Sends the latest signed note, or the rejection, to the FHIR server again. `delivery` shows the outcome."""
         return self._call(Workup, "POST", f"{_path(workup)}/deliver")
 
     def dataset(self, stage: str | None = None, *, include_unsigned: bool = False) -> Iterator[Example]:
-        """Each signed stage that has its text and was neither replaced nor rejected, oldest first."""
+        """A training example for each signed output that was not replaced, rejected or deleted, oldest first."""
         return self._pages(Page[Example], "/v1/dataset", stage=stage, include_unsigned=include_unsigned or None)
 
     def review_counts(self) -> list[ReviewCount]:
@@ -330,33 +339,36 @@ class Client:
         )
 
     def cancel(self, item: Item) -> Item:
-        """A work-up that waits for a person is withdrawn until it is resumed. What has ended stays as it is."""
+        """Has no effect on an item that has ended.
+
+        A work-up that waits for a person stops waiting until it is resumed.
+        """
         return self._call(type(item), "POST", f"{_path(item)}/cancel")
 
     def erase(self, item: Item) -> Item:
-        """Erases its text, and that of the jobs made from it."""
+        """Erases the item's text, and the text of the jobs that were made from it."""
         return self._call(type(item), "DELETE", _path(item))
 
     def erase_group(self, group: str) -> list[str]:
-        """The ids of the jobs whose text is gone."""
+        """Erases the text of a group's jobs, and returns their ids."""
         return self.erase_group_with_report(group).jobs
 
     def erase_group_with_report(self, group: str) -> Erased:
-        """Those `jobs`, with a `notice` if only one owner's were covered, and what `remains` on outside servers."""
-        return self._call(Erased, "DELETE", f"/v1/groups/{_segment(group)}")
+        """Like `erase_group`, but also reports whether only one owner's jobs were erased, and which copies remain."""
+        return self._call(Erased, "DELETE", f"/v1/groups/{_path_segment(group)}")
 
     def evidence(self, item: Job | Workup) -> Evidence:
         return self._call(Evidence, "GET", f"{_path(item)}/evidence")
 
     def group_evidence(self, group: str) -> Evidence:
-        return self._call(Evidence, "GET", f"/v1/groups/{_segment(group)}/evidence")
+        return self._call(Evidence, "GET", f"/v1/groups/{_path_segment(group)}/evidence")
 
     def access(self, job: Job | None = None) -> Iterator[dict[str, Any]]:
-        """The access record's entries, or those about one job, oldest first. It needs an auditor or an admin."""
+        """The access log's entries, or those about one job, oldest first. It needs an auditor's or an admin's key."""
         return self._pages(Page[dict[str, Any]], "/v1/access", job=job and job.id)
 
     def readers(self, workup: Workup | str | None = None, *, group: str | None = None) -> Iterator[Occasion]:
-        """Who viewed or downloaded the text of a work-up or a group, oldest first. An auditor gives a work-up's id."""
+        """Who viewed or downloaded the text of a work-up or a group, oldest first. `workup` may be just an id."""
         if (workup is None) == (group is None):
             raise WorkupError("invalid_request", "Give either a work-up or a group.")
         workup_id = workup.id if isinstance(workup, Workup) else workup
@@ -366,41 +378,41 @@ class Client:
         return self._call(Keys, "GET", "/v1/keys")
 
     def add_key(self, name: str, role: Role = "user", *, additional: bool = False) -> NewKey:
-        """Its `key` cannot be read again. With `additional`, the name may already have a key."""
+        """The returned `key` cannot be read again later. `additional` allows a name that already has a key."""
         return self._call(NewKey, "POST", "/v1/keys", body={"name": name, "role": role, "additional": additional})
 
     def revoke_key(self, name: str, key_id: str | None = None) -> Keys:
-        """Revokes every key of this name, or the one with this id. Returns all of the name's keys as they now are."""
-        return self._call(Keys, "POST", f"/v1/keys/{_segment(name, 'the name of a key')}/revoke", id=key_id)
+        """Revokes every key with this name, or only the one with `key_id`. Returns all the keys with the name."""
+        return self._call(Keys, "POST", f"/v1/keys/{_path_segment(name, 'the name of a key')}/revoke", id=key_id)
 
     def people(self) -> list[Person]:
-        """Those who have used single sign-on."""
+        """Everyone who has used single sign-on."""
         return self._call(People, "GET", "/v1/people").items
 
     def sign_out(self, identity: str) -> Person:
         """Ends all of a person's sessions."""
-        return self._call(Person, "POST", f"/v1/people/{_segment(identity, 'an identity')}/sign-out")
+        return self._call(Person, "POST", f"/v1/people/{_path_segment(identity, 'an identity')}/sign-out")
 
     def ledger_head(self, *, access: bool = False) -> Head:
-        """With `access`, the access record's."""
+        """The ledger's signed head. With `access`, the access log's."""
         return self._call(Head, "GET", f"/v1/{'access' if access else 'ledger'}/head")
 
     def ledger_consistency(self, earlier: Head) -> Consistency:
-        """The ledger's head, with the proof that it extends an earlier one. `verify_consistency` checks that."""
+        """The ledger's head, with a proof that it extends `earlier`. `verify_consistency` checks the proof."""
         return self._call(Consistency, "GET", f"/v1/ledger/consistency?count={earlier.count}")
 
     def ledger(self, *, access: bool = False) -> Iterator[str]:
-        """The lines of an export, the signed head last. Raises if the connection breaks before that."""
+        """The lines of an export, ending with the signed head. Raises `WorkupError` if the export is incomplete."""
         line = ""
         for line in self._connection.lines(f"/v1/{'access' if access else 'ledger'}/export"):
             yield line
         try:
             Head.model_validate_json(line)
         except ValidationError:
-            raise WorkupError("unreachable", "The ledger's export broke off before its head. Try again.") from None
+            raise WorkupError("unreachable", "The ledger's export ended before its signed head. Try again.") from None
 
     def stages(self, release: str | None = None) -> Stages:
-        """The default release's, unless you name one."""
+        """The stages of the default release, or of the named one."""
         return self._call(Stages, "GET", "/v1/stages", release=release)
 
     def releases(self) -> Releases:
@@ -414,20 +426,22 @@ class Client:
         return self._call(ReleaseLineage, "GET", f"{_release_path(name)}/lineage").jobs
 
     def release_definition(self, name: str) -> "Definition":
-        """Its stages, and the hashes of the pieces of its adapters' files."""
+        """The release's stages, and the hashes of the pieces of its adapter files."""
         from workup.stages import Definition
 
         return self._call(Definition, "GET", f"{_release_path(name)}/definition")
 
     def piece(self, sha256: str) -> bytes:
-        return self._connection.call("GET", f"/v1/pieces/{_segment(sha256)}")
+        """Downloads one chunk of an adapter's file by its hash."""
+        return self._connection.call("GET", f"/v1/pieces/{_path_segment(sha256)}")
 
     def add_release(
         self, stage_file: str | os.PathLike[str], name: str, *, timeout: float = 600, encoding: str | None = None
     ) -> Release:
-        """Sends the file with its adapters, and returns once the workers have loaded it. The default stays.
+        """Uploads a stage file with its adapters, and returns once the workers have loaded it.
 
-        If they refuse it, this raises `release_refused`. After `timeout` seconds it raises `TimeoutError`.
+        The default release does not change. If the workers refuse the release, this raises `WorkupError` with the code
+        `release_refused`. After `timeout` seconds it raises `TimeoutError`.
         """
         from workup.stages.bundle import read_bundle
 
@@ -450,34 +464,34 @@ class Client:
         return release
 
     def use_release(self, name: str) -> Release:
-        """Makes it the default. To roll back, use the earlier one."""
+        """Makes the release the default. To roll back, call it with the earlier release."""
         return self._call(Release, "POST", f"{_release_path(name)}/use")
 
     def retire_release(self, name: str) -> Release:
-        """What it has accepted still runs. Then its files are deleted, and its jobs can no longer be replayed on it."""
+        """Jobs that were already accepted still run. Then its files are deleted, so nothing can be replayed on it."""
         return self._call(Release, "POST", f"{_release_path(name)}/retire")
 
     def identity(self) -> Identity:
         return self._call(Identity, "GET", "/v1/overview")
 
     def workers(self) -> list[Manifest]:
-        """Those that are alive, ready or not."""
+        """The workers that are running, whether or not their model has loaded."""
         return self._call(_Overview, "GET", "/v1/overview").workers
 
     def add_canvas_stage(self, request: JobRequest) -> Job:
-        """For `canvas.stage`."""
+        """Creates a stage's job, for `canvas.stage`."""
         return self._create(Job, "/v1/canvas/stages", request.model_dump(exclude_unset=True))
 
     def send_canvas_stage(self, job_id: str, sending: Sending) -> Job:
-        """For a canvas that is about to send the stage's message."""
-        return self._call(Job, "POST", f"/v1/canvas/stages/{_segment(job_id)}/send", body=sending.model_dump())
+        """Called when a canvas is about to send the stage's Celery message."""
+        return self._call(Job, "POST", f"/v1/canvas/stages/{_path_segment(job_id)}/send", body=sending.model_dump())
 
     def announce_canvas_stages(self, job_ids: list[str]) -> None:
-        """For a canvas that is about to send a task of its own, which these stages follow."""
+        """Called when a canvas is about to send a task of its own, which these stages wait for."""
         self._call(Announcement, "POST", "/v1/canvas/announcements", body={"stages": job_ids})
 
     def add_canvas_note(self, text: str, sources: list[str]) -> str:
-        """For `canvas.put`. Returns the note's id."""
+        """Stores text for `canvas.put`, and returns its id."""
         return self._create(Note, "/v1/canvas/notes", {"text": text, "sources": sources}).id
 
     def _create(self, model: type[Model], path: str, body: Any, key: str | None = None, **query: Any) -> Model:
@@ -485,7 +499,7 @@ class Client:
             raise WorkupError("invalid_request", "An idempotency key must be printable ASCII, with no outer spaces.")
         return self._call(model, "POST", path, body=body, key=key or str(uuid.uuid4()), **query)
 
-    def _pages(self, model: type[Page[Listed]], path: str, **filters: Any) -> Iterator[Listed]:
+    def _pages(self, model: type[Page[PageItem]], path: str, **filters: Any) -> Iterator[PageItem]:
         cursor = None
         while True:
             page = self._call(model, "GET", path, cursor=cursor, limit=limits.PAGE, **filters)
@@ -500,7 +514,7 @@ class Client:
         try:
             found = model.model_validate_json(content)
         except ValidationError:
-            raise self._connection.foreign("in an unknown form") from None
+            raise self._connection.unexpected_response("in an unknown form") from None
         _check_outputs(found)
         return found
 
@@ -512,16 +526,16 @@ def _check_outputs(found: BaseModel) -> None:
         if not (found.receipt and found.receipt.covers(found.result)):
             raise WorkupError("hash_mismatch", f"The output of job {found.id} does not match its receipt.")
         if found.result.parsed is not None:
-            # The hash covers the text alone, so the parsed form is taken from it.
+            # The hash covers only the text, so the parsed value is rebuilt from the text.
             found.result.parsed = json.loads(found.result.text)
 
 
-def _seen(workup: Workup) -> list[str]:
+def _output_hashes(workup: Workup) -> list[str]:
     return [job.receipt.output_sha256 for job in workup.jobs if job.receipt and job.receipt.output_sha256]
 
 
 def _path(item: Job | Workup) -> str:
-    return f"/v1/{'workups' if isinstance(item, Workup) else 'jobs'}/{_segment(item.id)}"
+    return f"/v1/{'workups' if isinstance(item, Workup) else 'jobs'}/{_path_segment(item.id)}"
 
 
 def _release_path(name: str) -> str:
@@ -531,8 +545,8 @@ def _release_path(name: str) -> str:
     return f"/v1/releases/{name}"
 
 
-def _segment(name: str, what: str = "the id of a job, a work-up or a group") -> str:
-    """An id cannot step out of its place in a path, as `..` or an empty one would."""
+def _path_segment(name: str, what: str = "the id of a job, a work-up or a group") -> str:
+    """Escapes one segment of a URL's path. It refuses values such as `..` or "", which would change the route."""
     if not name.strip(".") or "/" in name:
         raise WorkupError("not_found", f"That is not {what}.")
     return quote(name, safe="", errors="replace")

@@ -1,6 +1,6 @@
-"""HTTP to a Workup API. A call is tried again while the trouble may pass, and any failure is a `WorkupError`.
+"""HTTP calls to a Workup API. Transient failures are retried, and any other failure raises `WorkupError`.
 
-Every call may be repeated safely: it reads, it has no effect the second time, or it carries an idempotency key.
+Every call is safe to repeat: it only reads, is idempotent, or carries an idempotency key.
 """
 
 import random
@@ -19,18 +19,19 @@ from workup.system import data_folder, local_key
 from workup.system.addresses import is_http_url, is_this_machine
 from workup.types import limits, strict_json
 
-_TRANSIENT = {429, 502, 503, 504}
+_TRANSIENT_STATUSES = {429, 502, 503, 504}
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 3.0
-# The API answers a long poll, or sends a comment on an event stream, within its longest wait.
+# Within `WAIT_SECONDS`, the API always answers a long poll or sends a comment on an event stream.
 _TIMEOUT = httpx.Timeout(limits.WAIT_SECONDS + 30, connect=5)
-# httpx copies what is left of a piece after each write, which for a whole video would take minutes.
+# httpx copies the unsent rest of a chunk after each write, which would take minutes if a video were one chunk.
 _CHUNK_BYTES = 1 << 18
 
 
 class Backoff:
-    """Spaces the tries of one call. It runs out `seconds` after the first failure.
+    """Exponential backoff for one call, which gives up `seconds` after the first failure.
 
-    stamina counts from the first try, which a long poll would use up, and logs to the caller's standard output.
+    The stamina library is not used because it counts from the first attempt, so a long poll would use up the time, and
+    because it logs to the caller's standard output.
     """
 
     def __init__(self, seconds: float) -> None:
@@ -39,18 +40,18 @@ class Backoff:
         self._pause = _FIRST_PAUSE
 
     def pause(self, error: WorkupError, at_least: float = 0) -> None:
-        """Raises `error` if the next try would come too late."""
+        """Sleeps until the next attempt, or raises `error` if that would be too late."""
         self._end = self._end or time.monotonic() + self._seconds
         left = self._end - time.monotonic()
         if left <= at_least:
             raise error from None
-        # Callers that one restart cut off must not all come back at the same moment.
+        # Jitter keeps the clients that one restart disconnected from all reconnecting at the same moment.
         time.sleep(min(left, at_least + self._pause * random.uniform(0.5, 1)))
         self._pause = min(self._pause * 2, _LONGEST_PAUSE)
 
 
 def _add_local_key(folder: Path, request: httpx.Request) -> httpx.Request:
-    """Each try is checked, since the server may have stopped and another account may have taken its port."""
+    """Checks the server on every attempt, since it may have stopped and another account may have taken its port."""
     request.headers.pop("Authorization", None)
     host = local_key.own_server(folder, request.url.host, request.url.port or 80)
     if host and request.url.scheme == "http" and (key := local_key.read(folder)):
@@ -67,7 +68,7 @@ class Connection:
             raise SetupError("The API key holds a character that a header cannot carry. Check WORKUP_API_KEY.")
         self.retry_seconds = retry_seconds
         address = httpx.URL(url)
-        self._place = f"{address.scheme}://{address.netloc.decode()}"
+        self._origin = f"{address.scheme}://{address.netloc.decode()}"
         pool = httpx.Limits(max_connections=None, max_keepalive_connections=None)
         self._http = httpx.Client(
             base_url=address,
@@ -75,8 +76,8 @@ class Connection:
             auth=None if key or not is_this_machine(address.host) else partial(_add_local_key, data_folder()),
             timeout=_TIMEOUT,
             limits=pool,
-            # A proxy from the environment cannot reach this machine's loopback, and must not see its jobs. With a
-            # transport of its own, a client uses no proxy and still reads SSL_CERT_FILE.
+            # A proxy from the environment cannot reach this machine's loopback, and must not see its jobs. A client
+            # with an explicit transport uses no proxy, and still reads SSL_CERT_FILE.
             transport=httpx.HTTPTransport(limits=pool) if is_this_machine(address.host) else None,
         )
 
@@ -84,7 +85,7 @@ class Connection:
         self._http.close()
 
     def call(self, method: str, path: str, body: Any = None, key: str | None = None, **query: Any) -> bytes:
-        """A body of bytes is sent as it is, and any other as JSON."""
+        """A `bytes` body is sent unchanged, and any other body as JSON. `key` is an idempotency key."""
         kind = "application/octet-stream" if isinstance(body, bytes) else "application/json"
         headers = {"Content-Type": kind} | ({} if key is None else {"Idempotency-Key": key})
         content = None
@@ -97,7 +98,7 @@ class Connection:
         return self._open(request, stream=False).content
 
     def events(self, path: str, after: str | None = None) -> Iterator[ServerSentEvent]:
-        """Without end: a stream that breaks off or closes is resumed after its last event."""
+        """Never ends by itself: a stream that breaks or closes is resumed after its last event."""
         headers = {"Last-Event-ID": after} if after else {}
         backoff = Backoff(self.retry_seconds)
         while True:
@@ -107,16 +108,19 @@ class Connection:
                 for event in EventSource(response).iter_sse():
                     yield event
                     headers["Last-Event-ID"] = event.id
-            # A server that only greets, and then breaks off again, has not recovered.
+            # A server that accepts the connection and then drops it without an event has not recovered.
             if headers != resumed_at or time.monotonic() - opened > limits.KEEP_ALIVE_SECONDS:
                 backoff = Backoff(self.retry_seconds)
             backoff.pause(self.unreachable("its event stream keeps closing"))
 
     def lines(self, path: str) -> Iterator[str]:
-        """A streamed answer's whole lines. They just end if the connection breaks: the caller knows the last one."""
+        """The complete lines of a streamed response.
+
+        They end silently if the connection breaks, so check the last one.
+        """
         response, rest = self._open(self._http.build_request("GET", path), stream=True), b""
         with closing(response), suppress(httpx.RequestError):
-            # httpx's own `iter_lines` also splits at U+2028, which may stand raw in a JSON string.
+            # httpx's own `iter_lines` also splits at U+2028, which may appear unescaped in a JSON string.
             for piece in response.iter_bytes():
                 *whole, rest = (rest + piece).split(b"\n")
                 yield from (line.decode(errors="replace") for line in whole)
@@ -132,21 +136,21 @@ class Connection:
             except httpx.RequestError as error:
                 backoff.pause(self.unreachable(str(error).rstrip(".") or type(error).__name__))
                 continue
-            refusal = self._refusal(response)
-            if response.status_code not in _TRANSIENT or refusal.code == "unauthorized":
-                raise refusal
-            asked = response.headers.get("Retry-After", "")
-            backoff.pause(refusal, float(asked) if asked.isdecimal() else 0)
+            failure = self._error_from(response)
+            if response.status_code not in _TRANSIENT_STATUSES or failure.code == "unauthorized":
+                raise failure
+            retry_after = response.headers.get("Retry-After", "")
+            backoff.pause(failure, float(retry_after) if retry_after.isdecimal() else 0)
 
     def unreachable(self, cause: str) -> WorkupError:
         remedy = "Start it with `workup serve`, or check the URL."
-        return WorkupError("unreachable", f"Cannot reach Workup at {self._place}: {cause}. {remedy}")
+        return WorkupError("unreachable", f"Cannot reach Workup at {self._origin}: {cause}. {remedy}")
 
-    def foreign(self, what: str) -> WorkupError:
-        return WorkupError("bad_response", f"{self._place} answered {what}, not as Workup does. Check the URL.")
+    def unexpected_response(self, what: str) -> WorkupError:
+        return WorkupError("bad_response", f"{self._origin} answered {what}, not as Workup does. Check the URL.")
 
-    def _refusal(self, response: httpx.Response) -> WorkupError:
-        unauthorized = WorkupError("unauthorized", f"{self._place} wants a valid API key. Set WORKUP_API_KEY.")
+    def _error_from(self, response: httpx.Response) -> WorkupError:
+        unauthorized = WorkupError("unauthorized", f"{self._origin} needs a valid API key. Set WORKUP_API_KEY.")
         if response.status_code == 401:
             return unauthorized
         try:
@@ -156,4 +160,4 @@ class Connection:
                 detail = "; ".join(f"{'.'.join(map(str, f['loc'][1:] or f['loc']))}: {f['msg']}" for f in detail)
             return unauthorized if problem["code"] == "too_many_failures" else WorkupError(problem["code"], detail)
         except (ValueError, KeyError, TypeError):
-            return self.foreign(f"with status {response.status_code}")
+            return self.unexpected_response(f"with status {response.status_code}")

@@ -1,1 +1,1 @@
-"""Readers and writers of users' files: a case, rows of JSON, CSV or a workbook, and the media that rows name."""
+"""Reads and writes users' files: a case, rows of JSON, CSV or a workbook, and the attachments that rows name."""

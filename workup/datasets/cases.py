@@ -1,4 +1,4 @@
-"""Reads a case file: plain text, or JSON that is a string, a list of messages or parts, or a work-up's body."""
+"""Reads a case file: plain text, or JSON that is a string, a list of messages or parts, or a work-up's request body."""
 
 import re
 import sys
@@ -9,10 +9,10 @@ from pydantic import ValidationError
 from workup.client.attachments import is_binary_attachment
 from workup.errors import SetupError, explain
 from workup.stages import EXAMPLE_FOLDER
-from workup.system import not_text, read_text, tidy, unfenced
+from workup.system import normalize_text, not_text_error, read_text, strip_code_fence
 from workup.types import NotJson, WorkupRequest, strict_json
 
-# A transcript may well open with "[doctor]".
+# A bracket alone does not mean JSON, since a transcript may start with "[doctor]".
 _OPENS_AS_JSON = re.compile(r'\{\s*"|\[\s*\{|"(?:[^"\\\n]|\\.)*+"\Z')
 
 
@@ -28,11 +28,11 @@ def read_case(path: Path, encoding: str | None = None) -> WorkupRequest:
     name = "Standard input" if str(path) == "-" else str(path)
     if is_binary_attachment(path):
         raise SetupError(f"{name} is not text, by its suffix. Give it with --attach.")
-    text = unfenced(read_text(name, sys.stdin.buffer.read if str(path) == "-" else None, encoding=encoding))
+    text = strip_code_fence(read_text(name, sys.stdin.buffer.read if str(path) == "-" else None, encoding=encoding))
     if not text.strip():
         raise SetupError(f"{name} is empty. Put the case in it.")
     if text.startswith("{\\rtf"):
-        raise not_text(name, "it is rich text (RTF)")
+        raise not_text_error(name, "it is rich text (RTF)")
     is_json = path.suffix.lower() == ".json" or _OPENS_AS_JSON.match(text.strip())
     try:
         value = strict_json.loads(text) if is_json else text
@@ -42,24 +42,24 @@ def read_case(path: Path, encoding: str | None = None) -> WorkupRequest:
         raise SetupError(f"{name}: {error}.") from None
     except ValidationError as error:
         raise SetupError(f"{name}: {explain(error)}") from None
-    request.inputs = {stage.strip().lower(): tidy(extra) for stage, extra in request.inputs.items()}
+    request.inputs = {stage.strip().lower(): normalize_text(extra) for stage, extra in request.inputs.items()}
     if isinstance(request.case, str):
-        request.case = tidy(request.case)
+        request.case = normalize_text(request.case)
     else:
         for turn in request.case:
-            turn.content = tidy(turn.content) if isinstance(turn.content, str) else turn.content
+            turn.content = normalize_text(turn.content) if isinstance(turn.content, str) else turn.content
             for part in turn.content if isinstance(turn.content, list) and turn.media else ():
                 if part["type"] == "text":
-                    part["text"] = tidy(part["text"])
+                    part["text"] = normalize_text(part["text"])
     return request
 
 
 def read_inputs(given: list[str], encoding: str | None = None) -> dict[str, str]:
-    """Each is `STAGE=TEXT`, or `STAGE=@FILE`."""
+    """Parses the values of `--input`, each of which is `STAGE=TEXT` or `STAGE=@FILE`."""
     inputs = {}
     for each in given:
         stage, sign, text = each.partition("=")
         if not sign or (stage := stage.strip().lower()) in inputs:
             raise SetupError("--input takes STAGE=TEXT or STAGE=@FILE, once for a stage.")
-        inputs[stage] = tidy(read_text(Path(text[1:]), encoding=encoding) if text.startswith("@") else text)
+        inputs[stage] = normalize_text(read_text(Path(text[1:]), encoding=encoding) if text.startswith("@") else text)
     return inputs

@@ -1,4 +1,4 @@
-"""A file of training examples, in JSON Lines."""
+"""Reads and writes a JSON Lines file of training examples."""
 
 from collections.abc import Iterable
 from itertools import chain
@@ -7,30 +7,30 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from workup.errors import SetupError, explain
-from workup.system import read_text, replacing
+from workup.system import atomic_text_write, read_text
 from workup.types import Example
 
 
 def write_examples(file: Path, examples: Iterable[Example]) -> int:
-    """Returns how many there were. With none, it leaves the file as it is."""
+    """Returns the number written. If there are none, the file is left unchanged."""
     rest = iter(examples)
     if (first := next(rest, None)) is None:
         return 0
     count = with_images = 0
-    with replacing(file) as lines:
+    with atomic_text_write(file) as lines:
         for example in chain([first], rest):
             lines.write(f"{example.model_dump_json()}\n")
             count, with_images = count + 1, with_images + bool(example.images)
     # TRL needs the column `images` in every row or in none.
     if 0 < with_images < count:
-        with file.open(encoding="utf-8", newline="\n") as written, replacing(file) as lines:
+        with file.open(encoding="utf-8", newline="\n") as written, atomic_text_write(file) as lines:
             for example in map(Example.model_validate_json, written):
                 lines.write(f"{example.model_copy(update={'images': example.images or []}).model_dump_json()}\n")
     return count
 
 
 def read_examples(file: Path, encoding: str | None = None) -> dict[int, Example]:
-    """By line number."""
+    """Returns the examples by line number."""
     found = {}
     for number, line in enumerate(read_text(file, encoding=encoding).split("\n"), 1):
         if not line.strip():
@@ -45,8 +45,8 @@ def read_examples(file: Path, encoding: str | None = None) -> dict[int, Example]
     return found
 
 
-def stages_in(file: Path, examples: dict[int, Example], named: list[str]) -> list[str]:
-    """The stages to train. Examples that name no stage are for the only one that is `named`."""
+def stages_to_train(file: Path, examples: dict[int, Example], named: list[str]) -> list[str]:
+    """The stages to train. If some examples name no stage, `named` must have exactly one, which they are for."""
     found, named = dict.fromkeys(each.stage for each in examples.values()), list(dict.fromkeys(named))
     if None in found:
         if len(named) != 1:

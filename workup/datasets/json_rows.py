@@ -1,4 +1,4 @@
-"""Reads the rows of JSON Lines or of a JSON array. Either is saved under the other's suffix, so the content decides."""
+"""Reads the rows of JSON Lines or a JSON array. People mix up the two suffixes, so the content decides which it is."""
 
 import json
 import re
@@ -8,20 +8,20 @@ from typing import IO, Any
 
 from workup.datasets.records import InputRow
 from workup.errors import SetupError
-from workup.system import column_name, is_fence, numbered_lines, unfenced
+from workup.system import column_name, is_code_fence, numbered_lines, strip_code_fence
 
-# In characters. A row may hold media. By default the API takes 50 MB of them, which as base64 is a third more.
-LONGEST_LINE = 72_000_000
-# In bytes, of a file that is held whole.
-LARGEST_DOCUMENT = 500_000_000
+# In characters. A row may hold media: by default the API accepts 50 MB, which is a third more in base64.
+MAX_LINE_LENGTH = 72_000_000
+# In bytes, for a file that must be read into memory whole.
+MAX_DOCUMENT_BYTES = 500_000_000
 
 # An array, or indented objects.
 _OPENS_AS_DOCUMENT = re.compile(r"\ufeff?\s*(```\w*\s*)?(\[|\{[ \t]*\n)")
 _BETWEEN_ROWS = re.compile(r"[\s,]*")
 
 
-class _Object(dict[str, Any]):
-    """Remembers a key that stood twice, of which a plain dict would silently keep the last."""
+class _PairCountingDict(dict[str, Any]):
+    """Counts its pairs so that a duplicate key can be detected. A plain dict would silently keep the last."""
 
     def __init__(self, pairs: list[tuple[str, Any]]) -> None:
         super().__init__(pairs)
@@ -29,35 +29,37 @@ class _Object(dict[str, Any]):
 
 
 # Python writes NaN for a data frame's empty cell.
-_OPTIONS: dict[str, Any] = {"object_pairs_hook": _Object, "parse_constant": lambda name: None}
+_OPTIONS: dict[str, Any] = {"object_pairs_hook": _PairCountingDict, "parse_constant": lambda name: None}
 
 
 def read_json_rows(path: Path, file: IO[str]) -> Iterator[InputRow]:
     is_document = _OPENS_AS_DOCUMENT.match(file.read(4096))
     file.seek(0)
-    return _document(path, file) if is_document else _lines(path, file)
+    return _read_document(path, file) if is_document else _read_lines(path, file)
 
 
-def _lines(path: Path, file: IO[str]) -> Iterator[InputRow]:
-    for number, line in numbered_lines(path, file, LONGEST_LINE):
-        if line.strip() and not is_fence(line):
+def _read_lines(path: Path, file: IO[str]) -> Iterator[InputRow]:
+    for number, line in numbered_lines(path, file, MAX_LINE_LENGTH):
+        if line.strip() and not is_code_fence(line):
             try:
                 yield _record(number, json.loads(line.strip(), **_OPTIONS))
             except (ValueError, RecursionError) as error:
-                yield InputRow(number, problem=_cause(error))
+                yield InputRow(number, problem=_describe_error(error))
 
 
-def _document(path: Path, file: IO[str]) -> Iterator[InputRow]:
-    """After a syntax error nobody can tell where the next row starts, so it stops the file."""
-    if path.stat().st_size > LARGEST_DOCUMENT:
-        raise SetupError(f"{path} is over {LARGEST_DOCUMENT // 10**6} MB. Save it as JSON Lines, with one row a line.")
-    text = unfenced(file.read().removeprefix("\ufeff")).rstrip()
+def _read_document(path: Path, file: IO[str]) -> Iterator[InputRow]:
+    """A syntax error stops the whole file, since there is no way to tell where the next row starts."""
+    if path.stat().st_size > MAX_DOCUMENT_BYTES:
+        raise SetupError(
+            f"{path} is over {MAX_DOCUMENT_BYTES // 10**6} MB. Save it as JSON Lines, with one row a line."
+        )
+    text = strip_code_fence(file.read().removeprefix("\ufeff")).rstrip()
     start, end, line = 0, len(text), 1
     try:
         if text.lstrip().startswith("["):
             json.loads(text)
             start, end = text.index("[") + 1, end - 1
-        # `json.loads` gives no line numbers, so the rows are taken one at a time.
+        # `json.loads` gives no line numbers, so the rows are decoded one at a time.
         decoder, counted = json.JSONDecoder(**_OPTIONS), 0
         while (gap := _BETWEEN_ROWS.match(text, start)) and gap.end() < end:
             line, counted = line + text.count("\n", counted, gap.end()), gap.end()
@@ -65,17 +67,17 @@ def _document(path: Path, file: IO[str]) -> Iterator[InputRow]:
             yield _record(line, value)
     except (ValueError, RecursionError) as error:
         place = f"{path}, line {error.lineno}" if isinstance(error, json.JSONDecodeError) else path
-        raise SetupError(f"{place}: {_cause(error)}.") from None
+        raise SetupError(f"{place}: {_describe_error(error)}.") from None
 
 
 def _record(line: int, value: Any) -> InputRow:
-    if not isinstance(value, _Object):
+    if not isinstance(value, _PairCountingDict):
         return InputRow(line, problem='not a JSON object, such as {"prompt": "..."}')
-    return InputRow(line, value, "a key stands twice" if len(set(map(column_name, value))) < value.size else None)
+    return InputRow(line, value, "a key appears twice" if len(set(map(column_name, value))) < value.size else None)
 
 
-def _cause(error: Exception) -> str:
-    """The parser's own message quotes nothing."""
+def _describe_error(error: Exception) -> str:
+    """The parser's own message is safe to show, since it does not quote the text."""
     if not isinstance(error, json.JSONDecodeError):
         return "not JSON: too deep, or too long a number"
     before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos :]

@@ -1,6 +1,6 @@
 """Reads JSON Lines, a JSON array, CSV or a workbook a record at a time, each with the line on which it starts.
 
-A record that cannot be read says why, and those after it still come. A file that cannot be read raises `SetupError`.
+An unreadable record carries its problem, and reading continues. An unreadable file raises `SetupError`.
 """
 
 from collections.abc import Iterator
@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import IO
 
 from workup.datasets.json_rows import read_json_rows
-from workup.datasets.records import InputRow, NoHeader, unnamed
+from workup.datasets.records import InputRow, MissingHeader, default_heading
 from workup.errors import SetupError
-from workup.system import encoding_of, read_table, reading
+from workup.system import detect_encoding, read_table, reading
 
 _WORKBOOKS = (".xlsx", ".xlsm")
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", *_WORKBOOKS)
-# In bytes. A file is held whole while its encoding is detected.
-LARGEST_DETECTED = 2_000_000_000
+# In bytes. Detecting a file's encoding reads all of it into memory.
+MAX_DETECTION_BYTES = 2_000_000_000
 
 
 def is_workbook(path: Path) -> bool:
@@ -35,10 +35,10 @@ def read_records(
 
 def _read_text(path: Path, header_names: list[str], encoding: str | None) -> Iterator[InputRow]:
     with reading(path):
-        if not encoding and path.stat().st_size > LARGEST_DETECTED:
-            raise SetupError(f"{path} is over {LARGEST_DETECTED // 10**9} GB. Name its encoding with --encoding.")
-        # A byte that the encoding lacks fails only its own row.
-        with path.open(encoding=encoding or encoding_of(path, path.read_bytes()), errors="surrogateescape") as file:
+        if not encoding and path.stat().st_size > MAX_DETECTION_BYTES:
+            raise SetupError(f"{path} is over {MAX_DETECTION_BYTES // 10**9} GB. Name its encoding with --encoding.")
+        # With surrogateescape, a byte that is invalid in the encoding fails only its own row.
+        with path.open(encoding=encoding or detect_encoding(path, path.read_bytes()), errors="surrogateescape") as file:
             if path.suffix.lower() in (".csv", ".tsv"):
                 yield from _table_rows(path, file, header_names)
             else:
@@ -48,9 +48,11 @@ def _read_text(path: Path, header_names: list[str], encoding: str | None) -> Ite
 def _table_rows(path: Path, file: IO[str], header_names: list[str]) -> Iterator[InputRow]:
     table = read_table(path, file, lambda names: any(name in header_names for name in names))
     if not table:
-        raise NoHeader(path, header_names)
+        raise MissingHeader(path, header_names)
     headings = table.header.cells
     for row in table.rows:
         pairs = enumerate(zip(headings, row.cells, strict=False), 1)
-        cells = {heading or unnamed(at, headings): cell for at, (heading, cell) in pairs if heading or cell.strip()}
+        cells = {
+            heading or default_heading(at, headings): cell for at, (heading, cell) in pairs if heading or cell.strip()
+        }
         yield InputRow(row.line, cells, row.problem, in_table=True)

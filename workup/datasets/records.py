@@ -1,4 +1,4 @@
-"""A file's row, as every reader gives it and every writer takes it."""
+"""The row types that all the readers produce and the writers accept."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -11,42 +11,42 @@ from workup.system import column_name
 OutputRow = dict[str, Any]
 
 
-class NoHeader(SetupError):
-    def __init__(self, place: object, wanted: list[str]) -> None:
+class MissingHeader(SetupError):
+    def __init__(self, number: object, wanted: list[str]) -> None:
         names = " or ".join(wanted)
-        super().__init__(f"{place} has no header with a column named {names}. Name one with --prompt-column.")
+        super().__init__(f"{number} has no header with a column named {names}. Name one with --prompt-column.")
 
 
 @dataclass(frozen=True, slots=True)
 class Cell:
-    """A workbook's cell. A workbook gets it back as it was, and all else reads its text."""
+    """A workbook's cell. A workbook output keeps its value and format, and everything else uses its text."""
 
     text: str
     value: Any = None
     number_format: str = "General"
-    # Why it has no value to go by.
+    # Why the cell has no usable value, such as a formula error.
     problem: str | None = None
 
 
 @dataclass(frozen=True)
 class InputRow:
     line: int
-    # By heading, as the file has them.
+    # The cells by heading, as they are in the file.
     cells: dict[str, Any] = field(default_factory=dict)
     problem: str | None = None
-    # Only JSON can tell a list from its text.
+    # True for CSV and workbooks, where a list or a chat can only be stored as text.
     in_table: bool = False
-    # What its author should be told of how it was read. Equal remarks are told once.
+    # Notices for the user about how the row was read. Identical remarks are shown once.
     remarks: tuple[str, ...] = ()
 
     @cached_property
     def fields(self) -> dict[str, Any]:
-        """The values to go by, by `column_name`."""
+        """The usable values, keyed by `column_name`."""
         return {column_name(heading): self._value(cell) for heading, cell in self.cells.items()}
 
     @cached_property
     def unreadable(self) -> dict[str, str]:
-        """Why a cell is empty in `fields`, though it is not in the file."""
+        """The problem with each cell that is empty in `fields` but not in the file."""
         cells = {column_name(heading): cell for heading, cell in self.cells.items() if isinstance(cell, Cell)}
         return {name: cell.problem for name, cell in cells.items() if cell.problem}
 
@@ -59,9 +59,9 @@ class InputRow:
         return cell.strip() if self.in_table else cell
 
 
-def unnamed(place: int, headings: Iterable[str]) -> str:
-    """The heading of a column that has none, such as pandas' index. `place` counts from 1."""
-    name, taken = f"column_{place}", set(map(column_name, headings))
+def default_heading(number: int, headings: Iterable[str]) -> str:
+    """A heading for a column that has none, such as pandas' index. `number` counts from 1."""
+    name, taken = f"column_{number}", set(map(column_name, headings))
     while name in taken:
         name += "_"
     return name

@@ -1,4 +1,4 @@
-"""Writes the output file, in the form that its suffix names. It appears whole or not at all, for its owner only."""
+"""Writes the output file atomically, in the format that its suffix names. Only its owner may read it."""
 
 import csv
 import re
@@ -10,10 +10,10 @@ from workup.datasets.reader import is_workbook
 from workup.datasets.records import Cell, OutputRow
 from workup.datasets.workbook.cells import is_quantity
 from workup.errors import SetupError
-from workup.system import replacing
+from workup.system import atomic_text_write
 from workup.types import strict_json
 
-# What a spreadsheet runs as a formula, in full-width characters too. A plain number is safe as it is.
+# Text that a spreadsheet would run as a formula (CSV injection), including full-width forms. A plain number is safe.
 _FORMULA = re.compile(r"(?![-+]?\d+([.,]\d+)?([eE][-+]?\d+|%)?\Z)([\t\r]|[\s\0]*[=+\-@\uff1d\uff0b\uff0d\uff20])")
 _SHEET_ROWS, _SHEET_COLUMNS = 1_048_575, 16_384
 
@@ -28,20 +28,21 @@ def check_capacity(path: Path, rows: int, columns: int) -> None:
         raise SetupError(f"{path} would have {rows:,} rows of {columns:,}, and a sheet holds {limit}. Change --format.")
 
 
-def write_output(path: Path, ours: list[str], own: list[str], results: Iterable[OutputRow]) -> int:
-    """How many texts were too long for a cell."""
+def write_output(path: Path, result_columns: list[str], input_columns: list[str], results: Iterable[OutputRow]) -> int:
+    """Returns how many texts were too long for a workbook's cell."""
     suffix = path.suffix.lower()
-    with replacing(path) as file:
+    with atomic_text_write(path) as file:
         if is_workbook(path):
             from workup.datasets.workbook.writing import write_workbook
 
-            # People look for their own columns first. In the other forms, programs may read ours by position.
-            return write_workbook(cast(TextIO, file).buffer, path, [*own, *ours], results)
+            # People expect their own columns first. In the other formats, programs may read the result columns by
+            # position.
+            return write_workbook(cast(TextIO, file).buffer, path, [*input_columns, *result_columns], results)
         if suffix in (".csv", ".tsv"):
             # Without the byte-order mark, Excel reads UTF-8 in the system's code page.
             file.write("\ufeff")
             table = csv.writer(file, delimiter="\t" if suffix == ".tsv" else ",", quoting=csv.QUOTE_ALL)
-            columns = [*ours, *own]
+            columns = [*result_columns, *input_columns]
             table.writerow(map(_cell, columns))
             table.writerows([_cell(result.get(name)) for name in columns] for result in results)
         elif suffix == ".json":
@@ -63,6 +64,6 @@ def _json(result: OutputRow) -> str:
 
 
 def _json_value(cell: Cell) -> Any:
-    """A number stays one, unless its format says more, as that of 007 or 25% does."""
+    """A number stays a number, unless its format adds meaning, as with 007 or 25%."""
     is_plain = isinstance(cell.value, int | float) and is_quantity(cell.number_format)
     return cell.value if is_plain or cell.value is None else cell.text

@@ -1,4 +1,4 @@
-"""When two answers are the same one."""
+"""Normalises answers and outputs, so that equivalent ones compare as equal."""
 
 import json
 import re
@@ -6,46 +6,46 @@ from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
-from workup.system import tidy
+from workup.system import normalize_text
 from workup.types import NotJson, strict_json
 
 # The keys that lead to a field.
-Path = tuple[str, ...]
-# In the place of a value that is not there. It is not null, which is a value.
+FieldPath = tuple[str, ...]
+# Stands for a missing value. It differs from None, since JSON's null is a value.
 ABSENT: Any = object()
 
-# With leading zeros it is a code, such as 007. An exponent has its sign, as programs write it, and 1e5 may be a code.
+# A number with leading zeros, such as 007, is a code. An exponent must have a sign, since 1e5 may be a code too.
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?(e[-+][0-9]{1,3})?")
-# 1,200 and 1.200 are each one of two numbers, by the country.
+# 1,200 and 1.200 are ambiguous: the separator's meaning depends on the country.
 _SEPARATED = re.compile(r"-?(\d+,\d+|[1-9]\d{0,2}([,. ']\d{3})+([.,]\d+)?)")
-# What R, pandas, databases and spreadsheets write for no value. Some are real answers too.
+# What R, pandas, databases and spreadsheets write for a missing value. Some of these can be real answers too.
 _MISSING = re.compile(r"na|n/a|<na>|nan|null|#[a-z/0]+[!?]?")
 _FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 # For the `regex` module: the scripts that put no space between words.
-UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
+UNSPACED_SCRIPTS = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
 
 
-def text_of(value: Any) -> str:
+def as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, sort_keys=True)
 
 
-def parsed(value: Any) -> Any:
-    """The object or list that a text spells as JSON. Anything else stays as it is."""
+def parse_if_json(value: Any) -> Any:
+    """Parses text that is a JSON object or list. Any other value is returned unchanged."""
     if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
         with suppress(NotJson):
             return strict_json.loads(value)
     return value
 
 
-def path_of(field: str) -> Path:
-    """Of `a.b`, or of the JSON Pointer `/a/b`."""
+def parse_field_path(field: str) -> FieldPath:
+    """Parses `a.b`, or the JSON Pointer `/a/b`."""
     if not field.startswith("/"):
         return tuple(field.split("."))
     return tuple(step.replace("~1", "/").replace("~0", "~") for step in field.split("/")[1:])
 
 
-def value_at(value: Any, path: Path) -> Any:
-    """Or `ABSENT`. A list on the way gives a list, with what each of its items has there."""
+def value_at(value: Any, path: FieldPath) -> Any:
+    """The value at `path`, or `ABSENT`. If the path crosses a list, the result lists each item's value."""
     if not path:
         return value
     if isinstance(value, list):
@@ -55,30 +55,32 @@ def value_at(value: Any, path: Path) -> Any:
     return value_at(value[path[0]], path[1:]) if isinstance(value, dict) and path[0] in value else ABSENT
 
 
-def plain(value: Any) -> str:
-    """Letter case and width, spacing, a final full stop and the order of JSON's keys make no other answer."""
-    return " ".join(tidy(text_of(parsed(value))).translate(_FULL_WIDTH).casefold().split()).removesuffix(".")
+def normalize_answer(value: Any) -> str:
+    """Ignores letter case, character width, spacing, a final full stop and the order of JSON keys."""
+    return " ".join(
+        normalize_text(as_text(parse_if_json(value))).translate(_FULL_WIDTH).casefold().split()
+    ).removesuffix(".")
 
 
-def by_value(value: Any) -> str:
-    """As `plain`, and a number has one spelling: pandas saves 1 as 1.0 in a column with a gap."""
-    return plain(_folded(parsed(value)))
+def normalize_with_numbers(value: Any) -> str:
+    """Also gives each number one spelling, since pandas saves 1 as 1.0 in a column that has a missing value."""
+    return normalize_answer(_normalize_leaves(parse_if_json(value)))
 
 
 def has_separators(value: Any) -> bool:
-    return isinstance(value, str) and bool(_SEPARATED.fullmatch(plain(value)))
+    return isinstance(value, str) and bool(_SEPARATED.fullmatch(normalize_answer(value)))
 
 
 def looks_missing(value: Any) -> bool:
-    return isinstance(value, str) and bool(_MISSING.fullmatch(plain(value)))
+    return isinstance(value, str) and bool(_MISSING.fullmatch(normalize_answer(value)))
 
 
-def _folded(value: Any) -> Any:
+def _normalize_leaves(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _folded(item) for key, item in value.items()}
+        return {key: _normalize_leaves(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_folded(item) for item in value]
-    if not _NUMBER.fullmatch(text := plain(value)):
+        return [_normalize_leaves(item) for item in value]
+    if not _NUMBER.fullmatch(text := normalize_answer(value)):
         return text
     whole, _, decimals = f"{Decimal(text):zf}".partition(".")
     return f"{whole}.{decimals}".rstrip("0").removesuffix(".")

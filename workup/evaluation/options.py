@@ -1,4 +1,4 @@
-"""The options that decide what a batch writes. A file is finished with the options that it began with."""
+"""The options that determine a batch's output. A file can only be resumed with the options that it began with."""
 
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -10,20 +10,21 @@ from workup.evaluation.answers import ABSENT
 from workup.types import BASE, Group, JobRequest, ReleaseName, limits
 from workup.types.requests import Choice
 
-# The batch script's, for rows that hold a prompt. A work-up is greedy, within its stages' own limits.
+# The defaults of the batch script that Workup replaced, for rows that hold a prompt. A work-up is greedy by default,
+# and uses its stages' own limits.
 _PROMPT_DEFAULTS = {"max_new_tokens": 1024, "temperature": 0.2, "top_p": 0.95, "repetition_penalty": 1.05}
 _IN_EVERY_REQUEST = {*_PROMPT_DEFAULTS, "on_limit", "on_cut", "constrain", "group"}
 _FOR_PROMPTS = ("stage", "template", "response_format", "schema_", "labels", "instruction", "shuffle_labels")
 
 
 class BatchOptions(BaseModel):
-    """Each field is the option of its name."""
+    """Each field is the command-line option of the same name."""
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
     prompt_column: str | None = None
     attach_column: list[str] = []
-    # The files' hashes decide, wherever they lie.
+    # Left out of the options' hash, because attachments are identified by their contents and not their folder.
     attach_root: Path | None = Field(None, exclude=True)
     answer_column: str | None = None
     answer_field: list[Annotated[str, Field(min_length=1)]] = Field([], exclude_if=lambda fields: not fields)
@@ -32,7 +33,7 @@ class BatchOptions(BaseModel):
     encoding: str | None = None
     max_rows: int | None = Field(None, ge=1)
 
-    # None is the server's default when a file begins, which the file's `State` keeps.
+    # None means the server's default when a file begins. The file's journal then records that release.
     release: ReleaseName | None = None
     workup: bool = False
     chain: str | None = Field(None, min_length=1)
@@ -61,25 +62,25 @@ class BatchOptions(BaseModel):
 
     @field_validator("answer_field", mode="before")
     @classmethod
-    def _listed(cls, given: Any) -> Any:
+    def _answer_field_as_list(cls, given: Any) -> Any:
         return [given] if isinstance(given, str) else given
 
     @field_serializer("answer_field")
-    def _as_given(self, fields: list[str]) -> list[str] | str:
-        """A journal knows its options by their hash, and one of 0829914 has a single field as a string."""
+    def _serialize_answer_field(self, fields: list[str]) -> list[str] | str:
+        """A journal identifies its options by their hash, and version 0829914 hashed a single field as a string."""
         return fields[0] if len(fields) == 1 else fields
 
     @property
-    def paths(self) -> list[answers.Path]:
-        return list(dict.fromkeys(map(answers.path_of, self.answer_field)))
+    def paths(self) -> list[answers.FieldPath]:
+        return list(dict.fromkeys(map(answers.parse_field_path, self.answer_field)))
 
-    def answer_at(self, answer: Any, path: answers.Path) -> Any:
-        """A field of an answer that is a whole output. For a work-up, the answer may leave out the stage's name."""
+    def answer_at(self, answer: Any, path: answers.FieldPath) -> Any:
+        """A field of an answer that is a whole output. For a work-up, the answer may omit the stage's name."""
         found = answers.value_at(answer, path) if answer else ABSENT
         return answers.value_at(answer, path[1:]) if found is ABSENT and self.workup and answer and path[1:] else found
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _check_conflicts(self) -> Self:
         misplaced = [name for name in _FOR_PROMPTS if getattr(self, name) != BatchOptions.model_fields[name].default]
         named = "".join(misplaced[:1]).strip("_").replace("_", "-").replace("template", "no-template")
         labels, cases = self.labels or [], "--chain" if self.chain else "--workup"
@@ -95,7 +96,7 @@ class BatchOptions(BaseModel):
             "{labels} in --instruction needs --labels": "{labels}" in (self.instruction or "") and not labels,
             "--confidence needs the grammar, and --labels or JSON output": self.confidence
             and not (self.constrain and (labels or self.workup or self._format() != "text")),
-            "with --confidence each whole label is scored, so --temperature has no say": (
+            "with --confidence each whole label is scored, so --temperature has no effect": (
                 self.confidence and labels and self.temperature
             ),
             "--labels names a label twice": len({label.lower() for label in labels}) < len(labels),
@@ -122,7 +123,7 @@ class BatchOptions(BaseModel):
             fields = {**_PROMPT_DEFAULTS, **shared, **form, "stage": self.stage, "choices": choices}
         if self.confidence:
             fields |= {"choose": "likeliest", "temperature": 0} if self.labels else {"confidence": True}
-        # Low on a stack of its own too: a row must be the same request wherever the batch is resumed.
+        # The priority is low even on a temporary server, so that a row is the same request wherever it is resumed.
         return {**fields, "do_sample": bool(fields.get("temperature")), "priority": "low"}
 
     def _format(self) -> str:

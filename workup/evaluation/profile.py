@@ -1,11 +1,11 @@
-"""One pass over a file before anything runs: whether it can run, which columns it has, and what to tell of it."""
+"""Scans a file before anything runs, to find whether it can run, which columns it has, and what to warn about."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from workup.datasets.records import InputRow
 from workup.errors import SetupError
-from workup.evaluation.answers import ABSENT, parsed, path_of
+from workup.evaluation.answers import ABSENT, parse_field_path, parse_if_json
 from workup.evaluation.options import BatchOptions
 from workup.evaluation.rows import (
     answer_column,
@@ -21,9 +21,9 @@ from workup.system import column_name
 @dataclass
 class FileProfile:
     rows: int = 0
-    # Each `column_name` to its heading, in the order of their first appearance.
+    # Maps each `column_name` to its heading, in order of first appearance.
     headings: dict[str, str] = field(default_factory=dict)
-    # By what each is about, so that it is told once.
+    # Notices for the user, keyed by subject so that each is shown once.
     remarks: dict[str, str] = field(default_factory=dict)
 
     def add(self, record: InputRow) -> None:
@@ -36,8 +36,8 @@ class FileProfile:
             self.remarks.setdefault(f"{name}: {problem}", remark)
 
 
-def profile_of(source: Path, options: BatchOptions) -> FileProfile:
-    """Raises for a file of which no row could run, or in which a named column never appears."""
+def profile_file(source: Path, options: BatchOptions) -> FileProfile:
+    """Raises `SetupError` if no row could run, or if a column that an option names never appears."""
     prompts, answer = prompt_columns(options), answer_column(options)
     profile, has_prompt, has_answer, problem = FileProfile(), False, False, None
     needs_answer = bool(options.answer_column or options.answer_field)
@@ -69,10 +69,10 @@ def profile_of(source: Path, options: BatchOptions) -> FileProfile:
 
 
 def _check_fields(source: Path, options: BatchOptions) -> None:
-    """With several fields, the answers are whole outputs. A field that none of them has would get no score."""
+    """With several fields, each answer is a whole output. A field that no answer has would silently get no score."""
     missing = options.answer_field
     for row in read_rows(source, options, to_send=False):
-        answer = parsed(row.answer)
-        if not (missing := [name for name in missing if options.answer_at(answer, path_of(name)) is ABSENT]):
+        answer = parse_if_json(row.answer)
+        if not (missing := [name for name in missing if options.answer_at(answer, parse_field_path(name)) is ABSENT]):
             return
     raise SetupError(f"No answer in {source} has the field {missing[0]}. With several fields, answers must be JSON.")

@@ -1,4 +1,4 @@
-"""The release that rows run on, and whether it has what the options name."""
+"""Finds the release that rows run on, and checks that it has the stages that the options name."""
 
 import time
 
@@ -17,7 +17,7 @@ def wait_for_default(client: Client) -> Releases:
     return known
 
 
-def named(known: Releases, name: str) -> Release:
+def find_release(known: Releases, name: str) -> Release:
     found = next((release for release in known.releases if release.name == name), None)
     if found is None:
         raise SetupError(f"There is no release {name}. `workup release list` shows them.")
@@ -37,16 +37,16 @@ def chain_of(stages: Stages, name: str | None) -> list[str]:
 
 
 def check_stages(stages: Stages, options: BatchOptions) -> None:
-    """The API would refuse these row by row."""
+    """Fails once here, where the API would otherwise refuse every row."""
     chain, part = chain_of(stages, options.chain), options.stages
     if part and part != [stage for stage in chain if stage in part]:
         raise SetupError(f"--stages: choose from {', '.join(chain)}, once each and in that order.")
-    ahead = part or chain
-    if options.workup and any(path[0] not in ahead for path in options.paths):
-        raise SetupError(f"--answer-field: with --workup it starts with a stage, as in {ahead[-1]}.FIELD.")
+    to_run = part or chain
+    if options.workup and any(path[0] not in to_run for path in options.paths):
+        raise SetupError(f"--answer-field: with --workup it starts with a stage, as in {to_run[-1]}.FIELD.")
 
 
 def reviewed_stages(stages: Stages, options: BatchOptions) -> list[str]:
-    """Those at which a row's work-up may wait for a reviewer."""
-    ahead = options.stages or chain_of(stages, options.chain) if options.workup and not options.skip_review else []
-    return [stage.name for stage in stages.stages if stage.review and stage.name in ahead]
+    """The stages at which a row's work-up may be held for a reviewer."""
+    to_run = options.stages or chain_of(stages, options.chain) if options.workup and not options.skip_review else []
+    return [stage.name for stage in stages.stages if stage.review and stage.name in to_run]

@@ -1,4 +1,4 @@
-"""How a long run tells its caller what it is doing."""
+"""The interface through which a long run reports its progress."""
 
 from collections.abc import Iterable
 from typing import Protocol, TypeVar
@@ -9,8 +9,8 @@ START_AGAIN = "Give --overwrite to start again, or another --out."
 
 
 class Reporter(Protocol):
-    def tell(self, text: str) -> None:
-        """A remark for the user."""
+    def report(self, text: str) -> None:
+        """Shows a message to the user."""
 
     def track(self, items: Iterable[Item], title: str, total: int, done: int = 0) -> Iterable[Item]:
         """Yields the items and shows the progress. `done` of the `total` were finished earlier."""

@@ -1,4 +1,4 @@
-"""Images: their pages, orientation and proportions. Opening one reads only its headers."""
+"""Decodes images, with their pages, orientation and pixel aspect ratio. Counting the pages reads only headers."""
 
 import io
 from collections.abc import Iterator
@@ -12,27 +12,27 @@ from workup.errors import JobError
 from workup.media import colours
 from workup.types import limits
 
-# Pillow knows more, one of which it hands to Ghostscript.
+# Pillow supports more formats, but they are refused. One of them (EPS) would run Ghostscript.
 FORMATS = ("JPEG", "PNG", "HEIF", "AVIF", "WEBP", "TIFF", "GIF", "BMP")
 # A larger picture is scaled down to this before the model's processor gets it.
 LONGEST_SIDE = 4096
-# A fax's pixels are up to twice as tall as they are wide. A ratio beyond this one is taken for a mistake in the header.
-_MOST_STRETCH = 5
+# A fax's pixels are up to twice as tall as they are wide. A ratio above this is treated as an error in the header.
+_MAX_PIXEL_ASPECT = 5
 # The EXIF orientations that exchange width and height.
-_SIDEWAYS = (5, 6, 7, 8)
+_TRANSPOSING_ORIENTATIONS = (5, 6, 7, 8)
 
 pi_heif.register_heif_opener()
-# Our own limit applies instead.
+# `limits.PIXELS` applies instead.
 Image.MAX_IMAGE_PIXELS = None
 
 
 def count_images(data: bytes) -> int:
-    """It stops at the first page beyond the limit."""
+    """Stops counting at the first page over the limit."""
     return sum(1 for _ in islice(_frames(data), limits.PICTURES + 1))
 
 
 def read_images(data: bytes, side: int) -> list[Image.Image]:
-    """The right way up, with square pixels, and in sRGB."""
+    """Returns each page upright, with square pixels, in sRGB."""
     pictures = []
     for frame in _frames(data):
         # Loading a TIFF applies its orientation and removes that tag, so the headers are read first.
@@ -40,14 +40,18 @@ def read_images(data: bytes, side: int) -> list[Image.Image]:
         frame.draft(None, (side, side))
         picture = colours.as_rgb(frame, data)
         pictures.append(
-            fitted(ImageOps.exif_transpose(picture), side, 1 / aspect if orientation in _SIDEWAYS else aspect)
+            resize_to_fit(
+                ImageOps.exif_transpose(picture),
+                side,
+                1 / aspect if orientation in _TRANSPOSING_ORIENTATIONS else aspect,
+            )
         )
     return pictures
 
 
-def fitted(picture: Image.Image, side: int, pixel_aspect: float) -> Image.Image:
-    """With square pixels, and no side longer than `side`. `pixel_aspect` is a pixel's width over its height."""
-    if not 1 / _MOST_STRETCH <= pixel_aspect <= _MOST_STRETCH:
+def resize_to_fit(picture: Image.Image, side: int, pixel_aspect: float) -> Image.Image:
+    """Resizes to square pixels, with no side longer than `side`. `pixel_aspect` is a pixel's width over its height."""
+    if not 1 / _MAX_PIXEL_ASPECT <= pixel_aspect <= _MAX_PIXEL_ASPECT:
         pixel_aspect = 1
     # The coarser axis is stretched, so that no detail is lost.
     width, height = picture.width * max(1, pixel_aspect), picture.height * max(1, 1 / pixel_aspect)
@@ -56,7 +60,7 @@ def fitted(picture: Image.Image, side: int, pixel_aspect: float) -> Image.Image:
 
 
 def _pixel_aspect(image: Image.Image) -> float:
-    """From the resolutions across and down. Pillow's `dpi` is missing where they have no unit."""
+    """Uses the horizontal and vertical resolutions. Pillow gives no `dpi` if they have no unit."""
     if image.format == "TIFF":
         across, down = (image.getexif().get(tag) for tag in (Tag.XResolution, Tag.YResolution))
     else:
@@ -65,7 +69,7 @@ def _pixel_aspect(image: Image.Image) -> float:
 
 
 def _frames(data: bytes) -> Iterator[Image.Image]:
-    """A TIFF's are pages. What a phone stores behind its photo, such as a depth map, is not."""
+    """A TIFF's frames are pages. The extra frames of a phone's photo, such as a depth map, are ignored."""
     with Image.open(io.BytesIO(data), formats=FORMATS) as image:
         if image.format in ("GIF", "PNG", "WEBP", "AVIF") and getattr(image, "is_animated", False):
             raise JobError("invalid_media", "it is an animation, so send it as a video")

@@ -1,4 +1,4 @@
-"""Audio and video, through FFmpeg's libraries. Measuring one reads its packets, and decodes none."""
+"""Decodes audio and video with FFmpeg's libraries. Measuring a recording reads its packets without decoding them."""
 
 from __future__ import annotations
 
@@ -14,30 +14,30 @@ from av.stream import Disposition
 from PIL import Image, ImageOps
 
 from workup.errors import JobError
-from workup.media.pictures import LONGEST_SIDE, fitted
+from workup.media.pictures import LONGEST_SIDE, resize_to_fit
 from workup.types import limits
 
 FORMATS = ("wav", "mp3", "flac", "ogg", "aac", "aiff", "caf", "amr", "mp4", "webm", "avi", "gif")
-# A playlist names files and addresses for FFmpeg to open. With these it reads none, and has no protocol to open one.
-_ONLY_DATA = {"format_whitelist": ",".join(FORMATS), "protocol_whitelist": "none"}
+# A playlist could make FFmpeg open other files or URLs. These options allow no playlist format and no protocol.
+_NO_EXTERNAL_INPUT = {"format_whitelist": ",".join(FORMATS), "protocol_whitelist": "none"}
 
 
-def seconds(data: bytes, kind: str) -> float:
-    """By its packets, since a browser's recording states no length."""
-    first, last = _span(data, kind)
+def duration_seconds(data: bytes, kind: str) -> float:
+    """Measured from the packets, since a browser's recording does not state its length."""
+    first, last = _time_span(data, kind)
     return last - first
 
 
-def count_frames(length: float, most: int) -> int:
-    """One a second."""
-    return max(1, min(most, math.ceil(length)))
+def count_frames(length: float, max_frames: int) -> int:
+    """One frame for each second, up to `max_frames`."""
+    return max(1, min(max_frames, math.ceil(length)))
 
 
 def read_audio(data: bytes, rate: int) -> bytes:
     """One channel of float32 samples."""
     resampler, samples = av.AudioResampler("flt", "mono", rate), bytearray()
-    with _opened(data, "audio") as stream:
-        for frame in _and_none(stream.container.decode(stream)):
+    with _open_stream(data, "audio") as stream:
+        for frame in _with_flush(stream.container.decode(stream)):
             for piece in resampler.resample(frame):
                 samples += bytes(piece.planes[0])[: piece.samples * 4]
             if len(samples) > (limits.MEDIA_SECONDS + 1) * rate * 4:
@@ -45,38 +45,38 @@ def read_audio(data: bytes, rate: int) -> bytes:
     return bytes(samples)
 
 
-def read_frames(data: bytes, most: int) -> list[Image.Image]:
-    """From the middles of equal stretches, and the right way up."""
-    first, last = _span(data, "video")
-    count = count_frames(last - first, most)
-    with _opened(data, "video") as stream:
+def read_frames(data: bytes, max_frames: int) -> list[Image.Image]:
+    """Takes an upright frame from the middle of each of several equal intervals."""
+    first, last = _time_span(data, "video")
+    count = count_frames(last - first, max_frames)
+    with _open_stream(data, "video") as stream:
         return [_frame_at(stream, first + (last - first) * (place + 0.5) / count) for place in range(count)]
 
 
 def _frame_at(stream: Any, time: float) -> Image.Image:
     stream.container.seek(int(time / stream.time_base), stream=stream)
-    shown = next(frames := stream.container.decode(stream))
+    current = next(frames := stream.container.decode(stream))
     for frame in frames:
         if frame.time > time:
             break
-        shown = frame
-    picture = fitted(shown.to_image(), LONGEST_SIDE, float(stream.sample_aspect_ratio or 1))
-    if (matrix := shown.side_data.get("DISPLAYMATRIX")) is not None:
+        current = frame
+    picture = resize_to_fit(current.to_image(), LONGEST_SIDE, float(stream.sample_aspect_ratio or 1))
+    if (matrix := current.side_data.get("DISPLAYMATRIX")) is not None:
         a, b, _, c, d = struct.unpack_from("5i", matrix)
-        # A negative determinant mirrors the picture, which `rotation` does not tell.
+        # A negative determinant means that the picture is mirrored, which `rotation` does not report.
         picture = ImageOps.flip(picture) if a * d < b * c else picture
-    return picture.rotate(shown.rotation, expand=True)
+    return picture.rotate(current.rotation, expand=True)
 
 
-def _and_none(frames: Iterator[Any]) -> Iterator[Any]:
-    """None makes a resampler give up what it holds."""
+def _with_flush(frames: Iterator[Any]) -> Iterator[Any]:
+    """The final None flushes a resampler."""
     yield from frames
     yield None
 
 
-def _span(data: bytes, kind: str) -> tuple[float, float]:
-    """It stops a second beyond the limit."""
-    with _opened(data, kind) as stream:
+def _time_span(data: bytes, kind: str) -> tuple[float, float]:
+    """The start and end times. It stops reading one second past the length limit."""
+    with _open_stream(data, kind) as stream:
         first, last, too_long = math.inf, -math.inf, float((limits.MEDIA_SECONDS + 1) / stream.time_base)
         for packet in stream.container.demux(stream):
             # A clip that was trimmed may keep packets from before its start, which no player shows.
@@ -90,8 +90,8 @@ def _span(data: bytes, kind: str) -> tuple[float, float]:
 
 
 @contextmanager
-def _opened(data: bytes, kind: str) -> Iterator[Any]:
-    with av.open(io.BytesIO(data), "r", container_options=_ONLY_DATA, metadata_errors="replace") as container:
+def _open_stream(data: bytes, kind: str) -> Iterator[Any]:
+    with av.open(io.BytesIO(data), "r", container_options=_NO_EXTERNAL_INPUT, metadata_errors="replace") as container:
         if not (streams := getattr(container.streams, kind)):
             raise JobError("invalid_media", f"it holds no {kind}")
         # Of several tracks, a player takes the one that is marked as the default.

@@ -1,4 +1,4 @@
-"""The media of one request: checked against the limits together, and only then decoded."""
+"""Checks all the media of one request against the limits, and decodes them afterwards."""
 
 import hashlib
 from collections.abc import Iterator
@@ -12,18 +12,18 @@ from workup.media import pdf, pictures, recordings
 from workup.system import Settings
 from workup.types import Medium, limits
 
-_COARSE_SIDE = 512
+_LOW_DETAIL_SIDE = 512
 _FORMATS = {"image": pictures.FORMATS, "pdf": ["PDF"], "audio": recordings.FORMATS, "video": recordings.FORMATS}
 
 
 @dataclass(repr=False)
-class Decoded:
+class DecodedMedia:
     pictures: list[Image.Image] = field(default_factory=list)
     # Float32, one channel.
     samples: bytes = b""
 
     def sha256(self) -> str:
-        """The same file can give other pixels on another machine, such as one with other fonts."""
+        """Hashes the decoded data, since the same file can give different pixels on a machine with different fonts."""
         digest = hashlib.sha256(self.samples)
         for picture in self.pictures:
             digest.update(f"{picture.width}x{picture.height}\n".encode())
@@ -32,49 +32,52 @@ class Decoded:
 
 
 def check(media: list[Medium], settings: Settings) -> None:
-    """Raises `JobError`. Only a worker can tell a file that is damaged behind its headers, or check embeddings."""
-    _within(len(media), limits.MEDIA, "media")
+    """Raises `JobError`.
+
+    It reads only headers, so damaged data and invalid embeddings are found later by the worker.
+    """
+    _check_limit(len(media), limits.MEDIA, "media")
     size = count = length = 0.0
-    for place, medium in enumerate(media):
-        with _blaming(place, medium):
-            data = medium.data
-        _within(size := size + len(data), settings.max_media_bytes, "bytes of media")
-        with _blaming(place, medium):
-            more, seconds = _measure(medium, data, settings)
-        _within(count := count + more, limits.PICTURES, "pictures, pages and frames")
-        _within(length := length + seconds, limits.MEDIA_SECONDS, "seconds of audio and video")
+    for index, part in enumerate(media):
+        with _explain_attachment_errors(index, part):
+            data = part.data
+        _check_limit(size := size + len(data), settings.max_media_bytes, "bytes of media")
+        with _explain_attachment_errors(index, part):
+            more, seconds = _measure(part, data, settings)
+        _check_limit(count := count + more, limits.PICTURES, "pictures, pages and frames")
+        _check_limit(length := length + seconds, limits.MEDIA_SECONDS, "seconds of audio and video")
 
 
-def decode(place: int, medium: Medium, settings: Settings, audio_rate: int) -> Decoded:
-    """One that has passed `check`, and is no prompt embedding. `place` is its index among the request's."""
-    with _blaming(place, medium):
-        if medium.kind == "audio":
-            return Decoded(samples=recordings.read_audio(medium.data, audio_rate))
-        if medium.kind == "video":
-            return Decoded(recordings.read_frames(medium.data, settings.video_frames))
-        if medium.kind == "pdf":
-            return Decoded(pdf.read_pages(medium.data))
-        return Decoded(pictures.read_images(medium.data, _COARSE_SIDE if medium.coarse else pictures.LONGEST_SIDE))
+def decode(index: int, part: Medium, settings: Settings, audio_rate: int) -> DecodedMedia:
+    """The part must have passed `check`, and not be a prompt embedding. `index` is its index in the request's media."""
+    with _explain_attachment_errors(index, part):
+        if part.kind == "audio":
+            return DecodedMedia(samples=recordings.read_audio(part.data, audio_rate))
+        if part.kind == "video":
+            return DecodedMedia(recordings.read_frames(part.data, settings.video_frames))
+        if part.kind == "pdf":
+            return DecodedMedia(pdf.read_pages(part.data))
+        return DecodedMedia(pictures.read_images(part.data, _LOW_DETAIL_SIDE if part.coarse else pictures.LONGEST_SIDE))
 
 
-def _measure(medium: Medium, data: bytes, settings: Settings) -> tuple[int, float]:
-    """Its pictures and its seconds."""
-    if medium.kind in ("audio", "video"):
-        seconds = recordings.seconds(data, medium.kind)
-        return recordings.count_frames(seconds, settings.video_frames) if medium.kind == "video" else 0, seconds
-    if medium.kind in ("embeddings", "docx", "text"):
+def _measure(part: Medium, data: bytes, settings: Settings) -> tuple[int, float]:
+    """Returns the number of pictures and the number of seconds."""
+    if part.kind in ("audio", "video"):
+        seconds = recordings.duration_seconds(data, part.kind)
+        return recordings.count_frames(seconds, settings.video_frames) if part.kind == "video" else 0, seconds
+    if part.kind in ("embeddings", "docx", "text"):
         return 0, 0
-    return pdf.count_pages(data) if medium.kind == "pdf" else pictures.count_images(data), 0
+    return pdf.count_pages(data) if part.kind == "pdf" else pictures.count_images(data), 0
 
 
-def _within(amount: float, limit: int, what: str) -> None:
+def _check_limit(amount: float, limit: int, what: str) -> None:
     if round(amount) > limit:
         raise JobError("media_too_large", f"The request has {round(amount)} {what} or more, and the limit is {limit}.")
 
 
 @contextmanager
-def _blaming(place: int, medium: Medium) -> Iterator[None]:
-    which = f"Attachment {place + 1} ({medium.kind}) is refused"
+def _explain_attachment_errors(index: int, part: Medium) -> Iterator[None]:
+    which = f"Attachment {index + 1} ({part.kind}) is refused"
     try:
         yield
     except JobError as error:
@@ -82,5 +85,5 @@ def _blaming(place: int, medium: Medium) -> Iterator[None]:
     except MemoryError:
         raise
     except Exception:  # A decoder may raise anything, and its message may quote the file.
-        formats = ", ".join(_FORMATS[medium.kind]).upper()
+        formats = ", ".join(_FORMATS[part.kind]).upper()
         raise JobError("invalid_media", f"{which}: it is damaged, or in none of these formats: {formats}.") from None

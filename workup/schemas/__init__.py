@@ -1,1 +1,1 @@
-"""JSON Schemas: the grammar that constrains a model, and the check of what it wrote."""
+"""JSON Schema support: the grammar that constrains a model's output, and the validation of that output."""

@@ -1,7 +1,8 @@
-"""Checks a value against a JSON Schema, fetching nothing and quoting nothing of the value.
+"""Validates a value against a JSON Schema, without fetching references or quoting the value in an error.
 
-Work is counted, not timed, so the verdict is the same on any machine. jsonschema-rs cannot be stopped, and a schema of
-2 kB whose references double at each level holds it for ever, so it matches only the patterns.
+The work is limited by counting steps rather than seconds, so the result is the same on any machine. jsonschema-rs is
+used only to match patterns: it cannot be interrupted, and a 2 kB schema whose references double at each level would
+keep it busy indefinitely.
 """
 
 import json
@@ -20,32 +21,35 @@ from referencing import Registry
 from workup.errors import JobError
 from workup.schemas import formats, patterns
 
-# A step is one keyword applied to one value. The allowance is for any value, and for each character of its text.
-STEPS = 200_000
+# A step is one keyword applied to one value. An output gets a fixed budget, plus more for each character it has.
+BASE_STEPS = 200_000
 STEPS_PER_CHARACTER = 10
-# A keyword takes a step more for each so many of its own members, and of the value's.
+# A keyword costs one extra step for this many members, counting those of its argument and those of the value.
 _MEMBERS_PER_STEP = 16
 
 _steps_left: ContextVar[float] = ContextVar("steps_left")
 
 
 class Checker:
-    """Checks one output. All its calls share one allowance of steps."""
+    """Validates one output. All calls on an instance share one step budget."""
 
     def __init__(self, schema: str, characters: int) -> None:
         self._validator = _validator(schema)
-        self._steps: float = STEPS + STEPS_PER_CHARACTER * characters
+        self._steps: float = BASE_STEPS + STEPS_PER_CHARACTER * characters
 
     def violation(self, value: Any) -> str | None:
-        """The path, within the schema, of a keyword that the value breaks. Raises JobError if it cannot tell."""
+        """The schema path of a keyword that the value violates, if any.
+
+        Raises `JobError` if validation cannot finish.
+        """
         return next(("#/" + "/".join(map(str, each.absolute_schema_path)) for each in self.errors(value, 1)), None)
 
-    def errors(self, value: Any, most: int) -> list[ValidationError]:
-        """Their own messages quote the value, so never show one."""
+    def errors(self, value: Any, limit: int) -> list[ValidationError]:
+        """Up to `limit` errors. Never show their messages, which quote the value."""
         _steps_left.set(self._steps)
         try:
-            errors = list(islice(self._validator.iter_errors(value), most))
-        except (patterns.TooMuchWork, RecursionError):
+            errors = list(islice(self._validator.iter_errors(value), limit))
+        except (patterns.WorkLimitExceeded, RecursionError):
             cause = "takes too many steps or never ends. Simplify its patterns, $ref and anyOf"
         except Exception as failure:
             cause = f"failed ({type(failure).__name__}). Look at its $ref, patterns and numbers"
@@ -55,17 +59,18 @@ class Checker:
         raise JobError("invalid_schema", f"Checking the output against the schema {cause}.")
 
 
-def malformed(schema: Any) -> str | None:
-    """The path of a value in the schema that its own dialect forbids."""
+def malformed_path(schema: Any) -> str | None:
+    """The path of a value in the schema that the schema's own dialect forbids, if there is one."""
     dialect = _dialect(schema)
-    _steps_left.set(math.inf)  # Against a meta-schema the work grows only with the size, which has its limit.
-    error = next(_bounded(dialect)(dialect.META_SCHEMA).iter_errors(schema), None)
+    # No budget is needed: validation against a meta-schema is linear in the schema's size, which is limited.
+    _steps_left.set(math.inf)
+    error = next(_step_limited_class(dialect)(dialect.META_SCHEMA).iter_errors(schema), None)
     return error and "#/" + "/".join(map(str, error.absolute_path))
 
 
-def forget() -> None:
+def clear_caches() -> None:
     _validator.cache_clear()
-    patterns.forget()
+    patterns.clear_caches()
 
 
 def _dialect(schema: Any) -> Any:
@@ -73,7 +78,8 @@ def _dialect(schema: Any) -> Any:
     return validators.validator_for(schema, default=Draft202012Validator)
 
 
-# These take the place of jsonschema's own, which use `re` (no bound), compare every pair of items, or divide floats.
+# The functions below replace jsonschema's own keywords. Those use `re`, which can backtrack without limit, compare
+# every pair of items, or divide floats inexactly.
 
 
 def _multiple_of(validator: Any, unit: float, value: Any, schema: Any) -> Iterator[ValidationError]:
@@ -98,48 +104,49 @@ def _additional_properties(validator: Any, subschema: Any, value: Any, schema: A
     for key in value if isinstance(value, dict) else ():
         if key not in named and not any(patterns.matches(pattern, key) for pattern in matched):
             for error in validator.descend(value[key], subschema, path=key):
-                # jsonschema gives the refusal of a `false` schema no path.
+                # jsonschema reports no path for a value that a `false` schema rejects.
                 if subschema is False and not error.path:
                     error.path.append(key)
                 yield error
 
 
 def _unique_items(validator: Any, unique: bool, value: Any, schema: Any) -> Iterator[ValidationError]:
-    if unique and isinstance(value, list) and len({_frozen(item) for item in value}) < len(value):
+    if unique and isinstance(value, list) and len({_hashable(item) for item in value}) < len(value):
         yield ValidationError("")
 
 
-def _frozen(value: Any) -> Any:
+def _hashable(value: Any) -> Any:
     if isinstance(value, dict):
-        return frozenset((key, _frozen(item)) for key, item in value.items())
+        return frozenset((key, _hashable(item)) for key, item in value.items())
     if isinstance(value, list):
-        return tuple(map(_frozen, value))
+        return tuple(map(_hashable, value))
     return (bool, value) if isinstance(value, bool) else value
 
 
-def _counted(keyword: Callable[..., Any]) -> Callable[..., Any]:
+def _with_step_count(keyword: Callable[..., Any]) -> Callable[..., Any]:
     def check(validator: Any, rule: Any, value: Any, schema: Any) -> Any:
         members = sum(len(each) for each in (rule, value) if isinstance(each, list | dict))
         _steps_left.set(left := _steps_left.get() - 1 - members // _MEMBERS_PER_STEP)
         if left < 0:
-            raise patterns.TooMuchWork
+            raise patterns.WorkLimitExceeded
         return keyword(validator, rule, value, schema)
 
     return check
 
 
 @lru_cache(16)
-def _bounded(stock: Any) -> Any:
+def _step_limited_class(base_class: Any) -> Any:
     keywords = {
-        **stock.VALIDATORS,
+        **base_class.VALIDATORS,
         "multipleOf": _multiple_of,
         "pattern": _pattern,
         "patternProperties": _pattern_properties,
         "additionalProperties": _additional_properties,
         "uniqueItems": _unique_items,
     }
-    bounded = validators.extend(stock, {name: _counted(keyword) for name, keyword in keywords.items()})
-    # The stock method goes back to an unbounded class at every subschema that has a `$schema`, the root included.
+    bounded = validators.extend(base_class, {name: _with_step_count(keyword) for name, keyword in keywords.items()})
+    # The inherited `evolve` returns to a class with no step limit at every subschema that has a `$schema`, including
+    # the root.
     bounded.evolve = lambda self, **changes: attrs.evolve(self, **changes)
     return bounded
 
@@ -147,5 +154,5 @@ def _bounded(stock: Any) -> Any:
 @lru_cache(64)
 def _validator(schema: str) -> Any:
     parsed = json.loads(schema)
-    # With a registry of our own, a $ref that points outside the schema is an error, not a download.
-    return _bounded(_dialect(parsed))(parsed, registry=Registry(), format_checker=formats.CHECKER)
+    # With an empty registry, a $ref that points outside the schema raises an error instead of being downloaded.
+    return _step_limited_class(_dialect(parsed))(parsed, registry=Registry(), format_checker=formats.CHECKER)

@@ -1,4 +1,4 @@
-"""The values of `format` that are checked, and rules for those that pydantic writes and llguidance does not know."""
+"""The `format` values that are validated, and grammar rules for pydantic's formats, which llguidance lacks."""
 
 from datetime import datetime, time, timedelta
 from ipaddress import IPv4Interface, IPv4Network, IPv6Interface, IPv6Network
@@ -10,12 +10,12 @@ from jsonschema import FormatChecker
 _UUID = "^[0-9a-fA-F]{8}-[0-9a-fA-F]{4}-%d[0-9a-fA-F]{3}-[89abAB][0-9a-fA-F]{3}-[0-9a-fA-F]{12}$"
 _UUID_VERSIONS = (1, 3, 4, 5, 6, 7, 8)
 
-# What the grammar holds a string of each format to.
-RULES: dict[str, dict[str, Any]] = {
+# The subschema that the grammar enforces for a string of each format.
+GRAMMAR_RULES: dict[str, dict[str, Any]] = {
     **{f"uuid{version}": {"pattern": _UUID % version} for version in _UUID_VERSIONS},
     "ipvanyaddress": {"anyOf": [{"format": "ipv4"}, {"format": "ipv6"}]},
 }
-# llguidance knows no format for a map's keys.
+# llguidance does not support `format` on an object's keys, so these patterns stand in for it.
 KEY_PATTERNS = {
     **{f"uuid{version}": _UUID % version for version in _UUID_VERSIONS},
     "uuid": "^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$",
@@ -36,7 +36,7 @@ _TYPES: dict[str, Any] = {
     "ipv6network": IPv6Network,
 }
 
-# Named, so that the verdict does not depend on which optional packages are installed.
+# The formats are listed explicitly, so that validation does not depend on which optional packages are installed.
 CHECKER = FormatChecker(["date", "email", "ipv4", "ipv6", "uuid"])
 
 
@@ -45,7 +45,7 @@ def _is_date_time(value: object) -> bool:
     return not isinstance(value, str) or datetime.fromisoformat(value.upper()).tzinfo is not None
 
 
-def _check_as(name: str, kind: Any) -> None:
+def _register_format(name: str, kind: Any) -> None:
     adapter = pydantic.TypeAdapter(kind, config={"defer_build": True})
 
     @CHECKER.checks(name, ValueError)
@@ -54,4 +54,4 @@ def _check_as(name: str, kind: Any) -> None:
 
 
 for _name, _kind in _TYPES.items():
-    _check_as(_name, _kind)
+    _register_format(_name, _kind)

@@ -1,19 +1,19 @@
-"""What one job's marked strings are held to, and the check of an output against that."""
+"""The quotes and list entries that one job's marked strings may take, and the check of an output against them."""
 
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from workup.errors import JobError
-from workup.schemas.marks import LIST, QUOTE, Mark, Marks
+from workup.schemas.marks import LIST, QUOTE_KEYWORD, Mark, Marks
 from workup.schemas.parts import Path, pointer
-from workup.schemas.phrases import Phrases, Values, spelt
-from workup.schemas.quotes import Checkpoint, Corpus, QuoteIndex, Quotes
-from workup.types import Letter, Place, Quote, Source, limits
+from workup.schemas.phrases import Phrases, Values, json_encoded
+from workup.schemas.quotes import AllowedQuotes, Checkpoint, Corpus, QuoteIndex
+from workup.types import Letter, Quote, QuoteLocation, Source, limits
 
 
 class Ungrounded(Exception):
-    """The string at this path is no quote, or is not on its list."""
+    """The string at this path is not a quote from the sources, or is not an entry of its list."""
 
     def __init__(self, path: Path, mark: Mark) -> None:
         super().__init__()
@@ -22,19 +22,20 @@ class Ungrounded(Exception):
 
 class Grounds:
     def __init__(self, marks: Marks, sources: Sequence[Source | Letter], lists: Mapping[str, Phrases]) -> None:
-        """`lists` are by name. Raises JobError if the sources are too long."""
+        """`lists` maps a list's name to its entries. Raises `JobError` if the sources are too long."""
         if (length := sum(len(source.text) for source in sources)) > limits.QUOTE_SOURCES:
             raise JobError(
                 "invalid_request",
-                f"{QUOTE} can quote from {limits.QUOTE_SOURCES:,} characters, and the job's texts have {length:,}.",
+                f"{QUOTE_KEYWORD} can quote from {limits.QUOTE_SOURCES:,} characters, and the job's texts have "
+                f"{length:,}.",
             )
         self.marks, self._sources, self._lists = marks, sources, lists
-        self._kinds = {mark.value for mark in marks.all if mark.keyword == QUOTE}
+        self._kinds = {mark.value for mark in marks.all if mark.keyword == QUOTE_KEYWORD}
         self._indexes: dict[str, QuoteIndex] = {}
-        self._quotes: dict[Mark, Quotes] = {}
+        self._quotes: dict[Mark, AllowedQuotes] = {}
 
     def indexes(self, checkpoint: Checkpoint = lambda: None) -> dict[str, QuoteIndex]:
-        """For `words` and `sentence`, as far as the schema has them. The first call builds them."""
+        """An index for each kind of quote (`words`, `sentence`) that the schema uses. The first call builds them."""
         if self._kinds and not self._indexes:
             corpus = Corpus([source.text for source in self._sources], checkpoint)
             self._indexes = {kind: QuoteIndex(corpus, kind, checkpoint) for kind in self._kinds}
@@ -45,14 +46,21 @@ class Grounds:
 
     def ungrounded(self, value: Any) -> Iterator[Ungrounded]:
         for path, text, mark in self._marked(value):
-            if not self.values(mark).count(spelt(text)):
+            if not self.values(mark).count(json_encoded(text)):
                 yield Ungrounded(path, mark)
 
     def quotes(self, value: Any) -> list[Quote]:
-        """Where each quote stands in the sources. Raises `Ungrounded`, or `JobError` if it is too much to list."""
+        """Where each quote occurs in the sources.
+
+        Raises `UngroundedString`, or `JobError` if the result would be too large.
+        """
         for error in self.ungrounded(value):
             raise error
-        quoted = [(path, spelt(text), mark) for path, text, mark in self._marked(value) if mark.keyword == QUOTE]
+        quoted = [
+            (path, json_encoded(text), mark)
+            for path, text, mark in self._marked(value)
+            if mark.keyword == QUOTE_KEYWORD
+        ]
         counts = [self.values(mark).count(text) for _, text, mark in quoted]
         share = _fair_share(counts, limits.QUOTE_PLACES)
         known = {
@@ -65,9 +73,9 @@ class Grounds:
             found.append(Quote(path=pointer(*path), places=places, places_omitted=omitted, **dict(places[0])))
         return found
 
-    def _quotes_for(self, mark: Mark) -> Quotes:
+    def _quotes_for(self, mark: Mark) -> AllowedQuotes:
         if mark not in self._quotes:
-            self._quotes[mark] = Quotes(self.indexes()[mark.value], mark.least, mark.most)
+            self._quotes[mark] = AllowedQuotes(self.indexes()[mark.value], mark.min_length, mark.max_length)
         return self._quotes[mark]
 
     def _marked(self, value: Any) -> Iterator[tuple[Path, str, Mark]]:
@@ -75,24 +83,24 @@ class Grounds:
 
 
 def _fair_share(counts: list[int], total: int) -> int:
-    """The most that each may have, for their sum to stay within the total. It is at least 1."""
-    return max(1, bisect_right(range(1, total + 1), total, key=lambda most: sum(min(each, most) for each in counts)))
+    """The largest cap on each count that keeps their sum within `total` (max-min fairness). It is at least 1."""
+    return max(1, bisect_right(range(1, total + 1), total, key=lambda cap: sum(min(each, cap) for each in counts)))
 
 
-def _within_answer_limit(quotes: list[list[Place]]) -> list[list[Place]]:
-    """Each quote's first places. A place in a question repeats its answer, which may be long."""
+def _within_answer_limit(quotes: list[list[QuoteLocation]]) -> list[list[QuoteLocation]]:
+    """Shortens each quote's list of locations, since a location in a question repeats its possibly long answer."""
 
-    def length(most: int) -> int:
-        return sum(len(place.answer or "") for places in quotes for place in places[:most])
+    def length(cap: int) -> int:
+        return sum(len(place.answer or "") for places in quotes for place in places[:cap])
 
     longest = max(map(len, quotes), default=1)
-    if not (most := bisect_right(range(1, longest + 1), limits.QUOTE_ANSWERS, key=length)):
+    if not (cap := bisect_right(range(1, longest + 1), limits.QUOTE_ANSWERS, key=length)):
         raise JobError(
             "invalid_request",
             f"The answers to the quoted questions have {length(1):,} characters, and a result may hold "
             f"{limits.QUOTE_ANSWERS:,}. Quote fewer questions.",
         )
-    return [places[:most] for places in quotes]
+    return [places[:cap] for places in quotes]
 
 
 def _strings(value: Any, path: Path) -> Iterator[tuple[Path, str]]:

@@ -1,10 +1,10 @@
-"""Walks a schema."""
+"""Traverses the subschemas of a JSON Schema, and builds JSON Pointers."""
 
 from collections.abc import Iterator
 from typing import Any
 
 Schema = dict[str, Any]
-# Of a value in an output.
+# The keys and indexes that lead to a value in an output.
 Path = tuple[str | int, ...]
 
 _DATA_KEYWORDS = ("const", "enum", "default", "examples")
@@ -16,29 +16,29 @@ def pointer(*steps: str | int) -> str:
     return "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in steps)
 
 
-def children(schema: Schema, place: str = "#") -> Iterator[tuple[str, Schema]]:
-    """The schemas directly inside, each with its place."""
+def children(schema: Schema, location: str = "#") -> Iterator[tuple[str, Schema]]:
+    """The direct subschemas, each with its location."""
     for keyword, value in schema.items():
         if keyword in _NAMED_SCHEMAS and isinstance(value, dict):
             for name, named in value.items():
-                yield from _schemas_in(named, place + pointer(keyword, name))
+                yield from _schemas_in(named, location + pointer(keyword, name))
         elif keyword not in _DATA_KEYWORDS:
-            yield from _schemas_in(value, place + pointer(keyword))
+            yield from _schemas_in(value, location + pointer(keyword))
 
 
-def subschemas(schema: Schema, place: str = "#") -> dict[str, Schema]:
-    """Itself and all that it holds, by place."""
-    found = {place: schema}
-    for its_place, child in children(schema, place):
-        found |= subschemas(child, its_place)
+def subschemas(schema: Schema, location: str = "#") -> dict[str, Schema]:
+    """The schema and all its nested subschemas, keyed by location."""
+    found = {location: schema}
+    for child_location, child in children(schema, location):
+        found |= subschemas(child, child_location)
     return found
 
 
-def _schemas_in(value: Any, place: str) -> Iterator[tuple[str, Schema]]:
+def _schemas_in(value: Any, location: str) -> Iterator[tuple[str, Schema]]:
     if isinstance(value, dict):
-        yield place, value
+        yield location, value
     for index, item in enumerate(value) if isinstance(value, list) else ():
-        yield from _schemas_in(item, place + pointer(index))
+        yield from _schemas_in(item, location + pointer(index))
 
 
 def holds(value: Any, path: Path) -> bool:

@@ -1,4 +1,4 @@
-"""Puts a schema in the terms that llguidance can enforce. The output is still checked against the schema as given."""
+"""Rewrites a schema into a form that llguidance can enforce. The output is still validated against the original."""
 
 import copy
 import itertools
@@ -13,14 +13,15 @@ from referencing.jsonschema import DRAFT202012
 from workup.schemas import formats, patterns
 from workup.schemas.parts import Schema, subschemas
 
-# A grammar can bar a repeated key only by fixing the keys' order. For this many, it can hold every order.
+# A grammar can forbid a repeated key only by fixing the order of the keys. Up to this many keys, it lists every order
+# instead.
 _KEYS_IN_ANY_ORDER = 3
-# Beyond this many, a map's keys are one pattern: compiling properties takes time that grows with their square.
+# Above this many allowed keys, they become one pattern, because compile time is quadratic in the properties.
 _KEYS_AS_PROPERTIES = 200
 
 
-def with_plain_patterns(schema: Schema, compiles: Callable[[str], bool]) -> Schema:
-    """A grammar cannot look around, so a pattern is widened, or else left to the check."""
+def with_relaxed_patterns(schema: Schema, compiles: Callable[[str], bool]) -> Schema:
+    """A grammar has no look-around, so each pattern is relaxed, or else left to the validation afterwards."""
 
     def plain(pattern: str) -> str:
         return wider if compiles(wider := patterns.without_assertions(pattern)) else ""
@@ -34,14 +35,14 @@ def with_plain_patterns(schema: Schema, compiles: Callable[[str], bool]) -> Sche
     return schema
 
 
-def with_rules_spelt_out(schema: Schema) -> Schema:
-    """Adds rules for a map's keys and for pydantic's formats. Nothing moves, so every $ref still has its target."""
-    spelt = copy.deepcopy(schema)
-    for node in subschemas(spelt).values():
-        rules = [formats.RULES.get(str(node.get("format"))), _for_keys(key_rules(schema, node))]
+def with_explicit_rules(schema: Schema) -> Schema:
+    """Adds rules for `propertyNames` and for pydantic's formats. No subschema moves, so every $ref stays valid."""
+    rewritten = copy.deepcopy(schema)
+    for node in subschemas(rewritten).values():
+        rules = [formats.GRAMMAR_RULES.get(str(node.get("format"))), _for_keys(key_rules(schema, node))]
         if any(rules) and isinstance(earlier := node.get("allOf", []), list):
             node["allOf"] = [*earlier, *copy.deepcopy([rule for rule in rules if rule])]
-    return spelt
+    return rewritten
 
 
 def without_length_limits(schema: Schema) -> Schema:
@@ -50,12 +51,12 @@ def without_length_limits(schema: Schema) -> Schema:
         node.pop("maxLength", None)
         node.pop("maxItems", None)
         if isinstance(node.get("pattern"), str):
-            node["pattern"] = patterns.without_most_repeats(node["pattern"])
+            node["pattern"] = patterns.without_repeat_maximums(node["pattern"])
     return schema
 
 
 def key_rules(root: Schema, node: Schema) -> Schema:
-    """The node's `propertyNames`, through the $ref by which pydantic names an enum."""
+    """The node's `propertyNames`, following the $ref that pydantic writes for an enum."""
     rules = node.get("propertyNames")
     if isinstance(rules, dict) and isinstance(target := rules.get("$ref"), str):
         try:
@@ -73,12 +74,12 @@ def listed_keys(rules: Schema) -> list[Any] | None:
 def _for_keys(rules: Schema) -> Schema | None:
     if (listed := listed_keys(rules)) is None:
         pattern = _key_pattern(rules)
-        return _only(patternProperties={pattern: {}}) if pattern else None
+        return _closed_object(patternProperties={pattern: {}}) if pattern else None
     keys = list(dict.fromkeys(key for key in listed if isinstance(key, str)))
     if len(keys) > _KEYS_AS_PROPERTIES:
-        return _only(patternProperties={f"^({'|'.join(map(re.escape, keys))})$": {}})
+        return _closed_object(patternProperties={f"^({'|'.join(map(re.escape, keys))})$": {}})
     orders = itertools.permutations(keys) if len(keys) <= _KEYS_IN_ANY_ORDER else [keys]
-    return {"anyOf": [_only(properties={key: {} for key in order}) for order in orders]}
+    return {"anyOf": [_closed_object(properties={key: {} for key in order}) for order in orders]}
 
 
 def _key_pattern(rules: Schema) -> str | None:
@@ -89,5 +90,5 @@ def _key_pattern(rules: Schema) -> str | None:
     return None
 
 
-def _only(**keys: Schema) -> Schema:
+def _closed_object(**keys: Schema) -> Schema:
     return {**keys, "additionalProperties": False}

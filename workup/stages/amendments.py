@@ -1,4 +1,4 @@
-"""Holds a person's output to all that held the model's, and says by field where it does not fit."""
+"""Validates a reviewer's amendment against the constraints that applied to the model, and reports errors by field."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -18,8 +18,8 @@ from workup.types import Generation, NotJson, Result, amended_result, strict_jso
 if TYPE_CHECKING:
     from workup.schemas.grounds import Grounds
 
-_MOST_PROBLEMS = 20
-_DEMANDS = {
+_MAX_PROBLEMS = 20
+_KEYWORD_MESSAGES = {
     "type": "must be of the type {}",
     "enum": "must be one of {}",
     "const": "must be {}",
@@ -39,11 +39,11 @@ _DEMANDS = {
 class Unfit(Exception):
     def __init__(self, problems: list[tuple[Path, str]]) -> None:
         super().__init__()
-        self.problems = problems[:_MOST_PROBLEMS]
+        self.problems = problems[:_MAX_PROBLEMS]
 
 
 def checked(generation: Generation, lists: Mapping[str, CompiledList]) -> Result:
-    """The result of a generation's amendment. Raises `Unfit`."""
+    """Validates a generation's amendment and returns it as a result. Raises `InvalidAmendment`."""
     assert generation.amendment
     text = generation.amendment.text
     if generation.format != "json":
@@ -56,17 +56,19 @@ def checked(generation: Generation, lists: Mapping[str, CompiledList]) -> Result
         value = strict_json.loads(text)
     except NotJson as error:
         raise Unfit([(tuple(error.path), str(error))]) from None
-    errors = Checker(generation.json_schema or '{"type": "object"}', len(text)).errors(value, _MOST_PROBLEMS)
-    problems = dict(problem for error in errors for problem in _explained(error))
-    grounds = _grounds(generation, lists)
-    for each in grounds.ungrounded(value) if grounds else ():
-        problems.setdefault(tuple(each.path), _demand(each.mark))
+    errors = Checker(generation.json_schema or '{"type": "object"}', len(text)).errors(value, _MAX_PROBLEMS)
+    problems = dict(problem for error in errors for problem in _field_problems(error))
+    constraints = _grounding_constraints(generation, lists)
+    for each in constraints.ungrounded(value) if constraints else ():
+        problems.setdefault(tuple(each.path), _mark_message(each.mark))
     if problems:
         raise Unfit(list(problems.items()))
-    return amended_result(generation, grounds.quotes(value) if grounds and generation.sources is not None else None)
+    return amended_result(
+        generation, constraints.quotes(value) if constraints and generation.sources is not None else None
+    )
 
 
-def _grounds(generation: Generation, lists: Mapping[str, CompiledList]) -> "Grounds | None":
+def _grounding_constraints(generation: Generation, lists: Mapping[str, CompiledList]) -> "Grounds | None":
     marks = grammar.of_schema(generation.json_schema).marked
     if not marks or (generation.sources is None and not generation.lists):
         return None
@@ -74,13 +76,13 @@ def _grounds(generation: Generation, lists: Mapping[str, CompiledList]) -> "Grou
         if name not in lists or lists[name].sha256 != sha256:
             message = f"The API does not have the list {name} as that stage had it. Give it the workers' stage file."
             raise WorkupError("list_gone", message)
-    # It brings NumPy, which an API process needs for nothing else.
+    # Imported here because it loads NumPy, which an API process needs for nothing else.
     from workup.schemas.grounds import Grounds
 
     return Grounds(marks, generation.quotable, {name: lists[name].phrases for name in generation.lists or {}})
 
 
-def _demand(mark: Mark) -> str:
+def _mark_message(mark: Mark) -> str:
     if mark.keyword == LIST:
         return f"must be an entry of the list {mark.value}"
     if mark.value == "words":
@@ -88,13 +90,13 @@ def _demand(mark: Mark) -> str:
     return "must be one whole sentence of the case, letter for letter, with any heading or lines that belong to it"
 
 
-def _explained(error: Any) -> Iterator[tuple[Path, str]]:
-    """For alternatives, as with a value that may be null, it is the nearest one's problem."""
+def _field_problems(error: Any) -> Iterator[tuple[Path, str]]:
+    """Where the schema has alternatives, as for a nullable value, this reports the closest alternative's problem."""
     nearest: ValidationError = best_match([error])
     path, keyword, rule = tuple(nearest.absolute_path), nearest.validator, nearest.validator_value
     if keyword == "required" and isinstance(rule, list):
         yield from (((*path, name), "is missing") for name in rule if name not in nearest.instance)  # type: ignore[operator]
-    elif keyword in _DEMANDS:
-        yield path, _DEMANDS[keyword].format(json.dumps(rule, ensure_ascii=False)[:200])
+    elif keyword in _KEYWORD_MESSAGES:
+        yield path, _KEYWORD_MESSAGES[keyword].format(json.dumps(rule, ensure_ascii=False)[:200])
     else:
         yield path, f"breaks the schema's `{keyword}`"

@@ -1,4 +1,7 @@
-"""Reads a stage file and the files that it names into a release's definition, and the pieces that go with that."""
+"""Reads a stage file and the files that it names, to make a release's definition and the pieces to upload.
+
+A piece is a chunk of an adapter's file, addressed by its SHA-256 hash.
+"""
 
 import hashlib
 from collections.abc import Iterator
@@ -8,19 +11,19 @@ from typing import NamedTuple, get_args
 from pydantic import ValidationError
 
 from workup.errors import SetupError, explain
-from workup.stages.definition import CONFIG, LINEAGE, WEIGHTS, AdapterFiles, Definition, FileName, StoredFile
+from workup.stages.config import Lineup
+from workup.stages.definition import CONFIG, LINEAGE, WEIGHTS, AdapterFileName, AdapterFiles, Definition, StoredFile
 from workup.stages.file import ADAPTER, read_stage_file
-from workup.stages.lineup import Lineup
 from workup.system import read_text, reading
 from workup.types import BASE, limits
 from workup.types.training import Lineage
 
-# The stage file of a folder that is given in its place.
+# The stage file's name, when a folder is given instead of a file.
 STAGE_FILE = "stages.toml"
 
 
 class Folder(NamedTuple):
-    """Where an adapter's files are, and the Hub's commit if they came from there."""
+    """Where an adapter's files are, and the Hugging Face Hub commit if they were downloaded."""
 
     path: Path
     commit: str | None = None
@@ -28,9 +31,9 @@ class Folder(NamedTuple):
 
 class Bundle:
     def __init__(self, lineup: Lineup, folders: dict[str, Folder] | None, chat_templates: dict[str, str]) -> None:
-        """`folders` and `chat_templates` are by stage. Adapters on a vLLM server have no folders."""
+        """`folders` and `chat_templates` are keyed by stage. `folders` is None if the adapters are on a vLLM server."""
         on_vllm, folders = folders is None, folders or {}
-        self._places: dict[str, tuple[Path, int]] = {}
+        self._piece_locations: dict[str, tuple[Path, int]] = {}
         files = {stage: files_in(folder.path, f"The {stage} adapter") for stage, folder in folders.items()}
         sizes = [file.stat().st_size for own in files.values() for file in own.values()]
         if sum(-(-size // limits.PIECE_BYTES) for size in sizes) > limits.RELEASE_PIECES:
@@ -44,7 +47,7 @@ class Bundle:
             stages[name].chat_template = None
         adapters = {
             stage: AdapterFiles(
-                files={name: self._cut(file) for name, file in own.items()}, commit=folders[stage].commit
+                files={name: self._split_into_pieces(file) for name, file in own.items()}, commit=folders[stage].commit
             )
             for stage, own in files.items()
         }
@@ -52,31 +55,33 @@ class Bundle:
         self.definition = Definition(**shared, stages=stages, adapters=adapters, chat_templates=chat_templates)
 
     def piece(self, sha256: str) -> bytes:
-        path, start = self._places[sha256]
-        if hashlib.sha256(piece := next(_pieces(path, start), b"")).hexdigest() != sha256:
+        path, start = self._piece_locations[sha256]
+        if hashlib.sha256(piece := next(_read_pieces(path, start), b"")).hexdigest() != sha256:
             raise SetupError(f"{path} changed while it was being read. Let the trainer finish, and add it again.")
         return piece
 
-    def _cut(self, path: Path) -> StoredFile:
+    def _split_into_pieces(self, path: Path) -> StoredFile:
         whole, hashes = hashlib.sha256(), []
-        for place, piece in enumerate(_pieces(path, 0)):
+        for index, piece in enumerate(_read_pieces(path, 0)):
             whole.update(piece)
             hashes.append(hashlib.sha256(piece).hexdigest())
-            self._places[hashes[-1]] = path, place * limits.PIECE_BYTES
+            self._piece_locations[hashes[-1]] = path, index * limits.PIECE_BYTES
         return StoredFile(sha256=whole.hexdigest(), pieces=hashes)
 
 
-def _pieces(path: Path, start: int) -> Iterator[bytes]:
+def _read_pieces(path: Path, start: int) -> Iterator[bytes]:
     with reading(path), path.open("rb") as file:
         file.seek(start)
         while piece := file.read(limits.PIECE_BYTES):
             yield piece
 
 
-def files_in(folder: Path, what: str) -> dict[FileName, Path]:
-    """Those of an adapter's folder that a release keeps. A trainer's checkpoints and logs are not among them."""
+def files_in(folder: Path, what: str) -> dict[AdapterFileName, Path]:
+    """The files of an adapter's folder that a release stores. A trainer's checkpoints and logs are left out."""
     with reading(folder):
-        found: dict[FileName, Path] = {name: folder / name for name in get_args(FileName) if (folder / name).is_file()}
+        found: dict[AdapterFileName, Path] = {
+            name: folder / name for name in get_args(AdapterFileName) if (folder / name).is_file()
+        }
     weights = [name for name in WEIGHTS if name in found]
     if CONFIG not in found or not weights:
         raise SetupError(f"{what} {folder} needs {CONFIG}, and {' or '.join(WEIGHTS)}. Save it with PEFT.")
@@ -91,27 +96,30 @@ def read_lineage(file: Path) -> Lineage:
 
 
 def own_chat_templates(lineup: Lineup, encoding: str | None = None) -> dict[str, str]:
+    """The text of each stage's own Jinja chat template, keyed by stage."""
     chosen = {name: stage.chat_template for name, stage in lineup.stages.items()}
     files = {name: Path(file) for name, file in chosen.items() if file and file not in (ADAPTER, BASE)}
     return {name: read_text(file, encoding=encoding) for name, file in files.items()}
 
 
 def read_bundle(path: Path, encoding: str | None = None) -> Bundle:
-    """From a stage file, or from a folder that has one."""
+    """`path` is a stage file, or a folder that contains one."""
     path = path / STAGE_FILE if path.is_dir() else path
     lineup = read_lineup(path, encoding)
-    folders = {name: _find(source, f"{path}: stages.{name}.adapter") for name, source in lineup.adapters.items()}
+    folders = {
+        name: _locate_adapter(source, f"{path}: stages.{name}.adapter") for name, source in lineup.adapters.items()
+    }
     return Bundle(lineup, folders, own_chat_templates(lineup, encoding))
 
 
 def read_lineup(path: Path, encoding: str | None = None) -> Lineup:
-    """The file alone decides. A variable such as HPI_ADAPTER_ID would ship another adapter than the file shows."""
+    """Ignores variables such as HPI_ADAPTER_ID, so that a release has exactly the adapters that its file names."""
     file, on_base = read_stage_file(path, encoding), set()
     for name, stage in file.stages.items():
         if not stage.adapter:
             raise SetupError(
                 f'{path}: stages.{name}.adapter is missing. In a release, each stage names its adapter or "{BASE}", '
-                f"and {name.upper()}_ADAPTER_ID has no say."
+                f"and {name.upper()}_ADAPTER_ID is ignored."
             )
         if stage.adapter == BASE:
             stage.adapter = None
@@ -119,7 +127,7 @@ def read_lineup(path: Path, encoding: str | None = None) -> Lineup:
     return Lineup(**dict(file), on_base=on_base)
 
 
-def _find(source: str, what: str) -> Folder:
+def _locate_adapter(source: str, what: str) -> Folder:
     if (folder := Path(source).expanduser()).is_absolute() and folder.is_dir():
         return Folder(folder)
     repository, _, revision = source.partition("@")
@@ -128,12 +136,14 @@ def _find(source: str, what: str) -> Folder:
     try:
         from huggingface_hub import snapshot_download
 
-        folder = Path(snapshot_download(repository, revision=revision or None, allow_patterns=[*get_args(FileName)]))
+        folder = Path(
+            snapshot_download(repository, revision=revision or None, allow_patterns=[*get_args(AdapterFileName)])
+        )
     except ImportError:
-        raise SetupError(f"{what}: {source} is no folder, and a Hub id needs the package huggingface_hub.") from None
+        raise SetupError(f"{what}: {source} is not a folder, and a Hub id needs the package huggingface_hub.") from None
     except Exception as error:
         raise SetupError(
-            f"{what}: {source} is no folder, and could not be downloaded from the Hub ({type(error).__name__}). "
+            f"{what}: {source} is not a folder, and could not be downloaded from the Hub ({type(error).__name__}). "
             "Check the name, and set HF_TOKEN if it is private."
         ) from None
     return Folder(folder, folder.name)

@@ -1,15 +1,15 @@
-"""What a release holds: a stage file with all that it refers to, so that it depends on no folder."""
+"""The contents of a release: a stage file and everything that it refers to, so that it depends on no local folder."""
 
 import json
 from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from workup.stages.file import ADAPTER, StageFile, problems
-from workup.stages.lineup import Lineup
+from workup.stages.config import Lineup
+from workup.stages.file import ADAPTER, StageFile, stage_file_problems
 from workup.types import BASE, ReleaseName, Sha256, hash_structure, hash_text, limits
 
-FileName = Literal[
+AdapterFileName = Literal[
     "adapter_config.json",
     "adapter_model.safetensors",
     "adapter_model.bin",
@@ -19,28 +19,32 @@ FileName = Literal[
     "additional_chat_templates/tool_use.jinja",
     "workup_lineage.json",
 ]
-CONFIG: FileName = "adapter_config.json"
-# Which jobs it was trained on. `workup train` writes it.
-LINEAGE: FileName = "workup_lineage.json"
+CONFIG: AdapterFileName = "adapter_config.json"
+# Lists the jobs that the adapter was trained on. `workup train` writes it.
+LINEAGE: AdapterFileName = "workup_lineage.json"
 # In order of preference.
-WEIGHTS: tuple[FileName, ...] = ("adapter_model.safetensors", "adapter_model.bin")
+WEIGHTS: tuple[AdapterFileName, ...] = ("adapter_model.safetensors", "adapter_model.bin")
 
 
 class StoredFile(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    sha256: Sha256
-    pieces: list[Sha256] = Field(description="The hashes of its parts, in order.")
+    sha256: Sha256 = Field(description="The hash of the whole file.")
+    pieces: list[Sha256] = Field(description="The hashes of the file's pieces, in order.")
 
 
 class AdapterFiles(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    files: dict[FileName, StoredFile]
-    commit: str | None = Field(default=None, pattern=r"^[0-9a-f]{40}$", description="The Hub's, if it came from there.")
+    files: dict[AdapterFileName, StoredFile] = Field(description="The adapter's files, by name.")
+    commit: str | None = Field(
+        default=None,
+        pattern=r"^[0-9a-f]{40}$",
+        description="The Hugging Face Hub commit, if the adapter was downloaded from there.",
+    )
 
     @model_validator(mode="after")
-    def _whole(self) -> Self:
+    def _validate(self) -> Self:
         if CONFIG not in self.files or len(self.files.keys() & WEIGHTS) != 1:
             raise ValueError(f"an adapter has {CONFIG}, and one of {' and '.join(WEIGHTS)}")
         return self
@@ -51,23 +55,33 @@ class AdapterFiles(BaseModel):
 
     @property
     def sha256(self) -> str:
-        """As in a fingerprint, which covers a chat template by itself."""
+        """The adapter's hash in an engine fingerprint.
+
+        Chat templates are left out, since they are hashed separately.
+        """
         return hash_structure({name: each for name, each in self.hashes.items() if name in (CONFIG, *WEIGHTS)})
 
 
 class Definition(StageFile):
-    """A stage's `adapter` here is `base`, or only says where its files came from."""
+    """A release's stages and adapters. A stage's `adapter` is `base`, or only records where its files came from."""
 
-    adapters: dict[str, AdapterFiles] = Field(default={}, description="By stage.")
-    chat_templates: dict[str, str] = Field(default={}, description="The text of a stage's own Jinja file.")
-    # As a `Lineup`'s. Only the initial release can differ from these.
-    example: bool = False
-    takes_cases: bool = True
-    # Its adapters are those of a vLLM server, so it names them and has none of their files.
-    on_vllm: bool = False
+    adapters: dict[str, AdapterFiles] = Field(default={}, description="Each stage's adapter files, by stage name.")
+    chat_templates: dict[str, str] = Field(
+        default={}, description="The text of each stage's own Jinja chat template, by stage name."
+    )
+    example: bool = Field(
+        default=False, description="Whether these are the example adapters. Only the initial release can set it."
+    )
+    takes_cases: bool = Field(
+        default=True, description="False if the adapters have no stage file. Only the initial release can set it."
+    )
+    on_vllm: bool = Field(
+        default=False,
+        description="Whether the adapters are on a vLLM server, so that the release has only their names.",
+    )
 
     @model_validator(mode="after")
-    def _whole(self) -> Self:
+    def _validate(self) -> Self:
         named = {name for name, stage in self.stages.items() if stage.adapter not in (None, BASE)}
         if self.adapters.keys() != (set() if self.on_vllm else named):
             raise ValueError("`adapters` must have the files of each stage that names an adapter, and no others")
@@ -90,7 +104,10 @@ class Definition(StageFile):
 
     @property
     def sha256(self) -> str:
-        """The same wherever its files lay. A stage is in it as text, since the order within a schema counts."""
+        """Does not depend on file locations.
+
+        Stage values are hashed as JSON text, since a schema's key order matters.
+        """
         stages = []
         for name, stage in self.stages.items():
             keys = stage.model_dump(by_alias=True, exclude_defaults=True)
@@ -117,11 +134,11 @@ def _digest(key: str, value: object) -> str:
 class NewRelease(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    name: ReleaseName
-    definition: Definition
+    name: ReleaseName = Field(description="The release's name. It can never be reused for different contents.")
+    definition: Definition = Field(description="The stages, and the hashes of the adapter pieces that were uploaded.")
 
     @model_validator(mode="after")
-    def _sound(self) -> Self:
-        if problem := next(iter(problems(self.definition)), None):
+    def _validate_stages(self) -> Self:
+        if problem := next(iter(stage_file_problems(self.definition)), None):
             raise ValueError(problem)
         return self

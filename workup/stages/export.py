@@ -1,4 +1,4 @@
-"""Writes a release into a folder, as a stage file with all that it names. `bundle` reads that back to the same hash."""
+"""Writes a release to a folder as a stage file and its files. Reading the folder back gives the same release hash."""
 
 import csv
 import json
@@ -16,7 +16,7 @@ from workup.types import BASE, hash_file
 
 
 def write_release(folder: Path, definition: Definition, read_piece: Callable[[str], bytes]) -> None:
-    """Each adapter gets a folder with its stage's name. A stage that has none runs on the base."""
+    """Each adapter goes in a folder named after its stage. A stage with no adapter runs on the base model."""
     folder.mkdir(parents=True, exist_ok=True)
     for stage, adapter in definition.adapters.items():
         for name, stored in adapter.files.items():
@@ -26,32 +26,33 @@ def write_release(folder: Path, definition: Definition, read_piece: Callable[[st
             if hash_file(file) != stored.sha256:
                 raise SetupError(f"The stored {name} of the {stage} adapter does not match its hash.")
     table = definition.model_dump(include={"chain", "chains"}, exclude_defaults=True)
-    table["stages"] = {name: _stage(folder, definition, name) for name in definition.stages}
+    table["stages"] = {name: _export_stage(folder, definition, name) for name in definition.stages}
     if definition.lists:
         table["lists"] = {
-            name: _list(folder, number, entries) for number, (name, entries) in enumerate(definition.lists.items(), 1)
+            name: _export_list(folder, number, entries)
+            for number, (name, entries) in enumerate(definition.lists.items(), 1)
         }
     (folder / STAGE_FILE).write_text(as_toml(table), encoding="utf-8")
 
 
 def as_toml(table: dict[str, Any]) -> str:
-    """Templates keep their lines, unless one has a carriage return, which a multi-line string would lose."""
+    """Uses multi-line strings for templates, unless one has a carriage return, which such a string would lose."""
     return tomli_w.dumps(table, multiline_strings="\\r" not in json.dumps(table))
 
 
-def _stage(folder: Path, definition: Definition, name: str) -> dict[str, Any]:
+def _export_stage(folder: Path, definition: Definition, name: str) -> dict[str, Any]:
     keys = definition.stages[name].model_dump(by_alias=True, exclude_defaults=True)
     keys["adapter"] = name if name in definition.adapters else BASE
     if "schema" in keys:
-        # TOML has no null, and would put a table's plain values before its tables.
+        # A schema goes in a JSON file, because TOML has no null and would reorder the schema's keys.
         keys["schema"] = _write(folder / f"{name}.schema.json", json.dumps(keys["schema"], indent=2) + "\n")
     if name in definition.chat_templates:
         keys["chat_template"] = _write(folder / f"{name}.jinja", definition.chat_templates[name])
     return keys
 
 
-def _list(folder: Path, number: int, entries: list[str] | CodeList) -> list[str] | dict[str, Any]:
-    """Its file is numbered, since a list's name may be any text."""
+def _export_list(folder: Path, number: int, entries: list[str] | CodeList) -> list[str] | dict[str, Any]:
+    """A code list's file is named by number, since a list's name may be any text."""
     if not isinstance(entries, CodeList):
         return entries
     with (file := folder / f"list-{number}.csv").open("w", encoding="utf-8", newline="") as opened:

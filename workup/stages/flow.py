@@ -1,4 +1,4 @@
-"""Checks the keys of a stage file that decide whether, when and how often a stage runs."""
+"""Validates the stage-file keys that decide whether, when and how often a stage runs."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -16,7 +16,7 @@ ITEM = "item"
 
 
 def problems(file: "StageFile", name: str, earlier: set[str], in_template: set[str]) -> Iterator[str]:
-    """`earlier` are the stages that may come before this one, and `in_template` its template's variables."""
+    """`earlier` is the stages that may come before this one, and `in_template` is its template's variables."""
     stage, own = file.stages[name], {name, *([ITEM] if file.stages[name].for_each else [])}
     sources = {
         "when": (stage.when, earlier),
@@ -49,7 +49,7 @@ def _expression_problems(file: "StageFile", source: str, known: set[str], own: s
         yield f"{word} is not an output that it can read. Choose from: {', '.join(sorted(known)) or 'none'}."
     for name, field in sorted(fields):
         stage = file.stages.get(name)
-        # A later stage sees a list of the outputs of one with `for_each`.
+        # For a stage with `for_each`, later stages see a list of its outputs, so its schema does not apply.
         schema = (stage.json_schema or {}) if stage and (name == own or not stage.for_each) else {}
         listed = schema.get("properties")
         is_closed = schema.get("additionalProperties") is False and "patternProperties" not in schema

@@ -1,14 +1,14 @@
-"""Adds to a generation what shows the evidence for its answer: what it may quote, its lists, and its probabilities."""
+"""Adds the grounding options to a generation: the texts it may quote, its lists, and its confidence reporting."""
 
 import json
 from collections.abc import Iterator, Mapping
 
 from workup.errors import JobError
 from workup.schemas import grammar
-from workup.schemas.marks import LIST, QUOTE
+from workup.schemas.marks import LIST, QUOTE_KEYWORD
+from workup.stages.config import Lineup
 from workup.stages.file import Stage
-from workup.stages.lineup import Lineup
-from workup.stages.lists import missing_list
+from workup.stages.lists import missing_list_message
 from workup.types import Generation, JobRequest, Message, Source
 from workup.types.generation import Speaker
 from workup.types.interviews import MODEL
@@ -16,16 +16,16 @@ from workup.types.interviews import MODEL
 Case = str | list[Message] | None
 
 
-def grounded(
+def with_grounding(
     generation: Generation, request: JobRequest, stage: Stage, lineup: Lineup, case: Case, inputs: Mapping[str, str]
 ) -> Generation:
     marks = grammar.marks_of(json.loads(generation.json_schema or "null"))
-    if missing := missing_list(marks, lineup.lists):
+    if missing := missing_list_message(marks, lineup.lists):
         raise JobError("invalid_schema", missing)
     lists = sorted(mark.value for mark in marks if mark.keyword == LIST)
-    quotes = any(mark.keyword == QUOTE for mark in marks)
+    quotes = any(mark.keyword == QUOTE_KEYWORD for mark in marks)
     likeliest = generation.format == "choice" and (request.choose or stage.choose) == "likeliest"
-    wanted = stage.holds_on_doubt or (stage.confidence if request.confidence is None else request.confidence)
+    wanted = stage.holds_on_low_confidence or (stage.confidence if request.confidence is None else request.confidence)
     confident = generation.format == "json" and wanted
     conflicts = {
         "`choose` needs `choices`": request.choose == "likeliest" and not likeliest,
@@ -41,7 +41,7 @@ def grounded(
             raise JobError("invalid_request", f"{message}.")
     return generation.model_copy(
         update={
-            "sources": list(_sources(request, case, inputs)) if quotes else None,
+            "sources": list(_quote_sources(request, case, inputs)) if quotes else None,
             "lists": {name: lineup.compiled_lists[name].sha256 for name in lists} or None,
             "choose": "likeliest" if likeliest else None,
             "confidence": True if confident and generation.constrain else None,
@@ -49,8 +49,8 @@ def grounded(
     )
 
 
-def _sources(request: JobRequest, case: Case, inputs: Mapping[str, str]) -> Iterator[Source]:
-    """Only what the caller wrote: never a template, a system message or an earlier stage's output."""
+def _quote_sources(request: JobRequest, case: Case, inputs: Mapping[str, str]) -> Iterator[Source]:
+    """Only text that the caller wrote may be quoted: never a template, a system message or an earlier output."""
     if request.has_prompt:
         turns = enumerate(request.messages or ())
         yield from (Source(name="messages", turn=at, text=turn.text) for at, turn in turns if turn.role == "user")
@@ -59,12 +59,12 @@ def _sources(request: JobRequest, case: Case, inputs: Mapping[str, str]) -> Iter
     if isinstance(case, str):
         yield Source(name="case", text=case)
     elif case:
-        yield from _turns(case)
+        yield from _conversation_sources(case)
     yield from (Source(name=f"inputs.{name}", text=text) for name, text in sorted(inputs.items()))
 
 
-def _turns(case: list[Message]) -> Iterator[Source]:
-    """A question may be quoted only with its answer, which is all that the patient said before the next question."""
+def _conversation_sources(case: list[Message]) -> Iterator[Source]:
+    """A question is quoted together with its answer, which is everything the patient said before the next question."""
     is_interview = any(turn.role == "assistant" and turn.text.strip() for turn in case)
     answers: dict[int, list[str]] = {}
     answer: list[str] = []

@@ -6,15 +6,15 @@ from typing import Any
 from workup.types import Letter, Message
 
 
-def as_shown(letter: Letter) -> str:
-    """As the model reads it. The file's name is left out, so that renaming a file never changes an output."""
+def letter_prompt_text(letter: Letter) -> str:
+    """The file's name is left out, so that renaming a file never changes an output."""
     notes = "".join(f"[Note: {note}]\n" for note in letter.notes)
     return f"[Attachment {letter.attachment}]\n{letter.text}\n{notes}[End of attachment {letter.attachment}]"
 
 
-def inlined(messages: list[Message], letters: list[Letter]) -> list[Message]:
-    """With each letter's text in place of its file. A message that is then all text becomes a string."""
-    texts, numbers = {letter.attachment: as_shown(letter) for letter in letters}, count(1)
+def inline_letters(messages: list[Message], letters: list[Letter]) -> list[Message]:
+    """Replaces each letter's file with its text. A message that then has only text gets a string as its content."""
+    texts, numbers = {letter.attachment: letter_prompt_text(letter) for letter in letters}, count(1)
 
     def replaced(part: dict[str, Any]) -> dict[str, Any]:
         text = None if part["type"] == "text" else texts.get(next(numbers))

@@ -1,4 +1,4 @@
-"""Reads a list's file: a table, an entry a line, or ICD-10-CM as CMS publishes it."""
+"""Reads a list's file: a table, a text file with one entry per line, or ICD-10-CM as CMS publishes it."""
 
 import io
 import re
@@ -10,17 +10,18 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 
 from workup.errors import SetupError
 from workup.stages.lists import CodeList, Coding
-from workup.system import Table, codec_name, column_name, is_fence, read_table, read_text, tidy
+from workup.system import Table, codec_name, column_name, is_code_fence, normalize_text, read_table, read_text
 from workup.types import limits
 
-# A first row is a header only if it has such a name, as its looks cannot tell: `NKDA,No known allergies` is an entry.
+# The first row is a header only if it has one of these names. Its form is no guide, since a row such as `NKDA,No known
+# allergies` is an entry.
 _CODE = re.compile(r"((icd\d*|snomed|loinc|rxnorm|rxcui|cpt|hcpcs|atc|ndc|concept|dx)(cm|pcs|ct|num)?)?(code|id)?s?")
 _DESCRIPTION = re.compile(
     r"(long|short|code)?(diagnos[ie]s|drug|medication|procedure|condition|symptom|test)?"
     r"(description|desc|name|label|title|display|term|text|entry|value|code)?s?"
 )
-# CMS's two files have fixed widths, and leave the point out of a code. The order file starts each line with its number,
-# and has a flag that is 0 for a heading, which is no billable code, and a short description before the long one.
+# CMS's two files have fixed-width columns, and omit the decimal point from codes. Each line of the order file has a
+# line number, the code, a flag that is 0 for a heading (not billable), a short description and a long one.
 _CMS_CODE = r"(?P<code>[A-Z][A-Z0-9]{2}[A-Z0-9 ]{4}) "
 _CMS_CODES_LINE = re.compile(rf"{_CMS_CODE}(?P<description>\S.*)")
 _CMS_ORDER_LINE = re.compile(rf"\d{{5,6}} {_CMS_CODE}(?P<flag>[01]) .{{60}} (?P<description>\S.*)")
@@ -28,11 +29,11 @@ _CMS_ORDER_LINE = re.compile(rf"\d{{5,6}} {_CMS_CODE}(?P<flag>[01]) .{{60}} (?P<
 _ICD10CM = "http://hl7.org/fhir/sid/icd-10-cm"
 
 # Each entry, with the line on which it starts.
-Numbered = Iterator[tuple[int, Coding]]
+NumberedEntries = Iterator[tuple[int, Coding]]
 
 
 class ListFile(BaseModel):
-    """A list as the stage file names it."""
+    """An entry of the stage file's `[lists]`: the file, and how to read it."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -46,11 +47,11 @@ class ListFile(BaseModel):
 
     @field_validator("encoding")
     @classmethod
-    def _known(cls, name: str | None) -> str | None:
+    def _validate_encoding(cls, name: str | None) -> str | None:
         return name and codec_name(name)
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _validate_keys(self) -> Self:
         if (self.code or self.description) and (self.format or not self.is_table):
             raise ValueError("code and description name the columns of a .csv or .tsv file, which has no format")
         if self.description_first and not (self.format or (self.code and self.description)):
@@ -65,12 +66,18 @@ class ListFile(BaseModel):
 
 
 def read_list(folder: Path, given: ListFile, encoding: str | None = None) -> list[str] | CodeList:
-    """A `CodeList` if the stage file says where the codes are. Its `encoding` comes before the one given here."""
+    """Returns a `CodeList` if the stage file says where the codes are. `given.encoding` overrides `encoding`."""
     path = folder / given.file
     if not (given.is_table or given.format or path.suffix.lower() == ".txt"):
         raise SetupError(f"{path}: a list is a .csv or .tsv file with a header, or a .txt file with an entry a line.")
     text = read_text(path, encoding=given.encoding or encoding)
-    found = _icd10cm(path, text) if given.format else _rows(path, text, given) if given.is_table else _lines(path, text)
+    found = (
+        _read_icd10cm(path, text)
+        if given.format
+        else _read_rows(path, text, given)
+        if given.is_table
+        else _read_lines(path, text)
+    )
     entries: dict[Coding, None] = {}
     for line, entry in found:
         entry = Coding(_one_line(entry.code), _one_line(entry.description))
@@ -87,24 +94,24 @@ def read_list(folder: Path, given: ListFile, encoding: str | None = None) -> lis
 
 
 def _one_line(text: str) -> str:
-    return " ".join(tidy(text).split())
+    return " ".join(normalize_text(text).split())
 
 
-def _filled_lines(text: str) -> Iterator[tuple[int, str]]:
+def _nonblank_lines(text: str) -> Iterator[tuple[int, str]]:
     lines = enumerate((line.removeprefix("\ufeff") for line in text.replace("\xa0", " ").split("\n")), 1)
-    return ((number, line) for number, line in lines if line.strip() and not is_fence(line))
+    return ((number, line) for number, line in lines if line.strip() and not is_code_fence(line))
 
 
-def _lines(path: Path, text: str) -> Numbered:
-    for number, line in _filled_lines(text):
+def _read_lines(path: Path, text: str) -> NumberedEntries:
+    for number, line in _nonblank_lines(text):
         if _CMS_ORDER_LINE.match(line.strip()):
             advice = f'In the stage file, give {{ file = "{path.name}", format = "icd10cm" }}'
             raise SetupError(f"{path}, line {number}: this is a CMS order file, which has several columns. {advice}.")
         yield number, Coding("", line)
 
 
-def _icd10cm(path: Path, text: str) -> Numbered:
-    for number, line in _filled_lines(text):
+def _read_icd10cm(path: Path, text: str) -> NumberedEntries:
+    for number, line in _nonblank_lines(text):
         if not (found := _CMS_ORDER_LINE.match(line.strip()) or _CMS_CODES_LINE.match(line.strip())):
             raise SetupError(f"{path}, line {number}: not a line of CMS's ICD-10-CM codes file or order file.")
         if found.groupdict().get("flag") != "0":
@@ -112,11 +119,11 @@ def _icd10cm(path: Path, text: str) -> Numbered:
             yield number, Coding(f"{code[:3]}.{code[3:]}".removesuffix("."), found["description"])
 
 
-def _rows(path: Path, text: str, given: ListFile) -> Numbered:
+def _read_rows(path: Path, text: str, given: ListFile) -> NumberedEntries:
     named = [column_name(name) for name in (given.code, given.description) if name]
-    table = _table(path, text, named)
+    table = _find_table(path, text, named)
     names = [column_name(heading) for heading in table.header.cells]
-    # Beside a code and a description, a column with no name is the row numbers that pandas and R write.
+    # Next to a code and a description, an unnamed column holds the row numbers that pandas and R write.
     skips_unnamed = bool(named) or sum(map(_is_usual_heading, names)) > 1
     for line, cells, problem in table.rows:
         pairs = list(zip(names, cells, strict=False))
@@ -135,21 +142,21 @@ def _rows(path: Path, text: str, given: ListFile) -> Numbered:
             yield line, Coding("", joined)
 
 
-def _table(path: Path, text: str, named: list[str]) -> Table:
+def _find_table(path: Path, text: str, named: list[str]) -> Table:
     table = read_table(path, io.StringIO(text), set(named).issubset if named else _is_usual_header)
-    # A row above the header that is as wide as it is an entry, and no title.
-    if table and all(_filled(row.cells) < _filled(table.header.cells) for row in table.above):
+    # A row above the header that fills as many cells is an entry rather than a title, so that header is not accepted.
+    if table and all(_count_nonblank(row.cells) < _count_nonblank(table.header.cells) for row in table.above):
         return table
     if named:
         raise SetupError(f"{path} must begin with a header that has {' and '.join(named)}, as the stage file says.")
-    line = next((number for number, _ in _filled_lines(text)), 1)
+    line = next((number for number, _ in _nonblank_lines(text)), 1)
     raise SetupError(
         f"{path}, line {line}: a list must begin with a header, such as code,description. If it has one with other "
         f'names, give them in the stage file: {{ file = "{path.name}", code = "...", description = "..." }}.'
     )
 
 
-def _filled(cells: list[str]) -> int:
+def _count_nonblank(cells: list[str]) -> int:
     return sum(bool(cell.strip()) for cell in cells)
 
 

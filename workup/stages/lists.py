@@ -1,4 +1,4 @@
-"""A stage file's lists, such as a table of codes, to which `x-list` holds a string."""
+"""A stage file's lists, such as a table of codes. `x-list` restricts a string to the entries of one."""
 
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
@@ -20,13 +20,13 @@ class Coding:
     description: Annotated[str, Field(max_length=limits.CHOICE_LENGTH)]
 
     def text(self, description_first: bool = False) -> str:
-        """As the model writes it."""
+        """The entry as the model writes it."""
         return (f"{self.description} {self.code}" if description_first else f"{self.code} {self.description}").strip()
 
 
 @dataclass(frozen=True)
 class CodeList:
-    """A list whose entries keep their codes apart. Like a plain list, it iterates over what the model may write."""
+    """A list whose entries have a separate code and description. Iterating gives the text that the model may write."""
 
     entries: Annotated[list[Coding], Field(min_length=1, max_length=limits.LIST_ENTRIES, fail_fast=True)]
     description_first: bool = False
@@ -47,7 +47,7 @@ class CompiledList(NamedTuple):
         return cls(hash_text(b"\n".join(phrases.values(b"")).decode()), phrases)
 
 
-def missing_list(marks: set[Mark], known: Collection[str]) -> str | None:
-    """As a sentence, if a schema's marks name a list that is not among these."""
+def missing_list_message(marks: set[Mark], known: Collection[str]) -> str | None:
+    """An error message, if the marks name a list that is not in `known`."""
     missing = {mark.value for mark in marks if mark.keyword == LIST} - set(known)
     return f"{LIST} names {min(missing)[:64]!r}, which is not among the stage file's lists." if missing else None

@@ -1,4 +1,4 @@
-"""The stage file's `[note]`, and the checks of its template. `workup.notes` renders it."""
+"""The stage file's `[note]` table, and the validation of its template. `workup.notes` renders the note."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -14,10 +14,10 @@ from workup.types import limits
 if TYPE_CHECKING:
     from workup.stages.file import Stage
 
-# A template's variables beside the stages. A stage with such a name hides the variable.
+# The variables that a note's template has besides the stages. A stage with the same name hides the variable.
 PATIENT, SECTIONS = "patient", "sections"
 _FILE_NAME = re.compile(r"[^{}\n]+\.\w{1,8}")
-# These handle text that has been escaped already, or load another template.
+# These tags are refused because they process text that is already escaped, or load another template.
 _UNSUPPORTED: dict[type[nodes.Node], str] = {
     nodes.Macro: "macro",
     nodes.CallBlock: "call",
@@ -33,11 +33,13 @@ _UNSUPPORTED: dict[type[nodes.Node], str] = {
 class NoteConfig(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    title: str = Field("Work-up note", pattern=r"\S", max_length=200)
-    # Markdown with Jinja. With none, the note has each stage's section.
-    template: str | None = Field(None, max_length=limits.NOTE_TEMPLATE_LENGTH)
-    # A LOINC code for the kind of document.
-    type: str | None = Field(None, pattern=r"^[0-9]{1,7}-[0-9]$")
+    title: str = Field("Work-up note", pattern=r"\S", max_length=200, description="The note's title.")
+    template: str | None = Field(
+        None,
+        max_length=limits.NOTE_TEMPLATE_LENGTH,
+        description="Markdown with Jinja. Without a template, the note has one section for each stage.",
+    )
+    type: str | None = Field(None, pattern=r"^[0-9]{1,7}-[0-9]$", description="The LOINC code of the document type.")
 
 
 def is_file_name(template: str) -> bool:
@@ -71,7 +73,7 @@ def problems(note: NoteConfig, stages: Mapping[str, "Stage"]) -> Iterator[str]:
 
 
 def _fields_of(stage: "Stage") -> list[str]:
-    """Empty unless its schema rules out any other."""
+    """The fields of the stage's output. It is empty if the schema allows other fields too."""
     schema: dict[str, Any] = stage.json_schema or {}
     is_closed = schema.get("additionalProperties") is False and "patternProperties" not in schema
     return list(schema.get("properties", ())) if is_closed and not (stage.for_each or stage.interview) else []

@@ -1,7 +1,17 @@
-"""What a process takes from its machine: settings, files, text, tables, addresses and the log."""
+"""Access to the local machine: settings, files, text, tables, network addresses and logging."""
 
 from .addresses import LOOPBACK, check_port, free_port, is_http_url, is_loopback, join_address
-from .files import drafting, lock_on, replacing, write_private
+from .files import atomic_text_write, drafting, lock_on, write_private
 from .settings import Settings, data_folder, load_settings, running_server
-from .tables import HEADER_WITHIN, Table, check_headings, column_name, read_table
-from .text import codec_name, encoding_of, is_fence, not_text, numbered_lines, read_text, reading, tidy, unfenced
+from .tables import HEADER_SEARCH_LINES, Table, check_headings, column_name, read_table
+from .text import (
+    codec_name,
+    detect_encoding,
+    is_code_fence,
+    normalize_text,
+    not_text_error,
+    numbered_lines,
+    read_text,
+    reading,
+    strip_code_fence,
+)

@@ -1,4 +1,4 @@
-"""Hosts and ports on which our processes listen, and the addresses that they call."""
+"""Checks and formats the hosts, ports and URLs that Workup's processes listen on and connect to."""
 
 import ipaddress
 import socket
@@ -18,13 +18,13 @@ def is_loopback(host: str) -> bool:
 
 
 def is_this_machine(host: str) -> bool:
-    """Whether a call to this host stays here. That includes 0.0.0.0, which a server's log gives as its address."""
+    """Whether a connection to this host stays on this machine. That includes 0.0.0.0, which servers print in logs."""
     name = host.lower().removesuffix(".")
     return is_loopback(name) or name in ("0.0.0.0", "::", socket.gethostname().lower()) or name.endswith(".localhost")
 
 
 def is_http_url(text: str) -> bool:
-    """By the parser that will call it. That is imported late, since the GPU benchmark runs without it."""
+    """Uses the parser of httpx, which will call the URL. It is imported late, since the GPU benchmark lacks it."""
     import httpx
 
     with suppress(httpx.InvalidURL, ValueError):
@@ -38,7 +38,7 @@ def join_address(host: str, port: int) -> str:
 
 
 def check_port(host: str, port: int) -> int:
-    """Raises `SetupError` unless a server could listen there. Port 0 asks for any free one, which is returned."""
+    """Returns the port if a server could listen on it, and otherwise raises `SetupError`. Port 0 picks a free one."""
     try:
         with socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET) as server:
             return int(server.getsockname()[1])

@@ -1,4 +1,4 @@
-"""Files that only their owner may read, and that a crash never leaves half written."""
+"""Atomic writes of files that only their owner may read, and file locks."""
 
 import os
 import tempfile
@@ -12,37 +12,40 @@ from filelock import FileLock
 
 @contextmanager
 def drafting(path: Path, lasting: bool = True) -> Iterator[Path]:
-    """An empty file, which takes the place of `path` only if the block ends without an error.
+    """Yields an empty temporary file, which replaces `path` only if the block ends without an error.
 
-    Without `lasting` it does not wait for the disk, which suits a file that is checked whenever it is read.
+    With `lasting=False` it skips fsync, which suits a file that is verified whenever it is read.
     """
-    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
     folder = os.open(path.parent, os.O_RDONLY)
     try:
-        yield Path(draft)
+        yield Path(temporary)
         if lasting:
             os.fsync(descriptor)
-        Path(draft).replace(path)
+        Path(temporary).replace(path)
         if lasting:
             os.fsync(folder)
     finally:
         os.close(descriptor)
         os.close(folder)
-        Path(draft).unlink(missing_ok=True)
+        Path(temporary).unlink(missing_ok=True)
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[IO[str]]:
-    with drafting(path) as draft, draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+def atomic_text_write(path: Path) -> Iterator[IO[str]]:
+    with (
+        drafting(path) as temporary,
+        temporary.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
+    ):
         yield file
 
 
 def write_private(path: Path, text: str) -> None:
-    with replacing(path) as file:
+    with atomic_text_write(path) as file:
         file.write(text)
 
 
 def lock_on(path: Path, wait: bool = True) -> FileLock:
-    """For one process or thread at a time. Without `wait`, entering it may raise `TimeoutError`."""
+    """An exclusive lock between processes and threads. With `wait=False`, entering it raises `TimeoutError` if held."""
     path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
     return FileLock(f"{path}.lock", blocking=wait)

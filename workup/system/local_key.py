@@ -1,7 +1,7 @@
-"""The key that is generated in the data folder when none is configured, and the servers that may be sent it.
+"""The API key that is generated in the data folder when none is configured, and which servers a client sends it to.
 
-Any account on the machine can listen on a free port. So an API that uses the key holds a lock on a file in the data
-folder that is named after its address, and a client sends the key only while that lock is held.
+Any account on the machine can listen on a free port. So an API that uses the key locks a file in the data folder that
+is named after its address, and a client sends the key only while that file is locked.
 """
 
 import secrets
@@ -36,7 +36,7 @@ def read_or_generate(folder: Path, name: str = API_KEY, replace: bool = False) -
 
 
 def announce_server(folder: Path, host: str, port: int) -> IO[bytes]:
-    """For a server that now listens there. It holds until the file is closed, in forked processes too."""
+    """Marks this address as the folder's server. The lock lasts until the file is closed, in forked processes too."""
     import fcntl
 
     file = _server_file(folder, _WILDCARDS.get(host, host), port).open("wb")
@@ -45,9 +45,9 @@ def announce_server(folder: Path, host: str, port: int) -> IO[bytes]:
 
 
 def own_server(folder: Path, host: str, port: int) -> str | None:
-    """The address at which this folder's server listens, if that host and port name it.
+    """The address of this folder's server, if `host` and `port` refer to it.
 
-    Call that address, since `localhost` may also lead to another account's server on IPv6.
+    Connect to the returned address, since `localhost` could also reach another account's server over IPv6.
     """
     hosts = [LOOPBACK, "::1"] if host == "localhost" else [_WILDCARDS.get(host, host)]
     return next((each for each in hosts if is_loopback(each) and _is_locked(_server_file(folder, each, port))), None)
@@ -58,10 +58,10 @@ def _server_file(folder: Path, host: str, port: int) -> Path:
 
 
 def _is_locked(path: Path) -> bool:
-    """The test takes a shared lock, so that one client's test is never taken for a server by another."""
+    """Probes with a shared lock, so that one client's probe never looks like a server to another client."""
     try:
         with path.open("rb") as file:
-            # Only here, since the client also runs on Windows, which has neither this module nor a server.
+            # Imported here because the client also runs on Windows, which has no fcntl and never runs a server.
             import fcntl
 
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)

@@ -1,6 +1,6 @@
-"""One log for our events and the libraries', as JSON lines or plain text on standard error.
+"""Configures logging for Workup and its libraries, as JSON lines or plain text on standard error.
 
-An exception's message may quote a prompt or an output, so only its type and its frames are written.
+An exception's message may quote a prompt or an output, so only its type and its stack frames are logged.
 """
 
 import logging
@@ -23,7 +23,7 @@ def _exception_without_message(logger: WrappedLogger, method: str, event: EventD
 
 
 def _without_quoted_body(record: logging.LogRecord) -> bool:
-    """Celery logs the whole of a message that it cannot use, and a user's canvas may have put text in that."""
+    """Celery logs the whole body of a message that it cannot handle, and a user's canvas may have put text in it."""
     if record.name.startswith(("celery", "kombu")) and record.args and re.search(r"body|contents", str(record.msg)):
         record.msg, record.args = str(record.msg).strip().splitlines()[0], ()
     return True

@@ -15,12 +15,12 @@ from workup.errors import SetupError, explain
 from workup.system.files import lock_on
 from workup.system.text import read_text
 
-# The same folders on macOS as on Linux.
+# macOS uses the same folders as Linux.
 _FOLDERS = Unix("workup")
 Days = float | Literal["never"]
 
 
-def _named(variable: str) -> Any:
+def _from_variable(variable: str) -> Any:
     return Field(None, validation_alias=variable)
 
 
@@ -30,11 +30,11 @@ class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="WORKUP_", env_ignore_empty=True, validate_by_name=True)
 
     # The model
-    base_model_id: str | None = _named("BASE_MODEL_ID")
-    model_id: str | None = _named("MODEL_ID")
-    adapter_model_id: str | None = _named("ADAPTER_MODEL_ID")
-    tokenizer_model_id: str | None = _named("TOKENIZER_MODEL_ID")
-    hf_token: SecretStr | None = _named("HF_TOKEN")
+    base_model_id: str | None = _from_variable("BASE_MODEL_ID")
+    model_id: str | None = _from_variable("MODEL_ID")
+    adapter_model_id: str | None = _from_variable("ADAPTER_MODEL_ID")
+    tokenizer_model_id: str | None = _from_variable("TOKENIZER_MODEL_ID")
+    hf_token: SecretStr | None = _from_variable("HF_TOKEN")
     base_model_alias: str | None = None
     trust_remote_code: bool = False
     chat_template: Path | None = None
@@ -60,7 +60,7 @@ class Settings(BaseSettings):
     vllm_api_key: SecretStr | None = None
 
     # Delivery
-    redis_url: SecretStr | None = _named("REDIS_URL")
+    redis_url: SecretStr | None = _from_variable("REDIS_URL")
     data_dir: Path = Field(default_factory=lambda: _FOLDERS.user_data_path)
     lease_seconds: float = Field(10, ge=1)
     max_attempts: int = Field(3, ge=1)
@@ -80,7 +80,7 @@ class Settings(BaseSettings):
     api_key: SecretStr | None = None
 
     # The API
-    remote_api_key: SecretStr | None = _named("REMOTE_API_KEY")
+    remote_api_key: SecretStr | None = _from_variable("REMOTE_API_KEY")
     api_processes: int = Field(1, ge=1, le=64)
     api_keys: SecretStr | None = None
     auth: Literal["on", "off"] = "on"
@@ -139,7 +139,7 @@ class Settings(BaseSettings):
 
     @property
     def server_file(self) -> Path:
-        """Holds the address of the running `workup serve`, which has its lock."""
+        """Holds the address of the running `workup serve`, which keeps the file locked."""
         return self.data_dir / "api.url"
 
     @property
@@ -152,7 +152,10 @@ class Settings(BaseSettings):
 
     @property
     def signed_retention_ms(self) -> int | None:
-        """For work that is signed or waits for review. A retention that the operator has set may be a legal limit."""
+        """The retention of work that is signed or waits for review.
+
+        It follows `retention_days` if the operator set that, since the value may be a legal limit.
+        """
         is_chosen = "retention_days" in self.model_fields_set
         return _milliseconds(self.signed_retention_days or (self.retention_days if is_chosen else "never"))
 
@@ -173,7 +176,7 @@ def running_server(settings: Settings) -> str | None:
 
 
 def data_folder() -> Path:
-    """As in `load_settings`, for a program whose environment must stay as it is, and whose `.env` may not be ours."""
+    """Finds the data folder without changing the environment, for programs whose `.env` may not be Workup's."""
     named = os.environ.get("WORKUP_DATA_DIR")
     if named is None:
         with suppress(SetupError, OSError):
@@ -194,7 +197,7 @@ def read_env_file(path: Path) -> dict[str, str]:
 
 
 def load_settings(**overrides: Any) -> Settings:
-    """Puts `.env` into the environment, where child processes and the Hub's client see it too."""
+    """Also copies `.env` into the environment, so that child processes and the Hugging Face client see it."""
     if (env_file := Path(".env")).is_file():
         for name, value in read_env_file(env_file).items():
             os.environ.setdefault(name, value)

@@ -1,6 +1,6 @@
-"""Reads CSV and its relatives a row at a time, for batch files and code lists.
+"""Reads CSV, TSV and similar files a row at a time, for batch files and code lists.
 
-A row is either read as its author meant it, or carries a problem. No message quotes a row.
+An ambiguous row is reported with a problem rather than guessed at. No message quotes a row.
 """
 
 import csv
@@ -12,23 +12,24 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from workup.errors import SetupError
-from workup.system.text import is_fence, numbered_lines
+from workup.system.text import is_code_fence, numbered_lines
 
-HEADER_WITHIN = 50
-# In characters, of a line and of a cell. By default the API takes half as many bytes.
-LONGEST_RECORD = 4_000_000
+# How many lines at the top of a file are searched for the header.
+HEADER_SEARCH_LINES = 50
+# The most characters in a line or a cell. By default the API accepts half as many bytes.
+MAX_RECORD_LENGTH = 4_000_000
 # Lines that follow a stray quote are read twice. Without a limit, a file of stray quotes would take quadratic time.
-_MOST_REREAD = 5 * LONGEST_RECORD
+_MAX_REREAD = 5 * MAX_RECORD_LENGTH
 
 _SEPARATORS = ",;\t|"
 # In a file of one column, a comma is part of the text.
 _NO_SEPARATOR = "\uffff"
-_NAMES_SEPARATOR = re.compile(r"sep=.\s*")
+_SEPARATOR_DIRECTIVE = re.compile(r"sep=.\s*")
 _THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}\b)")
 
 
 class TableRow(NamedTuple):
-    # Where it starts.
+    # The line on which the row starts.
     line: int
     # Empty if there is a problem.
     cells: list[str]
@@ -36,7 +37,7 @@ class TableRow(NamedTuple):
 
 
 class Table(NamedTuple):
-    # The filled lines above the header, such as a title.
+    # The non-blank lines above the header, such as a title.
     above: list[TableRow]
     header: TableRow
     # Without blank rows and repeats of the header.
@@ -56,30 +57,31 @@ def check_headings(place: str, headings: Iterable[str]) -> None:
 
 
 def read_table(path: Path, file: IO[str], is_header: Callable[[list[str]], bool]) -> Table | None:
-    """`is_header` is given a line's cells as column names. None if it accepts none of the first lines."""
-    csv.field_size_limit(LONGEST_RECORD)
-    lines = numbered_lines(path, file, LONGEST_RECORD)
-    first = list(islice(lines, HEADER_WITHIN))
+    """`is_header` is given a line's cells as column names. Returns None if it accepts none of the first lines."""
+    csv.field_size_limit(MAX_RECORD_LENGTH)
+    lines = numbered_lines(path, file, MAX_RECORD_LENGTH)
+    first = list(islice(lines, HEADER_SEARCH_LINES))
     if not any(line.strip() for _, line in first):
         raise SetupError(f"{path} is empty.")
-    found = ((number, layout) for number, line in first if (layout := _Layout.of(line, is_header)))
-    number, layout = next(found, (0, None))
-    if not layout:
+    found = ((number, dialect) for number, line in first if (dialect := _Dialect.of(line, is_header)))
+    number, dialect = next(found, (0, None))
+    if not dialect:
         return None
-    if len(layout.headings) == 1:
-        # A title may be the name of a column too.
-        number, layout = next((each for each in found if each[1].is_plain_table), (number, layout))
-    check_headings(f"{path}, line {number}", layout.headings)
+    if len(dialect.headings) == 1:
+        # A single cell may be a title that happens to be a column's name, so prefer a later header with more columns.
+        number, dialect = next((each for each in found if each[1].is_plain_table), (number, dialect))
+    check_headings(f"{path}, line {number}", dialect.headings)
     above = [
         TableRow(at, cells)
         for at, line in first[: number - 1]
-        if _is_filled(cells := _split(line, layout.separator)) and not (is_fence(line) or _NAMES_SEPARATOR.match(line))
+        if _has_content(cells := _split(line, dialect.separator))
+        and not (is_code_fence(line) or _SEPARATOR_DIRECTIVE.match(line))
     ]
-    return Table(above, TableRow(number, layout.headings), _rows(path, chain(first[number:], lines), layout))
+    return Table(above, TableRow(number, dialect.headings), _rows(path, chain(first[number:], lines), dialect))
 
 
-class _Layout:
-    """What the header shows of how the file was written."""
+class _Dialect:
+    """The file's CSV dialect, as inferred from its header."""
 
     def __init__(self, line: str, separator: str, headings: list[str]) -> None:
         self.separator = separator if len(headings) > 1 else _NO_SEPARATOR
@@ -87,12 +89,12 @@ class _Layout:
         self.names = [column_name(heading) for heading in headings]
         self.width = max(place for place, name in enumerate(self.names, 1) if name)
         self.is_quoted = line.rstrip().endswith('"') and line.startswith('"')
-        # Otherwise a comma or a semicolon with a space after it is likelier to be punctuation.
+        # If the header has no space after its separators, a comma or semicolon before a space is probably punctuation.
         self.is_spaced = separator not in ",;" or f"{separator} " in line
         self.is_plain_table = self.width > 1 and f"{separator} " not in line
 
     @classmethod
-    def of(cls, line: str, is_header: Callable[[list[str]], bool]) -> "_Layout | None":
+    def of(cls, line: str, is_header: Callable[[list[str]], bool]) -> "_Dialect | None":
         splits = sorted(((mark, _split(line, mark)) for mark in _SEPARATORS), key=lambda split: -len(split[1]))
         return next((cls(line, mark, cells) for mark, cells in splits if is_header([*map(column_name, cells)])), None)
 
@@ -111,14 +113,21 @@ class _Layout:
         return None
 
     def _overflows(self, cells: list[str], lines: list[str]) -> bool:
-        """Some programs end each row with a separator. But a comma in a text also pushes an empty last cell out."""
-        if _is_filled(cells[len(self.names) :]):
+        """Whether the extra cells are an error.
+
+        Some programs end each row with a separator, which is harmless. But an unquoted comma in a text also makes an
+        empty extra cell, if the last column is empty.
+        """
+        if _has_content(cells[len(self.names) :]):
             return True
         typed = next(csv.reader(lines, delimiter=self.separator))
         return not self.is_spaced and any(cell.startswith(" ") and cell.strip() for cell in typed[1:])
 
     def _are_rows(self, lines: list[str]) -> bool:
-        """Two stray quotes, such as one of speech and one for inches, make valid CSV of all the rows between them."""
+        """Whether a multi-line record is really several rows.
+
+        Two stray quotes make one valid cell of all between them.
+        """
         if self.is_quoted or self.width == 1:
             return False
         whole = [self._looks_whole(line) for line in lines if line.strip()]
@@ -139,28 +148,28 @@ def _split(line: str, separator: str) -> list[str]:
     return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
 
 
-def _is_filled(cells: list[str]) -> bool:
+def _has_content(cells: list[str]) -> bool:
     return any(map(str.strip, cells))
 
 
-def _rows(path: Path, lines: Iterator[tuple[int, str]], layout: _Layout) -> Iterator[TableRow]:
-    for number, cells, taken in _records(path, lines, layout.separator):
+def _rows(path: Path, lines: Iterator[tuple[int, str]], dialect: _Dialect) -> Iterator[TableRow]:
+    for number, cells, taken in _records(path, lines, dialect.separator):
         if cells is None:
-            cells = layout.unquoted(taken[0])
+            cells = dialect.unquoted(taken[0])
         if cells is None:
             yield TableRow(number, [], 'its quotes do not pair up. In a quoted cell, write a quote as ""')
-        elif not _is_filled(cells) or is_fence(taken[0]):
+        elif not _has_content(cells) or is_code_fence(taken[0]):
             continue
-        elif problem := layout.problem(cells, taken):
+        elif problem := dialect.problem(cells, taken):
             yield TableRow(number, [], problem)
-        elif [*map(column_name, cells[: layout.width])] != layout.names[: layout.width]:
+        elif [*map(column_name, cells[: dialect.width])] != dialect.names[: dialect.width]:
             yield TableRow(number, cells)
 
 
 def _records(
     path: Path, lines: Iterator[tuple[int, str]], separator: str
 ) -> Iterator[tuple[int, list[str] | None, list[str]]]:
-    """Each record's first line number, cells and lines. One that is not CSV has no cells, and keeps only one line."""
+    """Each record's first line number, cells and lines. A malformed record has no cells and consumes only one line."""
     again: deque[tuple[int, str]] = deque()
     taken: list[tuple[int, str]] = []
     reread = 0
@@ -178,7 +187,7 @@ def _records(
             return
         except csv.Error:
             (number, line), *rest = taken
-            if (reread := reread + sum(len(each) for _, each in rest)) > _MOST_REREAD:
+            if (reread := reread + sum(len(each) for _, each in rest)) > _MAX_REREAD:
                 raise SetupError(f"{path}, line {number}: too many quotes do not pair up. Save it again.") from None
             yield number, None, [line]
             again.extendleft(reversed(rest))

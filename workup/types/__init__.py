@@ -1,4 +1,4 @@
-"""The nouns that every part shares, with their limits and their hashes."""
+"""The data types that the API, the worker and the client share. Their field descriptions appear in `/docs`."""
 
 from .accounts import Key, KeyRequest, Keys, Names, NewKey, Occasion, People, Person, Role
 from .datasets import Example, TemplateInput
@@ -6,18 +6,18 @@ from .deliveries import DeliveryState, NoteDelivery, NoteFormat
 from .generation import (
     BASE,
     Amendment,
-    Doubt,
     FinishReason,
     Generation,
+    InheritedConfidence,
     Letter,
     Letters,
     Logprob,
     Message,
     OutputError,
     PageStart,
-    Place,
     PromptToken,
     Quote,
+    QuoteLocation,
     Result,
     Source,
     TokenLogprob,

@@ -1,4 +1,4 @@
-"""Keys, people and their roles, and who read what."""
+"""API keys, people, their roles, and the summary of who read what."""
 
 import re
 from datetime import datetime
@@ -13,7 +13,7 @@ ANONYMOUS = "anonymous"
 Names = Annotated[
     dict[str, str],
     Field(
-        description="The name to show for each identity in here that belongs to single sign-on. Absent if none does.",
+        description="The display name of each single sign-on identity in this object. Absent if there are none.",
         exclude_if=lambda value: not value,
     ),
 ]
@@ -22,13 +22,20 @@ Names = Annotated[
 class KeyRequest(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    name: str = Field(description="The owner of the key's jobs, and its name in signatures.")
-    role: Role = "user"
-    additional: bool = Field(default=False, description="Allow a second key of this name, to replace the first.")
+    name: str = Field(description="The key's name, which appears as the owner of its jobs and in its signatures.")
+    role: Role = Field(
+        default="user",
+        description="What the key may do. A `user` submits jobs, a `reviewer` also signs, amends and rejects, an "
+        "`auditor` reads the ledger and the access log, and an `admin` may do everything.",
+    )
+    additional: bool = Field(
+        default=False,
+        description="Allow a second key with this name, so that the first can be replaced without downtime.",
+    )
 
     @field_validator("name")
     @classmethod
-    def _is_usable(cls, name: str) -> str:
+    def _validate_name(cls, name: str) -> str:
         if not re.fullmatch(KEY_NAME, name):
             raise ValueError(
                 "a key's name has up to 64 letters, digits, dots, @, _ and -, with a letter or digit first"
@@ -39,52 +46,61 @@ class KeyRequest(BaseModel):
 
 
 class Key(BaseModel):
-    """What is known of a key. The key itself is not stored."""
+    """The details of an API key. The secret itself is never stored."""
 
-    id: str | None = Field(default=None, description="Only a key in the database has one.")
-    name: str
-    role: Role
-    source: Literal["database", "environment", "local"] = "database"
-    created_at: datetime | None = None
-    created_by: str | None = None
-    revoked_at: datetime | None = None
-    revoked_by: str | None = None
+    id: str | None = Field(default=None, description="The key's id. Only a key that is stored in the database has one.")
+    name: str = Field(description="The name that appears as the owner of its jobs and in its signatures.")
+    role: Role = Field(description="What the key may do.")
+    source: Literal["database", "environment", "local"] = Field(
+        default="database",
+        description="Where the key is defined. `local` is the key that is generated in the data folder.",
+    )
+    created_at: datetime | None = Field(default=None, description="When it was added.")
+    created_by: str | None = Field(default=None, description="Who added it.")
+    revoked_at: datetime | None = Field(default=None, description="When it was revoked. Null while it works.")
+    revoked_by: str | None = Field(default=None, description="Who revoked it.")
 
 
 class NewKey(Key):
-    key: str = Field(repr=False, description="It is shown only this once.")
+    key: str = Field(repr=False, description="The secret. It is shown only in this response.")
 
 
 class Keys(BaseModel):
-    items: list[Key]
+    items: list[Key] = Field(description="The keys.")
     names: Names = {}
 
 
 class Person(BaseModel):
     """Someone who has used single sign-on."""
 
-    identity: str = Field(description="What `owner`, `by` and `reader` hold. It follows from the issuer and subject.")
-    name: str = Field(description="As the provider last gave it.")
-    issuer: str
-    subject: str
+    identity: str = Field(
+        description="The id that `owner`, `by` and `reader` fields use for this person. It is derived from the issuer "
+        "and the subject."
+    )
+    name: str = Field(description="The display name that the identity provider last gave.")
+    issuer: str = Field(description="The identity provider's OpenID Connect issuer.")
+    subject: str = Field(description="The person's id at the identity provider.")
     sessions: int = Field(description="How many browsers are signed in.")
 
 
 class People(BaseModel):
-    items: list[Person]
+    items: list[Person] = Field(description="Everyone who has used single sign-on.")
 
 
 class Occasion(BaseModel):
-    """One download, or one person's views with less than 30 minutes between them."""
+    """One download, or a series of one person's views with less than 30 minutes between them."""
 
-    reader: str
-    name: str = Field(description="The reader's name, to show.")
+    reader: str = Field(description="The key's name or the person's identity.")
+    name: str = Field(description="The reader's display name.")
     action: Literal["view", "download", "unknown"] = Field(
-        description="`unknown` is an earlier version's read of a job's evidence, which may have been either."
+        description="`unknown` means that an earlier version logged a read of a job's evidence, which may have been a "
+        "view or a download."
     )
-    first_at: datetime
-    last_at: datetime
-    workups: list[str] = Field(description="Those whose text was read, which may be reruns and replays.")
-    jobs: list[str]
+    first_at: datetime = Field(description="The time of the first read.")
+    last_at: datetime = Field(description="The time of the last read.")
+    workups: list[str] = Field(
+        description="The ids of the work-ups whose text was read, which may include reruns and replays."
+    )
+    jobs: list[str] = Field(description="The ids of the jobs whose text was read.")
     via: list[str] = Field(description="The routes that were called.")
     entries: list[int] = Field(description="The `seq` of each of its entries in the access log.")

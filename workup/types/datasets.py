@@ -1,4 +1,4 @@
-"""What reviewers accepted, in the form that TRL trains on."""
+"""Outputs that reviewers accepted, as training examples for TRL."""
 
 from datetime import date
 from typing import Annotated, Any, TypeVar
@@ -6,12 +6,12 @@ from typing import Annotated, Any, TypeVar
 from pydantic import BaseModel, Field
 
 _Value = TypeVar("_Value")
-# TRL decides what kind of dataset it has by which columns there are.
+# An unset column is left out, because TRL infers the kind of dataset from which columns are present.
 _IfSet = Annotated[_Value | None, Field(exclude_if=lambda value: value is None)]
 
 
 class TemplateInput(BaseModel):
-    """What transformers' `apply_chat_template` needs to make a job's prompt tokens from the base's tokenizer."""
+    """The arguments that make transformers' `apply_chat_template` reproduce a job's prompt tokens."""
 
     messages: list[dict[str, Any]]
     arguments: dict[str, Any]
@@ -20,21 +20,29 @@ class TemplateInput(BaseModel):
 class Example(BaseModel):
     """A stage's prompt with the output that a reviewer accepted, in TRL's conversational prompt and completion form."""
 
-    prompt: list[dict[str, Any]] = Field(description="The messages, as the chat template was given them.")
+    prompt: list[dict[str, Any]] = Field(description="The messages, exactly as they were passed to the chat template.")
     completion: list[dict[str, Any]] = Field(description="One assistant message, with the accepted output.")
     chat_template_kwargs: dict[str, Any] = Field(
-        default={}, description="With `chat_template`, if the prompt was not made by the tokenizer's own."
+        default={},
+        description="The chat template's arguments. They include `chat_template` if the job did not use the "
+        "tokenizer's own.",
     )
     images: _IfSet[list[str]] = Field(default=None, description="A PNG data URL for each `image` part of the prompt.")
-    tools: _IfSet[str] = Field(default=None, description="As JSON.")
-    stage: str | None = None
-    group: str | None = None
-    workup_id: str | None = None
-    job_id: str | None = None
-    release: str | None = None
-    reviewer: str | None = Field(default=None, description="Who first signed it. If nobody has, who amended it.")
-    signed: bool = False
-    amended: bool = False
+    tools: _IfSet[str] = Field(
+        default=None, description="The tools that were passed to the chat template, as JSON text."
+    )
+    stage: str | None = Field(default=None, description="The stage that made the output.")
+    group: str | None = Field(default=None, description="The job's group.")
+    workup_id: str | None = Field(default=None, description="The id of the job's work-up.")
+    job_id: str | None = Field(default=None, description="The id of the job that has the accepted output.")
+    release: str | None = Field(default=None, description="The release that the job ran on.")
+    reviewer: str | None = Field(
+        default=None, description="Who first signed the output or, if nobody has, who amended it."
+    )
+    signed: bool = Field(default=False, description="Whether a reviewer has signed the output.")
+    amended: bool = Field(default=False, description="Whether a reviewer changed the model's output.")
     model_output: str | None = Field(default=None, description="What the model wrote, before any amendment.")
-    prompt_tokens_sha256: str | None = Field(default=None, description="The model's receipt's `input_tokens_sha256`.")
-    today: _IfSet[date] = Field(default=None, description="The day that the chat template printed, if it prints one.")
+    prompt_tokens_sha256: str | None = Field(
+        default=None, description="The `input_tokens_sha256` in the receipt of the model's job."
+    )
+    today: _IfSet[date] = Field(default=None, description="The date that the chat template printed, if it prints one.")

@@ -1,4 +1,4 @@
-"""How anything is hashed: text as UTF-8, a structure in its RFC 8785 form, and a file as it is."""
+"""SHA-256 hashes: of text as UTF-8, of a JSON structure in its canonical form (RFC 8785), and of a file's bytes."""
 
 import hashlib
 from pathlib import Path

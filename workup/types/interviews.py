@@ -12,19 +12,26 @@ MODEL = "model"
 class Interview(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
-    max_turns: int = Field(default=12, ge=1, le=limits.TURNS, description="It ends after this many answers.")
-    until: str | None = Field(default=None, description="It ends at an output for which this expression is true.")
+    max_turns: int = Field(default=12, ge=1, le=limits.TURNS, description="The interview ends after this many answers.")
+    until: str | None = Field(
+        default=None, description="An expression over the stage's output. The interview ends when it is true."
+    )
 
 
 class TurnRequest(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    turn: int | None = Field(default=None, ge=1, le=limits.STEPS, description="The one in `waiting_for`.")
+    turn: int | None = Field(
+        default=None,
+        ge=1,
+        le=limits.STEPS,
+        description="The number of the question being answered, from the work-up's `waiting_for.turn`.",
+    )
     text: str | None = Field(default=None, max_length=limits.ANSWER_LENGTH, description="The patient's answer.")
-    done: bool = Field(default=False, description="End the interview, after this answer if there is one.")
+    done: bool = Field(default=False, description="End the interview, after recording `text` if it is given.")
 
     @model_validator(mode="after")
-    def _is_whole(self) -> "TurnRequest":
+    def _validate(self) -> "TurnRequest":
         if self.text is not None and not self.text.strip():
             raise ValueError("the answer is empty")
         if (self.turn is None) if self.text else not self.done:
@@ -33,7 +40,7 @@ class TurnRequest(BaseModel):
 
 
 class Answer(BaseModel):
-    """The ledger has the hash of this. The salt keeps a short answer from being guessed once it has been erased."""
+    """What the ledger hashes for an answer. The salt prevents guessing a short answer after it has been erased."""
 
     turn: int
     text: str
@@ -42,7 +49,7 @@ class Answer(BaseModel):
 
 class Transcript(BaseModel):
     messages: list[Message] = Field(
-        description="The case, and then each answered question. It can be sent as a `case`."
+        description="The case, followed by each answered question and its answer. It can be submitted as a `case`."
     )
 
 

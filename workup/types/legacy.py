@@ -1,8 +1,9 @@
-"""The single-process service's rules for its stages, which its callers and adapters rely on."""
+"""Stage rules of the single-process service that Workup replaced. Its callers and adapters still rely on them."""
 
-# The default stage. It may run with no adapter, and its adapter is asked first for the base model and the tokenizer.
+# The default stage. It may run with no adapter. Its adapter is the first place to look for the base model and the
+# tokenizer.
 HPI = "hpi"
-# With `response_format: auto`, a prompt to that stage with at most this limit asks for a question, not for JSON.
+# With `response_format: auto`, a prompt to that stage with a token limit up to this gets free text, not JSON.
 _TEXT_TOKENS = 200
 _MIN_NEW_TOKENS = {HPI: 300, "pe": 200, "ddx": 350, "cdf": 300}
 
@@ -12,5 +13,5 @@ def wants_text(stage: str, limit: int | None) -> bool:
 
 
 def min_new_tokens(stage: str) -> int:
-    """For how long EOS is barred in JSON that no grammar constrains."""
+    """For how many tokens the end-of-sequence token is suppressed in JSON that no grammar constrains."""
     return _MIN_NEW_TOKENS.get(stage, 64)

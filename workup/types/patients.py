@@ -1,4 +1,4 @@
-"""Whom a work-up is about. It is patient text, and no prompt holds it."""
+"""The patient whom a work-up is about. These details are treated as patient text, and never go into a prompt."""
 
 import unicodedata
 from typing import Annotated
@@ -14,16 +14,16 @@ def _one_line(text: str) -> str:
     return text
 
 
-Line = Annotated[str, Field(min_length=1, max_length=limits.PATIENT_FIELD_LENGTH), AfterValidator(_one_line)]
+SingleLine = Annotated[str, Field(min_length=1, max_length=limits.PATIENT_FIELD_LENGTH), AfterValidator(_one_line)]
 
 
 class Patient(BaseModel):
     model_config = ConfigDict(extra="forbid", str_strip_whitespace=True)
 
-    id: Line = Field(description="An identifier, such as a medical record number.")
-    system: Line | None = Field(
+    id: SingleLine = Field(description="An identifier, such as a medical record number.")
+    system: SingleLine | None = Field(
         default=None,
         pattern=r"^[A-Za-z][A-Za-z0-9+.-]*:\S+$",
-        description="The URI of the numbering that `id` belongs to, as in a FHIR Identifier.",
+        description="The URI of the identifier system that `id` belongs to, as in a FHIR Identifier.",
     )
-    name: Line | None = None
+    name: SingleLine | None = Field(default=None, description="The patient's name, as the note shows it.")

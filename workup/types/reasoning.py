@@ -1,4 +1,4 @@
-"""How long a model may think before it answers."""
+"""How many tokens a model may spend on reasoning before it answers."""
 
 from typing import Annotated, Any, Literal
 
@@ -6,7 +6,7 @@ from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, WrapV
 
 from workup.types import limits
 
-BUDGETS = {
+EFFORT_BUDGETS = {
     "none": 0,
     "minimal": 128,
     "low": 512,
@@ -15,8 +15,8 @@ BUDGETS = {
     "xhigh": limits.REASONING_TOKENS,
     "max": limits.REASONING_TOKENS,
 }
-# The variable by which the chat templates of Qwen3 and SmolLM3 switch thinking on and off.
-SWITCH = "enable_thinking"
+# The chat template variable that turns reasoning on or off in Qwen3 and SmolLM3.
+THINKING_VARIABLE = "enable_thinking"
 THOUGHT_MARKS = "<think>", "</think>"
 UNABLE = (
     "`reasoning_effort` needs a model whose chat template thinks between <think> and </think>, and Workup's own "
@@ -24,19 +24,21 @@ UNABLE = (
 )
 
 
-def _explained(given: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+def _with_simple_error(given: Any, validate: ValidatorFunctionWrapHandler) -> Any:
     try:
         return validate(given)
     except ValidationError:
-        raise ValueError(f"give {', '.join(BUDGETS)}, or a number of tokens to {limits.REASONING_TOKENS}") from None
+        raise ValueError(
+            f"give {', '.join(EFFORT_BUDGETS)}, or a number of tokens to {limits.REASONING_TOKENS}"
+        ) from None
 
 
 Effort = Annotated[
     Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
     | Annotated[int, Field(ge=0, le=limits.REASONING_TOKENS, strict=True)],
-    WrapValidator(_explained),
+    WrapValidator(_with_simple_error),
 ]
 
 
-def budget_of(effort: Effort) -> int:
-    return BUDGETS[effort] if isinstance(effort, str) else effort
+def reasoning_budget(effort: Effort) -> int:
+    return EFFORT_BUDGETS[effort] if isinstance(effort, str) else effort

@@ -1,4 +1,4 @@
-"""JSON that any client can read back, and that can be hashed and stored. Python's `json` allows more."""
+"""JSON that any client can parse, and that can be hashed and stored. Python's `json` module is more permissive."""
 
 import json
 import math
@@ -11,7 +11,7 @@ from workup.system import read_text
 from workup.types import limits
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
-# The first three are legal in a JSON string, but many readers take them for the end of a line.
+# The first three are legal in a JSON string, but many readers treat them as line endings.
 _ESCAPED = re.compile("[\x85\u2028\u2029\ud800-\udfff]")
 
 
@@ -22,7 +22,7 @@ class NotJson(ValueError):
 
 
 def checked(value: Any, depth: int = limits.BODY_DEPTH) -> Any:
-    """The value itself. Raises `NotJson`, whose message quotes nothing."""
+    """Returns the value if it is strict JSON. Otherwise raises `NotJson`, whose message never quotes the value."""
     _check(value, depth, [])
     return value
 
@@ -40,7 +40,7 @@ def _check(value: Any, depth: int, path: list[str | int]) -> None:
         for key in value if isinstance(value, dict) else ():
             _check(key, depth, path)
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            # Most of a long list's items are token ids.
+            # Integers are skipped for speed, since a long list is usually of token ids.
             if not isinstance(item, int):
                 path.append(key)
                 _check(item, depth, path)
@@ -49,7 +49,7 @@ def _check(value: Any, depth: int, path: list[str | int]) -> None:
 
 def loads(text: str | bytes, depth: int = limits.BODY_DEPTH) -> Any:
     try:
-        # Long numbers are slow to convert. A function in Python lets other threads run between them.
+        # Long numbers are slow to convert. Calling a Python function for each lets other threads run in between.
         value = json.loads(text, parse_int=lambda digits: int(digits), parse_float=lambda digits: float(digits))
     except json.JSONDecodeError as error:
         raise NotJson(f"not JSON: {error.msg} (line {error.lineno}, column {error.colno})") from None
@@ -68,5 +68,5 @@ def read_json(path: Path) -> Any:
 
 
 def dumps(value: Any, **options: Any) -> str:
-    """One line to any reader, which can always be encoded as UTF-8."""
+    """The result is one line for any reader, and can always be encoded as UTF-8."""
     return _ESCAPED.sub(lambda found: f"\\u{ord(found[0]):04x}", json.dumps(value, ensure_ascii=False, **options))

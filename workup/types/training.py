@@ -1,4 +1,4 @@
-"""A run of `workup train`, and what an adapter records of it."""
+"""The options and plan of a `workup train` run, and the lineage that it records with an adapter."""
 
 from pathlib import Path
 from typing import Annotated
@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from workup.types import limits
 
-# In the output folder until the run has ended: its plan, the release that it starts from, and its checkpoints.
+# Until a run ends, a work folder inside its output holds its plan, the starting release and its checkpoints.
 WORK_FOLDER, PLAN_FILE, START_FOLDER = ".training", "plan.json", "start"
 
 
@@ -40,6 +40,6 @@ class TrainingPlan(BaseModel):
     options: TrainingOptions
     dataset: Path
     encoding: str | None
-    # Those of the server's workers. This machine's own settings come first.
+    # The values that the server's workers use. This machine's own settings override them.
     base_model_id: str | None = None
     quantization: str | None = None

@@ -1,4 +1,4 @@
-"""A job whose output was changed in the database has succeeded, but no command takes it for a success."""
+"""A job whose output was changed in the database keeps its `succeeded` status, but commands report it as failed."""
 
 import json
 import uuid
@@ -11,8 +11,8 @@ from workup import Client, WorkupRequest
 
 
 @pytest.fixture
-def altering(live, monkeypatch):
-    """Whatever a command submits has ended, and its first output is changed, before the command looks again."""
+def altered_outputs(live, monkeypatch):
+    """Waits for each submission to end and alters its first stored output, before the command reads it."""
     submit = Client.submit
 
     def submit_and_alter(client, request, **options):
@@ -25,12 +25,12 @@ def altering(live, monkeypatch):
 
 
 @pytest.mark.parametrize("options", [(), ("--json",)], ids=["readable", "json"])
-def test_a_run_fails_and_the_lists_say_why(workup, altering, options):
+def test_a_run_fails_and_the_lists_say_why(workup, altered_outputs, options):
     group = uuid.uuid4().hex
     ran = workup("run", "--example", "--stages", "hpi,pe", "--group", group, *options)
-    said = ran.out + ran.err
-    assert ran.code == 1 and ": failed at hpi." in said and "was changed" in said
-    assert "22-month-old" not in said and "--resume" not in said
+    output = ran.out + ran.err
+    assert ran.code == 1 and ": failed at hpi." in output and "was changed" in output
+    assert "22-month-old" not in output and "--resume" not in output
     _, later, first = workup("jobs", "--group", group).out.splitlines()
     assert "failed (text_altered)" in first and "succeeded" in later
     assert "failed" in workup("jobs", "list", "--workups", "--group", group).out
@@ -38,7 +38,7 @@ def test_a_run_fails_and_the_lists_say_why(workup, altering, options):
 
 
 @pytest.mark.parametrize("options", [("--max-new-tokens", "2"), ("--workup", "--stages", "hpi,pe")], ids=["job", "all"])
-def test_a_batch_fails_its_row(workup, altering, options):
+def test_a_batch_fails_its_row(workup, altered_outputs, options):
     Path("a.jsonl").write_text('{"prompt": "A cough."}')
     assert workup("batch", "a.jsonl", "--out", ".", *options).code == 1
     row = json.loads(Path("biomistral_pred_a.jsonl").read_text())

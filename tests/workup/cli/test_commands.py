@@ -30,7 +30,7 @@ def test_jobs_and_workups_are_listed_and_shown(workup, live, done):
     assert json.loads(workup("jobs", "list", "--workups", "--group", done.group, "--json").out) == [shown]
 
 
-def test_what_a_model_wrote_cannot_steer_the_terminal(workup, client):
+def test_control_characters_in_an_output_are_escaped(workup, client):
     job = client.wait(client.submit(JobRequest(stage="base", prompt="hi", choices=["\x1b[2J\r[bold]\u202ex"])))
     assert r"\x1b[2J\r[bold]\u202ex" in workup("jobs", "show", job.id).out
     assert workup("jobs", "show", job.id, "--json").out.strip().isprintable()
@@ -52,8 +52,8 @@ def test_erasing_a_group_says_when_it_covered_only_one_owner(offline, site, monk
     erase = ("jobs", "erase", "--group", "visit", "--url", site.url)
     monkeypatch.setenv("WORKUP_API_KEY", "key-w")
     assert "only the jobs of the owner ward" in offline(*erase).out
-    told = json.loads(offline(*erase, "--json").out)
-    assert (told["jobs"], told["owner"]) == ([job.id], "ward")
+    report = json.loads(offline(*erase, "--json").out)
+    assert (report["jobs"], report["owner"]) == ([job.id], "ward")
     monkeypatch.setenv("WORKUP_API_KEY", "key-a")
     assert offline(*erase).out == "The text of 1 job is erased.\n"
 
@@ -123,16 +123,16 @@ def test_init_writes_files_that_load_and_never_overwrites(offline, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("good", "bad", "told"),
+    ("good", "bad", "expected"),
     [
         ("maxItems = 16", 'maxItems = "16"', "symptoms/maxItems"),
         ("title = ", "title =\xa0", "no-break space"),
     ],
 )
-def test_a_slip_in_the_stage_file_is_named(offline, good, bad, told):
+def test_a_mistake_in_the_stage_file_is_named(offline, good, bad, expected):
     offline("init")
     Path("stages.toml").write_text(Path("stages.toml").read_text().replace(good, bad))
-    with pytest.raises(SetupError, match=told):
+    with pytest.raises(SetupError, match=expected):
         read_stage_file(Path("stages.toml"))
 
 
@@ -165,7 +165,7 @@ def test_an_ordinary_mistake_gets_one_line_with_the_remedy(workup, arguments, re
     assert remedy in ran.err
 
 
-def test_a_server_that_is_down_foreign_or_locked_is_told_at_once(workup, live):
+def test_a_server_that_is_down_is_not_workup_or_needs_a_key_is_reported_at_once(workup, live):
     assert "workup serve" in workup("jobs", "--url", f"http://127.0.0.1:{free_port()}").err
     for status, remedy in {200: "Check the URL", 404: "Check the URL", 401: "WORKUP_API_KEY"}.items():
         with relay(live.url, lambda *_, status=status: (status, {}, b"<html>")) as url:

@@ -3,7 +3,7 @@ import json
 import psycopg
 import pytest
 
-from workup.cli.doctor import examine
+from workup.cli.doctor import run_checks
 from workup.system import free_port
 
 
@@ -26,37 +26,41 @@ def test_it_checks_the_model_and_warns_of_a_redis_that_drops_keys(site):
 def test_one_fault_does_not_hide_the_next(monkeypatch):
     monkeypatch.setenv("REDIS_URL", f"redis://127.0.0.1:{free_port()}")
     monkeypatch.setenv("WORKUP_STAGES", "missing.toml")
-    assert [finding.subject for finding in examine() if finding.level == "error"] == ["redis", "storage", "stages"]
+    assert [finding.subject for finding in run_checks() if finding.level == "error"] == ["redis", "storage", "stages"]
 
 
 @pytest.fixture
-def said(monkeypatch):
-    """All but the stages and the model."""
+def doctor_report(monkeypatch):
+    """Runs the checks and returns their messages, except those about the stages and the model."""
 
     def findings(site, **changes):
         for name, value in {**site.environment, **changes, "WORKUP_STAGES": "missing.toml"}.items():
             monkeypatch.setenv(name, value)
-        return "\n".join(f"{each.level}: {each.message}" for each in examine() if each.subject != "stages")
+        return "\n".join(f"{each.level}: {each.message}" for each in run_checks() if each.subject != "stages")
 
     return findings
 
 
-def test_before_the_first_start_it_makes_nothing_and_names_the_keys_that_postgresql_needs(site, postgres, said):
+def test_before_the_first_start_it_makes_nothing_and_names_the_keys_that_postgresql_needs(
+    site, postgres, doctor_report
+):
     before, url = set(site.folder.rglob("*")), postgres.new_database()
-    on_sqlite = said(site)
+    on_sqlite = doctor_report(site)
     assert "error" not in on_sqlite and on_sqlite.count("first start will") == 3
-    on_postgres = said(site, WORKUP_DATABASE_URL=url, WORKUP_TEXT_KEY_FILE="", WORKUP_LEDGER_KEY_FILE="")
+    on_postgres = doctor_report(site, WORKUP_DATABASE_URL=url, WORKUP_TEXT_KEY_FILE="", WORKUP_LEDGER_KEY_FILE="")
     assert "error: There is no text key" in on_postgres and "the API cannot. There is no ledger key" in on_postgres
     assert set(site.folder.rglob("*")) == before and not site.broker.redis.keys()
     with psycopg.connect(url) as connection:
         assert not connection.execute("SELECT FROM pg_tables WHERE schemaname = 'public'").rowcount
 
 
-def test_it_names_what_would_stop_a_start(store, said):
-    assert "error" not in said(store) and "ok: Text is encrypted" in said(store)
-    assert "error: The stored text is encrypted" in said(store, WORKUP_TEXT_KEY_FILE="")
-    assert "error: This Redis carries the jobs of another" in said(store, WORKUP_DATABASE_URL="sqlite:///other")
+def test_it_names_what_would_stop_a_start(store, doctor_report):
+    assert "error" not in doctor_report(store) and "ok: Text is encrypted" in doctor_report(store)
+    assert "error: The stored text is encrypted" in doctor_report(store, WORKUP_TEXT_KEY_FILE="")
+    assert "error: This Redis carries the jobs of another" in doctor_report(
+        store, WORKUP_DATABASE_URL="sqlite:///other"
+    )
     absent = f"postgresql://ward:hush@127.0.0.1:{free_port()}/workup"
-    assert "cannot be used" in (found := said(store, WORKUP_DATABASE_URL=absent)) and "hush" not in found
+    assert "cannot be used" in (found := doctor_report(store, WORKUP_DATABASE_URL=absent)) and "hush" not in found
     store.change(lambda tx: tx.set_setting("restoring", True))
-    assert "did not finish" in said(store, WORKUP_DATABASE_URL=store.store["WORKUP_DATABASE_URL"])
+    assert "did not finish" in doctor_report(store, WORKUP_DATABASE_URL=store.store["WORKUP_DATABASE_URL"])

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-# No Windows code page reads it so, and so no detection does.
-TEXT, NAMED = "Кашель и жар", ("--encoding", "KOI8-R")
+# KOI8-R is not a Windows code page, so it is never detected.
+TEXT, ENCODING_OPTION = "Кашель и жар", ("--encoding", "KOI8-R")
 
 
 def save(name, text):
@@ -15,7 +15,10 @@ def save(name, text):
 
 def test_batch_sends_the_text_as_it_was_written(workup):
     save("a.csv", f"prompt\n{TEXT}\n")
-    assert workup("batch", "a.csv", "--out", "out", "--max-new-tokens", "2", "--format", "jsonl", *NAMED).code == 0
+    assert (
+        workup("batch", "a.csv", "--out", "out", "--max-new-tokens", "2", "--format", "jsonl", *ENCODING_OPTION).code
+        == 0
+    )
     assert json.loads(Path("out/biomistral_pred_a.jsonl").read_text())["prompt"] == TEXT
 
 
@@ -31,7 +34,7 @@ def test_the_named_encoding_is_the_one_that_is_used(offline, command):
     assert ran.code == 2 and "no such encoding" in ran.err
 
 
-def test_a_release_reads_its_stage_file_and_its_lists_so(workup):
+def test_a_release_reads_its_stage_file_and_its_lists_in_the_named_encoding(workup):
     save("a.csv", f"код\n{TEXT},\n,\n")
     save("stages.toml", 'lists.a = { file = "a.csv", code = "Код" }\nchain = ["кашель"]\n[stages.a]')
-    assert "there is no stage кашель" in workup("release", "add", "stages.toml", "--name", "x", *NAMED).err
+    assert "there is no stage кашель" in workup("release", "add", "stages.toml", "--name", "x", *ENCODING_OPTION).err

@@ -2,7 +2,7 @@
 
 import pytest
 
-from workup.cli.outputs import readable
+from workup.cli.outputs import format_value
 from workup.types import Quote, Result
 
 
@@ -18,4 +18,4 @@ from workup.types import Quote, Result
 def test_a_quote_comes_with_its_answer_or_its_file(place, after):
     quote = Quote(path="/said", source="case", turn=1, start=0, end=5, **place)
     result = Result(text="", finish_reason="stop", prompt_tokens=1, generated_tokens=1, quotes=[quote])
-    assert readable({"said": "fever"}, result) == [f'Said: "fever"{after}']
+    assert format_value({"said": "fever"}, result) == [f'Said: "fever"{after}']

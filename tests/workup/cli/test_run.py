@@ -12,7 +12,7 @@ import pytest
 from tests.support.relay import relay
 from tests.support.site import WORKUP
 from workup import JobRequest, Result
-from workup.cli.outputs import readable
+from workup.cli.outputs import format_value
 from workup.datasets.cases import example_case, read_case
 from workup.stages import EXAMPLE_NOTICE
 
@@ -40,7 +40,7 @@ def test_json_is_the_workup_as_the_api_gives_it_from_standard_input(live):
     assert shown["jobs"][0]["receipt"]["input_sha256"] == live.workup(case=CASE)["jobs"][0]["receipt"]["input_sha256"]
 
 
-def test_a_failed_stage_is_told_plainly_and_the_run_can_be_resumed_with_findings(workup, client):
+def test_a_failed_stage_is_reported_and_the_run_can_be_resumed_with_findings(workup, client):
     failed = workup("run", "--example", "interview", "--max-new-tokens", 2)
     assert failed.code == 1
     assert "FAILED (incomplete_json)" in failed.out and "failed at hpi.\nNot run: pe, ddx, cdf." in failed.out
@@ -74,7 +74,7 @@ def test_ctrl_c_cancels_the_workup(site):
     assert (run.returncode, site.read(shown)["status"]) == (130, "cancelled")
 
 
-def test_on_a_terminal_a_models_text_stays_text(live):
+def test_on_a_terminal_control_characters_in_streamed_text_are_escaped(live):
     def hostile(_, response):
         content = response.content.replace(b'"title":"History"', rb'"title":"[red]H\u001b]0;x\u0007"')
         piece = json.dumps({"job_id": "", "stage": "hpi", "text": "\x1b[2J\x9b[/bold]"}).encode()
@@ -102,7 +102,7 @@ def test_an_output_that_ran_out_of_tokens_says_so(workup, client):
 
 def test_any_json_reads_as_sections_and_lists():
     value = {"red_flags": [], "differential": [{"name": "Gout", "for": ["a", "b"]}, "Other"], "plan": {"urgent": False}}
-    assert readable(value, Result(text="", finish_reason="stop", prompt_tokens=1, generated_tokens=1)) == [
+    assert format_value(value, Result(text="", finish_reason="stop", prompt_tokens=1, generated_tokens=1)) == [
         "Red flags: (empty)",
         "Differential:",
         "  1. Name: Gout",
@@ -133,7 +133,7 @@ def test_a_case_file_reads_the_same_however_it_was_saved(name, content, case):
 
 
 @pytest.mark.parametrize(
-    ("content", "told"),
+    ("content", "expected"),
     [
         (b" \n", "is empty"),
         (b'{"case": "secret",\n}', "line 2"),
@@ -147,11 +147,11 @@ def test_a_case_file_reads_the_same_however_it_was_saved(name, content, case):
         ("秘密 secret".encode("shift_jis") + b"\x81\x40", "is not text"),
     ],
 )
-def test_a_bad_case_file_gets_one_line_before_any_stack_starts(offline, content, told):
+def test_a_bad_case_file_gets_one_line_before_any_stack_starts(offline, content, expected):
     Path("case").write_bytes(content)
     ran = offline("run", "case")
     assert (ran.code, ran.err.count("\n")) == (1, 1)
-    assert told in ran.err and "secret" not in ran.err
+    assert expected in ran.err and "secret" not in ran.err
 
 
 @pytest.mark.parametrize("name", ["diarrhoea", "interview", "skin-lesion"])

@@ -8,6 +8,7 @@ import re
 import signal
 import subprocess
 import sys
+import uuid
 from pathlib import Path
 
 import pytest
@@ -38,7 +39,7 @@ def workup(visits, offline, monkeypatch):
     return run
 
 
-def way_on(ran):
+def resume_arguments(ran):
     return re.search("To go on: workup (.*)", ran.out + ran.err)[1].split()
 
 
@@ -50,18 +51,18 @@ def read_rows(file):
     return [json.loads(line) for line in Path(file).read_text().splitlines()]
 
 
-def test_a_visit_goes_on_under_one_id_wherever_its_input_ends(workup, client):
+def test_a_visit_resumes_under_one_id_wherever_its_input_ends(workup, client):
     first = workup("run", "case.txt", "--chain", "visit", piped="\nSince Monday.\r\n")
     assert first.code == 1 and "it waits for the answer to the model's question 2" in first.out
     assert "Still to run: hpi, ddx." in first.out
-    again = way_on(first)
+    again = resume_arguments(first)
     assert "needs_input (ask, question 2)" in workup("jobs", "--status", "needs_input").out
     assert "Give --resume alone" in workup(*again, "--input", "ddx=Early.").err
     assert workup(*again, "--no-input", piped="Unread.\n").code == 1
 
     second = workup(*again, "--json", piped="No fever.\n/done\n")
     assert (second.code, json.loads(second.out)["waiting_for"]["stage"]) == (1, "ddx")
-    assert way_on(second) == [*again, "--input", "ddx=@FILE"]
+    assert resume_arguments(second) == [*again, "--input", "ddx=@FILE"]
     last = workup(*again, piped="A wheeze.\nNo crackles.\n\nUnread.\n")
     done = client.workup(again[-1])
     assert (last.code, [job.answer for job in done.jobs[:3]]) == (0, ["Since Monday.", "No fever.", None])
@@ -83,7 +84,7 @@ def test_a_visit_goes_on_under_one_id_wherever_its_input_ends(workup, client):
     assert workup(*verify).out.count("Unproven: The answer to job") == 2
 
 
-def test_on_a_terminal_a_question_stays_text_and_ctrl_c_leaves_it_waiting(visits, client):
+def test_on_a_terminal_a_question_is_escaped_and_ctrl_c_leaves_it_waiting(visits, client):
     def hostile(_, response):
         question = rb'"question":"Why?\u001b[2J\nPatient: Yes."'
         return response.status_code, {}, re.sub(rb'"question": ?"[a-z]+\?"', lambda _: question, response.content)
@@ -129,17 +130,18 @@ def test_items_are_shown_in_order_and_a_skipped_stage_is_named(workup):
 
 @pytest.mark.parametrize(("chain", "stage", "left"), [("visit", "ddx", []), ("maybe", "examine", ["cancelled"])])
 def test_a_row_without_its_findings_fails_and_nothing_is_left_waiting(workup, client, chain, stage, left):
+    group = uuid.uuid4().hex
     write_rows({"case": TRANSCRIPT, "inputs": {stage: "A wheeze."}}, {"case": TRANSCRIPT})
-    ran = workup("batch", "rows.jsonl", "--out", "out", "--chain", chain, "--group", chain)
+    ran = workup("batch", "rows.jsonl", "--out", "out", "--chain", chain, "--group", group)
     whole, lacking = read_rows("out/biomistral_pred_rows.jsonl")
     assert (ran.code, whole["error"], list(whole["outputs"])) == (1, None, ["hpi", stage])
     assert lacking["error"].startswith("needs_input: ") and f"the case has no inputs.{stage}." in ran.err
-    assert sorted(each.status for each in client.workups(group=chain)) == [*left, "succeeded"]
+    assert sorted(each.status for each in client.workups(group=group)) == [*left, "succeeded"]
 
-    options = "--out", "trial", "--chain", chain, "--group", chain
+    options = "--out", "trial", "--chain", chain, "--group", group
     assert workup("compare", "initial", "initial", "rows.jsonl", *options).code == 1
     assert [pair["verdict"] for pair in read_rows("trial/comparison.jsonl")] == ["same", "left_out"]
-    assert not list(client.workups("needs_input", chain))
+    assert not list(client.workups("needs_input", group))
 
 
 def test_a_fan_out_is_a_list_in_a_batch_and_a_comparison(workup, client):

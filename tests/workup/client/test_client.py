@@ -22,7 +22,7 @@ SHORT = {**LONG, "max_new_tokens": 12}
 
 @pytest.fixture
 def pauses(monkeypatch):
-    """The client's clock, which then moves only when it sleeps."""
+    """Replaces the client's clock with one that advances only when it sleeps. Returns the list of its sleeps."""
     slept = []
     monkeypatch.setattr(connection, "time", SimpleNamespace(sleep=slept.append, monotonic=lambda: 1 + sum(slept)))
     return slept
@@ -82,7 +82,7 @@ def test_a_reviewers_call_whose_answer_is_lost_takes_effect_once(clinic, pauses)
     assert decisions == ["amendment", "signature", "rejection"]
 
 
-def test_a_wait_that_runs_out_leaves_the_job_to_be_cancelled(client):
+def test_a_wait_that_times_out_leaves_the_job_running(client):
     job = client.submit(JobRequest(**LONG))
     with pytest.raises(TimeoutError):
         client.wait(job, timeout=0)
@@ -183,10 +183,10 @@ def test_a_raw_line_separator_in_an_event_does_not_split_it(live, client):
 def test_an_export_that_breaks_off_is_an_error(live, client):
     client.wait(client.submit(JobRequest(**SHORT)))
     with relay(live.url, lambda _, response: (200, {}, response.content[:-20])) as url, Client(url) as cut:
-        assert "broke off" in failure(list, cut.ledger()).message
+        assert "ended before its signed head" in failure(list, cut.ledger()).message
 
 
-def test_calls_ride_out_restarts_of_the_api_and_of_redis(site):
+def test_calls_survive_restarts_of_the_api_and_of_redis(site):
     site.start_api()
     with Client(site.url) as client, ThreadPoolExecutor() as background:
         job = client.submit(JobRequest(**SHORT))

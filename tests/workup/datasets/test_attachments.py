@@ -1,4 +1,4 @@
-"""What a row attaches, before any server is asked."""
+"""Which files a row attaches. None of these tests needs a server."""
 
 import json
 import os
@@ -10,7 +10,7 @@ import pytest
 from tests.support import media as made
 from workup import SetupError, WorkupError, attach
 from workup.datasets import json_rows
-from workup.evaluation.backlog import in_order
+from workup.evaluation.backlog import map_in_order
 from workup.evaluation.options import BatchOptions
 from workup.evaluation.rows import read_rows
 
@@ -84,7 +84,7 @@ def test_a_cell_may_name_several_files(cell):
 
 
 @pytest.mark.parametrize(
-    ("cell", "said"),
+    ("cell", "expected"),
     [
         ("../outside.png", "outside the folder"),
         ("..\\outside.png", "outside the folder"),
@@ -93,18 +93,18 @@ def test_a_cell_may_name_several_files(cell):
         ("https://example.org/a.png", "an address"),
         ("file:///a.png", "an address"),
         ("a.png;gone.png", "file 2 in photo: No such file"),
-        ("a\0.png", "no path"),
+        ("a\0.png", "not a valid path"),
         ("scans", "a folder"),
-        ("pipe.png", "no plain file"),
+        ("pipe.png", "a special file"),
         ("notes.xyz", "its suffix"),
         ("old.doc", "save it as DOCX or PDF"),
         ("empty.png", "it is empty"),
         (7, "neither a file's path"),
     ],
 )
-def test_a_file_that_cannot_be_attached_fails_its_row_and_is_not_named(cell, said):
+def test_a_file_that_cannot_be_attached_fails_its_row_and_is_not_named(cell, expected):
     found = row({"prompt": "What is it?", "photo": cell})
-    assert found.request is None and said in found.problem and ".png" not in found.problem
+    assert found.request is None and expected in found.problem and ".png" not in found.problem
 
 
 def test_another_root_lets_its_files_in():
@@ -122,7 +122,7 @@ def test_an_instruction_reaches_a_row_with_files_or_parts():
     assert "chat template" in row({"prompt": "[INST] a [/INST]", "photo": "a.png"}).problem
 
 
-@pytest.mark.parametrize(("form", "limit"), [("{}\n", "LONGEST_LINE"), ("[{}]", "LARGEST_DOCUMENT")])
+@pytest.mark.parametrize(("form", "limit"), [("{}\n", "MAX_LINE_LENGTH"), ("[{}]", "MAX_DOCUMENT_BYTES")])
 def test_a_json_row_may_hold_media_up_to_a_limit(form, limit, monkeypatch):
     text = form.format(json.dumps({"case": [made.image_part(b"picture" * 200)]}))
     Path("a.json").write_text(text)
@@ -133,7 +133,7 @@ def test_a_json_row_may_hold_media_up_to_a_limit(form, limit, monkeypatch):
         list(read_rows(Path("a.json"), BatchOptions(workup=True)))
 
 
-def test_rows_are_not_read_ahead_of_the_media_that_may_be_held():
+def test_read_ahead_is_limited_by_the_size_of_the_media():
     read, third = [], threading.Event()
 
     def rows():
@@ -143,6 +143,6 @@ def test_rows_are_not_read_ahead_of_the_media_that_may_be_held():
                 third.set()
             yield number
 
-    finished = in_order(lambda number: third.wait() and number, rows(), 16, lambda _: 30_000_000)
+    finished = map_in_order(lambda number: third.wait() and number, rows(), 16, lambda _: 30_000_000)
     ahead = [len(read) - number for number in finished]
     assert len(ahead) == 50 and max(ahead) == 3

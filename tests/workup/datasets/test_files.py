@@ -14,7 +14,7 @@ from workup.datasets.writer import write_output
 from workup.evaluation import labels
 from workup.evaluation.metrics.summary import summarise
 from workup.evaluation.options import BatchOptions
-from workup.evaluation.results import columns
+from workup.evaluation.results import result_column_names
 from workup.evaluation.rows import read_rows
 
 LABELS = ["up", "down", "unchanged"]
@@ -36,7 +36,7 @@ def read(name, content, **options):
 
 def scored(rows, **options):
     options = BatchOptions(**options)
-    blank = dict.fromkeys(columns(options)) | {"prompt": "p"}
+    blank = dict.fromkeys(result_column_names(options)) | {"prompt": "p"}
     results = [
         blank | {"ground_truth_response": answer, "model_output": output, "error": None if output else "failed"}
         for answer, output in rows
@@ -200,13 +200,13 @@ def test_a_ranked_list_is_scored_at_each_depth():
     assert (scores.accuracy, scores.top_k, scores.without_field) == (0.25, [0.25, 0.25, 0.5], 1)
 
 
-def test_answers_that_are_no_classes_get_accuracy_alone():
+def test_too_many_distinct_answers_get_only_accuracy():
     scores = scored([(f"note {number}", "note 7") for number in range(2000)])
     assert (scores.accuracy, scores.macro_f1, scores.confusion) == (1 / 2000, None, None)
 
 
 @pytest.mark.parametrize(
-    ("name", "content", "options", "told"),
+    ("name", "content", "options", "expected"),
     [
         ("a.csv", "text,label\na,b\n", "", "--prompt-column"),
         ("a.csv", "prompt,Prompt\na,b\n", "", "two columns"),
@@ -229,8 +229,10 @@ def test_answers_that_are_no_classes_get_accuracy_alone():
         ("a.jsonl", JSONL, "--out . --prefix=", "name of an input"),
     ],
 )
-def test_a_file_or_option_that_cannot_work_gets_one_line_before_any_stack_starts(offline, name, content, options, told):
+def test_a_file_or_option_that_cannot_work_gets_one_line_before_any_stack_starts(
+    offline, name, content, options, expected
+):
     Path(name).write_text(content)
     ran = offline("batch", name, "--out", "out", *options.split())
     assert (ran.code, ran.err.count("\n")) == (1, 1)
-    assert told in ran.err
+    assert expected in ran.err

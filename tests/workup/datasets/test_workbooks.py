@@ -15,7 +15,7 @@ from workup.datasets.reader import read_records
 from workup.datasets.writer import check_capacity, write_output
 from workup.errors import SetupError
 from workup.evaluation.options import BatchOptions
-from workup.evaluation.profile import profile_of
+from workup.evaluation.profile import profile_file
 from workup.evaluation.rows import read_rows
 
 BOOK, OUT = Path("a.xlsx"), Path("out.xlsx")
@@ -45,7 +45,7 @@ def read(**options):
 
 
 def remarks():
-    return " ".join(profile_of(BOOK, BatchOptions()).remarks.values())
+    return " ".join(profile_file(BOOK, BatchOptions()).remarks.values())
 
 
 def written(values):
@@ -146,13 +146,13 @@ def test_a_formula_is_its_saved_value_and_one_with_none_or_an_error_is_never_sen
     assert read()[1] == (3, "0", "down")
 
 
-def test_escapes_are_read_as_their_characters_and_a_text_that_excel_cut_is_told():
+def test_escapes_are_read_as_their_characters_and_a_text_that_excel_cut_is_reported():
     save([["prompt"], ["a\r\nb\x0bc"], ["x" * 32_767]])
     assert read()[0][1] == "a\nb\x0bc" and "32,767 characters" in remarks()
 
 
-def test_a_file_that_is_no_readable_workbook_gets_one_line(offline):
-    def told():
+def test_an_unreadable_workbook_gets_a_one_line_error(offline):
+    def error_line():
         ran = offline("batch", BOOK, "--out", "out")
         assert (ran.code, ran.err.count("\n")) == (1, 1) and "One?" not in ran.err
         return ran.err
@@ -161,9 +161,9 @@ def test_a_file_that_is_no_readable_workbook_gets_one_line(offline):
     whole = BOOK.read_bytes()
     for content in (b"", b"prompt\nOne?\n", whole[:-40]):
         BOOK.write_bytes(content)
-        assert "is damaged, or is not a workbook" in told()
+        assert "is damaged, or is not a workbook" in error_line()
     BOOK.write_bytes(b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1")
-    assert "has a password" in told()
+    assert "has a password" in error_line()
     merged = '<mergeCells><mergeCell ref="D1:Z1048576"/></mergeCells>'
     for part, pattern, replacement, cause in [
         ("xl/worksheets/sheet1.xml", "<v>2</v>", "<v>One?</v>", "is damaged"),
@@ -174,7 +174,7 @@ def test_a_file_that_is_no_readable_workbook_gets_one_line(offline):
     ]:
         BOOK.write_bytes(whole)
         edit(part, pattern, replacement)
-        assert cause in told()
+        assert cause in error_line()
 
 
 @settings(max_examples=15)

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from workup.cli.reports.batch import describe
+from workup.cli.reports.batch import format_summary
 from workup.evaluation.labels import to_label
 from workup.evaluation.metrics import rouge
 from workup.evaluation.metrics.summary import summarise
 from workup.evaluation.options import BatchOptions
-from workup.evaluation.results import columns
+from workup.evaluation.results import result_column_names
 from workup.evaluation.rows import read_rows
 
 ASKED = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": 'It\'s "up"?\n{a}\n {b}'}]
@@ -33,7 +33,7 @@ def sent(row):
 
 
 def results(pairs, options):
-    blank = dict.fromkeys(columns(options)) | {"prompt": "p"}
+    blank = dict.fromkeys(result_column_names(options)) | {"prompt": "p"}
     for answer, text in pairs:
         output = to_label(text, options.labels) if options.labels and text else text
         found = {"model_output": output, "output_text": text, "error": None if text is not None else "failed"}
@@ -59,7 +59,7 @@ def test_a_chats_closing_turn_by_the_assistant_is_its_answer_and_is_not_sent(con
 def test_a_column_of_answers_wins_over_the_closing_turn_which_is_still_not_sent():
     row = only_row({"messages": [*ASKED, ANSWER], "response": "no"})
     assert (sent(row), row.answer) == (ASKED, "no")
-    assert "nothing stands before" in only_row({"messages": [ANSWER]}).problem
+    assert "no prompt before" in only_row({"messages": [ANSWER]}).problem
 
 
 def test_a_raw_prompt_loses_a_finished_answer_and_keeps_a_begun_one():
@@ -90,11 +90,11 @@ def test_inputs_and_an_answers_turns_read_as_pandas_saves_them():
 
 
 @pytest.mark.parametrize("cell", ["[{'role': 'user', 'content': nan}]", "[{'a': {1}}]", "[len('a')]", "[" * 500])
-def test_a_chat_that_cannot_be_read_is_told_how_to_be_saved(cell):
+def test_an_unreadable_chat_gets_advice_on_how_to_save_it(cell):
     assert 'to_json(orient="records"' in only_row({"messages": cell}, "a.csv").problem
 
 
-def test_pandas_json_of_columns_is_told_how_to_be_saved():
+def test_pandas_json_of_columns_gets_advice_on_how_to_save_it():
     assert 'to_json(orient="records")' in only_row({"prompt": {"0": "a", "1": "b"}}, "a.json").problem
 
 
@@ -125,7 +125,7 @@ def test_the_report_counts_each_answer_and_output_that_is_not_plainly_a_label():
     pairs = [("10", "1"), ("1.0", "1"), (1.0, "1"), ("class 0", "It is 0"), ("0", "Unclear"), (None, "0")]
     summary = summary_of(pairs, labels=["0", "1"], constrain=False)
     assert summary.scores.accuracy == 3 / 5
-    assert describe(Path("out"), summary).splitlines()[2:7] == [
+    assert format_summary(Path("out"), summary).splitlines()[2:7] == [
         "The scores leave out 1 row with no answer.",
         "Answers that are none of the labels, and so match none: 1.",
         "Answers whose label was found in a longer text: 1.",
@@ -174,11 +174,11 @@ def test_rouge_of_english_is_the_librarys_own():
 def test_rouge_counts_the_words_of_any_script(answer, output):
     _, means = rouge_of([(answer, output)])
     assert (means.rouge1, means.rouge2, means.rougeLsum) == pytest.approx((3 / 4, 2 / 3, 3 / 4))
-    assert rouge.has_texts(results([(answer, output)], BatchOptions()), BatchOptions())
+    assert rouge.has_text_answers(results([(answer, output)], BatchOptions()), BatchOptions())
 
 
-def test_rouge_counts_a_failed_row_as_nought_and_gives_no_mean_of_only_some_rows(monkeypatch):
-    monkeypatch.setattr(rouge, "MOST_WORD_PAIRS", 4)
+def test_rouge_counts_a_failed_row_as_zero_and_gives_no_mean_of_only_some_rows(monkeypatch):
+    monkeypatch.setattr(rouge, "MAX_WORD_PAIRS", 4)
     rows, means = rouge_of([("a b", "a b"), ("a b", None), (None, "a"), ("+ +", "+ +"), ("a b c", "a b c")])
     assert [(row["rouge1"], row["rougeLsum"]) for row in rows] == [(1, 1), (0, 0), *[(None, None)] * 2, (1, None)]
     assert (means.rows, means.rouge1, means.rougeLsum) == (3, 2 / 3, None)

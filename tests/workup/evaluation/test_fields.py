@@ -9,14 +9,14 @@ import pytest
 from sklearn import metrics
 from sklearn.preprocessing import MultiLabelBinarizer
 
-from workup.cli.reports.batch import describe
+from workup.cli.reports.batch import format_summary
 from workup.errors import SetupError
-from workup.evaluation.compare.figures import Side, figures_of
-from workup.evaluation.compare.scores import scored
-from workup.evaluation.metrics import holds
+from workup.evaluation.compare.scores import with_scores
+from workup.evaluation.compare.summary import ReleaseTotals, summarise_comparison
+from workup.evaluation.metrics import review_thresholds
 from workup.evaluation.metrics.summary import summarise
 from workup.evaluation.options import BatchOptions
-from workup.evaluation.profile import profile_of
+from workup.evaluation.profile import profile_file
 from workup.types import Result
 from workup.types.review import Conditions, holds_of
 
@@ -24,10 +24,10 @@ MEDS = ["aspirin", "warfarin", "insulin"]
 
 
 def row(answer, output, **more):
-    """With no output it has failed."""
-    told = {"model_output": json.dumps(output), "error": None if output is not None else "failed: x", "jobs": {}}
+    """An output of None makes a failed row."""
+    fields = {"model_output": json.dumps(output), "error": None if output is not None else "failed: x", "jobs": {}}
     blank = dict.fromkeys(["finish_reason", "cut", "engine_sha256"])
-    return {"prompt": "p", "ground_truth_response": answer, **blank, **told, **more}
+    return {"prompt": "p", "ground_truth_response": answer, **blank, **fields, **more}
 
 
 def summary_of(*rows, **options):
@@ -41,8 +41,8 @@ def compared(cases, margin=0):
         {"verdict": "changed", "changes": [], "ground_truth_response": answer, "a": row(answer, a), "b": row(answer, b)}
         for answer, a, b in cases
     ]
-    sides = (Side(release=name, sha256="") for name in "ab")
-    return figures_of(list(scored(pairs, options)), *sides, options, margin)
+    sides = (ReleaseTotals(release=name, sha256="") for name in "ab")
+    return summarise_comparison(list(with_scores(pairs, options)), *sides, options, margin)
 
 
 @pytest.mark.parametrize("fields", [[], ["meds"], ["/meds"]])
@@ -51,20 +51,20 @@ def test_one_of_three_medications_is_a_recall_of_a_third(fields):
     expected = {"precision": 1, "recall": 1 / 3, "f1": 0.5, "omitted": {"warfarin": 1, "insulin": 1}, "invented": {}}
     assert summary.model_dump()["fields"] == {"/meds": {"rows": 1, **expected}}
     assert summary.scores.accuracy == 0
-    assert "Omitted from /meds: warfarin (1); insulin (1)" in describe(Path("out"), summary)
+    assert "Omitted from /meds: warfarin (1); insulin (1)" in format_summary(Path("out"), summary)
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_the_metrics_are_scikit_learns_on_random_data(seed):
-    chance, names = random.Random(seed), list("abcdef")
+    rng, names = random.Random(seed), list("abcdef")
 
     def output(ranked):
-        first = chance.sample(names, len(names))
-        found = [{"name": name, "status": chance.choice("+-")} for name in chance.choices(names, k=chance.randrange(5))]
-        return {"sex": chance.choice("fmx"), "ddx": first if ranked else first[0], "in": {"findings": found}}
+        first = rng.sample(names, len(names))
+        found = [{"name": name, "status": rng.choice("+-")} for name in rng.choices(names, k=rng.randrange(5))]
+        return {"sex": rng.choice("fmx"), "ddx": first if ranked else first[0], "in": {"findings": found}}
 
     answers = [output(False) for _ in range(60)]
-    outputs = [output(True) if chance.random() < 0.9 else None for _ in answers]
+    outputs = [output(True) if rng.random() < 0.9 else None for _ in answers]
     rows = list(map(row, answers, outputs))
     fields = summary_of(*rows, stage="hpi").fields
     sexes = [each["sex"] for each in answers], [each["sex"] if each else "failed" for each in outputs]
@@ -92,7 +92,7 @@ def test_only_the_named_fields_are_scored_and_each_must_be_in_some_answer():
     assert (list(summary.fields), summary.scores.accuracy) == (["/meds/name", "/age"], 1)
     Path("a.jsonl").write_text(json.dumps({"prompt": "p", "response": answer}))
     with pytest.raises(SetupError, match=r"No answer in a\.jsonl has the field weight"):
-        profile_of(Path("a.jsonl"), BatchOptions(stage="hpi", answer_field=["age", "weight"]))
+        profile_file(Path("a.jsonl"), BatchOptions(stage="hpi", answer_field=["age", "weight"]))
 
 
 def test_an_answer_may_leave_out_fields_and_keys_and_an_empty_list_is_an_answer():
@@ -136,11 +136,11 @@ def test_a_release_that_drops_a_medication_is_worse_though_no_row_was_ever_whole
 
 
 def test_the_interval_of_a_micro_average_is_near_the_bootstraps():
-    chance = np.random.default_rng(0)
-    sizes = chance.integers(1, 8, 300)
-    a, b = chance.binomial(sizes, 0.7), chance.binomial(sizes, 0.6)
+    rng = np.random.default_rng(0)
+    sizes = rng.integers(1, 8, 300)
+    a, b = rng.binomial(sizes, 0.7), rng.binomial(sizes, 0.6)
     lists = ([{"meds": list(range(size))} for size in case] for case in zip(sizes, a, b, strict=True))
-    drawn = chance.integers(0, 300, (2000, 300))
+    drawn = rng.integers(0, 300, (2000, 300))
     expected = np.quantile((b - a)[drawn].sum(1) / sizes[drawn].sum(1), [0.025, 0.975])
     assert compared(lists).fields["/meds"]["recall"].interval == pytest.approx(expected, abs=0.005)
 
@@ -163,17 +163,17 @@ def test_a_threshold_holds_just_the_cases_that_review_below_would():
 
     summary.choose_thresholds(0.01)
     assert summary.fields["/hpi/sex"].threshold.below is None
-    assert "at least 615 rows must pass" in describe(Path("out"), summary)
+    assert "at least 615 rows must pass" in format_summary(Path("out"), summary)
 
 
 def test_a_chosen_threshold_seldom_lets_more_errors_pass_than_was_asked():
-    """A case is wrong with the chance 0.3 * (1 - confidence), so those above t are with 0.15 * (1 - t)."""
-    chance, chosen = random.Random(0), []
+    """A case is wrong with probability 0.3 * (1 - confidence), so the error rate above t is 0.15 * (1 - t)."""
+    rng, chosen = random.Random(0), []
     for _ in range(20):
-        tally = holds.HoldTally()
-        for confidence in (chance.random() for _ in range(1000)):
-            tally.add(confidence, chance.random() > 0.3 * (1 - confidence))
-        chosen.append(holds.choose(tally.candidates(), 0.1).below)
+        tally = review_thresholds.ThresholdTally()
+        for confidence in (rng.random() for _ in range(1000)):
+            tally.add(confidence, rng.random() > 0.3 * (1 - confidence))
+        chosen.append(review_thresholds.choose_threshold(tally.candidates(), 0.1).below)
     found = [below for below in chosen if below is not None]
     assert len(found) > 10 and sum(0.15 * (1 - below) > 0.1 for below in found) <= 1
 

@@ -5,14 +5,14 @@ import json
 import pytest
 
 from tests.workup.evaluation.batch.test_runs import prompts, results, write
+from workup.evaluation.metrics.confidence import accuracy_by_threshold
 from workup.evaluation.metrics.scorer import Scorer
-from workup.evaluation.metrics.thresholds import thresholds
 from workup.evaluation.options import BatchOptions
 
 
 def row(output, answer, confidence, error=None):
-    told = {"model_output": json.dumps(output), "outputs": {"hpi": {}, "ddx": output}, "error": error}
-    return {"prompt": "p", "ground_truth_response": answer, "confidence": confidence, **told}
+    fields = {"model_output": json.dumps(output), "outputs": {"hpi": {}, "ddx": output}, "error": error}
+    return {"prompt": "p", "ground_truth_response": answer, "confidence": confidence, **fields}
 
 
 @pytest.mark.parametrize("stage", ["", "ddx"])
@@ -27,7 +27,7 @@ def test_only_the_scored_value_counts_and_a_failed_row_is_kept_only_at_zero(stag
         {"workup": True, "answer_field": "ddx.list.name"} if stage else {"stage": "ddx", "answer_field": "list.name"}
     )
     rows.append(row({}, None, {}))
-    found = thresholds(rows, Scorer(rows, BatchOptions(confidence=True, **options)))
+    found = accuracy_by_threshold(rows, Scorer(rows, BatchOptions(confidence=True, **options)))
     assert [(each.confidence, each.kept, round(each.accuracy, 2)) for each in found] == [
         *[(0, 1, 0.5), (0.1, 0.75, 0.67), (0.2, 0.75, 0.67), (0.3, 0.5, 1)],
         *[(threshold, 0.25, 1) for threshold in (0.4, 0.5, 0.6, 0.7, 0.8, 0.9)],

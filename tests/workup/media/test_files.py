@@ -46,11 +46,11 @@ def test_a_photo_is_turned_the_right_way_up(form, orientation, undo):
     assert is_upright(shown)
 
 
-def test_so_is_an_iphones():
+def test_an_iphones_heic_photo_is_turned_the_right_way_up():
     assert is_upright(read(made.image_part(Path(__file__).with_name("sideways.heic").read_bytes())).pictures[0])
 
 
-def test_a_phones_second_picture_is_no_page_but_a_faxs_is():
+def test_a_faxs_second_frame_is_a_page_but_a_phone_photos_is_not():
     def both(form):
         return made.image_part(made.saved(made.disc("red"), form, save_all=True, append_images=[made.disc("blue")]))
 
@@ -120,7 +120,7 @@ def test_limits_are_checked_from_headers(monkeypatch):
     assert "bytes of media" in refusal(made.image_part(png), settings=Settings(max_media_bytes=len(png) - 1))
 
 
-def test_a_wrong_or_damaged_file_is_refused_with_its_place():
+def test_a_wrong_or_damaged_file_is_refused_with_its_number():
     photo, sound = made.saved(made.noise(), "JPEG"), made.audio(made.tone(0.1))
     assert "Attachment 2 (image) is refused: it is damaged" in refusal(
         made.image_part(photo), made.image_part(photo[:-500])
@@ -145,7 +145,7 @@ def test_a_playlist_opens_no_address_and_no_file(tmp_path):
             ours.accept()
 
 
-WHOLE = {
+INTACT_FILES = {
     made.image_part: made.saved(made.disc("red"), "JPEG"),
     made.pdf_part: made.pdf(made.disc("red")),
     made.video_part: made.video([made.disc("red")]),
@@ -154,9 +154,9 @@ WHOLE = {
 
 
 @settings(max_examples=150)
-@given(st.sampled_from(list(WHOLE)), st.floats(0, 1), st.binary(max_size=8), st.booleans())
+@given(st.sampled_from(list(INTACT_FILES)), st.floats(0, 1), st.binary(max_size=8), st.booleans())
 def test_any_damage_gives_content_or_our_own_refusal(part, where, inserted, cut):
-    data, at = WHOLE[part], 1 + int(where * (len(WHOLE[part]) - 1))
+    data, at = INTACT_FILES[part], 1 + int(where * (len(INTACT_FILES[part]) - 1))
     try:
         found = read(part(data[:at] + inserted + (b"" if cut else data[at + len(inserted) :])))
     except JobError as error:

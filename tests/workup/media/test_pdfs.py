@@ -104,7 +104,7 @@ def test_a_page_has_a_limited_number_of_annotations():
     assert "1001 annotations, and the limit is 1000" in refusal(part)
 
 
-def test_a_scan_that_cannot_be_decoded_is_no_blank_page():
+def test_a_scan_that_cannot_be_decoded_is_refused():
     scan = stream(
         "no JPEG", "/Subtype/Image/Width 9/Height 9/ColorSpace/DeviceGray/BitsPerComponent 8/Filter/DCTDecode"
     )

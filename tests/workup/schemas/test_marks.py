@@ -1,4 +1,4 @@
-"""Where `x-quote` and `x-list` may stand."""
+"""Where in a schema `x-quote` and `x-list` are allowed."""
 
 import pytest
 
@@ -7,7 +7,7 @@ from workup.schemas import grammar
 from workup.schemas.marks import Marks
 
 QUOTE = {"type": "string", "x-quote": "words"}
-HOLDER = {"type": "object", "properties": {"a": QUOTE}}
+OBJECT_WITH_QUOTE = {"type": "object", "properties": {"a": QUOTE}}
 
 
 def test_a_mark_is_found_through_references_unions_maps_and_recursion():
@@ -35,13 +35,13 @@ def test_a_mark_is_found_through_references_unions_maps_and_recursion():
         ({"prefixItems": [{}], "items": QUOTE}, "tuple"),
         ({"patternProperties": {"a": {}}, "additionalProperties": QUOTE}, "beside patternProperties"),
         ({"anyOf": [QUOTE, {"const": "none"}]}, "two schemas for one string"),
-        ({"oneOf": [HOLDER, {"type": "object"}]}, "two schemas for one object"),
-        ({"allOf": [HOLDER, HOLDER]}, "two schemas for one object"),
+        ({"oneOf": [OBJECT_WITH_QUOTE, {"type": "object"}]}, "two schemas for one object"),
+        ({"allOf": [OBJECT_WITH_QUOTE, OBJECT_WITH_QUOTE]}, "two schemas for one object"),
         ({"$defs": {"q": QUOTE}, "$ref": "#/$defs/q", "maxLength": 3}, "beside its mark"),
         ({"$defs": {"q": QUOTE | {"$anchor": "q"}}, "$ref": "#q"}, "only references such as"),
         ({"anyOf": [QUOTE, {"$ref": "#"}]}, "cannot be used"),
     ],
 )
-def test_a_mark_that_cannot_be_enforced_is_refused_by_its_place(schema, message):
+def test_a_mark_that_cannot_be_enforced_is_refused_with_its_location(schema, message):
     with pytest.raises(JobError, match=message):
         grammar.check(schema)

@@ -1,4 +1,4 @@
-"""The index of what may be quoted: its answers, its size, and stopping it."""
+"""The index of what may be quoted: its results and its memory use."""
 
 import itertools
 import random
@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from tests.support.quotes import grounds_of
 from workup.errors import JobError
-from workup.schemas.phrases import spelt
+from workup.schemas.phrases import json_encoded
 from workup.schemas.sentences import sentences
 from workup.schemas.words import boundaries, has_word
 from workup.types import limits
@@ -41,23 +41,28 @@ def prefixes(values):
     st.integers(0, 3),
     st.integers(1, 8),
 )
-def test_the_index_answers_as_a_list_of_all_quotes_would(kind, texts, least, most):
+def test_the_index_answers_as_a_list_of_all_quotes_would(kind, texts, min_length, max_length):
     every = [(text[start:end], at, start, end) for at, text in enumerate(texts) for start, end in spans(kind, text)]
-    fitting = [(spelt(text), *place) for text, *place in every if least <= len(text) <= most]
-    grounds = grounds_of({"x-quote": kind, "minLength": least, "maxLength": most}, *texts)
-    quotes = grounds.values(*grounds.marks.all)
-    among = {each for text in texts for at in range(len(spelt(text))) for each in prefixes([spelt(text)[at : at + 3]])}
-    for begun in prefixes([b"z", spelt("".join(texts)), *(spelt(text) for text, *_ in every)]):
-        rests = [value[len(begun) :] for value, *_ in fitting if value.startswith(begun)]
-        assert (quotes.count(begun), quotes.count_beginning(begun)) == (rests.count(b""), len(rests))
-        assert set(quotes.continuations(begun, among)) == prefixes(rests) & among
-        assert list(quotes.places(begun, 99)) == [tuple(place) for value, *place in fitting if value == begun]
+    fitting = [(json_encoded(text), *place) for text, *place in every if min_length <= len(text) <= max_length]
+    constraints = grounds_of({"x-quote": kind, "minLength": min_length, "maxLength": max_length}, *texts)
+    quotes = constraints.values(*constraints.marks.all)
+    among = {
+        each
+        for text in texts
+        for at in range(len(json_encoded(text)))
+        for each in prefixes([json_encoded(text)[at : at + 3]])
+    }
+    for prefix in prefixes([b"z", json_encoded("".join(texts)), *(json_encoded(text) for text, *_ in every)]):
+        rests = [value[len(prefix) :] for value, *_ in fitting if value.startswith(prefix)]
+        assert (quotes.count(prefix), quotes.count_beginning(prefix)) == (rests.count(b""), len(rests))
+        assert set(quotes.continuations(prefix, among)) == prefixes(rests) & among
+        assert list(quotes.places(prefix, 99)) == [tuple(place) for value, *place in fitting if value == prefix]
 
 
 def test_quotes_that_differ_only_at_the_limit_are_told_apart():
     same = "a " * 499
-    grounds = grounds_of({"x-quote": "words"}, "".join(f"{same}{last} " for last in ("zz", "bb", "yy", "cc")))
-    assert [grounds.quotes(same + last)[0].start for last in ("zz", "bb", "yy", "cc")] == [0, 1001, 2002, 3003]
+    constraints = grounds_of({"x-quote": "words"}, "".join(f"{same}{last} " for last in ("zz", "bb", "yy", "cc")))
+    assert [constraints.quotes(same + last)[0].start for last in ("zz", "bb", "yy", "cc")] == [0, 1001, 2002, 3003]
 
 
 @pytest.mark.parametrize("script", ALPHABETS)
@@ -66,9 +71,9 @@ def test_memory_follows_the_source_and_not_the_number_of_fields(script):
         text = "".join(random.Random(0).choices(ALPHABETS[script], k=length))[:length]
         tracemalloc.start()
         try:
-            grounds = grounds_of(FORTY_FIELDS, text)
-            assert not any(grounds.ungrounded({"f0": text[:2]}))
-            assert len(list(grounds.ungrounded(dict.fromkeys(FORTY_FIELDS["properties"], "absent")))) == 40
+            constraints = grounds_of(FORTY_FIELDS, text)
+            assert not any(constraints.ungrounded({"f0": text[:2]}))
+            assert len(list(constraints.ungrounded(dict.fromkeys(FORTY_FIELDS["properties"], "absent")))) == 40
             return tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()

@@ -106,7 +106,7 @@ def test_a_remote_reference_is_refused_and_never_fetched():
     ids=["pattern", "key", "through-the-root", "doubling", "circle"],
 )
 def test_a_check_that_would_never_end_fails_the_job(schema, value, monkeypatch):
-    monkeypatch.setattr(checker, "STEPS", 2000)
+    monkeypatch.setattr(checker, "BASE_STEPS", 2000)
     with pytest.raises(JobError, match="takes too many steps"):
         checker.Checker(json.dumps(schema), 100).violation(value)
 

@@ -74,19 +74,19 @@ def test_this_is_one_sentence(text):
         ["否认发热。", "咳嗽三天！", "बुखार नहीं है। ", "لا حمى؟ ", "열이 없다. ", "Жара нет. ", "Кашель."],
     ],
 )
-def test_these_are_several(parts):
+def test_these_are_several_sentences(parts):
     assert split("".join(parts)) == [part.strip() for part in parts]
 
 
 @pytest.mark.parametrize(
     "denial", ["Denies abd. pain or nausea.", "NEGATIVE FOR: FEVER, WT. LOSS.", "DENIES: 1. RASH."]
 )
-def test_a_wrap_that_splits_words_parts_nothing(denial):
+def test_a_wrap_inside_words_does_not_split_a_sentence(denial):
     for width in range(1, 12):
         assert len(split(textwrap.fill(denial, width))) == 1
 
 
-# Any shortened word, and not only those that the rule has a list of.
+# Any abbreviation, not only those in the splitter's list.
 SHORTENED = st.sampled_from(["abd.", "resp.", "L.", "e.g."]) | st.builds(
     "{}{}.".format, st.text("abcdeilnorstu", min_size=1, max_size=9), st.sampled_from("bcfvxz")
 )
@@ -115,7 +115,7 @@ def denials(draw):
 
 @settings(max_examples=200)
 @given(OTHERS, denials(), OTHERS, st.integers(1, 100))
-def test_neither_wrapping_nor_capitals_part_a_negation_from_its_findings(before, denial, after, width):
+def test_neither_wrapping_nor_capitals_separate_a_negation_from_its_findings(before, denial, after, width):
     text, whole = f"{before}{denial}\n\n{after}", "".join(denial.upper().split())
     for form in text, text.upper(), wrapped(text, width), wrapped(text.upper(), width):
         assert any(whole in "".join(sentence.upper().split()) for sentence in split(form)), split(form)

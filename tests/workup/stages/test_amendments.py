@@ -1,4 +1,4 @@
-"""A person's quotes are held to the same rules as the model's."""
+"""The quotes in a reviewer's amendment must follow the same rules as the model's."""
 
 import json
 

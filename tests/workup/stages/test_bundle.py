@@ -59,7 +59,7 @@ def test_pieces_join_to_the_file_unless_it_has_changed(tmp_path, monkeypatch):
         (STAGES.replace('"trained"', '"traned"'), "there is no folder traned"),
         (STAGES.replace('"trained"', '"."'), "needs adapter_config.json"),
         (STAGES + "[chains]\nbrief = ['fact']", "chains.brief: there is no stage fact. Did you mean facts?"),
-        (STAGES + "[chains]\nbrief = ['facts', 'facts']", "chains.brief: a stage stands in it twice"),
+        (STAGES + "[chains]\nbrief = ['facts', 'facts']", "chains.brief: a stage is listed twice"),
         (STAGES + "[chains]\nbrief = []", "chains.brief"),
         (STAGES + "[chains]\n'../x' = ['facts']", "use up to 40 lower-case letters"),
         (STAGES.replace('"facts", "note"', '"facts"') + "[chains]\nx = ['note', 'facts']", "or an earlier stage"),

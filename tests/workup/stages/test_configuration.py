@@ -18,7 +18,7 @@ def own_environment(monkeypatch):
     monkeypatch.setattr(os, "environ", dict(os.environ))
 
 
-def lineup(**variables):
+def stage_config(**variables):
     os.environ.update(variables)
     return load_lineup(load_settings())
 
@@ -67,18 +67,18 @@ def test_a_mistake_in_the_stage_file_is_named(good, bad, cause):
 
 
 def test_with_no_model_the_example_runs():
-    assert (lineup().example, sorted(lineup().adapters)) == (True, ["cdf", "ddx", "hpi", "pe"])
+    assert (stage_config().example, sorted(stage_config().adapters)) == (True, ["cdf", "ddx", "hpi", "pe"])
 
 
 def test_a_teams_base_gets_no_example_adapter_and_only_history_runs_bare():
-    found = lineup(BASE_MODEL_ID="team/base", PE_ADAPTER_ID="team/pe", ADAPTER_MODEL_ID="team/old")
+    found = stage_config(BASE_MODEL_ID="team/base", PE_ADAPTER_ID="team/pe", ADAPTER_MODEL_ID="team/old")
     assert (found.example, found.takes_cases, found.adapters) == (False, False, {"pe": "team/pe"})
     assert [stage for stage in found.stages if found.serves(stage)] == ["hpi", "pe"]
     assert (list(found.stages), found.chains, found.stages["ddx"].needs_input) == (found.chain, {}, False)
-    asked_for = lineup(WORKUP_STAGES="example")
+    asked_for = stage_config(WORKUP_STAGES="example")
     assert asked_for.takes_cases and asked_for.serves("ask") and "visit" in asked_for.chains
 
 
 def test_adapter_model_id_is_the_history_adapter_only_when_nothing_else_is_set():
-    assert lineup(ADAPTER_MODEL_ID="team/old").adapters == {"hpi": "team/old"}
-    assert lineup(HPI_ADAPTER_ID="team/new").adapters == {"hpi": "team/new"}
+    assert stage_config(ADAPTER_MODEL_ID="team/old").adapters == {"hpi": "team/old"}
+    assert stage_config(HPI_ADAPTER_ID="team/new").adapters == {"hpi": "team/new"}

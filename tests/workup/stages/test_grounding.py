@@ -24,7 +24,7 @@ choose = "likeliest"
 ENTRIES = ["A00.0 Cholera, classical", "R50 Fièvre"]
 
 
-def lineup_of(folder, text=FILE):
+def stage_config_in(folder, text=FILE):
     (folder / "icd.csv").write_text('code,description\nA00.0,"Cholera, classical"\nR50,Fièvre\n')
     (folder / "stages.toml").write_text(text)
     return Lineup(**dict(read_stage_file(folder / "stages.toml")), on_base={"a", "b"})
@@ -37,7 +37,7 @@ def sources(generation):
 def test_a_stage_quotes_the_case_and_inputs_and_stores_only_its_lists_hash(tmp_path):
     turns = [Message(role="assistant", content="Fever?"), Message(role="user", content=" No. ")]
     context = Context(turns, {"b": "A model's."}, {"a": "Pulse 80"})
-    generation = resolve(JobRequest(stage="a"), lineup_of(tmp_path), context, False)
+    generation = resolve(JobRequest(stage="a"), stage_config_in(tmp_path), context, False)
     assert sources(generation) == [("case", 1, " No. "), ("case", 0, "Fever?"), ("inputs.a", None, "Pulse 80")]
     assert generation.confidence and list(generation.lists) == ["icd"] and "Cholera" not in generation.model_dump_json()
     assert generation.messages[1].text.endswith(f"Answer as {generation.json_schema}")
@@ -57,14 +57,14 @@ def test_an_interviews_sources_say_who_spoke_and_a_question_needs_an_answer(tmp_
         ("user", None, " "),
     ]
     turns = [Message(role=role, name=name, content=text) for role, name, text in said]
-    found = resolve(JobRequest(stage="a"), lineup_of(tmp_path), Context(turns, inputs={"a": "Pulse 80"}), False)
+    found = resolve(JobRequest(stage="a"), stage_config_in(tmp_path), Context(turns, inputs={"a": "Pulse 80"}), False)
     assert [(source.turn, source.speaker, source.answer) for source in found.quotable] == [
         *[(0, "patient", None), (2, "patient", None), (3, None, None), (4, "patient", None)],
         *[(7, "patient", None), (9, "patient", None), (None, None, None)],
         (1, "model", "No.\nWell, once."),
         (6, "interviewer", "Yes."),
     ]
-    alone = resolve(JobRequest(stage="a"), lineup_of(tmp_path), Context(turns[:1]), False)
+    alone = resolve(JobRequest(stage="a"), stage_config_in(tmp_path), Context(turns[:1]), False)
     assert alone.hashed_form["sources"] == [{"name": "case", "turn": 0, "text": "A cough."}]
 
 
@@ -75,14 +75,14 @@ def test_a_prompt_quotes_only_the_users_text(tmp_path):
         ({"messages": turns}, [("messages", 1, "user"), ("messages", 3, "user")]),
     ):
         assert (
-            sources(resolve(JobRequest(stage="a", schema=QUOTE, **fields), lineup_of(tmp_path), Context(), False))
+            sources(resolve(JobRequest(stage="a", schema=QUOTE, **fields), stage_config_in(tmp_path), Context(), False))
             == found
         )
 
 
 def test_a_stage_may_choose_the_likeliest_label_and_a_request_may_overrule_it(tmp_path):
     usual, greedy = (
-        resolve(JobRequest(stage="b", confidence=True, **fields), lineup_of(tmp_path), Context("Ill?"), False)
+        resolve(JobRequest(stage="b", confidence=True, **fields), stage_config_in(tmp_path), Context("Ill?"), False)
         for fields in ({}, {"choose": "greedy"})
     )
     assert (usual.choose, greedy.choose, usual.confidence, usual.messages[0].text) == (
@@ -105,7 +105,7 @@ def test_a_stage_may_choose_the_likeliest_label_and_a_request_may_overrule_it(tm
 )
 def test_a_request_that_cannot_be_met_names_the_cause(tmp_path, fields, cause):
     with pytest.raises(JobError, match=cause):
-        resolve(JobRequest(stage="a", prompt="hi", **fields), lineup_of(tmp_path), Context(), False)
+        resolve(JobRequest(stage="a", prompt="hi", **fields), stage_config_in(tmp_path), Context(), False)
 
 
 @pytest.mark.parametrize(
@@ -118,6 +118,6 @@ def test_a_request_that_cannot_be_met_names_the_cause(tmp_path, fields, cause):
         ("{{ case }} {{ schema |", "{{ schema |", "uses no input"),
     ],
 )
-def test_so_does_a_stage_file(tmp_path, old, new, cause):
+def test_a_stage_file_that_cannot_be_used_names_the_cause(tmp_path, old, new, cause):
     with pytest.raises(SetupError, match=cause):
-        lineup_of(tmp_path, FILE.replace(old, new))
+        stage_config_in(tmp_path, FILE.replace(old, new))

@@ -48,6 +48,6 @@ def test_with_no_cell_quoted_each_row_is_right_or_within_the_lines_that_are_repo
 
 
 def test_stray_quotes_do_not_make_a_file_be_read_again_without_end(monkeypatch):
-    monkeypatch.setattr(tables, "_MOST_REREAD", 1000)
+    monkeypatch.setattr(tables, "_MAX_REREAD", 1000)
     with pytest.raises(SetupError, match="line 3: too many quotes"):
         rows_of("id,text\n" + 'a","b\n' * 100)

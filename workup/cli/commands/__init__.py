@@ -1,1 +1,1 @@
-"""Each command's options. A command imports what it needs when it runs, so that `--help` answers at once."""
+"""The commands and their options. Each imports what it needs only when it runs, so that `--help` is fast."""

@@ -1,4 +1,4 @@
-"""Options that several commands take, and the check of what a user typed."""
+"""Options that several commands share, and the validation of what a user typed."""
 
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -27,37 +27,55 @@ def _known_encoding(typed: str | None) -> str | None:
 
 Encoding = Annotated[
     str | None,
-    typer.Option(metavar="NAME", callback=_known_encoding, help="Of text files, such as cp1251. Default: detected."),
+    typer.Option(
+        metavar="NAME", callback=_known_encoding, help="The encoding of text files, such as cp1251. Default: detected."
+    ),
 ]
 Url = Annotated[
     str | None,
-    typer.Option(help="The server. Default: WORKUP_URL, else a running `workup serve`, else a stack of its own."),
+    typer.Option(
+        help="The server's URL. Default: WORKUP_URL, or a running `workup serve`, or else a temporary server."
+    ),
 ]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 ItemId = Annotated[str, typer.Argument(metavar="ID", help="A job's or a work-up's id.")]
-StageList = Annotated[str | None, typer.Option(metavar="A,B", help="Run only this part of the chain.")]
-NewGroup = Annotated[str | None, typer.Option(help="An opaque id, by which the jobs are listed, exported and erased.")]
+StageList = Annotated[
+    str | None, typer.Option(metavar="A,B", help="Run only these stages of the chain, listed in order.")
+]
+GroupOption = Annotated[
+    str | None,
+    typer.Option(
+        help="An id of your own, such as an encounter's, by which the jobs can be listed, exported and erased together."
+    ),
+]
 OnLimit = Annotated[
-    Literal["fail", "close"] | None, typer.Option(help="For JSON, or a work-up's text stage, that runs out of tokens.")
+    Literal["fail", "close"] | None,
+    typer.Option(
+        help="When JSON or a work-up's text stage runs out of tokens: fail the job, or close the output early and "
+        "keep it. Default: the stage's setting, or else fail."
+    ),
 ]
 OnCut = Annotated[
     Literal["report", "fail"] | None,
-    typer.Option(help="For a value that the schema cuts short. Default: fail, but only report a full list."),
+    typer.Option(
+        help="When a limit in the schema cuts a value short: report it, or fail the job. Default: fail for a string "
+        "or number, and report a full list."
+    ),
 ]
 
 
-def connected(url: str | None, worker: bool = False) -> AbstractContextManager["Session"]:
+def open_session(url: str | None, worker: bool = False) -> AbstractContextManager["Session"]:
     from workup.cli import session
 
-    return session.connected(url, worker)
+    return session.open_session(url, worker)
 
 
-def listed(text: str | None) -> list[str] | None:
+def split_commas(text: str | None) -> list[str] | None:
     return None if text is None else [part.strip() for part in text.split(",") if part.strip()]
 
 
 def from_options(model: type[Model], **options: Any) -> Model:
-    """Those that were given, as fields. A mistake is named by its option."""
+    """Builds the model from the options that were given. An error names the option, not the field."""
     from pydantic import ValidationError
 
     try:
@@ -66,7 +84,7 @@ def from_options(model: type[Model], **options: Any) -> Model:
         raise SetupError(explain(error, lambda path: f"--{path[0]}".replace("_", "-"))) from None
 
 
-def check_target(file: Path) -> None:
-    """The file is replaced in one step, which must not happen to a device such as /dev/stdout."""
+def check_output_file(file: Path) -> None:
+    """Output files are replaced by an atomic rename, which must not be done to a device such as /dev/stdout."""
     if not file.parent.is_dir() or file.is_symlink() or (file.exists() and not file.is_file()):
         raise SetupError(f"Cannot write {file}. Name a plain file in a folder that exists.")

@@ -1,4 +1,4 @@
-"""`workup run`: one work-up, shown as it goes."""
+"""`workup run`: runs one work-up, and shows its progress."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -10,14 +10,14 @@ from workup.cli.commands.batch import Chain
 from workup.cli.commands.options import (
     AsJson,
     Encoding,
-    NewGroup,
+    GroupOption,
     OnCut,
     OnLimit,
     StageList,
     Url,
-    connected,
     from_options,
-    listed,
+    open_session,
+    split_commas,
 )
 from workup.errors import SetupError
 
@@ -26,39 +26,68 @@ app = typer.Typer()
 
 @app.command()
 def run(
-    case_file: Annotated[str | None, typer.Argument(help="Plain text or JSON. - is standard input.")] = None,
-    example: Annotated[bool, typer.Option("--example", help="Run an example case. CASE_FILE may name one.")] = False,
+    case_file: Annotated[
+        str | None, typer.Argument(help="A file with the case, as plain text or JSON. Give - to read standard input.")
+    ] = None,
+    example: Annotated[
+        bool, typer.Option("--example", help="Run one of the example cases. CASE_FILE may give its name.")
+    ] = False,
     files: Annotated[
         list[Path] | None,
-        typer.Option("--attach", metavar="FILE", help="A PDF, DOCX, text, image, video or audio file. Repeatable."),
+        typer.Option(
+            "--attach",
+            metavar="FILE",
+            help="A PDF, DOCX, text, image, video or audio file to attach to the case. Repeat it for several files.",
+        ),
     ] = None,
     encoding: Encoding = None,
     chain: Chain = None,
     stages: StageList = None,
     release: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Default: the live one; for --resume, the work-up's own.")
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="The release to run on. Default: the default release, or with --resume the work-up's own.",
+        ),
     ] = None,
     inputs: Annotated[
-        list[str] | None, typer.Option("--input", metavar="STAGE=TEXT", help="Extra text for a stage, or STAGE=@FILE.")
+        list[str] | None,
+        typer.Option(
+            "--input",
+            metavar="STAGE=TEXT",
+            help="Extra text for a stage, such as findings. STAGE=@FILE reads it from a file. Repeat it for several "
+            "stages.",
+        ),
     ] = None,
-    resume: Annotated[str | None, typer.Option(metavar="ID", help="Go on from where this work-up stopped.")] = None,
-    max_new_tokens: Annotated[int | None, typer.Option(min=1, help="Default: each stage's own limit.")] = None,
+    resume: Annotated[
+        str | None, typer.Option(metavar="ID", help="Continue this work-up from where it stopped.")
+    ] = None,
+    max_new_tokens: Annotated[
+        int | None, typer.Option(min=1, help="The most tokens in each output. Default: each stage's own limit.")
+    ] = None,
     on_limit: OnLimit = None,
     on_cut: OnCut = None,
-    group: NewGroup = None,
+    group: GroupOption = None,
     no_input: Annotated[
-        bool, typer.Option("--no-input", help="Stop at a question or a wait for findings, and read no reply.")
+        bool,
+        typer.Option(
+            "--no-input", help="Never read standard input for a reply. Exit if the work-up needs an answer or findings."
+        ),
     ] = False,
     as_json: AsJson = False,
     url: Url = None,
 ) -> None:
-    """Run a case through the stages. Exits 1 if it fails or is left waiting for a person.
+    """Run one case through a chain of stages.
+
+    Example: workup run case.txt --attach referral.pdf
 
     Answers to the model's questions, and findings that a stage waits for, are read from standard input. /done ends an
-    interview. Ctrl-C stops the run, and --resume goes on with it.
+    interview. Ctrl-C stops the run, and --resume continues it.
+
+    Exits 1 if the work-up fails, or is left waiting for a person.
     """
     from workup.cli import replies
-    from workup.cli.outputs import status_of
+    from workup.cli.outputs import effective_status
     from workup.cli.watch import watch
     from workup.client import attach
     from workup.datasets.cases import example_case, read_case, read_inputs
@@ -68,12 +97,12 @@ def run(
         raise SetupError("A resumed work-up keeps its case and its files. To attach others, run a new one.")
     if resume and chain:
         raise SetupError("A resumed work-up keeps its chain. To go through another, run a new one.")
-    is_typed = bool(chain) and not (case_file or example or files or no_input) and replies.is_terminal()
-    if bool(resume) == bool(case_file or example or files or is_typed):
+    reads_case_from_terminal = bool(chain) and not (case_file or example or files or no_input) and replies.is_terminal()
+    if bool(resume) == bool(case_file or example or files or reads_case_from_terminal):
         raise SetupError("Give either a CASE_FILE or --resume ID. `workup run --example` runs an example case.")
-    asked = from_options(
+    request = from_options(
         ResumeRequest,
-        stages=listed(stages and stages.lower()),
+        stages=split_commas(stages and stages.lower()),
         inputs=read_inputs(inputs or [], encoding),
         max_new_tokens=max_new_tokens,
         on_limit=on_limit,
@@ -81,32 +110,32 @@ def run(
         group=group,
         release=release,
     )
-    has_options = bool(asked.model_dump(exclude_defaults=True))
-    case = WorkupRequest(case=replies.read_opening()) if is_typed else None
+    has_options = bool(request.model_dump(exclude_defaults=True))
+    case = WorkupRequest(case=replies.read_case_from_terminal()) if reads_case_from_terminal else None
     if example or case_file:
         case = read_case(example_case(case_file)) if example else read_case(Path(str(case_file)), encoding)
     if files and case:
         case.case = attach(case.case, files, encoding)
     elif files:
         case = WorkupRequest(case=attach("", files, encoding))
-    with connected(url, worker=True) as session:
+    with open_session(url, worker=True) as session:
         session.slots()
-        # Someone is waiting for it, so it goes first unless the file says otherwise.
-        asked.priority = case.priority if case and "priority" in case.model_fields_set else "high"
+        # Someone is waiting at the terminal, so it gets high priority unless the case file sets one.
+        request.priority = case.priority if case and "priority" in case.model_fields_set else "high"
         earlier: list[str] = []
         if case:
-            asked.inputs = case.inputs | asked.inputs
+            request.inputs = case.inputs | request.inputs
             if chain is not None:
                 case.chain = chain
-            workup = session.client.submit(case.model_copy(update=asked.model_dump(exclude_unset=True)))
+            workup = session.client.submit(case.model_copy(update=request.model_dump(exclude_unset=True)))
         else:
             workup = session.client.workup(str(resume).strip())
             earlier = [job.id for job in workup.jobs if job.ended]
             if has_options and workup.waiting_for and workup.waiting_for.turn:
                 raise SetupError("The work-up waits for an answer, so its options cannot change. Give --resume alone.")
             if has_options or workup.status not in ("queued", "running", "needs_input"):
-                workup = session.client.resume(workup, asked)
+                workup = session.client.resume(workup, request)
         if workup.release != session.stages.release:
             session = replace(session, stages=session.client.stages(workup.release))
         workup = watch(session, workup, as_json, not no_input, earlier)
-    raise typer.Exit(status_of(workup) != "succeeded")
+    raise typer.Exit(effective_status(workup) != "succeeded")

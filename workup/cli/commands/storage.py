@@ -1,4 +1,4 @@
-"""Commands for stored data: backup, restore and key rotation. See docs/guides/storage.md."""
+"""Commands for stored data: `workup backup`, `restore` and `rotate-key`."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from workup.cli.commands.options import check_target
-from workup.cli.terminal import show, tell
+from workup.cli.commands.options import check_output_file
+from workup.cli.terminal import print_result, print_status
 from workup.errors import SetupError, counted
 
 if TYPE_CHECKING:
@@ -20,22 +20,25 @@ app = typer.Typer()
 
 
 @app.command()
-def backup(file: Annotated[Path, typer.Argument(help="Where to write it. Only you may read it.")]) -> None:
-    """Write all stored data to one file, without the keys. Workup may be running."""
+def backup(file: Annotated[Path, typer.Argument(help="The file to write. Only your account can read it.")]) -> None:
+    """Write all stored data to one file.
+
+    Workup may be running. The file does not include the text key or the ledger key, so keep copies of those separately.
+    """
     from workup.maintenance import backup, journal
 
-    check_target(file)
+    check_output_file(file)
     with _database() as db:
         manifest = backup.take(db, file)
     settings = db.settings
     ledger_key = settings.ledger_key_file or settings.data_dir / "ledger.key"
-    show(f"Wrote the backup to {file}. Ledger entries: {manifest.ledger.count:,}.")
-    show("It holds no key. Keep these as well, and apart from it:")
-    show(f"- the text key, {db.keyring.source}, without which its text cannot be read")
-    show(f"- the ledger key, {'WORKUP_LEDGER_KEY' if settings.ledger_key else ledger_key}")
-    show("- your settings, stage file and adapters, which a replay needs")
+    print_result(f"Wrote the backup to {file}. Ledger entries: {manifest.ledger.count:,}.")
+    print_result("It holds no key. Keep these as well, and apart from it:")
+    print_result(f"- the text key, {db.keyring.source}, without which its text cannot be read")
+    print_result(f"- the ledger key, {'WORKUP_LEDGER_KEY' if settings.ledger_key else ledger_key}")
+    print_result("- your settings, stage file and adapters, which a replay needs")
     journals = f"{journal.path(settings)} and {journal.REVOCATIONS}"
-    show(f"- a later ledger export, or later copies of {journals}, for the erasures and revocations made since")
+    print_result(f"- a later ledger export, or later copies of {journals}, for the erasures and revocations made since")
 
 
 @app.command()
@@ -43,19 +46,26 @@ def restore(
     file: Annotated[Path, typer.Argument(help="A file from `workup backup`.")],
     ledger: Annotated[
         list[Path] | None,
-        typer.Option(help="A later ledger export, whose decisions are repeated."),
+        typer.Option(
+            help="A ledger export made after the backup. The erasures, rejections and revocations in it are applied "
+            "again. Repeat it for several exports."
+        ),
     ] = None,
 ) -> None:
-    """Restore a backup, and repeat the erasures, rejections and revocations made since. Stop Workup first."""
-    from workup.cli.stack.launch import holding_folder
-    from workup.cli.stack.supervisor import own_redis
+    """Restore a backup. Stop Workup first.
+
+    Erasures, rejections and key revocations made since the backup are applied again, as far as they are known.
+    Everything else that happened since then is undone.
+    """
+    from workup.cli.stack.launch import lock_data_folder
+    from workup.cli.stack.supervisor import run_private_redis
     from workup.maintenance import restore, startup
 
     settings = _settings()
     with ExitStack() as stack:
         if not settings.redis_url:
-            stack.enter_context(holding_folder(settings))
-            stack.enter_context(own_redis(settings, tell))
+            stack.enter_context(lock_data_folder(settings))
+            stack.enter_context(run_private_redis(settings, print_status))
         db, broker = startup.connect(settings)
         with closing(db):
             _report(restore.restore(db, broker, file, ledger or ()))
@@ -63,41 +73,44 @@ def restore(
 
 @app.command()
 def rotate_key() -> None:
-    """Put all stored text under a new text key. Workup may be running."""
+    """Replace the key that encrypts stored text.
+
+    Workup may be running. Keep the earlier keys for as long as you keep backups that were made with them.
+    """
     from workup.db import Unavailable
     from workup.maintenance import rotation, scrub
 
     with _database() as db:
         new = rotation.rotate(db)
-        # If this fails, the API does it.
+        # If this fails, the API scrubs the old key's data later.
         with suppress(Unavailable):
             scrub.scrub(db)
-    show(f"All stored text is under the new key {new}, which is the last in {db.keyring.source}.")
-    show("Keep a copy of it. The keys before it are needed only to restore earlier backups.")
+    print_result(f"All stored text is under the new key {new}, which is the last in {db.keyring.source}.")
+    print_result("Keep a copy of it. The keys before it are needed only to restore earlier backups.")
 
 
 def _report(done: "Restored") -> None:
     made = f"{done.manifest.time:%Y-%m-%d %H:%M:%S} UTC"
-    show(f"Restored the backup of {made}. Ledger entries: {done.manifest.ledger.count:,}.")
+    print_result(f"Restored the backup of {made}. Ledger entries: {done.manifest.ledger.count:,}.")
     erased, rejected = counted(done.erased_again, "job"), counted(done.rejected_again, "work-up")
-    show(f"Erased again: {erased}. Rejected again: {rejected}.")
+    print_result(f"Erased again: {erased}. Rejected again: {rejected}.")
     if done.revoked_again:
-        show(f"Revoked again: {counted(done.revoked_again, 'key')}.")
+        print_result(f"Revoked again: {counted(done.revoked_again, 'key')}.")
     if done.later_entries:
-        show(
+        print_result(
             f"Ledger entries that the backup lacks: {done.later_entries:,}. The jobs, amendments, signatures, "
             "new keys and release changes among them are undone."
         )
     if not done.knows_all_decisions:
-        show(
+        print_result(
             f"Warning: the ledger since {made} is not all here, so Workup cannot know of every erasure, rejection and "
             "revocation made since then. Repeat any that you know of, or restore again with --ledger and a later "
             "export."
         )
     if done.replaced:
-        show(f"What was stored before is in {done.replaced}. Delete it when you no longer need it.")
+        print_result(f"What was stored before is in {done.replaced}. Delete it when you no longer need it.")
     if done.heads_set_aside:
-        show(f"Later signed heads are in {done.heads_set_aside[0].parent}. Keep them for your auditor.")
+        print_result(f"Later signed heads are in {done.heads_set_aside[0].parent}. Keep them for your auditor.")
 
 
 def _settings() -> "Settings":
@@ -113,7 +126,7 @@ def _settings() -> "Settings":
 
 @contextmanager
 def _database() -> Iterator["Database"]:
-    """It needs no Redis."""
+    """Opens the database without connecting to Redis."""
     from workup.db import Database
     from workup.maintenance import startup
 

@@ -1,9 +1,9 @@
-"""A finished file's figures, for people."""
+"""Formats the summary of a finished batch file."""
 
 from pathlib import Path
 
 from workup.cli.reports.fields import field_lines, threshold_lines
-from workup.cli.terminal import counted, table
+from workup.cli.terminal import counted, format_table
 from workup.evaluation.metrics.fields import reported_ks
 from workup.evaluation.metrics.rouge import Rouge
 from workup.evaluation.metrics.scores import Scores
@@ -20,7 +20,7 @@ _AMBIGUITIES = {
 }
 
 
-def describe(output: Path, summary: Summary) -> str:
+def format_summary(output: Path, summary: Summary) -> str:
     lines = [f"{output}: {counted(summary.rows, 'row')}, {summary.failed:,} failed."]
     if summary.release:
         lines.append(f"They ran on the release {summary.release}.")
@@ -43,7 +43,7 @@ def describe(output: Path, summary: Summary) -> str:
             [f"{each.confidence:g}", f"{each.rows:,}", f"{each.kept:.1%}", f"{each.accuracy:.3f}"]
             for each in summary.thresholds
         ]
-        lines.append(table([["confidence from", "rows", "kept", "accuracy"], *rows]))
+        lines.append(format_table([["confidence from", "rows", "kept", "accuracy"], *rows]))
     lines += threshold_lines(summary.fields)
     if summary.rouge:
         lines += _rouge(summary.rouge)
@@ -60,8 +60,8 @@ def _scores(scores: Scores, of_rows: int) -> list[str]:
     figures = {"Accuracy": scores.accuracy, "macro-F1": scores.macro_f1}
     if scores.top_k:
         figures |= {f"top-{k}": scores.top_k[k - 1] for k in (1, *reported_ks(len(scores.top_k)))}
-    told = ", ".join(f"{name} {value:.3f}" for name, value in figures.items() if value is not None)
-    lines = [f"{told}, over {counted(scores.rows, 'row')}. Failed rows count as wrong."]
+    text = ", ".join(f"{name} {value:.3f}" for name, value in figures.items() if value is not None)
+    lines = [f"{text}, over {counted(scores.rows, 'row')}. Failed rows count as wrong."]
     if scores.rows < of_rows:
         lines.append(f"The scores leave out {counted(of_rows - scores.rows, 'row')} with no answer.")
     lines += [f"{_AMBIGUITIES[name]}: {count:,}." for name, count in scores.doubts if count]
@@ -70,14 +70,14 @@ def _scores(scores: Scores, of_rows: int) -> list[str]:
     if scores.confusion:
         header = ["answer \\ output", *next(iter(scores.confusion.values()))]
         rows = [[answer, *map(str, counts.values())] for answer, counts in scores.confusion.items()]
-        lines.append(table([header, *rows]))
+        lines.append(format_table([header, *rows]))
     return lines
 
 
 def _rouge(rouge: Rouge) -> list[str]:
     figures = {"ROUGE-1": rouge.rouge1, "ROUGE-2": rouge.rouge2, "ROUGE-Lsum": rouge.rougeLsum}
-    told = ", ".join(f"{name} {100 * value:.2f}" for name, value in figures.items() if value is not None)
-    lines = [f"{told} (F1 of 100, unstemmed), over {counted(rouge.rows, 'row')}."]
+    text = ", ".join(f"{name} {100 * value:.2f}" for name, value in figures.items() if value is not None)
+    lines = [f"{text} (F1 of 100, unstemmed), over {counted(rouge.rows, 'row')}."]
     if rouge.rougeLsum is None:
         lines.append("ROUGE-Lsum has no mean, since a row was too long for it. See the column rougeLsum.")
     return lines

@@ -1,4 +1,4 @@
-"""The progress bar and remarks of a long run, on standard error."""
+"""Shows the progress bar and messages of a long run, on standard error."""
 
 import sys
 from collections.abc import Iterable
@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from tqdm import tqdm
 
-from workup.cli.terminal import escape_controls, tell
+from workup.cli.terminal import escape_controls, print_status
 
 Item = TypeVar("Item")
 
@@ -14,20 +14,20 @@ Item = TypeVar("Item")
 class TerminalReporter:
     _bar: tqdm | None = None
 
-    def tell(self, text: str) -> None:
-        # tqdm would draw a bar that is not yet due, and then leave it on the screen.
-        if self._bar is not None and self._bar.format_dict["elapsed"] >= _pause():
+    def report(self, text: str) -> None:
+        # Before the bar is due, `tqdm.write` would draw it early and then leave it on the screen.
+        if self._bar is not None and self._bar.format_dict["elapsed"] >= _update_interval():
             tqdm.write(escape_controls(text), sys.stderr)
         else:
-            tell(text)
+            print_status(text)
 
     def track(self, items: Iterable[Item], title: str, total: int, done: int = 0) -> Iterable[Item]:
-        # Rows come in bursts, so the rate is the whole run's.
-        title, pause = escape_controls(title), _pause()
+        # Rows finish in bursts, so the rate is averaged over the whole run.
+        title, pause = escape_controls(title), _update_interval()
         self._bar = tqdm(items, title, total, initial=done, smoothing=0, leave=False, mininterval=pause, delay=pause)
         return self._bar
 
 
-def _pause() -> float:
-    """Seconds before the bar appears, and between its updates. A log gets it only now and then."""
+def _update_interval() -> float:
+    """Seconds before the bar appears, and between its updates. It is longer when standard error is a log."""
     return 0.1 if sys.stderr.isatty() else 10

@@ -1,1 +1,1 @@
-"""Redis, the API and a worker on one machine, started and stopped together."""
+"""The stack: Redis, the API and a worker on one machine, started and stopped together."""

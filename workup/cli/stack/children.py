@@ -1,4 +1,4 @@
-"""A process that cannot outlive this one."""
+"""A child process that cannot outlive this process."""
 
 import os
 import subprocess
@@ -7,11 +7,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-_TETHER = Path(__file__).with_name("tether.py")
+_WATCHDOG = Path(__file__).with_name("parent_watchdog.py")
 
 
 @dataclass
-class Child:
+class ChildProcess:
     name: str
     command: list[str]
     environment: dict[str, str] = field(default_factory=dict)
@@ -19,10 +19,10 @@ class Child:
     stop_seconds: float = 10
     descriptors: list[int] = field(default_factory=list)
 
-    def __enter__(self) -> "Child":
-        # In a session of its own, so that Ctrl-C reaches only this process, which stops the children in order.
+    def __enter__(self) -> "ChildProcess":
+        # The child gets its own session, so that Ctrl-C reaches only this process, which stops its children in order.
         self._process = subprocess.Popen(
-            [sys.executable, "-I", "-S", str(_TETHER), *self.command],
+            [sys.executable, "-I", "-S", str(_WATCHDOG), *self.command],
             env={**os.environ, **self.environment},
             cwd=self.folder,
             stdin=subprocess.PIPE,

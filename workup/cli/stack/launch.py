@@ -1,4 +1,4 @@
-"""Starts a stack. The worker takes longest, so it begins its imports before this process has done its own."""
+"""Starts a stack. The worker is slowest to start, so it is launched before this process does its own heavy imports."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 
 from workup.cli.stack import commands
-from workup.cli.stack.children import Child
+from workup.cli.stack.children import ChildProcess
 from workup.db.location import require_lasting_database
 from workup.errors import SetupError
 from workup.system import LOOPBACK, Settings, check_port, lock_on
@@ -17,18 +17,18 @@ class FolderInUse(SetupError):
 
 
 @dataclass
-class Plan:
+class StackOptions:
     port: int
     worker: bool = True
     flower_port: int | None = None
-    # Settings for the children, over those of this process's environment.
+    # Environment variables for the children, which override this process's.
     environment: dict[str, str] = field(default_factory=dict)
 
 
 @contextmanager
-def running(settings: Settings, plan: Plan, say: Callable[[str], None]) -> Iterator[str]:
-    """Gives the API's address once everything is ready. `say` gets each thing that a person waits for."""
-    # The children are told the data folder, so they cannot see that nobody chose it.
+def run_stack(settings: Settings, plan: StackOptions, report: Callable[[str], None]) -> Iterator[str]:
+    """Yields the API's URL once everything is ready. `report` is called with each progress message."""
+    # Checked here, because the children get an explicit data folder and cannot tell that it is only the default.
     require_lasting_database(settings)
     url = f"http://{LOOPBACK}:{check_port(LOOPBACK, plan.port)}"
     environment = {
@@ -36,27 +36,30 @@ def running(settings: Settings, plan: Plan, say: Callable[[str], None]) -> Itera
         "WORKUP_DATA_DIR": str(settings.data_dir),
         **plan.environment,
     }
-    api = Child("The API", commands.module("workup_api", "api", LOOPBACK, str(plan.port)), environment)
+    api = ChildProcess("The API", commands.python_module("workup_api", "api", LOOPBACK, str(plan.port)), environment)
     with ExitStack() as stack:
         if not settings.redis_url:
-            stack.enter_context(holding_folder(settings))
-        # The worker reads this pipe after its imports, and goes on when the other end is closed.
-        reading, writing = os.pipe()
-        stack.callback(os.close, reading)
-        gate, worker = stack.enter_context(os.fdopen(writing)), None
+            stack.enter_context(lock_data_folder(settings))
+        # After its imports, the worker blocks on this pipe until the other end is closed.
+        read_end, write_end = os.pipe()
+        stack.callback(os.close, read_end)
+        gate, worker = stack.enter_context(os.fdopen(write_end)), None
         if plan.worker:
-            command, seconds = commands.module("workup_worker", "worker", str(reading)), settings.shutdown_seconds + 10
-            worker = stack.enter_context(Child("The worker", command, environment, None, seconds, [reading]))
+            command, seconds = (
+                commands.python_module("workup_worker", "worker", str(read_end)),
+                settings.shutdown_seconds + 10,
+            )
+            worker = stack.enter_context(ChildProcess("The worker", command, environment, None, seconds, [read_end]))
 
-        from workup.cli.stack.supervisor import supervising
+        from workup.cli.stack.supervisor import supervise
 
-        with supervising(settings, url, api, plan.flower_port, worker, gate.close, say):
+        with supervise(settings, url, api, plan.flower_port, worker, gate.close, report):
             yield url
 
 
 @contextmanager
-def holding_folder(settings: Settings) -> Iterator[None]:
-    """Raises `FolderInUse` if another command runs the data folder's private Redis."""
+def lock_data_folder(settings: Settings) -> Iterator[None]:
+    """Raises `FolderInUse` if another command is running the data folder's private Redis."""
     with ExitStack() as stack:
         try:
             stack.enter_context(lock_on(settings.private_redis_folder, wait=False))

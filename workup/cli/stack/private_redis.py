@@ -1,4 +1,4 @@
-"""The Redis that runs when `REDIS_URL` is unset: on loopback, and behind a password."""
+"""The Redis that runs when `REDIS_URL` is unset. It listens on loopback, and requires a password."""
 
 import asyncio
 import secrets
@@ -7,12 +7,12 @@ from collections.abc import Callable
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from workup.cli.stack.children import Child
+from workup.cli.stack.children import ChildProcess
 from workup.errors import SetupError
 from workup.system import LOOPBACK, Settings, check_port, free_port, lock_on, write_private
 
 _PACKAGE = "redis-server >=7.2,<9"
-# Workup needs nothing that Redis holds. With its log, the tasks and chords of users' canvases outlast a restart.
+# Workup itself can lose everything in Redis. The append-only file lets users' canvas tasks survive a restart.
 _CONFIG = """\
 bind {host}
 port {port}
@@ -27,14 +27,14 @@ maxmemory-policy noeviction
 """
 
 
-def redis_server(settings: Settings, say: Callable[[str], None]) -> str:
-    """The one on PATH, else conda-forge's, installed in the user's cache."""
+def redis_server(settings: Settings, report: Callable[[str], None]) -> str:
+    """The path of redis-server: the one on PATH, or else conda-forge's, which is installed in the user's cache."""
     if found := shutil.which("redis-server"):
         return found
     prefix = settings.cache_dir.resolve() / "redis"
     with lock_on(prefix):
         if not (prefix / "installed").exists():
-            say("No redis-server is on PATH. Fetching conda-forge's.")
+            report("No redis-server is on PATH. Fetching conda-forge's.")
             _install(prefix)
             (prefix / "installed").touch()
     return str(prefix / "bin" / "redis-server")
@@ -60,22 +60,22 @@ def _install(prefix: Path) -> None:
         raise SetupError(f"Could not fetch redis-server from conda-forge ({cause}). {remedy}") from None
 
 
-def private_redis(settings: Settings, say: Callable[[str], None]) -> Child:
-    """Writes its config, and its address for the other processes. The caller holds the data folder's lock."""
+def private_redis(settings: Settings, report: Callable[[str], None]) -> ChildProcess:
+    """Writes Redis's config, and its URL for the other processes. The caller must hold the data folder's lock."""
     folder = settings.private_redis_folder
     folder.mkdir(mode=0o700, exist_ok=True)
     folder.chmod(0o700)
-    # What a rewrite that was killed leaves behind.
+    # Redis leaves these files behind if it is killed while rewriting its append-only file.
     for leftover in folder.glob("temp-*"):
         leftover.unlink()
-    port, password = _address(settings.private_redis_file)
+    port, password = _port_and_password(settings.private_redis_file)
     write_private(folder / "redis.conf", _CONFIG.format(host=LOOPBACK, port=port, password=password))
     write_private(settings.private_redis_file, f"redis://:{password}@{LOOPBACK}:{port}/0")
-    return Child("Redis", [redis_server(settings, say), "redis.conf"], folder=folder, stop_seconds=60)
+    return ChildProcess("Redis", [redis_server(settings, report), "redis.conf"], folder=folder, stop_seconds=60)
 
 
-def _address(file: Path) -> tuple[int, str]:
-    """As last time if it can be, so that a user's own Celery programs find it again."""
+def _port_and_password(file: Path) -> tuple[int, str]:
+    """Reuses the last port and password if possible, so that a user's own Celery programs can reconnect."""
     last = urlsplit(file.read_text() if file.exists() else "")
     password = last.password or secrets.token_hex(32)
     try:

@@ -1,4 +1,4 @@
-"""Finds the server that a command should use: the one named, the running `workup serve`, or a stack of its own."""
+"""Finds the server that a command should use: the named one, the running `workup serve`, or a temporary stack."""
 
 import secrets
 import time
@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 
-from workup.cli.stack.launch import FolderInUse, Plan, running
+from workup.cli.stack.launch import FolderInUse, StackOptions, run_stack
 from workup.system import Settings, free_port, lock_on, running_server, write_private
 
 
@@ -14,13 +14,13 @@ from workup.system import Settings, free_port, lock_on, running_server, write_pr
 class Server:
     url: str
     key: str | None
-    # Started for this command alone, so nobody else is waiting on it.
-    own: bool = False
+    # True if it was started for this command alone, so that nobody else uses it.
+    is_temporary: bool = False
 
 
 @contextmanager
-def announced(settings: Settings, url: str) -> Iterator[None]:
-    """Other commands with this data folder use `url` meanwhile. The lock shows that the file is not a stale one."""
+def publish_url(settings: Settings, url: str) -> Iterator[None]:
+    """Tells other commands on this data folder to use `url`. Holding the lock shows that the file is not stale."""
     with ExitStack() as stack:
         with suppress(TimeoutError):
             stack.enter_context(lock_on(settings.server_file, wait=False))
@@ -29,12 +29,12 @@ def announced(settings: Settings, url: str) -> Iterator[None]:
 
 
 @contextmanager
-def server(
-    settings: Settings, say: Callable[[str], None], worker: bool = True, slots: int | None = None
+def find_or_start_server(
+    settings: Settings, report: Callable[[str], None], worker: bool = True, slots: int | None = None
 ) -> Iterator[Server]:
-    """`worker` and `slots` are for a stack of its own. Without a worker, one can only read, cancel and erase."""
+    """`worker` and `slots` apply only to a temporary stack. Without a worker, no job can run."""
     with ExitStack() as stack:
-        yield _find(settings) or _start(stack, settings, say, worker, slots)
+        yield _find(settings) or _start(stack, settings, report, worker, slots)
 
 
 def _find(settings: Settings) -> Server | None:
@@ -42,7 +42,9 @@ def _find(settings: Settings) -> Server | None:
     return Server(url, settings.client_key) if url else None
 
 
-def _start(stack: ExitStack, settings: Settings, say: Callable[[str], None], worker: bool, slots: int | None) -> Server:
+def _start(
+    stack: ExitStack, settings: Settings, report: Callable[[str], None], worker: bool, slots: int | None
+) -> Server:
     key = secrets.token_hex(16)
     environment = {
         "REMOTE_API_KEY": key,
@@ -55,11 +57,11 @@ def _start(stack: ExitStack, settings: Settings, say: Callable[[str], None], wor
     told = False
     while not (found := _find(settings)):
         try:
-            plan = Plan(free_port(), worker, environment=environment)
-            return Server(stack.enter_context(running(settings, plan, say)), key, own=True)
+            plan = StackOptions(free_port(), worker, environment=environment)
+            return Server(stack.enter_context(run_stack(settings, plan, report)), key, is_temporary=True)
         except FolderInUse:
             if not told:
-                say(f"Waiting for the other Workup command that is using {settings.data_dir}.")
+                report(f"Waiting for the other Workup command that is using {settings.data_dir}.")
             told = True
             time.sleep(0.5)
     return found

@@ -9,7 +9,7 @@ import httpx
 
 from workup.broker import Broker, RedisError
 from workup.cli.stack import commands
-from workup.cli.stack.children import Child
+from workup.cli.stack.children import ChildProcess
 from workup.cli.stack.private_redis import private_redis
 from workup.db import Database, Unavailable
 from workup.errors import SetupError
@@ -19,56 +19,64 @@ from workup.stages import EXAMPLE_MODEL, EXAMPLE_NOTICE, load_lineup
 from workup.system import LOOPBACK, Settings
 from workup.types import Manifest
 
-_LOOK_SECONDS = 0.05
+_POLL_SECONDS = 0.05
 _RESTART_SECONDS = 1.0
 
 
 @contextmanager
-def supervising(
+def supervise(
     settings: Settings,
     url: str,
-    api: Child,
+    api: ChildProcess,
     flower_port: int | None,
-    worker: Child | None,
+    worker: ChildProcess | None,
     admit_worker: Callable[[], None],
-    say: Callable[[str], None],
+    report: Callable[[str], None],
 ) -> Iterator[None]:
-    """Everything is ready for the block. The worker has been started, and waits for `admit_worker`."""
-    lineup = load_lineup(settings)
-    children: list[Child] = []
+    """Enters the block once everything is ready. The worker has already started, and waits for `admit_worker`."""
+    stage_config = load_lineup(settings)
+    children: list[ChildProcess] = []
     with ExitStack() as stack:
         if not settings.redis_url:
-            children.append(stack.enter_context(own_redis(settings, say)))
-        db = stack.enter_context(_store(settings))
-        others = {each.name for each in _live(db)}
+            children.append(stack.enter_context(run_private_redis(settings, report)))
+        db = stack.enter_context(_open_database(settings))
+        others = {each.name for each in _live_workers(db)}
         children.append(stack.enter_context(api))
         if flower_port:
-            children.append(stack.enter_context(Child("Flower", *commands.flower(settings, LOOPBACK, flower_port))))
+            children.append(
+                stack.enter_context(ChildProcess("Flower", *commands.flower(settings, LOOPBACK, flower_port)))
+            )
         if worker:
-            if lineup.example:
-                _refuse_to_answer_for_others(db)
-                how = f" with the example adapters. {EXAMPLE_NOTICE}" if lineup.adapters else ", as a demonstration."
-                say(f"No model is set, so {EXAMPLE_MODEL} runs{how}")
-            say("Loading the model. The first start also downloads and quantises it.")
+            if stage_config.example:
+                _check_example_is_safe(db)
+                how = (
+                    f" with the example adapters. {EXAMPLE_NOTICE}"
+                    if stage_config.adapters
+                    else ", as a demonstration."
+                )
+                report(f"No model is set, so {EXAMPLE_MODEL} runs{how}")
+            report("Loading the model. The first start also downloads and quantises it.")
             children.append(stack.push(worker))
             admit_worker()
-            _wait(children, lambda: any(w.status == "ready" and w.name not in others for w in _live(db)))
-        _wait(children, lambda: _answers(f"{url}/{'ready' if worker else 'health'}", say))
-        stack.enter_context(_restarting(children, say))
+            _wait_until_ready(
+                children, lambda: any(w.status == "ready" and w.name not in others for w in _live_workers(db))
+            )
+        _wait_until_ready(children, lambda: _api_is_up(f"{url}/{'ready' if worker else 'health'}", report))
+        stack.enter_context(_restart_on_exit(children, report))
         yield
 
 
 @contextmanager
-def own_redis(settings: Settings, say: Callable[[str], None]) -> Iterator[Child]:
-    """The data folder's private Redis, for a caller that holds the folder."""
-    with private_redis(settings, say) as child:
-        _wait([child], lambda: Broker(settings).redis.ping())
+def run_private_redis(settings: Settings, report: Callable[[str], None]) -> Iterator[ChildProcess]:
+    """Runs the data folder's private Redis. The caller must hold the data folder's lock."""
+    with private_redis(settings, report) as child:
+        _wait_until_ready([child], lambda: Broker(settings).redis.ping())
         yield child
 
 
 @contextmanager
-def _store(settings: Settings) -> Iterator[Database]:
-    """An erasure that the stack did not live to finish is finished as it stops."""
+def _open_database(settings: Settings) -> Iterator[Database]:
+    """Opens the database. On exit, it finishes any erasure that the stack had not yet scrubbed from disk."""
     db, broker = startup.connect(settings)
     startup.prepare(db, broker)
     try:
@@ -79,21 +87,21 @@ def _store(settings: Settings) -> Iterator[Database]:
         db.close()
 
 
-def _live(db: Database) -> list[Manifest]:
+def _live_workers(db: Database) -> list[Manifest]:
     with db.read() as tx:
         return workers.live(tx)
 
 
-def _answers(url: str, say: Callable[[str], None]) -> bool:
-    """A server that cannot load its default release stays up, since that is mended through its API."""
+def _api_is_up(url: str, report: Callable[[str], None]) -> bool:
+    """A server that cannot load its default release counts as up, because the fix is made through its API."""
     response = httpx.get(url, trust_env=False)
     if response.status_code == 503 and response.json().get("code") == "release_unloadable":
-        say(f"Workup is not ready. {response.json()['detail']}")
+        report(f"Workup is not ready. {response.json()['detail']}")
         return True
     return response.is_success
 
 
-def _refuse_to_answer_for_others(db: Database) -> None:
+def _check_example_is_safe(db: Database) -> None:
     with db.read() as tx:
         last, load, live = workers.last(tx), activity.load(tx), workers.live(tx)
     if last and not last.example and (load.queued or load.running or live):
@@ -103,7 +111,7 @@ def _refuse_to_answer_for_others(db: Database) -> None:
         )
 
 
-def _wait(children: list[Child], is_ready: Callable[[], bool]) -> None:
+def _wait_until_ready(children: list[ChildProcess], is_ready: Callable[[], bool]) -> None:
     while True:
         for child in children:
             if (status := child.exit_status) is None:
@@ -111,24 +119,26 @@ def _wait(children: list[Child], is_ready: Callable[[], bool]) -> None:
             if child.name == "Redis":
                 raise SetupError(f"Redis did not start. See {child.folder}/redis.log.")
             if status == 1:
-                # It has printed the cause and the remedy itself.
+                # The child has already printed the cause and the remedy.
                 raise SystemExit(1)
-            raise SetupError(f"{child.name} ended with status {status}. Is memory short? Run `workup doctor`.")
+            raise SetupError(
+                f"{child.name} ended with status {status}. It may have run out of memory. Run `workup doctor`."
+            )
         with suppress(Unavailable, RedisError, httpx.TransportError):
             if is_ready():
                 return
-        time.sleep(_LOOK_SECONDS)
+        time.sleep(_POLL_SECONDS)
 
 
 @contextmanager
-def _restarting(children: list[Child], say: Callable[[str], None]) -> Iterator[None]:
+def _restart_on_exit(children: list[ChildProcess], report: Callable[[str], None]) -> Iterator[None]:
     done = threading.Event()
 
     def watch() -> None:
         while not done.wait(_RESTART_SECONDS):
             for child in children:
                 if (status := child.exit_status) is not None:
-                    say(f"{child.name} ended with status {status}. Starting it again.")
+                    report(f"{child.name} ended with status {status}. Starting it again.")
                     child.restart()
 
     watcher = threading.Thread(target=watch, name="supervisor")

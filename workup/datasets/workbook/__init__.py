@@ -1,4 +1,4 @@
-"""Excel's workbooks. The libraries take a while to load, so only a batch that has a workbook imports them.
+"""Excel workbooks. The libraries are slow to import, so only a batch that has a workbook imports them.
 
-`sheets` loads the file, `cells` says what a cell shows, `reading` finds the table, and `writing` makes the output.
+`sheets` loads the file, `cells` formats a cell as text, `reading` finds the table, and `writing` writes the output.
 """

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from openpyxl.worksheet.cell_range import CellRange
 
-from workup.datasets.records import Cell, InputRow, NoHeader, unnamed
+from workup.datasets.records import Cell, InputRow, MissingHeader, default_heading
 from workup.datasets.workbook.sheets import Sheet, SheetRow, load_sheets
 from workup.errors import SetupError
-from workup.system import HEADER_WITHIN, check_headings, column_name
+from workup.system import HEADER_SEARCH_LINES, check_headings, column_name
 
-LONGEST_CELL = 32_767
+MAX_CELL_LENGTH = 32_767
 
 _EMPTY = Cell("")
 
@@ -32,33 +32,35 @@ class _Header:
 
 def read_workbook(path: Path, header_names: list[str], sheet_name: str | None) -> Iterator[InputRow]:
     sheets = load_sheets(path)
-    sheet, header = _table(path, sheets, header_names, sheet_name)
+    sheet, header = _find_table(path, sheets, header_names, sheet_name)
     merged = sheet.merged
-    # A heading that is merged downwards stands beside a second row of headings.
-    depth = max((each.max_row for each in merged if _heads(each, header, header_names)), default=header.last_row)
+    # A heading that is merged downwards means that the header has more than one row.
+    depth = max(
+        (each.max_row for each in merged if _is_wanted_heading(each, header, header_names)), default=header.last_row
+    )
     remarks = (f"Only its sheet {sheet.name} is read.",) if len(sheets) > 1 and not sheet_name else ()
     header.last_row, first = depth, header.last_row
     for row in _unmerged(sheet.rows, [each for each in merged if each.min_row > depth]):
         if first < row.number <= depth:
             header.add(row)
             check_headings(f"{path}, line {row.number}", header.headings.values())
-        elif row.number > depth and _is_filled(row) and not header.is_repeated_by(row):
+        elif row.number > depth and _has_content(row) and not header.is_repeated_by(row):
             yield _record(row, header, remarks)
 
 
-def _table(path: Path, every: list[Sheet], wanted: list[str], name: str | None) -> tuple[Sheet, _Header]:
+def _find_table(path: Path, every: list[Sheet], wanted: list[str], name: str | None) -> tuple[Sheet, _Header]:
     """The sheet of that name, or else the one visible sheet that has a header."""
     sheets = [each for each in every if (_is_named(each, name) if name else not each.is_hidden)]
     if name and not sheets:
         raise SetupError(f"{path} has no sheet {name}. Choose from: {_names(every)}.")
-    tables = {sheet: header for sheet in sheets if (header := _header(sheet, wanted))}
+    tables = {sheet: header for sheet in sheets if (header := _find_header(sheet, wanted))}
     if len(tables) > 1:
         raise SetupError(f"{path} has a table in several sheets. Choose one with --sheet: {_names(list(tables))}.")
     if not tables:
-        hidden = [each for each in every if each.is_hidden and _header(each, wanted)]
+        hidden = [each for each in every if each.is_hidden and _find_header(each, wanted)]
         if hidden and not name:
             raise SetupError(f"{path} has a table only in a hidden sheet. Choose it with --sheet: {_names(hidden)}.")
-        raise NoHeader(path, wanted)
+        raise MissingHeader(path, wanted)
     sheet, header = tables.popitem()
     check_headings(f"{path}, line {header.last_row}", header.headings.values())
     return sheet, header
@@ -72,9 +74,9 @@ def _names(sheets: list[Sheet]) -> str:
     return ", ".join(sheet.name for sheet in sheets)
 
 
-def _header(sheet: Sheet, wanted: list[str]) -> _Header | None:
-    """The first row that has a wanted name. One that has nothing else is a title, if a wider one follows."""
-    first_rows = sheet.rows[:HEADER_WITHIN]
+def _find_header(sheet: Sheet, wanted: list[str]) -> _Header | None:
+    """The first row that has a wanted column name. A row with only one cell is a title if a wider match follows."""
+    first_rows = sheet.rows[:HEADER_SEARCH_LINES]
     named = [row for row in first_rows if any(column_name(cell.text) in wanted for cell in row.cells.values())]
     if not named:
         return None
@@ -84,12 +86,12 @@ def _header(sheet: Sheet, wanted: list[str]) -> _Header | None:
     return header
 
 
-def _heads(merged: CellRange, header: _Header, wanted: list[str]) -> bool:
+def _is_wanted_heading(merged: CellRange, header: _Header, wanted: list[str]) -> bool:
     return merged.min_row == header.last_row and column_name(header.headings.get(merged.min_col, "")) in wanted
 
 
 def _unmerged(rows: list[SheetRow], merged: list[CellRange]) -> Iterator[SheetRow]:
-    """A merged cell's value belongs to each row that it covers, in its first column."""
+    """Copies a merged cell's value into each row that it covers, in its first column."""
     ahead = sorted(merged, key=lambda each: -each.min_row)
     covering: list[tuple[CellRange, Cell]] = []
     for row in rows:
@@ -100,19 +102,19 @@ def _unmerged(rows: list[SheetRow], merged: list[CellRange]) -> Iterator[SheetRo
         yield replace(row, cells=row.cells | {each.min_col: cell for each, cell in covering})
 
 
-def _is_filled(row: SheetRow) -> bool:
+def _has_content(row: SheetRow) -> bool:
     return any(cell.problem or cell.text.strip() for cell in row.cells.values())
 
 
 def _record(row: SheetRow, header: _Header, remarks: tuple[str, ...]) -> InputRow:
     headings = header.headings
     cells = {
-        headings.get(column) or unnamed(column, headings.values()): row.cells.get(column, _EMPTY)
+        headings.get(column) or default_heading(column, headings.values()): row.cells.get(column, _EMPTY)
         for column in sorted(headings.keys() | row.cells.keys())
     }
     if row.is_hidden:
         remarks += ("Rows that are hidden or filtered out run too.",)
     for heading, cell in cells.items():
-        if len(cell.text) == LONGEST_CELL:
-            remarks += (f"A text in {heading} has the {LONGEST_CELL:,} characters at which Excel cuts it.",)
+        if len(cell.text) == MAX_CELL_LENGTH:
+            remarks += (f"A text in {heading} has the {MAX_CELL_LENGTH:,} characters at which Excel cuts it.",)
     return InputRow(row.number, cells, in_table=True, remarks=remarks)

@@ -1,4 +1,4 @@
-"""Writes the output as a workbook, in constant memory. Text is only ever written as text, and none is lost."""
+"""Writes the output as a workbook, in constant memory. Text is never written as a formula, and never truncated."""
 
 import shutil
 from collections.abc import Iterable, Iterator
@@ -14,18 +14,18 @@ from xlsxwriter.utility import xl_rowcol_to_cell
 from workup.datasets.records import Cell, OutputRow
 from workup.types import strict_json
 
-LONG_SHEET = "Long texts"
+OVERFLOW_SHEET = "Long texts"
 # In UTF-16 units, as Excel counts.
-_LONGEST_CELL = 32_767
-_GOES_ON = f" [continued in the sheet {LONG_SHEET}]"
+_MAX_CELL_LENGTH = 32_767
+_CONTINUATION_NOTICE = f" [continued in the sheet {OVERFLOW_SHEET}]"
 # Excel keeps 15 digits.
 _LARGEST_EXACT = 10**15
 _COLUMN_WIDTH = 24
 
 
 def write_workbook(file: IO[bytes], path: Path, columns: list[str], rows: Iterable[OutputRow]) -> int:
-    """How many texts were too long for one cell. `file` will be `path`."""
-    with _scratch(path) as folder:
+    """Returns how many texts were too long for one cell. `file` is the temporary file that will become `path`."""
+    with _temporary_folder(path) as folder:
         book = xlsxwriter.Workbook(file, {"constant_memory": True, "tmpdir": folder, "use_zip64": True})
         writer = _Writer(book, columns)
         for number, row in enumerate(rows, 1):
@@ -38,8 +38,8 @@ def write_workbook(file: IO[bytes], path: Path, columns: list[str], rows: Iterab
 
 
 @contextmanager
-def _scratch(path: Path) -> Iterator[Path]:
-    """The parts hold text, so they stay beside the output, where the next run clears what a kill has left."""
+def _temporary_folder(path: Path) -> Iterator[Path]:
+    """XlsxWriter's temporary files hold text, so they go beside the output, where the next run deletes leftovers."""
     folder = path.with_name(f".{path.name}.parts")
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(0o700)
@@ -79,22 +79,22 @@ class _Writer:
             self._write_text(row, column, value if isinstance(value, str) else strict_json.dumps(value), pattern)
 
     def _write_text(self, row: int, column: int, text: str, pattern: str) -> None:
-        # A byte that was no text in the input has no place in XML either.
+        # XML cannot hold the surrogate that stands for an undecodable input byte.
         text = text.encode(errors="backslashreplace").decode()
-        if len(_first(text, _LONGEST_CELL)) < len(text):
-            start = _first(text, _LONGEST_CELL - len(_GOES_ON))
-            self._continue(xl_rowcol_to_cell(row, column), text[len(start) :])
-            text = start + _GOES_ON
+        if len(_utf16_prefix(text, _MAX_CELL_LENGTH)) < len(text):
+            start = _utf16_prefix(text, _MAX_CELL_LENGTH - len(_CONTINUATION_NOTICE))
+            self._write_overflow(xl_rowcol_to_cell(row, column), text[len(start) :])
+            text = start + _CONTINUATION_NOTICE
         self._sheet.write_string(row, column, text, self._format(pattern))
 
-    def _continue(self, address: str, rest: str) -> None:
+    def _write_overflow(self, address: str, rest: str) -> None:
         if self._long_sheet is None:
-            self._long_sheet = self._book.add_worksheet(LONG_SHEET)
+            self._long_sheet = self._book.add_worksheet(OVERFLOW_SHEET)
             self._long_sheet.write_row(0, 0, ["cell", "the rest of its text, from left to right"])
         self.long_cells += 1
         parts = [address]
         while rest:
-            parts.append(_first(rest, _LONGEST_CELL))
+            parts.append(_utf16_prefix(rest, _MAX_CELL_LENGTH))
             rest = rest[len(parts[-1]) :]
         for column, part in enumerate(parts):
             self._long_sheet.write_string(self.long_cells, column, part)
@@ -105,6 +105,6 @@ class _Writer:
         return self._formats[pattern]
 
 
-def _first(text: str, units: int) -> str:
-    """As many whole characters as that many UTF-16 units hold."""
+def _utf16_prefix(text: str, units: int) -> str:
+    """The longest prefix of whole characters that fits in this many UTF-16 units."""
     return text[:units].encode("utf-16-le")[: 2 * units].decode("utf-16-le", "ignore")

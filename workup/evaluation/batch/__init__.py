@@ -1,6 +1,6 @@
-"""Files of rows as jobs, taken a row at a time, and resumable after a kill. See docs/guides/batch.md.
+"""Runs each row of a file as a job or a work-up. A batch can be resumed even after it is killed.
 
 file → `datasets.reader` → `rows` (requests) → `backlog` (jobs) → `results` → `journal` → `datasets.writer`, `metrics`
 
-The journal holds only our columns. The input is read again for its own when the output is written.
+The journal holds only the result columns. The input's own columns are read again when the output is written.
 """

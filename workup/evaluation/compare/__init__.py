@@ -1,4 +1,4 @@
-"""The same cases under two releases, on the batch's reader, journal and scores. See docs/guides/compare.md.
+"""Runs the same cases on two releases, reusing the batch's reader, journal and scores.
 
-`cases` (a file's rows, or past work-ups) → `pairs` (both runs, and their `fields`) → the journal → `figures`
+`cases` (a file's rows, or past work-ups) → `pairs` (both runs, and their `diff`) → the journal → `summary`
 """

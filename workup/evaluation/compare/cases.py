@@ -1,4 +1,4 @@
-"""What is compared: the rows of a batch file, or work-ups that the server holds."""
+"""The cases to compare: the rows of a batch file, or past work-ups on the server."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -12,37 +12,41 @@ from workup.datasets import attachments
 from workup.errors import SetupError, WorkupError, counted
 from workup.evaluation import unattended
 from workup.evaluation.options import BatchOptions
-from workup.evaluation.profile import profile_of
+from workup.evaluation.profile import profile_file
 from workup.evaluation.reporting import Reporter
-from workup.evaluation.results import on_release
-from workup.evaluation.rows import Row, files_of, read_rows
+from workup.evaluation.results import with_release
+from workup.evaluation.rows import Row, attachments_of, read_rows
 from workup.types import Job, RerunRequest, Workup, WorkupRequest, hash_file, hash_structure
 
-# The `metadata` of all that a comparison runs, here or in the console. No later one takes those for past work-ups.
+# Marks everything that a comparison runs, here or in the console, so that `--past` never picks those runs.
 COMPARISON_METADATA = {"made_by": "compare"}
 
 
 @dataclass(frozen=True)
 class Case:
     index: int
-    # Its columns of the output.
-    about: dict[str, Any]
-    # Takes a release and an idempotency key.
+    # The columns that identify the case in the output.
+    columns: dict[str, Any]
+    # Its arguments are the client, a release's name and an idempotency key.
     submit: Callable[[Client, str, str], Job | Workup]
     media_bytes: int = 0
 
 
 class FileCases:
     def __init__(self, source: Path, options: BatchOptions, reporter: Reporter) -> None:
-        """Raises for a file of which no row could run."""
+        """Raises `SetupError` if no row of the file could run."""
         self.source, self.options, self.name = source, options, source.name
-        profile = profile_of(source, options)
+        profile = profile_file(source, options)
         self.count = profile.rows
         for remark in profile.remarks.values():
-            reporter.tell(f"{source}: {remark}")
+            reporter.report(f"{source}: {remark}")
 
     def digest(self) -> str:
-        files = attachments.digest(files_of(self.source, self.options)) if self.options.attach_column else None
+        files = (
+            attachments.hash_attachments(attachments_of(self.source, self.options))
+            if self.options.attach_column
+            else None
+        )
         return hash_structure([hash_file(self.source), files])
 
     def has_answers(self) -> bool:
@@ -50,12 +54,12 @@ class FileCases:
 
     def after(self, done: int) -> Iterator[Case]:
         for row in read_rows(self.source, self.options, done):
-            about = {"line": row.line, "prompt": row.prompt, "ground_truth_response": row.answer}
-            yield Case(row.index, about, partial(_submit, row), row.media_bytes)
+            columns = {"line": row.line, "prompt": row.prompt, "ground_truth_response": row.answer}
+            yield Case(row.index, columns, partial(_submit, row), row.media_bytes)
 
 
 class PastCases:
-    """The server copies each case itself, and links the copy to its origin, so that one erasure takes both."""
+    """The server copies each case and links the copy to the original, so that erasing the original erases both."""
 
     name = "Past work-ups"
 
@@ -71,7 +75,7 @@ class PastCases:
         return hash_structure(["past", self.wanted])
 
     def choose(self, client: Client, reporter: Reporter) -> list[str]:
-        """The newest. A reviewer sees everyone's work-ups, but only an admin may run another's again."""
+        """Picks the newest work-ups. A reviewer can see everyone's, but only an admin may rerun someone else's."""
         caller = client.identity()
         workups = client.workups(owner=None if caller.admin else caller.name)
         found = (each.id for each in workups if _is_original(each, self.options.chain))
@@ -81,7 +85,7 @@ class PastCases:
             wanted = "that has ended, still has its text, and is neither rejected nor a trial run"
             raise SetupError(f"This key has no work-up{which} {wanted}. Give CASES.")
         if len(ids) < self.wanted:
-            reporter.tell(f"Only {counted(len(ids), 'past work-up')}{which} can be run again.")
+            reporter.report(f"Only {counted(len(ids), 'past work-up')}{which} can be run again.")
         return ids
 
     def after(self, done: int) -> Iterator[Case]:
@@ -104,11 +108,11 @@ def _submit(row: Row, client: Client, release: str, key: str) -> Job | Workup:
         "metadata": COMPARISON_METADATA,
         **({"skip_review": True} if isinstance(row.request, WorkupRequest) else {}),
     }
-    return unattended.submit(client, on_release(row.request, release).model_copy(update=marks), key)
+    return unattended.submit(client, with_release(row.request, release).model_copy(update=marks), key)
 
 
 def _is_original(workup: Workup, chain: str | None) -> bool:
-    """Replays and trial runs repeat a case, and a rejected work-up may be another patient's."""
+    """Replays and trial runs only repeat a case, and a rejected work-up may be about the wrong patient."""
     is_whole = workup.ended and workup.status != "needs_input" and all(job.text_state == "kept" for job in workup.jobs)
     is_trial = workup.review is not None and workup.review.state == "skipped"
     is_repeat = workup.replay_of or is_trial or workup.jobs[0].metadata == COMPARISON_METADATA

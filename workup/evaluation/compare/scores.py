@@ -1,4 +1,4 @@
-"""Each release's scores on the same cases, and how far chance could explain their difference."""
+"""Each release's scores on the same cases, with a confidence interval for their difference."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from workup.datasets.records import OutputRow
 from workup.evaluation.compare.pairs import SIDES
 from workup.evaluation.metrics import rouge
-from workup.evaluation.metrics.fields import LIST_METRICS, fractions, ratio, reported_ks
+from workup.evaluation.metrics.fields import LIST_METRICS, metric_fractions, reported_ks, safe_ratio
 from workup.evaluation.metrics.scorer import Judgement, Scorer
 from workup.evaluation.options import BatchOptions
 
@@ -18,12 +18,12 @@ ACCURACY = "accuracy"
 
 
 class Score(BaseModel):
-    """From 0 to 1, over the compared cases that have an answer. A failed case scores 0."""
+    """A score from 0 to 1, over the compared cases that have an answer. A failed case scores 0."""
 
     cases: int
     a: float
     b: float
-    # B's less A's, with its 95% interval. None if the cases are too few, or too alike, to give one.
+    # B's score minus A's, and its 95% interval. The interval is None if the cases are too few or too alike.
     difference: float
     interval: tuple[float, float] | None
     b_better: int
@@ -31,8 +31,8 @@ class Score(BaseModel):
 
 
 @dataclass(frozen=True)
-class Results:
-    """These sides of the compared pairs, each as a batch's row. Each pass reads the pairs again."""
+class SideRows:
+    """The chosen sides of the compared pairs, in the form of batch rows. Each iteration reads the pairs again."""
 
     pairs: Iterable[OutputRow]
     sides: tuple[str, ...] = SIDES
@@ -42,13 +42,13 @@ class Results:
 
 
 def _result(pair: OutputRow, side: str) -> OutputRow:
-    # A past work-up has no prompt here, and is no damaged row for that.
+    # A past work-up has no prompt here, and without one it would be counted as an unreadable row.
     return {**pair, **pair[side], "prompt": ""}
 
 
-def scored(pairs: Iterable[OutputRow], options: BatchOptions) -> Iterator[OutputRow]:
-    """Gives each side its own `scores`, and with lists its `omitted` and `invented`. It reads the pairs a few times."""
-    has_texts, scorer = rouge.has_texts(pairs, options), Scorer(Results(pairs), options)
+def with_scores(pairs: Iterable[OutputRow], options: BatchOptions) -> Iterator[OutputRow]:
+    """Adds `scores` to each side, and `omitted` and `invented` if lists are scored. It makes several passes."""
+    has_texts, scorer = rouge.has_text_answers(pairs, options), Scorer(SideRows(pairs), options)
     for pair in pairs:
         for side in SIDES:
             result = _result(pair, side)
@@ -67,16 +67,18 @@ def field_scores_of(pairs: Iterable[OutputRow], scorer: Scorer) -> dict[str, dic
     longest: dict[str, int] = {}
     for pair in (pair for pair in pairs if pair["verdict"] != "left_out"):
         a, b = (scorer.judge(_result(pair, side)) for side in SIDES)
-        for place in filter(b.__contains__, a):
-            both: tuple[Judgement, Judgement] = a[place], b[place]
-            longest[place] = max(longest.get(place, 0), *(len(each.ranked) for each in both))
+        for field_pointer in filter(b.__contains__, a):
+            both: tuple[Judgement, Judgement] = a[field_pointer], b[field_pointer]
+            longest[field_pointer] = max(longest.get(field_pointer, 0), *(len(each.ranked) for each in both))
             if both[0].is_list:
-                lists[place].append(tuple(map(fractions, both)))
+                lists[field_pointer].append(tuple(map(metric_fractions, both)))
             else:
-                ranks[place].append((both[0].rank, both[1].rank))
+                ranks[field_pointer].append((both[0].rank, both[1].rank))
     return {
-        place: _list_scores(lists[place]) if place in lists else _rank_scores(ranks[place], length)
-        for place, length in longest.items()
+        field_pointer: _list_scores(lists[field_pointer])
+        if field_pointer in lists
+        else _rank_scores(ranks[field_pointer], length)
+        for field_pointer, length in longest.items()
     }
 
 
@@ -88,16 +90,19 @@ def _rank_scores(ranks: list[tuple[int | None, int | None]], longest: int) -> di
 
 
 def _list_scores(cases: list[tuple[dict[str, tuple[int, int]], ...]]) -> dict[str, Score]:
-    """A micro average is a ratio of sums and no mean, so its interval comes from the delta method."""
+    """A micro average is a ratio of sums rather than a mean, so its interval comes from the delta method."""
     found = {}
     for name in LIST_METRICS:
-        linear, own = [], []
+        linear, per_case = [], []
         for side in zip(*cases, strict=True):
-            above, below = (sum(case[name][part] for case in side) for part in (0, 1))
-            whole, scale = ratio(above, below, any(case["f1"][1] for case in side)), len(side) / (below or 1)
-            # Their mean is the micro average, and their spread is its own.
-            linear.append([whole + scale * (case[name][0] - whole * case[name][1]) for case in side])
-            own.append([ratio(case[name][0], case[name][1], case["f1"][1] > 0) for case in side])
+            numerator, denominator = (sum(case[name][part] for case in side) for part in (0, 1))
+            average, scale = (
+                safe_ratio(numerator, denominator, any(case["f1"][1] for case in side)),
+                len(side) / (denominator or 1),
+            )
+            # These linearised values have the micro average as their mean, and approximate its variance.
+            linear.append([average + scale * (case[name][0] - average * case[name][1]) for case in side])
+            per_case.append([safe_ratio(case[name][0], case[name][1], case["f1"][1] > 0) for case in side])
         a, b = (round(fmean(each), 12) for each in linear)
         found[name] = Score(
             cases=len(cases),
@@ -105,8 +110,8 @@ def _list_scores(cases: list[tuple[dict[str, tuple[int, int]], ...]]) -> dict[st
             b=b,
             difference=b - a,
             interval=_interval([round(y - x, 12) for x, y in zip(*linear, strict=True)]),
-            b_better=sum(y > x for x, y in zip(*own, strict=True)),
-            b_worse=sum(y < x for x, y in zip(*own, strict=True)),
+            b_better=sum(y > x for x, y in zip(*per_case, strict=True)),
+            b_worse=sum(y < x for x, y in zip(*per_case, strict=True)),
         )
     return found
 
@@ -128,7 +133,7 @@ def score_of(values: list[tuple[float, float]], is_binary: bool) -> Score:
         a=fmean(a for a, _ in values),
         b=fmean(b for _, b in values),
         difference=fmean(differences),
-        # One more win and one more loss keep the interval honest where few cases differ, as Bonett and Price's does.
+        # Adding one win and one loss widens the interval when few cases differ, as in Bonett and Price's method.
         interval=_interval([*differences, 1, -1] if is_binary else differences),
         b_better=sum(each > 0 for each in differences),
         b_worse=sum(each < 0 for each in differences),
@@ -138,7 +143,7 @@ def score_of(values: list[tuple[float, float]], is_binary: bool) -> Score:
 def _interval(differences: list[float]) -> tuple[float, float] | None:
     if len(set(differences)) < 2:
         return None
-    # It takes a second to import.
+    # Imported here because it takes a second.
     from scipy.stats import ttest_1samp
 
     low, high = ttest_1samp(differences, 0).confidence_interval(0.95)

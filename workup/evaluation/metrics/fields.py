@@ -7,9 +7,9 @@ from typing import Any
 from pydantic import BaseModel, SerializerFunctionWrapHandler, model_serializer
 
 from workup.datasets.records import OutputRow
-from workup.evaluation.answers import text_of
-from workup.evaluation.metrics import holds
-from workup.evaluation.metrics.holds import Candidate, ReviewThreshold
+from workup.evaluation.answers import as_text
+from workup.evaluation.metrics import review_thresholds
+from workup.evaluation.metrics.review_thresholds import CandidateThreshold, ReviewThreshold
 from workup.evaluation.metrics.scorer import Judgement, Scorer, is_unreadable
 
 LIST_METRICS = ("precision", "recall", "f1")
@@ -17,11 +17,11 @@ _ITEMS_LISTED, _ITEMS_COUNTED = 20, 10_000
 
 
 class FieldScore(BaseModel):
-    """Over the rows whose answer has the field. A failed row is wrong, and omits every item."""
+    """Scores over the rows whose answer has the field. A failed row counts as wrong, and as omitting every item."""
 
     rows: int
     accuracy: float | None = None
-    # Against a ranked list: the share of rows whose answer is among the first k, from k = 1 on.
+    # For a ranked list: the share of rows whose answer is among the first k, starting at k = 1.
     top_k: list[float] | None = None
     # Micro averages: the items of all rows are counted together.
     precision: float | None = None
@@ -30,8 +30,8 @@ class FieldScore(BaseModel):
     # The commonest items, each with its number of rows.
     omitted: dict[str, int] | None = None
     invented: dict[str, int] | None = None
-    # With `--confidence`.
-    candidates: list[Candidate] | None = None
+    # Set only with `--confidence`.
+    candidates: list[CandidateThreshold] | None = None
     threshold: ReviewThreshold | None = None
 
     @model_serializer(mode="wrap")
@@ -39,41 +39,44 @@ class FieldScore(BaseModel):
         return {name: value for name, value in serialise(self).items() if value is not None}
 
 
-def fractions(judged: Judgement) -> dict[str, tuple[int, int]]:
-    """For each metric of a list, what this row adds above and below the line."""
+def metric_fractions(judged: Judgement) -> dict[str, tuple[int, int]]:
+    """For each list metric, what this row adds to the numerator and to the denominator."""
     wanted, written = len(judged.wanted), len(judged.written)
     sizes = (judged.matched, written), (judged.matched, wanted), (2 * judged.matched, wanted + written)
     return dict(zip(LIST_METRICS, sizes, strict=True))
 
 
-def ratio(above: float, below: float, has_items: bool) -> float:
-    """With nothing to divide by it is 0, as in scikit-learn, unless answers and outputs are all empty."""
-    return above / below if below else float(not has_items)
+def safe_ratio(numerator: float, denominator: float, has_items: bool) -> float:
+    """Division by zero gives 0, as in scikit-learn, or 1 if all the answers and outputs are empty."""
+    return numerator / denominator if denominator else float(not has_items)
 
 
 class FieldTally:
     def __init__(self) -> None:
         self.rows = self.longest = 0
         self.is_list = False
-        self.ranks, self.above, self.below = Counter[int | None](), Counter[str](), Counter[str]()
+        self.ranks, self.numerators, self.denominators = Counter[int | None](), Counter[str](), Counter[str]()
         self.items = {"omitted": Counter[str](), "invented": Counter[str]()}
-        self.holds = holds.HoldTally()
+        self.thresholds = review_thresholds.ThresholdTally()
 
     def add(self, judged: Judgement) -> None:
         self.rows, self.is_list = self.rows + 1, judged.is_list
         self.longest = max(self.longest, len(judged.ranked))
         self.ranks[judged.rank] += 1
-        for name, (above, below) in fractions(judged).items():
-            self.above[name] += above
-            self.below[name] += below
+        for name, (numerator, denominator) in metric_fractions(judged).items():
+            self.numerators[name] += numerator
+            self.denominators[name] += denominator
         for name, counts in self.items.items() if judged.is_list else ():
-            texts = map(text_of, getattr(judged, name))
+            texts = map(as_text, getattr(judged, name))
             counts.update([text for text in texts if text in counts or len(counts) < _ITEMS_COUNTED])
 
     def score(self, unreadable: int = 0) -> FieldScore:
-        candidates = self.holds.candidates()
+        candidates = self.thresholds.candidates()
         if self.is_list:
-            ratios = {name: ratio(self.above[name], self.below[name], self.below["f1"] > 0) for name in LIST_METRICS}
+            ratios = {
+                name: safe_ratio(self.numerators[name], self.denominators[name], self.denominators["f1"] > 0)
+                for name in LIST_METRICS
+            }
             listed = {name: dict(counts.most_common(_ITEMS_LISTED)) for name, counts in self.items.items()}
             return FieldScore.model_validate({"rows": self.rows, **ratios, **listed, "candidates": candidates})
         rows = self.rows + unreadable
@@ -82,7 +85,7 @@ class FieldTally:
 
 
 def field_scores(results: Iterable[OutputRow], scorer: Scorer) -> dict[str, FieldScore]:
-    """By JSON Pointer."""
+    """Returns the scores by JSON Pointer."""
     tallies, unreadable = defaultdict[str, FieldTally](FieldTally), 0
     for result in results:
         unreadable += is_unreadable(result)
@@ -90,10 +93,10 @@ def field_scores(results: Iterable[OutputRow], scorer: Scorer) -> dict[str, Fiel
             tallies[place].add(judged)
             if scorer.options.confidence and not result["error"]:
                 stage = "/".join(place.split("/")[:2]) if scorer.options.workup else ""
-                tallies[place].holds.add(holds.lowest_confidence(result, stage), judged.is_right)
+                tallies[place].thresholds.add(review_thresholds.lowest_confidence(result, stage), judged.is_right)
     return {place: tally.score(unreadable) for place, tally in tallies.items()}
 
 
 def reported_ks(longest: int) -> list[int]:
-    """For lists of up to that many items, the k after 1 whose top-k score is shown and compared."""
+    """The values of k above 1 for which top-k accuracy is reported, for lists of up to `longest` items."""
     return sorted({k for k in (3, 5, longest) if 1 < k <= longest})

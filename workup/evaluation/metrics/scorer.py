@@ -1,4 +1,4 @@
-"""Judges each field of a row's output against its answer. Every score of `batch` and `compare` is made from this."""
+"""Compares each field of a row's output with its answer. Every score of `batch` and `compare` is built on this."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -6,24 +6,32 @@ from dataclasses import dataclass
 from typing import Any
 
 from workup.datasets.records import OutputRow
-from workup.evaluation.answers import ABSENT, Path, by_value, parsed, plain, text_of, value_at
+from workup.evaluation.answers import (
+    ABSENT,
+    FieldPath,
+    as_text,
+    normalize_answer,
+    normalize_with_numbers,
+    parse_if_json,
+    value_at,
+)
 from workup.evaluation.labels import to_label
 from workup.evaluation.options import BatchOptions
 from workup.schemas.parts import pointer
 
-# An object's keys may be data, so there is no end to the fields that answers can have.
-# With more than this, an object is scored whole.
-MOST_FIELDS = 500
+# An object's keys may be data, so the number of different fields has no natural limit. Above this many, each object is
+# scored as one value.
+MAX_FIELDS = 500
 
 
 @dataclass(frozen=True)
 class Judgement:
-    """A single answer against an output or a ranked list, or with `is_list` one set of items against another."""
+    """One field's comparison: a single answer against a value or a ranked list, or with `is_list` two sets of items."""
 
     is_list: bool
-    # Each item as it was written, by its normal form.
+    # The expected items as they were written, keyed by their normal form.
     wanted: dict[str, Any]
-    # The same for the output, and its items' normal forms in their order. A failed row has none.
+    # The same for the output's items, and their normal forms in order. A failed row has none.
     written: dict[str, Any]
     ranked: list[str]
 
@@ -33,7 +41,7 @@ class Judgement:
 
     @property
     def rank(self) -> int | None:
-        """Of a single answer, from 0."""
+        """The index of a single answer in the ranked output, from 0."""
         return next((place for place, each in enumerate(self.ranked) if each in self.wanted), None)
 
     @property
@@ -51,25 +59,25 @@ class Judgement:
 
 class Scorer:
     def __init__(self, results: Iterable[OutputRow], options: BatchOptions) -> None:
-        """It reads the rows twice, so that a field is the same thing in all of them, failed ones too."""
+        """Scans all the rows first, so that each field is treated the same way in every row, including failed ones."""
         self.options = options
         # The keys of each stage's outputs, in the order of the chain.
         self._stages: dict[str, set[str]] = {stage: set() for stage in options.stages or ()}
-        self._in_answers: set[Path] = set()
+        self._in_answers: set[FieldPath] = set()
         for result in results:
-            self._note_output(result)
+            self._record_output(result)
         for splits_objects in True, False:
             self._splits_objects = splits_objects
-            self._lists: set[Path] = set()
+            self._lists: set[FieldPath] = set()
             # Objects in a list are compared on the keys that the answers give.
-            self._item_keys: defaultdict[Path, set[str]] = defaultdict(set)
-            self._paths: set[Path] = set()
-            if all(map(self._note_answer, results)):
+            self._item_keys: defaultdict[FieldPath, set[str]] = defaultdict(set)
+            self._paths: set[FieldPath] = set()
+            if all(map(self._record_answer, results)):
                 break
 
     @property
     def has_fields(self) -> bool:
-        """Whether more is scored than one value in each row."""
+        """Whether more than one value is scored in each row."""
         return len(self._paths) > 1 or bool(self._lists)
 
     @property
@@ -77,11 +85,11 @@ class Scorer:
         return bool(self._lists)
 
     def judge(self, result: OutputRow) -> dict[str, Judgement]:
-        """By JSON Pointer, which for a work-up starts with the stage. Empty if the row has no answer."""
+        """Judgements by JSON Pointer, which for a work-up starts with the stage. Empty if the row has no answer."""
         return {pointer(*path): self._judge(result, path, answer) for path, answer in self._answers(result)}
 
     def is_right(self, result: OutputRow) -> bool | None:
-        """Whether every field of its answer is. None if it has no answer."""
+        """Whether the output matches every field of the answer. None if the row has no answer."""
         found = self.judge(result).values()
         return not result["error"] and all(each.is_right for each in found) if found else None
 
@@ -95,67 +103,67 @@ class Scorer:
 
     def normal_form(self, value: Any) -> str:
         labels = self.options.labels
-        return plain(to_label(text_of(value), labels)) if labels else by_value(value)
+        return normalize_answer(to_label(as_text(value), labels)) if labels else normalize_with_numbers(value)
 
-    def _note_output(self, result: OutputRow) -> None:
+    def _record_output(self, result: OutputRow) -> None:
         outputs = result.get("outputs") or {}
         for stage in result.get("jobs") or outputs if self.options.workup else ():
             keys = self._stages.setdefault(stage, set())
-            if isinstance(output := outputs.get(stage), dict) and len(keys) < MOST_FIELDS:
+            if isinstance(output := outputs.get(stage), dict) and len(keys) < MAX_FIELDS:
                 keys.update(output)
-        answer = parsed(result["ground_truth_response"])
+        answer = parse_if_json(result["ground_truth_response"])
         self._in_answers.update(
             path for path in self.options.paths if self.options.answer_at(answer, path) is not ABSENT
         )
 
-    def _note_answer(self, result: OutputRow) -> bool:
-        """Whether the fields are still within their limit."""
+    def _record_answer(self, result: OutputRow) -> bool:
+        """Records the answer's fields, and returns whether their number is still within the limit."""
         for path, answer in self._answers(result):
             self._paths.add(path)
             if isinstance(answer, list):
                 self._lists.add(path)
                 self._item_keys[path].update(key for item in answer if isinstance(item, dict) for key in item)
-        return len(self._paths) <= MOST_FIELDS or not self._splits_objects
+        return len(self._paths) <= MAX_FIELDS or not self._splits_objects
 
-    def _answers(self, result: OutputRow) -> Iterator[tuple[Path, Any]]:
+    def _answers(self, result: OutputRow) -> Iterator[tuple[FieldPath, Any]]:
         if (given := result["ground_truth_response"]) is None:
             return
-        answer, paths = given if self.options.labels else parsed(given), self.options.paths
+        answer, paths = given if self.options.labels else parse_if_json(given), self.options.paths
         for path in paths:
             found = self.options.answer_at(answer, path)
-            # The answer to a single field may be only that field's value.
+            # If only one field is scored, the answer may be just that field's value.
             if found is ABSENT and len(paths) == 1 and not (isinstance(answer, dict) and self._in_answers):
                 found = answer
             if found is not ABSENT:
                 yield from self._leaves(path, found)
         if not paths:
-            yield from self._in_stages(result, answer) if self.options.workup else self._leaves((), answer)
+            yield from self._answers_by_stage(result, answer) if self.options.workup else self._leaves((), answer)
 
-    def _in_stages(self, result: OutputRow, answer: Any) -> Iterator[tuple[Path, Any]]:
-        """An answer has outputs by stage, or is the output of the last stage that has any of its keys."""
+    def _answers_by_stage(self, result: OutputRow, answer: Any) -> Iterator[tuple[FieldPath, Any]]:
+        """An answer has an output for each stage, or is the output of the last stage that has any of its keys."""
         keys = answer.keys() if isinstance(answer, dict) else set()
         alike = [stage for stage, known in self._stages.items() if not known.isdisjoint(keys)]
         if keys and keys <= self._stages.keys() and not any(keys <= self._stages[stage] for stage in alike):
             for stage, own in answer.items():
-                yield from self._leaves((stage,), parsed(own))
+                yield from self._leaves((stage,), parse_if_json(own))
             return
         ran = None if result["error"] else result.get("outputs")
         yield from self._leaves(tuple((alike or list(ran or self._stages))[-1:]), answer)
 
-    def _leaves(self, path: Path, value: Any) -> Iterator[tuple[Path, Any]]:
-        """A list is one field, whatever its items hold."""
+    def _leaves(self, path: FieldPath, value: Any) -> Iterator[tuple[FieldPath, Any]]:
+        """A list counts as one field, whatever its items hold."""
         if isinstance(value, dict) and value and self._splits_objects:
             for key, member in value.items():
                 yield from self._leaves((*path, key), member)
         else:
             yield path, value
 
-    def _judge(self, result: OutputRow, path: Path, answer: Any) -> Judgement:
+    def _judge(self, result: OutputRow, path: FieldPath, answer: Any) -> Judgement:
         output, is_list = self._output(result, path), path in self._lists
         if is_list:
             wanted, written = _items(answer), _items(output)
         else:
-            # A field that may be left out is right if its answer is null.
+            # An output that omits a field is right if the answer for that field is null.
             output = None if output is ABSENT and answer is None and not result["error"] else output
             wanted, written = [answer], [] if output is ABSENT else output if isinstance(output, list) else [output]
         ranked = [self.normal_form(self._trimmed(path, item)) for item in written]
@@ -164,20 +172,20 @@ class Scorer:
             is_list, dict(zip(forms, wanted, strict=True)), dict(zip(ranked, written, strict=True)), ranked
         )
 
-    def _output(self, result: OutputRow, path: Path) -> Any:
+    def _output(self, result: OutputRow, path: FieldPath) -> Any:
         if result["error"]:
             return ABSENT
         if self.options.workup:
             return value_at(result["outputs"], path)
-        return result["model_output"] if self.options.labels else value_at(parsed(result["model_output"]), path)
+        return result["model_output"] if self.options.labels else value_at(parse_if_json(result["model_output"]), path)
 
-    def _trimmed(self, path: Path, item: Any) -> Any:
+    def _trimmed(self, path: FieldPath, item: Any) -> Any:
         keys = self._item_keys.get(path)
         return {key: value for key, value in item.items() if key in keys} if keys and isinstance(item, dict) else item
 
 
 def is_unreadable(result: OutputRow) -> bool:
-    """It may have had an answer, so it counts as wrong."""
+    """Whether the input row could not be read. It may have had an answer, so it counts as wrong."""
     return result["prompt"] is None and result["ground_truth_response"] is None
 
 

@@ -1,6 +1,6 @@
-"""What a finished file comes to: its failures, its scores, and how often the labels' order changed the answer.
+"""The summary of a finished batch file: its failures, its scores, and how often the label order changed the answer.
 
-It reads the rows a few times over, and never holds them.
+It makes several passes over the rows, without keeping them in memory.
 """
 
 from collections.abc import Iterable
@@ -8,13 +8,13 @@ from collections.abc import Iterable
 from pydantic import BaseModel
 
 from workup.datasets.records import OutputRow
-from workup.evaluation.answers import plain
-from workup.evaluation.metrics import holds
+from workup.evaluation.answers import normalize_answer
+from workup.evaluation.metrics import review_thresholds
+from workup.evaluation.metrics.confidence import ThresholdAccuracy, accuracy_by_threshold
 from workup.evaluation.metrics.fields import FieldScore, field_scores
 from workup.evaluation.metrics.rouge import Rouge
 from workup.evaluation.metrics.scorer import Scorer
 from workup.evaluation.metrics.scores import Scores, score
-from workup.evaluation.metrics.thresholds import Threshold, thresholds
 from workup.evaluation.options import BatchOptions
 
 
@@ -27,30 +27,32 @@ class Summary(BaseModel):
     release: str | None = None
     rows: int = 0
     failed: int = 0
-    # Those of them that wait for a reviewer.
+    # The failed rows that are only waiting for a reviewer.
     held: int = 0
     # Rows with an output that ran out of tokens.
     cut_short: int = 0
-    # Rows with a value that its length limit ended.
+    # Rows with a value that a length limit cut.
     cut: int = 0
     engines_differ: bool = False
     scores: Scores | None = None
     # By JSON Pointer.
     fields: dict[str, FieldScore] = {}
-    thresholds: list[Threshold] = []
+    thresholds: list[ThresholdAccuracy] = []
     rouge: Rouge | None = None
     order: OrderEffect | None = None
     # The input's columns that have another name in the output.
     renamed: dict[str, str] = {}
-    # What was told of the input as it was read.
+    # The notices that were shown while the input was read.
     remarks: list[str] = []
-    # In a workbook: the texts that go on in a second sheet.
+    # In a workbook: the number of texts that continue in a second sheet.
     long_cells: int = 0
 
     def choose_thresholds(self, max_error: float) -> None:
-        """From the counts that it holds, so another rate needs no new run."""
+        """Uses the stored counts, so trying another error rate needs no new run."""
         for field in self.fields.values():
-            field.threshold = holds.choose(field.candidates, max_error) if field.candidates else None
+            field.threshold = (
+                review_thresholds.choose_threshold(field.candidates, max_error) if field.candidates else None
+            )
 
 
 def summarise(results: Iterable[OutputRow], options: BatchOptions) -> Summary:
@@ -58,7 +60,7 @@ def summarise(results: Iterable[OutputRow], options: BatchOptions) -> Summary:
     summary = Summary(scores=score(results, scorer), fields=field_scores(results, scorer))
     summary.order = OrderEffect() if options.shuffle_labels else None
     if options.confidence and summary.scores:
-        summary.thresholds = thresholds(results, scorer)
+        summary.thresholds = accuracy_by_threshold(results, scorer)
     engines: dict[str, str] = {}
     for result in results:
         summary.rows += 1
@@ -72,5 +74,7 @@ def summarise(results: Iterable[OutputRow], options: BatchOptions) -> Summary:
                     summary.engines_differ = True
         if summary.order and result["other_order_output"] is not None:
             summary.order.compared += 1
-            summary.order.changed += plain(result["other_order_output"]) != plain(result["model_output"])
+            summary.order.changed += normalize_answer(result["other_order_output"]) != normalize_answer(
+                result["model_output"]
+            )
     return summary

@@ -1,4 +1,5 @@
-"""Reads an attached PDF, DOCX or text file as text. What a reader of the file would see is kept, noted or refused.
+"""Extracts the text of letters, which are attached PDF, DOCX or text files.
 
-`reader` is the entry point. It opens PDF and DOCX files in the subprocess `extractor`.
+Nothing visible is dropped silently: it is extracted, mentioned in a note, or causes the file to be refused. `reader` is
+the entry point. It opens PDF and DOCX files in a subprocess, `extractor`.
 """

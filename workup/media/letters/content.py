@@ -1,4 +1,4 @@
-"""What is read from one file, and the notation that the formats share."""
+"""The result of extracting one file, and the text notation that PDF and DOCX extraction share."""
 
 import re
 import unicodedata
@@ -11,7 +11,7 @@ from workup.errors import JobError, counted
 CHECKED, UNCHECKED = "\u2612", "\u2610"
 NOT_FILLED = "[not filled in]"
 _MERGED = "[merged]"
-_LONGEST_REPEATED = 100
+_MAX_REPEATED_LENGTH = 100
 
 _SUPERSCRIPTS = str.maketrans("0123456789+-\u2212", "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻⁻")
 # Ligatures become their letters, and other spaces a plain one. Soft hyphens and zero-width spaces are dropped.
@@ -25,53 +25,56 @@ _PLAIN = {
 
 
 @dataclass(repr=False)
-class Content:
+class ExtractedText:
     text: str
-    # Each is a page's number, and where in the text a stretch of that page begins.
+    # For each run of text from one page: the page's number, and the offset at which the run begins.
     pages: list[tuple[int, int]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
 
-def refusal(cause: str) -> JobError:
-    """`cause` quotes nothing from the file."""
+def invalid_media_error(cause: str) -> JobError:
+    """`cause` must not quote the file."""
     return JobError("invalid_media", cause)
 
 
-def too_long(limit: int) -> JobError:
+def too_long_error(limit: int) -> JobError:
     return JobError("media_too_large", f"the request's letters have more than the limit of {limit:,} characters")
 
 
-def plain(text: str) -> str:
-    """As a person would type it."""
+def normalize_typography(text: str) -> str:
+    """Replaces typographic characters with those that a person would type, and removes trailing spaces."""
     return re.sub(r"(?<![ \t])[ \t]++$", "", unicodedata.normalize("NFC", text.translate(_PLAIN)), flags=re.MULTILINE)
 
 
 def superscript(text: str) -> str:
-    """So that 10⁹ is never read as 109."""
+    """Uses Unicode superscripts, so that 10⁹ is never read as 109."""
     return text.translate(_SUPERSCRIPTS)
 
 
-def struck_out(text: str) -> str:
+def mark_struck_out(text: str) -> str:
     return text.replace(words, f"[struck out: {words}]", 1) if (words := text.strip()) else text
 
 
 class Cell(NamedTuple):
     text: str
-    # The columns of the table's grid that it covers: the first, and the one after the last.
+    # The half-open range of the table's grid columns that the cell covers.
     start: int
     end: int
-    # It is merged with the cell above, whose text it has.
+    # True if the cell is merged with the one above, whose text it repeats.
     continues: bool = False
 
 
 def table_rows(rows: list[list[Cell]]) -> Iterator[str]:
-    """Those that say anything. A cell that spans rows is repeated in each if it is short, so that a row is complete."""
-    # A form's grid has many more columns than any of its rows has cells.
+    """Formats the rows that have text.
+
+    A short cell that spans rows is repeated in each, so that every row is complete.
+    """
+    # Columns are taken from the fullest row, since a form's grid has many more columns than any row has cells.
     columns = {cell.start for cell in max(rows, key=len, default=[])}
     for row in rows:
         is_aligned, texts = len(row) > 1 and columns.issuperset(cell.start for cell in row), []
         for cell in row:
-            texts.append(_MERGED if cell.continues and len(cell.text) > _LONGEST_REPEATED else cell.text)
+            texts.append(_MERGED if cell.continues and len(cell.text) > _MAX_REPEATED_LENGTH else cell.text)
             covered = sum(cell.start < column < cell.end for column in columns) if is_aligned else 0
             texts += [_MERGED if cell.text.strip() else ""] * covered
         if any(cell.text.strip() and not cell.continues for cell in row):
@@ -79,7 +82,7 @@ def table_rows(rows: list[list[Cell]]) -> Iterator[str]:
 
 
 def table_row(cells: Iterable[str]) -> str:
-    """One line, as in Markdown. A line break in a cell becomes a semicolon, unless the line has its own mark."""
+    """Formats one Markdown row. A line break in a cell becomes a semicolon, unless the line ends with punctuation."""
     joined = ("\n".join(filter(None, map(str.strip, cell.split("\n")))) for cell in cells)
     lines = (re.sub(r"(?<=[.,:;!?])\n", " ", cell).replace("\n", "; ").replace("|", "\\|") for cell in joined)
     return f"| {' | '.join(lines)} |"

@@ -1,7 +1,7 @@
-"""A program that reads one PDF or DOCX file from standard input, and prints its text or a refusal as JSON.
+"""A program that reads one PDF or DOCX file from standard input, and prints its text or an error as JSON.
 
-Its arguments are the file's kind, and the limits on its characters and on seconds of processor time. It starts for
-every file, so it imports little.
+Its arguments are the file's kind, the limit on characters and the limit on CPU seconds. It is started for every file,
+so it imports as little as possible.
 """
 
 import json
@@ -13,17 +13,17 @@ from importlib import import_module
 
 from workup.errors import JobError
 
-_MOST_MEMORY = 1 << 30
+_MAX_MEMORY = 1 << 30
 
 
-def main(kind: str, most_characters: int, seconds: int) -> None:
+def main(kind: str, max_characters: int, seconds: int) -> None:
     read = import_module(f"workup.media.letters.{kind}").read
-    for which, limit in (resource.RLIMIT_CORE, 0), (resource.RLIMIT_CPU, seconds), (resource.RLIMIT_AS, _MOST_MEMORY):
-        # The process may have a lower limit already, and macOS refuses one on memory.
+    for which, limit in (resource.RLIMIT_CORE, 0), (resource.RLIMIT_CPU, seconds), (resource.RLIMIT_AS, _MAX_MEMORY):
+        # The process may already have a lower limit, and macOS refuses a limit on memory.
         with suppress(ValueError):
             resource.setrlimit(which, (limit, limit))
     try:
-        answer = vars(read(sys.stdin.buffer.read(), most_characters))
+        answer = vars(read(sys.stdin.buffer.read(), max_characters))
     except JobError as error:
         answer = {"code": error.code, "message": error.message}
     except MemoryError:

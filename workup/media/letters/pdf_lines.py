@@ -1,7 +1,7 @@
-"""Puts a PDF's glyphs together as lines and paragraphs.
+"""Assembles a PDF's glyphs into lines and paragraphs.
 
-Word processors draw text in reading order, column by column, so that order is kept. Only text that is drawn later
-beside an earlier line, as a form's answers are, is moved into that line.
+Word processors draw text in reading order, column by column, so that order is kept. The exception is text that is drawn
+later beside an earlier line, such as a form's answers, which is moved into that line.
 """
 
 import re
@@ -10,10 +10,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from itertools import groupby, pairwise
 
-from workup.media.letters.content import struck_out, superscript, table_row
+from workup.media.letters.content import mark_struck_out, superscript, table_row
 from workup.media.letters.pdf_page import Box, Glyph
 
-# In ems: a wider gap separates columns, and not words.
+# In ems. A gap wider than this separates columns rather than words.
 _COLUMN_GAP = 1.6
 _BULLET = re.compile(r"[•◦▪■○●·*\u2013\u2014-]|\(?(?:\d{1,2}(?:\.\d{1,2})*|[a-zA-Z]|[ivx]{2,4})[.)]|[☐☑☒✓✗]")
 _UNSPACED = re.compile("[\u3000-\u9fff\uff00-\uffef]")
@@ -21,7 +21,7 @@ _UNSPACED = re.compile("[\u3000-\u9fff\uff00-\uffef]")
 
 @dataclass(repr=False)
 class Fragment:
-    """Words that stand together on one line. It may also be a form field's value, or a whole ruled table."""
+    """Adjacent words on one line. A form field's value, or a whole ruled table, is also one fragment."""
 
     text: str
     box: Box
@@ -35,19 +35,19 @@ class Line:
     fragments: list[Fragment]
     text: str = ""
     is_row: bool = False
-    # What goes between the line before and this one.
+    # The text that separates this line from the previous one.
     separator: str = "\n"
     box: Box = field(init=False)
 
     def __post_init__(self) -> None:
-        self.box = Box.around([each.box for each in self.fragments])
+        self.box = Box.enclosing([each.box for each in self.fragments])
 
     @property
     def first(self) -> Fragment:
         return self.fragments[0]
 
     def has_room_for(self, fragment: Fragment) -> bool:
-        """Whether the fragment is level with this line, and covers none of it but a blank to be filled in."""
+        """Whether the fragment is level with this line, and overlaps none of it except a blank to be filled in."""
         if fragment.is_table or self.first.is_table:
             return False
         size = max(fragment.size, self.first.size)
@@ -58,14 +58,14 @@ class Line:
 
     def add(self, fragment: Fragment) -> None:
         self.fragments = sorted([*self.fragments, fragment], key=lambda each: each.box.left)
-        self.box = Box.around([self.box, fragment.box])
+        self.box = Box.enclosing([self.box, fragment.box])
 
 
 def fragments_of(glyphs: list[Glyph], rules: list[Box]) -> list[Fragment]:
-    upright = [rule for rule in rules if rule.height > rule.width]
-    level = sorted((rule for rule in rules if rule.height <= rule.width), key=_height_of)
-    runs = _split(_left_to_right(glyphs), lambda last, glyph: _is_apart(last, glyph, upright))
-    return [_fragment(run, level) for run in runs]
+    vertical = [rule for rule in rules if rule.height > rule.width]
+    horizontal = sorted((rule for rule in rules if rule.height <= rule.width), key=_centre_y)
+    runs = _split(_left_to_right(glyphs), lambda last, glyph: _is_apart(last, glyph, vertical))
+    return [_fragment(run, horizontal) for run in runs]
 
 
 def _split(glyphs: list[Glyph], is_apart: Callable[[Glyph, Glyph], bool]) -> list[list[Glyph]]:
@@ -78,17 +78,17 @@ def _split(glyphs: list[Glyph], is_apart: Callable[[Glyph, Glyph], bool]) -> lis
 
 
 def _left_to_right(glyphs: list[Glyph]) -> list[Glyph]:
-    """A sign that the line's font lacks, such as ≥, is drawn after the rest of the line, into a gap left for it."""
+    """Sorts each line's words. A symbol that the font lacks, such as ≥, is drawn last, into a gap left for it."""
     ordered = []
     for line in _split(glyphs, _is_on_another_line):
         words = _split(line, lambda last, glyph: not -glyph.size < glyph.box.left - last.box.right < glyph.size / 5)
         for word in sorted(words, key=lambda word: word[0].box.left):
-            # Where a word begins, its distance tells whether a space comes before it.
+            # At the start of a word, the gap before it decides whether there is a space.
             ordered += [replace(word[0], follows_space=False), *word[1:]]
     return ordered
 
 
-def _height_of(rule: Box) -> float:
+def _centre_y(rule: Box) -> float:
     return rule.centre[1]
 
 
@@ -96,22 +96,22 @@ def _is_on_another_line(last: Glyph, glyph: Glyph) -> bool:
     return abs(glyph.baseline - last.baseline) > max(last.size, glyph.size) * 0.6
 
 
-def _is_apart(last: Glyph, glyph: Glyph, upright_rules: list[Box]) -> bool:
+def _is_apart(last: Glyph, glyph: Glyph, vertical_rules: list[Box]) -> bool:
     size, gap = max(last.size, glyph.size), glyph.box.left - last.box.right
     if _is_on_another_line(last, glyph):
         return True
     low, high = sorted((last.box.centre[0], glyph.box.centre[0]))
     if abs(gap) > size / 8 and any(
-        low < rule.left < high and rule.bottom < glyph.box.centre[1] < rule.top for rule in upright_rules
+        low < rule.left < high and rule.bottom < glyph.box.centre[1] < rule.top for rule in vertical_rules
     ):
         return True
     return not -size < gap < size * _COLUMN_GAP
 
 
-def _fragment(glyphs: list[Glyph], level_rules: list[Box]) -> Fragment:
+def _fragment(glyphs: list[Glyph], horizontal_rules: list[Box]) -> Fragment:
     main = max(glyphs, key=lambda glyph: glyph.size)
-    low, high = (bisect_left(level_rules, main.baseline + main.size * ems, key=_height_of) for ems in (0.15, 0.5))
-    strokes, text, last = level_rules[low:high], "", None
+    low, high = (bisect_left(horizontal_rules, main.baseline + main.size * ems, key=_centre_y) for ems in (0.15, 0.5))
+    strokes, text, last = horizontal_rules[low:high], "", None
 
     def is_struck(glyph: Glyph) -> bool:
         return any(rule.left < glyph.box.centre[0] < rule.right for rule in strokes)
@@ -123,12 +123,12 @@ def _fragment(glyphs: list[Glyph], level_rules: list[Box]) -> Fragment:
                 words += " "
             is_raised = glyph.size < main.size * 0.9 and glyph.baseline > main.baseline + main.size * 0.15
             words, last = words + (superscript(glyph.text) if is_raised else glyph.text), glyph
-        text += struck_out(words) if struck else words
-    return Fragment(text, Box.around([glyph.box for glyph in glyphs]), main.baseline, main.size)
+        text += mark_struck_out(words) if struck else words
+    return Fragment(text, Box.enclosing([glyph.box for glyph in glyphs]), main.baseline, main.size)
 
 
 def lines_of(fragments: list[Fragment], fields: list[Fragment], frame: Box, in_cell: bool = False) -> list[Line]:
-    """`fields` are in no order, and go where they stand. `frame` is the page or the table's cell."""
+    """`fields` may be in any order, and are placed by position. `frame` is the page or the table cell."""
     lines = _in_drawing_order(fragments)
     for each in sorted(fields, key=lambda each: -each.baseline):
         level = [line for line in lines if line.has_room_for(each)]
@@ -139,16 +139,16 @@ def lines_of(fragments: list[Fragment], fields: list[Fragment], frame: Box, in_c
         nearest = min(above, key=lambda at: _distance(lines[at].box, each.box), default=-1)
         lines.insert(nearest + 1, Line([each]))
     for line in lines:
-        line.fragments = _joined(line.fragments)
+        line.fragments = _join_fragments(line.fragments)
         line.text, line.is_row = "\t".join(each.text for each in line.fragments), line.first.is_table
     if not in_cell:
         _align_rows(lines)
-    _separate(lines, frame, in_cell)
+    _set_separators(lines, frame, in_cell)
     return lines
 
 
 def _distance(one: Box, other: Box) -> float:
-    """A step up or down counts for more than one sideways."""
+    """Vertical distance counts for much more than horizontal distance."""
     across = max(0, one.left - other.right, other.left - one.right)
     return across + 20 * max(0, one.bottom - other.top, other.bottom - one.top)
 
@@ -165,14 +165,14 @@ def _in_drawing_order(fragments: list[Fragment]) -> list[Line]:
     while at < len(drawn):
         end = at + 1
         if lines and drawn[at].box.bottom > lines[-1].box.top and not any(_is_level(drawn[at], each) for each in lines):
-            # It is drawn late, above lines that have been read, in a space of its own.
+            # This line was drawn late, in an empty space above lines that have already been placed.
             place = next(place for place, each in enumerate(lines) if each.box.top < drawn[at].box.bottom)
             if _fills_a_gap(lines[:place], lines[place:], drawn[at]):
                 lines.insert(place, drawn[at])
                 at = end
                 continue
         elif lines and any(earlier.has_room_for(drawn[at].first) for earlier in lines):
-            # Drawing has gone back beside earlier lines. The block is all that follows until it has passed them.
+            # Drawing has jumped back to beside earlier lines. The block is every following line until it is below them.
             floor = min(lines[-1].box.bottom, drawn[at].box.bottom)
             while end < len(drawn) and floor < drawn[end].box.centre[1] < drawn[end - 1].box.centre[1]:
                 end += 1
@@ -191,13 +191,13 @@ def _in_drawing_order(fragments: list[Fragment]) -> list[Line]:
 
 
 def _with_footer_last(drawn: list[Line]) -> list[Line]:
-    """Some programs draw it before the body."""
+    """Some programs draw the footer before the body."""
     jump = next((at for at in range(1, len(drawn)) if drawn[at].box.bottom > drawn[at - 1].box.top), None)
     if jump is None:
         return drawn
     lowest = min(line.box.bottom for line in drawn[jump:])
     start = next((at for at in range(jump) if drawn[at].box.top < lowest), jump)
-    # A first column may end below the second, too.
+    # The bottom of a first column can also be below the second, so a footer must be set well apart.
     is_apart = not start or drawn[start - 1].box.bottom - drawn[start].box.top > 10 * drawn[start].first.size
     return drawn[:start] + drawn[jump:] + drawn[start:jump] if is_apart else drawn
 
@@ -207,13 +207,13 @@ def _is_level(one: Line, other: Line) -> bool:
 
 
 def _fills_a_gap(before: list[Line], after: list[Line], line: Line) -> bool:
-    """A second column, whose lines may fall between the first one's, does not."""
+    """False for a line of a second column, which may happen to fall between the first column's lines."""
     is_in_order = all(each.box.top < line.box.bottom for each in after)
     return is_in_order and (not before or not is_prose([before[-1], after[0]]))
 
 
 def _merge(block: list[Line], hosts: list[Line | None], lines: list[Line]) -> None:
-    """The first line has a host. One that has none follows the line before it."""
+    """Adds each line of the block to its host line. A line with no host goes after the previous one."""
     before = hosts[0]
     for line, host in zip(block, hosts, strict=True):
         if host:
@@ -234,8 +234,8 @@ def is_prose(lines: list[Line]) -> bool:
     ) or any(len(_UNSPACED.findall(line.first.text)) > 12 for line in lines)
 
 
-def _joined(fragments: list[Fragment]) -> list[Fragment]:
-    """A bullet stays with its item, and a label with its value."""
+def _join_fragments(fragments: list[Fragment]) -> list[Fragment]:
+    """Joins a bullet to its item, and a label to its value."""
     joined = fragments[:1]
     for each in fragments[1:]:
         last = joined[-1]
@@ -243,7 +243,7 @@ def _joined(fragments: list[Fragment]) -> list[Fragment]:
         is_bullet = len(fragments) == 2 and _BULLET.fullmatch(last.text)
         if is_near or is_bullet or last.text.endswith(":"):
             joined[-1] = Fragment(
-                f"{last.text} {each.text}", Box.around([last.box, each.box]), last.baseline, last.size
+                f"{last.text} {each.text}", Box.enclosing([last.box, each.box]), last.baseline, last.size
             )
         else:
             joined.append(each)
@@ -251,7 +251,7 @@ def _joined(fragments: list[Fragment]) -> list[Fragment]:
 
 
 def _align_rows(lines: list[Line]) -> None:
-    """Lines whose fragments stand in columns are a table with no borders, in which an empty cell must stay empty."""
+    """Formats lines whose fragments align in columns as a borderless table, keeping its empty cells."""
     start = 0
     while start < len(lines):
         end = last = start + 1
@@ -272,7 +272,7 @@ def _align_rows(lines: list[Line]) -> None:
 
 
 def _columns(lines: list[Line]) -> list[tuple[float, float]]:
-    """Empty if one line has two fragments in a column."""
+    """The horizontal extent of each column. It is empty if a line has two fragments in one column."""
     columns: list[tuple[float, float]] = []
     taken: set[int] = set()
     for box, at in sorted((each.box, at) for at, line in enumerate(lines) for each in line.fragments):
@@ -286,8 +286,8 @@ def _columns(lines: list[Line]) -> list[tuple[float, float]]:
     return columns
 
 
-def _separate(lines: list[Line], frame: Box, in_cell: bool) -> None:
-    """A wrapped line goes on after a space, and a paragraph begins after a blank line."""
+def _set_separators(lines: list[Line], frame: Box, in_cell: bool) -> None:
+    """Sets each line's separator: a space after a wrapped line, and a blank line before a paragraph."""
     drops = [(above.first.baseline - below.first.baseline) / below.first.size for above, below in pairwise(lines)]
     close = sorted(drop for drop in drops if 0.8 < drop < 2.6)
     usual = close[len(close) // 4] if close else 1.2
@@ -297,12 +297,14 @@ def _separate(lines: list[Line], frame: Box, in_cell: bool) -> None:
             continue
         if above.is_row or below.is_row or abs(above.first.size - below.first.size) > 1.5 or drop > usual * 1.25:
             below.separator = "\n" if starts_item else "\n\n"
-        elif not starts_item and "\t" not in above.text + below.text and _wraps(above, below, lines, frame, in_cell):
-            below.separator = joint(above.text, below.text)
+        elif (
+            not starts_item and "\t" not in above.text + below.text and _is_wrapped(above, below, lines, frame, in_cell)
+        ):
+            below.separator = wrap_separator(above.text, below.text)
 
 
-def _wraps(above: Line, below: Line, lines: list[Line], frame: Box, in_cell: bool) -> bool:
-    """Whether the next word would not have fitted. In doubt it is false, which only keeps a line break."""
+def _is_wrapped(above: Line, below: Line, lines: list[Line], frame: Box, in_cell: bool) -> bool:
+    """Whether the next word would not have fitted on the line above. In doubt it is false, which keeps a line break."""
     size = below.first.size
     word = 1 if _UNSPACED.match(below.text) else len(below.text.partition(" ")[0])
     needed = below.box.width * word / len(below.text) + size * 1.5
@@ -313,18 +315,18 @@ def _wraps(above: Line, below: Line, lines: list[Line], frame: Box, in_cell: boo
     column = [line.box for line in lines if not line.is_row and abs(line.box.left - above.box.left) < 4 * size]
     edge = max(box.right for box in column)
     if below.text[0].islower() and above.box.width > 10 * size:
-        # The widest line may span two columns, so the neighbours tell this column's edge.
+        # The widest line may span two columns, so this column's edge is taken from these two lines.
         edge = max(above.box.right, below.box.right if below.box.left < above.box.right else 0)
     elif above.box.width < frame.width / 2 and above.separator not in ("", " "):
         return False
     elif above.text.endswith(".") or sum(box.right > edge - 3 * size for box in column) < 2:
-        # On a page with little text, no line may reach the margin, which is taken to mirror the left one.
+        # On a page with little text, no line may reach the right margin, so it is assumed to mirror the left one.
         edge = max(edge, frame.right - (above.box.left - frame.left))
     return above.box.right + needed > edge
 
 
-def joint(before: str, after: str) -> str:
-    """What joins a wrapped line to the next. A hyphen stays, since it may be the word's own, as in "non-tender"."""
+def wrap_separator(before: str, after: str) -> str:
+    """What joins a wrapped line to the next. A hyphen is kept, since it may belong to the word, as in "non-tender"."""
     is_hyphenated = before.endswith("-") and before[-2:-1].isalnum()
     return "" if is_hyphenated or (_UNSPACED.match(before[-1:]) and _UNSPACED.match(after)) else " "
 

@@ -1,6 +1,6 @@
-"""What stands on a PDF's page, and where: its glyphs, ruling lines, pictures and other shapes.
+"""Reads the contents of a PDF page with their positions: glyphs, ruling lines, pictures and other shapes.
 
-Coordinates are in points, with y upwards, after the page is turned so that most of its text is upright.
+Coordinates are in points, with y upwards, after the page is rotated so that most of its text is upright.
 """
 
 import ctypes
@@ -17,8 +17,8 @@ from pypdfium2 import PdfMatrix, raw
 
 from workup.media.letters import symbols
 
-_THIN = 2.5
-# The sides of a check box.
+_MAX_RULE_THICKNESS = 2.5
+# The range of side lengths that a check box may have.
 _SMALLEST_BOX, _LARGEST_BOX = 5, 20
 
 
@@ -40,8 +40,8 @@ class Box(NamedTuple):
     def centre(self) -> tuple[float, float]:
         return (self.left + self.right) / 2, (self.bottom + self.top) / 2
 
-    def holds(self, other: "Box") -> bool:
-        """Whether it holds the other's centre."""
+    def contains_centre_of(self, other: "Box") -> bool:
+        """Whether this box contains the other's centre."""
         x, y = other.centre
         return self.left <= x <= self.right and self.bottom <= y <= self.top
 
@@ -50,7 +50,7 @@ class Box(NamedTuple):
         return max(0, width) * max(0, min(self.top, other.top) - max(self.bottom, other.bottom))
 
     @classmethod
-    def around(cls, boxes: list["Box"]) -> "Box":
+    def enclosing(cls, boxes: list["Box"]) -> "Box":
         lefts, bottoms, rights, tops = zip(*boxes, strict=True)
         return cls(min(lefts), min(bottoms), max(rights), max(tops))
 
@@ -77,7 +77,7 @@ class Shape(NamedTuple):
 
     @property
     def is_check_box(self) -> bool:
-        """Or a radio button."""
+        """A radio button counts too."""
         is_square = self.box.width >= _SMALLEST_BOX and abs(self.box.width - self.box.height) < self.box.width / 4
         return self.is_small and is_square and self.is_stroked and self.is_closed
 
@@ -85,7 +85,7 @@ class Shape(NamedTuple):
 @dataclass(repr=False)
 class Page:
     box: Box
-    # From the PDF's own coordinates to these.
+    # The transform from the PDF's own coordinates to the upright ones.
     upright: PdfMatrix
     # In the order in which they are drawn.
     glyphs: list[Glyph] = field(default_factory=list)
@@ -119,7 +119,7 @@ def read_page(source: pypdfium2.PdfPage, reader: pypdfium2.PdfTextPage) -> Page:
     for text, bounds, style, follows_space in characters:
         box = Box(*(upright.on_rect(*bounds) if degrees else bounds))
         space, last = " " * (follows_space or math.dist(box.centre, last.centre) > 2 * style.size), box
-        if style.is_invisible or not page.box.holds(box):
+        if style.is_invisible or not page.box.contains_centre_of(box):
             page.hidden += space + (text or "")
         elif text is None:
             page.is_garbled = True
@@ -135,7 +135,7 @@ def read_page(source: pypdfium2.PdfPage, reader: pypdfium2.PdfTextPage) -> Page:
 
 
 def _characters(reader: Any) -> Iterator[tuple[str | None, tuple[float, ...], _Style, bool]]:
-    """Each one's text, bounds and style, and whether a space comes before it. With no known meaning, it has no text."""
+    """Each character's text, bounds and style, and whether a space precedes it. The text is None if it is unmapped."""
     styles: dict[int, _Style] = {}
     bounds, follows_space, handle = raw.FS_RECTF(), False, reader.raw
     for index in range(reader.count_chars()):
@@ -153,8 +153,8 @@ def _characters(reader: Any) -> Iterator[tuple[str | None, tuple[float, ...], _S
             text = "-"
         elif symbols.is_symbol_font(style.font):
             # PDFium has already turned most of the Symbol font's codes into Unicode.
-            is_code = text.isascii() or symbols.is_private(text) or "dings" in style.font.lower()
-            text = symbols.translated(text, style.font) if is_code or is_unmapped else text
+            is_code = text.isascii() or symbols.is_private_use(text) or "dings" in style.font.lower()
+            text = symbols.to_unicode(text, style.font) if is_code or is_unmapped else text
         elif is_unmapped or text == "\ufffd" or unicodedata.category(text) in ("Cc", "Co"):
             text = None
         raw.FPDFText_GetLooseCharBox(handle, index, bounds)
@@ -210,15 +210,15 @@ def _subpaths(path: Any, matrix: PdfMatrix) -> Iterator[tuple[list[tuple[float, 
 
 
 def _add_subpath(page: Page, points: list[tuple[float, float]], is_curved: bool, is_stroked: bool) -> None:
-    box = Box.around([Box(*point, *point) for point in points])
+    box = Box.enclosing([Box(*point, *point) for point in points])
     shape = Shape(box, len(points), is_curved, is_stroked, math.dist(points[0], points[-1]) < 0.5)
-    sides = [Box.around([Box(*start, *start), Box(*end, *end)]) for start, end in pairwise(points)]
+    sides = [Box.enclosing([Box(*start, *start), Box(*end, *end)]) for start, end in pairwise(points)]
     is_square_cornered = not is_curved and all(min(side.width, side.height) < 0.2 for side in sides)
-    if max(box.width, box.height) <= _THIN:
+    if max(box.width, box.height) <= _MAX_RULE_THICKNESS:
         return
-    if min(box.width, box.height) <= _THIN and not is_curved:
+    if min(box.width, box.height) <= _MAX_RULE_THICKNESS and not is_curved:
         page.rules.append(box)
     elif not is_square_cornered or shape.is_check_box or (shape.is_small and not is_stroked):
         page.shapes.append(shape)
     elif is_stroked:
-        page.rules += [side for side in sides if max(side.width, side.height) > _THIN]
+        page.rules += [side for side in sides if max(side.width, side.height) > _MAX_RULE_THICKNESS]

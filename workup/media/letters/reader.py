@@ -9,36 +9,36 @@ import threading
 from collections.abc import Sequence
 
 from workup.errors import JobError, SetupError
-from workup.media.letters.content import Content, plain, refusal, too_long
+from workup.media.letters.content import ExtractedText, invalid_media_error, normalize_typography, too_long_error
 from workup.system import codec_name, read_text
 from workup.types import Letter, MediaKind, Medium, Message, PageStart, letter_kinds, limits
 
-# A busy machine may need much longer than the extractor's own limit, which counts processor time.
+# A wall-clock timeout. It is far above the extractor's CPU limit, since a busy machine may run it slowly.
 _WAIT_SECONDS = 120
 # These codecs are for host names, and are very slow on a long text.
-_NOT_FOR_FILES = ("idna", "punycode")
+_REFUSED_CODECS = ("idna", "punycode")
 _NAME_IN_LOG = "An attachment"
 _extractors = threading.BoundedSemaphore(4)
 
 
-def read_letters(messages: Sequence[Message], taken: Sequence[MediaKind]) -> list[Letter]:
-    """For a model that itself takes these kinds. Raises `JobError`, which names a file only by its number."""
-    letters, length, kinds = [], 0, letter_kinds(taken)
-    attached = [(turn, medium) for turn, message in enumerate(messages) for medium in message.media]
-    for number, (turn, medium) in enumerate(attached, 1):
-        if medium.kind not in kinds:
+def read_letters(messages: Sequence[Message], supported: Sequence[MediaKind]) -> list[Letter]:
+    """`supported` is the kinds that the model accepts directly. A `JobError` names a file only by its number."""
+    letters, length, kinds = [], 0, letter_kinds(supported)
+    attached = [(turn, part) for turn, message in enumerate(messages) for part in message.media]
+    for number, (turn, part) in enumerate(attached, 1):
+        if part.kind not in kinds:
             continue
         try:
-            content = _content(medium, data := medium.data)
+            content = _read_content(part, data := part.data)
             if (length := length + len(content.text) + sum(map(len, content.notes))) > limits.LETTER_CHARACTERS:
-                raise too_long(limits.LETTER_CHARACTERS)
+                raise too_long_error(limits.LETTER_CHARACTERS)
         except JobError as error:
-            raise JobError(error.code, f"Attachment {number} ({medium.kind}) is refused: {error.message}.") from None
+            raise JobError(error.code, f"Attachment {number} ({part.kind}) is refused: {error.message}.") from None
         letters.append(
             Letter(
                 attachment=number,
                 turn=turn,
-                file=medium.name,
+                file=part.name,
                 sha256=hashlib.sha256(data).hexdigest(),
                 text=content.text,
                 pages=[PageStart(page=page, start=start) for page, start in content.pages],
@@ -48,38 +48,38 @@ def read_letters(messages: Sequence[Message], taken: Sequence[MediaKind]) -> lis
     return letters
 
 
-def _content(medium: Medium, data: bytes) -> Content:
-    content = _decoded(data, medium.charset) if medium.kind == "text" else _extracted(medium.kind, data)
+def _read_content(part: Medium, data: bytes) -> ExtractedText:
+    content = _decode_text(data, part.charset) if part.kind == "text" else _extract_in_subprocess(part.kind, data)
     if not content.text.strip():
-        raise refusal("it has no text")
+        raise invalid_media_error("it has no text")
     return content
 
 
-def _decoded(data: bytes, charset: str | None) -> Content:
+def _decode_text(data: bytes, charset: str | None) -> ExtractedText:
     # No encoding takes more than four bytes for a character.
     if len(data) > 4 * (limits.LETTER_CHARACTERS + 1):
-        raise too_long(limits.LETTER_CHARACTERS)
+        raise too_long_error(limits.LETTER_CHARACTERS)
     try:
         encoding = charset and codec_name(charset)
-        if encoding in _NOT_FOR_FILES:
+        if encoding in _REFUSED_CODECS:
             raise ValueError
         text = read_text(_NAME_IN_LOG, lambda: data, encoding=encoding)
         text.encode()
     except SetupError as error:
         cause = error.message.partition(": ")[2].rpartition(". Save")[0]
-        raise refusal(f"{cause}, so save it as UTF-8 plain text, or state its encoding") from None
+        raise invalid_media_error(f"{cause}, so save it as UTF-8 plain text, or state its encoding") from None
     except ValueError:
-        raise refusal("its `charset` is not a known text encoding") from None
+        raise invalid_media_error("its `charset` is not a known text encoding") from None
     if text.lstrip().startswith("{\\rtf"):
-        raise refusal("it is rich text (RTF), so save it as DOCX or PDF")
-    return Content(plain(text).strip("\n"))
+        raise invalid_media_error("it is rich text (RTF), so save it as DOCX or PDF")
+    return ExtractedText(normalize_typography(text).strip("\n"))
 
 
-def _extracted(kind: MediaKind, data: bytes) -> Content:
-    """A small file can cost a parser any time and memory, or crash it, so each is opened in a process of its own."""
+def _extract_in_subprocess(kind: MediaKind, data: bytes) -> ExtractedText:
+    """Uses a subprocess, since even a small file can crash a parser or use unbounded time and memory."""
     command = [sys.executable, "-P", "-m", "workup.media.letters.extractor", kind]
     command += map(str, (limits.LETTER_CHARACTERS, limits.LETTER_SECONDS))
-    # It finds the modules that this process does, and gets none of its keys.
+    # The subprocess gets this process's module path, but none of the secrets in its environment.
     environment = {name: value for name, value in os.environ.items() if name in ("HOME", "LD_LIBRARY_PATH")}
     environment["PYTHONPATH"] = os.pathsep.join(sys.path)
     try:
@@ -94,4 +94,4 @@ def _extracted(kind: MediaKind, data: bytes) -> Content:
     answer = json.loads(done.stdout)
     if "code" in answer:
         raise JobError(answer["code"], answer["message"])
-    return Content(**answer)
+    return ExtractedText(**answer)

@@ -1,4 +1,4 @@
-"""Characters in symbol fonts, whose codes stand for other signs than in Unicode. Symbol's "m" is the μ of μg."""
+"""Maps the codes of symbol fonts to Unicode. For example, "m" in the Symbol font is the μ of μg."""
 
 # ruff: noqa: RUF001
 import string
@@ -22,13 +22,13 @@ _WINGDINGS = {
     **{0xFB: "✗", 0xFC: "✓", 0xFD: "☒", 0xFE: "☑"},
 }
 _WINGDINGS_2 = {0x20: " ", 0x4F: "✗", 0x50: "✓", 0x51: "☒", 0x52: "☑", 0x53: "☒", 0x54: "☒", 0xA3: "☐"}
-# LibreOffice's own font is in Unicode, but it also stands in for any of the others, under their codes. These are the
-# codes that letters use of only one of them.
+# LibreOffice's OpenSymbol uses Unicode, but also substitutes for the other fonts under their codes. These are the codes
+# for which letters use only one of those fonts.
 _OPEN_SYMBOL = {
     **{code: _SYMBOL[code] for code in (0x20, 0x61, 0x62, 0x67, 0x6D, 0xAD, 0xAE, 0xAF, 0xB0, 0xB1, 0xB3, 0xB4, 0xB7)},
     **{code: _WINGDINGS[code] for code in (0x6F, 0xA7, 0xA8, 0xD8, 0xE0, 0xFB, 0xFC, 0xFD, 0xFE)},
 }
-# The first of these that is in a font's name decides.
+# The first of these that occurs in a font's name applies.
 _FONTS: dict[str, dict[int, str]] = {
     "opensymbol": _OPEN_SYMBOL,
     "wingdings2": _WINGDINGS_2,
@@ -38,7 +38,7 @@ _FONTS: dict[str, dict[int, str]] = {
 }
 
 
-def is_private(character: str) -> bool:
+def is_private_use(character: str) -> bool:
     """Whether it is in Unicode's private use area, where only the font says what a code means."""
     return "\ue000" <= character <= "\uf8ff"
 
@@ -56,12 +56,12 @@ def is_symbol_font(font: str) -> bool:
     return _table(font) is not None
 
 
-def translated(text: str, font: str) -> str:
-    """Programs store a symbol font's code either as it is, or with 0xF000 added."""
+def to_unicode(text: str, font: str) -> str:
+    """Programs store a symbol font's code either unchanged or with 0xF000 added."""
     table = _table(font)
 
     def sign(character: str) -> str:
-        if is_private(character):
+        if is_private_use(character):
             return (table or {}).get(ord(character) - 0xF000, UNKNOWN)
         if table is None or table is _OPEN_SYMBOL or character.isspace() or character > "\xff":
             return character

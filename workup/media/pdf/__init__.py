@@ -1,3 +1,3 @@
-"""PDFs, as a picture of each page. PDFium skips what it cannot draw and reports nothing, so each page is checked."""
+"""Renders each page of a PDF as a picture. PDFium silently skips what it cannot draw, so each page is checked."""
 
 from .pages import count_pages, read_pages

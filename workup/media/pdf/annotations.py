@@ -17,7 +17,7 @@ from pypdfium2 import raw
 
 from workup.errors import JobError
 
-# These put nothing of their own on the page.
+# These annotations draw nothing on the page.
 _UNDRAWN = (raw.FPDF_ANNOT_LINK, raw.FPDF_ANNOT_POPUP, raw.FPDF_ANNOT_SCREEN)
 # A viewer shows their `Contents` in a pop-up or a side panel.
 _COMMENTS = (
@@ -26,8 +26,8 @@ _COMMENTS = (
 )
 _HIDDEN = raw.FPDF_ANNOT_FLAG_HIDDEN | raw.FPDF_ANNOT_FLAG_NOVIEW
 _UNCHECKED = ("", "Off")
-# Flattening a page takes time that grows with the square of their number.
-_MOST_ON_A_PAGE = 1_000
+# Flattening a page takes time that is quadratic in its number of annotations.
+_MAX_PER_PAGE = 1_000
 
 
 @dataclass(frozen=True, repr=False)
@@ -36,7 +36,7 @@ class ExpectedText:
     # Left, bottom, right and top. None for a comment, which has no place on the page.
     box: tuple[float, float, float, float] | None
     is_field: bool = False
-    # A saved appearance may format the text, as it does a date. One that PDFium generates must hold it as it is.
+    # A saved appearance may reformat the text, as with a date. One that PDFium generates must show it exactly.
     verbatim: bool = False
     # A field's script may round its number, or hide a total of zero.
     scripted: bool = False
@@ -48,14 +48,14 @@ def prepare(document: pypdfium2.PdfDocument) -> list[dict[int, int]]:
     for number in range(len(document)):
         saved = {}
         with closing(document[number]) as page:
-            if (count := raw.FPDFPage_GetAnnotCount(page)) > _MOST_ON_A_PAGE:
-                cause = f"page {number + 1} has {count} annotations, and the limit is {_MOST_ON_A_PAGE}"
+            if (count := raw.FPDFPage_GetAnnotCount(page)) > _MAX_PER_PAGE:
+                cause = f"page {number + 1} has {count} annotations, and the limit is {_MAX_PER_PAGE}"
                 raise JobError("media_too_large", cause)
             for index, annotation in visible(page):
                 saved[index] = hash(appearance(annotation))
                 if raw.FPDFAnnot_GetSubtype(annotation) == raw.FPDF_ANNOT_WIDGET:
-                    # PDFium skips a field with no name. Fields of one name, as in two merged copies of a form, would
-                    # all show the first one's value.
+                    # Each field gets a unique name. PDFium skips a field with no name, and fields that share a name (as
+                    # in two merged copies of a form) would all show the first one's value.
                     name = ctypes.create_string_buffer(f"{number}-{index}\0".encode("utf-16-le"))
                     raw.FPDFAnnot_SetStringValue(annotation, b"T", ctypes.cast(name, raw.FPDF_WIDESTRING))
         appearances.append(saved)
@@ -63,7 +63,7 @@ def prepare(document: pypdfium2.PdfDocument) -> list[dict[int, int]]:
 
 
 def expected_texts(page: pypdfium2.PdfPage, saved: dict[int, int], number: int) -> list[ExpectedText]:
-    """Of a page that has been drawn. Raises `JobError` if an annotation was left out."""
+    """The texts that a rendered page should show. Raises `JobError` if an annotation was not drawn."""
     texts = []
     for index, annotation in visible(page):
         kind, generated = raw.FPDFAnnot_GetSubtype(annotation), hash(appearance(annotation)) != saved[index]
@@ -72,7 +72,7 @@ def expected_texts(page: pypdfium2.PdfPage, saved: dict[int, int], number: int) 
             values = field_texts(page.formenv, annotation, number)
             texts += [ExpectedText(each, box_of(annotation), True, generated, scripted) for each in values]
         elif not raw.FPDFAnnot_HasKey(annotation, b"AP"):
-            raise _not_drawn("an annotation", number)
+            raise _not_drawn_error("an annotation", number)
         elif kind in _COMMENTS:
             texts.append(ExpectedText(value_of(annotation, b"Contents"), None))
         elif kind == raw.FPDF_ANNOT_FREETEXT and generated:
@@ -83,10 +83,10 @@ def expected_texts(page: pypdfium2.PdfPage, saved: dict[int, int], number: int) 
 def field_texts(form: Any, widget: Any, number: int) -> list[str]:
     kind, value = raw.FPDFAnnot_GetFormFieldType(form, widget), value_of(widget, b"V")
     if kind < 0 and (value or appearance(widget)):
-        raise _not_drawn("a form field", number)
+        raise _not_drawn_error("a form field", number)
     if kind == raw.FPDF_FORMFIELD_CHECKBOX and value not in _UNCHECKED and value_of(widget, b"AS") in _UNCHECKED:
-        raise _not_drawn("a checked box", number)
-    # This one may be inherited from the field's parent.
+        raise _not_drawn_error("a checked box", number)
+    # Unlike `V` above, this value may be inherited from the field's parent.
     value = _string(raw.FPDFAnnot_GetFormFieldValue, form, widget)
     if kind == raw.FPDF_FORMFIELD_TEXTFIELD:
         return [] if raw.FPDFAnnot_GetFormFieldFlags(form, widget) & raw.FPDF_FORMFLAG_TEXT_PASSWORD else [value]
@@ -98,20 +98,20 @@ def field_texts(form: Any, widget: Any, number: int) -> list[str]:
 
 
 def check_texts(page: pypdfium2.PdfPage, texts: list[ExpectedText], number: int) -> None:
-    """The page has been flattened, so its text includes that of its annotations."""
+    """The page must have been flattened, so that its text includes the text of its annotations."""
     if not texts:
         return
     with closing(page.get_textpage()) as reader:
-        whole = _squeezed(reader.get_text_range())
+        whole = _comparable_text(reader.get_text_range())
         for expected in texts:
-            text = _squeezed(expected.text)
+            text = _comparable_text(expected.text)
             if expected.box is None:
                 # Many programs fill a highlight's comment with the highlighted words.
                 if text not in whole:
                     remedy = "so print it to PDF with a summary of its comments, or delete them"
                     raise JobError("invalid_media", f"page {number} has a comment that is not on the page, {remedy}")
                 continue
-            shown = _squeezed(reader.get_text_bounded(*expected.box))
+            shown = _comparable_text(reader.get_text_bounded(*expected.box))
             if Counter(text) <= Counter(shown) or (expected.scripted and not text.strip("0.,")):
                 continue
             is_blank = not any(map(str.isalnum, shown))
@@ -119,16 +119,16 @@ def check_texts(page: pypdfium2.PdfPage, texts: list[ExpectedText], number: int)
                 remedy = "so shorten it or enlarge the field"
                 raise JobError("invalid_media", f"page {number} has a form field whose text does not fit, {remedy}")
             if expected.verbatim or is_blank:
-                raise _not_drawn("a form field" if expected.is_field else "a text box", number)
+                raise _not_drawn_error("a form field" if expected.is_field else "a text box", number)
 
 
-def _not_drawn(what: str, number: int) -> JobError:
+def _not_drawn_error(what: str, number: int) -> JobError:
     remedy = "so print it to PDF from a viewer that shows it"
     return JobError("invalid_media", f"page {number} has {what} that cannot be drawn, {remedy}")
 
 
-def _squeezed(text: str) -> str:
-    """Without what a change of layout alters: spaces, hyphens at the ends of lines, and ligatures."""
+def _comparable_text(text: str) -> str:
+    """Removes what a change of layout can alter: spaces, hyphens and ligatures."""
     letters = unicodedata.normalize("NFKC", text)
     return "".join(each for each in letters if each != "-" and unicodedata.category(each)[0] not in "CZ")
 
@@ -160,7 +160,7 @@ def value_of(annotation: Any, key: bytes) -> str:
 
 
 def _string(getter: Callable[..., int], *arguments: Any) -> str:
-    """PDFium's getters tell the size of a string, and then fill a buffer with it in UTF-16."""
+    """Calls a PDFium string getter twice: first for the size, and then to fill a buffer with UTF-16."""
     buffer = ctypes.create_string_buffer(size := getter(*arguments, None, 0))
     getter(*arguments, ctypes.cast(buffer, ctypes.POINTER(raw.FPDF_WCHAR)), size)
     return buffer.raw[:-2].decode("utf-16-le", "replace")

@@ -1,4 +1,4 @@
-"""Checks that a page's text can be drawn where its font is not embedded, and PDFium substitutes another."""
+"""Checks that text whose font is not embedded can be drawn correctly with the font that PDFium substitutes."""
 
 import ctypes
 import io
@@ -13,9 +13,9 @@ from pypdfium2 import raw
 
 from workup.errors import JobError
 
-# Glyphs are measured at this size, and two of them are taken to be the same if they differ by less than the tolerance.
+# Glyphs are measured at this size, and two count as the same if they differ by less than the tolerance.
 _EM, _TOLERANCE = 1000, 80
-# No font has this character, so it gives the glyph that stands for a missing one.
+# No font has this character, so it gives the font's "missing glyph" symbol.
 _NOT_A_CHARACTER = "\uffff"
 
 
@@ -29,7 +29,7 @@ def check(page: pypdfium2.PdfPage, number: int) -> None:
 
 
 def _substituted_fonts(page: pypdfium2.PdfPage) -> dict[int, Any]:
-    """By address."""
+    """The fonts that PDFium substituted, keyed by memory address."""
     fonts = {}
     for text in page.get_objects([raw.FPDF_PAGEOBJ_TEXT]):
         font = raw.FPDFTextObj_GetFont(text)
@@ -39,7 +39,7 @@ def _substituted_fonts(page: pypdfium2.PdfPage) -> dict[int, Any]:
         fonts[ctypes.addressof(font.contents)] = font
         left, _, right, _ = text.get_bounds()
         if right - left < 0.1:
-            # Text with no glyphs may have no width, and then PDFium would not list it. An outline gives it one.
+            # Text with no glyphs may have no width, and PDFium would then leave it out. Stroking it gives it a width.
             raw.FPDFTextObj_SetTextRenderMode(text, raw.FPDF_TEXTRENDERMODE_STROKE)
             raw.FPDFPageObj_SetStrokeWidth(text, 1)
             text.transform(pypdfium2.PdfMatrix())
@@ -47,12 +47,12 @@ def _substituted_fonts(page: pypdfium2.PdfPage) -> dict[int, Any]:
 
 
 def _is_invisible(text: Any) -> bool:
-    """As the text is that OCR lays over a scan."""
+    """OCR lays invisible text over a scan."""
     return bool(raw.FPDFTextObj_GetTextRenderMode(text) == raw.FPDF_TEXTRENDERMODE_INVISIBLE)
 
 
 def _characters(page: pypdfium2.PdfPage, fonts: dict[int, Any]) -> dict[int, set[str]]:
-    """The visible ones of each font. A code that the PDF maps to no character means nothing in another font."""
+    """The visible characters of each font. A code with no Unicode mapping cannot be drawn in a substitute font."""
     found, unmapped = defaultdict(set), defaultdict(set)
     with closing(page.get_textpage()) as reader:
         for index in range(reader.count_chars()):
@@ -66,14 +66,14 @@ def _characters(page: pypdfium2.PdfPage, fonts: dict[int, Any]) -> dict[int, set
                 elif not character.isspace() and unicodedata.category(character) not in ("Cc", "Cf"):
                     found[address].add(character)
     for address, codes in unmapped.items():
-        # Among proper text, a low code is a stray control character, which no viewer draws.
+        # Among mapped text, a low unmapped code is a stray control character, which no viewer draws.
         if max(codes) > " " or address not in found:
             found[address].add(_NOT_A_CHARACTER)
     return found
 
 
 def _can_draw(font: Any, characters: set[str]) -> bool:
-    """Each character needs a glyph, and its own: a PDF may name glyphs by their numbers in the font that is missing."""
+    """Each character needs the right glyph. A PDF may select glyphs by their index in the missing font."""
     face = ImageFont.truetype(io.BytesIO(_file(font)), _EM, layout_engine=ImageFont.Layout.BASIC)
     # In place of Wingdings, a text font would draw a checked box as a letter.
     if b"dings" in _name(font).lower() and "dings" not in str(face.getname()[0]).lower():

@@ -11,13 +11,13 @@ from pypdfium2 import raw
 from workup.errors import JobError
 from workup.media.pdf import annotations, glyphs
 
-_SIDE = 2048
+_MAX_SIDE = 2048
 _SCALE = 200 / 72
-_PRINT_IT = "so print it to PDF in Adobe Reader"
+_PRINT_REMEDY = "so print it to PDF in Adobe Reader"
 
 # PDFium may be called by one thread at a time, whatever the document.
 _pdfium = threading.Lock()
-# The features that PDFium has met in the open document and does not support. It tells them only to a callback.
+# The unsupported features that PDFium has found in the open document. It reports them only through a callback.
 _unsupported: set[int] = set()
 _handler = pypdfium2.PdfUnspHandler()
 _handler.setup(add_default=False)
@@ -26,24 +26,24 @@ _handler.handlers["workup"] = _unsupported.add
 
 class _Document(pypdfium2.PdfDocument):
     def get_formtype(self) -> int:
-        """Makes `init_forms` always act. A page that was copied into another PDF keeps its fields, but not its form."""
+        """Forces `init_forms` to run. A page that was copied into another PDF keeps its fields but loses its form."""
         return int(raw.FORMTYPE_ACRO_FORM)
 
 
 def count_pages(data: bytes) -> int:
-    with opened(data) as document:
+    with open_pdf(data) as document:
         return len(document)
 
 
 def read_pages(data: bytes) -> list[Image.Image]:
-    """With their form fields and other annotations."""
-    with opened(data) as document:
+    """Renders each page, including its form fields and other annotations."""
+    with open_pdf(data) as document:
         appearances = annotations.prepare(document)
         document.init_forms()
         pictures, filled = [], False
         for index, saved in enumerate(appearances):
             with closing(document[index]) as page:
-                pictures.append(_drawn(page))
+                pictures.append(_render(page))
                 _check_images(page, index + 1)
                 texts = annotations.expected_texts(page, saved, index + 1)
                 filled = filled or any(text.is_field for text in texts)
@@ -53,18 +53,18 @@ def read_pages(data: bytes) -> list[Image.Image]:
             with closing(document[index]) as page:
                 glyphs.check(page, index + 1)
                 annotations.check_texts(page, texts, index + 1)
-        require_answers(document, filled)
+        check_xfa_answers(document, filled)
         return pictures
 
 
-def require_answers(document: pypdfium2.PdfDocument, filled: bool) -> None:
-    """If no PDF field is `filled`, a static XFA form may have its answers only in its XML."""
+def check_xfa_answers(document: pypdfium2.PdfDocument, filled: bool) -> None:
+    """Refuses a static XFA form if no PDF field is `filled`, since its answers may be only in its XML."""
     if raw.FPDF_GetFormType(document) == raw.FORMTYPE_XFA_FOREGROUND and not filled:
-        raise JobError("invalid_media", f"it is an XFA form whose answers cannot be read, {_PRINT_IT}")
+        raise JobError("invalid_media", f"it is an XFA form whose answers cannot be read, {_PRINT_REMEDY}")
 
 
-def _drawn(page: pypdfium2.PdfPage) -> Image.Image:
-    with closing(page.render(min(_SCALE, _SIDE / max(page.get_size())))) as bitmap:
+def _render(page: pypdfium2.PdfPage) -> Image.Image:
+    with closing(page.render(min(_SCALE, _MAX_SIDE / max(page.get_size())))) as bitmap:
         return bitmap.to_pil().convert("RGB")
 
 
@@ -75,8 +75,8 @@ def _check_images(page: pypdfium2.PdfPage, number: int) -> None:
 
 
 @contextmanager
-def opened(data: bytes) -> Iterator[pypdfium2.PdfDocument]:
-    """Refuses the kinds of PDF whose pages only ask for another viewer."""
+def open_pdf(data: bytes) -> Iterator[pypdfium2.PdfDocument]:
+    """Refuses the kinds of PDF whose pages only tell the reader to use another viewer."""
     with _pdfium:
         _unsupported.clear()
         try:
@@ -87,7 +87,7 @@ def opened(data: bytes) -> Iterator[pypdfium2.PdfDocument]:
             raise
         with document:
             if raw.FPDF_GetFormType(document) == raw.FORMTYPE_XFA_FULL:
-                raise JobError("invalid_media", f"it is a dynamic XFA form, {_PRINT_IT}")
+                raise JobError("invalid_media", f"it is a dynamic XFA form, {_PRINT_REMEDY}")
             if raw.FPDF_UNSP_DOC_PORTABLECOLLECTION in _unsupported:
                 raise JobError("invalid_media", "it is a PDF portfolio, so send the files that it holds")
             yield document

@@ -26,7 +26,7 @@ SHORT = {"prompt": "cough", "max_new_tokens": 8}
 
 @pytest.fixture
 def machine(tmp_path, tiny_mistral):
-    """With no Redis running, and no REDIS_URL."""
+    """A site with no Redis running and no REDIS_URL."""
     site = Site(tmp_path, tiny_mistral, WORKUP_LEDGER_KEY_FILE="", WORKUP_TEXT_KEY_FILE="", WORKUP_RUNNER="plain")
     del site.environment["REDIS_URL"]
     site.port = free_port()
@@ -35,7 +35,7 @@ def machine(tmp_path, tiny_mistral):
     site.__exit__()
 
 
-def family(process):
+def descendants(process):
     return psutil.Process(process.pid).children(recursive=True)
 
 
@@ -46,7 +46,7 @@ def alive(process):
         return False
 
 
-def test_serve_keeps_its_jobs_through_any_death_and_leaves_no_child(machine):
+def test_serve_keeps_its_jobs_when_any_process_is_killed_and_leaves_no_child(machine):
     flower = free_port()
     command = [*WORKUP, "serve", "--port", str(machine.port)]
     serve = machine.start(*command, "--flower", "--flower-port", str(flower))
@@ -60,7 +60,9 @@ def test_serve_keeps_its_jobs_through_any_death_and_leaves_no_child(machine):
     machine.http.headers["Authorization"] = f"Bearer {key}"
     done, erased = machine.workup(case="Zq7Smith"), machine.job(**SHORT)
     until(lambda: httpx.get(f"http://127.0.0.1:{flower}/healthcheck", trust_env=False).is_success)
-    sockets = [each.laddr for child in family(serve) for each in child.net_connections() if each.status == "LISTEN"]
+    sockets = [
+        each.laddr for child in descendants(serve) for each in child.net_connections() if each.status == "LISTEN"
+    ]
     assert {address.ip for address in sockets} == {"127.0.0.1"}
 
     data = machine.folder / "data"
@@ -85,7 +87,7 @@ def test_serve_keeps_its_jobs_through_any_death_and_leaves_no_child(machine):
 
     psutil.Process(broker.redis.info("server")["process_id"]).kill()
     accepted = machine.submit(**SHORT)
-    children = family(serve)
+    children = descendants(serve)
     serve.kill()
     until(lambda: not any(map(alive, children)))
 
@@ -95,7 +97,7 @@ def test_serve_keeps_its_jobs_through_any_death_and_leaves_no_child(machine):
     machine.ready(again, lambda: "Console and API" in again.log.read_text())
     assert machine.read(done) == done
     assert machine.finish(accepted)["status"] == "succeeded"
-    children = family(again)
+    children = descendants(again)
     again.send_signal(signal.SIGINT)
     assert again.wait(60) == 0
     until(lambda: not any(map(alive, children)))

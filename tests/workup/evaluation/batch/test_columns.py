@@ -1,4 +1,4 @@
-"""A file comes back with its own columns and ours."""
+"""An output file has the input's columns and the result columns."""
 
 import csv
 import json
@@ -40,7 +40,7 @@ def test_a_workbook_comes_back_as_one_with_its_columns_its_groups_and_rouge(work
     assert header[:6] == ("Encounter", "Dialogue", "Note", "original_Error", "column_5", "source_file")
     assert [*rows[0][:5], good["line"], good["error"]] == [*own[1], 3, None]
     assert [job.id for job in client.jobs(group=group)] == [good["job_id"]]
-    assert (bad["Encounter"], bad["rouge1"], bad["job_id"]) == ("a b", 0, None) and "no group" in bad["error"]
+    assert (bad["Encounter"], bad["rouge1"], bad["job_id"]) == ("a b", 0, None) and "not a valid group" in bad["error"]
     assert f"ROUGE-1 {100 * good['rouge1'] / 2:.2f}, ROUGE-2" in ran.out and "Error is original_Error" in ran.out
 
 
@@ -89,7 +89,7 @@ def test_a_stopped_batch_is_resumed_with_its_columns_unless_its_journal_has_anot
     assert finished.code == 0 and "skipped" in finished.err and "2 rows, 0 failed" in finished.out
 
 
-def test_a_folders_other_spreadsheets_are_skipped_with_a_word(workup):
+def test_a_folders_other_spreadsheets_are_skipped_with_a_notice(workup):
     Path("a.csv").write_text("prompt\nHi.\n")
     Path("old.ods").touch()
     for name, heading in [("a.xlsx", "prompt"), ("b.xlsm", "prompt"), ("codebook.xlsx", "code")]:
@@ -102,7 +102,7 @@ def test_a_folders_other_spreadsheets_are_skipped_with_a_word(workup):
 @pytest.mark.skipif(not ACI_BENCH.exists(), reason="needs ACI-Bench")
 def test_aci_benchs_dialogues_score_against_their_notes_as_in_its_paper(monkeypatch):
     # ROUGE-Lsum would take ten seconds.
-    monkeypatch.setattr(rouge, "MOST_WORD_PAIRS", 0)
+    monkeypatch.setattr(rouge, "MAX_WORD_PAIRS", 0)
     tally = rouge.RougeTally(BatchOptions())
     with ACI_BENCH.open(encoding="utf-8", newline="") as file:
         for row in csv.DictReader(file):

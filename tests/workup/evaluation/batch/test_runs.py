@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tests.support.relay import relay, whole
 from tests.support.site import WORKUP, until
-from workup.evaluation.backlog import in_order
+from workup.evaluation.backlog import map_in_order
 from workup.evaluation.journal import lock_output_folder
 from workup.types import hash_text
 
@@ -98,28 +98,28 @@ def test_a_named_stage_answers_to_a_schema(workup):
     assert "Accuracy 1.000" in workup(*BATCH[:4], "--stage", "ddx", "--schema", "s.json", "--answer-field", "n").out
 
 
-def test_a_refusal_that_every_row_would_meet_stops_the_batch_and_binds_no_options(workup):
+def test_an_error_that_affects_every_row_stops_the_batch_and_its_options_can_then_change(workup):
     write("a.jsonl", prompts(2))
     ran = workup(*BATCH, "--stage", "plan")
     assert (ran.code, ran.err.count("\n"), OUTPUT.exists()) == (1, 1, False)
     assert workup(*BATCH).code == 0
 
 
-def test_killed_again_and_again_it_redoes_and_loses_no_row(workup, live, client):
+def test_a_batch_that_is_killed_repeatedly_neither_repeats_nor_loses_a_row(workup, live, client):
     write("a.jsonl", prompts(30))
     group = uuid.uuid4().hex
-    for fatal in (1, 14):
+    for kill_at in (1, 14):
         accepted = []
 
-        def kill_on_acceptance(request, response, fatal=fatal, accepted=accepted):
-            """The worst moment: the server has the row, and the command never hears so."""
+        def kill_on_acceptance(request, response, kill_at=kill_at, accepted=accepted):
+            """The worst case: the server has accepted the row, but the command never gets the response."""
             if request.method == "POST":
                 accepted.append(request)
-            return whole(response) if len(accepted) < fatal else None
+            return whole(response) if len(accepted) < kill_at else None
 
         with relay(live.url, kill_on_acceptance) as url:
             command = subprocess.Popen([*WORKUP, *BATCH, "--group", group, "--url", url])
-            until(lambda fatal=fatal, accepted=accepted: len(accepted) >= fatal)
+            until(lambda kill_at=kill_at, accepted=accepted: len(accepted) >= kill_at)
             command.kill()
             command.wait()
     with JOURNAL.open("a") as torn:
@@ -131,8 +131,10 @@ def test_killed_again_and_again_it_redoes_and_loses_no_row(workup, live, client)
     assert resumed.code == 0 and "going on after" in resumed.err
     rows = results()
     assert sorted(job.id for job in client.jobs(group=group)) == sorted(row["job_id"] for row in rows)
-    workup(*BATCH, "--out", "calm")
-    assert [row | {"job_id": 0} for row in rows] == [row | {"job_id": 0} for row in results(f"calm/{OUTPUT.name}")]
+    workup(*BATCH, "--out", "uninterrupted")
+    assert [row | {"job_id": 0} for row in rows] == [
+        row | {"job_id": 0} for row in results(f"uninterrupted/{OUTPUT.name}")
+    ]
 
 
 def test_a_finished_file_is_skipped_until_it_changes_or_is_to_be_overwritten(workup, monkeypatch):
@@ -192,6 +194,6 @@ def test_rows_are_read_only_a_bounded_way_past_a_slow_one():
                 full.set()
             yield number
 
-    finished = in_order(lambda number: (number or full.wait(), number)[1], rows(), backlog=2)
+    finished = map_in_order(lambda number: (number or full.wait(), number)[1], rows(), backlog=2)
     assert (next(finished), len(taken)) == (0, 16)
     assert list(finished) == list(range(1, 1000))

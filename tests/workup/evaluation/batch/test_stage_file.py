@@ -29,8 +29,8 @@ def test_it_waits_for_a_first_worker_and_keeps_its_stages_when_the_file_is_edite
         first = subprocess.Popen([*WORKUP, *BATCH, "--url", url], stderr=subprocess.PIPE, text=True)
         assert "No worker" in first.stderr.readline()
         workers.append(site.start_worker(wait=False))
-        _, told = first.communicate()
-    assert first.returncode == 1 and "1 row safe on disk" in told and "stage file has changed" in told
+        _, stderr = first.communicate()
+    assert first.returncode == 1 and "1 row safe on disk" in stderr and "stage file has changed" in stderr
 
     resumed = offline(*BATCH, "--url", site.url)
     assert resumed.code == 0 and "It stays on the release initial-" in resumed.err

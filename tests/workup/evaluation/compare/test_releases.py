@@ -1,4 +1,4 @@
-"""`compare`, `batch` and `run` on a server that has releases. One file, so that one process starts that server."""
+"""`compare`, `batch` and `run` on a server that has releases. They share a file so that the server starts only once."""
 
 import csv
 import json
@@ -63,7 +63,7 @@ def test_with_one_adapter_swapped_only_that_stage_and_later_ones_change(workup, 
     with Path("out/changes.csv").open(encoding="utf-8-sig", newline="") as file:
         assert len(list(csv.DictReader(file))) == sum(len(pair["changes"]) for pair in pairs)
 
-    # What `one` wrote are now the right answers.
+    # Use the outputs of `one` as the right answers.
     write(
         [
             row | {"response": pair["a"]["outputs"]["ddx"]["differential"][0]}
@@ -124,7 +124,7 @@ def test_stopped_and_run_again_it_runs_no_case_twice_and_a_cancelled_one_is_left
     assert {each.id for each in client.workups(group=group)} == {p[side]["workup_id"] for p in pairs for side in "ab"}
 
 
-def test_past_workups_run_again_from_their_cases_and_go_when_those_are_erased(workup, client):
+def test_past_workups_are_rerun_and_the_reruns_are_erased_with_them(workup, client):
     kept, erased, newest = (
         client.wait(client.submit(WorkupRequest(case=f"{complaint}.", chain=chain, inputs={"cdf": "Pale."})))
         for complaint, chain in zip(COMPLAINTS, (None, None, "quick"), strict=False)
@@ -165,7 +165,7 @@ def test_a_mistake_is_named_before_anything_runs(workup, client, arguments, caus
     assert ran.code == 1 and cause in ran.err and client.ledger_head().count == before
 
 
-def test_a_key_that_is_no_admins_compares_only_its_own_workups(workup, shipped, monkeypatch):
+def test_a_key_that_is_not_an_admins_compares_only_its_own_workups(workup, shipped, monkeypatch):
     shipped.workup(stages=["hpi"])
     monkeypatch.setenv("WORKUP_API_KEY", WARD)
     found = workup("compare", "one", "two", "--past", 1, "--chain", "quick", *OUT)

@@ -21,7 +21,7 @@ OVER_THE_PAGE = (
     "interpret for her, and she told us that she had at no time in the past twelve months had any trouble with her "
     "breathing, any swelling of the ankles, any palpitations, any blackouts or any chest pain on exertion."
 )
-# With their pages in the PDF.
+# Each quote, with its page in the PDF.
 SENTENCES = {
     "Thank you for seeing this patient, who has had difficulty with fluid retention and a fine tremor since her "
     "café-au-lait lesions were first noted in Łódź.": 1,
@@ -68,7 +68,7 @@ def test_a_letter_from_libreoffice_is_quoted_exactly_with_its_file_and_page(name
         assert {letter.text[quote.start : quote.end]: quote.page for quote in found} == (
             expected if name.endswith("pdf") else dict.fromkeys(expected)
         )
-    # Neither the rest of a sentence from the page before, nor a note of ours.
+    # Neither the second half of a sentence that spans two pages nor an extraction note can be quoted.
     for kind, text in ("sentence", OVER_THE_PAGE[OVER_THE_PAGE.index("breathing") :]), ("words", "small picture"):
         with pytest.raises(Unfit):
             quoted(letters, kind, [text])
@@ -105,8 +105,8 @@ def test_an_encoding_that_cannot_be_detected_may_be_stated(tmp_path):
 OLE = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1" + bytes(500)
 
 
-def understated():
-    """Its index says that its largest part is small."""
+def docx_with_false_size():
+    """A DOCX file whose ZIP directory understates the size of its largest part."""
     data = docx(paragraph("a" * 3_000_000))
     size = max(part.file_size for part in zipfile.ZipFile(io.BytesIO(data)).infolist())
     return data.replace(size.to_bytes(4, "little"), (500).to_bytes(4, "little"))
@@ -117,7 +117,7 @@ def understated():
     [
         ((FOLDER / "referral.pdf").read_bytes()[:20_000], None, "invalid_media", "damaged"),
         ((FOLDER / "referral.docx").read_bytes()[:5_000], None, "invalid_media", "damaged"),
-        (understated(), None, "invalid_media", "damaged"),
+        (docx_with_false_size(), None, "invalid_media", "damaged"),
         (docx(" " * 20_000_000), None, "media_too_large", "bytes of XML when unzipped"),
         (docx(paragraph()), None, "invalid_media", "has no text"),
         (pdfs.document(""), None, "invalid_media", "has no text"),

@@ -1,4 +1,4 @@
-"""Who decides whether a model thinks, and for how long."""
+"""Whether a model reasons before it answers, and with what token budget."""
 
 import json
 from datetime import date
@@ -11,7 +11,7 @@ from workup.stages import Context, Lineup, Stage, resolve, suited
 from workup.types import EngineInfo, JobRequest
 
 ON, OFF = {"enable_thinking": True}, {"enable_thinking": False}
-LINEUP = Lineup(
+STAGE_CONFIG = Lineup(
     chain=["a"],
     stages={"a": Stage(adapter="base", max_new_tokens=50, reasoning_effort="minimal"), "b": Stage(adapter="base")},
 )
@@ -20,7 +20,7 @@ LINEUP = Lineup(
 def generation(engine=None, **fields):
     info = EngineInfo.model_construct(**{"reasons": True, "compat": False} | (engine or {}))
     asked = JobRequest(**fields if "stage" in fields else {"stage": "base", "prompt": "hi", **fields})
-    return suited(resolve(asked, LINEUP, Context("cough"), False), asked, LINEUP, info, date(2001, 2, 3))
+    return suited(resolve(asked, STAGE_CONFIG, Context("cough"), False), asked, STAGE_CONFIG, info, date(2001, 2, 3))
 
 
 @pytest.mark.parametrize(
@@ -53,11 +53,11 @@ def test_the_budget_and_the_limit(fields, budget, limit, variables):
 )
 def test_on_a_model_that_cannot_think_a_request_keeps_its_hash(fields):
     asked = JobRequest(stage="base", prompt="hi", **fields)
-    assert generation({"reasons": False}, **fields).sha256 == resolve(asked, LINEUP, Context(), False).sha256
+    assert generation({"reasons": False}, **fields).sha256 == resolve(asked, STAGE_CONFIG, Context(), False).sha256
 
 
 @pytest.mark.parametrize("fields", [{"reasoning_effort": "low"}, {"stage": "a"}])
-def test_such_a_model_refuses_to_think(fields):
+def test_a_model_that_cannot_reason_refuses_a_reasoning_effort(fields):
     with pytest.raises(JobError, match="reasoning_effort"):
         generation({"reasons": False}, **fields)
 

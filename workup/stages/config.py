@@ -1,4 +1,4 @@
-"""The stages that an installation serves."""
+"""The stage configuration that a worker serves, from the stage file and the settings."""
 
 import os
 from functools import cached_property
@@ -18,16 +18,16 @@ EXAMPLE_NOTICE = "The example adapters are a demonstration that has learnt the f
 
 
 class Lineup(BaseModel):
-    """The stage file, with the settings' adapters laid over it."""
+    """The stage file, with adapters from the settings overriding those that it names."""
 
     chain: list[str]
     chains: dict[str, list[str]] = {}
     stages: dict[str, Stage]
     lists: dict[str, list[str] | CodeList] = {}
     note: NoteConfig = NoteConfig()
-    # No model was set, so the example model and adapters run.
+    # True if no model is set, so that the example model and adapters run.
     example: bool = False
-    # False when a team's own model has no stage file: the example prompts are then never used unasked.
+    # False if a model is set but no stage file is, so that the example's prompts are never used by accident.
     takes_cases: bool = True
     # Stages that may run with no adapter.
     on_base: set[str] = set()
@@ -71,13 +71,16 @@ def load_lineup(settings: Settings) -> Lineup:
 
 
 def _keep_default_chain(file: StageFile) -> None:
-    """A team with no stage file gets the four stages that its adapters are named for, and none of the other chains."""
+    """With no stage file, only the four stages of the default chain are served.
+
+    Adapter variables are named for them.
+    """
     file.chains = {}
     file.stages = {name: file.stages[name].model_copy(update={"needs_input": False}) for name in file.chain}
 
 
 def describe(worker: str, settings: Settings, lineup: Lineup) -> Manifest:
-    """What is known before the model loads."""
+    """The part of a worker's manifest that is known before the model loads."""
     stages = [
         StageInfo(
             name=name,

@@ -1,4 +1,4 @@
-"""What a comparison comes to, as `summary.json` has it. It reads the pairs a few times, and never holds them."""
+"""The summary of a comparison, as in `summary.json`. It makes several passes over the pairs, without keeping them."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -6,36 +6,36 @@ from collections.abc import Iterable
 from pydantic import BaseModel
 
 from workup.datasets.records import OutputRow
-from workup.evaluation.compare.pairs import SIDES, code_of
-from workup.evaluation.compare.scores import ACCURACY, Results, Score, field_scores_of, scores_of
+from workup.evaluation.compare.pairs import SIDES, error_code
+from workup.evaluation.compare.scores import ACCURACY, Score, SideRows, field_scores_of, scores_of
 from workup.evaluation.metrics.fields import FieldScore, field_scores
 from workup.evaluation.metrics.scorer import Scorer
 from workup.evaluation.options import BatchOptions
 
-# An object's keys may be data, so there is no end to the fields that a stage can have.
-_MOST_FIELDS = 200
+# An object's keys may be data, so the number of different fields has no natural limit.
+_MAX_FIELDS = 200
 OTHER_FIELDS = "(others)"
 
 
-class Side(BaseModel):
-    """Over the compared cases."""
+class ReleaseTotals(BaseModel):
+    """One release's totals over the compared cases."""
 
     release: str
     sha256: str
     failed: int = 0
     failures: Counter[str] = Counter()
-    # Cases with a value that its length limit ended, and those with an output that ran out of tokens.
+    # The cases with a value that a length limit cut, and the cases with an output that ran out of tokens.
     cut: int = 0
     cut_short: int = 0
     prompt_tokens: int = 0
     generated_tokens: int = 0
-    # From each job's start to its end, so without the wait in the queue.
+    # Summed from each job's start to its end, so time in the queue is not counted.
     seconds: float = 0
-    # As a batch reports them.
+    # Each field's scores, as a batch reports them.
     fields: dict[str, FieldScore] = {}
 
     def add(self, side: OutputRow) -> None:
-        if code := code_of(side):
+        if code := error_code(side):
             self.failed += 1
             self.failures[code] += 1
         self.cut += bool(side["cut"])
@@ -47,17 +47,17 @@ class Side(BaseModel):
 
 
 class StageChanges(BaseModel):
-    """In how many cases it changed, and each of its fields did."""
+    """The number of cases in which a stage's output changed, and in which each of its fields did."""
 
     changed: int = 0
     fields: Counter[str] = Counter()
-    # The side that alone ran it, if one did.
+    # "a" or "b", if only that release ran the stage.
     only_in: str | None = None
 
 
-class Figures(BaseModel):
-    a: Side
-    b: Side
+class ComparisonSummary(BaseModel):
+    a: ReleaseTotals
+    b: ReleaseTotals
     compared: int = 0
     changed: int = 0
     left_out: int = 0
@@ -71,7 +71,7 @@ class Figures(BaseModel):
 
     @property
     def all_scores(self) -> dict[str, Score]:
-        """By their names for people. A field's accuracy that is the only field's is the whole row's."""
+        """Every score by its display name. If there is only one field, its accuracy is left out as a duplicate."""
         return self.scores | {
             f"{metric.replace('_', '-').replace('f1', 'F1')} of {place or 'the output'}": score
             for place, metrics in self.fields.items()
@@ -80,10 +80,12 @@ class Figures(BaseModel):
         }
 
 
-def figures_of(pairs: Iterable[OutputRow], a: Side, b: Side, options: BatchOptions, margin: float) -> Figures:
-    scorer = Scorer(Results(pairs), options)
-    a.fields, b.fields = (field_scores(Results(pairs, (side,)), scorer) for side in SIDES)
-    figures = Figures(a=a, b=b, scores=scores_of(pairs), fields=field_scores_of(pairs, scorer))
+def summarise_comparison(
+    pairs: Iterable[OutputRow], a: ReleaseTotals, b: ReleaseTotals, options: BatchOptions, margin: float
+) -> ComparisonSummary:
+    scorer = Scorer(SideRows(pairs), options)
+    a.fields, b.fields = (field_scores(SideRows(pairs, (side,)), scorer) for side in SIDES)
+    figures = ComparisonSummary(a=a, b=b, scores=scores_of(pairs), fields=field_scores_of(pairs, scorer))
     ran: dict[str, set[str]] = {}
     for pair in pairs:
         if pair["verdict"] == "left_out":
@@ -96,25 +98,25 @@ def figures_of(pairs: Iterable[OutputRow], a: Side, b: Side, options: BatchOptio
             for stage in pair[side]["jobs"]:
                 ran.setdefault(stage, set()).add(side)
         for stage in ran:
-            _count(figures.stages.setdefault(stage, StageChanges()), stage, pair["changes"])
+            _count_changes(figures.stages.setdefault(stage, StageChanges()), stage, pair["changes"])
     for stage, sides in ran.items():
         figures.stages[stage].only_in = sides.pop() if len(sides) == 1 else None
-    figures.worse = _worse(figures, margin)
+    figures.worse = _regressions(figures, margin)
     return figures
 
 
-def _count(tally: StageChanges, stage: str, changes: list[OutputRow]) -> None:
+def _count_changes(tally: StageChanges, stage: str, changes: list[OutputRow]) -> None:
     fields = dict.fromkeys(change["field"] for change in changes if change["stage"] == stage)
     tally.changed += bool(fields)
-    has_capacity = len(tally.fields) < _MOST_FIELDS
+    has_capacity = len(tally.fields) < _MAX_FIELDS
     tally.fields.update(
         dict.fromkeys((name if has_capacity or name in tally.fields else OTHER_FIELDS for name in fields), 1)
     )
 
 
-def _worse(figures: Figures, margin: float) -> list[str]:
+def _regressions(figures: ComparisonSummary, margin: float) -> list[str]:
     def exceeds(loss: float) -> bool:
-        # A loss of just the margin passes, however its sum was rounded.
+        # A loss equal to the margin passes, despite floating-point error.
         return round(loss - margin, 9) > 0
 
     a, b = figures.a, figures.b

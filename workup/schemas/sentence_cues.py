@@ -1,4 +1,4 @@
-"""The words by which `sentences` judges whether a sentence has ended. Their case never matters."""
+"""Word lists that `sentences.py` uses to decide whether a sentence has ended. Matching ignores case."""
 
 import regex
 
@@ -20,7 +20,7 @@ NEGATION = regex.compile(
     words=_NEGATIONS,
 )
 
-# A period after one of these ends no sentence, and nor does one after a single letter.
+# A period after one of these, or after a single letter, does not end a sentence.
 ABBREVIATIONS = _words("""
     dr drs mr mrs ms prof st vs approx incl excl esp cf eg ie viz fig ref pt pts hx fhx pmhx dx sx tx neg pos
     abd abdo abn abnl abnorm ant art assoc bil bilat card cerv chr dec decr diff dist elev epig evid ext fam freq gen
@@ -29,31 +29,34 @@ ABBREVIATIONS = _words("""
     bzw ca ggf evtl chron pathol dcha izq
 """)
 
-# A line that ends with one of these goes on in the next.
-UNFINISHED = _words("""
+# A line that ends with one of these words continues on the next line.
+CONTINUATION_WORDS = _words("""
     no not nor neither without deny denies denied denying negatives
     a an the any or and but of for to with in on at by from as than is are was were has have had
 """)
-# These carry a negation on to the next finding.
+# These words extend a negation to the next finding, as in "no fever or chills".
 CONNECTIVES = _words("or nor and of for")
-# These begin a new clause in any case. Articles and nouns count only with a capital, which shows that they begin one.
+# These words begin a new clause whether or not they are capitalised. Articles and nouns begin one only when
+# capitalised.
 SUBJECTS = _words("he she they we i you it there")
-OPENERS = SUBJECTS | _words("no denies")
-CAPITALISED_OPENERS = OPENERS | _words("the this that these his her their my our a an patient pt but now on in at")
+CLAUSE_OPENERS = SUBJECTS | _words("no denies")
+CAPITALISED_CLAUSE_OPENERS = CLAUSE_OPENERS | _words(
+    "the this that these his her their my our a an patient pt but now on in at"
+)
 
-# Whole words that often end a clinical sentence, and that their endings do not tell from abbreviations.
+# Words that often end a clinical sentence, and that the suffix rules below cannot tell apart from abbreviations.
 _WHOLE_WORDS = """
     pain rash cough fever sleep sweat chest back neck head arm leg legs foot feet toe hand knee hip eye eyes ear ears
     skin lung heart liver blood stool mass loss gain drug use alcohol tobacco smoker cancer tumor ulcer murmur rubs
     soft clear intact well good fine okay yeah yes sure right left both all none day days week month year ago old today
     night rest time work home now yet too that this them you it me him her injury surgery history therapy нет nicht
 """
-# The end of a word that is surely no abbreviation, as a part of a verbose pattern.
+# Matches the end of a word that is certainly not an abbreviation. It is a fragment of a verbose pattern.
 WHOLE_WORD = rf"""(?i: \b (?: {"|".join(_WHOLE_WORDS.split())} )
     | \p{{Latin}}{{2}} (?: ing|ung|ion|ity|ent|ain|ous|ness|sis|tis )
     | \p{{Latin}}{{3}} (?: ed|ly|al|ea|ia|ma | [^aeiou\W]e | [^aiosu\W]s )
     | \p{{Cyrillic}}{{3}} [аеиоуыьюяй] )"""
 
-# Answers that belong with the finding or the question before them, as parts of verbose patterns.
+# Short answers that belong to the finding or question before them. They are fragments of verbose patterns.
 DENIAL = r"(?i: no|none|nope|nil|never|denied|denies|neg|negative|absent|unlikely | ruled \s++ out | not \s++ \w++ )"
 ANSWER = rf"(?i: {DENIAL} | yes|positive|present|normal )"

@@ -1,6 +1,7 @@
-"""Runs a command for no longer than whoever started this script. Run by path, with the standard library alone.
+"""Runs a command, and kills it when the process that started this script dies.
 
-The parent holds the other end of standard input, so its death, however sudden, shows here as the end of that file.
+The parent holds the other end of standard input, so its death shows here as end-of-file, even after SIGKILL. The script
+is run by its path, and may import only the standard library.
 """
 
 import ctypes
@@ -16,7 +17,7 @@ _PR_SET_PDEATHSIG = 1
 
 
 def _die_with_parent() -> None:
-    """For when this script is itself killed."""
+    """Has Linux kill the command if this script is itself killed."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
@@ -30,14 +31,14 @@ def main(command: list[str]) -> int:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(child.pid, signal.SIGKILL)
 
-    def outlive_nobody() -> None:
+    def stop_when_parent_dies() -> None:
         os.read(0, 1)
         child.terminate()
         threading.Event().wait(_GRACE_SECONDS)
         kill_all()
 
     signal.signal(signal.SIGTERM, lambda *_: child.terminate())
-    threading.Thread(target=outlive_nobody, daemon=True).start()
+    threading.Thread(target=stop_when_parent_dies, daemon=True).start()
     status = child.wait()
     kill_all()
     return status if status >= 0 else 128 - status
