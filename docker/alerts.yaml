@@ -1,5 +1,5 @@
 # Prometheus alert rules. Name this file under `rule_files`, and scrape /metrics with a key as the job "workup".
-# Every API reports the same figures, so the rules take one value of each and add none up across instances.
+# Every API instance reports the same totals, so the rules use max or min across instances, and never a sum.
 groups:
   - name: workup
     rules:

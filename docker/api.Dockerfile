@@ -1,4 +1,4 @@
-# The API and Flower. No torch. Build from the repository's root.
+# The image for the API and Flower, which need no torch. Build from the repository's root.
 FROM python:3.11-slim
 WORKDIR /src
 COPY pyproject.toml constraints.txt README.md LICENSE ./

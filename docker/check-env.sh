@@ -4,8 +4,8 @@ case "${POSTGRES_PASSWORD:-}" in *[][@/?#%[:space:]]*)
     exit 1
 esac
 
-# Compose takes a $ outside single quotes for a variable, and would read the key k$ecret9 as k.
-# This stops the start instead. It names the setting, and never its value.
+# Compose treats a $ outside single quotes as a variable, so it would read the key k$ecret9 as k.
+# Refuse to start in that case. The message names the setting, but never shows its value.
 lines=$(sed 's/\$\$//g' "$1") || exit 1
 names=$(printf '%s\n' "$lines" | grep -v -E "^[[:space:]]*#|^[^=:]*[=:][[:space:]]*'" | sed -n 's/^\([^=:]*\)[=:].*\$.*/\1/p')
 [ -z "$names" ] && exit 0

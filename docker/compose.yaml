@@ -1,4 +1,4 @@
-# From the repository's root, with a .env as docs/guides/deployment.md describes:
+# Write a .env as docs/guides/deployment.md describes, and run this from the repository's root:
 #   docker compose --env-file .env -f docker/compose.yaml up --build
 name: workup
 
@@ -12,7 +12,7 @@ x-storage: &storage
   WORKUP_DATABASE_URL: postgresql://workup:${POSTGRES_PASSWORD:-${REDIS_PASSWORD}}@postgres/workup
   WORKUP_TEXT_KEY_FILE: /keys/text.key
 
-# A health check, given a URL. It ignores the proxy that .env or Docker may name, which cannot reach a container's loopback.
+# A health check that fetches a URL. It bypasses any proxy, since a proxy cannot reach the container's loopback.
 x-probe: &probe import sys, urllib.request as r; r.build_opener(r.ProxyHandler({})).open(sys.argv[1])
 
 x-workup: &workup
@@ -23,7 +23,7 @@ x-workup: &workup
       condition: service_healthy
 
 services:
-  # It runs once, before anything else.
+  # Checks .env for values that compose would misread. It runs once, before the other services.
   check-env:
     image: redis:8
     entrypoint: [sh, /check-env.sh, /env]
@@ -37,7 +37,8 @@ services:
     depends_on:
       check-env:
         condition: service_completed_successfully
-    # With its log, users' own tasks and chords outlast a restart. An upgrade reads an earlier version's jobs from it.
+    # The append-only file lets users' own Celery tasks and chords survive a restart. An upgrade also imports an
+    # earlier version's jobs from it.
     command: [redis-server, --requirepass, "${REDIS_PASSWORD}", --save, "", --appendonly, "yes", --appendfsync, everysec, --maxmemory-policy, noeviction]
     environment:
       REDISCLI_AUTH: ${REDIS_PASSWORD}
@@ -45,7 +46,7 @@ services:
     healthcheck:
       test: [CMD-SHELL, redis-cli ping | grep -q PONG]
       interval: 5s
-      # Redis answers LOADING until it has read its whole log.
+      # Redis answers LOADING until it has read the whole append-only file.
       start_period: 30m
 
   postgres:
@@ -54,9 +55,9 @@ services:
     depends_on:
       check-env:
         condition: service_completed_successfully
-    # A recycled log file would keep the data keys of erased jobs.
+    # A recycled write-ahead log file would keep the data keys of erased jobs.
     command: [postgres, -c, wal_recycle=off]
-    # It takes the password at its first start only.
+    # PostgreSQL sets its password only at its first start.
     environment:
       <<: *postgres-password
       POSTGRES_USER: workup
@@ -65,7 +66,7 @@ services:
     shm_size: 256mb
     stop_grace_period: 1m
     healthcheck:
-      # Over TCP, since the server that sets up a new volume answers on its socket and then stops.
+      # Check over TCP, since the temporary server that initialises a new volume also answers on the Unix socket.
       test: [CMD, pg_isready, --host, 127.0.0.1, --username, workup]
       interval: 5s
       start_period: 30m
@@ -96,7 +97,7 @@ services:
         condition: service_healthy
       postgres:
         condition: service_healthy
-      # The API makes the text key, and imports an earlier version's data.
+      # The API generates the text key, and imports an earlier version's data.
       api:
         condition: service_healthy
       vllm:
@@ -123,7 +124,7 @@ services:
       # The first start downloads and quantises the model.
       start_period: 30m
 
-  # With --profile vllm, and WORKUP_VLLM_URL=http://vllm:8000 in .env. docs/guides/vllm.md describes it.
+  # To use this, give --profile vllm and set WORKUP_VLLM_URL=http://vllm:8000 in .env. See docs/guides/vllm.md.
   vllm:
     profiles: [vllm]
     image: vllm/vllm-openai:v0.30.0
@@ -140,10 +141,10 @@ services:
       HF_TOKEN: ${HF_TOKEN:-}
       VLLM_API_KEY: ${WORKUP_VLLM_API_KEY:-}
       VLLM_NO_USAGE_STATS: "1"
-    # The worker's folder, so that a path under config/ names the same files in both.
+    # This is the worker's folder too, so that a path under config/ names the same files in both.
     working_dir: /home/workup
     volumes: ["vllm:/root/.cache", "./serve-vllm.sh:/serve-vllm.sh:ro", "../config:/home/workup/config:ro"]
-    # Its processes, one for each GPU, exchange tensors through shared memory.
+    # vLLM's processes, one for each GPU, exchange tensors through shared memory.
     shm_size: 16gb
     deploy:
       resources:
@@ -172,7 +173,7 @@ volumes:
   postgres:
   # The API's data folder: the ledger key, the signed heads, erasures.log and revocations.log.
   api:
-  # The text key. No backup holds it, so keep a copy apart.
+  # The text key. No backup holds it, so keep a separate copy.
   keys:
   # For `docker compose exec api workup backup /backups/FILE`.
   backups:

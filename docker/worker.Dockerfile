@@ -2,7 +2,7 @@
 # torch's Linux wheel brings the CUDA libraries, and the NVIDIA Container Toolkit brings the driver.
 FROM python:3.11-slim
 # Triton compiles a small C launcher for its kernels when the worker starts.
-# The fonts draw PDFs that do not embed theirs: Chinese, Japanese and Korean, and the scripts of Arial, Times and Courier.
+# The fonts are for PDFs that embed none. They cover Chinese, Japanese and Korean, and replace Arial, Times and Courier.
 RUN apt-get update && apt-get install -y --no-install-recommends gcc libc6-dev fonts-noto-cjk fonts-liberation \
     && rm -r /var/lib/apt/lists/*
 WORKDIR /src
@@ -10,7 +10,7 @@ COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY workup workup
 COPY api api
 COPY worker worker
-# Empty for torch's usual build, on CUDA 13. cu126 is for a driver older than 580, or a Volta card.
+# Leave this empty for torch's default build, with CUDA 13. Use cu126 for a driver older than 580, or a Volta card.
 ARG WORKUP_CUDA=
 RUN pip install --no-cache-dir uv \
     && uv pip install --system --no-cache --compile-bytecode ${WORKUP_CUDA:+--torch-backend $WORKUP_CUDA} \
