@@ -1,4 +1,4 @@
-"""The manual's examples run, and its tables keep up with the code."""
+"""The manual's examples run, and its tables keep up with the code. test_guides.py runs those of the main guides."""
 
 import json
 import os
@@ -6,23 +6,18 @@ import re
 import shutil
 import subprocess
 import sys
-import tomllib
 from copy import copy
 from pathlib import Path
 
 import pytest
 
+from tests.project.pages import PATH, bash, blocks
 from tests.support import ROOT
 from tests.support.clinic import CASE, CORRECTED, clinic_site, start, submitted
-from workup.stages.file import StageFile
 from workup.system import Settings
 
 PATTERNS = ("README.md", "docs/**/*.md", "examples/*/README.md", "workup/example/README.md")
 PAGES = [page for pattern in PATTERNS for page in sorted(ROOT.glob(pattern))]
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
 
 
 def python(script, *arguments, typed=None, **environment):
@@ -37,14 +32,6 @@ def python(script, *arguments, typed=None, **environment):
     return done.stdout
 
 
-def bash(site, script, **more):
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    environment = os.environ | site.environment | {"PATH": path, **more}
-    done = subprocess.run(["bash", "-eo", "pipefail", "-c", script], env=environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
-
-
 @pytest.fixture
 def needs_local_key(live):
     """A second API on the shared site's store."""
@@ -55,18 +42,11 @@ def needs_local_key(live):
 
 
 @pytest.mark.skipif(not (shutil.which("jq") and shutil.which("curl")), reason="needs curl and jq")
-@pytest.mark.parametrize("page", ["README.md", "docs/reference/jobs.md"])
-def test_the_curl_examples(needs_local_key, page):
-    script = "".join(block for block in blocks(page, "sh") if re.search(r"curl|\bapi\b", block))
+def test_the_curl_examples(needs_local_key):
+    script = "".join(blocks("docs/reference/jobs.md", "sh"))
     script = script.replace("localhost:8000", needs_local_key.url).replace("| jq '", "| jq -c '")
-    values = [json.loads(line) for line in bash(needs_local_key, script.replace(".venv/bin/", "")).splitlines()]
+    values = [json.loads(line) for line in bash(needs_local_key, script).splitlines()]
     assert values and None not in values
-
-
-def test_the_example_of_a_key(site):
-    site.start_api(WORKUP_AUTH="on")
-    printed = bash(site, blocks("docs/guides/people.md", "sh")[0], WORKUP_URL=site.url)
-    assert re.search(r"dr-ito +reviewer +database", printed) and "No key of dr-ito works" in printed
 
 
 def test_the_canvas_example(live, needs_local_key):
@@ -83,14 +63,6 @@ def test_the_canvas_example(live, needs_local_key):
     assert opinions == "3 different opinions"
 
 
-def test_the_note_example(clinic):
-    Path("note.py").write_text(blocks("docs/guides/notes.md", "python")[0])
-    printed = python("note.py", WORKUP_URL=clinic.url, WORKUP_API_KEY="ito-key")
-    assert printed.startswith("# Work-up note\n") and "Zofia Nowak, 4471" in printed and "Signed by **ito**" in printed
-    workup = next(clinic.ito.workups(review="signed"))
-    assert clinic.command("note", workup.id, WORKUP_API_KEY="ito-key").stdout + "\n" == printed
-
-
 def test_the_auditors_own_verifier(live):
     live.workup()
     export = live.http.get("/v1/ledger/export").text
@@ -103,26 +75,12 @@ def test_the_auditors_own_verifier(live):
         python("verify.py", "ledger.jsonl", head["public_key"])
 
 
-def test_the_interview_guide(site):
-    interviews, _, _, branches = blocks("docs/guides/interviews.md", "toml")
-    assert StageFile(**tomllib.loads(branches)).stages["assess"].for_each
-    # The random model never ends a text by itself.
-    short = 'adapter = "base"\nchoices = ["Since when?"]'
-    Path("stages.toml").write_text(re.sub(r'adapter = .*(\nformat = "text")?', short, interviews))
-    site.environment["WORKUP_STAGES"] = str(Path("stages.toml").absolute())
-    site.start_api()
-    site.start_worker()
-    Path("ask.py").write_text(blocks("docs/guides/interviews.md", "python")[0])
-    printed = python("ask.py", typed="Monday.\n\n", WORKUP_URL=site.url)
-    assert printed == "Since when?Since when?succeeded Since when?\n"
-
-
 def test_the_tutorial(site, tiny_mistral, tmp_path):
     """The test's own server stands for the `workup serve` of its second terminal."""
     site.environment = {
         "ADAPTER": str(tiny_mistral.with_name("hpi")),
         "NEW_ADAPTER": str(tiny_mistral.with_name("pe")),
-        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+        "PATH": PATH,
         "REDIS_URL": site.environment["REDIS_URL"],
         "WORKUP_DATA_DIR": site.environment["WORKUP_DATA_DIR"],
         "WORKUP_LEDGER_KEY_FILE": str(tmp_path / ".local/share/workup/ledger.key"),
@@ -144,7 +102,7 @@ def test_the_tutorial(site, tiny_mistral, tmp_path):
     site.http.headers["Authorization"] = f"Bearer {shell('workup keys local').strip()}"
     assert ": succeeded." in shell(run, WORKUP_URL=site.url)
     verified = shell(verify, WORKUP_URL=site.url)
-    assert "it vouches for the evidence of 2 jobs" in verified and verified.count(": identical") == 2
+    assert "the ledger vouches for the evidence of 2 jobs" in verified and verified.count(": identical") == 2
     compared = shell(compare, WORKUP_URL=site.url)
     assert "From initial to second, 3 of 3 cases changed." in compared and "95% interval" in compared
     assert shell(ship, WORKUP_URL=site.url).count(": identical") == 2
@@ -165,7 +123,7 @@ def test_the_loop_from_corrections_to_a_compared_release_runs_from_a_wheel(tmp_p
         (site.folder / "correct.py").write_text(blocks("docs/guides/training.md", "python")[0])
         script = "python -c 'import workup_worker; print(workup_worker)'\nWORKUP_API_KEY=ito-key python correct.py\n"
         script += blocks("docs/guides/training.md", "sh")[0]
-        path = os.pathsep.join([str(installed / "bin"), str(Path(sys.executable).parent), os.environ["PATH"]])
+        path = os.pathsep.join([str(installed / "bin"), PATH])
         more = {"PATH": path, "PYTHONPATH": str(installed), "WORKUP_URL": site.url, "WORKUP_API_KEY": "ada-key"}
         # The base, the adapters and the stage file come from the server.
         done = subprocess.run(
@@ -201,7 +159,12 @@ def test_every_setting_is_in_the_manual_and_none_other():
     assert named - {"WORKUP_ID", "WORKUP_CUDA", "WORKUP_TEST_VLLM_URL", "WORKUP_TEST_MEDPLUM"} <= variables
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_the_readme_links_to_every_page():
+    readme = (ROOT / "README.md").read_text()
+    assert not [page for page in ROOT.glob("docs/**/*.md") if f"]({page.relative_to(ROOT)})" not in readme]
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: str(page.relative_to(ROOT)))
 def test_every_link_leads_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)(?:#([^)]+))?\)", page.read_text()):
         file = page.parent / target if target else page
