@@ -73,10 +73,10 @@ def client(shared, monkeypatch):
 def run_python(client, capsys):
     """Runs a page's Python program with these typed lines. Returns what it printed, and its variables."""
 
-    def run(page, *typed):
+    def run(page, *typed, edit=lambda program: program):
         lines = iter(typed)
         variables = {"input": lambda prompt: print(prompt) or next(lines)}
-        exec(blocks(page, "python")[0], variables)
+        exec(edit(blocks(page, "python")[0]), variables)
         variables["client"].close()
         return capsys.readouterr().out, variables
 
@@ -113,15 +113,17 @@ def test_interview_a_patient(client, run_python):
     assert StageFile(**tomllib.loads(branches)).stages["assess"].for_each
 
 
-def test_hold_a_stage_for_review(client, run_python):
+@pytest.mark.parametrize("wanted", ["today", "this week"])
+def test_hold_a_stage_for_review(client, run_python, wanted):
+    """The model writes one of the two labels, so the reviewer amends the output in one of the two runs."""
     page = "docs/guides/review.md"
     stages, conditions = blocks(page, "toml")
     load_stages(client, "review", stages)
-    printed, variables = run_python(page)
+    printed, variables = run_python(page, edit=lambda program: program.replace("today", wanted))
     promised = [line.partition("# ")[2] for line in blocks(page, "python")[0].splitlines() if line.startswith("print")]
     assert printed.splitlines() == promised
     assert [job.stage for job in variables["workup"].jobs] == ["urgency", "plan"]
-    assert variables["workup"].jobs[0].result.text == "today"
+    assert variables["workup"].jobs[0].result.text == wanted
     assert StageFile(**tomllib.loads(stages.replace('review = "always"\n', conditions)))
 
 
