@@ -60,7 +60,7 @@ def cost(work: Work) -> dict[str, Any]:
             for marked in masking:
                 began = time.perf_counter()
                 grounds = Grounds(rules.marked, sources, {"codes": codes.phrases}) if marked and rules.marked else None
-                constraint = Constraint(engine.vocabulary, rules, grounds)
+                constraint = Constraint(engine.preparer.vocabulary, rules, grounds)
                 for token in sequence.tokens[sequence.prompt_tokens :]:
                     constraint.allowed()
                     constraint.accept(token)

@@ -17,6 +17,7 @@ from workup_worker.engine import Engine, Sequence, load_engine
 from workup_worker.engine.backends.interface import ROWS, Batch
 from workup_worker.engine.decode.draws import Draws
 from workup_worker.engine.decode.sampler import Pick
+from workup_worker.engine.preparer import Preparer
 from workup_worker.engine.runners.paged.pages import Pages
 from workup_worker.engine.runners.paged.runner import FastRunner
 from workup_worker.engine.types import Chunk
@@ -68,7 +69,9 @@ def play_back(real: Engine, jobs: list[Generation], written: list[list[int]], ov
     backend: Any = Playback(overlaps)
     pages, batch = Pages(4096, lambda source, target: None, True, None, ROWS), Batch(JOBS, 4096, backend.run_tokens)
     runner = FastRunner(backend, real.runner.spec, batch, pages, {stage: stage for stage in STAGES}, JOBS, {})
-    engine = Engine(real.info, runner, real.renderer, real.vocabulary, {"top_k": 50, "repetition_penalty": 1}, True)
+    renderer, vocabulary = real.preparer.renderer, real.preparer.vocabulary
+    defaults = {"top_k": 50, "repetition_penalty": 1}
+    engine = Engine(Preparer(real.info, renderer, vocabulary, defaults, True, runner.cache_tokens), runner)
     sequences, times = _added(engine, jobs * 4), []
     backend.tokens = {sequence.id: tokens for sequence, tokens in zip(sequences, written * 4, strict=True)}
     while engine.busy:

@@ -24,6 +24,7 @@ from workup_worker.engine.decode.vocabulary import Vocabulary
 from workup_worker.engine.loading.random_model import RandomWeights, mistral_7b, write_adapter
 from workup_worker.engine.loading.reference import ReferenceModel, rotary_table
 from workup_worker.engine.models.weights import Model
+from workup_worker.engine.preparer import Preparer
 from workup_worker.engine.prompt.rendering import Renderer
 from workup_worker.engine.prompt.templates import MISTRAL
 from workup_worker.engine.runners.paged.build import assemble
@@ -117,7 +118,10 @@ class Rig:
         )
         self.runner.slots, defaults = slots, {"top_k": 50, "repetition_penalty": 1}
         self.runner.is_asynchronous = overlaps
-        return Engine(info, self.runner, Renderer(self.tokenizer, MISTRAL), self.vocabulary, defaults, drafts)
+        renderer = Renderer(self.tokenizer, MISTRAL)
+        return Engine(
+            Preparer(info, renderer, self.vocabulary, defaults, drafts, self.runner.cache_tokens), self.runner
+        )
 
     def now(self) -> float:
         """Once the device has done all that it was given."""

@@ -15,6 +15,7 @@ from workup.types import BASE, EngineInfo, Generation, Message
 from workup_worker.engine import Engine, load_engine
 from workup_worker.engine.decode.sampler import sample_on_host
 from workup_worker.engine.decode.vocabulary import Vocabulary
+from workup_worker.engine.preparer import Preparer
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -119,7 +120,9 @@ def engine_on(runner, tokenizer, stages=(), context_size=4096, drafts=True):
         fingerprints=fingerprints, adapters=adapters, context_size=context_size, compat=False
     )
     defaults = {"top_k": 50, "repetition_penalty": 1.0}
-    return Engine(info, runner, _renderer_of(tokenizer), vocabulary_of(tokenizer), defaults, drafts)
+    drafts = drafts and runner.step_tokens is not None
+    preparer = Preparer(info, _renderer_of(tokenizer), vocabulary_of(tokenizer), defaults, drafts, runner.cache_tokens)
+    return Engine(preparer, runner)
 
 
 def puppet_engine(tokenizer, model, context_size=4096, drafts=True, **runner):

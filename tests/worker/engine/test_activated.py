@@ -148,5 +148,5 @@ def test_a_token_that_stands_in_for_an_embedding_is_no_invocation():
 )
 def test_a_stage_file_that_prevents_sharing_is_named(engine, second, said):
     stages = {"hpi": Stage(adapter="hpi", template="{{ case }}\nNow chest pain"), "pe": Stage(adapter="pe", **second)}
-    found = sharing_warnings(Lineup(chain=list(stages), stages=stages), engine)
+    found = sharing_warnings(Lineup(chain=list(stages), stages=stages), engine.preparer)
     assert [said in each for each in found] == [True] * bool(said)

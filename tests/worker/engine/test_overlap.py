@@ -52,7 +52,7 @@ def test_outputs_are_the_same_through_preemption_and_a_failed_step(mistral_token
     engine = overlapping(mistral_tokenizer, failing_step, cache_tokens=cache_tokens)
     assert outcomes(engine, jobs(seed)) == expected
     if (seed, cache_tokens) == (0, 420):
-        assert engine.preemptions
+        assert engine.scheduler.preemptions
 
 
 def test_a_tokens_text_comes_with_the_next_step_unless_its_job_was_removed(mistral_tokenizer):

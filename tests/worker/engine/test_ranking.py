@@ -18,7 +18,7 @@ def ranking(prompt="Any pain? " * 30, choices=LABELS, **options):
 @pytest.mark.parametrize(("runner", "quantization", "error"), [("plain", "none", 1e-3), ("fast", "nf4", 0.2)])
 def test_they_are_transformers_and_the_same_among_others(tiny_mistral, mistral_tokenizer, runner, quantization, error):
     engine = load_engine(*describe(tiny_mistral, {}, runner=runner, quantization=quantization))
-    prompt, scores = engine.renderer.render(ranking()), []
+    prompt, scores = engine.preparer.renderer.render(ranking()), []
     for label in LABELS:
         whole = mistral_tokenizer.encode(f"{prompt.text} {label.strip()}</s>", add_special_tokens=False)
         start = len(prompt.tokens)

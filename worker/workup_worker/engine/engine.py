@@ -1,171 +1,116 @@
-"""The engine as the worker sees it. Any thread may call `prepare`; only one thread calls the rest."""
+"""The engine's step: schedule, run the model, post-process."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from workup.errors import JobError
 from workup.schemas import grammar
-from workup.schemas.grounds import Grounds
-from workup.schemas.marks import LIST
-from workup.schemas.phrases import Phrases
-from workup.stages import Lineup, no_adapter_message
-from workup.types import EngineInfo, Generation, Result, check_kinds, limits
-from workup_worker.engine.decode.drafts import Rates
-from workup_worker.engine.decode.vocabulary import Vocabulary
-from workup_worker.engine.prompt.invocation import find_invocation, no_invocation
-from workup_worker.engine.ranking import Ranking
-from workup_worker.engine.scheduler import Scheduler
-from workup_worker.engine.sequence import Prompt, Sequence
-from workup_worker.engine.types import Runner, Sources
+from workup.types import EngineInfo, Generation, Result
+from workup_worker.engine.failures import blame_job
+from workup_worker.engine.postprocessor import Postprocessor, StepOutput
+from workup_worker.engine.preparer import Preparer
+from workup_worker.engine.scheduler import MAX_DRAFTING_SEQUENCES, Scheduler, StepPlan
+from workup_worker.engine.sequence import Sequence, Update
+from workup_worker.engine.types import Chunk, Runner, Sources
 
 if TYPE_CHECKING:
     from workup_worker.engine.prompt.rendering import Renderer
     from workup_worker.engine.prompt.templates import Templates
 
 
-class Origin(NamedTuple):
-    """What an engine was loaded from, as far as a release's stages share it."""
+class SharedAssets(NamedTuple):
+    """What was loaded with the engine and is reused by every release that is added later."""
 
     sources: Sources
     templates: Templates
     tokenizer: Any
-    # It takes `by_stage`.
+    # Takes the argument `by_stage`, with the chat templates of a release's stages.
     make_renderer: Callable[..., Renderer]
 
 
-class Preparer:
-    """Makes a generation into a sequence, for a runner or for a server."""
+class Engine:
+    """Runs sequences on a model. Any thread may call `prepare`, but only one thread may call the other methods."""
 
-    def __init__(
-        self,
-        info: EngineInfo,
-        renderer: Renderer,
-        vocabulary: Vocabulary,
-        defaults: dict[str, Any],
-        drafts: bool = False,
-        cache_tokens: int | None = None,
-    ) -> None:
-        """`defaults` are the model's own values for the fields that a job leaves as None."""
-        self.info = info
-        self.renderer = renderer
-        self.vocabulary = vocabulary
-        self.drafts = drafts
-        self._cache_tokens = cache_tokens
-        self._defaults = defaults
-        # The stage file's, by hash.
-        self._lists: dict[str, Phrases] = {}
-        self._vocabularies = {stage: vocabulary.with_eos(token) for stage, token in info.end_tokens.items()}
-        self._rates = {stage: Rates() for stage in info.fingerprints}
+    assets: SharedAssets
 
-    def for_stages(self, info: EngineInfo, renderer: Renderer) -> Preparer:
-        """For other stages on the same model."""
-        return Preparer(info, renderer, self.vocabulary, self._defaults, self.drafts, self._cache_tokens)
+    def __init__(self, preparer: Preparer, runner: Runner) -> None:
+        self.preparer = preparer
+        self.runner = runner
+        self.scheduler = Scheduler(runner)
+        self._postprocessor = Postprocessor(self.scheduler)
+        self.steps = 0
 
-    def take_lists(self, lineup: Lineup) -> None:
-        self._lists = dict(lineup.compiled_lists.values())
+    def step(self) -> list[Update]:
+        """Runs the model once. Returns an update for each sequence that has new text or has ended."""
+        plan = self.scheduler.schedule()
+        output = self._run(plan)
+        return self._postprocessor.process(output)
+
+    def _run(self, plan: StepPlan) -> StepOutput:
+        output = StepOutput(updates=list(plan.ended))
+        for sequence, chunk in plan.scoring.items():
+            output.updates.append(self._score(sequence, chunk))
+        if plan.generating:
+            self._sample(plan.generating, output)
+        return output
+
+    def _score(self, sequence: Sequence, chunk: Chunk) -> Update:
+        """The logits of a whole chunk are large, so the sequence consumes them before anything else runs."""
+        self.scheduler.set_computed(sequence, chunk.end)
+        rows = min(len(chunk.tokens), max(0, chunk.end + 1 + sequence.unscored - len(sequence.tokens)))
+        try:
+            logits = self.runner.forward([replace(chunk, wanted=rows)])
+            update = sequence.score(chunk.end - rows, logits.numpy(force=True))
+        except Exception as error:
+            return Update(sequence, failure=blame_job(error))
+        if sequence.starts_again():
+            self.scheduler.free(sequence)
+        return update
+
+    def _sample(self, chunks: dict[Sequence, Chunk], output: StepOutput) -> None:
+        """If a batch fails, each of its sequences runs again alone, so that only the one at fault fails."""
+        self.steps += 1
+        try:
+            picks = self.runner.step(list(chunks.values()), self._postprocessor.process_deferred)
+        except Exception as error:
+            failure = blame_job(error)
+        else:
+            output.sampled += zip(chunks, chunks.values(), picks, strict=True)
+            # A smaller batch gains more from drafts, which need every token to be processed first.
+            output.may_defer = self.runner.is_asynchronous and len(chunks) > MAX_DRAFTING_SEQUENCES
+            return
+        # The retries are outside the exception handler, so that the failed step's tensors are freed first.
+        self._postprocessor.process_deferred()
+        if len(chunks) == 1:
+            output.updates += [Update(sequence, failure=failure) for sequence in chunks]
+            return
+        for sequence, chunk in chunks.items():
+            self._sample({sequence: chunk}, output)
+
+    @property
+    def info(self) -> EngineInfo:
+        return self.preparer.info
+
+    @property
+    def busy(self) -> bool:
+        return self.scheduler.busy
 
     def prepare(self, generation: Generation) -> Sequence:
-        """Renders, tokenises and compiles the grammar. Raises JobError."""
-        if generation.stage not in self.info.fingerprints:
-            raise JobError("no_adapter", no_adapter_message(generation.stage))
-        if (generation.repetition_penalty is not None and generation.repetition_penalty <= 0) or min(
-            generation.max_new_tokens or 0, generation.top_k or 0, generation.logprobs or 0
-        ) < 0:
-            message = "repetition_penalty must be above 0, and max_new_tokens, top_k and logprobs not below it."
-            raise JobError("invalid_request", message)
-        check_kinds(generation.media, self.info.media)
-        rules = grammar.build(generation)
-        prompt = self._spelt(ids) if (ids := generation.prompt_token_ids) else self.renderer.render(generation)
-        if max(prompt.tokens) >= self.vocabulary.size:
-            raise JobError("invalid_messages", "The prompt holds a token that the tokenizer has but the model lacks.")
-        limit = self._limit(generation, len(prompt.tokens))
-        unset = {name: value for name, value in self._defaults.items() if getattr(generation, name) is None}
-        if generation.reasoning_tokens and limit != generation.max_new_tokens:
-            # What the context leaves is shared as a caller's own limit is.
-            unset["reasoning_tokens"] = min(generation.reasoning_tokens, limit // 2)
-        drafts = self.drafts and limit > 1 and not generation.choose
-        return (Ranking if generation.choose else Sequence)(
-            generation.model_copy(update=unset),
-            prompt,
-            self._vocabularies.get(generation.stage, self.vocabulary),
-            limit=limit,
-            adapter=generation.stage if generation.stage in self.info.adapters else None,
-            # A job that only counts tokens runs no model.
-            adapter_from=self._adapter_from(generation.stage, prompt) if limit or generation.echo else 0,
-            grammar=rules if generation.constrain and not self.info.compat else None,
-            grounds=self._grounds(generation, rules),
-            rates=self._rates[generation.stage] if drafts else None,
-            cache_tokens=self._cache_tokens,
-        )
+        return self.preparer.prepare(generation)
 
-    def _adapter_from(self, stage: str, prompt: Prompt) -> int:
-        if not (invocation := self.info.invocations.get(stage)):
-            return 0
-        if (position := find_invocation(prompt, invocation)) is None:
-            raise no_invocation(stage, invocation, self.vocabulary)
-        return position
+    def add(self, sequence: Sequence, alone: bool = False, rank: int = 0) -> None:
+        """A lower `rank` is more urgent. With `alone`, the sequence shares no step with another."""
+        self.scheduler.add(sequence, alone, rank)
 
-    def _grounds(self, generation: Generation, rules: grammar.Grammar | None) -> Grounds | None:
-        if not (rules and rules.marked) or (generation.sources is None and generation.lists is None):
-            return None
-        names = {mark.value for mark in rules.marked.all if mark.keyword == LIST}
-        try:
-            lists = {name: self._lists[(generation.lists or {})[name]] for name in names}
-        except KeyError:
-            raise JobError(
-                "list_gone", "A list that the job was held to has changed, or left the stage file."
-            ) from None
-        return Grounds(rules.marked, generation.quotable, lists)
-
-    def _spelt(self, tokens: list[int]) -> Prompt:
-        if not 0 <= min(tokens) <= max(tokens) < self.vocabulary.size:
-            raise JobError("invalid_request", f"A prompt's token ids run from 0 to {self.vocabulary.size - 1}.")
-        return Prompt(b"".join(map(self.vocabulary.spelling, tokens)).decode(errors="replace"), tokens)
-
-    def _limit(self, generation: Generation, prompt: int) -> int:
-        """How many tokens the job may write. The context may lower that; the cache, which no receipt names, may not."""
-        wanted = generation.max_new_tokens
-        if wanted == 0 and not generation.echo:
-            return 0
-        context, cache = self.info.context_size, self._cache_tokens
-        if prompt + (wanted != 0) > context:
-            raise JobError(
-                "context_exceeded",
-                f"The prompt has {prompt} tokens, and the model's context holds {context}, the output included.",
-                "prompt",
-            )
-        limit = min(limits.NEW_TOKENS if wanted is None else wanted, context - prompt)
-        if cache is not None and (needed := prompt + (1 if wanted is None else limit)) > cache:
-            raise JobError(
-                "cache_exceeded",
-                f"The job needs room for {needed} tokens, and the cache holds {cache}. "
-                "Lower max_new_tokens, or raise WORKUP_KV_CACHE_MB.",
-                "max_new_tokens" if prompt < cache else "prompt",
-            )
-        return limit
-
-
-class Engine(Preparer, Scheduler):
-    origin: Origin
-
-    def __init__(
-        self,
-        info: EngineInfo,
-        runner: Runner,
-        renderer: Renderer,
-        vocabulary: Vocabulary,
-        defaults: dict[str, Any],
-        drafts: bool,
-    ) -> None:
-        drafts = drafts and runner.step_tokens is not None
-        Preparer.__init__(self, info, renderer, vocabulary, defaults, drafts, runner.cache_tokens)
-        Scheduler.__init__(self, runner)
-        self.runner = runner
+    def remove(self, sequence: Sequence) -> None:
+        self._postprocessor.remove(sequence)
+        self.scheduler.remove(sequence)
 
     def forget(self) -> None:
-        super().forget()
+        """Drops everything that is cached of ended jobs. Current jobs continue, and leave nothing when they end."""
+        self.runner.forget(self.scheduler.sequence_ids)
         grammar.forget()
 
     def generate(self, generation: Generation) -> Result:

@@ -6,17 +6,12 @@ for a slot or for cache is not overtaken by a less urgent one.
 
 Cache is taken as it is needed. When none is left, the least urgent job is preempted: it gives its cache back and waits
 again. Its tokens are recomputed later, to the same bytes.
-
-In a large batch on a GPU, a token goes into the next step at once, and its text and grammar are handled while that step
-runs. A job that turns out to have ended wastes one row of the step.
 """
 
 import itertools
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 
 from workup.errors import JobError
-from workup_worker.engine.decode.sampler import Pick
 from workup_worker.engine.failures import blame_job, is_out_of_memory
 from workup_worker.engine.sequence import Sequence, Update
 from workup_worker.engine.types import Chunk, Runner
@@ -26,7 +21,7 @@ _SURE = 0.85
 # The chance below which it is not worth even a cheap one.
 _HOPELESS = 0.15
 # With more jobs than this writing, guessing for each takes the host longer than the steps that it saves.
-_MOST_DRAFTING = 16
+MAX_DRAFTING_SEQUENCES = 16
 
 
 @dataclass(frozen=True, order=True)
@@ -36,6 +31,15 @@ class _Ticket:
     rank: int
     arrival: int
     alone: bool
+
+
+@dataclass(repr=False)
+class StepPlan:
+    # The last updates of the sequences that end without running: they only count tokens, or could not be admitted.
+    ended: list[Update]
+    # The chunks of the sequences that need the log-probabilities of given tokens.
+    scoring: dict[Sequence, Chunk] = field(default_factory=dict)
+    generating: dict[Sequence, Chunk] = field(default_factory=dict)
 
 
 class Scheduler:
@@ -49,14 +53,16 @@ class Scheduler:
         self._running: dict[Sequence, int] = {}
         # While a step is planned: the tokens that each sequence feeds it.
         self._feeds: dict[Sequence, list[int]] = {}
-        # The sequences whose last token is deferred, and the updates of those that have caught up in this step.
-        self._deferred: list[Sequence] = []
-        self._caught_up: dict[Sequence, Update] = {}
-        self.steps = self.preemptions = 0
+        self.preemptions = 0
 
     @property
     def busy(self) -> bool:
         return bool(self._counting or self._tickets)
+
+    @property
+    def sequence_ids(self) -> set[int]:
+        """The ids of all sequences that are running or waiting."""
+        return {sequence.id for sequence in self._tickets}
 
     def add(self, sequence: Sequence, alone: bool = False, rank: int = 0) -> None:
         """A lower `rank` is more urgent. With `alone` it shares no step."""
@@ -69,50 +75,34 @@ class Scheduler:
 
     def remove(self, sequence: Sequence) -> None:
         self._counting = [each for each in self._counting if each is not sequence]
-        self._deferred = [each for each in self._deferred if each is not sequence]
         self._tickets.pop(sequence, None)
-        self._close(sequence)
+        self.free(sequence)
 
-    def forget(self) -> None:
-        """Nothing of an ended job stays in the runner, nor will anything of the present ones, which go on unchanged."""
-        self._runner.forget({sequence.id for sequence in self._tickets})
-
-    def step(self) -> list[Update]:
-        updates = [sequence.end(out_of_tokens=True) for sequence in self._counting]
-        plan = self._plan(updates)
-        updates += [self._score(sequence, plan.pop(sequence)) for sequence in list(plan) if sequence.unscored]
-        if plan:
-            updates += self._run(plan)
-        else:
-            self._catch_up()
-        # A sequence's earlier text comes first, and nothing follows its last update.
-        earlier, self._caught_up = self._caught_up, {}
-        ended = {sequence for sequence, update in earlier.items() if update.is_last}
-        updates = [*earlier.values(), *(update for update in updates if update.sequence not in ended)]
-        for update in updates:
-            if update.is_last:
-                self.remove(update.sequence)
-        return [update for update in updates if update.text or update.reasoning or update.is_last]
-
-    def _plan(self, refusals: list[Update]) -> dict[Sequence, Chunk]:
+    def schedule(self) -> StepPlan:
+        plan = StepPlan(ended=[sequence.end(out_of_tokens=True) for sequence in self._counting])
         self._feeds = {}
         for sequence in self._tickets:
             if sequence in self._running and sequence.generated_tokens and self._unread(sequence) == 1:
                 self._feed(sequence, 1)
         decoding = list(self._feeds)
-        self._feed_prompts(refusals)
-        if self._runner.step_tokens is not None and len(decoding) <= _MOST_DRAFTING:
+        self._feed_prompts(plan.ended)
+        if self._runner.step_tokens is not None and len(decoding) <= MAX_DRAFTING_SEQUENCES:
             self._feed_drafts([sequence for sequence in decoding if sequence in self._feeds])
-        return {
-            sequence: Chunk(
-                sequence.id,
-                self._running[sequence],
-                tokens,
-                wanted=max(0, len(tokens) - self._unread(sequence) + 1),
-                sampler=sequence.sampler,
-            )
-            for sequence, tokens in self._feeds.items()
-        }
+        for sequence, tokens in self._feeds.items():
+            rows = max(0, len(tokens) - self._unread(sequence) + 1)
+            chunks = plan.scoring if sequence.unscored else plan.generating
+            chunks[sequence] = Chunk(sequence.id, self._running[sequence], tokens, rows, sequence.sampler)
+        return plan
+
+    def set_computed(self, sequence: Sequence, tokens: int) -> None:
+        """Records how many of the sequence's tokens have valid keys and values in the runner's cache."""
+        self._running[sequence] = tokens
+
+    def free(self, sequence: Sequence) -> None:
+        """Gives back the sequence's slot and cache. It keeps its place in the queue, and can be admitted again."""
+        self._feeds.pop(sequence, None)
+        if self._running.pop(sequence, None) is not None:
+            self._runner.close(sequence.id)
 
     def _unread(self, sequence: Sequence) -> int:
         """A prompt that is being scored is read up to its last token, which then starts the output as usual."""
@@ -130,14 +120,9 @@ class Scheduler:
         self._feeds[sequence] = sequence.tokens[start : start + count]
 
     def _preempt(self) -> Sequence:
-        self._close(victim := max(self._running, key=self._tickets.__getitem__))
+        self.free(victim := max(self._running, key=self._tickets.__getitem__))
         self.preemptions += 1
         return victim
-
-    def _close(self, sequence: Sequence) -> None:
-        self._feeds.pop(sequence, None)
-        if self._running.pop(sequence, None) is not None:
-            self._runner.close(sequence.id)
 
     def _feed_prompts(self, refusals: list[Update]) -> None:
         """A sequence is opened only when its turn comes, so that it can reuse the prompts before it."""
@@ -199,55 +184,3 @@ class Scheduler:
         for sequence, draft in drafts.items():
             if self._runner.grow(sequence.id, self._running[sequence], len(sequence.tokens) + len(draft)):
                 self._feeds[sequence] += draft
-
-    def _score(self, sequence: Sequence, chunk: Chunk) -> Update:
-        self._running[sequence] = chunk.end
-        wanted = min(len(chunk.tokens), max(0, chunk.end + 1 + sequence.unscored - len(sequence.tokens)))
-        try:
-            logits = self._runner.forward([replace(chunk, wanted=wanted)])
-            update = sequence.score(chunk.end - wanted, logits.numpy(force=True))
-        except Exception as error:
-            return Update(sequence, failure=blame_job(error))
-        if sequence.starts_again():
-            self._close(sequence)
-        return update
-
-    def _run(self, plan: dict[Sequence, Chunk]) -> list[Update]:
-        self.steps += 1
-        try:
-            picks = self._runner.step(list(plan.values()), self._catch_up)
-        except Exception as error:
-            failure = blame_job(error)
-        else:
-            # A smaller batch gains more from drafts, which need every token handled first.
-            defers = self._runner.is_asynchronous and len(plan) > _MOST_DRAFTING
-            return [self._advance(*each, defers) for each in zip(plan, plan.values(), picks, strict=True)]
-        # Outside the handler, so that the failed step's tensors are freed first.
-        self._catch_up()
-        if len(plan) == 1:
-            return [Update(sequence, failure=failure) for sequence in plan]
-        return [update for sequence, chunk in plan.items() for update in self._run({sequence: chunk})]
-
-    def _catch_up(self) -> None:
-        while self._deferred:
-            sequence = self._deferred.pop()
-            try:
-                self._caught_up[sequence] = sequence.catch_up()
-            except Exception as error:
-                self._caught_up[sequence] = Update(sequence, failure=blame_job(error))
-
-    def _advance(self, sequence: Sequence, chunk: Chunk, picks: Iterable[Pick], defers: bool) -> Update:
-        earlier = self._caught_up.get(sequence)
-        if not chunk.wanted or (earlier and earlier.is_last):
-            self._running[sequence] = chunk.end
-            return Update(sequence)
-        try:
-            if defers and chunk.wanted == 1 and sequence.defer((picks := list(picks))[0]):
-                self._deferred.append(sequence)
-                update = Update(sequence)
-            else:
-                update = sequence.advance(picks, chunk.draft)
-        except Exception as error:
-            return Update(sequence, failure=blame_job(error))
-        self._running[sequence] = len(sequence.tokens) - 1
-        return update

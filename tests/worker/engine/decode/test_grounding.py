@@ -53,7 +53,7 @@ def quoting(text, schema, **options):
 def write(request, mistral_tokenizer):
     def write(generation, *texts):
         engine = wishes(mistral_tokenizer, *texts, sample=SAMPLERS[request.param])
-        engine.take_lists(LINEUP)
+        engine.preparer.take_lists(LINEUP)
         return engine.generate(generation)
 
     return write
@@ -61,7 +61,7 @@ def write(request, mistral_tokenizer):
 
 def quoted_by_a_babbler(tokenizer, jobs, **options):
     engine = babbles(tokenizer, context_size=32768, **options)
-    engine.take_lists(LINEUP)
+    engine.preparer.take_lists(LINEUP)
     results = [updates[-1].result for updates in run(engine, *jobs)]
     for asked, result in zip(jobs, results, strict=True):
         text, value = asked.sources[0].text, result.json

@@ -224,7 +224,7 @@ def test_the_context_every_eos_and_the_sampling_defaults_come_from_the_models_co
     edit_json(base / "generation_config.json", eos_token_id=[2, 300], top_k=7, repetition_penalty=1.2)
     engine = load(base_model_id=str(base))
     filled = engine.prepare(job()).generation
-    assert (engine.info.context_size, engine.vocabulary.eos) == (96, [2, 300])
+    assert (engine.info.context_size, engine.preparer.vocabulary.eos) == (96, [2, 300])
     assert (filled.top_k, filled.repetition_penalty) == (7, 1.2)
     assert plain_engine.prepare(job()).generation.top_k == 50
 

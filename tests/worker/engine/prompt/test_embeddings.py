@@ -44,7 +44,7 @@ def test_a_prompts_own_embeddings_give_what_its_tokens_do(engine, table, mistral
 
 def test_as_a_chat_part_they_stand_where_their_text_would(engine, table):
     part = {"type": "prompt_embeds", "data": made.tensor_file(table[words := [300, 301, 302]])}
-    prompt = engine.renderer.render(job(messages=made.chat("Before", part, "after")))
+    prompt = engine.preparer.renderer.render(job(messages=made.chat("Before", part, "after")))
     assert prompt.text == "<s>[INST] Before\n<prompt_embeds>\nafter [/INST]"
     ids, (first, *_, last) = list(prompt.tokens), prompt.media.positions
     ids[first : last + 1] = words

@@ -35,7 +35,7 @@ def test_pictures_pages_and_frames_give_transformers_tokens_under_an_adapter(see
         seeing, made.chat("Left", made.image_part(second), "right", made.image_part(first)), stage="pe"
     )
     for part in (made.pdf_part(made.pdf(first, second)), made.video_part(made.video([first, second]))):
-        assert seeing.renderer.render(job(messages=made.chat(part))).text.count("<image>") == 2
+        assert seeing.preparer.renderer.render(job(messages=made.chat(part))).text.count("<image>") == 2
 
 
 def test_the_input_hash_covers_the_pixels_whatever_file_held_them(seeing):
@@ -56,7 +56,10 @@ def test_a_picture_keeps_its_place_when_turns_are_joined_for_the_template(tiny_v
     (tmp_path / "no-system.jinja").write_text(template)
     engine = load(base_model_id=str(tiny_vlm), chat_template=tmp_path / "no-system.jinja")
     messages = [{"role": "system", "content": "Be brief."}, *made.chat(made.image_part(made.noise()), "What?")]
-    assert engine.renderer.render(job(messages=messages)).text == "<s>user: Be brief.\n\n<image>\nWhat?</s>assistant:"
+    assert (
+        engine.preparer.renderer.render(job(messages=messages)).text
+        == "<s>user: Be brief.\n\n<image>\nWhat?</s>assistant:"
+    )
 
 
 def test_a_typed_placeholder_is_text_alone_and_refused_beside_a_picture(seeing):

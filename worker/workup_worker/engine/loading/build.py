@@ -13,7 +13,7 @@ from workup.system import Settings
 from workup.types import BASE, EngineInfo, Generation, hash_structure
 from workup_worker.engine.decode import sampler
 from workup_worker.engine.decode.vocabulary import Vocabulary
-from workup_worker.engine.engine import Engine, Origin
+from workup_worker.engine.engine import Engine, SharedAssets
 from workup_worker.engine.failures import first_line
 from workup_worker.engine.loading.chat_templates import choose_templates, stage_end_tokens, stage_templates
 from workup_worker.engine.loading.files import read_json
@@ -22,6 +22,7 @@ from workup_worker.engine.loading.processor import load_processor
 from workup_worker.engine.loading.sharing import sharing_warnings
 from workup_worker.engine.loading.sources import resolve_sources
 from workup_worker.engine.loading.tokenizer import load_tokenizer
+from workup_worker.engine.preparer import Preparer
 from workup_worker.engine.prompt.media import Senses
 from workup_worker.engine.prompt.rendering import Renderer
 from workup_worker.engine.prompt.templates import Templates
@@ -91,10 +92,12 @@ def load(settings: Settings, lineup: Lineup) -> Engine:
         media=renderer.media,
         package_versions={package: version(package) for package in _REPORTED},
     )
-    engine = Engine(info, runner, renderer, vocabulary, sampling_defaults(decoding), settings.drafts)
-    engine.take_lists(lineup)
-    info.warnings += sharing_warnings(lineup, engine)
-    engine.origin = Origin(sources, templates, tokenizer, make_renderer)
+    drafts = settings.drafts and runner.step_tokens is not None
+    preparer = Preparer(info, renderer, vocabulary, sampling_defaults(decoding), drafts, runner.cache_tokens)
+    preparer.take_lists(lineup)
+    info.warnings += sharing_warnings(lineup, preparer)
+    engine = Engine(preparer, runner)
+    engine.assets = SharedAssets(sources, templates, tokenizer, make_renderer)
     return engine
 
 

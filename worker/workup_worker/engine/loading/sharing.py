@@ -6,7 +6,7 @@ from typing import NamedTuple
 from workup.errors import JobError
 from workup.stages import Context, Lineup, resolve, suited
 from workup.types import JobRequest
-from workup_worker.engine.engine import Preparer
+from workup_worker.engine.preparer import Preparer
 from workup_worker.engine.prompt.invocation import find_invocation, no_invocation
 from workup_worker.engine.sequence import Prompt
 

@@ -11,7 +11,6 @@ from workup.stages.bundle import Bundle, Folder, own_chat_templates
 from workup.system import Settings
 from workup.types import BASE, Generation
 from workup_worker.engine.driver import Driver
-from workup_worker.engine.engine import Preparer
 from workup_worker.engine.failures import first_line, is_out_of_memory
 from workup_worker.engine.loading.build import fingerprints, of_renderer
 from workup_worker.engine.loading.chat_templates import stage_end_tokens, stage_templates
@@ -19,6 +18,7 @@ from workup_worker.engine.loading.methods import check_methods, ignored_settings
 from workup_worker.engine.loading.revisions import check_revisions
 from workup_worker.engine.loading.sharing import sharing_warnings
 from workup_worker.engine.loading.sources import check_base_names
+from workup_worker.engine.preparer import Preparer
 from workup_worker.engine.releases.copies import Copies, ReadPiece
 from workup_worker.engine.releases.fast import FastLoader
 from workup_worker.engine.releases.residents import Loader, Residents
@@ -52,9 +52,9 @@ class OpenRelease:
 
 class Host:
     def __init__(self, settings: Settings, lineup: Lineup, driver: Driver) -> None:
-        self._settings, self._lineup, self._engine = settings, lineup, driver.engine
-        self._origin, self._copies = driver.engine.origin, Copies(settings)
-        sources, runner = self._origin.sources, driver.engine.runner
+        self._settings, self._lineup, self._preparer = settings, lineup, driver.engine.preparer
+        self._assets, self._copies = driver.engine.assets, Copies(settings)
+        sources, runner = self._assets.sources, driver.engine.runner
         loader: Loader
         if isinstance(runner, FastRunner):
             loader = FastLoader(settings, sources, runner, driver.between_steps)
@@ -74,7 +74,7 @@ class Host:
 
     def own_bundle(self) -> Bundle:
         """The stages that the worker started with, whatever their folders now hold."""
-        loaded = self._origin.sources.adapters
+        loaded = self._assets.sources.adapters
         folders = {
             stage: kept if kept.path.is_dir() else Folder(loaded[stage].folder, kept.commit)
             for stage, kept in self._own.items()
@@ -89,7 +89,7 @@ class Host:
 
     def open(self, definition: Definition, read_piece: ReadPiece) -> OpenRelease:
         """Raises SetupError."""
-        settings, origin, copies, lineup = self._settings, self._origin, self._copies, definition.lineup()
+        settings, assets, copies, lineup = self._settings, self._assets, self._copies, definition.lineup()
 
         def fetch(stage: str) -> None:
             copies.fetch(definition.adapters[stage], read_piece)
@@ -106,25 +106,25 @@ class Host:
         here = {stage: replace(each, name=str(each.folder), commit=None) for stage, each in adapters.items()}
         with _explaining(adapters), warnings.catch_warnings(action="ignore"):
             check_methods(adapters)
-            activated = invocations(adapters, self._engine.vocabulary.size)
-            check_base_names(origin.sources.base.name, adapters, settings)
-            check_revisions(origin.sources.base, adapters, settings)
+            activated = invocations(adapters, self._preparer.vocabulary.size)
+            check_base_names(assets.sources.base.name, adapters, settings)
+            check_revisions(assets.sources.base, adapters, settings)
             self.residents.check(adapters)
-            by_stage = stage_templates(settings, lineup, here, origin.templates)
-            renderer = origin.make_renderer(by_stage=by_stage)
-            end_tokens = stage_end_tokens(settings, lineup, here, origin.tokenizer, self._engine.vocabulary)
-        own = self._engine.info
+            by_stage = stage_templates(settings, lineup, here, assets.templates)
+            renderer = assets.make_renderer(by_stage=by_stage)
+            end_tokens = stage_end_tokens(settings, lineup, here, assets.tokenizer, self._preparer.vocabulary)
+        own = self._preparer.info
         changes = {
             "adapters": lineup.adapters,
             "invocations": activated,
             "fingerprints": fingerprints(
-                own.fingerprints[BASE], lineup, adapters, origin.templates, by_stage, end_tokens
+                own.fingerprints[BASE], lineup, adapters, assets.templates, by_stage, end_tokens
             ),
             "end_tokens": end_tokens,
             "warnings": ignored_settings(adapters),
-            **of_renderer(renderer, self._engine.vocabulary),
+            **of_renderer(renderer, self._preparer.vocabulary),
         }
-        preparer = self._engine.for_stages(own.model_copy(update=changes), renderer)
+        preparer = self._preparer.for_stages(own.model_copy(update=changes), renderer)
         preparer.take_lists(lineup)
         preparer.info.warnings += sharing_warnings(lineup, preparer)
         return OpenRelease(lineup, preparer, adapters, self.residents, fetch)

@@ -17,9 +17,9 @@ from workup.errors import JobError, SetupError
 from workup.schemas import grammar
 from workup.system import Settings
 from workup.types import BASE, EngineInfo, Generation, Result, hash_text
-from workup_worker.engine.engine import Preparer
 from workup_worker.engine.failures import blame_job
 from workup_worker.engine.generator import Run
+from workup_worker.engine.preparer import Preparer
 from workup_worker.engine.sequence import Sequence, Update
 from workup_worker.engine.vllm import parameters
 from workup_worker.engine.vllm.completion import Completion, Stopped, Strayed

@@ -8,13 +8,13 @@ from workup.stages import Lineup
 from workup.system import Settings
 from workup.types import BASE, EngineInfo, hash_structure
 from workup_worker.engine.decode.vocabulary import Vocabulary
-from workup_worker.engine.engine import Preparer
 from workup_worker.engine.loading.build import embedding_width, eos_tokens, identity, read_configs, sampling_defaults
 from workup_worker.engine.loading.chat_templates import choose_templates, stage_end_tokens, stage_templates
 from workup_worker.engine.loading.methods import INVOCATION, extensions, ignored_settings, read_config
 from workup_worker.engine.loading.processor import is_multimodal
 from workup_worker.engine.loading.sources import resolve_configs
 from workup_worker.engine.loading.tokenizer import load_tokenizer
+from workup_worker.engine.preparer import Preparer
 from workup_worker.engine.prompt.media import Senses
 from workup_worker.engine.prompt.rendering import Renderer
 from workup_worker.engine.types import Source

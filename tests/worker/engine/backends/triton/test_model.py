@@ -131,13 +131,13 @@ def test_an_activated_adapter_matches_peft_and_reuses_the_bases_cache(base, engi
 
 def test_a_preempted_job_has_the_bytes_that_it_has_alone(engine, monkeypatch):
     way = {"do_sample": True, "temperature": 1, "max_new_tokens": 4, "logprobs": 1}
-    way["logit_bias"] = dict.fromkeys(map(str, engine.vocabulary.eos), -100)
+    way["logit_bias"] = dict.fromkeys(map(str, engine.preparer.vocabulary.eos), -100)
     prompt = next(text for n in range(64) if len(engine.prepare(job(raw_prompt=(text := "x" * n + "y"))).tokens) == 63)
     first, second = (job(raw_prompt=prompt, stage=stage, seed=1, **way) for stage in ADAPTERS)
     expected = engine.generate(second)
     monkeypatch.setattr(engine.runner, "pages", Pages(3, engine.runner.backend.copy_page, False, None, 1024))
     assert run(engine, first, second)[1][-1].result == expected
-    assert engine.preemptions
+    assert engine.scheduler.preemptions
 
 
 def test_a_forget_zeroes_the_cache_and_the_buffers_and_changes_no_logit(engine, eager):

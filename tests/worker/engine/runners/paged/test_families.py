@@ -28,7 +28,7 @@ def test_it_errs_no_more_than_the_plain_runner_and_batching_changes_no_byte(tmp_
     way = {"max_new_tokens": 20, "logprobs": 1}
     jobs = [job(prompt_token_ids=PROMPT[: 9 + 25 * n] * 2, stage=("base", "pe")[n % 2], **way) for n in range(5)]
     together = [updates[-1].result for updates in run(fast, *jobs)]
-    fast.drafts, fast.runner.step_tokens = False, 7
+    fast.preparer.drafts, fast.runner.step_tokens = False, 7
     fast.runner.pages.clear()
     assert [fast.generate(each) for each in jobs] == together
 

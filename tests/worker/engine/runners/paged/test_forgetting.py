@@ -12,6 +12,7 @@ from workup.schemas import checker, grammar, patterns
 from workup_worker.engine.backends.interface import PAGE
 from workup_worker.engine.decode.vocabulary import Vocabulary
 from workup_worker.engine.engine import Engine
+from workup_worker.engine.preparer import Preparer
 from workup_worker.engine.types import Chunk
 
 CASE = job("the patient with chest pain " * 30, max_new_tokens=36, logit_bias={"2": -100}, logprobs=1)
@@ -22,9 +23,10 @@ def engine(runner, mistral_tokenizer):
     """With a cache of zeros: torch's comes with whatever its memory held."""
     runner.forget(set())
     runner.backend._cache[...] = 0
-    parts = puppet_engine(mistral_tokenizer, None)
+    parts = puppet_engine(mistral_tokenizer, None).preparer
     vocabulary = Vocabulary(mistral_tokenizer, runner.spec.vocabulary, [2])
-    return Engine(parts.info, runner, parts.renderer, vocabulary, {"top_k": 50, "repetition_penalty": 1.0}, True)
+    defaults = {"top_k": 50, "repetition_penalty": 1.0}
+    return Engine(Preparer(parts.info, parts.renderer, vocabulary, defaults, True, runner.cache_tokens), runner)
 
 
 def holds_anything(runner):
@@ -54,7 +56,7 @@ def test_a_job_goes_through_a_forget_to_the_same_bytes_and_leaves_nothing(engine
     assert engine.busy
     engine.forget()
     if preempted:
-        engine._preempt()
+        engine.scheduler._preempt()
     while engine.busy:
         assert reused(runner, sequence.tokens) == 0
         updates += engine.step()

@@ -71,7 +71,7 @@ def test_preempted_jobs_keep_their_bytes_and_one_that_never_fits_is_refused(tiny
     endless = {"format": "text", "json_schema": None, "max_new_tokens": 150, "logit_bias": {"2": -100}}
     jobs = [job(index).model_copy(update=endless if index % 4 != 1 else {}) for index in range(24)]
     assert run(small, jobs) == run(start(tiny_mistral, device=device), jobs)
-    assert small.preemptions > 3
+    assert small.scheduler.preemptions > 3
     with pytest.raises(JobError, match="WORKUP_KV_CACHE_MB") as refusal:
         small.prepare(job(0).model_copy(update={"max_new_tokens": small.runner.cache_tokens}))
     assert refusal.value.code == "cache_exceeded"
