@@ -13,7 +13,7 @@ from workup.stages import load_lineup
 from workup.system import Settings
 from workup.types import BASE, EngineInfo, Generation, Message
 from workup_worker.engine import Engine, load_engine
-from workup_worker.engine.decode.sampler import sample_on_host
+from workup_worker.engine.decode.host_sampling import sample_on_host
 from workup_worker.engine.decode.vocabulary import Vocabulary
 from workup_worker.engine.preparer import Preparer
 

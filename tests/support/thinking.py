@@ -7,7 +7,7 @@ import numpy as np
 
 from tests.support.engines import puppet_engine, vocabulary_of
 from workup_worker.engine.decode.draws import Draws
-from workup_worker.engine.decode.sampler import sample_on_host
+from workup_worker.engine.decode.host_sampling import sample_on_host
 
 TEMPLATE = (
     "{{ strftime_now('%d %B %Y') }}{% if tools %} tools{% endif %}{% for m in messages %} {{ m.content }}{% endfor %}"

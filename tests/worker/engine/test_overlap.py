@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from tests.support.engines import babbles, job, run
 from tests.worker.engine.decode.test_drafts import SCHEMA
 from workup_worker.engine.decode.draws import Draws
-from workup_worker.engine.decode.sampler import sample_on_host
+from workup_worker.engine.decode.host_sampling import sample_on_host
 
 SAMPLED = {"do_sample": True, "temperature": 1, "repetition_penalty": 1.2}
 KINDS = [

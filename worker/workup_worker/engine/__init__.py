@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from workup.stages import Lineup
 from workup.system import Settings
+from workup_worker.engine.driver import Driver
 from workup_worker.engine.engine import Engine
 from workup_worker.engine.generator import Generator, Run
 from workup_worker.engine.sequence import Sequence, Update
@@ -37,15 +38,11 @@ def load_generator(settings: Settings, lineup: Lineup) -> Generator:
         from workup_worker.engine.vllm.load import load
 
         return load(settings, lineup)
-    from workup_worker.engine.driver import Driver
-
     return Driver(load_engine(settings, lineup), settings.step_timeout_seconds)
 
 
 def host_releases(settings: Settings, lineup: Lineup, generator: Generator) -> "Host | None":
     """None for a vLLM server, which has the adapters that it was started with."""
-    from workup_worker.engine.driver import Driver
-
     if not isinstance(generator, Driver):
         return None
     from workup_worker.engine.releases.host import Host

@@ -13,8 +13,10 @@ from typing import NamedTuple, NoReturn
 import structlog
 
 from workup.types import EngineInfo, Generation
-from workup_worker.engine import Engine, Run, Sequence
+from workup_worker.engine.engine import Engine
 from workup_worker.engine.failures import breaks_device
+from workup_worker.engine.generator import Run
+from workup_worker.engine.sequence import Sequence
 
 log = structlog.get_logger()
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
+from workup_worker.engine.decode.sampler import Pick, Sampler
+
 if TYPE_CHECKING:
     import torch
-
-    from workup_worker.engine.decode.sampler import Pick, Sampler
 
 
 @dataclass(frozen=True)

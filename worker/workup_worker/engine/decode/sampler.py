@@ -7,7 +7,6 @@ This is the definition, and it runs on the host. A back end that samples on its 
 import copy
 import hashlib
 import math
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +20,6 @@ from workup_worker.engine.decode.calls import Calls
 from workup_worker.engine.decode.constraint import Constraint
 from workup_worker.engine.decode.thought import Phase, Thought
 from workup_worker.engine.decode.vocabulary import Vocabulary
-from workup_worker.engine.types import Chunk
 
 # In the fingerprint. Raise it with any change that could pick another token from the same logits.
 VERSION = 3
@@ -178,16 +176,6 @@ class Sampler:
         if self.top_p < 1:
             totals = totals[: totals.searchsorted(self.top_p * totals[-1]) + 1]
         return int(tokens[totals.searchsorted(self.uniform(self.position) * totals[-1])])
-
-
-def sample_on_host(logits: np.ndarray, chunks: list[Chunk]) -> list[Iterable[Pick]]:
-    """A row is looked at only when its pick is read, so the rows after a wrong guess cost nothing."""
-    picks: list[Iterable[Pick]] = []
-    row = 0
-    for chunk in chunks:
-        picks.append(map(chunk.sampler.choose, logits[row : row + chunk.wanted]) if chunk.sampler else ())
-        row += chunk.wanted
-    return picks
 
 
 def _best(scores: np.ndarray) -> int:

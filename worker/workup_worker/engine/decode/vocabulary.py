@@ -8,7 +8,7 @@ import numpy as np
 from llguidance import LLTokenizer, TokenizerWrapper
 
 from workup.types.reasoning import THOUGHT_MARKS
-from workup_worker.engine.prompt.tokenizing import drop_training_settings
+from workup_worker.engine.decode.tokenizer_settings import drop_training_settings
 
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
 

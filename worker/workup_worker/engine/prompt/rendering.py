@@ -4,10 +4,10 @@ from typing import Any
 
 from workup.errors import JobError
 from workup.types import Generation, MediaKind, NotJson, TemplateInput, check_kinds, strict_json
+from workup_worker.engine.decode.tokenizer_settings import drop_training_settings
 from workup_worker.engine.prompt import embeddings
 from workup_worker.engine.prompt.media import Attached, Senses, spliced
 from workup_worker.engine.prompt.templates import MISTRAL, Template, Templates
-from workup_worker.engine.prompt.tokenizing import drop_training_settings
 from workup_worker.engine.prompt.turns import Turn, shapes
 from workup_worker.engine.sequence import Prompt
 

@@ -16,7 +16,8 @@ from transformers import BatchFeature, BitsAndBytesConfig
 
 from workup.errors import SetupError
 from workup.system import Settings
-from workup_worker.engine.decode.sampler import Pick, sample_on_host
+from workup_worker.engine.decode.host_sampling import sample_on_host
+from workup_worker.engine.decode.sampler import Pick
 from workup_worker.engine.failures import first_line, is_out_of_memory, says_out_of_memory
 from workup_worker.engine.loading.adapters import load_adapter, select_adapter
 from workup_worker.engine.loading.methods import may_read_base, read_config

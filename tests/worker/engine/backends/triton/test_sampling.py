@@ -14,7 +14,8 @@ from tests.worker.engine.decode.test_drafts import NOTE, ROOMY, SCHEMA, outcome
 from workup.errors import JobError
 from workup_worker.engine.backends.triton import sampling
 from workup_worker.engine.decode.draws import Draws
-from workup_worker.engine.decode.sampler import Sampler, sample_on_host
+from workup_worker.engine.decode.host_sampling import sample_on_host
+from workup_worker.engine.decode.sampler import Sampler
 from workup_worker.engine.types import Chunk
 
 pytestmark = pytest.mark.cuda

@@ -6,7 +6,8 @@ import numpy as np
 import torch
 
 from workup_worker.engine.backends.interface import Batch
-from workup_worker.engine.decode.sampler import Pick, sample_on_host
+from workup_worker.engine.decode.host_sampling import sample_on_host
+from workup_worker.engine.decode.sampler import Pick
 from workup_worker.engine.models import Adapter, Model
 from workup_worker.engine.types import Chunk
 

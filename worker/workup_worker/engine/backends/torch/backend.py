@@ -14,7 +14,8 @@ import torch
 from torch.nn import functional
 
 from workup_worker.engine.backends.interface import PAGE, Batch, pages_for
-from workup_worker.engine.decode.sampler import Pick, sample_on_host
+from workup_worker.engine.decode.host_sampling import sample_on_host
+from workup_worker.engine.decode.sampler import Pick
 from workup_worker.engine.models import EMBEDDING, NF4_BLOCK, NF4_VALUES, Adapter, Lora, Matrix, Model, loras_of
 from workup_worker.engine.models.spec import Activation, Add, Attend, Gate, Linear, Norm
 from workup_worker.engine.types import Chunk

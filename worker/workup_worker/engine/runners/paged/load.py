@@ -8,7 +8,6 @@ import torch
 
 from workup.system import Settings
 from workup.types import hash_file, hash_structure
-from workup_worker import engine
 from workup_worker.engine.backends import Entry
 from workup_worker.engine.loading.checkpoint import Checkpoint
 from workup_worker.engine.loading.device import driver_version
@@ -20,6 +19,7 @@ from workup_worker.engine.runners.paged.runner import FastRunner
 from workup_worker.engine.runners.paged.selfcheck import COMPARED, SelfCheck, check, probe
 from workup_worker.engine.types import Sources
 
+_ENGINE_FOLDER = Path(__file__).parents[2]
 _LIBRARIES = ("torch", "triton", "numba", "llvmlite", "numpy", "bitsandbytes", "transformers", "peft")
 
 
@@ -56,7 +56,7 @@ def check_key(settings: Settings, sources: Sources, entry: Entry) -> str:
     return hash_structure(
         {
             "backend": entry.name,
-            "code": [hash_file(file) for file in sorted(Path(engine.__file__).parent.rglob("*.py"))],
+            "code": [hash_file(file) for file in sorted(_ENGINE_FOLDER.rglob("*.py"))],
             "libraries": [_version(library) for library in _LIBRARIES],
             "device": [torch.cuda.get_device_name(sources.device), driver_version()] if on_gpu else sources.device,
             "model": [settings.quantization, *(each.sha256 for each in (sources.base, *sources.adapters.values()))],

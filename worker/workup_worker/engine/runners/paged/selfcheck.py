@@ -10,7 +10,8 @@ import torch
 
 from workup.types import Generation
 from workup_worker.engine.backends.interface import PAGE, ROWS, pages_for
-from workup_worker.engine.decode.sampler import Sampler, sample_on_host
+from workup_worker.engine.decode.host_sampling import sample_on_host
+from workup_worker.engine.decode.sampler import Sampler
 from workup_worker.engine.runners.paged.runner import FastRunner
 from workup_worker.engine.types import Chunk
 

@@ -1,0 +1,18 @@
+"""Samples a whole step on the CPU, for the runners and back ends that do not sample on their device."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from workup_worker.engine.decode.sampler import Pick
+from workup_worker.engine.types import Chunk
+
+
+def sample_on_host(logits: np.ndarray, chunks: list[Chunk]) -> list[Iterable[Pick]]:
+    """A row is looked at only when its pick is read, so the rows after a wrong guess cost nothing."""
+    picks: list[Iterable[Pick]] = []
+    row = 0
+    for chunk in chunks:
+        picks.append(map(chunk.sampler.choose, logits[row : row + chunk.wanted]) if chunk.sampler else ())
+        row += chunk.wanted
+    return picks
