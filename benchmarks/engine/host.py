@@ -25,7 +25,7 @@ from workup_worker.engine.types import Chunk
 from .work import STAGES, Work
 
 JOBS = 32
-# The Triton back end's.
+# The same value as in the Triton back end.
 _CHEAP_TOKENS = 32
 _DEVICE_SECONDS = 0.005
 
@@ -50,7 +50,7 @@ class Playback:
             return [() for _ in chunks]
         rows = [(self.tokens[c.sequence], at) for c in chunks for at in range(c.end - c.wanted + 1, c.end + 1)]
         picked, draws = [tokens[min(at, len(tokens) - 1)] for tokens, at in rows], Draws(chunks)
-        # As CUDA waits for a copy by default.
+        # This spins, as CUDA does by default when it waits for a copy.
         while time.perf_counter() < self._done_at:
             pass
         return draws.picks(picked, np.empty(0))

@@ -34,7 +34,7 @@ _WAYS = {
 
 
 def _rate(task: Callable[[int], object], amount: float) -> float:
-    """A second, on all threads at once. The best of twenty rounds, since a shared machine is slow at times."""
+    """Returns the amount done in a second on all threads. It is the best of 20 rounds, as a shared machine varies."""
     threads, seconds = count_threads(), []
     with ThreadPoolExecutor(threads) as pool:
         for _ in range(20):

@@ -1,4 +1,4 @@
-"""What the engine promises beside speed: the same bytes, right answers, even growth, bounded memory, a quick start."""
+"""Measures the engine's guarantees: identical outputs, accuracy, scaling with length, memory use and start-up time."""
 
 import functools
 import math
@@ -139,7 +139,7 @@ def _weight_bytes(sources: Sources) -> int:
 
 
 def memory(work: Work) -> dict[str, Any]:
-    """The worker over 1,000 short jobs, which fill its cache many times. The start is a second one."""
+    """Measures the worker's memory over 1,000 short jobs, which fill its cache many times. Its disk caches are warm."""
     settings = work.settings()
     weights = _weight_bytes(resolve_sources(settings, work.lineup))
     with workup_server(work, 16, kv_cache_mb=CACHE_MB) as server:

@@ -1,4 +1,4 @@
-"""The three sides on the same jobs: Workup over REST, llama-server, and `model.generate` with PEFT."""
+"""Times three systems on the same jobs: Workup over REST, llama-server, and `model.generate` with PEFT."""
 
 import functools
 import json
@@ -83,7 +83,7 @@ def _llama_side(work: Work, server: Server) -> Side:
 
 
 def llama(work: Work, binary: Path, scenario: str, kind: str, options: str) -> dict[str, Any]:
-    """It puts only jobs of one adapter in a batch. So it gets them sorted, an adapter's four at a time."""
+    """llama-server batches only jobs that share an adapter, so it is given each adapter's four jobs together."""
     groups = _singly(work.jobs[:4]) if scenario == "one" else [work.jobs[first::4] for first in range(4)]
     with llama_server(work, binary, kind, shlex.split(options)) as server:
         side = _llama_side(work, server)

@@ -1,4 +1,4 @@
-"""The work that every side gets: AgentClinic cases in the four example stages, under rank-16 adapters."""
+"""The workload that every system gets: AgentClinic cases in the four example stages, under rank-16 adapters."""
 
 import json
 from dataclasses import dataclass, field
@@ -33,7 +33,7 @@ class Work:
 
     @cached_property
     def cases(self) -> list[Case]:
-        """Those that the example adapters were not trained on. Their histories have no findings here."""
+        """The cases that the example adapters were not trained on, with the findings removed from their histories."""
         cases = read_cases(self.data)[1]
         for case in cases:
             history = {key: value for key, value in json.loads(case.shown["hpi"]).items() if key != "findings"}
@@ -77,7 +77,7 @@ class Work:
 
 
 def _lay_in(trained: Path, wide: Path) -> None:
-    """A small trained adapter takes the first ranks of the random one, which then answers as it does."""
+    """Copies a small trained adapter into the first ranks of the random one, which then gives similar answers."""
     config = json.loads((trained / "adapter_config.json").read_text())
     weights, rank = load_file(wide / "adapter_model.safetensors"), config["r"]
     for name, weight in load_file(trained / "adapter_model.safetensors").items():

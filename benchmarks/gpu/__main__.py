@@ -11,7 +11,7 @@ import time
 import traceback
 from pathlib import Path
 
-# In order of worth, since the time may run out. Each is a module and its function.
+# The most valuable parts come first, because the time may run out. Each is a module and its function.
 PARTS = {
     "limits": "limits.measure",
     "logits": "checks.logits",

@@ -33,12 +33,13 @@ class Ran:
     seconds: float
     # Over the steps in which every job was writing.
     tokens_a_second: float | None
-    # For each job. Above 1 when drafts were right, which on random weights says nothing of a real model.
+    # The tokens for each job and step. It is above 1 when drafts were accepted, which on random weights says nothing
+    # about a real model.
     tokens_a_step: float | None
 
 
 def make(rig: Rig, count: int, kind: str, prompt: int, output: int) -> list[Generation]:
-    """Over the four adapters in turn."""
+    """Makes jobs that use the four adapters in turn."""
     options = {"max_new_tokens": output, **KINDS[kind]}
     return [
         Generation(stage=STAGES[seed % len(STAGES)], raw_prompt=rig.prompt(seed, prompt), seed=seed, **options)

@@ -1,4 +1,4 @@
-"""The model, its adapters and the real engine round them, all made on the spot."""
+"""A random model, its adapters and a real engine, all built without downloading anything."""
 
 import random
 import statistics
@@ -124,13 +124,13 @@ class Rig:
         )
 
     def now(self) -> float:
-        """Once the device has done all that it was given."""
+        """Returns the time after the device has finished all its queued work."""
         if self.device.type == "cuda":
             torch.cuda.synchronize()
         return time.perf_counter()
 
     def seconds(self, work: Callable[[], object]) -> float:
-        """The median. On a GPU a first run is not counted."""
+        """Returns the median time. On a GPU, the first run is not counted."""
         times = []
         for _ in range(self.scale.repeats + (self.device.type == "cuda")):
             began = self.now()

@@ -37,7 +37,7 @@ def edit_json(file, **changes):
 
 
 def chat(*turns):
-    """From "role: text" strings."""
+    """Builds messages from "role: text" strings."""
     return [Message(role=role, content=text) for role, _, text in (turn.partition(": ") for turn in turns)]
 
 
@@ -61,7 +61,7 @@ def run(engine, *generations):
 
 
 class Puppet:
-    """A runner that asks `model(prompt, output)` for each row of logits, and holds its caller to the contract."""
+    """A runner that asks `model(prompt, output)` for each row of logits, and asserts that it is called correctly."""
 
     name, is_asynchronous = "fast", False
 
@@ -135,7 +135,7 @@ def spelled(tokenizer, text):
 
 
 def says(tokenizer, text, **options):
-    """An engine whose model wants to write the text and end. If it is kept from that, it has no preference."""
+    """An engine whose model wants to write the text and end. If a grammar prevents that, it has no preference."""
     script = [*spelled(tokenizer, text), tokenizer.eos_token_id]
 
     def model(prompt, output):
@@ -155,7 +155,7 @@ def favours(tokenizer, scores, **options):
 
 
 def babbles(tokenizer, **options):
-    """An engine whose model gives noise that depends on the whole text, and likes to close things and to copy."""
+    """An engine whose logits are noise seeded by the whole text, biased towards closing JSON values and copying."""
     pieces = vocabulary_of(tokenizer).pieces
     closing = np.array([4.0 * (piece in (b'"', b"}", b"]", b",")) for piece in pieces])
 

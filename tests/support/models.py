@@ -31,7 +31,7 @@ _ANGLES = {
     "sliding_attention": {"rope_type": "default", "rope_theta": 100.0},
     "full_attention": {"rope_type": "linear", "rope_theta": 1e6, "factor": 8.0},
 }
-# Those that need more of a back end than Llama does, with caps low enough to matter.
+# The families that need more from a back end than Llama does, with soft caps low enough to matter.
 FAMILIES = {
     "qwen3": ("qwen3", {"head_dim": 48}),
     "gemma2": (
@@ -142,7 +142,7 @@ def alone(runner, stage: str | None, prompt: list[int]) -> torch.Tensor:
 
 @torch.no_grad()
 def exact(base: Path, adapter: Path | None, prompt: list[int], quantised: bool = True) -> torch.Tensor:
-    """Shares no code with the fast runner or its self-check."""
+    """The reference logits. This shares no code with the fast runner or its self-check."""
     model = AutoModelForCausalLM.from_pretrained(base, dtype=torch.float32, attn_implementation="eager")
     for name, layer in model.named_modules():
         if quantised and name.endswith(("_proj", "_linear")):

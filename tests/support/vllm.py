@@ -1,11 +1,11 @@
-"""A tiny Llama for vLLM, and a stand-in that replays a real server's replies and can be made to fail.
+"""A tiny Llama for vLLM, and a fake server that replays a real server's replies and can be made to fail.
 
 To test against a real server:
 
     python -m tests.support.vllm FOLDER    # writes the models, and prints the command that serves them
     WORKUP_TEST_VLLM_URL=http://127.0.0.1:8001 pytest tests/worker/engine/vllm
 
-The stand-in then passes each request on. With WORKUP_TEST_VLLM_RECORD=1 it also writes the recording again.
+The fake server then forwards each request. With WORKUP_TEST_VLLM_RECORD=1 it also writes the recording again.
 """
 
 import base64

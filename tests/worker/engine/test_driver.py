@@ -1,4 +1,4 @@
-"""The driver's promises about steps, on an engine whose steps the test controls."""
+"""What the local generator guarantees about steps, on an engine whose steps the test controls."""
 
 import queue
 import subprocess

@@ -43,7 +43,7 @@ class Speed:
 
     prefill: float
     one_job: float
-    # The plain runner takes them one after another.
+    # The plain runner runs the sixteen jobs one after another.
     sixteen_jobs: float
 
 
@@ -52,9 +52,9 @@ class Report:
     model: str
     device: str
     hardware: str = ""
-    # The last that was tried: the first that works, if any does.
+    # The first back end that works or, if none does, the last one that was tried.
     backend: str | None = None
-    # Why each better one is not used.
+    # For each preferred back end that is not used, the reason.
     passed_over: dict[str, str] = dataclasses.field(default_factory=dict)
     # Why the worker would not use the fast runner.
     fault: str | None = None
@@ -65,8 +65,11 @@ class Report:
 
 
 def main(settings: Settings, random_7b: bool, as_json: bool) -> int:
-    """0 if the fast runner is right and invariant here, and 1 if not. Raises SetupError if the check cannot run."""
-    # Jobs are laid out here, so the settings that size and share the cache must not interfere.
+    """Returns 0 if the fast runner is correct and batch-invariant, else 1.
+
+    Raises SetupError if the check cannot run.
+    """
+    # This check builds its own batches, so the settings that size and share the cache must not interfere.
     settings = settings.model_copy(update={"prefix_reuse": False, "kv_cache_mb": None, "slots": 1})
     with warnings.catch_warnings(action="ignore"):
         report = _check_random(settings) if random_7b else _check(settings, load_lineup(settings))
@@ -80,7 +83,7 @@ def _check_random(settings: Settings) -> Report:
     _say("Writing a random model of Mistral-7B's shape (5 GB, removed afterwards)")
     try:
         settings.cache_dir.mkdir(parents=True, exist_ok=True)
-        # Not the system's folder for temporary files, which is often held in memory.
+        # The system's folder for temporary files is often held in memory, so the cache folder is used instead.
         temporary = tempfile.TemporaryDirectory(prefix="random-7b-", dir=settings.cache_dir)
         folder = Path(temporary.name)
         write_base(folder / "base", config, spec)
@@ -149,7 +152,7 @@ def _open(runner: Runner, sequence: int, stage: str | None, tokens: list[int]) -
 
 
 def _prefill(runner: Runner, stage: str | None, tokens: list[int], cuts: list[int]) -> tuple[torch.Tensor, float]:
-    """The last token's logits and tokens a second, when the prompt is fed from cut to cut."""
+    """Returns the last token's logits and the tokens a second, when the prompt is split into chunks at `cuts`."""
     _open(runner, 0, stage, tokens)
     began = time.perf_counter()
     for start, end in itertools.pairwise(cuts):
@@ -161,7 +164,7 @@ def _prefill(runner: Runner, stage: str | None, tokens: list[int], cuts: list[in
 
 
 def _decode(runner: Runner, stages: list[str | None], tokens: list[int]) -> tuple[torch.Tensor, float]:
-    """Logits [steps, jobs, vocabulary] and tokens a second. Job n reads `tokens` from the nth on."""
+    """Returns logits [steps, jobs, vocabulary] and the tokens a second. Job n reads `tokens` from the nth on."""
     jobs = [tokens[job : job + SHORT_PROMPT + STEPS] for job in range(len(stages))]
     for job, stage in enumerate(stages):
         _open(runner, job, stage, jobs[job])

@@ -16,7 +16,7 @@ from workup_worker.engine.runners.plain import nf4_config
 
 
 def write_base(folder: Path, config: Any, spec: Spec) -> None:
-    """Already in NF4, and a file for each linear layer, so that it needs little time, memory and disk."""
+    """Writes NF4 weights, with one file for each linear layer, so that it needs little time, memory and disk."""
     weights = RandomWeights(spec, torch.device("cpu"))
     config.quantization_config = nf4_config(torch.bfloat16).to_dict()
     config.save_pretrained(folder)

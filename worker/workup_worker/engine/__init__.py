@@ -1,4 +1,4 @@
-"""The only code that touches a model. Importing it imports no torch: loading does."""
+"""The only package that touches a model. Importing it does not import torch, but loading a model does."""
 
 import logging
 import os
@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 
 __all__ = ["Engine", "Generator", "Run", "Sequence", "Update", "host_releases", "load_engine", "load_generator"]
 
-# transformers and bitsandbytes would fetch kernels from the Hub through this package: code that no fingerprint covers,
-# and that an offline worker cannot have. With None here, it cannot be imported.
+# transformers and bitsandbytes would download kernels from the Hub through the `kernels` package. No fingerprint covers
+# that code, and an offline worker cannot get it. With None in `sys.modules`, importing the package fails.
 sys.modules.setdefault("kernels", None)  # type: ignore[arg-type]
 os.environ["USE_HUB_KERNELS"] = "NO"
 # bitsandbytes then warns that the package is absent, and uses its own kernels.
@@ -33,7 +33,7 @@ def load_engine(settings: Settings, lineup: Lineup) -> Engine:
 
 
 def load_generator(settings: Settings, lineup: Lineup) -> Generator:
-    """The vLLM server that the settings name, else an engine in this process. Raises SetupError."""
+    """Returns a generator on the vLLM server that the settings name, or else on a local engine. Raises SetupError."""
     if settings.vllm_url:
         from workup_worker.engine.vllm.load import load
 
@@ -42,7 +42,7 @@ def load_generator(settings: Settings, lineup: Lineup) -> Generator:
 
 
 def host_releases(settings: Settings, lineup: Lineup, generator: Generator) -> "Host | None":
-    """None for a vLLM server, which has the adapters that it was started with."""
+    """Returns None for a vLLM server, which only has the adapters that it was started with."""
     if not isinstance(generator, Driver):
         return None
     from workup_worker.engine.releases.host import Host

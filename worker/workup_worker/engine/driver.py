@@ -1,4 +1,4 @@
-"""The one thread that drives the device. Other threads hand it runs, and wait for them."""
+"""Generates on an engine in this process. One thread runs the engine, and other threads hand it runs and wait."""
 
 import math
 import os
@@ -36,7 +36,7 @@ class Driver:
         self._chores: deque[_Chore] = deque()
         self._runs: dict[Sequence, Run] = {}
         self._step_began: float | None = None
-        # An event for each call of `forget` that has arrived and is not yet done.
+        # One event for each request to clear the caches that has arrived and is not yet done.
         self._forgetting: list[threading.Event] = []
         self._forgot_at = -math.inf
         threading.Thread(target=self._drive, name="driver", daemon=True).start()
@@ -50,21 +50,24 @@ class Driver:
         return self.engine.prepare(generation)
 
     def watch(self, tell: Callable[[str | None], None]) -> None:
-        """There is nothing to tell: an engine that fails ends the process."""
+        """There is nothing to report, because an engine that fails ends the process."""
 
     def start(self, run: Run, sequence: Sequence, alone: bool, rank: int) -> None:
         self._arrivals.put((run, sequence, alone, rank))
 
     def forget(self) -> threading.Event:
-        """Before its next step, the engine drops what it has cached of any request. The event is then set.
+        """Makes the engine drop what it has cached of any request before its next step. The returned event is then set.
 
-        Runs that were made before that go on to the same bytes, and their pages are zeroed as they end.
+        Runs that were created earlier continue with the same output, and their cache pages are zeroed when they end.
         """
         self._arrivals.put(done := threading.Event())
         return done
 
     def between_steps(self, action: Callable[[], bool]) -> None:
-        """Runs it on the driver's thread, again after each step until it returns True. Raises what it raises."""
+        """Calls `action` on the engine's thread, and again after each step until it returns True.
+
+        Re-raises its error.
+        """
         self._arrivals.put(chore := _Chore(action, Future()))
         chore.done.result()
 
@@ -94,7 +97,8 @@ class Driver:
             self._runs[sequence] = run
             self.engine.add(sequence, alone, rank)
             if run.made_at <= self._forgot_at:
-                # It was being prepared while the engine forgot, and may be the erased job.
+                # This run was being prepared while the caches were cleared. It may be the erased job, so they are
+                # cleared again.
                 self._forgetting.append(threading.Event())
 
     def _drop_stopped(self) -> None:
@@ -133,7 +137,11 @@ class Driver:
                 run.over.set()
 
     def _watch_steps(self) -> None:
-        """It counts its own rounds, not the clock, so that a process that was paused is not taken for hung."""
+        """Exits if a step hangs.
+
+        It counts its own wake-ups instead of reading the clock, so that a paused process is not mistaken for a hung
+        one.
+        """
         pause, watched, rounds = min(1.0, self._step_timeout / 4), None, 0
         while True:
             time.sleep(pause)
@@ -145,5 +153,8 @@ class Driver:
 
 
 def _die() -> NoReturn:
-    """A thread cannot be stopped, and a failed device needs a new process. The leases lapse, and the jobs go on."""
+    """A thread cannot be killed, and a failed device needs a new process.
+
+    The jobs are retried when their leases expire.
+    """
     os._exit(os.EX_SOFTWARE)

@@ -1,9 +1,9 @@
-"""What a library's error means. While jobs run its message may quote their text, so only its kind is passed on."""
+"""Classifies errors from libraries. While jobs run, a message may quote their text, so only its type is passed on."""
 
 from workup.errors import JobError
 
 _NO_MEMORY = ("out of memory", "can't allocate memory", "Cannot allocate memory", "ALLOC_FAILED", "MemoryError")
-# CUDA's words for what a kernel did wrong as it ran.
+# CUDA's messages for a fault inside a running kernel.
 _KERNEL_FAULTS = (
     *("illegal memory access", "illegal instruction", "misaligned address", "unspecified launch failure"),
     *("device-side assert", "invalid program counter", "hardware stack error"),
@@ -19,7 +19,7 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 def breaks_device(error: BaseException) -> bool:
-    """After such an error every later call fails too: only a new process gets the device back."""
+    """After such an error every later CUDA call fails too, and only a new process can use the device."""
     from_cuda = type(error).__name__ == "AcceleratorError" or str(error).startswith("Triton Error [CUDA]")
     return from_cuda and not is_out_of_memory(error)
 
@@ -29,12 +29,12 @@ def is_kernel_fault(error: BaseException) -> bool:
 
 
 def first_line(error: BaseException) -> str:
-    """Only for an error while loading, when no patient text is about."""
+    """Use this only for errors during loading, when the message cannot contain patient text."""
     return (str(error).strip().splitlines() or [type(error).__name__])[0][:300].rstrip(".")
 
 
 def blame_job(error: Exception) -> JobError:
-    """Raises the error again if it is no job's fault."""
+    """Re-raises an error that has broken the device, because that is no job's fault."""
     if isinstance(error, JobError):
         return error.with_traceback(None)
     if breaks_device(error):

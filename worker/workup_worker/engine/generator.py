@@ -1,4 +1,4 @@
-"""The one interface between jobs and a model: a generation in, text and a result out."""
+"""The interface between jobs and a model: a generation goes in, and text and a result come out."""
 
 import threading
 import time
@@ -12,9 +12,10 @@ from workup_worker.engine.sequence import Sequence, Update
 
 @dataclass(eq=False, repr=False)
 class Run:
-    """One job's time with a generator. If it is over and has no last update, the job has still to be done."""
+    """One attempt at a job on a generator. If it is over and has no last update, the job must be run again."""
 
-    # The generator sets it with the last update. Anyone else may set it to stop the run before the next step.
+    # The generator sets this event with the last update. Any other thread may set it to stop the run before the next
+    # step.
     over: threading.Event = field(default_factory=threading.Event)
     pieces: list[str] = field(default_factory=list)
     reasoning: list[str] = field(default_factory=list)
@@ -30,11 +31,11 @@ class Run:
 
 
 class Generator(Protocol):
-    """`Driver` runs the model in this process, and `VllmGenerator` on a server. Any thread may call either."""
+    """Runs the model in this process or on a vLLM server. Any thread may call it."""
 
     @property
     def info(self) -> EngineInfo:
-        """As read after a run was made, it holds for that run's result."""
+        """When this is read after a run was created, it describes the engine that produces that run's result."""
 
     def prepare(self, generation: Generation) -> Sequence:
         """Renders, tokenises and compiles the grammar. Raises JobError."""
@@ -43,7 +44,7 @@ class Generator(Protocol):
         """Returns at once. A lower `rank` is more urgent. With `alone`, no other job runs beside it."""
 
     def forget(self) -> object:
-        """Drops what is cached of any request."""
+        """Drops everything that is cached of any request."""
 
     def watch(self, tell: Callable[[str | None], None]) -> None:
-        """From now on it tells why it cannot generate, and tells None when it can again or `info` has changed."""
+        """Calls `report` with the reason when it cannot generate, and with None when it can or `info` has changed."""

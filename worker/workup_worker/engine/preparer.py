@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 class Preparer:
-    """Makes a generation into a sequence, for a runner or for a server."""
+    """Used both by the local engine and by the vLLM generator."""
 
     def __init__(
         self,
@@ -40,13 +40,13 @@ class Preparer:
         self.drafts = drafts
         self._cache_tokens = cache_tokens
         self._defaults = defaults
-        # The stage file's, by hash.
+        # The stage file's lists, by their hashes.
         self._lists: dict[str, Phrases] = {}
         self._vocabularies = {stage: vocabulary.with_eos(token) for stage, token in info.end_tokens.items()}
         self._rates = {stage: Rates() for stage in info.fingerprints}
 
     def for_stages(self, info: EngineInfo, renderer: Renderer) -> Preparer:
-        """For other stages on the same model."""
+        """Returns a preparer for other stages on the same model."""
         return Preparer(info, renderer, self.vocabulary, self._defaults, self.drafts, self._cache_tokens)
 
     def take_lists(self, lineup: Lineup) -> None:
@@ -69,7 +69,8 @@ class Preparer:
         limit = self._limit(generation, len(prompt.tokens))
         unset = {name: value for name, value in self._defaults.items() if getattr(generation, name) is None}
         if generation.reasoning_tokens and limit != generation.max_new_tokens:
-            # What the context leaves is shared as a caller's own limit is.
+            # The context has lowered the limit. Reasoning may take half of it, as it may of a limit that the caller
+            # sets.
             unset["reasoning_tokens"] = min(generation.reasoning_tokens, limit // 2)
         drafts = self.drafts and limit > 1 and not generation.choose
         return (Ranking if generation.choose else Sequence)(
@@ -111,7 +112,11 @@ class Preparer:
         return Prompt(b"".join(map(self.vocabulary.spelling, tokens)).decode(errors="replace"), tokens)
 
     def _limit(self, generation: Generation, prompt: int) -> int:
-        """How many tokens the job may write. The context may lower that; the cache, which no receipt names, may not."""
+        """Returns how many tokens the job may write.
+
+        The model's context may lower the limit. The cache's size may not, because no receipt records it, so a job that
+        does not fit in the cache fails instead.
+        """
         wanted = generation.max_new_tokens
         if wanted == 0 and not generation.echo:
             return 0

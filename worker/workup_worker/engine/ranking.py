@@ -1,4 +1,4 @@
-"""A job that scores each of its labels, whole and with the end of the turn after it, and answers with the likeliest."""
+"""A job that scores each of its labels, followed by the end-of-turn token, and answers with the likeliest."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ from workup_worker.engine.sequence import Prompt, Sequence, Update
 
 
 class Ranking(Sequence):
-    """Its tokens are the prompt and one label at a time. With prefix caching, the prompt is read once."""
+    """Its tokens are the prompt followed by one label at a time. With prefix caching, the prompt is computed once."""
 
     _label: str
     _scored_to: int
@@ -21,7 +21,8 @@ class Ranking(Sequence):
         super().__init__(generation, prompt, vocabulary, **options)
         if not vocabulary.eos:
             raise JobError("invalid_request", "`choose` needs a model that has a token to end its answer.")
-        # A label follows a word or `[/INST]` after a space, and a line break or a control token at once.
+        # After a word or `[/INST]`, a space comes before the label. After a line break or a control token, nothing
+        # does.
         gap = "" if prompt.text[-1:].isspace() or prompt.text.endswith(">") else " "
         labels = {label.strip(): label for label in generation.choices or ()}
         self._labels = {label: self._spelt(gap + bare) for bare, label in labels.items()}

@@ -1,11 +1,11 @@
-"""Decides which tokens go in each step. No torch.
+"""Decides which tokens go in each step. This module does not import torch.
 
 Jobs are ordered by urgency: priority, then arrival. Every job that is decoding gets a token in every step. Prompts
 share the step's remaining tokens in that order, and drafts take those that cost little after that. A job that waits
 for a slot or for cache is not overtaken by a less urgent one.
 
-Cache is taken as it is needed. When none is left, the least urgent job is preempted: it gives its cache back and waits
-again. Its tokens are recomputed later, to the same bytes.
+Cache is allocated as it is needed. When none is left, the least urgent job is preempted: it gives its cache back and
+waits again. Its tokens are recomputed later, with identical results.
 """
 
 import itertools
@@ -16,17 +16,17 @@ from workup_worker.engine.failures import blame_job, is_out_of_memory
 from workup_worker.engine.sequence import Sequence, Update
 from workup_worker.engine.types import Chunk, Runner
 
-# The chance at which a drafted token is worth its full cost, in a step that has no cheap tokens left.
+# A draft token that is at least this likely to be accepted is worth its full cost, even with no cheap tokens left.
 _SURE = 0.85
-# The chance below which it is not worth even a cheap one.
+# A draft token that is less likely than this is not worth even a cheap token.
 _HOPELESS = 0.15
-# With more jobs than this writing, guessing for each takes the host longer than the steps that it saves.
+# With more sequences than this decoding, drafting costs the CPU more time than it saves in steps.
 MAX_DRAFTING_SEQUENCES = 16
 
 
 @dataclass(frozen=True, order=True)
 class _Ticket:
-    """The lower is the more urgent."""
+    """A lower value is more urgent."""
 
     rank: int
     arrival: int
@@ -47,11 +47,11 @@ class Scheduler:
         self._runner = runner
         self._arrivals = itertools.count()
         self._counting: list[Sequence] = []
-        # Of those that wait and those that run, the most urgent first.
+        # All waiting and running sequences, the most urgent first.
         self._tickets: dict[Sequence, _Ticket] = {}
-        # With how many of its tokens the runner holds.
+        # The running sequences, each with the number of its tokens that the runner has computed.
         self._running: dict[Sequence, int] = {}
-        # While a step is planned: the tokens that each sequence feeds it.
+        # While a step is being scheduled, the tokens that each sequence puts into it.
         self._feeds: dict[Sequence, list[int]] = {}
         self.preemptions = 0
 
@@ -65,7 +65,7 @@ class Scheduler:
         return {sequence.id for sequence in self._tickets}
 
     def add(self, sequence: Sequence, alone: bool = False, rank: int = 0) -> None:
-        """A lower `rank` is more urgent. With `alone` it shares no step."""
+        """A lower `rank` is more urgent. With `alone`, the sequence shares no step with another."""
         if sequence.limit or sequence.unscored:
             self._tickets[sequence] = _Ticket(rank, next(self._arrivals), alone)
             self._tickets = dict(sorted(self._tickets.items(), key=lambda each: each[1]))
@@ -105,14 +105,14 @@ class Scheduler:
             self._runner.close(sequence.id)
 
     def _unread(self, sequence: Sequence) -> int:
-        """A prompt that is being scored is read up to its last token, which then starts the output as usual."""
+        """Scoring stops before a prompt's last token, which then starts the output as usual."""
         return len(sequence.tokens) - bool(sequence.unscored) - self._running[sequence]
 
     def _planned(self) -> int:
         return sum(map(len, self._feeds.values()))
 
     def _feed(self, sequence: Sequence, count: int) -> None:
-        """Plans its next `count` tokens, unless it is itself the one to be preempted."""
+        """Schedules the sequence's next `count` tokens, unless making room for them preempts the sequence itself."""
         start = self._running[sequence]
         while not self._runner.grow(sequence.id, start, start + count):
             if self._preempt() is sequence:
@@ -125,7 +125,7 @@ class Scheduler:
         return victim
 
     def _feed_prompts(self, refusals: list[Update]) -> None:
-        """A sequence is opened only when its turn comes, so that it can reuse the prompts before it."""
+        """A sequence is admitted only when its turn comes, so that it can reuse the cached prompts before it."""
         most, halved, admitting = self._runner.step_tokens, None, True
         for place, sequence in enumerate([each for each in self._tickets if each not in self._feeds]):
             if most is not None and self._planned() >= most:
@@ -135,7 +135,7 @@ class Scheduler:
             count = self._unread(sequence)
             if most is not None:
                 left = most - self._planned()
-                # A long prompt takes half at first, so that short ones behind it get started.
+                # A long prompt takes only half of the step at first, so that short prompts behind it can start.
                 if place == 0 and count > 2 * most:
                     halved, left = sequence, (left + 1) // 2
                 count = min(count, left)
@@ -168,14 +168,14 @@ class Scheduler:
         return True
 
     def _feed_drafts(self, decoding: list[Sequence]) -> None:
-        """The likeliest guesses of all sequences get the cheap tokens. No job is preempted for a guess."""
+        """The likeliest draft tokens of all sequences get the step's cheap tokens. No job is preempted for a draft."""
         left = (self._runner.step_tokens or 0) - self._planned()
         cheap = self._runner.cheap_tokens - self._planned()
         least = min(_SURE, max(_HOPELESS, 1 / self._runner.cheap_tokens)) if cheap > 0 else _SURE
         offers: list[tuple[float, Sequence, int]] = []
         for sequence in decoding if left > 0 else ():
             offers += [(chance, sequence, token) for token, chance in sequence.draft(left, least)]
-        # Chances only fall along a draft and the sort is stable, so each draft keeps its order.
+        # Probabilities only fall along a draft and the sort is stable, so each draft keeps its order.
         offers.sort(key=lambda offer: -offer[0])
         drafts: dict[Sequence, list[int]] = {}
         for place, (chance, sequence, token) in enumerate(offers[:left]):

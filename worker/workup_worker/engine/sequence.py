@@ -32,17 +32,17 @@ class Prompt:
     text: str
     tokens: list[int]
     media: Media | None = None
-    # As in `Outcome`.
+    # What the chat template was given, if that differs from the request. See `Outcome.template_input`.
     template_input: str | None = None
 
     @property
     def sha256(self) -> str:
-        """The text only marks where pictures and sound go, so their own hash follows it."""
+        """The text has only placeholders for images and audio, so their hash is appended to it."""
         return hash_text(self.text + (self.media.sha256 if self.media and self.media.inputs else ""))
 
     @property
     def spelt(self) -> list[int]:
-        """Without the tokens that stand in for embeddings."""
+        """The tokens without the placeholders that stand in for embeddings."""
         given = set(self.media.positions if self.media else ())
         return [token for at, token in enumerate(self.tokens) if at not in given] if given else self.tokens
 
@@ -51,17 +51,17 @@ class Prompt:
 class Update:
     """What a step did for one sequence. Its last update has a result or an error.
 
-    The output is judged by the thread that first reads one of those, so that a slow check holds up no other job.
+    The output is validated by the thread that first reads `result` or `error`, so a slow check delays no other job.
     """
 
     sequence: "Sequence"
-    # The new piece. The pieces join to the result's text, unless that was closed early.
+    # The new text. These pieces join to the result's text, unless the JSON was closed early.
     text: str = ""
-    # The model has written all that it will.
+    # True once the model has finished writing.
     written: bool = False
-    # Why it could not.
+    # Set if generation failed.
     failure: JobError | None = None
-    # The new piece of what it thinks first.
+    # The new text of the model's reasoning, which comes before its answer.
     reasoning: str = ""
 
     @property
@@ -96,13 +96,13 @@ class Sequence:
         rates: Rates | None = None,
         cache_tokens: int | None = None,
     ) -> None:
-        """`limit` is the most tokens that it may write. With `rates` it offers drafts."""
+        """`limit` is the most tokens that the sequence may write. With `rates`, it proposes drafts."""
         self.id = next(_ids)
         self.generation = generation
         self.adapter, self.adapter_from = adapter, adapter_from
-        # It shares cached prefixes only with sequences that have the same owner.
+        # A sequence shares cached prefixes only with sequences that have the same owner.
         self.owner = ""
-        # How many of its prompt's tokens the cache held when it first started. None until then, and over vLLM.
+        # How many prompt tokens were cached when it was first admitted. None until then, and always None on vLLM.
         self.cached_tokens: int | None = None
         self.limit = limit
         self.tokens = list(prompt.tokens)
@@ -121,7 +121,8 @@ class Sequence:
         self._scanner = JsonScanner(generation.json_schema is not None) if generation.format == "json" else None
         continues = generation.is_raw or generation.continue_final_message
         self._text = TextStream(generation.stop, strip=generation.format != "text" or not continues)
-        # A grammar allows only valid UTF-8, and a stop string must not wait for a run of bytes to end.
+        # Byte-fallback tokens are decoded as a group, with two exceptions: a grammar already allows only valid UTF-8,
+        # and a stop string must be found without waiting for the group to end.
         self._runs = frozenset() if grammar or generation.stop else vocabulary.fallback
         self._logprobs: list[TokenLogprob] | None = None if generation.logprobs is None else []
         self._echo: list[PromptToken] | None = None
@@ -146,19 +147,19 @@ class Sequence:
 
     @property
     def unscored(self) -> int:
-        """How many of its last tokens still lack the log-probabilities that were asked for."""
+        """How many of the last tokens still lack the log-probabilities that were asked for."""
         return 0 if self._echo is None else self.prompt_tokens - len(self._echo)
 
     def draft(self, most: int, least_chance: float) -> list[tuple[int, float]]:
-        """Guesses at the next tokens, each with the chance that all are right so far."""
-        # The drafter knows no grammar but the answer's.
+        """Proposes next tokens, each with the probability that the draft is right up to that token."""
+        # The drafter follows only the answer's grammar, so it cannot draft inside a tool call.
         if self._deferred or not (self._answering or self.sampler.thinks) or (self._calls and self._calls.constraint):
             return []
         most = min(most, self.capacity - len(self.tokens) - 1)
         return self._drafter.propose(most, least_chance) if self._drafter else []
 
     def advance(self, picks: Iterable[Pick], draft: list[int]) -> Update:
-        """Takes each pick as if it came alone, for as long as the draft that led to it was right."""
+        """Accepts the sampled tokens one at a time, for as long as the draft that led to each of them was right."""
         for (token, logits), guess in zip(picks, [*draft, None], strict=False):
             rules = self._rules
             complete = self._accept(token, logits)
@@ -170,15 +171,16 @@ class Sequence:
                     f"The prompt and the output filled the cache's {self.capacity} tokens. "
                     "Set a token limit, or raise WORKUP_KV_CACHE_MB.",
                 )
-            # A device picks the later rows under the rules that held when the step began.
+            # A device samples all rows under the constraints that applied when the step began, so the later rows are
+            # invalid once those change.
             if token != guess or rules != self._rules:
                 break
         return Update(self, self._text.take(), reasoning=self._take_reasoning())
 
     def defer(self, pick: Pick) -> bool:
-        """Takes the token, so that the next step can start, and leaves the rest of `advance` to `catch_up`.
+        """Appends the token so that the next step can start, and leaves the rest of `advance` to `process_deferred`.
 
-        False, with nothing taken, if the token is already known to be the last.
+        Returns False, and appends nothing, if the token is already known to be the last.
         """
         if pick.token in self._vocabulary.eos or len(self.tokens) + 1 == self.capacity:
             return False
@@ -193,11 +195,11 @@ class Sequence:
         return self.advance([pick], [])
 
     def starts_again(self) -> bool:
-        """True once each time that it has put other tokens after its prompt."""
+        """Returns True once after the tokens that follow the prompt were replaced, which makes their cache invalid."""
         return False
 
     def score(self, start: int, logits: np.ndarray) -> Update:
-        """Takes the logits after each of its tokens from `start` on."""
+        """Records log-probabilities from the logits that follow each token from position `start` on."""
         assert self._echo is not None
         for at in range(len(self._echo), start + len(logits) + 1):
             self._echo.append(PromptToken(**dict(self._scored(self.tokens[at], logits[at - start - 1]))))
@@ -205,14 +207,14 @@ class Sequence:
 
     def end(self, out_of_tokens: bool) -> Update:
         self._written, self._out_of_tokens = self._text.finish(), out_of_tokens
-        # JSON that ran out of tokens is closed at an earlier place, or fails.
+        # JSON that ran out of tokens is closed at an earlier position or fails, so no more of it is streamed.
         text = "" if out_of_tokens and self._scanner else self._text.take()
         if self._thought:
             self._reasoning = self._thought.text.finish()
         return Update(self, text, written=True, reasoning=self._take_reasoning())
 
     def outcome(self) -> Result | JobError:
-        """Once it has ended."""
+        """Validates the output and remembers the outcome. Call it only after the sequence has ended."""
         try:
             self._outcome = self._outcome or self._result()
         except Exception as error:
@@ -242,7 +244,8 @@ class Sequence:
             self._begin_answer()
         ends = token in self._vocabulary.eos
         if logits is not None:
-            # Whoever scores a prompt tells its tokens from the written ones by their number, so EOS counts there.
+            # With `echo`, a client separates prompt tokens from generated ones by counting them, so EOS must be
+            # included.
             if self._logprobs is not None and (self._echo is not None or not ends):
                 self._logprobs.append(self._scored(token, logits))
             if self._confidence and self.sampler.constraint:

@@ -1,4 +1,4 @@
-"""A real worker and API before the server, which goes away, changes and fails."""
+"""A real worker and API in front of a vLLM server that becomes unavailable, changes and fails."""
 
 import json
 

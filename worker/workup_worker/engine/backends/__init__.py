@@ -13,18 +13,22 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Entry:
-    """Its package has `require(device)`, and its module `backend` has the class. Neither is imported until needed."""
+    """The back end's package defines `require(device)`, and its module `backend` defines the class.
+
+    Neither is imported until it is needed.
+    """
 
     name: str
     class_name: str
-    # In the fingerprint. Raise it with any change that could alter a bit of the logits or a pick.
-    # tests/worker/engine/backends/test_golden.py holds a hash for each.
+    # The version of the arithmetic, which is part of the fingerprint. Raise it with any change that could alter a bit
+    # of the logits or a sampled token. tests/worker/engine/backends/test_golden.py has a hash for each version.
     arithmetic: int
     # The kinds of device on which `auto` tries it.
     devices: tuple[str, ...]
-    # `auto` passes it over for one slot, where the plain runner is faster.
+    # If true, `auto` skips this back end when there is one slot, because the plain runner is then faster.
     only_for_batches: bool = False
-    # The kinds of device that a fault in it could break for the whole process. There a child process tries it first.
+    # The kinds of device on which a faulty kernel could break the whole process. On these, a child process tries the
+    # back end first.
     tried_on: tuple[str, ...] = ()
 
     def require(self, device: "torch.device") -> None:

@@ -1,4 +1,4 @@
-"""What the fast runner asks of a back end, and the one flat batch that it hands over."""
+"""The interface that a back end implements, and the flat batch that the fast runner gives it."""
 
 from __future__ import annotations
 
@@ -28,11 +28,11 @@ class Placed(NamedTuple):
     """A chunk, with what the runner knows of its sequence."""
 
     chunk: Chunk
-    # Its place in the model's list of adapters.
+    # The adapter's index in the model's list of adapters.
     adapter: int
-    # The cache's page for each 64 positions. Those behind a sliding window are -1.
+    # The cache page for each 64 positions. Pages that are behind a sliding window are -1.
     pages: list[int]
-    # The places in the chunk whose embeddings are given, and those.
+    # The offsets in the chunk at which the caller gave embeddings, and those embeddings.
     given: tuple[list[int], torch.Tensor] | None = None
 
 
@@ -45,13 +45,14 @@ class Tables(NamedTuple):
     tokens: Any
     positions: Any
     adapters: Any
-    # Where in the cache the row's keys and values go: its page times 64, plus its place there.
+    # The cache slot for the row's keys and values: its page times 64, plus its offset in the page.
     slots: Any
-    # Where in `pages` its sequence's list begins.
+    # The index in `pages` at which the page list of the row's sequence begins.
     page_lists: Any
-    # The rows whose logits are wanted, in the chunks' order.
+    # The rows that need logits, in the chunks' order.
     wanted: Any
-    # Neighbouring rows of one sequence, three numbers each: the first row, how many, and how many last are wanted.
+    # Runs of consecutive rows of one sequence. Each is three numbers: the first row, the number of rows, and how many
+    # of the last rows need logits.
     runs: Any
     pages: Any
 
@@ -68,7 +69,7 @@ class Batch:
     """One step, in a buffer whose address and layout never change, as a CUDA graph needs."""
 
     def __init__(self, sequences: int, positions: int, run_tokens: int) -> None:
-        """For up to `sequences` chunks, none of which goes beyond `positions`."""
+        """The batch has room for `sequences` chunks, none of which goes beyond `positions`."""
         self.sequences, self.positions, self._run_tokens = sequences, positions, run_tokens
         self.buffer = np.zeros(_FIXED + sequences * pages_for(positions), np.int32)
         self.tables = Tables.over(self.buffer)
@@ -80,9 +81,9 @@ class Batch:
     def fill(self, placed: list[Placed]) -> None:
         tokens, positions, adapters, slots, page_lists, runs, pages = (list[int]() for _ in range(7))
         wanted = [range(0)] * len(placed)
-        # Rows that start from these embeddings, and not from their tokens'.
+        # The rows that start from the caller's embeddings instead of their tokens' embeddings.
         self.given: list[tuple[list[int], torch.Tensor]] = []
-        # Side by side, the rows of one adapter share each pass over its weights.
+        # Sorting puts the rows of one adapter together, so that they share each pass over its weights.
         for index in sorted(range(len(placed)), key=lambda index: placed[index].adapter):
             chunk, adapter, own, given = placed[index]
             if given:
@@ -116,9 +117,9 @@ class Batch:
 
 
 class Backend(Protocol):
-    """The arithmetic, and the cache's memory. A row's logits depend on its own sequence alone."""
+    """Computes the forward pass and owns the cache's memory. A row's logits depend only on its own sequence."""
 
-    # As for a `Runner`.
+    # These four mean the same as on a `Runner`.
     step_tokens: int
     cheap_tokens: int
     is_asynchronous: bool
@@ -129,21 +130,22 @@ class Backend(Protocol):
 
     @property
     def note(self) -> str | None:
-        """Why it is slower on this device than it could be."""
+        """If the back end is slower on this device than it could be, this says why."""
 
     def allocate(self, pages: int, batch: Batch, turns: torch.Tensor) -> None:
-        """Once, before the first step. `turns` [position, 2, head_size / 2] holds the rotary cosines and sines.
+        """Called once, before the first step.
 
-        It has all positions for each of the spec's `rotaries` in turn.
+        `rope_table` [position, 2, head_size / 2] holds the rotary cosines and sines. It has all positions for the first
+        of the spec's `rope_kinds`, then all for the second, and so on.
         """
 
     def pack_adapter(self, adapter: Adapter) -> Any:
-        """As `place_adapters` takes it. Any thread may call this, beside a step."""
+        """Converts an adapter to the form that `place_adapters` takes. Any thread may call this, even during a step."""
 
     def place_adapters(self, packed: dict[int, Any]) -> None:
-        """Between steps: puts each at that place in the list of adapters, or empties the place for None.
+        """Puts each adapter at its index in the list of adapters, where None empties an index. Call it between steps.
 
-        The logits under every other adapter stay the same bytes.
+        The logits under every other adapter do not change.
         """
 
     def copy_page(self, source: int, target: int) -> None: ...
@@ -154,7 +156,7 @@ class Backend(Protocol):
         """Zeroes what earlier steps left outside the cache: their tokens and activations."""
 
     def run(self, batch: Batch) -> torch.Tensor:
-        """Float32 logits [batch.wanted, vocabulary]. It need not wait for the device."""
+        """Returns float32 logits [batch.logit_rows, vocabulary]. It need not wait for the device."""
 
     def sample(self, logits: torch.Tensor, chunks: list[Chunk]) -> list[Iterable[Pick]]:
-        """What `Runner.step` returns."""
+        """Returns the same as `Runner.step`."""

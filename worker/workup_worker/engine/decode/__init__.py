@@ -1,1 +1,1 @@
-"""From logits to tokens, text and a checked answer. No torch."""
+"""Turns logits into tokens, text and a validated answer. This package does not import torch."""

@@ -1,4 +1,4 @@
-"""Judges a finished output: JSON parses and fits its schema, a choice is one of the list, or the job fails."""
+"""Validates a finished output: JSON must parse and fit its schema, and a choice must be one of the list."""
 
 import json
 from contextlib import suppress
@@ -61,7 +61,7 @@ def judge(generation: Generation, text: str, scanner: JsonScanner | None, out_of
 
 
 def quotes_in(generation: Generation, grounds: Grounds, text: str, parsed: Any) -> list[Quote] | None:
-    """Checks the marked strings, whether or not a grammar held them."""
+    """Checks the strings that have x-quote or x-list, whether or not a grammar constrained them."""
     try:
         quotes = grounds.quotes(parsed)
     except Ungrounded as error:
@@ -71,7 +71,7 @@ def quotes_in(generation: Generation, grounds: Grounds, text: str, parsed: Any) 
 
 
 def judge_cuts(generation: Generation, text: str, cuts: list[Cut]) -> list[str]:
-    """The pointers to report. Raises OutputError if a cut fails the job."""
+    """Returns the JSON pointers to report. Raises OutputError if a cut value fails the job."""
     failing = [each.pointer for each in cuts if generation.on_cut == "fail" or (generation.on_cut and not each.is_list)]
     if failing:
         message = f"The schema ended {_shown(failing, generation)} while the model would have gone on. Raise its limit."
@@ -80,7 +80,7 @@ def judge_cuts(generation: Generation, text: str, cuts: list[Cut]) -> list[str]:
 
 
 def _shown(pointers: list[str], generation: Generation) -> str:
-    """A key that the model chose is its text, so only the schema's own names are shown."""
+    """A key that the model chose may be patient text, so only the names that the schema has are shown."""
     schema = generation.json_schema or ""
 
     def shown(step: str) -> str:
@@ -90,7 +90,10 @@ def _shown(pointers: list[str], generation: Generation) -> str:
 
 
 def _close(scanner: JsonScanner, checker: Checker) -> Answer | None:
-    """Only brackets are added, and only after a whole value: an empty list would claim that there is nothing."""
+    """Closes unfinished JSON by adding only brackets, and only after a complete value.
+
+    Closing right after `[` would give an empty list, which would wrongly claim that there is nothing to list.
+    """
     with suppress(NotJson):
         for end, closers in reversed(scanner.cuts):
             text = (scanner.data[:end] + closers).decode(errors="replace").strip()

@@ -1,4 +1,4 @@
-"""Notices a tool call in free text, and holds its arguments to that tool's schema until they end."""
+"""Detects a tool call in free text, and constrains its arguments to that tool's schema until they end."""
 
 import json
 import re
@@ -14,7 +14,8 @@ from workup_worker.engine.decode.cuts import Cut, Cuts
 from workup_worker.engine.decode.scanner import JsonScanner
 from workup_worker.engine.decode.vocabulary import Vocabulary
 
-# These are looked for in the output with its control tokens spelt out. Llama 3 has no marker, and begins with the call.
+# These patterns are searched for in the output with its control tokens written out by name. Llama 3 has no marker, and
+# begins its output with the call.
 _CALLING = re.compile(rb"\A\s*[{\[]|<\|?tool_call\|?>|\[TOOL_CALLS\]|<\|python_tag\|>")
 _ARGUMENTS = re.compile(
     rb'"name"\s*:\s*"(?P<keyed>[\w.-]+)"\s*,\s*"(?:arguments|parameters)|(?<![\w.-])(?P<bare>[\w.-]+)\[ARGS\]'
@@ -32,11 +33,11 @@ class Calls:
         }
         self._written = bytearray()
         self._calling, self._searched, self._count = False, 0, 0
-        # Of the call that is being written.
+        # The constraint on the call that is being written.
         self.constraint: Constraint | None = None
         self._scanner, self._place = JsonScanner(False), ""
         self._cuts: Cuts | None = None
-        # Their pointers lead into the list of calls.
+        # The values that a schema cut short. Their JSON pointers lead into the list of calls.
         self.cut: list[Cut] = []
 
     def look(self, scores: np.ndarray, picked: int) -> None:
@@ -44,7 +45,7 @@ class Calls:
             self._cuts.look(scores, picked)
 
     def accept(self, token: int) -> None:
-        """After the constraint, if there is one, has taken it."""
+        """Call this after the constraint, if there is one, has accepted the token."""
         self._written += self._vocabulary.spelling(token)
         if self.constraint:
             self._follow(self._vocabulary.pieces[token])
@@ -58,7 +59,7 @@ class Calls:
                 self._hold(self._parameters[name], bool(found["keyed"]), bytes(self._written[found.end() :]))
 
     def _hold(self, parameters: Any, keyed: bool, begun: bytes) -> None:
-        """`begun` is what the last token held beyond the sign of the call."""
+        """`begun` is the part of the last token that follows the call's marker."""
         rules = grammar.for_arguments(_grammar_of(parameters), keyed)
         constraint, tokens = Constraint(self._vocabulary, rules), self._vocabulary.guidance.tokenize_bytes(begun)
         if constraint.matcher.validate_tokens(tokens) < len(tokens):

@@ -1,4 +1,4 @@
-"""How sure the model was of each value: the chance of that value's text, among what the grammar allowed."""
+"""The model's confidence in each value: the probability of that value's text, among what the grammar allowed."""
 
 from collections import defaultdict
 from typing import Any
@@ -9,7 +9,7 @@ from workup.schemas.parts import Path, holds, pointer
 from workup_worker.engine.decode.cursor import Cursor
 from workup_worker.engine.decode.vocabulary import Vocabulary
 
-# Tokens with less chance than this are not looked at, to see whether they would have written the same.
+# Tokens that are less likely than this are not checked for whether they would have written the same text.
 _LEAST = 1e-4
 
 
@@ -40,9 +40,9 @@ class Confidence:
         return {pointer(*path): round(self._chances[path], 4) for path in self._values if holds(value, path)}
 
     def _written(self, token: int) -> tuple[dict[Path, bytes], Cursor]:
-        """What the token adds to each value."""
+        """Returns the bytes that the token adds to each value, and the cursor after it."""
         cursor = self._cursor
-        # To write a space, or to end a number, is also a choice about the value.
+        # Writing a space, or ending a number, is also a choice about the value.
         decides = self._in_number or (self._vocabulary.pieces[token].isspace() and not cursor.at_key)
         written = {cursor.path: b""} if decides else {}
         for byte in self._vocabulary.pieces[token]:

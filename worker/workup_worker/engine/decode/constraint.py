@@ -1,4 +1,4 @@
-"""Holds one job to its grammar."""
+"""Constrains one job's tokens to its grammar."""
 
 import numpy as np
 from llguidance import LLMatcher
@@ -9,7 +9,8 @@ from workup.schemas.grounds import Grounds
 from workup_worker.engine.decode.grounding import Grounding
 from workup_worker.engine.decode.vocabulary import Vocabulary
 
-# By default llguidance also dictates how forced text is cut into tokens, which pushes a model off its course.
+# By default llguidance also dictates how forced text is split into tokens, which can give the model a split that it
+# would not have chosen and so change what it writes next.
 OWN_BOUNDARIES = '%llguidance {"no_forcing": true}\n'
 
 
@@ -23,19 +24,19 @@ class Constraint:
         self._vocabulary, self._grammar = vocabulary, grammar
         self.matcher = make_matcher(vocabulary, OWN_BOUNDARIES + grammar.rules)
         self.tokens: list[int] = []
-        # Whether masks have been made for the tokens of a draft, and whether they still may be.
+        # Whether masks have been computed for draft tokens, and whether that is still allowed.
         self.looked_ahead, self.may_look_ahead = False, True
         self.recover()
 
     def allowed(self) -> np.ndarray:
-        """A byte for each token, which is 0 if the grammar forbids it."""
+        """Returns a byte for each token, which is 0 if the grammar forbids it."""
         allowed = np.frombuffer(self.matcher.compute_logit_bias(), np.uint8)
         if self.recover():
             return self.allowed()
         return self.grounding.narrow(self.grounding.state, allowed) if self.grounding else allowed
 
     def allows(self, token: int) -> bool:
-        """Far cheaper than a mask."""
+        """Checking one token is far cheaper than computing a mask."""
         if not self.matcher.validate_tokens([token]):
             return False
         return self.grounding is None or self.grounding.after(self.grounding.state, token) is not None
@@ -49,10 +50,10 @@ class Constraint:
             self.grounding.accept(token)
 
     def recover(self) -> bool:
-        """Whether the matcher had failed, and was made again. Raises JobError if no grammar is left to try.
+        """Rebuilds the matcher if it has failed, and returns whether it did. Raises JobError if no grammar is left.
 
-        A rejected draft uses up some of llguidance's limits, and must change nothing, so the same grammar is tried
-        again without drafts. If the job's own tokens are the cause, the simpler grammar takes over.
+        A rejected draft uses up some of llguidance's limits but must not change the output, so the same grammar is
+        tried again without drafts. If the job's own tokens are the cause, the simpler grammar takes over.
         """
         if not self.matcher.is_error():
             return False

@@ -1,4 +1,4 @@
-"""Where in its value a JSON text has got to. A cursor never changes, so a guess costs no copy."""
+"""The current position in a JSON text. A cursor is immutable, so trying a token needs no copy."""
 
 import json
 from typing import NamedTuple
@@ -12,12 +12,12 @@ _SPACE = b" \t\r\n"
 class Cursor(NamedTuple):
     """The text must be one that a JSON grammar allows."""
 
-    # Of the value that is being written, or would be next.
+    # The path of the value that is being written, or that would come next.
     path: Path = ()
     # What has been written of the open string or key. None outside one.
     string: bytes | None = None
     escaped: bool = False
-    # An open string, or the next, is a key.
+    # Whether the open string, or else the next string, is a key.
     at_key: bool = False
 
     @property
@@ -51,5 +51,5 @@ class Cursor(NamedTuple):
 def _key(spelt: bytes | None) -> str:
     try:
         return str(json.loads(b'"' + (spelt or b"") + b'"'))
-    except ValueError:  # A token that the grammar has yet to refuse.
+    except ValueError:  # The key is invalid, and the grammar will refuse its token.
         return ""

@@ -1,7 +1,8 @@
-"""Notices the values that a schema ends while the model would have gone on.
+"""Detects cut values: those that a schema's limit ended while the model would have continued.
 
-It looks only where the grammar forbids the model's best token. A second matcher, with no length limits, then says what
-the model would have written, and the first byte of that which the grammar forbids says which value was stopped.
+Only the positions where the grammar forbids the model's best token are examined. A second matcher, without length
+limits, then gives what the model would have written. The first byte of that which the real grammar forbids identifies
+the value that was cut.
 """
 
 import json
@@ -40,13 +41,13 @@ class Cuts:
         self._unbegun: dict[Path, None] = {}
 
     def look(self, scores: np.ndarray, picked: int) -> None:
-        """Before the constraint and the scanner take the picked token."""
+        """Call this before the constraint and the scanner accept the sampled token."""
         self.examine(
             lambda among: int((scores if among is None else np.where(among, scores, -np.inf)).argmax()), picked
         )
 
     def examine(self, best_of: Callable[[np.ndarray | None], int], picked: int) -> None:
-        """As `look`. `best_of` gives the model's best token among those of a mask, or among all."""
+        """Like `observe`, but `best_of` returns the model's best token among those of a mask, or among all for None."""
         best, size = best_of(None), self._vocabulary.size
         if best != picked and (grounding := self._constraint.grounding):
             self._note_quote(grounding.cut_path(best))
@@ -62,10 +63,11 @@ class Cuts:
             self._blame(best_of(allowed & self._vocabulary.closes_string[:size]))
 
     def found_in(self, value: Any) -> list[Cut]:
-        """The cut values that the output holds."""
+        """Returns the cut values that are present in the final output."""
         held = [path for path in self._found if holds(value, path)]
         cuts = [Cut(pointer(*path), isinstance(reduce(getitem, path, value), list)) for path in held]
-        # Such a list is not full. Empty or null, it would claim that there was nothing to quote.
+        # These lists are not full, so they count as cut values. Left empty or null, they would wrongly claim that there
+        # was nothing to quote.
         empty = [path for path in self._unbegun if holds(value, path) and reduce(getitem, path, value) in ([], None)]
         return cuts + [Cut(pointer(*path), is_list=False) for path in empty]
 
@@ -84,7 +86,7 @@ class Cuts:
         self._unlimited.consume_tokens(self._constraint.tokens[self._followed :])
         self._followed = len(self._constraint.tokens)
         allowed = np.frombuffer(self._unlimited.compute_logit_bias(), np.uint8)
-        # If it cannot follow, whatever the grammar forbids counts: a cut must not go unreported.
+        # If the second matcher fails, every token that the grammar forbids counts, so that no cut goes unreported.
         return np.ones_like(allowed) if self._unlimited.is_error() else allowed
 
     def _blame(self, token: int, numbers_only: bool = False) -> None:
@@ -105,7 +107,7 @@ class Cuts:
 
 
 def _path(text: bytearray) -> Path:
-    """Of the value that is being written where this JSON text ends."""
+    """Returns the path of the value that is being written where this JSON text ends."""
     path: list[str | int] = []
     string = b""
     for part in map(bytes, _STRUCTURE.findall(text)):

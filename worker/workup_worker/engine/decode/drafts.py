@@ -1,7 +1,7 @@
-"""Guesses a job's next tokens, so that one step can check several. A guess never decides a token.
+"""Drafts for speculative decoding: guesses at the next tokens, which one step verifies. They never change a token.
 
-Guesses come from the grammar, from JSON's punctuation, and from what followed the same words in the prompt or the
-output. Each kind of guess has a running rate of success, and a draft ends where its chance gets too low.
+Guesses come from the grammar, from JSON's punctuation, and from what followed the same n-gram in the prompt or the
+output. Each kind of guess has a moving average of its acceptance rate, and a draft ends where it becomes too unlikely.
 """
 
 from collections.abc import Iterator
@@ -22,7 +22,7 @@ _FIRST_RATES: dict[Kind, float] = {"forced": 0.9, "punctuation": 0.8, 1: 0.2, 2:
 
 
 class Rates(dict[Kind, float]):
-    """How often each kind of guess has lately been right. The jobs of a stage share one; it holds no text."""
+    """The recent acceptance rate of each kind of guess. The jobs of a stage share one instance, which holds no text."""
 
     def __init__(self) -> None:
         super().__init__(_FIRST_RATES)
@@ -39,16 +39,16 @@ class Drafter:
         self._scanner: JsonScanner | None = None
         self._tokens: list[int] = []
         self._folded: list[int] = []
-        # A few tokens, to the position after the last place where they stood.
+        # Maps each n-gram to the position after its last occurrence.
         self._index: dict[tuple[int, ...], int] = {}
         self._guesses: list[tuple[int, Kind]] = []
         for token in prompt:
             self._append(token)
-        # Where the guide has got to. It catches up only when a draft is asked for.
+        # How many tokens the matcher has consumed. It catches up only when a draft is asked for.
         self._guided = len(prompt)
 
     def follow(self, guide: LLMatcher | None, scanner: JsonScanner | None) -> None:
-        """The answer begins. `guide` is a matcher of its own, so that guesses cannot disturb the job's."""
+        """`matcher` must be separate from the job's own, so that drafting cannot disturb that one."""
         self._guide, self._scanner, self._guided = guide, scanner, len(self._tokens)
 
     def accept(self, token: int) -> None:
@@ -60,7 +60,7 @@ class Drafter:
         self._append(token)
 
     def propose(self, most: int, least_chance: float) -> list[tuple[int, float]]:
-        """Up to `most` tokens, each with the chance that the draft is right as far as that token."""
+        """Returns up to `most` tokens, each with the probability that the draft is right as far as that token."""
         if self._guide is not None and not self._guide.consume_tokens(self._tokens[self._guided :]):
             self._guide = None
         self._guided = len(self._tokens)
@@ -68,7 +68,7 @@ class Drafter:
         chance = 1.0
         self._guesses = []
         for token, kind in self._guess():
-            # A guess that is not sent is scored too, so that a kind whose rate fell can recover.
+            # A guess that is not proposed is still scored, so that a kind whose rate has fallen can recover.
             self._guesses.append((token, kind))
             chance *= self._rates[kind]
             if len(draft) >= min(most, LONGEST) or chance < least_chance or not self._allows(token):
@@ -92,7 +92,7 @@ class Drafter:
         return self._guide is None or self._guide.try_consume_tokens([token]) == 1
 
     def _guess(self) -> Iterator[tuple[int, Kind]]:
-        """Each guess assumes that those before it were right, and that the guide has consumed them."""
+        """Each guess assumes that those before it were right, and that the matcher has consumed them."""
         recent = self._folded[-_LONGEST_MATCH:]
         scanner = self._scanner.fork() if self._scanner else None
         at = matched = 0
@@ -115,7 +115,7 @@ class Drafter:
                         return
 
     def _look_up(self, recent: list[int]) -> tuple[int, int]:
-        """The position after the best earlier match, and how many tokens match there."""
+        """Returns the position after the best earlier match, and how many tokens match there."""
         for length in _INDEXED:
             if length <= len(recent) and (at := self._index.get(tuple(recent[-length:]))):
                 while length < min(at, len(recent)) and self._folded[at - length - 1] == recent[-length - 1]:
@@ -124,7 +124,7 @@ class Drafter:
         return 0, 0
 
     def _structure(self, scanner: JsonScanner | None) -> list[tuple[int, Kind]]:
-        """What the grammar forces, and the punctuation up to the next value, spelt as the tokenizer would spell it."""
+        """Returns the tokens of the text that the grammar forces, and of the punctuation up to the next value."""
         if (guide := self._guide) is None:
             return []
         spell = self._vocabulary.guidance.tokenize_bytes
@@ -151,7 +151,7 @@ class Drafter:
         return run
 
     def _punctuation(self, guide: LLMatcher, scanner: JsonScanner) -> bytes:
-        """The first mark that the grammar allows here, after the space that the output has used in such places."""
+        """Returns the first punctuation that the grammar allows here, after the output's usual whitespace."""
         if scanner.in_string or scanner.done:
             return b""
         if scanner.mark == ord('"') and scanner.in_key:

@@ -1,6 +1,6 @@
-"""All that a device needs to sample a whole step, as flat arrays. The host makes them while the device runs the model.
+"""The flat arrays that a device needs to sample a step. The host fills them while the device runs the model.
 
-A draft's rows are laid out as if each guess before them were right. Those after a wrong guess are never read.
+A draft's rows are filled as if every draft token before them were accepted. Rows after a rejected token are never read.
 """
 
 import functools
@@ -16,7 +16,8 @@ from workup_worker.engine.decode.grounding import Grounding
 from workup_worker.engine.decode.sampler import Pick, Sampler, not_finite
 from workup_worker.engine.types import Chunk
 
-# The columns of `Draws.rules`. SEEN and BIAS are offsets into `Draws.penalties`, or -1. TOP_K is 0 for the best token.
+# The columns of `SamplingBatch.rules`. SEEN and BIAS are offsets into `SamplingBatch.penalties`, or -1. A TOP_K of 0
+# means greedy decoding.
 COLUMNS = SEEN, BIAS, REPETITION, TOP_K, TEMPERATURE, TOP_P, UNIFORM = range(7)
 
 
@@ -27,9 +28,9 @@ def _mask_threads() -> LLExecutor:
 
 class Draws:
     def __init__(self, chunks: list[Chunk]) -> None:
-        """At least one chunk wants a row."""
+        """At least one chunk must need logits."""
         self._chunks = chunks
-        # By sequence: the rows that it may read, or why it cannot go on.
+        # For each sequence, the rows that it may read, or the error that ends it.
         self._rows: dict[int, range | JobError] = {}
         self._rules: list[tuple[float, ...]] = []
         self._penalties = [np.zeros(1, np.int32)]
@@ -49,11 +50,11 @@ class Draws:
         self.penalties = np.concatenate(self._penalties)
 
     def report_barred(self, barred: list[int]) -> None:
-        """Takes, for each row, whether its mask barred its best token."""
+        """Takes a flag for each row, which says whether the mask excluded the row's best token."""
         self.reported = sorted({*self.reported, *(row for row, flag in enumerate(barred) if flag)})
 
     def picks(self, tokens: list[int], logits: np.ndarray) -> list[Iterable[Pick]]:
-        """From a token for each row, or -1 where its scores were not finite, and the logits of the reported rows."""
+        """Takes each row's token, which is -1 if its scores were not finite, and the logits of the reported rows."""
         kept = dict(zip(self.reported, logits, strict=True))
 
         def read(rows: range | JobError) -> Iterator[Pick]:
@@ -107,7 +108,8 @@ class Draws:
             work.append((constraint.matcher, row, draft))
         if drafted := [each for each in work if each[2]]:
             masking.fill_next_token_bitmask_par_with_draft_tokens(_mask_threads(), drafted, self.masks)
-        # Last, and for those with a draft too: llguidance remembers its latest mask even when that is rolled back.
+        # This runs last, and also for sequences with a draft, because llguidance remembers its latest mask even after a
+        # rollback.
         if work:
             masking.fill_next_token_bitmask_par(_mask_threads(), [each[:2] for each in work], self.masks)
         for chunk, constraint, row in held:
@@ -123,7 +125,11 @@ class Draws:
                 self._allow(row, token)
 
     def _narrow(self, chunk: Chunk, grounding: Grounding, first: int) -> None:
-        """The rows end where a guess is barred, or leads nowhere: a step of its own then meets that."""
+        """Applies quotes and lists to the masks.
+
+        The usable rows end where a draft token is forbidden or leads to a dead end. If that token is really sampled, a
+        later step reports the error.
+        """
         rows, state = self._rows[chunk.sequence], grounding.state
         for row, guess in zip(rows if isinstance(rows, range) else (), [*chunk.draft, None], strict=False):
             bits = self.masks[row].view(np.uint8)

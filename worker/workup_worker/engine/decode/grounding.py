@@ -1,4 +1,4 @@
-"""Holds marked strings to quotes and lists. It narrows what the JSON grammar allows, to which they are any string.
+"""Constrains strings with x-quote or x-list, which the JSON grammar alone treats as any string.
 
 A token is allowed only if its string can still end as a value, so the model never has to stop in mid-word.
 """
@@ -20,7 +20,7 @@ from workup_worker.engine.decode.vocabulary import Vocabulary
 
 class State(NamedTuple):
     cursor: Cursor = Cursor()
-    # The values so far in each array that takes no repeats, with the array's path.
+    # The values written so far in each array that has `uniqueItems`, with the array's path.
     taken: frozenset[tuple[Path, bytes]] = frozenset()
 
 
@@ -28,7 +28,7 @@ class _Tokens:
     """The vocabulary as a trie, and the tokens that can begin or end a string."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
-        # Tokens by what they hold before any quotation mark: those with none, and those with one.
+        # Tokens by their bytes before the first quotation mark: those without a quotation mark, and those with one.
         self.whole, self.quoted = defaultdict[bytes, list[int]](list), defaultdict[bytes, list[int]](list)
         pieces = vocabulary.pieces[: vocabulary.size]
         for token, piece in enumerate(pieces):
@@ -51,12 +51,12 @@ class Grounding:
         self.state = State()
 
     def prepare(self, checkpoint: Checkpoint) -> None:
-        """Does the work that would otherwise hold up the first step in a quote."""
+        """Builds the quote indexes in advance, so that the first step inside a quote does not wait for them."""
         for index in self._grounds.indexes(checkpoint).values():
             index.branches(b"", self._tokens.begun, checkpoint)
 
     def after(self, state: State, token: int) -> State | None:
-        """None if the token is not allowed."""
+        """Returns the state after the token, or None if the token is not allowed."""
         cursor, taken = state
         for byte in self._pieces[token]:
             if cursor.in_value and cursor.closes(byte):
@@ -75,7 +75,7 @@ class Grounding:
         self.state = self.after(self.state, token) or self.state
 
     def narrow(self, state: State, allowed: np.ndarray) -> np.ndarray:
-        """From what the grammar allows, as a byte for each token. Raises JobError if nothing is left."""
+        """Narrows the grammar's mask, which has a byte for each token. Raises JobError if no token is left."""
         cursor = state.cursor
         if cursor.in_value and (values := self._at(cursor.path)[0]):
             begun = cursor.string or b""
@@ -99,7 +99,7 @@ class Grounding:
         return narrowed
 
     def cut_path(self, token: int) -> Path | None:
-        """Of the quote that the token would begin or go on with, if only a limit to its length bars that."""
+        """Returns the path of the quote that the token would begin or continue, if only a length limit forbids that."""
         cursor = self.state.cursor
         for byte in self._pieces[token]:
             if cursor.in_value and cursor.closes(byte):
@@ -125,7 +125,7 @@ class Grounding:
         return values.count_beginning(begun) > used
 
     def _going_on(self, values: Values, begun: bytes) -> tuple[list[int], list[int]]:
-        """The tokens that go on with some value, and those that do so up to a quotation mark."""
+        """Returns the tokens that continue some value, and those that do so up to a quotation mark."""
         if not begun and values in self._first_tokens:
             return self._first_tokens[values]
         heads = list(values.continuations(begun, self._tokens.begun))

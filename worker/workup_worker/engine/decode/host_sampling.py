@@ -9,7 +9,7 @@ from workup_worker.engine.types import Chunk
 
 
 def sample_on_host(logits: np.ndarray, chunks: list[Chunk]) -> list[Iterable[Pick]]:
-    """A row is looked at only when its pick is read, so the rows after a wrong guess cost nothing."""
+    """Sampling is lazy, so the rows after a rejected draft token cost nothing."""
     picks: list[Iterable[Pick]] = []
     row = 0
     for chunk in chunks:

@@ -1,7 +1,7 @@
 """Chooses a job's next token from a row of logits. Its randomness is a function of the seed and the position.
 
-This is the definition, and it runs on the host. A back end that samples on its device reads the same state through
-`draws.py`.
+This is the reference implementation, and it runs on the host. A back end that samples on its device reads the same
+state through `sampling_batch.py`.
 """
 
 import copy
@@ -21,14 +21,16 @@ from workup_worker.engine.decode.constraint import Constraint
 from workup_worker.engine.decode.thought import Phase, Thought
 from workup_worker.engine.decode.vocabulary import Vocabulary
 
-# In the fingerprint. Raise it with any change that could pick another token from the same logits.
+# The sampler's version is part of the fingerprint. Raise it with any change that could sample another token from the
+# same logits.
 VERSION = 3
 _FLOOR = 1e-5
 
 
 class Pick(NamedTuple):
     token: int
-    # The row that it was picked from, at least where the job reports log-probabilities or its best token was barred.
+    # The logits that the token was sampled from. They are present at least when the job reports log-probabilities, or
+    # when the mask excluded the best token.
     logits: np.ndarray | None = None
 
 
@@ -64,7 +66,7 @@ class Penalties:
             self._written.add(token)
 
     def after(self, token: int) -> "Penalties":
-        """As they would be if the token were written."""
+        """Returns a copy of the penalties as they would be after the token."""
         later = copy.copy(self)
         later.seen, later.bias, later._written = copy.copy(self.seen), copy.copy(self.bias), set(self._written)
         later.accept(token)
@@ -78,7 +80,10 @@ class Penalties:
 
 
 class Sampler:
-    """`generation` has its `top_k` and `repetition_penalty` filled in. `choose` changes nothing; `accept` does."""
+    """`choose` has no side effects, and `accept` advances the state.
+
+    `generation` must have its `top_k` and `repetition_penalty` filled in.
+    """
 
     def __init__(
         self,
@@ -97,17 +102,20 @@ class Sampler:
         self.penalties = Penalties(generation, vocabulary.size, prompt)
         self.temperature, self.top_p = max(generation.temperature, _FLOOR), max(generation.top_p, _FLOOR)
         self.top_k = min(generation.top_k or vocabulary.size, vocabulary.size)
-        # EOS is barred before this position.
+        # EOS is suppressed before this position.
         self.eos_from = generation.min_new_tokens if generation.format == "json" and not grammar else 0
         self.position = 0
 
     def index_sources(self, checkpoint: Checkpoint) -> None:
-        """Before the job starts, so that no step waits for the index of what it may quote."""
+        """Indexes the texts that the job may quote.
+
+        Call it before the job starts, so that no step waits for the index.
+        """
         if self.constraint and self.constraint.grounding:
             self.constraint.grounding.prepare(checkpoint)
 
     def uniform(self, position: int) -> float:
-        """In (0, 1], so that a weight of 0 is never drawn."""
+        """Returns a number in (0, 1], so that a token with a weight of 0 is never drawn."""
         digest = hashlib.sha256(f"{self.generation.seed} {position}".encode()).digest()
         return ((int.from_bytes(digest[:8]) >> 11) + 1) / 2**53
 
@@ -117,7 +125,7 @@ class Sampler:
 
     @property
     def held_by(self) -> Constraint | None:
-        """What holds the next token: nothing in a thought, else the job's grammar or that of a tool call."""
+        """The constraint on the next token: none during thinking, else a tool call's or the job's grammar."""
         return None if self.thinks else self.calls.constraint if self.calls else self.constraint
 
     @property
@@ -125,7 +133,7 @@ class Sampler:
         return self.thought.beside_grammar if self.thought else []
 
     def forced(self, ahead: int = 0) -> int | None:
-        """The only token that may come that far after the next, if there is only one."""
+        """Returns the token that must come `ahead` positions after the next one, if there is no choice."""
         return self.thought.closes if self.thought and self.thinks and self.thought.is_spent(ahead) else None
 
     def bars_eos(self, ahead: int = 0) -> bool:
@@ -151,7 +159,7 @@ class Sampler:
         return Pick(self._draw(scores, scores[best]) if self.generation.do_sample else best, logits)
 
     def accept(self, token: int) -> None:
-        """A token of the answer."""
+        """Accepts a token of the answer."""
         self.position += 1
         self.penalties.accept(token)
         if (constraint := self.held_by) and token not in self.vocabulary.eos:
@@ -160,7 +168,7 @@ class Sampler:
             self.calls.accept(token)
 
     def accept_as_thought(self, token: int) -> bool:
-        """False if the token is the answer's, and so has still to be accepted."""
+        """Returns False if the token belongs to the answer, in which case `accept` must still be called."""
         if not (self.thought and self.thought.takes(token)):
             return False
         self.position += 1
@@ -179,14 +187,14 @@ class Sampler:
 
 
 def _best(scores: np.ndarray) -> int:
-    best = int(scores.argmax())  # It finds a NaN, if there is one.
+    best = int(scores.argmax())  # argmax returns a NaN's index if there is one.
     if not math.isfinite(scores[best]):
         raise not_finite()
     return best
 
 
 def top(scores: np.ndarray, count: int) -> np.ndarray:
-    """The best `count` tokens and those that tie with the last, as in transformers, in order of id."""
+    """Returns the best `count` tokens and any that tie with the last, as transformers does, in order of id."""
     lowest = np.partition(scores, -count)[-count] if count < len(scores) else -np.inf
     return np.flatnonzero((scores >= lowest) & (scores > -np.inf))
 

@@ -10,7 +10,10 @@ _QUOTE, _BACKSLASH = b'"\\'
 
 
 class JsonScanner:
-    """It does not check syntax. Text before the first `{` is passed over, unless `any_value` lets it be a value."""
+    """It does not check syntax.
+
+    Text before the first `{` is skipped, unless `any_value` allows other kinds of value.
+    """
 
     def __init__(self, any_value: bool) -> None:
         self._any_value = any_value
@@ -20,14 +23,14 @@ class JsonScanner:
         self.done = False
         self.too_deep = False
         self.in_string = False
-        # The string that is open, or that was last, is a key.
+        # Whether the open string, or else the last string, is a key.
         self.in_key = False
         # What would close the brackets that are open, innermost first.
         self.closers = b""
-        # The last byte outside a string that is no space, and the space since.
+        # The last byte outside a string that is not whitespace, and the whitespace since then.
         self.mark = 0
         self.gap = b""
-        # The space that last followed each mark, by depth.
+        # The whitespace that most recently followed each such byte, by depth.
         self._gaps: dict[tuple[int, int], bytes] = {}
         # The end of each complete value inside the outermost one, with the closers that it needs.
         self.cuts: list[tuple[int, bytes]] = []
@@ -48,13 +51,16 @@ class JsonScanner:
         return bytes(self.data[start:])
 
     def fork(self) -> "JsonScanner":
-        """A copy for trying guesses. It leaves the text so far behind, so its cost does not grow."""
+        """Returns a copy for trying draft tokens.
+
+        It omits the text so far, so its cost does not grow with the output.
+        """
         fork = copy.copy(self)
         fork.data, fork.cuts, fork._gaps, fork._word_start = bytearray(), [], dict(self._gaps), None
         return fork
 
     def usual_gap(self) -> bytes:
-        """The space that is likely after the last mark, judging by the text so far."""
+        """Returns the whitespace that is likely to follow `last_symbol`, judging by the text so far."""
         depth = len(self.closers)
         if (known := self._gaps.get((self.mark, depth))) is not None:
             return known

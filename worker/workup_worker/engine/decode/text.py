@@ -1,9 +1,9 @@
-"""Turns an output's bytes into text as they come. The pieces join to the whole, and work per token is constant."""
+"""Incremental detokenisation. The streamed pieces join to the whole text, and the work for each token is constant."""
 
 import codecs
 import re
 
-# While stop strings are looked for, a control token stands in the text as a surrogate, which no text can hold.
+# While stop strings are searched for, a surrogate stands in for each control token, because no real text has one.
 _FIRST_MARK = 0xD800
 _MARKS = re.compile("[\ud800-\udfff]")
 
@@ -24,7 +24,10 @@ class TextStream:
         self.stopped = False
 
     def feed(self, data: bytes, *, in_run: bool = False) -> None:
-        """`in_run` marks a byte-fallback token. Tokenizers decode a run of those as one: all of it, or none."""
+        """`in_run` marks a byte-fallback token.
+
+        Tokenizers decode consecutive ones together, so all are valid or none is.
+        """
         if in_run:
             self._run += data
         elif data:
@@ -39,14 +42,14 @@ class TextStream:
             self._add(self._marks[name])
 
     def finish(self) -> str:
-        """The whole text."""
+        """Flushes what was held back, and returns the whole text."""
         self._add(self._end_run() + self._decoder.decode(b"", final=True))
         self._release(self._held)
         self._held = ""
         return "".join(self._pieces)
 
     def take(self) -> str:
-        """What is new since the last call."""
+        """Returns the text that is new since the last call."""
         start, self._taken = self._taken, len(self._pieces)
         return "".join(self._pieces[start:])
 
@@ -83,7 +86,7 @@ class TextStream:
 
 
 def _prefix_start(text: str, string: str) -> int:
-    """Where the text's longest ending that could grow into `string` starts."""
+    """Returns the start of the longest suffix of `text` that is a prefix of `string`."""
     at = max(len(text) - len(string), -1)
     while (at := text.find(string[0], at + 1)) >= 0:
         if string.startswith(text[at:]):

@@ -1,4 +1,4 @@
-"""What a model thinks before it answers. No grammar holds it, and it ends by its budget at the latest."""
+"""Tracks the reasoning that a model writes before its answer. No grammar applies to it, and a budget limits it."""
 
 from enum import Enum, auto
 
@@ -9,10 +9,10 @@ from workup_worker.engine.decode.vocabulary import Vocabulary
 
 
 class Phase(Enum):
-    # The model may open a thought, or answer.
+    # The model may start thinking, or answer.
     BEFORE = auto()
     INSIDE = auto()
-    # It may break the line, as it was taught to, or answer.
+    # The model may write the line break that it was trained to put here, or answer.
     AFTER = auto()
     ANSWER = auto()
 
@@ -23,12 +23,12 @@ class Thought:
             raise JobError("invalid_request", UNABLE)
         self._vocabulary, self._budget = vocabulary, budget
         self.opens, self.closes = vocabulary.thought_marks
-        # A template may open the thought itself, or write an empty one to have none.
+        # A chat template may open the block itself, or write an empty block to turn thinking off.
         ending = b"".join(map(vocabulary.spelling, prompt[-4:])).rstrip().decode(errors="replace")
         begun, ended = map(ending.endswith, THOUGHT_MARKS)
         self.phase = Phase.INSIDE if begun else Phase.ANSWER if ended else Phase.BEFORE
         self.text = TextStream([], strip=True)
-        # Between the marks, and in all.
+        # The number of tokens between the opening and closing tags, and the number including the tags.
         self._written = self.tokens = 0
         self.cut = False
 
@@ -40,11 +40,11 @@ class Thought:
         return self._vocabulary.line_breaks if self.phase is Phase.AFTER else []
 
     def is_spent(self, ahead: int = 0) -> bool:
-        """Whether the token that far after the next must close it."""
+        """Whether the token that comes `ahead` positions after the next one must close the block."""
         return self._written + ahead >= self._budget
 
     def takes(self, token: int) -> bool:
-        """Whether the token is the thought's. If not, it is the answer's, and so is all that follows."""
+        """Returns whether the token belongs to this block. If not, it and all later tokens belong to the answer."""
         if self.phase is Phase.INSIDE and token == self.closes:
             self.phase, self.cut = Phase.AFTER, self.is_spent()
             self.text.finish()

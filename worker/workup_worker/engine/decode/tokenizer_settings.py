@@ -17,6 +17,7 @@ def drop_training_settings(tokenizer: Any) -> None:
         backend.no_truncation()
     if getattr(backend.model, "dropout", None):
         backend.model.dropout = None
-    # Its cache would keep the words of erased prompts. Each thread has its own, which `_clear_cache` does not free.
+    # The BPE cache would keep the words of erased prompts. It is turned off, because each thread has its own cache,
+    # which `_clear_cache` does not free.
     if hasattr(backend.model, "_resize_cache"):
         backend.model._resize_cache(0)

@@ -33,18 +33,19 @@ class Vocabulary:
         opens, closes = (ids.get(mark, self.size) for mark in THOUGHT_MARKS)
         self.thought_marks = (opens, closes) if max(opens, closes) < self.size else None
         self.line_breaks = [at for at, piece in enumerate(self.pieces[: self.size]) if piece in (b"\n", b"\n\n")]
-        # One id for the tokens that differ only by case or outer space: a copied phrase often starts with another.
+        # Maps tokens that differ only in case or surrounding space to one id. Drafts match on these ids, because a
+        # phrase that the model copies often starts with such a variant.
         first: dict[bytes, int] = {}
         self.folded = [first.setdefault(piece.strip().lower() or piece, at) for at, piece in enumerate(self.pieces)]
 
     def with_eos(self, token: int) -> "Vocabulary":
-        """The same, with one more token that ends an output."""
+        """Returns the same vocabulary with one more end-of-text token."""
         if token not in self._with_eos:
             self._with_eos[token] = Vocabulary(self._tokenizer, self.size, [token, *self.eos])
         return self._with_eos[token]
 
     def spelling(self, token: int) -> bytes:
-        """Its text, or a control token's name."""
+        """Returns the token's text, or a control token's name."""
         return self.pieces[token] or self.guidance.decode_bytes([token])
 
 
@@ -62,7 +63,7 @@ def _for_grammars(tokenizer: Any, size: int, special: set[int], eos: list[int]) 
             return b"\xff" + (name or "").encode()
         if byte := _BYTE_TOKEN.fullmatch(name):
             return bytes.fromhex(byte[1])
-        # After another token, since a leading space is dropped at the start of a text.
+        # The token is decoded after another one, because a leading space is dropped at the start of a text.
         return tokenizer.convert_tokens_to_string([*anchor, name])[start:].encode()
 
     pieces = [spell(*pair) for pair in enumerate(tokenizer.convert_ids_to_tokens(list(range(size))))]
@@ -70,7 +71,7 @@ def _for_grammars(tokenizer: Any, size: int, special: set[int], eos: list[int]) 
 
 
 class _Greedy(SimpleNamespace):
-    """The tokenizer that llguidance asks for. It only spells drafts, so the longest match will do."""
+    """The tokenizer that llguidance requires. It only tokenises drafts, so taking the longest match is good enough."""
 
     def __init__(self, pieces: list[bytes], eos: int) -> None:
         super().__init__(tokens=pieces, eos_token_id=eos, bos_token_id=None)

@@ -1,1 +1,1 @@
-"""From the settings to weights, adapters and a tokenizer."""
+"""Loads the weights, adapters and tokenizer that the settings name."""

@@ -1,4 +1,4 @@
-"""Adapters as PEFT loads them. A refusal names the stage and the cause."""
+"""Loads adapters through PEFT. An error names the stage and the cause."""
 
 import re
 from typing import Any
@@ -18,9 +18,9 @@ def peft_name(stage: str) -> str:
 
 
 def load_adapter(model: Any, stage: str, adapter: Source, key: str | None = None) -> Any:
-    """Takes an adapter that `check_methods` has passed. The base and the earlier adapters stay as they are.
+    """Loads an adapter that has passed `check_methods`. The base and the earlier adapters do not change.
 
-    It is then selected by `key`, or else by its stage.
+    `select_adapter` then knows it by `key`, or else by its stage.
     """
     what = f"The {stage} adapter {adapter.name}"
     quantised = getattr(model, "is_quantized", False)
@@ -47,7 +47,7 @@ def _attach(model: Any, name: str, folder: str) -> Any:
     config = PeftConfig.from_pretrained(folder)
     config.inference_mode = True
     if config.peft_type == "LORA" and isinstance(config.init_lora_weights, str):
-        # The saved weights replace the initial ones, and some ways to make those fail on a quantised base.
+        # The saved weights replace the initial ones anyway, and some initialisation methods fail on a quantised base.
         config.init_lora_weights = True
     if not isinstance(model, PeftModel):
         return PeftModel.from_pretrained(model, folder, name, config=config, strict_adapter_check="error")
@@ -67,7 +67,7 @@ def _cause(error: Exception) -> str:
 
 
 def select_adapter(model: Any, stage: str | None) -> None:
-    """None is the bare base."""
+    """The stage None selects the bare base."""
     if not isinstance(model, PeftModel):
         return
     if stage is None:

@@ -53,7 +53,7 @@ def load(settings: Settings, lineup: Lineup) -> Engine:
     end_tokens = stage_end_tokens(settings, lineup, sources.adapters, tokenizer, vocabulary)
     activated = invocations(sources.adapters, vocabulary.size)
     runner, note = choose_runner(settings, sources)
-    # The fast runner's self-check has tried its adapters.
+    # The fast runner's self-check has already run its adapters.
     _try_runner(runner, vocabulary, sources.adapters if runner.name == "plain" else {}, settings.quantization != "none")
     release_threads()
 
@@ -154,7 +154,7 @@ def _try_runner(runner: Runner, vocabulary: Vocabulary, adapters: dict[str, Sour
 
 
 def _write_tokens(runner: Runner, vocabulary: Vocabulary, stage: str | None) -> str | None:
-    """A prompt and then a token. Returns what went wrong."""
+    """Runs a prompt and then one token. Returns what went wrong, if anything."""
     chooser, tokens = sampler.Sampler(Generation(raw_prompt=""), vocabulary, [], None), [vocabulary.size // 2] * 2
     try:
         runner.open(0, stage, tokens)
@@ -192,7 +192,7 @@ def read_configs(settings: Settings, base: Source) -> tuple[Any, Any]:
 
 
 def eos_tokens(config: Any, decoding: Any, tokenizer: Any, compat: bool) -> list[int]:
-    """Every id that any of them names; in compatibility mode, only those that `model.generate` stops at."""
+    """Returns every EOS id in the configs and the tokenizer, or in compatibility mode only those of `generate`."""
     named = [getattr(each, "eos_token_id", None) for each in (decoding, config, tokenizer)]
     lists = [each if isinstance(each, list) else [each] for each in named if each is not None]
     return [token for tokens in (lists[:1] if compat else lists) for token in tokens]
@@ -200,12 +200,12 @@ def eos_tokens(config: Any, decoding: Any, tokenizer: Any, compat: bool) -> list
 
 def context_size(config: Any, tokenizer: Any) -> int:
     stated = [getattr(config, key, None) for key in _CONTEXT_KEYS] + [tokenizer.model_max_length]
-    # A tokenizer that states no length has a huge one.
+    # A tokenizer without a stated length reports a huge one, which is ignored.
     return next((size for size in stated if isinstance(size, int) and 0 < size < 2**31), _UNSTATED_CONTEXT)
 
 
 def embedding_width(config: Any) -> int:
-    """Of a token's embedding. OPT's is narrower than its layers."""
+    """Returns the width of a token's embedding, which in OPT is less than the hidden size."""
     return int(getattr(config, "word_embed_proj_dim", None) or getattr(config, "hidden_size", 0))
 
 

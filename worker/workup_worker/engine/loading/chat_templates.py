@@ -22,11 +22,11 @@ _FOR_TOOLS = "additional_chat_templates/tool_use.jinja"
 def choose_templates(
     settings: Settings, base_name: str, model_type: str, folder: Path, tokenizer: Any, multimodal: bool = False
 ) -> Templates:
-    """Those of the base, and of every stage that chooses none. `folder` holds the tokenizer's files."""
+    """Returns the templates of the base, and of every stage that chooses none. `folder` has the tokenizer's files."""
     if settings.chat_template:
         return _from_file(settings.chat_template.expanduser())
     own = _pair(_processors(folder) or tokenizer.chat_template)
-    # That form has no place for a picture.
+    # The fixed Mistral template has no place for an image.
     if not multimodal and _gets_mistral_form(settings, base_name, model_type, own):
         return Templates(MISTRAL, own.tools if "tools" in own.tools else MISTRAL)
     return own
@@ -48,7 +48,7 @@ def _gets_mistral_form(settings: Settings, base_name: str, model_type: str, own:
 def stage_templates(
     settings: Settings, lineup: Lineup, adapters: dict[str, Source], shared: Templates
 ) -> dict[str, Templates]:
-    """Those of the stages that choose their own, or whose adapter was saved with other ones than `shared`."""
+    """Returns the templates of the stages that choose their own, or whose adapter was saved with different ones."""
     found = {}
     for name, stage in lineup.stages.items():
         if stage.chat_template == BASE or not lineup.serves(name):
@@ -66,7 +66,7 @@ def stage_templates(
 def stage_end_tokens(
     settings: Settings, lineup: Lineup, adapters: dict[str, Source], tokenizer: Any, vocabulary: Vocabulary
 ) -> dict[str, int]:
-    """For each adapter that was saved with an end-of-text token at which the base does not stop."""
+    """Returns, by stage, each end-of-text token that an adapter was saved with and that the base does not stop at."""
     found = {}
     for stage, adapter in adapters.items():
         if settings.compat or lineup.stages[stage].chat_template == BASE:
@@ -109,7 +109,7 @@ def _tokenizer_folder(settings: Settings, stage: str, adapter: Source) -> Path:
 
 
 def _saved_templates(folder: Path) -> Templates | None:
-    """As transformers would read them. An adapter's folder often lacks the rest of the tokenizer."""
+    """Reads the templates as transformers would, because an adapter's folder often lacks the rest of the tokenizer."""
     files = {"default": folder / _JINJA, "tool_use": folder / _FOR_TOOLS}
     in_files = {name: read_text(file) for name, file in files.items() if file.is_file()}
     saved = _processors(folder) or in_files or _read_config(folder).get("chat_template")
@@ -150,5 +150,5 @@ def _from_file(file: Path) -> Templates:
 
 
 def _lines(templates: Templates) -> list[list[str]]:
-    """Jinja ignores the kind of line ending, and the last one."""
+    """Templates are compared by lines, because Jinja ignores the kind of line ending and a final line break."""
     return [text.splitlines() for text in templates]

@@ -28,7 +28,8 @@ def _reading(file: Path) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        # The plain runner then meets the same file, and explains it as transformers does.
+        # The worker then falls back to the plain runner, which reads the same file and reports transformers'
+        # explanation.
         raise Unsuited(f"it cannot read {file.name} ({type(error).__name__})") from None
 
 
@@ -37,10 +38,11 @@ def _unpickle(file: Path) -> dict[str, torch.Tensor]:
 
 
 def tensor_names(folder: Path, patterns: tuple[str, ...]) -> dict[str, Path]:
-    """Each tensor's file, among the files of the first pattern that has any."""
+    """Returns each tensor's file, among the files of the first pattern that matches any."""
     files = next((found for pattern in patterns if (found := matching(folder, [pattern]))), [])
     for pattern in patterns:
-        # A folder may also hold variants, or the shards of an earlier save. These are the ones transformers reads.
+        # A folder may also hold variants, or the shards of an earlier save. Only the files that transformers reads are
+        # kept.
         whole = folder / pattern.replace("*", "")
         if whole in files:
             files = [whole]
@@ -86,7 +88,8 @@ class Checkpoint:
             raise Unsuited(f"it does not cover NF4 in blocks of {state['blocksize']}")
         scales = parts[f"{weight}.absmax"]
         if "nested_blocksize" in state:
-            # The scales are themselves codes, with a scale for each block of them and one offset.
+            # With double quantisation the scales are themselves codes, with a scale for each block of them and one
+            # offset.
             factors = parts[f"{weight}.nested_absmax"].repeat_interleave(state["nested_blocksize"])[: len(scales)]
             scales = (
                 parts[f"{weight}.nested_quant_map"].index_select(0, scales.int()) * factors + state["nested_offset"]

@@ -14,7 +14,7 @@ _NEWEST_IN_OLDER_BUILD = 9
 
 
 def choose_device(wanted: str) -> tuple[str, str | None]:
-    """The device, and a warning if `auto` had to pass over a GPU."""
+    """Returns the device, and a warning if `auto` had to skip a GPU."""
     wanted = wanted.strip().lower()
     gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
     present = ["cuda"] * bool(gpus) + [f"cuda:{index}" for index in range(gpus)]
@@ -37,12 +37,12 @@ def choose_device(wanted: str) -> tuple[str, str | None]:
 
 
 def driver_version() -> str | None:
-    """NVIDIA's, if one is loaded."""
+    """Returns the version of NVIDIA's driver, if one is loaded."""
     return next(iter(_ask_driver("driver_version")), None)
 
 
 def _ask_driver(field: str) -> list[str]:
-    """A version number for each card."""
+    """Returns a version number from nvidia-smi for each card."""
     command = ["nvidia-smi", f"--query-gpu={field}", "--format=csv,noheader"]
     try:
         found = subprocess.run(command, capture_output=True, text=True, timeout=30, check=True).stdout.split()

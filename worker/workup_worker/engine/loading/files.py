@@ -16,12 +16,12 @@ from workup.system import Settings
 from workup.types import hash_file, hash_structure, hash_text
 from workup_worker.engine.types import Source
 
-# A smaller file is hashed faster than a stale hash is worth risking.
+# A smaller file is hashed so quickly that caching its hash is not worth the risk of a stale one.
 _CACHE_FROM_BYTES = 16 << 20
 
 
 def _progress(name: str) -> type[tqdm]:
-    """Of the Hub client's three bars, only the one that counts bytes, and only on a terminal once it has any."""
+    """Shows only the Hub client's bar that counts bytes, and only on a terminal when there is a download."""
 
     class Progress(tqdm):
         def __init__(self, *args: Any, **options: Any) -> None:
@@ -51,10 +51,10 @@ def _permitted(path: Path) -> Iterator[None]:
 
 
 def fetch(name: str, patterns: list[str], what: str, settings: Settings) -> tuple[Path, str | None]:
-    """The folder that holds the matching files of a folder, Hub id or `id@revision`, and the Hub's commit."""
+    """Takes a folder, a Hub id or `id@revision`. Returns the folder with the matching files, and the Hub's commit."""
     folder = Path(name).expanduser()
     with contextlib.suppress(FileNotFoundError, NotADirectoryError), _permitted(folder):
-        # Listing the folder and looking into it are separate rights.
+        # Listing a folder and reading its entries need separate permissions, so both are tried.
         for file in folder.iterdir():
             file.lstat()
         return folder.resolve(), None
@@ -111,13 +111,13 @@ def read_json(file: Path) -> dict[str, Any]:
 
 
 def hash_files(files: Iterable[Path], settings: Settings) -> str:
-    """Over names and contents, so it is the same in any folder on any machine."""
+    """Hashes the names and contents, so the result is the same in any folder on any machine."""
     return hash_structure({file.name: _hash_file(file, settings.cache_dir / "hashes") for file in files})
 
 
 def _hash_file(file: Path, cache: Path) -> str:
     with _permitted(file):
-        file.open("rb").close()  # Here, since a known hash would hide that the file cannot be read.
+        file.open("rb").close()  # A cached hash would otherwise hide that the file cannot be read.
     stat = file.stat()
     large = stat.st_size >= _CACHE_FROM_BYTES
     # The change time catches a file that was replaced by one of the same size and modification time.

@@ -1,4 +1,4 @@
-"""Holds an adapter of any kind to one rule: loading it changes nothing that the model already had."""
+"""Checks that loading an adapter of any kind changes nothing that the model already had."""
 
 import contextlib
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from torch import nn
 
 # Tensors are read in pieces of this many elements, so that no check needs a second copy of one.
 _PIECE = 1 << 20
-# What a trip through bfloat16 or float16 can do to a weight.
+# The most that a round trip through bfloat16 or float16 can change a weight.
 _RELATIVE_ROUNDING, _ABSOLUTE_ROUNDING = 2**-7, 2**-24
 
 
@@ -19,7 +19,7 @@ class ModelChanged(Exception):
 
 @contextlib.contextmanager
 def unchanged(model: nn.Module) -> Iterator[None]:
-    """Raises ModelChanged if the block rewrites a weight or takes a layer out. It may add both, and wrap layers."""
+    """Raises ModelChanged if the block rewrites a weight or removes a layer. It may add either, and may wrap layers."""
     before = {module: (name, _checksums(module)) for name, module in model.named_modules()}
     owned = {id(weight) for weight in model.parameters()}
 
@@ -42,7 +42,7 @@ def unchanged(model: nn.Module) -> Iterator[None]:
 
 
 def _checksums(module: nn.Module) -> dict[str, list[int]]:
-    """Of the module's own tensors. One that is offloaded from its device has no values to read."""
+    """Returns checksums of the module's own tensors, except offloaded ones, which have no values to read."""
     tensors = [*module.named_parameters(recurse=False), *module.named_buffers(recurse=False)]
     return {name: _checksum(tensor) for name, tensor in tensors if not tensor.is_meta}
 
@@ -55,7 +55,7 @@ def _checksum(tensor: torch.Tensor) -> list[int]:
 
 
 def _weighted_sum(piece: torch.Tensor) -> int:
-    """Of its bytes as 64-bit words, each times an odd number for its place. It is exact, and runs on any device."""
+    """Sums the bytes as 64-bit words, each times an odd number for its position. This is exact on any device."""
     words = torch.zeros(piece.nbytes // 8 + 1, dtype=torch.int64, device=piece.device)
     words.view(piece.dtype)[: len(piece)] = piece
     return int(words.mul_(torch.arange(1, 2 * len(words), 2, device=piece.device)).sum())

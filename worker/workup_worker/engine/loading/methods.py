@@ -1,4 +1,4 @@
-"""Every method and LoRA setting of PEFT, by what Workup does with it. What is in none of these tables is refused."""
+"""Classifies every method and LoRA setting of PEFT by how Workup runs it. Anything not listed here is refused."""
 
 import dataclasses
 import re
@@ -63,7 +63,7 @@ REFUSED_SETTINGS = {
     "kasa_config": f"{_REWRITES}. To use it, {MERGE}",
     "arrow_config": "routes among several adapters. Give each of them a stage",
     "megatron_config": f"needs Megatron's layers. Export it for the transformers model, without that key in {CONFIG}",
-    # PVeRA's.
+    # This setting belongs to PVeRA.
     "sample_at_inference": f"makes its output random, whatever the seed. Set it to false in {CONFIG}",
 }
 
@@ -75,7 +75,7 @@ REFUSED_INITIALISATIONS = {
     "loftq": f"{_REWRITES}. To use it, {MERGE}. {_UNMARK}",
 }
 
-# PEFT's first releases saved this key. It only said when to merge.
+# PEFT's first versions saved this key. It only said when to merge.
 _RETIRED = {"merge_weights"}
 _PLAIN_WORDS = {"use_dora": "DoRA", "modules_to_save": "saved modules (modules_to_save)"}
 
@@ -101,7 +101,7 @@ def check_methods(adapters: dict[str, Source]) -> None:
 
 
 def extensions(config: dict[str, Any]) -> list[str]:
-    """In words, what a checked adapter uses beyond the plain LoRA that the fast runner covers."""
+    """Names the features of a checked adapter that go beyond plain LoRA, which is all that the fast runner supports."""
     if config["peft_type"] != "LORA":
         return [config["peft_type"]]
     names = [name for name in sorted(EXTENSIONS) if config.get(name) not in (None, False, "none", [], {})]
@@ -137,7 +137,7 @@ def ignored_settings(adapters: dict[str, Source]) -> list[str]:
 
 
 def remedy(adapter: Source, quantised: bool, beside_others: bool = False) -> str:
-    """For an adapter that PEFT fails to load or to run."""
+    """Returns advice for an adapter that PEFT fails to load or to run."""
     advice = []
     if used := " and ".join(extensions(read_config(adapter))):
         advice.append(f"It uses {used}.")
@@ -149,7 +149,7 @@ def remedy(adapter: Source, quantised: bool, beside_others: bool = False) -> str
 
 
 def _objection(config: dict[str, Any]) -> str | None:
-    """What is wrong and what to do, as it follows the adapter's name."""
+    """Returns what is wrong and what to do about it, as words that follow the adapter's name in a sentence."""
     method = str(config.get("peft_type"))
     if config.get("peft_type") is None:
         return f"has no peft_type in its {CONFIG}. Save it with PEFT's save_pretrained()"
@@ -194,20 +194,23 @@ def _unknown(what: str) -> str:
 
 
 def _peft_fields(config: dict[str, Any]) -> set[str]:
-    import peft  # It takes seconds, and plain LoRA does not need it.
+    import peft  # Importing PEFT takes seconds, and plain LoRA does not need it.
 
     return {field.name for field in dataclasses.fields(peft.PEFT_TYPE_TO_CONFIG_MAPPING[config["peft_type"]])}
 
 
 def _unknown_keys(config: dict[str, Any]) -> list[str]:
-    """Those that are set. A newer PEFT also saves the switches that are off."""
+    """Returns only the unknown keys that are set, because a newer PEFT also saves the switches that are off."""
     is_lora = config["peft_type"] == "LORA"
     known = {"init_lora_weights", *PLAIN_SETTINGS, *EXTENSIONS} if is_lora else _peft_fields(config)
     return sorted(name for name, value in config.items() if value and name not in known | _RETIRED)
 
 
 def _may_change_output(config: dict[str, Any], name: str) -> bool:
-    """A switch may, and so may any setting of this PEFT or a newer one. Another key is a trainer's note."""
+    """A key that is true may change the output, and so may any setting of this PEFT or a newer one.
+
+    Any other key is taken to be a trainer's note.
+    """
     is_newer = _release(config.get("peft_version")) > _release(version("peft"))
     return config[name] is True or name in _peft_fields(config) or is_newer
 

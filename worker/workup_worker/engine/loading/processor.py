@@ -1,4 +1,4 @@
-"""Whether the base sees pictures or hears sound, and the processor that prepares those for it."""
+"""Decides whether the base takes images or audio, and loads the processor that prepares them."""
 
 import copy
 from dataclasses import dataclass
@@ -19,21 +19,24 @@ from workup_worker.engine.types import Sources
 
 _CONFIGS = ["preprocessor_config.json", "processor_config.json", "video_preprocessor_config.json"]
 _DECODERS = ("pillow", "pi-heif", "pypdfium2", "av")
-# It rises with any change to how `workup.media` turns a file into pictures or samples.
+# This is part of the fingerprint. Raise it with any change to how `workup.media` decodes a file.
 _DECODING = 2
 _FONT_FOLDERS = Path("/usr/share/fonts"), Path("/usr/local/share/fonts")
 
 
 @dataclass(frozen=True)
 class Processor:
-    # transformers' own.
+    # The processor from transformers.
     call: Any
-    # For the fingerprint.
+    # What the processor adds to the fingerprint.
     traits: dict[str, Any]
 
 
 def is_multimodal(sources: Sources) -> bool:
-    """Some checkpoints also load as a text model, whose layers have other names. Adapters trained on that get that."""
+    """Some multimodal checkpoints also load as a text model, whose layers have other names.
+
+    If an adapter was trained on that text model, the base is loaded as one.
+    """
     kind = read_json(sources.base.folder / "config.json").get("model_type")
     if (whole := modeling_auto.MODEL_FOR_MULTIMODAL_LM_MAPPING_NAMES.get(kind)) is None:
         return False
@@ -54,7 +57,7 @@ def model_class(sources: Sources) -> Any:
 
 
 def load_processor(settings: Settings, sources: Sources, tokenizer: Any) -> tuple[Processor | None, str | None]:
-    """None for a text model. If one that could take media is left with text, also a warning."""
+    """Returns the processor, or None for a text model, and a warning if a multimodal model can only be given text."""
     if not is_multimodal(sources) or wants_text_only(settings):
         return None, None
     folder, _ = fetch(pinned_name(sources.base), _CONFIGS + TOKENIZER_FILES, "The base model", settings)
@@ -64,16 +67,16 @@ def load_processor(settings: Settings, sources: Sources, tokenizer: Any) -> tupl
     except Exception as error:
         cause = first_line(error).partition(". ")[0]
         return None, f"The model takes only text, since its processor cannot be loaded: {cause}."
-    # A processor may switch padding on in it.
+    # The processor gets a copy, because it may turn on the tokenizer's padding.
     call.tokenizer = copy.deepcopy(tokenizer)
     described = {
         "files": hash_files(matching(folder, _CONFIGS), settings),
-        # With torchvision installed, other classes scale pictures, to other bytes.
+        # With torchvision installed, different classes resize images, and give different pixels.
         "classes": {name: type(part).__name__ for name, part in parts.items()},
         "options": settings.processor_options,
         "video_frames": settings.video_frames,
         "decoding": _DECODING,
-        # They draw the text of a PDF that embeds none.
+        # The system's fonts draw the text of a PDF that does not embed its own.
         "fonts": sorted(file.name for folder in _FONT_FOLDERS for file in folder.rglob("*.[ot]t[fc]")),
     }
     versions = {f"{package}_version": version(package) for package in _DECODERS}

@@ -1,4 +1,4 @@
-"""Random weights of a real model's shape, for timing a device with no download. They cost what trained ones cost."""
+"""Random weights in a real model's shape, for timing a device without a download. They run as fast as trained ones."""
 
 import json
 import zlib
@@ -22,7 +22,7 @@ def mistral_7b() -> Any:
 
 
 class RandomWeights:
-    """Already in NF4. A weight is made on the device from its name, so it is the same each time that it is read."""
+    """NF4 weights that are generated on the device. Each is seeded by its name, so it is the same at every read."""
 
     head = HEAD
 
@@ -49,7 +49,7 @@ class RandomWeights:
 
 
 def write_adapter(folder: Path, spec: Spec, seed: int) -> None:
-    """Rank 16 on every linear layer, and small enough that the model still answers much as its base does."""
+    """Writes a rank-16 adapter on every linear layer, weak enough that the model still answers much like its base."""
     random, tensors = torch.Generator().manual_seed(seed), {}
     # The last part of a fused layer ends where the whole does.
     for linear in {each.name: each for each in sorted(spec.linears, key=lambda each: each.first)}.values():
@@ -57,7 +57,7 @@ def write_adapter(folder: Path, spec: Spec, seed: int) -> None:
         tensors[f"{key}.lora_A.weight"] = torch.randn(RANK, linear.inputs, generator=random) * linear.inputs**-0.5
         tensors[f"{key}.lora_B.weight"] = torch.randn(linear.first + linear.outputs, RANK, generator=random) * 0.01
     targets = sorted({linear.name.rpartition(".")[2] for linear in spec.linears})
-    # Not through PEFT, which writes the targets in another order each time and so changes the adapter's hash.
+    # PEFT is not used here, because it writes the targets in a different order each time, which changes the hash.
     stated = {"peft_type": "LORA", "task_type": "CAUSAL_LM", "r": RANK, "lora_alpha": RANK, "target_modules": targets}
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "adapter_config.json").write_text(json.dumps(stated))

@@ -1,4 +1,4 @@
-"""The plain runner's model, transformers' and PEFT's own modules, with no base weights in memory.
+"""The reference model: transformers' and PEFT's own modules, with no base weights in memory.
 
 Each layer reads its weight when it is called. So PEFT decides where an adapter sits and how it is scaled,
 transformers gives the rotary angles, and the fast runner can be checked against both without a second copy of the
@@ -17,7 +17,7 @@ from workup_worker.engine.loading.adapters import load_adapter, peft_name
 from workup_worker.engine.models import EMBEDDING, Adapter, Spec, Unsuited, Weights, as_lora, text_name
 from workup_worker.engine.types import Source
 
-# Angles are computed in runs of one length, so that none depends on how many are needed.
+# Angles are computed in runs of a fixed length, so that no value depends on how many are needed.
 _ANGLE_RUN = 1024
 
 
@@ -61,7 +61,7 @@ class ReferenceModel:
 
     @torch.no_grad()
     def logits(self, tokens: list[int], stages: list[str | None], last: int) -> torch.Tensor:
-        """Float32 throughout: [stages, last, vocabulary], on the CPU. The stage None is the bare base.
+        """Computes in float32, and returns [stages, last, vocabulary] on the CPU. The stage None is the bare base.
 
         An activated adapter applies to every token here.
         """
@@ -86,7 +86,7 @@ def rotary_table(config: Any, spec: Spec, length: int) -> torch.Tensor:
 
 
 def _rotary_embedding(config: Any) -> nn.Module:
-    """transformers' own, on the CPU."""
+    """Returns transformers' rotary embedding module, on the CPU."""
     return type(empty_network(config).get_decoder().rotary_emb)(config.get_text_config())
 
 

@@ -22,9 +22,9 @@ def entry_name(kind: str, *key: Any) -> str:
 def consult(
     config: Any, weights: Weights, stash: Stash, sources: dict[str, Source], tokens: list[int], last: int
 ) -> tuple[list[Adapter], torch.Tensor]:
-    """The adapters as PEFT reads them, and the logits after the `last` tokens under each. The bare base comes first.
+    """Returns the adapters as PEFT reads them, and the logits of the `last` tokens under each, the bare base first.
 
-    Each is kept by itself, so that a start builds a model only for those that are new.
+    Each adapter is cached separately, so that a start builds the reference model only for the new ones.
     """
     names = {stage: entry_name("adapter", tokens, last, stage and sources[stage].sha256) for stage in (None, *sources)}
     entries = {stage: stash.find(name) or {} for stage, name in names.items()}
@@ -46,7 +46,7 @@ def _adapter_in(entry: dict[str, torch.Tensor]) -> Adapter:
 
 
 def cached_rotary_table(config: Any, spec: Spec, stash: Stash, length: int) -> torch.Tensor:
-    """As `reference.rotary_table`. The length follows the free memory, so it is rounded up to a power of two."""
+    """Caches `reference.rotary_table`. The length varies with free memory, so it is rounded up to a power of two."""
     length = min(spec.context, 1 << (length - 1).bit_length())
 
     def make() -> dict[str, torch.Tensor]:

@@ -12,7 +12,7 @@ _REMOVE = f"If it also fits another revision, set `revision` to null in its {CON
 
 
 def with_revision(base: str, adapters: dict[str, Source], settings: Settings) -> str:
-    """The base's name, with the adapters' revision if it has none of its own. Raises SetupError."""
+    """Returns the base's name, with the adapters' revision if it has none of its own. Raises SetupError."""
     if "@" in base or not (pinned := _pinned(base, adapters, settings)):
         return base
     stage, revision = next(iter(pinned.items()))
@@ -38,7 +38,10 @@ def check_revisions(base: Source, adapters: dict[str, Source], settings: Setting
 
 
 def _pinned(base: str, adapters: dict[str, Source], settings: Settings) -> dict[str, str]:
-    """By stage. A revision says nothing about a folder, or about a copy in another repository."""
+    """Returns the pinned revisions by stage.
+
+    A revision does not apply to a folder, or to a copy in another repository.
+    """
     if settings.compat or Path(base).expanduser().is_dir():
         return {}
     configs = {stage: read_config(adapter) for stage, adapter in adapters.items()}

@@ -10,12 +10,12 @@ from workup_worker.engine.preparer import Preparer
 from workup_worker.engine.prompt.invocation import find_invocation, no_invocation
 from workup_worker.engine.sequence import Prompt
 
-# They differ only at the end, so two prompts first differ where the case ends.
+# These sample cases differ only at the end, so their two prompts first differ where the case ends.
 _CASES = "A patient has had a cough for three days", "A patient has had a cough for three weeks"
 
 
 class _Layout(NamedTuple):
-    """Of one stage's prompt, with a sample case."""
+    """Where the case and the invocation lie in one stage's prompt."""
 
     # The prompt's tokens up to the end of the case. None if it does not hold the case.
     through_case: list[int] | None
@@ -23,7 +23,7 @@ class _Layout(NamedTuple):
 
 
 def sharing_warnings(lineup: Lineup, preparer: Preparer) -> list[str]:
-    """Renders each stage that has an activated adapter, in each chain."""
+    """Renders each stage that has an activated adapter, in each stage chain."""
     found: list[str] = []
     for chain in (lineup.chain, *lineup.chains.values(), *([stage] for stage in lineup.stages)):
         first: tuple[str, list[int]] | None = None
@@ -51,7 +51,7 @@ def sharing_warnings(lineup: Lineup, preparer: Preparer) -> list[str]:
 def _layout(
     lineup: Lineup, preparer: Preparer, stage: str, earlier: list[str], invocation: list[int]
 ) -> _Layout | None:
-    """None if the stage cannot be rendered without real outputs."""
+    """Returns None if the stage cannot be rendered without real outputs."""
 
     def render(case: str) -> Prompt:
         request, context = JobRequest(stage=stage), Context(case, dict.fromkeys(earlier, "{}"))

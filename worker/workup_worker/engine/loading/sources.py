@@ -32,14 +32,14 @@ def resolve_sources(settings: Settings, lineup: Lineup) -> Sources:
 
 
 def resolve_configs(settings: Settings, lineup: Lineup) -> Sources:
-    """For a model that a server runs. No weights are downloaded, and each source's hash covers only its configs."""
+    """Resolves a model that a vLLM server runs. No weights are downloaded, so each hash covers only the configs."""
     return Sources(*_resolve_all(settings, lineup, with_weights=False), device="cpu")
 
 
 def _resolve_all(settings: Settings, lineup: Lineup, with_weights: bool) -> tuple[Source, dict[str, Source]]:
     transformers_logging.set_verbosity_error()
     transformers_logging.disable_progress_bar()
-    enable_progress_bars()  # The line above turns off those of downloads too.
+    enable_progress_bars()  # The line above also turns off the progress bars of downloads.
     forms, adapter_forms = (_WEIGHTS, _ADAPTER_WEIGHTS) if with_weights else (_NO_WEIGHTS, _NO_WEIGHTS)
     adapters = {
         stage: _resolve(name.strip(), f"The {stage} adapter", [CONFIG], adapter_forms, settings)
@@ -87,7 +87,7 @@ def check_base_names(base: str, adapters: dict[str, Source], settings: Settings)
 
 
 def base_spellings(base: str, settings: Settings) -> set[str]:
-    # The whole setting is a name too, since a folder's may hold a comma.
+    # The whole setting counts as a name too, because a folder's name may contain a comma.
     names = [base, *settings.base_model_aliases, settings.base_model_alias or base]
     return {spelling for name in names for spelling in spellings(name)}
 

@@ -1,7 +1,7 @@
-"""Tensors kept on disk between starts. An entry is whole or absent.
+"""Caches tensors on disk between starts. An entry is either complete or absent.
 
-It is written under another name and then renamed, and its checksum is tested on every read. So a crash, a full disk
-or two workers writing at once can cost the time to make an entry again, and nothing else.
+An entry is written under a temporary name and then renamed, and its checksum is verified on every read. A crash, a full
+disk or two workers writing at once therefore only cost the time to create the entry again.
 """
 
 import contextlib
@@ -20,14 +20,14 @@ log = structlog.get_logger()
 
 class Stash:
     def __init__(self, folder: Path) -> None:
-        """Its neighbours are the folders of other models."""
+        """`folder` belongs to one model. Its sibling folders belong to other models, and `trim` covers them too."""
         self.folder = folder
         self.has_written = self._warned = False
         # A file's time may lag the clock.
         self._opened = time.time() - 2
 
     def fetch(self, name: str, make: Callable[[], dict[str, torch.Tensor]]) -> dict[str, torch.Tensor]:
-        """The entry's tensors, on the CPU: from the disk, or else made and stored."""
+        """Returns the entry's tensors, on the CPU. If the entry is missing, `make` creates it."""
         return self.find(name) or self.keep(name, make())
 
     def find(self, name: str) -> dict[str, torch.Tensor] | None:
@@ -50,7 +50,7 @@ class Stash:
             (self.folder / name).unlink()
 
     def trim(self, most_bytes: float) -> None:
-        """Deletes the entries of any model that were used longest ago, but none that was used since this opened."""
+        """Deletes the least recently used entries of any model, but none that was used since this cache was opened."""
         with contextlib.suppress(OSError):
             files = filter(Path.is_file, self.folder.parent.glob("*/**/*"))
             entries = sorted(((file.stat(), file) for file in files), key=lambda each: each[0].st_mtime)

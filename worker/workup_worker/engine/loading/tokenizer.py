@@ -1,4 +1,4 @@
-"""Finds the tokenizer, in the order of choice that the four-adapter service has."""
+"""Finds the tokenizer, trying its sources in the same order as the old four-adapter service."""
 
 from typing import Any
 
@@ -24,7 +24,7 @@ _BIOMISTRAL = "BioMistral/BioMistral-7B"
 
 
 class _NoTokenizer(SetupError):
-    """The folder or repository holds none."""
+    """The folder or repository has no tokenizer."""
 
 
 def candidates(settings: Settings, sources: Sources) -> list[str]:
@@ -37,9 +37,9 @@ def candidates(settings: Settings, sources: Sources) -> list[str]:
 
 
 def load_tokenizer(settings: Settings, sources: Sources) -> tuple[Any, Source, str | None]:
-    """The tokenizer, and a warning if it is not the first choice.
+    """Returns the tokenizer, its source, and a warning if it is not the first choice.
 
-    A candidate is passed over only if it holds none and the user did not name it, or in compatibility mode.
+    A candidate is skipped only if it has no tokenizer and the user did not name it, or in compatibility mode.
     """
     names, causes = candidates(settings, sources), list[str]()
     for name in names:

@@ -34,12 +34,12 @@ FAMILIES: dict[str, Callable[[Any], Spec]] = {
     "qwen3": qwen3.describe,
     "smollm3": smollm3.describe,
 }
-# The others change their angles with the length of the whole sequence, so a token's keys would not last.
+# The other types change their angles with the sequence's length, which would make cached keys invalid.
 _ROTARY_TYPES = ("default", "linear", "llama3", "yarn")
 
 
 def describe(config: Any) -> Spec:
-    """Takes transformers' config of a covered family. Raises Unsuited for an option that is not covered."""
+    """Takes transformers' config of a supported family. Raises Unsupported for an option that is not supported."""
     spec = FAMILIES[config.model_type](text := config.get_text_config())
     for rotary in (text.rope_parameters[kind] if kind else text.rope_parameters for kind in spec.rotaries):
         if rotary["rope_type"] not in _ROTARY_TYPES:

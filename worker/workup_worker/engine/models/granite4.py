@@ -1,4 +1,4 @@
-"""Granite 4 without Mamba or experts: Granite, with the gate and its up stored as one."""
+"""Granite 4 without Mamba or experts: Granite, with the gate and up projections stored as one layer."""
 
 from dataclasses import replace
 from typing import Any

@@ -1,7 +1,8 @@
 """The one description of a model's forward pass. A family writes it, and every back end reads it.
 
-A model is a list of steps over a float32 residual stream. A `Norm` reads the stream. An `Attend` or a `Gate` reads the
-norm's rows. An `Add` projects their result and adds it to the stream. The last step is the norm before the head.
+A model is a list of operations on a float32 residual stream. A `Norm` reads the stream. An `Attention` or a
+`GatedActivation` reads the norm's rows. A `ResidualAdd` projects their result and adds it to the stream. The last
+operation is the norm before the head.
 """
 
 import dataclasses
@@ -12,12 +13,12 @@ from typing import Any, TypeVar
 
 
 class Unsuited(Exception):
-    """The fast runner, or one of its back ends, should not run this. The message says why, as a clause."""
+    """The fast runner, or one of its back ends, cannot run this. The message is a clause that gives the reason."""
 
 
 @dataclass(frozen=True)
 class Linear:
-    """`outputs` rows of a checkpoint's linear layer, from `first` on: a fused layer holds several."""
+    """`outputs` rows of a checkpoint's linear layer, starting at row `first`. A fused layer holds several of these."""
 
     name: str
     outputs: int
@@ -52,17 +53,17 @@ class Norm:
 class Attend:
     # Queries, keys and values.
     linears: tuple[Linear, ...]
-    # Its place in the cache.
+    # The layer's index in the key-value cache.
     layer: int
     scale: float
-    # How many tokens a token sees, itself included. None is all before it.
+    # The sliding window: how many tokens a token attends to, itself included. None means all earlier tokens.
     window: int | None = None
     rotary: bool = True
-    # Which of the model's `rotaries` gives the angles.
+    # The index of this layer's rotary table in the model's `rope_kinds`.
     angles: int = 0
-    # For each head of the queries and of the keys, before they turn. Both have one epsilon.
+    # Norms for each head of the queries and of the keys, applied before the rotary embedding. Both have one epsilon.
     head_norms: tuple[Norm, Norm] | None = None
-    # A score becomes `cap * tanh(score / cap)`.
+    # Soft-capping: a score becomes `cap * tanh(score / cap)`.
     cap: float | None = None
 
 
@@ -78,7 +79,7 @@ class Gate:
 class Add:
     linears: tuple[Linear, ...]
     multiplier: float = 1
-    # Of the projection, before it is multiplied and added.
+    # A norm on the projection's output, before it is multiplied and added.
     norm: Norm | None = None
 
 
@@ -96,18 +97,18 @@ class Spec:
     context: int
     steps: tuple[Step, ...]
     embedding_multiplier: float = 1
-    # Whether transformers' embedding layer applies that, so that prompt embeddings have it already.
+    # Whether transformers' embedding layer applies that multiplier, so that prompt embeddings already include it.
     embeds_multiplied: bool = False
     # The kinds of layer that have rotary angles of their own, as the config names them.
     rotaries: tuple[str | None, ...] = (None,)
-    # As an `Attend`'s, for the logits.
+    # Soft-capping of the logits, as in `Attention.cap`.
     cap: float | None = None
 
     def each(self, kind: type[Kind]) -> list[Kind]:
         return [step for step in self.steps if isinstance(step, kind)]
 
     def changed(self, kind: type[Kind], fields: Callable[[Kind], dict[str, Any]]) -> "Spec":
-        """With other `fields` in every step of one kind."""
+        """Returns a copy in which `fields` replaces some fields of every operation of one kind."""
         steps = (dataclasses.replace(step, **fields(step)) if isinstance(step, kind) else step for step in self.steps)
         return dataclasses.replace(self, steps=tuple(steps))
 
@@ -117,7 +118,7 @@ class Spec:
 
     @property
     def norms(self) -> list[Norm]:
-        """Those within other steps too."""
+        """Every norm, including those inside other operations."""
         of_heads = [norm for step in self.each(Attend) for norm in step.head_norms or ()]
         return [*self.each(Norm), *of_heads, *(step.norm for step in self.each(Add) if step.norm)]
 

@@ -20,7 +20,7 @@ NF4_VALUES = (
 
 
 def text_name(name: str) -> str:
-    """A multimodal checkpoint's name for a weight or layer, as a text model has it."""
+    """Converts a multimodal checkpoint's name for a weight or layer to the name that a text model has for it."""
     return re.sub(r"^(?:model\.language_model|language_model\.model)\b", "model", name).removeprefix("language_model.")
 
 
@@ -42,7 +42,7 @@ class Matrix:
         return len(self.values), self.values.shape[1] * (1 if self.scales is None else 2)
 
     def dequantised(self) -> torch.Tensor:
-        """Float32."""
+        """Returns the weights in float32."""
         if self.scales is None:
             return self.values.float()
         values = nf4_pairs().to(self.values.device).index_select(0, self.values.flatten().int())
@@ -61,7 +61,7 @@ def as_lora(down: torch.Tensor, up: torch.Tensor, scaling: float) -> Lora:
     return Lora(down.detach().float().bfloat16().cpu(), (up.detach().float() * scaling).bfloat16().cpu())
 
 
-# By the linear layer's name in the checkpoint. It is on the CPU, and a back end makes its own copy.
+# Maps a linear layer's name in the checkpoint to its LoRA. It is on the CPU, and a back end makes its own copy.
 Adapter = dict[str, Lora]
 
 
@@ -73,7 +73,7 @@ class Weights(Protocol):
     head: str
 
     def tensor(self, name: str) -> torch.Tensor:
-        """In bfloat16."""
+        """Returns the weight in bfloat16."""
 
     def matrix(self, name: str) -> Matrix: ...
 
@@ -88,7 +88,7 @@ class Model:
     adapters: list[Adapter]
 
     def norm(self, step: Norm) -> torch.Tensor:
-        """Float32."""
+        """Returns the weights in float32."""
         return (self.weights.tensor(step.weight).float() + step.offset) * step.multiplier
 
     def matrices(self, linears: tuple[Linear, ...]) -> list[Matrix]:

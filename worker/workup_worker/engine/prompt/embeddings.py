@@ -15,7 +15,7 @@ _TYPES = (torch.float32, torch.bfloat16, torch.float16)
 
 
 def read(medium: Medium, width: int) -> torch.Tensor:
-    """Float32 [tokens, width]. Raises `JobError`."""
+    """Returns float32 [tokens, width]. Raises `JobError`."""
     try:
         data = medium.data
         found = _from_torch(data) if data.startswith(b"PK\x03\x04") else _from_safetensors(data)

@@ -6,7 +6,7 @@ from workup_worker.engine.sequence import Prompt
 
 
 def find_invocation(prompt: Prompt, invocation: list[int]) -> int | None:
-    """The position of its last occurrence, as in PEFT. Tokens that stand in for embeddings do not count."""
+    """Returns the position of its last occurrence, as PEFT does. Placeholders for embeddings do not count."""
     tokens, size = list(prompt.tokens), len(invocation)
     for position in prompt.media.positions if prompt.media else ():
         tokens[position] = -1

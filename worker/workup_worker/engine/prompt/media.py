@@ -1,7 +1,7 @@
 """Puts a chat's media into its prompt.
 
-While the chat is reshaped for its template, a mark stands in the text for each medium. Pictures and sound then go
-through the model's processor, and prompt embeddings take the places of tokens.
+While the chat is reshaped for its template, a placeholder stands in the text for each attachment. Images and audio then
+go through the model's processor, and prompt embeddings take the place of tokens.
 """
 
 import re
@@ -24,15 +24,15 @@ from workup_worker.engine.types import Media
 
 # How a prompt's text shows embeddings.
 _EMBEDDINGS = "<prompt_embeds>"
-# Any sound longer than this is tested for whether the processor reads it to its end.
+# Audio that is longer than this is tested for whether the processor reads it to its end.
 _SURELY_HEARD_SECONDS = 5
 
 
 class Senses:
-    """What a model takes beside text."""
+    """Knows which kinds of media the model takes, and runs its processor on them."""
 
     def __init__(self, settings: Settings, width: int, processor: Any = None) -> None:
-        """`width` is that of its embeddings, and `processor` transformers' own."""
+        """`width` is the width of the model's embeddings, and `processor` is the processor from transformers."""
         self.settings, self.width, self._processor = settings, width, processor
         self._hearing = getattr(processor, "feature_extractor", None) or getattr(processor, "audio_processor", None)
         self.audio_rate: int = getattr(self._hearing, "sampling_rate", 0)
@@ -47,7 +47,8 @@ class Senses:
     def process(self, text: str, pictures: list[Any], sounds: list[np.ndarray]) -> dict[str, Any]:
         made = self._call(text, pictures, sounds)
         for place, sound in enumerate(sounds):
-            # Many processors drop all after 30 seconds without a word. Then another ending changes nothing.
+            # Many processors silently drop everything after 30 seconds. If so, changing the end of the audio does not
+            # change their output.
             if len(sound) > _SURELY_HEARD_SECONDS * self.audio_rate:
                 other, end = sound.copy(), self.audio_rate // 10
                 other[-end:] += np.sin(np.arange(end), dtype=np.float32)
@@ -77,7 +78,7 @@ class Attached:
     """The media of one chat, decoded."""
 
     def __init__(self, senses: Senses, media: list[Medium], letters: list[Letter]) -> None:
-        """The `letters` are text by now, but an error counts them among the attachments."""
+        """The `letters` have already become text, but an error message counts them when it numbers the attachments."""
         # A model that is given only text needs none of the decoders' libraries.
         from workup.media import request as files
 
@@ -103,7 +104,7 @@ class Attached:
         ]
 
     def placed(self, turns: list[Turn]) -> list[Turn]:
-        """With a part for each picture and sound. The marks of embeddings stay."""
+        """Replaces the placeholders of images and audio with content parts. The placeholders of embeddings stay."""
         if self._tensors:
             return turns
         waiting = iter(self._decoded)
@@ -134,7 +135,7 @@ class Attached:
 
 
 def spliced(opening: list[int], texts: list[str], tensors: list[Any], encode: Callable[[str], list[int]]) -> Prompt:
-    """The texts, with a tensor between each two."""
+    """Builds a prompt from the texts, with one tensor of embeddings between each two."""
     if len(texts) != len(tensors) + 1:
         raise JobError(
             "invalid_messages", "The model's chat template does not show each of the prompt embeddings once."
@@ -147,5 +148,5 @@ def spliced(opening: list[int], texts: list[str], tensors: list[Any], encode: Ca
 
 
 def _part(kind: str) -> dict[str, Any]:
-    """Templates tell a part by its type or by its key."""
+    """Some templates recognise a part by its type, and others by its key."""
     return {"type": kind, kind: ""}

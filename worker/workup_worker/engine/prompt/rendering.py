@@ -22,7 +22,10 @@ class Renderer:
         by_stage: dict[str, Templates] | None = None,
         senses: Senses | None = None,
     ) -> None:
-        """`by_stage` has the templates of the stages that do not use these. Without `senses` it takes only text."""
+        """`by_stage` has the templates of the stages that have their own.
+
+        Without a `media_processor`, only text is taken.
+        """
         drop_training_settings(tokenizer)
         self._tokenizer = tokenizer
         self._compat = compat
@@ -111,7 +114,7 @@ class Renderer:
     def _overrides(
         self, generation: Generation, options: dict[str, Any], text: str, tokens: list[int]
     ) -> dict[str, Any]:
-        """The arguments with which another program's `apply_chat_template` makes these tokens."""
+        """Returns the arguments with which another program's `apply_chat_template` would produce these tokens."""
         template, bos = options["chat_template"], self._tokenizer.bos_token
         if bos and tokens[:2].count(self._tokenizer.bos_token_id) > text.startswith(bos) + text.startswith(bos * 2):
             template = "{{ bos_token }}" + template
@@ -122,7 +125,10 @@ class Renderer:
         return found
 
     def _with_media(self, attached: Attached, text: str, turns: list[Turn], options: dict[str, Any]) -> Prompt:
-        """The text is tokenised again around the media, where a typed control token could not be told from ours."""
+        """The text is tokenised again around the media.
+
+        A control token that a user typed could then not be told from the template's own, so it is refused.
+        """
         tokens, whole = self._tokenize(text, turns, options), self._encode(text)
         if tokens[-len(whole) :] != whole or len(tokens) > len(whole) + 1:
             raise JobError(
@@ -142,7 +148,7 @@ class Renderer:
             message = "A message holds a control token that this tokenizer cannot spell as text. Remove it."
             raise JobError("invalid_messages", message) from None
         bos = self._tokenizer.bos_token_id
-        # An interview may open with the assistant, for whose turn the form has no BOS.
+        # An interview may open with the assistant's turn, before which this template writes no BOS.
         if options["chat_template"] == MISTRAL and bos is not None and tokens[:1] != [bos]:
             return [bos, *tokens]
         return tokens

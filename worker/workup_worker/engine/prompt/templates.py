@@ -1,4 +1,4 @@
-"""Chat templates, and what one can take, found by trying it."""
+"""Chat templates. What a template supports is found by rendering test messages with it."""
 
 import re
 from datetime import date
@@ -11,13 +11,13 @@ from transformers.utils.chat_template_utils import _compile_jinja_template, rend
 from workup.errors import SetupError
 from workup.types.reasoning import THOUGHT_MARKS
 
-# The form that the four-adapter service gives any base with "mistral" in its id. It has no system role.
+# The template that the old four-adapter service gives any base with "mistral" in its id. It has no system role.
 MISTRAL = (
     "{% for message in messages %}{% if message.role == 'user' %}"
     "{{ bos_token }}[INST] {{ message.content | trim }} [/INST]"
     "{% elif message.role == 'assistant' %} {{ message.content | trim }}{{ eos_token }}{% endif %}{% endfor %}"
 )
-# For a model that has no template: it needs no control token.
+# The template for a model that has none of its own. It needs no control token.
 FALLBACK = (
     "{{ bos_token }}{% for message in messages %}{{ message.role | capitalize }}: {{ message.content }}\n\n"
     "{% endfor %}{% if add_generation_prompt %}Assistant:{% endif %}"
@@ -42,7 +42,7 @@ class Templates(NamedTuple):
 
 class Template:
     def __init__(self, text: str, special_tokens: dict[str, Any], setting: str) -> None:
-        """`setting` is where a broken one can be replaced."""
+        """`setting` names the setting that replaces this template, for error messages."""
         self.text = text
         self._special_tokens = special_tokens
         try:
@@ -68,11 +68,11 @@ class Template:
         self.has_tool_role = self._shows(user, assistant, {"role": "tool", "content": mark, "tool_call_id": "a" * 9})
 
     def text_on(self, day: date | None) -> str:
-        """With that day wherever it reads the clock. transformers takes no function for a template to call."""
+        """Returns the template with `day` in place of each `strftime_now`, as transformers cannot be given a clock."""
         return _CLOCK.sub(lambda call: repr(day.strftime(call["format"])), self.text) if day else self.text
 
     def shows_part(self, part: dict[str, Any]) -> bool:
-        """Whether it writes something for such a content part."""
+        """Whether the template writes anything for such a content part."""
         text = {"type": "text", "text": _MARK}
         alone, beside = (self._written({"role": "user", "content": parts}) for parts in ([text], [part, text]))
         return self.takes_parts and _MARK in beside and beside != alone

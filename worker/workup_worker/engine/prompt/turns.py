@@ -11,7 +11,7 @@ Turn = dict[str, Any]
 
 
 def shapes(messages: list[Message], tools: list[Any] | None, template: Template, compat: bool) -> Iterator[list[Turn]]:
-    """The chat in one shape after another, the least changed first, for as long as the template refuses it."""
+    """Yields the chat in one form after another, the least changed first, until the template accepts one."""
     turns = [_turn(message, template) for message in messages]
     if tools and not template.has_tools:
         listing = "\n".join(json.dumps(tool.get("function", tool), ensure_ascii=False) for tool in tools)
@@ -65,7 +65,7 @@ def _joined(turns: list[Turn]) -> str:
 
 
 def _drop_late_system(turns: list[Turn]) -> list[Turn]:
-    """The four-adapter service's fault, kept for adapters that were tuned on it."""
+    """Reproduces a bug of the old four-adapter service, for adapters that were trained with it."""
     opens = [turn["role"] for turn in turns[:2]] == ["system", "user"]
     return [turn for at, turn in enumerate(turns) if turn["role"] != "system" or (at == 0 and opens)]
 

@@ -28,7 +28,7 @@ class Copies:
         return self._root / hash_structure(adapter.hashes)
 
     def fetch(self, adapter: AdapterFiles, read_piece: ReadPiece) -> None:
-        """Afterwards its folder has each file, as it was added."""
+        """Makes sure that the adapter's folder has each of its files, as they were when the release was added."""
         for name, stored in adapter.files.items():
             file = self.folder_of(adapter) / name
             if self._is_kept(file, lambda found: hash_file(found) == stored.sha256):  # noqa: B023
@@ -45,7 +45,7 @@ class Copies:
         return file
 
     def keep_own(self, adapter: Source) -> Path:
-        """A folder with the adapter as it is now, since a trainer may soon save the next one in its place."""
+        """Copies the adapter as it is now, because a trainer may soon overwrite it. Returns the copy's folder."""
         folder = self._root / f"own-{adapter.sha256}"
         try:
             for name, original in files_in(adapter.folder, "The adapter").items():
@@ -62,7 +62,7 @@ class Copies:
     def _is_kept(self, file: Path, is_right: Callable[[Path], bool]) -> bool:
         with suppress(OSError, SetupError):
             if is_right(file):
-                # `trim` goes by this time.
+                # `trim` deletes the files with the oldest modification times first.
                 file.touch()
                 return True
         return False

@@ -1,4 +1,4 @@
-"""Loads adapters into the fast runner. They are read and packed beside the steps, and placed between two of them."""
+"""Loads adapters into the fast runner. They are read and packed while steps run, and placed between two steps."""
 
 from functools import partial
 
@@ -19,7 +19,7 @@ from workup_worker.engine.runners.paged.selfcheck import COMPARED, LEAST_SEQUENC
 from workup_worker.engine.types import Chunk, Source, Sources
 
 _DIVERGED = "Its training may have diverged."
-# Logits. The stage None is the bare base.
+# Logits by stage, where None is the bare base.
 _ByStage = dict[str | None, torch.Tensor]
 
 
@@ -29,7 +29,8 @@ class FastLoader:
         self._tokens = probe(runner.spec.vocabulary, torch.device(sources.device))
         self._config = AutoConfig.from_pretrained(sources.base.folder, trust_remote_code=False)
         self._weights = Checkpoint(settings, sources, self._config.tie_word_embeddings)
-        # A start with no adapter has not tried their kernels on this device. The CPU's are the same everywhere.
+        # A worker that started without adapters has not yet checked the LoRA kernels on this device. The CPU's kernels
+        # need no check, because they are the same everywhere.
         self._is_proven = bool(sources.adapters) or runner.traits["backend"] == "cpu"
 
     def check(self, adapters: dict[str, Source]) -> None:
@@ -78,10 +79,10 @@ class FastLoader:
         return True
 
     def _probe(self, keys: dict[str | None, str | None], tokens: list[int], logits: _ByStage) -> bool:
-        """One step, for as many of the stages that `logits` lacks as there is room for. True once it has all."""
+        """Runs one step for as many of the stages that `logits` lacks as fit. Returns True once it has them all."""
         runner, wanted, chunks = self._runner, min(len(tokens), COMPARED), {}
         stages = [stage for stage in keys if stage not in logits][: min(LEAST_SEQUENCES, ROWS // len(tokens))]
-        # No job's sequence has a number below zero.
+        # Negative ids cannot collide with those of jobs.
         numbers = dict(enumerate(stages, -len(stages)))
         try:
             for number, stage in numbers.items():

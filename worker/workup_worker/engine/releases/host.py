@@ -30,7 +30,7 @@ from workup_worker.engine.types import Source
 
 @dataclass(frozen=True)
 class OpenRelease:
-    """It has passed every check that reads no weight. Its adapters need not be in memory."""
+    """A release that has passed every check that needs no weights. Its adapters need not be in memory."""
 
     lineup: Lineup
     preparer: Preparer
@@ -39,7 +39,7 @@ class OpenRelease:
     fetch: Callable[[str], None]
 
     def holding(self, *stages: str) -> AbstractContextManager[None]:
-        """The stages' adapters are in memory for the block. Raises SetupError if one cannot be loaded."""
+        """Keeps the stages' adapters in memory during the `with` block. Raises SetupError if one cannot be loaded."""
         return self.residents.holding(
             {name: self.adapters[name] for name in stages if name in self.adapters}, self.fetch
         )
@@ -73,7 +73,7 @@ class Host:
         self._copies.trim()
 
     def own_bundle(self) -> Bundle:
-        """The stages that the worker started with, whatever their folders now hold."""
+        """Returns the stages that the worker started with, even if their folders have changed since."""
         loaded = self._assets.sources.adapters
         folders = {
             stage: kept if kept.path.is_dir() else Folder(loaded[stage].folder, kept.commit)
@@ -102,7 +102,7 @@ class Host:
             fetch(stage)
         for stage, text in definition.chat_templates.items():
             lineup.stages[stage].chat_template = str(copies.template(text))
-        # A chat template is looked for under its adapter's name.
+        # A chat template is looked up by its adapter's name, so each name is replaced with the local folder.
         here = {stage: replace(each, name=str(each.folder), commit=None) for stage, each in adapters.items()}
         with _explaining(adapters), warnings.catch_warnings(action="ignore"):
             check_methods(adapters)
@@ -131,7 +131,7 @@ class Host:
 
 
 class _Tidy:
-    """A loader whose every failure is a refusal, and that leaves neither garbage nor threads behind."""
+    """Wraps a loader so that every failure becomes a SetupError, and memory and threads are freed after a load."""
 
     def __init__(self, loader: Loader) -> None:
         self._loader, self.check = loader, loader.check
@@ -151,7 +151,7 @@ class _Tidy:
 
 @contextmanager
 def _explaining(adapters: dict[str, Source]) -> Iterator[None]:
-    """The block sees no job's text, so a library's own words may be passed on."""
+    """Turns any error into a SetupError. The block sees no job's text, so a library's message is safe to show."""
     try:
         yield
     except SetupError as error:
@@ -163,7 +163,7 @@ def _explaining(adapters: dict[str, Source]) -> Iterator[None]:
 
 
 def _as_named(message: str, adapters: dict[str, Source]) -> str:
-    """With the folders that the stage file named, in place of the worker's copies."""
+    """Replaces the paths of the worker's copies with the folders that the stage file named."""
     for adapter in adapters.values():
         message = message.replace(str(adapter.folder), adapter.name)
     return message

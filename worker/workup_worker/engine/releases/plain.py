@@ -1,6 +1,7 @@
-"""Loads adapters into the plain runner. PEFT changes the model itself, so each goes in between two jobs.
+"""Loads adapters into the plain runner. PEFT changes the model in place, so each is loaded between two jobs.
 
-A start that meets a bad adapter just ends. Here the worker goes on, so only those are taken that cannot touch the base.
+At startup, a bad adapter simply stops the worker. Here the worker must keep running, so only the kinds of adapter that
+cannot change the base are accepted.
 """
 
 from functools import partial
@@ -62,7 +63,7 @@ class PlainLoader:
         self._between_steps(partial(self._runner.change_model, change))
 
     def _try(self, stage: str, adapter: Source) -> bool:
-        """A prompt and then a token. False while a job runs."""
+        """Runs a prompt and then one token. Returns False while a job is running."""
         if self._runner.open(_PROBE, adapter.sha256, [0, 0]) is None:
             return False
         try:
@@ -93,7 +94,7 @@ def _attach(stage: str, adapter: Source, model: Any) -> Any:
 
 
 def _unwrap(model: Any) -> None:
-    """Takes PEFT's layers out of a model that has no adapter. A first one that fails would leave them in, active."""
+    """Removes PEFT's layers from a model that has no adapter. A first adapter that fails to load leaves them active."""
     for name, layer in list(model.named_modules()):
         if isinstance(layer, LoraLayer):
             model.set_submodule(name, layer.get_base_layer())

@@ -1,8 +1,9 @@
-"""Reads plain LoRA to the same bytes as a start does, in a small part of the time.
+"""Reads a plain LoRA adapter to the same bytes as PEFT's loader, in a fraction of the time.
 
-PEFT still says where an adapter sits and how it is scaled, but once for each config: a team's next adapter mostly has
-the last one's. The answer is kept on disk, so a restart need not import PEFT. A file whose tensors are not exactly
-those goes through PEFT's own loader, which converts or refuses it.
+PEFT still decides which layers an adapter applies to and how it is scaled, but only once for each config, since a
+retrained adapter usually has the same config as the last. The answer is cached on disk, so a restart need not import
+PEFT. A file whose tensors are not exactly the expected ones goes through PEFT's own loader, which converts or refuses
+it.
 """
 
 import json
@@ -21,12 +22,12 @@ from workup_worker.engine.types import Source
 
 
 def read_adapter(config: Any, weights: Checkpoint, stage: str, adapter: Source) -> Adapter:
-    """Takes one that the fast runner covers. Raises SetupError."""
+    """The adapter must be one that the fast runner supports. Raises SetupError."""
     try:
         settings = _canonical(adapter)
         found = weights.stash.fetch(entry_name("sites", settings), partial(_find_sites, config, settings))
         tensors = load_file(adapter.folder / "adapter_model.safetensors")
-    except Exception:  # PEFT's loader meets the same, and names the cause.
+    except Exception:  # PEFT's loader, below, hits the same error and names the cause.
         found, tensors = {}, {}
     sites, wanted = {name: site.tolist() for name, site in found.items()}, dict[str, tuple[float, float]]()
     for name, (rank, inputs, outputs, _) in sites.items():
@@ -46,7 +47,7 @@ def _key(layer: str, half: str) -> str:
 
 
 def _find_sites(config: Any, settings: str) -> dict[str, torch.Tensor]:
-    """For each layer that the adapter sits on: its rank, inputs, outputs and scaling."""
+    """Returns the rank, inputs, outputs and scaling of each layer that the adapter applies to."""
     from peft import LoraConfig, inject_adapter_in_model
     from peft.tuners.lora import LoraLayer
 
@@ -63,7 +64,10 @@ def _find_sites(config: Any, settings: str) -> dict[str, torch.Tensor]:
 
 
 def _canonical(adapter: Source) -> str:
-    """PEFT saves its set of targets in any order. The order of a `rank_pattern` counts."""
+    """Sorts the targets, which PEFT saves in any order.
+
+    Keys are not sorted, as the order of a `rank_pattern` matters.
+    """
     settings = read_config(adapter)
     if isinstance(targets := settings.get("target_modules"), list):
         settings["target_modules"] = sorted(targets)

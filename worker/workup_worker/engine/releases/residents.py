@@ -1,7 +1,8 @@
-"""Which releases' adapters are in memory. No torch.
+"""An LRU cache of the releases' adapters in the runner's memory. This module does not import torch.
 
-An adapter is known by its hash, so releases share it. It stays while a job holds it. The others go, the least recently
-used first, when they are beyond the budget. Those of the worker's own stage file never go, and do not count.
+An adapter is identified by its hash, so releases share it. It stays in memory while a job uses it. The others are
+evicted, the least recently used first, when they exceed the budget. The adapters of the worker's own stage file are
+never evicted, and do not count against the budget.
 """
 
 import threading
@@ -12,19 +13,22 @@ from typing import Protocol
 
 from workup_worker.engine.types import Source
 
-# However small they are, so that memory does not grow with the number of releases.
+# The most unused adapters to keep, however small, so that memory does not grow with the number of releases.
 MOST_IDLE = 16
 BetweenSteps = Callable[[Callable[[], bool]], None]
 
 
 class Loader(Protocol):
-    """Puts adapters into one kind of runner while it runs. They are by stage, and a refusal is a `SetupError`."""
+    """Loads adapters into one kind of runner while it runs. Adapters are given by stage. Raises SetupError."""
 
     def check(self, adapters: dict[str, Source]) -> None:
-        """Refuses what it can without reading a weight."""
+        """Makes the checks that need no weights."""
 
     def load(self, adapters: dict[str, Source]) -> dict[str, int]:
-        """Loads and tries all, or none. The runner then has each under its hash. Returns their bytes, by hash."""
+        """Loads and tests all of the adapters or none.
+
+        The runner knows each by its hash. Returns their sizes by hash.
+        """
 
     def unload(self, hashes: list[str]) -> None: ...
 
@@ -35,7 +39,7 @@ class Residents:
         self._own = {adapter.sha256: stage for stage, adapter in own.items()}
         self._sizes: OrderedDict[str, int] = OrderedDict()
         self._holders: Counter[str] = Counter()
-        # A job whose adapter is in memory takes only the first, so it waits for no load.
+        # A job whose adapter is already in memory takes only the first lock, so it never waits for a load.
         self._counting, self._loading = threading.Lock(), threading.RLock()
 
     @property
@@ -43,7 +47,7 @@ class Residents:
         return list(self._sizes)
 
     def key(self, adapter: Source) -> str:
-        """What the runner knows it by."""
+        """Returns the name by which the runner knows the adapter."""
         return self._own.get(adapter.sha256, adapter.sha256)
 
     def check(self, adapters: dict[str, Source]) -> None:
@@ -51,7 +55,7 @@ class Residents:
 
     @contextmanager
     def holding(self, adapters: dict[str, Source], fetch: Callable[[str], None]) -> Iterator[None]:
-        """They are in the runner for the block. `fetch` puts a stage's adapter's files in its folder."""
+        """Keeps the adapters loaded during the `with` block. `fetch` writes a stage's adapter files to their folder."""
         adapters = self._foreign(adapters)
         hashes = Counter(adapter.sha256 for adapter in adapters.values())
         with self._counting:
@@ -90,6 +94,6 @@ class Residents:
         return {stage: adapter for stage, adapter in adapters.items() if adapter.sha256 not in self._sizes}
 
     def _foreign(self, adapters: dict[str, Source]) -> dict[str, Source]:
-        """Each once, however many stages have it."""
+        """Returns the adapters that the worker did not start with, each once however many stages use it."""
         stages = {adapter.sha256: stage for stage, adapter in adapters.items() if adapter.sha256 not in self._own}
         return {stage: adapters[stage] for stage in stages.values()}

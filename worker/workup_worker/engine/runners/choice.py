@@ -1,4 +1,4 @@
-"""Which runner and back end a worker uses. What the settings name is used, or the start fails."""
+"""Chooses a worker's runner and back end. If the settings name one that cannot run, the worker fails to start."""
 
 import torch
 
@@ -17,7 +17,7 @@ from workup_worker.engine.types import Runner, Sources
 
 
 def choose_runner(settings: Settings, sources: Sources) -> tuple[Runner, str | None]:
-    """The runner, and a note that says why if it is not the best for the device."""
+    """Returns the runner and, if it is not the best one for the device, a note that says why."""
     entries, notes = candidates(settings, sources.device), []
     named = f"WORKUP_BACKEND is {settings.backend}" if settings.backend != "auto" else None
     named = named or ("WORKUP_RUNNER is fast" if settings.runner == "fast" else None)
@@ -37,7 +37,7 @@ def choose_runner(settings: Settings, sources: Sources) -> tuple[Runner, str | N
         release_memory()
     if named:
         raise SetupError(f"{named}, but that cannot run. {' '.join(notes)} Set it to auto to run another way.")
-    # Only here, since PEFT takes seconds to import.
+    # This is imported only when it is needed, because PEFT takes seconds to import.
     from workup_worker.engine.runners.plain import PlainRunner, load_plain_model
 
     plain = PlainRunner(load_plain_model(settings, sources))
@@ -55,7 +55,7 @@ def candidates(settings: Settings, device: str) -> list[Entry]:
 
 
 def reason_for(error: Exception) -> str:
-    """A clause."""
+    """Returns the reason as a clause, to follow a colon."""
     if isinstance(error, Unsuited):
         return str(error)
     return f"it failed to start ({type(error).__name__}: {first_line(error)})"
@@ -70,7 +70,7 @@ def _checked_runner(settings: Settings, sources: Sources, entry: Entry) -> FastR
 
 
 def _plain_for_all(settings: Settings, sources: Sources) -> str | None:
-    """Why no back end is worth trying."""
+    """Returns the reason why no back end is worth trying, if there is one."""
     if settings.compat:
         return "WORKUP_COMPAT runs the plain runner."
     if settings.runner == "plain":

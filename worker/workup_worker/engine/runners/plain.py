@@ -1,4 +1,4 @@
-"""The plain runner: transformers and PEFT as they come, one sequence at a time, with `model.generate`'s logits."""
+"""The plain runner: unmodified transformers and PEFT, one sequence at a time, with the logits of `model.generate`."""
 
 import contextlib
 import inspect
@@ -25,12 +25,12 @@ from workup_worker.engine.loading.processor import model_class
 from workup_worker.engine.types import Chunk, Media, Sources
 
 _CACHE_NAMES = ("cache", "past_key_values", "cache_params")
-# On an older GPU a prompt goes through in pieces of this many tokens.
+# On an older GPU, a prompt is processed in chunks of this many tokens.
 _PIECE = 512
 
 
 def load_plain_model(settings: Settings, sources: Sources) -> Any:
-    """The base with every adapter, in a PeftModel if there is any. `select_adapter` chooses among them."""
+    """Returns the base with every adapter, as a PeftModel if there is any. `select_adapter` chooses among them."""
     with warnings.catch_warnings(action="ignore"):
         model = _load_base(settings, sources)
         shared = [model.get_input_embeddings().weight, model.get_output_embeddings().weight]
@@ -144,7 +144,7 @@ class PlainRunner:
         self._piece = _PIECE if _lacks_bfloat16(self._device) and _only_attends(self._network.config) else None
         if self._piece:
             self.traits["prompt_piece"] = self._piece
-        # torch prefers cuDNN's attention on an H100 and later, and that plans anew for each length.
+        # torch prefers cuDNN's attention on an H100 and later, but cuDNN builds a new plan for each sequence length.
         torch.backends.cuda.enable_cudnn_sdp(False)
         self._adapter: str | None = None
         select_adapter(model, None)
@@ -155,7 +155,7 @@ class PlainRunner:
         self._activated_from: int | None = None
 
     def change_model(self, change: Callable[[Any], Any]) -> bool:
-        """`change` adds or deletes an adapter, and returns the model. False, with no change, while a job runs."""
+        """`change` adds or deletes an adapter, and returns the model. While a job runs, this returns False instead."""
         if self._sequence is not None:
             return False
         try:
@@ -194,7 +194,7 @@ class PlainRunner:
 
     def forward(self, chunks: list[Chunk]) -> torch.Tensor:
         (chunk,) = chunks
-        # A picture's tokens must go in together.
+        # An image's tokens must all be in one forward pass.
         size, logits = (None if self._media and self._media.inputs else self._piece) or len(chunk.tokens), []
         for start in range(chunk.start, chunk.end, size):
             end = min(start + size, chunk.end)
@@ -205,7 +205,8 @@ class PlainRunner:
 
     @torch.no_grad()
     def _forward(self, chunk: Chunk) -> torch.Tensor:
-        # Not every architecture's cache can be cut back, or trusted after a failed step, and some models keep none.
+        # The cache is reused only when the chunk directly follows it. Not every architecture's cache can be truncated,
+        # or trusted after a failed step, and some models keep none.
         cache, self._cache = self._cache if chunk.start == len(self._tokens) else None, None
         self._tokens[chunk.start :] = chunk.tokens
         tokens = self._tokens if cache is None else chunk.tokens
@@ -235,4 +236,4 @@ class PlainRunner:
             self._sequence, self._tokens, self._cache, self._media = None, [], None, None
 
     def forget(self, sequences: set[int]) -> None:
-        """`close` keeps nothing."""
+        """There is nothing to clear, because `close` keeps nothing."""

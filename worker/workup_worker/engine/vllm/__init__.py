@@ -1,1 +1,1 @@
-"""Generation on a vLLM server. It gets token ids and a grammar, and its tokens go through our own checks."""
+"""Generation on a vLLM server. The server gets token ids and a grammar, and Workup checks the tokens it returns."""

@@ -1,4 +1,7 @@
-"""One job on the server. Its tokens go through the job's own sequence, so text and verdict are made as on a runner."""
+"""One job on the server.
+
+Its tokens go through the job's `Sequence`, so text and validation are as on a local engine.
+"""
 
 from contextlib import closing
 
@@ -29,7 +32,7 @@ class Stopped(Exception):
 
 
 class Strayed(JobError):
-    """The server wrote a token that our grammar bars. It does that with long runs of whitespace."""
+    """The server wrote a token that the job's grammar forbids. This happens with long runs of whitespace."""
 
     def __init__(self) -> None:
         super().__init__("generation_failed", "The vLLM server wrote a token that the job's grammar does not allow.")
@@ -45,7 +48,7 @@ class Completion:
         self._rescored: list[scores.Scores] | None = None
 
     def result(self, one_line: bool) -> Result:
-        """Raises JobError, Stopped or Away."""
+        """Raises JobError, Stopped or ServerUnavailable."""
         if self._sequence.limit:
             self._write(one_line)
         else:
@@ -89,7 +92,7 @@ class Completion:
         return self._server.complete(body | self._target).choices[0]
 
     def _scores(self) -> list[scores.Scores]:
-        """For every token but the prompt's first."""
+        """Returns the scores of every token but the prompt's first."""
         if self._rescored is None:
             count = max(self._generation.logprobs or 0, cuts.LIKELIEST if self._rules else 0)
             self._rescored = scores.score(self._ask, self._sequence.tokens, count)
@@ -108,7 +111,10 @@ class Completion:
         return cuts.CutFinder(self._sequence, self._rules, self._ask).find(self._written(), result.parsed)
 
     def _reports(self) -> Body:
-        """The result's `logprobs` and `prompt`. Without `logprobs`, the sequence has echoed the prompt itself."""
+        """Returns the result's `logprobs` and `prompt`.
+
+        Without `logprobs`, the sequence has already echoed the prompt.
+        """
         if (count := self._generation.logprobs) is None:
             return {}
         echo, vocabulary, sequence = self._generation.echo, self._vocabulary, self._sequence

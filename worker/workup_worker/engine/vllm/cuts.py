@@ -1,4 +1,4 @@
-"""Finds the values that a schema cut short, from the few scores that a server gives for each place."""
+"""Finds the values that a schema cut short, from the few log-probabilities that a server gives for each position."""
 
 from typing import Any
 
@@ -13,9 +13,9 @@ from workup_worker.engine.sequence import Sequence
 from workup_worker.engine.vllm.parameters import GREEDY
 from workup_worker.engine.vllm.scores import Ask, Scores
 
-# The tokens that are scored at each place. They nearly always hold the one that is looked for.
+# How many of the likeliest tokens are requested at each position. They nearly always include the one that is needed.
 LIKELIEST = 8
-# vLLM takes no more in `allowed_token_ids` or `logit_bias`.
+# vLLM accepts at most this many tokens in `allowed_token_ids` or `logit_bias`.
 _MOST_LISTED = 1_024
 
 
@@ -35,7 +35,7 @@ def _holds_number(value: Any) -> bool:
 
 
 class CutFinder:
-    """Follows a finished output again, as the engine does while it writes one."""
+    """Replays a finished output through the cut detector that a local engine runs during generation."""
 
     def __init__(self, sequence: Sequence, rules: Grammar, ask: Ask) -> None:
         generation, self._vocabulary = sequence.generation, sequence.sampler.vocabulary
@@ -44,11 +44,12 @@ class CutFinder:
         self._constraint = Constraint(self._vocabulary, rules)
         self._scanner = JsonScanner(generation.json_schema is not None)
         self._cuts = Cuts(self._vocabulary, self._constraint, self._scanner, rules.unlimited)
-        # The repetition penalty scales logits, which log-probabilities do not give.
+        # The repetition penalty is left out, because it scales logits, which cannot be recovered from
+        # log-probabilities.
         self._penalties = Penalties(generation.model_copy(update={"repetition_penalty": 1}), self._vocabulary.size, [])
 
     def find(self, written: list[Scores], value: Any) -> list[Cut] | None:
-        """None if the server cannot say what the model would have written."""
+        """Returns None if the server cannot say what the model would have written."""
         try:
             for self._here in written:
                 token = self._here.token
@@ -73,7 +74,7 @@ class CutFinder:
         if best in known:
             return best
         if among is not None and self._constraint.allowed()[:size][among].all():
-            # Whichever it is, the grammar allowed it.
+            # The grammar allows every candidate, so nothing was cut, whichever of them is best.
             return self._here.token
         return self._ask_for_best(among)
 

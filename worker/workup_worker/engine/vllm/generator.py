@@ -1,6 +1,6 @@
 """Runs each job in a thread of its own, and watches the server.
 
-A run that the server fails is stopped with no last update, so that its job is handed back and spends no attempt.
+When the server fails, a run is stopped with no last update, so that its job is queued again without using an attempt.
 """
 
 import math
@@ -29,15 +29,16 @@ from workup_worker.engine.vllm.server import Away, Server
 log = structlog.get_logger()
 
 _LOOK_SECONDS = 1.0
-# Before a job is handed back, so that it cannot come round again at once.
+# The wait before a job is queued again, so that it does not come straight back.
 _PAUSE_SECONDS = 0.5
-# After the server has failed this often under a job, the job runs alone. Only then do failures count against it.
+# After the server has failed this many times during a job, the job runs alone. Only failures after that count against
+# the job.
 _SHARED_FAILURES = 2
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class _Ending(Update):
-    """Its result has what only the server could add."""
+    """A last update whose result includes what only the server could add."""
 
     checked: Result | JobError
 
@@ -54,7 +55,7 @@ class VllmGenerator:
         self._settings, self._server, self._inspector, self._make_preparer = settings, server, inspector, make_preparer
         self._offer = inspector.tried_offer()
         self._preparer = make_preparer(self._offer)
-        # Why the server cannot be used, and when that or its offer last changed.
+        # Why the server cannot be used, and when that reason or the server's state last changed.
         self._trouble: str | None = None
         self._changed_at = self._forgot_at = -math.inf
         self._doubt = threading.Event()
@@ -62,7 +63,7 @@ class VllmGenerator:
         # Each run that is on the server, with whether it runs alone.
         self._runs: dict[Run, bool] = {}
         self._door = threading.Lock()
-        # By the hash of a job's generation.
+        # How often the server has failed during a job, by the hash of the job's generation.
         self._failures: Counter[str] = Counter()
 
     @property
@@ -74,7 +75,7 @@ class VllmGenerator:
         return self._preparer.prepare(generation)
 
     def start(self, run: Run, sequence: Sequence, alone: bool, rank: int) -> None:
-        """The server keeps its own order, so `rank` has no say here."""
+        """The server has its own queue, so `rank` is ignored."""
         threading.Thread(target=self._serve, args=(run, sequence, alone), name="vllm-job", daemon=True).start()
 
     def forget(self) -> None:
@@ -109,7 +110,8 @@ class VllmGenerator:
         except SetupError as error:
             trouble = error.message
         if changed := before != (trouble, self._offer):
-            # In this order: a run that was made before now may hold the old fingerprint.
+            # This is set before the server is marked as usable, because a run that was created earlier may have the old
+            # fingerprint.
             self._changed_at = time.monotonic()
         self._trouble = trouble
         return changed
@@ -140,20 +142,21 @@ class VllmGenerator:
             self._runs[run] = alone
 
     def _attempt(self, run: Run, sequence: Sequence, job: str) -> Update | None:
-        """None if the job must run again, or was stopped."""
+        """Returns None if the job must run again, or was stopped."""
         offer = self._offer
         if self._trouble or run.made_at <= self._changed_at or run.over.is_set():
             return None
         try:
             last = self._complete(run, sequence, offer)
-            # Another server may have taken its place between two looks.
+            # The server may have been replaced between two polls.
             if self._inspector.offer() == offer:
                 return last if not run.over.is_set() else None
         except Stopped:
             return None
         except SetupError as error:
             log.warning("vllm_interrupted", cause=error.message)
-            # Jobs that ask for the same share a count, and may all have failed together.
+            # Identical jobs share one count, and may all have failed together, so shared failures are counted only up
+            # to the threshold.
             if (
                 isinstance(error, Away)
                 and error.mid_request
@@ -176,7 +179,8 @@ class VllmGenerator:
             try:
                 result = Completion(self._server, target, run, sequence).result(one_line=False)
             except Strayed:
-                # A grammar cannot be taken up in the middle, so the output starts again, with no room to stray.
+                # The server cannot resume a grammar in the middle, so the output starts again, under a grammar that
+                # keeps it on one line.
                 run.pieces.clear()
                 sequence = self.prepare(sequence.generation)
                 result = Completion(self._server, target, run, sequence).result(one_line=True)

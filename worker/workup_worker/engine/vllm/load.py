@@ -1,4 +1,4 @@
-"""Builds the generator from the settings. Of the model it reads only configs, the tokenizer and chat templates."""
+"""Builds the vLLM generator from the settings. It reads only the model's configs, tokenizer and chat templates."""
 
 import warnings
 from importlib.metadata import version
@@ -35,7 +35,7 @@ def load(settings: Settings, lineup: Lineup) -> VllmGenerator:
             "WORKUP_COMPAT promises the old service's bytes, which vLLM cannot. Unset it or WORKUP_VLLM_URL."
         )
     server = Server(settings)
-    # Before any download, so that a wrong address is told at once.
+    # The server is contacted before any download, so that a wrong address is reported at once.
     server.describe()
     with warnings.catch_warnings(action="ignore"):
         sources = resolve_configs(settings, lineup)

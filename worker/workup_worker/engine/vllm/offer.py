@@ -22,19 +22,19 @@ _TRIAL_TOKENS = 48
 
 class Served(NamedTuple):
     version: str
-    # By stage, with `base`.
+    # The model for each stage, including `base`.
     cards: dict[str, Card]
 
 
 class Offer(NamedTuple):
-    """All that is known of the server. A result counts only if this was the same before and after it."""
+    """Everything that is known about the server. A result is valid only if this was the same before and after it."""
 
     served: Served
     system_fingerprint: str | None
 
 
 class Inspector:
-    """Raises SetupError, which says what to change."""
+    """Its methods raise SetupError, with a message that says what to change."""
 
     def __init__(self, server: Server, settings: Settings, sources: Sources, vocabulary: Vocabulary) -> None:
         self._server, self._settings, self._sources, self._vocabulary = server, settings, sources, vocabulary
@@ -42,14 +42,14 @@ class Inspector:
         self._prompt = [vocabulary.size // 2] * 2
 
     def served(self) -> Served:
-        """It costs the model nothing."""
+        """Lists the server's models, without generating anything."""
         version, cards = self._server.describe()
         adapters = [card for card in cards if card.parent]
         found = {stage: self._adapter(stage, source, adapters) for stage, source in self._sources.adapters.items()}
         return Served(version, {BASE: self._base([card for card in cards if not card.parent]), **found})
 
     def offer(self) -> Offer:
-        """It costs the model one token."""
+        """Also generates one token, because only a completion carries the server's fingerprint."""
         served = self.served()
         try:
             reply = self._server.complete(self._request(served))
@@ -65,7 +65,7 @@ class Inspector:
         return offer
 
     def takes_embeddings(self, served: Served, width: int) -> bool:
-        """It does with --enable-prompt-embeds."""
+        """The server takes them if it was started with --enable-prompt-embeds."""
         try:
             self._server.complete(self._request(served) | parameters.embedded(torch.ones(1, width)))
         except JobError:
@@ -92,7 +92,10 @@ class Inspector:
         )
 
     def _adapter(self, stage: str, source: Source, cards: list[Card]) -> Card:
-        """Another machine may keep the same folder elsewhere. Then the stage's name and the folder's must both fit."""
+        """The server's machine may have the same folder at another path.
+
+        Its stage name and folder name must then match.
+        """
         folder = PurePath(source.name.partition("@")[0]).name
         fitting = [card for card in cards if _is(source, card)]
         fitting += [card for card in cards if card.id == stage and PurePath(card.root).name == folder]
@@ -107,7 +110,7 @@ class Inspector:
         return {**parameters.GREEDY, "model": served.cards[BASE].id, "prompt": self._prompt}
 
     def _try_grammar(self, served: Served) -> None:
-        """The server masks by its own tokenizer, so this also shows whether that is ours."""
+        """The server builds masks with its own tokenizer, so this also shows whether that matches the worker's."""
         trial = Generation(format="json", json_schema=json.dumps({"const": _TRIAL}))
         body = {**self._request(served), "max_tokens": _TRIAL_TOKENS, "stop_token_ids": self._vocabulary.eos}
         try:
@@ -136,7 +139,7 @@ class Inspector:
             chances = [math.exp(min(each, 1)) for each in first.likeliest.values()]
         except JobError:
             chances = []
-        # Logits add up to more, and after a mask only the forced token has a chance.
+        # Raw logits would add up to more than 1, and after a mask only the forced token would have any probability.
         if len(chances) < cuts.LIKELIEST or sum(chances) > 1.01 or not chances[1]:
             raise SetupError(
                 f"{self._server.name} does not give the model's own log-probabilities. "
@@ -144,7 +147,10 @@ class Inspector:
             )
 
     def _try_adapters(self, served: Served) -> None:
-        """vLLM skips an adapter's weights that match no layer. The base runs twice, since a busy server's sums vary."""
+        """vLLM silently skips an adapter's weights that match no layer, so each adapter must change the scores.
+
+        The base is scored twice to measure the noise, because a busy server's results vary.
+        """
         tokens = self._vocabulary.guidance.tokenize_str(_TRIAL)
 
         def scored(stage: str) -> list[float]:

@@ -1,4 +1,4 @@
-"""A job as vLLM's parameters. Each is stated, since the server would fill a gap from the model's own defaults."""
+"""Converts a job to vLLM's parameters. All are sent, because the server would fill a gap with the model's defaults."""
 
 import base64
 import io
@@ -14,10 +14,10 @@ from workup_worker.engine.vllm.server import Body
 
 # At the lowest temperature that a job can have, sampling takes the likeliest token.
 _GREEDY = 1e-5
-# vLLM raises a lower temperature to the first, and refuses one above the second.
+# vLLM raises any lower temperature to this minimum, and refuses one above this maximum.
 _COLDEST, _HOTTEST = 0.01, 2
 
-# One token, the likeliest.
+# The parameters that ask for the single likeliest token.
 GREEDY: Body = {
     "max_tokens": 1,
     "temperature": 0,
@@ -54,7 +54,7 @@ def check(generation: Generation) -> None:
 
 
 def of(sequence: Sequence, one_line: bool) -> Body:
-    """Stop strings are not sent: we look for them ourselves, and close the stream."""
+    """Stop strings are not sent. The worker looks for them itself, and closes the stream."""
     generation, sampler = sequence.generation, sequence.sampler
     body = {
         **GREEDY,
@@ -68,7 +68,7 @@ def of(sequence: Sequence, one_line: bool) -> Body:
     if sequence.media and sequence.media.embeddings is not None:
         body |= embedded(sequence.media.embeddings)
     if _samples(generation):
-        # To vLLM a seed of -1 is none.
+        # vLLM treats a seed of -1 as no seed, so the seed is made non-negative.
         body |= {"temperature": generation.temperature, "top_p": sampler.top_p, "seed": generation.seed % 2**63}
         body["top_k"] = sampler.top_k if sampler.top_k < sampler.vocabulary.size else 0
     if sampler.constraint:
@@ -85,7 +85,7 @@ def constrained(generation: Generation, one_line: bool = False) -> Body:
 
 
 def embedded(rows: torch.Tensor) -> Body:
-    """The checked rows in a file of our own. The copy leaves behind whatever else the caller's storage held."""
+    """Saves the checked rows to a new file. Cloning leaves out whatever else the caller's tensor storage held."""
     torch.save(rows.clone(), file := io.BytesIO())
     return {"prompt": None, "prompt_embeds": base64.b64encode(file.getbuffer()).decode()}
 

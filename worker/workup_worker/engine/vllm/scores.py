@@ -19,7 +19,7 @@ Ask = Callable[[Body], Choice]
 
 
 class Scores(NamedTuple):
-    """At one place: those of the token that stands there, and of the likeliest tokens, best first."""
+    """The log-probabilities at one position: of the token that is there, and of the likeliest tokens, best first."""
 
     token: int
     logprob: float
@@ -34,7 +34,7 @@ class Scores(NamedTuple):
 
 
 def read(choice: Choice, tokens: list[int], count: int) -> list[Scores]:
-    """For the tokens at the end of what the choice scores. `count` is the `logprobs` that was asked for."""
+    """Reads the scores of `tokens`, which are the last that the choice covers. `count` is the requested `logprobs`."""
     rows = choice.logprobs.top_logprobs[-len(tokens) :] if choice.logprobs and tokens else []
     found = []
     try:
@@ -48,7 +48,10 @@ def read(choice: Choice, tokens: list[int], count: int) -> list[Scores]:
 
 
 def score(ask: Ask, tokens: list[int], count: int) -> list[Scores]:
-    """For each token after the first. The last is forced, not sent, since a prompt may not fill the context."""
+    """Scores each token after the first.
+
+    The last is forced instead of sent, because a prompt may not fill the context.
+    """
     if len(tokens) < 2:
         return []
     body = {**GREEDY, "prompt": tokens[:-1], "allowed_token_ids": tokens[-1:], "echo": True, "logprobs": count}

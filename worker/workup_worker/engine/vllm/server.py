@@ -1,4 +1,4 @@
-"""A vLLM server's HTTP interface. Its error messages may quote a prompt, so none is ever passed on."""
+"""The HTTP client for a vLLM server. The server's error messages may quote a prompt, so none is ever passed on."""
 
 import json
 import ssl
@@ -16,14 +16,14 @@ from workup.system import Settings, is_http_url
 Body = dict[str, Any]
 
 _COMPLETIONS = "v1/completions"
-# For a connection, and for an answer that needs no model.
+# The timeout for connecting, and for requests that do not run the model.
 _QUICK_SECONDS = 20
-# From vLLM or a proxy before it, these say nothing of the request.
+# These statuses come from vLLM or a proxy in front of it, and do not mean that the request is at fault.
 _BUSY = (429, 502, 503)
 
 
 class Away(SetupError):
-    """The server cannot be used just now. With `mid_request` it failed over a request, which may be the cause."""
+    """The server cannot be used just now. With `mid_request`, it failed during a request, which may be the cause."""
 
     def __init__(self, message: str, mid_request: bool = False) -> None:
         super().__init__(message)
@@ -57,7 +57,7 @@ class Reply(BaseModel):
 
 
 class Server:
-    """Any thread may call it. Raises Away, or JobError for a request that the server refuses."""
+    """Any thread may call it. Raises ServerUnavailable, or JobError for a request that the server refuses."""
 
     def __init__(self, settings: Settings) -> None:
         given = settings.vllm_url.get_secret_value() if settings.vllm_url else ""
@@ -80,7 +80,7 @@ class Server:
         )
 
     def describe(self) -> tuple[str, list[Card]]:
-        """Its version and its models, if its engine is alive."""
+        """Returns the server's version and its models, if its engine is alive."""
         with self._translating():
             _, version, models = (self._get(path) for path in ("health", "version", "v1/models"))
             return str(version.json()["version"]), [Card.model_validate(card) for card in models.json()["data"]]
@@ -95,7 +95,10 @@ class Server:
             return reply
 
     def stream(self, body: Body) -> Generator[Choice, None, None]:
-        """It ends after a choice that has a `finish_reason`. Closing it earlier makes the server drop the request."""
+        """The stream ends after a choice with a `finish_reason`.
+
+        Closing it earlier makes the server drop the request.
+        """
         with self._translating(), self._http.stream("POST", _COMPLETIONS, json={**body, "stream": True}) as response:
             self._check(response, body)
             for event in EventSource(response).iter_sse():

@@ -56,7 +56,7 @@ class _OnlyViews(TorchDispatchMode):
 
 
 def taped(step):
-    """Notes the step's launches without running them. The result repeats those alone, with the same arguments."""
+    """Records the step's launches without running them. Returns a function that replays them, as a CUDA graph would."""
     tape = []
     with intercepted(lambda launch, args: tape.append((launch, args))), _OnlyViews():
         step()

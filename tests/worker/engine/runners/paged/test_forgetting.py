@@ -1,4 +1,4 @@
-"""After `forget`, nothing of a request is left in the engine, and the jobs that it meets do not notice."""
+"""After its caches are cleared, the engine holds nothing of a request, and running jobs give the same output."""
 
 import gc
 import weakref
@@ -20,7 +20,7 @@ CASE = job("the patient with chest pain " * 30, max_new_tokens=36, logit_bias={"
 
 @pytest.fixture
 def engine(runner, mistral_tokenizer):
-    """With a cache of zeros: torch's comes with whatever its memory held."""
+    """An engine whose cache starts as zeros, because torch leaves a new cache uninitialised."""
     runner.forget(set())
     runner.backend._cache[...] = 0
     parts = puppet_engine(mistral_tokenizer, None).preparer

@@ -1,4 +1,4 @@
-"""The adapters as the kernels find them. Each has memory of its own, which is given back when it is taken out."""
+"""The table of adapters that the kernels read. Each adapter has its own memory, which is freed when it is removed."""
 
 from typing import NamedTuple
 
@@ -21,7 +21,7 @@ class Projection(NamedTuple):
 
 class Packed(NamedTuple):
     arena: Arena
-    # A LORA for each projection.
+    # One LORA record for each projection.
     loras: np.ndarray
 
 
@@ -39,7 +39,10 @@ class Adapters:
         return Packed(arena, np.array(loras, records.LORA))
 
     def place(self, changes: dict[int, Packed | None]) -> np.ndarray:
-        """Returns the phases to run from now on. They are a new table, since a late thread may still read the last."""
+        """Returns the phases to run from now on.
+
+        They are a new table, because a late thread may still read the old one.
+        """
         placed = {place: packed for place, packed in (self._placed | changes).items() if packed}
         table = np.stack([placed.get(place, self._empty).loras for place in range(max(placed, default=0) + 1)], 1)
         phases, shrinks = self._phases.copy(), np.array([each.phase for each in self._projections])

@@ -36,7 +36,7 @@ def scratch_bytes(rows: int, head_size: int) -> int:
 
 @kernel
 def _rotate(step: Any, phase: Any, source: int, position: int, target: int) -> None:
-    """The target has room for two heads."""
+    """Applies the optional head norm and the rotary embedding. `target` must have room for two heads."""
     half = step.head_size // 2
     before, after = floats(source), floats(target)
     turn = floats(step.turns + (phase.angles * step.positions + position) * step.head_size * 4)
@@ -61,7 +61,8 @@ def _rotate(step: Any, phase: Any, source: int, position: int, target: int) -> N
 @kernel
 def remember(step: Any, phase: Any, view: Any, task: int, scratch: int) -> None:
     """Writes rotated keys, and values, into the cache."""
-    # One task takes every run of its head: two neighbouring positions share a word, which threads must not.
+    # One task takes every run of its head, because two neighbouring positions share a word of memory, which two threads
+    # must not write at once.
     size, blocks = step.head_size, -(-step.head_size // 64)
     for index in range(view.run_count):
         run = run_at(view.runs, index)
@@ -77,7 +78,8 @@ def remember(step: Any, phase: Any, view: Any, task: int, scratch: int) -> None:
             for i in range(size):
                 keys[(i >> 1) * 128 + (i & 1)] = to_bf16(key[i])
                 at = (i >> 6) * (DENSE_BLOCK // 2) + (i & 63) * 2
-                # The next position is read with this one. Whatever an earlier job left there must not be infinite.
+                # The next position is read together with this one, so an infinite value that an earlier job left there
+                # is cleared.
                 values[at + 1] = 0
                 values[at + (slot & 1)] = to_bf16(value[i])
 

@@ -1,4 +1,4 @@
-"""The forward pass on a CPU: each step as the tables that the model's phases read."""
+"""The forward pass on a CPU. Each step is described in tables, which the model's phases read."""
 
 from collections.abc import Iterable
 
@@ -29,7 +29,7 @@ class CpuBackend:
     def __init__(self, model: Model) -> None:
         spec = self._spec = model.spec
         self.traits = {"dtype": "bfloat16", "cpu_kernels": kernel_path()}
-        # Up to here a step waits for memory, not for arithmetic.
+        # Up to this many tokens, a step is limited by memory bandwidth and not by arithmetic.
         self.cheap_tokens = {"avx512bf16": 4, "avx512bw": 3}.get(kernel_path(), 2)
         self.run_tokens = max(1, records.SPAN_ROWS * spec.kv_heads // spec.heads)
         self.team = Team(count_threads())
@@ -82,7 +82,7 @@ class CpuBackend:
             rows[rows.any(axis=1)] = 0
 
     def run(self, batch: Batch) -> torch.Tensor:
-        """All through NumPy: torch would wake its own threads, which then spin on the kernels' cores."""
+        """Uses only NumPy, because torch would wake its own threads, which then spin on the kernels' cores."""
         self._embed(batch)
         pages = batch.tables.pages[: batch.pages].astype(np.int64)
         tables, views = [pages, self._phases], []
@@ -95,7 +95,7 @@ class CpuBackend:
         step = self._step.copy()
         step["views"], step["logits"] = tables[-1].ctypes.data, logits.ctypes.data
         self.team.run(step, tables)
-        # The kernels write them in the rows' order.
+        # The kernels write the logits in the order of the rows, which may differ from the order of the chunks.
         wanted = batch.tables.wanted[: batch.wanted].tolist()
         if wanted != (rising := sorted(wanted)):
             logits = logits[np.searchsorted(rising, wanted)]
@@ -115,7 +115,7 @@ class CpuBackend:
 
 
 def _lay_out(batch: Batch, view: int, pages: int) -> tuple[int, np.ndarray, np.ndarray]:
-    """A view's number of rows, its spans and its runs."""
+    """Returns a view's number of rows, its spans and its runs."""
     tables, spans, runs, place = batch.tables, list[tuple[int, int, int]](), [], 0
     for first, rows, wanted in tables.runs[: batch.runs].tolist():
         if not (count := rows if view == ALL else wanted):

@@ -1,7 +1,7 @@
 """The NF4 product for AVX2, in 16-bit integers: sums[rows, 64] += inputs[rows, 64] @ block[64, 64].
 
-A block's sums are exact, so every way of taking them gives the same bytes. A few rows multiply the weights as they
-decode them. More rows decode the block once, and then halve their multiplications by Winograd's identity:
+A block's sums are exact, so every order of summing gives the same bytes. With few rows, the weights are multiplied as
+they are decoded. With more rows, the block is decoded once, and Winograd's identity halves the multiplications:
 
     a0 w0 + a1 w1 = (a0 + w1) (a1 + w0) - a0 a1 - w0 w1
 
@@ -26,7 +26,7 @@ from .vectors import F32, I8, I16, I32, I64, call, constant, fold, fused, instru
 IN_INTEGERS = kernel_path() == "avx2"
 ROUNDED_ROW = 160
 _SCALE, _OWN_SUM = 128, 132
-# 64 products of the largest input and weight fit 31 bits, and the sum of the two fits 15.
+# With these limits, 64 products of an input and a weight fit in 31 bits, and an input plus a weight fits in 15.
 _INPUT, _WEIGHT = 16_383, 2_047
 _TABLE = [int(value) & 0xFFFF for value in np.rint(NF4_VALUES.astype(np.float64) * _WEIGHT)]
 _BYTES, _SHORTS, _INTS, _FLOATS = (ir.VectorType(*each) for each in ((I8, 32), (I16, 16), (I32, 8), (F32, 8)))
@@ -43,7 +43,7 @@ def _pair_sums(builder: Any, left: Any, right: Any) -> Any:
 
 @instruction(types.void(types.int64, types.int64))
 def round_row(builder: Any, target: Any, source: Any) -> None:
-    """From 64 bfloat16. If one is not finite, nor is the scale."""
+    """Quantises 64 bfloat16 values to int16. If one of them is not finite, the scale is not finite either."""
     parts = [builder.zext(read(builder, ir.VectorType(I16, 8), source, 16 * at), _INTS) for at in range(8)]
     parts = [builder.shl(part, constant(_INTS, 16)) for part in parts]
     sizes = [builder.and_(part, constant(_INTS, 0x7FFFFFFF)) for part in parts]
@@ -92,7 +92,7 @@ class _Product:
         return self._builder.add(address, self._builder.mul(index, I64(size)))
 
     def _prefetch(self, line: Any) -> None:
-        """Lines are asked for among the products. Asked for all at once, a block would stall the core until it came."""
+        """Cache lines are prefetched between the products. Prefetching a whole block at once would stall the core."""
         prefetch(self._builder, self._step(self._ahead, line, 64), 0)
 
     def _accumulator(self, value: Any) -> Any:
@@ -104,11 +104,14 @@ class _Product:
         builder.store(builder.add(builder.load(slot), _pair_sums(builder, left, right)), slot)
 
     def _input(self, address: Any, offset: int) -> Any:
-        """One pair, for every column."""
+        """Broadcasts one pair of inputs to every column."""
         return self._builder.bitcast(spread(self._builder, read(self._builder, I32, address, offset), 8), _SHORTS)
 
     def _decode(self, pair: Any, half: int) -> list[Any]:
-        """Four vectors of eight columns' pairs of weights. A weight's two bytes are looked up apart."""
+        """Returns four vectors, each with a pair of weights for eight columns.
+
+        A weight's two bytes are looked up separately.
+        """
         builder = self._builder
         parted = read(builder, _BYTES, self._step(self._block, pair, 64), 32 * half)
         looked_up = []

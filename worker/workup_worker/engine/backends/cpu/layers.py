@@ -24,7 +24,7 @@ def capped(value: Any, cap: float) -> Any:
 
 @kernel
 def store_input(step: Any, target: int, place: int, value: Any) -> None:
-    """One block of one row. It is rounded to integers here, while it is in this core's cache."""
+    """Stores one block of one row. The int16 copy is made here, while the row is still in this core's cache."""
     store_bf16(target + place * INPUT_ROW, value)
     if IN_INTEGERS:
         round_row(target + step.rounded + place * ROUNDED_ROW, target + place * INPUT_ROW)
@@ -32,7 +32,7 @@ def store_input(step: Any, target: int, place: int, value: Any) -> None:
 
 @kernel
 def norm(step: Any, phase: Any, view: Any, task: int) -> None:
-    """RMS norm of float32 rows, into blocked ones, or added to other float32 rows."""
+    """Applies the RMS norm to float32 rows. The result is stored as blocked rows, or added to other float32 rows."""
     blocks = phase.width // 64
     for row in range(task * NORM_ROWS, min(view.rows, (task + 1) * NORM_ROWS)):
         source = phase.source + row * blocks * SUM_ROW
@@ -60,7 +60,7 @@ def gather(phase: Any, view: Any, task: int) -> None:
 
 @kernel
 def round_rows(step: Any, phase: Any, view: Any, task: int) -> None:
-    """Attention's blocked rows as integers. Several of its tasks may have written one block."""
+    """Quantises attention's output to int16. This is a separate phase, as several tasks may have written one block."""
     for block in range(phase.width // 64):
         for row in range(task * NORM_ROWS, min(view.rows, (task + 1) * NORM_ROWS)):
             place = block * view.rows + row
@@ -69,7 +69,7 @@ def round_rows(step: Any, phase: Any, view: Any, task: int) -> None:
 
 @kernel
 def shrink(step: Any, phase: Any, view: Any, task: int, sums: int) -> None:
-    """The first half of an adapter, for one span and sixteen ranks."""
+    """Multiplies by LoRA's first matrix, for one span and sixteen ranks."""
     span, part = span_at(view.spans, task // phase.ranks), task % phase.ranks
     lora, blocks = lora_at(phase.loras, span.adapter), phase.width // 64
     if part >= lora.ranks:
@@ -86,9 +86,9 @@ def shrink(step: Any, phase: Any, view: Any, task: int, sums: int) -> None:
 
 @kernel
 def project(step: Any, phase: Any, view: Any, task: int, scratch: int) -> None:
-    """One tile of outputs (or a gate's and its up's) for a share of the rows: bias, base and adapters."""
+    """Computes bias, base and adapters for one tile of outputs (or a gate and up pair), over some of the rows."""
     shares, blocks = -(-view.rows // TASK_ROWS), phase.width // 64
-    # Whole sixes of rows, which the inner loop is fastest on.
+    # The inner loop is fastest on multiples of six rows.
     most = 6 * -(-view.rows // (6 * shares))
     unit, first = task // shares, task % shares * most
     rows = min(most, view.rows - first)

@@ -1,4 +1,4 @@
-"""Lays weights out as tiles.py reads them, in memory that the system backs with huge pages."""
+"""Packs weights in the layout that matmul.py reads, in memory that the system backs with huge pages."""
 
 import contextlib
 import mmap
@@ -35,7 +35,7 @@ def reserve(size: int) -> np.ndarray:
 
 
 class Arena:
-    """Keeps what the kernels point to alive, in the order in which they read it."""
+    """Owns the memory that the kernels point to, laid out in the order in which they read it."""
 
     def __init__(self) -> None:
         self._slabs: list[np.ndarray] = []
@@ -66,7 +66,7 @@ class Arena:
 
     @contextlib.contextmanager
     def copying_on(self, threads: int) -> Iterator[None]:
-        """What is kept in the block is in place at its end. Most of a copy's time goes on faulting its pages in."""
+        """Copies on several threads until the `with` block ends, because page faults make a copy slow."""
         with ThreadPoolExecutor(threads) as self._pool:
             yield
             self._wait(0)
@@ -89,7 +89,7 @@ def dense_tiles(weight: torch.Tensor, columns: int = 64) -> np.ndarray:
 
 
 def _interleave(source: Any, target: Any, parted: bool) -> None:
-    """From bitsandbytes' [tile, column, byte], whose high nibble comes first, to halves [tile, block, 1024]."""
+    """Converts bitsandbytes' bytes [tile, column, byte], high nibble first, to uint16 [tile, block, 1024]."""
     for tile in range(source.shape[0]):
         for block in range(source.shape[2] // 32):
             for column in range(16):
@@ -109,7 +109,7 @@ _interleave_codes = compiled(_interleave, "void(uint8[:, :, ::1], uint16[:, :, :
 
 
 def matrix_tiles(matrix: Matrix) -> np.ndarray:
-    """[tiles, ...], dense or NF4."""
+    """Returns the matrix as an array of dense or NF4 tiles."""
     if matrix.scales is None:
         return dense_tiles(matrix.values)
     inputs = matrix.size[1]
@@ -127,7 +127,7 @@ def bias_tiles(matrix: Matrix) -> np.ndarray:
 
 
 def join(parts: list[np.ndarray], gated: bool) -> np.ndarray:
-    """The tiles of several projections as one: end to end, or a gate's and an up's in turn."""
+    """Joins the tiles of several projections: end to end, or alternating between a gate and its up projection."""
     return np.stack(parts, 1).reshape(-1, *parts[0].shape[1:]) if gated else np.concatenate(parts)
 
 

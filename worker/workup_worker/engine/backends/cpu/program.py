@@ -1,4 +1,4 @@
-"""A model's steps as the list of phases that the kernels run, with the weights and the rows that they point to."""
+"""Translates a model's operations into the phases that the kernels run, and allocates their weights and buffers."""
 
 import collections
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ _Tiled = list[tuple[Matrix, np.ndarray]]
 
 
 def _read_ahead(model: Model) -> Iterator[_Tiled]:
-    """Each step's matrices with their tiles. The next are read while these are laid in."""
+    """Yields each operation's matrices with their tiles. A thread reads the next ones while these are being copied."""
 
     def read(linears: tuple[Linear, ...]) -> _Tiled:
         return [(matrix, matrix_tiles(matrix)) for matrix in model.matrices(linears)]
@@ -120,13 +120,13 @@ class Program:
         }
         if any(matrix.bias is not None for matrix in matrices):
             phase["bias"] = self.arena.keep(join([bias_tiles(matrix) for matrix in matrices], gated)).ctypes.data
-        # `Adapters` fills in what these two read of the adapters.
+        # `AdapterTable` later fills in the adapters' fields of these two phases.
         self.projections.append(Projection(linears, counts, gated, len(self._phases)))
         self._emit(SHRINK, **phase)
         self._emit(PROJECT, **phase)
 
     def _add_head(self, model: Model) -> None:
-        # Tokens are looked up in tiles too, so that a tied head is held once.
+        # The embedding is stored in tiles too, so that a tied head is held only once.
         weights = model.weights
         tiles = {name: self.arena.keep(dense_tiles(weights.tensor(name))) for name in {EMBEDDING, weights.head}}
         self.embedding, head = tiles[EMBEDDING], tiles[weights.head]

@@ -9,7 +9,7 @@ import numpy as np
 NORM, SHRINK, PROJECT, REMEMBER, ATTEND, GATHER, ROUND = range(7)
 # What a projection does with its sums. GATED takes tiles in pairs, gate then up, and writes blocked rows.
 STORE, ADD, GATED, LOGITS = range(4)
-# The last layer, from its attention on, needs only the rows whose logits are wanted.
+# The two views of a step's rows. From the last layer's attention on, only the rows that need logits are computed.
 ALL, WANTED = range(2)
 
 # The most rows in one task, which keeps its sums in the first-level cache.
@@ -22,25 +22,30 @@ def _record(names: str, reals: str = "") -> np.dtype[np.void]:
     return np.dtype([*((name, "i8") for name in names.split()), *((name, "f8") for name in reals.split())])
 
 
-# scope: ALL or WANTED.
-# width: of the source's rows. tiles: 64 output columns each. loras: a LORA for each adapter. ranks: the most that
-# any of them has, in sixteens. kv: where the layer begins in a page. scale: of attention scores, of what is added, or,
-# with cubic, of the activation's exponent. Exponents are in base 2. angles: which of the step's tables of turns.
-# cap: of scores or logits, or 0. A REMEMBER's or an ATTEND's weights are those of a norm on each head, or 0.
+# scope: ALL_ROWS or LOGIT_ROWS.
+# width: the width of the source's rows.
+# tiles: the number of tiles, each of 64 output columns.
+# loras: the address of one LORA for each adapter.
+# ranks: the highest rank of any adapter, in units of sixteen.
+# kv: the offset of the layer in a cache page.
+# scale: multiplies attention scores, or what is added, or (with cubic) the activation's exponent, in base 2.
+# rope_index: selects one of the step's rotary tables.
+# cap: the soft cap on scores or logits, or 0.
+# weights: in a WRITE_KV or ATTEND phase, the weights of the norm on each head, or 0.
 PHASE = _record(
     "kind scope source target weights nf4 bias width tiles finish loras ranks kv window rotary angles",
     "epsilon scale cubic cap",
 )
 # down: narrow blocks, [ranks][width / 64]. ups: an UP for each tile.
 LORA = _record("down ranks ups")
-# One tile's dense blocks of depth 16, and the sixteens of the shrunk input that they multiply.
+# One tile's dense blocks of depth 16, and which groups of sixteen ranks of the shrunk input they multiply.
 UP = _record("weights first ranks")
-# Neighbouring rows under one adapter.
+# Consecutive rows that have the same adapter.
 SPAN = _record("row rows adapter")
-# Neighbouring rows of one sequence: where they are among all rows, and where in their view.
+# Consecutive rows of one sequence. `row` is their index among all rows, and `place` their index in the view.
 RUN = _record("row rows place position pages")
 VIEW = _record("rows spans span_count runs run_count")
-# rounded: how far after blocked rows their copy in integers lies.
+# rounded: the offset from blocked rows to their int16 copy.
 STEP = _record(
     "phases phase_count threads counters scratch scratch_bytes views turns positions shrunk rounded logits "
     "cache page_bytes heads kv_heads head_size qkv_width key_column value_column"

@@ -1,8 +1,8 @@
 """Runs a whole forward pass on several threads, in one call that holds no GIL.
 
-Each thread takes tasks from its own share of a phase, then from the others'. A phase ends when its tasks are done,
-not when every thread has come, so a thread that the system has put aside holds up only the task in its hands. A
-waiting thread spins briefly, then gives its core away.
+Each thread takes tasks from its own share of a phase, and then steals from the other threads' shares. A phase ends when
+its tasks are done, without waiting for every thread to arrive, so a thread that the system has descheduled delays only
+its current task. A waiting thread spins briefly and then yields its core.
 """
 
 import hashlib
@@ -57,7 +57,10 @@ def _wait(builder: Any, turn: Any) -> None:
 
 
 def compiled(function: Callable[..., Any], signature: str) -> Any:
-    """Kept beside the source, or in the user's cache if that is read-only, or else compiled at each start."""
+    """Numba caches the code beside the source, or in the user's cache folder.
+
+    If neither is writable, it is not cached.
+    """
     options = {"nogil": True, "_nrt": False, "no_cfunc_wrapper": True, "error_model": "numpy"}
     try:
         return numba.njit(signature, cache=True, **options)(function)
@@ -66,7 +69,8 @@ def compiled(function: Callable[..., Any], signature: str) -> Any:
 
 
 def _compile_work(version: int) -> Any:
-    # Numba notices a change to this file only. The version is in its key, and stands for the files that this calls.
+    # Numba invalidates its cache only when this file changes. `version` is a hash of every file in this package, and is
+    # part of the cache's key.
     def work(address: int, thread: int) -> int:
         step = step_at(address, 0)
         scratch = step.scratch + thread * step.scratch_bytes
@@ -123,7 +127,7 @@ _work = _compile_work(int(_SOURCE_SHA256[:15], 16))
 
 
 def count_threads() -> int:
-    """As many as torch uses (OMP_NUM_THREADS, else the physical cores), within what a container is given."""
+    """Returns as many threads as torch uses (OMP_NUM_THREADS, else the physical cores), within a container's quota."""
     limits = [torch.get_num_threads()]
     if hasattr(os, "sched_getaffinity"):
         limits.append(len(os.sched_getaffinity(0)))
@@ -140,7 +144,10 @@ class Team:
         self._others = ThreadPoolExecutor(max(1, threads - 1), thread_name_prefix="kernels")
 
     def run(self, step: np.ndarray, tables: list[np.ndarray]) -> None:
-        """`tables` are those that the step points to. A thread that comes after the end still reads them."""
+        """`tables` are the arrays that the step points to.
+
+        They are kept alive for a thread that starts after the end.
+        """
         counters = np.zeros(int(step["phase_count"][0]) * (self.threads + 1) * CACHE_LINE, np.uint8)
         step["threads"], step["counters"] = self.threads, counters.ctypes.data
         joined = [self._others.submit(_join, step, thread, [counters, *tables]) for thread in range(1, self.threads)]

@@ -1,7 +1,7 @@
 """The one inner loop under every matrix product: sums[rows, 64] += inputs[rows, depth <= 64] @ block[depth, 64].
 
-Output columns lie across the lanes, so each output is summed alone and in order of depth, whatever the number of
-rows or threads. That is what makes the runner invariant. With only AVX2, products with NF4 are in integers.py.
+Output columns lie across the SIMD lanes, so each output is summed by itself and in order of depth, whatever the number
+of rows or threads. That makes the runner batch-invariant. With only AVX2, NF4 products are in int16_matmul.py.
 
     sums     float32, 256 bytes a row
     inputs   bfloat16, 128 bytes a row
@@ -51,7 +51,7 @@ _BFLOATS = ir.VectorType(_BFloat(), 32)
 
 @functools.cache
 def kernel_path() -> str:
-    """The instructions that Numba compiles for: this CPU's, unless NUMBA_CPU_NAME and NUMBA_CPU_FEATURES say less."""
+    """Names the instruction set that Numba compiles for. NUMBA_CPU_NAME and NUMBA_CPU_FEATURES can restrict it."""
     triple, _, features = cpu_target.target_context.codegen().magic_tuple()
     known = (name for name in ("avx512bf16", "avx512bw", "avx2") if f"+{name}" in features.split(","))
     return next(known, f"generic-{triple.split('-')[0]}")
@@ -62,7 +62,7 @@ def _look_up_bytes(builder: Any, table: list[int], codes: Any) -> Any:
     parts = [pick(builder, codes, codes, range(start, start + 16)) for start in (0, 16)]
     found = []
     for part in parts:
-        # LLVM knows this pattern, and makes one table instruction of it.
+        # LLVM recognises this pattern, and compiles it to one table-lookup instruction.
         values = ir.Constant(sixteen, None)
         for lane in map(I32, range(16)):
             value = builder.extract_element(ir.Constant(sixteen, table), builder.extract_element(part, lane))
@@ -75,7 +75,7 @@ def _decode(builder: Any, words: Any, nibble: int) -> Any:
     """One nibble of each of 32 words, as the bfloat16 value that it stands for."""
     if kernel_path().startswith("avx512"):
         codes = builder.lshr(words, constant(_HALVES, 4 * nibble))
-        # The instruction reads five bits. With the table twice over, the fifth needs no mask.
+        # The instruction reads five bits. The table is repeated, so the fifth bit needs no mask.
         return call(builder, "llvm.x86.avx512.permvar.hi.512", _HALVES, ir.Constant(_HALVES, _TABLE * 2), codes)
     # A table instruction takes sixteen bytes. Nibbles 0 and 2 share their look-ups, as do 1 and 3.
     packed, parts = builder.bitcast(words, ir.VectorType(I8, 64)), []
@@ -104,14 +104,15 @@ def _multiply_add(builder: Any, left: Any, right: Any, addend: Any) -> Any:
 
 
 def prefetch(builder: Any, address: Any, offset: int) -> None:
-    """Into the second-level cache, which can wait for more lines at once than the first."""
+    """Prefetches into the L2 cache, which can wait for more lines at once than the L1 cache."""
     call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer(builder, I8, address, offset), I32(0), I32(2), I32(1))
 
 
 class _Product:
-    """Without AVX512-BF16 the operands must be widened to float32. A few rows do that as they go.
+    """Emits the inner loop. Without AVX512-BF16, the operands must first be widened to float32.
 
-    More rows first widen the block, once for all of them. Both ways make the same sums in the same order.
+    With few rows, they are widened as they are used. With more rows, the block is widened once for all of them. Both
+    ways compute the same sums in the same order.
     """
 
     def __init__(self, function: Any, form: str) -> None:
@@ -139,7 +140,7 @@ class _Product:
         return self._builder.add(address, self._builder.mul(index, I64(size)))
 
     def _prefetch(self, pair: Any, columns: range) -> None:
-        """Among the products. Asked for while a block is widened, the next would come too late to overlap them."""
+        """Prefetches between the products. If it were done while a block is widened, it would not overlap with them."""
         for column in range(1) if self._form == "nf4" else columns:
             prefetch(self._builder, self._step(self._ahead, pair, self._pair_bytes), 64 * column)
 
@@ -165,7 +166,7 @@ class _Product:
                 write(self._builder, values, self._wide_inputs, SUM_ROW * row + 128 * half + part)
 
     def _terms(self, inputs: Any, pair: Any, rows: int, columns: range, staged: bool) -> Iterator[tuple[Any, Any]]:
-        """What one pair of the depth adds, in order: an operand for each row, and one for each vector of columns."""
+        """Yields the terms for one pair of the depth, in order: an operand for each row and for each column vector."""
         builder = self._builder
         if staged:
             left, right = self._step(self._wide_inputs, pair, 4), self._step(self._wide_block, pair, 2 * SUM_ROW)
@@ -226,7 +227,7 @@ class _Product:
 
 
 def outlined(name: str, arguments: int, emit_body: Callable[[Any], object]) -> Any:
-    """A function of its own that takes integers, so that it is compiled once however many kernels call it."""
+    """Emits a separate function with integer arguments, so that it is compiled once however many kernels call it."""
 
     def emit(builder: Any, *values: Any) -> None:
         kind = ir.FunctionType(ir.VoidType(), [I64] * arguments)

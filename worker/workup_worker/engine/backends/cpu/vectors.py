@@ -1,4 +1,4 @@
-"""What the kernels are written in: raw memory, and vectors of 64 float32 lanes that LLVM fits to any CPU.
+"""The kernels' primitives: raw memory access, and vectors of 64 float32 lanes that LLVM fits to any CPU.
 
 Nothing here lets LLVM reorder a sum, so a result depends on the operands alone.
 """
@@ -173,7 +173,7 @@ def largest(builder: Any, value: Any) -> Any:
 
 @instruction(vector(vector, types.int32, types.int32, types.float32))
 def keep(builder: Any, value: Any, first: Any, last: Any, other: Any) -> Any:
-    """Lanes from `first` to `last` stay, and the rest become `other`."""
+    """Keeps the lanes from `first` to `last`, and sets the rest to `other`."""
     lane = ir.Constant(WORDS, list(range(LANES)))
     after = builder.icmp_signed(">=", lane, spread(builder, first, LANES))
     before = builder.icmp_signed("<=", lane, spread(builder, last, LANES))
@@ -182,7 +182,7 @@ def keep(builder: Any, value: Any, first: Any, last: Any, other: Any) -> Any:
 
 @instruction(vector(vector))
 def exp2(builder: Any, value: Any) -> Any:
-    """2 to the power of each lane, within 4 parts in a million, and exactly 1 at 0. Powers are held to ±100."""
+    """2 to the power of each lane, within 4 parts in a million, and exactly 1 at 0. Exponents are clamped to ±100."""
     low, high, shift = (constant(FLOATS, number) for number in (-100.0, 100.0, 1.5 * 2**23))
     value = _larger(builder, low, value)
     value = builder.select(builder.fcmp_ordered("<", high, value), high, value)

@@ -1,8 +1,8 @@
-"""The forward pass in plain torch, for any device. Each function is the twin of the CPU kernel of its name.
+"""The forward pass in plain torch, for any device. Each function computes what the matching CPU kernel does.
 
-bitsandbytes and cuBLAS choose their kernel, and so their order of summing, by the number of rows. Here they never
-see that number: rows go through in tiles of exactly TILE, and attention takes one page of one sequence at a time,
-with each token at its own place in the page. Every shape then depends on a token's position alone.
+bitsandbytes and cuBLAS choose their kernel, and so their order of summing, by the number of rows. Here they never see
+that number: rows go through in tiles of exactly TILE, and attention takes one page of one sequence at a time, with each
+token at its own offset in the page. Every shape then depends only on a token's position.
 """
 
 from collections.abc import Iterable
@@ -55,7 +55,7 @@ def activate(gates: torch.Tensor, ups: torch.Tensor, activation: Activation) -> 
 
 
 def rotate(heads: torch.Tensor, turns: torch.Tensor) -> torch.Tensor:
-    """heads [rows, heads, head_size] by turns [rows, 2, head_size / 2]."""
+    """Applies the rotary embedding `rope_table` [rows, 2, head_size / 2] to `heads` [rows, heads, head_size]."""
     (first, second), cosines, sines = heads.chunk(2, -1), turns[:, :1], turns[:, 1:]
     return torch.cat((first * cosines - second * sines, second * cosines + first * sines), -1).bfloat16()
 
@@ -76,10 +76,10 @@ def attend(queries: torch.Tensor, cached: torch.Tensor, step: Attend, end: int) 
 class _Run:
     """The tokens of one sequence that fall in one page."""
 
-    # The step's row for each place in the page.
+    # The step's row for each offset in the page.
     queries: torch.Tensor
     places: slice
-    # Where the cache holds each position up to the page's end. Places with no token yet repeat the last one.
+    # The cache slot of each position up to the page's end. Positions with no token yet repeat the last slot.
     slots: torch.Tensor
 
 
@@ -129,7 +129,7 @@ class TorchBackend:
         self._cache.unflatten(1, (-1, PAGE)).index_fill_(1, torch.tensor(pages, device=self._device), 0)
 
     def zero_step(self, empty: Batch) -> None:
-        """A step's tensors end with it."""
+        """There is nothing to zero, because a step's tensors are freed when it ends."""
 
     def run(self, batch: Batch) -> torch.Tensor:
         spec, tables, rows = self._spec, batch.tables, batch.rows
@@ -177,7 +177,7 @@ class TorchBackend:
         return sample_on_host(logits.numpy(force=True), chunks)
 
     def _normed(self, rows: torch.Tensor, by: Norm | None) -> torch.Tensor:
-        """It stays float32."""
+        """Applies the norm, if there is one. The result stays float32."""
         return functional.rms_norm(rows, rows.shape[-1:], self._norms[by], by.epsilon) if by else rows
 
     def _tiles(self, table: Any, count: int) -> tuple[torch.Tensor, ...]:
@@ -209,7 +209,8 @@ class TorchBackend:
         start, page_list = batch.tables.positions.item(row), batch.tables.page_lists.item(row)
         last = start + count - 1
         pages = torch.tensor(batch.tables.pages[page_list : page_list + pages_for(last + 1)].tolist())
-        # A place that no token of the run can see repeats one that it can: its page may be another job's by now.
+        # A position that no token of the run can see is replaced by one that it can see, because its page may belong to
+        # another job by now.
         seen = max(0, start - self._spec.window + 1) if self._spec.window else 0
         positions = torch.arange(len(pages) * PAGE).clamp(seen, last)
         slots = (pages[positions // PAGE] * PAGE + positions % PAGE).to(self._device)

@@ -15,10 +15,10 @@ from .packing import Layer
 
 # An adapter's rank is padded to a multiple of this, the depth of one tensor-core product.
 RANK_STEP = 16
-# An entry of the table, for one adapter and layer. All the stacked layers are padded to one rank. DOWN is the address
-# of bfloat16 [ALL_RANKS, inputs], and UP that of [outputs, RANK]. An entry of zeros adds nothing.
+# The fields of the table's entry for one adapter and layer. All the stacked layers are padded to one rank. DOWN is the
+# address of bfloat16 [ALL_RANKS, inputs], and UP is the address of [outputs, RANK]. An entry of zeros adds nothing.
 ENTRY = DOWN, UP, RANK, ALL_RANKS = range(4)
-# There is room for this many from the start. One beyond either moves the buffers.
+# The buffers start with room for this many adapters, of this rank. Exceeding either reallocates them.
 _PLACES, _RANK = 64, 64
 
 
@@ -39,7 +39,7 @@ class Inputs(NamedTuple):
 
     # Bfloat16 [rows, width].
     values: torch.Tensor
-    # Each row's place in `table` [places, ENTRY].
+    # Each row's adapter, as an index into `table` [adapters, ENTRY].
     adapters: torch.Tensor
     table: torch.Tensor
     # Float32 [spans, rows, ranks]: each span of a row, times its adapter's first matrices.
@@ -92,7 +92,7 @@ class Adapters:
         self._allocate(_PLACES, _RANK)
 
     def place(self, changes: dict[int, Packed | None]) -> bool:
-        """None empties a place. Returns whether the buffers moved, which voids every recorded step."""
+        """None removes an adapter. Returns whether the buffers moved, which invalidates every recorded CUDA graph."""
         added = {place: packed for place, packed in changes.items() if packed}
         places = max([self._table.shape[1], *(triton.next_power_of_2(place + 1) for place in added)])
         rank = max([self._rank, *(each.rank for each in added.values())])
@@ -106,7 +106,7 @@ class Adapters:
         return moved
 
     def inputs(self, index: int, values: torch.Tensor, adapters: torch.Tensor) -> Inputs:
-        """Of the layer at that index. They last until the next layer's are written."""
+        """Returns the inputs of the layer at that index. They are valid until the next layer's are written."""
         size = _shrunk_size(self._layers[index], len(values), self._rank)
         return Inputs(values, adapters, self._table[index], self._shrunk[: size.numel()].view(size), self.schedule)
 

@@ -23,7 +23,7 @@ from .sums import EXACT, Sums, norm_scale, read_sums
 QUERIES = 64
 LANES = 4
 _PAGE, _QUERIES, _LANES = tl.constexpr(PAGE), tl.constexpr(QUERIES), tl.constexpr(LANES)
-# Below any score, and finite, so that a difference from it is a number.
+# This is below any score, but finite, so that subtracting it never gives NaN.
 _LOWEST = tl.constexpr(-1e30)
 _NO_WINDOW = 1 << 30
 
@@ -55,7 +55,7 @@ def _rotate(
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
-    """A column is a pair of places that turn together, in a query, key or value head. A head has SPAN columns."""
+    """A column is a pair of elements that rotate together, in a query, key or value head. A head has SPAN columns."""
     row, pair, live = tile(rows, (HEADS + 2 * KV_HEADS) * SPAN, ROWS, COLUMNS)
     head, place = pair // SPAN, pair % SPAN
     live &= place < HALF
@@ -126,7 +126,7 @@ def _attend(
         for index in range(oldest + (lane + _LANES - oldest % _LANES) % _LANES, tl.cdiv(end, _PAGE), _LANES):
             page = tl.load(page_list + index).to(tl.int64)
             source = cache + (page * 2 * KV_HEADS + kv_head) * (_PAGE * SIZE) + (offset[:, None] * SIZE + place)
-            # The rest of the page holds whatever its last owner left, which may not even be numbers.
+            # The rest of the page holds whatever its last owner left there, which may be NaN.
             written = (offset + index * _PAGE < end)[:, None] & (place < SIZE)
             distance = position - (offset + index * _PAGE)[None, :]
             seen = (distance >= 0) & (distance < window)
@@ -219,7 +219,7 @@ def attend(
     weights: torch.Tensor,
     attended: Inputs,
 ) -> None:
-    """`lanes` and `weights` are float32 room for LANES * rows * heads times head_size, and times 2."""
+    """`lanes` and `weights` are float32 buffers, of LANES * rows * heads times head_size and times 2 elements."""
     rows, padded = len(queries), max(16, triton.next_power_of_2(spec.head_size))
     _attend[runs, spec.kv_heads, LANES](
         *(queries, cache, tables.runs, tables.positions, tables.page_lists, tables.pages, lanes, weights),

@@ -1,4 +1,4 @@
-"""The forward pass on an NVIDIA GPU: the model's steps as launches over buffers that never move."""
+"""The forward pass on an NVIDIA GPU: the model's operations as kernel launches, on buffers that never move."""
 
 import contextlib
 import functools
@@ -35,7 +35,7 @@ _WIDEST_HEAD = 256
 
 
 class TritonBackend:
-    # Up to 32 rows, a step waits for the weights and not for arithmetic.
+    # Up to 32 rows, a step is limited by reading the weights and not by arithmetic.
     step_tokens, cheap_tokens = ROWS, 32
     is_asynchronous = True
 
@@ -60,7 +60,7 @@ class TritonBackend:
         self._embedding = self.head.values if weights.head == EMBEDDING else weights.tensor(EMBEDDING).clone()
 
         self.multiply = Multiplier(list(self.layers.values()), ROWS)
-        # The last norm writes its rows as every other does, for the head, which has no adapter.
+        # The head has no adapter. It is listed so that the last norm can write its rows as every other norm does.
         self._adapted = [*self.layers.values(), self.head]
         self.adapters = Adapters(self._adapted, ROWS)
         self.adapters.place(dict(enumerate(map(self.pack_adapter, model.adapters[1:]), 1)))
@@ -69,7 +69,7 @@ class TritonBackend:
         self._inputs, self._queries = self._rows(spec.widest).flatten(), self._rows(spec.heads * spec.head_size)
         self._lanes = self._rows(attention.LANES * spec.heads * spec.head_size, torch.float32)
         self._lane_weights = self._rows(attention.LANES * spec.heads * 2, torch.float32)
-        # The interpreter sums alike in any tile, and the trial would be most of its time.
+        # The interpreter gives the same sums with any tile, and checking the tiles would take most of its time.
         if not (triton.knobs.runtime.interpret and self._device.type == "cpu"):
             with self._current():
                 self.multiply.admit(list(self.layers.values()), adapted=True)
@@ -103,9 +103,9 @@ class TritonBackend:
 
     def record(self) -> None:
         with self._current():
-            # A recording starts with a launch, which must not write the last step's rows to the cache again.
+            # Recording a graph starts with a real launch, which must not write the last step's rows to the cache again.
             self._buffer.copy_(self._empty)
-            # No earlier recording may outlive a failure here: it points to buffers that have gone.
+            # The earlier graphs point to freed buffers, so they are dropped first, in case recording fails.
             launches = {rows: functools.partial(self.launch, rows, self._most_runs(rows)) for rows in graphs.SIZES}
             self.steps: dict[int, Callable[[], None]] = {**launches}
             self.steps = {rows: graphs.record(launch, self._device) for rows, launch in launches.items()}
@@ -127,7 +127,8 @@ class TritonBackend:
         with self._current():
             self._buffer[: batch.used].copy_(torch.from_numpy(batch.buffer[: batch.used]))
             if batch.given:
-                # No recording holds the copies, and the same kernels give the same bytes without one.
+                # No graph includes the copies of prompt embeddings. The same kernels give the same bytes without a
+                # graph.
                 self.launch(rows := graphs.padded(batch.rows), batch.most_runs(rows), batch.given)
             else:
                 self.steps[graphs.padded(batch.rows)]()
@@ -145,13 +146,13 @@ class TritonBackend:
             return sampling.sample(logits, Draws(chunks))
 
     def launch(self, rows: int, runs: int, given: Iterable[tuple[list[int], torch.Tensor]] = ()) -> None:
-        """Every step of the model, up to the last norm."""
+        """Launches every operation of the model, up to the last norm."""
         spec, tables = self._spec, self._tables
         residual, squares, queries = self._residual[:rows], self._squares[:rows], self._queries[:rows]
         rowwise.embed(tables.tokens, self._embedding, residual, spec.embedding_multiplier)
         for places, embeddings in given:
             residual[places] = embeddings.to(self._device) * spec.embedding_multiplier
-        # Each step but an `Add` ends by writing the inputs of the next matmul.
+        # Each operation but a `ResidualAdd` ends by writing the inputs of the next matmul.
         coming = self._each_inputs(rows)
         sums, multiplier, branch = Sums(residual[None][:0], 1), 1.0, None
         for step in spec.steps:

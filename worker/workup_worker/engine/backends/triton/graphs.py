@@ -1,4 +1,4 @@
-"""A step's launches, recorded once for each of a few sizes. Launching them from Python takes longer than they run."""
+"""CUDA graphs of a step, for a few batch sizes. Launching the kernels from Python takes longer than running them."""
 
 import functools
 from collections.abc import Callable
@@ -16,7 +16,7 @@ def padded(rows: int) -> int:
 
 
 def record(launch: Callable[[], None], device: torch.device) -> Callable[[], None]:
-    """`launch` may touch only buffers that never move, and may read nothing of a step from the host."""
+    """`launch` may use only buffers that never move, and must not depend on host data that changes between steps."""
     if device.type != "cuda":
         return launch
     launch()  # Kernels are compiled and loaded at their first launch, which a recording does not allow.
@@ -28,5 +28,5 @@ def record(launch: Callable[[], None], device: torch.device) -> Callable[[], Non
 
 @functools.cache
 def _stream(device: torch.device) -> torch.cuda.Stream:
-    """torch's own stream for recording is on whichever device first used it."""
+    """torch's default capture stream stays on whichever device used it first, so each device gets its own."""
     return torch.cuda.Stream(device)

@@ -32,7 +32,7 @@ def _weights(entry: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def input_tile(adapters: tl.tensor, rows: tl.tensor, width: tl.tensor, SPAN: tl.constexpr) -> tl.tensor:
-    """This program's rows [16, 1] and columns [1, SPAN], each row's adapter, and which places are its to write.
+    """Returns this program's rows [16, 1] and columns [1, SPAN], each row's adapter, and a mask of what it writes.
 
     The grid's last axis is the adapter's lane. A row that belongs to another lane has the adapter -1.
     """
@@ -81,7 +81,7 @@ def store_inputs(
     width: tl.tensor,
     ranks: tl.tensor,
 ) -> None:
-    """Rounds and writes an `input_tile`. With a table, it shrinks it too."""
+    """Rounds and stores an `input_tile`. With a table, it also multiplies the tile by the adapters' first matrices."""
     values = tl.where(live, values, 0.0).to(tl.bfloat16)
     tl.store(inputs + row * width + column, values, live)
     if table is not None:
@@ -143,7 +143,7 @@ def write_inputs(kernel: Any, inputs: Inputs, *arguments: Any) -> None:
 
 
 def shrink(inputs: Inputs) -> None:
-    """For values that are already written."""
+    """Shrinks inputs that are already stored."""
     _launch(_shrink, inputs, inputs.table)
 
 

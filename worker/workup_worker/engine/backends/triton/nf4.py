@@ -1,4 +1,4 @@
-"""How NF4 codes lie in the device's memory, and how a kernel turns them into bfloat16.
+"""The layout of NF4 codes in the device's memory, and how a kernel turns them into bfloat16.
 
 Codes are stored in panels of 128 outputs by 64 inputs, one after another along the inputs. A byte holds the codes of
 inputs `k` and `k + 32`. Within 16 outputs, the bytes are in the order in which the tensor cores' threads hold them, so
@@ -20,7 +20,7 @@ _PANEL = tl.constexpr(PANEL)
 
 
 def pack_codes(values: torch.Tensor) -> torch.Tensor:
-    """From a `Matrix`'s bytes, with whole panels of outputs."""
+    """Takes a `Matrix`'s bytes, padded to whole panels of outputs."""
     codes = torch.stack((values >> 4, values & 15), -1).view(len(values), -1, 2, NF4_BLOCK // 2)
     paired = codes[:, :, 0] << 4 | codes[:, :, 1]
     # Outputs are (panel, sixteen, half, thread's row) and inputs are (block, eight, thread's column, pair).
@@ -78,7 +78,7 @@ _OPERANDS = tl.constexpr("=r,=r,=r,=r" + ",r" * 17)
 
 @triton.jit
 def prepare(table: tl.tensor, LOOKUP: tl.constexpr) -> tl.tensor:
-    """What `dequantise` takes as `lookup`, read once before the loop."""
+    """Returns the `lookup` argument of `dequantise`. Call it once, before the loop."""
     if LOOKUP == "registers":
         # Each thread reads a copy of its own. ptxas would keep a shared one in a register that `prmt` cannot read.
         own = table + 256 + tl.inline_asm_elementwise("mov.u32 $0, %laneid;", "=r", [], tl.int32, is_pure=True, pack=1)

@@ -1,4 +1,4 @@
-"""A step's linear layers, stacked into one, as the kernels read them."""
+"""Stacks an operation's linear layers into one, in the layout that the kernels read."""
 
 from dataclasses import dataclass
 from itertools import accumulate
@@ -29,7 +29,10 @@ class Layer:
 
     @property
     def splits(self) -> int:
-        """A row's sum is this many sums over runs of inputs, added in order. Only the shape decides it."""
+        """A row's sum is split into this many partial sums (split-K), added in order.
+
+        Only the shape decides the number.
+        """
         return max(1, min(_PROGRAMS // (self.outputs // NF4_BLOCK), self.inputs // _SPLIT_INPUTS, _MOST_SPLITS))
 
     @property
@@ -39,7 +42,7 @@ class Layer:
 
 
 def pack(matrices: list[Matrix]) -> Layer:
-    """A checkpoint may leave only some of them in bfloat16."""
+    """If a checkpoint has only some of the matrices in bfloat16, the others are dequantised to match."""
     device, inputs = matrices[0].values.device, matrices[0].size[1]
     *columns, outputs = accumulate((len(each.values) + -len(each.values) % PANEL for each in matrices), initial=0)
     bias = None

@@ -1,4 +1,4 @@
-"""The kernels that treat each row apart: the embedding, the residual with its norm, and the activation."""
+"""The kernels that treat each row by itself: the embedding, the residual with its norm, and the activation."""
 
 import torch
 import triton
@@ -14,7 +14,7 @@ _TILE_ELEMENTS = 2048
 
 
 def tiling(rows: int, width: int, most_columns: int = 512) -> tuple[tuple[int, int], int, int]:
-    """A grid, and a program's rows and columns. Only the width decides those two."""
+    """Returns a grid, and a program's numbers of rows and columns. Only the width decides those two numbers."""
     columns = min(triton.next_power_of_2(width), most_columns)
     each = max(1, _TILE_ELEMENTS // columns)
     return (triton.cdiv(rows, each), triton.cdiv(width, columns)), each, columns
@@ -22,7 +22,7 @@ def tiling(rows: int, width: int, most_columns: int = 512) -> tuple[tuple[int, i
 
 @triton.jit
 def tile(rows: tl.tensor, width: tl.tensor, ROWS: tl.constexpr, COLUMNS: tl.constexpr) -> tl.tensor:
-    """This program's rows [ROWS, 1] and columns [1, COLUMNS], and which of their places exist."""
+    """Returns this program's rows [ROWS, 1] and columns [1, COLUMNS], and a mask of the elements that exist."""
     row = tl.program_id(0) * ROWS + tl.arange(0, ROWS)[:, None]
     column = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
     return row, column, (row < rows) & (column < width)
@@ -73,7 +73,8 @@ def _add_norm(
     if tl.max(own) >= 0:
         added = read_sums(sums, bias, row, column, live, None, rows, sums_width, parts, MOST)
         if branch_weight is not None:
-            # This norm comes before an addition, so its scale cannot wait. Each program reads the whole row for it.
+            # This norm comes before an addition, so its scale cannot be applied later. Each program reads the whole row
+            # to compute it.
             squared = tl.zeros(added.shape, tl.float32)
             for start in tl.range(0, width, SPAN, num_stages=1):
                 at = start + tl.arange(0, SPAN)[None, :]
@@ -84,7 +85,7 @@ def _add_norm(
         values = tl.load(residual + row * width + column, live, 0.0) + added * multiplier
         share = tl.sum(values * values, 1)[:, None] / width + tl.where(tl.program_id(1) == 0, epsilon, 0.0)
         tl.store(squares + row * SQUARES + tl.program_id(1), share, own >= 0)
-        # Threads that hold copies of one place must all have read it before any writes it.
+        # Threads that hold copies of one element must all have read it before any of them writes it.
         tl.debug_barrier()
         tl.store(residual + row * width + column, values, live)
         values *= tl.load(weight + column, live, 0.0)
@@ -174,7 +175,7 @@ def add_norm(
 def gather_normed(
     wanted: torch.Tensor, residual: torch.Tensor, weight: torch.Tensor, squares: torch.Tensor
 ) -> torch.Tensor:
-    """After `add_norm`: the whole norm of some rows, in bfloat16."""
+    """Returns the fully normalised values of some rows, in bfloat16. Call it after `add_norm`."""
     normed = residual.new_empty(len(wanted), residual.shape[1], dtype=torch.bfloat16)
     grid, *shape = tiling(*normed.shape)
     _gather_normed[grid](wanted, residual, weight, squares, normed, *normed.shape, squares.shape[1], *shape, **EXACT)

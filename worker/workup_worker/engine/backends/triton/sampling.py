@@ -1,6 +1,6 @@
-"""Penalties, grammar masks and sampling for a whole step, on the device. `decode/sampler.py` is the definition.
+"""Penalties, grammar masks and sampling for a whole step, on the device. It must match `decode/sampler.py`.
 
-Nothing is sorted: a cut by rank or by probability is found by bisecting the scores. Probabilities are whole numbers,
+Nothing is sorted: the top-k and top-p thresholds are found by bisecting the scores. Probabilities are integer weights,
 so their sums do not depend on the order of adding.
 """
 
@@ -41,7 +41,7 @@ def _weigh(score: tl.tensor, counted: tl.tensor, best: tl.tensor, sharpness: tl.
 def _survey(
     scores: tl.tensor, padded: tl.tensor, level: tl.tensor, best: tl.tensor, sharpness: tl.tensor, BLOCK: tl.constexpr
 ) -> tl.tensor:
-    """The weight of the scores from `level` up, the least of them, and the greatest of the others."""
+    """Returns the weight of the scores from `level` up, the least of those scores, and the greatest of the rest."""
     weight = tl.zeros((BLOCK,), tl.int64)
     above, below = tl.full((BLOCK,), _INFINITY, tl.float32), tl.full((BLOCK,), -_INFINITY, tl.float32)
     for start in range(0, padded, BLOCK):
@@ -62,7 +62,7 @@ def _reach(
     wanted: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> tl.tensor:
-    """Going down from the best, the score at which the weight reaches `wanted`, or `low`, and the weight above it."""
+    """Returns the highest score at which the weight reaches `wanted`, or else `low`, and the weight above it."""
     high, over = best, tl.zeros((), tl.int64)
     while low < high:
         middle = 0.5 * low + 0.5 * high
@@ -88,7 +88,7 @@ def _draw(
     total, _, _ = _survey(scores, padded, low, best, sharpness, BLOCK)
     high, wanted = best, _share(uniform, total)
     if top_p < 1:
-        # Of the tokens that tie at the cut, only as many are kept as it takes.
+        # Of the tokens that tie at the threshold, only as many are kept as are needed to reach it.
         wanted = _share(top_p, total)
         low, over = _reach(scores, padded, low, best, sharpness, wanted, BLOCK)
         each = _weigh(low, low <= best, best, sharpness)
@@ -153,9 +153,9 @@ def _sample(
 
 
 def pick(logits: torch.Tensor, asked: Draws, room: torch.Tensor, tokens: torch.Tensor) -> None:
-    """Writes `tokens` [rows, 2]: each row's token or -1, and whether its mask barred a better one.
+    """Writes `tokens` [rows, 2]: each row's token or -1, and whether its mask excluded a better token.
 
-    `room` is float32 [rows, `padded(asked.size)`].
+    `scratch` is float32 [rows, `padded(batch.size)`].
     """
     arrays = asked.masks, asked.rules, asked.penalties
     tensors = (torch.from_numpy(each).to(logits.device, non_blocking=True) for each in arrays)

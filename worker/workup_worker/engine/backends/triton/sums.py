@@ -1,7 +1,8 @@
 """A matmul's result, which the kernel that reads it completes.
 
-With few rows it is left in parts, which are added in order. An RMS norm's scale is one number for a row, so it can be
-applied after the matmul. No kernel then needs a whole row of the residual stream, and a row is spread over programs.
+With few rows, the result is left as partial sums, which are added in order. An RMS norm's scale is one number for each
+row, so it can be applied after the matmul. No kernel then needs a whole row of the residual stream, and a row can be
+spread over several programs.
 """
 
 from typing import NamedTuple
@@ -14,7 +15,8 @@ import triton.language as tl
 if triton.knobs.runtime.interpret:
     from . import interpreter  # noqa: F401
 
-# Every launch passes these. Fused multiplies would round as each compiled variant happened to pair them.
+# Every launch passes these options. With fused multiply-adds, rounding would depend on how each compiled variant
+# happened to pair the operations.
 EXACT = {"enable_fp_fusion": False}
 
 

@@ -1,4 +1,4 @@
-"""Which tile a matmul uses for a number of rows. A tile is used only once it has given the smallest one's bytes."""
+"""Chooses a matmul's tile by the number of rows. A tile is used only if it gives the same bytes as the smallest."""
 
 import functools
 import itertools
@@ -13,7 +13,7 @@ from .matmul import Tile
 from .packing import Layer
 from .sums import Sums
 
-# By the most rows that each is for. The last takes any number.
+# The key is the most rows that a tile is used for. The last tile takes any number.
 TILES = {
     16: Tile(16, 64, depth=128, warps=4, stages=3),
     32: Tile(32, 64, depth=128, warps=4, stages=3),
@@ -46,7 +46,7 @@ class Multiplier:
         return {tile for _, tile in self._refused}
 
     def admit(self, layers: list[Layer], adapted: bool) -> None:
-        """Tries each tile on a layer of each shape."""
+        """Compares each tile with the smallest, on one layer of each shape, and rejects those that differ."""
         for layer in {_shape(each): each for each in layers}.values():
             device, random = layer.values.device, torch.Generator().manual_seed(0)
             values = torch.randn(_TRIED_ROWS, layer.inputs, generator=random).bfloat16().to(device)
@@ -63,7 +63,7 @@ class Multiplier:
                     self._refused.add((_shape(layer), tile))
 
     def __call__(self, layer: Layer, inputs: Inputs, tile: Tile | None = None) -> Sums:
-        """The result lasts until the next call."""
+        """The result is valid until the next call."""
         rows = len(inputs.values)
         tile = tile or self._tile(layer, rows)
         return matmul.project(layer, inputs, self._lookup_table, self._sums, tile, in_parts=rows <= _IN_PARTS)
@@ -85,7 +85,7 @@ def _shape(layer: Layer) -> tuple[object, ...]:
 
 
 def _random_adapters(layer: Layer, random: torch.Generator) -> Adapters:
-    """Two, of different ranks, so that the trial holds for whatever adapters are loaded later."""
+    """Returns two adapters of different ranks, so that the check also holds for adapters that are loaded later."""
     widths = [end - start for start, end in itertools.pairwise((*layer.columns, layer.outputs))]
 
     def normal(*size: int) -> torch.Tensor:

@@ -11,7 +11,7 @@ from workup_worker.engine.backends.interface import pages_for
 
 MB = 1 << 20
 TOKENS_A_SLOT = 2048
-# Left for a step's activations and logits.
+# This much memory is left free for a step's activations and logits.
 _HEADROOM = 512 * MB
 _CGROUP = Path("/sys/fs/cgroup")
 
@@ -30,9 +30,9 @@ def free_bytes(device: torch.device) -> int:
 
 
 def count_pages(settings: Settings, page_bytes: int, context: int, free: int, fewest: int) -> int:
-    """`free` is the device's free memory with the weights loaded. The self-check needs `fewest`."""
+    """`free` is the device's free memory with the weights loaded. `fewest` is the number that the self-check needs."""
     if settings.kv_cache_mb is None:
-        # One job of the whole context, or every slot busy with a job of usual length.
+        # There should be room for one job that fills the context, and for a job of typical length in every slot.
         wanted = pages_for(max(context, settings.slots * TOKENS_A_SLOT))
         return max(fewest, min(wanted, free // 2 // page_bytes))
     asked = settings.kv_cache_mb * MB

@@ -34,7 +34,7 @@ def assemble(
     step_tokens = max(backend.step_tokens, 2 * settings.slots)
     pages = Pages(count, backend.copy_page, settings.prefix_reuse, spec.window, step_tokens)
     turns = rotary_table(min(spec.context, pages.longest or spec.context))
-    # A chunk that spans an invocation is placed as two.
+    # A chunk that spans an invocation is split in two, so each slot may need two entries.
     batch = Batch(max(2 * settings.slots, LEAST_SEQUENCES), turns.shape[1], backend.run_tokens)
     backend.allocate(count, batch, turns.flatten(0, 1))
     traits = {"backend": entry.name, "arithmetic": entry.arithmetic, **backend.traits}
@@ -42,7 +42,7 @@ def assemble(
 
 
 def release_memory() -> None:
-    """Hands back to the system what loading has left free."""
+    """Returns the memory that loading has freed to the operating system."""
     gc.collect()
     trim_memory()
 
@@ -56,8 +56,8 @@ def trim_memory() -> None:
 def release_threads() -> None:
     """Ends the OpenMP threads that loading started. Call it on the thread that loaded.
 
-    Another thread runs the jobs, and starts a team of its own. With more threads than cores GNU OpenMP stops
-    spinning, and puts the team to sleep after every small operation.
+    Another thread runs the jobs, and starts OpenMP threads of its own. With more threads than cores, GNU OpenMP stops
+    spinning, and puts its threads to sleep after every small operation.
     """
     if pause := getattr(ctypes.CDLL(None), "omp_pause_resource_all", None):
         pause(_OMP_PAUSE_SOFT)

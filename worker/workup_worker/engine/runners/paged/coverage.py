@@ -1,4 +1,4 @@
-"""What the fast runner covers. Anything but a family that it knows, with plain LoRA, is `Unsuited`."""
+"""What the fast runner supports: a known model family with plain LoRA. Anything else raises `Unsupported`."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ from workup_worker.engine.types import Source, Sources
 
 
 def covered(sources: Sources) -> tuple[Any, Spec]:
-    """The base's config and its description."""
+    """Returns the base's config and its spec. Raises Unsupported."""
     if sources.spread:
         raise Unsuited("the model is spread over several GPUs")
     _check_base(sources.base)

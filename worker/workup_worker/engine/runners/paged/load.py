@@ -26,7 +26,10 @@ _LIBRARIES = ("torch", "triton", "numba", "llvmlite", "numpy", "bitsandbytes", "
 def load_fast_runner(
     settings: Settings, sources: Sources, entry: Entry, anew: bool = False
 ) -> tuple[FastRunner, SelfCheck]:
-    """Raises Unsuited for what it or the back end does not cover. `anew` repeats a self-check that has passed."""
+    """Raises Unsupported if the runner or back end cannot run the model.
+
+    `force` repeats a self-check that has passed.
+    """
     entry.require(device := torch.device(sources.device))
     config, spec = covered(sources)
     checkpoint, tokens = Checkpoint(settings, sources, config.tie_word_embeddings), probe(spec.vocabulary, device)

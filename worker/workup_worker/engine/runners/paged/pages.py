@@ -1,11 +1,12 @@
-"""Which page of the key-value cache holds which tokens. No torch.
+"""Allocates the pages of the key-value cache, with prefix caching. This module does not import torch.
 
-A sequence gets pages for its prompt when it opens, and more as it grows. It gives back those that fall behind a
-sliding window. Pages that no sequence holds keep their tokens until the room is needed, oldest first. A page is found
-by the owner, the prompt's given embeddings, and every token up to its end with the adapter that applied to that token.
+A sequence gets pages for its prompt when it opens, and more as it grows. It frees those that fall behind a sliding
+window. Pages that no sequence uses keep their tokens until the room is needed, and the oldest are evicted first. A
+page's key covers the owner, the prompt's embeddings, and every token up to the page's end with the adapter that applied
+to it.
 
-After `forget`, no page written before it is found again, and each is stale as soon as no sequence holds it. The runner
-zeroes stale pages.
+After `drop_prefixes`, no page that was written earlier is reused, and each becomes stale as soon as no sequence uses
+it. The runner zeroes stale pages.
 """
 
 import hashlib
@@ -24,17 +25,17 @@ from workup_worker.engine.backends.interface import PAGE, pages_for
 class Holding:
     """One open sequence's part of the cache."""
 
-    # The first `freed` have been given back, and are -1.
+    # The first `freed` pages have been given back, and are -1.
     pages: list[int]
     freed: int
-    # Those whose keys and values the pages hold.
+    # The tokens whose keys and values the pages hold.
     tokens: list[int]
     prompt_length: int
     # For each page so far, a hash of the root and of the tokens before that page.
     histories: list[bytes]
     # Other sequences may read this many leading tokens, so they can no longer be rewritten.
     shared: int
-    # Its pages are never shared, and are stale once it gives them back.
+    # If true, its pages are never shared, and become stale when it frees them.
     private: bool = False
 
 
@@ -49,13 +50,13 @@ class Pages:
         self._span = pages_for(window + step_tokens) + 1 if window else sys.maxsize
         # The longest sequence that fits, or None if any does.
         self.longest = None if self._span <= count else count * PAGE
-        # Those that may hold keys and values. The others may have no memory behind them yet.
+        # The pages that may hold keys and values. The others may have no memory behind them yet.
         self._written: set[int] = set()
         self._stale: list[int] = []
         self.clear()
 
     def clear(self) -> None:
-        """Makes the cache cold, and zeroes nothing. No sequence may be open."""
+        """Empties the prefix cache without zeroing any page. No sequence may be open."""
         self._empty = list(reversed(range(self.count)))
         self._idle: OrderedDict[int, None] = OrderedDict()
         self._holders: Counter[int] = Counter()
@@ -63,7 +64,7 @@ class Pages:
         self._history_of: dict[int, bytes] = {}
 
     def forget(self, holdings: list[Holding]) -> None:
-        """Drops every prefix. `holdings` are those of all the open sequences, which go on."""
+        """Drops every cached prefix. `page_tables` are those of all the open sequences, which continue."""
         for holding in holdings:
             holding.private = True
         self._empty += self._idle
@@ -73,15 +74,15 @@ class Pages:
         self._stale += [page for page in self._empty if page in self._written]
 
     def take_stale(self) -> list[int]:
-        """The pages to zero before anything more is written."""
+        """Returns the pages that must be zeroed before anything more is written."""
         stale, self._stale = self._stale, []
         self._written.difference_update(stale)
         return stale
 
     def take(self, root: str, prompt: list[int]) -> Holding | None:
-        """Room for the prompt, already holding its longest known start but for its last token.
+        """Allocates pages for the prompt, reusing its longest cached prefix. The last token is never reused.
 
-        `root` hashes what the pages depend on beside tokens.
+        `root` is a hash of what the pages depend on other than tokens. Returns None if too few pages are free.
         """
         histories, pages = [root.encode()], list[int]()
         while True:
@@ -105,7 +106,7 @@ class Pages:
         return Holding(pages, freed, prompt[: PAGE * whole + matched], len(prompt), histories, PAGE * whole)
 
     def grow(self, holding: Holding, start: int, end: int) -> bool:
-        """Room for a chunk from `start` to `end`. No later chunk starts earlier."""
+        """Allocates pages for a chunk from `start` to `end`. No later chunk may start earlier."""
         if (behind := self._behind(start)) > holding.freed:
             self._share(holding, PAGE * behind)
             self._drop(holding.pages[holding.freed : behind], holding.private)
@@ -116,7 +117,10 @@ class Pages:
         return True
 
     def begin(self, holding: Holding, start: int, count: int) -> None:
-        """Before a step writes `count` tokens from `start`. What lay there is void even if the step fails."""
+        """Call this before a step writes `count` tokens from `start`.
+
+        The old ones are invalid even if the step fails.
+        """
         may_start = holding.shared <= start <= len(holding.tokens) and self._behind(start) >= holding.freed
         if not may_start or not 0 < count <= PAGE * len(holding.pages) - start:
             raise ValueError(f"{count} tokens at position {start} lie outside what the sequence may write.")
@@ -124,7 +128,7 @@ class Pages:
         self._written.update(holding.pages[start // PAGE : pages_for(start + count)])
 
     def record(self, holding: Holding, tokens: list[int]) -> None:
-        """After the step. Only the prompt is shared at once: what follows it may be a draft."""
+        """Call this after the step. Only the prompt is shared at once, because what follows it may be a draft."""
         holding.tokens += tokens
         self._share(holding, min(len(holding.tokens), holding.prompt_length - 1))
 
@@ -140,7 +144,7 @@ class Pages:
         return len(self._empty) + len(self._idle)
 
     def _drop(self, pages: list[int], private: bool) -> None:
-        # Last page first, since a page is of no use without those before it.
+        # The last page is queued for eviction first, because a page is of no use without those before it.
         for page in reversed(pages):
             self._holders[page] -= 1
             if self._holders[page] == 0 and page in self._history_of:
@@ -170,7 +174,7 @@ class Pages:
         holding.shared = end
 
     def _vacate(self) -> int:
-        """A page for one holder."""
+        """Takes an empty page, or else evicts the oldest unused one."""
         if self._empty:
             page = self._empty.pop()
         else:

@@ -17,7 +17,7 @@ from workup_worker.engine.types import Chunk, Media
 class _Open(NamedTuple):
     holding: Holding
     media: Media | None
-    # Its place in the back end's list, and the first position that it applies to.
+    # The adapter's index in the back end's list, and the first position that it applies to.
     adapter: int
     adapter_from: int
     # See `_cache_keys`.
@@ -25,7 +25,7 @@ class _Open(NamedTuple):
 
 
 def _cache_keys(tokens: list[int], start: int, adapter_from: int, tag: int) -> list[int]:
-    """How the cache knows tokens from `start` on: those under an adapter have its tag in their high bits.
+    """Returns the cache's keys for tokens from `start` on. A token under an adapter has its tag in the high bits.
 
     So the tokens before an activated adapter's invocation are shared with the bare base and other such adapters.
     """
@@ -54,20 +54,23 @@ class FastRunner:
         self.batch = batch
         self._adapters: dict[str | None, tuple[int, str]] = {None: (0, BASE)}
         self._adapters |= {stage: (index, sha256) for index, (stage, sha256) in enumerate(adapters.items(), 1)}
-        # By an adapter's hash. A place may go to another adapter, but a tag never does.
+        # Each adapter's tag, by its hash. An index may be reused for another adapter, but a tag never is.
         self._tags = {BASE: 0}
         self._open: dict[int, _Open] = {}
         self._private: set[int] = set()
 
     def add_adapters(self, packed: dict[str, Any]) -> None:
-        """Between steps. Each is what the back end has packed, by its hash, under which `open` then takes it."""
+        """Takes packed adapters by their hashes, which `open` then accepts as names. Call it between steps."""
         taken = {place for place, _ in self._adapters.values()}
         places = dict(zip(packed, (place for place in itertools.count() if place not in taken), strict=False))
         self._adapters |= {sha256: (place, sha256) for sha256, place in places.items()}
         self.backend.place_adapters({place: packed[sha256] for sha256, place in places.items()})
 
     def remove_adapters(self, hashes: list[str]) -> None:
-        """No open sequence may have one of them. Their prefixes stay in the cache, for when they come back."""
+        """No open sequence may be using one of them.
+
+        Their prefixes stay in the cache, in case they are loaded again.
+        """
         self.backend.place_adapters({self._adapters.pop(each)[0]: None for each in hashes if each in self._adapters})
 
     def open(
@@ -130,7 +133,7 @@ class FastRunner:
         return self.backend.run(self.batch)
 
     def _record(self, chunks: list[Chunk]) -> None:
-        """Last of all, so that a step that fails can be run again."""
+        """This comes last in a step, so that a step that fails can be run again."""
         for chunk in chunks:
             holding, _, _, adapter_from, tag = self._open[chunk.sequence]
             self.pages.record(holding, _cache_keys(chunk.tokens, chunk.start, adapter_from, tag))
@@ -152,6 +155,7 @@ class FastRunner:
 
     def _given(self, media: Media | None, chunk: Chunk) -> tuple[list[int], torch.Tensor] | None:
         given = media.within(chunk.start, chunk.end) if media else None
-        # Rounded as the back ends' own tables are, so that a token's embedding gives what the token does.
+        # They are rounded like the back ends' own embeddings, so that passing a token's embedding gives the same result
+        # as passing the token.
         scale = self.spec.embedding_multiplier if self.spec.embeds_multiplied else 1
         return given and (given[0], (given[1] / scale).bfloat16().float())

@@ -1,4 +1,4 @@
-"""Proves, on the worker's own device, that the fast runner is right and invariant."""
+"""Checks, on the worker's own device, that the fast runner is correct and batch-invariant."""
 
 import itertools
 from collections.abc import Sequence
@@ -25,13 +25,13 @@ COMPARED = 8
 LEAST_SEQUENCES = 16
 # A GPU can afford a probe that fills its largest tiles and runs over several pages.
 _GPU_PROBE = 330
-# The probe is fed a second time, cut this far from its end, in steps of many sizes.
+# The probe is run a second time, split at these distances from its end, to give steps of many sizes.
 _CUTS = (150, 50, 20, 5, 1, 0)
 
 
 @dataclass(frozen=True)
 class SelfCheck:
-    # Root mean square of the logits' error, over their standard deviation: the worst of any adapter.
+    # The root mean square of the logits' error, divided by their standard deviation, for the worst adapter.
     error: float
     invariant: bool
     samples_alike: bool = True
@@ -85,7 +85,7 @@ def _applies_adapter(found: torch.Tensor, found_base: torch.Tensor, expected: to
 
 
 def compare(found: Sequence[torch.Tensor], expected: Sequence[torch.Tensor]) -> SelfCheck:
-    """Logits with the plain model's, on the bare base and then under each adapter."""
+    """Compares logits with the reference model's. Each sequence has the bare base first, and then each adapter."""
     pairs = list(zip(found, expected, strict=True))
     error = float(torch.tensor([logit_error(*pair) for pair in pairs]).max())
     applies = all(_applies_adapter(ours, found[0], theirs, expected[0]) for ours, theirs in pairs[1:])
@@ -97,7 +97,7 @@ def same_bytes(first: torch.Tensor, second: torch.Tensor) -> bool:
 
 
 def check(runner: FastRunner, stages: list[str | None], tokens: list[int], expected: torch.Tensor) -> SelfCheck:
-    """`expected` [stages, COMPARED, vocabulary] are the plain model's logits for the `probe`. The base is first."""
+    """`expected` [stages, COMPARED_TOKENS, vocabulary] are the reference's logits for `tokens`, the bare base first."""
     count, found, invariant = len(tokens), list[torch.Tensor](), True
     cuts = [0, *(count - back for back in _CUTS if back < count)]
     most = min(runner.pages.count // pages_for(count), ROWS // count, LEAST_SEQUENCES)
@@ -114,7 +114,7 @@ def check(runner: FastRunner, stages: list[str | None], tokens: list[int], expec
 
 
 def _same_across_pages(runner: FastRunner, stage: str | None) -> bool:
-    """A step of more than a page and a tile of rows, and then its last tokens again in short steps."""
+    """Runs a step that is longer than a page and a tile of rows, and then its last tokens again in short steps."""
     tokens = probe_tokens(runner.spec.vocabulary, PAGE + 2)
     # With a prompt of one token, the rest may be written again.
     runner.open(0, stage, tokens[:1])
@@ -127,7 +127,7 @@ def _same_across_pages(runner: FastRunner, stage: str | None) -> bool:
 
 
 def _run(runner: FastRunner, stages: list[str | None], tokens: list[int], cuts: list[int]) -> torch.Tensor:
-    """Logits [stages, COMPARED, vocabulary], when a sequence for each stage is fed from cut to cut."""
+    """Returns logits [stages, COMPARED_TOKENS, vocabulary], with each stage's sequence split into chunks at `cuts`."""
     sequences, logits = range(len(stages)), []
     for sequence, stage in enumerate(stages):
         runner.open(sequence, stage, tokens)

@@ -1,7 +1,8 @@
 """Runs a back end's first self-check in a child process, and keeps the verdict.
 
-A bad kernel breaks CUDA for its whole process, and the worker could then run no other way. Only a pass, a wrong
-result and a fault of a kernel are kept. Anything else, such as a busy device or a missing library, is tried again.
+A faulty kernel breaks CUDA for its whole process, after which the worker could not fall back to another runner. Only a
+pass, a wrong result and a kernel's fault are remembered. Any other failure, such as a busy device or a missing library,
+is tried again at the next start.
 """
 
 import contextlib
@@ -32,7 +33,10 @@ _MARK = "verdict: "
 
 
 def require_trial(settings: Settings, sources: Sources, entry: Entry, anew: bool = False) -> None:
-    """Raises Unsuited unless the back end has passed with this device, code and model. `anew` ignores the past."""
+    """Raises Unsupported unless the back end passes with this device, code and model.
+
+    `force` ignores a stored verdict.
+    """
     entry.require(torch.device(sources.device))
     if sources.device.partition(":")[0] not in entry.tried_on:
         return
@@ -52,7 +56,7 @@ def require_trial(settings: Settings, sources: Sources, entry: Entry, anew: bool
 
 
 def _try(settings: Settings, sources: Sources, entry: Entry) -> tuple[str | None, bool]:
-    """The fault, if any, and whether another try would end the same way."""
+    """Returns the fault, if any, and whether another try would end the same way."""
     command, given = (
         [sys.executable, "-P", "-X", "faulthandler", "-m", __name__],
         pickle.dumps((settings, sources, entry)),
