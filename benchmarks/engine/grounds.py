@@ -10,7 +10,7 @@ from workup.schemas import grammar
 from workup.schemas.grounds import Grounds
 from workup.types import Source
 from workup_worker.engine import load_engine
-from workup_worker.engine.decode.constraint import Constraint
+from workup_worker.engine.decode.constraint import GrammarConstraint
 
 from .work import Work
 
@@ -60,7 +60,7 @@ def cost(work: Work) -> dict[str, Any]:
             for marked in masking:
                 began = time.perf_counter()
                 grounds = Grounds(rules.marked, sources, {"codes": codes.phrases}) if marked and rules.marked else None
-                constraint = Constraint(engine.preparer.vocabulary, rules, grounds)
+                constraint = GrammarConstraint(engine.preparer.vocabulary, rules, grounds)
                 for token in sequence.tokens[sequence.prompt_tokens :]:
                     constraint.allowed()
                     constraint.accept(token)

@@ -14,11 +14,11 @@ import torch
 
 from workup.types import Generation
 from workup_worker.engine import Engine, Sequence, load_engine
-from workup_worker.engine.backends.interface import ROWS, Batch
-from workup_worker.engine.decode.draws import Draws
-from workup_worker.engine.decode.sampler import Pick
+from workup_worker.engine.backends.interface import MAX_STEP_TOKENS, Batch
+from workup_worker.engine.decode.sampler import SampledToken
+from workup_worker.engine.decode.sampling_batch import SamplingBatch
 from workup_worker.engine.preparer import Preparer
-from workup_worker.engine.runners.paged.pages import Pages
+from workup_worker.engine.runners.paged.pages import PageAllocator
 from workup_worker.engine.runners.paged.runner import FastRunner
 from workup_worker.engine.types import Chunk
 
@@ -31,7 +31,7 @@ _DEVICE_SECONDS = 0.005
 
 
 class Playback:
-    step_tokens, cheap_tokens, run_tokens = ROWS, _CHEAP_TOKENS, 16
+    step_tokens, cheap_tokens, run_tokens = MAX_STEP_TOKENS, _CHEAP_TOKENS, 16
 
     def __init__(self, is_asynchronous: bool) -> None:
         self.is_asynchronous = is_asynchronous
@@ -44,12 +44,12 @@ class Playback:
         self._done_at = time.perf_counter() + _DEVICE_SECONDS
         return torch.empty(0)
 
-    def sample(self, logits: torch.Tensor, chunks: list[Chunk]) -> list[Iterable[Pick]]:
-        self.writing = sum(bool(chunk.wanted) for chunk in chunks)
+    def sample(self, logits: torch.Tensor, chunks: list[Chunk]) -> list[Iterable[SampledToken]]:
+        self.writing = sum(bool(chunk.logit_rows) for chunk in chunks)
         if not self.writing:
             return [() for _ in chunks]
-        rows = [(self.tokens[c.sequence], at) for c in chunks for at in range(c.end - c.wanted + 1, c.end + 1)]
-        picked, draws = [tokens[min(at, len(tokens) - 1)] for tokens, at in rows], Draws(chunks)
+        rows = [(self.tokens[c.sequence], at) for c in chunks for at in range(c.end - c.logit_rows + 1, c.end + 1)]
+        picked, draws = [tokens[min(at, len(tokens) - 1)] for tokens, at in rows], SamplingBatch(chunks)
         # This spins, as CUDA does by default when it waits for a copy.
         while time.perf_counter() < self._done_at:
             pass
@@ -67,7 +67,10 @@ def play_back(real: Engine, jobs: list[Generation], written: list[list[int]], ov
     """Times the steps in which 32 jobs write. Each job runs four times, so that an ended one's slot is filled."""
     assert isinstance(real.runner, FastRunner)
     backend: Any = Playback(overlaps)
-    pages, batch = Pages(4096, lambda source, target: None, True, None, ROWS), Batch(JOBS, 4096, backend.run_tokens)
+    pages, batch = (
+        PageAllocator(4096, lambda source, target: None, True, None, MAX_STEP_TOKENS),
+        Batch(JOBS, 4096, backend.run_tokens),
+    )
     runner = FastRunner(backend, real.runner.spec, batch, pages, {stage: stage for stage in STAGES}, JOBS, {})
     renderer, vocabulary = real.preparer.renderer, real.preparer.vocabulary
     defaults = {"top_k": 50, "repetition_penalty": 1}

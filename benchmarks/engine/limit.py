@@ -12,10 +12,10 @@ from numba import types
 from transformers import AutoConfig
 
 from workup_worker.engine import models
-from workup_worker.engine.backends.cpu.packing import reserve
-from workup_worker.engine.backends.cpu.team import count_threads
-from workup_worker.engine.backends.cpu.tiles import NF4_BLOCK, kernel_path
-from workup_worker.engine.backends.cpu.vectors import instruction, load, splat, total
+from workup_worker.engine.backends.cpu.matmul import NF4_BLOCK, kernel_path
+from workup_worker.engine.backends.cpu.packing import map_zeroed
+from workup_worker.engine.backends.cpu.thread_pool import count_threads
+from workup_worker.engine.backends.cpu.vectors import llvm_intrinsic, load, reduce_sum, splat
 
 from .work import Work
 
@@ -50,7 +50,7 @@ def _products_a_second(way: str, products: int) -> float:
     code = f"vzeroall; mov $${_LOOPS}, %eax; 1: {loop} dec %eax; jnz 1b; vzeroupper"
     changed = ",".join(f"~{{{name}}}" for name in ("eax", "flags", *(f"xmm{number}" for number in range(16))))
 
-    @instruction(types.void())
+    @llvm_intrinsic(types.void())
     def spin(builder: Any) -> None:
         builder.asm(ir.FunctionType(ir.VoidType(), []), code, changed, [], side_effect=True)
 
@@ -62,11 +62,11 @@ def _read(address: int) -> float:
     sums = splat(0.0)
     for offset in range(0, _BYTES, 256):
         sums = sums + load(address + offset)
-    return total(sums)
+    return reduce_sum(sums)
 
 
 def _bytes_a_second() -> float:
-    memory = reserve(count_threads() * _BYTES)
+    memory = map_zeroed(count_threads() * _BYTES)
     memory.view(np.float32)[:] = 1
     return _rate(lambda thread: _read(memory.ctypes.data + thread * _BYTES), _BYTES)
 

@@ -15,7 +15,7 @@ from workup.types import Generation
 from workup_worker.engine import Engine, load_engine
 from workup_worker.engine.loading.adapters import select_adapter
 from workup_worker.engine.loading.sources import resolve_sources
-from workup_worker.engine.runners.paged.build import release_memory
+from workup_worker.engine.runners.paged.build import free_unused_memory
 from workup_worker.engine.runners.plain import load_plain_model
 
 from .servers import Server, llama_server, workup_server
@@ -154,7 +154,7 @@ def runners(work: Work) -> dict[str, Any]:
             if found[runner]["seconds"] > 4 * found["fast"]["seconds"]:
                 break
         del engine
-        release_memory()
+        free_unused_memory()
     return found
 
 
@@ -184,5 +184,5 @@ def gains(work: Work) -> dict[str, Any]:
         if settings.prefix_reuse:
             found["prefix caching, prompts seen before"] = _time(work, side, [work.jobs])
         del engine, side
-        release_memory()
+        free_unused_memory()
     return found

@@ -12,10 +12,10 @@ from .rig import STAGES, Results, Rig
 
 def logits(rig: Rig) -> Results:
     """The check that a worker runs at its first start."""
-    tokens, stages = selfcheck.probe(rig.spec.vocabulary, rig.device), [None, *STAGES]
-    expected = rig.reference.logits(tokens, stages, selfcheck.COMPARED)
-    yield "tiles that give other bytes", [dataclasses.asdict(tile) for tile in rig.backend.multiply.refused]
-    verdict = selfcheck.check(rig.runner, stages, tokens, expected)
+    tokens, stages = selfcheck.self_check_tokens(rig.spec.vocabulary, rig.device), [None, *STAGES]
+    expected = rig.reference.logits(tokens, stages, selfcheck.COMPARED_TOKENS)
+    yield "tiles that give other bytes", [dataclasses.asdict(tile) for tile in rig.backend.multiply.rejected_tiles]
+    verdict = selfcheck.run_self_check(rig.runner, stages, tokens, expected)
     yield "self-check", dataclasses.asdict(verdict)
     yield "an adapter changes the logits by", selfcheck.logit_error(expected[1], expected[0])
     if rig.device.type == "cuda":

@@ -27,7 +27,7 @@ from workup_worker.engine.models.weights import Model
 from workup_worker.engine.preparer import Preparer
 from workup_worker.engine.prompt.rendering import Renderer
 from workup_worker.engine.prompt.templates import MISTRAL
-from workup_worker.engine.runners.paged.build import assemble
+from workup_worker.engine.runners.paged.build import build_fast_runner
 from workup_worker.engine.runners.paged.runner import FastRunner
 from workup_worker.engine.types import Source
 
@@ -87,7 +87,7 @@ class Rig:
         """With the default cache for the most jobs, and no prefix caching."""
         settings = Settings(slots=max(self.scale.jobs), prefix_reuse=False, kv_cache_mb=None)
         rotary, hashes = partial(rotary_table, self.scale.config, self.spec), {stage: stage for stage in STAGES}
-        return assemble(settings, BACKENDS["triton"], self.backend, self.spec, rotary, hashes, self.device)
+        return build_fast_runner(settings, BACKENDS["triton"], self.backend, self.spec, rotary, hashes, self.device)
 
     @cached_property
     def tokenizer(self) -> Any:

@@ -68,7 +68,7 @@ class Puppet:
     def __init__(self, model, slots=1, step_tokens=None, cheap_tokens=1, cache_tokens=None, sample=sample_on_host):
         self.model, self.slots, self.step_tokens, self.sample = model, slots, step_tokens, sample
         self.cheap_tokens, self.cache_tokens = cheap_tokens, cache_tokens
-        self.traits, self.prompts, self.held, self.room, self.steps = {}, {}, {}, {}, []
+        self.fingerprint_fields, self.prompts, self.held, self.room, self.steps = {}, {}, {}, {}, []
 
     def open(self, sequence, adapter, tokens, media=None, adapter_from=0, owner=""):
         assert len(self.held) < self.slots and sequence not in self.held
@@ -85,15 +85,15 @@ class Puppet:
         self.room = room
         return True
 
-    def step(self, chunks, meanwhile=lambda: None):
+    def step(self, chunks, while_running=lambda: None):
         self.steps.append(chunks)
-        meanwhile()
+        while_running()
         rows = []
         for chunk in chunks:
             prompt, tokens = self.prompts[chunk.sequence], self.held[chunk.sequence]
             assert chunk.start <= len(tokens) and chunk.end <= self.room[chunk.sequence]
             tokens[chunk.start :] = chunk.tokens
-            for end in range(len(tokens) - chunk.wanted + 1, len(tokens) + 1):
+            for end in range(len(tokens) - chunk.logit_rows + 1, len(tokens) + 1):
                 assert tokens[: len(prompt)] == prompt
                 rows.append(self.model(prompt, tokens[len(prompt) : end]))
         return self.sample(np.array(rows, np.float32), chunks) if rows else [()] * len(chunks)
@@ -131,7 +131,7 @@ def puppet_engine(tokenizer, model, context_size=4096, drafts=True, **runner):
 
 def spelled(tokenizer, text):
     """The tokens of exactly this text, with no space put before it."""
-    return vocabulary_of(tokenizer).guidance.tokenize_str(text)
+    return vocabulary_of(tokenizer).grammar_tokenizer.tokenize_str(text)
 
 
 def says(tokenizer, text, **options):

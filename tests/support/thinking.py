@@ -6,8 +6,8 @@ from functools import cache
 import numpy as np
 
 from tests.support.engines import puppet_engine, vocabulary_of
-from workup_worker.engine.decode.draws import Draws
 from workup_worker.engine.decode.host_sampling import sample_on_host
+from workup_worker.engine.decode.sampling_batch import SamplingBatch
 
 TEMPLATE = (
     "{{ strftime_now('%d %B %Y') }}{% if tools %} tools{% endif %}{% for m in messages %} {{ m.content }}{% endfor %}"
@@ -26,10 +26,10 @@ def thinking_tokenizer(tokenizer):
 
 def as_a_device(logits, chunks):
     """Greedy, and every row at once, from the masks alone."""
-    draws = Draws(chunks)
+    draws = SamplingBatch(chunks)
     allowed = np.unpackbits(draws.masks.view(np.uint8), axis=1, bitorder="little")[:, : logits.shape[1]]
     tokens = np.where(allowed, logits, -np.inf).argmax(1)
-    draws.report_barred(tokens != logits.argmax(1))
+    draws.report_masked_best(tokens != logits.argmax(1))
     return draws.picks(tokens.tolist(), logits[draws.reported])
 
 

@@ -13,10 +13,10 @@ from tests.support.engines import job, run
 from tests.support.models import BACKENDS, activated, alone, exact, tokens
 from workup.errors import JobError
 from workup.stages import Lineup, Stage
-from workup_worker.engine.loading.sharing import sharing_warnings
+from workup_worker.engine.loading.prefix_sharing import prefix_sharing_warnings
 from workup_worker.engine.prompt.embeddings import as_media
 from workup_worker.engine.prompt.invocation import find_invocation
-from workup_worker.engine.runners.paged.pages import Pages
+from workup_worker.engine.runners.paged.pages import PageAllocator
 from workup_worker.engine.runners.paged.selfcheck import logit_error, same_bytes
 from workup_worker.engine.sequence import Prompt
 from workup_worker.engine.types import Chunk
@@ -99,7 +99,7 @@ def test_the_bytes_are_the_same_cached_batched_and_preempted(engine, invocation,
         kept.clear()
         expected.append(engine.generate(each))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(engine.runner, "pages", Pages(min(pages, kept.count), kept._copy_page, True, None, 256))
+        patch.setattr(engine.runner, "pages", PageAllocator(min(pages, kept.count), kept._copy_page, True, None, 256))
         for _ in range(2):
             assert [updates[-1].result for updates in run(engine, *jobs)] == expected
     kept.clear()
@@ -117,7 +117,7 @@ def test_the_case_is_read_once_for_each_owner(engine, invocation):
     whole = 100 + len(invocation)
     assert [cached(stage, "ward") for stage in ("hpi", "pe", "base", "ddx", "hpi")] == [0, 100, 100, 0, whole]
     assert [cached(stage, "lab") for stage in ("hpi", "ddx", "pe")] == [0, 0, 100]
-    engine.forget()
+    engine.clear_caches()
     assert cached("pe", "ward") == 0
 
 
@@ -148,5 +148,5 @@ def test_a_token_that_stands_in_for_an_embedding_is_no_invocation():
 )
 def test_a_stage_file_that_prevents_sharing_is_named(engine, second, said):
     stages = {"hpi": Stage(adapter="hpi", template="{{ case }}\nNow chest pain"), "pe": Stage(adapter="pe", **second)}
-    found = sharing_warnings(Lineup(chain=list(stages), stages=stages), engine.preparer)
+    found = prefix_sharing_warnings(Lineup(chain=list(stages), stages=stages), engine.preparer)
     assert [said in each for each in found] == [True] * bool(said)

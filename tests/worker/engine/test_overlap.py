@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 from tests.support.engines import babbles, job, run
 from tests.worker.engine.decode.test_drafts import SCHEMA
-from workup_worker.engine.decode.draws import Draws
 from workup_worker.engine.decode.host_sampling import sample_on_host
+from workup_worker.engine.decode.sampling_batch import SamplingBatch
 
 SAMPLED = {"do_sample": True, "temperature": 1, "repetition_penalty": 1.2}
 KINDS = [
@@ -24,7 +24,7 @@ def jobs(seed):
 
 def overlapping(tokenizer, failing_step=None, **options):
     def sample(logits, chunks):
-        Draws(chunks)  # A device gets a mask for every row, even that of a job which has just ended.
+        SamplingBatch(chunks)  # A device gets a mask for every row, even that of a job which has just ended.
         if len(engine.runner.steps) == failing_step:
             raise RuntimeError("The step failed.")
         return sample_on_host(logits, chunks)

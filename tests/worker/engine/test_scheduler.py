@@ -14,7 +14,7 @@ from workup_worker.engine import Engine
 from workup_worker.engine.sequence import Prompt, Sequence
 
 # The letters a to z, and no EOS.
-LETTERS = SimpleNamespace(size=26, eos=[], pieces=[bytes([97 + at]) for at in range(26)], fallback=frozenset())
+LETTERS = SimpleNamespace(size=26, eos=[], pieces=[bytes([97 + at]) for at in range(26)], byte_fallback=frozenset())
 POISON = 25
 
 

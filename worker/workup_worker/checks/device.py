@@ -20,17 +20,17 @@ from workup.stages import Lineup, Stage, load_lineup
 from workup.system import Settings, load_settings
 from workup_worker.checks.random_base import write_base
 from workup_worker.engine import models
-from workup_worker.engine.backends import Entry
+from workup_worker.engine.backends import BackendEntry
 from workup_worker.engine.failures import first_line
 from workup_worker.engine.loading import random_model
 from workup_worker.engine.loading.device import choose_device
 from workup_worker.engine.loading.sources import resolve_sources
-from workup_worker.engine.runners.choice import candidates, reason_for
-from workup_worker.engine.runners.paged.build import release_memory
+from workup_worker.engine.runners.paged.build import free_unused_memory
 from workup_worker.engine.runners.paged.load import load_fast_runner
 from workup_worker.engine.runners.paged.selfcheck import probe_tokens, same_bytes
 from workup_worker.engine.runners.paged.trial import require_trial
 from workup_worker.engine.runners.plain import PlainRunner, load_plain_model
+from workup_worker.engine.runners.selection import backend_candidates, failure_reason
 from workup_worker.engine.types import Chunk, Runner, Sources
 
 JOBS, STEPS, LONG_PROMPT, SHORT_PROMPT = 16, 12, 256, 8
@@ -80,7 +80,7 @@ def main(settings: Settings, random_7b: bool, as_json: bool) -> int:
 def _check_random(settings: Settings) -> Report:
     choose_device(settings.device)
     spec = models.describe(config := random_model.mistral_7b())
-    _say("Writing a random model of Mistral-7B's shape (5 GB, removed afterwards)")
+    _print_progress("Writing a random model of Mistral-7B's shape (5 GB, removed afterwards)")
     try:
         settings.cache_dir.mkdir(parents=True, exist_ok=True)
         # The system's folder for temporary files is often held in memory, so the cache folder is used instead.
@@ -103,8 +103,8 @@ def _check_random(settings: Settings) -> Report:
 def _check(settings: Settings, lineup: Lineup) -> Report:
     sources = resolve_sources(settings, lineup)
     report = Report(sources.base.name, sources.device)
-    for entry in candidates(settings, sources.device):
-        _say(f"Loading and timing the fast runner, on its {entry.name} back end")
+    for entry in backend_candidates(settings, sources.device):
+        _print_progress(f"Loading and timing the fast runner, on its {entry.name} back end")
         if report.backend and report.fault:
             report.passed_over[report.backend] = report.fault
         report.backend = entry.name
@@ -113,31 +113,31 @@ def _check(settings: Settings, lineup: Lineup) -> Report:
         except SetupError:
             raise
         except Exception as error:
-            report.fault = reason_for(error)
-        release_memory()
+            report.fault = failure_reason(error)
+        free_unused_memory()
         if not report.fault:
             break
-    _say("Loading and timing the plain runner")
+    _print_progress("Loading and timing the plain runner")
     plain, stage = PlainRunner(load_plain_model(settings, sources)), next(iter(sources.adapters), None)
-    report.hardware = str(plain.traits.get("gpu") or plain.traits["cpu_kernels"])
+    report.hardware = str(plain.fingerprint_fields.get("gpu") or plain.fingerprint_fields["cpu_kernels"])
     tokens = probe_tokens(plain.model.get_input_embeddings().num_embeddings, LONG_PROMPT)
-    _decode(plain, [stage], tokens)
-    one_job = _decode(plain, [stage], tokens)[1]
-    report.plain = Speed(_prefill(plain, stage, tokens, [0, LONG_PROMPT])[1], one_job, one_job)
+    _time_decode(plain, [stage], tokens)
+    one_job = _time_decode(plain, [stage], tokens)[1]
+    report.plain = Speed(_time_prefill(plain, stage, tokens, [0, LONG_PROMPT])[1], one_job, one_job)
     return report
 
 
-def _check_fast(settings: Settings, sources: Sources, entry: Entry, report: Report) -> None:
-    require_trial(settings, sources, entry, anew=True)
-    runner, verdict = load_fast_runner(settings, sources, entry, anew=True)
+def _check_fast(settings: Settings, sources: Sources, entry: BackendEntry, report: Report) -> None:
+    require_trial(settings, sources, entry, force=True)
+    runner, verdict = load_fast_runner(settings, sources, entry, force=True)
     tokens = probe_tokens(runner.spec.vocabulary, LONG_PROMPT)
     stages: list[str | None] = [*sources.adapters] or [None]
     jobs = [stages[job % len(stages)] for job in range(JOBS)]
 
-    pieces, _ = _prefill(runner, stages[0], tokens, [0, 1, 5, 63, 66, 200, LONG_PROMPT - 1, LONG_PROMPT])
-    whole, prefill = _prefill(runner, stages[0], tokens, [0, LONG_PROMPT])
-    together, sixteen_jobs = _decode(runner, jobs, tokens)
-    alone = [_decode(runner, [stage], tokens[job:]) for job, stage in enumerate(jobs[:4])]
+    pieces, _ = _time_prefill(runner, stages[0], tokens, [0, 1, 5, 63, 66, 200, LONG_PROMPT - 1, LONG_PROMPT])
+    whole, prefill = _time_prefill(runner, stages[0], tokens, [0, LONG_PROMPT])
+    together, sixteen_jobs = _time_decode(runner, jobs, tokens)
+    alone = [_time_decode(runner, [stage], tokens[job:]) for job, stage in enumerate(jobs[:4])]
     same = same_bytes(pieces, whole) and same_bytes(together[:, :4], torch.cat([rows for rows, _ in alone], 1))
 
     verdict = dataclasses.replace(verdict, invariant=verdict.invariant and same)
@@ -151,7 +151,7 @@ def _open(runner: Runner, sequence: int, stage: str | None, tokens: list[int]) -
         raise SetupError(f"Too little memory is free beside the model for {JOBS} short jobs. Free some, and run again.")
 
 
-def _prefill(runner: Runner, stage: str | None, tokens: list[int], cuts: list[int]) -> tuple[torch.Tensor, float]:
+def _time_prefill(runner: Runner, stage: str | None, tokens: list[int], cuts: list[int]) -> tuple[torch.Tensor, float]:
     """Returns the last token's logits and the tokens a second, when the prompt is split into chunks at `cuts`."""
     _open(runner, 0, stage, tokens)
     began = time.perf_counter()
@@ -163,7 +163,7 @@ def _prefill(runner: Runner, stage: str | None, tokens: list[int], cuts: list[in
     return logits, len(tokens) / seconds
 
 
-def _decode(runner: Runner, stages: list[str | None], tokens: list[int]) -> tuple[torch.Tensor, float]:
+def _time_decode(runner: Runner, stages: list[str | None], tokens: list[int]) -> tuple[torch.Tensor, float]:
     """Returns logits [steps, jobs, vocabulary] and the tokens a second. Job n reads `tokens` from the nth on."""
     jobs = [tokens[job : job + SHORT_PROMPT + STEPS] for job in range(len(stages))]
     for job, stage in enumerate(stages):
@@ -202,7 +202,7 @@ def _describe(report: Report) -> str:
     return "\n".join(lines)
 
 
-def _say(step: str) -> None:
+def _print_progress(step: str) -> None:
     print(f"{step}...", file=sys.stderr, flush=True)
 
 

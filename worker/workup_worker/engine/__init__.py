@@ -13,7 +13,7 @@ from workup_worker.engine.generator import Generator, Run
 from workup_worker.engine.sequence import Sequence, Update
 
 if TYPE_CHECKING:
-    from workup_worker.engine.releases.host import Host
+    from workup_worker.engine.releases.host import ReleaseHost
 
 __all__ = ["Engine", "Generator", "Run", "Sequence", "Update", "host_releases", "load_engine", "load_generator"]
 
@@ -41,10 +41,10 @@ def load_generator(settings: Settings, lineup: Lineup) -> Generator:
     return Driver(load_engine(settings, lineup), settings.step_timeout_seconds)
 
 
-def host_releases(settings: Settings, lineup: Lineup, generator: Generator) -> "Host | None":
+def host_releases(settings: Settings, lineup: Lineup, generator: Generator) -> "ReleaseHost | None":
     """Returns None for a vLLM server, which only has the adapters that it was started with."""
     if not isinstance(generator, Driver):
         return None
-    from workup_worker.engine.releases.host import Host
+    from workup_worker.engine.releases.host import ReleaseHost
 
-    return Host(settings, lineup, generator)
+    return ReleaseHost(settings, lineup, generator)

@@ -14,14 +14,14 @@ import structlog
 
 from workup.types import EngineInfo, Generation
 from workup_worker.engine.engine import Engine
-from workup_worker.engine.failures import breaks_device
+from workup_worker.engine.failures import is_fatal_device_error
 from workup_worker.engine.generator import Run
 from workup_worker.engine.sequence import Sequence
 
 log = structlog.get_logger()
 
 
-class _Chore(NamedTuple):
+class _PendingAction(NamedTuple):
     action: Callable[[], bool]
     done: Future[None]
 
@@ -30,16 +30,16 @@ class Driver:
     def __init__(self, engine: Engine, step_timeout_seconds: float) -> None:
         self.engine = engine
         self._step_timeout = step_timeout_seconds
-        self._arrivals: queue.SimpleQueue[tuple[Run, Sequence, bool, int] | threading.Event | _Chore] = (
+        self._arrivals: queue.SimpleQueue[tuple[Run, Sequence, bool, int] | threading.Event | _PendingAction] = (
             queue.SimpleQueue()
         )
-        self._chores: deque[_Chore] = deque()
+        self._actions: deque[_PendingAction] = deque()
         self._runs: dict[Sequence, Run] = {}
         self._step_began: float | None = None
         # One event for each request to clear the caches that has arrived and is not yet done.
-        self._forgetting: list[threading.Event] = []
-        self._forgot_at = -math.inf
-        threading.Thread(target=self._drive, name="driver", daemon=True).start()
+        self._clear_requests: list[threading.Event] = []
+        self._cleared_at = -math.inf
+        threading.Thread(target=self._run_loop, name="driver", daemon=True).start()
         threading.Thread(target=self._watch_steps, name="watchdog", daemon=True).start()
 
     @property
@@ -49,7 +49,7 @@ class Driver:
     def prepare(self, generation: Generation) -> Sequence:
         return self.engine.prepare(generation)
 
-    def watch(self, tell: Callable[[str | None], None]) -> None:
+    def watch(self, report: Callable[[str | None], None]) -> None:
         """There is nothing to report, because an engine that fails ends the process."""
 
     def start(self, run: Run, sequence: Sequence, alone: bool, rank: int) -> None:
@@ -68,60 +68,60 @@ class Driver:
 
         Re-raises its error.
         """
-        self._arrivals.put(chore := _Chore(action, Future()))
-        chore.done.result()
+        self._arrivals.put(pending := _PendingAction(action, Future()))
+        pending.done.result()
 
-    def _drive(self) -> None:
+    def _run_loop(self) -> None:
         try:
             while True:
                 self._take_arrivals()
                 self._drop_stopped()
-                self._forget()
-                if self._chores:
-                    self._do_chore()
+                self._clear_if_requested()
+                if self._actions:
+                    self._run_action()
                 if self._runs:
                     self._step()
         except BaseException:
             log.exception("engine_failed")
-            _die()
+            _exit_process()
 
     def _take_arrivals(self) -> None:
-        while not (self._runs or self._forgetting or self._chores) or not self._arrivals.empty():
+        while not (self._runs or self._clear_requests or self._actions) or not self._arrivals.empty():
             if isinstance(arrival := self._arrivals.get(), threading.Event):
-                self._forgetting.append(arrival)
+                self._clear_requests.append(arrival)
                 continue
-            if isinstance(arrival, _Chore):
-                self._chores.append(arrival)
+            if isinstance(arrival, _PendingAction):
+                self._actions.append(arrival)
                 continue
             run, sequence, alone, rank = arrival
             self._runs[sequence] = run
             self.engine.add(sequence, alone, rank)
-            if run.made_at <= self._forgot_at:
+            if run.made_at <= self._cleared_at:
                 # This run was being prepared while the caches were cleared. It may be the erased job, so they are
                 # cleared again.
-                self._forgetting.append(threading.Event())
+                self._clear_requests.append(threading.Event())
 
     def _drop_stopped(self) -> None:
         for sequence in [sequence for sequence, run in self._runs.items() if run.over.is_set()]:
             self.engine.remove(sequence)
             del self._runs[sequence]
 
-    def _forget(self) -> None:
-        if self._forgetting:
-            self._forgot_at = time.monotonic()
-            self.engine.forget()
-        while self._forgetting:
-            self._forgetting.pop().set()
+    def _clear_if_requested(self) -> None:
+        if self._clear_requests:
+            self._cleared_at = time.monotonic()
+            self.engine.clear_caches()
+        while self._clear_requests:
+            self._clear_requests.pop().set()
 
-    def _do_chore(self) -> None:
+    def _run_action(self) -> None:
         self._step_began = time.monotonic()
         try:
-            if self._chores[0].action():
-                self._chores.popleft().done.set_result(None)
+            if self._actions[0].action():
+                self._actions.popleft().done.set_result(None)
         except Exception as error:
-            if breaks_device(error):
+            if is_fatal_device_error(error):
                 raise
-            self._chores.popleft().done.set_exception(error)
+            self._actions.popleft().done.set_exception(error)
         self._step_began = None
 
     def _step(self) -> None:
@@ -149,10 +149,10 @@ class Driver:
             watched, rounds = began, rounds + 1 if began and began == watched else 0
             if rounds * pause >= self._step_timeout:
                 log.error("step_hung", seconds=self._step_timeout)
-                _die()
+                _exit_process()
 
 
-def _die() -> NoReturn:
+def _exit_process() -> NoReturn:
     """A thread cannot be killed, and a failed device needs a new process.
 
     The jobs are retried when their leases expire.

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from workup.schemas import grammar
 from workup.types import EngineInfo, Generation, Result
-from workup_worker.engine.failures import blame_job
+from workup_worker.engine.failures import as_job_error
 from workup_worker.engine.postprocessor import Postprocessor, StepOutput
 from workup_worker.engine.preparer import Preparer
 from workup_worker.engine.scheduler import MAX_DRAFTING_SEQUENCES, Scheduler, StepPlan
@@ -17,14 +17,14 @@ from workup_worker.engine.types import Chunk, Runner, Sources
 
 if TYPE_CHECKING:
     from workup_worker.engine.prompt.rendering import Renderer
-    from workup_worker.engine.prompt.templates import Templates
+    from workup_worker.engine.prompt.templates import TemplateTexts
 
 
 class SharedAssets(NamedTuple):
     """What was loaded with the engine and is reused by every release that is added later."""
 
     sources: Sources
-    templates: Templates
+    templates: TemplateTexts
     tokenizer: Any
     # Takes the argument `by_stage`, with the chat templates of a release's stages.
     make_renderer: Callable[..., Renderer]
@@ -59,13 +59,13 @@ class Engine:
     def _score(self, sequence: Sequence, chunk: Chunk) -> Update:
         """The logits of a whole chunk are large, so the sequence consumes them before anything else runs."""
         self.scheduler.set_computed(sequence, chunk.end)
-        rows = min(len(chunk.tokens), max(0, chunk.end + 1 + sequence.unscored - len(sequence.tokens)))
+        rows = min(len(chunk.tokens), max(0, chunk.end + 1 + sequence.unscored_tokens - len(sequence.tokens)))
         try:
-            logits = self.runner.forward([replace(chunk, wanted=rows)])
+            logits = self.runner.forward([replace(chunk, logit_rows=rows)])
             update = sequence.score(chunk.end - rows, logits.numpy(force=True))
         except Exception as error:
-            return Update(sequence, failure=blame_job(error))
-        if sequence.starts_again():
+            return Update(sequence, failure=as_job_error(error))
+        if sequence.take_restart_flag():
             self.scheduler.free(sequence)
         return update
 
@@ -75,7 +75,7 @@ class Engine:
         try:
             picks = self.runner.step(list(chunks.values()), self._postprocessor.process_deferred)
         except Exception as error:
-            failure = blame_job(error)
+            failure = as_job_error(error)
         else:
             output.sampled += zip(chunks, chunks.values(), picks, strict=True)
             # A smaller batch gains more from drafts, which need every token to be processed first.
@@ -108,9 +108,9 @@ class Engine:
         self._postprocessor.remove(sequence)
         self.scheduler.remove(sequence)
 
-    def forget(self) -> None:
+    def clear_caches(self) -> None:
         """Drops everything that is cached of ended jobs. Current jobs continue, and leave nothing when they end."""
-        self.runner.forget(self.scheduler.sequence_ids)
+        self.runner.clear_caches(self.scheduler.sequence_ids)
         grammar.forget()
 
     def generate(self, generation: Generation) -> Result:

@@ -10,15 +10,15 @@ _KERNEL_FAULTS = (
 )
 
 
-def says_out_of_memory(text: str) -> bool:
+def mentions_out_of_memory(text: str) -> bool:
     return any(phrase in text for phrase in _NO_MEMORY)
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    return says_out_of_memory(f"{type(error).__name__}: {error}")
+    return mentions_out_of_memory(f"{type(error).__name__}: {error}")
 
 
-def breaks_device(error: BaseException) -> bool:
+def is_fatal_device_error(error: BaseException) -> bool:
     """After such an error every later CUDA call fails too, and only a new process can use the device."""
     from_cuda = type(error).__name__ == "AcceleratorError" or str(error).startswith("Triton Error [CUDA]")
     return from_cuda and not is_out_of_memory(error)
@@ -33,11 +33,11 @@ def first_line(error: BaseException) -> str:
     return (str(error).strip().splitlines() or [type(error).__name__])[0][:300].rstrip(".")
 
 
-def blame_job(error: Exception) -> JobError:
+def as_job_error(error: Exception) -> JobError:
     """Re-raises an error that has broken the device, because that is no job's fault."""
     if isinstance(error, JobError):
         return error.with_traceback(None)
-    if breaks_device(error):
+    if is_fatal_device_error(error):
         raise error
     if is_out_of_memory(error):
         return JobError("out_of_memory", "The device ran out of memory for this job. Shorten its prompt or its limit.")

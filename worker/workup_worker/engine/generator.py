@@ -46,5 +46,5 @@ class Generator(Protocol):
     def forget(self) -> object:
         """Drops everything that is cached of any request."""
 
-    def watch(self, tell: Callable[[str | None], None]) -> None:
+    def watch(self, report: Callable[[str | None], None]) -> None:
         """Calls `report` with the reason when it cannot generate, and with None when it can or `info` has changed."""

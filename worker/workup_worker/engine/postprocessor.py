@@ -7,8 +7,8 @@ once, and is processed while the GPU runs that step. A job that turns out to hav
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from workup_worker.engine.decode.sampler import Pick
-from workup_worker.engine.failures import blame_job
+from workup_worker.engine.decode.sampler import SampledToken
+from workup_worker.engine.failures import as_job_error
 from workup_worker.engine.scheduler import Scheduler
 from workup_worker.engine.sequence import Sequence, Update
 from workup_worker.engine.types import Chunk
@@ -18,7 +18,7 @@ from workup_worker.engine.types import Chunk
 class StepOutput:
     # For the sequences that sampled nothing, because they had ended, were only scored, or failed.
     updates: list[Update]
-    sampled: list[tuple[Sequence, Chunk, Iterable[Pick]]] = field(default_factory=list)
+    sampled: list[tuple[Sequence, Chunk, Iterable[SampledToken]]] = field(default_factory=list)
     # Whether the sampled tokens may be processed during the next step.
     may_defer: bool = False
 
@@ -49,25 +49,25 @@ class Postprocessor:
         while self._deferred:
             sequence = self._deferred.pop()
             try:
-                self._deferred_updates[sequence] = sequence.catch_up()
+                self._deferred_updates[sequence] = sequence.process_deferred()
             except Exception as error:
-                self._deferred_updates[sequence] = Update(sequence, failure=blame_job(error))
+                self._deferred_updates[sequence] = Update(sequence, failure=as_job_error(error))
 
     def remove(self, sequence: Sequence) -> None:
         self._deferred = [each for each in self._deferred if each is not sequence]
 
-    def _advance(self, sequence: Sequence, chunk: Chunk, picks: Iterable[Pick], may_defer: bool) -> Update:
+    def _advance(self, sequence: Sequence, chunk: Chunk, picks: Iterable[SampledToken], may_defer: bool) -> Update:
         earlier = self._deferred_updates.get(sequence)
-        if not chunk.wanted or (earlier and earlier.is_last):
+        if not chunk.logit_rows or (earlier and earlier.is_last):
             self._scheduler.set_computed(sequence, chunk.end)
             return Update(sequence)
         try:
-            if may_defer and chunk.wanted == 1 and sequence.defer((picks := list(picks))[0]):
+            if may_defer and chunk.logit_rows == 1 and sequence.defer((picks := list(picks))[0]):
                 self._deferred.append(sequence)
                 update = Update(sequence)
             else:
                 update = sequence.advance(picks, chunk.draft)
         except Exception as error:
-            return Update(sequence, failure=blame_job(error))
+            return Update(sequence, failure=as_job_error(error))
         self._scheduler.set_computed(sequence, len(sequence.tokens) - 1)
         return update

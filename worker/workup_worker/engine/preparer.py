@@ -11,10 +11,10 @@ from workup.schemas.marks import LIST
 from workup.schemas.phrases import Phrases
 from workup.stages import Lineup, no_adapter_message
 from workup.types import EngineInfo, Generation, check_kinds, limits
-from workup_worker.engine.decode.drafts import Rates
+from workup_worker.engine.decode.drafts import AcceptanceRates
 from workup_worker.engine.decode.vocabulary import Vocabulary
+from workup_worker.engine.label_scoring import LabelScoringSequence
 from workup_worker.engine.prompt.invocation import find_invocation, no_invocation
-from workup_worker.engine.ranking import Ranking
 from workup_worker.engine.sequence import Prompt, Sequence
 
 if TYPE_CHECKING:
@@ -43,13 +43,13 @@ class Preparer:
         # The stage file's lists, by their hashes.
         self._lists: dict[str, Phrases] = {}
         self._vocabularies = {stage: vocabulary.with_eos(token) for stage, token in info.end_tokens.items()}
-        self._rates = {stage: Rates() for stage in info.fingerprints}
+        self._rates = {stage: AcceptanceRates() for stage in info.fingerprints}
 
     def for_stages(self, info: EngineInfo, renderer: Renderer) -> Preparer:
         """Returns a preparer for other stages on the same model."""
         return Preparer(info, renderer, self.vocabulary, self._defaults, self.drafts, self._cache_tokens)
 
-    def take_lists(self, lineup: Lineup) -> None:
+    def set_lists(self, lineup: Lineup) -> None:
         self._lists = dict(lineup.compiled_lists.values())
 
     def prepare(self, generation: Generation) -> Sequence:
@@ -63,17 +63,19 @@ class Preparer:
             raise JobError("invalid_request", message)
         check_kinds(generation.media, self.info.media)
         rules = grammar.build(generation)
-        prompt = self._spelt(ids) if (ids := generation.prompt_token_ids) else self.renderer.render(generation)
+        prompt = (
+            self._prompt_from_ids(ids) if (ids := generation.prompt_token_ids) else self.renderer.render(generation)
+        )
         if max(prompt.tokens) >= self.vocabulary.size:
             raise JobError("invalid_messages", "The prompt holds a token that the tokenizer has but the model lacks.")
-        limit = self._limit(generation, len(prompt.tokens))
+        limit = self._token_limit(generation, len(prompt.tokens))
         unset = {name: value for name, value in self._defaults.items() if getattr(generation, name) is None}
         if generation.reasoning_tokens and limit != generation.max_new_tokens:
             # The context has lowered the limit. Reasoning may take half of it, as it may of a limit that the caller
             # sets.
             unset["reasoning_tokens"] = min(generation.reasoning_tokens, limit // 2)
         drafts = self.drafts and limit > 1 and not generation.choose
-        return (Ranking if generation.choose else Sequence)(
+        return (LabelScoringSequence if generation.choose else Sequence)(
             generation.model_copy(update=unset),
             prompt,
             self._vocabularies.get(generation.stage, self.vocabulary),
@@ -82,7 +84,7 @@ class Preparer:
             # A job that only counts tokens runs no model.
             adapter_from=self._adapter_from(generation.stage, prompt) if limit or generation.echo else 0,
             grammar=rules if generation.constrain and not self.info.compat else None,
-            grounds=self._grounds(generation, rules),
+            grounds=self._grounding_constraints(generation, rules),
             rates=self._rates[generation.stage] if drafts else None,
             cache_tokens=self._cache_tokens,
         )
@@ -94,7 +96,7 @@ class Preparer:
             raise no_invocation(stage, invocation, self.vocabulary)
         return position
 
-    def _grounds(self, generation: Generation, rules: grammar.Grammar | None) -> Grounds | None:
+    def _grounding_constraints(self, generation: Generation, rules: grammar.Grammar | None) -> Grounds | None:
         if not (rules and rules.marked) or (generation.sources is None and generation.lists is None):
             return None
         names = {mark.value for mark in rules.marked.all if mark.keyword == LIST}
@@ -106,12 +108,12 @@ class Preparer:
             ) from None
         return Grounds(rules.marked, generation.quotable, lists)
 
-    def _spelt(self, tokens: list[int]) -> Prompt:
+    def _prompt_from_ids(self, tokens: list[int]) -> Prompt:
         if not 0 <= min(tokens) <= max(tokens) < self.vocabulary.size:
             raise JobError("invalid_request", f"A prompt's token ids run from 0 to {self.vocabulary.size - 1}.")
         return Prompt(b"".join(map(self.vocabulary.spelling, tokens)).decode(errors="replace"), tokens)
 
-    def _limit(self, generation: Generation, prompt: int) -> int:
+    def _token_limit(self, generation: Generation, prompt: int) -> int:
         """Returns how many tokens the job may write.
 
         The model's context may lower the limit. The cache's size may not, because no receipt records it, so a job that

@@ -12,16 +12,16 @@ from workup.schemas.grounds import Grounds
 from workup.stages.doubts import capped
 from workup.types import Generation, PromptToken, Result, TokenLogprob, hash_structure, hash_text
 from workup_worker.engine.decode import logprobs
-from workup_worker.engine.decode.answer import judge, judge_cuts, quotes_in
-from workup_worker.engine.decode.confidence import Confidence
+from workup_worker.engine.decode.confidence import ConfidenceTracker
 from workup_worker.engine.decode.constraint import make_matcher
-from workup_worker.engine.decode.cuts import Cuts
-from workup_worker.engine.decode.drafts import Drafter, Rates
-from workup_worker.engine.decode.sampler import Pick, Sampler
+from workup_worker.engine.decode.cuts import CutDetector
+from workup_worker.engine.decode.drafts import AcceptanceRates, Drafter
+from workup_worker.engine.decode.sampler import SampledToken, Sampler
 from workup_worker.engine.decode.scanner import JsonScanner
 from workup_worker.engine.decode.text import TextStream
+from workup_worker.engine.decode.validation import validate_cuts, validate_output, validate_quotes
 from workup_worker.engine.decode.vocabulary import Vocabulary
-from workup_worker.engine.failures import blame_job
+from workup_worker.engine.failures import as_job_error
 from workup_worker.engine.types import Media
 
 _ids = itertools.count(1)
@@ -41,7 +41,7 @@ class Prompt:
         return hash_text(self.text + (self.media.sha256 if self.media and self.media.inputs else ""))
 
     @property
-    def spelt(self) -> list[int]:
+    def text_tokens(self) -> list[int]:
         """The tokens without the placeholders that stand in for embeddings."""
         given = set(self.media.positions if self.media else ())
         return [token for at, token in enumerate(self.tokens) if at not in given] if given else self.tokens
@@ -93,7 +93,7 @@ class Sequence:
         adapter_from: int = 0,
         grammar: Grammar | None = None,
         grounds: Grounds | None = None,
-        rates: Rates | None = None,
+        rates: AcceptanceRates | None = None,
         cache_tokens: int | None = None,
     ) -> None:
         """`limit` is the most tokens that the sequence may write. With `rates`, it proposes drafts."""
@@ -114,31 +114,31 @@ class Sequence:
         self.capacity = min(self.prompt_tokens + limit, cache_tokens or self.prompt_tokens + limit)
 
         self._vocabulary = vocabulary
-        self.sampler = Sampler(generation, vocabulary, prompt.spelt, grammar, grounds)
+        self.sampler = Sampler(generation, vocabulary, prompt.text_tokens, grammar, grounds)
         self._grounds = grounds
-        self._confidence = Confidence(vocabulary) if generation.confidence and grammar else None
-        self._thought, self._calls = self.sampler.thought, self.sampler.calls
+        self._confidence = ConfidenceTracker(vocabulary) if generation.confidence and grammar else None
+        self._thinking, self._tool_calls = self.sampler.thinking, self.sampler.tool_calls
         self._scanner = JsonScanner(generation.json_schema is not None) if generation.format == "json" else None
         continues = generation.is_raw or generation.continue_final_message
         self._text = TextStream(generation.stop, strip=generation.format != "text" or not continues)
         # Byte-fallback tokens are decoded as a group, with two exceptions: a grammar already allows only valid UTF-8,
         # and a stop string must be found without waiting for the group to end.
-        self._runs = frozenset() if grammar or generation.stop else vocabulary.fallback
+        self._byte_fallback_tokens = frozenset() if grammar or generation.stop else vocabulary.byte_fallback
         self._logprobs: list[TokenLogprob] | None = None if generation.logprobs is None else []
         self._echo: list[PromptToken] | None = None
         if generation.echo:
             known = prompt.tokens if generation.logprobs is None else prompt.tokens[:1]
-            self._echo = [logprobs.unscored(vocabulary, token) for token in known]
-        self._cuts = None
+            self._echo = [logprobs.describe_token(vocabulary, token) for token in known]
+        self._cut_detector = None
         if grammar and self._scanner and self.sampler.constraint:
-            self._cuts = Cuts(vocabulary, self.sampler.constraint, self._scanner, grammar.unlimited)
-        self._written, self._reasoning, self._out_of_tokens = "", "", False
+            self._cut_detector = CutDetector(vocabulary, self.sampler.constraint, self._scanner, grammar.unlimited)
+        self._final_text, self._reasoning, self._out_of_tokens = "", "", False
         self._outcome: Result | JobError | None = None
-        self._drafter = None if rates is None else Drafter(vocabulary, prompt.spelt, rates)
-        self._guide = make_matcher(vocabulary, grammar.rules) if grammar and self._drafter else None
+        self._drafter = None if rates is None else Drafter(vocabulary, prompt.text_tokens, rates)
+        self._draft_matcher = make_matcher(vocabulary, grammar.rules) if grammar and self._drafter else None
         self._answering = False
-        self._deferred: Pick | None = None
-        if not self._thought:
+        self._deferred: SampledToken | None = None
+        if not self._thinking:
             self._begin_answer()
 
     @property
@@ -146,22 +146,26 @@ class Sequence:
         return len(self.tokens) - self.prompt_tokens
 
     @property
-    def unscored(self) -> int:
+    def unscored_tokens(self) -> int:
         """How many of the last tokens still lack the log-probabilities that were asked for."""
         return 0 if self._echo is None else self.prompt_tokens - len(self._echo)
 
-    def draft(self, most: int, least_chance: float) -> list[tuple[int, float]]:
+    def draft(self, most: int, min_probability: float) -> list[tuple[int, float]]:
         """Proposes next tokens, each with the probability that the draft is right up to that token."""
         # The drafter follows only the answer's grammar, so it cannot draft inside a tool call.
-        if self._deferred or not (self._answering or self.sampler.thinks) or (self._calls and self._calls.constraint):
+        if (
+            self._deferred
+            or not (self._answering or self.sampler.is_thinking)
+            or (self._tool_calls and self._tool_calls.constraint)
+        ):
             return []
         most = min(most, self.capacity - len(self.tokens) - 1)
-        return self._drafter.propose(most, least_chance) if self._drafter else []
+        return self._drafter.propose(most, min_probability) if self._drafter else []
 
-    def advance(self, picks: Iterable[Pick], draft: list[int]) -> Update:
+    def advance(self, picks: Iterable[SampledToken], draft: list[int]) -> Update:
         """Accepts the sampled tokens one at a time, for as long as the draft that led to each of them was right."""
         for (token, logits), guess in zip(picks, [*draft, None], strict=False):
-            rules = self._rules
+            rules = self._sampling_state
             complete = self._accept(token, logits)
             if complete or self.generated_tokens == self.limit:
                 return self.end(out_of_tokens=not complete)
@@ -173,11 +177,11 @@ class Sequence:
                 )
             # A device samples all rows under the constraints that applied when the step began, so the later rows are
             # invalid once those change.
-            if token != guess or rules != self._rules:
+            if token != guess or rules != self._sampling_state:
                 break
         return Update(self, self._text.take(), reasoning=self._take_reasoning())
 
-    def defer(self, pick: Pick) -> bool:
+    def defer(self, pick: SampledToken) -> bool:
         """Appends the token so that the next step can start, and leaves the rest of `advance` to `process_deferred`.
 
         Returns False, and appends nothing, if the token is already known to be the last.
@@ -188,13 +192,13 @@ class Sequence:
         self._deferred = pick
         return True
 
-    def catch_up(self) -> Update:
+    def process_deferred(self) -> Update:
         assert self._deferred
         pick, self._deferred = self._deferred, None
         self.tokens.pop()
         return self.advance([pick], [])
 
-    def starts_again(self) -> bool:
+    def take_restart_flag(self) -> bool:
         """Returns True once after the tokens that follow the prompt were replaced, which makes their cache invalid."""
         return False
 
@@ -202,15 +206,15 @@ class Sequence:
         """Records log-probabilities from the logits that follow each token from position `start` on."""
         assert self._echo is not None
         for at in range(len(self._echo), start + len(logits) + 1):
-            self._echo.append(PromptToken(**dict(self._scored(self.tokens[at], logits[at - start - 1]))))
-        return Update(self) if self.limit or self.unscored else self.end(out_of_tokens=True)
+            self._echo.append(PromptToken(**dict(self._token_logprob(self.tokens[at], logits[at - start - 1]))))
+        return Update(self) if self.limit or self.unscored_tokens else self.end(out_of_tokens=True)
 
     def end(self, out_of_tokens: bool) -> Update:
-        self._written, self._out_of_tokens = self._text.finish(), out_of_tokens
+        self._final_text, self._out_of_tokens = self._text.finish(), out_of_tokens
         # JSON that ran out of tokens is closed at an earlier position or fails, so no more of it is streamed.
         text = "" if out_of_tokens and self._scanner else self._text.take()
-        if self._thought:
-            self._reasoning = self._thought.text.finish()
+        if self._thinking:
+            self._reasoning = self._thinking.text.finish()
         return Update(self, text, written=True, reasoning=self._take_reasoning())
 
     def outcome(self) -> Result | JobError:
@@ -218,26 +222,26 @@ class Sequence:
         try:
             self._outcome = self._outcome or self._result()
         except Exception as error:
-            self._outcome = blame_job(error)
+            self._outcome = as_job_error(error)
         return self._outcome
 
     @property
-    def _rules(self) -> tuple[bool, object]:
-        return self.sampler.thinks, self.sampler.held_by
+    def _sampling_state(self) -> tuple[bool, object]:
+        return self.sampler.is_thinking, self.sampler.active_constraint
 
     def _take_reasoning(self) -> str:
-        return self._thought.text.take() if self._thought else ""
+        return self._thinking.text.take() if self._thinking else ""
 
     def _begin_answer(self) -> None:
         self._answering = True
         if self._drafter:
-            self._drafter.follow(self._guide, self._scanner)
+            self._drafter.begin_answer(self._draft_matcher, self._scanner)
 
     def _accept(self, token: int, logits: np.ndarray | None) -> bool:
         """Returns whether the output is complete."""
         self.tokens.append(token)
         if not self._answering:
-            if self.sampler.accept_as_thought(token):
+            if self.sampler.accept_if_thinking(token):
                 if self._drafter:
                     self._drafter.accept(token)
                 return False
@@ -247,42 +251,50 @@ class Sequence:
             # With `echo`, a client separates prompt tokens from generated ones by counting them, so EOS must be
             # included.
             if self._logprobs is not None and (self._echo is not None or not ends):
-                self._logprobs.append(self._scored(token, logits))
+                self._logprobs.append(self._token_logprob(token, logits))
             if self._confidence and self.sampler.constraint:
-                self._confidence.look(logits, self.sampler.constraint.allowed(), token)
-            if watcher := self._cuts or (self._calls if self.sampler.held_by else None):
-                watcher.look(self.sampler.penalties.apply(logits[: self._vocabulary.size]), token)
+                self._confidence.observe(logits, self.sampler.constraint.allowed(), token)
+            if observer := self._cut_detector or (self._tool_calls if self.sampler.active_constraint else None):
+                observer.observe(self.sampler.penalties.apply(logits[: self._vocabulary.size]), token)
         if ends:
             return True
         self.sampler.accept(token)
         if self._drafter:
             self._drafter.accept(token)
         if piece := self._vocabulary.pieces[token]:
-            self._text.feed(self._scanner.feed(piece) if self._scanner else piece, in_run=token in self._runs)
+            self._text.feed(
+                self._scanner.feed(piece) if self._scanner else piece, in_run=token in self._byte_fallback_tokens
+            )
         else:
             self._text.feed_control(self._vocabulary.spelling(token).decode(errors="replace"))
         if self._text.stopped or (self._scanner and self._scanner.done):
             return True
         return self.sampler.constraint is not None and self.sampler.constraint.matcher.is_stopped()
 
-    def _scored(self, token: int, logits: np.ndarray) -> TokenLogprob:
-        return logprobs.scored(self._vocabulary, token, logits, self.generation.logprobs or 0)
+    def _token_logprob(self, token: int, logits: np.ndarray) -> TokenLogprob:
+        return logprobs.token_logprob(self._vocabulary, token, logits, self.generation.logprobs or 0)
 
     def _result(self) -> Result:
         counts = {"prompt_tokens": self.prompt_tokens, "generated_tokens": self.generated_tokens}
         reported = {"logprobs": self._logprobs, "prompt": self._echo}
         if not self.limit:
             return Result(text="", finish_reason="length", cut=[], **counts, **reported)
-        text, parsed, reason = judge(
-            self.generation, self._written, self._scanner, self._out_of_tokens, self.generated_tokens
+        text, parsed, reason = validate_output(
+            self.generation, self._final_text, self._scanner, self._out_of_tokens, self.generated_tokens
         )
-        cuts = self._cuts.found_in(parsed) if self._cuts else self._calls.cut if self._calls else []
-        cut = judge_cuts(self.generation, text, cuts)
+        cuts = (
+            self._cut_detector.found_in(parsed)
+            if self._cut_detector
+            else self._tool_calls.cut
+            if self._tool_calls
+            else []
+        )
+        cut = validate_cuts(self.generation, text, cuts)
         result = Result(text=text, json=parsed, finish_reason=reason, cut=cut, **counts, **reported)
-        result.quotes = quotes_in(self.generation, self._grounds, text, parsed) if self._grounds else None
+        result.quotes = validate_quotes(self.generation, self._grounds, text, parsed) if self._grounds else None
         if self._confidence:
-            result.confidence = capped(self._confidence.of(parsed), parsed, self.generation.doubts or [])
-        if (thought := self._thought) and self._reasoning:
+            result.confidence = capped(self._confidence.by_pointer(parsed), parsed, self.generation.doubts or [])
+        if (thought := self._thinking) and self._reasoning:
             result.reasoning_content, result.reasoning_tokens = self._reasoning, thought.tokens
-            result.reasoning_cut = thought.cut or self.sampler.thinks
+            result.reasoning_cut = thought.cut or self.sampler.is_thinking
         return result

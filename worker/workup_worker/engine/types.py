@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
-from workup_worker.engine.decode.sampler import Pick, Sampler
+from workup_worker.engine.decode.sampler import SampledToken, Sampler
 
 if TYPE_CHECKING:
     import torch
@@ -52,7 +52,7 @@ class Media:
     # The processor's output for images and audio, as arguments for the model's forward pass over the whole prompt.
     inputs: dict[str, Any] = field(default_factory=dict)
 
-    def within(self, start: int, end: int) -> tuple[list[int], torch.Tensor] | None:
+    def embeddings_between(self, start: int, end: int) -> tuple[list[int], torch.Tensor] | None:
         """Returns the positions, counted from `start`, and the embeddings that lie between `start` and `end`."""
         first, last = bisect_left(self.positions, start), bisect_left(self.positions, end)
         if self.embeddings is None or first == last:
@@ -72,7 +72,7 @@ class Chunk:
     start: int
     tokens: list[int]
     # How many of the last tokens need logits: 0 in the middle of a prompt, 1 to decode, and more to verify a draft.
-    wanted: int
+    logit_rows: int
     # Samples tokens from those logits. `Runner.forward` does not need it.
     sampler: Sampler | None = None
 
@@ -83,15 +83,15 @@ class Chunk:
     @property
     def draft(self) -> list[int]:
         """The draft tokens, each of which leads to one row of logits after the first."""
-        return self.tokens[len(self.tokens) - self.wanted + 1 :]
+        return self.tokens[len(self.tokens) - self.logit_rows + 1 :]
 
     def split(self, position: int) -> list[Chunk]:
         """Splits the chunk at that position, if it has tokens on both sides."""
         if not self.start < position < self.end:
             return [self]
-        count, later = position - self.start, min(self.wanted, self.end - position)
+        count, later = position - self.start, min(self.logit_rows, self.end - position)
         return [
-            Chunk(self.sequence, self.start, self.tokens[:count], self.wanted - later),
+            Chunk(self.sequence, self.start, self.tokens[:count], self.logit_rows - later),
             Chunk(self.sequence, position, self.tokens[count:], later),
         ]
 
@@ -111,7 +111,7 @@ class Runner(Protocol):
     # The longest sequence that the cache can hold. None means that only the context limits it.
     cache_tokens: int | None
     # Everything that affects the runner's arithmetic, such as its dtype, kernel path and sometimes its thread count.
-    traits: dict[str, Any]
+    fingerprint_fields: dict[str, Any]
 
     def open(
         self,
@@ -131,7 +131,7 @@ class Runner(Protocol):
     def grow(self, sequence: int, start: int, end: int) -> bool:
         """Allocates cache for a chunk from `start` to `end`. Returns False if too little is free."""
 
-    def step(self, chunks: list[Chunk], meanwhile: Callable[[], None] = ...) -> list[Iterable[Pick]]:
+    def step(self, chunks: list[Chunk], while_running: Callable[[], None] = ...) -> list[Iterable[SampledToken]]:
         """Returns each chunk's sampled tokens, one for each row of logits.
 
         The chunk's sampler must accept each token before the next one is read.
@@ -145,7 +145,7 @@ class Runner(Protocol):
     def close(self, sequence: int) -> None:
         """Gives the sequence's cache back."""
 
-    def forget(self, sequences: set[int]) -> None:
+    def clear_caches(self, sequences: set[int]) -> None:
         """Erases what is cached of closed sequences now, and of `sequences` when each of them closes.
 
         `sequences` must contain every sequence that is open or waiting.

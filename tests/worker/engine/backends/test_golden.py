@@ -16,7 +16,7 @@ from transformers import MistralConfig
 from tests.support.engines import job
 from workup_worker.engine import models
 from workup_worker.engine.backends import BACKENDS
-from workup_worker.engine.backends.interface import Batch, Placed
+from workup_worker.engine.backends.interface import Batch, PlacedChunk
 from workup_worker.engine.decode import sampler
 from workup_worker.engine.models.weights import HEAD, Lora, Matrix, Model
 from workup_worker.engine.types import Chunk
@@ -61,8 +61,12 @@ def digest(name):
     }
     backend = BACKENDS[name].build(Model(SPEC, Weights(), [{}, adapter]))
     backend.allocate(2, batch := Batch(1, 70, backend.run_tokens), small("turns", 70, 2, 16).float() * 4)
-    batch.fill([Placed(Chunk(0, 0, list(range(70)), 8), 1, [0, 1])])
-    key = name, BACKENDS[name].arithmetic, backend.traits.get("cpu_kernels") or backend.traits["gpu"]
+    batch.fill([PlacedChunk(Chunk(0, 0, list(range(70)), 8), 1, [0, 1])])
+    key = (
+        name,
+        BACKENDS[name].arithmetic,
+        backend.fingerprint_fields.get("cpu_kernels") or backend.fingerprint_fields["gpu"],
+    )
     return key, hashlib.sha256(backend.run(batch).contiguous().numpy()).hexdigest()[:16]
 
 

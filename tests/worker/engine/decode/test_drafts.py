@@ -47,7 +47,7 @@ def test_drafts_change_no_token_text_or_error(mistral_tokenizer, form, sampling)
     jobs = [job(NOTE[seed * 5 :], seed=seed, max_new_tokens=90 - seed * 15, **form, **sampling) for seed in range(5)]
     without, drafting = babbles(mistral_tokenizer, drafts=False), babbles(mistral_tokenizer, slots=3, **ROOMY)
     assert list(map(outcome, run(drafting, *jobs))) == list(map(outcome, run(without, *jobs)))
-    assert any(chunk.wanted > 1 for step in drafting.runner.steps for chunk in step)
+    assert any(chunk.logit_rows > 1 for step in drafting.runner.steps for chunk in step)
 
 
 @pytest.mark.parametrize("indent", [None, 2])
@@ -82,4 +82,4 @@ def test_what_training_left_in_a_tokenizer_costs_no_step(mistral_tokenizer, tiny
 def test_with_drafts_off_a_step_takes_one_token(mistral_tokenizer):
     engine = says(mistral_tokenizer, NOTE, drafts=False, **ROOMY)
     assert engine.generate(job(NOTE)).text == NOTE
-    assert max(chunk.wanted for step in engine.runner.steps for chunk in step) == 1
+    assert max(chunk.logit_rows for step in engine.runner.steps for chunk in step) == 1

@@ -15,7 +15,7 @@ from workup.errors import JobError
 from workup.schemas.sentences import sentences
 from workup.stages import Lineup
 from workup.types import Quote, Source
-from workup_worker.engine.decode.grounding import Grounding
+from workup_worker.engine.decode.grounding import GroundingFilter
 
 WORDS, SENTENCE = ({"type": "string", "x-quote": kind} for kind in ("words", "sentence"))
 LINEUP = Lineup(chain=[], stages={}, lists={"icd": ["A01 Typhoid", "A01.1 Typhoid B", 'J45 "Asthma"', "Ω9 发热"]})
@@ -53,7 +53,7 @@ def quoting(text, schema, **options):
 def write(request, mistral_tokenizer):
     def write(generation, *texts):
         engine = wishes(mistral_tokenizer, *texts, sample=SAMPLERS[request.param])
-        engine.preparer.take_lists(LINEUP)
+        engine.preparer.set_lists(LINEUP)
         return engine.generate(generation)
 
     return write
@@ -61,7 +61,7 @@ def write(request, mistral_tokenizer):
 
 def quoted_by_a_babbler(tokenizer, jobs, **options):
     engine = babbles(tokenizer, context_size=32768, **options)
-    engine.preparer.take_lists(LINEUP)
+    engine.preparer.set_lists(LINEUP)
     results = [updates[-1].result for updates in run(engine, *jobs)]
     for asked, result in zip(jobs, results, strict=True):
         text, value = asked.sources[0].text, result.json
@@ -149,7 +149,9 @@ def test_a_sentence_that_is_too_long_is_cut_even_if_there_is_no_other(write):
 def test_a_token_that_only_begins_as_a_long_sentence_does_is_no_cut(mistral_tokenizer):
     vocabulary = vocabulary_of(mistral_tokenizer)
     word = next(piece for piece in vocabulary.pieces if len(piece) > 1 and piece.isalpha() and b"q" not in piece)
-    grounding = Grounding(vocabulary, grounds_of(SENTENCE | {"maxLength": 9}, f"{word[:1].decode()}qqqq today. Fever."))
+    grounding = GroundingFilter(
+        vocabulary, grounds_of(SENTENCE | {"maxLength": 9}, f"{word[:1].decode()}qqqq today. Fever.")
+    )
     grounding.accept(vocabulary.pieces.index(b'"'))
     assert [grounding.cut_path(vocabulary.pieces.index(piece)) for piece in (word, word[:1])] == [None, ()]
 

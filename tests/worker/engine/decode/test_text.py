@@ -64,7 +64,7 @@ def test_any_tokens_decode_as_the_tokenizer_decodes_them(request, name):
     def check(tokens):
         stream = TextStream([], strip=True)
         for token in tokens:
-            stream.feed(vocabulary.pieces[token], in_run=token in vocabulary.fallback)
+            stream.feed(vocabulary.pieces[token], in_run=token in vocabulary.byte_fallback)
         assert stream.finish() == tokenizer.decode(tokens, skip_special_tokens=True).strip()
 
     check()

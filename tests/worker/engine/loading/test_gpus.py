@@ -13,7 +13,7 @@ from tests.support.models import alone, tokens
 from workup.errors import SetupError
 from workup_worker.engine.backends import BACKENDS
 from workup_worker.engine.loading.device import choose_device
-from workup_worker.engine.models.spec import Unsuited
+from workup_worker.engine.models.spec import Unsupported
 from workup_worker.engine.runners import plain
 from workup_worker.engine.runners.paged.selfcheck import logit_error
 
@@ -74,7 +74,7 @@ def test_the_triton_back_end_says_what_it_lacks(machine, monkeypatch, card, inte
     machine("580.1", card)
     monkeypatch.setenv("TRITON_INTERPRET", interpret)
     monkeypatch.delenv("CC", raising=False)
-    with pytest.raises(Unsuited, match=said):
+    with pytest.raises(Unsupported, match=said):
         BACKENDS["triton"].require(torch.device("cuda"))
 
 
@@ -92,7 +92,7 @@ def test_a_recurrent_model_still_gets_its_prompt_whole(monkeypatch):
     model = MambaForCausalLM(MambaConfig(vocab_size=512, hidden_size=16, num_hidden_layers=1)).eval()
     expected = alone(plain.PlainRunner(model), None, tokens(20))
     monkeypatch.setattr(plain, "_lacks_bfloat16", lambda device: True)
-    monkeypatch.setattr(plain, "_PIECE", 7)
+    monkeypatch.setattr(plain, "_PREFILL_CHUNK_TOKENS", 7)
     assert torch.equal(alone(plain.PlainRunner(model), None, tokens(20)), expected)
 
 

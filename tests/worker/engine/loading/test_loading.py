@@ -11,7 +11,7 @@ from tests.support.engines import edit_json, job, load
 from workup.errors import JobError, SetupError
 from workup.system import Settings
 from workup_worker.engine.loading.device import choose_device
-from workup_worker.engine.loading.tokenizer import candidates, load_tokenizer
+from workup_worker.engine.loading.tokenizer import load_tokenizer, tokenizer_candidates
 from workup_worker.engine.types import Source, Sources
 
 
@@ -163,8 +163,8 @@ def test_tokenizers_are_tried_in_the_services_order():
     base, adapter = (Source(name, Path(), None, "") for name in ("a/base", "a/HPI-BioMistral"))
     settings = Settings(tokenizer_model_id="a/first", model_id="a/plain")
     order = ["a/first", "a/base", "a/HPI-BioMistral", "a/plain", "BioMistral/BioMistral-7B"]
-    assert candidates(settings, Sources(base, {"hpi": adapter}, "cpu")) == order
-    assert candidates(settings, Sources(base, {}, "cpu")) == ["a/first", "a/base", "a/plain"]
+    assert tokenizer_candidates(settings, Sources(base, {"hpi": adapter}, "cpu")) == order
+    assert tokenizer_candidates(settings, Sources(base, {}, "cpu")) == ["a/first", "a/base", "a/plain"]
 
 
 def test_a_named_tokenizer_gives_way_to_the_next_only_in_compatibility_mode(tiny_mistral, tmp_path):

@@ -22,8 +22,8 @@ from workup.errors import SetupError
 from workup_worker.engine import load_engine
 from workup_worker.engine.loading import methods
 from workup_worker.engine.loading.sources import resolve_sources
-from workup_worker.engine.runners.choice import choose_runner
 from workup_worker.engine.runners.paged.selfcheck import logit_error
+from workup_worker.engine.runners.selection import choose_runner
 from workup_worker.engine.types import Chunk
 
 pytestmark = pytest.mark.filterwarnings("ignore")

@@ -13,7 +13,7 @@ from tests.support.releases import one_stage, retrain
 from workup.errors import SetupError
 from workup.stages.bundle import read_bundle
 from workup_worker.engine import Run, host_releases, load_generator
-from workup_worker.engine.releases import residents
+from workup_worker.engine.releases import adapter_cache
 
 WAYS = {"cpu": {"backend": "cpu"}, "torch": {"backend": "torch", "quantization": "none"}, "plain": {"runner": "plain"}}
 
@@ -121,10 +121,10 @@ def test_a_release_has_its_own_chat_template_and_a_changed_copy_is_replaced(tiny
 
 
 def test_idle_adapters_go_least_recently_used_first_and_a_held_one_stays(monkeypatch):
-    monkeypatch.setattr(residents, "MOST_IDLE", 2)
+    monkeypatch.setattr(adapter_cache, "MAX_IDLE_ADAPTERS", 2)
     gone, sizes = [], {"a": 1, "b": 1, "c": 1, "large": 10}
     loader = SimpleNamespace(load=lambda adapters: {name: sizes[name] for name in adapters}, unload=gone.extend)
-    kept = residents.Residents(loader, {}, budget_bytes=10)
+    kept = adapter_cache.AdapterCache(loader, {}, budget_bytes=10)
 
     def holding(name):
         return kept.holding({name: SimpleNamespace(sha256=name)}, lambda stage: None)

@@ -176,7 +176,7 @@ def test_a_limit_of_the_servers_own_does_not_pass_for_ours(generator, vllm):
 
 
 def test_cut_is_null_where_the_server_cannot_say(generator, monkeypatch):
-    monkeypatch.setattr("workup_worker.engine.vllm.cuts._MOST_LISTED", 0)
+    monkeypatch.setattr("workup_worker.engine.vllm.cuts._MAX_LISTED_TOKENS", 0)
     assert outcome(generator, JOBS["a cut number"]).cut is None
     for on_cut in "fail", "fail_unless_list":
         with pytest.raises(JobError, match='set on_cut to "report"'):

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Entry:
+class BackendEntry:
     """The back end's package defines `require(device)`, and its module `backend` defines the class.
 
     Neither is imported until it is needed.
@@ -29,7 +29,7 @@ class Entry:
     only_for_batches: bool = False
     # The kinds of device on which a faulty kernel could break the whole process. On these, a child process tries the
     # back end first.
-    tried_on: tuple[str, ...] = ()
+    trial_devices: tuple[str, ...] = ()
 
     def require(self, device: "torch.device") -> None:
         """Raises Unsuited if it cannot run on the device."""
@@ -43,8 +43,8 @@ class Entry:
 BACKENDS = {
     entry.name: entry
     for entry in (
-        Entry("cpu", "CpuBackend", arithmetic=2, devices=("cpu",)),
-        Entry("triton", "TritonBackend", arithmetic=2, devices=("cuda",), tried_on=("cuda",)),
-        Entry("torch", "TorchBackend", arithmetic=1, devices=("cuda", "mps"), only_for_batches=True),
+        BackendEntry("cpu", "CpuBackend", arithmetic=2, devices=("cpu",)),
+        BackendEntry("triton", "TritonBackend", arithmetic=2, devices=("cuda",), trial_devices=("cuda",)),
+        BackendEntry("torch", "TorchBackend", arithmetic=1, devices=("cuda", "mps"), only_for_batches=True),
     )
 }

@@ -10,21 +10,21 @@ import numpy as np
 if TYPE_CHECKING:
     import torch
 
-    from workup_worker.engine.decode.sampler import Pick
+    from workup_worker.engine.decode.sampler import SampledToken
     from workup_worker.engine.models import Adapter
     from workup_worker.engine.types import Chunk
 
 # Tokens in a page of the key-value cache.
-PAGE = 64
+PAGE_TOKENS = 64
 # The most tokens in a step.
-ROWS = 1024
+MAX_STEP_TOKENS = 1024
 
 
 def pages_for(tokens: int) -> int:
-    return -(-tokens // PAGE)
+    return -(-tokens // PAGE_TOKENS)
 
 
-class Placed(NamedTuple):
+class PlacedChunk(NamedTuple):
     """A chunk, with what the runner knows of its sequence."""
 
     chunk: Chunk
@@ -33,10 +33,10 @@ class Placed(NamedTuple):
     # The cache page for each 64 positions. Pages that are behind a sliding window are -1.
     pages: list[int]
     # The offsets in the chunk at which the caller gave embeddings, and those embeddings.
-    given: tuple[list[int], torch.Tensor] | None = None
+    prompt_embeddings: tuple[list[int], torch.Tensor] | None = None
 
 
-class Tables(NamedTuple):
+class BatchTables(NamedTuple):
     """A batch's tables, as views of one int32 buffer: NumPy's on the host, or torch's on a device.
 
     There is a row for each token, and rows are sorted by adapter. Unused rows are zero, with a slot of -1.
@@ -50,19 +50,21 @@ class Tables(NamedTuple):
     # The index in `pages` at which the page list of the row's sequence begins.
     page_lists: Any
     # The rows that need logits, in the chunks' order.
-    wanted: Any
+    logit_rows: Any
     # Runs of consecutive rows of one sequence. Each is three numbers: the first row, the number of rows, and how many
     # of the last rows need logits.
     runs: Any
     pages: Any
 
     @classmethod
-    def over(cls, buffer: Any) -> Tables:
-        by_row = (buffer[table * ROWS : (table + 1) * ROWS] for table in range(6))
-        return cls._make((*by_row, buffer[6 * ROWS : _FIXED].reshape(ROWS, 3), buffer[_FIXED:]))
+    def from_buffer(cls, buffer: Any) -> BatchTables:
+        by_row = (buffer[table * MAX_STEP_TOKENS : (table + 1) * MAX_STEP_TOKENS] for table in range(6))
+        return cls._make(
+            (*by_row, buffer[6 * MAX_STEP_TOKENS : _FIXED_LENGTH].reshape(MAX_STEP_TOKENS, 3), buffer[_FIXED_LENGTH:])
+        )
 
 
-_FIXED = 9 * ROWS
+_FIXED_LENGTH = 9 * MAX_STEP_TOKENS
 
 
 class Batch:
@@ -71,25 +73,25 @@ class Batch:
     def __init__(self, sequences: int, positions: int, run_tokens: int) -> None:
         """The batch has room for `sequences` chunks, none of which goes beyond `positions`."""
         self.sequences, self.positions, self._run_tokens = sequences, positions, run_tokens
-        self.buffer = np.zeros(_FIXED + sequences * pages_for(positions), np.int32)
-        self.tables = Tables.over(self.buffer)
+        self.buffer = np.zeros(_FIXED_LENGTH + sequences * pages_for(positions), np.int32)
+        self.tables = BatchTables.from_buffer(self.buffer)
         self.fill([])
 
     def most_runs(self, rows: int) -> int:
         return min(rows, rows // self._run_tokens + self.sequences)
 
-    def fill(self, placed: list[Placed]) -> None:
+    def fill(self, placed: list[PlacedChunk]) -> None:
         tokens, positions, adapters, slots, page_lists, runs, pages = (list[int]() for _ in range(7))
         wanted = [range(0)] * len(placed)
         # The rows that start from the caller's embeddings instead of their tokens' embeddings.
-        self.given: list[tuple[list[int], torch.Tensor]] = []
+        self.prompt_embeddings: list[tuple[list[int], torch.Tensor]] = []
         # Sorting puts the rows of one adapter together, so that they share each pass over its weights.
         for index in sorted(range(len(placed)), key=lambda index: placed[index].adapter):
             chunk, adapter, own, given = placed[index]
             if given:
-                self.given.append(([len(tokens) + place for place in given[0]], given[1]))
+                self.prompt_embeddings.append(([len(tokens) + place for place in given[0]], given[1]))
             count, end = len(chunk.tokens), len(tokens) + len(chunk.tokens)
-            wanted[index] = range(end - chunk.wanted, end)
+            wanted[index] = range(end - chunk.logit_rows, end)
             for row in range(len(tokens), end, self._run_tokens):
                 rows = min(self._run_tokens, end - row)
                 runs += row, rows, min(rows, max(0, row + rows - wanted[index].start))
@@ -97,23 +99,23 @@ class Batch:
             tokens += chunk.tokens
             positions += mine
             adapters += [adapter] * count
-            slots += [own[position // PAGE] * PAGE + position % PAGE for position in mine]
+            slots += [own[position // PAGE_TOKENS] * PAGE_TOKENS + position % PAGE_TOKENS for position in mine]
             page_lists += [len(pages)] * count
             pages += own[: pages_for(chunk.end)]
-        if len(tokens) > ROWS or len(placed) > self.sequences:
-            raise ValueError(f"A step holds at most {ROWS} tokens of {self.sequences} sequences.")
+        if len(tokens) > MAX_STEP_TOKENS or len(placed) > self.sequences:
+            raise ValueError(f"A step holds at most {MAX_STEP_TOKENS} tokens of {self.sequences} sequences.")
         wanted_rows = [row for rows in wanted for row in rows]
-        self.buffer[:_FIXED] = 0
+        self.buffer[:_FIXED_LENGTH] = 0
         self.tables.slots[:] = -1
         columns = tokens, positions, adapters, slots, page_lists, wanted_rows, runs, pages
         for table, values in zip(self.tables, columns, strict=True):
             table.reshape(-1)[: len(values)] = values
-        self.rows, self.wanted, self.runs, self.pages = len(tokens), len(wanted_rows), len(runs) // 3, len(pages)
+        self.rows, self.logit_rows, self.runs, self.pages = len(tokens), len(wanted_rows), len(runs) // 3, len(pages)
 
     @property
     def used(self) -> int:
         """The length of the part of the buffer that the step reads."""
-        return _FIXED + self.pages
+        return _FIXED_LENGTH + self.pages
 
 
 class Backend(Protocol):
@@ -123,7 +125,7 @@ class Backend(Protocol):
     step_tokens: int
     cheap_tokens: int
     is_asynchronous: bool
-    traits: dict[str, Any]
+    fingerprint_fields: dict[str, Any]
     # The most tokens in a run.
     run_tokens: int
     page_bytes: int
@@ -132,7 +134,7 @@ class Backend(Protocol):
     def note(self) -> str | None:
         """If the back end is slower on this device than it could be, this says why."""
 
-    def allocate(self, pages: int, batch: Batch, turns: torch.Tensor) -> None:
+    def allocate(self, pages: int, batch: Batch, rope_table: torch.Tensor) -> None:
         """Called once, before the first step.
 
         `rope_table` [position, 2, head_size / 2] holds the rotary cosines and sines. It has all positions for the first
@@ -158,5 +160,5 @@ class Backend(Protocol):
     def run(self, batch: Batch) -> torch.Tensor:
         """Returns float32 logits [batch.logit_rows, vocabulary]. It need not wait for the device."""
 
-    def sample(self, logits: torch.Tensor, chunks: list[Chunk]) -> list[Iterable[Pick]]:
+    def sample(self, logits: torch.Tensor, chunks: list[Chunk]) -> list[Iterable[SampledToken]]:
         """Returns the same as `Runner.step`."""

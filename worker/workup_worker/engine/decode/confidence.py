@@ -6,40 +6,42 @@ from typing import Any
 import numpy as np
 
 from workup.schemas.parts import Path, holds, pointer
-from workup_worker.engine.decode.cursor import Cursor
+from workup_worker.engine.decode.cursor import JsonCursor
 from workup_worker.engine.decode.vocabulary import Vocabulary
 
 # Tokens that are less likely than this are not checked for whether they would have written the same text.
-_LEAST = 1e-4
+_MIN_PROBABILITY = 1e-4
 
 
-class Confidence:
+class ConfidenceTracker:
     def __init__(self, vocabulary: Vocabulary) -> None:
-        self._vocabulary, self._cursor = vocabulary, Cursor()
-        self._chances = defaultdict[Path, float](lambda: 1.0)
+        self._vocabulary, self._cursor = vocabulary, JsonCursor()
+        self._probabilities = defaultdict[Path, float](lambda: 1.0)
         self._values: dict[Path, None] = {}
         # The last byte was a digit of a number, which only the next token ends.
         self._in_number = False
 
-    def look(self, logits: np.ndarray, allowed: np.ndarray, picked: int) -> None:
+    def observe(self, logits: np.ndarray, allowed: np.ndarray, picked: int) -> None:
         """Tokens that differ only in spacing, or in what follows the value, count as one."""
         tokens = np.flatnonzero(allowed[: self._vocabulary.size])
         scores = logits[tokens].astype(np.float64)
-        chances = np.exp(scores - scores.max())
-        chances /= chances.sum()
-        written, cursor = self._written(picked)
-        likely = (chances >= _LEAST) | (tokens == picked)
-        rivals = [self._written(token)[0] for token in tokens[likely].tolist()] if written else []
+        probabilities = np.exp(scores - scores.max())
+        probabilities /= probabilities.sum()
+        written, cursor = self._value_bytes(picked)
+        likely = (probabilities >= _MIN_PROBABILITY) | (tokens == picked)
+        alternatives = [self._value_bytes(token)[0] for token in tokens[likely].tolist()] if written else []
         for path, text in written.items():
-            self._chances[path] *= float(chances[likely][[each.get(path, b"") == text for each in rivals]].sum())
+            self._probabilities[path] *= float(
+                probabilities[likely][[each.get(path, b"") == text for each in alternatives]].sum()
+            )
         self._cursor = cursor
         self._values |= dict.fromkeys(path for path, text in written.items() if text)
         self._in_number = cursor.string is None and self._vocabulary.pieces[picked][-1:].isdigit()
 
-    def of(self, value: Any) -> dict[str, float]:
-        return {pointer(*path): round(self._chances[path], 4) for path in self._values if holds(value, path)}
+    def by_pointer(self, value: Any) -> dict[str, float]:
+        return {pointer(*path): round(self._probabilities[path], 4) for path in self._values if holds(value, path)}
 
-    def _written(self, token: int) -> tuple[dict[Path, bytes], Cursor]:
+    def _value_bytes(self, token: int) -> tuple[dict[Path, bytes], JsonCursor]:
         """Returns the bytes that the token adds to each value, and the cursor after it."""
         cursor = self._cursor
         # Writing a space, or ending a number, is also a choice about the value.

@@ -6,23 +6,23 @@ from llguidance import LLMatcher
 from workup.errors import JobError
 from workup.schemas.grammar import PARSER_LIMITS, Grammar
 from workup.schemas.grounds import Grounds
-from workup_worker.engine.decode.grounding import Grounding
+from workup_worker.engine.decode.grounding import GroundingFilter
 from workup_worker.engine.decode.vocabulary import Vocabulary
 
 # By default llguidance also dictates how forced text is split into tokens, which can give the model a split that it
 # would not have chosen and so change what it writes next.
-OWN_BOUNDARIES = '%llguidance {"no_forcing": true}\n'
+NO_FORCING = '%llguidance {"no_forcing": true}\n'
 
 
 def make_matcher(vocabulary: Vocabulary, rules: str) -> LLMatcher:
-    return LLMatcher(vocabulary.guidance, rules, log_level=0, limits=PARSER_LIMITS)
+    return LLMatcher(vocabulary.grammar_tokenizer, rules, log_level=0, limits=PARSER_LIMITS)
 
 
-class Constraint:
+class GrammarConstraint:
     def __init__(self, vocabulary: Vocabulary, grammar: Grammar, grounds: Grounds | None = None) -> None:
-        self.grounding = Grounding(vocabulary, grounds) if grounds else None
+        self.grounding = GroundingFilter(vocabulary, grounds) if grounds else None
         self._vocabulary, self._grammar = vocabulary, grammar
-        self.matcher = make_matcher(vocabulary, OWN_BOUNDARIES + grammar.rules)
+        self.matcher = make_matcher(vocabulary, NO_FORCING + grammar.rules)
         self.tokens: list[int] = []
         # Whether masks have been computed for draft tokens, and whether that is still allowed.
         self.looked_ahead, self.may_look_ahead = False, True
@@ -61,7 +61,7 @@ class Constraint:
             if self._grammar.simpler is None:
                 raise JobError("invalid_schema", "The grammar is too complex to follow. Use fewer or shorter choices.")
             self._grammar = Grammar(self._grammar.simpler)
-        self.matcher = make_matcher(self._vocabulary, OWN_BOUNDARIES + self._grammar.rules)
+        self.matcher = make_matcher(self._vocabulary, NO_FORCING + self._grammar.rules)
         self.looked_ahead = self.may_look_ahead = False
         for token in self.tokens:
             self.matcher.compute_bitmask()

@@ -9,7 +9,7 @@ QUOTE, COMMA, _BACKSLASH, _COLON = b'",\\:'
 _SPACE = b" \t\r\n"
 
 
-class Cursor(NamedTuple):
+class JsonCursor(NamedTuple):
     """The text must be one that a JSON grammar allows."""
 
     # The path of the value that is being written, or that would come next.
@@ -31,21 +31,23 @@ class Cursor(NamedTuple):
         """Whether the byte would be a part of a string, a number, a boolean or a null."""
         return not self.at_key and (self.string is not None or byte not in _SPACE + b"{}[],")
 
-    def after(self, byte: int) -> "Cursor":
+    def after(self, byte: int) -> "JsonCursor":
         path = self.path
         if self.closes(byte):
-            return Cursor((*path[:-1], _key(self.string)) if self.at_key else path, at_key=self.at_key)
+            return JsonCursor((*path[:-1], _key(self.string)) if self.at_key else path, at_key=self.at_key)
         if self.string is not None:
-            return Cursor(path, self.string + bytes([byte]), byte == _BACKSLASH and not self.escaped, self.at_key)
+            return JsonCursor(path, self.string + bytes([byte]), byte == _BACKSLASH and not self.escaped, self.at_key)
         if byte == QUOTE:
-            return Cursor(path, b"", at_key=self.at_key)
+            return JsonCursor(path, b"", at_key=self.at_key)
         if byte in b"{[":
-            return Cursor((*path, 0)) if byte == ord("[") else Cursor((*path, ""), at_key=True)
+            return JsonCursor((*path, 0)) if byte == ord("[") else JsonCursor((*path, ""), at_key=True)
         if byte in b"}]":
-            return Cursor(path[:-1])
+            return JsonCursor(path[:-1])
         if byte == COMMA and path:
-            return Cursor((*path[:-1], path[-1] + 1)) if isinstance(path[-1], int) else Cursor(path, at_key=True)
-        return Cursor(path) if byte == _COLON else self
+            return (
+                JsonCursor((*path[:-1], path[-1] + 1)) if isinstance(path[-1], int) else JsonCursor(path, at_key=True)
+            )
+        return JsonCursor(path) if byte == _COLON else self
 
 
 def _key(spelt: bytes | None) -> str:

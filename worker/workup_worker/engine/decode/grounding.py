@@ -14,53 +14,53 @@ from workup.schemas.grounds import Grounds
 from workup.schemas.parts import Path
 from workup.schemas.phrases import Values
 from workup.schemas.quotes import Checkpoint
-from workup_worker.engine.decode.cursor import COMMA, Cursor
+from workup_worker.engine.decode.cursor import COMMA, JsonCursor
 from workup_worker.engine.decode.vocabulary import Vocabulary
 
 
-class State(NamedTuple):
-    cursor: Cursor = Cursor()
+class GroundingState(NamedTuple):
+    cursor: JsonCursor = JsonCursor()
     # The values written so far in each array that has `uniqueItems`, with the array's path.
     taken: frozenset[tuple[Path, bytes]] = frozenset()
 
 
-class _Tokens:
+class _TokenIndex:
     """The vocabulary as a trie, and the tokens that can begin or end a string."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         # Tokens by their bytes before the first quotation mark: those without a quotation mark, and those with one.
-        self.whole, self.quoted = defaultdict[bytes, list[int]](list), defaultdict[bytes, list[int]](list)
+        self.unquoted, self.quoted = defaultdict[bytes, list[int]](list), defaultdict[bytes, list[int]](list)
         pieces = vocabulary.pieces[: vocabulary.size]
         for token, piece in enumerate(pieces):
             head, quote, _ = piece.partition(b'"')
             if piece:
-                (self.quoted if quote else self.whole)[head].append(token)
-        self.begun = {head[:size] for head in (*self.whole, *self.quoted) for size in range(len(head) + 1)}
-        self.leading_on = np.flatnonzero([b'"' in piece or b"," in piece for piece in pieces])
-        self.leading_out = np.flatnonzero([b'"' in piece[:-1] for piece in pieces])
+                (self.quoted if quote else self.unquoted)[head].append(token)
+        self.prefixes = {head[:size] for head in (*self.unquoted, *self.quoted) for size in range(len(head) + 1)}
+        self.with_quote_or_comma = np.flatnonzero([b'"' in piece or b"," in piece for piece in pieces])
+        self.continuing_past_quote = np.flatnonzero([b'"' in piece[:-1] for piece in pieces])
 
 
-_tokens_of = cache(_Tokens)
+_token_index_of = cache(_TokenIndex)
 
 
-class Grounding:
+class GroundingFilter:
     def __init__(self, vocabulary: Vocabulary, grounds: Grounds) -> None:
-        self._pieces, self._tokens, self._grounds = vocabulary.pieces, _tokens_of(vocabulary), grounds
-        self._places: dict[Path, tuple[Values | None, bool]] = {}
+        self._pieces, self._tokens, self._grounds = vocabulary.pieces, _token_index_of(vocabulary), grounds
+        self._values_by_path: dict[Path, tuple[Values | None, bool]] = {}
         self._first_tokens: dict[Values, tuple[list[int], list[int]]] = {}
-        self.state = State()
+        self.state = GroundingState()
 
     def prepare(self, checkpoint: Checkpoint) -> None:
         """Builds the quote indexes in advance, so that the first step inside a quote does not wait for them."""
         for index in self._grounds.indexes(checkpoint).values():
-            index.branches(b"", self._tokens.begun, checkpoint)
+            index.branches(b"", self._tokens.prefixes, checkpoint)
 
-    def after(self, state: State, token: int) -> State | None:
+    def after(self, state: GroundingState, token: int) -> GroundingState | None:
         """Returns the state after the token, or None if the token is not allowed."""
         cursor, taken = state
         for byte in self._pieces[token]:
             if cursor.in_value and cursor.closes(byte):
-                values, unique = self._at(cursor.path)
+                values, unique = self._values_at(cursor.path)
                 value = cursor.path[:-1], cursor.string or b""
                 if values and (value in taken or not values.count(value[1])):
                     return None
@@ -69,29 +69,32 @@ class Grounding:
             # An array must not go on when none of its values is left.
             if byte == COMMA and cursor.string is None and not cursor.at_key and not self._can_end(cursor, taken):
                 return None
-        return State(cursor, taken) if not cursor.in_value or self._can_end(cursor, taken) else None
+        return GroundingState(cursor, taken) if not cursor.in_value or self._can_end(cursor, taken) else None
 
     def accept(self, token: int) -> None:
         self.state = self.after(self.state, token) or self.state
 
-    def narrow(self, state: State, allowed: np.ndarray) -> np.ndarray:
+    def narrow(self, state: GroundingState, allowed: np.ndarray) -> np.ndarray:
         """Narrows the grammar's mask, which has a byte for each token. Raises JobError if no token is left."""
         cursor = state.cursor
-        if cursor.in_value and (values := self._at(cursor.path)[0]):
+        if cursor.in_value and (values := self._values_at(cursor.path)[0]):
             begun = cursor.string or b""
-            sure, doubtful = self._going_on(values, begun)
+            valid, unchecked = self._continuing_tokens(values, begun)
             if taken := [value for path, value in state.taken if path == cursor.path[:-1] and value.startswith(begun)]:
                 repeating = (value[len(begun) : end] for value in taken for end in range(len(begun), len(value) + 1))
-                doubtful = [*doubtful, *(token for head in repeating for token in self._tokens.whole.get(head, ()))]
+                unchecked = [
+                    *unchecked,
+                    *(token for head in repeating for token in self._tokens.unquoted.get(head, ())),
+                ]
             narrowed = np.zeros_like(allowed)
-            narrowed[sure] = allowed[sure]
+            narrowed[valid] = allowed[valid]
         else:
-            tokens = self._tokens.leading_on if cursor.string is None else self._tokens.leading_out
-            narrowed, doubtful = allowed.copy(), tokens[allowed[tokens] != 0].tolist()
-        for token in doubtful:
+            tokens = self._tokens.with_quote_or_comma if cursor.string is None else self._tokens.continuing_past_quote
+            narrowed, unchecked = allowed.copy(), tokens[allowed[tokens] != 0].tolist()
+        for token in unchecked:
             narrowed[token] = allowed[token] if allowed[token] and self.after(state, token) else 0
         if not narrowed.any():
-            if (values := self._at(cursor.path)[0]) and values.is_too_long(cursor.string or b""):
+            if (values := self._values_at(cursor.path)[0]) and values.is_too_long(cursor.string or b""):
                 message = "All that a string with x-quote could still take is longer than its limit. Raise maxLength."
                 raise JobError("value_cut", message)
             message = "A string with x-quote or x-list has no value left to take. Let it be null, or widen its limits."
@@ -105,34 +108,34 @@ class Grounding:
             if cursor.in_value and cursor.closes(byte):
                 break
             cursor = cursor.after(byte)
-        if not (cursor.in_value and (values := self._at(cursor.path)[0])):
+        if not (cursor.in_value and (values := self._values_at(cursor.path)[0])):
             return None
         # If no quote fits, it does not matter how the model would have begun.
         begun = (cursor.string or b"") if values.count_beginning(b"") else b""
         return cursor.path if not values.count_beginning(begun) and values.is_too_long(begun) else None
 
-    def _at(self, path: Path) -> tuple[Values | None, bool]:
-        if path not in self._places:
+    def _values_at(self, path: Path) -> tuple[Values | None, bool]:
+        if path not in self._values_by_path:
             mark, unique = self._grounds.marks.at(path)
-            self._places[path] = self._grounds.values(mark) if mark else None, unique
-        return self._places[path]
+            self._values_by_path[path] = self._grounds.values(mark) if mark else None, unique
+        return self._values_by_path[path]
 
-    def _can_end(self, cursor: Cursor, taken: frozenset[tuple[Path, bytes]]) -> bool:
-        if not (values := self._at(cursor.path)[0]):
+    def _can_end(self, cursor: JsonCursor, taken: frozenset[tuple[Path, bytes]]) -> bool:
+        if not (values := self._values_at(cursor.path)[0]):
             return True
         array, begun = cursor.path[:-1], cursor.string or b""
         used = sum(values.count(value) for path, value in taken if path == array and value.startswith(begun))
         return values.count_beginning(begun) > used
 
-    def _going_on(self, values: Values, begun: bytes) -> tuple[list[int], list[int]]:
+    def _continuing_tokens(self, values: Values, begun: bytes) -> tuple[list[int], list[int]]:
         """Returns the tokens that continue some value, and those that do so up to a quotation mark."""
         if not begun and values in self._first_tokens:
             return self._first_tokens[values]
-        heads = list(values.continuations(begun, self._tokens.begun))
-        sure, doubtful = (
+        heads = list(values.continuations(begun, self._tokens.prefixes))
+        valid, unchecked = (
             [token for head in heads for token in tokens.get(head, ())]
-            for tokens in (self._tokens.whole, self._tokens.quoted)
+            for tokens in (self._tokens.unquoted, self._tokens.quoted)
         )
         if not begun:
-            self._first_tokens[values] = sure, doubtful
-        return sure, doubtful
+            self._first_tokens[values] = valid, unchecked
+        return valid, unchecked

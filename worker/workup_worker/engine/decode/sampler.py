@@ -16,25 +16,25 @@ from workup.schemas.grammar import Grammar
 from workup.schemas.grounds import Grounds
 from workup.schemas.quotes import Checkpoint
 from workup.types import Generation
-from workup_worker.engine.decode.calls import Calls
-from workup_worker.engine.decode.constraint import Constraint
-from workup_worker.engine.decode.thought import Phase, Thought
+from workup_worker.engine.decode.constraint import GrammarConstraint
+from workup_worker.engine.decode.thinking import ThinkingBlock, ThinkingPhase
+from workup_worker.engine.decode.tool_calls import ToolCallTracker
 from workup_worker.engine.decode.vocabulary import Vocabulary
 
 # The sampler's version is part of the fingerprint. Raise it with any change that could sample another token from the
 # same logits.
 VERSION = 3
-_FLOOR = 1e-5
+_MIN_TEMPERATURE_AND_TOP_P = 1e-5
 
 
-class Pick(NamedTuple):
+class SampledToken(NamedTuple):
     token: int
     # The logits that the token was sampled from. They are present at least when the job reports log-probabilities, or
     # when the mask excluded the best token.
     logits: np.ndarray | None = None
 
 
-def not_finite() -> JobError:
+def not_finite_error() -> JobError:
     return JobError("generation_failed", "The model's scores are not finite numbers. Check its weights and adapter.")
 
 
@@ -95,12 +95,15 @@ class Sampler:
     ) -> None:
         self.generation = generation
         self.vocabulary = vocabulary
-        self.constraint = Constraint(vocabulary, grammar, grounds) if grammar else None
+        self.constraint = GrammarConstraint(vocabulary, grammar, grounds) if grammar else None
         budget, tools = generation.reasoning_tokens, generation.hold_calls and generation.tools
-        self.thought = None if budget is None else Thought(vocabulary, prompt, budget)
-        self.calls = Calls(vocabulary, tools) if tools and not grammar else None
+        self.thinking = None if budget is None else ThinkingBlock(vocabulary, prompt, budget)
+        self.tool_calls = ToolCallTracker(vocabulary, tools) if tools and not grammar else None
         self.penalties = Penalties(generation, vocabulary.size, prompt)
-        self.temperature, self.top_p = max(generation.temperature, _FLOOR), max(generation.top_p, _FLOOR)
+        self.temperature, self.top_p = (
+            max(generation.temperature, _MIN_TEMPERATURE_AND_TOP_P),
+            max(generation.top_p, _MIN_TEMPERATURE_AND_TOP_P),
+        )
         self.top_k = min(generation.top_k or vocabulary.size, vocabulary.size)
         # EOS is suppressed before this position.
         self.eos_from = generation.min_new_tokens if generation.format == "json" and not grammar else 0
@@ -120,56 +123,60 @@ class Sampler:
         return ((int.from_bytes(digest[:8]) >> 11) + 1) / 2**53
 
     @property
-    def thinks(self) -> bool:
-        return self.thought is not None and self.thought.phase is Phase.INSIDE
+    def is_thinking(self) -> bool:
+        return self.thinking is not None and self.thinking.phase is ThinkingPhase.INSIDE
 
     @property
-    def held_by(self) -> Constraint | None:
+    def active_constraint(self) -> GrammarConstraint | None:
         """The constraint on the next token: none during thinking, else a tool call's or the job's grammar."""
-        return None if self.thinks else self.calls.constraint if self.calls else self.constraint
+        return None if self.is_thinking else self.tool_calls.constraint if self.tool_calls else self.constraint
 
     @property
-    def beside_grammar(self) -> list[int]:
-        return self.thought.beside_grammar if self.thought else []
+    def extra_allowed_tokens(self) -> list[int]:
+        return self.thinking.extra_allowed_tokens if self.thinking else []
 
-    def forced(self, ahead: int = 0) -> int | None:
+    def forced_token(self, ahead: int = 0) -> int | None:
         """Returns the token that must come `ahead` positions after the next one, if there is no choice."""
-        return self.thought.closes if self.thought and self.thinks and self.thought.is_spent(ahead) else None
+        return (
+            self.thinking.close_token
+            if self.thinking and self.is_thinking and self.thinking.is_over_budget(ahead)
+            else None
+        )
 
-    def bars_eos(self, ahead: int = 0) -> bool:
-        return self.thinks or self.position + ahead < self.eos_from
+    def suppresses_eos(self, ahead: int = 0) -> bool:
+        return self.is_thinking or self.position + ahead < self.eos_from
 
-    def choose(self, logits: np.ndarray) -> Pick:
-        if (forced := self.forced()) is not None:
-            return Pick(forced, logits)
+    def choose(self, logits: np.ndarray) -> SampledToken:
+        if (forced := self.forced_token()) is not None:
+            return SampledToken(forced, logits)
         scores = self.penalties.apply(logits[: self.vocabulary.size])
-        if self.bars_eos():
+        if self.suppresses_eos():
             scores = scores.copy()
             scores[self.vocabulary.eos] = -np.inf
-        if constraint := self.held_by:
+        if constraint := self.active_constraint:
             # The best token is nearly always allowed.
             if not self.generation.do_sample:
-                best = _best(scores)
+                best = _finite_argmax(scores)
                 if self.vocabulary.pieces[best] and constraint.allows(best):
-                    return Pick(best, logits)
-            beside, free = self.beside_grammar, scores
+                    return SampledToken(best, logits)
+            beside, free = self.extra_allowed_tokens, scores
             scores = np.where(constraint.allowed()[: len(scores)], scores, np.float32(-np.inf))
             scores[beside] = free[beside]
-        best = _best(scores)
-        return Pick(self._draw(scores, scores[best]) if self.generation.do_sample else best, logits)
+        best = _finite_argmax(scores)
+        return SampledToken(self._draw(scores, scores[best]) if self.generation.do_sample else best, logits)
 
     def accept(self, token: int) -> None:
         """Accepts a token of the answer."""
         self.position += 1
         self.penalties.accept(token)
-        if (constraint := self.held_by) and token not in self.vocabulary.eos:
+        if (constraint := self.active_constraint) and token not in self.vocabulary.eos:
             constraint.accept(token)
-        if self.calls:
-            self.calls.accept(token)
+        if self.tool_calls:
+            self.tool_calls.accept(token)
 
-    def accept_as_thought(self, token: int) -> bool:
+    def accept_if_thinking(self, token: int) -> bool:
         """Returns False if the token belongs to the answer, in which case `accept` must still be called."""
-        if not (self.thought and self.thought.takes(token)):
+        if not (self.thinking and self.thinking.accept(token)):
             return False
         self.position += 1
         self.eos_from += 1
@@ -177,27 +184,27 @@ class Sampler:
         return True
 
     def _draw(self, scores: np.ndarray, highest: float) -> int:
-        tokens = top(scores, self.top_k)
+        tokens = top_k_tokens(scores, self.top_k)
         if self.top_p < 1:
-            tokens = ranked(scores, tokens)
+            tokens = sorted_by_score(scores, tokens)
         totals = np.exp((scores[tokens].astype(np.float64) - highest) / self.temperature).cumsum()
         if self.top_p < 1:
             totals = totals[: totals.searchsorted(self.top_p * totals[-1]) + 1]
         return int(tokens[totals.searchsorted(self.uniform(self.position) * totals[-1])])
 
 
-def _best(scores: np.ndarray) -> int:
+def _finite_argmax(scores: np.ndarray) -> int:
     best = int(scores.argmax())  # argmax returns a NaN's index if there is one.
     if not math.isfinite(scores[best]):
-        raise not_finite()
+        raise not_finite_error()
     return best
 
 
-def top(scores: np.ndarray, count: int) -> np.ndarray:
+def top_k_tokens(scores: np.ndarray, count: int) -> np.ndarray:
     """Returns the best `count` tokens and any that tie with the last, as transformers does, in order of id."""
     lowest = np.partition(scores, -count)[-count] if count < len(scores) else -np.inf
     return np.flatnonzero((scores >= lowest) & (scores > -np.inf))
 
 
-def ranked(scores: np.ndarray, tokens: np.ndarray) -> np.ndarray:
+def sorted_by_score(scores: np.ndarray, tokens: np.ndarray) -> np.ndarray:
     return tokens[np.argsort(-scores[tokens], kind="stable")]

@@ -28,12 +28,12 @@ class JsonScanner:
         # What would close the brackets that are open, innermost first.
         self.closers = b""
         # The last byte outside a string that is not whitespace, and the whitespace since then.
-        self.mark = 0
-        self.gap = b""
+        self.last_symbol = 0
+        self.whitespace = b""
         # The whitespace that most recently followed each such byte, by depth.
-        self._gaps: dict[tuple[int, int], bytes] = {}
+        self._whitespace_after: dict[tuple[int, int], bytes] = {}
         # The end of each complete value inside the outermost one, with the closers that it needs.
-        self.cuts: list[tuple[int, bytes]] = []
+        self.close_points: list[tuple[int, bytes]] = []
 
     def feed(self, piece: bytes) -> bytes:
         """Returns the part of the piece that belongs to the text: all of it, unless the value ends inside."""
@@ -56,25 +56,30 @@ class JsonScanner:
         It omits the text so far, so its cost does not grow with the output.
         """
         fork = copy.copy(self)
-        fork.data, fork.cuts, fork._gaps, fork._word_start = bytearray(), [], dict(self._gaps), None
+        fork.data, fork.close_points, fork._whitespace_after, fork._word_start = (
+            bytearray(),
+            [],
+            dict(self._whitespace_after),
+            None,
+        )
         return fork
 
-    def usual_gap(self) -> bytes:
+    def likely_whitespace(self) -> bytes:
         """Returns the whitespace that is likely to follow `last_symbol`, judging by the text so far."""
         depth = len(self.closers)
-        if (known := self._gaps.get((self.mark, depth))) is not None:
+        if (known := self._whitespace_after.get((self.last_symbol, depth))) is not None:
             return known
-        if self.mark == ord(","):
-            return self._gaps.get((ord("{" if self.closers.startswith(b"}") else "["), depth)) or b" "
-        if self.mark in _CLOSERS and b"\n" in (first := self._gaps.get((ord("{"), 1), b"")):
+        if self.last_symbol == ord(","):
+            return self._whitespace_after.get((ord("{" if self.closers.startswith(b"}") else "["), depth)) or b" "
+        if self.last_symbol in _CLOSERS and b"\n" in (first := self._whitespace_after.get((ord("{"), 1), b"")):
             return b"\n" + first.rpartition(b"\n")[2] * depth
-        return self._gaps.get((self.mark, 1), b" ") if self.mark == ord(":") else b""
+        return self._whitespace_after.get((self.last_symbol, 1), b" ") if self.last_symbol == ord(":") else b""
 
     def _outside(self, byte: int) -> None:
-        if byte == ord("{") or (self._any_value and not self.mark and byte in b'["'):
+        if byte == ord("{") or (self._any_value and not self.last_symbol and byte in b'["'):
             self._inside_brackets(byte)
         elif byte not in _SPACE:
-            self.mark = byte
+            self.last_symbol = byte
 
     def _inside_string(self, byte: int) -> None:
         if self._escaped or byte == _BACKSLASH:
@@ -90,12 +95,12 @@ class JsonScanner:
             self._word_start = None
             self._value_ends(len(self.data) - 1)
         if byte in _SPACE:
-            self.gap = self.gap[-63:] + bytes([byte])
+            self.whitespace = self.whitespace[-63:] + bytes([byte])
             return
-        self._gaps[self.mark, len(self.closers)] = self.gap
+        self._whitespace_after[self.last_symbol, len(self.closers)] = self.whitespace
         if byte == _QUOTE:
             self.in_string = True
-            self.in_key = self.closers.startswith(b"}") and self.mark in b"{,"
+            self.in_key = self.closers.startswith(b"}") and self.last_symbol in b"{,"
         elif byte in _CLOSERS:
             self.closers = _CLOSERS[byte] + self.closers
             self.done = self.too_deep = len(self.closers) > limits.BODY_DEPTH
@@ -107,10 +112,10 @@ class JsonScanner:
             if self.data[self._word_start : self._word_start + 6] in (b"true", b"false", b"null"):
                 self._word_start = None
                 self._value_ends(len(self.data))
-        self.mark, self.gap = byte, b""
+        self.last_symbol, self.whitespace = byte, b""
 
     def _value_ends(self, end: int) -> None:
         if self.closers:
-            self.cuts.append((end, self.closers))
+            self.close_points.append((end, self.closers))
         else:
             self.done = True

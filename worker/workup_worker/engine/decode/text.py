@@ -4,8 +4,8 @@ import codecs
 import re
 
 # While stop strings are searched for, a surrogate stands in for each control token, because no real text has one.
-_FIRST_MARK = 0xD800
-_MARKS = re.compile("[\ud800-\udfff]")
+_FIRST_SURROGATE = 0xD800
+_SURROGATES = re.compile("[\ud800-\udfff]")
 
 
 class TextStream:
@@ -20,7 +20,7 @@ class TextStream:
         self._spaces: list[str] = []
         self._pieces: list[str] = []
         self._taken = 0
-        self._marks: dict[str, str] = {}
+        self._surrogates: dict[str, str] = {}
         self.stopped = False
 
     def feed(self, data: bytes, *, in_run: bool = False) -> None:
@@ -35,16 +35,16 @@ class TextStream:
 
     def feed_control(self, name: str) -> None:
         """A control token writes nothing, but a stop string may hold its name."""
-        if name and name not in self._marks and any(name in string for string in self._stop):
-            mark = self._marks[name] = chr(_FIRST_MARK + len(self._marks))
+        if name and name not in self._surrogates and any(name in string for string in self._stop):
+            mark = self._surrogates[name] = chr(_FIRST_SURROGATE + len(self._surrogates))
             self._stop += [string.replace(name, mark) for string in self._stop if name in string]
-        if name in self._marks:
-            self._add(self._marks[name])
+        if name in self._surrogates:
+            self._add(self._surrogates[name])
 
     def finish(self) -> str:
         """Flushes what was held back, and returns the whole text."""
         self._add(self._end_run() + self._decoder.decode(b"", final=True))
-        self._release(self._held)
+        self._emit(self._held)
         self._held = ""
         return "".join(self._pieces)
 
@@ -71,10 +71,10 @@ class TextStream:
         else:
             end = min((_prefix_start(text, string) for string in self._stop), default=len(text))
         self._held = "" if self.stopped else text[end:]
-        self._release(text[:end])
+        self._emit(text[:end])
 
-    def _release(self, text: str) -> None:
-        text = _MARKS.sub("", text) if self._marks else text
+    def _emit(self, text: str) -> None:
+        text = _SURROGATES.sub("", text) if self._surrogates else text
         if self._strip:
             text = text if self._pieces else text.lstrip()
             if not (body := text.rstrip()):

@@ -24,19 +24,23 @@ class Vocabulary:
         self.eos = [token for token in dict.fromkeys(eos) if token < self.size]
         special = {token for token, added in tokenizer.added_tokens_decoder.items() if added.special}
         special.update(tokenizer.all_special_ids, self.eos)
-        self.guidance = _for_grammars(tokenizer, known, special, self.eos or [0])
+        self.grammar_tokenizer = _grammar_tokenizer(tokenizer, known, special, self.eos or [0])
         # Control tokens have no text.
-        self.pieces = [b"" if token in special else self.guidance.decode_bytes([token]) for token in range(known)]
+        self.pieces = [
+            b"" if token in special else self.grammar_tokenizer.decode_bytes([token]) for token in range(known)
+        ]
         self.closes_string = np.array([b'"' in piece and b'\\"' not in piece for piece in self.pieces])
         # SentencePiece's tokens for the bytes of a character that it has no piece for.
-        self.fallback = frozenset(token for name, token in ids.items() if _BYTE_TOKEN.fullmatch(name))
+        self.byte_fallback = frozenset(token for name, token in ids.items() if _BYTE_TOKEN.fullmatch(name))
         opens, closes = (ids.get(mark, self.size) for mark in THOUGHT_MARKS)
         self.thought_marks = (opens, closes) if max(opens, closes) < self.size else None
         self.line_breaks = [at for at, piece in enumerate(self.pieces[: self.size]) if piece in (b"\n", b"\n\n")]
         # Maps tokens that differ only in case or surrounding space to one id. Drafts match on these ids, because a
         # phrase that the model copies often starts with such a variant.
         first: dict[bytes, int] = {}
-        self.folded = [first.setdefault(piece.strip().lower() or piece, at) for at, piece in enumerate(self.pieces)]
+        self.normalized_ids = [
+            first.setdefault(piece.strip().lower() or piece, at) for at, piece in enumerate(self.pieces)
+        ]
 
     def with_eos(self, token: int) -> "Vocabulary":
         """Returns the same vocabulary with one more end-of-text token."""
@@ -46,10 +50,10 @@ class Vocabulary:
 
     def spelling(self, token: int) -> bytes:
         """Returns the token's text, or a control token's name."""
-        return self.pieces[token] or self.guidance.decode_bytes([token])
+        return self.pieces[token] or self.grammar_tokenizer.decode_bytes([token])
 
 
-def _for_grammars(tokenizer: Any, size: int, special: set[int], eos: list[int]) -> LLTokenizer:
+def _grammar_tokenizer(tokenizer: Any, size: int, special: set[int], eos: list[int]) -> LLTokenizer:
     if tokenizer.is_fast:
         try:
             return LLTokenizer(tokenizer.backend_tokenizer.to_str(), size, eos, LLTokenizer.json_slices())
@@ -67,10 +71,10 @@ def _for_grammars(tokenizer: Any, size: int, special: set[int], eos: list[int]) 
         return tokenizer.convert_tokens_to_string([*anchor, name])[start:].encode()
 
     pieces = [spell(*pair) for pair in enumerate(tokenizer.convert_ids_to_tokens(list(range(size))))]
-    return LLTokenizer(TokenizerWrapper(_Greedy(pieces, eos[0])), size, eos, LLTokenizer.json_slices())
+    return LLTokenizer(TokenizerWrapper(_LongestMatchTokenizer(pieces, eos[0])), size, eos, LLTokenizer.json_slices())
 
 
-class _Greedy(SimpleNamespace):
+class _LongestMatchTokenizer(SimpleNamespace):
     """The tokenizer that llguidance requires. It only tokenises drafts, so taking the longest match is good enough."""
 
     def __init__(self, pieces: list[bytes], eos: int) -> None:

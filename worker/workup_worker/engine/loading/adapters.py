@@ -7,8 +7,8 @@ from peft import PeftConfig, PeftModel
 
 from workup.errors import SetupError
 from workup_worker.engine.failures import first_line, is_out_of_memory
-from workup_worker.engine.loading.guard import ModelChanged, unchanged
-from workup_worker.engine.loading.methods import MERGE, UNQUANTISED_METHODS, read_config, remedy
+from workup_worker.engine.loading.base_guard import ModelChanged, forbid_base_changes
+from workup_worker.engine.loading.methods import MERGE, UNQUANTISED_METHODS, load_failure_advice, read_config
 from workup_worker.engine.types import Source
 
 
@@ -26,10 +26,10 @@ def load_adapter(model: Any, stage: str, adapter: Source, key: str | None = None
     quantised = getattr(model, "is_quantized", False)
     if quantised and (method := read_config(adapter)["peft_type"]) in UNQUANTISED_METHODS:
         raise SetupError(
-            f"{what} cannot be loaded: {method} has no effect on a quantised base. {remedy(adapter, True)}"
+            f"{what} cannot be loaded: {method} has no effect on a quantised base. {load_failure_advice(adapter, True)}"
         )
     try:
-        with unchanged(model):
+        with forbid_base_changes(model):
             return _attach(model, peft_name(key or stage), str(adapter.folder))
     except ModelChanged as change:
         raise SetupError(
@@ -39,7 +39,7 @@ def load_adapter(model: Any, stage: str, adapter: Source, key: str | None = None
     except Exception as error:
         if is_out_of_memory(error):
             raise SetupError(f"{what} cannot be loaded: the device ran out of memory. Free some.") from None
-        advice = remedy(adapter, quantised, beside_others=isinstance(model, PeftModel))
+        advice = load_failure_advice(adapter, quantised, beside_others=isinstance(model, PeftModel))
         raise SetupError(f"{what} cannot be loaded: {_cause(error)}. {advice}") from None
 
 

@@ -17,23 +17,23 @@ from workup_worker.engine.engine import Engine, SharedAssets
 from workup_worker.engine.failures import first_line
 from workup_worker.engine.loading.chat_templates import choose_templates, stage_end_tokens, stage_templates
 from workup_worker.engine.loading.files import read_json
-from workup_worker.engine.loading.methods import ignored_settings, invocations, remedy
+from workup_worker.engine.loading.methods import ignored_settings, invocations, load_failure_advice
+from workup_worker.engine.loading.prefix_sharing import prefix_sharing_warnings
 from workup_worker.engine.loading.processor import load_processor
-from workup_worker.engine.loading.sharing import sharing_warnings
 from workup_worker.engine.loading.sources import resolve_sources
 from workup_worker.engine.loading.tokenizer import load_tokenizer
 from workup_worker.engine.preparer import Preparer
-from workup_worker.engine.prompt.media import Senses
+from workup_worker.engine.prompt.media import MediaProcessor
 from workup_worker.engine.prompt.rendering import Renderer
-from workup_worker.engine.prompt.templates import Templates
-from workup_worker.engine.runners.choice import choose_runner
-from workup_worker.engine.runners.paged.build import release_threads
+from workup_worker.engine.prompt.templates import TemplateTexts
+from workup_worker.engine.runners.paged.build import stop_openmp_threads
+from workup_worker.engine.runners.selection import choose_runner
 from workup_worker.engine.types import Chunk, Runner, Source
 
-_REPORTED = ("torch", "transformers", "tokenizers", "accelerate", "bitsandbytes", "peft")
-_DECIDING = (*_REPORTED, "llguidance", "numpy", "jinja2", "workup")
+_REPORTED_PACKAGES = ("torch", "transformers", "tokenizers", "accelerate", "bitsandbytes", "peft")
+_FINGERPRINTED_PACKAGES = (*_REPORTED_PACKAGES, "llguidance", "numpy", "jinja2", "workup")
 _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length", "max_sequence_length")
-_UNSTATED_CONTEXT = 2048
+_DEFAULT_CONTEXT_SIZE = 2048
 
 
 def load(settings: Settings, lineup: Lineup) -> Engine:
@@ -41,35 +41,37 @@ def load(settings: Settings, lineup: Lineup) -> Engine:
         sources = resolve_sources(settings, lineup)
         config, decoding = read_configs(settings, sources.base)
         tokenizer, origin, passed_over = load_tokenizer(settings, sources)
-        processor, senseless = load_processor(settings, sources, tokenizer)
+        processor, text_only_warning = load_processor(settings, sources, tokenizer)
         templates = choose_templates(
             settings, sources.base.name, config.model_type, origin.folder, tokenizer, bool(processor)
         )
         by_stage = stage_templates(settings, lineup, sources.adapters, templates)
-    senses = Senses(settings, embedding_width(config), processor and processor.call)
-    make_renderer = partial(Renderer, tokenizer, *templates, compat=settings.compat, senses=senses)
+    media_processor = MediaProcessor(settings, embedding_width(config), processor and processor.hf_processor)
+    make_renderer = partial(Renderer, tokenizer, *templates, compat=settings.compat, media_processor=media_processor)
     renderer = make_renderer(by_stage=by_stage)
     vocabulary = Vocabulary(tokenizer, config.vocab_size, eos_tokens(config, decoding, tokenizer, settings.compat))
     end_tokens = stage_end_tokens(settings, lineup, sources.adapters, tokenizer, vocabulary)
     activated = invocations(sources.adapters, vocabulary.size)
     runner, note = choose_runner(settings, sources)
     # The fast runner's self-check has already run its adapters.
-    _try_runner(runner, vocabulary, sources.adapters if runner.name == "plain" else {}, settings.quantization != "none")
-    release_threads()
+    _smoke_test_runner(
+        runner, vocabulary, sources.adapters if runner.name == "plain" else {}, settings.quantization != "none"
+    )
+    stop_openmp_threads()
 
     shared = {
-        **runner.traits,
-        **identity("base", sources.base),
-        **identity("tokenizer", origin),
-        **(processor.traits if processor else {}),
+        **runner.fingerprint_fields,
+        **source_fingerprint("base", sources.base),
+        **source_fingerprint("tokenizer", origin),
+        **(processor.fingerprint_fields if processor else {}),
         "quantization": settings.quantization,
         "runner": runner.name,
         "sampler": sampler.VERSION,
         "compat": settings.compat,
         "device": sources.device.partition(":")[0],
-        **{f"{package}_version": version(package) for package in _DECIDING},
+        **{f"{package}_version": version(package) for package in _FINGERPRINTED_PACKAGES},
     }
-    notes = (sources.warning, passed_over, senseless)
+    notes = (sources.warning, passed_over, text_only_warning)
     info = EngineInfo(
         base_model_id=sources.base.name,
         tokenizer_source=origin.name,
@@ -83,25 +85,25 @@ def load(settings: Settings, lineup: Lineup) -> Engine:
         device=sources.device,
         quantization=settings.quantization,
         runner=runner.name,
-        backend=runner.traits.get("backend"),
+        backend=runner.fingerprint_fields.get("backend"),
         runner_note=note,
         warnings=[each for each in (*notes, *ignored_settings(sources.adapters)) if each],
         slots=runner.slots,
         compat=settings.compat,
-        **of_renderer(renderer, vocabulary),
+        **template_capabilities(renderer, vocabulary),
         media=renderer.media,
-        package_versions={package: version(package) for package in _REPORTED},
+        package_versions={package: version(package) for package in _REPORTED_PACKAGES},
     )
     drafts = settings.drafts and runner.step_tokens is not None
     preparer = Preparer(info, renderer, vocabulary, sampling_defaults(decoding), drafts, runner.cache_tokens)
-    preparer.take_lists(lineup)
-    info.warnings += sharing_warnings(lineup, preparer)
+    preparer.set_lists(lineup)
+    info.warnings += prefix_sharing_warnings(lineup, preparer)
     engine = Engine(preparer, runner)
     engine.assets = SharedAssets(sources, templates, tokenizer, make_renderer)
     return engine
 
 
-def of_renderer(renderer: Renderer, vocabulary: Vocabulary) -> dict[str, Any]:
+def template_capabilities(renderer: Renderer, vocabulary: Vocabulary) -> dict[str, Any]:
     """The fields of an `EngineInfo` that follow from the stages' chat templates."""
     return {
         "template_has_tools": renderer.has_tools,
@@ -115,8 +117,8 @@ def fingerprints(
     shared: dict[str, Any],
     lineup: Lineup,
     adapters: dict[str, Source],
-    templates: Templates,
-    own: dict[str, Templates],
+    templates: TemplateTexts,
+    own: dict[str, TemplateTexts],
     end_tokens: dict[str, int],
 ) -> dict[str, dict[str, Any]]:
     return {
@@ -124,7 +126,7 @@ def fingerprints(
             **shared,
             "template_sha256": hash_structure(list(own.get(stage, templates))),
             **({"end_token": end_tokens[stage]} if stage in end_tokens else {}),
-            **identity("adapter", adapters.get(stage)),
+            **source_fingerprint("adapter", adapters.get(stage)),
         }
         for stage in (BASE, *lineup.stages)
         if lineup.serves(stage)
@@ -138,28 +140,28 @@ def sampling_defaults(decoding: Any) -> dict[str, Any]:
     }
 
 
-def _try_runner(runner: Runner, vocabulary: Vocabulary, adapters: dict[str, Source], quantised: bool) -> None:
+def _smoke_test_runner(runner: Runner, vocabulary: Vocabulary, adapters: dict[str, Source], quantised: bool) -> None:
     """Libraries build some kernels at their first use, and PEFT loads some adapters that it then cannot run."""
-    if fault := _write_tokens(runner, vocabulary, None):
+    if fault := _try_generating(runner, vocabulary, None):
         raise SetupError(
             f"The model loaded, but the {runner.name} runner cannot write a token with it ({fault}). "
             "Check its weights, the driver and the torch build."
         )
     for stage, adapter in adapters.items():
-        if fault := _write_tokens(runner, vocabulary, stage):
+        if fault := _try_generating(runner, vocabulary, stage):
             raise SetupError(
                 f"The {stage} adapter {adapter.name} loaded, but cannot write a token ({fault}). "
-                f"{remedy(adapter, quantised, beside_others=len(adapters) > 1)}"
+                f"{load_failure_advice(adapter, quantised, beside_others=len(adapters) > 1)}"
             )
 
 
-def _write_tokens(runner: Runner, vocabulary: Vocabulary, stage: str | None) -> str | None:
+def _try_generating(runner: Runner, vocabulary: Vocabulary, stage: str | None) -> str | None:
     """Runs a prompt and then one token. Returns what went wrong, if anything."""
-    chooser, tokens = sampler.Sampler(Generation(raw_prompt=""), vocabulary, [], None), [vocabulary.size // 2] * 2
+    token_sampler, tokens = sampler.Sampler(Generation(raw_prompt=""), vocabulary, [], None), [vocabulary.size // 2] * 2
     try:
         runner.open(0, stage, tokens)
         for start in (0, 2):
-            ((pick,),) = runner.step([Chunk(0, start, tokens, 1, chooser)])
+            ((pick,),) = runner.step([Chunk(0, start, tokens, 1, token_sampler)])
             tokens = [pick.token]
     except Exception as error:
         return f"{type(error).__name__}: {first_line(error)}"
@@ -201,7 +203,7 @@ def eos_tokens(config: Any, decoding: Any, tokenizer: Any, compat: bool) -> list
 def context_size(config: Any, tokenizer: Any) -> int:
     stated = [getattr(config, key, None) for key in _CONTEXT_KEYS] + [tokenizer.model_max_length]
     # A tokenizer without a stated length reports a huge one, which is ignored.
-    return next((size for size in stated if isinstance(size, int) and 0 < size < 2**31), _UNSTATED_CONTEXT)
+    return next((size for size in stated if isinstance(size, int) and 0 < size < 2**31), _DEFAULT_CONTEXT_SIZE)
 
 
 def embedding_width(config: Any) -> int:
@@ -209,5 +211,5 @@ def embedding_width(config: Any) -> int:
     return int(getattr(config, "word_embed_proj_dim", None) or getattr(config, "hidden_size", 0))
 
 
-def identity(part: str, source: Source | None) -> dict[str, str | None]:
+def source_fingerprint(part: str, source: Source | None) -> dict[str, str | None]:
     return {f"{part}_commit": source.commit if source else None, f"{part}_sha256": source.sha256 if source else None}

@@ -12,7 +12,7 @@ from workup.system import Settings, read_text
 from workup.types import BASE
 from workup_worker.engine.decode.vocabulary import Vocabulary
 from workup_worker.engine.loading.files import fetch, pinned_name, read_json
-from workup_worker.engine.prompt.templates import FALLBACK, MISTRAL, Templates
+from workup_worker.engine.prompt.templates import FALLBACK, MISTRAL, TemplateTexts
 from workup_worker.engine.types import Source
 
 _CONFIG, _JINJA, _PROCESSOR = "tokenizer_config.json", "chat_template.jinja", "chat_template.json"
@@ -21,18 +21,18 @@ _FOR_TOOLS = "additional_chat_templates/tool_use.jinja"
 
 def choose_templates(
     settings: Settings, base_name: str, model_type: str, folder: Path, tokenizer: Any, multimodal: bool = False
-) -> Templates:
+) -> TemplateTexts:
     """Returns the templates of the base, and of every stage that chooses none. `folder` has the tokenizer's files."""
     if settings.chat_template:
         return _from_file(settings.chat_template.expanduser())
-    own = _pair(_processors(folder) or tokenizer.chat_template)
+    own = _as_template_texts(_processor_template(folder) or tokenizer.chat_template)
     # The fixed Mistral template has no place for an image.
-    if not multimodal and _gets_mistral_form(settings, base_name, model_type, own):
-        return Templates(MISTRAL, own.tools if "tools" in own.tools else MISTRAL)
+    if not multimodal and _uses_fixed_mistral_template(settings, base_name, model_type, own):
+        return TemplateTexts(MISTRAL, own.tools if "tools" in own.tools else MISTRAL)
     return own
 
 
-def _gets_mistral_form(settings: Settings, base_name: str, model_type: str, own: Templates) -> bool:
+def _uses_fixed_mistral_template(settings: Settings, base_name: str, model_type: str, own: TemplateTexts) -> bool:
     names = [name.lower().rstrip("/") for name in (base_name, *settings.base_model_aliases)]
     if not any("mistral" in name for name in names):
         return False
@@ -46,17 +46,17 @@ def _gets_mistral_form(settings: Settings, base_name: str, model_type: str, own:
 
 
 def stage_templates(
-    settings: Settings, lineup: Lineup, adapters: dict[str, Source], shared: Templates
-) -> dict[str, Templates]:
+    settings: Settings, lineup: Lineup, adapters: dict[str, Source], shared: TemplateTexts
+) -> dict[str, TemplateTexts]:
     """Returns the templates of the stages that choose their own, or whose adapter was saved with different ones."""
     found = {}
     for name, stage in lineup.stages.items():
         if stage.chat_template == BASE or not lineup.serves(name):
             continue
         if stage.chat_template:
-            found[name] = _chosen(settings, name, stage.chat_template, adapters.get(name))
+            found[name] = _configured_templates(settings, name, stage.chat_template, adapters.get(name))
         elif name in adapters and not (settings.compat or settings.chat_template):
-            with _or_the_bases(name):
+            with _suggest_base_template(name):
                 saved = _saved_templates(_tokenizer_folder(settings, name, adapters[name]))
             if saved and _lines(saved) != _lines(shared):
                 found[name] = saved
@@ -71,7 +71,7 @@ def stage_end_tokens(
     for stage, adapter in adapters.items():
         if settings.compat or lineup.stages[stage].chat_template == BASE:
             continue
-        with _or_the_bases(stage):
+        with _suggest_base_template(stage):
             saved = _saved_eos(_tokenizer_folder(settings, stage, adapter))
             if saved is None or (token := tokenizer.convert_tokens_to_ids(saved)) in vocabulary.eos:
                 continue
@@ -85,7 +85,7 @@ def stage_end_tokens(
 
 
 @contextmanager
-def _or_the_bases(stage: str) -> Iterator[None]:
+def _suggest_base_template(stage: str) -> Iterator[None]:
     try:
         yield
     except SetupError as error:
@@ -93,7 +93,7 @@ def _or_the_bases(stage: str) -> Iterator[None]:
         raise SetupError(f"{error.message} {other}") from None
 
 
-def _chosen(settings: Settings, stage: str, choice: str, adapter: Source | None) -> Templates:
+def _configured_templates(settings: Settings, stage: str, choice: str, adapter: Source | None) -> TemplateTexts:
     if choice != ADAPTER:
         return _from_file(Path(choice))
     if adapter and (saved := _saved_templates(_tokenizer_folder(settings, stage, adapter))):
@@ -108,15 +108,15 @@ def _tokenizer_folder(settings: Settings, stage: str, adapter: Source) -> Path:
     return fetch(pinned_name(adapter), [_CONFIG, _JINJA, _PROCESSOR, _FOR_TOOLS], f"The {stage} adapter", settings)[0]
 
 
-def _saved_templates(folder: Path) -> Templates | None:
+def _saved_templates(folder: Path) -> TemplateTexts | None:
     """Reads the templates as transformers would, because an adapter's folder often lacks the rest of the tokenizer."""
     files = {"default": folder / _JINJA, "tool_use": folder / _FOR_TOOLS}
     in_files = {name: read_text(file) for name, file in files.items() if file.is_file()}
-    saved = _processors(folder) or in_files or _read_config(folder).get("chat_template")
+    saved = _processor_template(folder) or in_files or _read_config(folder).get("chat_template")
     try:
         if isinstance(saved, list):
             saved = {entry["name"]: entry["template"] for entry in saved}
-        templates = _pair(saved)
+        templates = _as_template_texts(saved)
     except (KeyError, TypeError):
         templates = None
     if templates is None or not all(isinstance(text, str) for text in templates):
@@ -133,22 +133,22 @@ def _read_config(folder: Path) -> dict[str, Any]:
     return read_json(folder / _CONFIG) if (folder / _CONFIG).is_file() else {}
 
 
-def _processors(folder: Path) -> Any:
+def _processor_template(folder: Path) -> Any:
     """A processor keeps its template in this file, or in chat_template.jinja, which the tokenizer reads too."""
     return read_json(folder / _PROCESSOR).get("chat_template") if (folder / _PROCESSOR).is_file() else None
 
 
-def _pair(saved: str | dict[str, str] | None) -> Templates:
+def _as_template_texts(saved: str | dict[str, str] | None) -> TemplateTexts:
     named = saved if isinstance(saved, dict) else {"default": saved or ""}
     chat = named.get("default") or FALLBACK
-    return Templates(chat, named.get("tool_use") or chat)
+    return TemplateTexts(chat, named.get("tool_use") or chat)
 
 
-def _from_file(file: Path) -> Templates:
+def _from_file(file: Path) -> TemplateTexts:
     text = read_text(file)
-    return Templates(text, text)
+    return TemplateTexts(text, text)
 
 
-def _lines(templates: Templates) -> list[list[str]]:
+def _lines(templates: TemplateTexts) -> list[list[str]]:
     """Templates are compared by lines, because Jinja ignores the kind of line ending and a final line break."""
     return [text.splitlines() for text in templates]

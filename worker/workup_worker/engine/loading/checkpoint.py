@@ -15,22 +15,22 @@ from safetensors import safe_open
 
 from workup.system import Settings
 from workup.types import hash_structure
-from workup_worker.engine.loading.files import matching, read_json
-from workup_worker.engine.loading.stash import Stash
-from workup_worker.engine.models import EMBEDDING, HEAD, NF4_BLOCK, Matrix, Unsuited, text_name
+from workup_worker.engine.loading.files import matching_files, read_json
+from workup_worker.engine.loading.tensor_cache import TensorCache
+from workup_worker.engine.models import EMBEDDING, HEAD, NF4_BLOCK, Matrix, Unsupported, text_name
 from workup_worker.engine.types import Sources
 
 _PACKED_STATE = "quant_state.bitsandbytes__nf4"
 
 
 @contextlib.contextmanager
-def _reading(file: Path) -> Iterator[None]:
+def _unsupported_if_unreadable(file: Path) -> Iterator[None]:
     try:
         yield
     except Exception as error:
         # The worker then falls back to the plain runner, which reads the same file and reports transformers'
         # explanation.
-        raise Unsuited(f"it cannot read {file.name} ({type(error).__name__})") from None
+        raise Unsupported(f"it cannot read {file.name} ({type(error).__name__})") from None
 
 
 def _unpickle(file: Path) -> dict[str, torch.Tensor]:
@@ -39,7 +39,7 @@ def _unpickle(file: Path) -> dict[str, torch.Tensor]:
 
 def tensor_names(folder: Path, patterns: tuple[str, ...]) -> dict[str, Path]:
     """Returns each tensor's file, among the files of the first pattern that matches any."""
-    files = next((found for pattern in patterns if (found := matching(folder, [pattern]))), [])
+    files = next((found for pattern in patterns if (found := matching_files(folder, [pattern]))), [])
     for pattern in patterns:
         # A folder may also hold variants, or the shards of an earlier save. Only the files that transformers reads are
         # kept.
@@ -51,7 +51,7 @@ def tensor_names(folder: Path, patterns: tuple[str, ...]) -> dict[str, Path]:
             files = [file for file in files if file.name in listed]
     names: dict[str, Path] = {}
     for file in files:
-        with _reading(file):
+        with _unsupported_if_unreadable(file):
             keys = _unpickle(file) if file.suffix == ".bin" else safe_open(file, "pt").keys()
             names.update(dict.fromkeys(keys, file))
     return names
@@ -67,7 +67,7 @@ class Checkpoint:
         self.head = EMBEDDING if tied and HEAD not in self._files else HEAD
         quantiser = version("bitsandbytes") if self.quantised and not self._stored_as_nf4 else None
         key = hash_structure([sources.base.sha256, self.quantised, self.device.type, quantiser])
-        self.stash = Stash(settings.cache_dir / "weights" / key[:32])
+        self.tensor_cache = TensorCache(settings.cache_dir / "weights" / key[:32])
 
     def tensor(self, name: str) -> torch.Tensor:
         return self._read(name).to(self.device, torch.bfloat16)
@@ -80,12 +80,12 @@ class Checkpoint:
         if self._stored_as_nf4:
             parts = {key: self._read(key) for key in self._files if key.startswith(weight)}
             if f"{weight}.{_PACKED_STATE}" not in parts:
-                raise Unsuited("it does not cover a checkpoint in which only some layers are quantised")
+                raise Unsupported("it does not cover a checkpoint in which only some layers are quantised")
         else:
-            parts = self.stash.fetch(name, lambda: _quantise(weight, self.tensor(weight)))
+            parts = self.tensor_cache.get_or_create(name, lambda: _quantise(weight, self.tensor(weight)))
         state = json.loads(bytes(parts[f"{weight}.{_PACKED_STATE}"].tolist()))
         if state["blocksize"] != NF4_BLOCK:
-            raise Unsuited(f"it does not cover NF4 in blocks of {state['blocksize']}")
+            raise Unsupported(f"it does not cover NF4 in blocks of {state['blocksize']}")
         scales = parts[f"{weight}.absmax"]
         if "nested_blocksize" in state:
             # With double quantisation the scales are themselves codes, with a scale for each block of them and one
@@ -99,10 +99,10 @@ class Checkpoint:
 
     def _read(self, name: str) -> torch.Tensor:
         if name not in self._files:
-            raise Unsuited(f"it finds no weight {name}")
+            raise Unsupported(f"it finds no weight {name}")
         file, name = self._files[name]
         # The file is opened anew each time: pages of an open mapping would pile up in the process's memory.
-        with _reading(file):
+        with _unsupported_if_unreadable(file):
             return _unpickle(file)[name] if file.suffix == ".bin" else safe_open(file, "pt").get_tensor(name)
 
 

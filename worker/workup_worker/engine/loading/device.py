@@ -7,7 +7,7 @@ import torch
 from workup.errors import SetupError
 
 # The oldest Linux driver for each major version of CUDA.
-_LEAST_DRIVER = {12: 525, 13: 580}
+_MIN_DRIVER_VERSION = {12: 525, 13: 580}
 _OLDER_BUILD = "install torch's CUDA 12.6 build (for the image, set WORKUP_CUDA=cu126 and build it again)"
 # CUDA 12.6 has no kernels for a later generation than Hopper.
 _NEWEST_IN_OLDER_BUILD = 9
@@ -38,10 +38,10 @@ def choose_device(wanted: str) -> tuple[str, str | None]:
 
 def driver_version() -> str | None:
     """Returns the version of NVIDIA's driver, if one is loaded."""
-    return next(iter(_ask_driver("driver_version")), None)
+    return next(iter(_query_nvidia_smi("driver_version")), None)
 
 
-def _ask_driver(field: str) -> list[str]:
+def _query_nvidia_smi(field: str) -> list[str]:
     """Returns a version number from nvidia-smi for each card."""
     command = ["nvidia-smi", f"--query-gpu={field}", "--format=csv,noheader"]
     try:
@@ -60,11 +60,11 @@ def _why_no_gpu() -> str | None:
         return None
     if torch.version.cuda is None:
         return f"NVIDIA's driver {driver} is loaded, but torch {torch.__version__} has no CUDA. Install a CUDA build."
-    least = _LEAST_DRIVER.get(_major(torch.version.cuda), 0)
+    least = _MIN_DRIVER_VERSION.get(_major(torch.version.cuda), 0)
     if _major(driver) >= least:
         return f"NVIDIA's driver {driver} is loaded, but torch finds no GPU. Check CUDA_VISIBLE_DEVICES and nvidia-smi."
-    newest = max(map(_major, _ask_driver("compute_cap")), default=0)
-    older_build_works = _major(driver) >= _LEAST_DRIVER[12] and newest <= _NEWEST_IN_OLDER_BUILD
+    newest = max(map(_major, _query_nvidia_smi("compute_cap")), default=0)
+    older_build_works = _major(driver) >= _MIN_DRIVER_VERSION[12] and newest <= _NEWEST_IN_OLDER_BUILD
     remedy = f"Update the driver, or {_OLDER_BUILD}." if older_build_works else "Update the driver."
     return f"NVIDIA's driver is {driver}, and torch's CUDA {torch.version.cuda} needs {least} or later. {remedy}"
 
@@ -80,6 +80,6 @@ def _why_not_this_gpu(device: str) -> str | None:
         return f"The {card} is too old for torch's CUDA {torch.version.cuda}. Use a newer card, or {_OLDER_BUILD}."
     return (
         f"The {card} is too new for torch's CUDA {torch.version.cuda}, which has no kernels for it. "
-        f"Update the driver to {max(_LEAST_DRIVER.values())} or later, and install torch's newest CUDA build "
+        f"Update the driver to {max(_MIN_DRIVER_VERSION.values())} or later, and install torch's newest CUDA build "
         "(for the image, unset WORKUP_CUDA and build it again)."
     )

@@ -20,7 +20,7 @@ from workup_worker.engine.types import Source
 _CACHE_FROM_BYTES = 16 << 20
 
 
-def _progress(name: str) -> type[tqdm]:
+def _progress_bar_class(name: str) -> type[tqdm]:
     """Shows only the Hub client's bar that counts bytes, and only on a terminal when there is a download."""
 
     class Progress(tqdm):
@@ -40,7 +40,7 @@ def _progress(name: str) -> type[tqdm]:
 
 
 @contextlib.contextmanager
-def _permitted(path: Path) -> Iterator[None]:
+def _explain_permission_error(path: Path) -> Iterator[None]:
     try:
         yield
     except PermissionError:
@@ -53,7 +53,7 @@ def _permitted(path: Path) -> Iterator[None]:
 def fetch(name: str, patterns: list[str], what: str, settings: Settings) -> tuple[Path, str | None]:
     """Takes a folder, a Hub id or `id@revision`. Returns the folder with the matching files, and the Hub's commit."""
     folder = Path(name).expanduser()
-    with contextlib.suppress(FileNotFoundError, NotADirectoryError), _permitted(folder):
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError), _explain_permission_error(folder):
         # Listing a folder and reading its entries need separate permissions, so both are tried.
         for file in folder.iterdir():
             file.lstat()
@@ -69,10 +69,10 @@ def fetch(name: str, patterns: list[str], what: str, settings: Settings) -> tupl
             # A wildcard would match in subfolders too, such as a trainer's checkpoints.
             ignore_patterns=["*/*", "consolidated*"] if any("*" in each for each in patterns) else None,
             token=settings.hf_token.get_secret_value() if settings.hf_token else None,
-            tqdm_class=_progress(repository),
+            tqdm_class=_progress_bar_class(repository),
         )
     except Exception as error:
-        raise SetupError(f"{what} {name} {_explain(error)}") from None
+        raise SetupError(f"{what} {name} {_download_failure(error)}") from None
     return Path(snapshot), Path(snapshot).name
 
 
@@ -81,7 +81,7 @@ def pinned_name(source: Source) -> str:
     return f"{source.name.partition('@')[0].rstrip('/')}@{source.commit}" if source.commit else source.name
 
 
-def _explain(error: BaseException) -> str:
+def _download_failure(error: BaseException) -> str:
     status = getattr(getattr(error.__cause__ or error, "response", None), "status_code", None)
     if isinstance(error, errors.GatedRepoError):
         return "is gated. Accept its terms on the Hub, and set HF_TOKEN to a token of that account."
@@ -94,14 +94,14 @@ def _explain(error: BaseException) -> str:
     return f"could not be downloaded ({type(error).__name__}). Check the network, or give a local folder."
 
 
-def matching(folder: Path, patterns: Iterable[str]) -> list[Path]:
+def matching_files(folder: Path, patterns: Iterable[str]) -> list[Path]:
     found = {file for pattern in patterns for file in folder.glob(pattern) if file.is_file()}
     return sorted(file for file in found if not file.name.startswith((".", "consolidated")))
 
 
 def read_json(file: Path) -> dict[str, Any]:
     try:
-        with _permitted(file):
+        with _explain_permission_error(file):
             value = json.loads(file.read_bytes())
     except (OSError, ValueError):
         value = None
@@ -116,18 +116,18 @@ def hash_files(files: Iterable[Path], settings: Settings) -> str:
 
 
 def _hash_file(file: Path, cache: Path) -> str:
-    with _permitted(file):
+    with _explain_permission_error(file):
         file.open("rb").close()  # A cached hash would otherwise hide that the file cannot be read.
     stat = file.stat()
     large = stat.st_size >= _CACHE_FROM_BYTES
     # The change time catches a file that was replaced by one of the same size and modification time.
-    note = cache / hash_text(ascii((str(file.resolve()), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)))
+    cached_hash = cache / hash_text(ascii((str(file.resolve()), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)))
     with contextlib.suppress(OSError, ValueError):
-        if large and len(known := bytes.fromhex(note.read_text())) == hashlib.sha256().digest_size:
+        if large and len(known := bytes.fromhex(cached_hash.read_text())) == hashlib.sha256().digest_size:
             return known.hex()
     digest = hash_file(file)
     if large:
         with contextlib.suppress(OSError):  # A read-only cache only makes the next start slower.
             cache.mkdir(parents=True, exist_ok=True)
-            note.write_text(digest)
+            cached_hash.write_text(digest)
     return digest

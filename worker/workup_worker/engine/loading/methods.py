@@ -14,12 +14,12 @@ INVOCATION = "alora_invocation_tokens"
 
 MERGE = "merge it into a base of its own with PEFT's merge_and_unload()"
 _RETRAIN = "PEFT cannot convert it, so train it again as plain LoRA"
-_UNMARK = f"If the base already is the rewritten one, set init_lora_weights to true in {CONFIG}"
+_RESET_INITIALISATION = f"If the base already is the rewritten one, set init_lora_weights to true in {CONFIG}"
 _REWRITES = "rewrites the base's weights, which all stages share"
 _CONVERTIBLE = (
     f"{_REWRITES}. Convert it to plain LoRA with PEFT's save_pretrained(folder, "
     "path_initial_model_for_weight_conversion=START), where START is the adapter as saved before training, with "
-    f"init_lora_weights=True. {_UNMARK}"
+    f"init_lora_weights=True. {_RESET_INITIALISATION}"
 )
 
 # The methods other than LoRA run on the plain runner.
@@ -54,7 +54,7 @@ EXTENSIONS = {
     *("monteclora_config", "modules_to_save", "trainable_token_indices", "target_parameters", "ensure_weight_tying"),
     *("loftq_config", "corda_config", "astra_config", "lora_ga_config"),
 }
-_ONLY_ADDING = {"lora_bias", "bias", "modules_to_save", "trainable_token_indices", "ensure_weight_tying"}
+_NOT_READING_BASE = {"lora_bias", "bias", "modules_to_save", "trainable_token_indices", "ensure_weight_tying"}
 REFUSED_SETTINGS = {
     "layer_replication": (
         "repeats the base's layers, which all stages share. PEFT cannot merge it: save the model with its repeated "
@@ -72,12 +72,12 @@ PLAIN_INITIALISATIONS = (True, False, "gaussian", "eva", "orthogonal")
 OTHER_INITIALISATIONS = ("mica", "nora")
 REFUSED_INITIALISATIONS = {
     **dict.fromkeys(("olora", "pissa", "corda", "astra", "lora_ga"), _CONVERTIBLE),
-    "loftq": f"{_REWRITES}. To use it, {MERGE}. {_UNMARK}",
+    "loftq": f"{_REWRITES}. To use it, {MERGE}. {_RESET_INITIALISATION}",
 }
 
 # PEFT's first versions saved this key. It only said when to merge.
-_RETIRED = {"merge_weights"}
-_PLAIN_WORDS = {"use_dora": "DoRA", "modules_to_save": "saved modules (modules_to_save)"}
+_RETIRED_KEYS = {"merge_weights"}
+_DISPLAY_NAMES = {"use_dora": "DoRA", "modules_to_save": "saved modules (modules_to_save)"}
 
 
 def read_config(adapter: Source) -> dict[str, Any]:
@@ -89,8 +89,8 @@ def check_methods(adapters: dict[str, Source]) -> None:
     first_of: dict[str, str] = {}
     for stage, adapter in adapters.items():
         config = read_config(adapter)
-        if objection := _objection(config):
-            raise SetupError(f"The {stage} adapter {adapter.name} {objection}.")
+        if reason := _refusal_reason(config):
+            raise SetupError(f"The {stage} adapter {adapter.name} {reason}.")
         first_of.setdefault(config["peft_type"], stage)
     if len(first_of) > 1:
         listing = " and ".join(f"the {stage} adapter uses {method}" for method, stage in first_of.items())
@@ -107,12 +107,12 @@ def extensions(config: dict[str, Any]) -> list[str]:
     names = [name for name in sorted(EXTENSIONS) if config.get(name) not in (None, False, "none", [], {})]
     if (start := config.get("init_lora_weights")) and start not in PLAIN_INITIALISATIONS:
         names.append(f"init_lora_weights={start}")
-    return [_PLAIN_WORDS.get(name, name) for name in names]
+    return [_DISPLAY_NAMES.get(name, name) for name in names]
 
 
 def may_read_base(config: dict[str, Any]) -> bool:
     """Whether a checked adapter may read the base's weights as it runs, as DoRA does."""
-    return bool(extensions({name: value for name, value in config.items() if name not in _ONLY_ADDING}))
+    return bool(extensions({name: value for name, value in config.items() if name not in _NOT_READING_BASE}))
 
 
 def invocations(adapters: dict[str, Source], vocabulary_size: int) -> dict[str, list[int]]:
@@ -136,7 +136,7 @@ def ignored_settings(adapters: dict[str, Source]) -> list[str]:
     ]
 
 
-def remedy(adapter: Source, quantised: bool, beside_others: bool = False) -> str:
+def load_failure_advice(adapter: Source, quantised: bool, beside_others: bool = False) -> str:
     """Returns advice for an adapter that PEFT fails to load or to run."""
     advice = []
     if used := " and ".join(extensions(read_config(adapter))):
@@ -148,7 +148,7 @@ def remedy(adapter: Source, quantised: bool, beside_others: bool = False) -> str
     return " ".join([*advice, f"Save it again with PEFT, on this base, or {MERGE}."])
 
 
-def _objection(config: dict[str, Any]) -> str | None:
+def _refusal_reason(config: dict[str, Any]) -> str | None:
     """Returns what is wrong and what to do about it, as words that follow the adapter's name in a sentence."""
     method = str(config.get("peft_type"))
     if config.get("peft_type") is None:
@@ -156,17 +156,17 @@ def _objection(config: dict[str, Any]) -> str | None:
     if method in REFUSED_METHODS:
         return f"uses {method}, which {REFUSED_METHODS[method]}"
     if method not in METHODS:
-        return _unknown(f"the method {method}")
+        return _unknown_message(f"the method {method}")
     for name, reason in REFUSED_SETTINGS.items():
         if config.get(name):
             return f"uses {name}, which {reason}"
     for name in _unknown_keys(config):
         if _may_change_output(config, name):
-            return f"{_unknown(name)}. If the key has no effect on the output, remove it from {CONFIG}"
-    return (_invocation_objection(config) or _initialisation_objection(config)) if method == "LORA" else None
+            return f"{_unknown_message(name)}. If the key has no effect on the output, remove it from {CONFIG}"
+    return (_invocation_problem(config) or _initialisation_problem(config)) if method == "LORA" else None
 
 
-def _invocation_objection(config: dict[str, Any]) -> str | None:
+def _invocation_problem(config: dict[str, Any]) -> str | None:
     if (tokens := config.get(INVOCATION)) is None:
         return None
     if not (tokens and isinstance(tokens, list) and all(type(token) is int and token >= 0 for token in tokens)):
@@ -176,7 +176,7 @@ def _invocation_objection(config: dict[str, Any]) -> str | None:
     return None
 
 
-def _initialisation_objection(config: dict[str, Any]) -> str | None:
+def _initialisation_problem(config: dict[str, Any]) -> str | None:
     given = config.get("init_lora_weights") or False
     way = re.sub(r"_niter_.*", "", given.lower()) if isinstance(given, str) else given
     if way in (*PLAIN_INITIALISATIONS, *OTHER_INITIALISATIONS):
@@ -186,10 +186,10 @@ def _initialisation_objection(config: dict[str, Any]) -> str | None:
         return None
     if reason := REFUSED_INITIALISATIONS.get(str(way)):
         return f"uses init_lora_weights={given}, which {reason}"
-    return _unknown(f"init_lora_weights={given}")
+    return _unknown_message(f"init_lora_weights={given}")
 
 
-def _unknown(what: str) -> str:
+def _unknown_message(what: str) -> str:
     return f"uses {what}, which this version of Workup does not know. Upgrade Workup, or {MERGE}"
 
 
@@ -203,7 +203,7 @@ def _unknown_keys(config: dict[str, Any]) -> list[str]:
     """Returns only the unknown keys that are set, because a newer PEFT also saves the switches that are off."""
     is_lora = config["peft_type"] == "LORA"
     known = {"init_lora_weights", *PLAIN_SETTINGS, *EXTENSIONS} if is_lora else _peft_fields(config)
-    return sorted(name for name, value in config.items() if value and name not in known | _RETIRED)
+    return sorted(name for name, value in config.items() if value and name not in known | _RETIRED_KEYS)
 
 
 def _may_change_output(config: dict[str, Any], name: str) -> bool:
@@ -211,9 +211,9 @@ def _may_change_output(config: dict[str, Any], name: str) -> bool:
 
     Any other key is taken to be a trainer's note.
     """
-    is_newer = _release(config.get("peft_version")) > _release(version("peft"))
+    is_newer = _version_numbers(config.get("peft_version")) > _version_numbers(version("peft"))
     return config[name] is True or name in _peft_fields(config) or is_newer
 
 
-def _release(named: object) -> list[int]:
+def _version_numbers(named: object) -> list[int]:
     return [int(number) for number in re.findall(r"\d+", str(named))[:3]]

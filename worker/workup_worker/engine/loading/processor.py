@@ -13,23 +13,23 @@ from workup.system import Settings
 from workup.types import hash_structure
 from workup_worker.engine.failures import first_line
 from workup_worker.engine.loading.checkpoint import tensor_names
-from workup_worker.engine.loading.files import fetch, hash_files, matching, pinned_name, read_json
+from workup_worker.engine.loading.files import fetch, hash_files, matching_files, pinned_name, read_json
 from workup_worker.engine.loading.tokenizer import TOKENIZER_FILES
 from workup_worker.engine.types import Sources
 
 _CONFIGS = ["preprocessor_config.json", "processor_config.json", "video_preprocessor_config.json"]
 _DECODERS = ("pillow", "pi-heif", "pypdfium2", "av")
 # This is part of the fingerprint. Raise it with any change to how `workup.media` decodes a file.
-_DECODING = 2
+_MEDIA_DECODING_VERSION = 2
 _FONT_FOLDERS = Path("/usr/share/fonts"), Path("/usr/local/share/fonts")
 
 
 @dataclass(frozen=True)
 class Processor:
     # The processor from transformers.
-    call: Any
+    hf_processor: Any
     # What the processor adds to the fingerprint.
-    traits: dict[str, Any]
+    fingerprint_fields: dict[str, Any]
 
 
 def is_multimodal(sources: Sources) -> bool:
@@ -62,22 +62,22 @@ def load_processor(settings: Settings, sources: Sources, tokenizer: Any) -> tupl
         return None, None
     folder, _ = fetch(pinned_name(sources.base), _CONFIGS + TOKENIZER_FILES, "The base model", settings)
     try:
-        call = transformers.AutoProcessor.from_pretrained(folder, trust_remote_code=settings.trust_remote_code)
-        parts = {name: getattr(call, name) for name in call.get_attributes() if name != "tokenizer"}
+        hf_processor = transformers.AutoProcessor.from_pretrained(folder, trust_remote_code=settings.trust_remote_code)
+        parts = {name: getattr(hf_processor, name) for name in hf_processor.get_attributes() if name != "tokenizer"}
     except Exception as error:
         cause = first_line(error).partition(". ")[0]
         return None, f"The model takes only text, since its processor cannot be loaded: {cause}."
     # The processor gets a copy, because it may turn on the tokenizer's padding.
-    call.tokenizer = copy.deepcopy(tokenizer)
+    hf_processor.tokenizer = copy.deepcopy(tokenizer)
     described = {
-        "files": hash_files(matching(folder, _CONFIGS), settings),
+        "files": hash_files(matching_files(folder, _CONFIGS), settings),
         # With torchvision installed, different classes resize images, and give different pixels.
         "classes": {name: type(part).__name__ for name, part in parts.items()},
         "options": settings.processor_options,
         "video_frames": settings.video_frames,
-        "decoding": _DECODING,
+        "decoding": _MEDIA_DECODING_VERSION,
         # The system's fonts draw the text of a PDF that does not embed its own.
         "fonts": sorted(file.name for folder in _FONT_FOLDERS for file in folder.rglob("*.[ot]t[fc]")),
     }
     versions = {f"{package}_version": version(package) for package in _DECODERS}
-    return Processor(call, {"processor_sha256": hash_structure(described), **versions}), None
+    return Processor(hf_processor, {"processor_sha256": hash_structure(described), **versions}), None

@@ -9,7 +9,7 @@ import torch
 from safetensors.torch import save_file
 from transformers import MistralConfig
 
-from workup_worker.engine.models import EMBEDDING, HEAD, NF4_BLOCK, Matrix, Spec
+from workup_worker.engine.models import EMBEDDING, HEAD, NF4_BLOCK, Matrix, ModelSpec
 
 RANK = 16
 
@@ -26,7 +26,7 @@ class RandomWeights:
 
     head = HEAD
 
-    def __init__(self, spec: Spec, device: torch.device) -> None:
+    def __init__(self, spec: ModelSpec, device: torch.device) -> None:
         self._spec, self.device = spec, device
         self._linears = {linear.name: linear for linear in spec.linears}
 
@@ -48,7 +48,7 @@ class RandomWeights:
         return {"generator": torch.Generator(self.device).manual_seed(zlib.crc32(name.encode())), "device": self.device}
 
 
-def write_adapter(folder: Path, spec: Spec, seed: int) -> None:
+def write_adapter(folder: Path, spec: ModelSpec, seed: int) -> None:
     """Writes a rank-16 adapter on every linear layer, weak enough that the model still answers much like its base."""
     random, tensors = torch.Generator().manual_seed(seed), {}
     # The last part of a fused layer ends where the whole does.

@@ -14,7 +14,7 @@ from torch import nn
 from transformers import AutoModelForCausalLM
 
 from workup_worker.engine.loading.adapters import load_adapter, peft_name
-from workup_worker.engine.models import EMBEDDING, Adapter, Spec, Unsuited, Weights, as_lora, text_name
+from workup_worker.engine.models import EMBEDDING, Adapter, ModelSpec, Unsupported, Weights, as_lora, text_name
 from workup_worker.engine.types import Source
 
 # Angles are computed in runs of a fixed length, so that no value depends on how many are needed.
@@ -37,7 +37,7 @@ class _Linear(nn.Linear):
             return torch.cat([inputs @ each.to(inputs).T for each in slices], -1)
         matrix = self._weights.matrix(self._name)
         if matrix.size != self.weight.shape or self._biased != (matrix.bias is not None):
-            raise Unsuited(f"the weight {self._name} is not as the model's config describes it")
+            raise Unsupported(f"the weight {self._name} is not as the model's config describes it")
         return nn.functional.linear(inputs, matrix.dequantised(), None if matrix.bias is None else matrix.bias.float())
 
 
@@ -74,7 +74,7 @@ class ReferenceModel:
         return self._model(inputs_embeds=rows, use_cache=False, logits_to_keep=last, **options).logits.cpu()
 
 
-def rotary_table(config: Any, spec: Spec, length: int) -> torch.Tensor:
+def rotary_table(config: Any, spec: ModelSpec, length: int) -> torch.Tensor:
     """[rotaries, positions, 2, head_size / 2]: transformers' cosines and sines, for at least `length` positions."""
     rotary = _rotary_embedding(config)
 
@@ -82,7 +82,7 @@ def rotary_table(config: Any, spec: Spec, length: int) -> torch.Tensor:
         cosines, sines = rotary(torch.empty(0), torch.arange(start, start + _ANGLE_RUN)[None], *filter(None, [kind]))
         return torch.stack((cosines[0], sines[0]), 1)[..., : spec.head_size // 2]
 
-    return torch.stack([torch.cat([run(kind, at) for at in range(0, length, _ANGLE_RUN)]) for kind in spec.rotaries])
+    return torch.stack([torch.cat([run(kind, at) for at in range(0, length, _ANGLE_RUN)]) for kind in spec.rope_kinds])
 
 
 def _rotary_embedding(config: Any) -> nn.Module:

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 
 from workup.types import hash_structure
-from workup_worker.engine.loading.stash import Stash
-from workup_worker.engine.models import Adapter, Lora, Spec, Weights
+from workup_worker.engine.loading.tensor_cache import TensorCache
+from workup_worker.engine.models import Adapter, Lora, ModelSpec, Weights
 from workup_worker.engine.types import Source
 
 
@@ -19,15 +19,15 @@ def entry_name(kind: str, *key: Any) -> str:
     return f"{kind}-{hash_structure([libraries, *key])[:32]}"
 
 
-def consult(
-    config: Any, weights: Weights, stash: Stash, sources: dict[str, Source], tokens: list[int], last: int
+def reference_outputs(
+    config: Any, weights: Weights, tensor_cache: TensorCache, sources: dict[str, Source], tokens: list[int], last: int
 ) -> tuple[list[Adapter], torch.Tensor]:
     """Returns the adapters as PEFT reads them, and the logits of the `last` tokens under each, the bare base first.
 
     Each adapter is cached separately, so that a start builds the reference model only for the new ones.
     """
     names = {stage: entry_name("adapter", tokens, last, stage and sources[stage].sha256) for stage in (None, *sources)}
-    entries = {stage: stash.find(name) or {} for stage, name in names.items()}
+    entries = {stage: tensor_cache.get(name) or {} for stage, name in names.items()}
     if new := [stage for stage, entry in entries.items() if not entry]:
         from workup_worker.engine.loading.reference import ReferenceModel
 
@@ -36,7 +36,7 @@ def consult(
             tensors = {"logits": logits.clone()}
             for name, lora in (reference.adapter(stage) if stage else {}).items():
                 tensors |= {f"{name} down": lora.down, f"{name} up": lora.up}
-            entries[stage] = stash.keep(names[stage], tensors)
+            entries[stage] = tensor_cache.put(names[stage], tensors)
     return list(map(_adapter_in, entries.values())), torch.stack([entry["logits"] for entry in entries.values()])
 
 
@@ -45,7 +45,7 @@ def _adapter_in(entry: dict[str, torch.Tensor]) -> Adapter:
     return {name: Lora(entry[f"{name} down"], entry[f"{name} up"]) for name in names}
 
 
-def cached_rotary_table(config: Any, spec: Spec, stash: Stash, length: int) -> torch.Tensor:
+def cached_rotary_table(config: Any, spec: ModelSpec, tensor_cache: TensorCache, length: int) -> torch.Tensor:
     """Caches `reference.rotary_table`. The length varies with free memory, so it is rounded up to a power of two."""
     length = min(spec.context, 1 << (length - 1).bit_length())
 
@@ -54,4 +54,6 @@ def cached_rotary_table(config: Any, spec: Spec, stash: Stash, length: int) -> t
 
         return {"table": rotary_table(config, spec, length)}
 
-    return stash.fetch(entry_name("rotary", length, torch.backends.cpu.get_cpu_capability()), make)["table"]
+    return tensor_cache.get_or_create(entry_name("rotary", length, torch.backends.cpu.get_cpu_capability()), make)[
+        "table"
+    ]

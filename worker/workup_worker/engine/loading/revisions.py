@@ -8,12 +8,12 @@ from workup_worker.engine.loading.files import fetch
 from workup_worker.engine.loading.methods import CONFIG, read_config
 from workup_worker.engine.types import Source
 
-_REMOVE = f"If it also fits another revision, set `revision` to null in its {CONFIG}."
+_UNPIN_ADVICE = f"If it also fits another revision, set `revision` to null in its {CONFIG}."
 
 
 def with_revision(base: str, adapters: dict[str, Source], settings: Settings) -> str:
     """Returns the base's name, with the adapters' revision if it has none of its own. Raises SetupError."""
-    if "@" in base or not (pinned := _pinned(base, adapters, settings)):
+    if "@" in base or not (pinned := _pinned_revisions(base, adapters, settings)):
         return base
     stage, revision = next(iter(pinned.items()))
     name = f"{base.rstrip('/')}@{revision}"
@@ -22,22 +22,22 @@ def with_revision(base: str, adapters: dict[str, Source], settings: Settings) ->
             f"The {stage} adapter was trained on {name}, and a vLLM server does not say which revision it has. "
             f"Start it with --revision {revision}, and set BASE_MODEL_ID={name}."
         )
-    _commit(base, stage, revision, settings)
+    _resolve_commit(base, stage, revision, settings)
     return name
 
 
 def check_revisions(base: Source, adapters: dict[str, Source], settings: Settings) -> None:
     """Raises SetupError for an adapter that pins another commit than the base's."""
-    for stage, revision in _pinned(base.name, adapters, settings).items():
+    for stage, revision in _pinned_revisions(base.name, adapters, settings).items():
         is_named = revision == base.name.partition("@")[2] or (base.commit or "").startswith(revision)
-        if not is_named and _commit(base.name, stage, revision, settings) != base.commit:
+        if not is_named and _resolve_commit(base.name, stage, revision, settings) != base.commit:
             raise SetupError(
                 f"The {stage} adapter {adapters[stage].name} was trained on the revision {revision} of its base, but "
-                f"the base is {base.name}, at commit {base.commit}. All stages share one base. {_REMOVE}"
+                f"the base is {base.name}, at commit {base.commit}. All stages share one base. {_UNPIN_ADVICE}"
             )
 
 
-def _pinned(base: str, adapters: dict[str, Source], settings: Settings) -> dict[str, str]:
+def _pinned_revisions(base: str, adapters: dict[str, Source], settings: Settings) -> dict[str, str]:
     """Returns the pinned revisions by stage.
 
     A revision does not apply to a folder, or to a copy in another repository.
@@ -53,11 +53,11 @@ def _pinned(base: str, adapters: dict[str, Source], settings: Settings) -> dict[
     }
 
 
-def _commit(base: str, stage: str, revision: str, settings: Settings) -> str | None:
+def _resolve_commit(base: str, stage: str, revision: str, settings: Settings) -> str | None:
     try:
         return fetch(f"{_repository(base)}@{revision}", ["config.json"], f"The {stage} adapter's base", settings)[1]
     except SetupError as error:
-        raise SetupError(f"{error.message} {_REMOVE}") from None
+        raise SetupError(f"{error.message} {_UNPIN_ADVICE}") from None
 
 
 def _repository(name: str) -> str:

@@ -11,7 +11,7 @@ from workup.stages import EXAMPLE_MODEL, Lineup
 from workup.system import Settings
 from workup.types import legacy
 from workup_worker.engine.loading.device import choose_device
-from workup_worker.engine.loading.files import fetch, hash_files, matching
+from workup_worker.engine.loading.files import fetch, hash_files, matching_files
 from workup_worker.engine.loading.methods import CONFIG, check_methods, read_config
 from workup_worker.engine.loading.revisions import check_revisions, with_revision
 from workup_worker.engine.types import Source, Sources
@@ -63,8 +63,8 @@ def _resolve(name: str, what: str, configs: list[str], forms: tuple[list[str], .
         folder, commit = fetch(name, configs + weights, what, settings)
         if not (folder / configs[0]).is_file():
             raise SetupError(f"{what} {name} has no {configs[0]}. Check that base and adapters are not mixed up.")
-        if not weights or matching(folder, weights[:1]):
-            return Source(name, folder, commit, hash_files(matching(folder, configs + weights), settings))
+        if not weights or matching_files(folder, weights[:1]):
+            return Source(name, folder, commit, hash_files(matching_files(folder, configs + weights), settings))
     raise SetupError(f"{what} {name} has no weights. It needs {forms[0][0]} or {forms[1][0]}.")
 
 
@@ -75,24 +75,24 @@ def _trained_on(adapters: dict[str, Source]) -> dict[str, str]:
 
 
 def check_base_names(base: str, adapters: dict[str, Source], settings: Settings) -> None:
-    known, trained_on = base_spellings(base, settings), _trained_on(adapters)
-    strangers = {stage: name for stage, name in trained_on.items() if name and not spellings(name) & known}
-    if strangers:
-        stage, wanted = next(iter(strangers.items()))
-        aliases = ",".join(dict.fromkeys([*settings.base_model_aliases, *strangers.values()]))
+    known, trained_on = base_name_variants(base, settings), _trained_on(adapters)
+    mismatched = {stage: name for stage, name in trained_on.items() if name and not name_variants(name) & known}
+    if mismatched:
+        stage, wanted = next(iter(mismatched.items()))
+        aliases = ",".join(dict.fromkeys([*settings.base_model_aliases, *mismatched.values()]))
         raise SetupError(
             f"The {stage} adapter {adapters[stage].name} was trained on {wanted}, but the base is {base}. "
             f"Correct BASE_MODEL_ID or, if it is a copy of that model, set WORKUP_BASE_MODEL_ALIAS={aliases}."
         )
 
 
-def base_spellings(base: str, settings: Settings) -> set[str]:
+def base_name_variants(base: str, settings: Settings) -> set[str]:
     # The whole setting counts as a name too, because a folder's name may contain a comma.
     names = [base, *settings.base_model_aliases, settings.base_model_alias or base]
-    return {spelling for name in names for spelling in spellings(name)}
+    return {spelling for name in names for spelling in name_variants(name)}
 
 
-def spellings(name: str) -> set[str]:
+def name_variants(name: str) -> set[str]:
     name = name.strip().rstrip("/")
     if (folder := Path(name).expanduser()).is_dir():
         return {name.lower(), str(folder.resolve()).lower()}
@@ -102,6 +102,6 @@ def spellings(name: str) -> set[str]:
 def _needs_several_gpus(base: Source, settings: Settings) -> bool:
     if torch.cuda.device_count() < 2:
         return False
-    on_disk = max(sum(file.stat().st_size for file in matching(base.folder, form)) for form in _WEIGHTS)
+    on_disk = max(sum(file.stat().st_size for file in matching_files(base.folder, form)) for form in _WEIGHTS)
     # Checkpoints hold 16 bits a weight. A fifth of the memory is left for the cache and the activations.
     return on_disk * (0.3 if settings.quantization == "nf4" else 1) > 0.8 * torch.cuda.mem_get_info(0)[0]

@@ -8,7 +8,7 @@ from workup.errors import SetupError
 from workup.system import Settings
 from workup.types import legacy
 from workup_worker.engine.failures import first_line
-from workup_worker.engine.loading.files import fetch, hash_files, matching, pinned_name
+from workup_worker.engine.loading.files import fetch, hash_files, matching_files, pinned_name
 from workup_worker.engine.types import Source, Sources
 
 _VOCABULARIES = ["tokenizer.json", "tekken.json", "*.model", "*.tiktoken", "vocab.*"]
@@ -27,7 +27,7 @@ class _NoTokenizer(SetupError):
     """The folder or repository has no tokenizer."""
 
 
-def candidates(settings: Settings, sources: Sources) -> list[str]:
+def tokenizer_candidates(settings: Settings, sources: Sources) -> list[str]:
     adapter = sources.adapters.get(legacy.HPI)
     given = [settings.tokenizer_model_id, sources.base.name, adapter and adapter.name, settings.model_id]
     names = [name.strip() for name in given if name]
@@ -41,7 +41,7 @@ def load_tokenizer(settings: Settings, sources: Sources) -> tuple[Any, Source, s
 
     A candidate is skipped only if it has no tokenizer and the user did not name it, or in compatibility mode.
     """
-    names, causes = candidates(settings, sources), list[str]()
+    names, causes = tokenizer_candidates(settings, sources), list[str]()
     for name in names:
         try:
             tokenizer, source = _load(name, settings, sources.base)
@@ -62,9 +62,9 @@ def _load(name: str, settings: Settings, base: Source) -> tuple[Any, Source]:
     place = pinned_name(base) if name == base.name else name
     folder, commit = fetch(place, [*patterns, "config.json"], "The tokenizer", settings)
     # From a config alone, transformers builds a tokenizer with no vocabulary.
-    if not matching(folder, _VOCABULARIES):
+    if not matching_files(folder, _VOCABULARIES):
         raise _NoTokenizer(f"{name} holds no tokenizer.")
-    source = Source(name, folder, commit, hash_files(matching(folder, patterns), settings))
+    source = Source(name, folder, commit, hash_files(matching_files(folder, patterns), settings))
     try:
         tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=settings.trust_remote_code)
     except Exception as error:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from . import gemma2, gemma3, granite, granite4, llama, mistral, phi3, qwen2, qwen3, smollm3
-from .spec import Add, Attend, Gate, Linear, Norm, Spec, Step, Unsuited
+from .spec import Attention, GatedActivation, Linear, ModelSpec, Norm, Operation, ResidualAdd, Unsupported
 from .weights import (
     EMBEDDING,
     HEAD,
@@ -21,7 +21,7 @@ from .weights import (
 )
 
 # By the config's `model_type`.
-FAMILIES: dict[str, Callable[[Any], Spec]] = {
+FAMILIES: dict[str, Callable[[Any], ModelSpec]] = {
     "gemma2": gemma2.describe,
     "gemma3": gemma3.describe,
     "gemma3_text": gemma3.describe,
@@ -38,15 +38,15 @@ FAMILIES: dict[str, Callable[[Any], Spec]] = {
 _ROTARY_TYPES = ("default", "linear", "llama3", "yarn")
 
 
-def describe(config: Any) -> Spec:
+def describe(config: Any) -> ModelSpec:
     """Takes transformers' config of a supported family. Raises Unsupported for an option that is not supported."""
     spec = FAMILIES[config.model_type](text := config.get_text_config())
-    for rotary in (text.rope_parameters[kind] if kind else text.rope_parameters for kind in spec.rotaries):
+    for rotary in (text.rope_parameters[kind] if kind else text.rope_parameters for kind in spec.rope_kinds):
         if rotary["rope_type"] not in _ROTARY_TYPES:
-            raise Unsuited(f"it does not cover this rotary scaling ({rotary['rope_type']})")
+            raise Unsupported(f"it does not cover this rotary scaling ({rotary['rope_type']})")
         if rotary.get("partial_rotary_factor", 1) != 1:
-            raise Unsuited("it does not cover a rotary embedding on only a part of each head")
+            raise Unsupported("it does not cover a rotary embedding on only a part of each head")
     for linear in spec.linears:
         if linear.inputs % 64:
-            raise Unsuited(f"it does not cover a layer of width {linear.inputs}, which is no multiple of 64")
+            raise Unsupported(f"it does not cover a layer of width {linear.inputs}, which is no multiple of 64")
     return spec

@@ -4,23 +4,28 @@ from dataclasses import replace
 from typing import Any
 
 from . import qwen2
-from .spec import Add, Attend, Norm, Spec, Unsuited
+from .spec import Attention, ModelSpec, Norm, ResidualAdd, Unsupported
 
 
-def describe(config: Any) -> Spec:
+def describe(config: Any) -> ModelSpec:
     if getattr(config, "use_bidirectional_attention", False):
-        raise Unsuited("it does not cover attention to later tokens")
+        raise Unsupported("it does not cover attention to later tokens")
 
-    def before(step: Norm) -> dict[str, Any]:
-        return {"weight": step.weight.replace("post_attention", "pre_feedforward"), "offset": 1}
+    def before(operation: Norm) -> dict[str, Any]:
+        return {"weight": operation.weight.replace("post_attention", "pre_feedforward"), "offset": 1}
 
-    def after(step: Add) -> dict[str, Any]:
-        layer, part, _ = step.linears[0].name.rsplit(".", 2)
+    def after(operation: ResidualAdd) -> dict[str, Any]:
+        layer, part, _ = operation.linears[0].name.rsplit(".", 2)
         branch = "feedforward" if part == "mlp" else "attention"
         return {"norm": Norm(f"{layer}.post_{branch}_layernorm.weight", config.rms_norm_eps, offset=1)}
 
     scores = {"scale": config.query_pre_attn_scalar**-0.5, "cap": config.attn_logit_softcapping}
-    spec = qwen2.describe(config).changed(Norm, before).changed(Add, after).changed(Attend, lambda _: scores)
+    spec = (
+        qwen2.describe(config)
+        .with_changes(Norm, before)
+        .with_changes(ResidualAdd, after)
+        .with_changes(Attention, lambda _: scores)
+    )
     return replace(
         spec, embedding_multiplier=spec.hidden**0.5, embeds_multiplied=True, cap=config.final_logit_softcapping
     )

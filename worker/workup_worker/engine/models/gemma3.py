@@ -4,14 +4,14 @@ from dataclasses import replace
 from typing import Any
 
 from . import gemma2, qwen3
-from .spec import Attend, Spec
+from .spec import Attention, ModelSpec
 
 
-def describe(config: Any) -> Spec:
+def describe(config: Any) -> ModelSpec:
     kinds = tuple(sorted(set(config.layer_types)))
 
-    def attention(step: Attend) -> dict[str, Any]:
-        angles = kinds.index(config.layer_types[step.layer])
-        return {"head_norms": qwen3.head_norms(config, step, offset=1), "angles": angles, "cap": None}
+    def attention(operation: Attention) -> dict[str, Any]:
+        rope_index = kinds.index(config.layer_types[operation.layer])
+        return {"head_norms": qwen3.head_norms(config, operation, offset=1), "rope_index": rope_index, "cap": None}
 
-    return replace(gemma2.describe(config).changed(Attend, attention), rotaries=kinds)
+    return replace(gemma2.describe(config).with_changes(Attention, attention), rope_kinds=kinds)

@@ -4,11 +4,11 @@ from dataclasses import replace
 from typing import Any
 
 from . import llama
-from .spec import Add, Attend, Spec
+from .spec import Attention, ModelSpec, ResidualAdd
 
 
-def describe(config: Any) -> Spec:
-    spec = llama.describe(config).changed(Attend, lambda _: {"scale": config.attention_multiplier})
-    spec = spec.changed(Add, lambda _: {"multiplier": config.residual_multiplier})
+def describe(config: Any) -> ModelSpec:
+    spec = llama.describe(config).with_changes(Attention, lambda _: {"scale": config.attention_multiplier})
+    spec = spec.with_changes(ResidualAdd, lambda _: {"multiplier": config.residual_multiplier})
     last = replace(spec.final_norm, multiplier=1 / config.logits_scaling)
-    return replace(spec, steps=(*spec.steps[:-1], last), embedding_multiplier=config.embedding_multiplier)
+    return replace(spec, operations=(*spec.operations[:-1], last), embedding_multiplier=config.embedding_multiplier)

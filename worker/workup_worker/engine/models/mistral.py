@@ -3,8 +3,8 @@
 from typing import Any
 
 from . import llama
-from .spec import Attend, Spec
+from .spec import Attention, ModelSpec
 
 
-def describe(config: Any) -> Spec:
-    return llama.describe(config).changed(Attend, lambda _: {"window": config.sliding_window})
+def describe(config: Any) -> ModelSpec:
+    return llama.describe(config).with_changes(Attention, lambda _: {"window": config.sliding_window})

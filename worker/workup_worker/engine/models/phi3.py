@@ -5,12 +5,14 @@ from dataclasses import replace
 from typing import Any
 
 from . import mistral
-from .spec import Attend, Gate, Linear, Spec
+from .spec import Attention, GatedActivation, Linear, ModelSpec
 
 
-def describe(config: Any) -> Spec:
-    spec = mistral.describe(config).changed(Attend, lambda step: {"linears": _fused(step.linears, "qkv_proj")})
-    return spec.changed(Gate, lambda step: {"linears": _fused(step.linears, "gate_up_proj")})
+def describe(config: Any) -> ModelSpec:
+    spec = mistral.describe(config).with_changes(
+        Attention, lambda operation: {"linears": _fused(operation.linears, "qkv_proj")}
+    )
+    return spec.with_changes(GatedActivation, lambda operation: {"linears": _fused(operation.linears, "gate_up_proj")})
 
 
 def _fused(linears: tuple[Linear, ...], name: str) -> tuple[Linear, ...]:

@@ -3,9 +3,9 @@
 from typing import Any
 
 from . import llama
-from .spec import Attend, Spec
+from .spec import Attention, ModelSpec
 
 
-def describe(config: Any) -> Spec:
+def describe(config: Any) -> ModelSpec:
     windows = [config.sliding_window if kind == "sliding_attention" else None for kind in config.layer_types]
-    return llama.describe(config).changed(Attend, lambda step: {"window": windows[step.layer]})
+    return llama.describe(config).with_changes(Attention, lambda operation: {"window": windows[operation.layer]})

@@ -3,13 +3,15 @@
 from typing import Any
 
 from . import qwen2
-from .spec import Attend, Norm, Spec
+from .spec import Attention, ModelSpec, Norm
 
 
-def describe(config: Any) -> Spec:
-    return qwen2.describe(config).changed(Attend, lambda step: {"head_norms": head_norms(config, step)})
+def describe(config: Any) -> ModelSpec:
+    return qwen2.describe(config).with_changes(
+        Attention, lambda operation: {"head_norms": head_norms(config, operation)}
+    )
 
 
-def head_norms(config: Any, step: Attend, offset: float = 0) -> tuple[Norm, ...]:
-    names = (f"model.layers.{step.layer}.self_attn.{name}_norm.weight" for name in "qk")
+def head_norms(config: Any, operation: Attention, offset: float = 0) -> tuple[Norm, ...]:
+    names = (f"model.layers.{operation.layer}.self_attn.{name}_norm.weight" for name in "qk")
     return tuple(Norm(name, config.rms_norm_eps, offset=offset) for name in names)

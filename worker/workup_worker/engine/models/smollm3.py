@@ -3,9 +3,11 @@
 from typing import Any
 
 from . import qwen2
-from .spec import Attend, Spec
+from .spec import Attention, ModelSpec
 
 
-def describe(config: Any) -> Spec:
+def describe(config: Any) -> ModelSpec:
     # Despite the list's name, 1 means that the layer has one.
-    return qwen2.describe(config).changed(Attend, lambda step: {"rotary": bool(config.no_rope_layers[step.layer])})
+    return qwen2.describe(config).with_changes(
+        Attention, lambda operation: {"rotary": bool(config.no_rope_layers[operation.layer])}
+    )

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 
-class Unsuited(Exception):
+class Unsupported(Exception):
     """The fast runner, or one of its back ends, cannot run this. The message is a clause that gives the reason."""
 
 
@@ -50,7 +50,7 @@ class Norm:
 
 
 @dataclass(frozen=True)
-class Attend:
+class Attention:
     # Queries, keys and values.
     linears: tuple[Linear, ...]
     # The layer's index in the key-value cache.
@@ -60,7 +60,7 @@ class Attend:
     window: int | None = None
     rotary: bool = True
     # The index of this layer's rotary table in the model's `rope_kinds`.
-    angles: int = 0
+    rope_index: int = 0
     # Norms for each head of the queries and of the keys, applied before the rotary embedding. Both have one epsilon.
     head_norms: tuple[Norm, Norm] | None = None
     # Soft-capping: a score becomes `cap * tanh(score / cap)`.
@@ -68,7 +68,7 @@ class Attend:
 
 
 @dataclass(frozen=True)
-class Gate:
+class GatedActivation:
     """`activation(gate) * up`."""
 
     linears: tuple[Linear, ...]
@@ -76,59 +76,68 @@ class Gate:
 
 
 @dataclass(frozen=True)
-class Add:
+class ResidualAdd:
     linears: tuple[Linear, ...]
     multiplier: float = 1
     # A norm on the projection's output, before it is multiplied and added.
     norm: Norm | None = None
 
 
-Step = Norm | Attend | Gate | Add
-Kind = TypeVar("Kind", Norm, Attend, Gate, Add)
+Operation = Norm | Attention | GatedActivation | ResidualAdd
+OperationType = TypeVar("OperationType", Norm, Attention, GatedActivation, ResidualAdd)
 
 
 @dataclass(frozen=True)
-class Spec:
+class ModelSpec:
     hidden: int
     heads: int
     kv_heads: int
     head_size: int
     vocabulary: int
     context: int
-    steps: tuple[Step, ...]
+    operations: tuple[Operation, ...]
     embedding_multiplier: float = 1
     # Whether transformers' embedding layer applies that multiplier, so that prompt embeddings already include it.
     embeds_multiplied: bool = False
     # The kinds of layer that have rotary angles of their own, as the config names them.
-    rotaries: tuple[str | None, ...] = (None,)
+    rope_kinds: tuple[str | None, ...] = (None,)
     # Soft-capping of the logits, as in `Attention.cap`.
     cap: float | None = None
 
-    def each(self, kind: type[Kind]) -> list[Kind]:
-        return [step for step in self.steps if isinstance(step, kind)]
+    def of_type(self, kind: type[OperationType]) -> list[OperationType]:
+        return [operation for operation in self.operations if isinstance(operation, kind)]
 
-    def changed(self, kind: type[Kind], fields: Callable[[Kind], dict[str, Any]]) -> "Spec":
+    def with_changes(self, kind: type[OperationType], fields: Callable[[OperationType], dict[str, Any]]) -> "ModelSpec":
         """Returns a copy in which `fields` replaces some fields of every operation of one kind."""
-        steps = (dataclasses.replace(step, **fields(step)) if isinstance(step, kind) else step for step in self.steps)
-        return dataclasses.replace(self, steps=tuple(steps))
+        operations = (
+            dataclasses.replace(operation, **fields(operation)) if isinstance(operation, kind) else operation
+            for operation in self.operations
+        )
+        return dataclasses.replace(self, operations=tuple(operations))
 
     @property
     def layers(self) -> int:
-        return len(self.each(Attend))
+        return len(self.of_type(Attention))
 
     @property
     def norms(self) -> list[Norm]:
         """Every norm, including those inside other operations."""
-        of_heads = [norm for step in self.each(Attend) for norm in step.head_norms or ()]
-        return [*self.each(Norm), *of_heads, *(step.norm for step in self.each(Add) if step.norm)]
+        of_heads = [norm for operation in self.of_type(Attention) for norm in operation.head_norms or ()]
+        return [
+            *self.of_type(Norm),
+            *of_heads,
+            *(operation.norm for operation in self.of_type(ResidualAdd) if operation.norm),
+        ]
 
     @property
     def final_norm(self) -> Norm:
-        return self.each(Norm)[-1]
+        return self.of_type(Norm)[-1]
 
     @property
     def linears(self) -> list[Linear]:
-        return [linear for step in self.steps if not isinstance(step, Norm) for linear in step.linears]
+        return [
+            linear for operation in self.operations if not isinstance(operation, Norm) for linear in operation.linears
+        ]
 
     @property
     def widest(self) -> int:
@@ -138,5 +147,5 @@ class Spec:
     @property
     def window(self) -> int | None:
         """No layer looks further back than this."""
-        windows = [step.window or 0 for step in self.each(Attend)]
+        windows = [operation.window or 0 for operation in self.of_type(Attention)]
         return max(windows) if all(windows) else None

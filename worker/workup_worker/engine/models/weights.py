@@ -6,7 +6,7 @@ from typing import Protocol
 
 import torch
 
-from .spec import Linear, Norm, Spec
+from .spec import Linear, ModelSpec, Norm
 
 EMBEDDING, HEAD = "model.embed_tokens.weight", "lm_head.weight"
 # This many neighbouring weights share a scale.
@@ -82,14 +82,14 @@ class Weights(Protocol):
 class Model:
     """All that a back end is built from."""
 
-    spec: Spec
+    spec: ModelSpec
     weights: Weights
     # The first is the bare base, and empty.
     adapters: list[Adapter]
 
-    def norm(self, step: Norm) -> torch.Tensor:
+    def norm(self, operation: Norm) -> torch.Tensor:
         """Returns the weights in float32."""
-        return (self.weights.tensor(step.weight).float() + step.offset) * step.multiplier
+        return (self.weights.tensor(operation.weight).float() + operation.offset) * operation.multiplier
 
     def matrices(self, linears: tuple[Linear, ...]) -> list[Matrix]:
         stored = {name: self.weights.matrix(name) for name in {each.name for each in linears}}

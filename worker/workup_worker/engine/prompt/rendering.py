@@ -6,9 +6,9 @@ from workup.errors import JobError
 from workup.types import Generation, MediaKind, NotJson, TemplateInput, check_kinds, strict_json
 from workup_worker.engine.decode.tokenizer_settings import drop_training_settings
 from workup_worker.engine.prompt import embeddings
-from workup_worker.engine.prompt.media import Attached, Senses, spliced
-from workup_worker.engine.prompt.templates import MISTRAL, Template, Templates
-from workup_worker.engine.prompt.turns import Turn, shapes
+from workup_worker.engine.prompt.media import ChatMedia, MediaProcessor, splice_embeddings
+from workup_worker.engine.prompt.templates import MISTRAL, ChatTemplate, TemplateTexts
+from workup_worker.engine.prompt.turns import Turn, candidate_chats
 from workup_worker.engine.sequence import Prompt
 
 
@@ -19,8 +19,8 @@ class Renderer:
         template: str,
         tool_template: str | None = None,
         compat: bool = False,
-        by_stage: dict[str, Templates] | None = None,
-        senses: Senses | None = None,
+        by_stage: dict[str, TemplateTexts] | None = None,
+        media_processor: MediaProcessor | None = None,
     ) -> None:
         """`by_stage` has the templates of the stages that have their own.
 
@@ -30,11 +30,11 @@ class Renderer:
         self._tokenizer = tokenizer
         self._compat = compat
         self._control_tokens = [each.content for each in tokenizer.added_tokens_decoder.values() if each.special]
-        self._shared = self._compile(Templates(template, tool_template or template), "WORKUP_CHAT_TEMPLATE")
+        self._shared = self._compile(TemplateTexts(template, tool_template or template), "WORKUP_CHAT_TEMPLATE")
         self._by_stage = {
             stage: self._compile(own, f"stages.{stage}.chat_template") for stage, own in (by_stage or {}).items()
         }
-        self._senses = senses
+        self._media_processor = media_processor
         self.media = self._kinds(self._shared[0])
         self.has_tools = self._shared[1].has_tools
         self.stage_has_tools = {stage: for_tools.has_tools for stage, (_, for_tools) in self._by_stage.items()}
@@ -42,16 +42,18 @@ class Renderer:
         self.has_thoughts = any(template.has_thoughts for template in every)
         self.has_date = any(template.has_date for template in every)
 
-    def _compile(self, templates: Templates, setting: str) -> tuple[Template, Template]:
+    def _compile(self, templates: TemplateTexts, setting: str) -> tuple[ChatTemplate, ChatTemplate]:
         special = self._tokenizer.special_tokens_map
-        return Template(templates.chat, special, setting), Template(templates.tools, special, setting)
+        return ChatTemplate(templates.chat, special, setting), ChatTemplate(templates.tools, special, setting)
 
-    def _kinds(self, template: Template) -> list[MediaKind]:
-        return self._senses.kinds(template) if self._senses else []
+    def _kinds(self, template: ChatTemplate) -> list[MediaKind]:
+        return self._media_processor.kinds(template) if self._media_processor else []
 
     def render(self, generation: Generation) -> Prompt:
-        if self._senses and generation.prompt_embeds:
-            return spliced([], ["", ""], [embeddings.read(generation.media[-1], self._senses.width)], self._encode)
+        if self._media_processor and generation.prompt_embeds:
+            return splice_embeddings(
+                [], ["", ""], [embeddings.read(generation.media[-1], self._media_processor.width)], self._encode
+            )
         if generation.raw_prompt is None and not generation.messages:
             raise JobError("invalid_messages", "The job has neither messages nor a prompt.")
         try:
@@ -87,19 +89,21 @@ class Renderer:
             "add_generation_prompt": generation.add_generation_prompt and not generation.continue_final_message,
             "continue_final_message": generation.continue_final_message,
         }
-        messages, attached = generation.messages or [], None
+        messages, chat_media = generation.messages or [], None
         if media := generation.media:
             check_kinds(media, self._kinds(template))
-            attached = self._senses and Attached(self._senses, media, generation.letters or [])
-        for turns in shapes(attached.marked(messages) if attached else messages, tools, template, self._compat):
-            turns = attached.placed(turns) if attached else turns
+            chat_media = self._media_processor and ChatMedia(self._media_processor, media, generation.letters or [])
+        for turns in candidate_chats(
+            chat_media.with_placeholders(messages) if chat_media else messages, tools, template, self._compat
+        ):
+            turns = chat_media.with_media_parts(turns) if chat_media else turns
             turns = turns if template.takes_strings else [_as_parts(turn) for turn in turns]
             try:
                 text = self._tokenizer.apply_chat_template(turns, tokenize=False, **options)
             except Exception:  # A template may raise anything, and its message may quote the chat.
                 continue
-            if attached:
-                return self._with_media(attached, text, turns, options)
+            if chat_media:
+                return self._with_media(chat_media, text, turns, options)
             tokens = self._tokenize(text, turns, options)
             given = TemplateInput(messages=turns, arguments=used | self._overrides(generation, options, text, tokens))
             sent = [each.model_dump(exclude_none=True) for each in messages]
@@ -124,7 +128,7 @@ class Renderer:
             found["sanitize_control_tokens"] = True
         return found
 
-    def _with_media(self, attached: Attached, text: str, turns: list[Turn], options: dict[str, Any]) -> Prompt:
+    def _with_media(self, chat_media: ChatMedia, text: str, turns: list[Turn], options: dict[str, Any]) -> Prompt:
         """The text is tokenised again around the media.
 
         A control token that a user typed could then not be told from the template's own, so it is refused.
@@ -134,7 +138,7 @@ class Renderer:
             raise JobError(
                 "invalid_messages", "A message holds a control token, which cannot go beside media. Remove it."
             )
-        return attached.prompt(tokens[: -len(whole)], text, self._encode)
+        return chat_media.prompt(tokens[: -len(whole)], text, self._encode)
 
     def _tokenize(self, text: str, turns: list[Turn], options: dict[str, Any]) -> list[int]:
         if self._compat:

@@ -29,18 +29,18 @@ _RESERVED = {
     *("add_generation_prompt", "continue_final_message", "tokenize", "tokenizer_kwargs", "sanitize_control_tokens"),
     *("padding", "truncation", "max_length", "return_tensors", "return_dict", "return_assistant_tokens_mask"),
 }
-_MARK = "WorkupProbe"
-_CLOCK = re.compile(r"""strftime_now\(\s*(["'])(?P<format>.*?)\1\s*\)""")
+_PROBE_TEXT = "WorkupProbe"
+_STRFTIME_NOW = re.compile(r"""strftime_now\(\s*(["'])(?P<format>.*?)\1\s*\)""")
 
 
-class Templates(NamedTuple):
+class TemplateTexts(NamedTuple):
     """The text of the template for a chat, and of the one for a chat with tools."""
 
     chat: str
     tools: str
 
 
-class Template:
+class ChatTemplate:
     def __init__(self, text: str, special_tokens: dict[str, Any], setting: str) -> None:
         """`setting` names the setting that replaces this template, for error messages."""
         self.text = text
@@ -54,14 +54,16 @@ class Template:
         self.arguments = variables - _RESERVED - set(special_tokens)
         self.has_tools = "tools" in variables
         self.has_thoughts = any(mark in text for mark in THOUGHT_MARKS)
-        self.has_date = bool(_CLOCK.search(text))
+        self.has_date = bool(_STRFTIME_NOW.search(text))
         self.has_tool_calls = "tool_calls" in text
         self.has_developer = "'developer'" in text or '"developer"' in text
-        self.takes_strings = self._shows({"role": "user", "content": _MARK})
-        self.takes_parts = self._shows({"role": "user", "content": [{"type": "text", "text": _MARK}]})
+        self.takes_strings = self._shows({"role": "user", "content": _PROBE_TEXT})
+        self.takes_parts = self._shows({"role": "user", "content": [{"type": "text", "text": _PROBE_TEXT}]})
         if not (self.takes_strings or self.takes_parts):
             raise SetupError(f"The chat template shows no user message. Set {setting} to a correct one.")
-        mark, other = ([{"type": "text", "text": word}] if not self.takes_strings else word for word in (_MARK, "x"))
+        mark, other = (
+            [{"type": "text", "text": word}] if not self.takes_strings else word for word in (_PROBE_TEXT, "x")
+        )
         user, assistant = {"role": "user", "content": other}, {"role": "assistant", "content": other}
         self.has_system = self._shows({"role": "system", "content": mark}, user)
         self.has_late_system = self._shows(user, assistant, {"role": "system", "content": mark}, user)
@@ -69,18 +71,18 @@ class Template:
 
     def text_on(self, day: date | None) -> str:
         """Returns the template with `day` in place of each `strftime_now`, as transformers cannot be given a clock."""
-        return _CLOCK.sub(lambda call: repr(day.strftime(call["format"])), self.text) if day else self.text
+        return _STRFTIME_NOW.sub(lambda call: repr(day.strftime(call["format"])), self.text) if day else self.text
 
     def shows_part(self, part: dict[str, Any]) -> bool:
         """Whether the template writes anything for such a content part."""
-        text = {"type": "text", "text": _MARK}
-        alone, beside = (self._written({"role": "user", "content": parts}) for parts in ([text], [part, text]))
-        return self.takes_parts and _MARK in beside and beside != alone
+        text = {"type": "text", "text": _PROBE_TEXT}
+        alone, beside = (self._render({"role": "user", "content": parts}) for parts in ([text], [part, text]))
+        return self.takes_parts and _PROBE_TEXT in beside and beside != alone
 
     def _shows(self, *messages: dict[str, Any]) -> bool:
-        return _MARK in (text := self._written(*messages)) and f"'{_MARK}'" not in text
+        return _PROBE_TEXT in (text := self._render(*messages)) and f"'{_PROBE_TEXT}'" not in text
 
-    def _written(self, *messages: dict[str, Any]) -> str:
+    def _render(self, *messages: dict[str, Any]) -> str:
         try:
             (text,), _ = render_jinja_template([list(messages)], chat_template=self.text, **self._special_tokens)
         except Exception:

@@ -5,12 +5,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from workup.types import Message, hash_text
-from workup_worker.engine.prompt.templates import MISTRAL, Template
+from workup_worker.engine.prompt.templates import MISTRAL, ChatTemplate
 
 Turn = dict[str, Any]
 
 
-def shapes(messages: list[Message], tools: list[Any] | None, template: Template, compat: bool) -> Iterator[list[Turn]]:
+def candidate_chats(
+    messages: list[Message], tools: list[Any] | None, template: ChatTemplate, compat: bool
+) -> Iterator[list[Turn]]:
     """Yields the chat in one form after another, the least changed first, until the template accepts one."""
     turns = [_turn(message, template) for message in messages]
     if tools and not template.has_tools:
@@ -24,13 +26,13 @@ def shapes(messages: list[Message], tools: list[Any] | None, template: Template,
         turns = [{"role": "system", "content": merged}, *(turn for turn in turns if turn["role"] != "system")]
     late = any(turn["role"] == "system" for turn in turns[1:])
     if template.has_late_system if late else template.has_system:
-        yield from _repairs(turns)
+        yield from _fallback_forms(turns)
     if turns[0]["role"] == "system" and turns[1:2] and turns[1]["role"] == "assistant" and not template.has_system:
         turns = [{**turns[0], "role": "user"}, *turns[1:]]
-    yield from _repairs(_join_system(turns))
+    yield from _fallback_forms(_join_system(turns))
 
 
-def _turn(message: Message, template: Template) -> Turn:
+def _turn(message: Message, template: ChatTemplate) -> Turn:
     turn = message.model_dump(exclude_none=True)
     if not (isinstance(message.content, list) and template.takes_parts):
         turn["content"] = message.text
@@ -90,7 +92,7 @@ def _join_system(turns: list[Turn]) -> list[Turn]:
     return joined
 
 
-def _repairs(turns: list[Turn]) -> Iterator[list[Turn]]:
+def _fallback_forms(turns: list[Turn]) -> Iterator[list[Turn]]:
     yield turns
     turns = [_with_short_ids(turn) for turn in turns]
     yield turns

@@ -12,17 +12,17 @@ from workup.system import Settings
 from workup.types import BASE, Generation
 from workup_worker.engine.driver import Driver
 from workup_worker.engine.failures import first_line, is_out_of_memory
-from workup_worker.engine.loading.build import fingerprints, of_renderer
+from workup_worker.engine.loading.build import fingerprints, template_capabilities
 from workup_worker.engine.loading.chat_templates import stage_end_tokens, stage_templates
 from workup_worker.engine.loading.methods import check_methods, ignored_settings, invocations
+from workup_worker.engine.loading.prefix_sharing import prefix_sharing_warnings
 from workup_worker.engine.loading.revisions import check_revisions
-from workup_worker.engine.loading.sharing import sharing_warnings
 from workup_worker.engine.loading.sources import check_base_names
 from workup_worker.engine.preparer import Preparer
-from workup_worker.engine.releases.copies import Copies, ReadPiece
-from workup_worker.engine.releases.fast import FastLoader
-from workup_worker.engine.releases.residents import Loader, Residents
-from workup_worker.engine.runners.paged.build import release_memory, release_threads
+from workup_worker.engine.releases.adapter_cache import AdapterCache, AdapterLoader
+from workup_worker.engine.releases.fast_loader import FastAdapterLoader
+from workup_worker.engine.releases.file_cache import ReadBlob, ReleaseFileCache
+from workup_worker.engine.runners.paged.build import free_unused_memory, stop_openmp_threads
 from workup_worker.engine.runners.paged.runner import FastRunner
 from workup_worker.engine.sequence import Sequence
 from workup_worker.engine.types import Source
@@ -35,7 +35,7 @@ class OpenRelease:
     lineup: Lineup
     preparer: Preparer
     adapters: dict[str, Source]
-    residents: Residents
+    residents: AdapterCache
     fetch: Callable[[str], None]
 
     def holding(self, *stages: str) -> AbstractContextManager[None]:
@@ -50,27 +50,28 @@ class OpenRelease:
         return sequence
 
 
-class Host:
-    def __init__(self, settings: Settings, lineup: Lineup, driver: Driver) -> None:
-        self._settings, self._lineup, self._preparer = settings, lineup, driver.engine.preparer
-        self._assets, self._copies = driver.engine.assets, Copies(settings)
-        sources, runner = self._assets.sources, driver.engine.runner
-        loader: Loader
+class ReleaseHost:
+    def __init__(self, settings: Settings, lineup: Lineup, generator: Driver) -> None:
+        self._settings, self._lineup, self._preparer = settings, lineup, generator.engine.preparer
+        self._assets, self._files = generator.engine.assets, ReleaseFileCache(settings)
+        sources, runner = self._assets.sources, generator.engine.runner
+        loader: AdapterLoader
         if isinstance(runner, FastRunner):
-            loader = FastLoader(settings, sources, runner, driver.between_steps)
+            loader = FastAdapterLoader(settings, sources, runner, generator.between_steps)
         else:
             # These import PEFT, which takes seconds.
-            from workup_worker.engine.releases.plain import PlainLoader
+            from workup_worker.engine.releases.plain_loader import PlainAdapterLoader
             from workup_worker.engine.runners.plain import PlainRunner
 
             assert isinstance(runner, PlainRunner)
-            loader = PlainLoader(sources.adapters, runner, driver.between_steps)
-        self.residents = Residents(_Tidy(loader), sources.adapters, settings.adapter_memory_mb << 20)
+            loader = PlainAdapterLoader(sources.adapters, runner, generator.between_steps)
+        self.residents = AdapterCache(_GuardedLoader(loader), sources.adapters, settings.adapter_memory_mb << 20)
         self._own = {
-            stage: Folder(self._copies.keep_own(each), each.commit) for stage, each in sources.adapters.items()
+            stage: Folder(self._files.snapshot_own_adapter(each), each.commit)
+            for stage, each in sources.adapters.items()
         }
         self._own_templates = own_chat_templates(lineup)
-        self._copies.trim()
+        self._files.trim()
 
     def own_bundle(self) -> Bundle:
         """Returns the stages that the worker started with, even if their folders have changed since."""
@@ -87,24 +88,24 @@ class Host:
                 )
         return bundle
 
-    def open(self, definition: Definition, read_piece: ReadPiece) -> OpenRelease:
+    def open(self, definition: Definition, read_blob: ReadBlob) -> OpenRelease:
         """Raises SetupError."""
-        settings, assets, copies, lineup = self._settings, self._assets, self._copies, definition.lineup()
+        settings, assets, file_cache, lineup = self._settings, self._assets, self._files, definition.lineup()
 
         def fetch(stage: str) -> None:
-            copies.fetch(definition.adapters[stage], read_piece)
+            file_cache.fetch(definition.adapters[stage], read_blob)
 
         adapters = {
-            stage: Source(lineup.adapters[stage], copies.folder_of(files), files.commit, files.sha256)
+            stage: Source(lineup.adapters[stage], file_cache.folder_of(files), files.commit, files.sha256)
             for stage, files in definition.adapters.items()
         }
         for stage in adapters:
             fetch(stage)
         for stage, text in definition.chat_templates.items():
-            lineup.stages[stage].chat_template = str(copies.template(text))
+            lineup.stages[stage].chat_template = str(file_cache.template(text))
         # A chat template is looked up by its adapter's name, so each name is replaced with the local folder.
         here = {stage: replace(each, name=str(each.folder), commit=None) for stage, each in adapters.items()}
-        with _explaining(adapters), warnings.catch_warnings(action="ignore"):
+        with _as_setup_errors(adapters), warnings.catch_warnings(action="ignore"):
             check_methods(adapters)
             activated = invocations(adapters, self._preparer.vocabulary.size)
             check_base_names(assets.sources.base.name, adapters, settings)
@@ -122,47 +123,47 @@ class Host:
             ),
             "end_tokens": end_tokens,
             "warnings": ignored_settings(adapters),
-            **of_renderer(renderer, self._preparer.vocabulary),
+            **template_capabilities(renderer, self._preparer.vocabulary),
         }
         preparer = self._preparer.for_stages(own.model_copy(update=changes), renderer)
-        preparer.take_lists(lineup)
-        preparer.info.warnings += sharing_warnings(lineup, preparer)
+        preparer.set_lists(lineup)
+        preparer.info.warnings += prefix_sharing_warnings(lineup, preparer)
         return OpenRelease(lineup, preparer, adapters, self.residents, fetch)
 
 
-class _Tidy:
+class _GuardedLoader:
     """Wraps a loader so that every failure becomes a SetupError, and memory and threads are freed after a load."""
 
-    def __init__(self, loader: Loader) -> None:
+    def __init__(self, loader: AdapterLoader) -> None:
         self._loader, self.check = loader, loader.check
 
     def load(self, adapters: dict[str, Source]) -> dict[str, int]:
         try:
-            with _explaining(adapters):
+            with _as_setup_errors(adapters):
                 return self._loader.load(adapters)
         finally:
-            release_memory()
-            release_threads()
+            free_unused_memory()
+            stop_openmp_threads()
 
     def unload(self, hashes: list[str]) -> None:
         self._loader.unload(hashes)
-        release_memory()
+        free_unused_memory()
 
 
 @contextmanager
-def _explaining(adapters: dict[str, Source]) -> Iterator[None]:
+def _as_setup_errors(adapters: dict[str, Source]) -> Iterator[None]:
     """Turns any error into a SetupError. The block sees no job's text, so a library's message is safe to show."""
     try:
         yield
     except SetupError as error:
-        raise SetupError(_as_named(error.message, adapters)) from None
+        raise SetupError(_with_original_paths(error.message, adapters)) from None
     except Exception as error:
         if is_out_of_memory(error):
             raise SetupError("The device ran out of memory. Lower WORKUP_ADAPTER_MEMORY_MB, or free some.") from None
         raise SetupError(f"An adapter cannot be loaded: {first_line(error)} ({type(error).__name__}).") from None
 
 
-def _as_named(message: str, adapters: dict[str, Source]) -> str:
+def _with_original_paths(message: str, adapters: dict[str, Source]) -> str:
     """Replaces the paths of the worker's copies with the folders that the stage file named."""
     for adapter in adapters.values():
         message = message.replace(str(adapter.folder), adapter.name)

@@ -17,8 +17,8 @@ from transformers import BatchFeature, BitsAndBytesConfig
 from workup.errors import SetupError
 from workup.system import Settings
 from workup_worker.engine.decode.host_sampling import sample_on_host
-from workup_worker.engine.decode.sampler import Pick
-from workup_worker.engine.failures import first_line, is_out_of_memory, says_out_of_memory
+from workup_worker.engine.decode.sampler import SampledToken
+from workup_worker.engine.failures import first_line, is_out_of_memory, mentions_out_of_memory
 from workup_worker.engine.loading.adapters import load_adapter, select_adapter
 from workup_worker.engine.loading.methods import may_read_base, read_config
 from workup_worker.engine.loading.processor import model_class
@@ -26,7 +26,7 @@ from workup_worker.engine.types import Chunk, Media, Sources
 
 _CACHE_NAMES = ("cache", "past_key_values", "cache_params")
 # On an older GPU, a prompt is processed in chunks of this many tokens.
-_PIECE = 512
+_PREFILL_CHUNK_TOKENS = 512
 
 
 def load_plain_model(settings: Settings, sources: Sources) -> Any:
@@ -51,7 +51,7 @@ def _lacks_bfloat16(device: torch.device) -> bool:
     return device.type == "cuda" and torch.cuda.get_device_capability(device) < (8, 0)
 
 
-def _only_attends(config: Any) -> bool:
+def _has_only_attention_layers(config: Any) -> bool:
     """A recurrent layer, such as Mamba's, may forget its state when it is given several more tokens at once."""
     kinds = set(getattr(config := config.get_text_config(), "layer_types", None) or ())
     return hasattr(config, "num_attention_heads") and kinds <= {"full_attention", "sliding_attention"}
@@ -93,7 +93,7 @@ def _load_base(settings: Settings, sources: Sources) -> Any:
                 **options,
             )
     except Exception as error:
-        if is_out_of_memory(error) or says_out_of_memory(logged.getvalue()):
+        if is_out_of_memory(error) or mentions_out_of_memory(logged.getvalue()):
             other = "a smaller model" if options else "WORKUP_QUANTIZATION=nf4 or a smaller model"
             raise SetupError(
                 f"The base model {sources.base.name} does not fit: {sources.device} ran out of memory while loading "
@@ -140,10 +140,14 @@ class PlainRunner:
         self._cache_argument = next((name for name in _CACHE_NAMES if name in arguments), "cache")
         self._trims_logits = "logits_to_keep" in arguments
         self._device = self._network.get_input_embeddings().weight.device
-        self.traits = {"dtype": str(self._network.dtype).removeprefix("torch."), **_hardware(self._device)}
-        self._piece = _PIECE if _lacks_bfloat16(self._device) and _only_attends(self._network.config) else None
-        if self._piece:
-            self.traits["prompt_piece"] = self._piece
+        self.fingerprint_fields = {"dtype": str(self._network.dtype).removeprefix("torch."), **_hardware(self._device)}
+        self._prefill_chunk = (
+            _PREFILL_CHUNK_TOKENS
+            if _lacks_bfloat16(self._device) and _has_only_attention_layers(self._network.config)
+            else None
+        )
+        if self._prefill_chunk:
+            self.fingerprint_fields["prompt_piece"] = self._prefill_chunk
         # torch prefers cuDNN's attention on an H100 and later, but cuDNN builds a new plan for each sequence length.
         torch.backends.cuda.enable_cudnn_sdp(False)
         self._adapter: str | None = None
@@ -188,17 +192,19 @@ class PlainRunner:
     def grow(self, sequence: int, start: int, end: int) -> bool:
         return True
 
-    def step(self, chunks: list[Chunk], meanwhile: Callable[[], None] = lambda: None) -> list[Iterable[Pick]]:
-        meanwhile()
+    def step(
+        self, chunks: list[Chunk], while_running: Callable[[], None] = lambda: None
+    ) -> list[Iterable[SampledToken]]:
+        while_running()
         return sample_on_host(self.forward(chunks).numpy(force=True), chunks)
 
     def forward(self, chunks: list[Chunk]) -> torch.Tensor:
         (chunk,) = chunks
         # An image's tokens must all be in one forward pass.
-        size, logits = (None if self._media and self._media.inputs else self._piece) or len(chunk.tokens), []
+        size, logits = (None if self._media and self._media.inputs else self._prefill_chunk) or len(chunk.tokens), []
         for start in range(chunk.start, chunk.end, size):
             end = min(start + size, chunk.end)
-            wanted = max(0, end - max(start, chunk.end - chunk.wanted))
+            wanted = max(0, end - max(start, chunk.end - chunk.logit_rows))
             tokens = chunk.tokens[start - chunk.start : end - chunk.start]
             logits.append(self._forward(Chunk(chunk.sequence, start, tokens, wanted)))
         return torch.cat(logits)
@@ -212,7 +218,7 @@ class PlainRunner:
         tokens = self._tokens if cache is None else chunk.tokens
         options = {self._cache_argument: cache, "use_cache": True}
         if self._trims_logits:
-            options["logits_to_keep"] = max(chunk.wanted, 1)
+            options["logits_to_keep"] = max(chunk.logit_rows, 1)
         network = self._network
         if self._activated_from is not None:
             # PEFT counts from the end of the tokens that it is given.
@@ -220,11 +226,11 @@ class PlainRunner:
         output = network(**self._inputs(tokens, chunk.end - len(tokens)), **options)
         self._cache = output.get(self._cache_argument)
         logits = output.logits[0]
-        return logits[len(logits) - chunk.wanted :].float()
+        return logits[len(logits) - chunk.logit_rows :].float()
 
     def _inputs(self, tokens: list[int], start: int) -> dict[str, Any]:
         ids = torch.tensor([tokens], device=self._device)
-        if self._media and (given := self._media.within(start, start + len(tokens))):
+        if self._media and (given := self._media.embeddings_between(start, start + len(tokens))):
             embedded = self._network.get_input_embeddings()(ids)
             embedded[0, given[0]] = given[1].to(embedded)
             return {"inputs_embeds": embedded}
@@ -235,5 +241,5 @@ class PlainRunner:
         if sequence == self._sequence:
             self._sequence, self._tokens, self._cache, self._media = None, [], None, None
 
-    def forget(self, sequences: set[int]) -> None:
+    def clear_caches(self, sequences: set[int]) -> None:
         """There is nothing to clear, because `close` keeps nothing."""

@@ -8,14 +8,14 @@ from contextlib import closing
 from workup.errors import JobError
 from workup.schemas import grammar
 from workup.types import OutputError, PromptToken, Result, hash_text
-from workup_worker.engine.decode.answer import judge_cuts
 from workup_worker.engine.decode.cuts import Cut
-from workup_worker.engine.decode.logprobs import unscored
-from workup_worker.engine.decode.sampler import Pick
+from workup_worker.engine.decode.logprobs import describe_token
+from workup_worker.engine.decode.sampler import SampledToken
+from workup_worker.engine.decode.validation import validate_cuts
 from workup_worker.engine.generator import Run
 from workup_worker.engine.sequence import Sequence
 from workup_worker.engine.vllm import cuts, parameters, scores
-from workup_worker.engine.vllm.server import Body, Choice, Server
+from workup_worker.engine.vllm.client import Body, Choice, VllmClient
 
 _STOPPED_EARLY = (
     "The vLLM server ended the output early, by a limit or an end token of its own. "
@@ -31,7 +31,7 @@ class Stopped(Exception):
     """The run was stopped from outside."""
 
 
-class Strayed(JobError):
+class GrammarViolation(JobError):
     """The server wrote a token that the job's grammar forbids. This happens with long runs of whitespace."""
 
     def __init__(self) -> None:
@@ -39,7 +39,7 @@ class Strayed(JobError):
 
 
 class Completion:
-    def __init__(self, server: Server, target: Body, run: Run, sequence: Sequence) -> None:
+    def __init__(self, server: VllmClient, target: Body, run: Run, sequence: Sequence) -> None:
         """`target` goes into every request, and names the model."""
         self._server, self._target, self._run, self._sequence = server, target, run, sequence
         self._generation, self._vocabulary = sequence.generation, sequence.sampler.vocabulary
@@ -58,11 +58,11 @@ class Completion:
         found = self._cut(result)
         if found is None and self._generation.on_cut:
             raise OutputError("vllm_refused", _UNCHECKED, hash_text(result.text))
-        cut = None if found is None else judge_cuts(self._generation, result.text, found)
+        cut = None if found is None else validate_cuts(self._generation, result.text, found)
         return result.model_copy(update={"cut": cut, **self._reports()})
 
     def _write(self, one_line: bool) -> None:
-        body = parameters.of(self._sequence, one_line)
+        body = parameters.completion_body(self._sequence, one_line)
         with closing(self._server.stream(body | self._target)) as choices:
             for choice in choices:
                 if self._run.over.is_set():
@@ -81,12 +81,12 @@ class Completion:
             # A matcher that has run into its limits is replaced, and asked again.
             while not constraint.matcher.validate_tokens([token]):
                 if not constraint.recover():
-                    raise Strayed
-        update = self._sequence.advance([Pick(token)], [])
+                    raise GrammarViolation
+        update = self._sequence.advance([SampledToken(token)], [])
         self._run.add(update)
         return update.is_last
 
-    def _ask(self, body: Body) -> Choice:
+    def _send(self, body: Body) -> Choice:
         if self._run.over.is_set():
             raise Stopped
         return self._server.complete(body | self._target).choices[0]
@@ -94,8 +94,8 @@ class Completion:
     def _scores(self) -> list[scores.Scores]:
         """Returns the scores of every token but the prompt's first."""
         if self._rescored is None:
-            count = max(self._generation.logprobs or 0, cuts.LIKELIEST if self._rules else 0)
-            self._rescored = scores.score(self._ask, self._sequence.tokens, count)
+            count = max(self._generation.logprobs or 0, cuts.TOP_LOGPROBS if self._rules else 0)
+            self._rescored = scores.score(self._send, self._sequence.tokens, count)
         return self._rescored
 
     def _written(self) -> list[scores.Scores]:
@@ -108,7 +108,7 @@ class Completion:
             return []
         if self._sequence.media:
             return None
-        return cuts.CutFinder(self._sequence, self._rules, self._ask).find(self._written(), result.parsed)
+        return cuts.CutFinder(self._sequence, self._rules, self._send).find(self._written(), result.parsed)
 
     def _reports(self) -> Body:
         """Returns the result's `logprobs` and `prompt`.
@@ -122,5 +122,8 @@ class Completion:
         reports: Body = {"logprobs": [each.reported(vocabulary, count) for each in written]}
         if echo:
             scored = (each.reported(vocabulary, count) for each in self._scores()[: sequence.prompt_tokens - 1])
-            reports["prompt"] = [unscored(vocabulary, sequence.tokens[0]), *(PromptToken(**dict(e)) for e in scored)]
+            reports["prompt"] = [
+                describe_token(vocabulary, sequence.tokens[0]),
+                *(PromptToken(**dict(e)) for e in scored),
+            ]
         return reports

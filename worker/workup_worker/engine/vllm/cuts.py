@@ -5,18 +5,18 @@ from typing import Any
 import numpy as np
 
 from workup.schemas.grammar import Grammar
-from workup_worker.engine.decode.constraint import Constraint
-from workup_worker.engine.decode.cuts import Cut, Cuts
+from workup_worker.engine.decode.constraint import GrammarConstraint
+from workup_worker.engine.decode.cuts import Cut, CutDetector
 from workup_worker.engine.decode.sampler import Penalties
 from workup_worker.engine.decode.scanner import JsonScanner
 from workup_worker.engine.sequence import Sequence
 from workup_worker.engine.vllm.parameters import GREEDY
-from workup_worker.engine.vllm.scores import Ask, Scores
+from workup_worker.engine.vllm.scores import Scores, SendRequest
 
 # How many of the likeliest tokens are requested at each position. They nearly always include the one that is needed.
-LIKELIEST = 8
+TOP_LOGPROBS = 8
 # vLLM accepts at most this many tokens in `allowed_token_ids` or `logit_bias`.
-_MOST_LISTED = 1_024
+_MAX_LISTED_TOKENS = 1_024
 
 
 class _Undecided(Exception):
@@ -37,13 +37,13 @@ def _holds_number(value: Any) -> bool:
 class CutFinder:
     """Replays a finished output through the cut detector that a local engine runs during generation."""
 
-    def __init__(self, sequence: Sequence, rules: Grammar, ask: Ask) -> None:
+    def __init__(self, sequence: Sequence, rules: Grammar, send: SendRequest) -> None:
         generation, self._vocabulary = sequence.generation, sequence.sampler.vocabulary
-        self._ask = ask
+        self._send = send
         self._tokens = sequence.tokens[: sequence.prompt_tokens]
-        self._constraint = Constraint(self._vocabulary, rules)
+        self._constraint = GrammarConstraint(self._vocabulary, rules)
         self._scanner = JsonScanner(generation.json_schema is not None)
-        self._cuts = Cuts(self._vocabulary, self._constraint, self._scanner, rules.unlimited)
+        self._cuts = CutDetector(self._vocabulary, self._constraint, self._scanner, rules.unlimited)
         # The repetition penalty is left out, because it scales logits, which cannot be recovered from
         # log-probabilities.
         self._penalties = Penalties(generation.model_copy(update={"repetition_penalty": 1}), self._vocabulary.size, [])
@@ -53,7 +53,7 @@ class CutFinder:
         try:
             for self._here in written:
                 token = self._here.token
-                self._cuts.examine(self._best, token)
+                self._cuts.observe_with(self._best, token)
                 if token not in self._vocabulary.eos:
                     self._tokens.append(token)
                     self._penalties.accept(token)
@@ -84,8 +84,8 @@ class CutFinder:
             body["allowed_token_ids"] = np.flatnonzero(among).tolist()
         if (bias := self._penalties.bias) is not None:
             body["logit_bias"] = {str(token): float(bias[token]) for token in np.flatnonzero(bias)}
-        if max(len(body.get(name, ())) for name in ("allowed_token_ids", "logit_bias")) > _MOST_LISTED:
+        if max(len(body.get(name, ())) for name in ("allowed_token_ids", "logit_bias")) > _MAX_LISTED_TOKENS:
             raise _Undecided
-        if (best := self._ask(body).token_ids[0]) >= self._vocabulary.size:
+        if (best := self._send(body).token_ids[0]) >= self._vocabulary.size:
             raise _Undecided
         return best

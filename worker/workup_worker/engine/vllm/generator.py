@@ -17,27 +17,27 @@ from workup.errors import JobError, SetupError
 from workup.schemas import grammar
 from workup.system import Settings
 from workup.types import BASE, EngineInfo, Generation, Result, hash_text
-from workup_worker.engine.failures import blame_job
+from workup_worker.engine.failures import as_job_error
 from workup_worker.engine.generator import Run
 from workup_worker.engine.preparer import Preparer
 from workup_worker.engine.sequence import Sequence, Update
 from workup_worker.engine.vllm import parameters
-from workup_worker.engine.vllm.completion import Completion, Stopped, Strayed
-from workup_worker.engine.vllm.offer import Inspector, Offer
-from workup_worker.engine.vllm.server import Away, Server
+from workup_worker.engine.vllm.client import ServerUnavailable, VllmClient
+from workup_worker.engine.vllm.completion import Completion, GrammarViolation, Stopped
+from workup_worker.engine.vllm.inspection import ServerInspector, ServerState
 
 log = structlog.get_logger()
 
-_LOOK_SECONDS = 1.0
+_POLL_SECONDS = 1.0
 # The wait before a job is queued again, so that it does not come straight back.
-_PAUSE_SECONDS = 0.5
+_REQUEUE_DELAY_SECONDS = 0.5
 # After the server has failed this many times during a job, the job runs alone. Only failures after that count against
 # the job.
 _SHARED_FAILURES = 2
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
-class _Ending(Update):
+class _FinalUpdate(Update):
     """A last update whose result includes what only the server could add."""
 
     checked: Result | JobError
@@ -49,20 +49,24 @@ class _Ending(Update):
 
 class VllmGenerator:
     def __init__(
-        self, settings: Settings, server: Server, inspector: Inspector, make_preparer: Callable[[Offer], Preparer]
+        self,
+        settings: Settings,
+        server: VllmClient,
+        inspector: ServerInspector,
+        make_preparer: Callable[[ServerState], Preparer],
     ) -> None:
         """Raises SetupError unless the server can be used now."""
         self._settings, self._server, self._inspector, self._make_preparer = settings, server, inspector, make_preparer
-        self._offer = inspector.tried_offer()
-        self._preparer = make_preparer(self._offer)
+        self._state = inspector.verified_state()
+        self._preparer = make_preparer(self._state)
         # Why the server cannot be used, and when that reason or the server's state last changed.
-        self._trouble: str | None = None
-        self._changed_at = self._forgot_at = -math.inf
-        self._doubt = threading.Event()
+        self._unavailable_reason: str | None = None
+        self._changed_at = self._cleared_at = -math.inf
+        self._recheck = threading.Event()
         self._salt = secrets.token_hex()
         # Each run that is on the server, with whether it runs alone.
         self._runs: dict[Run, bool] = {}
-        self._door = threading.Lock()
+        self._admission_lock = threading.Lock()
         # How often the server has failed during a job, by the hash of the job's generation.
         self._failures: Counter[str] = Counter()
 
@@ -80,62 +84,62 @@ class VllmGenerator:
 
     def forget(self) -> None:
         """vLLM has no route that empties its prefix cache. Under a new salt, no request can match what is in it."""
-        self._forgot_at, self._salt = time.monotonic(), secrets.token_hex()
+        self._cleared_at, self._salt = time.monotonic(), secrets.token_hex()
         grammar.forget()
 
-    def watch(self, tell: Callable[[str | None], None]) -> None:
-        def keep() -> None:
+    def watch(self, report: Callable[[str | None], None]) -> None:
+        def poll_forever() -> None:
             while True:
-                if doubted := self._doubt.wait(_LOOK_SECONDS):
-                    self._doubt.clear()
-                if self._look(doubted):
-                    tell(self._trouble)
+                if recheck := self._recheck.wait(_POLL_SECONDS):
+                    self._recheck.clear()
+                if self._poll(recheck):
+                    report(self._unavailable_reason)
                     for run in self._runs.copy():
                         if run.made_at <= self._changed_at:
                             run.over.set()
 
-        threading.Thread(target=keep, name="vllm-watch", daemon=True).start()
+        threading.Thread(target=poll_forever, name="vllm-watch", daemon=True).start()
 
-    def _look(self, doubted: bool) -> bool:
+    def _poll(self, recheck: bool) -> bool:
         """Returns whether anything has changed."""
-        before = self._trouble, self._offer
+        before = self._unavailable_reason, self._state
         try:
-            if self._trouble or doubted or self._inspector.served() != self._offer.served:
-                offer = self._inspector.offer()
-                if self._trouble or offer != self._offer:
-                    self._trouble = self._trouble or f"{self._server.name} has changed."
-                    offer = self._inspector.tried_offer()
-                    self._offer, self._preparer = offer, self._make_preparer(offer)
-            trouble = None
+            if self._unavailable_reason or recheck or self._inspector.served() != self._state.served:
+                state = self._inspector.state()
+                if self._unavailable_reason or state != self._state:
+                    self._unavailable_reason = self._unavailable_reason or f"{self._server.name} has changed."
+                    state = self._inspector.verified_state()
+                    self._state, self._preparer = state, self._make_preparer(state)
+            reason = None
         except SetupError as error:
-            trouble = error.message
-        if changed := before != (trouble, self._offer):
+            reason = error.message
+        if changed := before != (reason, self._state):
             # This is set before the server is marked as usable, because a run that was created earlier may have the old
             # fingerprint.
             self._changed_at = time.monotonic()
-        self._trouble = trouble
+        self._unavailable_reason = reason
         return changed
 
     def _serve(self, run: Run, sequence: Sequence, alone: bool) -> None:
         try:
             job = sequence.generation.sha256
-            self._enter(run, alone or self._failures[job] >= _SHARED_FAILURES)
+            self._admit(run, alone or self._failures[job] >= _SHARED_FAILURES)
             if last := self._attempt(run, sequence, job):
                 run.last = last
                 del self._failures[job]
             else:
-                run.over.wait(_PAUSE_SECONDS)
+                run.over.wait(_REQUEUE_DELAY_SECONDS)
         except Exception as error:
             log.exception("vllm_job_crashed")
-            run.last = Update(sequence, failure=blame_job(error))
+            run.last = Update(sequence, failure=as_job_error(error))
         finally:
             self._runs.pop(run, None)
             run.over.set()
-            if run.made_at <= self._forgot_at:
+            if run.made_at <= self._cleared_at:
                 grammar.forget()
 
-    def _enter(self, run: Run, alone: bool) -> None:
-        with self._door:
+    def _admit(self, run: Run, alone: bool) -> None:
+        with self._admission_lock:
             for other, is_alone in self._runs.copy().items():
                 if alone or is_alone:
                     other.over.wait()
@@ -143,13 +147,13 @@ class VllmGenerator:
 
     def _attempt(self, run: Run, sequence: Sequence, job: str) -> Update | None:
         """Returns None if the job must run again, or was stopped."""
-        offer = self._offer
-        if self._trouble or run.made_at <= self._changed_at or run.over.is_set():
+        state = self._state
+        if self._unavailable_reason or run.made_at <= self._changed_at or run.over.is_set():
             return None
         try:
-            last = self._complete(run, sequence, offer)
+            last = self._complete(run, sequence, state)
             # The server may have been replaced between two polls.
-            if self._inspector.offer() == offer:
+            if self._inspector.state() == state:
                 return last if not run.over.is_set() else None
         except Stopped:
             return None
@@ -158,32 +162,32 @@ class VllmGenerator:
             # Identical jobs share one count, and may all have failed together, so shared failures are counted only up
             # to the threshold.
             if (
-                isinstance(error, Away)
+                isinstance(error, ServerUnavailable)
                 and error.mid_request
                 and (self._runs[run] or self._failures[job] < _SHARED_FAILURES)
             ):
                 self._failures[job] += 1
-        self._doubt.set()
+        self._recheck.set()
         if (count := self._failures[job]) >= _SHARED_FAILURES + self._settings.max_attempts:
             message = f"The vLLM server failed {count} times under this job."
             return Update(sequence, failure=JobError("generation_failed", message))
         return None
 
-    def _complete(self, run: Run, sequence: Sequence, offer: Offer) -> Update:
+    def _complete(self, run: Run, sequence: Sequence, state: ServerState) -> Update:
         # A job that was being prepared during an erasure may be the erased one. Embeddings share no prefix.
-        shares = self._settings.prefix_reuse and run.made_at > self._forgot_at and not sequence.media
-        model = offer.served.cards[sequence.adapter or BASE].id
+        shares = self._settings.prefix_reuse and run.made_at > self._cleared_at and not sequence.media
+        model = state.served.cards[sequence.adapter or BASE].id
         salt = hash_text(self._salt + sequence.owner) if shares else secrets.token_hex()
         target = {"model": model, "cache_salt": salt}
         try:
             try:
                 result = Completion(self._server, target, run, sequence).result(one_line=False)
-            except Strayed:
+            except GrammarViolation:
                 # The server cannot resume a grammar in the middle, so the output starts again, under a grammar that
                 # keeps it on one line.
                 run.pieces.clear()
                 sequence = self.prepare(sequence.generation)
                 result = Completion(self._server, target, run, sequence).result(one_line=True)
         except JobError as error:
-            return _Ending(sequence, written=True, checked=error.with_traceback(None))
-        return _Ending(sequence, written=True, checked=result)
+            return _FinalUpdate(sequence, written=True, checked=error.with_traceback(None))
+        return _FinalUpdate(sequence, written=True, checked=result)

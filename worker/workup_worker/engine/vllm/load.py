@@ -8,21 +8,27 @@ from workup.stages import Lineup
 from workup.system import Settings
 from workup.types import BASE, EngineInfo, hash_structure
 from workup_worker.engine.decode.vocabulary import Vocabulary
-from workup_worker.engine.loading.build import embedding_width, eos_tokens, identity, read_configs, sampling_defaults
+from workup_worker.engine.loading.build import (
+    embedding_width,
+    eos_tokens,
+    read_configs,
+    sampling_defaults,
+    source_fingerprint,
+)
 from workup_worker.engine.loading.chat_templates import choose_templates, stage_end_tokens, stage_templates
 from workup_worker.engine.loading.methods import INVOCATION, extensions, ignored_settings, read_config
 from workup_worker.engine.loading.processor import is_multimodal
 from workup_worker.engine.loading.sources import resolve_configs
 from workup_worker.engine.loading.tokenizer import load_tokenizer
 from workup_worker.engine.preparer import Preparer
-from workup_worker.engine.prompt.media import Senses
+from workup_worker.engine.prompt.media import MediaProcessor
 from workup_worker.engine.prompt.rendering import Renderer
 from workup_worker.engine.types import Source
+from workup_worker.engine.vllm.client import VllmClient
 from workup_worker.engine.vllm.generator import VllmGenerator
-from workup_worker.engine.vllm.offer import Inspector, Offer
-from workup_worker.engine.vllm.server import Server
+from workup_worker.engine.vllm.inspection import ServerInspector, ServerState
 
-_DECIDING = ("transformers", "tokenizers", "llguidance", "jinja2", "workup")
+_FINGERPRINTED_PACKAGES = ("transformers", "tokenizers", "llguidance", "jinja2", "workup")
 _LOCAL_SETTINGS = ("quantization", "runner", "backend", "kv_cache_mb", "drafts")
 # vLLM scales every layer of an adapter by its one `lora_alpha` and `r`, and applies it to every token.
 _IGNORED_BY_VLLM = ("rank_pattern", "alpha_pattern", INVOCATION)
@@ -34,7 +40,7 @@ def load(settings: Settings, lineup: Lineup) -> VllmGenerator:
         raise SetupError(
             "WORKUP_COMPAT promises the old service's bytes, which vLLM cannot. Unset it or WORKUP_VLLM_URL."
         )
-    server = Server(settings)
+    server = VllmClient(settings)
     # The server is contacted before any download, so that a wrong address is reported at once.
     server.describe()
     with warnings.catch_warnings(action="ignore"):
@@ -47,11 +53,11 @@ def load(settings: Settings, lineup: Lineup) -> VllmGenerator:
             settings, sources.base.name, config.model_type, origin.folder, tokenizer, multimodal
         )
         by_stage = stage_templates(settings, lineup, sources.adapters, templates)
-    senses = Senses(settings, embedding_width(config))
-    renderer = Renderer(tokenizer, *templates, by_stage=by_stage, senses=senses)
+    media_processor = MediaProcessor(settings, embedding_width(config))
+    renderer = Renderer(tokenizer, *templates, by_stage=by_stage, media_processor=media_processor)
     vocabulary = Vocabulary(tokenizer, config.vocab_size, eos_tokens(config, decoding, tokenizer, False))
     end_tokens = stage_end_tokens(settings, lineup, sources.adapters, tokenizer, vocabulary)
-    inspector = Inspector(server, settings, sources, vocabulary)
+    inspector = ServerInspector(server, settings, sources, vocabulary)
     notes = [
         passed_over,
         _TEXT_ONLY if multimodal else None,
@@ -59,19 +65,19 @@ def load(settings: Settings, lineup: Lineup) -> VllmGenerator:
         _unused_settings(settings),
     ]
 
-    def make_preparer(offer: Offer) -> Preparer:
-        cards = offer.served.cards
+    def make_preparer(state: ServerState) -> Preparer:
+        cards = state.served.cards
         shared = {
             "runner": "vllm",
             "weights_hashed": False,
             "same_bytes_promised": False,
-            "vllm_version": offer.served.version,
-            "vllm_fingerprint": offer.system_fingerprint,
+            "vllm_version": state.served.version,
+            "vllm_fingerprint": state.system_fingerprint,
             "vllm_model": cards[BASE].root,
             "context_size": cards[BASE].max_model_len,
             "base_config_sha256": sources.base.sha256,
-            **identity("tokenizer", origin),
-            **{f"{package}_version": version(package) for package in _DECIDING},
+            **source_fingerprint("tokenizer", origin),
+            **{f"{package}_version": version(package) for package in _FINGERPRINTED_PACKAGES},
         }
         fingerprints = {
             stage: {
@@ -95,16 +101,19 @@ def load(settings: Settings, lineup: Lineup) -> VllmGenerator:
             device="vllm",
             quantization="unknown",
             runner="vllm",
-            runner_note=f"vLLM {offer.served.version} generates, so neither of Workup's runners is used.",
-            vllm_version=offer.served.version,
-            warnings=[each for each in (*notes, *inspector.warnings(offer.served)) if each],
+            runner_note=f"vLLM {state.served.version} generates, so neither of Workup's runners is used.",
+            vllm_version=state.served.version,
+            warnings=[each for each in (*notes, *inspector.warnings(state.served)) if each],
             slots=settings.slots,
             compat=False,
             template_has_tools=renderer.has_tools,
             stage_template_has_tools=renderer.stage_has_tools,
             template_has_date=renderer.has_date,
-            media=["embeddings"] if inspector.takes_embeddings(offer.served, senses.width) else [],
-            package_versions={"vllm": offer.served.version, **{name: version(name) for name in _DECIDING[:2]}},
+            media=["embeddings"] if inspector.takes_embeddings(state.served, media_processor.width) else [],
+            package_versions={
+                "vllm": state.served.version,
+                **{name: version(name) for name in _FINGERPRINTED_PACKAGES[:2]},
+            },
         )
         return Preparer(info, renderer, vocabulary, sampling_defaults(decoding))
 

@@ -8,14 +8,14 @@ import torch
 from workup.errors import JobError
 from workup.schemas import grammar
 from workup.types import Generation
-from workup_worker.engine.decode.constraint import OWN_BOUNDARIES
+from workup_worker.engine.decode.constraint import NO_FORCING
 from workup_worker.engine.sequence import Sequence
-from workup_worker.engine.vllm.server import Body
+from workup_worker.engine.vllm.client import Body
 
 # At the lowest temperature that a job can have, sampling takes the likeliest token.
-_GREEDY = 1e-5
+_GREEDY_TEMPERATURE = 1e-5
 # vLLM raises any lower temperature to this minimum, and refuses one above this maximum.
-_COLDEST, _HOTTEST = 0.01, 2
+_MIN_TEMPERATURE, _MAX_TEMPERATURE = 0.01, 2
 
 # The parameters that ask for the single likeliest token.
 GREEDY: Body = {
@@ -38,8 +38,8 @@ def unsupported(what: str, remedy: str) -> JobError:
 
 def check(generation: Generation) -> None:
     """Raises JobError for what vLLM would refuse or change."""
-    if _samples(generation) and not _COLDEST <= generation.temperature <= _HOTTEST:
-        raise unsupported("this `temperature`", f"Give 0, or one from {_COLDEST} to {_HOTTEST}.")
+    if _samples(generation) and not _MIN_TEMPERATURE <= generation.temperature <= _MAX_TEMPERATURE:
+        raise unsupported("this `temperature`", f"Give 0, or one from {_MIN_TEMPERATURE} to {_MAX_TEMPERATURE}.")
     if any(each.kind == "embeddings" for message in generation.messages or () for each in message.media):
         raise unsupported("prompt embeddings as a part of a message", "Send the whole prompt as `prompt_embeds`.")
     if generation.reasoning_tokens is not None or generation.hold_calls:
@@ -53,7 +53,7 @@ def check(generation: Generation) -> None:
                 raise unsupported(f"`{name}` with both `prompt_embeds` and a grammar", "Leave one of them out.")
 
 
-def of(sequence: Sequence, one_line: bool) -> Body:
+def completion_body(sequence: Sequence, one_line: bool) -> Body:
     """Stop strings are not sent. The worker looks for them itself, and closes the stream."""
     generation, sampler = sequence.generation, sequence.sampler
     body = {
@@ -66,29 +66,29 @@ def of(sequence: Sequence, one_line: bool) -> Body:
         **generation.model_dump(include={"frequency_penalty", "presence_penalty", "logit_bias"}),
     }
     if sequence.media and sequence.media.embeddings is not None:
-        body |= embedded(sequence.media.embeddings)
+        body |= embedding_parameters(sequence.media.embeddings)
     if _samples(generation):
         # vLLM treats a seed of -1 as no seed, so the seed is made non-negative.
         body |= {"temperature": generation.temperature, "top_p": sampler.top_p, "seed": generation.seed % 2**63}
         body["top_k"] = sampler.top_k if sampler.top_k < sampler.vocabulary.size else 0
     if sampler.constraint:
-        body |= constrained(generation, one_line)
+        body |= grammar_parameters(generation, one_line)
     elif generation.logprobs is not None:
         body["logprobs"] = generation.logprobs
     return body
 
 
-def constrained(generation: Generation, one_line: bool = False) -> Body:
+def grammar_parameters(generation: Generation, one_line: bool = False) -> Body:
     if (found := grammar.build(generation)) is None:
         return {}
-    return {"structured_outputs": {"grammar": OWN_BOUNDARIES + grammar.for_vllm(found.rules, one_line)}}
+    return {"structured_outputs": {"grammar": NO_FORCING + grammar.for_vllm(found.rules, one_line)}}
 
 
-def embedded(rows: torch.Tensor) -> Body:
+def embedding_parameters(rows: torch.Tensor) -> Body:
     """Saves the checked rows to a new file. Cloning leaves out whatever else the caller's tensor storage held."""
     torch.save(rows.clone(), file := io.BytesIO())
     return {"prompt": None, "prompt_embeds": base64.b64encode(file.getbuffer()).decode()}
 
 
 def _samples(generation: Generation) -> bool:
-    return generation.do_sample and generation.temperature > _GREEDY
+    return generation.do_sample and generation.temperature > _GREEDY_TEMPERATURE

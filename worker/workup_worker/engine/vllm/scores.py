@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 from workup.errors import JobError
 from workup.types import Logprob, TokenLogprob
-from workup_worker.engine.decode.logprobs import unscored
+from workup_worker.engine.decode.logprobs import describe_token
 from workup_worker.engine.decode.vocabulary import Vocabulary
+from workup_worker.engine.vllm.client import Body, Choice
 from workup_worker.engine.vllm.parameters import GREEDY
-from workup_worker.engine.vllm.server import Body, Choice
 
 # Sends a request to the job's model.
-Ask = Callable[[Body], Choice]
+SendRequest = Callable[[Body], Choice]
 
 
 class Scores(NamedTuple):
@@ -27,7 +27,7 @@ class Scores(NamedTuple):
 
     def reported(self, vocabulary: Vocabulary, alternatives: int) -> TokenLogprob:
         def entry(token: int, logprob: float) -> Logprob:
-            return Logprob(**unscored(vocabulary, token).model_dump(include={"token", "bytes"}), logprob=logprob)
+            return Logprob(**describe_token(vocabulary, token).model_dump(include={"token", "bytes"}), logprob=logprob)
 
         top = [entry(*each) for each in self.likeliest.items() if each[0] < vocabulary.size][:alternatives]
         return TokenLogprob(**dict(entry(self.token, self.logprob)), top_logprobs=top)
@@ -47,7 +47,7 @@ def read(choice: Choice, tokens: list[int], count: int) -> list[Scores]:
     return found
 
 
-def score(ask: Ask, tokens: list[int], count: int) -> list[Scores]:
+def score(send: SendRequest, tokens: list[int], count: int) -> list[Scores]:
     """Scores each token after the first.
 
     The last is forced instead of sent, because a prompt may not fill the context.
@@ -55,4 +55,4 @@ def score(ask: Ask, tokens: list[int], count: int) -> list[Scores]:
     if len(tokens) < 2:
         return []
     body = {**GREEDY, "prompt": tokens[:-1], "allowed_token_ids": tokens[-1:], "echo": True, "logprobs": count}
-    return read(ask(body), tokens[1:], count)
+    return read(send(body), tokens[1:], count)

@@ -21,7 +21,7 @@ def builds(tmp_path_factory, request):
     chosen = {each.callspec.params.get("architecture") for each in request.session.items if hasattr(each, "callspec")}
     cards = [str(card) for card in SHARED if card in {*chosen, 90}]
     environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path_factory.mktemp("builds"))}
-    command = [sys.executable, "-m", "tests.worker.engine.backends.triton.ahead", *cards]
+    command = [sys.executable, "-m", "tests.worker.engine.backends.triton.compile_ahead_of_time", *cards]
     done = subprocess.run(command, env=environment, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)

@@ -6,7 +6,7 @@ import torch
 from tests.support.models import FAMILIES, alone, exact, load, make_base, store_as_nf4, tokens
 from tests.worker.engine.backends.triton import guards
 from workup_worker.engine.runners.paged import load as loading
-from workup_worker.engine.runners.paged.selfcheck import SelfCheck, logit_error, same_bytes
+from workup_worker.engine.runners.paged.selfcheck import SelfCheckResult, logit_error, same_bytes
 from workup_worker.engine.types import Chunk
 
 pytestmark = pytest.mark.cuda
@@ -17,7 +17,7 @@ SMALLEST = {"hidden_size": 64, "intermediate_size": 64, "vocab_size": 512}
 def test_it_agrees_with_float64_and_has_the_same_bytes_in_chunks(tmp_path, family, monkeypatch):
     if guards.DEVICE.type == "cpu":
         # In the interpreter, the self-check would take several times as long as this.
-        monkeypatch.setattr(loading, "check", lambda *_: SelfCheck(0, True))
+        monkeypatch.setattr(loading, "run_self_check", lambda *_: SelfCheckResult(0, True))
     base, prompt = make_base(tmp_path, FAMILIES[family][0], **FAMILIES[family][1], **SMALLEST), tokens(14)
     runner = load(store_as_nf4(base), {}, f"triton on {guards.DEVICE.type}")
     with guards.guarded():

@@ -10,13 +10,13 @@ import triton.language as tl
 from torch.nn import functional
 
 from tests.worker.engine.backends.triton.guards import DEVICE
-from workup_worker.engine.backends.interface import PAGE, Batch, Placed, Tables
+from workup_worker.engine.backends.interface import PAGE_TOKENS, Batch, BatchTables, PlacedChunk
 from workup_worker.engine.backends.triton import attention, matmul, nf4, rowwise, tiles
-from workup_worker.engine.backends.triton.adapters import Adapters, Inputs, Schedule, pack_adapter, span_of
+from workup_worker.engine.backends.triton.adapters import AdapterTable, MatmulInputs, Schedule, pack_adapter, span_of
 from workup_worker.engine.backends.triton.lora import shrink
 from workup_worker.engine.backends.triton.packing import pack
-from workup_worker.engine.backends.triton.sums import Sums
-from workup_worker.engine.models.spec import ACTIVATIONS, Attend
+from workup_worker.engine.backends.triton.sums import PartialSums
+from workup_worker.engine.models.spec import ACTIVATIONS, Attention
 from workup_worker.engine.models.weights import NF4_VALUES, Lora, Matrix
 from workup_worker.engine.runners.paged.selfcheck import same_bytes
 from workup_worker.engine.types import Chunk
@@ -61,7 +61,7 @@ def added(sums):
 
 def holding(layer, loras):
     """The adapters in their places, with room for the most rows of any test."""
-    adapters = Adapters([layer], 260)
+    adapters = AdapterTable([layer], 260)
     adapters.place({place: pack_adapter([layer], [own]) for place, own in enumerate(loras)})
     return adapters
 
@@ -74,8 +74,8 @@ def shrunk(adapters, values, places):
 def unwritten(rows, width):
     """For a kernel to write, with no adapter."""
     table = torch.zeros(1, 4, dtype=torch.int64, device=DEVICE)
-    room = spoilt(triton.cdiv(width, span_of(width)), rows, 16, dtype=torch.float32)
-    return Inputs(spoilt(rows, width), integers([0] * rows), table, room, Schedule(lanes=1))
+    scratch = spoilt(triton.cdiv(width, span_of(width)), rows, 16, dtype=torch.float32)
+    return MatmulInputs(spoilt(rows, width), integers([0] * rows), table, scratch, Schedule(lanes=1))
 
 
 def scaling_by(*scales):
@@ -102,7 +102,7 @@ def test_every_code_in_every_place_becomes_its_value(lookup, depth, hopper, monk
     layer = pack([Matrix(codes, torch.tensor([1.0, 2.0], device=DEVICE).repeat(128, 1))])
     inputs = shrunk(holding(layer, []), torch.eye(128, dtype=torch.bfloat16, device=DEVICE), [0] * 128)
     tile = dataclasses.replace(tiles.TILES[128], lookup=lookup, depth=depth)
-    found = added(tiles.Multiplier([layer], 128)(layer, inputs, tile))
+    found = added(tiles.MatmulRunner([layer], 128)(layer, inputs, tile))
     found[64:] /= 2
     values = torch.tensor(NF4_VALUES, device=DEVICE).bfloat16().float()
     assert len(codes.unique()) == 256
@@ -126,7 +126,7 @@ def test_a_matmul_with_each_rows_adapter_matches_float64(stacked):
     # Adapters 1 and 5 share a lane.
     inputs, places = normal(19, layer.inputs, dtype=torch.bfloat16), [2, 1, 0, 3, 5] * 3 + [1, 0, 0, 2]
     adapters = holding(layer, loras)
-    sums = tiles.Multiplier([layer], 19)(layer, shrunk(adapters, inputs, places))
+    sums = tiles.MatmulRunner([layer], 19)(layer, shrunk(adapters, inputs, places))
     found = (added(sums) + sums.bias).cpu()
     for index, (each, column) in enumerate(zip(matrices, layer.columns, strict=True)):
         rows = inputs.double().cpu()
@@ -140,8 +140,8 @@ def test_a_matmul_with_each_rows_adapter_matches_float64(stacked):
 
 def test_a_rows_bytes_depend_on_neither_its_tile_nor_its_neighbours(stacked):
     _, loras, layer = stacked
-    multiply, inputs = tiles.Multiplier([layer], 260), normal(260, layer.inputs, dtype=torch.bfloat16)
-    multiply.admit([layer] * (DEVICE.type == "cuda"), adapted=True)
+    multiply, inputs = tiles.MatmulRunner([layer], 260), normal(260, layer.inputs, dtype=torch.bfloat16)
+    multiply.verify_tiles([layer] * (DEVICE.type == "cuda"), adapted=True)
     adapters, places = holding(layer, loras), [0] * 250 + [2] * 4 + [1] * 6
     inputs[251] = torch.nan
     whole = multiply(layer, shrunk(adapters, inputs, places))
@@ -156,17 +156,17 @@ def test_a_rows_bytes_depend_on_neither_its_tile_nor_its_neighbours(stacked):
 def test_a_tile_that_gives_other_bytes_on_a_device_is_not_used(monkeypatch):
     layer, project, used = pack([matrix(128, 64, True)]), matmul.project, []
 
-    def one_tile_differs(layer, inputs, lookup_table, room, tile, in_parts):
+    def one_tile_differs(layer, inputs, lookup_table, scratch, tile, in_parts):
         used.append(tile)
-        sums = project(layer, inputs, lookup_table, room, tile, in_parts)
+        sums = project(layer, inputs, lookup_table, scratch, tile, in_parts)
         sums.parts.mul_(1 + 2**-20 * (tile == tiles.TILES[32]))
         return sums
 
     monkeypatch.setattr(matmul, "project", one_tile_differs)
-    multiply = tiles.Multiplier([layer], 32)
-    multiply.admit([layer], adapted=True)
+    multiply = tiles.MatmulRunner([layer], 32)
+    multiply.verify_tiles([layer], adapted=True)
     multiply(layer, shrunk(holding(layer, []), normal(32, 64, dtype=torch.bfloat16), [0] * 32))
-    assert tiles.TILES[32] in multiply.refused and used[-1] == tiles.SMALLEST
+    assert tiles.TILES[32] in multiply.rejected_tiles and used[-1] == tiles.SMALLEST
 
 
 @pytest.mark.parametrize(("width", "branched"), [(192, False), (4160, False), (576, True)])
@@ -177,7 +177,7 @@ def test_the_embedding_and_the_norm_match_float64(width, branched):
     rowwise.embed(integers([8, 0, 3, 3, 1]), table, residual, 12)
     expected = table[[8, 0, 3, 3, 1]].double() * 12
     for count in (0, 3):
-        sums = Sums(parts[:count], 4, bias)
+        sums = PartialSums(parts[:count], 4, bias)
         rowwise.add_norm(sums, 0.25, residual, (weight, 0.5), squares, inputs, branch if branched else None)
         more = (parts[:count].double().sum(0) + bias)[:, :width]
         expected += 0.25 * (functional.rms_norm(more, [width], branch[0].double(), branch[1]) if branched else more)
@@ -195,51 +195,59 @@ def test_the_activation_matches_float64(name, function):
     parts, bias, gated = normal(2, 5, 2 * 640) * 3, normal(2 * 640), unwritten(5, 576)
     parts[0, 0, :2] = torch.tensor([-1e4, 1e4])
     scales = torch.tensor([1, 2, 0.5, 1, 0.25], device=DEVICE)
-    rowwise.activate(Sums(parts, 2, bias), scaling_by(*scales), ACTIVATIONS[name], gated)
+    rowwise.activate(PartialSums(parts, 2, bias), scaling_by(*scales), ACTIVATIONS[name], gated)
     gate, up = (parts.double().sum(0) * scales[:, None] + bias).unflatten(1, (2, -1))[..., :576].unbind(1)
     torch.testing.assert_close(gated.values.double(), function(gate) * up, **ROUNDING)
 
 
 def test_every_schedule_writes_and_shrinks_the_same_inputs():
-    layer, sums, found = pack([matrix(128, 320, True)]), Sums(normal(1, 19, 2 * 384), 1), []
+    layer, sums, found = pack([matrix(128, 320, True)]), PartialSums(normal(1, 19, 2 * 384), 1), []
     adapters = holding(layer, [[None], *([lora(rank, 128, 320)] for rank in (4, 20, 16, 1, 8))])
     for adapters.schedule in Schedule(), Schedule(fused=False), Schedule(lanes=1, adapters_last=False):
         adapters.zero()
         inputs = adapters.inputs(0, spoilt(19, 320), integers([row // 3 % 6 for row in range(19)]))
         rowwise.activate(sums, scaling_by(*[2] * 19), ACTIVATIONS["silu"], inputs)
-        found.append(tiles.Multiplier([layer], 19)(layer, inputs).parts)
+        found.append(tiles.MatmulRunner([layer], 19)(layer, inputs).parts)
     assert found[0][0, 3:18].any(1).all() and all(same_bytes(each, found[0]) for each in found)
 
 
-class Attention:
+class AttentionLayer:
     """One layer's rotation and attention, for sequences whose pages lie out of order in a cache full of NaN."""
 
     def __init__(self, heads, kv_heads, size, window, rotary, length):
         self.spec = SimpleNamespace(heads=heads, kv_heads=kv_heads, head_size=size)
-        self.step = Attend((), 0, size**-0.5, window, rotary)
+        self.step = Attention((), 0, size**-0.5, window, rotary)
         self.columns = 0, heads * size + 16, (heads + kv_heads) * size + 48
         self.sums = normal(2, 2, length, self.columns[2] + kv_heads * size)  # [sequence, part, position, column]
         angles = normal(length, size // 2) * 3
-        self.turns = torch.stack((angles.cos(), angles.sin()), 1)
-        self.pages = torch.randperm(2 * -(-length // PAGE)).view(2, -1).tolist()
-        self.cache = spoilt(2 * len(self.pages[0]), 2, kv_heads, PAGE, size)
+        self.rope_table = torch.stack((angles.cos(), angles.sin()), 1)
+        self.pages = torch.randperm(2 * -(-length // PAGE_TOKENS)).view(2, -1).tolist()
+        self.cache = spoilt(2 * len(self.pages[0]), 2, kv_heads, PAGE_TOKENS, size)
         self.batch = Batch(2, length, attention.QUERIES // (heads // kv_heads))
 
     def run(self, *spans):
         """Each span is a sequence, a start and an end. The step has one more row, which holds no token."""
         spec = self.spec
         self.batch.fill(
-            [Placed(Chunk(at, start, [0] * (end - start), 0), 0, self.pages[at]) for at, start, end in spans]
+            [PlacedChunk(Chunk(at, start, [0] * (end - start), 0), 0, self.pages[at]) for at, start, end in spans]
         )
-        tables, rows = Tables.over(torch.tensor(self.batch.buffer, device=DEVICE)), self.batch.rows + 1
+        tables, rows = BatchTables.from_buffer(torch.tensor(self.batch.buffer, device=DEVICE)), self.batch.rows + 1
         parts = torch.cat([*(self.sums[at, :, start:end] for at, start, end in spans), self.sums[0, :, :1]], 1)
         queries = spoilt(rows, spec.heads * spec.head_size)
         attended, squares = unwritten(*queries.shape), scaling_by(*[0.5] * rows)
-        room = (spoilt(attention.LANES, rows, spec.heads, size, dtype=torch.float32) for size in (spec.head_size, 2))
+        scratch = (spoilt(attention.LANES, rows, spec.heads, size, dtype=torch.float32) for size in (spec.head_size, 2))
         attention.rotate(
-            spec, self.step, Sums(2 * parts, 2), squares, self.columns, tables, self.turns, queries, self.cache
+            spec,
+            self.step,
+            PartialSums(2 * parts, 2),
+            squares,
+            self.columns,
+            tables,
+            self.rope_table,
+            queries,
+            self.cache,
         )
-        attention.attend(spec, self.step, queries, self.cache, tables, self.batch.runs + 1, *room, attended)
+        attention.attend(spec, self.step, queries, self.cache, tables, self.batch.runs + 1, *scratch, attended)
         assert not attended.values[-1].any()
         return attended.values[:-1].float()
 
@@ -251,7 +259,7 @@ class Attention:
             for at, count in zip(self.columns, counts, strict=True)
         ]
         for index in (0, 1) if self.step.rotary else ():
-            turned = torch.complex(*heads[index].chunk(2, -1)) * torch.complex(*self.turns.double().unbind(1))
+            turned = torch.complex(*heads[index].chunk(2, -1)) * torch.complex(*self.rope_table.double().unbind(1))
             heads[index] = torch.cat((turned.real, turned.imag), -1)
         distance = (positions := torch.arange(len(sums), device=DEVICE))[:, None] - positions
         seen = (distance >= 0) & (distance < (self.step.window or len(sums)))
@@ -265,7 +273,7 @@ class Attention:
     ids=["six pages", "groups of 3 in a window", "no rotary", "wide heads"],
 )
 def test_attention_matches_float64_and_has_the_same_bytes_however_it_is_cut(shape):
-    layer, end = Attention(*shape), shape[-1]
+    layer, end = AttentionLayer(*shape), shape[-1]
     whole = layer.run((0, 0, end))
     torch.testing.assert_close(whole.double(), layer.exact(0), rtol=2**-7, atol=0.012)
     beside = layer.run((1, 0, 3), (0, end - 9, end - 1))

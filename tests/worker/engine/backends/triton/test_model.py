@@ -12,17 +12,17 @@ from tests.support.models import activated, alone, describe, exact, load, make_a
 from tests.worker.engine.backends.test_golden import assert_golden
 from tests.worker.engine.backends.triton import guards
 from workup_worker.engine.backends import BACKENDS
-from workup_worker.engine.backends.interface import Batch, Placed
+from workup_worker.engine.backends.interface import Batch, PlacedChunk
 from workup_worker.engine.backends.triton import tiles
 from workup_worker.engine.loading.checkpoint import Checkpoint
 from workup_worker.engine.loading.sources import resolve_sources
 from workup_worker.engine.models.weights import Lora, Model
 from workup_worker.engine.prompt.embeddings import as_media
-from workup_worker.engine.releases.reading import read_adapter
-from workup_worker.engine.runners import choice
-from workup_worker.engine.runners.paged.coverage import covered
-from workup_worker.engine.runners.paged.pages import Pages
-from workup_worker.engine.runners.paged.selfcheck import SelfCheck, logit_error, same_bytes
+from workup_worker.engine.releases.lora_reader import read_adapter
+from workup_worker.engine.runners import selection
+from workup_worker.engine.runners.paged.pages import PageAllocator
+from workup_worker.engine.runners.paged.selfcheck import SelfCheckResult, logit_error, same_bytes
+from workup_worker.engine.runners.paged.supported import supported_spec
 from workup_worker.engine.types import Chunk
 
 pytestmark = pytest.mark.cuda
@@ -96,7 +96,9 @@ def test_recorded_steps_replay_new_batches_chunks_and_drafts_to_the_eager_bytes(
         }
         chunks = [Chunk(index, at[index], own, len(own)) for index, own in fed.items()]
         assert all(runner.grow(chunk.sequence, chunk.start, chunk.end) for chunk in chunks)
-        for index, rows in zip(step, runner.forward(chunks).cpu().split([each.wanted for each in chunks]), strict=True):
+        for index, rows in zip(
+            step, runner.forward(chunks).cpu().split([each.logit_rows for each in chunks]), strict=True
+        ):
             right = step[index][0]
             assert same_bytes(rows[:right], eager[STAGES[index]][at[index] : at[index] + right])
             at[index] += right
@@ -135,19 +137,19 @@ def test_a_preempted_job_has_the_bytes_that_it_has_alone(engine, monkeypatch):
     prompt = next(text for n in range(64) if len(engine.prepare(job(raw_prompt=(text := "x" * n + "y"))).tokens) == 63)
     first, second = (job(raw_prompt=prompt, stage=stage, seed=1, **way) for stage in ADAPTERS)
     expected = engine.generate(second)
-    monkeypatch.setattr(engine.runner, "pages", Pages(3, engine.runner.backend.copy_page, False, None, 1024))
+    monkeypatch.setattr(engine.runner, "pages", PageAllocator(3, engine.runner.backend.copy_page, False, None, 1024))
     assert run(engine, first, second)[1][-1].result == expected
     assert engine.scheduler.preemptions
 
 
 def test_a_forget_zeroes_the_cache_and_the_buffers_and_changes_no_logit(engine, eager):
     runner, backend = engine.runner, engine.runner.backend
-    runner.forget(set())
+    runner.clear_caches(set())
     backend._cache.zero_()
     alone(runner, "pe", tokens(3, seed=1))
     assert runner.open(0, "hpi", PROMPT) == 0
     runner.forward([Chunk(0, 0, PROMPT[:-1], 0)])
-    runner.forget({0})
+    runner.clear_caches({0})
     assert backend._cache.transpose(0, 1).flatten(1).any(1).sum() == 2
     assert torch.equal(runner.forward([Chunk(0, len(PROMPT) - 1, PROMPT[-1:], 1)]).cpu(), eager["hpi"][-1:])
     runner.close(0)
@@ -160,7 +162,9 @@ def test_a_forget_zeroes_the_cache_and_the_buffers_and_changes_no_logit(engine, 
 def test_adapters_that_come_and_go_in_mid_sequence_change_no_logit(base, engine, eager, rank, records_again):
     settings, lineup = describe(base, {"hpi": base.parent / "hpi"}, quantization="none")
     runner, sources, recorded = engine.runner, resolve_sources(settings, lineup), engine.runner.backend.steps
-    again = read_adapter(covered(sources)[0], Checkpoint(settings, sources, tied=True), "hpi", sources.adapters["hpi"])
+    again = read_adapter(
+        supported_spec(sources)[0], Checkpoint(settings, sources, tied=True), "hpi", sources.adapters["hpi"]
+    )
     wide = ones(runner.spec, rank)
     runner.pages.clear()
     runner.open(0, "pe", PROMPT)
@@ -186,19 +190,19 @@ def test_a_layer_takes_ten_launches(engine):
 
 def test_the_runners_note_names_a_tile_that_the_card_may_not_use(base, engine, monkeypatch):
     settings, lineup = describe(base, {}, backend="triton", device=guards.DEVICE.type)
-    monkeypatch.setattr(choice, "require_trial", lambda *_: None)
-    monkeypatch.setattr(choice, "load_fast_runner", lambda *_: (engine.runner, SelfCheck(0, True)))
-    monkeypatch.setattr(engine.runner.backend.multiply, "_refused", refused := set())
-    assert choice.choose_runner(settings, sources := resolve_sources(settings, lineup))[1] is None
+    monkeypatch.setattr(selection, "require_trial", lambda *_: None)
+    monkeypatch.setattr(selection, "load_fast_runner", lambda *_: (engine.runner, SelfCheckResult(0, True)))
+    monkeypatch.setattr(engine.runner.backend.multiply, "_rejected", refused := set())
+    assert selection.choose_runner(settings, sources := resolve_sources(settings, lineup))[1] is None
     refused.add(((), tiles.TILES[None]))
-    assert "tiles of 128 rows round differently" in choice.choose_runner(settings, sources)[1]
+    assert "tiles of 128 rows round differently" in selection.choose_runner(settings, sources)[1]
 
 
 def test_no_kernel_is_given_a_tensor_that_was_left_on_the_host(base, monkeypatch):
     """The meta device stands in for a GPU: it computes nothing, but refuses to mix its tensors with the CPU's."""
     settings, lineup = describe(base, {}, quantization="none")
     sources = dataclasses.replace(resolve_sources(settings, lineup), device="meta")
-    spec, devices = covered(sources)[1], set()
+    spec, devices = supported_spec(sources)[1], set()
     adapter = ones(spec, 2)
     monkeypatch.setattr(torch, "equal", lambda *_: True)
     with guards.intercepted(lambda _, args: devices.update(each.device.type for each in args if torch.is_tensor(each))):
@@ -208,7 +212,7 @@ def test_no_kernel_is_given_a_tensor_that_was_left_on_the_host(base, monkeypatch
         backend.copy_page(0, 1)
         backend.zero_pages([0])
         backend.zero_step(batch)
-        batch.fill([Placed(Chunk(0, 0, PROMPT, 3), 1, [1, 0])])
+        batch.fill([PlacedChunk(Chunk(0, 0, PROMPT, 3), 1, [1, 0])])
         assert backend.run(batch).shape == (3, spec.vocabulary)
     assert devices == {"meta"}
 

@@ -13,9 +13,9 @@ from tests.worker.engine.backends.triton import guards
 from tests.worker.engine.decode.test_drafts import NOTE, ROOMY, SCHEMA, outcome
 from workup.errors import JobError
 from workup_worker.engine.backends.triton import sampling
-from workup_worker.engine.decode.draws import Draws
 from workup_worker.engine.decode.host_sampling import sample_on_host
 from workup_worker.engine.decode.sampler import Sampler
+from workup_worker.engine.decode.sampling_batch import SamplingBatch
 from workup_worker.engine.types import Chunk
 
 pytestmark = pytest.mark.cuda
@@ -25,7 +25,7 @@ VOCABULARY = SimpleNamespace(size=SIZE, eos=[7], pieces=[b""] * (SIZE + 40))
 
 def on_device(logits, chunks):
     with guards.guarded():
-        return sampling.sample(torch.tensor(logits, device=guards.DEVICE), Draws(chunks))
+        return sampling.sample(torch.tensor(logits, device=guards.DEVICE), SamplingBatch(chunks))
 
 
 def tokens(sample, logits, *options):
@@ -79,4 +79,4 @@ def test_whole_jobs_with_grammars_penalties_and_drafts_are_the_hosts(mistral_tok
     found = run(engine, *jobs)
     assert list(map(outcome, found)) == list(map(outcome, run(babbles(mistral_tokenizer), *jobs)))
     assert found[4][-1].result.cut
-    assert any(chunk.wanted > 1 for step in engine.runner.steps for chunk in step)
+    assert any(chunk.logit_rows > 1 for step in engine.runner.steps for chunk in step)

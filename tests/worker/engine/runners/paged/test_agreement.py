@@ -18,9 +18,9 @@ from tests.support.models import (
 )
 from workup.errors import SetupError
 from workup_worker.engine.loading.sources import resolve_sources
-from workup_worker.engine.runners.choice import choose_runner
 from workup_worker.engine.runners.paged.selfcheck import logit_error
 from workup_worker.engine.runners.plain import PlainRunner, load_plain_model
+from workup_worker.engine.runners.selection import choose_runner
 from workup_worker.engine.types import Chunk
 
 ROUNDING = 0.025

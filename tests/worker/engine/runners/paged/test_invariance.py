@@ -17,13 +17,13 @@ from transformers import AutoConfig
 from tests.support import ROOT
 from tests.support.models import BACKENDS, STAGES, alone, describe, load, make_adapter, make_base, siblings, tokens
 from workup_worker.engine import models
-from workup_worker.engine.backends.cpu.team import Team
-from workup_worker.engine.backends.interface import ROWS, Batch, Placed
+from workup_worker.engine.backends.cpu.thread_pool import KernelThreadPool
+from workup_worker.engine.backends.interface import MAX_STEP_TOKENS, Batch, PlacedChunk
 from workup_worker.engine.backends.torch import backend as twins
 from workup_worker.engine.loading.checkpoint import Checkpoint
 from workup_worker.engine.loading.sources import resolve_sources
 from workup_worker.engine.models.weights import Model
-from workup_worker.engine.runners.paged.pages import Pages
+from workup_worker.engine.runners.paged.pages import PageAllocator
 from workup_worker.engine.runners.paged.selfcheck import same_bytes
 from workup_worker.engine.types import Chunk
 
@@ -39,7 +39,7 @@ def feed_in_any_order(runner, jobs, random):
             at[job] = runner.open(job, *jobs[job])
         chunks, right = [], []
         for job in random.sample(list(at), random.randint(1, len(at))):
-            part = jobs[job][1][at[job] : at[job] + random.choice((1, 1, 2, 5, 7, 31, 64, ROWS // 8 - 8))]
+            part = jobs[job][1][at[job] : at[job] + random.choice((1, 1, 2, 5, 7, 31, 64, MAX_STEP_TOKENS // 8 - 8))]
             ends = at[job] + len(part) == len(jobs[job][1])
             fed = part + tokens(random.randint(0, 8) * ends, job)
             chunks.append(Chunk(job, at[job], fed, random.choice((0, 1, len(fed)))))
@@ -48,7 +48,7 @@ def feed_in_any_order(runner, jobs, random):
         logits = iter(runner.forward(chunks).cpu())
         for chunk, count in zip(chunks, right, strict=True):
             job, end = chunk.sequence, chunk.start + len(chunk.tokens)
-            rows[job] |= {position: next(logits) for position in range(end - chunk.wanted, end)}
+            rows[job] |= {position: next(logits) for position in range(end - chunk.logit_rows, end)}
             at[job] += count
             if at[job] == len(jobs[job][1]):
                 runner.close(job)
@@ -118,7 +118,9 @@ def test_the_number_of_threads_changes_no_byte(tiny_mistral, monkeypatch):
     for threads in (1, 2, 5):
         monkeypatch.setattr("workup_worker.engine.backends.cpu.backend.count_threads", lambda count=threads: count)
         runner = load(tiny_mistral, siblings(tiny_mistral))
-        assert isinstance(runner.backend.team, Team) and runner.backend.team.threads == threads
+        assert (
+            isinstance(runner.backend.thread_pool, KernelThreadPool) and runner.backend.thread_pool.threads == threads
+        )
         found.append(alone(runner, "ddx", tokens(300)))
     assert same_bytes(found[0], found[1]) and same_bytes(found[0], found[2])
 
@@ -178,7 +180,7 @@ def test_the_twins_leave_no_operand_behind_on_the_cpu(tiny_mistral):
     backend = twins.TorchBackend(Model(spec, Checkpoint(settings, sources, tied=False), [{}]))
     backend.allocate(2, batch := Batch(1, 70, backend.run_tokens), torch.ones(70, 2, spec.head_size // 2))
     backend.copy_page(0, 1)
-    batch.fill([Placed(Chunk(0, 0, tokens(70), 3), 0, [1, 0])])
+    batch.fill([PlacedChunk(Chunk(0, 0, tokens(70), 3), 0, [1, 0])])
     logits = backend.run(batch)
     assert (logits.device.type, logits.shape) == ("meta", (3, spec.vocabulary))
 
@@ -188,7 +190,7 @@ def test_a_window_frees_its_pages_and_changes_no_byte(tmp_path, backend):
     base, prompt = make_base(tmp_path, sliding_window=70), tokens(700)
     runner = load(base, {}, backend, prefix_reuse=False)
     expected = alone(runner, None, prompt)
-    runner.pages = Pages(4, runner.backend.copy_page, False, runner.spec.window, step_tokens=100)
+    runner.pages = PageAllocator(4, runner.backend.copy_page, False, runner.spec.window, step_tokens=100)
     runner.open(0, None, prompt)
     for start in range(0, 700, 100):
         assert runner.grow(0, start, start + 100)

@@ -18,7 +18,7 @@ from workup_worker.engine.backends.cpu.backend import CpuBackend
 from workup_worker.engine.loading import reference
 from workup_worker.engine.loading.checkpoint import Checkpoint
 from workup_worker.engine.loading.sources import resolve_sources
-from workup_worker.engine.loading.stash import Stash
+from workup_worker.engine.loading.tensor_cache import TensorCache
 from workup_worker.engine.models import Lora
 from workup_worker.engine.runners.paged import load as loading
 from workup_worker.engine.runners.paged.selfcheck import same_bytes
@@ -49,7 +49,7 @@ def test_damaged_weights_on_disk_are_made_again(tmp_path, damage):
 
 def test_a_write_that_was_cut_off_is_neither_read_nor_left_behind(tmp_path):
     (tmp_path / "entry.partial").write_bytes(b"half of an entr")
-    assert Stash(tmp_path).fetch("entry", lambda: {"x": torch.ones(3)})["x"].tolist() == [1, 1, 1]
+    assert TensorCache(tmp_path).get_or_create("entry", lambda: {"x": torch.ones(3)})["x"].tolist() == [1, 1, 1]
     assert [file.name for file in tmp_path.iterdir()] == ["entry"]
 
 
@@ -153,8 +153,8 @@ def test_the_self_check_notices_a_weak_adapter_that_is_not_applied_in_full(
 
 
 def test_a_self_check_is_repeated_only_if_something_has_changed_or_it_has_failed_since(tmp_path, monkeypatch):
-    base, checks, check = make_base(tmp_path), [], loading.check
-    monkeypatch.setattr(loading, "check", lambda *given: checks.append(1) or check(*given))
+    base, checks, check = make_base(tmp_path), [], loading.run_self_check
+    monkeypatch.setattr(loading, "run_self_check", lambda *given: checks.append(1) or check(*given))
     adapters = {"hpi": make_adapter(base, tmp_path / "hpi")}
     for slots in (1, 4):
         load(base, adapters, slots=slots)
@@ -166,7 +166,7 @@ def test_a_self_check_is_repeated_only_if_something_has_changed_or_it_has_failed
     monkeypatch.setattr(CpuBackend, "run", lambda self, batch: by_batch(run(self, batch), batch))
     sources = resolve_sources(settings, lineup)
     faults = [
-        loading.load_fast_runner(settings, sources, BACKENDS["cpu"], anew)[1].fault for anew in (False, True, False)
+        loading.load_fast_runner(settings, sources, BACKENDS["cpu"], force)[1].fault for force in (False, True, False)
     ]
     assert list(map(bool, faults)) == [False, True, True]
 
@@ -196,7 +196,7 @@ def test_a_cached_start_imports_neither_peft_nor_bitsandbytes(tiny_mistral):
 def test_quantised_scales_are_read_as_bitsandbytes_reads_them(tiny_mistral):
     settings, lineup = describe(tiny_mistral, {})
     weights, name = Checkpoint(settings, resolve_sources(settings, lineup), tied=False), "model.layers.0.mlp.up_proj"
-    scales, parts = weights.matrix(name).scales, weights.stash.find(name)
+    scales, parts = weights.matrix(name).scales, weights.tensor_cache.get(name)
     del parts[f"{name}.weight"]
     state = functional.QuantState.from_dict(parts, torch.device("cpu"))
     assert same_bytes(scales.flatten(), functional.dequantize_blockwise(state.absmax, state.state2) + state.offset)

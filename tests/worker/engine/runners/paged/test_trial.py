@@ -11,13 +11,13 @@ from structlog.testing import capture_logs
 
 from tests.support.models import describe
 from workup_worker.engine import load_engine
-from workup_worker.engine.backends import BACKENDS, Entry
+from workup_worker.engine.backends import BACKENDS, BackendEntry
 
 FAILING = """
 import os
-from workup_worker.engine.backends import Entry
+from workup_worker.engine.backends import BackendEntry
 
-class Failing(Entry):
+class Failing(BackendEntry):
     def build(self, model):
         {}
 """
@@ -37,7 +37,7 @@ def start(base, **changes):
 
 
 def test_a_pass_is_kept_and_the_back_end_is_then_used_at_any_slots(tiny_mistral, monkeypatch, children):
-    monkeypatch.setitem(BACKENDS, "cpu", dataclasses.replace(BACKENDS["cpu"], tried_on=("cpu",)))
+    monkeypatch.setitem(BACKENDS, "cpu", dataclasses.replace(BACKENDS["cpu"], trial_devices=("cpu",)))
     for slots in (1, 4):
         info = start(tiny_mistral, slots=slots)
         assert (info.backend, info.runner_note, children()) == ("cpu", None, 1)
@@ -64,8 +64,8 @@ def test_after_a_failure_the_worker_runs_another_way_and_remembers_only_a_kernel
 
     # The child then finds the weights ready.
     start(tiny_mistral)
-    monkeypatch.setitem(BACKENDS, "cpu", Failing("cpu", "CpuBackend", 1, ("cpu",), tried_on=("cpu",)))
-    monkeypatch.setitem(BACKENDS, "torch", Entry("torch", "TorchBackend", 1, ("cpu",), only_for_batches=True))
+    monkeypatch.setitem(BACKENDS, "cpu", Failing("cpu", "CpuBackend", 1, ("cpu",), trial_devices=("cpu",)))
+    monkeypatch.setitem(BACKENDS, "torch", BackendEntry("torch", "TorchBackend", 1, ("cpu",), only_for_batches=True))
     with capture_logs() as logged:
         first = start(tiny_mistral, slots=4)
     assert (first.backend, first.slots, children()) == ("torch", 4, 1)

@@ -2,9 +2,9 @@
 
 import torch
 
-from workup_worker.engine.models import Unsuited
+from workup_worker.engine.models import Unsupported
 
 
 def require(device: torch.device) -> None:
     if device.type != "cpu":
-        raise Unsuited(f"it does not run on {device}")
+        raise Unsupported(f"it does not run on {device}")

@@ -19,26 +19,26 @@ class Projection(NamedTuple):
     phase: int
 
 
-class Packed(NamedTuple):
+class PackedAdapter(NamedTuple):
     arena: Arena
     # One LORA record for each projection.
     loras: np.ndarray
 
 
-class Adapters:
+class AdapterTable:
     def __init__(self, phases: np.ndarray, projections: list[Projection]) -> None:
         self._phases, self._projections = phases, projections
         self._empty = self.pack({})
-        self._placed: dict[int, Packed] = {}
+        self._placed: dict[int, PackedAdapter] = {}
 
-    def pack(self, adapter: Adapter) -> Packed:
+    def pack(self, adapter: Adapter) -> PackedAdapter:
         arena = Arena()
         loras = [
             pack_lora(arena, loras_of(adapter, each.linears), each.tiles, each.gated) for each in self._projections
         ]
-        return Packed(arena, np.array(loras, records.LORA))
+        return PackedAdapter(arena, np.array(loras, records.LORA))
 
-    def place(self, changes: dict[int, Packed | None]) -> np.ndarray:
+    def place(self, changes: dict[int, PackedAdapter | None]) -> np.ndarray:
         """Returns the phases to run from now on.
 
         They are a new table, because a late thread may still read the old one.

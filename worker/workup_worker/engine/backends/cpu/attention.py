@@ -9,25 +9,25 @@ from typing import Any
 
 import numpy as np
 
-from .layers import capped, run_at
-from .tiles import DENSE_BLOCK, INPUT_ROW, SUM_ROW, add_dense
+from .layers import run_at, soft_cap
+from .matmul import DENSE_BLOCK, INPUT_ROW, SUM_ROW, add_dense
 from .vectors import (
     exp2,
-    floats,
-    halves,
-    integers,
-    keep,
+    float32_array,
+    int64_array,
     kernel,
-    largest,
     load,
+    mask_lanes,
+    reduce_max,
+    reduce_sum,
     splat,
     store,
     store_bf16,
     to_bf16,
-    total,
+    uint16_array,
 )
 
-_NEVER = -1e30
+_MASKED_SCORE = -1e30
 
 
 def scratch_bytes(rows: int, head_size: int) -> int:
@@ -38,10 +38,14 @@ def scratch_bytes(rows: int, head_size: int) -> int:
 def _rotate(step: Any, phase: Any, source: int, position: int, target: int) -> None:
     """Applies the optional head norm and the rotary embedding. `target` must have room for two heads."""
     half = step.head_size // 2
-    before, after = floats(source), floats(target)
-    turn = floats(step.turns + (phase.angles * step.positions + position) * step.head_size * 4)
+    before, after = float32_array(source), float32_array(target)
+    turn = float32_array(step.rope_table + (phase.rope_index * step.positions + position) * step.head_size * 4)
     if phase.weights:
-        squares, normed, weights = np.float32(0), floats(target + step.head_size * 4), floats(phase.weights)
+        squares, normed, weights = (
+            np.float32(0),
+            float32_array(target + step.head_size * 4),
+            float32_array(phase.weights),
+        )
         for i in range(step.head_size):
             squares += before[i] * before[i]
         scale = np.float32(1 / np.sqrt(squares / step.head_size + phase.epsilon))
@@ -59,7 +63,7 @@ def _rotate(step: Any, phase: Any, source: int, position: int, target: int) -> N
 
 
 @kernel
-def remember(step: Any, phase: Any, view: Any, task: int, scratch: int) -> None:
+def write_kv(step: Any, phase: Any, view: Any, task: int, scratch: int) -> None:
     """Writes rotated keys, and values, into the cache."""
     # One task takes every run of its head, because two neighbouring positions share a word of memory, which two threads
     # must not write at once.
@@ -69,12 +73,12 @@ def remember(step: Any, phase: Any, view: Any, task: int, scratch: int) -> None:
         for token in range(run.rows):
             position = run.position + token
             source = phase.source + ((run.row + token) * step.qkv_width + task * size) * 4
-            page = step.cache + integers(run.pages)[position >> 6] * step.page_bytes
+            page = step.cache + int64_array(run.pages)[position >> 6] * step.page_bytes
             start, slot = page + phase.kv + task * 2 * blocks * DENSE_BLOCK, position & 63
             _rotate(step, phase, source + step.key_column * 4, position, scratch)
-            keys, key = halves(start + slot * 4), floats(scratch)
-            values = halves(start + blocks * DENSE_BLOCK + (slot >> 1) * 256)
-            value = floats(source + step.value_column * 4)
+            keys, key = uint16_array(start + slot * 4), float32_array(scratch)
+            values = uint16_array(start + blocks * DENSE_BLOCK + (slot >> 1) * 256)
+            value = float32_array(source + step.value_column * 4)
             for i in range(size):
                 keys[(i >> 1) * 128 + (i & 1)] = to_bf16(key[i])
                 at = (i >> 6) * (DENSE_BLOCK // 2) + (i & 63) * 2
@@ -95,7 +99,7 @@ def attend(step: Any, phase: Any, view: Any, task: int, scratch: int) -> None:
     scores = outputs + blocks * rows * SUM_ROW
     totals = scores + rows * SUM_ROW
     weights = totals + rows * SUM_ROW
-    peaks = floats(weights + rows * INPUT_ROW)
+    peaks = float32_array(weights + rows * INPUT_ROW)
     turned = weights + rows * (INPUT_ROW + 4)
 
     scale = splat(phase.scale)
@@ -108,9 +112,9 @@ def attend(step: Any, phase: Any, view: Any, task: int, scratch: int) -> None:
             store(outputs + (block * rows + row) * SUM_ROW, splat(0.0))
         store(scores + row * SUM_ROW, splat(0.0))
         store(totals + row * SUM_ROW, splat(0.0))
-        peaks[row] = _NEVER
+        peaks[row] = _MASKED_SCORE
 
-    last, pages = run.position + run.rows - 1, integers(run.pages)
+    last, pages = run.position + run.rows - 1, int64_array(run.pages)
     offset = step.cache + phase.kv + head * 2 * blocks * DENSE_BLOCK
     for page in range(max(0, run.position - phase.window + 1) >> 6, (last >> 6) + 1):
         keys = offset + pages[page] * step.page_bytes
@@ -123,9 +127,9 @@ def attend(step: Any, phase: Any, view: Any, task: int, scratch: int) -> None:
             low = high - phase.window + 1
             for row in range(token * group, (token + 1) * group):
                 score = load(scores + row * SUM_ROW)
-                score = keep(capped(score, phase.cap) if phase.cap else score, low, high, _NEVER)
+                score = mask_lanes(soft_cap(score, phase.cap) if phase.cap else score, low, high, _MASKED_SCORE)
                 store(scores + row * SUM_ROW, splat(0.0))
-                peak = largest(score)
+                peak = reduce_max(score)
                 if peak > peaks[row]:
                     fade = exp2(splat(peaks[row] - peak))
                     peaks[row] = peak
@@ -133,7 +137,7 @@ def attend(step: Any, phase: Any, view: Any, task: int, scratch: int) -> None:
                     for block in range(blocks + 1):
                         at = outputs + ((block + (block == blocks)) * rows + row) * SUM_ROW
                         store(at, load(at) * fade)
-                weight = keep(exp2(score - splat(peaks[row])), low, high, 0.0)
+                weight = mask_lanes(exp2(score - splat(peaks[row])), low, high, 0.0)
                 store(totals + row * SUM_ROW, load(totals + row * SUM_ROW) + weight)
                 store_bf16(weights + row * INPUT_ROW, weight)
         for block in range(blocks):
@@ -141,7 +145,7 @@ def attend(step: Any, phase: Any, view: Any, task: int, scratch: int) -> None:
             add_dense(outputs + block * rows * SUM_ROW, weights, values + at, following + at, rows, pairs)
 
     for row in range(rows):
-        share = np.float32(1) / total(load(totals + row * SUM_ROW))
+        share = np.float32(1) / reduce_sum(load(totals + row * SUM_ROW))
         column = (head * group + row % group) * size
         target = phase.target + (run.place + row // group) * INPUT_ROW
         for block in range(blocks):
@@ -150,4 +154,6 @@ def attend(step: Any, phase: Any, view: Any, task: int, scratch: int) -> None:
                 store_bf16(target + (first >> 6) * view.rows * INPUT_ROW, load(output) * splat(share))
                 continue
             for i in range(first, min(first + 64, column + size)):
-                halves(target)[(i >> 6) * view.rows * 64 + (i & 63)] = to_bf16(floats(output)[i - first] * share)
+                uint16_array(target)[(i >> 6) * view.rows * 64 + (i & 63)] = to_bf16(
+                    float32_array(output)[i - first] * share
+                )

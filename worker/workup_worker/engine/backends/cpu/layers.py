@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from . import records
-from .integers import IN_INTEGERS, ROUNDED_ROW, add_rounded, round_row
+from .int16_matmul import ROUNDED_ROW, USE_INT16, add_rounded, round_row
+from .matmul import DENSE_BLOCK, INPUT_ROW, NARROW_BLOCK, NF4_BLOCK, SUM_ROW, add_dense, add_narrow, add_nf4
 from .records import ADD, GATED, LOGITS, NORM_ROWS, TASK_ROWS
-from .tiles import DENSE_BLOCK, INPUT_ROW, NARROW_BLOCK, NF4_BLOCK, SUM_ROW, add_dense, add_narrow, add_nf4
-from .vectors import exp2, kernel, load, record_reader, splat, store, store_bf16, total
+from .vectors import exp2, kernel, load, record_reader, reduce_sum, splat, store, store_bf16
 
 LOG2_E = math.log2(math.e)
 
@@ -17,7 +17,7 @@ lora_at, up_at, span_at, run_at = map(record_reader, (records.LORA, records.UP, 
 
 
 @kernel
-def capped(value: Any, cap: float) -> Any:
+def soft_cap(value: Any, cap: float) -> Any:
     """`cap * tanh(value / cap)`."""
     return splat(cap) - splat(2 * cap) / (splat(1.0) + exp2(value * splat(2 * LOG2_E / cap)))
 
@@ -26,7 +26,7 @@ def capped(value: Any, cap: float) -> Any:
 def store_input(step: Any, target: int, place: int, value: Any) -> None:
     """Stores one block of one row. The int16 copy is made here, while the row is still in this core's cache."""
     store_bf16(target + place * INPUT_ROW, value)
-    if IN_INTEGERS:
+    if USE_INT16:
         round_row(target + step.rounded + place * ROUNDED_ROW, target + place * INPUT_ROW)
 
 
@@ -40,7 +40,7 @@ def norm(step: Any, phase: Any, view: Any, task: int) -> None:
         for block in range(blocks):
             value = load(source + block * SUM_ROW)
             squares = squares + value * value
-        scale = splat(1 / np.sqrt(total(squares) / phase.width + phase.epsilon))
+        scale = splat(1 / np.sqrt(reduce_sum(squares) / phase.width + phase.epsilon))
         for block in range(blocks):
             value = load(source + block * SUM_ROW) * scale * load(phase.weights + block * SUM_ROW)
             if phase.finish == ADD:
@@ -102,7 +102,7 @@ def project(step: Any, phase: Any, view: Any, task: int, scratch: int) -> None:
             inputs = phase.source + (block * view.rows + first) * INPUT_ROW
             if phase.nf4:
                 weights = phase.weights + (tile * blocks + block) * NF4_BLOCK
-                if IN_INTEGERS:
+                if USE_INT16:
                     inputs = phase.source + step.rounded + (block * view.rows + first) * ROUNDED_ROW
                     add_rounded(sums, inputs, weights, weights + 4 * NF4_BLOCK, rows)
                 else:
@@ -128,6 +128,6 @@ def project(step: Any, phase: Any, view: Any, task: int, scratch: int) -> None:
             store_input(step, target, unit * view.rows + first + row, value)
         else:
             if phase.cap:
-                value = capped(value, phase.cap)
+                value = soft_cap(value, phase.cap)
             place = target + ((first + row) * phase.tiles + unit) * SUM_ROW
             store(place, load(place) + value * splat(phase.scale) if phase.finish == ADD else value)

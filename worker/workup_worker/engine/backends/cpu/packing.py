@@ -13,20 +13,20 @@ import torch
 from workup_worker.engine.models import Lora, Matrix
 
 from . import records
-from .integers import IN_INTEGERS
-from .team import CACHE_LINE, compiled
-from .tiles import NARROW_BLOCK, NF4_BLOCK, NF4_CODES
+from .int16_matmul import USE_INT16
+from .matmul import NARROW_BLOCK, NF4_BLOCK, NF4_CODES
+from .thread_pool import CACHE_LINE, compile_cached
 
 _SLAB_BYTES = 256 << 20
 # The most that one thread copies at a time, and how many such copies may wait.
 _COPY_BYTES, _WAITING_COPIES = 8 << 20, 8
 
 
-def whole_tiles(columns: int) -> int:
+def pad_to_tiles(columns: int) -> int:
     return -(-columns // 64) * 64
 
 
-def reserve(size: int) -> np.ndarray:
+def map_zeroed(size: int) -> np.ndarray:
     """Zeroed bytes, which take up memory only once they are written."""
     region = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
     with contextlib.suppress(AttributeError, OSError):
@@ -44,17 +44,17 @@ class Arena:
         self._pool: ThreadPoolExecutor | None = None
         self._copies = deque[Future[None]]()
 
-    def take(self, size: int) -> np.ndarray:
+    def allocate(self, size: int) -> np.ndarray:
         rounded = -(-size // CACHE_LINE) * CACHE_LINE
         if rounded > len(self._rest):
-            self._rest = reserve(max(rounded, _SLAB_BYTES))
+            self._rest = map_zeroed(max(rounded, _SLAB_BYTES))
             self._slabs.append(self._rest)
         taken, self._rest = self._rest[:size], self._rest[rounded:]
         self.size += rounded
         return taken
 
-    def keep(self, values: np.ndarray) -> np.ndarray:
-        kept = self.take(values.nbytes).view(values.dtype).reshape(values.shape)
+    def store(self, values: np.ndarray) -> np.ndarray:
+        kept = self.allocate(values.nbytes).view(values.dtype).reshape(values.shape)
         if self._pool is None:
             kept[...] = values
             return kept
@@ -105,7 +105,7 @@ def _interleave(source: Any, target: Any, parted: bool) -> None:
                     target[tile, block, 32 * pair + first + second] = word >> 16
 
 
-_interleave_codes = compiled(_interleave, "void(uint8[:, :, ::1], uint16[:, :, ::1], boolean)")
+_interleave_codes = compile_cached(_interleave, "void(uint8[:, :, ::1], uint16[:, :, ::1], boolean)")
 
 
 def matrix_tiles(matrix: Matrix) -> np.ndarray:
@@ -116,7 +116,7 @@ def matrix_tiles(matrix: Matrix) -> np.ndarray:
     codes = _pad(matrix.values.numpy(), 64).reshape(-1, 64, inputs // 2)
     scales = _pad(matrix.scales.numpy(), 64).reshape(len(codes), 64, -1)
     tiles = np.empty((len(codes), inputs // 64, NF4_BLOCK // 4), np.uint32)
-    _interleave_codes(codes, tiles.view(np.uint16), IN_INTEGERS)
+    _interleave_codes(codes, tiles.view(np.uint16), USE_INT16)
     tiles[:, :, NF4_CODES // 4 :] = scales.transpose(0, 2, 1).view(np.uint32)
     return tiles
 
@@ -126,7 +126,7 @@ def bias_tiles(matrix: Matrix) -> np.ndarray:
     return _pad(bias.numpy()[:, None], 64).reshape(-1, 64)
 
 
-def join(parts: list[np.ndarray], gated: bool) -> np.ndarray:
+def join_tiles(parts: list[np.ndarray], gated: bool) -> np.ndarray:
     """Joins the tiles of several projections: end to end, or alternating between a gate and its up projection."""
     return np.stack(parts, 1).reshape(-1, *parts[0].shape[1:]) if gated else np.concatenate(parts)
 
@@ -138,10 +138,10 @@ def pack_lora(arena: Arena, loras: list[Lora | None], tiles: list[int], gated: b
         table = np.zeros(count, records.UP)
         if lora is not None:
             down = dense_tiles(lora.down, 16)
-            start = arena.keep(dense_tiles(lora.up)).ctypes.data
+            start = arena.store(dense_tiles(lora.up)).ctypes.data
             table["weights"] = start + np.arange(count) * len(down) * NARROW_BLOCK
             table["first"], table["ranks"] = sum(map(len, downs)), len(down)
             downs.append(down)
         ups.append(table)
-    down_address = arena.keep(np.concatenate(downs)).ctypes.data if downs else 0
-    return down_address, sum(map(len, downs)), arena.keep(join(ups, gated)).ctypes.data
+    down_address = arena.store(np.concatenate(downs)).ctypes.data if downs else 0
+    return down_address, sum(map(len, downs)), arena.store(join_tiles(ups, gated)).ctypes.data

@@ -6,11 +6,11 @@ Activations that feed a product are "blocked": bfloat16 [width / 64][rows][64].
 
 import numpy as np
 
-NORM, SHRINK, PROJECT, REMEMBER, ATTEND, GATHER, ROUND = range(7)
+NORM, SHRINK, PROJECT, WRITE_KV, ATTEND, GATHER, ROUND = range(7)
 # What a projection does with its sums. GATED takes tiles in pairs, gate then up, and writes blocked rows.
 STORE, ADD, GATED, LOGITS = range(4)
 # The two views of a step's rows. From the last layer's attention on, only the rows that need logits are computed.
-ALL, WANTED = range(2)
+ALL_ROWS, LOGIT_ROWS = range(2)
 
 # The most rows in one task, which keeps its sums in the first-level cache.
 TASK_ROWS = 96
@@ -33,7 +33,7 @@ def _record(names: str, reals: str = "") -> np.dtype[np.void]:
 # cap: the soft cap on scores or logits, or 0.
 # weights: in a WRITE_KV or ATTEND phase, the weights of the norm on each head, or 0.
 PHASE = _record(
-    "kind scope source target weights nf4 bias width tiles finish loras ranks kv window rotary angles",
+    "kind scope source target weights nf4 bias width tiles finish loras ranks kv window rotary rope_index",
     "epsilon scale cubic cap",
 )
 # down: narrow blocks, [ranks][width / 64]. ups: an UP for each tile.
@@ -47,6 +47,6 @@ RUN = _record("row rows place position pages")
 VIEW = _record("rows spans span_count runs run_count")
 # rounded: the offset from blocked rows to their int16 copy.
 STEP = _record(
-    "phases phase_count threads counters scratch scratch_bytes views turns positions shrunk rounded logits "
+    "phases phase_count threads counters scratch scratch_bytes views rope_table positions shrunk rounded logits "
     "cache page_bytes heads kv_heads head_size qkv_width key_column value_column"
 )

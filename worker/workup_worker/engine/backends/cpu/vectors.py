@@ -36,7 +36,7 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, numba_type, FLOATS)
 
 
-def instruction(signature: Any) -> Callable[[Callable[..., Any]], Any]:
+def llvm_intrinsic(signature: Any) -> Callable[[Callable[..., Any]], Any]:
     """Makes a function of (builder, *values), which emits LLVM code, callable from a kernel."""
 
     def decorate(emit: Callable[..., Any]) -> Any:
@@ -75,16 +75,16 @@ def constant(kind: Any, value: float) -> Any:
     return ir.Constant(kind, [value] * kind.count)
 
 
-def pick(builder: Any, first: Any, second: Any, lanes: Any) -> Any:
+def shuffle(builder: Any, first: Any, second: Any, lanes: Any) -> Any:
     return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(I32, len(lanes)), list(lanes)))
 
 
-def spread(builder: Any, value: Any, lanes: int) -> Any:
+def broadcast(builder: Any, value: Any, lanes: int) -> Any:
     one = builder.insert_element(ir.Constant(ir.VectorType(value.type, 1), None), value, I32(0))
-    return pick(builder, one, one, [0] * lanes)
+    return shuffle(builder, one, one, [0] * lanes)
 
 
-def fused(builder: Any, left: Any, right: Any, addend: Any) -> Any:
+def fused_multiply_add(builder: Any, left: Any, right: Any, addend: Any) -> Any:
     return call(builder, f"llvm.fmuladd.v{left.type.count}f32", left.type, left, right, addend)
 
 
@@ -92,9 +92,11 @@ def _larger(builder: Any, left: Any, right: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", left, right), left, right)
 
 
-def fold(builder: Any, value: Any, combine: Callable[[Any, Any], Any]) -> Any:
+def reduce_lanes(builder: Any, value: Any, combine: Callable[[Any, Any], Any]) -> Any:
     while (half := value.type.count // 2) > 0:
-        value = combine(pick(builder, value, value, range(half)), pick(builder, value, value, range(half, 2 * half)))
+        value = combine(
+            shuffle(builder, value, value, range(half)), shuffle(builder, value, value, range(half, 2 * half))
+        )
     return builder.extract_element(value, I32(0))
 
 
@@ -110,12 +112,12 @@ _define_operator(operator.truediv, "fdiv")
 
 
 def _array_of(item: Any, kind: Any) -> Any:
-    return instruction(types.CPointer(item)(types.int64))(lambda builder, address: pointer(builder, kind, address))
+    return llvm_intrinsic(types.CPointer(item)(types.int64))(lambda builder, address: pointer(builder, kind, address))
 
 
-floats = _array_of(types.float32, F32)
-halves = _array_of(types.uint16, I16)
-integers = _array_of(types.int64, I64)
+float32_array = _array_of(types.float32, F32)
+uint16_array = _array_of(types.uint16, I16)
+int64_array = _array_of(types.int64, I64)
 
 
 def record_reader(dtype: np.dtype[Any]) -> Any:
@@ -125,15 +127,15 @@ def record_reader(dtype: np.dtype[Any]) -> Any:
         return pointer(builder, ir.ArrayType(I8, dtype.itemsize), builder.add(address, builder.mul(index, size)))
 
     size = I64(dtype.itemsize)
-    return instruction(numba.from_dtype(dtype)(types.int64, types.int64))(locate)
+    return llvm_intrinsic(numba.from_dtype(dtype)(types.int64, types.int64))(locate)
 
 
-@instruction(vector(types.int64))
+@llvm_intrinsic(vector(types.int64))
 def load(builder: Any, address: Any) -> Any:
     return read(builder, FLOATS, address)
 
 
-@instruction(types.void(types.int64, vector))
+@llvm_intrinsic(types.void(types.int64, vector))
 def store(builder: Any, address: Any, value: Any) -> None:
     write(builder, value, address)
 
@@ -145,42 +147,42 @@ def _round(builder: Any, value: Any, same: Callable[[int], Any]) -> Any:
     return builder.lshr(builder.add(builder.add(bits, same(0x7FFF)), odd), same(16))
 
 
-@instruction(types.void(types.int64, vector))
+@llvm_intrinsic(types.void(types.int64, vector))
 def store_bf16(builder: Any, address: Any, value: Any) -> None:
     rounded = _round(builder, value, lambda number: constant(WORDS, number))
     write(builder, builder.trunc(rounded, ir.VectorType(I16, LANES)), address)
 
 
-@instruction(types.uint16(types.float32))
+@llvm_intrinsic(types.uint16(types.float32))
 def to_bf16(builder: Any, value: Any) -> Any:
     return builder.trunc(_round(builder, value, I32), I16)
 
 
-@instruction(vector(types.float32))
+@llvm_intrinsic(vector(types.float32))
 def splat(builder: Any, value: Any) -> Any:
-    return spread(builder, value, LANES)
+    return broadcast(builder, value, LANES)
 
 
-@instruction(types.float32(vector))
-def total(builder: Any, value: Any) -> Any:
-    return fold(builder, value, builder.fadd)
+@llvm_intrinsic(types.float32(vector))
+def reduce_sum(builder: Any, value: Any) -> Any:
+    return reduce_lanes(builder, value, builder.fadd)
 
 
-@instruction(types.float32(vector))
-def largest(builder: Any, value: Any) -> Any:
-    return fold(builder, value, lambda left, right: _larger(builder, left, right))
+@llvm_intrinsic(types.float32(vector))
+def reduce_max(builder: Any, value: Any) -> Any:
+    return reduce_lanes(builder, value, lambda left, right: _larger(builder, left, right))
 
 
-@instruction(vector(vector, types.int32, types.int32, types.float32))
-def keep(builder: Any, value: Any, first: Any, last: Any, other: Any) -> Any:
+@llvm_intrinsic(vector(vector, types.int32, types.int32, types.float32))
+def mask_lanes(builder: Any, value: Any, first: Any, last: Any, other: Any) -> Any:
     """Keeps the lanes from `first` to `last`, and sets the rest to `other`."""
     lane = ir.Constant(WORDS, list(range(LANES)))
-    after = builder.icmp_signed(">=", lane, spread(builder, first, LANES))
-    before = builder.icmp_signed("<=", lane, spread(builder, last, LANES))
-    return builder.select(builder.and_(after, before), value, spread(builder, other, LANES))
+    after = builder.icmp_signed(">=", lane, broadcast(builder, first, LANES))
+    before = builder.icmp_signed("<=", lane, broadcast(builder, last, LANES))
+    return builder.select(builder.and_(after, before), value, broadcast(builder, other, LANES))
 
 
-@instruction(vector(vector))
+@llvm_intrinsic(vector(vector))
 def exp2(builder: Any, value: Any) -> Any:
     """2 to the power of each lane, within 4 parts in a million, and exactly 1 at 0. Exponents are clamped to ±100."""
     low, high, shift = (constant(FLOATS, number) for number in (-100.0, 100.0, 1.5 * 2**23))
@@ -192,6 +194,6 @@ def exp2(builder: Any, value: Any) -> Any:
     terms = [constant(FLOATS, math.log(2) ** power / math.factorial(power)) for power in range(6)]
     result = terms.pop()
     while terms:
-        result = fused(builder, result, fraction, terms.pop())
+        result = fused_multiply_add(builder, result, fraction, terms.pop())
     exponent = builder.shl(builder.bitcast(shifted, WORDS), constant(WORDS, 23))
     return builder.bitcast(builder.add(builder.bitcast(result, WORDS), exponent), FLOATS)

@@ -13,11 +13,11 @@ import bitsandbytes
 import torch
 from torch.nn import functional
 
-from workup_worker.engine.backends.interface import PAGE, Batch, pages_for
+from workup_worker.engine.backends.interface import PAGE_TOKENS, Batch, pages_for
 from workup_worker.engine.decode.host_sampling import sample_on_host
-from workup_worker.engine.decode.sampler import Pick
+from workup_worker.engine.decode.sampler import SampledToken
 from workup_worker.engine.models import EMBEDDING, NF4_BLOCK, NF4_VALUES, Adapter, Lora, Matrix, Model, loras_of
-from workup_worker.engine.models.spec import Activation, Add, Attend, Gate, Linear, Norm
+from workup_worker.engine.models.spec import Activation, Attention, GatedActivation, Linear, Norm, ResidualAdd
 from workup_worker.engine.types import Chunk
 
 TILE = 64
@@ -28,7 +28,7 @@ def norm(rows: torch.Tensor, weight: torch.Tensor, epsilon: float) -> torch.Tens
     return functional.rms_norm(rows, weight.shape, weight, epsilon).bfloat16()
 
 
-def capped(values: torch.Tensor, cap: float | None) -> torch.Tensor:
+def soft_cap(values: torch.Tensor, cap: float | None) -> torch.Tensor:
     return cap * (values / cap).tanh() if cap else values
 
 
@@ -54,22 +54,22 @@ def activate(gates: torch.Tensor, ups: torch.Tensor, activation: Activation) -> 
     return (gates * (gates * (activation.linear + activation.cubic * gates * gates)).sigmoid() * ups).bfloat16()
 
 
-def rotate(heads: torch.Tensor, turns: torch.Tensor) -> torch.Tensor:
+def rotate(heads: torch.Tensor, rope_table: torch.Tensor) -> torch.Tensor:
     """Applies the rotary embedding `rope_table` [rows, 2, head_size / 2] to `heads` [rows, heads, head_size]."""
-    (first, second), cosines, sines = heads.chunk(2, -1), turns[:, :1], turns[:, 1:]
+    (first, second), cosines, sines = heads.chunk(2, -1), rope_table[:, :1], rope_table[:, 1:]
     return torch.cat((first * cosines - second * sines, second * cosines + first * sines), -1).bfloat16()
 
 
-def attend(queries: torch.Tensor, cached: torch.Tensor, step: Attend, end: int) -> torch.Tensor:
+def attend(queries: torch.Tensor, cached: torch.Tensor, operation: Attention, end: int) -> torch.Tensor:
     """queries [PAGE, heads, head_size] and cached [positions, 2, kv_heads, head_size], both up to position `end`."""
     positions = torch.arange(end - len(cached), end, device=queries.device)
-    distance = positions[-PAGE:, None] - positions
-    hidden = (distance < 0) | (distance >= (step.window or end))
+    distance = positions[-PAGE_TOKENS:, None] - positions
+    hidden = (distance < 0) | (distance >= (operation.window or end))
     keys, values = cached.float().permute(1, 2, 0, 3)  # [kv_heads, positions, head_size] each
     grouped = queries.float().transpose(0, 1).reshape(len(keys), -1, queries.shape[-1])
-    scores = capped(grouped @ keys.mT * step.scale, step.cap).view(-1, PAGE, len(cached))
+    scores = soft_cap(grouped @ keys.mT * operation.scale, operation.cap).view(-1, PAGE_TOKENS, len(cached))
     weights = scores.masked_fill_(hidden, -torch.inf).softmax(-1).view(len(keys), -1, len(cached))
-    return (weights @ values).view(-1, PAGE, queries.shape[-1]).transpose(0, 1).bfloat16()
+    return (weights @ values).view(-1, PAGE_TOKENS, queries.shape[-1]).transpose(0, 1).bfloat16()
 
 
 @dataclass(frozen=True)
@@ -91,16 +91,19 @@ class TorchBackend:
     def __init__(self, model: Model) -> None:
         spec, weights = model.spec, model.weights
         self._spec, self._device = spec, weights.device
-        self.page_bytes = spec.layers * PAGE * 2 * spec.kv_heads * spec.head_size * 2
-        self.traits: dict[str, Any] = {"dtype": "bfloat16"}
+        self.page_bytes = spec.layers * PAGE_TOKENS * 2 * spec.kv_heads * spec.head_size * 2
+        self.fingerprint_fields: dict[str, Any] = {"dtype": "bfloat16"}
         if self._device.type == "cuda":
-            self.traits |= {"gpu": torch.cuda.get_device_name(self._device), "cuda": torch.version.cuda}
+            self.fingerprint_fields |= {"gpu": torch.cuda.get_device_name(self._device), "cuda": torch.version.cuda}
         elif self._device.type == "cpu":
-            self.traits |= {"cpu_kernels": torch.backends.cpu.get_cpu_capability(), "threads": torch.get_num_threads()}
-        self._norms = {step: model.norm(step) for step in spec.norms}
+            self.fingerprint_fields |= {
+                "cpu_kernels": torch.backends.cpu.get_cpu_capability(),
+                "threads": torch.get_num_threads(),
+            }
+        self._norms = {operation: model.norm(operation) for operation in spec.norms}
         self._matrices: dict[Linear, Matrix] = {}
         self._loras: dict[Linear, dict[int, Lora]] = {linear: {} for linear in spec.linears}
-        for linears in (step.linears for step in spec.steps if not isinstance(step, Norm)):
+        for linears in (operation.linears for operation in spec.operations if not isinstance(operation, Norm)):
             self._matrices |= zip(linears, model.matrices(linears), strict=True)
         self.place_adapters(dict(enumerate(map(self.pack_adapter, model.adapters))))
         tables = {name: weights.tensor(name).clone() for name in {EMBEDDING, weights.head}}
@@ -117,16 +120,18 @@ class TorchBackend:
                 loras.pop(place, None)
                 loras |= {place: own[linear]} if own and linear in own else {}
 
-    def allocate(self, pages: int, batch: Batch, turns: torch.Tensor) -> None:
-        size = self._spec.layers, pages * PAGE, 2, self._spec.kv_heads, self._spec.head_size
+    def allocate(self, pages: int, batch: Batch, rope_table: torch.Tensor) -> None:
+        size = self._spec.layers, pages * PAGE_TOKENS, 2, self._spec.kv_heads, self._spec.head_size
         self._cache = torch.empty(size, dtype=torch.bfloat16, device=self._device)
-        self._turns = turns.unflatten(0, (len(self._spec.rotaries), -1))
+        self._rope_table = rope_table.unflatten(0, (len(self._spec.rope_kinds), -1))
 
     def copy_page(self, source: int, target: int) -> None:
-        self._cache.narrow(1, target * PAGE, PAGE).copy_(self._cache.narrow(1, source * PAGE, PAGE))
+        self._cache.narrow(1, target * PAGE_TOKENS, PAGE_TOKENS).copy_(
+            self._cache.narrow(1, source * PAGE_TOKENS, PAGE_TOKENS)
+        )
 
     def zero_pages(self, pages: list[int]) -> None:
-        self._cache.unflatten(1, (-1, PAGE)).index_fill_(1, torch.tensor(pages, device=self._device), 0)
+        self._cache.unflatten(1, (-1, PAGE_TOKENS)).index_fill_(1, torch.tensor(pages, device=self._device), 0)
 
     def zero_step(self, empty: Batch) -> None:
         """There is nothing to zero, because a step's tensors are freed when it ends."""
@@ -134,7 +139,7 @@ class TorchBackend:
     def run(self, batch: Batch) -> torch.Tensor:
         spec, tables, rows = self._spec, batch.tables, batch.rows
         embedded = self._embedding[torch.cat(list(self._tiles(tables.tokens, rows)))].float()
-        for places, embeddings in batch.given:
+        for places, embeddings in batch.prompt_embeddings:
             embedded[places] = embeddings.to(self._device)
         tiles = list((embedded * spec.embedding_multiplier).split(TILE))
         masks = [
@@ -142,38 +147,38 @@ class TorchBackend:
             for at, tile in zip(range(0, rows, TILE), self._tiles(tables.adapters, rows), strict=True)
         ]
         runs = [run for row, count, _ in tables.runs[: batch.runs].tolist() for run in self._runs(batch, row, count)]
-        turns = self._turns[:, tables.positions[:rows].tolist()].to(self._device)
+        rope_table = self._rope_table[:, tables.positions[:rows].tolist()].to(self._device)
         slots = torch.tensor(tables.slots[:rows].tolist(), device=self._device)
 
         inputs = tiles
-        for step in spec.steps[:-1]:
-            if isinstance(step, Norm):
-                inputs = [norm(tile, self._norms[step], step.epsilon) for tile in tiles]
+        for operation in spec.operations[:-1]:
+            if isinstance(operation, Norm):
+                inputs = [norm(tile, self._norms[operation], operation.epsilon) for tile in tiles]
                 continue
-            sums = [self._project(linear, inputs, masks) for linear in step.linears]
-            match step:
-                case Attend():
+            sums = [self._project(linear, inputs, masks) for linear in operation.linears]
+            match operation:
+                case Attention():
                     heads = [
                         torch.cat([self._normed(tile.unflatten(1, (-1, spec.head_size)), by) for tile in each])[:rows]
-                        for each, by in zip(sums, (*(step.head_norms or (None, None)), None), strict=True)
+                        for each, by in zip(sums, (*(operation.head_norms or (None, None)), None), strict=True)
                     ]
-                    inputs = self._attend(step, heads, turns[step.angles], slots, runs)
-                case Gate():
-                    inputs = [activate(gate, up, step.activation) for gate, up in zip(*sums, strict=True)]
-                case Add():
-                    added = [self._normed(tile, step.norm) * step.multiplier for tile in sums[0]]
+                    inputs = self._attend(operation, heads, rope_table[operation.rope_index], slots, runs)
+                case GatedActivation():
+                    inputs = [activate(gate, up, operation.activation) for gate, up in zip(*sums, strict=True)]
+                case ResidualAdd():
+                    added = [self._normed(tile, operation.norm) * operation.multiplier for tile in sums[0]]
                     tiles = [tile + more for tile, more in zip(tiles, added, strict=True)]
 
-        if not batch.wanted:
+        if not batch.logit_rows:
             return torch.empty(0, spec.vocabulary, device=self._device)
         final, last = torch.cat(tiles), spec.final_norm
-        wanted = self._tiles(tables.wanted, batch.wanted)
+        wanted = self._tiles(tables.logit_rows, batch.logit_rows)
         normed = [norm(final[tile], self._norms[last], last.epsilon) for tile in wanted]
-        return torch.cat([capped(functional.linear(tile, self._head).float(), spec.cap) for tile in normed])[
-            : batch.wanted
+        return torch.cat([soft_cap(functional.linear(tile, self._head).float(), spec.cap) for tile in normed])[
+            : batch.logit_rows
         ]
 
-    def sample(self, logits: torch.Tensor, chunks: list[Chunk]) -> list[Iterable[Pick]]:
+    def sample(self, logits: torch.Tensor, chunks: list[Chunk]) -> list[Iterable[SampledToken]]:
         return sample_on_host(logits.numpy(force=True), chunks)
 
     def _normed(self, rows: torch.Tensor, by: Norm | None) -> torch.Tensor:
@@ -193,15 +198,22 @@ class TorchBackend:
         ]
 
     def _attend(
-        self, step: Attend, heads: list[torch.Tensor], turns: torch.Tensor, slots: torch.Tensor, runs: list[_Run]
+        self,
+        operation: Attention,
+        heads: list[torch.Tensor],
+        rope_table: torch.Tensor,
+        slots: torch.Tensor,
+        runs: list[_Run],
     ) -> list[torch.Tensor]:
-        queries, keys = (rotate(each, turns) if step.rotary else each.bfloat16() for each in heads[:2])
-        cache, outputs = self._cache[step.layer], []
+        queries, keys = (rotate(each, rope_table) if operation.rotary else each.bfloat16() for each in heads[:2])
+        cache, outputs = self._cache[operation.layer], []
         cache[slots] = torch.stack((keys, heads[2].bfloat16()), 1)
         for run in runs:
             end = len(run.slots)
-            first = max(0, end - PAGE + 1 - step.window) // PAGE * PAGE if step.window else 0
-            mixed = attend(queries[run.queries], cache[run.slots[first:]], step, end)
+            first = (
+                max(0, end - PAGE_TOKENS + 1 - operation.window) // PAGE_TOKENS * PAGE_TOKENS if operation.window else 0
+            )
+            mixed = attend(queries[run.queries], cache[run.slots[first:]], operation, end)
             outputs.append(mixed[run.places])
         return list(functional.pad(torch.cat(outputs).flatten(1), (0, 0, 0, -len(slots) % TILE)).split(TILE))
 
@@ -212,10 +224,14 @@ class TorchBackend:
         # A position that no token of the run can see is replaced by one that it can see, because its page may belong to
         # another job by now.
         seen = max(0, start - self._spec.window + 1) if self._spec.window else 0
-        positions = torch.arange(len(pages) * PAGE).clamp(seen, last)
-        slots = (pages[positions // PAGE] * PAGE + positions % PAGE).to(self._device)
+        positions = torch.arange(len(pages) * PAGE_TOKENS).clamp(seen, last)
+        slots = (pages[positions // PAGE_TOKENS] * PAGE_TOKENS + positions % PAGE_TOKENS).to(self._device)
         rows = (row + (positions - start).clamp(min=0)).to(self._device)
         return [
-            _Run(rows[at : at + PAGE], slice(max(0, start - at), min(PAGE, last + 1 - at)), slots[: at + PAGE])
-            for at in range(start // PAGE * PAGE, last + 1, PAGE)
+            _Run(
+                rows[at : at + PAGE_TOKENS],
+                slice(max(0, start - at), min(PAGE_TOKENS, last + 1 - at)),
+                slots[: at + PAGE_TOKENS],
+            )
+            for at in range(start // PAGE_TOKENS * PAGE_TOKENS, last + 1, PAGE_TOKENS)
         ]

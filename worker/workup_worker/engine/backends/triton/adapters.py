@@ -11,7 +11,7 @@ import triton
 
 from workup_worker.engine.models import Lora
 
-from .packing import Layer
+from .packing import PackedLayer
 
 # An adapter's rank is padded to a multiple of this, the depth of one tensor-core product.
 RANK_STEP = 16
@@ -19,7 +19,7 @@ RANK_STEP = 16
 # address of bfloat16 [ALL_RANKS, inputs], and UP is the address of [outputs, RANK]. An entry of zeros adds nothing.
 ENTRY = DOWN, UP, RANK, ALL_RANKS = range(4)
 # The buffers start with room for this many adapters, of this rank. Exceeding either reallocates them.
-_PLACES, _RANK = 64, 64
+_INITIAL_ADAPTERS, _INITIAL_RANK = 64, 64
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Schedule:
     adapters_last: bool = True
 
 
-class Inputs(NamedTuple):
+class MatmulInputs(NamedTuple):
     """What a matmul reads."""
 
     # Bfloat16 [rows, width].
@@ -47,7 +47,7 @@ class Inputs(NamedTuple):
     schedule: Schedule
 
 
-class Packed(NamedTuple):
+class PackedAdapter(NamedTuple):
     """One adapter, on the device."""
 
     weights: torch.Tensor
@@ -61,7 +61,7 @@ def span_of(width: int) -> int:
     return min(triton.next_power_of_2(width), 256 if width <= 4096 else 512)
 
 
-def pack_adapter(layers: list[Layer], loras: list[list[Lora | None]]) -> Packed:
+def pack_adapter(layers: list[PackedLayer], loras: list[list[Lora | None]]) -> PackedAdapter:
     """`loras` has what the adapter adds to each layer's matrices."""
     ranks = [max(len(each.down) + -len(each.down) % RANK_STEP if each else 0 for each in own) for own in loras]
     sizes = [
@@ -80,18 +80,18 @@ def pack_adapter(layers: list[Layer], loras: list[list[Lora | None]]) -> Packed:
     addresses = [half.data_ptr() for half in weights.split(sizes)]
     all_ranks = [len(layer.columns) * rank for layer, rank in zip(layers, ranks, strict=True)]
     entries = torch.tensor([addresses[::2], addresses[1::2], ranks, all_ranks]).T
-    return Packed(weights, entries.to(device), max(ranks))
+    return PackedAdapter(weights, entries.to(device), max(ranks))
 
 
-class Adapters:
-    def __init__(self, layers: list[Layer], rows: int) -> None:
+class AdapterTable:
+    def __init__(self, layers: list[PackedLayer], rows: int) -> None:
         """For steps of up to `rows` rows."""
         self._layers, self._rows = layers, rows
-        self._placed: dict[int, Packed] = {}
+        self._placed: dict[int, PackedAdapter] = {}
         self.schedule = Schedule()
-        self._allocate(_PLACES, _RANK)
+        self._allocate(_INITIAL_ADAPTERS, _INITIAL_RANK)
 
-    def place(self, changes: dict[int, Packed | None]) -> bool:
+    def place(self, changes: dict[int, PackedAdapter | None]) -> bool:
         """None removes an adapter. Returns whether the buffers moved, which invalidates every recorded CUDA graph."""
         added = {place: packed for place, packed in changes.items() if packed}
         places = max([self._table.shape[1], *(triton.next_power_of_2(place + 1) for place in added)])
@@ -105,10 +105,12 @@ class Adapters:
             self._table[:, place], self._placed[place] = packed.entries, packed
         return moved
 
-    def inputs(self, index: int, values: torch.Tensor, adapters: torch.Tensor) -> Inputs:
+    def inputs(self, index: int, values: torch.Tensor, adapters: torch.Tensor) -> MatmulInputs:
         """Returns the inputs of the layer at that index. They are valid until the next layer's are written."""
         size = _shrunk_size(self._layers[index], len(values), self._rank)
-        return Inputs(values, adapters, self._table[index], self._shrunk[: size.numel()].view(size), self.schedule)
+        return MatmulInputs(
+            values, adapters, self._table[index], self._shrunk[: size.numel()].view(size), self.schedule
+        )
 
     def zero(self) -> None:
         self._shrunk.zero_()
@@ -122,5 +124,5 @@ class Adapters:
         self._table, self._shrunk, self._rank = table, shrunk, rank
 
 
-def _shrunk_size(layer: Layer, rows: int, rank: int) -> torch.Size:
+def _shrunk_size(layer: PackedLayer, rows: int, rank: int) -> torch.Size:
     return torch.Size((triton.cdiv(layer.inputs, span_of(layer.inputs)), rows, len(layer.columns) * rank))

@@ -11,18 +11,18 @@ import torch
 import triton
 import triton.language as tl
 
-from workup_worker.engine.backends.interface import PAGE, Tables
-from workup_worker.engine.models import Attend, Spec
+from workup_worker.engine.backends.interface import PAGE_TOKENS, BatchTables
+from workup_worker.engine.models import Attention, ModelSpec
 
-from .adapters import Inputs
+from .adapters import MatmulInputs
 from .lora import input_tile, store_inputs, write_inputs
 from .rowwise import tile, tiling
-from .sums import EXACT, Sums, norm_scale, read_sums
+from .sums import NO_FP_FUSION, PartialSums, norm_scale, read_sums
 
 # A program's queries: some neighbouring tokens, each with all the heads that share one kv head.
 QUERIES = 64
 LANES = 4
-_PAGE, _QUERIES, _LANES = tl.constexpr(PAGE), tl.constexpr(QUERIES), tl.constexpr(LANES)
+_PAGE, _QUERIES, _LANES = tl.constexpr(PAGE_TOKENS), tl.constexpr(QUERIES), tl.constexpr(LANES)
 # This is below any score, but finite, so that subtracting it never gives NaN.
 _LOWEST = tl.constexpr(-1e30)
 _NO_WINDOW = 1 << 30
@@ -35,7 +35,7 @@ def _rotate(
     squares: tl.tensor,
     positions: tl.tensor,
     slots: tl.tensor,
-    turns: tl.tensor,
+    rope_table: tl.tensor,
     queries: tl.tensor,
     cache: tl.tensor,
     norms: tl.tensor,
@@ -74,7 +74,7 @@ def _rotate(
             second * scale * tl.load(weight + HALF, turned, 1.0),
         )
     if ROTARY:
-        angles = turns + tl.load(positions + row, row < rows, 0) * 2 * HALF + place
+        angles = rope_table + tl.load(positions + row, row < rows, 0) * 2 * HALF + place
         cosine, sine = tl.load(angles, turned, 1.0), tl.load(angles + HALF, turned, 0.0)
         first, second = first * cosine - second * sine, second * cosine + first * sine
     first, second = first.to(tl.bfloat16), second.to(tl.bfloat16)
@@ -184,13 +184,13 @@ def _merge(
 
 
 def rotate(
-    spec: Spec,
-    step: Attend,
-    sums: Sums,
+    spec: ModelSpec,
+    operation: Attention,
+    sums: PartialSums,
     squares: torch.Tensor,
     columns: tuple[int, ...],
-    tables: Tables,
-    turns: torch.Tensor,
+    tables: BatchTables,
+    rope_table: torch.Tensor,
     queries: torch.Tensor,
     cache: torch.Tensor,
     norms: torch.Tensor | None = None,
@@ -201,33 +201,40 @@ def rotate(
     """
     (parts, rows, sums_width), half = sums.parts.shape, spec.head_size // 2
     # A norm needs its whole head, and no other, in one program.
-    span, epsilon = (triton.next_power_of_2(half), step.head_norms[0].epsilon) if step.head_norms else (half, None)
-    grid, *shape = tiling(rows, (spec.heads + 2 * spec.kv_heads) * span, span if step.head_norms else 512)
-    tensors = sums.parts, sums.bias, squares, tables.positions, tables.slots, turns, queries, cache, norms
-    sizes = step.rotary, epsilon, span, spec.heads, spec.kv_heads, half, sums.most, squares.shape[1], *shape
-    _rotate[grid](*tensors, rows, sums_width, *columns[1:], parts, *sizes, num_warps=8, **EXACT)
+    span, epsilon = (
+        (triton.next_power_of_2(half), operation.head_norms[0].epsilon) if operation.head_norms else (half, None)
+    )
+    grid, *shape = tiling(rows, (spec.heads + 2 * spec.kv_heads) * span, span if operation.head_norms else 512)
+    tensors = sums.parts, sums.bias, squares, tables.positions, tables.slots, rope_table, queries, cache, norms
+    sizes = operation.rotary, epsilon, span, spec.heads, spec.kv_heads, half, sums.most, squares.shape[1], *shape
+    _rotate[grid](*tensors, rows, sums_width, *columns[1:], parts, *sizes, num_warps=8, **NO_FP_FUSION)
 
 
 def attend(
-    spec: Spec,
-    step: Attend,
+    spec: ModelSpec,
+    operation: Attention,
     queries: torch.Tensor,
     cache: torch.Tensor,
-    tables: Tables,
+    tables: BatchTables,
     runs: int,
     lanes: torch.Tensor,
     weights: torch.Tensor,
-    attended: Inputs,
+    attended: MatmulInputs,
 ) -> None:
     """`lanes` and `weights` are float32 buffers, of LANES * rows * heads times head_size and times 2 elements."""
     rows, padded = len(queries), max(16, triton.next_power_of_2(spec.head_size))
     _attend[runs, spec.kv_heads, LANES](
         *(queries, cache, tables.runs, tables.positions, tables.page_lists, tables.pages, lanes, weights),
-        *(rows, step.window or _NO_WINDOW, step.scale * math.log2(math.e), step.cap and step.cap * math.log2(math.e)),
+        *(
+            rows,
+            operation.window or _NO_WINDOW,
+            operation.scale * math.log2(math.e),
+            operation.cap and operation.cap * math.log2(math.e),
+        ),
         *(spec.heads, spec.kv_heads, spec.head_size, padded),
         num_warps=4 if padded <= 128 else 8,
         num_stages=3 if padded <= 128 else 1,
-        **EXACT,
+        **NO_FP_FUSION,
     )
     sizes = spec.heads, spec.head_size, math.gcd(spec.head_size, 8)
     write_inputs(_merge, attended, lanes, weights, tables.slots, *sizes)

@@ -8,61 +8,67 @@ from typing import Any
 import torch
 import triton
 
-from workup_worker.engine.backends.interface import PAGE, ROWS, Batch, Tables
-from workup_worker.engine.decode.draws import Draws
-from workup_worker.engine.decode.sampler import Pick
+from workup_worker.engine.backends.interface import MAX_STEP_TOKENS, PAGE_TOKENS, Batch, BatchTables
+from workup_worker.engine.decode.sampler import SampledToken
+from workup_worker.engine.decode.sampling_batch import SamplingBatch
 from workup_worker.engine.models import (
     EMBEDDING,
     Adapter,
-    Add,
-    Attend,
-    Gate,
+    Attention,
+    GatedActivation,
     Matrix,
     Model,
     Norm,
-    Unsuited,
+    ResidualAdd,
+    Unsupported,
     loras_of,
 )
 from workup_worker.engine.types import Chunk
 
 from . import attention, graphs, rowwise, sampling
-from .adapters import Adapters, Inputs, Packed, pack_adapter
+from .adapters import AdapterTable, MatmulInputs, PackedAdapter, pack_adapter
 from .packing import pack
-from .sums import Sums
-from .tiles import Multiplier
+from .sums import PartialSums
+from .tiles import MatmulRunner
 
-_WIDEST_HEAD = 256
+_MAX_HEAD_SIZE = 256
 
 
 class TritonBackend:
     # Up to 32 rows, a step is limited by reading the weights and not by arithmetic.
-    step_tokens, cheap_tokens = ROWS, 32
+    step_tokens, cheap_tokens = MAX_STEP_TOKENS, 32
     is_asynchronous = True
 
     def __init__(self, model: Model) -> None:
         spec, weights = model.spec, model.weights
         self._spec, self._device = spec, weights.device
         self.run_tokens = attention.QUERIES // (spec.heads // spec.kv_heads)
-        if not self.run_tokens or spec.head_size > _WIDEST_HEAD:
+        if not self.run_tokens or spec.head_size > _MAX_HEAD_SIZE:
             shape = f"{spec.heads // spec.kv_heads} heads of size {spec.head_size}"
-            raise Unsuited(f"it does not cover {shape} for each key-value head")
-        self.page_bytes = spec.layers * 2 * spec.kv_heads * PAGE * spec.head_size * 2
-        self.traits: dict[str, Any] = {"dtype": "bfloat16", "triton": triton.__version__, "gpu": "interpreter"}
+            raise Unsupported(f"it does not cover {shape} for each key-value head")
+        self.page_bytes = spec.layers * 2 * spec.kv_heads * PAGE_TOKENS * spec.head_size * 2
+        self.fingerprint_fields: dict[str, Any] = {
+            "dtype": "bfloat16",
+            "triton": triton.__version__,
+            "gpu": "interpreter",
+        }
         if self._device.type == "cuda":
-            self.traits |= {"gpu": torch.cuda.get_device_name(self._device), "cuda": torch.version.cuda}
+            self.fingerprint_fields |= {"gpu": torch.cuda.get_device_name(self._device), "cuda": torch.version.cuda}
 
-        self._norms = {step: model.norm(step) for step in spec.norms}
-        normed = {step: step.head_norms for step in spec.each(Attend) if step.head_norms}
-        self._head_norms = {step: torch.stack([self._norms[each] for each in both]) for step, both in normed.items()}
-        steps = (step for step in spec.steps if not isinstance(step, Norm))
-        self.layers = {step: pack(model.matrices(step.linears)) for step in steps}
+        self._norms = {operation: model.norm(operation) for operation in spec.norms}
+        normed = {operation: operation.head_norms for operation in spec.of_type(Attention) if operation.head_norms}
+        self._head_norms = {
+            operation: torch.stack([self._norms[each] for each in both]) for operation, both in normed.items()
+        }
+        operations = (operation for operation in spec.operations if not isinstance(operation, Norm))
+        self.layers = {operation: pack(model.matrices(operation.linears)) for operation in operations}
         self.head = pack([Matrix(weights.tensor(weights.head))])
         self._embedding = self.head.values if weights.head == EMBEDDING else weights.tensor(EMBEDDING).clone()
 
-        self.multiply = Multiplier(list(self.layers.values()), ROWS)
+        self.multiply = MatmulRunner(list(self.layers.values()), MAX_STEP_TOKENS)
         # The head has no adapter. It is listed so that the last norm can write its rows as every other norm does.
         self._adapted = [*self.layers.values(), self.head]
-        self.adapters = Adapters(self._adapted, ROWS)
+        self.adapters = AdapterTable(self._adapted, MAX_STEP_TOKENS)
         self.adapters.place(dict(enumerate(map(self.pack_adapter, model.adapters[1:]), 1)))
         self._residual = self._rows(spec.hidden, torch.float32)
         self._squares = self._rows(rowwise.squares_width(spec.hidden), torch.float32)
@@ -72,32 +78,34 @@ class TritonBackend:
         # The interpreter gives the same sums with any tile, and checking the tiles would take most of its time.
         if not (triton.knobs.runtime.interpret and self._device.type == "cpu"):
             with self._current():
-                self.multiply.admit(list(self.layers.values()), adapted=True)
-                self.multiply.admit([self.head], adapted=False)
+                self.multiply.verify_tiles(list(self.layers.values()), adapted=True)
+                self.multiply.verify_tiles([self.head], adapted=False)
 
     @property
     def note(self) -> str | None:
-        if not (refused := sorted(tile.rows for tile in self.multiply.refused)):
+        if not (refused := sorted(tile.rows for tile in self.multiply.rejected_tiles)):
             return None
         return (
             f"On this card the matmul tiles of {' and '.join(map(str, refused))} rows round differently from the "
             "smallest tile, which is used in their place. Results are right, but prompts and large batches are slower."
         )
 
-    def allocate(self, pages: int, batch: Batch, turns: torch.Tensor) -> None:
+    def allocate(self, pages: int, batch: Batch, rope_table: torch.Tensor) -> None:
         spec = self._spec
-        size = spec.layers, pages, 2, spec.kv_heads, PAGE, spec.head_size
+        size = spec.layers, pages, 2, spec.kv_heads, PAGE_TOKENS, spec.head_size
         self._cache = torch.empty(size, dtype=torch.bfloat16, device=self._device)
-        self._turns = turns.contiguous().to(self._device).chunk(len(spec.rotaries))
+        self._rope_table = rope_table.contiguous().to(self._device).chunk(len(spec.rope_kinds))
         self._buffer = torch.tensor(batch.buffer, device=self._device)
-        self._tables = Tables.over(self._buffer)
+        self._tables = BatchTables.from_buffer(self._buffer)
         self._empty, self._most_runs = torch.tensor(batch.buffer), batch.most_runs
         self.record()
 
-    def pack_adapter(self, adapter: Adapter) -> Packed:
-        return pack_adapter(self._adapted, [*(loras_of(adapter, step.linears) for step in self.layers), [None]])
+    def pack_adapter(self, adapter: Adapter) -> PackedAdapter:
+        return pack_adapter(
+            self._adapted, [*(loras_of(adapter, operation.linears) for operation in self.layers), [None]]
+        )
 
-    def place_adapters(self, packed: dict[int, Packed | None]) -> None:
+    def place_adapters(self, packed: dict[int, PackedAdapter | None]) -> None:
         if self.adapters.place(packed):
             self.record()
 
@@ -126,24 +134,24 @@ class TritonBackend:
     def run(self, batch: Batch) -> torch.Tensor:
         with self._current():
             self._buffer[: batch.used].copy_(torch.from_numpy(batch.buffer[: batch.used]))
-            if batch.given:
+            if batch.prompt_embeddings:
                 # No graph includes the copies of prompt embeddings. The same kernels give the same bytes without a
                 # graph.
-                self.launch(rows := graphs.padded(batch.rows), batch.most_runs(rows), batch.given)
+                self.launch(rows := graphs.padded(batch.rows), batch.most_runs(rows), batch.prompt_embeddings)
             else:
                 self.steps[graphs.padded(batch.rows)]()
-            if not batch.wanted:
+            if not batch.logit_rows:
                 return torch.empty(0, self._spec.vocabulary, device=self._device)
-            wanted, weight = self._tables.wanted[: batch.wanted], self._norms[self._spec.final_norm]
+            wanted, weight = self._tables.logit_rows[: batch.logit_rows], self._norms[self._spec.final_norm]
             normed = rowwise.gather_normed(wanted, self._residual, weight, self._squares)
-            logits, cap = self.multiply.whole(self.head, normed), self._spec.cap
+            logits, cap = self.multiply.plain_product(self.head, normed), self._spec.cap
             return (cap * (logits / cap).tanh() if cap else logits)[:, : self._spec.vocabulary]
 
-    def sample(self, logits: torch.Tensor, chunks: list[Chunk]) -> list[Iterable[Pick]]:
+    def sample(self, logits: torch.Tensor, chunks: list[Chunk]) -> list[Iterable[SampledToken]]:
         if not len(logits):
             return [() for _ in chunks]
         with self._current():
-            return sampling.sample(logits, Draws(chunks))
+            return sampling.sample(logits, SamplingBatch(chunks))
 
     def launch(self, rows: int, runs: int, given: Iterable[tuple[list[int], torch.Tensor]] = ()) -> None:
         """Launches every operation of the model, up to the last norm."""
@@ -154,31 +162,33 @@ class TritonBackend:
             residual[places] = embeddings.to(self._device) * spec.embedding_multiplier
         # Each operation but a `ResidualAdd` ends by writing the inputs of the next matmul.
         coming = self._each_inputs(rows)
-        sums, multiplier, branch = Sums(residual[None][:0], 1), 1.0, None
-        for step in spec.steps:
-            if isinstance(step, Norm):
-                norm = self._norms[step], step.epsilon
+        sums, multiplier, branch = PartialSums(residual[None][:0], 1), 1.0, None
+        for operation in spec.operations:
+            if isinstance(operation, Norm):
+                norm = self._norms[operation], operation.epsilon
                 rowwise.add_norm(sums, multiplier, residual, norm, squares, inputs := next(coming), branch)
                 continue
-            sums = self.multiply(layer := self.layers[step], inputs)
-            match step:
-                case Attend():
-                    cache, room = self._cache[step.layer], (self._lanes, self._lane_weights)
-                    turns, norms = self._turns[step.angles], self._head_norms.get(step)
-                    attention.rotate(spec, step, sums, squares, layer.columns, tables, turns, queries, cache, norms)
-                    attention.attend(spec, step, queries, cache, tables, runs, *room, inputs := next(coming))
-                case Gate():
-                    rowwise.activate(sums, squares, step.activation, inputs := next(coming))
-                case Add():
-                    multiplier = step.multiplier
-                    branch = (self._norms[step.norm], float(step.norm.epsilon)) if step.norm else None
+            sums = self.multiply(layer := self.layers[operation], inputs)
+            match operation:
+                case Attention():
+                    cache, scratch = self._cache[operation.layer], (self._lanes, self._lane_weights)
+                    rope_table, norms = self._rope_table[operation.rope_index], self._head_norms.get(operation)
+                    attention.rotate(
+                        spec, operation, sums, squares, layer.columns, tables, rope_table, queries, cache, norms
+                    )
+                    attention.attend(spec, operation, queries, cache, tables, runs, *scratch, inputs := next(coming))
+                case GatedActivation():
+                    rowwise.activate(sums, squares, operation.activation, inputs := next(coming))
+                case ResidualAdd():
+                    multiplier = operation.multiplier
+                    branch = (self._norms[operation.norm], float(operation.norm.epsilon)) if operation.norm else None
 
-    def _each_inputs(self, rows: int) -> Iterator[Inputs]:
+    def _each_inputs(self, rows: int) -> Iterator[MatmulInputs]:
         for index, layer in enumerate(self._adapted):
             yield self.adapters.inputs(index, self._inputs[: rows * layer.inputs].view(rows, -1), self._tables.adapters)
 
     def _rows(self, width: int, dtype: torch.dtype = torch.bfloat16) -> torch.Tensor:
-        return torch.zeros(ROWS, width, dtype=dtype, device=self._device)
+        return torch.zeros(MAX_STEP_TOKENS, width, dtype=dtype, device=self._device)
 
     def _current(self) -> contextlib.AbstractContextManager[Any]:
         """Triton launches on the calling thread's current device."""

@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 import torch
 
-from workup_worker.engine.backends.interface import ROWS
+from workup_worker.engine.backends.interface import MAX_STEP_TOKENS
 
 # A step is padded to the next of these.
-SIZES = (1, 4, 16, 32, 64, *range(128, ROWS + 1, 128))
+SIZES = (1, 4, 16, 32, 64, *range(128, MAX_STEP_TOKENS + 1, 128))
 
 
 def padded(rows: int) -> int:

@@ -9,8 +9,8 @@ import triton
 import triton.language as tl
 
 from . import adapters as layout
-from .adapters import Inputs, span_of
-from .sums import EXACT
+from .adapters import MatmulInputs, span_of
+from .sums import NO_FP_FUSION
 
 _DOWN, _UP, _RANK, _ALL_RANKS = map(tl.constexpr, layout.ENTRY)
 _ENTRY, _RANK_STEP = tl.constexpr(len(layout.ENTRY)), tl.constexpr(layout.RANK_STEP)
@@ -133,7 +133,7 @@ def expand(
     return added
 
 
-def write_inputs(kernel: Any, inputs: Inputs, *arguments: Any) -> None:
+def write_inputs(kernel: Any, inputs: MatmulInputs, *arguments: Any) -> None:
     """Launches a kernel whose parameters begin as `_shrink`'s do, and which ends with `store_inputs`."""
     if inputs.schedule.fused:
         _launch(kernel, inputs, inputs.table, *arguments)
@@ -142,13 +142,13 @@ def write_inputs(kernel: Any, inputs: Inputs, *arguments: Any) -> None:
         shrink(inputs)
 
 
-def shrink(inputs: Inputs) -> None:
+def shrink(inputs: MatmulInputs) -> None:
     """Shrinks inputs that are already stored."""
     _launch(_shrink, inputs, inputs.table)
 
 
-def _launch(kernel: Any, inputs: Inputs, table: Any, *arguments: Any) -> None:
+def _launch(kernel: Any, inputs: MatmulInputs, table: Any, *arguments: Any) -> None:
     (spans, rows, ranks), width = inputs.shrunk.shape, inputs.values.shape[1]
     lanes = min(rows, inputs.schedule.lanes) if table is not None and rows <= _FEW_ROWS else 1
     common = inputs.values, inputs.adapters, table, inputs.shrunk, rows, width, ranks, span_of(width)
-    kernel[triton.cdiv(rows, _TILE_ROWS.value), spans, lanes](*common, *arguments, num_warps=8, **EXACT)
+    kernel[triton.cdiv(rows, _TILE_ROWS.value), spans, lanes](*common, *arguments, num_warps=8, **NO_FP_FUSION)

@@ -11,13 +11,13 @@ from .nf4 import PANEL, pack_codes, pack_scales
 
 # A sum is split so that a step of few rows still has about this many programs: several for each multiprocessor.
 _PROGRAMS = 512
-_MOST_SPLITS = 8
+_MAX_SPLITS = 8
 # The fewest inputs that are worth a split of their own.
 _SPLIT_INPUTS = 512
 
 
 @dataclass(frozen=True)
-class Layer:
+class PackedLayer:
     # Packed codes with their scales, or bfloat16 [outputs, inputs] with none.
     values: torch.Tensor
     scales: torch.Tensor | None
@@ -33,7 +33,7 @@ class Layer:
 
         Only the shape decides the number.
         """
-        return max(1, min(_PROGRAMS // (self.outputs // NF4_BLOCK), self.inputs // _SPLIT_INPUTS, _MOST_SPLITS))
+        return max(1, min(_PROGRAMS // (self.outputs // NF4_BLOCK), self.inputs // _SPLIT_INPUTS, _MAX_SPLITS))
 
     @property
     def alignment(self) -> int:
@@ -41,7 +41,7 @@ class Layer:
         return NF4_BLOCK if self.inputs % (2 * NF4_BLOCK) else 2 * NF4_BLOCK
 
 
-def pack(matrices: list[Matrix]) -> Layer:
+def pack(matrices: list[Matrix]) -> PackedLayer:
     """If a checkpoint has only some of the matrices in bfloat16, the others are dequantised to match."""
     device, inputs = matrices[0].values.device, matrices[0].size[1]
     *columns, outputs = accumulate((len(each.values) + -len(each.values) % PANEL for each in matrices), initial=0)
@@ -54,9 +54,9 @@ def pack(matrices: list[Matrix]) -> Layer:
     scales = [each.scales for each in matrices if each.scales is not None]
     if len(scales) < len(matrices):
         dense = _stack([each.values if each.scales is None else each.dequantised().bfloat16() for each in matrices])
-        return Layer(dense, None, bias, tuple(columns), outputs, inputs)
+        return PackedLayer(dense, None, bias, tuple(columns), outputs, inputs)
     codes = pack_codes(_stack([each.values for each in matrices]))
-    return Layer(codes, pack_scales(_stack(scales)), bias, tuple(columns), outputs, inputs)
+    return PackedLayer(codes, pack_scales(_stack(scales)), bias, tuple(columns), outputs, inputs)
 
 
 def _stack(tensors: list[torch.Tensor]) -> torch.Tensor:

@@ -6,9 +6,9 @@ import triton.language as tl
 
 from workup_worker.engine.models.spec import Activation
 
-from .adapters import Inputs, span_of
+from .adapters import MatmulInputs, span_of
 from .lora import input_tile, store_inputs, write_inputs
-from .sums import EXACT, Sums, norm_scale, read_sums
+from .sums import NO_FP_FUSION, PartialSums, norm_scale, read_sums
 
 _TILE_ELEMENTS = 2048
 
@@ -143,7 +143,7 @@ def _activate(
 
 def embed(tokens: torch.Tensor, table: torch.Tensor, residual: torch.Tensor, multiplier: float) -> None:
     grid, *shape = tiling(*residual.shape)
-    _embed[grid](tokens, table, residual, *residual.shape, float(multiplier), *shape, **EXACT)
+    _embed[grid](tokens, table, residual, *residual.shape, float(multiplier), *shape, **NO_FP_FUSION)
 
 
 def squares_width(hidden: int) -> int:
@@ -152,12 +152,12 @@ def squares_width(hidden: int) -> int:
 
 
 def add_norm(
-    sums: Sums,
+    sums: PartialSums,
     multiplier: float,
     residual: torch.Tensor,
     norm: tuple[torch.Tensor, float],
     squares: torch.Tensor,
-    inputs: Inputs,
+    inputs: MatmulInputs,
     branch: tuple[torch.Tensor, float] | None = None,
 ) -> None:
     """Adds the sums, which may have no parts, to the float32 residual, and writes that times the norm's weight.
@@ -178,11 +178,13 @@ def gather_normed(
     """Returns the fully normalised values of some rows, in bfloat16. Call it after `add_norm`."""
     normed = residual.new_empty(len(wanted), residual.shape[1], dtype=torch.bfloat16)
     grid, *shape = tiling(*normed.shape)
-    _gather_normed[grid](wanted, residual, weight, squares, normed, *normed.shape, squares.shape[1], *shape, **EXACT)
+    _gather_normed[grid](
+        wanted, residual, weight, squares, normed, *normed.shape, squares.shape[1], *shape, **NO_FP_FUSION
+    )
     return normed
 
 
-def activate(sums: Sums, squares: torch.Tensor, activation: Activation, inputs: Inputs) -> None:
+def activate(sums: PartialSums, squares: torch.Tensor, activation: Activation, inputs: MatmulInputs) -> None:
     """The sums' first half is the gate."""
     parts, _, sums_width = sums.parts.shape
     given = sums.parts, sums.bias, sums_width, parts, sums.most, squares, squares.shape[1]

@@ -12,16 +12,16 @@ import torch
 import triton
 import triton.language as tl
 
-from workup_worker.engine.decode import draws
-from workup_worker.engine.decode.draws import Draws
-from workup_worker.engine.decode.sampler import Pick
+from workup_worker.engine.decode import sampling_batch
+from workup_worker.engine.decode.sampler import SampledToken
+from workup_worker.engine.decode.sampling_batch import SamplingBatch
 
-from .sums import EXACT
+from .sums import NO_FP_FUSION
 
-_SEEN, _BIAS, _REPETITION, _TOP_K, _TEMPERATURE, _TOP_P, _UNIFORM = map(tl.constexpr, draws.COLUMNS)
-_RULES = tl.constexpr(len(draws.COLUMNS))
+_SEEN, _BIAS, _REPETITION, _TOP_K, _TEMPERATURE, _TOP_P, _UNIFORM = map(tl.constexpr, sampling_batch.COLUMNS)
+_RULES = tl.constexpr(len(sampling_batch.COLUMNS))
 # The weight of the best token. A vocabulary of two million such tokens would still fit in 63 bits.
-_ONE = tl.constexpr(2.0**40)
+_BEST_WEIGHT = tl.constexpr(2.0**40)
 _INFINITY, _LN_2 = tl.constexpr(math.inf), tl.constexpr(math.log(2))
 _BLOCK = 2048
 
@@ -32,13 +32,13 @@ def _bit(words: tl.tensor, token: tl.tensor, live: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _weigh(score: tl.tensor, counted: tl.tensor, best: tl.tensor, sharpness: tl.tensor) -> tl.tensor:
+def _integer_weight(score: tl.tensor, counted: tl.tensor, best: tl.tensor, sharpness: tl.tensor) -> tl.tensor:
     """With a sharpness of 0, every counted token weighs the same."""
-    return tl.where(counted, tl.exp2(tl.where(counted, score - best, 0.0) * sharpness) * _ONE, 0.0).to(tl.int64)
+    return tl.where(counted, tl.exp2(tl.where(counted, score - best, 0.0) * sharpness) * _BEST_WEIGHT, 0.0).to(tl.int64)
 
 
 @triton.jit
-def _survey(
+def _scan_scores(
     scores: tl.tensor, padded: tl.tensor, level: tl.tensor, best: tl.tensor, sharpness: tl.tensor, BLOCK: tl.constexpr
 ) -> tl.tensor:
     """Returns the weight of the scores from `level` up, the least of those scores, and the greatest of the rest."""
@@ -46,14 +46,14 @@ def _survey(
     above, below = tl.full((BLOCK,), _INFINITY, tl.float32), tl.full((BLOCK,), -_INFINITY, tl.float32)
     for start in range(0, padded, BLOCK):
         score = tl.load(scores + start + tl.arange(0, BLOCK))
-        weight += _weigh(score, score >= level, best, sharpness)
+        weight += _integer_weight(score, score >= level, best, sharpness)
         above = tl.minimum(above, tl.where(score >= level, score, _INFINITY))
         below = tl.maximum(below, tl.where(score >= level, -_INFINITY, score))
     return tl.sum(weight), tl.min(above), tl.max(below)
 
 
 @triton.jit
-def _reach(
+def _bisect_threshold(
     scores: tl.tensor,
     padded: tl.tensor,
     low: tl.tensor,
@@ -67,14 +67,14 @@ def _reach(
     while low < high:
         middle = 0.5 * low + 0.5 * high
         middle = tl.where((middle > low) & (middle < high), middle, high)
-        weight, above, below = _survey(scores, padded, middle, best, sharpness, BLOCK)
+        weight, above, below = _scan_scores(scores, padded, middle, best, sharpness, BLOCK)
         low = tl.where(weight >= wanted, above, low)
         high, over = tl.where(weight >= wanted, high, below), tl.where(weight >= wanted, over, weight)
     return low, over
 
 
 @triton.jit
-def _share(fraction: tl.tensor, weight: tl.tensor) -> tl.tensor:
+def _fraction_of(fraction: tl.tensor, weight: tl.tensor) -> tl.tensor:
     return tl.minimum(tl.ceil(fraction * weight.to(tl.float64)).to(tl.int64), weight)
 
 
@@ -84,23 +84,23 @@ def _draw(
 ) -> tl.tensor:
     top_k, top_p, uniform = tl.load(rule + _TOP_K), tl.load(rule + _TOP_P), tl.load(rule + _UNIFORM)
     sharpness = (1 / (tl.load(rule + _TEMPERATURE) * _LN_2)).to(tl.float32)
-    low, _ = _reach(scores, padded, low, best, 0.0, (top_k * _ONE).to(tl.int64), BLOCK)
-    total, _, _ = _survey(scores, padded, low, best, sharpness, BLOCK)
-    high, wanted = best, _share(uniform, total)
+    low, _ = _bisect_threshold(scores, padded, low, best, 0.0, (top_k * _BEST_WEIGHT).to(tl.int64), BLOCK)
+    total, _, _ = _scan_scores(scores, padded, low, best, sharpness, BLOCK)
+    high, wanted = best, _fraction_of(uniform, total)
     if top_p < 1:
         # Of the tokens that tie at the threshold, only as many are kept as are needed to reach it.
-        wanted = _share(top_p, total)
-        low, over = _reach(scores, padded, low, best, sharpness, wanted, BLOCK)
-        each = _weigh(low, low <= best, best, sharpness)
-        wanted = _share(uniform, over + (wanted - over + each - 1) // each * each)
-        low, over = _reach(scores, padded, low, best, sharpness, wanted, BLOCK)
+        wanted = _fraction_of(top_p, total)
+        low, over = _bisect_threshold(scores, padded, low, best, sharpness, wanted, BLOCK)
+        each = _integer_weight(low, low <= best, best, sharpness)
+        wanted = _fraction_of(uniform, over + (wanted - over + each - 1) // each * each)
+        low, over = _bisect_threshold(scores, padded, low, best, sharpness, wanted, BLOCK)
         high, wanted = low, wanted - over
     # The first token, among those from `low` to `high`, at which the running weight reaches what is wanted.
     token = tl.zeros((), tl.int32)
     for start in range(0, padded, BLOCK):
         if wanted > 0:
             score = tl.load(scores + start + tl.arange(0, BLOCK))
-            weight = _weigh(score, (score >= low) & (score <= high), best, sharpness)
+            weight = _integer_weight(score, (score >= low) & (score <= high), best, sharpness)
             token += tl.sum((tl.cumsum(weight, 0) < wanted).to(tl.int32))
             wanted -= tl.sum(weight)
     return token
@@ -112,7 +112,7 @@ def _sample(
     masks: tl.tensor,
     rules: tl.tensor,
     penalties: tl.tensor,
-    room: tl.tensor,
+    scratch: tl.tensor,
     tokens: tl.tensor,
     stride: tl.tensor,
     size: tl.tensor,
@@ -121,7 +121,7 @@ def _sample(
     BLOCK: tl.constexpr,
 ) -> None:
     row = tl.program_id(0)
-    rule, scores = rules + row * _RULES, room + row * padded
+    rule, scores = rules + row * _RULES, scratch + row * padded
     seen, bias = tl.load(rule + _SEEN).to(tl.int32), tl.load(rule + _BIAS).to(tl.int32)
     repetition = tl.load(rule + _REPETITION).to(tl.float32)
     tops, lows = tl.full((BLOCK,), -_INFINITY, tl.float32), tl.full((BLOCK,), _INFINITY, tl.float32)
@@ -152,25 +152,25 @@ def _sample(
     tl.store(tokens + 2 * row + 1, (tl.max(unmasked) > best).to(tl.int32))
 
 
-def pick(logits: torch.Tensor, asked: Draws, room: torch.Tensor, tokens: torch.Tensor) -> None:
+def sample_into(logits: torch.Tensor, batch: SamplingBatch, scratch: torch.Tensor, tokens: torch.Tensor) -> None:
     """Writes `tokens` [rows, 2]: each row's token or -1, and whether its mask excluded a better token.
 
     `scratch` is float32 [rows, `padded(batch.size)`].
     """
-    arrays = asked.masks, asked.rules, asked.penalties
+    arrays = batch.masks, batch.rules, batch.penalties
     tensors = (torch.from_numpy(each).to(logits.device, non_blocking=True) for each in arrays)
-    sizes = logits.stride(0), asked.size, room.shape[1], asked.masks.shape[1]
-    _sample[(len(logits),)](logits, *tensors, room, tokens, *sizes, _BLOCK, num_warps=16, **EXACT)
+    sizes = logits.stride(0), batch.size, scratch.shape[1], batch.masks.shape[1]
+    _sample[(len(logits),)](logits, *tensors, scratch, tokens, *sizes, _BLOCK, num_warps=16, **NO_FP_FUSION)
 
 
 def padded(size: int) -> int:
     return size + -size % _BLOCK
 
 
-def sample(logits: torch.Tensor, asked: Draws) -> list[Iterable[Pick]]:
+def sample(logits: torch.Tensor, batch: SamplingBatch) -> list[Iterable[SampledToken]]:
     found = logits.new_empty(len(logits), 2, dtype=torch.int32)
-    pick(logits, asked, logits.new_empty(len(logits), padded(asked.size)), found)
+    sample_into(logits, batch, logits.new_empty(len(logits), padded(batch.size)), found)
     # In most steps, this is the one copy to the host.
-    tokens, barred = found.cpu().T.tolist()
-    asked.report_barred(barred)
-    return asked.picks(tokens, logits[asked.reported].cpu().numpy() if asked.reported else np.empty(0))
+    tokens, masked = found.cpu().T.tolist()
+    batch.report_masked_best(masked)
+    return batch.picks(tokens, logits[batch.reported].cpu().numpy() if batch.reported else np.empty(0))

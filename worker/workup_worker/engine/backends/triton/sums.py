@@ -17,10 +17,10 @@ if triton.knobs.runtime.interpret:
 
 # Every launch passes these options. With fused multiply-adds, rounding would depend on how each compiled variant
 # happened to pair the operations.
-EXACT = {"enable_fp_fusion": False}
+NO_FP_FUSION = {"enable_fp_fusion": False}
 
 
-class Sums(NamedTuple):
+class PartialSums(NamedTuple):
     # Float32 [parts, rows, width].
     parts: torch.Tensor
     # The most parts that this layer ever has. One compiled kernel serves any number up to it.

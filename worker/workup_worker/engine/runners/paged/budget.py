@@ -10,7 +10,7 @@ from workup.system import Settings
 from workup_worker.engine.backends.interface import pages_for
 
 MB = 1 << 20
-TOKENS_A_SLOT = 2048
+TOKENS_PER_SLOT = 2048
 # This much memory is left free for a step's activations and logits.
 _HEADROOM = 512 * MB
 _CGROUP = Path("/sys/fs/cgroup")
@@ -33,7 +33,7 @@ def count_pages(settings: Settings, page_bytes: int, context: int, free: int, fe
     """`free` is the device's free memory with the weights loaded. `fewest` is the number that the self-check needs."""
     if settings.kv_cache_mb is None:
         # There should be room for one job that fills the context, and for a job of typical length in every slot.
-        wanted = pages_for(max(context, settings.slots * TOKENS_A_SLOT))
+        wanted = pages_for(max(context, settings.slots * TOKENS_PER_SLOT))
         return max(fewest, min(wanted, free // 2 // page_bytes))
     asked = settings.kv_cache_mb * MB
     if asked > free - _HEADROOM:

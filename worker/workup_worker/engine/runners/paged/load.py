@@ -8,15 +8,20 @@ import torch
 
 from workup.system import Settings
 from workup.types import hash_file, hash_structure
-from workup_worker.engine.backends import Entry
+from workup_worker.engine.backends import BackendEntry
 from workup_worker.engine.loading.checkpoint import Checkpoint
 from workup_worker.engine.loading.device import driver_version
-from workup_worker.engine.loading.reference_cache import cached_rotary_table, consult
+from workup_worker.engine.loading.reference_cache import cached_rotary_table, reference_outputs
 from workup_worker.engine.models import Model
-from workup_worker.engine.runners.paged.build import assemble, release_memory
-from workup_worker.engine.runners.paged.coverage import covered
+from workup_worker.engine.runners.paged.build import build_fast_runner, free_unused_memory
 from workup_worker.engine.runners.paged.runner import FastRunner
-from workup_worker.engine.runners.paged.selfcheck import COMPARED, SelfCheck, check, probe
+from workup_worker.engine.runners.paged.selfcheck import (
+    COMPARED_TOKENS,
+    SelfCheckResult,
+    run_self_check,
+    self_check_tokens,
+)
+from workup_worker.engine.runners.paged.supported import supported_spec
 from workup_worker.engine.types import Sources
 
 _ENGINE_FOLDER = Path(__file__).parents[2]
@@ -24,36 +29,41 @@ _LIBRARIES = ("torch", "triton", "numba", "llvmlite", "numpy", "bitsandbytes", "
 
 
 def load_fast_runner(
-    settings: Settings, sources: Sources, entry: Entry, anew: bool = False
-) -> tuple[FastRunner, SelfCheck]:
+    settings: Settings, sources: Sources, entry: BackendEntry, force: bool = False
+) -> tuple[FastRunner, SelfCheckResult]:
     """Raises Unsupported if the runner or back end cannot run the model.
 
     `force` repeats a self-check that has passed.
     """
     entry.require(device := torch.device(sources.device))
-    config, spec = covered(sources)
-    checkpoint, tokens = Checkpoint(settings, sources, config.tie_word_embeddings), probe(spec.vocabulary, device)
-    stash = checkpoint.stash
-    adapters, expected = consult(config, checkpoint, stash, sources.adapters, tokens, COMPARED)
-    if stash.has_written:
-        release_memory()
+    config, spec = supported_spec(sources)
+    checkpoint, tokens = (
+        Checkpoint(settings, sources, config.tie_word_embeddings),
+        self_check_tokens(spec.vocabulary, device),
+    )
+    tensor_cache = checkpoint.tensor_cache
+    adapters, expected = reference_outputs(config, checkpoint, tensor_cache, sources.adapters, tokens, COMPARED_TOKENS)
+    if tensor_cache.has_written:
+        free_unused_memory()
     backend = entry.build(Model(spec, checkpoint, adapters))
     del adapters
     hashes = {stage: adapter.sha256 for stage, adapter in sources.adapters.items()}
-    runner = assemble(settings, entry, backend, spec, partial(cached_rotary_table, config, spec, stash), hashes, device)
+    runner = build_fast_runner(
+        settings, entry, backend, spec, partial(cached_rotary_table, config, spec, tensor_cache), hashes, device
+    )
 
-    passed = f"passed-{hash_structure([check_key(settings, sources, entry), runner.traits])[:32]}"
-    if not anew and (kept := stash.find(passed)):
-        verdict = SelfCheck(kept["error"].item(), invariant=True)
-    elif (verdict := check(runner, [None, *sources.adapters], tokens, expected)).fault:
-        stash.discard(passed)
+    passed = f"passed-{hash_structure([check_key(settings, sources, entry), runner.fingerprint_fields])[:32]}"
+    if not force and (kept := tensor_cache.get(passed)):
+        verdict = SelfCheckResult(kept["error"].item(), invariant=True)
+    elif (verdict := run_self_check(runner, [None, *sources.adapters], tokens, expected)).fault:
+        tensor_cache.discard(passed)
     else:
-        stash.keep(passed, {"error": torch.tensor(verdict.error)})
-    stash.trim(settings.weight_cache_gb * 1e9)
+        tensor_cache.put(passed, {"error": torch.tensor(verdict.error)})
+    tensor_cache.trim(settings.weight_cache_gb * 1e9)
     return runner, verdict
 
 
-def check_key(settings: Settings, sources: Sources, entry: Entry) -> str:
+def check_key(settings: Settings, sources: Sources, entry: BackendEntry) -> str:
     """A hash of what a self-check's verdict depends on."""
     on_gpu = torch.device(sources.device).type == "cuda"
     return hash_structure(

@@ -7,15 +7,15 @@ from typing import Any, Literal, NamedTuple
 import torch
 
 from workup.types import BASE, hash_structure
-from workup_worker.engine.backends.interface import Backend, Batch, Placed
-from workup_worker.engine.decode.sampler import Pick
-from workup_worker.engine.models import Spec
-from workup_worker.engine.runners.paged.pages import Holding, Pages
+from workup_worker.engine.backends.interface import Backend, Batch, PlacedChunk
+from workup_worker.engine.decode.sampler import SampledToken
+from workup_worker.engine.models import ModelSpec
+from workup_worker.engine.runners.paged.pages import PageAllocator, PageTable
 from workup_worker.engine.types import Chunk, Media
 
 
-class _Open(NamedTuple):
-    holding: Holding
+class _OpenSequence(NamedTuple):
+    page_table: PageTable
     media: Media | None
     # The adapter's index in the back end's list, and the first position that it applies to.
     adapter: int
@@ -39,24 +39,30 @@ class FastRunner:
     def __init__(
         self,
         backend: Backend,
-        spec: Spec,
+        spec: ModelSpec,
         batch: Batch,
-        pages: Pages,
+        pages: PageAllocator,
         adapters: dict[str, str],
         slots: int,
-        traits: dict[str, Any],
+        fingerprint_fields: dict[str, Any],
     ) -> None:
         """`adapters` gives each stage's adapter's hash. The back end has the bare base and then these, in order."""
-        self.backend, self.spec, self.pages, self.slots, self.traits = backend, spec, pages, slots, traits
+        self.backend, self.spec, self.pages, self.slots, self.fingerprint_fields = (
+            backend,
+            spec,
+            pages,
+            slots,
+            fingerprint_fields,
+        )
         self.step_tokens: int | None = pages.step_tokens
         self.cheap_tokens, self.is_asynchronous = backend.cheap_tokens, backend.is_asynchronous
-        self.cache_tokens = pages.longest
+        self.cache_tokens = pages.max_sequence_tokens
         self.batch = batch
         self._adapters: dict[str | None, tuple[int, str]] = {None: (0, BASE)}
         self._adapters |= {stage: (index, sha256) for index, (stage, sha256) in enumerate(adapters.items(), 1)}
         # Each adapter's tag, by its hash. An index may be reused for another adapter, but a tag never is.
         self._tags = {BASE: 0}
-        self._open: dict[int, _Open] = {}
+        self._open: dict[int, _OpenSequence] = {}
         self._private: set[int] = set()
 
     def add_adapters(self, packed: dict[str, Any]) -> None:
@@ -84,20 +90,22 @@ class FastRunner:
     ) -> int | None:
         place, sha256 = self._adapters[adapter]
         tag, root = self._tags.setdefault(sha256, len(self._tags)), hash_structure([owner, media and media.sha256])
-        if (holding := self.pages.take(root, _cache_keys(tokens, 0, adapter_from, tag))) is None:
+        if (page_table := self.pages.allocate(root, _cache_keys(tokens, 0, adapter_from, tag))) is None:
             return None
-        holding.private = sequence in self._private
-        self._open[sequence] = _Open(holding, media, place, adapter_from, tag)
-        return len(holding.tokens)
+        page_table.private = sequence in self._private
+        self._open[sequence] = _OpenSequence(page_table, media, place, adapter_from, tag)
+        return len(page_table.tokens)
 
     def grow(self, sequence: int, start: int, end: int) -> bool:
-        grown = self.pages.grow(self._open[sequence].holding, start, end)
+        grown = self.pages.grow(self._open[sequence].page_table, start, end)
         self._zero_stale()
         return grown
 
-    def step(self, chunks: list[Chunk], meanwhile: Callable[[], None] = lambda: None) -> list[Iterable[Pick]]:
+    def step(
+        self, chunks: list[Chunk], while_running: Callable[[], None] = lambda: None
+    ) -> list[Iterable[SampledToken]]:
         logits = self._run(chunks)
-        meanwhile()
+        while_running()
         picks = self.backend.sample(logits, chunks)
         self._record(chunks)
         return picks
@@ -109,14 +117,14 @@ class FastRunner:
 
     def close(self, sequence: int) -> None:
         if (found := self._open.pop(sequence, None)) is not None:
-            self.pages.release(found.holding)
+            self.pages.free(found.page_table)
             self._zero_stale()
-            if found.holding.private:
+            if found.page_table.private:
                 self._zero_step()
 
-    def forget(self, sequences: set[int]) -> None:
+    def clear_caches(self, sequences: set[int]) -> None:
         self._private = sequences
-        self.pages.forget([each.holding for each in self._open.values()])
+        self.pages.drop_prefixes([each.page_table for each in self._open.values()])
         self._zero_stale()
         self._zero_step()
 
@@ -135,26 +143,31 @@ class FastRunner:
     def _record(self, chunks: list[Chunk]) -> None:
         """This comes last in a step, so that a step that fails can be run again."""
         for chunk in chunks:
-            holding, _, _, adapter_from, tag = self._open[chunk.sequence]
-            self.pages.record(holding, _cache_keys(chunk.tokens, chunk.start, adapter_from, tag))
+            page_table, _, _, adapter_from, tag = self._open[chunk.sequence]
+            self.pages.record(page_table, _cache_keys(chunk.tokens, chunk.start, adapter_from, tag))
 
-    def _place(self, chunk: Chunk) -> list[Placed]:
+    def _place(self, chunk: Chunk) -> list[PlacedChunk]:
         """The kernels check no bounds, so everything that becomes an address is checked here."""
-        holding, media, adapter, adapter_from, _ = self._open[chunk.sequence]
-        self.pages.begin(holding, chunk.start, len(chunk.tokens))
+        page_table, media, adapter, adapter_from, _ = self._open[chunk.sequence]
+        self.pages.begin_write(page_table, chunk.start, len(chunk.tokens))
         if not 0 <= min(chunk.tokens) <= max(chunk.tokens) < self.spec.vocabulary:
             raise ValueError("A token lies outside the model's vocabulary.")
-        if not 0 <= chunk.wanted <= len(chunk.tokens):
+        if not 0 <= chunk.logit_rows <= len(chunk.tokens):
             raise ValueError("Logits are wanted for more tokens than the chunk has.")
         if chunk.end > self.batch.positions:
             raise ValueError("A token lies outside the model's context.")
         return [
-            Placed(part, adapter if part.start >= adapter_from else 0, holding.pages, self._given(media, part))
+            PlacedChunk(
+                part,
+                adapter if part.start >= adapter_from else 0,
+                page_table.pages,
+                self._prompt_embeddings(media, part),
+            )
             for part in chunk.split(adapter_from)
         ]
 
-    def _given(self, media: Media | None, chunk: Chunk) -> tuple[list[int], torch.Tensor] | None:
-        given = media.within(chunk.start, chunk.end) if media else None
+    def _prompt_embeddings(self, media: Media | None, chunk: Chunk) -> tuple[list[int], torch.Tensor] | None:
+        given = media.embeddings_between(chunk.start, chunk.end) if media else None
         # They are rounded like the back ends' own embeddings, so that passing a token's embedding gives the same result
         # as passing the token.
         scale = self.spec.embedding_multiplier if self.spec.embeds_multiplied else 1

@@ -18,55 +18,55 @@ import torch
 
 from workup.errors import SetupError
 from workup.system import Settings
-from workup_worker.engine.backends import Entry
+from workup_worker.engine.backends import BackendEntry
 from workup_worker.engine.failures import first_line, is_kernel_fault
-from workup_worker.engine.models import Unsuited
+from workup_worker.engine.models import Unsupported
 from workup_worker.engine.runners.paged.load import check_key, load_fast_runner
 from workup_worker.engine.types import Sources
 
 log = structlog.get_logger()
 
 # Long enough to quantise a large model and compile every kernel. A kernel that hangs ends here.
-_SECONDS = 1800
+_TIMEOUT_SECONDS = 1800
 _LOGGED_CHARACTERS = 8000
-_MARK = "verdict: "
+_VERDICT_PREFIX = "verdict: "
 
 
-def require_trial(settings: Settings, sources: Sources, entry: Entry, anew: bool = False) -> None:
+def require_trial(settings: Settings, sources: Sources, entry: BackendEntry, force: bool = False) -> None:
     """Raises Unsupported unless the back end passes with this device, code and model.
 
     `force` ignores a stored verdict.
     """
     entry.require(torch.device(sources.device))
-    if sources.device.partition(":")[0] not in entry.tried_on:
+    if sources.device.partition(":")[0] not in entry.trial_devices:
         return
     file = settings.cache_dir / "verdicts" / f"{check_key(settings, sources, entry)}.json"
     try:
-        fault, kept = json.loads(file.read_bytes())["fault"], not anew
+        fault, kept = json.loads(file.read_bytes())["fault"], not force
     except (OSError, ValueError, KeyError, TypeError):
         kept = False
     if not kept:
-        fault, lasting = _try(settings, sources, entry)
+        fault, lasting = _run_child(settings, sources, entry)
         if lasting:
             with contextlib.suppress(OSError):  # A read-only cache only makes the next start slower.
                 file.parent.mkdir(parents=True, exist_ok=True)
                 file.write_text(json.dumps({"fault": fault}))
     if fault:
-        raise Unsuited(f"{fault} at an earlier start (`workup check-device` tries it again)" if kept else fault)
+        raise Unsupported(f"{fault} at an earlier start (`workup check-device` tries it again)" if kept else fault)
 
 
-def _try(settings: Settings, sources: Sources, entry: Entry) -> tuple[str | None, bool]:
+def _run_child(settings: Settings, sources: Sources, entry: BackendEntry) -> tuple[str | None, bool]:
     """Returns the fault, if any, and whether another try would end the same way."""
     command, given = (
         [sys.executable, "-P", "-X", "faulthandler", "-m", __name__],
         pickle.dumps((settings, sources, entry)),
     )
     try:
-        child = subprocess.run(command, input=given, capture_output=True, timeout=_SECONDS)
+        child = subprocess.run(command, input=given, capture_output=True, timeout=_TIMEOUT_SECONDS)
     except subprocess.TimeoutExpired as expired:
         _log_output(entry, expired.stderr or b"")
-        return f"its self-check did not end in {_SECONDS // 60} minutes", True
-    _, marked, said = child.stdout.decode(errors="replace").rpartition(_MARK)
+        return f"its self-check did not end in {_TIMEOUT_SECONDS // 60} minutes", True
+    _, marked, said = child.stdout.decode(errors="replace").rpartition(_VERDICT_PREFIX)
     if not marked:
         _log_output(entry, child.stderr)
         how = signal.strsignal(-child.returncode) if child.returncode < 0 else f"exit status {child.returncode}"
@@ -79,17 +79,17 @@ def _try(settings: Settings, sources: Sources, entry: Entry) -> tuple[str | None
     return verdict["fault"], verdict["lasting"]
 
 
-def _log_output(entry: Entry, output: bytes) -> None:
+def _log_output(entry: BackendEntry, output: bytes) -> None:
     """The child has read no job, so its output holds no patient text."""
     log.warning("self_check_failed", backend=entry.name, output=output.decode(errors="replace")[-_LOGGED_CHARACTERS:])
 
 
-def _judge(settings: Settings, sources: Sources, entry: Entry) -> dict[str, object]:
+def _verdict_in_child(settings: Settings, sources: Sources, entry: BackendEntry) -> dict[str, object]:
     try:
-        fault = load_fast_runner(settings, sources, entry, anew=True)[1].fault
+        fault = load_fast_runner(settings, sources, entry, force=True)[1].fault
     except SetupError as error:
         return {"setup_error": error.message}
-    except Unsuited as reason:
+    except Unsupported as reason:
         return {"fault": str(reason), "lasting": False}
     except Exception as error:
         traceback.print_exc()
@@ -99,4 +99,4 @@ def _judge(settings: Settings, sources: Sources, entry: Entry) -> dict[str, obje
 
 
 if __name__ == "__main__":
-    print(_MARK + json.dumps(_judge(*pickle.load(sys.stdin.buffer))), flush=True)
+    print(_VERDICT_PREFIX + json.dumps(_verdict_in_child(*pickle.load(sys.stdin.buffer))), flush=True)

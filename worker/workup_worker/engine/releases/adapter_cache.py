@@ -14,11 +14,11 @@ from typing import Protocol
 from workup_worker.engine.types import Source
 
 # The most unused adapters to keep, however small, so that memory does not grow with the number of releases.
-MOST_IDLE = 16
+MAX_IDLE_ADAPTERS = 16
 BetweenSteps = Callable[[Callable[[], bool]], None]
 
 
-class Loader(Protocol):
+class AdapterLoader(Protocol):
     """Loads adapters into one kind of runner while it runs. Adapters are given by stage. Raises SetupError."""
 
     def check(self, adapters: dict[str, Source]) -> None:
@@ -33,14 +33,14 @@ class Loader(Protocol):
     def unload(self, hashes: list[str]) -> None: ...
 
 
-class Residents:
-    def __init__(self, loader: Loader, own: dict[str, Source], budget_bytes: int) -> None:
+class AdapterCache:
+    def __init__(self, loader: AdapterLoader, own: dict[str, Source], budget_bytes: int) -> None:
         self._loader, self._budget = loader, budget_bytes
         self._own = {adapter.sha256: stage for stage, adapter in own.items()}
         self._sizes: OrderedDict[str, int] = OrderedDict()
-        self._holders: Counter[str] = Counter()
+        self._ref_counts: Counter[str] = Counter()
         # A job whose adapter is already in memory takes only the first lock, so it never waits for a load.
-        self._counting, self._loading = threading.Lock(), threading.RLock()
+        self._state_lock, self._load_lock = threading.Lock(), threading.RLock()
 
     @property
     def loaded(self) -> list[str]:
@@ -51,49 +51,49 @@ class Residents:
         return self._own.get(adapter.sha256, adapter.sha256)
 
     def check(self, adapters: dict[str, Source]) -> None:
-        self._loader.check(self._foreign(adapters))
+        self._loader.check(self._not_own(adapters))
 
     @contextmanager
     def holding(self, adapters: dict[str, Source], fetch: Callable[[str], None]) -> Iterator[None]:
         """Keeps the adapters loaded during the `with` block. `fetch` writes a stage's adapter files to their folder."""
-        adapters = self._foreign(adapters)
+        adapters = self._not_own(adapters)
         hashes = Counter(adapter.sha256 for adapter in adapters.values())
-        with self._counting:
-            self._holders += hashes
+        with self._state_lock:
+            self._ref_counts += hashes
         try:
-            if self._absent(adapters):
+            if self._not_loaded(adapters):
                 self._load(adapters, fetch)
             yield
         finally:
-            with self._counting:
-                self._holders -= hashes
+            with self._state_lock:
+                self._ref_counts -= hashes
                 for each in hashes.keys() & self._sizes.keys():
                     self._sizes.move_to_end(each)
 
     def trim(self) -> None:
-        with self._loading:
-            with self._counting:
-                idle, leaving = [each for each in self._sizes if not self._holders[each]], []
-                while idle and (len(idle) > MOST_IDLE or sum(self._sizes.values()) > self._budget):
-                    leaving.append(idle.pop(0))
-                    del self._sizes[leaving[-1]]
-            if leaving:
-                self._loader.unload(leaving)
+        with self._load_lock:
+            with self._state_lock:
+                idle, evicted = [each for each in self._sizes if not self._ref_counts[each]], []
+                while idle and (len(idle) > MAX_IDLE_ADAPTERS or sum(self._sizes.values()) > self._budget):
+                    evicted.append(idle.pop(0))
+                    del self._sizes[evicted[-1]]
+            if evicted:
+                self._loader.unload(evicted)
 
     def _load(self, adapters: dict[str, Source], fetch: Callable[[str], None]) -> None:
-        with self._loading:
-            if absent := self._absent(adapters):
+        with self._load_lock:
+            if absent := self._not_loaded(adapters):
                 for stage in absent:
                     fetch(stage)
                 sizes = self._loader.load(absent)
-                with self._counting:
+                with self._state_lock:
                     self._sizes |= sizes
                 self.trim()
 
-    def _absent(self, adapters: dict[str, Source]) -> dict[str, Source]:
+    def _not_loaded(self, adapters: dict[str, Source]) -> dict[str, Source]:
         return {stage: adapter for stage, adapter in adapters.items() if adapter.sha256 not in self._sizes}
 
-    def _foreign(self, adapters: dict[str, Source]) -> dict[str, Source]:
+    def _not_own(self, adapters: dict[str, Source]) -> dict[str, Source]:
         """Returns the adapters that the worker did not start with, each once however many stages use it."""
         stages = {adapter.sha256: stage for stage, adapter in adapters.items() if adapter.sha256 not in self._own}
         return {stage: adapters[stage] for stage in stages.values()}

@@ -15,7 +15,9 @@ from workup_worker.engine.decode.scanner import JsonScanner
 Answer = tuple[str, Any, FinishReason]
 
 
-def judge(generation: Generation, text: str, scanner: JsonScanner | None, out_of_tokens: bool, tokens: int) -> Answer:
+def validate_output(
+    generation: Generation, text: str, scanner: JsonScanner | None, out_of_tokens: bool, tokens: int
+) -> Answer:
     """Raises OutputError, which holds the output's hash but nothing of its text."""
 
     def failure(code: str, message: str, param: str | None = None) -> OutputError:
@@ -43,7 +45,7 @@ def judge(generation: Generation, text: str, scanner: JsonScanner | None, out_of
         raise failure("invalid_json", f"The output is nested deeper than {limits.BODY_DEPTH} levels.")
     checker = Checker(generation.json_schema or '{"type": "object"}', len(text))
     if out_of_tokens:
-        if generation.on_limit == "close" and (closed := _close(scanner, checker)):
+        if generation.on_limit == "close" and (closed := _close_early(scanner, checker)):
             return closed
         raise ran_out()
     unfinished = "The output ended before its JSON was complete."
@@ -60,42 +62,45 @@ def judge(generation: Generation, text: str, scanner: JsonScanner | None, out_of
     return text, parsed, "stop"
 
 
-def quotes_in(generation: Generation, grounds: Grounds, text: str, parsed: Any) -> list[Quote] | None:
+def validate_quotes(generation: Generation, grounds: Grounds, text: str, parsed: Any) -> list[Quote] | None:
     """Checks the strings that have x-quote or x-list, whether or not a grammar constrained them."""
     try:
         quotes = grounds.quotes(parsed)
     except Ungrounded as error:
-        message = f"The output breaks {error.mark.keyword} at {_shown([pointer(*error.path)], generation)}."
+        message = f"The output breaks {error.mark.keyword} at {_redact_pointers([pointer(*error.path)], generation)}."
         raise OutputError("schema_violation", message, hash_text(text)) from None
     return None if generation.sources is None else quotes
 
 
-def judge_cuts(generation: Generation, text: str, cuts: list[Cut]) -> list[str]:
+def validate_cuts(generation: Generation, text: str, cuts: list[Cut]) -> list[str]:
     """Returns the JSON pointers to report. Raises OutputError if a cut value fails the job."""
     failing = [each.pointer for each in cuts if generation.on_cut == "fail" or (generation.on_cut and not each.is_list)]
     if failing:
-        message = f"The schema ended {_shown(failing, generation)} while the model would have gone on. Raise its limit."
+        places = _redact_pointers(failing, generation)
+        message = f"The schema ended {places} while the model would have gone on. Raise its limit."
         raise OutputError("value_cut", message, hash_text(text))
     return [each.pointer for each in cuts]
 
 
-def _shown(pointers: list[str], generation: Generation) -> str:
+def _redact_pointers(pointers: list[str], generation: Generation) -> str:
     """A key that the model chose may be patient text, so only the names that the schema has are shown."""
     schema = generation.json_schema or ""
 
-    def shown(step: str) -> str:
+    def redact(step: str) -> str:
         return step if not step or (len(step) < 4 and step.isdigit()) or f"{json.dumps(step)}:" in schema else "*"
 
-    return ", ".join(dict.fromkeys("/".join(map(shown, each.split("/"))) or "the whole value" for each in pointers[:8]))
+    return ", ".join(
+        dict.fromkeys("/".join(map(redact, each.split("/"))) or "the whole value" for each in pointers[:8])
+    )
 
 
-def _close(scanner: JsonScanner, checker: Checker) -> Answer | None:
+def _close_early(scanner: JsonScanner, checker: Checker) -> Answer | None:
     """Closes unfinished JSON by adding only brackets, and only after a complete value.
 
     Closing right after `[` would give an empty list, which would wrongly claim that there is nothing to list.
     """
     with suppress(NotJson):
-        for end, closers in reversed(scanner.cuts):
+        for end, closers in reversed(scanner.close_points):
             text = (scanner.data[:end] + closers).decode(errors="replace").strip()
             if checker.violation(parsed := strict_json.loads(text)) is None:
                 return text, parsed, "closed_early"

@@ -8,8 +8,8 @@ from tests.support.models import describe, make_adapter
 from workup_worker.engine.loading.checkpoint import Checkpoint
 from workup_worker.engine.loading.reference import ReferenceModel
 from workup_worker.engine.loading.sources import resolve_sources
-from workup_worker.engine.releases import reading
-from workup_worker.engine.runners.paged.coverage import covered
+from workup_worker.engine.releases import lora_reader
+from workup_worker.engine.runners.paged.supported import supported_spec
 
 KINDS = {
     "patterns": (torch.float32, {"rank_pattern": {"q_proj": 3}, "alpha_pattern": {"up_proj": 5}, "use_rslora": True}),
@@ -29,10 +29,10 @@ def test_it_reads_what_peft_reads(kind, tiny_mistral, tmp_path, monkeypatch):
     else:
         monkeypatch.delattr("workup_worker.engine.loading.reference.ReferenceModel")
     settings, lineup = describe(tiny_mistral, {"hpi": file.parent})
-    config, _ = covered(sources := resolve_sources(settings, lineup))
+    config, _ = supported_spec(sources := resolve_sources(settings, lineup))
     weights = Checkpoint(settings, sources, tied=False)
     expected = ReferenceModel(config, weights, sources.adapters).adapter("hpi")
-    found = reading.read_adapter(config, weights, "hpi", sources.adapters["hpi"])
+    found = lora_reader.read_adapter(config, weights, "hpi", sources.adapters["hpi"])
     assert found and found.keys() == expected.keys()
     for name, lora in expected.items():
         assert torch.equal(found[name].down, lora.down) and torch.equal(found[name].up, lora.up)

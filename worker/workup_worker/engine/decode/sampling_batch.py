@@ -12,8 +12,8 @@ from llguidance import LLExecutor
 from llguidance import numpy as masking
 
 from workup.errors import JobError
-from workup_worker.engine.decode.grounding import Grounding
-from workup_worker.engine.decode.sampler import Pick, Sampler, not_finite
+from workup_worker.engine.decode.grounding import GroundingFilter
+from workup_worker.engine.decode.sampler import SampledToken, Sampler, not_finite_error
 from workup_worker.engine.types import Chunk
 
 # The columns of `SamplingBatch.rules`. SEEN and BIAS are offsets into `SamplingBatch.penalties`, or -1. A TOP_K of 0
@@ -26,7 +26,7 @@ def _mask_threads() -> LLExecutor:
     return LLExecutor(min(8, os.cpu_count() or 1))
 
 
-class Draws:
+class SamplingBatch:
     def __init__(self, chunks: list[Chunk]) -> None:
         """At least one chunk must need logits."""
         self._chunks = chunks
@@ -35,41 +35,43 @@ class Draws:
         self._rules: list[tuple[float, ...]] = []
         self._penalties = [np.zeros(1, np.int32)]
         self._penalty_words = 1
-        asking = [(chunk, chunk.sampler) for chunk in chunks if chunk.wanted and chunk.sampler]
-        vocabulary = asking[0][1].vocabulary
+        sampling = [(chunk, chunk.sampler) for chunk in chunks if chunk.logit_rows and chunk.sampler]
+        vocabulary = sampling[0][1].vocabulary
         # Logits from this column on are padding.
         self.size = vocabulary.size
         # A bit for each token that may be picked.
-        self.masks = np.full((sum(chunk.wanted for chunk in chunks), -(-len(vocabulary.pieces) // 32)), -1, np.int32)
+        self.masks = np.full(
+            (sum(chunk.logit_rows for chunk in chunks), -(-len(vocabulary.pieces) // 32)), -1, np.int32
+        )
         # The rows whose logits the host needs too: for their probabilities, or to see whether a value was cut.
         self.reported: list[int] = []
-        firsts = [self._add_rules(chunk, sampler) for chunk, sampler in asking]
-        self._add_grammars(asking, firsts)
+        firsts = [self._add_rules(chunk, sampler) for chunk, sampler in sampling]
+        self._add_grammars(sampling, firsts)
         self.rules = np.array(self._rules, np.float64)
         # Bits for the tokens that the repetition penalty applies to, and float32 biases.
         self.penalties = np.concatenate(self._penalties)
 
-    def report_barred(self, barred: list[int]) -> None:
+    def report_masked_best(self, masked: list[int]) -> None:
         """Takes a flag for each row, which says whether the mask excluded the row's best token."""
-        self.reported = sorted({*self.reported, *(row for row, flag in enumerate(barred) if flag)})
+        self.reported = sorted({*self.reported, *(row for row, flag in enumerate(masked) if flag)})
 
-    def picks(self, tokens: list[int], logits: np.ndarray) -> list[Iterable[Pick]]:
+    def picks(self, tokens: list[int], logits: np.ndarray) -> list[Iterable[SampledToken]]:
         """Takes each row's token, which is -1 if its scores were not finite, and the logits of the reported rows."""
         kept = dict(zip(self.reported, logits, strict=True))
 
-        def read(rows: range | JobError) -> Iterator[Pick]:
+        def read(rows: range | JobError) -> Iterator[SampledToken]:
             if isinstance(rows, JobError):
                 raise rows
             for row in rows:
                 if tokens[row] < 0:
-                    raise not_finite()
-                yield Pick(tokens[row], kept.get(row))
+                    raise not_finite_error()
+                yield SampledToken(tokens[row], kept.get(row))
 
         return [read(self._rows.get(chunk.sequence, range(0))) for chunk in self._chunks]
 
     def _add_rules(self, chunk: Chunk, sampler: Sampler) -> int:
         penalties, first, drawn = sampler.penalties, len(self._rules), sampler.generation.do_sample
-        self._rows[chunk.sequence] = rows = range(first, first + chunk.wanted)
+        self._rows[chunk.sequence] = rows = range(first, first + chunk.logit_rows)
         if sampler.generation.logprobs is not None or sampler.generation.confidence:
             self.reported += rows
         for ahead, guess in enumerate([None, *chunk.draft]):
@@ -78,12 +80,12 @@ class Draws:
                 penalties = penalties.after(guess)
             if penalties.seen is not None:
                 bits = np.packbits(penalties.seen, bitorder="little")
-                seen = self._keep(np.append(bits, np.zeros(-len(bits) % 4, np.uint8)))
+                seen = self._append_penalties(np.append(bits, np.zeros(-len(bits) % 4, np.uint8)))
             if penalties.bias is not None:
-                bias = self._keep(penalties.bias)
-            for token in sampler.vocabulary.eos if sampler.bars_eos(ahead) else ():
+                bias = self._append_penalties(penalties.bias)
+            for token in sampler.vocabulary.eos if sampler.suppresses_eos(ahead) else ():
                 self.masks[first + ahead].view(np.uint8)[token // 8] &= 255 - (1 << token % 8)
-            if (forced := sampler.forced(ahead)) is not None:
+            if (forced := sampler.forced_token(ahead)) is not None:
                 self.masks[first + ahead] = 0
                 self._allow(first + ahead, forced)
             draw = (sampler.top_k, sampler.temperature, sampler.top_p, sampler.uniform(position)) if drawn else (0,) * 4
@@ -93,15 +95,19 @@ class Draws:
     def _allow(self, row: int, token: int) -> None:
         self.masks[row].view(np.uint8)[token // 8] |= 1 << token % 8
 
-    def _keep(self, values: np.ndarray) -> int:
+    def _append_penalties(self, values: np.ndarray) -> int:
         self._penalties.append(values.view(np.int32))
         self._penalty_words += len(self._penalties[-1])
         return self._penalty_words - len(self._penalties[-1])
 
-    def _add_grammars(self, asking: list[tuple[Chunk, Sampler]], firsts: list[int]) -> None:
-        held = [(chunk, s.held_by, row) for (chunk, s), row in zip(asking, firsts, strict=True) if s.held_by]
+    def _add_grammars(self, sampling: list[tuple[Chunk, Sampler]], firsts: list[int]) -> None:
+        constrained = [
+            (chunk, s.active_constraint, row)
+            for (chunk, s), row in zip(sampling, firsts, strict=True)
+            if s.active_constraint
+        ]
         work = []
-        for chunk, constraint, row in held:
+        for chunk, constraint, row in constrained:
             draft = chunk.draft if constraint.may_look_ahead else []
             constraint.looked_ahead |= bool(draft)
             self._rows[chunk.sequence] = range(row, row + 1 + len(draft))
@@ -112,19 +118,19 @@ class Draws:
         # rollback.
         if work:
             masking.fill_next_token_bitmask_par(_mask_threads(), [each[:2] for each in work], self.masks)
-        for chunk, constraint, row in held:
+        for chunk, constraint, row in constrained:
             try:
                 while constraint.recover():
                     masking.fill_next_token_bitmask(constraint.matcher, self.masks, row)
                     self._rows[chunk.sequence] = range(row, row + 1)
                 if constraint.grounding:
-                    self._narrow(chunk, constraint.grounding, row)
+                    self._apply_grounding(chunk, constraint.grounding, row)
             except JobError as error:
                 self._rows[chunk.sequence] = error
-            for token in chunk.sampler.beside_grammar if chunk.sampler else ():
+            for token in chunk.sampler.extra_allowed_tokens if chunk.sampler else ():
                 self._allow(row, token)
 
-    def _narrow(self, chunk: Chunk, grounding: Grounding, first: int) -> None:
+    def _apply_grounding(self, chunk: Chunk, grounding: GroundingFilter, first: int) -> None:
         """Applies quotes and lists to the masks.
 
         The usable rows end where a draft token is forbidden or leads to a dead end. If that token is really sampled, a

@@ -12,20 +12,20 @@ from peft import PeftModel
 from peft.tuners.lora import LoraLayer
 
 from workup.errors import SetupError
-from workup_worker.engine.failures import breaks_device, first_line
+from workup_worker.engine.failures import first_line, is_fatal_device_error
 from workup_worker.engine.loading.adapters import load_adapter, peft_name
 from workup_worker.engine.loading.checkpoint import tensor_names
 from workup_worker.engine.loading.methods import check_methods, extensions, may_read_base, read_config
-from workup_worker.engine.releases.residents import BetweenSteps
+from workup_worker.engine.releases.adapter_cache import BetweenSteps
 from workup_worker.engine.runners.plain import PlainRunner
 from workup_worker.engine.types import Chunk, Source
 
-_ADDED = (".lora_A.", ".lora_B.", ".lora_magnitude_vector")
-_AT_A_START = "A release takes LoRA on linear layers, with or without DoRA."
-_PROBE = -1
+_LORA_WEIGHT_NAMES = (".lora_A.", ".lora_B.", ".lora_magnitude_vector")
+_RELEASE_ADAPTER_RULE = "A release takes LoRA on linear layers, with or without DoRA."
+_PROBE_SEQUENCE = -1
 
 
-class PlainLoader:
+class PlainAdapterLoader:
     def __init__(self, own: dict[str, Source], runner: PlainRunner, between_steps: BetweenSteps) -> None:
         self._own, self._runner, self._between_steps = own, runner, between_steps
 
@@ -34,10 +34,14 @@ class PlainLoader:
         for stage, adapter in adapters.items():
             what, config = f"The {stage} adapter {adapter.name}", read_config(adapter)
             if used := extensions(config | {"use_dora": False}):
-                raise SetupError(f"{what} uses {' and '.join(used)}, which loads only at a start. {_AT_A_START}")
+                raise SetupError(
+                    f"{what} uses {' and '.join(used)}, which loads only at a start. {_RELEASE_ADAPTER_RULE}"
+                )
             for key in tensor_names(adapter.folder, ("adapter_model.safetensors", "adapter_model.bin")):
-                if not any(mark in key for mark in _ADDED):
-                    raise SetupError(f"{what} has the weight {key}, which loads only at a start. {_AT_A_START}")
+                if not any(mark in key for mark in _LORA_WEIGHT_NAMES):
+                    raise SetupError(
+                        f"{what} has the weight {key}, which loads only at a start. {_RELEASE_ADAPTER_RULE}"
+                    )
             if may_read_base(config) and self._base_is_repacked():
                 raise SetupError(
                     f"{what} uses DoRA, which cannot read the base as it is packed for this CPU. "
@@ -49,7 +53,7 @@ class PlainLoader:
         try:
             for stage, adapter in adapters.items():
                 self._change(partial(_attach, stage, adapter))
-                self._between_steps(partial(self._try, stage, adapter))
+                self._between_steps(partial(self._smoke_test, stage, adapter))
         except Exception:
             self.unload(hashes)
             raise
@@ -62,19 +66,21 @@ class PlainLoader:
     def _change(self, change: Any) -> None:
         self._between_steps(partial(self._runner.change_model, change))
 
-    def _try(self, stage: str, adapter: Source) -> bool:
+    def _smoke_test(self, stage: str, adapter: Source) -> bool:
         """Runs a prompt and then one token. Returns False while a job is running."""
-        if self._runner.open(_PROBE, adapter.sha256, [0, 0]) is None:
+        if self._runner.open(_PROBE_SEQUENCE, adapter.sha256, [0, 0]) is None:
             return False
         try:
-            logits = [self._runner.forward([Chunk(_PROBE, at, tokens, 1)]) for at, tokens in ((0, [0, 0]), (2, [0]))]
+            logits = [
+                self._runner.forward([Chunk(_PROBE_SEQUENCE, at, tokens, 1)]) for at, tokens in ((0, [0, 0]), (2, [0]))
+            ]
             fault = None if torch.cat(logits).isfinite().all() else "its logits are not numbers"
         except Exception as error:
-            if breaks_device(error):
+            if is_fatal_device_error(error):
                 raise
             fault = f"{type(error).__name__}: {first_line(error)}"
         finally:
-            self._runner.close(_PROBE)
+            self._runner.close(_PROBE_SEQUENCE)
         if fault:
             raise SetupError(f"The {stage} adapter {adapter.name} loaded, but cannot write a token ({fault}).")
         return True

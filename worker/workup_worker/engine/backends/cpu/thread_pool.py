@@ -20,11 +20,11 @@ from llvmlite import ir
 from numba import types
 
 from . import records
-from .attention import attend, remember
-from .integers import IN_INTEGERS
+from .attention import attend, write_kv
+from .int16_matmul import USE_INT16
 from .layers import gather, norm, project, round_rows, shrink
-from .records import ATTEND, GATED, NORM, NORM_ROWS, PROJECT, REMEMBER, ROUND, SHRINK, TASK_ROWS
-from .vectors import I32, I64, call, instruction, pointer, record_reader
+from .records import ATTEND, GATED, NORM, NORM_ROWS, PROJECT, ROUND, SHRINK, TASK_ROWS, WRITE_KV
+from .vectors import I32, I64, call, llvm_intrinsic, pointer, record_reader
 
 CACHE_LINE = 64
 _SPINS, _YIELDS = 200, 2000
@@ -33,18 +33,18 @@ _SOURCE_SHA256 = hashlib.sha256(b"".join(map(Path.read_bytes, sorted(Path(__file
 step_at, phase_at, view_at = map(record_reader, (records.STEP, records.PHASE, records.VIEW))
 
 
-@instruction(types.int64(types.int64, types.int64))
-def _add(builder: Any, address: Any, amount: Any) -> Any:
+@llvm_intrinsic(types.int64(types.int64, types.int64))
+def _atomic_add(builder: Any, address: Any, amount: Any) -> Any:
     return builder.atomic_rmw("add", pointer(builder, I64, address), amount, "acq_rel")
 
 
-@instruction(types.int64(types.int64))
-def _peek(builder: Any, address: Any) -> Any:
+@llvm_intrinsic(types.int64(types.int64))
+def _atomic_load(builder: Any, address: Any) -> Any:
     return builder.load_atomic(pointer(builder, I64, address), "acquire", 8)
 
 
-@instruction(types.void(types.int64))
-def _wait(builder: Any, turn: Any) -> None:
+@llvm_intrinsic(types.void(types.int64))
+def _back_off(builder: Any, turn: Any) -> None:
     with builder.if_else(builder.icmp_signed("<", turn, I64(_SPINS))) as (spin, rest):
         with spin:
             if platform.machine() == "x86_64":
@@ -56,7 +56,7 @@ def _wait(builder: Any, turn: Any) -> None:
                 call(builder, "usleep", I32, I32(50))
 
 
-def compiled(function: Callable[..., Any], signature: str) -> Any:
+def compile_cached(function: Callable[..., Any], signature: str) -> Any:
     """Numba caches the code beside the source, or in the user's cache folder.
 
     If neither is writable, it is not cached.
@@ -83,7 +83,7 @@ def _compile_work(version: int) -> Any:
                 tasks = view.span_count * phase.ranks
             elif kind in (NORM, ROUND):
                 tasks = -(-view.rows // NORM_ROWS)
-            elif kind == REMEMBER:
+            elif kind == WRITE_KV:
                 tasks = step.kv_heads
             else:
                 tasks = view.run_count * (step.kv_heads if kind == ATTEND else 1)
@@ -93,8 +93,8 @@ def _compile_work(version: int) -> Any:
                 owner = (thread + turn) % step.threads
                 first, end = tasks * owner // step.threads, tasks * (owner + 1) // step.threads
                 taken = done + (owner + 1) * CACHE_LINE
-                while first + _peek(taken) < end:
-                    task = first + _add(taken, 1)
+                while first + _atomic_load(taken) < end:
+                    task = first + _atomic_add(taken, 1)
                     if task >= end:
                         break
                     if kind == PROJECT:
@@ -103,24 +103,24 @@ def _compile_work(version: int) -> Any:
                         shrink(step, phase, view, task, scratch)
                     elif kind == NORM:
                         norm(step, phase, view, task)
-                    elif IN_INTEGERS and kind == ROUND:
+                    elif USE_INT16 and kind == ROUND:
                         round_rows(step, phase, view, task)
-                    elif kind == REMEMBER:
-                        remember(step, phase, view, task, scratch)
+                    elif kind == WRITE_KV:
+                        write_kv(step, phase, view, task, scratch)
                     elif kind == ATTEND:
                         attend(step, phase, view, task, scratch)
                     else:
                         gather(phase, view, task)
                     mine += 1
             if mine:
-                _add(done, mine)
+                _atomic_add(done, mine)
             turn = 0
-            while _peek(done) < tasks:
-                _wait(turn)
+            while _atomic_load(done) < tasks:
+                _back_off(turn)
                 turn += 1
         return version
 
-    return compiled(work, "int64(int64, int64)")
+    return compile_cached(work, "int64(int64, int64)")
 
 
 _work = _compile_work(int(_SOURCE_SHA256[:15], 16))
@@ -138,7 +138,7 @@ def count_threads() -> int:
     return min(*limits, max(1, quota // period))
 
 
-class Team:
+class KernelThreadPool:
     def __init__(self, threads: int) -> None:
         self.threads = threads
         self._others = ThreadPoolExecutor(max(1, threads - 1), thread_name_prefix="kernels")
@@ -150,11 +150,14 @@ class Team:
         """
         counters = np.zeros(int(step["phase_count"][0]) * (self.threads + 1) * CACHE_LINE, np.uint8)
         step["threads"], step["counters"] = self.threads, counters.ctypes.data
-        joined = [self._others.submit(_join, step, thread, [counters, *tables]) for thread in range(1, self.threads)]
+        joined = [
+            self._others.submit(_run_helper_thread, step, thread, [counters, *tables])
+            for thread in range(1, self.threads)
+        ]
         _work(step.ctypes.data, 0)
         for each in joined:
             each.cancel()
 
 
-def _join(step: np.ndarray, thread: int, _tables: list[np.ndarray]) -> None:
+def _run_helper_thread(step: np.ndarray, thread: int, _tables: list[np.ndarray]) -> None:
     _work(step.ctypes.data, thread)

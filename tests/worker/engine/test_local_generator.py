@@ -17,8 +17,8 @@ class SteppedEngine:
     def remove(self, sequence):
         self.calls.put(f"remove {sequence}")
 
-    def forget(self):
-        self.calls.put("forget")
+    def clear_caches(self):
+        self.calls.put("clear")
 
     def step(self):
         self.calls.put("step")
@@ -38,7 +38,7 @@ def test_a_run_that_is_stopped_during_a_step_is_in_no_later_one():
 def test_forget_wakes_an_idle_driver():
     engine = SteppedEngine()
     assert Driver(engine, step_timeout_seconds=1e9).forget().wait(60)
-    assert engine.calls.get_nowait() == "forget" and engine.calls.empty()
+    assert engine.calls.get_nowait() == "clear" and engine.calls.empty()
 
 
 def test_forget_comes_between_steps_and_after_the_runs_that_were_stopped():
@@ -50,7 +50,7 @@ def test_forget_comes_between_steps_and_after_the_runs_that_were_stopped():
     assert not done[0].is_set()
     engine.permits.put(None)
     assert all(each.wait(60) for each in done)
-    assert [engine.calls.get_nowait() for _ in range(engine.calls.qsize())] == ["remove job", "forget"]
+    assert [engine.calls.get_nowait() for _ in range(engine.calls.qsize())] == ["remove job", "clear"]
 
 
 def test_a_run_that_was_being_prepared_during_a_forget_is_covered_by_it():
@@ -58,7 +58,7 @@ def test_a_run_that_was_being_prepared_during_a_forget_is_covered_by_it():
     driver = Driver(engine, step_timeout_seconds=1e9)
     assert driver.forget().wait(60)
     driver.start(early, "early", alone=False, rank=0)
-    assert [engine.calls.get(timeout=60) for _ in range(4)] == ["forget", "add early", "forget", "step"]
+    assert [engine.calls.get(timeout=60) for _ in range(4)] == ["clear", "add early", "clear", "step"]
     driver.start(Run(), "late", alone=False, rank=0)
     engine.permits.put(None)
     assert [engine.calls.get(timeout=60) for _ in range(2)] == ["add late", "step"]

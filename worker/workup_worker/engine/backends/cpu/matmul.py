@@ -21,7 +21,22 @@ from numba import types
 from numba.core import cgutils
 from numba.core.registry import cpu_target
 
-from .vectors import F32, I8, I16, I32, I64, call, constant, fused, instruction, pick, pointer, read, spread, write
+from .vectors import (
+    F32,
+    I8,
+    I16,
+    I32,
+    I64,
+    broadcast,
+    call,
+    constant,
+    fused_multiply_add,
+    llvm_intrinsic,
+    pointer,
+    read,
+    shuffle,
+    write,
+)
 
 SUM_ROW, INPUT_ROW = 256, 128
 DENSE_BLOCK, NARROW_BLOCK, NF4_CODES, NF4_BLOCK = 8192, 2048, 2048, 2304
@@ -59,7 +74,7 @@ def kernel_path() -> str:
 
 def _look_up_bytes(builder: Any, table: list[int], codes: Any) -> Any:
     sixteen = ir.VectorType(I8, 16)
-    parts = [pick(builder, codes, codes, range(start, start + 16)) for start in (0, 16)]
+    parts = [shuffle(builder, codes, codes, range(start, start + 16)) for start in (0, 16)]
     found = []
     for part in parts:
         # LLVM recognises this pattern, and compiles it to one table-lookup instruction.
@@ -68,7 +83,7 @@ def _look_up_bytes(builder: Any, table: list[int], codes: Any) -> Any:
             value = builder.extract_element(ir.Constant(sixteen, table), builder.extract_element(part, lane))
             values = builder.insert_element(values, value, lane)
         found.append(values)
-    return pick(builder, found[0], found[1], range(32))
+    return shuffle(builder, found[0], found[1], range(32))
 
 
 def _decode(builder: Any, words: Any, nibble: int) -> Any:
@@ -81,12 +96,12 @@ def _decode(builder: Any, words: Any, nibble: int) -> Any:
     packed, parts = builder.bitcast(words, ir.VectorType(I8, 64)), []
     woven = [group + 8 * (nibble // 2) + i // 2 + 32 * (i % 2) for group in (0, 16) for i in range(16)]
     for start in (0, 32):
-        parted = pick(builder, packed, packed, [start + (i & 16) + 2 * (i % 8) + i // 8 % 2 for i in range(32)])
+        parted = shuffle(builder, packed, packed, [start + (i & 16) + 2 * (i % 8) + i // 8 % 2 for i in range(32)])
         codes = builder.and_(builder.lshr(parted, constant(parted.type, 4 * (nibble % 2))), constant(parted.type, 15))
         low = _look_up_bytes(builder, [value & 255 for value in _TABLE], codes)
         high = _look_up_bytes(builder, [value >> 8 for value in _TABLE], codes)
-        parts.append(pick(builder, low, high, woven))
-    return builder.bitcast(pick(builder, parts[0], parts[1], range(64)), _HALVES)
+        parts.append(shuffle(builder, low, high, woven))
+    return builder.bitcast(shuffle(builder, parts[0], parts[1], range(64)), _HALVES)
 
 
 def _widen(builder: Any, pairs: Any) -> list[Any]:
@@ -98,7 +113,7 @@ def _widen(builder: Any, pairs: Any) -> list[Any]:
 
 def _multiply_add(builder: Any, left: Any, right: Any, addend: Any) -> Any:
     if left.type == _SUMS:
-        return fused(builder, left, right, addend)
+        return fused_multiply_add(builder, left, right, addend)
     operands = (builder.bitcast(each, _BFLOATS) for each in (left, right))
     return call(builder, "llvm.x86.avx512bf16.dpbf16ps.512", _SUMS, addend, *operands)
 
@@ -108,7 +123,7 @@ def prefetch(builder: Any, address: Any, offset: int) -> None:
     call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer(builder, I8, address, offset), I32(0), I32(2), I32(1))
 
 
-class _Product:
+class _ProductEmitter:
     """Emits the inner loop. Without AVX512-BF16, the operands must first be widened to float32.
 
     With few rows, they are widened as they are used. With more rows, the block is widened once for all of them. Both
@@ -136,16 +151,16 @@ class _Product:
     def _buffer(self, size: int) -> Any:
         return self._builder.ptrtoint(cgutils.alloca_once(self._builder, _SUMS, size // 64), I64)
 
-    def _step(self, address: Any, index: Any, size: int) -> Any:
+    def _offset(self, address: Any, index: Any, size: int) -> Any:
         return self._builder.add(address, self._builder.mul(index, I64(size)))
 
     def _prefetch(self, pair: Any, columns: range) -> None:
         """Prefetches between the products. If it were done while a block is widened, it would not overlap with them."""
         for column in range(1) if self._form == "nf4" else columns:
-            prefetch(self._builder, self._step(self._ahead, pair, self._pair_bytes), 64 * column)
+            prefetch(self._builder, self._offset(self._ahead, pair, self._pair_bytes), 64 * column)
 
     def _weights(self, pair: Any, columns: range) -> list[Any]:
-        builder, at = self._builder, self._step(self._block, pair, self._pair_bytes)
+        builder, at = self._builder, self._offset(self._block, pair, self._pair_bytes)
         if self._form == "nf4":
             words = read(builder, _HALVES, at)
             return [_decode(builder, words, column) for column in columns]
@@ -153,7 +168,7 @@ class _Product:
 
     def _widen_block(self) -> None:
         with cgutils.for_range(self._builder, self._pairs) as loop:
-            target = self._step(self._wide_block, loop.index, 2 * SUM_ROW)
+            target = self._offset(self._wide_block, loop.index, 2 * SUM_ROW)
             for column, weights in enumerate(self._weights(loop.index, range(self._vectors))):
                 for half, values in enumerate(_widen(self._builder, weights)):
                     write(self._builder, values, target, SUM_ROW * half + 64 * column)
@@ -169,15 +184,15 @@ class _Product:
         """Yields the terms for one pair of the depth, in order: an operand for each row and for each column vector."""
         builder = self._builder
         if staged:
-            left, right = self._step(self._wide_inputs, pair, 4), self._step(self._wide_block, pair, 2 * SUM_ROW)
+            left, right = self._offset(self._wide_inputs, pair, 4), self._offset(self._wide_block, pair, 2 * SUM_ROW)
             for half in (0, 1):
                 yield (
-                    [spread(builder, read(builder, F32, left, SUM_ROW * r + 128 * half), 16) for r in range(rows)],
+                    [broadcast(builder, read(builder, F32, left, SUM_ROW * r + 128 * half), 16) for r in range(rows)],
                     [read(builder, _SUMS, right, SUM_ROW * half + 64 * column) for column in columns],
                 )
             return
-        weights, depth = self._weights(pair, columns), self._step(inputs, pair, 4)
-        values = [spread(builder, read(builder, I32, depth, INPUT_ROW * row), 16) for row in range(rows)]
+        weights, depth = self._weights(pair, columns), self._offset(inputs, pair, 4)
+        values = [broadcast(builder, read(builder, I32, depth, INPUT_ROW * row), 16) for row in range(rows)]
         if kernel_path() == "avx512bf16":
             yield values, weights
             return
@@ -187,7 +202,7 @@ class _Product:
     def _emit_groups(self, most: int, staged: bool) -> None:
         builder = self._builder
         with cgutils.for_range_slice(builder, I64(0), self._rows, I64(most)) as (first, _):
-            sums, inputs = self._step(self._sums, first, SUM_ROW), self._step(self._inputs, first, INPUT_ROW)
+            sums, inputs = self._offset(self._sums, first, SUM_ROW), self._offset(self._inputs, first, INPUT_ROW)
             cases = {count: builder.append_basic_block() for count in range(1, most + 1)}
             end = builder.append_basic_block()
             switch = builder.switch(builder.sub(self._rows, first), cases[most])
@@ -222,11 +237,13 @@ class _Product:
             for row in range(rows):
                 offset = SUM_ROW * row + 64 * column
                 before, value = read(builder, _SUMS, sums, offset), builder.load(partial[row][index])
-                after = builder.fadd(value, before) if scale is None else fused(builder, value, scale, before)
+                after = (
+                    builder.fadd(value, before) if scale is None else fused_multiply_add(builder, value, scale, before)
+                )
                 write(builder, after, sums, offset)
 
 
-def outlined(name: str, arguments: int, emit_body: Callable[[Any], object]) -> Any:
+def outlined_function(name: str, arguments: int, emit_body: Callable[[Any], object]) -> Any:
     """Emits a separate function with integer arguments, so that it is compiled once however many kernels call it."""
 
     def emit(builder: Any, *values: Any) -> None:
@@ -238,10 +255,10 @@ def outlined(name: str, arguments: int, emit_body: Callable[[Any], object]) -> A
             emit_body(function)
         builder.call(function, values)
 
-    return instruction(types.void(*[types.int64] * arguments))(emit)
+    return llvm_intrinsic(types.void(*[types.int64] * arguments))(emit)
 
 
 # `add_FORM(sums, inputs, block, ahead, rows, pairs)`. The depth is twice `pairs`, and block `ahead` is prefetched.
 add_dense, add_narrow, add_nf4 = (
-    outlined(form, 6, functools.partial(_Product, form=form)) for form in ("dense", "narrow", "nf4")
+    outlined_function(form, 6, functools.partial(_ProductEmitter, form=form)) for form in ("dense", "narrow", "nf4")
 )

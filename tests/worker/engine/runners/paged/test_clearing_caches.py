@@ -9,7 +9,7 @@ import torch
 from tests.support.engines import job, puppet_engine, run
 from tests.support.models import tokens
 from workup.schemas import checker, grammar, patterns
-from workup_worker.engine.backends.interface import PAGE
+from workup_worker.engine.backends.interface import PAGE_TOKENS
 from workup_worker.engine.decode.vocabulary import Vocabulary
 from workup_worker.engine.engine import Engine
 from workup_worker.engine.preparer import Preparer
@@ -21,7 +21,7 @@ CASE = job("the patient with chest pain " * 30, max_new_tokens=36, logit_bias={"
 @pytest.fixture
 def engine(runner, mistral_tokenizer):
     """An engine whose cache starts as zeros, because torch leaves a new cache uninitialised."""
-    runner.forget(set())
+    runner.clear_caches(set())
     runner.backend._cache[...] = 0
     parts = puppet_engine(mistral_tokenizer, None).preparer
     vocabulary = Vocabulary(mistral_tokenizer, runner.spec.vocabulary, [2])
@@ -41,11 +41,11 @@ def reused(runner, prompt):
 
 def test_a_forgotten_prompt_is_not_reused_and_its_pages_are_zero(engine, runner):
     before, prompt = engine.generate(CASE), engine.prepare(CASE).tokens
-    assert reused(runner, prompt) > PAGE and holds_anything(runner)
-    engine.forget()
+    assert reused(runner, prompt) > PAGE_TOKENS and holds_anything(runner)
+    engine.clear_caches()
     assert reused(runner, prompt) == 0 and not holds_anything(runner)
     assert engine.generate(CASE) == before
-    assert reused(runner, prompt) > PAGE
+    assert reused(runner, prompt) > PAGE_TOKENS
 
 
 @pytest.mark.parametrize(("steps", "preempted"), [(0, False), (1, False), (3, False), (3, True)])
@@ -54,7 +54,7 @@ def test_a_job_goes_through_a_forget_to_the_same_bytes_and_leaves_nothing(engine
     engine.add(sequence := engine.prepare(CASE))
     updates = [update for _ in range(steps) for update in engine.step()]
     assert engine.busy
-    engine.forget()
+    engine.clear_caches()
     if preempted:
         engine.scheduler._preempt()
     while engine.busy:
@@ -65,11 +65,11 @@ def test_a_job_goes_through_a_forget_to_the_same_bytes_and_leaves_nothing(engine
 
 
 def test_only_pages_that_were_written_are_zeroed(engine, runner):
-    runner.open(0, None, tokens(3 * PAGE))
-    runner.forward([Chunk(0, 0, tokens(PAGE + 1), 0)])
+    runner.open(0, None, tokens(3 * PAGE_TOKENS))
+    runner.forward([Chunk(0, 0, tokens(PAGE_TOKENS + 1), 0)])
     runner.close(0)
     runner.backend._cache[...] = 1
-    runner.forget(set())
+    runner.clear_caches(set())
     cache = torch.as_tensor(runner.backend._cache)
     assert (cache == 0).sum() * cache.element_size() == 2 * runner.backend.page_bytes
 
@@ -79,7 +79,7 @@ def test_the_cpu_back_end_keeps_no_activations(engine, runner):
     engine.generate(CASE)
     activations = runner.backend._program.activations
     assert any(rows.any() for rows in activations)
-    engine.forget()
+    engine.clear_caches()
     assert not any(rows.any() for rows in activations)
 
 
@@ -92,7 +92,7 @@ def test_no_schema_choice_or_sequence_outlasts_a_forget(plain_engine):
     caches = grammar._for_schema, grammar._for_choices, checker._validator, patterns._compiled
     assert all(each.cache_info().currsize for each in caches)
     del last
-    plain_engine.forget()
+    plain_engine.clear_caches()
     gc.collect()
     assert not any(each.cache_info().currsize for each in caches) and not any(each() for each in sequences)
     assert (plain_engine.runner._tokens, plain_engine.runner._cache) == ([], None)

@@ -9,8 +9,8 @@ from tests.support.engines import job, vocabulary_of
 from tests.worker.engine.decode.test_drafts import SCHEMA
 from workup.errors import JobError
 from workup.schemas import grammar
-from workup_worker.engine.decode.draws import Draws
 from workup_worker.engine.decode.sampler import Sampler
+from workup_worker.engine.decode.sampling_batch import SamplingBatch
 from workup_worker.engine.types import Chunk
 
 # After `"a":1` and `"b":1` the lexer is in one state at one depth, but what may follow differs.
@@ -40,7 +40,7 @@ def ended(sampler, tokens):
 
 
 def masks(sampler, draft):
-    words = Draws([Chunk(0, 0, [0, *draft], 1 + len(draft), sampler)]).masks
+    words = SamplingBatch([Chunk(0, 0, [0, *draft], 1 + len(draft), sampler)]).masks
     return np.unpackbits(words.view(np.uint8), axis=1, bitorder="little")[:, : sampler.vocabulary.size].astype(bool)
 
 
@@ -64,7 +64,7 @@ def test_looking_ahead_gives_the_right_masks_and_leaves_no_trace(mistral_tokeniz
 
 def test_the_mask_of_a_rejected_draft_is_not_remembered(mistral_tokenizer):
     vocabulary = vocabulary_of(mistral_tokenizer)
-    spell = vocabulary.guidance.tokenize_str
+    spell = vocabulary.grammar_tokenizer.tokenize_str
     sampler = sampler_after(vocabulary, FORKED, spell('{"'))
     masks(sampler, spell('a":1'))
     for token in spell('b":1'):
@@ -76,8 +76,8 @@ def test_a_grammar_that_fails_ends_its_own_job_alone(mistral_tokenizer):
     vocabulary = vocabulary_of(mistral_tokenizer)
     choice = job(format="choice", choices=["a"])
     good, bad = (Sampler(choice, vocabulary, [], grammar.build(choice)) for _ in range(2))
-    bad.constraint.matcher.consume_token(vocabulary.guidance.tokenize_str("x")[0])
-    first, second = Draws([Chunk(0, 0, [0], 1, bad), Chunk(1, 0, [0], 1, good)]).picks([5, 6], np.empty(0))
+    bad.constraint.matcher.consume_token(vocabulary.grammar_tokenizer.tokenize_str("x")[0])
+    first, second = SamplingBatch([Chunk(0, 0, [0], 1, bad), Chunk(1, 0, [0], 1, good)]).picks([5, 6], np.empty(0))
     with pytest.raises(JobError, match="too complex"):
         list(first)
     assert [pick.token for pick in second] == [6]

@@ -17,12 +17,12 @@ Body = dict[str, Any]
 
 _COMPLETIONS = "v1/completions"
 # The timeout for connecting, and for requests that do not run the model.
-_QUICK_SECONDS = 20
+_SHORT_TIMEOUT_SECONDS = 20
 # These statuses come from vLLM or a proxy in front of it, and do not mean that the request is at fault.
-_BUSY = (429, 502, 503)
+_BUSY_STATUSES = (429, 502, 503)
 
 
-class Away(SetupError):
+class ServerUnavailable(SetupError):
     """The server cannot be used just now. With `mid_request`, it failed during a request, which may be the cause."""
 
     def __init__(self, message: str, mid_request: bool = False) -> None:
@@ -30,7 +30,7 @@ class Away(SetupError):
         self.mid_request = mid_request
 
 
-class Card(BaseModel):
+class ModelCard(BaseModel):
     """A served model. `root` is the folder or Hub id that it was loaded from, and an adapter has a `parent`."""
 
     id: str
@@ -56,7 +56,7 @@ class Reply(BaseModel):
     system_fingerprint: str | None = None
 
 
-class Server:
+class VllmClient:
     """Any thread may call it. Raises ServerUnavailable, or JobError for a request that the server refuses."""
 
     def __init__(self, settings: Settings) -> None:
@@ -71,7 +71,7 @@ class Server:
         self._http = httpx.Client(
             base_url=url,
             headers={"Authorization": f"Bearer {key}"} if key else {},
-            timeout=httpx.Timeout(settings.step_timeout_seconds, connect=_QUICK_SECONDS),
+            timeout=httpx.Timeout(settings.step_timeout_seconds, connect=_SHORT_TIMEOUT_SECONDS),
             # vLLM closes a connection that has been idle for 5 seconds.
             limits=httpx.Limits(max_connections=None, keepalive_expiry=2),
             # A proxy that the environment names would see patient text. This context still reads SSL_CERT_FILE.
@@ -79,19 +79,19 @@ class Server:
             verify=ssl.create_default_context(),
         )
 
-    def describe(self) -> tuple[str, list[Card]]:
+    def describe(self) -> tuple[str, list[ModelCard]]:
         """Returns the server's version and its models, if its engine is alive."""
-        with self._translating():
+        with self._as_unavailable():
             _, version, models = (self._get(path) for path in ("health", "version", "v1/models"))
-            return str(version.json()["version"]), [Card.model_validate(card) for card in models.json()["data"]]
+            return str(version.json()["version"]), [ModelCard.model_validate(card) for card in models.json()["data"]]
 
     def complete(self, body: Body) -> Reply:
-        with self._translating():
+        with self._as_unavailable():
             response = self._http.post(_COMPLETIONS, json=body)
             self._check(response, body)
             reply = Reply.model_validate_json(response.content)
             if not reply.choices or not reply.choices[0].token_ids:
-                raise self._broke_off()
+                raise self._interrupted_error()
             return reply
 
     def stream(self, body: Body) -> Generator[Choice, None, None]:
@@ -99,33 +99,33 @@ class Server:
 
         Closing it earlier makes the server drop the request.
         """
-        with self._translating(), self._http.stream("POST", _COMPLETIONS, json={**body, "stream": True}) as response:
+        with self._as_unavailable(), self._http.stream("POST", _COMPLETIONS, json={**body, "stream": True}) as response:
             self._check(response, body)
             for event in EventSource(response).iter_sse():
                 if event.data == "[DONE]":
                     break
                 if "error" in (data := event.json()):
-                    self._refuse(data["error"]["code"], event.data, body)
+                    self._raise_for_status(data["error"]["code"], event.data, body)
                 for choice in Reply.model_validate(data).choices:
                     if choice.finish_reason not in (None, "stop", "length"):
-                        raise self._broke_off()
+                        raise self._interrupted_error()
                     yield choice
                     if choice.finish_reason:
                         return
-            raise self._broke_off()
+            raise self._interrupted_error()
 
     def _get(self, path: str) -> httpx.Response:
-        response = self._http.get(path, timeout=_QUICK_SECONDS)
+        response = self._http.get(path, timeout=_SHORT_TIMEOUT_SECONDS)
         self._check(response, None)
         return response
 
     def _check(self, response: httpx.Response, body: Body | None) -> None:
         if response.status_code != 200:
-            self._refuse(response.status_code, response.read(), body)
+            self._raise_for_status(response.status_code, response.read(), body)
 
-    def _refuse(self, status: int, answer: str | bytes, body: Body | None) -> None:
+    def _raise_for_status(self, status: int, answer: str | bytes, body: Body | None) -> None:
         if status in (401, 403):
-            raise Away(f"{self.name} refuses this worker. Set WORKUP_VLLM_API_KEY to its key.")
+            raise ServerUnavailable(f"{self.name} refuses this worker. Set WORKUP_VLLM_API_KEY to its key.")
         if body and status in (400, 413, 422):
             what = "this job"
             with suppress(ValueError, LookupError, TypeError):
@@ -134,18 +134,22 @@ class Server:
                     what = f"this job's `{field}`"
             raise JobError("vllm_refused", f"The vLLM server refused {what}, with status {status:d}.")
         remedy = " Check WORKUP_VLLM_URL." if status < 500 and not body else ""
-        raise Away(f"{self.name} answers with status {status:d}.{remedy}", bool(body) and status not in _BUSY)
+        raise ServerUnavailable(
+            f"{self.name} answers with status {status:d}.{remedy}", bool(body) and status not in _BUSY_STATUSES
+        )
 
-    def _broke_off(self) -> Away:
-        return Away(f"{self.name} broke off an answer.", mid_request=True)
+    def _interrupted_error(self) -> ServerUnavailable:
+        return ServerUnavailable(f"{self.name} broke off an answer.", mid_request=True)
 
     @contextmanager
-    def _translating(self) -> Iterator[None]:
+    def _as_unavailable(self) -> Iterator[None]:
         try:
             yield
         except httpx.HTTPError as error:
             reached = not isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
             remedy = "Check that it runs, and WORKUP_VLLM_URL."
-            raise Away(f"{self.name} does not answer ({type(error).__name__}). {remedy}", reached) from None
+            raise ServerUnavailable(
+                f"{self.name} does not answer ({type(error).__name__}). {remedy}", reached
+            ) from None
         except (ValueError, LookupError, TypeError):
-            raise Away(f"{self.name} does not answer as vLLM does. Check WORKUP_VLLM_URL.", True) from None
+            raise ServerUnavailable(f"{self.name} does not answer as vLLM does. Check WORKUP_VLLM_URL.", True) from None

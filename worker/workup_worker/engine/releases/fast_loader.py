@@ -7,15 +7,20 @@ from transformers import AutoConfig
 
 from workup.errors import SetupError
 from workup.system import Settings
-from workup_worker.engine.backends.interface import ROWS
+from workup_worker.engine.backends.interface import MAX_STEP_TOKENS
 from workup_worker.engine.loading.checkpoint import Checkpoint
-from workup_worker.engine.loading.reference_cache import consult
-from workup_worker.engine.models import Adapter, Unsuited
-from workup_worker.engine.releases.reading import read_adapter
-from workup_worker.engine.releases.residents import BetweenSteps
-from workup_worker.engine.runners.paged.coverage import check_adapter
+from workup_worker.engine.loading.reference_cache import reference_outputs
+from workup_worker.engine.models import Adapter, Unsupported
+from workup_worker.engine.releases.adapter_cache import BetweenSteps
+from workup_worker.engine.releases.lora_reader import read_adapter
 from workup_worker.engine.runners.paged.runner import FastRunner
-from workup_worker.engine.runners.paged.selfcheck import COMPARED, LEAST_SEQUENCES, compare, probe
+from workup_worker.engine.runners.paged.selfcheck import (
+    COMPARED_TOKENS,
+    MIN_BATCH_SEQUENCES,
+    compare_logits,
+    self_check_tokens,
+)
+from workup_worker.engine.runners.paged.supported import check_adapter
 from workup_worker.engine.types import Chunk, Source, Sources
 
 _DIVERGED = "Its training may have diverged."
@@ -23,21 +28,21 @@ _DIVERGED = "Its training may have diverged."
 _ByStage = dict[str | None, torch.Tensor]
 
 
-class FastLoader:
+class FastAdapterLoader:
     def __init__(self, settings: Settings, sources: Sources, runner: FastRunner, between_steps: BetweenSteps) -> None:
         self._runner, self._between_steps = runner, between_steps
-        self._tokens = probe(runner.spec.vocabulary, torch.device(sources.device))
+        self._tokens = self_check_tokens(runner.spec.vocabulary, torch.device(sources.device))
         self._config = AutoConfig.from_pretrained(sources.base.folder, trust_remote_code=False)
         self._weights = Checkpoint(settings, sources, self._config.tie_word_embeddings)
         # A worker that started without adapters has not yet checked the LoRA kernels on this device. The CPU's kernels
         # need no check, because they are the same everywhere.
-        self._is_proven = bool(sources.adapters) or runner.traits["backend"] == "cpu"
+        self._lora_kernels_checked = bool(sources.adapters) or runner.fingerprint_fields["backend"] == "cpu"
 
     def check(self, adapters: dict[str, Source]) -> None:
         try:
             for stage, adapter in adapters.items():
                 check_adapter(stage, adapter, self._runner.spec)
-        except Unsuited as reason:
+        except Unsupported as reason:
             raise SetupError(f"The worker has the fast runner, and {reason}. Train it as plain LoRA.") from None
 
     def load(self, adapters: dict[str, Source]) -> dict[str, int]:
@@ -49,8 +54,10 @@ class FastLoader:
             ):
                 raise SetupError(f"The {stage} adapter {adapter.name} has weights that are not numbers. {_DIVERGED}")
             packed[adapter.sha256], sizes[adapter.sha256] = self._runner.backend.pack_adapter(read), _size(read)
-        if not self._is_proven:
-            _, rows = consult(self._config, self._weights, self._weights.stash, adapters, self._tokens, COMPARED)
+        if not self._lora_kernels_checked:
+            _, rows = reference_outputs(
+                self._config, self._weights, self._weights.tensor_cache, adapters, self._tokens, COMPARED_TOKENS
+            )
             expected = dict(zip([None, *adapters], rows, strict=True))
         tokens, logits = self._tokens if expected else self._tokens[:2], _ByStage()
         keys: dict[str | None, str | None] = {None: None, **{stage: each.sha256 for stage, each in adapters.items()}}
@@ -64,11 +71,11 @@ class FastLoader:
         try:
             self._between_steps(add_and_probe)
             for stage, adapter in adapters.items():
-                _judge(f"The {stage} adapter {adapter.name}", stage, logits, expected)
+                _check_logits(f"The {stage} adapter {adapter.name}", stage, logits, expected)
         except Exception:
             self.unload(list(sizes))
             raise
-        self._is_proven = True
+        self._lora_kernels_checked = True
         return sizes
 
     def unload(self, hashes: list[str]) -> None:
@@ -80,8 +87,10 @@ class FastLoader:
 
     def _probe(self, keys: dict[str | None, str | None], tokens: list[int], logits: _ByStage) -> bool:
         """Runs one step for as many of the stages that `logits` lacks as fit. Returns True once it has them all."""
-        runner, wanted, chunks = self._runner, min(len(tokens), COMPARED), {}
-        stages = [stage for stage in keys if stage not in logits][: min(LEAST_SEQUENCES, ROWS // len(tokens))]
+        runner, wanted, chunks = self._runner, min(len(tokens), COMPARED_TOKENS), {}
+        stages = [stage for stage in keys if stage not in logits][
+            : min(MIN_BATCH_SEQUENCES, MAX_STEP_TOKENS // len(tokens))
+        ]
         # Negative ids cannot collide with those of jobs.
         numbers = dict(enumerate(stages, -len(stages)))
         try:
@@ -98,10 +107,10 @@ class FastLoader:
         return len(logits) == len(keys)
 
 
-def _judge(what: str, stage: str, logits: _ByStage, expected: _ByStage) -> None:
+def _check_logits(what: str, stage: str, logits: _ByStage, expected: _ByStage) -> None:
     if not logits[stage].isfinite().all():
         raise SetupError(f"{what} gives logits that are not numbers. {_DIVERGED}")
-    if expected and (fault := compare([logits[None], logits[stage]], [expected[None], expected[stage]]).fault):
+    if expected and (fault := compare_logits([logits[None], logits[stage]], [expected[None], expected[stage]]).fault):
         raise SetupError(f"{what} failed the self-check, as {fault}.")
 
 

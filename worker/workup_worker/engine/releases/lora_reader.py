@@ -24,8 +24,10 @@ from workup_worker.engine.types import Source
 def read_adapter(config: Any, weights: Checkpoint, stage: str, adapter: Source) -> Adapter:
     """The adapter must be one that the fast runner supports. Raises SetupError."""
     try:
-        settings = _canonical(adapter)
-        found = weights.stash.fetch(entry_name("sites", settings), partial(_find_sites, config, settings))
+        settings = _canonical_config(adapter)
+        found = weights.tensor_cache.get_or_create(
+            entry_name("sites", settings), partial(_find_target_layers, config, settings)
+        )
         tensors = load_file(adapter.folder / "adapter_model.safetensors")
     except Exception:  # PEFT's loader, below, hits the same error and names the cause.
         found, tensors = {}, {}
@@ -46,7 +48,7 @@ def _key(layer: str, half: str) -> str:
     return f"base_model.model.{layer}.lora_{half}.weight"
 
 
-def _find_sites(config: Any, settings: str) -> dict[str, torch.Tensor]:
+def _find_target_layers(config: Any, settings: str) -> dict[str, torch.Tensor]:
     """Returns the rank, inputs, outputs and scaling of each layer that the adapter applies to."""
     from peft import LoraConfig, inject_adapter_in_model
     from peft.tuners.lora import LoraLayer
@@ -63,7 +65,7 @@ def _find_sites(config: Any, settings: str) -> dict[str, torch.Tensor]:
     }
 
 
-def _canonical(adapter: Source) -> str:
+def _canonical_config(adapter: Source) -> str:
     """Sorts the targets, which PEFT saves in any order.
 
     Keys are not sorted, as the order of a `rank_pattern` matters.

@@ -8,14 +8,14 @@ from workup_worker.engine import models
 from workup_worker.engine.loading.checkpoint import tensor_names
 from workup_worker.engine.loading.files import read_json
 from workup_worker.engine.loading.methods import extensions, read_config
-from workup_worker.engine.models import Spec, Unsuited
+from workup_worker.engine.models import ModelSpec, Unsupported
 from workup_worker.engine.types import Source, Sources
 
 
-def covered(sources: Sources) -> tuple[Any, Spec]:
+def supported_spec(sources: Sources) -> tuple[Any, ModelSpec]:
     """Returns the base's config and its spec. Raises Unsupported."""
     if sources.spread:
-        raise Unsuited("the model is spread over several GPUs")
+        raise Unsupported("the model is spread over several GPUs")
     _check_base(sources.base)
     config = AutoConfig.from_pretrained(sources.base.folder, trust_remote_code=False)
     spec = models.describe(config)
@@ -27,21 +27,21 @@ def covered(sources: Sources) -> tuple[Any, Spec]:
 def _check_base(base: Source) -> None:
     config = read_json(base.folder / "config.json")
     if config.get("model_type") not in models.FAMILIES:
-        raise Unsuited(f"it does not cover the architecture {config.get('model_type')}")
+        raise Unsupported(f"it does not cover the architecture {config.get('model_type')}")
     if "AutoModelForCausalLM" in (config.get("auto_map") or {}):
-        raise Unsuited("it does not cover a model that brings its own code")
+        raise Unsupported("it does not cover a model that brings its own code")
     stored = config.get("quantization_config")
     if stored and not (stored.get("load_in_4bit") and stored.get("bnb_4bit_quant_type") == "nf4"):
-        raise Unsuited(f"it does not cover this checkpoint's quantisation ({stored.get('quant_method')})")
+        raise Unsupported(f"it does not cover this checkpoint's quantisation ({stored.get('quant_method')})")
 
 
-def check_adapter(stage: str, adapter: Source, spec: Spec) -> None:
+def check_adapter(stage: str, adapter: Source, spec: ModelSpec) -> None:
     what = f"which the {stage} adapter uses"
     if used := extensions(read_config(adapter)):
-        raise Unsuited(f"it does not cover {' or '.join(used)}, {what}")
+        raise Unsupported(f"it does not cover {' or '.join(used)}, {what}")
     # A key for a layer that the base lacks is left for PEFT to refuse.
     projections = {linear.name.split(".", 3)[-1] for linear in spec.linears}
     endings = tuple(f"{projection}.lora_{half}.weight" for projection in projections for half in "AB")
     for key in tensor_names(adapter.folder, ("adapter_model.safetensors", "adapter_model.bin")):
         if not key.endswith(endings) and ".vision_tower." not in key:
-            raise Unsuited(f"it does not cover the weight {key.removeprefix('base_model.model.')}, {what}")
+            raise Unsupported(f"it does not cover the weight {key.removeprefix('base_model.model.')}, {what}")

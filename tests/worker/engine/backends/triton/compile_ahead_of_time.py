@@ -18,25 +18,33 @@ from triton.backends.compiler import GPUTarget
 
 from tests.worker.engine.backends.triton import machine_code
 from workup.types import Generation
-from workup_worker.engine.backends.interface import Batch, Placed
+from workup_worker.engine.backends.interface import Batch, PlacedChunk
 from workup_worker.engine.backends.triton import attention, graphs, matmul, sampling, tiles
 from workup_worker.engine.backends.triton.backend import TritonBackend
-from workup_worker.engine.decode.draws import Draws
 from workup_worker.engine.decode.sampler import Sampler
-from workup_worker.engine.models.spec import Activation, Add, Attend, Gate, Linear, Norm, Spec
+from workup_worker.engine.decode.sampling_batch import SamplingBatch
+from workup_worker.engine.models.spec import (
+    Activation,
+    Attention,
+    GatedActivation,
+    Linear,
+    ModelSpec,
+    Norm,
+    ResidualAdd,
+)
 from workup_worker.engine.models.weights import HEAD, Matrix, Model
 from workup_worker.engine.types import Chunk
 
 HIDDEN, INNER, KEYS, VOCABULARY = 4096, 14336, 1024, 32000
 LAYER = (
     Norm("first", 1e-5),
-    Attend((Linear("q", HIDDEN, HIDDEN), Linear("k", KEYS, HIDDEN), Linear("v", KEYS, HIDDEN)), 0, 0.1, 4096),
-    Add((Linear("o", HIDDEN, HIDDEN),)),
+    Attention((Linear("q", HIDDEN, HIDDEN), Linear("k", KEYS, HIDDEN), Linear("v", KEYS, HIDDEN)), 0, 0.1, 4096),
+    ResidualAdd((Linear("o", HIDDEN, HIDDEN),)),
     Norm("second", 1e-5),
-    Gate((Linear("gate", INNER, HIDDEN), Linear("up", INNER, HIDDEN)), Activation(1, 0)),
-    Add((Linear("down", HIDDEN, INNER),)),
+    GatedActivation((Linear("gate", INNER, HIDDEN), Linear("up", INNER, HIDDEN)), Activation(1, 0)),
+    ResidualAdd((Linear("down", HIDDEN, INNER),)),
 )
-SPEC = Spec(HIDDEN, 32, 8, 128, VOCABULARY, 4096, (*LAYER, Norm("last", 1e-5)))
+SPEC = ModelSpec(HIDDEN, 32, 8, 128, VOCABULARY, 4096, (*LAYER, Norm("last", 1e-5)))
 
 
 def blank(*size, dtype=torch.bfloat16):
@@ -75,15 +83,15 @@ def compiling_for(architecture):
 
 def take_steps():
     backend, batch = TritonBackend(Model(SPEC, Blank(), [{}])), Batch(32, 4096, 16)
-    backend.multiply._refused.clear()  # Nothing ran, so what it compared was whatever lay in memory.
+    backend.multiply._rejected.clear()  # Nothing ran, so what it compared was whatever lay in memory.
     backend.allocate(16, batch, torch.empty(4096, 2, 64))
     vocabulary = SimpleNamespace(size=VOCABULARY, eos=[2], pieces=[b""] * VOCABULARY)
     sampler = Sampler(Generation(raw_prompt=""), vocabulary, [], None)
     for rows in graphs.SIZES:
-        batch.fill([Placed(chunk := Chunk(0, 0, [1] * rows, rows, sampler), 1, list(range(16)))])
+        batch.fill([PlacedChunk(chunk := Chunk(0, 0, [1] * rows, rows, sampler), 1, list(range(16)))])
         logits = backend.run(batch)
-        room = torch.empty(rows, sampling.padded(VOCABULARY))
-        sampling.pick(logits, Draws([chunk]), room, blank(rows, 2, dtype=torch.int32))
+        scratch = torch.empty(rows, sampling.padded(VOCABULARY))
+        sampling.sample_into(logits, SamplingBatch([chunk]), scratch, blank(rows, 2, dtype=torch.int32))
     return backend
 
 
@@ -109,8 +117,8 @@ def build_all(architectures):
     # Only attention and the matmul have Hopper's products. These are their forms for other models and the benchmark.
     for size, cap in (64, None), (256, 50.0):
         spec = dataclasses.replace(SPEC, heads=HIDDEN // size, kv_heads=KEYS // size, head_size=size)
-        step, tables, room = dataclasses.replace(LAYER[1], cap=cap), backend._tables, backend._lanes
-        attention.attend(spec, step, blank(1, HIDDEN), blank(1), tables, 1, room, room, inputs_of(backend))
+        step, tables, scratch = dataclasses.replace(LAYER[1], cap=cap), backend._tables, backend._lanes
+        attention.attend(spec, step, blank(1, HIDDEN), blank(1), tables, 1, scratch, scratch, inputs_of(backend))
     for lookup in "constants", "table":
         multiply(backend, dataclasses.replace(tiles.SMALLEST, depth=64, lookup=lookup))
     # A layer that is not quantised, with adapters.
@@ -119,7 +127,7 @@ def build_all(architectures):
         multiply(backend, tile)
 
     found["not awaited"], backend.layers[LAYER[1]] = compiling_for(90), layer
-    matmul._awaited, matmul._project = not_awaited, triton.jit(matmul._project.fn)
+    matmul._wait_for_products, matmul._project = not_awaited, triton.jit(matmul._project.fn)
     multiply(backend, tiles.SMALLEST)
     return found
 

@@ -18,7 +18,7 @@ import torch
 log = structlog.get_logger()
 
 
-class Stash:
+class TensorCache:
     def __init__(self, folder: Path) -> None:
         """`folder` belongs to one model. Its sibling folders belong to other models, and `trim` covers them too."""
         self.folder = folder
@@ -26,11 +26,11 @@ class Stash:
         # A file's time may lag the clock.
         self._opened = time.time() - 2
 
-    def fetch(self, name: str, make: Callable[[], dict[str, torch.Tensor]]) -> dict[str, torch.Tensor]:
+    def get_or_create(self, name: str, make: Callable[[], dict[str, torch.Tensor]]) -> dict[str, torch.Tensor]:
         """Returns the entry's tensors, on the CPU. If the entry is missing, `make` creates it."""
-        return self.find(name) or self.keep(name, make())
+        return self.get(name) or self.put(name, make())
 
-    def find(self, name: str) -> dict[str, torch.Tensor] | None:
+    def get(self, name: str) -> dict[str, torch.Tensor] | None:
         with contextlib.suppress(OSError), (self.folder / name).open("rb", buffering=0) as file:
             stated, body = file.read(4), file.read()
             if stated == _checksum(name, body):
@@ -39,7 +39,7 @@ class Stash:
                 return safetensors.torch.load(body)
         return None
 
-    def keep(self, name: str, made: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    def put(self, name: str, made: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
         tensors = {key: tensor.cpu().contiguous() for key, tensor in made.items()}
         self._write(name, safetensors.torch.save(tensors))
         self.has_written = True

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 # Tensors are read in pieces of this many elements, so that no check needs a second copy of one.
-_PIECE = 1 << 20
+_CHUNK_ELEMENTS = 1 << 20
 # The most that a round trip through bfloat16 or float16 can change a weight.
 _RELATIVE_ROUNDING, _ABSOLUTE_ROUNDING = 2**-7, 2**-24
 
@@ -18,7 +18,7 @@ class ModelChanged(Exception):
 
 
 @contextlib.contextmanager
-def unchanged(model: nn.Module) -> Iterator[None]:
+def forbid_base_changes(model: nn.Module) -> Iterator[None]:
     """Raises ModelChanged if the block rewrites a weight or removes a layer. It may add either, and may wrap layers."""
     before = {module: (name, _checksums(module)) for name, module in model.named_modules()}
     owned = {id(weight) for weight in model.parameters()}
@@ -51,20 +51,20 @@ def _checksum(tensor: torch.Tensor) -> list[int]:
     tensor = tensor.detach().as_subclass(torch.Tensor)
     # A broadcast tensor, such as a placeholder for a weight on disk, is read once.
     tensor = tensor[tuple(slice(None) if stride else slice(1) for stride in tensor.stride())]
-    return [_weighted_sum(piece) for piece in tensor.flatten().split(_PIECE)]
+    return [_weighted_sum(chunk) for chunk in tensor.flatten().split(_CHUNK_ELEMENTS)]
 
 
-def _weighted_sum(piece: torch.Tensor) -> int:
+def _weighted_sum(chunk: torch.Tensor) -> int:
     """Sums the bytes as 64-bit words, each times an odd number for its position. This is exact on any device."""
-    words = torch.zeros(piece.nbytes // 8 + 1, dtype=torch.int64, device=piece.device)
-    words.view(piece.dtype)[: len(piece)] = piece
-    return int(words.mul_(torch.arange(1, 2 * len(words), 2, device=piece.device)).sum())
+    words = torch.zeros(chunk.nbytes // 8 + 1, dtype=torch.int64, device=chunk.device)
+    words.view(chunk.dtype)[: len(chunk)] = chunk
+    return int(words.mul_(torch.arange(1, 2 * len(words), 2, device=chunk.device)).sum())
 
 
 def _is_copy(saved: torch.Tensor, weight: torch.Tensor) -> bool:
     if saved.shape != weight.shape or weight.is_meta or not weight.is_floating_point():
         return False
-    pairs = zip(saved.flatten().split(_PIECE), weight.detach().flatten().split(_PIECE), strict=True)
+    pairs = zip(saved.flatten().split(_CHUNK_ELEMENTS), weight.detach().flatten().split(_CHUNK_ELEMENTS), strict=True)
     return all(
         torch.allclose(ours.float(), theirs.to(ours.device).float(), _RELATIVE_ROUNDING, _ABSOLUTE_ROUNDING)
         for theirs, ours in pairs

@@ -12,30 +12,30 @@ from workup.stages import AdapterFiles
 from workup.stages.bundle import files_in
 from workup.system import Settings, drafting
 from workup.types import hash_file, hash_structure, hash_text
-from workup_worker.engine.loading.stash import Stash
+from workup_worker.engine.loading.tensor_cache import TensorCache
 from workup_worker.engine.types import Source
 
-ReadPiece = Callable[[str], bytes]
+ReadBlob = Callable[[str], bytes]
 
 
-class Copies:
+class ReleaseFileCache:
     def __init__(self, settings: Settings) -> None:
         self._root = (settings.cache_dir / "adapters").absolute()
-        self._most_bytes = settings.weight_cache_gb * 1e9
-        self._stash = Stash(self._root / "any")
+        self._max_bytes = settings.weight_cache_gb * 1e9
+        self._tensor_cache = TensorCache(self._root / "any")
 
     def folder_of(self, adapter: AdapterFiles) -> Path:
         return self._root / hash_structure(adapter.hashes)
 
-    def fetch(self, adapter: AdapterFiles, read_piece: ReadPiece) -> None:
+    def fetch(self, adapter: AdapterFiles, read_blob: ReadBlob) -> None:
         """Makes sure that the adapter's folder has each of its files, as they were when the release was added."""
         for name, stored in adapter.files.items():
             file = self.folder_of(adapter) / name
-            if self._is_kept(file, lambda found: hash_file(found) == stored.sha256):  # noqa: B023
+            if self._is_cached(file, lambda found: hash_file(found) == stored.sha256):  # noqa: B023
                 continue
             with self._writing(file) as draft:
                 with draft.open("wb") as opened:
-                    opened.writelines(map(read_piece, stored.pieces))
+                    opened.writelines(map(read_blob, stored.pieces))
                 if hash_file(draft) != stored.sha256:
                     raise SetupError(f"The stored {name} of one of its adapters does not match its hash.")
 
@@ -44,12 +44,12 @@ class Copies:
             draft.write_bytes(text.encode())
         return file
 
-    def keep_own(self, adapter: Source) -> Path:
+    def snapshot_own_adapter(self, adapter: Source) -> Path:
         """Copies the adapter as it is now, because a trainer may soon overwrite it. Returns the copy's folder."""
         folder = self._root / f"own-{adapter.sha256}"
         try:
             for name, original in files_in(adapter.folder, "The adapter").items():
-                if not self._is_kept(folder / name, partial(filecmp.cmp, original, shallow=False)):
+                if not self._is_cached(folder / name, partial(filecmp.cmp, original, shallow=False)):
                     with self._writing(folder / name) as draft:
                         shutil.copyfile(original, draft)
         except SetupError:
@@ -57,9 +57,9 @@ class Copies:
         return folder
 
     def trim(self) -> None:
-        self._stash.trim(self._most_bytes)
+        self._tensor_cache.trim(self._max_bytes)
 
-    def _is_kept(self, file: Path, is_right: Callable[[Path], bool]) -> bool:
+    def _is_cached(self, file: Path, is_right: Callable[[Path], bool]) -> bool:
         with suppress(OSError, SetupError):
             if is_right(file):
                 # `trim` deletes the files with the oldest modification times first.

@@ -22,7 +22,7 @@ class _Layout(NamedTuple):
     invocation_at: int | None
 
 
-def sharing_warnings(lineup: Lineup, preparer: Preparer) -> list[str]:
+def prefix_sharing_warnings(lineup: Lineup, preparer: Preparer) -> list[str]:
     """Renders each stage that has an activated adapter, in each stage chain."""
     found: list[str] = []
     for chain in (lineup.chain, *lineup.chains.values(), *([stage] for stage in lineup.stages)):
