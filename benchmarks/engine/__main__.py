@@ -6,23 +6,23 @@ from pathlib import Path
 
 from workup.stages import EXAMPLE_MODEL
 
-from . import grounds, host, limit, promises, speed, visits
-from .work import Work
+from . import grounding, guarantees, host, roofline, speed, visits
+from .workload import Workload
 
 PARTS = {
     "workup": speed.workup,
-    "limit": limit.share,
+    "limit": roofline.share,
     "generate": speed.generate,
     "runners": speed.runners,
     "gains": speed.gains,
     "rest": speed.rest,
     "host": host.step,
-    "grounds": grounds.cost,
-    "same-bytes": promises.same_bytes,
-    "accuracy": promises.accuracy,
-    "growth": promises.growth,
-    "memory": promises.memory,
-    "start": promises.start,
+    "grounds": grounding.cost,
+    "same-bytes": guarantees.same_bytes,
+    "accuracy": guarantees.accuracy,
+    "growth": guarantees.growth,
+    "memory": guarantees.memory,
+    "start": guarantees.start,
 }
 
 
@@ -49,24 +49,24 @@ def main() -> None:
         parser.error(f"{name} needs {missing[name]}")
 
     results = json.loads(options.out.read_text()) if options.out.is_file() else {}
-    work = Work(options.model, options.data, options.folder.resolve(), results.setdefault(options.model, {}))
-    work.write_adapters()
+    workload = Workload(options.model, options.data, options.folder.resolve(), results.setdefault(options.model, {}))
+    workload.write_adapters()
     for name in parts:
         if name in PARTS:
-            work.results[name] = PARTS[name](work)
+            workload.results[name] = PARTS[name](workload)
         elif name == "adapters":
-            visits.activated(work)
+            visits.activated(workload)
         elif name == "visits":
-            work.results[name] = visits.workup(work, options.visits)
+            workload.results[name] = visits.workup(workload, options.visits)
         else:
             scenario = name.removeprefix("llama-")
             kind, flags = speed.LLAMA_SETTINGS[scenario]
             chosen = options.llama_adapters or kind, options.llama_options or flags
             if scenario == "visits":
-                work.results[name] = visits.llama(work, options.visits, options.llama_server, *chosen)
+                workload.results[name] = visits.llama(workload, options.visits, options.llama_server, *chosen)
             else:
-                work.results[name] = speed.llama(work, options.llama_server, scenario, *chosen)
-        print(name, json.dumps(work.results.get(name, str(work.folder))), flush=True)
+                workload.results[name] = speed.llama(workload, options.llama_server, scenario, *chosen)
+        print(name, json.dumps(workload.results.get(name, str(workload.folder))), flush=True)
         options.out.write_text(json.dumps(results, indent=1) + "\n")
 
 

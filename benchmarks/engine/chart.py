@@ -18,9 +18,9 @@ def draw(results: dict, chart: Path) -> None:
                 "llama.cpp": parts[f"llama-{scenario}"],
                 "Workup": parts["workup"][scenario],
             }
-            seconds = [side["seconds"] for side in sides.values()]
+            seconds = [system["seconds"] for system in sides.values()]
             bars = axes.barh(list(sides), seconds, color=["#7d8793", "#1f6fb2"])
-            labels = [f"{side['seconds']:.1f} s, {sum(side['tokens']):,} tokens" for side in sides.values()]
+            labels = [f"{system['seconds']:.1f} s, {sum(system['tokens']):,} tokens" for system in sides.values()]
             axes.bar_label(bars, labels, padding=4)
             axes.set_title(f"{model.rpartition('/')[2].removesuffix('-Instruct')}: {title}", loc="left", fontsize=10)
             axes.set(xlim=(0, 1.65 * max(seconds)), xticks=[])

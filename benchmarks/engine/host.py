@@ -22,7 +22,7 @@ from workup_worker.engine.runners.paged.pages import PageAllocator
 from workup_worker.engine.runners.paged.runner import FastRunner
 from workup_worker.engine.types import Chunk
 
-from .work import STAGES, Work
+from .workload import STAGES, Workload
 
 JOBS = 32
 # The same value as in the Triton back end.
@@ -30,7 +30,7 @@ _CHEAP_TOKENS = 32
 _DEVICE_SECONDS = 0.005
 
 
-class Playback:
+class PlaybackBackend:
     step_tokens, cheap_tokens, run_tokens = MAX_STEP_TOKENS, _CHEAP_TOKENS, 16
 
     def __init__(self, is_asynchronous: bool) -> None:
@@ -56,7 +56,7 @@ class Playback:
         return draws.picks(picked, np.empty(0))
 
 
-def _added(engine: Engine, jobs: list[Generation]) -> list[Sequence]:
+def _add_jobs(engine: Engine, jobs: list[Generation]) -> list[Sequence]:
     sequences = [engine.prepare(job) for job in jobs]
     for sequence in sequences:
         engine.add(sequence)
@@ -66,7 +66,7 @@ def _added(engine: Engine, jobs: list[Generation]) -> list[Sequence]:
 def play_back(real: Engine, jobs: list[Generation], written: list[list[int]], overlaps: bool) -> dict[str, Any]:
     """Times the steps in which 32 jobs write. Each job runs four times, so that an ended one's slot is filled."""
     assert isinstance(real.runner, FastRunner)
-    backend: Any = Playback(overlaps)
+    backend: Any = PlaybackBackend(overlaps)
     pages, batch = (
         PageAllocator(4096, lambda source, target: None, True, None, MAX_STEP_TOKENS),
         Batch(JOBS, 4096, backend.run_tokens),
@@ -75,7 +75,7 @@ def play_back(real: Engine, jobs: list[Generation], written: list[list[int]], ov
     renderer, vocabulary = real.preparer.renderer, real.preparer.vocabulary
     defaults = {"top_k": 50, "repetition_penalty": 1}
     engine = Engine(Preparer(real.info, renderer, vocabulary, defaults, True, runner.cache_tokens), runner)
-    sequences, times = _added(engine, jobs * 4), []
+    sequences, times = _add_jobs(engine, jobs * 4), []
     backend.tokens = {sequence.id: tokens for sequence, tokens in zip(sequences, written * 4, strict=True)}
     while engine.busy:
         began = time.perf_counter()
@@ -89,15 +89,15 @@ def play_back(real: Engine, jobs: list[Generation], written: list[list[int]], ov
     return {"steps": len(times), **dict(zip(("mean_ms", "median_ms", "p95_ms"), rounded, strict=True))}
 
 
-def sampled_jobs(work: Work) -> list[Generation]:
-    jobs = (case.generation(STAGES[index % 4], work.lineup) for index, case in enumerate(work.cases * 2))
+def sampled_jobs(workload: Workload) -> list[Generation]:
+    jobs = (case.generation(STAGES[index % 4], workload.lineup) for index, case in enumerate(workload.cases * 2))
     sampled = {"do_sample": True, "temperature": 0.8, "top_p": 0.95}
     return [job.model_copy(update=sampled | {"seed": seed}) for seed, job in enumerate(jobs) if job.json_schema][:JOBS]
 
 
-def step(work: Work) -> dict[str, Any]:
-    engine, jobs = load_engine(work.settings(runner="fast", slots=JOBS), work.lineup), sampled_jobs(work)
-    sequences = _added(engine, jobs)
+def step(workload: Workload) -> dict[str, Any]:
+    engine, jobs = load_engine(workload.settings(runner="fast", slots=JOBS), workload.lineup), sampled_jobs(workload)
+    sequences = _add_jobs(engine, jobs)
     while engine.busy:
         engine.step()
     written = [sequence.tokens for sequence in sequences]

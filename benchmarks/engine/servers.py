@@ -17,7 +17,7 @@ import psutil
 
 from workup.types import Generation
 
-from .work import STAGES, Work, request
+from .workload import STAGES, Workload, request
 
 _STORAGE = ("REDIS_URL", "DATABASE_URL", "WORKUP_DATABASE_URL")
 
@@ -77,21 +77,23 @@ def _answers(http: httpx.Client, path: str) -> bool:
 
 
 @contextlib.contextmanager
-def workup_server(work: Work, slots: int, runner: str = "fast", **settings: object) -> Iterator[Server]:
+def workup_server(workload: Workload, slots: int, runner: str = "fast", **settings: object) -> Iterator[Server]:
     """With a database and a Redis of its own, as in service."""
     with tempfile.TemporaryDirectory() as data:
         environment = {name: value for name, value in os.environ.items() if name not in _STORAGE}
-        environment |= {f"{stage.upper()}_ADAPTER_ID": str(work.folder / stage) for stage in STAGES}
+        environment |= {f"{stage.upper()}_ADAPTER_ID": str(workload.folder / stage) for stage in STAGES}
         settings |= {"data_dir": data, "stages": "example", "runner": runner, "auth": "off"}
         environment |= {f"WORKUP_{name.upper()}": str(value) for name, value in settings.items()}
         command = [str(Path(sys.executable).with_name("workup")), "serve", "--slots", str(slots)]
-        with _serving(command, "/ready", environment | {"BASE_MODEL_ID": work.model}) as server:
+        with _serving(command, "/ready", environment | {"BASE_MODEL_ID": workload.model}) as server:
             if (used := server.http.get("/health").json()["runner"]) != runner:
                 raise SystemExit(f"The worker chose the {used} runner. Run `workup check-device`.")
             yield server
 
 
-def llama_server(work: Work, binary: Path, kind: str, options: list[str]) -> contextlib.AbstractContextManager[Server]:
-    adapters = ",".join(str(work.folder / f"{stage}.{kind}.gguf") for stage in STAGES)
-    files = ["--model", str(work.folder / "base.gguf"), "--lora", adapters, "--lora-init-without-apply"]
+def llama_server(
+    workload: Workload, binary: Path, kind: str, options: list[str]
+) -> contextlib.AbstractContextManager[Server]:
+    adapters = ",".join(str(workload.folder / f"{stage}.{kind}.gguf") for stage in STAGES)
+    files = ["--model", str(workload.folder / "base.gguf"), "--lora", adapters, "--lora-init-without-apply"]
     return _serving([str(binary), *files, "--host", "127.0.0.1", *options], "/health", dict(os.environ))

@@ -39,7 +39,7 @@ def main() -> int:
     os.environ["HF_HUB_OFFLINE"] = "1"
     # It runs from a clone in which Workup is not installed.
     sys.path.append(str(Path(__file__).parents[2] / "worker"))
-    from .rig import FULL, TINY, Rig
+    from .testbed import FULL, TINY, Testbed
 
     results: dict[str, dict[str, object]] = {}
 
@@ -49,12 +49,12 @@ def main() -> int:
         print(f"{time.monotonic() - began:4.0f} s  {part}: {name}: {json.dumps(value)}", flush=True)
 
     with tempfile.TemporaryDirectory() as folder:
-        rig = Rig(TINY if options.tiny else FULL, Path(folder))
-        note("machine", "is", rig.describe())
+        testbed = Testbed(TINY if options.tiny else FULL, Path(folder))
+        note("machine", "is", testbed.describe())
         for part in options.only or PARTS:
             module, function = PARTS[part].split(".")
             try:
-                found = getattr(importlib.import_module(f"{__package__}.{module}"), function)(rig)
+                found = getattr(importlib.import_module(f"{__package__}.{module}"), function)(testbed)
                 while (in_time := time.monotonic() - began < options.seconds) and (result := next(found, None)):
                     note(part, *result)
                 if not in_time:

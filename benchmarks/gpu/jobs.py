@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from workup.types import Generation
 from workup_worker.engine import Engine
 
-from .rig import STAGES, Results, Rig
+from .testbed import STAGES, Results, Testbed
 
 # No job gets to the end of this, so each writes until its limit.
 _FINDING = {
@@ -27,7 +27,7 @@ KINDS = {
 
 
 @dataclass(frozen=True)
-class Ran:
+class RunResult:
     outputs: list[list[int]]
     prompt_tokens: int
     seconds: float
@@ -38,16 +38,16 @@ class Ran:
     tokens_a_step: float | None
 
 
-def make(rig: Rig, count: int, kind: str, prompt: int, output: int) -> list[Generation]:
+def make(testbed: Testbed, count: int, kind: str, prompt: int, output: int) -> list[Generation]:
     """Makes jobs that use the four adapters in turn."""
     options = {"max_new_tokens": output, **KINDS[kind]}
     return [
-        Generation(stage=STAGES[seed % len(STAGES)], raw_prompt=rig.prompt(seed, prompt), seed=seed, **options)
+        Generation(stage=STAGES[seed % len(STAGES)], raw_prompt=testbed.prompt(seed, prompt), seed=seed, **options)
         for seed in range(count)
     ]
 
 
-def run(engine: Engine, jobs: list[Generation]) -> Ran:
+def run(engine: Engine, jobs: list[Generation]) -> RunResult:
     sequences, steady = [engine.prepare(job) for job in jobs], []
     for sequence in sequences:
         engine.add(sequence)
@@ -60,7 +60,7 @@ def run(engine: Engine, jobs: list[Generation]) -> Ran:
         if all(each.generated_tokens > count > 0 for each, count in zip(sequences, before, strict=True)):
             steady.append(time.perf_counter() - at)
             written += sum(each.generated_tokens for each in sequences) - sum(before)
-    return Ran(
+    return RunResult(
         [each.tokens[each.prompt_tokens :] for each in sequences],
         sum(each.prompt_tokens for each in sequences),
         time.perf_counter() - began,
@@ -69,34 +69,34 @@ def run(engine: Engine, jobs: list[Generation]) -> Ran:
     )
 
 
-def decode(rig: Rig) -> Results:
+def decode(testbed: Testbed) -> Results:
     """As a worker runs by default, and then without each technique where it applies."""
     for kind in KINDS:
-        run(rig.engine(1), make(rig, 1, kind, rig.scale.prompt, 2))
-        for count in rig.scale.jobs:
+        run(testbed.engine(1), make(testbed, 1, kind, testbed.scale.prompt, 2))
+        for count in testbed.scale.jobs:
             variants = {"": (True, True), ", no drafts": (False, True)}
-            if count == max(rig.scale.jobs):
+            if count == max(testbed.scale.jobs):
                 variants[", no drafts, host work in series"] = False, False
             for name, (drafts, overlaps) in variants.items():
-                engine = rig.engine(count, drafts, overlaps)
-                ran = run(engine, make(rig, count, kind, rig.scale.prompt, rig.scale.output))
+                engine = testbed.engine(count, drafts, overlaps)
+                result = run(engine, make(testbed, count, kind, testbed.scale.prompt, testbed.scale.output))
                 if name == ", no drafts":
-                    rig.rates[kind, count] = ran.tokens_a_second or 0
-                yield f"{count} jobs, {kind}{name}", _figures(ran)
+                    testbed.rates[kind, count] = result.tokens_a_second or 0
+                yield f"{count} jobs, {kind}{name}", _figures(result)
 
 
-def _figures(ran: Ran) -> dict[str, float]:
+def _figures(result: RunResult) -> dict[str, float]:
     return {
-        "tokens_a_second": round(ran.tokens_a_second or 0, 1),
-        "tokens_a_step": round(ran.tokens_a_step or 0, 2),
-        "seconds_with_prompts": round(ran.seconds, 2),
-        "tokens": sum(map(len, ran.outputs)),
+        "tokens_a_second": round(result.tokens_a_second or 0, 1),
+        "tokens_a_step": round(result.tokens_a_step or 0, 2),
+        "seconds_with_prompts": round(result.seconds, 2),
+        "tokens": sum(map(len, result.outputs)),
     }
 
 
-def prefill(rig: Rig) -> Results:
-    jobs = make(rig, len(STAGES), "greedy text", rig.scale.long_prompt, 1)
-    run(rig.engine(1), jobs[:1])
-    ran = run(rig.engine(1), jobs)
-    rate = rig.rates["prefill", 1] = ran.prompt_tokens / ran.seconds
-    yield "one prompt at a time", {"tokens_a_second": round(rate, 1), "tokens": ran.prompt_tokens}
+def prefill(testbed: Testbed) -> Results:
+    jobs = make(testbed, len(STAGES), "greedy text", testbed.scale.long_prompt, 1)
+    run(testbed.engine(1), jobs[:1])
+    result = run(testbed.engine(1), jobs)
+    rate = testbed.rates["prefill", 1] = result.prompt_tokens / result.seconds
+    yield "one prompt at a time", {"tokens_a_second": round(rate, 1), "tokens": result.prompt_tokens}

@@ -60,7 +60,7 @@ def run(engine, *generations):
     return list(updates.values())
 
 
-class Puppet:
+class ScriptedRunner:
     """A runner that asks `model(prompt, output)` for each row of logits, and asserts that it is called correctly."""
 
     name, is_asynchronous = "fast", False
@@ -125,18 +125,18 @@ def engine_on(runner, tokenizer, stages=(), context_size=4096, drafts=True):
     return Engine(preparer, runner)
 
 
-def puppet_engine(tokenizer, model, context_size=4096, drafts=True, **runner):
-    return engine_on(Puppet(model, **runner), tokenizer, (), context_size, drafts)
+def scripted_engine(tokenizer, model, context_size=4096, drafts=True, **runner):
+    return engine_on(ScriptedRunner(model, **runner), tokenizer, (), context_size, drafts)
 
 
-def spelled(tokenizer, text):
+def exact_tokens(tokenizer, text):
     """The tokens of exactly this text, with no space put before it."""
     return vocabulary_of(tokenizer).grammar_tokenizer.tokenize_str(text)
 
 
 def says(tokenizer, text, **options):
     """An engine whose model wants to write the text and end. If a grammar prevents that, it has no preference."""
-    script = [*spelled(tokenizer, text), tokenizer.eos_token_id]
+    script = [*exact_tokens(tokenizer, text), tokenizer.eos_token_id]
 
     def model(prompt, output):
         row = np.zeros(len(tokenizer))
@@ -144,14 +144,14 @@ def says(tokenizer, text, **options):
             row[script[len(output)]] = 30
         return row
 
-    return puppet_engine(tokenizer, model, **options)
+    return scripted_engine(tokenizer, model, **options)
 
 
-def favours(tokenizer, scores, **options):
+def fixed_logits_engine(tokenizer, scores, **options):
     """An engine whose model always gives these scores, by token id, and -30 to the rest."""
     row = np.full(max(len(tokenizer), *(token + 1 for token in scores)), -30.0)
     row[list(scores)] = list(scores.values())
-    return puppet_engine(tokenizer, lambda prompt, output: row, **options)
+    return scripted_engine(tokenizer, lambda prompt, output: row, **options)
 
 
 def babbles(tokenizer, **options):
@@ -166,4 +166,4 @@ def babbles(tokenizer, **options):
             row[text[text.index(text[-1]) + 1]] += 4
         return row
 
-    return puppet_engine(tokenizer, model, **options)
+    return scripted_engine(tokenizer, model, **options)

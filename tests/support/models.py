@@ -48,7 +48,7 @@ FAMILIES = {
 }
 
 
-def siblings(base: Path) -> dict[str, Path]:
+def sibling_adapters(base: Path) -> dict[str, Path]:
     return {stage: base.parent / stage for stage in STAGES}
 
 
@@ -130,7 +130,7 @@ def load(base: Path, adapters: dict[str, Path], backend: str = "cpu", **changes)
     return runner
 
 
-def alone(runner, stage: str | None, prompt: list[int]) -> torch.Tensor:
+def solo_logits(runner, stage: str | None, prompt: list[int]) -> torch.Tensor:
     """The logits after every token, from one step on a cold cache."""
     if runner.name == "fast":
         runner.pages.clear()
@@ -141,7 +141,7 @@ def alone(runner, stage: str | None, prompt: list[int]) -> torch.Tensor:
 
 
 @torch.no_grad()
-def exact(base: Path, adapter: Path | None, prompt: list[int], quantised: bool = True) -> torch.Tensor:
+def reference_logits(base: Path, adapter: Path | None, prompt: list[int], quantised: bool = True) -> torch.Tensor:
     """The reference logits. This shares no code with the fast runner or its self-check."""
     model = AutoModelForCausalLM.from_pretrained(base, dtype=torch.float32, attn_implementation="eager")
     for name, layer in model.named_modules():

@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from tests.support.engines import puppet_engine, vocabulary_of
+from tests.support.engines import scripted_engine, vocabulary_of
 from workup_worker.engine.decode.host_sampling import sample_on_host
 from workup_worker.engine.decode.sampling_batch import SamplingBatch
 
@@ -24,7 +24,7 @@ def thinking_tokenizer(tokenizer):
     return tokenizer
 
 
-def as_a_device(logits, chunks):
+def sample_like_a_device(logits, chunks):
     """Greedy, and every row at once, from the masks alone."""
     draws = SamplingBatch(chunks)
     allowed = np.unpackbits(draws.masks.view(np.uint8), axis=1, bitorder="little")[:, : logits.shape[1]]
@@ -33,7 +33,7 @@ def as_a_device(logits, chunks):
     return draws.picks(tokens.tolist(), logits[draws.reported])
 
 
-SAMPLERS = {"host": sample_on_host, "device": as_a_device}
+SAMPLERS = {"host": sample_on_host, "device": sample_like_a_device}
 
 
 def wishes(tokenizer, *texts, **options):
@@ -53,6 +53,6 @@ def wishes(tokenizer, *texts, **options):
                     row[token] = 1000 - 100 * place + len(names[token])
         return row
 
-    engine = puppet_engine(tokenizer, model, **{"step_tokens": 64, "cheap_tokens": 16, **options})
+    engine = scripted_engine(tokenizer, model, **{"step_tokens": 64, "cheap_tokens": 16, **options})
     engine.info.reasons = engine.info.template_has_date = engine.info.template_has_tools = True
     return engine

@@ -102,24 +102,24 @@ class Replies:
             RECORDING.write_bytes(gzip.compress(json.dumps(self._known, sort_keys=True).encode(), mtime=0))
 
 
-class StandIn:
+class FakeVllmServer:
     """`alter(path, body, status, text)` may return another status and text."""
 
     def __init__(self, replies):
         self.replies, self.requests, self.port = replies, [], 0
-        self.behave()
+        self.reset()
         self.start()
         self.url = f"http://127.0.0.1:{self.port}"
 
-    def behave(self):
+    def reset(self):
         self.alter = None
-        # If set, a stream stops after this many events, and waits for `go_on`, `stop` or the client's leaving.
+        # If set, a stream stops after this many events, and waits for `resume`, `stop` or the client's leaving.
         self.hold_after = None
-        self.holding, self.go_on, self.left = threading.Event(), threading.Event(), threading.Event()
+        self.holding, self.resume, self.left = threading.Event(), threading.Event(), threading.Event()
 
     def start(self):
         self.http = ThreadingHTTPServer(("127.0.0.1", self.port), _Handler)
-        self.http.stand_in, self.http.stopped, self.port = self, False, self.http.server_port
+        self.http.fake_server, self.http.stopped, self.port = self, False, self.http.server_port
         threading.Thread(target=self.http.serve_forever, args=(0.01,), daemon=True).start()
 
     def stop(self):
@@ -134,33 +134,33 @@ class StandIn:
 
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        stand_in, size = self.server.stand_in, int(self.headers.get("Content-Length", 0))
+        fake_server, size = self.server.fake_server, int(self.headers.get("Content-Length", 0))
         body = json.loads(self.rfile.read(size)) if size else None
-        stand_in.requests.append((self.path, body, self.headers.get("Authorization")))
-        status, text = stand_in.replies.to(self.path, body)
-        status, text = (stand_in.alter and stand_in.alter(self.path, body, status, text)) or (status, text)
+        fake_server.requests.append((self.path, body, self.headers.get("Authorization")))
+        status, text = fake_server.replies.to(self.path, body)
+        status, text = (fake_server.alter and fake_server.alter(self.path, body, status, text)) or (status, text)
         streams = status == 200 and text.startswith("data:")
         self.send_response(status)
         self.send_header("Content-Type", "text/event-stream" if streams else "application/json")
         self.end_headers()
         with suppress(OSError):
-            self._stream(stand_in, text) if streams else self.wfile.write(text.encode())
+            self._stream(fake_server, text) if streams else self.wfile.write(text.encode())
 
     do_POST = do_GET
 
-    def _stream(self, stand_in, text):
+    def _stream(self, fake_server, text):
         events = [f"{event}\n\n".encode() for event in text.strip().split("\n\n")]
-        held = stand_in.hold_after
+        held = fake_server.hold_after
         self.wfile.write(b"".join(events[:held]))
         if held is not None:
-            stand_in.holding.set()
-            while not stand_in.go_on.wait(0.01):
+            fake_server.holding.set()
+            while not fake_server.resume.wait(0.01):
                 if self.server.stopped:
                     return
             # One more event, and never the end: the client has to close the connection.
             self.wfile.write(events[held])
             self.rfile.read()
-            stand_in.left.set()
+            fake_server.left.set()
 
     def log_message(self, *_):
         pass

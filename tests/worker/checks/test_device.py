@@ -30,7 +30,7 @@ def test_a_fault_that_shows_only_in_a_large_batch_fails_the_check(tiny_mistral, 
     assert "change with the batch" in capsys.readouterr().out
 
 
-def test_an_uncovered_model_is_timed_on_the_plain_runner_alone(tmp_path, capsys):
+def test_an_unsupported_model_is_timed_on_the_plain_runner_alone(tmp_path, capsys):
     settings, _ = describe(make_base(tmp_path, "llama", hidden_act="gelu"), {})
     assert device_check.main(settings, random_7b=False, as_json=False) == 1
     said = capsys.readouterr().out

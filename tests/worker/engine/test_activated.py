@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from tests.support import engines, models
 from tests.support.engines import job, run
-from tests.support.models import BACKENDS, activated, alone, exact, tokens
+from tests.support.models import BACKENDS, activated, reference_logits, solo_logits, tokens
 from workup.errors import JobError
 from workup.stages import Lineup, Stage
 from workup_worker.engine.loading.prefix_sharing import prefix_sharing_warnings
@@ -63,10 +63,10 @@ def cut_at(runner, stage, prompt, adapter_from, *cuts):
 def test_logits_match_peft_as_closely_as_for_plain_lora(runner, tiny_mistral, adapters, invocation):
     prompt = [*tokens(20), *invocation, *tokens(50, 1), *invocation, *tokens(20, 2)]
     start = find_invocation(Prompt("", prompt), invocation)
-    found, expected = cut_at(runner, "hpi", prompt, start), exact(tiny_mistral, adapters["hpi"], prompt)
-    ordinary = cut_at(runner, "hpi", prompt, 0), exact(tiny_mistral, tiny_mistral.with_name("hpi"), prompt)
+    found, expected = cut_at(runner, "hpi", prompt, start), reference_logits(tiny_mistral, adapters["hpi"], prompt)
+    ordinary = cut_at(runner, "hpi", prompt, 0), reference_logits(tiny_mistral, tiny_mistral.with_name("hpi"), prompt)
     assert logit_error(found[start:], expected[start:]) < 1.5 * logit_error(*ordinary) < 0.04
-    assert same_bytes(found[:start], alone(runner, None, prompt)[:start])
+    assert same_bytes(found[:start], solo_logits(runner, None, prompt)[:start])
     assert logit_error(cut_at(runner, "hpi", prompt, start + 1)[start], expected[start]) > 0.1
 
 
@@ -74,7 +74,7 @@ def test_the_plain_runner_matches_peft_wherever_the_prompt_is_cut(tiny_mistral, 
     runner = engines.load(adapters, base_model_id=str(tiny_mistral), quantization="none").runner
     prompt = [*tokens(20), *invocation, *tokens(5, 1)]
     for stage, start in ("pe", 20), ("ddx", 0), ("hpi", 20), (None, 0):
-        expected = exact(tiny_mistral, adapters.get(stage), prompt, quantised=False)
+        expected = reference_logits(tiny_mistral, adapters.get(stage), prompt, quantised=False)
         for cuts in (), (10, 21), (20, 24, 25):
             assert logit_error(cut_at(runner, stage, prompt, start, *cuts), expected) < 1e-4
 

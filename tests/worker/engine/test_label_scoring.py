@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from tests.support.engines import job, run
-from tests.support.models import describe, exact
+from tests.support.models import describe, reference_logits
 from workup.errors import JobError
 from workup_worker.engine import load_engine
 
@@ -16,14 +16,16 @@ def ranking(prompt="Any pain? " * 30, choices=LABELS, **options):
 
 
 @pytest.mark.parametrize(("runner", "quantization", "error"), [("plain", "none", 1e-3), ("fast", "nf4", 0.2)])
-def test_they_are_transformers_and_the_same_among_others(tiny_mistral, mistral_tokenizer, runner, quantization, error):
+def test_label_probabilities_match_transformers_and_are_the_same_among_others(
+    tiny_mistral, mistral_tokenizer, runner, quantization, error
+):
     engine = load_engine(*describe(tiny_mistral, {}, runner=runner, quantization=quantization))
     prompt, scores = engine.preparer.renderer.render(ranking()), []
     for label in LABELS:
         whole = mistral_tokenizer.encode(f"{prompt.text} {label.strip()}</s>", add_special_tokens=False)
         start = len(prompt.tokens)
         assert whole[:start] == prompt.tokens
-        rows = exact(tiny_mistral, None, whole, quantised=quantization == "nf4").log_softmax(-1)
+        rows = reference_logits(tiny_mistral, None, whole, quantised=quantization == "nf4").log_softmax(-1)
         scores.append(rows[range(start - 1, len(whole) - 1), whole[start:]].sum())
     alone = engine.generate(ranking())
     found = torch.tensor([alone.probabilities[label] for label in LABELS], dtype=torch.float64).log()

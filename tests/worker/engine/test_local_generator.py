@@ -35,13 +35,13 @@ def test_a_run_that_is_stopped_during_a_step_is_in_no_later_one():
     assert engine.calls.get(timeout=60) == "remove job"
 
 
-def test_forget_wakes_an_idle_driver():
+def test_clearing_caches_wakes_an_idle_generator():
     engine = SteppedEngine()
     assert Driver(engine, step_timeout_seconds=1e9).forget().wait(60)
     assert engine.calls.get_nowait() == "clear" and engine.calls.empty()
 
 
-def test_forget_comes_between_steps_and_after_the_runs_that_were_stopped():
+def test_caches_are_cleared_between_steps_and_after_the_runs_that_were_stopped():
     engine, run = SteppedEngine(), Run()
     (driver := Driver(engine, step_timeout_seconds=1e9)).start(run, "job", alone=False, rank=0)
     assert [engine.calls.get(timeout=60) for _ in range(2)] == ["add job", "step"]
@@ -53,7 +53,7 @@ def test_forget_comes_between_steps_and_after_the_runs_that_were_stopped():
     assert [engine.calls.get_nowait() for _ in range(engine.calls.qsize())] == ["remove job", "clear"]
 
 
-def test_a_run_that_was_being_prepared_during_a_forget_is_covered_by_it():
+def test_a_run_that_was_being_prepared_while_caches_were_cleared_is_cleared_too():
     engine, early = SteppedEngine(), Run()
     driver = Driver(engine, step_timeout_seconds=1e9)
     assert driver.forget().wait(60)

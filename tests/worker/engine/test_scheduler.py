@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support.engines import Puppet, job
+from tests.support.engines import ScriptedRunner, job
 from workup_worker.engine import Engine
 from workup_worker.engine.sequence import Prompt, Sequence
 
@@ -35,7 +35,7 @@ def expected(each):
 
 def start(*sequences, model=model, **options):
     # The tests build their sequences by hand, so the engine needs no preparer.
-    engine = Engine(None, runner := Puppet(model, **options))
+    engine = Engine(None, runner := ScriptedRunner(model, **options))
     for each in sequences:
         engine.add(each)
     return engine, runner
@@ -105,7 +105,7 @@ def test_an_urgent_job_runs_at_once_though_a_large_one_fills_the_cache():
     assert (drain(engine), engine.scheduler.preemptions) == ({large: expected(large)}, 1)
 
 
-def test_a_preempted_job_that_is_removed_is_heard_of_no_more():
+def test_a_preempted_job_that_is_removed_gets_no_more_updates():
     first, second = sequence(4, 12), sequence(4, 12)
     engine, runner = start(first, second, slots=2, step_tokens=32, cache_tokens=20)
     while not engine.scheduler.preemptions:
@@ -134,7 +134,7 @@ def test_a_job_that_must_run_alone_shares_no_step():
     assert all(len(step) == 1 for step in runner.steps)
 
 
-def test_a_removed_job_gives_its_slot_back_and_is_heard_of_no_more():
+def test_a_removed_job_gives_its_slot_back_and_gets_no_more_updates():
     running, waiting, last = sequence(limit=99), sequence(), sequence()
     engine, runner = start(running, waiting, last)
     engine.step()

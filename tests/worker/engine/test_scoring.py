@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from tests.support.engines import job, run
-from tests.support.models import describe, exact, tokens
+from tests.support.models import describe, reference_logits, tokens
 from workup_worker.engine import load_engine
 
 
@@ -17,10 +17,10 @@ def logprobs(result):
 
 
 @pytest.mark.parametrize(("runner", "quantization", "error"), [("plain", "none", 1e-3), ("fast", "nf4", 0.15)])
-def test_they_are_transformers_and_the_same_alone_cached_and_among_others(tiny_mistral, runner, quantization, error):
+def test_prompt_logprobs_match_transformers_alone_cached_and_batched(tiny_mistral, runner, quantization, error):
     engine = load_engine(*describe(tiny_mistral, {}, runner=runner, quantization=quantization))
     prompt = tokens(700)
-    rows = exact(tiny_mistral, None, prompt, quantised=quantization == "nf4").log_softmax(-1)
+    rows = reference_logits(tiny_mistral, None, prompt, quantised=quantization == "nf4").log_softmax(-1)
     alone = engine.generate(scoring(prompt))
     assert (alone.prompt[0].logprob, alone.generated_tokens) == (None, 0)
     torch.testing.assert_close(torch.tensor(logprobs(alone)), rows[range(699), prompt[1:]], atol=error, rtol=0)

@@ -33,34 +33,38 @@ SIZES = {"hidden_size": 64, "intermediate_size": 1088, "num_attention_heads": 2,
 SPEC = models.describe(MistralConfig(vocab_size=128, num_hidden_layers=1, **SIZES))
 
 
-def made(name, *size):
+def hashed_bytes(name, *size):
     """Bytes from a hash, so that no library's generator or rounding is involved."""
     count = int(np.prod(size))
     return torch.frombuffer(bytearray(hashlib.shake_128(name.encode()).digest(count)), dtype=torch.uint8).view(size)
 
 
-def small(name, *size):
-    return ((made(name, *size).float() - 128) / 512).bfloat16()
+def hashed_weights(name, *size):
+    return ((hashed_bytes(name, *size).float() - 128) / 512).bfloat16()
 
 
 class Weights:
     device, head = torch.device("cpu"), HEAD
 
     def tensor(self, name):
-        return 1 + small(name, 64) if "norm" in name else small(name, 128, 64)
+        return 1 + hashed_weights(name, 64) if "norm" in name else hashed_weights(name, 128, 64)
 
     def matrix(self, name):
         [(outputs, inputs)] = [(each.outputs, each.inputs) for each in SPEC.linears if each.name == name]
-        return Matrix(made(name, outputs, inputs // 2), small(f"{name} scales", outputs, inputs // 64).float())
+        return Matrix(
+            hashed_bytes(name, outputs, inputs // 2), hashed_weights(f"{name} scales", outputs, inputs // 64).float()
+        )
 
 
 def digest(name):
     adapter = {
-        each.name: Lora(small(f"{each.name} down", 4, each.inputs), small(f"{each.name} up", each.outputs, 4))
+        each.name: Lora(
+            hashed_weights(f"{each.name} down", 4, each.inputs), hashed_weights(f"{each.name} up", each.outputs, 4)
+        )
         for each in SPEC.linears
     }
     backend = BACKENDS[name].build(Model(SPEC, Weights(), [{}, adapter]))
-    backend.allocate(2, batch := Batch(1, 70, backend.run_tokens), small("turns", 70, 2, 16).float() * 4)
+    backend.allocate(2, batch := Batch(1, 70, backend.run_tokens), hashed_weights("turns", 70, 2, 16).float() * 4)
     batch.fill([PlacedChunk(Chunk(0, 0, list(range(70)), 8), 1, [0, 1])])
     key = (
         name,
@@ -86,6 +90,6 @@ def test_the_sampler_picks_what_its_version_picked():
     for options in ({"top_k": 40}, {"top_p": 0.8, "repetition_penalty": 1.2}, {"frequency_penalty": 0.5}):
         chooser = sampler.Sampler(job(do_sample=True, temperature=0.9, seed=3, **options), vocabulary, [1, 2], None)
         for position in range(50):
-            picked.append(chooser.choose(small(str(position), 500).float().numpy() * 16).token)
+            picked.append(chooser.choose(hashed_weights(str(position), 500).float().numpy() * 16).token)
             chooser.accept(picked[-1])
     assert f"{zlib.crc32(repr(picked).encode()):08x}" == SAMPLER.get(sampler.VERSION)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.support.engines import job, puppet_engine, vocabulary_of
+from tests.support.engines import job, scripted_engine, vocabulary_of
 from tests.support.thinking import SAMPLERS
 
 SCHEMA = {
@@ -39,7 +39,7 @@ def test_each_value_has_its_own_and_spacing_and_list_lengths_do_not_count(mistra
         for more, third in ((b",7", 0.9), (b"", 0.1))
     }
     model = model_of(vocabulary_of(mistral_tokenizer), chances)
-    result = puppet_engine(mistral_tokenizer, model, sample=SAMPLERS[sampler]).generate(
+    result = scripted_engine(mistral_tokenizer, model, sample=SAMPLERS[sampler]).generate(
         job("hi", SCHEMA, confidence=True)
     )
     assert result.json == {"a/b": "x", "n": [12, 7]}

@@ -8,14 +8,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support.engines import job, puppet_engine, run, spelled, vocabulary_of
+from tests.support.engines import exact_tokens, job, run, scripted_engine, vocabulary_of
 from workup.schemas import checker
 from workup.stages import Context, Lineup, resolve
 from workup.types import JobRequest, OutputError
 from workup_worker.engine.driver import Driver, Run
 
 
-def insists(tokenizer, value, **options):
+def persistent_engine(tokenizer, value, **options):
     """A model that writes the value, and where it is kept from that, ends what it is writing and goes on."""
     pieces, wanted = vocabulary_of(tokenizer).pieces, json.dumps(value, ensure_ascii=False).encode()
     ends = np.array([{b"}": 4, b"]": 3, b'"': 2}.get(piece, 0) for piece in pieces], float)
@@ -28,10 +28,10 @@ def insists(tokenizer, value, **options):
                     row[token] = 10 + len(piece)
         return row
 
-    return puppet_engine(tokenizer, model, **options)
+    return scripted_engine(tokenizer, model, **options)
 
 
-def holding(**properties):
+def object_with(**properties):
     return {"type": "object", "properties": properties, "additionalProperties": False}
 
 
@@ -45,27 +45,32 @@ ORDER = {"order": "metoprolol 125 mg"}
 @pytest.mark.parametrize(
     ("schema", "value", "kept", "cut"),
     [
-        (holding(order=text(13)), ORDER, {"order": "metoprolol 12"}, ["/order"]),
-        (holding(order=text(17)), ORDER, ORDER, []),
+        (object_with(order=text(13)), ORDER, {"order": "metoprolol 12"}, ["/order"]),
+        (object_with(order=text(17)), ORDER, ORDER, []),
         (
-            holding(order={"type": "string", "pattern": "^[a-z0-9 ]{1,13}$"}),
+            object_with(order={"type": "string", "pattern": "^[a-z0-9 ]{1,13}$"}),
             ORDER,
             {"order": "metoprolol 12"},
             ["/order"],
         ),
-        (holding(a={"type": "array", "maxItems": 2}), {"a": ["x", "y", "z"]}, {"a": ["x", "y"]}, ["/a"]),
-        (holding(a={"type": "array", "maxItems": 2}), {"a": [1, 2, 3]}, {"a": [1, 2]}, ["/a"]),
-        (holding(a={"type": "array", "maxItems": 2}), {"a": ["x", "y"]}, {"a": ["x", "y"]}, []),
-        (holding(a={"type": "array", "maxItems": 0}), {"a": [{}]}, {"a": []}, ["/a"]),
-        (holding(**{"a/~": {"items": holding(b=text(2))}}), {"a/~": [{"b": "],"}, {"b": "µµµ"}]}, None, ["/a~1~0/1/b"]),
-        (holding(mg={"type": "integer", "maximum": 100}), {"mg": 125}, {"mg": 12}, ["/mg"]),
-        (holding(mg={"type": "integer"}), {"mg": 2.5}, {"mg": 2}, ["/mg"]),
-        (holding(a={"enum": ["ab", "b"]}, b=text(9)), {"a": "abc"}, {"a": "ab"}, []),
+        (object_with(a={"type": "array", "maxItems": 2}), {"a": ["x", "y", "z"]}, {"a": ["x", "y"]}, ["/a"]),
+        (object_with(a={"type": "array", "maxItems": 2}), {"a": [1, 2, 3]}, {"a": [1, 2]}, ["/a"]),
+        (object_with(a={"type": "array", "maxItems": 2}), {"a": ["x", "y"]}, {"a": ["x", "y"]}, []),
+        (object_with(a={"type": "array", "maxItems": 0}), {"a": [{}]}, {"a": []}, ["/a"]),
+        (
+            object_with(**{"a/~": {"items": object_with(b=text(2))}}),
+            {"a/~": [{"b": "],"}, {"b": "µµµ"}]},
+            None,
+            ["/a~1~0/1/b"],
+        ),
+        (object_with(mg={"type": "integer", "maximum": 100}), {"mg": 125}, {"mg": 12}, ["/mg"]),
+        (object_with(mg={"type": "integer"}), {"mg": 2.5}, {"mg": 2}, ["/mg"]),
+        (object_with(a={"enum": ["ab", "b"]}, b=text(9)), {"a": "abc"}, {"a": "ab"}, []),
         (text(3), "abcd", "abc", [""]),
     ],
 )
 def test_a_cut_value_is_named_and_a_whole_one_is_not(mistral_tokenizer, schema, value, kept, cut):
-    result = insists(mistral_tokenizer, value).generate(job(schema=schema))
+    result = persistent_engine(mistral_tokenizer, value).generate(job(schema=schema))
     assert (result.cut, result.finish_reason) == (cut, "stop")
     assert kept is None or result.json == kept
 
@@ -76,11 +81,11 @@ def scripted(tokenizer, *steps):
     def model(prompt, output):
         row = np.zeros(len(tokenizer))
         for rank, piece in enumerate(steps[len(output)]):
-            (token,) = spelled(tokenizer, piece)
+            (token,) = exact_tokens(tokenizer, piece)
             row[token] = 20 - rank
         return row
 
-    return puppet_engine(tokenizer, model)
+    return scripted_engine(tokenizer, model)
 
 
 def test_a_string_that_ends_below_its_limit_because_the_next_word_does_not_fit_is_cut(smol_tokenizer):
@@ -101,37 +106,45 @@ def test_one_token_may_end_a_string_and_its_list_and_each_is_judged_apart(smol_t
 @settings(max_examples=25)
 @given(st.text('ab é"\\,]', max_size=8), st.integers(0, 8), st.booleans())
 def test_a_string_is_named_exactly_when_it_is_not_the_one_that_was_meant(mistral_tokenizer, meant, most, drafts):
-    engine = insists(mistral_tokenizer, {"a": meant}, **({"step_tokens": 8, "cheap_tokens": 8} if drafts else {}))
-    result = engine.generate(job(schema=holding(a=text(most))))
+    engine = persistent_engine(
+        mistral_tokenizer, {"a": meant}, **({"step_tokens": 8, "cheap_tokens": 8} if drafts else {})
+    )
+    result = engine.generate(job(schema=object_with(a=text(most))))
     assert result.cut == ([] if result.json == {"a": meant} else ["/a"])
 
 
 @pytest.mark.parametrize(
     ("schema", "value", "fails"),
     [
-        (holding(order=text(13)), ORDER, True),
-        (holding(mg={"type": "integer", "maximum": 100}), {"mg": 125}, True),
-        (holding(a={"type": "array", "maxItems": 2}), {"a": [1, 2, 3]}, False),
+        (object_with(order=text(13)), ORDER, True),
+        (object_with(mg={"type": "integer", "maximum": 100}), {"mg": 125}, True),
+        (object_with(a={"type": "array", "maxItems": 2}), {"a": [1, 2, 3]}, False),
     ],
 )
 def test_by_default_a_cut_string_or_number_fails_and_a_full_list_is_reported(mistral_tokenizer, schema, value, fails):
     asked = resolve(JobRequest(stage="base", prompt="hi", schema=schema), Lineup(chain=[], stages={}), Context(), False)
-    last = run(insists(mistral_tokenizer, value), asked)[0][-1]
+    last = run(persistent_engine(mistral_tokenizer, value), asked)[0][-1]
     assert last.error.code == "value_cut" if fails else last.result.cut == ["/a"]
 
 
 def test_a_job_may_ask_to_fail_instead_and_the_message_holds_no_key_of_the_models(mistral_tokenizer):
-    schema = holding(orders={"additionalProperties": text(2)})
+    schema = object_with(orders={"additionalProperties": text(2)})
     with pytest.raises(OutputError, match=r"ended /orders/\* while") as caught:
-        insists(mistral_tokenizer, {"orders": {"Smith": "abc"}}).generate(job(schema=schema, on_cut="fail"))
+        persistent_engine(mistral_tokenizer, {"orders": {"Smith": "abc"}}).generate(job(schema=schema, on_cut="fail"))
     assert caught.value.code == "value_cut"
-    assert insists(mistral_tokenizer, ORDER).generate(job(schema=holding(order=text(17)), on_cut="fail")).cut == []
+    assert (
+        persistent_engine(mistral_tokenizer, ORDER).generate(job(schema=object_with(order=text(17)), on_cut="fail")).cut
+        == []
+    )
 
 
 def test_a_value_that_closing_early_dropped_is_not_named(mistral_tokenizer):
-    schema = {**holding(a=text(9), b=holding(c=text(1), d=text(9)) | {"required": ["c", "d"]}), "required": ["a"]}
-    engine = insists(mistral_tokenizer, {"a": "x", "b": {"c": "long"}})
-    limit = len(spelled(mistral_tokenizer, '{"a": "x", "b": {"c": "l"')) + 2
+    schema = {
+        **object_with(a=text(9), b=object_with(c=text(1), d=text(9)) | {"required": ["c", "d"]}),
+        "required": ["a"],
+    }
+    engine = persistent_engine(mistral_tokenizer, {"a": "x", "b": {"c": "long"}})
+    limit = len(exact_tokens(mistral_tokenizer, '{"a": "x", "b": {"c": "l"')) + 2
     result = run(engine, job(schema=schema, on_limit="close", max_new_tokens=limit))[0][-1].result
     assert (result.json, result.cut) == ({"a": "x"}, [])
 
@@ -139,7 +152,7 @@ def test_a_value_that_closing_early_dropped_is_not_named(mistral_tokenizer):
 def test_an_output_is_checked_by_its_own_thread_and_not_the_engines(mistral_tokenizer, monkeypatch):
     threads = []
     monkeypatch.setattr(checker.Checker, "violation", lambda *_: threads.append(threading.current_thread()))
-    engine, running = insists(mistral_tokenizer, ORDER), Run()
+    engine, running = persistent_engine(mistral_tokenizer, ORDER), Run()
     Driver(engine, 1e9).start(running, engine.prepare(job(format="json")), alone=False, rank=0)
     assert running.over.wait(60) and not threads
     assert (running.last.result.json, threads) == (ORDER, [threading.current_thread()])

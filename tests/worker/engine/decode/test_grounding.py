@@ -59,7 +59,7 @@ def write(request, mistral_tokenizer):
     return write
 
 
-def quoted_by_a_babbler(tokenizer, jobs, **options):
+def quoted_by_a_random_model(tokenizer, jobs, **options):
     engine = babbles(tokenizer, context_size=32768, **options)
     engine.preparer.set_lists(LINEUP)
     results = [updates[-1].result for updates in run(engine, *jobs)]
@@ -83,20 +83,20 @@ def test_in_any_script_every_quote_is_at_its_offsets_and_batches_and_drafts_chan
         text = "no cough " + " ".join(random.Random(seed).choices(SCRIPTS, k=14))
         sampling = {"do_sample": seed >= 8, "temperature": 1, "seed": seed}
         jobs.append(quoting(text, mixed(12), max_new_tokens=600, confidence=True, **sampling))
-    alone, together = quoted_by_a_babbler(mistral_tokenizer, jobs, drafts=False), {"slots": 5, "step_tokens": 64}
-    assert quoted_by_a_babbler(mistral_tokenizer, jobs, cheap_tokens=64, **together) == alone
+    alone, together = quoted_by_a_random_model(mistral_tokenizer, jobs, drafts=False), {"slots": 5, "step_tokens": 64}
+    assert quoted_by_a_random_model(mistral_tokenizer, jobs, cheap_tokens=64, **together) == alone
     device = {"sample": SAMPLERS["device"], "cheap_tokens": 64, **together}
-    assert quoted_by_a_babbler(mistral_tokenizer, jobs[:8], **device) == alone[:8]
+    assert quoted_by_a_random_model(mistral_tokenizer, jobs[:8], **device) == alone[:8]
 
 
 @pytest.mark.skipif(not VISITS.is_dir(), reason="needs ACI-Bench")
-def test_so_it_is_in_forty_real_dialogues(mistral_tokenizer):
+def test_every_quote_is_at_its_offsets_in_forty_real_dialogues(mistral_tokenizer):
     with next(VISITS.glob("*.csv")).open(newline="", encoding="utf-8") as file:
         texts = [row["dialogue"] for row in csv.DictReader(file)]
     jobs = [
         job("hi", mixed(40), sources=[Source(name="case", text=text)], lists=ICD, max_new_tokens=2000) for text in texts
     ]
-    assert len(quoted_by_a_babbler(mistral_tokenizer, jobs)) == 40
+    assert len(quoted_by_a_random_model(mistral_tokenizer, jobs)) == 40
 
 
 def test_an_invented_quote_cannot_be_written_and_null_can(write):

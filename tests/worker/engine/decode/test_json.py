@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support.engines import favours, job, run, says, spelled
+from tests.support.engines import exact_tokens, fixed_logits_engine, job, run, says
 from workup.types import OutputError, hash_text
 
 FLAGS = {
@@ -36,7 +36,7 @@ def failure(engine, generation):
 
 def cut_off(tokenizer, text, **options):
     """The model runs out of tokens at the end of the text."""
-    return says(tokenizer, text), job(format="json", max_new_tokens=len(spelled(tokenizer, text)), **options)
+    return says(tokenizer, text), job(format="json", max_new_tokens=len(exact_tokens(tokenizer, text)), **options)
 
 
 @settings(max_examples=80)
@@ -58,7 +58,7 @@ def test_a_leading_space_and_unicode_escapes_are_allowed(tokenizer, schema):
 def test_the_model_keeps_its_own_token_boundaries_where_the_grammar_forces_the_text(smol_tokenizer, monkeypatch):
     text = '{"seen": []}'
     monkeypatch.setattr(
-        "tests.support.engines.spelled", lambda *_: smol_tokenizer.convert_tokens_to_ids([*text.replace(" ", "Ġ")])
+        "tests.support.engines.exact_tokens", lambda *_: smol_tokenizer.convert_tokens_to_ids([*text.replace(" ", "Ġ")])
     )
     assert says(smol_tokenizer, text).generate(job(schema=FLAGS)).generated_tokens == len(text)
 
@@ -70,8 +70,12 @@ def test_untidy_json_is_left_unchanged_too(tokenizer, text):
 
 @pytest.mark.parametrize("space", ["\n", " ", "\t", "\r"])
 def test_a_model_that_favours_whitespace_still_closes_its_object(tokenizer, space):
-    scores = {spelled(tokenizer, space)[0]: 9, spelled(tokenizer, "}")[0]: 5, spelled(tokenizer, "{")[0]: 4}
-    result = favours(tokenizer, scores).generate(job(format="json", max_new_tokens=30))
+    scores = {
+        exact_tokens(tokenizer, space)[0]: 9,
+        exact_tokens(tokenizer, "}")[0]: 5,
+        exact_tokens(tokenizer, "{")[0]: 4,
+    }
+    result = fixed_logits_engine(tokenizer, scores).generate(job(format="json", max_new_tokens=30))
     assert result.json == {}
 
 
@@ -80,7 +84,7 @@ def test_generation_stops_at_the_end_of_the_first_object_and_braces_in_strings_d
     text = '{"a": "}\\"}", "b": {"c": "\\\\"}}'
     result = says(tokenizer, text + ' {"d": 1}').generate(job(format="json", constrain=constrain))
     assert (result.text, result.finish_reason) == (text, "stop")
-    assert result.generated_tokens == len(spelled(tokenizer, text))
+    assert result.generated_tokens == len(exact_tokens(tokenizer, text))
 
 
 @pytest.mark.parametrize(
@@ -155,7 +159,7 @@ def begins(part, whole):
 @given(OBJECTS, STYLES, st.data())
 def test_a_closed_object_is_a_beginning_of_the_one_that_was_meant(mistral_tokenizer, value, style, data):
     text = json.dumps(value, **style)
-    limit = data.draw(st.integers(1, len(spelled(mistral_tokenizer, text))))
+    limit = data.draw(st.integers(1, len(exact_tokens(mistral_tokenizer, text))))
     last = run(says(mistral_tokenizer, text), job(format="json", on_limit="close", max_new_tokens=limit))[0][-1]
     assert last.error.code == "incomplete_json" if last.error else begins(last.result.json, value)
 

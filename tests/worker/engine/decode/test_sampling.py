@@ -8,7 +8,16 @@ import pytest
 import torch
 from transformers import TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
-from tests.support.engines import babbles, favours, job, puppet_engine, run, says, spelled, vocabulary_of
+from tests.support.engines import (
+    babbles,
+    exact_tokens,
+    fixed_logits_engine,
+    job,
+    run,
+    says,
+    scripted_engine,
+    vocabulary_of,
+)
 from workup.errors import JobError
 from workup.stages import Context, load_lineup, resolve
 from workup.system import Settings
@@ -23,7 +32,7 @@ def abc(mistral_tokenizer):
 
 @pytest.fixture
 def likes_a(mistral_tokenizer, abc):
-    return favours(mistral_tokenizer, dict(zip(abc, (3.0, 2.5, 0.0), strict=True)))
+    return fixed_logits_engine(mistral_tokenizer, dict(zip(abc, (3.0, 2.5, 0.0), strict=True)))
 
 
 def test_sampled_text_follows_from_the_jobs_own_seed_and_zero_is_a_seed(plain_engine):
@@ -124,8 +133,8 @@ def test_eos_ends_the_text_and_is_counted_as_generate_counts_it(mistral_tokenize
 
 
 @pytest.mark.parametrize(("window", "text"), [(4, None), (5, '{"a":1}')])
-def test_in_free_json_eos_is_barred_for_the_window_and_no_longer(mistral_tokenizer, window, text):
-    script = spelled(mistral_tokenizer, '{"a":1}')
+def test_in_free_json_eos_is_suppressed_for_the_window_and_no_longer(mistral_tokenizer, window, text):
+    script = exact_tokens(mistral_tokenizer, '{"a":1}')
     assert len(script) == 5
 
     def model(prompt, output):
@@ -134,7 +143,7 @@ def test_in_free_json_eos_is_barred_for_the_window_and_no_longer(mistral_tokeniz
         return row
 
     generation = job(format="json", constrain=False, min_new_tokens=window)
-    last = run(puppet_engine(mistral_tokenizer, model), generation)[0][-1]
+    last = run(scripted_engine(mistral_tokenizer, model), generation)[0][-1]
     assert (last.result and last.result.text, last.error and last.error.code) == (
         text,
         None if text else "incomplete_json",
@@ -145,7 +154,7 @@ def test_in_free_json_eos_is_barred_for_the_window_and_no_longer(mistral_tokeniz
     "options", [{}, {"do_sample": True, "temperature": 1}, {"format": "choice", "choices": ["aa"]}]
 )
 def test_output_rows_beyond_the_tokenizer_are_never_chosen(mistral_tokenizer, abc, options):
-    engine = favours(mistral_tokenizer, {abc[0]: 9, 512: 50, 519: 50})
+    engine = fixed_logits_engine(mistral_tokenizer, {abc[0]: 9, 512: 50, 519: 50})
     assert engine.generate(job(max_new_tokens=2, **options)).text == "aa"
 
 
@@ -153,7 +162,7 @@ def test_output_rows_beyond_the_tokenizer_are_never_chosen(mistral_tokenizer, ab
     ("stage", "limit", "window"),
     [("hpi", 999, 300), ("pe", 999, 200), ("ddx", 999, 350), ("cdf", 999, 300), ("base", 999, 64), ("ddx", 90, 90)],
 )
-def test_the_eos_window_is_the_services_and_applies_wherever_no_grammar_does(stage, limit, window):
+def test_the_eos_window_is_the_old_services_and_applies_wherever_no_grammar_does(stage, limit, window):
     def resolved(compat=False, **options):
         request = JobRequest(stage=stage, prompt="hi", max_new_tokens=limit, **options)
         return resolve(request, load_lineup(Settings()), Context(), compat).min_new_tokens
@@ -164,4 +173,4 @@ def test_the_eos_window_is_the_services_and_applies_wherever_no_grammar_does(sta
 
 def test_scores_that_are_no_numbers_fail_the_job(mistral_tokenizer):
     with pytest.raises(JobError, match="not finite"):
-        favours(mistral_tokenizer, {300: math.nan}).generate(job())
+        fixed_logits_engine(mistral_tokenizer, {300: math.nan}).generate(job())

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support.engines import job, puppet_engine, run, says, vocabulary_of
+from tests.support.engines import job, run, says, scripted_engine, vocabulary_of
 from workup_worker.engine.decode.text import TextStream
 
 
@@ -88,7 +88,7 @@ def test_generating_never_asks_the_tokenizer_to_decode(mistral_tokenizer, monkey
 )
 def test_a_stop_string_may_name_a_control_token(smol_tokenizer, written, stop, text, reason):
     script = smol_tokenizer.encode(written, add_special_tokens=False)
-    engine = puppet_engine(smol_tokenizer, lambda _, output: np.arange(len(smol_tokenizer)) == script[len(output)])
+    engine = scripted_engine(smol_tokenizer, lambda _, output: np.arange(len(smol_tokenizer)) == script[len(output)])
     updates = run(
         engine, job(raw_prompt="<|im_start|>user\nSay hi.<|im_end|>\n", stop=[stop], max_new_tokens=len(script))
     )[0]

@@ -44,7 +44,7 @@ def calls_in(result):
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_arguments_are_held_in_each_familys_form(write, form):
+def test_arguments_are_constrained_in_each_familys_call_format(write, form):
     result = write(call(form, "dose", '{"mg": "five"}'), call(form, "dose", '{"mg": 5}'))
     assert (calls_in(result), result.cut) == ([("dose", {"mg": 5})], [])
 
@@ -66,10 +66,10 @@ def test_a_value_that_the_schema_cut_is_reported(write, form):
 @pytest.mark.parametrize(
     "text", ['It is written {"name": "dose", "arguments": 1}', '{"name": "Ann", "arguments": 1}', '{"name": "dose"}']
 )
-def test_what_is_no_call_is_not_held(write, text):
+def test_text_that_is_not_a_call_is_not_constrained(write, text):
     assert write(text).text == text
 
 
-def test_a_job_that_was_stored_before_calls_were_held_replays_to_the_same_text(write):
+def test_a_job_that_was_stored_before_calls_were_constrained_replays_to_the_same_text(write):
     text = call(FORMS[0], "dose", '{"mg": "five"}')
     assert write(text, hold_calls=None).text == text

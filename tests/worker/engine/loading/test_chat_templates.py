@@ -76,9 +76,7 @@ def test_the_template_is_the_one_given_else_the_processors_else_the_tokenizers_e
     ],
     ids=lambda value: str(value)[:24],
 )
-def test_the_fixed_form_is_for_a_mistral_without_a_form_of_its_own_and_for_compatibility(
-    name, model_type, own, expected
-):
+def test_the_fixed_template_is_for_a_mistral_without_its_own_and_for_compatibility(name, model_type, own, expected):
     assert chosen(own, name, model_type).chat == expected
     assert chosen(own, "copy", model_type, base_model_alias=f"acme/model,{name}").chat == expected
     assert chosen(own, name, model_type, compat=True).chat == MISTRAL

@@ -9,7 +9,7 @@ import torch
 from transformers import MambaConfig, MambaForCausalLM
 
 from tests.support.engines import job, load, stage_adapters
-from tests.support.models import alone, tokens
+from tests.support.models import solo_logits, tokens
 from workup.errors import SetupError
 from workup_worker.engine.backends import BACKENDS
 from workup_worker.engine.loading.device import choose_device
@@ -83,17 +83,17 @@ def test_a_card_without_bfloat16_gets_float16_and_long_prompts_in_pieces(tiny_mi
     engine, lengths = load(stage_adapters(tiny_mistral), base_model_id=str(tiny_mistral)), []
     embedding = engine.runner.model.get_input_embeddings()
     embedding.register_forward_pre_hook(lambda _, given: lengths.append(given[0].shape[1]))
-    found, expected = (alone(each.runner, "pe", tokens(1100)) for each in (engine, plain_engine))
+    found, expected = (solo_logits(each.runner, "pe", tokens(1100)) for each in (engine, plain_engine))
     assert lengths == [512, 512, 76] and logit_error(found, expected) < 0.04
     assert engine.info.fingerprints["pe"]["dtype"] == "float16" and engine.generate(job(max_new_tokens=2)).text
 
 
 def test_a_recurrent_model_still_gets_its_prompt_whole(monkeypatch):
     model = MambaForCausalLM(MambaConfig(vocab_size=512, hidden_size=16, num_hidden_layers=1)).eval()
-    expected = alone(plain.PlainRunner(model), None, tokens(20))
+    expected = solo_logits(plain.PlainRunner(model), None, tokens(20))
     monkeypatch.setattr(plain, "_lacks_bfloat16", lambda device: True)
     monkeypatch.setattr(plain, "_PREFILL_CHUNK_TOKENS", 7)
-    assert torch.equal(alone(plain.PlainRunner(model), None, tokens(20)), expected)
+    assert torch.equal(solo_logits(plain.PlainRunner(model), None, tokens(20)), expected)
 
 
 def test_the_plain_runner_turns_cudnn_attention_off(plain_engine):

@@ -113,7 +113,7 @@ def test_an_adapter_whose_keys_match_no_layer_is_refused(tiny_mistral, copy_of, 
         ("tiny-mistral", "tokenizer.json", None, "Set TOKENIZER_MODEL_ID"),
     ],
 )
-def test_a_spoilt_file_stops_the_load_with_its_cause(tiny_mistral, copy_of, folder, file, content, cause, runner):
+def test_a_damaged_file_stops_the_load_with_its_cause(tiny_mistral, copy_of, folder, file, content, cause, runner):
     copies = {name: copy_of(name) for name in ("hpi", "tiny-mistral")}
     (copies[folder] / file).unlink()
     if content:
@@ -159,7 +159,7 @@ def test_the_device_is_cuda_else_mps_else_the_cpu(monkeypatch, gpus, mps, chosen
     assert choose_device("auto")[0] == chosen
 
 
-def test_tokenizers_are_tried_in_the_services_order():
+def test_tokenizers_are_tried_in_the_old_services_order():
     base, adapter = (Source(name, Path(), None, "") for name in ("a/base", "a/HPI-BioMistral"))
     settings = Settings(tokenizer_model_id="a/first", model_id="a/plain")
     order = ["a/first", "a/base", "a/HPI-BioMistral", "a/plain", "BioMistral/BioMistral-7B"]

@@ -83,7 +83,7 @@ def test_the_fingerprint_covers_the_processor(seeing, tiny_vlm, tmp_path):
     assert len({engine.info.fingerprints["base"]["processor_sha256"] for engine in (seeing, *others)}) == 3
 
 
-def test_audio_gives_transformers_tokens_and_is_never_cut_without_a_word(tmp_path):
+def test_audio_gives_transformers_tokens_and_is_never_silently_truncated(tmp_path):
     engine = load(base_model_id=str(base := build_tiny_listener(tmp_path)))
     assert engine.info.media == ["audio", "embeddings"]
     heard = []

@@ -44,7 +44,7 @@ def render(mistral_tokenizer):
     return render
 
 
-def test_a_base_with_mistral_in_its_id_gets_the_services_form_and_its_hash(plain_engine):
+def test_a_base_with_mistral_in_its_id_gets_the_old_services_template_and_its_hash(plain_engine):
     sequence = plain_engine.prepare(
         job(messages=chat("system:  Be brief. ", "user:  hi ", "assistant: Yes\n", "user: b"))
     )

@@ -19,7 +19,7 @@ KINDS = {
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_it_reads_what_peft_reads(kind, tiny_mistral, tmp_path, monkeypatch):
+def test_the_reader_reads_what_peft_reads(kind, tiny_mistral, tmp_path, monkeypatch):
     dtype, options = KINDS[kind]
     file = make_adapter(tiny_mistral, tmp_path / "hpi", **options) / "adapter_model.safetensors"
     save_file(tensors := {key: tensor.to(dtype) for key, tensor in load_file(file).items()}, file)

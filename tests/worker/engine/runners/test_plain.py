@@ -138,7 +138,7 @@ def test_the_repetition_penalty_is_that_of_generate(plain_engine, mistral_refere
     assert text != plain_engine.generate(job(messages=QUESTION, stage="pe", max_new_tokens=48)).text
 
 
-def test_compatibility_mode_has_the_services_tokens_and_text(tiny_mistral, mistral_reference, mistral_tokenizer):
+def test_compatibility_mode_has_the_old_services_tokens_and_text(tiny_mistral, mistral_reference, mistral_tokenizer):
     engine = load(stage_adapters(tiny_mistral), base_model_id=str(tiny_mistral), compat=True, runner="auto")
     messages = chat("system: Dropped.", "assistant: Hello.", "user: a </s> b", "assistant: Yes?", "user: Pain")
     prompt = mistral_tokenizer(" Hello.</s><s>[INST] a </s> b [/INST] Yes?</s><s>[INST] Pain [/INST]").input_ids

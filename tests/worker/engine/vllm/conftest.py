@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.vllm import Replies, StandIn, build_tiny_llama, connect
+from tests.support.vllm import FakeVllmServer, Replies, build_tiny_llama, connect
 
 
 @pytest.fixture(scope="session")
@@ -16,8 +16,8 @@ def replies():
 
 @pytest.fixture
 def vllm(replies):
-    yield (stand_in := StandIn(replies))
-    stand_in.stop()
+    yield (fake_server := FakeVllmServer(replies))
+    fake_server.stop()
     missing, replies.missing = replies.missing, []
     assert not missing, "These requests are not in the recording. tests/support/vllm.py says how to make it again."
 

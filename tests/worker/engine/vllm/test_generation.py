@@ -70,7 +70,7 @@ def own(tiny_llama, tmp_path_factory):
     return load(stage_adapters(tiny_llama), base_model_id=str(tiny_llama), quantization="none", cache_dir=cache)
 
 
-def told(make):
+def comparable_outcome(make):
     """A result or an error, and apart from it the log-probabilities."""
     numbers = []
     try:
@@ -82,15 +82,15 @@ def told(make):
 
 @pytest.mark.parametrize("name", JOBS)
 def test_a_job_ends_as_on_our_own_engine(generator, own, name):
-    found, logprobs = told(lambda: outcome(generator, JOBS[name]))
-    expected, its_logprobs = told(lambda: own.generate(JOBS[name]))
+    found, logprobs = comparable_outcome(lambda: outcome(generator, JOBS[name]))
+    expected, its_logprobs = comparable_outcome(lambda: own.generate(JOBS[name]))
     assert found == expected
     assert logprobs == pytest.approx(its_logprobs, abs=1e-3)
 
 
 def test_those_jobs_do_what_their_names_say(own):
     def result(name):
-        return told(lambda: own.generate(JOBS[name]))[0]
+        return comparable_outcome(lambda: own.generate(JOBS[name]))[0]
 
     assert "/drug" in result("schema")["cut"] and result("a cut number")["cut"] == ["/dose"]
     assert (result("on_cut")[0], result("out of tokens")[0]) == ("value_cut", "incomplete_json")
@@ -188,7 +188,7 @@ def test_a_stopped_run_closes_its_connection(generator, vllm):
     run = started(generator, JOBS["text"])
     assert vllm.holding.wait(60)
     run.over.set()
-    vllm.go_on.set()
+    vllm.resume.set()
     assert vllm.left.wait(60) and run.last is None
 
 

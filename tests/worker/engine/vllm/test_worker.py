@@ -8,7 +8,7 @@ from tests.support import media as made
 from tests.support import pdfs
 from tests.support.releases import project
 from tests.support.site import Site, until
-from tests.support.vllm import StandIn
+from tests.support.vllm import FakeVllmServer
 from workup import Client, WorkupError
 from workup.broker import messages
 
@@ -17,7 +17,7 @@ TEXT = {"stage": "base", "prompt": "hi", "response_format": "text", "max_new_tok
 
 @pytest.fixture(scope="module")
 def running(tmp_path_factory, tiny_llama, replies):
-    vllm = StandIn(replies)
+    vllm = FakeVllmServer(replies)
     environment = {"WORKUP_BASE_MODEL_ALIAS": "base", "WORKUP_MAX_ATTEMPTS": "1"}
     with Site(tmp_path_factory.mktemp("site"), tiny_llama, **environment) as site:
         site.start_worker(wait=False, WORKUP_VLLM_URL=vllm.url, WORKUP_SLOTS="2")
@@ -35,7 +35,7 @@ def site(running):
 @pytest.fixture
 def vllm(running):
     yield (vllm := running[1])
-    vllm.behave()
+    vllm.reset()
     assert not vllm.replies.missing
 
 
@@ -82,7 +82,7 @@ def test_a_workup_runs_on_its_four_adapters_replays_and_is_erased(site, vllm):
 
 
 def test_a_server_that_stops_in_mid_job_and_returns_as_another_version_loses_nothing(site, vllm):
-    calm, version = site.job(**TEXT), health(site)["vllm_version"]
+    undisturbed, version = site.job(**TEXT), health(site)["vllm_version"]
     vllm.hold_after = 1
     jobs = [site.submit(**TEXT)]
     assert vllm.holding.wait(60)
@@ -94,7 +94,7 @@ def test_a_server_that_stops_in_mid_job_and_returns_as_another_version_loses_not
     def models(path, body, status, text):
         return status, text.replace('"root":"base"', '"root":"another"')
 
-    vllm.behave()
+    vllm.reset()
     vllm.alter, sent = models, len(vllm.streams)
     vllm.start()
     until(lambda: "serves another" in (health(site)["model_load_error"] or ""))
@@ -105,15 +105,15 @@ def test_a_server_that_stops_in_mid_job_and_returns_as_another_version_loses_not
 
     vllm.alter = lambda path, body, status, text: (status, text.replace(version, "9.9.9"))
     for job in map(site.finish, jobs):
-        assert (job["result"], job["attempts"]) == (calm["result"], 1)
-        assert job["receipt"]["engine_sha256"] != calm["receipt"]["engine_sha256"]
-    assert replay(site, calm)["differences"]["vllm_version"] == {"original": version, "replay": "9.9.9"}
+        assert (job["result"], job["attempts"]) == (undisturbed["result"], 1)
+        assert job["receipt"]["engine_sha256"] != undisturbed["receipt"]["engine_sha256"]
+    assert replay(site, undisturbed)["differences"]["vllm_version"] == {"original": version, "replay": "9.9.9"}
 
 
 def test_a_server_whose_options_changed_unseen_gives_no_result_under_the_old_fingerprint(site, vllm):
-    calm = site.job(**TEXT)
+    undisturbed = site.job(**TEXT)
     vllm.alter = lambda path, body, status, text: (status, text.replace('fingerprint":"', 'fingerprint":"other-'))
-    assert replay(site, calm)["differences"]["vllm_fingerprint"]["replay"].startswith("other-")
+    assert replay(site, undisturbed)["differences"]["vllm_fingerprint"]["replay"].startswith("other-")
 
 
 @pytest.mark.parametrize(("status", "code", "tries"), [(400, "vllm_refused", 1), (500, "generation_failed", 3)])
@@ -134,5 +134,5 @@ def test_a_job_that_the_server_holds_is_cancelled_or_ends_at_its_deadline(site, 
     site.http.post(f"/v1/jobs/{held['id']}/cancel")
     # The worker logs the job's start, and then that it has let go.
     until(lambda: site.worker.log.read_text().count(held["id"]) == 2)
-    vllm.go_on.set()
+    vllm.resume.set()
     assert vllm.left.wait(60) and site.read(held)["status"] == "cancelled"

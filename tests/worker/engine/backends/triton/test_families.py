@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from tests.support.models import FAMILIES, alone, exact, load, make_base, store_as_nf4, tokens
+from tests.support.models import FAMILIES, load, make_base, reference_logits, solo_logits, store_as_nf4, tokens
 from tests.worker.engine.backends.triton import guards
 from workup_worker.engine.runners.paged import load as loading
 from workup_worker.engine.runners.paged.selfcheck import SelfCheckResult, logit_error, same_bytes
@@ -21,8 +21,8 @@ def test_it_agrees_with_float64_and_has_the_same_bytes_in_chunks(tmp_path, famil
     base, prompt = make_base(tmp_path, FAMILIES[family][0], **FAMILIES[family][1], **SMALLEST), tokens(14)
     runner = load(store_as_nf4(base), {}, f"triton on {guards.DEVICE.type}")
     with guards.guarded():
-        whole = alone(runner, None, prompt)
-    assert logit_error(whole, exact(base, None, prompt, quantised=False)) < 0.025
+        whole = solo_logits(runner, None, prompt)
+    assert logit_error(whole, reference_logits(base, None, prompt, quantised=False)) < 0.025
     runner.pages.clear()
     runner.open(0, None, prompt)
     pieces = [runner.forward([Chunk(0, at, prompt[at : at + count], count)]) for at, count in ((0, 13), (13, 1))]

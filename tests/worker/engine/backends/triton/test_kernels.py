@@ -35,7 +35,7 @@ def normal(*size, dtype=torch.float32):
     return torch.randn(size).to(DEVICE, dtype)
 
 
-def spoilt(*size, dtype=torch.bfloat16):
+def nan_filled(*size, dtype=torch.bfloat16):
     return torch.full(size, torch.nan, dtype=dtype, device=DEVICE)
 
 
@@ -59,7 +59,7 @@ def added(sums):
     return sum(sums.parts[1:], sums.parts[0].clone())
 
 
-def holding(layer, loras):
+def adapter_table(layer, loras):
     """The adapters in their places, with room for the most rows of any test."""
     adapters = AdapterTable([layer], 260)
     adapters.place({place: pack_adapter([layer], [own]) for place, own in enumerate(loras)})
@@ -74,8 +74,8 @@ def shrunk(adapters, values, places):
 def unwritten(rows, width):
     """For a kernel to write, with no adapter."""
     table = torch.zeros(1, 4, dtype=torch.int64, device=DEVICE)
-    scratch = spoilt(triton.cdiv(width, span_of(width)), rows, 16, dtype=torch.float32)
-    return MatmulInputs(spoilt(rows, width), integers([0] * rows), table, scratch, Schedule(lanes=1))
+    scratch = nan_filled(triton.cdiv(width, span_of(width)), rows, 16, dtype=torch.float32)
+    return MatmulInputs(nan_filled(rows, width), integers([0] * rows), table, scratch, Schedule(lanes=1))
 
 
 def scaling_by(*scales):
@@ -100,7 +100,7 @@ def test_every_code_in_every_place_becomes_its_value(lookup, depth, hopper, monk
     monkeypatch.setattr(matmul, "_is_hopper", lambda: hopper)
     codes = (torch.arange(128)[:, None] * 37 + torch.arange(64) * 11).to(DEVICE, torch.uint8)
     layer = pack([Matrix(codes, torch.tensor([1.0, 2.0], device=DEVICE).repeat(128, 1))])
-    inputs = shrunk(holding(layer, []), torch.eye(128, dtype=torch.bfloat16, device=DEVICE), [0] * 128)
+    inputs = shrunk(adapter_table(layer, []), torch.eye(128, dtype=torch.bfloat16, device=DEVICE), [0] * 128)
     tile = dataclasses.replace(tiles.TILES[128], lookup=lookup, depth=depth)
     found = added(tiles.MatmulRunner([layer], 128)(layer, inputs, tile))
     found[64:] /= 2
@@ -125,7 +125,7 @@ def test_a_matmul_with_each_rows_adapter_matches_float64(stacked):
     matrices, loras, layer = stacked
     # Adapters 1 and 5 share a lane.
     inputs, places = normal(19, layer.inputs, dtype=torch.bfloat16), [2, 1, 0, 3, 5] * 3 + [1, 0, 0, 2]
-    adapters = holding(layer, loras)
+    adapters = adapter_table(layer, loras)
     sums = tiles.MatmulRunner([layer], 19)(layer, shrunk(adapters, inputs, places))
     found = (added(sums) + sums.bias).cpu()
     for index, (each, column) in enumerate(zip(matrices, layer.columns, strict=True)):
@@ -142,7 +142,7 @@ def test_a_rows_bytes_depend_on_neither_its_tile_nor_its_neighbours(stacked):
     _, loras, layer = stacked
     multiply, inputs = tiles.MatmulRunner([layer], 260), normal(260, layer.inputs, dtype=torch.bfloat16)
     multiply.verify_tiles([layer] * (DEVICE.type == "cuda"), adapted=True)
-    adapters, places = holding(layer, loras), [0] * 250 + [2] * 4 + [1] * 6
+    adapters, places = adapter_table(layer, loras), [0] * 250 + [2] * 4 + [1] * 6
     inputs[251] = torch.nan
     whole = multiply(layer, shrunk(adapters, inputs, places))
     assert len(whole.parts) == 1
@@ -165,14 +165,14 @@ def test_a_tile_that_gives_other_bytes_on_a_device_is_not_used(monkeypatch):
     monkeypatch.setattr(matmul, "project", one_tile_differs)
     multiply = tiles.MatmulRunner([layer], 32)
     multiply.verify_tiles([layer], adapted=True)
-    multiply(layer, shrunk(holding(layer, []), normal(32, 64, dtype=torch.bfloat16), [0] * 32))
+    multiply(layer, shrunk(adapter_table(layer, []), normal(32, 64, dtype=torch.bfloat16), [0] * 32))
     assert tiles.TILES[32] in multiply.rejected_tiles and used[-1] == tiles.SMALLEST
 
 
 @pytest.mark.parametrize(("width", "branched"), [(192, False), (4160, False), (576, True)])
 def test_the_embedding_and_the_norm_match_float64(width, branched):
     table, weight, parts = normal(9, width, dtype=torch.bfloat16), normal(width), normal(3, 5, width + 64)
-    residual, inputs, bias = spoilt(5, width, dtype=torch.float32), unwritten(5, width), normal(width + 64)
+    residual, inputs, bias = nan_filled(5, width, dtype=torch.float32), unwritten(5, width), normal(width + 64)
     squares, branch = torch.zeros(5, rowwise.squares_width(width), device=DEVICE), (normal(width), 0.3)
     rowwise.embed(integers([8, 0, 3, 3, 1]), table, residual, 12)
     expected = table[[8, 0, 3, 3, 1]].double() * 12
@@ -202,10 +202,10 @@ def test_the_activation_matches_float64(name, function):
 
 def test_every_schedule_writes_and_shrinks_the_same_inputs():
     layer, sums, found = pack([matrix(128, 320, True)]), PartialSums(normal(1, 19, 2 * 384), 1), []
-    adapters = holding(layer, [[None], *([lora(rank, 128, 320)] for rank in (4, 20, 16, 1, 8))])
+    adapters = adapter_table(layer, [[None], *([lora(rank, 128, 320)] for rank in (4, 20, 16, 1, 8))])
     for adapters.schedule in Schedule(), Schedule(fused=False), Schedule(lanes=1, adapters_last=False):
         adapters.zero()
-        inputs = adapters.inputs(0, spoilt(19, 320), integers([row // 3 % 6 for row in range(19)]))
+        inputs = adapters.inputs(0, nan_filled(19, 320), integers([row // 3 % 6 for row in range(19)]))
         rowwise.activate(sums, scaling_by(*[2] * 19), ACTIVATIONS["silu"], inputs)
         found.append(tiles.MatmulRunner([layer], 19)(layer, inputs).parts)
     assert found[0][0, 3:18].any(1).all() and all(same_bytes(each, found[0]) for each in found)
@@ -222,7 +222,7 @@ class AttentionLayer:
         angles = normal(length, size // 2) * 3
         self.rope_table = torch.stack((angles.cos(), angles.sin()), 1)
         self.pages = torch.randperm(2 * -(-length // PAGE_TOKENS)).view(2, -1).tolist()
-        self.cache = spoilt(2 * len(self.pages[0]), 2, kv_heads, PAGE_TOKENS, size)
+        self.cache = nan_filled(2 * len(self.pages[0]), 2, kv_heads, PAGE_TOKENS, size)
         self.batch = Batch(2, length, attention.QUERIES // (heads // kv_heads))
 
     def run(self, *spans):
@@ -233,9 +233,11 @@ class AttentionLayer:
         )
         tables, rows = BatchTables.from_buffer(torch.tensor(self.batch.buffer, device=DEVICE)), self.batch.rows + 1
         parts = torch.cat([*(self.sums[at, :, start:end] for at, start, end in spans), self.sums[0, :, :1]], 1)
-        queries = spoilt(rows, spec.heads * spec.head_size)
+        queries = nan_filled(rows, spec.heads * spec.head_size)
         attended, squares = unwritten(*queries.shape), scaling_by(*[0.5] * rows)
-        scratch = (spoilt(attention.LANES, rows, spec.heads, size, dtype=torch.float32) for size in (spec.head_size, 2))
+        scratch = (
+            nan_filled(attention.LANES, rows, spec.heads, size, dtype=torch.float32) for size in (spec.head_size, 2)
+        )
         attention.rotate(
             spec,
             self.step,

@@ -8,7 +8,17 @@ import torch
 from safetensors.torch import load_file
 
 from tests.support.engines import engine_on, job, run
-from tests.support.models import activated, alone, describe, exact, load, make_adapter, make_base, store_as_nf4, tokens
+from tests.support.models import (
+    activated,
+    describe,
+    load,
+    make_adapter,
+    make_base,
+    reference_logits,
+    solo_logits,
+    store_as_nf4,
+    tokens,
+)
 from tests.worker.engine.backends.test_golden import assert_golden
 from tests.worker.engine.backends.triton import guards
 from workup_worker.engine.backends import BACKENDS
@@ -67,11 +77,13 @@ def eager(engine):
     """Each stage's logits for the prompt, alone, launched from Python with guards round every buffer."""
     with pytest.MonkeyPatch.context() as patch, guards.guarded():
         patch.setattr(engine.runner.backend, "steps", as_steps(engine.runner, lambda launch: launch))
-        return {stage: alone(engine.runner, stage, PROMPT) for stage in STAGES}
+        return {stage: solo_logits(engine.runner, stage, PROMPT) for stage in STAGES}
 
 
 def test_logits_agree_with_float64_transformers_and_peft(base, eager):
-    expected = {stage: exact(base, stage and base.parent / stage, PROMPT, quantised=False) for stage in STAGES}
+    expected = {
+        stage: reference_logits(base, stage and base.parent / stage, PROMPT, quantised=False) for stage in STAGES
+    }
     for stage in STAGES:
         errors = {other: logit_error(eager[stage], expected[other]) for other in STAGES}
         assert errors.pop(stage) < 0.025 < min(errors.values())
@@ -120,7 +132,9 @@ def test_given_embeddings_give_their_tokens_bytes_beside_another_job(base, engin
 
 def test_an_activated_adapter_matches_peft_and_reuses_the_bases_cache(base, engine, eager, tmp_path):
     runner, prompt, start = engine.runner, PROMPT[:8], 5
-    expected = exact(base, activated(base.parent / "hpi", tmp_path / "hpi", prompt[start:]), prompt, quantised=False)
+    expected = reference_logits(
+        base, activated(base.parent / "hpi", tmp_path / "hpi", prompt[start:]), prompt, quantised=False
+    )
     runner.pages.clear()
     found = []
     for cached in 0, start:
@@ -142,11 +156,11 @@ def test_a_preempted_job_has_the_bytes_that_it_has_alone(engine, monkeypatch):
     assert engine.scheduler.preemptions
 
 
-def test_a_forget_zeroes_the_cache_and_the_buffers_and_changes_no_logit(engine, eager):
+def test_clearing_caches_zeroes_the_cache_and_the_buffers_and_changes_no_logit(engine, eager):
     runner, backend = engine.runner, engine.runner.backend
     runner.clear_caches(set())
     backend._cache.zero_()
-    alone(runner, "pe", tokens(3, seed=1))
+    solo_logits(runner, "pe", tokens(3, seed=1))
     assert runner.open(0, "hpi", PROMPT) == 0
     runner.forward([Chunk(0, 0, PROMPT[:-1], 0)])
     runner.clear_caches({0})

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from tests.support.engines import babbles, job, run
 from tests.worker.engine.backends.triton import guards
-from tests.worker.engine.decode.test_drafts import NOTE, ROOMY, SCHEMA, outcome
+from tests.worker.engine.decode.test_drafts import NOTE, ROOM_FOR_DRAFTS, SCHEMA, outcome
 from workup.errors import JobError
 from workup_worker.engine.backends.triton import sampling
 from workup_worker.engine.decode.host_sampling import sample_on_host
@@ -75,7 +75,7 @@ def test_whole_jobs_with_grammars_penalties_and_drafts_are_the_hosts(mistral_tok
         {"format": "choice", "choices": ["a cough and a fever", "pain in the left chest"], "do_sample": True},
     ]
     jobs = [job(NOTE, max_new_tokens=30, **form) for form in forms]
-    engine = babbles(mistral_tokenizer, slots=6, sample=on_device, **ROOMY)
+    engine = babbles(mistral_tokenizer, slots=6, sample=on_device, **ROOM_FOR_DRAFTS)
     found = run(engine, *jobs)
     assert list(map(outcome, found)) == list(map(outcome, run(babbles(mistral_tokenizer), *jobs)))
     assert found[4][-1].result.cut

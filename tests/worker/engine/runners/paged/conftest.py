@@ -1,11 +1,11 @@
 import pytest
 
-from tests.support.models import BACKENDS, load, siblings
+from tests.support.models import BACKENDS, load, sibling_adapters
 
 
 @pytest.fixture(scope="session", params=BACKENDS)
 def loaded(request, tiny_mistral):
-    return load(tiny_mistral, siblings(tiny_mistral), request.param)
+    return load(tiny_mistral, sibling_adapters(tiny_mistral), request.param)
 
 
 @pytest.fixture

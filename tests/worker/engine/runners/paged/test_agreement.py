@@ -7,13 +7,13 @@ from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 from tests.support.models import (
     BACKENDS,
     FAMILIES,
-    alone,
     describe,
-    exact,
     load,
     make_adapter,
     make_base,
-    siblings,
+    reference_logits,
+    sibling_adapters,
+    solo_logits,
     tokens,
 )
 from workup.errors import SetupError
@@ -68,37 +68,39 @@ def choose(base, adapters, **changes):
 @pytest.mark.parametrize("stage", [None, "pe", "ddx"])
 def test_logits_agree_with_float64_peft(runner, tiny_mistral, stage):
     prompt = tokens(150)
-    expected = exact(tiny_mistral, siblings(tiny_mistral).get(stage), prompt)
-    assert logit_error(alone(runner, stage, prompt), expected) < ROUNDING
+    expected = reference_logits(tiny_mistral, sibling_adapters(tiny_mistral).get(stage), prompt)
+    assert logit_error(solo_logits(runner, stage, prompt), expected) < ROUNDING
 
 
 def test_the_kernels_err_no_more_than_the_plain_runner(tiny_mistral):
-    adapters, prompt = siblings(tiny_mistral), tokens(150)
+    adapters, prompt = sibling_adapters(tiny_mistral), tokens(150)
     settings, lineup = describe(tiny_mistral, adapters)
     plain = PlainRunner(load_plain_model(settings, resolve_sources(settings, lineup)))
     fast = load(tiny_mistral, adapters)
     for stage in (None, *adapters):
-        expected = exact(tiny_mistral, adapters.get(stage), prompt)
-        assert logit_error(alone(fast, stage, prompt), expected) <= logit_error(alone(plain, stage, prompt), expected)
+        expected = reference_logits(tiny_mistral, adapters.get(stage), prompt)
+        assert logit_error(solo_logits(fast, stage, prompt), expected) <= logit_error(
+            solo_logits(plain, stage, prompt), expected
+        )
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("model", MODELS)
-def test_each_covered_shape_agrees_with_transformers(tmp_path, model, backend):
+def test_each_supported_shape_agrees_with_transformers(tmp_path, model, backend):
     base = make_base(tmp_path, MODELS[model][0], **MODELS[model][1])
     adapter, prompt = make_adapter(base, tmp_path / "adapter"), tokens(140)
-    found = alone(load(base, {"hpi": adapter}, backend), "hpi", prompt)
-    assert logit_error(found, exact(base, adapter, prompt)) < ROUNDING
+    found = solo_logits(load(base, {"hpi": adapter}, backend), "hpi", prompt)
+    assert logit_error(found, reference_logits(base, adapter, prompt)) < ROUNDING
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_a_window_of_8_agrees_at_lengths_7_8_9_and_20(tmp_path, backend):
     base, prompt = make_base(tmp_path, sliding_window=8, use_cache=False), tokens(20)
-    runner, expected = load(base, {}, backend), exact(base, None, prompt)
-    unwindowed = exact(make_base(tmp_path / "whole", sliding_window=None), None, prompt)
+    runner, expected = load(base, {}, backend), reference_logits(base, None, prompt)
+    unwindowed = reference_logits(make_base(tmp_path / "whole", sliding_window=None), None, prompt)
     assert logit_error(unwindowed[8], expected[8]) > 2 * ROUNDING
     for length in (7, 8, 9, 20):
-        assert logit_error(alone(runner, None, prompt[:length])[-1], expected[length - 1]) < ROUNDING
+        assert logit_error(solo_logits(runner, None, prompt[:length])[-1], expected[length - 1]) < ROUNDING
     runner.pages.clear()
     runner.open(0, None, prompt)
     for position, token in enumerate(prompt):
@@ -109,17 +111,17 @@ def test_a_window_of_8_agrees_at_lengths_7_8_9_and_20(tmp_path, backend):
 def test_each_way_to_place_and_scale_an_adapter_agrees_with_peft(tmp_path, backend):
     base, prompt = make_base(tmp_path), tokens(40)
     adapters = {name: make_adapter(base, tmp_path / name, **options) for name, options in ADAPTERS.items()}
-    runner, bare = load(base, adapters, backend), exact(base, None, prompt)
+    runner, bare = load(base, adapters, backend), reference_logits(base, None, prompt)
     for name, adapter in adapters.items():
-        expected = exact(base, adapter, prompt)
-        assert logit_error(alone(runner, name, prompt), expected) < ROUNDING < logit_error(bare, expected), name
+        expected = reference_logits(base, adapter, prompt)
+        assert logit_error(solo_logits(runner, name, prompt), expected) < ROUNDING < logit_error(bare, expected), name
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_unquantised_weights_agree(tiny_mistral, backend):
-    adapters, prompt = siblings(tiny_mistral), tokens(70)
-    found = alone(load(tiny_mistral, adapters, backend, quantization="none"), "hpi", prompt)
-    assert logit_error(found, exact(tiny_mistral, adapters["hpi"], prompt, quantised=False)) < ROUNDING
+    adapters, prompt = sibling_adapters(tiny_mistral), tokens(70)
+    found = solo_logits(load(tiny_mistral, adapters, backend, quantization="none"), "hpi", prompt)
+    assert logit_error(found, reference_logits(tiny_mistral, adapters["hpi"], prompt, quantised=False)) < ROUNDING
 
 
 @pytest.mark.parametrize("form", ["shards", "pickle", "nf4"])
@@ -133,7 +135,7 @@ def test_each_form_of_checkpoint_agrees(tmp_path, form):
         torch.save(model.state_dict(), other / "pytorch_model.bin")
     else:
         model.save_pretrained(other, max_shard_size="100KB")
-    assert logit_error(alone(load(other, {}), None, prompt), exact(base, None, prompt)) < ROUNDING
+    assert logit_error(solo_logits(load(other, {}), None, prompt), reference_logits(base, None, prompt)) < ROUNDING
 
 
 @pytest.mark.parametrize(
@@ -144,12 +146,14 @@ def test_each_form_of_checkpoint_agrees(tmp_path, form):
         ({"target_modules": ["q_proj", "lm_head"]}, "lm_head"),
     ],
 )
-def test_an_uncovered_adapter_runs_on_the_plain_runner_and_agrees_with_peft(tmp_path, options, named):
+def test_an_unsupported_adapter_runs_on_the_plain_runner_and_agrees_with_peft(tmp_path, options, named):
     base, prompt = make_base(tmp_path), tokens(30)
     adapter = make_adapter(base, tmp_path / "adapter", **options)
     runner, note = choose(base, {"pe": adapter}, quantization="none")
     assert runner.name == "plain" and named in note and "pe adapter" in note
-    assert logit_error(alone(runner, "pe", prompt), exact(base, adapter, prompt, quantised=False)) < 1e-4
+    assert (
+        logit_error(solo_logits(runner, "pe", prompt), reference_logits(base, adapter, prompt, quantised=False)) < 1e-4
+    )
 
 
 def test_an_adapter_with_a_grown_vocabulary_is_refused_by_name(tmp_path):
@@ -168,6 +172,6 @@ def test_an_adapter_with_a_grown_vocabulary_is_refused_by_name(tmp_path):
         ("llama", {"rope_parameters": {"rope_type": "dynamic", "rope_theta": 1e4, "factor": 2.0}}, "dynamic"),
     ],
 )
-def test_an_uncovered_model_runs_on_the_plain_runner_with_the_reason(tmp_path, family, changes, named):
+def test_an_unsupported_model_runs_on_the_plain_runner_with_the_reason(tmp_path, family, changes, named):
     runner, note = choose(make_base(tmp_path, family, **changes), {})
     assert runner.name == "plain" and named in note

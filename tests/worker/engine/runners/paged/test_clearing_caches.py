@@ -6,7 +6,7 @@ import weakref
 import pytest
 import torch
 
-from tests.support.engines import job, puppet_engine, run
+from tests.support.engines import job, run, scripted_engine
 from tests.support.models import tokens
 from workup.schemas import checker, grammar, patterns
 from workup_worker.engine.backends.interface import PAGE_TOKENS
@@ -23,7 +23,7 @@ def engine(runner, mistral_tokenizer):
     """An engine whose cache starts as zeros, because torch leaves a new cache uninitialised."""
     runner.clear_caches(set())
     runner.backend._cache[...] = 0
-    parts = puppet_engine(mistral_tokenizer, None).preparer
+    parts = scripted_engine(mistral_tokenizer, None).preparer
     vocabulary = Vocabulary(mistral_tokenizer, runner.spec.vocabulary, [2])
     defaults = {"top_k": 50, "repetition_penalty": 1.0}
     return Engine(Preparer(parts.info, parts.renderer, vocabulary, defaults, True, runner.cache_tokens), runner)
@@ -39,7 +39,7 @@ def reused(runner, prompt):
     return held
 
 
-def test_a_forgotten_prompt_is_not_reused_and_its_pages_are_zero(engine, runner):
+def test_a_cleared_prompt_is_not_reused_and_its_pages_are_zero(engine, runner):
     before, prompt = engine.generate(CASE), engine.prepare(CASE).tokens
     assert reused(runner, prompt) > PAGE_TOKENS and holds_anything(runner)
     engine.clear_caches()
@@ -49,7 +49,7 @@ def test_a_forgotten_prompt_is_not_reused_and_its_pages_are_zero(engine, runner)
 
 
 @pytest.mark.parametrize(("steps", "preempted"), [(0, False), (1, False), (3, False), (3, True)])
-def test_a_job_goes_through_a_forget_to_the_same_bytes_and_leaves_nothing(engine, runner, steps, preempted):
+def test_a_job_keeps_its_output_when_caches_are_cleared_and_leaves_nothing(engine, runner, steps, preempted):
     expected = engine.generate(CASE)
     engine.add(sequence := engine.prepare(CASE))
     updates = [update for _ in range(steps) for update in engine.step()]
@@ -83,7 +83,7 @@ def test_the_cpu_back_end_keeps_no_activations(engine, runner):
     assert not any(rows.any() for rows in activations)
 
 
-def test_no_schema_choice_or_sequence_outlasts_a_forget(plain_engine):
+def test_no_schema_choice_or_sequence_outlasts_clearing_the_caches(plain_engine):
     schema = {"type": "object", "properties": {"Jane": {"type": "string", "pattern": "^Doe$"}}, "required": ["Jane"]}
     jobs = job(schema=schema | {"additionalProperties": False}), job(format="choice", choices=["Jane", "John"])
     last = [updates[-1] for updates in run(plain_engine, *jobs)]

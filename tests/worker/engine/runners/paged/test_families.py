@@ -7,7 +7,7 @@ from transformers import AutoModelForCausalLM
 
 from tests.support import media as made
 from tests.support.engines import job, run
-from tests.support.models import FAMILIES, alone, describe, exact, make_adapter, make_base, tokens
+from tests.support.models import FAMILIES, describe, make_adapter, make_base, reference_logits, solo_logits, tokens
 from tests.support.multimodal import build_tiny_gemma, generated, reference
 from workup.errors import JobError
 from workup_worker.engine import load_engine
@@ -21,8 +21,8 @@ def test_it_errs_no_more_than_the_plain_runner_and_batching_changes_no_byte(tmp_
     base = make_base(tmp_path, FAMILIES[family][0], tiny_mistral, **FAMILIES[family][1])
     adapters = {"pe": make_adapter(base, tmp_path / "pe")}
     fast, plain = (load_engine(*describe(base, adapters, runner=runner)) for runner in ("fast", "plain"))
-    expected = exact(base, adapters["pe"], PROMPT)
-    ours, theirs = (logit_error(alone(each.runner, "pe", PROMPT), expected) for each in (fast, plain))
+    expected = reference_logits(base, adapters["pe"], PROMPT)
+    ours, theirs = (logit_error(solo_logits(each.runner, "pe", PROMPT), expected) for each in (fast, plain))
     assert ours <= theirs
 
     way = {"max_new_tokens": 20, "logprobs": 1}
@@ -54,7 +54,7 @@ def test_a_multimodal_gemma_sees_by_default_and_batches_its_text_when_asked(tmp_
     model = PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(base, dtype=torch.float32), adapters["pe"])
     expected = model(input_ids=torch.tensor([PROMPT])).logits[0].detach()
     assert (
-        logit_error(alone(fast.runner, "pe", PROMPT), expected)
+        logit_error(solo_logits(fast.runner, "pe", PROMPT), expected)
         < 0.025
-        < logit_error(alone(fast.runner, None, PROMPT), expected)
+        < logit_error(solo_logits(fast.runner, None, PROMPT), expected)
     )

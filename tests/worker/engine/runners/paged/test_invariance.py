@@ -15,11 +15,21 @@ from hypothesis import strategies as st
 from transformers import AutoConfig
 
 from tests.support import ROOT
-from tests.support.models import BACKENDS, STAGES, alone, describe, load, make_adapter, make_base, siblings, tokens
+from tests.support.models import (
+    BACKENDS,
+    STAGES,
+    describe,
+    load,
+    make_adapter,
+    make_base,
+    sibling_adapters,
+    solo_logits,
+    tokens,
+)
 from workup_worker.engine import models
 from workup_worker.engine.backends.cpu.thread_pool import KernelThreadPool
 from workup_worker.engine.backends.interface import MAX_STEP_TOKENS, Batch, PlacedChunk
-from workup_worker.engine.backends.torch import backend as twins
+from workup_worker.engine.backends.torch import backend as torch_backend
 from workup_worker.engine.loading.checkpoint import Checkpoint
 from workup_worker.engine.loading.sources import resolve_sources
 from workup_worker.engine.models.weights import Model
@@ -61,14 +71,14 @@ def feed_in_any_order(runner, jobs, random):
 def test_no_batching_chunking_or_reuse_changes_a_byte(runner, wanted, random):
     # Half of them start alike, so that prefixes are reused.
     jobs = [(stage, tokens(length, length % 2 * index)) for index, (stage, length) in enumerate(wanted)]
-    expected = [alone(runner, *job) for job in jobs]
+    expected = [solo_logits(runner, *job) for job in jobs]
     for solo, rows in zip(expected, feed_in_any_order(runner, jobs, random), strict=True):
         assert all(same_bytes(row, solo[position]) for position, row in rows.items() if position < len(solo))
 
 
 def test_the_base_and_ranks_4_and_16_in_one_step_each_equal_their_solo_run(runner):
     stages, prompt = (None, "pe", "ddx"), tokens(250)
-    expected = [alone(runner, stage, prompt) for stage in stages]
+    expected = [solo_logits(runner, stage, prompt) for stage in stages]
     runner.pages.clear()
     for job, stage in enumerate(stages):
         runner.open(job, stage, prompt)
@@ -81,7 +91,7 @@ def test_the_base_and_ranks_4_and_16_in_one_step_each_equal_their_solo_run(runne
 
 def test_a_rejected_draft_leaves_no_trace(runner):
     prompt = tokens(70)
-    expected = alone(runner, "hpi", prompt)
+    expected = solo_logits(runner, "hpi", prompt)
     runner.pages.clear()
     runner.open(0, "hpi", prompt[:58])
     runner.grow(0, 0, 80)
@@ -94,8 +104,8 @@ def test_a_rejected_draft_leaves_no_trace(runner):
 
 def test_a_prefix_is_reused_only_under_the_same_adapter(runner):
     prompt = tokens(100)
-    expected = alone(runner, "pe", prompt)[-1:]
-    alone(runner, "hpi", prompt)
+    expected = solo_logits(runner, "pe", prompt)[-1:]
+    solo_logits(runner, "hpi", prompt)
     for held in (0, 99):
         assert runner.open(0, "pe", prompt) == held
         assert same_bytes(runner.forward([Chunk(0, held, prompt[held:], 1)]).cpu(), expected)
@@ -105,11 +115,11 @@ def test_a_prefix_is_reused_only_under_the_same_adapter(runner):
 def test_an_adapter_replaced_under_its_name_equals_a_cold_run(tmp_path):
     base, prompt = make_base(tmp_path), tokens(30)
     adapters = {"hpi": make_adapter(base, tmp_path / "adapter", seed=1)}
-    before = alone(load(base, adapters), "hpi", prompt)
+    before = solo_logits(load(base, adapters), "hpi", prompt)
     shutil.rmtree(adapters["hpi"])
     make_adapter(base, adapters["hpi"], seed=2)
-    after = alone(load(base, adapters), "hpi", prompt)
-    assert same_bytes(after, alone(load(base, adapters, cache_dir=tmp_path / "cold"), "hpi", prompt))
+    after = solo_logits(load(base, adapters), "hpi", prompt)
+    assert same_bytes(after, solo_logits(load(base, adapters, cache_dir=tmp_path / "cold"), "hpi", prompt))
     assert not torch.equal(after, before)
 
 
@@ -117,17 +127,17 @@ def test_the_number_of_threads_changes_no_byte(tiny_mistral, monkeypatch):
     found = []
     for threads in (1, 2, 5):
         monkeypatch.setattr("workup_worker.engine.backends.cpu.backend.count_threads", lambda count=threads: count)
-        runner = load(tiny_mistral, siblings(tiny_mistral))
+        runner = load(tiny_mistral, sibling_adapters(tiny_mistral))
         assert (
             isinstance(runner.backend.thread_pool, KernelThreadPool) and runner.backend.thread_pool.threads == threads
         )
-        found.append(alone(runner, "ddx", tokens(300)))
+        found.append(solo_logits(runner, "ddx", tokens(300)))
     assert same_bytes(found[0], found[1]) and same_bytes(found[0], found[2])
 
 
-def test_the_twins_never_show_a_library_the_number_of_rows(tiny_mistral, monkeypatch):
+def test_the_torch_back_end_never_shows_a_library_the_number_of_rows(tiny_mistral, monkeypatch):
     """On CUDA, bitsandbytes and cuBLAS pick a kernel by that number."""
-    runner, seen = load(tiny_mistral, siblings(tiny_mistral), "torch"), set()
+    runner, seen = load(tiny_mistral, sibling_adapters(tiny_mistral), "torch"), set()
     for library, name in ((bitsandbytes, "matmul_4bit"), (torch.nn.functional, "linear")):
         real = getattr(library, name)
 
@@ -137,15 +147,15 @@ def test_the_twins_never_show_a_library_the_number_of_rows(tiny_mistral, monkeyp
 
         monkeypatch.setattr(library, name, watched)
     for length in (1, 4, 5, 64, 65, 200):
-        alone(runner, "hpi", tokens(length))
-    assert seen == {("matmul_4bit", twins.TILE), ("linear", twins.TILE)}
+        solo_logits(runner, "hpi", tokens(length))
+    assert seen == {("matmul_4bit", torch_backend.TILE), ("linear", torch_backend.TILE)}
 
 
 def test_what_an_earlier_job_left_in_a_page_is_never_read(runner):
-    expected = alone(runner, "hpi", tokens(67))
+    expected = solo_logits(runner, "hpi", tokens(67))
     cache = runner.backend._cache
     cache[...] = torch.nan if isinstance(cache, torch.Tensor) else 0xFF
-    assert same_bytes(alone(runner, "hpi", tokens(67)), expected)
+    assert same_bytes(solo_logits(runner, "hpi", tokens(67)), expected)
 
 
 OTHER_CPUS = """
@@ -156,7 +166,7 @@ from tests.support.models import *
 from workup_worker.engine.runners.paged.selfcheck import logit_error
 
 base = Path(sys.argv[1])
-runner = load(base, siblings(base))
+runner = load(base, sibling_adapters(base))
 error = logit_error(alone(runner, "ddx", tokens(150)), exact(base, base.parent / "ddx", tokens(150)))
 assert_golden("cpu")
 print(runner.traits["cpu_kernels"], error < 0.025)
@@ -172,12 +182,12 @@ def test_a_cpu_with_only_avx2_passes_the_self_check_and_agrees(tiny_mistral, tmp
     assert done.stdout.split()[-2:] == ["avx2", "True"], done.stderr
 
 
-def test_the_twins_leave_no_operand_behind_on_the_cpu(tiny_mistral):
+def test_the_torch_back_end_leaves_no_operand_behind_on_the_cpu(tiny_mistral):
     """The meta device stands in for a GPU: it computes nothing, but refuses to mix its tensors with the CPU's."""
     settings, lineup = describe(tiny_mistral, {}, quantization="none")
     sources = dataclasses.replace(resolve_sources(settings, lineup), device="meta")
     spec = models.describe(AutoConfig.from_pretrained(tiny_mistral))
-    backend = twins.TorchBackend(Model(spec, Checkpoint(settings, sources, tied=False), [{}]))
+    backend = torch_backend.TorchBackend(Model(spec, Checkpoint(settings, sources, tied=False), [{}]))
     backend.allocate(2, batch := Batch(1, 70, backend.run_tokens), torch.ones(70, 2, spec.head_size // 2))
     backend.copy_page(0, 1)
     batch.fill([PlacedChunk(Chunk(0, 0, tokens(70), 3), 0, [1, 0])])
@@ -189,7 +199,7 @@ def test_the_twins_leave_no_operand_behind_on_the_cpu(tiny_mistral):
 def test_a_window_frees_its_pages_and_changes_no_byte(tmp_path, backend):
     base, prompt = make_base(tmp_path, sliding_window=70), tokens(700)
     runner = load(base, {}, backend, prefix_reuse=False)
-    expected = alone(runner, None, prompt)
+    expected = solo_logits(runner, None, prompt)
     runner.pages = PageAllocator(4, runner.backend.copy_page, False, runner.spec.window, step_tokens=100)
     runner.open(0, None, prompt)
     for start in range(0, 700, 100):

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from tests.support.models import STAGES, describe, on_gpu, siblings
+from tests.support.models import STAGES, describe, on_gpu, sibling_adapters
 from workup.errors import JobError, SetupError
 from workup.types import Generation, Message
 from workup_worker.engine import load_engine
@@ -34,7 +34,7 @@ def job(index: int) -> Generation:
 
 
 def start(base, **changes):
-    engine = load_engine(*describe(base, siblings(base), runner="fast", **changes))
+    engine = load_engine(*describe(base, sibling_adapters(base), runner="fast", **changes))
     assert (engine.info.runner, engine.info.runner_note) == ("fast", None)
     return engine
 

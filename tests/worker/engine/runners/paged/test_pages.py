@@ -83,7 +83,7 @@ def test_a_prefix_is_reused_to_the_token_unless_reuse_is_off(reuse, held):
 
 
 @pytest.mark.parametrize("window", [None, 70])
-def test_pages_held_through_a_forget_are_never_shared_and_are_zeroed_after_their_last_holder(window):
+def test_pages_in_use_when_prefixes_are_dropped_are_never_shared_and_are_zeroed_when_freed(window):
     pages, memory = cache(16, window=window)
     write(pages, memory, "a", first := pages.allocate("a", [1] * 100), 0, [1] * 100)
     second = pages.allocate("a", [1] * 100)

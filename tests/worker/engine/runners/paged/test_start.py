@@ -10,7 +10,7 @@ import torch
 from bitsandbytes import functional
 from safetensors.torch import load_file, save_file
 
-from tests.support.models import alone, describe, load, make_adapter, make_base, siblings, tokens
+from tests.support.models import describe, load, make_adapter, make_base, sibling_adapters, solo_logits, tokens
 from workup.errors import SetupError
 from workup_worker.engine import load_engine
 from workup_worker.engine.backends import BACKENDS
@@ -27,9 +27,9 @@ from workup_worker.engine.types import Chunk
 
 def test_a_second_start_quantises_nothing_and_gives_the_same_bytes(tmp_path, monkeypatch):
     base = make_base(tmp_path)
-    first = alone(load(base, {}), None, tokens(20))
+    first = solo_logits(load(base, {}), None, tokens(20))
     monkeypatch.delattr("bitsandbytes.functional.quantize_4bit")
-    assert same_bytes(alone(load(base, {}), None, tokens(20)), first)
+    assert same_bytes(solo_logits(load(base, {}), None, tokens(20)), first)
 
 
 @pytest.mark.parametrize(
@@ -39,11 +39,11 @@ def test_a_second_start_quantises_nothing_and_gives_the_same_bytes(tmp_path, mon
 )
 def test_damaged_weights_on_disk_are_made_again(tmp_path, damage):
     base = make_base(tmp_path)
-    first = alone(load(base, {}), None, tokens(20))
+    first = solo_logits(load(base, {}), None, tokens(20))
     files = {file: file.read_bytes() for file in tmp_path.glob("fast-cache/weights/*/*_proj")}
     for file, body in files.items():
         file.write_bytes(damage(body))
-    assert same_bytes(alone(load(base, {}), None, tokens(20)), first)
+    assert same_bytes(solo_logits(load(base, {}), None, tokens(20)), first)
     assert len(files) == 14 and all(file.read_bytes() == body for file, body in files.items())
 
 
@@ -61,7 +61,9 @@ def test_only_a_changed_adapter_goes_through_peft_again(tmp_path, monkeypatch):
     monkeypatch.setattr(reference, "load_adapter", lambda *given: loaded.append(given[1]) or attach(*given))
     after = load(base, adapters)
     assert loaded == ["pe"]
-    assert [same_bytes(alone(before, stage, tokens(9)), alone(after, stage, tokens(9))) for stage in adapters] == [
+    assert [
+        same_bytes(solo_logits(before, stage, tokens(9)), solo_logits(after, stage, tokens(9))) for stage in adapters
+    ] == [
         True,
         False,
     ]
@@ -88,8 +90,8 @@ def test_a_cache_folder_that_cannot_be_written_does_not_stop_the_start(tmp_path)
 
 
 def test_new_weights_in_the_same_folder_are_not_mistaken_for_the_old(tmp_path):
-    old = alone(load(make_base(tmp_path), {}), None, tokens(20))
-    new = alone(load(make_base(tmp_path, initializer_range=0.05), {}), None, tokens(20))
+    old = solo_logits(load(make_base(tmp_path), {}), None, tokens(20))
+    new = solo_logits(load(make_base(tmp_path, initializer_range=0.05), {}), None, tokens(20))
     assert not torch.equal(old, new)
 
 
@@ -115,7 +117,7 @@ def test_a_device_that_fails_the_self_check_runs_jobs_singly_and_says_why(
 ):
     run, cache = CpuBackend.run, tmp_path / "cache"
     monkeypatch.setattr(CpuBackend, "run", lambda self, batch: spoil(run(self, batch), batch))
-    info = load_engine(*describe(tiny_mistral, siblings(tiny_mistral), cache_dir=cache)).info
+    info = load_engine(*describe(tiny_mistral, sibling_adapters(tiny_mistral), cache_dir=cache)).info
     assert (info.runner, info.slots, info.fingerprints["hpi"]["runner"]) == ("plain", 1, "plain")
     assert said in info.runner_note
     for name, value in ("runner", "fast"), ("backend", "cpu"):

@@ -8,7 +8,7 @@ they are decoded. With more rows, the block is decoded once, and Winograd's iden
 That trades the multiplier, of which many AVX2 cores have one, for adders, of which they have three.
 
     inputs   int16 [64], their float32 scale, and minus their sum of a0 a1 as an int32; 160 bytes a row
-    block    as NF4 in tiles.py, but each sixteen bytes of codes have their eight even ones first
+    block    as NF4 in matmul.py, but each sixteen bytes of codes have their eight even ones first
 """
 
 import functools

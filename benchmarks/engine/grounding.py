@@ -12,26 +12,26 @@ from workup.types import Source
 from workup_worker.engine import load_engine
 from workup_worker.engine.decode.constraint import GrammarConstraint
 
-from .work import Work
+from .workload import Workload
 
 _ENTRIES, _SOURCE_CHARACTERS, _JOBS = 70_000, 10_000, 4
 _STRINGS = {"quotes": {"x-quote": "words", "maxLength": 120}, "list": {"x-list": "codes"}}
 
 
-def cost(work: Work) -> dict[str, Any]:
+def cost(workload: Workload) -> dict[str, Any]:
     """Jobs run singly with no drafts. Their tokens are then masked again, with and without the marks.
 
     That is the most that a job can pay, since a greedy one makes a mask only where its best token is barred.
     """
-    text, chance = " ".join(json.dumps(case.request["case"]) for case in work.cases), random.Random(0)
+    text, chance = " ".join(json.dumps(case.request["case"]) for case in workload.cases), random.Random(0)
     words = sorted(set(re.findall(r"[a-z]{4,}", text)))
     entries = [
         f"{chance.choice('ABCDEGHIJK')}{at / 1000:06.3f} {' '.join(chance.sample(words, 6))}" for at in range(_ENTRIES)
     ]
-    lineup, began = work.lineup.model_copy(update={"lists": {"codes": entries}}), time.perf_counter()
+    lineup, began = workload.lineup.model_copy(update={"lists": {"codes": entries}}), time.perf_counter()
     codes = lineup.compiled_lists["codes"]
     found: dict[str, Any] = {"compiling_the_list_seconds": round(time.perf_counter() - began, 2)}
-    engine = load_engine(work.settings(runner="fast", slots=1, drafts=False), lineup)
+    engine = load_engine(workload.settings(runner="fast", slots=1, drafts=False), lineup)
     sources = [Source(name="case", text=text[:_SOURCE_CHARACTERS])]
     for name, string in _STRINGS.items():
         schema = {
@@ -48,7 +48,7 @@ def cost(work: Work) -> dict[str, Any]:
             "lists": {"codes": codes.sha256},
         }
         tokens, writing, masking = 0, 0.0, {True: 0.0, False: 0.0}
-        for job in (each.model_copy(update=changes) for each in work.jobs[::4][:_JOBS]):
+        for job in (each.model_copy(update=changes) for each in workload.jobs[::4][:_JOBS]):
             engine.add(sequence := engine.prepare(job))
             while not sequence.generated_tokens:
                 engine.step()

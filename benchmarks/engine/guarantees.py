@@ -24,7 +24,7 @@ from workup_worker.engine.runners.plain import PlainRunner, load_plain_model
 from workup_worker.engine.types import Chunk, Runner, Sources
 
 from .servers import workup_server
-from .work import STAGES, Work
+from .workload import STAGES, Workload
 
 _TRIAGE = (
     '{"type": "object", "properties": {"urgent": {"type": "boolean"}, "reason": {"type": "string", "maxLength": 24}}, '
@@ -33,28 +33,28 @@ _TRIAGE = (
 CACHE_MB = 256
 
 
-def _short_job(work: Work, index: int, most_words: int, most_tokens: int) -> Generation:
+def _short_job(workload: Workload, index: int, most_words: int, most_tokens: int) -> Generation:
     chance = random.Random(index)
-    words = chance.choice(work.cases).shown["hpi"].replace('"', "").split()[1 : chance.randint(2, most_words)]
+    words = chance.choice(workload.cases).shown["hpi"].replace('"', "").split()[1 : chance.randint(2, most_words)]
     turns = [Message(role="system", content="Triage."), Message(role="user", content=" ".join(words))]
     return Generation(stage=(BASE, *STAGES)[index % 5], messages=turns, max_new_tokens=chance.randint(1, most_tokens))
 
 
-def _mixed_job(work: Work, index: int) -> Generation:
-    job = work.jobs[index // 51] if index % 51 == 0 else _short_job(work, index, 16, 16)
+def _mixed_job(workload: Workload, index: int) -> Generation:
+    job = workload.jobs[index // 51] if index % 51 == 0 else _short_job(workload, index, 16, 16)
     if job.format == "text" and index % 4 == 1:
         job = job.model_copy(update={"format": "json", "json_schema": _TRIAGE, "max_new_tokens": 200})
     sampled = {"do_sample": True, "temperature": 0.8, "top_p": 0.95, "seed": index}
     return job.model_copy(update=sampled if index % 3 == 1 else {})
 
 
-def same_bytes(work: Work) -> dict[str, Any]:
+def same_bytes(workload: Workload) -> dict[str, Any]:
     """Each server is a restart, and each pass has its own order of arrival."""
-    jobs = [_mixed_job(work, index) for index in range(200)]
+    jobs = [_mixed_job(workload, index) for index in range(200)]
     hashes: list[set[tuple[str, str]]] = [set() for _ in jobs]
     passes = 0
     for slots, drafts, rounds in ((1, True, 1), (4, False, 1), (16, True, 2)):
-        with workup_server(work, slots, drafts=drafts, prefix_reuse=slots > 1, kv_cache_mb=4096) as server:
+        with workup_server(workload, slots, drafts=drafts, prefix_reuse=slots > 1, kv_cache_mb=4096) as server:
             for _ in range(rounds):
                 order = random.Random(passes).sample(range(len(jobs)), len(jobs))
                 done = server.run([jobs[index] for index in order])
@@ -79,15 +79,15 @@ def _logits(runner: Runner, stage: str, tokens: list[int]) -> torch.Tensor:
     return logits
 
 
-def accuracy(work: Work) -> dict[str, Any]:
+def accuracy(workload: Workload) -> dict[str, Any]:
     """Each stage's prompt and answer, against float32 transformers and PEFT on the same dequantised weights."""
-    settings = work.settings(prefix_reuse=False)
-    sources = resolve_sources(settings, work.lineup)
+    settings = workload.settings(prefix_reuse=False)
+    sources = resolve_sources(settings, workload.lineup)
     config = AutoConfig.from_pretrained(sources.base.folder)
     reference = ReferenceModel(config, Checkpoint(settings, sources, config.tie_word_embeddings), sources.adapters)
     texts = {
-        job.stage: work.tokens(job) + work.tokenizer.encode(case.targets[job.stage])
-        for job, case in zip(work.jobs[:4], work.cases, strict=False)
+        job.stage: workload.tokens(job) + workload.tokenizer.encode(case.targets[job.stage])
+        for job, case in zip(workload.jobs[:4], workload.cases, strict=False)
     }
     expected = torch.cat([reference.logits(tokens, [stage], len(tokens))[0] for stage, tokens in texts.items()])
     found: dict[str, Any] = {"tokens": len(expected)}
@@ -102,10 +102,10 @@ def accuracy(work: Work) -> dict[str, Any]:
     return found
 
 
-def growth(work: Work) -> dict[str, Any]:
+def growth(workload: Workload) -> dict[str, Any]:
     """A prompt goes in as the scheduler would feed it. The step that follows is timed at each length."""
-    settings = work.settings(prefix_reuse=False)
-    runner, _ = load_fast_runner(settings, resolve_sources(settings, work.lineup), BACKENDS["cpu"])
+    settings = workload.settings(prefix_reuse=False)
+    runner, _ = load_fast_runner(settings, resolve_sources(settings, workload.lineup), BACKENDS["cpu"])
     size, found = runner.step_tokens or 1, {}
     for length in (256, 1000, 4000):
         tokens, steps = probe_tokens(runner.spec.vocabulary, length), []
@@ -138,14 +138,14 @@ def _weight_bytes(sources: Sources) -> int:
     return int(size)
 
 
-def memory(work: Work) -> dict[str, Any]:
+def memory(workload: Workload) -> dict[str, Any]:
     """Measures the worker's memory over 1,000 short jobs, which fill its cache many times. Its disk caches are warm."""
-    settings = work.settings()
-    weights = _weight_bytes(resolve_sources(settings, work.lineup))
-    with workup_server(work, 16, kv_cache_mb=CACHE_MB) as server:
+    settings = workload.settings()
+    weights = _weight_bytes(resolve_sources(settings, workload.lineup))
+    with workup_server(workload, 16, kv_cache_mb=CACHE_MB) as server:
         worker, resident = server.worker, []
         for first in range(0, 1000, 100):
-            server.run([_short_job(work, index, 4, 3) for index in range(first, first + 100)])
+            server.run([_short_job(workload, index, 4, 3) for index in range(first, first + 100)])
             resident.append(worker.memory_info().rss // MB)
         status = dict(line.split(":", 1) for line in Path(f"/proc/{worker.pid}/status").read_text().splitlines())
         return {
@@ -156,10 +156,10 @@ def memory(work: Work) -> dict[str, Any]:
         }
 
 
-def start(work: Work) -> dict[str, Any]:
+def start(workload: Workload) -> dict[str, Any]:
     """From `workup serve` to a 200 from /ready, with the quantised weights and the kernels on disk."""
     seconds = []
     for _ in range(3):
-        with workup_server(work, 1) as server:
+        with workup_server(workload, 1) as server:
             seconds.append(round(server.seconds_to_ready, 1))
     return {"seconds": seconds}

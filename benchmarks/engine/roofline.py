@@ -17,7 +17,7 @@ from workup_worker.engine.backends.cpu.packing import map_zeroed
 from workup_worker.engine.backends.cpu.thread_pool import count_threads
 from workup_worker.engine.backends.cpu.vectors import llvm_intrinsic, load, reduce_sum, splat
 
-from .work import Work
+from .workload import Workload
 
 _RANK, _SUMS, _LOOPS, _BYTES = 16, 12, 2_000_000, 512 << 20
 _PAIRS = "vpmaddwd %ymm14, %ymm15, %ymm13; vpaddd %ymm13, %ymm{0}, %ymm{0}"
@@ -26,7 +26,7 @@ _WINOGRAD = (
     "vpmaddwd %ymm12, %ymm13, %ymm13; vpaddd %ymm13, %ymm{0}, %ymm{0}"
 )
 # By kernel path: the ways to add to one sum with nothing but registers, and how many products each takes.
-_WAYS = {
+_MULTIPLY_ADD_LOOPS = {
     "avx512bf16": {"vdpbf16ps %zmm14, %zmm15, %zmm{0}": 32},
     "avx512bw": {"vfmadd231ps %zmm14, %zmm15, %zmm{0}": 16},
     "avx2": {_PAIRS: 16, _WINOGRAD: 32},
@@ -71,30 +71,33 @@ def _bytes_a_second() -> float:
     return _rate(lambda thread: _read(memory.ctypes.data + thread * _BYTES), _BYTES)
 
 
-def _shared(first: list[int], second: list[int]) -> int:
+def _common_prefix_length(first: list[int], second: list[int]) -> int:
     return next(at for at, pair in enumerate(zip(first, second, strict=False)) if pair[0] != pair[1])
 
 
-def share(work: Work) -> dict[str, Any]:
+def share(workload: Workload) -> dict[str, Any]:
     """It counts the products with weights and adapters alone, less those of cached prefixes, and no drafts."""
-    if "workup" not in work.results or kernel_path() not in _WAYS:
+    if "workup" not in workload.results or kernel_path() not in _MULTIPLY_ADD_LOOPS:
         raise SystemExit("The part `limit` needs the part `workup` first, and a CPU with AVX2.")
-    arithmetic, bandwidth = max(_products_a_second(*way) for way in _WAYS[kernel_path()].items()), _bytes_a_second()
-    spec = models.describe(AutoConfig.from_pretrained(work.model))
+    arithmetic, bandwidth = (
+        max(_products_a_second(*way) for way in _MULTIPLY_ADD_LOOPS[kernel_path()].items()),
+        _bytes_a_second(),
+    )
+    spec = models.describe(AutoConfig.from_pretrained(workload.model))
     base, head = sum(each.inputs * each.outputs for each in spec.linears), spec.hidden * spec.vocabulary
     adapter = _RANK * sum(each.inputs + each.outputs for each in spec.linears)
     step_bytes = base * NF4_BLOCK / 4096 + 2 * (adapter + head)
-    cached = {job.stage: work.tokens(job) for job in work.warm_up}
+    cached = {job.stage: workload.tokens(job) for job in workload.warm_up}
 
     found: dict[str, Any] = {
         "kernels": kernel_path(),
         "products_a_second": round(arithmetic),
         "bytes_a_second": round(bandwidth),
     }
-    for name, timing in work.results["workup"].items():
+    for name, timing in workload.results["workup"].items():
         written = timing["tokens"]
-        prompts = [(work.tokens(job), cached[job.stage]) for job in work.jobs[: len(written)]]
-        read = sum(len(tokens) - _shared(tokens, known) for tokens, known in prompts)
+        prompts = [(workload.tokens(job), cached[job.stage]) for job in workload.jobs[: len(written)]]
+        read = sum(len(tokens) - _common_prefix_length(tokens, known) for tokens, known in prompts)
         steps = sum(written) if name == "one" else max(written)
         decoding = max(sum(written) * (base + adapter + head) / arithmetic, steps * step_bytes / bandwidth)
         seconds = read * (base + adapter) / arithmetic + decoding

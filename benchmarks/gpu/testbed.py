@@ -54,7 +54,7 @@ FULL = Scale(mistral_7b(), (1, 8, 32), 512, 128, 2048, (1, 32, 128, 1024), 9)
 TINY = Scale(MistralConfig(vocab_size=512, num_hidden_layers=1, **_SMALL), (1, 2), 6, 3, 20, (1,), 1)
 
 
-class Rig:
+class Testbed:
     def __init__(self, scale: Scale, folder: Path) -> None:
         self.scale, self._folder = scale, folder
         self.device = torch.device("cpu" if triton.knobs.runtime.interpret else "cuda")

@@ -23,7 +23,7 @@ STAGES = ("hpi", "pe", "ddx", "cdf")
 
 
 @dataclass
-class Work:
+class Workload:
     model: str
     data: Path
     # Holds the adapters, and the same as GGUF files for llama.cpp.
@@ -73,10 +73,10 @@ class Work:
         for seed, stage in enumerate(STAGES):
             write_adapter(self.folder / stage, spec, seed)
             if self.model == EXAMPLE_MODEL:
-                _lay_in(EXAMPLE_FOLDER / stage, self.folder / stage)
+                _embed_trained_adapter(EXAMPLE_FOLDER / stage, self.folder / stage)
 
 
-def _lay_in(trained: Path, wide: Path) -> None:
+def _embed_trained_adapter(trained: Path, wide: Path) -> None:
     """Copies a small trained adapter into the first ranks of the random one, which then gives similar answers."""
     config = json.loads((trained / "adapter_config.json").read_text())
     weights, rank = load_file(wide / "adapter_model.safetensors"), config["r"]
