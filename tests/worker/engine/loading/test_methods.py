@@ -97,8 +97,8 @@ class Trainer:
         self.model = AutoModelForCausalLM.from_pretrained(self.base, dtype=torch.float32)
         self.bare, self.logits = logits_of(self.model), {}
 
-    def start(self, method="LORA", **options):
-        torch.manual_seed(len(self.logits))
+    def start(self, method="LORA", seed=0, **options):
+        torch.manual_seed(seed)
         config = peft.PEFT_TYPE_TO_CONFIG_MAPPING[method](
             task_type="CAUSAL_LM", **{"target_modules": TARGETS} | options
         )
@@ -167,17 +167,17 @@ def trainer(tmp_path_factory, tiny_mistral):
 
 @pytest.fixture(scope="module")
 def ordinary(trainer):
-    return trainer.adapter()
+    return trainer.adapter(seed=100)
 
 
 @pytest.fixture(scope="module")
 def plain_kinds(trainer):
-    return {name: trainer.adapter(**options) for name, options in PLAIN.items()}
+    return {name: trainer.adapter(seed=seed, **PLAIN[name]) for seed, name in enumerate(PLAIN)}
 
 
 @pytest.fixture(scope="module")
 def extended_kinds(trainer):
-    kinds = {name: trainer.adapter(**options) for name, options in EXTENDED.items()}
+    kinds = {name: trainer.adapter(seed=seed, **EXTENDED[name]) for seed, name in enumerate(EXTENDED)}
     # PEFT turns it off as it meets a linear layer.
     edit_json(kinds["fan_in_fan_out"] / methods.CONFIG, fan_in_fan_out=True)
     return kinds
@@ -253,7 +253,8 @@ def test_a_variant_that_peft_cannot_quantise_runs_unquantised_and_says_so(traine
 def test_another_method_runs_or_says_that_it_needs_an_unquantised_base(trainer, method):
     if method == "ADAMSS":
         pytest.importorskip("sklearn")
-    adapters = {stage: trainer.adapter(method=method, **METHOD_OPTIONS.get(method, {})) for stage in ("pe", "ddx")}
+    options = {"method": method, **METHOD_OPTIONS.get(method, {})}
+    adapters = {stage: trainer.adapter(seed=seed, **options) for seed, stage in enumerate(("pe", "ddx"))}
     trainer.check(adapters, "plain", quantization="none")
     if method in ON_A_QUANTISED_BASE:
         trainer.check(adapters, "plain", quantization="nf4")

@@ -34,8 +34,12 @@ def site(running):
 
 @pytest.fixture
 def vllm(running):
-    yield (vllm := running[1])
+    site, vllm = running
+    vllm.requests.clear()
+    yield vllm
     vllm.reset()
+    # The server may just have changed back. Once a job has ended, the worker has noticed that.
+    site.job(**TEXT)
     assert not vllm.replies.missing
 
 

@@ -156,7 +156,7 @@ def test_a_preempted_job_has_the_bytes_that_it_has_alone(engine, monkeypatch):
     assert engine.scheduler.preemptions
 
 
-def test_clearing_caches_zeroes_the_cache_and_the_buffers_and_changes_no_logit(engine, eager):
+def test_clearing_caches_zeroes_the_cache_and_the_buffers_and_changes_no_logit(engine, eager, request):
     runner, backend = engine.runner, engine.runner.backend
     runner.clear_caches(set())
     backend._cache.zero_()
@@ -164,6 +164,8 @@ def test_clearing_caches_zeroes_the_cache_and_the_buffers_and_changes_no_logit(e
     assert runner.open(0, "hpi", PROMPT) == 0
     runner.forward([Chunk(0, 0, PROMPT[:-1], 0)])
     runner.clear_caches({0})
+    # Other tests use the id 0 too, and it would stay marked as private.
+    request.addfinalizer(lambda: runner.clear_caches(set()))
     assert backend._cache.transpose(0, 1).flatten(1).any(1).sum() == 2
     assert torch.equal(runner.forward([Chunk(0, len(PROMPT) - 1, PROMPT[-1:], 1)]).cpu(), eager["hpi"][-1:])
     runner.close(0)

@@ -12,4 +12,6 @@ def loaded(request, tiny_mistral):
 def runner(loaded):
     """The tiny Mistral with its four adapters, on each backend, with a cold cache."""
     loaded.pages.clear()
+    # An earlier test may have marked some sequence ids as private, which stops them from sharing prefixes.
+    loaded.clear_caches(set())
     return loaded
