@@ -187,18 +187,20 @@ def _describe(report: Report) -> str:
         if speed:
             lines.append(f"{name:16}" + "".join(f"{rate:10.1f}" for rate in dataclasses.astuple(speed)))
     if report.fault or not report.fast or not report.plain:
-        return "\n".join([*lines, "", f"The worker will use the plain runner. The fast one is out: {report.fault}."])
+        return "\n".join(
+            [*lines, "", f"The worker will use the plain runner. The fast runner cannot be used: {report.fault}."]
+        )
     lines += [
         "",
         f"On the {report.backend} back end, the fast runner's logits are within {report.logit_error:.1%} of float32, "
         "and the same in any batch.",
     ]
     if report.fast.one_job >= report.plain.one_job:
-        lines.append("It is the faster at any number of slots: WORKUP_RUNNER=fast always picks it.")
+        lines.append("The fast runner is faster with any number of slots. WORKUP_RUNNER=fast always selects it.")
     elif report.fast.sixteen_jobs > report.plain.sixteen_jobs:
-        lines.append("It is the faster only with several jobs at once: use --slots.")
+        lines.append("The fast runner is faster only with several jobs at once. Use --slots to run several.")
     else:
-        lines.append("It is the slower here: set WORKUP_RUNNER=plain.")
+        lines.append("The fast runner is slower here. Set WORKUP_RUNNER=plain.")
     return "\n".join(lines)
 
 

@@ -41,7 +41,7 @@ def _write_a_token(generator: Generator, stage: str) -> None:
     generator.start(run, generator.prepare(hello), alone=False, rank=0)
     run.over.wait()
     if run.last is None:
-        raise JobError("generation_failed", "The vLLM server failed or changed meanwhile.")
+        raise JobError("generation_failed", "The vLLM server failed or changed during the check. Run it again.")
     if run.last.error:
         raise run.last.error
 

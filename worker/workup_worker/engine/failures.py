@@ -40,5 +40,7 @@ def as_job_error(error: Exception) -> JobError:
     if is_fatal_device_error(error):
         raise error
     if is_out_of_memory(error):
-        return JobError("out_of_memory", "The device ran out of memory for this job. Shorten its prompt or its limit.")
+        return JobError(
+            "out_of_memory", "The device ran out of memory for this job. Shorten its prompt, or lower max_new_tokens."
+        )
     return JobError("generation_failed", f"The model could not run this job ({type(error).__name__}).")

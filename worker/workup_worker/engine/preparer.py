@@ -67,7 +67,7 @@ class Preparer:
             self._prompt_from_ids(ids) if (ids := generation.prompt_token_ids) else self.renderer.render(generation)
         )
         if max(prompt.tokens) >= self.vocabulary.size:
-            raise JobError("invalid_messages", "The prompt holds a token that the tokenizer has but the model lacks.")
+            raise JobError("invalid_messages", "The prompt has a token that is in the tokenizer but not in the model.")
         limit = self._token_limit(generation, len(prompt.tokens))
         unset = {name: value for name, value in self._defaults.items() if getattr(generation, name) is None}
         if generation.reasoning_tokens and limit != generation.max_new_tokens:
@@ -104,7 +104,7 @@ class Preparer:
             lists = {name: self._lists[(generation.lists or {})[name]] for name in names}
         except KeyError:
             raise JobError(
-                "list_gone", "A list that the job was held to has changed, or left the stage file."
+                "list_gone", "A list that the job uses has changed or is no longer in the stage file. Submit a new job."
             ) from None
         return Grounds(rules.marked, generation.quotable, lists)
 

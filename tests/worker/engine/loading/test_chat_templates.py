@@ -129,7 +129,7 @@ def test_a_stage_on_the_bare_base_may_name_a_file(start):
         ({}, "adaptor", "pe", "There is no file 'adaptor'"),
         ({}, ALPACA * 9, "pe", "or a Jinja file beside this one"),
         ({"chat_template.jinja": "a\n{% for %}"}, "adapter", "pe", "line 2.* Set stages.pe.chat_template"),
-        ({"tokenizer_config.json": '{"chat_template": [7]}'}, "adapter", "pe", "is no text"),
+        ({"tokenizer_config.json": '{"chat_template": [7]}'}, "adapter", "pe", "is not a string"),
         ({"tokenizer_config.json": "{"}, None, "pe", 'cannot be read .* set chat_template = "base"'),
         ({"tokenizer_config.json": '{"eos_token": "<|im_end|>"}'}, None, "pe", "lacks.*TOKENIZER_MODEL_ID"),
     ],

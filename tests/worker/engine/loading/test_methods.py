@@ -225,7 +225,7 @@ def test_extended_lora_runs_between_other_adapters(trainer, extended_kinds, ordi
 
 def test_the_fast_runner_names_each_extension_that_it_does_not_support(trainer, extended_kinds):
     for adapter in extended_kinds.values():
-        with pytest.raises(SetupError, match=r"it does not cover .*, which the pe adapter uses"):
+        with pytest.raises(SetupError, match=r"it does not support .*, which the pe adapter uses"):
             trainer.runner({"pe": adapter}, runner="fast")
 
 

@@ -92,5 +92,5 @@ def test_audio_gives_transformers_tokens_and_is_never_silently_truncated(tmp_pat
         sound = {"audio": [(samples / 32768).astype(np.float32)], "sampling_rate": 16_000}
         assert heard[-1] == generated(reference(base), made.chat(SOUND, "What is it?"), **sound)
     assert heard[0] != heard[1]
-    with pytest.raises(JobError, match=r"would not hear the end of 31\.0 seconds"):
+    with pytest.raises(JobError, match=r"would ignore the end of 31\.0 seconds"):
         engine.prepare(job(messages=made.chat(made.audio_part(made.audio(made.tone(31))))))

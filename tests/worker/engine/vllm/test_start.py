@@ -76,7 +76,7 @@ def test_a_tokenizer_that_is_not_the_servers(copy, vllm):
     [
         ({"base_model_alias": None}, "serves base, but the base is .*WORKUP_BASE_MODEL_ALIAS"),
         ({"compat": True}, "WORKUP_COMPAT"),
-        ({"vllm_url": "localhost:8001"}, "WORKUP_VLLM_URL is no address"),
+        ({"vllm_url": "localhost:8001"}, "WORKUP_VLLM_URL is not an HTTP address"),
         ({"vllm_api_key": "clé"}, "WORKUP_VLLM_API_KEY"),
     ],
 )

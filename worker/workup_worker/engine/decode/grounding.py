@@ -95,9 +95,11 @@ class GroundingFilter:
             narrowed[token] = allowed[token] if allowed[token] and self.after(state, token) else 0
         if not narrowed.any():
             if (values := self._values_at(cursor.path)[0]) and values.is_too_long(cursor.string or b""):
-                message = "All that a string with x-quote could still take is longer than its limit. Raise maxLength."
+                message = (
+                    "Every quote that an x-quote string could still use is longer than its limit. Raise maxLength."
+                )
                 raise JobError("value_cut", message)
-            message = "A string with x-quote or x-list has no value left to take. Let it be null, or widen its limits."
+            message = "A string with x-quote or x-list has no value left to use. Allow null, or widen its limits."
             raise JobError("schema_violation", message)
         return narrowed
 

@@ -184,7 +184,7 @@ def read_configs(settings: Settings, base: Source) -> tuple[Any, Any]:
         ) from None
     text_config = config.get_text_config(decoder=True)
     if config.is_encoder_decoder or not getattr(text_config, "vocab_size", None):
-        raise SetupError(f"The base model {base.name} is no causal language model. Check BASE_MODEL_ID.")
+        raise SetupError(f"The base model {base.name} is not a causal language model. Check BASE_MODEL_ID.")
     if not (file := base.folder / "generation_config.json").is_file():
         return text_config, GenerationConfig.from_model_config(config)
     stated = read_json(file)

@@ -120,7 +120,9 @@ def _saved_templates(folder: Path) -> TemplateTexts | None:
     except (KeyError, TypeError):
         templates = None
     if templates is None or not all(isinstance(text, str) for text in templates):
-        raise SetupError(f"The chat_template in {folder} is no text or list of named texts. Save the tokenizer again.")
+        raise SetupError(
+            f"The chat_template in {folder} is not a string or a list of named templates. Save the tokenizer again."
+        )
     return templates if saved else None
 
 

@@ -80,12 +80,12 @@ class Checkpoint:
         if self._stored_as_nf4:
             parts = {key: self._read(key) for key in self._files if key.startswith(weight)}
             if f"{weight}.{_PACKED_STATE}" not in parts:
-                raise Unsupported("it does not cover a checkpoint in which only some layers are quantised")
+                raise Unsupported("it does not support a checkpoint in which only some layers are quantised")
         else:
             parts = self.tensor_cache.get_or_create(name, lambda: _quantise(weight, self.tensor(weight)))
         state = json.loads(bytes(parts[f"{weight}.{_PACKED_STATE}"].tolist()))
         if state["blocksize"] != NF4_BLOCK:
-            raise Unsupported(f"it does not cover NF4 in blocks of {state['blocksize']}")
+            raise Unsupported(f"it does not support NF4 in blocks of {state['blocksize']}")
         scales = parts[f"{weight}.absmax"]
         if "nested_blocksize" in state:
             # With double quantisation the scales are themselves codes, with a scale for each block of them and one

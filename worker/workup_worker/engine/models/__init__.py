@@ -43,10 +43,10 @@ def describe(config: Any) -> ModelSpec:
     spec = FAMILIES[config.model_type](text := config.get_text_config())
     for rotary in (text.rope_parameters[kind] if kind else text.rope_parameters for kind in spec.rope_kinds):
         if rotary["rope_type"] not in _ROTARY_TYPES:
-            raise Unsupported(f"it does not cover this rotary scaling ({rotary['rope_type']})")
+            raise Unsupported(f"it does not support this rotary scaling ({rotary['rope_type']})")
         if rotary.get("partial_rotary_factor", 1) != 1:
-            raise Unsupported("it does not cover a rotary embedding on only a part of each head")
+            raise Unsupported("it does not support a rotary embedding on only a part of each head")
     for linear in spec.linears:
         if linear.inputs % 64:
-            raise Unsupported(f"it does not cover a layer of width {linear.inputs}, which is no multiple of 64")
+            raise Unsupported(f"it does not support a layer of width {linear.inputs}, which is no multiple of 64")
     return spec

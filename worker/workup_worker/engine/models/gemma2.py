@@ -9,7 +9,7 @@ from .spec import Attention, ModelSpec, Norm, ResidualAdd, Unsupported
 
 def describe(config: Any) -> ModelSpec:
     if getattr(config, "use_bidirectional_attention", False):
-        raise Unsupported("it does not cover attention to later tokens")
+        raise Unsupported("it does not support attention to later tokens")
 
     def before(operation: Norm) -> dict[str, Any]:
         return {"weight": operation.weight.replace("post_attention", "pre_feedforward"), "offset": 1}

@@ -9,9 +9,9 @@ from .spec import GatedActivation, Linear, ModelSpec, ResidualAdd, Unsupported
 
 def describe(config: Any) -> ModelSpec:
     if config.num_local_experts or not set(config.layer_types) <= {"attention", "full_attention"}:
-        raise Unsupported("it does not cover Granite's experts or Mamba layers")
+        raise Unsupported("it does not support Granite's experts or Mamba layers")
     if config.position_embedding_type != "rope":
-        raise Unsupported("it does not cover a Granite with no rotary embedding")
+        raise Unsupported("it does not support a Granite with no rotary embedding")
     inner = config.shared_intermediate_size
 
     def shared(linear: Linear, name: str, **sizes: int) -> Linear:

@@ -8,7 +8,7 @@ from .spec import ACTIVATIONS, Attention, GatedActivation, Linear, ModelSpec, No
 def describe(config: Any) -> ModelSpec:
     activation = getattr(config, "hidden_activation", None) or config.hidden_act
     if activation not in ACTIVATIONS:
-        raise Unsupported(f"it does not cover the activation {activation}")
+        raise Unsupported(f"it does not support the activation {activation}")
     hidden, inner, heads = config.hidden_size, config.intermediate_size, config.num_attention_heads
     head_size = getattr(config, "head_dim", None) or hidden // heads
     queries, keys = heads * head_size, config.num_key_value_heads * head_size

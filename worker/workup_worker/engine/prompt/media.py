@@ -63,7 +63,7 @@ class MediaProcessor:
                 again = self._call(text, pictures, [*sounds[:place], other, *sounds[place + 1 :]])
                 if all(np.array_equal(made[name], again[name]) for name in made):
                     seconds = len(sound) / self.audio_rate
-                    message = f"This model would not hear the end of {seconds:.1f} seconds of audio. Send it in parts."
+                    message = f"This model would ignore the end of {seconds:.1f} seconds of audio. Send it in parts."
                     raise JobError("media_too_large", message)
         return made
 
@@ -94,7 +94,7 @@ class ChatMedia:
         self._media_processor, self._placeholder = media_processor, secrets.token_hex(16)
         self._tensors = [embeddings.read(each, media_processor.width) for each in media if each.kind == "embeddings"]
         if 0 < len(self._tensors) < len(media):
-            raise JobError("unsupported_media", "Prompt embeddings cannot be given beside other media.")
+            raise JobError("unsupported_media", "Prompt embeddings cannot be combined with other media.")
         taken = {letter.attachment - 1 for letter in letters}
         places = [place for place in range(len(media) + len(letters)) if place not in taken]
         self._decoded = [

@@ -136,7 +136,8 @@ class Renderer:
         tokens, whole = self._tokenize(text, turns, options), self._encode(text)
         if tokens[-len(whole) :] != whole or len(tokens) > len(whole) + 1:
             raise JobError(
-                "invalid_messages", "A message holds a control token, which cannot go beside media. Remove it."
+                "invalid_messages",
+                "A message holds a control token, which is not allowed together with media. Remove it.",
             )
         return chat_media.prompt(tokens[: -len(whole)], text, self._encode)
 
@@ -149,7 +150,7 @@ class Renderer:
                 turns, tokenize=True, return_dict=False, sanitize_control_tokens=True, **options
             )
         except Exception:
-            message = "A message holds a control token that this tokenizer cannot spell as text. Remove it."
+            message = "A message holds a control token that this tokenizer cannot encode as plain text. Remove it."
             raise JobError("invalid_messages", message) from None
         bos = self._tokenizer.bos_token_id
         # An interview may open with the assistant's turn, before which this template writes no BOS.

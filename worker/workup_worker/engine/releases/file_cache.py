@@ -37,7 +37,9 @@ class ReleaseFileCache:
                 with draft.open("wb") as opened:
                     opened.writelines(map(read_blob, stored.pieces))
                 if hash_file(draft) != stored.sha256:
-                    raise SetupError(f"The stored {name} of one of its adapters does not match its hash.")
+                    raise SetupError(
+                        f"The stored {name} of one of its adapters does not match its hash. Add the release again."
+                    )
 
     def template(self, text: str) -> Path:
         with self._writing(file := self._root / "templates" / f"{hash_text(text)}.jinja") as draft:

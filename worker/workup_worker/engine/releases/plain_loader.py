@@ -35,12 +35,12 @@ class PlainAdapterLoader:
             what, config = f"The {stage} adapter {adapter.name}", read_config(adapter)
             if used := extensions(config | {"use_dora": False}):
                 raise SetupError(
-                    f"{what} uses {' and '.join(used)}, which loads only at a start. {_RELEASE_ADAPTER_RULE}"
+                    f"{what} uses {' and '.join(used)}, which loads only when a worker starts. {_RELEASE_ADAPTER_RULE}"
                 )
             for key in tensor_names(adapter.folder, ("adapter_model.safetensors", "adapter_model.bin")):
                 if not any(mark in key for mark in _LORA_WEIGHT_NAMES):
                     raise SetupError(
-                        f"{what} has the weight {key}, which loads only at a start. {_RELEASE_ADAPTER_RULE}"
+                        f"{what} has the weight {key}, which loads only when a worker starts. {_RELEASE_ADAPTER_RULE}"
                     )
             if may_read_base(config) and self._base_is_repacked():
                 raise SetupError(

@@ -36,7 +36,7 @@ def choose_runner(settings: Settings, sources: Sources) -> tuple[Runner, str | N
             notes.append(f"The {entry.name} back end is not used: {failure_reason(error)}.")
         free_unused_memory()
     if named:
-        raise SetupError(f"{named}, but that cannot run. {' '.join(notes)} Set it to auto to run another way.")
+        raise SetupError(f"{named}, but that cannot run. {' '.join(notes)} Set it to auto to let Workup choose.")
     # This is imported only when it is needed, because PEFT takes seconds to import.
     from workup_worker.engine.runners.plain import PlainRunner, load_plain_model
 

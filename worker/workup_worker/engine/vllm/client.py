@@ -62,7 +62,7 @@ class VllmClient:
     def __init__(self, settings: Settings) -> None:
         given = settings.vllm_url.get_secret_value() if settings.vllm_url else ""
         if not is_http_url(given):
-            raise SetupError("WORKUP_VLLM_URL is no address. Give one such as http://127.0.0.1:8001.")
+            raise SetupError("WORKUP_VLLM_URL is not an HTTP address. Give one such as http://127.0.0.1:8001.")
         url = httpx.URL(given.rstrip("/").removesuffix("/v1"))
         key = settings.vllm_api_key.get_secret_value() if settings.vllm_api_key else ""
         if not (key.isascii() and key.isprintable()):
@@ -139,7 +139,7 @@ class VllmClient:
         )
 
     def _interrupted_error(self) -> ServerUnavailable:
-        return ServerUnavailable(f"{self.name} broke off an answer.", mid_request=True)
+        return ServerUnavailable(f"{self.name} stopped in the middle of a response.", mid_request=True)
 
     @contextmanager
     def _as_unavailable(self) -> Iterator[None]:

@@ -169,7 +169,7 @@ class VllmGenerator:
                 self._failures[job] += 1
         self._recheck.set()
         if (count := self._failures[job]) >= _SHARED_FAILURES + self._settings.max_attempts:
-            message = f"The vLLM server failed {count} times under this job."
+            message = f"The vLLM server failed {count} times while running this job. Check the server's log."
             return Update(sequence, failure=JobError("generation_failed", message))
         return None
 

@@ -117,7 +117,7 @@ class ServerInspector:
             tokens = self._server.complete(body | parameters.grammar_parameters(trial)).choices[0].token_ids
         except JobError:
             raise SetupError(
-                f"{self._server.name} refuses our grammars. Start it with "
+                f"{self._server.name} refuses Workup's grammars. Start it with "
                 "--structured-outputs-config.backend guidance, and for a Mistral model with --tokenizer-mode hf."
             ) from None
         text = b"".join(self._vocabulary.pieces[token] for token in tokens if token < self._vocabulary.size)

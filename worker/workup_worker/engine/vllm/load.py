@@ -38,7 +38,7 @@ _TEXT_ONLY = "Over vLLM the model takes no images, video or audio, and a PDF is 
 def load(settings: Settings, lineup: Lineup) -> VllmGenerator:
     if settings.compat:
         raise SetupError(
-            "WORKUP_COMPAT promises the old service's bytes, which vLLM cannot. Unset it or WORKUP_VLLM_URL."
+            "vLLM cannot reproduce the old service's output for WORKUP_COMPAT. Unset it or WORKUP_VLLM_URL."
         )
     server = VllmClient(settings)
     # The server is contacted before any download, so that a wrong address is reported at once.

@@ -43,7 +43,7 @@ def check(generation: Generation) -> None:
     if any(each.kind == "embeddings" for message in generation.messages or () for each in message.media):
         raise unsupported("prompt embeddings as a part of a message", "Send the whole prompt as `prompt_embeds`.")
     if generation.reasoning_tokens is not None or generation.hold_calls:
-        raise unsupported("a job that thinks first, or whose tool calls are held", "Use a worker without vLLM.")
+        raise unsupported("a job with reasoning or with constrained tool calls", "Use a worker without vLLM.")
     if generation.sources is not None or generation.lists or generation.choose or generation.confidence:
         raise unsupported("`x-quote`, `x-list`, `choose` or `confidence`", "Use a worker without vLLM.")
     # Such an output is scored after its prompt, and embeddings cannot be followed by tokens.

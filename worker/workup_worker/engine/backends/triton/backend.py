@@ -45,7 +45,7 @@ class TritonBackend:
         self.run_tokens = attention.QUERIES // (spec.heads // spec.kv_heads)
         if not self.run_tokens or spec.head_size > _MAX_HEAD_SIZE:
             shape = f"{spec.heads // spec.kv_heads} heads of size {spec.head_size}"
-            raise Unsupported(f"it does not cover {shape} for each key-value head")
+            raise Unsupported(f"it does not support {shape} for each key-value head")
         self.page_bytes = spec.layers * 2 * spec.kv_heads * PAGE_TOKENS * spec.head_size * 2
         self.fingerprint_fields: dict[str, Any] = {
             "dtype": "bfloat16",

@@ -27,21 +27,21 @@ def supported_spec(sources: Sources) -> tuple[Any, ModelSpec]:
 def _check_base(base: Source) -> None:
     config = read_json(base.folder / "config.json")
     if config.get("model_type") not in models.FAMILIES:
-        raise Unsupported(f"it does not cover the architecture {config.get('model_type')}")
+        raise Unsupported(f"it does not support the architecture {config.get('model_type')}")
     if "AutoModelForCausalLM" in (config.get("auto_map") or {}):
-        raise Unsupported("it does not cover a model that brings its own code")
+        raise Unsupported("it does not support a model that brings its own code")
     stored = config.get("quantization_config")
     if stored and not (stored.get("load_in_4bit") and stored.get("bnb_4bit_quant_type") == "nf4"):
-        raise Unsupported(f"it does not cover this checkpoint's quantisation ({stored.get('quant_method')})")
+        raise Unsupported(f"it does not support this checkpoint's quantisation ({stored.get('quant_method')})")
 
 
 def check_adapter(stage: str, adapter: Source, spec: ModelSpec) -> None:
     what = f"which the {stage} adapter uses"
     if used := extensions(read_config(adapter)):
-        raise Unsupported(f"it does not cover {' or '.join(used)}, {what}")
+        raise Unsupported(f"it does not support {' or '.join(used)}, {what}")
     # A key for a layer that the base lacks is left for PEFT to refuse.
     projections = {linear.name.split(".", 3)[-1] for linear in spec.linears}
     endings = tuple(f"{projection}.lora_{half}.weight" for projection in projections for half in "AB")
     for key in tensor_names(adapter.folder, ("adapter_model.safetensors", "adapter_model.bin")):
         if not key.endswith(endings) and ".vision_tower." not in key:
-            raise Unsupported(f"it does not cover the weight {key.removeprefix('base_model.model.')}, {what}")
+            raise Unsupported(f"it does not support the weight {key.removeprefix('base_model.model.')}, {what}")
