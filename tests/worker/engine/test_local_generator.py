@@ -43,9 +43,9 @@ def test_clearing_caches_wakes_an_idle_generator():
 
 def test_caches_are_cleared_between_steps_and_after_the_runs_that_were_stopped():
     engine, run = SteppedEngine(), Run()
-    (driver := Driver(engine, step_timeout_seconds=1e9)).start(run, "job", alone=False, rank=0)
+    (generator := Driver(engine, step_timeout_seconds=1e9)).start(run, "job", alone=False, rank=0)
     assert [engine.calls.get(timeout=60) for _ in range(2)] == ["add job", "step"]
-    done = [driver.forget(), driver.forget()]
+    done = [generator.forget(), generator.forget()]
     run.over.set()
     assert not done[0].is_set()
     engine.permits.put(None)
@@ -55,11 +55,11 @@ def test_caches_are_cleared_between_steps_and_after_the_runs_that_were_stopped()
 
 def test_a_run_that_was_being_prepared_while_caches_were_cleared_is_cleared_too():
     engine, early = SteppedEngine(), Run()
-    driver = Driver(engine, step_timeout_seconds=1e9)
-    assert driver.forget().wait(60)
-    driver.start(early, "early", alone=False, rank=0)
+    generator = Driver(engine, step_timeout_seconds=1e9)
+    assert generator.forget().wait(60)
+    generator.start(early, "early", alone=False, rank=0)
     assert [engine.calls.get(timeout=60) for _ in range(4)] == ["clear", "add early", "clear", "step"]
-    driver.start(Run(), "late", alone=False, rank=0)
+    generator.start(Run(), "late", alone=False, rank=0)
     engine.permits.put(None)
     assert [engine.calls.get(timeout=60) for _ in range(2)] == ["add late", "step"]
 

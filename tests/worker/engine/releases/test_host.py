@@ -20,8 +20,8 @@ WAYS = {"cpu": {"backend": "cpu"}, "torch": {"backend": "torch", "quantization":
 
 def start(base, adapters, way, **settings):
     settings, lineup = describe(base, adapters, slots=2, **WAYS[way], **settings)
-    driver = load_generator(settings, lineup)
-    return SimpleNamespace(way=way, driver=driver, host=host_releases(settings, lineup, driver))
+    generator = load_generator(settings, lineup)
+    return SimpleNamespace(way=way, generator=generator, host=host_releases(settings, lineup, generator))
 
 
 @pytest.fixture(scope="module", params=WAYS)
@@ -37,7 +37,7 @@ def opened(worker, adapter, **keys):
 
 def begin(worker, stages, stage, tokens=2):
     asked = job(stage=stage, max_new_tokens=tokens, logprobs=2, logit_bias={"2": -100})
-    worker.driver.start(run := Run(), stages.prepare(asked), False, 0)
+    worker.generator.start(run := Run(), stages.prepare(asked), False, 0)
     return run
 
 
@@ -55,23 +55,23 @@ def test_it_gives_the_bytes_and_the_fingerprint_of_a_start_and_changes_no_other_
     # Of a higher rank than any so far, and on a worker that starts with no adapter at all.
     adapter, bare = copy_of("ddx"), start(tiny_mistral, {}, worker.way, adapter_memory_mb=0)
     started = start(tiny_mistral, {"hpi": adapter}, worker.way)
-    expected = result(begin(started, started.driver, "hpi"))
+    expected = result(begin(started, started.generator, "hpi"))
     long = {"cpu": 200, "torch": 8, "plain": 2}[worker.way]
     for each, stage in (worker, "pe"), (bare, "base"):
-        before, during = result(begin(each, each.driver, stage, long)), begin(each, each.driver, stage, long)
+        before, during = result(begin(each, each.generator, stage, long)), begin(each, each.generator, stage, long)
         release = opened(each, adapter)
-        assert write(each, release) == expected != result(begin(each, each.driver, "base"))
-        assert release.preparer.info.fingerprints["hpi"] == started.driver.info.fingerprints["hpi"]
+        assert write(each, release) == expected != result(begin(each, each.generator, "base"))
+        assert release.preparer.info.fingerprints["hpi"] == started.generator.info.fingerprints["hpi"]
 
         each.host.residents.trim()
         assert each.host.residents.loaded == []
-        assert result(during) == before == result(begin(each, each.driver, stage, long))
+        assert result(during) == before == result(begin(each, each.generator, stage, long))
         shutil.rmtree(release.adapters["hpi"].folder)
         assert write(each, release) == expected
 
 
 def test_a_bad_adapter_is_refused_by_name_and_changes_no_other_job(worker, copy_of):
-    before = [result(begin(worker, worker.driver, stage)) for stage in ("pe", "base")]
+    before = [result(begin(worker, worker.generator, stage)) for stage in ("pe", "base")]
     foreign, diverged, misshapen, cut, biased = (copy_of("hpi", name) for name in "abcde")
     edit_json(foreign / "adapter_config.json", base_model_name_or_path="another/model")
     retrain(diverged, 1, float("nan"))
@@ -91,20 +91,20 @@ def test_a_bad_adapter_is_refused_by_name_and_changes_no_other_job(worker, copy_
             write(worker, opened(worker, adapter))
     worker.host.residents.trim()
     assert worker.host.residents.loaded == []
-    assert [result(begin(worker, worker.driver, stage)) for stage in ("pe", "base")] == before
+    assert [result(begin(worker, worker.generator, stage)) for stage in ("pe", "base")] == before
 
 
 def test_a_first_adapter_that_fails_leaves_the_plain_model_as_it_was_and_dora_loads(tiny_mistral, copy_of, tmp_path):
     bare = start(tiny_mistral, {}, "plain", quantization="none")
-    before, misshapen = result(begin(bare, bare.driver, "base")), copy_of("hpi")
+    before, misshapen = result(begin(bare, bare.generator, "base")), copy_of("hpi")
     edit_json(misshapen / "adapter_config.json", r=5)
     with pytest.raises(SetupError, match=f"The hpi adapter {misshapen} cannot be loaded"):
         write(bare, opened(bare, misshapen))
-    assert result(begin(bare, bare.driver, "base")) == before
+    assert result(begin(bare, bare.generator, "base")) == before
 
     dora = make_adapter(tiny_mistral, tmp_path / "dora", use_dora=True)
     started = start(tiny_mistral, {"hpi": dora}, "plain", quantization="none")
-    assert write(bare, opened(bare, dora)) == result(begin(started, started.driver, "hpi")) != before
+    assert write(bare, opened(bare, dora)) == result(begin(started, started.generator, "hpi")) != before
 
 
 def test_a_release_has_its_own_chat_template_and_a_changed_copy_is_replaced(tiny_mistral, copy_of, tmp_path):

@@ -167,9 +167,9 @@ from workup_worker.engine.runners.paged.selfcheck import logit_error
 
 base = Path(sys.argv[1])
 runner = load(base, sibling_adapters(base))
-error = logit_error(alone(runner, "ddx", tokens(150)), exact(base, base.parent / "ddx", tokens(150)))
+error = logit_error(solo_logits(runner, "ddx", tokens(150)), reference_logits(base, base.parent / "ddx", tokens(150)))
 assert_golden("cpu")
-print(runner.traits["cpu_kernels"], error < 0.025)
+print(runner.fingerprint_fields["cpu_kernels"], error < 0.025)
 """
 
 
