@@ -31,9 +31,9 @@ def product(inputs, codes, scales):
 @pytest.mark.parametrize("seed", range(5))
 def test_any_number_of_rows_gives_the_same_bytes_close_to_float64(seed):
     chance = np.random.default_rng(seed)
-    codes, scales = chance.int16_matmul(0, 16, (64, 64)), chance.random(64, np.float32) + 0.1
+    codes, scales = chance.integers(0, 16, (64, 64)), chance.random(64, np.float32) + 0.1
     codes[0], codes[1] = 0, 15
-    values = chance.standard_normal((9, 64)) * 10.0 ** chance.int16_matmul(-20, 20, (9, 1))
+    values = chance.standard_normal((9, 64)) * 10.0 ** chance.integers(-20, 20, (9, 1))
     values[0], values[1], values[2], values[3, 7] = 3, -3, 0, 1000 * values[3, 7]
     inputs = torch.from_numpy(values).bfloat16()
     together = product(inputs, codes, scales)
