@@ -14,23 +14,24 @@ import torch
 
 from workup.types import Generation
 from workup_worker.engine import Engine, Sequence, load_engine
-from workup_worker.engine.backends.interface import ROWS, Batch
-from workup_worker.engine.decode.draws import Draws
-from workup_worker.engine.decode.sampler import Pick
-from workup_worker.engine.runners.paged.pages import Pages
+from workup_worker.engine.backends.interface import MAX_STEP_TOKENS, Batch
+from workup_worker.engine.decode.sampler import SampledToken
+from workup_worker.engine.decode.sampling_batch import SamplingBatch
+from workup_worker.engine.preparer import Preparer
+from workup_worker.engine.runners.paged.pages import PageAllocator
 from workup_worker.engine.runners.paged.runner import FastRunner
 from workup_worker.engine.types import Chunk
 
-from .work import STAGES, Work
+from .workload import STAGES, Workload
 
 JOBS = 32
-# The Triton back end's.
+# The same value as in the Triton back end.
 _CHEAP_TOKENS = 32
 _DEVICE_SECONDS = 0.005
 
 
-class Playback:
-    step_tokens, cheap_tokens, run_tokens = ROWS, _CHEAP_TOKENS, 16
+class PlaybackBackend:
+    step_tokens, cheap_tokens, run_tokens = MAX_STEP_TOKENS, _CHEAP_TOKENS, 16
 
     def __init__(self, is_asynchronous: bool) -> None:
         self.is_asynchronous = is_asynchronous
@@ -43,19 +44,19 @@ class Playback:
         self._done_at = time.perf_counter() + _DEVICE_SECONDS
         return torch.empty(0)
 
-    def sample(self, logits: torch.Tensor, chunks: list[Chunk]) -> list[Iterable[Pick]]:
-        self.writing = sum(bool(chunk.wanted) for chunk in chunks)
+    def sample(self, logits: torch.Tensor, chunks: list[Chunk]) -> list[Iterable[SampledToken]]:
+        self.writing = sum(bool(chunk.logit_rows) for chunk in chunks)
         if not self.writing:
             return [() for _ in chunks]
-        rows = [(self.tokens[c.sequence], at) for c in chunks for at in range(c.end - c.wanted + 1, c.end + 1)]
-        picked, draws = [tokens[min(at, len(tokens) - 1)] for tokens, at in rows], Draws(chunks)
-        # As CUDA waits for a copy by default.
+        rows = [(self.tokens[c.sequence], at) for c in chunks for at in range(c.end - c.logit_rows + 1, c.end + 1)]
+        picked, draws = [tokens[min(at, len(tokens) - 1)] for tokens, at in rows], SamplingBatch(chunks)
+        # This spins, as CUDA does by default when it waits for a copy.
         while time.perf_counter() < self._done_at:
             pass
         return draws.picks(picked, np.empty(0))
 
 
-def _added(engine: Engine, jobs: list[Generation]) -> list[Sequence]:
+def _add_jobs(engine: Engine, jobs: list[Generation]) -> list[Sequence]:
     sequences = [engine.prepare(job) for job in jobs]
     for sequence in sequences:
         engine.add(sequence)
@@ -65,11 +66,16 @@ def _added(engine: Engine, jobs: list[Generation]) -> list[Sequence]:
 def play_back(real: Engine, jobs: list[Generation], written: list[list[int]], overlaps: bool) -> dict[str, Any]:
     """Times the steps in which 32 jobs write. Each job runs four times, so that an ended one's slot is filled."""
     assert isinstance(real.runner, FastRunner)
-    backend: Any = Playback(overlaps)
-    pages, batch = Pages(4096, lambda source, target: None, True, None, ROWS), Batch(JOBS, 4096, backend.run_tokens)
+    backend: Any = PlaybackBackend(overlaps)
+    pages, batch = (
+        PageAllocator(4096, lambda source, target: None, True, None, MAX_STEP_TOKENS),
+        Batch(JOBS, 4096, backend.run_tokens),
+    )
     runner = FastRunner(backend, real.runner.spec, batch, pages, {stage: stage for stage in STAGES}, JOBS, {})
-    engine = Engine(real.info, runner, real.renderer, real.vocabulary, {"top_k": 50, "repetition_penalty": 1}, True)
-    sequences, times = _added(engine, jobs * 4), []
+    renderer, vocabulary = real.preparer.renderer, real.preparer.vocabulary
+    defaults = {"top_k": 50, "repetition_penalty": 1}
+    engine = Engine(Preparer(real.info, renderer, vocabulary, defaults, True, runner.cache_tokens), runner)
+    sequences, times = _add_jobs(engine, jobs * 4), []
     backend.tokens = {sequence.id: tokens for sequence, tokens in zip(sequences, written * 4, strict=True)}
     while engine.busy:
         began = time.perf_counter()
@@ -83,15 +89,15 @@ def play_back(real: Engine, jobs: list[Generation], written: list[list[int]], ov
     return {"steps": len(times), **dict(zip(("mean_ms", "median_ms", "p95_ms"), rounded, strict=True))}
 
 
-def sampled_jobs(work: Work) -> list[Generation]:
-    jobs = (case.generation(STAGES[index % 4], work.lineup) for index, case in enumerate(work.cases * 2))
+def sampled_jobs(workload: Workload) -> list[Generation]:
+    jobs = (case.generation(STAGES[index % 4], workload.lineup) for index, case in enumerate(workload.cases * 2))
     sampled = {"do_sample": True, "temperature": 0.8, "top_p": 0.95}
     return [job.model_copy(update=sampled | {"seed": seed}) for seed, job in enumerate(jobs) if job.json_schema][:JOBS]
 
 
-def step(work: Work) -> dict[str, Any]:
-    engine, jobs = load_engine(work.settings(runner="fast", slots=JOBS), work.lineup), sampled_jobs(work)
-    sequences = _added(engine, jobs)
+def step(workload: Workload) -> dict[str, Any]:
+    engine, jobs = load_engine(workload.settings(runner="fast", slots=JOBS), workload.lineup), sampled_jobs(workload)
+    sequences = _add_jobs(engine, jobs)
     while engine.busy:
         engine.step()
     written = [sequence.tokens for sequence in sequences]

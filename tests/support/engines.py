@@ -13,8 +13,9 @@ from workup.stages import load_lineup
 from workup.system import Settings
 from workup.types import BASE, EngineInfo, Generation, Message
 from workup_worker.engine import Engine, load_engine
-from workup_worker.engine.decode.sampler import sample_on_host
+from workup_worker.engine.decode.host_sampling import sample_on_host
 from workup_worker.engine.decode.vocabulary import Vocabulary
+from workup_worker.engine.preparer import Preparer
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -36,7 +37,7 @@ def edit_json(file, **changes):
 
 
 def chat(*turns):
-    """From "role: text" strings."""
+    """Builds messages from "role: text" strings."""
     return [Message(role=role, content=text) for role, _, text in (turn.partition(": ") for turn in turns)]
 
 
@@ -59,15 +60,15 @@ def run(engine, *generations):
     return list(updates.values())
 
 
-class Puppet:
-    """A runner that asks `model(prompt, output)` for each row of logits, and holds its caller to the contract."""
+class ScriptedRunner:
+    """A runner that asks `model(prompt, output)` for each row of logits, and asserts that it is called correctly."""
 
     name, is_asynchronous = "fast", False
 
     def __init__(self, model, slots=1, step_tokens=None, cheap_tokens=1, cache_tokens=None, sample=sample_on_host):
         self.model, self.slots, self.step_tokens, self.sample = model, slots, step_tokens, sample
         self.cheap_tokens, self.cache_tokens = cheap_tokens, cache_tokens
-        self.traits, self.prompts, self.held, self.room, self.steps = {}, {}, {}, {}, []
+        self.fingerprint_fields, self.prompts, self.held, self.room, self.steps = {}, {}, {}, {}, []
 
     def open(self, sequence, adapter, tokens, media=None, adapter_from=0, owner=""):
         assert len(self.held) < self.slots and sequence not in self.held
@@ -84,15 +85,15 @@ class Puppet:
         self.room = room
         return True
 
-    def step(self, chunks, meanwhile=lambda: None):
+    def step(self, chunks, while_running=lambda: None):
         self.steps.append(chunks)
-        meanwhile()
+        while_running()
         rows = []
         for chunk in chunks:
             prompt, tokens = self.prompts[chunk.sequence], self.held[chunk.sequence]
             assert chunk.start <= len(tokens) and chunk.end <= self.room[chunk.sequence]
             tokens[chunk.start :] = chunk.tokens
-            for end in range(len(tokens) - chunk.wanted + 1, len(tokens) + 1):
+            for end in range(len(tokens) - chunk.logit_rows + 1, len(tokens) + 1):
                 assert tokens[: len(prompt)] == prompt
                 rows.append(self.model(prompt, tokens[len(prompt) : end]))
         return self.sample(np.array(rows, np.float32), chunks) if rows else [()] * len(chunks)
@@ -119,21 +120,23 @@ def engine_on(runner, tokenizer, stages=(), context_size=4096, drafts=True):
         fingerprints=fingerprints, adapters=adapters, context_size=context_size, compat=False
     )
     defaults = {"top_k": 50, "repetition_penalty": 1.0}
-    return Engine(info, runner, _renderer_of(tokenizer), vocabulary_of(tokenizer), defaults, drafts)
+    drafts = drafts and runner.step_tokens is not None
+    preparer = Preparer(info, _renderer_of(tokenizer), vocabulary_of(tokenizer), defaults, drafts, runner.cache_tokens)
+    return Engine(preparer, runner)
 
 
-def puppet_engine(tokenizer, model, context_size=4096, drafts=True, **runner):
-    return engine_on(Puppet(model, **runner), tokenizer, (), context_size, drafts)
+def scripted_engine(tokenizer, model, context_size=4096, drafts=True, **runner):
+    return engine_on(ScriptedRunner(model, **runner), tokenizer, (), context_size, drafts)
 
 
-def spelled(tokenizer, text):
+def exact_tokens(tokenizer, text):
     """The tokens of exactly this text, with no space put before it."""
-    return vocabulary_of(tokenizer).guidance.tokenize_str(text)
+    return vocabulary_of(tokenizer).grammar_tokenizer.tokenize_str(text)
 
 
 def says(tokenizer, text, **options):
-    """An engine whose model wants to write the text and end. If it is kept from that, it has no preference."""
-    script = [*spelled(tokenizer, text), tokenizer.eos_token_id]
+    """An engine whose model wants to write the text and end. If a grammar prevents that, it has no preference."""
+    script = [*exact_tokens(tokenizer, text), tokenizer.eos_token_id]
 
     def model(prompt, output):
         row = np.zeros(len(tokenizer))
@@ -141,18 +144,18 @@ def says(tokenizer, text, **options):
             row[script[len(output)]] = 30
         return row
 
-    return puppet_engine(tokenizer, model, **options)
+    return scripted_engine(tokenizer, model, **options)
 
 
-def favours(tokenizer, scores, **options):
+def fixed_logits_engine(tokenizer, scores, **options):
     """An engine whose model always gives these scores, by token id, and -30 to the rest."""
     row = np.full(max(len(tokenizer), *(token + 1 for token in scores)), -30.0)
     row[list(scores)] = list(scores.values())
-    return puppet_engine(tokenizer, lambda prompt, output: row, **options)
+    return scripted_engine(tokenizer, lambda prompt, output: row, **options)
 
 
 def babbles(tokenizer, **options):
-    """An engine whose model gives noise that depends on the whole text, and likes to close things and to copy."""
+    """An engine whose logits are noise seeded by the whole text, biased towards closing JSON values and copying."""
     pieces = vocabulary_of(tokenizer).pieces
     closing = np.array([4.0 * (piece in (b'"', b"}", b"]", b",")) for piece in pieces])
 
@@ -163,4 +166,4 @@ def babbles(tokenizer, **options):
             row[text[text.index(text[-1]) + 1]] += 4
         return row
 
-    return puppet_engine(tokenizer, model, **options)
+    return scripted_engine(tokenizer, model, **options)

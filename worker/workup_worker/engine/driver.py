@@ -1,4 +1,4 @@
-"""The one thread that drives the device. Other threads hand it runs, and wait for them."""
+"""Generates on an engine in this process. One thread runs the engine, and other threads hand it runs and wait."""
 
 import math
 import os
@@ -13,13 +13,15 @@ from typing import NamedTuple, NoReturn
 import structlog
 
 from workup.types import EngineInfo, Generation
-from workup_worker.engine import Engine, Run, Sequence
-from workup_worker.engine.failures import breaks_device
+from workup_worker.engine.engine import Engine
+from workup_worker.engine.failures import is_fatal_device_error
+from workup_worker.engine.generator import Run
+from workup_worker.engine.sequence import Sequence
 
 log = structlog.get_logger()
 
 
-class _Chore(NamedTuple):
+class _PendingAction(NamedTuple):
     action: Callable[[], bool]
     done: Future[None]
 
@@ -28,16 +30,16 @@ class Driver:
     def __init__(self, engine: Engine, step_timeout_seconds: float) -> None:
         self.engine = engine
         self._step_timeout = step_timeout_seconds
-        self._arrivals: queue.SimpleQueue[tuple[Run, Sequence, bool, int] | threading.Event | _Chore] = (
+        self._arrivals: queue.SimpleQueue[tuple[Run, Sequence, bool, int] | threading.Event | _PendingAction] = (
             queue.SimpleQueue()
         )
-        self._chores: deque[_Chore] = deque()
+        self._actions: deque[_PendingAction] = deque()
         self._runs: dict[Sequence, Run] = {}
         self._step_began: float | None = None
-        # An event for each call of `forget` that has arrived and is not yet done.
-        self._forgetting: list[threading.Event] = []
-        self._forgot_at = -math.inf
-        threading.Thread(target=self._drive, name="driver", daemon=True).start()
+        # One event for each request to clear the caches that has arrived and is not yet done.
+        self._clear_requests: list[threading.Event] = []
+        self._cleared_at = -math.inf
+        threading.Thread(target=self._run_loop, name="driver", daemon=True).start()
         threading.Thread(target=self._watch_steps, name="watchdog", daemon=True).start()
 
     @property
@@ -47,75 +49,79 @@ class Driver:
     def prepare(self, generation: Generation) -> Sequence:
         return self.engine.prepare(generation)
 
-    def watch(self, tell: Callable[[str | None], None]) -> None:
-        """There is nothing to tell: an engine that fails ends the process."""
+    def watch(self, report: Callable[[str | None], None]) -> None:
+        """There is nothing to report, because an engine that fails ends the process."""
 
     def start(self, run: Run, sequence: Sequence, alone: bool, rank: int) -> None:
         self._arrivals.put((run, sequence, alone, rank))
 
     def forget(self) -> threading.Event:
-        """Before its next step, the engine drops what it has cached of any request. The event is then set.
+        """Makes the engine drop what it has cached of any request before its next step. The returned event is then set.
 
-        Runs that were made before that go on to the same bytes, and their pages are zeroed as they end.
+        Runs that were created earlier continue with the same output, and their cache pages are zeroed when they end.
         """
         self._arrivals.put(done := threading.Event())
         return done
 
     def between_steps(self, action: Callable[[], bool]) -> None:
-        """Runs it on the driver's thread, again after each step until it returns True. Raises what it raises."""
-        self._arrivals.put(chore := _Chore(action, Future()))
-        chore.done.result()
+        """Calls `action` on the engine's thread, and again after each step until it returns True.
 
-    def _drive(self) -> None:
+        Re-raises its error.
+        """
+        self._arrivals.put(pending := _PendingAction(action, Future()))
+        pending.done.result()
+
+    def _run_loop(self) -> None:
         try:
             while True:
                 self._take_arrivals()
                 self._drop_stopped()
-                self._forget()
-                if self._chores:
-                    self._do_chore()
+                self._clear_if_requested()
+                if self._actions:
+                    self._run_action()
                 if self._runs:
                     self._step()
         except BaseException:
             log.exception("engine_failed")
-            _die()
+            _exit_process()
 
     def _take_arrivals(self) -> None:
-        while not (self._runs or self._forgetting or self._chores) or not self._arrivals.empty():
+        while not (self._runs or self._clear_requests or self._actions) or not self._arrivals.empty():
             if isinstance(arrival := self._arrivals.get(), threading.Event):
-                self._forgetting.append(arrival)
+                self._clear_requests.append(arrival)
                 continue
-            if isinstance(arrival, _Chore):
-                self._chores.append(arrival)
+            if isinstance(arrival, _PendingAction):
+                self._actions.append(arrival)
                 continue
             run, sequence, alone, rank = arrival
             self._runs[sequence] = run
             self.engine.add(sequence, alone, rank)
-            if run.made_at <= self._forgot_at:
-                # It was being prepared while the engine forgot, and may be the erased job.
-                self._forgetting.append(threading.Event())
+            if run.made_at <= self._cleared_at:
+                # This run was being prepared while the caches were cleared. It may be the erased job, so they are
+                # cleared again.
+                self._clear_requests.append(threading.Event())
 
     def _drop_stopped(self) -> None:
         for sequence in [sequence for sequence, run in self._runs.items() if run.over.is_set()]:
             self.engine.remove(sequence)
             del self._runs[sequence]
 
-    def _forget(self) -> None:
-        if self._forgetting:
-            self._forgot_at = time.monotonic()
-            self.engine.forget()
-        while self._forgetting:
-            self._forgetting.pop().set()
+    def _clear_if_requested(self) -> None:
+        if self._clear_requests:
+            self._cleared_at = time.monotonic()
+            self.engine.clear_caches()
+        while self._clear_requests:
+            self._clear_requests.pop().set()
 
-    def _do_chore(self) -> None:
+    def _run_action(self) -> None:
         self._step_began = time.monotonic()
         try:
-            if self._chores[0].action():
-                self._chores.popleft().done.set_result(None)
+            if self._actions[0].action():
+                self._actions.popleft().done.set_result(None)
         except Exception as error:
-            if breaks_device(error):
+            if is_fatal_device_error(error):
                 raise
-            self._chores.popleft().done.set_exception(error)
+            self._actions.popleft().done.set_exception(error)
         self._step_began = None
 
     def _step(self) -> None:
@@ -131,7 +137,11 @@ class Driver:
                 run.over.set()
 
     def _watch_steps(self) -> None:
-        """It counts its own rounds, not the clock, so that a process that was paused is not taken for hung."""
+        """Exits if a step hangs.
+
+        It counts its own wake-ups instead of reading the clock, so that a paused process is not mistaken for a hung
+        one.
+        """
         pause, watched, rounds = min(1.0, self._step_timeout / 4), None, 0
         while True:
             time.sleep(pause)
@@ -139,9 +149,12 @@ class Driver:
             watched, rounds = began, rounds + 1 if began and began == watched else 0
             if rounds * pause >= self._step_timeout:
                 log.error("step_hung", seconds=self._step_timeout)
-                _die()
+                _exit_process()
 
 
-def _die() -> NoReturn:
-    """A thread cannot be stopped, and a failed device needs a new process. The leases lapse, and the jobs go on."""
+def _exit_process() -> NoReturn:
+    """A thread cannot be killed, and a failed device needs a new process.
+
+    The jobs are retried when their leases expire.
+    """
     os._exit(os.EX_SOFTWARE)

@@ -15,7 +15,7 @@ from workup.errors import JobError
 from workup.schemas.sentences import sentences
 from workup.stages import Lineup
 from workup.types import Quote, Source
-from workup_worker.engine.decode.grounding import Grounding
+from workup_worker.engine.decode.grounding import GroundingFilter
 
 WORDS, SENTENCE = ({"type": "string", "x-quote": kind} for kind in ("words", "sentence"))
 LINEUP = Lineup(chain=[], stages={}, lists={"icd": ["A01 Typhoid", "A01.1 Typhoid B", 'J45 "Asthma"', "Ω9 发热"]})
@@ -53,15 +53,15 @@ def quoting(text, schema, **options):
 def write(request, mistral_tokenizer):
     def write(generation, *texts):
         engine = wishes(mistral_tokenizer, *texts, sample=SAMPLERS[request.param])
-        engine.take_lists(LINEUP)
+        engine.preparer.set_lists(LINEUP)
         return engine.generate(generation)
 
     return write
 
 
-def quoted_by_a_babbler(tokenizer, jobs, **options):
+def quoted_by_a_random_model(tokenizer, jobs, **options):
     engine = babbles(tokenizer, context_size=32768, **options)
-    engine.take_lists(LINEUP)
+    engine.preparer.set_lists(LINEUP)
     results = [updates[-1].result for updates in run(engine, *jobs)]
     for asked, result in zip(jobs, results, strict=True):
         text, value = asked.sources[0].text, result.json
@@ -83,20 +83,20 @@ def test_in_any_script_every_quote_is_at_its_offsets_and_batches_and_drafts_chan
         text = "no cough " + " ".join(random.Random(seed).choices(SCRIPTS, k=14))
         sampling = {"do_sample": seed >= 8, "temperature": 1, "seed": seed}
         jobs.append(quoting(text, mixed(12), max_new_tokens=600, confidence=True, **sampling))
-    alone, together = quoted_by_a_babbler(mistral_tokenizer, jobs, drafts=False), {"slots": 5, "step_tokens": 64}
-    assert quoted_by_a_babbler(mistral_tokenizer, jobs, cheap_tokens=64, **together) == alone
+    alone, together = quoted_by_a_random_model(mistral_tokenizer, jobs, drafts=False), {"slots": 5, "step_tokens": 64}
+    assert quoted_by_a_random_model(mistral_tokenizer, jobs, cheap_tokens=64, **together) == alone
     device = {"sample": SAMPLERS["device"], "cheap_tokens": 64, **together}
-    assert quoted_by_a_babbler(mistral_tokenizer, jobs[:8], **device) == alone[:8]
+    assert quoted_by_a_random_model(mistral_tokenizer, jobs[:8], **device) == alone[:8]
 
 
 @pytest.mark.skipif(not VISITS.is_dir(), reason="needs ACI-Bench")
-def test_so_it_is_in_forty_real_dialogues(mistral_tokenizer):
+def test_every_quote_is_at_its_offsets_in_forty_real_dialogues(mistral_tokenizer):
     with next(VISITS.glob("*.csv")).open(newline="", encoding="utf-8") as file:
         texts = [row["dialogue"] for row in csv.DictReader(file)]
     jobs = [
         job("hi", mixed(40), sources=[Source(name="case", text=text)], lists=ICD, max_new_tokens=2000) for text in texts
     ]
-    assert len(quoted_by_a_babbler(mistral_tokenizer, jobs)) == 40
+    assert len(quoted_by_a_random_model(mistral_tokenizer, jobs)) == 40
 
 
 def test_an_invented_quote_cannot_be_written_and_null_can(write):
@@ -149,7 +149,9 @@ def test_a_sentence_that_is_too_long_is_cut_even_if_there_is_no_other(write):
 def test_a_token_that_only_begins_as_a_long_sentence_does_is_no_cut(mistral_tokenizer):
     vocabulary = vocabulary_of(mistral_tokenizer)
     word = next(piece for piece in vocabulary.pieces if len(piece) > 1 and piece.isalpha() and b"q" not in piece)
-    grounding = Grounding(vocabulary, grounds_of(SENTENCE | {"maxLength": 9}, f"{word[:1].decode()}qqqq today. Fever."))
+    grounding = GroundingFilter(
+        vocabulary, grounds_of(SENTENCE | {"maxLength": 9}, f"{word[:1].decode()}qqqq today. Fever.")
+    )
     grounding.accept(vocabulary.pieces.index(b'"'))
     assert [grounding.cut_path(vocabulary.pieces.index(piece)) for piece in (word, word[:1])] == [None, ()]
 

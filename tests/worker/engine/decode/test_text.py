@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support.engines import job, puppet_engine, run, says, vocabulary_of
+from tests.support.engines import job, run, says, scripted_engine, vocabulary_of
 from workup_worker.engine.decode.text import TextStream
 
 
@@ -58,13 +58,16 @@ def test_the_text_ends_at_the_first_stop_string_wherever_tokens_end(text, stop, 
 def test_any_tokens_decode_as_the_tokenizer_decodes_them(request, name):
     tokenizer = request.getfixturevalue(name)
     vocabulary = vocabulary_of(tokenizer)
+    # llguidance marks control tokens with the byte 0xFF, so that byte's own token writes nothing instead of U+FFFD.
+    byte_ff = tokenizer.get_vocab().get("<0xFF>" if vocabulary.byte_fallback else "ÿ")
+    any_token = st.integers(0, 511) | st.integers(0, len(tokenizer) - 1)
 
     @settings(max_examples=150)
-    @given(st.lists(st.integers(0, 511) | st.integers(0, len(tokenizer) - 1), max_size=12))
+    @given(st.lists(any_token.filter(lambda token: token != byte_ff), max_size=12))
     def check(tokens):
         stream = TextStream([], strip=True)
         for token in tokens:
-            stream.feed(vocabulary.pieces[token], in_run=token in vocabulary.fallback)
+            stream.feed(vocabulary.pieces[token], in_run=token in vocabulary.byte_fallback)
         assert stream.finish() == tokenizer.decode(tokens, skip_special_tokens=True).strip()
 
     check()
@@ -88,7 +91,7 @@ def test_generating_never_asks_the_tokenizer_to_decode(mistral_tokenizer, monkey
 )
 def test_a_stop_string_may_name_a_control_token(smol_tokenizer, written, stop, text, reason):
     script = smol_tokenizer.encode(written, add_special_tokens=False)
-    engine = puppet_engine(smol_tokenizer, lambda _, output: np.arange(len(smol_tokenizer)) == script[len(output)])
+    engine = scripted_engine(smol_tokenizer, lambda _, output: np.arange(len(smol_tokenizer)) == script[len(output)])
     updates = run(
         engine, job(raw_prompt="<|im_start|>user\nSay hi.<|im_end|>\n", stop=[stop], max_new_tokens=len(script))
     )[0]

@@ -76,9 +76,7 @@ def test_the_template_is_the_one_given_else_the_processors_else_the_tokenizers_e
     ],
     ids=lambda value: str(value)[:24],
 )
-def test_the_fixed_form_is_for_a_mistral_without_a_form_of_its_own_and_for_compatibility(
-    name, model_type, own, expected
-):
+def test_the_fixed_template_is_for_a_mistral_without_its_own_and_for_compatibility(name, model_type, own, expected):
     assert chosen(own, name, model_type).chat == expected
     assert chosen(own, "copy", model_type, base_model_alias=f"acme/model,{name}").chat == expected
     assert chosen(own, name, model_type, compat=True).chat == MISTRAL
@@ -131,7 +129,7 @@ def test_a_stage_on_the_bare_base_may_name_a_file(start):
         ({}, "adaptor", "pe", "There is no file 'adaptor'"),
         ({}, ALPACA * 9, "pe", "or a Jinja file beside this one"),
         ({"chat_template.jinja": "a\n{% for %}"}, "adapter", "pe", "line 2.* Set stages.pe.chat_template"),
-        ({"tokenizer_config.json": '{"chat_template": [7]}'}, "adapter", "pe", "is no text"),
+        ({"tokenizer_config.json": '{"chat_template": [7]}'}, "adapter", "pe", "is not a string"),
         ({"tokenizer_config.json": "{"}, None, "pe", 'cannot be read .* set chat_template = "base"'),
         ({"tokenizer_config.json": '{"eos_token": "<|im_end|>"}'}, None, "pe", "lacks.*TOKENIZER_MODEL_ID"),
     ],

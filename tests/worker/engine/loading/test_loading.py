@@ -11,7 +11,7 @@ from tests.support.engines import edit_json, job, load
 from workup.errors import JobError, SetupError
 from workup.system import Settings
 from workup_worker.engine.loading.device import choose_device
-from workup_worker.engine.loading.tokenizer import candidates, load_tokenizer
+from workup_worker.engine.loading.tokenizer import load_tokenizer, tokenizer_candidates
 from workup_worker.engine.types import Source, Sources
 
 
@@ -113,7 +113,7 @@ def test_an_adapter_whose_keys_match_no_layer_is_refused(tiny_mistral, copy_of, 
         ("tiny-mistral", "tokenizer.json", None, "Set TOKENIZER_MODEL_ID"),
     ],
 )
-def test_a_spoilt_file_stops_the_load_with_its_cause(tiny_mistral, copy_of, folder, file, content, cause, runner):
+def test_a_damaged_file_stops_the_load_with_its_cause(tiny_mistral, copy_of, folder, file, content, cause, runner):
     copies = {name: copy_of(name) for name in ("hpi", "tiny-mistral")}
     (copies[folder] / file).unlink()
     if content:
@@ -159,12 +159,12 @@ def test_the_device_is_cuda_else_mps_else_the_cpu(monkeypatch, gpus, mps, chosen
     assert choose_device("auto")[0] == chosen
 
 
-def test_tokenizers_are_tried_in_the_services_order():
+def test_tokenizers_are_tried_in_the_old_services_order():
     base, adapter = (Source(name, Path(), None, "") for name in ("a/base", "a/HPI-BioMistral"))
     settings = Settings(tokenizer_model_id="a/first", model_id="a/plain")
     order = ["a/first", "a/base", "a/HPI-BioMistral", "a/plain", "BioMistral/BioMistral-7B"]
-    assert candidates(settings, Sources(base, {"hpi": adapter}, "cpu")) == order
-    assert candidates(settings, Sources(base, {}, "cpu")) == ["a/first", "a/base", "a/plain"]
+    assert tokenizer_candidates(settings, Sources(base, {"hpi": adapter}, "cpu")) == order
+    assert tokenizer_candidates(settings, Sources(base, {}, "cpu")) == ["a/first", "a/base", "a/plain"]
 
 
 def test_a_named_tokenizer_gives_way_to_the_next_only_in_compatibility_mode(tiny_mistral, tmp_path):
@@ -224,7 +224,7 @@ def test_the_context_every_eos_and_the_sampling_defaults_come_from_the_models_co
     edit_json(base / "generation_config.json", eos_token_id=[2, 300], top_k=7, repetition_penalty=1.2)
     engine = load(base_model_id=str(base))
     filled = engine.prepare(job()).generation
-    assert (engine.info.context_size, engine.vocabulary.eos) == (96, [2, 300])
+    assert (engine.info.context_size, engine.preparer.vocabulary.eos) == (96, [2, 300])
     assert (filled.top_k, filled.repetition_penalty) == (7, 1.2)
     assert plain_engine.prepare(job()).generation.top_k == 50
 

@@ -35,7 +35,7 @@ def test_pictures_pages_and_frames_give_transformers_tokens_under_an_adapter(see
         seeing, made.chat("Left", made.image_part(second), "right", made.image_part(first)), stage="pe"
     )
     for part in (made.pdf_part(made.pdf(first, second)), made.video_part(made.video([first, second]))):
-        assert seeing.renderer.render(job(messages=made.chat(part))).text.count("<image>") == 2
+        assert seeing.preparer.renderer.render(job(messages=made.chat(part))).text.count("<image>") == 2
 
 
 def test_the_input_hash_covers_the_pixels_whatever_file_held_them(seeing):
@@ -56,7 +56,10 @@ def test_a_picture_keeps_its_place_when_turns_are_joined_for_the_template(tiny_v
     (tmp_path / "no-system.jinja").write_text(template)
     engine = load(base_model_id=str(tiny_vlm), chat_template=tmp_path / "no-system.jinja")
     messages = [{"role": "system", "content": "Be brief."}, *made.chat(made.image_part(made.noise()), "What?")]
-    assert engine.renderer.render(job(messages=messages)).text == "<s>user: Be brief.\n\n<image>\nWhat?</s>assistant:"
+    assert (
+        engine.preparer.renderer.render(job(messages=messages)).text
+        == "<s>user: Be brief.\n\n<image>\nWhat?</s>assistant:"
+    )
 
 
 def test_a_typed_placeholder_is_text_alone_and_refused_beside_a_picture(seeing):
@@ -80,7 +83,7 @@ def test_the_fingerprint_covers_the_processor(seeing, tiny_vlm, tmp_path):
     assert len({engine.info.fingerprints["base"]["processor_sha256"] for engine in (seeing, *others)}) == 3
 
 
-def test_audio_gives_transformers_tokens_and_is_never_cut_without_a_word(tmp_path):
+def test_audio_gives_transformers_tokens_and_is_never_silently_truncated(tmp_path):
     engine = load(base_model_id=str(base := build_tiny_listener(tmp_path)))
     assert engine.info.media == ["audio", "embeddings"]
     heard = []
@@ -89,5 +92,5 @@ def test_audio_gives_transformers_tokens_and_is_never_cut_without_a_word(tmp_pat
         sound = {"audio": [(samples / 32768).astype(np.float32)], "sampling_rate": 16_000}
         assert heard[-1] == generated(reference(base), made.chat(SOUND, "What is it?"), **sound)
     assert heard[0] != heard[1]
-    with pytest.raises(JobError, match=r"would not hear the end of 31\.0 seconds"):
+    with pytest.raises(JobError, match=r"would ignore the end of 31\.0 seconds"):
         engine.prepare(job(messages=made.chat(made.audio_part(made.audio(made.tone(31))))))

@@ -1,11 +1,11 @@
-"""Turns an output's bytes into text as they come. The pieces join to the whole, and work per token is constant."""
+"""Incremental detokenisation. The streamed pieces join to the whole text, and the work for each token is constant."""
 
 import codecs
 import re
 
-# While stop strings are looked for, a control token stands in the text as a surrogate, which no text can hold.
-_FIRST_MARK = 0xD800
-_MARKS = re.compile("[\ud800-\udfff]")
+# While stop strings are searched for, a surrogate stands in for each control token, because no real text has one.
+_FIRST_SURROGATE = 0xD800
+_SURROGATES = re.compile("[\ud800-\udfff]")
 
 
 class TextStream:
@@ -20,11 +20,14 @@ class TextStream:
         self._spaces: list[str] = []
         self._pieces: list[str] = []
         self._taken = 0
-        self._marks: dict[str, str] = {}
+        self._surrogates: dict[str, str] = {}
         self.stopped = False
 
     def feed(self, data: bytes, *, in_run: bool = False) -> None:
-        """`in_run` marks a byte-fallback token. Tokenizers decode a run of those as one: all of it, or none."""
+        """`in_run` marks a byte-fallback token.
+
+        Tokenizers decode consecutive ones together, so all are valid or none is.
+        """
         if in_run:
             self._run += data
         elif data:
@@ -32,21 +35,21 @@ class TextStream:
 
     def feed_control(self, name: str) -> None:
         """A control token writes nothing, but a stop string may hold its name."""
-        if name and name not in self._marks and any(name in string for string in self._stop):
-            mark = self._marks[name] = chr(_FIRST_MARK + len(self._marks))
+        if name and name not in self._surrogates and any(name in string for string in self._stop):
+            mark = self._surrogates[name] = chr(_FIRST_SURROGATE + len(self._surrogates))
             self._stop += [string.replace(name, mark) for string in self._stop if name in string]
-        if name in self._marks:
-            self._add(self._marks[name])
+        if name in self._surrogates:
+            self._add(self._surrogates[name])
 
     def finish(self) -> str:
-        """The whole text."""
+        """Flushes what was held back, and returns the whole text."""
         self._add(self._end_run() + self._decoder.decode(b"", final=True))
-        self._release(self._held)
+        self._emit(self._held)
         self._held = ""
         return "".join(self._pieces)
 
     def take(self) -> str:
-        """What is new since the last call."""
+        """Returns the text that is new since the last call."""
         start, self._taken = self._taken, len(self._pieces)
         return "".join(self._pieces[start:])
 
@@ -68,10 +71,10 @@ class TextStream:
         else:
             end = min((_prefix_start(text, string) for string in self._stop), default=len(text))
         self._held = "" if self.stopped else text[end:]
-        self._release(text[:end])
+        self._emit(text[:end])
 
-    def _release(self, text: str) -> None:
-        text = _MARKS.sub("", text) if self._marks else text
+    def _emit(self, text: str) -> None:
+        text = _SURROGATES.sub("", text) if self._surrogates else text
         if self._strip:
             text = text if self._pieces else text.lstrip()
             if not (body := text.rstrip()):
@@ -83,7 +86,7 @@ class TextStream:
 
 
 def _prefix_start(text: str, string: str) -> int:
-    """Where the text's longest ending that could grow into `string` starts."""
+    """Returns the start of the longest suffix of `text` that is a prefix of `string`."""
     at = max(len(text) - len(string), -1)
     while (at := text.find(string[0], at + 1)) >= 0:
         if string.startswith(text[at:]):

@@ -1,4 +1,4 @@
-"""Adapters as PEFT loads them. A refusal names the stage and the cause."""
+"""Loads adapters through PEFT. An error names the stage and the cause."""
 
 import re
 from typing import Any
@@ -7,8 +7,8 @@ from peft import PeftConfig, PeftModel
 
 from workup.errors import SetupError
 from workup_worker.engine.failures import first_line, is_out_of_memory
-from workup_worker.engine.loading.guard import ModelChanged, unchanged
-from workup_worker.engine.loading.methods import MERGE, UNQUANTISED_METHODS, read_config, remedy
+from workup_worker.engine.loading.base_guard import ModelChanged, forbid_base_changes
+from workup_worker.engine.loading.methods import MERGE, UNQUANTISED_METHODS, load_failure_advice, read_config
 from workup_worker.engine.types import Source
 
 
@@ -18,18 +18,18 @@ def peft_name(stage: str) -> str:
 
 
 def load_adapter(model: Any, stage: str, adapter: Source, key: str | None = None) -> Any:
-    """Takes an adapter that `check_methods` has passed. The base and the earlier adapters stay as they are.
+    """Loads an adapter that has passed `check_methods`. The base and the earlier adapters do not change.
 
-    It is then selected by `key`, or else by its stage.
+    `select_adapter` then knows it by `key`, or else by its stage.
     """
     what = f"The {stage} adapter {adapter.name}"
     quantised = getattr(model, "is_quantized", False)
     if quantised and (method := read_config(adapter)["peft_type"]) in UNQUANTISED_METHODS:
         raise SetupError(
-            f"{what} cannot be loaded: {method} has no effect on a quantised base. {remedy(adapter, True)}"
+            f"{what} cannot be loaded: {method} has no effect on a quantised base. {load_failure_advice(adapter, True)}"
         )
     try:
-        with unchanged(model):
+        with forbid_base_changes(model):
             return _attach(model, peft_name(key or stage), str(adapter.folder))
     except ModelChanged as change:
         raise SetupError(
@@ -39,7 +39,7 @@ def load_adapter(model: Any, stage: str, adapter: Source, key: str | None = None
     except Exception as error:
         if is_out_of_memory(error):
             raise SetupError(f"{what} cannot be loaded: the device ran out of memory. Free some.") from None
-        advice = remedy(adapter, quantised, beside_others=isinstance(model, PeftModel))
+        advice = load_failure_advice(adapter, quantised, beside_others=isinstance(model, PeftModel))
         raise SetupError(f"{what} cannot be loaded: {_cause(error)}. {advice}") from None
 
 
@@ -47,7 +47,7 @@ def _attach(model: Any, name: str, folder: str) -> Any:
     config = PeftConfig.from_pretrained(folder)
     config.inference_mode = True
     if config.peft_type == "LORA" and isinstance(config.init_lora_weights, str):
-        # The saved weights replace the initial ones, and some ways to make those fail on a quantised base.
+        # The saved weights replace the initial ones anyway, and some initialisation methods fail on a quantised base.
         config.init_lora_weights = True
     if not isinstance(model, PeftModel):
         return PeftModel.from_pretrained(model, folder, name, config=config, strict_adapter_check="error")
@@ -67,7 +67,7 @@ def _cause(error: Exception) -> str:
 
 
 def select_adapter(model: Any, stage: str | None) -> None:
-    """None is the bare base."""
+    """The stage None selects the bare base."""
     if not isinstance(model, PeftModel):
         return
     if stage is None:

@@ -1,4 +1,4 @@
-"""Whether the base sees pictures or hears sound, and the processor that prepares those for it."""
+"""Decides whether the base takes images or audio, and loads the processor that prepares them."""
 
 import copy
 from dataclasses import dataclass
@@ -13,27 +13,30 @@ from workup.system import Settings
 from workup.types import hash_structure
 from workup_worker.engine.failures import first_line
 from workup_worker.engine.loading.checkpoint import tensor_names
-from workup_worker.engine.loading.files import fetch, hash_files, matching, pinned_name, read_json
+from workup_worker.engine.loading.files import fetch, hash_files, matching_files, pinned_name, read_json
 from workup_worker.engine.loading.tokenizer import TOKENIZER_FILES
 from workup_worker.engine.types import Sources
 
 _CONFIGS = ["preprocessor_config.json", "processor_config.json", "video_preprocessor_config.json"]
 _DECODERS = ("pillow", "pi-heif", "pypdfium2", "av")
-# It rises with any change to how `workup.media` turns a file into pictures or samples.
-_DECODING = 2
+# This is part of the fingerprint. Raise it with any change to how `workup.media` decodes a file.
+_MEDIA_DECODING_VERSION = 2
 _FONT_FOLDERS = Path("/usr/share/fonts"), Path("/usr/local/share/fonts")
 
 
 @dataclass(frozen=True)
 class Processor:
-    # transformers' own.
-    call: Any
-    # For the fingerprint.
-    traits: dict[str, Any]
+    # The processor from transformers.
+    hf_processor: Any
+    # What the processor adds to the fingerprint.
+    fingerprint_fields: dict[str, Any]
 
 
 def is_multimodal(sources: Sources) -> bool:
-    """Some checkpoints also load as a text model, whose layers have other names. Adapters trained on that get that."""
+    """Some multimodal checkpoints also load as a text model, whose layers have other names.
+
+    If an adapter was trained on that text model, the base is loaded as one.
+    """
     kind = read_json(sources.base.folder / "config.json").get("model_type")
     if (whole := modeling_auto.MODEL_FOR_MULTIMODAL_LM_MAPPING_NAMES.get(kind)) is None:
         return False
@@ -54,27 +57,27 @@ def model_class(sources: Sources) -> Any:
 
 
 def load_processor(settings: Settings, sources: Sources, tokenizer: Any) -> tuple[Processor | None, str | None]:
-    """None for a text model. If one that could take media is left with text, also a warning."""
+    """Returns the processor, or None for a text model, and a warning if a multimodal model can only be given text."""
     if not is_multimodal(sources) or wants_text_only(settings):
         return None, None
     folder, _ = fetch(pinned_name(sources.base), _CONFIGS + TOKENIZER_FILES, "The base model", settings)
     try:
-        call = transformers.AutoProcessor.from_pretrained(folder, trust_remote_code=settings.trust_remote_code)
-        parts = {name: getattr(call, name) for name in call.get_attributes() if name != "tokenizer"}
+        hf_processor = transformers.AutoProcessor.from_pretrained(folder, trust_remote_code=settings.trust_remote_code)
+        parts = {name: getattr(hf_processor, name) for name in hf_processor.get_attributes() if name != "tokenizer"}
     except Exception as error:
         cause = first_line(error).partition(". ")[0]
         return None, f"The model takes only text, since its processor cannot be loaded: {cause}."
-    # A processor may switch padding on in it.
-    call.tokenizer = copy.deepcopy(tokenizer)
+    # The processor gets a copy, because it may turn on the tokenizer's padding.
+    hf_processor.tokenizer = copy.deepcopy(tokenizer)
     described = {
-        "files": hash_files(matching(folder, _CONFIGS), settings),
-        # With torchvision installed, other classes scale pictures, to other bytes.
+        "files": hash_files(matching_files(folder, _CONFIGS), settings),
+        # With torchvision installed, different classes resize images, and give different pixels.
         "classes": {name: type(part).__name__ for name, part in parts.items()},
         "options": settings.processor_options,
         "video_frames": settings.video_frames,
-        "decoding": _DECODING,
-        # They draw the text of a PDF that embeds none.
+        "decoding": _MEDIA_DECODING_VERSION,
+        # The system's fonts draw the text of a PDF that does not embed its own.
         "fonts": sorted(file.name for folder in _FONT_FOLDERS for file in folder.rglob("*.[ot]t[fc]")),
     }
     versions = {f"{package}_version": version(package) for package in _DECODERS}
-    return Processor(call, {"processor_sha256": hash_structure(described), **versions}), None
+    return Processor(hf_processor, {"processor_sha256": hash_structure(described), **versions}), None

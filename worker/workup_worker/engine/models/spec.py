@@ -1,7 +1,8 @@
 """The one description of a model's forward pass. A family writes it, and every back end reads it.
 
-A model is a list of steps over a float32 residual stream. A `Norm` reads the stream. An `Attend` or a `Gate` reads the
-norm's rows. An `Add` projects their result and adds it to the stream. The last step is the norm before the head.
+A model is a list of operations on a float32 residual stream. A `Norm` reads the stream. An `Attention` or a
+`GatedActivation` reads the norm's rows. A `ResidualAdd` projects their result and adds it to the stream. The last
+operation is the norm before the head.
 """
 
 import dataclasses
@@ -11,13 +12,13 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 
-class Unsuited(Exception):
-    """The fast runner, or one of its back ends, should not run this. The message says why, as a clause."""
+class Unsupported(Exception):
+    """The fast runner, or one of its back ends, cannot run this. The message is a clause that gives the reason."""
 
 
 @dataclass(frozen=True)
 class Linear:
-    """`outputs` rows of a checkpoint's linear layer, from `first` on: a fused layer holds several."""
+    """`outputs` rows of a checkpoint's linear layer, starting at row `first`. A fused layer holds several of these."""
 
     name: str
     outputs: int
@@ -49,25 +50,25 @@ class Norm:
 
 
 @dataclass(frozen=True)
-class Attend:
+class Attention:
     # Queries, keys and values.
     linears: tuple[Linear, ...]
-    # Its place in the cache.
+    # The layer's index in the key-value cache.
     layer: int
     scale: float
-    # How many tokens a token sees, itself included. None is all before it.
+    # The sliding window: how many tokens a token attends to, itself included. None means all earlier tokens.
     window: int | None = None
     rotary: bool = True
-    # Which of the model's `rotaries` gives the angles.
-    angles: int = 0
-    # For each head of the queries and of the keys, before they turn. Both have one epsilon.
+    # The index of this layer's rotary table in the model's `rope_kinds`.
+    rope_index: int = 0
+    # Norms for each head of the queries and of the keys, applied before the rotary embedding. Both have one epsilon.
     head_norms: tuple[Norm, Norm] | None = None
-    # A score becomes `cap * tanh(score / cap)`.
+    # Soft-capping: a score becomes `cap * tanh(score / cap)`.
     cap: float | None = None
 
 
 @dataclass(frozen=True)
-class Gate:
+class GatedActivation:
     """`activation(gate) * up`."""
 
     linears: tuple[Linear, ...]
@@ -75,59 +76,68 @@ class Gate:
 
 
 @dataclass(frozen=True)
-class Add:
+class ResidualAdd:
     linears: tuple[Linear, ...]
     multiplier: float = 1
-    # Of the projection, before it is multiplied and added.
+    # A norm on the projection's output, before it is multiplied and added.
     norm: Norm | None = None
 
 
-Step = Norm | Attend | Gate | Add
-Kind = TypeVar("Kind", Norm, Attend, Gate, Add)
+Operation = Norm | Attention | GatedActivation | ResidualAdd
+OperationType = TypeVar("OperationType", Norm, Attention, GatedActivation, ResidualAdd)
 
 
 @dataclass(frozen=True)
-class Spec:
+class ModelSpec:
     hidden: int
     heads: int
     kv_heads: int
     head_size: int
     vocabulary: int
     context: int
-    steps: tuple[Step, ...]
+    operations: tuple[Operation, ...]
     embedding_multiplier: float = 1
-    # Whether transformers' embedding layer applies that, so that prompt embeddings have it already.
+    # Whether transformers' embedding layer applies that multiplier, so that prompt embeddings already include it.
     embeds_multiplied: bool = False
     # The kinds of layer that have rotary angles of their own, as the config names them.
-    rotaries: tuple[str | None, ...] = (None,)
-    # As an `Attend`'s, for the logits.
+    rope_kinds: tuple[str | None, ...] = (None,)
+    # Soft-capping of the logits, as in `Attention.cap`.
     cap: float | None = None
 
-    def each(self, kind: type[Kind]) -> list[Kind]:
-        return [step for step in self.steps if isinstance(step, kind)]
+    def of_type(self, kind: type[OperationType]) -> list[OperationType]:
+        return [operation for operation in self.operations if isinstance(operation, kind)]
 
-    def changed(self, kind: type[Kind], fields: Callable[[Kind], dict[str, Any]]) -> "Spec":
-        """With other `fields` in every step of one kind."""
-        steps = (dataclasses.replace(step, **fields(step)) if isinstance(step, kind) else step for step in self.steps)
-        return dataclasses.replace(self, steps=tuple(steps))
+    def with_changes(self, kind: type[OperationType], fields: Callable[[OperationType], dict[str, Any]]) -> "ModelSpec":
+        """Returns a copy in which `fields` replaces some fields of every operation of one kind."""
+        operations = (
+            dataclasses.replace(operation, **fields(operation)) if isinstance(operation, kind) else operation
+            for operation in self.operations
+        )
+        return dataclasses.replace(self, operations=tuple(operations))
 
     @property
     def layers(self) -> int:
-        return len(self.each(Attend))
+        return len(self.of_type(Attention))
 
     @property
     def norms(self) -> list[Norm]:
-        """Those within other steps too."""
-        of_heads = [norm for step in self.each(Attend) for norm in step.head_norms or ()]
-        return [*self.each(Norm), *of_heads, *(step.norm for step in self.each(Add) if step.norm)]
+        """Every norm, including those inside other operations."""
+        of_heads = [norm for operation in self.of_type(Attention) for norm in operation.head_norms or ()]
+        return [
+            *self.of_type(Norm),
+            *of_heads,
+            *(operation.norm for operation in self.of_type(ResidualAdd) if operation.norm),
+        ]
 
     @property
     def final_norm(self) -> Norm:
-        return self.each(Norm)[-1]
+        return self.of_type(Norm)[-1]
 
     @property
     def linears(self) -> list[Linear]:
-        return [linear for step in self.steps if not isinstance(step, Norm) for linear in step.linears]
+        return [
+            linear for operation in self.operations if not isinstance(operation, Norm) for linear in operation.linears
+        ]
 
     @property
     def widest(self) -> int:
@@ -137,5 +147,5 @@ class Spec:
     @property
     def window(self) -> int | None:
         """No layer looks further back than this."""
-        windows = [step.window or 0 for step in self.each(Attend)]
+        windows = [operation.window or 0 for operation in self.of_type(Attention)]
         return max(windows) if all(windows) else None

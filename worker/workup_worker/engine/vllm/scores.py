@@ -9,17 +9,17 @@ from typing import NamedTuple
 
 from workup.errors import JobError
 from workup.types import Logprob, TokenLogprob
-from workup_worker.engine.decode.logprobs import unscored
+from workup_worker.engine.decode.logprobs import describe_token
 from workup_worker.engine.decode.vocabulary import Vocabulary
+from workup_worker.engine.vllm.client import Body, Choice
 from workup_worker.engine.vllm.parameters import GREEDY
-from workup_worker.engine.vllm.server import Body, Choice
 
 # Sends a request to the job's model.
-Ask = Callable[[Body], Choice]
+SendRequest = Callable[[Body], Choice]
 
 
 class Scores(NamedTuple):
-    """At one place: those of the token that stands there, and of the likeliest tokens, best first."""
+    """The log-probabilities at one position: of the token that is there, and of the likeliest tokens, best first."""
 
     token: int
     logprob: float
@@ -27,14 +27,14 @@ class Scores(NamedTuple):
 
     def reported(self, vocabulary: Vocabulary, alternatives: int) -> TokenLogprob:
         def entry(token: int, logprob: float) -> Logprob:
-            return Logprob(**unscored(vocabulary, token).model_dump(include={"token", "bytes"}), logprob=logprob)
+            return Logprob(**describe_token(vocabulary, token).model_dump(include={"token", "bytes"}), logprob=logprob)
 
         top = [entry(*each) for each in self.likeliest.items() if each[0] < vocabulary.size][:alternatives]
         return TokenLogprob(**dict(entry(self.token, self.logprob)), top_logprobs=top)
 
 
 def read(choice: Choice, tokens: list[int], count: int) -> list[Scores]:
-    """For the tokens at the end of what the choice scores. `count` is the `logprobs` that was asked for."""
+    """Reads the scores of `tokens`, which are the last that the choice covers. `count` is the requested `logprobs`."""
     rows = choice.logprobs.top_logprobs[-len(tokens) :] if choice.logprobs and tokens else []
     found = []
     try:
@@ -47,9 +47,12 @@ def read(choice: Choice, tokens: list[int], count: int) -> list[Scores]:
     return found
 
 
-def score(ask: Ask, tokens: list[int], count: int) -> list[Scores]:
-    """For each token after the first. The last is forced, not sent, since a prompt may not fill the context."""
+def score(send: SendRequest, tokens: list[int], count: int) -> list[Scores]:
+    """Scores each token after the first.
+
+    The last is forced instead of sent, because a prompt may not fill the context.
+    """
     if len(tokens) < 2:
         return []
     body = {**GREEDY, "prompt": tokens[:-1], "allowed_token_ids": tokens[-1:], "echo": True, "logprobs": count}
-    return read(ask(body), tokens[1:], count)
+    return read(send(body), tokens[1:], count)

@@ -8,21 +8,31 @@ import torch
 from safetensors.torch import load_file
 
 from tests.support.engines import engine_on, job, run
-from tests.support.models import activated, alone, describe, exact, load, make_adapter, make_base, store_as_nf4, tokens
+from tests.support.models import (
+    activated,
+    describe,
+    load,
+    make_adapter,
+    make_base,
+    reference_logits,
+    solo_logits,
+    store_as_nf4,
+    tokens,
+)
 from tests.worker.engine.backends.test_golden import assert_golden
 from tests.worker.engine.backends.triton import guards
 from workup_worker.engine.backends import BACKENDS
-from workup_worker.engine.backends.interface import Batch, Placed
+from workup_worker.engine.backends.interface import Batch, PlacedChunk
 from workup_worker.engine.backends.triton import tiles
 from workup_worker.engine.loading.checkpoint import Checkpoint
 from workup_worker.engine.loading.sources import resolve_sources
 from workup_worker.engine.models.weights import Lora, Model
 from workup_worker.engine.prompt.embeddings import as_media
-from workup_worker.engine.releases.reading import read_adapter
-from workup_worker.engine.runners import choice
-from workup_worker.engine.runners.paged.coverage import covered
-from workup_worker.engine.runners.paged.pages import Pages
-from workup_worker.engine.runners.paged.selfcheck import SelfCheck, logit_error, same_bytes
+from workup_worker.engine.releases.lora_reader import read_adapter
+from workup_worker.engine.runners import selection
+from workup_worker.engine.runners.paged.pages import PageAllocator
+from workup_worker.engine.runners.paged.selfcheck import SelfCheckResult, logit_error, same_bytes
+from workup_worker.engine.runners.paged.supported import supported_spec
 from workup_worker.engine.types import Chunk
 
 pytestmark = pytest.mark.cuda
@@ -67,11 +77,13 @@ def eager(engine):
     """Each stage's logits for the prompt, alone, launched from Python with guards round every buffer."""
     with pytest.MonkeyPatch.context() as patch, guards.guarded():
         patch.setattr(engine.runner.backend, "steps", as_steps(engine.runner, lambda launch: launch))
-        return {stage: alone(engine.runner, stage, PROMPT) for stage in STAGES}
+        return {stage: solo_logits(engine.runner, stage, PROMPT) for stage in STAGES}
 
 
 def test_logits_agree_with_float64_transformers_and_peft(base, eager):
-    expected = {stage: exact(base, stage and base.parent / stage, PROMPT, quantised=False) for stage in STAGES}
+    expected = {
+        stage: reference_logits(base, stage and base.parent / stage, PROMPT, quantised=False) for stage in STAGES
+    }
     for stage in STAGES:
         errors = {other: logit_error(eager[stage], expected[other]) for other in STAGES}
         assert errors.pop(stage) < 0.025 < min(errors.values())
@@ -96,7 +108,9 @@ def test_recorded_steps_replay_new_batches_chunks_and_drafts_to_the_eager_bytes(
         }
         chunks = [Chunk(index, at[index], own, len(own)) for index, own in fed.items()]
         assert all(runner.grow(chunk.sequence, chunk.start, chunk.end) for chunk in chunks)
-        for index, rows in zip(step, runner.forward(chunks).cpu().split([each.wanted for each in chunks]), strict=True):
+        for index, rows in zip(
+            step, runner.forward(chunks).cpu().split([each.logit_rows for each in chunks]), strict=True
+        ):
             right = step[index][0]
             assert same_bytes(rows[:right], eager[STAGES[index]][at[index] : at[index] + right])
             at[index] += right
@@ -118,7 +132,9 @@ def test_given_embeddings_give_their_tokens_bytes_beside_another_job(base, engin
 
 def test_an_activated_adapter_matches_peft_and_reuses_the_bases_cache(base, engine, eager, tmp_path):
     runner, prompt, start = engine.runner, PROMPT[:8], 5
-    expected = exact(base, activated(base.parent / "hpi", tmp_path / "hpi", prompt[start:]), prompt, quantised=False)
+    expected = reference_logits(
+        base, activated(base.parent / "hpi", tmp_path / "hpi", prompt[start:]), prompt, quantised=False
+    )
     runner.pages.clear()
     found = []
     for cached in 0, start:
@@ -131,23 +147,25 @@ def test_an_activated_adapter_matches_peft_and_reuses_the_bases_cache(base, engi
 
 def test_a_preempted_job_has_the_bytes_that_it_has_alone(engine, monkeypatch):
     way = {"do_sample": True, "temperature": 1, "max_new_tokens": 4, "logprobs": 1}
-    way["logit_bias"] = dict.fromkeys(map(str, engine.vocabulary.eos), -100)
+    way["logit_bias"] = dict.fromkeys(map(str, engine.preparer.vocabulary.eos), -100)
     prompt = next(text for n in range(64) if len(engine.prepare(job(raw_prompt=(text := "x" * n + "y"))).tokens) == 63)
     first, second = (job(raw_prompt=prompt, stage=stage, seed=1, **way) for stage in ADAPTERS)
     expected = engine.generate(second)
-    monkeypatch.setattr(engine.runner, "pages", Pages(3, engine.runner.backend.copy_page, False, None, 1024))
+    monkeypatch.setattr(engine.runner, "pages", PageAllocator(3, engine.runner.backend.copy_page, False, None, 1024))
     assert run(engine, first, second)[1][-1].result == expected
-    assert engine.preemptions
+    assert engine.scheduler.preemptions
 
 
-def test_a_forget_zeroes_the_cache_and_the_buffers_and_changes_no_logit(engine, eager):
+def test_clearing_caches_zeroes_the_cache_and_the_buffers_and_changes_no_logit(engine, eager, request):
     runner, backend = engine.runner, engine.runner.backend
-    runner.forget(set())
+    runner.clear_caches(set())
     backend._cache.zero_()
-    alone(runner, "pe", tokens(3, seed=1))
+    solo_logits(runner, "pe", tokens(3, seed=1))
     assert runner.open(0, "hpi", PROMPT) == 0
     runner.forward([Chunk(0, 0, PROMPT[:-1], 0)])
-    runner.forget({0})
+    runner.clear_caches({0})
+    # Other tests use the id 0 too, and it would stay marked as private.
+    request.addfinalizer(lambda: runner.clear_caches(set()))
     assert backend._cache.transpose(0, 1).flatten(1).any(1).sum() == 2
     assert torch.equal(runner.forward([Chunk(0, len(PROMPT) - 1, PROMPT[-1:], 1)]).cpu(), eager["hpi"][-1:])
     runner.close(0)
@@ -160,7 +178,9 @@ def test_a_forget_zeroes_the_cache_and_the_buffers_and_changes_no_logit(engine, 
 def test_adapters_that_come_and_go_in_mid_sequence_change_no_logit(base, engine, eager, rank, records_again):
     settings, lineup = describe(base, {"hpi": base.parent / "hpi"}, quantization="none")
     runner, sources, recorded = engine.runner, resolve_sources(settings, lineup), engine.runner.backend.steps
-    again = read_adapter(covered(sources)[0], Checkpoint(settings, sources, tied=True), "hpi", sources.adapters["hpi"])
+    again = read_adapter(
+        supported_spec(sources)[0], Checkpoint(settings, sources, tied=True), "hpi", sources.adapters["hpi"]
+    )
     wide = ones(runner.spec, rank)
     runner.pages.clear()
     runner.open(0, "pe", PROMPT)
@@ -186,19 +206,19 @@ def test_a_layer_takes_ten_launches(engine):
 
 def test_the_runners_note_names_a_tile_that_the_card_may_not_use(base, engine, monkeypatch):
     settings, lineup = describe(base, {}, backend="triton", device=guards.DEVICE.type)
-    monkeypatch.setattr(choice, "require_trial", lambda *_: None)
-    monkeypatch.setattr(choice, "load_fast_runner", lambda *_: (engine.runner, SelfCheck(0, True)))
-    monkeypatch.setattr(engine.runner.backend.multiply, "_refused", refused := set())
-    assert choice.choose_runner(settings, sources := resolve_sources(settings, lineup))[1] is None
+    monkeypatch.setattr(selection, "require_trial", lambda *_: None)
+    monkeypatch.setattr(selection, "load_fast_runner", lambda *_: (engine.runner, SelfCheckResult(0, True)))
+    monkeypatch.setattr(engine.runner.backend.multiply, "_rejected", refused := set())
+    assert selection.choose_runner(settings, sources := resolve_sources(settings, lineup))[1] is None
     refused.add(((), tiles.TILES[None]))
-    assert "tiles of 128 rows round differently" in choice.choose_runner(settings, sources)[1]
+    assert "tiles of 128 rows round differently" in selection.choose_runner(settings, sources)[1]
 
 
 def test_no_kernel_is_given_a_tensor_that_was_left_on_the_host(base, monkeypatch):
     """The meta device stands in for a GPU: it computes nothing, but refuses to mix its tensors with the CPU's."""
     settings, lineup = describe(base, {}, quantization="none")
     sources = dataclasses.replace(resolve_sources(settings, lineup), device="meta")
-    spec, devices = covered(sources)[1], set()
+    spec, devices = supported_spec(sources)[1], set()
     adapter = ones(spec, 2)
     monkeypatch.setattr(torch, "equal", lambda *_: True)
     with guards.intercepted(lambda _, args: devices.update(each.device.type for each in args if torch.is_tensor(each))):
@@ -208,7 +228,7 @@ def test_no_kernel_is_given_a_tensor_that_was_left_on_the_host(base, monkeypatch
         backend.copy_page(0, 1)
         backend.zero_pages([0])
         backend.zero_step(batch)
-        batch.fill([Placed(Chunk(0, 0, PROMPT, 3), 1, [1, 0])])
+        batch.fill([PlacedChunk(Chunk(0, 0, PROMPT, 3), 1, [1, 0])])
         assert backend.run(batch).shape == (3, spec.vocabulary)
     assert devices == {"meta"}
 

@@ -1,4 +1,4 @@
-"""The adapters as the kernels find them. Each has memory of its own, which is given back when it is taken out."""
+"""The table of adapters that the kernels read. Each adapter has its own memory, which is freed when it is removed."""
 
 from typing import NamedTuple
 
@@ -19,27 +19,30 @@ class Projection(NamedTuple):
     phase: int
 
 
-class Packed(NamedTuple):
+class PackedAdapter(NamedTuple):
     arena: Arena
-    # A LORA for each projection.
+    # One LORA record for each projection.
     loras: np.ndarray
 
 
-class Adapters:
+class AdapterTable:
     def __init__(self, phases: np.ndarray, projections: list[Projection]) -> None:
         self._phases, self._projections = phases, projections
         self._empty = self.pack({})
-        self._placed: dict[int, Packed] = {}
+        self._placed: dict[int, PackedAdapter] = {}
 
-    def pack(self, adapter: Adapter) -> Packed:
+    def pack(self, adapter: Adapter) -> PackedAdapter:
         arena = Arena()
         loras = [
             pack_lora(arena, loras_of(adapter, each.linears), each.tiles, each.gated) for each in self._projections
         ]
-        return Packed(arena, np.array(loras, records.LORA))
+        return PackedAdapter(arena, np.array(loras, records.LORA))
 
-    def place(self, changes: dict[int, Packed | None]) -> np.ndarray:
-        """Returns the phases to run from now on. They are a new table, since a late thread may still read the last."""
+    def place(self, changes: dict[int, PackedAdapter | None]) -> np.ndarray:
+        """Returns the phases to run from now on.
+
+        They are a new table, because a late thread may still read the old one.
+        """
         placed = {place: packed for place, packed in (self._placed | changes).items() if packed}
         table = np.stack([placed.get(place, self._empty).loras for place in range(max(placed, default=0) + 1)], 1)
         phases, shrinks = self._phases.copy(), np.array([each.phase for each in self._projections])

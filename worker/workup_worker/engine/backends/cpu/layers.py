@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from . import records
-from .integers import IN_INTEGERS, ROUNDED_ROW, add_rounded, round_row
+from .int16_matmul import ROUNDED_ROW, USE_INT16, add_rounded, round_row
+from .matmul import DENSE_BLOCK, INPUT_ROW, NARROW_BLOCK, NF4_BLOCK, SUM_ROW, add_dense, add_narrow, add_nf4
 from .records import ADD, GATED, LOGITS, NORM_ROWS, TASK_ROWS
-from .tiles import DENSE_BLOCK, INPUT_ROW, NARROW_BLOCK, NF4_BLOCK, SUM_ROW, add_dense, add_narrow, add_nf4
-from .vectors import exp2, kernel, load, record_reader, splat, store, store_bf16, total
+from .vectors import exp2, kernel, load, record_reader, reduce_sum, splat, store, store_bf16
 
 LOG2_E = math.log2(math.e)
 
@@ -17,22 +17,22 @@ lora_at, up_at, span_at, run_at = map(record_reader, (records.LORA, records.UP, 
 
 
 @kernel
-def capped(value: Any, cap: float) -> Any:
+def soft_cap(value: Any, cap: float) -> Any:
     """`cap * tanh(value / cap)`."""
     return splat(cap) - splat(2 * cap) / (splat(1.0) + exp2(value * splat(2 * LOG2_E / cap)))
 
 
 @kernel
 def store_input(step: Any, target: int, place: int, value: Any) -> None:
-    """One block of one row. It is rounded to integers here, while it is in this core's cache."""
+    """Stores one block of one row. The int16 copy is made here, while the row is still in this core's cache."""
     store_bf16(target + place * INPUT_ROW, value)
-    if IN_INTEGERS:
+    if USE_INT16:
         round_row(target + step.rounded + place * ROUNDED_ROW, target + place * INPUT_ROW)
 
 
 @kernel
 def norm(step: Any, phase: Any, view: Any, task: int) -> None:
-    """RMS norm of float32 rows, into blocked ones, or added to other float32 rows."""
+    """Applies the RMS norm to float32 rows. The result is stored as blocked rows, or added to other float32 rows."""
     blocks = phase.width // 64
     for row in range(task * NORM_ROWS, min(view.rows, (task + 1) * NORM_ROWS)):
         source = phase.source + row * blocks * SUM_ROW
@@ -40,7 +40,7 @@ def norm(step: Any, phase: Any, view: Any, task: int) -> None:
         for block in range(blocks):
             value = load(source + block * SUM_ROW)
             squares = squares + value * value
-        scale = splat(1 / np.sqrt(total(squares) / phase.width + phase.epsilon))
+        scale = splat(1 / np.sqrt(reduce_sum(squares) / phase.width + phase.epsilon))
         for block in range(blocks):
             value = load(source + block * SUM_ROW) * scale * load(phase.weights + block * SUM_ROW)
             if phase.finish == ADD:
@@ -60,7 +60,7 @@ def gather(phase: Any, view: Any, task: int) -> None:
 
 @kernel
 def round_rows(step: Any, phase: Any, view: Any, task: int) -> None:
-    """Attention's blocked rows as integers. Several of its tasks may have written one block."""
+    """Quantises attention's output to int16. This is a separate phase, as several tasks may have written one block."""
     for block in range(phase.width // 64):
         for row in range(task * NORM_ROWS, min(view.rows, (task + 1) * NORM_ROWS)):
             place = block * view.rows + row
@@ -69,7 +69,7 @@ def round_rows(step: Any, phase: Any, view: Any, task: int) -> None:
 
 @kernel
 def shrink(step: Any, phase: Any, view: Any, task: int, sums: int) -> None:
-    """The first half of an adapter, for one span and sixteen ranks."""
+    """Multiplies by LoRA's first matrix, for one span and sixteen ranks."""
     span, part = span_at(view.spans, task // phase.ranks), task % phase.ranks
     lora, blocks = lora_at(phase.loras, span.adapter), phase.width // 64
     if part >= lora.ranks:
@@ -86,9 +86,9 @@ def shrink(step: Any, phase: Any, view: Any, task: int, sums: int) -> None:
 
 @kernel
 def project(step: Any, phase: Any, view: Any, task: int, scratch: int) -> None:
-    """One tile of outputs (or a gate's and its up's) for a share of the rows: bias, base and adapters."""
+    """Computes bias, base and adapters for one tile of outputs (or a gate and up pair), over some of the rows."""
     shares, blocks = -(-view.rows // TASK_ROWS), phase.width // 64
-    # Whole sixes of rows, which the inner loop is fastest on.
+    # The inner loop is fastest on multiples of six rows.
     most = 6 * -(-view.rows // (6 * shares))
     unit, first = task // shares, task % shares * most
     rows = min(most, view.rows - first)
@@ -102,7 +102,7 @@ def project(step: Any, phase: Any, view: Any, task: int, scratch: int) -> None:
             inputs = phase.source + (block * view.rows + first) * INPUT_ROW
             if phase.nf4:
                 weights = phase.weights + (tile * blocks + block) * NF4_BLOCK
-                if IN_INTEGERS:
+                if USE_INT16:
                     inputs = phase.source + step.rounded + (block * view.rows + first) * ROUNDED_ROW
                     add_rounded(sums, inputs, weights, weights + 4 * NF4_BLOCK, rows)
                 else:
@@ -128,6 +128,6 @@ def project(step: Any, phase: Any, view: Any, task: int, scratch: int) -> None:
             store_input(step, target, unit * view.rows + first + row, value)
         else:
             if phase.cap:
-                value = capped(value, phase.cap)
+                value = soft_cap(value, phase.cap)
             place = target + ((first + row) * phase.tiles + unit) * SUM_ROW
             store(place, load(place) + value * splat(phase.scale) if phase.finish == ADD else value)

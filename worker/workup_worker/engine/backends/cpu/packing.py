@@ -1,4 +1,4 @@
-"""Lays weights out as tiles.py reads them, in memory that the system backs with huge pages."""
+"""Packs weights in the layout that matmul.py reads, in memory that the system backs with huge pages."""
 
 import contextlib
 import mmap
@@ -13,20 +13,20 @@ import torch
 from workup_worker.engine.models import Lora, Matrix
 
 from . import records
-from .integers import IN_INTEGERS
-from .team import CACHE_LINE, compiled
-from .tiles import NARROW_BLOCK, NF4_BLOCK, NF4_CODES
+from .int16_matmul import USE_INT16
+from .matmul import NARROW_BLOCK, NF4_BLOCK, NF4_CODES
+from .thread_pool import CACHE_LINE, compile_cached
 
 _SLAB_BYTES = 256 << 20
 # The most that one thread copies at a time, and how many such copies may wait.
 _COPY_BYTES, _WAITING_COPIES = 8 << 20, 8
 
 
-def whole_tiles(columns: int) -> int:
+def pad_to_tiles(columns: int) -> int:
     return -(-columns // 64) * 64
 
 
-def reserve(size: int) -> np.ndarray:
+def map_zeroed(size: int) -> np.ndarray:
     """Zeroed bytes, which take up memory only once they are written."""
     region = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
     with contextlib.suppress(AttributeError, OSError):
@@ -35,7 +35,7 @@ def reserve(size: int) -> np.ndarray:
 
 
 class Arena:
-    """Keeps what the kernels point to alive, in the order in which they read it."""
+    """Owns the memory that the kernels point to, laid out in the order in which they read it."""
 
     def __init__(self) -> None:
         self._slabs: list[np.ndarray] = []
@@ -44,17 +44,17 @@ class Arena:
         self._pool: ThreadPoolExecutor | None = None
         self._copies = deque[Future[None]]()
 
-    def take(self, size: int) -> np.ndarray:
+    def allocate(self, size: int) -> np.ndarray:
         rounded = -(-size // CACHE_LINE) * CACHE_LINE
         if rounded > len(self._rest):
-            self._rest = reserve(max(rounded, _SLAB_BYTES))
+            self._rest = map_zeroed(max(rounded, _SLAB_BYTES))
             self._slabs.append(self._rest)
         taken, self._rest = self._rest[:size], self._rest[rounded:]
         self.size += rounded
         return taken
 
-    def keep(self, values: np.ndarray) -> np.ndarray:
-        kept = self.take(values.nbytes).view(values.dtype).reshape(values.shape)
+    def store(self, values: np.ndarray) -> np.ndarray:
+        kept = self.allocate(values.nbytes).view(values.dtype).reshape(values.shape)
         if self._pool is None:
             kept[...] = values
             return kept
@@ -66,7 +66,7 @@ class Arena:
 
     @contextlib.contextmanager
     def copying_on(self, threads: int) -> Iterator[None]:
-        """What is kept in the block is in place at its end. Most of a copy's time goes on faulting its pages in."""
+        """Copies on several threads until the `with` block ends, because page faults make a copy slow."""
         with ThreadPoolExecutor(threads) as self._pool:
             yield
             self._wait(0)
@@ -89,7 +89,7 @@ def dense_tiles(weight: torch.Tensor, columns: int = 64) -> np.ndarray:
 
 
 def _interleave(source: Any, target: Any, parted: bool) -> None:
-    """From bitsandbytes' [tile, column, byte], whose high nibble comes first, to halves [tile, block, 1024]."""
+    """Converts bitsandbytes' bytes [tile, column, byte], high nibble first, to uint16 [tile, block, 1024]."""
     for tile in range(source.shape[0]):
         for block in range(source.shape[2] // 32):
             for column in range(16):
@@ -105,18 +105,18 @@ def _interleave(source: Any, target: Any, parted: bool) -> None:
                     target[tile, block, 32 * pair + first + second] = word >> 16
 
 
-_interleave_codes = compiled(_interleave, "void(uint8[:, :, ::1], uint16[:, :, ::1], boolean)")
+_interleave_codes = compile_cached(_interleave, "void(uint8[:, :, ::1], uint16[:, :, ::1], boolean)")
 
 
 def matrix_tiles(matrix: Matrix) -> np.ndarray:
-    """[tiles, ...], dense or NF4."""
+    """Returns the matrix as an array of dense or NF4 tiles."""
     if matrix.scales is None:
         return dense_tiles(matrix.values)
     inputs = matrix.size[1]
     codes = _pad(matrix.values.numpy(), 64).reshape(-1, 64, inputs // 2)
     scales = _pad(matrix.scales.numpy(), 64).reshape(len(codes), 64, -1)
     tiles = np.empty((len(codes), inputs // 64, NF4_BLOCK // 4), np.uint32)
-    _interleave_codes(codes, tiles.view(np.uint16), IN_INTEGERS)
+    _interleave_codes(codes, tiles.view(np.uint16), USE_INT16)
     tiles[:, :, NF4_CODES // 4 :] = scales.transpose(0, 2, 1).view(np.uint32)
     return tiles
 
@@ -126,8 +126,8 @@ def bias_tiles(matrix: Matrix) -> np.ndarray:
     return _pad(bias.numpy()[:, None], 64).reshape(-1, 64)
 
 
-def join(parts: list[np.ndarray], gated: bool) -> np.ndarray:
-    """The tiles of several projections as one: end to end, or a gate's and an up's in turn."""
+def join_tiles(parts: list[np.ndarray], gated: bool) -> np.ndarray:
+    """Joins the tiles of several projections: end to end, or alternating between a gate and its up projection."""
     return np.stack(parts, 1).reshape(-1, *parts[0].shape[1:]) if gated else np.concatenate(parts)
 
 
@@ -138,10 +138,10 @@ def pack_lora(arena: Arena, loras: list[Lora | None], tiles: list[int], gated: b
         table = np.zeros(count, records.UP)
         if lora is not None:
             down = dense_tiles(lora.down, 16)
-            start = arena.keep(dense_tiles(lora.up)).ctypes.data
+            start = arena.store(dense_tiles(lora.up)).ctypes.data
             table["weights"] = start + np.arange(count) * len(down) * NARROW_BLOCK
             table["first"], table["ranks"] = sum(map(len, downs)), len(down)
             downs.append(down)
         ups.append(table)
-    down_address = arena.keep(np.concatenate(downs)).ctypes.data if downs else 0
-    return down_address, sum(map(len, downs)), arena.keep(join(ups, gated)).ctypes.data
+    down_address = arena.store(np.concatenate(downs)).ctypes.data if downs else 0
+    return down_address, sum(map(len, downs)), arena.store(join_tiles(ups, gated)).ctypes.data

@@ -1,14 +1,14 @@
-"""A step's launches, recorded once for each of a few sizes. Launching them from Python takes longer than they run."""
+"""CUDA graphs of a step, for a few batch sizes. Launching the kernels from Python takes longer than running them."""
 
 import functools
 from collections.abc import Callable
 
 import torch
 
-from workup_worker.engine.backends.interface import ROWS
+from workup_worker.engine.backends.interface import MAX_STEP_TOKENS
 
 # A step is padded to the next of these.
-SIZES = (1, 4, 16, 32, 64, *range(128, ROWS + 1, 128))
+SIZES = (1, 4, 16, 32, 64, *range(128, MAX_STEP_TOKENS + 1, 128))
 
 
 def padded(rows: int) -> int:
@@ -16,7 +16,7 @@ def padded(rows: int) -> int:
 
 
 def record(launch: Callable[[], None], device: torch.device) -> Callable[[], None]:
-    """`launch` may touch only buffers that never move, and may read nothing of a step from the host."""
+    """`launch` may use only buffers that never move, and must not depend on host data that changes between steps."""
     if device.type != "cuda":
         return launch
     launch()  # Kernels are compiled and loaded at their first launch, which a recording does not allow.
@@ -28,5 +28,5 @@ def record(launch: Callable[[], None], device: torch.device) -> Callable[[], Non
 
 @functools.cache
 def _stream(device: torch.device) -> torch.cuda.Stream:
-    """torch's own stream for recording is on whichever device first used it."""
+    """torch's default capture stream stays on whichever device used it first, so each device gets its own."""
     return torch.cuda.Stream(device)

@@ -9,8 +9,8 @@ import triton
 import triton.language as tl
 
 from . import adapters as layout
-from .adapters import Inputs, span_of
-from .sums import EXACT
+from .adapters import MatmulInputs, span_of
+from .sums import NO_FP_FUSION
 
 _DOWN, _UP, _RANK, _ALL_RANKS = map(tl.constexpr, layout.ENTRY)
 _ENTRY, _RANK_STEP = tl.constexpr(len(layout.ENTRY)), tl.constexpr(layout.RANK_STEP)
@@ -32,7 +32,7 @@ def _weights(entry: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def input_tile(adapters: tl.tensor, rows: tl.tensor, width: tl.tensor, SPAN: tl.constexpr) -> tl.tensor:
-    """This program's rows [16, 1] and columns [1, SPAN], each row's adapter, and which places are its to write.
+    """Returns this program's rows [16, 1] and columns [1, SPAN], each row's adapter, and a mask of what it writes.
 
     The grid's last axis is the adapter's lane. A row that belongs to another lane has the adapter -1.
     """
@@ -81,7 +81,7 @@ def store_inputs(
     width: tl.tensor,
     ranks: tl.tensor,
 ) -> None:
-    """Rounds and writes an `input_tile`. With a table, it shrinks it too."""
+    """Rounds and stores an `input_tile`. With a table, it also multiplies the tile by the adapters' first matrices."""
     values = tl.where(live, values, 0.0).to(tl.bfloat16)
     tl.store(inputs + row * width + column, values, live)
     if table is not None:
@@ -133,7 +133,7 @@ def expand(
     return added
 
 
-def write_inputs(kernel: Any, inputs: Inputs, *arguments: Any) -> None:
+def write_inputs(kernel: Any, inputs: MatmulInputs, *arguments: Any) -> None:
     """Launches a kernel whose parameters begin as `_shrink`'s do, and which ends with `store_inputs`."""
     if inputs.schedule.fused:
         _launch(kernel, inputs, inputs.table, *arguments)
@@ -142,13 +142,13 @@ def write_inputs(kernel: Any, inputs: Inputs, *arguments: Any) -> None:
         shrink(inputs)
 
 
-def shrink(inputs: Inputs) -> None:
-    """For values that are already written."""
+def shrink(inputs: MatmulInputs) -> None:
+    """Shrinks inputs that are already stored."""
     _launch(_shrink, inputs, inputs.table)
 
 
-def _launch(kernel: Any, inputs: Inputs, table: Any, *arguments: Any) -> None:
+def _launch(kernel: Any, inputs: MatmulInputs, table: Any, *arguments: Any) -> None:
     (spans, rows, ranks), width = inputs.shrunk.shape, inputs.values.shape[1]
     lanes = min(rows, inputs.schedule.lanes) if table is not None and rows <= _FEW_ROWS else 1
     common = inputs.values, inputs.adapters, table, inputs.shrunk, rows, width, ranks, span_of(width)
-    kernel[triton.cdiv(rows, _TILE_ROWS.value), spans, lanes](*common, *arguments, num_warps=8, **EXACT)
+    kernel[triton.cdiv(rows, _TILE_ROWS.value), spans, lanes](*common, *arguments, num_warps=8, **NO_FP_FUSION)
