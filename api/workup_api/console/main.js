@@ -1,29 +1,29 @@
 import { loadCaller } from "./core/caller.js";
-import { watchErasures } from "./core/erasures.js";
-import { redirect, start } from "./core/router.js";
+import { watchErasures } from "./core/erased-drafts.js";
+import { redirect, startRouter } from "./core/router.js";
 import { accessPage } from "./pages/access.js";
 import { comparePage } from "./pages/compare.js";
 import { keysPage } from "./pages/keys.js";
 import { driftPage } from "./pages/drift.js";
 import { ledgerPage } from "./pages/ledger.js";
 import { jobsPage, workupsPage } from "./pages/lists.js";
-import { newPage } from "./pages/new.js";
+import { newWorkupPage } from "./pages/new-workup.js";
 import { notePage } from "./pages/note.js";
 import { releasesPage } from "./pages/releases.js";
 import { runPage } from "./pages/run.js";
 import { statusPage } from "./pages/status.js";
-import { waitingPage } from "./pages/waiting.js";
-import { watchHealth } from "./parts/health.js";
-import { ignoreSecondTaps } from "./parts/double-click.js";
+import { reviewQueuePage } from "./pages/review-queue.js";
+import { watchHealth } from "./components/health-banner.js";
+import { ignoreDoubleClicks } from "./components/double-click.js";
 
-ignoreSecondTaps();
+ignoreDoubleClicks();
 watchHealth();
 watchErasures();
-start({
-  "/": async (visit) => ((await loadCaller(visit.signal)).user ? newPage(visit) : redirect("/access")),
+startRouter({
+  "/": async (visit) => ((await loadCaller(visit.signal)).user ? newWorkupPage(visit) : redirect("/access")),
   "/workups": workupsPage,
   "/workups/:id": (visit) => runPage("workups", visit),
-  "/review": waitingPage,
+  "/review": reviewQueuePage,
   "/review/:id": ({ id }) => redirect(`/workups/${id}`),
   "/note/:id": notePage,
   "/jobs": jobsPage,

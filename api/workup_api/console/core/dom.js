@@ -3,22 +3,22 @@
 /** `h("a.button.primary", {href, onclick}, ...children)`. The attributes are optional; null and false are left out. */
 export function h(name, ...rest) {
   const [tag, ...classes] = name.split(".");
-  return build(document.createElement(tag), classes, rest);
+  return applyProperties(document.createElement(tag), classes, rest);
 }
 
 export function svg(name, ...rest) {
   const [tag, ...classes] = name.split(".");
-  return build(document.createElementNS("http://www.w3.org/2000/svg", tag), classes, rest);
+  return applyProperties(document.createElementNS("http://www.w3.org/2000/svg", tag), classes, rest);
 }
 
-export function fill(element, ...children) {
+export function setChildren(element, ...children) {
   element.replaceChildren(...children.flat(Infinity).filter((child) => child || child === 0));
   return element;
 }
 
-/** Fills a part that is drawn again and again, so that focus outlasts it, and a selection too if nothing changed. */
-export function refill(element, ...children) {
-  const next = fill(element.cloneNode(), children);
+/** Like `fill`, for content that is redrawn often. It keeps the focus, and leaves unchanged content untouched. */
+export function updateChildren(element, ...children) {
+  const next = setChildren(element.cloneNode(), children);
   if (next.isEqualNode(element)) return;
   const stops = () => [...element.querySelectorAll("a, button, summary, [tabindex]")];
   const focused = document.activeElement;
@@ -27,19 +27,19 @@ export function refill(element, ...children) {
   if (place >= 0) (stops().find((each) => each.isEqualNode(focused)) ?? stops()[place])?.focus({ preventScroll: true });
 }
 
-/** Says it to a screen reader. */
+/** Announces the text to screen readers. */
 export function announce(words) {
   const region = document.getElementById("announcer");
   region.append(h("p", words));
   if (region.children.length > 5) region.firstChild.remove();
 }
 
-function build(element, classes, rest) {
+function applyProperties(element, classes, rest) {
   const attributes = rest[0]?.constructor === Object ? rest.shift() : {};
   if (classes.length) element.classList.add(...classes);
   for (const [name, value] of Object.entries(attributes)) {
     if (typeof value === "function") element.addEventListener(name.slice(2), value);
     else if (value != null && value !== false) element.setAttribute(name, value === true ? "" : value);
   }
-  return fill(element, rest);
+  return setChildren(element, rest);
 }

@@ -1,42 +1,43 @@
-// What has been typed and not sent. It outlasts a dialog or a look at another page, in memory alone.
-// A reviewer's correction, an answer and awaited findings also outlast a reload, in sessionStorage, since a tablet
-// drops tabs without asking.
+// Text that has been typed but not sent. Drafts are kept in memory, so they survive closing a dialog or changing page.
+//
+// Amendments, answers and findings are also saved in sessionStorage, because a tablet may reload a tab at any time.
 
 const drafts = new Map();
-// Unsent answers and findings, by their names in sessionStorage.
+// Unsent answers and findings, by their sessionStorage keys.
 const replies = new Map();
-const STORED = "workup-correction ";
+const STORAGE_PREFIX = "workup-correction ";
 
-/** A form's values, which its controls change in place. `source` is the id of the run that they were copied from. */
-export function draftOf(form, source, start) {
+/** A form's draft. Its controls change `values` in place. `source` is the id of the run that it was copied from. */
+export function formDraft(form, source, start) {
   const name = `${form} ${source}`;
   if (!drafts.has(name)) drafts.set(name, { source, values: start, untouched: JSON.stringify(start) });
   return { values: drafts.get(name).values, discard: () => drafts.delete(name) };
 }
 
-/** Those that were copied from one run, or all. */
+/** Discards the drafts that were copied from the run with this id, or all drafts if no id is given. */
 export function discardDrafts(source) {
   for (const [name, draft] of drafts) if (!source || draft.source === source) drafts.delete(name);
-  for (const name of replies.keys()) if (name.startsWith(STORED + (source ?? ""))) replies.delete(name);
+  for (const name of replies.keys()) if (name.startsWith(STORAGE_PREFIX + (source ?? ""))) replies.delete(name);
   for (const name of Object.keys(sessionStorage))
-    if (name.startsWith(STORED + (source ?? ""))) sessionStorage.removeItem(name);
+    if (name.startsWith(STORAGE_PREFIX + (source ?? ""))) sessionStorage.removeItem(name);
 }
 
-/** One reviewer's unsaved correction of one work-up. Writing nothing discards it. */
-export function correctionOf(source, reviewer) {
-  const name = `${STORED}${source} ${reviewer}`;
+/** Reads and writes one reviewer's unsaved amendment of one work-up. Writing null discards it. */
+export function amendmentStorage(source, reviewer) {
+  const name = `${STORAGE_PREFIX}${source} ${reviewer}`;
   return {
     read: () => JSON.parse(sessionStorage.getItem(name)),
-    write: (values) => (values ? sessionStorage.setItem(name, JSON.stringify(values)) : sessionStorage.removeItem(name)),
+    write: (values) =>
+      values ? sessionStorage.setItem(name, JSON.stringify(values)) : sessionStorage.removeItem(name),
   };
 }
 
 /**
- * The same for an unsent answer or findings. They are in sessionStorage only while the page is hidden or reloading,
- * since a browser may copy what stays there to its disk, where removing it does not wipe it.
+ * Reads and writes an unsent answer or unsent findings. They are in sessionStorage only while the page is hidden or
+ * reloading, because a browser may copy sessionStorage to disk, where removing an item does not wipe it.
  */
-export function replyOf(source, form, author) {
-  const name = `${STORED}${source} ${form} ${author}`;
+export function replyStorage(source, form, author) {
+  const name = `${STORAGE_PREFIX}${source} ${form} ${author}`;
   const write = (values) => {
     if (values) replies.set(name, values);
     else replies.delete(name);
@@ -57,23 +58,23 @@ document.addEventListener("visibilitychange", () => {
   else for (const name of replies.keys()) sessionStorage.removeItem(name);
 });
 
-/** The ids of the work-ups that have such text. */
-export function storedSources() {
-  const names = [...replies.keys(), ...Object.keys(sessionStorage)].filter((name) => name.startsWith(STORED));
+/** The ids of the work-ups that have an unsent amendment, answer or findings. */
+export function workupIdsWithDrafts() {
+  const names = [...replies.keys(), ...Object.keys(sessionStorage)].filter((name) => name.startsWith(STORAGE_PREFIX));
   return [...new Set(names.map((name) => name.split(" ")[1]))];
 }
 
-/** Makes a control show `values[name]`, and keep it up to date. */
-export function bind(control, values, name) {
+/** Two-way binding between a form control and `values[name]`. */
+export function bindControl(control, values, name) {
   control.value = values[name];
   for (const kind of ["input", "change"]) control.addEventListener(kind, () => (values[name] = control.value));
   return control;
 }
 
-/** After a sign-in that left this page and came back, perhaps as someone else. */
-export function discardOthersCorrections(reviewer) {
+/** Single sign-on leaves this page and returns to it, possibly as a different person. */
+export function discardOtherPeoplesDrafts(reviewer) {
   for (const name of Object.keys(sessionStorage))
-    if (name.startsWith(STORED) && !name.endsWith(` ${reviewer}`)) sessionStorage.removeItem(name);
+    if (name.startsWith(STORAGE_PREFIX) && !name.endsWith(` ${reviewer}`)) sessionStorage.removeItem(name);
 }
 
 export const hasDraftsInMemory = () =>

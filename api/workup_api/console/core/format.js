@@ -1,15 +1,16 @@
-// Numbers, times and names, as people read them.
+// Formats numbers, times and names for display.
 
-export const number = (value) => value.toLocaleString("en", { maximumFractionDigits: value < 10 ? 2 : 1 });
-export const count = (value, one, many = `${one}s`) => `${number(value)} ${value === 1 ? one : many}`;
-export const bytes = (size) => (size < 1e6 ? `${Math.ceil(size / 1e3)} kB` : `${Number((size / 1e6).toFixed(1))} MB`);
-export const listed = (names) => new Intl.ListFormat("en-GB").format(names);
-export const short = (id) => id.slice(0, 8);
-export const clock = (time) => new Date(time).toLocaleTimeString([], { timeStyle: "short" });
-export const moment = (time) => new Date(time).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" });
-export const between = (start, end) => (new Date(end) - new Date(start)) / 1000;
+export const formatNumber = (value) => value.toLocaleString("en", { maximumFractionDigits: value < 10 ? 2 : 1 });
+export const formatCount = (value, one, many = `${one}s`) => `${formatNumber(value)} ${value === 1 ? one : many}`;
+export const formatBytes = (size) =>
+  size < 1e6 ? `${Math.ceil(size / 1e3)} kB` : `${Number((size / 1e6).toFixed(1))} MB`;
+export const formatList = (names) => new Intl.ListFormat("en-GB").format(names);
+export const shortId = (id) => id.slice(0, 8);
+export const formatTime = (time) => new Date(time).toLocaleTimeString([], { timeStyle: "short" });
+export const formatDateTime = (time) => new Date(time).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" });
+export const secondsBetween = (start, end) => (new Date(end) - new Date(start)) / 1000;
 
-export function duration(seconds) {
+export function formatDuration(seconds) {
   if (seconds < 1) return `${Math.round(seconds * 1000)} ms`;
   if (seconds < 60) return `${Number(seconds.toFixed(1))} s`;
   const whole = Math.round(seconds);
@@ -18,7 +19,7 @@ export function duration(seconds) {
 }
 
 /** `chief_complaint` and `chiefComplaint` are "Chief complaint". `HbA1c` and `pH` stay as they are. */
-export function words(name) {
+export function humanize(name) {
   const spaced = name
     .replace(/_+/g, " ")
     .replace(/(?<=[a-z]{2})[A-Z](?=[a-z]{2})/g, (letter) => ` ${letter.toLowerCase()}`)

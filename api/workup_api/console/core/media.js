@@ -1,7 +1,7 @@
-// The media in a request's messages. A name and a type are their sender's word, so the first is only ever text, and
-// the second reaches the browser only if it is of a kind that cannot run a script.
+// The media in a request's messages. File names and types come from the sender and are not trusted. A name is only
+// shown as text, and a type is passed to the browser only if it cannot run scripts.
 
-export const NOUNS = {
+export const KIND_PLURALS = {
   image: "images",
   pdf: "PDFs",
   docx: "DOCX files",
@@ -9,7 +9,7 @@ export const NOUNS = {
   video: "video",
   audio: "audio",
 };
-const TITLES = {
+const KIND_TITLES = {
   image: "Image",
   pdf: "PDF",
   docx: "DOCX file",
@@ -19,9 +19,9 @@ const TITLES = {
   embeddings: "Prompt embeddings",
 };
 const DOCX = "application/vnd.openxmlformats-officedocument.wordprocessingml.document";
-const DOCUMENTS = ["pdf", "docx", "text"];
+const DOCUMENT_KINDS = ["pdf", "docx", "text"];
 // For each type of part: its kind, and the key that holds its data.
-const PARTS = {
+const PART_TYPES = {
   image_url: ["image", "url"],
   video_url: ["video", "url"],
   audio_url: ["audio", "url"],
@@ -29,8 +29,8 @@ const PARTS = {
   file: ["pdf", "file_data"],
   prompt_embeds: ["embeddings", "data"],
 };
-// With their suffixes. A browser knows only some of them.
-const TYPES = {
+// Media types and their file extensions. Browsers do not recognise all of these extensions.
+const EXTENSIONS_BY_TYPE = {
   "image/jpeg": "jpg jpeg jfif",
   "image/png": "png",
   "image/heic": "heic",
@@ -65,31 +65,34 @@ const TYPES = {
   "audio/x-caf": "caf",
 };
 
-const suffixes = (type) => TYPES[type].split(" ");
-const typeBySuffix = (name) =>
-  Object.keys(TYPES).find((type) => suffixes(type).some((suffix) => name.toLowerCase().endsWith(`.${suffix}`)));
+const extensionsOfType = (type) => EXTENSIONS_BY_TYPE[type].split(" ");
+const typeByExtension = (name) =>
+  Object.keys(EXTENSIONS_BY_TYPE).find((type) =>
+    extensionsOfType(type).some((suffix) => name.toLowerCase().endsWith(`.${suffix}`)),
+  );
 const kindOf = (type) => (type === "application/pdf" ? "pdf" : type === DOCX ? "docx" : type?.split("/")[0]);
-/** As the API tells them apart: by the first bytes, else by the stated type, else by the name. */
+/** Detects the kind as the API does: by the first bytes, then by the declared type, then by the file name. */
 const documentKind = (base64, stated, name) =>
-  [{ JVBER: "pdf", UEsDB: "docx" }[base64.slice(0, 5)], kindOf(stated), kindOf(typeBySuffix(name)), "pdf"].find(
-    (kind) => DOCUMENTS.includes(kind),
+  [{ JVBER: "pdf", UEsDB: "docx" }[base64.slice(0, 5)], kindOf(stated), kindOf(typeByExtension(name)), "pdf"].find(
+    (kind) => DOCUMENT_KINDS.includes(kind),
   );
 export const kindOfFile = (file) => kindOf(typeOfFile(file));
-const typeOfFile = ({ name, type }) => typeBySuffix(name) ?? (Object.hasOwn(TYPES, type) ? type : undefined);
-export const suffixesOf = (kinds) =>
-  Object.keys(TYPES)
+const typeOfFile = ({ name, type }) =>
+  typeByExtension(name) ?? (Object.hasOwn(EXTENSIONS_BY_TYPE, type) ? type : undefined);
+export const extensionsOfKinds = (kinds) =>
+  Object.keys(EXTENSIONS_BY_TYPE)
     .filter((type) => kinds.includes(kindOf(type)))
-    .flatMap(suffixes);
+    .flatMap(extensionsOfType);
 
-/** One content part that is no text. Its data is private, so that comparing a draft does not copy it. */
-export class Medium {
+/** A content part that is not text. Its data is private, so that `JSON.stringify` of a draft does not copy it. */
+export class Attachment {
   #part;
   #payload;
   #type;
 
-  /** `turn` is its message's index, and `trailing` whether it stands after that message's text. */
+  /** `turn` is the index of its message. `trailing` is true if it comes after that message's text. */
   constructor(part, turn = null, trailing = false) {
-    const [kind, key] = PARTS[part.type];
+    const [kind, key] = PART_TYPES[part.type];
     const held = kind === "embeddings" ? part : part[part.type];
     this.#part = part;
     this.#payload = typeof held === "string" ? held : held[key];
@@ -100,13 +103,13 @@ export class Medium {
     const guesses = [
       stated?.replace("/x-", "/"),
       stated,
-      typeBySuffix(this.name),
-      typeof held.format === "string" && typeBySuffix(`.${held.format}`),
+      typeByExtension(this.name),
+      typeof held.format === "string" && typeByExtension(`.${held.format}`),
       "application/pdf",
       DOCX,
       "text/plain",
     ];
-    this.#type = guesses.find((type) => Object.hasOwn(TYPES, type) && kindOf(type) === this.kind);
+    this.#type = guesses.find((type) => Object.hasOwn(EXTENSIONS_BY_TYPE, type) && kindOf(type) === this.kind);
     Object.assign(this, { turn, trailing });
   }
 
@@ -114,7 +117,7 @@ export class Medium {
     return new Promise((resolve, reject) => {
       const reader = new FileReader();
       const part = () => ({ type: "file", file: { filename: file.name, file_data: reader.result } });
-      reader.onload = () => resolve(new Medium(part()));
+      reader.onload = () => resolve(new Attachment(part()));
       reader.onerror = () => reject(reader.error);
       reader.readAsDataURL(file.slice(0, file.size, typeOfFile(file)));
     });
@@ -125,18 +128,20 @@ export class Medium {
   }
 
   get title() {
-    return this.name || TITLES[this.kind];
+    return this.name || KIND_TITLES[this.kind];
   }
 
-  /** In bytes, near enough. */
+  /** The approximate size in bytes. */
   get size() {
     return Math.round((this.#base64.length * 3) / 4);
   }
 
-  /** It ends as its type does, so that a saved file does not open as a page or a program. */
+  /** The extension matches the media type, so that a saved file cannot open as a web page or a program. */
   get savedName() {
     const name = this.name || this.kind;
-    return kindOf(typeBySuffix(name)) === this.kind ? name : `${name}.${this.#type ? suffixes(this.#type)[0] : "bin"}`;
+    return kindOf(typeByExtension(name)) === this.kind
+      ? name
+      : `${name}.${this.#type ? extensionsOfType(this.#type)[0] : "bin"}`;
   }
 
   /** A document can hold scripts, so the browser is not told its type. */
@@ -144,7 +149,9 @@ export class Medium {
     const text = atob(this.#base64);
     const bytes = new Uint8Array(text.length);
     for (let place = 0; place < text.length; place++) bytes[place] = text.charCodeAt(place);
-    return new Blob([bytes], { type: (!DOCUMENTS.includes(this.kind) && this.#type) || "application/octet-stream" });
+    return new Blob([bytes], {
+      type: (!DOCUMENT_KINDS.includes(this.kind) && this.#type) || "application/octet-stream",
+    });
   }
 
   get #base64() {
@@ -162,19 +169,20 @@ export const textOf = (message) =>
         .map(({ text }) => text)
         .join("\n");
 
-/** `given` is text, messages or nothing. */
+/** `given` is a string, a list of messages, or undefined. */
 export function mediaIn(given) {
   return (Array.isArray(given) ? given : []).flatMap((message, turn) => {
     const firstText = partsOf(message).findIndex(isText);
-    const medium = (part, place) => (isText(part) ? [] : new Medium(part, turn, firstText >= 0 && place > firstText));
+    const medium = (part, place) =>
+      isText(part) ? [] : new Attachment(part, turn, firstText >= 0 && place > firstText);
     return partsOf(message).flatMap(medium);
   });
 }
 
-/** Whether these messages are only a text with files. */
-export const isNote = (given) => given.length === 1 && !given[0].name && mediaIn(given).length > 0;
+/** Whether these messages are a single text with attached files, as opposed to a conversation. */
+export const isTextWithFiles = (given) => given.length === 1 && !given[0].name && mediaIn(given).length > 0;
 
-/** Text or messages, with the media. Each goes back to its turn if that is the user's, and else to the user's last. */
+/** Adds the media to a text or to messages. Each file returns to its own user turn, or else to the last one. */
 export function withMedia(given, media) {
   if (!media.length) return given;
   const turns = typeof given === "string" ? [{ role: "user", content: given }] : [...given];

@@ -1,21 +1,21 @@
-// Keeps a page fresh, and knows when it is not.
+// Refreshes a page's data at intervals, and tracks which data is out of date.
 
 import { ApiError } from "./api.js";
-import { isAskingForKey } from "./key.js";
+import { isAskingForKey } from "./api-key.js";
 
 const SLOW_SECONDS = 5;
-const stale = new Set();
+const stalePolls = new Set();
 
-/** `{updated, error}` of the oldest data whose refresh has failed or is overdue. The event "staleness" tells of a change. */
-export const staleness = () => [...stale].sort((a, b) => a.updated - b.updated)[0];
+/** `{updated, error}` for the oldest data whose refresh failed or is overdue. A "staleness" event signals a change. */
+export const oldestStalePoll = () => [...stalePolls].sort((a, b) => a.updated - b.updated)[0];
 
-/** Runs `refresh` at intervals while the tab is in view, when it comes back into view, and first `atOnce` if asked. */
+/** Runs `refresh` at intervals while the tab is visible, and when it becomes visible. `atOnce` also runs it now. */
 export async function poll(seconds, signal, refresh, { atOnce = false } = {}) {
   const state = { updated: Date.now() };
   const report = (error) => {
     state.error = error;
-    if (error && !signal?.aborted) stale.add(state);
-    else if (!stale.delete(state)) return;
+    if (error && !signal?.aborted) stalePolls.add(state);
+    else if (!stalePolls.delete(state)) return;
     dispatchEvent(new Event("staleness"));
   };
   const overdue = () => isAskingForKey() || report(state.error ?? new Error("The API is slow to answer."));

@@ -1,17 +1,17 @@
-// The releases, and the comparison of two.
+// Loads the releases, and encodes a comparison of two releases in a URL.
 
-import { get } from "./api.js";
+import { getJson } from "./api.js";
 
-export const ACTIONS = { add: "Added", use: "Made live", retire: "Retired" };
-/** The `metadata` of all that a comparison runs, as in `workup compare`. */
-export const MARK = { made_by: "compare" };
-export const isFromComparison = (job) => job.metadata?.made_by === MARK.made_by;
+export const RELEASE_ACTION_LABELS = { add: "Added", use: "Made the default", retire: "Retired" };
+/** The `metadata` of every run in a comparison. `workup compare` sets the same. */
+export const COMPARISON_METADATA = { made_by: "compare" };
+export const isFromComparison = (job) => job.metadata?.made_by === COMPARISON_METADATA.made_by;
 
-/** /v1/releases, with the names of those that are `ready`, newest first, and the `previous` live one among them. */
+/** The response of /v1/releases, plus the names of the `ready` releases, newest first, and the `previous` default. */
 export async function loadReleases(signal) {
-  const known = await get("v1/releases", signal);
+  const known = await getJson("v1/releases", signal);
   const ready = known.releases.filter(({ state }) => state === "ready").map(({ name }) => name);
-  // Going back to a release abandons those that were live since, so a rollback does not lead to them.
+  // Returning to a release abandons the defaults used since then, so the next rollback skips them.
   const used = [];
   for (const { release } of known.history.filter(({ action }) => action === "use"))
     used.splice(used.includes(release) ? used.indexOf(release) : used.length, Infinity, release);
@@ -19,11 +19,11 @@ export async function loadReleases(signal) {
   return { ...known, ready: ready.reverse(), previous };
 }
 
-/** Pairs of ids, as a comparison's address holds them. A side that was refused has none. */
+/** Encodes pairs of ids in a comparison's path. A run that was refused has no id. */
 export const comparisonPath = (kind, pairs) =>
   `/releases/compare?${kind}=${pairs.map((ids) => ids.join(".")).join("_")}`;
 
-export function readComparison(query) {
+export function parseComparisonQuery(query) {
   const kind = query.has("jobs") ? "jobs" : "workups";
   const pairs = (query.get(kind) ?? "").split("_").map((pair) => pair.split("."));
   return { kind, pairs: pairs.filter((ids) => ids.length === 2) };

@@ -9,16 +9,16 @@ const LITERALS = new Map([
   ["false", false],
   ["null", null],
 ]);
-const DEEPEST = 200;
+const MAX_DEPTH = 200;
 
-export class Digits {
+export class RawNumber {
   constructor(text) {
     this.text = text;
   }
 }
 
-/** The value so far, without a key that has no value yet. Undefined if there is none yet, or if this is not JSON. */
-export function readJson(text) {
+/** Parses the value so far, omitting a key that has no value yet. Undefined if it is empty or is not JSON. */
+export function parsePartialJson(text) {
   const root = [];
   const open = [root];
   let key;
@@ -32,15 +32,15 @@ export function readJson(text) {
   };
   try {
     for (const { 0: whole, 1: string, 3: mark, 4: bare, index } of text.matchAll(TOKEN)) {
-      if (string) add(readString(string));
+      if (string) add(parsePartialString(string));
       else if (mark === "{" || mark === "[") {
         const child = mark === "{" ? new Map() : [];
         add(child);
-        if (open.push(child) > DEEPEST) return undefined;
+        if (open.push(child) > MAX_DEPTH) return undefined;
       } else if (mark === "}" || mark === "]") {
         if (open.pop() === root) return undefined;
       } else if (LITERALS.has(bare)) add(LITERALS.get(bare));
-      else if (/^-?\d+(\.\d+)?(e[+-]?\d+)?$/i.test(bare)) add(new Digits(bare));
+      else if (/^-?\d+(\.\d+)?(e[+-]?\d+)?$/i.test(bare)) add(new RawNumber(bare));
       else if (bare && index + whole.length < text.length) return undefined;
     }
   } catch {
@@ -50,27 +50,27 @@ export function readJson(text) {
 }
 
 /** As `readJson`, but undefined unless the text is complete. */
-export function readWholeJson(text) {
+export function parseCompleteJson(text) {
   try {
     JSON.parse(text);
   } catch {
     return undefined;
   }
-  return readJson(`${text} `);
+  return parsePartialJson(`${text} `);
 }
 
-/** What `readJson` gives, with the spaces that Python would put. */
-export function writeJson(value) {
-  if (value instanceof Digits) return value.text;
-  if (Array.isArray(value)) return `[${value.map(writeJson).join(", ")}]`;
+/** Serialises a value from `parsePartialJson`, with the same spacing as Python's `json.dumps`. */
+export function stringifyJson(value) {
+  if (value instanceof RawNumber) return value.text;
+  if (Array.isArray(value)) return `[${value.map(stringifyJson).join(", ")}]`;
   if (!(value instanceof Map)) return JSON.stringify(value);
-  return `{${[...value].map(([key, member]) => `${JSON.stringify(key)}: ${writeJson(member)}`).join(", ")}}`;
+  return `{${[...value].map(([key, member]) => `${JSON.stringify(key)}: ${stringifyJson(member)}`).join(", ")}}`;
 }
 
 export const countTokens = (text) => [...text.matchAll(TOKEN)].length;
 
-/** The same tokens on indented lines. */
-export function indent(text) {
+/** Pretty-prints JSON without changing its tokens. The JSON may be incomplete. */
+export function indentJson(text) {
   const tokens = [...text.matchAll(TOKEN)].map(([token]) => token.trimStart());
   let depth = 0;
   const line = (change) => `\n${"  ".repeat(Math.max(0, (depth += change)))}`;
@@ -84,8 +84,8 @@ export function indent(text) {
   return spaced.join("");
 }
 
-/** From the opening quote on. An escape that is cut off, or the first half of a pair, waits for its rest. */
-function readString(start) {
+/** Parses a string that lacks its closing quote. An incomplete escape or surrogate pair at the end is dropped. */
+function parsePartialString(start) {
   const whole = start.replace(/(\\u[\da-f]{0,3}$)|\\./gi, (escape, cut) => (cut ? "" : escape));
   return JSON.parse(`${whole}"`).replace(/[\ud800-\udbff]$/, "");
 }

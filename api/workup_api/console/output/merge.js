@@ -1,8 +1,8 @@
-// A three-way merge of two edits of one JSON value, as `readJson` gives it.
+// A three-way merge of two edits of one JSON value, as `parsePartialJson` returns it.
 
-import { writeJson } from "./json.js";
+import { stringifyJson } from "./json.js";
 
-const same = (a, b) => writeJson(a) === writeJson(b);
+const same = (a, b) => stringifyJson(a) === stringifyJson(b);
 
 /** `{value, conflicts}`. Where both edits changed a field, `mine` wins, and `conflicts` has the field's path. */
 export function merge(base, mine, theirs, path = []) {
@@ -17,7 +17,8 @@ export function merge(base, mine, theirs, path = []) {
       conflicts: fields.flatMap(([, { conflicts }]) => conflicts),
     };
   }
-  // An item is taken whole, so that one person's finding never gets the status that the other gave to another finding.
+  // List items are merged whole. Otherwise one reviewer's finding could get the status that the other reviewer gave to
+  // a different finding.
   if (sides.every((side) => Array.isArray(side) && side.length === base.length)) {
     const agree = (item, at) => same(item, mine[at]) || same(item, theirs[at]) || same(mine[at], theirs[at]);
     if (base.every(agree))

@@ -1,21 +1,21 @@
-// Lights a quote at each place where its words occur, within their sentence.
+// Highlights every occurrence of a quote, with the sentence around it.
 
 import { h } from "../core/dom.js";
 
-export const SENTENCES = new Intl.Segmenter(undefined, { granularity: "sentence" });
-// A wrapped line or a list's number must not part a finding from its "no". Each is read as so many spaces.
-const NO_ENDS = /(?<![\r\n])\r?\n(?![\r\n])(?:[ \t]*\d+[.)])?/g;
-const LEAD_IN = 60;
-const EXCERPT_REACH = 240;
+export const SENTENCE_SEGMENTER = new Intl.Segmenter(undefined, { granularity: "sentence" });
+// A wrapped line or a list number must not separate a finding from its negation, so these are read as spaces.
+const SOFT_LINE_BREAKS = /(?<![\r\n])\r?\n(?![\r\n])(?:[ \t]*\d+[.)])?/g;
+const LEAD_IN_LENGTH = 60;
+const EXCERPT_CONTEXT_LENGTH = 240;
 
-/** A result that an earlier version stored has only the first. */
-export const placesOf = (quote) => (quote ? (quote.places ?? [quote]) : []);
+/** A result stored by an earlier version of Workup has no `places`, only the first occurrence. */
+export const occurrencesOf = (quote) => (quote ? (quote.places ?? [quote]) : []);
 
-/** `{from, to, marks}` for each sentence with one of these places. Offsets come in code points, and leave as indexes. */
-function passages(text, places) {
+/** `{from, to, marks}` for each sentence with an occurrence. It converts code point offsets to string indexes. */
+function sentencesAround(text, places) {
   const indexes = [0];
   for (const point of text) indexes.push(indexes.at(-1) + point.length);
-  const sentences = SENTENCES.segment(text.replace(NO_ENDS, (gap) => " ".repeat(gap.length)));
+  const sentences = SENTENCE_SEGMENTER.segment(text.replace(SOFT_LINE_BREAKS, (gap) => " ".repeat(gap.length)));
   const found = [];
   for (const place of places.toSorted((a, b) => a.start - b.start)) {
     const [start, end] = [indexes[place.start], indexes[place.end]];
@@ -30,14 +30,14 @@ function passages(text, places) {
       const { index, segment } = sentences.containing(end - 1);
       passage.to = Math.max(end, index + segment.trimEnd().length);
     }
-    // As in "no no no", places can overlap.
+    // Occurrences can overlap, as "no no" does in "no no no".
     if (start < passage.marks.at(-1)?.end) passage.marks.at(-1).end = end;
     else passage.marks.push({ start, end });
   }
   return found;
 }
 
-function marked(text, { from, to, marks }) {
+function renderSentence(text, { from, to, marks }) {
   const each = ({ start, end }, place) => [
     text.slice(marks[place - 1]?.end ?? from, start),
     h("mark.quote", text.slice(start, end)),
@@ -45,43 +45,46 @@ function marked(text, { from, to, marks }) {
   return h("span.sentence", marks.map(each), text.slice(marks.at(-1).end, to));
 }
 
-/** The text without its outer space, with these places in it lit. */
-export function lit(text, places = []) {
-  const found = places.length ? passages(text, places) : [];
+/** The trimmed text, with these occurrences highlighted. */
+export function highlightText(text, places = []) {
+  const found = places.length ? sentencesAround(text, places) : [];
   if (!found.length) return text.trim();
   const each = (passage, place) => [
     place ? text.slice(found[place - 1].to, passage.from) : text.slice(0, passage.from).trimStart(),
-    marked(text, passage),
+    renderSentence(text, passage),
   ];
   return [found.map(each), text.slice(found.at(-1).to).trimEnd()];
 }
 
-/** Each sentence alone. Some words before it come too, since what looks like its start may follow an abbreviation. */
-export function excerpts(text, places) {
+/** One excerpt for each sentence. It starts a few words early, because an abbreviation can look like a sentence end. */
+export function sentenceExcerpts(text, places) {
   const excerpt = ({ from, to, marks }) => {
-    const [start, end] = [Math.max(from, marks[0].start - EXCERPT_REACH), Math.min(to, marks.at(-1).end + EXCERPT_REACH)];
-    const before = text.slice(Math.max(0, start - LEAD_IN), start);
-    const lead = start > LEAD_IN ? `…${before.replace(/^\S*\s/, "")}` : before.trimStart();
-    return [h("span.muted", lead), marked(text, { from: start, to: end, marks }), end < to && "…"];
+    const [start, end] = [
+      Math.max(from, marks[0].start - EXCERPT_CONTEXT_LENGTH),
+      Math.min(to, marks.at(-1).end + EXCERPT_CONTEXT_LENGTH),
+    ];
+    const before = text.slice(Math.max(0, start - LEAD_IN_LENGTH), start);
+    const lead = start > LEAD_IN_LENGTH ? `…${before.replace(/^\S*\s/, "")}` : before.trimStart();
+    return [h("span.muted", lead), renderSentence(text, { from: start, to: end, marks }), end < to && "…"];
   };
-  return passages(text, places).map(excerpt);
+  return sentencesAround(text, places).map(excerpt);
 }
 
-/** Scrolls the box alone, never the page, and only if the element or range is not wholly within it. */
-export function reveal(box, target) {
+/** Scrolls the box, but never the page, if the element or range is not fully visible in the box. */
+export function scrollWithin(box, target) {
   const [frame, at] = [box, target].map((each) => each.getBoundingClientRect());
   if (at.top < frame.top || at.bottom > frame.bottom) box.scrollTop += at.top - frame.top - frame.height / 3;
 }
 
-/** Calls `light` with the pointer of the quote that the mouse or the focus is on, or with nothing. */
-export function watchQuotes(element, light) {
+/** Calls `highlight` with the JSON Pointer of the hovered or focused quote, or with undefined. */
+export function watchQuotes(element, highlight) {
   const pointerOf = (target) => {
     const own = target?.closest("[data-quote]") ?? target?.closest("li")?.querySelector("[data-quote]");
     return own && element.contains(own) ? own.dataset.quote : undefined;
   };
-  const point = (target) => light(pointerOf(target) ?? pointerOf(document.activeElement));
+  const point = (target) => highlight(pointerOf(target) ?? pointerOf(document.activeElement));
   element.addEventListener("mouseover", (event) => point(event.target));
   element.addEventListener("mouseleave", () => point());
   element.addEventListener("focusin", (event) => point(event.target));
-  element.addEventListener("focusout", () => light());
+  element.addEventListener("focusout", () => highlight());
 }

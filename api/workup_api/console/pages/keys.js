@@ -1,34 +1,44 @@
 // For an admin: add and revoke keys, and sign people out.
 
-import { call, get } from "../core/api.js";
+import { getJson, requestJson } from "../core/api.js";
 import { loadCaller } from "../core/caller.js";
-import { announce, fill, h } from "../core/dom.js";
-import { moment, words } from "../core/format.js";
-import { shownName } from "../core/names.js";
-import { ask, field, heading, note, panel, pill, problems, select, table } from "../parts/widgets.js";
+import { displayName } from "../core/display-names.js";
+import { announce, h, setChildren } from "../core/dom.js";
+import { formatDateTime, humanize } from "../core/format.js";
+import {
+  badge,
+  errorArea,
+  field,
+  heading,
+  noticeBox,
+  openDialog,
+  panel,
+  select,
+  table,
+} from "../components/widgets.js";
 
 const ROLES = [
   ["user", "User: submits cases, and reads their own"],
-  ["reviewer", "Reviewer: also reads, corrects and signs every work-up"],
+  ["reviewer", "Reviewer: also reads, amends and signs every work-up"],
   ["auditor", "Auditor: reads the ledger and the access log, and no text"],
   ["admin", "Admin: does everything"],
 ];
 const SOURCES = { environment: "In the API's environment", local: "Generated in the data folder" };
 
 export async function keysPage({ signal }) {
-  if (!(await loadCaller(signal)).admin) return [heading("Keys"), note("plain", "This needs an admin.")];
-  const { element: problem, guard } = problems();
+  if (!(await loadCaller(signal)).admin) return [heading("Keys"), noticeBox("plain", "This needs an admin.")];
+  const { element: problem, guard } = errorArea();
   const outcome = h("div.slot", { role: "status" });
   const lists = h("div.stack");
   let keys;
   const load = async () => {
-    const [found, people] = await Promise.all([get("v1/keys", signal), get("v1/people", signal)]);
+    const [found, people] = await Promise.all([getJson("v1/keys", signal), getJson("v1/people", signal)]);
     keys = found.items;
-    fill(lists, keyTable(keys, changed), people.items.length > 0 && peopleTable(people.items, guard, changed));
+    setChildren(lists, keyTable(keys, changed), people.items.length > 0 && peopleTable(people.items, guard, changed));
   };
   const changed = async (said) => {
-    fill(outcome, said);
-    await load().catch(({ message }) => fill(problem, note("bad", "The list is out of date.", message)));
+    setChildren(outcome, said);
+    await load().catch(({ message }) => setChildren(problem, noticeBox("bad", "The list is out of date.", message)));
   };
   await load();
   const tools = h("div.buttons", h("button.primary", { onclick: () => askToAdd(keys, changed) }, "Add a key"));
@@ -37,15 +47,15 @@ export async function keysPage({ signal }) {
 }
 
 function keyTable(keys, changed) {
-  const by = (at, who) => [moment(at), h("small.muted", " by ", h("bdi", shownName(who)))];
+  const by = (at, who) => [formatDateTime(at), h("small.muted", " by ", h("bdi", displayName(who)))];
   const revoke = (key) =>
     h("button.danger", { "aria-label": `Revoke ${key.name}`, onclick: () => askToRevoke(key, changed) }, "Revoke");
   const columns = {
     Name: ({ name, id }) => [name, id && h("small.muted.line", id)],
-    Role: ({ role }) => words(role),
+    Role: ({ role }) => humanize(role),
     Added: ({ source, created_at, created_by }) => SOURCES[source] ?? by(created_at, created_by),
     State: ({ revoked_at, revoked_by }) =>
-      revoked_at ? [pill("plain", "Revoked"), " ", by(revoked_at, revoked_by)] : pill("good", "Active"),
+      revoked_at ? [badge("plain", "Revoked"), " ", by(revoked_at, revoked_by)] : badge("good", "Active"),
     Action: (key) => key.id && !key.revoked_at && revoke(key),
   };
   const activeFirst = keys.toSorted((a, b) => Boolean(a.revoked_at) - Boolean(b.revoked_at));
@@ -54,8 +64,14 @@ function keyTable(keys, changed) {
 
 function peopleTable(people, guard, changed) {
   const signOut = async ({ identity, name }) => {
-    await call("POST", `v1/people/${identity}/sign-out`);
-    await changed(note("good", `${name} is signed out.`, "To keep them out, remove their groups at the provider."));
+    await requestJson("POST", `v1/people/${identity}/sign-out`);
+    await changed(
+      noticeBox(
+        "good",
+        `${name} is signed out.`,
+        "To stop them signing in again, remove their groups at the provider.",
+      ),
+    );
   };
   const columns = {
     Name: ({ name, identity }) => [h("bdi", name), h("small.muted.line", identity)],
@@ -75,28 +91,31 @@ function askToAdd(keys, changed) {
   const warning = h("div.slot", { role: "status" });
   const isTaken = () => keys.some((key) => key.name === name.value && !key.revoked_at);
   name.addEventListener("input", () =>
-    fill(warning, isTaken() && note("warn", "This name has a key already.", "The new one will see the same jobs.")),
+    setChildren(
+      warning,
+      isTaken() && noticeBox("warn", "This name has a key already.", "The new one will see the same jobs."),
+    ),
   );
-  ask({
+  openDialog({
     title: "Add a key",
     content: [field("Name", name, "It owns the key's jobs, and is shown in signatures."), warning, field("Role", role)],
     button: h("button.primary", "Add"),
     work: async () => {
       const body = { name: name.value, role: role.value, additional: isTaken() };
-      const { key } = await call("POST", "v1/keys", { body });
+      const { key } = await requestJson("POST", "v1/keys", { body });
       const lead = `Copy the key of ${body.name} now.`;
-      await changed(note("good", lead, "It cannot be shown again.", h("code.secret.line", key)));
+      await changed(noticeBox("good", lead, "It cannot be shown again.", h("code.secret.line", key)));
     },
   });
 }
 
 function askToRevoke({ name, id }, changed) {
-  ask({
+  openDialog({
     title: `Revoke the key of ${name}?`,
     content: h("p", "It stops working at once, and its open streams end. Its jobs and signatures stay."),
-    button: h("button.danger.primary", "Revoke for good"),
+    button: h("button.danger.primary", "Revoke permanently"),
     work: async () => {
-      await call("POST", `v1/keys/${name}/revoke?id=${id}`);
+      await requestJson("POST", `v1/keys/${name}/revoke?id=${id}`);
       announce("Revoked.");
       await changed();
     },

@@ -1,43 +1,55 @@
 // The ledger: its signed head, Verify and Export, and its entries. All but the head need an auditor or an admin.
 
-import { call, download, get } from "../core/api.js";
-import { fill, h, refill } from "../core/dom.js";
-import { count, moment, number, short, words } from "../core/format.js";
-import { shownName } from "../core/names.js";
+import { download, getJson, requestJson } from "../core/api.js";
+import { displayName } from "../core/display-names.js";
+import { h, setChildren, updateChildren } from "../core/dom.js";
+import { formatCount, formatDateTime, formatNumber, humanize, shortId } from "../core/format.js";
 import { poll } from "../core/poll.js";
-import { ACTIONS } from "../core/releases.js";
-import { keepPlace } from "../core/router.js";
-import { loadStageConfig } from "../core/stages.js";
-import { statusPill } from "../parts/outcome.js";
-import { pager } from "../parts/pager.js";
-import { card, empty, facts, hash, heading, idLink, note, panel, pill, problems, table } from "../parts/widgets.js";
+import { RELEASE_ACTION_LABELS } from "../core/releases.js";
+import { saveQueryInUrl } from "../core/router.js";
+import { loadStageConfig } from "../core/stage-config.js";
+import { pager } from "../components/pager.js";
+import { statusBadges } from "../components/run-status.js";
+import {
+  badge,
+  card,
+  detailsList,
+  emptyState,
+  errorArea,
+  hashText,
+  heading,
+  idLink,
+  noticeBox,
+  panel,
+  table,
+} from "../components/widgets.js";
 
-const PAGE = 20;
+const PAGE_SIZE = 20;
 
 export async function ledgerPage({ query, signal }) {
-  const readOverview = () => get("v1/overview?minutes=1", signal);
+  const readOverview = () => getJson("v1/overview?minutes=1", signal);
   const [overview, config] = await Promise.all([readOverview(), loadStageConfig(signal)]);
-  const { element: problem, guard } = problems();
+  const { element: problem, guard } = errorArea();
   const outcome = h("div.slot", { role: "status" });
-  // A ledger that was tampered with has no head to give, and is the one that most needs Verify.
-  const readHead = () => get("v1/ledger/head", signal).catch((error) => ({ error }));
+  // A tampered ledger has no valid head, but the page must still load so that it can be verified.
+  const readHead = () => getJson("v1/ledger/head", signal).catch((error) => ({ error }));
   const state = h("div");
-  const listing = overview.auditor && entries(Number(query.get("last")), config, overview.user, signal);
+  const listing = overview.auditor && entriesTable(Number(query.get("last")), config, overview.user, signal);
   let known;
   const refresh = async ({ ledger_entries: total }) => {
     if (total === known) return;
     const found = await readHead();
-    refill(state, found.error ? note("bad", "No head.", found.error.message) : head(found));
+    updateChildren(state, found.error ? noticeBox("bad", "No head.", found.error.message) : headDetails(found));
     const loaded = !listing || (await listing.show(found.count ?? total));
-    known = loaded && !found.error?.passing ? total : undefined;
+    known = loaded && !found.error?.isTransient ? total : undefined;
   };
   await refresh(overview);
   poll(3, signal, () => readOverview().then(refresh));
 
   const verify = async () => {
-    fill(outcome, note("busy", "Verifying.", "Each entry is being hashed again."));
-    const found = await call("GET", "v1/ledger/verify", { signal }).finally(() => fill(outcome));
-    fill(outcome, verdict(found));
+    setChildren(outcome, noticeBox("busy", "Verifying.", "Each entry is being hashed again."));
+    const found = await requestJson("GET", "v1/ledger/verify", { signal }).finally(() => setChildren(outcome));
+    setChildren(outcome, verificationNotice(found));
     known = undefined;
     await refresh(await readOverview());
   };
@@ -54,22 +66,29 @@ export async function ledgerPage({ query, signal }) {
     card("Head", state),
     listing
       ? listing.elements
-      : note("plain", "Verify, Export and the entries need an admin key, or an auditor's.", "They cover everyone."),
+      : noticeBox(
+          "plain",
+          "Verify, Export and the entries need an admin key, or an auditor's.",
+          "They cover everyone.",
+        ),
   ];
 }
 
-function head({ count, hash: last, time, public_key }) {
-  return facts(
-    ["Entries", number(count)],
-    ["Last hash", hash(last)],
-    ["Signed", public_key ? moment(time) : "No: the API has no key file, so an export does not prove who made it."],
-    ["Public key", public_key && hash(public_key)],
+function headDetails({ count, hash: last, time, public_key }) {
+  return detailsList(
+    ["Entries", formatNumber(count)],
+    ["Last hash", hashText(last)],
+    [
+      "Signed",
+      public_key ? formatDateTime(time) : "No: the API has no key file, so an export does not prove who made it.",
+    ],
+    ["Public key", public_key && hashText(public_key)],
   );
 }
 
-function verdict({ ok, entries, problem, unproven }) {
-  if (!ok) return note("bad", "The ledger is broken.", problem);
-  const checked = `${count(entries, "entry", "entries")} checked by the server. An auditor can check an export without it.`;
+function verificationNotice({ ok, entries, problem, unproven }) {
+  if (!ok) return noticeBox("bad", "The ledger is broken.", problem);
+  const checked = `${formatCount(entries, "entry", "entries")} checked by the server. An auditor can check an export without it.`;
   const limits = unproven.length > 0 && [
     " This does not prove:",
     h(
@@ -77,36 +96,37 @@ function verdict({ ok, entries, problem, unproven }) {
       unproven.map((each) => h("li", each)),
     ),
   ];
-  return note("good", "The ledger is intact.", checked, limits);
+  return noticeBox("good", "The ledger is intact.", checked, limits);
 }
 
-/** `last` numbers the newest entry to show. Without one, the table follows the head. */
-function entries(last, config, opensJobs, signal) {
+/** `last` is the number of the newest entry to show. Without it, the table shows the latest entries. */
+function entriesTable(last, config, opensJobs, signal) {
   const columns = {
-    Entry: (entry) => number(entry.seq),
+    Entry: (entry) => formatNumber(entry.seq),
     Event: (entry) => [
       entry.kind === "job" && !entry.amends
-        ? statusPill(asJob(entry))
-        : pill("plain", entry.amends ? "Amendment" : words(entry.kind)),
-      entry.status === "failed" && h("small.muted", ` ${words(entry.error_code)}`),
-      entry.kind === "release" && h("small.muted", ` ${ACTIONS[entry.action]}: ${entry.release}`),
-      entry.kind === "key" && h("small.muted", ` ${words(entry.action)}: ${entry.name} (${entry.role})`),
+        ? statusBadges(asJob(entry))
+        : badge("plain", entry.amends ? "Amendment" : humanize(entry.kind)),
+      entry.status === "failed" && h("small.muted", ` ${humanize(entry.error_code)}`),
+      entry.kind === "release" && h("small.muted", ` ${RELEASE_ACTION_LABELS[entry.action]}: ${entry.release}`),
+      entry.kind === "key" && h("small.muted", ` ${humanize(entry.action)}: ${entry.name} (${entry.role})`),
     ],
     Stage: (entry) => entry.stage && config.title(entry.stage),
-    Time: (entry) => moment(entry.time),
-    Job: (entry) => entry.job_id && (opensJobs ? idLink("jobs", entry.job_id) : h("code", short(entry.job_id))),
-    By: (entry) => shownName(entry.by ?? (entry.amends ? entry.amended_by : entry.owner)),
-    Hash: (entry) => h("code", { title: entry.hash }, short(entry.hash)),
+    Time: (entry) => formatDateTime(entry.time),
+    Job: (entry) => entry.job_id && (opensJobs ? idLink("jobs", entry.job_id) : h("code", shortId(entry.job_id))),
+    By: (entry) => displayName(entry.by ?? (entry.amends ? entry.amended_by : entry.owner)),
+    Hash: (entry) => h("code", { title: entry.hash }, shortId(entry.hash)),
   };
   const results = h("div.listing");
   let total, newest;
   const load = async () => {
-    if (!total) return fill(results, empty("The ledger is empty. Its first entry is written when a job ends."));
-    const [asked, before] = [newest, Math.max(0, newest - PAGE)];
-    const { items } = await get(`v1/ledger?cursor=${before}&limit=${newest - before}`, signal);
-    if (asked === newest) refill(results, panel("Entries", table("Entries", columns, items.reverse())));
+    if (!total)
+      return setChildren(results, emptyState("The ledger is empty. Its first entry is written when a job ends."));
+    const [asked, before] = [newest, Math.max(0, newest - PAGE_SIZE)];
+    const { items } = await getJson(`v1/ledger?cursor=${before}&limit=${newest - before}`, signal);
+    if (asked === newest) updateChildren(results, panel("Entries", table("Entries", columns, items.reverse())));
   };
-  /** Says whether they loaded. */
+  /** Resolves to true if the entries loaded. */
   const show = async (count) => {
     total = count;
     newest = Number.isInteger(last) && last > 0 ? Math.min(last, total) : total;
@@ -114,19 +134,19 @@ function entries(last, config, opensJobs, signal) {
       await load();
       return true;
     } catch (error) {
-      // Entries that were tampered with may be anything, and must not take Verify down with them.
-      fill(results, note("bad", "The entries could not be read.", error.message));
+      // Tampered entries may hold anything, and must not break the page and its Verify button.
+      setChildren(results, noticeBox("bad", "The entries could not be read.", error.message));
       return false;
     } finally {
-      pages.update({ newer: newest < total, older: newest > PAGE });
+      pages.update({ newer: newest < total, older: newest > PAGE_SIZE });
     }
   };
   const turn = (step) => {
     last = newest + step < total ? newest + step : null;
-    keepPlace({ last }, { step: true });
+    saveQueryInUrl({ last }, { step: true });
     show(total);
   };
-  const pages = pager({ newer: () => turn(PAGE), older: () => turn(-PAGE) });
+  const pages = pager({ newer: () => turn(PAGE_SIZE), older: () => turn(-PAGE_SIZE) });
   return { elements: [results, pages.element], show };
 }
 

@@ -1,7 +1,7 @@
-// Puts the OpenAPI document's schemas into words.
+// Renders the OpenAPI document's schemas as tables and text.
 
 import { h } from "../core/dom.js";
-import { table } from "../parts/widgets.js";
+import { table } from "../components/widgets.js";
 
 const LIMITS = {
   minimum: "at least",
@@ -12,43 +12,43 @@ const LIMITS = {
   maxProperties: "keys up to",
   pattern: "matching",
 };
-const nameOf = (schema) => schema.$ref.split("/").at(-1);
+const refName = (schema) => schema.$ref.split("/").at(-1);
 
-export const resolve = (schema, spec) => (schema.$ref ? spec.components.schemas[nameOf(schema)] : schema);
+export const resolveRef = (schema, spec) => (schema.$ref ? spec.components.schemas[refName(schema)] : schema);
 
 /** Descriptions mark code with backticks. */
-export function prose(text = "") {
+export function withInlineCode(text = "") {
   return text.split("`").map((part, place) => (place % 2 ? h("code", part) : part));
 }
 
-export function typeOf(schema) {
+export function typeLabel(schema) {
   const either = (parts) => parts.map((part, place) => [place > 0 && " | ", part]);
   const literal = (value) => h("code", JSON.stringify(value));
-  if (schema.$ref) return h("a", { href: `#schema-${nameOf(schema)}` }, nameOf(schema));
+  if (schema.$ref) return h("a", { href: `#schema-${refName(schema)}` }, refName(schema));
   if ("const" in schema) return literal(schema.const);
   if (schema.enum) return either(schema.enum.map(literal));
-  if (schema.anyOf ?? schema.oneOf) return either((schema.anyOf ?? schema.oneOf).map(typeOf));
-  if (schema.type === "array") return ["list of ", typeOf(schema.items ?? {})];
-  if (typeof schema.additionalProperties === "object") return ["map of ", typeOf(schema.additionalProperties)];
+  if (schema.anyOf ?? schema.oneOf) return either((schema.anyOf ?? schema.oneOf).map(typeLabel));
+  if (schema.type === "array") return ["list of ", typeLabel(schema.items ?? {})];
+  if (typeof schema.additionalProperties === "object") return ["map of ", typeLabel(schema.additionalProperties)];
   return schema.format ?? schema.type ?? "any";
 }
 
-export function fields(schema) {
-  if (!schema.properties) return h("p", typeOf(schema));
+export function fieldsTable(schema) {
+  if (!schema.properties) return h("p", typeLabel(schema));
   const required = new Set(schema.required);
   const columns = {
     Field: ([name]) => [h("code", name), required.has(name) && h("small.muted", " required")],
-    Type: ([, each]) => h("span", typeOf(each)),
+    Type: ([, each]) => h("span", typeLabel(each)),
     Default: ([, each]) => each.default != null && h("code", JSON.stringify(each.default)),
-    About: ([, each]) => about(each),
+    About: ([, each]) => fieldDescription(each),
   };
   const requiredFirst = Object.entries(schema.properties).sort(([a], [b]) => required.has(b) - required.has(a));
   return table("Fields", columns, requiredFirst);
 }
 
-function about(schema) {
+function fieldDescription(schema) {
   const merged = Object.assign({}, schema, ...(schema.anyOf ?? []));
   const limits = Object.keys(LIMITS).filter((name) => name in merged);
   const said = limits.map((name) => `${LIMITS[name]} ${merged[name]}`).join(", ");
-  return (schema.description || said) && h("span", prose(schema.description), said && h("small.limits", said));
+  return (schema.description || said) && h("span", withInlineCode(schema.description), said && h("small.limits", said));
 }
