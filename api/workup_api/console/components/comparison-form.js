@@ -60,7 +60,7 @@ export function comparisonForm(caller, signal) {
     ),
   );
   let offered;
-  const update = async ({ ready, default: live, previous }) => {
+  const update = async ({ ready, default: defaultRelease, previous }) => {
     for (const release of caller.reviewer ? [] : ready.filter((name) => !asksForReview.has(name))) {
       const { stages } = await loadStageConfig(signal, { release });
       asksForReview.set(
@@ -70,7 +70,10 @@ export function comparisonForm(caller, signal) {
     }
     element.hidden = !ready.length;
     if (offered === (offered = ready.join())) return;
-    const start = ready[0] === live ? [previous ?? ready[1] ?? live, live] : [live, ready[0]];
+    const start =
+      ready[0] === defaultRelease
+        ? [previous ?? ready[1] ?? defaultRelease, defaultRelease]
+        : [defaultRelease, ready[0]];
     [a, b].forEach((control, place) => {
       const chosen = ready.includes(control.value) ? control.value : start[place];
       setChildren(control, [

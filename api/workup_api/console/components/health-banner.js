@@ -20,8 +20,8 @@ export function watchHealth() {
     ].filter(Boolean);
     updateChildren(document.getElementById("session"), findings[0]?.[0], accountControls(overview));
     updateChildren(
-      document.getElementById("trouble"),
-      findings.map(([, trouble]) => trouble),
+      document.getElementById("health-banner"),
+      findings.map(([, banner]) => banner),
     );
   };
   const refresh = async () => {

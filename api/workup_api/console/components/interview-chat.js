@@ -22,7 +22,7 @@ export class InterviewChat {
   #log = h("ol.chat", { "aria-label": "Questions and answers" });
   #remark = h("div.slot");
   // Announces each complete question once. The page's shared announcer would keep the text after an erasure.
-  #announcer = h("div.unseen", { role: "status" });
+  #announcer = h("div.visually-hidden", { role: "status" });
 
   /**
    * `page` has the `config`, `caller` and `signal`, and four functions: `accept` shows an API response, `refresh` reads

@@ -7,18 +7,23 @@ import { loadStageConfig } from "../core/stage-config.js";
 import { field, noticeBox, select } from "./widgets.js";
 
 /** Returns the chosen `config`. Its `named` is the release to request, or undefined for the default release. */
-export async function releaseSelector(live, query, request, signal) {
+export async function releaseSelector(defaultConfig, query, request, signal) {
   // A copy keeps its stage chain until another is chosen. Like any new work, it runs on the default release.
   const chain = query.has("chosen") ? query.get("chain") : (query.get("chain") ?? request?.chain);
   const wanted = query.get("release");
   const { ready } = await loadReleases(signal);
   const release = ready.includes(wanted) ? wanted : undefined;
-  const config = { ...(release || chain ? await loadStageConfig(signal, { release, chain }) : live), named: release };
+  const config = {
+    ...(release || chain ? await loadStageConfig(signal, { release, chain }) : defaultConfig),
+    named: release,
+  };
 
   const offer = (unset, names, chosen) =>
     names.length > 0 && select([["", unset], ...names.map((name) => [name, name])], chosen);
   const controls = {
-    release: ready.some((name) => name !== live.release) && offer(`Default (${live.release})`, ready, release),
+    release:
+      ready.some((name) => name !== defaultConfig.release) &&
+      offer(`Default (${defaultConfig.release})`, ready, release),
     chain: offer("Default", Object.keys(config.chains), config.chainName),
   };
   const onchange = async ({ target }) => {

@@ -91,14 +91,14 @@ export class ReviewMessages {
     const { jobs } = this.workup;
     const [job, ...rest] = jobs.slice(jobs.findIndex(({ id }) => id === job_id));
     const later = rest.filter(({ stage }) => stage !== job.stage);
-    const corrected = later.filter((each) => each.amended_by);
+    const amended = later.filter((each) => each.amended_by);
     const { signatures = [] } = this.workup.review ?? {};
     const signers = new Set(signatures.filter(({ seen }) => job_id in seen).map(({ by }) => displayName(by)));
     const lost = formatList(
-      corrected.map((each) => `${displayName(each.amended_by)}'s amendment of ${this.titles([each])}`),
+      amended.map((each) => `${displayName(each.amended_by)}'s amendment of ${this.titles([each])}`),
     );
     return [
-      corrected.length > 0 &&
+      amended.length > 0 &&
         noticeBox(
           "warn",
           `Saving replaces ${lost}.`,

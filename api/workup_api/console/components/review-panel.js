@@ -66,7 +66,7 @@ export class ReviewPanel {
       buttons,
     ];
     this.element = card("Review", parts);
-    this.element.classList.add("decision");
+    this.element.classList.add("review-panel");
     this.element.tabIndex = -1;
   }
 
@@ -159,10 +159,13 @@ export class ReviewPanel {
     if (error.code === "stale")
       error.message = "Someone else changed this work-up first, so nothing was saved or signed.";
     if (error.code === "release_gone") {
-      const live = (await getJson("v1/releases")).default;
-      const box = h("input", { type: "checkbox", onchange: () => (this.#release = box.checked ? live : undefined) });
+      const defaultRelease = (await getJson("v1/releases")).default;
+      const box = h("input", {
+        type: "checkbox",
+        onchange: () => (this.#release = box.checked ? defaultRelease : undefined),
+      });
       this.#release = undefined;
-      setChildren(this.#releaseOption, h("label.option", box, `Continue on the default release, ${live}`));
+      setChildren(this.#releaseOption, h("label.option", box, `Continue on the default release, ${defaultRelease}`));
     }
     throw error;
   }

@@ -73,7 +73,7 @@ export class SchemaForm {
       return part;
     };
     const members = [...new Set([...schemaView.names, ...cell.value.keys()])].map(member);
-    return h("fieldset.record", h(inList || !path.length ? "legend.unseen" : "legend", label), members);
+    return h("fieldset.record", h(inList || !path.length ? "legend.visually-hidden" : "legend", label), members);
   }
 
   #renderList(cell, schemaView, path, label) {

@@ -30,7 +30,7 @@ export function setAsideList(items, restore) {
       button("Bring back", () => restore(take(item))),
       button("Discard", () => take(item)),
     );
-    return noticeBox("plain", item.reason, h("span.gist", { dir: "auto" }, excerpt.slice(0, 200)), buttons);
+    return noticeBox("plain", item.reason, h("span.row-preview", { dir: "auto" }, excerpt.slice(0, 200)), buttons);
   };
   const draw = () => setChildren(element, items.map(line));
   draw();

@@ -16,7 +16,7 @@ export function setChildren(element, ...children) {
   return element;
 }
 
-/** Like `fill`, for content that is redrawn often. It keeps the focus, and leaves unchanged content untouched. */
+/** Like `setChildren`, for content that is redrawn often. It keeps the focus, and skips unchanged content. */
 export function updateChildren(element, ...children) {
   const next = setChildren(element.cloneNode(), children);
   if (next.isEqualNode(element)) return;

@@ -27,7 +27,7 @@ const REMEDIES = {
   },
   expression_failed: {
     change: "release",
-    advice: "A reviewer can correct the earlier output that the expression reads. Or resume on another release.",
+    advice: "A reviewer can amend the earlier output that the expression reads. Or resume on another release.",
   },
   no_question: {
     change: "inputs",

@@ -49,7 +49,7 @@ export function parsePartialJson(text) {
   return root.length === 1 ? root[0] : undefined;
 }
 
-/** As `readJson`, but undefined unless the text is complete. */
+/** Like `parsePartialJson`, but undefined unless the text is complete. */
 export function parseCompleteJson(text) {
   try {
     JSON.parse(text);

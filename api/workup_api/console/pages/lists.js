@@ -244,7 +244,7 @@ function previewCell(run, config) {
   ];
   const text = reason ?? found.slice(0, 2).join(" · ").slice(0, 160);
   const parts = [...tags.filter(Boolean).map((tag) => h("span.tag", tag)), text && h("bdi", text)].filter(Boolean);
-  return parts.length > 0 && h(reason ? "span.reason" : "span.gist", parts);
+  return parts.length > 0 && h(reason ? "span.reason" : "span.row-preview", parts);
 }
 
 function replayTag(jobs) {

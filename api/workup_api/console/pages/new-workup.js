@@ -16,10 +16,13 @@ import { card, errorArea, field, heading, idLink, noticeBox, select, textArea } 
 
 export async function newWorkupPage({ query, signal }) {
   const source = query.get("from");
-  const [live, examples] = await Promise.all([loadStageConfig(signal), getJson("console/examples.json", signal)]);
-  const kind = live.takes_cases ? "workups" : "jobs";
+  const [defaultConfig, examples] = await Promise.all([
+    loadStageConfig(signal),
+    getJson("console/examples.json", signal),
+  ]);
+  const kind = defaultConfig.takes_cases ? "workups" : "jobs";
   const request = source ? await loadRequestToCopy(kind, source, signal) : undefined;
-  const { config, tools, notes } = await releaseSelector(live, query, request, signal);
+  const { config, tools, notes } = await releaseSelector(defaultConfig, query, request, signal);
   const copy =
     source &&
     noticeBox(

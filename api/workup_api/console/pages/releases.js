@@ -16,7 +16,7 @@ const HISTORY_ROWS = 20;
 export async function releasesPage({ signal }) {
   const caller = await loadCaller(signal);
   const { admin } = caller;
-  const [tools, live, listing, history] = [h("div.buttons"), h("span"), h("div"), h("div")];
+  const [tools, defaultBadge, listing, history] = [h("div.buttons"), h("span"), h("div"), h("div")];
   const outcome = h("div.slot", { role: "status" });
   const trial = comparisonForm(caller, signal);
   let whole = false;
@@ -38,7 +38,7 @@ export async function releasesPage({ signal }) {
   const draw = () => {
     const { default: name, previous, releases } = known;
     const back = `Roll back to ${previous}`;
-    updateChildren(live, name && badge("good", `${name} is the default`));
+    updateChildren(defaultBadge, name && badge("good", `${name} is the default`));
     updateChildren(tools, admin && previous && h("button", { onclick: () => use(previous, back) }, back));
     updateChildren(listing, releases.length ? releaseTable(known, admin && use) : noReleasesCard());
     updateChildren(
@@ -59,7 +59,7 @@ export async function releasesPage({ signal }) {
     caller.reviewer && [" ", h("a", { href: "#/releases/drift" }, "See how often reviewers amend each one"), "."],
   ];
   return [
-    heading("Releases", { beside: live, below, tools }),
+    heading("Releases", { beside: defaultBadge, below, tools }),
     outcome,
     listing,
     h("div.halves", trial.element, history),
@@ -81,9 +81,9 @@ const noHistoryCard = () =>
     ".",
   ]);
 
-function releaseTable({ releases, default: live }, use) {
+function releaseTable({ releases, default: defaultRelease }, use) {
   const state = ({ name, state, error, warnings }) => [
-    name === live ? badge("good", "Default") : badge(TONES[state] ?? "plain", humanize(state)),
+    name === defaultRelease ? badge("good", "Default") : badge(TONES[state] ?? "plain", humanize(state)),
     error && h("p.reason", error),
     warnings.map((warning) => h("p.hint", warning)),
   ];
@@ -95,7 +95,7 @@ function releaseTable({ releases, default: live }, use) {
     h("a", { href: `#/jobs?release=${name}`, "aria-label": `Jobs of ${name}` }, "Jobs"),
     use &&
       state === "ready" &&
-      name !== live &&
+      name !== defaultRelease &&
       h("button", { "aria-label": `Use ${name}`, onclick: () => use(name, `Use ${name}`) }, "Use"),
   ];
   const columns = {
