@@ -1,4 +1,4 @@
-"""Puts the Flask app together."""
+"""Builds the Flask app."""
 
 from flask import Flask, Response
 
@@ -24,9 +24,9 @@ def create_app(settings: Settings) -> Flask:
     app.config["MAX_CONTENT_LENGTH"] = settings.max_body_bytes
     app.config["MAX_MEDIA_BYTES"] = settings.max_media_bytes
     service = app.extensions["workup"] = Service(*startup.connect(settings)).start()
-    app.before_request(service.authenticator.admit)
+    app.before_request(service.authenticator.authenticate_request)
     app.after_request(_add_headers)
-    app.register_error_handler(Exception, errors.respond)
+    app.register_error_handler(Exception, errors.error_response)
     for router in ROUTERS:
         router.register(app)
     return app

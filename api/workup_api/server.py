@@ -23,26 +23,26 @@ from workup.system.logs import configure_logging
 from workup_api.app import create_app
 from workup_api.http.connections import DeadlineWorker
 from workup_api.services import Service
-from workup_api.services.waiters import most_waiting
+from workup_api.services.waiters import max_waiters
 
-# Threads that no waiting client may take. A request holds one while it arrives, so slow uploads need many.
-# A thread is started only when all the others are busy.
-_WORKING_THREADS = 1_000
+# Threads that long polls and streams may not use. A request holds a thread while it is being received, so slow uploads
+# need many. A thread is started only when all the others are busy.
+_REQUEST_THREADS = 1_000
 _IDLE_CONNECTIONS = 1_000
-# The most of an unread body that gunicorn reads, to keep its connection.
+# How much of an unread body gunicorn will read in order to keep the connection open.
 _DRAINED_BYTES = 65_536
 
 
-class _Log(Logger):
-    """Sends gunicorn's lines to our log. Those of a process that serves may quote a request, so their words go."""
+class _GunicornLogger(Logger):
+    """Sends gunicorn's records to our log. A worker process's records may quote a request, so they lose their text."""
 
     def setup(self, cfg: Config) -> None:
         super().setup(cfg)
         self._arbiter = os.getpid()
         self.error_log.handlers, self.error_log.propagate = [], True
-        self.error_log.filters = [self._without_text]
+        self.error_log.filters = [self._redact]
 
-    def _without_text(self, record: logging.LogRecord) -> bool:
+    def _redact(self, record: logging.LogRecord) -> bool:
         if os.getpid() != self._arbiter:
             event = "http_refused" if record.levelno == logging.WARNING else "http_failed"
             record.msg, record.args, record.exc_info = event, (), sys.exc_info()
@@ -50,7 +50,7 @@ class _Log(Logger):
 
 
 def _close_after_a_long_body(worker: Any, request: Request) -> None:
-    """Gunicorn drops a connection on which much of a refused body is unread, but only after it has said keep-alive."""
+    """Close the connection explicitly. With a long unread body, gunicorn would promise keep-alive and then drop it."""
     headers = dict(request.headers)
     if "TRANSFER-ENCODING" in headers or int(headers.get("CONTENT-LENGTH", 0)) >= _DRAINED_BYTES:
         request.force_close()
@@ -70,7 +70,7 @@ class _Gunicorn(BaseApplication):
             self.cfg.set("when_ready", self._announce)
 
     def _announce(self, arbiter: Arbiter) -> None:
-        """Only once the port is ours may clients send the local key to it."""
+        """Clients may send the local key to this port only once this server has bound it."""
         for listener in arbiter.LISTENERS:
             self._announced.append(local_key.announce_server(self.settings.data_dir, *listener.getsockname()[:2]))
 
@@ -90,7 +90,7 @@ def _allow_open_files(count: int) -> None:
 
 def _prepare_store(settings: Settings) -> None:
     db, broker = startup.connect(settings)
-    # Mistakes in its settings are found before anything is stored.
+    # This finds mistakes in the settings before anything is stored.
     Service(db, broker)
     startup.prepare(db, broker)
     messages.check_permissions(broker)
@@ -98,7 +98,7 @@ def _prepare_store(settings: Settings) -> None:
 
 
 def serve(settings: Settings, host: str, port: int) -> None:
-    """Mistakes in the settings are raised here, before gunicorn would bury them in a worker's traceback."""
+    """Checks the settings first, because gunicorn would bury such an error in a worker's traceback."""
     configure_logging(settings.log_format, settings.log_level)
     if settings.auth == "off" and not (is_loopback(host) or settings.allow_network_without_key):
         raise SetupError(
@@ -110,7 +110,7 @@ def serve(settings: Settings, host: str, port: int) -> None:
     _prepare_store(settings)
     if settings.uses_local_key:
         local_key.read_or_generate(settings.data_dir)
-    threads = most_waiting(settings) + _WORKING_THREADS
+    threads = max_waiters(settings) + _REQUEST_THREADS
     # A busy thread has its client's socket, and may have one to Redis.
     _allow_open_files(2 * (threads + _IDLE_CONNECTIONS))
     _Gunicorn(
@@ -121,10 +121,10 @@ def serve(settings: Settings, host: str, port: int) -> None:
         threads=threads,
         worker_connections=threads + _IDLE_CONNECTIONS,
         keepalive=30,
-        # Whoever is cut off while waiting asks again: the job is safe in the database.
+        # A waiting client that is disconnected can ask again, because its job is in the database.
         graceful_timeout=2,
         control_socket_disable=True,
         loglevel="warning",
-        logger_class=_Log,
+        logger_class=_GunicornLogger,
         pre_request=_close_after_a_long_body,
     ).run()

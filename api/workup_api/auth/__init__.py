@@ -1,4 +1,4 @@
-"""Who is calling, and whether they may."""
+"""Authentication and authorisation."""
 
 from .authenticator import Authenticator
 from .callers import Caller, caller

@@ -1,4 +1,4 @@
-"""Admits each request: finds its caller by a key, a token or a session, and checks the route's `access`."""
+"""Identifies each request's caller by a key, a token or a session, and checks the route's `access`."""
 
 import hashlib
 from dataclasses import replace
@@ -22,12 +22,12 @@ from workup_api.http import current_route
 from workup_api.http.router import Access
 
 if TYPE_CHECKING:
-    from workup_api.auth.sign_on import SignOn
+    from workup_api.auth.sign_on import SingleSignOn
 
 _OPERATOR = Caller(DEFAULT_OWNER, frozenset({"admin"}), DEFAULT_OWNER)
-# An owner of its own, so that it shares neither idempotency keys nor the prefix cache with the local key.
+# A separate owner, so that it shares neither idempotency keys nor the prefix cache with the local key.
 _ANONYMOUS = Caller(ANONYMOUS, frozenset({"user"}), ANONYMOUS)
-_LOCAL_ADVICE = " On the server, `workup keys local` prints one."
+_LOCAL_KEY_HINT = " On the server, `workup keys local` prints one."
 
 
 class Authenticator:
@@ -35,30 +35,30 @@ class Authenticator:
         """Raises `SetupError` for a mistake in the settings. It calls neither the database nor a provider."""
         self._db, self._access_log, self._settings = db, access_log, (settings := db.settings)
         self._environment = read_keys(settings)
-        self._requests = RateLimit("WORKUP_RATE_LIMIT", settings.rate_limit, "rate_limited", "One key's requests")
+        self._requests = RateLimit("WORKUP_RATE_LIMIT", settings.rate_limit, "rate_limited", "Requests with one key")
         self._failures = RateLimit(
             "WORKUP_FAILED_SIGN_IN_LIMIT",
             settings.failed_sign_in_limit,
             "too_many_failures",
             "The key or sign-in is not valid. Failures from one address",
         )
-        self.sign_on: SignOn | None = None
+        self.sign_on: SingleSignOn | None = None
         if settings.oidc_issuer:
-            # Its libraries are loaded only by an API that needs them.
+            # Imported here so that only an API with single sign-on loads its libraries.
             from workup_api.auth import sign_on
 
-            self.sign_on = sign_on.SignOn(db)
+            self.sign_on = sign_on.SingleSignOn(db)
         elif settings.oidc_client_id or settings.oidc_roles:
             raise SetupError("Single sign-on needs WORKUP_OIDC_ISSUER too.")
 
     @property
     def configured_keys(self) -> list[Key]:
-        """Those that are not in the database."""
+        """The keys that come from the environment or the data folder, and not from the database."""
         return [keys.LOCAL_KEY] if self._settings.uses_local_key else list(self._environment.values())
 
-    def admit(self) -> None:
+    def authenticate_request(self) -> None:
         route = current_route()
-        # A view that was added without a `Route` gets the default. With no view at all, the answer is a 404 or a 405.
+        # A view without a `Route` gets the default access. If there is no view, the response is a 404 or a 405.
         access: Access = route.access if route else "user" if request.endpoint else "any_role"
         if access == "open":
             return
@@ -66,36 +66,39 @@ class Authenticator:
             found = self._identify(access)
         except WorkupError as error:
             if error.code in ("unauthorized", "invalid_credentials"):
-                self.note_failure(is_limited=error.code == "invalid_credentials")
+                self.record_failure(is_limited=error.code == "invalid_credentials")
                 raise WorkupError("unauthorized", error.message) from None
             raise
         self._requests.count(found.credential)
         found.require(access)
         g.caller = found
 
-    def note_failure(self, is_limited: bool = True) -> None:
-        """Only a request that has already failed is limited, so nobody is locked out by others behind one proxy."""
+    def record_failure(self, is_limited: bool = True) -> None:
+        """Only failed requests count, so valid callers are not locked out by others behind the same proxy."""
         self._access_log.note_refusal()
         if is_limited:
             self._failures.count(request.remote_addr or "")
 
     def _identify(self, access: Access) -> Caller:
-        """A missing, expired or revoked credential is `unauthorized`. One that never was valid may be a guess."""
+        """Raises `unauthorized` for a missing, expired or revoked credential.
+
+        One that was never valid may be a guess, and raises `invalid_credentials`, which is rate limited.
+        """
         scheme, _, given = request.headers.get("Authorization", "").partition(" ")
         given = given.strip() if scheme.lower() == "bearer" else ""
         if given:
-            found = self._by_key(hashlib.sha256(given.encode("latin-1", "replace")).hexdigest())
-            found = found or (self.sign_on.by_token(given) if self.sign_on else None)
+            found = self._caller_from_key(hashlib.sha256(given.encode("latin-1", "replace")).hexdigest())
+            found = found or (self.sign_on.caller_from_token(given) if self.sign_on else None)
         else:
-            found = self.sign_on.by_session() if self.sign_on else None
-        if found := found or self._without_key(access):
+            found = self.sign_on.caller_from_session() if self.sign_on else None
+        if found := found or self._caller_without_key(access):
             return found
-        advice = _LOCAL_ADVICE if self._settings.uses_local_key else ""
+        advice = _LOCAL_KEY_HINT if self._settings.uses_local_key else ""
         if given:
             raise WorkupError("invalid_credentials", f"The key is not valid.{advice}")
         raise WorkupError("unauthorized", f"This needs a key, sent as `Authorization: Bearer KEY`.{advice}")
 
-    def _by_key(self, digest: str) -> Caller | None:
+    def _caller_from_key(self, digest: str) -> Caller | None:
         if key := self._environment.get(digest):
             return Caller(key.name, frozenset({key.role}), digest)
         if self._is_local_key(digest):
@@ -115,7 +118,7 @@ class Authenticator:
         with self._db.read() as tx:
             return keys.find(tx, digest)
 
-    def _without_key(self, access: Access) -> Caller | None:
+    def _caller_without_key(self, access: Access) -> Caller | None:
         is_off = self._settings.auth == "off"
         if not (is_off or (access == "generation" and self._has_only_the_local_key())):
             return None
@@ -125,7 +128,7 @@ class Authenticator:
         return _OPERATOR if is_off else _ANONYMOUS
 
     def _has_only_the_local_key(self) -> bool:
-        """A revoked key counts too, so that revoking the last one opens nothing."""
+        """A revoked key counts too, so that revoking the last key does not open the API."""
         if self._environment or self.sign_on:
             return False
         with self._db.read() as tx:

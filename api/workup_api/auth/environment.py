@@ -14,7 +14,7 @@ _NAMED_KEY = re.compile(rf"({KEY_NAME}):([^:\s]+)(?::({'|'.join(get_args(Role))}
 
 
 def read_keys(settings: Settings) -> dict[str, Key]:
-    """By the hash of each key, so that the time of a look-up shows neither a key nor its length."""
+    """Indexed by each key's hash, so that the timing of a lookup reveals neither a key nor its length."""
     keys = {}
     if settings.remote_api_key:
         operator = Key(name=DEFAULT_OWNER, role="admin", source="environment")

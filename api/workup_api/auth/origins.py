@@ -1,4 +1,4 @@
-"""Where a request comes from. This matters when it has no key, since any page can make a browser send such a one."""
+"""Checks a request's origin. This matters without a key, because any web page can make a browser send a request."""
 
 from urllib.parse import urlsplit
 
@@ -9,7 +9,7 @@ from workup.system import is_loopback
 
 
 def is_on_loopback() -> bool:
-    """The Host check stops a page whose own name has been rebound to loopback."""
+    """The check of the Host header prevents DNS rebinding."""
     forwarded = "Forwarded" in request.headers or "X-Forwarded-For" in request.headers
     host = urlsplit(f"//{request.host}").hostname or ""
     return not forwarded and is_loopback(request.remote_addr or "") and is_loopback(host)

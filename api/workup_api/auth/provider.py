@@ -26,14 +26,14 @@ from workup.types import limits
 log = structlog.get_logger()
 
 Claims = dict[str, Any]
-# Only those with a public key. An unsigned token, or one that is signed with a shared secret, is refused.
+# Only public-key algorithms. A token that is unsigned, or signed with a shared secret, is refused.
 _ALGORITHMS = [*(f"{kind}{bits}" for kind in ("RS", "PS", "ES") for bits in (256, 384, 512)), "EdDSA", "Ed25519"]
 _TIMEOUT_SECONDS = 5
 CLOCK_SKEW_SECONDS = 30
-# A key that the provider has withdrawn is trusted for no longer than this, while the provider answers.
+# While the provider is available, a key that it has withdrawn is trusted for at most this long.
 REFRESH_SECONDS = 300
 # Tokens that name unknown keys cannot make Workup call the provider more often than this.
-PAUSE_SECONDS = 1.0
+MIN_FETCH_INTERVAL_SECONDS = 1.0
 
 
 class _Discovery(BaseModel):
@@ -46,19 +46,19 @@ class _Discovery(BaseModel):
 
 
 @dataclass(frozen=True)
-class _Published:
+class _ProviderMetadata:
     discovery: _Discovery
     keys: KeySet
 
 
-class Provider:
-    """It is first called when it is needed, so the API starts and takes keys while the provider is down."""
+class OidcProvider:
+    """The provider is first contacted when it is needed, so the API starts and accepts keys while it is down."""
 
     def __init__(self, settings: Settings, redirect_uri: str) -> None:
         self._settings, self._redirect_uri = settings, redirect_uri
         self.issuer = str(settings.oidc_issuer).rstrip("/")
         self._registry = JWSRegistry(algorithms=_ALGORITHMS, strict_check_header=False)
-        self._published: _Published | None = None
+        self._metadata: _ProviderMetadata | None = None
         self._failure: WorkupError | None = None
         self._fetched_at = float("-inf")
         self._fetching = threading.Lock()
@@ -69,13 +69,13 @@ class Provider:
             url, _ = client.create_authorization_url(endpoint, state, verifier, nonce=nonce, prompt=prompt)
         return str(url)
 
-    def redeem(self, code: str, nonce: str, verifier: str) -> Claims:
-        """The person's claims, for the code that the provider gave their browser."""
-        discovery = self._current().discovery
-        with self._client(discovery.token_endpoint_auth_methods_supported) as client, _calling():
+    def exchange_code(self, code: str, nonce: str, verifier: str) -> Claims:
+        """Exchanges the authorization code for the person's claims."""
+        discovery = self._cached_metadata().discovery
+        with self._client(discovery.token_endpoint_auth_methods_supported) as client, _translate_provider_errors():
             answer = client.fetch_token(discovery.token_endpoint, code=code, code_verifier=verifier)
-            with _checking():
-                token = self._verified(answer.get("id_token", ""), [str(self._settings.oidc_client_id)])
+            with _translate_token_errors():
+                token = self._verify_token(answer.get("id_token", ""), [str(self._settings.oidc_client_id)])
                 expected = {"nonce": nonce, "client_id": self._settings.oidc_client_id}
                 expected["access_token"] = answer.get("access_token")
                 CodeIDToken(token.claims, token.header, params=expected).validate(leeway=CLOCK_SKEW_SECONDS)
@@ -89,55 +89,55 @@ class Provider:
             return token.claims
 
     def claims_of(self, bearer_token: str) -> Claims:
-        with _checking():
+        with _translate_token_errors():
             audience = self._settings.oidc_audience or str(self._settings.oidc_client_id)
-            return self._verified(bearer_token, [audience]).claims
+            return self._verify_token(bearer_token, [audience]).claims
 
-    def _verified(self, text: str, audiences: list[str]) -> jwt.Token:
+    def _verify_token(self, text: str, audiences: list[str]) -> jwt.Token:
         if len(text) > limits.TOKEN_LENGTH:
             raise ValueError
-        published = self._current()
+        metadata = self._cached_metadata()
         try:
-            token = jwt.decode(text, published.keys, registry=self._registry)
+            token = jwt.decode(text, metadata.keys, registry=self._registry)
         except (InvalidKeyIdError, BadSignatureError):
             # The provider may have rotated its keys.
-            token = jwt.decode(text, (published := self._fetch(anew=True)).keys, registry=self._registry)
+            token = jwt.decode(text, (metadata := self._fetch(force=True)).keys, registry=self._registry)
         jwt.JWTClaimsRegistry(
             leeway=CLOCK_SKEW_SECONDS,
-            iss={"essential": True, "value": published.discovery.issuer},
+            iss={"essential": True, "value": metadata.discovery.issuer},
             aud={"essential": True, "values": audiences},
             sub={"essential": True},
             exp={"essential": True},
         ).validate(token.claims)
         return token
 
-    def _current(self) -> _Published:
+    def _cached_metadata(self) -> _ProviderMetadata:
         """While the provider is down, the keys that it last published stay in use."""
-        if not self._published:
+        if not self._metadata:
             return self._fetch()
         if time.monotonic() - self._fetched_at > REFRESH_SECONDS and not self._fetching.locked():
             with suppress(WorkupError):
                 self._fetch()
-        return self._published
+        return self._metadata
 
-    def _fetch(self, anew: bool = False) -> _Published:
-        """Callers that come together share one fetch and its outcome. Unless `anew`, a very recent one will do."""
+    def _fetch(self, force: bool = False) -> _ProviderMetadata:
+        """Concurrent callers share one fetch and its outcome. A very recent fetch is reused unless `force` is set."""
         asked = time.monotonic()
         with self._fetching:
-            if self._fetched_at < asked - (0 if anew else PAUSE_SECONDS):
-                time.sleep(max(0.0, self._fetched_at + PAUSE_SECONDS - time.monotonic()))
+            if self._fetched_at < asked - (0 if force else MIN_FETCH_INTERVAL_SECONDS):
+                time.sleep(max(0.0, self._fetched_at + MIN_FETCH_INTERVAL_SECONDS - time.monotonic()))
                 try:
-                    self._published, self._failure = self._download(), None
+                    self._metadata, self._failure = self._download(), None
                 except WorkupError as error:
                     self._failure = error
                 self._fetched_at = time.monotonic()
             if self._failure:
                 raise WorkupError(self._failure.code, self._failure.message)
-            assert self._published
-            return self._published
+            assert self._metadata
+            return self._metadata
 
-    def _download(self) -> _Published:
-        with self._client() as client, _calling():
+    def _download(self) -> _ProviderMetadata:
+        with self._client() as client, _translate_provider_errors():
 
             def get(url: str) -> Any:
                 return client.request("GET", url, withhold_token=True).raise_for_status().json()
@@ -145,7 +145,7 @@ class Provider:
             discovery = _Discovery.model_validate(get(f"{self.issuer}/.well-known/openid-configuration"))
             if discovery.issuer.rstrip("/") != self.issuer:
                 raise _unavailable(f"it calls itself {discovery.issuer[:200]}, which WORKUP_OIDC_ISSUER must match")
-            return _Published(discovery, KeySet.import_key_set(get(discovery.jwks_uri)))
+            return _ProviderMetadata(discovery, KeySet.import_key_set(get(discovery.jwks_uri)))
 
     def _client(self, methods: list[str] | None = None) -> OAuth2Client:
         secret = self._settings.oidc_client_secret
@@ -178,7 +178,7 @@ def groups_in(claims: Claims, name: str) -> list[str]:
 
 
 @contextmanager
-def _checking() -> Iterator[None]:
+def _translate_token_errors() -> Iterator[None]:
     try:
         yield
     except ExpiredTokenError:
@@ -190,7 +190,7 @@ def _checking() -> Iterator[None]:
 
 
 @contextmanager
-def _calling() -> Iterator[None]:
+def _translate_provider_errors() -> Iterator[None]:
     try:
         yield
     except OAuthError as error:
@@ -202,7 +202,7 @@ def _calling() -> Iterator[None]:
     except (httpx2.HTTPError, httpx2.InvalidURL) as error:
         raise _unavailable(f"it cannot be reached ({str(error) or type(error).__name__})") from None
     except (JoseError, ValueError, KeyError, TypeError):
-        raise _unavailable("its answer is not that of an OpenID provider") from None
+        raise _unavailable("its response is not valid OpenID Connect") from None
 
 
 def _unavailable(cause: str) -> WorkupError:

@@ -14,7 +14,7 @@ from workup_api.http.errors import RateLimited
 
 class RateLimit:
     def __init__(self, setting: str, value: str, code: str, counted: str) -> None:
-        """`counted` says what is limited, for the error."""
+        """`counted` names what is limited, for the error message."""
         self._setting, self._code, self._counted = setting, code, counted
         self._limit: RateLimitItem | None = None
         try:
@@ -27,11 +27,11 @@ class RateLimit:
 
     @cached_property
     def _limiter(self) -> FixedWindowRateLimiter:
-        """Its storage starts a thread, so it is not made before the server has forked."""
+        """Created on first use, because its storage starts a thread, which must not happen before the fork."""
         return FixedWindowRateLimiter(MemoryStorage())
 
     def count(self, whose: str) -> None:
-        """Raises `RateLimited` if this is one too many."""
+        """Counts one request, and raises `RateLimited` if that exceeds the limit."""
         if self._limit and not self._limiter.hit(self._limit, whose):
             seconds = max(1, math.ceil(self._limiter.get_window_stats(self._limit, whose).reset_time - time.time()))
             message = f"{self._counted} are limited to {self._limit} ({self._setting}). Try again in {seconds} s."

@@ -14,13 +14,13 @@ from workup.system import Settings, is_http_url, is_loopback
 from workup.types import Role, hash_text, limits
 from workup_api.auth import origins
 from workup_api.auth.callers import Caller
-from workup_api.auth.provider import CLOCK_SKEW_SECONDS, Claims, Provider, groups_in
+from workup_api.auth.provider import CLOCK_SKEW_SECONDS, Claims, OidcProvider, groups_in
 
 _ATTEMPT_SECONDS = 600
 _SIGNED_OUT_SECONDS = 30 * 86_400
 
 
-class SignOn:
+class SingleSignOn:
     def __init__(self, db: Database) -> None:
         """Raises `SetupError` for a mistake in the settings."""
         self._db, settings = db, db.settings
@@ -29,30 +29,30 @@ class SignOn:
         if not settings.oidc_client_id:
             raise SetupError("Single sign-on needs WORKUP_OIDC_CLIENT_ID, which the provider gives you.")
         self._roles = _read_roles(settings)
-        self._provider = Provider(settings, f"{self.url}/auth/callback")
+        self._provider = OidcProvider(settings, f"{self.url}/auth/callback")
         address = urlsplit(self.url.lower())
         self._is_https = address.scheme == "https"
         self._origin = f"{address.scheme}://{address.netloc.removesuffix(':443' if self._is_https else ':80')}"
         # Browsers share a host's cookies among its ports and paths. The prefix keeps other hosts from setting them.
         self._cookies = f"{'__Host-' * self._is_https}workup-{hash_text(self.url)[:8]}"
 
-    def by_token(self, token: str) -> Caller | None:
-        """None if it is not in the form of a JWT."""
+    def caller_from_token(self, token: str) -> Caller | None:
+        """Returns None if the token is not in the form of a JWT."""
         if token.count(".") != 2:
             return None
         claims = self._provider.claims_of(token)
         roles = self._roles_of(self._groups(claims))
-        identity, name = people.identity_of(self._provider.issuer, claims["sub"]), _name_in(claims)
+        identity, name = people.identity_of(self._provider.issuer, claims["sub"]), _display_name_in(claims)
         with self._db.read() as tx:
             known = people.shown_names(tx, [identity]).get(identity)
-        # An access token often lacks the full name, and must not replace it with a lesser one.
+        # An access token often lacks the full name, which must not be replaced by a user name or an email address.
         if not known or (known != name and claims.get("name")):
             with self._db.write() as tx:
                 people.remember(tx, self._provider.issuer, claims["sub"], name)
         return Caller(identity, roles, identity, lambda: time.time() - CLOCK_SKEW_SECONDS < claims["exp"])
 
-    def by_session(self) -> Caller | None:
-        """None if the request has no session's cookie."""
+    def caller_from_session(self) -> Caller | None:
+        """Returns None if the request has no session cookie."""
         if not (token := self._cookie("session")):
             return None
         origins.require_same_origin(self._origin)
@@ -61,7 +61,7 @@ class SignOn:
         return Caller(session.identity, roles, session.identity, lambda: bool(self._session(token)), has_session=True)
 
     def begin(self, page: str) -> Response:
-        """Sends the browser to the provider. What the callback must match is kept in that browser alone."""
+        """Redirects to the provider. The state, nonce and PKCE verifier are stored only in the browser's cookie."""
         state, nonce, verifier = secrets.token_hex(16), secrets.token_hex(16), secrets.token_hex(32)
         # On a shared computer, the provider's own session must not sign the last person in again.
         prompt = "login" if self._cookie("signed-out") else None
@@ -76,11 +76,11 @@ class SignOn:
             raise WorkupError("invalid_credentials", "This sign-in did not begin in this browser, or took too long.")
         if not code:
             raise WorkupError("unauthorized", f"The provider did not sign you in ({refusal or 'no reason given'}).")
-        claims = self._provider.redeem(code, nonce=attempt[0], verifier=attempt[1])
+        claims = self._provider.exchange_code(code, nonce=attempt[0], verifier=attempt[1])
         groups = self._groups(claims)
         with self._db.write() as tx:
             sessions.end(tx, self._cookie("session") or "")
-            identity = people.remember(tx, self._provider.issuer, claims["sub"], _name_in(claims))
+            identity = people.remember(tx, self._provider.issuer, claims["sub"], _display_name_in(claims))
             token = sessions.begin(tx, identity, groups)
         response = _redirect(f"{self.url}/#{quote(unquote(attempt[2]), safe='/?=&%+:@')}")
         self._set_cookie(response, "session", token, None, "Strict")
@@ -94,10 +94,10 @@ class SignOn:
             with self._db.write() as tx:
                 sessions.end(tx, token)
         self._set_cookie(response, "session", "", 0, "Strict")
-        self.ask_for_password(response)
+        self.force_login(response)
 
-    def ask_for_password(self, response: Response) -> None:
-        """At this browser's next sign-in, so that someone else can use it."""
+    def force_login(self, response: Response) -> None:
+        """Makes this browser's next sign-in ask for a password, so that someone else can use the browser."""
         self._set_cookie(response, "signed-out", "1", _SIGNED_OUT_SECONDS, "Lax")
 
     def _session(self, token: str) -> sessions.Session | None:
@@ -106,7 +106,7 @@ class SignOn:
         return found if found and found.issuer == self._provider.issuer else None
 
     def _groups(self, claims: Claims) -> list[str]:
-        """Those that have a role. Raises if none has."""
+        """The person's groups that have a role. Raises if there are none."""
         claim = self._db.settings.oidc_groups_claim
         if found := sorted(self._roles.keys() & (given := groups_in(claims, claim))):
             return found
@@ -130,8 +130,8 @@ def _redirect(url: str) -> Response:
     return Response(status=303, headers={"Location": url})
 
 
-def _name_in(claims: Claims) -> str:
-    """On one line, and without the control characters that could make it look like another."""
+def _display_name_in(claims: Claims) -> str:
+    """The name is one line with no control characters, which could make it look like another person's."""
     for claim in ("name", "preferred_username", "email", "sub"):
         words = value.split() if isinstance(value := claims.get(claim), str) else []
         if name := "".join(filter(str.isprintable, " ".join(words)))[: limits.NAME_LENGTH].strip():
@@ -148,7 +148,7 @@ def _require_address(setting: str, url: str | None) -> str:
 
 
 def _read_roles(settings: Settings) -> dict[str, list[Role]]:
-    """By group. A group's name may hold spaces and colons."""
+    """The roles of each group. A group's name may contain spaces and colons."""
     roles: dict[str, list[Role]] = {}
     for item in (settings.oidc_roles or "").strip(", ").split(","):
         group, _, role = map(str.strip, item.rpartition(":"))

@@ -1,4 +1,4 @@
-"""HTTP to the FHIR server. Its answers may repeat patient text, so their words go only into a `Failure`'s detail."""
+"""The FHIR client. Responses may repeat patient text, so their content goes only into a `Failure`'s detail."""
 
 import json
 import ssl
@@ -18,18 +18,18 @@ from workup_api.fhir import credentials
 from workup_api.fhir.credentials import SmartClient
 
 _CONNECT_SECONDS = 10
-_RENEW_SECONDS = 60
-# The request was not carried out, and may be later.
-_BUSY = (408, 409, 423, 429, 503)
+_RENEW_MARGIN_SECONDS = 60
+# These statuses mean that the request was not carried out, and may succeed later.
+_RETRYABLE_STATUSES = (408, 409, 423, 429, 503)
 
 
-class FhirServer:
+class FhirClient:
     def __init__(self, settings: Settings) -> None:
         """Raises `SetupError` for a mistake in the settings."""
-        self._url, self._credentials = credentials.base_url(settings), credentials.read(settings)
+        self._url, self._credentials = credentials.base_url(settings), credentials.from_settings(settings)
         self._token: str | None = None
         self._token_until = 0.0
-        # The system's authorities, among which a hospital has its own.
+        # The system's certificate authorities, which may include a hospital's own.
         self._tls = ssl.create_default_context()
 
     async def authorization(self) -> dict[str, str]:
@@ -54,14 +54,14 @@ class FhirServer:
         try:
             answer = await self._call("POST", self._url, headers, content=json.dumps(bundle))
         except Failure as failure:
-            is_unclear = failure.code == "server_error" and failure.http_status not in _BUSY
+            is_unclear = failure.code == "server_error" and failure.http_status not in _RETRYABLE_STATUSES
             failure.may_be_stored = is_unclear or (
                 failure.code in ("no_answer", "bad_response") and not failure.is_final
             )
             raise
         if answer.get("type") not in ("transaction-response", "batch-response"):
             raise Failure("bad_response", may_be_stored=True)
-        # A server without transactions runs each entry alone, and answers 200 whatever became of them.
+        # A server without transactions runs each entry separately, and responds with 200 even if some failed.
         for response in (entry.get("response", {}) for entry in answer.get("entry", ())):
             if not (status := str(response.get("status"))[:3]).startswith("2"):
                 failed = _failure(int(status) if status.isdecimal() else 500, response.get("outcome"))
@@ -84,7 +84,7 @@ class FhirServer:
             raise Failure("unauthorized", detail="Its token endpoint gave no access_token.")
         seconds = granted.get("expires_in")
         self._token = granted["access_token"]
-        self._token_until = time.monotonic() + (seconds if isinstance(seconds, int) else 0) - _RENEW_SECONDS
+        self._token_until = time.monotonic() + (seconds if isinstance(seconds, int) else 0) - _RENEW_MARGIN_SECONDS
 
     async def _call(self, method: str, url: str, headers: dict[str, str], **body: Any) -> Json:
         headers = {"Accept": fhir.MEDIA_TYPE, "User-Agent": "Workup"} | headers
@@ -115,17 +115,17 @@ class FhirServer:
 
 
 def _failure(status: int, answer: Any) -> Failure:
-    detail = _detail(answer)
+    detail = _error_detail(answer)
     if status in (401, 403):
         return Failure("unauthorized", status, detail)
-    if status in _BUSY or status >= 500:
+    if status in _RETRYABLE_STATUSES or status >= 500:
         return Failure("server_error", status, detail)
     # A redirect is not followed, since the note would go to an address that the operator did not name.
     return Failure("refused" if status >= 400 else "bad_response", status, detail, is_final=True)
 
 
-def _detail(answer: Any) -> str | None:
-    """From an OperationOutcome, or an OAuth error."""
+def _error_detail(answer: Any) -> str | None:
+    """The error text in an OperationOutcome or an OAuth error."""
     try:
         said = [answer.get("error"), answer.get("error_description")]
         for issue in answer.get("issue", ()):

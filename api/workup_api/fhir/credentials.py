@@ -44,7 +44,7 @@ def base_url(settings: Settings) -> str:
     return url.rstrip("/")
 
 
-def read(settings: Settings) -> str | SmartClient | None:
+def from_settings(settings: Settings) -> str | SmartClient | None:
     token = settings.fhir_token.get_secret_value().strip() if settings.fhir_token else None
     if bool(settings.fhir_client_id) != bool(settings.fhir_key_file):
         raise SetupError("WORKUP_FHIR_CLIENT_ID and WORKUP_FHIR_KEY_FILE go together. Set both, or neither.")

@@ -1,4 +1,4 @@
-"""How requests are read and answered. Nothing here knows of jobs."""
+"""Reads requests and writes responses. This package knows nothing about jobs."""
 
-from .parameters import Listing, Paging, Query, Wait
+from .parameters import ListQuery, PageQuery, Query, WaitQuery
 from .router import IDEMPOTENCY_HEADER, Route, Router, as_json, current_route

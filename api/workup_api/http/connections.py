@@ -1,6 +1,6 @@
-"""Gunicorn's threaded worker, with a deadline for each request to arrive, and a main loop that waits for no client.
+"""Gunicorn's threaded worker, with a deadline for receiving each request and a main loop that never blocks.
 
-A slow client holds its own thread and nothing else. Answers have no deadline, however long or slowly read.
+A slow client occupies only its own thread. Responses have no deadline, however long they are or slowly they are read.
 """
 
 import select
@@ -20,12 +20,12 @@ from workup_api.http.errors import Problem
 
 log = structlog.get_logger()
 
-# Media take long to send, so each this many bytes that arrive earn a second more.
-_BYTES_A_SECOND = 100_000
+# Media take long to upload, so the deadline is extended by one second for each this many bytes received.
+_BYTES_PER_EXTRA_SECOND = 100_000
 
 
 class UploadTimeout(WorkupError):
-    """No OSError, which Werkzeug would take for a client that has gone."""
+    """This is not an OSError, because Werkzeug would treat that as a disconnected client."""
 
     def __init__(self, seconds: float) -> None:
         message = (
@@ -34,12 +34,12 @@ class UploadTimeout(WorkupError):
         super().__init__("upload_timeout", message)
 
 
-class _Intake:
-    """A connection's parser, and the socket as that parser reads it."""
+class _DeadlineReader:
+    """Wraps a connection's socket for its parser, and enforces the upload deadline."""
 
     def __init__(self, conn: TConn, settings: Settings) -> None:
         self._socket: socket.socket = conn.sock
-        self._seconds, self._most_bytes = settings.upload_timeout_seconds, 2 * settings.max_media_bytes
+        self._seconds, self._max_bytes = settings.upload_timeout_seconds, 2 * settings.max_media_bytes
         self.parser = RequestParser(conn.cfg, self, conn.client)
         self.next_request()
 
@@ -48,11 +48,11 @@ class _Intake:
         self._received = 0
 
     def recv(self, size: int) -> bytes:
-        """The clock starts at a request's first read. What has already arrived is never late."""
+        """The deadline counts from a request's first read. Data that has already arrived is always accepted."""
         self._deadline = self._deadline or time.monotonic() + self._seconds
         readable = select.poll()
         readable.register(self._socket, select.POLLIN)
-        earned = min(self._received, self._most_bytes) / _BYTES_A_SECOND
+        earned = min(self._received, self._max_bytes) / _BYTES_PER_EXTRA_SECOND
         if readable.poll(max(0, self._deadline + earned - time.monotonic()) * 1000):
             self._received += len(data := self._socket.recv(size))
             return data
@@ -63,16 +63,16 @@ class _Intake:
 
 
 class DeadlineWorker(ThreadWorker):
-    """Its application has the `settings`."""
+    """The gunicorn application must have a `settings` attribute."""
 
     def handle(self, conn: TConn) -> Any:
-        """One request, on a thread of the pool. The result is false if the connection is to be closed."""
+        """Handles one request on a thread of the pool. Returns false if the connection should be closed."""
         if conn.parser is None:
-            conn.intake = _Intake(conn, self.app.settings)
-            conn.parser = conn.intake.parser
-        conn.intake.next_request()
+            conn.reader = _DeadlineReader(conn, self.app.settings)
+            conn.parser = conn.reader.parser
+        conn.reader.next_request()
         if not (kept := super().handle(conn)):
-            # This waits up to 2 s for the client to close too. Gunicorn would do that in the loop that accepts.
+            # This waits up to 2 s for the client to close too. Gunicorn would wait in its accept loop instead.
             util.close_graceful(conn.sock)
         return kept
 
@@ -83,7 +83,7 @@ class DeadlineWorker(ThreadWorker):
             super().finish_request(conn, handled)
 
     def handle_error(self, request: Any, client: socket.socket, address: Any, error: BaseException) -> None:
-        """Only late headers are answered here. The app answers a late body, or has answered without reading it."""
+        """Handles a timeout in the headers. The app handles one in the body, or has responded without reading it."""
         if not isinstance(error, UploadTimeout):
             super().handle_error(request, client, address, error)
         elif request is None:

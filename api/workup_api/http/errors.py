@@ -1,4 +1,4 @@
-"""Turns an error into a response, in the dialect of the route that was called."""
+"""Turns an error into a response, in the error format of the route that was called."""
 
 import errno
 
@@ -12,7 +12,7 @@ from workup.db import KeyUnavailable, Unavailable
 from workup.db.errors import disk_full
 from workup.errors import WorkupError
 from workup_api.http.router import IDEMPOTENCY_HEADER, as_json, current_route
-from workup_api.http.validation import BodyLimits, FieldError, Invalid, TooLarge
+from workup_api.http.validation import BodyLimits, BodyTooLarge, FieldError, InvalidRequest
 
 log = structlog.get_logger()
 
@@ -42,9 +42,9 @@ _STATUSES = {
 }
 _STATUS_OF = {code: status for status, codes in _STATUSES.items() for code in codes}
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "2"}, 503: {"Retry-After": "2"}}
-_NO_REDIS = "Redis does not answer, so jobs wait. Nothing is lost. Try again soon."
-_NO_DATABASE = "The database cannot be used just now, and the API's log says why. Try again soon."
-_MAY_BE_STORED = f" The job may be stored, and may run. A request that keeps its {IDEMPOTENCY_HEADER} never runs twice."
+_NO_REDIS = "Redis is unavailable, so jobs wait. Nothing is lost. Try again soon."
+_NO_DATABASE = "The database is unavailable, and the API's log says why. Try again soon."
+_MAY_BE_STORED = f" The job may be stored, and may run. A retry with the same {IDEMPOTENCY_HEADER} never runs twice."
 
 
 class _MayBeStored(WorkupError):
@@ -63,7 +63,7 @@ class PlainProblem(BaseModel):
 
 
 class Problem(PlainProblem):
-    code: str
+    code: str = Field(description="A stable name for the cause, for programs to match on.")
     limits: BodyLimits | None = Field(
         default=None, exclude_if=lambda value: value is None, description="With the code `body_too_large`."
     )
@@ -86,13 +86,13 @@ class OpenAIProblem(BaseModel):
 
 
 def status_of(error: WorkupError) -> int:
-    return 422 if isinstance(error, Invalid) else _STATUS_OF.get(error.code, 400)
+    return 422 if isinstance(error, InvalidRequest) else _STATUS_OF.get(error.code, 400)
 
 
-def explain(error: Exception) -> WorkupError:
+def to_public_error(error: Exception) -> WorkupError:
     """Only our own errors keep their message: a library's may quote a prompt."""
     if isinstance(error, Unavailable) and error.code != "disk_full":
-        # Its own message names the database or the key, which is for the log.
+        # The error's own message names the database or the key file, so it goes only to the log.
         log.warning("database_unavailable", cause=error.message)
         submits = (route := current_route()) and IDEMPOTENCY_HEADER in route.headers
         is_uncertain = submits and not isinstance(error, KeyUnavailable)
@@ -107,11 +107,13 @@ def explain(error: Exception) -> WorkupError:
     if isinstance(error, HTTPException):
         return WorkupError(error.name.lower().replace(" ", "_"), f"{error.name}. /docs lists the routes.")
     log.error("request_crashed", route=request.endpoint, exc_info=error)
-    return WorkupError("internal_error", f"The API met an unexpected {type(error).__name__}. Its log has the place.")
+    return WorkupError(
+        "internal_error", f"The API met an unexpected {type(error).__name__}. Its log has the traceback."
+    )
 
 
-def respond(error: Exception) -> Response:
-    problem = explain(error)
+def error_response(error: Exception) -> Response:
+    problem = to_public_error(error)
     status = error.code or 500 if isinstance(error, HTTPException) else status_of(problem)
     headers = dict(_HEADERS.get(status, {}))
     if isinstance(error, MethodNotAllowed):
@@ -119,18 +121,18 @@ def respond(error: Exception) -> Response:
     if isinstance(problem, RateLimited):
         headers["Retry-After"] = str(problem.seconds)
     route = current_route()
-    if route and route.dialect == "openai":
-        return as_json(in_openai_form(problem), 400 if status == 422 else status, headers)
-    detail = problem.fields if isinstance(problem, Invalid) else problem.message
-    if route and route.dialect == "plain":
+    if route and route.error_format == "openai":
+        return as_json(to_openai_error(problem), 400 if status == 422 else status, headers)
+    detail = problem.fields if isinstance(problem, InvalidRequest) else problem.message
+    if route and route.error_format == "plain":
         return as_json(PlainProblem(detail="unauthorized" if status == 401 else detail), status, headers)
-    limits = problem.limits if isinstance(problem, TooLarge) else None
+    limits = problem.limits if isinstance(problem, BodyTooLarge) else None
     answer = Problem(detail=detail, code=problem.code, limits=limits, may_be_stored=isinstance(problem, _MayBeStored))
     return as_json(answer, status, headers)
 
 
-def in_openai_form(problem: WorkupError) -> OpenAIProblem:
-    place = problem.fields[0].loc[1:] if isinstance(problem, Invalid) else []
+def to_openai_error(problem: WorkupError) -> OpenAIProblem:
+    place = problem.fields[0].loc[1:] if isinstance(problem, InvalidRequest) else []
     status = status_of(problem)
     kind = "server_error" if status >= 500 else "rate_limit_error" if status == 429 else "invalid_request_error"
     param = str(place[0]) if place else None

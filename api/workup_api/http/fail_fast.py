@@ -1,8 +1,8 @@
 """Validates a model so that every list and dictionary in it stops at its first error.
 
-Pydantic otherwise collects an error for each bad item and each unknown key. A body of 2 MB can have a million, which
-take seconds and gigabytes while no other thread runs. The model's schema is changed as a whole, so that no field, and
-no model that it holds, can be forgotten.
+Otherwise pydantic collects an error for each bad item and each unknown key. A 2 MB body can have a million, which take
+seconds and gigabytes while no other thread runs. The model's whole core schema is rewritten, so that no field or nested
+model can be missed.
 """
 
 from collections.abc import Callable
@@ -14,38 +14,41 @@ from pydantic import BaseModel
 
 Model = TypeVar("Model", bound=BaseModel)
 
-MOST_ERRORS = 20
+MAX_ERRORS = 20
 _COLLECTIONS = ("list", "tuple", "set", "frozenset", "dict")
-# Keys of a core schema that hold no schema to validate with.
-_DATA = ("default", "metadata", "serialization")
+# The keys of a core schema whose values are data, and not nested schemas.
+_NON_SCHEMA_KEYS = ("default", "metadata", "serialization")
 
 
 def validate(model: type[Model], value: Any) -> Model:
-    """As `model.model_validate`."""
-    return cast(Model, _variant(model).model_validate(value))
+    """Like `model.model_validate`."""
+    return cast(Model, _fail_fast_model(model).model_validate(value))
 
 
 @cache
-def _variant(model: type[BaseModel]) -> type[BaseModel]:
-    """It makes instances of `model`, and not of itself."""
+def _fail_fast_model(model: type[BaseModel]) -> type[BaseModel]:
+    """A model class whose validator fails fast, but returns instances of `model`."""
 
     class Variant(BaseModel):
         @classmethod
         def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> Any:
-            return _failing_fast(model.__pydantic_core_schema__)
+            return _with_fail_fast(model.__pydantic_core_schema__)
 
     # Unless it is forced, pydantic reuses each model's own validator and ignores the changed schema.
     Variant.model_rebuild(force=True)
     return Variant
 
 
-def _failing_fast(node: Any) -> Any:
+def _with_fail_fast(node: Any) -> Any:
     if isinstance(node, list | tuple):
-        return type(node)(map(_failing_fast, node))
+        return type(node)(map(_with_fail_fast, node))
     if not isinstance(node, dict):
         return node
     kind = node.get("type")
-    copy = {key: each if isinstance(kind, str) and key in _DATA else _failing_fast(each) for key, each in node.items()}
+    copy = {
+        key: each if isinstance(kind, str) and key in _NON_SCHEMA_KEYS else _with_fail_fast(each)
+        for key, each in node.items()
+    }
     if kind in _COLLECTIONS:
         return copy | {"fail_fast": True}
     if kind in ("model-fields", "dataclass-args"):
@@ -65,9 +68,9 @@ def _with_few_unknown_keys(fields: dict[str, Any]) -> Callable[[Any], Any]:
             known.add(alias[0] if isinstance(alias, list) else alias)
 
     def trim(given: Any) -> Any:
-        if not isinstance(given, dict) or len(given) <= len(known) + MOST_ERRORS:
+        if not isinstance(given, dict) or len(given) <= len(known) + MAX_ERRORS:
             return given
-        unknown = islice((key for key in given if key not in known), MOST_ERRORS)
+        unknown = islice((key for key in given if key not in known), MAX_ERRORS)
         return {key: given[key] for key in (*(known & given.keys()), *unknown)}
 
     return trim

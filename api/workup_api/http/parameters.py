@@ -9,11 +9,12 @@ class Query(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
 
-class Wait(Query):
+class WaitQuery(Query):
     wait: float = Field(
         0,
         ge=0,
-        description=f"Seconds to wait until it stops. More than {limits.WAIT_SECONDS} is that.",
+        description="How many seconds to wait for it to end or to need a person. "
+        f"The longest wait is {limits.WAIT_SECONDS} seconds, and a larger value is reduced to that.",
     )
 
     @property
@@ -21,11 +22,16 @@ class Wait(Query):
         return min(self.wait, limits.WAIT_SECONDS)
 
 
-class Paging(Query):
-    cursor: int | None = Field(None, ge=0, le=limits.EXACT_INTEGER, description="The last page's `next_cursor`.")
-    limit: int = Field(50, ge=1, le=limits.PAGE)
+class PageQuery(Query):
+    cursor: int | None = Field(
+        None,
+        ge=0,
+        le=limits.EXACT_INTEGER,
+        description="The previous page's `next_cursor`. Omit it for the first page.",
+    )
+    limit: int = Field(50, ge=1, le=limits.PAGE, description="The most items on a page.")
 
 
-class Listing(Paging):
-    group: Group | None = None
-    release: ReleaseName | None = None
+class ListQuery(PageQuery):
+    group: Group | None = Field(None, description="Only those submitted with this group.")
+    release: ReleaseName | None = Field(None, description="Only those on this release.")

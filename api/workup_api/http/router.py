@@ -15,11 +15,11 @@ from workup.types import Medium
 from workup_api.http import validation
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
-# How a route's errors are written: ours, the single-process service's `{"detail"}` alone, or OpenAI's.
-Dialect = Literal["workup", "plain", "openai"]
+# How a route's errors are written: Workup's form, the single-process service's bare `{"detail"}`, or OpenAI's.
+ErrorFormat = Literal["workup", "plain", "openai"]
 # Who may call a route. An admin may call all of them.
 #   open        anyone who can reach the API
-#   generation  as `user`, and also loopback with no key while none is configured: it returns only its own answer
+#   generation  as `user`, and also loopback without a key while none is configured: it returns only its own output
 #   any_role    anyone with a key or a session, even an auditor: it returns no patient text
 #   user        users and reviewers, but not auditors
 #   reviewer, auditor, admin
@@ -33,21 +33,22 @@ class Route:
     path: str
     handler: Callable[..., Any]
     tag: str
-    dialect: Dialect
-    # Where the thing that it accepts can be read. Such a route answers 202, and takes an idempotency key.
+    error_format: ErrorFormat
+    # The path under which the created resource can be read. Such a route responds with 202, and takes an idempotency
+    # key.
     creates: str | None = None
     access: Access = "user"
-    # For the document, where the handler makes its own response.
+    # The response's model for the OpenAPI document, if the handler builds its own `Response`.
     returns: type[BaseModel] | None = None
-    media: str | tuple[str, ...] = "application/json"
-    # The type of a body that the handler reads itself.
-    takes: str | None = None
+    media_type: str | tuple[str, ...] = "application/json"
+    # The media type of a body that the handler reads itself.
+    body_media_type: str | None = None
     headers: tuple[str, ...] = ()
-    listed: bool = True
-    # Its limit on the body, as a multiple of the usual one.
-    bodies: int = 1
-    # The same for the number of values in it.
-    values: int = 1
+    documented: bool = True
+    # The route's limit on the body's size, as a multiple of the usual limit.
+    body_limit_factor: int = 1
+    # Its limit on the number of JSON values in the body, as a multiple of the usual limit.
+    value_limit_factor: int = 1
     # Finds the media in its body, which have a limit of their own.
     media_in: Callable[[Any], list[Medium]] | None = None
 
@@ -60,9 +61,11 @@ class Route:
 
     def __call__(self, **variables: Any) -> Response:
         if self.query:
-            variables["query"] = validation.query(self.query)
+            variables["query"] = validation.parse_query(self.query)
         if self.body:
-            variables["body"] = validation.body(self.body, self.bodies, self.values, self.media_in)
+            variables["body"] = validation.parse_body(
+                self.body, self.body_limit_factor, self.value_limit_factor, self.media_in
+            )
         answer = self.handler(**variables)
         if isinstance(answer, Response):
             return answer
@@ -72,14 +75,14 @@ class Route:
 
 
 class Router:
-    def __init__(self, tag: str, dialect: Dialect = "workup") -> None:
+    def __init__(self, tag: str, error_format: ErrorFormat = "workup") -> None:
         self.routes: list[Route] = []
         self._tag = tag
-        self._dialect = dialect
+        self._error_format = error_format
 
     def route(self, method: str, path: str, **options: Any) -> Callable[[Handler], Handler]:
         def add(handler: Handler) -> Handler:
-            self.routes.append(Route(method, path, handler, self._tag, self._dialect, **options))
+            self.routes.append(Route(method, path, handler, self._tag, self._error_format, **options))
             return handler
 
         return add

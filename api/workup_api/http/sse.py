@@ -1,4 +1,4 @@
-"""Server-sent events. What goes wrong before the first frame is an ordinary error, with its own status."""
+"""Server-sent events. An error before the first frame is an ordinary error response, with its own status."""
 
 import time
 from collections.abc import Generator, Iterator
@@ -10,7 +10,7 @@ from flask import Response, stream_with_context
 from workup.types import limits, strict_json
 from workup_api.http import errors
 
-MEDIA = "text/event-stream"
+MEDIA_TYPE = "text/event-stream"
 # An empty frame says that there is nothing to send yet.
 Frames = Generator[str, None, None]
 
@@ -21,14 +21,14 @@ def frame(data: Any, event: str | None = None, id: str | None = None) -> str:
 
 
 def respond(frames: Frames) -> Response:
-    """`frames` is closed however the response ends, so it gives back what it holds."""
-    body = stream_with_context(_kept_alive(chain([next(frames)], frames)))
-    response = Response(body, mimetype=MEDIA, headers={"X-Accel-Buffering": "no"})
+    """Closes `frames` however the response ends, so that the generator releases what it holds."""
+    body = stream_with_context(_with_keep_alives(chain([next(frames)], frames)))
+    response = Response(body, mimetype=MEDIA_TYPE, headers={"X-Accel-Buffering": "no"})
     response.call_on_close(frames.close)
     return response
 
 
-def _kept_alive(frames: Iterator[str]) -> Iterator[str]:
+def _with_keep_alives(frames: Iterator[str]) -> Iterator[str]:
     last = float("-inf")
     try:
         for each in frames:
@@ -36,5 +36,5 @@ def _kept_alive(frames: Iterator[str]) -> Iterator[str]:
                 yield each or ": waiting\n\n"
                 last = time.monotonic()
     except Exception as error:
-        # Too late for a status. This logs it without its message, and the stream closes before its last event.
-        errors.explain(error)
+        # It is too late to send a status. This logs the error, and the stream closes without its last event.
+        errors.to_public_error(error)

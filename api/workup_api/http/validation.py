@@ -14,17 +14,17 @@ from workup_api.http import fail_fast
 
 Model = TypeVar("Model", bound=BaseModel)
 
-# Of a key that an error's `loc` repeats.
+# An error's `loc` repeats at most this many characters of a key.
 _KEY_LENGTH = 200
-# Some tools break base64 into lines, or escape its slashes.
-_ESCAPED = 1.06
-# The characters that begin a value, and how many a body of the usual limit may have. Base64 has none of them.
+# An allowance for tools that break base64 into lines or escape its slashes.
+_BASE64_OVERHEAD = 1.06
+# The characters that begin a JSON value, and how many a body of the usual size may have. Base64 contains none of them.
 _USUAL_BODY_BYTES = 2_000_000
-_MARKS = (b",", "commas", 1_000_000), (b"[{:", "colons and opening brackets", 200_000)
+_VALUE_LIMITS = (b",", "commas", 1_000_000), (b"[{:", "colons and opening brackets", 200_000)
 
 
 class FieldError(BaseModel):
-    loc: list[str | int]
+    loc: list[str | int] = Field(description="The path to the field, starting with `body` or `query`.")
     msg: str
     type: str
     ctx: dict[str, int | float | str] = Field(
@@ -45,8 +45,8 @@ class BodyLimits(BaseModel):
     media_bytes: int | None = Field(description="The limit on its media, decoded. Null if media are not the cause.")
 
 
-class TooLarge(WorkupError):
-    """A 413."""
+class BodyTooLarge(WorkupError):
+    """Responds with status 413."""
 
     def __init__(self, body_bytes: int, media_bytes: int | None = None) -> None:
         limit = f"{body_bytes} bytes"
@@ -56,8 +56,8 @@ class TooLarge(WorkupError):
         self.limits = BodyLimits(body_bytes=body_bytes, media_bytes=media_bytes)
 
 
-class Invalid(WorkupError):
-    """A 422."""
+class InvalidRequest(WorkupError):
+    """Responds with status 422."""
 
     def __init__(self, fields: list[FieldError], code: str = "invalid_request") -> None:
         named = (f"{'.'.join(map(str, field.loc[1:])) or field.loc[0]}: {field.msg}" for field in fields)
@@ -65,55 +65,57 @@ class Invalid(WorkupError):
         self.fields = fields
 
 
-def refuse(*place: str | int, because: str, code: str = "invalid_request") -> NoReturn:
+def refuse_field(*place: str | int, because: str, code: str = "invalid_request") -> NoReturn:
     """Refuses a field of the body."""
-    raise Invalid([FieldError(loc=["body", *place], msg=because, type="value_error")], code)
+    raise InvalidRequest([FieldError(loc=["body", *place], msg=because, type="value_error")], code)
 
 
-def query(model: type[Model]) -> Model:
+def parse_query(model: type[Model]) -> Model:
     return validate(model, {name: value for name, value in request.args.items() if value}, "query")
 
 
-def body(model: type[Model], bodies: int, values: int, media: Callable[[Model], list[Medium]] | None) -> Model:
+def parse_body(
+    model: type[Model], body_limit_factor: int, value_limit_factor: int, media: Callable[[Model], list[Medium]] | None
+) -> Model:
     """An empty body is an empty object. The parsed body stays in `g.sent`."""
     one_body, for_media = current_app.config["MAX_CONTENT_LENGTH"], current_app.config["MAX_MEDIA_BYTES"]
-    most = bodies * one_body
-    too_large = TooLarge(most, for_media if media else None)
-    data = raw_body(most + (round(for_media * 4 / 3 * _ESCAPED) if media else 0), too_large)
-    # More escapes than this cannot pass the last check below, and they are slow to hash.
-    if data.count(b"\\") > most + (_ESCAPED - 1) * len(data):
-        raise TooLarge(most)
-    _count_values(data, values * math.ceil(one_body / _USUAL_BODY_BYTES), too_large)
+    limit_bytes = body_limit_factor * one_body
+    too_large = BodyTooLarge(limit_bytes, for_media if media else None)
+    data = read_body(limit_bytes + (round(for_media * 4 / 3 * _BASE64_OVERHEAD) if media else 0), too_large)
+    # A body with more escapes than this would fail the last check below, and escapes are slow to hash.
+    if data.count(b"\\") > limit_bytes + (_BASE64_OVERHEAD - 1) * len(data):
+        raise BodyTooLarge(limit_bytes)
+    _count_values(data, value_limit_factor * math.ceil(one_body / _USUAL_BODY_BYTES), too_large)
     try:
         g.sent = strict_json.loads(data or "{}")
     except NotJson as error:
-        if len(data) > most:
+        if len(data) > limit_bytes:
             raise too_large from None
-        refuse(*error.path, because=str(error))
-    asked = validate(model, g.sent)
-    if media and len(data) > most:
-        carried = sum(len(each.payload) for each in media(asked))
-        if len(data) - _ESCAPED * carried > most:
-            raise too_large if carried else TooLarge(most)
-    return asked
+        refuse_field(*error.path, because=str(error))
+    parsed = validate(model, g.sent)
+    if media and len(data) > limit_bytes:
+        carried = sum(len(each.payload) for each in media(parsed))
+        if len(data) - _BASE64_OVERHEAD * carried > limit_bytes:
+            raise too_large if carried else BodyTooLarge(limit_bytes)
+    return parsed
 
 
-def _count_values(data: bytes, scale: int, too_large: TooLarge) -> None:
-    """No other thread runs while JSON is parsed, and the time and memory that this takes grow with its values."""
-    for marks, name, most in _MARKS:
-        if sum(map(data.count, marks)) > scale * most:
-            too_large.message = f"The body has over {scale * most} {name}. Send less, or raise WORKUP_MAX_BODY_BYTES."
+def _count_values(data: bytes, scale: int, too_large: BodyTooLarge) -> None:
+    """Parsing JSON blocks every other thread, and its time and memory grow with the number of values."""
+    for characters, name, limit in _VALUE_LIMITS:
+        if sum(map(data.count, characters)) > scale * limit:
+            too_large.message = f"The body has over {scale * limit} {name}. Send less, or raise WORKUP_MAX_BODY_BYTES."
             raise too_large
 
 
-def raw_body(most: int, too_large: TooLarge) -> bytes:
-    # Werkzeug cuts a chunked body at this length without a word, so one byte more shows that it was too long.
-    request.max_content_length = most + 1
+def read_body(limit_bytes: int, too_large: BodyTooLarge) -> bytes:
+    # Werkzeug silently truncates a chunked body at this length, so one extra byte shows that it was too long.
+    request.max_content_length = limit_bytes + 1
     try:
         data = request.get_data()
     except RequestEntityTooLarge:
         raise too_large from None
-    if len(data) > most:
+    if len(data) > limit_bytes:
         raise too_large
     return data
 
@@ -122,5 +124,5 @@ def validate(model: type[Model], value: Any, part: str = "body") -> Model:
     try:
         return fail_fast.validate(model, value)
     except ValidationError as error:
-        found = field_errors(error)[: fail_fast.MOST_ERRORS]
-    raise Invalid([FieldError(**each | {"loc": [part, *each["loc"]]}) for each in found])
+        found = field_errors(error)[: fail_fast.MAX_ERRORS]
+    raise InvalidRequest([FieldError(**each | {"loc": [part, *each["loc"]]}) for each in found])

@@ -1,1 +1,1 @@
-"""OpenAI's protocol over ordinary jobs: `parameters` → `plan` → `jobs` → `replies` or `streams`."""
+"""OpenAI's protocol on top of ordinary jobs: `parameters` → `plan` → `jobs` → `replies` or `streams`."""

@@ -14,15 +14,15 @@ from typing import Any
 from workup.types import strict_json
 from workup_api.openai.parameters import CalledFunction
 
-# The last is how Mistral's and Granite 3's lists begin, after a marker that has no text.
+# The last marker is how Mistral's and Granite 3's lists begin, after a control token that has no text.
 _MARKERS = ("<tool_call>", "<|tool_call|>", "[TOOL_CALLS]", '[{"name"')
 _NEXT_VALUE = re.compile(
     r"(?:\s|[;,]|<\|?/?tool_call\|?>|\[TOOL_CALLS\])*+(?:(?P<name>[\w.-]+)(?:\[ARGS\])?(?={))?(?=.)"
 )
 
 
-def certain_length(text: str, names: Collection[str]) -> int:
-    """How much of a text is no part of a call, however it goes on."""
+def safe_prefix_length(text: str, names: Collection[str]) -> int:
+    """The length of the prefix that cannot be part of a call, however the text continues."""
     if text.lstrip().startswith(("{", "[")):
         return 0
     markers = [*_MARKERS, *(name + after for name in names for after in ("{", "[ARGS]"))]
@@ -32,8 +32,8 @@ def certain_length(text: str, names: Collection[str]) -> int:
 
 
 def split(text: str, names: Collection[str]) -> tuple[str, list[CalledFunction]]:
-    """The answer, and the calls after it."""
-    at = start = certain_length(text, names)
+    """Splits the text into the answer and the calls that follow it."""
+    at = start = safe_prefix_length(text, names)
     calls = []
     try:
         while found := _NEXT_VALUE.match(text, at):

@@ -8,7 +8,7 @@ from workup_api.http import validation
 from workup_api.services import service, submit
 
 # The official clients send a request again after a 409 or a 5xx. A job that has failed would only fail again.
-_FINAL = {"X-Should-Retry": "false"}
+_NO_RETRY_HEADERS = {"X-Should-Retry": "false"}
 
 
 def run(requests: list[JobRequest]) -> list[tuple[Job, Result]]:
@@ -19,7 +19,7 @@ def run(requests: list[JobRequest]) -> list[tuple[Job, Result]]:
 
 
 def engine_of(job: Job) -> str | None:
-    """Until there is a receipt, the job's worker says what it will hold, if it started with the job's release."""
+    """The engine's hash. Before there is a receipt, it is known only if the worker started with the job's release."""
     if job.receipt:
         return job.receipt.engine_sha256
     for worker in (fleet := service().fleet).view().live:
@@ -29,7 +29,7 @@ def engine_of(job: Job) -> str | None:
 
 
 def result_of(job: Job) -> Result:
-    """Raises for a job that ended without one."""
+    """Raises if the job ended without a result."""
     if job.result:
         return job.result
     add_headers(job)
@@ -41,16 +41,18 @@ def result_of(job: Job) -> Result:
         # Clients shorten their history when they see this code.
         raise WorkupError("context_length_exceeded", message)
     if code == "incomplete_json":
-        validation.refuse("max_tokens" if param == "max_new_tokens" else "response_format", because=message, code=code)
+        validation.refuse_field(
+            "max_tokens" if param == "max_new_tokens" else "response_format", because=message, code=code
+        )
     if code == "cache_exceeded":
-        validation.refuse("max_tokens", because=message, code=code)
+        validation.refuse_field("max_tokens", because=message, code=code)
     raise WorkupError(code, message)
 
 
 def add_headers(job: Job) -> None:
-    """To the response, be it an answer or an error."""
+    """Adds the job's headers to the response, whether that is a result or an error."""
 
     @after_this_request
     def add(response: Response) -> Response:
-        response.headers.update({**submit.receipt_headers(job), **_FINAL})
+        response.headers.update({**submit.receipt_headers(job), **_NO_RETRY_HEADERS})
         return response

@@ -10,74 +10,74 @@ from workup.types.requests import Penalty, StopString, TokenId
 from workup_api.http import validation
 
 # Choices times prompts, in one request.
-MOST_JOBS = 64
-# Keys of a message that hold a part of the conversation.
-_UNREAD_CONTENT = ("function_call", "audio", "images", "refusal")
+MAX_JOBS = 64
+# Keys of a message that hold conversation content which the model would not see.
+_UNSUPPORTED_CONTENT_KEYS = ("function_call", "audio", "images", "refusal")
 
 
-class Part(BaseModel):
+class StrictParams(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
-    # What clients send as a matter of course, and has no bearing on the answer.
+    # Parameters that clients routinely send, and that do not affect the output.
     ignored: ClassVar[tuple[str, ...]] = ()
 
     @model_validator(mode="before")
     @classmethod
-    def _given(cls, sent: Any) -> Any:
+    def _drop_null_and_ignored(cls, sent: Any) -> Any:
         if not isinstance(sent, dict):
             return sent
         return {name: value for name, value in sent.items() if value is not None and name not in cls.ignored}
 
 
-class Returned(Part):
-    """Clients add their own keys to a reply, and their users then send it back as it is. Those have no effect."""
+class LenientParams(StrictParams):
+    """Clients add their own keys to a reply, and users send it back unchanged, so unknown keys are ignored."""
 
     model_config = ConfigDict(extra="ignore")
 
 
-class Function(Part):
+class Function(StrictParams):
     name: str = Field(pattern=r"^[A-Za-z0-9_.-]{1,128}$")
     description: str | None = None
     parameters: dict[str, Any] | None = None
     strict: bool | None = None
 
 
-class Tool(Part):
+class Tool(StrictParams):
     ignored = ("cache_control",)
 
     type: Literal["function"]
     function: Function
 
 
-class FunctionName(Part):
+class FunctionName(StrictParams):
     name: str
 
 
-class NamedTool(Part):
+class NamedTool(StrictParams):
     type: Literal["function"]
     function: FunctionName
 
 
-class CalledFunction(Returned):
+class CalledFunction(LenientParams):
     name: str
     arguments: str = Field(description="A JSON object, as text.")
 
 
-class ToolCall(Returned):
+class ToolCall(LenientParams):
     id: str
     type: Literal["function"] = "function"
     function: CalledFunction
 
 
-class ChatMessage(Returned, Message):
-    """Content is text or parts. Media come as data, never by address."""
+class ChatMessage(LenientParams, Message):
+    """Content is text or a list of parts. Media must be sent as data, and never by URL."""
 
     model_config = ConfigDict(extra="ignore")
 
     @model_validator(mode="before")
     @classmethod
-    def _nothing_lost(cls, sent: Any) -> Any:
-        for name in _UNREAD_CONTENT if isinstance(sent, dict) else ():
+    def _refuse_unread_content(cls, sent: Any) -> Any:
+        for name in _UNSUPPORTED_CONTENT_KEYS if isinstance(sent, dict) else ():
             if sent.get(name):
                 raise ValueError(f"`{name}` is not supported, and the model would not see it")
         return sent
@@ -88,13 +88,13 @@ class ChatMessage(Returned, Message):
         return [ToolCall.model_validate(call).model_dump() for call in calls] or None
 
 
-class NamedSchema(Part):
+class NamedSchema(StrictParams):
     ignored = ("name", "description", "strict")
 
     definition: dict[str, Any] | None = Field(None, alias="schema")
 
 
-class ResponseFormat(Part):
+class ResponseFormat(StrictParams):
     type: Literal["text", "json_object", "json_schema"]
     json_schema: NamedSchema | None = None
 
@@ -105,7 +105,7 @@ class ResponseFormat(Part):
         return self
 
 
-class StreamOptions(Part):
+class StreamOptions(StrictParams):
     ignored = ("include_obfuscation",)
 
     include_usage: bool = False
@@ -126,90 +126,96 @@ TokenIds = Annotated[list[Annotated[int, Field(ge=0, lt=10**9, strict=True)]], F
 Chat = Annotated[list[ChatMessage], Field(min_length=1, max_length=limits.MESSAGES)]
 
 
-class Call(Part):
+class BaseRequest(StrictParams):
     ignored: ClassVar[tuple[str, ...]] = (
         *("user", "safety_identifier", "store", "service_tier", "prediction"),
         *("prompt_cache_key", "prompt_cache_options", "prompt_cache_retention"),
     )
 
-    model: str = Field(description="A stage, or `base`.")
-    group: Group | None = Field(None, description="As for a job.")
-    metadata: dict[str, Any] | None = None
+    model: str = Field(description="A stage or `base`, optionally followed by `@RELEASE`.")
+    group: Group | None = Field(None, description="An opaque id, for listing or erasing related jobs together.")
+    metadata: dict[str, Any] | None = Field(None, description="Stored with the job.")
 
     @model_validator(mode="before")
     @classmethod
     def _supported(cls, sent: Any) -> Any:
         for name, value in sent.items() if isinstance(sent, dict) else ():
             if value is not None and name not in cls.model_fields and name not in cls.ignored:
-                validation.refuse(name[:64], because="this parameter is not supported", code="unsupported_parameter")
+                validation.refuse_field(
+                    name[:64], because="this parameter is not supported", code="unsupported_parameter"
+                )
         return sent
 
 
-class Rendering(Part):
-    """What decides a chat's prompt, beside its messages."""
+class ChatTemplateParams(StrictParams):
+    """The parameters, besides the messages, that determine a chat's prompt."""
 
     tools: list[Tool] = Field([], max_length=limits.TOOLS)
     tool_choice: Literal["none", "auto", "required"] | NamedTool = "auto"
-    chat_template_kwargs: dict[str, Any] | None = None
+    chat_template_kwargs: dict[str, Any] | None = Field(None, description="Extra variables for the chat template.")
     reasoning_effort: Effort | None = None
     add_generation_prompt: bool | None = None
-    continue_final_message: bool = False
+    continue_final_message: bool = Field(False, description="Whether to continue the last message, as in vLLM.")
 
 
-class Decoding(Call):
-    """What every route that generates takes."""
+class GenerationParams(BaseRequest):
+    """The parameters of every route that generates text."""
 
-    temperature: float = Field(1, ge=0, le=2, description="0 is greedy.")
-    top_p: float = Field(1, ge=0, le=1)
+    temperature: float = Field(1, ge=0, le=2, description="0 is greedy decoding.")
+    top_p: float = Field(1, ge=0, le=1, description="Nucleus sampling. 1 is off.")
     top_k: int = Field(0, ge=-1, description="0 and -1 are off.")
-    seed: int | None = Field(None, ge=-(2**63), lt=2**64, description="Default: a random one, which the job keeps.")
+    seed: int | None = Field(
+        None, ge=-(2**63), lt=2**64, description="Default: a random one, which is stored with the job."
+    )
     stop: Annotated[list[StopString], BeforeValidator(_one_or_many, str | list[str])] = []
     frequency_penalty: Penalty = 0
     presence_penalty: Penalty = 0
-    repetition_penalty: float | None = None
+    repetition_penalty: float | None = Field(None, description="As in Transformers. 1 is off.")
     logit_bias: dict[TokenId, float] = {}
     on_cut: Literal["report", "fail"] = Field(
         "report", description="`report` marks an answer with a cut string or number as unfinished. `fail` is a 502."
     )
-    stream: bool = False
+    stream: bool = Field(False, description="Whether to send the output as server-sent events.")
 
 
-class Sampling(Decoding):
+class SamplingParams(GenerationParams):
     max_tokens: TokenLimit | None = Field(None, description="Default: 16 for a prompt; for a chat, no limit.")
-    max_completion_tokens: TokenLimit | None = Field(None, description="Wins over `max_tokens`.")
-    n: int = Field(1, ge=1, le=MOST_JOBS, description="Each choice is a job.")
+    max_completion_tokens: TokenLimit | None = Field(None, description="Takes precedence over `max_tokens`.")
+    n: int = Field(1, ge=1, le=MAX_JOBS, description="Each choice is a job.")
     response_format: ResponseFormat = ResponseFormat(type="text")
     stream_options: StreamOptions = StreamOptions()
 
 
-class CompletionRequest(Sampling):
+class CompletionRequest(SamplingParams):
     prompt: Annotated[
         list[Prompt | TokenIds],
-        Field(max_length=MOST_JOBS),
+        Field(max_length=MAX_JOBS),
         BeforeValidator(_prompts, str | list[str] | list[int] | list[list[int]]),
     ] = []
     prompt_embeds: Annotated[list[Prompt], BeforeValidator(_one_or_many, str | list[str])] = Field(
         [], description="Prompts as tensors in base64, as vLLM takes them. Their choices come before those of `prompt`."
     )
-    max_tokens: int | None = Field(None, ge=0, le=limits.NEW_TOKENS, description="Default: 16. With `echo`, 0 scores.")
+    max_tokens: int | None = Field(
+        None, ge=0, le=limits.NEW_TOKENS, description="Default: 16. With `echo`, 0 only scores the prompt."
+    )
     suffix: str = Field("", description="Added after the completion. The model does not see it.")
-    echo: bool = False
+    echo: bool = Field(False, description="Whether to repeat the prompt before the completion.")
     best_of: int | None = Field(None, description="Only the value of `n` is supported.")
     logprobs: int | None = Field(None, ge=0, le=limits.TOP_LOGPROBS)
 
     @model_validator(mode="before")
     @classmethod
     def _no_placeholder(cls, sent: Any) -> Any:
-        """OpenAI's package demands a prompt, so vLLM's users give an empty one beside embeddings."""
+        """OpenAI's package requires a prompt, so vLLM's users send an empty one with their embeddings."""
         is_placeholder = isinstance(sent, dict) and sent.get("prompt_embeds") and sent.get("prompt") == ""
         return {**sent, "prompt": []} if is_placeholder else sent
 
     def needs_tokens_of(self, prompt: str | list[int]) -> bool:
-        """Whether the reply holds something of the prompt that only a worker knows."""
+        """Whether the reply needs the prompt's tokens, which only a worker can supply."""
         return self.echo and (self.logprobs is not None or not isinstance(prompt, str))
 
 
-class ChatRequest(Sampling, Rendering):
+class ChatRequest(SamplingParams, ChatTemplateParams):
     messages: Chat
     parallel_tool_calls: bool = True
     logprobs: bool = False
@@ -217,7 +223,7 @@ class ChatRequest(Sampling, Rendering):
     modalities: list[Literal["text"]] = ["text"]
 
 
-class CountRequest(Call, Rendering):
+class CountRequest(BaseRequest, ChatTemplateParams):
     """A raw `prompt`, or `messages`."""
 
     prompt: Prompt | None = None

@@ -1,4 +1,4 @@
-"""OpenAI's replies, and how each kind is written from a job: whole, or as the choices of a stream's chunks."""
+"""OpenAI's replies, and the writers that build them from jobs, either whole or as a stream's chunks."""
 
 import json
 from typing import Any, Generic, Literal, TypeVar
@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 from workup.errors import WorkupError
 from workup.schemas.checker import Checker
 from workup.types import Job, Quote, Result, TokenLogprob, hash_text
-from workup_api.openai import calls, constraints, plan, scores
+from workup_api.openai import calls, constraints, plan, text_logprobs
 from workup_api.openai.parameters import CalledFunction, ChatRequest, CompletionRequest, ToolCall
 
 Delta = dict[str, Any]
@@ -40,7 +40,7 @@ class Choice(BaseModel):
 
 class TextChoice(Choice):
     text: str
-    logprobs: scores.TextLogprobs | None
+    logprobs: text_logprobs.TextLogprobs | None
 
 
 class AssistantMessage(BaseModel):
@@ -62,16 +62,16 @@ class ChatChoice(Choice):
     )
 
 
-Kind = TypeVar("Kind", bound=Choice)
+ChoiceT = TypeVar("ChoiceT", bound=Choice)
 
 
-class Reply(BaseModel, Generic[Kind]):
-    id: str = Field(description="The first choice's job.")
+class Reply(BaseModel, Generic[ChoiceT]):
+    id: str = Field(description="The id of the first choice's job.")
     object: str
     created: int
     model: str
     system_fingerprint: str | None = Field(description="That job's `engine_sha256`.")
-    choices: list[Kind]
+    choices: list[ChoiceT]
     usage: Usage
 
 
@@ -87,68 +87,68 @@ class TextWriter:
     reply = Completion
     object = chunk_object = "text_completion"
 
-    def __init__(self, asked: CompletionRequest) -> None:
-        self.asked = asked
-        # The text of token ids comes with the result, so a stream that must begin with it waits for that.
-        self._held = asked.echo and not all(isinstance(prompt, str) for prompt in asked.prompt)
+    def __init__(self, params: CompletionRequest) -> None:
+        self.params = params
+        # A prompt of token ids is decoded only in the result, so a stream that echoes it must wait for that.
+        self._waits_for_result = params.echo and not all(isinstance(prompt, str) for prompt in params.prompt)
 
     def choice(self, index: int, job_id: str, result: Result) -> TextChoice:
         echo = self._echo(index, result)
         return TextChoice(
             index=index,
             job_id=job_id,
-            finish_reason="stop" if _is_whole(result, []) else "length",
+            finish_reason="stop" if _is_complete(result, []) else "length",
             cut=result.cut,
             quotes=result.quotes,
-            text=echo + result.text + self.asked.suffix,
-            logprobs=None if result.logprobs is None else scores.in_columns(result, echo),
+            text=echo + result.text + self.params.suffix,
+            logprobs=None if result.logprobs is None else text_logprobs.from_result(result, echo),
         )
 
     def opening(self, index: int) -> list[Delta]:
-        return [self.piece(echo)] if not self._held and (echo := self._echo(index)) else []
+        return [self.text_delta(echo)] if not self._waits_for_result and (echo := self._echo(index)) else []
 
-    def certain_length(self, text: str) -> int:
-        return 0 if self._held else len(text)
+    def safe_prefix_length(self, text: str) -> int:
+        return 0 if self._waits_for_result else len(text)
 
-    def piece(self, text: str) -> Delta:
+    def text_delta(self, text: str) -> Delta:
         return {"text": text}
 
     def closing(self, index: int, job_id: str, result: Result, sent: int) -> list[Delta]:
         choice = self.choice(index, job_id, result)
-        rest = choice.text if self._held else result.text[sent:] + self.asked.suffix
-        return [*([self.piece(rest)] if rest else []), {**choice.model_dump(), "text": ""}]
+        rest = choice.text if self._waits_for_result else result.text[sent:] + self.params.suffix
+        return [*([self.text_delta(rest)] if rest else []), {**choice.model_dump(), "text": ""}]
 
     def _echo(self, index: int, result: Result | None = None) -> str:
-        if not self.asked.echo:
+        if not self.params.echo:
             return ""
-        prompt = self.asked.prompt[index // self.asked.n]
-        return prompt if isinstance(prompt, str) else scores.spelt(result.prompt or [] if result else [])
+        prompt = self.params.prompt[index // self.params.n]
+        return prompt if isinstance(prompt, str) else text_logprobs.decode_prompt(result.prompt or [] if result else [])
 
 
 class ChatWriter:
     reply = ChatCompletion
     object, chunk_object = "chat.completion", "chat.completion.chunk"
 
-    def __init__(self, asked: ChatRequest) -> None:
-        self.asked = asked
-        self._functions = {function.name: function for function in plan.callable_functions(asked)}
+    def __init__(self, params: ChatRequest) -> None:
+        self.params = params
+        self._functions = {function.name: function for function in plan.callable_functions(params)}
 
     def choice(self, index: int, job_id: str, result: Result) -> ChatChoice:
         text, called = calls.split(result.text, self._functions) if self._functions else (result.text, [])
         made = [
             ToolCall(id=f"call_{hash_text(f'{job_id} {place}')[:24]}", function=function)
-            for place, function in enumerate(called if self.asked.parallel_tool_calls else called[:1])
+            for place, function in enumerate(called if self.params.parallel_tool_calls else called[:1])
         ]
         for call in made:
             self._check(call)
-        if not (is_whole := _is_whole(result, called)):
-            # As OpenAI's are. Some clients run any call whose arguments parse, whatever the finish reason.
+        if not (is_complete := _is_complete(result, called)):
+            # The arguments are left incomplete, as OpenAI's are, because some clients run any call that parses.
             for call in made:
                 call.function.arguments = call.function.arguments.removesuffix("}")
         return ChatChoice(
             index=index,
             job_id=job_id,
-            finish_reason=("tool_calls" if made else "stop") if is_whole else "length",
+            finish_reason=("tool_calls" if made else "stop") if is_complete else "length",
             cut=result.cut,
             quotes=result.quotes,
             message=AssistantMessage(
@@ -163,24 +163,24 @@ class ChatWriter:
     def opening(self, index: int) -> list[Delta]:
         return [{"delta": {"role": "assistant"}}]
 
-    def certain_length(self, text: str) -> int:
-        return calls.certain_length(text, self._functions) if self._functions else len(text)
+    def safe_prefix_length(self, text: str) -> int:
+        return calls.safe_prefix_length(text, self._functions) if self._functions else len(text)
 
-    def piece(self, text: str) -> Delta:
+    def text_delta(self, text: str) -> Delta:
         return {"delta": {"content": text}}
 
     def closing(self, index: int, job_id: str, result: Result, sent: int) -> list[Delta]:
         choice = self.choice(index, job_id, result)
         content, made = choice.message.content, choice.message.tool_calls or []
         # An empty answer is sent too, so that a client which joins the pieces has "" and not null.
-        pieces = [self.piece(content[sent:])] if content is not None and (content[sent:] or not sent) else []
+        pieces = [self.text_delta(content[sent:])] if content is not None and (content[sent:] or not sent) else []
         pieces += [{"delta": {"tool_calls": [{"index": at, **call.model_dump()}]}} for at, call in enumerate(made)]
         return [*pieces, {**choice.model_dump(exclude={"message"}), "delta": {}}]
 
     def _check(self, call: ToolCall) -> None:
-        """A grammar cannot enforce every keyword, and under `auto` it knows a call only by how that begins."""
+        """A grammar cannot enforce every keyword, and under `auto` it recognises a call only by its beginning."""
         function, arguments = self._functions[call.function.name], call.function.arguments
-        if function.strict or self.asked.tool_choice != "auto":
+        if function.strict or self.params.tool_choice != "auto":
             checker = Checker(json.dumps(constraints.arguments_of(function)), len(arguments))
             if path := checker.violation(json.loads(arguments)):
                 raise WorkupError("schema_violation", f"The call of {function.name} breaks its schema at {path}.")
@@ -189,8 +189,8 @@ class ChatWriter:
 Writer = TextWriter | ChatWriter
 
 
-def heading(first: Job, kind: str, writer: Writer) -> dict[str, Any]:
-    return {"id": first.id, "object": kind, "created": int(first.created_at.timestamp()), "model": writer.asked.model}
+def reply_header(first: Job, kind: str, writer: Writer) -> dict[str, Any]:
+    return {"id": first.id, "object": kind, "created": int(first.created_at.timestamp()), "model": writer.params.model}
 
 
 def usage(results: list[Result], choices: int) -> Usage:
@@ -199,7 +199,7 @@ def usage(results: list[Result], choices: int) -> Usage:
     written = sum(result.generated_tokens for result in results)
     thought = sum(result.reasoning_tokens or 0 for result in results)
     cached = [result.cached_tokens for result in results if result.cached_tokens is not None]
-    # Whichever choice ran first read the prompt for the others.
+    # The choice that ran first computed the prompt, and the others reused it.
     reused = sum(min(cached[first : first + choices]) for first in range(0, len(cached), choices))
     return Usage(
         prompt_tokens=read,
@@ -210,8 +210,8 @@ def usage(results: list[Result], choices: int) -> Usage:
     )
 
 
-def _is_whole(result: Result, called: list[CalledFunction]) -> bool:
-    """A string or number that the schema cut may mean something else. The items of a full list are all whole."""
+def _is_complete(result: Result, called: list[CalledFunction]) -> bool:
+    """A string or number that the schema cut may have changed its meaning. A full list's items are all complete."""
     # In free text, the pointers lead into the list of calls.
     output = result.json
     if output is None and called:
@@ -223,7 +223,7 @@ def _is_whole(result: Result, called: list[CalledFunction]) -> bool:
 
 
 def _value_at(value: Any, pointer: str) -> Any:
-    """None if there is none."""
+    """Returns None if the pointer leads nowhere."""
     try:
         for step in pointer.split("/")[1:]:
             value = value[int(step) if isinstance(value, list) else step.replace("~1", "/").replace("~0", "~")]

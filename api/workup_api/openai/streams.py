@@ -1,4 +1,4 @@
-"""Streams a request's jobs as they are written. `Stream` follows them, and each subclass speaks one protocol."""
+"""Streams a request's jobs as they generate. `Stream` follows them, and each subclass implements one protocol."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
@@ -11,9 +11,9 @@ from workup.jobs import endings
 from workup.types import Job, JobRequest, Result
 from workup_api.http import errors, sse
 from workup_api.openai.jobs import add_headers, engine_of, result_of
-from workup_api.openai.replies import Delta, Writer, heading, usage
+from workup_api.openai.replies import Delta, Writer, reply_header, usage
 from workup_api.services import lookup, submit
-from workup_api.services.watch import Change, Mark, all_told, follow_jobs
+from workup_api.services.job_stream import JobChange, StreamPosition, all_ends_sent, follow_jobs
 
 Event = dict[str, Any]
 
@@ -52,11 +52,11 @@ class Stream(ABC):
     def fail(self, problem: WorkupError) -> Iterator[str]:
         """The last frames of a stream that has begun and cannot go on."""
 
-    def tell(self, change: Change) -> Iterator[str]:
+    def frames_for(self, change: JobChange) -> Iterator[str]:
         if change.kind == "reset":
-            self._withdraw(change.job)
+            self._handle_reset(change.job)
         elif change.text or change.job.ended:
-            # These may raise, which before the first frame still gives an error status.
+            # These may raise. Before the first frame, that still produces an error status.
             events = list(self._events(change))
             if not self.begun:
                 self.begun = True
@@ -64,7 +64,7 @@ class Stream(ABC):
                 yield from map(self.frame, self.opening())
             yield from map(self.frame, events)
 
-    def _events(self, change: Change) -> Iterable[Event]:
+    def _events(self, change: JobChange) -> Iterable[Event]:
         job = change.job
         if not change.text:
             return self.on_result(job, result_of(job), self._sent[job.id])
@@ -72,17 +72,17 @@ class Stream(ABC):
             self._reasoned.add(job.id)
             return self.on_reasoning(job.id, change.text)
         text = self._texts[job.id] = self._texts[job.id] + change.text
-        new = text[self._sent[job.id] : self.writer.certain_length(text)]
+        new = text[self._sent[job.id] : self.writer.safe_prefix_length(text)]
         self._sent[job.id] += len(new)
         return self.on_text(job.id, new) if new else []
 
-    def _withdraw(self, job: Job) -> None:
+    def _handle_reset(self, job: Job) -> None:
         """OpenAI's protocols cannot take text back."""
         if job.ended:
             result_of(job)
         if self._sent[job.id] or job.id in self._reasoned:
             raise WorkupError(
-                "worker_lost", "The job started again, as on another engine, and wrote other text. Ask again."
+                "worker_lost", "The job restarted, perhaps on another engine, and wrote different text. Ask again."
             )
         self._texts[job.id] = ""
 
@@ -95,34 +95,34 @@ def respond(requests: list[JobRequest], stream_of: Callable[[list[str]], Stream]
 def _frames(requests: list[JobRequest], stream_of: Callable[[list[str]], Stream]) -> sse.Frames:
     """Nothing is sent until a job has written or ended, so that a prompt that is too long is still a 400."""
     with submit.synchronous(requests) as ids:
-        stream, marks = stream_of(ids), [Mark() for _ in ids]
+        stream, positions = stream_of(ids), [StreamPosition() for _ in ids]
         try:
-            for change in follow_jobs(ids, marks, submit.patience()):
-                yield from stream.tell(change) if change else ()
+            for change in follow_jobs(ids, positions, submit.sync_wait_seconds()):
+                yield from stream.frames_for(change) if change else ()
                 if stream.begun:
                     yield ""
-            if not all_told(marks):
+            if not all_ends_sent(positions):
                 raise WorkupError(**endings.PAST_DEADLINE)
         except Exception as error:
             if not stream.begun:
                 raise
-            yield from stream.fail(errors.explain(error))
+            yield from stream.fail(errors.to_public_error(error))
             return
     yield from stream.end()
 
 
 class ChunkStream(Stream):
-    """Of a chat or a completion. Each event is one choice of a chunk."""
+    """The stream of a chat or a completion. Each event is one choice of a chunk."""
 
     def __init__(self, ids: list[str], writer: Writer) -> None:
         super().__init__(ids, writer)
         self._engine: str | None = None
         self._results: dict[str, Result] = {}
 
-    def tell(self, change: Change) -> Iterator[str]:
+    def frames_for(self, change: JobChange) -> Iterator[str]:
         if change.text or change.job.ended:
             self._engine = engine_of(change.job) or self._engine
-        return super().tell(change)
+        return super().frames_for(change)
 
     def opening(self) -> Iterator[Event]:
         """Every choice opens at once and in order, which clients that gather chunks rely on."""
@@ -133,7 +133,7 @@ class ChunkStream(Stream):
         return self._choices(job_id, [{"delta": {"reasoning_content": text}}])
 
     def on_text(self, job_id: str, text: str) -> list[Event]:
-        return self._choices(job_id, [self.writer.piece(text)])
+        return self._choices(job_id, [self.writer.text_delta(text)])
 
     def on_result(self, job: Job, result: Result, sent: int) -> list[Event]:
         self._results[job.id] = result
@@ -143,19 +143,19 @@ class ChunkStream(Stream):
         return self._chunk(choices=[event])
 
     def end(self) -> Iterator[str]:
-        if self.writer.asked.stream_options.include_usage:
-            total = usage([self._results[job_id] for job_id in self.ids], self.writer.asked.n)
+        if self.writer.params.stream_options.include_usage:
+            total = usage([self._results[job_id] for job_id in self.ids], self.writer.params.n)
             yield self._chunk(choices=[], usage=total.model_dump())
         yield "data: [DONE]\n\n"
 
     def fail(self, problem: WorkupError) -> Iterator[str]:
-        yield sse.frame(errors.in_openai_form(problem).model_dump())
+        yield sse.frame(errors.to_openai_error(problem).model_dump())
 
     def _choices(self, job_id: str, pieces: list[Delta]) -> list[Event]:
         blank = {"index": self.ids.index(job_id), "job_id": job_id, "logprobs": None, "finish_reason": None}
         return [blank | piece for piece in pieces]
 
     def _chunk(self, **fields: Any) -> str:
-        top = heading(self.first, self.writer.chunk_object, self.writer)
-        no_usage = {"usage": None} if self.writer.asked.stream_options.include_usage else {}
+        top = reply_header(self.first, self.writer.chunk_object, self.writer)
+        no_usage = {"usage": None} if self.writer.params.stream_options.include_usage else {}
         return sse.frame({**top, "system_fingerprint": self._engine, **no_usage, **fields})

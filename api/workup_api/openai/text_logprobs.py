@@ -15,10 +15,12 @@ class TextLogprobs(BaseModel):
     text_offset: list[int]
 
 
-def in_columns(result: Result, echo: str) -> TextLogprobs:
+def from_result(result: Result, echo: str) -> TextLogprobs:
     read, written = result.prompt or [], result.logprobs or []
     tokens: list[PromptToken | TokenLogprob] = [*read, *written]
-    offsets = _offsets(_as_in(echo, read)) + [len(echo) + at for at in _offsets([bytes(t.bytes) for t in written])]
+    offsets = _offsets(_align_with_text(echo, read)) + [
+        len(echo) + at for at in _offsets([bytes(t.bytes) for t in written])
+    ]
     return TextLogprobs(
         tokens=[token.token for token in tokens],
         token_logprobs=[token.logprob for token in tokens],
@@ -27,18 +29,18 @@ def in_columns(result: Result, echo: str) -> TextLogprobs:
     )
 
 
-def spelt(prompt: list[PromptToken]) -> str:
-    return b"".join(map(_spelling, prompt)).decode(errors="replace")
+def decode_prompt(prompt: list[PromptToken]) -> str:
+    return b"".join(map(_token_bytes, prompt)).decode(errors="replace")
 
 
-def _spelling(token: PromptToken) -> bytes:
+def _token_bytes(token: PromptToken) -> bytes:
     return bytes(token.bytes) or token.token.encode()
 
 
-def _as_in(text: str, tokens: list[PromptToken]) -> list[bytes]:
+def _align_with_text(text: str, tokens: list[PromptToken]) -> list[bytes]:
     """Each token's part of the text. A tokenizer may have put a BOS token or a space before it."""
     data, at, parts = text.encode(), 0, []
-    for spelling in map(_spelling, tokens):
+    for spelling in map(_token_bytes, tokens):
         parts.append(next(part for part in (spelling, spelling.removeprefix(b" "), b"") if data.startswith(part, at)))
         at += len(parts[-1])
     return parts
@@ -55,7 +57,7 @@ def _alternatives(token: PromptToken | TokenLogprob) -> dict[str, float] | None:
     if token.logprob is None:
         return None
     found: dict[str, float] = {}
-    # Two tokens may be spelt alike. The likelier comes first, and stays.
+    # Two tokens may have the same text. The likelier one comes first, and is kept.
     for each in token.top_logprobs:
         found.setdefault(each.token, each.logprob)
     found.setdefault(token.token, token.logprob)

@@ -1,4 +1,4 @@
-"""Every route, a module for each noun."""
+"""The API's routes, with a module for each resource."""
 
 from workup_api.routes import (
     accounts,

@@ -21,46 +21,56 @@ _NOT_STORED = {
 }
 
 
-class Revocation(Query):
+class RevokeQuery(Query):
     id: str | None = Field(None, max_length=64, description="Only the key with this id, if several have the name.")
 
 
 @router.route("GET", "/v1/keys", access="admin")
 def list_keys() -> Keys:
-    """List the keys, oldest first, with those that were revoked and those that are not in the database."""
+    """List the API keys, oldest first.
+
+    The list includes revoked keys, and keys from the environment or the data folder. It never includes a key's secret.
+    """
     with service().db.read() as tx:
-        return _shown(tx, _every(tx))
+        return _keys_response(tx, _all_keys(tx))
 
 
 @router.route("POST", "/v1/keys", access="admin")
 def add_key(body: KeyRequest) -> NewKey:
-    """Add a key, which works at once. Only its hash is stored, so this answer is the only place that has it."""
+    """Add an API key.
+
+    The key works at once. Only its hash is stored, so copy `key` from this response: it cannot be shown again.
+    """
     with service().db.write() as tx:
         return keys.add(tx, body, caller().name)
 
 
 @router.route("POST", "/v1/keys/<key_name>/revoke", access="admin")
-def revoke_keys(key_name: str, query: Revocation) -> Keys:
-    """Revoke a name's keys at once, which ends their streams. The answer has every key of that name as it now is."""
+def revoke_keys(key_name: str, query: RevokeQuery) -> Keys:
+    """Revoke the keys with this name.
+
+    They stop working at once, and their open streams end. The response lists every key with this name. A key from the
+    environment or the data folder cannot be revoked here, and gives the error `key_not_stored`.
+    """
     with service().db.write() as tx:
-        chosen = [key for key in _every(tx) if key.name == key_name and query.id in (None, key.id)]
+        chosen = [key for key in _all_keys(tx) if key.name == key_name and query.id in (None, key.id)]
         if not chosen:
             raise WorkupError("not_found", f"There is no key with this name{' and id' * bool(query.id)}.")
         if not (stored := [key.id for key in chosen if key.id]):
             raise WorkupError("key_not_stored", _NOT_STORED[chosen[0].source])
         revoked = keys.revoke(tx, stored, caller().name)
-        answer = _shown(tx, [key for key in _every(tx) if key.name == key_name])
+        answer = _keys_response(tx, [key for key in _all_keys(tx) if key.name == key_name])
     try:
         journal.add(service().settings, dict.fromkeys(revoked, caller().name), journal.REVOCATIONS)
     except OSError as error:
-        # The ledger has them too.
+        # The ledger also records the revocations.
         log.warning("revocations_not_journalled", cause=error.strerror)
     return answer
 
 
 @router.route("GET", "/v1/people", access="auditor")
 def list_people() -> People:
-    """List those who have used single sign-on, by name."""
+    """List the people who have used single sign-on, sorted by name."""
     with service().db.read() as tx:
         return People(items=people.every(tx))
 
@@ -76,9 +86,9 @@ def sign_person_out(identity: str) -> Person:
     raise WorkupError("not_found", "Nobody with this identity has used single sign-on.")
 
 
-def _every(tx: Transaction) -> list[Key]:
+def _all_keys(tx: Transaction) -> list[Key]:
     return service().authenticator.configured_keys + keys.every(tx)
 
 
-def _shown(tx: Transaction, found: list[Key]) -> Keys:
+def _keys_response(tx: Transaction, found: list[Key]) -> Keys:
     return Keys(items=found, names=shown_names(tx, (by for key in found for by in (key.created_by, key.revoked_by))))

@@ -1,4 +1,4 @@
-"""What `workup.canvas` calls. Other programs have no use for these routes."""
+"""The routes that `workup.canvas` calls. Other programs do not need them."""
 
 from workup.broker import references
 from workup.errors import WorkupError
@@ -15,7 +15,10 @@ router = Router("Canvas")
 
 @router.route("POST", "/v1/canvas/stages", creates="/v1/jobs", media_in=lambda body: body.media)
 def add_canvas_stage(body: JobRequest) -> Job:
-    """Store a job that waits until a canvas sends it."""
+    """Store a job that waits until a Celery canvas sends it.
+
+    The Python module `workup.canvas` calls the canvas routes. Other programs do not need them.
+    """
     if body.webhook:
         raise WorkupError("invalid_request", "A canvas stage takes no webhook. Link a task of your own.")
     return submit.submit_job(lambda: submit.new_job(body), on_canvas=True)
@@ -23,21 +26,28 @@ def add_canvas_stage(body: JobRequest) -> Job:
 
 @router.route("POST", "/v1/canvas/stages/<job_id>/send")
 def send_canvas_stage(job_id: str, body: Sending) -> Job:
-    """Queue a canvas's job, and save its Celery message so that it can be sent again. The caller also needs Redis."""
-    here, job = service(), lookup.job_record(job_id)
-    if not here.broker.redis.exists(references.proof_key(job.id, body.delivery)):
+    """Queue a canvas's job.
+
+    Its Celery message is saved, so that it can be sent again if Redis loses it. The caller must also have access to
+    this server's Redis.
+    """
+    api, job = service(), lookup.job_record(job_id)
+    if not api.broker.redis.exists(references.proof_key(job.id, body.delivery)):
         raise WorkupError("forbidden", "Only a program that sends the message through this server's Redis may save it.")
-    with here.db.read() as tx:
+    with api.db.read() as tx:
         later = records.get_many(tx, references.later_stages(body.message.model_dump()))
     if not job.on_canvas or any(each.owner != job.owner for each in later):
         raise WorkupError("invalid_reference", "A canvas must have only stages that one key made with `canvas.stage`.")
-    here.dispatcher.attach(job.id, body)
+    api.dispatcher.attach(job.id, body)
     return lookup.job(job.id)
 
 
 @router.route("POST", "/v1/canvas/announcements")
 def announce_canvas_stages(body: Announcement) -> Announcement:
-    """Say that these stages wait for a task of the caller's own, so that they end if Redis loses its message."""
+    """Declare that these stages wait for one of the caller's own Celery tasks.
+
+    They then end, instead of waiting for ever, if Redis loses that task's message.
+    """
     with service().db.write() as tx:
         handoffs.announce(tx, caller().name, body.stages)
     return body
@@ -45,6 +55,11 @@ def announce_canvas_stages(body: Announcement) -> Announcement:
 
 @router.route("POST", "/v1/canvas/notes", headers=(IDEMPOTENCY_HEADER,))
 def add_canvas_note(body: NewNote) -> Note:
-    """Store text that a task hands to the next stage."""
+    """Store text that a Celery task passes to the next stage.
+
+    The response has its id, so that the text itself need not go through Redis.
+    """
     owner = caller().name
-    return Note(id=submit.once(lambda: submit.store([], lambda tx: notes.put(tx, owner, body.text, body.sources))))
+    return Note(
+        id=submit.idempotently(lambda: submit.store([], lambda tx: notes.put(tx, owner, body.text, body.sources)))
+    )

@@ -1,4 +1,4 @@
-"""The console and the API reference: static files, open to all, since they hold no data and ask for the key."""
+"""Static files for the console and the API reference. They hold no data, so they need no key."""
 
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from workup_api.http import Router
 router = Router("Console")
 
 _FOLDER = Path(__file__).parents[1] / "console"
-_STATIC = {"access": "open", "listed": False}
+_STATIC = {"access": "open", "documented": False}
 
 
 @router.route("GET", "/", **_STATIC)
@@ -26,7 +26,7 @@ def reference() -> Response:
 
 @router.route("GET", "/docs/", **_STATIC)
 def reference_with_slash() -> Response:
-    """The page's own addresses are relative, and so is this one, which then holds under a proxy's prefix."""
+    """The page uses relative URLs, so it needs the path without a slash. A relative redirect works behind a proxy."""
     return Response(status=308, headers={"Location": "../docs"})
 
 

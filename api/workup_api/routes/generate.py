@@ -1,4 +1,4 @@
-"""`/generate` and `/health`, as the callers of the single-process service know them."""
+"""`/generate` and `/health`, which stay compatible with the earlier single-process service."""
 
 from contextlib import suppress
 from typing import Literal
@@ -13,9 +13,9 @@ from workup.types.requests import Seed
 from workup_api.http import IDEMPOTENCY_HEADER, Router, as_json, errors, validation
 from workup_api.services import service, submit
 
-router = Router("Single-process service", dialect="plain")
+router = Router("Single-process service", error_format="plain")
 
-_NO_OBJECT = "Structured generation ended before a complete JSON object was produced; output_sha256="
+_INCOMPLETE_JSON_MESSAGE = "Structured generation ended before a complete JSON object was produced; output_sha256="
 
 
 class Turn(BaseModel):
@@ -28,15 +28,17 @@ class GenerateRequest(BaseModel):
 
     model_config = ConfigDict(allow_inf_nan=False)
 
-    prompt: str | None = ""
-    messages: list[Turn] | None = Field(None, max_length=limits.MESSAGES)
-    adapter_key: str | None = Field(legacy.HPI, max_length=64)
-    max_new_tokens: int = Field(300, ge=1, le=limits.NEW_TOKENS)
-    response_format: Literal["auto", "text", "json"] = "auto"
-    do_sample: bool = False
-    temperature: float = 0
-    top_p: float = 1
-    seed: Seed = 42
+    prompt: str | None = Field("", description="The prompt. `messages` is used instead if both are given.")
+    messages: list[Turn] | None = Field(None, max_length=limits.MESSAGES, description="A chat, in place of `prompt`.")
+    adapter_key: str | None = Field(legacy.HPI, max_length=64, description="The stage to run.")
+    max_new_tokens: int = Field(300, ge=1, le=limits.NEW_TOKENS, description="The most tokens to generate.")
+    response_format: Literal["auto", "text", "json"] = Field(
+        "auto", description="`auto` follows the single-process service's rule for the stage."
+    )
+    do_sample: bool = Field(False, description="Whether to sample. Otherwise decoding is greedy.")
+    temperature: float = Field(0, description="Used only with `do_sample`.")
+    top_p: float = Field(1, description="Used only with `do_sample`.")
+    seed: Seed = Field(42, description="The same seed gives the same sample.")
 
 
 class Generated(BaseModel):
@@ -63,19 +65,23 @@ class Health(BaseModel):
     backend: str | None = Field(None, description="The fast runner's back end.")
     runner_note: str | None = Field(None, description="Why the best runner or back end for the device is not used.")
     vllm_version: str | None = Field(None, description="Set if a vLLM server generates. `runner` is then null.")
-    warnings: list[str] = Field([], description="A tokenizer or a GPU that was passed over, and why.")
+    warnings: list[str] = Field([], description="Any tokenizer or GPU that could not be used, and why.")
 
 
 @router.route("POST", "/generate", access="generation", returns=Generated, headers=(IDEMPOTENCY_HEADER,))
 def generate(body: GenerateRequest) -> Response:
-    """Make a job, and wait for it. Its id and hashes come in `X-Workup-` headers."""
+    """Generate text, and wait for the result.
+
+    This route is compatible with the earlier single-process service. Give `prompt` or `messages`. It runs an ordinary
+    job, whose id and receipt hashes are in the `X-Workup-` response headers. If no worker is ready, the status is 503.
+    """
     asked = validation.validate(JobRequest, body.model_dump(exclude_none=True))
     if not asked.has_prompt:
         raise WorkupError("invalid_request", "prompt or messages is required")
     with submit.synchronous([asked]) as (job_id,):
         job = submit.wait_for(job_id)
     if job.result is None:
-        response = errors.respond(_failure(job))
+        response = errors.error_response(_failure(job))
         response.headers.update(submit.receipt_headers(job))
         return response
     answer = Generated(
@@ -91,7 +97,7 @@ def _failure(job: Job) -> WorkupError:
     failure = job.error or Failure(code="text_gone", message="The result was erased before it could be read.")
     error = WorkupError(failure.code, failure.message)
     if errors.status_of(error) == 502 and job.receipt:
-        return WorkupError(error.code, f"{_NO_OBJECT}{job.receipt.output_sha256}")
+        return WorkupError(error.code, f"{_INCOMPLETE_JSON_MESSAGE}{job.receipt.output_sha256}")
     if errors.status_of(error) == 500:
         return WorkupError(error.code, f"Inference generation failed: {error.message}")
     return error
@@ -99,11 +105,14 @@ def _failure(job: Job) -> WorkupError:
 
 @router.route("GET", "/health", access="open")
 def health() -> Health:
-    """What the workers have loaded. Always 200: `/ready` is the one for a load balancer."""
-    manifest, ready, active, pin, problem = service().fleet.own, False, None, None, None
+    """Report which model and adapters the workers have loaded.
+
+    The status is always 200. Use `/ready` for a load balancer.
+    """
+    manifest, ready, active, pin, problem = service().fleet.own_manifest, False, None, None, None
     with suppress(WorkupError):
         view = service().fleet.view(fresh=True)
-        manifest = service().pins.manifest(pin := service().pins.named())
+        manifest = service().release_resolver.manifest(pin := service().release_resolver.pin_for())
         problem = service().fleet.default_problem(view)
         with service().db.read() as tx:
             ready, active = view.ready and not problem, activity.latest_stage(tx)

@@ -25,9 +25,12 @@ class NoteQuery(Query):
     format: NoteFormat = Field("markdown", description="`fhir` is an R4 transaction Bundle.")
 
 
-@router.route("GET", "/v1/workups/<workup_id>/note", media=tuple(_MEDIA_TYPES.values()))
+@router.route("GET", "/v1/workups/<workup_id>/note", media_type=tuple(_MEDIA_TYPES.values()))
 def get_note(workup_id: str, query: NoteQuery) -> Response:
-    """Read a work-up's current outputs as a note, with its patient and signers. It says what is not signed."""
+    """Get a work-up's current outputs as a note, in Markdown, HTML or FHIR.
+
+    The note names the patient and the signers, and says which parts are not signed.
+    """
     workup_id = lookup.workup_record(workup_id).id
     with service().db.read() as tx:
         (workup,) = records.get_many(tx, [workup_id])
@@ -39,14 +42,18 @@ def get_note(workup_id: str, query: NoteQuery) -> Response:
         # A Bundle also holds the signed notes that it replaces.
         earlier = [job for each in workup.signed_notes if query.format == "fhir" for job in each.jobs]
         jobs = [*workup.outputs, *job_records.get_many(tx, earlier)]
-    # The console shows the HTML. The other forms are files.
-    lookup.note_read(jobs, download=query.format != "html")
+    # The console displays the HTML, so that is logged as a view. The other formats are logged as downloads.
+    lookup.log_read(jobs, download=query.format != "html")
     return Response(text, mimetype=_MEDIA_TYPES[query.format], headers={"Content-Security-Policy": _POLICY})
 
 
 @router.route("POST", "/v1/workups/<workup_id>/deliver", access="reviewer")
 def deliver_note(workup_id: str) -> Workup:
-    """Send the latest signed note, or its rejection, to the FHIR server again. The server stores no second copy."""
+    """Send the latest signed note, or its rejection, to the FHIR server again.
+
+    Use this after a delivery has failed. It creates no duplicate on the server. The work-up's `delivery` field shows
+    the outcome.
+    """
     workup_id = lookup.workup_record(workup_id).id
     with service().db.write() as tx:
         deliveries.retry(tx, records.get_many(tx, [workup_id])[0])

@@ -21,18 +21,19 @@ _PROBLEMS: dict[str, type[BaseModel]] = {
     "plain": errors.PlainProblem,
     "openai": errors.OpenAIProblem,
 }
-_ABOUT = {
-    "job_id": "The `id` that the job's submission answered with.",
-    "workup_id": "The `id` that the work-up's submission answered with.",
+_PARAMETER_DESCRIPTIONS = {
+    "job_id": "The `id` that was returned when the job was submitted.",
+    "workup_id": "The `id` that was returned when the work-up was submitted.",
     "group": "The `group` that the jobs were submitted with.",
     "name": "The name that the release was added under.",
     "key_name": "The name that the key was added under.",
     "identity": "A person's `identity`, from the list of people.",
-    "sha256": "The SHA-256 of the body, in hex.",
-    IDEMPOTENCY_HEADER: "A text of your own, such as a UUID. A request that is repeated with it runs only once.",
-    "Last-Event-ID": "The id of the last event received, to go on from there.",
+    "sha256": "The SHA-256 of the piece, in hex.",
+    "model": "A stage or `base`, optionally followed by `@RELEASE`.",
+    IDEMPOTENCY_HEADER: "A unique string, such as a UUID. A request that is repeated with it runs only once.",
+    "Last-Event-ID": "The id of the last event received, to resume the stream after it.",
 }
-_NEEDS = {
+_ROLE_NOTES = {
     "admin": " Needs an admin key.",
     "reviewer": " Needs a reviewer's key, or an admin's.",
     "auditor": " Needs an auditor's key, or an admin's.",
@@ -42,9 +43,9 @@ Schemas = dict[tuple[Any, JsonSchemaMode], Any]
 
 @router.route("GET", "/openapi.json", access="open")
 def get_openapi() -> Response:
-    """This document."""
+    """Get this OpenAPI document."""
     if "openapi" not in current_app.extensions:
-        routes = [view for view in current_app.view_functions.values() if isinstance(view, Route) and view.listed]
+        routes = [view for view in current_app.view_functions.values() if isinstance(view, Route) and view.documented]
         current_app.extensions["openapi"] = json.dumps(_document(routes))
     return Response(current_app.extensions["openapi"], mimetype="application/json")
 
@@ -72,28 +73,29 @@ def _operation(route: Route, schemas: Schemas) -> dict[str, Any]:
     ) -> dict[str, Any]:
         if model is None:
             return {"content": {each: {} for each in ([media] if isinstance(media, str) else media)}}
-        sample = samples.of(model, just_accepted=bool(route.creates))
+        sample = samples.example_of(model, just_accepted=bool(route.creates))
         return {"content": {media: {"schema": schemas[model, mode], **({"example": sample} if sample else {})}}}
 
-    description, success = inspect.getdoc(route.handler) or "", "202" if route.creates else "200"
+    description = re.sub(r"(?<!\n)\n(?!\n)", " ", inspect.getdoc(route.handler) or "")
+    success = "202" if route.creates else "200"
     operation: dict[str, Any] = {
         "operationId": route.handler.__name__,
         "tags": [route.tag],
         "summary": re.split(r"\.(?:\s|$)", description)[0],
-        "description": description + _NEEDS.get(route.access, ""),
+        "description": description + _ROLE_NOTES.get(route.access, ""),
         "security": [] if route.access == "open" else [{"key": []}],
         "parameters": _parameters(route),
         "responses": {
-            success: {"description": "Success", **content(route.returns, "serialization", route.media)},
-            "401": {"description": "No key, or a wrong one", **content(_PROBLEMS[route.dialect], "serialization")},
-            "default": {"description": "An error", **content(_PROBLEMS[route.dialect], "serialization")},
+            success: {"description": "Success", **content(route.returns, "serialization", route.media_type)},
+            "401": {"description": "No key, or a wrong one", **content(_PROBLEMS[route.error_format], "serialization")},
+            "default": {"description": "An error", **content(_PROBLEMS[route.error_format], "serialization")},
         },
     }
     if route.access == "open":
         del operation["responses"]["401"]
-    if route.takes:
+    if route.body_media_type:
         binary = {"type": "string", "format": "binary"}
-        operation["requestBody"] = {"content": {route.takes: {"schema": binary}}}
+        operation["requestBody"] = {"content": {route.body_media_type: {"schema": binary}}}
     return {**operation, "requestBody": content(route.body, "validation")} if route.body else operation
 
 
@@ -101,9 +103,10 @@ def _parameters(route: Route) -> list[dict[str, Any]]:
     text = {"type": "string"}
     found = [{"name": name, "in": "path", "required": True, "schema": text} for name in _VARIABLE.findall(route.path)]
     found += [{"name": name, "in": "header", "schema": text} for name in route.headers]
-    found = [each | {"description": _ABOUT.get(str(each["name"]), "")} for each in found]
-    fields = route.query.model_json_schema()["properties"] if route.query else {}
-    return found + [
-        {"name": name, "in": "query", "description": schema.get("description", ""), "schema": schema}
-        for name, schema in fields.items()
-    ]
+    found = [each | {"description": _PARAMETER_DESCRIPTIONS.get(str(each["name"]), "")} for each in found]
+    query = route.query.model_json_schema() if route.query else {}
+    for name, schema in query.get("properties", {}).items():
+        required = {"required": True} if name in query.get("required", ()) else {}
+        description = schema.get("description", "")
+        found.append({"name": name, "in": "query", **required, "description": description, "schema": schema})
+    return found

@@ -27,8 +27,8 @@ _REQUESTS: dict[type[BaseModel], BaseModel] = {
 }
 
 
-def of(model: type[BaseModel], just_accepted: bool) -> dict[str, Any] | None:
-    """A job or a work-up is shown queued where it has just been accepted, and otherwise as it ended."""
+def example_of(model: type[BaseModel], just_accepted: bool) -> dict[str, Any] | None:
+    """A job or a work-up is shown as queued if it was `just_accepted`, and otherwise as finished."""
     if model in _REQUESTS:
         return _REQUESTS[model].model_dump(mode="json", exclude_unset=True)
     job, workup = _job("base", "yes", None, just_accepted), _workup(just_accepted)
@@ -55,7 +55,7 @@ def _job(stage: str, text: str, parsed: Any, queued: bool) -> Job:
 
 
 def _workup(queued: bool) -> Workup:
-    """Of one stage, to keep it short."""
+    """The example has only one stage, to keep it short."""
     job = _job("hpi", '{"chief_complaint": "Diarrhoea"}', {"chief_complaint": "Diarrhoea"}, queued)
     job.workup_id = _WORKUP_ID
     shared = job.model_dump(include={"status", "owner", "group", "created_at"})

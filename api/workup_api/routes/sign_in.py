@@ -11,12 +11,12 @@ from workup_api.http import Query, Router, errors
 from workup_api.services import service
 
 if TYPE_CHECKING:
-    from workup_api.auth.sign_on import SignOn
+    from workup_api.auth.sign_on import SingleSignOn
 
 router = Router("Sign-in")
 
-_FOR_BROWSERS = {"access": "open", "listed": False}
-_FAILED = """<!doctype html>
+_FOR_BROWSERS = {"access": "open", "documented": False}
+_FAILURE_PAGE = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
@@ -33,11 +33,11 @@ class Methods(BaseModel):
     has_local_key: bool
 
 
-class Login(Query):
+class LoginQuery(Query):
     page: str = Field("/", pattern=r"^/", max_length=500, description="The console's page to return to.")
 
 
-class Callback(BaseModel):
+class CallbackQuery(BaseModel):
     """Providers add parameters of their own."""
 
     model_config = ConfigDict(extra="ignore")
@@ -55,22 +55,22 @@ def list_methods() -> Methods:
 
 
 @router.route("GET", "/auth/login", **_FOR_BROWSERS)
-def begin_sign_in(query: Login) -> Response:
+def begin_sign_in(query: LoginQuery) -> Response:
     return _as_page(lambda: _sign_on().begin(query.page))
 
 
 @router.route("GET", "/auth/callback", **_FOR_BROWSERS)
-def finish_sign_in(query: Callback) -> Response:
+def finish_sign_in(query: CallbackQuery) -> Response:
     def finish() -> Response:
         try:
             return _sign_on().finish(query.state, query.code, query.error)
         except WorkupError as error:
             if errors.status_of(error) in (401, 403):
-                service().authenticator.note_failure(is_limited=error.code == "invalid_credentials")
+                service().authenticator.record_failure(is_limited=error.code == "invalid_credentials")
             raise
 
     if (response := _as_page(finish)).status_code == 403:
-        _sign_on().ask_for_password(response)
+        _sign_on().force_login(response)
     return response
 
 
@@ -80,17 +80,17 @@ def sign_out() -> Response:
     return response
 
 
-def _sign_on() -> "SignOn":
+def _sign_on() -> "SingleSignOn":
     if not (found := service().authenticator.sign_on):
         raise WorkupError("not_found", "Single sign-on is not set up on this server.")
     return found
 
 
 def _as_page(step: Callable[[], Response]) -> Response:
-    """A person sees these answers, so a failure is a page."""
+    """A person sees these responses in a browser, so an error is rendered as a page."""
     try:
         return step()
     except WorkupError as error:
-        response = errors.respond(problem := errors.explain(error))
-        response.data, response.mimetype = render_template_string(_FAILED, message=problem.message), "text/html"
+        response = errors.error_response(problem := errors.to_public_error(error))
+        response.data, response.mimetype = render_template_string(_FAILURE_PAGE, message=problem.message), "text/html"
         return response

@@ -19,7 +19,7 @@ from workup.types import Manifest, ReleaseName, Stages, letter_kinds, limits
 from workup_api.auth import caller
 from workup_api.http import Query, Router, errors
 from workup_api.services import metrics, service
-from workup_api.services.fleet import View
+from workup_api.services.fleet import FleetView
 
 router = Router("Status")
 
@@ -27,16 +27,16 @@ _POINTS = 30
 
 
 class Ready(BaseModel):
-    workers: int
-    refusing: str | None = Field(description="Why new work is refused, if it is. All else goes on, so it is still 200.")
+    workers: int = Field(description="How many workers have their model loaded.")
+    refusing: str | None = Field(description="Why new work is refused, if it is. The status is still 200.")
 
 
-class Span(Query):
-    minutes: int = Field(30, ge=1, le=1_440)
+class OverviewQuery(Query):
+    minutes: int = Field(30, ge=1, le=1_440, description="How many minutes of recent activity to report.")
 
 
-class OfRelease(Query):
-    release: ReleaseName | None = Field(None, description="Default: the default release.")
+class StagesQuery(Query):
+    release: ReleaseName | None = Field(None, description="The release to describe, if not the default.")
 
 
 class Point(BaseModel):
@@ -47,32 +47,36 @@ class Point(BaseModel):
     failed: int
     generated_tokens: int
     most_queued: int | None = Field(description="The most jobs that were queued at once.")
-    median_seconds: float | None = Field(description="From joining the queue to the end, of those that succeeded.")
+    median_seconds: float | None = Field(description="The median time from being queued to success.")
 
 
 class Overview(BaseModel):
     caller: str = Field(description="The caller's identity, as `owner` and `by` hold it.")
-    shown_name: str
-    admin: bool
-    reviewer: bool
+    shown_name: str = Field(description="The caller's name, for display.")
+    admin: bool = Field(description="Whether the caller may call every route.")
+    reviewer: bool = Field(description="Whether the caller may read, amend, sign and reject any work-up.")
     auditor: bool = Field(description="Whether the caller may read the ledger and the access log.")
     user: bool = Field(description="Whether the caller may submit jobs and read their text. Only an auditor may not.")
     has_session: bool = Field(description="Whether the caller is a browser that has signed in.")
-    queued: int
-    running: int
+    queued: int = Field(description="How many jobs are queued.")
+    running: int = Field(description="How many jobs are running.")
     oldest_queued_seconds: float
     refusing: str | None = Field(description="Why new work is refused, if it is.")
     not_ready: str | None = Field(description="Why accepted work cannot run although a worker is up, if it cannot.")
     ledger_entries: int
     workers: list[Manifest]
-    interval_seconds: float
+    interval_seconds: float = Field(description="The length of each point's interval.")
     points: list[Point] = Field(description="Oldest first, from the last 2,000 jobs.")
-    complete_since: datetime | None = Field(description="The points lack the jobs that ended before this, if any did.")
+    complete_since: datetime | None = Field(description="If set, the points omit jobs that ended before this time.")
 
 
 @router.route("GET", "/ready", access="open")
 def ready() -> Ready:
-    """200 when the database and Redis answer and a worker can run the default release, else 503 with the cause."""
+    """Check whether the server can run jobs.
+
+    The status is 200 if the database and Redis are available and a worker can run the default release. Otherwise it is
+    503, with the cause.
+    """
     view = service().fleet.view(fresh=True)
     service().fleet.require_worker()
     service().broker.redis.ping()
@@ -83,12 +87,12 @@ def ready() -> Ready:
 
 
 @router.route("GET", "/v1/stages", access="any_role")
-def list_stages(query: OfRelease) -> Stages:
-    """Each stage with its schema and adapter, and the chains."""
-    pins = service().pins
+def list_stages(query: StagesQuery) -> Stages:
+    """List a release's stages and stage chains, with each stage's schema and adapter."""
+    resolver = service().release_resolver
     # A retired release can still be described, for whoever reads its jobs.
-    pin = pins.catalog().find(query.release).pin if query.release else pins.named()
-    manifest = pins.manifest(pin)
+    pin = resolver.catalog().find(query.release).pin if query.release else resolver.pin_for()
+    manifest = resolver.manifest(pin)
     notice = EXAMPLE_NOTICE if manifest.example else None
     shared = {name: getattr(manifest, name) for name in ("stages", "chain", "chains", "takes_cases")}
     media = manifest.engine.media if manifest.engine else None
@@ -96,8 +100,11 @@ def list_stages(query: OfRelease) -> Stages:
 
 
 @router.route("GET", "/v1/overview", access="any_role")
-def overview(query: Span) -> Overview:
-    """The queue, the workers, and recent throughput and latency, for everyone's jobs together."""
+def overview(query: OverviewQuery) -> Overview:
+    """Get the caller's roles and the server's activity.
+
+    It reports the queue, the workers, and recent throughput and latency, for everyone's jobs together.
+    """
     view, step = service().fleet.view(), query.minutes * 60_000 // _POINTS
     with service().db.read() as tx:
         first = (tx.now // step - _POINTS + 1) * step
@@ -116,9 +123,9 @@ def overview(query: Span) -> Overview:
         has_session=caller().has_session,
         shown_name=name,
         **vars(load),
-        refusing=_refusal(load.queued),
+        refusing=_why_refusing(load.queued),
         ledger_entries=entries,
-        not_ready=_not_ready(view),
+        not_ready=_why_not_ready(view),
         workers=view.live,
         interval_seconds=step / 1000,
         points=list(map(_point, starts, intervals, _most_queued(waits, starts))),
@@ -126,15 +133,15 @@ def overview(query: Span) -> Overview:
     )
 
 
-def _not_ready(view: View) -> str | None:
+def _why_not_ready(view: FleetView) -> str | None:
     try:
         service().broker.redis.ping()
     except RedisError as error:
-        return errors.explain(error).message
+        return errors.to_public_error(error).message
     return service().fleet.default_problem(view)
 
 
-def _refusal(queued: int) -> str | None:
+def _why_refusing(queued: int) -> str | None:
     if no_room := service().capacity.refusal():
         return no_room.message
     if queued < (most := service().settings.max_queued):
@@ -161,9 +168,12 @@ def _point(start: int, endings: list[activity.Ending], queued: int) -> Point:
     )
 
 
-@router.route("GET", "/metrics", media="text/plain")
+@router.route("GET", "/metrics", media_type="text/plain")
 def get_metrics() -> Response:
-    """For Prometheus. Every API process reports the same figures, so scrape one."""
+    """Get metrics in Prometheus's text format.
+
+    Every API process reports the same figures, so scrape only one.
+    """
     view = service().fleet.view()
-    text = metrics.render(service().db, view, service().capacity.measure(), can_run=not _not_ready(view))
+    text = metrics.render(service().db, view, service().capacity.measure(), can_run=not _why_not_ready(view))
     return Response(text, content_type=CONTENT_TYPE_PLAIN_0_0_4)

@@ -1,3 +1,3 @@
-"""What the routes do: submit, look up, watch, replay and sign."""
+"""The logic behind the routes: submitting, looking up, streaming, replaying and signing."""
 
 from .state import Service, service

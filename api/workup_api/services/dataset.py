@@ -13,7 +13,7 @@ from workup_api.services.state import service
 
 
 def page(cursor: int | None, limit: int, stage: str | None, include_unsigned: bool) -> Page[Example]:
-    """It ends after an example with pictures, since those are large and slow to decode."""
+    """A page ends after the first example with pictures, because those are large and slow to decode."""
     found = []
     with service().db.read() as tx:
         ids, cursor = lists.accepted(tx, cursor, limit, stage)
@@ -23,7 +23,7 @@ def page(cursor: int | None, limit: int, stage: str | None, include_unsigned: bo
             if any(_has_pictures(part) for message in example.prompt for part in _parts(message)):
                 cursor = jobs[str(example.job_id)].seq
                 break
-    lookup.note_read([jobs[str(each.job_id)] for each in found], download=True)
+    lookup.log_read([jobs[str(each.job_id)] for each in found], download=True)
     for example in found[-1:]:
         _move_pictures(example)
     return Page[Example](items=found, next_cursor=cursor)
@@ -38,7 +38,10 @@ def _has_pictures(part: dict[str, Any]) -> bool:
 
 
 def _move_pictures(example: Example) -> None:
-    """Into `images`, with a placeholder for each picture, page and frame. TRL has no column for sound, which stays."""
+    """Moves each picture, page and frame to `images`, leaving a placeholder.
+
+    Audio stays, as TRL has no column for it.
+    """
     from workup.media.request import decode
 
     for parts in map(_parts, example.prompt):

@@ -1,4 +1,4 @@
-"""The one way in which the API erases text."""
+"""Erases text. Every route that erases goes through this module."""
 
 import structlog
 
@@ -29,11 +29,11 @@ def erase(job_ids: list[str]) -> Erased:
     try:
         journal.add(db.settings, dict.fromkeys(erased, caller().name))
     except OSError as error:
-        # The ledger has them too.
+        # The ledger also records the erasures.
         log.warning("erasures_not_journalled", cause=error.strerror)
     service().dispatcher.dispatch()
     trained = _trained_releases(db, erased)
-    remains = scrub.remains(db) + _beyond_reach(db, erased) + list(map(_IN_RELEASE.format, trained))
+    remains = scrub.remains(db) + _unerasable_copy_notices(db, erased) + list(map(_IN_RELEASE.format, trained))
     return Erased(jobs=erased, remains=remains, trained_releases=trained)
 
 
@@ -42,22 +42,22 @@ def _trained_releases(db: Database, job_ids: list[str]) -> list[str]:
         with db.read() as tx:
             return lineage.trained_on(tx, job_ids)
     except Unavailable:
-        # The erasure has been made, and its answer tells of the outage.
+        # The erasure has been committed, and the response already reports the outage.
         return []
 
 
-def _beyond_reach(db: Database, job_ids: list[str]) -> list[str]:
+def _unerasable_copy_notices(db: Database, job_ids: list[str]) -> list[str]:
     try:
         with db.read() as tx:
             jobs = records.get_many(tx, job_ids)
             delivered = [_ON_FHIR_SERVER] * deliveries.may_have_been_sent(tx, jobs)
-            return _plain_hashes(tx, jobs) + [_IN_VLLM] * _may_be_in_vllm(tx, jobs) + delivered
+            return _plain_hash_notices(tx, jobs) + [_IN_VLLM] * _may_be_in_vllm(tx, jobs) + delivered
     except Unavailable:
-        # The erasure has been made, and its answer tells of the outage.
+        # The erasure has been committed, and the response already reports the outage.
         return []
 
 
-def _plain_hashes(tx: Transaction, jobs: list[JobRecord]) -> list[str]:
+def _plain_hash_notices(tx: Transaction, jobs: list[JobRecord]) -> list[str]:
     older = [job for job in jobs if "commitment" not in (ledger.entry(tx, job.ledger_seq or 0) or {})]
     signed = {each.ledger_seq for job in older for each in job.signatures}
     numbers = {seq for seq in signed if "output_sha256" in str(ledger.entry(tx, seq))}
@@ -70,7 +70,7 @@ def _plain_hashes(tx: Transaction, jobs: list[JobRecord]) -> list[str]:
 
 
 def _may_be_in_vllm(tx: Transaction, jobs: list[JobRecord]) -> bool:
-    """A job that was stopped has no fingerprint to say where it ran, so its release counts too."""
+    """A job that was stopped has no fingerprint to show where it ran, so its release is checked too."""
     on_vllm = {each.id for each in catalog.read(tx).records.values() if each.on_vllm}
     engines = {job.receipt.engine_sha256 for job in jobs if job.receipt}
     ran_there = any("vllm_version" in (ledger.fingerprint(tx, engine) or {}) for engine in engines)

@@ -1,4 +1,4 @@
-"""Exports what jobs did, with the proof that the ledger records it."""
+"""Builds evidence files: what jobs did, with proof that the ledger records it."""
 
 from typing import Any
 
@@ -13,19 +13,19 @@ from workup_api.services.state import service
 
 
 def evidence_of(job_ids: list[str]) -> Evidence:
-    """The jobs, those that their amendments replaced, the patient's answers, the reviewers' decisions and names."""
+    """Includes the jobs that amendments replaced, the patient's answers, and the reviewers' decisions and names."""
     while True:
         head = service().signer.head()
         with service().db.read() as tx:
             jobs = _with_revisions(tx, job_ids)
             found = [*(_of_job(tx, job) for job in jobs), *_answers(tx, jobs), *_decisions(tx, jobs)]
             found += _people(tx, found)
-        # The head is taken first, so that the evidence lacks no decision that the head covers.
+        # The head is read first, so that the evidence includes every decision that the head covers.
         if all(each.entry["seq"] <= head.count for each in found):
             break
-    lookup.note_read(jobs, download=True)
+    lookup.log_read(jobs, download=True)
     superseded = [job.id for job in jobs if job.superseded_by]
-    return service().signer.proved(Evidence(format=2, jobs=found, head=head, superseded=superseded))
+    return service().signer.add_proofs(Evidence(format=2, jobs=found, head=head, superseded=superseded))
 
 
 def _with_revisions(tx: Transaction, job_ids: list[str]) -> list[JobRecord]:
@@ -42,7 +42,7 @@ def _of_job(tx: Transaction, job: JobRecord) -> JobEvidence:
         raise WorkupError("not_ended", f"Job {job.id} has not ended. Wait for it, or cancel it.")
     generation, result = queries.generation(tx, job), queries.result(tx, job)
     if job.original and job.receipt.request_sha256 != job.original.receipt.request_sha256:
-        # A replay has its generation from the start, but its receipt covers that only if a worker took it up.
+        # A replay has its generation from the start, but its receipt covers that only if a worker claimed the job.
         generation = None
     return JobEvidence(
         entry=_entry(tx, job.ledger_seq),

@@ -1,4 +1,4 @@
-"""What the workers have said about themselves, as of a moment ago."""
+"""A briefly cached view of the workers' manifests."""
 
 import time
 from dataclasses import dataclass
@@ -10,15 +10,15 @@ from workup.releases import catalog
 from workup.stages import describe, load_lineup
 from workup.types import Manifest
 
-_FRESH_SECONDS = 0.5
+_CACHE_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
-class View:
+class FleetView:
     live: list[Manifest]
-    # A ready worker's, else any live one's, else the last one's, else what this process's own settings say.
+    # From a ready worker, or else any live worker, or else the last one seen, or else this process's own settings.
     manifest: Manifest
-    # False if that is only the example's, because this process has no model set and no worker has been seen.
+    # False if the manifest is only the example's, because this process has no model set and has seen no worker.
     certain: bool
     taken: float
 
@@ -34,31 +34,33 @@ class View:
 class Fleet:
     def __init__(self, db: Database) -> None:
         self._db = db
-        self.lineup = load_lineup(db.settings)
-        self.own = describe("", db.settings, self.lineup)
-        self._view: View | None = None
+        self.stage_config = load_lineup(db.settings)
+        self.own_manifest = describe("", db.settings, self.stage_config)
+        self._view: FleetView | None = None
 
-    def view(self, fresh: bool = False) -> View:
+    def view(self, fresh: bool = False) -> FleetView:
         view = self._view
-        if fresh or view is None or time.monotonic() - view.taken > _FRESH_SECONDS:
+        if fresh or view is None or time.monotonic() - view.taken > _CACHE_SECONDS:
             with self._db.read() as tx:
                 live = workers.live(tx)
-                told = live[0] if live else workers.last(tx)
-            view = self._view = View(live, told or self.own, bool(told) or not self.own.example, time.monotonic())
+                reported = live[0] if live else workers.last(tx)
+            view = self._view = FleetView(
+                live, reported or self.own_manifest, bool(reported) or not self.own_manifest.example, time.monotonic()
+            )
         return view
 
     def require_worker(self) -> Manifest:
-        """For a synchronous request, which would otherwise wait in vain."""
+        """Raises if no worker is ready, so that a synchronous request fails at once instead of timing out."""
         if not (view := self.view()).ready and not (view := self.view(fresh=True)).ready:
-            raise WorkupError("no_worker", "No worker has its model loaded. /health says more.")
+            raise WorkupError("no_worker", "No worker has its model loaded. Start one, or see /health for the cause.")
         return view.manifest
 
     def started_with(self, worker: Manifest) -> list[str]:
-        """The releases that the worker's `engine` describes. Of any other, only a receipt tells."""
+        """The releases that the worker's `engine` describes. For any other release, only a receipt has the details."""
         with self._db.read() as tx:
             return catalog.started_with(tx, worker.name)
 
-    def default_problem(self, view: View) -> str | None:
+    def default_problem(self, view: FleetView) -> str | None:
         """Why new jobs would fail, if workers are ready and none of them can load the default release."""
         with self._db.read() as tx:
             known = catalog.read(tx)

@@ -1,4 +1,4 @@
-"""Follows jobs as they run. A job's pieces of text and of reasoning since its last reset join to its result's."""
+"""Follows running jobs. The pieces of text and reasoning since a job's last reset join to equal its result."""
 
 import hmac
 from collections.abc import Callable, Iterator
@@ -17,100 +17,111 @@ TAG_LENGTH = 8
 
 
 @dataclass
-class Mark:
-    """How much of one job a reader has been told."""
+class StreamPosition:
+    """How much of one job's output and status has been sent to a client."""
 
-    # The start of the job's id. A step of a work-up may get another job.
+    # The start of the job's id. A work-up's step gets a new job after an amendment or a resume.
     tag: str = ""
-    # Of the reasoning, and then of the text.
+    # The number of characters sent, counting the reasoning first and then the text.
     characters: int = 0
-    # Of those characters, keyed so that it gives none away. A job that starts again may write other text.
+    # An HMAC of those characters, which reveals none of them. It detects a restarted job that writes different text.
     digest: str = ""
     status: Status | None = None
-    # Those characters themselves, unless they were all told on an earlier connection.
-    told: str = field(default="", repr=False)
+    # The characters themselves, unless they were all sent on an earlier connection.
+    sent_text: str = field(default="", repr=False)
 
 
 @dataclass(frozen=True, repr=False)
-class Change:
+class JobChange:
     kind: Literal["state", "reasoning", "text", "reset"]
     job: Job
     text: str = ""
 
 
-def follow_jobs(ids: list[str], marks: list[Mark], seconds: float) -> Iterator[Change | None]:
-    """What has happened since `marks`, one for each job, which are kept up to date with each change that is yielded.
+def follow_jobs(ids: list[str], positions: list[StreamPosition], seconds: float) -> Iterator[JobChange | None]:
+    """Yields the changes since `positions`, and keeps those up to date. There is one position for each job.
 
-    None comes after each look, about once a second at least. It stops when every job's end has been told, time is up
-    or the client has gone. The caller holds a place among the waiters.
+    It yields None after each check, at least about once a second. It stops when every job's end has been sent, the time
+    is up or the client disconnects. The caller must be inside `Waiters.admit`.
     """
-    return _follow(ids, lambda tx: records.get_many(tx, ids), marks, seconds)
+    return _follow(ids, lambda tx: records.get_many(tx, ids), positions, seconds)
 
 
-def follow_workup(workup_id: str, marks: list[Mark], seconds: float) -> Iterator[Change | None]:
-    """The same for a work-up's steps. The next one is created as the last ends, so none is missed."""
-    return _follow([workup_id], lambda tx: workup_records.get_many(tx, [workup_id])[0].steps, marks, seconds)
+def follow_workup(workup_id: str, positions: list[StreamPosition], seconds: float) -> Iterator[JobChange | None]:
+    """Like `follow_jobs`, for a work-up. Each job is created as the previous one ends, so none is missed."""
+    return _follow([workup_id], lambda tx: workup_records.get_many(tx, [workup_id])[0].steps, positions, seconds)
 
 
-def all_told(marks: list[Mark]) -> bool:
-    return bool(marks) and all(mark.status in ENDED for mark in marks)
+def all_ends_sent(positions: list[StreamPosition]) -> bool:
+    return bool(positions) and all(position.status in ENDED for position in positions)
 
 
 def _follow(
-    topics: list[str], read: Callable[[Transaction], list[JobRecord]], marks: list[Mark], seconds: float
-) -> Iterator[Change | None]:
-    here = service()
-    for _ in here.waiters.moments(topics, seconds, text=True):
-        with here.db.read() as tx:
+    topics: list[str], read: Callable[[Transaction], list[JobRecord]], positions: list[StreamPosition], seconds: float
+) -> Iterator[JobChange | None]:
+    api = service()
+    for _ in api.waiters.wakeups(topics, seconds, text=True):
+        with api.db.read() as tx:
             jobs = read(tx)
-            marks += [Mark() for _ in jobs[len(marks) :]]
-            untold = [(job, mark) for job, mark in zip(jobs, marks, strict=False) if not _is_told(job, mark)]
-            shown = views.show(tx, [job for job, _ in untold])
-            keys = texts.data_keys(tx, [job.id for job, _ in untold])
-        # A mark beyond the last step is kept if it has text, which the step's next job will reset.
-        marks[len(jobs) :] = [Mark("0" * TAG_LENGTH, each.characters, "", "cancelled") for each in marks[len(jobs) :]]
-        for (record, mark), job in zip(untold, shown, strict=True):
+            positions += [StreamPosition() for _ in jobs[len(positions) :]]
+            pending = [
+                (job, position)
+                for job, position in zip(jobs, positions, strict=False)
+                if not _is_end_sent(job, position)
+            ]
+            shown = views.show(tx, [job for job, _ in pending])
+            keys = texts.data_keys(tx, [job.id for job, _ in pending])
+        # A position beyond the last step keeps its character count, so that the step's next job sends a reset.
+        positions[len(jobs) :] = [
+            StreamPosition("0" * TAG_LENGTH, each.characters, "", "cancelled") for each in positions[len(jobs) :]
+        ]
+        for (record, position), job in zip(pending, shown, strict=True):
             key = keys.get(job.id, b"")
             if job.result:
                 reasoning, text = job.result.reasoning_content or "", job.result.text
             else:
-                so_far = live_text.read(here.broker, record, key) if key and job.status == "running" else ""
+                so_far = live_text.read(api.broker, record, key) if key and job.status == "running" else ""
                 reasoning, text = live_text.parted(job.id, so_far)
-            (lookup.note_read if reasoning or text else lookup.note_shown)([job])
-            yield from _changes(job, reasoning + text, len(reasoning), key, mark)
-        if all_told(marks):
+            (lookup.log_read if reasoning or text else lookup.log_jobs_shown)([job])
+            yield from _changes(job, reasoning + text, len(reasoning), key, position)
+        if all_ends_sent(positions):
             return
         yield None
 
 
-def _is_told(job: JobRecord, mark: Mark) -> bool:
-    return mark.status in ENDED and mark.tag == job.id[:TAG_LENGTH]
+def _is_end_sent(job: JobRecord, position: StreamPosition) -> bool:
+    return position.status in ENDED and position.tag == job.id[:TAG_LENGTH]
 
 
-def _changes(job: Job, text: str, thought: int, key: bytes, mark: Mark) -> Iterator[Change]:
-    """The first `thought` characters of the text are the reasoning."""
+def _changes(job: Job, text: str, reasoning_length: int, key: bytes, position: StreamPosition) -> Iterator[JobChange]:
+    """`text` is the reasoning followed by the output."""
 
     def digest(length: int) -> str:
         return hmac.digest(key, f"told {text[:length]}".encode(), "sha256")[:6].hex()
 
-    if mark.tag != (tag := job.id[:TAG_LENGTH]):
-        was_told, mark.tag, mark.characters, mark.status = mark.characters, tag, 0, None
-        if was_told:
-            yield Change("reset", job)
-    if not job.ended and job.status != mark.status:
-        mark.status = job.status
-        yield Change("state", job)
-    if len(text) < mark.characters and not job.ended and (not mark.told or mark.told.startswith(text)):
-        # It has started again, or Redis has lost its text. It has still to catch up with this reader.
+    if position.tag != (tag := job.id[:TAG_LENGTH]):
+        had_text, position.tag, position.characters, position.status = position.characters, tag, 0, None
+        if had_text:
+            yield JobChange("reset", job)
+    if not job.ended and job.status != position.status:
+        position.status = job.status
+        yield JobChange("state", job)
+    if (
+        len(text) < position.characters
+        and not job.ended
+        and (not position.sent_text or position.sent_text.startswith(text))
+    ):
+        # The job has restarted, or Redis has lost its text, and it has not yet caught up with this client.
         return
-    if mark.characters and digest(mark.characters) != mark.digest:
-        mark.characters = 0
-        yield Change("reset", job)
-    for kind, end in (("reasoning", thought), ("text", len(text))):
-        if piece := text[mark.characters : end]:
-            mark.characters, mark.digest, mark.told = end, digest(end), text[:end]
-            yield Change("reasoning" if kind == "reasoning" else "text", job, piece)
+    if position.characters and digest(position.characters) != position.digest:
+        position.characters = 0
+        yield JobChange("reset", job)
+    for kind, end in (("reasoning", reasoning_length), ("text", len(text))):
+        if piece := text[position.characters : end]:
+            position.characters, position.digest, position.sent_text = end, digest(end), text[:end]
+            yield JobChange("reasoning" if kind == "reasoning" else "text", job, piece)
     if job.ended:
-        # Only whether it had text still matters, and the ids of a long interview's events must fit in a header.
-        mark.status, mark.characters, mark.digest, mark.told = job.status, min(1, mark.characters), "", ""
-        yield Change("state", job)
+        # Only whether it had text still matters. Dropping the rest keeps a long interview's event ids within a header.
+        position.status, position.characters = job.status, min(1, position.characters)
+        position.digest = position.sent_text = ""
+        yield JobChange("state", job)

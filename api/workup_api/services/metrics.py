@@ -16,7 +16,7 @@ from workup.maintenance.capacity import Usage
 from workup.releases import catalog
 from workup.types import BASE, ENDED
 from workup.workflows import drift
-from workup_api.services.fleet import View
+from workup_api.services.fleet import FleetView
 
 _COUNTERS = {
     "jobs": ("Jobs that have ended.", ["stage", "status"]),
@@ -31,7 +31,7 @@ _HISTOGRAMS = {
 }
 
 
-def render(db: Database, view: View, space: Usage, can_run: bool) -> bytes:
+def render(db: Database, view: FleetView, space: Usage, can_run: bool) -> bytes:
     """Workers count as ready only if they `can_run` the default release."""
     with db.read() as tx:
         families = [*_collect(tx, view, can_run), *_storage(tx, space)]
@@ -49,8 +49,8 @@ def _storage(tx: Transaction, space: Usage) -> Iterator[Metric]:
     yield GaugeMetricFamily("workup_erasure_pending_seconds", "An erasure's wait to reach the files.", waited)
 
 
-def _counts(tx: Transaction, view: View) -> dict[str, float]:
-    """With zeros for what has not happened yet. Prometheus's `increase` misses the first counts of a new series."""
+def _counts(tx: Transaction, view: FleetView) -> dict[str, float]:
+    """Includes zeros for unused series, because Prometheus's `increase` misses the first counts of a new series."""
     counted = activity.counts(tx)
     stages = {BASE, *(stage.name for stage in view.manifest.stages)}
     stages |= {stage for each in catalog.read(tx).records.values() if each.state != "retired" for stage in each.stages}
@@ -60,7 +60,7 @@ def _counts(tx: Transaction, view: View) -> dict[str, float]:
     return dict.fromkeys(expected, 0.0) | counted
 
 
-def _collect(tx: Transaction, view: View, can_run: bool) -> Iterator[Metric]:
+def _collect(tx: Transaction, view: FleetView, can_run: bool) -> Iterator[Metric]:
     load, counts = activity.load(tx), _counts(tx, view)
     ready = sum(can_run and worker.status == "ready" for worker in view.live)
     yield GaugeMetricFamily("workup_queue_depth", "Jobs that are queued.", load.queued)

@@ -11,13 +11,13 @@ from workup.jobs import lists
 from workup.types import Occasion
 from workup.workflows import records
 
-_GAP = timedelta(minutes=30)
-# The jobs, and all that an erasure of them would reach: later stages, amendments, reruns and replays.
+_MAX_GAP_BETWEEN_VIEWS = timedelta(minutes=30)
+# The jobs, and everything that erasing them would reach: later stages, amendments, reruns and replays.
 _WITH_COPIES = """
     WITH RECURSIVE found (id) AS (
         SELECT id FROM wu_jobs WHERE id IN :ids UNION SELECT copy FROM wu_copies JOIN found ON origin = found.id)
     SELECT j.id, j.workup FROM found JOIN wu_jobs j ON j.id = found.id"""
-_EARLIER_DOWNLOADS = ("GET /v1/workups/<workup_id>/evidence", "GET /v1/groups/<group>/evidence", "GET /v1/dataset")
+_LEGACY_DOWNLOAD_ROUTES = ("GET /v1/workups/<workup_id>/evidence", "GET /v1/groups/<group>/evidence", "GET /v1/dataset")
 
 
 def of_workup(tx: Transaction, workup_id: str) -> list[Occasion]:
@@ -39,7 +39,7 @@ def _with_copies(tx: Transaction, job_ids: list[str]) -> dict[str, str | None]:
 
 
 def _occasions(tx: Transaction, workup_of: dict[str, str | None]) -> list[Occasion]:
-    """Oldest first."""
+    """Groups the access log's entries by reader and action, oldest first."""
     entries = access.about(tx, list(workup_of))
     names = shown_names(tx, (entry["reader"] for entry in entries))
     occasions: list[Occasion] = []
@@ -47,7 +47,7 @@ def _occasions(tx: Transaction, workup_of: dict[str, str | None]) -> list[Occasi
     for entry in entries:
         reader, action, at = entry["reader"], _action(entry), datetime.fromisoformat(entry["time"])
         occasion = latest.get((reader, action))
-        if not occasion or action == "download" or at - occasion.last_at >= _GAP:
+        if not occasion or action == "download" or at - occasion.last_at >= _MAX_GAP_BETWEEN_VIEWS:
             facts = {"reader": reader, "name": names.get(reader, reader), "action": action}
             occasion = Occasion(**facts, first_at=at, last_at=at, workups=[], jobs=[], via=[], entries=[])
             occasions.append(occasion)
@@ -63,7 +63,7 @@ def _occasions(tx: Transaction, workup_of: dict[str, str | None]) -> list[Occasi
 
 
 def _action(entry: dict[str, Any]) -> str:
-    """Earlier versions did not record it, and their console read a job's evidence to show a page."""
+    """Earlier versions did not record the action, and their console fetched a job's evidence just to show a page."""
     if entry["via"] == "GET /v1/jobs/<job_id>/evidence":
         return str(entry.get("action", "unknown"))
-    return str(entry.get("action", "download" if entry["via"] in _EARLIER_DOWNLOADS else "view"))
+    return str(entry.get("action", "download" if entry["via"] in _LEGACY_DOWNLOAD_ROUTES else "view"))

@@ -1,4 +1,4 @@
-"""Which release a request runs on, and what stages that has."""
+"""Resolves which release a request runs on, and which stages that release has."""
 
 from functools import lru_cache
 
@@ -11,49 +11,49 @@ from workup.stages import Lineup, describe
 from workup.types import Manifest, Pin
 from workup_api.services.fleet import Fleet
 
-_DESCRIBED = 64
-_WITH_LISTS = 4
-_OF_THE_STAGE_FILE = ("stages", "chain", "chains", "lists", "takes_cases", "example")
+_MANIFEST_CACHE_SIZE = 64
+_STAGE_CONFIG_CACHE_SIZE = 4
+_STAGE_FILE_FIELDS = ("stages", "chain", "chains", "lists", "takes_cases", "example")
 
 
-class Pins:
+class ReleaseResolver:
     def __init__(self, db: Database, fleet: Fleet) -> None:
         self._db, self._fleet = db, fleet
         self._latest: Catalog | None = None
-        self._described = lru_cache(_DESCRIBED)(self._describe)
-        self.lineup = lru_cache(_WITH_LISTS)(self._lineup)
+        self._stage_fields = lru_cache(_MANIFEST_CACHE_SIZE)(self._load_stage_fields)
+        self.stage_config = lru_cache(_STAGE_CONFIG_CACHE_SIZE)(self._load_stage_config)
 
     def catalog(self) -> Catalog:
-        """Read once for each request. So all its jobs get one release, and none gets a default that had been left."""
+        """Read once for each request, so that all its jobs get the same release and none gets an outdated default."""
         if "catalog" not in g:
             with self._db.read() as tx:
                 g.catalog = self._latest = catalog.read(tx, self._latest)
         found: Catalog = g.catalog
         return found
 
-    def named(self, name: str | None = None) -> Pin | None:
+    def pin_for(self, name: str | None = None) -> Pin | None:
         return self.catalog().pin(name)
 
-    def following(self, earlier: Pin | None, name: str | None) -> Pin | None:
+    def inherited_pin(self, earlier: Pin | None, name: str | None) -> Pin | None:
         """For a replay or a resume: the earlier job's release, unless the caller names another."""
-        return self.named(name) if name else self.catalog().same_as(earlier)
+        return self.pin_for(name) if name else self.catalog().same_as(earlier)
 
     def manifest(self, pin: Pin | None) -> Manifest:
-        """The workers' own, with the release's stages in place of theirs."""
+        """The workers' manifest, with the release's stages in place of their own."""
         own = self._fleet.view().manifest
-        return own.model_copy(update=self._described(pin)) if pin else own
+        return own.model_copy(update=self._stage_fields(pin)) if pin else own
 
-    def certain(self, pin: Pin | None) -> Manifest | None:
-        """None if the stages are only a guess."""
+    def known_manifest(self, pin: Pin | None) -> Manifest | None:
+        """The manifest, or None if its stages are only a guess because no worker has been seen."""
         return self.manifest(pin) if pin or self._fleet.view().certain else None
 
-    def _lineup(self, pin: Pin | None) -> Lineup:
-        """Until a first worker has registered a release, that of this process's own settings."""
+    def _load_stage_config(self, pin: Pin | None) -> Lineup:
+        """Until the first worker has registered a release, the stages come from this process's own settings."""
         if pin is None:
-            return self._fleet.lineup
+            return self._fleet.stage_config
         with self._db.read() as tx:
             return catalog.definition(tx, pin).lineup()
 
-    def _describe(self, pin: Pin) -> dict[str, object]:
-        described = describe("", self._db.settings, self._lineup(pin))
-        return {name: getattr(described, name) for name in _OF_THE_STAGE_FILE}
+    def _load_stage_fields(self, pin: Pin) -> dict[str, object]:
+        described = describe("", self._db.settings, self._load_stage_config(pin))
+        return {name: getattr(described, name) for name in _STAGE_FILE_FIELDS}

@@ -1,4 +1,4 @@
-"""The jobs that do again what an earlier job did."""
+"""Builds replay jobs, from stored jobs or from an evidence file."""
 
 from workup.audit import JobEvidence, ledger
 from workup.db import texts
@@ -11,11 +11,11 @@ from workup_api.services import submit
 from workup_api.services.state import service
 
 _GONE = "The text has expired or was erased. Replay from an evidence file."
-_AS_TEXT = ("json_schema", "tools", "chat_template_kwargs")
+_JSON_ENCODED_FIELDS = ("json_schema", "tools", "chat_template_kwargs")
 
 
 def from_store(jobs: list[JobRecord], release: str | None) -> list[NewJob]:
-    """A replay of each job that produced an output, valid or not: on its own release, unless one is named."""
+    """A replay of each job that produced an output, valid or not. It uses the job's own release unless one is named."""
     replays: list[NewJob] = []
     if not all(job.ended for job in jobs):
         raise WorkupError("not_ended", "Only what has ended can be replayed. Wait for it.")
@@ -31,7 +31,7 @@ def from_store(jobs: list[JobRecord], release: str | None) -> list[NewJob]:
                 raise WorkupError("text_gone", _GONE)
             again = asked.model_copy(update={"webhook": None, "deadline_seconds": None, "metadata": None})
             again.release, pin = release, _release_of(job.receipt, release)
-            service().pins.catalog().require_stage(pin, job.stage)
+            service().release_resolver.catalog().require_stage(pin, job.stage)
             original = Original(id=job.id, receipt=job.receipt, fingerprint=fingerprint)
             replays.append(NewJob(again, generation=generation, original=original, copied_from=[job.id], release=pin))
             new = replays[-1]
@@ -48,14 +48,14 @@ def media_of(evidence: JobEvidence) -> list[Medium]:
 
 def from_evidence(evidence: JobEvidence, release: str | None) -> NewJob:
     if problem := evidence.problem():
-        validation.refuse(because=f"this evidence is not whole: {problem}")
+        validation.refuse_field(because=f"this evidence does not verify: {problem}")
     if evidence.request is None or evidence.receipt.output_sha256 is None:
         raise WorkupError("nothing_to_replay", "The evidence holds no request, or no output's hash to compare with.")
     generation = validation.validate(Generation, evidence.request)
     if generation.amendment:
-        raise WorkupError("nothing_to_replay", "A person wrote this output, so there is no model's to compare.")
+        raise WorkupError("nothing_to_replay", "A person wrote this output, so there is no model output to compare.")
     if generation.sha256 != evidence.receipt.request_sha256:
-        validation.refuse("request", because="it lacks a field that every request has")
+        validation.refuse_field("request", because="it lacks a field that every request has")
     original = Original(id=evidence.entry["job_id"], receipt=evidence.receipt, fingerprint=evidence.fingerprint or {})
     pin = _release_of(evidence.receipt, release)
     job = NewJob(_as_request(generation, pin), generation=generation, original=original, release=pin)
@@ -63,33 +63,33 @@ def from_evidence(evidence: JobEvidence, release: str | None) -> NewJob:
         stored = records.get(tx, original.id)
     if stored:
         job.brought_from = [stored.id]
-        job.request.group = stored.group if caller().sees(stored.owner) else None
+        job.request.group = stored.group if caller().can_see(stored.owner) else None
     return job
 
 
 def _release_of(receipt: Receipt, named: str | None) -> Pin | None:
     earlier = Pin(receipt.release, receipt.release_sha256) if receipt.release and receipt.release_sha256 else None
-    return service().pins.following(earlier, named)
+    return service().release_resolver.inherited_pin(earlier, named)
 
 
 def _as_request(generation: Generation, release: Pin | None) -> JobRequest:
-    """Anyone can write an evidence file, so what it asks for is checked as any request is.
+    """Anyone can write an evidence file, so its request is validated like any other.
 
-    Its messages and choices stay in the generation alone, since a stage may have more of them than a request.
+    Its messages and choices stay only in the generation, because a stage may have more of them than a request may.
     """
     shared = JobRequest.model_fields.keys() - {"messages", "choices", "on_cut"}
     fields = generation.model_dump(include=shared, exclude_none=True)
-    for name in fields.keys() & _AS_TEXT:
+    for name in fields.keys() & _JSON_ENCODED_FIELDS:
         try:
             fields[name] = strict_json.loads(fields[name])
         except NotJson as error:
-            validation.refuse("request", name, because=str(error))
+            validation.refuse_field("request", name, because=str(error))
     fields["response_format"] = "text" if generation.format != "json" else "json"
     if generation.raw_prompt is not None:
         fields |= {"prompt": generation.raw_prompt, "raw": True}
     asked = validation.validate(JobRequest, fields)
     whole = asked.model_copy(update={"messages": generation.messages, "choices": generation.choices})
     if not whole.has_prompt:
-        validation.refuse("request", because="it has neither messages nor a raw prompt")
+        validation.refuse_field("request", because="it has neither messages nor a raw prompt")
     submit.check(whole, release)
     return asked

@@ -15,27 +15,27 @@ from workup_api.services import lookup, submit
 from workup_api.services.state import service
 
 
-def amend(workup_id: str, asked: AmendRequest) -> str:
+def amend(workup_id: str, body: AmendRequest) -> str:
     """The output is checked outside any transaction, since that may be slow."""
     workup, author = lookup.workup_record(workup_id), caller().name
     review.require_reviewable(workup)
-    old = workup.steps[place := _place_of(workup, asked)]
+    old = workup.steps[place := _step_index(workup, body)]
     with service().db.read() as tx:
-        # A question is compared with its last correction.
+        # An interview question is compared with its latest amendment.
         (latest,) = job_records.get_many(tx, [old.correction or old.id])
         request, before, output = queries.request(tx, old), queries.generation(tx, latest), queries.result(tx, latest)
         item = outputs.item_of(tx, old)
     if not (request and before and output):
         raise WorkupError("text_gone", "The work-up's text has expired or was erased.")
-    text = json.dumps(asked.parsed, ensure_ascii=False) if asked.text is None else asked.text
-    amendment = Amendment(text=text, reason=asked.reason)
+    text = json.dumps(body.parsed, ensure_ascii=False) if body.text is None else body.text
+    amendment = Amendment(text=text, reason=body.reason)
     if (latest.amended_by, before.amendment) == (author, amendment):
-        # It was sent again, as after a lost answer.
+        # This is a retry of the same amendment, for example after a lost response.
         return workup.id
     if not old.turn:
-        review.require_seen(workup, place, asked.seen)
+        review.require_seen(workup, place, body.seen)
     generation = before.model_copy(update={"amendment": amendment})
-    result = _checked(old, generation, output, asked)
+    result = _validate_output(old, generation, output, body)
     job = NewJob(request, generation=generation, amends=old.id, amended_by=author, turn=old.turn, index=old.index)
     job.more_parts = {"item": item} if item else {}
 
@@ -48,55 +48,57 @@ def amend(workup_id: str, asked: AmendRequest) -> str:
         ]:
             review.correct_question(tx, now, place, job, result)
             return workup.id
-        review.require_seen(now, place, asked.seen)
+        review.require_seen(now, place, body.seen)
         if old.turn or [each.id for each in now.steps] != [each.id for each in workup.steps]:
             raise WorkupError("stale", "Someone changed the work-up just before you. Read it again.")
-        review.amend(tx, now, place, job, result, asked.release)
+        review.amend(tx, now, place, job, result, body.release)
         return workup.id
 
     return submit.store([job], change)
 
 
-def _place_of(workup: WorkupRecord, asked: AmendRequest) -> int:
-    own = {(job.turn, job.index): place for place, job in enumerate(workup.outputs) if job.stage == asked.stage}
+def _step_index(workup: WorkupRecord, body: AmendRequest) -> int:
+    own = {(job.turn, job.index): place for place, job in enumerate(workup.outputs) if job.stage == body.stage}
     if not own:
-        if asked.seen or not workup.steps[-1].ended:
-            review.require_seen(workup, len(workup.steps), asked.seen)
+        if body.seen or not workup.steps[-1].ended:
+            review.require_seen(workup, len(workup.steps), body.seen)
         choice = ", ".join(dict.fromkeys(job.stage for job in workup.outputs)) or "none"
-        validation.refuse("stage", because=f"it has no output of that stage: choose from {choice}")
-    if (asked.turn, asked.index) not in own:
+        validation.refuse_field("stage", because=f"it has no output of that stage: choose from {choice}")
+    if (body.turn, body.index) not in own:
         for name, numbers in zip(("turn", "index"), zip(*own, strict=True), strict=True):
-            if numbers[0] is None and getattr(asked, name) is not None:
-                validation.refuse(name, because=f"the jobs of {asked.stage} have none, so leave it out")
-            if getattr(asked, name) not in numbers:
-                validation.refuse(name, because=f"say which job of {asked.stage}: {numbers[0]} to {numbers[-1]}")
-    return own[asked.turn, asked.index]
+            if numbers[0] is None and getattr(body, name) is not None:
+                validation.refuse_field(name, because=f"the jobs of {body.stage} have none, so leave it out")
+            if getattr(body, name) not in numbers:
+                validation.refuse_field(name, because=f"say which job of {body.stage}: {numbers[0]} to {numbers[-1]}")
+    return own[body.turn, body.index]
 
 
-def sign(workup_id: str, asked: SignRequest) -> None:
+def sign(workup_id: str, body: SignRequest) -> None:
     workup_id = lookup.workup_record(workup_id).id
     with service().db.write() as tx:
         (workup,) = records.get_many(tx, [workup_id])
         for job in workup.steps:
-            # Text that was changed in the database is not signed.
+            # This raises if the stored text was altered, so that such text is never signed.
             queries.result(tx, job)
-        review.sign(tx, workup, asked.seen, caller().name, asked.release)
+        review.sign(tx, workup, body.seen, caller().name, body.release)
     service().dispatcher.dispatch()
 
 
-def reject(workup_id: str, asked: RejectRequest) -> None:
+def reject(workup_id: str, body: RejectRequest) -> None:
     workup_id = lookup.workup_record(workup_id).id
     with service().db.write() as tx:
-        review.reject(tx, records.get_many(tx, [workup_id])[0], asked.reason, caller().name)
+        review.reject(tx, records.get_many(tx, [workup_id])[0], body.reason, caller().name)
     service().dispatcher.dispatch()
 
 
-def _checked(old: JobRecord, generation: Generation, output: Result, asked: AmendRequest) -> Result:
-    field = "json" if asked.text is None else "text"
+def _validate_output(old: JobRecord, generation: Generation, output: Result, body: AmendRequest) -> Result:
+    field = "json" if body.text is None else "text"
     if field == "json" and generation.format != "json":
-        validation.refuse(field, because="this stage writes no JSON, so give `text`")
+        validation.refuse_field(field, because="this stage writes no JSON, so give `text`")
     lists = (
-        service().pins.lineup(old.pin or service().pins.following(None, None)).compiled_lists
+        service()
+        .release_resolver.stage_config(old.pin or service().release_resolver.inherited_pin(None, None))
+        .compiled_lists
         if generation.lists
         else {}
     )
@@ -109,9 +111,9 @@ def _checked(old: JobRecord, generation: Generation, output: Result, asked: Amen
             validation.FieldError(loc=["body", field, *path], msg=why, type="value_error")
             for path, why in unfit.problems
         ]
-        raise validation.Invalid(errors, "schema_violation") from None
+        raise validation.InvalidRequest(errors, "schema_violation") from None
     if _value_of(result) == _value_of(output):
-        validation.refuse(field, because="it changes nothing, so sign the work-up instead")
+        validation.refuse_field(field, because="it changes nothing, so sign the work-up instead")
     return result
 
 

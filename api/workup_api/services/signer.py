@@ -1,6 +1,6 @@
-"""Signs a chain's head, but only one that extends the last that it signed, which it keeps on disk.
+"""Signs the head of a hash chain, but only if it extends the last signed head, which is kept on disk.
 
-So whoever can write to the database, but not to the API's disk, cannot get a rewritten ledger signed.
+Someone who can write to the database, but not to the API's disk, therefore cannot get a rewritten ledger signed.
 """
 
 from collections.abc import Iterable, Iterator
@@ -28,8 +28,8 @@ from workup.db import Database, location
 from workup.system import Settings, lock_on, write_private
 from workup.types import hash_text
 
-# With so many unsigned entries, a head is signed unasked, so that whoever asks next has few to wait for.
-_BACKLOG = 1_000
+# A head is signed in the background after this many unsigned entries, so that no request has to check many.
+_MAX_UNSIGNED_ENTRIES = 1_000
 
 
 def ledger_key(settings: Settings) -> Ed25519PrivateKey:
@@ -49,29 +49,29 @@ class Signer:
         self.public_key = self._key.public_key().public_bytes_raw().hex()
 
     def last_signed(self) -> Head | None:
-        return max(self._signed().values(), key=lambda head: head.count, default=None)
+        return max(self._signed_heads().values(), key=lambda head: head.count, default=None)
 
     def head(self) -> Head:
         """Raises `LedgerError` if the ledger is not the last signed one with entries added."""
         with lock_on(self._folder / f"{self._name}.json"):
-            signed = self._signed()
-            self._check(signed.values())
+            signed = self._signed_heads()
+            self._require_in_chain(signed.values())
             last = max(signed.values(), key=lambda head: (head.count, bool(head.checkpoint)), default=None)
-            head = self._after(last or self._stored())
+            head = self._sign_extension_of(last or self._stored_head())
             for file in self._files():
                 if signed.get(file) != head:
                     write_private(file, head.model_dump_json())
             return head
 
-    def catch_up(self) -> None:
+    def sign_backlog(self) -> None:
         """The head is stored in the database too, for an API that has lost its disk and would check every entry."""
-        if self._count() - (last.count if (last := self._stored()) else 0) >= _BACKLOG:
+        if self._count() - (last.count if (last := self._stored_head()) else 0) >= _MAX_UNSIGNED_ENTRIES:
             head = self.head()
             with self._db.write() as tx:
                 tx.set_setting(self.kind, head)
 
-    def proved(self, evidence: Evidence) -> Evidence:
-        """With each entry's proof in its head's tree, and signed."""
+    def add_proofs(self, evidence: Evidence) -> Evidence:
+        """Adds each entry's Merkle inclusion proof, and signs the evidence."""
         assert evidence.head
         size, root = evidence.head.count, evidence.head.root()
         with self._db.read() as tx:
@@ -84,7 +84,7 @@ class Signer:
         return evidence
 
     def consistency(self, earlier: int) -> Consistency:
-        """There is no proof for a head that is longer than the ledger, so it fails the caller's check."""
+        """If `earlier` is longer than the ledger, no valid proof exists, and the caller's check fails."""
         head = self.head()
         with self._db.read() as tx:
             proof = merkle.consistency_proof(min(earlier, head.count), head.count, Tree(tx).subtree)
@@ -101,8 +101,8 @@ class Signer:
         except LedgerError as error:
             return Verdict(ok=False, entries=self._count(), problem=error.message, first_bad_entry=error.seq)
 
-    def _after(self, last: Head | None) -> Head:
-        """Its root comes from the last signed root and the entries since, and never from unsigned nodes of the tree."""
+    def _sign_extension_of(self, last: Head | None) -> Head:
+        """The Merkle root is computed from the last signed root and the newer entries, never from unsigned nodes."""
         has_tree = self.kind == "head"
         last = None if last and has_tree and not last.checkpoint else last
         if last and (last.count, last.public_key) == (self._count(), self.public_key):
@@ -118,8 +118,8 @@ class Signer:
             tree.append(entries.leaf_of(entry))
         return make_head(link, self._key, self.kind, tree.root if has_tree else None)
 
-    def _stored(self) -> Head | None:
-        """If this key signed it, and it is of this chain."""
+    def _stored_head(self) -> Head | None:
+        """The head in the database, if this key signed it and it belongs to this hash chain."""
         with self._db.read() as tx:
             head = (stored := tx.setting(self.kind)) and Head.model_validate(stored)
             is_ours = head and head.kind == self.kind and head.is_signed_by(self.public_key)
@@ -129,19 +129,21 @@ class Signer:
         with self._db.read() as tx:
             return ledger.count(tx, self.table)
 
-    def _signed(self) -> dict[Path, Head]:
+    def _signed_heads(self) -> dict[Path, Head]:
         return {file: Head.model_validate_json(file.read_text()) for file in self._files() if file.exists()}
 
     def _files(self) -> list[Path]:
-        """A data folder may serve several ledgers. One is known by its first entry, and by the database that holds it.
+        """The files that hold the last signed head.
 
-        The first finds a backup that was restored elsewhere, and the second a ledger that was emptied or replaced.
+        A data folder may serve several ledgers, so there is a file for the database's name and one for the ledger's
+        first entry. The first detects a ledger that was emptied or replaced, and the second a backup that was restored
+        elsewhere.
         """
-        marks = [f"-{hash_text(self._db.name)[:12]}" if self._db.settings.database_url else ""]
-        marks += [f"-of-{hash_text(first)[:12]}" for first in ledger.lines(self._db, 1, 1, self.table)]
-        return [self._folder / f"{self._name}{mark}.json" for mark in marks]
+        suffixes = [f"-{hash_text(self._db.name)[:12]}" if self._db.settings.database_url else ""]
+        suffixes += [f"-of-{hash_text(first)[:12]}" for first in ledger.lines(self._db, 1, 1, self.table)]
+        return [self._folder / f"{self._name}{suffix}.json" for suffix in suffixes]
 
-    def _check(self, signed: Iterable[Head]) -> None:
+    def _require_in_chain(self, signed: Iterable[Head]) -> None:
         for head in signed:
             with self._db.read() as tx:
                 is_held = ledger.holds(tx, head.link, self.table)

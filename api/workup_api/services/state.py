@@ -1,4 +1,4 @@
-"""What one API process holds, and routes reach through `service()`."""
+"""The long-lived objects of one API process. Routes reach them through `service()`."""
 
 from flask import current_app
 
@@ -12,11 +12,11 @@ from workup.maintenance.upkeep import Upkeep
 from workup_api.auth import Authenticator
 from workup_api.fhir.sender import NoteSender
 from workup_api.services.fleet import Fleet
-from workup_api.services.pins import Pins
+from workup_api.services.release_resolver import ReleaseResolver
 from workup_api.services.signer import Signer
 from workup_api.services.waiters import Waiters
-from workup_api.webhooks.courier import Courier
-from workup_api.webhooks.receivers import Receivers
+from workup_api.webhooks.outbox_sender import OutboxSender
+from workup_api.webhooks.receivers import WebhookReceivers
 
 
 class Service:
@@ -27,20 +27,20 @@ class Service:
         self.dispatcher = Dispatcher(db, broker)
         self.capacity = Capacity(db, broker)
         self.fleet = Fleet(db)
-        self.pins = Pins(db, self.fleet)
+        self.release_resolver = ReleaseResolver(db, self.fleet)
         self.signer, self.access_signer = Signer(db), Signer(db, "access_head")
         self.access_log = AccessLog(db)
         self.authenticator = Authenticator(db, self.access_log)
         self.waiters = Waiters(broker)
-        self.receivers = Receivers(db.settings)
+        self.receivers = WebhookReceivers(db.settings)
         self.notes = NoteSender(db, self.access_log) if db.settings.fhir_url else None
 
     def start(self) -> "Service":
         self.waiters.start()
-        Courier(self.db, self.receivers, self.notes).start()
-        # Here too, so that deadlines pass and dead workers' jobs are queued again while no worker is up.
+        OutboxSender(self.db, self.receivers, self.notes).start()
+        # The API runs a reconciler too, so that deadlines expire and lost jobs are requeued while no worker is up.
         Reconciler(self.db, self.broker).start()
-        Upkeep(self.db, self.access_log).start(self.signer.catch_up, self.access_signer.catch_up)
+        Upkeep(self.db, self.access_log).start(self.signer.sign_backlog, self.access_signer.sign_backlog)
         return self
 
 

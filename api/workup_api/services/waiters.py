@@ -1,6 +1,6 @@
-"""Long polls, streams and synchronous requests. Each holds a thread, so their number is limited.
+"""Limits the clients that wait: long polls, streams and synchronous requests. Each one occupies a thread.
 
-Each key's name has a reserve beyond that limit, so that no key can take the last place.
+Each key name has a small reserve beyond that limit, so that one key cannot lock out the others.
 """
 
 import select
@@ -25,68 +25,68 @@ from workup_api.auth import caller
 
 Shown = TypeVar("Shown", Job, Workup)
 
-# A notice can be missed, and a client that has gone sends none.
-_LOOK_AGAIN_SECONDS = 1.0
-# Keys and people come without a restart, so there are threads for a fixed number of full reserves.
+# Waiters also poll, because a notice can be missed and a disconnected client sends none.
+_POLL_SECONDS = 1.0
+# Keys and people can be added without a restart, so threads are provided for a fixed number of reserves.
 _RESERVES = 50
 
 
-def most_waiting(settings: Settings) -> int:
-    """No more than this ever wait."""
+def max_waiters(settings: Settings) -> int:
+    """The most clients that can wait at once, including the reserves."""
     return settings.max_waiting_clients + _RESERVES * limits.reserve(settings.max_waiting_clients)
 
 
 class Waiters:
     def __init__(self, broker: Broker) -> None:
         self._broker = broker
-        self._places: Counter[str] = Counter()
+        self._waiting_by_name: Counter[str] = Counter()
         self._lock = threading.Lock()
 
     def start(self) -> None:
         self._changes = Changes(self._broker, CHANGED)
 
     @contextmanager
-    def place(self) -> Iterator[None]:
+    def admit(self) -> Iterator[None]:
         name, most = caller().name, self._broker.settings.max_waiting_clients
         with self._lock:
-            has_reserve = self._places[name] < limits.reserve(most)
-            if self._places.total() >= (most_waiting(self._broker.settings) if has_reserve else most):
+            has_reserve = self._waiting_by_name[name] < limits.reserve(most)
+            if self._waiting_by_name.total() >= (max_waiters(self._broker.settings) if has_reserve else most):
                 message = f"{most} clients are waiting, which is the limit. Try again soon."
                 raise WorkupError("too_many_waiting", message)
-            self._places[name] += 1
+            self._waiting_by_name[name] += 1
         try:
             yield
         finally:
             with self._lock:
-                self._places[name] -= 1
+                self._waiting_by_name[name] -= 1
 
-    def moments(self, ids: list[str], seconds: float, text: bool = False) -> Iterator[None]:
-        """Yields at once, and then whenever these may have changed, until time is up or the client has gone.
+    def wakeups(self, ids: list[str], seconds: float, text: bool = False) -> Iterator[None]:
+        """Yields at once, and then whenever these ids may have changed, until the time is up or the client disconnects.
 
-        With `text`, new text counts as a change. It raises once the caller's key or session has ended.
+        With `text`, new streamed text counts as a change. It raises once the caller's key or session has ended.
         """
         changed, end = threading.Event(), time.monotonic() + seconds
         topics = ids + [TEXT_NOTICE + each for each in ids if text]
         with self._changes.watch(topics, changed.set):
             yield
             while (left := end - time.monotonic()) > 0 and not _client_has_gone():
-                changed.wait(min(left, _LOOK_AGAIN_SECONDS))
+                changed.wait(min(left, _POLL_SECONDS))
                 changed.clear()
                 caller().require_valid()
                 yield
 
     def until_ended(self, read: Callable[[], Shown], its_id: str, seconds: float) -> Shown:
-        """The last that was read, ended or not. The caller holds a place among the waiters."""
-        for _ in self.moments([its_id], seconds):
+        """Returns the last value read, even if it has not ended. The caller must be inside `admit`."""
+        for _ in self.wakeups([its_id], seconds):
             if (shown := read()).ended:
                 break
         return shown
 
     def poll(self, read: Callable[[], Shown], seconds: float) -> Shown:
-        """Takes a place among the waiters only if there is something to wait for."""
+        """A long poll. It counts against the limit only if there is something to wait for."""
         if (shown := read()).ended or not seconds:
             return shown
-        with self.place():
+        with self.admit():
             return self.until_ended(read, shown.id, seconds)
 
 

@@ -20,39 +20,39 @@ from workup_api.services.state import service
 log = structlog.get_logger()
 
 
-def begin(asked: WorkupRequest, copied_from: list[str] | None = None) -> str:
-    """Returns its id. It is erased with the jobs that it is `copied_from`."""
-    release = service().pins.named(asked.release)
-    chain = _chain(release, asked.chain, "chain")
-    _check(asked, chain)
-    plan = _plan([], asked.stages or chain, asked.options(), asked.inputs, release, chain)
-    plan.first = _first_job(plan, asked)
-    submit.require_seen(plan.first, chain[chain.index(plan.stages[0]) :])
+def begin(body: WorkupRequest, copied_from: list[str] | None = None) -> str:
+    """Returns the new work-up's id. Erasing the jobs in `copied_from` will erase it too."""
+    release = service().release_resolver.pin_for(body.release)
+    chain = _chain(release, body.chain, "chain")
+    _check_stages(body, chain)
+    plan = _plan([], body.stages or chain, body.options(), body.inputs, release, chain)
+    plan.first = _first_job(plan, body)
+    submit.require_media_stage(plan.first, chain[chain.index(plan.stages[0]) :])
     plan.first.copied_from = copied_from or []
-    made = submit.store([plan.first], lambda tx: submission.begin(tx, plan, asked).id)
+    made = submit.store([plan.first], lambda tx: submission.begin(tx, plan, body).id)
     log.info("workup_accepted", workup=made)
     return made
 
 
-def resume(workup_id: str, asked: ResumeRequest) -> str:
+def resume(workup_id: str, body: ResumeRequest) -> str:
     workup = lookup.workup_record(workup_id)
     submission.require_resumable(workup)
-    before, release = request_of(workup), service().pins.following(workup.pin, asked.release)
+    before, release = request_of(workup), service().release_resolver.inherited_pin(workup.pin, body.release)
     chain, done = _chain(release, workup.chain, "release"), workup.finished_stages
     unfinished, ahead = workup.stages[len(done) :], submission.ahead_of(done, chain)
     was_withdrawn = bool(pending_review(workup.state))
     if not (ahead or unfinished or was_withdrawn):
         raise WorkupError("nothing_to_resume", "The work-up has reached the end of the chain.")
-    _check(asked, ahead)
-    stages = asked.stages or unfinished or ([] if was_withdrawn else ahead)
-    options = before.options() | {"release": None} | asked.options()
-    plan = _plan(done, stages, options, before.inputs | asked.inputs, release, chain)
+    _check_stages(body, ahead)
+    stages = body.stages or unfinished or ([] if was_withdrawn else ahead)
+    options = before.options() | {"release": None} | body.options()
+    plan = _plan(done, stages, options, before.inputs | body.inputs, release, chain)
     if not workup.outputs:
         plan.first = _first_job(plan, before)
     elif (begun := workup.outputs[-1].stage) not in [*done, *stages[:1]]:
-        validation.refuse("stages", because=f"its interview is under way, so they must begin with {begun}")
+        validation.refuse_field("stages", because=f"its interview is under way, so they must begin with {begun}")
     if (awaited := workup.awaited) in stages and awaited not in plan.asked.inputs:
-        validation.refuse("inputs", str(awaited), because="the work-up waits for this input")
+        validation.refuse_field("inputs", str(awaited), because="the work-up waits for this input")
 
     def change(tx: Transaction) -> str:
         (now,) = records.get_many(tx, [workup.id])
@@ -65,15 +65,15 @@ def resume(workup_id: str, asked: ResumeRequest) -> str:
     return submit.store([plan.first] if plan.first else [], change)
 
 
-def rerun(workup_id: str, asked: RerunRequest) -> str:
-    """The same case through its whole chain, as a new work-up that is erased with the original.
+def rerun(workup_id: str, body: RerunRequest) -> str:
+    """Runs the same case through its whole stage chain, as a new work-up that is erased with the original.
 
-    The patient is not asked again: the case is then the transcript.
+    An interview is not repeated: its transcript becomes the case.
     """
     before = request_of(original := lookup.workup_record(workup_id))
-    options = before.options() | {"webhook": None, "deadline_seconds": None, "release": None} | asked.options()
-    options |= asked.model_dump(include={"stages", "skip_review"})
-    inputs = {stage: text for stage, text in (before.inputs | asked.inputs).items() if text}
+    options = before.options() | {"webhook": None, "deadline_seconds": None, "release": None} | body.options()
+    options |= body.model_dump(include={"stages", "skip_review"})
+    inputs = {stage: text for stage, text in (before.inputs | body.inputs).items() if text}
     with service().db.read() as tx:
         case = views.transcript(tx, original)
     interviewed = before.interviewed or any(job.asked or job.stage in original.closed for job in original.steps)
@@ -86,18 +86,18 @@ def replay_of(workup_id: str, release: str | None) -> str:
     jobs = replay.from_store((original := lookup.workup_record(workup_id)).steps, release)
     requests = [job.request for job in jobs]
     inputs = {each.stage: each.input for each in requests if each.input}
-    asked = ResumeRequest(**requests[-1].model_dump(include=set(Options.model_fields)), inputs=inputs)
+    body = ResumeRequest(**requests[-1].model_dump(include=set(Options.model_fields)), inputs=inputs)
     stages = original.stages[: original.stages.index(requests[-1].stage) + 1]
     stages += takewhile(original.skipped.__contains__, original.stages[len(stages) :])
-    plan = Plan(asked, jobs[-1].release, original.chain_stages, stages, None, caller().name)
+    plan = Plan(body, jobs[-1].release, original.chain_stages, stages, None, caller().name)
     return submit.store(jobs, lambda tx: submission.replay(tx, plan, original, jobs).id)
 
 
-def take_turn(workup_id: str, asked: TurnRequest) -> str:
+def take_turn(workup_id: str, body: TurnRequest) -> str:
     workup_id, by = lookup.workup_record(workup_id).id, caller().name
 
     def change(tx: Transaction) -> str:
-        interviews.take_turn(tx, records.get_many(tx, [workup_id])[0], asked, by)
+        interviews.take_turn(tx, records.get_many(tx, [workup_id])[0], body, by)
         return workup_id
 
     return submit.store([], change)
@@ -114,21 +114,21 @@ def request_of(workup: WorkupRecord) -> WorkupRequest:
         return views.request(tx, workup)
 
 
-def _chain(release: Pin | None, name: str | None, blamed: str) -> list[str]:
-    manifest = service().pins.manifest(release)
+def _chain(release: Pin | None, name: str | None, error_field: str) -> list[str]:
+    manifest = service().release_resolver.manifest(release)
     if name is not None and name not in manifest.chains:
         whose = f"the release {release.name}" if release else "the stage file"
         choice = f"choose from {', '.join(manifest.chains)}" if manifest.chains else "it has no [chains]"
-        validation.refuse(blamed, because=f"{whose} lacks the chain that is asked for: {choice}")
+        validation.refuse_field(error_field, because=f"{whose} lacks the chain that is asked for: {choice}")
     return manifest.chain if name is None else manifest.chains[name]
 
 
-def _check(asked: ResumeRequest, ahead: list[str]) -> None:
+def _check_stages(body: ResumeRequest, ahead: list[str]) -> None:
     choice = f"choose from {', '.join(ahead) or 'none'}"
-    if asked.stages and asked.stages != [stage for stage in ahead if stage in asked.stages]:
-        validation.refuse("stages", because=f"{choice}, once each and in that order")
-    for stage in asked.inputs.keys() - ahead:
-        validation.refuse("inputs", stage, because=f"no stage that is still to run would read it: {choice}")
+    if body.stages and body.stages != [stage for stage in ahead if stage in body.stages]:
+        validation.refuse_field("stages", because=f"{choice}, once each and in that order")
+    for stage in body.inputs.keys() - ahead:
+        validation.refuse_field("inputs", stage, because=f"no stage that is still to run would read it: {choice}")
 
 
 def _plan(
@@ -139,23 +139,23 @@ def _plan(
     release: Pin | None,
     chain: list[str],
 ) -> Plan:
-    """For `stages`, after those that are `done`. Raises for one that is sure to fail."""
-    asked = ResumeRequest(**options, inputs={stage: text for stage, text in inputs.items() if text})
+    """Plans `stages`, after those that are `done`. Raises if one of them is sure to fail."""
+    body = ResumeRequest(**options, inputs={stage: text for stage, text in inputs.items() if text})
     for stage in stages:
-        submit.check(steps.job_request(asked, stage), release)
-    return Plan(asked, release, chain, done + stages, None, caller().name, caller().reviewer)
+        submit.check(steps.job_request(body, stage), release)
+    return Plan(body, release, chain, done + stages, None, caller().name, caller().reviewer)
 
 
-def _first_job(plan: Plan, asked: WorkupRequest) -> NewJob:
-    """The one that holds the case. It must be able to run at once."""
-    known = service().pins.lineup(plan.release).stages
-    stages = [name for name in plan.stages if not (asked.interviewed and name in known and known[name].interview)]
+def _first_job(plan: Plan, body: WorkupRequest) -> NewJob:
+    """The job that holds the case. It must be able to run at once."""
+    known = service().release_resolver.stage_config(plan.release).stages
+    stages = [name for name in plan.stages if not (body.interviewed and name in known and known[name].interview)]
     if not stages:
-        validation.refuse("stages", because="a finished transcript needs a stage that is no interview")
-    key = known[stages[0]].needs_earlier(asked.chain) if stages[0] in known else None
+        validation.refuse_field("stages", because="a finished transcript needs a stage that is not an interview")
+    key = known[stages[0]].needs_earlier(body.chain) if stages[0] in known else None
     if key == "needs_input" and stages[0] not in plan.asked.inputs:
-        validation.refuse("inputs", stages[0], because="a work-up cannot begin by waiting for it, so give it now")
+        validation.refuse_field("inputs", stages[0], because="a work-up cannot begin by waiting for it, so give it now")
     if key in ("when", "for_each"):
-        validation.refuse("stages", because=f"{stages[0]} has `{key}`, so it needs the stages before it")
-    submit.check(request := steps.job_request(plan.asked, stages[0], asked.case), plan.release)
+        validation.refuse_field("stages", because=f"{stages[0]} has `{key}`, so it needs the stages before it")
+    submit.check(request := steps.job_request(plan.asked, stages[0], body.case), plan.release)
     return NewJob(request, release=plan.release)

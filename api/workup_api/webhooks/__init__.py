@@ -1,1 +1,1 @@
-"""Tells a listed address that a job or a work-up has ended, as Standard Webhooks specifies."""
+"""Sends webhooks when a job or a work-up ends, as the Standard Webhooks specification describes."""

@@ -1,4 +1,4 @@
-"""Delivers webhooks and notes, at least once each. Every API process may run one: their state is in the database."""
+"""Delivers webhooks and notes at least once. Their state is in the database, so every API process can do this."""
 
 import asyncio
 import ssl
@@ -14,59 +14,59 @@ from workup.db import Database, Unavailable
 from workup.jobs import outbox
 from workup.jobs.outbox import TRIES, Delivery
 from workup_api.fhir.sender import NoteSender
-from workup_api.webhooks.receivers import Receivers
+from workup_api.webhooks.receivers import WebhookReceivers
 
 log = structlog.get_logger()
 
-AT_ONCE = 4
-_ANSWER_SECONDS = 15
-_LEASE_SECONDS = 2 * _ANSWER_SECONDS
-_LOOK_SECONDS = 0.5
+MAX_CONCURRENT_PER_ADDRESS = 4
+_RESPONSE_TIMEOUT_SECONDS = 15
+_LEASE_SECONDS = 2 * _RESPONSE_TIMEOUT_SECONDS
+_POLL_SECONDS = 0.5
 
 
-class Courier:
-    def __init__(self, db: Database, receivers: Receivers, notes: NoteSender | None) -> None:
+class OutboxSender:
+    def __init__(self, db: Database, receivers: WebhookReceivers, notes: NoteSender | None) -> None:
         self._db = db
         self._receivers = receivers
         self._notes = notes
 
     def start(self) -> None:
         if self._receivers.addresses or self._notes:
-            # The system's authorities, among which a hospital has its own.
+            # The system's certificate authorities, which may include a hospital's own.
             self._tls = ssl.create_default_context()
-            # Asynchronous, since only then can a whole exchange be timed, and not each read of it.
-            threading.Thread(target=asyncio.run, args=(self._run(),), name="courier", daemon=True).start()
+            # It uses asyncio, because that can time out a whole request and not only each read.
+            threading.Thread(target=asyncio.run, args=(self._run(),), name="outbox-sender", daemon=True).start()
 
     async def _run(self) -> None:
         busy: dict[asyncio.Task[None], str] = {}
         while True:
             busy = {task: address for task, address in busy.items() if not task.done()}
             with suppress(Unavailable):
-                for delivery in await asyncio.to_thread(self._take, Counter(busy.values())):
+                for delivery in await asyncio.to_thread(self._claim_due, Counter(busy.values())):
                     busy[asyncio.create_task(self._deliver(delivery))] = delivery.address
             if busy:
-                await asyncio.wait(busy, timeout=_LOOK_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+                await asyncio.wait(busy, timeout=_POLL_SECONDS, return_when=asyncio.FIRST_COMPLETED)
             else:
-                await asyncio.sleep(_LOOK_SECONDS)
+                await asyncio.sleep(_POLL_SECONDS)
 
-    def _take(self, busy: Counter[str]) -> list[Delivery]:
+    def _claim_due(self, busy: Counter[str]) -> list[Delivery]:
         with self._db.read() as tx:
             due = [address for address in outbox.addresses_due(tx) if self._notes or address != outbox.FHIR]
-        most = {address: AT_ONCE - busy[address] for address in due}
+        most = {address: MAX_CONCURRENT_PER_ADDRESS - busy[address] for address in due}
         if not any(most.values()):
             return []
         with self._db.write(durable=False) as tx:
             return outbox.take(tx, most, _LEASE_SECONDS)
 
     async def _deliver(self, delivery: Delivery) -> None:
-        """If the database is unavailable, the lease lapses and it is tried again."""
+        """If the database is unavailable, the lease expires and the delivery is retried."""
         if self._notes and delivery.address == outbox.FHIR:
             return await self._notes.deliver(delivery)
         answer = await self._post(delivery)
         with suppress(Unavailable):
-            await asyncio.to_thread(self._settle, delivery, answer)
+            await asyncio.to_thread(self._record_outcome, delivery, answer)
 
-    def _settle(self, delivery: Delivery, answer: int | str) -> None:
+    def _record_outcome(self, delivery: Delivery, answer: int | str) -> None:
         is_delivered = answer in range(200, 300)
         is_last = is_delivered or answer == httpx.codes.GONE or delivery.tries >= TRIES
         with self._db.write(durable=False) as tx:
@@ -84,16 +84,16 @@ class Courier:
             log.warning("webhook_failed", **facts)
 
     async def _post(self, delivery: Delivery) -> int | str:
-        """The receiver's status, or why there is none. Its body is never read."""
+        """Returns the response's status, or the reason why there is none. The response's body is never read."""
         if delivery.address not in self._receivers.addresses:
-            # A try like any other, since a process with a newer list may take the next.
+            # This counts as a failed attempt, because a process with a newer list may make the next one.
             return "not_listed"
         body = delivery.body.encode()
         signed = self._receivers.signed_headers(delivery.id, int(time.time()), body)
         headers = {**signed, "Content-Type": "application/json", "User-Agent": "Workup"}
         try:
             async with (
-                asyncio.timeout(_ANSWER_SECONDS),
+                asyncio.timeout(_RESPONSE_TIMEOUT_SECONDS),
                 httpx.AsyncClient(verify=self._tls, trust_env=False, follow_redirects=False, timeout=None) as client,
                 client.stream("POST", delivery.address, content=body, headers=headers) as response,
             ):

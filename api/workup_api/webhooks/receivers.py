@@ -12,7 +12,7 @@ from workup.system import Settings, is_http_url
 _PREFIX = "whsec_"
 
 
-class Receivers:
+class WebhookReceivers:
     def __init__(self, settings: Settings) -> None:
         listed = (settings.webhook_urls or "").replace(",", " ").split()
         for place, address in enumerate(listed, 1):

@@ -10,15 +10,15 @@ from workup_api.http import errors, sse, validation
 from workup_api.openai.replies import ChatWriter
 from workup_api.openai.responses import output
 from workup_api.openai.responses.output import OutputCall, OutputMessage, OutputReasoning, OutputText, ReasoningText
-from workup_api.openai.responses.request import ResponseRequest, renamed
+from workup_api.openai.responses.request import ResponseRequest, rename_parameters
 from workup_api.openai.streams import Event, Stream
 
 
 class EventStream(Stream):
-    def __init__(self, ids: list[str], asked: ResponseRequest) -> None:
-        super().__init__(ids, ChatWriter(asked.chat))
-        self._asked = asked
-        self._response = self._ended = output.begun(asked, self.first)
+    def __init__(self, ids: list[str], params: ResponseRequest) -> None:
+        super().__init__(ids, ChatWriter(params.chat))
+        self._params = params
+        self._response = self._ended = output.initial_response(params, self.first)
         self._numbers = count()
         # The item that is being written, its index in the output, and the pieces of its text so far.
         self._item: OutputReasoning | OutputMessage | None = None
@@ -35,7 +35,7 @@ class EventStream(Stream):
         return self._write(OutputMessage.of(job_id), text)
 
     def on_result(self, job: Job, result: Result, sent: int) -> Iterator[Event]:
-        self._ended = output.ended(self._asked, job, result)
+        self._ended = output.final_response(self._params, job, result)
         for item in self._ended.output:
             if isinstance(item, OutputMessage):
                 yield from self._write(OutputMessage.of(job.id), item.content[0].text[sent:])
@@ -49,7 +49,9 @@ class EventStream(Stream):
         yield self.frame(self._about_response(self._response.status))
 
     def fail(self, problem: WorkupError) -> Iterator[str]:
-        error = errors.in_openai_form(renamed(problem) if isinstance(problem, validation.Invalid) else problem).error
+        error = errors.to_openai_error(
+            rename_parameters(problem) if isinstance(problem, validation.InvalidRequest) else problem
+        ).error
         # The specification has the fields in the event itself. The official clients raise if it has `error`.
         yield self.frame({**error.model_dump(), "type": "error", "error": error.model_dump()})
         self._response.status = "failed"

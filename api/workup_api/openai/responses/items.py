@@ -8,13 +8,13 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from workup.types.media import medium_of
 from workup_api.http import validation
-from workup_api.openai.parameters import Returned
+from workup_api.openai.parameters import LenientParams
 
 Turn = dict[str, Any]
 
 
 def of_type(parameter: str, *supported: str, default: str | None = None) -> BeforeValidator:
-    """Refuses an object of any other `type` by that name."""
+    """Refuses an object with any other `type`, and names that type in the error."""
 
     def check(sent: Any) -> Any:
         if not isinstance(sent, dict):
@@ -23,13 +23,13 @@ def of_type(parameter: str, *supported: str, default: str | None = None) -> Befo
             is_name = isinstance(kind, str) and re.fullmatch(r"[a-z0-9_]{1,64}", kind)
             which = f"the type {kind}" if is_name else "an object without a known `type`"
             because = f"{which} is not supported: give {', '.join(supported)}"
-            validation.refuse(parameter, because=because, code="unsupported_parameter")
+            validation.refuse_field(parameter, because=because, code="unsupported_parameter")
         return {**sent, "type": kind}
 
     return BeforeValidator(check)
 
 
-class InputText(Returned):
+class InputText(LenientParams):
     type: Literal["input_text", "output_text"]
     text: str
 
@@ -37,8 +37,8 @@ class InputText(Returned):
         return {"type": "text", "text": self.text}
 
 
-class _InputMedium(Returned):
-    """It holds its data. Nothing is stored under an id, and no address is fetched."""
+class _InputMedium(LenientParams):
+    """Media must be inline, because nothing is stored under an id and no URL is fetched."""
 
     def as_chat(self) -> dict[str, Any]:
         raise NotImplementedError
@@ -49,7 +49,7 @@ class _InputMedium(Returned):
         for name in ("file_id", "file_url"):
             if isinstance(sent, dict) and sent.get(name):
                 because = f"`{name}` is not supported: send the file as data:TYPE;base64,DATA"
-                validation.refuse("input", because=because, code="unsupported_parameter")
+                validation.refuse_field("input", because=because, code="unsupported_parameter")
         return sent
 
     @model_validator(mode="after")
@@ -89,26 +89,26 @@ _Part = Annotated[
 _Content = Annotated[list[_Part], BeforeValidator(_as_parts, str | list[_Part])]
 
 
-class InputMessage(Returned):
+class InputMessage(LenientParams):
     type: Literal["message"] = "message"
     role: Literal["system", "developer", "user", "assistant"]
     content: _Content
 
 
-class InputCall(Returned):
+class InputCall(LenientParams):
     type: Literal["function_call"]
     call_id: str
     name: str
     arguments: str
 
 
-class InputCallOutput(Returned):
+class InputCallOutput(LenientParams):
     type: Literal["function_call_output"]
     call_id: str
     output: _Content
 
 
-class InputReasoning(Returned):
+class InputReasoning(LenientParams):
     """As in a chat, the model is not shown its earlier reasoning."""
 
     type: Literal["reasoning"]

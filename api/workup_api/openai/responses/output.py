@@ -92,7 +92,7 @@ class ResponseError(BaseModel):
 
 
 class ModelResponse(BaseModel):
-    id: str = Field(description="Its job's.")
+    id: str = Field(description="The job's id.")
     object: Literal["response"] = "response"
     created_at: int
     status: ItemStatus | Literal["failed"] = "in_progress"
@@ -115,12 +115,12 @@ class ModelResponse(BaseModel):
     parallel_tool_calls: bool
 
 
-def begun(asked: ResponseRequest, job: Job) -> ModelResponse:
-    return ModelResponse(id=job.id, created_at=int(job.created_at.timestamp()), **asked.model_dump(include=_ECHOED))
+def initial_response(params: ResponseRequest, job: Job) -> ModelResponse:
+    return ModelResponse(id=job.id, created_at=int(job.created_at.timestamp()), **params.model_dump(include=_ECHOED))
 
 
-def ended(asked: ResponseRequest, job: Job, result: Result) -> ModelResponse:
-    choice, response = ChatWriter(asked.chat).choice(0, job.id, result), begun(asked, job)
+def final_response(params: ResponseRequest, job: Job, result: Result) -> ModelResponse:
+    choice, response = ChatWriter(params.chat).choice(0, job.id, result), initial_response(params, job)
     status: ItemStatus = "incomplete" if choice.finish_reason == "length" else "completed"
     response.status, response.incomplete_details = status, IncompleteDetails() if status == "incomplete" else None
     response.cut, response.quotes, response.reasoning_cut = choice.cut, choice.quotes, choice.reasoning_cut

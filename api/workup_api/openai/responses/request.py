@@ -10,13 +10,13 @@ from pydantic import BeforeValidator, Field, model_validator
 from workup.types import limits
 from workup.types.reasoning import Effort
 from workup_api.http import validation
-from workup_api.openai.parameters import ChatRequest, Decoding, Function, NamedSchema, Part, TokenLimit
+from workup_api.openai.parameters import ChatRequest, Function, GenerationParams, NamedSchema, StrictParams, TokenLimit
 from workup_api.openai.responses.items import Item, as_turns, of_type
 
 STATELESS = "responses are not stored, so send the whole conversation as `input`"
 _LOGPROBS = "message.output_text.logprobs"
-# Ours for a chat's parameters, where they differ.
-_NAMES = {
+# The Responses API's names for a chat's parameters, where they differ.
+_RESPONSES_NAMES = {
     "messages": "input",
     "max_tokens": "max_output_tokens",
     "response_format": "text",
@@ -28,12 +28,12 @@ class FunctionTool(Function):
     type: Literal["function"]
 
 
-class FunctionChoice(Part):
+class FunctionChoice(StrictParams):
     type: Literal["function"]
     name: str
 
 
-class AllowedTools(Part):
+class AllowedTools(StrictParams):
     type: Literal["allowed_tools"]
     mode: Literal["auto", "required"]
     tools: list[FunctionChoice] = Field(max_length=limits.TOOLS)
@@ -49,12 +49,12 @@ class TextFormat(NamedSchema):
         return self
 
 
-class TextOptions(Part):
+class TextOptions(StrictParams):
     format: TextFormat = TextFormat(type="text")
     verbosity: Literal["medium"] = "medium"
 
 
-class ReasoningOptions(Part):
+class ReasoningOptions(StrictParams):
     # The whole reasoning is returned, in place of a summary.
     ignored = ("summary", "generate_summary")
 
@@ -65,8 +65,8 @@ def _as_items(sent: Any) -> Any:
     return [{"role": "user", "content": sent}] if isinstance(sent, str) else sent
 
 
-class ResponseRequest(Decoding):
-    ignored = (*Decoding.ignored, "stream_options")
+class ResponseRequest(GenerationParams):
+    ignored = (*GenerationParams.ignored, "stream_options")
 
     input: Annotated[
         list[Item], Field(min_length=1, max_length=limits.MESSAGES), BeforeValidator(_as_items, str | list[Item])
@@ -94,7 +94,7 @@ class ResponseRequest(Decoding):
     def _stateless(cls, sent: Any) -> Any:
         for name in ("previous_response_id", "conversation"):
             if isinstance(sent, dict) and sent.get(name) is not None:
-                validation.refuse(name, because=STATELESS, code="unsupported_parameter")
+                validation.refuse_field(name, because=STATELESS, code="unsupported_parameter")
         return sent
 
     @cached_property
@@ -102,7 +102,7 @@ class ResponseRequest(Decoding):
         system = [{"role": "system", "content": self.instructions}] if self.instructions else []
         form = self.text.format
         fields = self.model_dump(
-            include={*Decoding.model_fields, "parallel_tool_calls", "top_logprobs", "chat_template_kwargs"}
+            include={*GenerationParams.model_fields, "parallel_tool_calls", "top_logprobs", "chat_template_kwargs"}
         ) | {
             "messages": system + as_turns(self.input),
             "max_tokens": self.max_output_tokens,
@@ -114,7 +114,7 @@ class ResponseRequest(Decoding):
             "logprobs": _LOGPROBS in self.include or self.top_logprobs > 0,
             **self._tools(),
         }
-        with own_names():
+        with responses_parameter_names():
             return validation.validate(ChatRequest, fields)
 
     def _tools(self) -> dict[str, Any]:
@@ -123,7 +123,7 @@ class ResponseRequest(Decoding):
         if isinstance(choice, AllowedTools):
             allowed = {each.name for each in choice.tools}
             if allowed - {each.name for each in functions}:
-                validation.refuse("tool_choice", because="it allows a function that `tools` does not have")
+                validation.refuse_field("tool_choice", because="it allows a function that `tools` does not have")
             functions, chosen = [each for each in functions if each.name in allowed], choice.mode
         elif isinstance(choice, FunctionChoice):
             chosen = {"type": "function", "function": {"name": choice.name}}
@@ -132,18 +132,18 @@ class ResponseRequest(Decoding):
 
 
 @contextmanager
-def own_names() -> Iterator[None]:
+def responses_parameter_names() -> Iterator[None]:
     try:
         yield
-    except validation.Invalid as error:
-        raise renamed(error) from None
+    except validation.InvalidRequest as error:
+        raise rename_parameters(error) from None
 
 
-def renamed(error: validation.Invalid) -> validation.Invalid:
-    """A refusal of a chat's parameter, as one of the parameter that it came from."""
+def rename_parameters(error: validation.InvalidRequest) -> validation.InvalidRequest:
+    """Rewrites an error about a chat's parameter to name the Responses parameter that it came from."""
     fields = []
     for field in error.fields:
-        name = _NAMES.get(str(field.loc[1])) if len(field.loc) > 1 else None
-        message = field.msg.replace("max_tokens", _NAMES["max_tokens"])
+        name = _RESPONSES_NAMES.get(str(field.loc[1])) if len(field.loc) > 1 else None
+        message = field.msg.replace("max_tokens", _RESPONSES_NAMES["max_tokens"])
         fields.append(field.model_copy(update={"loc": ["body", name], "msg": message}) if name else field)
-    return validation.Invalid(fields, error.code)
+    return validation.InvalidRequest(fields, error.code)
