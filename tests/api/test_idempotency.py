@@ -1,4 +1,4 @@
-"""A request that is sent again with its key runs once, at every door."""
+"""A request that is sent again with its key runs once, on every route."""
 
 import uuid
 

@@ -1,4 +1,4 @@
-"""The places for long polls, streams and synchronous requests are shared among the keys."""
+"""The limit on long polls, streams and synchronous requests is shared among the keys."""
 
 from contextlib import ExitStack
 

@@ -1,6 +1,6 @@
 """A FHIR server that runs conditional transactions, and the rules of R4 and of the AI guide that our Bundles must keep.
 
-tests/project/medplum.mjs puts Medplum's validator and router in the place of `Store`.
+tests/project/medplum.mjs puts Medplum's validator and router in the place of `InMemoryStore`.
 """
 
 import base64
@@ -79,16 +79,16 @@ def _elements(value, name=""):
             yield from _elements(item, step)
 
 
-class Store:
+class InMemoryStore:
     def __init__(self):
-        self._held = {}
+        self._resources = {}
 
     def close(self):
         pass
 
     def search(self, query):
         kind, _, search = query.partition("?")
-        found = [each for each in self._held.values() if each["resourceType"] == kind]
+        found = [each for each in self._resources.values() if each["resourceType"] == kind]
         if not search:
             return found
         name, value = search.partition("&")[0].split("=")
@@ -106,7 +106,7 @@ class Store:
         for place, entry in enumerate(bundle["entry"]):
             request, kind = entry["request"], entry["resource"]["resourceType"]
             query = f"{kind}?{request['ifNoneExist']}" if request["method"] == "POST" else request["url"]
-            found = self.search(query) if "?" in query else [self._held[query]]
+            found = self.search(query) if "?" in query else [self._resources[query]]
             assert len(found) < 2
             address = f"{kind}/{found[0]['id'] if found else uuid.uuid4()}"
             text = text.replace(entry.get("fullUrl", address), address)
@@ -114,7 +114,7 @@ class Store:
             if request["method"] == "PUT" or not found:
                 written[place] = address
         for place, address in written.items():
-            self._held[address] = json.loads(text)["entry"][place]["resource"] | {"id": address.partition("/")[2]}
+            self._resources[address] = json.loads(text)["entry"][place]["resource"] | {"id": address.partition("/")[2]}
         return {"resourceType": "Bundle", "type": "transaction-response", "entry": statuses}
 
 
@@ -142,12 +142,16 @@ class MedplumStore:
 
 
 class FhirServer(ThreadingHTTPServer):
-    """Each post takes the next of `script`: a status with a body, "lose", "late", or a function to call first."""
+    """Each post takes the next step of `script`.
+
+    A step is a `(status, body)` response, a function to call first, "lose" (store the Bundle, but do not respond) or
+    "late" (neither store it nor respond).
+    """
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/fhir"
-        self.store = MedplumStore() if MEDPLUM else Store()
+        self.store = MedplumStore() if MEDPLUM else InMemoryStore()
         self.script, self.posts, self.authorizations, self.problems = [], [], [], []
         # For SMART: the client's public key, each token request, and a function to call during one.
         self.client_key, self.grants, self.on_grant = None, [], lambda: None

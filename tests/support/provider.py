@@ -42,7 +42,7 @@ class Provider:
         self._server.server_close()
 
     def token(self, key=None, **changes):
-        """Dr Ito's, who is a reviewer. A claim that is given as None is left out."""
+        """A token for Dr Ito, who is a reviewer. A claim that is given as None is left out."""
         key, now = key or self.key, int(time.time())
         claims = {"iss": self.url, "aud": CLIENT_ID, "sub": "u-17", "iat": now, "exp": now + 300}
         claims |= {"name": "Dr Aiko Ito", "groups": ["doctors", "canteen"], **changes}

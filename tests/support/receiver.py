@@ -1,4 +1,4 @@
-"""A server that takes webhooks."""
+"""A server that receives webhooks, and records each request."""
 
 import base64
 import json
@@ -11,7 +11,7 @@ SECRET = "whsec_" + base64.b64encode(bytes(range(32))).decode()
 
 
 class Receiver(ThreadingHTTPServer):
-    """Answers as the path says: /200, /500, /307, or /hang."""
+    """Responds with the status in the path, such as /200 or /500. /hang waits until `released` is set."""
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)

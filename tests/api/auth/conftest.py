@@ -5,12 +5,12 @@ from tests.support.site import Site
 
 
 @pytest.fixture(scope="module")
-def prepared(tmp_path_factory, tiny_mistral):
+def prepared_site(tmp_path_factory, tiny_mistral):
     with Site(tmp_path_factory.mktemp("auth"), tiny_mistral) as site:
         yield site.prepare()
 
 
 @pytest.fixture
-def play(prepared, monkeypatch):
+def simulate(prepared_site, monkeypatch):
     """Starts the API in this process with these settings, and no records. Its stage `a` always needs review."""
-    return lambda **settings: Played(prepared, monkeypatch, **settings).install(one=definition("ab", a='"always"'))
+    return lambda **settings: Played(prepared_site, monkeypatch, **settings).install(one=definition("ab", a='"always"'))

@@ -8,7 +8,7 @@ KEYS = {"REMOTE_API_KEY": "old-key", "WORKUP_API_KEYS": "ward:key-w, lab:key-l,a
 
 
 @pytest.fixture(scope="module")
-def keyed(tmp_path_factory, tiny_mistral):
+def site_with_keys(tmp_path_factory, tiny_mistral):
     with Site(tmp_path_factory.mktemp("keyed"), tiny_mistral) as site:
         site.start_api(**KEYS)
         yield lambda key: httpx.Client(base_url=site.url, headers={"Authorization": f"Bearer {key}"}, trust_env=False)
@@ -17,13 +17,13 @@ def keyed(tmp_path_factory, tiny_mistral):
 @pytest.mark.parametrize(
     "header", [b"", b"Bearer", b"Bearer wrong", b"Bearer old-ke", b"Basic old-key", b"Bearer \xe9"]
 )
-def test_a_missing_or_wrong_key_is_a_401(keyed, header):
-    response = keyed("x").post("/generate", json={"prompt": "x"}, headers={b"Authorization": header})
+def test_a_missing_or_wrong_key_is_a_401(site_with_keys, header):
+    response = site_with_keys("x").post("/generate", json={"prompt": "x"}, headers={b"Authorization": header})
     assert (response.status_code, response.json()) == (401, {"detail": "unauthorized"})
 
 
-def test_only_health_readiness_and_the_reference_need_no_key(keyed):
-    stranger = keyed("wrong")
+def test_only_health_readiness_and_the_reference_need_no_key(site_with_keys):
+    stranger = site_with_keys("wrong")
     open_paths = {
         path
         for path, operations in stranger.get("/openapi.json").json()["paths"].items()
@@ -33,8 +33,8 @@ def test_only_health_readiness_and_the_reference_need_no_key(keyed):
     assert open_paths == {"/health", "/ready", "/openapi.json"}
 
 
-def test_a_key_sees_only_its_own_jobs_and_an_admin_key_sees_all(keyed):
-    ward, lab = keyed("key-w"), keyed("key-l")
+def test_a_key_sees_only_its_own_jobs_and_an_admin_key_sees_all(site_with_keys):
+    ward, lab = site_with_keys("key-w"), site_with_keys("key-l")
     workup = ward.post("/v1/workups", json={"case": "x", "group": "visit"}, headers={"Idempotency-Key": "1"}).json()
     mine = lab.post("/v1/jobs", json={"prompt": "x"}, headers={"Idempotency-Key": "1"}).json()
     values = {"job_id": workup["jobs"][0]["id"], "workup_id": workup["id"], "group": "visit"}
@@ -48,11 +48,11 @@ def test_a_key_sees_only_its_own_jobs_and_an_admin_key_sees_all(keyed):
     assert lab.get("/v1/jobs").json()["items"] == [mine]
     assert lab.get("/v1/workups").json()["items"] == lab.get("/v1/jobs?group=visit").json()["items"] == []
     assert ward.get(f"/v1/workups/{workup['id']}").json() == workup
-    for admin in (keyed("key-a"), keyed("old-key")):
+    for admin in (site_with_keys("key-a"), site_with_keys("old-key")):
         assert {job["owner"] for job in admin.get("/v1/jobs").json()["items"]} == {"ward", "lab"}
 
-    keyed("key-a").delete(f"/v1/jobs/{mine['id']}")
-    ended, erased = keyed("key-a").get("/v1/ledger").json()["items"]
+    site_with_keys("key-a").delete(f"/v1/jobs/{mine['id']}")
+    ended, erased = site_with_keys("key-a").get("/v1/ledger").json()["items"]
     assert (ended["owner"], erased["kind"], erased["owner"], erased["by"]) == ("lab", "erasure", "lab", "audit")
     assert [lab.get(f"/v1/ledger{end}").status_code for end in ("", "/export", "/verify", "/head")] == [403] * 3 + [200]
 
@@ -100,13 +100,13 @@ def test_an_unsafe_start_is_refused_in_one_line(live, command, environment, reme
     assert remedy in done.stderr and "just-a-key" not in done.stderr
 
 
-def test_a_groups_erasure_says_when_it_covered_only_one_owner(keyed):
+def test_a_groups_erasure_says_when_it_covered_only_one_owner(site_with_keys):
     ward, lab = (
-        keyed(key).post("/v1/jobs", json={"prompt": "x", "group": "both"}).json() for key in ("key-w", "key-l")
+        site_with_keys(key).post("/v1/jobs", json={"prompt": "x", "group": "both"}).json() for key in ("key-w", "key-l")
     )
-    own = keyed("key-w").delete("/v1/groups/both").json()
+    own = site_with_keys("key-w").delete("/v1/groups/both").json()
     assert (own["jobs"], own["owner"]) == ([ward["id"]], "ward") and "only the jobs of the owner ward" in own["notice"]
-    assert keyed("key-a").delete("/v1/groups/both").json() == {
+    assert site_with_keys("key-a").delete("/v1/groups/both").json() == {
         "jobs": [ward["id"], lab["id"]],
         "owner": None,
         "notice": None,

@@ -42,8 +42,8 @@ def test_a_key_works_from_when_it_is_added_until_it_is_revoked(store, monkeypatc
     assert first["key"] not in f"{stored} {entries} {played.call('ada', 'GET', 'keys')}"
 
 
-def test_a_bad_name_or_role_and_a_key_that_is_not_stored_are_refused(play):
-    played = play()
+def test_a_bad_name_or_role_and_a_key_that_is_not_stored_are_refused(simulate):
+    played = simulate()
     for body in (
         {"name": "sso~1"},
         {"name": "anonymous"},
@@ -58,8 +58,8 @@ def test_a_bad_name_or_role_and_a_key_that_is_not_stored_are_refused(play):
     ]
 
 
-def test_generation_needs_no_key_only_on_loopback_and_only_until_a_key_is_configured(play):
-    played = play(api_keys=None)
+def test_generation_needs_no_key_only_on_loopback_and_only_until_a_key_is_configured(simulate):
+    played = simulate(api_keys=None)
     local = local_key.read_or_generate(played.db.settings.data_dir)
     assert (answer(played, "placeholder", "/v1/models"), answer(played, "placeholder")) == (200, 401)
     for headers in ({"Host": "rebound.example"}, {"X-Forwarded-For": "192.0.2.1"}, {"Origin": "https://other.example"}):
@@ -70,11 +70,11 @@ def test_generation_needs_no_key_only_on_loopback_and_only_until_a_key_is_config
     assert [answer(played, each, "/v1/models") for each in ("placeholder", key, local)] == [401, 200, 200]
     played.call(local, "POST", "keys/ward/revoke")
     assert [answer(played, each, "/v1/models") for each in ("placeholder", key)] == [401, 401]
-    assert answer(play(), local) == 401
+    assert answer(simulate(), local) == 401
 
 
-def test_allowing_the_network_opens_only_generation(play):
-    played = play(api_keys=None, allow_network_without_key=True)
+def test_allowing_the_network_opens_only_generation(simulate):
+    played = simulate(api_keys=None, allow_network_without_key=True)
     assert [answer(played, "", path, Host="gpu.example") for path in ("/v1/models", "/v1/jobs")] == [200, 401]
 
 

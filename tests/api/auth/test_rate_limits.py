@@ -19,8 +19,8 @@ def test_each_key_has_its_own_limit_even_while_redis_is_down(site, monkeypatch):
     assert (get(played, "ito").status_code, get(played, "ward", "/health").status_code) == (200, 200)
 
 
-def test_failed_sign_ins_are_limited_and_lock_out_nobody_behind_the_same_proxy(play):
-    played = play(failed_sign_in_limit="2/hour")
+def test_failed_sign_ins_are_limited_and_lock_out_nobody_behind_the_same_proxy(simulate):
+    played = simulate(failed_sign_in_limit="2/hour")
     revoked = played.call("ada", "POST", "keys", name="left")["key"]
     played.call("ada", "POST", "keys/left/revoke")
     assert [get(played, f"guess-{number}").status_code for number in range(3)] == [401, 401, 429]
@@ -32,6 +32,6 @@ def test_failed_sign_ins_are_limited_and_lock_out_nobody_behind_the_same_proxy(p
 
 
 @pytest.mark.parametrize("value", ["100", "0/minute", "1/second;5/minute", "fast"])
-def test_a_limit_that_cannot_be_read_stops_the_start(play, value):
+def test_a_limit_that_cannot_be_read_stops_the_start(simulate, value):
     with pytest.raises(SetupError, match="WORKUP_RATE_LIMIT must look like"):
-        play(rate_limit=value)
+        simulate(rate_limit=value)

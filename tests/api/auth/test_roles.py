@@ -79,18 +79,18 @@ BODIES = {
 
 
 @pytest.fixture(scope="module")
-def fresh(prepared):
+def local_key_client(prepared_site):
     """A server that has only its local key."""
     with pytest.MonkeyPatch.context() as patch:
-        return Played(prepared, patch, api_keys=None).install(one=definition("a")).http
+        return Played(prepared_site, patch, api_keys=None).install(one=definition("a")).http
 
 
-def test_the_table_has_every_route(fresh):
-    rules = fresh.application.url_map.iter_rules()
+def test_the_table_has_every_route(local_key_client):
+    rules = local_key_client.application.url_map.iter_rules()
     assert ROWS.keys() == {(method, rule.rule) for rule in rules for method in rule.methods - {"HEAD"}}
 
 
-def test_a_new_route_is_closed_to_an_auditor_and_to_a_caller_with_no_key(prepared, monkeypatch):
+def test_a_new_route_is_closed_to_an_auditor_and_to_a_caller_with_no_key(prepared_site, monkeypatch):
     router = Router("New")
 
     @router.route("GET", "/v1/new")
@@ -99,11 +99,11 @@ def test_a_new_route_is_closed_to_an_auditor_and_to_a_caller_with_no_key(prepare
 
     @router.route("GET", "/v1/mistaken", access="any_role")
     def mistaken() -> Response:
-        lookup.note_read([])
+        lookup.log_read([])
         return Response("Text.")
 
     for keys, answers in {None: {"": 401}, KEYS: {"": 401, "eve": 403, "ward": 200}}.items():
-        http = Played(prepared, monkeypatch, api_keys=keys).http
+        http = Played(prepared_site, monkeypatch, api_keys=keys).http
         router.register(http.application)
         http.application.add_url_rule("/v1/bare", view_func=new)
         for path in ("/v1/new", "/v1/mistaken", "/v1/bare"):
@@ -129,7 +129,7 @@ def values(clinic):
 
 
 @pytest.mark.parametrize("method, path", sorted(ROWS, key=lambda row: row[0] == "DELETE"))
-def test_each_role_gets_its_answer(clinic, fresh, values, method, path):
+def test_each_role_gets_its_answer(clinic, local_key_client, values, method, path):
     address = re.sub(r"<(?:path:)?(\w+)>", lambda found: values[found[1]], path)
 
     body = BODIES.get(path.rpartition("/")[2])
@@ -145,7 +145,9 @@ def test_each_role_gets_its_answer(clinic, fresh, values, method, path):
         is_refused = response.status_code in (401, 403, 404) and "release_not_found" not in response.text
         return str(response.status_code) if is_refused else "ok"
 
-    assert [verdict(fresh.open(address, method=method, json=body)), *map(answer, ROLES)] == ROWS[method, path]
+    assert [verdict(local_key_client.open(address, method=method, json=body)), *map(answer, ROLES)] == ROWS[
+        method, path
+    ]
 
 
 def test_a_reviewer_sees_no_job_that_is_outside_a_workup(clinic):

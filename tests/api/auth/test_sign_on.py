@@ -20,14 +20,14 @@ HOUR_MS = 3_600_000
 
 @pytest.fixture
 def provider(monkeypatch):
-    monkeypatch.setattr(provider_module, "PAUSE_SECONDS", 0)
+    monkeypatch.setattr(provider_module, "MIN_FETCH_INTERVAL_SECONDS", 0)
     with Provider() as running:
         yield running
 
 
 @pytest.fixture
-def played(play, provider):
-    return play(**provider.settings)
+def played(simulate, provider):
+    return simulate(**provider.settings)
 
 
 def status(played, token):
@@ -111,8 +111,8 @@ def test_groups_give_roles_and_a_person_with_none_gets_nothing(played, provider)
     assert [each["subject"] for each in played.call("ada", "GET", "people")["items"]] == ["u-17"]
 
 
-def test_the_groups_may_be_nested_or_only_in_userinfo_and_the_audience_may_be_named(play, provider):
-    played = play(**provider.settings, oidc_groups_claim="realm.roles", oidc_audience="api://workup")
+def test_the_groups_may_be_nested_or_only_in_userinfo_and_the_audience_may_be_named(simulate, provider):
+    played = simulate(**provider.settings, oidc_groups_claim="realm.roles", oidc_audience="api://workup")
     tokens = [provider.token(realm={"roles": ["it"]}, aud=aud) for aud in (["api://workup", "other"], "workup")]
     assert [status(played, each) for each in tokens] == [200, 401]
     for subject, expected in {"another": 403, "u-17": 303}.items():
@@ -200,8 +200,8 @@ def test_a_session_ends_by_signing_out_by_an_admin_and_by_time(store, monkeypatc
 
 
 @pytest.mark.parametrize("ending", ["sign-out", "expiry"])
-def test_a_stream_ends_with_its_session_or_its_token(play, provider, monkeypatch, ending):
-    played = play(**provider.settings)
+def test_a_stream_ends_with_its_session_or_its_token(simulate, provider, monkeypatch, ending):
+    played = simulate(**provider.settings)
     played.http.application.extensions["workup"].waiters.start()
     headers = {"Authorization": f"Bearer {provider.token()}"} if ending == "expiry" else {}
     sign_in(played, provider)
@@ -232,8 +232,8 @@ def test_another_sites_page_cannot_use_a_session(played, provider, headers):
     assert played.http.post("/v1/workups", json={"case": "x"}, headers=own).status_code == 202
 
 
-def test_behind_https_the_cookies_are_secure_and_bound_to_the_host(play, provider):
-    played = play(**provider.settings | {"public_url": "https://workup.example/clinic/"})
+def test_behind_https_the_cookies_are_secure_and_bound_to_the_host(simulate, provider):
+    played = simulate(**provider.settings | {"public_url": "https://workup.example/clinic/"})
     started = played.http.get("/auth/login")
     assert "redirect_uri=https%3A%2F%2Fworkup.example%2Fclinic%2Fauth%2Fcallback" in started.location
     assert (cookie := started.headers["Set-Cookie"]).startswith("__Host-") and "Secure" in cookie
@@ -280,11 +280,11 @@ def test_a_rename_changes_what_is_shown_and_no_ownership(played, provider):
         ({"oidc_roles": "doctors:doctor"}, "The roles are user"),
     ],
 )
-def test_a_mistake_in_the_settings_is_named(play, provider, change, remedy):
+def test_a_mistake_in_the_settings_is_named(simulate, provider, change, remedy):
     with pytest.raises(SetupError, match=remedy):
-        play(**provider.settings | change)
+        simulate(**provider.settings | change)
 
 
-def test_a_wrong_client_secret_is_named(play, provider):
-    page = sign_in(play(**provider.settings | {"oidc_client_secret": "wrong"}), provider)
+def test_a_wrong_client_secret_is_named(simulate, provider):
+    page = sign_in(simulate(**provider.settings | {"oidc_client_secret": "wrong"}), provider)
     assert (page.status_code, "WORKUP_OIDC_CLIENT_SECRET" in page.text) == (503, True)

@@ -22,9 +22,9 @@ FLAGS = [
     "AvoidUnnecessaryBeforeUnloadCheckSync,DestroyProfileOnBrowserClose,HttpsUpgrades,MediaRouter,OptimizationHints,"
     "PaintHolding,RenderDocument,Translate",
 ]
-PATIENCE_MS = 60_000
+TIMEOUT_MS = 60_000
 
-expect.set_options(timeout=PATIENCE_MS)
+expect.set_options(timeout=TIMEOUT_MS)
 
 
 # Playwright keeps an event loop running in this thread, which must be gone before other tests start their own.
@@ -40,29 +40,39 @@ def launch():
 def tab(launch):
     """Shared, since a new one costs more than most tests do."""
     page = launch().new_context(reduced_motion="reduce").new_page()
-    page.set_default_timeout(PATIENCE_MS)
+    page.set_default_timeout(TIMEOUT_MS)
     page.add_init_script("addEventListener('securitypolicyviolation', (e) => console.error(e.violatedDirective))")
     return page
 
 
+@pytest.fixture(scope="module")
+def visited_icons():
+    """The browser may fetch a page's icon after that page's test has ended. That is no fault of the next test."""
+    return set()
+
+
 @pytest.fixture
-def visit(tab):
+def visit(tab, visited_icons):
     """Goes to a page of a site. `refusals` are the statuses that the test provokes, with 0 for no answer."""
     origins, provoked, faults = set(), set(), []
+    earlier_icons = set(visited_icons)
 
     def go(site, path="/", refusals=()):
         origins.add(urlsplit(site.url).netloc)
+        visited_icons.add(f"{site.url}/console/icon.svg")
         provoked.update(refusals)
         tab.goto(site.url + path)
         return tab
 
     def on_message(message):
+        if message.location["url"] in earlier_icons or any(icon in message.text for icon in earlier_icons):
+            return
         status = re.match(r"Failed to load resource: (?:.* status of (\d+)|net::)", message.text)
         if message.type == "error" and not (status and int(status[1] or 0) in provoked):
             faults.append(message.text)
 
     def on_request(request):
-        if urlsplit(request.url.removeprefix("blob:")).netloc not in origins:
+        if urlsplit(request.url.removeprefix("blob:")).netloc not in origins and request.url not in earlier_icons:
             faults.append(f"request to {request.url}")
 
     listeners = {"console": on_message, "pageerror": lambda error: faults.append(error), "request": on_request}

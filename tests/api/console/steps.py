@@ -18,8 +18,8 @@ def enter_key(page, key):
     page.keyboard.press("Enter")
 
 
-def come_back_to(page):
-    """As from another tab. A headless one is never hidden, so it is only told."""
+def return_to_tab(page):
+    """Simulates a return from another tab, which makes the page poll at once. A headless tab is never hidden."""
     page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
 
 

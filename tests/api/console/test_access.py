@@ -5,20 +5,20 @@ from contextlib import suppress
 import pytest
 from playwright.sync_api import Error, expect
 
-from tests.api.console.steps import come_back_to, enter_key, press
+from tests.api.console.steps import enter_key, press, return_to_tab
 from tests.support.site import Site, until
 
 SECRET = "A secret rash."
 KEYS = "ward:ward-key,lab:lab-key"
-# Notes what a document holds at the moment when it comes back from the cache, before any script of its own runs.
-NOTE_RETURNS = """addEventListener("pageshow", (event) => {
+# Records what a document holds when it is restored from the back-forward cache, before its own scripts run.
+RECORD_CACHE_RESTORES = """addEventListener("pageshow", (event) => {
   if (event.persisted) sessionStorage.returned = JSON.stringify([...JSON.parse(sessionStorage.returned ?? "[]"),
     document.body.textContent]);
 })"""
 
 
 @pytest.fixture(scope="module")
-def keyed(tmp_path_factory, tiny_mistral):
+def site_with_keys(tmp_path_factory, tiny_mistral):
     with Site(tmp_path_factory.mktemp("keyed"), tiny_mistral) as site:
         site.start_api(WORKUP_API_KEYS=KEYS)
         yield site
@@ -30,12 +30,12 @@ def cancelled_workup(site, key="ward-key", **body):
     return site.http.post(f"/v1/workups/{workup['id']}/cancel").json()
 
 
-def test_back_does_not_bring_text_from_the_browsers_cache_once_the_key_is_forgotten(keyed, launch):
-    workup = cancelled_workup(keyed)
+def test_back_does_not_bring_text_from_the_browsers_cache_once_the_key_is_forgotten(site_with_keys, launch):
+    workup = cancelled_workup(site_with_keys)
     with launch(ignore_default_args=["--disable-back-forward-cache"]) as browser:
         page = browser.new_page()
-        page.add_init_script(NOTE_RETURNS)
-        page.goto(f"{keyed.url}/#/workups/{workup['id']}")
+        page.add_init_script(RECORD_CACHE_RESTORES)
+        page.goto(f"{site_with_keys.url}/#/workups/{workup['id']}")
         enter_key(page, "ward-key")
         expect(page.locator(".case")).to_have_text(SECRET)
         page.get_by_role("link", name="API").click()
@@ -58,7 +58,7 @@ def test_back_does_not_bring_text_from_the_browsers_cache_once_the_key_is_forgot
         assert workup["id"] in value("location.hash") and SECRET not in value("document.body.textContent")
 
 
-def test_a_refused_key_takes_its_page_along_and_only_the_same_holder_gets_the_typed_case_back(site, visit):
+def test_a_refused_key_clears_its_page_and_only_the_same_caller_gets_the_typed_case_back(site, visit):
     site.start_api(WORKUP_API_KEYS=KEYS)
     workup = cancelled_workup(site)
     page = visit(site, refusals=[0, 401, 404])
@@ -69,7 +69,7 @@ def test_a_refused_key_takes_its_page_along_and_only_the_same_holder_gets_the_ty
     def revoke(remaining):
         site.kill(site.api)
         site.start_api(site.port, WORKUP_API_KEYS=remaining)
-        come_back_to(page)
+        return_to_tab(page)
         expect(page.get_by_role("dialog")).to_contain_text("Your key is no longer accepted.")
         expect(page.locator("main")).to_have_text("Loading…")
 
@@ -96,15 +96,15 @@ def test_text_that_is_erased_from_elsewhere_leaves_an_open_page(live, visit, pla
     else:
         expect(page.get_by_label("Extra input for Examination")).to_have_value(SECRET)
     live.http.delete(f"/v1/workups/{workup['id']}")
-    come_back_to(page)
+    return_to_tab(page)
     expect(page.locator("main")).to_contain_text("erased", ignore_case=True, use_inner_text=True)
     page.wait_for_function("() => [...document.querySelectorAll('textarea')].every((each) => !each.value)")
     expect(page.locator("body")).not_to_contain_text(SECRET)
 
 
-def test_erasing_a_group_takes_the_one_in_the_box_and_says_that_it_left_other_owners_jobs(keyed, visit):
-    mine, theirs = (cancelled_workup(keyed, key, group="visit-9") for key in ("ward-key", "lab-key"))
-    page = visit(keyed, "/#/workups?group=visit-9", refusals=[401])
+def test_erasing_a_group_takes_the_one_in_the_box_and_says_that_it_left_other_owners_jobs(site_with_keys, visit):
+    mine, theirs = (cancelled_workup(site_with_keys, key, group="visit-9") for key in ("ward-key", "lab-key"))
+    page = visit(site_with_keys, "/#/workups?group=visit-9", refusals=[401])
     enter_key(page, "ward-key")
     erase = page.get_by_role("button", name="Erase group")
     expect(erase).to_be_visible()
@@ -112,7 +112,7 @@ def test_erasing_a_group_takes_the_one_in_the_box_and_says_that_it_left_other_ow
     assert erase.is_hidden()
     page.get_by_label("Group").fill("visit-9")
     press(page, "Erase group")
-    press(page, "Erase for good")
+    press(page, "Erase permanently")
     expect(page.locator("main .note")).to_contain_text("1 job is gone. This covered only the jobs of the owner ward.")
     expect(page.get_by_role("row").filter(has_text=mine["id"][:8])).to_contain_text("Erased")
-    assert keyed.read(theirs)["jobs"][0]["text_state"] == "kept"
+    assert site_with_keys.read(theirs)["jobs"][0]["text_state"] == "kept"

@@ -9,7 +9,7 @@ from unittest.mock import Mock
 import pytest
 from playwright.sync_api import expect
 
-from tests.api.console.steps import come_back_to, press, shown_workup
+from tests.api.console.steps import press, return_to_tab, shown_workup
 from tests.support import ROOT
 from tests.support import media as made
 from tests.support.site import Site
@@ -26,7 +26,7 @@ BATCH = ("--out", "out", "--max-new-tokens", "2")
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory, tiny_vlm):
-    """The differential does not see the case. `recording` was taken before any worker could say that it is deaf."""
+    """The differential does not see the case. `recording` was submitted before a worker could refuse audio."""
     folder = tmp_path_factory.mktemp("attachments")
     with Site(folder, tiny_vlm, WORKUP_MAX_BODY_BYTES="20000", WORKUP_MAX_MEDIA_BYTES="100000") as site:
         site.start_api()
@@ -146,8 +146,8 @@ def choose(page, *files):
     chooser.value.set_files([{"name": name, "mimeType": "", "buffer": data} for name, data in files])
 
 
-def hand_over(page, event, name, data, texts=()):
-    """A drop or a paste. Whether the page took it."""
+def drop_or_paste(page, event, name, data, texts=()):
+    """Drops or pastes files, and returns whether the page took them."""
     script = """([event, name, data, texts]) => {
       const given = new DataTransfer();
       given.items.add(new File([new Uint8Array(data)], name));
@@ -182,9 +182,9 @@ def test_the_form_takes_files_in_three_ways_and_loses_nothing_to_a_refusal(site,
     expect(form).to_contain_text(
         "memo.m4a is not attached. This model takes images, PDFs, DOCX files, text files and video, but no audio."
     )
-    expect(form).to_contain_text("notes.xls is not attached. Its suffix is none of these: jpg")
-    assert hand_over(page, "drop", "labs.pdf", LABS) and hand_over(page, "paste", "film.webm", FILM)
-    assert not hand_over(page, "paste", "image.png", b"a", ["text/plain", "text/html"])
+    expect(form).to_contain_text("notes.xls is not attached. Its extension must be one of these: jpg")
+    assert drop_or_paste(page, "drop", "labs.pdf", LABS) and drop_or_paste(page, "paste", "film.webm", FILM)
+    assert not drop_or_paste(page, "paste", "image.png", b"a", ["text/plain", "text/html"])
     expect(names(page)).to_have_text(["<b>rash.PNG", "broken.jpg", "labs.pdf", "film.webm"])
 
     press(page, "Run work-up")
@@ -213,7 +213,7 @@ def test_the_form_takes_files_in_three_ways_and_loses_nothing_to_a_refusal(site,
     assert sent(site, shown_workup(site, page)) == made.chat(*(file_part(*each) for each in kinds), "A rash.")
 
 
-def test_a_case_that_is_replaced_takes_its_files_along(site, visit):
+def test_a_case_that_is_replaced_sets_its_files_aside(site, visit):
     page = visit(site)
     case = page.get_by_role("textbox", name="Case", exact=True)
     case.fill("Ann's rash.")
@@ -267,7 +267,7 @@ def test_a_workups_page_shows_its_files_safely_until_they_are_erased(site, visit
 
     assert loads(page, addresses[0])
     site.http.delete(f"/v1/workups/{done['id']}")
-    come_back_to(page)
+    return_to_tab(page)
     expect(page.locator("figure")).to_have_count(0)
     assert "scan.tif" not in page.content() and not loads(page, addresses[0])
 

@@ -1,8 +1,8 @@
-"""From a case with a patient to its note on a FHIR server, with the API's own courier."""
+"""From a case with a patient to its note on a FHIR server, with the API's own outbox sender."""
 
 from playwright.sync_api import expect
 
-from tests.api.console.steps import come_back_to, press, shown_workup
+from tests.api.console.steps import press, return_to_tab, shown_workup
 from tests.support.fhir import FhirServer
 from tests.support.played import Played, stage_file
 
@@ -17,7 +17,7 @@ def test_a_patient_is_entered_shown_printed_and_delivered_after_a_refusal(site, 
         site.start_api(WORKUP_FHIR_URL=server.url)
         page = visit(site)
         page.get_by_label("Case", exact=True).fill("A cough.")
-        page.get_by_text("Whom it is about").click()
+        page.get_by_text("Patient details").click()
         page.get_by_label("Record number").fill("4471")
         page.get_by_label("Full name").fill(NAME)
         press(page, "Run work-up")
@@ -26,7 +26,7 @@ def test_a_patient_is_entered_shown_printed_and_delivered_after_a_refusal(site, 
         workup = played.run(shown_workup(site, page))
         server.script = [(400, {"issue": [{"diagnostics": f"No patient {NAME}."}]})]
         site.http.post(f"/v1/workups/{workup['id']}/sign", json={"seen": played.seen(workup)}).raise_for_status()
-        come_back_to(page)
+        return_to_tab(page)
         expect(page.locator(".note.bad")).to_contain_text(f"It answered 400.No patient {NAME}.")
         press(page, "Deliver again")
         expect(page.locator("main")).to_contain_text("Delivered. The FHIR server has the signed note.")

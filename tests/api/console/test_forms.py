@@ -148,7 +148,7 @@ def test_text_is_typed_in_its_own_direction(live, visit):
         expect(area).to_have_css("direction", "rtl")
 
 
-def test_typed_text_outlasts_an_example_and_is_not_left_without_a_warning(live, visit):
+def test_typed_text_survives_an_example_and_leaving_it_gives_a_warning(live, visit):
     page = visit(live)
     case_of(page).fill("My own case.")
     page.locator("summary", has_text="Examination").click()
@@ -223,7 +223,7 @@ def test_a_double_tap_does_not_press_the_button_that_takes_the_first_ones_place(
     assert not cancels
 
 
-def test_a_refusal_is_in_the_forms_words(live, visit):
+def test_a_refusal_uses_the_forms_labels(live, visit):
     page = visit(live, refusals=[422])
     case_of(page).fill("A cough.")
     page.get_by_text("More options").click()

@@ -13,15 +13,15 @@ VALUES = st.recursive(
     max_leaves=8,
 )
 READ_EVERY_PREFIX = """async (text) => {
-  const { readJson, indent, Digits } = await import("/console/output/json.js");
-  const plain = (_, v) => (v instanceof Map ? Object.fromEntries(v) : v instanceof Digits ? Number(v.text) : v);
+  const { parsePartialJson, indentJson, RawNumber } = await import("/console/output/json.js");
+  const plain = (_, v) => (v instanceof Map ? Object.fromEntries(v) : v instanceof RawNumber ? Number(v.text) : v);
   const prefixes = [...text].map((_, end, all) => all.slice(0, end + 1).join(""));
-  return [prefixes.map((prefix) => JSON.stringify(readJson(prefix), plain)), indent(text)];
+  return [prefixes.map((prefix) => JSON.stringify(parsePartialJson(prefix), plain)), indentJson(text)];
 }"""
-LAY_OUT = """async ([text, schema, cut]) => {
-  const { readJson } = await import("/console/output/json.js");
-  const { layOut } = await import("/console/output/document.js");
-  document.querySelector("main").replaceChildren(layOut(readJson(text), schema, cut));
+RENDER_OUTPUT = """async ([text, schema, cut]) => {
+  const { parsePartialJson } = await import("/console/output/json.js");
+  const { renderOutput } = await import("/console/output/render.js");
+  document.querySelector("main").replaceChildren(renderOutput(parsePartialJson(text), schema, cut));
 }"""
 
 
@@ -32,12 +32,12 @@ def page(live, visit):
     return page
 
 
-def begins(part, whole):
-    """Whether `part` says nothing that `whole` does not. A number's digits may be still to come."""
+def is_prefix_of(part, whole):
+    """Whether `part` is a prefix of `whole`. A number's digits may be still to come."""
     if isinstance(whole, dict):
-        return all(begins(value, whole[name]) for name, value in part.items())
+        return all(is_prefix_of(value, whole[name]) for name, value in part.items())
     if isinstance(whole, list):
-        return len(part) <= len(whole) and all(map(begins, part, whole))
+        return len(part) <= len(whole) and all(map(is_prefix_of, part, whole))
     return whole.startswith(part) if isinstance(whole, str) else part is whole or type(whole) in (int, float)
 
 
@@ -47,7 +47,7 @@ def test_every_prefix_of_any_json_reads_as_a_beginning_of_it(page):
     @example([{"__proto__": 'a\\u00"\n😀', "": [[], {}]}, "\\\\u12"], True, None)
     def check(value, escape, indent):
         prefixes, indented = page.evaluate(READ_EVERY_PREFIX, json.dumps(value, ensure_ascii=escape, indent=indent))
-        assert all(begins(json.loads(prefix), value) for prefix in prefixes)
+        assert all(is_prefix_of(json.loads(prefix), value) for prefix in prefixes)
         assert json.loads(prefixes[-1]) == json.loads(indented) == value
 
     check()
@@ -68,7 +68,7 @@ def test_any_schema_gives_its_titles_and_descriptions_and_ranks_what_it_calls_ra
     }
     text = """{"causes": [{"name": "Leak", "p": 0.50}, {"against": "Dry floor"}], "labs": {"pH": 7.40, "2": null,
         "1": 12345678901234567890}, "partsNeeded": ["seal"], "is_urgent": false, "notes": []}"""
-    page.evaluate(LAY_OUT, [text, schema])
+    page.evaluate(RENDER_OUTPUT, [text, schema])
     assert page.locator("main").inner_text().replace("\n\n", "\n").split("\n") == [
         *("Root causes", "Likeliest first.", "Leak", "Probability", "0.50", "Against", "Dry floor"),
         *("Labs", "pH", "7.40", "2", "Not given", "1", "12345678901234567890"),
@@ -80,7 +80,7 @@ def test_any_schema_gives_its_titles_and_descriptions_and_ranks_what_it_calls_ra
 
 def test_each_cut_value_is_marked_where_it_stands(page):
     value = {"mg/day": 12, "whole": "a", "drugs": [{"name": "b"}, {"name": "c", "dose": "1"}], "no~ne": []}
-    page.evaluate(LAY_OUT, [json.dumps(value), None, ["/mg~1day", "/drugs", "/drugs/1/name", "/no~0ne"]])
+    page.evaluate(RENDER_OUTPUT, [json.dumps(value), None, ["/mg~1day", "/drugs", "/drugs/1/name", "/no~0ne"]])
     assert [line for line in page.locator("main").inner_text().split("\n") if line] == [
         *("Mg/day", "12Cut here", "Whole", "a", "Drugs", "b", "cCut here", "Dose", "1", "List cut here"),
         *("No~ne", "None", "List cut here"),
@@ -92,8 +92,8 @@ def test_a_field_that_one_side_of_a_comparison_lacks_does_not_read_as_a_denied_s
     job = {"stage": "hpi", "status": "succeeded", "text_state": "kept"}
     jobs = [job | {"result": result, "receipt": {"output_sha256": result["text"]}} for result in results]
     script = """async (jobs) => {
-      const { pairCard } = await import("/console/parts/pair.js");
-      document.querySelector("main").replaceChildren(pairCard("Case", jobs, ["A", "B"], String));
+      const { comparisonCard } = await import("/console/components/comparison-card.js");
+      document.querySelector("main").replaceChildren(comparisonCard("Case", jobs, ["A", "B"], String));
     }"""
     page.evaluate(script, jobs)
     cells = page.get_by_role("row", name="Fever").locator("td")
@@ -112,9 +112,9 @@ MERGES = [
 
 def test_two_edits_are_merged_by_field_and_by_whole_item(page):
     script = """async (texts) => {
-      const { readWholeJson, writeJson } = await import("/console/output/json.js");
-      const { value, conflicts } = (await import("/console/output/merge.js")).merge(...texts.map(readWholeJson));
-      return [JSON.parse(writeJson(value)), conflicts];
+      const { parseCompleteJson, stringifyJson } = await import("/console/output/json.js");
+      const { value, conflicts } = (await import("/console/output/merge.js")).merge(...texts.map(parseCompleteJson));
+      return [JSON.parse(stringifyJson(value)), conflicts];
     }"""
     for *sides, merged, conflicts in MERGES:
         assert page.evaluate(script, [json.dumps(each) for each in sides]) == [merged, conflicts]
@@ -133,9 +133,9 @@ def test_a_broken_stream_is_resumed_from_its_last_whole_event(page):
 
     page.route("**/events", answer)
     pieces = page.evaluate("""async () => {
-      const { follow } = await import("/console/core/events.js");
+      const { followEvents } = await import("/console/core/event-stream.js");
       const pieces = [];
-      await follow("events", { text: ({ text }) => pieces.push(text) }, new AbortController().signal);
+      await followEvents("events", { text: ({ text }) => pieces.push(text) }, new AbortController().signal);
       return pieces;
     }""")
     assert (pieces, resumed_from) == (["a", "b"], [None, "1"])

@@ -1,4 +1,4 @@
-"""The lists, the status, the key, the reference, and how each page stands up to a phone and to trouble."""
+"""The lists, the status, the key, the reference, and how each page handles a phone and errors."""
 
 import json
 import os
@@ -12,7 +12,7 @@ import workup_api
 from tests.api.console.steps import enter_key
 from tests.support.site import LONG
 
-# The least contrast of any visible text with the ground behind it, as WCAG defines it, and that text.
+# The least contrast of any visible text with its background, as WCAG defines it, and that text.
 LEAST_CONTRAST = """() => {
   const luminance = (colour) => {
     const parts = colour.match(/[\\d.]+/g).slice(0, 3).map((part) => (colour.startsWith("rgb") ? part / 255 : +part));
@@ -104,7 +104,7 @@ def test_a_key_is_asked_for_and_decides_what_is_offered(site, visit):
     expect(page.locator(".heading .pill")).to_have_text("Cancelled")
 
     page.get_by_role("button", name="Erase").press("Enter")
-    page.get_by_role("button", name="Erase for good").press("Enter")
+    page.get_by_role("button", name="Erase permanently").press("Enter")
     expect(page.locator(".case")).to_have_text("Erased.")
 
     page.get_by_role("link", name="Ledger").click()

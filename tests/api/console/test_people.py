@@ -8,7 +8,7 @@ import pytest
 from oidc_provider_mock import User, run_server_in_thread
 from playwright.sync_api import expect
 
-from tests.api.console.steps import come_back_to, enter_key, press, status
+from tests.api.console.steps import enter_key, press, return_to_tab, status
 from tests.support.clinic import submitted
 from tests.support.site import Site
 from workup.system import free_port, local_key
@@ -24,7 +24,7 @@ PEOPLE = [
 
 
 @pytest.fixture(scope="module")
-def front(clinic, tmp_path_factory, tiny_mistral):
+def sso_site(clinic, tmp_path_factory, tiny_mistral):
     """A second API on the clinic's store, with single sign-on and a local key."""
     with run_server_in_thread(user_claims=PEOPLE) as provider:
         site, port = Site(tmp_path_factory.mktemp("front"), tiny_mistral), free_port()
@@ -64,25 +64,25 @@ def expire_sessions(clinic):
     clinic.change(lambda tx: tx.run("UPDATE wu_sessions SET expires = 0"))
 
 
-def test_a_reviewer_signs_in_keeps_a_correction_through_an_expiry_signs_and_signs_out(clinic, front, page):
+def test_a_reviewer_signs_in_keeps_an_amendment_through_an_expiry_signs_and_signs_out(clinic, sso_site, page):
     workup = submitted(clinic)
-    page.goto(f"{front.url}/#/workups/{workup.id}")
+    page.goto(f"{sso_site.url}/#/workups/{workup.id}")
     sign_in(page, "cook")
     expect(page.locator("main")).to_contain_text("None of your groups has a role")
-    page.goto(f"{front.url}/#/workups/{workup.id}")
+    page.goto(f"{sso_site.url}/#/workups/{workup.id}")
     sign_in(page)
     expect(page.locator(".caller")).to_have_text(ITO)
     page.get_by_label("Complaint").fill("Angina")
 
     expire_sessions(clinic)
-    come_back_to(page)
+    return_to_tab(page)
     expect(page.get_by_role("dialog")).to_contain_text("Your session has ended.")
     expect(page.locator("main")).to_have_text("Loading…")
     sign_in(page)
     expect(page.get_by_label("Complaint")).to_have_value("Angina")
     press(page, "Save and sign")
     expect(status(page)).to_have_text("Succeeded")
-    expect(page.locator(".history")).to_contain_text(f"{ITO} corrected History.")
+    expect(page.locator(".history")).to_contain_text(f"{ITO} amended History.")
     assert "sso~" not in page.locator("body").inner_text()
     press(page, "Note to print")
     expect(page.locator(".sheet")).to_contain_text(f"Signed by {ITO}")
@@ -91,7 +91,7 @@ def test_a_reviewer_signs_in_keeps_a_correction_through_an_expiry_signs_and_sign
     page.get_by_role("link", name="New").click()
     page.get_by_role("textbox", name="Case").fill("Typed, and not sent.")
     expire_sessions(clinic)
-    come_back_to(page)
+    return_to_tab(page)
     with page.context.expect_page() as opened:
         page.get_by_role("link", name="Sign in").click()
     press(opened.value, "ito")
@@ -100,8 +100,8 @@ def test_a_reviewer_signs_in_keeps_a_correction_through_an_expiry_signs_and_sign
     page.evaluate("dispatchEvent(new Event('focus'))")
     expect(page.get_by_role("textbox", name="Case")).to_have_value("Typed, and not sent.")
 
-    cookies = {each["name"]: each["value"] for each in page.context.cookies(front.url)}
-    with httpx.Client(base_url=front.url, cookies=cookies, trust_env=False) as copied:
+    cookies = {each["name"]: each["value"] for each in page.context.cookies(sso_site.url)}
+    with httpx.Client(base_url=sso_site.url, cookies=cookies, trust_env=False) as copied:
         assert copied.get(f"/v1/workups/{workup.id}").status_code == 200
         press(page, "Sign out")
         expect(page.get_by_role("link", name="Sign in")).to_be_visible()
@@ -110,10 +110,10 @@ def test_a_reviewer_signs_in_keeps_a_correction_through_an_expiry_signs_and_sign
     assert readers == {("ward", "view"), (ITO, "view")}
 
 
-def test_an_admin_opens_the_link_adds_an_auditor_who_finds_a_groups_readers_and_revokes_them(clinic, front, page):
+def test_an_admin_opens_the_link_adds_an_auditor_who_finds_a_groups_readers_and_revokes_them(clinic, sso_site, page):
     workup = submitted(clinic, group=str(uuid4()))
     clinic.roy.evidence(workup)
-    page.goto(f"{front.url}/#key={local_key.read(clinic.folder / 'data')}")
+    page.goto(f"{sso_site.url}/#key={local_key.read(clinic.folder / 'data')}")
     page.get_by_role("link", name="Keys").click()
     assert "key=" not in page.evaluate("navigation.entries().map(({ url }) => url).join()")
     press(page, "Add a key")
@@ -123,7 +123,7 @@ def test_an_admin_opens_the_link_adds_an_auditor_who_finds_a_groups_readers_and_
     key = page.locator(".secret").inner_text()
 
     before, auditor = list(clinic.ada.readers(group=workup.group)), page.context.new_page()
-    auditor.goto(front.url)
+    auditor.goto(sso_site.url)
     enter_key(auditor, key)
     expect(auditor.locator(".bar nav a:visible")).to_have_text(["Status", "Ledger", "Access", "API"])
     auditor.get_by_label("Group").fill(workup.group)
@@ -135,6 +135,6 @@ def test_an_admin_opens_the_link_adds_an_auditor_who_finds_a_groups_readers_and_
     assert list(clinic.ada.readers(group=workup.group)) == before
 
     press(page, "Revoke privacy")
-    press(page, "Revoke for good")
+    press(page, "Revoke permanently")
     expect(page.get_by_role("row").filter(has_text="privacy")).to_contain_text("Revoked")
     expect(auditor.get_by_role("dialog")).to_contain_text("Your key is no longer accepted.")

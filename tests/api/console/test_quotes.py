@@ -1,8 +1,8 @@
-"""A quoted finding lights its words in the case, and a doubtful value says so."""
+"""A quoted finding highlights its words in the case, and a low-confidence value says so."""
 
 from playwright.sync_api import expect
 
-from tests.api.console.steps import come_back_to, press
+from tests.api.console.steps import press, return_to_tab
 from workup import Client, JobRequest
 
 SAID = {"type": "string", "x-quote": "words", "minLength": 13, "maxLength": 13}
@@ -14,7 +14,7 @@ FINDING = {
 SCHEMA = {"type": "array", "items": FINDING | {"additionalProperties": False}, "minItems": 1, "maxItems": 1}
 
 
-def test_pointing_at_a_finding_or_tabbing_to_it_lights_its_words(live, visit):
+def test_pointing_at_a_finding_or_tabbing_to_it_highlights_its_words(live, visit):
     # Only one run of words has 13 characters, since each of the others is longer.
     sentence = "Unquestionably breathlessness photophobia<b uncharacteristically."
     before, after = "  🤒Overwhelmingly.\n" + "Notwithstanding.\n" * 60, " Straightforwardly."
@@ -27,7 +27,9 @@ def test_pointing_at_a_finding_or_tabbing_to_it_lights_its_words(live, visit):
 
     page = visit(live, f"/#/jobs/{job.id}")
     case, said = page.locator(".case"), page.locator(".stage q")
-    expect(page.locator(".stage dd").first).to_contain_text(f"Doubtful, {int(job.result.confidence['/0/sign'] * 100)}%")
+    expect(page.locator(".stage dd").first).to_contain_text(
+        f"Low confidence, {int(job.result.confidence['/0/sign'] * 100)}%"
+    )
     for point, leave in (page.locator(".stage dt").first.hover, page.locator("h1").hover), (said.focus, said.blur):
         point()
         expect(case.locator("mark")).to_have_text("photophobia<b")
@@ -37,7 +39,7 @@ def test_pointing_at_a_finding_or_tabbing_to_it_lights_its_words(live, visit):
         expect(case.locator("mark")).to_have_count(0)
 
 
-def test_every_place_of_a_quote_is_lit_and_on_a_phone_its_sentences_are_beside_it(live, visit):
+def test_every_occurrence_of_a_quote_is_highlighted_and_on_a_phone_its_sentences_are_beside_it(live, visit):
     denied, now = (
         "Contraindicating\nphotophobia<b uncharacteristically.",
         "Unquestionably photophobia<b uncharacteristically.",
@@ -56,5 +58,5 @@ def test_every_place_of_a_quote_is_lit_and_on_a_phone_its_sentences_are_beside_i
     assert beside.locator(".sentence").all_text_contents() == [denied, now]
     expect(beside).to_be_in_viewport(ratio=1)
     live.http.delete(f"/v1/jobs/{job['id']}")
-    come_back_to(page)
+    return_to_tab(page)
     expect(page.locator("main")).not_to_contain_text("photophobia")

@@ -1,4 +1,4 @@
-"""A reviewer's day in a real browser."""
+"""Reviewing, amending, signing and rejecting in the console."""
 
 import json
 import re
@@ -9,7 +9,7 @@ from uuid import uuid4
 import pytest
 from playwright.sync_api import expect
 
-from tests.api.console.steps import come_back_to, press, shown_workup, status
+from tests.api.console.steps import press, return_to_tab, shown_workup, status
 from tests.support.clinic import CASE, CODES, CORRECTED, prompt_of, submitted
 from tests.workup.conftest import offline  # noqa: F401
 
@@ -32,7 +32,7 @@ def open_as(clinic, visit):
     return go
 
 
-def enter(place, name):
+def press_by_keyboard(place, name):
     """With the keyboard: a second click so soon, in the same place, would be taken for a double tap."""
     place.get_by_role("button", name=name, exact=True).press("Enter")
 
@@ -42,7 +42,7 @@ def stage(page, title):
 
 
 def decisions(page):
-    return page.locator(".decision button:visible")
+    return page.locator(".review-panel button:visible")
 
 
 def empty_the_queue(clinic):
@@ -58,7 +58,7 @@ def tab_to(page, target):
     raise AssertionError(f"The keyboard does not reach {target}")
 
 
-def test_a_ward_submits_and_a_reviewer_corrects_and_signs_and_the_evidence_names_both(clinic, open_as, offline):  # noqa: F811
+def test_a_ward_submits_and_a_reviewer_amends_and_signs_and_the_evidence_names_both(clinic, open_as, offline):  # noqa: F811
     empty_the_queue(clinic)
     page = open_as("ward", "/")
     page.locator("textarea").first.fill(CASE)
@@ -155,11 +155,11 @@ def test_a_rejection_leaves_the_queue_and_the_submitter_sees_why(clinic, open_as
     held, reason = submitted(clinic, group="wrong-bed"), "This is <b>bed 4, not bed 5."
     page = open_as("ito", f"/workups/{held.id}")
     page.get_by_label("Complaint").fill("Unsaved")
-    enter(page, "Reject")
+    press_by_keyboard(page, "Reject")
     page.get_by_label("Why you reject it").fill(reason)
     page.keyboard.press("Escape")
-    enter(page, "Reject")
-    enter(page, "Reject for good")
+    press_by_keyboard(page, "Reject")
+    press_by_keyboard(page, "Reject permanently")
     expect(status(page)).to_have_text("Rejected")
     expect(decisions(page)).to_have_text(["Next to review"])
     expect(decisions(page)).to_be_focused()
@@ -178,7 +178,7 @@ def test_a_rejection_leaves_the_queue_and_the_submitter_sees_why(clinic, open_as
     expect(page).to_have_title("Work-up note (rejected, partial, unsigned) · Workup")
     expect(page.locator(".sheet")).to_contain_text("This note lacks Examination, Differential and Closing stage.")
     clinic.ward.erase(held)
-    come_back_to(page)
+    return_to_tab(page)
     expect(page.locator("h1")).to_have_text("No note")
     expect(page.locator("main")).not_to_contain_text("bed 4")
 
@@ -190,36 +190,36 @@ def test_the_submitters_link_follows_a_workup_from_its_hold_to_its_signed_note(c
     page = open_as("ward", f"/review/{imported_id}")
     expect(page.locator(".note.warn").first).to_contain_text("History always needs review.")
     expect(stage(page, "Examination")).to_contain_text("Runs once History is signed.")
-    enter(page, "Withdraw from review")
+    press_by_keyboard(page, "Withdraw from review")
     expect(status(page)).to_have_text("Cancelled")
-    enter(page, "Resume")
-    enter(page, "Resume work-up")
+    press_by_keyboard(page, "Resume")
+    press_by_keyboard(page, "Resume work-up")
     expect(status(page)).to_have_text("Needs review")
 
     clinic.ito.sign(clinic.ito.amend(clinic.ito.workup(held.id), "hpi", CORRECTED, "She denies it."))
-    come_back_to(page)
+    return_to_tab(page)
     expect(page.locator(".stage .pill")).to_have_text(["Succeeded"] * 2)
     expect(stage(page, "History")).to_contain_text("Chest pain")
-    enter(page, "Resume")
+    press_by_keyboard(page, "Resume")
     page.get_by_label("Extra input for Differential").fill("A friction rub.")
     clinic.roy.sign(clinic.roy.workup(held.id))
-    come_back_to(page)
+    return_to_tab(page)
     expect(page.locator(".history")).to_contain_text("roy signed History and Examination.")
-    enter(page, "Resume work-up")
+    press_by_keyboard(page, "Resume work-up")
     expect(page.locator(".stage .pill")).to_have_text(["Succeeded"] * 4)
     expect(page.locator(".case")).to_contain_text("A friction rub.")
     clinic.roy.sign(clinic.roy.wait(clinic.roy.workup(held.id)))
-    come_back_to(page)
+    return_to_tab(page)
     expect(page.locator(".heading .flag.good")).to_have_text("Signed")
     expect(page).to_have_url(f"{clinic.url}/#/workups/{held.id}")
 
     history = page.locator(".history")
-    expect(history).to_contain_text(re.compile("submitted.*cancelled.*resumed.*ito corrected History.*roy signed"))
-    history.get_by_role("listitem").filter(has_text="ito corrected").get_by_text("What it replaced").click()
+    expect(history).to_contain_text(re.compile("submitted.*cancelled.*resumed.*ito amended History.*roy signed"))
+    history.get_by_role("listitem").filter(has_text="ito amended").get_by_text("What it replaced").click()
     earlier = stage(page, "Earlier History")
     expect(earlier.locator("dd").first).to_contain_text(held.jobs[0].result.json["complaint"].strip())
     expect(earlier.locator(".changes")).to_contain_text("Chest pain")
-    enter(page, "Note to print")
+    press_by_keyboard(page, "Note to print")
     expect(page.locator("h1")).to_have_text("Work-up note")
     expect(page.locator(".sheet")).to_contain_text(re.compile("Signed by ito.*Signed by roy", re.S))
 
@@ -229,32 +229,32 @@ def test_a_second_reviewer_cosigns_and_can_still_reject(clinic, open_as):
     page = open_as("roy", f"/workups/{held.id}")
     expect(decisions(page)).to_have_text(["Sign", "Reject"])
     clinic.ward.wait(clinic.ito.sign(held))
-    come_back_to(page)
-    expect(page.locator(".decision")).to_contain_text("ito signed History.")
+    return_to_tab(page)
+    expect(page.locator(".review-panel")).to_contain_text("ito signed History.")
     expect(decisions(page)).to_have_text(["I have read this", "Reject"])
-    enter(page, "I have read this")
-    enter(page, "Co-sign History")
+    press_by_keyboard(page, "I have read this")
+    press_by_keyboard(page, "Co-sign History")
     expect(page.locator("main")).to_contain_text("ito and roy signed History.")
     assert [len(job.signatures) for job in clinic.ward.workup(held.id).jobs] == [2, 0, 0, 0]
 
     clinic.ito.sign(clinic.ito.workup(held.id))
-    come_back_to(page)
-    enter(page, "Co-sign")
+    return_to_tab(page)
+    press_by_keyboard(page, "Co-sign")
     expect(page.locator("main")).to_contain_text("Signed by ito and roy.")
     expect(decisions(page)).to_have_text(["Next to review", "Reject"])
-    enter(page, "Reject")
+    press_by_keyboard(page, "Reject")
     expect(page.get_by_role("dialog")).to_contain_text("ito and roy signed it.")
     page.get_by_label("Why you reject it").fill("Wrong patient.")
-    enter(page, "Reject for good")
-    expect(page.locator(".decision").get_by_role("button", name="Next to review")).to_be_focused()
-    enter(page, "Note to print")
+    press_by_keyboard(page, "Reject permanently")
+    expect(page.locator(".review-panel").get_by_role("button", name="Next to review")).to_be_focused()
+    press_by_keyboard(page, "Note to print")
     expect(page.locator("h1")).to_have_text("Work-up note (rejected)")
 
 
 def test_a_second_reviewers_edit_is_kept_and_applied_to_the_current_text(clinic, open_as):
     first = clinic.ito.amend(submitted(clinic), "hpi", CORRECTED)
     page = open_as("roy", f"/workups/{first.id}")
-    enter(page, "Correct History")
+    press_by_keyboard(page, "Amend History")
     page.get_by_label("Complaint").fill("Roy's own")
 
     def come_first(route):
@@ -262,16 +262,16 @@ def test_a_second_reviewers_edit_is_kept_and_applied_to_the_current_text(clinic,
         route.continue_()
 
     page.route("**/amend", come_first, times=1)
-    enter(page, "Save and sign")
-    expect(page.locator(".decision")).to_contain_text("nothing was saved or signed")
+    press_by_keyboard(page, "Save and sign")
+    expect(page.locator(".review-panel")).to_contain_text("nothing was saved or signed")
     page.reload()
-    expect(page.locator(".decision .note.warn")).to_contain_text(re.compile(f"ito corrected History.*{CODES[1]}"))
+    expect(page.locator(".review-panel .note.warn")).to_contain_text(re.compile(f"ito amended History.*{CODES[1]}"))
     expect(page.get_by_role("region", name="Your changes")).to_contain_text("Roy's own")
     expect(decisions(page)).to_have_text(["Apply my changes to the current text", "Discard my changes", "Reject"])
-    enter(page, "Apply my changes to the current text")
-    expect(page.locator(".decision")).to_contain_text("You both changed Complaint.")
-    enter(page, "Save and sign")
-    expect(page.locator(".decision")).to_contain_text("You signed")
+    press_by_keyboard(page, "Apply my changes to the current text")
+    expect(page.locator(".review-panel")).to_contain_text("You both changed Complaint.")
+    press_by_keyboard(page, "Save and sign")
+    expect(page.locator(".review-panel")).to_contain_text("You signed")
     job = clinic.ward.workup(first.id).jobs[0]
     assert (job.result.json, job.signatures[0].by) == (CORRECTED | {"complaint": "Roy's own", "code": CODES[1]}, "roy")
 
@@ -281,54 +281,54 @@ def test_an_erasure_takes_an_unsaved_edit_and_the_earlier_revisions_off_the_page
     page = open_as("roy", f"/workups/{amended.id}")
     page.get_by_text("What it replaced").click()
     expect(stage(page, "Earlier History")).to_contain_text("Chest pain")
-    enter(page, "Correct History")
+    press_by_keyboard(page, "Amend History")
     page.get_by_label("Complaint").fill("Roy's own")
     clinic.ward.erase(amended)
-    come_back_to(page)
+    return_to_tab(page)
     expect(page.locator("main")).to_contain_text("Never reviewed.")
     expect(page.locator("main")).not_to_contain_text(re.compile("Crushing|Chest pain|Roy's own|Her own words"))
-    expect(page.locator(".decision")).to_be_hidden()
+    expect(page.locator(".review-panel")).to_be_hidden()
     assert page.evaluate("Object.keys(sessionStorage)") == ["workup-key"]
 
 
-def test_correcting_an_earlier_stage_names_the_later_corrections_and_offers_to_carry_them_over(clinic, open_as):
+def test_amending_an_earlier_stage_names_the_later_amendments_and_offers_to_carry_them_over(clinic, open_as):
     done = clinic.ward.wait(clinic.ito.sign(submitted(clinic)))
     page = open_as("ito", f"/workups/{done.id}")
-    enter(page, "Correct Differential")
-    enter(page, "JSON")
+    press_by_keyboard(page, "Amend Differential")
+    press_by_keyboard(page, "JSON")
     page.get_by_role("textbox", name="JSON").fill('{"differential":\n["Angina", "Reflux"]}')
-    enter(page, "Form")
-    enter(page, "Move Differential 2 up")
-    expect(page.get_by_role("button", name="Correct History")).to_be_hidden()
+    press_by_keyboard(page, "Form")
+    press_by_keyboard(page, "Move Differential 2 up")
+    expect(page.get_by_role("button", name="Amend History")).to_be_hidden()
     expect(decisions(page)).to_have_text(["Save", "Undo all", "Reject"])
-    enter(page, "Save")
+    press_by_keyboard(page, "Save")
     expect(status(page)).to_have_text("Needs review")
 
     page = open_as("roy", f"/workups/{done.id}")
-    enter(page, "Correct History")
+    press_by_keyboard(page, "Amend History")
     page.get_by_label("Complaint").fill("Chest pain")
-    expect(page.locator(".decision")).to_contain_text("Saving replaces ito's correction of Differential.")
-    enter(page, "Save")
+    expect(page.locator(".review-panel")).to_contain_text("Saving replaces ito's amendment of Differential.")
+    press_by_keyboard(page, "Save")
     expect(stage(page, "Differential")).to_contain_text("You can carry it over once this stage has run again.")
-    enter(page, "Sign")
-    enter(stage(page, "Differential"), "Carry over ito's correction")
+    press_by_keyboard(page, "Sign")
+    press_by_keyboard(stage(page, "Differential"), "Carry over ito's amendment")
     expect(page.get_by_label("Differential 1", exact=True)).to_have_value("Reflux")
-    enter(page, "Save")
+    press_by_keyboard(page, "Save")
     expect(status(page)).to_have_text("Needs review")
-    enter(page, "Sign")
+    press_by_keyboard(page, "Sign")
     expect(page.locator("main")).to_contain_text("Signed by roy.")
-    expect(page.locator("main")).not_to_contain_text("correction was replaced")
+    expect(page.locator("main")).not_to_contain_text("amendment was replaced")
     signed = clinic.ward.workup(done.id)
     assert signed.review.state == "signed" and '["Reflux", "Angina"]' in prompt_of(clinic, signed.jobs[3])
 
 
-def test_trial_runs_and_replays_cannot_be_signed_and_a_correction_keeps_its_place_in_the_queue(clinic, open_as):
+def test_trial_runs_and_replays_cannot_be_signed_and_an_amendment_keeps_its_place_in_the_queue(clinic, open_as):
     empty_the_queue(clinic)
     oldest, newer = submitted(clinic), submitted(clinic)
     page = open_as("ito", f"/workups/{oldest.id}")
     page.get_by_label("Complaint").fill("Chest pain")
-    enter(page, "Save")
-    expect(page.locator(".decision")).to_contain_text("Your correction is saved.")
+    press_by_keyboard(page, "Save")
+    expect(page.locator(".review-panel")).to_contain_text("Your amendment is saved.")
     page.get_by_role("link", name="Review", exact=True).click()
     expect(page.get_by_role("table", name="Waiting for review").get_by_role("link")).to_have_text(
         [oldest.id[:8], newer.id[:8]]
@@ -337,7 +337,7 @@ def test_trial_runs_and_replays_cannot_be_signed_and_a_correction_keeps_its_plac
         page.goto(f"{clinic.url}/#/workups/{clinic.submit(f'/v1/workups/{newer.id}/{path}', **body)['id']}")
         expect(page.locator("main")).to_contain_text(said)
         expect(status(page)).to_have_text("Succeeded")
-        expect(page.get_by_role("button", name=re.compile("Sign|Correct|Reject"))).to_have_count(0)
+        expect(page.get_by_role("button", name=re.compile("Sign|Amend|Reject"))).to_have_count(0)
 
 
 def test_after_a_signature_that_failed_the_page_shows_what_the_next_one_signs(clinic, open_as):
@@ -350,33 +350,33 @@ def test_after_a_signature_that_failed_the_page_shows_what_the_next_one_signs(cl
         press(page, "Save and sign")
     expect(page.locator(".run")).to_have_attribute("inert", "")
     signing[0].abort()
-    expect(page.locator(".decision")).to_contain_text(re.compile("correction is saved.*signature was not confirmed"))
+    expect(page.locator(".review-panel")).to_contain_text(re.compile("amendment is saved.*signature was not confirmed"))
     expect(decisions(page)).to_have_text(["Sign", "Reject"])
     expect(shown).to_have_text("First try")
-    enter(page, "Correct History")
+    press_by_keyboard(page, "Amend History")
     complaint.fill("Undone")
-    enter(page, "Undo all")
+    press_by_keyboard(page, "Undo all")
     expect(complaint).to_have_value("First try")
 
     complaint.fill("Second try")
     page.route("**/amend", lambda route: (route.fetch(), route.abort()), times=1)
-    enter(page, "Save and sign")
+    press_by_keyboard(page, "Save and sign")
     expect(shown).to_have_text("Second try")
     assert not clinic.ward.workup(held.id).jobs[0].signatures
-    enter(page, "I have read this")
+    press_by_keyboard(page, "I have read this")
 
     def come_first(route):
         clinic.ito.amend(clinic.ito.workup(held.id), "hpi", CORRECTED)
         route.continue_()
 
     page.route("**/sign", come_first, times=1)
-    enter(page, "Sign")
-    expect(page.locator(".decision")).to_contain_text("nothing was saved or signed")
+    press_by_keyboard(page, "Sign")
+    expect(page.locator(".review-panel")).to_contain_text("nothing was saved or signed")
     expect(shown).to_have_text("Chest pain")
     assert not clinic.ward.workup(held.id).jobs[0].signatures
-    enter(page, "I have read this")
-    enter(page, "Sign")
-    expect(page.locator(".decision")).to_contain_text("You signed")
+    press_by_keyboard(page, "I have read this")
+    press_by_keyboard(page, "Sign")
+    expect(page.locator(".review-panel")).to_contain_text("You signed")
     job = clinic.ward.workup(held.id).jobs[0]
     assert (job.result.json, job.signatures[0].by) == (CORRECTED, "roy")
 
@@ -411,9 +411,9 @@ def test_a_key_is_offered_only_what_it_may_do(clinic, open_as):
     page = open_as("ward", f"/workups/{held.id}")
     own = ["Withdraw from review", "Note to print", "Edit and run again", "Replay", "Download evidence", "Erase"]
     expect(buttons).to_have_text(own)
-    expect(page.get_by_role("button", name=re.compile("Sign|Correct|Reject"))).to_have_count(0)
+    expect(page.get_by_role("button", name=re.compile("Sign|Amend|Reject"))).to_have_count(0)
     script = """async (caller) => {
-      const form = (await import("/console/parts/trial.js")).trialForm(caller);
+      const form = (await import("/console/components/comparison-form.js")).comparisonForm(caller);
       await form.update({ ready: ["one"], default: "one" });
       document.querySelector("main").replaceChildren(form.element);
     }"""
@@ -461,7 +461,7 @@ def test_the_list_is_filtered_by_status_signer_and_day(clinic, open_as):
     expect(ids).to_have_text([signed.id[:8]])
 
 
-def test_a_reviewer_sees_every_place_of_a_quote_and_picks_a_number_whole(clinic, open_as):
+def test_a_reviewer_sees_every_occurrence_of_a_quote_and_picks_a_number_whole(clinic, open_as):
     held = submitted(clinic, "Took 1/2 tab for a T-score of -2.7. No fever on Monday. Now fever, feverish.")
     page = open_as("roy", f"/workups/{held.id}")
     finding = page.get_by_role("group", name="Findings 1")

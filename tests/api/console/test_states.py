@@ -4,7 +4,7 @@ import re
 
 from playwright.sync_api import expect
 
-from tests.api.console.steps import come_back_to, press, status
+from tests.api.console.steps import press, return_to_tab, status
 from tests.support.site import LONG
 from tests.support.stored import alter
 
@@ -13,7 +13,7 @@ def row_of(page, shown):
     return page.get_by_role("row").filter(has_text=shown["id"][:8])
 
 
-def test_a_later_page_outlasts_back_and_reload_and_the_ledger_follows_its_head(idle, visit):
+def test_a_later_page_survives_back_and_reload_and_the_ledger_follows_its_head(idle, visit):
     jobs = [idle.submit(prompt="x", group="paged") for _ in range(26)]
     page = visit(idle, "/#/jobs")
     page.get_by_label("Group").fill("paged ")
@@ -40,7 +40,7 @@ def test_a_later_page_outlasts_back_and_reload_and_the_ledger_follows_its_head(i
     expect(page.locator("main")).to_contain_text("The ledger is empty.")
     for job in jobs:
         idle.http.post(f"/v1/jobs/{job['id']}/cancel")
-    come_back_to(page)
+    return_to_tab(page)
     numbers = page.locator("[data-name=Entry]")
     expect(numbers.first).to_have_text("26")
     expect(page.locator(".facts")).to_contain_text("Entries26")
@@ -60,20 +60,20 @@ def test_the_status_shows_a_queue_that_is_full_and_remembers_it_once_it_has_empt
     expect(queued).to_contain_text("3the oldest")
     assert depth.locator("rect").count() >= 11
     expect(page.locator("#session .pill")).to_have_text("Refusing work")
-    expect(page.locator("#trouble")).to_contain_text("New work is refused. The queue holds its limit of 3 jobs.")
+    expect(page.locator("#health-banner")).to_contain_text("New work is refused. The queue holds its limit of 3 jobs.")
 
     for job in jobs:
         site.http.post(f"/v1/jobs/{job['id']}/cancel")
     depths = [point["most_queued"] for point in site.http.get("/v1/overview").json()["points"]]
     assert depths[-10:-2] == [2] * 8 and not any(depths[:-12])
-    come_back_to(page)
+    return_to_tab(page)
     expect(queued).to_have_text("0now")
     assert depth.locator("rect").count() >= 11
-    expect(page.locator("#trouble")).not_to_contain_text("refused")
+    expect(page.locator("#health-banner")).not_to_contain_text("refused")
     site.kill(site.redis)
-    come_back_to(page)
+    return_to_tab(page)
     expect(page.locator("#session .pill")).to_have_text("Not ready")
-    expect(page.locator("#trouble")).to_contain_text(re.compile("The server is not ready.*Redis"))
+    expect(page.locator("#health-banner")).to_contain_text(re.compile("The server is not ready.*Redis"))
     press(page, "3 hours")
     page.reload()
     expect(page.get_by_role("button", name="3 hours")).to_have_attribute("aria-pressed", "true")
@@ -82,16 +82,16 @@ def test_the_status_shows_a_queue_that_is_full_and_remembers_it_once_it_has_empt
 def test_a_list_whose_refresh_fails_or_hangs_says_how_old_it_is_and_recovers(live, visit):
     page = visit(live, "/#/jobs", refusals=[0, 503])
     expect(page.locator("h1")).to_have_text("Jobs")
-    trouble, away = page.locator("#trouble"), {"detail": "The database is down.", "code": "database_unavailable"}
+    trouble, away = page.locator("#health-banner"), {"detail": "The database is down.", "code": "database_unavailable"}
     page.route("**/v1/jobs?*", lambda route: route.fulfill(status=503, json=away))
-    come_back_to(page)
+    return_to_tab(page)
     expect(trouble).to_contain_text(re.compile(r"out of date. It was last updated .*ago. The database is down"))
     expect(page.locator("#session .pill")).to_have_text("Out of date")
 
     page.route("**/v1/jobs?*", lambda route: None)
     page.evaluate("(wait => { window.setTimeout = (then, ms) => wait(then, ms / 50) })(setTimeout)")
-    come_back_to(page)
-    expect(trouble).to_contain_text("The API does not answer.")
+    return_to_tab(page)
+    expect(trouble).to_contain_text("The API is unavailable.")
     page.unroute_all()
     expect(trouble).to_be_empty()
 
@@ -123,7 +123,7 @@ def test_a_cut_value_is_marked_and_explained_or_fails_its_job(live, visit, mistr
     job = live.job(**asked)
     page = visit(live, f"/#/jobs/{job['id']}")
     expect(page.locator(".stage dd")).to_have_text(f"{job['result']['json']['complaint']}Cut here")
-    expect(page.locator(".stage .note")).to_contain_text("A length limit in the schema ended /complaint while")
+    expect(page.locator(".stage .note")).to_contain_text("A length limit in the schema ended /complaint before")
     page.get_by_role("link", name="Jobs").click()
     expect(row_of(page, job)).to_contain_text("Value cut")
     visit(live, f"/#/jobs/{live.job(**asked, on_cut='fail')['id']}")
@@ -150,5 +150,5 @@ def test_an_erasure_says_what_an_outside_server_keeps(idle, visit):
 
     page.route(f"**/v1/jobs/{job['id']}", with_a_copy)
     press(page, "Erase")
-    press(page, "Erase for good")
+    press(page, "Erase permanently")
     expect(page.locator("main > .note.warn")).to_contain_text("A copy remains. A replica keeps a copy.")

@@ -2,7 +2,7 @@
 
 from playwright.sync_api import expect
 
-from tests.api.console.steps import come_back_to, press, shown_workup, status
+from tests.api.console.steps import press, return_to_tab, shown_workup, status
 from tests.support.letters import FOLDER
 from tests.support.site import until
 
@@ -11,7 +11,7 @@ def stage(page, title):
     return page.get_by_role("region", name=title, exact=True)
 
 
-def enter(place, name):
+def press_by_keyboard(place, name):
     place.get_by_role("button", name=name, exact=True).press("Enter")
 
 
@@ -47,7 +47,7 @@ def test_an_interview_on_a_phone_loses_no_text_and_counts_each_answer_once(visit
     page.route("**/turns", lambda route: (route.fetch(), route.abort()), times=1)
     box.press("Enter")
     until(lambda: (visits.read(workup)["waiting_for"] or {}).get("turn") == 2)
-    come_back_to(page)
+    return_to_tab(page)
     expect(chat.get_by_role("status")).to_contain_text("Model's question 2")
     expect(answers).to_have_text(["Since <b>Monday."])
     expect(box).to_have_value("")
@@ -62,20 +62,20 @@ def test_an_interview_on_a_phone_loses_no_text_and_counts_each_answer_once(visit
     expect(chat).to_contain_text("Your text was not sent. Question 2 already has another answer")
     box.press("Enter")
     expect(answers).to_have_text(["Since <b>Monday.", "All day."])
-    enter(chat, "Use it for the new question")
-    enter(chat, "End interview")
-    enter(page, "Send and end")
+    press_by_keyboard(chat, "Use it for the new question")
+    press_by_keyboard(chat, "End interview")
+    press_by_keyboard(page, "Send and end")
     expect(chat).to_contain_text("The interview ended after 3 answers.")
     expect(page.locator(".case dt")).to_have_text(["Patient", *["Model's question", "Patient"] * 3])
 
-    enter(chat, "Correct question 1")
+    press_by_keyboard(chat, "Amend question 1")
     page.get_by_role("dialog").get_by_label("Question", exact=True).fill("howlong?")
-    enter(page, "Save correction")
+    press_by_keyboard(page, "Save amendment")
     expect(chat.locator("li").first.locator("blockquote")).to_have_text("howlong?")
     expect(chat.locator(".question > p").first).to_have_text(first)
 
     findings = page.get_by_label("Findings for Differential")
-    enter(page, "Enter findings")
+    press_by_keyboard(page, "Enter findings")
     page.keyboard.type("A wheeze.")
     page.get_by_role("link", name="Work-ups").click()
     page.get_by_label("Status").select_option("needs_input")
@@ -85,13 +85,13 @@ def test_an_interview_on_a_phone_loses_no_text_and_counts_each_answer_once(visit
     )
     row.get_by_role("link").click()
     expect(findings).to_have_value("A wheeze.")
-    enter(page, "Send findings")
+    press_by_keyboard(page, "Send findings")
     expect(status(page)).to_have_text("Succeeded")
     expect(page.locator(".case")).to_contain_text("A wheeze.")
     given = [job["answer"] for job in visits.read(workup)["jobs"]]
     assert given == ["Since <b>Monday.", "All day.", "Only at night.", None, None] and stored(page) == "[{},{}]"
     visits.http.delete(f"/v1/workups/{workup['id']}")
-    come_back_to(page)
+    return_to_tab(page)
     expect(chat).to_contain_text("Erased.")
     assert not [text for text in ("Monday", "night", "wheeze", "howlong", first) if text in page.content()]
 
@@ -102,13 +102,13 @@ def test_an_interview_on_a_phone_loses_no_text_and_counts_each_answer_once(visit
     visit(visits, "/#/workups?group=unsent")
     page.reload()
     assert "Never sent." in stored(page)
-    enter(page, "Erase group")
-    enter(page, "Erase for good")
+    press_by_keyboard(page, "Erase group")
+    press_by_keyboard(page, "Erase permanently")
     expect(page.locator("main")).to_contain_text("is gone")
     assert stored(page) == "[{},{}]"
 
 
-def test_a_reviewer_corrects_and_signs_the_one_item_of_a_fan_out_that_is_held(visits, visit):
+def test_a_reviewer_amends_and_signs_the_one_item_of_a_fan_out_that_is_held(visits, visit):
     workup = visits.workup(chain="triaged")
     workup = post(visits, workup, "amend", stage="ddx", json={"differential": ["reflux", "angina"]})
     page = visit(visits, f"/#/workups/{workup['id']}")
@@ -120,20 +120,20 @@ def test_a_reviewer_corrects_and_signs_the_one_item_of_a_fan_out_that_is_held(vi
     urgent.get_by_label("Within").fill(corrected)
     page.reload()
     expect(page.get_by_role("region", name="Your changes")).to_contain_text("Your changes to Triage (item 2)")
-    enter(page, "Save and sign")
+    press_by_keyboard(page, "Save and sign")
     expect(stage(page, "refer")).to_contain_text("Its condition is false: false.Skipped")
-    expect(page.locator(".history")).to_contain_text("corrected Triage (item 2).")
+    expect(page.locator(".history")).to_contain_text("amended Triage (item 2).")
     expect(page.locator(".history")).to_contain_text("signed Differential and Triage.")
     _, first, second, _ = visits.finish(workup)["jobs"]
     assert first["id"] == workup["jobs"][1]["id"] and second["result"]["json"] == {"within": corrected}
 
-    # The same place now holds another diagnosis, which the correction was not made for.
+    # The same place now holds another diagnosis, which the amendment was not made for.
     seen = [job["receipt"]["output_sha256"] for job in visits.read(workup)["jobs"]]
     post(visits, workup, "amend", stage="ddx", json={"differential": ["angina", "asthma"]}, seen=seen)
-    come_back_to(page)
+    return_to_tab(page)
     expect(page.locator(".subject .document")).to_have_text(["angina", "asthma"])
-    enter(urgent, "Carry over default's correction")
-    expect(page.locator(".decision")).to_contain_text("That correction was made for another item.")
+    press_by_keyboard(urgent, "Carry over default's amendment")
+    expect(page.locator(".review-panel")).to_contain_text("That amendment was made for another item.")
 
 
 def test_a_quote_names_its_letter_and_page_or_its_speaker_and_a_question_comes_with_its_answer(visits, visit):
@@ -143,11 +143,11 @@ def test_a_quote_names_its_letter_and_page_or_its_speaker_and_a_question_comes_w
     page.get_by_role("textbox", name="Case", exact=True).fill(transcript)
     page.get_by_label("This is a finished transcript").check()
     page.locator("input[type=file]").set_input_files([FOLDER / "referral.docx", FOLDER / "referral.pdf"])
-    enter(page, "Remove referral.docx")
-    enter(page, "Run work-up")
+    press_by_keyboard(page, "Remove referral.docx")
+    press_by_keyboard(page, "Run work-up")
     workup = visits.finish(shown_workup(visits, page))
     post(visits, workup, "amend", stage="cite", json=["cough", "haemoptysis", "palpitations"])
-    come_back_to(page)
+    return_to_tab(page)
     findings, case = stage(page, "Findings"), page.locator(".case")
     expect(stage(page, "Interview")).to_contain_text("The case is a finished transcript.Skipped")
     expect(findings.locator(".origin")).to_have_text(
@@ -165,6 +165,6 @@ def test_a_quote_names_its_letter_and_page_or_its_speaker_and_a_question_comes_w
     expect(case.locator("h4:text-is('Page 2') + p mark")).to_have_text("palpitations")
     expect(findings.locator(".excerpts b")).to_have_text("referral.pdf, page 2:")
 
-    enter(page, "Edit and run again")
+    press_by_keyboard(page, "Edit and run again")
     expect(page.get_by_role("textbox", name="Case", exact=True)).to_have_value(transcript)
     expect(page.get_by_label("This is a finished transcript")).to_be_checked()

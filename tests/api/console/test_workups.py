@@ -105,7 +105,7 @@ def test_json_is_laid_out_while_it_streams_and_withdrawn_when_cancelled_or_rejec
     site.start_api()
     job = site.submit("/v1/workups", case="A cough.")["jobs"][0]
     page = visit(site, f"/#/workups/{job['workup_id']}")
-    expect(page.locator("#trouble")).to_contain_text("No worker is running.")
+    expect(page.locator("#health-banner")).to_contain_text("No worker is running.")
     expect(page.locator(".stage .pill")).to_have_text(["Queued", "Waiting", "Waiting", "Waiting"])
 
     # The test is the worker here: the tiny model would be done before a browser had drawn anything.
@@ -137,7 +137,7 @@ def test_json_is_laid_out_while_it_streams_and_withdrawn_when_cancelled_or_rejec
     expect(history).to_have_text("Chief complaintAgain")
     page.get_by_role("button", name="Reject").press("Enter")
     page.get_by_label("Why you reject it").fill("Wrong patient.")
-    page.get_by_role("button", name="Reject for good").press("Enter")
+    page.get_by_role("button", name="Reject permanently").press("Enter")
     expect(history).to_have_text("No output. A reviewer rejected its work-up.")
 
 
@@ -208,7 +208,7 @@ def test_erase_asks_first_and_leaves_the_engine_and_the_parent(live, visit):
     assert live.read(history)["text_state"] == "kept"
 
     press(page, "Erase")
-    press(page, "Erase for good")
+    press(page, "Erase permanently")
     expect(page.locator(".stage .note strong")).to_have_text(["Erased."] * 4)
     expect(page.locator("main")).not_to_contain_text("A secret rash.")
     expect(page.locator(".heading button:visible")).to_have_text(["Download evidence"])

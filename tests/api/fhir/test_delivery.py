@@ -1,4 +1,4 @@
-"""Delivery of signed notes to a FHIR server. The test takes each try from the outbox, as the courier does."""
+"""Delivery of signed notes to a FHIR server. The test takes each attempt from the outbox, as `OutboxSender` does."""
 
 import asyncio
 import json
@@ -15,7 +15,7 @@ from workup.jobs import outbox
 from workup.maintenance import backup, restore
 from workup.system import Settings
 from workup.workflows import deliveries
-from workup_api.fhir.server import FhirServer
+from workup_api.fhir.client import FhirClient
 
 PATIENT = {"id": "MRN-4471", "system": "https://hospital.example/mrn", "name": "Zofia Quillfeather"}
 STAGES = 'chain = ["hpi"]\nstages.hpi.review = "always"'
@@ -297,5 +297,5 @@ def test_a_mistake_in_the_settings_is_named(tmp_path):
         ({"fhir_client_id": "workup", "fhir_key_file": public}, "must be a private key"),
     ]:
         with pytest.raises(SetupError, match=message) as raised:
-            FhirServer(Settings(**{"fhir_url": "https://ehr.example.org"} | settings))
+            FhirClient(Settings(**{"fhir_url": "https://ehr.example.org"} | settings))
         assert "secret" not in str(raised.value)

@@ -13,36 +13,36 @@ MODELS = [*dict.fromkeys(route.body for router in ROUTERS for route in router.ro
 MANY = 500
 
 
-def floods(schema, definitions, seen=()):
+def values_with_many_errors(schema, definitions, seen=()):
     """For each list and dictionary in a JSON Schema, values that have many bad items at that place."""
     if (target := schema.get("$ref")) and target not in seen:
-        yield from floods(definitions[target.rpartition("/")[2]], definitions, (*seen, target))
+        yield from values_with_many_errors(definitions[target.rpartition("/")[2]], definitions, (*seen, target))
     for option in schema.get("anyOf", []) + schema.get("oneOf", []):
-        yield from floods(option, definitions, seen)
+        yield from values_with_many_errors(option, definitions, seen)
     if schema.get("type") == "array":
         yield [None] * MANY
-        yield from ([each] for each in floods(schema["items"], definitions, seen))
+        yield from ([each] for each in values_with_many_errors(schema["items"], definitions, seen))
     if schema.get("type") == "object":
         yield {f"key {number}": None for number in range(MANY)}
         yield {f"key {number}": [None] for number in range(MANY)}
         members = {**schema.get("properties", {}), "any": schema.get("additionalProperties")}
         tag = {"type": members["type"]["const"]} if "const" in members.get("type", {}) else {}
         for name, member in members.items():
-            for each in floods(member, definitions, seen) if isinstance(member, dict) else ():
+            for each in values_with_many_errors(member, definitions, seen) if isinstance(member, dict) else ():
                 yield {**tag, name: each}
 
 
 @pytest.mark.parametrize("model", MODELS)
 def test_no_list_or_dictionary_of_any_body_gives_an_error_for_each_item(model):
     schema, counts = model.model_json_schema(), []
-    for body in floods(schema, schema.get("$defs", {})):
+    for body in values_with_many_errors(schema, schema.get("$defs", {})):
         try:
             fail_fast.validate(model, body)
         except ValidationError as error:
             counts.append(error.error_count())
         except Exception as error:
             assert error.code == "unsupported_parameter"
-    assert max(counts, default=0) < 2 * fail_fast.MOST_ERRORS
+    assert max(counts, default=0) < 2 * fail_fast.MAX_ERRORS
 
 
 FIELDS = {

@@ -24,7 +24,7 @@ BOTH = [("dose", {"mg": 5}), ("wait", {})]
 
 
 @pytest.fixture(scope="module")
-def desk(tmp_path_factory, tiny_mistral, live):
+def scripted_site(tmp_path_factory, tiny_mistral, live):
     """An API that has been told of a worker whose template has tools."""
     manifest = live.workers()[0]
     manifest.engine.template_has_tools, manifest.engine.stage_template_has_tools = True, {"pe": False}
@@ -38,32 +38,32 @@ def desk(tmp_path_factory, tiny_mistral, live):
         yield site
 
 
-def take_job(desk):
-    return stored.claim(desk.db, until(lambda: desk.query(queue.due))[0].id).id
+def take_job(scripted_site):
+    return stored.claim(scripted_site.db, until(lambda: scripted_site.query(queue.due))[0].id).id
 
 
-def end(desk, job_id, text, cut=None):
+def end(scripted_site, job_id, text, cut=None):
     result = Result(text=text, finish_reason="stop", prompt_tokens=1, generated_tokens=1, cut=cut)
-    stored.end(desk.db, job_id, Outcome("succeeded", result=result))
+    stored.end(scripted_site.db, job_id, Outcome("succeeded", result=result))
 
 
-def answered_with(desk, text, stream=False, tools=TOOLS, cut=None, **options):
+def answered_with(scripted_site, text, stream=False, tools=TOOLS, cut=None, **options):
     def ask():
         if not stream:
-            return desk.client.chat.completions.create(model="base", messages=HI, tools=tools, **options)
-        with desk.client.chat.completions.stream(model="base", messages=HI, tools=tools, **options) as events:
+            return scripted_site.client.chat.completions.create(model="base", messages=HI, tools=tools, **options)
+        with scripted_site.client.chat.completions.stream(model="base", messages=HI, tools=tools, **options) as events:
             return events.get_final_completion()
 
-    return scripted(desk, text, ask, cut).choices[0]
+    return scripted(scripted_site, text, ask, cut).choices[0]
 
 
-def scripted(desk, text, ask, cut=None):
+def scripted(scripted_site, text, ask, cut=None):
     with ThreadPoolExecutor() as pool:
         reply = pool.submit(ask)
-        job_id = take_job(desk)
+        job_id = take_job(scripted_site)
         for size in range(1, len(text)):
-            stored.write(desk, job_id, text[:size])
-        end(desk, job_id, text, cut)
+            stored.write(scripted_site, job_id, text[:size])
+        end(scripted_site, job_id, text, cut)
         return reply.result()
 
 
@@ -84,8 +84,8 @@ def calls_of(choice):
         (f"{FIRST}; {SECOND}".replace("arguments", "parameters"), None),
     ],
 )
-def test_calls_are_found_in_each_common_format(desk, text, content, stream):
-    choice = answered_with(desk, text, stream)
+def test_calls_are_found_in_each_common_format(scripted_site, text, content, stream):
+    choice = answered_with(scripted_site, text, stream)
     assert (choice.message.content, calls_of(choice), choice.finish_reason) == (content, BOTH, "tool_calls")
 
 
@@ -101,28 +101,28 @@ def test_calls_are_found_in_each_common_format(desk, text, content, stream):
         "[]",
     ],
 )
-def test_what_is_no_call_stays_the_answer(desk, text, stream):
-    choice = answered_with(desk, text, stream)
+def test_what_is_no_call_stays_the_answer(scripted_site, text, stream):
+    choice = answered_with(scripted_site, text, stream)
     assert (choice.message.content, calls_of(choice), choice.finish_reason) == (text, [], "stop")
 
 
 @pytest.mark.parametrize(
     ("cut", "reason"), [("/1/arguments/mg", "length"), ("/1/arguments/a~1b", "tool_calls"), ("/2/arguments", "length")]
 )
-def test_a_call_with_a_cut_value_is_unfinished_unless_that_is_a_full_list(desk, cut, reason):
+def test_a_call_with_a_cut_value_is_unfinished_unless_that_is_a_full_list(scripted_site, cut, reason):
     text = f"[{SECOND}, {FIRST}]".replace("5", '5, "a/b": [1]')
-    choice = answered_with(desk, text, cut=[cut])
+    choice = answered_with(scripted_site, text, cut=[cut])
     closed = [call.function.arguments.endswith("}") for call in choice.message.tool_calls]
     assert (choice.finish_reason, closed) == (reason, [reason != "length"] * 2)
 
 
-def test_a_streamed_response_has_its_text_and_then_each_call(desk):
+def test_a_streamed_response_has_its_text_and_then_each_call(scripted_site):
     def ask():
         tools = [{"type": "function", **each["function"]} for each in TOOLS]
-        with desk.client.responses.stream(model="base", input="hi", tools=tools) as stream:
+        with scripted_site.client.responses.stream(model="base", input="hi", tools=tools) as stream:
             return [event for event in stream if event.type.endswith(".delta")], stream.get_final_response()
 
-    deltas, response = scripted(desk, f"I will look.\n<tool_call>[{FIRST}, {SECOND}]</tool_call>", ask)
+    deltas, response = scripted(scripted_site, f"I will look.\n<tool_call>[{FIRST}, {SECOND}]</tool_call>", ask)
     joined = ["".join(event.delta for event in deltas if event.output_index == index) for index in range(3)]
     assert joined == [response.output_text, *(call.arguments for call in response.output[1:])]
     assert (joined[0], [(call.name, json.loads(call.arguments)) for call in response.output[1:]]) == (
@@ -131,37 +131,37 @@ def test_a_streamed_response_has_its_text_and_then_each_call(desk):
     )
 
 
-def test_a_stage_whose_own_template_has_no_tools_is_refused(desk):
+def test_a_stage_whose_own_template_has_no_tools_is_refused(scripted_site):
     with pytest.raises(openai.BadRequestError, match="needs a chat template with tools"):
-        desk.client.chat.completions.create(model="pe", messages=HI, tools=TOOLS, timeout=5)
+        scripted_site.client.chat.completions.create(model="pe", messages=HI, tools=TOOLS, timeout=5)
 
 
-def test_with_parallel_calls_off_only_the_first_is_made(desk):
-    assert calls_of(answered_with(desk, f"[{FIRST}, {SECOND}]", parallel_tool_calls=False)) == BOTH[:1]
+def test_with_parallel_calls_off_only_the_first_is_made(scripted_site):
+    assert calls_of(answered_with(scripted_site, f"[{FIRST}, {SECOND}]", parallel_tool_calls=False)) == BOTH[:1]
 
 
-def test_a_strict_functions_call_never_breaks_its_schema(desk):
+def test_a_strict_functions_call_never_breaks_its_schema(scripted_site):
     with pytest.raises(openai.InternalServerError, match="dose breaks its schema"):
-        answered_with(desk, FIRST.replace("5", '"five"'), tools=[tool("dose", DOSE, strict=True)])
+        answered_with(scripted_site, FIRST.replace("5", '"five"'), tools=[tool("dose", DOSE, strict=True)])
 
 
-def test_with_a_response_format_the_model_may_answer_or_call(desk):
+def test_with_a_response_format_the_model_may_answer_or_call(scripted_site):
     answer = {"type": "object", "required": ["done"]}
     form = {"type": "json_schema", "json_schema": {"name": "answer", "schema": answer}}
-    choice = answered_with(desk, '{"done": true}', response_format=form)
+    choice = answered_with(scripted_site, '{"done": true}', response_format=form)
     assert choice.message.content == '{"done": true}'
-    asked = desk.query(queries.request, desk.query(records.get, choice.job_id))
+    asked = scripted_site.query(queries.request, scripted_site.query(records.get, choice.job_id))
     held_to = Checker(json.dumps(asked.json_schema), 100)
     fits = [held_to.violation(json.loads(text)) is None for text in ('{"done": true}', FIRST, SECOND, "{}")]
     assert fits == [True, True, True, False]
 
 
-def test_text_that_was_sent_and_then_withdrawn_ends_the_stream_with_an_error(desk):
+def test_text_that_was_sent_and_then_withdrawn_ends_the_stream_with_an_error(scripted_site):
     with ThreadPoolExecutor() as pool:
-        opened = pool.submit(desk.client.chat.completions.create, model="base", messages=HI, stream=True)
-        stored.write(desk, job_id := take_job(desk), "take twice")
+        opened = pool.submit(scripted_site.client.chat.completions.create, model="base", messages=HI, stream=True)
+        stored.write(scripted_site, job_id := take_job(scripted_site), "take twice")
         stream = opened.result()
-    end(desk, job_id, "take once")
+    end(scripted_site, job_id, "take once")
     with pytest.raises(openai.APIError, match="another engine"):
         list(stream)
 
@@ -189,4 +189,4 @@ PARTS = [
 def test_whatever_is_streamed_early_is_part_of_the_answer(text):
     answer, _ = calls.split(text, {"dose"})
     for size in range(len(text) + 1):
-        assert answer.startswith(text[: calls.certain_length(text[:size], {"dose"})])
+        assert answer.startswith(text[: calls.safe_prefix_length(text[:size], {"dose"})])

@@ -24,7 +24,7 @@ STAGES = {"hpi": Stage(adapter="base", reasoning_effort="low"), "pe": Stage(adap
 
 
 @pytest.fixture(scope="module")
-def desk(tmp_path_factory, tiny_mistral, mistral_tokenizer, live):
+def scripted_site(tmp_path_factory, tiny_mistral, mistral_tokenizer, live):
     manifest = live.workers()[0]
     manifest.engine.reasons = True
     engine = wishes(thinking_tokenizer(mistral_tokenizer), f"<think>{THOUGHT}</think>{ANSWER}", ANSWER)
@@ -41,54 +41,54 @@ def desk(tmp_path_factory, tiny_mistral, mistral_tokenizer, live):
         yield site
 
 
-def next_job(desk):
-    return until(lambda: desk.query(queue.due))[0].id
+def next_job(scripted_site):
+    return until(lambda: scripted_site.query(queue.due))[0].id
 
 
-def served(desk, ask, jobs=1):
+def served(scripted_site, ask, jobs=1):
     with ThreadPoolExecutor() as pool:
         reply = pool.submit(ask)
         for _ in range(jobs):
-            desk.executor.execute(next_job(desk))
+            scripted_site.executor.execute(next_job(scripted_site))
         return reply.result()
 
 
-def chat(desk, **options):
+def chat(scripted_site, **options):
     form = {"type": "json_object"}
-    return desk.openai.chat.completions.create(model="base", messages=HI, response_format=form, **options)
+    return scripted_site.openai.chat.completions.create(model="base", messages=HI, response_format=form, **options)
 
 
-def test_a_chat_returns_its_reasoning_apart_and_the_receipt_covers_it(desk):
-    reply = served(desk, lambda: chat(desk, reasoning_effort="low"))
+def test_a_chat_returns_its_reasoning_apart_and_the_receipt_covers_it(scripted_site):
+    reply = served(scripted_site, lambda: chat(scripted_site, reasoning_effort="low"))
     assert (reply.choices[0].message.reasoning_content, reply.choices[0].message.content) == (THOUGHT, ANSWER)
     assert 0 < reply.usage.completion_tokens_details.reasoning_tokens < reply.usage.completion_tokens
-    job = desk.ours.job(reply.id)
-    assert desk.ours.evidence(job).jobs[0].receipt.reasoning_sha256 == hash_text(THOUGHT)
-    again = served(desk, lambda: desk.ours.wait(desk.ours.replay(job)))
+    job = scripted_site.ours.job(reply.id)
+    assert scripted_site.ours.evidence(job).jobs[0].receipt.reasoning_sha256 == hash_text(THOUGHT)
+    again = served(scripted_site, lambda: scripted_site.ours.wait(scripted_site.ours.replay(job)))
     assert again.replay.identical and again.result.reasoning_content == THOUGHT
 
-    stored.alter(desk.db, again.id, "result", {"reasoning_content": "Other"})
-    assert desk.ours.job(again.id).error.code == "text_altered"
-    assert stored.holders(desk, "Zebra")
-    desk.ours.erase(job)
-    assert not stored.holders(desk, "Zebra")
+    stored.alter(scripted_site.db, again.id, "result", {"reasoning_content": "Other"})
+    assert scripted_site.ours.job(again.id).error.code == "text_altered"
+    assert stored.holders(scripted_site, "Zebra")
+    scripted_site.ours.erase(job)
+    assert not stored.holders(scripted_site, "Zebra")
 
 
-def test_a_stream_has_the_reasoning_first(desk):
-    chunks = served(desk, lambda: list(chat(desk, reasoning_effort="low", stream=True)))
+def test_a_stream_has_the_reasoning_first(scripted_site):
+    chunks = served(scripted_site, lambda: list(chat(scripted_site, reasoning_effort="low", stream=True)))
     deltas = [chunk.choices[0].delta.model_dump(exclude_none=True) for chunk in chunks]
     pieces = [(kind, delta[kind]) for delta in deltas for kind in ("reasoning_content", "content") if kind in delta]
     assert "".join(text for _, text in pieces) == THOUGHT + ANSWER
     assert "".join(text for kind, text in pieces if kind == "content") == ANSWER
 
 
-def test_a_response_has_its_reasoning_as_an_item_before_the_answer(desk):
+def test_a_response_has_its_reasoning_as_an_item_before_the_answer(scripted_site):
     def ask():
         options = {"reasoning": {"effort": "max", "summary": "auto"}, "text": {"format": {"type": "json_object"}}}
-        with desk.openai.responses.stream(model="base", input="hi", **options) as stream:
+        with scripted_site.openai.responses.stream(model="base", input="hi", **options) as stream:
             return list(stream), stream.get_final_response()
 
-    events, response = served(desk, ask)
+    events, response = served(scripted_site, ask)
     assert [item.content[0].text for item in response.output] == [THOUGHT, ANSWER]
     assert "".join(event.delta for event in events if event.type == "response.reasoning_text.delta") == THOUGHT
     done = [(event.output_index, event.item.id) for event in events if event.type == "response.output_item.done"]
@@ -96,27 +96,27 @@ def test_a_response_has_its_reasoning_as_an_item_before_the_answer(desk):
     assert 0 < response.usage.output_tokens_details.reasoning_tokens < response.usage.output_tokens
 
 
-def test_events_tell_the_reasoning_as_it_comes_and_withdraw_it_with_the_text(desk):
-    job = desk.ours.submit(JobRequest(stage="base", prompt="hi"))
-    stored.claim(desk.db, next_job(desk))
-    events = (event for event in desk.ours.stream(job) if event.kind != "state")
+def test_events_tell_the_reasoning_as_it_comes_and_withdraw_it_with_the_text(scripted_site):
+    job = scripted_site.ours.submit(JobRequest(stage="base", prompt="hi"))
+    stored.claim(scripted_site.db, next_job(scripted_site))
+    events = (event for event in scripted_site.ours.stream(job) if event.kind != "state")
     told = []
     for thought, text in ("So", ""), ("So then", ""), ("So then", "Go"):
-        stored.write(desk, job.id, live_text.joined(job.id, thought, text))
+        stored.write(scripted_site, job.id, live_text.joined(job.id, thought, text))
         told.append(next(events))
-    stored.succeed(desk.db, job.id, "Go")
+    stored.succeed(scripted_site.db, job.id, "Go")
     assert [(event.kind, event.reasoning, event.text) for event in [*told, *events]] == [
         *[("reasoning", "So", ""), ("reasoning", " then", ""), ("text", "", "Go")],
         *[("reset", "", ""), ("text", "", "Go"), ("end", "", "")],
     ]
 
 
-def test_a_later_stage_gets_the_answer_alone(desk):
+def test_a_later_stage_gets_the_answer_alone(scripted_site):
     asked = WorkupRequest(case="cough", stages=list(STAGES))
-    first, second = served(desk, lambda: desk.ours.wait(desk.ours.submit(asked)), 2).jobs
+    first, second = served(scripted_site, lambda: scripted_site.ours.wait(scripted_site.ours.submit(asked)), 2).jobs
     assert (first.result.reasoning_content, second.result.reasoning_content) == (THOUGHT, None)
     assert "reasoning_sha256" not in second.receipt.model_dump()
-    assert [turn.text for turn in stored.generation(desk, second.id).messages] == [ANSWER]
+    assert [turn.text for turn in stored.generation(scripted_site, second.id).messages] == [ANSWER]
 
 
 def test_a_model_that_cannot_think_is_refused_at_once(client):

@@ -1,4 +1,4 @@
-"""Each read of text is on record, without the text, in a chain that is signed."""
+"""Each read of text is logged, without the text, in a signed hash chain."""
 
 import json
 
@@ -16,7 +16,7 @@ def reads(site, job):
     return [entry["via"] for entry in site.http.get("/v1/access", params={"job": job["id"]}).json()["items"]]
 
 
-def test_every_route_that_hands_over_text_is_on_record_and_only_a_download_each_time(live):
+def test_every_route_that_hands_over_text_is_logged_and_only_a_download_each_time(live):
     workup = live.submit("/v1/workups", case="Zq7Smith", stages=["hpi"], group="readers", metadata={"a": 1})
     job = workup["jobs"][0]
     assert set(reads(live, job)) <= {"POST /v1/workups"}
@@ -41,7 +41,7 @@ def test_every_route_that_hands_over_text_is_on_record_and_only_a_download_each_
 
 
 @pytest.mark.parametrize("path", ["/generate", "/v1/completions"])
-def test_a_synchronous_answer_is_on_record(live, path):
+def test_a_synchronous_answer_is_logged(live, path):
     body = (
         {"prompt": "cough", "max_new_tokens": 2}
         if path == "/generate"
@@ -83,7 +83,7 @@ def test_it_names_the_reader_counts_refused_keys_and_shows_a_change(site):
     assert site.http.get("/v1/access/verify").json()["first_bad_entry"] == 1
 
 
-def test_a_reason_in_a_history_is_on_record_even_if_no_output_is_shown(site):
+def test_a_reason_in_a_history_is_logged_even_if_no_output_is_shown(site):
     site.start_api(WORKUP_API_KEYS="ward:w,ito:i:reviewer,audit:a:admin")
     site.http.headers["Authorization"] = "Bearer w"
     workup = site.submit("/v1/workups", case="A cough.")
@@ -103,7 +103,7 @@ def test_a_reason_in_a_history_is_on_record_even_if_no_output_is_shown(site):
     assert "Zq7Smith" not in site.http.get("/v1/access/export").text + site.logs()
 
 
-def test_the_reason_of_an_amendment_that_was_replaced_is_on_record_as_a_read_of_its_job(clinic):
+def test_the_reason_of_an_amendment_that_was_replaced_is_logged_as_a_read_of_its_job(clinic):
     first = clinic.ito.amend(submitted(clinic), "hpi", CORRECTED, reason="Zq7Smith")
     replaced = first.jobs[0]
     second = clinic.ito.amend(first, "hpi", CORRECTED | {"complaint": "Angina"})

@@ -1,4 +1,4 @@
-"""Correction and rejection rates, and the metrics of the reviewers' queue."""
+"""Amendment and rejection rates, and the review queue's metrics."""
 
 import pytest
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.api.events import all_events, listening, path_of, text_of, up_to_text
+from tests.api.events import all_events, kill_and_expire_leases, listening, path_of, text_of, up_to_text
 from tests.support import stored
 from tests.support.site import LONG, Site, until
 
@@ -83,7 +83,7 @@ def test_an_id_that_is_not_this_streams_is_refused(live):
     assert live.http.get("/v1/workups/none/events").status_code == 404
 
 
-def test_a_stream_needs_its_owners_key_and_a_seat_which_it_always_gives_back(site):
+def test_a_stream_needs_its_owners_key_and_a_waiter_slot_which_it_always_releases(site):
     site.start_api(WORKUP_MAX_WAITING_CLIENTS="1", WORKUP_API_KEYS="a:first b:second")
     site.http.headers["Authorization"] = "Bearer first"
     job = site.submit(**LONG)
@@ -100,7 +100,7 @@ def test_a_stream_needs_its_owners_key_and_a_seat_which_it_always_gives_back(sit
         until(lambda: "event: end" in site.http.get(path_of(job)).text)
 
 
-def test_text_that_another_engine_writes_differently_is_reset_and_the_stream_outlasts_redis(idle):
+def test_text_that_another_engine_writes_differently_is_reset_and_the_stream_survives_redis(idle):
     job = idle.submit(**LONG)
     stored.claim(idle.db, job["id"])
     with listening(idle, job) as stream:
@@ -147,7 +147,7 @@ def test_a_job_whose_worker_is_killed_goes_on_without_repeating_or_dropping_a_ch
     with listening(site, job) as stream:
         events = up_to_text(stream)
         holder = site.read(job)["worker"]
-        site.kill(next(worker for worker in workers if holder.startswith(f"workup-{worker.pid}@")))
+        kill_and_expire_leases(site, next(worker for worker in workers if holder.startswith(f"workup-{worker.pid}@")))
         events += stream
     done = events[-1].data
     assert done["attempts"] >= 2

@@ -1,4 +1,4 @@
-"""Letters at every door: in the prompt, in quotes, in evidence, and gone after erasure."""
+"""Letters on every route: in the prompt, in quotes, in evidence, and gone after erasure."""
 
 import json
 

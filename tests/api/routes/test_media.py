@@ -1,4 +1,4 @@
-"""Media at every door, and what becomes of them in the store."""
+"""Media on every route, and what becomes of them in the store."""
 
 import json
 
@@ -28,7 +28,7 @@ def shown_media(job):
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory, tiny_vlm):
-    """History sees the case, and so its media. So does the third stage, by its own word."""
+    """History sees the case, and so its media. So does the third stage, which sets `media = true`."""
     folder = tmp_path_factory.mktemp("media")
     stages = STAGE_FILE.read_text().replace("[stages.ddx]", "[stages.ddx]\nmedia = true")
     for blind in ("pe", "cdf"):
@@ -107,7 +107,7 @@ def test_the_stages_say_what_the_model_takes_and_who_sees_it(site):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_what_cannot_be_used_is_refused_at_the_door(site, body, status, said):
+def test_what_cannot_be_used_is_refused_at_submission(site, body, status, said):
     response = site.http.post("/v1/jobs", json=body)
     assert (response.status_code, said in response.text) == (status, True), response.text
 

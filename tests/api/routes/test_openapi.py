@@ -35,7 +35,7 @@ def test_generated_requests_meet_no_server_error_and_answers_fit_the_document(id
     assert "request_crashed" not in idle.logs()
 
 
-def checking(site):
+def validating_caller(site):
     """A function that calls a route, and checks its answer against the document."""
     schema = schemathesis.openapi.from_dict(site.http.get("/openapi.json").json())
 
@@ -49,7 +49,7 @@ def checking(site):
 
 
 def test_finished_answers_fit_the_document(live):
-    answer = checking(live)
+    answer = validating_caller(live)
     workup = live.workup(group="documented")
     jobs = [live.job(prompt="hi", max_new_tokens=3, logprobs=2), live.job(prompt="hi", stage="pe", max_new_tokens=1)]
     jobs.append(live.finish(answer("POST", "/v1/jobs/{job_id}/replay", job_id=jobs[0]["id"])))
@@ -72,7 +72,7 @@ def test_finished_answers_fit_the_document(live):
 
 
 def test_a_workup_fits_the_document_at_each_point_of_its_review(clinic):
-    answer = checking(clinic)
+    answer = validating_caller(clinic)
     workup = clinic.finish(answer("POST", "/v1/workups", {"case": CASE, "stages": ["hpi"]}))
 
     def act(action, **body):
@@ -89,7 +89,7 @@ def test_a_workup_fits_the_document_at_each_point_of_its_review(clinic):
 
 
 def test_the_answers_to_a_canvas_program_fit_the_document(live):
-    answer = checking(live)
+    answer = validating_caller(live)
     note = answer("POST", "/v1/canvas/notes", {"text": "No fever."})
     job = answer("POST", "/v1/canvas/stages", {"case": "A cough."})
     answer("POST", "/v1/canvas/announcements", {"stages": [job["id"]]})

@@ -131,7 +131,7 @@ def test_no_root_is_signed_that_rests_on_a_changed_tree(played, change):
 def test_an_api_that_lost_its_disk_goes_on_from_the_head_in_the_database(played, monkeypatch):
     pad(played, 1_000)
     signer = played.http.application.extensions["workup"].signer
-    signer.catch_up()
+    signer.sign_backlog()
     pad(played, 3)
     expected = head(played).checkpoint
     for file in played.db.settings.data_dir.glob("signed-*"):

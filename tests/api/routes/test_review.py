@@ -33,13 +33,13 @@ def waiting(client, group):
     return [each.id for each in client.workups(review="needed", group=group)]
 
 
-def other(job):
+def different_examination(job):
     """An examination that is not this one."""
     return {"examine": ["skin" if job.result.json["examine"] == ["chest"] else "chest"]}
 
 
 @contextmanager
-def paused(site):
+def worker_paused(site):
     """No job starts meanwhile."""
     site.pause(site.worker)
     try:
@@ -101,7 +101,7 @@ def test_lists_find_work_by_its_signers_and_its_time(clinic, group):
         assert list(clinic.ito.workups(group=group, **filters)) == expected, filters
 
 
-def test_a_stage_holds_on_doubt_whatever_the_request_says_and_others_run_on(clinic):
+def test_a_stage_holds_on_low_confidence_whatever_the_request_says_and_others_run_on(clinic):
     for options in {}, {"confidence": False}:
         held = submitted(clinic, chain="doubted", **options)
         assert (stages(held), held.review.reasons, held.review.remaining) == (["pe", "doubt"], ["doubtful"], ["cdf"])
@@ -116,7 +116,11 @@ def test_a_trial_run_cannot_be_reviewed_and_is_in_no_figure(clinic):
     before, original = clinic.ito.review_counts(), submitted(clinic, chain="plain")
     for client in clinic.ward, clinic.ito:
         trial = client.wait(client.submit(WorkupRequest(case=CASE, chain="plain", skip_review=True)))
-        calls = (clinic.ito.sign,), (clinic.ito.amend, "pe", other(original.jobs[0])), (clinic.ito.reject, "No.")
+        calls = (
+            (clinic.ito.sign,),
+            (clinic.ito.amend, "pe", different_examination(original.jobs[0])),
+            (clinic.ito.reject, "No."),
+        )
         assert {refusal(call, trial, *arguments).code for call, *arguments in calls} == {"not_reviewable"}
     assert clinic.ito.review_counts() == before
 
@@ -136,7 +140,7 @@ def test_a_rejection_is_final_tells_the_submitter_why_and_leaves_the_queue_and_t
         assert {job.id for job in workup.jobs} <= {each.job_id for each in clinic.ito.dataset()}
     assert refusal(clinic.ward.reject, workup, reason).code == "forbidden"
     assert refusal(clinic.roy.reject, workup, " ").code == "invalid_request"
-    with paused(clinic):
+    with worker_paused(clinic):
         clinic.roy.reject(clinic.ito.sign(workup) if when == "running" else workup, reason)
 
     now = clinic.ward.workup(workup.id)
@@ -236,7 +240,7 @@ def test_later_stages_get_the_correction_and_evidence_names_each_person(clinic):
 
 def test_an_amendment_after_a_signature_supersedes_later_stages_and_needs_a_new_one(clinic):
     signed = clinic.ito.sign(clinic.ward.wait(clinic.ito.sign(submitted(clinic))))
-    amended = clinic.ward.wait(clinic.roy.amend(signed, "pe", other(signed.jobs[1])))
+    amended = clinic.ward.wait(clinic.roy.amend(signed, "pe", different_examination(signed.jobs[1])))
     assert (stages(amended), amended.review.state, amended.review.remaining) == (stages(signed), "needed", [])
     assert [len(each.seen) for each in amended.review.signatures] == [1]
     marks = [clinic.ward.job(job.id).superseded_by for job in signed.jobs]
@@ -248,23 +252,25 @@ def test_an_amendment_after_a_signature_supersedes_later_stages_and_needs_a_new_
     assert (again.status, stages(again), again.review.signatures) == ("needs_review", ["hpi"], [])
 
     plain = submitted(clinic, chain="plain")
-    assert clinic.ward.wait(clinic.ito.amend(plain, "pe", other(plain.jobs[0]))).review.state == "amended"
+    assert (
+        clinic.ward.wait(clinic.ito.amend(plain, "pe", different_examination(plain.jobs[0]))).review.state == "amended"
+    )
 
 
 def test_a_failure_behind_an_amendment_does_not_lose_the_hold(clinic):
     doubted = submitted(clinic, chain="doubted")
-    with paused(clinic):
-        stopped = clinic.ward.cancel(clinic.ito.amend(doubted, "pe", other(doubted.jobs[0])))
+    with worker_paused(clinic):
+        stopped = clinic.ward.cancel(clinic.ito.amend(doubted, "pe", different_examination(doubted.jobs[0])))
     assert stopped.status == "cancelled" and refusal(clinic.ito.amend, stopped, "doubt", "a").code == "invalid_request"
     assert refusal(clinic.ward.resume, stopped, ResumeRequest(stages=["cdf"])).code == "review_needed"
     resumed = clinic.ward.wait(clinic.ward.resume(stopped))
     assert (resumed.review.reasons, resumed.review.remaining) == (["doubtful"], ["cdf"])
 
 
-def test_an_amendment_does_not_replace_a_correction_that_its_author_has_not_read(clinic):
+def test_an_amendment_does_not_replace_an_amendment_that_its_author_has_not_read(clinic):
     plain = submitted(clinic, chain="plain")
     later = clinic.roy.amend(plain, "cdf", {"urgent": not plain.jobs[1].result.json["urgent"]})
-    body = {"stage": "pe", "json": other(plain.jobs[0])}
+    body = {"stage": "pe", "json": different_examination(plain.jobs[0])}
     blind = clinic.http.post(f"/v1/workups/{plain.id}/amend", json=body)
     assert (blind.status_code, blind.json()["code"]) == (409, "stale") and "roy has amended cdf" in blind.text
     assert "roy has amended cdf" in str(refusal(clinic.ito.amend, plain, "pe", body["json"]))
@@ -347,7 +353,7 @@ def test_the_commands_never_call_a_held_workup_a_success(clinic):
     assert ran.returncode == 1 and files_with("review", Path("out")), ran.stderr
 
 
-def test_review_on_postgresql_outlasts_a_retired_release_and_tells_the_webhook(tmp_path, tiny_mistral, postgres):
+def test_review_on_postgresql_survives_a_retired_release_and_tells_the_webhook(tmp_path, tiny_mistral, postgres):
     with Receiver() as receiver:
         settings = {**receiver.settings("/200"), "WORKUP_DATABASE_URL": postgres.new_database()}
         with clinic_site(tmp_path / "site", tiny_mistral, **settings) as site:

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from tests.api.events import all_events, listening, up_to_text
+from tests.api.events import all_events, kill_and_expire_leases, listening, up_to_text
 from tests.support.clinic import CASE, CORRECTED
 from tests.support.tiny import STAGES
 
@@ -31,7 +31,7 @@ def resets(events):
     return [event.data["stage"] for event in events if event.kind == "reset"]
 
 
-def require_whole(events):
+def assert_complete(events):
     """A reader of these events has each stage's text as the last `end` shows it, and was told of no ending twice."""
     told = {}
     for event in events:
@@ -48,14 +48,14 @@ def require_whole(events):
 def test_a_stream_ends_at_a_hold_and_goes_on_after_the_signature(clinic):
     held = all_events(clinic, workup := submit(clinic))
     assert (held[-1].data["status"], held[-1].data["waiting_for"]["stage"]) == ("needs_review", "hpi")
-    require_whole(held)
+    assert_complete(held)
     assert all_events(clinic, workup, after=held[-1]) == held[-1:]
 
     sign(clinic, workup)
     rest = all_events(clinic, workup, after=held[-1])
     assert (rest[-1].data["status"], rest[-1].data["id"]) == ("succeeded", workup["id"])
     assert {event.data["stage"] for event in rest[:-1]} == {"pe", "ddx", "cdf"} and not resets(rest)
-    require_whole(held + rest)
+    assert_complete(held + rest)
 
 
 def test_an_amendment_resets_each_step_that_it_replaces_from_whichever_event_the_reader_goes_on(clinic):
@@ -73,7 +73,7 @@ def test_an_amendment_resets_each_step_that_it_replaces_from_whichever_event_the
     assert events[-1].data["status"] == "succeeded" and resets(events) == list(STAGES)
     assert not resets(events[:before])
     for place in range(1, len(events) + 1):
-        require_whole(events[:place] + all_events(clinic, workup, after=events[place - 1]))
+        assert_complete(events[:place] + all_events(clinic, workup, after=events[place - 1]))
 
 
 def test_a_resume_goes_on_after_a_failure_and_after_a_part_of_the_chain(live):
@@ -85,7 +85,7 @@ def test_a_resume_goes_on_after_a_failure_and_after_a_part_of_the_chain(live):
     act(live, workup, "resume")
     events += all_events(live, workup, after=events[-1])
     assert [job["stage"] for job in events[-1].data["jobs"]] == list(STAGES) and "hpi" not in resets(events)
-    require_whole(events)
+    assert_complete(events)
 
 
 @pytest.mark.parametrize(
@@ -113,8 +113,8 @@ def test_no_character_is_repeated_or_dropped_when_redis_is_emptied_or_the_worker
         site.worker.send_signal(signal.SIGCONT)
         while events[-1].data["stage"] == "first":
             events += up_to_text(stream)
-        site.kill(site.worker)
+        kill_and_expire_leases(site, site.worker)
         site.start_worker()
         events += stream
     assert [job["attempts"] for job in events[-1].data["jobs"]] == [1, 2] and not resets(events)
-    require_whole(events)
+    assert_complete(events)

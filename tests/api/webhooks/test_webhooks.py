@@ -1,4 +1,4 @@
-"""A cancelled job has ended too, so most of these need no worker."""
+"""Webhooks. Cancelling a job also sends one, so most of these tests need no worker."""
 
 import json
 
@@ -14,8 +14,8 @@ from workup.jobs import endings, outbox
 from workup.jobs.outbox import TRIES
 from workup.lifecycle import completion
 from workup.system import Settings, free_port
-from workup_api.webhooks.courier import AT_ONCE
-from workup_api.webhooks.receivers import Receivers
+from workup_api.webhooks.outbox_sender import MAX_CONCURRENT_PER_ADDRESS
+from workup_api.webhooks.receivers import WebhookReceivers
 
 MARKER = "Zebediah"
 
@@ -29,20 +29,20 @@ def receiver():
 
 
 @pytest.fixture(scope="module")
-def office(tmp_path_factory, tiny_mistral, receiver):
-    """Two API processes. Were they to use the proxy that they are given, the receiver would see a whole URL as path."""
+def webhook_site(tmp_path_factory, tiny_mistral, receiver):
+    """Two API processes. If they used their proxy setting, the receiver would see a whole URL as the path."""
     listed = receiver.settings("/200", "/307", "/410", "/500", "/hang")
     with Site(tmp_path_factory.mktemp("office"), tiny_mistral, **listed) as site:
         site.start_api(WORKUP_API_PROCESSES="2", http_proxy=receiver.url, no_proxy="", NO_PROXY="")
         yield site
 
 
-def ended(site, address):
+def cancelled_job(site, address):
     job = site.submit(prompt=MARKER, metadata={"name": MARKER}, webhook=address)
     return site.http.post(f"/v1/jobs/{job['id']}/cancel").json()
 
 
-def due(site, shown):
+def next_attempt_time(site, shown):
     about = f"{'workup' if 'jobs' in shown else 'job'}:{shown['id']}"
     return site.query(Transaction.value, "SELECT due FROM wu_outbox WHERE about = :about", about=about)
 
@@ -116,73 +116,73 @@ def test_each_transition_of_a_workup_is_announced_once_with_an_id_of_its_own_and
 
     clinic.change(texts.expire_in, "workup", workup["id"], 0)
     assert announced(1)["workup.expired"]["status"] == "rejected"
-    until(lambda: not due(clinic, workup))
+    until(lambda: not next_attempt_time(clinic, workup))
     assert len(receiver.about(workup)) == len({each["headers"]["webhook-id"] for each in heard}) == 7
     assert MARKER not in str(heard) and CORRECTED["complaint"] not in str(heard)
 
 
-def test_a_workup_that_is_cancelled_again_after_a_resume_is_announced_again(office, receiver):
-    workup = office.submit("/v1/workups", case=MARKER, webhook=receiver.url + "/200")
+def test_a_workup_that_is_cancelled_again_after_a_resume_is_announced_again(webhook_site, receiver):
+    workup = webhook_site.submit("/v1/workups", case=MARKER, webhook=receiver.url + "/200")
     for action in ("cancel", "cancel", "resume", "cancel"):
-        office.http.post(f"/v1/workups/{workup['id']}/{action}").raise_for_status()
+        webhook_site.http.post(f"/v1/workups/{workup['id']}/{action}").raise_for_status()
     first, second = until(lambda: len(found := receiver.about(workup)) > 1 and found)
     assert verified(first)["type"] == verified(second)["type"] == "workup.cancelled"
     assert first["headers"]["webhook-id"] != second["headers"]["webhook-id"]
 
 
-def test_several_processes_deliver_each_webhook_once_and_through_no_proxy(office, receiver):
-    jobs = [ended(office, receiver.url + "/200") for _ in range(20)]
-    until(lambda: all(logged(office, "webhook_delivered", job) for job in jobs))
+def test_several_processes_deliver_each_webhook_once_and_through_no_proxy(webhook_site, receiver):
+    jobs = [cancelled_job(webhook_site, receiver.url + "/200") for _ in range(20)]
+    until(lambda: all(logged(webhook_site, "webhook_delivered", job) for job in jobs))
     assert [[request["path"] for request in receiver.about(job)] for job in jobs] == [["/200"]] * 20
     assert verified(receiver.about(jobs[0])[0])["data"]["error_code"] == "cancelled"
-    assert not any(due(office, job) for job in jobs)
+    assert not any(next_attempt_time(webhook_site, job) for job in jobs)
 
 
-def test_a_redirect_is_a_failure_and_is_not_followed(office, receiver):
-    job = ended(office, receiver.url + "/307")
-    assert until(lambda: logged(office, "webhook_failed", job))[0]["answer"] == 307
+def test_a_redirect_is_a_failure_and_is_not_followed(webhook_site, receiver):
+    job = cancelled_job(webhook_site, receiver.url + "/307")
+    assert until(lambda: logged(webhook_site, "webhook_failed", job))[0]["answer"] == 307
     assert {request["path"] for request in receiver.about(job)} == {"/307"}
 
 
-def test_a_receiver_that_hangs_holds_up_no_other(office, receiver):
-    stuck = [ended(office, receiver.url + "/hang") for _ in range(10 * AT_ONCE)]
+def test_a_receiver_that_hangs_holds_up_no_other(webhook_site, receiver):
+    stuck = [cancelled_job(webhook_site, receiver.url + "/hang") for _ in range(10 * MAX_CONCURRENT_PER_ADDRESS)]
     until(lambda: receiver.about(stuck[0]))
-    job = ended(office, receiver.url + "/200")
+    job = cancelled_job(webhook_site, receiver.url + "/200")
     until(lambda: receiver.about(job))
-    assert sum(bool(receiver.about(each)) for each in stuck) <= 2 * AT_ONCE
+    assert sum(bool(receiver.about(each)) for each in stuck) <= 2 * MAX_CONCURRENT_PER_ADDRESS
     receiver.released.set()
     until(lambda: all(receiver.about(each) for each in stuck))
 
 
 @pytest.mark.parametrize(("path", "earlier_tries"), [("/410", 0), ("/500", TRIES - 1)])
-def test_the_tries_end_at_the_limit_or_when_the_receiver_says_gone(office, receiver, path, earlier_tries):
-    job = office.submit(prompt="hi", webhook=receiver.url + path)
-    with office.db.write() as tx:
+def test_the_tries_end_at_the_limit_or_when_the_receiver_says_gone(webhook_site, receiver, path, earlier_tries):
+    job = webhook_site.submit(prompt="hi", webhook=receiver.url + path)
+    with webhook_site.db.write() as tx:
         completion.finish(tx, job["id"], endings.cancelled())
         tx.run("UPDATE wu_outbox SET tries = :tries WHERE about = :job", tries=earlier_tries, job=f"job:{job['id']}")
-    until(lambda: logged(office, "webhook_given_up", job))
-    assert due(office, job) is None and len(receiver.about(job)) == 1
+    until(lambda: logged(webhook_site, "webhook_given_up", job))
+    assert next_attempt_time(webhook_site, job) is None and len(receiver.about(job)) == 1
 
 
 @pytest.mark.parametrize("path", ["/201", "/200/", "/200?x=1", "/200/../500"])
-def test_an_address_that_is_not_listed_is_refused_at_submission(office, receiver, path):
+def test_an_address_that_is_not_listed_is_refused_at_submission(webhook_site, receiver, path):
     for route, body in (("/v1/jobs", {"prompt": "hi"}), ("/v1/workups", {"case": "hi"})):
-        response = office.http.post(route, json={**body, "webhook": receiver.url + path})
+        response = webhook_site.http.post(route, json={**body, "webhook": receiver.url + path})
         assert response.status_code == 422
         assert "WORKUP_WEBHOOK_URLS" in response.text
 
 
-def test_an_address_that_is_not_listed_at_delivery_gets_nothing(office, receiver):
-    job = {"id": stored.submit(office.db, webhook=receiver.url + "/201")}
-    stored.end(office.db, job["id"], endings.cancelled())
-    assert until(lambda: logged(office, "webhook_failed", job))[0]["answer"] == "not_listed"
+def test_an_address_that_is_not_listed_at_delivery_gets_nothing(webhook_site, receiver):
+    job = {"id": stored.submit(webhook_site.db, webhook=receiver.url + "/201")}
+    stored.end(webhook_site.db, job["id"], endings.cancelled())
+    assert until(lambda: logged(webhook_site, "webhook_failed", job))[0]["answer"] == "not_listed"
     assert not receiver.about(job)
 
 
 def test_tries_go_on_with_the_same_message_and_longer_waits_after_a_restart(site, receiver):
     address = receiver.url + "/500"
     site.start_api(**receiver.settings("/500"))
-    job = ended(site, address)
+    job = cancelled_job(site, address)
     until(lambda: logged(site, "webhook_failed", job))
     site.kill(site.api)
     site.kill(site.redis)
@@ -191,12 +191,12 @@ def test_tries_go_on_with_the_same_message_and_longer_waits_after_a_restart(site
     site.start_api(**receiver.settings("/500"))
     last = until(lambda: logged(site, "webhook_failed", job)[before:])[0]
     assert last["tries"] > before
-    assert due(site, job) >= restarted + 4000
+    assert next_attempt_time(site, job) >= restarted + 4000
     first, *_, latest = receiver.about(job)
     assert (first["headers"]["webhook-id"], verified(first)) == (latest["headers"]["webhook-id"], verified(latest))
 
 
-def test_a_webhook_is_one_holders_until_its_lease_lapses(store):
+def test_only_one_process_holds_a_webhook_until_its_lease_expires(store):
     stored.end(store.db, stored.submit(store.db, webhook="address"), endings.cancelled())
     assert store.change(outbox.take, {"address": 0, "other": 1}, lease_seconds=0) == []
     assert [each.tries for each in store.change(outbox.take, {"address": 1}, lease_seconds=0)] == [1]
@@ -207,13 +207,13 @@ def test_a_webhook_is_one_holders_until_its_lease_lapses(store):
 @pytest.mark.parametrize("secret", [None, "hunter2", SECRET[6:], "whsec_c2hvcnQ=", SECRET + "é", SECRET[:20] + "!"])
 def test_a_missing_or_malformed_secret_is_a_mistake_in_the_settings(secret):
     with pytest.raises(SetupError, match="WORKUP_WEBHOOK_SECRET"):
-        Receivers(Settings(webhook_urls="http://127.0.0.1/hook", webhook_secret=secret))
+        WebhookReceivers(Settings(webhook_urls="http://127.0.0.1/hook", webhook_secret=secret))
 
 
 @pytest.mark.parametrize("address", ["127.0.0.1/hook", "ftp://127.0.0.1", "http://", "http://127.0.0.1:99999", "*"])
 def test_a_malformed_address_is_a_mistake_in_the_settings(address):
     with pytest.raises(SetupError, match="WORKUP_WEBHOOK_URLS: item 2"):
-        Receivers(Settings(webhook_urls=f"http://127.0.0.1/hook {address}", webhook_secret=SECRET))
+        WebhookReceivers(Settings(webhook_urls=f"http://127.0.0.1/hook {address}", webhook_secret=SECRET))
 
 
 def test_the_api_does_not_start_without_the_secret(site, receiver):

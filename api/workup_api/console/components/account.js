@@ -1,6 +1,6 @@
 // Shows who is signed in, and hides the links to pages that their roles do not allow.
 
-import { forgetKey, resetAndReload, storedKey } from "../core/api-key.js";
+import { forgetKey, resetAndReload, storedKey } from "../core/auth.js";
 import { h } from "../core/dom.js";
 import { endSession } from "../core/sign-in.js";
 import { openDialog } from "./widgets.js";

@@ -1,6 +1,6 @@
 // The server's status in the top bar, and the banner that says why nothing can run or why a page is out of date.
 
-import { trackCaller } from "../core/api-key.js";
+import { trackCaller } from "../core/auth.js";
 import { getJson } from "../core/api.js";
 import { h, updateChildren } from "../core/dom.js";
 import { formatCount, formatDateTime } from "../core/format.js";

@@ -1,7 +1,7 @@
 // Calls the API. Paths are relative, so the console also works under a proxy's prefix.
 
 import { h } from "./dom.js";
-import { askForKey, storedKey } from "./api-key.js";
+import { askForKey, storedKey } from "./auth.js";
 import { cacheDisplayNames } from "./display-names.js";
 import { errorMessage } from "./error-messages.js";
 

@@ -1,7 +1,7 @@
 // Refreshes a page's data at intervals, and tracks which data is out of date.
 
 import { ApiError } from "./api.js";
-import { isAskingForKey } from "./api-key.js";
+import { isAskingForKey } from "./auth.js";
 
 const SLOW_SECONDS = 5;
 const stalePolls = new Set();

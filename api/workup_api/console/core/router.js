@@ -4,7 +4,7 @@
 
 import { ApiError } from "./api.js";
 import { h, setChildren } from "./dom.js";
-import { keyHasChanged, resetAndReload } from "./api-key.js";
+import { keyHasChanged, resetAndReload } from "./auth.js";
 import { emptyState, heading } from "../components/widgets.js";
 
 const main = document.querySelector("main");
