@@ -47,7 +47,6 @@ def _installation(tmp_path_factory, tiny_mistral):
     environment |= {"WORKUP_STAGES": str(file), "WORKUP_CACHE_DIR": str(folder / "cache"), "WORKUP_SLOTS": "1"}
     with Site(folder, tiny_mistral, **environment, WORKUP_API_KEYS="ana:a:admin,bo:b") as site:
         site.start_api()
-        site.http.headers["Authorization"] = "Bearer a"
         site.start_worker()
         ana = Client(site.url, "a")
         installation = SimpleNamespace(site=site, file=file, ana=ana, bo=Client(site.url, "b"))
@@ -62,6 +61,8 @@ def _installation(tmp_path_factory, tiny_mistral):
 @pytest.fixture
 def installation(_installation):
     """Each test finds one worker, the release `v2`, and `initial` as the default."""
+    # Restarting the API replaces this client.
+    _installation.site.http.headers["Authorization"] = "Bearer a"
     if not _installation.site.workers():
         _installation.site.start_worker()
     if _installation.ana.releases().default != "initial":
