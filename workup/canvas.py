@@ -33,7 +33,7 @@ _JOB_CODES = ("text_gone", "no_adapter", "no_stage_file", "invalid_schema", "inv
 
 
 def redis_url() -> str:
-    """`REDIS_URL`, or the private Redis of a running `workup serve`, in the form that Celery takes."""
+    """Returns `REDIS_URL`, or the private Redis of a running `workup serve`, in the form that Celery takes."""
     return messages.celery_url(_broker().url)
 
 
@@ -50,7 +50,7 @@ def stage(name: str, **fields: Any) -> Signature:
 
 
 def job_id(ref: Reference) -> str:
-    """The id by which the API knows the job behind a stage's reference."""
+    """Returns the API's id for the job that a stage's reference points to."""
     found = references.ids_in(ref)
     if len(found) != 1 or found == [references.NOT_A_REFERENCE]:
         raise WorkupError("invalid_reference", "Expected one reference, as a stage returns it.")
@@ -58,7 +58,7 @@ def job_id(ref: Reference) -> str:
 
 
 def read(ref: Reference) -> Result:
-    """A stage's result: `.text`, `.json` and `.finish_reason`."""
+    """Returns a stage's result, which has `.text`, `.json` and `.finish_reason`."""
     with _client() as client:
         job = client.job(job_id(ref))
     if job.result is None:
@@ -83,7 +83,7 @@ def put(text: str, after: Reference | list[Reference] | None = None) -> Referenc
 
 
 def _save(job: str, sending: Sending) -> None:
-    """Celery logs a failure here and sends the message all the same. The worker that gets it then saves it."""
+    """Saves a stage's message through the API. If this fails, Celery still sends it, and the worker saves it."""
     backoff = Backoff(_SAVE_SECONDS)
     while True:
         try:
@@ -102,7 +102,7 @@ def _save(job: str, sending: Sending) -> None:
 
 @before_task_publish.connect(weak=False)
 def _announce(sender: str, body: Any, **_: Any) -> None:
-    """The stages that follow a program's own task must end if Redis loses its message."""
+    """Tells the API which stages follow a program's own task, so that they can be failed if Redis loses its message."""
     # Celery's first protocol, which a program may use for its other tasks, has a dictionary as its body.
     if sender.startswith(messages.TASK_PREFIX) or isinstance(body, dict):
         return
@@ -113,7 +113,7 @@ def _announce(sender: str, body: Any, **_: Any) -> None:
 
 @contextmanager
 def _client() -> Iterator[Client]:
-    """What the API refuses about a job is raised as the job's own failure would be."""
+    """Yields the API client. An error about a job is raised as `JobError`, as it would be if the job had failed."""
     settings = _broker().settings
     try:
         yield _client_of(os.getpid(), running_server(settings), settings.client_key)
@@ -123,7 +123,7 @@ def _client() -> Iterator[Client]:
 
 @cache
 def _client_of(process: int, url: str | None, key: str | None) -> Client:
-    """A Celery worker may fork, and its children must not share connections."""
+    """Caches one client for each process id, because a forked Celery worker must not share its parent's connections."""
     return Client(url, key)
 
 

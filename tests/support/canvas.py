@@ -16,7 +16,7 @@ def program_environment(site, key=""):
 
 @contextmanager
 def as_program(site, key=""):
-    """Gives the environment for the program's other processes."""
+    """Makes this process a canvas program, and yields the environment for the program's other processes."""
     with pytest.MonkeyPatch.context() as patch:
         for name, value in (environment := program_environment(site, key)).items():
             patch.setenv(name, value)

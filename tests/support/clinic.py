@@ -66,7 +66,7 @@ def start(site):
 
 
 def submitted(site, case=CASE, **options):
-    """The ward's work-up, once it has ended."""
+    """Submits a work-up with the ward's key, and waits until it ends or needs a person."""
     return site.ward.wait(site.ward.submit(WorkupRequest(case=case, **options)))
 
 

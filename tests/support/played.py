@@ -1,4 +1,4 @@
-"""The real API in this process, on a clock that the test moves, with the test in the worker's part."""
+"""The real API in the test's own process, with a clock that the test moves and the test acting as the worker."""
 
 import json
 import tomllib
@@ -18,7 +18,7 @@ KEYS = "ward:ward,ito:ito:reviewer,roy:roy:reviewer,ada:ada:admin,eve:eve:audito
 
 
 def empty(db):
-    """No records, and a worker with so many slots that any queued job may start."""
+    """Deletes all records, and registers a worker with so many slots that any queued job may start."""
     with db.write() as tx:
         for table in set(stored.tables(tx)) - {"wu_settings"}:
             tx.run(f"DELETE FROM {table}")
@@ -28,7 +28,7 @@ def empty(db):
 
 
 def definition(chain, **review):
-    """Each letter is a stage on the base model. `review` has the rules, in TOML."""
+    """Returns a release in which each letter of `chain` is a stage on the base model. `review` has TOML rules."""
     rules = tomllib.loads("\n".join(f"{stage} = {rule}" for stage, rule in review.items()))
     return Definition(
         chain=list(chain), stages={each: {"adapter": "base", "review": rules.get(each)} for each in chain}
@@ -36,7 +36,7 @@ def definition(chain, **review):
 
 
 def stage_file(text):
-    """Its stages are on the base model."""
+    """Parses a stage file, and puts each of its stages on the base model."""
     file = tomllib.loads(text)
     return Definition(**file | {"stages": {name: {"adapter": "base", **keys} for name, keys in file["stages"].items()}})
 
@@ -50,7 +50,7 @@ class Played:
         self.db.clock = lambda: self.now
 
     def install(self, **releases):
-        """The first is the default."""
+        """Empties the database and adds these releases. The first becomes the default."""
         empty(self.db)
         with self.db.write() as tx:
             for name, each in releases.items():
@@ -71,16 +71,18 @@ class Played:
         return self.call("ada", "GET", f"workups/{workup['id']}")
 
     def act(self, who, action, workup, **body):
+        """Posts to one of the work-up's action routes, such as `resume` or `amend`."""
         return self.call(who, "POST", f"workups/{workup['id']}/{action}", **body)
 
     def seen(self, workup):
+        """Returns the hashes of the work-up's outputs, as `sign` and `amend` take them."""
         return [job["receipt"]["output_sha256"] for job in self.read(workup)["jobs"] if job["status"] == "succeeded"]
 
     def sign(self, workup, who="ito", **body):
         return self.act(who, "sign", workup, seen=self.seen(workup) or ["0" * 64], **body)
 
     def work(self, job_id, confidence=1.0, fails=False, schema=None, **fields):
-        """The output repeats all that the job was given, and has these `fields`."""
+        """Runs one job as a worker would. Its output repeats everything that the job was given, and adds `fields`."""
         token = stored.claim(self.db, job_id).lease_token
         if fails:
             return stored.end(self.db, job_id, endings.failed("broken", "It broke."), token)
@@ -99,7 +101,7 @@ class Played:
         return stored.end(self.db, job_id, Outcome("succeeded", result=result, generation=generation), token)
 
     def run(self, workup, **how):
-        """Until it stops."""
+        """Runs the work-up's jobs until it ends or waits for a person."""
         while (now := self.read(workup))["status"] in ("queued", "running"):
             self.work(next(job["id"] for job in now["jobs"] if job["status"] == "queued"), **how)
         return now

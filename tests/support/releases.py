@@ -18,7 +18,10 @@ def retrain(adapter, seed, scale=0.08):
 
 
 def project(folder, base, more="", **seeds):
-    """The tests' stages with copies of their adapters. Those in `seeds` are retrained. Returns the stage file."""
+    """Writes the tests' stage file with copies of its adapters, and returns its path.
+
+    Stages in `seeds` are retrained.
+    """
     text = re.sub(r"\[stages\.(\w+)\]\n", r'\g<0>adapter = "\1"\n', STAGE_FILE.read_text())
     for stage in re.findall(r"\[stages\.(\w+)\]", text):
         shutil.copytree(base.with_name(stage), folder / stage, dirs_exist_ok=True)
@@ -29,7 +32,7 @@ def project(folder, base, more="", **seeds):
 
 
 def one_stage(adapter, **keys):
-    """A stage file beside the adapter, with `hpi` alone."""
+    """Writes a stage file beside the adapter, with `hpi` as its only stage."""
     lines = [f"{key} = {json.dumps(value)}" for key, value in {"adapter": adapter.name, **keys}.items()]
     (file := adapter.with_suffix(".toml")).write_text("\n".join(['chain = ["hpi"]', "[stages.hpi]", *lines]))
     return file

@@ -1,4 +1,4 @@
-"""Looks at stored text as someone would who has the store and its key, and plays a worker's part in the database."""
+"""Inspects stored text as someone with the database and its key could, and acts as a worker in the database."""
 
 import json
 
@@ -10,7 +10,7 @@ from workup.types import Generation, JobRequest, Result
 
 
 def holders(site, text):
-    """The ids whose parts hold the text once they are decrypted, and the tables and Redis keys that hold it clear."""
+    """Returns where the text is stored: the ids whose decrypted parts have it, and any table or Redis key that does."""
     redis = site.broker.redis
     readers = {
         b"string": redis.get,
@@ -48,19 +48,19 @@ def alter(db, job_id, part, edit):
 
 
 def generation(site, job_id):
-    """What the worker made of the job's request."""
+    """Returns the `Generation` that the worker resolved the job's request to."""
     with site.db.read() as tx:
         return queries.generation(tx, records.get(tx, job_id))
 
 
 def announce(site, manifest):
-    """Tells the site of a worker that does not exist, and that stays up for the whole test."""
+    """Registers a worker that does not exist, and that counts as running for the whole test."""
     site.db.settings.lease_seconds = 3600
     site.prepare().change(workers.publish, manifest)
 
 
 def write(site, job_id, text):
-    """A running job's whole text so far."""
+    """Stores a running job's live text, given all of it so far."""
     with site.db.read() as tx:
         stream = live_text.LiveText(records.get(tx, job_id), texts.data_keys(tx, [job_id])[job_id])
     live_text.write(site.broker, [(stream, text)])
@@ -83,7 +83,7 @@ def succeed(db, job_id, text="An answer.", lease_token=None):
 
 
 def claim(db, job_id):
-    """As a worker would. Its record has the `lease_token`."""
+    """Claims a job as a worker would. The returned record has the `lease_token`."""
     with db.write() as tx:
         record = leases.claim(tx, job_id, token := new_id(), "worker")
     assert record.is_leased_to(token)
@@ -91,7 +91,7 @@ def claim(db, job_id):
 
 
 def start_next(db):
-    """As a worker with one slot would."""
+    """Claims the next job, as a worker with one slot would."""
     with db.read() as tx:
         (due,) = queue.due(tx)
     return claim(db, due.id)

@@ -1,6 +1,6 @@
-"""`python -m workup_worker`: one worker, with its settings from the environment.
+"""`python -m workup_worker`: runs one worker, with its settings from the environment.
 
-`workup serve` starts it before the store is ready, and names a pipe that it closes when the worker may go on.
+`workup serve` starts it before the database and Redis are ready, and passes a pipe that it closes once they are.
 """
 
 import gc
@@ -8,7 +8,8 @@ import importlib
 import os
 import sys
 
-# Imports make a million objects that never die, and collecting among them would be a sixth of the start.
+# Imports create a million objects that are never freed. Garbage collection among them would take a sixth of the
+# start-up time.
 _THRESHOLD_WHILE_LOADING = 1_000_000
 
 
@@ -17,7 +18,7 @@ def main() -> int | str:
     gc.set_threshold(_THRESHOLD_WHILE_LOADING)
 
     def loaded() -> None:
-        # A later collection that walked them all would stall every job.
+        # Freeze those objects, because a later collection that walked them all would stall every job.
         gc.freeze()
         gc.set_threshold(*usual)
 

@@ -1,4 +1,4 @@
-"""A worker's life: announce itself, load the model, and only then take messages."""
+"""Runs a worker: registers it, loads the model, and only then consumes messages."""
 
 import os
 import signal
@@ -90,7 +90,7 @@ def _consume(db: Database, broker: Broker, executor: Executor, heartbeat: Heartb
     def announce(trouble: str | None) -> None:
         worker.consumer.paused = bool(trouble)
         if trouble:
-            # With no engine it has no slots, so no job is sent for it.
+            # A worker without an engine has no slots, so no job is dispatched for it.
             heartbeat.update(status="not_loaded", engine=None, load_error=trouble)
             log.warning("worker_paused", cause=trouble)
         else:
@@ -104,9 +104,9 @@ def _consume(db: Database, broker: Broker, executor: Executor, heartbeat: Heartb
 
     signals.worker_ready.connect(ready, weak=False)
     signals.worker_shutting_down.connect(lambda **_: executor.wind_down(), weak=False)
-    # With a receiver here, Celery leaves the log as it is.
+    # Connecting any receiver to this signal stops Celery from reconfiguring logging.
     signals.setup_logging.connect(lambda **_: None, weak=False)
-    # It warns of root because of pickle, which this app never reads.
+    # Celery warns about running as root because of pickle, which this app never accepts.
     warnings.simplefilter("ignore", SecurityWarning)
     worker = make_worker_app(db, broker, executor, dispatcher, heartbeat.manifest).Worker(
         hostname=heartbeat.manifest.name,

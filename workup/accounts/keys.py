@@ -1,4 +1,4 @@
-"""API keys in the database. A key is 256 random bits, so its plain SHA-256 is enough to hide it."""
+"""API keys in the database. A key is 256 random bits, so it is safe to store its plain SHA-256."""
 
 import secrets
 from collections.abc import Iterable
@@ -32,7 +32,7 @@ def add(tx: Transaction, asked: KeyRequest, by: str) -> NewKey:
 
 
 def revoke(tx: Transaction, ids: Iterable[str], by: str) -> list[str]:
-    """Returns the ids of those that existed and had not been revoked."""
+    """Revokes keys, and returns the ids of those that existed and were still active."""
     found = _select(tx, "WHERE id IN :ids AND revoked IS NULL", ids=list(ids))
     for key in found:
         tx.update("wu_keys", str(key.id), revoked=tx.now, revoked_by=by)
@@ -41,23 +41,23 @@ def revoke(tx: Transaction, ids: Iterable[str], by: str) -> list[str]:
 
 
 def replace_local(db: Database) -> str:
-    """Generates the data folder's key anew, and returns it. The old one stops working even if the database is down."""
+    """Generates and returns a new key for the data folder. The old one stops working even if the database is down."""
     key = local_key.read_or_generate(db.settings.data_dir, replace=True)
     if db.has_tables():
         with db.write() as tx:
-            # Until the first start has finished, an earlier version's ledger may still have to be imported.
+            # Write nothing before the first start has finished, as an earlier version's ledger may await import.
             if tx.setting("text_keys"):
                 _record(tx, "replace", LOCAL_KEY, LOCAL_KEY.name)
     return key
 
 
 def find(tx: Transaction, sha256: str) -> Key | None:
-    """It may have been revoked."""
+    """Finds a key by its hash, even if it has been revoked."""
     return next(iter(_select(tx, "WHERE sha256 = :sha256", sha256=sha256)), None)
 
 
 def every(tx: Transaction) -> list[Key]:
-    """Oldest first, with those that were revoked."""
+    """Returns all keys, oldest first, including revoked ones."""
     return _select(tx, "")
 
 

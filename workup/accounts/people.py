@@ -1,7 +1,7 @@
-"""Identities, and the names that are shown for them.
+"""Identities and their display names.
 
-An identity is what is stored as an owner, a signer or a reader. A key's identity is its name. A person who uses single
-sign-on has one that follows from the provider's issuer and subject, so a rename changes only what is shown.
+An identity is what is stored as an owner, a signer or a reader. A key's identity is its name. With single sign-on, a
+person's identity is derived from the provider's issuer and subject, so a rename changes only the display name.
 """
 
 import json
@@ -11,7 +11,7 @@ from workup.audit import ledger
 from workup.db import Transaction
 from workup.types import Person, hash_text
 
-# No key's name can hold a tilde.
+# A key's name cannot contain a tilde, so it cannot collide with a person's identity.
 _PREFIX = "sso~"
 
 
@@ -20,12 +20,12 @@ def identity_of(issuer: str, subject: str) -> str:
 
 
 def shown_name(tx: Transaction, identity: str) -> str:
-    """A person's current name, or a key's. It comes from outside, so escape it as any text."""
+    """Returns a person's current name, or a key's name. It is untrusted input, so escape it like any other text."""
     return shown_names(tx, [identity]).get(identity, identity)
 
 
 def shown_names(tx: Transaction, identities: Iterable[object]) -> dict[str, str]:
-    """For those that belong to single sign-on. Any other identity is shown as it is."""
+    """Returns the names of the single sign-on identities among these. Any other identity is its own display name."""
     if not (wanted := {each for each in identities if isinstance(each, str) and each.startswith(_PREFIX)}):
         return {}
     rows = tx.rows("SELECT id, name FROM wu_people WHERE id IN :ids", ids=sorted(wanted))
@@ -33,7 +33,10 @@ def shown_names(tx: Transaction, identities: Iterable[object]) -> dict[str, str]
 
 
 def remember(tx: Transaction, issuer: str, subject: str, name: str) -> str:
-    """Returns the identity. A new person and a new name go in the ledger, so an export says who each identity is."""
+    """Stores a person who has signed in, and returns their identity.
+
+    A new person or a new name gets a ledger entry, so that an export says who each identity is.
+    """
     identity = identity_of(issuer, subject)
     if shown_names(tx, [identity]).get(identity) != name:
         facts = {"issuer": issuer, "subject": subject, "name": name}
@@ -46,7 +49,7 @@ def remember(tx: Transaction, issuer: str, subject: str, name: str) -> str:
 
 
 def entries_naming(tx: Transaction, identities: Iterable[str]) -> list[int]:
-    """The ledger entries that give these people's current names."""
+    """Returns the numbers of the ledger entries that give these people's current names."""
     return tx.column("SELECT ledger_seq FROM wu_people WHERE id IN :ids ORDER BY ledger_seq", ids=list(identities))
 
 

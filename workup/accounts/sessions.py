@@ -1,4 +1,4 @@
-"""Browsers that are signed in. Only the hash of a session's token is stored."""
+"""The sessions of signed-in browsers. Only the hash of a session's token is stored."""
 
 import json
 import secrets
@@ -13,12 +13,12 @@ from workup.types import hash_text
 class Session:
     identity: str
     issuer: str
-    # Those that had a role when the person signed in.
+    # The person's groups that had a role when they signed in.
     groups: list[str]
 
 
 def begin(tx: Transaction, identity: str, groups: list[str]) -> str:
-    """Returns the token for the browser's cookie."""
+    """Starts a session, and returns the token for the browser's cookie."""
     token, lasts = secrets.token_urlsafe(32), round(tx.settings.session_hours * 3_600_000)
     tx.run("DELETE FROM wu_sessions WHERE expires <= :now", now=tx.now)
     tx.insert("wu_sessions", sha256=hash_text(token), person=identity, group_names=groups, expires=tx.now + lasts)
@@ -27,7 +27,7 @@ def begin(tx: Transaction, identity: str, groups: list[str]) -> str:
 
 
 def find(tx: Transaction, token: str) -> Session | None:
-    """None if it has expired or was ended."""
+    """Returns None if the session has expired or was ended."""
     sql = "SELECT * FROM wu_sessions JOIN wu_people ON id = person WHERE sha256 = :sha256 AND expires > :now"
     for row in tx.rows(sql, sha256=hash_text(token), now=tx.now):
         return Session(row["person"], row["issuer"], json.loads(row["group_names"]))

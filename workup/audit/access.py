@@ -10,7 +10,8 @@ from workup.audit import ledger
 from workup.audit.entries import timestamp
 from workup.db import Database, Transaction, moment
 
-# A view with the same reader, job and route is logged once in this time, by each process. Every download is logged.
+# Each process logs repeated views by the same reader, of the same job and route, once in this time. Every download is
+# logged.
 REPEAT_SECONDS = 600
 _MOST_REMEMBERED = 50_000
 _MINUTE_MS = 60_000
@@ -24,7 +25,7 @@ class AccessLog:
         self._lock = threading.Lock()
 
     def note_read(self, reader: str, via: str, job_ids: list[str], download: bool = False) -> None:
-        """Call it before the text is handed over, so that a read that cannot be logged does not happen."""
+        """Logs a read. Call it before returning the text, so that a read that cannot be logged does not happen."""
         now = time.monotonic()
         new = [each for each in dict.fromkeys(job_ids) if download or self._recent.get((reader, via, each), 0) <= now]
         if not new:
@@ -39,12 +40,12 @@ class AccessLog:
                 self._recent.popitem(last=False)
 
     def note_refusal(self) -> None:
-        """It is only counted here, so that callers with no key cannot keep the database busy."""
+        """Counts a refused key in memory only, so that callers without a key cannot keep the database busy."""
         with self._lock:
             self._refusals += 1
 
     def store_refusals(self) -> int:
-        """Adds an entry for each minute that is over. Returns how many keys have been refused in this one."""
+        """Adds an entry for each minute that has ended. Returns how many keys were refused in the current minute."""
         with self._lock:
             new, self._refusals = self._refusals, 0
         try:
@@ -63,7 +64,7 @@ def append(tx: Transaction, kind: str, **facts: Any) -> None:
 
 
 def about(tx: Transaction, job_ids: list[str], after: int = 0, most: int = 2**31) -> list[dict[str, Any]]:
-    """The entries that name any of these jobs, oldest first."""
+    """Returns the entries that name any of these jobs, oldest first."""
     sql = """
         SELECT line FROM wu_access WHERE seq IN (
             SELECT access_seq FROM wu_reads WHERE job_id IN :jobs AND access_seq > :after)

@@ -22,7 +22,7 @@ def sign(checkpoint: Checkpoint, key: Ed25519PrivateKey) -> str:
 
 
 def verified(note: str, public_key: str) -> Checkpoint | None:
-    """None unless the note is a checkpoint that this key signed."""
+    """Parses a signed note. Returns None unless it is a checkpoint that this key signed."""
     try:
         _, size, root, _, line, _ = note.split("\n")
         found, signature = Checkpoint(int(size), b64decode(root)), b64decode(line.rpartition(" ")[2])[4:]
@@ -34,7 +34,7 @@ def verified(note: str, public_key: str) -> Checkpoint | None:
 
 
 def _parts(checkpoint: Checkpoint, public_key: bytes) -> tuple[str, str, bytes]:
-    """The signed text, the name of the ledger and of its key, and the key's id."""
+    """Returns the text to sign, the name that the ledger and its key share, and the key's id."""
     name = f"workup/{hashlib.sha256(public_key).hexdigest()[:16]}"
     key_id = hashlib.sha256(f"{name}\n".encode() + _ED25519 + public_key).digest()[:4]
     return f"{name}\n{checkpoint.size}\n{b64encode(checkpoint.root).decode()}\n", name, key_id

@@ -1,4 +1,4 @@
-"""A ledger entry: facts, chained by hash to the entry before."""
+"""Ledger entries, which form a hash chain: each includes the hash of the entry before it."""
 
 import json
 from datetime import datetime
@@ -13,7 +13,7 @@ FORMAT = 1
 
 
 class Link(NamedTuple):
-    """How many entries there are so far, and the hash of the last."""
+    """A position in a hash chain: the number of entries so far, and the hash of the last one."""
 
     count: int  # type: ignore[assignment]
     hash: str
@@ -35,14 +35,14 @@ def timestamp(time: datetime) -> str:
 
 
 def append(head: Link, time: datetime, facts: dict[str, Any]) -> tuple[str, Link]:
-    """The line that follows `head`, and the head after it."""
+    """Returns the line of the entry that follows `head`, and the new head."""
     entry = {"format": FORMAT, "seq": head.count + 1, "prev": head.hash, "time": timestamp(time), **facts}
     link = Link(head.count + 1, hash_structure(entry))
     return rfc8785.dumps({**entry, "hash": link.hash}).decode(), link
 
 
 def parse(line: str) -> dict[str, Any] | None:
-    """None unless the line is one JSON object. A key given twice is refused, since readers differ on which counts."""
+    """Returns None unless the line is one JSON object. A duplicate key is refused, since parsers disagree about it."""
 
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         if len(found := dict(pairs)) < len(pairs):
@@ -57,7 +57,7 @@ def parse(line: str) -> dict[str, Any] | None:
 
 
 def is_whole(entry: dict[str, Any]) -> bool:
-    """Whether the entry's own hash covers its other fields."""
+    """Whether the entry's `hash` matches its other fields."""
     try:
         return entry.get("hash") == hash_structure({name: value for name, value in entry.items() if name != "hash"})
     except (ValueError, RecursionError):
@@ -65,7 +65,10 @@ def is_whole(entry: dict[str, Any]) -> bool:
 
 
 def leaf_of(entry: dict[str, Any] | None) -> bytes:
-    """In the Merkle tree. A damaged entry must not stop every job, so it has one too, which no proof matches."""
+    """Returns the entry's leaf in the Merkle tree.
+
+    A damaged entry must not stop every job, so it gets a leaf too, which no proof matches.
+    """
     try:
         return bytes.fromhex(str((entry or {}).get("hash")))
     except ValueError:
@@ -73,7 +76,7 @@ def leaf_of(entry: dict[str, Any] | None) -> bytes:
 
 
 def follow(head: Link, entry: dict[str, Any] | None) -> Link:
-    """The head after this entry. Raises `LedgerError` unless it is the whole entry that follows `head`."""
+    """Returns the head after this entry. Raises `LedgerError` unless the entry is intact and follows `head`."""
     seq = head.count + 1
     if entry is None or not is_whole(entry):
         raise LedgerError(f"Entry {seq} was changed: its hash does not match its content.", seq)

@@ -16,7 +16,7 @@ from workup.types import Receipt, hash_structure, hash_text
 
 
 class JobEvidence(BaseModel):
-    """A hash in `entry` covers every field but `proof`."""
+    """One ledger entry, with the text that it records. Hashes in `entry` cover every field except `proof`."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -24,10 +24,16 @@ class JobEvidence(BaseModel):
     opening: dict[str, Any] | None = Field(
         default=None, description="The `receipt` and `salt` that hash to the entry's `commitment`. Null once erased."
     )
-    request: dict[str, Any] | None = Field(description="Null if no worker came to resolve it, or its text has gone.")
-    output: str | None = Field(description="Null if the job did not succeed, or its text has gone.")
-    fingerprint: dict[str, Any] | None
-    proof: proofs.Proof = Field(default=[], description="That the entry is in the tree of the evidence's `head`.")
+    request: dict[str, Any] | None = Field(
+        description="What the model was asked. Null if no worker started the job, or its text is gone."
+    )
+    output: str | None = Field(
+        description="What the model wrote. Null if the job did not succeed, or its text is gone."
+    )
+    fingerprint: dict[str, Any] | None = Field(description="The model and engine that ran the job. Null if none did.")
+    proof: proofs.Proof = Field(
+        default=[], description="The Merkle proof that the evidence's `head` includes this entry."
+    )
 
     @property
     def is_signature(self) -> bool:
@@ -43,7 +49,7 @@ class JobEvidence(BaseModel):
         return Receipt.model_validate((self.opening or self.entry).get("receipt", {}))
 
     def problem(self) -> str | None:
-        """What in here disagrees with the entry, if anything."""
+        """Describes the first field that disagrees with the ledger entry, or returns None if all agree."""
         subject = self.entry.get("owner" if self.entry.get("kind") == "person" else "job_id")
         if not (entries.is_whole(self.entry) and isinstance(subject, str)):
             return "its ledger entry was changed"
@@ -61,7 +67,7 @@ class JobEvidence(BaseModel):
         return next((f"its {part} does not match its receipt" for part, good in checks.items() if not good), None)
 
     def gap(self) -> str | None:
-        """What its entry vouches for, but it does not hold."""
+        """Describes any text that the ledger entry commits to, but that this evidence does not include."""
         job_id = self.entry.get("job_id")
         if self.entry.get("status") == "succeeded" and None in (self.request, self.output):
             return f"The text of job {job_id}, which the evidence does not hold."
@@ -77,10 +83,14 @@ class Evidence(BaseModel):
 
     kind: Literal["evidence"] = "evidence"
     format: Literal[1, 2] = 1
-    jobs: list[JobEvidence] = Field(min_length=1)
-    head: Head | None = Field(default=None, description="The ledger's, when the evidence was exported.")
-    superseded: list[str] = Field(default=[], description="Those of its jobs whose place an amendment had taken.")
-    signature: str | None = Field(default=None, description="Over its contents, so that no entry can be left out.")
+    jobs: list[JobEvidence] = Field(min_length=1, description="The ledger entries, each with its text and proof.")
+    head: Head | None = Field(default=None, description="The ledger's signed head when the evidence was exported.")
+    superseded: list[str] = Field(
+        default=[], description="The ids of the jobs in this evidence that an amendment had replaced."
+    )
+    signature: str | None = Field(
+        default=None, description="The ledger key's signature over the list of entries, so that none can be left out."
+    )
 
     @property
     def signed_bytes(self) -> bytes:
@@ -99,8 +109,8 @@ def verify_evidence(
 ) -> Verdict:
     """Checks that each text matches its entry, and that each entry is in the ledger.
 
-    With the lines of an export it looks there, and also finds later amendments and rejections. Otherwise it checks the
-    evidence's own proofs.
+    Given the lines of a ledger export, it looks for the entries there, and also finds later amendments and rejections.
+    Otherwise it checks the evidence's own inclusion proofs.
     """
     try:
         for place, job in enumerate(evidence.jobs, 1):

@@ -12,25 +12,26 @@ from workup.audit.entries import FORMAT, LedgerError, Link, timestamp
 from workup.audit.keyfile import is_signature
 from workup.types import limits
 
-# The ledger's, or the access record's. The signature covers it, so that neither chain can pass for the other.
+# Whether a head is the ledger's or the access log's. The signature covers this, so that neither hash chain can be
+# passed off as the other.
 HeadKind = Literal["head", "access_head"]
 
 
 class Head(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    kind: HeadKind = "head"
-    format: int = Field(FORMAT, ge=1, le=limits.EXACT_INTEGER)
-    count: int = Field(ge=0, le=limits.EXACT_INTEGER)
-    hash: str
-    time: str
+    kind: HeadKind = Field("head", description="`head` for the ledger, and `access_head` for the access log.")
+    format: int = Field(FORMAT, ge=1, le=limits.EXACT_INTEGER, description="The format of the entries.")
+    count: int = Field(ge=0, le=limits.EXACT_INTEGER, description="The number of entries.")
+    hash: str = Field(description="The hash of the last entry.")
+    time: str = Field(description="When the head was signed.")
     public_key: str | None = Field(
-        None, description="32 bytes in hex. An export from an earlier version may have none."
+        None, description="The Ed25519 public key, in hex. An export from an earlier version may have none."
     )
     checkpoint: str | None = Field(
         None, exclude_if=lambda value: value is None, description="The ledger's Merkle root, as a C2SP checkpoint."
     )
-    signature: str | None = Field(None, description="In hex, over the RFC 8785 form of the other fields.")
+    signature: str | None = Field(None, description="The signature in hex, over the RFC 8785 form of the other fields.")
 
     @property
     def link(self) -> Link:
@@ -44,7 +45,7 @@ class Head(BaseModel):
         return is_signature(self.signature, self.signed_bytes, public_key)
 
     def root(self, public_key: str | None = None) -> bytes:
-        """Of the ledger's Merkle tree. Raises `LedgerError` unless that key, or else its own, signed it."""
+        """Returns the ledger's Merkle root. Raises `LedgerError` unless `public_key`, or the head's own, signed it."""
         if not self.checkpoint:
             raise LedgerError("The head has no checkpoint, so only an export can be checked against it.")
         found = checkpoints.verified(self.checkpoint, key := public_key or self.public_key or "")

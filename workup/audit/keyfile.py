@@ -25,7 +25,7 @@ def load_or_make_key(path: Path) -> Ed25519PrivateKey:
 
 
 def parse_private_key(text: str, source: str) -> Ed25519PrivateKey:
-    """From PEM, or the 32 bytes in hex."""
+    """Reads a key in PEM form, or as 32 bytes in hex."""
     if _IS_HEX(text := text.strip()):
         return Ed25519PrivateKey.from_private_bytes(bytes.fromhex(text))
     try:
@@ -45,7 +45,7 @@ def _make_key(path: Path) -> None:
 
 
 def is_signature(signature: str | None, message: bytes, public_key: str) -> bool:
-    """The signature and the key are in hex."""
+    """Verifies an Ed25519 signature. The signature and the key are in hex."""
     try:
         Ed25519PublicKey.from_public_bytes(bytes.fromhex(public_key)).verify(bytes.fromhex(signature or ""), message)
     except (InvalidSignature, ValueError):
@@ -54,7 +54,7 @@ def is_signature(signature: str | None, message: bytes, public_key: str) -> bool
 
 
 def read_public_key(hex_or_path: str) -> str:
-    """In hex. It may be given in hex, or as a file that holds hex or PEM."""
+    """Returns a public key in hex, given either the hex itself or a file that holds hex or PEM."""
     if _IS_HEX(text := hex_or_path) or _IS_HEX(text := read_text(hex_or_path).strip()):
         return text.lower()
     try:

@@ -14,7 +14,7 @@ _BATCH = 1_000
 
 
 def append(tx: Transaction, facts: dict[str, Any], table: str = LEDGER) -> int:
-    """Returns the entry's number."""
+    """Appends an entry, and returns its number."""
     line, link = entries.append(head(tx, table), moment(tx.now), facts)
     tx.insert(table, seq=link.count, line=line)
     if table == LEDGER and link.count % tree.BLOCK == 0:
@@ -24,7 +24,7 @@ def append(tx: Transaction, facts: dict[str, Any], table: str = LEDGER) -> int:
 
 def head(tx: Transaction, table: str = LEDGER) -> entries.Link:
     for row in tx.rows(f"SELECT seq, line FROM {table} ORDER BY seq DESC LIMIT 1"):
-        # An entry that was damaged must not stop every job. Verifying the chain finds it.
+        # A damaged entry must not stop every job. Verifying the hash chain reports it.
         return entries.Link(row["seq"], str((entries.parse(row["line"]) or {}).get("hash")))
     return entries.START
 
@@ -34,14 +34,14 @@ def count(tx: Transaction, table: str = LEDGER) -> int:
 
 
 def page(tx: Transaction, first: int, last: int, table: str = LEDGER) -> list[str]:
-    """Entries by number, both ends included."""
+    """Returns the entries numbered from `first` to `last`, inclusive."""
     return tx.column(
         f"SELECT line FROM {table} WHERE seq BETWEEN :first AND :last ORDER BY seq", first=first, last=last
     )
 
 
 def lines(db: Database, first: int, last: int, table: str = LEDGER) -> Iterator[str]:
-    """The same for any number of them. No transaction is open while the caller has one."""
+    """Like `page`, for any number of entries. It reads in batches, and holds no transaction while it yields."""
     for start in range(first, last + 1, _BATCH):
         with db.read() as tx:
             found = page(tx, start, min(last, start + _BATCH - 1), table)
@@ -53,11 +53,12 @@ def entry(tx: Transaction, seq: int, table: str = LEDGER) -> dict[str, Any] | No
 
 
 def holds(tx: Transaction, link: entries.Link, table: str) -> bool:
+    """Whether the hash chain in `table` passes through this link."""
     return not link.count or (entry(tx, link.count, table) or {}).get("hash") == link.hash
 
 
 def fingerprint_seq(tx: Transaction, engine_sha256: str) -> int | None:
-    """An engine's fingerprint is in the entry of its first job."""
+    """Returns the number of the entry that holds an engine's fingerprint, which is that of its first job."""
     sql = "SELECT ledger_seq FROM wu_fingerprints WHERE engine_sha256 = :engine"
     found: int | None = tx.value(sql, engine=engine_sha256)
     return found

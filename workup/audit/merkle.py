@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
 
-# The hash of a range of leaves.
+# A function that returns the hash of a range of leaves.
 Subtree = Callable[[int, int], bytes]
 EMPTY = hashlib.sha256().digest()
 
@@ -17,7 +17,7 @@ def node_hash(left: bytes, right: bytes) -> bytes:
 
 
 def split(start: int, end: int) -> int:
-    """Where the right subtree begins: after the largest power of two that is less than the range's size."""
+    """Returns where the right subtree begins: after the largest power of two that is less than the range's size."""
     return start + (1 << (end - start - 1).bit_length() - 1)
 
 
@@ -46,7 +46,7 @@ def inclusion_proof(index: int, size: int, subtree: Subtree) -> list[bytes]:
 
 
 def consistency_proof(earlier: int, size: int, subtree: Subtree) -> list[bytes]:
-    """That the tree of `size` leaves begins with the tree of `earlier` leaves."""
+    """Proves that the tree of `size` leaves begins with the tree of `earlier` leaves."""
     if earlier in (0, size):
         return []
     start, siblings = _descend(earlier, size, to_leaf=False)
@@ -70,9 +70,9 @@ def proves_consistency(earlier: int, earlier_root: bytes, size: int, root: bytes
 
 
 def _descend(boundary: int, size: int, to_leaf: bool) -> tuple[int, list[tuple[int, int]]]:
-    """From the root to the largest subtree that ends at `boundary`, or to its last leaf.
+    """Walks from the root to the largest subtree that ends at `boundary`, or on to that subtree's last leaf.
 
-    Returns where that begins, and the siblings on the way, lowest first.
+    Returns where the node that it reached begins, and the ranges of the siblings on the way, lowest first.
     """
     start, end, siblings = 0, size, []
     while end - start > 1 and (to_leaf or end != boundary):
@@ -88,7 +88,7 @@ def _descend(boundary: int, size: int, to_leaf: bool) -> tuple[int, list[tuple[i
 def _climb(
     node: bytes, start: int, siblings: list[tuple[int, int]], proof: Sequence[bytes]
 ) -> tuple[bytes, bytes] | tuple[None, None]:
-    """The root of the leaves up to the end of this node, and the root of the whole tree."""
+    """Hashes up from a node. Returns the root of the leaves up to the node's end, and the root of the whole tree."""
     if len(proof) != len(siblings):
         return None, None
     before = whole = node

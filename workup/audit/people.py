@@ -1,4 +1,4 @@
-"""Says who wrote, changed, signed and rejected what, from ledger entries."""
+"""Describes in plain sentences who wrote, amended, signed and rejected what, from ledger entries."""
 
 from collections import Counter
 from typing import Any
@@ -8,7 +8,7 @@ _DECISIONS = {"signature": "signed", "rejection": "rejected"}
 
 
 class Tally:
-    """Of a whole ledger, by person."""
+    """Counts each person's amendments, signatures and rejections in a whole ledger."""
 
     def __init__(self) -> None:
         self._amended, self._signed, self._rejected = Counter[str](), Counter[str](), Counter[str]()
@@ -33,7 +33,7 @@ class Tally:
 
 
 def story(entries: list[Entry]) -> list[str]:
-    """A sentence for each of an evidence file's entries, in the order of events. None if no person had a part."""
+    """Returns a sentence for each of an evidence file's entries, in order. It is empty if no person took part."""
     if not any(entry.get("amends") or entry.get("kind") in (*_DECISIONS, "answer") for entry in entries):
         return []
     names = {entry["owner"]: _named(entry) for entry in entries if entry["kind"] == "person"}

@@ -1,4 +1,4 @@
-"""Checks a signed head with no ledger at hand: that it covers an entry, and that it extends an earlier head."""
+"""Checks without the ledger that a signed head includes an entry, and that it extends an earlier head."""
 
 from typing import Annotated, Any, Literal
 
@@ -17,8 +17,8 @@ class Consistency(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     kind: Literal["consistency"] = "consistency"
-    head: Head
-    proof: Proof = Field(description="That the tree of `head` begins with the earlier one, as RFC 9162 defines it.")
+    head: Head = Field(description="The ledger's current signed head.")
+    proof: Proof = Field(description="The RFC 9162 proof that the tree of `head` begins with the earlier tree.")
 
 
 def is_included(entry: dict[str, Any], proof: list[str], size: int, root: bytes) -> bool:
@@ -28,7 +28,10 @@ def is_included(entry: dict[str, Any], proof: list[str], size: int, root: bytes)
 
 
 def verify_consistency(earlier: Head, later: Consistency, public_key: str | None = None) -> Verdict:
-    """The earlier head is the auditor's own copy, so it may have been signed with a key that has been replaced."""
+    """Checks that `later` extends `earlier`.
+
+    `earlier` is the auditor's own copy, so it is checked against its own key, which may have been replaced since.
+    """
     head, proof = later.head, list(map(bytes.fromhex, later.proof))
     try:
         before, root = earlier.root(), head.root(public_key or earlier.public_key)

@@ -13,7 +13,7 @@ _LINES = "SELECT seq, line FROM wu_ledger WHERE seq > :start AND seq <= :end"
 
 
 class Tree:
-    """For one transaction. `subtree` is what the proofs in `merkle` take."""
+    """Reads and caches subtree hashes within one transaction. Pass its `subtree` to the proofs in `merkle`."""
 
     def __init__(self, tx: Transaction) -> None:
         self._tx, self._known = tx, dict[tuple[int, int], bytes]()

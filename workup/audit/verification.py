@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Iterable
 from typing import Any, get_args
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from workup.audit import entries, merkle
 from workup.audit.entries import LedgerError
@@ -16,14 +16,15 @@ _CHAINS = {"head": "the ledger", "access_head": "the access record"}
 
 
 class Verdict(BaseModel):
-    ok: bool
-    entries: int
-    problem: str | None = None
-    first_bad_entry: int | None = None
-    head: Head | None = None
-    unproven: list[str] = []
-    # Who amended and signed: in all the ledger, or with evidence, each step of that.
-    people: list[str] = []
+    ok: bool = Field(description="Whether every check passed.")
+    entries: int = Field(description="How many ledger entries the check covered.")
+    problem: str | None = Field(default=None, description="The first problem that was found.")
+    first_bad_entry: int | None = Field(default=None, description="The first entry that cannot be trusted, if known.")
+    head: Head | None = Field(default=None, description="The signed head that was checked.")
+    unproven: list[str] = Field(default=[], description="What this check does not prove, in plain sentences.")
+    people: list[str] = Field(
+        default=[], description="Who amended, signed and rejected: totals for a ledger, and each step for evidence."
+    )
 
 
 def verify(
@@ -33,7 +34,7 @@ def verify(
     on_entry: Callable[[dict[str, Any]], None] = lambda entry: None,
     kind: HeadKind = "head",
 ) -> Verdict:
-    """The key and the known head must come from outside the export: whoever can rewrite it can sign it too."""
+    """Verifies an export. Take `public_key` and `known_head` from elsewhere, as a forger could re-sign an export."""
     link, head, tally, tree = entries.START, None, Tally(), merkle.Frontier()
     try:
         for line in filter(str.strip, lines):

@@ -1,3 +1,3 @@
-"""Redis and Celery: messages that carry only ids, notices of changes, and the encrypted text of running jobs."""
+"""Redis and Celery: task messages that carry only ids, change notifications, and running jobs' encrypted text."""
 
 from .connection import Broker, RedisError

@@ -1,6 +1,6 @@
-"""Tells a process's threads when a job or a work-up changes, over one connection.
+"""Notifies a process's threads when a job or a work-up changes, over one Redis subscription.
 
-A notice can be missed while Redis is unavailable, so whoever waits also looks again now and then.
+A notification can be missed while Redis is unavailable, so every waiting thread also polls.
 """
 
 import threading

@@ -1,4 +1,4 @@
-"""The connection to Redis, which carries messages, notices and live text. Everything in it can be lost."""
+"""The connection to Redis, which carries messages, notifications and live text. All of its data may be lost."""
 
 import re
 import time
@@ -17,10 +17,10 @@ from workup.system import Settings
 
 TIMEOUT_SECONDS = 5
 RedisError = redis.RedisError
-# Has the id of the database whose jobs this Redis carries.
+# This key holds the id of the database whose jobs this Redis carries.
 DATABASE_KEY = "workup:database"
 _PAUSE_SECONDS = 1.0
-# The options of an address that redis-py reads, and that leave its replies as they are.
+# The URL options that redis-py understands and that do not change the form of its replies.
 _OPTIONS = re.compile(
     r"db|username|password|client_name|health_check_interval|max_connections|retry_on_timeout|ssl_\w+"
     r"|socket_(timeout|connect_timeout|keepalive|read_size)"
@@ -28,7 +28,7 @@ _OPTIONS = re.compile(
 
 
 class Broker:
-    """Nothing connects until it is needed. Replies are bytes."""
+    """A Redis client that connects on first use. Its replies are bytes."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings, self.url = settings, redis_url(settings)
@@ -39,14 +39,18 @@ class Broker:
 
     @contextmanager
     def optional(self) -> Iterator[bool]:
-        """For what only saves time. It gives False just after a failure, so that few callers wait on a silent Redis."""
+        """Suppresses Redis errors, for work that only saves time.
+
+        It yields False for a second after a failure, so that callers can skip a Redis that would make them wait for a
+        timeout.
+        """
         try:
             yield time.monotonic() - self._failed > _PAUSE_SECONDS
         except RedisError:
             self._failed = time.monotonic()
 
     def notify(self, notices: list[tuple[str, str]]) -> None:
-        """A notice may be lost, so whoever waits for one also looks again now and then."""
+        """Publishes pairs of a channel and an id. They may be lost, so every subscriber also polls."""
         with self.optional() as is_up:
             if is_up:
                 pipe = self.redis.pipeline(transaction=False)
@@ -55,7 +59,7 @@ class Broker:
                 pipe.execute()
 
     def info(self, section: str) -> dict[str, Any]:
-        """Empty if this server or user does not show it."""
+        """Returns a section of INFO, which is empty if this server or user does not allow the command."""
         try:
             return dict(self.redis.info(section))
         except redis.ResponseError:
@@ -63,7 +67,7 @@ class Broker:
 
     @contextmanager
     def explaining(self) -> Iterator[None]:
-        """What Redis raises in the block becomes a `SetupError` with its remedy."""
+        """Turns a Redis error in the block into a `SetupError` that gives the remedy."""
         place = f"{self._options.get('host', 'localhost')}:{self._options.get('port', 6379)}"
         try:
             yield
@@ -82,7 +86,7 @@ class Broker:
 
 
 def redis_url(settings: Settings) -> str:
-    """`REDIS_URL`, else the address of the private Redis that `workup serve` runs for this data folder."""
+    """Returns `REDIS_URL`, or else the address of the private Redis that `workup serve` runs for this data folder."""
     if settings.redis_url:
         return settings.redis_url.get_secret_value()
     try:
@@ -93,7 +97,7 @@ def redis_url(settings: Settings) -> str:
 
 def connect(url: str) -> redis.Redis:
     usual = {"socket_timeout": TIMEOUT_SECONDS, "socket_connect_timeout": TIMEOUT_SECONDS}
-    # One more try replaces a connection that died while idle. A real outage is reported at once.
+    # One retry replaces a connection that died while idle. A real outage is reported at once.
     retry = Retry(NoBackoff(), 1, (redis.ConnectionError,))
     try:
         client = redis.Redis.from_url(url, protocol=2, max_connections=4096, retry=retry, **usual)

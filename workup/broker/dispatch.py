@@ -15,12 +15,15 @@ from workup.types.canvas import Sending
 
 log = structlog.get_logger()
 
-# The reconciler renews the mark of a job that is still due.
+# The reconciler renews the marker of a job that is still next to start.
 MARK_SECONDS = 60
 
 
 def sent_mark(record: JobRecord) -> str:
-    """A key that says a message is on its way. It is lost together with that, and is new each time a job is queued."""
+    """Names the Redis key which records that a job's message was sent.
+
+    If Redis loses its data, the marker is lost with the message. The name changes each time the job is queued.
+    """
     return f"workup:sent:{record.id}:{record.queue_rank}:{record.queue_seq}"
 
 
@@ -30,7 +33,10 @@ class Dispatcher:
         self._app = messages.make_app(broker.url, results=False)
 
     def dispatch(self) -> None:
-        """Call it when the queue or the free slots have changed. What it cannot send is the reconciler's to send."""
+        """Sends messages for the jobs that are next to start. Call it when the queue or the free slots have changed.
+
+        It does not raise in an outage, because the reconciler sends the messages later.
+        """
         try:
             with self._db.read() as tx:
                 due = [(record, options_of(tx, record)) for record in queue.due(tx)]
@@ -42,7 +48,7 @@ class Dispatcher:
                     self.send(record, options)
 
     def send(self, record: JobRecord, options: dict[str, Any]) -> None:
-        """Raises `RedisError`."""
+        """Sends one job's message. Raises `RedisError`."""
         # In a worker, Celery would otherwise take the task that has just freed the slot for this one's parent.
         lineage = {"parent_id": options.get("parent_id"), "root_id": options.get("root_id") or options["task_id"]}
         try:
@@ -68,18 +74,18 @@ class Dispatcher:
             handoffs.attach(tx, job, message, sending.delivery, sending.sources, references.later_stages(message))
             is_due = any(each.id == job.id for each in queue.due(tx))
         with self._broker.optional() as is_up:
-            # Its turn has come, so the canvas's own message will do.
+            # The job is next to start, so the canvas's own message is enough and no second one is needed.
             if is_up and is_due:
                 self._broker.redis.set(sent_mark(job), 1, ex=MARK_SECONDS)
 
     def unmark(self, record: JobRecord) -> None:
-        """Its message came before its turn, and is spent. It needs another."""
+        """Lets a job be sent again, after a worker consumed its message before its turn had come."""
         with self._broker.optional():
             self._broker.redis.delete(sent_mark(record))
 
 
 def options_of(tx: Transaction, record: JobRecord) -> dict[str, Any]:
-    """A canvas job is sent with the rest of its canvas."""
+    """Returns the options for `send_task`. A canvas job is sent with the rest of its canvas."""
     if record.on_canvas and (saved := handoffs.message_of(tx, record.id)):
         return dict(loads(json.dumps(saved)))
     return {"task_id": record.id, "parent_id": next(iter(record.sources), None), "ignore_result": True}

@@ -1,6 +1,7 @@
-"""A running job's text so far, as a list of pieces in Redis that are encrypted under the job's data key.
+"""A running job's text so far, as a Redis list of chunks that are encrypted under the job's data key.
 
-Each lease has a list of its own, and readers follow the current lease. So a worker that has lost its job is not heard.
+Each lease has its own list, and readers follow the current lease. So text from a worker that has lost the job is
+ignored.
 """
 
 from contextlib import suppress
@@ -10,16 +11,16 @@ from workup.broker.connection import Broker
 from workup.db import keys
 from workup.jobs.records import CHANGED, JobRecord
 
-# Goes before an id in a notice when only the text has grown.
+# Prefixed to the id in a notification when only the job's text has grown.
 TEXT_NOTICE = "text:"
-# A reader decrypts each piece, so after this many the text is stored whole again.
+# A reader must decrypt every chunk, so after this many the text is stored again as one chunk.
 _MOST_PIECES = 64
 _KEPT_SECONDS = 3_600
 
 
 @dataclass(repr=False)
 class LiveText:
-    """What one lease's holder has written."""
+    """The text that the holder of one lease has written to Redis."""
 
     job: JobRecord
     data_key: bytes
@@ -28,13 +29,17 @@ class LiveText:
 
 
 def joined(job_id: str, reasoning: str, text: str) -> str:
-    """Reasoning goes first, between two marks that no model can write, since no prompt can know its job's id."""
+    """Combines reasoning and text in one stream.
+
+    The reasoning goes first, between two markers. A model cannot write a marker, because no prompt contains its job's
+    id.
+    """
     mark = f"\0{job_id}"
     return mark + reasoning + (text and mark + text) if reasoning else text
 
 
 def parted(job_id: str, stream: str) -> tuple[str, str]:
-    """The reasoning and the text."""
+    """Splits a stream into its reasoning and its text."""
     if not stream.startswith(mark := f"\0{job_id}"):
         return "", stream
     reasoning, _, text = stream.removeprefix(mark).partition(mark)
@@ -42,7 +47,7 @@ def parted(job_id: str, stream: str) -> tuple[str, str]:
 
 
 def write(broker: Broker, streams: list[tuple[LiveText, str]]) -> None:
-    """Takes each job's whole text so far. Raises `RedisError`, and the next call then makes up for this one."""
+    """Stores each job's text, given all of it so far. After a `RedisError`, the next call writes what was missed."""
     changed = [(stream, text) for stream, text in streams if text != stream.written]
     pipe, expected = broker.redis.pipeline(), []
     for stream, text in changed:
@@ -59,13 +64,13 @@ def write(broker: Broker, streams: list[tuple[LiveText, str]]) -> None:
         stream.written, stream.pieces = "", 0
     replies = pipe.execute() if changed else []
     for (stream, text), (reply, length) in zip(changed, expected, strict=True):
-        # With another length, Redis has lost the earlier pieces.
+        # If the list has any other length, Redis has lost earlier chunks, and the next call rewrites the whole text.
         if replies[reply] == length:
             stream.written, stream.pieces = text, length
 
 
 def read(broker: Broker, job: JobRecord, data_key: bytes) -> str:
-    """As much of it as Redis has, which may be less than a reader has been given before."""
+    """Returns as much of the text as Redis has. After a loss, that may be less than an earlier call returned."""
     text, key = "", _key(job)
     with broker.optional() as is_up, suppress(ValueError):
         for piece in broker.redis.lrange(key, 0, -1) if is_up else ():

@@ -16,11 +16,12 @@ from workup.jobs.records import CHANGED
 
 QUEUE = "workup"
 TASK_PREFIX = "workup.stage."
-# On a message that was made from the database.
+# This header marks a message that Workup built from the database.
 RESENT_HEADER = "workup_resent"
-# On a canvas's own message: a token for that one sending.
+# This header marks a canvas program's own message, and holds a token that is unique to that send.
 DELIVERY_HEADER = "workup_delivery"
-# Workup sends to the first, which is taken first. A canvas program's own messages wait in the others.
+# The Redis lists behind the queue, by priority. Workup sends to the first, and a canvas program's own messages wait in
+# the others.
 LISTS = [f"{QUEUE}{Channel.sep}{rank}" if rank else QUEUE for rank in (FRONT, *RANKS.values())]
 SendError = transport.SendError
 
@@ -29,7 +30,10 @@ _JOB_IN_MESSAGE = re.compile(r"'job': '([0-9a-f-]{36})'")
 
 
 def celery_url(redis_url: str) -> str:
-    """The same server, in the form that Celery reads. It takes few of redis-py's options, and raises at the others."""
+    """Converts a Redis URL to the form that Celery reads.
+
+    Celery takes few of redis-py's options, and rejects others.
+    """
     given = parse_url(redis_url)
     login = f"{quote(given.get('username', ''), safe='')}:{quote(given.get('password', ''), safe='')}@"
     login = login if login != ":@" else ""
@@ -37,14 +41,14 @@ def celery_url(redis_url: str) -> str:
         return f"redis+socket://{login}{given['path']}?virtual_host={given.get('db', 0)}"
     parts = urlsplit(redis_url)
     tls = {name: value for name, value in parse_qsl(parts.query) if name in _TLS_OPTIONS}
-    # Celery checks no certificate unless it is told to. redis-py does, and so must both.
+    # Unlike redis-py, Celery does not check the server's certificate by default.
     query = urlencode({"ssl_cert_reqs": "required", **tls}) if parts.scheme == "rediss" else ""
     place = login + parts.netloc.rpartition("@")[2]
     return parts._replace(netloc=place, path=f"/{given.get('db', 0)}", query=query).geturl()
 
 
 def check_permissions(broker: Broker) -> None:
-    """Whether this Redis user may use Workup's and Celery's keys, lists and channels. Raises `SetupError`."""
+    """Raises `SetupError` unless this Redis user may use Workup's and Celery's keys, lists and channels."""
     with broker.explaining():
         broker.redis.exists("_kombu.binding", "unacked", "celery-task-meta-", *LISTS)
         broker.redis.llen(QUEUE)
@@ -53,7 +57,7 @@ def check_permissions(broker: Broker) -> None:
 
 
 def make_app(redis_url: str, results: bool) -> Celery:
-    """Only a canvas reads Celery's results, so the API seldom needs the backend."""
+    """Builds the Celery app. Only canvases read Celery's results, so the API rarely needs the result backend."""
     url = celery_url(redis_url)
     timeouts = {"socket_timeout": TIMEOUT_SECONDS, "socket_connect_timeout": TIMEOUT_SECONDS}
     app = Celery("workup", broker=url, backend=url if results else None, set_as_current=False)
@@ -62,7 +66,7 @@ def make_app(redis_url: str, results: bool) -> Celery:
         broker_transport="workup.broker.transport:Transport",
         accept_content=["json"],
         result_accept_content=["json"],
-        # A message that is not sent is the reconciler's to send, so nobody waits on a Redis that is down.
+        # The reconciler retries a failed send, so no request has to wait for a Redis that is down.
         task_publish_retry=False,
         broker_transport_options={**timeouts, "socket_keepalive": True, **({} if results else {"max_retries": 0})},
         broker_connection_max_retries=None,
@@ -80,5 +84,5 @@ def signature(job_id: str, stage: str, rank: int, app: Celery | None = None, **o
 
 
 def jobs_in(messages: list[bytes]) -> set[str]:
-    """The jobs that these raw broker messages would deliver."""
+    """Returns the ids of the jobs that these raw broker messages would deliver."""
     return {found[1] for message in messages if (found := _JOB_IN_MESSAGE.search(message.decode(errors="replace")))}

@@ -1,6 +1,6 @@
-"""Makes Redis agree with the database: sends again whatever has lost its lease or its message.
+"""Makes Redis agree with the database: requeues jobs whose lease has expired, and resends lost messages.
 
-Every worker and API process runs one. They need not agree among themselves, since a doubled message does no harm.
+Every worker and API process runs a reconciler. They need no coordination, because a duplicate message does no harm.
 """
 
 import threading
@@ -27,7 +27,7 @@ _RESEND_PAUSE_MS = 2_000
 
 @contextmanager
 def _going_on(job_id: str | None = None) -> Iterator[None]:
-    """Only an outage stops a sweep. A fault with one job must not keep the others from their rescue."""
+    """Logs an error and continues, so that one faulty job cannot block the others. Only an outage stops a sweep."""
     try:
         yield
     except (Unavailable, RedisError, *messages.SendError):
@@ -43,7 +43,7 @@ class Reconciler:
         self._missing: set[str] = set()
 
     def start(self) -> None:
-        """Recovery has its own thread, since it may have a day's results to restore."""
+        """Starts the background threads. Recovery has its own, because it may have a day's results to restore."""
         recover = partial(recovery.recover_if_lost, self._db, self._broker)
         for name, action in (("reconciler", self.sweep), ("recovery", recover)):
             threading.Thread(target=self._repeat, args=(action,), name=name, daemon=True).start()
@@ -55,7 +55,7 @@ class Reconciler:
             time.sleep(min(SWEEP_SECONDS, self._db.settings.lease_seconds / 4))
 
     def sweep(self) -> None:
-        """What needs only the database comes first, so that it goes on while Redis is down."""
+        """Runs one pass. The steps that need only the database come first, so that they run while Redis is down."""
         with self._db.read() as tx:
             overdue = records.select(tx, "WHERE j.give_up_at <= :now ORDER BY j.give_up_at LIMIT 512", now=tx.now)
             lapsed = leases.lapsed(tx)
@@ -78,7 +78,7 @@ class Reconciler:
     def _rescue(self, lapsed: JobRecord) -> None:
         settings = self._db.settings
         with self._db.write() as tx:
-            # A lease that lapsed while nobody could write is no sign of a dead worker, and must cost no attempt.
+            # Workers cannot renew leases during a database outage, so they get half a lease to do so afterwards.
             if time.monotonic() - self._db.last_outage < settings.lease_seconds / 2:
                 return
             record = records.get(tx, lapsed.id)
@@ -93,7 +93,7 @@ class Reconciler:
         log.warning("job_given_up" if is_last else "job_rescued", job=record.id, worker=record.worker)
 
     def _replace_lost_messages(self) -> None:
-        """A message is on its way for a moment at each end, so only one that is missing twice running is lost."""
+        """A message is briefly invisible while it is sent or received, so it counts as lost only after two sweeps."""
         redis = self._broker.redis
         with self._db.read() as tx:
             due, ended = queue.due(tx), handoffs.overdue(tx)

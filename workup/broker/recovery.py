@@ -1,4 +1,4 @@
-"""What is done for users' canvases when Redis has lost its data. Other jobs need only their messages sent again."""
+"""Recovers users' canvases after Redis has lost its data. Other jobs only need their messages sent again."""
 
 from collections.abc import Callable
 
@@ -14,7 +14,7 @@ from workup.lifecycle import completion, handoffs
 log = structlog.get_logger()
 
 INTACT_KEY = "workup:intact"
-# As long as Celery keeps a result.
+# Celery keeps a task's result for this long.
 _RESULT_SECONDS = 86_400
 _LOST = "Redis lost its data while this waited for a chord or for one of your own tasks. Run the canvas again."
 _HANDED_ON = """
@@ -23,21 +23,25 @@ _HANDED_ON = """
 
 
 def recover_if_lost(db: Database, broker: Broker) -> None:
-    """Restoring results may take long, and is safe to repeat later. Ending stages is not, so it is marked apart."""
+    """Runs recovery if Redis lacks `INTACT_KEY`.
+
+    The two steps have separate markers. Restoring results may be slow and is safe to repeat, but failing stranded
+    stages must happen only once.
+    """
     _once(broker, INTACT_KEY, lambda: _end_stranded(db, broker))
     if token := broker.redis.get(INTACT_KEY):
         _once(broker, f"workup:restored:{token.decode()}", lambda: _restore_results(db, broker))
 
 
 def failure_of(job_id: str, code: str) -> JobError:
-    """What Celery stores for a stage. The job's own message may quote text."""
+    """Returns the exception that Celery stores for a stage. It omits the job's own message, which may quote text."""
     return JobError(code, _LOST if code == "broker_lost" else f"Job {job_id} did not succeed: {code}.")
 
 
 def _once(broker: Broker, mark: str, action: Callable[[], None]) -> None:
-    """Unless Redis has the mark, one process does the action and then sets it to a new token."""
+    """Unless `marker` exists in Redis, one process runs the action and then sets the marker to a new token."""
     redis, lock, token = broker.redis, f"{mark}:lock", new_id()
-    # If Redis loses its data again meanwhile, this key is gone and cannot become the mark.
+    # If Redis loses its data again during the action, this key is lost too, so the marker is not set.
     begun = f"{mark}:{token}"
     if redis.exists(mark) or not redis.set(lock, 1, nx=True, px=round(broker.settings.lease_seconds * 1000)):
         return
@@ -51,7 +55,10 @@ def _once(broker: Broker, mark: str, action: Callable[[], None]) -> None:
 
 
 def _end_stranded(db: Database, broker: Broker) -> None:
-    """Ends the stages of begun canvases that no saved message leads to, except through a chord's lost counter."""
+    """Fails the stages of started canvases that can no longer run.
+
+    A stage is stranded if no saved message leads to it, or if one does only through a chord, whose counter was lost.
+    """
     with db.write() as tx:
         saved = [handoffs.message_of(tx, job_id) or {} for job_id in handoffs.reopen_all(tx)]
         reachable = {job_id for message in saved for job_id in references.later_stages(message, with_chord=False)}
@@ -67,14 +74,14 @@ def _end_stranded(db: Database, broker: Broker) -> None:
 
 
 def _restore_results(db: Database, broker: Broker) -> None:
-    """A program may be waiting for them, and most likely for the newest."""
+    """Stores ended stages' Celery results again, newest first, since a program most likely waits for those."""
     with db.read() as tx:
         ended = tx.rows(_HANDED_ON, since=tx.now - _RESULT_SECONDS * 1000)
     _store_results(broker, {row["id"]: row["error_code"] for row in ended})
 
 
 def _store_results(broker: Broker, codes: dict[str, str | None]) -> None:
-    """By task id, the code of its failure, or None for a stage that succeeded."""
+    """`codes` maps each task id to its error code, or to None if the stage succeeded."""
     if not codes:
         return
     with messages.make_app(broker.url, results=True) as app:

@@ -1,4 +1,4 @@
-"""What passes between the tasks of a canvas: ids, never text."""
+"""References are what the tasks of a canvas pass to one another. They hold ids, and never text."""
 
 import json
 import re
@@ -14,7 +14,7 @@ from workup.db import new_id
 from workup.types.canvas import Sending
 
 _ID = re.compile(r"[0-9a-f-]{36}")
-# Stands for an argument that is no reference. It may be patient text, so it is not kept.
+# Replaces an argument that is not a reference. The argument may be patient text, so it is not kept.
 NOT_A_REFERENCE = "not-a-reference"
 
 
@@ -27,7 +27,7 @@ def reference(stored_id: str) -> Reference:
 
 
 def ids_in(value: Any) -> list[str]:
-    """The ids in a reference, or in the lists of them that groups and chords pass."""
+    """Returns the ids in a reference, or in the lists of references that groups and chords pass."""
     if value is None:
         return []
     if isinstance(value, list | tuple):
@@ -37,7 +37,10 @@ def ids_in(value: Any) -> list[str]:
 
 
 def name_queues(canvas: Any) -> None:
-    """Our worker sends the task that follows a stage, and does not know the routes of the user's app. This does."""
+    """Writes each task's queue into its Celery signature.
+
+    Workup's worker sends the task that follows a stage, and only the user's own process knows that task's route.
+    """
     is_one_task = isinstance(canvas, dict) and {"task", "options"} <= canvas.keys() and not canvas.get("subtask_type")
     if is_one_task and "queue" not in canvas["options"]:
         route = current_app.amqp.router.route({}, canvas["task"], canvas.get("args"), canvas.get("kwargs"))
@@ -47,11 +50,12 @@ def name_queues(canvas: Any) -> None:
 
 
 def later_stages(message: Mapping[str, Any], with_chord: bool = True) -> list[str]:
-    """The jobs that follow a message, in the order in which they run. Error handlers are left out.
+    """Returns the ids of the jobs that follow a message, in the order in which they run, without error handlers.
 
-    Without `with_chord`, so is whatever follows a chord that has begun. One that has not still holds its own body.
+    With `with_chord=False`, the body of a chord that has started is left out too. A chord that has not started still
+    contains its body, which is included.
     """
-    # Celery keeps a chain last task first.
+    # A Celery chain is stored in reverse order.
     later = {"chain": (message.get("chain") or [])[::-1], "chord": message.get("chord"), "link": message.get("link")}
     found = _signatures_in(later, {"link_error"} if with_chord else {"link_error", "chord"})
     stages = [each.get("kwargs") for each in found if str(each["task"]).startswith(messages.TASK_PREFIX)]
@@ -59,14 +63,14 @@ def later_stages(message: Mapping[str, Any], with_chord: bool = True) -> list[st
 
 
 def after_chord(message: Mapping[str, Any]) -> list[str]:
-    """The ids of the tasks that wait for the chord in whose header this message is, alone or as part of a chain."""
+    """Returns the ids of the tasks that wait for the chord whose header contains this message or its Celery chain."""
     options = [message, *(each.get("options") for each in message.get("chain") or ())]
     bodies = _signatures_in([each.get("chord") for each in options if isinstance(each, Mapping)], {"link_error"})
     return [str(task_id) for each in bodies if (task_id := each["options"].get("task_id"))]
 
 
 def following(embedded: Mapping[str, Any]) -> dict[str, Any]:
-    """What Celery embeds in a message, under the names that `send_task` takes."""
+    """Returns the later tasks that Celery embeds in a message, under the names that `send_task` takes."""
     names = {"chain": "chain", "chord": "chord", "link": "callbacks", "link_error": "errbacks"}
     return {name: embedded.get(embedded_name) for name, embedded_name in names.items()}
 
@@ -81,21 +85,21 @@ def _signatures_in(canvas: Any, left_out: set[str]) -> Iterator[dict[str, Any]]:
 
 
 def sending(args: Any, headers: Mapping[str, Any], embedded: Mapping[str, Any]) -> Sending:
-    """What must be saved of a canvas job's message to send it again."""
+    """Extracts what must be saved of a canvas job's message in order to send it again."""
     message = {
         "task_id": headers["id"],
         "group_id": headers.get("group"),
         **{name: headers.get(name) for name in ("root_id", "parent_id", "group_index", "ignore_result")},
         **following(embedded),
     }
-    # Celery's JSON has forms for the dates and the like that a user's task may take.
+    # Celery's JSON encoder handles dates and other types that a user's task may take.
     return Sending(
         message=json.loads(dumps(message)), delivery=headers.get(messages.DELIVERY_HEADER), sources=ids_in(args)
     )
 
 
 def save_messages(save: Callable[[str, Sending], None]) -> None:
-    """From now on, a canvas job that this process sends is first queued by `save`, so no lost message loses it."""
+    """Calls `save` before this process publishes any canvas job, so that losing the message does not lose the job."""
 
     def before_publish(sender: str, body: Any, headers: dict[str, Any], **_: Any) -> None:
         if sender.startswith(messages.TASK_PREFIX) and not headers.get(messages.RESENT_HEADER):
@@ -110,5 +114,8 @@ def save_messages(save: Callable[[str, Sending], None]) -> None:
 
 
 def proof_key(job_id: str, delivery: str | None) -> str:
-    """A saved message can name any task, so the API saves one only for a program that could send it through Redis."""
+    """Names the Redis key by which a program proves that it can write to Redis.
+
+    A saved message can name any Celery task, so the API saves one only for a program that could have sent it anyway.
+    """
     return f"workup:sending:{job_id}:{delivery}"

@@ -1,4 +1,4 @@
-"""Celery's Redis transport and backend, changed so that a lost connection ends no worker and fails no canvas."""
+"""Celery's Redis transport and result backend, patched so that a lost connection stops no worker or canvas."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ SendError = (OperationalError, RedisError, OSError)
 
 class _Channel(redis.Channel):
     def _connparams(self, asynchronous: bool = False) -> dict[str, Any]:
-        """Celery may still use a connection that it has given up, and any other error would end the worker."""
+        """Celery may reuse a connection that it has closed. It recovers from this error, but exits on any other."""
         if self.connection is None or self.connection.client is None:
             raise RedisConnectionError("The connection to Redis was lost.")
         return dict(super()._connparams(asynchronous))
@@ -25,6 +25,6 @@ class Transport(redis.Transport):
 
 class Backend(RedisBackend):
     def mark_as_failure(self, task_id: str, exc: BaseException, *arguments: Any, **options: Any) -> None:
-        """Celery fails a task, and the rest of its chain, if it cannot send the next. Workup sends that again."""
+        """Ignores a failure to send the next task, which Workup retries. Celery would fail the rest of its chain."""
         if not isinstance(exc, SendError):
             super().mark_as_failure(task_id, exc, *arguments, **options)

@@ -1,4 +1,4 @@
-"""The database, which is the only record: its connections and tables, and the encryption of text."""
+"""The SQL database, which is the only durable record: its connections, its tables and the encryption of text."""
 
 from .database import FORMAT, Database
 from .errors import KeyUnavailable, Unavailable

@@ -1,11 +1,11 @@
-"""Bytes that hold no patient text, stored once by their hash: chunks of adapters' files, and long lists of choices."""
+"""Content-addressed storage for bytes that hold no patient text: chunks of adapter files and long lists of choices."""
 
 import hashlib
 from collections.abc import Iterable
 
 from workup.db.transaction import Transaction
 
-# How long a chunk waits for the release that it was sent for.
+# An uploaded chunk is deleted if no release claims it within this time.
 _UNCLAIMED_MS = 3_600_000
 
 
@@ -16,7 +16,7 @@ def missing(tx: Transaction, hashes: Iterable[str]) -> list[str]:
 
 
 def put(tx: Transaction, content: bytes) -> str:
-    """Returns its hash. A new one is deleted after an hour, unless it is claimed."""
+    """Stores the content and returns its SHA-256. A new blob is deleted after an hour unless `claim` is called."""
     sha256 = hashlib.sha256(content).hexdigest()
     if missing(tx, [sha256]):
         tx.insert("wu_blobs", sha256=sha256, content=content)
@@ -30,11 +30,12 @@ def get(tx: Transaction, sha256: str) -> bytes | None:
 
 
 def claim(tx: Transaction, hashes: Iterable[str]) -> None:
+    """Marks the blobs as in use, so that they are not deleted."""
     tx.run("DELETE FROM wu_unclaimed_blobs WHERE sha256 IN :hashes", hashes=list(hashes))
 
 
 def release(tx: Transaction, hashes: Iterable[str]) -> None:
-    """`delete_due` then deletes them a few at a time, so that no transaction is long."""
+    """Schedules the blobs for deletion. `delete_due` removes a few at a time, which keeps transactions short."""
     sql = "INSERT INTO wu_unclaimed_blobs VALUES (:sha256, 0) ON CONFLICT (sha256) DO UPDATE SET due = 0"
     tx.run_many(sql, ({"sha256": each} for each in hashes))
 

@@ -1,6 +1,6 @@
 """One process's connections to the database.
 
-There is one writer at a time among all processes, so a change of state is a plain read, check and write.
+Only one process writes at a time, so a change of state is a plain read, check and write in one transaction.
 """
 
 import errno
@@ -27,18 +27,19 @@ _READERS = 8
 
 
 class Database:
-    """Nothing connects until it is needed. Never begin a transaction inside another: pass the first one on."""
+    """Connects on first use. Transactions cannot be nested, so pass the open one to the functions that need it."""
 
     def __init__(self, settings: Settings, notify: Callable[[list[tuple[str, str]]], None] | None = None) -> None:
-        """`notify` is given a transaction's notices, after its commit."""
+        """`notify` is called after each commit with the notifications that the transaction collected."""
         self.settings, self._notify = settings, notify
         self.location = database_location(settings)
         self.name = public_name(self.location)
         self.dialect = importlib.import_module(f"workup.db.{'sqlite' if self.is_sqlite else 'postgres'}")
         self.keyring = Keyring(settings)
-        # In place of the database's own, in milliseconds.
+        # Tests set this to replace the database's clock. It returns milliseconds since 1970.
         self.clock: Callable[[], int] | None = None
-        # When a write last failed or was held up, by `time.monotonic`. Workers could not renew their leases then.
+        # When a write last failed or was delayed, by `time.monotonic`. Workers could not renew their leases then, so
+        # the reconciler gives them a grace period.
         self.last_outage = time.monotonic()
         self._has_failed = False
         self._readers, self._writer = _Pool(_READERS), _Pool(1)
@@ -48,15 +49,15 @@ class Database:
         return isinstance(self.location, Path)
 
     def has_tables(self) -> bool:
-        """It creates no file."""
+        """Whether the schema exists. A missing SQLite file is not created."""
         if isinstance(self.location, Path) and not self.location.exists():
             return False
         with self.read() as tx:
             return tx.has_table("wu_settings")
 
     def create_tables(self) -> str:
-        """Does nothing if they exist. Returns the database's id."""
-        # Without the write lock, which another process's import may hold for minutes.
+        """Creates the tables if they are missing, and returns the database's id."""
+        # Check without the write lock first, because another process's import may hold it for minutes.
         with self.read() as tx:
             if tx.has_table("wu_settings") and tx.setting("format") == FORMAT:
                 return str(tx.setting("id"))
@@ -74,13 +75,16 @@ class Database:
 
     @contextmanager
     def read(self) -> Iterator[Transaction]:
-        """Everything that it reads is as of one moment."""
+        """Opens a read-only transaction, which sees one consistent snapshot."""
         with self._begun(self._readers, lambda connection: connection.begin_read()) as tx:
             yield tx
 
     @contextmanager
     def write(self, durable: bool = True) -> Iterator[Transaction]:
-        """It is committed if the block ends without an error. Unless it is `durable`, a power cut may undo it."""
+        """Opens a write transaction, and commits it if the block raises nothing.
+
+        With `durable=False` the commit is faster, but a power cut may undo it.
+        """
         asked = time.monotonic()
         try:
             with self._begun(self._writer, lambda connection: connection.begin_write(durable)) as tx:
@@ -96,7 +100,7 @@ class Database:
 
     @contextmanager
     def connection(self) -> Iterator[Any]:
-        """One of its own, outside any transaction."""
+        """Opens a separate connection, for statements such as VACUUM that cannot run in a transaction."""
         with self._explaining():
             connection = self.dialect.Connection(self.location, TIMEOUT_SECONDS)
             try:
@@ -105,7 +109,7 @@ class Database:
                 connection.close()
 
     def close(self) -> None:
-        """It connects again if it is used again. No connection may cross a fork."""
+        """Closes the idle connections, which must not be inherited by a fork. The next use reconnects."""
         for pool in (self._readers, self._writer):
             pool.close_idle()
 
@@ -134,7 +138,10 @@ class Database:
             pool.slots.release()
 
     def _begin(self, pool: "_Pool", begin: Callable[[Any], int | None]) -> tuple[Any, int | None]:
-        """A connection that died while it was idle is replaced. One that fails after a wait met a real outage."""
+        """Begins a transaction, replacing any pooled connection that died while it was idle.
+
+        A dead connection fails at once. A failure that takes over a second is a real outage, and is raised.
+        """
         while True:
             idle, asked = pool.take_idle(), time.monotonic()
             connection = idle or self.dialect.Connection(self.location, TIMEOUT_SECONDS)

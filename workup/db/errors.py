@@ -1,14 +1,17 @@
-"""Failures that are no job's fault, and that may pass."""
+"""Temporary storage failures, which are not the fault of any job."""
 
 from workup.errors import SetupError, WorkupError
 
 
 class Unavailable(WorkupError):
-    """The database cannot be used just now. The API answers 503, and a worker tries again."""
+    """The database cannot be used at the moment. The API answers 503, and a worker retries."""
 
 
 class KeyUnavailable(SetupError, Unavailable):
-    """This process lacks a text key that is in use. That stops a start, and later on it counts as an outage."""
+    """This process lacks a text key that is in use.
+
+    At start-up that is fatal, and afterwards it counts as an outage.
+    """
 
 
 def disk_full() -> Unavailable:

@@ -1,6 +1,6 @@
-"""The text keys, which encrypt the data keys, and AES-256-GCM.
+"""AES-256-GCM, and the text keys that wrap (encrypt) each record's data key.
 
-The keys are in hex, one on each line of the file or between commas in the value, and the newest is last.
+Text keys are written in hex, oldest first: one on each line of the key file, or separated by commas in the variable.
 """
 
 import os
@@ -23,13 +23,13 @@ _PADDING_BYTES = 256
 
 
 def encrypt(key: bytes, plain: bytes, place: str) -> bytes:
-    """The result is bound to its `place`, so that it cannot be passed off as another job's."""
+    """`associated_data` binds the ciphertext to its location, so that it cannot be passed off as another job's."""
     nonce = os.urandom(_NONCE_BYTES)
     return nonce + AESGCM(key).encrypt(nonce, plain, place.encode())
 
 
 def decrypt(key: bytes, stored: bytes, place: str) -> bytes:
-    """Raises `ValueError` if it was changed or moved."""
+    """Raises `ValueError` if the ciphertext was changed, or was encrypted with other associated data."""
     try:
         return AESGCM(key).decrypt(stored[:_NONCE_BYTES], stored[_NONCE_BYTES:], place.encode())
     except InvalidTag:
@@ -37,7 +37,10 @@ def decrypt(key: bytes, stored: bytes, place: str) -> bytes:
 
 
 def padded(plain: bytes) -> bytes:
-    """Encrypted bytes may linger in a file after their key has gone, and their length would tell short texts apart."""
+    """Pads to a multiple of 256 bytes.
+
+    Ciphertext may stay in a file after its key is destroyed, and its exact length would tell short texts apart.
+    """
     return plain + b"\x80" + bytes(-(len(plain) + 1) % _PADDING_BYTES)
 
 
@@ -72,13 +75,16 @@ class Keyring:
         return self._keys.keys()
 
     def load(self) -> list[str]:
-        """The ids of the keys that the source now holds, oldest first. A key that was read before stays usable."""
+        """Reads the key file or variable, and returns its key ids, oldest first.
+
+        Keys that were read earlier stay usable.
+        """
         found = {hash_text(f"text key {line}")[: 2 * _ID_BYTES]: bytes.fromhex(line) for line in self._lines()}
         self._keys = self._keys | found
         return list(found)
 
     def key(self, key_id: str) -> bytes:
-        """Raises `KeyUnavailable`."""
+        """Returns the key with this id, reloading the source if necessary. Raises `KeyUnavailable`."""
         if key_id not in self._keys and key_id not in self.load():
             cause = "holds other keys" if self._value or self.path.exists() else "does not exist"
             raise KeyUnavailable(
@@ -88,7 +94,10 @@ class Keyring:
         return self._keys[key_id]
 
     def newest_or_new(self) -> str:
-        """Only for a database that has no key yet, so that no key is ever made in place of a lost one."""
+        """Returns the newest key's id, and generates a key if there is none.
+
+        Call it only for a database that has no key yet. Otherwise a new key could silently replace a lost one.
+        """
         if held := self.load():
             return held[-1]
         if not self._may_generate:
@@ -100,12 +109,12 @@ class Keyring:
             raise self._unusable(error) from None
 
     def add(self) -> str:
-        """Adds a new key to the file, and returns its id. The caller holds the file's lock."""
+        """Appends a new key to the file, and returns its id. The caller must hold the file's lock."""
         path = self.path.resolve()
         try:
             with drafting(path) as draft:
                 draft.write_text("".join(f"{line}\n" for line in [*self._lines(), new_key().hex()]))
-                # Whoever could read the file must still be able to, though root may be doing this.
+                # Keep the file's mode and owner, so that the server can still read it after root rotates the key.
                 if path.exists():
                     shutil.copymode(path, draft)
                     os.chown(draft, path.stat().st_uid, path.stat().st_gid)
@@ -117,7 +126,7 @@ class Keyring:
         return bytes.fromhex(key_id) + encrypt(self.key(key_id), data_key, its_id)
 
     def unwrap(self, wrapped: bytes, its_id: str) -> bytes:
-        """Raises `KeyUnavailable`, or `ValueError` if it was changed."""
+        """Raises `KeyUnavailable` if the text key is missing, and `ValueError` if the wrapped key was changed."""
         return decrypt(self.key(wrapping_key_id(wrapped)), wrapped[_ID_BYTES:], its_id)
 
     def _lines(self) -> list[str]:

@@ -1,4 +1,4 @@
-"""Where the database and the keys are. Nothing is put on a disk that may disappear."""
+"""Locates the database and the key files, and refuses to put either on a disk that may not be persistent."""
 
 import re
 from pathlib import Path
@@ -12,7 +12,7 @@ _SQLITE = re.compile(r"sqlite(\+\w+)?:///(?!:memory:)([^?]+)")
 
 
 def database_location(settings: Settings) -> Path | str:
-    """A SQLite file, or a PostgreSQL URL."""
+    """Returns the path of a SQLite file, or a PostgreSQL URL."""
     if not settings.database_url:
         return (settings.data_dir / "workup.sqlite").absolute()
     url = settings.database_url.get_secret_value()
@@ -27,7 +27,7 @@ def database_location(settings: Settings) -> Path | str:
 
 
 def public_name(location: Path | str) -> str:
-    """Without the login and the options, which may hold a password."""
+    """The location for use in messages. A URL loses its login and options, which may hold a password."""
     if isinstance(location, Path):
         return str(location)
     parts = urlsplit(f"postgresql://{location.removeprefix('postgresql://').rpartition('@')[2]}")
@@ -35,7 +35,10 @@ def public_name(location: Path | str) -> str:
 
 
 def has_lasting_folder(settings: Settings) -> bool:
-    """An external Redis suggests a host such as a Procfile's, whose disks last only if the operator says so."""
+    """Whether the data folder can be trusted to survive a restart.
+
+    An external Redis suggests a platform with ephemeral disks, so the operator must then set the folder explicitly.
+    """
     return not settings.redis_url or "data_dir" in settings.model_fields_set
 
 
@@ -48,10 +51,10 @@ def require_lasting_database(settings: Settings) -> None:
 
 
 def key_file(settings: Settings, name: str, chosen: Path | None) -> tuple[Path, bool]:
-    """The file of the `text` or the `ledger` key, and whether it may be generated there.
+    """Returns the path of the `text` or the `ledger` key, and whether a missing key may be generated there.
 
-    A generated key must last as long as the database does. So beside PostgreSQL, a key is generated only in a file
-    that the operator has named, on a machine that is known to have a lasting disk.
+    A generated key must last as long as the database. So with PostgreSQL, a key is generated only in a file that the
+    operator has named, on a machine that is known to have a persistent disk.
     """
     is_sqlite, lasts = isinstance(database_location(settings), Path), has_lasting_folder(settings)
     if chosen:

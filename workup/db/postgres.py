@@ -1,4 +1,4 @@
-"""What is particular to PostgreSQL."""
+"""The PostgreSQL dialect. `sqlite.py` has the same interface."""
 
 import re
 from functools import lru_cache
@@ -13,14 +13,15 @@ from workup.errors import SetupError
 
 TYPES = {"ROW_ID": "BIGINT PRIMARY KEY", "BYTES": "BYTEA"}
 HAS_TABLE = "SELECT 1 FROM pg_tables WHERE schemaname = current_schema() AND tablename = :name"
-# The planner's statistics would keep a sample of the keys.
+# Otherwise the planner's statistics would keep a sample of the keys after their erasure.
 AFTER_SCHEMA = ("ALTER TABLE wu_data_keys ALTER COLUMN wrapped SET STATISTICS 0",)
 DESTROY_KEYS = "DELETE FROM wu_data_keys WHERE id IN :ids"
 EMPTY_TABLE = "TRUNCATE {}"
 Error = psycopg.Error
 
 _NOW = "SELECT (extract(epoch FROM clock_timestamp()) * 1000)::bigint"
-# Every ending appends to the ledger, so writers take turns in any case. With one lock they do so as on SQLite.
+# Every job that ends appends to the ledger, so writers must take turns anyway. One advisory lock serialises them, as
+# SQLite does.
 # A process that stalls while it holds the lock loses its connection.
 _BEGIN_WRITE = f"""
     BEGIN ISOLATION LEVEL READ COMMITTED;
@@ -68,7 +69,10 @@ class Connection:
         self._raw.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
 
     def begin_write(self, durable: bool) -> int:
-        """Every commit is durable, since workers outlive a crash of this server and rely on what it confirmed."""
+        """Takes the write lock, and returns the time in milliseconds.
+
+        `durable` is ignored, because workers outlive a crash of this server and rely on every commit that it confirmed.
+        """
         cursor = self._raw.execute(self._begin_write, prepare=False)
         while cursor.nextset():
             pass
@@ -97,7 +101,11 @@ class Connection:
         self._raw.close()
 
     def scrub(self) -> bool:
-        """A plain VACUUM leaves a deleted row's bytes in its page. A full one keeps what an older snapshot sees."""
+        """Rewrites the table of data keys without its deleted rows. Returns False if a long reader prevents that.
+
+        A plain VACUUM leaves a deleted row's bytes in its page. VACUUM FULL removes them, unless an older snapshot can
+        still see the row.
+        """
         run = self._raw.execute
         run("SELECT pg_sleep(0.2)")
         if self._value(_OLDER_SNAPSHOTS):
@@ -110,9 +118,10 @@ class Connection:
         return True
 
     def compact(self) -> None:
-        """A table that was truncated has a new file already."""
+        """Does nothing, because TRUNCATE has already given each emptied table a new file."""
 
     def remains(self) -> list[str]:
+        """Returns a sentence for each place where this server may keep a copy of a destroyed key."""
         (found,) = self._raw.execute(f"SELECT {', '.join(_WHAT_REMAINS)}").fetchall()
         return [sentence for sentence, holds in zip(_WHAT_REMAINS.values(), found, strict=True) if holds]
 
@@ -121,19 +130,19 @@ class Connection:
 
 
 def outage(error: Exception, url: str) -> Unavailable | None:
-    """None if the statement was at fault."""
+    """Returns the outage that a driver error stands for, or None if the statement itself was at fault."""
     if isinstance(error, psycopg.errors.DiskFull):
         return disk_full()
     passing = psycopg.OperationalError, psycopg.InterfaceError, psycopg.InternalError
     if not isinstance(error, (*passing, psycopg.errors.InsufficientPrivilege)):
         return None
-    # Only the lines after the first quote a row.
+    # Keep only the first line, because later lines may quote a row.
     cause = str(error).partition("\n")[0].rstrip(".")
     return Unavailable("database_unavailable", f"The database {public_name(url)} cannot be used: {cause}.")
 
 
 def _without_nul(values: dict[str, Any]) -> dict[str, Any]:
-    """A caller may put a NUL in an id or a filter, and PostgreSQL refuses one."""
+    """Replaces NUL characters, which an API caller may put in an id or a filter and which PostgreSQL refuses."""
 
     def cleaned(value: Any) -> Any:
         if isinstance(value, list):

@@ -1,13 +1,13 @@
 -- Every table, for SQLite and PostgreSQL. Times are milliseconds since 1970. Patient text is only in wu_texts.
--- ROW_ID and BYTES stand for each database's own types.
+-- ROW_ID and BYTES are placeholders, which each dialect replaces with its own types.
 
--- id, format, text_keys (the ids in use, the current one last), default_release, releases_version, and the like.
+-- JSON values such as id, format, text_keys (the key ids in use, the current one last) and default_release.
 CREATE TABLE wu_settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);
 
 -- Text ----------------------------------------------------------------------------------------------------------------
 
 -- One data key for each job, work-up, note and saved canvas message, encrypted under the text key.
--- Another, with the id `ID receipt`, guards the hashes of that text, which outlive its expiry but not its erasure.
+-- A second key, with the id `ID receipt`, encrypts the hashes of that text. It survives expiry, but not erasure.
 CREATE TABLE wu_data_keys (seq ROW_ID, id TEXT NOT NULL UNIQUE, wrapped BYTES NOT NULL);
 CREATE TABLE wu_texts (
     id TEXT NOT NULL, name TEXT NOT NULL, chunk INTEGER NOT NULL, encrypted BYTES NOT NULL,
@@ -60,7 +60,7 @@ CREATE INDEX wu_idempotency_due ON wu_idempotency (due);
 
 -- Text that a user's own task hands to the next stage of a canvas. It is in wu_texts, as the part `note`.
 CREATE TABLE wu_notes (id TEXT PRIMARY KEY, owner TEXT NOT NULL, "group" TEXT, sources TEXT NOT NULL);
--- Canvas jobs whose next task has not been sent yet. `ended` is when the job ended, or 0 if no worker had it.
+-- Canvas jobs whose next task has not been sent yet. `ended` is when the job ended, or 0 if it ended in the queue.
 CREATE TABLE wu_handoffs (job_id TEXT PRIMARY KEY, ended BIGINT, locked_until BIGINT NOT NULL DEFAULT 0);
 
 -- Work-ups ------------------------------------------------------------------------------------------------------------
@@ -103,7 +103,7 @@ CREATE TABLE wu_signers (
 );
 -- Where the latest amendment differs from a model's job, as JSON Pointers that hold only names from its schema.
 CREATE TABLE wu_corrected_fields (job_id TEXT NOT NULL, field TEXT NOT NULL, PRIMARY KEY (job_id, field));
--- Other ids by which a work-up is known.
+-- Ids that an earlier version gave to what is now one work-up.
 CREATE TABLE wu_aliases (id TEXT PRIMARY KEY, workup_id TEXT NOT NULL);
 
 -- Webhooks that have not been delivered. `id` is the webhook-id, and `about` names the job or work-up for the log.
@@ -123,7 +123,7 @@ CREATE TABLE wu_releases (
 CREATE TABLE wu_definitions (sha256 TEXT PRIMARY KEY, definition TEXT NOT NULL);
 -- The ledger entries that changed a release.
 CREATE TABLE wu_release_changes (ledger_seq BIGINT PRIMARY KEY);
--- What each worker found when it loaded a release.
+-- Whether each worker could load each release.
 CREATE TABLE wu_verdicts (
     release_id INTEGER NOT NULL, worker TEXT NOT NULL, verdict TEXT NOT NULL, PRIMARY KEY (release_id, worker)
 );
@@ -132,7 +132,7 @@ CREATE TABLE wu_lineage (
     release_sha256 TEXT NOT NULL, stage TEXT NOT NULL, job_id TEXT NOT NULL, PRIMARY KEY (release_sha256, stage, job_id)
 );
 CREATE INDEX wu_lineage_job ON wu_lineage (job_id);
--- Chunks of adapters' files, and stages' long lists of choices. One that nothing holds has a time when it is deleted.
+-- Chunks of adapter files, and stages' long lists of choices. An unclaimed blob is deleted when it is due.
 CREATE TABLE wu_blobs (sha256 TEXT PRIMARY KEY, content BYTES NOT NULL);
 CREATE TABLE wu_unclaimed_blobs (sha256 TEXT PRIMARY KEY, due BIGINT NOT NULL);
 
@@ -143,7 +143,7 @@ CREATE TABLE wu_keys (
     seq ROW_ID, id TEXT NOT NULL UNIQUE, sha256 TEXT NOT NULL UNIQUE, name TEXT NOT NULL, role TEXT NOT NULL,
     created BIGINT NOT NULL, created_by TEXT NOT NULL, revoked BIGINT, revoked_by TEXT
 );
--- Those who have used single sign-on. `id` is the identity that other tables hold, and `name` is what is shown.
+-- People who have used single sign-on. `id` is the identity that other tables hold, and `name` is the display name.
 CREATE TABLE wu_people (
     id TEXT PRIMARY KEY, issuer TEXT NOT NULL, subject TEXT NOT NULL, name TEXT NOT NULL, ledger_seq BIGINT NOT NULL
 );
@@ -156,7 +156,7 @@ CREATE TABLE wu_tree (size BIGINT NOT NULL, start BIGINT NOT NULL, hash BYTES NO
 CREATE TABLE wu_access (seq ROW_ID, line TEXT NOT NULL);
 -- Which entries of the access log name a job.
 CREATE TABLE wu_reads (job_id TEXT NOT NULL, access_seq BIGINT NOT NULL, PRIMARY KEY (job_id, access_seq));
--- Requests with no valid key, by the minute, until the access log has them.
+-- Counts of requests without a valid key, by the minute, until they are written to the access log.
 CREATE TABLE wu_refusals (minute BIGINT PRIMARY KEY, count BIGINT NOT NULL);
 -- Which ledger entry holds an engine's fingerprint.
 CREATE TABLE wu_fingerprints (engine_sha256 TEXT PRIMARY KEY, ledger_seq BIGINT NOT NULL);

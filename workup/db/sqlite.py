@@ -1,4 +1,4 @@
-"""What is particular to SQLite."""
+"""The SQLite dialect. `postgres.py` has the same interface."""
 
 import os
 import re
@@ -15,20 +15,21 @@ from workup.db.errors import Unavailable, disk_full
 TYPES = {"ROW_ID": "INTEGER PRIMARY KEY", "BYTES": "BLOB"}
 HAS_TABLE = "SELECT 1 FROM sqlite_master WHERE type = 'table' AND name = :name"
 AFTER_SCHEMA: tuple[str, ...] = ()
-# A row that is appended and then overwritten at the same size never moves, so it leaves no copy in another page.
+# Keys are overwritten with zeros instead of deleted. A row that is appended and then overwritten at the same size never
+# moves, so it leaves no copy in another page.
 DESTROY_KEYS = "UPDATE wu_data_keys SET wrapped = zeroblob(length(wrapped)) WHERE id IN :ids"
 EMPTY_TABLE = "DELETE FROM {}"
 Error = sqlite3.Error
 
 _PRAGMAS = ("journal_mode = WAL", "secure_delete = FAST", "journal_size_limit = 67108864", "temp_store = MEMORY")
 _POLL_SECONDS = 0.001
-# With less than this free, an I/O error is taken for a full disk. SQLite reports some failed writes in that way.
+# SQLite reports some writes to a full disk as plain I/O errors. With less than this free, we assume a full disk.
 _NEARLY_FULL_BYTES = 1 << 20
 
 
 class Connection:
     def __init__(self, path: Path, timeout: float) -> None:
-        # Only a new file is opened here: closing any descriptor of a file drops this process's locks on it.
+        # Never open an existing file here: closing any descriptor of a file drops this process's locks on it.
         if not path.exists():
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             os.close(os.open(path, os.O_CREAT, 0o600))
@@ -42,9 +43,9 @@ class Connection:
         self._raw.execute("BEGIN")
 
     def begin_write(self, durable: bool) -> int:
-        """Returns the time, once it has the lock."""
+        """Takes the write lock, and returns the time in milliseconds."""
         if self._is_durable is None:
-            # SQLite's own waiting backs off to a tenth of a second, so a busy process would starve the others.
+            # SQLite's busy handler backs off to 100 ms, which lets a busy process starve the others. We poll instead.
             self._raw.execute("PRAGMA busy_timeout = 0")
         if durable != self._is_durable:
             self._when_unlocked(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
@@ -75,14 +76,17 @@ class Connection:
         self._raw.close()
 
     def scrub(self) -> bool:
-        """Empties the write-ahead log, which has earlier versions of pages. False if a long reader is in the way."""
-        # Writers wait while this does.
+        """Empties the write-ahead log, which holds old copies of pages.
+
+        Returns False if a long reader prevents that.
+        """
+        # The timeout is short because writers are blocked while the checkpoint waits.
         self._raw.execute("PRAGMA busy_timeout = 500")
         is_busy, *_ = self._raw.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
         return not is_busy
 
     def compact(self) -> None:
-        """Takes free pages, which keep deleted rows, out of the file. It moves rows, so wu_data_keys must be empty."""
+        """Removes free pages, which still hold deleted rows. VACUUM moves rows, so wu_data_keys must be empty."""
         self._raw.execute("VACUUM")
 
     def remains(self) -> list[str]:
@@ -101,7 +105,7 @@ class Connection:
 
 
 def outage(error: Exception, path: Path) -> Unavailable | None:
-    """None if the statement was at fault."""
+    """Returns the outage that a driver error stands for, or None if the statement itself was at fault."""
     name = getattr(error, "sqlite_errorname", "SQLITE_ERROR")
     if name.startswith(("SQLITE_ERROR", "SQLITE_CONSTRAINT", "SQLITE_MISMATCH", "SQLITE_TOOBIG")):
         return None

@@ -1,6 +1,6 @@
-"""Patient text. Each job, work-up and note has named parts, encrypted under a data key of its own.
+"""Stores patient text. Each job, work-up and canvas note has named parts, encrypted under its own data key.
 
-Destroying that key is what erases the text, wherever a copy of its bytes may linger.
+Text is erased by destroying that key (crypto-shredding), so any copy of the ciphertext becomes unreadable too.
 """
 
 import hmac
@@ -16,9 +16,9 @@ from workup.db.errors import KeyUnavailable, Unavailable
 from workup.db.transaction import Transaction
 
 Parts = Mapping[str, str]
-# Stands for a part that does not decrypt. No part can be this, and it matches no hash.
+# Returned in place of a part that fails to decrypt. No real part can have this value, and it matches no hash.
 ALTERED = "\x00altered"
-# Media are compressed already, and may be large.
+# Parts whose names start with this are not compressed, because media are large and compressed already.
 MEDIA = "media:"
 _CHUNK_BYTES = 4 << 20
 _UPLOAD_MS = 3_600_000
@@ -32,13 +32,16 @@ def create_key(tx: Transaction, its_id: str) -> bytes:
 
 
 def data_keys(tx: Transaction, ids: Sequence[str]) -> dict[str, bytes]:
-    """Of those that still have one."""
+    """Returns the data keys by id. Ids whose key was destroyed are left out."""
     rows = tx.rows("SELECT id, wrapped FROM wu_data_keys WHERE id IN :ids", ids=list(ids))
     return {row["id"]: key for row in rows if (key := unwrapped(tx, row["id"], row["wrapped"]))}
 
 
 def unwrapped(tx: Transaction, its_id: str, wrapped: bytes | None) -> bytes | None:
-    """None if it was destroyed. A key that does not decrypt is given as a random one, which reads nothing."""
+    """Returns None if the key was destroyed.
+
+    A key that fails to decrypt is replaced by a random one, so that its text reads as altered and not as erased.
+    """
     if not (wrapped and any(wrapped)):
         return None
     try:
@@ -50,7 +53,7 @@ def unwrapped(tx: Transaction, its_id: str, wrapped: bytes | None) -> bytes | No
 
 
 def put(tx: Transaction, its_id: str, parts: Parts, key: bytes | None = None) -> None:
-    """Adds parts that it does not have yet. Without `key`, its own is looked up, or else made."""
+    """Adds new parts to a record. Without `key`, the record's data key is looked up, or created if it has none."""
     key = key or data_keys(tx, [its_id]).get(its_id) or create_key(tx, its_id)
     tx.run_many(_INSERT, encrypted_rows(its_id, parts, key))
 
@@ -61,7 +64,7 @@ def replace(tx: Transaction, its_id: str, parts: Parts) -> None:
 
 
 def get(tx: Transaction, ids: Sequence[str], names: Sequence[str]) -> defaultdict[str, dict[str, str]]:
-    """By id, those of the parts that exist."""
+    """Returns the named parts of each record, by id. Parts that do not exist are left out."""
     chunks = defaultdict[tuple[str, str], list[bytes]](list)
     query = "SELECT id, name, encrypted FROM wu_texts WHERE id IN :ids AND name IN :names ORDER BY id, name, chunk"
     for row in tx.rows(query, ids=list(ids), names=list(names)) if ids else ():
@@ -75,7 +78,7 @@ def get(tx: Transaction, ids: Sequence[str], names: Sequence[str]) -> defaultdic
 
 
 def get_media(tx: Transaction, wanted: Sequence[tuple[str, str]]) -> list[str | None]:
-    """For each id and name."""
+    """Returns the medium for each pair of a record id and a part name, or None if it no longer exists."""
     held = data_keys(tx, list(dict(wanted)))
     stored = [(its_id, _hidden(name, held[its_id]) if its_id in held else "") for its_id, name in wanted]
     found = get(tx, list(held), [name for _, name in stored])
@@ -88,7 +91,7 @@ def destroy(tx: Transaction, ids: list[str]) -> None:
 
 
 def expire_in(tx: Transaction, kind: str, its_id: str, milliseconds: int | None) -> None:
-    """None keeps it."""
+    """Sets when the record's text expires. With None, the text is kept indefinitely."""
     if milliseconds is None:
         tx.run("DELETE FROM wu_expiries WHERE id = :id", id=its_id)
     else:
@@ -97,16 +100,17 @@ def expire_in(tx: Transaction, kind: str, its_id: str, milliseconds: int | None)
 
 
 def link(tx: Transaction, origins: Sequence[str], copy: str) -> None:
-    """The only way in which a copy of a text is tied to its origin, so that erasing the origin erases it too."""
+    """Records that `copy` repeats the text of `origins`. Erasure finds copies only through these links."""
     sql = "INSERT INTO wu_copies VALUES (:origin, :copy) ON CONFLICT DO NOTHING"
     tx.run_many(sql, ({"origin": origin, "copy": copy} for origin in origins))
 
 
 @contextmanager
 def uploading(db: Database, by_id: Mapping[str, dict[str, str]]) -> Iterator[None]:
-    """Moves large media out of these parts and stores them, a chunk in each transaction, so no writer waits long.
+    """Stores large media ahead of the caller's transaction, and removes them from the parts in `by_id`.
 
-    The block stores the rest, and cancels their expiry with `expire_in`. Otherwise they are destroyed again.
+    Each chunk has its own transaction, so that no other writer waits long. The block must store the remaining parts and
+    cancel the upload's expiry with `expire_in`. If it does not, the media are destroyed again.
     """
     large = [its_id for its_id, parts in by_id.items() if sum(map(len, parts.values())) > _CHUNK_BYTES]
     try:
@@ -140,7 +144,7 @@ def encrypted_rows(its_id: str, parts: Parts, key: bytes) -> Iterator[dict[str, 
 
 
 def _hidden(name: str, key: bytes) -> str:
-    """A medium's name has its hash, which must not outlast the key."""
+    """A medium's name contains its hash, which must not survive an erasure. So the stored name is an HMAC of it."""
     return MEDIA + hmac.digest(key, name.encode(), "sha256").hex()
 
 

@@ -1,4 +1,4 @@
-"""A transaction, and the few shapes of statement that the rest of Workup needs.
+"""A transaction, with methods for the few kinds of statement that Workup needs.
 
 A statement names its parameters as `:name`, and `IN :name` takes a list.
 """
@@ -23,16 +23,16 @@ class Transaction:
     def __init__(self, db: "Database", connection: Any, now: int | None = None) -> None:
         self.db, self.settings = db, db.settings
         self._connection, self._began = connection, now
-        # What other processes are told after the commit: pairs of a channel and an id.
+        # Pairs of a Redis channel and an id, which are published to other processes after the commit.
         self.notices: list[tuple[str, str]] = []
 
     @cached_property
     def now(self) -> int:
-        """In milliseconds, by the database's clock, so that all machines agree."""
+        """The time in milliseconds. It comes from the database's clock, so that all machines agree."""
         return self.db.clock() if self.db.clock else self._began or int(self._connection.now())
 
     def run(self, sql: str, /, **values: Any) -> int:
-        """Returns how many rows it changed."""
+        """Executes a statement, and returns how many rows it changed."""
         return int(self._connection.execute(sql, values).rowcount)
 
     def run_many(self, sql: str, rows: Iterable[Row]) -> None:
@@ -45,21 +45,21 @@ class Transaction:
         return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
 
     def stream(self, sql: str) -> AbstractContextManager[Iterator[tuple[Any, ...]]]:
-        """Rows one at a time, for more than memory holds. No other statement may run inside the block."""
+        """Yields rows one at a time, for results too large for memory. No other statement may run in the block."""
         return closing(self._connection.stream(sql))
 
     def column(self, sql: str, /, **values: Any) -> list[Any]:
         return [row[0] for row in self._connection.execute(sql, values).fetchall()]
 
     def value(self, sql: str, /, **values: Any) -> Any:
-        """None if there is no row."""
+        """Returns the first column of the first row, or None if there is no row."""
         return next(iter(self.column(sql, **values)), None)
 
     def insert(self, table: str, /, **values: Any) -> None:
         self.run(_insertion(table, values), **_stored(values))
 
     def append(self, table: str, /, **values: Any) -> int:
-        """Inserts a row with the next `seq`, and returns that."""
+        """Inserts a row with the table's next `seq`, and returns that number."""
         sql = _insertion(table, values, seq=f"(SELECT coalesce(max(seq), 0) + 1 FROM {table})")
         return int(self.value(f"{sql} RETURNING seq", **_stored(values)))
 
@@ -81,7 +81,7 @@ class Transaction:
         )
 
     def count(self, amounts: Mapping[str, float]) -> None:
-        """Adds to counters."""
+        """Adds each amount to the counter of that name."""
         self.run_many(
             "INSERT INTO wu_counters VALUES (:name, :value) "
             "ON CONFLICT (name) DO UPDATE SET value = wu_counters.value + excluded.value",

@@ -1,8 +1,8 @@
-"""Jobs in the database. The record is the truth, and a Celery message is only a prompt to read it.
+"""Jobs in the database. The row is the source of truth, and a Celery message only tells a worker to read it.
 
-    waiting → queued → running → succeeded | failed | cancelled        running → queued when a lease lapses
+    waiting → queued → running → succeeded | failed | cancelled        running → queued when a lease expires
 
-Only a canvas's jobs wait. To end a job, call `lifecycle.completion`, which also advances its work-up.
+Only canvas jobs stay `waiting`. To end a job, call `lifecycle.completion.finish`, which also advances its work-up.
 """
 
 from .creation import NewJob

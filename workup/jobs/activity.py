@@ -1,4 +1,4 @@
-"""What the installation as a whole is doing. None of it is text, or tied to an owner."""
+"""Statistics about the whole installation's queue. They hold no text and name no owner."""
 
 import math
 from dataclasses import dataclass, fields
@@ -41,24 +41,24 @@ def load(tx: Transaction) -> Load:
 
 
 def endings_since(tx: Transaction, since: int) -> list[Ending]:
-    """The last `MOST_ENDINGS` of them at most, oldest first."""
+    """Returns the jobs that ended since then, oldest first. Only the latest `MAX_ENDED_JOBS` are included."""
     rows = [row | receipts.decrypted(tx, row) for row in tx.rows(_ENDINGS, since=since, most=MOST_ENDINGS)]
     return [Ending(*(row[each.name] for each in fields(Ending))) for row in reversed(rows)]
 
 
 def waits(tx: Transaction, endings: list[Ending]) -> list[tuple[float, float]]:
-    """When each job joined the queue and left it: those that are queued, that run, and that have these endings."""
+    """Returns when each job entered and left the queue, for all queued and running jobs and for these ended ones."""
     rows = tx.rows("SELECT status, queued, started FROM wu_jobs WHERE status IN ('queued', 'running')")
     unended = [(row["queued"], math.inf if row["status"] == "queued" else row["started"]) for row in rows]
     return unended + [(each.queued, each.started) for each in endings]
 
 
 def counts(tx: Transaction) -> dict[str, float]:
-    """As `metrics.counts` names them."""
+    """Returns every counter, under the names that `metrics.counter_increments` gives them."""
     return {row["name"]: row["value"] for row in tx.rows("SELECT * FROM wu_counters")}
 
 
 def latest_stage(tx: Transaction) -> str | None:
-    """Of a running job, else of the one that ended last."""
+    """Returns the stage of the latest running job or, if none is running, of the job that ended last."""
     found: str | None = tx.value("SELECT stage FROM wu_jobs WHERE status = 'running' ORDER BY started DESC LIMIT 1")
     return found or tx.value("SELECT stage FROM wu_jobs WHERE finished IS NOT NULL ORDER BY finished DESC LIMIT 1")

@@ -14,7 +14,7 @@ from workup.jobs.records import RANKS, JobRecord, Original
 from workup.releases import catalog
 from workup.types import Generation, JobRequest, Pin, hash_text
 
-# A canvas job that nobody sends within this time is given up.
+# A canvas job is cancelled if its program does not send it within this time.
 UNSENT_MS = 7 * 86_400_000
 
 
@@ -26,20 +26,20 @@ class NewJob:
     # A replay runs the original's generation, whatever the stage file now says.
     generation: Generation | None = None
     original: Original | None = None
-    # Jobs whose text this one repeats, so that it is erased with them.
+    # Jobs whose text this one repeats. Erasing any of them erases this job too.
     copied_from: list[str] = field(default_factory=list)
-    # As those, but the caller brings the text, so they may have been erased already.
+    # Like `copied_from`, but the caller supplies the text, so these jobs may have been erased already.
     brought_from: list[str] = field(default_factory=list)
-    # None is the default.
+    # None selects the default release.
     release: Pin | None = None
-    # For a person's output: who wrote it, and unless this is a replay, the job that it replaces.
+    # For an amendment: who wrote it and, unless this is a replay, the job that it replaces.
     amended_by: str | None = None
     amends: str | None = None
-    # As in a `JobRecord`, with the text that goes with them: its `item`, or in a replay its `answer`.
+    # `turn` and `index` are described in `JobRecord`. The extra parts are a fan-out's `item`, or a replay's `answer`.
     turn: int | None = None
     index: int | None = None
     more_parts: dict[str, str] = field(default_factory=dict)
-    # From `serialise`.
+    # `serialise` fills in these two.
     parts: dict[str, str] = field(default_factory=dict)
     submitted_sha256: str = ""
 
@@ -58,7 +58,7 @@ class NewJob:
 
 @contextmanager
 def storing(db: Database, jobs: list[NewJob]) -> Iterator[Transaction]:
-    """The transaction in which to `insert` these jobs. What is slow, for large media, is done before it begins."""
+    """Opens the transaction in which to `insert` these jobs. Large media are stored first, to keep it short."""
     media = MediaDeduplicator()
     for job in jobs:
         job.serialise(media)
@@ -67,7 +67,7 @@ def storing(db: Database, jobs: list[NewJob]) -> Iterator[Transaction]:
 
 
 def submit(tx: Transaction, owner: str, job: NewJob, on_canvas: bool = False) -> JobRecord:
-    """A job that is no step of a work-up. A canvas's job waits until the canvas sends it."""
+    """Stores a job that belongs to no work-up. A canvas job stays `waiting` until its program sends it."""
     queue.require_capacity(tx, owner)
     request, release_id = job.request, catalog.id_for_new_work(tx, job.release)
     draws_on_earlier = on_canvas and not request.has_prompt and request.case is None
@@ -84,7 +84,7 @@ def insert(
     waiting: bool = False,
     **columns: Any,
 ) -> JobRecord:
-    """It is queued, unless it is `waiting`."""
+    """Stores a job with its text, and queues it unless `waiting` is set."""
     if not job.parts:
         job.serialise(MediaDeduplicator())
     require_not_erased(tx, job.sources + job.copied_from)

@@ -32,40 +32,40 @@ _NO_PROMISE = "A vLLM server generated one or both. Its weights are not hashed, 
 
 @dataclass(repr=False)
 class Outcome:
-    """How a job ended, with whatever it had come to have by then."""
+    """How a job ended. A failed job has only the fields that were known when it failed."""
 
     status: Status
     failure: Failure | None = None
     result: Result | None = None
     generation: Generation | None = None
-    # Its choices, if it has any, are the stage file's and no caller's.
+    # The generation's choices come from the stage file and not from the caller, so they hold no patient text.
     stages_choices: bool = False
-    # The earlier job that holds its media, if its own request does not.
+    # The earlier job that stores the case's media, if this job's own request does not.
     case_job: str | None = None
     input_sha256: str | None = None
     input_tokens_sha256: str | None = None
     # For the dataset: a `TemplateInput` as JSON, if the generation's own messages would give other tokens.
     template_input: str | None = None
-    # Of an output that was no valid answer.
+    # The hash of an output that was incomplete or invalid.
     partial_sha256: str | None = None
     fingerprint: dict[str, Any] | None = None
     engine_sha256: str | None = None
     worker_engine: str | None = None
     parent: Parent | None = None
     first_token_seconds: float | None = None
-    # What the model read and wrote, whether or not a result came of it.
+    # The tokens that the model read and wrote, even if the job produced no result.
     prompt_tokens: int = 0
     generated_tokens: int = 0
-    # Of the generation.
+    # The hash of `generation`, cached by `hash_request`.
     request_sha256: str | None = None
 
     def hash_request(self) -> str | None:
-        """With media this is slow, so a worker calls it before its transaction."""
+        """Hashes the generation once. That is slow with media, so a worker calls it before its transaction."""
         self.request_sha256 = self.request_sha256 or (self.generation.sha256 if self.generation else None)
         return self.request_sha256
 
     def serialise(self, job_id: str) -> tuple[dict[str, str], bytes | None]:
-        """The generation's parts, and apart from them a stage's long list of choices, which is stored once for all."""
+        """Returns the generation's text parts, and separately a stage's long list of choices, which all jobs share."""
         if not (generation := self.generation):
             return {}, None
         choices = json.dumps(generation.choices).encode() if self.stages_choices else b""
@@ -88,7 +88,7 @@ def upstream_failed() -> Outcome:
 
 
 def end(tx: Transaction, record: JobRecord, outcome: Outcome, held: list[Hold] | None = None) -> None:
-    """For a job that has not ended. `held` is why its output needs a signature before another stage may read it."""
+    """Ends a job that has not ended yet. `held` says why its output needs a signature before a stage may read it."""
     result, failure = outcome.result, outcome.failure
     receipt = Receipt(
         input_sha256=outcome.input_sha256,
@@ -104,7 +104,7 @@ def end(tx: Transaction, record: JobRecord, outcome: Outcome, held: list[Hold] |
     salt = secrets.token_hex(16)
     _store_text(tx, record, outcome)
     if record.on_canvas:
-        # A job that was queued has no worker to tell its caller, so its hand-off is overdue at once.
+        # No worker will tell the canvas about a job that ended in the queue, so its hand-off is overdue at once.
         ended = 0 if record.status == "queued" else tx.now
         tx.run("UPDATE wu_handoffs SET ended = :ended WHERE job_id = :id", ended=ended, id=record.id)
     if record.status == "running" and outcome.status != "succeeded":
@@ -128,7 +128,7 @@ def end(tx: Transaction, record: JobRecord, outcome: Outcome, held: list[Hold] |
         replay=record.original and _compare(record.original, receipt, outcome.fingerprint),
         ledger_seq=_append_entry(tx, record, outcome, receipt, salt, held),
     )
-    # A person's output says nothing of the queue or the engine.
+    # Amendments are left out of the metrics, which describe the queue and the engine.
     if not record.amends:
         tx.count(metrics.counts(_sample(record, outcome)))
     if not record.workup:

@@ -1,4 +1,4 @@
-"""Idempotency keys, by which a request that is sent again gets what it made the first time."""
+"""Idempotency keys, which let a repeated request return the job or work-up that it created the first time."""
 
 import hmac
 from dataclasses import dataclass
@@ -13,14 +13,14 @@ _KEPT_MS = 30 * 86_400_000
 
 @dataclass(frozen=True)
 class Idempotency:
-    # With its caller's name.
+    # The Idempotency-Key header together with the caller's name.
     key: str
     body_sha256: str
 
     def earlier(self, tx: Transaction) -> str | None:
-        """The id of the job or work-up that this request has already made or changed.
+        """Returns the id of the job or work-up that this request has already created or changed, if any.
 
-        Once that is erased, nothing is left to compare the body with, so any body counts as a repeat.
+        After an erasure the body can no longer be compared, so any body counts as a repeat.
         """
         for row in tx.rows("SELECT * FROM wu_idempotency WHERE key_sha256 = :key", key=hash_text(self.key)):
             keys = texts.data_keys(tx, [receipts.key_id(row["id"])]).values()
@@ -35,5 +35,5 @@ class Idempotency:
 
 
 def body_hmac(key: bytes, body_sha256: str) -> str:
-    """A plain hash of the request would give away its text."""
+    """The body's hash is keyed, because a plain hash would let someone confirm a guess at its text."""
     return hmac.digest(key, body_sha256.encode(), "sha256").hex()

@@ -1,4 +1,4 @@
-"""A job between the queue and its end: claimed under a fenced lease, renewed, and handed back."""
+"""Leases on running jobs: claiming a job with a fencing token, renewing its lease and requeueing it."""
 
 from collections.abc import Collection
 
@@ -11,9 +11,9 @@ _RENEW = """
 
 
 def claim(tx: Transaction, job_id: str, token: str, worker: str, passes: Collection[int] = ()) -> JobRecord | None:
-    """Leases a queued job if its turn has come, so that no sender can get round the order.
+    """Leases a queued job, but only if its turn has come, so that sending a message cannot jump the queue.
 
-    Returns the record, whoever holds it. `passes` are the ids of the releases whose jobs this worker does not take.
+    Returns the job's record even if another worker holds the lease. Jobs of `excluded_release_ids` are not claimed.
     """
     record = records.get(tx, job_id)
     if record is None or record.status != "queued" or record.release_id in passes:
@@ -27,7 +27,7 @@ def claim(tx: Transaction, job_id: str, token: str, worker: str, passes: Collect
 
 
 def renew(tx: Transaction, tokens: list[str]) -> set[str]:
-    """Returns the tokens whose leases are lost."""
+    """Extends these leases, and returns the tokens of those that were lost."""
     return set(tokens) - set(tx.column(_RENEW, tokens=tokens, until=_until(tx)))
 
 

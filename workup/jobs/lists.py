@@ -11,12 +11,13 @@ from workup.db import Transaction
 from workup.jobs import records, views
 from workup.types import Job, Page
 
-# The columns that order each list, and their values at a cursor. A range of times is then a range of any index.
+# The columns that order each list, and their values at a cursor. Every index ends in these columns, so a filter on time
+# is a range scan of any of them.
 _ORDERS = {
     "wu_jobs": (("seq",), ":cursor"),
     "wu_workups": (("created", "seq"), "(SELECT created FROM wu_workups WHERE seq = :cursor), :cursor"),
 }
-# The filters that ask for one value, with their columns.
+# The filters that test for equality, with their columns.
 _COLUMNS = {
     **{"owner": "owner", "status": "status", "review_status": "status", "stage": "stage", "group": '"group"'},
     **{"release": "release_id", "signed_by": "signer", "delivery": "delivery_state"},
@@ -26,7 +27,7 @@ _CONDITIONS = {
     "id": "seq IN (SELECT seq FROM {table} WHERE id BETWEEN :id AND :id || 'z' AND id LIKE :id || '%')",
     **{"signed": "signed", "accepted": "in_dataset", "since": "created >= :since", "until": "created < :until"},
 }
-# The filters that each index serves, with those that find the fewest rows first.
+# The filters that each index serves, most selective first.
 _INDEXES = (
     *({"id"}, {"signed_by"}, {"group"}, {"accepted"}, {"delivery"}, {"owner", "signed"}, {"signed"}),
     *({"owner", "review_status"}, {"review_status"}, {"owner", "status"}, {"owner"}),
@@ -40,17 +41,17 @@ _WITH_SIGNERS = """
 def page_of_ids(
     tx: Transaction, table: str, cursor: int | None, limit: int, filters: Mapping[str, Any], oldest_first: bool = False
 ) -> tuple[list[str], int | None]:
-    """With the next cursor. A filter that is None is not applied."""
+    """Returns one page of ids and the next page's cursor. A filter whose value is None is not applied."""
     given = {name: value for name, value in filters.items() if value is not None}
     if "release" in given:
         given["release"] = tx.value("SELECT id FROM wu_releases WHERE name = :name", name=given["release"]) or 0
     (order, at_cursor), indexed = _ORDERS[table], _index_for(given)
     leading = [name for name in _COLUMNS if name in indexed][:1]
-    # Unlike `=`, `IN` leaves the column in the sort order, which only an index that begins with it then has.
+    # Unlike `=`, `IN` keeps the column in the sort order, so the planner picks the index that begins with it.
     where = [f"{_COLUMNS[name]} IN :{name}" for name in leading]
     for name, column in _COLUMNS.items():
         if name in given and name not in leading:
-            # SQLite uses no index for a column with a plus before it.
+            # A unary plus stops SQLite from using an index for that column.
             where.append(f"{'+' * (tx.db.is_sqlite and name not in indexed)}{column} = :{name}")
     where += [condition.format(table=table) for name, condition in _CONDITIONS.items() if name in given]
     if cursor is not None:
@@ -64,7 +65,7 @@ def page_of_ids(
 
 
 def _index_for(given: Mapping[str, Any]) -> set[str]:
-    """Most rows have succeeded, so any other filter is better than that one."""
+    """Chooses the most selective index. Most rows have succeeded, so a filter on that status comes last."""
     usable = [each for each in _INDEXES if each <= given.keys()]
     if given.get("status") == "succeeded":
         usable.sort(key=lambda each: each == {"status"})
@@ -72,17 +73,17 @@ def _index_for(given: Mapping[str, Any]) -> set[str]:
 
 
 def jobs(tx: Transaction, cursor: int | None, limit: int, **filters: str | None) -> Page[Job]:
-    """Newest first, by `owner`, the start of an `id`, `status`, `stage`, `group` and `release`."""
+    """Lists jobs, newest first. The filters are `owner`, `id` (a prefix), `status`, `stage`, `group` and `release`."""
     ids, cursor = page_of_ids(tx, "wu_jobs", cursor, limit, filters)
     return Page[Job](items=views.show(tx, records.get_many(tx, ids)), next_cursor=cursor)
 
 
 def accepted(tx: Transaction, cursor: int | None, limit: int, stage: str | None) -> tuple[list[str], int | None]:
-    """The signed and amended jobs that still stand, oldest first."""
+    """Lists the ids of signed and amended jobs that have not been replaced, rejected or erased, oldest first."""
     return page_of_ids(tx, "wu_jobs", cursor, limit, {"accepted": True, "stage": stage}, oldest_first=True)
 
 
 def group_jobs(tx: Transaction, owner: str | None, group: str) -> list[str]:
-    """All of their ids, oldest first. No owner is everyone."""
+    """Returns the ids of a group's jobs, oldest first. If `owner` is None, every owner's jobs are included."""
     rows = tx.rows('SELECT id, owner FROM wu_jobs WHERE "group" = :group ORDER BY seq', group=group)
     return [row["id"] for row in rows if owner in (None, row["owner"])]

@@ -1,6 +1,7 @@
-"""Keeps each medium of a job or a work-up once, as a part of the text of the first job that has it.
+"""Stores each medium (an image, for example) once, as a text part of the first job that has it.
 
-So it is encrypted, expires and is erased as that text is. Stored JSON names it by that job and its hash.
+The medium is therefore encrypted, expired and erased with that job's text. Stored JSON refers to it by the job's id and
+the medium's hash.
 """
 
 import json
@@ -8,20 +9,20 @@ import json
 from workup.db import Transaction, texts
 from workup.types import Medium, hash_text
 
-# JSON text never holds a control character.
+# Delimits a reference to a medium. JSON text never contains a raw control character.
 _FENCE = "\x02"
 
 
 class MediaDeduplicator:
-    """Knows which job holds each medium of a submission."""
+    """Tracks which job stores each medium of one submission."""
 
     def __init__(self, held_by: str | None = None) -> None:
-        """With `held_by`, that job holds them all already."""
+        """`held_by` is a job that already stores all the media, if there is one."""
         self._held_by = held_by
         self._jobs: dict[str, str] = {}
 
     def detach(self, job_id: str, name: str, text: str, media: list[Medium]) -> dict[str, str]:
-        """The parts to store for this JSON text: itself without its media, and those that no job holds yet."""
+        """Returns the parts to store: the JSON text with references in place of its media, and each new medium."""
         parts = {}
         for medium in media:
             quoted, part = json.dumps(medium.payload), texts.MEDIA + hash_text(medium.payload)
@@ -32,7 +33,7 @@ class MediaDeduplicator:
 
 
 def with_media(tx: Transaction, stored: str | None) -> str | None:
-    """The text with its media put back, or None if one has gone."""
+    """Replaces the references in stored JSON with their media. Returns None if a medium was erased or has expired."""
     if stored is None or _FENCE not in stored:
         return stored
     pieces = stored.split(_FENCE)

@@ -1,4 +1,4 @@
-"""What is counted about an ended job. The counters are in the database, so every API process reports the same ones."""
+"""The counters that an ended job adds to. They are in the database, so every API process reports the same values."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,7 @@ BUCKETS = {
     "first_token_seconds": (0.03, 0.1, 0.3, 1, 3, 10, 30, 100),
     "tokens_per_second": (1, 3, 10, 20, 30, 50, 100, 200, 500),
 }
-# An erased job counts as the next multiple of this.
+# An erased job's token counts are rounded up to a multiple of this.
 _ERASED_TOKENS = 256
 
 
@@ -16,22 +16,22 @@ class Sample:
     stage: str
     status: str
     error_code: str | None
-    # From joining the queue, and from the latest claim, to the end.
+    # The time until the job ended, measured from entering the queue and from its latest claim.
     seconds: float
     running_seconds: float
-    # From the claim.
+    # Measured from the claim.
     first_token_seconds: float | None
     prompt_tokens: int
     generated_tokens: int
 
 
 def padding(prompt_tokens: int, generated_tokens: int) -> dict[str, float]:
-    """For an erased job. Otherwise its length would be the total less those of the other jobs."""
+    """Rounds up an erased job's token counts. Otherwise subtracting the other jobs from the total would reveal them."""
     return {"tokens|prompt": -prompt_tokens % _ERASED_TOKENS, "tokens|generated": -generated_tokens % _ERASED_TOKENS}
 
 
 def counts(sample: Sample) -> dict[str, float]:
-    """What to add to each counter. A counter's name is its metric and label values, joined by `|`."""
+    """Returns what to add to each counter. A counter's name is its metric and label values, joined by `|`."""
     added: dict[str, float] = {f"jobs|{sample.stage}|{sample.status}": 1}
     added |= {"tokens|prompt": sample.prompt_tokens, "tokens|generated": sample.generated_tokens}
     if sample.error_code:

@@ -1,4 +1,4 @@
-"""Notes: text that a user's own task hands to the next stage of a canvas."""
+"""Canvas notes: text that a user's own Celery task passes to the next stage with `canvas.put`."""
 
 import json
 from typing import NamedTuple
@@ -15,7 +15,7 @@ _FIND = """
 
 
 class Referent(NamedTuple):
-    """The job or the note behind a canvas's reference."""
+    """The job or canvas note that a reference points to."""
 
     id: str
     owner: str
@@ -25,13 +25,13 @@ class Referent(NamedTuple):
 
 
 def referents(tx: Transaction, owner: str, ids: list[str]) -> list[Referent] | None:
-    """None unless all of them exist and are this owner's."""
+    """Looks up the referenced jobs and notes. Returns None unless all of them exist and belong to this owner."""
     found = {row["id"]: Referent(**row) for row in tx.rows(_FIND, ids=ids) if row["owner"] == owner}
     return [found[each] for each in ids] if found.keys() == set(ids) else None
 
 
 def put(tx: Transaction, owner: str, text: str, source_ids: list[str]) -> str:
-    """Returns the note's id. It is in its sources' group, and is erased with them."""
+    """Stores a canvas note, and returns its id. The note joins its sources' group, and is erased with them."""
     if (found := referents(tx, owner, source_ids)) is None:
         raise JobError("invalid_reference", "`after` has a reference to nothing that this key has made.")
     if any(each.is_erased for each in found):

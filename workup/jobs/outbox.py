@@ -1,6 +1,7 @@
-"""Webhooks and notes still to be delivered. One that is taken and never settled is due again when its lease lapses.
+"""The transactional outbox: webhooks and notes that are still to be delivered.
 
-A body has ids and states, and no text. Its hashes are filled in at each try, so that none outlives an erasure.
+A claimed delivery is due again when its lease expires. A body holds ids and states, and no text. Its hashes are filled
+in at each attempt, so that none survives an erasure.
 """
 
 import json
@@ -13,9 +14,9 @@ from workup.db import Transaction, moment, new_id
 from workup.jobs import records
 from workup.jobs.records import JobRecord
 
-# The address of a note, whose server is a setting. It has no body.
+# The address of a note's row, which has no body. The FHIR server's real address is a setting.
 FHIR = "fhir"
-# The waits between them are 1 s, 4 s, 16 s and so on, which makes about a day.
+# The waits between attempts are 1 s, 4 s, 16 s and so on, which adds up to about a day.
 TRIES = 10
 _PUT_NOTE = """
     INSERT INTO wu_outbox VALUES (:id, :address, :about, '{}', :due, :tries)
@@ -32,7 +33,7 @@ class Delivery:
     address: str
     about: str
     body: str
-    # This one included.
+    # The number of attempts, including the current one.
     tries: int
 
 
@@ -70,7 +71,7 @@ def addresses_due(tx: Transaction) -> list[str]:
 
 
 def take(tx: Transaction, most: Mapping[str, int], lease_seconds: float) -> list[Delivery]:
-    """Up to so many for each address, so that one receiver's backlog is in nobody's way."""
+    """Leases due deliveries, with a limit for each address, so that one receiver's backlog delays no other receiver."""
     times = {"now": tx.now, "until": tx.now + round(lease_seconds * 1000)}
     rows = [row for address, count in most.items() for row in tx.rows(_TAKE, address=address, most=count, **times)]
     return [replace(Delivery(**row), body=_with_hashes(tx, row["body"])) for row in rows]

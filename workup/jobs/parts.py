@@ -1,4 +1,4 @@
-"""A job's text, part by part. Each is checked against its hash if it has one, so changed text is never used."""
+"""Parses a job's stored text parts, and checks each against its hash, so that altered text is never used."""
 
 import json
 from contextlib import suppress
@@ -26,7 +26,7 @@ def request(tx: Transaction, record: JobRecord, parts: Parts) -> JobRequest | No
 
 
 def generation(tx: Transaction, record: JobRecord, parts: Parts) -> Generation | None:
-    """A replay has its original's, from the start."""
+    """A replay is stored with its original's generation, so it is checked against the original's receipt."""
     if (stored := with_media(tx, parts.get("generation"))) is None:
         return None
     receipt = record.original.receipt if record.original else record.receipt
@@ -50,7 +50,7 @@ def result(record: JobRecord, parts: Parts) -> Result | None:
 
 
 def unhashed(its_id: str, parts: Parts, name: str) -> str | None:
-    """A part that no receipt covers. Only its encryption guards it."""
+    """Returns a part that no receipt covers. Only its authenticated encryption shows whether it was altered."""
     if (text := parts.get(name)) == texts.ALTERED:
         raise altered(its_id, name)
     return text
@@ -62,6 +62,6 @@ def altered(its_id: str, what: str) -> JobError:
 
 
 def _agrees(found: Result, record: JobRecord) -> bool:
-    """The hashes cover only text, so what is stored beside that must follow from it."""
+    """The receipt covers only the text, so this checks the result's other fields against the text and the row."""
     same_json = found.json is None or found.json == json.loads(found.text)
     return same_json and record.finish_reason in (None, found.finish_reason)

@@ -1,4 +1,4 @@
-"""Reads jobs with their text. A read's cost does not grow with how many are stored."""
+"""Reads jobs with their text. The cost of a read does not grow with the number of stored jobs."""
 
 import json
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from workup.types import Generation, Job, JobRequest, Result
 
 @dataclass(frozen=True, repr=False)
 class Upstream:
-    """What a stage draws on: a job with its output, or a note from a user's task, which has no job's record."""
+    """One source of a stage's input: a job with its output, or a canvas note, whose `record` is None."""
 
     id: str
     record: JobRecord | None

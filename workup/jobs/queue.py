@@ -1,4 +1,4 @@
-"""The order in which jobs start: by rank, and within a rank by round robin among the owners."""
+"""The order in which jobs start: by priority rank, and within a rank by round robin among the owners."""
 
 from typing import Any, NamedTuple
 
@@ -8,7 +8,7 @@ from workup.jobs import records
 from workup.jobs.records import FRONT, JobRecord
 from workup.types import limits
 
-# A queue that has never had a turn goes before all that have, in the order in which such queues began.
+# A new queue gets a negative turn, so it goes before every queue that has had one, and after older new queues.
 _JOIN = """
     INSERT INTO wu_queues VALUES (:rank, :owner, 1, 1, (SELECT count(*) - 1000000000 FROM wu_queues))
     ON CONFLICT (rank, owner) DO UPDATE SET length = wu_queues.length + 1, tail = wu_queues.tail + 1
@@ -28,13 +28,13 @@ class OwnerQueue(NamedTuple):
 
 
 def queues(tx: Transaction) -> list[OwnerQueue]:
-    """Those that hold a job, in the order of their turns."""
+    """Returns the queues that hold a job, in round-robin order."""
     rows = tx.rows("SELECT rank, owner, length, tail FROM wu_queues WHERE length > 0 ORDER BY rank, turn")
     return [OwnerQueue(**row) for row in rows]
 
 
 def require_capacity(tx: Transaction, owner: str) -> None:
-    """In a queue that others have filled, each owner still has a reserve."""
+    """Raises `queue_full` at the limit, unless this owner has used less than its reserved share of the queue."""
     found, most = queues(tx), tx.settings.max_queued
     own = sum(each.length for each in found if each.owner == owner)
     if sum(each.length for each in found) >= most and own >= limits.reserve(most):
@@ -42,14 +42,20 @@ def require_capacity(tx: Transaction, owner: str) -> None:
 
 
 def join(tx: Transaction, rank: int, owner: str) -> dict[str, Any]:
-    """Takes a place at the back. Returns the columns that the job must then be given."""
+    """Takes a position at the back of the owner's queue.
+
+    The caller must store the returned columns in the job's row.
+    """
     owner = "" if rank == FRONT else owner
     seq = tx.value(_JOIN, rank=rank, owner=owner)
     return {"status": "queued", "queue_rank": rank, "queue_owner": owner, "queue_seq": seq}
 
 
 def leave(tx: Transaction, record: JobRecord, starts: bool) -> dict[str, Any]:
-    """A job that `starts` uses its owner's turn. Returns the columns that the job must then be given."""
+    """Removes a job from its queue. The caller must store the returned columns in the job's row.
+
+    A job that `starts` uses up its owner's turn. A cancelled job does not.
+    """
     if record.queue_rank is None:
         return {}
     changes = f"length = length - 1, turn = {_NEXT_TURN if starts else 'turn'}"
@@ -59,7 +65,7 @@ def leave(tx: Transaction, record: JobRecord, starts: bool) -> dict[str, Any]:
 
 
 def jobs_ahead(tx: Transaction, record: JobRecord) -> int | None:
-    """How many jobs start before this one. None unless it is queued."""
+    """Returns how many jobs will start before this one, or None if it is not queued."""
     if record.queue_rank is None:
         return None
     found = queues(tx)
@@ -74,13 +80,13 @@ def jobs_ahead(tx: Transaction, record: JobRecord) -> int | None:
 
 
 def free_slots(tx: Transaction) -> int:
-    """With no worker up there is one, so that the first to come finds a message."""
+    """With no worker running this returns 1, so that the first worker to start finds a message waiting."""
     (found,) = tx.rows(_FREE_SLOTS, now=tx.now)
     return int(found["slots"] - found["busy"] if found["slots"] else 1)
 
 
 def due(tx: Transaction) -> list[JobRecord]:
-    """The jobs that the free slots should take, in order."""
+    """Returns the jobs that should take the free slots, in order."""
     found = queues(tx)
     if not found or (count := free_slots(tx)) <= 0:
         return []

@@ -1,7 +1,7 @@
-"""The fields of a job from which its text could be guessed: its hashes, their salt, and its token counts.
+"""Encrypts the fields from which a job's text could be guessed: its hashes, their salt and its token counts.
 
-They are encrypted in the job's row, under a key that outlives the text's expiry and is destroyed by its erasure.
-The plain columns of the same names have what may remain after that.
+They are stored in the `private` column, under a receipt key that survives the text's expiry and is destroyed by its
+erasure. The plain columns of the same names hold only what may remain after an erasure.
 """
 
 import json
@@ -13,7 +13,7 @@ from workup.db import Row, Transaction, keys, texts
 from workup.types import Receipt, Replay
 
 PRIVATE = {"submitted_sha256", "original", "receipt", "replay", "salt", "prompt_tokens", "generated_tokens"}
-# For a query in which the job is `j`. `decrypted` takes a row with `j.id`, `j.private` and `k.wrapped`.
+# For a query that calls the job `j`. `decrypt_fields` needs `j.id`, `j.private` and `k.wrapped` in its row.
 JOIN_KEY = "LEFT JOIN wu_data_keys k ON k.id = j.id || ' receipt'"
 
 
@@ -22,12 +22,12 @@ def key_id(its_id: str) -> str:
 
 
 def key_of(tx: Transaction, its_id: str) -> bytes:
-    """It is made if there is none yet, so this is not for what has been erased."""
+    """Returns the record's receipt key, and creates it if it is missing. So never call this for an erased record."""
     return texts.data_keys(tx, [key_id(its_id)]).get(key_id(its_id)) or texts.create_key(tx, key_id(its_id))
 
 
 def encrypted(job_id: str, fields: dict[str, Any], key: bytes) -> Row:
-    """The columns that store these fields."""
+    """Returns the column values that store these fields."""
     plain = to_json({name: value for name, value in fields.items() if value})
     return {**public(fields), "private": keys.encrypt(key, keys.padded(plain), key_id(job_id))}
 
@@ -44,7 +44,10 @@ def public(fields: dict[str, Any]) -> Row:
 
 
 def decrypted(tx: Transaction, row: Row) -> dict[str, Any]:
-    """Nothing if the job was erased or its row was changed. Its text then matches no hash, and is never used."""
+    """Returns no fields if the job was erased or its row was altered.
+
+    Its text then matches no hash, and is not used.
+    """
     if not (row["private"] and (key := texts.unwrapped(tx, key_id(row["id"]), row["wrapped"]))):
         return {}
     try:

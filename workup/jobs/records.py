@@ -10,11 +10,11 @@ from workup.db import Transaction, moment
 from workup.jobs import receipts
 from workup.types import ENDED, FinishReason, Hold, Pin, Priority, Receipt, Replay, Signature, Status
 
-# A lower rank starts first. The front is for jobs that a worker has lost or handed back.
+# A lower rank starts first. The front rank is for jobs that were requeued after a worker died or stopped.
 FRONT = 0
 RANKS: dict[Priority, int] = {"high": 3, "normal": 6, "low": 9}
 DEFAULT_OWNER = "default"
-# The channels of the notices that follow a commit. Each names a job or a work-up.
+# The Redis channels that are notified after a commit. Each message is the id of a job or a work-up.
 CHANGED, CANCELLED = "workup:changes", "workup:cancels"
 TextState = Literal["kept", "erased", "expired"]
 
@@ -37,9 +37,9 @@ class Original(BaseModel):
 
 
 class Pinned(BaseModel):
-    # None only for what was stored before every job had a release.
+    # None only for records that were stored before every job had a release.
     release_id: int | None = None
-    # From that release's row, which exists once a first worker has loaded its model.
+    # These come from the release's row, which exists once the first worker has loaded its model.
     release: str | None = None
     release_sha256: str | None = None
 
@@ -57,29 +57,29 @@ class JobRecord(Pinned):
     rank: int
     group: str | None = None
     webhook: str | None = None
-    # Of the request as it was sent. It stands in the receipt of a job that no worker came to resolve.
+    # The hash of the request as it was submitted. The receipt uses it if no worker resolved the request.
     submitted_sha256: str | None = None
 
     workup: str | None = None
-    # The jobs, and the notes from a user's tasks, that this job's template draws on.
+    # The jobs and canvas notes whose text this job's template can read.
     sources: Json[list[str]] = []
     original: Original | None = None
     skips_review: bool = False
 
     on_canvas: bool = False
-    # It has no case or prompt of its own.
+    # A canvas job with no case or prompt of its own, which takes its input from the task before it.
     draws_on_earlier: bool = False
-    # A message that has been sent names it as a later stage.
+    # A Celery message that was already sent names this job as a later stage.
     announced: bool = False
-    # Tells its saved message from one that the program sends later for the same signature.
+    # A token that tells the saved message from a later one that the program sends for the same Celery signature.
     delivery: str | None = None
 
-    # While it is queued: which queue it is in, and where.
+    # While the job is queued: which queue it is in, and its position there.
     queue_rank: int | None = None
     queue_owner: str | None = None
     queue_seq: int | None = None
     attempts: int = 0
-    # The fence: only the holder of the latest claim's token may write to a running job.
+    # The fencing token: only the worker that made the latest claim may write to a running job.
     lease_token: str | None = None
     lease_until: int | None = None
     worker: str | None = None
@@ -93,34 +93,34 @@ class JobRecord(Pinned):
     error_param: str | None = None
     finish_reason: FinishReason | None = None
     receipt: Receipt | None = None
-    # Of the receipt's commitment in the ledger. An entry of format 2 or older has the receipt itself.
+    # The salt of the receipt's commitment in the ledger. Entries of format 2 or older hold the receipt itself.
     salt: str | None = None
     prompt_tokens: int = 0
     generated_tokens: int = 0
     replay: Replay | None = None
     ledger_seq: int | None = None
-    # Over the fingerprints of all the worker's stages, so that stages can be compared.
+    # A hash over the fingerprints of all the worker's stages, which shows whether two stages ran on the same engine.
     worker_engine: str | None = None
     text_state: TextState = "kept"
 
-    # In an interview: its number, whether the patient was shown its question, and the ledger entry of the answer.
+    # In an interview: the turn's number, whether the patient saw the question, and the answer's ledger entry.
     turn: int | None = None
     asked: bool = False
     answer_seq: int | None = None
-    # The job in which a reviewer last corrected its question.
+    # The job that holds a reviewer's latest correction of this question.
     correction: str | None = None
-    # In a stage with `for_each`: its item's place.
+    # In a stage with `for_each`: the position of this job's item.
     index: int | None = None
 
     held: Json[list[Hold]] = []
     amends: str | None = None
     amended_by: str | None = None
     superseded_by: str | None = None
-    # It has been signed or amended.
+    # The job has been signed or amended.
     reviewed: bool = False
-    # Its work-up was rejected.
+    # The job's work-up was rejected.
     rejected: bool = False
-    # From its work-up's history.
+    # Not a column: these are read from the work-up's history.
     signatures: list[Signature] = []
 
     @property
@@ -129,7 +129,7 @@ class JobRecord(Pinned):
 
     @property
     def may_be_held(self) -> bool:
-        """Whether its work-up stops after it if a review rule applies."""
+        """Whether the work-up would stop for review after this job if a review rule applied."""
         return bool(self.workup) and not (self.original or self.skips_review)
 
     def is_leased_to(self, token: str | None) -> bool:
@@ -137,7 +137,7 @@ class JobRecord(Pinned):
 
 
 def select(tx: Transaction, clauses: str, /, **values: Any) -> list[JobRecord]:
-    """`clauses` follow the FROM, in which the job is `j`."""
+    """Returns the jobs that match `clauses`, which follow the FROM clause and call the job `j`."""
     found = _unsigned(tx, clauses, **values)
     if reviewed := {record.id: record for record in found if record.reviewed}:
         for signature in {each.ledger_seq: each for each in _signatures(tx, reviewed)}.values():
@@ -151,13 +151,13 @@ def get(tx: Transaction, job_id: str) -> JobRecord | None:
 
 
 def get_many(tx: Transaction, ids: list[str]) -> list[JobRecord]:
-    """Those that exist, in the same order."""
+    """Returns the jobs that exist, in the order of `ids`."""
     found = {record.id: record for record in select(tx, "WHERE j.id IN :ids", ids=ids)} if ids else {}
     return [found[each] for each in ids if each in found]
 
 
 def change(tx: Transaction, record: JobRecord, **columns: Any) -> None:
-    """In the database and in `record`. Whoever waits for the job or its work-up is told."""
+    """Updates both the row and `record`, and notifies anyone who waits for the job or its work-up."""
     vars(record).update(columns)
     if not receipts.PRIVATE.isdisjoint(columns):
         stored = receipts.encrypted(record.id, _private(record), receipts.key_of(tx, record.id))
@@ -167,7 +167,7 @@ def change(tx: Transaction, record: JobRecord, **columns: Any) -> None:
 
 
 def forget_hashes(tx: Transaction, record: JobRecord) -> None:
-    """For an erasure, which destroys their key."""
+    """Leaves only the fields that may survive an erasure, which destroys the key of the others."""
     tx.update("wu_jobs", record.id, **receipts.public(_private(record)), private=None)
 
 
@@ -197,7 +197,7 @@ def _unsigned(tx: Transaction, clauses: str, /, **values: Any) -> list[JobRecord
 
 
 def _signatures(tx: Transaction, jobs: dict[str, JobRecord]) -> list[Signature]:
-    """An event names the jobs that were signed. Their hashes are in their receipts."""
+    """Builds signatures from history events. An event names the signed jobs, and their receipts supply the hashes."""
     events = [
         {"workup_id": row["workup_id"], **json.loads(row["details"]), "by": row["actor"], "at": moment(row["at"])}
         for row in tx.rows(_SIGNATURES, ids=list(jobs))

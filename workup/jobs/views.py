@@ -1,4 +1,4 @@
-"""How callers are shown a stored job."""
+"""Builds the API's `Job` objects from stored jobs."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""The workers' manifests."""
+"""The registry of running workers, each with its manifest."""
 
 import json
 
@@ -7,7 +7,7 @@ from workup.types import Manifest
 
 
 def publish(tx: Transaction, manifest: Manifest) -> None:
-    """The worker counts as up for one lease from now, unless its load failed."""
+    """Stores a worker's manifest. The worker then counts as running for one lease, unless its model failed to load."""
     tx.run("DELETE FROM wu_workers WHERE name = :name OR until <= :now", name=manifest.name, now=tx.now)
     if manifest.status != "load_failed":
         slots, until = manifest.engine.slots if manifest.engine else 0, _until(tx)
@@ -16,7 +16,7 @@ def publish(tx: Transaction, manifest: Manifest) -> None:
 
 
 def renew(tx: Transaction, name: str) -> bool:
-    """False if it has been taken for gone."""
+    """Extends a worker's registration. Returns False if it had expired and was removed."""
     return bool(tx.run("UPDATE wu_workers SET until = :until WHERE name = :name", until=_until(tx), name=name))
 
 
@@ -25,13 +25,13 @@ def withdraw(tx: Transaction, name: str) -> None:
 
 
 def live(tx: Transaction) -> list[Manifest]:
-    """The workers that are up, ready ones first."""
+    """Returns the manifests of the running workers, ready ones first."""
     stored = tx.column("SELECT manifest FROM wu_workers WHERE until > :now", now=tx.now)
     return sorted(map(Manifest.model_validate_json, stored), key=lambda each: (each.status != "ready", each.name))
 
 
 def last(tx: Transaction) -> Manifest | None:
-    """The last that was published, for when no worker is up."""
+    """Returns the manifest that was published last, for use when no worker is running."""
     found = tx.setting("last_manifest")
     return Manifest.model_validate_json(json.dumps(found)) if found else None
 

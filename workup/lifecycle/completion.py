@@ -13,9 +13,9 @@ from workup.workflows import WorkupRecord, holds, interviews, records, rules, st
 def finish(
     tx: Transaction, job_id: str, outcome: Outcome, lease_token: str | None = None, by: str | None = None
 ) -> JobRecord | None:
-    """Returns the job as it then stands. Nothing changes if it has ended, or if the lease that is given is lost.
+    """Ends a job, and returns its record. Nothing changes if it has already ended, or if `lease_token` is stale.
 
-    `by` is whoever cancels it.
+    `by` is the person or key that cancels the job.
     """
     job, result = job_records.get(tx, job_id), outcome.result
     if job is None or job.ended or (lease_token and not job.is_leased_to(lease_token)):
@@ -40,12 +40,15 @@ def finish(
 
 
 def _judge(tx: Transaction, workup: WorkupRecord, job: JobRecord, result: Result) -> list[Hold]:
-    """Raises `JobError` if the stage file cannot say what follows this output. A resume then writes another."""
+    """Returns why the output is held for review, and ends the interview if this output is its last.
+
+    Raises `JobError` if the stage file cannot decide what follows the output. A resume then generates a new one.
+    """
     held = holds.of_output(tx, workup, job, result)
     stage = holds.stages_of(tx, workup).get(job.stage)
     if stage and stage.interview:
         if job.turn is None:
-            # It was accepted before any worker had said what its stage is.
+            # The job was submitted before any worker had loaded the stage file, so its turn was not yet known.
             job_records.change(tx, job, turn=workup.next_turn)
         variables = holds.variables_of(tx, workup, job, result)
         if job.stage not in workup.closed and interviews.is_last(stage.interview, job.stage, result, variables):

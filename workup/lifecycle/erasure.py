@@ -7,14 +7,14 @@ from workup.jobs import records as job_records
 from workup.lifecycle import completion
 from workup.workflows import history, records, steps
 
-# In one transaction, so that the erasure of a large group holds no other writer up for long.
+# The most jobs erased in one transaction, so that erasing a large group does not block other writers for long.
 _BATCH = 200
 
 
 def erase(db: Database, job_ids: list[str], by: str) -> list[str]:
-    """Erases these jobs and all that was made from them, and cancels what has not ended. Returns the jobs.
+    """Erases these jobs and everything made from them, and cancels those that have not ended. Returns their ids.
 
-    If it fails partway, calling it again finishes it.
+    If it fails partway, calling it again completes the erasure.
     """
     pending, seen, erased = job_ids[::-1], set[str](), list[str]()
     while pending:
@@ -24,7 +24,7 @@ def erase(db: Database, job_ids: list[str], by: str) -> list[str]:
 
 
 def erase_some(tx: Transaction, pending: list[str], seen: set[str], by: str, most: float = float("inf")) -> list[str]:
-    """Works through `pending` from its end, and adds the copies that it finds."""
+    """Erases up to `limit` jobs from the end of `pending`, and adds the copies that it finds to `pending`."""
     erased: list[str] = []
     while pending and len(erased) < most:
         if (its_id := pending.pop()) in seen:
@@ -43,9 +43,9 @@ def erase_some(tx: Transaction, pending: list[str], seen: set[str], by: str, mos
 
 
 def request_scrub(tx: Transaction) -> None:
-    """Destroyed keys may still be in the database's files, and erased text in the workers' caches.
+    """Asks for destroyed keys to be cleared from the database's files, and erased text from the processes' caches.
 
-    The setting counts the scrubs that were `asked` for and that are `done`, and has the time `since` one has been due.
+    The `scrub` setting counts the scrubs that were `asked` for and that are `done`. `since` is when one became due.
     """
     state = tx.setting("scrub") or {"asked": 0, "done": 0, "since": 0}
     since = tx.now if state["asked"] == state["done"] else state["since"]

@@ -1,6 +1,7 @@
-"""A canvas job's Celery message, which is saved until the task that follows the job has been sent.
+"""A hand-off is the sending of the Celery task that follows a canvas job.
 
-The message may hold the arguments of the user's own tasks, so it is encrypted as text is.
+The job's message is saved until its hand-off is complete, so that it can be sent again. The message may hold the
+arguments of the user's own tasks, so it is encrypted like patient text.
 """
 
 import json
@@ -20,7 +21,7 @@ _NOT_A_REFERENCE = (
 def attach(
     tx: Transaction, job: JobRecord, message: dict[str, Any], delivery: str | None, sources: list[str], later: list[str]
 ) -> None:
-    """A canvas is sending this job, so it is queued. `later` are the stages that the message says will follow."""
+    """Saves the message that a canvas is sending, and queues its job. `later` lists the stages that follow it."""
     if job.status != "waiting" or not job.on_canvas:
         return
     texts.put(tx, message_id(job.id), {"message": json.dumps(message)})
@@ -28,7 +29,7 @@ def attach(
     found = notes.referents(tx, job.owner, sources)
     for source in found or ():
         _follow(tx, source.id, source.group, job)
-        # A note cannot be named for erasure, so it goes with the job that took it.
+        # No route erases a canvas note by its id, so it is erased with the job that reads it.
         if not source.is_job:
             texts.link(tx, [job.id], source.id)
     announce(tx, job.owner, later)
@@ -43,7 +44,7 @@ def attach(
 
 
 def message_of(tx: Transaction, job_id: str) -> dict[str, Any] | None:
-    """As arguments for `send_task`. None once the job has been handed on."""
+    """Returns the job's saved message as arguments for `send_task`, or None once the hand-off is complete."""
     its_id = message_id(job_id)
     found: dict[str, Any] | None = json.loads(
         parts.unhashed(job_id, texts.get(tx, [its_id], ["message"])[its_id], "message") or "null"
@@ -52,9 +53,10 @@ def message_of(tx: Transaction, job_id: str) -> dict[str, Any] | None:
 
 
 def begin(tx: Transaction, job_id: str, is_copy: bool) -> int | None:
-    """A lock for `complete`, if this delivery of an ended job is the one to send what follows it.
+    """Returns a lock for `complete`, or None if this delivery must not send the task that follows the job.
 
-    A job can have several messages. One that a program sends anew, for a job that was handed on, needs no lock.
+    A job can have several messages, and only one may make the hand-off. A program may also send a completed job again
+    on purpose. That message is not a copy, and always proceeds.
     """
     if (locked_until := tx.value("SELECT locked_until FROM wu_handoffs WHERE job_id = :id", id=job_id)) is None:
         return None if is_copy else tx.now
@@ -66,7 +68,7 @@ def begin(tx: Transaction, job_id: str, is_copy: bool) -> int | None:
 
 
 def complete(tx: Transaction, job_id: str, lock: int) -> None:
-    """Celery has sent whatever follows the job. If the lock was lost meanwhile, another delivery sends it again."""
+    """Records that Celery has sent the next task. If the lock was lost meanwhile, another delivery sends it again."""
     if tx.value("SELECT 1 FROM wu_handoffs WHERE job_id = :id AND locked_until = :lock", id=job_id, lock=lock):
         discard(tx, job_id)
 
@@ -77,7 +79,10 @@ def discard(tx: Transaction, job_id: str) -> None:
 
 
 def reopen_all(tx: Transaction) -> list[str]:
-    """Redis has lost its data, perhaps with what a hand-off had just sent. Returns the jobs that have a message."""
+    """Unlocks every hand-off after Redis has lost its data, and returns the ids of the jobs with a saved message.
+
+    A hand-off that was under way may have sent a message that Redis then lost.
+    """
     tx.run("UPDATE wu_handoffs SET locked_until = 0 WHERE locked_until > 0")
     return pending(tx)
 
@@ -87,13 +92,13 @@ def pending(tx: Transaction) -> list[str]:
 
 
 def announce(tx: Transaction, owner: str, job_ids: list[str]) -> None:
-    """A message that is being sent names these stages, so they are lost if Redis loses it."""
+    """Records that a message names these later stages, so that recovery can fail them if Redis loses that message."""
     sql = "UPDATE wu_jobs SET announced = TRUE WHERE id IN :ids AND owner = :owner AND on_canvas AND NOT announced"
     tx.run(sql, ids=job_ids, owner=owner)
 
 
 def overdue(tx: Transaction) -> list[JobRecord]:
-    """The jobs that ended more than a lease ago, and have not been handed on."""
+    """Returns the jobs that ended at least a lease ago, and whose hand-off is not complete."""
     stale = tx.now - round(tx.settings.lease_seconds * 1000)
     return records.get_many(
         tx, tx.column("SELECT job_id FROM wu_handoffs WHERE ended <= :stale LIMIT 512", stale=stale)
@@ -101,14 +106,14 @@ def overdue(tx: Transaction) -> list[JobRecord]:
 
 
 def _link_later(tx: Transaction, job: JobRecord, later: list[str]) -> None:
-    """They are linked now, since a failure may keep them from ever being sent, with the inputs that they hold."""
+    """Links the later stages for erasure now. They hold their inputs already, and after a failure are never sent."""
     for each in takewhile(lambda each: each.draws_on_earlier, records.get_many(tx, later)):
         if each.status == "waiting" and each.owner == job.owner:
             _follow(tx, job.id, job.group, each)
 
 
 def _follow(tx: Transaction, origin: str, group: str | None, job: JobRecord) -> None:
-    """What follows a job is erased with it, and is in its group too unless it names its own."""
+    """Makes a job be erased with its origin. It also joins the origin's group, unless it has its own."""
     texts.link(tx, [origin], job.id)
     if group and not job.group:
         records.change(tx, job, group=group)

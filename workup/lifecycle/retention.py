@@ -1,4 +1,4 @@
-"""Deletes what is past its time. A work-up's text expires whole."""
+"""Deletes text, idempotency keys and blobs whose retention has ended. All of a work-up's text expires together."""
 
 from workup.db import Database, Transaction, blobs, texts
 from workup.jobs import records as job_records
@@ -7,7 +7,7 @@ from workup.workflows.records import WorkupRecord
 
 _DUE = "SELECT id, kind FROM wu_expiries WHERE due <= :now ORDER BY due LIMIT 100"
 _OLD_KEYS = "SELECT key_sha256 FROM wu_idempotency WHERE due <= :now LIMIT 1000"
-# Work-ups that branched from one another share their first jobs.
+# Imported work-ups that branched share their first jobs. Those jobs stay until the last of the work-ups expires.
 _UNSHARED = """
     SELECT job_id FROM wu_steps s WHERE workup_id = :id AND NOT EXISTS (
         SELECT 1 FROM wu_steps o JOIN wu_workups w ON w.id = o.workup_id
@@ -15,7 +15,7 @@ _UNSHARED = """
 
 
 def expire(db: Database) -> int:
-    """Everything that is due, in short transactions. Returns how many texts it destroyed."""
+    """Deletes everything that is due, in short transactions. Returns how many texts it destroyed."""
     count = 0
     while True:
         with db.read() as tx:

@@ -1,1 +1,1 @@
-"""Looks after stored data: the start, the import of earlier formats, scrubs, key rotation and backups."""
+"""Maintains stored data: start-up checks, the import of earlier formats, scrubs, key rotation and backups."""

@@ -1,4 +1,4 @@
-"""Writes a backup as of one moment, beside a running server. Text stays encrypted, so it needs and holds no key."""
+"""Writes a consistent backup while the server runs. Text stays encrypted, so the backup needs and holds no text key."""
 
 from pathlib import Path
 from zipfile import ZIP_DEFLATED, ZipFile
@@ -16,7 +16,10 @@ log = structlog.get_logger()
 
 
 def take(db: Database, path: Path) -> Manifest:
-    """The access log gets an entry, unless the database takes no writes. A backup may be needed most then."""
+    """Writes a backup and records that in the access log.
+
+    If the database refuses writes, the backup still succeeds, because that is when it may be needed most.
+    """
     manifest = write(db, path)
     try:
         with db.write() as tx:
@@ -39,7 +42,7 @@ def _copy(db: Database, file: ZipFile) -> Manifest:
         manifest = Manifest(time=moment(tx.now), key_ids=tx.setting("text_keys") or [], ledger=ledger.head(tx))
         for table, columns in backup_file.saved_tables().items():
             names = ", ".join(f'"{name}"' for name in columns)
-            # SQLite must be given the data keys in this order. See db/sqlite.py.
+            # A restore must insert the data keys in this order, so that SQLite never moves them. See db/sqlite.py.
             order = "ORDER BY seq" if "seq" in columns else ""
             with tx.stream(f"SELECT {names} FROM {table} {order}") as rows:
                 # On SQLite a destroyed key leaves a row of zeros.

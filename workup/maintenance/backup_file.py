@@ -40,15 +40,15 @@ class Manifest(BaseModel):
     kind: Literal["workup-backup"] = "workup-backup"
     format: int = FORMAT
     time: datetime
-    # Of the text keys that it needs.
+    # The ids of the text keys that are needed to read the backup.
     key_ids: list[str]
-    # The head of its ledger.
+    # The head of the backup's ledger.
     ledger: Link
 
 
 @cache
 def all_tables() -> dict[str, dict[str, str]]:
-    """Each table of the schema, with the type of each column."""
+    """Returns each table of the schema, with the type of each column."""
     statements = schema_statements({"BYTES": "BYTES"})
     return {found[1]: dict(_COLUMN.findall(each)) for each in statements if (found := _TABLE.search(each))}
 
@@ -62,7 +62,7 @@ def write_manifest(file: ZipFile, manifest: Manifest) -> None:
 
 
 def write_table(file: ZipFile, table: str, rows: Iterable[tuple[Any, ...]]) -> None:
-    """The rows have the schema's columns, in its order."""
+    """Each row must have the schema's columns, in the schema's order."""
     columns = all_tables()[table]
     encoders = [_ENCODERS.get(kind) for kind in columns.values()]
     with file.open(f"{table}.jsonl", "w", force_zip64=True) as lines:
@@ -72,7 +72,7 @@ def write_table(file: ZipFile, table: str, rows: Iterable[tuple[Any, ...]]) -> N
 
 
 def read_table(file: ZipFile, table: str) -> Iterator[list[Row]]:
-    """In batches of about a megabyte."""
+    """Yields a table's rows in batches of about a megabyte."""
     with file.open(f"{table}.jsonl") as lines:
         names = json.loads(lines.readline())
         decoders = [_DECODERS.get(all_tables()[table][name]) for name in names]
@@ -94,7 +94,7 @@ def format_of(file: ZipFile) -> int:
 
 
 def checked_manifest(file: ZipFile) -> Manifest:
-    """It reads the whole file, and raises `SetupError` if any of it is damaged."""
+    """Reads the whole file and returns its manifest. Raises `SetupError` if any part is damaged."""
     with _checking(file.filename):
         if file.testzip():
             raise BadZipFile

@@ -1,4 +1,4 @@
-"""Whether there is room for new work. It is refused a little early, so that accepted work has room to end."""
+"""Checks disk and Redis capacity. New work is refused before either is full, so that accepted work can finish."""
 
 import shutil
 import time
@@ -15,7 +15,7 @@ _FRESH_SECONDS = 0.25
 
 @dataclass(frozen=True)
 class Usage:
-    """In bytes. A limit of 0 is none. The disk is SQLite's, or else the data folder's."""
+    """Sizes are in bytes, and a limit of 0 means no limit. The disk is SQLite's, or else the data folder's."""
 
     memory: int
     memory_limit: int

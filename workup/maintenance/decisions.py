@@ -1,4 +1,4 @@
-"""Erasures, rejections and revocations that were made after a backup. A restore makes them again, as each is final."""
+"""Erasures, rejections and key revocations that were made after a backup. Each is final, so a restore repeats them."""
 
 from collections.abc import Iterable
 from itertools import islice

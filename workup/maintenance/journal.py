@@ -1,4 +1,7 @@
-"""Erased jobs and revoked keys, in files of the data folder. A restore reads them, in case the database was lost."""
+"""Append-only files in the data folder that list erased jobs and revoked keys.
+
+A restore reads them, so that it can repeat those decisions even if the database was lost.
+"""
 
 import os
 from collections.abc import Mapping
@@ -18,14 +21,14 @@ def add(settings: Settings, done_by: Mapping[str, str], name: str = ERASURES) ->
         return
     settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
     with open(path(settings, name), "a", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-        # Each line begins with its line break, so that one that a crash cut short spoils no other.
+        # The line break comes first, so that a line that a crash cut short cannot corrupt the next one.
         file.writelines(f"\n{its_id} {by}" for its_id, by in done_by.items())
         file.flush()
         os.fsync(file.fileno())
 
 
 def read(settings: Settings, name: str = ERASURES) -> dict[str, str]:
-    """Each job's or key's id, with who erased or revoked it."""
+    """Returns each job's or key's id, with who erased or revoked it."""
     file = path(settings, name)
     lines = file.read_text(errors="replace").splitlines() if file.exists() else []
     return {words[0]: words[1] for words in map(str.split, lines) if len(words) == 2}

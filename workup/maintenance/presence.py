@@ -1,4 +1,4 @@
-"""Which API and worker processes are up, which text keys each can read, and when each must clear its caches."""
+"""Tracks which API and worker processes are running, and which text keys each can read."""
 
 import os
 import socket
@@ -11,14 +11,14 @@ _LASTS_MS = 5_000
 
 
 class Presence:
-    """`clear_caches` empties the process's caches of patient text, after each erasure."""
+    """Registers this process. After each erasure it calls `clear_caches`, which must drop any cached patient text."""
 
     def __init__(self, db: Database, clear_caches: Callable[[], None]) -> None:
         self._db, self._clear_caches = db, clear_caches
         self._erasures: int | None = None
 
     def heartbeat(self) -> None:
-        """Call it once a second. It is also how a process learns that the database takes no writes."""
+        """Call it once a second. Its write also lets the process notice a database outage."""
         with suppress(KeyUnavailable):
             self._db.keyring.load()
         with self._db.write(durable=False) as tx:
@@ -32,6 +32,6 @@ class Presence:
 
 
 def processes(tx: Transaction) -> dict[str, list[str]]:
-    """By name, with the ids of their keys."""
+    """Returns the running processes by name, each with the ids of the text keys that it can read."""
     rows = tx.rows("SELECT name, text_keys FROM wu_processes WHERE until > :now", now=tx.now)
     return {row["name"]: row["text_keys"].split() for row in rows}

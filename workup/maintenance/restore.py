@@ -1,7 +1,7 @@
-"""Puts a backup in place of the stored data.
+"""Replaces the stored data with a backup.
 
-From its first change until its last, the setting `restoring` stops Workup from starting. That setting also keeps what
-was learnt from the replaced data, so an interrupted restore can be run again, on any machine.
+While a restore is under way, the setting `restoring` stops Workup from starting. That setting also keeps the decisions
+found in the replaced data, so an interrupted restore can be run again, on any machine.
 """
 
 import time
@@ -28,19 +28,19 @@ from workup.maintenance.decisions import Decisions
 
 # A process that has just stopped counts as running for a few seconds more.
 _PATIENCE_SECONDS = 6
-# These describe the database, and not the data in it.
+# These settings describe the database and not its data, so a restore does not overwrite them.
 _OWN_SETTINGS = ["id", "format", "restoring"]
 
 
 class _Progress(Decisions):
-    """The setting `restoring`."""
+    """The value of the setting `restoring`."""
 
-    # A backup of what was there before, if there was anything.
+    # The path of a backup of the replaced data, if there was any.
     replaced: Path | None = None
     retired_keys: set[str] = Field(default_factory=set)
     # Up to this time, there may have been decisions that the ledger no longer has.
     gap_until: int = 0
-    # The replaced ledger had all of this backup's entries, and so many more.
+    # If the replaced ledger extended the backup's: the hash of the backup's head, and how many entries followed it.
     continued: str | None = None
     later_entries: int = 0
 
@@ -52,16 +52,16 @@ class Restored:
     erased_again: int
     rejected_again: int
     revoked_again: int
-    # Whether the replaced ledger went on from the backup's with no gap, so that no decision can have been missed.
+    # Whether the replaced ledger extended the backup's with no gap, so that no decision can have been missed.
     knows_all_decisions: bool
-    # Entries of that ledger that are not in the backup.
+    # How many entries of the replaced ledger are not in the backup.
     later_entries: int
-    # Where the signed heads that the restored chains do not reach now are.
+    # The new paths of the signed heads that the restored hash chains do not reach.
     heads_set_aside: list[Path]
 
 
 def restore(db: Database, broker: Broker, path: Path, exports: Iterable[Path] = ()) -> Restored:
-    """`exports` are ledger exports that may have later decisions. The files and the keys are checked first."""
+    """Checks the files and keys, and then restores. `exports` are ledger exports that may hold later decisions."""
     with backup_file.open_backup(path) as file, broker.explaining():
         broker.redis.ping()
         manifest = _checked(db, broker, file)
@@ -77,7 +77,7 @@ def restore(db: Database, broker: Broker, path: Path, exports: Iterable[Path] = 
             with db.write() as tx:
                 rotation.begin(tx, _newest_key(db, progress.retired_keys))
             importer.restore_old_backup(db, broker, file)
-        # Redis's chords and messages are of another moment, so canvases are recovered as after its loss.
+        # Redis's chords and messages do not match the backup, so canvases are recovered as if Redis had been lost.
         broker.redis.delete(INTACT_KEY)
     return _finish(db, manifest, progress)
 
@@ -129,7 +129,7 @@ def _save_replaced(db: Database, broker: Broker, beside: Path) -> Path | None:
     with db.read() as tx:
         if tx.setting("restoring"):
             return None
-    # An earlier version's data is replaced too, so it is saved, and its erasures count.
+    # An earlier version's data is replaced too. Import it first, so that it is saved and its erasures are repeated.
     try:
         importer.import_old_data(db, broker)
     except SetupError as error:
@@ -155,7 +155,7 @@ def _begin(db: Database, manifest: Manifest, exported: Decisions, replaced: Path
             progress = _Progress(replaced=replaced, retired_keys=retired, gap_until=gap_until)
             if (count := ledger.count(tx)) and ledger.holds(tx, manifest.ledger, ledger.LEDGER):
                 progress.continued, progress.later_entries = manifest.ledger.hash, count - manifest.ledger.count
-            # All of it, since a restore that is interrupted may be run again with an older backup.
+            # Read the whole ledger, because an interrupted restore may be run again with an older backup.
             progress.add_ledger(tx)
         progress.erasures |= exported.erasures
         progress.rejections |= exported.rejections
@@ -171,13 +171,13 @@ def _begin(db: Database, manifest: Manifest, exported: Decisions, replaced: Path
 
 
 def _newest_key(db: Database, retired: set[str]) -> str:
-    """The last key that has not been retired. An operator may have appended an old one for this backup."""
+    """Returns the last key that has not been retired. An operator may have appended an old key to read this backup."""
     held = db.keyring.load()
     return ([each for each in held if each not in retired] or held)[-1]
 
 
 def _empty(db: Database, broker: Broker) -> None:
-    """The database gets a new id, so that a process on another copy of the same data cannot share its Redis."""
+    """Empties the database and gives it a new id, so that a process on a copy of the data cannot share its Redis."""
     with db.write() as tx:
         for table in backup_file.all_tables().keys() - {"wu_settings"}:
             tx.run(db.dialect.EMPTY_TABLE.format(table))
@@ -215,7 +215,7 @@ def _finish(db: Database, manifest: Manifest, progress: _Progress) -> Restored:
         erasure.request_scrub(tx)
         tx.set_setting("ledger_gap_until", max(progress.gap_until, tx.setting("ledger_gap_until") or 0))
         tx.set_setting("restoring", None)
-    # If this fails, the API does it.
+    # If this scrub fails, the API retries it later.
     with suppress(Unavailable):
         scrub.scrub(db)
     knows_all = moment(progress.gap_until) < manifest.time
@@ -223,7 +223,10 @@ def _finish(db: Database, manifest: Manifest, progress: _Progress) -> Restored:
 
 
 def _set_heads_aside(db: Database) -> list[Path]:
-    """The API signs no chain that does not extend the last head that it signed."""
+    """Moves away the signed heads that the restored data does not reach.
+
+    The API refuses to sign a hash chain that does not extend the last head that it signed.
+    """
     moved, folder = [], db.settings.data_dir / "replaced-heads"
     for file in sorted(db.settings.data_dir.glob("signed-*.json")):
         try:

@@ -1,7 +1,8 @@
-"""Replaces the text key beside a running server, by wrapping each data key again. The text itself is not rewritten.
+"""Replaces the text key while the server runs, by rewrapping each data key. The text itself is not rewritten.
 
-The setting `text_keys` has the ids of the keys in use, the current one last. While it has several, `rewrapped` is the
-`seq` of the last data key that was done, so any process can go on from there. `retired_keys` are never used again.
+The setting `text_keys` lists the ids of the keys in use, the current one last. While it lists several, `rewrapped` is
+the `seq` of the last data key that was rewrapped, so any process can continue from there. `retired_keys` are never used
+again.
 """
 
 import time
@@ -18,13 +19,13 @@ from workup.system import lock_on
 # Each process reads its key file once a second.
 _PATIENCE_SECONDS = 7
 _BATCH = 500
-# Between batches, so that other writers get their turn.
+# The pause between batches lets other writers take the lock.
 _PAUSE_SECONDS = 0.01
 _NEXT = "SELECT seq, id, wrapped FROM wu_data_keys WHERE seq > :after ORDER BY seq LIMIT :most"
 
 
 def rotate(db: Database) -> str:
-    """Returns the new key's id. If an earlier call was interrupted, this finishes that one and makes no other key."""
+    """Rotates the key, and returns the new key's id. After an interrupted rotation, it only finishes that one."""
     with db.read() as tx:
         in_use, retired = tx.setting("text_keys"), retired_keys(tx)
     for key_id in in_use:
@@ -51,7 +52,7 @@ def is_unfinished(tx: Transaction) -> bool:
 
 
 def begin(tx: Transaction, new: str) -> None:
-    """New text goes under this key from now on."""
+    """Makes `new` the current text key, which wraps all new data keys from now on."""
     earlier = [each for each in tx.setting("text_keys") or () if each != new]
     tx.set_setting("text_keys", [*earlier, new])
     tx.set_setting("retired_keys", sorted({*retired_keys(tx), *earlier} - {new}))
@@ -59,7 +60,7 @@ def begin(tx: Transaction, new: str) -> None:
 
 
 def finish(db: Database) -> None:
-    """Does nothing unless a rotation is unfinished."""
+    """Rewraps the remaining data keys, if a rotation is unfinished."""
     with db.read() as tx:
         remains = is_unfinished(tx)
     while remains:
@@ -69,7 +70,10 @@ def finish(db: Database) -> None:
 
 
 def _rewrap_some(tx: Transaction) -> bool:
-    """False once there are no more. The rows are read in the same transaction, so no erased key is written back."""
+    """Rewraps one batch, and returns False once none is left.
+
+    The rows are read and written in one transaction, so an erased key is never written back.
+    """
     *earlier, current = tx.setting("text_keys")
     keyring, rows = tx.db.keyring, tx.rows(_NEXT, after=tx.setting("rewrapped"), most=_BATCH)
     if not rows:
@@ -80,7 +84,7 @@ def _rewrap_some(tx: Transaction) -> bool:
     changes = []
     for row in rows:
         if keys.wrapping_key_id(row["wrapped"]) in earlier:
-            # A key that was altered reads nothing, before and after.
+            # An altered data key cannot be unwrapped. It is unreadable already, so it is skipped.
             with suppress(ValueError):
                 wrapped = keyring.wrap(current, keyring.unwrap(row["wrapped"], row["id"]), row["id"])
                 changes.append({"seq": row["seq"], "wrapped": wrapped})
@@ -90,7 +94,7 @@ def _rewrap_some(tx: Transaction) -> bool:
 
 
 def _new_key(db: Database, used: Collection[str]) -> str:
-    """The last key, if it has never been used. Otherwise one is added to the file."""
+    """Returns the id of the last key if it has never been used. Otherwise it adds a new key to the file."""
     keyring = db.keyring
     if (last := keyring.load()[-1]) not in used:
         return last

@@ -1,6 +1,6 @@
-"""Finishes erasures: clears destroyed keys from the database's files, and says where it cannot.
+"""Scrubbing completes an erasure by clearing destroyed keys from the database's files.
 
-Redis needs no scrub. The only text that it ever holds is encrypted under those keys.
+Redis needs no scrub, because the only text that it holds is encrypted under those keys.
 """
 
 import shutil
@@ -8,21 +8,21 @@ from pathlib import Path
 
 from workup.db import Database, Transaction, Unavailable
 
-# An erasure's answer promises a scrub within a minute, unless an earlier one is this late.
+# An erasure's response promises a scrub within a minute, unless an earlier scrub is already this late.
 _LATE_SECONDS = 30
-# With less free on SQLite's disk a scrub may fail, so it is not promised but tried before the answer.
+# With less free space on SQLite's disk a scrub may fail, so it is tried before the response instead of promised.
 _SCRUB_NEEDS_BYTES = 128 << 20
 _UNFINISHED = "The database's files may keep a copy of its key until they can be rewritten, which {cause} prevents."
 
 
 def pending_seconds(tx: Transaction) -> float | None:
-    """How long the oldest erasure has waited for a scrub. None if none waits."""
+    """Returns how long the oldest erasure has waited for a scrub, or None if none is waiting."""
     state = tx.setting("scrub")
     return max(0, tx.now - state["since"]) / 1000 if state and state["asked"] > state["done"] else None
 
 
 def scrub(db: Database) -> bool:
-    """Does nothing unless an erasure waits. False if a long reader was in the way, so that it must be tried again."""
+    """Scrubs if an erasure is waiting. Returns False if a long reader prevented it, so that it must be retried."""
     with db.read() as tx:
         if pending_seconds(tx) is None:
             return True
@@ -37,7 +37,7 @@ def scrub(db: Database) -> bool:
 
 
 def remains(db: Database) -> list[str]:
-    """A sentence for each place that a scrub cannot reach."""
+    """Returns a sentence for each place where a copy of a destroyed key may remain."""
     try:
         with db.connection() as connection:
             found = list(connection.remains())

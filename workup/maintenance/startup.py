@@ -1,4 +1,4 @@
-"""What every process that uses the database does first."""
+"""The start-up steps of every process that uses the database."""
 
 from contextlib import suppress
 
@@ -12,13 +12,13 @@ from workup.system import Settings
 
 
 def connect(settings: Settings) -> tuple[Database, Broker]:
-    """Nothing is checked, and nothing connects until it is needed."""
+    """Creates the database and Redis clients, which connect on first use. Nothing is checked yet."""
     broker = Broker(settings)
     return Database(settings, broker.notify), broker
 
 
 def prepare(db: Database, broker: Broker) -> None:
-    """Makes the tables and the first key, and imports earlier formats. Raises `SetupError`."""
+    """Creates the tables and the first key, and imports earlier formats. Raises `SetupError`."""
     try:
         with broker.explaining():
             broker.redis.ping()
@@ -27,7 +27,7 @@ def prepare(db: Database, broker: Broker) -> None:
             _require_no_restore(db)
             importer.import_old_data(db, broker)
             _require_keys(db)
-            # A full Redis must not stop the start. Recovery sets this when there is room.
+            # A full Redis must not prevent start-up. Recovery sets this key once Redis has free memory.
             with suppress(OutOfMemoryError):
                 broker.redis.set(DATABASE_KEY, database_id, nx=True)
             require_same_database(db, broker, database_id)
@@ -36,7 +36,7 @@ def prepare(db: Database, broker: Broker) -> None:
 
 
 def is_prepared(db: Database) -> bool:
-    """Whether Workup has started on this database. It changes nothing. Raises `SetupError` if Workup could not now."""
+    """Whether Workup has ever started on this database. Raises `SetupError` if it could not start on it now."""
     if not db.has_tables():
         return False
     # With the tables there, this only checks their format.

@@ -1,4 +1,4 @@
-"""The threads in which an API process looks after stored data. Every process may run them."""
+"""The API's background threads, which scrub, expire text and finish key rotations. Every API process may run them."""
 
 import threading
 import time
@@ -51,12 +51,12 @@ class Upkeep:
             self._has_expired, self._last_expiry_scrub = False, time.monotonic()
 
     def _rotate(self) -> None:
-        """In case the command that began a rotation was killed."""
+        """Finishes a rotation whose command was killed."""
         rotation.finish(self._db)
 
 
 def repeat(action: Callable[[], None]) -> None:
-    """Once a second, for ever. A failure is logged when it begins, and not in every round."""
+    """Calls `action` once a second, for ever. A failure is logged when it first occurs, and not on every repeat."""
     failure = None
     while True:
         try:

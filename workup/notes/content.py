@@ -1,4 +1,4 @@
-"""Reads all that one version of a note shows."""
+"""Reads everything that one version of a note shows."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -19,7 +19,7 @@ from workup.types import Patient, Pin, Rejection, Result, Signature
 from workup.workflows import WorkupRecord, history, outputs
 from workup.workflows.records import NoteVersion
 
-# A release may hold long lists, so few are kept.
+# A release may hold long code lists, so only a few are cached.
 _RELEASES_KEPT = 4
 
 
@@ -29,7 +29,7 @@ class _Release:
 
     @cached_property
     def codings(self) -> dict[tuple[str, str], tuple[str | None, Coding]]:
-        """Each coded entry with its system, by its list's name and its text."""
+        """Maps a list's name and an entry's text to that entry's code system and coding."""
         lists = {name: each for name, each in self.lineup.lists.items() if isinstance(each, CodeList)}
         return {
             (name, entry.text(each.description_first)): (each.system, entry)
@@ -38,7 +38,7 @@ class _Release:
         }
 
 
-# By the release's hash.
+# A cache by release hash.
 _releases: dict[str, _Release] = {}
 
 
@@ -54,7 +54,7 @@ class Code(NamedTuple):
 class Output:
     job: JobRecord
     result: Result
-    # As the release that ran it defines it.
+    # The stage's definition in the release that ran the job.
     stage: Stage
     is_signed: bool
     # In an interview, the patient's answer. In a fan-out, the item as JSON.
@@ -69,19 +69,19 @@ class Output:
 class Note:
     workup: WorkupRecord
     version: NoteVersion
-    # The release whose template renders it.
+    # The release whose template renders the note.
     release: Pin | None
     lineup: Lineup
     patient: Patient | None
     outputs: list[Output]
     signatures: list[Signature]
     rejection: Rejection | None
-    # How to show each person who signed, amended or rejected it.
+    # The display name of each person who signed, amended or rejected the note.
     names: dict[str, str]
 
     @property
     def approval(self) -> Signature | None:
-        """The signature that made it final."""
+        """The signature that made the note final."""
         whole = (each for each in self.signatures if len(each.seen) == len(self.outputs))
         return next(whole, None) if self.version.is_final else None
 
@@ -117,7 +117,7 @@ def read(tx: Transaction, workup: WorkupRecord, version: NoteVersion) -> Note:
 
 
 def _release(tx: Transaction, pin: Pin | None) -> _Release:
-    """A definition outlives its release's retirement. Work that was imported may have none."""
+    """Returns a release's definition, which is kept after retirement. Imported work may have none."""
     if not (pin and tx.value("SELECT 1 FROM wu_definitions WHERE sha256 = :sha256", sha256=pin.sha256)):
         return _Release()
     if not (found := _releases.get(pin.sha256)):

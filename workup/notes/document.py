@@ -1,4 +1,4 @@
-"""Writes a note as Markdown and HTML. A template fills only the middle, so it cannot hide a warning or a signer."""
+"""Writes a note as Markdown and HTML. A template fills only the body, so it cannot hide a warning or a signer."""
 
 import html
 import json
@@ -40,7 +40,7 @@ _PAGE = """<!DOCTYPE html>
 
 
 def title(note: Note) -> str:
-    """With what the note lacks, since a browser prints the title on each page."""
+    """Returns the title with any warnings, such as "unsigned", because a browser prints the title on every page."""
     lacks = ", ".join(name.lower() for name in _warnings(note))
     return one_line(note.lineup.note.title) + (f" ({lacks})" if lacks else "")
 
@@ -48,7 +48,7 @@ def title(note: Note) -> str:
 def to_markdown(note: Note) -> str:
     head = [f"# {escape(title(note))}", _facts(note)]
     head += [f"> **{name}.** {text}" for name, text in [*_warnings(note).items(), *_cautions(note)]]
-    # Each part is finished alone, and a fence that a template leaves open would still show the end as text.
+    # Each part is processed separately. If a template leaves a code fence open, the signatures still show, as text.
     return "\n".join(finish(part) for part in ("\n\n".join(head), _body(note), "\n\n".join(_signatures(note))))
 
 
@@ -107,7 +107,8 @@ def _body(note: Note) -> str:
     try:
         return template.render(note.lineup.note.template, variables)
     except Exception as error:
-        # A signed note must stay readable, and its release can no longer change. The message may quote an output.
+        # Fall back to the default layout, because a signed note must stay readable and its release cannot be changed.
+        # Only the error's type is shown, because its message may quote an output.
         cause = type(error).__name__
         log.warning("note_template_failed", workup=note.workup.id, error_type=cause)
         return "\n\n".join([f"> **Default layout.** The release's template failed with {cause}.", *default])
@@ -138,7 +139,7 @@ def _section(note: Note, own: list[Output]) -> Iterator[str]:
 
 
 def _questions(own: list[Output]) -> list[Output]:
-    """The last output of an interview may only have ended it."""
+    """Returns the outputs that were asked as questions. An interview's last output may only have ended it."""
     return [each for each in own if each.job.asked or each.answer]
 
 

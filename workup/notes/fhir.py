@@ -38,18 +38,18 @@ _DEFAULT_TYPE = "34109-9"
 
 
 def current_bundle(tx: Transaction, workup: WorkupRecord) -> Json:
-    """Of its outputs as they are now. A draft leaves the notes that were signed before it as they are."""
+    """Returns the Bundle of the work-up's current outputs. An unsigned draft does not supersede a signed note."""
     latest, signed = notes.current(workup), notes.signed(workup)
     earlier = [each for each in signed if each.id != latest.id]
     if workup.status != "rejected":
         return bundle(tx, workup, latest, earlier if latest.is_final else [])
-    # Only the last signed note was still current. If there is none, or no output, the draft is all there is.
+    # After a rejection, the last signed note is retracted. If there is none, the draft is the only note to retract.
     others = [latest] if signed and latest.jobs and not latest.is_final else []
     return bundle(tx, workup, signed[-1], [*signed[:-1], *others]) if signed else bundle(tx, workup, latest, [])
 
 
 def bundle(tx: Transaction, workup: WorkupRecord, latest: NoteVersion, others: list[NoteVersion]) -> Json:
-    """Stores `latest`, and takes `others` out of use."""
+    """Returns a transaction that stores `latest`, and marks `others` as superseded or entered in error."""
     is_rejected = workup.status == "rejected"
     head, rest = content.read(tx, workup, latest), [content.read(tx, workup, each) for each in others]
     included = {each.id for each in others}
@@ -66,12 +66,12 @@ def transaction(entries: list[Json]) -> Json:
 
 
 def token(system: str, value: str) -> str:
-    """For a search. A comma in a patient's number must not mean "or"."""
+    """Escapes an identifier for a FHIR search, in which a comma in a patient's number would otherwise mean "or"."""
     return quote("|".join(re.sub(r"[\\|,$]", r"\\\g<0>", part) for part in (system, value)), safe=":/")
 
 
 def _document(note: Note, status: Status, included: set[str]) -> Json:
-    """`included` are the other versions in its Bundle."""
+    """Builds a DocumentReference entry. `included` has the ids of the other note versions in the same Bundle."""
     markdown, approval, version = document.to_markdown(note), note.approval, note.version
     signed = [each.id for each in notes.signed(note.workup)]
     earlier = signed[: signed.index(version.id)] if version.id in signed else []
@@ -127,7 +127,7 @@ def _subject(patient: Patient) -> Json:
 
 
 def _codes(note: Note) -> Iterator[Json]:
-    """The text says where each stands, since a diagnosis to rule out is no diagnosis."""
+    """Yields the note's codes. Each one's text names its field, so that a diagnosis to rule out is not read as made."""
     for output in note.outputs:
         for system, entry, fields in output.codes:
             place = ", ".join([note.title_of(output.job.stage), *map(layout.words, fields)])
@@ -136,7 +136,7 @@ def _codes(note: Note) -> Iterator[Json]:
 
 
 def _provenance(note: Note) -> Json:
-    """R4 gives a Provenance no identifier, so a tag stands for one."""
+    """FHIR R4 gives a Provenance no identifier, so a tag identifies it instead."""
     amenders = dict.fromkeys(each.job.amended_by for each in note.outputs if each.job.amended_by)
     agents = [{"type": _part("author"), "role": [_AI], "who": _model(pin)} for pin in _releases(note)]
     agents += [{"type": _part("author"), "who": _person(note, each)} for each in amenders]
@@ -186,7 +186,10 @@ def _device(release: Pin | None) -> Json:
 
 
 def _entry(resource: Json, key: str, method: Literal["PUT", "POST"], search: str) -> Json:
-    """A POST leaves a resource that the server has as it is, so the server's own details of a person stay."""
+    """Builds a conditional Bundle entry.
+
+    A POST does not change an existing resource, so the server keeps its own details of a person.
+    """
     kind = resource["resourceType"]
     request = {"url": f"{kind}?{search}"} if method == "PUT" else {"url": kind, "ifNoneExist": search}
     return {"fullUrl": _full_url(kind, key), "resource": _filled(resource), "request": {"method": method, **request}}
@@ -205,7 +208,7 @@ def _authors(note: Note) -> Iterable[str]:
 
 
 def _releases(note: Note) -> Iterable[Pin | None]:
-    """Those that wrote its outputs."""
+    """Returns the releases that wrote the note's outputs."""
     return {_release_key(each.job.pin): each.job.pin for each in note.outputs}.values()
 
 

@@ -1,4 +1,4 @@
-"""Lays out any output as Markdown: labelled fields and lists, worded by its schema. Every value is shown."""
+"""Formats any output as Markdown fields and lists, with labels from its schema. Every value is shown."""
 
 import json
 import re
@@ -10,7 +10,7 @@ from workup.notes.markdown import escape, one_line
 from workup.schemas.parts import pointer
 from workup.types import Result
 
-# JSON Schema cannot say that a list's order counts, so its name, title or description has to.
+# JSON Schema cannot say that a list is ranked, so we infer it from the list's name, title or description.
 _RANKED = re.compile(
     r"\b(differentials?|ddx|rank(ed|ing)?|steps|in order|(likel\w+|probable|best|urgent|important) first)\b", re.I
 )
@@ -19,7 +19,7 @@ _DEEPEST = 8
 
 
 class Number(float):
-    """Prints as it was written, so that a dose of 1.10 keeps its digits."""
+    """A number that prints as it was written, so that a dose of 1.10 keeps its digits."""
 
     text: str
 
@@ -41,7 +41,7 @@ def words(name: str) -> str:
 
 
 def scalar(value: Any) -> str:
-    """As plain text. Anything with members is given as JSON."""
+    """Formats a value as plain text. An object or a list is given as JSON."""
     if value is None or (isinstance(value, str) and not value.strip()):
         return "Not given"
     if isinstance(value, bool):
@@ -91,12 +91,12 @@ class _Place:
 
     @property
     def flags(self) -> str:
-        """The model's confidence is left out, since in a chart it would read as the chance of a diagnosis."""
+        """Marks a cut value. Confidence is left out, because in a chart it would read as the chance of a diagnosis."""
         return " **(cut here)**" if self.pointer in ((self.result and self.result.cut) or ()) else ""
 
 
 def lay_out(value: Any, schema: dict[str, Any] | None = None, result: Result | None = None) -> str:
-    """With `result`, its quotes and cuts are marked."""
+    """Formats a value as Markdown. Given its `result`, it also marks quotes and cut values."""
     place = _Place(result, schema or {}, schema or {})
     if isinstance(value, dict) and value:
         # A paragraph for each field, and its members as a list below it.
@@ -117,7 +117,7 @@ def _field(value: Any, place: _Place, gap: list[str]) -> list[str]:
 
 
 def _members(value: Any, place: _Place) -> list[str]:
-    """The lines of a Markdown list. There are none for a value that is shown as text."""
+    """Returns the lines of a Markdown list, or no lines for a value that is shown as plain text."""
     if not isinstance(value, dict | list) or place.depth > _DEEPEST:
         return []
     if isinstance(value, dict):

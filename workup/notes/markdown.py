@@ -1,18 +1,18 @@
-"""Puts text into Markdown so that it stays text, and turns that Markdown into XHTML."""
+"""Escapes text so that it cannot become Markdown markup, and converts Markdown to XHTML."""
 
 import re
 from dataclasses import dataclass
 
 from markdown_it import MarkdownIt
 
-# Stands for a line break within a value until `finish`, which knows what the line began with.
+# A placeholder for a line break within a value. `resolve_line_breaks` replaces it once the whole line is known.
 _BREAK = "\x1f"
 _LINES = re.compile("\r\n|[\n\r\x0b\x0c\x85\u2028\u2029]")
-# What XML cannot hold, and the overrides that would show the text after them reversed.
+# Characters that XML cannot hold, and the bidirectional overrides that would reverse the text after them.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0e-\x1f\x7f-\x9f\u202d\u202e\ud800-\udfff\ufffe\uffff]")
 # Markup anywhere in a line, including the bare addresses that GitHub's dialect turns into links.
 _INLINE = re.compile(r"[\\`*\[\]|~#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.", re.IGNORECASE)
-# Not every Markdown reader takes a backslash before these two.
+# Not every Markdown reader accepts a backslash before `&` or `<`, so these become entities.
 _ENTITIES = re.compile(r"&(?=#?\w*(?:;|$))|<(?![\d =])")
 _LINE_START = re.compile(r"^(\d{1,9}(?=[.)](?:\s|$))|(?=[-+=>:]))")
 _CONTAINERS = re.compile(r"(?:[ \t]*(?:>|(?:[-+*]|\d{1,9}[.)])(?=[ \t])))*[ \t]*")
@@ -24,7 +24,7 @@ _PARSER = (
 
 @dataclass(frozen=True)
 class Markdown:
-    """Blocks that are Markdown already. It is no `str`, so whatever a template makes of it is escaped again."""
+    """Blocks that are already Markdown. It is not a `str`, so any string that a template derives from it is escaped."""
 
     text: str
 
@@ -32,7 +32,7 @@ class Markdown:
         return bool(self.text)
 
     def placed(self) -> str:
-        """For a template's output, on lines of its own."""
+        """Returns the blocks on lines of their own, for a template's output."""
         return f"\n\n{self.text}\n\n"
 
 
@@ -45,7 +45,7 @@ def one_line(text: str) -> str:
 
 
 def escape(text: str) -> str:
-    """The result must go through `finish`."""
+    """Escapes text for Markdown. The document that contains it must then go through `resolve_line_breaks`."""
     return _BREAK.join(_escape_line(printable(line)) for line in _LINES.split(text.strip()))
 
 

@@ -8,9 +8,9 @@ from workup.workflows.deliveries import Failure
 
 
 def reconcile(entries: list[Json], on_server: list[Json], is_rejected: bool) -> list[Json]:
-    """Adds to a transaction's entries, so that none of the work-up's other documents stays current.
+    """Adds entries to a transaction, so that none of the work-up's other documents stays current on the server.
 
-    Raises `Failure` if the entries would undo a later signature or a rejection.
+    Raises `DeliveryFailure` if the transaction would undo a later signature or a rejection.
     """
     ours = {_id_of(each["resource"]): each["resource"] for each in entries if "masterIdentifier" in each["resource"]}
     theirs = [each for each in on_server if _id_of(each) and each.get("docStatus") != "preliminary"]

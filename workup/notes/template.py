@@ -1,4 +1,4 @@
-"""Renders a `[note]` template. The template's own text is Markdown, and whatever it prints is text."""
+"""Renders a `[note]` template. The template's own text is Markdown, and every value that it prints is escaped."""
 
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
@@ -10,7 +10,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from workup.notes import layout
 from workup.notes.markdown import Markdown, escape
 
-# For a stage that has not run, or a field that its output lacks. A blank could be read as "none".
+# Shown for a stage that has not run, or a field that its output lacks. A blank could be read as "none".
 _ABSENT = "(not available)"
 
 
@@ -27,14 +27,14 @@ class _Environment(ImmutableSandboxedEnvironment):
 
 @jinja2.pass_context
 def _printed(_: object, value: Any) -> str:
-    """Taking the context keeps Jinja from printing a constant while it compiles."""
+    """Formats a printed value. It takes the context only to stop Jinja from formatting constants at compile time."""
     if isinstance(value, Markdown):
         return value.placed()
     if isinstance(value, Iterator | tuple):
         value = list(value)
     if isinstance(value, dict | list) and value:
         return Markdown(layout.lay_out(value)).placed()
-    # A method was meant as a field.
+    # A callable is a method that the template took for a field, such as `items` on an output without that field.
     if isinstance(value, jinja2.Undefined) or callable(value):
         return _ABSENT
     return escape(value if isinstance(value, str) else layout.scalar(value))

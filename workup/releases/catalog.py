@@ -10,17 +10,17 @@ from workup.errors import JobError, WorkupError
 from workup.stages import Definition
 from workup.types import BASE, INITIAL, Pin, Release, ReleaseChange
 
-# The id that the first worker's stage file will have. Work that is accepted before then is already pinned to it.
+# The id that the first worker's stage file will get. Work that is submitted before then is already pinned to it.
 FIRST_ID = 1
 
 
 class ReleaseRecord(Release):
     id: int
-    # Jobs may have run on it, so its name never stands for other stages.
+    # The release has been ready, so jobs may have run on it, and its name can never be reused for other stages.
     was_ready: bool = False
-    # The database keeps its files for it.
+    # The database still stores the release's adapter files.
     has_files: bool = True
-    # A worker registered it at its start, and no admin added it.
+    # The release is a stage file that a worker started with, and was not added by an admin.
     from_start: bool = False
     on_vllm: bool = False
 
@@ -30,9 +30,9 @@ class ReleaseRecord(Release):
 
 
 class Verdict(BaseModel):
-    """What a worker found when it loaded a release."""
+    """The result of one worker's attempt to load a release."""
 
-    # It has begun, and has not yet found anything.
+    # The worker has started loading the release, and has not finished.
     pending: bool = False
     error: str | None = None
     warnings: list[str] = []
@@ -42,10 +42,10 @@ class Verdict(BaseModel):
 
 @dataclass(frozen=True)
 class Catalog:
-    """Every release at one moment."""
+    """A snapshot of all the releases."""
 
     version: str | None
-    # None until a first worker has loaded its model.
+    # None until the first worker has loaded its model.
     default: str | None
     records: dict[str, ReleaseRecord]
 
@@ -64,12 +64,15 @@ class Catalog:
         return found
 
     def pin(self, name: str | None) -> Pin | None:
-        """For a new job: the release that it names, else the default. None stands for the first worker's."""
+        """Chooses a new job's release: the named one, or else the default. Returns None before any release exists."""
         name = name or self.default
         return self.ready(name).pin if name else None
 
     def require_stage(self, pin: Pin | None, stage: str) -> None:
-        """For a worker's own stage file the remedy is a variable, which `check_request` names."""
+        """Refuses a stage that an added release lacks.
+
+        A worker's own stage file is left to `check_request`, whose error names the variable to set.
+        """
         if pin and not (found := self.find(pin.name)).from_start and stage not in (stages := [BASE, *found.stages]):
             raise JobError("no_adapter", f"The release {pin.name} has no such stage. Choose from {', '.join(stages)}.")
 
@@ -77,7 +80,7 @@ class Catalog:
         return [each.pin for each in self.records.values() if (each.sha256, each.state) == (sha256, "ready")]
 
     def same_as(self, earlier: Pin | None) -> Pin | None:
-        """For a replay or a resume. A release with the same hash is the same, under whatever name."""
+        """Finds a ready release with the same hash as `earlier`, under any name, for a replay or a resume."""
         if earlier is None:
             return self.pin(INITIAL if INITIAL in self.records else None)
         if not (alike := self.ready_with(earlier.sha256)):
@@ -87,7 +90,7 @@ class Catalog:
 
 
 def read(tx: Transaction, known: Catalog | None = None) -> Catalog:
-    """If nothing has changed since `known`, that is returned, at the cost of one small read."""
+    """Reads the catalog. If nothing has changed since `known` was read, it returns `known` after one small query."""
     version = tx.setting("releases_version")
     if known and known.version == version:
         return known
@@ -97,7 +100,7 @@ def read(tx: Transaction, known: Catalog | None = None) -> Catalog:
 
 
 def id_for_new_work(tx: Transaction, pin: Pin | None) -> int:
-    """The caller chose `pin` before this transaction, and it may have been retired or renamed since."""
+    """Looks up `pin` again, because its release may have been retired or renamed since the caller chose it."""
     if pin is None:
         sql = "SELECT id FROM wu_releases WHERE name = :name"
         return int(tx.value(sql, name=tx.setting("default_release") or "") or FIRST_ID)
@@ -126,14 +129,17 @@ def history(tx: Transaction) -> list[ReleaseChange]:
 
 
 def set_verdict(tx: Transaction, release_id: int, worker: str, verdict: Verdict | None) -> None:
-    """None takes the worker's verdict back."""
+    """Stores a worker's verdict on a release. With None, the verdict is deleted."""
     tx.run("DELETE FROM wu_verdicts WHERE release_id = :id AND worker = :worker", id=release_id, worker=worker)
     if verdict:
         tx.insert("wu_verdicts", release_id=release_id, worker=worker, verdict=verdict)
 
 
 def drop_old_verdicts(tx: Transaction, starting: str) -> None:
-    """Those of workers that have gone, one of which may have had this name. A release that is loading needs them."""
+    """Deletes the verdicts of stopped workers, including an earlier worker with the name `starting`.
+
+    Verdicts on a release that is still loading are kept, because they show whether it crashed a worker.
+    """
     sql = """
         DELETE FROM wu_verdicts WHERE (worker = :worker OR worker NOT IN (SELECT name FROM wu_workers))
         AND release_id NOT IN (SELECT id FROM wu_releases WHERE state = 'loading')"""
@@ -141,13 +147,13 @@ def drop_old_verdicts(tx: Transaction, starting: str) -> None:
 
 
 def verdicts(tx: Transaction, release_id: int) -> dict[str, Verdict]:
-    """By worker, gone ones too."""
+    """Returns each worker's verdict on a release, including those of workers that have stopped."""
     rows = tx.rows("SELECT worker, verdict FROM wu_verdicts WHERE release_id = :id", id=release_id)
     return {row["worker"]: Verdict.model_validate_json(row["verdict"]) for row in rows}
 
 
 def started_with(tx: Transaction, worker: str) -> list[str]:
-    """The names of the ready releases that this worker has found to be its own stage file."""
+    """Returns the names of the ready releases that are identical to this worker's own stage file."""
     sql = """
         SELECT name, verdict FROM wu_verdicts JOIN wu_releases ON id = release_id
         WHERE worker = :worker AND state = 'ready' ORDER BY id"""

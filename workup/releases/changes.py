@@ -19,13 +19,16 @@ _COLUMNS = {"id", "name", "sha256", "state"}
 
 
 def follows_stage_file(tx: Transaction) -> bool:
-    """Whether a worker's stage file still decides the default. It does until an admin first chooses."""
+    """Whether the workers' stage file still decides the default release. It does until an admin's first change."""
     sql = "SELECT count(*) FROM wu_release_changes"
     return not (tx.setting("default_release") and tx.value(sql))
 
 
 def register(tx: Transaction, definition: Definition) -> None:
-    """Makes a worker's own stage file `initial` and the default. The one that had that name keeps its jobs."""
+    """Makes a worker's own stage file the release `initial`, and the default.
+
+    The previous `initial` is renamed after its hash, and keeps its jobs.
+    """
     if not follows_stage_file(tx):
         return
     if current := catalog.read(tx).records.get(INITIAL):
@@ -37,13 +40,16 @@ def register(tx: Transaction, definition: Definition) -> None:
 
 
 def register_alternative(tx: Transaction, definition: Definition) -> None:
-    """For a worker that cannot load the default. An admin can then use its stage file, which `add` may refuse."""
+    """Registers the stage file of a worker that cannot load the default release.
+
+    An admin can then make it the default, even if `add` would refuse its adapters.
+    """
     if not catalog.read(tx).ready_with(definition.sha256):
         _save_stage_file(tx, definition, _name_by_hash(definition.sha256))
 
 
 def add(tx: Transaction, name: str, definition: Definition, by: str) -> ReleaseRecord:
-    """It is then `loading`, until the workers have judged it. To add the same again changes nothing."""
+    """Adds a release, which is `loading` until the workers have validated it. Adding it again changes nothing."""
     known = (records := catalog.read(tx).records).get(name)
     if not known and _FROM_START.fullmatch(name):
         raise WorkupError("release_exists", f"{name} is kept for a stage file that a worker starts with.")
@@ -81,13 +87,13 @@ def use(tx: Transaction, name: str, by: str) -> ReleaseRecord:
 
 
 def retire(tx: Transaction, name: str, by: str) -> ReleaseRecord:
-    """It takes no new job. Its files stay until those that it has accepted have ended."""
+    """Stops a release from taking new jobs. Its files stay until the jobs that it has accepted have ended."""
     found = (known := catalog.read(tx)).find(name)
     if known.default == name:
         raise WorkupError("release_in_use", f"The release {name} is the default. Use another one first.")
     if found.state != "retired":
         found = save(tx, found, state="retired")
-        # Removing an earlier stage file or a refused release does not choose a default.
+        # Retiring an earlier stage file or a refused release does not count as an admin's choice of default.
         if not follows_stage_file(tx):
             _log(tx, "retire", found, by)
         free_files(tx)
@@ -95,7 +101,7 @@ def retire(tx: Transaction, name: str, by: str) -> ReleaseRecord:
 
 
 def unused(tx: Transaction, known: Catalog) -> list[ReleaseRecord]:
-    """The refused and retired releases that still have files, and no job or interview that has still to end."""
+    """Returns the refused and retired releases that still have files, but no unfinished job or interview."""
     over = [each for each in known.records.values() if each.has_files and each.state in ("refused", "retired")]
     sql = """
         SELECT release_id FROM wu_jobs WHERE status IN ('waiting', 'queued', 'running')
@@ -122,7 +128,7 @@ def save(tx: Transaction, record: ReleaseRecord, **changes: Any) -> ReleaseRecor
 
 
 def _save_stage_file(tx: Transaction, definition: Definition, name: str) -> None:
-    """One that was registered before keeps its id, and so its jobs."""
+    """A stage file that was registered before keeps its release id, and therefore its jobs."""
     records = catalog.read(tx).records
     _claim_files(tx, definition)
     if not (record := records.get(_name_by_hash(definition.sha256))):
@@ -149,7 +155,10 @@ def _free(tx: Transaction, records: list[ReleaseRecord], keep: set[str]) -> None
 
 
 def _log(tx: Transaction, action: str, record: ReleaseRecord, by: str) -> None:
-    """An admin's first change also puts on record the stage file that was in use until then."""
+    """Records a change in the ledger.
+
+    An admin's first change also records the stage file that was in use until then.
+    """
     changes = [(action, record)]
     if follows_stage_file(tx) and (initial := catalog.read(tx).records.get(INITIAL)):
         changes = [("add", initial), ("use", initial), *([] if record == initial else changes)]

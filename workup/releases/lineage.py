@@ -1,4 +1,4 @@
-"""Which jobs each release was trained on. It is kept by the release's hash, and outlasts its files."""
+"""Records which jobs each release was trained on. The record is keyed by the release's hash, and outlives its files."""
 
 from pydantic import ValidationError
 
@@ -11,7 +11,7 @@ from workup.types.training import Lineage
 
 
 def record(tx: Transaction, definition: Definition) -> dict[str, int]:
-    """From its adapters' own files, which must be stored. Returns how many jobs each stage has."""
+    """Reads the lineage from the adapters' files, which must be stored already. Returns each stage's number of jobs."""
     files = {stage: each.files.get(LINEAGE) for stage, each in definition.adapters.items()}
     found = {stage: _read(tx, stage, file.pieces) for stage, file in files.items() if file}
     sql = "INSERT INTO wu_lineage VALUES (:sha256, :stage, :job_id) ON CONFLICT DO NOTHING"
@@ -21,7 +21,7 @@ def record(tx: Transaction, definition: Definition) -> dict[str, int]:
 
 
 def jobs_of(tx: Transaction, sha256: str) -> dict[str, list[str]]:
-    """By stage."""
+    """Returns the ids of the jobs that a release was trained on, by stage."""
     found: dict[str, list[str]] = {}
     for row in tx.rows("SELECT * FROM wu_lineage WHERE release_sha256 = :sha256 ORDER BY stage, job_id", sha256=sha256):
         found.setdefault(row["stage"], []).append(row["job_id"])
@@ -29,7 +29,7 @@ def jobs_of(tx: Transaction, sha256: str) -> dict[str, list[str]]:
 
 
 def trained_on(tx: Transaction, job_ids: list[str]) -> list[str]:
-    """The names of the releases that learned from any of these jobs, in any state."""
+    """Returns the names of the releases that were trained on any of these jobs, including retired ones."""
     sql = """
         SELECT name FROM wu_releases
         WHERE sha256 IN (SELECT release_sha256 FROM wu_lineage WHERE job_id IN :ids) ORDER BY id"""
@@ -37,7 +37,7 @@ def trained_on(tx: Transaction, job_ids: list[str]) -> list[str]:
 
 
 def warnings(tx: Transaction, sha256: str) -> list[str]:
-    """A dataset is a file, so it may be older than an erasure or a rejection."""
+    """Warns of training jobs that were erased or rejected, which can happen after their dataset was exported."""
     sql = "SELECT count(DISTINCT id) FROM wu_lineage JOIN wu_jobs ON id = job_id WHERE release_sha256 = :sha256 AND "
     conditions = {"erased": "text_state = 'erased'", "rejected": "rejected"}
     counts = {what: tx.value(sql + condition, sha256=sha256) for what, condition in conditions.items()}

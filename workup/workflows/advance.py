@@ -15,7 +15,7 @@ from workup.types import ENDED, Hold, Status, WorkupStatus, limits
 
 
 class Step(NamedTuple):
-    """A current job. A stage has one, or one for each question, or one for each item, or none if it was skipped."""
+    """A work-up's current job. A stage has one step, or one for each question or item, or none if it was skipped."""
 
     stage: str
     status: Status
@@ -34,24 +34,24 @@ class State:
     skipped: Collection[str] = ()
     # The interviews that have ended.
     closed: Collection[str] = ()
-    # It was amended after a hold or a signature, so the whole needs a signature at its end.
+    # The work-up was amended after a hold or a signature, so it needs a new signature when it ends.
     needs_signature: bool = False
-    # Its submitter took it back while it waited, or its text has gone.
+    # The submitter cancelled the work-up while it waited, or its text has expired or was erased.
     is_stopped: bool = False
     is_rejected: bool = False
-    # Its steps do not depend on one another, so one that fails does not stop the others.
+    # A replay's steps do not depend on one another, so one that fails does not stop the others.
     is_replay: bool = False
-    # Its case is a finished transcript.
+    # The case is the transcript of a finished interview, so interview stages are skipped.
     is_interviewed: bool = False
     chain: str | None = None
 
 
 @dataclass(frozen=True)
 class Facts:
-    """What the next stage depends on. The text is read only if the stage file asks about it."""
+    """What decides the next stage. The outputs and inputs are lazy, so text is decrypted only if a stage needs it."""
 
     stages: Mapping[str, Stage] = field(default_factory=dict)
-    # By stage: its output as a value, and its input.
+    # Each returns a mapping by stage name.
     outputs: Callable[[], Mapping[str, Any]] = dict
     inputs: Callable[[], Mapping[str, str]] = dict
 
@@ -82,14 +82,14 @@ class Fail(NamedTuple):
 
 
 class CancelRest(NamedTuple):
-    """One item of a fan-out has not succeeded, so the others are of no use."""
+    """One item of a fan-out failed or was cancelled, so the items that are still running are cancelled."""
 
 
 Action = Run | Skip | CloseInterview | Fail | CancelRest
 
 
 def advance(state: State, facts: Facts) -> Action | WorkupStatus:
-    """Something to do, after which it must be called again, or else the work-up's status."""
+    """Returns the next action, or the work-up's status if there is none. After an action, call it again."""
     statuses = {step.status for step in state.steps}
     if state.is_rejected:
         return "rejected"
@@ -114,7 +114,7 @@ def advance(state: State, facts: Facts) -> Action | WorkupStatus:
 
 
 def unfinished(state: State) -> Sequence[str]:
-    """The stages from the first that has neither been skipped nor has all of its outputs."""
+    """Returns the stages from the first one that was not skipped and still lacks an output."""
     for place, stage in enumerate(state.stages):
         own = [step for step in state.steps if step.stage == stage]
         is_whole = own and all(step.status == "succeeded" for step in own)
@@ -124,7 +124,10 @@ def unfinished(state: State) -> Sequence[str]:
 
 
 def pending_review(state: State) -> Waiting | None:
-    """An interview is reviewed when it has ended, so that no patient waits for a signature between two questions."""
+    """Returns the step that waits for a signature, if any.
+
+    An interview is reviewed only after it has ended, so that no patient waits for a reviewer between two questions.
+    """
     remaining = unfinished(state)
     for place, step in enumerate(state.steps):
         if step.holds and not step.is_signed and step.stage not in remaining:

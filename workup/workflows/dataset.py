@@ -9,12 +9,12 @@ from workup.types import Example, Generation, TemplateInput
 
 
 def examples(tx: Transaction, jobs: list[JobRecord], include_unsigned: bool) -> Iterator[Example]:
-    """For those of these accepted jobs that have their text. A prompt's media are still content parts."""
+    """Yields an example for each accepted job that still has its text. Media stay in the prompt as content parts."""
     for job in jobs:
         original = model_job(tx, job)
         if job.turn and original.superseded_by:
             continue
-        # A corrected question is no step of its work-up, so no signature names it. One that came after it covers it.
+        # A corrected question is not a step, so no signature names it. A later signature of the original covers it.
         signatures = (original if job.turn else job).signatures
         signers = [each.by for each in signatures if each.ledger_seq > (job.ledger_seq or 0)]
         if not (signers or include_unsigned):
@@ -42,14 +42,14 @@ def examples(tx: Transaction, jobs: list[JobRecord], include_unsigned: bool) -> 
 
 
 def model_job(tx: Transaction, job: JobRecord) -> JobRecord:
-    """The job in which the model wrote the output that this one may replace."""
+    """Follows amendments back to the job whose output the model wrote."""
     while job.amends and (earlier := records.get(tx, job.amends)):
         job = earlier
     return job
 
 
 def _template_input(tx: Transaction, job: JobRecord, generation: Generation) -> TemplateInput:
-    """A worker stores it only if it is not the generation's own messages and arguments."""
+    """A worker stores the template's input only if it differs from the generation's own messages and arguments."""
     stored = parts.unhashed(job.id, texts.get(tx, [job.id], ["template_input"])[job.id], "template_input")
     if stored:
         return TemplateInput.model_validate_json(stored)

@@ -1,7 +1,7 @@
-"""The state of a note's delivery to the FHIR server.
+"""Tracks the delivery of a work-up's note to the FHIR server.
 
-A work-up has at most one row in the outbox. It means that the server is behind, and each try sends the work-up's
-latest state. One try runs at a time, so nothing is reordered.
+A work-up has at most one row in the outbox, which means that the server is out of date. Each attempt sends the
+work-up's latest state, and only one attempt runs at a time, so updates are never reordered.
 """
 
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from workup.types.deliveries import DeliveryCode, DeliveryState, NoteDelivery
 from workup.workflows import history, notes, records
 from workup.workflows.records import DeliveryRecord, WorkupRecord
 
-# The limit on one try. Its lease is twice as long.
+# The time limit of one attempt. Its lease is twice as long.
 TRY_SECONDS = 30
 # A server is assumed to have dropped or finished a request that it has not answered for this long.
 LATE_MS = 600_000
@@ -39,9 +39,9 @@ _MESSAGES: dict[DeliveryCode, str] = {
 class Failure(Exception):
     code: DeliveryCode
     http_status: int | None = None
-    # Patient text, possibly.
+    # The server's own message, which may contain patient text.
     detail: str | None = None
-    # Another try would end in the same way.
+    # Retrying would fail in the same way.
     is_final: bool = False
     # The server may have carried out the request, or may yet.
     may_be_stored: bool = False
@@ -50,13 +50,16 @@ class Failure(Exception):
 @dataclass(frozen=True)
 class Try:
     workup: WorkupRecord
-    # Its delivery as this try began, and the documents that the server may have had until then.
+    # The delivery's state when this attempt began, and the documents that the server may have had before it.
     began: DeliveryRecord
     documents_before: dict[str, bool]
 
 
 def follow(tx: Transaction, workup: WorkupRecord) -> None:
-    """Call it after each change. It records a newly signed note, and stops a delivery whose text has gone."""
+    """Call it after each change to a work-up.
+
+    It queues a newly signed note, and stops a delivery whose text is gone.
+    """
     if workup.text_state != "kept":
         if workup.delivery:
             _stop_without_text(tx, workup, workup.delivery)
@@ -66,7 +69,7 @@ def follow(tx: Transaction, workup: WorkupRecord) -> None:
 
 
 def queue(tx: Transaction, workup: WorkupRecord) -> None:
-    """For a new signature or a rejection."""
+    """Schedules a delivery after a new signature or a rejection, or records why nothing will be sent."""
     if not (workup.delivery or (tx.settings.fhir_url and (workup.signed_notes or is_restored(tx, workup)))):
         return
     record = workup.delivery or DeliveryRecord()
@@ -80,7 +83,7 @@ def queue(tx: Transaction, workup: WorkupRecord) -> None:
 
 
 def retry(tx: Transaction, workup: WorkupRecord) -> None:
-    """Sends the latest signed note, or the rejection, now. The server stores no second copy."""
+    """Sends the latest signed note, or the rejection, again now. The server does not store a second copy."""
     if not tx.settings.fhir_url:
         raise WorkupError("not_deliverable", "No FHIR server is set. The operator sets one in WORKUP_FHIR_URL.")
     if workup.text_state != "kept":
@@ -92,7 +95,7 @@ def retry(tx: Transaction, workup: WorkupRecord) -> None:
 
 
 def is_restored(tx: Transaction, workup: WorkupRecord) -> bool:
-    """Whether it came from a backup, so that the server may have documents of it that this database does not know."""
+    """Whether the work-up predates a restore, so that the server may have documents that this database lacks."""
     return bool(workup.created <= (tx.setting("restored_at") or 0))
 
 
@@ -102,7 +105,7 @@ def may_have_been_sent(tx: Transaction, jobs: list[JobRecord]) -> bool:
 
 
 def begin(tx: Transaction, taken: outbox.Delivery) -> Try | None:
-    """None if another try is under way, or there is nothing to send."""
+    """Starts an attempt. Returns None if another attempt is under way or there is nothing to send."""
     (workup,) = records.get_many(tx, [taken.about.partition(":")[2]])
     record = workup.delivery
     if not record or not outbox.has_note(tx, workup.id) or (record.leased_until or 0) > tx.now:
@@ -111,11 +114,11 @@ def begin(tx: Transaction, taken: outbox.Delivery) -> Try | None:
         _end(tx, workup, record, "not_sent", "rejected")
         return None
     if record.leased_until:
-        # Its process ended in the middle of a try.
+        # The previous attempt's lease expired, so its process died before it got an answer.
         _note_unanswered(tx, record, record.leased_revision)
     before = dict(record.documents)
     if workup.status != "rejected":
-        # Before the post, so that it is known even if no answer comes.
+        # Record the document before posting it, so that it is known even if no answer comes.
         record.documents[workup.signed_notes[-1].id] = True
     record.tries, record.next_try = taken.tries, None
     record.leased_until, record.leased_revision = tx.now + 2_000 * TRY_SECONDS, record.revision
@@ -130,7 +133,7 @@ def is_still_wanted(tx: Transaction, this: Try) -> bool:
 
 
 def finish(tx: Transaction, this: Try, failure: Failure | None) -> DeliveryState | None:
-    """Returns the new state, or None if the lease was lost or the work-up has changed."""
+    """Records how an attempt ended. Returns the new state, or None if the lease was lost or the work-up has changed."""
     (workup,) = records.get_many(tx, [this.workup.id])
     if not (record := workup.delivery) or record.leased_until != this.began.leased_until:
         return None
@@ -146,7 +149,7 @@ def finish(tx: Transaction, this: Try, failure: Failure | None) -> DeliveryState
         _end(tx, workup, record, "delivered")
         history.announce(tx, workup, "delivered", document=record.delivered)
         if record.late_until and record.late_revision < record.revision and workup.text_state == "kept":
-            # An earlier post may yet arrive and undo this one, so this is sent once more when that time has passed.
+            # An unanswered earlier post may still arrive and undo this one, so send this again once that cannot happen.
             outbox.put_note(tx, workup.id, record.late_until)
     elif workup.text_state != "kept":
         _end(tx, workup, record, "failed" if record.documents else "not_sent", "text_gone")
@@ -212,7 +215,7 @@ def _fail(tx: Transaction, workup: WorkupRecord, record: DeliveryRecord, failure
 
 
 def _schedule(tx: Transaction, workup: WorkupRecord, record: DeliveryRecord) -> None:
-    """A try that is under way schedules the next when it ends. If it never does, its lease lapses."""
+    """Schedules the next attempt. If one is under way, the next is due when its lease expires or when it finishes."""
     record.state, record.code, record.http_status, record.tries = "pending", None, None, 0
     record.next_try = max(tx.now, record.leased_until or 0)
     outbox.put_note(tx, workup.id, record.next_try)
@@ -239,7 +242,7 @@ def _end(
 
 
 def _save(tx: Transaction, workup: WorkupRecord, record: DeliveryRecord) -> None:
-    """The work-up's version stays, since a delivery makes no planned change stale."""
+    """The work-up's `version` is not raised, because a delivery does not make a reviewer's pending change stale."""
     tx.update("wu_workups", workup.id, delivery=record, delivery_state=record.state)
     workup.delivery = record
     tx.notices.append((CHANGED, workup.id))

@@ -30,7 +30,7 @@ _FIELDS = f"""
 
 
 def record_amendment(tx: Transaction, amended: JobRecord, generation: Generation, result: Result) -> None:
-    """Notes the fields in which this result differs from the model's own output."""
+    """Records the fields in which an amendment differs from the model's own output."""
     job = model_job(tx, amended)
     tx.run("DELETE FROM wu_corrected_fields WHERE job_id = :id", id=job.id)
     if generation.json_schema and (written := queries.result(tx, job)):
@@ -54,7 +54,7 @@ def report(tx: Transaction, weeks: int) -> Drift:
 
 
 def review_queue(tx: Transaction) -> tuple[int, float]:
-    """How many work-ups wait for a reviewer, and for how many seconds the oldest has."""
+    """Returns how many work-ups wait for a reviewer, and how many seconds the oldest has waited."""
     sql = """
         SELECT count(*) AS size, min(coalesce(waiting_since, created)) AS since
         FROM wu_workups WHERE status = 'needs_review'"""
@@ -78,7 +78,10 @@ def _property_names(schema: Any) -> Iterator[str]:
 
 
 def _changed(before: Any, after: Any, names: set[str], place: str) -> Iterator[str]:
-    """A key that the schema does not name may be patient text, so a change under it counts for its object."""
+    """Yields the JSON Pointers of the fields that differ.
+
+    A key that the schema does not name may be patient text, so a change under it is reported for the enclosing object.
+    """
     if not (isinstance(before, dict) and isinstance(after, dict)):
         yield from [place] * (before != after)
         return

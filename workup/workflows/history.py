@@ -1,4 +1,4 @@
-"""A work-up's history, which is only ever appended to, and the webhooks that tell of it."""
+"""A work-up's append-only history, and the webhooks that report its events."""
 
 import json
 from collections import defaultdict
@@ -25,7 +25,7 @@ def index_signers(tx: Transaction, workup_id: str) -> None:
 
 
 def read(tx: Transaction, ids: list[str]) -> defaultdict[str, list[HistoryEvent]]:
-    """By work-up, without the reasons that people gave, which are text."""
+    """Returns each work-up's events. Reviewers' reasons are left out, because they are stored as encrypted text."""
     found = defaultdict(list)
     for row in tx.rows("SELECT * FROM wu_events WHERE workup_id IN :ids ORDER BY seq", ids=ids):
         details = json.loads(row["details"])
@@ -40,7 +40,7 @@ def has(tx: Transaction, workup: WorkupRecord, *kinds: EventKind) -> bool:
 
 
 def rejections_of(tx: Transaction, job_ids: list[str]) -> list[int]:
-    """The ledger entries by which these jobs' work-ups were rejected."""
+    """Returns the numbers of the ledger entries that rejected these jobs' work-ups."""
     sql = """
         SELECT details FROM wu_events
         WHERE kind = 'rejection' AND workup_id IN (SELECT workup_id FROM wu_steps WHERE job_id IN :ids)"""

@@ -1,4 +1,4 @@
-"""Applies a work-up's review rules to its outputs."""
+"""Decides which of a work-up's outputs are held for review, by applying its review rules."""
 
 import json
 from collections.abc import Callable, Mapping, Sequence
@@ -17,7 +17,7 @@ from workup.workflows.records import WorkupRecord
 
 
 def stages_of(tx: Transaction, workup: WorkupRecord) -> Mapping[str, Stage]:
-    """Of its own release. There are none until a first worker has loaded its model."""
+    """Returns the stages of the work-up's release. There are none until the first worker has loaded its model."""
     sql = "SELECT sha256 FROM wu_releases JOIN wu_definitions USING (sha256) WHERE id = :id"
     return {
         name: stage
@@ -27,7 +27,7 @@ def stages_of(tx: Transaction, workup: WorkupRecord) -> Mapping[str, Stage]:
 
 
 def add_rules(tx: Transaction, workup: WorkupRecord) -> None:
-    """Those of its release and of the default, as they now are. A rule that once applied to it always does."""
+    """Adds the current rules of the work-up's release and of the default release. Rules are never removed."""
     hashes = {*(workup.ruled_by or ()), *rules.in_force(tx, workup.release_id)}
     records.change(tx, workup, ruled_by=sorted(hashes))
 
@@ -40,7 +40,7 @@ def rules_of(tx: Transaction, workup: WorkupRecord, optional: Sequence[str] = ()
 
 
 def variables_of(tx: Transaction, workup: WorkupRecord, job: JobRecord, result: Result) -> Callable[[], dict[str, Any]]:
-    """For an expression about this job's own output."""
+    """Returns a lazy reader of the variables for an expression about this job's output."""
 
     @cache
     def read() -> dict[str, Any]:
@@ -52,7 +52,7 @@ def variables_of(tx: Transaction, workup: WorkupRecord, job: JobRecord, result: 
 
 
 def of_output(tx: Transaction, workup: WorkupRecord, job: JobRecord, result: Result) -> list[Hold]:
-    """Raises `JobError` if the condition of its own release's rule cannot be evaluated."""
+    """Returns why an output must be held. Raises `JobError` if a rule of the job's own release cannot be evaluated."""
     if workup.skips_review or workup.replay_of:
         return []
     if not workup.ruled_by:
@@ -64,7 +64,7 @@ def of_output(tx: Transaction, workup: WorkupRecord, job: JobRecord, result: Res
 
 
 def of_existing(tx: Transaction, workup: WorkupRecord, job: JobRecord, result: Result) -> list[Hold]:
-    """For an output that can no longer be made to fail, so a rule that cannot be evaluated holds it."""
+    """Like `for_new_output`, for a job that can no longer fail. A rule that cannot be evaluated holds its output."""
     try:
         return of_output(tx, workup, job, result)
     except JobError:
@@ -72,7 +72,7 @@ def of_existing(tx: Transaction, workup: WorkupRecord, job: JobRecord, result: R
 
 
 def apply_again(tx: Transaction, workup: WorkupRecord) -> None:
-    """To the outputs that it has already, after its rules have changed."""
+    """Applies the work-up's rules to the outputs that it already has, after the rules have changed."""
     jobs = [job for job in workup.outputs if not job.held]
     for job, result in zip(jobs, outputs.results(tx, jobs), strict=True):
         if held := of_existing(tx, workup, job, result):

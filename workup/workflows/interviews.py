@@ -1,4 +1,4 @@
-"""An interview's steps: judging each output of the model, and taking each answer."""
+"""Runs an interview: decides whether each output ends it, and records each of the patient's answers."""
 
 import secrets
 from collections.abc import Callable, Mapping
@@ -26,7 +26,7 @@ def is_last(interview: Interview, stage: str, result: Result, variables: Callabl
 
 
 def take_turn(tx: Transaction, workup: WorkupRecord, asked: TurnRequest, by: str) -> None:
-    """What is sent a second time changes nothing."""
+    """Records an answer, ends the interview, or both. Repeating the same request changes nothing."""
     if workup.status == "rejected":
         raise WorkupError("rejected", "A reviewer has rejected the work-up, which is final.")
     if workup.text_state != "kept":
@@ -42,7 +42,7 @@ def take_turn(tx: Transaction, workup: WorkupRecord, asked: TurnRequest, by: str
             tx, workup, "answer", by, stage=last.stage, job_id=last.id, turn=last.turn, ledger_seq=last.answer_seq
         )
         is_changed = True
-    # A `turn` says which interview is meant, in a chain that has several.
+    # In a stage chain with several interviews, `turn` says which one the caller means.
     meant = next((job.stage for job in questions if job.turn == asked.turn), last.stage)
     if asked.done and meant not in workup.closed:
         if workup.status in ("failed", "cancelled"):
@@ -68,7 +68,7 @@ def _require_awaited(workup: WorkupRecord, last: JobRecord, turn: int | None) ->
 
 
 def _store_answer(tx: Transaction, question: JobRecord, answer: Answer, by: str) -> None:
-    """With the question's text, so that neither outlives the other."""
+    """Stores the answer with the question's text, so that both expire and are erased together."""
     texts.put(tx, question.id, {"answer": answer.model_dump_json()})
     facts = {"kind": "answer", "job_id": question.id, "workup_id": question.workup, "owner": question.owner, "by": by}
     receipt = {"request_sha256": hash_structure(answer.model_dump())}

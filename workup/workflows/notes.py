@@ -8,7 +8,7 @@ _NAMESPACE = uuid.UUID("6b0f6f0e-5d0b-4a55-9d0c-2f6f1c8f7a31")
 
 
 def current(workup: WorkupRecord) -> NoteVersion:
-    """Of the outputs that it has now, signed or not."""
+    """Returns the note version of the work-up's current outputs, whether or not they are signed."""
     jobs = [job.id for job in workup.outputs]
     if not workup.signed and workup.signed_notes and workup.signed_notes[-1].jobs == jobs:
         return workup.signed_notes[-1]
@@ -24,13 +24,13 @@ def current(workup: WorkupRecord) -> NoteVersion:
 
 
 def signed(workup: WorkupRecord) -> list[NoteVersion]:
-    """Each version that has been wholly signed, oldest first, brought up to date with the work-up."""
+    """Returns each note version that has been fully signed, oldest first, including any new signatures."""
     found = list(workup.signed_notes)
     if workup.signed:
         latest = current(workup)
         return [*(each for each in found if each.id != latest.id), latest]
     if found and set(found[-1].jobs) <= {job.id for job in workup.steps}:
-        # It can be co-signed while a resume runs.
+        # The last signed version can still be co-signed while a resume runs.
         found[-1] = found[-1].model_copy(update={"signatures": _signatures_within(workup, found[-1].jobs)})
     return found
 

@@ -14,7 +14,7 @@ from workup.workflows.records import WorkupRecord
 
 
 def options(tx: Transaction, workup: WorkupRecord) -> ResumeRequest:
-    """What each of its new jobs is asked with, and every stage's input."""
+    """Returns the options for the work-up's new jobs, with every stage's input."""
     stored = parts.unhashed(workup.id, texts.get(tx, [workup.id], ["request"])[workup.id], "request")
     if stored is None:
         raise _gone()
@@ -27,7 +27,7 @@ def patient(tx: Transaction, workup: WorkupRecord) -> Patient | None:
 
 
 def results(tx: Transaction, jobs: Sequence[JobRecord]) -> list[Result]:
-    """Of jobs that have succeeded."""
+    """Returns the results of jobs that have succeeded. Raises `text_gone` if one has expired or was erased."""
     stored = texts.get(tx, [job.id for job in jobs], ["result"])
     found = [result for job in jobs if (result := parts.result(job, stored[job.id]))]
     if len(found) < len(jobs):
@@ -42,7 +42,7 @@ def value_of(result: Result) -> Any:
 def by_stage(
     jobs: Sequence[JobRecord], found: Sequence[Result], skipped: Sequence[str], stages: Mapping[str, Stage]
 ) -> dict[str, Result | list[Result]]:
-    """A fan-out has a list, which is empty if it was skipped. An interview has its latest output."""
+    """Groups results by stage. A fan-out has a list, which is empty if it was skipped. An interview has its latest."""
     lists: dict[str, list[Result]] = {name: [] for name in skipped if name in stages and stages[name].for_each}
     single = {job.stage: result for job, result in zip(jobs, found, strict=True) if job.index is None}
     for job, result in zip(jobs, found, strict=True):
@@ -61,19 +61,19 @@ def values(
 
 
 def before(workup: WorkupRecord, job: JobRecord) -> list[JobRecord]:
-    """The steps that it draws on, which are not the other items of its own fan-out."""
+    """Returns the steps whose outputs this job may read. Other items of its own fan-out are left out."""
     ids = [each.id for each in workup.steps]
     earlier = workup.steps[: ids.index(job.id) if job.id in ids else None]
     return [each for each in earlier if job.index is None or each.stage != job.stage]
 
 
 def item_of(tx: Transaction, job: JobRecord) -> str | None:
-    """As JSON."""
+    """Returns the JSON of a fan-out job's item, or None for any other job."""
     return None if job.index is None else parts.unhashed(job.id, texts.get(tx, [job.id], ["item"])[job.id], "item")
 
 
 def answers(tx: Transaction, jobs: Sequence[JobRecord]) -> dict[str, Answer]:
-    """By the id of the question's job."""
+    """Returns the patient's answers, by the id of the job that asked each question."""
     stored = texts.get(tx, [job.id for job in jobs if job.turn], ["answer"])
     found = {job.id: parts.unhashed(job.id, stored[job.id], "answer") for job in jobs}
     if any(job.answer_seq and job.text_state == "kept" and not found[job.id] for job in jobs):
@@ -84,7 +84,7 @@ def answers(tx: Transaction, jobs: Sequence[JobRecord]) -> dict[str, Answer]:
 def transcript(
     case: str | list[Message], jobs: Sequence[JobRecord], found: Sequence[Result], given: Mapping[str, Answer]
 ) -> str | list[Message]:
-    """The case, followed by each question that was answered. A question alone says nothing of the patient."""
+    """Returns the case, followed by each question and its answer. Unanswered questions are left out."""
     turns = []
     for job, result in zip(jobs, found, strict=True):
         if job.id in given:

@@ -22,16 +22,16 @@ _STEPS = "SELECT workup_id, job_id FROM wu_steps WHERE workup_id IN :ids AND is_
 
 
 class NoteVersion(BaseModel):
-    """What one note is made of. Other outputs make another version, and a co-signature does not."""
+    """The outputs and signatures of one note. New outputs make a new note version, and a co-signature does not."""
 
     id: str
     jobs: list[str]
-    # By their ledger entries.
+    # The numbers of the signatures' ledger entries.
     signatures: list[int]
     skipped: list[str]
-    # The stages of its chain that have not finished.
+    # The stages of the stage chain that have not finished.
     missing: list[str]
-    # It was wholly signed, with nothing left to run.
+    # Every output was signed, and nothing was left to run.
     is_final: bool
 
 
@@ -43,14 +43,14 @@ class DeliveryRecord(BaseModel):
     next_try: int | None = None
     # Goes up with each change that the server must be told of.
     revision: int = 0
-    # The versions that the server may have, oldest first, each with whether it may still be current there.
+    # The note versions that the server may have, oldest first, each with whether it may still be current there.
     documents: dict[str, bool] = {}
     delivered: str | None = None
     delivered_at: int | None = None
-    # While a try is under way.
+    # Set while an attempt is under way.
     leased_until: int | None = None
     leased_revision: int = 0
-    # Until then, a post of this revision or a later one that got no answer may still be carried out.
+    # Until `late_until`, the server may still carry out an unanswered post of `late_revision` or a later revision.
     late_until: int | None = None
     late_revision: int = 0
 
@@ -63,39 +63,39 @@ class WorkupRecord(Pinned):
     status: WorkupStatus
     group: str | None = None
     webhook: str | None = None
-    # The chain's name, if it has one, and all of its stages.
+    # The stage chain's name, if it has one, and all of its stages.
     chain: str | None = None
     chain_stages: Json[list[str]]
-    # Those that were asked for.
+    # The stages that the caller asked for.
     stages: Json[list[str]]
     # The hashes of the releases whose review rules apply: its own and the default, at its submission and each resume.
-    # If no release was known yet, they are those of the time when its first job ends.
+    # If no release existed at submission, they are set when the first job ends.
     ruled_by: Json[list[str]] | None = None
     skips_review: bool = False
     replay_of: str | None = None
-    # Goes up with each change, so that a change that was planned on an earlier reading is refused.
+    # For optimistic locking: it goes up with each change, so a change that was based on an older read is refused.
     version: int = 0
     created: int
     deadline: int | None = None
-    # Since when it has waited for a signature.
+    # When the work-up began to wait for a signature.
     waiting_since: int | None = None
-    # When its status last changed, and with `needs_input` which stage waits.
+    # When the status last changed and, with `needs_input`, which stage waits.
     stopped: int | None = None
     awaited: str | None = None
-    # As in `State`.
+    # `advance.WorkupState` describes these.
     skipped: Json[list[str]] = Field(default_factory=list)
     closed: Json[list[str]] = Field(default_factory=list)
     interviewed: bool = False
     needs_signature: bool = False
     withdrawn: bool = False
-    # A signature covers every step, and it has not been rejected.
+    # A signature covers every step, and the work-up has not been rejected.
     signed: bool = False
-    # Of its own text, which goes when that of any of its jobs does.
+    # The state of the work-up's own text, which is removed when the text of any of its jobs is.
     text_state: TextState = "kept"
-    # Each version of its note that has been wholly signed, oldest first.
+    # Each note version that has been fully signed, oldest first.
     signed_notes: Json[list[NoteVersion]] = Field(default_factory=list)
     delivery: Json[DeliveryRecord] | None = None
-    # From `wu_steps`: the current job of each.
+    # Not a column: the current job of each step, from `wu_steps`.
     steps: list[JobRecord] = Field(default_factory=list)
 
     @property
@@ -118,7 +118,7 @@ class WorkupRecord(Pinned):
 
     @property
     def finished_stages(self) -> list[str]:
-        """Those that a resume leaves as they are."""
+        """The stages that a resume would not run again."""
         kept = replace(self.state, steps=self.state.steps[: len(self.outputs)])
         return self.stages[: len(self.stages) - len(unfinished(kept))]
 
@@ -139,12 +139,15 @@ class WorkupRecord(Pinned):
 
     @property
     def signatures(self) -> list[Signature]:
-        """Those whose outputs are all still current."""
+        """The signatures whose outputs are all still current."""
         current = {job.id for job in self.steps}
         return [each for job in self.steps[:1] for each in job.signatures if each.seen.keys() <= current]
 
     def note_release(self, jobs: list[JobRecord]) -> Pin | None:
-        """Whose template renders these outputs: the release that they were first signed under, else its own."""
+        """Returns the release whose template renders the note of these outputs.
+
+        That is the release under which they were first signed or, if they are unsigned, the work-up's own.
+        """
         ids = [job.id for job in jobs]
         for signature in jobs[0].signatures if jobs else ():
             if list(signature.seen) == ids and signature.release and signature.release_sha256:
@@ -153,13 +156,13 @@ class WorkupRecord(Pinned):
 
 
 def get(tx: Transaction, workup_id: str) -> WorkupRecord | None:
-    """By its id, or by another that it once had."""
+    """Finds a work-up by its id, or by an alias that an earlier version gave it."""
     alias = "SELECT workup_id FROM wu_aliases WHERE id = :id"
     return next(iter(get_many(tx, [workup_id]) or get_many(tx, tx.column(alias, id=workup_id))), None)
 
 
 def get_many(tx: Transaction, ids: list[str]) -> list[WorkupRecord]:
-    """Those that exist, in the same order."""
+    """Returns the work-ups that exist, in the order of `ids`."""
     found = {row["id"]: WorkupRecord.model_validate(without_nulls(row)) for row in tx.rows(_SELECT, ids=ids)}
     if not found:
         return []
@@ -172,13 +175,13 @@ def get_many(tx: Transaction, ids: list[str]) -> list[WorkupRecord]:
 
 
 def all_jobs(tx: Transaction, workup_id: str) -> list[str]:
-    """The ids of every job that it has had, oldest first."""
+    """Returns the ids of every job that the work-up has had, oldest first."""
     sql = "SELECT job_id FROM wu_steps JOIN wu_jobs j ON j.id = job_id WHERE workup_id = :id ORDER BY j.seq"
     return tx.column(sql, id=workup_id)
 
 
 def change(tx: Transaction, workup: WorkupRecord, **columns: Any) -> None:
-    """In the database and in `workup`. Whoever waits for it is told."""
+    """Updates both the row and `workup`, and notifies anyone who waits for the work-up."""
     columns["version"] = workup.version + 1
     tx.update("wu_workups", workup.id, **columns)
     vars(workup).update(columns)

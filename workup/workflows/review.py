@@ -30,7 +30,7 @@ def require_reviewable(workup: WorkupRecord) -> None:
 
 
 def require_seen(workup: WorkupRecord, place: int, seen: list[str] | None) -> None:
-    """For an amendment of that step. It must not replace a correction that its author has not read."""
+    """Checks that the step at `position` may be amended, and that no unread amendment would be overwritten."""
     submission.require_current(workup)
     amended = [job for job in workup.steps[place if seen is None else 0 :] if job.amended_by]
     who = "; ".join(f"{job.amended_by} has amended {job.stage}" for job in amended)
@@ -44,7 +44,7 @@ def require_seen(workup: WorkupRecord, place: int, seen: list[str] | None) -> No
 
 
 def amend(tx: Transaction, workup: WorkupRecord, place: int, job: NewJob, result: Result, release: str | None) -> None:
-    """Puts a person's output in that step's place. The later steps then run again."""
+    """Replaces the step at `position` with a reviewer's output. The later steps then run again."""
     old = workup.steps[place]
     later = [each for each in workup.steps[place:] if each.stage != old.stage]
     steps.drop(tx, workup, replaced := [old, *later])
@@ -71,7 +71,10 @@ def amend(tx: Transaction, workup: WorkupRecord, place: int, job: NewJob, result
 
 
 def correct_question(tx: Transaction, workup: WorkupRecord, place: int, job: NewJob, result: Result) -> None:
-    """For the dataset only. The patient was asked the model's question, so that stays, and nothing runs again."""
+    """Stores a corrected interview question for the dataset only.
+
+    The patient was asked the model's question, so that stays in the work-up, and nothing runs again.
+    """
     question = workup.steps[place]
     new = steps.store(tx, workup, job, question.release_id, place, waiting=True, is_current=False)
     parent = question.receipt.parent if question.receipt else None
@@ -88,7 +91,10 @@ def correct_question(tx: Transaction, workup: WorkupRecord, place: int, job: New
 
 
 def sign(tx: Transaction, workup: WorkupRecord, seen: list[str], by: str, release: str | None) -> None:
-    """Signs the current outputs, or co-signs those of a signature that still stands. A repeat changes nothing."""
+    """Signs the current outputs, or co-signs those of an earlier signature that is still valid.
+
+    Signing the same outputs twice changes nothing.
+    """
     require_reviewable(workup)
     submission.require_current(workup)
     alike = [each for each in workup.signatures if list(each.seen.values()) == seen]
@@ -120,7 +126,7 @@ def sign(tx: Transaction, workup: WorkupRecord, seen: list[str], by: str, releas
 
 
 def reject(tx: Transaction, workup: WorkupRecord, reason: str, by: str) -> None:
-    """It stops whatever runs, and leaves the queue and the dataset. The same rejection again changes nothing."""
+    """Cancels the work-up's jobs, and removes it from the review queue and the dataset. A repeat changes nothing."""
     if workup.status == "rejected":
         events = history.read(tx, [workup.id])[workup.id]
         earlier = texts.get(tx, [workup.id], ["rejection"])[workup.id].get("rejection")
@@ -140,7 +146,10 @@ def reject(tx: Transaction, workup: WorkupRecord, reason: str, by: str) -> None:
 
 
 def salted_patient(tx: Transaction, workup_id: str) -> dict[str, Any] | None:
-    """A signature's ledger entry has the hash of this. It is stored, and goes, with the work-up's text."""
+    """Returns the value whose hash is in a signature's ledger entry.
+
+    It is stored and erased with the work-up's text.
+    """
     stored = texts.get(tx, [workup_id], ["patient", "salt"])[workup_id]
     patient, salt = (parts.unhashed(workup_id, stored, name) for name in ("patient", "salt"))
     return {"patient": json.loads(patient), "salt": salt} if patient and salt else None
@@ -156,7 +165,7 @@ def counts(tx: Transaction) -> list[ReviewCount]:
 
 
 def _go_on(tx: Transaction, workup: WorkupRecord, remaining: list[str], release: str | None) -> None:
-    """If stages remain, they get a new deadline, and a release that is still ready: the named one, or their own."""
+    """Gives the remaining stages a new deadline and a ready release: the named one, or else the work-up's own."""
     if not remaining:
         return
     known = catalog.read(tx)
@@ -179,7 +188,7 @@ def _commit_to_patient(tx: Transaction, workup: WorkupRecord) -> dict[str, Any]:
 
 
 def _append_entry(tx: Transaction, workup: WorkupRecord, kind: str, by: str, jobs: list[JobRecord], **more: Any) -> int:
-    """It names each job's own entry, which commits to that job's output."""
+    """Appends a signature or a rejection. It names each job's own ledger entry, which commits to that job's output."""
     seen = [
         {"job_id": job.id, "stage": job.stage, "entry": (ledger.entry(tx, job.ledger_seq or 0) or {}).get("hash")}
         for job in jobs
@@ -195,7 +204,7 @@ def _mark_reviewed(tx: Transaction, job: JobRecord, in_dataset: bool) -> None:
 
 
 def _count(tx: Transaction, job: JobRecord, what: str) -> None:
-    """Only the model's outputs count."""
+    """Counts a review of the model's output. Reviews of amendments are not counted."""
     if not job.amended_by:
         tx.count({f"review|{job.release_id or ''}|{job.stage}|{what}": 1})
 

@@ -1,4 +1,4 @@
-"""Which review rules a work-up or a canvas is held to: its own release's, and the default release's as well."""
+"""Finds the review rules for a work-up or a canvas: those of its own release, and those of the default release."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -30,12 +30,12 @@ class Outline:
         return {name: stage.review for name, stage in self.stages.items() if stage.review}
 
 
-# By the release's hash. They are small, and never change.
+# A cache by release hash. Outlines are small and never change, so nothing is evicted.
 _outlines: dict[str, Outline] = {}
 
 
 def in_force(tx: Transaction, release_id: int | None) -> list[str]:
-    """The hashes of that release and of the default. There is none until a first worker has loaded its model."""
+    """Returns the hashes of this release and of the default. There are none until a worker has loaded its model."""
     names = [tx.setting("default_release") or "", *([] if release_id else [INITIAL])]
     return tx.column(_IN_FORCE, id=release_id or 0, names=names)
 
@@ -58,11 +58,11 @@ def for_stages(
     optional: Sequence[str],
     skipped: Mapping[str, Stage],
 ) -> Rules:
-    """The rules for a work-up of these stages.
+    """Returns the rules for a work-up of these stages.
 
-    It must not get past a stage that asks for review by leaving it out. If the caller could have asked for that stage,
-    which is then in `optional`, this raises. Otherwise the rule cannot be evaluated, and the next stage is held.
-    `skipped` has the work-up's own definition of each stage that it skipped.
+    A work-up must not avoid review by leaving out a stage that asks for it. If the caller could have asked for that
+    stage, it is in `optional`, and this raises. Otherwise its rule cannot be evaluated, so the next stage is always
+    held. `skipped` has the work-up's own definition of each stage that it skipped.
     """
     stages = [stage for stage in stages if stage not in skipped]
     found = [{stage: rules for stage, rules in by_stage(outlines).items() if stage in stages}]
@@ -84,7 +84,7 @@ def for_stages(
 
 
 def _has_same_condition(own: Stage, other: Stage) -> bool:
-    """Only a stage file's own condition can skip a stage for which it asks for review."""
+    """A stage that asks for review may be skipped only by the condition that the same stage file gives it."""
     return not own.interview and (own.when, own.for_each) == (other.when, other.for_each) != (None, None)
 
 
@@ -98,7 +98,10 @@ def merged(*several: Rules) -> Rules:
 def holds(
     rules: Rules, stage: str, result: Result, variables: Callable[[], Mapping[str, Any]], own: Rule | None = None
 ) -> list[Hold]:
-    """A condition that cannot be evaluated holds the output, unless it is in the work-up's `own` rule, which raises."""
+    """Returns why these rules hold an output for review.
+
+    A condition that cannot be evaluated holds the output. If it is in the work-up's `own` rule, this raises instead.
+    """
     found: list[Hold] = []
     for rule in rules.get(stage, ()):
         found += holds_of(rule, result)
@@ -114,14 +117,14 @@ def holds(
 
 
 def canvas_holds(tx: Transaction, job: JobRecord, result: Result, reader: JobRecord | None = None) -> list[Hold]:
-    """By the rules of the job's release, of the default, and of the release of the stage that reads it."""
+    """Applies the rules of the job's release, of the default release, and of the release of the job that reads it."""
     hashes = in_force(tx, job.release_id) + (in_force(tx, reader.release_id) if reader else [])
     own = {job.stage: result.text if result.json is None else result.json}
     return holds(by_stage(outlines_of(tx, hashes)), job.stage, result, lambda: own)
 
 
 def require_cleared(tx: Transaction, reader: JobRecord, source: JobRecord, result: Result) -> None:
-    """For a canvas, which cannot wait for a reviewer as a work-up does."""
+    """Fails a canvas stage whose source needs review, because a canvas cannot wait for a reviewer as a work-up can."""
     if source.rejected:
         raise JobError("review_needed", f"This stage draws on job {source.id}, whose work-up was rejected.")
     if not source.signatures and (source.held or canvas_holds(tx, source, result, reader)):

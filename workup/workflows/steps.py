@@ -23,7 +23,7 @@ from workup.workflows.advance import (
 )
 from workup.workflows.records import WorkupRecord
 
-# The first step has the case, whichever stage it is.
+# Finds the earlier jobs of the same step. All first steps count as one, because each holds the case.
 _REVISIONS = """
     SELECT job_id FROM wu_steps s JOIN wu_jobs j ON j.id = job_id
     WHERE workup_id = :workup_id AND ((s.step = 0 AND :step = 0) OR (
@@ -31,7 +31,10 @@ _REVISIONS = """
 
 
 def settle(tx: Transaction, workup: WorkupRecord, by: str | None = None, first: NewJob | None = None) -> None:
-    """Call it after each change. `by` made that change. `first` is the job with the case, if it may have to run."""
+    """Applies `advance` until the work-up has a status, and stores that. Call it after each change to a work-up.
+
+    `by` is who made the change. `first` is the job that holds the case, if the first stage may have to run.
+    """
     stages = holds.stages_of(tx, workup)
     facts = Facts(
         stages,
@@ -41,7 +44,7 @@ def settle(tx: Transaction, workup: WorkupRecord, by: str | None = None, first: 
     awaited = workup.awaited
     while not isinstance(status := advance(workup.state, facts), str):
         _act(tx, workup, status, first)
-    # A last answer may lead straight to a wait for findings.
+    # The last answer of an interview may lead straight to a wait for findings, with the same status.
     is_new = status != workup.status or (status == "needs_input" and awaited != unfinished(workup.state)[0])
     records.change(
         tx,
@@ -66,7 +69,7 @@ def add(
     waiting: bool = False,
     place: int | None = None,
 ) -> JobRecord:
-    """Makes the job the work-up's next step, or the step at a `place` that has just been emptied."""
+    """Stores the job as the work-up's next step, or at a `position` whose job has just been replaced."""
     place = len(workup.steps) if place is None else place
     record = store(tx, workup, job, release_id, place, waiting, is_current=True)
     workup.steps.insert(place, record)
@@ -82,7 +85,11 @@ def store(
     waiting: bool,
     is_current: bool,
 ) -> JobRecord:
-    """Its sources are the step before, or all the items of the fan-out before. Those lead on to the rest."""
+    """Stores a job of the work-up.
+
+    Its sources are the previous step, or every item of the previous fan-out. Their own sources lead to the earlier
+    steps.
+    """
     stage = job.request.stage
     earlier = [each for each in workup.steps[:place] if job.index is None or each.stage != stage]
     is_fan_in = earlier and earlier[-1].index is not None
@@ -101,7 +108,7 @@ def store(
 
 
 def drop(tx: Transaction, workup: WorkupRecord, jobs: list[JobRecord]) -> None:
-    """These jobs stay in the history, and their steps will run again."""
+    """Removes these jobs from the current steps, so that their stages run again. They stay in the history."""
     ids = [job.id for job in jobs]
     tx.run("UPDATE wu_steps SET is_current = FALSE WHERE workup_id = :id AND job_id IN :ids", id=workup.id, ids=ids)
     workup.steps = [job for job in workup.steps if job.id not in ids]
@@ -119,12 +126,12 @@ def cancel_jobs(tx: Transaction, workup: WorkupRecord, outcome: endings.Outcome)
 
 
 def job_request(asked: ResumeRequest, stage: str, case: Any = None) -> JobRequest:
-    """The case is stored once, with the first job."""
+    """Builds a stage's request. Only the first job is given the case, so that it is stored once."""
     return JobRequest(**asked.options(), stage=stage, input=asked.inputs.get(stage), case=case)
 
 
 def renew_expiry(tx: Transaction, workup: WorkupRecord) -> None:
-    """Its retention counts from its last change, and not while it runs."""
+    """Restarts the work-up's retention period, which counts from its last change. Running work never expires."""
     if workup.status in ACTIVE:
         kept = None
     elif workup.status == "needs_review" or history.has(tx, workup, "signature"):
@@ -143,7 +150,7 @@ def _act(tx: Transaction, workup: WorkupRecord, action: Action, first: NewJob | 
         case CancelRest():
             cancel_jobs(tx, workup, endings.cancelled("upstream_failed", "Another item of this stage did not succeed."))
         case Fail(stage, error):
-            # The stage's job holds the cause, and puts it in the ledger.
+            # A failed job is created for the stage, to hold the cause and put it in the ledger.
             job = NewJob(JobRequest(stage=stage, group=workup.group))
             record = add(tx, workup, first if first and not workup.steps else job, workup.release_id, waiting=True)
             endings.end(tx, record, endings.failed(error.code, error.message))
@@ -151,7 +158,7 @@ def _act(tx: Transaction, workup: WorkupRecord, action: Action, first: NewJob | 
             try:
                 jobs = [first] if first and not workup.steps else _jobs_for(action, outputs.options(tx, workup))
             except JobError as error:
-                # The stage before has succeeded, and its result must still be stored.
+                # Do not raise: that would roll back the result of the previous stage, which has succeeded.
                 return _act(tx, workup, Fail(stage, error), first)
             for job in jobs:
                 job.turn = workup.next_turn if action.is_question else None

@@ -16,7 +16,7 @@ from workup.workflows.records import WorkupRecord
 class Plan:
     """What a work-up is to do from now on. The caller has checked each stage's request."""
 
-    # Its options, and every stage's input.
+    # The work-up's options, and every stage's input.
     asked: ResumeRequest
     release: Pin | None
     chain_stages: list[str]
@@ -40,7 +40,7 @@ def begin(tx: Transaction, plan: Plan, asked: WorkupRequest) -> WorkupRecord:
 
 
 def replay(tx: Transaction, plan: Plan, original: WorkupRecord, jobs: list[NewJob]) -> WorkupRecord:
-    """Each job has its original's prompt, so all of them can run at once."""
+    """Creates a replay of a work-up. Each job has its original's prompt, so all of them can run at once."""
     skipped = [stage for stage in original.skipped if stage in plan.stages]
     closed = list(dict.fromkeys(job.request.stage for job in jobs if job.turn))
     workup = _create(tx, plan, chain=original.chain, replay_of=original.id, skipped=skipped, closed=closed)
@@ -65,7 +65,7 @@ def require_resumable(workup: WorkupRecord) -> None:
 
 
 def require_current(workup: WorkupRecord) -> None:
-    """Work-ups that branched from one another share their first jobs, and one of them may have amended such a job."""
+    """Refuses a work-up whose job was amended elsewhere. Imported work-ups that branched share their first jobs."""
     for job in workup.steps:
         if job.superseded_by:
             message = f"The output of {job.stage} was replaced by job {job.superseded_by}. Go on in that job's work-up."
@@ -73,7 +73,7 @@ def require_current(workup: WorkupRecord) -> None:
 
 
 def resume(tx: Transaction, workup: WorkupRecord, plan: Plan) -> None:
-    """Goes on from its last output."""
+    """Continues the work-up from its last output."""
     require_resumable(workup)
     queue.require_capacity(tx, workup.owner)
     steps.drop(tx, workup, dropped := workup.steps[len(workup.outputs) :])
@@ -88,7 +88,7 @@ def resume(tx: Transaction, workup: WorkupRecord, plan: Plan) -> None:
 
 
 def cancel(tx: Transaction, workup: WorkupRecord, by: str) -> None:
-    """One that waits for a person is withdrawn, until it is resumed."""
+    """Cancels the work-up's jobs. A work-up that waits for a person is withdrawn until it is resumed."""
     if workup.status in (*ACTIVE, "needs_review", "needs_input"):
         steps.cancel_jobs(tx, workup, endings.cancelled())
         records.change(tx, workup, withdrawn=True)
@@ -96,7 +96,7 @@ def cancel(tx: Transaction, workup: WorkupRecord, by: str) -> None:
 
 
 def ahead_of(done: list[str], chain: list[str]) -> list[str]:
-    """The stages of the chain that follow those that have an output."""
+    """Returns the stages of the stage chain that come after those in `done`."""
     last = max((chain.index(stage) for stage in done if stage in chain), default=-1)
     return chain[last + 1 :]
 
@@ -138,7 +138,7 @@ def _fix_rules(tx: Transaction, workup: WorkupRecord, plan: Plan) -> None:
 
 
 def _skip_to_first(tx: Transaction, workup: WorkupRecord, plan: Plan) -> None:
-    """A finished transcript goes to the first stage that is no interview."""
+    """Skips the stages before the plan's first job. A finished transcript skips the interview stages in this way."""
     if plan.first:
         records.change(tx, workup, skipped=plan.stages[: plan.stages.index(plan.first.request.stage)])
 

@@ -1,4 +1,4 @@
-"""How callers are shown work-ups, one at a time and in lists."""
+"""Builds the API's `Workup` objects, singly and in pages."""
 
 from datetime import datetime
 from typing import Any
@@ -22,7 +22,7 @@ def workup(tx: Transaction, workup_id: str) -> Workup | None:
 
 
 def page(tx: Transaction, cursor: int | None, limit: int, review: str | None = None, **filters: Any) -> Page[Workup]:
-    """Newest first, except that the reviewers' queue is oldest first."""
+    """Lists work-ups, newest first. The review queue is listed oldest first."""
     given = {
         name: round(each.timestamp() * 1000) if isinstance(each, datetime) else each for name, each in filters.items()
     }
@@ -32,7 +32,7 @@ def page(tx: Transaction, cursor: int | None, limit: int, review: str | None = N
 
 
 def request(tx: Transaction, record: WorkupRecord) -> WorkupRequest:
-    """Its case, every stage's input, and the options that a resume goes on with."""
+    """Rebuilds the work-up's request: its case, every stage's input, and the options that a resume would use."""
     asked, first = outputs.options(tx, record), queries.request(tx, record.steps[0])
     if not (first and first.case):
         raise JobError("text_gone", "The work-up's text has expired or was erased.")
@@ -42,7 +42,7 @@ def request(tx: Transaction, record: WorkupRecord) -> WorkupRequest:
 
 
 def transcript(tx: Transaction, record: WorkupRecord) -> str | list[Message]:
-    """Its case, with the questions that have been answered and their answers."""
+    """Returns the work-up's case, followed by the answered questions and their answers."""
     answered = outputs.answers(tx, record.outputs)
     jobs = [job for job in record.outputs if job.id in answered]
     return outputs.transcript(request(tx, record).case, jobs, outputs.results(tx, jobs), answered)
@@ -73,7 +73,7 @@ def _add_own_text(tx: Transaction, workups: list[Workup]) -> None:
 
 
 def _add_reasons(tx: Transaction, events: dict[str, list[HistoryEvent]]) -> None:
-    """An amendment's is with its job's text, and a rejection's with its work-up's."""
+    """An amendment's reason is stored with its job's text, and a rejection's reason with its work-up's text."""
     wanted = [
         (event, event.job_id or workup_id, "rejection" if event.kind == "rejection" else "reason")
         for workup_id, own in events.items()

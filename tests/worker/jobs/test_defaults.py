@@ -1,4 +1,4 @@
-"""What one stage may pass on to the next, with no option set: no cut value or text, and no doubt left behind."""
+"""By default a stage passes no cut value or text to the next, and a copied value keeps its low confidence."""
 
 import pytest
 
@@ -45,7 +45,7 @@ def steps(tmp_path_factory, tiny_mistral):
 
 
 def endings(workup):
-    """Of each job, and then why the work-up was held."""
+    """Returns each job's error code or status, followed by the reasons why the work-up was held."""
     reasons = (workup["review"] or {}).get("reasons", [])
     return [job["error"]["code"] if job["error"] else job["status"] for job in workup["jobs"]] + reasons
 

@@ -15,7 +15,10 @@ LABELS = {"no": 1, "an emergency that cannot wait": 9}
 
 
 def visit(played, label, tokens):
-    """With all that repeats a hash: a later stage, a signature, a replay, an idempotency key and unsent webhooks."""
+    """Runs and erases a work-up that has everything which repeats a hash.
+
+    That is a later stage, a signature, a replay, an idempotency key and unsent webhooks.
+    """
     played.install(first=definition("ab", a='"always"'))
     body = {"case": f"Is it {label}?", "webhook": HOOK["webhook_urls"]}
     headers = {"Authorization": "Bearer ward", "Idempotency-Key": "one"}

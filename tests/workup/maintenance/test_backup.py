@@ -27,7 +27,7 @@ FILE = Path("backup.zip")
 
 
 def fill(db):
-    """Three that have ended, and one that is queued."""
+    """Stores three jobs that have ended and one that is queued, and returns their ids."""
     return [*(succeed(db, submit(db, "Zq7Smith"), "Zq7Smith") for _ in range(3)), submit(db, "Zq7Smith")]
 
 
@@ -45,14 +45,14 @@ def contents(site):
 
 
 def saved_rows(path):
-    """Without what a restore adds to."""
+    """Returns a backup's rows, without the tables that a restore adds to."""
     with ZipFile(path) as file:
         names = set(file.namelist()) - {"manifest.json", "wu_settings.jsonl", "wu_access.jsonl"}
         return {name: sorted(file.read(name).splitlines()) for name in names}
 
 
 def beside(other, folder, base, **environment):
-    """A new site that has the other's keys."""
+    """Returns a new site that has the other site's keys."""
     keys = {name: other.environment[name] for name in ("WORKUP_TEXT_KEY_FILE", "WORKUP_LEDGER_KEY_FILE")}
     return Site(folder, base, **keys, **environment)
 

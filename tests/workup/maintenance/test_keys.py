@@ -22,7 +22,7 @@ def in_use(site):
 
 
 def prompts(settings, ids):
-    """As a process that has just started reads them."""
+    """Reads the jobs' prompts as a process that has just started would."""
     db, broker = startup.connect(settings)
     startup.prepare(db, broker)
     with db.read() as tx:

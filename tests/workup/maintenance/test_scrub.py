@@ -26,7 +26,7 @@ def wrapped(site, ids):
 
 
 def in_files(keys, folder):
-    """Those of the wrapped data keys that any file has. Each begins with its text key's id."""
+    """Returns the wrapped data keys that appear in any file. Each begins with its text key's id."""
     found, (size,) = set(), set(map(len, keys))
     for start in {key[:8] for key in keys}:
         for content in map(Path.read_bytes, files_with(start, folder)):
@@ -35,7 +35,7 @@ def in_files(keys, folder):
 
 
 def add_texts(site, count):
-    """In small transactions, so that pages are written, split and written again."""
+    """Stores texts in small transactions, so that pages are written, split and written again."""
     ids = [new_id() for _ in range(count)]
     for start in range(0, count, 50):
         with site.db.write(durable=False) as tx:

@@ -11,7 +11,7 @@ from workup.stages import Definition
 
 
 def stages(store, weights):
-    """With its files stored."""
+    """Returns a release definition with these weights, after storing its files."""
     with store.db.write() as tx:
         files = {"adapter_config.json": blobs.put(tx, b"{}"), "adapter_model.safetensors": blobs.put(tx, weights)}
     adapter = {"files": {name: {"sha256": sha256, "pieces": [sha256]} for name, sha256 in files.items()}}

@@ -49,11 +49,11 @@ def release(flow, rules):
 @dataclass(eq=False)
 class Case:
     id: str
-    # It is in every text of the work-up, and of those that were made from it.
+    # This string is in every text of the work-up, and of the work-ups that were made from it.
     secret: str
     is_trial: bool = False
     is_original: bool = True
-    # Those whose rules apply to it.
+    # The releases whose review rules apply to the work-up.
     releases: set = field(default_factory=set)
 
     def __getitem__(self, name):
@@ -104,7 +104,7 @@ class Clinic:
         return set() if case.is_trial else {job["id"] for job in needed} - self.signed()
 
     def skipped(self, jobs):
-        """By the stage file's own conditions. Erased text cannot tell."""
+        """Returns the stages that the stage file's conditions skip. If the deciding text was erased, any may be."""
         decides = [job["result"] and job["result"]["json"] for job in jobs if job["stage"] == "b" and self.flow]
         fields = {"c": "items", "d": "refer"}
         return {stage for output in decides for stage, name in fields.items() if not (output and output[name])}

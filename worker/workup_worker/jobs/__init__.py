@@ -1,1 +1,1 @@
-"""A job's time in the worker: its Celery task, its lease, what it draws on, and how it ends."""
+"""Runs jobs in the worker: their Celery tasks, leases, inputs, releases and outcomes."""

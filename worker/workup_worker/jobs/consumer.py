@@ -1,6 +1,6 @@
-"""Celery's consumer, which can be paused, learns new stages, and sends its task events in batches.
+"""A Celery consumer that can be paused, registers new stages on demand, and sends its task events in batches.
 
-One by one they are a large part of a stage's overhead.
+Sending events one at a time would be a large part of each stage's overhead.
 """
 
 import re
@@ -17,7 +17,7 @@ _FLUSH_SECONDS = 0.1
 
 
 class _Strategies(dict[str, Any]):
-    """Celery discards a task that it does not know, and a release may bring a stage that the worker started without."""
+    """Registers a stage's task on first use. A new release may add a stage, and Celery discards unknown tasks."""
 
     consumer: Consumer
 
@@ -31,7 +31,7 @@ class _Strategies(dict[str, Any]):
 
 
 class BatchingConsumer(Consumer):
-    # Any thread may set it. Meanwhile messages stay in the queue, for other workers.
+    # Any thread may set this. While it is set, messages stay in the queue for other workers.
     paused = False
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
@@ -40,7 +40,7 @@ class BatchingConsumer(Consumer):
         self.strategies.consumer = self
 
     def on_send_event_buffered(self) -> None:
-        """The event waits for the timer, or for a full buffer."""
+        """Does nothing, so that the event waits for the timer or for a full buffer."""
 
     def register_with_event_loop(self, hub: Hub) -> None:
         super().register_with_event_loop(hub)

@@ -1,4 +1,4 @@
-"""Gathers what a stage's template may draw on, from the jobs and notes that came before it."""
+"""Gathers the variables for a stage's template from the jobs and canvas notes that came before it."""
 
 import json
 from collections import defaultdict
@@ -12,7 +12,7 @@ from workup.workflows import holds, outputs, records, rules
 
 
 def gather(tx: Transaction, job: JobRecord, request: JobRequest, needs_text: bool) -> tuple[Context, Parent | None]:
-    """With the job before this one, for its receipt."""
+    """Returns the template's context, and the job's parent for its receipt."""
     context = Context(case=request.case, inputs={job.stage: request.input} if request.input else {})
     context.is_step, context.is_reviewed = bool(job.workup or job.on_canvas), job.may_be_held
     if job.workup:
@@ -47,9 +47,12 @@ def _as_parent(record: JobRecord) -> Parent:
 
 
 def _from_sources(tx: Transaction, job: JobRecord, context: Context, needs_text: bool) -> Parent | None:
-    """Goes back a generation at a time. The nearest case or output wins; a group's outputs of one stage are joined."""
+    """Walks the job's sources breadth first, and returns its parent.
+
+    The nearest case or output wins. If a group has several outputs of one stage, they are joined.
+    """
     parent = None
-    # Each source, with the stage that took it.
+    # Each source's id, with the stage that read it.
     level, seen = dict.fromkeys(job.sources, job.stage), {job.id}
     while level and (needs_text or not parent):
         seen |= level.keys()

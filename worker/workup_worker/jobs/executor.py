@@ -1,4 +1,4 @@
-"""One delivery of a job: claim it, generate, and store how it ended."""
+"""Handles one delivery of a job: claims it, generates its output, and stores its outcome."""
 
 import threading
 import time
@@ -42,7 +42,7 @@ class Executor:
         self._leaving = threading.Event()
 
     def wind_down(self) -> None:
-        """What has not ended after `shutdown_seconds` is handed back."""
+        """Starts a graceful shutdown. Jobs that are still running after `shutdown_seconds` are requeued."""
 
         def leave() -> None:
             self._leaving.set()
@@ -53,7 +53,7 @@ class Executor:
         timer.start()
 
     def execute(self, job_id: str) -> JobRecord | None:
-        """The job as it stands afterwards. None if there is no such job, or another delivery will answer for it."""
+        """Runs a job, and returns its record. Returns None if it does not exist or another delivery is responsible."""
         token, passes = new_id(), self.retry_on_outage(self._serving.left_to_others)
 
         def claim(tx: Transaction) -> tuple[JobRecord | None, bytes]:
@@ -62,7 +62,7 @@ class Executor:
 
         record, data_key = self.write(claim, durable=False)
         if record and record.release_id in passes:
-            # Its next message may well come here again.
+            # This worker cannot load the job's release, and may get its next message too. Wait, to avoid a busy loop.
             self._leaving.wait(_RETRY_SECONDS)
         if record is None or not record.is_leased_to(token):
             return record if record and record.status != "running" else None
@@ -80,7 +80,7 @@ class Executor:
         return record
 
     def write(self, change: Callable[[Transaction], Answer], durable: bool = True) -> Answer:
-        """In a transaction that is tried until it is committed. The change must be safe to repeat."""
+        """Runs `change` in a transaction, retrying until it commits. The change must be safe to repeat."""
 
         def attempt() -> Answer:
             with self._db.write(durable) as tx:
@@ -89,7 +89,7 @@ class Executor:
         return self.retry_on_outage(attempt)
 
     def retry_on_outage(self, action: Callable[[], Answer]) -> Answer:
-        """An outage of the database is no job's fault."""
+        """Retries while the database is unavailable, so that an outage fails no job. Only a shutdown ends the wait."""
         warned = False
         while True:
             try:
@@ -102,7 +102,7 @@ class Executor:
                     raise
 
     def _attempt(self, record: JobRecord, run: Run) -> Outcome | None:
-        """None if the run was stopped from outside, its server went away, or it is another worker's to do."""
+        """Returns None if the run was stopped, its vLLM server became unavailable, or another worker must run it."""
         began, outcome = time.monotonic(), Outcome("succeeded")
         try:
             with self._serving.stages_for(record) as served:
@@ -110,7 +110,7 @@ class Executor:
                 try:
                     return outcome if self._generate(record, run, outcome, served, began) else None
                 finally:
-                    # Before its adapter may be unloaded.
+                    # Stop the run before the block ends, because its adapter may then be unloaded.
                     run.over.set()
         except (ForAnotherWorker, Unavailable):
             return None
@@ -160,11 +160,11 @@ class Executor:
         if self._leaving.is_set() or run.over.is_set():
             return False
         if left is None or left > 0:
-            # If it kills a worker once more, it must take no other job with it.
+            # The job may have crashed earlier workers, so its last attempt runs alone and cannot affect other jobs.
             alone = record.attempts >= max(2, self._db.settings.max_attempts)
             self._generator.start(run, sequence, alone, record.rank)
         in_time = run.over.wait(left)
-        # A generator may have started again, with another sequence.
+        # The generator may have restarted the run with a new sequence.
         sequence = run.last.sequence if run.last else sequence
         if sequence.generated_tokens or (run.last and run.last.written):
             outcome.prompt_tokens, outcome.generated_tokens = sequence.prompt_tokens, sequence.generated_tokens
@@ -180,7 +180,7 @@ class Executor:
         return True
 
     def _inputs(self, record: JobRecord) -> tuple[JobRequest, Generation | None, Context, Parent | None]:
-        """A replay comes with its generation, and drew on what its original did."""
+        """Reads the job's request and context. A replay has a stored generation, and its original's parent."""
         with self._db.read() as tx:
             text = texts.get(tx, [record.id], ["request", *parts.GENERATION])[record.id]
             request, pinned = parts.request(tx, record, text), parts.generation(tx, record, text)
@@ -192,7 +192,7 @@ class Executor:
 
 
 def _hand_back(tx: Transaction, job_id: str, token: str) -> JobRecord | None:
-    """If it is still ours, it goes to the front of the queue, and no attempt is spent."""
+    """If this worker still holds the lease, puts the job at the front of the queue without spending an attempt."""
     if (record := records.get(tx, job_id)) and record.is_leased_to(token):
         leases.requeue(tx, record, spends_attempt=False)
     return record

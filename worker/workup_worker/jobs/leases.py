@@ -1,6 +1,7 @@
-"""Looks after the jobs that a worker holds: renews their leases, and writes their text as it comes.
+"""Renews the leases of the jobs that a worker holds, and streams their text to Redis.
 
-One thread does each for all of them, so many slots cost no more writes than one, and neither outage stops the other.
+One thread renews all the leases, so more slots cost no more writes. Another streams all the text, so an outage of Redis
+or of the database stops only one of the two.
 """
 
 import threading
@@ -26,7 +27,7 @@ class _Held:
 
     @property
     def written(self) -> str:
-        # The text is read first: once it has begun, the reasoning is whole.
+        # Read the text before the reasoning: once the text has begun, the reasoning is complete.
         text = "".join(self.run.pieces)
         return live_text.joined(self.stream.job.id, "".join(self.run.reasoning), text)
 
@@ -42,7 +43,7 @@ class Leases:
 
     @contextmanager
     def holding(self, stream: live_text.LiveText) -> Iterator[Run]:
-        """The run is stopped if the job is cancelled or its lease is lost, and when the block ends."""
+        """Yields the job's run, which stops if the job is cancelled, if its lease is lost, or when the block ends."""
         run, token = Run(), str(stream.job.lease_token)
         self._held[token] = _Held(stream, run)
         try:

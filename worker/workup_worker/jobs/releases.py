@@ -1,6 +1,6 @@
-"""Follows the releases: judges each that is added, loads the default before its jobs come, and frees what has gone.
+"""Watches the release catalog: validates each new release, preloads the default, and frees retired releases.
 
-Every worker does all of it. A release is ready once each ready worker has loaded it, and refused if one cannot.
+Every worker does all of this. A release is ready once every ready worker has loaded it, and is refused if one cannot.
 """
 
 import threading
@@ -31,7 +31,7 @@ class Follower:
         self._begun: ReleaseRecord | None = None
 
     def start(self) -> None:
-        """The default is loaded before this returns, so that no job waits for it. Raises `SetupError`."""
+        """Loads the default release before returning, so that no job waits for it. Raises `SetupError`."""
         for tries in count():
             try:
                 self._register()
@@ -88,7 +88,7 @@ class Follower:
         self._serving.trim()
 
     def _load_default(self, record: ReleaseRecord) -> Verdict:
-        # If the verdict cannot be stored, the next look must come here again.
+        # Clear this first, so that the next poll tries again if the verdict cannot be stored.
         self._default = None
         self._serving.tell(record.id, verdict := self._serving.load(record.id, record.pin))
         self._default = record.id
@@ -120,8 +120,11 @@ class Follower:
                 changes.accept(tx, record, mine.warnings)
 
     def _ended_a_worker(self, tx: Transaction, record: ReleaseRecord) -> bool:
-        """One that takes more memory than there is must not end each worker in turn, at each start."""
+        """Whether a worker died while loading this release, for example by running out of memory.
+
+        Such a release is refused, because it would otherwise crash every worker at every start.
+        """
         trying = {worker for worker, each in catalog.verdicts(tx, record.id).items() if each.pending}
         alive = {each.name for each in workers.live(tx)}
-        # In a container, the next worker has the same name.
+        # In a container, a restarted worker has the same name as the one that died.
         return bool(trying - alive) or (self._serving.worker in trying and self._begun != record)

@@ -1,4 +1,4 @@
-"""The stages that a job runs on: those of its release."""
+"""Loads the stages and adapters of the release that a job is pinned to."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class ForAnotherWorker(Exception):
 
 
 class Served(NamedTuple):
-    """Stages on an engine, with the hashes of their fingerprints."""
+    """A release's stages as loaded on an engine, with the hashes of their fingerprints."""
 
     lineup: Lineup
     info: EngineInfo
@@ -62,14 +62,14 @@ class Serving:
         self._host = host_releases(db.settings, lineup, generator)
         self._bundle = self._host.own_bundle() if self._host else Bundle(lineup, None, own_chat_templates(lineup))
         self.own_sha256 = self._bundle.definition.sha256
-        # By hash, the most recently used last.
+        # An LRU cache of open releases, by hash.
         self._open: OrderedDict[str, tuple[OpenRelease, Served]] = OrderedDict()
         self._turn = threading.Lock()
         # By the release's id: why it could not be loaded, and when.
         self._refused: dict[int, tuple[str, float]] = {}
 
     def register(self, change: Callable[[Transaction, Definition], None]) -> None:
-        """Stores the files of the worker's own stages, and then makes this change to the releases."""
+        """Stores the files of the worker's own stages, and then applies `change` to the release catalog."""
         with self._db.read() as tx:
             missing = blobs.missing(tx, self._bundle.definition.pieces)
         for piece in map(self._bundle.piece, missing):
@@ -80,7 +80,7 @@ class Serving:
 
     @contextmanager
     def stages_for(self, job: JobRecord) -> Iterator[Served]:
-        """The job's adapter is in memory for the block. Raises `ForAnotherWorker`, or `release_gone`."""
+        """Keeps the job's adapter in memory during the block. Raises `ForAnotherWorker` or `release_gone`."""
         if not (job.pin and job.release_id) or job.pin.sha256 == self.own_sha256:
             yield self._of_worker()
             return
@@ -88,7 +88,7 @@ class Serving:
             yield self._of_release(job.release_id, job.pin, job.stage, held)
 
     def load(self, release_id: int, pin: Pin) -> Verdict:
-        """Every adapter of it, as far as the budget then lets them stay."""
+        """Loads all of a release's adapters. They stay in memory afterwards as far as the memory budget allows."""
         try:
             with ExitStack() as held:
                 served = self._of_worker() if pin.sha256 == self.own_sha256 else self._serve(pin, None, held)
@@ -106,15 +106,15 @@ class Serving:
             self._host.residents.trim()
 
     def left_to_others(self) -> list[int]:
-        """The releases whose jobs this worker should not take."""
+        """Returns the ids of the releases that this worker failed to load and that another worker may load."""
         return [each for each in self._refused.copy() if self._refusal(each) and self._others_may_load(each)]
 
     def should_retry(self, release_id: int) -> bool:
-        """Whether it could not be loaded, long enough ago to try again."""
+        """Whether the release failed to load, long enough ago to try again."""
         return release_id in self._refused and not self._refusal(release_id)
 
     def _refusal(self, release_id: int) -> str | None:
-        """Why it could not be loaded, until it is time to try again."""
+        """Returns why the release failed to load, or None once it is time to try again."""
         cause, when = self._refused.get(release_id, (None, 0))
         return cause if time.monotonic() - when < _RETRY_SECONDS else None
 
@@ -139,7 +139,7 @@ class Serving:
         raise JobError("release_gone", f"No worker can load the release {pin.name}. {cause}")
 
     def _serve(self, pin: Pin, stage: str | None, held: ExitStack) -> Served:
-        """With that stage's adapter held in memory, or with all of them."""
+        """Opens a release, and holds one stage's adapter in memory. If `stage` is None, it holds all of them."""
         if not (found := self._open.get(pin.sha256)):
             with self._db.read() as tx:
                 definition = catalog.definition(tx, pin)
@@ -157,7 +157,7 @@ class Serving:
         return served
 
     def _over_vllm(self, definition: Definition) -> Served:
-        """An earlier stage file still runs if only its prompts, schemas or rules were different."""
+        """On vLLM, an earlier stage file can still run if only its prompts, schemas or review rules differ."""
         if not definition.on_vllm:
             raise SetupError(_NOT_OVER_VLLM)
         if self._host or _models_of(definition) != _models_of(self._bundle.definition):
@@ -178,7 +178,7 @@ class Serving:
         return Verdict(error=error.message)
 
     def _others_may_load(self, release_id: int) -> bool:
-        """One that is still loading its model counts."""
+        """Whether a running worker has not yet failed to load the release. One that is still starting counts."""
         with self._db.read() as tx:
             unable = {worker for worker, found in catalog.verdicts(tx, release_id).items() if found.error}
             return any(each.name not in {self.worker, *unable} for each in workers.live(tx))

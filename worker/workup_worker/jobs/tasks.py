@@ -1,4 +1,4 @@
-"""The Celery tasks, one for each stage. What they take, return and raise holds ids and codes, never text."""
+"""The Celery tasks, one for each stage. Their arguments, results and errors hold ids and codes, and never text."""
 
 from contextlib import suppress
 from typing import Any
@@ -33,7 +33,7 @@ class StageTask(Task):
         except (JobError, Ignore):
             raise
         except Exception:
-            # Celery would put its message, which may quote text, in an event. The database still has the job.
+            # Celery would publish the error's message, which may quote text. The reconciler will resend the job.
             log.exception("delivery_failed", job=job)
         raise Ignore
 
@@ -41,7 +41,7 @@ class StageTask(Task):
         request = self.request
         record = self.executor.execute(job)
         if record and record.status == "waiting" and record.on_canvas:
-            # Its sender could not save the message, or had not imported `workup.canvas`.
+            # The program could not save the job's message, or had not imported `workup.canvas`. Save it now.
             sending = references.sending(args, vars(request), vars(request))
             self.executor.retry_on_outage(lambda: self.dispatcher.attach(job, sending))
             record = self.executor.execute(job)
@@ -59,13 +59,16 @@ class StageTask(Task):
         raise failure_of(job, record.error_code or record.status)
 
     def after_return(self, status: str, retval: Any, task_id: str, args: Any, kwargs: Any, einfo: Any) -> None:
-        """By now Celery has sent what follows the task, unless `retval` is the error that kept it from doing so."""
+        """Completes the hand-off.
+
+        Celery has sent the next task by now, unless `retval` is the error that stopped it.
+        """
         if (lock := getattr(self.request, "handoff_lock", None)) and not isinstance(retval, messages.SendError):
             with suppress(Unavailable):
                 self.executor.write(lambda tx: handoffs.complete(tx, kwargs["job"], lock), durable=False)
 
     def _may_hand_on(self, record: JobRecord) -> bool:
-        """A canvas job that waited for its turn has two messages, which must not run a user's next task twice."""
+        """A canvas job that waited for its turn has two messages, and only one may trigger the user's next task."""
         if not record.on_canvas:
             return True
         request = self.request
@@ -91,14 +94,14 @@ def make_worker_app(
         worker_cancel_long_running_tasks_on_connection_loss=False,
         worker_hijack_root_logger=False,
     )
-    # Celery builds a chain's next task, and a chord's body, on the app that is current in the task's thread.
+    # Celery builds a Celery chain's next task, and a chord's body, on the current app of the task's thread.
     app.set_default()
     for stage in (BASE, *(each.name for each in manifest.stages)):
         parts = {"name": messages.TASK_PREFIX + stage, "executor": executor, "dispatcher": dispatcher}
         app.register_task(type("StageTask", (StageTask,), parts)())
 
     def revoked(request: Any, **_: Any) -> None:
-        """Celery drops every message of a revoked task, so its job could never run."""
+        """Cancels a revoked task's job. Celery drops all of that task's messages, so the job could never run."""
         job_id = str(request.kwargs.get("job"))
         with db.write() as tx:
             completion.finish(tx, job_id, endings.cancelled(message="Its Celery task was revoked."))

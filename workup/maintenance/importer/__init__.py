@@ -14,7 +14,10 @@ __all__ = ["BackupSummary", "import_old_data", "old_backup_summary", "restore_ol
 
 
 def import_old_data(db: Database, broker: Broker) -> None:
-    """Does nothing unless an earlier version has left data. Raises `SetupError` before it changes any."""
+    """Imports an earlier version's data, if there is any.
+
+    If it must refuse, it raises `SetupError` before any change.
+    """
     with db.read() as tx:
         in_database = tx.setting("imported") or old_archive.in_database(tx)
     in_folder = not db.settings.redis_url and old_archive.separate_file(db)
@@ -28,7 +31,7 @@ def import_old_data(db: Database, broker: Broker) -> None:
 
 
 def restore_old_backup(db: Database, broker: Broker, file: ZipFile) -> None:
-    """Into a database whose tables are empty. Call `old_backup_summary` first, which checks the file."""
+    """Restores an old backup into empty tables. Call `old_backup_summary` first, which checks the file."""
     from workup.maintenance.importer.upgrade import restore
 
     restore(db, broker, file)

@@ -1,4 +1,4 @@
-"""Joins old work-ups that continued one another into one work-up each, and rebuilds its history. It stores nothing."""
+"""Merges each old work-up with those that continued it, and rebuilds its history. This module stores nothing."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -19,9 +19,11 @@ class Event(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Branch:
-    # From the submission to the last continuation.
+    """One path from an old submission through its continuations. It becomes one work-up."""
+
+    # The old work-ups on the path, from the submission to the last continuation.
     runs: Sequence[Run]
-    # The last of those, whose ids are this branch's. The first of them is the id that it keeps.
+    # The runs that no other branch has taken. The first gives this branch its id, and the other ids become aliases.
     own: Sequence[Run]
     history: Sequence[Event]
 
@@ -35,7 +37,7 @@ class Branch:
 
     @property
     def steps(self) -> Sequence[OldJob]:
-        """The current jobs. Those behind a job that has not succeeded never ran, and are not among them."""
+        """The current jobs. Jobs after the first that did not succeed never ran, and are left out."""
         shown, stopped_at = self.last.shown, self.last.stopped_at
         # A replay's jobs have their prompts already.
         return shown[: shown.index(stopped_at) + 1] if stopped_at and not self.last.workup.replay_of else shown
@@ -50,20 +52,20 @@ class Branch:
 
     @property
     def withdrawn(self) -> bool:
-        """Whether it must not go on by itself: a later stage was cancelled, or another branch amended its output."""
+        """Whether the work-up must wait for a resume: a later stage was cancelled, or another branch amended it."""
         later = self.last.shown[len(self.steps) :]
         is_cut_short = any(job.ended for job in later) and not all(job.ended for job in self.steps)
         return is_cut_short or any(job.superseded_by for job in self.steps)
 
     @property
     def newly_held(self) -> OldJob | None:
-        """The last step, if only the work-up's record says that the stages after it wait for a signature."""
+        """The last step, if it must be marked as held because only the old work-up's record said so."""
         waits = self.needs_signature and self.last.reasons and self.last.remaining
         return self.steps[-1] if waits and not self.steps[-1].held else None
 
     @property
     def waiting_since(self) -> int | None:
-        """The first hold since the last signature."""
+        """The time of the first hold since the last signature."""
         since = None
         for event in self.history:
             since = None if event.kind == "signature" else since or (event.at if event.kind == "hold" else None)
@@ -106,7 +108,7 @@ def branches(family: Sequence[Run]) -> list[Branch]:
 
 
 def _events(run: Run, earlier: Run | None, is_first: bool) -> Iterator[Event]:
-    """`is_first` says that nothing continued the earlier one before this did."""
+    """Yields one run's history. `is_first` says that this run was the first to continue `earlier`."""
     workup, amendment = run.workup, next((job for job in run.own[:1] if job.amends), None)
     replaced = [job.id for job in earlier.shown if job.id not in workup.jobs] if earlier else []
     if earlier is None:
@@ -118,7 +120,7 @@ def _events(run: Run, earlier: Run | None, is_first: bool) -> Iterator[Event]:
         facts = {"stage": amendment.stage, "job_id": amendment.id, "ledger_seq": amendment.ledger_seq}
         yield Event("amendment", workup.created, amendment.amended_by, facts | {"jobs": replaced})
     elif earlier and not (is_first and earlier.signatures and earlier.reasons and earlier.remaining):
-        # Otherwise the earlier one's signature started it.
+        # A run that was started by the earlier run's signature is not a resume.
         yield Event("resume", workup.created, workup.owner, {"jobs": replaced, "release": workup.release})
 
     was_waiting = earlier and earlier.reasons and not earlier.signatures

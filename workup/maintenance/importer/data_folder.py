@@ -11,12 +11,15 @@ from workup.types import hash_text
 
 
 def key_note(settings: Settings) -> Path:
-    """It held the path of the text key that `workup serve` used, for canvas programs and commands."""
+    """The file in which `workup serve` used to record its text key's path, for canvas programs and commands."""
     return settings.data_dir / "text.key.path"
 
 
 def rename_signed_heads(db: Database, broker: Broker) -> None:
-    """The API signs only what extends its last head. That file was named after Redis, and is now after the database."""
+    """Renames the files of the last signed heads, which were named after Redis and are now named after the database.
+
+    The API needs them, because it signs only a hash chain that extends its last signed head.
+    """
     url, marks = urlsplit(broker.url), [""]
     if db.settings.redis_url:
         host = LOOPBACK if is_loopback(url.hostname or "") else url.hostname

@@ -1,7 +1,7 @@
-"""People's erasures, signatures and amendments, as the ledger has them.
+"""Repairs old job records from the erasures, signatures and amendments in the ledger.
 
-A decision about an archived job reached the archive's ledger at once, and its record of the job a minute later. So if
-Redis was ever lost, some records lack what the ledger shows.
+A decision about an archived job reached the archive's ledger at once, but the job's archived record only a minute
+later. So if Redis was ever lost, some records lack a decision that the ledger shows.
 """
 
 import json

@@ -1,4 +1,4 @@
-"""Keeps the processes of earlier versions away from the store during and after its import."""
+"""Fences off the processes of earlier versions, so that they cannot use Redis during or after its import."""
 
 import time
 from contextlib import suppress
@@ -11,22 +11,22 @@ from workup.db import FORMAT
 from workup.errors import SetupError
 from workup.maintenance.importer import old_keys
 
-# The values that this version gives RESTORING. With the second, the old keys are only a copy of a backup.
+# The values that this version stores in RESTORING. `loading` means that the old keys are only a copy of a backup.
 _UPGRADED, _LOADING = "upgraded", "loading"
-# A process that was killed counts as running until its lease lapses, which by default takes ten seconds.
+# A killed process counts as running until its lease expires, which takes ten seconds by default.
 _PATIENCE_SECONDS = 12
 _POLL_SECONDS = 0.2
 
 
 def put_up(client: Any, is_restoring: bool = False) -> None:
-    """Earlier versions then refuse to start, and those of format 2 cannot write."""
+    """Makes earlier versions refuse to start, and stops running processes of format 2 from writing."""
     # A full Redis must still be imported. The import checks at its end that nothing was written meanwhile.
     with suppress(redis.OutOfMemoryError):
         client.mset({old_keys.FORMAT: FORMAT, old_keys.RESTORING: _LOADING if is_restoring else _UPGRADED})
 
 
 def take_down(client: Any) -> None:
-    """After an import that failed, the earlier version can run again."""
+    """Lets the earlier version run again, after an import has failed."""
     with suppress(redis.RedisError):
         client.delete(old_keys.RESTORING, old_keys.FORMAT, DATABASE_KEY)
         client.set(old_keys.FORMAT, 2 if client.exists(old_keys.SETUP) else 1)
@@ -42,7 +42,7 @@ def require_no_restore(client: Any) -> None:
 
 
 def require_stopped(client: Any) -> None:
-    """Raises as soon as a process renews its lease, and otherwise waits for the leases to lapse."""
+    """Waits for the old processes' leases to expire. Raises as soon as a process renews its lease."""
     first, end = _leases(client), time.monotonic() + _PATIENCE_SECONDS
     while leases := _leases(client):
         if time.monotonic() > end or any(until > first.get(name, 0) for name, until in leases.items()):
@@ -69,7 +69,10 @@ def _leases(client: Any) -> dict[str, float]:
 
 
 def _has_subscriber(client: Any) -> bool:
-    """An API of format 1 has no lease. Redis's numbered databases share their channels, so the number is compared."""
+    """Detects an API of format 1, which has no lease, by its subscription.
+
+    Redis's numbered databases share their channels, so the subscriber's database number is compared too.
+    """
     number = str(client.connection_pool.connection_kwargs.get("db", 0))
     with suppress(redis.ResponseError):
         if client.pubsub_numsub(old_keys.CHANGES)[0][1]:

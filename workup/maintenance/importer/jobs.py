@@ -25,7 +25,7 @@ _REPLACED = "An upgrade replaced this job. Its work-up creates a new job for thi
 
 
 def insert(tx: Transaction, job: OldJob, text: OldText, releases: ImportedReleases) -> TextState:
-    """Its text has no expiry yet."""
+    """Stores an old job and its text, and returns the text's state. The caller sets the text's expiry."""
     state: TextState = "erased" if job.erased else "kept" if text.parts else "expired"
     columns = job.model_dump(exclude=_NOT_COLUMNS, exclude_none=True) | {
         "release_id": releases.id_of(job.release, job.release_sha256),
@@ -52,12 +52,12 @@ def insert(tx: Transaction, job: OldJob, text: OldText, releases: ImportedReleas
 
 
 def fields_of(request: str) -> dict[str, object]:
-    """Of a stored request, whose media stay references. Raises `ValueError` if it was altered."""
+    """Parses a stored request, leaving its media as references. Raises `ValueError` if it was altered."""
     return dict(json.loads(request.replace("\x02", '"')))
 
 
 def import_remaining(tx: Transaction, old: OldStore, releases: ImportedReleases) -> None:
-    """The jobs that no imported work-up has."""
+    """Imports the jobs that belong to no imported work-up."""
     for ids in logs.batches(old.job_ids()):
         new = set(ids) - set(tx.column("SELECT id FROM wu_jobs WHERE id IN :ids", ids=ids))
         for job in decisions.apply(tx, list(filter(None, map(old.job, new)))):
@@ -67,7 +67,10 @@ def import_remaining(tx: Transaction, old: OldStore, releases: ImportedReleases)
 
 
 def import_notes(tx: Transaction, old: OldStore) -> None:
-    """A note was text with no job's record. Canvas programs had no key, so it is the default owner's."""
+    """Imports canvas notes, which were texts with no job.
+
+    Canvas programs had no key, so the default owner gets them.
+    """
     known = "SELECT id FROM wu_jobs WHERE id IN :ids UNION ALL SELECT id FROM wu_notes WHERE id IN :ids"
     for ids in logs.batches(old.ids(old_keys.TEXT)):
         for note in set(ids) - set(tx.column(known, ids=ids)):
@@ -108,12 +111,15 @@ def import_idempotency_keys(tx: Transaction, old: OldStore) -> None:
 
 
 def requeue(tx: Transaction) -> None:
-    """In the order of their arrival. A job that was running goes to the front, and keeps the attempt that it lost."""
+    """Queues unfinished jobs in their order of arrival.
+
+    A running job goes to the front, and is not charged an attempt.
+    """
     for row in tx.rows(_UNENDED):
         place = queue.join(tx, FRONT if row["attempts"] else row["rank"], row["owner"])
         tx.update("wu_jobs", row["id"], **place, attempts=row["attempts"] - (row["status"] == "running"))
     tx.run("UPDATE wu_jobs SET queued = :now WHERE status = 'queued' AND queued IS NULL", now=tx.now)
-    # A work-up's later stages had their jobs in advance. Their inputs are now in the work-up's own text.
+    # Earlier versions created a work-up's later jobs in advance. Their inputs are now in the work-up's own text.
     for job_id in tx.column("SELECT id FROM wu_jobs WHERE status = 'waiting' AND NOT on_canvas ORDER BY seq"):
         (record,) = records.get_many(tx, [job_id])
         endings.end(tx, record, endings.cancelled("replaced", _REPLACED))

@@ -43,7 +43,7 @@ def import_access_log(tx: Transaction, old: OldStore) -> None:
 
 
 def _copied(tx: Transaction, old: OldStore, chain: str, table: str) -> Iterator[tuple[int, dict[str, Any]]]:
-    """A damaged entry is copied too, so that verifying the chain still finds it."""
+    """Copies a hash chain, and yields its entries. A damaged entry is copied too, so that verification reports it."""
     for batch in batches(old.entries(chain)):
         tx.run_many(f"INSERT INTO {table} VALUES (:seq, :line)", ({"seq": seq, "line": line} for seq, line in batch))
         yield from ((seq, entries.parse(line) or {}) for seq, line in batch)

@@ -28,7 +28,7 @@ def in_database(tx: Transaction) -> bool:
 
 
 def separate_file(db: Database) -> Path | None:
-    """Where `workup serve` kept its archive, if that file exists and is not this database."""
+    """Returns the archive file of `workup serve`, if it exists and is not this database itself."""
     path = db.settings.data_dir / "archive.sqlite"
     is_same = isinstance(db.location, Path) and path.resolve() == db.location.resolve()
     return path if path.exists() and not is_same else None
@@ -36,7 +36,7 @@ def separate_file(db: Database) -> Path | None:
 
 @contextmanager
 def opened(db: Database, path: Path) -> Iterator["OldArchive | None"]:
-    """None if the file never got its tables."""
+    """Opens an archive file. Yields None if its tables were never created."""
     with closing(sqlite.Connection(path, TIMEOUT_SECONDS)) as connection:
         tx = Transaction(db, connection)
         yield OldArchive(tx, path) if tx.value(sqlite.HAS_TABLE, name="workup_facts") else None
@@ -53,13 +53,13 @@ def drop_tables(tx: Transaction) -> None:
 
 
 def delete_file(path: Path) -> None:
-    """The file itself goes last, so that an interrupted deletion is noticed."""
+    """Deletes the main file last, so that the next start notices an interrupted deletion."""
     for suffix in ("-wal", "-shm", ""):
         path.with_name(path.name + suffix).unlink(missing_ok=True)
 
 
 def rows(tx: Transaction, table: str, columns: str, condition: str = "TRUE") -> Iterator[Row]:
-    """All that match, a page at a time, in the order of the first column, which is unique."""
+    """Yields all matching rows, a page at a time, ordered by the first column, which must be unique."""
     key = columns.partition(",")[0]
     select, order = f"SELECT {columns} FROM {table} WHERE {condition}", f"ORDER BY {key} LIMIT {_PAGE}"
     page = tx.rows(f"{select} {order}")
@@ -70,7 +70,7 @@ def rows(tx: Transaction, table: str, columns: str, condition: str = "TRUE") -> 
 
 class OldArchive:
     def __init__(self, tx: Transaction, file: Path | None = None) -> None:
-        """Without `file` its tables are in the database that takes the import."""
+        """Without `file`, the archive's tables are in the database that is being imported into."""
         self.tx, self.file = tx, file
 
     def fact(self, name: str) -> str | None:
@@ -78,7 +78,7 @@ class OldArchive:
         return found
 
     def hash(self, key: str) -> dict[str, str]:
-        """Its copy of one of Redis's hashes."""
+        """Returns the archive's copy of a Redis hash."""
         found = self.tx.rows("SELECT name, value FROM workup_facts WHERE name LIKE :start", start=f"{key} %")
         return {row["name"].partition(" ")[2]: row["value"] for row in found}
 
@@ -86,7 +86,7 @@ class OldArchive:
         return self.tx.value(f"SELECT record FROM {table} WHERE id = :id", id=its_id)
 
     def texts(self, job_id: str) -> list[Row]:
-        """A job's media are in a second row."""
+        """Returns a job's rows of text. Its media are in a second row."""
         sql = "SELECT id, expires, encrypted, key FROM workup_texts JOIN workup_job_keys USING (id) WHERE id IN :ids"
         return self.tx.rows(sql, ids=[job_id, f"{job_id} media"])
 

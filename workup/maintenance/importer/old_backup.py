@@ -24,9 +24,9 @@ _BATCH = 100
 
 class BackupSummary(BaseModel):
     time: datetime
-    # The head of its ledger.
+    # The head of the backup's ledger.
     ledger: Link
-    # Of the text keys that it needs.
+    # The ids of the text keys that are needed to read the backup.
     key_ids: list[str]
     has_archive: bool
 

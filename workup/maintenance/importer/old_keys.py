@@ -5,7 +5,7 @@ FORMAT = "workup:format"  # string: earlier versions refuse to start if it is ab
 SETUP = "workup:setup"  # string: JSON with the ids of the archive and of the text key. Absent in format 1.
 UNFINISHED = "workup:unfinished"  # string: the id of the key before, until a rotation has ended
 RESTORING = "workup:restoring"  # string: while it is set, no script of format 2 runs
-NOTHING = "workup:nothing"  # never exists for long
+NOTHING = "workup:nothing"  # a scratch key, for testing whether Redis can load a dump
 COUNTER = "workup:counter"  # string: the last `seq` of a job or a work-up
 
 JOB = "workup:job:"  # hash: an `OldJob`
@@ -29,7 +29,7 @@ RELEASE_STATE = "workup:release-state"  # hash: `default`
 DEFINITIONS = "workup:definitions"  # hash: a release's definition, by its hash
 PIECE = "workup:piece:"  # string: bytes of an adapter's file, by their hash
 
-KEY_HOLDERS = "workup:key-holders"  # sorted set: processes, by when they count as gone
+KEY_HOLDERS = "workup:key-holders"  # sorted set: processes, scored by when their leases expire
 HEARTBEATS = "workup:heartbeats"  # sorted set: workers, in the same way
 MANIFEST = "workup:manifest"  # string: what a worker last published
 COUNTS = "workup:counts"  # hash: the metrics' counters

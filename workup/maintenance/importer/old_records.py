@@ -12,7 +12,7 @@ HELD = "held_for_review"
 
 
 class OldJob(BaseModel):
-    """The fields that are JSON and are only copied stay as text."""
+    """A job of format 1 or 2. JSON fields that the import only copies are left unparsed."""
 
     id: str
     seq: int
@@ -49,7 +49,7 @@ class OldJob(BaseModel):
     ledger_seq: int | None = None
     worker_engine: str | None = None
     erased: bool = False
-    # From the ledger: when, and by whom.
+    # When and by whom the job was erased, from the ledger.
     erasure: tuple[int, str] | None = None
 
     held: Json[list[Hold]] = []
@@ -67,12 +67,12 @@ class OldJob(BaseModel):
 
 
 class OldWorkup(BaseModel):
-    """Each resume, amendment and signature made a new one, which shared the earlier one's first jobs."""
+    """A work-up of format 1 or 2. Each resume, amendment or signature made a new one, which shared its first jobs."""
 
     id: str
     seq: int
     owner: str
-    # One for every stage that was asked for, from the start.
+    # Every stage that was asked for had its job from the start.
     jobs: Json[list[str]]
     created: int
     group: str | None = None
@@ -83,14 +83,14 @@ class OldWorkup(BaseModel):
     replay_of: str | None = None
     chain: str | None = None
     skips_review: bool = False
-    # It has an amendment, so it waits for a signature at its end. Then the stages in `held_back` run.
+    # The work-up has an amendment, so it needs a signature when it ends. The stages in `held_back` then run.
     unsigned: bool = False
     held_back: Json[list[str]] = []
 
 
 @dataclass(frozen=True, repr=False)
 class OldText:
-    # Decrypted. It is empty if the text has expired or was erased.
+    # The decrypted parts. There are none if the text has expired or was erased.
     parts: dict[str, str]
     expires: int | None = None
 
@@ -104,12 +104,12 @@ class Run:
 
     @property
     def own(self) -> list[OldJob]:
-        """The jobs that it does not share with the work-up that it resumed."""
+        """The jobs that this work-up does not share with the one that it resumed."""
         return [job for job in self.jobs if job.workup == self.workup.id]
 
     @property
     def shown(self) -> Sequence[OldJob]:
-        """It ended with the job that was held. Those behind that one never ran."""
+        """The jobs up to and including the first held one. The jobs after that never ran."""
         held = (end for end, job in enumerate(self.jobs, 1) if job.held and job.workup == self.workup.id)
         return self.jobs[: next(held, None)]
 
@@ -120,7 +120,7 @@ class Run:
 
     @property
     def reasons(self) -> list[Hold]:
-        """Why it needed a signature when it ended."""
+        """Why the work-up needed a signature when it ended."""
         if self.stopped_at or not self.jobs:
             return []
         return [*self.shown[-1].held, "amended"] if self.workup.unsigned else self.shown[-1].held

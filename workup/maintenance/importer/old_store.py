@@ -28,16 +28,16 @@ class OldStore:
         self._keyring, self._now = tx.db.keyring, tx.now
         setup, earlier_key = redis.mget(old_keys.SETUP, old_keys.UNFINISHED)
         archived_key = archive.fact("key") if archive else None
-        # Of the key that new text was encrypted under. None if it was stored in the clear.
+        # The id of the key that encrypted new text, or None if text was stored unencrypted.
         self.key_id: str | None = json.loads(setup or "{}").get("key") or archived_key
         self.key_ids = list(filter(None, (self.key_id, earlier_key, archived_key)))
 
     def ids(self, prefix: str) -> Iterator[str]:
-        """The rest of each Redis key that starts with this. One may come twice."""
+        """Yields the rest of each Redis key that starts with `prefix`. SCAN may return a key twice."""
         return (key.removeprefix(prefix) for key in self.redis.scan_iter(f"{prefix}*", _PAGE))
 
     def job_ids(self) -> Iterator[str]:
-        """One may come twice."""
+        """Yields the job ids of the archive and of Redis. An id may appear twice."""
         yield from (row["id"] for row in self._archived("workup_jobs", "id"))
         yield from self.ids(old_keys.JOB)
 
@@ -50,14 +50,17 @@ class OldStore:
         return OldWorkup.model_validate(fields) if fields else None
 
     def workups(self) -> Iterator[OldWorkup]:
-        """One may come twice, and the first is then the newer."""
+        """Yields every work-up. If one appears twice, the first copy is the newer."""
         for each in self.ids(old_keys.WORKUP):
             yield OldWorkup.model_validate(self.redis.hgetall(old_keys.WORKUP + each))
         for row in self._archived("workup_workups", "id, record"):
             yield OldWorkup.model_validate_json(row["record"])
 
     def text(self, its_id: str) -> OldText:
-        """Of a job or a note. A part that was changed is `texts.ALTERED`, and so still reads as changed."""
+        """Returns a job's or canvas note's text.
+
+        An altered part becomes `texts.ALTERED`, so it still reads as altered.
+        """
         key = old_keys.TEXT + its_id
         pipe = self.redis.pipeline(transaction=False)
         stored, left, is_in_redis = pipe.hgetall(key).pttl(key).exists(old_keys.JOB + its_id).execute()
@@ -69,7 +72,7 @@ class OldStore:
         return OldText(_unsealed(parts), rows[0]["expires"] if rows else None)
 
     def copies(self) -> Iterator[tuple[str, str]]:
-        """Each origin with what was made from its text."""
+        """Yields pairs of an origin and a record that was made from its text."""
         for row in self._archived("workup_jobs", "id, copies"):
             yield from ((row["id"], copy) for copy in json.loads(row["copies"]))
         for origin in self.ids(old_keys.DERIVED):
@@ -79,7 +82,7 @@ class OldStore:
         return {**(self.archive.hash(key) if self.archive else {}), **self.redis.hgetall(key)}
 
     def entries(self, chain: str) -> Iterator[tuple[int, str]]:
-        """The numbers and the lines of the ledger or the access log."""
+        """Yields the number and the line of each entry in the ledger or the access log."""
         last = 0
         for row in self._archived(_TABLE_OF[chain], "seq, line"):
             yield (last := row["seq"]), row["line"]
@@ -88,7 +91,10 @@ class OldStore:
                 yield (last := int(stamp.partition("-")[0])), fields["entry"]
 
     def require_agreement(self) -> None:
-        """Redis keeps the last entry that it gave the archive, so the two chains overlap."""
+        """Checks that Redis and the archive belong together.
+
+        Redis keeps the last entry that it archived, so they overlap.
+        """
         if not (self.archive and self.redis.exists(old_keys.SETUP)):
             return
         for chain, table in _TABLE_OF.items():
@@ -102,7 +108,7 @@ class OldStore:
                 )
 
     def last_changes(self) -> list[Any]:
-        """If it differs later, something has written to the store."""
+        """Returns a value that changes whenever something writes to the store."""
         pipe = self.redis.pipeline(transaction=False).get(old_keys.COUNTER)
         return list(pipe.xrevrange(old_keys.LEDGER, count=1).xrevrange(old_keys.ACCESS, count=1).execute())
 
@@ -132,7 +138,7 @@ class OldStore:
 
 
 def _unsealed(parts: dict[str, str]) -> dict[str, str]:
-    """Some parts had their hash beside them."""
+    """Some parts were stored with their hash beside them. This checks those parts, and drops the hashes."""
     return {
         name: text if parts.get(name + _SEAL) in (None, hash_text(text)) else texts.ALTERED
         for name, text in parts.items()

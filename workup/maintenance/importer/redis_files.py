@@ -1,4 +1,4 @@
-"""Has Redis write its files again, since its log and its snapshot keep the text of deleted keys."""
+"""Makes Redis rewrite its append-only file and its snapshot, which would otherwise keep the text of deleted keys."""
 
 import re
 import time
@@ -16,10 +16,10 @@ _STATUS = {"BGREWRITEAOF": "aof_last_bgrewrite_status", "BGSAVE": "rdb_last_bgsa
 
 
 def rewrite(client: Any) -> None:
-    """A managed Redis may not allow it. That is logged, and does not stop the upgrade."""
+    """A managed Redis may refuse the commands. That is logged, and does not stop the upgrade."""
     for command in _commands(client):
         try:
-            # One that is under way began before the deletion.
+            # A rewrite that is already under way began before the deletion, so wait and start another.
             while not _begin(client, command):
                 time.sleep(_POLL_SECONDS)
             while any(map((state := _persistence(client)).get, _BUSY)):
@@ -32,7 +32,7 @@ def rewrite(client: Any) -> None:
 
 
 def _commands(client: Any) -> list[str]:
-    """Only for the files that this Redis keeps, so that none is made where there was none."""
+    """Returns the commands for the files that this Redis already keeps, so that no new file is created."""
     state = _persistence(client)
     has_log = state.get("aof_enabled", True)
     has_snapshot = state.get("rdb_saves") or (not has_log and state.get("rdb_last_load_keys_loaded"))

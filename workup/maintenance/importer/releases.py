@@ -17,7 +17,7 @@ class ImportedReleases:
         self._tx = tx
         self._records: dict[tuple[str, str], ReleaseRecord] = {}
         self._rules: dict[int | None, list[str]] = {}
-        # Of the workers' own stage file, which is what a job with no release ran on.
+        # The workers' last manifest describes their own stage file, which is what a job with no release ran on.
         self._manifest = json.loads(old.redis.get(old_keys.MANIFEST) or "{}")
         for name, stored in sorted(old.redis.hgetall(old_keys.RELEASES).items()):
             fields = json.loads(stored)
@@ -41,7 +41,7 @@ class ImportedReleases:
         return self._records[name, sha256].id
 
     def rules_of(self, workup: OldWorkup) -> list[str]:
-        """The hashes of the releases whose review rules it is held to from now on."""
+        """Returns the hashes of the releases whose review rules apply to the work-up from now on."""
         release_id = self.id_of(workup.release, workup.release_sha256)
         if release_id not in self._rules:
             self._rules[release_id] = rules.in_force(self._tx, release_id)
@@ -51,13 +51,13 @@ class ImportedReleases:
         return next((record.id for (known, _), record in self._records.items() if known == name), None)
 
     def chain_of(self, name: str | None, sha256: str | None, chain: str | None) -> list[str]:
-        """The stages of that release's chain. It is empty if they are not known."""
+        """Returns a release's stage chain, which is empty if it is not known."""
         record = self._records.get((name or "", sha256 or ""))
         outline = record.model_dump(include={"chain", "chains"}) if record else self._manifest
         return list(outline.get("chains", {}).get(chain, []) if chain else outline.get("chain", []))
 
     def _lost(self, name: str, sha256: str) -> ReleaseRecord:
-        """Releases were only in Redis, so an archive may have jobs of one that was lost with it."""
+        """Makes a placeholder for a release that was lost with Redis, but whose jobs are in the archive."""
         is_taken = name == INITIAL or self.id_of_name(name)
         return ReleaseRecord(
             id=self._next_id(),

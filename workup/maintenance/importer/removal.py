@@ -16,7 +16,7 @@ _FREEING_SECONDS = 5
 
 
 def remove_old_store(tx: Transaction, client: Any, with_file: bool) -> None:
-    """`with_file` says that the archive was the file in the data folder."""
+    """`with_file` says that the archive was a separate file in the data folder."""
     delete_keys(client)
     _delete_messages(tx, client)
     _wait_for_room(client)
@@ -31,7 +31,7 @@ def remove_old_store(tx: Transaction, client: Any, with_file: bool) -> None:
 
 
 def delete_keys(client: Any) -> None:
-    # These go together and first, so that what an interruption leaves is never taken for a store.
+    # Delete these first, in one command, so that the keys left by an interruption are never mistaken for a store.
     client.unlink(*old_keys.SIGNS_OF_DATA)
     for batch in logs.batches(client.scan_iter(f"{old_keys.ALL}*", _PAGE)):
         if old := [key for key in batch if key.split(":")[1] in old_keys.FAMILIES]:
@@ -50,9 +50,10 @@ def _wait_for_room(client: Any) -> None:
 
 
 def _delete_messages(tx: Transaction, client: Any) -> None:
-    """A work-up's message names later jobs that no longer run, and every queued job is sent a new one.
+    """Deletes the old messages of ordinary jobs and work-ups.
 
-    A canvas's messages stay, since one may not have been saved yet, and so do those of users' own tasks.
+    A work-up's message names later jobs that no longer run, and every queued job gets a new message anyway. Canvas
+    messages stay, because one may not have been saved yet, and so do the messages of users' own tasks.
     """
 
     def is_outdated(message: str) -> bool:

@@ -1,7 +1,7 @@
-"""The import as a whole, in two transactions: one copies the old store, and the next removes it.
+"""Runs the import in two transactions: the first copies the old store, and the second removes it.
 
-A kill during the first leaves the old store whole, and the next start begins again. The first also sets `imported`,
-and the second clears it, so a kill during the second is made up for as well.
+If the process is killed during the first, the old store is intact, and the next start begins again. The first sets
+`imported` and the second clears it, so the next start also repeats an interrupted removal.
 """
 
 import json
@@ -46,11 +46,11 @@ _HAS_RECORDS = " OR ".join(f"EXISTS (SELECT 1 FROM wu_{name})" for name in ("job
 
 def upgrade(db: Database, broker: Broker) -> None:
     if not structlog.is_configured():
-        # A command that starts its own server has no log, and its standard output may be a result.
+        # A command that starts its own server has not configured logging, and must keep its standard output clean.
         configure_logging("text", db.settings.log_level)
     with _client(broker) as client:
         with _writing(db) as tx, ExitStack() as stack:
-            # Another process may have done it while this one waited.
+            # Another process may have done the import while this one waited for the lock.
             if not tx.setting("imported") and (old := _find(tx, client, broker, stack)):
                 _import(tx, old)
         _finish(db, broker, client)
@@ -77,7 +77,7 @@ def restore(db: Database, broker: Broker, file: ZipFile) -> None:
 
 def _find(tx: Transaction, client: Any, broker: Broker, stack: ExitStack) -> OldStore | None:
     if fence.has_unfinished_load(client):
-        # The database has since been given something else than that backup.
+        # A restore of an old backup was interrupted, and other data has been restored since. Drop the partial copy.
         removal.delete_keys(client)
         fence.put_up(client)
     fence.require_no_restore(client)
@@ -167,7 +167,7 @@ def _copy(tx: Transaction, old: OldStore) -> None:
 
 
 def _erase_again(tx: Transaction) -> None:
-    """If Redis was lost, the data folder's journal may tell of erasures that never reached the archive."""
+    """Repeats the erasures in the data folder's journal. If Redis was lost, some may never have reached the archive."""
     for job_id, by in journal.read(tx.settings).items():
         if tx.value("SELECT 1 FROM wu_jobs WHERE id = :id AND text_state <> 'erased'", id=job_id):
             erasure.erase_some(tx, [job_id], set(), by)
@@ -182,10 +182,10 @@ def _finish(db: Database, broker: Broker, client: Any) -> None:
         key_note(db.settings).unlink(missing_ok=True)
         fence.put_up(client)
         if imported["from_redis"]:
-            # It still has the users' own tasks and their chords' counters.
+            # Redis still has the users' own tasks and their chords' counters, so canvases need no recovery.
             client.set(INTACT_KEY, 1)
         tx.set_setting("imported", None)
-    # If this fails, the API does it later.
+    # If this scrub fails, the API retries it later.
     with suppress(Unavailable):
         scrub.scrub(db)
     log.info("import_ended")
@@ -197,7 +197,7 @@ def _client(broker: Broker) -> Any:
 
 @contextmanager
 def _writing(db: Database) -> Iterator[Transaction]:
-    """It waits for as long as another process's import takes."""
+    """Opens a write transaction, waiting without a time limit for another process's import to end."""
     with ExitStack() as stack:
         while True:
             try:

@@ -1,4 +1,4 @@
-"""Imports work-ups with their jobs. It holds one submission and what continued it in memory at a time."""
+"""Imports work-ups with their jobs. Only one family, a submission and its continuations, is in memory at a time."""
 
 import json
 from collections.abc import Iterator
@@ -52,7 +52,7 @@ def import_all(tx: Transaction, old: OldStore, releases: ImportedReleases) -> No
 
 
 def restart_stalled(tx: Transaction) -> None:
-    """Those that were signed, and whose continuation was lost with Redis."""
+    """Advances the work-ups that were signed, but whose continuation was lost with Redis."""
     for workup_id in tx.column(_STALLED):
         (workup,) = records.get_many(tx, [workup_id])
         steps.settle(tx, workup)
@@ -133,7 +133,7 @@ def _insert(tx: Transaction, branch: Branch, text_of: dict[str, _Text], releases
 
 
 def _request(of_jobs: list[_Text]) -> str:
-    """The options of its last job, which a resume went on with, and every stage's input."""
+    """Builds a work-up's stored request from every stage's input and the last job's options, which a resume used."""
     if any(text.options is None for text in of_jobs):
         return texts.ALTERED
     inputs = {stage: given for text in of_jobs for stage, given in text.inputs.items()}

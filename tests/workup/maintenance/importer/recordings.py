@@ -27,7 +27,7 @@ def recording(name):
 
 
 def with_webhook(recorded, address):
-    """Its records then send their webhooks to this address, and not to the recorded one."""
+    """Points the recording's webhooks at this address."""
     stored = recorded["redis"]
     for key in [key for key in stored if key.startswith(("workup:job:", "workup:workup:"))]:
         if "webhook" in stored[key]["value"]:
@@ -64,7 +64,7 @@ def load_files(folder, recorded):
 
 
 def load_archive(place, recorded):
-    """Into a SQLite file, or the PostgreSQL database at a URL."""
+    """Loads the archive into a SQLite file, or into the PostgreSQL database at a URL."""
     script = "\n".join(recorded["archive"])
     if isinstance(place, Path):
         with closing(sqlite3.connect(place)) as connection:
@@ -91,7 +91,7 @@ def old_site(folder, base, **environment):
 
 
 def as_far_as(then, now):
-    """A later version may add fields."""
+    """Returns `now` with only the fields that `then` has, because a later version may add fields."""
     if isinstance(then, dict) and isinstance(now, dict):
         return {name: as_far_as(value, now.get(name)) for name, value in then.items()}
     is_alike = isinstance(then, list) and isinstance(now, list) and len(then) == len(now)

@@ -76,7 +76,7 @@ def assert_refused(site, message):
 
 
 def import_until(settings, step):
-    """As a process that is killed just before the first statement or Redis command that has these words."""
+    """Runs the import, and exits abruptly just before the first statement or Redis command that contains `step`."""
 
     def dying(real):
         def call(self, *words, **options):
