@@ -27,9 +27,16 @@ from workup.types.canvas import Sending
 
 __all__ = ["Reference", "job_id", "put", "read", "redis_url", "stage"]
 
-_PROOF_SECONDS = 300
-_SAVE_SECONDS = 10
-_JOB_CODES = ("text_gone", "no_adapter", "no_stage_file", "invalid_schema", "invalid_reference", "unsupported_media")
+_PROOF_TTL_SECONDS = 300
+_SAVE_TIMEOUT_SECONDS = 10
+_JOB_ERROR_CODES = (
+    "text_gone",
+    "no_adapter",
+    "no_stage_file",
+    "invalid_schema",
+    "invalid_reference",
+    "unsupported_media",
+)
 
 
 def redis_url() -> str:
@@ -82,12 +89,12 @@ def put(text: str, after: Reference | list[Reference] | None = None) -> Referenc
         return references.reference(client.add_canvas_note(text, sources))
 
 
-def _save(job: str, sending: Sending) -> None:
+def _save_message(job: str, sending: Sending) -> None:
     """Saves a stage's message through the API. If this fails, Celery still sends it, and the worker saves it."""
-    backoff = Backoff(_SAVE_SECONDS)
+    backoff = Backoff(_SAVE_TIMEOUT_SECONDS)
     while True:
         try:
-            _broker().redis.set(references.proof_key(job, sending.delivery), 1, ex=_PROOF_SECONDS)
+            _broker().redis.set(references.proof_key(job, sending.delivery), 1, ex=_PROOF_TTL_SECONDS)
             with _client() as client:
                 client.send_canvas_stage(job, sending)
             return
@@ -101,12 +108,12 @@ def _save(job: str, sending: Sending) -> None:
 
 
 @before_task_publish.connect(weak=False)
-def _announce(sender: str, body: Any, **_: Any) -> None:
+def _announce_later_stages(sender: str, body: Any, **_: Any) -> None:
     """Tells the API which stages follow a program's own task, so that they can be failed if Redis loses its message."""
     # Celery's first protocol, which a program may use for its other tasks, has a dictionary as its body.
     if sender.startswith(messages.TASK_PREFIX) or isinstance(body, dict):
         return
-    if later := references.later_stages(references.following(body[2])):
+    if later := references.later_stages(references.following_tasks(body[2])):
         with _client() as client:
             client.announce_canvas_stages(later)
 
@@ -116,13 +123,13 @@ def _client() -> Iterator[Client]:
     """Yields the API client. An error about a job is raised as `JobError`, as it would be if the job had failed."""
     settings = _broker().settings
     try:
-        yield _client_of(os.getpid(), running_server(settings), settings.client_key)
+        yield _client_for_process(os.getpid(), running_server(settings), settings.client_key)
     except WorkupError as error:
-        raise (JobError(error.code, error.message) if error.code in _JOB_CODES else error) from None
+        raise (JobError(error.code, error.message) if error.code in _JOB_ERROR_CODES else error) from None
 
 
 @cache
-def _client_of(process: int, url: str | None, key: str | None) -> Client:
+def _client_for_process(process: int, url: str | None, key: str | None) -> Client:
     """Caches one client for each process id, because a forked Celery worker must not share its parent's connections."""
     return Client(url, key)
 
@@ -132,4 +139,4 @@ def _broker() -> Broker:
     return Broker(load_settings())
 
 
-references.save_messages(_save)
+references.save_before_publish(_save_message)

@@ -12,18 +12,20 @@ CASE = "Crushing chest pain since noon. She denies fever or non-productive cough
 CODES = ["I20.0 Unstable angina", "I21.9 Acute myocardial infarction", "J18.9 Pneumonia"]
 
 
-def record(**properties):
+def object_schema(**properties):
     return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
 
 
-FINDING = record(quote={"type": "string", "x-quote": "words", "maxLength": 24}, status={"enum": ["present", "absent"]})
-HISTORY = record(
+FINDING = object_schema(
+    quote={"type": "string", "x-quote": "words", "maxLength": 24}, status={"enum": ["present", "absent"]}
+)
+HISTORY = object_schema(
     complaint={"type": "string", "minLength": 4, "maxLength": 12},
     findings={"type": "array", "items": FINDING, "minItems": 1, "maxItems": 2},
     code={"type": "string", "x-list": "codes"},
 )
 CORRECTED = {"complaint": "Chest pain", "findings": [{"quote": "fever", "status": "absent"}], "code": CODES[0]}
-MORE = """
+EXTRA_STAGES = """
 [chains]
 plain = ["pe", "cdf"]
 doubted = ["pe", "doubt", "cdf"]
@@ -45,7 +47,7 @@ schema = { const = "a" }
 
 
 def clinic_site(folder, base, **environment):
-    file = project(folder / "stages", base, MORE)
+    file = project(folder / "stages", base, EXTRA_STAGES)
     first = STAGE_FILE.read_text().split("'''")[1]
     text = file.read_text().replace(first, json.dumps(HISTORY)).replace("= 200", "= 600")
     file.write_text(text.replace('title = "History"', 'title = "History"\nreview = "always"'))

@@ -11,13 +11,13 @@ from workup.stages import Definition
 from workup.types import Generation, Message, Result
 from workup_api.app import create_app
 from workup_api.services import Service
-from workup_worker.jobs.context import gather
+from workup_worker.jobs.context import gather_context
 
 DAY_MS = 86_400_000
 KEYS = "ward:ward,ito:ito:reviewer,roy:roy:reviewer,ada:ada:admin,eve:eve:auditor"
 
 
-def empty(db):
+def reset_database(db):
     """Deletes all records, and registers a worker with so many slots that any queued job may start."""
     with db.write() as tx:
         for table in set(stored.tables(tx)) - {"wu_settings"}:
@@ -51,7 +51,7 @@ class Played:
 
     def install(self, **releases):
         """Empties the database and adds these releases. The first becomes the default."""
-        empty(self.db)
+        reset_database(self.db)
         with self.db.write() as tx:
             for name, each in releases.items():
                 changes.accept(tx, changes.add(tx, name, each, "ada"), [])
@@ -91,7 +91,7 @@ class Played:
             if pinned := queries.generation(tx, job):
                 prompt = pinned.messages[0].text
             else:
-                context, _ = gather(tx, job, queries.request(tx, job), needs_text=True)
+                context, _ = gather_context(tx, job, queries.request(tx, job), needs_text=True)
                 prompt = f"{context.case} {context.inputs} {list(context.outputs)} {context.item or ''}"
         output = {"read": prompt, "job": job_id, **fields}
         result = Result(text=json.dumps(output), json=output, finish_reason="stop", prompt_tokens=1, generated_tokens=1)

@@ -6,7 +6,7 @@ from tests.support.receiver import Receiver
 from tests.support.site import STAGE_FILE, Site
 
 # The default chain has no interview, and waits for nothing.
-MORE = r"""
+EXTRA_STAGES = r"""
 [chains]
 visit = ["ask", "hpi", "ddx"]
 chat = ["talk", "hpi"]
@@ -76,7 +76,7 @@ choices = ["well", "ill"]
 @contextmanager
 def visit_site(folder, base):
     text = STAGE_FILE.read_text().replace("[stages.ddx]\n", '[stages.ddx]\nneeds_input = ["visit"]\n')
-    (file := folder / "stages.toml").write_text(text + MORE)
+    (file := folder / "stages.toml").write_text(text + EXTRA_STAGES)
     with Receiver() as receiver, Site(folder, base, WORKUP_STAGES=str(file), **receiver.settings("/200")) as site:
         site.receiver = receiver
         site.start_api()

@@ -19,7 +19,7 @@ from workup.db import Database
 from workup.db.location import require_lasting_database
 from workup.errors import SetupError
 from workup.maintenance import startup, upkeep
-from workup.maintenance.presence import Presence
+from workup.maintenance.presence import ProcessPresence
 from workup.stages import EXAMPLE_MODEL, EXAMPLE_NOTICE, Lineup, describe, load_lineup
 from workup.system import Settings
 from workup.system.logs import configure_logging
@@ -34,7 +34,7 @@ from workup_worker.jobs.tasks import make_worker_app
 log = structlog.get_logger()
 
 
-def run_worker(settings: Settings, loaded: Callable[[], None]) -> int:
+def run_worker(settings: Settings, on_loaded: Callable[[], None]) -> int:
     """Returns the exit status. Raises `SetupError` if it cannot start."""
     configure_logging(settings.log_format, settings.log_level)
     lineup = load_lineup(settings)
@@ -58,17 +58,17 @@ def run_worker(settings: Settings, loaded: Callable[[], None]) -> int:
             generator.forget()
             log.info("caches_emptied")
 
-    presence = Presence(db, clear_caches)
-    threading.Thread(target=upkeep.repeat, args=(presence.heartbeat,), name="presence", daemon=True).start()
+    presence = ProcessPresence(db, clear_caches)
+    threading.Thread(target=upkeep.run_every_second, args=(presence.heartbeat,), name="presence", daemon=True).start()
     with Heartbeat(db, describe(name, settings, lineup)) as heartbeat:
-        generator = _load(settings, lineup, heartbeat)
-        serving = Serving(db, generator, lineup, name)
-        loaded()
-        Follower(db, serving).start()
-        return _consume(db, broker, Executor(db, broker, generator, serving), heartbeat, generator)
+        generator = _load_model(settings, lineup, heartbeat)
+        loader = Serving(db, generator, lineup, name)
+        on_loaded()
+        Follower(db, loader).start()
+        return _consume(db, broker, Executor(db, broker, generator, loader), heartbeat, generator)
 
 
-def _load(settings: Settings, lineup: Lineup, heartbeat: Heartbeat) -> Generator:
+def _load_model(settings: Settings, lineup: Lineup, heartbeat: Heartbeat) -> Generator:
     try:
         generator = load_generator(settings, lineup)
     except Exception as error:
@@ -87,12 +87,12 @@ def _load(settings: Settings, lineup: Lineup, heartbeat: Heartbeat) -> Generator
 def _consume(db: Database, broker: Broker, executor: Executor, heartbeat: Heartbeat, generator: Generator) -> int:
     dispatcher = Dispatcher(db, broker)
 
-    def announce(trouble: str | None) -> None:
-        worker.consumer.paused = bool(trouble)
-        if trouble:
+    def announce(problem: str | None) -> None:
+        worker.consumer.paused = bool(problem)
+        if problem:
             # A worker without an engine has no slots, so no job is dispatched for it.
-            heartbeat.update(status="not_loaded", engine=None, load_error=trouble)
-            log.warning("worker_paused", cause=trouble)
+            heartbeat.update(status="not_loaded", engine=None, load_error=problem)
+            log.warning("worker_paused", cause=problem)
         else:
             heartbeat.update(status="ready", engine=generator.info, load_error=None)
             dispatcher.dispatch()
@@ -103,7 +103,7 @@ def _consume(db: Database, broker: Broker, executor: Executor, heartbeat: Heartb
         generator.watch(announce)
 
     signals.worker_ready.connect(ready, weak=False)
-    signals.worker_shutting_down.connect(lambda **_: executor.wind_down(), weak=False)
+    signals.worker_shutting_down.connect(lambda **_: executor.begin_shutdown(), weak=False)
     # Connecting any receiver to this signal stops Celery from reconfiguring logging.
     signals.setup_logging.connect(lambda **_: None, weak=False)
     # Celery warns about running as root because of pickle, which this app never accepts.

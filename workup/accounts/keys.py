@@ -14,20 +14,20 @@ LOCAL_KEY = Key(name="default", role="admin", source="local")
 _ID_LENGTH = 12
 
 
-def add(tx: Transaction, asked: KeyRequest, by: str) -> NewKey:
+def add(tx: Transaction, request: KeyRequest, by: str) -> NewKey:
     active = tx.column("SELECT name FROM wu_keys WHERE revoked IS NULL")
-    if asked.name in active and not asked.additional:
+    if request.name in active and not request.additional:
         remedy = "Revoke it first, or ask for an additional key, which sees the same jobs."
-        raise WorkupError("key_exists", f"There is already a key named {asked.name}. {remedy}")
+        raise WorkupError("key_exists", f"There is already a key named {request.name}. {remedy}")
     if len(active) >= limits.KEYS:
         raise WorkupError("too_many_keys", f"There are {limits.KEYS:,} keys, which is the limit. Revoke one first.")
     secret = f"wk_{secrets.token_urlsafe(32)}"
     sha256 = hash_text(secret)
-    facts = {"name": asked.name, "role": asked.role, "created": tx.now, "created_by": by}
+    facts = {"name": request.name, "role": request.role, "created": tx.now, "created_by": by}
     tx.append("wu_keys", id=sha256[:_ID_LENGTH], sha256=sha256, **facts)
     key = find(tx, sha256)
     assert key
-    _record(tx, "add", key, by)
+    _append_ledger_entry(tx, "add", key, by)
     return NewKey(**key.model_dump(), key=secret)
 
 
@@ -36,7 +36,7 @@ def revoke(tx: Transaction, ids: Iterable[str], by: str) -> list[str]:
     found = _select(tx, "WHERE id IN :ids AND revoked IS NULL", ids=list(ids))
     for key in found:
         tx.update("wu_keys", str(key.id), revoked=tx.now, revoked_by=by)
-        _record(tx, "revoke", key, by)
+        _append_ledger_entry(tx, "revoke", key, by)
     return [str(key.id) for key in found]
 
 
@@ -47,7 +47,7 @@ def replace_local(db: Database) -> str:
         with db.write() as tx:
             # Write nothing before the first start has finished, as an earlier version's ledger may await import.
             if tx.setting("text_keys"):
-                _record(tx, "replace", LOCAL_KEY, LOCAL_KEY.name)
+                _append_ledger_entry(tx, "replace", LOCAL_KEY, LOCAL_KEY.name)
     return key
 
 
@@ -65,14 +65,14 @@ def any_added(tx: Transaction) -> bool:
     return bool(tx.value("SELECT 1 FROM wu_keys LIMIT 1"))
 
 
-def _record(tx: Transaction, action: str, key: Key, by: str) -> None:
+def _append_ledger_entry(tx: Transaction, action: str, key: Key, by: str) -> None:
     facts = {"action": action, "key_id": key.id, "name": key.name, "role": key.role}
     ledger.append(tx, {"kind": "key", "job_id": None, "owner": by, "by": by, **facts})
 
 
 def _select(tx: Transaction, where: str, **values: object) -> list[Key]:
-    return [_key(row) for row in tx.rows(f"SELECT * FROM wu_keys {where} ORDER BY seq", **values)]
+    return [_key_from_row(row) for row in tx.rows(f"SELECT * FROM wu_keys {where} ORDER BY seq", **values)]
 
 
-def _key(row: Row) -> Key:
+def _key_from_row(row: Row) -> Key:
     return Key(**row, created_at=moment(row["created"]), revoked_at=moment(row["revoked"]) if row["revoked"] else None)

@@ -13,7 +13,7 @@ from workup.db import Database, Transaction, moment
 # Each process logs repeated views by the same reader, of the same job and route, once in this time. Every download is
 # logged.
 REPEAT_SECONDS = 600
-_MOST_REMEMBERED = 50_000
+_MAX_RECENT_VIEWS = 50_000
 _MINUTE_MS = 60_000
 
 
@@ -36,7 +36,7 @@ class AccessLog:
             for each in () if download else new:
                 self._recent[reader, via, each] = now + REPEAT_SECONDS
                 self._recent.move_to_end((reader, via, each))
-            while len(self._recent) > _MOST_REMEMBERED:
+            while len(self._recent) > _MAX_RECENT_VIEWS:
                 self._recent.popitem(last=False)
 
     def note_refusal(self) -> None:
@@ -75,7 +75,7 @@ def about(tx: Transaction, job_ids: list[str], after: int = 0, most: int = 2**31
 def _store_refusals(tx: Transaction, new: int) -> int:
     minute = tx.now // _MINUTE_MS
     if new:
-        tx.count({"refused_keys": new})
+        tx.add_to_counters({"refused_keys": new})
         sql = """
             INSERT INTO wu_refusals VALUES (:minute, :new)
             ON CONFLICT (minute) DO UPDATE SET count = wu_refusals.count + excluded.count"""

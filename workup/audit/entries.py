@@ -12,14 +12,14 @@ from workup.types import hash_structure
 FORMAT = 1
 
 
-class Link(NamedTuple):
+class ChainLink(NamedTuple):
     """A position in a hash chain: the number of entries so far, and the hash of the last one."""
 
     count: int  # type: ignore[assignment]
     hash: str
 
 
-START = Link(0, "0" * 64)
+START = ChainLink(0, "0" * 64)
 
 
 class LedgerError(WorkupError):
@@ -34,10 +34,10 @@ def timestamp(time: datetime) -> str:
     return time.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
-def append(head: Link, time: datetime, facts: dict[str, Any]) -> tuple[str, Link]:
+def append(head: ChainLink, time: datetime, facts: dict[str, Any]) -> tuple[str, ChainLink]:
     """Returns the line of the entry that follows `head`, and the new head."""
     entry = {"format": FORMAT, "seq": head.count + 1, "prev": head.hash, "time": timestamp(time), **facts}
-    link = Link(head.count + 1, hash_structure(entry))
+    link = ChainLink(head.count + 1, hash_structure(entry))
     return rfc8785.dumps({**entry, "hash": link.hash}).decode(), link
 
 
@@ -56,7 +56,7 @@ def parse(line: str) -> dict[str, Any] | None:
     return value if isinstance(value, dict) else None
 
 
-def is_whole(entry: dict[str, Any]) -> bool:
+def hash_matches(entry: dict[str, Any]) -> bool:
     """Whether the entry's `hash` matches its other fields."""
     try:
         return entry.get("hash") == hash_structure({name: value for name, value in entry.items() if name != "hash"})
@@ -75,10 +75,10 @@ def leaf_of(entry: dict[str, Any] | None) -> bytes:
         return b""
 
 
-def follow(head: Link, entry: dict[str, Any] | None) -> Link:
+def follow(head: ChainLink, entry: dict[str, Any] | None) -> ChainLink:
     """Returns the head after this entry. Raises `LedgerError` unless the entry is intact and follows `head`."""
     seq = head.count + 1
-    if entry is None or not is_whole(entry):
+    if entry is None or not hash_matches(entry):
         raise LedgerError(f"Entry {seq} was changed: its hash does not match its content.", seq)
     if entry.get("format") != FORMAT:
         raise LedgerError(f"Entry {seq} has a format that this release does not know. Upgrade Workup.", seq)
@@ -90,4 +90,4 @@ def follow(head: Link, entry: dict[str, Any] | None) -> Link:
         raise LedgerError(
             f"Entry {changed} was changed and hashed again, or entry {seq} was: they do not link.", changed
         )
-    return Link(seq, entry["hash"])
+    return ChainLink(seq, entry["hash"])

@@ -9,8 +9,8 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from workup.audit import entries, proofs
 from workup.audit.entries import LedgerError
 from workup.audit.heads import Head
-from workup.audit.keyfile import is_signature
-from workup.audit.people import story
+from workup.audit.keyfile import is_valid_signature
+from workup.audit.narrative import describe_entries
 from workup.audit.verification import NO_PUBLIC_KEY, Verdict, verify
 from workup.types import Receipt, hash_structure, hash_text
 
@@ -51,7 +51,7 @@ class JobEvidence(BaseModel):
     def problem(self) -> str | None:
         """Describes the first field that disagrees with the ledger entry, or returns None if all agree."""
         subject = self.entry.get("owner" if self.entry.get("kind") == "person" else "job_id")
-        if not (entries.is_whole(self.entry) and isinstance(subject, str)):
+        if not (entries.hash_matches(self.entry) and isinstance(subject, str)):
             return "its ledger entry was changed"
         try:
             if self.opening is not None and hash_structure(self.opening) != self.entry.get("commitment"):
@@ -66,7 +66,7 @@ class JobEvidence(BaseModel):
             return "it holds something that cannot be hashed"
         return next((f"its {part} does not match its receipt" for part, good in checks.items() if not good), None)
 
-    def gap(self) -> str | None:
+    def missing_text(self) -> str | None:
         """Describes any text that the ledger entry commits to, but that this evidence does not include."""
         job_id = self.entry.get("job_id")
         if self.entry.get("status") == "succeeded" and None in (self.request, self.output):
@@ -113,36 +113,38 @@ def verify_evidence(
     Otherwise it checks the evidence's own inclusion proofs.
     """
     try:
-        for place, job in enumerate(evidence.jobs, 1):
+        for position, job in enumerate(evidence.jobs, 1):
             if problem := job.problem():
-                raise LedgerError(f"Job {place} of the evidence: {problem}.")
+                raise LedgerError(f"Job {position} of the evidence: {problem}.")
         if ledger is None:
-            verdict = _by_proofs(evidence, public_key)
+            verdict = _verify_with_proofs(evidence, public_key)
         else:
-            verdict = _by_export(evidence, ledger, public_key, known_head)
+            verdict = _verify_with_export(evidence, ledger, public_key, known_head)
     except LedgerError as error:
         return Verdict(ok=False, entries=0, problem=error.message)
-    verdict.unproven += [gap for job in evidence.jobs if verdict.ok and (gap := job.gap())]
+    verdict.unproven += [gap for job in evidence.jobs if verdict.ok and (gap := job.missing_text())]
     return verdict
 
 
-def _by_proofs(evidence: Evidence, public_key: str | None) -> Verdict:
+def _verify_with_proofs(evidence: Evidence, public_key: str | None) -> Verdict:
     if not (head := evidence.head):
         raise LedgerError("This evidence has no proofs. Export it again, or check it against a ledger export.")
     root = head.root(public_key)
-    for place, job in enumerate(evidence.jobs, 1):
+    for position, job in enumerate(evidence.jobs, 1):
         if not proofs.is_included(job.entry, job.proof, head.count, root):
-            raise LedgerError(f"Job {place} of the evidence: its proof does not lead to the signed checkpoint.")
-    if not is_signature(evidence.signature, evidence.signed_bytes, str(head.public_key)):
+            raise LedgerError(f"Job {position} of the evidence: its proof does not lead to the signed checkpoint.")
+    if not is_valid_signature(evidence.signature, evidence.signed_bytes, str(head.public_key)):
         raise LedgerError("An entry was added to the evidence, or moved or removed, after it was exported.")
     amended = {job.entry.get("amends") for job in evidence.jobs}
     unproven = [NO_PUBLIC_KEY] * (not public_key) + [f"That nothing was amended or rejected after {head.time}."]
-    unproven += [_no_longer_stands(job_id) for job_id in evidence.superseded if job_id not in amended]
-    people = story([job.entry for job in evidence.jobs])
+    unproven += [_amended_caveat(job_id) for job_id in evidence.superseded if job_id not in amended]
+    people = describe_entries([job.entry for job in evidence.jobs])
     return Verdict(ok=True, entries=head.count, head=head, people=people, unproven=unproven)
 
 
-def _by_export(evidence: Evidence, ledger: Iterable[str], public_key: str | None, known_head: Head | None) -> Verdict:
+def _verify_with_export(
+    evidence: Evidence, ledger: Iterable[str], public_key: str | None, known_head: Head | None
+) -> Verdict:
     missing = {str(job.entry.get("hash")) for job in evidence.jobs}
     ids, amendments = {job.entry["job_id"] for job in evidence.jobs if job.entry.get("job_id")}, []
     rejections = []
@@ -156,16 +158,16 @@ def _by_export(evidence: Evidence, ledger: Iterable[str], public_key: str | None
 
     if not (verdict := verify(ledger, public_key, known_head, look_at)).ok:
         return verdict
-    for place, job in enumerate(evidence.jobs, 1):
+    for position, job in enumerate(evidence.jobs, 1):
         if job.entry["hash"] in missing:
-            raise LedgerError(f"Job {place} of the evidence: its entry is not in this ledger.")
-    verdict.people = story([*(job.entry for job in evidence.jobs), *amendments, *rejections])
-    verdict.unproven += [_no_longer_stands(each["amends"]) for each in amendments]
+            raise LedgerError(f"Job {position} of the evidence: its entry is not in this ledger.")
+    verdict.people = describe_entries([*(job.entry for job in evidence.jobs), *amendments, *rejections])
+    verdict.unproven += [_amended_caveat(each["amends"]) for each in amendments]
     verdict.unproven += [
         f"That work-up {each['workup_id']} still stands: the ledger has a rejection of it." for each in rejections
     ]
     return verdict
 
 
-def _no_longer_stands(job_id: str) -> str:
+def _amended_caveat(job_id: str) -> str:
     return f"That job {job_id} still stands: the ledger has an amendment of it."

@@ -44,7 +44,7 @@ def _make_key(path: Path) -> None:
     write_private(path, key.private_bytes(pem.Encoding.PEM, pem.PrivateFormat.PKCS8, pem.NoEncryption()).decode())
 
 
-def is_signature(signature: str | None, message: bytes, public_key: str) -> bool:
+def is_valid_signature(signature: str | None, message: bytes, public_key: str) -> bool:
     """Verifies an Ed25519 signature. The signature and the key are in hex."""
     try:
         Ed25519PublicKey.from_public_bytes(bytes.fromhex(public_key)).verify(bytes.fromhex(signature or ""), message)

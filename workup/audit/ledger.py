@@ -10,22 +10,22 @@ from workup.db import Database, Transaction, moment
 
 LEDGER, ACCESS = "wu_ledger", "wu_access"
 TABLE_OF: dict[HeadKind, str] = {"head": LEDGER, "access_head": ACCESS}
-_BATCH = 1_000
+_BATCH_SIZE = 1_000
 
 
 def append(tx: Transaction, facts: dict[str, Any], table: str = LEDGER) -> int:
     """Appends an entry, and returns its number."""
     line, link = entries.append(head(tx, table), moment(tx.now), facts)
     tx.insert(table, seq=link.count, line=line)
-    if table == LEDGER and link.count % tree.BLOCK == 0:
+    if table == LEDGER and link.count % tree.MIN_STORED_SUBTREE == 0:
         tree.extend(tx, link.count)
     return link.count
 
 
-def head(tx: Transaction, table: str = LEDGER) -> entries.Link:
+def head(tx: Transaction, table: str = LEDGER) -> entries.ChainLink:
     for row in tx.rows(f"SELECT seq, line FROM {table} ORDER BY seq DESC LIMIT 1"):
         # A damaged entry must not stop every job. Verifying the hash chain reports it.
-        return entries.Link(row["seq"], str((entries.parse(row["line"]) or {}).get("hash")))
+        return entries.ChainLink(row["seq"], str((entries.parse(row["line"]) or {}).get("hash")))
     return entries.START
 
 
@@ -42,9 +42,9 @@ def page(tx: Transaction, first: int, last: int, table: str = LEDGER) -> list[st
 
 def lines(db: Database, first: int, last: int, table: str = LEDGER) -> Iterator[str]:
     """Like `page`, for any number of entries. It reads in batches, and holds no transaction while it yields."""
-    for start in range(first, last + 1, _BATCH):
+    for start in range(first, last + 1, _BATCH_SIZE):
         with db.read() as tx:
-            found = page(tx, start, min(last, start + _BATCH - 1), table)
+            found = page(tx, start, min(last, start + _BATCH_SIZE - 1), table)
         yield from found
 
 
@@ -52,7 +52,7 @@ def entry(tx: Transaction, seq: int, table: str = LEDGER) -> dict[str, Any] | No
     return next(map(json.loads, page(tx, seq, seq, table)), None)
 
 
-def holds(tx: Transaction, link: entries.Link, table: str) -> bool:
+def holds(tx: Transaction, link: entries.ChainLink, table: str) -> bool:
     """Whether the hash chain in `table` passes through this link."""
     return not link.count or (entry(tx, link.count, table) or {}).get("hash") == link.hash
 

@@ -9,10 +9,10 @@ from pydantic import BaseModel, Field, ValidationError
 from workup.audit import entries, merkle
 from workup.audit.entries import LedgerError
 from workup.audit.heads import Head, HeadKind
-from workup.audit.people import Tally
+from workup.audit.narrative import ReviewerTally
 
 NO_PUBLIC_KEY = "Who made this export. Without the public key, anyone could have written and signed all of it."
-_CHAINS = {"head": "the ledger", "access_head": "the access record"}
+_HASH_CHAIN_NAMES = {"head": "the ledger", "access_head": "the access record"}
 
 
 class Verdict(BaseModel):
@@ -35,16 +35,18 @@ def verify(
     kind: HeadKind = "head",
 ) -> Verdict:
     """Verifies an export. Take `public_key` and `known_head` from elsewhere, as a forger could re-sign an export."""
-    link, head, tally, tree = entries.START, None, Tally(), merkle.Frontier()
+    link, head, tally, tree = entries.START, None, ReviewerTally(), merkle.Frontier()
     try:
         for line in filter(str.strip, lines):
             entry = entries.parse(line)
             if head:
                 raise LedgerError(f"Entry {link.count + 1} stands after the head, which must be last.", link.count + 1)
             if entry and entry.get("kind") in get_args(HeadKind) and "seq" not in entry:
-                head = _head(entry)
+                head = _parse_head(entry)
                 if head.kind != kind:
-                    raise LedgerError(f"This is an export of {_CHAINS[head.kind]}, and not of {_CHAINS[kind]}.")
+                    raise LedgerError(
+                        f"This is an export of {_HASH_CHAIN_NAMES[head.kind]}, and not of {_HASH_CHAIN_NAMES[kind]}."
+                    )
                 continue
             link = entries.follow(link, entry)
             tree.append(entries.leaf_of(entry))
@@ -70,14 +72,14 @@ def verify(
     return Verdict(ok=True, entries=link.count, head=head, unproven=unproven, people=tally.sentences())
 
 
-def _head(fields: dict[str, Any]) -> Head:
+def _parse_head(fields: dict[str, Any]) -> Head:
     try:
         return Head.model_validate_json(json.dumps(fields), strict=True)
     except ValidationError:
         raise LedgerError("The head was changed: it is not in the documented form.") from None
 
 
-def _check_end(link: entries.Link, head: Head | None, public_key: str | None, known_head: Head | None) -> None:
+def _check_end(link: entries.ChainLink, head: Head | None, public_key: str | None, known_head: Head | None) -> None:
     following = link.count + 1
     if head is None:
         raise LedgerError(f"The export was cut: it has no head, and entry {following} on may be missing.", following)

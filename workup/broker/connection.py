@@ -19,9 +19,9 @@ TIMEOUT_SECONDS = 5
 RedisError = redis.RedisError
 # This key holds the id of the database whose jobs this Redis carries.
 DATABASE_KEY = "workup:database"
-_PAUSE_SECONDS = 1.0
+_COOLDOWN_SECONDS = 1.0
 # The URL options that redis-py understands and that do not change the form of its replies.
-_OPTIONS = re.compile(
+_SUPPORTED_URL_OPTIONS = re.compile(
     r"db|username|password|client_name|health_check_interval|max_connections|retry_on_timeout|ssl_\w+"
     r"|socket_(timeout|connect_timeout|keepalive|read_size)"
 )
@@ -34,27 +34,27 @@ class Broker:
         self.settings, self.url = settings, redis_url(settings)
         self.redis = connect(self.url)
         self._options = self.redis.connection_pool.connection_kwargs
-        self.number = self._options.get("db", 0)
-        self._failed = float("-inf")
+        self.db_number = self._options.get("db", 0)
+        self._last_failure = float("-inf")
 
     @contextmanager
-    def optional(self) -> Iterator[bool]:
+    def best_effort(self) -> Iterator[bool]:
         """Suppresses Redis errors, for work that only saves time.
 
         It yields False for a second after a failure, so that callers can skip a Redis that would make them wait for a
         timeout.
         """
         try:
-            yield time.monotonic() - self._failed > _PAUSE_SECONDS
+            yield time.monotonic() - self._last_failure > _COOLDOWN_SECONDS
         except RedisError:
-            self._failed = time.monotonic()
+            self._last_failure = time.monotonic()
 
-    def notify(self, notices: list[tuple[str, str]]) -> None:
+    def notify(self, notifications: list[tuple[str, str]]) -> None:
         """Publishes pairs of a channel and an id. They may be lost, so every subscriber also polls."""
-        with self.optional() as is_up:
+        with self.best_effort() as is_up:
             if is_up:
                 pipe = self.redis.pipeline(transaction=False)
-                for channel, topic in dict.fromkeys(notices):
+                for channel, topic in dict.fromkeys(notifications):
                     pipe.publish(channel, topic)
                 pipe.execute()
 
@@ -68,21 +68,21 @@ class Broker:
     @contextmanager
     def explaining(self) -> Iterator[None]:
         """Turns a Redis error in the block into a `SetupError` that gives the remedy."""
-        place = f"{self._options.get('host', 'localhost')}:{self._options.get('port', 6379)}"
+        address = f"{self._options.get('host', 'localhost')}:{self._options.get('port', 6379)}"
         try:
             yield
         except redis.AuthenticationError:
-            raise SetupError(f"Redis at {place} refused the password. Correct it in REDIS_URL.") from None
+            raise SetupError(f"Redis at {address} refused the password. Correct it in REDIS_URL.") from None
         except NoPermissionError as error:
             remedy = "Grant it `~* &* +@all -@admin` with ACL SETUSER."
             raise SetupError(f"The Redis user in REDIS_URL may not use what Workup needs ({error}). {remedy}") from None
         except redis.OutOfMemoryError:
-            raise SetupError(f"Redis at {place} is full. Raise its maxmemory, or delete keys.") from None
+            raise SetupError(f"Redis at {address} is full. Raise its maxmemory, or delete keys.") from None
         except RedisError as error:
             if not self.settings.redis_url:
                 message = "REDIS_URL is not set, and `workup serve` is not running. Do one of the two."
                 raise SetupError(message) from None
-            raise SetupError(f"Redis at {place} does not answer ({error}). Start it, or correct REDIS_URL.") from None
+            raise SetupError(f"Redis at {address} does not answer ({error}). Start it, or correct REDIS_URL.") from None
 
 
 def redis_url(settings: Settings) -> str:
@@ -96,16 +96,16 @@ def redis_url(settings: Settings) -> str:
 
 
 def connect(url: str) -> redis.Redis:
-    usual = {"socket_timeout": TIMEOUT_SECONDS, "socket_connect_timeout": TIMEOUT_SECONDS}
+    timeouts = {"socket_timeout": TIMEOUT_SECONDS, "socket_connect_timeout": TIMEOUT_SECONDS}
     # One retry replaces a connection that died while idle. A real outage is reported at once.
     retry = Retry(NoBackoff(), 1, (redis.ConnectionError,))
     try:
-        client = redis.Redis.from_url(url, protocol=2, max_connections=4096, retry=retry, **usual)
+        client = redis.Redis.from_url(url, protocol=2, max_connections=4096, retry=retry, **timeouts)
     except ValueError:
         raise SetupError("REDIS_URL must look like redis://[:password@]host:port/0, or rediss:// for TLS.") from None
     parts = urlsplit(url)
     for name, _ in parse_qsl(parts.query):
-        if not _OPTIONS.fullmatch(name):
+        if not _SUPPORTED_URL_OPTIONS.fullmatch(name):
             raise SetupError(f"REDIS_URL has the option {name[:40]}, which Workup cannot use. Remove it.")
         if name.startswith("ssl_") and parts.scheme != "rediss":
             raise SetupError(f"REDIS_URL has the option {name[:40]}, which needs rediss://.")

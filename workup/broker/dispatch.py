@@ -9,17 +9,17 @@ from kombu.utils.json import loads
 from workup.broker import messages, references
 from workup.broker.connection import Broker, RedisError
 from workup.db import Database, Transaction, Unavailable
-from workup.jobs import FRONT, JobRecord, queue, records
+from workup.jobs import FRONT_RANK, JobRecord, queue, records
 from workup.lifecycle import handoffs
 from workup.types.canvas import Sending
 
 log = structlog.get_logger()
 
 # The reconciler renews the marker of a job that is still next to start.
-MARK_SECONDS = 60
+SENT_MARKER_TTL_SECONDS = 60
 
 
-def sent_mark(record: JobRecord) -> str:
+def sent_marker_key(record: JobRecord) -> str:
     """Names the Redis key which records that a job's message was sent.
 
     If Redis loses its data, the marker is lost with the message. The name changes each time the job is queued.
@@ -39,12 +39,12 @@ class Dispatcher:
         """
         try:
             with self._db.read() as tx:
-                due = [(record, options_of(tx, record)) for record in queue.due(tx)]
+                due = [(record, send_options(tx, record)) for record in queue.due(tx)]
         except Unavailable:
             return
-        with self._broker.optional() as is_up:
+        with self._broker.best_effort() as is_up:
             for record, options in due if is_up else ():
-                if self._broker.redis.set(sent_mark(record), 1, nx=True, ex=MARK_SECONDS):
+                if self._broker.redis.set(sent_marker_key(record), 1, nx=True, ex=SENT_MARKER_TTL_SECONDS):
                     self.send(record, options)
 
     def send(self, record: JobRecord, options: dict[str, Any]) -> None:
@@ -57,7 +57,7 @@ class Dispatcher:
                 kwargs={"job": record.id},
                 **options,
                 queue=messages.QUEUE,
-                priority=FRONT,
+                priority=FRONT_RANK,
                 add_to_parent=False,
                 headers={messages.RESENT_HEADER: True, **lineage},
             )
@@ -65,27 +65,29 @@ class Dispatcher:
             log.warning("message_not_sent", job=record.id)
             raise RedisError from error
 
-    def attach(self, job_id: str, sending: Sending) -> None:
+    def save_and_enqueue(self, job_id: str, sending: Sending) -> None:
         """Saves the message that a canvas is sending, and queues its job."""
         message = sending.message.model_dump()
         with self._db.write() as tx:
             if not (job := records.get(tx, job_id)) or job.status != "waiting":
                 return
-            handoffs.attach(tx, job, message, sending.delivery, sending.sources, references.later_stages(message))
+            handoffs.save_and_enqueue(
+                tx, job, message, sending.delivery, sending.sources, references.later_stages(message)
+            )
             is_due = any(each.id == job.id for each in queue.due(tx))
-        with self._broker.optional() as is_up:
+        with self._broker.best_effort() as is_up:
             # The job is next to start, so the canvas's own message is enough and no second one is needed.
             if is_up and is_due:
-                self._broker.redis.set(sent_mark(job), 1, ex=MARK_SECONDS)
+                self._broker.redis.set(sent_marker_key(job), 1, ex=SENT_MARKER_TTL_SECONDS)
 
-    def unmark(self, record: JobRecord) -> None:
+    def clear_sent_marker(self, record: JobRecord) -> None:
         """Lets a job be sent again, after a worker consumed its message before its turn had come."""
-        with self._broker.optional():
-            self._broker.redis.delete(sent_mark(record))
+        with self._broker.best_effort():
+            self._broker.redis.delete(sent_marker_key(record))
 
 
-def options_of(tx: Transaction, record: JobRecord) -> dict[str, Any]:
+def send_options(tx: Transaction, record: JobRecord) -> dict[str, Any]:
     """Returns the options for `send_task`. A canvas job is sent with the rest of its canvas."""
-    if record.on_canvas and (saved := handoffs.message_of(tx, record.id)):
+    if record.on_canvas and (saved := handoffs.saved_message(tx, record.id)):
         return dict(loads(json.dumps(saved)))
     return {"task_id": record.id, "parent_id": next(iter(record.sources), None), "ignore_result": True}

@@ -14,8 +14,8 @@ from workup.jobs.records import CHANGED, JobRecord
 # Prefixed to the id in a notification when only the job's text has grown.
 TEXT_NOTICE = "text:"
 # A reader must decrypt every chunk, so after this many the text is stored again as one chunk.
-_MOST_PIECES = 64
-_KEPT_SECONDS = 3_600
+_MAX_CHUNKS = 64
+_TTL_SECONDS = 3_600
 
 
 @dataclass(repr=False)
@@ -25,7 +25,7 @@ class LiveText:
     job: JobRecord
     data_key: bytes
     written: str = ""
-    pieces: int = 0
+    chunks: int = 0
 
 
 def joined(job_id: str, reasoning: str, text: str) -> str:
@@ -34,15 +34,15 @@ def joined(job_id: str, reasoning: str, text: str) -> str:
     The reasoning goes first, between two markers. A model cannot write a marker, because no prompt contains its job's
     id.
     """
-    mark = f"\0{job_id}"
-    return mark + reasoning + (text and mark + text) if reasoning else text
+    marker = f"\0{job_id}"
+    return marker + reasoning + (text and marker + text) if reasoning else text
 
 
 def parted(job_id: str, stream: str) -> tuple[str, str]:
     """Splits a stream into its reasoning and its text."""
-    if not stream.startswith(mark := f"\0{job_id}"):
+    if not stream.startswith(marker := f"\0{job_id}"):
         return "", stream
-    reasoning, _, text = stream.removeprefix(mark).partition(mark)
+    reasoning, _, text = stream.removeprefix(marker).partition(marker)
     return reasoning, text
 
 
@@ -52,34 +52,34 @@ def write(broker: Broker, streams: list[tuple[LiveText, str]]) -> None:
     pipe, expected = broker.redis.pipeline(), []
     for stream, text in changed:
         key, job = _key(stream.job), stream.job
-        appends = 0 < stream.pieces < _MOST_PIECES and text.startswith(stream.written)
+        appends = 0 < stream.chunks < _MAX_CHUNKS and text.startswith(stream.written)
         start = len(stream.written) if appends else 0
         if not appends:
             pipe.delete(key)
-        expected.append((len(pipe), stream.pieces + 1 if appends else 1))
-        pipe.rpush(key, keys.encrypt(stream.data_key, keys.padded(text[start:].encode()), f"{key} {start}"))
-        pipe.expire(key, _KEPT_SECONDS)
+        expected.append((len(pipe), stream.chunks + 1 if appends else 1))
+        pipe.rpush(key, keys.encrypt(stream.data_key, keys.pad(text[start:].encode()), f"{key} {start}"))
+        pipe.expire(key, _TTL_SECONDS)
         for topic in filter(None, (job.id, job.workup)):
             pipe.publish(CHANGED, TEXT_NOTICE + topic)
-        stream.written, stream.pieces = "", 0
+        stream.written, stream.chunks = "", 0
     replies = pipe.execute() if changed else []
     for (stream, text), (reply, length) in zip(changed, expected, strict=True):
         # If the list has any other length, Redis has lost earlier chunks, and the next call rewrites the whole text.
         if replies[reply] == length:
-            stream.written, stream.pieces = text, length
+            stream.written, stream.chunks = text, length
 
 
 def read(broker: Broker, job: JobRecord, data_key: bytes) -> str:
     """Returns as much of the text as Redis has. After a loss, that may be less than an earlier call returned."""
     text, key = "", _key(job)
-    with broker.optional() as is_up, suppress(ValueError):
-        for piece in broker.redis.lrange(key, 0, -1) if is_up else ():
-            text += keys.unpadded(keys.decrypt(data_key, piece, f"{key} {len(text)}")).decode()
+    with broker.best_effort() as is_up, suppress(ValueError):
+        for chunk in broker.redis.lrange(key, 0, -1) if is_up else ():
+            text += keys.unpad(keys.decrypt(data_key, chunk, f"{key} {len(text)}")).decode()
     return text
 
 
 def delete(broker: Broker, job: JobRecord) -> None:
-    with broker.optional() as is_up:
+    with broker.best_effort() as is_up:
         if is_up:
             broker.redis.delete(_key(job))
 

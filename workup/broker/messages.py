@@ -11,7 +11,7 @@ from redis.connection import parse_url
 
 from workup.broker import transport
 from workup.broker.connection import TIMEOUT_SECONDS, Broker
-from workup.jobs import FRONT, RANKS
+from workup.jobs import FRONT_RANK, RANKS
 from workup.jobs.records import CHANGED
 
 QUEUE = "workup"
@@ -22,7 +22,7 @@ RESENT_HEADER = "workup_resent"
 DELIVERY_HEADER = "workup_delivery"
 # The Redis lists behind the queue, by priority. Workup sends to the first, and a canvas program's own messages wait in
 # the others.
-LISTS = [f"{QUEUE}{Channel.sep}{rank}" if rank else QUEUE for rank in (FRONT, *RANKS.values())]
+QUEUE_KEYS = [f"{QUEUE}{Channel.sep}{rank}" if rank else QUEUE for rank in (FRONT_RANK, *RANKS.values())]
 SendError = transport.SendError
 
 _TLS_OPTIONS = ("ssl_cert_reqs", "ssl_ca_certs", "ssl_certfile", "ssl_keyfile", "ssl_check_hostname")
@@ -43,16 +43,16 @@ def celery_url(redis_url: str) -> str:
     tls = {name: value for name, value in parse_qsl(parts.query) if name in _TLS_OPTIONS}
     # Unlike redis-py, Celery does not check the server's certificate by default.
     query = urlencode({"ssl_cert_reqs": "required", **tls}) if parts.scheme == "rediss" else ""
-    place = login + parts.netloc.rpartition("@")[2]
-    return parts._replace(netloc=place, path=f"/{given.get('db', 0)}", query=query).geturl()
+    netloc = login + parts.netloc.rpartition("@")[2]
+    return parts._replace(netloc=netloc, path=f"/{given.get('db', 0)}", query=query).geturl()
 
 
 def check_permissions(broker: Broker) -> None:
     """Raises `SetupError` unless this Redis user may use Workup's and Celery's keys, lists and channels."""
     with broker.explaining():
-        broker.redis.exists("_kombu.binding", "unacked", "celery-task-meta-", *LISTS)
+        broker.redis.exists("_kombu.binding", "unacked", "celery-task-meta-", *QUEUE_KEYS)
         broker.redis.llen(QUEUE)
-        for channel in (CHANGED, f"/{broker.number}.celery"):
+        for channel in (CHANGED, f"/{broker.db_number}.celery"):
             broker.redis.publish(channel, "")
 
 

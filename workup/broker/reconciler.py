@@ -13,7 +13,7 @@ import structlog
 
 from workup.broker import messages, recovery
 from workup.broker.connection import Broker, RedisError
-from workup.broker.dispatch import MARK_SECONDS, Dispatcher, options_of, sent_mark
+from workup.broker.dispatch import SENT_MARKER_TTL_SECONDS, Dispatcher, send_options, sent_marker_key
 from workup.db import Database, Unavailable
 from workup.jobs import JobRecord, endings, leases, queue, records
 from workup.lifecycle import completion, handoffs
@@ -21,12 +21,12 @@ from workup.lifecycle import completion, handoffs
 log = structlog.get_logger()
 
 SWEEP_SECONDS = 1.0
-_MOST_MESSAGES = 2_048
+_MAX_MESSAGES_SCANNED = 2_048
 _RESEND_PAUSE_MS = 2_000
 
 
 @contextmanager
-def _going_on(job_id: str | None = None) -> Iterator[None]:
+def _logging_errors(job_id: str | None = None) -> Iterator[None]:
     """Logs an error and continues, so that one faulty job cannot block the others. Only an outage stops a sweep."""
     try:
         yield
@@ -50,7 +50,7 @@ class Reconciler:
 
     def _repeat(self, action: Callable[[], None]) -> None:
         while True:
-            with suppress(Unavailable, *messages.SendError), _going_on():
+            with suppress(Unavailable, *messages.SendError), _logging_errors():
                 action()
             time.sleep(min(SWEEP_SECONDS, self._db.settings.lease_seconds / 4))
 
@@ -58,30 +58,30 @@ class Reconciler:
         """Runs one pass. The steps that need only the database come first, so that they run while Redis is down."""
         with self._db.read() as tx:
             overdue = records.select(tx, "WHERE j.give_up_at <= :now ORDER BY j.give_up_at LIMIT 512", now=tx.now)
-            lapsed = leases.lapsed(tx)
+            expired = leases.expired(tx)
         for record in overdue:
-            with _going_on(record.id):
-                self._give_up(record)
-        for record in lapsed:
-            with _going_on(record.id):
+            with _logging_errors(record.id):
+                self._end_overdue(record)
+        for record in expired:
+            with _logging_errors(record.id):
                 self._rescue(record)
         self._replace_lost_messages()
         self._dispatcher.dispatch()
 
-    def _give_up(self, overdue: JobRecord) -> None:
+    def _end_overdue(self, overdue: JobRecord) -> None:
         never_sent = endings.cancelled("never_sent", "No canvas sent this stage within seven days.")
         outcome = never_sent if overdue.status == "waiting" else endings.failed(**endings.PAST_DEADLINE)
         with self._db.write() as tx:
             if tx.value("SELECT 1 FROM wu_jobs WHERE id = :id AND give_up_at <= :now", id=overdue.id, now=tx.now):
                 completion.finish(tx, overdue.id, outcome)
 
-    def _rescue(self, lapsed: JobRecord) -> None:
+    def _rescue(self, expired: JobRecord) -> None:
         settings = self._db.settings
         with self._db.write() as tx:
             # Workers cannot renew leases during a database outage, so they get half a lease to do so afterwards.
             if time.monotonic() - self._db.last_outage < settings.lease_seconds / 2:
                 return
-            record = records.get(tx, lapsed.id)
+            record = records.get(tx, expired.id)
             if not (record and record.status == "running" and (record.lease_until or 0) <= tx.now):
                 return
             if is_last := record.attempts >= settings.max_attempts:
@@ -89,7 +89,7 @@ class Reconciler:
                 completion.finish(tx, record.id, endings.failed("worker_lost", message))
             else:
                 leases.requeue(tx, record, spends_attempt=True)
-                tx.count({"rescues|lease": 1})
+                tx.add_to_counters({"rescues|lease": 1})
         log.warning("job_given_up" if is_last else "job_rescued", job=record.id, worker=record.worker)
 
     def _replace_lost_messages(self) -> None:
@@ -99,16 +99,16 @@ class Reconciler:
             due, ended = queue.due(tx), handoffs.overdue(tx)
         pipe = redis.pipeline(transaction=False)
         for record in due:
-            pipe.expire(sent_mark(record), MARK_SECONDS)
+            pipe.expire(sent_marker_key(record), SENT_MARKER_TTL_SECONDS)
         expected = [record for record, is_marked in zip(due, pipe.execute(), strict=True) if is_marked] + ended
-        waiting = messages.jobs_in(redis.lrange(messages.QUEUE, -_MOST_MESSAGES, -1)) if expected else set()
+        waiting = messages.jobs_in(redis.lrange(messages.QUEUE, -_MAX_MESSAGES_SCANNED, -1)) if expected else set()
         missing = [record for record in expected if record.id not in waiting]
         lost, self._missing = [each for each in missing if each.id in self._missing], {each.id for each in missing}
         for record in lost:
             if redis.set(f"workup:resent:{record.id}", 1, nx=True, px=_RESEND_PAUSE_MS):
                 log.warning("message_resent", job=record.id)
-                with _going_on(record.id):
+                with _logging_errors(record.id):
                     with self._db.write(durable=False) as tx:
-                        tx.count({"rescues|message": 1})
-                        options = options_of(tx, record)
+                        tx.add_to_counters({"rescues|message": 1})
+                        options = send_options(tx, record)
                     self._dispatcher.send(record, options)

@@ -36,7 +36,7 @@ def ids_in(value: Any) -> list[str]:
     return [found if isinstance(found, str) and _ID.fullmatch(found) else NOT_A_REFERENCE]
 
 
-def name_queues(canvas: Any) -> None:
+def set_task_queues(canvas: Any) -> None:
     """Writes each task's queue into its Celery signature.
 
     Workup's worker sends the task that follows a stage, and only the user's own process knows that task's route.
@@ -46,7 +46,7 @@ def name_queues(canvas: Any) -> None:
         route = current_app.amqp.router.route({}, canvas["task"], canvas.get("args"), canvas.get("kwargs"))
         canvas["options"]["queue"] = route["queue"].name
     for part in canvas.values() if isinstance(canvas, dict) else canvas if isinstance(canvas, list | tuple) else ():
-        name_queues(part)
+        set_task_queues(part)
 
 
 def later_stages(message: Mapping[str, Any], with_chord: bool = True) -> list[str]:
@@ -62,14 +62,14 @@ def later_stages(message: Mapping[str, Any], with_chord: bool = True) -> list[st
     return list(dict.fromkeys(str(kwargs.get("job")) for kwargs in stages if isinstance(kwargs, dict)))
 
 
-def after_chord(message: Mapping[str, Any]) -> list[str]:
+def tasks_after_chord(message: Mapping[str, Any]) -> list[str]:
     """Returns the ids of the tasks that wait for the chord whose header contains this message or its Celery chain."""
     options = [message, *(each.get("options") for each in message.get("chain") or ())]
     bodies = _signatures_in([each.get("chord") for each in options if isinstance(each, Mapping)], {"link_error"})
     return [str(task_id) for each in bodies if (task_id := each["options"].get("task_id"))]
 
 
-def following(embedded: Mapping[str, Any]) -> dict[str, Any]:
+def following_tasks(embedded: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the later tasks that Celery embeds in a message, under the names that `send_task` takes."""
     names = {"chain": "chain", "chord": "chord", "link": "callbacks", "link_error": "errbacks"}
     return {name: embedded.get(embedded_name) for name, embedded_name in names.items()}
@@ -84,13 +84,13 @@ def _signatures_in(canvas: Any, left_out: set[str]) -> Iterator[dict[str, Any]]:
         yield from _signatures_in(part, left_out)
 
 
-def sending(args: Any, headers: Mapping[str, Any], embedded: Mapping[str, Any]) -> Sending:
+def describe_sending(args: Any, headers: Mapping[str, Any], embedded: Mapping[str, Any]) -> Sending:
     """Extracts what must be saved of a canvas job's message in order to send it again."""
     message = {
         "task_id": headers["id"],
         "group_id": headers.get("group"),
         **{name: headers.get(name) for name in ("root_id", "parent_id", "group_index", "ignore_result")},
-        **following(embedded),
+        **following_tasks(embedded),
     }
     # Celery's JSON encoder handles dates and other types that a user's task may take.
     return Sending(
@@ -98,7 +98,7 @@ def sending(args: Any, headers: Mapping[str, Any], embedded: Mapping[str, Any]) 
     )
 
 
-def save_messages(save: Callable[[str, Sending], None]) -> None:
+def save_before_publish(save: Callable[[str, Sending], None]) -> None:
     """Calls `save` before this process publishes any canvas job, so that losing the message does not lose the job."""
 
     def before_publish(sender: str, body: Any, headers: dict[str, Any], **_: Any) -> None:
@@ -106,9 +106,9 @@ def save_messages(save: Callable[[str, Sending], None]) -> None:
             args, kwargs, embedded = body
             # Flower shows this, and a task that returned text by mistake would put the text in it.
             headers["argsrepr"] = repr(ids_in(args))
-            name_queues(embedded)
+            set_task_queues(embedded)
             headers[messages.DELIVERY_HEADER] = new_id()
-            save(kwargs["job"], sending(args, headers, embedded))
+            save(kwargs["job"], describe_sending(args, headers, embedded))
 
     before_task_publish.connect(before_publish, weak=False)
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from workup.db.transaction import Transaction
 
 # An uploaded chunk is deleted if no release claims it within this time.
-_UNCLAIMED_MS = 3_600_000
+_UNCLAIMED_TTL_MS = 3_600_000
 
 
 def missing(tx: Transaction, hashes: Iterable[str]) -> list[str]:
@@ -20,7 +20,7 @@ def put(tx: Transaction, content: bytes) -> str:
     sha256 = hashlib.sha256(content).hexdigest()
     if missing(tx, [sha256]):
         tx.insert("wu_blobs", sha256=sha256, content=content)
-        tx.insert("wu_unclaimed_blobs", sha256=sha256, due=tx.now + _UNCLAIMED_MS)
+        tx.insert("wu_unclaimed_blobs", sha256=sha256, due=tx.now + _UNCLAIMED_TTL_MS)
     return sha256
 
 
@@ -34,16 +34,16 @@ def claim(tx: Transaction, hashes: Iterable[str]) -> None:
     tx.run("DELETE FROM wu_unclaimed_blobs WHERE sha256 IN :hashes", hashes=list(hashes))
 
 
-def release(tx: Transaction, hashes: Iterable[str]) -> None:
+def unclaim(tx: Transaction, hashes: Iterable[str]) -> None:
     """Schedules the blobs for deletion. `delete_due` removes a few at a time, which keeps transactions short."""
     sql = "INSERT INTO wu_unclaimed_blobs VALUES (:sha256, 0) ON CONFLICT (sha256) DO UPDATE SET due = 0"
     tx.run_many(sql, ({"sha256": each} for each in hashes))
 
 
-def due(tx: Transaction) -> list[str]:
+def due_for_deletion(tx: Transaction) -> list[str]:
     return tx.column("SELECT sha256 FROM wu_unclaimed_blobs WHERE due <= :now LIMIT 4", now=tx.now)
 
 
 def delete_due(tx: Transaction) -> None:
-    tx.run("DELETE FROM wu_blobs WHERE sha256 IN :hashes", hashes=(hashes := due(tx)))
+    tx.run("DELETE FROM wu_blobs WHERE sha256 IN :hashes", hashes=(hashes := due_for_deletion(tx)))
     claim(tx, hashes)

@@ -16,14 +16,14 @@ from typing import Any
 
 from workup.db.errors import Unavailable, disk_full
 from workup.db.keys import Keyring
-from workup.db.location import database_location, public_name
+from workup.db.location import database_location, redacted_location
 from workup.db.transaction import Transaction, new_id
 from workup.errors import SetupError
 from workup.system import Settings
 
 FORMAT = 3
 TIMEOUT_SECONDS = 10
-_READERS = 8
+_READ_POOL_SIZE = 8
 
 
 class Database:
@@ -33,7 +33,7 @@ class Database:
         """`notify` is called after each commit with the notifications that the transaction collected."""
         self.settings, self._notify = settings, notify
         self.location = database_location(settings)
-        self.name = public_name(self.location)
+        self.name = redacted_location(self.location)
         self.dialect = importlib.import_module(f"workup.db.{'sqlite' if self.is_sqlite else 'postgres'}")
         self.keyring = Keyring(settings)
         # Tests set this to replace the database's clock. It returns milliseconds since 1970.
@@ -42,7 +42,7 @@ class Database:
         # the reconciler gives them a grace period.
         self.last_outage = time.monotonic()
         self._has_failed = False
-        self._readers, self._writer = _Pool(_READERS), _Pool(1)
+        self._readers, self._writer = _ConnectionPool(_READ_POOL_SIZE), _ConnectionPool(1)
 
     @property
     def is_sqlite(self) -> bool:
@@ -76,7 +76,7 @@ class Database:
     @contextmanager
     def read(self) -> Iterator[Transaction]:
         """Opens a read-only transaction, which sees one consistent snapshot."""
-        with self._begun(self._readers, lambda connection: connection.begin_read()) as tx:
+        with self._transaction(self._readers, lambda connection: connection.begin_read()) as tx:
             yield tx
 
     @contextmanager
@@ -85,23 +85,23 @@ class Database:
 
         With `durable=False` the commit is faster, but a power cut may undo it.
         """
-        asked = time.monotonic()
+        started = time.monotonic()
         try:
-            with self._begun(self._writer, lambda connection: connection.begin_write(durable)) as tx:
+            with self._transaction(self._writer, lambda connection: connection.begin_write(durable)) as tx:
                 # The outage may have lasted until now, well after the last write that failed.
-                if self._has_failed or time.monotonic() - asked > self.settings.lease_seconds / 4:
+                if self._has_failed or time.monotonic() - started > self.settings.lease_seconds / 4:
                     self.last_outage, self._has_failed = time.monotonic(), False
                 yield tx
         except Unavailable:
             self.last_outage, self._has_failed = time.monotonic(), True
             raise
-        if tx.notices and self._notify:
-            self._notify(tx.notices)
+        if tx.notifications and self._notify:
+            self._notify(tx.notifications)
 
     @contextmanager
     def connection(self) -> Iterator[Any]:
         """Opens a separate connection, for statements such as VACUUM that cannot run in a transaction."""
-        with self._explaining():
+        with self._translating_errors():
             connection = self.dialect.Connection(self.location, TIMEOUT_SECONDS)
             try:
                 yield connection
@@ -114,50 +114,50 @@ class Database:
             pool.close_idle()
 
     @contextmanager
-    def _begun(self, pool: "_Pool", begin: Callable[[Any], int | None]) -> Iterator[Transaction]:
+    def _transaction(self, pool: "_ConnectionPool", begin: Callable[[Any], int | None]) -> Iterator[Transaction]:
         if not pool.slots.acquire(timeout=TIMEOUT_SECONDS):
             raise Unavailable("database_unavailable", f"The database {self.name} is too busy.")
-        connection, is_sound = None, False
+        connection, is_reusable = None, False
         try:
-            with self._explaining():
+            with self._translating_errors():
                 connection, now = self._begin(pool, begin)
                 try:
                     yield Transaction(self, connection, now)
                 except Exception as error:
                     if not isinstance(error, self.dialect.Error):
                         connection.rollback()
-                        is_sound = True
+                        is_reusable = True
                     raise
                 connection.commit()
-                is_sound = True
+                is_reusable = True
         finally:
-            if is_sound:
+            if is_reusable:
                 pool.idle.append(connection)
             elif connection:
                 connection.close()
             pool.slots.release()
 
-    def _begin(self, pool: "_Pool", begin: Callable[[Any], int | None]) -> tuple[Any, int | None]:
+    def _begin(self, pool: "_ConnectionPool", begin: Callable[[Any], int | None]) -> tuple[Any, int | None]:
         """Begins a transaction, replacing any pooled connection that died while it was idle.
 
         A dead connection fails at once. A failure that takes over a second is a real outage, and is raised.
         """
         while True:
-            idle, asked = pool.take_idle(), time.monotonic()
+            idle, started = pool.take_idle(), time.monotonic()
             connection = idle or self.dialect.Connection(self.location, TIMEOUT_SECONDS)
             try:
                 return connection, begin(connection)
             except self.dialect.Error:
                 connection.close()
-                if not idle or time.monotonic() - asked > 1:
+                if not idle or time.monotonic() - started > 1:
                     raise
 
     @contextmanager
-    def _explaining(self) -> Iterator[None]:
+    def _translating_errors(self) -> Iterator[None]:
         try:
             yield
         except self.dialect.Error as error:
-            if outage := self.dialect.outage(error, self.location):
+            if outage := self.dialect.as_outage(error, self.location):
                 raise outage from None
             raise
         except OSError as error:
@@ -166,7 +166,7 @@ class Database:
             raise
 
 
-class _Pool:
+class _ConnectionPool:
     def __init__(self, size: int) -> None:
         self.slots = threading.BoundedSemaphore(size) if size > 1 else threading.Lock()
         self.idle: list[Any] = []

@@ -22,21 +22,21 @@ _ID_BYTES = 8
 _PADDING_BYTES = 256
 
 
-def encrypt(key: bytes, plain: bytes, place: str) -> bytes:
+def encrypt(key: bytes, plain: bytes, associated_data: str) -> bytes:
     """`associated_data` binds the ciphertext to its location, so that it cannot be passed off as another job's."""
     nonce = os.urandom(_NONCE_BYTES)
-    return nonce + AESGCM(key).encrypt(nonce, plain, place.encode())
+    return nonce + AESGCM(key).encrypt(nonce, plain, associated_data.encode())
 
 
-def decrypt(key: bytes, stored: bytes, place: str) -> bytes:
+def decrypt(key: bytes, stored: bytes, associated_data: str) -> bytes:
     """Raises `ValueError` if the ciphertext was changed, or was encrypted with other associated data."""
     try:
-        return AESGCM(key).decrypt(stored[:_NONCE_BYTES], stored[_NONCE_BYTES:], place.encode())
+        return AESGCM(key).decrypt(stored[:_NONCE_BYTES], stored[_NONCE_BYTES:], associated_data.encode())
     except InvalidTag:
         raise ValueError("The stored value does not decrypt.") from None
 
 
-def padded(plain: bytes) -> bytes:
+def pad(plain: bytes) -> bytes:
     """Pads to a multiple of 256 bytes.
 
     Ciphertext may stay in a file after its key is destroyed, and its exact length would tell short texts apart.
@@ -44,7 +44,7 @@ def padded(plain: bytes) -> bytes:
     return plain + b"\x80" + bytes(-(len(plain) + 1) % _PADDING_BYTES)
 
 
-def unpadded(plain: bytes) -> bytes:
+def unpad(plain: bytes) -> bytes:
     return plain.rstrip(b"\0")[:-1]
 
 
@@ -71,7 +71,7 @@ class Keyring:
         return str(self.path) if self.is_file else "WORKUP_TEXT_KEY"
 
     @property
-    def held(self) -> Collection[str]:
+    def loaded_ids(self) -> Collection[str]:
         return self._keys.keys()
 
     def load(self) -> list[str]:
@@ -93,20 +93,20 @@ class Keyring:
             )
         return self._keys[key_id]
 
-    def newest_or_new(self) -> str:
+    def newest_or_generate(self) -> str:
         """Returns the newest key's id, and generates a key if there is none.
 
         Call it only for a database that has no key yet. Otherwise a new key could silently replace a lost one.
         """
-        if held := self.load():
-            return held[-1]
+        if key_ids := self.load():
+            return key_ids[-1]
         if not self._may_generate:
             raise missing_key("text", self.path)
         try:
             with lock_on(self.path):
                 return (self.load() or [self.add()])[-1]
         except OSError as error:
-            raise self._unusable(error) from None
+            raise self._key_file_error(error) from None
 
     def add(self) -> str:
         """Appends a new key to the file, and returns its id. The caller must hold the file's lock."""
@@ -119,15 +119,15 @@ class Keyring:
                     shutil.copymode(path, draft)
                     os.chown(draft, path.stat().st_uid, path.stat().st_gid)
         except OSError as error:
-            raise self._unusable(error) from None
+            raise self._key_file_error(error) from None
         return self.load()[-1]
 
-    def wrap(self, key_id: str, data_key: bytes, its_id: str) -> bytes:
-        return bytes.fromhex(key_id) + encrypt(self.key(key_id), data_key, its_id)
+    def wrap(self, key_id: str, data_key: bytes, record_id: str) -> bytes:
+        return bytes.fromhex(key_id) + encrypt(self.key(key_id), data_key, record_id)
 
-    def unwrap(self, wrapped: bytes, its_id: str) -> bytes:
+    def unwrap(self, wrapped: bytes, record_id: str) -> bytes:
         """Raises `KeyUnavailable` if the text key is missing, and `ValueError` if the wrapped key was changed."""
-        return decrypt(self.key(wrapping_key_id(wrapped)), wrapped[_ID_BYTES:], its_id)
+        return decrypt(self.key(wrapping_key_id(wrapped)), wrapped[_ID_BYTES:], record_id)
 
     def _lines(self) -> list[str]:
         try:
@@ -135,11 +135,11 @@ class Keyring:
         except FileNotFoundError:
             return []
         except OSError as error:
-            raise self._unusable(error) from None
+            raise self._key_file_error(error) from None
         lines = text.replace(",", " ").lower().split()
         if not (lines and all(map(_KEY.fullmatch, lines))):
             raise KeyUnavailable(f"{self.source} is no text key, which has 64 hex digits. Restore or correct it.")
         return lines
 
-    def _unusable(self, error: OSError) -> KeyUnavailable:
+    def _key_file_error(self, error: OSError) -> KeyUnavailable:
         return KeyUnavailable(f"Cannot use the text key {self.path}: {error.strerror}. Check WORKUP_TEXT_KEY_FILE.")

@@ -26,7 +26,7 @@ def database_location(settings: Settings) -> Path | str:
     )
 
 
-def public_name(location: Path | str) -> str:
+def redacted_location(location: Path | str) -> str:
     """The location for use in messages. A URL loses its login and options, which may hold a password."""
     if isinstance(location, Path):
         return str(location)
@@ -34,7 +34,7 @@ def public_name(location: Path | str) -> str:
     return f"postgresql://{parts.netloc}{parts.path}"
 
 
-def has_lasting_folder(settings: Settings) -> bool:
+def has_persistent_data_dir(settings: Settings) -> bool:
     """Whether the data folder can be trusted to survive a restart.
 
     An external Redis suggests a platform with ephemeral disks, so the operator must then set the folder explicitly.
@@ -43,7 +43,7 @@ def has_lasting_folder(settings: Settings) -> bool:
 
 
 def require_lasting_database(settings: Settings) -> None:
-    if not (settings.database_url or has_lasting_folder(settings)):
+    if not (settings.database_url or has_persistent_data_dir(settings)):
         raise SetupError(
             "With REDIS_URL, say where the records are kept. Set WORKUP_DATABASE_URL to a PostgreSQL database, or "
             "WORKUP_DATA_DIR to a folder that outlasts a restart and that the API and the workers share."
@@ -56,10 +56,10 @@ def key_file(settings: Settings, name: str, chosen: Path | None) -> tuple[Path, 
     A generated key must last as long as the database. So with PostgreSQL, a key is generated only in a file that the
     operator has named, on a machine that is known to have a persistent disk.
     """
-    is_sqlite, lasts = isinstance(database_location(settings), Path), has_lasting_folder(settings)
+    is_sqlite, is_persistent = isinstance(database_location(settings), Path), has_persistent_data_dir(settings)
     if chosen:
-        return chosen, is_sqlite or lasts
-    return settings.data_dir / f"{name}.key", is_sqlite and lasts
+        return chosen, is_sqlite or is_persistent
+    return settings.data_dir / f"{name}.key", is_sqlite and is_persistent
 
 
 def missing_key(name: str, path: Path) -> SetupError:

@@ -8,7 +8,7 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
 from workup.db.errors import Unavailable, disk_full
-from workup.db.location import public_name
+from workup.db.location import redacted_location
 from workup.errors import SetupError
 
 TYPES = {"ROW_ID": "BIGINT PRIMARY KEY", "BYTES": "BYTEA"}
@@ -30,21 +30,21 @@ _BEGIN_WRITE = f"""
     SET LOCAL lock_timeout = {{milliseconds}};
     SELECT pg_advisory_xact_lock(hashtext('workup'));
     {_NOW}"""
-_CONNECTION = {
+_CONNECTION_DEFAULTS = {
     "connect_timeout": "3",
     "tcp_user_timeout": "10000",
     "keepalives_idle": "10",
     "client_encoding": "utf8",
     "application_name": "workup",
 }
-_MAY_CLEAR_THE_LOG = """(
+_CAN_SWITCH_WAL = """(
     has_function_privilege('pg_switch_wal()', 'execute') AND (current_setting('is_superuser')::bool OR EXISTS (
         SELECT FROM pg_roles WHERE rolname = 'pg_checkpoint' AND pg_has_role(oid, 'usage'))))"""
 _OLDER_SNAPSHOTS = """
     SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()
     AND backend_xmin IS NOT NULL AND backend_type = 'client backend' AND xact_start < now() - interval '0.2 s'"""
-_WHAT_REMAINS = {
-    f"NOT {_MAY_CLEAR_THE_LOG}": "PostgreSQL's write-ahead log keeps a copy until it is overwritten, since this user "
+_RESIDUAL_COPY_WARNINGS = {
+    f"NOT {_CAN_SWITCH_WAL}": "PostgreSQL's write-ahead log keeps a copy until it is overwritten, since this user "
     "may not run CHECKPOINT and pg_switch_wal().",
     "current_setting('wal_recycle')::bool": "PostgreSQL's spare log files keep a copy until they are used again, "
     "since wal_recycle is on.",
@@ -58,7 +58,7 @@ _WHAT_REMAINS = {
 class Connection:
     def __init__(self, url: str, timeout: float) -> None:
         try:
-            options: dict[str, Any] = {**_CONNECTION, **conninfo_to_dict(url)}
+            options: dict[str, Any] = {**_CONNECTION_DEFAULTS, **conninfo_to_dict(url)}
         except psycopg.ProgrammingError:
             # Its own message quotes the URL, with the password.
             raise SetupError("The database's URL is not one that libpq reads. Check WORKUP_DATABASE_URL.") from None
@@ -82,10 +82,10 @@ class Connection:
         return int(self._value(_NOW))
 
     def execute(self, sql: str, values: dict[str, Any]) -> Any:
-        return self._raw.execute(_translated(sql), _without_nul(values))
+        return self._raw.execute(_to_psycopg_sql(sql), _without_nul(values))
 
     def execute_many(self, sql: str, rows: list[dict[str, Any]]) -> None:
-        self._raw.cursor().executemany(_translated(sql), map(_without_nul, rows))
+        self._raw.cursor().executemany(_to_psycopg_sql(sql), map(_without_nul, rows))
 
     def stream(self, sql: str) -> Any:
         self._raw.execute("SET LOCAL statement_timeout = 0")
@@ -112,7 +112,7 @@ class Connection:
             return False
         run("SET lock_timeout = '1s'")
         run("VACUUM FULL wu_data_keys")
-        if self._value(f"SELECT {_MAY_CLEAR_THE_LOG}"):
+        if self._value(f"SELECT {_CAN_SWITCH_WAL}"):
             run("SELECT pg_switch_wal()")
             run("CHECKPOINT")
         return True
@@ -120,25 +120,25 @@ class Connection:
     def compact(self) -> None:
         """Does nothing, because TRUNCATE has already given each emptied table a new file."""
 
-    def remains(self) -> list[str]:
+    def residual_copies(self) -> list[str]:
         """Returns a sentence for each place where this server may keep a copy of a destroyed key."""
-        (found,) = self._raw.execute(f"SELECT {', '.join(_WHAT_REMAINS)}").fetchall()
-        return [sentence for sentence, holds in zip(_WHAT_REMAINS.values(), found, strict=True) if holds]
+        (found,) = self._raw.execute(f"SELECT {', '.join(_RESIDUAL_COPY_WARNINGS)}").fetchall()
+        return [sentence for sentence, holds in zip(_RESIDUAL_COPY_WARNINGS.values(), found, strict=True) if holds]
 
     def _value(self, sql: str) -> Any:
         return self._raw.execute(sql).fetchall()[0][0]
 
 
-def outage(error: Exception, url: str) -> Unavailable | None:
+def as_outage(error: Exception, url: str) -> Unavailable | None:
     """Returns the outage that a driver error stands for, or None if the statement itself was at fault."""
     if isinstance(error, psycopg.errors.DiskFull):
         return disk_full()
-    passing = psycopg.OperationalError, psycopg.InterfaceError, psycopg.InternalError
-    if not isinstance(error, (*passing, psycopg.errors.InsufficientPrivilege)):
+    transient = psycopg.OperationalError, psycopg.InterfaceError, psycopg.InternalError
+    if not isinstance(error, (*transient, psycopg.errors.InsufficientPrivilege)):
         return None
     # Keep only the first line, because later lines may quote a row.
     cause = str(error).partition("\n")[0].rstrip(".")
-    return Unavailable("database_unavailable", f"The database {public_name(url)} cannot be used: {cause}.")
+    return Unavailable("database_unavailable", f"The database {redacted_location(url)} cannot be used: {cause}.")
 
 
 def _without_nul(values: dict[str, Any]) -> dict[str, Any]:
@@ -153,6 +153,6 @@ def _without_nul(values: dict[str, Any]) -> dict[str, Any]:
 
 
 @lru_cache(1024)
-def _translated(sql: str) -> str:
+def _to_psycopg_sql(sql: str) -> str:
     sql = re.sub(r"\bIN (:\w+)", r"= ANY(\1)", sql.replace("%", "%%"))
     return re.sub(r"(?<![:\w]):(\w+)", r"%(\1)s", sql)

@@ -37,7 +37,7 @@ class Connection:
         self._is_durable: bool | None = None
         self._raw = sqlite3.connect(path, timeout, isolation_level=None, check_same_thread=False, cached_statements=512)
         for pragma in _PRAGMAS:
-            self._when_unlocked(f"PRAGMA {pragma}")
+            self._execute_when_unlocked(f"PRAGMA {pragma}")
 
     def begin_read(self) -> None:
         self._raw.execute("BEGIN")
@@ -48,9 +48,9 @@ class Connection:
             # SQLite's busy handler backs off to 100 ms, which lets a busy process starve the others. We poll instead.
             self._raw.execute("PRAGMA busy_timeout = 0")
         if durable != self._is_durable:
-            self._when_unlocked(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+            self._execute_when_unlocked(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
             self._is_durable = durable
-        self._when_unlocked("BEGIN IMMEDIATE")
+        self._execute_when_unlocked("BEGIN IMMEDIATE")
         return self.now()
 
     def now(self) -> int:
@@ -58,10 +58,10 @@ class Connection:
 
     def execute(self, sql: str, values: dict[str, Any]) -> Any:
         lists = {name: dumps(value) for name, value in values.items() if isinstance(value, list)}
-        return self._raw.execute(_translated(sql), values | lists)
+        return self._raw.execute(_to_sqlite_sql(sql), values | lists)
 
     def execute_many(self, sql: str, rows: list[dict[str, Any]]) -> None:
-        self._raw.executemany(_translated(sql), rows)
+        self._raw.executemany(_to_sqlite_sql(sql), rows)
 
     def stream(self, sql: str) -> Any:
         return self._raw.execute(sql)
@@ -89,10 +89,10 @@ class Connection:
         """Removes free pages, which still hold deleted rows. VACUUM moves rows, so wu_data_keys must be empty."""
         self._raw.execute("VACUUM")
 
-    def remains(self) -> list[str]:
+    def residual_copies(self) -> list[str]:
         return []
 
-    def _when_unlocked(self, sql: str) -> None:
+    def _execute_when_unlocked(self, sql: str) -> None:
         end = time.monotonic() + self._timeout
         while True:
             try:
@@ -104,7 +104,7 @@ class Connection:
             time.sleep(_POLL_SECONDS)
 
 
-def outage(error: Exception, path: Path) -> Unavailable | None:
+def as_outage(error: Exception, path: Path) -> Unavailable | None:
     """Returns the outage that a driver error stands for, or None if the statement itself was at fault."""
     name = getattr(error, "sqlite_errorname", "SQLITE_ERROR")
     if name.startswith(("SQLITE_ERROR", "SQLITE_CONSTRAINT", "SQLITE_MISMATCH", "SQLITE_TOOBIG")):
@@ -116,5 +116,5 @@ def outage(error: Exception, path: Path) -> Unavailable | None:
 
 
 @lru_cache(1024)
-def _translated(sql: str) -> str:
+def _to_sqlite_sql(sql: str) -> str:
     return re.sub(r"\bIN (:\w+)", r"IN (SELECT value FROM json_each(\1))", sql)

@@ -22,14 +22,14 @@ Row = dict[str, Any]
 class Transaction:
     def __init__(self, db: "Database", connection: Any, now: int | None = None) -> None:
         self.db, self.settings = db, db.settings
-        self._connection, self._began = connection, now
+        self._connection, self._begin_time = connection, now
         # Pairs of a Redis channel and an id, which are published to other processes after the commit.
-        self.notices: list[tuple[str, str]] = []
+        self.notifications: list[tuple[str, str]] = []
 
     @cached_property
     def now(self) -> int:
         """The time in milliseconds. It comes from the database's clock, so that all machines agree."""
-        return self.db.clock() if self.db.clock else self._began or int(self._connection.now())
+        return self.db.clock() if self.db.clock else self._begin_time or int(self._connection.now())
 
     def run(self, sql: str, /, **values: Any) -> int:
         """Executes a statement, and returns how many rows it changed."""
@@ -56,16 +56,16 @@ class Transaction:
         return next(iter(self.column(sql, **values)), None)
 
     def insert(self, table: str, /, **values: Any) -> None:
-        self.run(_insertion(table, values), **_stored(values))
+        self.run(_insert_sql(table, values), **_to_column_values(values))
 
     def append(self, table: str, /, **values: Any) -> int:
         """Inserts a row with the table's next `seq`, and returns that number."""
-        sql = _insertion(table, values, seq=f"(SELECT coalesce(max(seq), 0) + 1 FROM {table})")
-        return int(self.value(f"{sql} RETURNING seq", **_stored(values)))
+        sql = _insert_sql(table, values, seq=f"(SELECT coalesce(max(seq), 0) + 1 FROM {table})")
+        return int(self.value(f"{sql} RETURNING seq", **_to_column_values(values)))
 
-    def update(self, table: str, its_id: str, /, **values: Any) -> None:
+    def update(self, table: str, record_id: str, /, **values: Any) -> None:
         changes = ", ".join(f'"{name}" = :{name}' for name in values)
-        self.run(f"UPDATE {table} SET {changes} WHERE id = :id", id=its_id, **_stored(values))
+        self.run(f"UPDATE {table} SET {changes} WHERE id = :id", id=record_id, **_to_column_values(values))
 
     def has_table(self, name: str) -> bool:
         return bool(self.value(self.db.dialect.HAS_TABLE, name=name))
@@ -80,7 +80,7 @@ class Transaction:
             value=to_json(value).decode(),
         )
 
-    def count(self, amounts: Mapping[str, float]) -> None:
+    def add_to_counters(self, amounts: Mapping[str, float]) -> None:
         """Adds each amount to the counter of that name."""
         self.run_many(
             "INSERT INTO wu_counters VALUES (:name, :value) "
@@ -97,13 +97,13 @@ def moment(milliseconds: int) -> datetime:
     return datetime.fromtimestamp(milliseconds / 1000, UTC)
 
 
-def _insertion(table: str, values: Row, **expressions: str) -> str:
+def _insert_sql(table: str, values: Row, **expressions: str) -> str:
     given = {name: f":{name}" for name in values} | expressions
     names = ", ".join(f'"{name}"' for name in given)
     return f"INSERT INTO {table} ({names}) VALUES ({', '.join(given.values())})"
 
 
-def _stored(values: Row) -> Row:
+def _to_column_values(values: Row) -> Row:
     """Lists, dictionaries and models are stored as JSON."""
     return {
         name: value if value is None or isinstance(value, str | int | float | bytes) else to_json(value).decode()

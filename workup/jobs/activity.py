@@ -7,16 +7,18 @@ from workup.db import Transaction
 from workup.jobs import queue, receipts
 
 MOST_ENDINGS = 2_000
-_ENDINGS = f"""
+_ENDED_JOBS = f"""
     SELECT finished, coalesce(queued, finished) AS queued, coalesce(started, finished) AS started, status,
            generated_tokens, j.id, private, wrapped
     FROM wu_jobs j {receipts.JOIN_KEY}
     WHERE finished >= :since AND amends IS NULL ORDER BY finished DESC LIMIT :most"""
-_OLDEST = "SELECT queued FROM wu_jobs WHERE queue_rank = :rank AND queue_owner = :owner ORDER BY queue_seq LIMIT 1"
+_OLDEST_QUEUED = (
+    "SELECT queued FROM wu_jobs WHERE queue_rank = :rank AND queue_owner = :owner ORDER BY queue_seq LIMIT 1"
+)
 
 
 @dataclass(frozen=True)
-class Load:
+class QueueLoad:
     queued: int
     running: int
     oldest_queued_seconds: float
@@ -33,16 +35,16 @@ class Ending:
     generated_tokens: int
 
 
-def load(tx: Transaction) -> Load:
-    queues = queue.queues(tx)
-    oldest = min((tx.value(_OLDEST, rank=each.rank, owner=each.owner) for each in queues), default=tx.now)
+def load(tx: Transaction) -> QueueLoad:
+    queues = queue.owner_queues(tx)
+    oldest = min((tx.value(_OLDEST_QUEUED, rank=each.rank, owner=each.owner) for each in queues), default=tx.now)
     running = tx.value("SELECT count(*) FROM wu_jobs WHERE status = 'running'")
-    return Load(sum(each.length for each in queues), running, (tx.now - oldest) / 1000)
+    return QueueLoad(sum(each.length for each in queues), running, (tx.now - oldest) / 1000)
 
 
 def endings_since(tx: Transaction, since: int) -> list[Ending]:
     """Returns the jobs that ended since then, oldest first. Only the latest `MAX_ENDED_JOBS` are included."""
-    rows = [row | receipts.decrypted(tx, row) for row in tx.rows(_ENDINGS, since=since, most=MOST_ENDINGS)]
+    rows = [row | receipts.decrypt_fields(tx, row) for row in tx.rows(_ENDED_JOBS, since=since, most=MOST_ENDINGS)]
     return [Ending(*(row[each.name] for each in fields(Ending))) for row in reversed(rows)]
 
 

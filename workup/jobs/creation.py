@@ -15,7 +15,7 @@ from workup.releases import catalog
 from workup.types import Generation, JobRequest, Pin, hash_text
 
 # A canvas job is cancelled if its program does not send it within this time.
-UNSENT_MS = 7 * 86_400_000
+UNSENT_CANVAS_TTL_MS = 7 * 86_400_000
 
 
 @dataclass(repr=False)
@@ -90,12 +90,12 @@ def insert(
     require_not_erased(tx, job.sources + job.copied_from)
     request, rank = job.request, RANKS[job.request.priority]
     if waiting:
-        state = {"status": "waiting", "give_up_at": tx.now + UNSENT_MS}
+        state = {"status": "waiting", "give_up_at": tx.now + UNSENT_CANVAS_TTL_MS}
     else:
-        state = {**queue.join(tx, rank, owner), "queued": tx.now, "give_up_at": deadline}
+        state = {**queue.enqueue(tx, rank, owner), "queued": tx.now, "give_up_at": deadline}
     given = {"sources": job.sources or None, "amends": job.amends, **columns}
     private = {"submitted_sha256": job.submitted_sha256, "original": job.original}
-    given |= receipts.encrypted(job.id, private, texts.create_key(tx, receipts.key_id(job.id)))
+    given |= receipts.encrypted_columns(job.id, private, texts.create_key(tx, receipts.key_id(job.id)))
     tx.append(
         "wu_jobs",
         id=job.id,
@@ -114,7 +114,7 @@ def insert(
     )
     texts.put(tx, job.id, job.parts)
     texts.expire_in(tx, "job", job.id, None)
-    texts.link(tx, job.sources + job.copied_from + job.brought_from, job.id)
+    texts.link_copy(tx, job.sources + job.copied_from + job.brought_from, job.id)
     record = records.get(tx, job.id)
     assert record
     return record

@@ -9,7 +9,7 @@ from workup.audit import ledger
 from workup.db import Transaction, blobs, texts
 from workup.jobs import metrics, outbox, queue, records
 from workup.jobs.media import MediaDeduplicator
-from workup.jobs.records import CANCELLED, JobRecord, Original
+from workup.jobs.records import CANCELS_CHANNEL, JobRecord, Original
 from workup.types import (
     Difference,
     Failure,
@@ -27,7 +27,9 @@ from workup.types.jobs import PUBLIC_IN_RECEIPT
 
 PAST_DEADLINE = {"code": "deadline_exceeded", "message": "The job did not end by its deadline."}
 _LONG_CHOICES_BYTES = 4_096
-_NO_PROMISE = "A vLLM server generated one or both. Its weights are not hashed, and the same bytes are not promised."
+_NOT_REPRODUCIBLE_NOTICE = (
+    "A vLLM server generated one or both. Its weights are not hashed, and the same bytes are not promised."
+)
 
 
 @dataclass(repr=False)
@@ -39,7 +41,7 @@ class Outcome:
     result: Result | None = None
     generation: Generation | None = None
     # The generation's choices come from the stage file and not from the caller, so they hold no patient text.
-    stages_choices: bool = False
+    choices_from_stage_file: bool = False
     # The earlier job that stores the case's media, if this job's own request does not.
     case_job: str | None = None
     input_sha256: str | None = None
@@ -68,7 +70,7 @@ class Outcome:
         """Returns the generation's text parts, and separately a stage's long list of choices, which all jobs share."""
         if not (generation := self.generation):
             return {}, None
-        choices = json.dumps(generation.choices).encode() if self.stages_choices else b""
+        choices = json.dumps(generation.choices).encode() if self.choices_from_stage_file else b""
         is_shared = len(choices) > _LONG_CHOICES_BYTES
         text = generation.model_dump_json(exclude={"choices"} if is_shared else None)
         parts = MediaDeduplicator(self.case_job or job_id).detach(job_id, "generation", text, generation.media)
@@ -108,11 +110,11 @@ def end(tx: Transaction, record: JobRecord, outcome: Outcome, held: list[Hold] |
         ended = 0 if record.status == "queued" else tx.now
         tx.run("UPDATE wu_handoffs SET ended = :ended WHERE job_id = :id", ended=ended, id=record.id)
     if record.status == "running" and outcome.status != "succeeded":
-        tx.notices.append((CANCELLED, record.id))
-    records.change(
+        tx.notifications.append((CANCELS_CHANNEL, record.id))
+    records.update(
         tx,
         record,
-        **queue.leave(tx, record, starts=False),
+        **queue.dequeue(tx, record, starts=False),
         status=outcome.status,
         finished=tx.now,
         give_up_at=None,
@@ -125,16 +127,16 @@ def end(tx: Transaction, record: JobRecord, outcome: Outcome, held: list[Hold] |
         receipt=receipt,
         salt=salt,
         worker_engine=outcome.worker_engine,
-        replay=record.original and _compare(record.original, receipt, outcome.fingerprint),
-        ledger_seq=_append_entry(tx, record, outcome, receipt, salt, held),
+        replay=record.original and _compare_with_original(record.original, receipt, outcome.fingerprint),
+        ledger_seq=_append_ledger_entry(tx, record, outcome, receipt, salt, held),
     )
     # Amendments are left out of the metrics, which describe the queue and the engine.
     if not record.amends:
-        tx.count(metrics.counts(_sample(record, outcome)))
+        tx.add_to_counters(metrics.counter_increments(_metrics_sample(record, outcome)))
     if not record.workup:
         texts.expire_in(tx, "job", record.id, tx.settings.retention_ms)
     if record.webhook:
-        outbox.add(tx, record.webhook, f"job.{record.status}", outbox.job_facts(record))
+        outbox.add(tx, record.webhook, f"job.{record.status}", outbox.job_payload(record))
 
 
 def _store_text(tx: Transaction, record: JobRecord, outcome: Outcome) -> None:
@@ -152,7 +154,7 @@ def _store_text(tx: Transaction, record: JobRecord, outcome: Outcome) -> None:
     texts.put(tx, record.id, parts)
 
 
-def _append_entry(
+def _append_ledger_entry(
     tx: Transaction, record: JobRecord, outcome: Outcome, receipt: Receipt, salt: str, held: list[Hold] | None
 ) -> int:
     facts: dict[str, Any] = {
@@ -178,7 +180,7 @@ def _append_entry(
     return seq
 
 
-def _sample(record: JobRecord, outcome: Outcome) -> metrics.Sample:
+def _metrics_sample(record: JobRecord, outcome: Outcome) -> metrics.Sample:
     now = record.finished or 0
     return metrics.Sample(
         stage=record.stage,
@@ -192,7 +194,7 @@ def _sample(record: JobRecord, outcome: Outcome) -> metrics.Sample:
     )
 
 
-def _compare(original: Original, receipt: Receipt, fingerprint: dict[str, Any] | None) -> Replay:
+def _compare_with_original(original: Original, receipt: Receipt, fingerprint: dict[str, Any] | None) -> Replay:
     if receipt.output_sha256 is None:
         return Replay(of=original.id, identical=False)
     before = {**original.fingerprint, **original.receipt.model_dump(exclude={"parent"})}
@@ -202,6 +204,8 @@ def _compare(original: Original, receipt: Receipt, fingerprint: dict[str, Any] |
         for name in sorted(before.keys() | after.keys())
         if before.get(name) != after.get(name)
     }
-    notice = None if all(each.get("same_bytes_promised", True) for each in (before, after)) else _NO_PROMISE
+    notice = (
+        None if all(each.get("same_bytes_promised", True) for each in (before, after)) else _NOT_REPRODUCIBLE_NOTICE
+    )
     identical = differences.keys().isdisjoint({"output_sha256", "reasoning_sha256"})
     return Replay(of=original.id, identical=identical, differences=differences, notice=notice)

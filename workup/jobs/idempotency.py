@@ -8,7 +8,7 @@ from workup.errors import WorkupError
 from workup.jobs import receipts
 from workup.types import hash_text
 
-_KEPT_MS = 30 * 86_400_000
+_KEY_TTL_MS = 30 * 86_400_000
 
 
 @dataclass(frozen=True)
@@ -29,9 +29,11 @@ class Idempotency:
             return str(row["id"])
         return None
 
-    def record(self, tx: Transaction, made: str) -> None:
-        body = body_hmac(receipts.key_of(tx, made), self.body_sha256)
-        tx.insert("wu_idempotency", key_sha256=hash_text(self.key), body_hmac=body, id=made, due=tx.now + _KEPT_MS)
+    def record(self, tx: Transaction, record_id: str) -> None:
+        body = body_hmac(receipts.key_of(tx, record_id), self.body_sha256)
+        tx.insert(
+            "wu_idempotency", key_sha256=hash_text(self.key), body_hmac=body, id=record_id, due=tx.now + _KEY_TTL_MS
+        )
 
 
 def body_hmac(key: bytes, body_sha256: str) -> str:

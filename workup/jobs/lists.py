@@ -18,7 +18,7 @@ _ORDERS = {
     "wu_workups": (("created", "seq"), "(SELECT created FROM wu_workups WHERE seq = :cursor), :cursor"),
 }
 # The filters that test for equality, with their columns.
-_COLUMNS = {
+_EQUALITY_COLUMNS = {
     **{"owner": "owner", "status": "status", "review_status": "status", "stage": "stage", "group": '"group"'},
     **{"release": "release_id", "signed_by": "signer", "delivery": "delivery_state"},
 }
@@ -46,17 +46,17 @@ def page_of_ids(
     if "release" in given:
         given["release"] = tx.value("SELECT id FROM wu_releases WHERE name = :name", name=given["release"]) or 0
     (order, at_cursor), indexed = _ORDERS[table], _index_for(given)
-    leading = [name for name in _COLUMNS if name in indexed][:1]
+    leading = [name for name in _EQUALITY_COLUMNS if name in indexed][:1]
     # Unlike `=`, `IN` keeps the column in the sort order, so the planner picks the index that begins with it.
-    where = [f"{_COLUMNS[name]} IN :{name}" for name in leading]
-    for name, column in _COLUMNS.items():
+    where = [f"{_EQUALITY_COLUMNS[name]} IN :{name}" for name in leading]
+    for name, column in _EQUALITY_COLUMNS.items():
         if name in given and name not in leading:
             # A unary plus stops SQLite from using an index for that column.
             where.append(f"{'+' * (tx.db.is_sqlite and name not in indexed)}{column} = :{name}")
     where += [condition.format(table=table) for name, condition in _CONDITIONS.items() if name in given]
     if cursor is not None:
         where.append(f"({', '.join(order)}) {'>' if oldest_first else '<'} ({at_cursor})")
-    columns = [*(_COLUMNS[name] for name in leading), *order]
+    columns = [*(_EQUALITY_COLUMNS[name] for name in leading), *order]
     sql = f"""
         SELECT id, seq FROM {_WITH_SIGNERS if "signed_by" in given else table} WHERE {" AND ".join(where) or "TRUE"}
         ORDER BY {", ".join(each if oldest_first else f"{each} DESC" for each in columns)} LIMIT :most"""

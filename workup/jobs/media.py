@@ -10,7 +10,7 @@ from workup.db import Transaction, texts
 from workup.types import Medium, hash_text
 
 # Delimits a reference to a medium. JSON text never contains a raw control character.
-_FENCE = "\x02"
+_DELIMITER = "\x02"
 
 
 class MediaDeduplicator:
@@ -25,18 +25,18 @@ class MediaDeduplicator:
         """Returns the parts to store: the JSON text with references in place of its media, and each new medium."""
         parts = {}
         for medium in media:
-            quoted, part = json.dumps(medium.payload), texts.MEDIA + hash_text(medium.payload)
+            quoted, part = json.dumps(medium.payload), texts.MEDIA_PREFIX + hash_text(medium.payload)
             if not self._held_by and part not in self._jobs:
                 self._jobs[part], parts[part] = job_id, quoted
-            text = text.replace(quoted, f"{_FENCE}{self._held_by or self._jobs[part]} {part}{_FENCE}")
+            text = text.replace(quoted, f"{_DELIMITER}{self._held_by or self._jobs[part]} {part}{_DELIMITER}")
         return {name: text, **parts}
 
 
-def with_media(tx: Transaction, stored: str | None) -> str | None:
+def attach_media(tx: Transaction, stored: str | None) -> str | None:
     """Replaces the references in stored JSON with their media. Returns None if a medium was erased or has expired."""
-    if stored is None or _FENCE not in stored:
+    if stored is None or _DELIMITER not in stored:
         return stored
-    pieces = stored.split(_FENCE)
+    pieces = stored.split(_DELIMITER)
     found = texts.get_media(tx, [reference.partition(" ")[::2] for reference in pieces[1::2]])
     if None in found:
         return None

@@ -8,7 +8,7 @@ BUCKETS = {
     "tokens_per_second": (1, 3, 10, 20, 30, 50, 100, 200, 500),
 }
 # An erased job's token counts are rounded up to a multiple of this.
-_ERASED_TOKENS = 256
+_ERASED_TOKEN_MULTIPLE = 256
 
 
 @dataclass(frozen=True)
@@ -25,12 +25,15 @@ class Sample:
     generated_tokens: int
 
 
-def padding(prompt_tokens: int, generated_tokens: int) -> dict[str, float]:
+def erasure_padding(prompt_tokens: int, generated_tokens: int) -> dict[str, float]:
     """Rounds up an erased job's token counts. Otherwise subtracting the other jobs from the total would reveal them."""
-    return {"tokens|prompt": -prompt_tokens % _ERASED_TOKENS, "tokens|generated": -generated_tokens % _ERASED_TOKENS}
+    return {
+        "tokens|prompt": -prompt_tokens % _ERASED_TOKEN_MULTIPLE,
+        "tokens|generated": -generated_tokens % _ERASED_TOKEN_MULTIPLE,
+    }
 
 
-def counts(sample: Sample) -> dict[str, float]:
+def counter_increments(sample: Sample) -> dict[str, float]:
     """Returns what to add to each counter. A counter's name is its metric and label values, joined by `|`."""
     added: dict[str, float] = {f"jobs|{sample.stage}|{sample.status}": 1}
     added |= {"tokens|prompt": sample.prompt_tokens, "tokens|generated": sample.generated_tokens}

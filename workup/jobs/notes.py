@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from workup.db import Transaction, new_id, texts
 from workup.errors import JobError
-from workup.jobs.creation import UNSENT_MS
+from workup.jobs.creation import UNSENT_CANVAS_TTL_MS
 
 _FIND = """
     SELECT id, owner, "group", text_state = 'erased' AS is_erased, 1 AS is_job FROM wu_jobs WHERE id IN :ids
@@ -14,7 +14,7 @@ _FIND = """
     FROM wu_notes n WHERE id IN :ids"""
 
 
-class Referent(NamedTuple):
+class ReferenceTarget(NamedTuple):
     """The job or canvas note that a reference points to."""
 
     id: str
@@ -24,24 +24,24 @@ class Referent(NamedTuple):
     is_job: bool
 
 
-def referents(tx: Transaction, owner: str, ids: list[str]) -> list[Referent] | None:
+def resolve_references(tx: Transaction, owner: str, ids: list[str]) -> list[ReferenceTarget] | None:
     """Looks up the referenced jobs and notes. Returns None unless all of them exist and belong to this owner."""
-    found = {row["id"]: Referent(**row) for row in tx.rows(_FIND, ids=ids) if row["owner"] == owner}
+    found = {row["id"]: ReferenceTarget(**row) for row in tx.rows(_FIND, ids=ids) if row["owner"] == owner}
     return [found[each] for each in ids] if found.keys() == set(ids) else None
 
 
 def put(tx: Transaction, owner: str, text: str, source_ids: list[str]) -> str:
     """Stores a canvas note, and returns its id. The note joins its sources' group, and is erased with them."""
-    if (found := referents(tx, owner, source_ids)) is None:
+    if (found := resolve_references(tx, owner, source_ids)) is None:
         raise JobError("invalid_reference", "`after` has a reference to nothing that this key has made.")
     if any(each.is_erased for each in found):
         raise JobError("text_gone", "The text that this needs has been erased.")
     note, group = new_id(), next((each.group for each in found if each.group), None)
     tx.insert("wu_notes", id=note, owner=owner, group=group, sources=source_ids)
     texts.put(tx, note, {"note": text})
-    texts.link(tx, source_ids, note)
+    texts.link_copy(tx, source_ids, note)
     retention = tx.settings.retention_ms
-    texts.expire_in(tx, "note", note, retention and max(UNSENT_MS, retention))
+    texts.expire_in(tx, "note", note, retention and max(UNSENT_CANVAS_TTL_MS, retention))
     return note
 
 

@@ -18,10 +18,10 @@ from workup.jobs.records import JobRecord
 FHIR = "fhir"
 # The waits between attempts are 1 s, 4 s, 16 s and so on, which adds up to about a day.
 TRIES = 10
-_PUT_NOTE = """
+_SCHEDULE_NOTE = """
     INSERT INTO wu_outbox VALUES (:id, :address, :about, '{}', :due, :tries)
     ON CONFLICT (id) DO UPDATE SET due = excluded.due, tries = excluded.tries"""
-_TAKE = """
+_CLAIM_DUE = """
     UPDATE wu_outbox SET due = :until, tries = tries + 1
     WHERE id IN (SELECT id FROM wu_outbox WHERE address = :address AND due <= :now ORDER BY due LIMIT :most)
     RETURNING id, address, about, body, tries"""
@@ -45,8 +45,8 @@ def add(tx: Transaction, address: str, kind: str, data: dict[str, Any]) -> None:
     tx.insert("wu_outbox", id=f"msg_{new_id()}", address=address, about=about, body=body, due=tx.now)
 
 
-def put_note(tx: Transaction, workup_id: str, due: int, tries: int = 0) -> None:
-    tx.run(_PUT_NOTE, id=f"note_{workup_id}", address=FHIR, about=f"workup:{workup_id}", due=due, tries=tries)
+def schedule_note(tx: Transaction, workup_id: str, due: int, tries: int = 0) -> None:
+    tx.run(_SCHEDULE_NOTE, id=f"note_{workup_id}", address=FHIR, about=f"workup:{workup_id}", due=due, tries=tries)
 
 
 def has_note(tx: Transaction, workup_id: str) -> bool:
@@ -61,7 +61,7 @@ def backoff_seconds(tries: int) -> float:
     return 4.0 ** (tries - 1) * random.uniform(1, 1.1)
 
 
-def job_facts(record: JobRecord) -> dict[str, Any]:
+def job_payload(record: JobRecord) -> dict[str, Any]:
     facts = {name: getattr(record, name) for name in ("id", "status", "stage", "group", "ledger_seq", "error_code")}
     return facts | {"receipt": record.receipt and {}}
 
@@ -70,10 +70,12 @@ def addresses_due(tx: Transaction) -> list[str]:
     return tx.column("SELECT DISTINCT address FROM wu_outbox WHERE due <= :now", now=tx.now)
 
 
-def take(tx: Transaction, most: Mapping[str, int], lease_seconds: float) -> list[Delivery]:
+def take(tx: Transaction, limits: Mapping[str, int], lease_seconds: float) -> list[Delivery]:
     """Leases due deliveries, with a limit for each address, so that one receiver's backlog delays no other receiver."""
     times = {"now": tx.now, "until": tx.now + round(lease_seconds * 1000)}
-    rows = [row for address, count in most.items() for row in tx.rows(_TAKE, address=address, most=count, **times)]
+    rows = [
+        row for address, count in limits.items() for row in tx.rows(_CLAIM_DUE, address=address, most=count, **times)
+    ]
     return [replace(Delivery(**row), body=_with_hashes(tx, row["body"])) for row in rows]
 
 

@@ -8,26 +8,26 @@ import structlog
 from workup.db import Transaction, blobs, texts
 from workup.db.texts import Parts
 from workup.errors import JobError
-from workup.jobs.media import with_media
+from workup.jobs.media import attach_media
 from workup.jobs.records import JobRecord
 from workup.types import Generation, JobRequest, Result, hash_text
 
 log = structlog.get_logger()
 
-GENERATION = ("generation", "choices_sha256")
+GENERATION_PARTS = ("generation", "choices_sha256")
 
 
-def request(tx: Transaction, record: JobRecord, parts: Parts) -> JobRequest | None:
-    if (stored := with_media(tx, parts.get("request"))) is None:
+def verified_request(tx: Transaction, record: JobRecord, parts: Parts) -> JobRequest | None:
+    if (stored := attach_media(tx, parts.get("request"))) is None:
         return None
     if hash_text(stored) != record.submitted_sha256:
-        raise altered(record.id, "request")
+        raise altered_error(record.id, "request")
     return JobRequest.model_validate_json(stored)
 
 
-def generation(tx: Transaction, record: JobRecord, parts: Parts) -> Generation | None:
+def verified_generation(tx: Transaction, record: JobRecord, parts: Parts) -> Generation | None:
     """A replay is stored with its original's generation, so it is checked against the original's receipt."""
-    if (stored := with_media(tx, parts.get("generation"))) is None:
+    if (stored := attach_media(tx, parts.get("generation"))) is None:
         return None
     receipt = record.original.receipt if record.original else record.receipt
     with suppress(ValueError):
@@ -36,32 +36,32 @@ def generation(tx: Transaction, record: JobRecord, parts: Parts) -> Generation |
             found = found.model_copy(update={"choices": json.loads(blobs.get(tx, digest) or "")})
         if receipt and found.sha256 == receipt.request_sha256:
             return found
-    raise altered(record.id, "prompt")
+    raise altered_error(record.id, "prompt")
 
 
-def result(record: JobRecord, parts: Parts) -> Result | None:
+def verified_result(record: JobRecord, parts: Parts) -> Result | None:
     if (stored := parts.get("result")) is None:
         return None
     with suppress(ValueError):
         found = Result.model_validate_json(stored)
-        if record.receipt and record.receipt.covers(found) and _agrees(found, record):
+        if record.receipt and record.receipt.covers(found) and _is_consistent(found, record):
             return found
-    raise altered(record.id, "output")
+    raise altered_error(record.id, "output")
 
 
-def unhashed(its_id: str, parts: Parts, name: str) -> str | None:
+def unhashed(record_id: str, parts: Parts, name: str) -> str | None:
     """Returns a part that no receipt covers. Only its authenticated encryption shows whether it was altered."""
     if (text := parts.get(name)) == texts.ALTERED:
-        raise altered(its_id, name)
+        raise altered_error(record_id, name)
     return text
 
 
-def altered(its_id: str, what: str) -> JobError:
-    log.error("text_altered", job=its_id, part=what)
-    return JobError("text_altered", f"The stored {what} of {its_id} was changed, or its text key is missing.")
+def altered_error(record_id: str, what: str) -> JobError:
+    log.error("text_altered", job=record_id, part=what)
+    return JobError("text_altered", f"The stored {what} of {record_id} was changed, or its text key is missing.")
 
 
-def _agrees(found: Result, record: JobRecord) -> bool:
+def _is_consistent(found: Result, record: JobRecord) -> bool:
     """The receipt covers only the text, so this checks the result's other fields against the text and the row."""
     same_json = found.json is None or found.json == json.loads(found.text)
     return same_json and record.finish_reason in (None, found.finish_reason)

@@ -31,18 +31,18 @@ def jobs(tx: Transaction, ids: list[str]) -> list[Job]:
 
 def request(tx: Transaction, record: JobRecord) -> JobRequest | None:
     text = texts.get(tx, [record.id], ["request", "metadata"])[record.id]
-    if not (asked := parts.request(tx, record, text)):
+    if not (job_request := parts.verified_request(tx, record, text)):
         return None
     metadata = json.loads(parts.unhashed(record.id, text, "metadata") or "null")
-    return asked.model_copy(update={"group": record.group, "metadata": metadata})
+    return job_request.model_copy(update={"group": record.group, "metadata": metadata})
 
 
 def generation(tx: Transaction, record: JobRecord) -> Generation | None:
-    return parts.generation(tx, record, texts.get(tx, [record.id], parts.GENERATION)[record.id])
+    return parts.verified_generation(tx, record, texts.get(tx, [record.id], parts.GENERATION_PARTS)[record.id])
 
 
 def result(tx: Transaction, record: JobRecord) -> Result | None:
-    return parts.result(record, texts.get(tx, [record.id], ["result"])[record.id])
+    return parts.verified_result(record, texts.get(tx, [record.id], ["result"])[record.id])
 
 
 def upstream(tx: Transaction, ids: list[str]) -> list[Upstream]:
@@ -50,8 +50,11 @@ def upstream(tx: Transaction, ids: list[str]) -> list[Upstream]:
     text, found = texts.get(tx, ids, ["request", "result", "note"]), []
     for each in ids:
         if record := stored.get(each):
-            asked, output = parts.request(tx, record, text[each]), parts.result(record, text[each])
-            found.append(Upstream(each, record, asked, output.text if output else None, record.sources, output))
+            job_request, output = (
+                parts.verified_request(tx, record, text[each]),
+                parts.verified_result(record, text[each]),
+            )
+            found.append(Upstream(each, record, job_request, output.text if output else None, record.sources, output))
         else:
             found.append(Upstream(each, None, None, parts.unhashed(each, text[each], "note"), notes.sources(tx, each)))
     return found

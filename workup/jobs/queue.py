@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 from workup.db import Transaction
 from workup.errors import WorkupError
 from workup.jobs import records
-from workup.jobs.records import FRONT, JobRecord
+from workup.jobs.records import FRONT_RANK, JobRecord
 from workup.types import limits
 
 # A new queue gets a negative turn, so it goes before every queue that has had one, and after older new queues.
-_JOIN = """
+_ENQUEUE = """
     INSERT INTO wu_queues VALUES (:rank, :owner, 1, 1, (SELECT count(*) - 1000000000 FROM wu_queues))
     ON CONFLICT (rank, owner) DO UPDATE SET length = wu_queues.length + 1, tail = wu_queues.tail + 1
     RETURNING tail"""
@@ -27,7 +27,7 @@ class OwnerQueue(NamedTuple):
     tail: int
 
 
-def queues(tx: Transaction) -> list[OwnerQueue]:
+def owner_queues(tx: Transaction) -> list[OwnerQueue]:
     """Returns the queues that hold a job, in round-robin order."""
     rows = tx.rows("SELECT rank, owner, length, tail FROM wu_queues WHERE length > 0 ORDER BY rank, turn")
     return [OwnerQueue(**row) for row in rows]
@@ -35,23 +35,23 @@ def queues(tx: Transaction) -> list[OwnerQueue]:
 
 def require_capacity(tx: Transaction, owner: str) -> None:
     """Raises `queue_full` at the limit, unless this owner has used less than its reserved share of the queue."""
-    found, most = queues(tx), tx.settings.max_queued
+    found, limit = owner_queues(tx), tx.settings.max_queued
     own = sum(each.length for each in found if each.owner == owner)
-    if sum(each.length for each in found) >= most and own >= limits.reserve(most):
-        raise WorkupError("queue_full", f"The queue holds its limit of {most} jobs. Try again soon.")
+    if sum(each.length for each in found) >= limit and own >= limits.reserve(limit):
+        raise WorkupError("queue_full", f"The queue holds its limit of {limit} jobs. Try again soon.")
 
 
-def join(tx: Transaction, rank: int, owner: str) -> dict[str, Any]:
+def enqueue(tx: Transaction, rank: int, owner: str) -> dict[str, Any]:
     """Takes a position at the back of the owner's queue.
 
     The caller must store the returned columns in the job's row.
     """
-    owner = "" if rank == FRONT else owner
-    seq = tx.value(_JOIN, rank=rank, owner=owner)
+    owner = "" if rank == FRONT_RANK else owner
+    seq = tx.value(_ENQUEUE, rank=rank, owner=owner)
     return {"status": "queued", "queue_rank": rank, "queue_owner": owner, "queue_seq": seq}
 
 
-def leave(tx: Transaction, record: JobRecord, starts: bool) -> dict[str, Any]:
+def dequeue(tx: Transaction, record: JobRecord, starts: bool) -> dict[str, Any]:
     """Removes a job from its queue. The caller must store the returned columns in the job's row.
 
     A job that `starts` uses up its owner's turn. A cancelled job does not.
@@ -68,7 +68,7 @@ def jobs_ahead(tx: Transaction, record: JobRecord) -> int | None:
     """Returns how many jobs will start before this one, or None if it is not queued."""
     if record.queue_rank is None:
         return None
-    found = queues(tx)
+    found = owner_queues(tx)
     own = next(each for each in found if (each.rank, each.owner) == (record.queue_rank, record.queue_owner))
     rounds = own.length - 1
     if record.queue_seq != own.tail:
@@ -87,7 +87,7 @@ def free_slots(tx: Transaction) -> int:
 
 def due(tx: Transaction) -> list[JobRecord]:
     """Returns the jobs that should take the free slots, in order."""
-    found = queues(tx)
+    found = owner_queues(tx)
     if not found or (count := free_slots(tx)) <= 0:
         return []
     sql = f"SELECT id FROM wu_jobs WHERE {_IN_QUEUE} ORDER BY queue_seq LIMIT :count"

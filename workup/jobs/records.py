@@ -11,17 +11,17 @@ from workup.jobs import receipts
 from workup.types import ENDED, FinishReason, Hold, Pin, Priority, Receipt, Replay, Signature, Status
 
 # A lower rank starts first. The front rank is for jobs that were requeued after a worker died or stopped.
-FRONT = 0
+FRONT_RANK = 0
 RANKS: dict[Priority, int] = {"high": 3, "normal": 6, "low": 9}
 DEFAULT_OWNER = "default"
 # The Redis channels that are notified after a commit. Each message is the id of a job or a work-up.
-CHANGED, CANCELLED = "workup:changes", "workup:cancels"
+CHANGED, CANCELS_CHANNEL = "workup:changes", "workup:cancels"
 TextState = Literal["kept", "erased", "expired"]
 
 SELECT = f"""
     SELECT j.*, k.wrapped, r.name AS release, r.sha256 AS release_sha256
     FROM wu_jobs j LEFT JOIN wu_releases r ON r.id = j.release_id {receipts.JOIN_KEY}"""
-_MODELS = ("original", "receipt", "replay")
+_MODEL_COLUMNS = ("original", "receipt", "replay")
 _SIGNATURES = """
     SELECT DISTINCT e.seq, e.workup_id, e.at, e.actor, e.details
     FROM wu_steps s JOIN wu_events e ON e.workup_id = s.workup_id
@@ -36,7 +36,7 @@ class Original(BaseModel):
     fingerprint: dict[str, Any]
 
 
-class Pinned(BaseModel):
+class PinnedRecord(BaseModel):
     # None only for records that were stored before every job had a release.
     release_id: int | None = None
     # These come from the release's row, which exists once the first worker has loaded its model.
@@ -48,7 +48,7 @@ class Pinned(BaseModel):
         return Pin(self.release, self.release_sha256) if self.release and self.release_sha256 else None
 
 
-class JobRecord(Pinned):
+class JobRecord(PinnedRecord):
     id: str
     seq: int
     owner: str
@@ -138,7 +138,7 @@ class JobRecord(Pinned):
 
 def select(tx: Transaction, clauses: str, /, **values: Any) -> list[JobRecord]:
     """Returns the jobs that match `clauses`, which follow the FROM clause and call the job `j`."""
-    found = _unsigned(tx, clauses, **values)
+    found = _select_without_signatures(tx, clauses, **values)
     if reviewed := {record.id: record for record in found if record.reviewed}:
         for signature in {each.ledger_seq: each for each in _signatures(tx, reviewed)}.values():
             for job_id in signature.seen.keys() & reviewed.keys():
@@ -156,25 +156,25 @@ def get_many(tx: Transaction, ids: list[str]) -> list[JobRecord]:
     return [found[each] for each in ids if each in found]
 
 
-def change(tx: Transaction, record: JobRecord, **columns: Any) -> None:
+def update(tx: Transaction, record: JobRecord, **columns: Any) -> None:
     """Updates both the row and `record`, and notifies anyone who waits for the job or its work-up."""
     vars(record).update(columns)
-    if not receipts.PRIVATE.isdisjoint(columns):
-        stored = receipts.encrypted(record.id, _private(record), receipts.key_of(tx, record.id))
-        columns = {name: value for name, value in columns.items() if name not in receipts.PRIVATE} | stored
+    if not receipts.PRIVATE_FIELDS.isdisjoint(columns):
+        stored = receipts.encrypted_columns(record.id, _private_fields(record), receipts.key_of(tx, record.id))
+        columns = {name: value for name, value in columns.items() if name not in receipts.PRIVATE_FIELDS} | stored
     tx.update("wu_jobs", record.id, **columns)
-    tx.notices += [(CHANGED, each) for each in (record.id, record.workup) if each]
+    tx.notifications += [(CHANGED, each) for each in (record.id, record.workup) if each]
 
 
-def forget_hashes(tx: Transaction, record: JobRecord) -> None:
+def clear_private_fields(tx: Transaction, record: JobRecord) -> None:
     """Leaves only the fields that may survive an erasure, which destroys the key of the others."""
-    tx.update("wu_jobs", record.id, **receipts.public(_private(record)), private=None)
+    tx.update("wu_jobs", record.id, **receipts.public_columns(_private_fields(record)), private=None)
 
 
 def output_hashes(tx: Transaction, ids: list[str], known: Iterable[JobRecord] = ()) -> dict[str, str | None]:
     found = {record.id: record for record in known}
     if missing := [each for each in ids if each not in found]:
-        found |= {record.id: record for record in _unsigned(tx, "WHERE j.id IN :ids", ids=missing)}
+        found |= {record.id: record for record in _select_without_signatures(tx, "WHERE j.id IN :ids", ids=missing)}
     hashes = {record.id: record.receipt.output_sha256 for record in found.values() if record.receipt}
     return {each: hashes.get(each) for each in ids}
 
@@ -183,15 +183,15 @@ def without_nulls(row: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in row.items() if value is not None}
 
 
-def _private(record: JobRecord) -> dict[str, Any]:
-    return {name: getattr(record, name) for name in receipts.PRIVATE}
+def _private_fields(record: JobRecord) -> dict[str, Any]:
+    return {name: getattr(record, name) for name in receipts.PRIVATE_FIELDS}
 
 
-def _unsigned(tx: Transaction, clauses: str, /, **values: Any) -> list[JobRecord]:
+def _select_without_signatures(tx: Transaction, clauses: str, /, **values: Any) -> list[JobRecord]:
     found = []
     for row in tx.rows(f"{SELECT} {clauses}", **values):
-        private = receipts.decrypted(tx, row)
-        plain = {name: json.loads(row[name]) for name in _MODELS if row[name] and name not in private}
+        private = receipts.decrypt_fields(tx, row)
+        plain = {name: json.loads(row[name]) for name in _MODEL_COLUMNS if row[name] and name not in private}
         found.append(JobRecord.model_validate(without_nulls(row) | plain | private))
     return found
 

@@ -28,13 +28,13 @@ def show_job(tx: Transaction, record: JobRecord, text: texts.Parts) -> Job:
     jobs_ahead = queue.jobs_ahead(tx, record)
     result = error = metadata = reason = answer = item = None
     try:
-        result, metadata = parts.result(record, text), parts.unhashed(record.id, text, "metadata")
+        result, metadata = parts.verified_result(record, text), parts.unhashed(record.id, text, "metadata")
         reason, answer, item = (parts.unhashed(record.id, text, name) for name in ("reason", "answer", "item"))
         if record.error_code:
             message = parts.unhashed(record.id, text, "error") or "The details went with the job's text."
             error = Failure(code=record.error_code, message=message, param=record.error_param)
         elif record.status == "succeeded" and record.text_state == "kept" and not result:
-            raise parts.altered(record.id, "output")
+            raise parts.altered_error(record.id, "output")
     except JobError as altered:
         error = Failure(code=altered.code, message=altered.message)
     return Job(

@@ -10,17 +10,19 @@ def publish(tx: Transaction, manifest: Manifest) -> None:
     """Stores a worker's manifest. The worker then counts as running for one lease, unless its model failed to load."""
     tx.run("DELETE FROM wu_workers WHERE name = :name OR until <= :now", name=manifest.name, now=tx.now)
     if manifest.status != "load_failed":
-        slots, until = manifest.engine.slots if manifest.engine else 0, _until(tx)
+        slots, until = manifest.engine.slots if manifest.engine else 0, _registration_expiry(tx)
         tx.insert("wu_workers", name=manifest.name, slots=slots, until=until, manifest=manifest)
     tx.set_setting("last_manifest", manifest)
 
 
 def renew(tx: Transaction, name: str) -> bool:
     """Extends a worker's registration. Returns False if it had expired and was removed."""
-    return bool(tx.run("UPDATE wu_workers SET until = :until WHERE name = :name", until=_until(tx), name=name))
+    return bool(
+        tx.run("UPDATE wu_workers SET until = :until WHERE name = :name", until=_registration_expiry(tx), name=name)
+    )
 
 
-def withdraw(tx: Transaction, name: str) -> None:
+def deregister(tx: Transaction, name: str) -> None:
     tx.run("DELETE FROM wu_workers WHERE name = :name", name=name)
 
 
@@ -36,5 +38,5 @@ def last(tx: Transaction) -> Manifest | None:
     return Manifest.model_validate_json(json.dumps(found)) if found else None
 
 
-def _until(tx: Transaction) -> int:
+def _registration_expiry(tx: Transaction) -> int:
     return tx.now + round(tx.settings.lease_seconds * 1000)

@@ -28,29 +28,29 @@ def finish(
     workup.steps = [job if each.id == job.id else each for each in workup.steps]
     if result and not job.original:
         try:
-            held = _judge(tx, workup, job, result)
+            held = _evaluate_output(tx, workup, job, result)
         except JobError as error:
             failure = Failure(code=error.code, message=error.message)
             outcome = replace(
                 outcome, status="failed", failure=failure, result=None, partial_sha256=hash_text(result.text)
             )
     endings.end(tx, job, outcome, held)
-    steps.settle(tx, workup, by)
+    steps.advance_workup(tx, workup, by)
     return job
 
 
-def _judge(tx: Transaction, workup: WorkupRecord, job: JobRecord, result: Result) -> list[Hold]:
+def _evaluate_output(tx: Transaction, workup: WorkupRecord, job: JobRecord, result: Result) -> list[Hold]:
     """Returns why the output is held for review, and ends the interview if this output is its last.
 
     Raises `JobError` if the stage file cannot decide what follows the output. A resume then generates a new one.
     """
-    held = holds.of_output(tx, workup, job, result)
+    held = holds.for_new_output(tx, workup, job, result)
     stage = holds.stages_of(tx, workup).get(job.stage)
     if stage and stage.interview:
         if job.turn is None:
             # The job was submitted before any worker had loaded the stage file, so its turn was not yet known.
-            job_records.change(tx, job, turn=workup.next_turn)
+            job_records.update(tx, job, turn=workup.next_turn)
         variables = holds.variables_of(tx, workup, job, result)
-        if job.stage not in workup.closed and interviews.is_last(stage.interview, job.stage, result, variables):
+        if job.stage not in workup.closed and interviews.ends_interview(stage.interview, job.stage, result, variables):
             steps.close_interview(tx, workup, job.stage)
     return held

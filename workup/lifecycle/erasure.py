@@ -8,7 +8,7 @@ from workup.lifecycle import completion
 from workup.workflows import history, records, steps
 
 # The most jobs erased in one transaction, so that erasing a large group does not block other writers for long.
-_BATCH = 200
+_BATCH_SIZE = 200
 
 
 def erase(db: Database, job_ids: list[str], by: str) -> list[str]:
@@ -19,25 +19,25 @@ def erase(db: Database, job_ids: list[str], by: str) -> list[str]:
     pending, seen, erased = job_ids[::-1], set[str](), list[str]()
     while pending:
         with db.write() as tx:
-            erased += erase_some(tx, pending, seen, by, _BATCH)
+            erased += erase_batch(tx, pending, seen, by, _BATCH_SIZE)
     return erased
 
 
-def erase_some(tx: Transaction, pending: list[str], seen: set[str], by: str, most: float = float("inf")) -> list[str]:
+def erase_batch(tx: Transaction, pending: list[str], seen: set[str], by: str, limit: float = float("inf")) -> list[str]:
     """Erases up to `limit` jobs from the end of `pending`, and adds the copies that it finds to `pending`."""
     erased: list[str] = []
-    while pending and len(erased) < most:
-        if (its_id := pending.pop()) in seen:
+    while pending and len(erased) < limit:
+        if (record_id := pending.pop()) in seen:
             continue
-        seen.add(its_id)
+        seen.add(record_id)
         outcome = endings.cancelled(message="The job was erased before it ended.")
-        if job := completion.finish(tx, its_id, outcome, by=by):
-            erased.append(its_id)
+        if job := completion.finish(tx, record_id, outcome, by=by):
+            erased.append(record_id)
             if job.text_state != "erased":
                 _mark_erased(tx, job, by)
-        texts.destroy(tx, [its_id, receipts.key_id(its_id)])
-        texts.expire_in(tx, "job", its_id, None)
-        pending += tx.column("SELECT copy FROM wu_copies WHERE origin = :id", id=its_id)
+        texts.destroy(tx, [record_id, receipts.key_id(record_id)])
+        texts.expire_in(tx, "job", record_id, None)
+        pending += tx.column("SELECT copy FROM wu_copies WHERE origin = :id", id=record_id)
     request_scrub(tx)
     return erased
 
@@ -54,13 +54,13 @@ def request_scrub(tx: Transaction) -> None:
 
 def _mark_erased(tx: Transaction, job: JobRecord, by: str) -> None:
     ledger.append(tx, {"kind": "erasure", "job_id": job.id, "owner": job.owner, "by": by})
-    job_records.change(tx, job, text_state="erased", in_dataset=False)
-    job_records.forget_hashes(tx, job)
-    tx.count(metrics.padding(job.prompt_tokens, job.generated_tokens))
+    job_records.update(tx, job, text_state="erased", in_dataset=False)
+    job_records.clear_private_fields(tx, job)
+    tx.add_to_counters(metrics.erasure_padding(job.prompt_tokens, job.generated_tokens))
     # A work-up's own text repeats the inputs of its jobs.
     for workup in records.get_many(tx, tx.column("SELECT workup_id FROM wu_steps WHERE job_id = :id", id=job.id)):
         if workup.text_state != "erased":
             texts.destroy(tx, [workup.id, receipts.key_id(workup.id)])
-            records.change(tx, workup, text_state="erased")
+            records.update(tx, workup, text_state="erased")
             history.append(tx, workup, "erasure", by)
-            steps.settle(tx, workup, by)
+            steps.advance_workup(tx, workup, by)

@@ -18,7 +18,7 @@ _NOT_A_REFERENCE = (
 )
 
 
-def attach(
+def save_and_enqueue(
     tx: Transaction, job: JobRecord, message: dict[str, Any], delivery: str | None, sources: list[str], later: list[str]
 ) -> None:
     """Saves the message that a canvas is sending, and queues its job. `later` lists the stages that follow it."""
@@ -26,33 +26,33 @@ def attach(
         return
     texts.put(tx, message_id(job.id), {"message": json.dumps(message)})
     tx.insert("wu_handoffs", job_id=job.id)
-    found = notes.referents(tx, job.owner, sources)
+    found = notes.resolve_references(tx, job.owner, sources)
     for source in found or ():
-        _follow(tx, source.id, source.group, job)
+        _link_to_origin(tx, source.id, source.group, job)
         # No route erases a canvas note by its id, so it is erased with the job that reads it.
         if not source.is_job:
-            texts.link(tx, [job.id], source.id)
+            texts.link_copy(tx, [job.id], source.id)
     announce(tx, job.owner, later)
-    _link_later(tx, job, later)
-    queued = {**queue.join(tx, job.rank, job.owner), "queued": tx.now, "give_up_at": job.deadline}
-    records.change(tx, job, **queued, delivery=delivery, sources=sources if found else [])
+    _link_later_stages(tx, job, later)
+    queued = {**queue.enqueue(tx, job.rank, job.owner), "queued": tx.now, "give_up_at": job.deadline}
+    records.update(tx, job, **queued, delivery=delivery, sources=sources if found else [])
     if found is None:
         completion.finish(tx, job.id, endings.failed("invalid_reference", _NOT_A_REFERENCE))
     elif any(source.is_erased for source in found or ()):
         completion.finish(tx, job.id, endings.failed("text_gone", "The text that this stage draws on has gone."))
-        erasure.erase_some(tx, [job.id], set(), job.owner)
+        erasure.erase_batch(tx, [job.id], set(), job.owner)
 
 
-def message_of(tx: Transaction, job_id: str) -> dict[str, Any] | None:
+def saved_message(tx: Transaction, job_id: str) -> dict[str, Any] | None:
     """Returns the job's saved message as arguments for `send_task`, or None once the hand-off is complete."""
-    its_id = message_id(job_id)
+    record_id = message_id(job_id)
     found: dict[str, Any] | None = json.loads(
-        parts.unhashed(job_id, texts.get(tx, [its_id], ["message"])[its_id], "message") or "null"
+        parts.unhashed(job_id, texts.get(tx, [record_id], ["message"])[record_id], "message") or "null"
     )
     return found
 
 
-def begin(tx: Transaction, job_id: str, is_copy: bool) -> int | None:
+def acquire_lock(tx: Transaction, job_id: str, is_copy: bool) -> int | None:
     """Returns a lock for `complete`, or None if this delivery must not send the task that follows the job.
 
     A job can have several messages, and only one may make the hand-off. A program may also send a completed job again
@@ -78,7 +78,7 @@ def discard(tx: Transaction, job_id: str) -> None:
     texts.destroy(tx, [message_id(job_id)])
 
 
-def reopen_all(tx: Transaction) -> list[str]:
+def unlock_all(tx: Transaction) -> list[str]:
     """Unlocks every hand-off after Redis has lost its data, and returns the ids of the jobs with a saved message.
 
     A hand-off that was under way may have sent a message that Redis then lost.
@@ -105,18 +105,18 @@ def overdue(tx: Transaction) -> list[JobRecord]:
     )
 
 
-def _link_later(tx: Transaction, job: JobRecord, later: list[str]) -> None:
+def _link_later_stages(tx: Transaction, job: JobRecord, later: list[str]) -> None:
     """Links the later stages for erasure now. They hold their inputs already, and after a failure are never sent."""
     for each in takewhile(lambda each: each.draws_on_earlier, records.get_many(tx, later)):
         if each.status == "waiting" and each.owner == job.owner:
-            _follow(tx, job.id, job.group, each)
+            _link_to_origin(tx, job.id, job.group, each)
 
 
-def _follow(tx: Transaction, origin: str, group: str | None, job: JobRecord) -> None:
+def _link_to_origin(tx: Transaction, origin: str, group: str | None, job: JobRecord) -> None:
     """Makes a job be erased with its origin. It also joins the origin's group, unless it has its own."""
-    texts.link(tx, [origin], job.id)
+    texts.link_copy(tx, [origin], job.id)
     if group and not job.group:
-        records.change(tx, job, group=group)
+        records.update(tx, job, group=group)
 
 
 def message_id(job_id: str) -> str:

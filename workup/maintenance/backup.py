@@ -9,13 +9,13 @@ from workup.audit import access, ledger
 from workup.db import Database, Unavailable, moment
 from workup.errors import SetupError
 from workup.maintenance import backup_file
-from workup.maintenance.backup_file import Manifest
+from workup.maintenance.backup_file import BackupManifest
 from workup.system import drafting
 
 log = structlog.get_logger()
 
 
-def take(db: Database, path: Path) -> Manifest:
+def take(db: Database, path: Path) -> BackupManifest:
     """Writes a backup and records that in the access log.
 
     If the database refuses writes, the backup still succeeds, because that is when it may be needed most.
@@ -29,7 +29,7 @@ def take(db: Database, path: Path) -> Manifest:
     return manifest
 
 
-def write(db: Database, path: Path) -> Manifest:
+def write(db: Database, path: Path) -> BackupManifest:
     try:
         with drafting(path) as draft, ZipFile(draft, "w", ZIP_DEFLATED, compresslevel=1) as file:
             return _copy(db, file)
@@ -37,9 +37,9 @@ def write(db: Database, path: Path) -> Manifest:
         raise SetupError(f"Cannot write {path}: {error.strerror}.") from None
 
 
-def _copy(db: Database, file: ZipFile) -> Manifest:
+def _copy(db: Database, file: ZipFile) -> BackupManifest:
     with db.read() as tx:
-        manifest = Manifest(time=moment(tx.now), key_ids=tx.setting("text_keys") or [], ledger=ledger.head(tx))
+        manifest = BackupManifest(time=moment(tx.now), key_ids=tx.setting("text_keys") or [], ledger=ledger.head(tx))
         for table, columns in backup_file.saved_tables().items():
             names = ", ".join(f'"{name}"' for name in columns)
             # A restore must insert the data keys in this order, so that SQLite never moves them. See db/sqlite.py.

@@ -17,7 +17,7 @@ from zipfile import BadZipFile, ZipFile
 
 from pydantic import BaseModel
 
-from workup.audit import Link
+from workup.audit import ChainLink
 from workup.db import FORMAT
 from workup.db.database import schema_statements
 from workup.db.transaction import Row
@@ -29,21 +29,21 @@ _BATCH_BYTES = 1 << 20
 _TABLE = re.compile(r"CREATE TABLE (\w+)")
 _COLUMN = re.compile(r'[(,]\s*"?([a-z]\w*)"? ([A-Z_]+)')
 # A restore must not bring back a session that has been ended.
-_NOT_SAVED = ("wu_workers", "wu_processes", "wu_sessions")
+_UNSAVED_TABLES = ("wu_workers", "wu_processes", "wu_sessions")
 _Converters = dict[str, Callable[[Any], Any]]
 # SQLite gives a boolean as a number, which PostgreSQL does not take.
 _ENCODERS: _Converters = {"BYTES": lambda value: base64.b64encode(value).decode(), "BOOLEAN": bool}
 _DECODERS: _Converters = {"BYTES": base64.b64decode}
 
 
-class Manifest(BaseModel):
+class BackupManifest(BaseModel):
     kind: Literal["workup-backup"] = "workup-backup"
     format: int = FORMAT
     time: datetime
     # The ids of the text keys that are needed to read the backup.
     key_ids: list[str]
     # The head of the backup's ledger.
-    ledger: Link
+    ledger: ChainLink
 
 
 @cache
@@ -54,10 +54,10 @@ def all_tables() -> dict[str, dict[str, str]]:
 
 
 def saved_tables() -> dict[str, dict[str, str]]:
-    return {table: columns for table, columns in all_tables().items() if table not in _NOT_SAVED}
+    return {table: columns for table, columns in all_tables().items() if table not in _UNSAVED_TABLES}
 
 
-def write_manifest(file: ZipFile, manifest: Manifest) -> None:
+def write_manifest(file: ZipFile, manifest: BackupManifest) -> None:
     file.writestr(_MANIFEST, manifest.model_dump_json())
 
 
@@ -81,32 +81,32 @@ def read_table(file: ZipFile, table: str) -> Iterator[list[Row]]:
 
 
 def open_backup(path: Path) -> ZipFile:
-    with reading(path), _checking(path):
+    with reading(path), _reporting_damage(path):
         return ZipFile(path)
 
 
 def format_of(file: ZipFile) -> int:
-    with _checking(file.filename):
+    with _reporting_damage(file.filename):
         found = int(json.loads(file.read(_MANIFEST))["format"])
     if found > FORMAT:
         raise SetupError(f"{file.filename} was written by a later version. Upgrade Workup. Nothing was changed.")
     return found
 
 
-def checked_manifest(file: ZipFile) -> Manifest:
+def checked_manifest(file: ZipFile) -> BackupManifest:
     """Reads the whole file and returns its manifest. Raises `SetupError` if any part is damaged."""
-    with _checking(file.filename):
+    with _reporting_damage(file.filename):
         if file.testzip():
             raise BadZipFile
         for table, columns in saved_tables().items():
             with file.open(f"{table}.jsonl") as lines:
                 if not set(json.loads(lines.readline())) <= columns.keys():
                     raise BadZipFile
-        return Manifest.model_validate_json(file.read(_MANIFEST))
+        return BackupManifest.model_validate_json(file.read(_MANIFEST))
 
 
 @contextmanager
-def _checking(name: Path | str | None) -> Iterator[None]:
+def _reporting_damage(name: Path | str | None) -> Iterator[None]:
     try:
         yield
     except (BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError, RuntimeError):

@@ -9,8 +9,8 @@ from workup.broker import Broker
 from workup.db import Database
 from workup.errors import WorkupError
 
-_MOST_MEMORY = 0.9
-_FRESH_SECONDS = 0.25
+_MAX_MEMORY_FRACTION = 0.9
+_CACHE_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
@@ -27,28 +27,28 @@ class Usage:
 class Capacity:
     def __init__(self, db: Database, broker: Broker | None) -> None:
         self._db, self._broker = db, broker
-        self._seen_free = float("-inf")
+        self._last_seen_free = float("-inf")
 
     def measure(self) -> Usage:
-        location, least = self._db.location, self._db.settings.min_free_disk_mb
+        location, min_free_mb = self._db.location, self._db.settings.min_free_disk_mb
         folder = location.parent if isinstance(location, Path) else self._db.settings.data_dir.absolute()
         disk, memory = shutil.disk_usage(next(each for each in (folder, *folder.parents) if each.exists())), {}
         if self._broker:
-            with self._broker.optional() as is_up:
+            with self._broker.best_effort() as is_up:
                 memory = self._broker.info("memory") if is_up else {}
         used, limit, refusal = memory.get("used_memory", 0), memory.get("maxmemory", 0), None
-        if folder.exists() and disk.free < least * 2**20:
-            message = f"The data folder's disk has under {least} MB free, so new work is refused."
+        if folder.exists() and disk.free < min_free_mb * 2**20:
+            message = f"The data folder's disk has under {min_free_mb} MB free, so new work is refused."
             refusal = WorkupError("disk_full", f"{message} Free some space.")
-        elif limit and used > _MOST_MEMORY * limit:
+        elif limit and used > _MAX_MEMORY_FRACTION * limit:
             refusal = WorkupError("redis_full", "Redis's memory is full, so new work is refused. Raise its maxmemory.")
         return Usage(used, limit, disk.free, disk.total, refusal)
 
     def refusal(self) -> WorkupError | None:
-        if time.monotonic() - self._seen_free < _FRESH_SECONDS:
+        if time.monotonic() - self._last_seen_free < _CACHE_SECONDS:
             return None
         if (found := self.measure().refusal) is None:
-            self._seen_free = time.monotonic()
+            self._last_seen_free = time.monotonic()
         return found
 
     def require(self) -> None:

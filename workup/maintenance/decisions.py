@@ -16,14 +16,16 @@ from workup.system import reading
 from workup.workflows import records, review
 
 _BATCH = 500
-_IN_LEDGER = """
+_DECISION_ENTRIES = """
     SELECT line FROM wu_ledger
     WHERE line LIKE '%"erasure"%' OR line LIKE '%"rejection"%' OR line LIKE '%"revoke"%' ORDER BY seq"""
 _NOT_ERASED = "SELECT id FROM wu_jobs WHERE id IN :ids AND text_state <> 'erased'"
-_REASON = "It was rejected after a backup was made, and the reviewer's reason was lost when that backup was restored."
+_LOST_REASON = (
+    "It was rejected after a backup was made, and the reviewer's reason was lost when that backup was restored."
+)
 
 
-class Decisions(BaseModel):
+class FinalDecisions(BaseModel):
     """Who erased each job, who rejected each work-up, and who revoked each key."""
 
     erasures: dict[str, str] = {}
@@ -31,7 +33,7 @@ class Decisions(BaseModel):
     revocations: dict[str, str] = {}
 
     def add_ledger(self, tx: Transaction) -> None:
-        with tx.stream(_IN_LEDGER) as rows:
+        with tx.stream(_DECISION_ENTRIES) as rows:
             for (line,) in rows:
                 self._add(parse(line) or {})
 
@@ -49,7 +51,7 @@ class Decisions(BaseModel):
         for workup_id, by in self.rejections.items():
             with db.write() as tx:
                 if (workup := records.get(tx, workup_id)) and _may_be_rejected(workup):
-                    review.reject(tx, workup, _REASON, by)
+                    review.reject(tx, workup, _LOST_REASON, by)
                     count += 1
         return count
 

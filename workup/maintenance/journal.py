@@ -22,7 +22,7 @@ def add(settings: Settings, done_by: Mapping[str, str], name: str = ERASURES) ->
     settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
     with open(path(settings, name), "a", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
         # The line break comes first, so that a line that a crash cut short cannot corrupt the next one.
-        file.writelines(f"\n{its_id} {by}" for its_id, by in done_by.items())
+        file.writelines(f"\n{record_id} {by}" for record_id, by in done_by.items())
         file.flush()
         os.fsync(file.fileno())
 

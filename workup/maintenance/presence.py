@@ -7,10 +7,10 @@ from contextlib import suppress
 
 from workup.db import Database, KeyUnavailable, Transaction
 
-_LASTS_MS = 5_000
+_PRESENCE_TTL_MS = 5_000
 
 
-class Presence:
+class ProcessPresence:
     """Registers this process. After each erasure it calls `clear_caches`, which must drop any cached patient text."""
 
     def __init__(self, db: Database, clear_caches: Callable[[], None]) -> None:
@@ -22,9 +22,9 @@ class Presence:
         with suppress(KeyUnavailable):
             self._db.keyring.load()
         with self._db.write(durable=False) as tx:
-            name, held = f"{os.getpid()}@{socket.gethostname()}", " ".join(self._db.keyring.held)
+            name, held = f"{os.getpid()}@{socket.gethostname()}", " ".join(self._db.keyring.loaded_ids)
             tx.run("DELETE FROM wu_processes WHERE name = :name OR until <= :now", name=name, now=tx.now)
-            tx.insert("wu_processes", name=name, text_keys=held, until=tx.now + _LASTS_MS)
+            tx.insert("wu_processes", name=name, text_keys=held, until=tx.now + _PRESENCE_TTL_MS)
             erasures = (tx.setting("scrub") or {}).get("asked")
         if self._erasures != erasures:
             self._erasures = erasures

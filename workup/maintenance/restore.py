@@ -23,16 +23,16 @@ from workup.errors import SetupError
 from workup.jobs import leases, records
 from workup.lifecycle import erasure
 from workup.maintenance import backup, backup_file, importer, journal, presence, rotation, scrub
-from workup.maintenance.backup_file import Manifest
-from workup.maintenance.decisions import Decisions
+from workup.maintenance.backup_file import BackupManifest
+from workup.maintenance.decisions import FinalDecisions
 
 # A process that has just stopped counts as running for a few seconds more.
-_PATIENCE_SECONDS = 6
+_STOP_TIMEOUT_SECONDS = 6
 # These settings describe the database and not its data, so a restore does not overwrite them.
-_OWN_SETTINGS = ["id", "format", "restoring"]
+_PRESERVED_SETTINGS = ["id", "format", "restoring"]
 
 
-class _Progress(Decisions):
+class _RestoreProgress(FinalDecisions):
     """The value of the setting `restoring`."""
 
     # The path of a backup of the replaced data, if there was any.
@@ -47,7 +47,7 @@ class _Progress(Decisions):
 
 @dataclass(frozen=True)
 class Restored:
-    manifest: Manifest
+    manifest: BackupManifest
     replaced: Path | None
     erased_again: int
     rejected_again: int
@@ -64,8 +64,8 @@ def restore(db: Database, broker: Broker, path: Path, exports: Iterable[Path] = 
     """Checks the files and keys, and then restores. `exports` are ledger exports that may hold later decisions."""
     with backup_file.open_backup(path) as file, broker.explaining():
         broker.redis.ping()
-        manifest = _checked(db, broker, file)
-        exported = Decisions()
+        manifest = _check_backup_and_keys(db, broker, file)
+        exported = FinalDecisions()
         exported.add_exports(exports)
         db.create_tables()
         _wait_until_stopped(db, broker)
@@ -82,12 +82,12 @@ def restore(db: Database, broker: Broker, path: Path, exports: Iterable[Path] = 
     return _finish(db, manifest, progress)
 
 
-def _checked(db: Database, broker: Broker, file: ZipFile) -> Manifest:
+def _check_backup_and_keys(db: Database, broker: Broker, file: ZipFile) -> BackupManifest:
     if (found := backup_file.format_of(file)) == FORMAT:
         manifest = backup_file.checked_manifest(file)
     else:
         old = importer.old_backup_summary(file, broker)
-        manifest = Manifest(format=found, time=old.time, key_ids=old.key_ids, ledger=old.ledger)
+        manifest = BackupManifest(format=found, time=old.time, key_ids=old.key_ids, ledger=old.ledger)
     for key_id in manifest.key_ids:
         db.keyring.key(key_id)
     if not db.keyring.load():
@@ -96,19 +96,21 @@ def _checked(db: Database, broker: Broker, file: ZipFile) -> Manifest:
         if db.has_tables():
             with db.read() as tx:
                 in_use = tx.setting("text_keys")
-        db.keyring.key(in_use[-1] if in_use else db.keyring.newest_or_new())
+        db.keyring.key(in_use[-1] if in_use else db.keyring.newest_or_generate())
     return manifest
 
 
 def _wait_until_stopped(db: Database, broker: Broker) -> None:
-    end = time.monotonic() + _PATIENCE_SECONDS
+    end = time.monotonic() + _STOP_TIMEOUT_SECONDS
     while True:
         try:
             with db.read() as tx:
                 _require_stopped(tx)
                 is_other = broker.redis.get(DATABASE_KEY) not in (None, tx.setting("id").encode())
             # Every API and worker subscribes to one of these channels.
-            if is_other and any(count for _, count in broker.redis.pubsub_numsub(records.CHANGED, records.CANCELLED)):
+            if is_other and any(
+                count for _, count in broker.redis.pubsub_numsub(records.CHANGED, records.CANCELS_CHANNEL)
+            ):
                 raise SetupError(
                     "Workup is running on this Redis with another database. Stop it first. If it uses another of "
                     f"this server's numbered databases, delete the key {DATABASE_KEY} from this one."
@@ -144,15 +146,15 @@ def _save_replaced(db: Database, broker: Broker, beside: Path) -> Path | None:
     return path.absolute()
 
 
-def _begin(db: Database, manifest: Manifest, exported: Decisions, replaced: Path | None) -> _Progress:
+def _begin(db: Database, manifest: BackupManifest, exported: FinalDecisions, replaced: Path | None) -> _RestoreProgress:
     journalled, revoked = journal.read(db.settings), journal.read(db.settings, journal.REVOCATIONS)
     with db.write() as tx:
         _require_stopped(tx)
         if interrupted := tx.setting("restoring"):
-            progress = _Progress.model_validate(interrupted)
+            progress = _RestoreProgress.model_validate(interrupted)
         else:
             gap_until, retired = tx.setting("ledger_gap_until") or 0, rotation.retired_keys(tx)
-            progress = _Progress(replaced=replaced, retired_keys=retired, gap_until=gap_until)
+            progress = _RestoreProgress(replaced=replaced, retired_keys=retired, gap_until=gap_until)
             if (count := ledger.count(tx)) and ledger.holds(tx, manifest.ledger, ledger.LEDGER):
                 progress.continued, progress.later_entries = manifest.ledger.hash, count - manifest.ledger.count
             # Read the whole ledger, because an interrupted restore may be run again with an older backup.
@@ -181,7 +183,7 @@ def _empty(db: Database, broker: Broker) -> None:
     with db.write() as tx:
         for table in backup_file.all_tables().keys() - {"wu_settings"}:
             tx.run(db.dialect.EMPTY_TABLE.format(table))
-        tx.run("DELETE FROM wu_settings WHERE NOT name IN :own", own=_OWN_SETTINGS)
+        tx.run("DELETE FROM wu_settings WHERE NOT name IN :own", own=_PRESERVED_SETTINGS)
         tx.set_setting("id", database_id := new_id())
     broker.redis.set(DATABASE_KEY, database_id)
     with db.connection() as connection:
@@ -194,12 +196,12 @@ def _load(db: Database, file: ZipFile) -> None:
         for rows in backup_file.read_table(file, table):
             names, values = (", ".join(map(form.format, rows[0])) for form in ('"{}"', ":{}"))
             if table == "wu_settings":
-                rows = [row for row in rows if row["name"] not in _OWN_SETTINGS]
+                rows = [row for row in rows if row["name"] not in _PRESERVED_SETTINGS]
             with db.write(durable=False) as tx:
                 tx.run_many(f"INSERT INTO {table} ({names}) VALUES ({values})", rows)
 
 
-def _finish(db: Database, manifest: Manifest, progress: _Progress) -> Restored:
+def _finish(db: Database, manifest: BackupManifest, progress: _RestoreProgress) -> Restored:
     heads = _set_heads_aside(db)
     with db.write() as tx:
         for job in records.select(tx, "WHERE j.status = 'running' ORDER BY j.seq"):

@@ -17,11 +17,11 @@ from workup.maintenance import presence
 from workup.system import lock_on
 
 # Each process reads its key file once a second.
-_PATIENCE_SECONDS = 7
+_KEY_PICKUP_TIMEOUT_SECONDS = 7
 _BATCH = 500
 # The pause between batches lets other writers take the lock.
 _PAUSE_SECONDS = 0.01
-_NEXT = "SELECT seq, id, wrapped FROM wu_data_keys WHERE seq > :after ORDER BY seq LIMIT :most"
+_NEXT_BATCH = "SELECT seq, id, wrapped FROM wu_data_keys WHERE seq > :after ORDER BY seq LIMIT :most"
 
 
 def rotate(db: Database) -> str:
@@ -65,17 +65,17 @@ def finish(db: Database) -> None:
         remains = is_unfinished(tx)
     while remains:
         with db.write() as tx:
-            remains = is_unfinished(tx) and _rewrap_some(tx)
+            remains = is_unfinished(tx) and _rewrap_batch(tx)
         time.sleep(_PAUSE_SECONDS)
 
 
-def _rewrap_some(tx: Transaction) -> bool:
+def _rewrap_batch(tx: Transaction) -> bool:
     """Rewraps one batch, and returns False once none is left.
 
     The rows are read and written in one transaction, so an erased key is never written back.
     """
     *earlier, current = tx.setting("text_keys")
-    keyring, rows = tx.db.keyring, tx.rows(_NEXT, after=tx.setting("rewrapped"), most=_BATCH)
+    keyring, rows = tx.db.keyring, tx.rows(_NEXT_BATCH, after=tx.setting("rewrapped"), most=_BATCH)
     if not rows:
         tx.set_setting("text_keys", [current])
         # The database's files still have the data keys as they were wrapped before.
@@ -111,7 +111,7 @@ def _new_key(db: Database, used: Collection[str]) -> str:
 
 
 def _wait_for_processes(db: Database, key_id: str) -> None:
-    end = time.monotonic() + _PATIENCE_SECONDS
+    end = time.monotonic() + _KEY_PICKUP_TIMEOUT_SECONDS
     while True:
         with db.read() as tx:
             lacking = sorted(name for name, held in presence.processes(tx).items() if key_id not in held)

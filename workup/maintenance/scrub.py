@@ -12,7 +12,9 @@ from workup.db import Database, Transaction, Unavailable
 _LATE_SECONDS = 30
 # With less free space on SQLite's disk a scrub may fail, so it is tried before the response instead of promised.
 _SCRUB_NEEDS_BYTES = 128 << 20
-_UNFINISHED = "The database's files may keep a copy of its key until they can be rewritten, which {cause} prevents."
+_SCRUB_DELAYED_MESSAGE = (
+    "The database's files may keep a copy of its key until they can be rewritten, which {cause} prevents."
+)
 
 
 def pending_seconds(tx: Transaction) -> float | None:
@@ -40,11 +42,11 @@ def remains(db: Database) -> list[str]:
     """Returns a sentence for each place where a copy of a destroyed key may remain."""
     try:
         with db.connection() as connection:
-            found = list(connection.remains())
+            found = list(connection.residual_copies())
         with db.read() as tx:
             is_late = (pending_seconds(tx) or 0) > _LATE_SECONDS
         if isinstance(db.location, Path) and shutil.disk_usage(db.location.parent).free < _SCRUB_NEEDS_BYTES:
             is_late = not scrub(db)
     except Unavailable as error:
-        return [_UNFINISHED.format(cause="a full disk" if error.code == "disk_full" else "an outage")]
-    return found + [_UNFINISHED.format(cause="a long reader or an error in the API's log")] * is_late
+        return [_SCRUB_DELAYED_MESSAGE.format(cause="a full disk" if error.code == "disk_full" else "an outage")]
+    return found + [_SCRUB_DELAYED_MESSAGE.format(cause="a long reader or an error in the API's log")] * is_late

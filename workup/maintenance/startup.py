@@ -63,6 +63,6 @@ def _require_no_restore(db: Database) -> None:
 def _require_keys(db: Database) -> None:
     with db.write() as tx:
         if not (in_use := tx.setting("text_keys")):
-            tx.set_setting("text_keys", in_use := [db.keyring.newest_or_new()])
+            tx.set_setting("text_keys", in_use := [db.keyring.newest_or_generate()])
     for key_id in in_use:
         db.keyring.key(key_id)

@@ -15,7 +15,7 @@ from workup.schemas import grammar
 
 log = structlog.get_logger()
 
-_LOOK_SECONDS = 1.0
+_POLL_SECONDS = 1.0
 # On PostgreSQL a scrub writes a whole table again, so erasures that come close together share one.
 _SCRUB_PAUSE_SECONDS = 10
 _EXPIRY_SCRUB_SECONDS = 3_600
@@ -24,13 +24,15 @@ _EXPIRY_SCRUB_SECONDS = 3_600
 class Upkeep:
     def __init__(self, db: Database, access_log: AccessLog) -> None:
         self._db, self._access_log = db, access_log
-        self._presence = presence.Presence(db, grammar.forget)
+        self._presence = presence.ProcessPresence(db, grammar.forget)
         self._last_scrub = self._last_expiry_scrub = float("-inf")
         self._has_expired = False
 
     def start(self, *more: Callable[[], None]) -> None:
         for action in (self._heartbeat, self._scrub, self._expire, self._rotate, *more):
-            threading.Thread(target=repeat, args=(action,), name=action.__name__.lstrip("_"), daemon=True).start()
+            threading.Thread(
+                target=run_every_second, args=(action,), name=action.__name__.lstrip("_"), daemon=True
+            ).start()
 
     def _heartbeat(self) -> None:
         self._presence.heartbeat()
@@ -55,7 +57,7 @@ class Upkeep:
         rotation.finish(self._db)
 
 
-def repeat(action: Callable[[], None]) -> None:
+def run_every_second(action: Callable[[], None]) -> None:
     """Calls `action` once a second, for ever. A failure is logged when it first occurs, and not on every repeat."""
     failure = None
     while True:
@@ -67,4 +69,4 @@ def repeat(action: Callable[[], None]) -> None:
             if failure != (failure := cause):
                 name, is_fault = action.__name__.lstrip("_"), not isinstance(error, Unavailable)
                 log.warning("upkeep_failed", of=name, cause=cause, exc_info=is_fault)
-        time.sleep(_LOOK_SECONDS)
+        time.sleep(_POLL_SECONDS)

@@ -20,7 +20,7 @@ from workup.workflows import WorkupRecord, history, outputs
 from workup.workflows.records import NoteVersion
 
 # A release may hold long code lists, so only a few are cached.
-_RELEASES_KEPT = 4
+_MAX_CACHED_RELEASES = 4
 
 
 @dataclass(frozen=True)
@@ -121,7 +121,7 @@ def _release(tx: Transaction, pin: Pin | None) -> _Release:
     if not (pin and tx.value("SELECT 1 FROM wu_definitions WHERE sha256 = :sha256", sha256=pin.sha256)):
         return _Release()
     if not (found := _releases.get(pin.sha256)):
-        if len(_releases) >= _RELEASES_KEPT:
+        if len(_releases) >= _MAX_CACHED_RELEASES:
             _releases.clear()
         found = _releases[pin.sha256] = _Release(catalog.definition(tx, pin).lineup())
     return found

@@ -11,7 +11,7 @@ import structlog
 
 from workup.notes import layout, template
 from workup.notes.content import Note, Output
-from workup.notes.markdown import Markdown, escape, finish, one_line, to_xhtml
+from workup.notes.markdown import Markdown, escape, one_line, resolve_line_breaks, to_xhtml
 from workup.stages import EXAMPLE_NOTICE
 from workup.stages.note import PATIENT, SECTIONS
 from workup.types.interviews import question_in
@@ -46,17 +46,19 @@ def title(note: Note) -> str:
 
 
 def to_markdown(note: Note) -> str:
-    head = [f"# {escape(title(note))}", _facts(note)]
+    head = [f"# {escape(title(note))}", _header_fields(note)]
     head += [f"> **{name}.** {text}" for name, text in [*_warnings(note).items(), *_cautions(note)]]
     # Each part is processed separately. If a template leaves a code fence open, the signatures still show, as text.
-    return "\n".join(finish(part) for part in ("\n\n".join(head), _body(note), "\n\n".join(_signatures(note))))
+    return "\n".join(
+        resolve_line_breaks(part) for part in ("\n\n".join(head), _body(note), "\n\n".join(_signatures(note)))
+    )
 
 
 def to_html(note: Note, markdown: str) -> str:
     return _PAGE.format(title=html.escape(title(note)), style=STYLE, body=to_xhtml(markdown))
 
 
-def _facts(note: Note) -> str:
+def _header_fields(note: Note) -> str:
     patient = "Not given"
     if note.patient:
         number = escape(note.patient.id) + (f" ({escape(note.patient.system)})" if note.patient.system else "")
@@ -103,7 +105,7 @@ def _body(note: Note) -> str:
     variables: dict[str, Any] = {SECTIONS: dict.fromkeys(note.lineup.stages, Markdown("")) | sections}
     variables |= {PATIENT: note.patient.model_dump(exclude_none=True)} if note.patient else {}
     variables = {name: value for name, value in variables.items() if name not in note.lineup.stages}
-    variables |= {stage: _variable(own) for stage, own in by_stage.items()}
+    variables |= {stage: _template_variable(own) for stage, own in by_stage.items()}
     try:
         return template.render(note.lineup.note.template, variables)
     except Exception as error:
@@ -114,7 +116,7 @@ def _body(note: Note) -> str:
         return "\n\n".join([f"> **Default layout.** The release's template failed with {cause}.", *default])
 
 
-def _variable(own: list[Output]) -> Any:
+def _template_variable(own: list[Output]) -> Any:
     if own[0].job.turn:
         return [{"question": question_in(each.result), "answer": each.answer} for each in _questions(own)]
     values = [layout.value_of(each.result) for each in own]
@@ -135,7 +137,7 @@ def _section(note: Note, own: list[Output]) -> Iterator[str]:
     for each in own:
         if each.item is not None:
             yield f"### {escape(one_line(_item_name(json.loads(each.item))))}"
-        yield layout.lay_out(layout.value_of(each.result), each.stage.json_schema, each.result)
+        yield layout.format_value(layout.value_of(each.result), each.stage.json_schema, each.result)
 
 
 def _questions(own: list[Output]) -> list[Output]:
@@ -145,8 +147,8 @@ def _questions(own: list[Output]) -> list[Output]:
 
 def _item_name(item: Any) -> str:
     if isinstance(item, dict) and item:
-        return ", ".join(f"{layout.words(name)}: {layout.scalar(value)}" for name, value in item.items())
-    return layout.scalar(item)
+        return ", ".join(f"{layout.humanize(name)}: {layout.format_scalar(value)}" for name, value in item.items())
+    return layout.format_scalar(item)
 
 
 def _signatures(note: Note) -> Iterator[str]:

@@ -27,12 +27,14 @@ MEDIA_TYPE = "application/fhir+json"
 NOTE, WORKUP, PERSON, RELEASE, RECEIPT = (
     f"urn:workup:{name}" for name in ("note", "workup", "person", "release", "output-sha256")
 )
-_GUIDE = "http://hl7.org/fhir/uv/aitransparency"
+_AI_GUIDE_URL = "http://hl7.org/fhir/uv/aitransparency"
 _HL7 = "http://terminology.hl7.org/CodeSystem"
 _AI_ASSERTED = {"system": f"{_HL7}/v3-ObservationValue", "code": "AIAST", "display": "Artificial Intelligence asserted"}
 # The guide asks for exactly this, with no display.
-_AI = {"coding": [{"system": f"{_GUIDE}/CodeSystem/AIdeviceTypeCS", "code": "Artificial-Intelligence"}]}
-_LANGUAGE_MODEL = {"coding": [{"system": f"{_GUIDE}/CodeSystem/AIdeviceTypeCS", "code": "Large-Language-Models"}]}
+_AI = {"coding": [{"system": f"{_AI_GUIDE_URL}/CodeSystem/AIdeviceTypeCS", "code": "Artificial-Intelligence"}]}
+_LANGUAGE_MODEL = {
+    "coding": [{"system": f"{_AI_GUIDE_URL}/CodeSystem/AIdeviceTypeCS", "code": "Large-Language-Models"}]
+}
 # LOINC's most general kind of document: "Note".
 _DEFAULT_TYPE = "34109-9"
 
@@ -95,12 +97,15 @@ def _document(note: Note, status: Status, included: set[str]) -> Json:
         },
         "subject": note.patient and _subject(note.patient),
         "date": _instant(note.date),
-        "author": [*(_person(note, each) for each in _authors(note)), *map(_model, _releases(note))],
-        "authenticator": approval and _person(note, approval.by),
+        "author": [
+            *(_practitioner_reference(note, each) for each in _authors(note)),
+            *map(_device_reference, _releases(note)),
+        ],
+        "authenticator": approval and _practitioner_reference(note, approval.by),
         "relatesTo": [{"code": "replaces", "target": _other_document(each, each in included)} for each in replaced],
         "description": document.title(note),
         "content": [{"attachment": _attachment(note, kind, text)} for kind, text in forms.items()],
-        "context": _filled({"event": list(_codes(note))}),
+        "context": _without_empty({"event": list(_codes(note))}),
     }
     return _entry(resource, version.id, "PUT", f"identifier={token(NOTE, version.id)}")
 
@@ -112,15 +117,15 @@ def _attachment(note: Note, kind: str, text: str) -> Json:
 
 def _other_document(note_id: str, is_included: bool) -> Json:
     reference = _full_url("DocumentReference", note_id) if is_included else None
-    return _filled({"reference": reference, "identifier": {"system": NOTE, "value": note_id}})
+    return _without_empty({"reference": reference, "identifier": {"system": NOTE, "value": note_id}})
 
 
 def _subject(patient: Patient) -> Json:
     """A conditional reference: the server finds its own patient, and refuses the note unless it has exactly one."""
-    return _filled(
+    return _without_empty(
         {
             "reference": f"Patient?identifier={token(patient.system or '', patient.id)}",
-            "identifier": _filled({"system": patient.system, "value": patient.id}),
+            "identifier": _without_empty({"system": patient.system, "value": patient.id}),
             "display": patient.name,
         }
     )
@@ -130,17 +135,21 @@ def _codes(note: Note) -> Iterator[Json]:
     """Yields the note's codes. Each one's text names its field, so that a diagnosis to rule out is not read as made."""
     for output in note.outputs:
         for system, entry, fields in output.codes:
-            place = ", ".join([note.title_of(output.job.stage), *map(layout.words, fields)])
-            coding = _filled({"system": system, "code": entry.code, "display": entry.description})
+            place = ", ".join([note.title_of(output.job.stage), *map(layout.humanize, fields)])
+            coding = _without_empty({"system": system, "code": entry.code, "display": entry.description})
             yield {"coding": [coding], "text": one_line(f"{place}: {entry.text()}")}
 
 
 def _provenance(note: Note) -> Json:
     """FHIR R4 gives a Provenance no identifier, so a tag identifies it instead."""
     amenders = dict.fromkeys(each.job.amended_by for each in note.outputs if each.job.amended_by)
-    agents = [{"type": _part("author"), "role": [_AI], "who": _model(pin)} for pin in _releases(note)]
-    agents += [{"type": _part("author"), "who": _person(note, each)} for each in amenders]
-    agents += [{"type": _part("verifier"), "who": _person(note, each)} for each in _signers(note)]
+    agents = [
+        {"type": _participant_type("author"), "role": [_AI], "who": _device_reference(pin)} for pin in _releases(note)
+    ]
+    agents += [{"type": _participant_type("author"), "who": _practitioner_reference(note, each)} for each in amenders]
+    agents += [
+        {"type": _participant_type("verifier"), "who": _practitioner_reference(note, each)} for each in _signers(note)
+    ]
     receipts = [
         {
             "identifier": {"system": RECEIPT, "value": job.receipt.output_sha256},
@@ -152,7 +161,7 @@ def _provenance(note: Note) -> Json:
     resource = {
         "resourceType": "Provenance",
         "meta": {
-            "profile": [f"{_GUIDE}/StructureDefinition/AI-Provenance"],
+            "profile": [f"{_AI_GUIDE_URL}/StructureDefinition/AI-Provenance"],
             "tag": [{"system": NOTE, "code": note.version.id}],
         },
         "target": [{"reference": _full_url("DocumentReference", note.version.id)}],
@@ -172,13 +181,16 @@ def _practitioner(person: str, name: str) -> Json:
 
 def _device(release: Pin | None) -> Json:
     key = _release_key(release)
-    kind = {"url": f"{_GUIDE}/StructureDefinition/aitransparency.AIKind", "valueCodeableConcept": _LANGUAGE_MODEL}
+    kind = {
+        "url": f"{_AI_GUIDE_URL}/StructureDefinition/aitransparency.AIKind",
+        "valueCodeableConcept": _LANGUAGE_MODEL,
+    }
     resource = {
         "resourceType": "Device",
-        "meta": {"profile": [f"{_GUIDE}/StructureDefinition/AI-Device"]},
+        "meta": {"profile": [f"{_AI_GUIDE_URL}/StructureDefinition/AI-Device"]},
         "extension": [kind],
         "identifier": [{"system": RELEASE, "value": key}],
-        "deviceName": [{"name": _model(release)["display"], "type": "user-friendly-name"}],
+        "deviceName": [{"name": _device_reference(release)["display"], "type": "user-friendly-name"}],
         "type": _AI,
         "version": release and [{"value": release.name}],
     }
@@ -192,7 +204,11 @@ def _entry(resource: Json, key: str, method: Literal["PUT", "POST"], search: str
     """
     kind = resource["resourceType"]
     request = {"url": f"{kind}?{search}"} if method == "PUT" else {"url": kind, "ifNoneExist": search}
-    return {"fullUrl": _full_url(kind, key), "resource": _filled(resource), "request": {"method": method, **request}}
+    return {
+        "fullUrl": _full_url(kind, key),
+        "resource": _without_empty(resource),
+        "request": {"method": method, **request},
+    }
 
 
 def _full_url(kind: str, key: str) -> str:
@@ -217,16 +233,16 @@ def _release_key(release: Pin | None) -> str:
     return release.sha256 if release else "unknown"
 
 
-def _person(note: Note, person: str) -> Json:
+def _practitioner_reference(note: Note, person: str) -> Json:
     return {"reference": _full_url("Practitioner", person), "display": one_line(note.names[person])}
 
 
-def _model(release: Pin | None) -> Json:
+def _device_reference(release: Pin | None) -> Json:
     name = f"Workup, release {release.name}" if release else "Workup"
     return {"reference": _full_url("Device", _release_key(release)), "display": name}
 
 
-def _part(code: str) -> Json:
+def _participant_type(code: str) -> Json:
     return {"coding": [{"system": f"{_HL7}/provenance-participant-type", "code": code}]}
 
 
@@ -234,6 +250,6 @@ def _instant(at: datetime) -> str:
     return at.isoformat(timespec="milliseconds")
 
 
-def _filled(fields: Mapping[str, Any]) -> Json:
+def _without_empty(fields: Mapping[str, Any]) -> Json:
     """FHIR allows no null or empty element."""
     return {name: value for name, value in fields.items() if value}

@@ -15,10 +15,10 @@ _RANKED = re.compile(
     r"\b(differentials?|ddx|rank(ed|ing)?|steps|in order|(likel\w+|probable|best|urgent|important) first)\b", re.I
 )
 # Deeper values are shown as JSON, since a Markdown reader drops lists that nest too far.
-_DEEPEST = 8
+_MAX_DEPTH = 8
 
 
-class Number(float):
+class VerbatimNumber(float):
     """A number that prints as it was written, so that a dose of 1.10 keeps its digits."""
 
     text: str
@@ -33,14 +33,14 @@ class Number(float):
 
 
 def value_of(result: Result) -> Any:
-    return result.text if result.json is None else json.loads(result.text, parse_float=Number)
+    return result.text if result.json is None else json.loads(result.text, parse_float=VerbatimNumber)
 
 
-def words(name: str) -> str:
+def humanize(name: str) -> str:
     return f"{name[:1].upper()}{name[1:]}".replace("_", " ")
 
 
-def scalar(value: Any) -> str:
+def format_scalar(value: Any) -> str:
     """Formats a value as plain text. An object or a list is given as JSON."""
     if value is None or (isinstance(value, str) and not value.strip()):
         return "Not given"
@@ -52,7 +52,7 @@ def scalar(value: Any) -> str:
 
 
 @dataclass(frozen=True)
-class _Place:
+class _Location:
     """Where a value is in its output, and in that output's schema."""
 
     result: Result | None
@@ -62,7 +62,7 @@ class _Place:
     pointer: str = ""
     depth: int = 0
 
-    def inner(self, step: str | int) -> "_Place":
+    def inner(self, step: str | int) -> "_Location":
         named = [each.get("properties", {}).get(step) for each in self._alternatives()]
         listed = [each.get("items") for each in self._alternatives()]
         schema = next((each for each in (named if isinstance(step, str) else listed) if isinstance(each, dict)), {})
@@ -79,66 +79,68 @@ class _Place:
 
     @property
     def label(self) -> str:
-        return escape(one_line(self.schema.get("title") or words(self.name)) or "(no name)")
+        return escape(one_line(self.schema.get("title") or humanize(self.name)) or "(no name)")
 
     @property
     def is_ranked(self) -> bool:
-        return bool(_RANKED.search(f"{words(self.name)} {self.schema.get('title')} {self.schema.get('description')}"))
+        return bool(
+            _RANKED.search(f"{humanize(self.name)} {self.schema.get('title')} {self.schema.get('description')}")
+        )
 
     @property
     def is_quote(self) -> bool:
         return any(quote.path == self.pointer for quote in (self.result and self.result.quotes) or ())
 
     @property
-    def flags(self) -> str:
+    def cut_marker(self) -> str:
         """Marks a cut value. Confidence is left out, because in a chart it would read as the chance of a diagnosis."""
         return " **(cut here)**" if self.pointer in ((self.result and self.result.cut) or ()) else ""
 
 
-def lay_out(value: Any, schema: dict[str, Any] | None = None, result: Result | None = None) -> str:
+def format_value(value: Any, schema: dict[str, Any] | None = None, result: Result | None = None) -> str:
     """Formats a value as Markdown. Given its `result`, it also marks quotes and cut values."""
-    place = _Place(result, schema or {}, schema or {})
+    location = _Location(result, schema or {}, schema or {})
     if isinstance(value, dict) and value:
         # A paragraph for each field, and its members as a list below it.
-        fields = (_field(item, place.inner(str(name)), gap=[""]) for name, item in value.items())
+        fields = (_field(item, location.inner(str(name)), gap=[""]) for name, item in value.items())
         return "\n\n".join("\n".join(lines) for lines in fields)
-    return "\n".join(_members(value, place) or [_text(value, place)])
+    return "\n".join(_members(value, location) or [_text(value, location)])
 
 
-def _text(value: Any, place: _Place) -> str:
-    text = escape(scalar(value))
-    return (f"“{text}”" if place.is_quote else text) + place.flags
+def _text(value: Any, location: _Location) -> str:
+    text = escape(format_scalar(value))
+    return (f"“{text}”" if location.is_quote else text) + location.cut_marker
 
 
-def _field(value: Any, place: _Place, gap: list[str]) -> list[str]:
-    if members := _members(value, place):
-        return [f"**{place.label}:**", *gap, *members]
-    return [f"**{place.label}:** {_text(value, place)}"]
+def _field(value: Any, location: _Location, gap: list[str]) -> list[str]:
+    if members := _members(value, location):
+        return [f"**{location.label}:**", *gap, *members]
+    return [f"**{location.label}:** {_text(value, location)}"]
 
 
-def _members(value: Any, place: _Place) -> list[str]:
+def _members(value: Any, location: _Location) -> list[str]:
     """Returns the lines of a Markdown list, or no lines for a value that is shown as plain text."""
-    if not isinstance(value, dict | list) or place.depth > _DEEPEST:
+    if not isinstance(value, dict | list) or location.depth > _MAX_DEPTH:
         return []
     if isinstance(value, dict):
-        items = [_field(item, place.inner(str(name)), gap=[]) for name, item in value.items()]
+        items = [_field(item, location.inner(str(name)), gap=[]) for name, item in value.items()]
     else:
-        items = [_item(item, place.inner(index)) for index, item in enumerate(value)]
+        items = [_item(item, location.inner(index)) for index, item in enumerate(value)]
     lines = []
     for number, (first, *rest) in enumerate(items, 1):
-        mark = f"{number}. " if isinstance(value, list) and place.is_ranked else "- "
+        mark = f"{number}. " if isinstance(value, list) and location.is_ranked else "- "
         lines += [mark + first, *(" " * len(mark) + line for line in rest)]
-    if lines and place.flags:
-        lines += ["", place.flags.strip()]
+    if lines and location.cut_marker:
+        lines += ["", location.cut_marker.strip()]
     return lines
 
 
-def _item(value: Any, place: _Place) -> list[str]:
-    if not (isinstance(value, dict) and value) or place.depth > _DEEPEST:
-        return _members(value, place) or [_text(value, place)]
+def _item(value: Any, location: _Location) -> list[str]:
+    if not (isinstance(value, dict) and value) or location.depth > _MAX_DEPTH:
+        return _members(value, location) or [_text(value, location)]
     (name, first), *rest = value.items()
     if isinstance(first, dict | list):
-        return _members(value, place)
-    if place.inner(name).is_quote and [each for each, _ in rest] == ["status"]:
-        return [f"{_text(first, place.inner(name))}: {_text(value['status'], place.inner('status'))}"]
-    return [*_field(first, place.inner(str(name)), gap=[]), *_members(dict(rest), place)]
+        return _members(value, location)
+    if location.inner(name).is_quote and [each for each, _ in rest] == ["status"]:
+        return [f"{_text(first, location.inner(name))}: {_text(value['status'], location.inner('status'))}"]
+    return [*_field(first, location.inner(str(name)), gap=[]), *_members(dict(rest), location)]

@@ -31,7 +31,7 @@ class Markdown:
     def __bool__(self) -> bool:
         return bool(self.text)
 
-    def placed(self) -> str:
+    def as_blocks(self) -> str:
         """Returns the blocks on lines of their own, for a template's output."""
         return f"\n\n{self.text}\n\n"
 
@@ -49,7 +49,7 @@ def escape(text: str) -> str:
     return _BREAK.join(_escape_line(printable(line)) for line in _LINES.split(text.strip()))
 
 
-def finish(markdown: str) -> str:
+def resolve_line_breaks(markdown: str) -> str:
     """Breaks the lines of each value so that they stay in its paragraph, list item, heading or table cell."""
     lines = []
     for line in markdown.split("\n"):

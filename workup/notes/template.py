@@ -26,21 +26,21 @@ class _Environment(ImmutableSandboxedEnvironment):
 
 
 @jinja2.pass_context
-def _printed(_: object, value: Any) -> str:
+def _format_printed_value(_: object, value: Any) -> str:
     """Formats a printed value. It takes the context only to stop Jinja from formatting constants at compile time."""
     if isinstance(value, Markdown):
-        return value.placed()
+        return value.as_blocks()
     if isinstance(value, Iterator | tuple):
         value = list(value)
     if isinstance(value, dict | list) and value:
-        return Markdown(layout.lay_out(value)).placed()
+        return Markdown(layout.format_value(value)).as_blocks()
     # A callable is a method that the template took for a field, such as `items` on an output without that field.
     if isinstance(value, jinja2.Undefined) or callable(value):
         return _ABSENT
-    return escape(value if isinstance(value, str) else layout.scalar(value))
+    return escape(value if isinstance(value, str) else layout.format_scalar(value))
 
 
-_JINJA = _Environment(undefined=_Absent, finalize=_printed, trim_blocks=True, lstrip_blocks=True)
+_JINJA = _Environment(undefined=_Absent, finalize=_format_printed_value, trim_blocks=True, lstrip_blocks=True)
 _compiled = lru_cache(16)(_JINJA.from_string)
 
 

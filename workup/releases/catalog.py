@@ -44,7 +44,8 @@ class Verdict(BaseModel):
 class Catalog:
     """A snapshot of all the releases."""
 
-    version: str | None
+    # A token that is replaced whenever the catalog changes.
+    change_id: str | None
     # None until the first worker has loaded its model.
     default: str | None
     records: dict[str, ReleaseRecord]
@@ -76,14 +77,14 @@ class Catalog:
         if pin and not (found := self.find(pin.name)).from_start and stage not in (stages := [BASE, *found.stages]):
             raise JobError("no_adapter", f"The release {pin.name} has no such stage. Choose from {', '.join(stages)}.")
 
-    def ready_with(self, sha256: str) -> list[Pin]:
+    def ready_with_hash(self, sha256: str) -> list[Pin]:
         return [each.pin for each in self.records.values() if (each.sha256, each.state) == (sha256, "ready")]
 
     def same_as(self, earlier: Pin | None) -> Pin | None:
         """Finds a ready release with the same hash as `earlier`, under any name, for a replay or a resume."""
         if earlier is None:
             return self.pin(INITIAL if INITIAL in self.records else None)
-        if not (alike := self.ready_with(earlier.sha256)):
+        if not (alike := self.ready_with_hash(earlier.sha256)):
             message = f"It ran on the release {earlier.name}, which was retired or is not on this server."
             raise WorkupError("release_gone", f"{message} Add that again, or name another in `release`.")
         return earlier if earlier in alike else alike[0]
@@ -91,12 +92,12 @@ class Catalog:
 
 def read(tx: Transaction, known: Catalog | None = None) -> Catalog:
     """Reads the catalog. If nothing has changed since `known` was read, it returns `known` after one small query."""
-    version = tx.setting("releases_version")
-    if known and known.version == version:
+    change_id = tx.setting("releases_version")
+    if known and known.change_id == change_id:
         return known
     rows = tx.rows("SELECT * FROM wu_releases")
-    records = sorted((ReleaseRecord(**json.loads(row.pop("details")), **row) for row in rows), key=_age)
-    return Catalog(version, tx.setting("default_release"), {each.name: each for each in records})
+    records = sorted((ReleaseRecord(**json.loads(row.pop("details")), **row) for row in rows), key=_creation_order)
+    return Catalog(change_id, tx.setting("default_release"), {each.name: each for each in records})
 
 
 def id_for_new_work(tx: Transaction, pin: Pin | None) -> int:
@@ -117,7 +118,7 @@ def definition(tx: Transaction, pin: Pin) -> Definition:
     return found
 
 
-def held_pieces(tx: Transaction, records: list[ReleaseRecord]) -> set[str]:
+def referenced_blobs(tx: Transaction, records: list[ReleaseRecord]) -> set[str]:
     hashes = list({each.sha256 for each in records if each.has_files})
     stored = tx.column("SELECT definition FROM wu_definitions WHERE sha256 IN :hashes", hashes=hashes)
     return {piece for text in stored for piece in Definition.model_validate_json(text).pieces}
@@ -160,5 +161,5 @@ def started_with(tx: Transaction, worker: str) -> list[str]:
     return [row["name"] for row in tx.rows(sql, worker=worker) if Verdict.model_validate_json(row["verdict"]).is_own]
 
 
-def _age(record: ReleaseRecord) -> tuple[object, int]:
+def _creation_order(record: ReleaseRecord) -> tuple[object, int]:
     return record.created_at, record.id

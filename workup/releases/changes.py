@@ -14,7 +14,7 @@ from workup.releases.catalog import FIRST_ID, Catalog, ReleaseRecord
 from workup.stages import Definition
 from workup.types import INITIAL
 
-_FROM_START = re.compile(rf"{INITIAL}(-[0-9a-f]{{12}})?")
+_RESERVED_NAME = re.compile(rf"{INITIAL}(-[0-9a-f]{{12}})?")
 _COLUMNS = {"id", "name", "sha256", "state"}
 
 
@@ -44,43 +44,45 @@ def register_alternative(tx: Transaction, definition: Definition) -> None:
 
     An admin can then make it the default, even if `add` would refuse its adapters.
     """
-    if not catalog.read(tx).ready_with(definition.sha256):
+    if not catalog.read(tx).ready_with_hash(definition.sha256):
         _save_stage_file(tx, definition, _name_by_hash(definition.sha256))
 
 
 def add(tx: Transaction, name: str, definition: Definition, by: str) -> ReleaseRecord:
     """Adds a release, which is `loading` until the workers have validated it. Adding it again changes nothing."""
     known = (records := catalog.read(tx).records).get(name)
-    if not known and _FROM_START.fullmatch(name):
+    if not known and _RESERVED_NAME.fullmatch(name):
         raise WorkupError("release_exists", f"{name} is kept for a stage file that a worker starts with.")
     if known and known.sha256 != definition.sha256 and (known.was_ready or known.state == "loading"):
         raise WorkupError("release_exists", f"The release {name} holds other stages, for good. Choose a new name.")
     if known and known.state in ("loading", "ready"):
         return known
     if known:
-        _free(tx, [known], keep=definition.pieces)
+        _unclaim_files(tx, [known], keep=definition.pieces)
     _claim_files(tx, definition)
-    new = _record(tx, known.id if known else _next_id(records), name, definition, by)
+    new = _new_record(tx, known.id if known else _next_id(records), name, definition, by)
     tx.run("DELETE FROM wu_verdicts WHERE release_id = :id", id=new.id)
     return save(tx, new, was_ready=bool(known and known.was_ready), trained_on=lineage.record(tx, definition))
 
 
-def accept(tx: Transaction, judged: ReleaseRecord, warnings: list[str]) -> None:
-    if catalog.read(tx).records.get(judged.name) == judged:
-        warnings = warnings + lineage.warnings(tx, judged.sha256)
-        _log(tx, "add", save(tx, judged, state="ready", was_ready=True, warnings=warnings), judged.created_by)
+def accept(tx: Transaction, record: ReleaseRecord, warnings: list[str]) -> None:
+    if catalog.read(tx).records.get(record.name) == record:
+        warnings = warnings + lineage.warnings(tx, record.sha256)
+        _append_ledger_entries(
+            tx, "add", save(tx, record, state="ready", was_ready=True, warnings=warnings), record.created_by
+        )
 
 
-def refuse(tx: Transaction, judged: ReleaseRecord, cause: str) -> None:
-    if catalog.read(tx).records.get(judged.name) == judged:
-        save(tx, judged, state="refused", error=cause)
+def refuse(tx: Transaction, record: ReleaseRecord, cause: str) -> None:
+    if catalog.read(tx).records.get(record.name) == record:
+        save(tx, record, state="refused", error=cause)
         free_files(tx)
 
 
 def use(tx: Transaction, name: str, by: str) -> ReleaseRecord:
     found = (known := catalog.read(tx)).ready(name)
     if known.default != name or follows_stage_file(tx):
-        _log(tx, "use", found, by)
+        _append_ledger_entries(tx, "use", found, by)
         tx.set_setting("default_release", name)
         tx.set_setting("releases_version", new_id())
     return found
@@ -95,12 +97,12 @@ def retire(tx: Transaction, name: str, by: str) -> ReleaseRecord:
         found = save(tx, found, state="retired")
         # Retiring an earlier stage file or a refused release does not count as an admin's choice of default.
         if not follows_stage_file(tx):
-            _log(tx, "retire", found, by)
+            _append_ledger_entries(tx, "retire", found, by)
         free_files(tx)
     return found
 
 
-def unused(tx: Transaction, known: Catalog) -> list[ReleaseRecord]:
+def with_unused_files(tx: Transaction, known: Catalog) -> list[ReleaseRecord]:
     """Returns the refused and retired releases that still have files, but no unfinished job or interview."""
     over = [each for each in known.records.values() if each.has_files and each.state in ("refused", "retired")]
     sql = """
@@ -112,8 +114,8 @@ def unused(tx: Transaction, known: Catalog) -> list[ReleaseRecord]:
 
 
 def free_files(tx: Transaction) -> None:
-    if idle := unused(tx, catalog.read(tx)):
-        _free(tx, idle, keep=set())
+    if idle := with_unused_files(tx, catalog.read(tx)):
+        _unclaim_files(tx, idle, keep=set())
         for record in idle:
             save(tx, record, has_files=False)
             tx.run("DELETE FROM wu_verdicts WHERE release_id = :id", id=record.id)
@@ -133,7 +135,7 @@ def _save_stage_file(tx: Transaction, definition: Definition, name: str) -> None
     _claim_files(tx, definition)
     if not (record := records.get(_name_by_hash(definition.sha256))):
         is_first = all(each.id != FIRST_ID for each in records.values())
-        record = _record(tx, FIRST_ID if is_first else _next_id(records), name, definition, "worker")
+        record = _new_record(tx, FIRST_ID if is_first else _next_id(records), name, definition, "worker")
     record.trained_on = lineage.record(tx, definition)
     save(tx, record, name=name, state="ready", was_ready=True, has_files=True, from_start=True)
 
@@ -149,12 +151,12 @@ def _claim_files(tx: Transaction, definition: Definition) -> None:
     )
 
 
-def _free(tx: Transaction, records: list[ReleaseRecord], keep: set[str]) -> None:
+def _unclaim_files(tx: Transaction, records: list[ReleaseRecord], keep: set[str]) -> None:
     others = [each for each in catalog.read(tx).records.values() if each not in records]
-    blobs.release(tx, catalog.held_pieces(tx, records) - catalog.held_pieces(tx, others) - keep)
+    blobs.unclaim(tx, catalog.referenced_blobs(tx, records) - catalog.referenced_blobs(tx, others) - keep)
 
 
-def _log(tx: Transaction, action: str, record: ReleaseRecord, by: str) -> None:
+def _append_ledger_entries(tx: Transaction, action: str, record: ReleaseRecord, by: str) -> None:
     """Records a change in the ledger.
 
     An admin's first change also records the stage file that was in use until then.
@@ -168,7 +170,7 @@ def _log(tx: Transaction, action: str, record: ReleaseRecord, by: str) -> None:
         tx.insert("wu_release_changes", ledger_seq=seq)
 
 
-def _record(tx: Transaction, release_id: int, name: str, definition: Definition, by: str) -> ReleaseRecord:
+def _new_record(tx: Transaction, release_id: int, name: str, definition: Definition, by: str) -> ReleaseRecord:
     return ReleaseRecord(
         id=release_id,
         name=name,

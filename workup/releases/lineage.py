@@ -13,7 +13,7 @@ from workup.types.training import Lineage
 def record(tx: Transaction, definition: Definition) -> dict[str, int]:
     """Reads the lineage from the adapters' files, which must be stored already. Returns each stage's number of jobs."""
     files = {stage: each.files.get(LINEAGE) for stage, each in definition.adapters.items()}
-    found = {stage: _read(tx, stage, file.pieces) for stage, file in files.items() if file}
+    found = {stage: _read_job_ids(tx, stage, file.pieces) for stage, file in files.items() if file}
     sql = "INSERT INTO wu_lineage VALUES (:sha256, :stage, :job_id) ON CONFLICT DO NOTHING"
     sha256 = definition.sha256
     tx.run_many(sql, ({"sha256": sha256, "stage": stage, "job_id": job} for stage in found for job in found[stage]))
@@ -45,7 +45,7 @@ def warnings(tx: Transaction, sha256: str) -> list[str]:
     return [f"It was trained on {counted(count, f'{what} job')}. {remedy}" for what, count in counts.items() if count]
 
 
-def _read(tx: Transaction, stage: str, pieces: list[str]) -> set[str]:
+def _read_job_ids(tx: Transaction, stage: str, pieces: list[str]) -> set[str]:
     if len(pieces) > limits.LINEAGE_PIECES:
         raise WorkupError("invalid_request", f"The {LINEAGE} of the {stage} adapter is too large.")
     try:

@@ -27,7 +27,7 @@ class Step(NamedTuple):
 
 
 @dataclass(frozen=True)
-class State:
+class WorkupState:
     # The stages that were asked for, and the steps so far, in order.
     stages: Sequence[str]
     steps: Sequence[Step]
@@ -47,7 +47,7 @@ class State:
 
 
 @dataclass(frozen=True)
-class Facts:
+class AdvanceContext:
     """What decides the next stage. The outputs and inputs are lazy, so text is decrypted only if a stage needs it."""
 
     stages: Mapping[str, Stage] = field(default_factory=dict)
@@ -56,19 +56,19 @@ class Facts:
     inputs: Callable[[], Mapping[str, str]] = dict
 
 
-class Waiting(NamedTuple):
+class PendingReview(NamedTuple):
     step: int
     reasons: Sequence[Hold]
 
 
-class Run(NamedTuple):
+class RunStage(NamedTuple):
     stage: str
     is_question: bool = False
     # With `for_each`: the JSON of each item, which gets a job of its own.
     items: Sequence[str] = ()
 
 
-class Skip(NamedTuple):
+class SkipStage(NamedTuple):
     stage: str
 
 
@@ -76,31 +76,31 @@ class CloseInterview(NamedTuple):
     stage: str
 
 
-class Fail(NamedTuple):
+class FailStage(NamedTuple):
     stage: str
     error: JobError
 
 
-class CancelRest(NamedTuple):
+class CancelOtherItems(NamedTuple):
     """One item of a fan-out failed or was cancelled, so the items that are still running are cancelled."""
 
 
-Action = Run | Skip | CloseInterview | Fail | CancelRest
+Action = RunStage | SkipStage | CloseInterview | FailStage | CancelOtherItems
 
 
-def advance(state: State, facts: Facts) -> Action | WorkupStatus:
+def advance(state: WorkupState, context: AdvanceContext) -> Action | WorkupStatus:
     """Returns the next action, or the work-up's status if there is none. After an action, call it again."""
     statuses = {step.status for step in state.steps}
     if state.is_rejected:
         return "rejected"
     if statuses - ENDED:
         if statuses & {"failed", "cancelled"} and not state.is_replay:
-            return CancelRest()
+            return CancelOtherItems()
         return "queued" if statuses == {"queued"} else "running"
     if statuses - {"succeeded"}:
         return "failed" if "failed" in statuses else "cancelled"
 
-    review, remaining = pending_review(state), unfinished(state)
+    review, remaining = pending_review(state), unfinished_stages(state)
     if not (review or remaining):
         return "succeeded"
     if state.is_stopped:
@@ -108,56 +108,56 @@ def advance(state: State, facts: Facts) -> Action | WorkupStatus:
     if review:
         return "needs_review"
     try:
-        return _next(state, remaining[0], facts)
+        return _next_action(state, remaining[0], context)
     except JobError as error:
-        return Fail(remaining[0], error)
+        return FailStage(remaining[0], error)
 
 
-def unfinished(state: State) -> Sequence[str]:
+def unfinished_stages(state: WorkupState) -> Sequence[str]:
     """Returns the stages from the first one that was not skipped and still lacks an output."""
-    for place, stage in enumerate(state.stages):
+    for position, stage in enumerate(state.stages):
         own = [step for step in state.steps if step.stage == stage]
-        is_whole = own and all(step.status == "succeeded" for step in own)
-        if stage not in state.skipped and not (is_whole and (stage in state.closed or not own[0].is_question)):
-            return state.stages[place:]
+        has_all_outputs = own and all(step.status == "succeeded" for step in own)
+        if stage not in state.skipped and not (has_all_outputs and (stage in state.closed or not own[0].is_question)):
+            return state.stages[position:]
     return []
 
 
-def pending_review(state: State) -> Waiting | None:
+def pending_review(state: WorkupState) -> PendingReview | None:
     """Returns the step that waits for a signature, if any.
 
     An interview is reviewed only after it has ended, so that no patient waits for a reviewer between two questions.
     """
-    remaining = unfinished(state)
-    for place, step in enumerate(state.steps):
+    remaining = unfinished_stages(state)
+    for position, step in enumerate(state.steps):
         if step.holds and not step.is_signed and step.stage not in remaining:
-            return Waiting(place, step.holds)
+            return PendingReview(position, step.holds)
     if state.needs_signature and not remaining:
-        return Waiting(len(state.steps) - 1, ["amended"])
+        return PendingReview(len(state.steps) - 1, ["amended"])
     return None
 
 
-def _next(state: State, name: str, facts: Facts) -> Action | WorkupStatus:
-    stage = facts.stages.get(name) or Stage()
+def _next_action(state: WorkupState, name: str, context: AdvanceContext) -> Action | WorkupStatus:
+    stage = context.stages.get(name) or Stage()
     if questions := [step for step in state.steps if step.stage == name]:
         if not questions[-1].is_answered:
             return "needs_input"
         if not stage.interview or len(questions) >= stage.interview.max_turns:
             return CloseInterview(name)
-        return _within_limit(state, Run(name, is_question=True))
+        return _require_within_step_limit(state, RunStage(name, is_question=True))
     if stage.interview and state.is_interviewed:
-        return Skip(name)
-    if stage.when and not expressions.is_true(stage.when, facts.outputs(), f"stages.{name}.when"):
-        return Skip(name)
-    items = expressions.items_of(stage.for_each, facts.outputs(), f"stages.{name}.for_each") if stage.for_each else ()
+        return SkipStage(name)
+    if stage.when and not expressions.is_true(stage.when, context.outputs(), f"stages.{name}.when"):
+        return SkipStage(name)
+    items = expressions.items_of(stage.for_each, context.outputs(), f"stages.{name}.for_each") if stage.for_each else ()
     if stage.for_each and not items:
-        return Skip(name)
-    if stage.waits_in(state.chain) and name not in facts.inputs():
+        return SkipStage(name)
+    if stage.waits_in(state.chain) and name not in context.inputs():
         return "needs_input"
-    return _within_limit(state, Run(name, bool(stage.interview), items))
+    return _require_within_step_limit(state, RunStage(name, bool(stage.interview), items))
 
 
-def _within_limit(state: State, run: Run) -> Run:
+def _require_within_step_limit(state: WorkupState, run: RunStage) -> RunStage:
     if len(state.steps) + max(1, len(run.items)) > limits.STEPS:
         raise JobError("too_many_items", f"A work-up may have {limits.STEPS} questions, items and other steps in all.")
     return run

@@ -11,7 +11,7 @@ from workup.types import Example, Generation, TemplateInput
 def examples(tx: Transaction, jobs: list[JobRecord], include_unsigned: bool) -> Iterator[Example]:
     """Yields an example for each accepted job that still has its text. Media stay in the prompt as content parts."""
     for job in jobs:
-        original = model_job(tx, job)
+        original = model_written_job(tx, job)
         if job.turn and original.superseded_by:
             continue
         # A corrected question is not a step, so no signature names it. A later signature of the original covers it.
@@ -41,7 +41,7 @@ def examples(tx: Transaction, jobs: list[JobRecord], include_unsigned: bool) -> 
         )
 
 
-def model_job(tx: Transaction, job: JobRecord) -> JobRecord:
+def model_written_job(tx: Transaction, job: JobRecord) -> JobRecord:
     """Follows amendments back to the job whose output the model wrote."""
     while job.amends and (earlier := records.get(tx, job.amends)):
         job = earlier

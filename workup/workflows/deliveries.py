@@ -19,7 +19,7 @@ TRY_SECONDS = 30
 # A server is assumed to have dropped or finished a request that it has not answered for this long.
 LATE_MS = 600_000
 # The part of the work-up's text that holds the server's last error, which may quote the note.
-DETAIL = "delivery_error"
+ERROR_DETAIL_PART = "delivery_error"
 _MESSAGES: dict[DeliveryCode, str] = {
     "no_patient": "The work-up has no patient, so its note is not sent.",
     "rejected": "The work-up was rejected before its note was sent.",
@@ -55,7 +55,7 @@ class Try:
     documents_before: dict[str, bool]
 
 
-def follow(tx: Transaction, workup: WorkupRecord) -> None:
+def sync_with_workup(tx: Transaction, workup: WorkupRecord) -> None:
     """Call it after each change to a work-up.
 
     It queues a newly signed note, and stops a delivery whose text is gone.
@@ -64,11 +64,11 @@ def follow(tx: Transaction, workup: WorkupRecord) -> None:
         if workup.delivery:
             _stop_without_text(tx, workup, workup.delivery)
     elif (signed := notes.signed(workup)) != workup.signed_notes:
-        records.change(tx, workup, signed_notes=signed)
-        queue(tx, workup)
+        records.update(tx, workup, signed_notes=signed)
+        enqueue(tx, workup)
 
 
-def queue(tx: Transaction, workup: WorkupRecord) -> None:
+def enqueue(tx: Transaction, workup: WorkupRecord) -> None:
     """Schedules a delivery after a new signature or a rejection, or records why nothing will be sent."""
     if not (workup.delivery or (tx.settings.fhir_url and (workup.signed_notes or is_restored(tx, workup)))):
         return
@@ -90,8 +90,8 @@ def retry(tx: Transaction, workup: WorkupRecord) -> None:
         raise WorkupError("text_gone", "The work-up's text has expired or was erased.")
     if not (workup.delivery or workup.signed or workup.signed_notes):
         raise WorkupError("not_deliverable", "Only a note that is wholly signed is delivered. Sign the work-up first.")
-    follow(tx, workup)
-    queue(tx, workup)
+    sync_with_workup(tx, workup)
+    enqueue(tx, workup)
 
 
 def is_restored(tx: Transaction, workup: WorkupRecord) -> bool:
@@ -104,9 +104,9 @@ def may_have_been_sent(tx: Transaction, jobs: list[JobRecord]) -> bool:
     return any(each.delivery and each.delivery.documents for each in workups)
 
 
-def begin(tx: Transaction, taken: outbox.Delivery) -> Try | None:
+def begin(tx: Transaction, claimed: outbox.Delivery) -> Try | None:
     """Starts an attempt. Returns None if another attempt is under way or there is nothing to send."""
-    (workup,) = records.get_many(tx, [taken.about.partition(":")[2]])
+    (workup,) = records.get_many(tx, [claimed.about.partition(":")[2]])
     record = workup.delivery
     if not record or not outbox.has_note(tx, workup.id) or (record.leased_until or 0) > tx.now:
         return None
@@ -115,42 +115,42 @@ def begin(tx: Transaction, taken: outbox.Delivery) -> Try | None:
         return None
     if record.leased_until:
         # The previous attempt's lease expired, so its process died before it got an answer.
-        _note_unanswered(tx, record, record.leased_revision)
+        _record_unanswered(tx, record, record.leased_revision)
     before = dict(record.documents)
     if workup.status != "rejected":
         # Record the document before posting it, so that it is known even if no answer comes.
         record.documents[workup.signed_notes[-1].id] = True
-    record.tries, record.next_try = taken.tries, None
+    record.tries, record.next_try = claimed.tries, None
     record.leased_until, record.leased_revision = tx.now + 2_000 * TRY_SECONDS, record.revision
-    outbox.postpone(tx, taken, 2 * TRY_SECONDS)
+    outbox.postpone(tx, claimed, 2 * TRY_SECONDS)
     _save(tx, workup, record)
     return Try(workup, record.model_copy(deep=True), before)
 
 
-def is_still_wanted(tx: Transaction, this: Try) -> bool:
-    (workup,) = records.get_many(tx, [this.workup.id])
-    return workup.text_state == "kept" and workup.delivery == this.began
+def is_still_wanted(tx: Transaction, attempt: Try) -> bool:
+    (workup,) = records.get_many(tx, [attempt.workup.id])
+    return workup.text_state == "kept" and workup.delivery == attempt.began
 
 
-def finish(tx: Transaction, this: Try, failure: Failure | None) -> DeliveryState | None:
+def finish(tx: Transaction, attempt: Try, failure: Failure | None) -> DeliveryState | None:
     """Records how an attempt ended. Returns the new state, or None if the lease was lost or the work-up has changed."""
-    (workup,) = records.get_many(tx, [this.workup.id])
-    if not (record := workup.delivery) or record.leased_until != this.began.leased_until:
+    (workup,) = records.get_many(tx, [attempt.workup.id])
+    if not (record := workup.delivery) or record.leased_until != attempt.began.leased_until:
         return None
     record.leased_until = None
     if not failure:
-        _note_stored(tx, record, this)
+        _record_stored(tx, record, attempt)
     elif failure.may_be_stored:
-        _note_unanswered(tx, record, this.began.revision)
+        _record_unanswered(tx, record, attempt.began.revision)
     else:
-        record.documents = this.documents_before
-    is_current = record.revision == this.began.revision
+        record.documents = attempt.documents_before
+    is_current = record.revision == attempt.began.revision
     if is_current and not failure:
         _end(tx, workup, record, "delivered")
-        history.announce(tx, workup, "delivered", document=record.delivered)
+        history.queue_webhook(tx, workup, "delivered", document=record.delivered)
         if record.late_until and record.late_revision < record.revision and workup.text_state == "kept":
             # An unanswered earlier post may still arrive and undo this one, so send this again once that cannot happen.
-            outbox.put_note(tx, workup.id, record.late_until)
+            outbox.schedule_note(tx, workup.id, record.late_until)
     elif workup.text_state != "kept":
         _end(tx, workup, record, "failed" if record.documents else "not_sent", "text_gone")
     elif is_current and failure:
@@ -188,14 +188,14 @@ def _has_nothing_to_retract(tx: Transaction, workup: WorkupRecord, record: Deliv
     return workup.status == "rejected" and not (record.documents or is_restored(tx, workup))
 
 
-def _note_stored(tx: Transaction, record: DeliveryRecord, this: Try) -> None:
-    record.delivered, record.delivered_at = next(reversed(this.began.documents), None), tx.now
+def _record_stored(tx: Transaction, record: DeliveryRecord, attempt: Try) -> None:
+    record.delivered, record.delivered_at = next(reversed(attempt.began.documents), None), tx.now
     if (record.late_until or 0) <= tx.now:
         record.late_until = None
         record.documents = {each: each == record.delivered for each in record.documents}
 
 
-def _note_unanswered(tx: Transaction, record: DeliveryRecord, revision: int) -> None:
+def _record_unanswered(tx: Transaction, record: DeliveryRecord, revision: int) -> None:
     if (record.late_until or 0) <= tx.now:
         record.late_revision = revision
     record.late_until = tx.now + LATE_MS
@@ -204,13 +204,13 @@ def _note_unanswered(tx: Transaction, record: DeliveryRecord, revision: int) -> 
 def _fail(tx: Transaction, workup: WorkupRecord, record: DeliveryRecord, failure: Failure) -> None:
     if failure.code == "rejected":
         return _end(tx, workup, record, "not_sent", "rejected")
-    texts.replace(tx, workup.id, {DETAIL: failure.detail or ""})
+    texts.replace(tx, workup.id, {ERROR_DETAIL_PART: failure.detail or ""})
     if failure.is_final or record.tries >= outbox.TRIES:
         _end(tx, workup, record, "failed", failure.code, failure.http_status)
-        return history.announce(tx, workup, "delivery_failed", delivery={"code": failure.code})
+        return history.queue_webhook(tx, workup, "delivery_failed", delivery={"code": failure.code})
     record.state, record.code, record.http_status = "pending", failure.code, failure.http_status
     record.next_try = tx.now + round(1000 * outbox.backoff_seconds(record.tries))
-    outbox.put_note(tx, workup.id, record.next_try, record.tries)
+    outbox.schedule_note(tx, workup.id, record.next_try, record.tries)
     _save(tx, workup, record)
 
 
@@ -218,7 +218,7 @@ def _schedule(tx: Transaction, workup: WorkupRecord, record: DeliveryRecord) -> 
     """Schedules the next attempt. If one is under way, the next is due when its lease expires or when it finishes."""
     record.state, record.code, record.http_status, record.tries = "pending", None, None, 0
     record.next_try = max(tx.now, record.leased_until or 0)
-    outbox.put_note(tx, workup.id, record.next_try)
+    outbox.schedule_note(tx, workup.id, record.next_try)
     _save(tx, workup, record)
 
 
@@ -245,4 +245,4 @@ def _save(tx: Transaction, workup: WorkupRecord, record: DeliveryRecord) -> None
     """The work-up's `version` is not raised, because a delivery does not make a reviewer's pending change stale."""
     tx.update("wu_workups", workup.id, delivery=record, delivery_state=record.state)
     workup.delivery = record
-    tx.notices.append((CHANGED, workup.id))
+    tx.notifications.append((CHANGED, workup.id))

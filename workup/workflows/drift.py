@@ -11,37 +11,39 @@ from workup.jobs import JobRecord, queries
 from workup.schemas.parts import children, pointer
 from workup.types import Generation, Result
 from workup.types.drift import Drift, DriftRow, FieldCorrections
-from workup.workflows.dataset import model_job
+from workup.workflows.dataset import model_written_job
 
 _DAY_MS = 86_400_000
 # Weeks are numbered from the Monday before 1970-01-01, which was a Thursday.
-_KEY = "(j.finished / 86400000 + 3) / 7 AS week, r.name AS release, j.stage"
+_GROUP_COLUMNS = "(j.finished / 86400000 + 3) / 7 AS week, r.name AS release, j.stage"
 _REVIEWED = """
     LEFT JOIN wu_releases r ON r.id = j.release_id
     WHERE (j.reviewed OR j.rejected) AND j.finished >= :since
     AND j.status = 'succeeded' AND j.amends IS NULL AND (j.reviewed OR j.superseded_by IS NULL)"""
 _TOTALS = f"""
-    SELECT {_KEY}, count(*) AS reviewed, count(CASE WHEN j.rejected THEN 1 END) AS rejected,
+    SELECT {_GROUP_COLUMNS}, count(*) AS reviewed, count(CASE WHEN j.rejected THEN 1 END) AS rejected,
         count(coalesce(j.correction, a.id)) AS corrected
     FROM wu_jobs j LEFT JOIN wu_jobs a ON a.id = j.superseded_by AND a.amends = j.id {_REVIEWED} GROUP BY 1, 2, 3"""
 _FIELDS = f"""
-    SELECT {_KEY}, c.field, count(*) AS corrected
+    SELECT {_GROUP_COLUMNS}, c.field, count(*) AS corrected
     FROM wu_jobs j JOIN wu_corrected_fields c ON c.job_id = j.id {_REVIEWED} GROUP BY 1, 2, 3, 4"""
 
 
 def record_amendment(tx: Transaction, amended: JobRecord, generation: Generation, result: Result) -> None:
     """Records the fields in which an amendment differs from the model's own output."""
-    job = model_job(tx, amended)
+    job = model_written_job(tx, amended)
     tx.run("DELETE FROM wu_corrected_fields WHERE job_id = :id", id=job.id)
     if generation.json_schema and (written := queries.result(tx, job)):
-        changed = _changed(written.json, result.json, set(_property_names(json.loads(generation.json_schema))), "")
+        changed = _changed_fields(
+            written.json, result.json, set(_property_names(json.loads(generation.json_schema))), ""
+        )
         rows = ({"id": job.id, "field": field} for field in set(changed) if field)
         tx.run_many("INSERT INTO wu_corrected_fields VALUES (:id, :field)", rows)
 
 
 def report(tx: Transaction, weeks: int) -> Drift:
     last = (tx.now // _DAY_MS + 3) // 7
-    since, fields = _start(last - weeks + 1), defaultdict[tuple[Any, ...], dict[str, int]](dict)
+    since, fields = _week_start_ms(last - weeks + 1), defaultdict[tuple[Any, ...], dict[str, int]](dict)
     for row in tx.rows(_FIELDS, since=since):
         fields[row["week"], row["release"], row["stage"]][row["field"]] = row["corrected"]
     items = []
@@ -62,12 +64,12 @@ def review_queue(tx: Transaction) -> tuple[int, float]:
     return row["size"], max(0, tx.now - (row["since"] or tx.now)) / 1000
 
 
-def _start(week: int) -> int:
+def _week_start_ms(week: int) -> int:
     return (7 * week - 3) * _DAY_MS
 
 
 def _monday(week: int) -> date:
-    return moment(_start(week)).date()
+    return moment(_week_start_ms(week)).date()
 
 
 def _property_names(schema: Any) -> Iterator[str]:
@@ -77,16 +79,16 @@ def _property_names(schema: Any) -> Iterator[str]:
             yield from _property_names(child)
 
 
-def _changed(before: Any, after: Any, names: set[str], place: str) -> Iterator[str]:
+def _changed_fields(before: Any, after: Any, names: set[str], path: str) -> Iterator[str]:
     """Yields the JSON Pointers of the fields that differ.
 
     A key that the schema does not name may be patient text, so a change under it is reported for the enclosing object.
     """
     if not (isinstance(before, dict) and isinstance(after, dict)):
-        yield from [place] * (before != after)
+        yield from [path] * (before != after)
         return
     for key in before.keys() | after.keys():
         if key in names and key in before and key in after:
-            yield from _changed(before[key], after[key], names, place + pointer(key))
+            yield from _changed_fields(before[key], after[key], names, path + pointer(key))
         elif (key in before, before.get(key)) != (key in after, after.get(key)):
-            yield place + pointer(key) if key in names else place
+            yield path + pointer(key) if key in names else path

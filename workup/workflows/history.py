@@ -34,7 +34,7 @@ def read(tx: Transaction, ids: list[str]) -> defaultdict[str, list[HistoryEvent]
     return found
 
 
-def has(tx: Transaction, workup: WorkupRecord, *kinds: EventKind) -> bool:
+def has_event(tx: Transaction, workup: WorkupRecord, *kinds: EventKind) -> bool:
     sql = "SELECT 1 FROM wu_events WHERE workup_id = :id AND kind IN :kinds"
     return bool(tx.value(sql, id=workup.id, kinds=list(kinds)))
 
@@ -47,8 +47,8 @@ def rejections_of(tx: Transaction, job_ids: list[str]) -> list[int]:
     return [json.loads(details)["ledger_seq"] for details in tx.column(sql, ids=job_ids)]
 
 
-def announce(tx: Transaction, workup: WorkupRecord, event: str, **more: Any) -> None:
+def queue_webhook(tx: Transaction, workup: WorkupRecord, event: str, **more: Any) -> None:
     if workup.webhook:
         facts = {"id": workup.id, "status": workup.status, "group": workup.group}
-        jobs = [outbox.job_facts(job) for job in workup.steps]
+        jobs = [outbox.job_payload(job) for job in workup.steps]
         outbox.add(tx, workup.webhook, f"workup.{event}", {**facts, "jobs": jobs, **more})

@@ -28,8 +28,8 @@ def stages_of(tx: Transaction, workup: WorkupRecord) -> Mapping[str, Stage]:
 
 def add_rules(tx: Transaction, workup: WorkupRecord) -> None:
     """Adds the current rules of the work-up's release and of the default release. Rules are never removed."""
-    hashes = {*(workup.ruled_by or ()), *rules.in_force(tx, workup.release_id)}
-    records.change(tx, workup, ruled_by=sorted(hashes))
+    hashes = {*(workup.ruled_by or ()), *rules.release_hashes_in_force(tx, workup.release_id)}
+    records.update(tx, workup, ruled_by=sorted(hashes))
 
 
 def rules_of(tx: Transaction, workup: WorkupRecord, optional: Sequence[str] = ()) -> Rules:
@@ -44,14 +44,14 @@ def variables_of(tx: Transaction, workup: WorkupRecord, job: JobRecord, result: 
 
     @cache
     def read() -> dict[str, Any]:
-        earlier = outputs.values(tx, workup, outputs.before(workup, job), stages_of(tx, workup))
+        earlier = outputs.expression_values(tx, workup, outputs.steps_before(workup, job), stages_of(tx, workup))
         item = outputs.item_of(tx, job)
         return earlier | {job.stage: outputs.value_of(result)} | ({ITEM: json.loads(item)} if item else {})
 
     return read
 
 
-def of_output(tx: Transaction, workup: WorkupRecord, job: JobRecord, result: Result) -> list[Hold]:
+def for_new_output(tx: Transaction, workup: WorkupRecord, job: JobRecord, result: Result) -> list[Hold]:
     """Returns why an output must be held. Raises `JobError` if a rule of the job's own release cannot be evaluated."""
     if workup.skips_review or workup.replay_of:
         return []
@@ -60,20 +60,20 @@ def of_output(tx: Transaction, workup: WorkupRecord, job: JobRecord, result: Res
     if not (found := rules_of(tx, workup)).get(job.stage):
         return []
     own = stages_of(tx, workup).get(job.stage)
-    return rules.holds(found, job.stage, result, variables_of(tx, workup, job, result), own.review if own else None)
+    return rules.evaluate(found, job.stage, result, variables_of(tx, workup, job, result), own.review if own else None)
 
 
-def of_existing(tx: Transaction, workup: WorkupRecord, job: JobRecord, result: Result) -> list[Hold]:
+def for_existing_output(tx: Transaction, workup: WorkupRecord, job: JobRecord, result: Result) -> list[Hold]:
     """Like `for_new_output`, for a job that can no longer fail. A rule that cannot be evaluated holds its output."""
     try:
-        return of_output(tx, workup, job, result)
+        return for_new_output(tx, workup, job, result)
     except JobError:
         return ["condition"]
 
 
-def apply_again(tx: Transaction, workup: WorkupRecord) -> None:
+def reapply_rules(tx: Transaction, workup: WorkupRecord) -> None:
     """Applies the work-up's rules to the outputs that it already has, after the rules have changed."""
     jobs = [job for job in workup.outputs if not job.held]
     for job, result in zip(jobs, outputs.results(tx, jobs), strict=True):
-        if held := of_existing(tx, workup, job, result):
-            job_records.change(tx, job, held=held)
+        if held := for_existing_output(tx, workup, job, result):
+            job_records.update(tx, job, held=held)

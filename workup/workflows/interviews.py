@@ -16,7 +16,9 @@ from workup.workflows import history, outputs, records, steps
 from workup.workflows.records import WorkupRecord
 
 
-def is_last(interview: Interview, stage: str, result: Result, variables: Callable[[], Mapping[str, Any]]) -> bool:
+def ends_interview(
+    interview: Interview, stage: str, result: Result, variables: Callable[[], Mapping[str, Any]]
+) -> bool:
     """Whether this output ends the interview. Raises `JobError` if it does not, and has no question to ask."""
     if interview.until and expressions.is_true(interview.until, variables(), f"stages.{stage}.interview.until"):
         return True
@@ -25,7 +27,7 @@ def is_last(interview: Interview, stage: str, result: Result, variables: Callabl
     return False
 
 
-def take_turn(tx: Transaction, workup: WorkupRecord, asked: TurnRequest, by: str) -> None:
+def take_turn(tx: Transaction, workup: WorkupRecord, request: TurnRequest, by: str) -> None:
     """Records an answer, ends the interview, or both. Repeating the same request changes nothing."""
     if workup.status == "rejected":
         raise WorkupError("rejected", "A reviewer has rejected the work-up, which is final.")
@@ -35,31 +37,31 @@ def take_turn(tx: Transaction, workup: WorkupRecord, asked: TurnRequest, by: str
     if not questions or workup.replay_of:
         raise WorkupError("no_question", "The work-up has asked no question.")
     last, is_changed = questions[-1], False
-    if asked.text is not None and not _is_repeat(tx, questions, asked):
-        _require_awaited(workup, last, asked.turn)
-        _store_answer(tx, last, Answer(turn=asked.turn or 0, text=asked.text, salt=secrets.token_hex(16)), by)
+    if request.text is not None and not _is_repeat(tx, questions, request):
+        _require_awaited_turn(workup, last, request.turn)
+        _store_answer(tx, last, Answer(turn=request.turn or 0, text=request.text, salt=secrets.token_hex(16)), by)
         history.append(
             tx, workup, "answer", by, stage=last.stage, job_id=last.id, turn=last.turn, ledger_seq=last.answer_seq
         )
         is_changed = True
     # In a stage chain with several interviews, `turn` says which one the caller means.
-    meant = next((job.stage for job in questions if job.turn == asked.turn), last.stage)
-    if asked.done and meant not in workup.closed:
+    meant = next((job.stage for job in questions if job.turn == request.turn), last.stage)
+    if request.done and meant not in workup.closed:
         if workup.status in ("failed", "cancelled"):
             raise WorkupError("stale", f"The work-up has {workup.status}. Resume it first.")
         steps.close_interview(tx, workup, meant, by)
         is_changed = True
     if is_changed:
-        records.change(tx, workup, deadline=creation.deadline_in(tx, outputs.options(tx, workup).deadline_seconds))
-        steps.settle(tx, workup, by)
+        records.update(tx, workup, deadline=creation.deadline_in(tx, outputs.options(tx, workup).deadline_seconds))
+        steps.advance_workup(tx, workup, by)
 
 
-def _is_repeat(tx: Transaction, questions: list[JobRecord], asked: TurnRequest) -> bool:
+def _is_repeat(tx: Transaction, questions: list[JobRecord], request: TurnRequest) -> bool:
     latest = outputs.answers(tx, [job for job in questions if job.answer_seq][-1:])
-    return any((each.turn, each.text) == (asked.turn, asked.text) for each in latest.values())
+    return any((each.turn, each.text) == (request.turn, request.text) for each in latest.values())
 
 
-def _require_awaited(workup: WorkupRecord, last: JobRecord, turn: int | None) -> None:
+def _require_awaited_turn(workup: WorkupRecord, last: JobRecord, turn: int | None) -> None:
     if workup.status != "needs_input" or last.stage in workup.closed:
         state = "its interview has ended" if last.stage in workup.closed else f"it is {workup.status}"
         raise WorkupError("stale", f"The work-up waits for no answer: {state}. Nothing was changed.")
@@ -72,4 +74,4 @@ def _store_answer(tx: Transaction, question: JobRecord, answer: Answer, by: str)
     texts.put(tx, question.id, {"answer": answer.model_dump_json()})
     facts = {"kind": "answer", "job_id": question.id, "workup_id": question.workup, "owner": question.owner, "by": by}
     receipt = {"request_sha256": hash_structure(answer.model_dump())}
-    job_records.change(tx, question, answer_seq=ledger.append(tx, {**facts, "turn": answer.turn, "receipt": receipt}))
+    job_records.update(tx, question, answer_seq=ledger.append(tx, {**facts, "turn": answer.turn, "receipt": receipt}))

@@ -17,7 +17,7 @@ def options(tx: Transaction, workup: WorkupRecord) -> ResumeRequest:
     """Returns the options for the work-up's new jobs, with every stage's input."""
     stored = parts.unhashed(workup.id, texts.get(tx, [workup.id], ["request"])[workup.id], "request")
     if stored is None:
-        raise _gone()
+        raise _text_gone_error()
     return ResumeRequest.model_validate_json(stored)
 
 
@@ -29,9 +29,9 @@ def patient(tx: Transaction, workup: WorkupRecord) -> Patient | None:
 def results(tx: Transaction, jobs: Sequence[JobRecord]) -> list[Result]:
     """Returns the results of jobs that have succeeded. Raises `text_gone` if one has expired or was erased."""
     stored = texts.get(tx, [job.id for job in jobs], ["result"])
-    found = [result for job in jobs if (result := parts.result(job, stored[job.id]))]
+    found = [result for job in jobs if (result := parts.verified_result(job, stored[job.id]))]
     if len(found) < len(jobs):
-        raise _gone()
+        raise _text_gone_error()
     return found
 
 
@@ -51,7 +51,7 @@ def by_stage(
     return {**single, **lists}
 
 
-def values(
+def expression_values(
     tx: Transaction, workup: WorkupRecord, jobs: Sequence[JobRecord], stages: Mapping[str, Stage]
 ) -> dict[str, Any]:
     found = by_stage(jobs, results(tx, jobs), workup.skipped, stages)
@@ -60,7 +60,7 @@ def values(
     }
 
 
-def before(workup: WorkupRecord, job: JobRecord) -> list[JobRecord]:
+def steps_before(workup: WorkupRecord, job: JobRecord) -> list[JobRecord]:
     """Returns the steps whose outputs this job may read. Other items of its own fan-out are left out."""
     ids = [each.id for each in workup.steps]
     earlier = workup.steps[: ids.index(job.id) if job.id in ids else None]
@@ -77,7 +77,7 @@ def answers(tx: Transaction, jobs: Sequence[JobRecord]) -> dict[str, Answer]:
     stored = texts.get(tx, [job.id for job in jobs if job.turn], ["answer"])
     found = {job.id: parts.unhashed(job.id, stored[job.id], "answer") for job in jobs}
     if any(job.answer_seq and job.text_state == "kept" and not found[job.id] for job in jobs):
-        raise parts.altered(jobs[0].workup or "", "answers")
+        raise parts.altered_error(jobs[0].workup or "", "answers")
     return {job_id: Answer(**json.loads(text)) for job_id, text in found.items() if text}
 
 
@@ -93,5 +93,5 @@ def transcript(
     return [*([Message(role="user", content=case)] if isinstance(case, str) else case), *turns] if turns else case
 
 
-def _gone() -> JobError:
+def _text_gone_error() -> JobError:
     return JobError("text_gone", "The work-up's text has expired or was erased.")

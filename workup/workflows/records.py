@@ -10,10 +10,10 @@ from pydantic import BaseModel, Field, Json
 from workup.db import Transaction
 from workup.jobs import JobRecord
 from workup.jobs import records as job_records
-from workup.jobs.records import CHANGED, Pinned, TextState, without_nulls
+from workup.jobs.records import CHANGED, PinnedRecord, TextState, without_nulls
 from workup.types import Pin, Signature, WorkupStatus
 from workup.types.deliveries import DeliveryCode, DeliveryState
-from workup.workflows.advance import State, Step, unfinished
+from workup.workflows.advance import Step, WorkupState, unfinished_stages
 
 _SELECT = """
     SELECT w.*, r.name AS release, r.sha256 AS release_sha256
@@ -55,7 +55,7 @@ class DeliveryRecord(BaseModel):
     late_revision: int = 0
 
 
-class WorkupRecord(Pinned):
+class WorkupRecord(PinnedRecord):
     id: str
     seq: int
     owner: str
@@ -99,8 +99,8 @@ class WorkupRecord(Pinned):
     steps: list[JobRecord] = Field(default_factory=list)
 
     @property
-    def state(self) -> State:
-        return State(
+    def state(self) -> WorkupState:
+        return WorkupState(
             self.stages,
             [
                 Step(job.stage, job.status, job.held, bool(job.signatures), bool(job.turn), bool(job.answer_seq))
@@ -120,7 +120,7 @@ class WorkupRecord(Pinned):
     def finished_stages(self) -> list[str]:
         """The stages that a resume would not run again."""
         kept = replace(self.state, steps=self.state.steps[: len(self.outputs)])
-        return self.stages[: len(self.stages) - len(unfinished(kept))]
+        return self.stages[: len(self.stages) - len(unfinished_stages(kept))]
 
     @property
     def next_turn(self) -> int:
@@ -180,9 +180,9 @@ def all_jobs(tx: Transaction, workup_id: str) -> list[str]:
     return tx.column(sql, id=workup_id)
 
 
-def change(tx: Transaction, workup: WorkupRecord, **columns: Any) -> None:
+def update(tx: Transaction, workup: WorkupRecord, **columns: Any) -> None:
     """Updates both the row and `workup`, and notifies anyone who waits for the work-up."""
     columns["version"] = workup.version + 1
     tx.update("wu_workups", workup.id, **columns)
     vars(workup).update(columns)
-    tx.notices.append((CHANGED, workup.id))
+    tx.notifications.append((CHANGED, workup.id))

@@ -29,63 +29,65 @@ def require_reviewable(workup: WorkupRecord) -> None:
         raise WorkupError("text_gone", "The work-up's text has expired or was erased.")
 
 
-def require_seen(workup: WorkupRecord, place: int, seen: list[str] | None) -> None:
+def require_seen(workup: WorkupRecord, position: int, seen: list[str] | None) -> None:
     """Checks that the step at `position` may be amended, and that no unread amendment would be overwritten."""
     submission.require_current(workup)
-    amended = [job for job in workup.steps[place if seen is None else 0 :] if job.amended_by]
+    amended = [job for job in workup.steps[position if seen is None else 0 :] if job.amended_by]
     who = "; ".join(f"{job.amended_by} has amended {job.stage}" for job in amended)
     if seen is None and amended:
         raise WorkupError("stale", f"Nothing was changed: {who}. To replace that, read the work-up and send `seen`.")
     # A failed job may have the hash of an unfinished output, which a caller may or may not list.
-    if seen is not None and seen not in (_hashes(workup.outputs), _hashes(workup.steps)):
+    if seen is not None and seen not in (_output_hashes(workup.outputs), _output_hashes(workup.steps)):
         raise WorkupError("stale", f"{_CHANGED_SINCE} {who + '. ' if who else ''}Nothing was changed.")
     if workup.status in ACTIVE:
         raise WorkupError("not_ended", "The work-up has not ended. Wait for it.")
 
 
-def amend(tx: Transaction, workup: WorkupRecord, place: int, job: NewJob, result: Result, release: str | None) -> None:
+def amend(
+    tx: Transaction, workup: WorkupRecord, position: int, job: NewJob, result: Result, release: str | None
+) -> None:
     """Replaces the step at `position` with a reviewer's output. The later steps then run again."""
-    old = workup.steps[place]
-    later = [each for each in workup.steps[place:] if each.stage != old.stage]
-    steps.drop(tx, workup, replaced := [old, *later])
+    old = workup.steps[position]
+    later = [each for each in workup.steps[position:] if each.stage != old.stage]
+    steps.remove_from_current(tx, workup, replaced := [old, *later])
     kept = workup.stages[: workup.stages.index(old.stage)]
     decided = {name: [stage for stage in getattr(workup, name) if stage in kept] for name in ("skipped", "closed")}
-    records.change(tx, workup, **decided)
-    _count(tx, old, "changed")
+    records.update(tx, workup, **decided)
+    _count_review(tx, old, "changed")
     _mark_reviewed(tx, old, in_dataset=False)
     for each in replaced:
-        job_records.change(tx, each, superseded_by=job.id, in_dataset=False)
-    new = steps.add(tx, workup, job, old.release_id, waiting=True, place=place)
-    _go_on(tx, workup, workup.stages[len(kept) + 1 :], release)
-    is_held = old.held or {"always", "condition"} & set(holds.of_existing(tx, workup, new, result))
+        job_records.update(tx, each, superseded_by=job.id, in_dataset=False)
+    new = steps.add(tx, workup, job, old.release_id, waiting=True, position=position)
+    _prepare_remaining_stages(tx, workup, workup.stages[len(kept) + 1 :], release)
+    is_held = old.held or {"always", "condition"} & set(holds.for_existing_output(tx, workup, new, result))
     parent = old.receipt.parent if old.receipt else None
     outcome = Outcome("succeeded", result=result, generation=job.generation, parent=parent)
     endings.end(tx, new, outcome, ["amended"] if is_held else [])
-    job_records.change(tx, new, in_dataset=True)
-    needs_signature = history.has(tx, workup, "hold", "signature")
-    records.change(tx, workup, needs_signature=needs_signature, withdrawn=False)
+    job_records.update(tx, new, in_dataset=True)
+    needs_signature = history.has_event(tx, workup, "hold", "signature")
+    records.update(tx, workup, needs_signature=needs_signature, withdrawn=False)
     facts = {"stage": new.stage, "index": new.index, "job_id": new.id, "jobs": [each.id for each in replaced]}
     history.append(tx, workup, "amendment", job.amended_by, **facts, ledger_seq=new.ledger_seq)
-    steps.settle(tx, workup, job.amended_by)
+    steps.advance_workup(tx, workup, job.amended_by)
     steps.renew_expiry(tx, workup)
 
 
-def correct_question(tx: Transaction, workup: WorkupRecord, place: int, job: NewJob, result: Result) -> None:
+def correct_question(tx: Transaction, workup: WorkupRecord, position: int, job: NewJob, result: Result) -> None:
     """Stores a corrected interview question for the dataset only.
 
     The patient was asked the model's question, so that stays in the work-up, and nothing runs again.
     """
-    question = workup.steps[place]
-    new = steps.store(tx, workup, job, question.release_id, place, waiting=True, is_current=False)
+    question = workup.steps[position]
+    new = steps.store(tx, workup, job, question.release_id, position, waiting=True, is_current=False)
     parent = question.receipt.parent if question.receipt else None
     endings.end(tx, new, Outcome("succeeded", result=result, generation=job.generation, parent=parent))
-    job_records.change(tx, new, in_dataset=True)
+    job_records.update(tx, new, in_dataset=True)
     if not question.correction:
-        _count(tx, question, "changed")
+        _count_review(tx, question, "changed")
     for earlier in job_records.get_many(tx, [question.correction or ""]):
-        job_records.change(tx, earlier, superseded_by=new.id, in_dataset=False)
+        job_records.update(tx, earlier, superseded_by=new.id, in_dataset=False)
     _mark_reviewed(tx, question, in_dataset=False)
-    job_records.change(tx, question, correction=new.id)
+    job_records.update(tx, question, correction=new.id)
     facts = {"stage": new.stage, "job_id": new.id, "turn": new.turn, "ledger_seq": new.ledger_seq}
     history.append(tx, workup, "amendment", job.amended_by, **facts)
 
@@ -97,32 +99,32 @@ def sign(tx: Transaction, workup: WorkupRecord, seen: list[str], by: str, releas
     """
     require_reviewable(workup)
     submission.require_current(workup)
-    alike = [each for each in workup.signatures if list(each.seen.values()) == seen]
-    if any(each.by == by for each in alike):
+    matching = [each for each in workup.signatures if list(each.seen.values()) == seen]
+    if any(each.by == by for each in matching):
         return
-    if not alike:
+    if not matching:
         if workup.status in ACTIVE or workup.open_question:
             raise WorkupError("not_ended", "The work-up has not ended. Wait for it.")
         if workup.status not in ("needs_review", "needs_input", "succeeded"):
             raise WorkupError("not_reviewable", "The work-up stopped early. Resume it before you sign it.")
-        if seen != _hashes(workup.steps):
+        if seen != _output_hashes(workup.steps):
             raise WorkupError("stale", f"{_CHANGED_SINCE} Read it again.")
     covered = workup.steps[: len(seen)]
     pin = workup.note_release(covered)
     signed_under = {"release": pin and pin.name, "release_sha256": pin and pin.sha256}
     hashes = dict(zip((job.id for job in covered), seen, strict=True))
-    seq = _append_entry(tx, workup, "signature", by, covered, **signed_under, **_commit_to_patient(tx, workup))
+    seq = _append_ledger_entry(tx, workup, "signature", by, covered, **signed_under, **_commit_to_patient(tx, workup))
     signature = Signature(by=by, at=moment(tx.now), workup_id=workup.id, seen=hashes, ledger_seq=seq, **signed_under)
     history.append(tx, workup, "signature", by, seen=dict.fromkeys(hashes), ledger_seq=seq, **signed_under)
     for job in covered:
         _mark_reviewed(tx, job, in_dataset=not job.correction)
         job.signatures.append(signature)
-    if not alike:
-        _go_on(tx, workup, workup.stages[len(workup.finished_stages) :], release)
-        records.change(tx, workup, needs_signature=False, waiting_since=None)
-    steps.settle(tx, workup, by)
+    if not matching:
+        _prepare_remaining_stages(tx, workup, workup.stages[len(workup.finished_stages) :], release)
+        records.update(tx, workup, needs_signature=False, waiting_since=None)
+    steps.advance_workup(tx, workup, by)
     steps.renew_expiry(tx, workup)
-    history.announce(tx, workup, "signed", signature=signature.model_dump(mode="json"))
+    history.queue_webhook(tx, workup, "signed", signature=signature.model_dump(mode="json"))
 
 
 def reject(tx: Transaction, workup: WorkupRecord, reason: str, by: str) -> None:
@@ -134,15 +136,15 @@ def reject(tx: Transaction, workup: WorkupRecord, reason: str, by: str) -> None:
             return
     require_reviewable(workup)
     steps.cancel_jobs(tx, workup, endings.cancelled(message="A reviewer rejected its work-up."))
-    seq = _append_entry(tx, workup, "rejection", by, workup.steps)
+    seq = _append_ledger_entry(tx, workup, "rejection", by, workup.steps)
     texts.put(tx, workup.id, {"rejection": reason})
     history.append(tx, workup, "rejection", by, jobs=[job.id for job in workup.steps], ledger_seq=seq)
     for job in job_records.get_many(tx, records.all_jobs(tx, workup.id)):
-        job_records.change(tx, job, rejected=True, in_dataset=False)
-    records.change(tx, workup, status="rejected", signed=False, awaited=None)
-    deliveries.queue(tx, workup)
+        job_records.update(tx, job, rejected=True, in_dataset=False)
+    records.update(tx, workup, status="rejected", signed=False, awaited=None)
+    deliveries.enqueue(tx, workup)
     steps.renew_expiry(tx, workup)
-    history.announce(tx, workup, "rejected", rejection={"by": by, "ledger_seq": seq})
+    history.queue_webhook(tx, workup, "rejected", rejection={"by": by, "ledger_seq": seq})
 
 
 def salted_patient(tx: Transaction, workup_id: str) -> dict[str, Any] | None:
@@ -164,7 +166,7 @@ def counts(tx: Transaction) -> list[ReviewCount]:
     return [ReviewCount(release=name or None, stage=stage, **found[name, stage]) for name, stage in sorted(found)]
 
 
-def _go_on(tx: Transaction, workup: WorkupRecord, remaining: list[str], release: str | None) -> None:
+def _prepare_remaining_stages(tx: Transaction, workup: WorkupRecord, remaining: list[str], release: str | None) -> None:
     """Gives the remaining stages a new deadline and a ready release: the named one, or else the work-up's own."""
     if not remaining:
         return
@@ -173,10 +175,10 @@ def _go_on(tx: Transaction, workup: WorkupRecord, remaining: list[str], release:
     for stage in remaining:
         known.require_stage(pin, stage)
     deadline = creation.deadline_in(tx, outputs.options(tx, workup).deadline_seconds)
-    records.change(tx, workup, release_id=catalog.id_for_new_work(tx, pin), deadline=deadline)
+    records.update(tx, workup, release_id=catalog.id_for_new_work(tx, pin), deadline=deadline)
     if release:
         holds.add_rules(tx, workup)
-        holds.apply_again(tx, workup)
+        holds.reapply_rules(tx, workup)
 
 
 def _commit_to_patient(tx: Transaction, workup: WorkupRecord) -> dict[str, Any]:
@@ -187,7 +189,9 @@ def _commit_to_patient(tx: Transaction, workup: WorkupRecord) -> dict[str, Any]:
     return {"names_patient": True, "receipt": {"request_sha256": hash_structure(salted_patient(tx, workup.id))}}
 
 
-def _append_entry(tx: Transaction, workup: WorkupRecord, kind: str, by: str, jobs: list[JobRecord], **more: Any) -> int:
+def _append_ledger_entry(
+    tx: Transaction, workup: WorkupRecord, kind: str, by: str, jobs: list[JobRecord], **more: Any
+) -> int:
     """Appends a signature or a rejection. It names each job's own ledger entry, which commits to that job's output."""
     seen = [
         {"job_id": job.id, "stage": job.stage, "entry": (ledger.entry(tx, job.ledger_seq or 0) or {}).get("hash")}
@@ -199,15 +203,15 @@ def _append_entry(tx: Transaction, workup: WorkupRecord, kind: str, by: str, job
 
 def _mark_reviewed(tx: Transaction, job: JobRecord, in_dataset: bool) -> None:
     if not job.reviewed:
-        _count(tx, job, "reviewed")
-    job_records.change(tx, job, reviewed=True, in_dataset=in_dataset)
+        _count_review(tx, job, "reviewed")
+    job_records.update(tx, job, reviewed=True, in_dataset=in_dataset)
 
 
-def _count(tx: Transaction, job: JobRecord, what: str) -> None:
+def _count_review(tx: Transaction, job: JobRecord, what: str) -> None:
     """Counts a review of the model's output. Reviews of amendments are not counted."""
     if not job.amended_by:
-        tx.count({f"review|{job.release_id or ''}|{job.stage}|{what}": 1})
+        tx.add_to_counters({f"review|{job.release_id or ''}|{job.stage}|{what}": 1})
 
 
-def _hashes(jobs: list[JobRecord]) -> list[str]:
+def _output_hashes(jobs: list[JobRecord]) -> list[str]:
     return [job.receipt.output_sha256 for job in jobs if job.receipt and job.receipt.output_sha256]

@@ -18,7 +18,7 @@ _IN_FORCE = """
 
 
 @dataclass(frozen=True)
-class Outline:
+class ReleaseOutline:
     """What a release says about the order of stages and their review."""
 
     chain: Sequence[str]
@@ -31,28 +31,28 @@ class Outline:
 
 
 # A cache by release hash. Outlines are small and never change, so nothing is evicted.
-_outlines: dict[str, Outline] = {}
+_outlines: dict[str, ReleaseOutline] = {}
 
 
-def in_force(tx: Transaction, release_id: int | None) -> list[str]:
+def release_hashes_in_force(tx: Transaction, release_id: int | None) -> list[str]:
     """Returns the hashes of this release and of the default. There are none until a worker has loaded its model."""
     names = [tx.setting("default_release") or "", *([] if release_id else [INITIAL])]
     return tx.column(_IN_FORCE, id=release_id or 0, names=names)
 
 
-def outlines_of(tx: Transaction, hashes: Sequence[str]) -> list[Outline]:
+def outlines_of(tx: Transaction, hashes: Sequence[str]) -> list[ReleaseOutline]:
     for sha256 in set(hashes) - _outlines.keys():
         found = catalog.definition(tx, Pin(sha256[:12], sha256))
-        _outlines[sha256] = Outline(found.chain, found.chains, found.stages)
+        _outlines[sha256] = ReleaseOutline(found.chain, found.chains, found.stages)
     return [_outlines[sha256] for sha256 in hashes]
 
 
-def by_stage(outlines: Sequence[Outline]) -> Rules:
-    return merged(*({stage: [rule] for stage, rule in each.rules.items()} for each in outlines))
+def by_stage(outlines: Sequence[ReleaseOutline]) -> Rules:
+    return merge_rules(*({stage: [rule] for stage, rule in each.rules.items()} for each in outlines))
 
 
 def for_stages(
-    outlines: Sequence[Outline],
+    outlines: Sequence[ReleaseOutline],
     chain: str | None,
     stages: Sequence[str],
     optional: Sequence[str],
@@ -80,7 +80,7 @@ def for_stages(
                 )
                 raise WorkupError("review_needed", message)
             found.append({beyond: ["always"]})
-    return merged(*found)
+    return merge_rules(*found)
 
 
 def _has_same_condition(own: Stage, other: Stage) -> bool:
@@ -88,14 +88,14 @@ def _has_same_condition(own: Stage, other: Stage) -> bool:
     return not own.interview and (own.when, own.for_each) == (other.when, other.for_each) != (None, None)
 
 
-def merged(*several: Rules) -> Rules:
+def merge_rules(*several: Rules) -> Rules:
     found: Rules = {}
     for stage, rules in (item for each in several for item in each.items()):
         found[stage] = [*found.get(stage, ()), *(rule for rule in rules if rule not in found.get(stage, ()))]
     return found
 
 
-def holds(
+def evaluate(
     rules: Rules, stage: str, result: Result, variables: Callable[[], Mapping[str, Any]], own: Rule | None = None
 ) -> list[Hold]:
     """Returns why these rules hold an output for review.
@@ -118,12 +118,14 @@ def holds(
 
 def canvas_holds(tx: Transaction, job: JobRecord, result: Result, reader: JobRecord | None = None) -> list[Hold]:
     """Applies the rules of the job's release, of the default release, and of the release of the job that reads it."""
-    hashes = in_force(tx, job.release_id) + (in_force(tx, reader.release_id) if reader else [])
+    hashes = release_hashes_in_force(tx, job.release_id) + (
+        release_hashes_in_force(tx, reader.release_id) if reader else []
+    )
     own = {job.stage: result.text if result.json is None else result.json}
-    return holds(by_stage(outlines_of(tx, hashes)), job.stage, result, lambda: own)
+    return evaluate(by_stage(outlines_of(tx, hashes)), job.stage, result, lambda: own)
 
 
-def require_cleared(tx: Transaction, reader: JobRecord, source: JobRecord, result: Result) -> None:
+def require_reviewed_source(tx: Transaction, reader: JobRecord, source: JobRecord, result: Result) -> None:
     """Fails a canvas stage whose source needs review, because a canvas cannot wait for a reviewer as a work-up can."""
     if source.rejected:
         raise JobError("review_needed", f"This stage draws on job {source.id}, whose work-up was rejected.")

@@ -29,13 +29,13 @@ class Plan:
     may_skip_review: bool = False
 
 
-def begin(tx: Transaction, plan: Plan, asked: WorkupRequest) -> WorkupRecord:
-    workup = _create(tx, plan, chain=asked.chain, skips_review=asked.skip_review, interviewed=asked.interviewed)
-    if asked.patient:
-        texts.put(tx, workup.id, {"patient": asked.patient.model_dump_json(exclude_none=True)})
-    _fix_rules(tx, workup, plan)
+def begin(tx: Transaction, plan: Plan, request: WorkupRequest) -> WorkupRecord:
+    workup = _create(tx, plan, chain=request.chain, skips_review=request.skip_review, interviewed=request.interviewed)
+    if request.patient:
+        texts.put(tx, workup.id, {"patient": request.patient.model_dump_json(exclude_none=True)})
+    _pin_review_rules(tx, workup, plan)
     _skip_to_first(tx, workup, plan)
-    steps.settle(tx, workup, plan.by, plan.first)
+    steps.advance_workup(tx, workup, plan.by, plan.first)
     return workup
 
 
@@ -46,7 +46,7 @@ def replay(tx: Transaction, plan: Plan, original: WorkupRecord, jobs: list[NewJo
     workup = _create(tx, plan, chain=original.chain, replay_of=original.id, skipped=skipped, closed=closed)
     for job in jobs:
         steps.add(tx, workup, job, catalog.id_for_new_work(tx, job.release))
-    steps.settle(tx, workup, plan.by)
+    steps.advance_workup(tx, workup, plan.by)
     return workup
 
 
@@ -76,23 +76,23 @@ def resume(tx: Transaction, workup: WorkupRecord, plan: Plan) -> None:
     """Continues the work-up from its last output."""
     require_resumable(workup)
     queue.require_capacity(tx, workup.owner)
-    steps.drop(tx, workup, dropped := workup.steps[len(workup.outputs) :])
+    steps.remove_from_current(tx, workup, dropped := workup.steps[len(workup.outputs) :])
     closed = [stage for stage in workup.closed if any(job.stage == stage for job in workup.steps)]
-    records.change(tx, workup, **_columns(tx, plan), closed=closed, withdrawn=False)
+    records.update(tx, workup, **_columns(tx, plan), closed=closed, withdrawn=False)
     texts.replace(tx, workup.id, {"request": plan.asked.model_dump_json(exclude_defaults=True)})
-    _fix_rules(tx, workup, plan)
+    _pin_review_rules(tx, workup, plan)
     _skip_to_first(tx, workup, plan)
-    holds.apply_again(tx, workup)
-    history.append(tx, workup, "resume", plan.by, jobs=[job.id for job in dropped], release=_name(plan))
-    steps.settle(tx, workup, plan.by, plan.first)
+    holds.reapply_rules(tx, workup)
+    history.append(tx, workup, "resume", plan.by, jobs=[job.id for job in dropped], release=_release_name(plan))
+    steps.advance_workup(tx, workup, plan.by, plan.first)
 
 
 def cancel(tx: Transaction, workup: WorkupRecord, by: str) -> None:
     """Cancels the work-up's jobs. A work-up that waits for a person is withdrawn until it is resumed."""
     if workup.status in (*ACTIVE, "needs_review", "needs_input"):
         steps.cancel_jobs(tx, workup, endings.cancelled())
-        records.change(tx, workup, withdrawn=True)
-        steps.settle(tx, workup, by)
+        records.update(tx, workup, withdrawn=True)
+        steps.advance_workup(tx, workup, by)
 
 
 def ahead_of(done: list[str], chain: list[str]) -> list[str]:
@@ -109,7 +109,7 @@ def _create(tx: Transaction, plan: Plan, **columns: Any) -> WorkupRecord:
     )
     texts.put(tx, workup_id, {"request": plan.asked.model_dump_json(exclude_defaults=True)})
     (workup,) = records.get_many(tx, [workup_id])
-    history.append(tx, workup, "submission", plan.by, release=_name(plan))
+    history.append(tx, workup, "submission", plan.by, release=_release_name(plan))
     return workup
 
 
@@ -124,7 +124,7 @@ def _columns(tx: Transaction, plan: Plan) -> dict[str, Any]:
     }
 
 
-def _fix_rules(tx: Transaction, workup: WorkupRecord, plan: Plan) -> None:
+def _pin_review_rules(tx: Transaction, workup: WorkupRecord, plan: Plan) -> None:
     optional = ahead_of(workup.finished_stages, workup.chain_stages)
     holds.add_rules(tx, workup)
     found = holds.rules_of(tx, workup, [] if workup.skips_review else optional)
@@ -140,8 +140,8 @@ def _fix_rules(tx: Transaction, workup: WorkupRecord, plan: Plan) -> None:
 def _skip_to_first(tx: Transaction, workup: WorkupRecord, plan: Plan) -> None:
     """Skips the stages before the plan's first job. A finished transcript skips the interview stages in this way."""
     if plan.first:
-        records.change(tx, workup, skipped=plan.stages[: plan.stages.index(plan.first.request.stage)])
+        records.update(tx, workup, skipped=plan.stages[: plan.stages.index(plan.first.request.stage)])
 
 
-def _name(plan: Plan) -> str | None:
+def _release_name(plan: Plan) -> str | None:
     return plan.release.name if plan.release else None

@@ -33,12 +33,12 @@ def page(tx: Transaction, cursor: int | None, limit: int, review: str | None = N
 
 def request(tx: Transaction, record: WorkupRecord) -> WorkupRequest:
     """Rebuilds the work-up's request: its case, every stage's input, and the options that a resume would use."""
-    asked, first = outputs.options(tx, record), queries.request(tx, record.steps[0])
+    options, first = outputs.options(tx, record), queries.request(tx, record.steps[0])
     if not (first and first.case):
         raise JobError("text_gone", "The work-up's text has expired or was erased.")
     plan = {"chain": record.chain, "stages": record.stages, "skip_review": record.skips_review}
-    text = {"case": first.case, "inputs": asked.inputs, "patient": outputs.patient(tx, record)}
-    return WorkupRequest(**asked.options(), **plan, **text, interviewed=record.interviewed)
+    text = {"case": first.case, "inputs": options.inputs, "patient": outputs.patient(tx, record)}
+    return WorkupRequest(**options.options(), **plan, **text, interviewed=record.interviewed)
 
 
 def transcript(tx: Transaction, record: WorkupRecord) -> str | list[Message]:
@@ -59,17 +59,17 @@ def show(tx: Transaction, workups: list[WorkupRecord]) -> list[Workup]:
     ]
     for each in shown:
         each.names = shown_names(tx, [each.owner, *(event.by for event in each.history)])
-    _add_own_text(tx, shown)
+    _add_patient_and_delivery_detail(tx, shown)
     return shown
 
 
-def _add_own_text(tx: Transaction, workups: list[Workup]) -> None:
-    found = texts.get(tx, [each.id for each in workups], ["patient", deliveries.DETAIL])
+def _add_patient_and_delivery_detail(tx: Transaction, workups: list[Workup]) -> None:
+    found = texts.get(tx, [each.id for each in workups], ["patient", deliveries.ERROR_DETAIL_PART])
     for each in workups:
         own = {name: text for name, text in found[each.id].items() if text != texts.ALTERED}
         each.patient = Patient.model_validate_json(own["patient"]) if "patient" in own else None
         if each.delivery and each.delivery.code:
-            each.delivery.detail = own.get(deliveries.DETAIL) or None
+            each.delivery.detail = own.get(deliveries.ERROR_DETAIL_PART) or None
 
 
 def _add_reasons(tx: Transaction, events: dict[str, list[HistoryEvent]]) -> None:
@@ -80,9 +80,9 @@ def _add_reasons(tx: Transaction, events: dict[str, list[HistoryEvent]]) -> None
         for event in own
         if event.kind in ("amendment", "rejection")
     ]
-    found = texts.get(tx, [its_id for _, its_id, _ in wanted], ["reason", "rejection"])
-    for event, its_id, name in wanted:
-        event.reason = None if (reason := found[its_id].get(name)) == texts.ALTERED else reason
+    found = texts.get(tx, [record_id for _, record_id, _ in wanted], ["reason", "rejection"])
+    for event, record_id, name in wanted:
+        event.reason = None if (reason := found[record_id].get(name)) == texts.ALTERED else reason
 
 
 def _show(record: WorkupRecord, jobs: list[Job], events: list[HistoryEvent], expires: int | None) -> Workup:

@@ -6,7 +6,7 @@ import signal
 from tests.support.site import ENDLESS, LONG, until
 from workup.audit import ledger
 from workup.broker import live_text
-from workup.broker.dispatch import Dispatcher, options_of
+from workup.broker.dispatch import Dispatcher, send_options
 from workup.db import texts
 from workup.jobs import records
 
@@ -120,7 +120,7 @@ def test_a_lease_is_renewed_for_as_long_as_the_job_runs_and_a_second_delivery_ge
     site.start_worker(WORKUP_SLOTS="2")
     job = site.block()
     record = site.query(records.get, job["id"])
-    Dispatcher(site.db, site.broker).send(record, site.query(options_of, record))
+    Dispatcher(site.db, site.broker).send(record, site.query(send_options, record))
     until(lambda: site.query(lambda tx: tx.now) > record.lease_until + 1000)
     assert [site.read(job)[field] for field in ("status", "attempts")] == ["running", 1]
     assert site.worker.log.read_text().count("job_started") == 1

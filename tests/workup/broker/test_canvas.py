@@ -113,7 +113,7 @@ def test_a_canvas_whose_message_is_lost_is_sent_again_whole(clinic):
         [chain(pe, clinic.user.add_findings.s(), canvas.stage("ddx")), canvas.stage("cdf", case="x")],
         clinic.user.collect.s(),
     )()
-    assert clinic.broker.redis.delete(*messages.LISTS)
+    assert clinic.broker.redis.delete(*messages.QUEUE_KEYS)
     clinic.start_worker()
     assert len(result.get(timeout=60)) == 2
     assert clinic.broker.redis.get(f"test:calls:{pe.kwargs['job']}") == b"1"
@@ -156,7 +156,7 @@ def test_a_canvas_waits_for_its_turn_and_each_of_its_own_tasks_runs_once(clinic)
     with pytest.raises(JobError, match="cancelled"):
         results.pop().get(timeout=60)
     assert all(result.get(timeout=60) for result in results)
-    until(lambda: not clinic.broker.redis.exists(*messages.LISTS) and not clinic.query(handoffs.pending))
+    until(lambda: not clinic.broker.redis.exists(*messages.QUEUE_KEYS) and not clinic.query(handoffs.pending))
     ends = [clinic.query(records.get, each).ledger_seq for each in (*(s.kwargs["job"] for s in stages[:7]), other)]
     assert [end - ends[0] for end in ends] == [*range(7), -1]
     assert {clinic.broker.redis.get(f"test:calls:{stage.kwargs['job']}") for stage in stages[:7]} == {b"1"}

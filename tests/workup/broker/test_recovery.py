@@ -12,20 +12,20 @@ from workup.types import JobRequest
 def ended_canvas_job(site):
     with site.db.write() as tx:
         job = creation.submit(tx, "ward", NewJob(JobRequest(prompt="cough")), on_canvas=True)
-        handoffs.attach(tx, job, {"task_id": job.id}, None, [], [])
+        handoffs.save_and_enqueue(tx, job, {"task_id": job.id}, None, [], [])
     return succeed(site.db, job.id)
 
 
 def test_a_hand_off_that_redis_may_have_lost_is_made_again(store):
     job_id = ended_canvas_job(store)
-    lock = store.change(handoffs.begin, job_id, is_copy=True)
-    assert store.change(handoffs.begin, job_id, is_copy=True) is None
+    lock = store.change(handoffs.acquire_lock, job_id, is_copy=True)
+    assert store.change(handoffs.acquire_lock, job_id, is_copy=True) is None
     recovery.recover_if_lost(store.db, store.broker)
     store.change(handoffs.complete, job_id, lock)
-    assert store.query(handoffs.message_of, job_id) == {"task_id": job_id}
+    assert store.query(handoffs.saved_message, job_id) == {"task_id": job_id}
 
-    store.change(handoffs.complete, job_id, store.change(handoffs.begin, job_id, is_copy=True))
-    assert (store.query(handoffs.pending), store.query(handoffs.message_of, job_id)) == ([], None)
+    store.change(handoffs.complete, job_id, store.change(handoffs.acquire_lock, job_id, is_copy=True))
+    assert (store.query(handoffs.pending), store.query(handoffs.saved_message, job_id)) == ([], None)
 
 
 def test_a_second_loss_during_the_recovery_is_recovered_from_too(store, monkeypatch):

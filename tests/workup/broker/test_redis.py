@@ -31,7 +31,7 @@ def test_a_lost_message_is_sent_again_and_a_doubled_one_gives_one_result(site):
     site.broker.redis.lpush(messages.QUEUE, *site.broker.redis.lrange(messages.QUEUE, 0, -1) * 2)
     site.start_worker()
     jobs = site.finish(lost)["jobs"] + site.finish(doubled)["jobs"]
-    until(lambda: not site.broker.redis.exists(*messages.LISTS))
+    until(lambda: not site.broker.redis.exists(*messages.QUEUE_KEYS))
     assert {(job["status"], job["attempts"]) for job in jobs} == {("succeeded", 1)}
     assert site.query(ledger.count) == 8
 

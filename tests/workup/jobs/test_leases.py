@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import Bundle, RuleBasedStateMachine, invariant, multiple, rule, run_state_machine_as_test
 
 from tests.support import stored
-from tests.support.played import empty
+from tests.support.played import reset_database
 from workup.audit import entries, ledger
 from workup.broker.reconciler import Reconciler
 from workup.db import new_id
@@ -29,7 +29,7 @@ class Jobs(RuleBasedStateMachine):
         super().__init__()
         self.db, self.now = self.site.db, 1_800_000_000_000
         self.db.clock = lambda: self.now
-        empty(self.db)
+        reset_database(self.db)
         # By job: its record, the one token that may write, when that lapses, and the text that was accepted.
         self.seen, self.token, self.until, self.text = {}, {}, {}, {}
 
@@ -93,14 +93,14 @@ class Jobs(RuleBasedStateMachine):
             for now in records.get_many(tx, list(self.seen)):
                 before, self.seen[now.id] = self.seen[now.id], now
                 if before.ended:
-                    goes = {"text_state", *receipts.PRIVATE} if now.text_state == "erased" else None
+                    goes = {"text_state", *receipts.PRIVATE_FIELDS} if now.text_state == "erased" else None
                     assert now.model_dump(exclude=goes) == before.model_dump(exclude=goes)
                 assert now.status == before.status or now.status in MOVES[before.status]
             shown = queries.jobs(tx, list(self.seen))
             assert {job.id: job.result.text for job in shown if job.result} == self.text
             for status in (*MOVES, *ENDS):
                 assert lists.jobs(tx, None, 200, status=status).items == [j for j in shown[::-1] if j.status == status]
-            assert sum(each.length for each in queue.queues(tx)) == sum(job.status == "queued" for job in shown)
+            assert sum(each.length for each in queue.owner_queues(tx)) == sum(job.status == "queued" for job in shown)
 
     def teardown(self):
         lines, link = self.site.query(ledger.page, 1, 10_000), entries.START

@@ -206,6 +206,6 @@ def test_after_any_sequence_of_actions_an_erased_case_is_nowhere(live, on_canvas
     assert holders(live, patient.name) == []
     assert not [shown for shown in patient.workups + patient.jobs if patient.name in answers(live, shown)]
     assert patient.name not in live.http.get("/v1/dataset?limit=200").text
-    until(lambda: not live.broker.redis.exists(*messages.LISTS))
+    until(lambda: not live.broker.redis.exists(*messages.QUEUE_KEYS))
     assert holders(live, patient.name) == []
     assert live.http.get(f"/v1/jobs/{bystander['id']}/request").json()["prompt"] == "Kept."

@@ -21,17 +21,17 @@ from workup.errors import SetupError
 from workup.jobs import records
 from workup.lifecycle import erasure
 from workup.maintenance import backup, backup_file, journal, restore
-from workup.maintenance.presence import Presence
+from workup.maintenance.presence import ProcessPresence
 
 FILE = Path("backup.zip")
 
 
-def fill(db):
+def add_jobs(db):
     """Stores three jobs that have ended and one that is queued, and returns their ids."""
     return [*(succeed(db, submit(db, "Zq7Smith"), "Zq7Smith") for _ in range(3)), submit(db, "Zq7Smith")]
 
 
-def restored(site, file=FILE, exports=()):
+def run_restore(site, file=FILE, exports=()):
     return restore.restore(site.db, site.broker, file, exports)
 
 
@@ -51,7 +51,7 @@ def saved_rows(path):
         return {name: sorted(file.read(name).splitlines()) for name in names}
 
 
-def beside(other, folder, base, **environment):
+def site_with_keys_of(other, folder, base, **environment):
     """Returns a new site that has the other site's keys."""
     keys = {name: other.environment[name] for name in ("WORKUP_TEXT_KEY_FILE", "WORKUP_LEDGER_KEY_FILE")}
     return Site(folder, base, **keys, **environment)
@@ -78,8 +78,8 @@ def test_a_live_server_moves_to_postgresql_and_back(clinic, tmp_path, tiny_mistr
 
     source = FILE
     for name, url in {"postgresql": postgres.new_database(), "sqlite": ""}.items():
-        with beside(clinic, tmp_path / name, tiny_mistral, WORKUP_DATABASE_URL=url) as new:
-            done = restored(new, source)
+        with site_with_keys_of(clinic, tmp_path / name, tiny_mistral, WORKUP_DATABASE_URL=url) as new:
+            done = run_restore(new, source)
             assert (done.knows_all_decisions, done.replaced) == (False, None)
             backup.write(new.db, source := Path(f"{name}.zip"))
             assert saved_rows(source) == saved_rows(FILE)
@@ -91,7 +91,7 @@ def test_a_live_server_moves_to_postgresql_and_back(clinic, tmp_path, tiny_mistr
 
 
 def test_it_is_of_one_moment_while_jobs_end(store, monkeypatch):
-    fill(store.db)
+    add_jobs(store.db)
     write_table = backup_file.write_table
 
     def after_another_job(*arguments):
@@ -113,7 +113,7 @@ def test_it_holds_only_a_few_rows_in_memory(store):
     tracemalloc.start()
     try:
         backup.write(store.db, FILE)
-        restored(store)
+        run_restore(store)
         assert tracemalloc.get_traced_memory()[1] < FILE.stat().st_size * 0.75
     finally:
         tracemalloc.stop()
@@ -122,7 +122,7 @@ def test_it_holds_only_a_few_rows_in_memory(store):
 
 def test_over_the_database_it_erases_again_and_keeps_what_it_replaces(store):
     db = store.db
-    ids = fill(db)
+    ids = add_jobs(db)
     backup.take(db, FILE)
     erasure.erase(db, ids[1:], "ward")
     later = succeed(db, submit(db))
@@ -131,7 +131,7 @@ def test_over_the_database_it_erases_again_and_keeps_what_it_replaces(store):
     store.kill(store.api)
     store.change(lambda tx: tx.run("DELETE FROM wu_processes"))
 
-    done = restored(store)
+    done = run_restore(store)
     assert (done.erased_again, done.knows_all_decisions, done.later_entries) == (3, True, 5)
     assert states(store, [*ids, later]) == ["kept"] + ["erased"] * 3
     assert holders(store, "Zq7Smith") == ids[:1]
@@ -142,19 +142,19 @@ def test_over_the_database_it_erases_again_and_keeps_what_it_replaces(store):
     store.kill(store.api)
     store.change(lambda tx: tx.run("DELETE FROM wu_processes"))
 
-    restored(store, done.replaced)
+    run_restore(store, done.replaced)
     assert states(store, [later]) == ["kept"]
 
 
 def test_what_it_replaces_leaves_the_files(store, request):
     db = store.db
-    fill(db)
+    add_jobs(db)
     backup.take(db, FILE)
     later = [submit(db) for _ in range(300)]
     wrapped = store.query(lambda tx: tx.column("SELECT wrapped FROM wu_data_keys WHERE id IN :ids", ids=later))
     folder = store.folder / "data" if db.is_sqlite else request.getfixturevalue("postgres").folder
     assert files_with(wrapped[-1], folder)
-    restored(store)
+    run_restore(store)
     left = b"".join(file.read_bytes() for file in files_with(wrapped[0][:8], folder))
     assert left and not [each for each in wrapped if each in left]
 
@@ -164,7 +164,7 @@ def test_unfinished_jobs_go_on_and_spend_no_attempt(site):
     ids = [submit(db, max_new_tokens=2) for _ in range(2)]
     claim(db, ids[0])
     backup.take(db, FILE)
-    restored(site)
+    run_restore(site)
     site.start_api()
     site.start_worker()
     ended = [site.finish({"id": each}) for each in ids]
@@ -174,7 +174,7 @@ def test_unfinished_jobs_go_on_and_spend_no_attempt(site):
 @pytest.mark.parametrize("survivor", ["journal", "export", "nothing"])
 def test_with_the_database_lost_erasures_are_applied_from_what_survives(site, survivor):
     db = site.prepare().db
-    job_id = fill(db)[0]
+    job_id = add_jobs(db)[0]
     backup.take(db, FILE)
     erasure.erase(db, [job_id], "ward")
     Path("ledger.jsonl").write_text("\n".join(ledger.lines(db, 1, 9)))
@@ -182,11 +182,11 @@ def test_with_the_database_lost_erasures_are_applied_from_what_survives(site, su
         journal.add(db.settings, {job_id: "ward"})
     db.close()
     db.location.unlink()
-    done = restored(site, exports=[Path("ledger.jsonl")] if survivor == "export" else [])
+    done = run_restore(site, exports=[Path("ledger.jsonl")] if survivor == "export" else [])
     assert states(site, [job_id]) == ["kept" if survivor == "nothing" else "erased"]
     assert site.broker.redis.get(DATABASE_KEY).decode() == site.prepare().query(lambda tx: tx.setting("id"))
     # The ledger that the first restore left does not make up for the one that was lost.
-    assert not done.knows_all_decisions and not restored(site).knows_all_decisions
+    assert not done.knows_all_decisions and not run_restore(site).knows_all_decisions
 
 
 def test_a_signed_note_that_was_rejected_since_is_rejected_again(clinic, tmp_path, tiny_mistral):
@@ -195,11 +195,11 @@ def test_a_signed_note_that_was_rejected_since_is_rejected_again(clinic, tmp_pat
     clinic.roy.reject(signed, "The wrong patient.")
     backup.write(clinic.db, Path("later.zip"))
     Path("ledger.jsonl").write_text("\n".join(clinic.ada.ledger()))
-    with beside(clinic, tmp_path / "new", tiny_mistral) as new:
+    with site_with_keys_of(clinic, tmp_path / "new", tiny_mistral) as new:
         done = new.command("restore", FILE, "--ledger", "ledger.jsonl")
         assert "Rejected again: 1 work-up." in done.stdout and "Warning" in done.stdout, done.stderr
-        assert restored(new, Path("later.zip")).rejected_again == 0
-        assert restored(new).rejected_again == 1
+        assert run_restore(new, Path("later.zip")).rejected_again == 0
+        assert run_restore(new).rejected_again == 1
         in_dataset = "SELECT count(*) FROM wu_jobs WHERE workup = :id AND in_dataset"
         assert not new.query(lambda tx: tx.value(in_dataset, id=signed.id))
         new.start_api()
@@ -209,31 +209,31 @@ def test_a_signed_note_that_was_rejected_since_is_rejected_again(clinic, tmp_pat
 
 def test_a_damaged_file_a_missing_key_or_a_running_server_changes_nothing(site, tmp_path, tiny_mistral, monkeypatch):
     db = site.prepare().db
-    fill(db)
+    add_jobs(db)
     backup.take(db, FILE)
-    whole, presence = FILE.read_bytes(), Presence(db, print)
+    whole, presence = FILE.read_bytes(), ProcessPresence(db, print)
     db.clock = lambda: 2**50
     presence.heartbeat()
     before = contents(site)
     for content in (b"", whole[:-30], whole[:100] + bytes([whole[100] ^ 1]) + whole[101:]):
         Path("bad.zip").write_bytes(content)
         with pytest.raises(SetupError, match="not a whole file"):
-            restored(site, Path("bad.zip"))
+            run_restore(site, Path("bad.zip"))
     with ZipFile("later.zip", "w") as file:
         file.writestr("manifest.json", '{"format": 99}')
     with pytest.raises(SetupError, match="later version"):
-        restored(site, Path("later.zip"))
+        run_restore(site, Path("later.zip"))
     with pytest.raises(SetupError, match="not what `workup ledger export` writes"):
-        restored(site, exports=[db.keyring.path])
-    monkeypatch.setattr(restore, "_PATIENCE_SECONDS", 0)
+        run_restore(site, exports=[db.keyring.path])
+    monkeypatch.setattr(restore, "_STOP_TIMEOUT_SECONDS", 0)
     with pytest.raises(SetupError, match=f"running on this database, as {os.getpid()}@"):
-        restored(site)
+        run_restore(site)
     assert contents(site) == before
 
     site.start_api()
     with Site(tmp_path / "new", tiny_mistral) as new:
         with pytest.raises(SetupError, match="key does not exist"):
-            restored(new)
+            run_restore(new)
         assert not new.db.location.exists()
         shutil.copytree(site.folder / "keys", new.folder / "keys")
         with pytest.raises(SetupError, match="running on this Redis with another database"):
@@ -243,7 +243,7 @@ def test_a_damaged_file_a_missing_key_or_a_running_server_changes_nothing(site, 
 @pytest.mark.parametrize("step", ["_empty", "_load", "_set_heads_aside"])
 def test_an_interrupted_restore_stops_the_start_and_another_machine_can_finish_it(store, monkeypatch, step):
     db = store.db
-    ids = fill(db)
+    ids = add_jobs(db)
     backup.take(db, FILE)
     erasure.erase(db, ids[:1], "ward")
 
@@ -252,11 +252,11 @@ def test_an_interrupted_restore_stops_the_start_and_another_machine_can_finish_i
 
     with pytest.raises(KeyboardInterrupt), monkeypatch.context() as patch:
         patch.setattr(restore, step, interrupt)
-        restored(store)
+        run_restore(store)
     with pytest.raises(SetupError, match="did not finish"):
         store.prepare()
     journal.path(db.settings).unlink()
-    done = restored(store)
+    done = run_restore(store)
     assert done.knows_all_decisions and [done.replaced] == list(Path.cwd().glob("*.replaced-*"))
     assert states(store.prepare(), ids) == ["erased"] + ["kept"] * 3
 
@@ -264,7 +264,7 @@ def test_an_interrupted_restore_stops_the_start_and_another_machine_can_finish_i
 def test_a_backup_needs_no_redis_and_makes_no_database(site):
     done = site.command("backup", FILE)
     assert "has stored nothing" in done.stderr and not site.db.location.exists()
-    fill(site.prepare().db)
+    add_jobs(site.prepare().db)
     site.kill(site.redis)
     assert "Ledger entries: 3." in site.command("backup", FILE).stdout
 
@@ -275,7 +275,7 @@ def test_an_earlier_versions_backup_is_imported(tmp_path, tiny_mistral, postgres
     with old_site(tmp_path / "site", tiny_mistral, WORKUP_DATABASE_URL=url) as site:
         load_files(site.folder / "data", recorded) if url else install(site, recorded)
         shutil.copy(STORES / "0829914-backup.zip", FILE)
-        done = restored(site)
+        done = run_restore(site)
         assert (done.manifest.format, bool(done.replaced)) == (2, not url)
         site.start_api()
         site.http.headers["Authorization"] = "Bearer ada-key"

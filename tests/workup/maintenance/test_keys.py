@@ -12,7 +12,7 @@ from workup.db import Database, texts
 from workup.errors import SetupError
 from workup.lifecycle import erasure
 from workup.maintenance import backup, restore, rotation, startup
-from workup.maintenance.presence import Presence
+from workup.maintenance.presence import ProcessPresence
 
 OLD, NEW = "1a" * 32, "2b" * 32
 
@@ -85,12 +85,12 @@ def test_a_new_key_is_not_used_until_every_process_can_read_it(site, monkeypatch
     db = site.prepare().db
     (before,) = in_use(site)
     site.change(lambda tx: tx.insert("wu_processes", name="7@gpu-host", text_keys=before, until=2**50))
-    monkeypatch.setattr(rotation, "_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(rotation, "_KEY_PICKUP_TIMEOUT_SECONDS", 0)
     with pytest.raises(SetupError, match="7@gpu-host cannot read it"):
         rotation.rotate(db)
     assert in_use(site) == [before]
     site.change(lambda tx: tx.run("DELETE FROM wu_processes"))
-    Presence(db, print).heartbeat()
+    ProcessPresence(db, print).heartbeat()
     assert [before, rotation.rotate(db)] == db.keyring.load()
 
 

@@ -10,7 +10,7 @@ from markdown_it import MarkdownIt
 
 from workup.errors import SetupError
 from workup.notes import layout, template
-from workup.notes.markdown import finish, to_xhtml
+from workup.notes.markdown import resolve_line_breaks, to_xhtml
 from workup.stages.bundle import read_bundle
 from workup.types import Result
 
@@ -35,7 +35,7 @@ schema = { type = "object", properties = { age = { type = "integer" } }, additio
 
 
 def rendered(source, **variables):
-    return finish(template.render(source, variables))
+    return resolve_line_breaks(template.render(source, variables))
 
 
 @given(TEXTS, TEXTS)
@@ -65,7 +65,7 @@ def test_the_layout_words_fields_by_the_schema_and_marks_cuts_but_not_doubts():
     result = Result(text=text, json=json.loads(text), finish_reason="stop", prompt_tokens=1, generated_tokens=1)
     result.cut, result.confidence = ["/dose_mg", "/options"], {"/options/0/name": 0.25}
     schema = {"properties": {"options": {"description": "Likeliest first."}, "bp": {"title": "Blood pressure"}}}
-    assert finish(layout.lay_out(layout.value_of(result), schema, result)).split("\n\n") == [
+    assert resolve_line_breaks(layout.format_value(layout.value_of(result), schema, result)).split("\n\n") == [
         "**Dose mg:** 1.10 **(cut here)**",
         "**Fever:** No",
         "**Options:**",
@@ -76,7 +76,9 @@ def test_the_layout_words_fields_by_the_schema_and_marks_cuts_but_not_doubts():
 
 
 def test_a_deep_value_is_not_dropped():
-    assert "deepest" in to_xhtml(finish(layout.lay_out(json.loads('[{"a":' * 60 + '"deepest"' + "}]" * 60))))
+    assert "deepest" in to_xhtml(
+        resolve_line_breaks(layout.format_value(json.loads('[{"a":' * 60 + '"deepest"' + "}]" * 60)))
+    )
 
 
 def test_a_release_holds_its_templates_text_and_its_lists_system(tmp_path):

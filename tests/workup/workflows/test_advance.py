@@ -4,15 +4,15 @@ from hypothesis import strategies as st
 
 from workup.stages import Stage
 from workup.workflows.advance import (
-    CancelRest,
+    AdvanceContext,
+    CancelOtherItems,
     CloseInterview,
-    Facts,
-    Fail,
-    Run,
-    Skip,
-    State,
+    FailStage,
+    PendingReview,
+    RunStage,
+    SkipStage,
     Step,
-    Waiting,
+    WorkupState,
     advance,
     pending_review,
 )
@@ -25,69 +25,69 @@ ANSWERED = ASKED._replace(is_answered=True)
 @pytest.mark.parametrize(
     "state, decision",
     [
-        (State("ab", []), Run("a")),
-        (State("ab", [Step("a", "queued")]), "queued"),
-        (State("ab", [DONE, Step("b", "queued")]), "running"),
-        (State("ab", [DONE]), Run("b")),
-        (State("ab", [SIGNED]), Run("b")),
-        (State("a", [DONE]), "succeeded"),
-        (State("a", [DONE], is_stopped=True), "succeeded"),
-        (State("ab", [DONE], is_stopped=True), "cancelled"),
-        (State("ab", [DONE, Step("b", "failed")]), "failed"),
-        (State("ab", [DONE, Step("b", "failed"), Step("b", "running")]), CancelRest()),
-        (State("ab", [DONE, Step("b", "failed"), Step("b", "running")], is_replay=True), "running"),
-        (State("ab", [DONE], skipped="b"), "succeeded"),
-        (State("ab", [DONE], needs_signature=True), Run("b")),
-        (State("a", [SIGNED], is_rejected=True), "rejected"),
+        (WorkupState("ab", []), RunStage("a")),
+        (WorkupState("ab", [Step("a", "queued")]), "queued"),
+        (WorkupState("ab", [DONE, Step("b", "queued")]), "running"),
+        (WorkupState("ab", [DONE]), RunStage("b")),
+        (WorkupState("ab", [SIGNED]), RunStage("b")),
+        (WorkupState("a", [DONE]), "succeeded"),
+        (WorkupState("a", [DONE], is_stopped=True), "succeeded"),
+        (WorkupState("ab", [DONE], is_stopped=True), "cancelled"),
+        (WorkupState("ab", [DONE, Step("b", "failed")]), "failed"),
+        (WorkupState("ab", [DONE, Step("b", "failed"), Step("b", "running")]), CancelOtherItems()),
+        (WorkupState("ab", [DONE, Step("b", "failed"), Step("b", "running")], is_replay=True), "running"),
+        (WorkupState("ab", [DONE], skipped="b"), "succeeded"),
+        (WorkupState("ab", [DONE], needs_signature=True), RunStage("b")),
+        (WorkupState("a", [SIGNED], is_rejected=True), "rejected"),
     ],
 )
 def test_what_happens_next(state, decision):
-    assert advance(state, Facts()) == decision
+    assert advance(state, AdvanceContext()) == decision
 
 
 @pytest.mark.parametrize(
     "state, waiting",
     [
-        (State("a", [HELD]), Waiting(0, ["always"])),
-        (State("abc", [HELD, Step("b", "succeeded")]), Waiting(0, ["always"])),
-        (State("a", [DONE], needs_signature=True), Waiting(0, ["amended"])),
-        (State("ab", [ANSWERED, ANSWERED._replace(holds=["cut"])], closed="a"), Waiting(1, ["cut"])),
+        (WorkupState("a", [HELD]), PendingReview(0, ["always"])),
+        (WorkupState("abc", [HELD, Step("b", "succeeded")]), PendingReview(0, ["always"])),
+        (WorkupState("a", [DONE], needs_signature=True), PendingReview(0, ["amended"])),
+        (WorkupState("ab", [ANSWERED, ANSWERED._replace(holds=["cut"])], closed="a"), PendingReview(1, ["cut"])),
     ],
 )
 def test_what_waits_for_review(state, waiting):
-    assert (advance(state, Facts()), pending_review(state)) == ("needs_review", waiting)
+    assert (advance(state, AdvanceContext()), pending_review(state)) == ("needs_review", waiting)
 
 
 @pytest.mark.parametrize(
     "state, decision",
     [
-        (State("ab", []), Run("a", is_question=True)),
-        (State("ab", [], is_interviewed=True), Skip("a")),
-        (State("ab", [ASKED]), "needs_input"),
-        (State("ab", [ASKED._replace(holds=["always"])]), "needs_input"),
-        (State("ab", [ASKED], is_stopped=True), "cancelled"),
-        (State("ab", [ASKED], closed="a"), Run("b")),
-        (State("ab", [ANSWERED]), Run("a", is_question=True)),
-        (State("ab", [ANSWERED, ANSWERED]), CloseInterview("a")),
+        (WorkupState("ab", []), RunStage("a", is_question=True)),
+        (WorkupState("ab", [], is_interviewed=True), SkipStage("a")),
+        (WorkupState("ab", [ASKED]), "needs_input"),
+        (WorkupState("ab", [ASKED._replace(holds=["always"])]), "needs_input"),
+        (WorkupState("ab", [ASKED], is_stopped=True), "cancelled"),
+        (WorkupState("ab", [ASKED], closed="a"), RunStage("b")),
+        (WorkupState("ab", [ANSWERED]), RunStage("a", is_question=True)),
+        (WorkupState("ab", [ANSWERED, ANSWERED]), CloseInterview("a")),
     ],
 )
 def test_an_interview_asks_until_it_ends(state, decision):
-    assert advance(state, Facts({"a": Stage(interview={"max_turns": 2})})) == decision
+    assert advance(state, AdvanceContext({"a": Stage(interview={"max_turns": 2})})) == decision
 
 
 def after(output, inputs=(), **keys):
-    facts = Facts({"b": Stage(**keys)}, lambda: {"a": output}, lambda: dict(inputs))
-    decision = advance(State("ab", [DONE]), facts)
-    return decision.error.code if isinstance(decision, Fail) else decision
+    facts = AdvanceContext({"b": Stage(**keys)}, lambda: {"a": output}, lambda: dict(inputs))
+    decision = advance(WorkupState("ab", [DONE]), facts)
+    return decision.error.code if isinstance(decision, FailStage) else decision
 
 
 def test_the_next_stage_depends_on_outputs_and_inputs():
-    assert after({"urgent": True}, when="a.urgent") == Run("b")
-    assert after({"urgent": False}, when="a.urgent", needs_input=True) == Skip("b")
+    assert after({"urgent": True}, when="a.urgent") == RunStage("b")
+    assert after({"urgent": False}, when="a.urgent", needs_input=True) == SkipStage("b")
     assert after({"urgent": True}, when="a.urgent", needs_input=True) == "needs_input"
-    assert after({}, {"b": "Clear lungs."}, needs_input=True) == Run("b")
-    assert after({"items": ["é", {"x": 1}]}, for_each="a.items") == Run("b", items=['"é"', '{"x": 1}'])
-    assert after({"items": []}, for_each="a.items") == Skip("b")
+    assert after({}, {"b": "Clear lungs."}, needs_input=True) == RunStage("b")
+    assert after({"items": ["é", {"x": 1}]}, for_each="a.items") == RunStage("b", items=['"é"', '{"x": 1}'])
+    assert after({"items": []}, for_each="a.items") == SkipStage("b")
     assert len(after([0] * 64, for_each="a").items) == 64
     assert after([0] * 65, for_each="a") == "too_many_items"
 
@@ -137,7 +137,7 @@ def test_an_expression_that_fails_is_never_false(expression):
     ],
 )
 def test_an_expression_can_allow_for_a_missing_field_and_filter_a_list(expression, runs):
-    assert after({"list": [{"x": 1}]}, when=expression) == (Run("b") if runs else Skip("b"))
+    assert after({"list": [{"x": 1}]}, when=expression) == (RunStage("b") if runs else SkipStage("b"))
 
 
 STATUSES = st.sampled_from(["succeeded"] * 6 + ["queued", "running", "failed", "cancelled"])
@@ -148,8 +148,8 @@ STEPS = st.tuples(STATUSES, st.sampled_from([(), ["doubtful"]]), st.booleans())
 def test_nothing_runs_or_succeeds_past_an_unsigned_hold_or_an_unfinished_step(drawn, more, amended, stopped, rejected):
     steps = [Step(stage, *each) for stage, each in zip("abcdef", drawn, strict=False)]
     stages = "abcdef"[: max(1, len(steps) + more)]
-    state = State(stages, steps, needs_signature=amended, is_stopped=stopped, is_rejected=rejected)
-    decision = advance(state, Facts())
-    if isinstance(decision, Run) or decision == "succeeded":
+    state = WorkupState(stages, steps, needs_signature=amended, is_stopped=stopped, is_rejected=rejected)
+    decision = advance(state, AdvanceContext())
+    if isinstance(decision, RunStage) or decision == "succeeded":
         assert all(step.status == "succeeded" and (step.is_signed or not step.holds) for step in steps)
-        assert not rejected and not (stopped and isinstance(decision, Run))
+        assert not rejected and not (stopped and isinstance(decision, RunStage))

@@ -60,7 +60,7 @@ class Case:
         return getattr(self, name)
 
 
-class Clinic:
+class RandomWalk:
     def __init__(self, played, flow, seed, accepted):
         self.played = played.install(**{name: release(flow, rules) for name, rules in RELEASES.items()})
         self.flow, self.pick, self.accepted, self.urgent = flow, random.Random(seed).choice, accepted, set()
@@ -240,6 +240,6 @@ class Clinic:
 def test_review_and_erasure_hold_under_any_sequence_of_actions(store, monkeypatch):
     played, accepted = Played(store, monkeypatch), Counter()
     for seed in range(8) if store.db.is_sqlite else range(8, 11):
-        Clinic(played, FLOW if seed % 3 else {}, seed, accepted).walk(90)
+        RandomWalk(played, FLOW if seed % 3 else {}, seed, accepted).walk(90)
     # PostgreSQL's walks are too few to be sure of the rare actions.
     assert all(accepted[action] for action in ([*ACTIONS, "item"] if store.db.is_sqlite else COMMON)), accepted

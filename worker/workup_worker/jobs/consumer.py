@@ -16,7 +16,7 @@ from workup.types import BASE
 _FLUSH_SECONDS = 0.1
 
 
-class _Strategies(dict[str, Any]):
+class _LazyStrategies(dict[str, Any]):
     """Registers a stage's task on first use. A new release may add a stage, and Celery discards unknown tasks."""
 
     consumer: Consumer
@@ -36,7 +36,7 @@ class BatchingConsumer(Consumer):
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
-        self.strategies = _Strategies()
+        self.strategies = _LazyStrategies()
         self.strategies.consumer = self
 
     def on_send_event_buffered(self) -> None:
@@ -45,13 +45,13 @@ class BatchingConsumer(Consumer):
     def register_with_event_loop(self, hub: Hub) -> None:
         super().register_with_event_loop(hub)
         hub.call_repeatedly(_FLUSH_SECONDS, self._flush)
-        hub.call_repeatedly(_FLUSH_SECONDS, self._follow_pause)
+        hub.call_repeatedly(_FLUSH_SECONDS, self._apply_pause)
 
     def shutdown(self) -> None:
         self._flush()
         super().shutdown()
 
-    def _follow_pause(self) -> None:
+    def _apply_pause(self) -> None:
         if self.task_consumer and self.task_consumer.consuming_from(messages.QUEUE) == self.paused:
             (self.cancel_task_queue if self.paused else self.add_task_queue)(messages.QUEUE)
 

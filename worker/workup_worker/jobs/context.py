@@ -11,7 +11,9 @@ from workup.types import JobRequest, Parent
 from workup.workflows import holds, outputs, records, rules
 
 
-def gather(tx: Transaction, job: JobRecord, request: JobRequest, needs_text: bool) -> tuple[Context, Parent | None]:
+def gather_context(
+    tx: Transaction, job: JobRecord, request: JobRequest, needs_text: bool
+) -> tuple[Context, Parent | None]:
     """Returns the template's context, and the job's parent for its receipt."""
     context = Context(case=request.case, inputs={job.stage: request.input} if request.input else {})
     context.is_step, context.is_reviewed = bool(job.workup or job.on_canvas), job.may_be_held
@@ -22,7 +24,7 @@ def gather(tx: Transaction, job: JobRecord, request: JobRequest, needs_text: boo
 
 def _from_workup(tx: Transaction, job: JobRecord, context: Context) -> Parent | None:
     (workup,) = records.get_many(tx, [str(job.workup)])
-    earlier, context.item = outputs.before(workup, job), outputs.item_of(tx, job)
+    earlier, context.item = outputs.steps_before(workup, job), outputs.item_of(tx, job)
     results = outputs.results(tx, earlier)
     # Every job of a stage has the same input, and the very first has the case.
     for each in {each.stage: each for each in reversed(earlier)}.values():
@@ -58,9 +60,9 @@ def _from_sources(tx: Transaction, job: JobRecord, context: Context, needs_text:
         seen |= level.keys()
         written: defaultdict[str, list[str]] = defaultdict(list)
         earlier: dict[str, str] = {}
-        for source, taker in zip(queries.upstream(tx, list(level)), level.values(), strict=True):
+        for source, reading_stage in zip(queries.upstream(tx, list(level)), level.values(), strict=True):
             if needs_text:
-                _check(tx, job, source)
+                _require_usable_source(tx, job, source)
             if record := source.record:
                 parent = parent or _as_parent(record)
                 written[record.stage].append(source.text or "")
@@ -68,21 +70,23 @@ def _from_sources(tx: Transaction, job: JobRecord, context: Context, needs_text:
                     context.unsigned.append(source.result)
                 if needs_text and not context.case and source.request and source.request.case:
                     context.case, context.case_job = source.request.case, record.id
-                taker, extra = record.stage, source.request.input if source.request else None
+                reading_stage, extra = record.stage, source.request.input if source.request else None
             else:
                 extra = source.text
             if extra:
-                context.inputs[taker] = f"{context.inputs[taker]}\n\n{extra}" if taker in context.inputs else extra
-            earlier |= {each: taker for each in source.sources if each not in seen}
+                context.inputs[reading_stage] = (
+                    f"{context.inputs[reading_stage]}\n\n{extra}" if reading_stage in context.inputs else extra
+                )
+            earlier |= {each: reading_stage for each in source.sources if each not in seen}
         context.outputs = {stage: "\n\n".join(texts) for stage, texts in written.items()} | context.outputs
         level = earlier
     return parent
 
 
-def _check(tx: Transaction, job: JobRecord, source: queries.Upstream) -> None:
+def _require_usable_source(tx: Transaction, job: JobRecord, source: queries.Upstream) -> None:
     if source.record and source.record.status != "succeeded":
         raise JobError("upstream_failed", f"This stage draws on job {source.id}, which has not succeeded.")
     if source.text is None:
         raise JobError("text_gone", f"This stage draws on {source.id}, whose text has expired or was erased.")
     if source.record and source.result:
-        rules.require_cleared(tx, job, source.record, source.result)
+        rules.require_reviewed_source(tx, job, source.record, source.result)

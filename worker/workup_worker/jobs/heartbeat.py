@@ -14,8 +14,8 @@ class Heartbeat:
         self._db = db
         self.manifest = manifest
         self._is_published = False
-        self._gone = threading.Event()
-        self._turn = threading.Lock()
+        self._stopped = threading.Event()
+        self._lock = threading.Lock()
 
     def __enter__(self) -> "Heartbeat":
         self.update()
@@ -23,21 +23,21 @@ class Heartbeat:
         return self
 
     def __exit__(self, *_: object) -> None:
-        with self._turn, suppress(Unavailable):
-            self._gone.set()
+        with self._lock, suppress(Unavailable):
+            self._stopped.set()
             with self._db.write(durable=False) as tx:
-                workers.withdraw(tx, self.manifest.name)
+                workers.deregister(tx, self.manifest.name)
 
     def update(self, **changes: Any) -> None:
-        with self._turn, suppress(Unavailable):
+        with self._lock, suppress(Unavailable):
             self.manifest = self.manifest.model_copy(update=changes)
             self._is_published &= not changes
-            if not self._gone.is_set():
+            if not self._stopped.is_set():
                 with self._db.write(durable=False) as tx:
                     if not (self._is_published and workers.renew(tx, self.manifest.name)):
                         workers.publish(tx, self.manifest)
                 self._is_published = True
 
     def _beat(self) -> None:
-        while not self._gone.wait(self._db.settings.lease_seconds / 4):
+        while not self._stopped.wait(self._db.settings.lease_seconds / 4):
             self.update()

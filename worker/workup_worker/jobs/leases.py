@@ -14,14 +14,14 @@ from workup.broker import Broker, RedisError, live_text
 from workup.broker.changes import Changes
 from workup.db import Database, Unavailable
 from workup.jobs import leases
-from workup.jobs.records import CANCELLED
+from workup.jobs.records import CANCELS_CHANNEL
 from workup_worker.engine import Run
 
 _TICK_SECONDS = 0.1
 
 
 @dataclass
-class _Held:
+class _HeldJob:
     stream: live_text.LiveText
     run: Run
 
@@ -32,34 +32,34 @@ class _Held:
         return live_text.joined(self.stream.job.id, "".join(self.run.reasoning), text)
 
 
-class Leases:
+class HeldLeases:
     def __init__(self, db: Database, broker: Broker) -> None:
         self._db, self._broker = db, broker
-        self._cancels = Changes(broker, CANCELLED)
+        self._cancels = Changes(broker, CANCELS_CHANNEL)
         # By lease token.
-        self._held: dict[str, _Held] = {}
-        threading.Thread(target=self._renew, name="leases", daemon=True).start()
-        threading.Thread(target=self._stream, name="live-text", daemon=True).start()
+        self._held: dict[str, _HeldJob] = {}
+        threading.Thread(target=self._renew_forever, name="leases", daemon=True).start()
+        threading.Thread(target=self._stream_forever, name="live-text", daemon=True).start()
 
     @contextmanager
     def holding(self, stream: live_text.LiveText) -> Iterator[Run]:
         """Yields the job's run, which stops if the job is cancelled, if its lease is lost, or when the block ends."""
         run, token = Run(), str(stream.job.lease_token)
-        self._held[token] = _Held(stream, run)
+        self._held[token] = _HeldJob(stream, run)
         try:
             with self._cancels.watch([stream.job.id], run.over.set):
                 yield run
         finally:
             run.over.set()
             del self._held[token]
-            if stream.pieces:
+            if stream.chunks:
                 live_text.delete(self._broker, stream.job)
 
     def stop_all(self) -> None:
         for held in self._held.copy().values():
             held.run.over.set()
 
-    def _renew(self) -> None:
+    def _renew_forever(self) -> None:
         pause = usual = self._db.settings.lease_seconds / 5
         while True:
             time.sleep(pause)
@@ -73,7 +73,7 @@ class Leases:
             except Unavailable:
                 pause = _TICK_SECONDS
 
-    def _stream(self) -> None:
+    def _stream_forever(self) -> None:
         while True:
             time.sleep(_TICK_SECONDS)
             held = self._held.copy()

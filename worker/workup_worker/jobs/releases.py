@@ -18,17 +18,17 @@ from workup_worker.jobs.serving import Serving
 
 log = structlog.get_logger()
 
-_LOOK_SECONDS = 0.2
-_DIED = "A worker stopped while it was loading it. Check that worker's log and memory, and add it again."
+_POLL_SECONDS = 0.2
+_WORKER_DIED_MESSAGE = "A worker stopped while it was loading it. Check that worker's log and memory, and add it again."
 
 
 class Follower:
-    def __init__(self, db: Database, serving: Serving) -> None:
-        self._db, self._serving = db, serving
+    def __init__(self, db: Database, loader: Serving) -> None:
+        self._db, self._loader = db, loader
         self._catalog: Catalog | None = None
         # The id of the default that this worker last tried to load.
         self._default: int | None = None
-        self._begun: ReleaseRecord | None = None
+        self._validating: ReleaseRecord | None = None
 
     def start(self) -> None:
         """Loads the default release before returning, so that no job waits for it. Raises `SetupError`."""
@@ -39,28 +39,28 @@ class Follower:
             except Unavailable as error:
                 if not tries:
                     log.warning("database_unavailable", cause=error.message)
-                time.sleep(_LOOK_SECONDS)
+                time.sleep(_POLL_SECONDS)
             except WorkupError as error:
                 raise SetupError(f"The stage file could not be kept as a release. {error.message}") from None
-        threading.Thread(target=self._follow, name="releases", daemon=True).start()
+        threading.Thread(target=self._poll_forever, name="releases", daemon=True).start()
 
     def _register(self) -> None:
-        serving = self._serving
+        loader = self._loader
         with self._db.write(durable=False) as tx:
-            catalog.drop_old_verdicts(tx, serving.worker)
+            catalog.drop_old_verdicts(tx, loader.worker)
             decides_default = changes.follows_stage_file(tx)
         if decides_default:
-            serving.register(changes.register)
-        known = self._read()
+            loader.register(changes.register)
+        known = self._refresh_catalog()
         if known.default and self._load_default(known.find(known.default)).error:
-            serving.register(changes.register_alternative)
-            known = self._read()
-        for pin in known.ready_with(serving.own_sha256):
-            serving.tell(release_id := known.find(pin.name).id, serving.load(release_id, pin))
+            loader.register(changes.register_alternative)
+            known = self._refresh_catalog()
+        for pin in known.ready_with_hash(loader.own_sha256):
+            loader.record_verdict(release_id := known.find(pin.name).id, loader.load(release_id, pin))
 
-    def _follow(self) -> None:
+    def _poll_forever(self) -> None:
         while True:
-            time.sleep(_LOOK_SECONDS)
+            time.sleep(_POLL_SECONDS)
             try:
                 self.look()
             except Unavailable:
@@ -68,58 +68,58 @@ class Follower:
             except Exception:
                 log.exception("releases_not_followed")
 
-    def _read(self) -> Catalog:
+    def _refresh_catalog(self) -> Catalog:
         with self._db.read() as tx:
             known = self._catalog = catalog.read(tx, self._catalog)
-            has_unused = bool(changes.unused(tx, known))
+            has_unused = bool(changes.with_unused_files(tx, known))
         if has_unused:
             with self._db.write() as tx:
                 changes.free_files(tx)
         return known
 
     def look(self) -> None:
-        known = self._read()
+        known = self._refresh_catalog()
         default = known.records.get(known.default or "")
-        if default and (default.id != self._default or self._serving.should_retry(default.id)):
+        if default and (default.id != self._default or self._loader.should_retry(default.id)):
             self._load_default(default)
         for record in known.records.values():
             if record.state == "loading":
-                self._judge(record)
-        self._serving.trim()
+                self._validate(record)
+        self._loader.trim()
 
     def _load_default(self, record: ReleaseRecord) -> Verdict:
         # Clear this first, so that the next poll tries again if the verdict cannot be stored.
         self._default = None
-        self._serving.tell(record.id, verdict := self._serving.load(record.id, record.pin))
+        self._loader.record_verdict(record.id, verdict := self._loader.load(record.id, record.pin))
         self._default = record.id
         if not (verdict.error or verdict.is_own):
             log.info("default_release", release=record.name, note="Jobs run on it, whatever the stage file says.")
         return verdict
 
-    def _judge(self, record: ReleaseRecord) -> None:
-        serving = self._serving
+    def _validate(self, record: ReleaseRecord) -> None:
+        loader = self._loader
         with self._db.write(durable=False) as tx:
-            if self._ended_a_worker(tx, record):
-                return changes.refuse(tx, record, _DIED)
-            mine = catalog.verdicts(tx, record.id).get(serving.worker)
+            if self._crashed_a_worker(tx, record):
+                return changes.refuse(tx, record, _WORKER_DIED_MESSAGE)
+            mine = catalog.verdicts(tx, record.id).get(loader.worker)
         if mine is None or mine.pending:
-            self._begun = record
-            serving.tell(record.id, Verdict(pending=True))
-            mine = serving.load(record.id, record.pin)
+            self._validating = record
+            loader.record_verdict(record.id, Verdict(pending=True))
+            mine = loader.load(record.id, record.pin)
         with self._db.write() as tx:
             # Meanwhile another worker may have refused it, and its name been given to other stages.
             if catalog.read(tx).records.get(record.name) != record:
-                return catalog.set_verdict(tx, record.id, serving.worker, None)
-            catalog.set_verdict(tx, record.id, serving.worker, mine)
+                return catalog.set_verdict(tx, record.id, loader.worker, None)
+            catalog.set_verdict(tx, record.id, loader.worker, mine)
             verdicts = catalog.verdicts(tx, record.id)
-            ready = {serving.worker, *(each.name for each in workers.live(tx) if each.status == "ready")}
+            ready = {loader.worker, *(each.name for each in workers.live(tx) if each.status == "ready")}
             found = [verdicts.get(name) for name in sorted(ready)]
             if causes := [each.error for each in found if each and each.error]:
                 changes.refuse(tx, record, causes[0])
             elif all(each and not each.pending for each in found):
                 changes.accept(tx, record, mine.warnings)
 
-    def _ended_a_worker(self, tx: Transaction, record: ReleaseRecord) -> bool:
+    def _crashed_a_worker(self, tx: Transaction, record: ReleaseRecord) -> bool:
         """Whether a worker died while loading this release, for example by running out of memory.
 
         Such a release is refused, because it would otherwise crash every worker at every start.
@@ -127,4 +127,4 @@ class Follower:
         trying = {worker for worker, each in catalog.verdicts(tx, record.id).items() if each.pending}
         alive = {each.name for each in workers.live(tx)}
         # In a container, a restarted worker has the same name as the one that died.
-        return bool(trying - alive) or (self._serving.worker in trying and self._begun != record)
+        return bool(trying - alive) or (self._loader.worker in trying and self._validating != record)

@@ -26,31 +26,33 @@ if TYPE_CHECKING:
 
 log = structlog.get_logger()
 
-_MOST_OPEN = 8
+_MAX_OPEN_RELEASES = 8
 # A release that could not be loaded is tried again after this, since memory or disk may be free by then.
 _RETRY_SECONDS = 30
-_NOT_OVER_VLLM = (
+_VLLM_CANNOT_LOAD_MESSAGE = (
     "The worker generates on a vLLM server (WORKUP_VLLM_URL), whose adapters Workup can neither load nor hash. "
     "Added releases need workers that run the model themselves."
 )
-_OTHER_VLLM = "It names adapters of a vLLM server, and this worker was started with other adapters, or without vLLM."
+_VLLM_MISMATCH_MESSAGE = (
+    "It names adapters of a vLLM server, and this worker was started with other adapters, or without vLLM."
+)
 
 
 class ForAnotherWorker(Exception):
     """This worker cannot load the job's release, and another may."""
 
 
-class Served(NamedTuple):
+class LoadedStages(NamedTuple):
     """A release's stages as loaded on an engine, with the hashes of their fingerprints."""
 
     lineup: Lineup
     info: EngineInfo
     prepare: Callable[[Generation], Sequence]
-    by_stage: dict[str, str]
-    whole: str
+    engine_sha256_by_stage: dict[str, str]
+    combined_sha256: str
 
     @classmethod
-    def of(cls, lineup: Lineup, info: EngineInfo, prepare: Callable[[Generation], Sequence]) -> Served:
+    def of(cls, lineup: Lineup, info: EngineInfo, prepare: Callable[[Generation], Sequence]) -> LoadedStages:
         by_stage = {stage: hash_structure(each) for stage, each in info.fingerprints.items()}
         return cls(lineup, info, prepare, by_stage, hash_structure(by_stage))
 
@@ -58,15 +60,15 @@ class Served(NamedTuple):
 class Serving:
     def __init__(self, db: Database, generator: Generator, lineup: Lineup, worker: str) -> None:
         self._db, self._generator, self.worker = db, generator, worker
-        self._own = Served.of(lineup, generator.info, generator.prepare)
+        self._own = LoadedStages.of(lineup, generator.info, generator.prepare)
         self._host = host_releases(db.settings, lineup, generator)
         self._bundle = self._host.own_bundle() if self._host else Bundle(lineup, None, own_chat_templates(lineup))
         self.own_sha256 = self._bundle.definition.sha256
         # An LRU cache of open releases, by hash.
-        self._open: OrderedDict[str, tuple[OpenRelease, Served]] = OrderedDict()
-        self._turn = threading.Lock()
+        self._open: OrderedDict[str, tuple[OpenRelease, LoadedStages]] = OrderedDict()
+        self._lock = threading.Lock()
         # By the release's id: why it could not be loaded, and when.
-        self._refused: dict[int, tuple[str, float]] = {}
+        self._load_errors: dict[int, tuple[str, float]] = {}
 
     def register(self, change: Callable[[Transaction, Definition], None]) -> None:
         """Stores the files of the worker's own stages, and then applies `change` to the release catalog."""
@@ -79,25 +81,25 @@ class Serving:
             change(tx, self._bundle.definition)
 
     @contextmanager
-    def stages_for(self, job: JobRecord) -> Iterator[Served]:
+    def stages_for(self, job: JobRecord) -> Iterator[LoadedStages]:
         """Keeps the job's adapter in memory during the block. Raises `ForAnotherWorker` or `release_gone`."""
         if not (job.pin and job.release_id) or job.pin.sha256 == self.own_sha256:
-            yield self._of_worker()
+            yield self._own_stages()
             return
         with ExitStack() as held:
-            yield self._of_release(job.release_id, job.pin, job.stage, held)
+            yield self._release_stages(job.release_id, job.pin, job.stage, held)
 
     def load(self, release_id: int, pin: Pin) -> Verdict:
         """Loads all of a release's adapters. They stay in memory afterwards as far as the memory budget allows."""
         try:
             with ExitStack() as held:
-                served = self._of_worker() if pin.sha256 == self.own_sha256 else self._serve(pin, None, held)
+                loaded = self._own_stages() if pin.sha256 == self.own_sha256 else self._open_and_hold(pin, None, held)
         except WorkupError as error:
-            return self._refuse(release_id, pin, error)
-        self._refused.pop(release_id, None)
-        return Verdict(warnings=served.info.warnings, is_own=pin.sha256 == self.own_sha256)
+            return self._record_load_error(release_id, pin, error)
+        self._load_errors.pop(release_id, None)
+        return Verdict(warnings=loaded.info.warnings, is_own=pin.sha256 == self.own_sha256)
 
-    def tell(self, release_id: int, verdict: Verdict | None) -> None:
+    def record_verdict(self, release_id: int, verdict: Verdict | None) -> None:
         with self._db.write() as tx:
             catalog.set_verdict(tx, release_id, self.worker, verdict)
 
@@ -105,76 +107,78 @@ class Serving:
         if self._host:
             self._host.residents.trim()
 
-    def left_to_others(self) -> list[int]:
+    def releases_to_skip(self) -> list[int]:
         """Returns the ids of the releases that this worker failed to load and that another worker may load."""
-        return [each for each in self._refused.copy() if self._refusal(each) and self._others_may_load(each)]
+        return [
+            each for each in self._load_errors.copy() if self._recent_load_error(each) and self._others_may_load(each)
+        ]
 
     def should_retry(self, release_id: int) -> bool:
         """Whether the release failed to load, long enough ago to try again."""
-        return release_id in self._refused and not self._refusal(release_id)
+        return release_id in self._load_errors and not self._recent_load_error(release_id)
 
-    def _refusal(self, release_id: int) -> str | None:
+    def _recent_load_error(self, release_id: int) -> str | None:
         """Returns why the release failed to load, or None once it is time to try again."""
-        cause, when = self._refused.get(release_id, (None, 0))
+        cause, when = self._load_errors.get(release_id, (None, 0))
         return cause if time.monotonic() - when < _RETRY_SECONDS else None
 
-    def _of_worker(self) -> Served:
+    def _own_stages(self) -> LoadedStages:
         if (own := self._own).info is not (info := self._generator.info):
-            own = self._own = Served.of(own.lineup, info, own.prepare)
+            own = self._own = LoadedStages.of(own.lineup, info, own.prepare)
         return own
 
-    def _of_release(self, release_id: int, pin: Pin, stage: str, held: ExitStack) -> Served:
-        if not (cause := self._refusal(release_id)):
+    def _release_stages(self, release_id: int, pin: Pin, stage: str, held: ExitStack) -> LoadedStages:
+        if not (cause := self._recent_load_error(release_id)):
             try:
-                served = self._serve(pin, stage, held)
+                loaded = self._open_and_hold(pin, stage, held)
             except WorkupError as error:
-                self.tell(release_id, verdict := self._refuse(release_id, pin, error))
+                self.record_verdict(release_id, verdict := self._record_load_error(release_id, pin, error))
                 cause = verdict.error
             else:
-                if self._refused.pop(release_id, None):
-                    self.tell(release_id, Verdict())
-                return served
+                if self._load_errors.pop(release_id, None):
+                    self.record_verdict(release_id, Verdict())
+                return loaded
         if self._others_may_load(release_id):
             raise ForAnotherWorker
         raise JobError("release_gone", f"No worker can load the release {pin.name}. {cause}")
 
-    def _serve(self, pin: Pin, stage: str | None, held: ExitStack) -> Served:
+    def _open_and_hold(self, pin: Pin, stage: str | None, held: ExitStack) -> LoadedStages:
         """Opens a release, and holds one stage's adapter in memory. If `stage` is None, it holds all of them."""
         if not (found := self._open.get(pin.sha256)):
             with self._db.read() as tx:
                 definition = catalog.definition(tx, pin)
             if definition.on_vllm or not self._host:
-                return self._over_vllm(definition)
-            opened = self._host.open(definition, self._read_piece)
-            found = opened, Served.of(opened.lineup, opened.preparer.info, opened.prepare)
-        with self._turn:
+                return self._vllm_stages(definition)
+            opened = self._host.open(definition, self._read_blob)
+            found = opened, LoadedStages.of(opened.lineup, opened.preparer.info, opened.prepare)
+        with self._lock:
             self._open[pin.sha256] = found
             self._open.move_to_end(pin.sha256)
-            while len(self._open) > _MOST_OPEN:
+            while len(self._open) > _MAX_OPEN_RELEASES:
                 self._open.popitem(last=False)
-        opened, served = found
+        opened, loaded = found
         held.enter_context(opened.holding(*([stage] if stage else opened.adapters)))
-        return served
+        return loaded
 
-    def _over_vllm(self, definition: Definition) -> Served:
+    def _vllm_stages(self, definition: Definition) -> LoadedStages:
         """On vLLM, an earlier stage file can still run if only its prompts, schemas or review rules differ."""
         if not definition.on_vllm:
-            raise SetupError(_NOT_OVER_VLLM)
+            raise SetupError(_VLLM_CANNOT_LOAD_MESSAGE)
         if self._host or _models_of(definition) != _models_of(self._bundle.definition):
-            raise SetupError(_OTHER_VLLM)
-        return self._of_worker()._replace(lineup=definition.lineup())
+            raise SetupError(_VLLM_MISMATCH_MESSAGE)
+        return self._own_stages()._replace(lineup=definition.lineup())
 
-    def _read_piece(self, sha256: str) -> bytes:
+    def _read_blob(self, sha256: str) -> bytes:
         with self._db.read() as tx:
             if (piece := blobs.get(tx, sha256)) is None:
                 raise SetupError("Its files are no longer stored. Add it again.")
             return piece
 
-    def _refuse(self, release_id: int, pin: Pin, error: WorkupError) -> Verdict:
+    def _record_load_error(self, release_id: int, pin: Pin, error: WorkupError) -> Verdict:
         if isinstance(error, Unavailable):
             raise error
         log.warning("release_not_loaded", release=pin.name, cause=error.message)
-        self._refused[release_id] = error.message, time.monotonic()
+        self._load_errors[release_id] = error.message, time.monotonic()
         return Verdict(error=error.message)
 
     def _others_may_load(self, release_id: int) -> bool:

@@ -9,7 +9,7 @@ from celery.exceptions import Ignore
 
 from workup.broker import Broker, messages, references
 from workup.broker.dispatch import Dispatcher
-from workup.broker.recovery import failure_of
+from workup.broker.recovery import celery_error
 from workup.db import Database, Transaction, Unavailable
 from workup.errors import JobError
 from workup.jobs import JobRecord, endings, records
@@ -42,21 +42,21 @@ class StageTask(Task):
         record = self.executor.execute(job)
         if record and record.status == "waiting" and record.on_canvas:
             # The program could not save the job's message, or had not imported `workup.canvas`. Save it now.
-            sending = references.sending(args, vars(request), vars(request))
-            self.executor.retry_on_outage(lambda: self.dispatcher.attach(job, sending))
+            sending = references.describe_sending(args, vars(request), vars(request))
+            self.executor.retry_on_outage(lambda: self.dispatcher.save_and_enqueue(job, sending))
             record = self.executor.execute(job)
         if record and record.status == "queued":
             self.send_event("task-retried", exception="It waits for its turn.", traceback="")
-            self.dispatcher.unmark(record)
+            self.dispatcher.clear_sent_marker(record)
         self.dispatcher.dispatch()
-        if record is None or not record.ended or not self._may_hand_on(record):
+        if record is None or not record.ended or not self._acquire_handoff(record):
             raise Ignore
         if record.status == "succeeded":
             return references.reference(job)
         if record.on_canvas:
-            later = references.later_stages(references.following(vars(request)))
+            later = references.later_stages(references.following_tasks(vars(request)))
             self.executor.write(lambda tx: _cancel_stages(tx, record.owner, later))
-        raise failure_of(job, record.error_code or record.status)
+        raise celery_error(job, record.error_code or record.status)
 
     def after_return(self, status: str, retval: Any, task_id: str, args: Any, kwargs: Any, einfo: Any) -> None:
         """Completes the hand-off.
@@ -67,7 +67,7 @@ class StageTask(Task):
             with suppress(Unavailable):
                 self.executor.write(lambda tx: handoffs.complete(tx, kwargs["job"], lock), durable=False)
 
-    def _may_hand_on(self, record: JobRecord) -> bool:
+    def _acquire_handoff(self, record: JobRecord) -> bool:
         """A canvas job that waited for its turn has two messages, and only one may trigger the user's next task."""
         if not record.on_canvas:
             return True
@@ -75,7 +75,9 @@ class StageTask(Task):
         is_first = getattr(request, messages.DELIVERY_HEADER, None) == record.delivery
         is_resent = request.delivery_info.get("redelivered") or getattr(request, messages.RESENT_HEADER, False)
         is_copy = bool(is_first or is_resent)
-        request.handoff_lock = self.executor.write(lambda tx: handoffs.begin(tx, record.id, is_copy), durable=False)
+        request.handoff_lock = self.executor.write(
+            lambda tx: handoffs.acquire_lock(tx, record.id, is_copy), durable=False
+        )
         return request.handoff_lock is not None
 
 
@@ -109,8 +111,8 @@ def make_worker_app(
         dispatcher.dispatch()
 
     def save(job_id: str, sending: Sending) -> None:
-        executor.retry_on_outage(lambda: dispatcher.attach(job_id, sending))
+        executor.retry_on_outage(lambda: dispatcher.save_and_enqueue(job_id, sending))
 
     signals.task_revoked.connect(revoked, weak=False)
-    references.save_messages(save)
+    references.save_before_publish(save)
     return app

@@ -7,7 +7,7 @@ from zipfile import ZipFile
 
 from workup.broker import Broker
 from workup.db import Database
-from workup.maintenance.importer import data_folder, old_archive, old_keys
+from workup.maintenance.importer import data_folder, old_archive, old_redis_keys
 from workup.maintenance.importer.old_backup import BackupSummary, old_backup_summary
 
 __all__ = ["BackupSummary", "import_old_data", "old_backup_summary", "restore_old_backup"]
@@ -21,7 +21,7 @@ def import_old_data(db: Database, broker: Broker) -> None:
     with db.read() as tx:
         in_database = tx.setting("imported") or old_archive.in_database(tx)
     in_folder = not db.settings.redis_url and old_archive.separate_file(db)
-    if in_database or in_folder or broker.redis.exists(*old_keys.SIGNS_OF_DATA):
+    if in_database or in_folder or broker.redis.exists(*old_redis_keys.SIGNS_OF_DATA):
         from workup.maintenance.importer.upgrade import upgrade
 
         upgrade(db, broker)

@@ -5,23 +5,23 @@ from contextlib import suppress
 
 from workup.broker.references import NOT_A_REFERENCE
 from workup.db import Transaction, blobs, texts
-from workup.jobs import DEFAULT_OWNER, FRONT, endings, idempotency, queue, receipts, records
-from workup.jobs.creation import UNSENT_MS
+from workup.jobs import DEFAULT_OWNER, FRONT_RANK, endings, idempotency, queue, receipts, records
+from workup.jobs.creation import UNSENT_CANVAS_TTL_MS
 from workup.jobs.records import TextState
 from workup.lifecycle import handoffs
-from workup.maintenance.importer import decisions, logs, old_keys
+from workup.maintenance.importer import decisions, logs, old_redis_keys
 from workup.maintenance.importer.old_records import OldJob, OldText
 from workup.maintenance.importer.old_store import OldStore
 from workup.maintenance.importer.releases import ImportedReleases
 
 _NOT_COLUMNS = {"release", "release_sha256", "message", "erased", "erasure", "signatures", "review"}
 _PROMPTS = {"case", "prompt", "messages", "prompt_token_ids", "prompt_embeds"}
-_UNENDED = """
+_UNFINISHED_JOBS = """
     SELECT id, owner, rank, status, attempts FROM wu_jobs j
     WHERE status IN ('queued', 'running')
        OR status = 'waiting' AND EXISTS (SELECT 1 FROM wu_steps WHERE job_id = j.id AND is_current)
     ORDER BY coalesce(queued, created), seq"""
-_REPLACED = "An upgrade replaced this job. Its work-up creates a new job for this stage when the stage can run."
+_REPLACED_MESSAGE = "An upgrade replaced this job. Its work-up creates a new job for this stage when the stage can run."
 
 
 def insert(tx: Transaction, job: OldJob, text: OldText, releases: ImportedReleases) -> TextState:
@@ -35,23 +35,25 @@ def insert(tx: Transaction, job: OldJob, text: OldText, releases: ImportedReleas
     }
     if job.on_canvas and state == "kept":
         with suppress(ValueError):
-            columns["draws_on_earlier"] = _PROMPTS.isdisjoint(fields_of(text.parts.get("request", "")))
+            columns["draws_on_earlier"] = _PROMPTS.isdisjoint(request_fields(text.parts.get("request", "")))
     if not job.ended:
-        columns["give_up_at"] = tx.now + UNSENT_MS if job.on_canvas and job.status == "waiting" else job.deadline
+        columns["give_up_at"] = (
+            tx.now + UNSENT_CANVAS_TTL_MS if job.on_canvas and job.status == "waiting" else job.deadline
+        )
     tx.insert("wu_jobs", **columns)
     if state == "kept":
         parts = {name: part for name, part in text.parts.items() if name != "later_inputs"}
         texts.put(tx, job.id, parts, texts.create_key(tx, job.id))
     # If Redis was lost, the archive may lack the latest links to the jobs that it holds.
     origins = [*json.loads(job.sources or "[]"), *([json.loads(job.original)["id"]] if job.original else [])]
-    texts.link(tx, [each for each in origins if each != NOT_A_REFERENCE], job.id)
+    texts.link_copy(tx, [each for each in origins if each != NOT_A_REFERENCE], job.id)
     if job.message:
         texts.put(tx, handoffs.message_id(job.id), {"message": job.message})
         tx.insert("wu_handoffs", job_id=job.id, ended=job.finished)
     return state
 
 
-def fields_of(request: str) -> dict[str, object]:
+def request_fields(request: str) -> dict[str, object]:
     """Parses a stored request, leaving its media as references. Raises `ValueError` if it was altered."""
     return dict(json.loads(request.replace("\x02", '"')))
 
@@ -72,7 +74,7 @@ def import_notes(tx: Transaction, old: OldStore) -> None:
     Canvas programs had no key, so the default owner gets them.
     """
     known = "SELECT id FROM wu_jobs WHERE id IN :ids UNION ALL SELECT id FROM wu_notes WHERE id IN :ids"
-    for ids in logs.batches(old.ids(old_keys.TEXT)):
+    for ids in logs.batches(old.ids(old_redis_keys.TEXT)):
         for note in set(ids) - set(tx.column(known, ids=ids)):
             if "note" in (parts := (text := old.text(note)).parts):
                 sources = [] if parts.get("sources") == texts.ALTERED else json.loads(parts.get("sources", "[]"))
@@ -91,16 +93,16 @@ def import_links(tx: Transaction, old: OldStore) -> None:
 
 
 def import_choices(tx: Transaction, old: OldStore) -> None:
-    blobs.claim(tx, [blobs.put(tx, listed.encode()) for listed in old.hash(old_keys.CHOICES).values()])
+    blobs.claim(tx, [blobs.put(tx, listed.encode()) for listed in old.hash(old_redis_keys.CHOICES).values()])
 
 
 def import_idempotency_keys(tx: Transaction, old: OldStore) -> None:
     sql = "INSERT INTO wu_idempotency VALUES (:key, :body, :id, :due) ON CONFLICT DO NOTHING"
-    for key in old.ids(old_keys.IDEMPOTENCY):
+    for key in old.ids(old_redis_keys.IDEMPOTENCY):
         value, left = (
             old.redis.pipeline(transaction=False)
-            .get(old_keys.IDEMPOTENCY + key)
-            .pttl(old_keys.IDEMPOTENCY + key)
+            .get(old_redis_keys.IDEMPOTENCY + key)
+            .pttl(old_redis_keys.IDEMPOTENCY + key)
             .execute()
         )
         if value:
@@ -115,16 +117,16 @@ def requeue(tx: Transaction) -> None:
 
     A running job goes to the front, and is not charged an attempt.
     """
-    for row in tx.rows(_UNENDED):
-        place = queue.join(tx, FRONT if row["attempts"] else row["rank"], row["owner"])
-        tx.update("wu_jobs", row["id"], **place, attempts=row["attempts"] - (row["status"] == "running"))
+    for row in tx.rows(_UNFINISHED_JOBS):
+        queue_columns = queue.enqueue(tx, FRONT_RANK if row["attempts"] else row["rank"], row["owner"])
+        tx.update("wu_jobs", row["id"], **queue_columns, attempts=row["attempts"] - (row["status"] == "running"))
     tx.run("UPDATE wu_jobs SET queued = :now WHERE status = 'queued' AND queued IS NULL", now=tx.now)
     # Earlier versions created a work-up's later jobs in advance. Their inputs are now in the work-up's own text.
     for job_id in tx.column("SELECT id FROM wu_jobs WHERE status = 'waiting' AND NOT on_canvas ORDER BY seq"):
         (record,) = records.get_many(tx, [job_id])
-        endings.end(tx, record, endings.cancelled("replaced", _REPLACED))
+        endings.end(tx, record, endings.cancelled("replaced", _REPLACED_MESSAGE))
 
 
-def expire_at(tx: Transaction, kind: str, its_id: str, due: int | None) -> None:
+def expire_at(tx: Transaction, kind: str, record_id: str, due: int | None) -> None:
     if due is not None:
-        texts.expire_in(tx, kind, its_id, due - tx.now)
+        texts.expire_in(tx, kind, record_id, due - tx.now)

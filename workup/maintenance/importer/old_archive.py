@@ -35,7 +35,7 @@ def separate_file(db: Database) -> Path | None:
 
 
 @contextmanager
-def opened(db: Database, path: Path) -> Iterator["OldArchive | None"]:
+def open_file(db: Database, path: Path) -> Iterator["OldArchive | None"]:
     """Opens an archive file. Yields None if its tables were never created."""
     with closing(sqlite.Connection(path, TIMEOUT_SECONDS)) as connection:
         tx = Transaction(db, connection)
@@ -82,8 +82,8 @@ class OldArchive:
         found = self.tx.rows("SELECT name, value FROM workup_facts WHERE name LIKE :start", start=f"{key} %")
         return {row["name"].partition(" ")[2]: row["value"] for row in found}
 
-    def record(self, table: str, its_id: str) -> Any:
-        return self.tx.value(f"SELECT record FROM {table} WHERE id = :id", id=its_id)
+    def record(self, table: str, record_id: str) -> Any:
+        return self.tx.value(f"SELECT record FROM {table} WHERE id = :id", id=record_id)
 
     def texts(self, job_id: str) -> list[Row]:
         """Returns a job's rows of text. Its media are in a second row."""

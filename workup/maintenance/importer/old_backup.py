@@ -12,11 +12,11 @@ from zipfile import BadZipFile, ZipFile
 import redis
 from pydantic import BaseModel
 
-from workup.audit import Link
+from workup.audit import ChainLink
 from workup.broker import Broker
 from workup.db import Transaction
 from workup.errors import SetupError
-from workup.maintenance.importer import old_archive, old_keys
+from workup.maintenance.importer import old_archive, old_redis_keys
 
 _PIECES = "pieces/"
 _BATCH = 100
@@ -25,7 +25,7 @@ _BATCH = 100
 class BackupSummary(BaseModel):
     time: datetime
     # The head of the backup's ledger.
-    ledger: Link
+    ledger: ChainLink
     # The ids of the text keys that are needed to read the backup.
     key_ids: list[str]
     has_archive: bool
@@ -44,7 +44,9 @@ def old_backup_summary(file: ZipFile, broker: Broker | None = None) -> BackupSum
         raise SetupError(f"{file.filename} is not a whole file from `workup backup`. Nothing was changed.") from None
     if broker and sample:
         try:
-            broker.redis.pipeline().restore(old_keys.NOTHING, 0, sample[0]).delete(old_keys.NOTHING).execute()
+            broker.redis.pipeline().restore(old_redis_keys.SCRATCH, 0, sample[0]).delete(
+                old_redis_keys.SCRATCH
+            ).execute()
         except redis.ResponseError as error:
             cause = str(error).rpartition("caused error: ")[2]
             remedy = "Use a Redis that is as new as the backup's. Nothing was changed."
@@ -63,11 +65,11 @@ def load_archive(tx: Transaction, file: ZipFile) -> None:
 
 def load_redis(client: Any, file: ZipFile) -> None:
     for row in _rows(file, "redis"):
-        if row["key"] != old_keys.FORMAT:
+        if row["key"] != old_redis_keys.FORMAT:
             client.restore(row["key"], row["expires"], row["dump"], replace=True, absttl=True)
     for name in file.namelist():
         if name.startswith(_PIECES):
-            client.set(old_keys.PIECE + name.removeprefix(_PIECES), file.read(name))
+            client.set(old_redis_keys.PIECE + name.removeprefix(_PIECES), file.read(name))
 
 
 def _rows(file: ZipFile, name: str) -> Iterator[dict[str, Any]]:

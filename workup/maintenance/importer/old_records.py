@@ -8,7 +8,7 @@ from pydantic import BaseModel, Json
 from workup.types import ENDED, Hold, Signature, Status
 
 # The error code of the jobs that followed one that was held.
-HELD = "held_for_review"
+HELD_ERROR_CODE = "held_for_review"
 
 
 class OldJob(BaseModel):
@@ -96,7 +96,7 @@ class OldText:
 
 
 @dataclass(frozen=True, repr=False)
-class Run:
+class OldRun:
     """An old work-up with those of its jobs that still exist."""
 
     workup: OldWorkup
@@ -108,7 +108,7 @@ class Run:
         return [job for job in self.jobs if job.workup == self.workup.id]
 
     @property
-    def shown(self) -> Sequence[OldJob]:
+    def reached_jobs(self) -> Sequence[OldJob]:
         """The jobs up to and including the first held one. The jobs after that never ran."""
         held = (end for end, job in enumerate(self.jobs, 1) if job.held and job.workup == self.workup.id)
         return self.jobs[: next(held, None)]
@@ -116,19 +116,21 @@ class Run:
     @property
     def stopped_at(self) -> OldJob | None:
         """The first job that has not succeeded."""
-        return next((job for job in self.shown if job.status != "succeeded"), None)
+        return next((job for job in self.reached_jobs if job.status != "succeeded"), None)
 
     @property
     def reasons(self) -> list[Hold]:
         """Why the work-up needed a signature when it ended."""
         if self.stopped_at or not self.jobs:
             return []
-        return [*self.shown[-1].held, "amended"] if self.workup.unsigned else self.shown[-1].held
+        return [*self.reached_jobs[-1].held, "amended"] if self.workup.unsigned else self.reached_jobs[-1].held
 
     @property
     def remaining(self) -> list[str]:
         """The stages that a signature would run."""
-        return [job.stage for job in self.jobs[len(self.shown) :] if job.error_code == HELD] + self.workup.held_back
+        return [
+            job.stage for job in self.jobs[len(self.reached_jobs) :] if job.error_code == HELD_ERROR_CODE
+        ] + self.workup.held_back
 
     @property
     def signatures(self) -> list[Signature]:

@@ -9,16 +9,16 @@ from typing import Any
 
 from workup.db import Transaction, keys, texts
 from workup.errors import SetupError
-from workup.maintenance.importer import old_archive, old_keys
+from workup.maintenance.importer import old_archive, old_redis_keys
 from workup.maintenance.importer.old_archive import OldArchive
 from workup.maintenance.importer.old_records import OldJob, OldText, OldWorkup
 from workup.types import hash_text
 
 _ENCRYPTED = re.compile("\x01([0-9a-f]{16}):")
-_SEAL = ":sha256"
+_HASH_SUFFIX = ":sha256"
 _PAGE = 1_000
 _NO_EXPIRY = -1
-_TABLE_OF = {old_keys.LEDGER: "workup_ledger", old_keys.ACCESS: "workup_access"}
+_TABLE_OF = {old_redis_keys.LEDGER: "workup_ledger", old_redis_keys.ACCESS: "workup_access"}
 
 
 class OldStore:
@@ -26,7 +26,7 @@ class OldStore:
         """`redis` decodes its replies, and `binary` does not."""
         self.redis, self.binary, self.archive = redis, binary, archive
         self._keyring, self._now = tx.db.keyring, tx.now
-        setup, earlier_key = redis.mget(old_keys.SETUP, old_keys.UNFINISHED)
+        setup, earlier_key = redis.mget(old_redis_keys.SETUP, old_redis_keys.UNFINISHED)
         archived_key = archive.fact("key") if archive else None
         # The id of the key that encrypted new text, or None if text was stored unencrypted.
         self.key_id: str | None = json.loads(setup or "{}").get("key") or archived_key
@@ -39,44 +39,44 @@ class OldStore:
     def job_ids(self) -> Iterator[str]:
         """Yields the job ids of the archive and of Redis. An id may appear twice."""
         yield from (row["id"] for row in self._archived("workup_jobs", "id"))
-        yield from self.ids(old_keys.JOB)
+        yield from self.ids(old_redis_keys.JOB)
 
     def job(self, job_id: str) -> OldJob | None:
-        fields = self._fields(old_keys.JOB, "workup_jobs", job_id)
+        fields = self._fields(old_redis_keys.JOB, "workup_jobs", job_id)
         return OldJob.model_validate(fields) if fields else None
 
     def workup(self, workup_id: str) -> OldWorkup | None:
-        fields = self._fields(old_keys.WORKUP, "workup_workups", workup_id)
+        fields = self._fields(old_redis_keys.WORKUP, "workup_workups", workup_id)
         return OldWorkup.model_validate(fields) if fields else None
 
     def workups(self) -> Iterator[OldWorkup]:
         """Yields every work-up. If one appears twice, the first copy is the newer."""
-        for each in self.ids(old_keys.WORKUP):
-            yield OldWorkup.model_validate(self.redis.hgetall(old_keys.WORKUP + each))
+        for each in self.ids(old_redis_keys.WORKUP):
+            yield OldWorkup.model_validate(self.redis.hgetall(old_redis_keys.WORKUP + each))
         for row in self._archived("workup_workups", "id, record"):
             yield OldWorkup.model_validate_json(row["record"])
 
-    def text(self, its_id: str) -> OldText:
+    def text(self, record_id: str) -> OldText:
         """Returns a job's or canvas note's text.
 
         An altered part becomes `texts.ALTERED`, so it still reads as altered.
         """
-        key = old_keys.TEXT + its_id
+        key = old_redis_keys.TEXT + record_id
         pipe = self.redis.pipeline(transaction=False)
-        stored, left, is_in_redis = pipe.hgetall(key).pttl(key).exists(old_keys.JOB + its_id).execute()
+        stored, left, is_in_redis = pipe.hgetall(key).pttl(key).exists(old_redis_keys.JOB + record_id).execute()
         if stored or is_in_redis or not self.archive:
-            parts = {name: self._decrypted(value, f"{its_id} {name}") for name, value in stored.items()}
-            return OldText(_unsealed(parts), None if left == _NO_EXPIRY else self._now + left)
-        rows = [row for row in self.archive.texts(its_id) if row["expires"] is None or row["expires"] > self._now]
-        parts = {name: text for row in rows for name, text in self._unpacked(row).items()}
-        return OldText(_unsealed(parts), rows[0]["expires"] if rows else None)
+            parts = {name: self._decrypted(value, f"{record_id} {name}") for name, value in stored.items()}
+            return OldText(_verify_part_hashes(parts), None if left == _NO_EXPIRY else self._now + left)
+        rows = [row for row in self.archive.texts(record_id) if row["expires"] is None or row["expires"] > self._now]
+        parts = {name: text for row in rows for name, text in self._decrypt_archived_parts(row).items()}
+        return OldText(_verify_part_hashes(parts), rows[0]["expires"] if rows else None)
 
     def copies(self) -> Iterator[tuple[str, str]]:
         """Yields pairs of an origin and a record that was made from its text."""
         for row in self._archived("workup_jobs", "id, copies"):
             yield from ((row["id"], copy) for copy in json.loads(row["copies"]))
-        for origin in self.ids(old_keys.DERIVED):
-            yield from ((origin, copy) for copy in self.redis.smembers(old_keys.DERIVED + origin))
+        for origin in self.ids(old_redis_keys.DERIVED):
+            yield from ((origin, copy) for copy in self.redis.smembers(old_redis_keys.DERIVED + origin))
 
     def hash(self, key: str) -> dict[str, str]:
         return {**(self.archive.hash(key) if self.archive else {}), **self.redis.hgetall(key)}
@@ -95,7 +95,7 @@ class OldStore:
 
         Redis keeps the last entry that it archived, so they overlap.
         """
-        if not (self.archive and self.redis.exists(old_keys.SETUP)):
+        if not (self.archive and self.redis.exists(old_redis_keys.SETUP)):
             return
         for chain, table in _TABLE_OF.items():
             count, line = self.archive.last_entry(table)
@@ -107,29 +107,31 @@ class OldStore:
                     "the archive."
                 )
 
-    def last_changes(self) -> list[Any]:
+    def change_marker(self) -> list[Any]:
         """Returns a value that changes whenever something writes to the store."""
-        pipe = self.redis.pipeline(transaction=False).get(old_keys.COUNTER)
-        return list(pipe.xrevrange(old_keys.LEDGER, count=1).xrevrange(old_keys.ACCESS, count=1).execute())
+        pipe = self.redis.pipeline(transaction=False).get(old_redis_keys.COUNTER)
+        return list(pipe.xrevrange(old_redis_keys.LEDGER, count=1).xrevrange(old_redis_keys.ACCESS, count=1).execute())
 
     def _archived(self, table: str, columns: str) -> Iterator[dict[str, Any]]:
         return old_archive.rows(self.archive.tx, table, columns) if self.archive else iter(())
 
-    def _fields(self, prefix: str, table: str, its_id: str) -> Any:
-        found = self.redis.hgetall(prefix + its_id)
-        return found or (self.archive and json.loads(self.archive.record(table, its_id) or "{}"))
+    def _fields(self, prefix: str, table: str, record_id: str) -> Any:
+        found = self.redis.hgetall(prefix + record_id)
+        return found or (self.archive and json.loads(self.archive.record(table, record_id) or "{}"))
 
-    def _decrypted(self, stored: str, place: str) -> str:
+    def _decrypted(self, stored: str, associated_data: str) -> str:
         """Raises `KeyUnavailable` if the key is not held, since the import would then lose the text."""
         if not (self.key_id and (found := _ENCRYPTED.match(stored))):
             return stored
         key = self._keyring.key(found[1])
         try:
-            return keys.decrypt(key, base64.b64decode(stored[found.end() :].removesuffix(";")), place).decode()
+            return keys.decrypt(
+                key, base64.b64decode(stored[found.end() :].removesuffix(";")), associated_data
+            ).decode()
         except ValueError:
             return texts.ALTERED
 
-    def _unpacked(self, row: dict[str, Any]) -> dict[str, str]:
+    def _decrypt_archived_parts(self, row: dict[str, Any]) -> dict[str, str]:
         try:
             key = bytes.fromhex(self._decrypted(row["key"], f"{row['id']} archive"))
             return dict(json.loads(zlib.decompress(keys.decrypt(key, row["encrypted"], row["id"]))))
@@ -137,10 +139,10 @@ class OldStore:
             return dict.fromkeys(("request", "generation", "result"), texts.ALTERED)
 
 
-def _unsealed(parts: dict[str, str]) -> dict[str, str]:
+def _verify_part_hashes(parts: dict[str, str]) -> dict[str, str]:
     """Some parts were stored with their hash beside them. This checks those parts, and drops the hashes."""
     return {
-        name: text if parts.get(name + _SEAL) in (None, hash_text(text)) else texts.ALTERED
+        name: text if parts.get(name + _HASH_SUFFIX) in (None, hash_text(text)) else texts.ALTERED
         for name, text in parts.items()
-        if not name.endswith(_SEAL)
+        if not name.endswith(_HASH_SUFFIX)
     }

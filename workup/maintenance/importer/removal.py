@@ -9,17 +9,17 @@ import redis
 from workup.broker import messages
 from workup.db import Transaction
 from workup.lifecycle import erasure
-from workup.maintenance.importer import logs, old_archive, old_keys, redis_files
+from workup.maintenance.importer import logs, old_archive, old_redis_keys, redis_files
 
 _PAGE = 1_000
-_FREEING_SECONDS = 5
+_FREE_MEMORY_TIMEOUT_SECONDS = 5
 
 
 def remove_old_store(tx: Transaction, client: Any, with_file: bool) -> None:
     """`with_file` says that the archive was a separate file in the data folder."""
     delete_keys(client)
     _delete_messages(tx, client)
-    _wait_for_room(client)
+    _wait_for_free_memory(client)
     redis_files.rewrite(client)
     if not tx.settings.redis_url:
         # The private Redis reads no snapshot. One is there only if it was copied in.
@@ -32,15 +32,15 @@ def remove_old_store(tx: Transaction, client: Any, with_file: bool) -> None:
 
 def delete_keys(client: Any) -> None:
     # Delete these first, in one command, so that the keys left by an interruption are never mistaken for a store.
-    client.unlink(*old_keys.SIGNS_OF_DATA)
-    for batch in logs.batches(client.scan_iter(f"{old_keys.ALL}*", _PAGE)):
-        if old := [key for key in batch if key.split(":")[1] in old_keys.FAMILIES]:
+    client.unlink(*old_redis_keys.SIGNS_OF_DATA)
+    for batch in logs.batches(client.scan_iter(f"{old_redis_keys.ALL}*", _PAGE)):
+        if old := [key for key in batch if key.split(":")[1] in old_redis_keys.KEY_FAMILIES]:
             client.unlink(*old)
 
 
-def _wait_for_room(client: Any) -> None:
+def _wait_for_free_memory(client: Any) -> None:
     """Redis frees memory in the background, so one that was full may refuse writes for a moment longer."""
-    end = time.monotonic() + _FREEING_SECONDS
+    end = time.monotonic() + _FREE_MEMORY_TIMEOUT_SECONDS
     while time.monotonic() < end:
         try:
             client.set("workup:room", 1, px=1)
@@ -60,7 +60,7 @@ def _delete_messages(tx: Transaction, client: Any) -> None:
         ids = list(messages.jobs_in([message.encode()]))
         return not tx.value("SELECT 1 FROM wu_jobs WHERE id IN :ids AND on_canvas", ids=ids)
 
-    for key in messages.LISTS:
+    for key in messages.QUEUE_KEYS:
         kept = 0
         while page := client.lrange(key, kept, kept + _PAGE - 1):
             outdated = list(filter(is_outdated, page))

@@ -27,12 +27,12 @@ from workup.maintenance.importer import (
     logs,
     old_archive,
     old_backup,
-    old_keys,
+    old_redis_keys,
     removal,
     webhooks,
     workups,
 )
-from workup.maintenance.importer.data_folder import key_note, rename_signed_heads
+from workup.maintenance.importer.data_folder import key_path_file, rename_signed_heads
 from workup.maintenance.importer.old_archive import OldArchive
 from workup.maintenance.importer.old_store import OldStore
 from workup.maintenance.importer.releases import ImportedReleases
@@ -49,9 +49,9 @@ def upgrade(db: Database, broker: Broker) -> None:
         # A command that starts its own server has not configured logging, and must keep its standard output clean.
         configure_logging("text", db.settings.log_level)
     with _client(broker) as client:
-        with _writing(db) as tx, ExitStack() as stack:
+        with _write_when_unlocked(db) as tx, ExitStack() as stack:
             # Another process may have done the import while this one waited for the lock.
-            if not tx.setting("imported") and (old := _find(tx, client, broker, stack)):
+            if not tx.setting("imported") and (old := _find_old_store(tx, client, broker, stack)):
                 _import(tx, old)
         _finish(db, broker, client)
 
@@ -60,8 +60,8 @@ def restore(db: Database, broker: Broker, file: ZipFile) -> None:
     """Only Redis can read its own dumps, so the backup is loaded as an old store, and that is imported."""
     has_archive = old_backup.BackupSummary.model_validate_json(file.read("manifest.json")).has_archive
     with _client(broker) as client:
-        with _writing(db) as tx:
-            fence.put_up(client, is_restoring=True)
+        with _write_when_unlocked(db) as tx:
+            fence.install(client, is_restoring=True)
             removal.delete_keys(client)
             old_backup.load_redis(client, file)
             old_archive.drop_tables(tx)
@@ -69,24 +69,24 @@ def restore(db: Database, broker: Broker, file: ZipFile) -> None:
                 old_backup.load_archive(tx, file)
             old = OldStore(tx, client, broker.redis, OldArchive(tx) if has_archive else None)
             # The backup's key may have been replaced since.
-            tx.set_setting("text_keys", tx.setting("text_keys") or [db.keyring.newest_or_new()])
+            tx.set_setting("text_keys", tx.setting("text_keys") or [db.keyring.newest_or_generate()])
             _copy(tx, old)
             tx.set_setting("imported", {"from_file": False, "from_redis": False})
         _finish(db, broker, client)
 
 
-def _find(tx: Transaction, client: Any, broker: Broker, stack: ExitStack) -> OldStore | None:
+def _find_old_store(tx: Transaction, client: Any, broker: Broker, stack: ExitStack) -> OldStore | None:
     if fence.has_unfinished_load(client):
         # A restore of an old backup was interrupted, and other data has been restored since. Drop the partial copy.
         removal.delete_keys(client)
-        fence.put_up(client)
+        fence.install(client)
     fence.require_no_restore(client)
-    in_redis = client.exists(*old_keys.SIGNS_OF_DATA)
-    wanted = json.loads(client.get(old_keys.SETUP) or "{}").get("archive")
+    in_redis = client.exists(*old_redis_keys.SIGNS_OF_DATA)
+    wanted = json.loads(client.get(old_redis_keys.SETUP) or "{}").get("archive")
     archives = [OldArchive(tx)] if old_archive.in_database(tx) else []
     # With REDIS_URL, a file in the data folder may belong to the Redis of `workup serve` instead.
     if (path := old_archive.separate_file(tx.db)) and (wanted or not tx.settings.redis_url):
-        archives += filter(None, [stack.enter_context(old_archive.opened(tx.db, path))])
+        archives += filter(None, [stack.enter_context(old_archive.open_file(tx.db, path))])
     archives = [each for each in archives if not wanted or each.fact("id") == wanted]
     if wanted and not archives:
         raise SetupError(
@@ -115,18 +115,18 @@ def _import(tx: Transaction, old: OldStore) -> None:
     with suppress(redis.OutOfMemoryError):
         if not client.set(DATABASE_KEY, tx.setting("id"), nx=True) and client.get(DATABASE_KEY) != tx.setting("id"):
             raise SetupError("Another process is importing this Redis into another database. Give both the same one.")
-    in_redis = bool(client.exists(*old_keys.SIGNS_OF_DATA))
+    in_redis = bool(client.exists(*old_redis_keys.SIGNS_OF_DATA))
     if not in_redis:
         log.warning("importing_archive_alone", cause="Redis is empty, so the releases and the latest jobs are lost")
-    fence.put_up(client)
+    fence.install(client)
     try:
-        before = old.last_changes()
+        before = old.change_marker()
         _copy(tx, old)
         _erase_again(tx)
-        if old.last_changes() != before:
-            raise fence.still_running("it wrote during the import")
+        if old.change_marker() != before:
+            raise fence.still_running_error("it wrote during the import")
     except Exception:
-        fence.take_down(client)
+        fence.remove(client)
         raise
     tx.set_setting("imported", {"from_file": bool(old.archive and old.archive.file), "from_redis": in_redis})
 
@@ -137,10 +137,10 @@ def _require_keys(tx: Transaction, old: OldStore) -> None:
         for key_id in old.key_ids:
             keyring.key(key_id)
     except KeyUnavailable as error:
-        note = key_note(tx.settings)
+        note = key_path_file(tx.settings)
         hint = f" `workup serve` last used {note.read_text()}." if note.exists() else ""
         raise SetupError(f"{error.message}{hint} Nothing was changed.") from None
-    tx.set_setting("text_keys", [old.key_id or keyring.newest_or_new()])
+    tx.set_setting("text_keys", [old.key_id or keyring.newest_or_generate()])
 
 
 def _copy(tx: Transaction, old: OldStore) -> None:
@@ -157,10 +157,10 @@ def _copy(tx: Transaction, old: OldStore) -> None:
     jobs.import_choices(tx, old)
     jobs.import_idempotency_keys(tx, old)
     webhooks.import_all(tx, old)
-    tx.count(old.redis.hgetall(old_keys.COUNTS))
-    for name, count in old.redis.hgetall(old_keys.REVIEW_COUNTS).items():
+    tx.add_to_counters(old.redis.hgetall(old_redis_keys.COUNTS))
+    for name, count in old.redis.hgetall(old_redis_keys.REVIEW_COUNTS).items():
         release, _, rest = name.partition("|")
-        tx.count({f"review|{releases.id_of_name(release) or ''}|{rest}": count})
+        tx.add_to_counters({f"review|{releases.id_of_name(release) or ''}|{rest}": count})
     jobs.requeue(tx)
     workups.restart_stalled(tx)
     log.info("import_copied", **{name: tx.value(f"SELECT count(*) FROM wu_{name}") for name in ("jobs", "workups")})
@@ -170,17 +170,17 @@ def _erase_again(tx: Transaction) -> None:
     """Repeats the erasures in the data folder's journal. If Redis was lost, some may never have reached the archive."""
     for job_id, by in journal.read(tx.settings).items():
         if tx.value("SELECT 1 FROM wu_jobs WHERE id = :id AND text_state <> 'erased'", id=job_id):
-            erasure.erase_some(tx, [job_id], set(), by)
+            erasure.erase_batch(tx, [job_id], set(), by)
 
 
 def _finish(db: Database, broker: Broker, client: Any) -> None:
-    with _writing(db) as tx:
+    with _write_when_unlocked(db) as tx:
         if not (imported := tx.setting("imported")):
             return
         removal.remove_old_store(tx, client, imported["from_file"])
         rename_signed_heads(db, broker)
-        key_note(db.settings).unlink(missing_ok=True)
-        fence.put_up(client)
+        key_path_file(db.settings).unlink(missing_ok=True)
+        fence.install(client)
         if imported["from_redis"]:
             # Redis still has the users' own tasks and their chords' counters, so canvases need no recovery.
             client.set(INTACT_KEY, 1)
@@ -196,7 +196,7 @@ def _client(broker: Broker) -> Any:
 
 
 @contextmanager
-def _writing(db: Database) -> Iterator[Transaction]:
+def _write_when_unlocked(db: Database) -> Iterator[Transaction]:
     """Opens a write transaction, waiting without a time limit for another process's import to end."""
     with ExitStack() as stack:
         while True:

@@ -9,12 +9,12 @@ from workup.db import Transaction, texts
 from workup.jobs.records import TextState
 from workup.maintenance.importer import decisions, jobs, logs, old_archive
 from workup.maintenance.importer.branches import Branch, branches
-from workup.maintenance.importer.old_records import OldJob, OldWorkup, Run
+from workup.maintenance.importer.old_records import OldJob, OldRun, OldWorkup
 from workup.maintenance.importer.old_store import OldStore
 from workup.maintenance.importer.releases import ImportedReleases
 from workup.types import ACTIVE, Options
 from workup.workflows import records, steps
-from workup.workflows.advance import Facts, advance
+from workup.workflows.advance import AdvanceContext, advance
 from workup.workflows.history import index_signers
 
 _STALLED = """
@@ -24,7 +24,7 @@ _STALLED = """
 
 
 @dataclass(frozen=True, repr=False)
-class _Text:
+class _JobText:
     """What a work-up needs to know of a job's text."""
 
     state: TextState
@@ -38,7 +38,7 @@ def import_all(tx: Transaction, old: OldStore, releases: ImportedReleases) -> No
     for family in _families(tx, old):
         ids = list(dict.fromkeys(job_id for workup in family for job_id in workup.jobs))
         found = {job.id: job for job in decisions.apply(tx, list(filter(None, map(old.job, ids))))}
-        joined = branches([Run(each, [found[job] for job in each.jobs if job in found]) for each in family])
+        joined = branches([OldRun(each, [found[job] for job in each.jobs if job in found]) for each in family])
         new_ids = {run.workup.id: branch.id for branch in joined for run in branch.own}
         newly_held = {branch.newly_held.id for branch in joined if branch.newly_held}
         text_of = {}
@@ -55,7 +55,7 @@ def restart_stalled(tx: Transaction) -> None:
     """Advances the work-ups that were signed, but whose continuation was lost with Redis."""
     for workup_id in tx.column(_STALLED):
         (workup,) = records.get_many(tx, [workup_id])
-        steps.settle(tx, workup)
+        steps.advance_workup(tx, workup)
 
 
 def _families(tx: Transaction, old: OldStore) -> Iterator[list[OldWorkup]]:
@@ -74,26 +74,26 @@ def _families(tx: Transaction, old: OldStore) -> Iterator[list[OldWorkup]]:
     tx.run("DROP TABLE import_workups")
 
 
-def _import_job(tx: Transaction, old: OldStore, job: OldJob, releases: ImportedReleases) -> _Text:
+def _import_job(tx: Transaction, old: OldStore, job: OldJob, releases: ImportedReleases) -> _JobText:
     text = old.text(job.id)
     # If the work-up that joined two others was lost, both have the job.
     state = tx.value("SELECT text_state FROM wu_jobs WHERE id = :id", id=job.id) or jobs.insert(tx, job, text, releases)
     try:
-        request = jobs.fields_of(text.parts.get("request", ""))
+        request = jobs.request_fields(text.parts.get("request", ""))
         options = {name: value for name, value in request.items() if name in Options.model_fields}
         if "metadata" in text.parts:
             options["metadata"] = json.loads(text.parts["metadata"])
         inputs = {job.stage: request["input"]} if request.get("input") else {}
-        return _Text(state, text.expires, options, inputs | json.loads(text.parts.get("later_inputs", "{}")))
+        return _JobText(state, text.expires, options, inputs | json.loads(text.parts.get("later_inputs", "{}")))
     except ValueError:
-        return _Text(state, text.expires, None, {})
+        return _JobText(state, text.expires, None, {})
 
 
-def _insert(tx: Transaction, branch: Branch, text_of: dict[str, _Text], releases: ImportedReleases) -> None:
+def _insert(tx: Transaction, branch: Branch, text_of: dict[str, _JobText], releases: ImportedReleases) -> None:
     first, last, history = branch.own[0].workup, branch.last.workup, branch.history
     states = {text_of[job_id].state if job_id in text_of else "expired" for job_id in last.jobs}
     state = next(each for each in ("erased", "expired", "kept") if each in states)
-    decided = advance(branch.state(has_text=state == "kept"), Facts()) if branch.steps else "cancelled"
+    decided = advance(branch.state(has_text=state == "kept"), AdvanceContext()) if branch.steps else "cancelled"
     status = decided if isinstance(decided, str) else "running"
     tx.insert(
         "wu_workups",
@@ -132,7 +132,7 @@ def _insert(tx: Transaction, branch: Branch, text_of: dict[str, _Text], releases
     jobs.expire_at(tx, "workup", branch.id, due)
 
 
-def _request(of_jobs: list[_Text]) -> str:
+def _request(of_jobs: list[_JobText]) -> str:
     """Builds a work-up's stored request from every stage's input and the last job's options, which a resume used."""
     if any(text.options is None for text in of_jobs):
         return texts.ALTERED
@@ -150,4 +150,4 @@ def _insert_steps(tx: Transaction, branch: Branch) -> None:
     # A continuation's first job took over the case and the inputs of the jobs that it replaced.
     for earlier, run in pairwise(branch.runs):
         for replaced in set(earlier.workup.jobs) - set(run.workup.jobs):
-            texts.link(tx, [job.id for job in run.own[:1]], replaced)
+            texts.link_copy(tx, [job.id for job in run.own[:1]], replaced)

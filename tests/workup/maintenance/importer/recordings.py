@@ -90,9 +90,9 @@ def old_site(folder, base, **environment):
     return Site(folder, base, **keys | environment)
 
 
-def as_far_as(then, now):
+def restrict_to_fields_of(then, now):
     """Returns `now` with only the fields that `then` has, because a later version may add fields."""
     if isinstance(then, dict) and isinstance(now, dict):
-        return {name: as_far_as(value, now.get(name)) for name, value in then.items()}
+        return {name: restrict_to_fields_of(value, now.get(name)) for name, value in then.items()}
     is_alike = isinstance(then, list) and isinstance(now, list) and len(then) == len(now)
-    return [as_far_as(*pair) for pair in zip(then, now, strict=True)] if is_alike else now
+    return [restrict_to_fields_of(*pair) for pair in zip(then, now, strict=True)] if is_alike else now

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.workup.maintenance.importer.recordings import as_far_as, load_files, old_site, recording
+from tests.workup.maintenance.importer.recordings import load_files, old_site, recording, restrict_to_fields_of
 from workup.audit import Evidence, Head, verify, verify_evidence
 from workup.db import FORMAT, Transaction
 from workup.errors import SetupError
@@ -44,7 +44,7 @@ def test_it_opens_whole_and_its_work_goes_on(database, request, tmp_path, tiny_m
         site.start_api()
         site.http.headers["Authorization"] = "Bearer ada-key"
         for path, then in RECORDED["answers"].items():
-            assert as_far_as(then, site.http.get(path).json()) == then
+            assert restrict_to_fields_of(then, site.http.get(path).json()) == then
 
         site.start_worker()
         ids = RECORDED["ids"]

@@ -13,13 +13,13 @@ import redis
 from tests.support.site import until
 from tests.workup.maintenance.importer.recordings import (
     STORES,
-    as_far_as,
     install,
     load_archive,
     load_files,
     load_redis,
     old_site,
     recording,
+    restrict_to_fields_of,
 )
 from workup.audit import Evidence, Head, LedgerError, ledger, verify, verify_evidence
 from workup.db import Transaction, database
@@ -53,12 +53,12 @@ def in_redis(site):
     return {key: site.broker.redis.dump(key) for key in site.broker.redis.scan_iter(count=5_000)}
 
 
-def assert_whole(site, recorded):
+def assert_fully_imported(site, recorded):
     ended = [job for job in recorded["jobs"] if job["finished_at"]]
     with site.db.read() as tx:
         assert tx.value("SELECT count(*) FROM wu_jobs") == len(recorded["jobs"])
         for then, now in zip(ended, queries.jobs(tx, [job["id"] for job in ended]), strict=True):
-            assert as_far_as(then["result"], now.model_dump(mode="json")["result"]) == then["result"]
+            assert restrict_to_fields_of(then["result"], now.model_dump(mode="json")["result"]) == then["result"]
         assert all(views.workup(tx, each["id"]) for each in recorded["workups"])
         # Three jobs were waiting for an earlier stage.
         assert ledger.count(tx) == len(recorded["export"][:-1]) + 3
@@ -108,7 +108,7 @@ def test_a_kill_at_any_step_loses_nothing(archived):
         process.join()
         assert process.exitcode == 9, step
         assert archived.broker.redis.get("workup:format") == b"3"
-    assert_whole(archived.prepare(), ARCHIVED)
+    assert_fully_imported(archived.prepare(), ARCHIVED)
 
 
 def test_a_second_process_waits_for_the_first(archived, monkeypatch):
@@ -130,7 +130,7 @@ def test_a_second_process_waits_for_the_first(archived, monkeypatch):
     for thread in threads:
         thread.join()
     assert not errors
-    assert_whole(archived, ARCHIVED)
+    assert_fully_imported(archived, ARCHIVED)
 
 
 def test_no_old_text_or_key_stays_in_the_files(archived, postgres):
@@ -165,7 +165,7 @@ def test_clear_text_leaves_the_files_of_redis(site):
         return {file.suffix for file in site.folder.rglob("*") if file.is_file() and b"Chest pain" in file.read_bytes()}
 
     assert holders() == {".aof", ".rdb"}
-    assert_whole(site.prepare(), CLEAR)
+    assert_fully_imported(site.prepare(), CLEAR)
     site.db.close()
     assert holders() == set()
 
@@ -185,7 +185,7 @@ def test_a_full_redis_is_imported(site):
     install(site, CLEAR)
     site.broker.redis.set("workup:piece:unclaimed", bytes(8_000_000))
     site.broker.redis.config_set("maxmemory", 6_000_000)
-    assert_whole(site.prepare(), CLEAR)
+    assert_fully_imported(site.prepare(), CLEAR)
 
 
 def test_a_missing_or_wrong_key_is_refused(site):
@@ -198,7 +198,7 @@ def test_a_missing_or_wrong_key_is_refused(site):
     file.write_text(ARCHIVED["files"]["text.key"].split()[0])
     assert_refused(site, "holds other keys")
     file.write_text(ARCHIVED["files"]["text.key"])
-    assert_whole(site.prepare(), ARCHIVED)
+    assert_fully_imported(site.prepare(), ARCHIVED)
     assert not file.with_suffix(".key.path").exists()
 
 
@@ -214,7 +214,7 @@ def test_an_unfinished_rotation_needs_both_keys(site):
     file.write_text(later)
     assert_refused(site, ids[0])
     file.write_text(f"{earlier}\n{later}")
-    assert_whole(site.prepare(), ARCHIVED)
+    assert_fully_imported(site.prepare(), ARCHIVED)
     assert site.query(Transaction.setting, "text_keys") == ids[1:]
 
 
@@ -254,7 +254,7 @@ def test_running_processes_of_an_earlier_version_are_refused(site):
         stop.set()
         worker.join()
     # It waits for the lease of a worker that has stopped.
-    assert_whole(site.prepare(), CLEAR)
+    assert_fully_imported(site.prepare(), CLEAR)
 
 
 def test_parts_that_do_not_belong_together_are_refused(site):
@@ -309,7 +309,7 @@ def test_the_first_stores_of_each_format_open(site, name):
     install(site, recorded | {"files": {"text.key": recorded["text_key"]} if "text_key" in recorded else {}})
     with site.prepare().db.read() as tx:
         for then in [job for job in recorded["answers"]["/v1/jobs"]["items"] if job["finished_at"]]:
-            assert as_far_as(then, queries.job(tx, then["id"]).model_dump(mode="json")) == then
+            assert restrict_to_fields_of(then, queries.job(tx, then["id"]).model_dump(mode="json")) == then
         lines = ledger.page(tx, 1, ledger.count(tx))
     export, head = (
         list(Signer(site.db).export(Signer(site.db).head())),

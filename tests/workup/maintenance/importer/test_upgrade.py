@@ -8,11 +8,11 @@ from tests.support.receiver import Receiver, verified
 from tests.support.site import until
 from tests.workup.maintenance.importer.recordings import (
     STORES,
-    as_far_as,
     install,
     load_files,
     old_site,
     recording,
+    restrict_to_fields_of,
     with_webhook,
 )
 from workup.audit import Evidence, Head, verify, verify_evidence
@@ -101,7 +101,7 @@ def test_every_job_reads_as_it_did(upgraded):
             expected["status"] = "cancelled"
         if then["id"] == amendment:
             expected["held"] = ["amended"]
-        assert as_far_as(expected, now) == expected
+        assert restrict_to_fields_of(expected, now) == expected
 
 
 # The name of its id, its status, its current stages and its history.
@@ -140,7 +140,7 @@ def test_work_ups_that_continued_one_another_are_one(upgraded):
     assert workup(upgraded, "whole")["expires_at"] > "2126"
     for name, then in upgraded.recorded.get("requests", {}).items():
         now = get(upgraded, f"/v1/workups/{upgraded.ids[name]}/request")
-        assert as_far_as(then, now) == then
+        assert restrict_to_fields_of(then, now) == then
 
 
 def test_evidence_is_the_same_and_the_signed_heads_are_extended(upgraded):
@@ -153,7 +153,7 @@ def test_evidence_is_the_same_and_the_signed_heads_are_extended(upgraded):
         assert verify_evidence(Evidence(**then), export, known.public_key).ok
         kind = "workups" if any(each["id"] == upgraded.ids[name] for each in recorded["workups"]) else "jobs"
         now = get(upgraded, f"/v1/{kind}/{upgraded.ids[name]}/evidence")
-        assert as_far_as(then["jobs"], now["jobs"]) == then["jobs"]
+        assert restrict_to_fields_of(then["jobs"], now["jobs"]) == then["jobs"]
         assert verify_evidence(Evidence(**now), public_key=known.public_key).ok
     if "access" in recorded:
         known, export = Head.model_validate_json(recorded["access"][-1]), upgraded.http.get("/v1/access/export")
@@ -166,7 +166,7 @@ def test_releases_and_reviews_are_as_they_were(upgraded):
         assert get(upgraded, "/v1/releases")["releases"] == []
         return
     for name in ("releases", "reviews"):
-        assert as_far_as(upgraded.recorded[name], get(upgraded, f"/v1/{name}")) == upgraded.recorded[name]
+        assert restrict_to_fields_of(upgraded.recorded[name], get(upgraded, f"/v1/{name}")) == upgraded.recorded[name]
     examples = [
         [each["job_id"] for each in page["items"]]
         for page in (upgraded.recorded["dataset"], get(upgraded, "/v1/dataset?include_unsigned=true"))
@@ -188,7 +188,7 @@ def test_webhooks_and_idempotency_keys_carry_over(upgraded):
     pending = upgraded.recorded["webhooks"]
     until(lambda: len(upgraded.receiver.heard) >= len(pending))
     heard = {each["headers"]["webhook-id"]: verified(each) for each in upgraded.receiver.heard}
-    assert as_far_as(pending, heard) == pending
+    assert restrict_to_fields_of(pending, heard) == pending
     body = {"prompt": "cough", "choices": ["up", "down"], "group": "visit-1", "metadata": {"ward": 3}}
     body["webhook"] = upgraded.recorded["webhook"]
     again = upgraded.http.post("/v1/jobs", json=body, headers={"Idempotency-Key": "first", **bearer("ward")})

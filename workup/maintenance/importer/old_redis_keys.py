@@ -5,7 +5,7 @@ FORMAT = "workup:format"  # string: earlier versions refuse to start if it is ab
 SETUP = "workup:setup"  # string: JSON with the ids of the archive and of the text key. Absent in format 1.
 UNFINISHED = "workup:unfinished"  # string: the id of the key before, until a rotation has ended
 RESTORING = "workup:restoring"  # string: while it is set, no script of format 2 runs
-NOTHING = "workup:nothing"  # a scratch key, for testing whether Redis can load a dump
+SCRATCH = "workup:nothing"  # a scratch key, for testing whether Redis can load a dump
 COUNTER = "workup:counter"  # string: the last `seq` of a job or a work-up
 
 JOB = "workup:job:"  # hash: an `OldJob`
@@ -39,7 +39,7 @@ CHANGES = "workup:changes"  # channel: every API process subscribes to it
 # Redis holds a store of one of these formats if it has any of these.
 SIGNS_OF_DATA = (SETUP, COUNTER, LEDGER, ACCESS, RELEASES)
 # The second word of each key that is deleted after an import. FORMAT and RESTORING stay, to keep earlier versions out.
-FAMILIES = frozenset(
+KEY_FAMILIES = frozenset(
     """
     setup unfinished counter job workup text choices stream derived idempotency index queued line turns served sent
     leases deadlines handoffs resent outbox outbox-tries ledger access refusals fingerprints unfiled filed removals

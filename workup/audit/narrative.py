@@ -7,7 +7,7 @@ Entry = dict[str, Any]
 _DECISIONS = {"signature": "signed", "rejection": "rejected"}
 
 
-class Tally:
+class ReviewerTally:
     """Counts each person's amendments, signatures and rejections in a whole ledger."""
 
     def __init__(self) -> None:
@@ -22,7 +22,7 @@ class Tally:
         elif entry.get("kind") == "rejection":
             self._rejected[str(entry.get("by"))] += 1
         elif entry.get("kind") == "person":
-            self._names[str(entry.get("owner"))] = _named(entry)
+            self._names[str(entry.get("owner"))] = _name_and_identity(entry)
 
     def sentences(self) -> list[str]:
         return [
@@ -32,11 +32,11 @@ class Tally:
         ]
 
 
-def story(entries: list[Entry]) -> list[str]:
+def describe_entries(entries: list[Entry]) -> list[str]:
     """Returns a sentence for each of an evidence file's entries, in order. It is empty if no person took part."""
     if not any(entry.get("amends") or entry.get("kind") in (*_DECISIONS, "answer") for entry in entries):
         return []
-    names = {entry["owner"]: _named(entry) for entry in entries if entry["kind"] == "person"}
+    names = {entry["owner"]: _name_and_identity(entry) for entry in entries if entry["kind"] == "person"}
     told = [
         entry | {role: names[entry[role]] for role in ("owner", "by", "amended_by") if entry.get(role) in names}
         for entry in sorted(entries, key=lambda entry: entry["seq"])
@@ -45,7 +45,7 @@ def story(entries: list[Entry]) -> list[str]:
     return [f"{entry['time']} {_sentence(entry)}" for entry in told if entry.get("status", "succeeded") == "succeeded"]
 
 
-def _named(person: Entry) -> str:
+def _name_and_identity(person: Entry) -> str:
     return f"{person.get('name')} ({person.get('owner')})"
 
 
