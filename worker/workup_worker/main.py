@@ -80,7 +80,7 @@ def _load_model(settings: Settings, lineup: Lineup, heartbeat: Heartbeat) -> Gen
     how = {"device": info.device, "runner": info.runner, "backend": info.backend, "note": info.runner_note}
     log.info("model_loaded", model=info.base_model_id, **({"vllm": info.vllm_version} if info.vllm_version else how))
     for warning in info.warnings:
-        log.warning("passed_over", note=warning)
+        log.warning("model_warning", note=warning)
     return generator
 
 

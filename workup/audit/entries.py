@@ -81,10 +81,10 @@ def follow(head: ChainLink, entry: dict[str, Any] | None) -> ChainLink:
     if entry is None or not hash_matches(entry):
         raise LedgerError(f"Entry {seq} was changed: its hash does not match its content.", seq)
     if entry.get("format") != FORMAT:
-        raise LedgerError(f"Entry {seq} has a format that this release does not know. Upgrade Workup.", seq)
+        raise LedgerError(f"Entry {seq} has a format that this version does not know. Upgrade Workup.", seq)
     if (found := entry.get("seq")) != seq:
         found = found if isinstance(found, int) else "another"
-        raise LedgerError(f"Entry {seq} was dropped or reordered: entry {found} stands in its place.", seq)
+        raise LedgerError(f"Entry {seq} was dropped or reordered: entry {found} is in its place.", seq)
     if entry.get("prev") != head.hash:
         changed = max(1, head.count)
         raise LedgerError(

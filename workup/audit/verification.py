@@ -12,7 +12,7 @@ from workup.audit.heads import Head, HeadKind
 from workup.audit.narrative import ReviewerTally
 
 NO_PUBLIC_KEY = "Who made this export. Without the public key, anyone could have written and signed all of it."
-_HASH_CHAIN_NAMES = {"head": "the ledger", "access_head": "the access record"}
+_HASH_CHAIN_NAMES = {"head": "the ledger", "access_head": "the access log"}
 
 
 class Verdict(BaseModel):
@@ -40,7 +40,7 @@ def verify(
         for line in filter(str.strip, lines):
             entry = entries.parse(line)
             if head:
-                raise LedgerError(f"Entry {link.count + 1} stands after the head, which must be last.", link.count + 1)
+                raise LedgerError(f"Entry {link.count + 1} comes after the head, which must be last.", link.count + 1)
             if entry and entry.get("kind") in get_args(HeadKind) and "seq" not in entry:
                 head = _parse_head(entry)
                 if head.kind != kind:

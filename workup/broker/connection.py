@@ -80,7 +80,7 @@ class Broker:
             raise SetupError(f"Redis at {address} is full. Raise its maxmemory, or delete keys.") from None
         except RedisError as error:
             if not self.settings.redis_url:
-                message = "REDIS_URL is not set, and `workup serve` is not running. Do one of the two."
+                message = "REDIS_URL is not set, and `workup serve` is not running. Set it, or start `workup serve`."
                 raise SetupError(message) from None
             raise SetupError(f"Redis at {address} does not answer ({error}). Start it, or correct REDIS_URL.") from None
 

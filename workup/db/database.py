@@ -69,7 +69,7 @@ class Database:
                 tx.set_setting("format", FORMAT)
             if (found := tx.setting("format")) > FORMAT:
                 raise SetupError(
-                    f"{self.name} has data of format {found}, and this version reads {FORMAT}. Upgrade it."
+                    f"{self.name} has data of format {found}, and this version reads {FORMAT}. Upgrade Workup."
                 )
             return str(tx.setting("id"))
 
@@ -116,7 +116,7 @@ class Database:
     @contextmanager
     def _transaction(self, pool: "_ConnectionPool", begin: Callable[[Any], int | None]) -> Iterator[Transaction]:
         if not pool.slots.acquire(timeout=TIMEOUT_SECONDS):
-            raise Unavailable("database_unavailable", f"The database {self.name} is too busy.")
+            raise Unavailable("database_unavailable", f"The database {self.name} is too busy. Try again soon.")
         connection, is_reusable = None, False
         try:
             with self._translating_errors():

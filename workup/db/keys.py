@@ -138,7 +138,7 @@ class Keyring:
             raise self._key_file_error(error) from None
         lines = text.replace(",", " ").lower().split()
         if not (lines and all(map(_KEY.fullmatch, lines))):
-            raise KeyUnavailable(f"{self.source} is no text key, which has 64 hex digits. Restore or correct it.")
+            raise KeyUnavailable(f"{self.source} does not hold a text key of 64 hex digits. Restore or correct it.")
         return lines
 
     def _key_file_error(self, error: OSError) -> KeyUnavailable:

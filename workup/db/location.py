@@ -45,8 +45,8 @@ def has_persistent_data_dir(settings: Settings) -> bool:
 def require_lasting_database(settings: Settings) -> None:
     if not (settings.database_url or has_persistent_data_dir(settings)):
         raise SetupError(
-            "With REDIS_URL, say where the records are kept. Set WORKUP_DATABASE_URL to a PostgreSQL database, or "
-            "WORKUP_DATA_DIR to a folder that outlasts a restart and that the API and the workers share."
+            "With REDIS_URL set, Workup needs a persistent database. Set WORKUP_DATABASE_URL to a PostgreSQL URL, or "
+            "WORKUP_DATA_DIR to a folder that survives a restart and that the API and the workers share."
         )
 
 

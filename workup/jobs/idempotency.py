@@ -25,7 +25,9 @@ class Idempotency:
         for row in tx.rows("SELECT * FROM wu_idempotency WHERE key_sha256 = :key", key=hash_text(self.key)):
             keys = texts.data_keys(tx, [receipts.key_id(row["id"])]).values()
             if any(row["body_hmac"] != body_hmac(key, self.body_sha256) for key in keys):
-                raise WorkupError("idempotency_conflict", "This Idempotency-Key was used with another request.")
+                raise WorkupError(
+                    "idempotency_conflict", "This Idempotency-Key was used with another request. Use a new one."
+                )
             return str(row["id"])
         return None
 

@@ -33,7 +33,7 @@ def resolve_references(tx: Transaction, owner: str, ids: list[str]) -> list[Refe
 def put(tx: Transaction, owner: str, text: str, source_ids: list[str]) -> str:
     """Stores a canvas note, and returns its id. The note joins its sources' group, and is erased with them."""
     if (found := resolve_references(tx, owner, source_ids)) is None:
-        raise JobError("invalid_reference", "`after` has a reference to nothing that this key has made.")
+        raise JobError("invalid_reference", "`after` must refer to this key's own jobs or `canvas.put` texts.")
     if any(each.is_erased for each in found):
         raise JobError("text_gone", "The text that this needs has been erased.")
     note, group = new_id(), next((each.group for each in found if each.group), None)

@@ -39,7 +39,7 @@ def save_and_enqueue(
     if found is None:
         completion.finish(tx, job.id, endings.failed("invalid_reference", _NOT_A_REFERENCE))
     elif any(source.is_erased for source in found or ()):
-        completion.finish(tx, job.id, endings.failed("text_gone", "The text that this stage draws on has gone."))
+        completion.finish(tx, job.id, endings.failed("text_gone", "The text that this stage reads was erased."))
         erasure.erase_batch(tx, [job.id], set(), job.owner)
 
 

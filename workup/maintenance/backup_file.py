@@ -110,7 +110,7 @@ def _reporting_damage(name: Path | str | None) -> Iterator[None]:
     try:
         yield
     except (BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError, RuntimeError):
-        raise SetupError(f"{name} is not a whole file from `workup backup`. Nothing was changed.") from None
+        raise SetupError(f"{name} is damaged, or is not a file from `workup backup`. Nothing was changed.") from None
 
 
 def _converted(row: Iterable[Any], converters: list[Callable[[Any], Any] | None]) -> list[Any]:

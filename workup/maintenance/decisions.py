@@ -42,7 +42,7 @@ class FinalDecisions(BaseModel):
             with reading(export), export.open(encoding="utf-8-sig") as lines:
                 for line in filter(str.strip, lines):
                     if "kind" not in (entry := parse(line) or {}):
-                        raise SetupError(f"{export} is not what `workup ledger export` writes. Nothing was changed.")
+                        raise SetupError(f"{export} is not a file from `workup ledger export`. Nothing was changed.")
                     self._add(entry)
 
     def reject_again(self, db: Database) -> int:

@@ -35,7 +35,7 @@ def rotate(db: Database) -> str:
         _wait_for_processes(db, new)
         with db.write() as tx:
             if tx.setting("text_keys") != in_use:
-                raise SetupError("Another command has just rotated the key.")
+                raise SetupError("Another command has just rotated the key, so this one did not.")
             begin(tx, new)
             access.append(tx, "rotation", key=new)
         in_use = [*in_use, new]
@@ -100,14 +100,14 @@ def _new_key(db: Database, used: Collection[str]) -> str:
         return last
     if not keyring.is_file:
         raise SetupError(
-            "WORKUP_TEXT_KEY ends with no new key. Append a comma and the output of `openssl rand -hex 32` to it, "
+            "WORKUP_TEXT_KEY has no new key. Append a comma and the output of `openssl rand -hex 32` to it, "
             "restart every API and worker with that value, and run this again."
         )
     try:
         with lock_on(keyring.path):
             return last if (last := keyring.load()[-1]) not in used else keyring.add()
     except OSError as error:
-        raise SetupError(f"Cannot write beside {keyring.path}: {error.strerror}.") from None
+        raise SetupError(f"Cannot write to the folder of {keyring.path}: {error.strerror}.") from None
 
 
 def _wait_for_processes(db: Database, key_id: str) -> None:

@@ -49,8 +49,8 @@ def is_prepared(db: Database) -> bool:
 def require_same_database(db: Database, broker: Broker, database_id: str) -> None:
     if broker.redis.get(DATABASE_KEY) not in (None, database_id.encode()):
         raise SetupError(
-            f"This Redis carries the jobs of another database than {db.name}. Give every process the same "
-            f"WORKUP_DATABASE_URL or WORKUP_DATA_DIR. If that database is gone for good, delete the key {DATABASE_KEY}."
+            f"This Redis holds the jobs of another database, not {db.name}. Give every process the same "
+            f"WORKUP_DATABASE_URL or WORKUP_DATA_DIR. If that database was lost, delete the key {DATABASE_KEY}."
         )
 
 

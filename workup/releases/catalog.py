@@ -52,7 +52,7 @@ class Catalog:
 
     def find(self, name: str) -> ReleaseRecord:
         if name not in self.records:
-            raise WorkupError("release_not_found", "There is no release of this name. `workup release list` has them.")
+            raise WorkupError("release_not_found", "There is no release of this name. See `workup release list`.")
         return self.records[name]
 
     def ready(self, name: str) -> ReleaseRecord:
@@ -86,7 +86,7 @@ class Catalog:
             return self.pin(INITIAL if INITIAL in self.records else None)
         if not (alike := self.ready_with_hash(earlier.sha256)):
             message = f"It ran on the release {earlier.name}, which was retired or is not on this server."
-            raise WorkupError("release_gone", f"{message} Add that again, or name another in `release`.")
+            raise WorkupError("release_gone", f"{message} Add it again, or name another in `release`.")
         return earlier if earlier in alike else alike[0]
 
 

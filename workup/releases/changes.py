@@ -52,9 +52,9 @@ def add(tx: Transaction, name: str, definition: Definition, by: str) -> ReleaseR
     """Adds a release, which is `loading` until the workers have validated it. Adding it again changes nothing."""
     known = (records := catalog.read(tx).records).get(name)
     if not known and _RESERVED_NAME.fullmatch(name):
-        raise WorkupError("release_exists", f"{name} is kept for a stage file that a worker starts with.")
+        raise WorkupError("release_exists", f"{name} is reserved for a worker's own stage file. Choose another name.")
     if known and known.sha256 != definition.sha256 and (known.was_ready or known.state == "loading"):
-        raise WorkupError("release_exists", f"The release {name} holds other stages, for good. Choose a new name.")
+        raise WorkupError("release_exists", f"The release {name} already has other stages. Choose a new name.")
     if known and known.state in ("loading", "ready"):
         return known
     if known:
@@ -142,7 +142,7 @@ def _save_stage_file(tx: Transaction, definition: Definition, name: str) -> None
 
 def _claim_files(tx: Transaction, definition: Definition) -> None:
     if blobs.missing(tx, definition.pieces):
-        raise WorkupError("pieces_missing", "Some pieces of its files were not sent, or have gone. Add it again.")
+        raise WorkupError("pieces_missing", "Some chunks of the release's files are missing. Add it again.")
     blobs.claim(tx, definition.pieces)
     tx.run(
         "INSERT INTO wu_definitions VALUES (:sha256, :text) ON CONFLICT (sha256) DO UPDATE SET definition = :text",

@@ -29,7 +29,7 @@ _MESSAGES: dict[DeliveryCode, str] = {
     "unauthorized": "The FHIR server did not accept Workup's credentials.",
     "refused": "The FHIR server refused the note. Check that it has one patient with this identifier.",
     "server_error": "The FHIR server could not handle the request.",
-    "bad_response": "The answer was not that of a FHIR server. WORKUP_FHIR_URL must be the server's base address.",
+    "bad_response": "The reply did not come from a FHIR server. Set WORKUP_FHIR_URL to the server's base address.",
     "conflict": "The FHIR server has a later signature or a rejection, which a restored backup lacks.",
     "internal_error": "The note could not be prepared. The API's log says why.",
 }
@@ -89,7 +89,7 @@ def retry(tx: Transaction, workup: WorkupRecord) -> None:
     if workup.text_state != "kept":
         raise WorkupError("text_gone", "The work-up's text has expired or was erased.")
     if not (workup.delivery or workup.signed or workup.signed_notes):
-        raise WorkupError("not_deliverable", "Only a note that is wholly signed is delivered. Sign the work-up first.")
+        raise WorkupError("not_deliverable", "Only a fully signed note is delivered. Sign the work-up first.")
     sync_with_workup(tx, workup)
     enqueue(tx, workup)
 

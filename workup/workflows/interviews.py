@@ -23,7 +23,9 @@ def ends_interview(
     if interview.until and expressions.is_true(interview.until, variables(), f"stages.{stage}.interview.until"):
         return True
     if question_in(result) is None:
-        raise JobError("no_question", "The interview goes on, but this output has no question. Check its `until`.")
+        raise JobError(
+            "no_question", "The interview has not ended, but this output has no question. Check its `until`."
+        )
     return False
 
 
@@ -64,7 +66,7 @@ def _is_repeat(tx: Transaction, questions: list[JobRecord], request: TurnRequest
 def _require_awaited_turn(workup: WorkupRecord, last: JobRecord, turn: int | None) -> None:
     if workup.status != "needs_input" or last.stage in workup.closed:
         state = "its interview has ended" if last.stage in workup.closed else f"it is {workup.status}"
-        raise WorkupError("stale", f"The work-up waits for no answer: {state}. Nothing was changed.")
+        raise WorkupError("stale", f"The work-up is not waiting for an answer: {state}. Nothing was changed.")
     if turn != last.turn:
         raise WorkupError("stale", f"The work-up waits for the answer to turn {last.turn}. Nothing was changed.")
 

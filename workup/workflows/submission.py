@@ -54,7 +54,7 @@ def require_resumable(workup: WorkupRecord) -> None:
     if workup.status in ACTIVE:
         raise WorkupError("not_ended", "The work-up has not ended. Wait for it, or cancel it.")
     if workup.status == "needs_review":
-        raise WorkupError("review_needed", "The work-up waits for review. It goes on when a reviewer signs it.")
+        raise WorkupError("review_needed", "The work-up waits for review. It continues when a reviewer signs it.")
     if workup.open_question:
         raise WorkupError(
             "answer_needed", "The work-up waits for an answer. Send that, or end the interview, at /turns."
@@ -68,7 +68,9 @@ def require_current(workup: WorkupRecord) -> None:
     """Refuses a work-up whose job was amended elsewhere. Imported work-ups that branched share their first jobs."""
     for job in workup.steps:
         if job.superseded_by:
-            message = f"The output of {job.stage} was replaced by job {job.superseded_by}. Go on in that job's work-up."
+            message = (
+                f"The output of {job.stage} was replaced by job {job.superseded_by}. Continue in that job's work-up."
+            )
             raise WorkupError("stale", message)
 
 

@@ -70,7 +70,7 @@ def test_another_keys_references_are_refused(clinic):
     with as_program(clinic, "ward-key"):
         for reference in (theirs, note):
             assert refusal(canvas.stage("cdf").delay(reference)) == "invalid_reference"
-            with pytest.raises(JobError, match="nothing that this key has made"):
+            with pytest.raises(JobError, match="this key's own jobs"):
                 canvas.put("More.", after=reference)
             with pytest.raises(WorkupError, match="no job with this id"):
                 canvas.read(reference)

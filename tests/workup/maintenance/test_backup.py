@@ -217,13 +217,13 @@ def test_a_damaged_file_a_missing_key_or_a_running_server_changes_nothing(site, 
     before = contents(site)
     for content in (b"", whole[:-30], whole[:100] + bytes([whole[100] ^ 1]) + whole[101:]):
         Path("bad.zip").write_bytes(content)
-        with pytest.raises(SetupError, match="not a whole file"):
+        with pytest.raises(SetupError, match="is damaged"):
             run_restore(site, Path("bad.zip"))
     with ZipFile("later.zip", "w") as file:
         file.writestr("manifest.json", '{"format": 99}')
     with pytest.raises(SetupError, match="later version"):
         run_restore(site, Path("later.zip"))
-    with pytest.raises(SetupError, match="not what `workup ledger export` writes"):
+    with pytest.raises(SetupError, match="not a file from `workup ledger export`"):
         run_restore(site, exports=[db.keyring.path])
     monkeypatch.setattr(restore, "_STOP_TIMEOUT_SECONDS", 0)
     with pytest.raises(SetupError, match=f"running on this database, as {os.getpid()}@"):

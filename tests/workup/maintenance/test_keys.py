@@ -52,7 +52,7 @@ def test_a_missing_wrong_or_damaged_key_stops_the_start_and_no_new_one_is_made(s
     job_id, key = submit(site.prepare().db), site.db.keyring.path
     assert key.stat().st_mode & 0o777 == 0o600
     right = key.read_text()
-    for content, cause in [("ab" * 32, "holds other keys"), ("", "is no text key"), (None, "does not exist")]:
+    for content, cause in [("ab" * 32, "holds other keys"), ("", "does not hold a text key"), (None, "does not exist")]:
         key.unlink() if content is None else key.write_text(content)
         with pytest.raises(SetupError, match=cause):
             prompts(site.settings(), [job_id])

@@ -67,8 +67,8 @@ def test_an_earlier_stage_file_that_was_retired_loses_its_files_and_comes_back_w
 
 
 @pytest.mark.parametrize("name", ["initial", "initial-0123456789ab"])
-def test_an_admin_cannot_add_under_a_name_that_is_kept_for_stage_files(site, name):
-    with pytest.raises(WorkupError, match="is kept for a stage file"):
+def test_an_admin_cannot_add_under_a_name_that_is_reserved_for_stage_files(site, name):
+    with pytest.raises(WorkupError, match="is reserved for"):
         site.prepare().change(changes.add, name, stages(site, b"added"), "ada")
 
 

@@ -119,7 +119,7 @@ class Executor:
             outcome.partial_sha256 = error.output_sha256 if isinstance(error, OutputError) else None
         except Exception as error:
             log.exception("job_crashed", job=record.id)
-            message = f"The worker met an unexpected {type(error).__name__}. Its log has the place."
+            message = f"The worker met an unexpected {type(error).__name__}. See the worker's log for details."
             outcome.failure = Failure(code="internal_error", message=message)
         outcome.status = "failed"
         return outcome

@@ -19,7 +19,9 @@ from workup_worker.jobs.serving import Serving
 log = structlog.get_logger()
 
 _POLL_SECONDS = 0.2
-_WORKER_DIED_MESSAGE = "A worker stopped while it was loading it. Check that worker's log and memory, and add it again."
+_WORKER_DIED_MESSAGE = (
+    "A worker stopped while loading this release. Check that worker's log and memory, and add it again."
+)
 
 
 class Follower:
@@ -41,7 +43,7 @@ class Follower:
                     log.warning("database_unavailable", cause=error.message)
                 time.sleep(_POLL_SECONDS)
             except WorkupError as error:
-                raise SetupError(f"The stage file could not be kept as a release. {error.message}") from None
+                raise SetupError(f"The stage file could not be stored as a release. {error.message}") from None
         threading.Thread(target=self._poll_forever, name="releases", daemon=True).start()
 
     def _register(self) -> None:
@@ -93,7 +95,7 @@ class Follower:
         self._loader.record_verdict(record.id, verdict := self._loader.load(record.id, record.pin))
         self._default = record.id
         if not (verdict.error or verdict.is_own):
-            log.info("default_release", release=record.name, note="Jobs run on it, whatever the stage file says.")
+            log.info("default_release", release=record.name, note="Jobs run on this release, not on the stage file.")
         return verdict
 
     def _validate(self, record: ReleaseRecord) -> None:

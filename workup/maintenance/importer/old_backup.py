@@ -41,7 +41,9 @@ def old_backup_summary(file: ZipFile, broker: Broker | None = None) -> BackupSum
             file.getinfo(f"{table}.jsonl")
         sample = [row["dump"] for row in islice(_rows(file, "redis"), 1)]
     except (BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError):
-        raise SetupError(f"{file.filename} is not a whole file from `workup backup`. Nothing was changed.") from None
+        raise SetupError(
+            f"{file.filename} is damaged, or is not a file from `workup backup`. Nothing was changed."
+        ) from None
     if broker and sample:
         try:
             broker.redis.pipeline().restore(old_redis_keys.SCRATCH, 0, sample[0]).delete(

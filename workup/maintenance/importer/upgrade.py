@@ -206,7 +206,7 @@ def _write_when_unlocked(db: Database) -> Iterator[Transaction]:
             except Unavailable as error:
                 if not _is_locked(error):
                     raise
-                log.info("import_awaited", cause="another process is writing to the database")
+                log.info("import_waiting", cause="another process is writing to the database")
         if not db.is_sqlite:
             # The transaction is idle while Redis works.
             tx.run("SET LOCAL idle_in_transaction_session_timeout = '1h'")

@@ -325,5 +325,5 @@ def test_a_damaged_backup_is_refused(tmp_path):
         assert importer.old_backup_summary(whole).ledger == Head.model_validate_json(ARCHIVED["export"][-1]).link
         for name in set(whole.namelist()) - {"workup_texts.jsonl"}:
             cut.writestr(name, whole.read(name))
-    with ZipFile(tmp_path / "cut.zip") as cut, pytest.raises(SetupError, match="not a whole file"):
+    with ZipFile(tmp_path / "cut.zip") as cut, pytest.raises(SetupError, match="is damaged"):
         importer.old_backup_summary(cut)
