@@ -1,8 +1,9 @@
-"""Workers that die, stall and leave."""
+"""Real workers that are killed, paused and stopped."""
 
 import json
 import signal
 
+from tests.support.leases import expire_leases, wait_for_renewal
 from tests.support.site import ENDLESS, LONG, until
 from workup.audit import ledger
 from workup.broker import live_text
@@ -17,15 +18,15 @@ def ledger_entries(site, job):
     return [entry for entry in map(json.loads, ledger.lines(site.db, 1, 1000)) if entry["job_id"] == job["id"]]
 
 
-def written(site, job):
-    """Under its current lease."""
+def live_text_length(site, job):
+    """Counts only the text that was written under the job's current lease."""
     with site.db.read() as tx:
         record, key = records.get(tx, job["id"]), texts.data_keys(tx, [job["id"]])[job["id"]]
     return len(live_text.read(site.broker, record, key))
 
 
-def writing(site, job):
-    until(lambda: written(site, job) and site.read(job)["status"] == "running")
+def wait_for_text(site, job):
+    until(lambda: live_text_length(site, job) and site.read(job)["status"] == "running")
 
 
 def has_live_text(site, job):
@@ -38,6 +39,7 @@ def test_a_killed_workers_job_goes_to_the_front_and_its_chain_carries_on(site):
     site.reach(workup["jobs"][0], "running")
     site.kill(site.worker)
     urgent = site.submit(**SHORT, priority="high")
+    expire_leases(site, site.worker)
     (rescued,) = until(lambda: [job for job in site.read(workup)["jobs"] if job["queue_position"] == 1])
 
     site.start_worker()
@@ -49,8 +51,9 @@ def test_a_killed_workers_job_goes_to_the_front_and_its_chain_carries_on(site):
 def test_a_paused_worker_that_wakes_overwrites_nothing(site):
     paused = site.start_worker(WORKUP_RUNNER="plain")
     job = site.submit(**{**LONG, "max_new_tokens": 400})
-    writing(site, job)
+    wait_for_text(site, job)
     site.pause(paused)
+    expire_leases(site, paused)
     other = site.start_worker()
     ended = site.finish(job)
     assert (ended["status"], ended["attempts"]) == ("succeeded", 2)
@@ -69,12 +72,13 @@ def test_a_job_that_kills_three_workers_fails_and_its_last_attempt_takes_no_othe
         site.start_worker(WORKUP_SLOTS="2")
         until(lambda attempt=attempt: site.read(deadly)["attempts"] == attempt)
         if attempt == 3:
-            writing(site, deadly)
+            wait_for_text(site, deadly)
             bystander = site.reach(site.submit(**SHORT), "running")
-            before = written(site, deadly)
-            until(lambda before=before: written(site, deadly) > before + 2000)
+            before = live_text_length(site, deadly)
+            until(lambda before=before: live_text_length(site, deadly) > before + 2000)
             assert site.read(bystander)["status"] == "running"
         site.kill(site.worker)
+        expire_leases(site, site.worker)
     failed = site.finish(deadly)
     assert (failed["error"]["code"], failed["attempts"]) == ("worker_lost", 3)
     site.start_worker()
@@ -84,7 +88,7 @@ def test_a_job_that_kills_three_workers_fails_and_its_last_attempt_takes_no_othe
 def test_sigterm_finishes_a_short_job_and_hands_back_a_long_one_at_no_cost(site):
     site.start_worker(WORKUP_SHUTDOWN_SECONDS="100")
     finished = site.submit(**LONG)
-    writing(site, finished)
+    wait_for_text(site, finished)
     # Paused, the worker cannot finish the job between this look and the signal.
     site.pause(site.worker)
     assert site.read(finished)["status"] == "running"
@@ -104,11 +108,11 @@ def test_sigterm_finishes_a_short_job_and_hands_back_a_long_one_at_no_cost(site)
 def test_a_cancel_a_deadline_and_an_erasure_each_stop_a_running_job_and_free_its_slot(site):
     site.start_worker()
     cancelled = site.submit(**ENDLESS)
-    writing(site, cancelled)
+    wait_for_text(site, cancelled)
     assert site.http.post(f"/v1/jobs/{cancelled['id']}/cancel").json()["status"] == "cancelled"
     assert site.job(**ENDLESS, deadline_seconds=0.5)["error"]["code"] == "deadline_exceeded"
     erased = site.submit(**ENDLESS)
-    writing(site, erased)
+    wait_for_text(site, erased)
     site.http.delete(f"/v1/jobs/{erased['id']}")
     assert site.job(**SHORT)["status"] == "succeeded"
     assert not site.query(texts.data_keys, [erased["id"]])
@@ -116,14 +120,17 @@ def test_a_cancel_a_deadline_and_an_erasure_each_stop_a_running_job_and_free_its
     until(lambda: "caches_emptied" in site.worker.log.read_text())
 
 
-def test_a_lease_is_renewed_for_as_long_as_the_job_runs_and_a_second_delivery_generates_nothing(site):
+def test_a_running_jobs_lease_is_renewed_and_a_second_delivery_generates_nothing(site):
     site.start_worker(WORKUP_SLOTS="2")
     job = site.block()
     record = site.query(records.get, job["id"])
     Dispatcher(site.db, site.broker).send(record, site.query(send_options, record))
-    until(lambda: site.query(lambda tx: tx.now) > record.lease_until + 1000)
+    # This job takes the second slot only after the second delivery has left it.
+    assert site.job(**SHORT)["status"] == "succeeded"
+    wait_for_renewal(site, job)
     assert [site.read(job)[field] for field in ("status", "attempts")] == ["running", 1]
-    assert site.worker.log.read_text().count("job_started") == 1
+    starts = [line for line in site.worker.log.read_text().splitlines() if "job_started" in line]
+    assert sum(job["id"] in line for line in starts) == 1
 
 
 def test_a_worker_with_no_model_refuses_to_run_the_example_unasked(site):

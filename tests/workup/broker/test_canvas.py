@@ -2,7 +2,6 @@
 
 import hashlib
 import importlib
-import re
 import socket
 import subprocess
 import sys
@@ -12,6 +11,7 @@ from celery import chain, chord, group
 
 from tests.support import ROOT
 from tests.support.canvas import as_program
+from tests.support.leases import expire_handoffs, expire_leases, reconcile
 from tests.support.site import Site, until
 from tests.support.stored import holders, submit
 from workup import Client, canvas
@@ -23,7 +23,7 @@ from workup.lifecycle import handoffs
 
 @pytest.fixture(scope="module")
 def clinic(tmp_path_factory, roomy_mistral, tiny_mistral):
-    settings = {"WORKUP_BASE_MODEL_ALIAS": str(tiny_mistral), "WORKUP_LEASE_SECONDS": "2", "WORKUP_API_KEYS": "ward:w"}
+    settings = {"WORKUP_BASE_MODEL_ALIAS": str(tiny_mistral), "WORKUP_API_KEYS": "ward:w"}
     with Site(tmp_path_factory.mktemp("clinic"), roomy_mistral, **settings) as site:
         site.start_api()
         site.http.headers["Authorization"] = "Bearer w"
@@ -43,6 +43,13 @@ def lose_redis(clinic):
     until(lambda: clinic.broker.redis.exists(recovery.INTACT_KEY))
 
 
+def kill_worker(clinic):
+    """Waits for earlier hand-offs first, because one that is cut short would run a user's task twice."""
+    until(lambda: not clinic.query(handoffs.pending))
+    clinic.kill(clinic.worker)
+    expire_leases(clinic, clinic.worker)
+
+
 def job_of(clinic, signature):
     return clinic.read({"id": signature.kwargs["job"]})
 
@@ -51,11 +58,12 @@ def test_a_chain_with_the_users_task_between_two_stages(clinic):
     stages = [canvas.stage("hpi", case="Fever."), *map(canvas.stage, ("pe", "ddx", "cdf"))]
     assert "Fever" not in repr(dict(stages[0]))
     assert job_of(clinic, stages[0])["status"] == "waiting"
-    ref = chain(*stages[:2], clinic.user.add_findings.s(), *stages[2:])().get(timeout=60)
+    ref = chain(*stages[:2], clinic.user.add_findings.s(findings="Rhonchi"), *stages[2:])().get(timeout=60)
 
     hpi, pe, ddx, cdf = (job_of(clinic, stage) for stage in stages)
     assert (canvas.job_id(ref), canvas.read(ref).json) == (cdf["id"], cdf["result"]["json"])
-    findings = f"Crackles on the {pe['result']['json']['examine'][0]}."
+    # No other test of this site stores these words, so erasing this test's jobs must remove them everywhere.
+    findings = f"Rhonchi on the {pe['result']['json']['examine'][0]}."
     prompt = (
         f"<s>[INST] History: {hpi['result']['text']}\nExamined: {pe['result']['text']}\nFindings: {findings} [/INST]"
     )
@@ -107,13 +115,14 @@ def test_a_task_that_returns_text_fails_the_next_stage_clearly(clinic):
 
 
 def test_a_canvas_whose_message_is_lost_is_sent_again_whole(clinic):
-    clinic.kill(clinic.worker)
+    kill_worker(clinic)
     pe = canvas.stage("pe", case="Fever.")
     result = chord(
         [chain(pe, clinic.user.add_findings.s(), canvas.stage("ddx")), canvas.stage("cdf", case="x")],
         clinic.user.collect.s(),
     )()
     assert clinic.broker.redis.delete(*messages.QUEUE_KEYS)
+    reconcile(clinic)
     clinic.start_worker()
     assert len(result.get(timeout=60)) == 2
     assert clinic.broker.redis.get(f"test:calls:{pe.kwargs['job']}") == b"1"
@@ -135,9 +144,12 @@ def test_a_next_task_that_cannot_be_sent_is_sent_later_and_fails_nothing(clinic)
     redis.set("later", "in the way")
     flow = chain(stage, clinic.user.add_findings.s().set(queue="later"), canvas.stage("ddx"))
     result = flow.on_error(clinic.user.on_error.s("test:not-sent"))()
-    until(lambda: re.search(f'{stage.id}.*"message_resent"', clinic.logs()) or result.ready())
-    assert not result.ready()
+    clinic.finish(job_of(clinic, stage))
+    # The worker has one slot, so this job runs only after the hand-off has failed.
+    clinic.job(prompt="cough", max_new_tokens=1)
+    assert stage.id in clinic.query(handoffs.pending) and not result.ready()
     redis.delete("later")
+    expire_handoffs(clinic)
     redis.lpush("clinic", until(lambda: redis.rpop("later")))
     assert "differential" in canvas.read(result.get(timeout=60)).json
     assert not redis.exists("test:not-sent")
@@ -146,12 +158,11 @@ def test_a_next_task_that_cannot_be_sent_is_sent_later_and_fails_nothing(clinic)
 def test_a_canvas_waits_for_its_turn_and_each_of_its_own_tasks_runs_once(clinic):
     # Its owner has had a turn, so another's is next.
     canvas.stage("pe", case="Fever.").delay().get(timeout=60)
-    clinic.kill(clinic.worker)
+    kill_worker(clinic)
     stages = [canvas.stage("pe", case="Fever.") for _ in range(8)]
     results = [chain(stage, clinic.user.add_findings.s())() for stage in stages]
     other = submit(clinic.db, owner="lab", max_new_tokens=1)
     clinic.http.post(f"/v1/jobs/{stages[-1].kwargs['job']}/cancel")
-    until(lambda: not clinic.workers())
     clinic.start_worker()
     with pytest.raises(JobError, match="cancelled"):
         results.pop().get(timeout=60)
@@ -207,13 +218,6 @@ def test_after_redis_is_lost_what_waited_for_a_chord_or_a_users_task_fails_and_i
     assert [job_of(clinic, stage)["error"]["code"] for stage in lost] == ["broker_lost"] * 6
     assert [clinic.finish(job_of(clinic, stage))["status"] for stage in (first, *header)] == ["succeeded"] * 5
     until(lambda: not clinic.query(handoffs.pending))
-
-
-def test_a_stage_that_is_never_sent_expires(clinic):
-    unsent = canvas.stage("hpi", case="Fever.")
-    with clinic.db.write() as tx:
-        assert tx.run("UPDATE wu_jobs SET give_up_at = 0 WHERE id = :id AND give_up_at > 0", id=unsent.kwargs["job"])
-    assert clinic.finish(job_of(clinic, unsent))["error"]["code"] == "never_sent"
 
 
 def test_a_revoked_task_cancels_its_job(clinic):

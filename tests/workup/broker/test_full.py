@@ -4,8 +4,8 @@ import re
 
 import pytest
 
+from tests.support.leases import wait_for_renewal
 from tests.support.site import until
-from workup.jobs import records
 
 SHORT = {"prompt": "cough", "max_new_tokens": 2}
 
@@ -23,9 +23,8 @@ def test_at_redis_s_limit_work_can_be_read_cancelled_and_erased_and_runs_as_soon
 
     redis.set("test:ballast", bytes(40_000_000))
     redis.config_set("maxmemory", 1)
-    lapses = site.query(records.get, running["id"]).lease_until
     redis.client_kill_filter(_type="normal")
-    until(lambda: site.query(lambda tx: tx.now) > lapses + 500)
+    wait_for_renewal(site, running)
     assert refusal(site) == "redis_full"
     assert site.http.post("/v1/jobs", **keyed).json()["id"] == queued[1]["id"]
     assert "memory is full" in site.http.get("/ready").raise_for_status().json()["refusing"]

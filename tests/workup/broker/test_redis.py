@@ -1,8 +1,7 @@
-"""Redis that loses messages, goes away, or speaks TLS."""
+"""Redis that loses messages, becomes unavailable, or speaks TLS."""
 
 import re
 import signal
-import time
 from contextlib import closing, nullcontext
 from datetime import UTC, datetime, timedelta
 
@@ -12,12 +11,12 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
-from tests.support.site import LONG, until
+from tests.support.leases import reconcile, wait_for_renewal
+from tests.support.site import until
 from workup.audit import ledger
 from workup.broker import messages
 from workup.db import texts
 from workup.errors import SetupError
-from workup.jobs import records
 from workup.maintenance import startup
 from workup.system import free_port
 
@@ -29,6 +28,7 @@ def test_a_lost_message_is_sent_again_and_a_doubled_one_gives_one_result(site):
     assert site.broker.redis.delete(messages.QUEUE)
     doubled = site.submit("/v1/workups", case="Fever.", priority="high")
     site.broker.redis.lpush(messages.QUEUE, *site.broker.redis.lrange(messages.QUEUE, 0, -1) * 2)
+    reconcile(site)
     site.start_worker()
     jobs = site.finish(lost)["jobs"] + site.finish(doubled)["jobs"]
     until(lambda: not site.broker.redis.exists(*messages.QUEUE_KEYS))
@@ -45,9 +45,7 @@ def test_a_job_for_a_stage_that_the_worker_lacks_fails_by_name(site):
 
 def test_while_redis_is_down_jobs_are_accepted_and_no_attempt_is_spent(site):
     site.start_worker()
-    job = site.reach(site.submit(**{**LONG, "max_new_tokens": 6000}), "running")
-    queued = site.submit(**SHORT)
-    lapses = site.query(records.get, job["id"]).lease_until / 1000
+    running, queued = site.block(), site.submit(**SHORT)
     site.kill(site.redis)
     meanwhile = site.submit("/v1/workups", case="Fever.")
     refusal = site.http.post(
@@ -56,13 +54,17 @@ def test_while_redis_is_down_jobs_are_accepted_and_no_attempt_is_spent(site):
     assert (refusal.status_code, refusal.json()["error"]["code"]) == (503, "redis_unavailable")
     assert [site.http.get(path).status_code for path in ("/ready", "/health")] == [503, 200]
 
-    until(lambda: time.time() > lapses + 1)
+    wait_for_renewal(site, running)
     site.start_redis()
-    ended = [site.finish(job), site.finish(queued), *site.finish(meanwhile)["jobs"], site.job(**SHORT)]
-    assert [(each["status"], each["attempts"]) for each in ended] == [("succeeded", 1)] * 7
+    cancelled = site.http.post(f"/v1/jobs/{running['id']}/cancel").json()
+    assert (cancelled["status"], cancelled["attempts"]) == ("cancelled", 1)
+    ended = [site.finish(queued), *site.finish(meanwhile)["jobs"], site.job(**SHORT)]
+    assert [(each["status"], each["attempts"]) for each in ended] == [("succeeded", 1)] * 6
 
 
 def test_a_redis_that_hangs_refuses_no_job_and_a_retry_with_its_key_makes_no_second_one(site):
+    site.kill(site.api)
+    site.start_api(REDIS_URL=f"{site.broker.url}?socket_timeout=1")
     sent = {"json": SHORT, "headers": {"Idempotency-Key": "1"}}
     site.redis.send_signal(signal.SIGSTOP)
     first, second = (site.http.post("/v1/jobs", **sent).raise_for_status().json() for _ in range(2))
@@ -116,15 +118,15 @@ def test_an_address_or_a_user_that_cannot_work_is_refused_at_the_start(live, rul
 
 
 def test_a_fault_with_one_job_is_no_outage_and_holds_up_no_other_job(site):
-    spoilt, sound = (site.submit(**SHORT, deadline_seconds=seconds) for seconds in (600, 601))
+    faulty, healthy = (site.submit(**SHORT, deadline_seconds=seconds) for seconds in (600, 601))
     with site.db.write() as tx:
         # Its ending cannot store this part a second time.
-        texts.put(tx, spoilt["id"], {"error": "In the way."})
-    answer = site.http.post(f"/v1/jobs/{spoilt['id']}/cancel")
+        texts.put(tx, faulty["id"], {"error": "In the way."})
+    answer = site.http.post(f"/v1/jobs/{faulty['id']}/cancel")
     assert (answer.status_code, answer.json()["code"]) == (500, "internal_error")
     with site.db.write() as tx:
         tx.run("UPDATE wu_jobs SET give_up_at = seq")
-    assert site.finish(sound)["error"]["code"] == "deadline_exceeded"
+    assert site.finish(healthy)["error"]["code"] == "deadline_exceeded"
 
 
 def test_tls_works_and_an_unknown_certificate_is_refused(site):

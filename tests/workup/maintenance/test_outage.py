@@ -1,22 +1,28 @@
 """While the database is unavailable the API answers 503, workers keep their results, and no attempt is spent."""
 
 import sqlite3
-import time
 from contextlib import closing, contextmanager
+from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
-from tests.support.site import LONG, Site, until
+from tests.support.site import LONG, until
+from tests.support.stored import claim, submit
+from workup.broker import reconciler
+from workup.db import Unavailable, database
+from workup.jobs import records
 
 
 @contextmanager
-def unavailable(site, postgres):
+def unavailable(site, request):
     """SQLite's write lock is held. PostgreSQL drops this database's connections, and takes no new ones."""
     if site.db.is_sqlite:
         with closing(sqlite3.connect(site.db.location, timeout=30)) as connection:
             connection.execute("BEGIN IMMEDIATE")
             yield
         return
+    postgres = request.getfixturevalue("postgres")
     name = site.db.location.rpartition("/")[2]
     postgres.run(f"ALTER DATABASE {name} ALLOW_CONNECTIONS false")
     postgres.run(f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = '{name}'")
@@ -24,26 +30,46 @@ def unavailable(site, postgres):
     postgres.run(f"ALTER DATABASE {name} ALLOW_CONNECTIONS true")
 
 
-@pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
-def test_an_outage_longer_than_the_lease(tmp_path, tiny_mistral, request, kind):
-    postgres = request.getfixturevalue("postgres") if kind == "postgresql" else None
-    environment = {"WORKUP_DATABASE_URL": postgres.new_database() if postgres else "", "WORKUP_LEASE_SECONDS": "2"}
-    with Site(tmp_path / "site", tiny_mistral, **environment) as site:
-        site.start_api()
-        site.start_worker()
-        running = site.submit(**LONG | {"max_new_tokens": 600})
-        queued = site.submit(prompt="cough", max_new_tokens=2)
-        until(lambda: site.broker.redis.keys("workup:live:*"))
-        with unavailable(site, postgres):
-            began = time.time()
-            refused = site.http.post("/v1/jobs", json={"prompt": "cough"})
-            assert (refused.status_code, refused.json()["code"]) == (503, "database_unavailable")
-            if postgres:
-                assert {site.http.get(path).status_code for path in ("/ready", f"/v1/jobs/{queued['id']}")} == {503}
-            # It logs this when it has a result that it cannot store.
-            until(lambda: '"event": "database_unavailable"' in site.worker.log.read_text())
-            until(lambda: time.time() > began + 3)
-        ended = [site.finish(each) for each in (running, queued)]
-        assert {(job["status"], job["attempts"]) for job in ended} == {("succeeded", 1)}
-        assert site.worker.log.read_text().count("job_started") == 2
-        assert len(site.http.get("/v1/jobs").json()["items"]) == 2
+def test_the_api_refuses_and_the_worker_keeps_its_result(store, request, monkeypatch):
+    monkeypatch.setattr(store, "fork", partial(store.fork, "tests.support.short_timeout"))
+    store.start_api()
+    store.start_worker()
+    running = store.submit(**LONG | {"max_new_tokens": 600})
+    queued = store.submit(prompt="cough", max_new_tokens=2)
+    until(lambda: store.broker.redis.keys("workup:live:*"))
+
+    with unavailable(store, request):
+        refused = store.http.post("/v1/jobs", json={"prompt": "cough"})
+        assert (refused.status_code, refused.json()["code"]) == (503, "database_unavailable")
+        if not store.db.is_sqlite:
+            assert {store.http.get(path).status_code for path in ("/ready", f"/v1/jobs/{queued['id']}")} == {503}
+        # The worker logs this when it has a result that it cannot store.
+        until(lambda: '"event": "database_unavailable"' in store.worker.log.read_text())
+
+    ended = [store.finish(each) for each in (running, queued)]
+    assert {(job["status"], job["attempts"]) for job in ended} == {("succeeded", 1)}
+    assert store.worker.log.read_text().count("job_started") == 2
+    assert len(store.http.get("/v1/jobs").json()["items"]) == 2
+
+
+def test_after_an_outage_a_worker_has_half_a_lease_to_renew_an_expired_lease(store, request, monkeypatch):
+    db, clock = store.db, SimpleNamespace(milliseconds=0)
+    db.clock = lambda: 1_800_000_000_000 + clock.milliseconds
+    for module in (database, reconciler):
+        monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: clock.milliseconds / 1000))
+    monkeypatch.setattr(database, "TIMEOUT_SECONDS", 0.05)
+    # New connections take the short timeout.
+    db.close()
+    db.last_outage = float("-inf")
+    job_id = claim(db, submit(db)).id
+
+    def status_after_sweep(at):
+        clock.milliseconds = at
+        reconciler.Reconciler(db, store.broker).sweep()
+        return store.query(records.get, job_id).status
+
+    with unavailable(store, request), pytest.raises(Unavailable), db.write():
+        pass
+
+    # The grace period counts from the first write that succeeds, and not from the last one that failed.
+    assert [status_after_sweep(at) for at in (60_000, 64_999, 65_000)] == ["running", "running", "queued"]

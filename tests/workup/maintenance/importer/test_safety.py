@@ -4,13 +4,12 @@ import json
 import multiprocessing
 import os
 import threading
-import time
+from types import SimpleNamespace
 from zipfile import ZipFile
 
 import pytest
 import redis
 
-from tests.support.site import until
 from tests.workup.maintenance.importer.recordings import (
     STORES,
     install,
@@ -26,11 +25,13 @@ from workup.db import Transaction, database
 from workup.errors import SetupError
 from workup.jobs import queries, records
 from workup.maintenance import importer, startup
+from workup.maintenance.importer import fence
 from workup.types import hash_text
 from workup.workflows import views
 from workup_api.services.signer import Signer
 
 ARCHIVED, CLEAR = recording("0829914-archive"), recording("083b553-redis")
+FAR_FUTURE_MS = 2**50
 
 
 @pytest.fixture
@@ -233,27 +234,43 @@ def test_changed_text_still_reads_as_changed(site):
     assert site.prepare().query(queries.job, ARCHIVED["ids"]["job"]).error.code == "text_altered"
 
 
-def test_running_processes_of_an_earlier_version_are_refused(site):
+def test_a_running_api_of_an_earlier_version_is_refused(site):
     install(site, CLEAR)
     with site.broker.redis.pubsub() as api:
         api.subscribe("workup:changes")
         api.get_message(timeout=10)
         assert_refused(site, r"still using this Redis \(an API\)")
-    stop = threading.Event()
 
-    def renew():
-        while not stop.wait(0.01):
-            site.broker.redis.zadd("workup:heartbeats", {"workup-1@host": time.time() * 1000 + 1_500})
 
-    (worker := threading.Thread(target=renew)).start()
-    try:
-        until(lambda: site.broker.redis.exists("workup:heartbeats"))
-        with pytest.raises(SetupError, match="workup-1@host"):
-            site.prepare()
-    finally:
-        stop.set()
-        worker.join()
-    # It waits for the lease of a worker that has stopped.
+@pytest.fixture
+def old_worker(site, monkeypatch):
+    """An earlier version's worker that holds a lease. Each pause of the import moves a fake clock by a second."""
+    install(site, CLEAR)
+    worker = SimpleNamespace(seconds=0, on_pause=lambda: None)
+    worker.set_lease = lambda until: site.broker.redis.zadd("workup:heartbeats", {"workup-1@host": until})
+    worker.set_lease(FAR_FUTURE_MS)
+
+    def sleep(_):
+        worker.seconds += 1
+        worker.on_pause()
+
+    monkeypatch.setattr(fence, "time", SimpleNamespace(monotonic=lambda: worker.seconds, sleep=sleep))
+    return worker
+
+
+def test_an_earlier_versions_worker_that_renews_its_lease_is_refused_at_once(site, old_worker):
+    old_worker.on_pause = lambda: old_worker.set_lease(FAR_FUTURE_MS + old_worker.seconds)
+    with pytest.raises(SetupError, match="workup-1@host"):
+        site.prepare()
+    assert old_worker.seconds == 1
+
+
+def test_the_import_waits_twelve_seconds_for_a_stopped_workers_lease_to_expire(site, old_worker):
+    assert_refused(site, "workup-1@host")
+    assert old_worker.seconds == 13
+
+    old_worker.seconds = 0
+    old_worker.on_pause = lambda: old_worker.seconds == 12 and old_worker.set_lease(0)
     assert_fully_imported(site.prepare(), CLEAR)
 
 
