@@ -60,7 +60,7 @@ class Connection:
         try:
             options: dict[str, Any] = {**_CONNECTION_DEFAULTS, **conninfo_to_dict(url)}
         except psycopg.ProgrammingError:
-            # Its own message quotes the URL, with the password.
+            # psycopg's own message would quote the URL, including the password.
             raise SetupError("The database's URL is not a valid PostgreSQL URL. Check WORKUP_DATABASE_URL.") from None
         self._raw = psycopg.connect(autocommit=True, **options)
         self._begin_write = _BEGIN_WRITE.format(milliseconds=round(timeout * 1000))

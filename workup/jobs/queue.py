@@ -80,7 +80,7 @@ def jobs_ahead(tx: Transaction, record: JobRecord) -> int | None:
 
 
 def free_slots(tx: Transaction) -> int:
-    """With no worker running this returns 1, so that the first worker to start finds a message waiting."""
+    """Counts the workers' free slots. With no worker it returns 1, so that the first to start finds a message."""
     (found,) = tx.rows(_FREE_SLOTS, now=tx.now)
     return int(found["slots"] - found["busy"] if found["slots"] else 1)
 

@@ -44,7 +44,7 @@ def steps(tmp_path_factory, tiny_mistral):
         yield site
 
 
-def endings(workup):
+def outcomes(workup):
     """Returns each job's error code or status, followed by the reasons why the work-up was held."""
     reasons = (workup["review"] or {}).get("reasons", [])
     return [job["error"]["code"] if job["error"] else job["status"] for job in workup["jobs"]] + reasons
@@ -64,7 +64,7 @@ def endings(workup):
     ],
 )
 def test_a_cut_value_or_text_reaches_no_later_stage_unasked(steps, options, expected):
-    assert endings(steps.workup(**options)) == expected
+    assert outcomes(steps.workup(**options)) == expected
 
 
 def test_a_lone_job_is_never_held_and_its_text_says_how_it_ended(steps):

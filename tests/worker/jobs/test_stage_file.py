@@ -43,7 +43,7 @@ def prompt_hash(job):
     return job["receipt"]["input_sha256"]
 
 
-def states(site):
+def release_states(site):
     return {each.name: each.state for each in site.admin.releases().releases}
 
 
@@ -71,7 +71,7 @@ def test_a_restart_with_another_file_moves_the_default_only_until_an_admin_adds_
     restart_worker(site)
     later = f"initial-{second['receipt']['release_sha256'][:12]}"
     assert (site.read(early)["release"], site.read(second)["release"]) == ("initial", later)
-    assert states(site) == {"initial": "ready", later: "ready"} and not site.admin.releases().history
+    assert release_states(site) == {"initial": "ready", later: "ready"} and not site.admin.releases().history
     assert "release" not in [entry["kind"] for entry in site.http.get("/v1/ledger").json()["items"]]
 
     site.admin.add_release(stage_file(hpi, "Be kind."), "v2")

@@ -9,7 +9,7 @@ from workup.audit.tree import Tree
 LEAVES = tuple(bytes([number]) for number in range(34))
 
 
-def below(size):
+def largest_power_of_two_below(size):
     return max(2**power for power in range(20) if 2**power < size)
 
 
@@ -17,20 +17,24 @@ def below(size):
 def mth(leaves):
     if len(leaves) < 2:
         return sha256(b"".join(b"\0" + leaf for leaf in leaves)).digest()
-    return sha256(b"\1" + mth(leaves[: below(len(leaves))]) + mth(leaves[below(len(leaves)) :])).digest()
+    return sha256(
+        b"\1"
+        + mth(leaves[: largest_power_of_two_below(len(leaves))])
+        + mth(leaves[largest_power_of_two_below(len(leaves)) :])
+    ).digest()
 
 
 def path(m, leaves):
     if len(leaves) == 1:
         return []
-    k = below(len(leaves))
+    k = largest_power_of_two_below(len(leaves))
     return [*path(m, leaves[:k]), mth(leaves[k:])] if m < k else [*path(m - k, leaves[k:]), mth(leaves[:k])]
 
 
 def subproof(m, leaves, b=True):
     if m == len(leaves):
         return [] if b else [mth(leaves)]
-    k = below(len(leaves))
+    k = largest_power_of_two_below(len(leaves))
     if m <= k:
         return [*subproof(m, leaves[:k], b), mth(leaves[k:])]
     return [*subproof(m - k, leaves[k:], False), mth(leaves[:k])]
@@ -40,7 +44,7 @@ def subtree(start, end):
     return mth(LEAVES[start:end])
 
 
-def damaged(proof):
+def damaged_proofs(proof):
     yield [*proof, bytes(32)]
     for place in range(len(proof)):
         yield [*proof[:place], bytes(32), *proof[place + 1 :]]
@@ -62,14 +66,14 @@ def test_every_proof_of_a_small_tree_is_the_rfcs_and_no_other_passes():
         for index, leaf in enumerate(leaves):
             assert (proof := merkle.inclusion_proof(index, size, subtree)) == path(index, leaves)
             assert [at for at in range(-1, size + 1) if merkle.proves_inclusion(leaf, at, size, root, proof)] == [index]
-            assert not any(merkle.proves_inclusion(leaf, index, size, root, bad) for bad in damaged(proof))
+            assert not any(merkle.proves_inclusion(leaf, index, size, root, bad) for bad in damaged_proofs(proof))
 
             count, before = index + 1, mth(leaves[: index + 1])
             assert (proof := merkle.consistency_proof(count, size, subtree)) == subproof(count, leaves)
             assert merkle.proves_consistency(count, before, size, root, proof)
             assert not merkle.proves_consistency(count, bytes(32), size, root, proof)
             assert not merkle.proves_consistency(size + 1, root, size, root, proof)
-            assert not any(merkle.proves_consistency(count, before, size, root, bad) for bad in damaged(proof))
+            assert not any(merkle.proves_consistency(count, before, size, root, bad) for bad in damaged_proofs(proof))
 
 
 def test_the_stored_tree_is_that_of_the_entries(store):

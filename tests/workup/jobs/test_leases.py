@@ -16,11 +16,11 @@ from workup.jobs import endings, leases, lists, queries, queue, receipts, record
 from workup.lifecycle import erasure
 from workup.types import Result
 
-ENDS = {"succeeded", "failed", "cancelled"}
-MOVES = {"queued": {"running", "cancelled"}, "running": {"queued", *ENDS}}
+END_STATUSES = {"succeeded", "failed", "cancelled"}
+TRANSITIONS = {"queued": {"running", "cancelled"}, "running": {"queued", *END_STATUSES}}
 
 
-class Jobs(RuleBasedStateMachine):
+class JobStateMachine(RuleBasedStateMachine):
     site = None
     jobs = Bundle("jobs")
     claimed = Bundle("claimed")
@@ -95,10 +95,10 @@ class Jobs(RuleBasedStateMachine):
                 if before.ended:
                     goes = {"text_state", *receipts.PRIVATE_FIELDS} if now.text_state == "erased" else None
                     assert now.model_dump(exclude=goes) == before.model_dump(exclude=goes)
-                assert now.status == before.status or now.status in MOVES[before.status]
+                assert now.status == before.status or now.status in TRANSITIONS[before.status]
             shown = queries.jobs(tx, list(self.seen))
             assert {job.id: job.result.text for job in shown if job.result} == self.text
-            for status in (*MOVES, *ENDS):
+            for status in (*TRANSITIONS, *END_STATUSES):
                 assert lists.jobs(tx, None, 200, status=status).items == [j for j in shown[::-1] if j.status == status]
             assert sum(each.length for each in queue.owner_queues(tx)) == sum(job.status == "queued" for job in shown)
 
@@ -112,5 +112,5 @@ class Jobs(RuleBasedStateMachine):
 
 
 def test_each_job_ends_once(store):
-    Jobs.site, Jobs.reconciler = store, Reconciler(store.db, store.broker)
-    run_state_machine_as_test(Jobs, settings=settings(max_examples=15, stateful_step_count=30))
+    JobStateMachine.site, JobStateMachine.reconciler = store, Reconciler(store.db, store.broker)
+    run_state_machine_as_test(JobStateMachine, settings=settings(max_examples=15, stateful_step_count=30))

@@ -21,7 +21,7 @@ def filled(store):
     return store
 
 
-def listed(site, **filters):
+def listed_ids(site, **filters):
     found, cursor = "", None
     while True:
         page = site.query(views.page, cursor, 1, **filters)
@@ -31,15 +31,15 @@ def listed(site, **filters):
 
 
 def test_pages_are_newest_first_by_time_with_any_filter(filled):
-    assert listed(filled) == listed(filled, owner="ward") == "254310"
-    assert listed(filled, since=moment(2_000), until=moment(5_000)) == "5431"
-    assert (listed(filled, signed_by="ito"), listed(filled, signed_by="roy")) == ("2541", "25")
-    assert listed(filled, signed_by="ito", until=moment(4_000), owner="ward") == "41"
+    assert listed_ids(filled) == listed_ids(filled, owner="ward") == "254310"
+    assert listed_ids(filled, since=moment(2_000), until=moment(5_000)) == "5431"
+    assert (listed_ids(filled, signed_by="ito"), listed_ids(filled, signed_by="roy")) == ("2541", "25")
+    assert listed_ids(filled, signed_by="ito", until=moment(4_000), owner="ward") == "41"
 
 
 @pytest.mark.parametrize("owner", [None, "ward"])
 def test_no_filter_makes_sqlite_scan_a_table_or_sort(site, monkeypatch, owner):
-    """Its plans do not depend on the rows, unlike PostgreSQL's, which benchmarks/storage.py measures."""
+    """SQLite's plans do not depend on the rows. PostgreSQL's do, so benchmarks/storage.py measures those."""
     plans, rows = [], Transaction.rows
 
     def explained(tx, sql, /, **values):

@@ -28,7 +28,7 @@ def on_canvas(live, monkeypatch):
     canvas._broker.cache_clear()
 
 
-def answers(site, shown):
+def api_responses(site, shown):
     path = f"/v1/{'workups' if 'jobs' in shown else 'jobs'}/{shown['id']}"
     return "".join(site.http.get(path + part).text for part in ("", "/evidence", "/events", "/request"))
 
@@ -96,7 +96,7 @@ def test_later_stages_of_a_canvas_take_its_group_and_nothing_follows_an_erasure(
 CORRECTIONS = {"hpi": lambda word: {"complaint": word}, "ddx": lambda word: {"differential": [word, word]}}
 
 
-class Patient:
+class RandomCase:
     """One case, and whatever a team might do with it."""
 
     def __init__(self, site, chance):
@@ -196,7 +196,7 @@ class Patient:
 
 @pytest.mark.parametrize("seed", range(8))
 def test_after_any_sequence_of_actions_an_erased_case_is_nowhere(live, on_canvas, seed):
-    patient, bystander = Patient(live, chance := random.Random(seed)), live.job(prompt="Kept.", max_new_tokens=1)
+    patient, bystander = RandomCase(live, chance := random.Random(seed)), live.job(prompt="Kept.", max_new_tokens=1)
     chance.choice([patient.submit, patient.submit, patient.canvas])()
     assert holders(live, patient.name)
     names = ["submit", "canvas", "hand_on", "cancel", "erase_a_part", *["resume", "replay", "replay_evidence"] * 2]
@@ -204,7 +204,7 @@ def test_after_any_sequence_of_actions_an_erased_case_is_nowhere(live, on_canvas
         getattr(patient, name)()
     patient.erase_all()
     assert holders(live, patient.name) == []
-    assert not [shown for shown in patient.workups + patient.jobs if patient.name in answers(live, shown)]
+    assert not [shown for shown in patient.workups + patient.jobs if patient.name in api_responses(live, shown)]
     assert patient.name not in live.http.get("/v1/dataset?limit=200").text
     until(lambda: not live.broker.redis.exists(*messages.QUEUE_KEYS))
     assert holders(live, patient.name) == []

@@ -35,7 +35,7 @@ def run_restore(site, file=FILE, exports=()):
     return restore.restore(site.db, site.broker, file, exports)
 
 
-def states(site, ids):
+def text_states(site, ids):
     return [job.text_state for job in site.query(records.get_many, ids)]
 
 
@@ -133,7 +133,7 @@ def test_over_the_database_it_erases_again_and_keeps_what_it_replaces(store):
 
     done = run_restore(store)
     assert (done.erased_again, done.knows_all_decisions, done.later_entries) == (3, True, 5)
-    assert states(store, [*ids, later]) == ["kept"] + ["erased"] * 3
+    assert text_states(store, [*ids, later]) == ["kept"] + ["erased"] * 3
     assert holders(store, "Zq7Smith") == ids[:1]
     assert store.query(ledger.entry, 7)["by"] == "ward"
     assert {json.loads(file.read_text())["count"] for file in done.heads_set_aside} == {8}
@@ -143,7 +143,7 @@ def test_over_the_database_it_erases_again_and_keeps_what_it_replaces(store):
     store.change(lambda tx: tx.run("DELETE FROM wu_processes"))
 
     run_restore(store, done.replaced)
-    assert states(store, [later]) == ["kept"]
+    assert text_states(store, [later]) == ["kept"]
 
 
 def test_what_it_replaces_leaves_the_files(store, request):
@@ -183,7 +183,7 @@ def test_with_the_database_lost_erasures_are_applied_from_what_survives(site, su
     db.close()
     db.location.unlink()
     done = run_restore(site, exports=[Path("ledger.jsonl")] if survivor == "export" else [])
-    assert states(site, [job_id]) == ["kept" if survivor == "nothing" else "erased"]
+    assert text_states(site, [job_id]) == ["kept" if survivor == "nothing" else "erased"]
     assert site.broker.redis.get(DATABASE_KEY).decode() == site.prepare().query(lambda tx: tx.setting("id"))
     # The ledger that the first restore left does not make up for the one that was lost.
     assert not done.knows_all_decisions and not run_restore(site).knows_all_decisions
@@ -258,7 +258,7 @@ def test_an_interrupted_restore_stops_the_start_and_another_machine_can_finish_i
     journal.path(db.settings).unlink()
     done = run_restore(store)
     assert done.knows_all_decisions and [done.replaced] == list(Path.cwd().glob("*.replaced-*"))
-    assert states(store.prepare(), ids) == ["erased"] + ["kept"] * 3
+    assert text_states(store.prepare(), ids) == ["erased"] + ["kept"] * 3
 
 
 def test_a_backup_needs_no_redis_and_makes_no_database(site):

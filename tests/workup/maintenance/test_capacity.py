@@ -1,4 +1,4 @@
-"""With a disk or a Redis that really is full, every answer is true, and all goes on when there is room again."""
+"""With a disk or a Redis that really is full, every answer is true, and work continues once there is free space again."""
 
 import errno
 import os
@@ -16,7 +16,7 @@ SHORT = {"prompt": "cough", "max_new_tokens": 2}
 ON_A_SMALL_DISK = ["unshare", "-rm", "sh", "-c", 'mount -t tmpfs -o size=16m tmpfs "$0" && exec "$@"']
 
 
-def fill(file):
+def fill_disk(file):
     with pytest.raises(OSError) as failure, file.open("ab", buffering=0) as filler:
         while True:
             filler.write(bytes(4096))
@@ -45,7 +45,7 @@ def small_disk(site):
 
 def test_on_a_full_disk_an_erasure_and_the_ledger_routes_give_a_true_answer(site, small_disk):
     def wrapped_keys():
-        """Each begins with the text key's id."""
+        """Finds the wrapped data keys in the files. Each begins with the text key's id."""
         start = bytes.fromhex(site.db.keyring.load()[0])
         files = [file.read_bytes() for file in small_disk.glob("workup.sqlite*")]
         return {piece[:60] for content in files for piece in content.split(start)[1:]}
@@ -57,7 +57,7 @@ def test_on_a_full_disk_an_erasure_and_the_ledger_routes_give_a_true_answer(site
     site.http.post(f"/v1/jobs/{others.pop()['id']}/cancel").raise_for_status()
     # There is room for the erasure itself, but not to write the log back into the database's file.
     (small_disk / "reserve").write_bytes(bytes(300_000))
-    fill(small_disk / "filler")
+    fill_disk(small_disk / "filler")
     assert is_disk_full(until(lambda: (answer := site.http.post("/v1/jobs", json=SHORT)).is_error and answer))
     for route in ("head", "export", "verify"):
         assert is_disk_full(site.http.get(f"/v1/ledger/{route}"))
@@ -66,7 +66,7 @@ def test_on_a_full_disk_an_erasure_and_the_ledger_routes_give_a_true_answer(site
     assert erased["text_state"] == "erased" and first_keys <= wrapped_keys()
     assert "a full disk" in erased["remains"][0]
 
-    fill(small_disk / "filler")
+    fill_disk(small_disk / "filler")
     refused = next(job for job in others if is_disk_full(site.http.delete(f"/v1/jobs/{job['id']}")))
     assert site.http.get("/v1/ledger").is_success and site.http.get("/metrics").is_success
 

@@ -17,11 +17,11 @@ from workup.maintenance.presence import ProcessPresence
 OLD, NEW = "1a" * 32, "2b" * 32
 
 
-def in_use(site):
+def key_ids_in_use(site):
     return site.query(lambda tx: tx.setting("text_keys"))
 
 
-def prompts(settings, ids):
+def read_prompts(settings, ids):
     """Reads the jobs' prompts as a process that has just started would."""
     db, broker = startup.connect(settings)
     startup.prepare(db, broker)
@@ -55,11 +55,11 @@ def test_a_missing_wrong_or_damaged_key_stops_the_start_and_no_new_one_is_made(s
     for content, cause in [("ab" * 32, "holds other keys"), ("", "does not hold a text key"), (None, "does not exist")]:
         key.unlink() if content is None else key.write_text(content)
         with pytest.raises(SetupError, match=cause):
-            prompts(site.settings(), [job_id])
+            read_prompts(site.settings(), [job_id])
         assert (key.read_text() if key.exists() else None) == content
     # As it comes back from a password manager on Windows.
     key.write_text(f"{right.strip().upper()} \r\n", "utf-8-sig")
-    assert prompts(site.settings(), [job_id]) == ["cough"]
+    assert read_prompts(site.settings(), [job_id]) == ["cough"]
 
 
 def test_after_a_rotation_the_new_key_alone_reads_everything(store, monkeypatch):
@@ -68,27 +68,27 @@ def test_after_a_rotation_the_new_key_alone_reads_everything(store, monkeypatch)
     erasure.erase(db, ids[:1], "ward")
     key.chmod(0o640)
     monkeypatch.setattr(rotation, "_BATCH", 2)
-    assert [rotation.rotate(db)] == in_use(store) == rotations(store)
+    assert [rotation.rotate(db)] == key_ids_in_use(store) == rotations(store)
     assert key.stat().st_mode & 0o777 == 0o640
     ids.append(submit(follower))
     follower.close()
 
     old, new = key.read_text().split()
     key.write_text(new)
-    assert prompts(store.settings(), ids) == [None] + ["cough"] * 5
+    assert read_prompts(store.settings(), ids) == [None] + ["cough"] * 5
     key.write_text(old)
     with pytest.raises(SetupError, match="holds other keys"):
-        prompts(store.settings(), ids)
+        read_prompts(store.settings(), ids)
 
 
 def test_a_new_key_is_not_used_until_every_process_can_read_it(site, monkeypatch):
     db = site.prepare().db
-    (before,) = in_use(site)
+    (before,) = key_ids_in_use(site)
     site.change(lambda tx: tx.insert("wu_processes", name="7@gpu-host", text_keys=before, until=2**50))
     monkeypatch.setattr(rotation, "_KEY_PICKUP_TIMEOUT_SECONDS", 0)
     with pytest.raises(SetupError, match="7@gpu-host cannot read it"):
         rotation.rotate(db)
-    assert in_use(site) == [before]
+    assert key_ids_in_use(site) == [before]
     site.change(lambda tx: tx.run("DELETE FROM wu_processes"))
     ProcessPresence(db, print).heartbeat()
     assert [before, rotation.rotate(db)] == db.keyring.load()
@@ -104,7 +104,7 @@ def test_a_key_that_is_a_value_is_rotated_by_appending_to_it(site):
         rotation.rotate(first)
     done = site.command("rotate-key", WORKUP_TEXT_KEY_FILE="", WORKUP_TEXT_KEY=f"{OLD},{NEW}")
     assert "the last in WORKUP_TEXT_KEY" in done.stdout and NEW not in done.stdout + done.stderr
-    assert prompts(with_value(NEW), [job_id]) == ["cough"]
+    assert read_prompts(with_value(NEW), [job_id]) == ["cough"]
     with pytest.raises(SetupError, match="no new key"):
         rotation.rotate(Database(with_value(f"{NEW},{OLD}")))
     assert not list(site.folder.rglob("text.key"))
@@ -122,13 +122,13 @@ def test_a_killed_rotation_is_in_the_access_log_and_is_finished(store, monkeypat
         patch.setattr(rotation, "_BATCH", 2)
         patch.setattr(rotation.time, "sleep", interrupt)
         rotation.rotate(db)
-    _, new = in_use(store)
-    assert rotations(store) == [new] and prompts(store.settings(), ids) == ["cough"] * 5
+    _, new = key_ids_in_use(store)
+    assert rotations(store) == [new] and read_prompts(store.settings(), ids) == ["cough"] * 5
 
     store.start_api() if finisher == "the API" else rotation.rotate(db)
-    until(lambda: in_use(store) == [new])
+    until(lambda: key_ids_in_use(store) == [new])
     key.write_text(key.read_text().split()[1])
-    assert rotations(store) == [new] and prompts(store.settings(), ids) == ["cough"] * 5
+    assert rotations(store) == [new] and read_prompts(store.settings(), ids) == ["cough"] * 5
 
 
 @pytest.mark.parametrize("case", ["over the database", "into a new one", "with the old key appended"])
@@ -145,13 +145,13 @@ def test_after_a_backup_a_rotation_and_a_restore_all_text_is_under_the_newest_ke
         restore.restore(target.db, target.broker, Path("backup.zip"))
         ids.append(submit(target.db))
         key.write_text(new)
-        assert in_use(target) == [newest] and prompts(target.settings(), ids) == ["cough"] * 2
+        assert key_ids_in_use(target) == [newest] and read_prompts(target.settings(), ids) == ["cough"] * 2
 
 
 def test_the_command_rotates_beside_a_live_server(live):
-    before, old = live.job(prompt="cough", max_new_tokens=2), in_use(live)
+    before, old = live.job(prompt="cough", max_new_tokens=2), key_ids_in_use(live)
     done = live.command("rotate-key")
     assert done.stdout.startswith("All stored text"), done.stderr
-    assert old != in_use(live) and in_use(live)[0] in done.stdout
+    assert old != key_ids_in_use(live) and key_ids_in_use(live)[0] in done.stdout
     assert live.read(before) == before
     assert live.job(path=f"/v1/jobs/{before['id']}/replay")["replay"]["identical"]

@@ -15,7 +15,7 @@ from workup.jobs import records
 
 
 @contextmanager
-def unavailable(site, request):
+def database_outage(site, request):
     """SQLite's write lock is held. PostgreSQL drops this database's connections, and takes no new ones."""
     if site.db.is_sqlite:
         with closing(sqlite3.connect(site.db.location, timeout=30)) as connection:
@@ -38,7 +38,7 @@ def test_the_api_refuses_and_the_worker_keeps_its_result(store, request, monkeyp
     queued = store.submit(prompt="cough", max_new_tokens=2)
     until(lambda: store.broker.redis.keys("workup:live:*"))
 
-    with unavailable(store, request):
+    with database_outage(store, request):
         refused = store.http.post("/v1/jobs", json={"prompt": "cough"})
         assert (refused.status_code, refused.json()["code"]) == (503, "database_unavailable")
         if not store.db.is_sqlite:
@@ -68,7 +68,7 @@ def test_after_an_outage_a_worker_has_half_a_lease_to_renew_an_expired_lease(sto
         reconciler.Reconciler(db, store.broker).sweep()
         return store.query(records.get, job_id).status
 
-    with unavailable(store, request), pytest.raises(Unavailable), db.write():
+    with database_outage(store, request), pytest.raises(Unavailable), db.write():
         pass
 
     # The grace period counts from the first write that succeeds, and not from the last one that failed.

@@ -20,7 +20,7 @@ def folder(store, request):
     return store.folder / "data" if store.db.is_sqlite else request.getfixturevalue("postgres").folder
 
 
-def wrapped(site, ids):
+def wrapped_keys(site, ids):
     ids = [*ids, *map(receipts.key_id, ids)]
     return set(site.query(lambda tx: tx.column("SELECT wrapped FROM wu_data_keys WHERE id IN :ids", ids=ids)))
 
@@ -50,11 +50,11 @@ def test_no_file_has_a_destroyed_key_after_thousands_of_rows_a_restore_and_a_rot
     backup.write(db, Path("backup.zip"))
     restore.restore(db, store.broker, Path("backup.zip"))
     ids += add_texts(store, 1_000)
-    under_old_key = wrapped(store, ids)
+    under_old_key = wrapped_keys(store, ids)
     rotation.rotate(db)
     ids += add_texts(store, 1_000)
     random.Random(1).shuffle(ids)
-    destroyed, kept = wrapped(store, [job_id, *ids[:3_000]]), wrapped(store, ids[3_000:])
+    destroyed, kept = wrapped_keys(store, [job_id, *ids[:3_000]]), wrapped_keys(store, ids[3_000:])
     assert len(in_files(destroyed, folder)) > 2_900
 
     store.change(texts.destroy, ids[:3_000])
@@ -68,7 +68,7 @@ def test_no_file_has_a_destroyed_key_after_thousands_of_rows_a_restore_and_a_rot
 def test_the_api_finishes_an_erasure_by_itself(store, folder):
     store.start_api()
     job = store.submit(prompt="cough")
-    key = wrapped(store, [job["id"]])
+    key = wrapped_keys(store, [job["id"]])
     assert in_files(key, folder)
     assert store.http.delete(f"/v1/jobs/{job['id']}").json()["remains"] == []
     until(lambda: store.query(scrub.pending_seconds) is None)
@@ -77,7 +77,7 @@ def test_the_api_finishes_an_erasure_by_itself(store, folder):
 
 def test_a_long_reader_delays_a_scrub_and_the_answer_then_says_so(store, folder):
     db = store.db
-    key = wrapped(store, [job_id := submit(db)])
+    key = wrapped_keys(store, [job_id := submit(db)])
     with db.read() as reader:
         reader.rows("SELECT * FROM wu_data_keys")
         erasure.erase(db, [job_id], "ward")

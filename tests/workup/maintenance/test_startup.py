@@ -8,7 +8,7 @@ TEXT_KEY, LEDGER_KEY = "1a" * 32, "2b" * 32
 NO_FOLDER = dict.fromkeys(["WORKUP_DATA_DIR", "WORKUP_TEXT_KEY_FILE", "WORKUP_LEDGER_KEY_FILE"], "")
 
 
-def refusal(site, process, **environment):
+def startup_error(site, process, **environment):
     arguments = ("127.0.0.1", str(free_port())) if process == "api" else ()
     started = site.fork(f"workup_{process}", *arguments, **environment)
     assert started.wait(60) == 1
@@ -18,16 +18,16 @@ def refusal(site, process, **environment):
 
 @pytest.mark.parametrize("process", ["api", "worker"])
 def test_redis_url_alone_is_refused_and_nothing_is_stored(site, tmp_path, process):
-    said = refusal(site, process, **NO_FOLDER)
+    said = startup_error(site, process, **NO_FOLDER)
     assert "WORKUP_DATABASE_URL" in said and "WORKUP_DATA_DIR" in said
     assert not (tmp_path / "share").exists() and not site.broker.redis.keys()
 
 
 def test_beside_database_url_no_key_is_generated_on_a_disk_that_may_not_last(site, tmp_path, postgres):
     hosted = {**NO_FOLDER, "DATABASE_URL": postgres.new_database()}
-    assert "Set WORKUP_LEDGER_KEY " in refusal(site, "api", **hosted, WORKUP_TEXT_KEY=TEXT_KEY)
-    assert "Set WORKUP_TEXT_KEY " in refusal(site, "api", **hosted, WORKUP_LEDGER_KEY=LEDGER_KEY)
-    assert "Set WORKUP_TEXT_KEY " in refusal(site, "worker", **hosted | {"WORKUP_TEXT_KEY_FILE": "text.key"})
+    assert "Set WORKUP_LEDGER_KEY " in startup_error(site, "api", **hosted, WORKUP_TEXT_KEY=TEXT_KEY)
+    assert "Set WORKUP_TEXT_KEY " in startup_error(site, "api", **hosted, WORKUP_LEDGER_KEY=LEDGER_KEY)
+    assert "Set WORKUP_TEXT_KEY " in startup_error(site, "worker", **hosted | {"WORKUP_TEXT_KEY_FILE": "text.key"})
     assert not {file.name for file in tmp_path.rglob("*.key")} - {"api.key"}
 
     site.start_api(**hosted, WORKUP_TEXT_KEY=TEXT_KEY, WORKUP_LEDGER_KEY=LEDGER_KEY)
@@ -38,7 +38,7 @@ def test_beside_database_url_no_key_is_generated_on_a_disk_that_may_not_last(sit
 @pytest.mark.parametrize("process", ["api", "worker"])
 def test_a_process_that_shares_the_redis_but_not_the_database_is_refused(store, tmp_path, postgres, process):
     other = {"WORKUP_DATABASE_URL": "" if store.db.is_sqlite else postgres.new_database()}
-    assert "another database" in refusal(store, process, **other, WORKUP_DATA_DIR=str(tmp_path / "other"))
+    assert "another database" in startup_error(store, process, **other, WORKUP_DATA_DIR=str(tmp_path / "other"))
 
 
 def test_a_worker_needs_no_ledger_key(store, tmp_path):

@@ -10,7 +10,7 @@ from workup.releases.catalog import FIRST_ID, Verdict
 from workup.stages import Definition
 
 
-def stages(store, weights):
+def stored_definition(store, weights):
     """Returns a release definition with these weights, after storing its files."""
     with store.db.write() as tx:
         files = {"adapter_config.json": blobs.put(tx, b"{}"), "adapter_model.safetensors": blobs.put(tx, weights)}
@@ -18,12 +18,12 @@ def stages(store, weights):
     return Definition(chain=["hpi"], stages={"hpi": {"adapter": "folder"}}, adapters={"hpi": adapter})
 
 
-def start(store, weights):
-    store.change(changes.register, definition := stages(store, weights))
+def start_worker_with(store, weights):
+    store.change(changes.register, definition := stored_definition(store, weights))
     return definition
 
 
-def default(store):
+def default_hash(store):
     return store.query(catalog.read).pin(None).sha256
 
 
@@ -33,34 +33,36 @@ def history(store):
 
 def test_work_that_is_accepted_before_any_worker_gets_the_id_of_the_first_stage_file(store):
     assert store.query(catalog.id_for_new_work, None) == FIRST_ID
-    first, second = start(store, b"first"), start(store, b"second")
+    first, second = start_worker_with(store, b"first"), start_worker_with(store, b"second")
     by_id = {each.id: each.sha256 for each in store.query(catalog.read).records.values()}
     assert by_id[FIRST_ID] == first.sha256 and by_id[store.query(catalog.id_for_new_work, None)] == second.sha256
 
 
 def test_to_use_initial_keeps_it_the_default_at_later_starts(store):
-    first = start(store, b"first")
+    first = start_worker_with(store, b"first")
     for _ in range(2):
         store.change(changes.use, "initial", "ada")
-    start(store, b"second")
-    assert default(store) == first.sha256
+    start_worker_with(store, b"second")
+    assert default_hash(store) == first.sha256
     assert history(store) == [("add", "initial", "ada"), ("use", "initial", "ada")]
 
 
 def test_a_refused_release_chooses_no_default_even_when_it_is_retired(store):
-    start(store, b"first")
-    store.change(changes.refuse, store.change(changes.add, "bad", stages(store, b"bad"), "ada"), "It does not fit.")
+    start_worker_with(store, b"first")
+    store.change(
+        changes.refuse, store.change(changes.add, "bad", stored_definition(store, b"bad"), "ada"), "It does not fit."
+    )
     store.change(changes.retire, "bad", "ada")
-    assert start(store, b"second").sha256 == default(store) and not history(store)
+    assert start_worker_with(store, b"second").sha256 == default_hash(store) and not history(store)
 
 
 def test_an_earlier_stage_file_that_was_retired_loses_its_files_and_comes_back_with_a_start(store):
-    first, second = start(store, b"first"), start(store, b"second")
+    first, second = start_worker_with(store, b"first"), start_worker_with(store, b"second")
     store.change(changes.retire, f"initial-{first.sha256[:12]}", "ada")
     retention.expire(store.db)
     assert set(store.query(blobs.missing, first.pieces | second.pieces)) == first.pieces - second.pieces
 
-    start(store, b"first")
+    start_worker_with(store, b"first")
     retention.expire(store.db)
     found = store.query(catalog.read).ready("initial")
     assert (found.id, found.sha256, store.query(blobs.missing, first.pieces)) == (FIRST_ID, first.sha256, [])
@@ -69,12 +71,12 @@ def test_an_earlier_stage_file_that_was_retired_loses_its_files_and_comes_back_w
 @pytest.mark.parametrize("name", ["initial", "initial-0123456789ab"])
 def test_an_admin_cannot_add_under_a_name_that_is_reserved_for_stage_files(site, name):
     with pytest.raises(WorkupError, match="is reserved for"):
-        site.prepare().change(changes.add, name, stages(site, b"added"), "ada")
+        site.prepare().change(changes.add, name, stored_definition(site, b"added"), "ada")
 
 
 def test_a_starting_worker_drops_old_verdicts_except_on_a_release_that_is_loading(store):
-    start(store, b"first")
-    loading = store.change(changes.add, "v2", stages(store, b"added"), "ada")
+    start_worker_with(store, b"first")
+    loading = store.change(changes.add, "v2", stored_definition(store, b"added"), "ada")
     for worker in "same name", "gone":
         store.change(catalog.set_verdict, FIRST_ID, worker, Verdict(error="It does not fit."))
         store.change(catalog.set_verdict, loading.id, worker, Verdict(pending=True))

@@ -75,21 +75,21 @@ def test_an_interview_asks_until_it_ends(state, decision):
     assert advance(state, AdvanceContext({"a": Stage(interview={"max_turns": 2})})) == decision
 
 
-def after(output, inputs=(), **keys):
+def decision_after(output, inputs=(), **keys):
     facts = AdvanceContext({"b": Stage(**keys)}, lambda: {"a": output}, lambda: dict(inputs))
     decision = advance(WorkupState("ab", [DONE]), facts)
     return decision.error.code if isinstance(decision, FailStage) else decision
 
 
 def test_the_next_stage_depends_on_outputs_and_inputs():
-    assert after({"urgent": True}, when="a.urgent") == RunStage("b")
-    assert after({"urgent": False}, when="a.urgent", needs_input=True) == SkipStage("b")
-    assert after({"urgent": True}, when="a.urgent", needs_input=True) == "needs_input"
-    assert after({}, {"b": "Clear lungs."}, needs_input=True) == RunStage("b")
-    assert after({"items": ["é", {"x": 1}]}, for_each="a.items") == RunStage("b", items=['"é"', '{"x": 1}'])
-    assert after({"items": []}, for_each="a.items") == SkipStage("b")
-    assert len(after([0] * 64, for_each="a").items) == 64
-    assert after([0] * 65, for_each="a") == "too_many_items"
+    assert decision_after({"urgent": True}, when="a.urgent") == RunStage("b")
+    assert decision_after({"urgent": False}, when="a.urgent", needs_input=True) == SkipStage("b")
+    assert decision_after({"urgent": True}, when="a.urgent", needs_input=True) == "needs_input"
+    assert decision_after({}, {"b": "Clear lungs."}, needs_input=True) == RunStage("b")
+    assert decision_after({"items": ["é", {"x": 1}]}, for_each="a.items") == RunStage("b", items=['"é"', '{"x": 1}'])
+    assert decision_after({"items": []}, for_each="a.items") == SkipStage("b")
+    assert len(decision_after([0] * 64, for_each="a").items) == 64
+    assert decision_after([0] * 65, for_each="a") == "too_many_items"
 
 
 @pytest.mark.parametrize(
@@ -121,7 +121,7 @@ def test_the_next_stage_depends_on_outputs_and_inputs():
 )
 def test_an_expression_that_fails_is_never_false(expression):
     output = {"text": "Secret.", "list": [{"x": 1}]}
-    assert after(output, when=expression) == after(output, for_each=expression) == "expression_failed"
+    assert decision_after(output, when=expression) == decision_after(output, for_each=expression) == "expression_failed"
 
 
 @pytest.mark.parametrize(
@@ -137,7 +137,7 @@ def test_an_expression_that_fails_is_never_false(expression):
     ],
 )
 def test_an_expression_can_allow_for_a_missing_field_and_filter_a_list(expression, runs):
-    assert after({"list": [{"x": 1}]}, when=expression) == (RunStage("b") if runs else SkipStage("b"))
+    assert decision_after({"list": [{"x": 1}]}, when=expression) == (RunStage("b") if runs else SkipStage("b"))
 
 
 STATUSES = st.sampled_from(["succeeded"] * 6 + ["queued", "running", "failed", "cancelled"])

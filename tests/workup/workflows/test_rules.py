@@ -17,7 +17,7 @@ def played(site, monkeypatch):
     return Played(site.prepare(), monkeypatch).install(**RELEASES)
 
 
-def where(workup):
+def progress_of(workup):
     stage = workup["waiting_for"] and workup["waiting_for"]["stage"]
     return workup["status"], stage, "".join(job["stage"] for job in workup["jobs"])
 
@@ -25,7 +25,7 @@ def where(workup):
 @pytest.mark.parametrize("release, stage, ran", [("lax", "b", "ab"), ("short", "c", "ac"), ("renamed", "x", "x")])
 def test_another_release_is_held_by_the_defaults_rules_or_where_it_gets_past_them(played, release, stage, ran):
     held = played.run(played.submit(release=release))
-    assert where(held) == ("needs_review", stage, ran)
+    assert progress_of(held) == ("needs_review", stage, ran)
     assert played.run(played.sign(held))["status"] == "succeeded"
     assert played.submit(release=release, skip_review=True)["code"] == "forbidden"
 
@@ -38,11 +38,11 @@ def test_a_stage_that_the_default_reviews_cannot_be_left_out_of_another_release(
 def test_a_change_of_release_half_way_keeps_the_rules_of_both(played):
     played.call("ada", "POST", "releases/lax/use")
     first = played.run(played.submit(release="strict", stages=["a"]))
-    assert where(played.run(played.act("ward", "resume", first, release="lax"))) == ("needs_review", "b", "ab")
+    assert progress_of(played.run(played.act("ward", "resume", first, release="lax"))) == ("needs_review", "b", "ab")
     first = played.run(played.submit(release="strict", stages=["a"]))
-    assert where(played.run(played.act("ward", "resume", first, release="short"))) == ("needs_review", "c", "ac")
+    assert progress_of(played.run(played.act("ward", "resume", first, release="short"))) == ("needs_review", "c", "ac")
     second = played.run(played.submit(stages=["a", "b", "c"]))
-    assert where(played.act("ward", "resume", second, release="strict")) == ("needs_review", "b", "abc")
+    assert progress_of(played.act("ward", "resume", second, release="strict")) == ("needs_review", "b", "abc")
 
 
 @pytest.mark.parametrize("stages, stage", [("abc", "b"), ("ac", "c")])
@@ -50,14 +50,14 @@ def test_a_resume_on_an_older_release_applies_the_new_defaults_rules_to_what_has
     played.call("ada", "POST", "releases/lax/use")
     earlier = played.run(played.submit(stages=list(stages)))
     played.call("ada", "POST", "releases/strict/use")
-    assert where(played.act("ward", "resume", earlier)) == ("needs_review", stage, stages)
-    assert where(played.run(played.sign(earlier))) == ("succeeded", None, f"{stages}d")
+    assert progress_of(played.act("ward", "resume", earlier)) == ("needs_review", stage, stages)
+    assert progress_of(played.run(played.sign(earlier))) == ("succeeded", None, f"{stages}d")
 
 
 def test_rules_are_fixed_at_submission(played):
     accepted = played.submit(release="lax")
     played.call("ada", "POST", "releases/lax/use")
-    assert where(played.run(accepted)) == ("needs_review", "b", "ab")
+    assert progress_of(played.run(accepted)) == ("needs_review", "b", "ab")
 
 
 def test_a_trial_run_cannot_be_resumed_into_a_review_that_it_would_skip(played):

@@ -36,7 +36,7 @@ class HeldLeases:
     def __init__(self, db: Database, broker: Broker) -> None:
         self._db, self._broker = db, broker
         self._cancels = Changes(broker, CANCELS_CHANNEL)
-        # By lease token.
+        # The running jobs, by lease token.
         self._held: dict[str, _HeldJob] = {}
         threading.Thread(target=self._renew_forever, name="leases", daemon=True).start()
         threading.Thread(target=self._stream_forever, name="live-text", daemon=True).start()

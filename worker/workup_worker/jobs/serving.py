@@ -67,7 +67,7 @@ class Serving:
         # An LRU cache of open releases, by hash.
         self._open: OrderedDict[str, tuple[OpenRelease, LoadedStages]] = OrderedDict()
         self._lock = threading.Lock()
-        # By the release's id: why it could not be loaded, and when.
+        # Why each release failed to load, and when, by release id.
         self._load_errors: dict[int, tuple[str, float]] = {}
 
     def register(self, change: Callable[[Transaction, Definition], None]) -> None:

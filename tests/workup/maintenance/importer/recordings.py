@@ -76,7 +76,7 @@ def load_archive(place, recorded):
 
 
 def install(site, recorded):
-    """As if the earlier version had just been stopped here. Its archive is in WORKUP_DATABASE_URL, if that is set."""
+    """Loads a recording as if its version had just stopped here. The archive goes in WORKUP_DATABASE_URL, if set."""
     data, url = site.folder / "data", site.environment.get("WORKUP_DATABASE_URL")
     load_redis(site.broker.redis, recorded)
     load_files(data, recorded)

@@ -14,7 +14,7 @@ RECORDED = recording("format-3")
 
 
 def load_database(db):
-    """With the tables as they were, and not as they are now."""
+    """Loads the recorded rows into the recorded schema, and not into the current one."""
     schema, types = re.sub(r"--.*", "", RECORDED["schema"]), db.dialect.TYPES
     booleans = set(re.findall(r"(\w+) BOOLEAN", schema))
 

@@ -311,7 +311,7 @@ def test_an_archive_whose_redis_was_lost_is_imported(archived):
 
 
 def test_the_last_signed_head_is_found_under_its_old_name(site):
-    """It is all that shows that this ledger was cut short."""
+    """Only the signed head shows that entries were cut from the end of this ledger."""
     install(site, CLEAR)
     (old,) = (site.folder / "data").glob("signed-head-*.json")
     old.rename(old.with_name(f"signed-head-{hash_text(f'127.0.0.1:{site.redis_port}/0')[:12]}.json"))

@@ -14,7 +14,7 @@ HOOK = {"webhook_urls": "http://127.0.0.1:9/hook", "webhook_secret": "whsec_" + 
 LABELS = {"no": 1, "an emergency that cannot wait": 9}
 
 
-def visit(played, label, tokens):
+def run_and_erase(played, label, tokens):
     """Runs and erases a work-up that has everything which repeats a hash.
 
     That is a later stage, a signature, a replay, an idempotency key and unsent webhooks.
@@ -39,24 +39,24 @@ def visit(played, label, tokens):
     work(workup)
     work(played.act("ward", "replay", workup))
     assert hash_text(label) in json.dumps(played.read(workup))
-    assert hash_text(label) in json.dumps(sent(played))
+    assert hash_text(label) in json.dumps(webhook_bodies(played))
     assert played.http.post("/v1/workups", json={"case": "Other."}, headers=headers).status_code == 409
     assert played.call("ward", "DELETE", f"workups/{workup['id']}")["remains"] == []
     assert played.http.post("/v1/workups", json=body, headers=headers).json["id"] == workup["id"]
     return played.read(workup)
 
 
-def sent(played):
+def webhook_bodies(played):
     with played.db.write() as tx:
         return [each.body for each in outbox.take(tx, {HOOK["webhook_urls"]: 99}, 0)]
 
 
-def everything(played):
+def all_rows(played):
     with played.db.read() as tx:
         return {table: tx.rows(f"SELECT * FROM {table}") for table in stored.tables(tx)}
 
 
-def shape(rows):
+def masked_rows(rows):
     """What is left when ids and hashes are masked."""
     return sorted(re.sub(r"[0-9a-f-]{32,}", "*", json.dumps(row, default=len)) for row in rows)
 
@@ -71,12 +71,16 @@ def test_two_erased_answers_leave_the_same_record(played):
     for label, tokens in [*LABELS.items(), *LABELS.items()]:
         for file in played.db.settings.data_dir.glob("signed-*"):
             file.unlink()
-        shown = visit(played, label, tokens)
-        tables = everything(played)
+        shown = run_and_erase(played, label, tokens)
+        tables = all_rows(played)
         del tables["wu_settings"]
-        tables["shown"] = [shown, *sent(played), played.call("ada", "GET", f"workups/{shown['id']}/evidence")["jobs"]]
+        tables["shown"] = [
+            shown,
+            *webhook_bodies(played),
+            played.call("ada", "GET", f"workups/{shown['id']}/evidence")["jobs"],
+        ]
         hashes = set(re.findall("[0-9a-f]{64}", json.dumps(tables, default=len)))
-        left.append((hashes, {name: shape(rows) for name, rows in tables.items()}))
+        left.append((hashes, {name: masked_rows(rows) for name, rows in tables.items()}))
     (no, shape_of_no), (yes, shape_of_yes), (no_again, _), (yes_again, _) = left
     assert shape_of_no == shape_of_yes
     # A hash of the text would recur with it, and only with it.
@@ -84,6 +88,6 @@ def test_two_erased_answers_leave_the_same_record(played):
 
 
 def test_no_plain_hash_is_left_in_a_table_in_redis_or_in_a_freed_page(played):
-    visit(played, "no", 1)
+    run_and_erase(played, "no", 1)
     assert stored.holders(played.site, hash_text("no")) == []
     assert stored.files_with(hash_text("no"), played.site.folder) == []

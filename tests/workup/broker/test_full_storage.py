@@ -10,7 +10,7 @@ from tests.support.site import until
 SHORT = {"prompt": "cough", "max_new_tokens": 2}
 
 
-def refusal(site):
+def refusal_code(site):
     response = site.http.post("/v1/jobs", json=SHORT)
     return response.status_code == 503 and response.json()["code"]
 
@@ -25,7 +25,7 @@ def test_at_redis_s_limit_work_can_be_read_cancelled_and_erased_and_runs_as_soon
     redis.config_set("maxmemory", 1)
     redis.client_kill_filter(_type="normal")
     wait_for_renewal(site, running)
-    assert refusal(site) == "redis_full"
+    assert refusal_code(site) == "redis_full"
     assert site.http.post("/v1/jobs", **keyed).json()["id"] == queued[1]["id"]
     assert "memory is full" in site.http.get("/ready").raise_for_status().json()["refusing"]
     assert "workup_accepting_jobs 0.0" in site.http.get("/metrics").text
@@ -36,7 +36,7 @@ def test_at_redis_s_limit_work_can_be_read_cancelled_and_erased_and_runs_as_soon
 
     redis.config_set("maxmemory", int(redis.info("memory")["used_memory"] * 1.05))
     assert [site.finish(each)["status"] for each in queued] == ["succeeded"] * 2
-    assert refusal(site) == "redis_full"
+    assert refusal_code(site) == "redis_full"
     assert site.http.get("/v1/ledger/verify").json()["entries"] == 8
     assert site.worker.poll() is None and not re.search('"level": "(error|critical)"', site.logs())
 
@@ -51,5 +51,5 @@ def test_new_work_is_refused_while_there_is_still_room_for_the_rest(site, code):
         site.broker.redis.config_set("maxmemory", int(site.broker.redis.info("memory")["used_memory"] * 1.02))
     else:
         site.start_api(WORKUP_MIN_FREE_DISK_MB=str(2**40))
-    assert until(lambda: refusal(site)) == code
+    assert until(lambda: refusal_code(site)) == code
     assert site.http.delete(f"/v1/jobs/{job['id']}").json()["text_state"] == "erased"
