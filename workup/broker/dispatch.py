@@ -65,7 +65,7 @@ class Dispatcher:
             log.warning("message_not_sent", job=record.id)
             raise RedisError from error
 
-    def save_and_enqueue(self, job_id: str, sending: Sending) -> None:
+    def attach(self, job_id: str, sending: Sending) -> None:
         """Saves the message that a canvas is sending, and queues its job."""
         message = sending.message.model_dump()
         with self._db.write() as tx:

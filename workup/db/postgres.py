@@ -120,7 +120,7 @@ class Connection:
     def compact(self) -> None:
         """Does nothing, because TRUNCATE has already given each emptied table a new file."""
 
-    def residual_copies(self) -> list[str]:
+    def remains(self) -> list[str]:
         """Returns a sentence for each place where this server may keep a copy of a destroyed key."""
         (found,) = self._raw.execute(f"SELECT {', '.join(_RESIDUAL_COPY_WARNINGS)}").fetchall()
         return [sentence for sentence, holds in zip(_RESIDUAL_COPY_WARNINGS.values(), found, strict=True) if holds]

@@ -89,7 +89,7 @@ class Connection:
         """Removes free pages, which still hold deleted rows. VACUUM moves rows, so wu_data_keys must be empty."""
         self._raw.execute("VACUUM")
 
-    def residual_copies(self) -> list[str]:
+    def remains(self) -> list[str]:
         return []
 
     def _execute_when_unlocked(self, sql: str) -> None:

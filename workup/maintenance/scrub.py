@@ -42,7 +42,7 @@ def remains(db: Database) -> list[str]:
     """Returns a sentence for each place where a copy of a destroyed key may remain."""
     try:
         with db.connection() as connection:
-            found = list(connection.residual_copies())
+            found = list(connection.remains())
         with db.read() as tx:
             is_late = (pending_seconds(tx) or 0) > _LATE_SECONDS
         if isinstance(db.location, Path) and shutil.disk_usage(db.location.parent).free < _SCRUB_NEEDS_BYTES:

@@ -1,4 +1,4 @@
-"""With a disk or a Redis that really is full, every answer is true, and work continues once there is free space again."""
+"""With a disk or a Redis that really is full, every answer is true, and work continues once space is free."""
 
 import errno
 import os

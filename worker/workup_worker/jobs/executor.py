@@ -24,7 +24,7 @@ from workup_worker.jobs.leases import HeldLeases
 from workup_worker.jobs.serving import ForAnotherWorker, LoadedStages, Serving
 
 log = structlog.get_logger()
-T = TypeVar("Answer")
+T = TypeVar("T")
 
 _RETRY_SECONDS = 0.25
 

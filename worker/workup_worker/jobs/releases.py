@@ -58,7 +58,7 @@ class Follower:
             loader.register(changes.register_alternative)
             known = self._refresh_catalog()
         for pin in known.ready_with_hash(loader.own_sha256):
-            loader.record_verdict(release_id := known.find(pin.name).id, loader.load(release_id, pin))
+            loader.tell(release_id := known.find(pin.name).id, loader.load(release_id, pin))
 
     def _poll_forever(self) -> None:
         while True:
@@ -92,7 +92,7 @@ class Follower:
     def _load_default(self, record: ReleaseRecord) -> Verdict:
         # Clear this first, so that the next poll tries again if the verdict cannot be stored.
         self._default = None
-        self._loader.record_verdict(record.id, verdict := self._loader.load(record.id, record.pin))
+        self._loader.tell(record.id, verdict := self._loader.load(record.id, record.pin))
         self._default = record.id
         if not (verdict.error or verdict.is_own):
             log.info("default_release", release=record.name, note="Jobs run on this release, not on the stage file.")
@@ -106,7 +106,7 @@ class Follower:
             mine = catalog.verdicts(tx, record.id).get(loader.worker)
         if mine is None or mine.pending:
             self._validating = record
-            loader.record_verdict(record.id, Verdict(pending=True))
+            loader.tell(record.id, Verdict(pending=True))
             mine = loader.load(record.id, record.pin)
         with self._db.write() as tx:
             # Meanwhile another worker may have refused it, and its name been given to other stages.

@@ -99,7 +99,7 @@ class Serving:
         self._load_errors.pop(release_id, None)
         return Verdict(warnings=loaded.info.warnings, is_own=pin.sha256 == self.own_sha256)
 
-    def record_verdict(self, release_id: int, verdict: Verdict | None) -> None:
+    def tell(self, release_id: int, verdict: Verdict | None) -> None:
         with self._db.write() as tx:
             catalog.set_verdict(tx, release_id, self.worker, verdict)
 
@@ -132,11 +132,11 @@ class Serving:
             try:
                 loaded = self._open_and_hold(pin, stage, held)
             except WorkupError as error:
-                self.record_verdict(release_id, verdict := self._record_load_error(release_id, pin, error))
+                self.tell(release_id, verdict := self._record_load_error(release_id, pin, error))
                 cause = verdict.error
             else:
                 if self._load_errors.pop(release_id, None):
-                    self.record_verdict(release_id, Verdict())
+                    self.tell(release_id, Verdict())
                 return loaded
         if self._others_may_load(release_id):
             raise ForAnotherWorker

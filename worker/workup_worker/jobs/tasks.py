@@ -43,7 +43,7 @@ class StageTask(Task):
         if record and record.status == "waiting" and record.on_canvas:
             # The program could not save the job's message, or had not imported `workup.canvas`. Save it now.
             sending = references.describe_sending(args, vars(request), vars(request))
-            self.executor.retry_on_outage(lambda: self.dispatcher.save_and_enqueue(job, sending))
+            self.executor.retry_on_outage(lambda: self.dispatcher.attach(job, sending))
             record = self.executor.execute(job)
         if record and record.status == "queued":
             self.send_event("task-retried", exception="It waits for its turn.", traceback="")
@@ -111,7 +111,7 @@ def make_worker_app(
         dispatcher.dispatch()
 
     def save(job_id: str, sending: Sending) -> None:
-        executor.retry_on_outage(lambda: dispatcher.save_and_enqueue(job_id, sending))
+        executor.retry_on_outage(lambda: dispatcher.attach(job_id, sending))
 
     signals.task_revoked.connect(revoked, weak=False)
     references.save_before_publish(save)
