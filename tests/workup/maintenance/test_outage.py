@@ -33,7 +33,8 @@ def database_outage(site, request):
 def test_the_api_refuses_and_the_worker_keeps_its_result(store, request, monkeypatch):
     monkeypatch.setattr(store, "fork", partial(store.fork, "tests.support.short_timeout"))
     store.start_api()
-    store.start_worker()
+    # The fast runner could finish the job before any of its live text is written.
+    store.start_worker(WORKUP_RUNNER="plain")
     running = store.submit(**LONG | {"max_new_tokens": 600})
     queued = store.submit(prompt="cough", max_new_tokens=2)
     until(lambda: store.broker.redis.keys("workup:live:*"))
