@@ -1,4 +1,4 @@
-"""A ledger entry: facts, chained by hash to the entry before."""
+"""Ledger entries, which form a hash chain: each includes the hash of the entry before it."""
 
 import json
 from datetime import datetime
@@ -12,14 +12,14 @@ from workup.types import hash_structure
 FORMAT = 1
 
 
-class Link(NamedTuple):
-    """How many entries there are so far, and the hash of the last."""
+class ChainLink(NamedTuple):
+    """A position in a hash chain: the number of entries so far, and the hash of the last one."""
 
     count: int  # type: ignore[assignment]
     hash: str
 
 
-START = Link(0, "0" * 64)
+START = ChainLink(0, "0" * 64)
 
 
 class LedgerError(WorkupError):
@@ -34,15 +34,15 @@ def timestamp(time: datetime) -> str:
     return time.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
-def append(head: Link, time: datetime, facts: dict[str, Any]) -> tuple[str, Link]:
-    """The line that follows `head`, and the head after it."""
+def append(head: ChainLink, time: datetime, facts: dict[str, Any]) -> tuple[str, ChainLink]:
+    """Returns the line of the entry that follows `head`, and the new head."""
     entry = {"format": FORMAT, "seq": head.count + 1, "prev": head.hash, "time": timestamp(time), **facts}
-    link = Link(head.count + 1, hash_structure(entry))
+    link = ChainLink(head.count + 1, hash_structure(entry))
     return rfc8785.dumps({**entry, "hash": link.hash}).decode(), link
 
 
 def parse(line: str) -> dict[str, Any] | None:
-    """None unless the line is one JSON object. A key given twice is refused, since readers differ on which counts."""
+    """Returns None unless the line is one JSON object. A duplicate key is refused, since parsers disagree about it."""
 
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         if len(found := dict(pairs)) < len(pairs):
@@ -56,8 +56,8 @@ def parse(line: str) -> dict[str, Any] | None:
     return value if isinstance(value, dict) else None
 
 
-def is_whole(entry: dict[str, Any]) -> bool:
-    """Whether the entry's own hash covers its other fields."""
+def hash_matches(entry: dict[str, Any]) -> bool:
+    """Whether the entry's `hash` matches its other fields."""
     try:
         return entry.get("hash") == hash_structure({name: value for name, value in entry.items() if name != "hash"})
     except (ValueError, RecursionError):
@@ -65,26 +65,29 @@ def is_whole(entry: dict[str, Any]) -> bool:
 
 
 def leaf_of(entry: dict[str, Any] | None) -> bytes:
-    """In the Merkle tree. A damaged entry must not stop every job, so it has one too, which no proof matches."""
+    """Returns the entry's leaf in the Merkle tree.
+
+    A damaged entry must not stop every job, so it gets a leaf too, which no proof matches.
+    """
     try:
         return bytes.fromhex(str((entry or {}).get("hash")))
     except ValueError:
         return b""
 
 
-def follow(head: Link, entry: dict[str, Any] | None) -> Link:
-    """The head after this entry. Raises `LedgerError` unless it is the whole entry that follows `head`."""
+def follow(head: ChainLink, entry: dict[str, Any] | None) -> ChainLink:
+    """Returns the head after this entry. Raises `LedgerError` unless the entry is intact and follows `head`."""
     seq = head.count + 1
-    if entry is None or not is_whole(entry):
+    if entry is None or not hash_matches(entry):
         raise LedgerError(f"Entry {seq} was changed: its hash does not match its content.", seq)
     if entry.get("format") != FORMAT:
-        raise LedgerError(f"Entry {seq} has a format that this release does not know. Upgrade Workup.", seq)
+        raise LedgerError(f"Entry {seq} has a format that this version does not know. Upgrade Workup.", seq)
     if (found := entry.get("seq")) != seq:
         found = found if isinstance(found, int) else "another"
-        raise LedgerError(f"Entry {seq} was dropped or reordered: entry {found} stands in its place.", seq)
+        raise LedgerError(f"Entry {seq} was dropped or reordered: entry {found} is in its place.", seq)
     if entry.get("prev") != head.hash:
         changed = max(1, head.count)
         raise LedgerError(
             f"Entry {changed} was changed and hashed again, or entry {seq} was: they do not link.", changed
         )
-    return Link(seq, entry["hash"])
+    return ChainLink(seq, entry["hash"])

@@ -9,14 +9,14 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from workup.audit import entries, proofs
 from workup.audit.entries import LedgerError
 from workup.audit.heads import Head
-from workup.audit.keyfile import is_signature
-from workup.audit.people import story
+from workup.audit.keyfile import is_valid_signature
+from workup.audit.narrative import describe_entries
 from workup.audit.verification import NO_PUBLIC_KEY, Verdict, verify
 from workup.types import Receipt, hash_structure, hash_text
 
 
 class JobEvidence(BaseModel):
-    """A hash in `entry` covers every field but `proof`."""
+    """One ledger entry, with the text that it records. Hashes in `entry` cover every field except `proof`."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -24,10 +24,16 @@ class JobEvidence(BaseModel):
     opening: dict[str, Any] | None = Field(
         default=None, description="The `receipt` and `salt` that hash to the entry's `commitment`. Null once erased."
     )
-    request: dict[str, Any] | None = Field(description="Null if no worker came to resolve it, or its text has gone.")
-    output: str | None = Field(description="Null if the job did not succeed, or its text has gone.")
-    fingerprint: dict[str, Any] | None
-    proof: proofs.Proof = Field(default=[], description="That the entry is in the tree of the evidence's `head`.")
+    request: dict[str, Any] | None = Field(
+        description="What the model was asked. Null if no worker started the job, or its text is gone."
+    )
+    output: str | None = Field(
+        description="What the model wrote. Null if the job did not succeed, or its text is gone."
+    )
+    fingerprint: dict[str, Any] | None = Field(description="The model and engine that ran the job. Null if none did.")
+    proof: proofs.Proof = Field(
+        default=[], description="The Merkle proof that the evidence's `head` includes this entry."
+    )
 
     @property
     def is_signature(self) -> bool:
@@ -43,9 +49,9 @@ class JobEvidence(BaseModel):
         return Receipt.model_validate((self.opening or self.entry).get("receipt", {}))
 
     def problem(self) -> str | None:
-        """What in here disagrees with the entry, if anything."""
+        """Describes the first field that disagrees with the ledger entry, or returns None if all agree."""
         subject = self.entry.get("owner" if self.entry.get("kind") == "person" else "job_id")
-        if not (entries.is_whole(self.entry) and isinstance(subject, str)):
+        if not (entries.hash_matches(self.entry) and isinstance(subject, str)):
             return "its ledger entry was changed"
         try:
             if self.opening is not None and hash_structure(self.opening) != self.entry.get("commitment"):
@@ -60,8 +66,8 @@ class JobEvidence(BaseModel):
             return "it holds something that cannot be hashed"
         return next((f"its {part} does not match its receipt" for part, good in checks.items() if not good), None)
 
-    def gap(self) -> str | None:
-        """What its entry vouches for, but it does not hold."""
+    def missing_text(self) -> str | None:
+        """Describes any text that the ledger entry commits to, but that this evidence does not include."""
         job_id = self.entry.get("job_id")
         if self.entry.get("status") == "succeeded" and None in (self.request, self.output):
             return f"The text of job {job_id}, which the evidence does not hold."
@@ -77,10 +83,14 @@ class Evidence(BaseModel):
 
     kind: Literal["evidence"] = "evidence"
     format: Literal[1, 2] = 1
-    jobs: list[JobEvidence] = Field(min_length=1)
-    head: Head | None = Field(default=None, description="The ledger's, when the evidence was exported.")
-    superseded: list[str] = Field(default=[], description="Those of its jobs whose place an amendment had taken.")
-    signature: str | None = Field(default=None, description="Over its contents, so that no entry can be left out.")
+    jobs: list[JobEvidence] = Field(min_length=1, description="The ledger entries, each with its text and proof.")
+    head: Head | None = Field(default=None, description="The ledger's signed head when the evidence was exported.")
+    superseded: list[str] = Field(
+        default=[], description="The ids of the jobs in this evidence that an amendment had replaced."
+    )
+    signature: str | None = Field(
+        default=None, description="The ledger key's signature over the list of entries, so that none can be left out."
+    )
 
     @property
     def signed_bytes(self) -> bytes:
@@ -99,40 +109,42 @@ def verify_evidence(
 ) -> Verdict:
     """Checks that each text matches its entry, and that each entry is in the ledger.
 
-    With the lines of an export it looks there, and also finds later amendments and rejections. Otherwise it checks the
-    evidence's own proofs.
+    Given the lines of a ledger export, it looks for the entries there, and also finds later amendments and rejections.
+    Otherwise it checks the evidence's own inclusion proofs.
     """
     try:
-        for place, job in enumerate(evidence.jobs, 1):
+        for position, job in enumerate(evidence.jobs, 1):
             if problem := job.problem():
-                raise LedgerError(f"Job {place} of the evidence: {problem}.")
+                raise LedgerError(f"Job {position} of the evidence: {problem}.")
         if ledger is None:
-            verdict = _by_proofs(evidence, public_key)
+            verdict = _verify_with_proofs(evidence, public_key)
         else:
-            verdict = _by_export(evidence, ledger, public_key, known_head)
+            verdict = _verify_with_export(evidence, ledger, public_key, known_head)
     except LedgerError as error:
         return Verdict(ok=False, entries=0, problem=error.message)
-    verdict.unproven += [gap for job in evidence.jobs if verdict.ok and (gap := job.gap())]
+    verdict.unproven += [gap for job in evidence.jobs if verdict.ok and (gap := job.missing_text())]
     return verdict
 
 
-def _by_proofs(evidence: Evidence, public_key: str | None) -> Verdict:
+def _verify_with_proofs(evidence: Evidence, public_key: str | None) -> Verdict:
     if not (head := evidence.head):
         raise LedgerError("This evidence has no proofs. Export it again, or check it against a ledger export.")
     root = head.root(public_key)
-    for place, job in enumerate(evidence.jobs, 1):
+    for position, job in enumerate(evidence.jobs, 1):
         if not proofs.is_included(job.entry, job.proof, head.count, root):
-            raise LedgerError(f"Job {place} of the evidence: its proof does not lead to the signed checkpoint.")
-    if not is_signature(evidence.signature, evidence.signed_bytes, str(head.public_key)):
+            raise LedgerError(f"Job {position} of the evidence: its proof does not lead to the signed checkpoint.")
+    if not is_valid_signature(evidence.signature, evidence.signed_bytes, str(head.public_key)):
         raise LedgerError("An entry was added to the evidence, or moved or removed, after it was exported.")
     amended = {job.entry.get("amends") for job in evidence.jobs}
     unproven = [NO_PUBLIC_KEY] * (not public_key) + [f"That nothing was amended or rejected after {head.time}."]
-    unproven += [_no_longer_stands(job_id) for job_id in evidence.superseded if job_id not in amended]
-    people = story([job.entry for job in evidence.jobs])
+    unproven += [_amended_caveat(job_id) for job_id in evidence.superseded if job_id not in amended]
+    people = describe_entries([job.entry for job in evidence.jobs])
     return Verdict(ok=True, entries=head.count, head=head, people=people, unproven=unproven)
 
 
-def _by_export(evidence: Evidence, ledger: Iterable[str], public_key: str | None, known_head: Head | None) -> Verdict:
+def _verify_with_export(
+    evidence: Evidence, ledger: Iterable[str], public_key: str | None, known_head: Head | None
+) -> Verdict:
     missing = {str(job.entry.get("hash")) for job in evidence.jobs}
     ids, amendments = {job.entry["job_id"] for job in evidence.jobs if job.entry.get("job_id")}, []
     rejections = []
@@ -146,16 +158,16 @@ def _by_export(evidence: Evidence, ledger: Iterable[str], public_key: str | None
 
     if not (verdict := verify(ledger, public_key, known_head, look_at)).ok:
         return verdict
-    for place, job in enumerate(evidence.jobs, 1):
+    for position, job in enumerate(evidence.jobs, 1):
         if job.entry["hash"] in missing:
-            raise LedgerError(f"Job {place} of the evidence: its entry is not in this ledger.")
-    verdict.people = story([*(job.entry for job in evidence.jobs), *amendments, *rejections])
-    verdict.unproven += [_no_longer_stands(each["amends"]) for each in amendments]
+            raise LedgerError(f"Job {position} of the evidence: its entry is not in this ledger.")
+    verdict.people = describe_entries([*(job.entry for job in evidence.jobs), *amendments, *rejections])
+    verdict.unproven += [_amended_caveat(each["amends"]) for each in amendments]
     verdict.unproven += [
         f"That work-up {each['workup_id']} still stands: the ledger has a rejection of it." for each in rejections
     ]
     return verdict
 
 
-def _no_longer_stands(job_id: str) -> str:
+def _amended_caveat(job_id: str) -> str:
     return f"That job {job_id} still stands: the ledger has an amendment of it."

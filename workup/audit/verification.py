@@ -4,26 +4,27 @@ import json
 from collections.abc import Callable, Iterable
 from typing import Any, get_args
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from workup.audit import entries, merkle
 from workup.audit.entries import LedgerError
 from workup.audit.heads import Head, HeadKind
-from workup.audit.people import Tally
+from workup.audit.narrative import ReviewerTally
 
 NO_PUBLIC_KEY = "Who made this export. Without the public key, anyone could have written and signed all of it."
-_CHAINS = {"head": "the ledger", "access_head": "the access record"}
+_HASH_CHAIN_NAMES = {"head": "the ledger", "access_head": "the access log"}
 
 
 class Verdict(BaseModel):
-    ok: bool
-    entries: int
-    problem: str | None = None
-    first_bad_entry: int | None = None
-    head: Head | None = None
-    unproven: list[str] = []
-    # Who amended and signed: in all the ledger, or with evidence, each step of that.
-    people: list[str] = []
+    ok: bool = Field(description="Whether every check passed.")
+    entries: int = Field(description="How many ledger entries the check covered.")
+    problem: str | None = Field(default=None, description="The first problem that was found.")
+    first_bad_entry: int | None = Field(default=None, description="The first entry that cannot be trusted, if known.")
+    head: Head | None = Field(default=None, description="The signed head that was checked.")
+    unproven: list[str] = Field(default=[], description="What this check does not prove, in plain sentences.")
+    people: list[str] = Field(
+        default=[], description="Who amended, signed and rejected: totals for a ledger, and each step for evidence."
+    )
 
 
 def verify(
@@ -33,17 +34,19 @@ def verify(
     on_entry: Callable[[dict[str, Any]], None] = lambda entry: None,
     kind: HeadKind = "head",
 ) -> Verdict:
-    """The key and the known head must come from outside the export: whoever can rewrite it can sign it too."""
-    link, head, tally, tree = entries.START, None, Tally(), merkle.Frontier()
+    """Verifies an export. Take `public_key` and `known_head` from elsewhere, as a forger could re-sign an export."""
+    link, head, tally, tree = entries.START, None, ReviewerTally(), merkle.Frontier()
     try:
         for line in filter(str.strip, lines):
             entry = entries.parse(line)
             if head:
-                raise LedgerError(f"Entry {link.count + 1} stands after the head, which must be last.", link.count + 1)
+                raise LedgerError(f"Entry {link.count + 1} comes after the head, which must be last.", link.count + 1)
             if entry and entry.get("kind") in get_args(HeadKind) and "seq" not in entry:
-                head = _head(entry)
+                head = _parse_head(entry)
                 if head.kind != kind:
-                    raise LedgerError(f"This is an export of {_CHAINS[head.kind]}, and not of {_CHAINS[kind]}.")
+                    raise LedgerError(
+                        f"This is an export of {_HASH_CHAIN_NAMES[head.kind]}, and not of {_HASH_CHAIN_NAMES[kind]}."
+                    )
                 continue
             link = entries.follow(link, entry)
             tree.append(entries.leaf_of(entry))
@@ -69,14 +72,14 @@ def verify(
     return Verdict(ok=True, entries=link.count, head=head, unproven=unproven, people=tally.sentences())
 
 
-def _head(fields: dict[str, Any]) -> Head:
+def _parse_head(fields: dict[str, Any]) -> Head:
     try:
         return Head.model_validate_json(json.dumps(fields), strict=True)
     except ValidationError:
         raise LedgerError("The head was changed: it is not in the documented form.") from None
 
 
-def _check_end(link: entries.Link, head: Head | None, public_key: str | None, known_head: Head | None) -> None:
+def _check_end(link: entries.ChainLink, head: Head | None, public_key: str | None, known_head: Head | None) -> None:
     following = link.count + 1
     if head is None:
         raise LedgerError(f"The export was cut: it has no head, and entry {following} on may be missing.", following)

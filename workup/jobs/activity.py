@@ -1,4 +1,4 @@
-"""What the installation as a whole is doing. None of it is text, or tied to an owner."""
+"""Statistics about the whole installation's queue. They hold no text and name no owner."""
 
 import math
 from dataclasses import dataclass, fields
@@ -7,16 +7,18 @@ from workup.db import Transaction
 from workup.jobs import queue, receipts
 
 MOST_ENDINGS = 2_000
-_ENDINGS = f"""
+_ENDED_JOBS = f"""
     SELECT finished, coalesce(queued, finished) AS queued, coalesce(started, finished) AS started, status,
            generated_tokens, j.id, private, wrapped
     FROM wu_jobs j {receipts.JOIN_KEY}
     WHERE finished >= :since AND amends IS NULL ORDER BY finished DESC LIMIT :most"""
-_OLDEST = "SELECT queued FROM wu_jobs WHERE queue_rank = :rank AND queue_owner = :owner ORDER BY queue_seq LIMIT 1"
+_OLDEST_QUEUED = (
+    "SELECT queued FROM wu_jobs WHERE queue_rank = :rank AND queue_owner = :owner ORDER BY queue_seq LIMIT 1"
+)
 
 
 @dataclass(frozen=True)
-class Load:
+class QueueLoad:
     queued: int
     running: int
     oldest_queued_seconds: float
@@ -33,32 +35,32 @@ class Ending:
     generated_tokens: int
 
 
-def load(tx: Transaction) -> Load:
-    queues = queue.queues(tx)
-    oldest = min((tx.value(_OLDEST, rank=each.rank, owner=each.owner) for each in queues), default=tx.now)
+def load(tx: Transaction) -> QueueLoad:
+    queues = queue.owner_queues(tx)
+    oldest = min((tx.value(_OLDEST_QUEUED, rank=each.rank, owner=each.owner) for each in queues), default=tx.now)
     running = tx.value("SELECT count(*) FROM wu_jobs WHERE status = 'running'")
-    return Load(sum(each.length for each in queues), running, (tx.now - oldest) / 1000)
+    return QueueLoad(sum(each.length for each in queues), running, (tx.now - oldest) / 1000)
 
 
 def endings_since(tx: Transaction, since: int) -> list[Ending]:
-    """The last `MOST_ENDINGS` of them at most, oldest first."""
-    rows = [row | receipts.decrypted(tx, row) for row in tx.rows(_ENDINGS, since=since, most=MOST_ENDINGS)]
+    """Returns the jobs that ended since then, oldest first. Only the latest `MAX_ENDED_JOBS` are included."""
+    rows = [row | receipts.decrypt_fields(tx, row) for row in tx.rows(_ENDED_JOBS, since=since, most=MOST_ENDINGS)]
     return [Ending(*(row[each.name] for each in fields(Ending))) for row in reversed(rows)]
 
 
 def waits(tx: Transaction, endings: list[Ending]) -> list[tuple[float, float]]:
-    """When each job joined the queue and left it: those that are queued, that run, and that have these endings."""
+    """Returns when each job entered and left the queue, for all queued and running jobs and for these ended ones."""
     rows = tx.rows("SELECT status, queued, started FROM wu_jobs WHERE status IN ('queued', 'running')")
     unended = [(row["queued"], math.inf if row["status"] == "queued" else row["started"]) for row in rows]
     return unended + [(each.queued, each.started) for each in endings]
 
 
 def counts(tx: Transaction) -> dict[str, float]:
-    """As `metrics.counts` names them."""
+    """Returns every counter, under the names that `metrics.counter_increments` gives them."""
     return {row["name"]: row["value"] for row in tx.rows("SELECT * FROM wu_counters")}
 
 
 def latest_stage(tx: Transaction) -> str | None:
-    """Of a running job, else of the one that ended last."""
+    """Returns the stage of the latest running job or, if none is running, of the job that ended last."""
     found: str | None = tx.value("SELECT stage FROM wu_jobs WHERE status = 'running' ORDER BY started DESC LIMIT 1")
     return found or tx.value("SELECT stage FROM wu_jobs WHERE finished IS NOT NULL ORDER BY finished DESC LIMIT 1")

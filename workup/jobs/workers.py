@@ -1,4 +1,4 @@
-"""The workers' manifests."""
+"""The registry of running workers, each with its manifest."""
 
 import json
 
@@ -7,34 +7,36 @@ from workup.types import Manifest
 
 
 def publish(tx: Transaction, manifest: Manifest) -> None:
-    """The worker counts as up for one lease from now, unless its load failed."""
+    """Stores a worker's manifest. The worker then counts as running for one lease, unless its model failed to load."""
     tx.run("DELETE FROM wu_workers WHERE name = :name OR until <= :now", name=manifest.name, now=tx.now)
     if manifest.status != "load_failed":
-        slots, until = manifest.engine.slots if manifest.engine else 0, _until(tx)
+        slots, until = manifest.engine.slots if manifest.engine else 0, _registration_expiry(tx)
         tx.insert("wu_workers", name=manifest.name, slots=slots, until=until, manifest=manifest)
     tx.set_setting("last_manifest", manifest)
 
 
 def renew(tx: Transaction, name: str) -> bool:
-    """False if it has been taken for gone."""
-    return bool(tx.run("UPDATE wu_workers SET until = :until WHERE name = :name", until=_until(tx), name=name))
+    """Extends a worker's registration. Returns False if it had expired and was removed."""
+    return bool(
+        tx.run("UPDATE wu_workers SET until = :until WHERE name = :name", until=_registration_expiry(tx), name=name)
+    )
 
 
-def withdraw(tx: Transaction, name: str) -> None:
+def deregister(tx: Transaction, name: str) -> None:
     tx.run("DELETE FROM wu_workers WHERE name = :name", name=name)
 
 
 def live(tx: Transaction) -> list[Manifest]:
-    """The workers that are up, ready ones first."""
+    """Returns the manifests of the running workers, ready ones first."""
     stored = tx.column("SELECT manifest FROM wu_workers WHERE until > :now", now=tx.now)
     return sorted(map(Manifest.model_validate_json, stored), key=lambda each: (each.status != "ready", each.name))
 
 
 def last(tx: Transaction) -> Manifest | None:
-    """The last that was published, for when no worker is up."""
+    """Returns the manifest that was published last, for use when no worker is running."""
     found = tx.setting("last_manifest")
     return Manifest.model_validate_json(json.dumps(found)) if found else None
 
 
-def _until(tx: Transaction) -> int:
+def _registration_expiry(tx: Transaction) -> int:
     return tx.now + round(tx.settings.lease_seconds * 1000)

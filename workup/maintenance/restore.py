@@ -1,7 +1,7 @@
-"""Puts a backup in place of the stored data.
+"""Replaces the stored data with a backup.
 
-From its first change until its last, the setting `restoring` stops Workup from starting. That setting also keeps what
-was learnt from the replaced data, so an interrupted restore can be run again, on any machine.
+While a restore is under way, the setting `restoring` stops Workup from starting. That setting also keeps the decisions
+found in the replaced data, so an interrupted restore can be run again, on any machine.
 """
 
 import time
@@ -23,49 +23,49 @@ from workup.errors import SetupError
 from workup.jobs import leases, records
 from workup.lifecycle import erasure
 from workup.maintenance import backup, backup_file, importer, journal, presence, rotation, scrub
-from workup.maintenance.backup_file import Manifest
-from workup.maintenance.decisions import Decisions
+from workup.maintenance.backup_file import BackupManifest
+from workup.maintenance.decisions import FinalDecisions
 
 # A process that has just stopped counts as running for a few seconds more.
-_PATIENCE_SECONDS = 6
-# These describe the database, and not the data in it.
-_OWN_SETTINGS = ["id", "format", "restoring"]
+_STOP_TIMEOUT_SECONDS = 6
+# These settings describe the database and not its data, so a restore does not overwrite them.
+_PRESERVED_SETTINGS = ["id", "format", "restoring"]
 
 
-class _Progress(Decisions):
-    """The setting `restoring`."""
+class _RestoreProgress(FinalDecisions):
+    """The value of the setting `restoring`."""
 
-    # A backup of what was there before, if there was anything.
+    # The path of a backup of the replaced data, if there was any.
     replaced: Path | None = None
     retired_keys: set[str] = Field(default_factory=set)
     # Up to this time, there may have been decisions that the ledger no longer has.
     gap_until: int = 0
-    # The replaced ledger had all of this backup's entries, and so many more.
+    # If the replaced ledger extended the backup's: the hash of the backup's head, and how many entries followed it.
     continued: str | None = None
     later_entries: int = 0
 
 
 @dataclass(frozen=True)
 class Restored:
-    manifest: Manifest
+    manifest: BackupManifest
     replaced: Path | None
     erased_again: int
     rejected_again: int
     revoked_again: int
-    # Whether the replaced ledger went on from the backup's with no gap, so that no decision can have been missed.
+    # Whether the replaced ledger extended the backup's with no gap, so that no decision can have been missed.
     knows_all_decisions: bool
-    # Entries of that ledger that are not in the backup.
+    # How many entries of the replaced ledger are not in the backup.
     later_entries: int
-    # Where the signed heads that the restored chains do not reach now are.
+    # The new paths of the signed heads that the restored hash chains do not reach.
     heads_set_aside: list[Path]
 
 
 def restore(db: Database, broker: Broker, path: Path, exports: Iterable[Path] = ()) -> Restored:
-    """`exports` are ledger exports that may have later decisions. The files and the keys are checked first."""
+    """Checks the files and keys, and then restores. `exports` are ledger exports that may hold later decisions."""
     with backup_file.open_backup(path) as file, broker.explaining():
         broker.redis.ping()
-        manifest = _checked(db, broker, file)
-        exported = Decisions()
+        manifest = _check_backup_and_keys(db, broker, file)
+        exported = FinalDecisions()
         exported.add_exports(exports)
         db.create_tables()
         _wait_until_stopped(db, broker)
@@ -77,17 +77,17 @@ def restore(db: Database, broker: Broker, path: Path, exports: Iterable[Path] = 
             with db.write() as tx:
                 rotation.begin(tx, _newest_key(db, progress.retired_keys))
             importer.restore_old_backup(db, broker, file)
-        # Redis's chords and messages are of another moment, so canvases are recovered as after its loss.
+        # Redis's chords and messages do not match the backup, so canvases are recovered as if Redis had been lost.
         broker.redis.delete(INTACT_KEY)
     return _finish(db, manifest, progress)
 
 
-def _checked(db: Database, broker: Broker, file: ZipFile) -> Manifest:
+def _check_backup_and_keys(db: Database, broker: Broker, file: ZipFile) -> BackupManifest:
     if (found := backup_file.format_of(file)) == FORMAT:
         manifest = backup_file.checked_manifest(file)
     else:
         old = importer.old_backup_summary(file, broker)
-        manifest = Manifest(format=found, time=old.time, key_ids=old.key_ids, ledger=old.ledger)
+        manifest = BackupManifest(format=found, time=old.time, key_ids=old.key_ids, ledger=old.ledger)
     for key_id in manifest.key_ids:
         db.keyring.key(key_id)
     if not db.keyring.load():
@@ -96,19 +96,21 @@ def _checked(db: Database, broker: Broker, file: ZipFile) -> Manifest:
         if db.has_tables():
             with db.read() as tx:
                 in_use = tx.setting("text_keys")
-        db.keyring.key(in_use[-1] if in_use else db.keyring.newest_or_new())
+        db.keyring.key(in_use[-1] if in_use else db.keyring.newest_or_generate())
     return manifest
 
 
 def _wait_until_stopped(db: Database, broker: Broker) -> None:
-    end = time.monotonic() + _PATIENCE_SECONDS
+    end = time.monotonic() + _STOP_TIMEOUT_SECONDS
     while True:
         try:
             with db.read() as tx:
                 _require_stopped(tx)
                 is_other = broker.redis.get(DATABASE_KEY) not in (None, tx.setting("id").encode())
             # Every API and worker subscribes to one of these channels.
-            if is_other and any(count for _, count in broker.redis.pubsub_numsub(records.CHANGED, records.CANCELLED)):
+            if is_other and any(
+                count for _, count in broker.redis.pubsub_numsub(records.CHANGED, records.CANCELS_CHANNEL)
+            ):
                 raise SetupError(
                     "Workup is running on this Redis with another database. Stop it first. If it uses another of "
                     f"this server's numbered databases, delete the key {DATABASE_KEY} from this one."
@@ -129,7 +131,7 @@ def _save_replaced(db: Database, broker: Broker, beside: Path) -> Path | None:
     with db.read() as tx:
         if tx.setting("restoring"):
             return None
-    # An earlier version's data is replaced too, so it is saved, and its erasures count.
+    # An earlier version's data is replaced too. Import it first, so that it is saved and its erasures are repeated.
     try:
         importer.import_old_data(db, broker)
     except SetupError as error:
@@ -144,18 +146,18 @@ def _save_replaced(db: Database, broker: Broker, beside: Path) -> Path | None:
     return path.absolute()
 
 
-def _begin(db: Database, manifest: Manifest, exported: Decisions, replaced: Path | None) -> _Progress:
+def _begin(db: Database, manifest: BackupManifest, exported: FinalDecisions, replaced: Path | None) -> _RestoreProgress:
     journalled, revoked = journal.read(db.settings), journal.read(db.settings, journal.REVOCATIONS)
     with db.write() as tx:
         _require_stopped(tx)
         if interrupted := tx.setting("restoring"):
-            progress = _Progress.model_validate(interrupted)
+            progress = _RestoreProgress.model_validate(interrupted)
         else:
             gap_until, retired = tx.setting("ledger_gap_until") or 0, rotation.retired_keys(tx)
-            progress = _Progress(replaced=replaced, retired_keys=retired, gap_until=gap_until)
+            progress = _RestoreProgress(replaced=replaced, retired_keys=retired, gap_until=gap_until)
             if (count := ledger.count(tx)) and ledger.holds(tx, manifest.ledger, ledger.LEDGER):
                 progress.continued, progress.later_entries = manifest.ledger.hash, count - manifest.ledger.count
-            # All of it, since a restore that is interrupted may be run again with an older backup.
+            # Read the whole ledger, because an interrupted restore may be run again with an older backup.
             progress.add_ledger(tx)
         progress.erasures |= exported.erasures
         progress.rejections |= exported.rejections
@@ -171,17 +173,17 @@ def _begin(db: Database, manifest: Manifest, exported: Decisions, replaced: Path
 
 
 def _newest_key(db: Database, retired: set[str]) -> str:
-    """The last key that has not been retired. An operator may have appended an old one for this backup."""
+    """Returns the last key that has not been retired. An operator may have appended an old key to read this backup."""
     held = db.keyring.load()
     return ([each for each in held if each not in retired] or held)[-1]
 
 
 def _empty(db: Database, broker: Broker) -> None:
-    """The database gets a new id, so that a process on another copy of the same data cannot share its Redis."""
+    """Empties the database and gives it a new id, so that a process on a copy of the data cannot share its Redis."""
     with db.write() as tx:
         for table in backup_file.all_tables().keys() - {"wu_settings"}:
             tx.run(db.dialect.EMPTY_TABLE.format(table))
-        tx.run("DELETE FROM wu_settings WHERE NOT name IN :own", own=_OWN_SETTINGS)
+        tx.run("DELETE FROM wu_settings WHERE NOT name IN :own", own=_PRESERVED_SETTINGS)
         tx.set_setting("id", database_id := new_id())
     broker.redis.set(DATABASE_KEY, database_id)
     with db.connection() as connection:
@@ -194,12 +196,12 @@ def _load(db: Database, file: ZipFile) -> None:
         for rows in backup_file.read_table(file, table):
             names, values = (", ".join(map(form.format, rows[0])) for form in ('"{}"', ":{}"))
             if table == "wu_settings":
-                rows = [row for row in rows if row["name"] not in _OWN_SETTINGS]
+                rows = [row for row in rows if row["name"] not in _PRESERVED_SETTINGS]
             with db.write(durable=False) as tx:
                 tx.run_many(f"INSERT INTO {table} ({names}) VALUES ({values})", rows)
 
 
-def _finish(db: Database, manifest: Manifest, progress: _Progress) -> Restored:
+def _finish(db: Database, manifest: BackupManifest, progress: _RestoreProgress) -> Restored:
     heads = _set_heads_aside(db)
     with db.write() as tx:
         for job in records.select(tx, "WHERE j.status = 'running' ORDER BY j.seq"):
@@ -215,7 +217,7 @@ def _finish(db: Database, manifest: Manifest, progress: _Progress) -> Restored:
         erasure.request_scrub(tx)
         tx.set_setting("ledger_gap_until", max(progress.gap_until, tx.setting("ledger_gap_until") or 0))
         tx.set_setting("restoring", None)
-    # If this fails, the API does it.
+    # If this scrub fails, the API retries it later.
     with suppress(Unavailable):
         scrub.scrub(db)
     knows_all = moment(progress.gap_until) < manifest.time
@@ -223,7 +225,10 @@ def _finish(db: Database, manifest: Manifest, progress: _Progress) -> Restored:
 
 
 def _set_heads_aside(db: Database) -> list[Path]:
-    """The API signs no chain that does not extend the last head that it signed."""
+    """Moves away the signed heads that the restored data does not reach.
+
+    The API refuses to sign a hash chain that does not extend the last head that it signed.
+    """
     moved, folder = [], db.settings.data_dir / "replaced-heads"
     for file in sorted(db.settings.data_dir.glob("signed-*.json")):
         try:

@@ -1,7 +1,8 @@
-"""Replaces the text key beside a running server, by wrapping each data key again. The text itself is not rewritten.
+"""Replaces the text key while the server runs, by rewrapping each data key. The text itself is not rewritten.
 
-The setting `text_keys` has the ids of the keys in use, the current one last. While it has several, `rewrapped` is the
-`seq` of the last data key that was done, so any process can go on from there. `retired_keys` are never used again.
+The setting `text_keys` lists the ids of the keys in use, the current one last. While it lists several, `rewrapped` is
+the `seq` of the last data key that was rewrapped, so any process can continue from there. `retired_keys` are never used
+again.
 """
 
 import time
@@ -16,15 +17,15 @@ from workup.maintenance import presence
 from workup.system import lock_on
 
 # Each process reads its key file once a second.
-_PATIENCE_SECONDS = 7
+_KEY_PICKUP_TIMEOUT_SECONDS = 7
 _BATCH = 500
-# Between batches, so that other writers get their turn.
+# The pause between batches lets other writers take the lock.
 _PAUSE_SECONDS = 0.01
-_NEXT = "SELECT seq, id, wrapped FROM wu_data_keys WHERE seq > :after ORDER BY seq LIMIT :most"
+_NEXT_BATCH = "SELECT seq, id, wrapped FROM wu_data_keys WHERE seq > :after ORDER BY seq LIMIT :most"
 
 
 def rotate(db: Database) -> str:
-    """Returns the new key's id. If an earlier call was interrupted, this finishes that one and makes no other key."""
+    """Rotates the key, and returns the new key's id. After an interrupted rotation, it only finishes that one."""
     with db.read() as tx:
         in_use, retired = tx.setting("text_keys"), retired_keys(tx)
     for key_id in in_use:
@@ -34,7 +35,7 @@ def rotate(db: Database) -> str:
         _wait_for_processes(db, new)
         with db.write() as tx:
             if tx.setting("text_keys") != in_use:
-                raise SetupError("Another command has just rotated the key.")
+                raise SetupError("Another command has just rotated the key, so this one did not.")
             begin(tx, new)
             access.append(tx, "rotation", key=new)
         in_use = [*in_use, new]
@@ -51,7 +52,7 @@ def is_unfinished(tx: Transaction) -> bool:
 
 
 def begin(tx: Transaction, new: str) -> None:
-    """New text goes under this key from now on."""
+    """Makes `new` the current text key, which wraps all new data keys from now on."""
     earlier = [each for each in tx.setting("text_keys") or () if each != new]
     tx.set_setting("text_keys", [*earlier, new])
     tx.set_setting("retired_keys", sorted({*retired_keys(tx), *earlier} - {new}))
@@ -59,19 +60,22 @@ def begin(tx: Transaction, new: str) -> None:
 
 
 def finish(db: Database) -> None:
-    """Does nothing unless a rotation is unfinished."""
+    """Rewraps the remaining data keys, if a rotation is unfinished."""
     with db.read() as tx:
         remains = is_unfinished(tx)
     while remains:
         with db.write() as tx:
-            remains = is_unfinished(tx) and _rewrap_some(tx)
+            remains = is_unfinished(tx) and _rewrap_batch(tx)
         time.sleep(_PAUSE_SECONDS)
 
 
-def _rewrap_some(tx: Transaction) -> bool:
-    """False once there are no more. The rows are read in the same transaction, so no erased key is written back."""
+def _rewrap_batch(tx: Transaction) -> bool:
+    """Rewraps one batch, and returns False once none is left.
+
+    The rows are read and written in one transaction, so an erased key is never written back.
+    """
     *earlier, current = tx.setting("text_keys")
-    keyring, rows = tx.db.keyring, tx.rows(_NEXT, after=tx.setting("rewrapped"), most=_BATCH)
+    keyring, rows = tx.db.keyring, tx.rows(_NEXT_BATCH, after=tx.setting("rewrapped"), most=_BATCH)
     if not rows:
         tx.set_setting("text_keys", [current])
         # The database's files still have the data keys as they were wrapped before.
@@ -80,7 +84,7 @@ def _rewrap_some(tx: Transaction) -> bool:
     changes = []
     for row in rows:
         if keys.wrapping_key_id(row["wrapped"]) in earlier:
-            # A key that was altered reads nothing, before and after.
+            # An altered data key cannot be unwrapped. It is unreadable already, so it is skipped.
             with suppress(ValueError):
                 wrapped = keyring.wrap(current, keyring.unwrap(row["wrapped"], row["id"]), row["id"])
                 changes.append({"seq": row["seq"], "wrapped": wrapped})
@@ -90,24 +94,24 @@ def _rewrap_some(tx: Transaction) -> bool:
 
 
 def _new_key(db: Database, used: Collection[str]) -> str:
-    """The last key, if it has never been used. Otherwise one is added to the file."""
+    """Returns the id of the last key if it has never been used. Otherwise it adds a new key to the file."""
     keyring = db.keyring
     if (last := keyring.load()[-1]) not in used:
         return last
     if not keyring.is_file:
         raise SetupError(
-            "WORKUP_TEXT_KEY ends with no new key. Append a comma and the output of `openssl rand -hex 32` to it, "
+            "WORKUP_TEXT_KEY has no new key. Append a comma and the output of `openssl rand -hex 32` to it, "
             "restart every API and worker with that value, and run this again."
         )
     try:
         with lock_on(keyring.path):
             return last if (last := keyring.load()[-1]) not in used else keyring.add()
     except OSError as error:
-        raise SetupError(f"Cannot write beside {keyring.path}: {error.strerror}.") from None
+        raise SetupError(f"Cannot write to the folder of {keyring.path}: {error.strerror}.") from None
 
 
 def _wait_for_processes(db: Database, key_id: str) -> None:
-    end = time.monotonic() + _PATIENCE_SECONDS
+    end = time.monotonic() + _KEY_PICKUP_TIMEOUT_SECONDS
     while True:
         with db.read() as tx:
             lacking = sorted(name for name, held in presence.processes(tx).items() if key_id not in held)

@@ -10,17 +10,17 @@ from workup.errors import JobError, WorkupError
 from workup.stages import Definition
 from workup.types import BASE, INITIAL, Pin, Release, ReleaseChange
 
-# The id that the first worker's stage file will have. Work that is accepted before then is already pinned to it.
+# The id that the first worker's stage file will get. Work that is submitted before then is already pinned to it.
 FIRST_ID = 1
 
 
 class ReleaseRecord(Release):
     id: int
-    # Jobs may have run on it, so its name never stands for other stages.
+    # The release has been ready, so jobs may have run on it, and its name can never be reused for other stages.
     was_ready: bool = False
-    # The database keeps its files for it.
+    # The database still stores the release's adapter files.
     has_files: bool = True
-    # A worker registered it at its start, and no admin added it.
+    # The release is a stage file that a worker started with, and was not added by an admin.
     from_start: bool = False
     on_vllm: bool = False
 
@@ -30,9 +30,9 @@ class ReleaseRecord(Release):
 
 
 class Verdict(BaseModel):
-    """What a worker found when it loaded a release."""
+    """The result of one worker's attempt to load a release."""
 
-    # It has begun, and has not yet found anything.
+    # The worker has started loading the release, and has not finished.
     pending: bool = False
     error: str | None = None
     warnings: list[str] = []
@@ -42,16 +42,17 @@ class Verdict(BaseModel):
 
 @dataclass(frozen=True)
 class Catalog:
-    """Every release at one moment."""
+    """A snapshot of all the releases."""
 
-    version: str | None
-    # None until a first worker has loaded its model.
+    # A token that is replaced whenever the catalog changes.
+    change_id: str | None
+    # None until the first worker has loaded its model.
     default: str | None
     records: dict[str, ReleaseRecord]
 
     def find(self, name: str) -> ReleaseRecord:
         if name not in self.records:
-            raise WorkupError("release_not_found", "There is no release of this name. `workup release list` has them.")
+            raise WorkupError("release_not_found", "There is no release of this name. See `workup release list`.")
         return self.records[name]
 
     def ready(self, name: str) -> ReleaseRecord:
@@ -64,40 +65,43 @@ class Catalog:
         return found
 
     def pin(self, name: str | None) -> Pin | None:
-        """For a new job: the release that it names, else the default. None stands for the first worker's."""
+        """Chooses a new job's release: the named one, or else the default. Returns None before any release exists."""
         name = name or self.default
         return self.ready(name).pin if name else None
 
     def require_stage(self, pin: Pin | None, stage: str) -> None:
-        """For a worker's own stage file the remedy is a variable, which `check_request` names."""
+        """Refuses a stage that an added release lacks.
+
+        A worker's own stage file is left to `check_request`, whose error names the variable to set.
+        """
         if pin and not (found := self.find(pin.name)).from_start and stage not in (stages := [BASE, *found.stages]):
             raise JobError("no_adapter", f"The release {pin.name} has no such stage. Choose from {', '.join(stages)}.")
 
-    def ready_with(self, sha256: str) -> list[Pin]:
+    def ready_with_hash(self, sha256: str) -> list[Pin]:
         return [each.pin for each in self.records.values() if (each.sha256, each.state) == (sha256, "ready")]
 
     def same_as(self, earlier: Pin | None) -> Pin | None:
-        """For a replay or a resume. A release with the same hash is the same, under whatever name."""
+        """Finds a ready release with the same hash as `earlier`, under any name, for a replay or a resume."""
         if earlier is None:
             return self.pin(INITIAL if INITIAL in self.records else None)
-        if not (alike := self.ready_with(earlier.sha256)):
+        if not (alike := self.ready_with_hash(earlier.sha256)):
             message = f"It ran on the release {earlier.name}, which was retired or is not on this server."
-            raise WorkupError("release_gone", f"{message} Add that again, or name another in `release`.")
+            raise WorkupError("release_gone", f"{message} Add it again, or name another in `release`.")
         return earlier if earlier in alike else alike[0]
 
 
 def read(tx: Transaction, known: Catalog | None = None) -> Catalog:
-    """If nothing has changed since `known`, that is returned, at the cost of one small read."""
-    version = tx.setting("releases_version")
-    if known and known.version == version:
+    """Reads the catalog. If nothing has changed since `known` was read, it returns `known` after one small query."""
+    change_id = tx.setting("releases_version")
+    if known and known.change_id == change_id:
         return known
     rows = tx.rows("SELECT * FROM wu_releases")
-    records = sorted((ReleaseRecord(**json.loads(row.pop("details")), **row) for row in rows), key=_age)
-    return Catalog(version, tx.setting("default_release"), {each.name: each for each in records})
+    records = sorted((ReleaseRecord(**json.loads(row.pop("details")), **row) for row in rows), key=_creation_order)
+    return Catalog(change_id, tx.setting("default_release"), {each.name: each for each in records})
 
 
 def id_for_new_work(tx: Transaction, pin: Pin | None) -> int:
-    """The caller chose `pin` before this transaction, and it may have been retired or renamed since."""
+    """Looks up `pin` again, because its release may have been retired or renamed since the caller chose it."""
     if pin is None:
         sql = "SELECT id FROM wu_releases WHERE name = :name"
         return int(tx.value(sql, name=tx.setting("default_release") or "") or FIRST_ID)
@@ -114,7 +118,7 @@ def definition(tx: Transaction, pin: Pin) -> Definition:
     return found
 
 
-def held_pieces(tx: Transaction, records: list[ReleaseRecord]) -> set[str]:
+def referenced_blobs(tx: Transaction, records: list[ReleaseRecord]) -> set[str]:
     hashes = list({each.sha256 for each in records if each.has_files})
     stored = tx.column("SELECT definition FROM wu_definitions WHERE sha256 IN :hashes", hashes=hashes)
     return {piece for text in stored for piece in Definition.model_validate_json(text).pieces}
@@ -126,14 +130,17 @@ def history(tx: Transaction) -> list[ReleaseChange]:
 
 
 def set_verdict(tx: Transaction, release_id: int, worker: str, verdict: Verdict | None) -> None:
-    """None takes the worker's verdict back."""
+    """Stores a worker's verdict on a release. With None, the verdict is deleted."""
     tx.run("DELETE FROM wu_verdicts WHERE release_id = :id AND worker = :worker", id=release_id, worker=worker)
     if verdict:
         tx.insert("wu_verdicts", release_id=release_id, worker=worker, verdict=verdict)
 
 
 def drop_old_verdicts(tx: Transaction, starting: str) -> None:
-    """Those of workers that have gone, one of which may have had this name. A release that is loading needs them."""
+    """Deletes the verdicts of stopped workers, including an earlier worker with the name `starting`.
+
+    Verdicts on a release that is still loading are kept, because they show whether it crashed a worker.
+    """
     sql = """
         DELETE FROM wu_verdicts WHERE (worker = :worker OR worker NOT IN (SELECT name FROM wu_workers))
         AND release_id NOT IN (SELECT id FROM wu_releases WHERE state = 'loading')"""
@@ -141,18 +148,18 @@ def drop_old_verdicts(tx: Transaction, starting: str) -> None:
 
 
 def verdicts(tx: Transaction, release_id: int) -> dict[str, Verdict]:
-    """By worker, gone ones too."""
+    """Returns each worker's verdict on a release, including those of workers that have stopped."""
     rows = tx.rows("SELECT worker, verdict FROM wu_verdicts WHERE release_id = :id", id=release_id)
     return {row["worker"]: Verdict.model_validate_json(row["verdict"]) for row in rows}
 
 
 def started_with(tx: Transaction, worker: str) -> list[str]:
-    """The names of the ready releases that this worker has found to be its own stage file."""
+    """Returns the names of the ready releases that are identical to this worker's own stage file."""
     sql = """
         SELECT name, verdict FROM wu_verdicts JOIN wu_releases ON id = release_id
         WHERE worker = :worker AND state = 'ready' ORDER BY id"""
     return [row["name"] for row in tx.rows(sql, worker=worker) if Verdict.model_validate_json(row["verdict"]).is_own]
 
 
-def _age(record: ReleaseRecord) -> tuple[object, int]:
+def _creation_order(record: ReleaseRecord) -> tuple[object, int]:
     return record.created_at, record.id

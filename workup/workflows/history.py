@@ -1,4 +1,4 @@
-"""A work-up's history, which is only ever appended to, and the webhooks that tell of it."""
+"""A work-up's append-only history, and the webhooks that report its events."""
 
 import json
 from collections import defaultdict
@@ -25,7 +25,7 @@ def index_signers(tx: Transaction, workup_id: str) -> None:
 
 
 def read(tx: Transaction, ids: list[str]) -> defaultdict[str, list[HistoryEvent]]:
-    """By work-up, without the reasons that people gave, which are text."""
+    """Returns each work-up's events. Reviewers' reasons are left out, because they are stored as encrypted text."""
     found = defaultdict(list)
     for row in tx.rows("SELECT * FROM wu_events WHERE workup_id IN :ids ORDER BY seq", ids=ids):
         details = json.loads(row["details"])
@@ -34,21 +34,21 @@ def read(tx: Transaction, ids: list[str]) -> defaultdict[str, list[HistoryEvent]
     return found
 
 
-def has(tx: Transaction, workup: WorkupRecord, *kinds: EventKind) -> bool:
+def has_event(tx: Transaction, workup: WorkupRecord, *kinds: EventKind) -> bool:
     sql = "SELECT 1 FROM wu_events WHERE workup_id = :id AND kind IN :kinds"
     return bool(tx.value(sql, id=workup.id, kinds=list(kinds)))
 
 
 def rejections_of(tx: Transaction, job_ids: list[str]) -> list[int]:
-    """The ledger entries by which these jobs' work-ups were rejected."""
+    """Returns the numbers of the ledger entries that rejected these jobs' work-ups."""
     sql = """
         SELECT details FROM wu_events
         WHERE kind = 'rejection' AND workup_id IN (SELECT workup_id FROM wu_steps WHERE job_id IN :ids)"""
     return [json.loads(details)["ledger_seq"] for details in tx.column(sql, ids=job_ids)]
 
 
-def announce(tx: Transaction, workup: WorkupRecord, event: str, **more: Any) -> None:
+def queue_webhook(tx: Transaction, workup: WorkupRecord, event: str, **more: Any) -> None:
     if workup.webhook:
         facts = {"id": workup.id, "status": workup.status, "group": workup.group}
-        jobs = [outbox.job_facts(job) for job in workup.steps]
+        jobs = [outbox.job_payload(job) for job in workup.steps]
         outbox.add(tx, workup.webhook, f"workup.{event}", {**facts, "jobs": jobs, **more})

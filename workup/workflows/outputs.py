@@ -14,10 +14,10 @@ from workup.workflows.records import WorkupRecord
 
 
 def options(tx: Transaction, workup: WorkupRecord) -> ResumeRequest:
-    """What each of its new jobs is asked with, and every stage's input."""
+    """Returns the options for the work-up's new jobs, with every stage's input."""
     stored = parts.unhashed(workup.id, texts.get(tx, [workup.id], ["request"])[workup.id], "request")
     if stored is None:
-        raise _gone()
+        raise _text_gone_error()
     return ResumeRequest.model_validate_json(stored)
 
 
@@ -27,11 +27,11 @@ def patient(tx: Transaction, workup: WorkupRecord) -> Patient | None:
 
 
 def results(tx: Transaction, jobs: Sequence[JobRecord]) -> list[Result]:
-    """Of jobs that have succeeded."""
+    """Returns the results of jobs that have succeeded. Raises `text_gone` if one has expired or was erased."""
     stored = texts.get(tx, [job.id for job in jobs], ["result"])
-    found = [result for job in jobs if (result := parts.result(job, stored[job.id]))]
+    found = [result for job in jobs if (result := parts.verified_result(job, stored[job.id]))]
     if len(found) < len(jobs):
-        raise _gone()
+        raise _text_gone_error()
     return found
 
 
@@ -42,7 +42,7 @@ def value_of(result: Result) -> Any:
 def by_stage(
     jobs: Sequence[JobRecord], found: Sequence[Result], skipped: Sequence[str], stages: Mapping[str, Stage]
 ) -> dict[str, Result | list[Result]]:
-    """A fan-out has a list, which is empty if it was skipped. An interview has its latest output."""
+    """Groups results by stage. A fan-out has a list, which is empty if it was skipped. An interview has its latest."""
     lists: dict[str, list[Result]] = {name: [] for name in skipped if name in stages and stages[name].for_each}
     single = {job.stage: result for job, result in zip(jobs, found, strict=True) if job.index is None}
     for job, result in zip(jobs, found, strict=True):
@@ -51,7 +51,7 @@ def by_stage(
     return {**single, **lists}
 
 
-def values(
+def expression_values(
     tx: Transaction, workup: WorkupRecord, jobs: Sequence[JobRecord], stages: Mapping[str, Stage]
 ) -> dict[str, Any]:
     found = by_stage(jobs, results(tx, jobs), workup.skipped, stages)
@@ -60,31 +60,31 @@ def values(
     }
 
 
-def before(workup: WorkupRecord, job: JobRecord) -> list[JobRecord]:
-    """The steps that it draws on, which are not the other items of its own fan-out."""
+def steps_before(workup: WorkupRecord, job: JobRecord) -> list[JobRecord]:
+    """Returns the steps whose outputs this job may read. Other items of its own fan-out are left out."""
     ids = [each.id for each in workup.steps]
     earlier = workup.steps[: ids.index(job.id) if job.id in ids else None]
     return [each for each in earlier if job.index is None or each.stage != job.stage]
 
 
 def item_of(tx: Transaction, job: JobRecord) -> str | None:
-    """As JSON."""
+    """Returns the JSON of a fan-out job's item, or None for any other job."""
     return None if job.index is None else parts.unhashed(job.id, texts.get(tx, [job.id], ["item"])[job.id], "item")
 
 
 def answers(tx: Transaction, jobs: Sequence[JobRecord]) -> dict[str, Answer]:
-    """By the id of the question's job."""
+    """Returns the patient's answers, by the id of the job that asked each question."""
     stored = texts.get(tx, [job.id for job in jobs if job.turn], ["answer"])
     found = {job.id: parts.unhashed(job.id, stored[job.id], "answer") for job in jobs}
     if any(job.answer_seq and job.text_state == "kept" and not found[job.id] for job in jobs):
-        raise parts.altered(jobs[0].workup or "", "answers")
+        raise parts.altered_error(jobs[0].workup or "", "answers")
     return {job_id: Answer(**json.loads(text)) for job_id, text in found.items() if text}
 
 
 def transcript(
     case: str | list[Message], jobs: Sequence[JobRecord], found: Sequence[Result], given: Mapping[str, Answer]
 ) -> str | list[Message]:
-    """The case, followed by each question that was answered. A question alone says nothing of the patient."""
+    """Returns the case, followed by each question and its answer. Unanswered questions are left out."""
     turns = []
     for job, result in zip(jobs, found, strict=True):
         if job.id in given:
@@ -93,5 +93,5 @@ def transcript(
     return [*([Message(role="user", content=case)] if isinstance(case, str) else case), *turns] if turns else case
 
 
-def _gone() -> JobError:
+def _text_gone_error() -> JobError:
     return JobError("text_gone", "The work-up's text has expired or was erased.")

@@ -1,4 +1,4 @@
-"""What one stage may pass on to the next, with no option set: no cut value or text, and no doubt left behind."""
+"""By default a stage passes no cut value or text to the next, and a copied value keeps its low confidence."""
 
 import pytest
 
@@ -44,8 +44,8 @@ def steps(tmp_path_factory, tiny_mistral):
         yield site
 
 
-def endings(workup):
-    """Of each job, and then why the work-up was held."""
+def outcomes(workup):
+    """Returns each job's error code or status, followed by the reasons why the work-up was held."""
     reasons = (workup["review"] or {}).get("reasons", [])
     return [job["error"]["code"] if job["error"] else job["status"] for job in workup["jobs"]] + reasons
 
@@ -64,7 +64,7 @@ def endings(workup):
     ],
 )
 def test_a_cut_value_or_text_reaches_no_later_stage_unasked(steps, options, expected):
-    assert endings(steps.workup(**options)) == expected
+    assert outcomes(steps.workup(**options)) == expected
 
 
 def test_a_lone_job_is_never_held_and_its_text_says_how_it_ended(steps):

@@ -49,18 +49,18 @@ def release(flow, rules):
 @dataclass(eq=False)
 class Case:
     id: str
-    # It is in every text of the work-up, and of those that were made from it.
+    # This string is in every text of the work-up, and of the work-ups that were made from it.
     secret: str
     is_trial: bool = False
     is_original: bool = True
-    # Those whose rules apply to it.
+    # The releases whose review rules apply to the work-up.
     releases: set = field(default_factory=set)
 
     def __getitem__(self, name):
         return getattr(self, name)
 
 
-class Clinic:
+class RandomWalk:
     def __init__(self, played, flow, seed, accepted):
         self.played = played.install(**{name: release(flow, rules) for name, rules in RELEASES.items()})
         self.flow, self.pick, self.accepted, self.urgent = flow, random.Random(seed).choice, accepted, set()
@@ -104,7 +104,7 @@ class Clinic:
         return set() if case.is_trial else {job["id"] for job in needed} - self.signed()
 
     def skipped(self, jobs):
-        """By the stage file's own conditions. Erased text cannot tell."""
+        """Returns the stages that the stage file's conditions skip. If the deciding text was erased, any may be."""
         decides = [job["result"] and job["result"]["json"] for job in jobs if job["stage"] == "b" and self.flow]
         fields = {"c": "items", "d": "refer"}
         return {stage for output in decides for stage, name in fields.items() if not (output and output[name])}
@@ -240,6 +240,6 @@ class Clinic:
 def test_review_and_erasure_hold_under_any_sequence_of_actions(store, monkeypatch):
     played, accepted = Played(store, monkeypatch), Counter()
     for seed in range(8) if store.db.is_sqlite else range(8, 11):
-        Clinic(played, FLOW if seed % 3 else {}, seed, accepted).walk(90)
+        RandomWalk(played, FLOW if seed % 3 else {}, seed, accepted).walk(90)
     # PostgreSQL's walks are too few to be sure of the rare actions.
     assert all(accepted[action] for action in ([*ACTIONS, "item"] if store.db.is_sqlite else COMMON)), accepted

@@ -1,6 +1,6 @@
-"""Celery's consumer, which can be paused, learns new stages, and sends its task events in batches.
+"""A Celery consumer that can be paused, registers new stages on demand, and sends its task events in batches.
 
-One by one they are a large part of a stage's overhead.
+Sending events one at a time would be a large part of each stage's overhead.
 """
 
 import re
@@ -16,8 +16,8 @@ from workup.types import BASE
 _FLUSH_SECONDS = 0.1
 
 
-class _Strategies(dict[str, Any]):
-    """Celery discards a task that it does not know, and a release may bring a stage that the worker started without."""
+class _LazyStrategies(dict[str, Any]):
+    """Registers a stage's task on first use. A new release may add a stage, and Celery discards unknown tasks."""
 
     consumer: Consumer
 
@@ -31,27 +31,27 @@ class _Strategies(dict[str, Any]):
 
 
 class BatchingConsumer(Consumer):
-    # Any thread may set it. Meanwhile messages stay in the queue, for other workers.
+    # Any thread may set this. While it is set, messages stay in the queue for other workers.
     paused = False
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
-        self.strategies = _Strategies()
+        self.strategies = _LazyStrategies()
         self.strategies.consumer = self
 
     def on_send_event_buffered(self) -> None:
-        """The event waits for the timer, or for a full buffer."""
+        """Does nothing, so that the event waits for the timer or for a full buffer."""
 
     def register_with_event_loop(self, hub: Hub) -> None:
         super().register_with_event_loop(hub)
         hub.call_repeatedly(_FLUSH_SECONDS, self._flush)
-        hub.call_repeatedly(_FLUSH_SECONDS, self._follow_pause)
+        hub.call_repeatedly(_FLUSH_SECONDS, self._apply_pause)
 
     def shutdown(self) -> None:
         self._flush()
         super().shutdown()
 
-    def _follow_pause(self) -> None:
+    def _apply_pause(self) -> None:
         if self.task_consumer and self.task_consumer.consuming_from(messages.QUEUE) == self.paused:
             (self.cancel_task_queue if self.paused else self.add_task_queue)(messages.QUEUE)
 

@@ -27,7 +27,7 @@ def recording(name):
 
 
 def with_webhook(recorded, address):
-    """Its records then send their webhooks to this address, and not to the recorded one."""
+    """Points the recording's webhooks at this address."""
     stored = recorded["redis"]
     for key in [key for key in stored if key.startswith(("workup:job:", "workup:workup:"))]:
         if "webhook" in stored[key]["value"]:
@@ -64,7 +64,7 @@ def load_files(folder, recorded):
 
 
 def load_archive(place, recorded):
-    """Into a SQLite file, or the PostgreSQL database at a URL."""
+    """Loads the archive into a SQLite file, or into the PostgreSQL database at a URL."""
     script = "\n".join(recorded["archive"])
     if isinstance(place, Path):
         with closing(sqlite3.connect(place)) as connection:
@@ -76,7 +76,7 @@ def load_archive(place, recorded):
 
 
 def install(site, recorded):
-    """As if the earlier version had just been stopped here. Its archive is in WORKUP_DATABASE_URL, if that is set."""
+    """Loads a recording as if its version had just stopped here. The archive goes in WORKUP_DATABASE_URL, if set."""
     data, url = site.folder / "data", site.environment.get("WORKUP_DATABASE_URL")
     load_redis(site.broker.redis, recorded)
     load_files(data, recorded)
@@ -90,9 +90,9 @@ def old_site(folder, base, **environment):
     return Site(folder, base, **keys | environment)
 
 
-def as_far_as(then, now):
-    """A later version may add fields."""
+def restrict_to_fields_of(then, now):
+    """Returns `now` with only the fields that `then` has, because a later version may add fields."""
     if isinstance(then, dict) and isinstance(now, dict):
-        return {name: as_far_as(value, now.get(name)) for name, value in then.items()}
+        return {name: restrict_to_fields_of(value, now.get(name)) for name, value in then.items()}
     is_alike = isinstance(then, list) and isinstance(now, list) and len(then) == len(now)
-    return [as_far_as(*pair) for pair in zip(then, now, strict=True)] if is_alike else now
+    return [restrict_to_fields_of(*pair) for pair in zip(then, now, strict=True)] if is_alike else now

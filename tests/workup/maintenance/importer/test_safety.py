@@ -4,33 +4,34 @@ import json
 import multiprocessing
 import os
 import threading
-import time
+from types import SimpleNamespace
 from zipfile import ZipFile
 
 import pytest
 import redis
 
-from tests.support.site import until
 from tests.workup.maintenance.importer.recordings import (
     STORES,
-    as_far_as,
     install,
     load_archive,
     load_files,
     load_redis,
     old_site,
     recording,
+    restrict_to_fields_of,
 )
 from workup.audit import Evidence, Head, LedgerError, ledger, verify, verify_evidence
 from workup.db import Transaction, database
 from workup.errors import SetupError
 from workup.jobs import queries, records
 from workup.maintenance import importer, startup
+from workup.maintenance.importer import fence
 from workup.types import hash_text
 from workup.workflows import views
 from workup_api.services.signer import Signer
 
 ARCHIVED, CLEAR = recording("0829914-archive"), recording("083b553-redis")
+FAR_FUTURE_MS = 2**50
 
 
 @pytest.fixture
@@ -53,12 +54,12 @@ def in_redis(site):
     return {key: site.broker.redis.dump(key) for key in site.broker.redis.scan_iter(count=5_000)}
 
 
-def assert_whole(site, recorded):
+def assert_fully_imported(site, recorded):
     ended = [job for job in recorded["jobs"] if job["finished_at"]]
     with site.db.read() as tx:
         assert tx.value("SELECT count(*) FROM wu_jobs") == len(recorded["jobs"])
         for then, now in zip(ended, queries.jobs(tx, [job["id"] for job in ended]), strict=True):
-            assert as_far_as(then["result"], now.model_dump(mode="json")["result"]) == then["result"]
+            assert restrict_to_fields_of(then["result"], now.model_dump(mode="json")["result"]) == then["result"]
         assert all(views.workup(tx, each["id"]) for each in recorded["workups"])
         # Three jobs were waiting for an earlier stage.
         assert ledger.count(tx) == len(recorded["export"][:-1]) + 3
@@ -76,7 +77,7 @@ def assert_refused(site, message):
 
 
 def import_until(settings, step):
-    """As a process that is killed just before the first statement or Redis command that has these words."""
+    """Runs the import, and exits abruptly just before the first statement or Redis command that contains `step`."""
 
     def dying(real):
         def call(self, *words, **options):
@@ -108,7 +109,7 @@ def test_a_kill_at_any_step_loses_nothing(archived):
         process.join()
         assert process.exitcode == 9, step
         assert archived.broker.redis.get("workup:format") == b"3"
-    assert_whole(archived.prepare(), ARCHIVED)
+    assert_fully_imported(archived.prepare(), ARCHIVED)
 
 
 def test_a_second_process_waits_for_the_first(archived, monkeypatch):
@@ -130,7 +131,7 @@ def test_a_second_process_waits_for_the_first(archived, monkeypatch):
     for thread in threads:
         thread.join()
     assert not errors
-    assert_whole(archived, ARCHIVED)
+    assert_fully_imported(archived, ARCHIVED)
 
 
 def test_no_old_text_or_key_stays_in_the_files(archived, postgres):
@@ -165,7 +166,7 @@ def test_clear_text_leaves_the_files_of_redis(site):
         return {file.suffix for file in site.folder.rglob("*") if file.is_file() and b"Chest pain" in file.read_bytes()}
 
     assert holders() == {".aof", ".rdb"}
-    assert_whole(site.prepare(), CLEAR)
+    assert_fully_imported(site.prepare(), CLEAR)
     site.db.close()
     assert holders() == set()
 
@@ -185,7 +186,7 @@ def test_a_full_redis_is_imported(site):
     install(site, CLEAR)
     site.broker.redis.set("workup:piece:unclaimed", bytes(8_000_000))
     site.broker.redis.config_set("maxmemory", 6_000_000)
-    assert_whole(site.prepare(), CLEAR)
+    assert_fully_imported(site.prepare(), CLEAR)
 
 
 def test_a_missing_or_wrong_key_is_refused(site):
@@ -198,7 +199,7 @@ def test_a_missing_or_wrong_key_is_refused(site):
     file.write_text(ARCHIVED["files"]["text.key"].split()[0])
     assert_refused(site, "holds other keys")
     file.write_text(ARCHIVED["files"]["text.key"])
-    assert_whole(site.prepare(), ARCHIVED)
+    assert_fully_imported(site.prepare(), ARCHIVED)
     assert not file.with_suffix(".key.path").exists()
 
 
@@ -214,7 +215,7 @@ def test_an_unfinished_rotation_needs_both_keys(site):
     file.write_text(later)
     assert_refused(site, ids[0])
     file.write_text(f"{earlier}\n{later}")
-    assert_whole(site.prepare(), ARCHIVED)
+    assert_fully_imported(site.prepare(), ARCHIVED)
     assert site.query(Transaction.setting, "text_keys") == ids[1:]
 
 
@@ -233,28 +234,44 @@ def test_changed_text_still_reads_as_changed(site):
     assert site.prepare().query(queries.job, ARCHIVED["ids"]["job"]).error.code == "text_altered"
 
 
-def test_running_processes_of_an_earlier_version_are_refused(site):
+def test_a_running_api_of_an_earlier_version_is_refused(site):
     install(site, CLEAR)
     with site.broker.redis.pubsub() as api:
         api.subscribe("workup:changes")
         api.get_message(timeout=10)
         assert_refused(site, r"still using this Redis \(an API\)")
-    stop = threading.Event()
 
-    def renew():
-        while not stop.wait(0.01):
-            site.broker.redis.zadd("workup:heartbeats", {"workup-1@host": time.time() * 1000 + 1_500})
 
-    (worker := threading.Thread(target=renew)).start()
-    try:
-        until(lambda: site.broker.redis.exists("workup:heartbeats"))
-        with pytest.raises(SetupError, match="workup-1@host"):
-            site.prepare()
-    finally:
-        stop.set()
-        worker.join()
-    # It waits for the lease of a worker that has stopped.
-    assert_whole(site.prepare(), CLEAR)
+@pytest.fixture
+def old_worker(site, monkeypatch):
+    """An earlier version's worker that holds a lease. Each pause of the import moves a fake clock by a second."""
+    install(site, CLEAR)
+    worker = SimpleNamespace(seconds=0, on_pause=lambda: None)
+    worker.set_lease = lambda until: site.broker.redis.zadd("workup:heartbeats", {"workup-1@host": until})
+    worker.set_lease(FAR_FUTURE_MS)
+
+    def sleep(_):
+        worker.seconds += 1
+        worker.on_pause()
+
+    monkeypatch.setattr(fence, "time", SimpleNamespace(monotonic=lambda: worker.seconds, sleep=sleep))
+    return worker
+
+
+def test_an_earlier_versions_worker_that_renews_its_lease_is_refused_at_once(site, old_worker):
+    old_worker.on_pause = lambda: old_worker.set_lease(FAR_FUTURE_MS + old_worker.seconds)
+    with pytest.raises(SetupError, match="workup-1@host"):
+        site.prepare()
+    assert old_worker.seconds == 1
+
+
+def test_the_import_waits_twelve_seconds_for_a_stopped_workers_lease_to_expire(site, old_worker):
+    assert_refused(site, "workup-1@host")
+    assert old_worker.seconds == 13
+
+    old_worker.seconds = 0
+    old_worker.on_pause = lambda: old_worker.seconds == 12 and old_worker.set_lease(0)
+    assert_fully_imported(site.prepare(), CLEAR)
 
 
 def test_parts_that_do_not_belong_together_are_refused(site):
@@ -294,7 +311,7 @@ def test_an_archive_whose_redis_was_lost_is_imported(archived):
 
 
 def test_the_last_signed_head_is_found_under_its_old_name(site):
-    """It is all that shows that this ledger was cut short."""
+    """Only the signed head shows that entries were cut from the end of this ledger."""
     install(site, CLEAR)
     (old,) = (site.folder / "data").glob("signed-head-*.json")
     old.rename(old.with_name(f"signed-head-{hash_text(f'127.0.0.1:{site.redis_port}/0')[:12]}.json"))
@@ -309,7 +326,7 @@ def test_the_first_stores_of_each_format_open(site, name):
     install(site, recorded | {"files": {"text.key": recorded["text_key"]} if "text_key" in recorded else {}})
     with site.prepare().db.read() as tx:
         for then in [job for job in recorded["answers"]["/v1/jobs"]["items"] if job["finished_at"]]:
-            assert as_far_as(then, queries.job(tx, then["id"]).model_dump(mode="json")) == then
+            assert restrict_to_fields_of(then, queries.job(tx, then["id"]).model_dump(mode="json")) == then
         lines = ledger.page(tx, 1, ledger.count(tx))
     export, head = (
         list(Signer(site.db).export(Signer(site.db).head())),
@@ -325,5 +342,5 @@ def test_a_damaged_backup_is_refused(tmp_path):
         assert importer.old_backup_summary(whole).ledger == Head.model_validate_json(ARCHIVED["export"][-1]).link
         for name in set(whole.namelist()) - {"workup_texts.jsonl"}:
             cut.writestr(name, whole.read(name))
-    with ZipFile(tmp_path / "cut.zip") as cut, pytest.raises(SetupError, match="not a whole file"):
+    with ZipFile(tmp_path / "cut.zip") as cut, pytest.raises(SetupError, match="is damaged"):
         importer.old_backup_summary(cut)
