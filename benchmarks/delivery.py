@@ -28,7 +28,7 @@ import httpx
 import psutil
 
 from tests.support.postgres import Postgres
-from tests.support.site import WORKUP, Site, until
+from tests.support.site import WORKUP, Site, wait_until
 from tests.support.tiny import STAGES, build_tiny_mistral
 from workup.broker import messages
 from workup.jobs import records
@@ -156,7 +156,7 @@ def _task_milliseconds(site: Site, port: int) -> float:
     call(port, "POST", "/v1/workups", CASE, CHAINS)
     began = time.perf_counter()
     site.worker.send_signal(signal.SIGCONT)
-    until(lambda: not site.broker.redis.exists("bare", "unacked"))
+    wait_until(lambda: not site.broker.redis.exists("bare", "unacked"))
     return (time.perf_counter() - began) * 1000 / (CHAINS * len(STAGES))
 
 
@@ -167,10 +167,10 @@ def rescue(bench: Bench) -> dict[str, Any]:
         site.start_worker(WORKUP_RUNNER="plain")
         job = site.block()
         lease = site.query(records.get, job["id"]).lease_until
-        until(lambda job=job, lease=lease: site.query(records.get, job["id"]).lease_until != lease)
+        wait_until(lambda job=job, lease=lease: site.query(records.get, job["id"]).lease_until != lease)
         began = time.perf_counter()
         site.kill(site.worker)
-        until(lambda job=job: site.read(job)["queue_position"] == 1)
+        wait_until(lambda job=job: site.read(job)["queue_position"] == 1)
         seconds.append(time.perf_counter() - began)
         site.http.post(f"/v1/jobs/{job['id']}/cancel")
         site.broker.redis.delete(messages.QUEUE)

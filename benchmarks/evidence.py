@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.played import Played, definition
+from tests.support.simulated import SimulatedSite, definition
 from tests.support.site import Site
 from workup.audit import Evidence, ledger, verify_evidence
 from workup.db import Database, new_id
@@ -32,19 +32,19 @@ def fill(db: Database, count: int) -> None:
                 ledger.append(tx, facts | {"job_id": new_id()})
 
 
-def measure(played: Played, entries: int) -> dict[str, float]:
-    played.install(first=definition("abcd"))
-    played.run(workup := played.submit())
-    fill(played.db, entries)
-    played.sign(workup)
-    signer, began = played.http.application.extensions["workup"].signer, time.perf_counter()
+def measure(simulated: SimulatedSite, entries: int) -> dict[str, float]:
+    simulated.install(first=definition("abcd"))
+    simulated.run(workup := simulated.submit())
+    fill(simulated.db, entries)
+    simulated.sign(workup)
+    signer, began = simulated.http.application.extensions["workup"].signer, time.perf_counter()
     signer.catch_up()
     first_head, seconds = time.perf_counter() - began, []
     for _ in range(7):
         # The most that a running API leaves unsigned.
-        fill(played.db, 1_000)
+        fill(simulated.db, 1_000)
         began = time.perf_counter()
-        found = played.call("ward", "GET", f"workups/{workup['id']}/evidence")
+        found = simulated.call("ward", "GET", f"workups/{workup['id']}/evidence")
         verdict = verify_evidence(Evidence(**found), public_key=signer.public_key)
         seconds.append(time.perf_counter() - began)
         assert verdict.ok, verdict.problem
@@ -61,7 +61,7 @@ def main() -> None:
     parser.add_argument("--entries", type=int, default=1_000_000, help="default: %(default)s")
     entries = parser.parse_args().entries
     with tempfile.TemporaryDirectory() as folder, Site(Path(folder), Path(folder)) as site:
-        print(json.dumps(measure(Played(site.prepare(), pytest.MonkeyPatch()), entries), indent=2))
+        print(json.dumps(measure(SimulatedSite(site.prepare(), pytest.MonkeyPatch()), entries), indent=2))
 
 
 if __name__ == "__main__":

@@ -26,7 +26,7 @@ from typing import Any
 from benchmarks.workload import EXTRA_STAGES, Clients, Outcome, Sizes, WorkItem, make_workload
 from tests.support.canvas import as_program
 from tests.support.postgres import Postgres
-from tests.support.site import STAGE_FILE, Site, until
+from tests.support.site import STAGE_FILE, Site, wait_until
 from tests.support.tiny import build_tiny_mistral
 from workup.audit import ledger, read_public_key, verify
 from workup.broker import messages, recovery
@@ -162,7 +162,7 @@ class FaultInjector:
         found, everything = output_hashes(site, ids), self._read_everything()
         statuses = {each["id"]: each["status"] for each in everything["workups"]}
         site.broker.redis.flushall()
-        until(lambda: site.broker.redis.exists(recovery.INTACT_KEY))
+        wait_until(lambda: site.broker.redis.exists(recovery.INTACT_KEY))
         problems = {
             "did not succeed": found.count(None),
             "different output": sum(got not in (None, want) for got, want in zip(found, expected, strict=False)),
@@ -192,19 +192,19 @@ class FaultInjector:
         return found
 
     def _get(self, path: str) -> Any:
-        return until(lambda: (response := self.site.http.get(path)).is_success and response.json())
+        return wait_until(lambda: (response := self.site.http.get(path)).is_success and response.json())
 
     def _sleep(self, least_leases: float, most_leases: float) -> None:
         time.sleep(LEASE_SECONDS * self.rng.uniform(least_leases, most_leases))
 
     def _backlog(self) -> int:
-        load = until(lambda: self.site.query(activity.load))
+        load = wait_until(lambda: self.site.query(activity.queue_load))
         return load.queued + load.running + sum(not each.done() for each in self.futures)
 
     def _wait_for_backlog(self, most: int) -> None:
         ended, since = -1, time.monotonic()
         while self._backlog() > most or (not most and self.site.query(handoffs.pending)):
-            if (now := until(lambda: [self.site.query(ledger.count)])[0]) > ended:
+            if (now := wait_until(lambda: [self.site.query(ledger.count)])[0]) > ended:
                 ended, since = now, time.monotonic()
             if time.monotonic() - since > STALL_SECONDS:
                 self.problems["stalled"] += 1
@@ -215,7 +215,7 @@ class FaultInjector:
 
     def _take_a_message(self) -> bytes | None:
         """A message is sent only when a slot is free, so this competes with the workers for the next one."""
-        while not (taken := until(lambda: [self.site.broker.redis.brpop(messages.QUEUE, 1)])[0]):
+        while not (taken := wait_until(lambda: [self.site.broker.redis.brpop(messages.QUEUE, 1)])[0]):
             if not self._backlog():
                 self.problems["a fault found no message"] += 1
                 return None
@@ -230,7 +230,7 @@ class FaultInjector:
             }
             return [index for index, worker in enumerate(self.workers) if f"workup-{worker.pid}" in names]
 
-        return self.rng.choice(until(busy))
+        return self.rng.choice(wait_until(busy))
 
 
 def output_hashes(site: Site, ids: list[str]) -> list[str | None]:
@@ -270,7 +270,7 @@ def fault_run(
         }
     with start_installation(folder / "faults", base, postgres, rng) as faulty:
         began, outcomes = time.monotonic(), faulty.run(work, faults)
-        seconds, counts = time.monotonic() - began, faulty.site.query(activity.counts)
+        seconds, counts = time.monotonic() - began, faulty.site.query(activity.counters)
         problems = faulty.find_problems(work, outcomes, [digest for item in work for digest in hashes[repr(item)]])
     rescues = {name.removeprefix("rescues|"): count for name, count in counts.items() if name.startswith("rescues|")}
     return Report(sum(len(each.jobs) for each in outcomes), problems, Counter(faults), rescues, round(seconds))

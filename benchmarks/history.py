@@ -178,7 +178,7 @@ def _sample(tx: Transaction, ids: list[str]) -> Sample:
     entries = [entry for entry in map(json.loads, ledger.page(tx, 1, ledger.count(tx))) if entry.get("job_id") in ids]
     entries = [{name: each[name] for name in each.keys() - {"hash", "fingerprint"}} for each in entries]
     private = {
-        row["id"]: keys.decrypt(receipts.key_of(tx, row["id"]), row["private"], receipts.key_id(row["id"]))
+        row["id"]: keys.decrypt(receipts.get_or_create_key(tx, row["id"]), row["private"], receipts.key_id(row["id"]))
         for row in rows["wu_jobs"]
     }
     return Sample(ids, rows, texts.get(tx, ids, tx.column("SELECT DISTINCT name FROM wu_texts")), entries, private)

@@ -19,7 +19,7 @@ from statistics import median
 
 import psutil
 
-from tests.support.site import Site, until
+from tests.support.site import Site, wait_until
 from tests.support.tiny import STAGES, build_tiny_mistral
 from workup import Client, JobRequest, Workup, WorkupRequest
 from workup.stages import EXAMPLE_MODEL
@@ -86,7 +86,7 @@ def start_installation(folder: Path, model: str | Path, threads: int) -> Iterato
     with Site(folder, Path(model), WORKUP_STAGES=str(file), OMP_NUM_THREADS=str(threads), **unset) as site:
         site.start_api(forked=False)
         site.start_worker(wait=False, WORKUP_SLOTS="8")
-        until(lambda: site.http.get("/ready").is_success, seconds=600)
+        wait_until(lambda: site.http.get("/ready").is_success, seconds=600)
         with Client(site.url) as client:
             yield client, site
 

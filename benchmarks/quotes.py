@@ -7,9 +7,9 @@ import resource
 import time
 import tracemalloc
 
-from workup.schemas.grounds import Grounds
+from workup.schemas.grounding_constraints import GroundingConstraints
 from workup.schemas.marks import Marks
-from workup.types import Source, limits
+from workup.types import QuoteSource, limits
 
 _FIELDS = {f"f{at}": {"x-quote": ("words", "sentence")[at % 2], "maxLength": 1000 - at} for at in range(40)}
 _NOTE = (
@@ -26,7 +26,7 @@ _PARTS = {
 
 def _index(text: str) -> None:
     """Builds the index, and counts what each field may take."""
-    grounds = Grounds(Marks({"properties": _FIELDS}), [Source(name="case", text=text)], {})
+    grounds = GroundingConstraints(Marks({"properties": _FIELDS}), [QuoteSource(name="case", text=text)], {})
     for mark in grounds.marks.all:
         grounds.values(mark).count_beginning(b"")
 

@@ -14,7 +14,7 @@ from typing import Any
 from rich.progress import Progress
 
 from workup.errors import JobError
-from workup.stages import EXAMPLE_MODEL, load_lineup
+from workup.stages import EXAMPLE_MODEL, load_stage_config
 from workup.system import Settings
 from workup.types import Generation, Message, Result
 from workup_worker.engine import Engine, load_engine
@@ -104,7 +104,7 @@ def main() -> None:
         parser.error("give --schemas a folder that holds *.json files, or --lists a number")
 
     settings = Settings(base_model_id=options.model, slots=options.slots)
-    engine = load_engine(settings, load_lineup(settings))
+    engine = load_engine(settings, load_stage_config(settings))
     print(f"{options.model}, {engine.info.quantization}, {engine.info.runner} runner")
     if options.lists:
         report_lists(engine, options.lists, options.max_new_tokens)

@@ -24,9 +24,9 @@ import psutil
 from benchmarks.delivery import JOB, call
 from benchmarks.history import RARE_VISITS, START_MS, VISIT_MS, fill
 from tests.support.postgres import Postgres
-from tests.support.site import WORKUP, Site, until
+from tests.support.site import WORKUP, Site, wait_until
 from tests.support.tiny import build_tiny_mistral
-from workup.db import moment
+from workup.db import to_datetime
 from workup.maintenance import scrub
 
 CALLS = 5
@@ -69,14 +69,14 @@ def fill_and_start(site: Site, count: int) -> dict[str, Any]:
     """Returns the values to put into the requests' paths."""
     values: dict[str, Any] = fill(site, count) | {"middle": count // 2, "middle_workup": count // 16}
     for name, visit in {"early": RARE_VISITS, "half": count // 16, "later": count // 16 + 20}.items():
-        values[name] = f"{moment(START_MS + visit * VISIT_MS):%Y-%m-%dT%H:%M:%S}"
+        values[name] = f"{to_datetime(START_MS + visit * VISIT_MS):%Y-%m-%dT%H:%M:%S}"
     if not site.db.is_sqlite:
         # As autovacuum would soon do.
         with site.db.connection() as connection:
             connection.execute("VACUUM ANALYZE", {})
     site.start_api(forked=False, WORKUP_RATE_LIMIT="off")
     # The copied entries are unsigned, so the API first reads them all. A real ledger is signed as it grows.
-    until(lambda: site.query(lambda tx: tx.setting("head")), 600)
+    wait_until(lambda: site.query(lambda tx: tx.setting("head")), 600)
     site.http.headers["Authorization"] = "Bearer ada"
     return values
 
@@ -122,7 +122,7 @@ def audit(site: Site) -> dict[str, Any]:
 def erase(site: Site, job_id: str) -> dict[str, float]:
     began = time.perf_counter()
     site.http.delete(f"/v1/jobs/{job_id}").raise_for_status()
-    until(lambda: site.query(scrub.pending_seconds) is None, 600)
+    wait_until(lambda: site.query(scrub.pending_seconds) is None, 600)
     seconds = time.perf_counter() - began
     if isinstance(site.db.location, Path):
         size = site.db.location.stat().st_size

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from workup.stages import Context, Lineup, resolve
+from workup.stages import StageConfig, StageContext, resolve_generation
 from workup.types import Generation, JobRequest, WorkupRequest
 
 KEPT_OUT = 30
@@ -97,11 +97,13 @@ class Case:
     shown: dict[str, str]
     history: History
 
-    def generation(self, stage: str, lineup: Lineup) -> Generation:
+    def generation(self, stage: str, stage_config: StageConfig) -> Generation:
         """Made by the code that serves requests, so that training and serving see the same prompt."""
         request = WorkupRequest(**self.request)
-        earlier = {name: self.shown[name] for name in lineup.chain[: lineup.chain.index(stage)]}
-        return resolve(JobRequest(stage=stage), lineup, Context(request.case, earlier, request.inputs), compat=False)
+        earlier = {name: self.shown[name] for name in stage_config.chain[: stage_config.chain.index(stage)]}
+        return resolve_generation(
+            JobRequest(stage=stage), stage_config, StageContext(request.case, earlier, request.inputs), compat=False
+        )
 
 
 def read_cases(path: Path) -> tuple[list[Case], list[Case]]:

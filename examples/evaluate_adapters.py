@@ -12,20 +12,20 @@ from agentclinic import Case, read_cases, same_diagnosis
 from scipy.stats import mannwhitneyu
 
 from workup import Client, Result, WorkupRequest
-from workup.stages import Lineup, load_lineup
+from workup.stages import StageConfig, load_stage_config
 from workup.system import Settings
 
 _DENIAL = re.compile(r"\b(no|not|denies|without|negative|absent)\b", re.I)
 
 
-def report_workups(cases: list[Case], lineup: Lineup, url: str, stages: list[str] | None) -> None:
+def report_workups(cases: list[Case], stage_config: StageConfig, url: str, stages: list[str] | None) -> None:
     counts, chances = Counter[str](), defaultdict[tuple[str, bool], list[float]](list)
     with Client(url) as client:
         workups = [client.submit(WorkupRequest(**case.request, stages=stages)) for case in cases]
         for case, workup in zip(cases, map(client.wait, workups), strict=True):
             results = {job.stage: job.result for job in workup.jobs if job.result}
             for stage, result in results.items():
-                jsonschema.validate(result.json, lineup.stages[stage].json_schema)
+                jsonschema.validate(result.json, stage_config.stages[stage].json_schema)
             if failed := next((job for job in workup.jobs if job.status != "succeeded"), None):
                 print(f"line {case.line}: {failed.stage} {failed.status}: {failed.error}")
             counts["work-ups that succeeded"] += workup.status == "succeeded"
@@ -106,8 +106,8 @@ def main() -> None:
     options = parser.parse_args()
 
     _, cases = read_cases(options.data)
-    lineup = load_lineup(Settings(stages="example"))
-    report_workups(cases, lineup, options.url, options.stages)
+    stage_config = load_stage_config(Settings(stages="example"))
+    report_workups(cases, stage_config, options.url, options.stages)
 
 
 if __name__ == "__main__":

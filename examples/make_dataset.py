@@ -10,18 +10,18 @@ from histories import varied, visits
 
 from workup.datasets.examples import write_examples
 from workup.errors import WorkupError
-from workup.stages import load_lineup
+from workup.stages import load_stage_config
 from workup.system import Settings
-from workup.types import Example
+from workup.types import TrainingExample
 
 
-def examples(cases: list[Case], dialogues: list[Case]) -> Iterator[Example]:
+def examples(cases: list[Case], dialogues: list[Case]) -> Iterator[TrainingExample]:
     """A case and its variations are one group, so `--held-out` keeps them together."""
-    lineup = load_lineup(Settings(stages="example"))
-    for stage in lineup.chain:
+    stage_config = load_stage_config(Settings(stages="example"))
+    for stage in stage_config.chain:
         for case in [*cases, *varied(cases, len(cases)), *dialogues] if stage == "hpi" else cases:
-            yield Example(
-                prompt=[each.model_dump(exclude_none=True) for each in case.generation(stage, lineup).messages],
+            yield TrainingExample(
+                prompt=[each.model_dump(exclude_none=True) for each in case.generation(stage, stage_config).messages],
                 completion=[{"role": "assistant", "content": case.targets[stage]}],
                 stage=stage,
                 group=f"case-{case.line}" if case.line else None,

@@ -69,7 +69,7 @@ def mistral_tokenizer(tiny_mistral):
 
 
 @pytest.fixture(scope="session")
-def roomy_mistral(tmp_path_factory, tiny_mistral):
+def long_context_mistral(tmp_path_factory, tiny_mistral):
     """The tiny model with a long context, so that a job can be made to outlast any test."""
     folder = shutil.copytree(tiny_mistral.parent, tmp_path_factory.mktemp("roomy") / "models")
     config = folder / tiny_mistral.name / "config.json"

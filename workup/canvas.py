@@ -21,9 +21,9 @@ from workup.client import Client
 from workup.client.connection import Backoff
 from workup.errors import JobError, WorkupError
 from workup.jobs import RANKS
-from workup.system import load_settings, running_server
+from workup.system import load_settings, running_server_url
 from workup.types import JobRequest, Result
-from workup.types.canvas import Sending
+from workup.types.canvas import CanvasStageMessage
 
 __all__ = ["Reference", "job_id", "put", "read", "redis_url", "stage"]
 
@@ -89,7 +89,7 @@ def put(text: str, after: Reference | list[Reference] | None = None) -> Referenc
         return references.reference(client.add_canvas_note(text, sources))
 
 
-def _save_message(job: str, sending: Sending) -> None:
+def _save_message(job: str, sending: CanvasStageMessage) -> None:
     """Saves a stage's message through the API. If this fails, Celery still sends it, and the worker saves it."""
     backoff = Backoff(_SAVE_TIMEOUT_SECONDS)
     while True:
@@ -123,7 +123,7 @@ def _client() -> Iterator[Client]:
     """Yields the API client. An error about a job is raised as `JobError`, as it would be if the job had failed."""
     settings = _broker().settings
     try:
-        yield _client_for_process(os.getpid(), running_server(settings), settings.client_key)
+        yield _client_for_process(os.getpid(), running_server_url(settings), settings.client_key)
     except WorkupError as error:
         raise (JobError(error.code, error.message) if error.code in _JOB_ERROR_CODES else error) from None
 

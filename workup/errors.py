@@ -46,7 +46,7 @@ class LimitError(ValueError):
         self.limits = limits
 
 
-def counted(number: int, noun: str) -> str:
+def pluralize(number: int, noun: str) -> str:
     """Formats a number with its noun: `1 row`, `1,200 rows`."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
@@ -70,7 +70,7 @@ def _constraints(context: dict[str, Any]) -> dict[str, Any]:
     return {name: context[name] for name in _CONSTRAINT_KEYS if name in context}
 
 
-def explain(
+def explain_validation_error(
     error: "ValidationError",
     name: Callable[[list[str]], str] = ".".join,
     if_unknown: Callable[[list[str]], str] = lambda path: "Remove it.",

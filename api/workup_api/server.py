@@ -15,7 +15,7 @@ from gunicorn.glogging import Logger
 from gunicorn.http.message import Request
 
 from workup.broker import messages
-from workup.db.location import require_lasting_database
+from workup.db.location import require_persistent_database
 from workup.errors import SetupError
 from workup.maintenance import startup
 from workup.system import Settings, check_port, is_loopback, join_address, local_key
@@ -105,7 +105,7 @@ def serve(settings: Settings, host: str, port: int) -> None:
             f"With WORKUP_AUTH=off the API serves loopback only, not {host}. Unset it, "
             "or set WORKUP_ALLOW_NETWORK_WITHOUT_KEY=1 to let anyone on the network read every job."
         )
-    require_lasting_database(settings)
+    require_persistent_database(settings)
     check_port(host, port)
     _prepare_store(settings)
     if settings.uses_local_key:

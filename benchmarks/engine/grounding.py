@@ -7,8 +7,8 @@ import time
 from typing import Any
 
 from workup.schemas import grammar
-from workup.schemas.grounds import Grounds
-from workup.types import Source
+from workup.schemas.grounding_constraints import GroundingConstraints
+from workup.types import QuoteSource
 from workup_worker.engine import load_engine
 from workup_worker.engine.decode.constraint import GrammarConstraint
 
@@ -28,11 +28,11 @@ def cost(workload: Workload) -> dict[str, Any]:
     entries = [
         f"{chance.choice('ABCDEGHIJK')}{at / 1000:06.3f} {' '.join(chance.sample(words, 6))}" for at in range(_ENTRIES)
     ]
-    lineup, began = workload.lineup.model_copy(update={"lists": {"codes": entries}}), time.perf_counter()
-    codes = lineup.compiled_lists["codes"]
+    stage_config, began = workload.stage_config.model_copy(update={"lists": {"codes": entries}}), time.perf_counter()
+    codes = stage_config.compiled_lists["codes"]
     found: dict[str, Any] = {"compiling_the_list_seconds": round(time.perf_counter() - began, 2)}
-    engine = load_engine(workload.settings(runner="fast", slots=1, drafts=False), lineup)
-    sources = [Source(name="case", text=text[:_SOURCE_CHARACTERS])]
+    engine = load_engine(workload.settings(runner="fast", slots=1, drafts=False), stage_config)
+    sources = [QuoteSource(name="case", text=text[:_SOURCE_CHARACTERS])]
     for name, string in _STRINGS.items():
         schema = {
             "type": "array",
@@ -59,7 +59,11 @@ def cost(workload: Workload) -> dict[str, Any]:
             rules = grammar.of_schema(job.json_schema)
             for marked in masking:
                 began = time.perf_counter()
-                grounds = Grounds(rules.marked, sources, {"codes": codes.phrases}) if marked and rules.marked else None
+                grounds = (
+                    GroundingConstraints(rules.marks, sources, {"codes": codes.phrases})
+                    if marked and rules.marks
+                    else None
+                )
                 constraint = GrammarConstraint(engine.preparer.vocabulary, rules, grounds)
                 for token in sequence.tokens[sequence.prompt_tokens :]:
                     constraint.allowed()

@@ -21,7 +21,7 @@ from workup_worker.engine.runners.paged.budget import MB
 from workup_worker.engine.runners.paged.load import load_fast_runner
 from workup_worker.engine.runners.paged.selfcheck import logit_error, probe_tokens
 from workup_worker.engine.runners.plain import PlainRunner, load_plain_model
-from workup_worker.engine.types import Chunk, Runner, Sources
+from workup_worker.engine.types import Chunk, ModelSources, Runner
 
 from .servers import workup_server
 from .workload import STAGES, Workload
@@ -82,7 +82,7 @@ def _logits(runner: Runner, stage: str, tokens: list[int]) -> torch.Tensor:
 def accuracy(workload: Workload) -> dict[str, Any]:
     """Each stage's prompt and answer, against float32 transformers and PEFT on the same dequantised weights."""
     settings = workload.settings(prefix_reuse=False)
-    sources = resolve_sources(settings, workload.lineup)
+    sources = resolve_sources(settings, workload.stage_config)
     config = AutoConfig.from_pretrained(sources.base.folder)
     reference = ReferenceModel(config, Checkpoint(settings, sources, config.tie_word_embeddings), sources.adapters)
     texts = {
@@ -105,7 +105,7 @@ def accuracy(workload: Workload) -> dict[str, Any]:
 def growth(workload: Workload) -> dict[str, Any]:
     """A prompt goes in as the scheduler would feed it. The step that follows is timed at each length."""
     settings = workload.settings(prefix_reuse=False)
-    runner, _ = load_fast_runner(settings, resolve_sources(settings, workload.lineup), BACKENDS["cpu"])
+    runner, _ = load_fast_runner(settings, resolve_sources(settings, workload.stage_config), BACKENDS["cpu"])
     size, found = runner.step_tokens or 1, {}
     for length in (256, 1000, 4000):
         tokens, steps = probe_tokens(runner.spec.vocabulary, length), []
@@ -128,7 +128,7 @@ def growth(workload: Workload) -> dict[str, Any]:
     return found
 
 
-def _weight_bytes(sources: Sources) -> int:
+def _weight_bytes(sources: ModelSources) -> int:
     """The base's projections at 4.5 bits a weight, and all else at 16."""
     size = 0.0
     for source in (sources.base, *sources.adapters.values()):
@@ -141,7 +141,7 @@ def _weight_bytes(sources: Sources) -> int:
 def memory(workload: Workload) -> dict[str, Any]:
     """Measures the worker's memory over 1,000 short jobs, which fill its cache many times. Its disk caches are warm."""
     settings = workload.settings()
-    weights = _weight_bytes(resolve_sources(settings, workload.lineup))
+    weights = _weight_bytes(resolve_sources(settings, workload.stage_config))
     with workup_server(workload, 16, kv_cache_mb=CACHE_MB) as server:
         worker, resident = server.worker, []
         for first in range(0, 1000, 100):

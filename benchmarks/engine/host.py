@@ -90,13 +90,16 @@ def play_back(real: Engine, jobs: list[Generation], written: list[list[int]], ov
 
 
 def sampled_jobs(workload: Workload) -> list[Generation]:
-    jobs = (case.generation(STAGES[index % 4], workload.lineup) for index, case in enumerate(workload.cases * 2))
+    jobs = (case.generation(STAGES[index % 4], workload.stage_config) for index, case in enumerate(workload.cases * 2))
     sampled = {"do_sample": True, "temperature": 0.8, "top_p": 0.95}
     return [job.model_copy(update=sampled | {"seed": seed}) for seed, job in enumerate(jobs) if job.json_schema][:JOBS]
 
 
 def step(workload: Workload) -> dict[str, Any]:
-    engine, jobs = load_engine(workload.settings(runner="fast", slots=JOBS), workload.lineup), sampled_jobs(workload)
+    engine, jobs = (
+        load_engine(workload.settings(runner="fast", slots=JOBS), workload.stage_config),
+        sampled_jobs(workload),
+    )
     sequences = _add_jobs(engine, jobs)
     while engine.busy:
         engine.step()

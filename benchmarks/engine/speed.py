@@ -96,7 +96,7 @@ def llama(workload: Workload, binary: Path, scenario: str, kind: str, options: s
 def _generator(workload: Workload) -> Callable[[Generation, int], list[int]]:
     """Writes at least so many tokens, and at most the job's limit. It has no grammar, and so pays for none."""
     settings = workload.settings()
-    model = load_plain_model(settings, resolve_sources(settings, workload.lineup))
+    model = load_plain_model(settings, resolve_sources(settings, workload.stage_config))
 
     def generate(job: Generation, least: int) -> list[int]:
         select_adapter(model, job.stage)
@@ -148,7 +148,9 @@ def runners(workload: Workload) -> dict[str, Any]:
     generations = [Generation(**job, max_new_tokens=_SHORT, logit_bias=no_end) for job in jobs]
     found: dict[str, Any] = {}
     for runner, groups in ("fast", [generations]), ("plain", _singly(generations)):
-        engine = load_engine(workload.settings(runner=runner, slots=len(groups[0]), kv_cache_mb=1024), workload.lineup)
+        engine = load_engine(
+            workload.settings(runner=runner, slots=len(groups[0]), kv_cache_mb=1024), workload.stage_config
+        )
         began, tokens = time.perf_counter(), list[int]()
         for group in groups:
             tokens += _on_engine(engine, group)
@@ -179,7 +181,7 @@ def gains(workload: Workload) -> dict[str, Any]:
         "prefix caching": {"prefix_reuse": True},
     }.items():
         settings = workload.settings(**{"runner": "fast", "slots": 1, "drafts": False, "prefix_reuse": False} | change)
-        engine = load_engine(settings, workload.lineup)
+        engine = load_engine(settings, workload.stage_config)
         system = functools.partial(_on_engine, engine)
         system(workload.warm_up)
         found[name] = _time(workload, system, [workload.jobs])

@@ -11,8 +11,8 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoConfig, AutoTokenizer
 
 from examples.agentclinic import Case, read_cases
-from workup.stages import EXAMPLE_FOLDER, EXAMPLE_MODEL, Lineup
-from workup.stages.file import read_stage_file
+from workup.stages import EXAMPLE_FOLDER, EXAMPLE_MODEL, StageConfig
+from workup.stages.stage_file import read_stage_file
 from workup.system import Settings
 from workup.types import Generation
 from workup_worker.engine import models
@@ -41,21 +41,21 @@ class Workload:
         return cases
 
     @cached_property
-    def lineup(self) -> Lineup:
+    def stage_config(self) -> StageConfig:
         file = read_stage_file(Path(__file__).with_name("stages.toml"))
         for name, stage in file.stages.items():
             stage.adapter = str(self.folder / name)
-        return Lineup(chain=file.chain, stages=file.stages)
+        return StageConfig(chain=file.chain, stages=file.stages)
 
     @cached_property
     def jobs(self) -> list[Generation]:
         """Sixteen, each on a case of its own. The first four, one for each stage, are also run one at a time."""
-        return [case.generation(STAGES[index % 4], self.lineup) for index, case in enumerate(self.cases[:16])]
+        return [case.generation(STAGES[index % 4], self.stage_config) for index, case in enumerate(self.cases[:16])]
 
     @cached_property
     def warm_up(self) -> list[Generation]:
         """Other cases, cut to two tokens. They touch every weight, and leave each stage's system prompt cached."""
-        jobs = [case.generation(stage, self.lineup) for case, stage in zip(self.cases[-4:], STAGES, strict=True)]
+        jobs = [case.generation(stage, self.stage_config) for case, stage in zip(self.cases[-4:], STAGES, strict=True)]
         return [as_text(job, 2) for job in jobs]
 
     @cached_property

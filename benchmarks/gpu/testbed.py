@@ -29,7 +29,7 @@ from workup_worker.engine.prompt.rendering import Renderer
 from workup_worker.engine.prompt.templates import MISTRAL
 from workup_worker.engine.runners.paged.build import build_fast_runner
 from workup_worker.engine.runners.paged.runner import FastRunner
-from workup_worker.engine.types import Source
+from workup_worker.engine.types import ModelSource
 
 STAGES = ("hpi", "pe", "ddx", "cdf")
 # What a part yields: a name, and its figures.
@@ -68,10 +68,10 @@ class Testbed:
         return {"device": card, **{name: version(name) for name in ("torch", "triton", "transformers", "peft")}}
 
     @cached_property
-    def adapters(self) -> dict[str, Source]:
+    def adapters(self) -> dict[str, ModelSource]:
         for seed, stage in enumerate(STAGES):
             write_adapter(self._folder / stage, self.spec, seed)
-        return {stage: Source(stage, self._folder / stage, None, stage) for stage in STAGES}
+        return {stage: ModelSource(stage, self._folder / stage, None, stage) for stage in STAGES}
 
     @cached_property
     def reference(self) -> ReferenceModel:

@@ -2,7 +2,7 @@
 
 from contextlib import ExitStack
 
-from tests.support.site import until
+from tests.support.site import wait_until
 
 
 def test_a_lone_key_has_the_whole_limit_and_every_other_name_its_reserve(site):
@@ -22,4 +22,4 @@ def test_a_lone_key_has_the_whole_limit_and_every_other_name_its_reserve(site):
             assert listen(firsts, "spare") == 429
             for key in ("second", "third"):
                 assert [listen(others, key) for _ in range(3)] == [200, 200, 429]
-        until(lambda: listen(others, "second") == 200)
+        wait_until(lambda: listen(others, "second") == 200)

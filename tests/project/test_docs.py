@@ -13,7 +13,7 @@ import pytest
 
 from tests.project.pages import PATH, bash, blocks
 from tests.support import ROOT
-from tests.support.clinic import CASE, CORRECTED, clinic_site, start, submitted
+from tests.support.clinic import CASE, CORRECTED, clinic_site, start_clinic, submit_and_wait
 from workup.system import Settings
 
 PATTERNS = ("README.md", "docs/**/*.md", "examples/*/README.md", "workup/example/README.md")
@@ -115,8 +115,8 @@ def test_the_loop_from_corrections_to_a_compared_release_runs_from_a_wheel(tmp_p
     install = ("-m", "pip", "install", "--quiet", "--no-deps", "--no-index", "--target", installed)
     subprocess.run([sys.executable, *install, *tmp_path.glob("*.whl")], check=True)
     with clinic_site(tmp_path / "site", tiny_mistral) as site:
-        start(site)
-        groups = [submitted(site, f"{CASE} Bed {bed}.", group=f"bed-{bed}").group for bed in range(10)]
+        start_clinic(site)
+        groups = [submit_and_wait(site, f"{CASE} Bed {bed}.", group=f"bed-{bed}").group for bed in range(10)]
         (site.folder / "corrections.json").write_text(json.dumps(dict.fromkeys(groups, CORRECTED)))
         others = [json.dumps({"case": f"{CASE} Room {room}.", "response": CORRECTED}) for room in range(4)]
         (site.folder / "others.jsonl").write_text("\n".join(others))

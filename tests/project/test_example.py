@@ -9,9 +9,9 @@ import jsonschema
 import pytest
 
 from tests.support import DATA, ROOT
-from tests.support.site import until
+from tests.support.site import wait_until
 from workup.schemas import grammar
-from workup.stages import EXAMPLE_FOLDER, EXAMPLE_MODEL, Context, load_lineup, resolve
+from workup.stages import EXAMPLE_FOLDER, EXAMPLE_MODEL, StageContext, load_stage_config, resolve_generation
 from workup.system import Settings
 from workup.types import JobRequest, Message, WorkupRequest
 
@@ -19,36 +19,42 @@ AGENTCLINIC = DATA / "agentclinic" / "agentclinic_medqa_extended.jsonl"
 
 
 @pytest.fixture
-def lineup():
-    return load_lineup(Settings())
+def stage_config():
+    return load_stage_config(Settings())
 
 
-def test_each_stage_ships_a_small_adapter_for_the_example_model(lineup):
-    assert list(lineup.adapters) == lineup.chain == ["hpi", "pe", "ddx", "cdf"]
-    for folder in map(Path, lineup.adapters.values()):
+def test_each_stage_ships_a_small_adapter_for_the_example_model(stage_config):
+    assert list(stage_config.adapters) == stage_config.chain == ["hpi", "pe", "ddx", "cdf"]
+    for folder in map(Path, stage_config.adapters.values()):
         assert json.loads((folder / "adapter_config.json").read_bytes())["base_model_name_or_path"] == EXAMPLE_MODEL
         assert 0 < (folder / "adapter_model.safetensors").stat().st_size <= 1_500_000
 
 
 @pytest.mark.parametrize("file", sorted(EXAMPLE_FOLDER.glob("cases/*.json")), ids=lambda file: file.stem)
-def test_each_stage_sees_the_stage_before_it_and_its_own_input_or_else_the_case(lineup, file):
+def test_each_stage_sees_the_stage_before_it_and_its_own_input_or_else_the_case(stage_config, file):
     case = WorkupRequest.model_validate_json(file.read_bytes()).case
     words = case if isinstance(case, str) else case[-1].text
     outputs = {}
-    for stage in lineup.chain:
-        chained = resolve(JobRequest(stage=stage), lineup, Context(case, outputs, {stage: "<input>"}), compat=False)
-        alone = resolve(JobRequest(stage=stage), lineup, Context(case), compat=False)
+    for stage in stage_config.chain:
+        chained = resolve_generation(
+            JobRequest(stage=stage), stage_config, StageContext(case, outputs, {stage: "<input>"}), compat=False
+        )
+        alone = resolve_generation(JobRequest(stage=stage), stage_config, StageContext(case), compat=False)
         assert grammar.build(chained)
         assert all(part in chained.messages[-1].text for part in ("<input>", [words, *outputs.values()][-1]))
         assert words in alone.messages[-1].text
         outputs[stage] = f"<{stage}>"
 
 
-def test_the_visit_asks_about_each_topic_once_and_alone_waits_for_findings(lineup):
-    assert [lineup.stages["ddx"].waits_in(chain) for chain in (None, "visit")] == [False, True]
+def test_the_visit_asks_about_each_topic_once_and_alone_waits_for_findings(stage_config):
+    assert [stage_config.stages["ddx"].needs_input_in(chain) for chain in (None, "visit")] == [False, True]
     case, requests = [Message(role="user", content="I cough.")], set()
-    for turn in range(lineup.stages["ask"].interview.max_turns):
-        prompt = resolve(JobRequest(stage="ask"), lineup, Context(case), compat=False).messages[-1].text
+    for turn in range(stage_config.stages["ask"].interview.max_turns):
+        prompt = (
+            resolve_generation(JobRequest(stage="ask"), stage_config, StageContext(case), compat=False)
+            .messages[-1]
+            .text
+        )
         assert all(each.text in prompt for each in case[::2]) and "Asked?" not in prompt
         requests.add(prompt.splitlines()[-1])
         case += [Message(role="assistant", name="model", content="Asked?"), Message(role="user", content=f"A\n{turn}")]
@@ -56,21 +62,21 @@ def test_the_visit_asks_about_each_topic_once_and_alone_waits_for_findings(lineu
 
 
 @pytest.mark.skipif(not AGENTCLINIC.is_file(), reason="needs the AgentClinic data")
-def test_targets_fit_their_schemas_and_no_input_names_the_diagnosis(lineup):
+def test_targets_fit_their_schemas_and_no_input_names_the_diagnosis(stage_config):
     data = runpy.run_path(str(ROOT / "examples" / "agentclinic.py"))
     training, kept_out = data["read_cases"](AGENTCLINIC)
     assert (len(training), len(kept_out)) == (140, 30)
-    for stage in lineup.chain:
-        validator = jsonschema.Draft202012Validator(lineup.stages[stage].json_schema)
+    for stage in stage_config.chain:
+        validator = jsonschema.Draft202012Validator(stage_config.stages[stage].json_schema)
         for case in training + kept_out:
             validator.validate(json.loads(case.targets[stage]))
-            assert not data["names_diagnosis"](case.generation(stage, lineup).messages[-1].text, case.diagnosis)
+            assert not data["names_diagnosis"](case.generation(stage, stage_config).messages[-1].text, case.diagnosis)
     taught = {name for case in training for name in json.loads(case.targets["ddx"])["differential"]}
     assert not taught & {case.diagnosis for case in kept_out}
 
 
 @pytest.mark.skipif(not AGENTCLINIC.is_file(), reason="needs the AgentClinic data")
-def test_its_dataset_has_each_stage_and_no_case_that_is_kept_out(lineup, monkeypatch):
+def test_its_dataset_has_each_stage_and_no_case_that_is_kept_out(stage_config, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "examples")
     script = runpy.run_path(str(ROOT / "examples" / "make_dataset.py"))
     training, kept_out = script["read_cases"](AGENTCLINIC)
@@ -85,7 +91,7 @@ def test_the_example_model_works_up_an_example_case(site):
     site.start_api()
     site.start_worker(wait=False)
     # It may have to download the model first.
-    until(lambda: site.worker.poll() is not None or site.http.get("/ready").is_success, seconds=280)
+    wait_until(lambda: site.worker.poll() is not None or site.http.get("/ready").is_success, seconds=280)
     health = site.http.get("/health").json()
     assert (health["base_model_id"], health["runner"]) == (EXAMPLE_MODEL, "fast"), site.worker.log.read_text()
     workup = site.workup(**json.loads((EXAMPLE_FOLDER / "cases" / "diarrhoea.json").read_bytes()))

@@ -14,7 +14,7 @@ from tests.support.site import STAGE_FILE, Site
 from tests.workup.maintenance.importer.recordings import install, old_site, recording
 from workup import Client, WorkupRequest
 from workup.errors import WorkupError
-from workup.stages.file import StageFile
+from workup.stages.stage_file import StageFile
 from workup.system import free_port
 
 # The example's chain `visit`, for the tiny model.

@@ -2,7 +2,7 @@
 
 import json
 
-from tests.support.releases import project
+from tests.support.releases import write_stage_project
 from tests.support.site import STAGE_FILE, Site
 from tests.support.tiny import STAGES
 from workup import Client, WorkupRequest
@@ -47,7 +47,7 @@ schema = { const = "a" }
 
 
 def clinic_site(folder, base, **environment):
-    file = project(folder / "stages", base, EXTRA_STAGES)
+    file = write_stage_project(folder / "stages", base, EXTRA_STAGES)
     first = STAGE_FILE.read_text().split("'''")[1]
     text = file.read_text().replace(first, json.dumps(HISTORY)).replace("= 200", "= 600")
     file.write_text(text.replace('title = "History"', 'title = "History"\nreview = "always"'))
@@ -57,7 +57,7 @@ def clinic_site(folder, base, **environment):
     return Site(folder, base, **settings)
 
 
-def start(site):
+def start_clinic(site):
     site.start_api()
     site.start_worker(WORKUP_SLOTS="4")
     site.http.headers["Authorization"] = "Bearer ada-key"
@@ -67,7 +67,7 @@ def start(site):
     return site
 
 
-def submitted(site, case=CASE, **options):
+def submit_and_wait(site, case=CASE, **options):
     """Submits a work-up with the ward's key, and waits until it ends or needs a person."""
     return site.ward.wait(site.ward.submit(WorkupRequest(case=case, **options)))
 

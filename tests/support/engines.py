@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from tests.support.tiny import STAGES
-from workup.stages import load_lineup
+from workup.stages import load_stage_config
 from workup.system import Settings
 from workup.types import BASE, EngineInfo, Generation, Message
 from workup_worker.engine import Engine, load_engine
@@ -29,7 +29,7 @@ def load(adapters=None, **options):
     with pytest.MonkeyPatch.context() as patch:
         for stage, adapter in (adapters or {}).items():
             patch.setenv(f"{stage.upper()}_ADAPTER_ID", str(adapter))
-        return load_engine(settings, load_lineup(settings))
+        return load_engine(settings, load_stage_config(settings))
 
 
 def edit_json(file, **changes):
@@ -134,7 +134,7 @@ def exact_tokens(tokenizer, text):
     return vocabulary_of(tokenizer).grammar_tokenizer.tokenize_str(text)
 
 
-def says(tokenizer, text, **options):
+def engine_that_writes(tokenizer, text, **options):
     """An engine whose model wants to write the text and end. If a grammar prevents that, it has no preference."""
     script = [*exact_tokens(tokenizer, text), tokenizer.eos_token_id]
 
@@ -154,7 +154,7 @@ def fixed_logits_engine(tokenizer, scores, **options):
     return scripted_engine(tokenizer, lambda prompt, output: row, **options)
 
 
-def babbles(tokenizer, **options):
+def random_engine(tokenizer, **options):
     """An engine whose logits are noise seeded by the whole text, biased towards closing JSON values and copying."""
     pieces = vocabulary_of(tokenizer).pieces
     closing = np.array([4.0 * (piece in (b'"', b"}", b"]", b",")) for piece in pieces])

@@ -3,7 +3,7 @@
 A real process reads the database's clock, which a test cannot replace. Moving a deadline has the same effect.
 """
 
-from tests.support.site import until
+from tests.support.site import wait_until
 from workup.broker.reconciler import Reconciler
 from workup.jobs import records
 
@@ -37,4 +37,4 @@ def expire_handoffs(site):
 def wait_for_renewal(site, job):
     """Returns once the job's worker has extended its lease, which it does five times in each lease."""
     before = site.query(records.get, job["id"]).lease_until
-    until(lambda: site.query(records.get, job["id"]).lease_until > before)
+    wait_until(lambda: site.query(records.get, job["id"]).lease_until > before)

@@ -12,7 +12,7 @@ from peft import LoraConfig, PeftModel, get_peft_model
 from safetensors.torch import load_file, save_file
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from workup.stages import Lineup, Stage
+from workup.stages import Stage, StageConfig
 from workup.system import Settings
 from workup_worker.engine.backends import BACKENDS as TABLE
 from workup_worker.engine.loading.sources import resolve_sources
@@ -109,23 +109,23 @@ def make_adapter(base: Path, folder: Path, seed: int = 0, grow: int = 0, **optio
     return folder
 
 
-def activated(adapter, folder, invocation):
+def copy_as_activated(adapter, folder, invocation):
     """A copy of the adapter, as activated LoRA."""
     config = shutil.copytree(adapter, folder) / "adapter_config.json"
     config.write_text(json.dumps(json.loads(config.read_text()) | {"alora_invocation_tokens": invocation}))
     return folder
 
 
-def describe(base: Path, adapters: dict[str, Path], **settings) -> tuple[Settings, Lineup]:
+def describe(base: Path, adapters: dict[str, Path], **settings) -> tuple[Settings, StageConfig]:
     stages = {stage: Stage(adapter=str(folder)) for stage, folder in adapters.items()}
     defaults = {"base_model_id": str(base), "cache_dir": base.parent / "fast-cache", "device": "cpu", "slots": 16}
-    return Settings(**defaults | settings), Lineup(chain=list(stages), stages=stages)
+    return Settings(**defaults | settings), StageConfig(chain=list(stages), stages=stages)
 
 
 def load(base: Path, adapters: dict[str, Path], backend: str = "cpu", **changes):
     name, _, device = backend.partition(" on ")
-    settings, lineup = describe(base, adapters, device=device or "cpu", **changes)
-    runner, verdict = load_fast_runner(settings, resolve_sources(settings, lineup), TABLE[name])
+    settings, stage_config = describe(base, adapters, device=device or "cpu", **changes)
+    runner, verdict = load_fast_runner(settings, resolve_sources(settings, stage_config), TABLE[name])
     assert verdict.fault is None
     return runner
 

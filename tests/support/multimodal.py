@@ -80,7 +80,7 @@ def build_tiny_listener(folder: Path) -> Path:
     return _save(folder / "tiny-listener", lambda: hf.Qwen2AudioForConditionalGeneration(config), processor, ())
 
 
-def reference(base, adapter=None):
+def load_reference_model(base, adapter=None):
     """The processor and the NF4 model, as a user of transformers and PEFT loads them."""
     import peft
     import torch
@@ -97,7 +97,7 @@ def reference(base, adapter=None):
     return hf.AutoProcessor.from_pretrained(base), peft.PeftModel.from_pretrained(model, adapter) if adapter else model
 
 
-def generated(loaded, messages, **media):
+def reference_tokens(loaded, messages, **media):
     """The prompt's tokens and the next twelve."""
     processor, model = loaded
     text = processor.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)

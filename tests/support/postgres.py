@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 import psycopg
 
-from tests.support.site import until
+from tests.support.site import wait_until
 from workup.system import free_port
 
 
@@ -53,7 +53,7 @@ class Postgres:
             with suppress(psycopg.OperationalError):
                 return self.run("SELECT 1")
 
-        until(answers)
+        wait_until(answers)
 
     def kill(self):
         with suppress(psutil.NoSuchProcess):

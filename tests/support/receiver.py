@@ -16,12 +16,12 @@ class Receiver(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
-        self.heard = []
+        self.requests = []
         self.released = threading.Event()
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
-    def about(self, shown):
-        return [request for request in self.heard if json.loads(request["body"])["data"]["id"] == shown["id"]]
+    def requests_about(self, shown):
+        return [request for request in self.requests if json.loads(request["body"])["data"]["id"] == shown["id"]]
 
     def settings(self, *paths):
         return {"WORKUP_WEBHOOK_URLS": ", ".join(self.url + path for path in paths), "WORKUP_WEBHOOK_SECRET": SECRET}
@@ -30,7 +30,7 @@ class Receiver(ThreadingHTTPServer):
 class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
-        self.server.heard.append({"path": self.path, "headers": dict(self.headers), "body": body})
+        self.server.requests.append({"path": self.path, "headers": dict(self.headers), "body": body})
         if self.path == "/hang":
             self.server.released.wait()
         self.send_response(200 if self.path == "/hang" else int(self.path[-3:]))
@@ -41,5 +41,5 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
 
-def verified(request):
+def verify_webhook(request):
     return Webhook(SECRET).verify(request["body"], request["headers"])

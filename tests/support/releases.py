@@ -17,7 +17,7 @@ def retrain(adapter, seed, scale=0.08):
     return adapter
 
 
-def project(folder, base, more="", **seeds):
+def write_stage_project(folder, base, more="", **seeds):
     """Writes the tests' stage file with copies of its adapters, and returns its path.
 
     Stages in `seeds` are retrained.
@@ -31,7 +31,7 @@ def project(folder, base, more="", **seeds):
     return folder / "stages.toml"
 
 
-def one_stage(adapter, **keys):
+def write_one_stage_file(adapter, **keys):
     """Writes a stage file beside the adapter, with `hpi` as its only stage."""
     lines = [f"{key} = {json.dumps(value)}" for key, value in {"adapter": adapter.name, **keys}.items()]
     (file := adapter.with_suffix(".toml")).write_text("\n".join(['chain = ["hpi"]', "[stages.hpi]", *lines]))

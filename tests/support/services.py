@@ -4,10 +4,10 @@ import os
 
 import pytest
 
-from tests.support.clinic import clinic_site, start
+from tests.support.clinic import clinic_site, start_clinic
 from tests.support.multimodal import build_tiny_vlm
 from tests.support.postgres import Postgres, programs
-from tests.support.shipped import ship
+from tests.support.release_site import add_test_releases
 from tests.support.site import Site
 from tests.support.visits import visit_site
 
@@ -46,10 +46,10 @@ def store(request, tmp_path, tiny_mistral):
 
 
 @pytest.fixture
-def short_leases(tmp_path, roomy_mistral, tiny_mistral):
+def short_leases(tmp_path, long_context_mistral, tiny_mistral):
     """A site with an API, and a lease short enough to wait for."""
     environment = {"WORKUP_BASE_MODEL_ALIAS": str(tiny_mistral), "WORKUP_LEASE_SECONDS": "2"}
-    with Site(tmp_path / "site", roomy_mistral, **environment) as site:
+    with Site(tmp_path / "site", long_context_mistral, **environment) as site:
         site.start_api()
         yield site
 
@@ -61,24 +61,24 @@ def tiny_vlm(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def _shipped(tmp_path_factory, tiny_mistral):
+def _release_site(tmp_path_factory, tiny_mistral):
     with Site(tmp_path_factory.mktemp("shipped"), tiny_mistral) as site:
-        ship(site, tiny_mistral)
+        add_test_releases(site, tiny_mistral)
         yield site
 
 
 @pytest.fixture
-def shipped(_shipped):
+def release_site(_release_site):
     """A shared site with the releases `initial`, `one`, `two` and `broken`. Each test finds `one` the default."""
-    _shipped.http.post("/v1/releases/one/use").raise_for_status()
-    return _shipped
+    _release_site.http.post("/v1/releases/one/use").raise_for_status()
+    return _release_site
 
 
 @pytest.fixture(scope="session")
 def clinic(tmp_path_factory, tiny_mistral):
     """A shared site whose history waits for a reviewer. It has a client for each of its keys."""
     with clinic_site(tmp_path_factory.mktemp("clinic"), tiny_mistral) as site:
-        yield start(site)
+        yield start_clinic(site)
 
 
 @pytest.fixture(scope="session")

@@ -14,8 +14,8 @@ import psutil
 from tests.support.forked import Forked
 from tests.support.tiny import STAGES
 from workup.broker import RedisError
-from workup.cli.stack.private_redis import redis_server
-from workup.db import Unavailable
+from workup.cli.stack.private_redis import find_redis_server
+from workup.db import DatabaseUnavailable
 from workup.jobs import workers
 from workup.maintenance import startup
 from workup.system import Settings, free_port
@@ -23,21 +23,21 @@ from workup.system import Settings, free_port
 WORKUP = [sys.executable, "-m", "workup"]
 STAGE_FILE = Path(__file__).with_name("stages.toml")
 # A job that cannot write the end-of-sequence token, so it is still running when the test acts on it.
-LONG = {
+LONG_JOB = {
     "stage": "base",
     "prompt": "go on",
     "response_format": "text",
     "logit_bias": {"2": -100},
     "max_new_tokens": 4000,
 }
-ENDLESS = {**LONG, "max_new_tokens": 32_768}
+ENDLESS_JOB = {**LONG_JOB, "max_new_tokens": 32_768}
 
 
-def until(condition, seconds=90):
+def wait_until(condition, seconds=90):
     """The condition's first true value. A server that is not there yet counts as false."""
     end = time.monotonic() + seconds
     while time.monotonic() < end:
-        with suppress(httpx.TransportError, Unavailable, RedisError):
+        with suppress(httpx.TransportError, DatabaseUnavailable, RedisError):
             if found := condition():
                 return found
         time.sleep(0.02)
@@ -138,16 +138,18 @@ class Site:
         """Stops a process until SIGCONT. Takes the write lock first, so that the process cannot be holding it."""
         with self.db.write():
             process.send_signal(signal.SIGSTOP)
-            until(lambda: psutil.Process(process.pid).status() == psutil.STATUS_STOPPED)
+            wait_until(lambda: psutil.Process(process.pid).status() == psutil.STATUS_STOPPED)
 
     def ready(self, process, condition):
-        until(lambda: process.poll() is not None or condition())
+        wait_until(lambda: process.poll() is not None or condition())
         assert process.poll() is None, process.log.read_text()
         return process
 
     def start_redis(self, *options):
         where = ("--bind", "127.0.0.1", "--port", str(self.redis_port), "--requirepass", "secret", "--save", "")
-        self.redis = self.ready(self.start(redis_server(Settings(), print), *where, *options), self.broker.redis.ping)
+        self.redis = self.ready(
+            self.start(find_redis_server(Settings(), print), *where, *options), self.broker.redis.ping
+        )
         return self.redis
 
     def start_api(self, port=None, forked=True, **environment):
@@ -196,11 +198,11 @@ class Site:
         return response.json()
 
     def reach(self, shown, *statuses, wait=0):
-        return until(lambda: (now := self.read(shown, wait))["status"] in statuses and now)
+        return wait_until(lambda: (now := self.read(shown, wait))["status"] in statuses and now)
 
     def block(self, **body):
         """A running job that holds its slot until it is cancelled."""
-        return self.reach(self.submit(**ENDLESS | body), "running")
+        return self.reach(self.submit(**ENDLESS_JOB | body), "running")
 
     def finish(self, shown):
         return self.reach(shown, "succeeded", "failed", "cancelled", "needs_review", "needs_input", "rejected", wait=30)

@@ -9,7 +9,7 @@ from workup.lifecycle import completion
 from workup.types import Generation, JobRequest, Result
 
 
-def holders(site, text):
+def locations_of(site, text):
     """Returns where the text is stored: the ids whose decrypted parts have it, and any table or Redis key that does."""
     redis = site.broker.redis
     readers = {
@@ -41,7 +41,7 @@ def files_with(needle, *folders):
     return [file for folder in folders for file in folder.rglob("*") if file.is_file() and needle in file.read_bytes()]
 
 
-def alter(db, job_id, part, edit):
+def tamper_with(db, job_id, part, edit):
     with db.write() as tx:
         stored = texts.get(tx, [job_id], [part])[job_id][part]
         texts.replace(tx, job_id, {part: json.dumps(json.loads(stored) | edit)})
@@ -53,13 +53,13 @@ def generation(site, job_id):
         return queries.generation(tx, records.get(tx, job_id))
 
 
-def announce(site, manifest):
+def register_fake_worker(site, manifest):
     """Registers a worker that does not exist, and that counts as running for the whole test."""
     site.db.settings.lease_seconds = 3600
     site.prepare().change(workers.publish, manifest)
 
 
-def write(site, job_id, text):
+def write_live_text(site, job_id, text):
     """Stores a running job's live text, given all of it so far."""
     with site.db.read() as tx:
         stream = live_text.LiveText(records.get(tx, job_id), texts.data_keys(tx, [job_id])[job_id])
@@ -68,7 +68,7 @@ def write(site, job_id, text):
 
 def submit(db, prompt="cough", owner="default", **fields):
     job = NewJob(JobRequest(prompt=prompt, **fields))
-    with creation.storing(db, [job]) as tx:
+    with creation.insert_transaction(db, [job]) as tx:
         return creation.submit(tx, owner, job).id
 
 
@@ -93,5 +93,5 @@ def claim(db, job_id):
 def start_next(db):
     """Claims the next job, as a worker with one slot would."""
     with db.read() as tx:
-        (due,) = queue.due(tx)
+        (due,) = queue.next_to_start(tx)
     return claim(db, due.id)

@@ -36,7 +36,7 @@ def sample_like_a_device(logits, chunks):
 SAMPLERS = {"host": sample_on_host, "device": sample_like_a_device}
 
 
-def wishes(tokenizer, *texts, **options):
+def engine_that_prefers(tokenizer, *texts, **options):
     """An engine whose model goes on with the first text that begins with its output. After any other, it ends."""
     vocabulary = vocabulary_of(tokenizer)
     names = [vocabulary.spelling(token) for token in range(vocabulary.size)]

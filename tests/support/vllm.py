@@ -26,7 +26,7 @@ import torch
 from tests.support.engines import edit_json, stage_adapters
 from tests.support.models import make_adapter, make_base
 from tests.support.tiny import STAGES, build_tokenizer
-from workup.stages import load_lineup
+from workup.stages import load_stage_config
 from workup.system import Settings
 from workup.types import hash_text
 from workup_worker.engine import Run, load_generator
@@ -57,7 +57,7 @@ def connect(base, url, adapters=None, **options):
     with pytest.MonkeyPatch.context() as patch:
         for stage, adapter in (stage_adapters(base) if adapters is None else adapters).items():
             patch.setenv(f"{stage.upper()}_ADAPTER_ID", str(adapter))
-        return load_generator(settings, load_lineup(settings))
+        return load_generator(settings, load_stage_config(settings))
 
 
 def started(generator, generation):

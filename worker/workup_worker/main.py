@@ -16,19 +16,19 @@ from workup.broker import Broker, messages
 from workup.broker.dispatch import Dispatcher
 from workup.broker.reconciler import Reconciler
 from workup.db import Database
-from workup.db.location import require_lasting_database
+from workup.db.location import require_persistent_database
 from workup.errors import SetupError
-from workup.maintenance import startup, upkeep
+from workup.maintenance import background, startup
 from workup.maintenance.presence import ProcessPresence
-from workup.stages import EXAMPLE_MODEL, EXAMPLE_NOTICE, Lineup, describe, load_lineup
+from workup.stages import EXAMPLE_MODEL, EXAMPLE_NOTICE, StageConfig, initial_manifest, load_stage_config
 from workup.system import Settings
 from workup.system.logs import configure_logging
 from workup_worker.engine import Generator, load_generator
 from workup_worker.jobs.consumer import BatchingConsumer
 from workup_worker.jobs.executor import Executor
 from workup_worker.jobs.heartbeat import Heartbeat
-from workup_worker.jobs.releases import Follower
-from workup_worker.jobs.serving import Serving
+from workup_worker.jobs.release_loader import ReleaseLoader
+from workup_worker.jobs.release_watcher import ReleaseWatcher
 from workup_worker.jobs.tasks import make_worker_app
 
 log = structlog.get_logger()
@@ -37,14 +37,14 @@ log = structlog.get_logger()
 def run_worker(settings: Settings, on_loaded: Callable[[], None]) -> int:
     """Returns the exit status. Raises `SetupError` if it cannot start."""
     configure_logging(settings.log_format, settings.log_level)
-    lineup = load_lineup(settings)
-    if lineup.example and not settings.example:
+    stage_config = load_stage_config(settings)
+    if stage_config.example and not settings.example:
         raise SetupError(
             "No model is set. Set BASE_MODEL_ID and your adapters, or pass --example for the demonstration."
         )
-    if lineup.example:
+    if stage_config.example:
         log.warning("example_model", model=EXAMPLE_MODEL, notice=EXAMPLE_NOTICE)
-    require_lasting_database(settings)
+    require_persistent_database(settings)
     db, broker = startup.connect(settings)
     startup.prepare(db, broker)
     messages.check_permissions(broker)
@@ -55,22 +55,24 @@ def run_worker(settings: Settings, on_loaded: Callable[[], None]) -> int:
 
     def clear_caches() -> None:
         if generator:
-            generator.forget()
+            generator.clear_caches()
             log.info("caches_emptied")
 
     presence = ProcessPresence(db, clear_caches)
-    threading.Thread(target=upkeep.run_every_second, args=(presence.heartbeat,), name="presence", daemon=True).start()
-    with Heartbeat(db, describe(name, settings, lineup)) as heartbeat:
-        generator = _load_model(settings, lineup, heartbeat)
-        loader = Serving(db, generator, lineup, name)
+    threading.Thread(
+        target=background.run_every_second, args=(presence.heartbeat,), name="presence", daemon=True
+    ).start()
+    with Heartbeat(db, initial_manifest(name, settings, stage_config)) as heartbeat:
+        generator = _load_model(settings, stage_config, heartbeat)
+        loader = ReleaseLoader(db, generator, stage_config, name)
         on_loaded()
-        Follower(db, loader).start()
+        ReleaseWatcher(db, loader).start()
         return _consume(db, broker, Executor(db, broker, generator, loader), heartbeat, generator)
 
 
-def _load_model(settings: Settings, lineup: Lineup, heartbeat: Heartbeat) -> Generator:
+def _load_model(settings: Settings, stage_config: StageConfig, heartbeat: Heartbeat) -> Generator:
     try:
-        generator = load_generator(settings, lineup)
+        generator = load_generator(settings, stage_config)
     except Exception as error:
         # No job has been read yet, so the library's own words hold no patient text.
         cause = error.message if isinstance(error, SetupError) else f"The model failed to load: {error!r}"

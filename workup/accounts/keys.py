@@ -4,7 +4,7 @@ import secrets
 from collections.abc import Iterable
 
 from workup.audit import ledger
-from workup.db import Database, Transaction, moment
+from workup.db import Database, Transaction, to_datetime
 from workup.db.transaction import Row
 from workup.errors import WorkupError
 from workup.system import local_key
@@ -56,7 +56,7 @@ def find(tx: Transaction, sha256: str) -> Key | None:
     return next(iter(_select(tx, "WHERE sha256 = :sha256", sha256=sha256)), None)
 
 
-def every(tx: Transaction) -> list[Key]:
+def list_all(tx: Transaction) -> list[Key]:
     """Returns all keys, oldest first, including revoked ones."""
     return _select(tx, "")
 
@@ -75,4 +75,8 @@ def _select(tx: Transaction, where: str, **values: object) -> list[Key]:
 
 
 def _key_from_row(row: Row) -> Key:
-    return Key(**row, created_at=moment(row["created"]), revoked_at=moment(row["revoked"]) if row["revoked"] else None)
+    return Key(
+        **row,
+        created_at=to_datetime(row["created"]),
+        revoked_at=to_datetime(row["revoked"]) if row["revoked"] else None,
+    )

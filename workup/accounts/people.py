@@ -19,12 +19,12 @@ def identity_of(issuer: str, subject: str) -> str:
     return _PREFIX + hash_text(json.dumps([issuer, subject]))[:32]
 
 
-def shown_name(tx: Transaction, identity: str) -> str:
+def display_name(tx: Transaction, identity: str) -> str:
     """Returns a person's current name, or a key's name. It is untrusted input, so escape it like any other text."""
-    return shown_names(tx, [identity]).get(identity, identity)
+    return display_names(tx, [identity]).get(identity, identity)
 
 
-def shown_names(tx: Transaction, identities: Iterable[object]) -> dict[str, str]:
+def display_names(tx: Transaction, identities: Iterable[object]) -> dict[str, str]:
     """Returns the names of the single sign-on identities among these. Any other identity is its own display name."""
     if not (wanted := {each for each in identities if isinstance(each, str) and each.startswith(_PREFIX)}):
         return {}
@@ -32,13 +32,13 @@ def shown_names(tx: Transaction, identities: Iterable[object]) -> dict[str, str]
     return {row["id"]: row["name"] for row in rows}
 
 
-def remember(tx: Transaction, issuer: str, subject: str, name: str) -> str:
+def record_person(tx: Transaction, issuer: str, subject: str, name: str) -> str:
     """Stores a person who has signed in, and returns their identity.
 
     A new person or a new name gets a ledger entry, so that an export says who each identity is.
     """
     identity = identity_of(issuer, subject)
-    if shown_names(tx, [identity]).get(identity) != name:
+    if display_names(tx, [identity]).get(identity) != name:
         facts = {"issuer": issuer, "subject": subject, "name": name}
         sql = """
             INSERT INTO wu_people VALUES (:id, :issuer, :subject, :name, :seq)
@@ -53,7 +53,7 @@ def entries_naming(tx: Transaction, identities: Iterable[str]) -> list[int]:
     return tx.column("SELECT ledger_seq FROM wu_people WHERE id IN :ids ORDER BY ledger_seq", ids=list(identities))
 
 
-def every(tx: Transaction) -> list[Person]:
+def list_all(tx: Transaction) -> list[Person]:
     sql = """
         SELECT id AS identity, name, issuer, subject,
             (SELECT count(*) FROM wu_sessions WHERE person = p.id AND expires > :now) AS sessions

@@ -8,7 +8,7 @@ from typing import Any
 
 from workup.audit import ledger
 from workup.audit.entries import timestamp
-from workup.db import Database, Transaction, moment
+from workup.db import Database, Transaction, to_datetime
 
 # Each process logs repeated views by the same reader, of the same job and route, once in this time. Every download is
 # logged.
@@ -24,7 +24,7 @@ class AccessLog:
         self._refusals = 0
         self._lock = threading.Lock()
 
-    def note_read(self, reader: str, via: str, job_ids: list[str], download: bool = False) -> None:
+    def record_read(self, reader: str, via: str, job_ids: list[str], download: bool = False) -> None:
         """Logs a read. Call it before returning the text, so that a read that cannot be logged does not happen."""
         now = time.monotonic()
         new = [each for each in dict.fromkeys(job_ids) if download or self._recent.get((reader, via, each), 0) <= now]
@@ -39,7 +39,7 @@ class AccessLog:
             while len(self._recent) > _MAX_RECENT_VIEWS:
                 self._recent.popitem(last=False)
 
-    def note_refusal(self) -> None:
+    def count_refusal(self) -> None:
         """Counts a refused key in memory only, so that callers without a key cannot keep the database busy."""
         with self._lock:
             self._refusals += 1
@@ -63,7 +63,7 @@ def append(tx: Transaction, kind: str, **facts: Any) -> None:
     tx.run_many("INSERT INTO wu_reads VALUES (:job, :seq)", named)
 
 
-def about(tx: Transaction, job_ids: list[str], after: int = 0, most: int = 2**31) -> list[dict[str, Any]]:
+def entries_about(tx: Transaction, job_ids: list[str], after: int = 0, most: int = 2**31) -> list[dict[str, Any]]:
     """Returns the entries that name any of these jobs, oldest first."""
     sql = """
         SELECT line FROM wu_access WHERE seq IN (
@@ -82,6 +82,6 @@ def _store_refusals(tx: Transaction, new: int) -> int:
         tx.run(sql, minute=minute, new=new)
     counts = {row["minute"]: row["count"] for row in tx.rows("SELECT * FROM wu_refusals ORDER BY minute")}
     for past in [each for each in counts if each < minute]:
-        append(tx, "refusals", minute=timestamp(moment(past * _MINUTE_MS)), count=counts[past])
+        append(tx, "refusals", minute=timestamp(to_datetime(past * _MINUTE_MS)), count=counts[past])
         tx.run("DELETE FROM wu_refusals WHERE minute = :past", past=past)
     return int(counts.get(minute, 0))

@@ -19,7 +19,7 @@ class ChainLink(NamedTuple):
     hash: str
 
 
-START = ChainLink(0, "0" * 64)
+GENESIS = ChainLink(0, "0" * 64)
 
 
 class LedgerError(WorkupError):
@@ -75,7 +75,7 @@ def leaf_of(entry: dict[str, Any] | None) -> bytes:
         return b""
 
 
-def follow(head: ChainLink, entry: dict[str, Any] | None) -> ChainLink:
+def verify_next(head: ChainLink, entry: dict[str, Any] | None) -> ChainLink:
     """Returns the head after this entry. Raises `LedgerError` unless the entry is intact and follows `head`."""
     seq = head.count + 1
     if entry is None or not hash_matches(entry):

@@ -8,7 +8,7 @@ from cryptography.hazmat.primitives import serialization as pem
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
 from workup.errors import SetupError
-from workup.system import lock_on, read_text, write_private
+from workup.system import file_lock, read_text, write_private
 
 _IS_HEX = re.compile(r"[0-9a-fA-F]{64}").fullmatch
 
@@ -16,7 +16,7 @@ _IS_HEX = re.compile(r"[0-9a-fA-F]{64}").fullmatch
 def load_or_make_key(path: Path) -> Ed25519PrivateKey:
     try:
         if not path.exists():
-            with lock_on(path):
+            with file_lock(path):
                 if not path.exists():
                     _make_key(path)
         return parse_private_key(path.read_text("utf-8-sig", "replace"), str(path))

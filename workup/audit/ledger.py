@@ -6,7 +6,7 @@ from typing import Any
 
 from workup.audit import entries, tree
 from workup.audit.heads import HeadKind
-from workup.db import Database, Transaction, moment
+from workup.db import Database, Transaction, to_datetime
 
 LEDGER, ACCESS = "wu_ledger", "wu_access"
 TABLE_OF: dict[HeadKind, str] = {"head": LEDGER, "access_head": ACCESS}
@@ -15,7 +15,7 @@ _BATCH_SIZE = 1_000
 
 def append(tx: Transaction, facts: dict[str, Any], table: str = LEDGER) -> int:
     """Appends an entry, and returns its number."""
-    line, link = entries.append(head(tx, table), moment(tx.now), facts)
+    line, link = entries.append(head(tx, table), to_datetime(tx.now), facts)
     tx.insert(table, seq=link.count, line=line)
     if table == LEDGER and link.count % tree.MIN_STORED_SUBTREE == 0:
         tree.extend(tx, link.count)
@@ -26,7 +26,7 @@ def head(tx: Transaction, table: str = LEDGER) -> entries.ChainLink:
     for row in tx.rows(f"SELECT seq, line FROM {table} ORDER BY seq DESC LIMIT 1"):
         # A damaged entry must not stop every job. Verifying the hash chain reports it.
         return entries.ChainLink(row["seq"], str((entries.parse(row["line"]) or {}).get("hash")))
-    return entries.START
+    return entries.GENESIS
 
 
 def count(tx: Transaction, table: str = LEDGER) -> int:
@@ -52,7 +52,7 @@ def entry(tx: Transaction, seq: int, table: str = LEDGER) -> dict[str, Any] | No
     return next(map(json.loads, page(tx, seq, seq, table)), None)
 
 
-def holds(tx: Transaction, link: entries.ChainLink, table: str) -> bool:
+def contains_link(tx: Transaction, link: entries.ChainLink, table: str) -> bool:
     """Whether the hash chain in `table` passes through this link."""
     return not link.count or (entry(tx, link.count, table) or {}).get("hash") == link.hash
 

@@ -12,7 +12,7 @@ _NODE = "SELECT hash FROM wu_tree WHERE size = :size AND start = :start"
 _LINES = "SELECT seq, line FROM wu_ledger WHERE seq > :start AND seq <= :end"
 
 
-class Tree:
+class StoredTree:
     """Reads and caches subtree hashes within one transaction. Pass its `subtree` to the proofs in `merkle`."""
 
     def __init__(self, tx: Transaction) -> None:
@@ -43,7 +43,7 @@ def extend(tx: Transaction, count: int) -> None:
     """Stores the subtrees that the first `count` entries have completed."""
     done = tx.value("SELECT max(start) + :size FROM wu_tree WHERE size = :size", size=MIN_STORED_SUBTREE) or 0
     for end in range(done + MIN_STORED_SUBTREE, count + 1, MIN_STORED_SUBTREE):
-        size, tree = MIN_STORED_SUBTREE, Tree(tx)
+        size, tree = MIN_STORED_SUBTREE, StoredTree(tx)
         while end % size == 0:
             tx.insert("wu_tree", size=size, start=end - size, hash=tree.subtree(end - size, end))
             size *= 2

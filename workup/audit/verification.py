@@ -35,7 +35,7 @@ def verify(
     kind: HeadKind = "head",
 ) -> Verdict:
     """Verifies an export. Take `public_key` and `known_head` from elsewhere, as a forger could re-sign an export."""
-    link, head, tally, tree = entries.START, None, ReviewerTally(), merkle.Frontier()
+    link, head, tally, tree = entries.GENESIS, None, ReviewerTally(), merkle.Frontier()
     try:
         for line in filter(str.strip, lines):
             entry = entries.parse(line)
@@ -48,7 +48,7 @@ def verify(
                         f"This is an export of {_HASH_CHAIN_NAMES[head.kind]}, and not of {_HASH_CHAIN_NAMES[kind]}."
                     )
                 continue
-            link = entries.follow(link, entry)
+            link = entries.verify_next(link, entry)
             tree.append(entries.leaf_of(entry))
             on_entry(entry or {})
             tally.add(entry or {})

@@ -14,7 +14,7 @@ from workup.broker.connection import Broker, RedisError
 _RECONNECT_SECONDS = 0.2
 
 
-class Changes:
+class ChangeListener:
     def __init__(self, broker: Broker, channel: str) -> None:
         self._broker = broker
         self._channel = channel

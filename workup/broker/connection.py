@@ -66,7 +66,7 @@ class Broker:
             return {}
 
     @contextmanager
-    def explaining(self) -> Iterator[None]:
+    def as_setup_errors(self) -> Iterator[None]:
         """Turns a Redis error in the block into a `SetupError` that gives the remedy."""
         address = f"{self._options.get('host', 'localhost')}:{self._options.get('port', 6379)}"
         try:

@@ -8,10 +8,10 @@ from kombu.utils.json import loads
 
 from workup.broker import messages, references
 from workup.broker.connection import Broker, RedisError
-from workup.db import Database, Transaction, Unavailable
+from workup.db import Database, DatabaseUnavailable, Transaction
 from workup.jobs import FRONT_RANK, JobRecord, queue, records
 from workup.lifecycle import handoffs
-from workup.types.canvas import Sending
+from workup.types.canvas import CanvasStageMessage
 
 log = structlog.get_logger()
 
@@ -39,8 +39,8 @@ class Dispatcher:
         """
         try:
             with self._db.read() as tx:
-                due = [(record, send_options(tx, record)) for record in queue.due(tx)]
-        except Unavailable:
+                due = [(record, send_options(tx, record)) for record in queue.next_to_start(tx)]
+        except DatabaseUnavailable:
             return
         with self._broker.best_effort() as is_up:
             for record, options in due if is_up else ():
@@ -65,7 +65,7 @@ class Dispatcher:
             log.warning("message_not_sent", job=record.id)
             raise RedisError from error
 
-    def attach(self, job_id: str, sending: Sending) -> None:
+    def save_and_enqueue(self, job_id: str, sending: CanvasStageMessage) -> None:
         """Saves the message that a canvas is sending, and queues its job."""
         message = sending.message.model_dump()
         with self._db.write() as tx:
@@ -74,7 +74,7 @@ class Dispatcher:
             handoffs.save_and_enqueue(
                 tx, job, message, sending.delivery, sending.sources, references.later_stages(message)
             )
-            is_due = any(each.id == job.id for each in queue.due(tx))
+            is_due = any(each.id == job.id for each in queue.next_to_start(tx))
         with self._broker.best_effort() as is_up:
             # The job is next to start, so the canvas's own message is enough and no second one is needed.
             if is_up and is_due:

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 from workup.broker.connection import Broker
 from workup.db import keys
-from workup.jobs.records import CHANGED, JobRecord
+from workup.jobs.records import CHANGES_CHANNEL, JobRecord
 
 # Prefixed to the id in a notification when only the job's text has grown.
-TEXT_NOTICE = "text:"
+TEXT_TOPIC_PREFIX = "text:"
 # A reader must decrypt every chunk, so after this many the text is stored again as one chunk.
 _MAX_CHUNKS = 64
 _TTL_SECONDS = 3_600
@@ -28,7 +28,7 @@ class LiveText:
     chunks: int = 0
 
 
-def joined(job_id: str, reasoning: str, text: str) -> str:
+def join_reasoning(job_id: str, reasoning: str, text: str) -> str:
     """Combines reasoning and text in one stream.
 
     The reasoning goes first, between two markers. A model cannot write a marker, because no prompt contains its job's
@@ -38,7 +38,7 @@ def joined(job_id: str, reasoning: str, text: str) -> str:
     return marker + reasoning + (text and marker + text) if reasoning else text
 
 
-def parted(job_id: str, stream: str) -> tuple[str, str]:
+def split_reasoning(job_id: str, stream: str) -> tuple[str, str]:
     """Splits a stream into its reasoning and its text."""
     if not stream.startswith(marker := f"\0{job_id}"):
         return "", stream
@@ -60,7 +60,7 @@ def write(broker: Broker, streams: list[tuple[LiveText, str]]) -> None:
         pipe.rpush(key, keys.encrypt(stream.data_key, keys.pad(text[start:].encode()), f"{key} {start}"))
         pipe.expire(key, _TTL_SECONDS)
         for topic in filter(None, (job.id, job.workup)):
-            pipe.publish(CHANGED, TEXT_NOTICE + topic)
+            pipe.publish(CHANGES_CHANNEL, TEXT_TOPIC_PREFIX + topic)
         stream.written, stream.chunks = "", 0
     replies = pipe.execute() if changed else []
     for (stream, text), (reply, length) in zip(changed, expected, strict=True):

@@ -12,7 +12,7 @@ from redis.connection import parse_url
 from workup.broker import transport
 from workup.broker.connection import TIMEOUT_SECONDS, Broker
 from workup.jobs import FRONT_RANK, RANKS
-from workup.jobs.records import CHANGED
+from workup.jobs.records import CHANGES_CHANNEL
 
 QUEUE = "workup"
 TASK_PREFIX = "workup.stage."
@@ -49,10 +49,10 @@ def celery_url(redis_url: str) -> str:
 
 def check_permissions(broker: Broker) -> None:
     """Raises `SetupError` unless this Redis user may use Workup's and Celery's keys, lists and channels."""
-    with broker.explaining():
+    with broker.as_setup_errors():
         broker.redis.exists("_kombu.binding", "unacked", "celery-task-meta-", *QUEUE_KEYS)
         broker.redis.llen(QUEUE)
-        for channel in (CHANGED, f"/{broker.db_number}.celery"):
+        for channel in (CHANGES_CHANNEL, f"/{broker.db_number}.celery"):
             broker.redis.publish(channel, "")
 
 

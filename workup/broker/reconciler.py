@@ -14,7 +14,7 @@ import structlog
 from workup.broker import messages, recovery
 from workup.broker.connection import Broker, RedisError
 from workup.broker.dispatch import SENT_MARKER_TTL_SECONDS, Dispatcher, send_options, sent_marker_key
-from workup.db import Database, Unavailable
+from workup.db import Database, DatabaseUnavailable
 from workup.jobs import JobRecord, endings, leases, queue, records
 from workup.lifecycle import completion, handoffs
 
@@ -30,7 +30,7 @@ def _logging_errors(job_id: str | None = None) -> Iterator[None]:
     """Logs an error and continues, so that one faulty job cannot block the others. Only an outage stops a sweep."""
     try:
         yield
-    except (Unavailable, RedisError, *messages.SendError):
+    except (DatabaseUnavailable, RedisError, *messages.SendError):
         raise
     except Exception:
         log.exception("sweep_failed", job=job_id)
@@ -50,7 +50,7 @@ class Reconciler:
 
     def _repeat(self, action: Callable[[], None]) -> None:
         while True:
-            with suppress(Unavailable, *messages.SendError), _logging_errors():
+            with suppress(DatabaseUnavailable, *messages.SendError), _logging_errors():
                 action()
             time.sleep(min(SWEEP_SECONDS, self._db.settings.lease_seconds / 4))
 
@@ -96,7 +96,7 @@ class Reconciler:
         """A message is briefly invisible while it is sent or received, so it counts as lost only after two sweeps."""
         redis = self._broker.redis
         with self._db.read() as tx:
-            due, ended = queue.due(tx), handoffs.overdue(tx)
+            due, ended = queue.next_to_start(tx), handoffs.overdue(tx)
         pipe = redis.pipeline(transaction=False)
         for record in due:
             pipe.expire(sent_marker_key(record), SENT_MARKER_TTL_SECONDS)

@@ -11,7 +11,7 @@ from kombu.utils.json import dumps
 
 from workup.broker import messages
 from workup.db import new_id
-from workup.types.canvas import Sending
+from workup.types.canvas import CanvasStageMessage
 
 _ID = re.compile(r"[0-9a-f-]{36}")
 # Replaces an argument that is not a reference. The argument may be patient text, so it is not kept.
@@ -84,7 +84,7 @@ def _signatures_in(canvas: Any, left_out: set[str]) -> Iterator[dict[str, Any]]:
         yield from _signatures_in(part, left_out)
 
 
-def describe_sending(args: Any, headers: Mapping[str, Any], embedded: Mapping[str, Any]) -> Sending:
+def describe_sending(args: Any, headers: Mapping[str, Any], embedded: Mapping[str, Any]) -> CanvasStageMessage:
     """Extracts what must be saved of a canvas job's message in order to send it again."""
     message = {
         "task_id": headers["id"],
@@ -93,12 +93,12 @@ def describe_sending(args: Any, headers: Mapping[str, Any], embedded: Mapping[st
         **following_tasks(embedded),
     }
     # Celery's JSON encoder handles dates and other types that a user's task may take.
-    return Sending(
+    return CanvasStageMessage(
         message=json.loads(dumps(message)), delivery=headers.get(messages.DELIVERY_HEADER), sources=ids_in(args)
     )
 
 
-def save_before_publish(save: Callable[[str, Sending], None]) -> None:
+def save_before_publish(save: Callable[[str, CanvasStageMessage], None]) -> None:
     """Calls `save` before this process publishes any canvas job, so that losing the message does not lose the job."""
 
     def before_publish(sender: str, body: Any, headers: dict[str, Any], **_: Any) -> None:

@@ -8,8 +8,6 @@ import re
 import sys
 from typing import Any
 
-from workup.errors import counted as counted
-
 # C0 and C1 controls except tab and newline, and the bidirectional marks that reorder the text after them.
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 

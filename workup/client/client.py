@@ -22,24 +22,23 @@ from workup.audit import Consistency, Evidence, Head, JobEvidence
 from workup.client.connection import Connection
 from workup.errors import WorkupError
 from workup.types import (
+    AccessSummary,
     DeliveryState,
-    Erased,
-    Example,
+    ErasureReport,
     Job,
     JobInput,
+    JobStatus,
     Keys,
     Letter,
     Letters,
     ListMatches,
-    Manifest,
     Message,
     NewKey,
     NoteFormat,
-    Occasion,
     Page,
     People,
     Person,
-    Pieces,
+    PieceHashes,
     Release,
     ReleaseLineage,
     Releases,
@@ -47,19 +46,20 @@ from workup.types import (
     ReviewCounts,
     Role,
     Stages,
-    Status,
+    TrainingExample,
     Transcript,
+    WorkerManifest,
     Workup,
     WorkupStatus,
     limits,
 )
-from workup.types.canvas import Announcement, Note, Sending
+from workup.types.canvas import CanvasAnnouncement, CanvasNote, CanvasStageMessage
 from workup.types.drift import Drift
 from workup.types.releases import RELEASE_NAME
 from workup.types.requests import JobRequest, RerunRequest, ResumeRequest, WorkupRequest
 
 if TYPE_CHECKING:
-    from workup.stages import Definition
+    from workup.stages import ReleaseDefinition
 
 Item = TypeVar("Item", bound=Job | Workup)
 PageItem = TypeVar("PageItem")
@@ -101,7 +101,7 @@ class Identity(BaseModel):
 
 
 class _Overview(BaseModel):
-    workers: list[Manifest]
+    workers: list[WorkerManifest]
 
 
 class Client:
@@ -214,7 +214,7 @@ class Client:
 
     def jobs(
         self,
-        status: Status | None = None,
+        status: JobStatus | None = None,
         stage: str | None = None,
         group: str | None = None,
         release: str | None = None,
@@ -322,9 +322,9 @@ class Client:
         """Sends the latest signed note, or the rejection, to the FHIR server again. `delivery` shows the outcome."""
         return self._call(Workup, "POST", f"{_path(workup)}/deliver")
 
-    def dataset(self, stage: str | None = None, *, include_unsigned: bool = False) -> Iterator[Example]:
+    def dataset(self, stage: str | None = None, *, include_unsigned: bool = False) -> Iterator[TrainingExample]:
         """A training example for each signed output that was not replaced, rejected or deleted, oldest first."""
-        return self._pages(Page[Example], "/v1/dataset", stage=stage, include_unsigned=include_unsigned or None)
+        return self._pages(Page[TrainingExample], "/v1/dataset", stage=stage, include_unsigned=include_unsigned or None)
 
     def review_counts(self) -> list[ReviewCount]:
         return self._call(ReviewCounts, "GET", "/v1/reviews").items
@@ -353,9 +353,9 @@ class Client:
         """Erases the text of a group's jobs, and returns their ids."""
         return self.erase_group_with_report(group).jobs
 
-    def erase_group_with_report(self, group: str) -> Erased:
+    def erase_group_with_report(self, group: str) -> ErasureReport:
         """Like `erase_group`, but also reports whether only one owner's jobs were erased, and which copies remain."""
-        return self._call(Erased, "DELETE", f"/v1/groups/{_path_segment(group)}")
+        return self._call(ErasureReport, "DELETE", f"/v1/groups/{_path_segment(group)}")
 
     def evidence(self, item: Job | Workup) -> Evidence:
         return self._call(Evidence, "GET", f"{_path(item)}/evidence")
@@ -367,12 +367,12 @@ class Client:
         """The access log's entries, or those about one job, oldest first. It needs an auditor's or an admin's key."""
         return self._pages(Page[dict[str, Any]], "/v1/access", job=job and job.id)
 
-    def readers(self, workup: Workup | str | None = None, *, group: str | None = None) -> Iterator[Occasion]:
+    def readers(self, workup: Workup | str | None = None, *, group: str | None = None) -> Iterator[AccessSummary]:
         """Who viewed or downloaded the text of a work-up or a group, oldest first. `workup` may be just an id."""
         if (workup is None) == (group is None):
             raise WorkupError("invalid_request", "Give either a work-up or a group.")
         workup_id = workup.id if isinstance(workup, Workup) else workup
-        return self._pages(Page[Occasion], "/v1/access", workup=workup_id, group=group)
+        return self._pages(Page[AccessSummary], "/v1/access", workup=workup_id, group=group)
 
     def keys(self) -> Keys:
         return self._call(Keys, "GET", "/v1/keys")
@@ -425,11 +425,11 @@ class Client:
         """By stage, the ids of the jobs that its adapter was trained on."""
         return self._call(ReleaseLineage, "GET", f"{_release_path(name)}/lineage").jobs
 
-    def release_definition(self, name: str) -> "Definition":
+    def release_definition(self, name: str) -> "ReleaseDefinition":
         """The release's stages, and the hashes of the pieces of its adapter files."""
-        from workup.stages import Definition
+        from workup.stages import ReleaseDefinition
 
-        return self._call(Definition, "GET", f"{_release_path(name)}/definition")
+        return self._call(ReleaseDefinition, "GET", f"{_release_path(name)}/definition")
 
     def piece(self, sha256: str) -> bytes:
         """Downloads one chunk of an adapter's file by its hash."""
@@ -448,8 +448,8 @@ class Client:
         _release_path(name)
         bundle = read_bundle(Path(stage_file), encoding)
         asked = {"sha256": sorted(bundle.definition.pieces)}
-        for piece in self._call(Pieces, "POST", "/v1/pieces/missing", body=asked).sha256:
-            self._call(Pieces, "PUT", f"/v1/pieces/{piece}", body=bundle.piece(piece))
+        for piece in self._call(PieceHashes, "POST", "/v1/pieces/missing", body=asked).sha256:
+            self._call(PieceHashes, "PUT", f"/v1/pieces/{piece}", body=bundle.piece(piece))
         body = {"name": name, "definition": bundle.definition.model_dump(by_alias=True, exclude_defaults=True)}
         release, end = self._call(Release, "POST", "/v1/releases", body=body), time.monotonic() + timeout
         while release.state == "loading":
@@ -474,7 +474,7 @@ class Client:
     def identity(self) -> Identity:
         return self._call(Identity, "GET", "/v1/overview")
 
-    def workers(self) -> list[Manifest]:
+    def workers(self) -> list[WorkerManifest]:
         """The workers that are running, whether or not their model has loaded."""
         return self._call(_Overview, "GET", "/v1/overview").workers
 
@@ -482,17 +482,17 @@ class Client:
         """Creates a stage's job, for `canvas.stage`."""
         return self._create(Job, "/v1/canvas/stages", request.model_dump(exclude_unset=True))
 
-    def send_canvas_stage(self, job_id: str, sending: Sending) -> Job:
+    def send_canvas_stage(self, job_id: str, sending: CanvasStageMessage) -> Job:
         """Called when a canvas is about to send the stage's Celery message."""
         return self._call(Job, "POST", f"/v1/canvas/stages/{_path_segment(job_id)}/send", body=sending.model_dump())
 
     def announce_canvas_stages(self, job_ids: list[str]) -> None:
         """Called when a canvas is about to send a task of its own, which these stages wait for."""
-        self._call(Announcement, "POST", "/v1/canvas/announcements", body={"stages": job_ids})
+        self._call(CanvasAnnouncement, "POST", "/v1/canvas/announcements", body={"stages": job_ids})
 
     def add_canvas_note(self, text: str, sources: list[str]) -> str:
         """Stores text for `canvas.put`, and returns its id."""
-        return self._create(Note, "/v1/canvas/notes", {"text": text, "sources": sources}).id
+        return self._create(CanvasNote, "/v1/canvas/notes", {"text": text, "sources": sources}).id
 
     def _create(self, model: type[Model], path: str, body: Any, key: str | None = None, **query: Any) -> Model:
         if key is not None and not (key and key.isascii() and key.isprintable() and key == key.strip()):
@@ -502,7 +502,7 @@ class Client:
     def _pages(self, model: type[Page[PageItem]], path: str, **filters: Any) -> Iterator[PageItem]:
         cursor = None
         while True:
-            page = self._call(model, "GET", path, cursor=cursor, limit=limits.PAGE, **filters)
+            page = self._call(model, "GET", path, cursor=cursor, limit=limits.PAGE_SIZE, **filters)
             yield from page.items
             if (cursor := page.next_cursor) is None:
                 return

@@ -53,7 +53,7 @@ class Backoff:
 def _add_local_key(folder: Path, request: httpx.Request) -> httpx.Request:
     """Checks the server on every attempt, since it may have stopped and another account may have taken its port."""
     request.headers.pop("Authorization", None)
-    host = local_key.own_server(folder, request.url.host, request.url.port or 80)
+    host = local_key.verified_server_host(folder, request.url.host, request.url.port or 80)
     if host and request.url.scheme == "http" and (key := local_key.read(folder)):
         request.url = request.url.copy_with(host=host)
         request.headers["Authorization"] = f"Bearer {key}"

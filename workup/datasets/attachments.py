@@ -51,7 +51,7 @@ def _names_in_cell(record: InputRow, column: str) -> list[str]:
     """A cell holds a list of paths, or paths separated by semicolons or line breaks."""
     if problem := record.problem_in([column]):
         raise WorkupError("invalid_media", problem)
-    value = strict_json.checked(record.fields.get(column))
+    value = strict_json.validated(record.fields.get(column))
     if isinstance(value, str):
         try:
             value = chats.parse_cell(value) if _OPENS_AS_LIST.match(value) else re.split(r"[;\n]", value)

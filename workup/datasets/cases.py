@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from workup.client.attachments import is_binary_attachment
-from workup.errors import SetupError, explain
+from workup.errors import SetupError, explain_validation_error
 from workup.stages import EXAMPLE_FOLDER
 from workup.system import normalize_text, not_text_error, read_text, strip_code_fence
 from workup.types import NotJson, WorkupRequest, strict_json
@@ -41,7 +41,7 @@ def read_case(path: Path, encoding: str | None = None) -> WorkupRequest:
     except NotJson as error:
         raise SetupError(f"{name}: {error}.") from None
     except ValidationError as error:
-        raise SetupError(f"{name}: {explain(error)}") from None
+        raise SetupError(f"{name}: {explain_validation_error(error)}") from None
     request.inputs = {stage.strip().lower(): normalize_text(extra) for stage, extra in request.inputs.items()}
     if isinstance(request.case, str):
         request.case = normalize_text(request.case)

@@ -34,6 +34,6 @@ class InputColumns:
 
 def _writable(cell: Any) -> Any:
     try:
-        return cell if isinstance(cell, str | Cell) else strict_json.checked(cell)
+        return cell if isinstance(cell, str | Cell) else strict_json.validated(cell)
     except NotJson as error:
         return f"(left out: {error})"

@@ -10,7 +10,7 @@ from typing import IO
 from workup.datasets.json_rows import read_json_rows
 from workup.datasets.records import InputRow, MissingHeader, default_heading
 from workup.errors import SetupError
-from workup.system import detect_encoding, read_table, reading
+from workup.system import detect_encoding, explain_read_errors, read_table
 
 _WORKBOOKS = (".xlsx", ".xlsm")
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", *_WORKBOOKS)
@@ -34,7 +34,7 @@ def read_records(
 
 
 def _read_text(path: Path, header_names: list[str], encoding: str | None) -> Iterator[InputRow]:
-    with reading(path):
+    with explain_read_errors(path):
         if not encoding and path.stat().st_size > MAX_DETECTION_BYTES:
             raise SetupError(f"{path} is over {MAX_DETECTION_BYTES // 10**9} GB. Name its encoding with --encoding.")
         # With surrogateescape, a byte that is invalid in the encoding fails only its own row.

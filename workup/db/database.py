@@ -14,7 +14,7 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from workup.db.errors import Unavailable, disk_full
+from workup.db.errors import DatabaseUnavailable, disk_full_error
 from workup.db.keys import Keyring
 from workup.db.location import database_location, redacted_location
 from workup.db.transaction import Transaction, new_id
@@ -92,7 +92,7 @@ class Database:
                 if self._has_failed or time.monotonic() - started > self.settings.lease_seconds / 4:
                     self.last_outage, self._has_failed = time.monotonic(), False
                 yield tx
-        except Unavailable:
+        except DatabaseUnavailable:
             self.last_outage, self._has_failed = time.monotonic(), True
             raise
         if tx.notifications and self._notify:
@@ -116,7 +116,7 @@ class Database:
     @contextmanager
     def _transaction(self, pool: "_ConnectionPool", begin: Callable[[Any], int | None]) -> Iterator[Transaction]:
         if not pool.slots.acquire(timeout=TIMEOUT_SECONDS):
-            raise Unavailable("database_unavailable", f"The database {self.name} is too busy. Try again soon.")
+            raise DatabaseUnavailable("database_unavailable", f"The database {self.name} is too busy. Try again soon.")
         connection, is_reusable = None, False
         try:
             with self._translating_errors():
@@ -162,7 +162,7 @@ class Database:
             raise
         except OSError as error:
             if error.errno in (errno.ENOSPC, errno.EDQUOT):
-                raise disk_full() from None
+                raise disk_full_error() from None
             raise
 
 

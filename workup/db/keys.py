@@ -12,8 +12,8 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from workup.db.errors import KeyUnavailable
-from workup.db.location import key_file, missing_key
-from workup.system import Settings, drafting, lock_on
+from workup.db.location import key_file, missing_key_error
+from workup.system import Settings, atomic_write, file_lock
 from workup.types import hash_text
 
 _KEY = re.compile("[0-9a-f]{64}")
@@ -101,9 +101,9 @@ class Keyring:
         if key_ids := self.load():
             return key_ids[-1]
         if not self._may_generate:
-            raise missing_key("text", self.path)
+            raise missing_key_error("text", self.path)
         try:
-            with lock_on(self.path):
+            with file_lock(self.path):
                 return (self.load() or [self.add()])[-1]
         except OSError as error:
             raise self._key_file_error(error) from None
@@ -112,7 +112,7 @@ class Keyring:
         """Appends a new key to the file, and returns its id. The caller must hold the file's lock."""
         path = self.path.resolve()
         try:
-            with drafting(path) as draft:
+            with atomic_write(path) as draft:
                 draft.write_text("".join(f"{line}\n" for line in [*self._lines(), new_key().hex()]))
                 # Keep the file's mode and owner, so that the server can still read it after root rotates the key.
                 if path.exists():

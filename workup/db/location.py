@@ -42,7 +42,7 @@ def has_persistent_data_dir(settings: Settings) -> bool:
     return not settings.redis_url or "data_dir" in settings.model_fields_set
 
 
-def require_lasting_database(settings: Settings) -> None:
+def require_persistent_database(settings: Settings) -> None:
     if not (settings.database_url or has_persistent_data_dir(settings)):
         raise SetupError(
             "With REDIS_URL set, Workup needs a persistent database. Set WORKUP_DATABASE_URL to a PostgreSQL URL, or "
@@ -62,7 +62,7 @@ def key_file(settings: Settings, name: str, chosen: Path | None) -> tuple[Path, 
     return settings.data_dir / f"{name}.key", is_sqlite and is_persistent
 
 
-def missing_key(name: str, path: Path) -> SetupError:
+def missing_key_error(name: str, path: Path) -> SetupError:
     variable = f"WORKUP_{name.upper()}_KEY"
     return SetupError(
         f"There is no {name} key at {path}, and one that was generated there might not last as long as the database. "

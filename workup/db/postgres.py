@@ -7,7 +7,7 @@ from typing import Any
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
-from workup.db.errors import Unavailable, disk_full
+from workup.db.errors import DatabaseUnavailable, disk_full_error
 from workup.db.location import redacted_location
 from workup.errors import SetupError
 
@@ -129,16 +129,18 @@ class Connection:
         return self._raw.execute(sql).fetchall()[0][0]
 
 
-def as_outage(error: Exception, url: str) -> Unavailable | None:
+def as_outage(error: Exception, url: str) -> DatabaseUnavailable | None:
     """Returns the outage that a driver error stands for, or None if the statement itself was at fault."""
     if isinstance(error, psycopg.errors.DiskFull):
-        return disk_full()
+        return disk_full_error()
     transient = psycopg.OperationalError, psycopg.InterfaceError, psycopg.InternalError
     if not isinstance(error, (*transient, psycopg.errors.InsufficientPrivilege)):
         return None
     # Keep only the first line, because later lines may quote a row.
     cause = str(error).partition("\n")[0].rstrip(".")
-    return Unavailable("database_unavailable", f"The database {redacted_location(url)} cannot be used: {cause}.")
+    return DatabaseUnavailable(
+        "database_unavailable", f"The database {redacted_location(url)} cannot be used: {cause}."
+    )
 
 
 def _without_nul(values: dict[str, Any]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from json import dumps
 from pathlib import Path
 from typing import Any
 
-from workup.db.errors import Unavailable, disk_full
+from workup.db.errors import DatabaseUnavailable, disk_full_error
 
 TYPES = {"ROW_ID": "INTEGER PRIMARY KEY", "BYTES": "BLOB"}
 HAS_TABLE = "SELECT 1 FROM sqlite_master WHERE type = 'table' AND name = :name"
@@ -104,15 +104,15 @@ class Connection:
             time.sleep(_POLL_SECONDS)
 
 
-def as_outage(error: Exception, path: Path) -> Unavailable | None:
+def as_outage(error: Exception, path: Path) -> DatabaseUnavailable | None:
     """Returns the outage that a driver error stands for, or None if the statement itself was at fault."""
     name = getattr(error, "sqlite_errorname", "SQLITE_ERROR")
     if name.startswith(("SQLITE_ERROR", "SQLITE_CONSTRAINT", "SQLITE_MISMATCH", "SQLITE_TOOBIG")):
         return None
     may_be_full = name.startswith(("SQLITE_IOERR", "SQLITE_CANTOPEN")) and path.parent.exists()
     if name == "SQLITE_FULL" or (may_be_full and shutil.disk_usage(path.parent).free < _NEARLY_FULL_BYTES):
-        return disk_full()
-    return Unavailable("database_unavailable", f"The database {path} cannot be used: {error}.")
+        return disk_full_error()
+    return DatabaseUnavailable("database_unavailable", f"The database {path} cannot be used: {error}.")
 
 
 @lru_cache(1024)

@@ -12,7 +12,7 @@ from typing import Any
 
 from workup.db import keys
 from workup.db.database import Database
-from workup.db.errors import KeyUnavailable, Unavailable
+from workup.db.errors import DatabaseUnavailable, KeyUnavailable
 from workup.db.transaction import Transaction
 
 Parts = Mapping[str, str]
@@ -109,7 +109,7 @@ def link_copy(tx: Transaction, origins: Sequence[str], copy: str) -> None:
 
 
 @contextmanager
-def uploading(db: Database, by_id: Mapping[str, dict[str, str]]) -> Iterator[None]:
+def uploading_large_media(db: Database, by_id: Mapping[str, dict[str, str]]) -> Iterator[None]:
     """Stores large media ahead of the caller's transaction, and removes them from the parts in `by_id`.
 
     Each chunk has its own transaction, so that no other writer waits long. The block must store the remaining parts and
@@ -130,7 +130,7 @@ def uploading(db: Database, by_id: Mapping[str, dict[str, str]]) -> Iterator[Non
         yield
     finally:
         if large:
-            with suppress(Unavailable), db.write() as tx:
+            with suppress(DatabaseUnavailable), db.write() as tx:
                 sql = "DELETE FROM wu_expiries WHERE id IN :ids AND kind = 'upload' RETURNING id"
                 destroy(tx, tx.column(sql, ids=large))
 

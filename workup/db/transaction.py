@@ -93,7 +93,7 @@ def new_id() -> str:
     return str(uuid.uuid4())
 
 
-def moment(milliseconds: int) -> datetime:
+def to_datetime(milliseconds: int) -> datetime:
     return datetime.fromtimestamp(milliseconds / 1000, UTC)
 
 

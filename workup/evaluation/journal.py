@@ -17,7 +17,7 @@ from pydantic import AliasChoices, BaseModel, Field, ValidationError
 from workup.datasets.records import OutputRow
 from workup.errors import SetupError
 from workup.evaluation.metrics.summary import Summary
-from workup.system import lock_on, write_private
+from workup.system import file_lock, write_private
 
 JOURNAL_FOLDER = ".workup-batch"
 # Increase it when rows are read or stored differently, since finished rows would no longer match their input.
@@ -26,7 +26,7 @@ FORMAT = 1
 
 def lock_output_folder(out: Path) -> AbstractContextManager[object]:
     try:
-        return lock_on(out / JOURNAL_FOLDER / "folder", wait=False).acquire()
+        return file_lock(out / JOURNAL_FOLDER / "folder", wait=False).acquire()
     except TimeoutError:
         raise SetupError(f"Another batch is writing to {out}. Wait for it, or choose another --out.") from None
     except OSError as error:

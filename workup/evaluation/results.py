@@ -13,7 +13,7 @@ from workup.evaluation import unattended
 from workup.evaluation.labels import to_label
 from workup.evaluation.options import BatchOptions
 from workup.evaluation.rows import Row
-from workup.types import Failure, Job, JobRequest, Pin, Result, Workup, WorkupRequest
+from workup.types import Failure, Job, JobRequest, ReleasePin, Result, Workup, WorkupRequest
 
 Request = TypeVar("Request", bound=JobRequest | WorkupRequest)
 
@@ -35,7 +35,7 @@ def result_column_names(options: BatchOptions) -> list[str]:
     return [*names, "confidence"] if options.confidence else names
 
 
-def run_row(client: Client, options: BatchOptions, source: str, row: Row, key: str, release: Pin) -> OutputRow:
+def run_row(client: Client, options: BatchOptions, source: str, row: Row, key: str, release: ReleasePin) -> OutputRow:
     def run(request: JobRequest | WorkupRequest, key: str) -> Job | Workup:
         ended = unattended.wait(client, unattended.submit(client, with_release(request, release.name), key))
         first = ended.jobs[0] if isinstance(ended, Workup) else ended

@@ -13,7 +13,7 @@ from workup.client import attach
 from workup.datasets import attachments, chats, inline_media
 from workup.datasets.reader import read_records
 from workup.datasets.records import InputRow
-from workup.errors import WorkupError, explain
+from workup.errors import WorkupError, explain_validation_error
 from workup.evaluation import labels
 from workup.evaluation.options import BatchOptions
 from workup.system import column_name, normalize_text
@@ -91,7 +91,7 @@ def read_rows(path: Path, options: BatchOptions, start: int = 0, *, to_send: boo
         except NotJson as error:
             row.problem = f"a value: {error}. Correct it, and save the file as UTF-8"
         except ValidationError as error:
-            row.problem = explain(error).removesuffix(".")
+            row.problem = explain_validation_error(error).removesuffix(".")
         if isinstance(row.prompt, list):
             row.prompt = inline_media.without_media_data(row.prompt)
         yield row
@@ -140,7 +140,7 @@ def _populate_row(
 
 
 def _answer(record: InputRow, name: str) -> Any:
-    answer = strict_json.checked(record.fields.get(name))
+    answer = strict_json.validated(record.fields.get(name))
     if record.in_table and answer and chats.is_chat(answer):
         answer = _parse_cell(name, answer)
     answer = chats.answer_text(answer)
@@ -152,7 +152,7 @@ def _prompt(record: InputRow, options: BatchOptions) -> str | list[Any]:
     for name in prompt_columns(options):
         if problem := record.problem_in([name]):
             raise _BadRow(problem)
-        value = strict_json.checked(record.fields.get(name))
+        value = strict_json.validated(record.fields.get(name))
         if isinstance(value, str) and normalize_text(value):
             if name != "messages" and not (
                 record.in_table and (chats.is_chat(value) or inline_media.has_content_parts(value))
@@ -194,7 +194,7 @@ def _inputs(record: InputRow) -> dict[str, Any]:
     if not isinstance(given, dict):
         raise _BadRow('inputs is not an object, such as {"ddx": "..."}')
     given |= {found[1]: text for name, text in record.fields.items() if (found := _STAGE_INPUT.fullmatch(name))}
-    strict_json.checked(given)
+    strict_json.validated(given)
     return {
         column_name(stage): normalize_text(text) if isinstance(text, str) else text
         for stage, text in given.items()

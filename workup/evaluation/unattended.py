@@ -15,7 +15,7 @@ def submit(client: Client, request: JobRequest | WorkupRequest, key: str) -> Job
         chain = _stages_of(client, request.release, request.chain)
         stages = [stage for stage in chain if not request.stages or stage.name in request.stages]
         for stage in stages:
-            is_certain = stage.waits_in(request.chain) and not (stage.when or stage.for_each or stage.interview)
+            is_certain = stage.needs_input_in(request.chain) and not (stage.when or stage.for_each or stage.interview)
             if is_certain and stage.name not in request.inputs:
                 raise WorkupError(NEEDS_INPUT, _missing_input_message(stage.name))
         if any(stage.interview for stage in stages):

@@ -7,5 +7,5 @@ Only canvas jobs stay `waiting`. To end a job, call `lifecycle.completion.finish
 
 from .creation import NewJob
 from .endings import Outcome
-from .idempotency import Idempotency
-from .records import DEFAULT_OWNER, FRONT_RANK, RANKS, JobRecord, Original
+from .idempotency import IdempotencyKey
+from .records import DEFAULT_OWNER, FRONT_RANK, RANKS, JobRecord, ReplayOriginal

@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 from workup.db import Transaction
 from workup.jobs import queue, receipts
 
-MOST_ENDINGS = 2_000
+MAX_ENDED_JOBS = 2_000
 _ENDED_JOBS = f"""
     SELECT finished, coalesce(queued, finished) AS queued, coalesce(started, finished) AS started, status,
            generated_tokens, j.id, private, wrapped
@@ -25,7 +25,7 @@ class QueueLoad:
 
 
 @dataclass(frozen=True)
-class Ending:
+class EndedJob:
     """A recently ended job. Times are in milliseconds."""
 
     queued: int
@@ -35,27 +35,27 @@ class Ending:
     generated_tokens: int
 
 
-def load(tx: Transaction) -> QueueLoad:
+def queue_load(tx: Transaction) -> QueueLoad:
     queues = queue.owner_queues(tx)
     oldest = min((tx.value(_OLDEST_QUEUED, rank=each.rank, owner=each.owner) for each in queues), default=tx.now)
     running = tx.value("SELECT count(*) FROM wu_jobs WHERE status = 'running'")
     return QueueLoad(sum(each.length for each in queues), running, (tx.now - oldest) / 1000)
 
 
-def endings_since(tx: Transaction, since: int) -> list[Ending]:
+def ended_since(tx: Transaction, since: int) -> list[EndedJob]:
     """Returns the jobs that ended since then, oldest first. Only the latest `MAX_ENDED_JOBS` are included."""
-    rows = [row | receipts.decrypt_fields(tx, row) for row in tx.rows(_ENDED_JOBS, since=since, most=MOST_ENDINGS)]
-    return [Ending(*(row[each.name] for each in fields(Ending))) for row in reversed(rows)]
+    rows = [row | receipts.decrypt_fields(tx, row) for row in tx.rows(_ENDED_JOBS, since=since, most=MAX_ENDED_JOBS)]
+    return [EndedJob(*(row[each.name] for each in fields(EndedJob))) for row in reversed(rows)]
 
 
-def waits(tx: Transaction, endings: list[Ending]) -> list[tuple[float, float]]:
+def queue_wait_intervals(tx: Transaction, endings: list[EndedJob]) -> list[tuple[float, float]]:
     """Returns when each job entered and left the queue, for all queued and running jobs and for these ended ones."""
     rows = tx.rows("SELECT status, queued, started FROM wu_jobs WHERE status IN ('queued', 'running')")
     unended = [(row["queued"], math.inf if row["status"] == "queued" else row["started"]) for row in rows]
     return unended + [(each.queued, each.started) for each in endings]
 
 
-def counts(tx: Transaction) -> dict[str, float]:
+def counters(tx: Transaction) -> dict[str, float]:
     """Returns every counter, under the names that `metrics.counter_increments` gives them."""
     return {row["name"]: row["value"] for row in tx.rows("SELECT * FROM wu_counters")}
 

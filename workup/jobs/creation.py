@@ -10,9 +10,9 @@ from workup.db import Database, Transaction, new_id, texts
 from workup.errors import JobError
 from workup.jobs import queue, receipts, records
 from workup.jobs.media import MediaDeduplicator
-from workup.jobs.records import RANKS, JobRecord, Original
+from workup.jobs.records import RANKS, JobRecord, ReplayOriginal
 from workup.releases import catalog
-from workup.types import Generation, JobRequest, Pin, hash_text
+from workup.types import Generation, JobRequest, ReleasePin, hash_text
 
 # A canvas job is cancelled if its program does not send it within this time.
 UNSENT_CANVAS_TTL_MS = 7 * 86_400_000
@@ -25,20 +25,20 @@ class NewJob:
     sources: list[str] = field(default_factory=list)
     # A replay runs the original's generation, whatever the stage file now says.
     generation: Generation | None = None
-    original: Original | None = None
+    original: ReplayOriginal | None = None
     # Jobs whose text this one repeats. Erasing any of them erases this job too.
     copied_from: list[str] = field(default_factory=list)
     # Like `copied_from`, but the caller supplies the text, so these jobs may have been erased already.
-    brought_from: list[str] = field(default_factory=list)
+    copied_by_caller_from: list[str] = field(default_factory=list)
     # None selects the default release.
-    release: Pin | None = None
+    release: ReleasePin | None = None
     # For an amendment: who wrote it and, unless this is a replay, the job that it replaces.
     amended_by: str | None = None
     amends: str | None = None
     # `turn` and `index` are described in `JobRecord`. The extra parts are a fan-out's `item`, or a replay's `answer`.
     turn: int | None = None
     index: int | None = None
-    more_parts: dict[str, str] = field(default_factory=dict)
+    extra_parts: dict[str, str] = field(default_factory=dict)
     # `serialise` fills in these two.
     parts: dict[str, str] = field(default_factory=dict)
     submitted_sha256: str = ""
@@ -47,7 +47,7 @@ class NewJob:
         request, generation = self.request, self.generation
         submitted = request.model_dump_json(exclude_defaults=True, exclude={"metadata"})
         self.submitted_sha256 = hash_text(submitted)
-        self.parts = media.detach(self.id, "request", submitted, request.media) | self.more_parts
+        self.parts = media.detach(self.id, "request", submitted, request.media) | self.extra_parts
         if request.metadata:
             self.parts["metadata"] = json.dumps(request.metadata)
         if generation:
@@ -57,12 +57,12 @@ class NewJob:
 
 
 @contextmanager
-def storing(db: Database, jobs: list[NewJob]) -> Iterator[Transaction]:
+def insert_transaction(db: Database, jobs: list[NewJob]) -> Iterator[Transaction]:
     """Opens the transaction in which to `insert` these jobs. Large media are stored first, to keep it short."""
     media = MediaDeduplicator()
     for job in jobs:
         job.serialise(media)
-    with texts.uploading(db, {job.id: job.parts for job in jobs}), db.write() as tx:
+    with texts.uploading_large_media(db, {job.id: job.parts for job in jobs}), db.write() as tx:
         yield tx
 
 
@@ -114,7 +114,7 @@ def insert(
     )
     texts.put(tx, job.id, job.parts)
     texts.expire_in(tx, "job", job.id, None)
-    texts.link_copy(tx, job.sources + job.copied_from + job.brought_from, job.id)
+    texts.link_copy(tx, job.sources + job.copied_from + job.copied_by_caller_from, job.id)
     record = records.get(tx, job.id)
     assert record
     return record

@@ -9,17 +9,17 @@ from workup.audit import ledger
 from workup.db import Transaction, blobs, texts
 from workup.jobs import metrics, outbox, queue, records
 from workup.jobs.media import MediaDeduplicator
-from workup.jobs.records import CANCELS_CHANNEL, JobRecord, Original
+from workup.jobs.records import CANCELS_CHANNEL, JobRecord, ReplayOriginal
 from workup.types import (
     Difference,
     Failure,
     Generation,
-    Hold,
-    Parent,
+    HoldReason,
+    JobStatus,
+    ParentJob,
     Receipt,
     Replay,
     Result,
-    Status,
     hash_structure,
     hash_text,
 )
@@ -36,7 +36,7 @@ _NOT_REPRODUCIBLE_NOTICE = (
 class Outcome:
     """How a job ended. A failed job has only the fields that were known when it failed."""
 
-    status: Status
+    status: JobStatus
     failure: Failure | None = None
     result: Result | None = None
     generation: Generation | None = None
@@ -53,7 +53,7 @@ class Outcome:
     fingerprint: dict[str, Any] | None = None
     engine_sha256: str | None = None
     worker_engine: str | None = None
-    parent: Parent | None = None
+    parent: ParentJob | None = None
     first_token_seconds: float | None = None
     # The tokens that the model read and wrote, even if the job produced no result.
     prompt_tokens: int = 0
@@ -89,7 +89,7 @@ def upstream_failed() -> Outcome:
     return cancelled("upstream_failed", "An earlier stage did not succeed.")
 
 
-def end(tx: Transaction, record: JobRecord, outcome: Outcome, held: list[Hold] | None = None) -> None:
+def end(tx: Transaction, record: JobRecord, outcome: Outcome, held: list[HoldReason] | None = None) -> None:
     """Ends a job that has not ended yet. `held` says why its output needs a signature before a stage may read it."""
     result, failure = outcome.result, outcome.failure
     receipt = Receipt(
@@ -155,7 +155,7 @@ def _store_text(tx: Transaction, record: JobRecord, outcome: Outcome) -> None:
 
 
 def _append_ledger_entry(
-    tx: Transaction, record: JobRecord, outcome: Outcome, receipt: Receipt, salt: str, held: list[Hold] | None
+    tx: Transaction, record: JobRecord, outcome: Outcome, receipt: Receipt, salt: str, held: list[HoldReason] | None
 ) -> int:
     facts: dict[str, Any] = {
         "kind": "job",
@@ -194,7 +194,7 @@ def _metrics_sample(record: JobRecord, outcome: Outcome) -> metrics.Sample:
     )
 
 
-def _compare_with_original(original: Original, receipt: Receipt, fingerprint: dict[str, Any] | None) -> Replay:
+def _compare_with_original(original: ReplayOriginal, receipt: Receipt, fingerprint: dict[str, Any] | None) -> Replay:
     if receipt.output_sha256 is None:
         return Replay(of=original.id, identical=False)
     before = {**original.fingerprint, **original.receipt.model_dump(exclude={"parent"})}

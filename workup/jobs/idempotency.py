@@ -12,12 +12,12 @@ _KEY_TTL_MS = 30 * 86_400_000
 
 
 @dataclass(frozen=True)
-class Idempotency:
+class IdempotencyKey:
     # The Idempotency-Key header together with the caller's name.
     key: str
     body_sha256: str
 
-    def earlier(self, tx: Transaction) -> str | None:
+    def find_existing_id(self, tx: Transaction) -> str | None:
         """Returns the id of the job or work-up that this request has already created or changed, if any.
 
         After an erasure the body can no longer be compared, so any body counts as a repeat.
@@ -32,7 +32,7 @@ class Idempotency:
         return None
 
     def record(self, tx: Transaction, record_id: str) -> None:
-        body = body_hmac(receipts.key_of(tx, record_id), self.body_sha256)
+        body = body_hmac(receipts.get_or_create_key(tx, record_id), self.body_sha256)
         tx.insert(
             "wu_idempotency", key_sha256=hash_text(self.key), body_hmac=body, id=record_id, due=tx.now + _KEY_TTL_MS
         )

@@ -78,12 +78,14 @@ def jobs(tx: Transaction, cursor: int | None, limit: int, **filters: str | None)
     return Page[Job](items=views.show(tx, records.get_many(tx, ids)), next_cursor=cursor)
 
 
-def accepted(tx: Transaction, cursor: int | None, limit: int, stage: str | None) -> tuple[list[str], int | None]:
+def accepted_job_ids(
+    tx: Transaction, cursor: int | None, limit: int, stage: str | None
+) -> tuple[list[str], int | None]:
     """Lists the ids of signed and amended jobs that have not been replaced, rejected or erased, oldest first."""
     return page_of_ids(tx, "wu_jobs", cursor, limit, {"accepted": True, "stage": stage}, oldest_first=True)
 
 
-def group_jobs(tx: Transaction, owner: str | None, group: str) -> list[str]:
+def group_job_ids(tx: Transaction, owner: str | None, group: str) -> list[str]:
     """Returns the ids of a group's jobs, oldest first. If `owner` is None, every owner's jobs are included."""
     rows = tx.rows('SELECT id, owner FROM wu_jobs WHERE "group" = :group ORDER BY seq', group=group)
     return [row["id"] for row in rows if owner in (None, row["owner"])]

@@ -7,7 +7,7 @@ the medium's hash.
 import json
 
 from workup.db import Transaction, texts
-from workup.types import Medium, hash_text
+from workup.types import MediaPart, hash_text
 
 # Delimits a reference to a medium. JSON text never contains a raw control character.
 _DELIMITER = "\x02"
@@ -21,7 +21,7 @@ class MediaDeduplicator:
         self._held_by = held_by
         self._jobs: dict[str, str] = {}
 
-    def detach(self, job_id: str, name: str, text: str, media: list[Medium]) -> dict[str, str]:
+    def detach(self, job_id: str, name: str, text: str, media: list[MediaPart]) -> dict[str, str]:
         """Returns the parts to store: the JSON text with references in place of its media, and each new medium."""
         parts = {}
         for medium in media:

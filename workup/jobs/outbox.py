@@ -10,14 +10,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from workup.db import Transaction, moment, new_id
+from workup.db import Transaction, new_id, to_datetime
 from workup.jobs import records
 from workup.jobs.records import JobRecord
 
 # The address of a note's row, which has no body. The FHIR server's real address is a setting.
-FHIR = "fhir"
+FHIR_ADDRESS = "fhir"
 # The waits between attempts are 1 s, 4 s, 16 s and so on, which adds up to about a day.
-TRIES = 10
+MAX_ATTEMPTS = 10
 _SCHEDULE_NOTE = """
     INSERT INTO wu_outbox VALUES (:id, :address, :about, '{}', :due, :tries)
     ON CONFLICT (id) DO UPDATE SET due = excluded.due, tries = excluded.tries"""
@@ -40,13 +40,15 @@ class Delivery:
 def add(tx: Transaction, address: str, kind: str, data: dict[str, Any]) -> None:
     if signature := data.get("signature"):
         data = data | {"signature": signature | {"seen": dict.fromkeys(signature["seen"])}}
-    body = json.dumps({"type": kind, "timestamp": moment(tx.now).isoformat(), "data": data})
+    body = json.dumps({"type": kind, "timestamp": to_datetime(tx.now).isoformat(), "data": data})
     about = f"{kind.partition('.')[0]}:{data['id']}"
     tx.insert("wu_outbox", id=f"msg_{new_id()}", address=address, about=about, body=body, due=tx.now)
 
 
 def schedule_note(tx: Transaction, workup_id: str, due: int, tries: int = 0) -> None:
-    tx.run(_SCHEDULE_NOTE, id=f"note_{workup_id}", address=FHIR, about=f"workup:{workup_id}", due=due, tries=tries)
+    tx.run(
+        _SCHEDULE_NOTE, id=f"note_{workup_id}", address=FHIR_ADDRESS, about=f"workup:{workup_id}", due=due, tries=tries
+    )
 
 
 def has_note(tx: Transaction, workup_id: str) -> bool:
@@ -70,7 +72,7 @@ def addresses_due(tx: Transaction) -> list[str]:
     return tx.column("SELECT DISTINCT address FROM wu_outbox WHERE due <= :now", now=tx.now)
 
 
-def take(tx: Transaction, limits: Mapping[str, int], lease_seconds: float) -> list[Delivery]:
+def claim_due(tx: Transaction, limits: Mapping[str, int], lease_seconds: float) -> list[Delivery]:
     """Leases due deliveries, with a limit for each address, so that one receiver's backlog delays no other receiver."""
     times = {"now": tx.now, "until": tx.now + round(lease_seconds * 1000)}
     rows = [

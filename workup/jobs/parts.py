@@ -49,7 +49,7 @@ def verified_result(record: JobRecord, parts: Parts) -> Result | None:
     raise altered_error(record.id, "output")
 
 
-def unhashed(record_id: str, parts: Parts, name: str) -> str | None:
+def unhashed_part(record_id: str, parts: Parts, name: str) -> str | None:
     """Returns a part that no receipt covers. Only its authenticated encryption shows whether it was altered."""
     if (text := parts.get(name)) == texts.ALTERED:
         raise altered_error(record_id, name)

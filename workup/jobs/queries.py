@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 
 from workup.db import Transaction, texts
-from workup.jobs import notes, parts, records, views
+from workup.jobs import canvas_notes, parts, records, views
 from workup.jobs.records import JobRecord
 from workup.types import Generation, Job, JobRequest, Result
 
@@ -33,7 +33,7 @@ def request(tx: Transaction, record: JobRecord) -> JobRequest | None:
     text = texts.get(tx, [record.id], ["request", "metadata"])[record.id]
     if not (job_request := parts.verified_request(tx, record, text)):
         return None
-    metadata = json.loads(parts.unhashed(record.id, text, "metadata") or "null")
+    metadata = json.loads(parts.unhashed_part(record.id, text, "metadata") or "null")
     return job_request.model_copy(update={"group": record.group, "metadata": metadata})
 
 
@@ -56,5 +56,9 @@ def upstream(tx: Transaction, ids: list[str]) -> list[Upstream]:
             )
             found.append(Upstream(each, record, job_request, output.text if output else None, record.sources, output))
         else:
-            found.append(Upstream(each, None, None, parts.unhashed(each, text[each], "note"), notes.sources(tx, each)))
+            found.append(
+                Upstream(
+                    each, None, None, parts.unhashed_part(each, text[each], "note"), canvas_notes.sources(tx, each)
+                )
+            )
     return found

@@ -37,7 +37,7 @@ def require_capacity(tx: Transaction, owner: str) -> None:
     """Raises `queue_full` at the limit, unless this owner has used less than its reserved share of the queue."""
     found, limit = owner_queues(tx), tx.settings.max_queued
     own = sum(each.length for each in found if each.owner == owner)
-    if sum(each.length for each in found) >= limit and own >= limits.reserve(limit):
+    if sum(each.length for each in found) >= limit and own >= limits.owner_reserve(limit):
         raise WorkupError("queue_full", f"The queue holds its limit of {limit} jobs. Try again soon.")
 
 
@@ -85,7 +85,7 @@ def free_slots(tx: Transaction) -> int:
     return int(found["slots"] - found["busy"] if found["slots"] else 1)
 
 
-def due(tx: Transaction) -> list[JobRecord]:
+def next_to_start(tx: Transaction) -> list[JobRecord]:
     """Returns the jobs that should take the free slots, in order."""
     found = owner_queues(tx)
     if not found or (count := free_slots(tx)) <= 0:

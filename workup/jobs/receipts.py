@@ -21,7 +21,7 @@ def key_id(record_id: str) -> str:
     return f"{record_id} receipt"
 
 
-def key_of(tx: Transaction, record_id: str) -> bytes:
+def get_or_create_key(tx: Transaction, record_id: str) -> bytes:
     """Returns the record's receipt key, and creates it if it is missing. So never call this for an erased record."""
     return texts.data_keys(tx, [key_id(record_id)]).get(key_id(record_id)) or texts.create_key(tx, key_id(record_id))
 

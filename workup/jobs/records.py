@@ -6,16 +6,26 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Json
 
-from workup.db import Transaction, moment
+from workup.db import Transaction, to_datetime
 from workup.jobs import receipts
-from workup.types import ENDED, FinishReason, Hold, Pin, Priority, Receipt, Replay, Signature, Status
+from workup.types import (
+    ENDED_STATUSES,
+    FinishReason,
+    HoldReason,
+    JobStatus,
+    Priority,
+    Receipt,
+    ReleasePin,
+    Replay,
+    Signature,
+)
 
 # A lower rank starts first. The front rank is for jobs that were requeued after a worker died or stopped.
 FRONT_RANK = 0
 RANKS: dict[Priority, int] = {"high": 3, "normal": 6, "low": 9}
 DEFAULT_OWNER = "default"
 # The Redis channels that are notified after a commit. Each message is the id of a job or a work-up.
-CHANGED, CANCELS_CHANNEL = "workup:changes", "workup:cancels"
+CHANGES_CHANNEL, CANCELS_CHANNEL = "workup:changes", "workup:cancels"
 TextState = Literal["kept", "erased", "expired"]
 
 SELECT = f"""
@@ -28,7 +38,7 @@ _SIGNATURES = """
     WHERE s.job_id IN :ids AND e.kind = 'signature' ORDER BY e.seq"""
 
 
-class Original(BaseModel):
+class ReplayOriginal(BaseModel):
     """The job that a replay is compared with."""
 
     id: str
@@ -44,8 +54,8 @@ class PinnedRecord(BaseModel):
     release_sha256: str | None = None
 
     @property
-    def pin(self) -> Pin | None:
-        return Pin(self.release, self.release_sha256) if self.release and self.release_sha256 else None
+    def pin(self) -> ReleasePin | None:
+        return ReleasePin(self.release, self.release_sha256) if self.release and self.release_sha256 else None
 
 
 class JobRecord(PinnedRecord):
@@ -53,7 +63,7 @@ class JobRecord(PinnedRecord):
     seq: int
     owner: str
     stage: str
-    status: Status
+    status: JobStatus
     rank: int
     group: str | None = None
     webhook: str | None = None
@@ -63,7 +73,7 @@ class JobRecord(PinnedRecord):
     workup: str | None = None
     # The jobs and canvas notes whose text this job's template can read.
     sources: Json[list[str]] = []
-    original: Original | None = None
+    original: ReplayOriginal | None = None
     skips_review: bool = False
 
     on_canvas: bool = False
@@ -112,7 +122,7 @@ class JobRecord(PinnedRecord):
     # In a stage with `for_each`: the position of this job's item.
     index: int | None = None
 
-    held: Json[list[Hold]] = []
+    held: Json[list[HoldReason]] = []
     amends: str | None = None
     amended_by: str | None = None
     superseded_by: str | None = None
@@ -125,7 +135,7 @@ class JobRecord(PinnedRecord):
 
     @property
     def ended(self) -> bool:
-        return self.status in ENDED
+        return self.status in ENDED_STATUSES
 
     @property
     def may_be_held(self) -> bool:
@@ -160,10 +170,12 @@ def update(tx: Transaction, record: JobRecord, **columns: Any) -> None:
     """Updates both the row and `record`, and notifies anyone who waits for the job or its work-up."""
     vars(record).update(columns)
     if not receipts.PRIVATE_FIELDS.isdisjoint(columns):
-        stored = receipts.encrypted_columns(record.id, _private_fields(record), receipts.key_of(tx, record.id))
+        stored = receipts.encrypted_columns(
+            record.id, _private_fields(record), receipts.get_or_create_key(tx, record.id)
+        )
         columns = {name: value for name, value in columns.items() if name not in receipts.PRIVATE_FIELDS} | stored
     tx.update("wu_jobs", record.id, **columns)
-    tx.notifications += [(CHANGED, each) for each in (record.id, record.workup) if each]
+    tx.notifications += [(CHANGES_CHANNEL, each) for each in (record.id, record.workup) if each]
 
 
 def clear_private_fields(tx: Transaction, record: JobRecord) -> None:
@@ -199,7 +211,7 @@ def _select_without_signatures(tx: Transaction, clauses: str, /, **values: Any) 
 def _signatures(tx: Transaction, jobs: dict[str, JobRecord]) -> list[Signature]:
     """Builds signatures from history events. An event names the signed jobs, and their receipts supply the hashes."""
     events = [
-        {"workup_id": row["workup_id"], **json.loads(row["details"]), "by": row["actor"], "at": moment(row["at"])}
+        {"workup_id": row["workup_id"], **json.loads(row["details"]), "by": row["actor"], "at": to_datetime(row["at"])}
         for row in tx.rows(_SIGNATURES, ids=list(jobs))
     ]
     hashes = output_hashes(tx, list({job_id for event in events for job_id in event["seen"]}), jobs.values())

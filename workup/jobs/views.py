@@ -2,8 +2,8 @@
 
 import json
 
-from workup.accounts import shown_names
-from workup.db import Transaction, moment, texts
+from workup.accounts import display_names
+from workup.db import Transaction, texts, to_datetime
 from workup.errors import JobError
 from workup.jobs import parts, queue
 from workup.jobs.records import RANKS, JobRecord
@@ -28,10 +28,10 @@ def show_job(tx: Transaction, record: JobRecord, text: texts.Parts) -> Job:
     jobs_ahead = queue.jobs_ahead(tx, record)
     result = error = metadata = reason = answer = item = None
     try:
-        result, metadata = parts.verified_result(record, text), parts.unhashed(record.id, text, "metadata")
-        reason, answer, item = (parts.unhashed(record.id, text, name) for name in ("reason", "answer", "item"))
+        result, metadata = parts.verified_result(record, text), parts.unhashed_part(record.id, text, "metadata")
+        reason, answer, item = (parts.unhashed_part(record.id, text, name) for name in ("reason", "answer", "item"))
         if record.error_code:
-            message = parts.unhashed(record.id, text, "error") or "The details went with the job's text."
+            message = parts.unhashed_part(record.id, text, "error") or "The details went with the job's text."
             error = Failure(code=record.error_code, message=message, param=record.error_param)
         elif record.status == "succeeded" and record.text_state == "kept" and not result:
             raise parts.altered_error(record.id, "output")
@@ -42,10 +42,10 @@ def show_job(tx: Transaction, record: JobRecord, text: texts.Parts) -> Job:
         queue_position=None if jobs_ahead is None else jobs_ahead + 1,
         priority=_PRIORITIES[record.rank],
         workup_id=record.workup,
-        created_at=moment(record.created),
-        queued_at=moment(record.queued) if record.queued else None,
-        started_at=moment(record.started) if record.started else None,
-        finished_at=moment(record.finished) if record.finished else None,
+        created_at=to_datetime(record.created),
+        queued_at=to_datetime(record.queued) if record.queued else None,
+        started_at=to_datetime(record.started) if record.started else None,
+        finished_at=to_datetime(record.finished) if record.finished else None,
         error=error,
         result=result,
         reason=reason,
@@ -55,5 +55,5 @@ def show_job(tx: Transaction, record: JobRecord, text: texts.Parts) -> Job:
         finish_reason=result.finish_reason if result else record.finish_reason,
         replay=record.replay or (Replay(of=record.original.id) if record.original else None),
         metadata=json.loads(metadata) if metadata else None,
-        names=shown_names(tx, [record.owner, record.amended_by, *(each.by for each in record.signatures)]),
+        names=display_names(tx, [record.owner, record.amended_by, *(each.by for each in record.signatures)]),
     )

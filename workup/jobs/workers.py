@@ -3,10 +3,10 @@
 import json
 
 from workup.db import Transaction
-from workup.types import Manifest
+from workup.types import WorkerManifest
 
 
-def publish(tx: Transaction, manifest: Manifest) -> None:
+def publish(tx: Transaction, manifest: WorkerManifest) -> None:
     """Stores a worker's manifest. The worker then counts as running for one lease, unless its model failed to load."""
     tx.run("DELETE FROM wu_workers WHERE name = :name OR until <= :now", name=manifest.name, now=tx.now)
     if manifest.status != "load_failed":
@@ -26,16 +26,16 @@ def deregister(tx: Transaction, name: str) -> None:
     tx.run("DELETE FROM wu_workers WHERE name = :name", name=name)
 
 
-def live(tx: Transaction) -> list[Manifest]:
+def live(tx: Transaction) -> list[WorkerManifest]:
     """Returns the manifests of the running workers, ready ones first."""
     stored = tx.column("SELECT manifest FROM wu_workers WHERE until > :now", now=tx.now)
-    return sorted(map(Manifest.model_validate_json, stored), key=lambda each: (each.status != "ready", each.name))
+    return sorted(map(WorkerManifest.model_validate_json, stored), key=lambda each: (each.status != "ready", each.name))
 
 
-def last(tx: Transaction) -> Manifest | None:
+def last_manifest(tx: Transaction) -> WorkerManifest | None:
     """Returns the manifest that was published last, for use when no worker is running."""
     found = tx.setting("last_manifest")
-    return Manifest.model_validate_json(json.dumps(found)) if found else None
+    return WorkerManifest.model_validate_json(json.dumps(found)) if found else None
 
 
 def _registration_expiry(tx: Transaction) -> int:

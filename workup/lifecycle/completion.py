@@ -6,7 +6,7 @@ from workup.db import Transaction
 from workup.errors import JobError
 from workup.jobs import JobRecord, Outcome, endings
 from workup.jobs import records as job_records
-from workup.types import Failure, Hold, Result, hash_text
+from workup.types import Failure, HoldReason, Result, hash_text
 from workup.workflows import WorkupRecord, holds, interviews, records, rules, steps
 
 
@@ -23,7 +23,7 @@ def finish(
     if not job.workup:
         endings.end(tx, job, outcome, rules.canvas_holds(tx, job, result) if result and job.on_canvas else [])
         return job
-    workup, held = records.get(tx, job.workup), list[Hold]()
+    workup, held = records.get(tx, job.workup), list[HoldReason]()
     assert workup
     workup.steps = [job if each.id == job.id else each for each in workup.steps]
     if result and not job.original:
@@ -39,7 +39,7 @@ def finish(
     return job
 
 
-def _evaluate_output(tx: Transaction, workup: WorkupRecord, job: JobRecord, result: Result) -> list[Hold]:
+def _evaluate_output(tx: Transaction, workup: WorkupRecord, job: JobRecord, result: Result) -> list[HoldReason]:
     """Returns why the output is held for review, and ends the interview if this output is its last.
 
     Raises `JobError` if the stage file cannot decide what follows the output. A resume then generates a new one.

@@ -9,7 +9,7 @@ from itertools import takewhile
 from typing import Any
 
 from workup.db import Transaction, texts
-from workup.jobs import JobRecord, endings, notes, parts, queue, records
+from workup.jobs import JobRecord, canvas_notes, endings, parts, queue, records
 from workup.lifecycle import completion, erasure
 
 _NOT_A_REFERENCE = (
@@ -26,13 +26,13 @@ def save_and_enqueue(
         return
     texts.put(tx, message_id(job.id), {"message": json.dumps(message)})
     tx.insert("wu_handoffs", job_id=job.id)
-    found = notes.resolve_references(tx, job.owner, sources)
+    found = canvas_notes.resolve_references(tx, job.owner, sources)
     for source in found or ():
         _link_to_origin(tx, source.id, source.group, job)
         # No route erases a canvas note by its id, so it is erased with the job that reads it.
         if not source.is_job:
             texts.link_copy(tx, [job.id], source.id)
-    announce(tx, job.owner, later)
+    mark_announced(tx, job.owner, later)
     _link_later_stages(tx, job, later)
     queued = {**queue.enqueue(tx, job.rank, job.owner), "queued": tx.now, "give_up_at": job.deadline}
     records.update(tx, job, **queued, delivery=delivery, sources=sources if found else [])
@@ -47,7 +47,7 @@ def saved_message(tx: Transaction, job_id: str) -> dict[str, Any] | None:
     """Returns the job's saved message as arguments for `send_task`, or None once the hand-off is complete."""
     record_id = message_id(job_id)
     found: dict[str, Any] | None = json.loads(
-        parts.unhashed(job_id, texts.get(tx, [record_id], ["message"])[record_id], "message") or "null"
+        parts.unhashed_part(job_id, texts.get(tx, [record_id], ["message"])[record_id], "message") or "null"
     )
     return found
 
@@ -91,7 +91,7 @@ def pending(tx: Transaction) -> list[str]:
     return tx.column("SELECT job_id FROM wu_handoffs")
 
 
-def announce(tx: Transaction, owner: str, job_ids: list[str]) -> None:
+def mark_announced(tx: Transaction, owner: str, job_ids: list[str]) -> None:
     """Records that a message names these later stages, so that recovery can fail them if Redis loses that message."""
     sql = "UPDATE wu_jobs SET announced = TRUE WHERE id IN :ids AND owner = :owner AND on_canvas AND NOT announced"
     tx.run(sql, ids=job_ids, owner=owner)

@@ -22,7 +22,7 @@ from workup.db import FORMAT
 from workup.db.database import schema_statements
 from workup.db.transaction import Row
 from workup.errors import SetupError
-from workup.system import reading
+from workup.system import explain_read_errors
 
 _MANIFEST = "manifest.json"
 _BATCH_BYTES = 1 << 20
@@ -81,7 +81,7 @@ def read_table(file: ZipFile, table: str) -> Iterator[list[Row]]:
 
 
 def open_backup(path: Path) -> ZipFile:
-    with reading(path), _reporting_damage(path):
+    with explain_read_errors(path), _reporting_damage(path):
         return ZipFile(path)
 
 

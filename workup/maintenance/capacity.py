@@ -14,7 +14,7 @@ _CACHE_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
-class Usage:
+class StorageUsage:
     """Sizes are in bytes, and a limit of 0 means no limit. The disk is SQLite's, or else the data folder's."""
 
     memory: int
@@ -29,7 +29,7 @@ class Capacity:
         self._db, self._broker = db, broker
         self._last_seen_free = float("-inf")
 
-    def measure(self) -> Usage:
+    def measure(self) -> StorageUsage:
         location, min_free_mb = self._db.location, self._db.settings.min_free_disk_mb
         folder = location.parent if isinstance(location, Path) else self._db.settings.data_dir.absolute()
         disk, memory = shutil.disk_usage(next(each for each in (folder, *folder.parents) if each.exists())), {}
@@ -42,7 +42,7 @@ class Capacity:
             refusal = WorkupError("disk_full", f"{message} Free some space.")
         elif limit and used > _MAX_MEMORY_FRACTION * limit:
             refusal = WorkupError("redis_full", "Redis's memory is full, so new work is refused. Raise its maxmemory.")
-        return Usage(used, limit, disk.free, disk.total, refusal)
+        return StorageUsage(used, limit, disk.free, disk.total, refusal)
 
     def refusal(self) -> WorkupError | None:
         if time.monotonic() - self._last_seen_free < _CACHE_SECONDS:

@@ -12,7 +12,7 @@ from workup.audit import parse
 from workup.db import Database, Transaction
 from workup.errors import SetupError, WorkupError
 from workup.lifecycle import erasure
-from workup.system import reading
+from workup.system import explain_read_errors
 from workup.workflows import records, review
 
 _BATCH = 500
@@ -39,7 +39,7 @@ class FinalDecisions(BaseModel):
 
     def add_exports(self, exports: Iterable[Path]) -> None:
         for export in exports:
-            with reading(export), export.open(encoding="utf-8-sig") as lines:
+            with explain_read_errors(export), export.open(encoding="utf-8-sig") as lines:
                 for line in filter(str.strip, lines):
                     if "kind" not in (entry := parse(line) or {}):
                         raise SetupError(f"{export} is not a file from `workup ledger export`. Nothing was changed.")

@@ -18,7 +18,7 @@ from workup.audit import Head, access, ledger
 from workup.broker import Broker
 from workup.broker.connection import DATABASE_KEY
 from workup.broker.recovery import INTACT_KEY
-from workup.db import FORMAT, Database, Transaction, Unavailable, moment, new_id
+from workup.db import FORMAT, Database, DatabaseUnavailable, Transaction, new_id, to_datetime
 from workup.errors import SetupError
 from workup.jobs import leases, records
 from workup.lifecycle import erasure
@@ -46,7 +46,7 @@ class _RestoreProgress(FinalDecisions):
 
 
 @dataclass(frozen=True)
-class Restored:
+class RestoreReport:
     manifest: BackupManifest
     replaced: Path | None
     erased_again: int
@@ -60,9 +60,9 @@ class Restored:
     heads_set_aside: list[Path]
 
 
-def restore(db: Database, broker: Broker, path: Path, exports: Iterable[Path] = ()) -> Restored:
+def restore(db: Database, broker: Broker, path: Path, exports: Iterable[Path] = ()) -> RestoreReport:
     """Checks the files and keys, and then restores. `exports` are ledger exports that may hold later decisions."""
-    with backup_file.open_backup(path) as file, broker.explaining():
+    with backup_file.open_backup(path) as file, broker.as_setup_errors():
         broker.redis.ping()
         manifest = _check_backup_and_keys(db, broker, file)
         exported = FinalDecisions()
@@ -109,7 +109,7 @@ def _wait_until_stopped(db: Database, broker: Broker) -> None:
                 is_other = broker.redis.get(DATABASE_KEY) not in (None, tx.setting("id").encode())
             # Every API and worker subscribes to one of these channels.
             if is_other and any(
-                count for _, count in broker.redis.pubsub_numsub(records.CHANGED, records.CANCELS_CHANNEL)
+                count for _, count in broker.redis.pubsub_numsub(records.CHANGES_CHANNEL, records.CANCELS_CHANNEL)
             ):
                 raise SetupError(
                     "Workup is running on this Redis with another database. Stop it first. If it uses another of "
@@ -155,7 +155,7 @@ def _begin(db: Database, manifest: BackupManifest, exported: FinalDecisions, rep
         else:
             gap_until, retired = tx.setting("ledger_gap_until") or 0, rotation.retired_keys(tx)
             progress = _RestoreProgress(replaced=replaced, retired_keys=retired, gap_until=gap_until)
-            if (count := ledger.count(tx)) and ledger.holds(tx, manifest.ledger, ledger.LEDGER):
+            if (count := ledger.count(tx)) and ledger.contains_link(tx, manifest.ledger, ledger.LEDGER):
                 progress.continued, progress.later_entries = manifest.ledger.hash, count - manifest.ledger.count
             # Read the whole ledger, because an interrupted restore may be run again with an older backup.
             progress.add_ledger(tx)
@@ -201,7 +201,7 @@ def _load(db: Database, file: ZipFile) -> None:
                 tx.run_many(f"INSERT INTO {table} ({names}) VALUES ({values})", rows)
 
 
-def _finish(db: Database, manifest: BackupManifest, progress: _RestoreProgress) -> Restored:
+def _finish(db: Database, manifest: BackupManifest, progress: _RestoreProgress) -> RestoreReport:
     heads = _set_heads_aside(db)
     with db.write() as tx:
         for job in records.select(tx, "WHERE j.status = 'running' ORDER BY j.seq"):
@@ -218,10 +218,12 @@ def _finish(db: Database, manifest: BackupManifest, progress: _RestoreProgress) 
         tx.set_setting("ledger_gap_until", max(progress.gap_until, tx.setting("ledger_gap_until") or 0))
         tx.set_setting("restoring", None)
     # If this scrub fails, the API retries it later.
-    with suppress(Unavailable):
+    with suppress(DatabaseUnavailable):
         scrub.scrub(db)
-    knows_all = moment(progress.gap_until) < manifest.time
-    return Restored(manifest, progress.replaced, erased, rejected, revoked, knows_all, progress.later_entries, heads)
+    knows_all = to_datetime(progress.gap_until) < manifest.time
+    return RestoreReport(
+        manifest, progress.replaced, erased, rejected, revoked, knows_all, progress.later_entries, heads
+    )
 
 
 def _set_heads_aside(db: Database) -> list[Path]:
@@ -237,7 +239,7 @@ def _set_heads_aside(db: Database) -> list[Path]:
             mark = "damaged"
         else:
             with db.read() as tx:
-                if ledger.holds(tx, head.link, ledger.TABLE_OF[head.kind]):
+                if ledger.contains_link(tx, head.link, ledger.TABLE_OF[head.kind]):
                     continue
             mark = f"{head.count}-{head.hash[:12]}"
         folder.mkdir(mode=0o700, exist_ok=True)

@@ -14,7 +14,7 @@ from workup.db import Database, Transaction, keys
 from workup.errors import SetupError
 from workup.lifecycle import erasure
 from workup.maintenance import presence
-from workup.system import lock_on
+from workup.system import file_lock
 
 # Each process reads its key file once a second.
 _KEY_PICKUP_TIMEOUT_SECONDS = 7
@@ -104,7 +104,7 @@ def _new_key(db: Database, used: Collection[str]) -> str:
             "restart every API and worker with that value, and run this again."
         )
     try:
-        with lock_on(keyring.path):
+        with file_lock(keyring.path):
             return last if (last := keyring.load()[-1]) not in used else keyring.add()
     except OSError as error:
         raise SetupError(f"Cannot write to the folder of {keyring.path}: {error.strerror}.") from None

@@ -6,7 +6,7 @@ Redis needs no scrub, because the only text that it holds is encrypted under tho
 import shutil
 from pathlib import Path
 
-from workup.db import Database, Transaction, Unavailable
+from workup.db import Database, DatabaseUnavailable, Transaction
 
 # An erasure's response promises a scrub within a minute, unless an earlier scrub is already this late.
 _LATE_SECONDS = 30
@@ -38,7 +38,7 @@ def scrub(db: Database) -> bool:
     return True
 
 
-def remains(db: Database) -> list[str]:
+def residual_copies(db: Database) -> list[str]:
     """Returns a sentence for each place where a copy of a destroyed key may remain."""
     try:
         with db.connection() as connection:
@@ -47,6 +47,6 @@ def remains(db: Database) -> list[str]:
             is_late = (pending_seconds(tx) or 0) > _LATE_SECONDS
         if isinstance(db.location, Path) and shutil.disk_usage(db.location.parent).free < _SCRUB_NEEDS_BYTES:
             is_late = not scrub(db)
-    except Unavailable as error:
+    except DatabaseUnavailable as error:
         return [_SCRUB_DELAYED_MESSAGE.format(cause="a full disk" if error.code == "disk_full" else "an outage")]
     return found + [_SCRUB_DELAYED_MESSAGE.format(cause="a long reader or an error in the API's log")] * is_late

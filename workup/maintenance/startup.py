@@ -5,7 +5,7 @@ from contextlib import suppress
 from redis.exceptions import OutOfMemoryError
 
 from workup.broker.connection import DATABASE_KEY, Broker
-from workup.db import Database, Unavailable
+from workup.db import Database, DatabaseUnavailable
 from workup.errors import SetupError
 from workup.maintenance import importer
 from workup.system import Settings
@@ -20,7 +20,7 @@ def connect(settings: Settings) -> tuple[Database, Broker]:
 def prepare(db: Database, broker: Broker) -> None:
     """Creates the tables and the first key, and imports earlier formats. Raises `SetupError`."""
     try:
-        with broker.explaining():
+        with broker.as_setup_errors():
             broker.redis.ping()
             database_id = db.create_tables()
             require_same_database(db, broker, database_id)
@@ -31,7 +31,7 @@ def prepare(db: Database, broker: Broker) -> None:
             with suppress(OutOfMemoryError):
                 broker.redis.set(DATABASE_KEY, database_id, nx=True)
             require_same_database(db, broker, database_id)
-    except Unavailable as error:
+    except DatabaseUnavailable as error:
         raise SetupError(error.message) from None
 
 

@@ -10,7 +10,7 @@ from PIL import Image
 from workup.errors import JobError
 from workup.media import pdf, pictures, recordings
 from workup.system import Settings
-from workup.types import Medium, limits
+from workup.types import MediaPart, limits
 
 _LOW_DETAIL_SIDE = 512
 _FORMATS = {"image": pictures.FORMATS, "pdf": ["PDF"], "audio": recordings.FORMATS, "video": recordings.FORMATS}
@@ -31,7 +31,7 @@ class DecodedMedia:
         return digest.hexdigest()
 
 
-def check(media: list[Medium], settings: Settings) -> None:
+def check(media: list[MediaPart], settings: Settings) -> None:
     """Raises `JobError`.
 
     It reads only headers, so damaged data and invalid embeddings are found later by the worker.
@@ -48,7 +48,7 @@ def check(media: list[Medium], settings: Settings) -> None:
         _check_limit(length := length + seconds, limits.MEDIA_SECONDS, "seconds of audio and video")
 
 
-def decode(index: int, part: Medium, settings: Settings, audio_rate: int) -> DecodedMedia:
+def decode(index: int, part: MediaPart, settings: Settings, audio_rate: int) -> DecodedMedia:
     """The part must have passed `check`, and not be a prompt embedding. `index` is its index in the request's media."""
     with _explain_attachment_errors(index, part):
         if part.kind == "audio":
@@ -60,7 +60,7 @@ def decode(index: int, part: Medium, settings: Settings, audio_rate: int) -> Dec
         return DecodedMedia(pictures.read_images(part.data, _LOW_DETAIL_SIDE if part.coarse else pictures.LONGEST_SIDE))
 
 
-def _measure(part: Medium, data: bytes, settings: Settings) -> tuple[int, float]:
+def _measure(part: MediaPart, data: bytes, settings: Settings) -> tuple[int, float]:
     """Returns the number of pictures and the number of seconds."""
     if part.kind in ("audio", "video"):
         seconds = recordings.duration_seconds(data, part.kind)
@@ -76,7 +76,7 @@ def _check_limit(amount: float, limit: int, what: str) -> None:
 
 
 @contextmanager
-def _explain_attachment_errors(index: int, part: Medium) -> Iterator[None]:
+def _explain_attachment_errors(index: int, part: MediaPart) -> Iterator[None]:
     which = f"Attachment {index + 1} ({part.kind}) is refused"
     try:
         yield

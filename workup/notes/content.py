@@ -6,16 +6,16 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from workup.accounts import shown_name
-from workup.db import Transaction, moment, texts
+from workup.accounts import display_name
+from workup.db import Transaction, texts, to_datetime
 from workup.errors import WorkupError
 from workup.jobs import JobRecord, parts
 from workup.jobs import records as job_records
 from workup.releases import catalog
-from workup.schemas.marks import LIST, Marks, any_in
-from workup.stages import Lineup, Stage
+from workup.schemas.marks import LIST_KEYWORD, Marks, has_marks
+from workup.stages import Stage, StageConfig
 from workup.stages.lists import CodeList, Coding
-from workup.types import Patient, Pin, Rejection, Result, Signature
+from workup.types import Patient, Rejection, ReleasePin, Result, Signature
 from workup.workflows import WorkupRecord, history, outputs
 from workup.workflows.records import NoteVersion
 
@@ -25,12 +25,12 @@ _MAX_CACHED_RELEASES = 4
 
 @dataclass(frozen=True)
 class _Release:
-    lineup: Lineup = field(default_factory=lambda: Lineup(chain=[], stages={}))
+    stage_config: StageConfig = field(default_factory=lambda: StageConfig(chain=[], stages={}))
 
     @cached_property
     def codings(self) -> dict[tuple[str, str], tuple[str | None, Coding]]:
         """Maps a list's name and an entry's text to that entry's code system and coding."""
-        lists = {name: each for name, each in self.lineup.lists.items() if isinstance(each, CodeList)}
+        lists = {name: each for name, each in self.stage_config.lists.items() if isinstance(each, CodeList)}
         return {
             (name, entry.text(each.description_first)): (each.system, entry)
             for name, each in lists.items()
@@ -70,8 +70,8 @@ class Note:
     workup: WorkupRecord
     version: NoteVersion
     # The release whose template renders the note.
-    release: Pin | None
-    lineup: Lineup
+    release: ReleasePin | None
+    stage_config: StageConfig
     patient: Patient | None
     outputs: list[Output]
     signatures: list[Signature]
@@ -87,11 +87,11 @@ class Note:
 
     @property
     def date(self) -> datetime:
-        last_output = moment(max(each.job.finished or 0 for each in self.outputs))
+        last_output = to_datetime(max(each.job.finished or 0 for each in self.outputs))
         return self.approval.at if self.approval else last_output
 
     def title_of(self, stage: str) -> str:
-        return (self.lineup.stages.get(stage) or Stage()).title or stage
+        return (self.stage_config.stages.get(stage) or Stage()).title or stage
 
 
 def read(tx: Transaction, workup: WorkupRecord, version: NoteVersion) -> Note:
@@ -105,25 +105,28 @@ def read(tx: Transaction, workup: WorkupRecord, version: NoteVersion) -> Note:
     answers, found = outputs.answers(tx, jobs), []
     for job, result in zip(jobs, outputs.results(tx, jobs), strict=True):
         own = _release(tx, job.pin)
-        stage, answer = own.lineup.stages.get(job.stage) or Stage(), answers[job.id].text if job.id in answers else None
-        item, reason = (parts.unhashed(job.id, stored[job.id], name) for name in ("item", "reason"))
+        stage, answer = (
+            own.stage_config.stages.get(job.stage) or Stage(),
+            answers[job.id].text if job.id in answers else None,
+        )
+        item, reason = (parts.unhashed_part(job.id, stored[job.id], name) for name in ("item", "reason"))
         codes = list(_codes(own, stage, result))
         found.append(Output(job, result, stage, job.id in signed, answer, item, reason, codes))
     rejection = _rejection(tx, workup)
     people = [*(each.by for each in signatures), *(job.amended_by for job in jobs), rejection.by if rejection else None]
-    names = {person: shown_name(tx, person) for person in people if person}
+    names = {person: display_name(tx, person) for person in people if person}
     pin, patient = workup.note_release(jobs), outputs.patient(tx, workup)
-    return Note(workup, version, pin, _release(tx, pin).lineup, patient, found, signatures, rejection, names)
+    return Note(workup, version, pin, _release(tx, pin).stage_config, patient, found, signatures, rejection, names)
 
 
-def _release(tx: Transaction, pin: Pin | None) -> _Release:
+def _release(tx: Transaction, pin: ReleasePin | None) -> _Release:
     """Returns a release's definition, which is kept after retirement. Imported work may have none."""
     if not (pin and tx.value("SELECT 1 FROM wu_definitions WHERE sha256 = :sha256", sha256=pin.sha256)):
         return _Release()
     if not (found := _releases.get(pin.sha256)):
         if len(_releases) >= _MAX_CACHED_RELEASES:
             _releases.clear()
-        found = _releases[pin.sha256] = _Release(catalog.definition(tx, pin).lineup())
+        found = _releases[pin.sha256] = _Release(catalog.definition(tx, pin).stage_config())
     return found
 
 
@@ -131,17 +134,17 @@ def _rejection(tx: Transaction, workup: WorkupRecord) -> Rejection | None:
     if workup.status != "rejected":
         return None
     event = next(each for each in history.read(tx, [workup.id])[workup.id] if each.kind == "rejection")
-    reason = parts.unhashed(workup.id, texts.get(tx, [workup.id], ["rejection"])[workup.id], "rejection")
+    reason = parts.unhashed_part(workup.id, texts.get(tx, [workup.id], ["rejection"])[workup.id], "rejection")
     return Rejection(by=event.by or "", at=event.at, reason=reason)
 
 
 def _codes(release: _Release, stage: Stage, result: Result) -> Iterator[Code]:
-    if not (stage.json_schema and any_in(stage.json_schema)):
+    if not (stage.json_schema and has_marks(stage.json_schema)):
         return
     marks = Marks(stage.json_schema)
     for path, text in _strings(result.json, ()):
         mark, _ = marks.at(path)
-        if mark and mark.keyword == LIST and (found := release.codings.get((mark.value, text))):
+        if mark and mark.keyword == LIST_KEYWORD and (found := release.codings.get((mark.value, text))):
             yield Code(*found, fields=[step for step in path if isinstance(step, str)])
 
 

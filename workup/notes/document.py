@@ -42,7 +42,7 @@ _PAGE = """<!DOCTYPE html>
 def title(note: Note) -> str:
     """Returns the title with any warnings, such as "unsigned", because a browser prints the title on every page."""
     lacks = ", ".join(name.lower() for name in _warnings(note))
-    return one_line(note.lineup.note.title) + (f" ({lacks})" if lacks else "")
+    return one_line(note.stage_config.note.title) + (f" ({lacks})" if lacks else "")
 
 
 def to_markdown(note: Note) -> str:
@@ -90,7 +90,7 @@ def _cautions(note: Note) -> Iterator[tuple[str, str]]:
         yield "Cut short", f"The model ran out of tokens in {_titles(note, short)}."
     if cut := [each.job.stage for each in note.outputs if each.result.cut]:
         yield "Value cut", f"A length limit ended a value in {_titles(note, cut)}. A cut value can read as whole."
-    if note.lineup.example:
+    if note.stage_config.example:
         yield "Example model", EXAMPLE_NOTICE
 
 
@@ -100,14 +100,14 @@ def _body(note: Note) -> str:
     default = [each.text for each in sections.values()]
     if note.version.skipped:
         default.append(f"*Skipped: {_titles(note, note.version.skipped)}.*")
-    if note.lineup.note.template is None:
+    if note.stage_config.note.template is None:
         return "\n\n".join(default)
-    variables: dict[str, Any] = {SECTIONS: dict.fromkeys(note.lineup.stages, Markdown("")) | sections}
+    variables: dict[str, Any] = {SECTIONS: dict.fromkeys(note.stage_config.stages, Markdown("")) | sections}
     variables |= {PATIENT: note.patient.model_dump(exclude_none=True)} if note.patient else {}
-    variables = {name: value for name, value in variables.items() if name not in note.lineup.stages}
+    variables = {name: value for name, value in variables.items() if name not in note.stage_config.stages}
     variables |= {stage: _template_variable(own) for stage, own in by_stage.items()}
     try:
-        return template.render(note.lineup.note.template, variables)
+        return template.render(note.stage_config.note.template, variables)
     except Exception as error:
         # Fall back to the default layout, because a signed note must stay readable and its release cannot be changed.
         # Only the error's type is shown, because its message may quote an output.

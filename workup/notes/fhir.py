@@ -15,8 +15,8 @@ from workup.db import Transaction
 from workup.notes import content, document, layout
 from workup.notes.content import Note
 from workup.notes.markdown import one_line, to_xhtml
-from workup.types import Patient, Pin
-from workup.workflows import WorkupRecord, notes
+from workup.types import Patient, ReleasePin
+from workup.workflows import WorkupRecord, note_versions
 from workup.workflows.records import NoteVersion
 
 Json = dict[str, Any]
@@ -41,7 +41,7 @@ _DEFAULT_TYPE = "34109-9"
 
 def current_bundle(tx: Transaction, workup: WorkupRecord) -> Json:
     """Returns the Bundle of the work-up's current outputs. An unsigned draft does not supersede a signed note."""
-    latest, signed = notes.current(workup), notes.signed(workup)
+    latest, signed = note_versions.current(workup), note_versions.signed(workup)
     earlier = [each for each in signed if each.id != latest.id]
     if workup.status != "rejected":
         return bundle(tx, workup, latest, earlier if latest.is_final else [])
@@ -67,7 +67,7 @@ def transaction(entries: list[Json]) -> Json:
     return {"resourceType": "Bundle", "type": "transaction", "entry": entries}
 
 
-def token(system: str, value: str) -> str:
+def search_token(system: str, value: str) -> str:
     """Escapes an identifier for a FHIR search, in which a comma in a patient's number would otherwise mean "or"."""
     return quote("|".join(re.sub(r"[\\|,$]", r"\\\g<0>", part) for part in (system, value)), safe=":/")
 
@@ -75,7 +75,7 @@ def token(system: str, value: str) -> str:
 def _document(note: Note, status: Status, included: set[str]) -> Json:
     """Builds a DocumentReference entry. `included` has the ids of the other note versions in the same Bundle."""
     markdown, approval, version = document.to_markdown(note), note.approval, note.version
-    signed = [each.id for each in notes.signed(note.workup)]
+    signed = [each.id for each in note_versions.signed(note.workup)]
     earlier = signed[: signed.index(version.id)] if version.id in signed else []
     replaced = [each for each in earlier if each in included] or earlier[-1:]
     final = "amended" if earlier else "final"
@@ -92,8 +92,8 @@ def _document(note: Note, status: Status, included: set[str]) -> Json:
         "status": status,
         "docStatus": status if status == "entered-in-error" else final if approval else "preliminary",
         "type": {
-            "coding": [{"system": "http://loinc.org", "code": note.lineup.note.type or _DEFAULT_TYPE}],
-            "text": one_line(note.lineup.note.title),
+            "coding": [{"system": "http://loinc.org", "code": note.stage_config.note.type or _DEFAULT_TYPE}],
+            "text": one_line(note.stage_config.note.title),
         },
         "subject": note.patient and _subject(note.patient),
         "date": _instant(note.date),
@@ -107,7 +107,7 @@ def _document(note: Note, status: Status, included: set[str]) -> Json:
         "content": [{"attachment": _attachment(note, kind, text)} for kind, text in forms.items()],
         "context": _without_empty({"event": list(_codes(note))}),
     }
-    return _entry(resource, version.id, "PUT", f"identifier={token(NOTE, version.id)}")
+    return _entry(resource, version.id, "PUT", f"identifier={search_token(NOTE, version.id)}")
 
 
 def _attachment(note: Note, kind: str, text: str) -> Json:
@@ -124,7 +124,7 @@ def _subject(patient: Patient) -> Json:
     """A conditional reference: the server finds its own patient, and refuses the note unless it has exactly one."""
     return _without_empty(
         {
-            "reference": f"Patient?identifier={token(patient.system or '', patient.id)}",
+            "reference": f"Patient?identifier={search_token(patient.system or '', patient.id)}",
             "identifier": _without_empty({"system": patient.system, "value": patient.id}),
             "display": patient.name,
         }
@@ -170,16 +170,16 @@ def _provenance(note: Note) -> Json:
         "agent": agents,
         "entity": [{"role": "source", "what": each} for each in receipts],
     }
-    return _entry(resource, note.version.id, "PUT", f"_tag={token(NOTE, note.version.id)}")
+    return _entry(resource, note.version.id, "PUT", f"_tag={search_token(NOTE, note.version.id)}")
 
 
 def _practitioner(person: str, name: str) -> Json:
     identifier = [{"system": PERSON, "value": person}]
     resource = {"resourceType": "Practitioner", "identifier": identifier, "name": [{"text": one_line(name)}]}
-    return _entry(resource, person, "POST", f"identifier={token(PERSON, person)}")
+    return _entry(resource, person, "POST", f"identifier={search_token(PERSON, person)}")
 
 
-def _device(release: Pin | None) -> Json:
+def _device(release: ReleasePin | None) -> Json:
     key = _release_key(release)
     kind = {
         "url": f"{_AI_GUIDE_URL}/StructureDefinition/aitransparency.AIKind",
@@ -194,7 +194,7 @@ def _device(release: Pin | None) -> Json:
         "type": _AI,
         "version": release and [{"value": release.name}],
     }
-    return _entry(resource, key, "POST", f"identifier={token(RELEASE, key)}")
+    return _entry(resource, key, "POST", f"identifier={search_token(RELEASE, key)}")
 
 
 def _entry(resource: Json, key: str, method: Literal["PUT", "POST"], search: str) -> Json:
@@ -223,12 +223,12 @@ def _authors(note: Note) -> Iterable[str]:
     return dict.fromkeys([*_signers(note), *(each.job.amended_by for each in note.outputs if each.job.amended_by)])
 
 
-def _releases(note: Note) -> Iterable[Pin | None]:
+def _releases(note: Note) -> Iterable[ReleasePin | None]:
     """Returns the releases that wrote the note's outputs."""
     return {_release_key(each.job.pin): each.job.pin for each in note.outputs}.values()
 
 
-def _release_key(release: Pin | None) -> str:
+def _release_key(release: ReleasePin | None) -> str:
     """Work that was imported may have no release."""
     return release.sha256 if release else "unknown"
 
@@ -237,7 +237,7 @@ def _practitioner_reference(note: Note, person: str) -> Json:
     return {"reference": _full_url("Practitioner", person), "display": one_line(note.names[person])}
 
 
-def _device_reference(release: Pin | None) -> Json:
+def _device_reference(release: ReleasePin | None) -> Json:
     name = f"Workup, release {release.name}" if release else "Workup"
     return {"reference": _full_url("Device", _release_key(release)), "display": name}
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from workup.notes.markdown import escape, one_line
-from workup.schemas.parts import pointer
+from workup.schemas.traversal import json_pointer
 from workup.types import Result
 
 # JSON Schema cannot say that a list is ranked, so we infer it from the list's name, title or description.
@@ -67,7 +67,9 @@ class _Location:
         listed = [each.get("items") for each in self._alternatives()]
         schema = next((each for each in (named if isinstance(step, str) else listed) if isinstance(each, dict)), {})
         name = step if isinstance(step, str) else ""
-        return replace(self, schema=schema, name=name, pointer=self.pointer + pointer(str(step)), depth=self.depth + 1)
+        return replace(
+            self, schema=schema, name=name, pointer=self.pointer + json_pointer(str(step)), depth=self.depth + 1
+        )
 
     def _alternatives(self) -> Iterator[dict[str, Any]]:
         for each in (self.schema, *(part for key in ("anyOf", "oneOf", "allOf") for part in self.schema.get(key, ()))):

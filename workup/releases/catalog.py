@@ -7,8 +7,8 @@ from pydantic import BaseModel
 
 from workup.db import Transaction
 from workup.errors import JobError, WorkupError
-from workup.stages import Definition
-from workup.types import BASE, INITIAL, Pin, Release, ReleaseChange
+from workup.stages import ReleaseDefinition
+from workup.types import BASE, INITIAL_RELEASE, Release, ReleaseChange, ReleasePin
 
 # The id that the first worker's stage file will get. Work that is submitted before then is already pinned to it.
 FIRST_ID = 1
@@ -29,7 +29,7 @@ class ReleaseRecord(Release):
         return Release(**self.model_dump(include=set(Release.model_fields)))
 
 
-class Verdict(BaseModel):
+class LoadVerdict(BaseModel):
     """The result of one worker's attempt to load a release."""
 
     # The worker has started loading the release, and has not finished.
@@ -64,12 +64,12 @@ class Catalog:
             raise WorkupError("release_not_ready", f"The release {name} {how.rstrip('.')}.")
         return found
 
-    def pin(self, name: str | None) -> Pin | None:
+    def pin(self, name: str | None) -> ReleasePin | None:
         """Chooses a new job's release: the named one, or else the default. Returns None before any release exists."""
         name = name or self.default
         return self.ready(name).pin if name else None
 
-    def require_stage(self, pin: Pin | None, stage: str) -> None:
+    def require_stage(self, pin: ReleasePin | None, stage: str) -> None:
         """Refuses a stage that an added release lacks.
 
         A worker's own stage file is left to `check_request`, whose error names the variable to set.
@@ -77,13 +77,13 @@ class Catalog:
         if pin and not (found := self.find(pin.name)).from_start and stage not in (stages := [BASE, *found.stages]):
             raise JobError("no_adapter", f"The release {pin.name} has no such stage. Choose from {', '.join(stages)}.")
 
-    def ready_with_hash(self, sha256: str) -> list[Pin]:
+    def ready_with_hash(self, sha256: str) -> list[ReleasePin]:
         return [each.pin for each in self.records.values() if (each.sha256, each.state) == (sha256, "ready")]
 
-    def same_as(self, earlier: Pin | None) -> Pin | None:
+    def equivalent_to(self, earlier: ReleasePin | None) -> ReleasePin | None:
         """Finds a ready release with the same hash as `earlier`, under any name, for a replay or a resume."""
         if earlier is None:
-            return self.pin(INITIAL if INITIAL in self.records else None)
+            return self.pin(INITIAL_RELEASE if INITIAL_RELEASE in self.records else None)
         if not (alike := self.ready_with_hash(earlier.sha256)):
             message = f"It ran on the release {earlier.name}, which was retired or is not on this server."
             raise WorkupError("release_gone", f"{message} Add it again, or name another in `release`.")
@@ -100,7 +100,7 @@ def read(tx: Transaction, known: Catalog | None = None) -> Catalog:
     return Catalog(change_id, tx.setting("default_release"), {each.name: each for each in records})
 
 
-def id_for_new_work(tx: Transaction, pin: Pin | None) -> int:
+def id_for_new_work(tx: Transaction, pin: ReleasePin | None) -> int:
     """Looks up `pin` again, because its release may have been retired or renamed since the caller chose it."""
     if pin is None:
         sql = "SELECT id FROM wu_releases WHERE name = :name"
@@ -111,9 +111,9 @@ def id_for_new_work(tx: Transaction, pin: Pin | None) -> int:
     return int(found)
 
 
-def definition(tx: Transaction, pin: Pin) -> Definition:
+def definition(tx: Transaction, pin: ReleasePin) -> ReleaseDefinition:
     stored = tx.value("SELECT definition FROM wu_definitions WHERE sha256 = :sha256", sha256=pin.sha256)
-    if not stored or (found := Definition.model_validate_json(stored)).sha256 != pin.sha256:
+    if not stored or (found := ReleaseDefinition.model_validate_json(stored)).sha256 != pin.sha256:
         raise WorkupError("release_gone", f"The stages of the release {pin.name} are not stored, or were changed.")
     return found
 
@@ -121,7 +121,7 @@ def definition(tx: Transaction, pin: Pin) -> Definition:
 def referenced_blobs(tx: Transaction, records: list[ReleaseRecord]) -> set[str]:
     hashes = list({each.sha256 for each in records if each.has_files})
     stored = tx.column("SELECT definition FROM wu_definitions WHERE sha256 IN :hashes", hashes=hashes)
-    return {piece for text in stored for piece in Definition.model_validate_json(text).pieces}
+    return {piece for text in stored for piece in ReleaseDefinition.model_validate_json(text).pieces}
 
 
 def history(tx: Transaction) -> list[ReleaseChange]:
@@ -129,7 +129,7 @@ def history(tx: Transaction) -> list[ReleaseChange]:
     return [ReleaseChange(**entry, at=entry["time"]) for entry in map(json.loads, lines)]
 
 
-def set_verdict(tx: Transaction, release_id: int, worker: str, verdict: Verdict | None) -> None:
+def set_verdict(tx: Transaction, release_id: int, worker: str, verdict: LoadVerdict | None) -> None:
     """Stores a worker's verdict on a release. With None, the verdict is deleted."""
     tx.run("DELETE FROM wu_verdicts WHERE release_id = :id AND worker = :worker", id=release_id, worker=worker)
     if verdict:
@@ -147,10 +147,10 @@ def drop_old_verdicts(tx: Transaction, starting: str) -> None:
     tx.run(sql, worker=starting)
 
 
-def verdicts(tx: Transaction, release_id: int) -> dict[str, Verdict]:
+def verdicts(tx: Transaction, release_id: int) -> dict[str, LoadVerdict]:
     """Returns each worker's verdict on a release, including those of workers that have stopped."""
     rows = tx.rows("SELECT worker, verdict FROM wu_verdicts WHERE release_id = :id", id=release_id)
-    return {row["worker"]: Verdict.model_validate_json(row["verdict"]) for row in rows}
+    return {row["worker"]: LoadVerdict.model_validate_json(row["verdict"]) for row in rows}
 
 
 def started_with(tx: Transaction, worker: str) -> list[str]:
@@ -158,7 +158,9 @@ def started_with(tx: Transaction, worker: str) -> list[str]:
     sql = """
         SELECT name, verdict FROM wu_verdicts JOIN wu_releases ON id = release_id
         WHERE worker = :worker AND state = 'ready' ORDER BY id"""
-    return [row["name"] for row in tx.rows(sql, worker=worker) if Verdict.model_validate_json(row["verdict"]).is_own]
+    return [
+        row["name"] for row in tx.rows(sql, worker=worker) if LoadVerdict.model_validate_json(row["verdict"]).is_own
+    ]
 
 
 def _creation_order(record: ReleaseRecord) -> tuple[object, int]:

@@ -7,14 +7,14 @@ import re
 from typing import Any
 
 from workup.audit import ledger
-from workup.db import Transaction, blobs, moment, new_id
+from workup.db import Transaction, blobs, new_id, to_datetime
 from workup.errors import WorkupError
 from workup.releases import catalog, lineage
 from workup.releases.catalog import FIRST_ID, Catalog, ReleaseRecord
-from workup.stages import Definition
-from workup.types import INITIAL
+from workup.stages import ReleaseDefinition
+from workup.types import INITIAL_RELEASE
 
-_RESERVED_NAME = re.compile(rf"{INITIAL}(-[0-9a-f]{{12}})?")
+_RESERVED_NAME = re.compile(rf"{INITIAL_RELEASE}(-[0-9a-f]{{12}})?")
 _COLUMNS = {"id", "name", "sha256", "state"}
 
 
@@ -24,22 +24,22 @@ def follows_stage_file(tx: Transaction) -> bool:
     return not (tx.setting("default_release") and tx.value(sql))
 
 
-def register(tx: Transaction, definition: Definition) -> None:
+def register(tx: Transaction, definition: ReleaseDefinition) -> None:
     """Makes a worker's own stage file the release `initial`, and the default.
 
     The previous `initial` is renamed after its hash, and keeps its jobs.
     """
     if not follows_stage_file(tx):
         return
-    if current := catalog.read(tx).records.get(INITIAL):
+    if current := catalog.read(tx).records.get(INITIAL_RELEASE):
         if current.sha256 == definition.sha256:
             return
         save(tx, current, name=_name_by_hash(current.sha256))
-    _save_stage_file(tx, definition, INITIAL)
-    tx.set_setting("default_release", INITIAL)
+    _save_stage_file(tx, definition, INITIAL_RELEASE)
+    tx.set_setting("default_release", INITIAL_RELEASE)
 
 
-def register_alternative(tx: Transaction, definition: Definition) -> None:
+def register_alternative(tx: Transaction, definition: ReleaseDefinition) -> None:
     """Registers the stage file of a worker that cannot load the default release.
 
     An admin can then make it the default, even if `add` would refuse its adapters.
@@ -48,7 +48,7 @@ def register_alternative(tx: Transaction, definition: Definition) -> None:
         _save_stage_file(tx, definition, _name_by_hash(definition.sha256))
 
 
-def add(tx: Transaction, name: str, definition: Definition, by: str) -> ReleaseRecord:
+def add(tx: Transaction, name: str, definition: ReleaseDefinition, by: str) -> ReleaseRecord:
     """Adds a release, which is `loading` until the workers have validated it. Adding it again changes nothing."""
     known = (records := catalog.read(tx).records).get(name)
     if not known and _RESERVED_NAME.fullmatch(name):
@@ -129,7 +129,7 @@ def save(tx: Transaction, record: ReleaseRecord, **changes: Any) -> ReleaseRecor
     return record
 
 
-def _save_stage_file(tx: Transaction, definition: Definition, name: str) -> None:
+def _save_stage_file(tx: Transaction, definition: ReleaseDefinition, name: str) -> None:
     """A stage file that was registered before keeps its release id, and therefore its jobs."""
     records = catalog.read(tx).records
     _claim_files(tx, definition)
@@ -140,7 +140,7 @@ def _save_stage_file(tx: Transaction, definition: Definition, name: str) -> None
     save(tx, record, name=name, state="ready", was_ready=True, has_files=True, from_start=True)
 
 
-def _claim_files(tx: Transaction, definition: Definition) -> None:
+def _claim_files(tx: Transaction, definition: ReleaseDefinition) -> None:
     if blobs.missing(tx, definition.pieces):
         raise WorkupError("pieces_missing", "Some chunks of the release's files are missing. Add it again.")
     blobs.claim(tx, definition.pieces)
@@ -162,7 +162,7 @@ def _append_ledger_entries(tx: Transaction, action: str, record: ReleaseRecord, 
     An admin's first change also records the stage file that was in use until then.
     """
     changes = [(action, record)]
-    if follows_stage_file(tx) and (initial := catalog.read(tx).records.get(INITIAL)):
+    if follows_stage_file(tx) and (initial := catalog.read(tx).records.get(INITIAL_RELEASE)):
         changes = [("add", initial), ("use", initial), *([] if record == initial else changes)]
     for done, release in changes:
         facts = {"action": done, "release": release.name, "release_sha256": release.sha256, "by": by}
@@ -170,13 +170,13 @@ def _append_ledger_entries(tx: Transaction, action: str, record: ReleaseRecord, 
         tx.insert("wu_release_changes", ledger_seq=seq)
 
 
-def _new_record(tx: Transaction, release_id: int, name: str, definition: Definition, by: str) -> ReleaseRecord:
+def _new_record(tx: Transaction, release_id: int, name: str, definition: ReleaseDefinition, by: str) -> ReleaseRecord:
     return ReleaseRecord(
         id=release_id,
         name=name,
         sha256=definition.sha256,
         state="loading",
-        created_at=moment(tx.now),
+        created_at=to_datetime(tx.now),
         created_by=by,
         stages=list(definition.stages),
         **definition.model_dump(include={"chain", "chains", "on_vllm"}),
@@ -188,4 +188,4 @@ def _next_id(records: dict[str, ReleaseRecord]) -> int:
 
 
 def _name_by_hash(sha256: str) -> str:
-    return f"{INITIAL}-{sha256[:12]}"
+    return f"{INITIAL_RELEASE}-{sha256[:12]}"

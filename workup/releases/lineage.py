@@ -3,16 +3,16 @@
 from pydantic import ValidationError
 
 from workup.db import Transaction, blobs
-from workup.errors import WorkupError, counted, explain
-from workup.stages import Definition
-from workup.stages.definition import LINEAGE
+from workup.errors import WorkupError, explain_validation_error, pluralize
+from workup.stages import ReleaseDefinition
+from workup.stages.definition import LINEAGE_FILE
 from workup.types import limits
 from workup.types.training import Lineage
 
 
-def record(tx: Transaction, definition: Definition) -> dict[str, int]:
+def record(tx: Transaction, definition: ReleaseDefinition) -> dict[str, int]:
     """Reads the lineage from the adapters' files, which must be stored already. Returns each stage's number of jobs."""
-    files = {stage: each.files.get(LINEAGE) for stage, each in definition.adapters.items()}
+    files = {stage: each.files.get(LINEAGE_FILE) for stage, each in definition.adapters.items()}
     found = {stage: _read_job_ids(tx, stage, file.pieces) for stage, file in files.items() if file}
     sql = "INSERT INTO wu_lineage VALUES (:sha256, :stage, :job_id) ON CONFLICT DO NOTHING"
     sha256 = definition.sha256
@@ -42,13 +42,15 @@ def warnings(tx: Transaction, sha256: str) -> list[str]:
     conditions = {"erased": "text_state = 'erased'", "rejected": "rejected"}
     counts = {what: tx.value(sql + condition, sha256=sha256) for what, condition in conditions.items()}
     remedy = "Export the dataset again, and train from a release that has not learned from that text."
-    return [f"It was trained on {counted(count, f'{what} job')}. {remedy}" for what, count in counts.items() if count]
+    return [f"It was trained on {pluralize(count, f'{what} job')}. {remedy}" for what, count in counts.items() if count]
 
 
 def _read_job_ids(tx: Transaction, stage: str, pieces: list[str]) -> set[str]:
     if len(pieces) > limits.LINEAGE_PIECES:
-        raise WorkupError("invalid_request", f"The {LINEAGE} of the {stage} adapter is too large.")
+        raise WorkupError("invalid_request", f"The {LINEAGE_FILE} of the {stage} adapter is too large.")
     try:
         return set(Lineage.model_validate_json(b"".join(blobs.get(tx, each) or b"" for each in pieces)).jobs)
     except ValidationError as error:
-        raise WorkupError("invalid_request", f"The {LINEAGE} of the {stage} adapter: {explain(error)}") from None
+        raise WorkupError(
+            "invalid_request", f"The {LINEAGE_FILE} of the {stage} adapter: {explain_validation_error(error)}"
+        ) from None

@@ -30,7 +30,7 @@ _MEMBERS_PER_STEP = 16
 _steps_left: ContextVar[float] = ContextVar("steps_left")
 
 
-class Checker:
+class SchemaChecker:
     """Validates one output. All calls on an instance share one step budget."""
 
     def __init__(self, schema: str, characters: int) -> None:

@@ -14,7 +14,7 @@ from llguidance import LLMatcher, LLParserLimits
 
 from workup.errors import JobError
 from workup.schemas import checker, marks, patterns, rewrites
-from workup.schemas.parts import Schema, children, subschemas
+from workup.schemas.traversal import Schema, children, subschemas
 from workup.types import Generation, NotJson, limits, strict_json
 
 # These limits count work rather than time, so a job has the same outcome on any machine. Verbose errors would quote the
@@ -49,9 +49,9 @@ class Grammar(NamedTuple):
     # a value short.
     unlimited: str | None = None
     # The fallback for when `rules` exceeds `PARSER_LIMITS`. The validation afterwards still enforces the schema.
-    simpler: str | None = None
+    fallback: str | None = None
     # The strings that must be quotes or list entries. `rules` does not constrain them.
-    marked: marks.Marks | None = None
+    marks: marks.Marks | None = None
 
 
 def check(schema: Schema) -> None:
@@ -61,7 +61,7 @@ def check(schema: Schema) -> None:
 
 def marks_of(schema: Schema | None) -> set[marks.Mark]:
     """The schema's `x-quote` and `x-list` marks. Raises `JobError` if the schema cannot be used."""
-    marked = of_schema(json.dumps(schema)).marked if schema and marks.any_in(schema) else None
+    marked = of_schema(json.dumps(schema)).marks if schema and marks.has_marks(schema) else None
     return marked.all if marked else set()
 
 
@@ -117,7 +117,7 @@ def for_vllm(rules: str, one_line: bool) -> str:
     return rules.replace(json.dumps(_OPTIONS), json.dumps(options))
 
 
-def forget() -> None:
+def clear_caches() -> None:
     """Clears the cached schemas, patterns and choices. They come from requests, so an erasure must remove them."""
     _for_choices.cache_clear()
     _for_schema.cache_clear()
@@ -146,7 +146,7 @@ def _for_schema(text: str) -> Grammar | str:
     if problem := _size_problem(schema) or _meta_schema_problem(schema) or next(_keyword_problems(schema), None):
         return f"The schema cannot be used: {problem}."
     try:
-        marked = marks.Marks(schema) if marks.any_in(schema) else None
+        marked = marks.Marks(schema) if marks.has_marks(schema) else None
     except marks.UnenforceableMark as error:
         return f"The schema cannot be used: {error}."
     plain = rewrites.with_relaxed_patterns(schema, _pattern_compiles)

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-from workup.schemas.parts import Schema, children, pointer, subschemas
+from workup.schemas.traversal import Schema, children, json_pointer, subschemas
 from workup.types import limits
 
-QUOTE_KEYWORD, LIST = "x-quote", "x-list"
+QUOTE_KEYWORD, LIST_KEYWORD = "x-quote", "x-list"
 _DEFINITIONS = ("$defs", "definitions")
 # The keywords under which a mark can be enforced: those that apply to the same value, and those that apply to its
 # members.
@@ -46,8 +46,8 @@ class _Container:
     unique: bool = False
 
 
-def any_in(schema: Schema) -> bool:
-    return any(QUOTE_KEYWORD in node or LIST in node for node in subschemas(schema).values())
+def has_marks(schema: Schema) -> bool:
+    return any(QUOTE_KEYWORD in node or LIST_KEYWORD in node for node in subschemas(schema).values())
 
 
 class Marks:
@@ -98,13 +98,14 @@ class Marks:
             by_name = "$dynamicRef" in node or (isinstance(node.get("$ref"), str) and not self._target(location))
             if by_name or (location != "#" and isinstance(node.get("$id"), str)):
                 raise UnenforceableMark(
-                    location, f"a schema with {QUOTE_KEYWORD} or {LIST} takes only references such as #/$defs/NAME"
+                    location,
+                    f"a schema with {QUOTE_KEYWORD} or {LIST_KEYWORD} takes only references such as #/$defs/NAME",
                 )
             for _, inner in self._applied(location):
                 users.setdefault(inner, []).append(location)
         leading, pending = (
             set(),
-            [location for location, node in self._nodes.items() if QUOTE_KEYWORD in node or LIST in node],
+            [location for location, node in self._nodes.items() if QUOTE_KEYWORD in node or LIST_KEYWORD in node],
         )
         while pending:
             if (location := pending.pop()) not in leading:
@@ -122,7 +123,7 @@ class Marks:
         rules = self._own_rules(location, {keyword for keyword, _ in leads})
         for keyword, inner in leads:
             if keyword not in (*_SAME_VALUE_KEYWORDS, *_MEMBER_KEYWORDS):
-                raise UnenforceableMark(inner, f"{QUOTE_KEYWORD} and {LIST} cannot be enforced under {keyword}")
+                raise UnenforceableMark(inner, f"{QUOTE_KEYWORD} and {LIST_KEYWORD} cannot be enforced under {keyword}")
             for kind, rule in (
                 self._rules_at(inner, (*enclosing, location)).items() if keyword in _SAME_VALUE_KEYWORDS else ()
             ):
@@ -142,7 +143,7 @@ class Marks:
     def _own_rules(self, location: str, leading: set[str]) -> dict[str, Mark | _Container]:
         node = self._nodes[location]
         rules: dict[str, Mark | _Container] = {}
-        if QUOTE_KEYWORD in node or LIST in node:
+        if QUOTE_KEYWORD in node or LIST_KEYWORD in node:
             rules["string"] = _parse_mark(location, node)
         if "additionalProperties" in leading and "patternProperties" in node:
             raise UnenforceableMark(
@@ -151,7 +152,7 @@ class Marks:
         if "items" in leading and ("prefixItems" in node or isinstance(node["items"], list)):
             raise UnenforceableMark(location, "a marked string cannot be among the items of a tuple")
         if leading & {"properties", "additionalProperties"}:
-            named = {name: location + pointer("properties", name) for name in node.get("properties", {})}
+            named = {name: location + json_pointer("properties", name) for name in node.get("properties", {})}
             rules["object"] = _Container(named, f"{location}/additionalProperties")
         if "items" in leading:
             rules["array"] = _Container(other=f"{location}/items", unique=node.get("uniqueItems") is True)
@@ -171,14 +172,14 @@ class Marks:
 
 
 def _parse_mark(location: str, node: dict[str, Any]) -> Mark:
-    keyword = QUOTE_KEYWORD if QUOTE_KEYWORD in node else LIST
+    keyword = QUOTE_KEYWORD if QUOTE_KEYWORD in node else LIST_KEYWORD
     if keyword == QUOTE_KEYWORD and node[QUOTE_KEYWORD] not in ("words", "sentence"):
         raise UnenforceableMark(location, f"{QUOTE_KEYWORD} is words or sentence")
     if not isinstance(node[keyword], str):
-        raise UnenforceableMark(location, f"{LIST} is the name of one of the stage file's lists")
+        raise UnenforceableMark(location, f"{LIST_KEYWORD} is the name of one of the stage file's lists")
     if "string" not in node.get("type", "string"):
         raise UnenforceableMark(location, f"{keyword} goes on a string, such as an array's items")
-    for other in (*_STRING_KEYWORDS, *((LIST,) if keyword == QUOTE_KEYWORD else _LENGTH_KEYWORDS)):
+    for other in (*_STRING_KEYWORDS, *((LIST_KEYWORD,) if keyword == QUOTE_KEYWORD else _LENGTH_KEYWORDS)):
         if other in node:
             raise UnenforceableMark(location, f"{keyword} cannot be enforced together with {other}")
     most = min(node.get("maxLength", limits.QUOTE_LENGTH), limits.QUOTE_LENGTH)

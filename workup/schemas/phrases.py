@@ -11,7 +11,7 @@ def json_encoded(text: str) -> bytes:
     return json.dumps(text, ensure_ascii=False)[1:-1].replace("\x7f", "\\u007f").encode()
 
 
-class Values(Protocol):
+class AllowedValues(Protocol):
     """The values that one mark allows. A value may occur more than once."""
 
     def count(self, value: bytes) -> int: ...
@@ -28,7 +28,7 @@ class Values(Protocol):
         """Whether a value could start with `prefix` if there were no length limit."""
 
 
-class Phrases:
+class PhraseTrie:
     """A fixed set of values."""
 
     def __init__(self, values: Iterable[str]) -> None:

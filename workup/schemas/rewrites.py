@@ -11,7 +11,7 @@ from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012
 
 from workup.schemas import formats, patterns
-from workup.schemas.parts import Schema, subschemas
+from workup.schemas.traversal import Schema, subschemas
 
 # A grammar can forbid a repeated key only by fixing the order of the keys. Up to this many keys, it lists every order
 # instead.

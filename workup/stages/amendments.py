@@ -9,14 +9,14 @@ from jsonschema.exceptions import best_match
 
 from workup.errors import WorkupError
 from workup.schemas import grammar
-from workup.schemas.checker import Checker
-from workup.schemas.marks import LIST, Mark
-from workup.schemas.parts import Path
+from workup.schemas.checker import SchemaChecker
+from workup.schemas.marks import LIST_KEYWORD, Mark
+from workup.schemas.traversal import JsonPath
 from workup.stages.lists import CompiledList
 from workup.types import Generation, NotJson, Result, amended_result, strict_json
 
 if TYPE_CHECKING:
-    from workup.schemas.grounds import Grounds
+    pass
 
 _MAX_PROBLEMS = 20
 _KEYWORD_MESSAGES = {
@@ -36,40 +36,40 @@ _KEYWORD_MESSAGES = {
 }
 
 
-class Unfit(Exception):
-    def __init__(self, problems: list[tuple[Path, str]]) -> None:
+class InvalidAmendment(Exception):
+    def __init__(self, problems: list[tuple[JsonPath, str]]) -> None:
         super().__init__()
         self.problems = problems[:_MAX_PROBLEMS]
 
 
-def checked(generation: Generation, lists: Mapping[str, CompiledList]) -> Result:
+def validate_amendment(generation: Generation, lists: Mapping[str, CompiledList]) -> Result:
     """Validates a generation's amendment and returns it as a result. Raises `InvalidAmendment`."""
     assert generation.amendment
     text = generation.amendment.text
     if generation.format != "json":
         if generation.choices and text not in map(str.strip, generation.choices):
-            raise Unfit([((), "must be one of the stage's choices")])
+            raise InvalidAmendment([((), "must be one of the stage's choices")])
         if not text.strip():
-            raise Unfit([((), "is empty")])
+            raise InvalidAmendment([((), "is empty")])
         return amended_result(generation)
     try:
         value = strict_json.loads(text)
     except NotJson as error:
-        raise Unfit([(tuple(error.path), str(error))]) from None
-    errors = Checker(generation.json_schema or '{"type": "object"}', len(text)).errors(value, _MAX_PROBLEMS)
+        raise InvalidAmendment([(tuple(error.path), str(error))]) from None
+    errors = SchemaChecker(generation.json_schema or '{"type": "object"}', len(text)).errors(value, _MAX_PROBLEMS)
     problems = dict(problem for error in errors for problem in _field_problems(error))
     constraints = _grounding_constraints(generation, lists)
     for each in constraints.ungrounded(value) if constraints else ():
         problems.setdefault(tuple(each.path), _mark_message(each.mark))
     if problems:
-        raise Unfit(list(problems.items()))
+        raise InvalidAmendment(list(problems.items()))
     return amended_result(
         generation, constraints.quotes(value) if constraints and generation.sources is not None else None
     )
 
 
 def _grounding_constraints(generation: Generation, lists: Mapping[str, CompiledList]) -> "Grounds | None":
-    marks = grammar.of_schema(generation.json_schema).marked
+    marks = grammar.of_schema(generation.json_schema).marks
     if not marks or (generation.sources is None and not generation.lists):
         return None
     for name, sha256 in (generation.lists or {}).items():
@@ -77,20 +77,22 @@ def _grounding_constraints(generation: Generation, lists: Mapping[str, CompiledL
             message = f"The API does not have the list {name} as that stage had it. Give it the workers' stage file."
             raise WorkupError("list_gone", message)
     # Imported here because it loads NumPy, which an API process needs for nothing else.
-    from workup.schemas.grounds import Grounds
+    from workup.schemas.grounding_constraints import GroundingConstraints
 
-    return Grounds(marks, generation.quotable, {name: lists[name].phrases for name in generation.lists or {}})
+    return GroundingConstraints(
+        marks, generation.quotable, {name: lists[name].phrases for name in generation.lists or {}}
+    )
 
 
 def _mark_message(mark: Mark) -> str:
-    if mark.keyword == LIST:
+    if mark.keyword == LIST_KEYWORD:
         return f"must be an entry of the list {mark.value}"
     if mark.value == "words":
         return "must be whole words of the case, letter for letter, with all of any number, its sign and its range"
     return "must be one whole sentence of the case, letter for letter, with any heading or lines that belong to it"
 
 
-def _field_problems(error: Any) -> Iterator[tuple[Path, str]]:
+def _field_problems(error: Any) -> Iterator[tuple[JsonPath, str]]:
     """Where the schema has alternatives, as for a nullable value, this reports the closest alternative's problem."""
     nearest: ValidationError = best_match([error])
     path, keyword, rule = tuple(nearest.absolute_path), nearest.validator, nearest.validator_value

@@ -6,18 +6,18 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from workup.stages.file import Stage, StageFile, read_stage_file
 from workup.stages.lists import CodeList, CompiledList
 from workup.stages.note import NoteConfig
+from workup.stages.stage_file import Stage, StageFile, read_stage_file
 from workup.system import Settings
-from workup.types import BASE, Manifest, StageInfo, legacy
+from workup.types import BASE, StageInfo, WorkerManifest, legacy
 
 EXAMPLE_FOLDER = Path(__file__).parents[1] / "example"
 EXAMPLE_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 EXAMPLE_NOTICE = "The example adapters are a demonstration that has learnt the format. This is not medical advice."
 
 
-class Lineup(BaseModel):
+class StageConfig(BaseModel):
     """The stage file, with adapters from the settings overriding those that it names."""
 
     chain: list[str]
@@ -48,7 +48,7 @@ def no_adapter_message(stage: str) -> str:
     return f"No LoRA adapter configured for stage '{stage}'. Set {stage.upper()}_ADAPTER_ID, or use the stage 'base'."
 
 
-def load_lineup(settings: Settings) -> Lineup:
+def load_stage_config(settings: Settings) -> StageConfig:
     own_file = settings.stages not in (None, "example")
     file = read_stage_file(Path(str(settings.stages)) if own_file else EXAMPLE_FOLDER / "stages.toml")
     chosen = {name: source for name in file.stages if (source := os.environ.get(f"{name.upper()}_ADAPTER_ID"))}
@@ -67,7 +67,7 @@ def load_lineup(settings: Settings) -> Lineup:
         if stage.adapter == BASE or (name == legacy.HPI and not stage.adapter):
             stage.adapter = None
             on_base.add(name)
-    return Lineup(**dict(file), example=example, takes_cases=takes_cases, on_base=on_base)
+    return StageConfig(**dict(file), example=example, takes_cases=takes_cases, on_base=on_base)
 
 
 def _keep_default_chain(file: StageFile) -> None:
@@ -79,22 +79,27 @@ def _keep_default_chain(file: StageFile) -> None:
     file.stages = {name: file.stages[name].model_copy(update={"needs_input": False}) for name in file.chain}
 
 
-def describe(worker: str, settings: Settings, lineup: Lineup) -> Manifest:
+def initial_manifest(worker: str, settings: Settings, stage_config: StageConfig) -> WorkerManifest:
     """The part of a worker's manifest that is known before the model loads."""
     stages = [
         StageInfo(
             name=name,
             title=stage.title or name,
             adapter=stage.adapter,
-            available=lineup.serves(name),
-            json_schema=stage.json_schema if lineup.takes_cases else None,
+            available=stage_config.serves(name),
+            json_schema=stage.json_schema if stage_config.takes_cases else None,
             max_new_tokens=stage.max_new_tokens,
             sees_media=stage.sees_media,
             **{key: getattr(stage, key) for key in ("review", "interview", "needs_input", "when", "for_each")},
         )
-        for name, stage in lineup.stages.items()
+        for name, stage in stage_config.stages.items()
     ]
-    shared = lineup.model_dump(include={"example", "chain", "chains", "takes_cases"})
-    return Manifest(
-        name=worker, status="not_loaded", model_id=settings.model_id, stages=stages, lists=list(lineup.lists), **shared
+    shared = stage_config.model_dump(include={"example", "chain", "chains", "takes_cases"})
+    return WorkerManifest(
+        name=worker,
+        status="not_loaded",
+        model_id=settings.model_id,
+        stages=stages,
+        lists=list(stage_config.lists),
+        **shared,
     )

@@ -5,8 +5,8 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from workup.stages.config import Lineup
-from workup.stages.file import ADAPTER, StageFile, stage_file_problems
+from workup.stages.config import StageConfig
+from workup.stages.stage_file import ADAPTER_TEMPLATE, StageFile, stage_file_problems
 from workup.types import BASE, ReleaseName, Sha256, hash_structure, hash_text, limits
 
 AdapterFileName = Literal[
@@ -19,11 +19,11 @@ AdapterFileName = Literal[
     "additional_chat_templates/tool_use.jinja",
     "workup_lineage.json",
 ]
-CONFIG: AdapterFileName = "adapter_config.json"
+ADAPTER_CONFIG_FILE: AdapterFileName = "adapter_config.json"
 # Lists the jobs that the adapter was trained on. `workup train` writes it.
-LINEAGE: AdapterFileName = "workup_lineage.json"
+LINEAGE_FILE: AdapterFileName = "workup_lineage.json"
 # In order of preference.
-WEIGHTS: tuple[AdapterFileName, ...] = ("adapter_model.safetensors", "adapter_model.bin")
+WEIGHTS_FILES: tuple[AdapterFileName, ...] = ("adapter_model.safetensors", "adapter_model.bin")
 
 
 class StoredFile(BaseModel):
@@ -45,8 +45,8 @@ class AdapterFiles(BaseModel):
 
     @model_validator(mode="after")
     def _validate(self) -> Self:
-        if CONFIG not in self.files or len(self.files.keys() & WEIGHTS) != 1:
-            raise ValueError(f"an adapter has {CONFIG}, and one of {' and '.join(WEIGHTS)}")
+        if ADAPTER_CONFIG_FILE not in self.files or len(self.files.keys() & WEIGHTS_FILES) != 1:
+            raise ValueError(f"an adapter has {ADAPTER_CONFIG_FILE}, and one of {' and '.join(WEIGHTS_FILES)}")
         return self
 
     @property
@@ -59,10 +59,12 @@ class AdapterFiles(BaseModel):
 
         Chat templates are left out, since they are hashed separately.
         """
-        return hash_structure({name: each for name, each in self.hashes.items() if name in (CONFIG, *WEIGHTS)})
+        return hash_structure(
+            {name: each for name, each in self.hashes.items() if name in (ADAPTER_CONFIG_FILE, *WEIGHTS_FILES)}
+        )
 
 
-class Definition(StageFile):
+class ReleaseDefinition(StageFile):
     """A release's stages and adapters. A stage's `adapter` is `base`, or only records where its files came from."""
 
     adapters: dict[str, AdapterFiles] = Field(default={}, description="Each stage's adapter files, by stage name.")
@@ -86,7 +88,7 @@ class Definition(StageFile):
         if self.adapters.keys() != (set() if self.on_vllm else named):
             raise ValueError("`adapters` must have the files of each stage that names an adapter, and no others")
         chosen = {name: stage.chat_template for name, stage in self.stages.items() if stage.chat_template}
-        if chosen.keys() & self.chat_templates or not {*chosen.values()} <= {ADAPTER, BASE}:
+        if chosen.keys() & self.chat_templates or not {*chosen.values()} <= {ADAPTER_TEMPLATE, BASE}:
             raise ValueError("a stage's `chat_template` is adapter or base, or its text is in `chat_templates`")
         if self.chat_templates.keys() - self.stages:
             raise ValueError("`chat_templates` names a stage that is not in `stages`")
@@ -117,14 +119,14 @@ class Definition(StageFile):
             self.model_dump(exclude={"stages", "adapters"}, exclude_defaults=True) | {"stages": stages}
         )
 
-    def lineup(self) -> Lineup:
+    def stage_config(self) -> StageConfig:
         on_base = {name for name, stage in self.stages.items() if stage.adapter == BASE}
         stages = {
             name: stage.model_copy(update={"adapter": None} if name in on_base else {})
             for name, stage in self.stages.items()
         }
         shared = self.model_dump(include={"chain", "chains", "lists", "note", "example", "takes_cases"})
-        return Lineup(**shared, stages=stages, on_base=on_base)
+        return StageConfig(**shared, stages=stages, on_base=on_base)
 
 
 def _digest(key: str, value: object) -> str:
@@ -135,7 +137,9 @@ class NewRelease(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     name: ReleaseName = Field(description="The release's name. It can never be reused for different contents.")
-    definition: Definition = Field(description="The stages, and the hashes of the adapter pieces that were uploaded.")
+    definition: ReleaseDefinition = Field(
+        description="The stages, and the hashes of the adapter pieces that were uploaded."
+    )
 
     @model_validator(mode="after")
     def _validate_stages(self) -> Self:

@@ -10,12 +10,12 @@ import tomli_w
 
 from workup.errors import SetupError
 from workup.stages.bundle import STAGE_FILE
-from workup.stages.definition import Definition
+from workup.stages.definition import ReleaseDefinition
 from workup.stages.lists import CodeList
 from workup.types import BASE, hash_file
 
 
-def write_release(folder: Path, definition: Definition, read_piece: Callable[[str], bytes]) -> None:
+def write_release(folder: Path, definition: ReleaseDefinition, read_piece: Callable[[str], bytes]) -> None:
     """Each adapter goes in a folder named after its stage. A stage with no adapter runs on the base model."""
     folder.mkdir(parents=True, exist_ok=True)
     for stage, adapter in definition.adapters.items():
@@ -40,7 +40,7 @@ def as_toml(table: dict[str, Any]) -> str:
     return tomli_w.dumps(table, multiline_strings="\\r" not in json.dumps(table))
 
 
-def _export_stage(folder: Path, definition: Definition, name: str) -> dict[str, Any]:
+def _export_stage(folder: Path, definition: ReleaseDefinition, name: str) -> dict[str, Any]:
     keys = definition.stages[name].model_dump(by_alias=True, exclude_defaults=True)
     keys["adapter"] = name if name in definition.adapters else BASE
     if "schema" in keys:

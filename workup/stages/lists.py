@@ -6,8 +6,8 @@ from typing import Annotated, NamedTuple
 
 from pydantic import Field
 
-from workup.schemas.marks import LIST, Mark
-from workup.schemas.phrases import Phrases
+from workup.schemas.marks import LIST_KEYWORD, Mark
+from workup.schemas.phrases import PhraseTrie
 from workup.types import hash_text, limits
 from workup.types.requests import Choice
 
@@ -39,15 +39,17 @@ class CodeList:
 
 class CompiledList(NamedTuple):
     sha256: str
-    phrases: Phrases
+    phrases: PhraseTrie
 
     @classmethod
     def of(cls, entries: Iterable[str]) -> "CompiledList":
-        phrases = Phrases(entries)
+        phrases = PhraseTrie(entries)
         return cls(hash_text(b"\n".join(phrases.values(b"")).decode()), phrases)
 
 
 def missing_list_message(marks: set[Mark], known: Collection[str]) -> str | None:
     """An error message, if the marks name a list that is not in `known`."""
-    missing = {mark.value for mark in marks if mark.keyword == LIST} - set(known)
-    return f"{LIST} names {min(missing)[:64]!r}, which is not among the stage file's lists." if missing else None
+    missing = {mark.value for mark in marks if mark.keyword == LIST_KEYWORD} - set(known)
+    return (
+        f"{LIST_KEYWORD} names {min(missing)[:64]!r}, which is not among the stage file's lists." if missing else None
+    )

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from workup.types import limits
 
 if TYPE_CHECKING:
-    from workup.stages.file import Stage
+    from workup.stages.stage_file import Stage
 
 # The variables that a note's template has besides the stages. A stage with the same name hides the variable.
 PATIENT, SECTIONS = "patient", "sections"

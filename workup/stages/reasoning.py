@@ -3,17 +3,23 @@
 import json
 
 from workup.errors import JobError
-from workup.stages.file import Stage
+from workup.stages.stage_file import Stage
 from workup.types import EngineInfo, Generation, JobRequest, limits
-from workup.types.reasoning import EFFORT_BUDGETS, THINKING_VARIABLE, UNABLE, Effort, reasoning_budget
+from workup.types.reasoning import (
+    EFFORT_BUDGETS,
+    REASONING_UNSUPPORTED,
+    THINKING_VARIABLE,
+    ReasoningEffort,
+    reasoning_budget,
+)
 
 # The tokens that open and close the reasoning, and the line break after it.
 _DELIMITER_TOKENS = 3
 
 
-def check_reasoning_effort(effort: Effort | None, engine: EngineInfo) -> None:
+def check_reasoning_effort(effort: ReasoningEffort | None, engine: EngineInfo) -> None:
     if effort and reasoning_budget(effort) and not engine.reasons:
-        raise JobError("invalid_request", UNABLE)
+        raise JobError("invalid_request", REASONING_UNSUPPORTED)
 
 
 def with_reasoning_budget(generation: Generation, request: JobRequest, stage: Stage, engine: EngineInfo) -> Generation:

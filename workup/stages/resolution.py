@@ -10,18 +10,18 @@ import jinja2
 
 from workup.errors import JobError
 from workup.schemas import grammar
-from workup.stages.config import Lineup, no_adapter_message
-from workup.stages.doubts import inherited_confidences
-from workup.stages.file import SCHEMA_VARIABLE, STAGE_NAME, Stage
-from workup.stages.flow import ITEM
+from workup.stages.config import StageConfig, no_adapter_message
+from workup.stages.control_flow import ITEM_VARIABLE
 from workup.stages.grounding import with_grounding
+from workup.stages.inherited_confidence import inherited_confidences
 from workup.stages.letters import inline_letters, letter_prompt_text
 from workup.stages.lists import missing_list_message
 from workup.stages.reasoning import check_reasoning_effort, with_reasoning_budget
+from workup.stages.stage_file import SCHEMA_VARIABLE, STAGE_NAME, Stage
 from workup.stages.templates import as_variable
-from workup.types import BASE, EngineInfo, Generation, JobRequest, Letter, Manifest, Message, Result, legacy
-from workup.types.interviews import MODEL
-from workup.types.media import check_kinds, letter_kinds
+from workup.types import BASE, EngineInfo, Generation, JobRequest, Letter, Message, Result, WorkerManifest, legacy
+from workup.types.interviews import MODEL_SPEAKER_NAME
+from workup.types.media import check_media_kinds, letter_kinds
 
 DEFAULT_NEW_TOKENS = 300
 _SAMPLING_MINIMUM = 1e-5
@@ -33,7 +33,7 @@ _NO_STAGE_FILE_MESSAGE = (
 
 
 @dataclass
-class Context:
+class StageContext:
     """What a job inherits from its work-up or canvas, including the variables of its stage's template."""
 
     case: str | list[Message] | None = None
@@ -52,7 +52,7 @@ class Context:
     is_reviewed: bool = False
 
 
-def check_request(request: JobRequest, manifest: Manifest | None) -> None:
+def check_request(request: JobRequest, manifest: WorkerManifest | None) -> None:
     """Raises `JobError` for a request that is certain to fail. With no manifest, the worker checks the stage later."""
     if not re.fullmatch(STAGE_NAME, request.stage):
         raise JobError("no_adapter", no_adapter_message(request.stage))
@@ -63,7 +63,7 @@ def check_request(request: JobRequest, manifest: Manifest | None) -> None:
             raise JobError("no_stage_file", _NO_STAGE_FILE_MESSAGE)
     if manifest and manifest.engine:
         as_text = letter_kinds(manifest.engine.media)
-        check_kinds([each for each in request.media if each.kind not in as_text], manifest.engine.media)
+        check_media_kinds([each for each in request.media if each.kind not in as_text], manifest.engine.media)
         check_reasoning_effort(request.reasoning_effort, manifest.engine)
     if request.json_schema is not None:
         grammar.check(request.json_schema)
@@ -77,26 +77,28 @@ def check_request(request: JobRequest, manifest: Manifest | None) -> None:
         grammar.check_choices(request.choices)
 
 
-def seen_messages(request: JobRequest, lineup: Lineup, context: Context) -> list[Message]:
+def messages_with_attachments(request: JobRequest, stage_config: StageConfig, context: StageContext) -> list[Message]:
     """The messages whose attachments go into the job's prompt."""
     if request.has_prompt:
         return request.messages or []
-    sees_media = lineup.stages.get(request.stage, Stage()).sees_media
+    sees_media = stage_config.stages.get(request.stage, Stage()).sees_media
     return context.case if sees_media and isinstance(context.case, list) else []
 
 
-def resolve(request: JobRequest, lineup: Lineup, context: Context, compat: bool) -> Generation:
-    if not lineup.serves(request.stage):
+def resolve_generation(
+    request: JobRequest, stage_config: StageConfig, context: StageContext, compat: bool
+) -> Generation:
+    if not stage_config.serves(request.stage):
         raise JobError("no_adapter", no_adapter_message(request.stage))
-    stage = lineup.stages.get(request.stage, Stage())
+    stage = stage_config.stages.get(request.stage, Stage())
     if request.has_prompt:
         defaults = Stage(max_new_tokens=DEFAULT_NEW_TOKENS, min_new_tokens=stage.min_new_tokens)
         messages = None if request.is_raw else request.messages or [Message(role="user", content=request.prompt)]
         messages = messages and inline_letters(messages, context.letters)
-    elif not lineup.takes_cases:
+    elif not stage_config.takes_cases:
         raise JobError("no_stage_file", _NO_STAGE_FILE_MESSAGE)
     else:
-        defaults, messages = stage, _stage_messages(request, stage, lineup, context)
+        defaults, messages = stage, _stage_messages(request, stage, stage_config, context)
 
     asked = defaults.max_new_tokens if request.max_new_tokens is None else request.max_new_tokens
     limit = None if asked == "max" else asked
@@ -137,16 +139,18 @@ def resolve(request: JobRequest, lineup: Lineup, context: Context, compat: bool)
         **request.model_dump(include={"repetition_penalty", "frequency_penalty", "presence_penalty"}),
         **_sampling(request),
     )
-    generation = with_grounding(generation, request, defaults, lineup, context.case, context.inputs)
+    generation = with_grounding(generation, request, defaults, stage_config, context.case, context.inputs)
     inherited = (
         inherited_confidences(context.unsigned, messages or []) if generation.confidence and context.unsigned else None
     )
     return generation.model_copy(update={"doubts": inherited or None})
 
 
-def suited(generation: Generation, request: JobRequest, lineup: Lineup, engine: EngineInfo, day: date) -> Generation:
+def adapt_to_engine(
+    generation: Generation, request: JobRequest, stage_config: StageConfig, engine: EngineInfo, day: date
+) -> Generation:
     """Adds the fields that depend on the model and its chat template. `day` is the date of the job's submission."""
-    stage = Stage() if request.has_prompt else lineup.stages.get(request.stage, Stage())
+    stage = Stage() if request.has_prompt else stage_config.stages.get(request.stage, Stage())
     may_call = generation.tools and generation.format == "text" and generation.constrain and not engine.vllm_version
     today = day if engine.template_has_date and not generation.is_raw else None
     generation = generation.model_copy(update={"today": today, "hold_calls": True if may_call else None})
@@ -182,7 +186,9 @@ def _output_format(
     return ("text", None, None) if is_text else ("json", stage.json_schema, None)
 
 
-def _stage_messages(request: JobRequest, stage: Stage, lineup: Lineup, context: Context) -> list[Message]:
+def _stage_messages(
+    request: JobRequest, stage: Stage, stage_config: StageConfig, context: StageContext
+) -> list[Message]:
     name = request.stage
     case, extra = context.case or "", context.inputs.get(name, "")
     if not (case or extra or context.outputs):
@@ -204,8 +210,8 @@ def _stage_messages(request: JobRequest, stage: Stage, lineup: Lineup, context: 
         outputs = {earlier: as_variable(text) for earlier, text in context.outputs.items()}
         if context.item is not None:
             item = json.loads(context.item)
-            outputs[ITEM] = as_variable(context.item) if isinstance(item, dict | list) else item
-        if SCHEMA_VARIABLE not in lineup.stages:
+            outputs[ITEM_VARIABLE] = as_variable(context.item) if isinstance(item, dict | list) else item
+        if SCHEMA_VARIABLE not in stage_config.stages:
             _, schema, choices = _output_format(request, stage, None)
             outputs[SCHEMA_VARIABLE] = as_variable(
                 json.dumps(schema or choices, ensure_ascii=False) if schema or choices else ""
@@ -224,7 +230,9 @@ def _stage_messages(request: JobRequest, stage: Stage, lineup: Lineup, context: 
 
 def _without_model_name(turn: Message) -> Message:
     """Removes the name from the model's questions. It wrote them without one, and a chat template may print names."""
-    return turn.model_copy(update={"name": None}) if (turn.role, turn.name) == ("assistant", MODEL) else turn
+    return (
+        turn.model_copy(update={"name": None}) if (turn.role, turn.name) == ("assistant", MODEL_SPEAKER_NAME) else turn
+    )
 
 
 def _parts(message: Message) -> list[dict[str, Any]]:

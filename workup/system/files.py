@@ -11,7 +11,7 @@ from filelock import FileLock
 
 
 @contextmanager
-def drafting(path: Path, lasting: bool = True) -> Iterator[Path]:
+def atomic_write(path: Path, lasting: bool = True) -> Iterator[Path]:
     """Yields an empty temporary file, which replaces `path` only if the block ends without an error.
 
     With `lasting=False` it skips fsync, which suits a file that is verified whenever it is read.
@@ -34,7 +34,7 @@ def drafting(path: Path, lasting: bool = True) -> Iterator[Path]:
 @contextmanager
 def atomic_text_write(path: Path) -> Iterator[IO[str]]:
     with (
-        drafting(path) as temporary,
+        atomic_write(path) as temporary,
         temporary.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
     ):
         yield file
@@ -45,7 +45,7 @@ def write_private(path: Path, text: str) -> None:
         file.write(text)
 
 
-def lock_on(path: Path, wait: bool = True) -> FileLock:
+def file_lock(path: Path, wait: bool = True) -> FileLock:
     """An exclusive lock between processes and threads. With `wait=False`, entering it raises `TimeoutError` if held."""
     path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
     return FileLock(f"{path}.lock", blocking=wait)

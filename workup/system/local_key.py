@@ -10,7 +10,7 @@ from typing import IO
 
 from workup.errors import SetupError
 from workup.system.addresses import LOOPBACK, is_loopback
-from workup.system.files import lock_on, write_private
+from workup.system.files import file_lock, write_private
 
 API_KEY, FLOWER_PASSWORD = "api.key", "flower.password"
 _WILDCARDS = {"0.0.0.0": LOOPBACK, "::": "::1"}
@@ -27,7 +27,7 @@ def read_or_generate(folder: Path, name: str = API_KEY, replace: bool = False) -
     if not replace and (found := read(folder, name)):
         return found
     try:
-        with lock_on(folder / name):
+        with file_lock(folder / name):
             if replace or not (found := read(folder, name)):
                 write_private(folder / name, (found := secrets.token_hex(32)) + "\n")
             return str(found)
@@ -44,7 +44,7 @@ def announce_server(folder: Path, host: str, port: int) -> IO[bytes]:
     return file
 
 
-def own_server(folder: Path, host: str, port: int) -> str | None:
+def verified_server_host(folder: Path, host: str, port: int) -> str | None:
     """The address of this folder's server, if `host` and `port` refer to it.
 
     Connect to the returned address, since `localhost` could also reach another account's server over IPv6.

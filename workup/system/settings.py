@@ -11,8 +11,8 @@ from platformdirs.unix import Unix
 from pydantic import AliasChoices, Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from workup.errors import SetupError, explain
-from workup.system.files import lock_on
+from workup.errors import SetupError, explain_validation_error
+from workup.system.files import file_lock
 from workup.system.text import read_text
 
 # macOS uses the same folders as Linux.
@@ -164,12 +164,12 @@ def _milliseconds(days: Days) -> int | None:
     return None if days == "never" else max(1, round(days * 86_400_000))
 
 
-def running_server(settings: Settings) -> str | None:
+def running_server_url(settings: Settings) -> str | None:
     """`WORKUP_URL`, else the address of the `workup serve` that runs on this data folder."""
     if settings.url or not settings.server_file.exists():
         return settings.url
     try:
-        with lock_on(settings.server_file, wait=False):
+        with file_lock(settings.server_file, wait=False):
             return None
     except TimeoutError:
         return settings.server_file.read_text()
@@ -204,7 +204,7 @@ def load_settings(**overrides: Any) -> Settings:
     try:
         settings = Settings(**{name: value for name, value in overrides.items() if value is not None})
     except ValidationError as error:
-        cause = explain(error, lambda path: f"WORKUP_{path[0]}".upper())
+        cause = explain_validation_error(error, lambda path: f"WORKUP_{path[0]}".upper())
         raise SetupError(f"{cause} Correct it in the environment or in .env.") from None
     for name in ("retention_days", "signed_retention_days"):
         if (days := getattr(settings, name)) not in (None, "never") and not 0 < days <= 1_000_000:

@@ -28,7 +28,7 @@ def not_text_error(path: Path | str, cause: str) -> SetupError:
 
 
 @contextmanager
-def reading(path: Path | str) -> Iterator[None]:
+def explain_read_errors(path: Path | str) -> Iterator[None]:
     """Turns a read or decoding error in the block into a `SetupError` that names the file."""
     try:
         yield
@@ -69,7 +69,7 @@ def detect_encoding(path: Path | str, content: bytes) -> str:
 
 def read_text(path: Path | str, source: Callable[[], bytes] | None = None, *, encoding: str | None = None) -> str:
     """Converts every kind of line ending to a newline. The file is read only once, so it may be a pipe."""
-    with reading(path):
+    with explain_read_errors(path):
         content = source() if source else Path(path).read_bytes()
         encoding = encoding or detect_encoding(path, content)
         try:

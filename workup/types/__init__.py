@@ -1,7 +1,7 @@
 """The data types that the API, the worker and the client share. Their field descriptions appear in `/docs`."""
 
-from .accounts import Key, KeyRequest, Keys, Names, NewKey, Occasion, People, Person, Role
-from .datasets import Example, TemplateInput
+from .accounts import AccessSummary, DisplayNames, Key, KeyRequest, Keys, NewKey, People, Person, Role
+from .datasets import TemplateInput, TrainingExample
 from .deliveries import DeliveryState, NoteDelivery, NoteFormat
 from .generation import (
     BASE,
@@ -18,32 +18,63 @@ from .generation import (
     PromptToken,
     Quote,
     QuoteLocation,
+    QuoteSource,
     Result,
-    Source,
     TokenLogprob,
     amended_result,
     media_in,
 )
 from .hashes import hash_file, hash_structure, hash_text
 from .interviews import Transcript, TurnRequest
-from .jobs import ENDED, Difference, Erased, Failure, Job, JobInput, Page, Parent, Receipt, Replay, Status
-from .manifest import EngineInfo, Finding, Manifest, StageInfo, Stages
-from .media import MediaKind, Medium, check_kinds, letter_kinds
+from .jobs import (
+    ENDED_STATUSES,
+    Difference,
+    ErasureReport,
+    Failure,
+    Job,
+    JobInput,
+    JobStatus,
+    Page,
+    ParentJob,
+    Receipt,
+    Replay,
+)
+from .manifest import Diagnostic, EngineInfo, StageInfo, Stages, WorkerManifest
+from .media import MediaKind, MediaPart, check_media_kinds, letter_kinds
 from .patients import Patient
-from .releases import INITIAL, Pieces, Pin, Release, ReleaseChange, ReleaseLineage, ReleaseName, Releases, Sha256
-from .requests import Group, JobRequest, Options, Priority, ReplayRequest, RerunRequest, ResumeRequest, WorkupRequest
+from .releases import (
+    INITIAL_RELEASE,
+    PieceHashes,
+    Release,
+    ReleaseChange,
+    ReleaseLineage,
+    ReleaseName,
+    ReleasePin,
+    Releases,
+    Sha256,
+)
+from .requests import (
+    CommonOptions,
+    Group,
+    JobRequest,
+    Priority,
+    ReplayRequest,
+    RerunRequest,
+    ResumeRequest,
+    WorkupRequest,
+)
 from .review import (
     AmendRequest,
-    Hold,
+    HoldReason,
     ListMatches,
     ListSearch,
     RejectRequest,
     Review,
     ReviewCount,
     ReviewCounts,
-    Rules,
+    ReviewRules,
     Signature,
     SignRequest,
 )
 from .strict_json import NotJson, read_json
-from .workups import ACTIVE, HistoryEvent, Rejection, WaitingFor, Workup, WorkupStatus
+from .workups import ACTIVE_STATUSES, HistoryEvent, Rejection, WaitingFor, Workup, WorkupStatus

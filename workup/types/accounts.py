@@ -10,7 +10,7 @@ Role = Literal["user", "reviewer", "auditor", "admin"]
 KEY_NAME = r"[A-Za-z0-9][A-Za-z0-9._@-]{0,63}"
 # The owner of the jobs that are submitted with no key.
 ANONYMOUS = "anonymous"
-Names = Annotated[
+DisplayNames = Annotated[
     dict[str, str],
     Field(
         description="The display name of each single sign-on identity in this object. Absent if there are none.",
@@ -67,7 +67,7 @@ class NewKey(Key):
 
 class Keys(BaseModel):
     items: list[Key] = Field(description="The keys.")
-    names: Names = {}
+    names: DisplayNames = {}
 
 
 class Person(BaseModel):
@@ -87,7 +87,7 @@ class People(BaseModel):
     items: list[Person] = Field(description="Everyone who has used single sign-on.")
 
 
-class Occasion(BaseModel):
+class AccessSummary(BaseModel):
     """One download, or a series of one person's views with less than 30 minutes between them."""
 
     reader: str = Field(description="The key's name or the person's identity.")

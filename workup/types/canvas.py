@@ -27,7 +27,7 @@ class CeleryOptions(BaseModel):
     link_error: list[dict[str, Any]] | None = Field(default=None, description="The signatures to call if it fails.")
 
 
-class Sending(BaseModel):
+class CanvasStageMessage(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     message: CeleryOptions = Field(description="The Celery options of the stage's message.")
@@ -37,7 +37,7 @@ class Sending(BaseModel):
     )
 
 
-class Announcement(BaseModel):
+class CanvasAnnouncement(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     stages: list[Id] = Field(
@@ -45,7 +45,7 @@ class Announcement(BaseModel):
     )
 
 
-class NewNote(BaseModel):
+class NewCanvasNote(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     text: str = Field(description="The text to pass to later stages.")
@@ -56,5 +56,5 @@ class NewNote(BaseModel):
     )
 
 
-class Note(BaseModel):
+class CanvasNote(BaseModel):
     id: str = Field(description="The id by which later stages refer to the text.")

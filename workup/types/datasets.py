@@ -17,7 +17,7 @@ class TemplateInput(BaseModel):
     arguments: dict[str, Any]
 
 
-class Example(BaseModel):
+class TrainingExample(BaseModel):
     """A stage's prompt with the output that a reviewer accepted, in TRL's conversational prompt and completion form."""
 
     prompt: list[dict[str, Any]] = Field(description="The messages, exactly as they were passed to the chat template.")

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from workup.errors import JobError
 from workup.types.hashes import hash_structure, hash_text
-from workup.types.media import Medium, medium_of
+from workup.types.media import MediaPart, parse_media_part
 
 BASE = "base"
 FinishReason = Literal["stop", "length", "closed_early"]
@@ -57,13 +57,13 @@ class Message(BaseModel):
         return self.content or ""
 
     @property
-    def media(self) -> list[Medium]:
-        return list(filter(None, map(medium_of, self.content))) if isinstance(self.content, list) else []
+    def media(self) -> list[MediaPart]:
+        return list(filter(None, map(parse_media_part, self.content))) if isinstance(self.content, list) else []
 
 
-def media_in(messages: str | Sequence[Message] | None, prompt_embeds: str | None = None) -> list[Medium]:
+def media_in(messages: str | Sequence[Message] | None, prompt_embeds: str | None = None) -> list[MediaPart]:
     found = [medium for message in messages for medium in message.media] if isinstance(messages, list) else []
-    return [*found, Medium("embeddings", prompt_embeds)] if prompt_embeds else found
+    return [*found, MediaPart("embeddings", prompt_embeds)] if prompt_embeds else found
 
 
 class QuoteLocation(BaseModel):
@@ -89,7 +89,7 @@ class QuoteLocation(BaseModel):
     )
 
 
-class Source(BaseModel):
+class QuoteSource(BaseModel):
     """A text that may be quoted."""
 
     model_config = ConfigDict(extra="forbid")
@@ -201,7 +201,7 @@ class Generation(BaseModel):
     choose: Literal["likeliest"] | None = None
     # The texts that `x-quote` may quote, and the hash of each list that `x-list` names. If both are None, those
     # keywords have no effect.
-    sources: list[Source] | None = None
+    sources: list[QuoteSource] | None = None
     lists: dict[str, str] | None = None
     # The attached files whose text is in `messages`. With `sources`, they may be quoted too.
     letters: list[Letter] | None = None
@@ -246,11 +246,11 @@ class Generation(BaseModel):
         return self.raw_prompt is not None or self.prompt_token_ids is not None or self.prompt_embeds is not None
 
     @property
-    def media(self) -> list[Medium]:
+    def media(self) -> list[MediaPart]:
         return media_in(self.messages, self.prompt_embeds)
 
     @property
-    def quotable(self) -> list[Source | Letter]:
+    def quotable(self) -> list[QuoteSource | Letter]:
         """Questions come last, so that a quote is attributed to a question only if its words occur nowhere else."""
         if self.sources is None:
             return []

@@ -6,7 +6,7 @@ from typing import Any
 
 import rfc8785
 
-from workup.system import reading
+from workup.system import explain_read_errors
 
 
 def hash_text(text: str) -> str:
@@ -18,5 +18,5 @@ def hash_structure(value: Any) -> str:
 
 
 def hash_file(path: Path) -> str:
-    with reading(path), path.open("rb") as file:
+    with explain_read_errors(path), path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

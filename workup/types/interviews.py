@@ -6,10 +6,10 @@ from workup.types import limits
 from workup.types.generation import Message, Result
 
 # The `name` of a message that holds one of the model's questions.
-MODEL = "model"
+MODEL_SPEAKER_NAME = "model"
 
 
-class Interview(BaseModel):
+class InterviewConfig(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
     max_turns: int = Field(default=12, ge=1, le=limits.TURNS, description="The interview ends after this many answers.")
@@ -24,7 +24,7 @@ class TurnRequest(BaseModel):
     turn: int | None = Field(
         default=None,
         ge=1,
-        le=limits.STEPS,
+        le=limits.WORKUP_JOBS,
         description="The number of the question being answered, from the work-up's `waiting_for.turn`.",
     )
     text: str | None = Field(default=None, max_length=limits.ANSWER_LENGTH, description="The patient's answer.")

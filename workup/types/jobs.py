@@ -5,14 +5,14 @@ from typing import Annotated, Any, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, Field
 
-from workup.types.accounts import Names
+from workup.types.accounts import DisplayNames
 from workup.types.generation import FinishReason, Result
 from workup.types.hashes import hash_text
 from workup.types.requests import Priority
-from workup.types.review import Hold, Signature
+from workup.types.review import HoldReason, Signature
 
-Status = Literal["waiting", "queued", "running", "succeeded", "failed", "cancelled"]
-ENDED: frozenset[Status] = frozenset({"succeeded", "failed", "cancelled"})
+JobStatus = Literal["waiting", "queued", "running", "succeeded", "failed", "cancelled"]
+ENDED_STATUSES: frozenset[JobStatus] = frozenset({"succeeded", "failed", "cancelled"})
 Item = TypeVar("Item")
 RemainingCopies = Annotated[
     list[str],
@@ -42,7 +42,7 @@ class Failure(BaseModel):
 PUBLIC_IN_RECEIPT = ("engine_sha256", "release", "release_sha256")
 
 
-class Parent(BaseModel):
+class ParentJob(BaseModel):
     job_id: str = Field(description="The id of the job that came before this one.")
     output_sha256: str | None = Field(description="The hash of that job's output.")
 
@@ -70,7 +70,7 @@ class Receipt(BaseModel):
         default=None,
         description="The hash of the engine's fingerprint: its weights, adapter, tokenizer, device and libraries.",
     )
-    parent: Parent | None = Field(default=None, description="The job that came before this one, if any.")
+    parent: ParentJob | None = Field(default=None, description="The job that came before this one, if any.")
     release: _OmittedIfNone = Field(default=None, description="The release that the job ran on. Absent if it had none.")
     release_sha256: _OmittedIfNone = Field(default=None, description="The hash of that release's stages and adapters.")
 
@@ -78,7 +78,7 @@ class Receipt(BaseModel):
         return (self.output_sha256, self.reasoning_sha256) == (hash_text(result.text), result.reasoning_sha256)
 
     def without_text_hashes(self) -> "Receipt":
-        parent = self.parent and Parent(job_id=self.parent.job_id, output_sha256=None)
+        parent = self.parent and ParentJob(job_id=self.parent.job_id, output_sha256=None)
         return Receipt(**self.model_dump(include=set(PUBLIC_IN_RECEIPT)), parent=parent)
 
     def opening(self, salt: str) -> dict[str, Any]:
@@ -108,7 +108,7 @@ class Job(BaseModel):
     """One generation by the model, or one amendment by a reviewer."""
 
     id: str = Field(description="The job's id.")
-    status: Status = Field(
+    status: JobStatus = Field(
         description="A job goes from `queued` to `running` to one of the last three. A canvas stage is first "
         "`waiting` for earlier tasks."
     )
@@ -154,7 +154,7 @@ class Job(BaseModel):
     )
     index: int | None = Field(default=None, description="In a stage with `for_each`: the index of its item, from 0.")
     item: Any = Field(default=None, description="In a stage with `for_each`: its item.")
-    held: list[Hold] = Field(
+    held: list[HoldReason] = Field(
         default=[], description="Why its output must be signed before later stages may use it. Empty if it need not be."
     )
     amends: str | None = Field(default=None, description="In an amendment: the id of the job whose output it replaces.")
@@ -168,13 +168,13 @@ class Job(BaseModel):
     )
     signatures: list[Signature] = Field(default=[], description="The signatures that cover its output.")
     rejected: bool = Field(default=False, description="Whether a reviewer has rejected its work-up.")
-    names: Names = {}
+    names: DisplayNames = {}
     remains: RemainingCopies = []
     trained_releases: TrainedReleases = []
 
     @property
     def ended(self) -> bool:
-        return self.status in ENDED
+        return self.status in ENDED_STATUSES
 
 
 class JobInput(BaseModel):
@@ -191,7 +191,7 @@ class Page(BaseModel, Generic[Item]):
     )
 
 
-class Erased(BaseModel):
+class ErasureReport(BaseModel):
     jobs: list[str] = Field(
         description="The id of every job whose text is now gone, including jobs that were made from the named ones."
     )

@@ -24,7 +24,7 @@ FHIR_ANSWER_BYTES = 64 << 20
 # The turns of an interview, the items of a stage with `for_each`, and the current jobs of one work-up.
 TURNS = 100
 FAN_OUT = 64
-STEPS = 256
+WORKUP_JOBS = 256
 ANSWER_LENGTH = 20_000
 TOOLS = 128
 LOGIT_BIASES = 1_024
@@ -62,11 +62,11 @@ LINEAGE_PIECES = 4
 DRIFT_WEEKS = 104
 WAIT_SECONDS = 60
 KEEP_ALIVE_SECONDS = 10
-PAGE = 200
+PAGE_SIZE = 200
 # RFC 8785 writes numbers as doubles, which hold no larger integer exactly.
 EXACT_INTEGER = 2**53 - 1
 
 
-def reserve(limit: int) -> int:
+def owner_reserve(limit: int) -> int:
     """The share of a limit (the queue, or waiting clients) that each owner may still use when others have filled it."""
     return max(1, limit // 10)

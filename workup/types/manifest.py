@@ -4,9 +4,9 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from workup.types.interviews import Interview
+from workup.types.interviews import InterviewConfig
 from workup.types.media import MediaKind
-from workup.types.review import Rule
+from workup.types.review import ReviewRule
 
 
 class EngineInfo(BaseModel):
@@ -71,8 +71,10 @@ class StageInfo(BaseModel):
     )
     max_new_tokens: int = Field(description="Its default limit on the output's tokens.")
     sees_media: bool = Field(default=False, description="Whether its prompt includes the case's media.")
-    review: Rule | None = Field(default=None, description="When a work-up is held for a reviewer after this stage.")
-    interview: Interview | None = Field(default=None, description="Set if the stage interviews the patient.")
+    review: ReviewRule | None = Field(
+        default=None, description="When a work-up is held for a reviewer after this stage."
+    )
+    interview: InterviewConfig | None = Field(default=None, description="Set if the stage interviews the patient.")
     needs_input: bool | list[str] = Field(
         default=False, description="Whether it waits for input before it runs, or the named chains in which it does."
     )
@@ -83,7 +85,7 @@ class StageInfo(BaseModel):
         default=None, description="An expression that gives a list. The stage runs once for each item."
     )
 
-    def waits_in(self, chain: str | None) -> bool:
+    def needs_input_in(self, chain: str | None) -> bool:
         return chain in self.needs_input if isinstance(self.needs_input, list) else self.needs_input
 
 
@@ -108,7 +110,7 @@ class Stages(BaseModel):
     )
 
 
-class Manifest(BaseModel):
+class WorkerManifest(BaseModel):
     """A worker's status, and the stages of its own stage file."""
 
     name: str = Field(description="The worker's name.")
@@ -130,7 +132,7 @@ class Manifest(BaseModel):
     engine: EngineInfo | None = Field(default=None, description="Its engine, once the model has loaded.")
 
 
-class Finding(NamedTuple):
+class Diagnostic(NamedTuple):
     """The result of one check of `workup doctor`."""
 
     level: Literal["ok", "warning", "error"]

@@ -43,7 +43,7 @@ _ADDRESS = re.compile(r"\s*[A-Za-z][A-Za-z0-9+.-]{0,30}:")
 
 
 @dataclass(frozen=True, repr=False)
-class Medium:
+class MediaPart:
     kind: MediaKind
     # The data as it was sent: base64, either bare or in a data URL.
     payload: str
@@ -62,7 +62,7 @@ class Medium:
             raise JobError("invalid_media", "its data is not base64") from None
 
 
-def medium_of(part: dict[str, Any]) -> Medium | None:
+def parse_media_part(part: dict[str, Any]) -> MediaPart | None:
     """Returns None for a text part. Raises `ValueError`, without quoting the part, if it is not a valid one."""
     name = part.get("type")
     if name == "text" and isinstance(part.get("text"), str):
@@ -78,12 +78,12 @@ def medium_of(part: dict[str, Any]) -> Medium | None:
         raise ValueError(f"{name} takes a URL of the form data:TYPE;base64,DATA. No address is ever fetched")
     coarse = body.get("detail") == "low"
     if name != "file":
-        return Medium(kind, payload, coarse)
+        return MediaPart(kind, payload, coarse)
     filename = given[-_NAME_LENGTH:] if isinstance(given := body.get("filename"), str) else ""
     header = url[0] if url else ""
     kind = (url and _KINDS_BY_MIME_TYPE.get(url[1].lower())) or _document_kind(payload, header, filename.lower())
     charset = _CHARSET.search(header)
-    return Medium(kind, payload, coarse, filename or None, charset[1] if charset else None)
+    return MediaPart(kind, payload, coarse, filename or None, charset[1] if charset else None)
 
 
 def _document_kind(payload: str, header: str, filename: str) -> MediaKind:
@@ -104,7 +104,7 @@ def letter_kinds(supported: Sequence[MediaKind]) -> list[MediaKind]:
     return ["docx", "text"] if "pdf" in supported else ["pdf", "docx", "text"]
 
 
-def check_kinds(media: list[Medium], supported: list[MediaKind]) -> None:
+def check_media_kinds(media: list[MediaPart], supported: list[MediaKind]) -> None:
     """Raises `JobError` if any of the media is of a kind that the model does not support."""
     for medium in media:
         if medium.kind not in supported:

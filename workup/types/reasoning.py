@@ -17,8 +17,8 @@ EFFORT_BUDGETS = {
 }
 # The chat template variable that turns reasoning on or off in Qwen3 and SmolLM3.
 THINKING_VARIABLE = "enable_thinking"
-THOUGHT_MARKS = "<think>", "</think>"
-UNABLE = (
+REASONING_TAGS = "<think>", "</think>"
+REASONING_UNSUPPORTED = (
     "`reasoning_effort` needs a model whose chat template thinks between <think> and </think>, and Workup's own "
     "runners. Leave it out, or give `none`."
 )
@@ -33,12 +33,12 @@ def _with_simple_error(given: Any, validate: ValidatorFunctionWrapHandler) -> An
         ) from None
 
 
-Effort = Annotated[
+ReasoningEffort = Annotated[
     Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
     | Annotated[int, Field(ge=0, le=limits.REASONING_TOKENS, strict=True)],
     WrapValidator(_with_simple_error),
 ]
 
 
-def reasoning_budget(effort: Effort) -> int:
+def reasoning_budget(effort: ReasoningEffort) -> int:
     return EFFORT_BUDGETS[effort] if isinstance(effort, str) else effort

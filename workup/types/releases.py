@@ -6,16 +6,16 @@ from typing import Annotated, Literal, NamedTuple
 from pydantic import BaseModel, Field
 
 from workup.types import limits
-from workup.types.accounts import Names
+from workup.types.accounts import DisplayNames
 
 RELEASE_NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}"
 ReleaseName = Annotated[str, Field(pattern=f"^{RELEASE_NAME}$")]
 Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 # The name of the release that is made from the workers' own stage file.
-INITIAL = "initial"
+INITIAL_RELEASE = "initial"
 
 
-class Pin(NamedTuple):
+class ReleasePin(NamedTuple):
     """The release that a job runs on. It includes the hash, because after a restore a name may mean other stages."""
 
     name: str
@@ -48,8 +48,8 @@ class Release(BaseModel):
     )
 
     @property
-    def pin(self) -> Pin:
-        return Pin(self.name, self.sha256)
+    def pin(self) -> ReleasePin:
+        return ReleasePin(self.name, self.sha256)
 
 
 class ReleaseLineage(BaseModel):
@@ -73,10 +73,10 @@ class Releases(BaseModel):
     history: list[ReleaseChange] = Field(
         description="Every change to the releases, oldest first. Each is also an entry in the ledger."
     )
-    names: Names = {}
+    names: DisplayNames = {}
 
 
-class Pieces(BaseModel):
+class PieceHashes(BaseModel):
     """A list of pieces. A piece is a chunk of an adapter's file, addressed by its hash."""
 
     sha256: list[Sha256] = Field(max_length=limits.RELEASE_PIECES, description="The hash of each piece.")

@@ -19,9 +19,9 @@ from pydantic import (
 from workup.errors import LimitError
 from workup.types import legacy, limits
 from workup.types.generation import Message, media_in
-from workup.types.media import Medium
+from workup.types.media import MediaPart
 from workup.types.patients import Patient
-from workup.types.reasoning import THINKING_VARIABLE, Effort, reasoning_budget
+from workup.types.reasoning import THINKING_VARIABLE, ReasoningEffort, reasoning_budget
 from workup.types.releases import ReleaseName
 
 Priority = Literal["high", "normal", "low"]
@@ -64,7 +64,7 @@ Choice = Annotated[str, Field(min_length=1, max_length=limits.CHOICE_LENGTH)]
 TokenId = Annotated[str, Field(pattern=r"^[0-9]{1,9}$")]
 
 
-class Options(BaseModel):
+class CommonOptions(BaseModel):
     """The options that jobs and work-ups share."""
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, validate_by_name=True, serialize_by_alias=True)
@@ -91,7 +91,7 @@ class Options(BaseModel):
     confidence: bool | None = Field(
         default=None, description="Report the model's confidence in each value of its JSON, in `result.confidence`."
     )
-    reasoning_effort: Effort | None = Field(
+    reasoning_effort: ReasoningEffort | None = Field(
         default=None,
         description="How long a reasoning model may think before it answers: a level, or a number of tokens.",
     )
@@ -149,7 +149,7 @@ class Options(BaseModel):
     )
 
 
-class JobRequest(Options):
+class JobRequest(CommonOptions):
     """One generation. Give its input as `prompt`, `messages` or `case`."""
 
     stage: str = Field(
@@ -253,7 +253,7 @@ class JobRequest(Options):
         return not (self.is_raw or self.continue_final_message or self.add_generation_prompt is False)
 
     @property
-    def media(self) -> list[Medium]:
+    def media(self) -> list[MediaPart]:
         return media_in(self.messages or self.case, self.prompt_embeds)
 
     @property
@@ -297,7 +297,7 @@ class JobRequest(Options):
         return self
 
 
-class ResumeRequest(Options):
+class ResumeRequest(CommonOptions):
     """Any option that is not given keeps the value that it had in the work-up."""
 
     inputs: dict[str, str] = Field(
@@ -308,7 +308,7 @@ class ResumeRequest(Options):
     )
 
     def options(self) -> dict[str, Any]:
-        return self.model_dump(include=set(Options.model_fields), exclude_unset=True)
+        return self.model_dump(include=set(CommonOptions.model_fields), exclude_unset=True)
 
 
 class RerunRequest(ResumeRequest):

@@ -9,10 +9,10 @@ from workup.types import limits
 from workup.types.generation import Result
 from workup.types.releases import ReleaseName, Sha256
 
-Hold = Literal["always", "doubtful", "cut", "condition", "amended"]
+HoldReason = Literal["always", "doubtful", "cut", "condition", "amended"]
 
 
-class Conditions(BaseModel):
+class ReviewConditions(BaseModel):
     """The output is held for review if any of these conditions is met."""
 
     model_config = ConfigDict(extra="forbid", strict=True)
@@ -24,18 +24,18 @@ class Conditions(BaseModel):
     when: str | None = Field(default=None, description="Hold if this expression is true.")
 
 
-Rule = Literal["always"] | Conditions
+ReviewRule = Literal["always"] | ReviewConditions
 # The rules by stage. A stage has several when the rules of more than one release apply to it.
-Rules = dict[str, list[Rule]]
+ReviewRules = dict[str, list[ReviewRule]]
 
 
-def holds_of(rule: Rule | None, result: Result) -> list[Hold]:
+def hold_reasons(rule: ReviewRule | None, result: Result) -> list[HoldReason]:
     """An output with no measured confidence counts as doubtful, so that no request option can avoid a hold."""
-    if not isinstance(rule, Conditions):
+    if not isinstance(rule, ReviewConditions):
         return [rule] if rule else []
     confidence = min(result.confidence.values(), default=1) if result.confidence is not None else 0
     confidence = max(result.probabilities.values()) if result.probabilities else confidence
-    found: dict[Hold, object] = {
+    found: dict[HoldReason, object] = {
         "doubtful": rule.below and confidence < rule.below,
         "cut": rule.cut and (result.cut or result.finish_reason != "stop"),
     }
@@ -62,7 +62,7 @@ class Review(BaseModel):
         "waited. `skipped`: it is a trial run, which cannot be signed."
     )
     stage: str | None = Field(default=None, description="If review is needed: the stage after which it is held.")
-    reasons: list[Hold] = Field(default=[], description="If review is needed: why it is held.")
+    reasons: list[HoldReason] = Field(default=[], description="If review is needed: why it is held.")
     remaining: list[str] = Field(default=[], description="The stages that will run once it is signed.")
     signatures: list[Signature] = Field(
         default=[], description="The signatures that still apply, because none of their outputs has been replaced."

@@ -21,7 +21,7 @@ class NotJson(ValueError):
         self.path = path
 
 
-def checked(value: Any, depth: int = limits.BODY_DEPTH) -> Any:
+def validated(value: Any, depth: int = limits.BODY_DEPTH) -> Any:
     """Returns the value if it is strict JSON. Otherwise raises `NotJson`, whose message never quotes the value."""
     _check(value, depth, [])
     return value
@@ -57,7 +57,7 @@ def loads(text: str | bytes, depth: int = limits.BODY_DEPTH) -> Any:
         raise NotJson("not JSON in UTF-8, or it holds a number of thousands of digits") from None
     except RecursionError:
         raise NotJson(f"nested more than {depth} levels deep") from None
-    return checked(value, depth)
+    return validated(value, depth)
 
 
 def read_json(path: Path) -> Any:

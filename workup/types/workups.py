@@ -5,17 +5,17 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from workup.types.accounts import Names
+from workup.types.accounts import DisplayNames
 from workup.types.deliveries import NoteDelivery
 from workup.types.jobs import Failure, Job, RemainingCopies, TrainedReleases
 from workup.types.patients import Patient
-from workup.types.review import Hold, Review
+from workup.types.review import HoldReason, Review
 
 WorkupStatus = Literal[
     "queued", "running", "needs_review", "needs_input", "succeeded", "failed", "cancelled", "rejected"
 ]
 # In any other status, nothing happens until a person acts.
-ACTIVE: frozenset[WorkupStatus] = frozenset({"queued", "running"})
+ACTIVE_STATUSES: frozenset[WorkupStatus] = frozenset({"queued", "running"})
 EventKind = Literal[
     "submission",
     "answer",
@@ -35,7 +35,7 @@ EventKind = Literal[
 class WaitingFor(BaseModel):
     stage: str = Field(description="The first stage that needs a signature, or the one that needs input.")
     since: datetime = Field(description="When the wait began. An amendment does not reset it.")
-    reasons: list[Hold] = Field(default=[], description="If it waits for review: why it is held.")
+    reasons: list[HoldReason] = Field(default=[], description="If it waits for review: why it is held.")
     question: str | None = Field(
         default=None,
         description="If it waits for an answer: the model's question. Any other input is given through `resume`.",
@@ -66,7 +66,7 @@ class HistoryEvent(BaseModel):
     index: int | None = Field(
         default=None, description="The item's index, for an amendment in a stage with `for_each`."
     )
-    reasons: list[Hold] = Field(default=[], description="Why the work-up was held, for a hold.")
+    reasons: list[HoldReason] = Field(default=[], description="Why the work-up was held, for a hold.")
     reason: str | None = Field(
         default=None, description="The reviewer's reason, for an amendment or a rejection. It is erased with the text."
     )
@@ -120,11 +120,11 @@ class Workup(BaseModel):
     delivery: NoteDelivery | None = Field(
         default=None, description="The delivery of its signed note, if a FHIR server is configured."
     )
-    names: Names = {}
+    names: DisplayNames = {}
     remains: RemainingCopies = []
     trained_releases: TrainedReleases = []
 
     @property
     def ended(self) -> bool:
         """Whether nothing more will happen unless a person acts. That includes a wait for review or input."""
-        return self.status not in ACTIVE
+        return self.status not in ACTIVE_STATUSES

@@ -11,16 +11,16 @@ from typing import Any, NamedTuple
 
 from workup.errors import JobError
 from workup.stages import Stage, expressions
-from workup.types import ENDED, Hold, Status, WorkupStatus, limits
+from workup.types import ENDED_STATUSES, HoldReason, JobStatus, WorkupStatus, limits
 
 
 class Step(NamedTuple):
     """A work-up's current job. A stage has one step, or one for each question or item, or none if it was skipped."""
 
     stage: str
-    status: Status
+    status: JobStatus
     # Why its output needs a signature.
-    holds: Sequence[Hold] = ()
+    holds: Sequence[HoldReason] = ()
     is_signed: bool = False
     is_question: bool = False
     is_answered: bool = False
@@ -58,7 +58,7 @@ class AdvanceContext:
 
 class PendingReview(NamedTuple):
     step: int
-    reasons: Sequence[Hold]
+    reasons: Sequence[HoldReason]
 
 
 class RunStage(NamedTuple):
@@ -93,7 +93,7 @@ def advance(state: WorkupState, context: AdvanceContext) -> Action | WorkupStatu
     statuses = {step.status for step in state.steps}
     if state.is_rejected:
         return "rejected"
-    if statuses - ENDED:
+    if statuses - ENDED_STATUSES:
         if statuses & {"failed", "cancelled"} and not state.is_replay:
             return CancelOtherItems()
         return "queued" if statuses == {"queued"} else "running"
@@ -152,12 +152,14 @@ def _next_action(state: WorkupState, name: str, context: AdvanceContext) -> Acti
     items = expressions.items_of(stage.for_each, context.outputs(), f"stages.{name}.for_each") if stage.for_each else ()
     if stage.for_each and not items:
         return SkipStage(name)
-    if stage.waits_in(state.chain) and name not in context.inputs():
+    if stage.needs_input_in(state.chain) and name not in context.inputs():
         return "needs_input"
     return _require_within_step_limit(state, RunStage(name, bool(stage.interview), items))
 
 
 def _require_within_step_limit(state: WorkupState, run: RunStage) -> RunStage:
-    if len(state.steps) + max(1, len(run.items)) > limits.STEPS:
-        raise JobError("too_many_items", f"A work-up may have {limits.STEPS} questions, items and other steps in all.")
+    if len(state.steps) + max(1, len(run.items)) > limits.WORKUP_JOBS:
+        raise JobError(
+            "too_many_items", f"A work-up may have {limits.WORKUP_JOBS} questions, items and other steps in all."
+        )
     return run

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 from workup.db import Transaction, texts
 from workup.jobs import JobRecord, parts, queries, records
-from workup.types import Example, Generation, TemplateInput
+from workup.types import Generation, TemplateInput, TrainingExample
 
 
-def examples(tx: Transaction, jobs: list[JobRecord], include_unsigned: bool) -> Iterator[Example]:
+def examples(tx: Transaction, jobs: list[JobRecord], include_unsigned: bool) -> Iterator[TrainingExample]:
     """Yields an example for each accepted job that still has its text. Media stay in the prompt as content parts."""
     for job in jobs:
         original = model_written_job(tx, job)
@@ -22,7 +22,7 @@ def examples(tx: Transaction, jobs: list[JobRecord], include_unsigned: bool) -> 
         if not ((result := queries.result(tx, job)) and (generation := queries.generation(tx, job))):
             continue
         given, written = _template_input(tx, original, generation), queries.result(tx, original)
-        yield Example(
+        yield TrainingExample(
             prompt=given.messages,
             completion=[{"role": "assistant", "content": result.text}],
             chat_template_kwargs=given.arguments,
@@ -50,7 +50,7 @@ def model_written_job(tx: Transaction, job: JobRecord) -> JobRecord:
 
 def _template_input(tx: Transaction, job: JobRecord, generation: Generation) -> TemplateInput:
     """A worker stores the template's input only if it differs from the generation's own messages and arguments."""
-    stored = parts.unhashed(job.id, texts.get(tx, [job.id], ["template_input"])[job.id], "template_input")
+    stored = parts.unhashed_part(job.id, texts.get(tx, [job.id], ["template_input"])[job.id], "template_input")
     if stored:
         return TemplateInput.model_validate_json(stored)
     messages = [message.model_dump(exclude_none=True) for message in generation.messages or ()]

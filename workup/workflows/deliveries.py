@@ -6,18 +6,18 @@ work-up's latest state, and only one attempt runs at a time, so updates are neve
 
 from dataclasses import dataclass
 
-from workup.db import Transaction, moment, texts
+from workup.db import Transaction, texts, to_datetime
 from workup.errors import WorkupError
 from workup.jobs import JobRecord, outbox
-from workup.jobs.records import CHANGED
+from workup.jobs.records import CHANGES_CHANNEL
 from workup.types.deliveries import DeliveryCode, DeliveryState, NoteDelivery
-from workup.workflows import history, notes, records
+from workup.workflows import history, note_versions, records
 from workup.workflows.records import DeliveryRecord, WorkupRecord
 
 # The time limit of one attempt. Its lease is twice as long.
-TRY_SECONDS = 30
+ATTEMPT_TIMEOUT_SECONDS = 30
 # A server is assumed to have dropped or finished a request that it has not answered for this long.
-LATE_MS = 600_000
+UNANSWERED_WINDOW_MS = 600_000
 # The part of the work-up's text that holds the server's last error, which may quote the note.
 ERROR_DETAIL_PART = "delivery_error"
 _MESSAGES: dict[DeliveryCode, str] = {
@@ -36,7 +36,7 @@ _MESSAGES: dict[DeliveryCode, str] = {
 
 
 @dataclass(repr=False)
-class Failure(Exception):
+class DeliveryFailure(Exception):
     code: DeliveryCode
     http_status: int | None = None
     # The server's own message, which may contain patient text.
@@ -48,10 +48,10 @@ class Failure(Exception):
 
 
 @dataclass(frozen=True)
-class Try:
+class DeliveryAttempt:
     workup: WorkupRecord
     # The delivery's state when this attempt began, and the documents that the server may have had before it.
-    began: DeliveryRecord
+    delivery_at_start: DeliveryRecord
     documents_before: dict[str, bool]
 
 
@@ -63,7 +63,7 @@ def sync_with_workup(tx: Transaction, workup: WorkupRecord) -> None:
     if workup.text_state != "kept":
         if workup.delivery:
             _stop_without_text(tx, workup, workup.delivery)
-    elif (signed := notes.signed(workup)) != workup.signed_notes:
+    elif (signed := note_versions.signed(workup)) != workup.signed_notes:
         records.update(tx, workup, signed_notes=signed)
         enqueue(tx, workup)
 
@@ -104,7 +104,7 @@ def may_have_been_sent(tx: Transaction, jobs: list[JobRecord]) -> bool:
     return any(each.delivery and each.delivery.documents for each in workups)
 
 
-def begin(tx: Transaction, claimed: outbox.Delivery) -> Try | None:
+def begin_attempt(tx: Transaction, claimed: outbox.Delivery) -> DeliveryAttempt | None:
     """Starts an attempt. Returns None if another attempt is under way or there is nothing to send."""
     (workup,) = records.get_many(tx, [claimed.about.partition(":")[2]])
     record = workup.delivery
@@ -121,30 +121,30 @@ def begin(tx: Transaction, claimed: outbox.Delivery) -> Try | None:
         # Record the document before posting it, so that it is known even if no answer comes.
         record.documents[workup.signed_notes[-1].id] = True
     record.tries, record.next_try = claimed.tries, None
-    record.leased_until, record.leased_revision = tx.now + 2_000 * TRY_SECONDS, record.revision
-    outbox.postpone(tx, claimed, 2 * TRY_SECONDS)
+    record.leased_until, record.leased_revision = tx.now + 2_000 * ATTEMPT_TIMEOUT_SECONDS, record.revision
+    outbox.postpone(tx, claimed, 2 * ATTEMPT_TIMEOUT_SECONDS)
     _save(tx, workup, record)
-    return Try(workup, record.model_copy(deep=True), before)
+    return DeliveryAttempt(workup, record.model_copy(deep=True), before)
 
 
-def is_still_wanted(tx: Transaction, attempt: Try) -> bool:
+def is_still_wanted(tx: Transaction, attempt: DeliveryAttempt) -> bool:
     (workup,) = records.get_many(tx, [attempt.workup.id])
-    return workup.text_state == "kept" and workup.delivery == attempt.began
+    return workup.text_state == "kept" and workup.delivery == attempt.delivery_at_start
 
 
-def finish(tx: Transaction, attempt: Try, failure: Failure | None) -> DeliveryState | None:
+def finish_attempt(tx: Transaction, attempt: DeliveryAttempt, failure: DeliveryFailure | None) -> DeliveryState | None:
     """Records how an attempt ended. Returns the new state, or None if the lease was lost or the work-up has changed."""
     (workup,) = records.get_many(tx, [attempt.workup.id])
-    if not (record := workup.delivery) or record.leased_until != attempt.began.leased_until:
+    if not (record := workup.delivery) or record.leased_until != attempt.delivery_at_start.leased_until:
         return None
     record.leased_until = None
     if not failure:
         _record_stored(tx, record, attempt)
     elif failure.may_be_stored:
-        _record_unanswered(tx, record, attempt.began.revision)
+        _record_unanswered(tx, record, attempt.delivery_at_start.revision)
     else:
         record.documents = attempt.documents_before
-    is_current = record.revision == attempt.began.revision
+    is_current = record.revision == attempt.delivery_at_start.revision
     if is_current and not failure:
         _end(tx, workup, record, "delivered")
         history.queue_webhook(tx, workup, "delivered", document=record.delivered)
@@ -177,9 +177,9 @@ def show(workup: WorkupRecord) -> NoteDelivery | None:
     return NoteDelivery(
         **record.model_dump(include={"state", "code", "http_status", "tries"}),
         message=message,
-        next_try_at=moment(record.next_try) if record.next_try else None,
+        next_try_at=to_datetime(record.next_try) if record.next_try else None,
         document=record.delivered,
-        delivered_at=moment(record.delivered_at) if record.delivered_at else None,
+        delivered_at=to_datetime(record.delivered_at) if record.delivered_at else None,
         outdated=not is_rejected and latest != [job.id for job in workup.outputs],
     )
 
@@ -188,8 +188,8 @@ def _has_nothing_to_retract(tx: Transaction, workup: WorkupRecord, record: Deliv
     return workup.status == "rejected" and not (record.documents or is_restored(tx, workup))
 
 
-def _record_stored(tx: Transaction, record: DeliveryRecord, attempt: Try) -> None:
-    record.delivered, record.delivered_at = next(reversed(attempt.began.documents), None), tx.now
+def _record_stored(tx: Transaction, record: DeliveryRecord, attempt: DeliveryAttempt) -> None:
+    record.delivered, record.delivered_at = next(reversed(attempt.delivery_at_start.documents), None), tx.now
     if (record.late_until or 0) <= tx.now:
         record.late_until = None
         record.documents = {each: each == record.delivered for each in record.documents}
@@ -198,14 +198,14 @@ def _record_stored(tx: Transaction, record: DeliveryRecord, attempt: Try) -> Non
 def _record_unanswered(tx: Transaction, record: DeliveryRecord, revision: int) -> None:
     if (record.late_until or 0) <= tx.now:
         record.late_revision = revision
-    record.late_until = tx.now + LATE_MS
+    record.late_until = tx.now + UNANSWERED_WINDOW_MS
 
 
-def _fail(tx: Transaction, workup: WorkupRecord, record: DeliveryRecord, failure: Failure) -> None:
+def _fail(tx: Transaction, workup: WorkupRecord, record: DeliveryRecord, failure: DeliveryFailure) -> None:
     if failure.code == "rejected":
         return _end(tx, workup, record, "not_sent", "rejected")
     texts.replace(tx, workup.id, {ERROR_DETAIL_PART: failure.detail or ""})
-    if failure.is_final or record.tries >= outbox.TRIES:
+    if failure.is_final or record.tries >= outbox.MAX_ATTEMPTS:
         _end(tx, workup, record, "failed", failure.code, failure.http_status)
         return history.queue_webhook(tx, workup, "delivery_failed", delivery={"code": failure.code})
     record.state, record.code, record.http_status = "pending", failure.code, failure.http_status
@@ -245,4 +245,4 @@ def _save(tx: Transaction, workup: WorkupRecord, record: DeliveryRecord) -> None
     """The work-up's `version` is not raised, because a delivery does not make a reviewer's pending change stale."""
     tx.update("wu_workups", workup.id, delivery=record, delivery_state=record.state)
     workup.delivery = record
-    tx.notifications.append((CHANGED, workup.id))
+    tx.notifications.append((CHANGES_CHANNEL, workup.id))

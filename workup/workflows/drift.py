@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from datetime import date
 from typing import Any
 
-from workup.db import Transaction, moment
+from workup.db import Transaction, to_datetime
 from workup.jobs import JobRecord, queries
-from workup.schemas.parts import children, pointer
+from workup.schemas.traversal import children, json_pointer
 from workup.types import Generation, Result
 from workup.types.drift import Drift, DriftRow, FieldCorrections
 from workup.workflows.dataset import model_written_job
@@ -69,7 +69,7 @@ def _week_start_ms(week: int) -> int:
 
 
 def _monday(week: int) -> date:
-    return moment(_week_start_ms(week)).date()
+    return to_datetime(_week_start_ms(week)).date()
 
 
 def _property_names(schema: Any) -> Iterator[str]:
@@ -89,6 +89,6 @@ def _changed_fields(before: Any, after: Any, names: set[str], path: str) -> Iter
         return
     for key in before.keys() | after.keys():
         if key in names and key in before and key in after:
-            yield from _changed_fields(before[key], after[key], names, path + pointer(key))
+            yield from _changed_fields(before[key], after[key], names, path + json_pointer(key))
         elif (key in before, before.get(key)) != (key in after, after.get(key)):
-            yield path + pointer(key) if key in names else path
+            yield path + json_pointer(key) if key in names else path

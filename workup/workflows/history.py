@@ -4,7 +4,7 @@ import json
 from collections import defaultdict
 from typing import Any
 
-from workup.db import Transaction, moment
+from workup.db import Transaction, to_datetime
 from workup.jobs import outbox
 from workup.types import HistoryEvent
 from workup.types.workups import EventKind
@@ -30,7 +30,9 @@ def read(tx: Transaction, ids: list[str]) -> defaultdict[str, list[HistoryEvent]
     for row in tx.rows("SELECT * FROM wu_events WHERE workup_id IN :ids ORDER BY seq", ids=ids):
         details = json.loads(row["details"])
         details.setdefault("jobs", list(details.get("seen", ())))
-        found[row["workup_id"]].append(HistoryEvent(kind=row["kind"], at=moment(row["at"]), by=row["actor"], **details))
+        found[row["workup_id"]].append(
+            HistoryEvent(kind=row["kind"], at=to_datetime(row["at"]), by=row["actor"], **details)
+        )
     return found
 
 

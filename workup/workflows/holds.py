@@ -10,8 +10,8 @@ from workup.errors import JobError
 from workup.jobs import JobRecord
 from workup.jobs import records as job_records
 from workup.stages import Stage
-from workup.stages.flow import ITEM
-from workup.types import Hold, Result, Rules
+from workup.stages.control_flow import ITEM_VARIABLE
+from workup.types import HoldReason, Result, ReviewRules
 from workup.workflows import outputs, records, rules
 from workup.workflows.records import WorkupRecord
 
@@ -32,7 +32,7 @@ def add_rules(tx: Transaction, workup: WorkupRecord) -> None:
     records.update(tx, workup, ruled_by=sorted(hashes))
 
 
-def rules_of(tx: Transaction, workup: WorkupRecord, optional: Sequence[str] = ()) -> Rules:
+def rules_of(tx: Transaction, workup: WorkupRecord, optional: Sequence[str] = ()) -> ReviewRules:
     outlines = rules.outlines_of(tx, workup.ruled_by or [])
     own = stages_of(tx, workup) if workup.skipped else {}
     skipped = {name: own.get(name) or Stage() for name in workup.skipped}
@@ -46,12 +46,12 @@ def variables_of(tx: Transaction, workup: WorkupRecord, job: JobRecord, result: 
     def read() -> dict[str, Any]:
         earlier = outputs.expression_values(tx, workup, outputs.steps_before(workup, job), stages_of(tx, workup))
         item = outputs.item_of(tx, job)
-        return earlier | {job.stage: outputs.value_of(result)} | ({ITEM: json.loads(item)} if item else {})
+        return earlier | {job.stage: outputs.value_of(result)} | ({ITEM_VARIABLE: json.loads(item)} if item else {})
 
     return read
 
 
-def for_new_output(tx: Transaction, workup: WorkupRecord, job: JobRecord, result: Result) -> list[Hold]:
+def for_new_output(tx: Transaction, workup: WorkupRecord, job: JobRecord, result: Result) -> list[HoldReason]:
     """Returns why an output must be held. Raises `JobError` if a rule of the job's own release cannot be evaluated."""
     if workup.skips_review or workup.replay_of:
         return []
@@ -63,7 +63,7 @@ def for_new_output(tx: Transaction, workup: WorkupRecord, job: JobRecord, result
     return rules.evaluate(found, job.stage, result, variables_of(tx, workup, job, result), own.review if own else None)
 
 
-def for_existing_output(tx: Transaction, workup: WorkupRecord, job: JobRecord, result: Result) -> list[Hold]:
+def for_existing_output(tx: Transaction, workup: WorkupRecord, job: JobRecord, result: Result) -> list[HoldReason]:
     """Like `for_new_output`, for a job that can no longer fail. A rule that cannot be evaluated holds its output."""
     try:
         return for_new_output(tx, workup, job, result)

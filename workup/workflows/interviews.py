@@ -11,13 +11,13 @@ from workup.jobs import JobRecord, creation
 from workup.jobs import records as job_records
 from workup.stages import expressions
 from workup.types import Result, hash_structure
-from workup.types.interviews import Answer, Interview, TurnRequest, question_in
+from workup.types.interviews import Answer, InterviewConfig, TurnRequest, question_in
 from workup.workflows import history, outputs, records, steps
 from workup.workflows.records import WorkupRecord
 
 
 def ends_interview(
-    interview: Interview, stage: str, result: Result, variables: Callable[[], Mapping[str, Any]]
+    interview: InterviewConfig, stage: str, result: Result, variables: Callable[[], Mapping[str, Any]]
 ) -> bool:
     """Whether this output ends the interview. Raises `JobError` if it does not, and has no question to ask."""
     if interview.until and expressions.is_true(interview.until, variables(), f"stages.{stage}.interview.until"):

@@ -9,20 +9,20 @@ from workup.errors import JobError
 from workup.jobs import JobRecord, parts
 from workup.stages import Stage
 from workup.types import Message, Patient, Result, ResumeRequest
-from workup.types.interviews import MODEL, Answer, question_in
+from workup.types.interviews import MODEL_SPEAKER_NAME, Answer, question_in
 from workup.workflows.records import WorkupRecord
 
 
 def options(tx: Transaction, workup: WorkupRecord) -> ResumeRequest:
     """Returns the options for the work-up's new jobs, with every stage's input."""
-    stored = parts.unhashed(workup.id, texts.get(tx, [workup.id], ["request"])[workup.id], "request")
+    stored = parts.unhashed_part(workup.id, texts.get(tx, [workup.id], ["request"])[workup.id], "request")
     if stored is None:
         raise _text_gone_error()
     return ResumeRequest.model_validate_json(stored)
 
 
 def patient(tx: Transaction, workup: WorkupRecord) -> Patient | None:
-    stored = parts.unhashed(workup.id, texts.get(tx, [workup.id], ["patient"])[workup.id], "patient")
+    stored = parts.unhashed_part(workup.id, texts.get(tx, [workup.id], ["patient"])[workup.id], "patient")
     return Patient.model_validate_json(stored) if stored else None
 
 
@@ -69,13 +69,13 @@ def steps_before(workup: WorkupRecord, job: JobRecord) -> list[JobRecord]:
 
 def item_of(tx: Transaction, job: JobRecord) -> str | None:
     """Returns the JSON of a fan-out job's item, or None for any other job."""
-    return None if job.index is None else parts.unhashed(job.id, texts.get(tx, [job.id], ["item"])[job.id], "item")
+    return None if job.index is None else parts.unhashed_part(job.id, texts.get(tx, [job.id], ["item"])[job.id], "item")
 
 
 def answers(tx: Transaction, jobs: Sequence[JobRecord]) -> dict[str, Answer]:
     """Returns the patient's answers, by the id of the job that asked each question."""
     stored = texts.get(tx, [job.id for job in jobs if job.turn], ["answer"])
-    found = {job.id: parts.unhashed(job.id, stored[job.id], "answer") for job in jobs}
+    found = {job.id: parts.unhashed_part(job.id, stored[job.id], "answer") for job in jobs}
     if any(job.answer_seq and job.text_state == "kept" and not found[job.id] for job in jobs):
         raise parts.altered_error(jobs[0].workup or "", "answers")
     return {job_id: Answer(**json.loads(text)) for job_id, text in found.items() if text}
@@ -88,7 +88,7 @@ def transcript(
     turns = []
     for job, result in zip(jobs, found, strict=True):
         if job.id in given:
-            turns.append(Message(role="assistant", name=MODEL, content=question_in(result)))
+            turns.append(Message(role="assistant", name=MODEL_SPEAKER_NAME, content=question_in(result)))
             turns.append(Message(role="user", content=given[job.id].text))
     return [*([Message(role="user", content=case)] if isinstance(case, str) else case), *turns] if turns else case
 

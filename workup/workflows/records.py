@@ -10,8 +10,8 @@ from pydantic import BaseModel, Field, Json
 from workup.db import Transaction
 from workup.jobs import JobRecord
 from workup.jobs import records as job_records
-from workup.jobs.records import CHANGED, PinnedRecord, TextState, without_nulls
-from workup.types import Pin, Signature, WorkupStatus
+from workup.jobs.records import CHANGES_CHANNEL, PinnedRecord, TextState, without_nulls
+from workup.types import ReleasePin, Signature, WorkupStatus
 from workup.types.deliveries import DeliveryCode, DeliveryState
 from workup.workflows.advance import Step, WorkupState, unfinished_stages
 
@@ -143,7 +143,7 @@ class WorkupRecord(PinnedRecord):
         current = {job.id for job in self.steps}
         return [each for job in self.steps[:1] for each in job.signatures if each.seen.keys() <= current]
 
-    def note_release(self, jobs: list[JobRecord]) -> Pin | None:
+    def note_release(self, jobs: list[JobRecord]) -> ReleasePin | None:
         """Returns the release whose template renders the note of these outputs.
 
         That is the release under which they were first signed or, if they are unsigned, the work-up's own.
@@ -151,7 +151,7 @@ class WorkupRecord(PinnedRecord):
         ids = [job.id for job in jobs]
         for signature in jobs[0].signatures if jobs else ():
             if list(signature.seen) == ids and signature.release and signature.release_sha256:
-                return Pin(signature.release, signature.release_sha256)
+                return ReleasePin(signature.release, signature.release_sha256)
         return self.pin
 
 
@@ -185,4 +185,4 @@ def update(tx: Transaction, workup: WorkupRecord, **columns: Any) -> None:
     columns["version"] = workup.version + 1
     tx.update("wu_workups", workup.id, **columns)
     vars(workup).update(columns)
-    tx.notifications.append((CHANGED, workup.id))
+    tx.notifications.append((CHANGES_CHANNEL, workup.id))

@@ -6,12 +6,12 @@ from collections import defaultdict
 from typing import Any
 
 from workup.audit import ledger
-from workup.db import Transaction, moment, texts
+from workup.db import Transaction, texts, to_datetime
 from workup.errors import WorkupError
 from workup.jobs import JobRecord, NewJob, Outcome, creation, endings, parts
 from workup.jobs import records as job_records
 from workup.releases import catalog
-from workup.types import ACTIVE, Result, ReviewCount, Signature, hash_structure
+from workup.types import ACTIVE_STATUSES, Result, ReviewCount, Signature, hash_structure
 from workup.workflows import deliveries, history, holds, outputs, records, steps, submission
 from workup.workflows.records import WorkupRecord
 
@@ -39,7 +39,7 @@ def require_seen(workup: WorkupRecord, position: int, seen: list[str] | None) ->
     # A failed job may have the hash of an unfinished output, which a caller may or may not list.
     if seen is not None and seen not in (_output_hashes(workup.outputs), _output_hashes(workup.steps)):
         raise WorkupError("stale", f"{_CHANGED_SINCE} {who + '. ' if who else ''}Nothing was changed.")
-    if workup.status in ACTIVE:
+    if workup.status in ACTIVE_STATUSES:
         raise WorkupError("not_ended", "The work-up has not ended. Wait for it.")
 
 
@@ -103,7 +103,7 @@ def sign(tx: Transaction, workup: WorkupRecord, seen: list[str], by: str, releas
     if any(each.by == by for each in matching):
         return
     if not matching:
-        if workup.status in ACTIVE or workup.open_question:
+        if workup.status in ACTIVE_STATUSES or workup.open_question:
             raise WorkupError("not_ended", "The work-up has not ended. Wait for it.")
         if workup.status not in ("needs_review", "needs_input", "succeeded"):
             raise WorkupError("not_reviewable", "The work-up stopped early. Resume it before you sign it.")
@@ -114,7 +114,9 @@ def sign(tx: Transaction, workup: WorkupRecord, seen: list[str], by: str, releas
     signed_under = {"release": pin and pin.name, "release_sha256": pin and pin.sha256}
     hashes = dict(zip((job.id for job in covered), seen, strict=True))
     seq = _append_ledger_entry(tx, workup, "signature", by, covered, **signed_under, **_commit_to_patient(tx, workup))
-    signature = Signature(by=by, at=moment(tx.now), workup_id=workup.id, seen=hashes, ledger_seq=seq, **signed_under)
+    signature = Signature(
+        by=by, at=to_datetime(tx.now), workup_id=workup.id, seen=hashes, ledger_seq=seq, **signed_under
+    )
     history.append(tx, workup, "signature", by, seen=dict.fromkeys(hashes), ledger_seq=seq, **signed_under)
     for job in covered:
         _mark_reviewed(tx, job, in_dataset=not job.correction)
@@ -153,7 +155,7 @@ def salted_patient(tx: Transaction, workup_id: str) -> dict[str, Any] | None:
     It is stored and erased with the work-up's text.
     """
     stored = texts.get(tx, [workup_id], ["patient", "salt"])[workup_id]
-    patient, salt = (parts.unhashed(workup_id, stored, name) for name in ("patient", "salt"))
+    patient, salt = (parts.unhashed_part(workup_id, stored, name) for name in ("patient", "salt"))
     return {"patient": json.loads(patient), "salt": salt} if patient and salt else None
 
 
@@ -171,7 +173,7 @@ def _prepare_remaining_stages(tx: Transaction, workup: WorkupRecord, remaining: 
     if not remaining:
         return
     known = catalog.read(tx)
-    pin = known.pin(release) if release else known.same_as(workup.pin)
+    pin = known.pin(release) if release else known.equivalent_to(workup.pin)
     for stage in remaining:
         known.require_stage(pin, stage)
     deadline = creation.deadline_in(tx, outputs.options(tx, workup).deadline_seconds)

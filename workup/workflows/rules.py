@@ -9,8 +9,8 @@ from workup.errors import JobError, WorkupError
 from workup.jobs import JobRecord
 from workup.releases import catalog
 from workup.stages import Stage, expressions
-from workup.types import INITIAL, Hold, Pin, Result, Rules
-from workup.types.review import Conditions, Rule, holds_of
+from workup.types import INITIAL_RELEASE, HoldReason, ReleasePin, Result, ReviewRules
+from workup.types.review import ReviewConditions, ReviewRule, hold_reasons
 
 _IN_FORCE = """
     SELECT DISTINCT sha256 FROM wu_releases r
@@ -26,7 +26,7 @@ class ReleaseOutline:
     stages: Mapping[str, Stage]
 
     @property
-    def rules(self) -> dict[str, Rule]:
+    def rules(self) -> dict[str, ReviewRule]:
         return {name: stage.review for name, stage in self.stages.items() if stage.review}
 
 
@@ -36,18 +36,18 @@ _outlines: dict[str, ReleaseOutline] = {}
 
 def release_hashes_in_force(tx: Transaction, release_id: int | None) -> list[str]:
     """Returns the hashes of this release and of the default. There are none until a worker has loaded its model."""
-    names = [tx.setting("default_release") or "", *([] if release_id else [INITIAL])]
+    names = [tx.setting("default_release") or "", *([] if release_id else [INITIAL_RELEASE])]
     return tx.column(_IN_FORCE, id=release_id or 0, names=names)
 
 
 def outlines_of(tx: Transaction, hashes: Sequence[str]) -> list[ReleaseOutline]:
     for sha256 in set(hashes) - _outlines.keys():
-        found = catalog.definition(tx, Pin(sha256[:12], sha256))
+        found = catalog.definition(tx, ReleasePin(sha256[:12], sha256))
         _outlines[sha256] = ReleaseOutline(found.chain, found.chains, found.stages)
     return [_outlines[sha256] for sha256 in hashes]
 
 
-def by_stage(outlines: Sequence[ReleaseOutline]) -> Rules:
+def by_stage(outlines: Sequence[ReleaseOutline]) -> ReviewRules:
     return merge_rules(*({stage: [rule] for stage, rule in each.rules.items()} for each in outlines))
 
 
@@ -57,7 +57,7 @@ def for_stages(
     stages: Sequence[str],
     optional: Sequence[str],
     skipped: Mapping[str, Stage],
-) -> Rules:
+) -> ReviewRules:
     """Returns the rules for a work-up of these stages.
 
     A work-up must not avoid review by leaving out a stage that asks for it. If the caller could have asked for that
@@ -88,24 +88,28 @@ def _has_same_condition(own: Stage, other: Stage) -> bool:
     return not own.interview and (own.when, own.for_each) == (other.when, other.for_each) != (None, None)
 
 
-def merge_rules(*several: Rules) -> Rules:
-    found: Rules = {}
+def merge_rules(*several: ReviewRules) -> ReviewRules:
+    found: ReviewRules = {}
     for stage, rules in (item for each in several for item in each.items()):
         found[stage] = [*found.get(stage, ()), *(rule for rule in rules if rule not in found.get(stage, ()))]
     return found
 
 
 def evaluate(
-    rules: Rules, stage: str, result: Result, variables: Callable[[], Mapping[str, Any]], own: Rule | None = None
-) -> list[Hold]:
+    rules: ReviewRules,
+    stage: str,
+    result: Result,
+    variables: Callable[[], Mapping[str, Any]],
+    own: ReviewRule | None = None,
+) -> list[HoldReason]:
     """Returns why these rules hold an output for review.
 
     A condition that cannot be evaluated holds the output. If it is in the work-up's `own` rule, this raises instead.
     """
-    found: list[Hold] = []
+    found: list[HoldReason] = []
     for rule in rules.get(stage, ()):
-        found += holds_of(rule, result)
-        if isinstance(rule, Conditions) and rule.when:
+        found += hold_reasons(rule, result)
+        if isinstance(rule, ReviewConditions) and rule.when:
             try:
                 applies = expressions.is_true(rule.when, variables(), f"stages.{stage}.review.when")
             except JobError:
@@ -116,7 +120,7 @@ def evaluate(
     return list(dict.fromkeys(found))
 
 
-def canvas_holds(tx: Transaction, job: JobRecord, result: Result, reader: JobRecord | None = None) -> list[Hold]:
+def canvas_holds(tx: Transaction, job: JobRecord, result: Result, reader: JobRecord | None = None) -> list[HoldReason]:
     """Applies the rules of the job's release, of the default release, and of the release of the job that reads it."""
     hashes = release_hashes_in_force(tx, job.release_id) + (
         release_hashes_in_force(tx, reader.release_id) if reader else []

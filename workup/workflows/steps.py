@@ -6,7 +6,7 @@ from workup.db import Transaction, texts
 from workup.errors import JobError
 from workup.jobs import JobRecord, NewJob, creation, endings
 from workup.jobs import records as job_records
-from workup.types import ACTIVE, JobRequest, ResumeRequest, WorkupStatus
+from workup.types import ACTIVE_STATUSES, JobRequest, ResumeRequest, WorkupStatus
 from workup.types.workups import EventKind
 from workup.workflows import deliveries, history, holds, outputs, records
 from workup.workflows.advance import (
@@ -132,7 +132,7 @@ def job_request(options: ResumeRequest, stage: str, case: Any = None) -> JobRequ
 
 def renew_expiry(tx: Transaction, workup: WorkupRecord) -> None:
     """Restarts the work-up's retention period, which counts from its last change. Running work never expires."""
-    if workup.status in ACTIVE:
+    if workup.status in ACTIVE_STATUSES:
         kept = None
     elif workup.status == "needs_review" or history.has_event(tx, workup, "signature"):
         kept = tx.settings.signed_retention_ms
@@ -167,7 +167,7 @@ def _apply_action(tx: Transaction, workup: WorkupRecord, action: Action, first: 
 
 def _jobs_for(run: RunStage, options: ResumeRequest) -> list[NewJob]:
     request = job_request(options, run.stage)
-    items = [NewJob(request, index=index, more_parts={"item": item}) for index, item in enumerate(run.items)]
+    items = [NewJob(request, index=index, extra_parts={"item": item}) for index, item in enumerate(run.items)]
     return items or [NewJob(request)]
 
 
@@ -182,7 +182,7 @@ def _record_stop(tx: Transaction, workup: WorkupRecord, status: WorkupStatus, by
         history.queue_webhook(
             tx, workup, "input_needed", input={"stage": workup.awaited, "turn": question and question.turn}
         )
-    elif status not in ACTIVE:
+    elif status not in ACTIVE_STATUSES:
         if status in ("failed", "cancelled"):
             where = [{"stage": job.stage, "job_id": job.id} for job in workup.steps if job.status == status]
             kind: EventKind = "failure" if status == "failed" else "cancellation"

@@ -7,18 +7,18 @@ from workup.db import Transaction, new_id, texts
 from workup.errors import WorkupError
 from workup.jobs import NewJob, creation, endings, queue
 from workup.releases import catalog
-from workup.types import ACTIVE, Pin, ResumeRequest, WorkupRequest
+from workup.types import ACTIVE_STATUSES, ReleasePin, ResumeRequest, WorkupRequest
 from workup.workflows import history, holds, records, steps
 from workup.workflows.records import WorkupRecord
 
 
 @dataclass(repr=False)
-class Plan:
+class WorkupPlan:
     """What a work-up is to do from now on. The caller has checked each stage's request."""
 
     # The work-up's options, and every stage's input.
     asked: ResumeRequest
-    release: Pin | None
+    release: ReleasePin | None
     chain_stages: list[str]
     # Every stage, including those that have run.
     stages: list[str]
@@ -29,7 +29,7 @@ class Plan:
     may_skip_review: bool = False
 
 
-def begin(tx: Transaction, plan: Plan, request: WorkupRequest) -> WorkupRecord:
+def begin(tx: Transaction, plan: WorkupPlan, request: WorkupRequest) -> WorkupRecord:
     workup = _create(tx, plan, chain=request.chain, skips_review=request.skip_review, interviewed=request.interviewed)
     if request.patient:
         texts.put(tx, workup.id, {"patient": request.patient.model_dump_json(exclude_none=True)})
@@ -39,7 +39,7 @@ def begin(tx: Transaction, plan: Plan, request: WorkupRequest) -> WorkupRecord:
     return workup
 
 
-def replay(tx: Transaction, plan: Plan, original: WorkupRecord, jobs: list[NewJob]) -> WorkupRecord:
+def replay(tx: Transaction, plan: WorkupPlan, original: WorkupRecord, jobs: list[NewJob]) -> WorkupRecord:
     """Creates a replay of a work-up. Each job has its original's prompt, so all of them can run at once."""
     skipped = [stage for stage in original.skipped if stage in plan.stages]
     closed = list(dict.fromkeys(job.request.stage for job in jobs if job.turn))
@@ -51,7 +51,7 @@ def replay(tx: Transaction, plan: Plan, original: WorkupRecord, jobs: list[NewJo
 
 
 def require_resumable(workup: WorkupRecord) -> None:
-    if workup.status in ACTIVE:
+    if workup.status in ACTIVE_STATUSES:
         raise WorkupError("not_ended", "The work-up has not ended. Wait for it, or cancel it.")
     if workup.status == "needs_review":
         raise WorkupError("review_needed", "The work-up waits for review. It continues when a reviewer signs it.")
@@ -74,7 +74,7 @@ def require_current(workup: WorkupRecord) -> None:
             raise WorkupError("stale", message)
 
 
-def resume(tx: Transaction, workup: WorkupRecord, plan: Plan) -> None:
+def resume(tx: Transaction, workup: WorkupRecord, plan: WorkupPlan) -> None:
     """Continues the work-up from its last output."""
     require_resumable(workup)
     queue.require_capacity(tx, workup.owner)
@@ -91,19 +91,19 @@ def resume(tx: Transaction, workup: WorkupRecord, plan: Plan) -> None:
 
 def cancel(tx: Transaction, workup: WorkupRecord, by: str) -> None:
     """Cancels the work-up's jobs. A work-up that waits for a person is withdrawn until it is resumed."""
-    if workup.status in (*ACTIVE, "needs_review", "needs_input"):
+    if workup.status in (*ACTIVE_STATUSES, "needs_review", "needs_input"):
         steps.cancel_jobs(tx, workup, endings.cancelled())
         records.update(tx, workup, withdrawn=True)
         steps.advance_workup(tx, workup, by)
 
 
-def ahead_of(done: list[str], chain: list[str]) -> list[str]:
+def stages_after(done: list[str], chain: list[str]) -> list[str]:
     """Returns the stages of the stage chain that come after those in `done`."""
     last = max((chain.index(stage) for stage in done if stage in chain), default=-1)
     return chain[last + 1 :]
 
 
-def _create(tx: Transaction, plan: Plan, **columns: Any) -> WorkupRecord:
+def _create(tx: Transaction, plan: WorkupPlan, **columns: Any) -> WorkupRecord:
     queue.require_capacity(tx, plan.by)
     workup_id = new_id()
     tx.append(
@@ -115,7 +115,7 @@ def _create(tx: Transaction, plan: Plan, **columns: Any) -> WorkupRecord:
     return workup
 
 
-def _columns(tx: Transaction, plan: Plan) -> dict[str, Any]:
+def _columns(tx: Transaction, plan: WorkupPlan) -> dict[str, Any]:
     return {
         "group": plan.asked.group,
         "webhook": plan.asked.webhook,
@@ -126,8 +126,8 @@ def _columns(tx: Transaction, plan: Plan) -> dict[str, Any]:
     }
 
 
-def _pin_review_rules(tx: Transaction, workup: WorkupRecord, plan: Plan) -> None:
-    optional = ahead_of(workup.finished_stages, workup.chain_stages)
+def _pin_review_rules(tx: Transaction, workup: WorkupRecord, plan: WorkupPlan) -> None:
+    optional = stages_after(workup.finished_stages, workup.chain_stages)
     holds.add_rules(tx, workup)
     found = holds.rules_of(tx, workup, [] if workup.skips_review else optional)
     if workup.replay_of and found:
@@ -139,11 +139,11 @@ def _pin_review_rules(tx: Transaction, workup: WorkupRecord, plan: Plan) -> None
             raise WorkupError("forbidden", "A stage asks for review. Only a reviewer or an admin may skip it.")
 
 
-def _skip_to_first(tx: Transaction, workup: WorkupRecord, plan: Plan) -> None:
+def _skip_to_first(tx: Transaction, workup: WorkupRecord, plan: WorkupPlan) -> None:
     """Skips the stages before the plan's first job. A finished transcript skips the interview stages in this way."""
     if plan.first:
         records.update(tx, workup, skipped=plan.stages[: plan.stages.index(plan.first.request.stage)])
 
 
-def _release_name(plan: Plan) -> str | None:
+def _release_name(plan: WorkupPlan) -> str | None:
     return plan.release.name if plan.release else None

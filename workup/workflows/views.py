@@ -3,8 +3,8 @@
 from datetime import datetime
 from typing import Any
 
-from workup.accounts import shown_names
-from workup.db import Transaction, moment, texts
+from workup.accounts import display_names
+from workup.db import Transaction, texts, to_datetime
 from workup.errors import JobError
 from workup.jobs import lists, queries
 from workup.jobs import views as job_views
@@ -58,7 +58,7 @@ def show(tx: Transaction, workups: list[WorkupRecord]) -> list[Workup]:
         _show(each, [jobs[job.id] for job in each.steps], events[each.id], expiries.get(each.id)) for each in workups
     ]
     for each in shown:
-        each.names = shown_names(tx, [each.owner, *(event.by for event in each.history)])
+        each.names = display_names(tx, [each.owner, *(event.by for event in each.history)])
     _add_patient_and_delivery_detail(tx, shown)
     return shown
 
@@ -88,11 +88,11 @@ def _add_reasons(tx: Transaction, events: dict[str, list[HistoryEvent]]) -> None
 def _show(record: WorkupRecord, jobs: list[Job], events: list[HistoryEvent], expires: int | None) -> Workup:
     review, waiting_for = _review(record), None
     if review and review.stage:
-        since = moment(record.waiting_since or record.created)
+        since = to_datetime(record.waiting_since or record.created)
         waiting_for = WaitingFor(stage=review.stage, since=since, reasons=review.reasons)
     elif record.awaited:
         question = {"question": jobs[-1].question, "turn": jobs[-1].turn} if record.open_question else {}
-        waiting_for = WaitingFor(stage=record.awaited, since=moment(record.stopped or record.created), **question)
+        waiting_for = WaitingFor(stage=record.awaited, since=to_datetime(record.stopped or record.created), **question)
     rejections = [
         Rejection(by=each.by or "", at=each.at, reason=each.reason) for each in events if each.kind == "rejection"
     ]
@@ -104,10 +104,10 @@ def _show(record: WorkupRecord, jobs: list[Job], events: list[HistoryEvent], exp
         stages=record.stages,
         skipped=record.skipped,
         error=next((job.error for job in jobs if job.status == record.status == "failed"), None),
-        remaining=submission.ahead_of(record.finished_stages, record.chain_stages),
+        remaining=submission.stages_after(record.finished_stages, record.chain_stages),
         history=events,
-        created_at=moment(record.created),
-        expires_at=moment(expires) if expires and has_text else None,
+        created_at=to_datetime(record.created),
+        expires_at=to_datetime(expires) if expires and has_text else None,
         engines_differ=len({job.worker_engine for job in record.steps} - {None}) > 1,
         review=review,
         rejection=next(iter(rejections), None),

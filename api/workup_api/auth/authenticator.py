@@ -75,7 +75,7 @@ class Authenticator:
 
     def record_failure(self, is_limited: bool = True) -> None:
         """Only failed requests count, so valid callers are not locked out by others behind the same proxy."""
-        self._access_log.note_refusal()
+        self._access_log.count_refusal()
         if is_limited:
             self._failures.count(request.remote_addr or "")
 

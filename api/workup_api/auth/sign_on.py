@@ -44,11 +44,11 @@ class SingleSignOn:
         roles = self._roles_of(self._groups(claims))
         identity, name = people.identity_of(self._provider.issuer, claims["sub"]), _display_name_in(claims)
         with self._db.read() as tx:
-            known = people.shown_names(tx, [identity]).get(identity)
+            known = people.display_names(tx, [identity]).get(identity)
         # An access token often lacks the full name, which must not be replaced by a user name or an email address.
         if not known or (known != name and claims.get("name")):
             with self._db.write() as tx:
-                people.remember(tx, self._provider.issuer, claims["sub"], name)
+                people.record_person(tx, self._provider.issuer, claims["sub"], name)
         return Caller(identity, roles, identity, lambda: time.time() - CLOCK_SKEW_SECONDS < claims["exp"])
 
     def caller_from_session(self) -> Caller | None:
@@ -80,7 +80,7 @@ class SingleSignOn:
         groups = self._groups(claims)
         with self._db.write() as tx:
             sessions.end(tx, self._cookie("session") or "")
-            identity = people.remember(tx, self._provider.issuer, claims["sub"], _display_name_in(claims))
+            identity = people.record_person(tx, self._provider.issuer, claims["sub"], _display_name_in(claims))
             token = sessions.begin(tx, identity, groups)
         response = _redirect(f"{self.url}/#{quote(unquote(attempt[2]), safe='/?=&%+:@')}")
         self._set_cookie(response, "session", token, None, "Strict")

@@ -13,7 +13,7 @@ from workup.notes.fhir import Json
 from workup.notes.markdown import one_line
 from workup.system import Settings, is_http_url
 from workup.types import limits
-from workup.workflows.deliveries import Failure
+from workup.workflows.deliveries import DeliveryFailure
 from workup_api.fhir import credentials
 from workup_api.fhir.credentials import SmartClient
 
@@ -40,10 +40,10 @@ class FhirClient:
         return {"Authorization": f"Bearer {self._token}"}
 
     async def documents_of(self, workup_id: str, authorization: dict[str, str]) -> list[Json]:
-        search = f"identifier={fhir.token(fhir.WORKUP, workup_id)}&_count=100"
+        search = f"identifier={fhir.search_token(fhir.WORKUP, workup_id)}&_count=100"
         found = await self._call("GET", f"{self._url}/DocumentReference?{search}", authorization)
         if found.get("type") != "searchset":
-            raise Failure("bad_response")
+            raise DeliveryFailure("bad_response")
         resources = [each.get("resource", {}) for each in found.get("entry", ())]
         # A server may ignore a parameter that it does not know.
         own = {"system": fhir.WORKUP, "value": workup_id}.items()
@@ -53,14 +53,14 @@ class FhirClient:
         headers = authorization | {"Content-Type": fhir.MEDIA_TYPE, "Prefer": "return=minimal"}
         try:
             answer = await self._call("POST", self._url, headers, content=json.dumps(bundle))
-        except Failure as failure:
+        except DeliveryFailure as failure:
             is_unclear = failure.code == "server_error" and failure.http_status not in _RETRYABLE_STATUSES
             failure.may_be_stored = is_unclear or (
                 failure.code in ("no_answer", "bad_response") and not failure.is_final
             )
             raise
         if answer.get("type") not in ("transaction-response", "batch-response"):
-            raise Failure("bad_response", may_be_stored=True)
+            raise DeliveryFailure("bad_response", may_be_stored=True)
         # A server without transactions runs each entry separately, and responds with 200 even if some failed.
         for response in (entry.get("response", {}) for entry in answer.get("entry", ())):
             if not (status := str(response.get("status"))[:3]).startswith("2"):
@@ -74,14 +74,14 @@ class FhirClient:
             found = await self._call("GET", f"{self._url}/.well-known/smart-configuration", accept)
             endpoint = str(found.get("token_endpoint"))
             if not is_http_url(endpoint) or httpx.URL(endpoint).scheme not in ("https", httpx.URL(self._url).scheme):
-                raise Failure("unauthorized", detail="Its SMART configuration has no usable token_endpoint.")
+                raise DeliveryFailure("unauthorized", detail="Its SMART configuration has no usable token_endpoint.")
             granted = await self._call("POST", endpoint, accept, data=client.token_request(endpoint))
-        except Failure as failure:
+        except DeliveryFailure as failure:
             if failure.code in ("refused", "bad_response"):
-                raise Failure("unauthorized", failure.http_status, failure.detail) from None
+                raise DeliveryFailure("unauthorized", failure.http_status, failure.detail) from None
             raise
         if not credentials.is_token(granted.get("access_token")):
-            raise Failure("unauthorized", detail="Its token endpoint gave no access_token.")
+            raise DeliveryFailure("unauthorized", detail="Its token endpoint gave no access_token.")
         seconds = granted.get("expires_in")
         self._token = granted["access_token"]
         self._token_until = time.monotonic() + (seconds if isinstance(seconds, int) else 0) - _RENEW_MARGIN_SECONDS
@@ -97,11 +97,11 @@ class FhirClient:
                 async for piece in response.aiter_bytes():
                     content += piece
                     if len(content) > limits.FHIR_ANSWER_BYTES:
-                        raise Failure("bad_response", response.status_code)
+                        raise DeliveryFailure("bad_response", response.status_code)
         except (httpx.ConnectError, httpx.ConnectTimeout):
-            raise Failure("unreachable") from None
+            raise DeliveryFailure("unreachable") from None
         except httpx.HTTPError:
-            raise Failure("no_answer") from None
+            raise DeliveryFailure("no_answer") from None
         answer = None
         with suppress(ValueError, RecursionError):
             answer = json.loads(content)
@@ -110,18 +110,18 @@ class FhirClient:
         if not response.is_success:
             raise _failure(response.status_code, answer)
         if not isinstance(answer, dict):
-            raise Failure("bad_response", response.status_code)
+            raise DeliveryFailure("bad_response", response.status_code)
         return answer
 
 
-def _failure(status: int, answer: Any) -> Failure:
+def _failure(status: int, answer: Any) -> DeliveryFailure:
     detail = _error_detail(answer)
     if status in (401, 403):
-        return Failure("unauthorized", status, detail)
+        return DeliveryFailure("unauthorized", status, detail)
     if status in _RETRYABLE_STATUSES or status >= 500:
-        return Failure("server_error", status, detail)
+        return DeliveryFailure("server_error", status, detail)
     # A redirect is not followed, since the note would go to an address that the operator did not name.
-    return Failure("refused" if status >= 400 else "bad_response", status, detail, is_final=True)
+    return DeliveryFailure("refused" if status >= 400 else "bad_response", status, detail, is_final=True)
 
 
 def _error_detail(answer: Any) -> str | None:

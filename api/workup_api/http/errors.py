@@ -8,8 +8,8 @@ from pydantic import BaseModel, Field
 from werkzeug.exceptions import HTTPException, MethodNotAllowed
 
 from workup.broker import RedisError
-from workup.db import KeyUnavailable, Unavailable
-from workup.db.errors import disk_full
+from workup.db import DatabaseUnavailable, KeyUnavailable
+from workup.db.errors import disk_full_error
 from workup.errors import WorkupError
 from workup_api.http.router import IDEMPOTENCY_HEADER, as_json, current_route
 from workup_api.http.validation import BodyLimits, BodyTooLarge, FieldError, InvalidRequest
@@ -91,7 +91,7 @@ def status_of(error: WorkupError) -> int:
 
 def to_public_error(error: Exception) -> WorkupError:
     """Only our own errors keep their message: a library's may quote a prompt."""
-    if isinstance(error, Unavailable) and error.code != "disk_full":
+    if isinstance(error, DatabaseUnavailable) and error.code != "disk_full":
         # The error's own message names the database or the key file, so it goes only to the log.
         log.warning("database_unavailable", cause=error.message)
         submits = (route := current_route()) and IDEMPOTENCY_HEADER in route.headers
@@ -100,7 +100,7 @@ def to_public_error(error: Exception) -> WorkupError:
     if isinstance(error, WorkupError):
         return error
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-        return disk_full()
+        return disk_full_error()
     if isinstance(error, RedisError):
         log.warning("redis_unavailable", error_type=type(error).__name__)
         return WorkupError("redis_unavailable", _NO_REDIS)

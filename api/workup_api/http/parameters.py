@@ -29,7 +29,7 @@ class PageQuery(Query):
         le=limits.EXACT_INTEGER,
         description="The previous page's `next_cursor`. Omit it for the first page.",
     )
-    limit: int = Field(50, ge=1, le=limits.PAGE, description="The most items on a page.")
+    limit: int = Field(50, ge=1, le=limits.PAGE_SIZE, description="The most items on a page.")
 
 
 class ListQuery(PageQuery):

@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeVar, get_type_hints
 from flask import Flask, Response, current_app, request
 from pydantic import BaseModel
 
-from workup.types import Medium
+from workup.types import MediaPart
 from workup_api.http import validation
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
@@ -50,7 +50,7 @@ class Route:
     # Its limit on the number of JSON values in the body, as a multiple of the usual limit.
     value_limit_factor: int = 1
     # Finds the media in its body, which have a limit of their own.
-    media_in: Callable[[Any], list[Medium]] | None = None
+    media_in: Callable[[Any], list[MediaPart]] | None = None
 
     def __post_init__(self) -> None:
         self.headers += (IDEMPOTENCY_HEADER,) if self.creates else ()

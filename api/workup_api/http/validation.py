@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field, ValidationError, field_validator
 from werkzeug.exceptions import RequestEntityTooLarge
 
 from workup.errors import WorkupError, field_errors
-from workup.types import Medium, NotJson, strict_json
+from workup.types import MediaPart, NotJson, strict_json
 from workup_api.http import fail_fast
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -75,7 +75,10 @@ def parse_query(model: type[Model]) -> Model:
 
 
 def parse_body(
-    model: type[Model], body_limit_factor: int, value_limit_factor: int, media: Callable[[Model], list[Medium]] | None
+    model: type[Model],
+    body_limit_factor: int,
+    value_limit_factor: int,
+    media: Callable[[Model], list[MediaPart]] | None,
 ) -> Model:
     """An empty body is an empty object. The parsed body stays in `g.sent`."""
     one_body, for_media = current_app.config["MAX_CONTENT_LENGTH"], current_app.config["MAX_MEDIA_BYTES"]

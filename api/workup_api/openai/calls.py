@@ -31,7 +31,7 @@ def safe_prefix_length(text: str, names: Collection[str]) -> int:
     return len(text[: min(whole + begun)].rstrip())
 
 
-def split(text: str, names: Collection[str]) -> tuple[str, list[CalledFunction]]:
+def split_tool_calls(text: str, names: Collection[str]) -> tuple[str, list[CalledFunction]]:
     """Splits the text into the answer and the calls that follow it."""
     at = start = safe_prefix_length(text, names)
     calls = []
@@ -52,4 +52,6 @@ def _call(value: Any, names: Collection[str]) -> CalledFunction:
     arguments = json.loads(arguments) if isinstance(arguments, str) else arguments
     if not isinstance(arguments, dict):
         raise ValueError
-    return CalledFunction(name=value["name"], arguments=json.dumps(strict_json.checked(arguments), ensure_ascii=False))
+    return CalledFunction(
+        name=value["name"], arguments=json.dumps(strict_json.validated(arguments), ensure_ascii=False)
+    )

@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from workup.types import Group, Message, limits
-from workup.types.reasoning import Effort
+from workup.types.reasoning import ReasoningEffort
 from workup.types.requests import Penalty, StopString, TokenId
 from workup_api.http import validation
 
@@ -153,7 +153,7 @@ class ChatTemplateParams(StrictParams):
     tools: list[Tool] = Field([], max_length=limits.TOOLS)
     tool_choice: Literal["none", "auto", "required"] | NamedTool = "auto"
     chat_template_kwargs: dict[str, Any] | None = Field(None, description="Extra variables for the chat template.")
-    reasoning_effort: Effort | None = None
+    reasoning_effort: ReasoningEffort | None = None
     add_generation_prompt: bool | None = None
     continue_final_message: bool = Field(False, description="Whether to continue the last message, as in vLLM.")
 

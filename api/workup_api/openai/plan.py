@@ -5,7 +5,7 @@ from typing import Any
 
 from workup.errors import WorkupError
 from workup.schemas import marks
-from workup.types import BASE, JobRequest, Medium, Pin, limits, media_in
+from workup.types import BASE, JobRequest, MediaPart, ReleasePin, limits, media_in
 from workup_api.http import validation
 from workup_api.openai import constraints, parameters
 from workup_api.openai.parameters import MAX_JOBS, ChatRequest, ChatTemplateParams, CompletionRequest, SamplingParams
@@ -22,7 +22,7 @@ def models() -> list[str]:
     return [*_stages(resolver.pin_for()), *(f"{stage}@{each.name}" for each in listed for stage in _stages(each.pin))]
 
 
-def _stages(release: Pin | None) -> list[str]:
+def _stages(release: ReleasePin | None) -> list[str]:
     return [BASE, *(stage.name for stage in service().release_resolver.manifest(release).stages if stage.available)]
 
 
@@ -75,7 +75,7 @@ def chat(params: ChatRequest) -> list[JobRequest]:
             )
             validation.refuse_field("tool_choice", because=because, code="unsupported_parameter")
         for function in functions if schema is None else ():
-            if marks.any_in(function.parameters or {}):
+            if marks.has_marks(function.parameters or {}):
                 validation.refuse_field(
                     "tools", function.name, because="x-quote and x-list need this function as tool_choice"
                 )
@@ -108,9 +108,9 @@ def count(params: parameters.CountRequest) -> JobRequest:
     return _job(params, max_new_tokens=0, prompt=params.prompt, raw=True)
 
 
-def media_of(params: CompletionRequest | ChatRequest | parameters.CountRequest) -> list[Medium]:
+def media_of(params: CompletionRequest | ChatRequest | parameters.CountRequest) -> list[MediaPart]:
     if isinstance(params, CompletionRequest):
-        return [Medium("embeddings", tensor) for tensor in params.prompt_embeds]
+        return [MediaPart("embeddings", tensor) for tensor in params.prompt_embeds]
     return media_in(params.messages)
 
 

@@ -6,7 +6,7 @@ from typing import Any, Generic, Literal, TypeVar
 from pydantic import BaseModel, Field
 
 from workup.errors import WorkupError
-from workup.schemas.checker import Checker
+from workup.schemas.checker import SchemaChecker
 from workup.types import Job, Quote, Result, TokenLogprob, hash_text
 from workup_api.openai import calls, constraints, plan, text_logprobs
 from workup_api.openai.parameters import CalledFunction, ChatRequest, CompletionRequest, ToolCall
@@ -134,7 +134,7 @@ class ChatWriter:
         self._functions = {function.name: function for function in plan.callable_functions(params)}
 
     def choice(self, index: int, job_id: str, result: Result) -> ChatChoice:
-        text, called = calls.split(result.text, self._functions) if self._functions else (result.text, [])
+        text, called = calls.split_tool_calls(result.text, self._functions) if self._functions else (result.text, [])
         made = [
             ToolCall(id=f"call_{hash_text(f'{job_id} {place}')[:24]}", function=function)
             for place, function in enumerate(called if self.params.parallel_tool_calls else called[:1])
@@ -181,7 +181,7 @@ class ChatWriter:
         """A grammar cannot enforce every keyword, and under `auto` it recognises a call only by its beginning."""
         function, arguments = self._functions[call.function.name], call.function.arguments
         if function.strict or self.params.tool_choice != "auto":
-            checker = Checker(json.dumps(constraints.arguments_of(function)), len(arguments))
+            checker = SchemaChecker(json.dumps(constraints.arguments_of(function)), len(arguments))
             if path := checker.violation(json.loads(arguments)):
                 raise WorkupError("schema_violation", f"The call of {function.name} breaks its schema at {path}.")
 

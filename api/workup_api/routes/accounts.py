@@ -3,7 +3,7 @@
 import structlog
 from pydantic import Field
 
-from workup.accounts import keys, people, sessions, shown_names
+from workup.accounts import display_names, keys, people, sessions
 from workup.db import Transaction
 from workup.errors import WorkupError
 from workup.maintenance import journal
@@ -72,14 +72,14 @@ def revoke_keys(key_name: str, query: RevokeQuery) -> Keys:
 def list_people() -> People:
     """List the people who have used single sign-on, sorted by name."""
     with service().db.read() as tx:
-        return People(items=people.every(tx))
+        return People(items=people.list_all(tx))
 
 
 @router.route("POST", "/v1/people/<identity>/sign-out", access="admin")
 def sign_person_out(identity: str) -> Person:
     """End all of a person's sessions. To keep them from signing in again, remove their groups at the provider."""
     with service().db.write() as tx:
-        for person in people.every(tx):
+        for person in people.list_all(tx):
             if person.identity == identity:
                 sessions.end_all(tx, identity, caller().name)
                 return person.model_copy(update={"sessions": 0})
@@ -87,8 +87,8 @@ def sign_person_out(identity: str) -> Person:
 
 
 def _all_keys(tx: Transaction) -> list[Key]:
-    return service().authenticator.configured_keys + keys.every(tx)
+    return service().authenticator.configured_keys + keys.list_all(tx)
 
 
 def _keys_response(tx: Transaction, found: list[Key]) -> Keys:
-    return Keys(items=found, names=shown_names(tx, (by for key in found for by in (key.created_by, key.revoked_by))))
+    return Keys(items=found, names=display_names(tx, (by for key in found for by in (key.created_by, key.revoked_by))))

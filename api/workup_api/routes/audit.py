@@ -7,12 +7,12 @@ from typing import Any
 from flask import Response
 from pydantic import BaseModel, Field, model_validator
 
-from workup.accounts import shown_names
+from workup.accounts import display_names
 from workup.audit import Consistency, Evidence, Head, JobEvidence, Verdict, access, ledger
 from workup.db import Transaction
 from workup.errors import WorkupError
 from workup.jobs import records
-from workup.types import Erased, Group, Job, Names, Occasion, Page, ReplayRequest, limits
+from workup.types import AccessSummary, DisplayNames, ErasureReport, Group, Job, Page, ReplayRequest, limits
 from workup_api.auth import caller
 from workup_api.http import PageQuery, Router
 from workup_api.services import lookup, readers, replay, service, submit
@@ -28,13 +28,13 @@ _JSON_LINES = "application/x-ndjson"
 class Entries(Page[dict[str, Any]]):
     """A page of ledger entries."""
 
-    names: Names = Field(default={})
+    names: DisplayNames = Field(default={})
 
 
-class AccessEntries(Page[dict[str, Any] | Occasion]):
+class AccessEntries(Page[dict[str, Any] | AccessSummary]):
     """A page of the access log's entries. With `workup` or `group`, the items are grouped reads instead."""
 
-    names: Names = Field(default={})
+    names: DisplayNames = Field(default={})
     refused_this_minute: int = Field(description="Requests with no valid key in this minute, which have no entry yet.")
 
 
@@ -67,7 +67,7 @@ def _entries(table: str, query: PageQuery) -> dict[str, Any]:
 def _names(tx: Transaction, entries: list[Any]) -> dict[str, str]:
     """An entry that was tampered with may be any JSON."""
     fields = ("owner", "by", "amended_by", "reader", "person")
-    return shown_names(tx, (entry.get(name) for entry in entries if isinstance(entry, dict) for name in fields))
+    return display_names(tx, (entry.get(name) for entry in entries if isinstance(entry, dict) for name in fields))
 
 
 def _export(signer: Signer) -> Response:
@@ -147,7 +147,7 @@ def _entries_about(job_id: str, query: PageQuery) -> dict[str, Any]:
     with service().db.read() as tx:
         if not records.get(tx, job_id):
             raise WorkupError("not_found", "There is no job with this id.")
-        found = access.about(tx, [job_id], query.cursor or 0, query.limit + 1)
+        found = access.entries_about(tx, [job_id], query.cursor or 0, query.limit + 1)
         cursor = found[query.limit - 1]["seq"] if len(found) > query.limit else None
         return {"items": found[: query.limit], "next_cursor": cursor, "names": _names(tx, found)}
 
@@ -227,7 +227,7 @@ def replay_evidence(body: JobEvidence, query: ReplayRequest) -> Job:
 
 
 @router.route("DELETE", "/v1/groups/<group>")
-def erase_group(group: str) -> Erased:
+def erase_group(group: str) -> ErasureReport:
     """Permanently erase the text of a group's jobs, and of the jobs made from them.
 
     Jobs that have not ended are cancelled. Unless you are an admin, it covers only your own jobs. `remains` lists any

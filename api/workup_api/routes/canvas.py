@@ -2,10 +2,10 @@
 
 from workup.broker import references
 from workup.errors import WorkupError
-from workup.jobs import notes, records
+from workup.jobs import canvas_notes, records
 from workup.lifecycle import handoffs
 from workup.types import Job, JobRequest
-from workup.types.canvas import Announcement, NewNote, Note, Sending
+from workup.types.canvas import CanvasAnnouncement, CanvasNote, CanvasStageMessage, NewCanvasNote
 from workup_api.auth import caller
 from workup_api.http import IDEMPOTENCY_HEADER, Router
 from workup_api.services import lookup, service, submit
@@ -25,7 +25,7 @@ def add_canvas_stage(body: JobRequest) -> Job:
 
 
 @router.route("POST", "/v1/canvas/stages/<job_id>/send")
-def send_canvas_stage(job_id: str, body: Sending) -> Job:
+def send_canvas_stage(job_id: str, body: CanvasStageMessage) -> Job:
     """Queue a canvas's job.
 
     Its Celery message is saved, so that it can be sent again if Redis loses it. The caller must also have access to
@@ -38,28 +38,30 @@ def send_canvas_stage(job_id: str, body: Sending) -> Job:
         later = records.get_many(tx, references.later_stages(body.message.model_dump()))
     if not job.on_canvas or any(each.owner != job.owner for each in later):
         raise WorkupError("invalid_reference", "A canvas must have only stages that one key made with `canvas.stage`.")
-    api.dispatcher.attach(job.id, body)
+    api.dispatcher.save_and_enqueue(job.id, body)
     return lookup.job(job.id)
 
 
 @router.route("POST", "/v1/canvas/announcements")
-def announce_canvas_stages(body: Announcement) -> Announcement:
+def announce_canvas_stages(body: CanvasAnnouncement) -> CanvasAnnouncement:
     """Declare that these stages wait for one of the caller's own Celery tasks.
 
     They then end, instead of waiting for ever, if Redis loses that task's message.
     """
     with service().db.write() as tx:
-        handoffs.announce(tx, caller().name, body.stages)
+        handoffs.mark_announced(tx, caller().name, body.stages)
     return body
 
 
 @router.route("POST", "/v1/canvas/notes", headers=(IDEMPOTENCY_HEADER,))
-def add_canvas_note(body: NewNote) -> Note:
+def add_canvas_note(body: NewCanvasNote) -> CanvasNote:
     """Store text that a Celery task passes to the next stage.
 
     The response has its id, so that the text itself need not go through Redis.
     """
     owner = caller().name
-    return Note(
-        id=submit.idempotently(lambda: submit.store([], lambda tx: notes.put(tx, owner, body.text, body.sources)))
+    return CanvasNote(
+        id=submit.idempotently(
+            lambda: submit.store([], lambda tx: canvas_notes.put(tx, owner, body.text, body.sources))
+        )
     )

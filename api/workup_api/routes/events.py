@@ -7,7 +7,7 @@ from typing import get_args
 from flask import Response, request
 
 from workup.errors import WorkupError
-from workup.types import Status, limits
+from workup.types import JobStatus, limits
 from workup_api.http import Router, sse
 from workup_api.services import lookup, service
 from workup_api.services.job_stream import (
@@ -23,7 +23,7 @@ router = Router("Events")
 
 _RESUME_HEADER = "Last-Event-ID"
 _STREAMS = {"media_type": sse.MEDIA_TYPE, "headers": (_RESUME_HEADER,)}
-_STATUSES = [None, *get_args(Status)]
+_STATUSES = [None, *get_args(JobStatus)]
 _POSITION_PATTERN = re.compile(rf"([0-9a-f]{{0,8}})\.([0-9]{{1,9}})\.([0-9a-f]{{0,12}})\.([0-{len(_STATUSES) - 1}])")
 
 
@@ -64,7 +64,7 @@ def _job_events(job_id: str) -> sse.Frames:
 
 def _workup_events(workup_id: str) -> sse.Frames:
     workup_id = lookup.workup_record(workup_id).id
-    positions = _read_positions(workup_id, most=limits.STEPS)
+    positions = _read_positions(workup_id, most=limits.WORKUP_JOBS)
     with service().waiters.admit():
         while True:
             yield from (_frame(change, workup_id, positions) for change in follow_workup(workup_id, positions, inf))

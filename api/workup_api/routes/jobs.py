@@ -5,7 +5,7 @@ from pydantic import Field
 
 from workup.errors import WorkupError
 from workup.jobs import NewJob, lists, queries
-from workup.types import Job, JobInput, JobRequest, Letters, Page, ReplayRequest, Status
+from workup.types import Job, JobInput, JobRequest, JobStatus, Letters, Page, ReplayRequest
 from workup_api.auth import caller
 from workup_api.http import ListQuery, Router, WaitQuery
 from workup_api.services import lookup, replay, service, submit
@@ -16,7 +16,7 @@ router = Router("Jobs")
 
 class JobListQuery(ListQuery):
     id: lookup.IdPrefix = None
-    status: Status | None = Field(None, description="Only the jobs with this status.")
+    status: JobStatus | None = Field(None, description="Only the jobs with this status.")
     stage: str | None = Field(None, max_length=64, description="Only the jobs of this stage.")
 
 

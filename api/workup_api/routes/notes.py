@@ -10,7 +10,7 @@ from pydantic import Field
 from workup.jobs import records as job_records
 from workup.notes import content, document, fhir
 from workup.types import NoteFormat, Workup
-from workup.workflows import deliveries, notes, records
+from workup.workflows import deliveries, note_versions, records
 from workup_api.http import Query, Router
 from workup_api.services import lookup, service
 
@@ -37,7 +37,7 @@ def get_note(workup_id: str, query: NoteQuery) -> Response:
         if query.format == "fhir":
             text = json.dumps(fhir.current_bundle(tx, workup), ensure_ascii=False)
         else:
-            text = document.to_markdown(note := content.read(tx, workup, notes.current(workup)))
+            text = document.to_markdown(note := content.read(tx, workup, note_versions.current(workup)))
             text = document.to_html(note, text) if query.format == "html" else text
         # A Bundle also holds the signed notes that it replaces.
         earlier = [job for each in workup.signed_notes if query.format == "fhir" for job in each.jobs]

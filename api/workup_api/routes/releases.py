@@ -5,12 +5,12 @@ import re
 
 from flask import Response
 
-from workup.accounts import shown_names
+from workup.accounts import display_names
 from workup.db import blobs
 from workup.errors import WorkupError
 from workup.releases import catalog, changes, lineage
-from workup.stages import Definition, NewRelease
-from workup.types import Pieces, Release, ReleaseLineage, Releases, limits
+from workup.stages import NewRelease, ReleaseDefinition
+from workup.types import PieceHashes, Release, ReleaseLineage, Releases, limits
 from workup_api.auth import caller
 from workup_api.http import Router, validation
 from workup_api.services import service
@@ -27,7 +27,7 @@ def list_releases() -> Releases:
     with service().db.read() as tx:
         known, history = catalog.read(tx), catalog.history(tx)
         releases = [each.shown for each in known.records.values()]
-        names = shown_names(tx, [*(each.created_by for each in releases), *(each.by for each in history)])
+        names = display_names(tx, [*(each.created_by for each in releases), *(each.by for each in history)])
     return Releases(default=known.default, releases=releases, history=history, names=names)
 
 
@@ -56,7 +56,7 @@ def get_release(name: str) -> Release:
     return service().release_resolver.catalog().find(name).shown
 
 
-@router.route("GET", "/v1/releases/<name>/definition", access="reviewer", returns=Definition)
+@router.route("GET", "/v1/releases/<name>/definition", access="reviewer", returns=ReleaseDefinition)
 def get_release_definition(name: str) -> Response:
     """Get a ready release's definition as it was added.
 
@@ -95,13 +95,13 @@ def retire_release(name: str) -> Release:
 
 
 @router.route("POST", "/v1/pieces/missing", access="admin")
-def find_missing_pieces(body: Pieces) -> Pieces:
+def find_missing_pieces(body: PieceHashes) -> PieceHashes:
     """Find which pieces have not been uploaded yet.
 
     A piece is a chunk of an adapter's file, named by its SHA-256.
     """
     with service().db.read() as tx:
-        return Pieces(sha256=blobs.missing(tx, body.sha256))
+        return PieceHashes(sha256=blobs.missing(tx, body.sha256))
 
 
 @router.route("GET", "/v1/pieces/<sha256>", access="reviewer", media_type="application/octet-stream")
@@ -115,7 +115,7 @@ def get_piece(sha256: str) -> Response:
 
 
 @router.route("PUT", "/v1/pieces/<sha256>", access="admin", body_media_type="application/octet-stream")
-def put_piece(sha256: str) -> Pieces:
+def put_piece(sha256: str) -> PieceHashes:
     """Upload a piece of an adapter's file.
 
     The body is the piece's raw bytes, up to 4 MiB. A piece that no release uses is deleted after an hour.
@@ -126,4 +126,4 @@ def put_piece(sha256: str) -> Pieces:
     service().capacity.require()
     with service().db.write() as tx:
         blobs.put(tx, piece)
-    return Pieces(sha256=[sha256])
+    return PieceHashes(sha256=[sha256])

@@ -4,13 +4,13 @@ from pydantic import Field
 
 from workup.types import (
     AmendRequest,
-    Example,
     ListMatches,
     ListSearch,
     Page,
     RejectRequest,
     ReviewCounts,
     SignRequest,
+    TrainingExample,
     Workup,
     limits,
 )
@@ -82,7 +82,7 @@ def report_drift(query: DriftQuery) -> Drift:
 
 
 @router.route("GET", "/v1/dataset", access="reviewer")
-def export_dataset(query: DatasetQuery) -> Page[Example]:
+def export_dataset(query: DatasetQuery) -> Page[TrainingExample]:
     """Export signed prompts and outputs as training examples, oldest first.
 
     Outputs that were replaced, rejected or erased are left out. A page ends early after an example with images, so

@@ -8,14 +8,14 @@ from flask import Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from pydantic import BaseModel, Field
 
-from workup.accounts import shown_name
+from workup.accounts import display_name
 from workup.audit import ledger
 from workup.broker import RedisError
-from workup.db import moment
+from workup.db import to_datetime
 from workup.errors import WorkupError
 from workup.jobs import activity
 from workup.stages import EXAMPLE_NOTICE
-from workup.types import Manifest, ReleaseName, Stages, letter_kinds, limits
+from workup.types import ReleaseName, Stages, WorkerManifest, letter_kinds, limits
 from workup_api.auth import caller
 from workup_api.http import Query, Router, errors
 from workup_api.services import metrics, service
@@ -64,7 +64,7 @@ class Overview(BaseModel):
     refusing: str | None = Field(description="Why new work is refused, if it is.")
     not_ready: str | None = Field(description="Why accepted work cannot run although a worker is up, if it cannot.")
     ledger_entries: int
-    workers: list[Manifest]
+    workers: list[WorkerManifest]
     interval_seconds: float = Field(description="The length of each point's interval.")
     points: list[Point] = Field(description="Oldest first, from the last 2,000 jobs.")
     complete_since: datetime | None = Field(description="If set, the points omit jobs that ended before this time.")
@@ -108,9 +108,9 @@ def overview(query: OverviewQuery) -> Overview:
     view, step = service().fleet.view(), query.minutes * 60_000 // _POINTS
     with service().db.read() as tx:
         first = (tx.now // step - _POINTS + 1) * step
-        endings, load, entries = activity.endings_since(tx, first), activity.load(tx), ledger.count(tx)
-        waits, name = activity.waits(tx, endings), shown_name(tx, caller().name)
-    intervals: list[list[activity.Ending]] = [[] for _ in range(_POINTS)]
+        endings, load, entries = activity.ended_since(tx, first), activity.queue_load(tx), ledger.count(tx)
+        waits, name = activity.queue_wait_intervals(tx, endings), display_name(tx, caller().name)
+    intervals: list[list[activity.EndedJob]] = [[] for _ in range(_POINTS)]
     for ending in endings:
         intervals[min(_POINTS - 1, (ending.finished - first) // step)].append(ending)
     starts = range(first, first + _POINTS * step, step)
@@ -129,7 +129,7 @@ def overview(query: OverviewQuery) -> Overview:
         workers=view.live,
         interval_seconds=step / 1000,
         points=list(map(_point, starts, intervals, _most_queued(waits, starts))),
-        complete_since=moment(endings[0].finished) if len(endings) == activity.MOST_ENDINGS else None,
+        complete_since=to_datetime(endings[0].finished) if len(endings) == activity.MAX_ENDED_JOBS else None,
     )
 
 
@@ -146,7 +146,9 @@ def _why_refusing(queued: int) -> str | None:
         return no_room.message
     if queued < (most := service().settings.max_queued):
         return None
-    return f"The queue holds its limit of {most} jobs. A key with {limits.reserve(most)} or more of them must wait."
+    return (
+        f"The queue holds its limit of {most} jobs. A key with {limits.owner_reserve(most)} or more of them must wait."
+    )
 
 
 def _most_queued(waits: list[tuple[float, float]], starts: range) -> list[int]:
@@ -156,10 +158,10 @@ def _most_queued(waits: list[tuple[float, float]], starts: range) -> list[int]:
     return [round(max(depths[bisect_right(times, at) : bisect_left(times, at + starts.step) + 1])) for at in starts]
 
 
-def _point(start: int, endings: list[activity.Ending], queued: int) -> Point:
+def _point(start: int, endings: list[activity.EndedJob], queued: int) -> Point:
     seconds = sorted((each.finished - each.queued) / 1000 for each in endings if each.status == "succeeded")
     return Point(
-        start=moment(start),
+        start=to_datetime(start),
         jobs=len(endings),
         failed=sum(each.status == "failed" for each in endings),
         generated_tokens=sum(each.generated_tokens for each in endings),

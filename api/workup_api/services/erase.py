@@ -3,12 +3,12 @@
 import structlog
 
 from workup.audit import ledger
-from workup.db import Database, Transaction, Unavailable
+from workup.db import Database, DatabaseUnavailable, Transaction
 from workup.jobs import JobRecord, records
 from workup.lifecycle import erasure
 from workup.maintenance import journal, scrub
 from workup.releases import catalog, lineage
-from workup.types import Erased
+from workup.types import ErasureReport
 from workup.workflows import deliveries
 from workup_api.auth import caller
 from workup_api.services.state import service
@@ -23,7 +23,7 @@ _ON_FHIR_SERVER = "The FHIR server keeps any note that was sent to it. Workup ca
 _IN_RELEASE = "The release {} was trained on this text. An erasure changes neither its adapters nor any copy of them."
 
 
-def erase(job_ids: list[str]) -> Erased:
+def erase(job_ids: list[str]) -> ErasureReport:
     db = service().db
     erased = erasure.erase(db, job_ids, caller().name)
     try:
@@ -33,15 +33,15 @@ def erase(job_ids: list[str]) -> Erased:
         log.warning("erasures_not_journalled", cause=error.strerror)
     service().dispatcher.dispatch()
     trained = _trained_releases(db, erased)
-    remains = scrub.remains(db) + _unerasable_copy_notices(db, erased) + list(map(_IN_RELEASE.format, trained))
-    return Erased(jobs=erased, remains=remains, trained_releases=trained)
+    remains = scrub.residual_copies(db) + _unerasable_copy_notices(db, erased) + list(map(_IN_RELEASE.format, trained))
+    return ErasureReport(jobs=erased, remains=remains, trained_releases=trained)
 
 
 def _trained_releases(db: Database, job_ids: list[str]) -> list[str]:
     try:
         with db.read() as tx:
             return lineage.trained_on(tx, job_ids)
-    except Unavailable:
+    except DatabaseUnavailable:
         # The erasure has been committed, and the response already reports the outage.
         return []
 
@@ -52,7 +52,7 @@ def _unerasable_copy_notices(db: Database, job_ids: list[str]) -> list[str]:
             jobs = records.get_many(tx, job_ids)
             delivered = [_ON_FHIR_SERVER] * deliveries.may_have_been_sent(tx, jobs)
             return _plain_hash_notices(tx, jobs) + [_IN_VLLM] * _may_be_in_vllm(tx, jobs) + delivered
-    except Unavailable:
+    except DatabaseUnavailable:
         # The erasure has been committed, and the response already reports the outage.
         return []
 

@@ -8,7 +8,7 @@ from typing import Literal
 from workup.broker import live_text
 from workup.db import Transaction, texts
 from workup.jobs import JobRecord, records, views
-from workup.types import ENDED, Job, Status
+from workup.types import ENDED_STATUSES, Job, JobStatus
 from workup.workflows import records as workup_records
 from workup_api.services import lookup
 from workup_api.services.state import service
@@ -26,7 +26,7 @@ class StreamPosition:
     characters: int = 0
     # An HMAC of those characters, which reveals none of them. It detects a restarted job that writes different text.
     digest: str = ""
-    status: Status | None = None
+    status: JobStatus | None = None
     # The characters themselves, unless they were all sent on an earlier connection.
     sent_text: str = field(default="", repr=False)
 
@@ -53,7 +53,7 @@ def follow_workup(workup_id: str, positions: list[StreamPosition], seconds: floa
 
 
 def all_ends_sent(positions: list[StreamPosition]) -> bool:
-    return bool(positions) and all(position.status in ENDED for position in positions)
+    return bool(positions) and all(position.status in ENDED_STATUSES for position in positions)
 
 
 def _follow(
@@ -81,7 +81,7 @@ def _follow(
                 reasoning, text = job.result.reasoning_content or "", job.result.text
             else:
                 so_far = live_text.read(api.broker, record, key) if key and job.status == "running" else ""
-                reasoning, text = live_text.parted(job.id, so_far)
+                reasoning, text = live_text.split_reasoning(job.id, so_far)
             (lookup.log_read if reasoning or text else lookup.log_jobs_shown)([job])
             yield from _changes(job, reasoning + text, len(reasoning), key, position)
         if all_ends_sent(positions):
@@ -90,7 +90,7 @@ def _follow(
 
 
 def _is_end_sent(job: JobRecord, position: StreamPosition) -> bool:
-    return position.status in ENDED and position.tag == job.id[:TAG_LENGTH]
+    return position.status in ENDED_STATUSES and position.tag == job.id[:TAG_LENGTH]
 
 
 def _changes(job: Job, text: str, reasoning_length: int, key: bytes, position: StreamPosition) -> Iterator[JobChange]:

@@ -53,7 +53,7 @@ def workup_record(workup_id: str) -> WorkupRecord:
 def group_job_ids(name: str) -> list[str]:
     """The ids of the group's jobs, oldest first."""
     with service().db.read() as tx:
-        found = lists.group_jobs(tx, caller().owner_filter, name)
+        found = lists.group_job_ids(tx, caller().owner_filter, name)
     if not found:
         whose = f" of the owner {caller().owner_filter}" if caller().owner_filter else ""
         raise WorkupError("not_found", f"No job{whose} is in this group.")
@@ -88,7 +88,7 @@ def _shows_text(job: Job) -> bool:
 def _log_read_of_ids(job_ids: list[str], download: bool = False) -> None:
     # Whatever a route's `access` says, an auditor gets no text.
     caller().require("user")
-    service().access_log.note_read(caller().name, str(request.endpoint), job_ids, download)
+    service().access_log.record_read(caller().name, str(request.endpoint), job_ids, download)
 
 
 def _require_visible(found: Owned | None, noun: str) -> Owned:

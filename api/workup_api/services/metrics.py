@@ -12,9 +12,9 @@ from workup.audit import ledger
 from workup.db import Database, Transaction
 from workup.jobs import activity, metrics
 from workup.maintenance import scrub
-from workup.maintenance.capacity import Usage
+from workup.maintenance.capacity import StorageUsage
 from workup.releases import catalog
-from workup.types import BASE, ENDED
+from workup.types import BASE, ENDED_STATUSES
 from workup.workflows import drift
 from workup_api.services.fleet import FleetView
 
@@ -31,7 +31,7 @@ _HISTOGRAMS = {
 }
 
 
-def render(db: Database, view: FleetView, space: Usage, can_run: bool) -> bytes:
+def render(db: Database, view: FleetView, space: StorageUsage, can_run: bool) -> bytes:
     """Workers count as ready only if they `can_run` the default release."""
     with db.read() as tx:
         families = [*_collect(tx, view, can_run), *_storage(tx, space)]
@@ -39,7 +39,7 @@ def render(db: Database, view: FleetView, space: Usage, can_run: bool) -> bytes:
     return generate_latest(collector)
 
 
-def _storage(tx: Transaction, space: Usage) -> Iterator[Metric]:
+def _storage(tx: Transaction, space: StorageUsage) -> Iterator[Metric]:
     waited = scrub.pending_seconds(tx) or 0
     yield GaugeMetricFamily("workup_redis_memory_bytes", "What Redis uses.", space.memory)
     yield GaugeMetricFamily("workup_redis_memory_limit_bytes", "Its maxmemory. 0 is no limit.", space.memory_limit)
@@ -51,17 +51,17 @@ def _storage(tx: Transaction, space: Usage) -> Iterator[Metric]:
 
 def _counts(tx: Transaction, view: FleetView) -> dict[str, float]:
     """Includes zeros for unused series, because Prometheus's `increase` misses the first counts of a new series."""
-    counted = activity.counts(tx)
+    counted = activity.counters(tx)
     stages = {BASE, *(stage.name for stage in view.manifest.stages)}
     stages |= {stage for each in catalog.read(tx).records.values() if each.state != "retired" for stage in each.stages}
     stages |= {key.split("|")[1] for key in counted if key.startswith("jobs|")}
-    expected = [f"jobs|{stage}|{status}" for stage, status in product(stages, ENDED)]
+    expected = [f"jobs|{stage}|{status}" for stage, status in product(stages, ENDED_STATUSES)]
     expected += ["rescues|lease", "rescues|message", "tokens|prompt", "tokens|generated"]
     return dict.fromkeys(expected, 0.0) | counted
 
 
 def _collect(tx: Transaction, view: FleetView, can_run: bool) -> Iterator[Metric]:
-    load, counts = activity.load(tx), _counts(tx, view)
+    load, counts = activity.queue_load(tx), _counts(tx, view)
     ready = sum(can_run and worker.status == "ready" for worker in view.live)
     yield GaugeMetricFamily("workup_queue_depth", "Jobs that are queued.", load.queued)
     yield GaugeMetricFamily("workup_queue_age_seconds", "The oldest one's wait.", load.oldest_queued_seconds)

@@ -3,12 +3,12 @@
 from datetime import datetime, timedelta
 from typing import Any
 
-from workup.accounts import shown_names
+from workup.accounts import display_names
 from workup.audit import access
 from workup.db import Transaction
 from workup.errors import WorkupError
 from workup.jobs import lists
-from workup.types import Occasion
+from workup.types import AccessSummary
 from workup.workflows import records
 
 _MAX_GAP_BETWEEN_VIEWS = timedelta(minutes=30)
@@ -20,15 +20,15 @@ _WITH_COPIES = """
 _LEGACY_DOWNLOAD_ROUTES = ("GET /v1/workups/<workup_id>/evidence", "GET /v1/groups/<group>/evidence", "GET /v1/dataset")
 
 
-def of_workup(tx: Transaction, workup_id: str) -> list[Occasion]:
+def of_workup(tx: Transaction, workup_id: str) -> list[AccessSummary]:
     if not (workup := records.get(tx, workup_id)):
         raise WorkupError("not_found", "There is no work-up with this id.")
     own = records.all_jobs(tx, workup.id)
     return _occasions(tx, _with_copies(tx, own) | dict.fromkeys(own, workup.id))
 
 
-def of_group(tx: Transaction, group: str) -> list[Occasion]:
-    if not (own := lists.group_jobs(tx, None, group)):
+def of_group(tx: Transaction, group: str) -> list[AccessSummary]:
+    if not (own := lists.group_job_ids(tx, None, group)):
         raise WorkupError("not_found", "No job is in this group.")
     return _occasions(tx, _with_copies(tx, own))
 
@@ -38,18 +38,18 @@ def _with_copies(tx: Transaction, job_ids: list[str]) -> dict[str, str | None]:
     return {row["id"]: row["workup"] for row in tx.rows(_WITH_COPIES, ids=job_ids)}
 
 
-def _occasions(tx: Transaction, workup_of: dict[str, str | None]) -> list[Occasion]:
+def _occasions(tx: Transaction, workup_of: dict[str, str | None]) -> list[AccessSummary]:
     """Groups the access log's entries by reader and action, oldest first."""
-    entries = access.about(tx, list(workup_of))
-    names = shown_names(tx, (entry["reader"] for entry in entries))
-    occasions: list[Occasion] = []
-    latest: dict[tuple[str, str], Occasion] = {}
+    entries = access.entries_about(tx, list(workup_of))
+    names = display_names(tx, (entry["reader"] for entry in entries))
+    occasions: list[AccessSummary] = []
+    latest: dict[tuple[str, str], AccessSummary] = {}
     for entry in entries:
         reader, action, at = entry["reader"], _action(entry), datetime.fromisoformat(entry["time"])
         occasion = latest.get((reader, action))
         if not occasion or action == "download" or at - occasion.last_at >= _MAX_GAP_BETWEEN_VIEWS:
             facts = {"reader": reader, "name": names.get(reader, reader), "action": action}
-            occasion = Occasion(**facts, first_at=at, last_at=at, workups=[], jobs=[], via=[], entries=[])
+            occasion = AccessSummary(**facts, first_at=at, last_at=at, workups=[], jobs=[], via=[], entries=[])
             occasions.append(occasion)
             latest[reader, action] = occasion
         occasion.last_at = at

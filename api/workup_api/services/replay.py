@@ -3,8 +3,8 @@
 from workup.audit import JobEvidence, ledger
 from workup.db import texts
 from workup.errors import WorkupError
-from workup.jobs import JobRecord, NewJob, Original, parts, queries, records
-from workup.types import Generation, JobRequest, Medium, NotJson, Pin, Receipt, strict_json
+from workup.jobs import JobRecord, NewJob, ReplayOriginal, parts, queries, records
+from workup.types import Generation, JobRequest, MediaPart, NotJson, Receipt, ReleasePin, strict_json
 from workup_api.auth import caller
 from workup_api.http import validation
 from workup_api.services import submit
@@ -32,17 +32,17 @@ def from_store(jobs: list[JobRecord], release: str | None) -> list[NewJob]:
             again = asked.model_copy(update={"webhook": None, "deadline_seconds": None, "metadata": None})
             again.release, pin = release, _release_of(job.receipt, release)
             service().release_resolver.catalog().require_stage(pin, job.stage)
-            original = Original(id=job.id, receipt=job.receipt, fingerprint=fingerprint)
+            original = ReplayOriginal(id=job.id, receipt=job.receipt, fingerprint=fingerprint)
             replays.append(NewJob(again, generation=generation, original=original, copied_from=[job.id], release=pin))
             new = replays[-1]
             new.amended_by, new.turn, new.index = job.amended_by, job.turn, job.index
-            new.more_parts = {name: parts.unhashed(job.id, stored, name) or "" for name in stored}
+            new.extra_parts = {name: parts.unhashed_part(job.id, stored, name) or "" for name in stored}
     if not replays:
         raise WorkupError("nothing_to_replay", "It ended before the model wrote an output, so none can be compared.")
     return replays
 
 
-def media_of(evidence: JobEvidence) -> list[Medium]:
+def media_of(evidence: JobEvidence) -> list[MediaPart]:
     return validation.validate(Generation, evidence.request or {}).media
 
 
@@ -56,23 +56,27 @@ def from_evidence(evidence: JobEvidence, release: str | None) -> NewJob:
         raise WorkupError("nothing_to_replay", "A person wrote this output, so there is no model output to compare.")
     if generation.sha256 != evidence.receipt.request_sha256:
         validation.refuse_field("request", because="it lacks a field that every request has")
-    original = Original(id=evidence.entry["job_id"], receipt=evidence.receipt, fingerprint=evidence.fingerprint or {})
+    original = ReplayOriginal(
+        id=evidence.entry["job_id"], receipt=evidence.receipt, fingerprint=evidence.fingerprint or {}
+    )
     pin = _release_of(evidence.receipt, release)
     job = NewJob(_as_request(generation, pin), generation=generation, original=original, release=pin)
     with service().db.read() as tx:
         stored = records.get(tx, original.id)
     if stored:
-        job.brought_from = [stored.id]
+        job.copied_by_caller_from = [stored.id]
         job.request.group = stored.group if caller().can_see(stored.owner) else None
     return job
 
 
-def _release_of(receipt: Receipt, named: str | None) -> Pin | None:
-    earlier = Pin(receipt.release, receipt.release_sha256) if receipt.release and receipt.release_sha256 else None
+def _release_of(receipt: Receipt, named: str | None) -> ReleasePin | None:
+    earlier = (
+        ReleasePin(receipt.release, receipt.release_sha256) if receipt.release and receipt.release_sha256 else None
+    )
     return service().release_resolver.inherited_pin(earlier, named)
 
 
-def _as_request(generation: Generation, release: Pin | None) -> JobRequest:
+def _as_request(generation: Generation, release: ReleasePin | None) -> JobRequest:
     """Anyone can write an evidence file, so its request is validated like any other.
 
     Its messages and choices stay only in the generation, because a stage may have more of them than a request may.

@@ -37,7 +37,7 @@ def amend(workup_id: str, body: AmendRequest) -> str:
     generation = before.model_copy(update={"amendment": amendment})
     result = _validate_output(old, generation, output, body)
     job = NewJob(request, generation=generation, amends=old.id, amended_by=author, turn=old.turn, index=old.index)
-    job.more_parts = {"item": item} if item else {}
+    job.extra_parts = {"item": item} if item else {}
 
     def change(tx: Transaction) -> str:
         (now,) = records.get_many(tx, [workup.id])
@@ -103,10 +103,10 @@ def _validate_output(old: JobRecord, generation: Generation, output: Result, bod
         else {}
     )
     try:
-        result = amendments.checked(generation, lists)
+        result = amendments.validate_amendment(generation, lists)
         if generation.format == "json":
             json.loads(result.text, object_pairs_hook=_refuse_repeated_keys)
-    except amendments.Unfit as unfit:
+    except amendments.InvalidAmendment as unfit:
         errors = [
             validation.FieldError(loc=["body", field, *path], msg=why, type="value_error")
             for path, why in unfit.problems
@@ -120,7 +120,7 @@ def _validate_output(old: JobRecord, generation: Generation, output: Result, bod
 def _refuse_repeated_keys(members: list[tuple[str, object]]) -> None:
     """The text is stored with both values, and a reviewer would be shown only the last."""
     if len(dict(members)) < len(members):
-        raise amendments.Unfit([((), "has the same key twice in one object")])
+        raise amendments.InvalidAmendment([((), "has the same key twice in one object")])
 
 
 def _value_of(result: Result) -> str:

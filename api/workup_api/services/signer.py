@@ -23,9 +23,9 @@ from workup.audit import (
     proofs,
     verify,
 )
-from workup.audit.tree import Tree
+from workup.audit.tree import StoredTree
 from workup.db import Database, location
-from workup.system import Settings, lock_on, write_private
+from workup.system import Settings, file_lock, write_private
 from workup.types import hash_text
 
 # A head is signed in the background after this many unsigned entries, so that no request has to check many.
@@ -37,7 +37,7 @@ def ledger_key(settings: Settings) -> Ed25519PrivateKey:
         return keyfile.parse_private_key(settings.ledger_key.get_secret_value(), "WORKUP_LEDGER_KEY")
     path, may_generate = location.key_file(settings, "ledger", settings.ledger_key_file)
     if not (may_generate or path.exists()):
-        raise location.missing_key("ledger", path)
+        raise location.missing_key_error("ledger", path)
     return keyfile.load_or_make_key(path)
 
 
@@ -53,7 +53,7 @@ class Signer:
 
     def head(self) -> Head:
         """Raises `LedgerError` if the ledger is not the last signed one with entries added."""
-        with lock_on(self._folder / f"{self._name}.json"):
+        with file_lock(self._folder / f"{self._name}.json"):
             signed = self._signed_heads()
             self._require_in_chain(signed.values())
             last = max(signed.values(), key=lambda head: (head.count, bool(head.checkpoint)), default=None)
@@ -75,7 +75,7 @@ class Signer:
         assert evidence.head
         size, root = evidence.head.count, evidence.head.root()
         with self._db.read() as tx:
-            subtree = Tree(tx).subtree
+            subtree = StoredTree(tx).subtree
             for each in evidence.jobs:
                 each.proof = [node.hex() for node in merkle.inclusion_proof(each.entry["seq"] - 1, size, subtree)]
                 if not proofs.is_included(each.entry, each.proof, size, root):
@@ -87,7 +87,7 @@ class Signer:
         """If `earlier` is longer than the ledger, no valid proof exists, and the caller's check fails."""
         head = self.head()
         with self._db.read() as tx:
-            proof = merkle.consistency_proof(min(earlier, head.count), head.count, Tree(tx).subtree)
+            proof = merkle.consistency_proof(min(earlier, head.count), head.count, StoredTree(tx).subtree)
         return Consistency(head=head, proof=[node.hex() for node in proof])
 
     def export(self, head: Head) -> Iterator[str]:
@@ -107,14 +107,14 @@ class Signer:
         last = None if last and has_tree and not last.checkpoint else last
         if last and (last.count, last.public_key) == (self._count(), self.public_key):
             return last
-        link, tree = last.link if last else entries.START, merkle.Frontier()
+        link, tree = last.link if last else entries.GENESIS, merkle.Frontier()
         if last and has_tree:
             with self._db.read() as tx:
-                tree = merkle.Frontier(last.count, Tree(tx).subtree)
+                tree = merkle.Frontier(last.count, StoredTree(tx).subtree)
             if tree.root != last.root():
                 raise LedgerError(f"The ledger was changed at or before entry {last.count}, which was signed.")
         for line in ledger.lines(self._db, link.count + 1, self._count(), self.table):
-            link = entries.follow(link, entry := entries.parse(line))
+            link = entries.verify_next(link, entry := entries.parse(line))
             tree.append(entries.leaf_of(entry))
         return make_head(link, self._key, self.kind, tree.root if has_tree else None)
 
@@ -123,7 +123,7 @@ class Signer:
         with self._db.read() as tx:
             head = (stored := tx.setting(self.kind)) and Head.model_validate(stored)
             is_ours = head and head.kind == self.kind and head.is_signed_by(self.public_key)
-            return head if is_ours and ledger.holds(tx, head.link, self.table) else None
+            return head if is_ours and ledger.contains_link(tx, head.link, self.table) else None
 
     def _count(self) -> int:
         with self._db.read() as tx:
@@ -146,7 +146,7 @@ class Signer:
     def _require_in_chain(self, signed: Iterable[Head]) -> None:
         for head in signed:
             with self._db.read() as tx:
-                is_held = ledger.holds(tx, head.link, self.table)
+                is_held = ledger.contains_link(tx, head.link, self.table)
             if not is_held:
                 raise LedgerError(
                     f"The ledger no longer holds entry {head.count} as it was last signed. If it was put back from an "

@@ -7,8 +7,8 @@ from workup.broker import Broker
 from workup.broker.dispatch import Dispatcher
 from workup.broker.reconciler import Reconciler
 from workup.db import Database
+from workup.maintenance.background import BackgroundMaintenance
 from workup.maintenance.capacity import Capacity
-from workup.maintenance.upkeep import Upkeep
 from workup_api.auth import Authenticator
 from workup_api.fhir.sender import NoteSender
 from workup_api.services.fleet import Fleet
@@ -40,7 +40,7 @@ class Service:
         OutboxSender(self.db, self.receivers, self.notes).start()
         # The API runs a reconciler too, so that deadlines expire and lost jobs are requeued while no worker is up.
         Reconciler(self.db, self.broker).start()
-        Upkeep(self.db, self.access_log).start(self.signer.sign_backlog, self.access_signer.sign_backlog)
+        BackgroundMaintenance(self.db, self.access_log).start(self.signer.sign_backlog, self.access_signer.sign_backlog)
         return self
 
 

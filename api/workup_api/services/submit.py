@@ -8,14 +8,14 @@ from functools import partial
 import structlog
 from flask import g, request
 
-from workup.db import Database, Transaction, Unavailable
+from workup.db import Database, DatabaseUnavailable, Transaction
 from workup.errors import JobError, WorkupError
-from workup.jobs import Idempotency, NewJob, creation, endings, views
+from workup.jobs import IdempotencyKey, NewJob, creation, endings, views
 from workup.lifecycle import completion
 from workup.media.letters.reader import read_letters
 from workup.stages import check_request
-from workup.types import Job, JobRequest, Pin, hash_text
-from workup.types.reasoning import UNABLE
+from workup.types import Job, JobRequest, ReleasePin, hash_text
+from workup.types.reasoning import REASONING_UNSUPPORTED
 from workup_api.auth import caller
 from workup_api.http import IDEMPOTENCY_HEADER, validation
 from workup_api.services import lookup
@@ -31,13 +31,13 @@ def new_job(job: JobRequest) -> NewJob:
     return NewJob(job, release=service().release_resolver.pin_for(job.release))
 
 
-def check(job: JobRequest, release: Pin | None) -> None:
+def check(job: JobRequest, release: ReleasePin | None) -> None:
     """Raises for a job that is sure to fail."""
     service().release_resolver.catalog().require_stage(release, job.stage)
     try:
         check_request(job, service().release_resolver.known_manifest(release))
     except JobError as error:
-        if error.message == UNABLE:
+        if error.message == REASONING_UNSUPPORTED:
             validation.refuse_field("reasoning_effort", because=error.message)
         if error.code != "invalid_schema":
             raise
@@ -52,7 +52,7 @@ def check(job: JobRequest, release: Pin | None) -> None:
         validation.refuse_field("webhook", because="this address is not among WORKUP_WEBHOOK_URLS")
 
 
-def _check_letters(job: JobRequest, release: Pin | None) -> None:
+def _check_letters(job: JobRequest, release: ReleasePin | None) -> None:
     """Until a worker has reported whether its model sees images, checking a PDF's text is left to the worker."""
     manifest, checked = service().release_resolver.known_manifest(release), g.setdefault("checked_letters", set())
     messages = job.messages or job.case
@@ -80,10 +80,10 @@ def idempotently(accept: Callable[[], str], part: int = 0) -> str:
     try:
         return accept()
     except WorkupError as error:
-        if isinstance(error, Unavailable) or not (idempotency := _idempotency(part)):
+        if isinstance(error, DatabaseUnavailable) or not (idempotency := _idempotency(part)):
             raise
         with service().db.read() as tx:
-            if earlier := idempotency.earlier(tx):
+            if earlier := idempotency.find_existing_id(tx):
                 return earlier
         raise
 
@@ -95,8 +95,8 @@ def store(jobs: list[NewJob], change: Callable[[Transaction], str], part: int = 
     """
     api, idempotency = service(), _idempotency(part)
     api.capacity.require()
-    with creation.storing(api.db, jobs) as tx:
-        if idempotency and (earlier := idempotency.earlier(tx)):
+    with creation.insert_transaction(api.db, jobs) as tx:
+        if idempotency and (earlier := idempotency.find_existing_id(tx)):
             return earlier
         made = change(tx)
         if idempotency:
@@ -170,7 +170,7 @@ def synchronous(requests: list[JobRequest]) -> Iterator[list[str]]:
             yield ids
         finally:
             if not keyed:
-                with suppress(Unavailable):
+                with suppress(DatabaseUnavailable):
                     cancel(api.db, ids, "Its caller stopped waiting.")
 
 
@@ -193,11 +193,11 @@ def receipt_headers(job: Job) -> dict[str, str]:
     return {"X-Workup-Job-Id": job.id, **named}
 
 
-def _idempotency(part: int) -> Idempotency | None:
+def _idempotency(part: int) -> IdempotencyKey | None:
     if (key := request.headers.get(IDEMPOTENCY_HEADER)) is None:
         return None
     if not 0 < len(key) <= _KEY_LENGTH:
         raise WorkupError("invalid_request", f"{IDEMPOTENCY_HEADER} must have 1 to {_KEY_LENGTH} characters.")
     # The order of the body's top-level fields does not matter, but the order within a schema does.
     asked = hash_text(json.dumps([request.path, sorted(g.get("sent", {}).items())]))
-    return Idempotency(f"{caller().name}:{key}" + (f"\n{part}" if part else ""), asked)
+    return IdempotencyKey(f"{caller().name}:{key}" + (f"\n{part}" if part else ""), asked)

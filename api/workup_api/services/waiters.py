@@ -15,10 +15,10 @@ from typing import TypeVar
 from flask import request
 
 from workup.broker import Broker
-from workup.broker.changes import Changes
-from workup.broker.live_text import TEXT_NOTICE
+from workup.broker.changes import ChangeListener
+from workup.broker.live_text import TEXT_TOPIC_PREFIX
 from workup.errors import WorkupError
-from workup.jobs.records import CHANGED
+from workup.jobs.records import CHANGES_CHANNEL
 from workup.system import Settings
 from workup.types import Job, Workup, limits
 from workup_api.auth import caller
@@ -33,7 +33,7 @@ _RESERVES = 50
 
 def max_waiters(settings: Settings) -> int:
     """The most clients that can wait at once, including the reserves."""
-    return settings.max_waiting_clients + _RESERVES * limits.reserve(settings.max_waiting_clients)
+    return settings.max_waiting_clients + _RESERVES * limits.owner_reserve(settings.max_waiting_clients)
 
 
 class Waiters:
@@ -43,13 +43,13 @@ class Waiters:
         self._lock = threading.Lock()
 
     def start(self) -> None:
-        self._changes = Changes(self._broker, CHANGED)
+        self._changes = ChangeListener(self._broker, CHANGES_CHANNEL)
 
     @contextmanager
     def admit(self) -> Iterator[None]:
         name, most = caller().name, self._broker.settings.max_waiting_clients
         with self._lock:
-            has_reserve = self._waiting_by_name[name] < limits.reserve(most)
+            has_reserve = self._waiting_by_name[name] < limits.owner_reserve(most)
             if self._waiting_by_name.total() >= (max_waiters(self._broker.settings) if has_reserve else most):
                 message = f"{most} clients are waiting, which is the limit. Try again soon."
                 raise WorkupError("too_many_waiting", message)
@@ -66,7 +66,7 @@ class Waiters:
         With `text`, new streamed text counts as a change. It raises once the caller's key or session has ended.
         """
         changed, end = threading.Event(), time.monotonic() + seconds
-        topics = ids + [TEXT_NOTICE + each for each in ids if text]
+        topics = ids + [TEXT_TOPIC_PREFIX + each for each in ids if text]
         with self._changes.watch(topics, changed.set):
             yield
             while (left := end - time.monotonic()) > 0 and not _client_has_gone():

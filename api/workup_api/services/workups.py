@@ -8,10 +8,10 @@ import structlog
 from workup.db import Transaction
 from workup.errors import WorkupError
 from workup.jobs import NewJob
-from workup.types import Options, Pin, RerunRequest, ResumeRequest, TurnRequest, WorkupRequest
+from workup.types import CommonOptions, ReleasePin, RerunRequest, ResumeRequest, TurnRequest, WorkupRequest
 from workup.workflows import WorkupRecord, interviews, records, steps, submission, views
 from workup.workflows.advance import pending_review
-from workup.workflows.submission import Plan
+from workup.workflows.submission import WorkupPlan
 from workup_api.auth import caller
 from workup_api.http import validation
 from workup_api.services import lookup, replay, submit
@@ -39,7 +39,7 @@ def resume(workup_id: str, body: ResumeRequest) -> str:
     submission.require_resumable(workup)
     before, release = request_of(workup), service().release_resolver.inherited_pin(workup.pin, body.release)
     chain, done = _chain(release, workup.chain, "release"), workup.finished_stages
-    unfinished, ahead = workup.stages[len(done) :], submission.ahead_of(done, chain)
+    unfinished, ahead = workup.stages[len(done) :], submission.stages_after(done, chain)
     was_withdrawn = bool(pending_review(workup.state))
     if not (ahead or unfinished or was_withdrawn):
         raise WorkupError("nothing_to_resume", "The work-up has reached the end of the chain.")
@@ -86,10 +86,10 @@ def replay_of(workup_id: str, release: str | None) -> str:
     jobs = replay.from_store((original := lookup.workup_record(workup_id)).steps, release)
     requests = [job.request for job in jobs]
     inputs = {each.stage: each.input for each in requests if each.input}
-    body = ResumeRequest(**requests[-1].model_dump(include=set(Options.model_fields)), inputs=inputs)
+    body = ResumeRequest(**requests[-1].model_dump(include=set(CommonOptions.model_fields)), inputs=inputs)
     stages = original.stages[: original.stages.index(requests[-1].stage) + 1]
     stages += takewhile(original.skipped.__contains__, original.stages[len(stages) :])
-    plan = Plan(body, jobs[-1].release, original.chain_stages, stages, None, caller().name)
+    plan = WorkupPlan(body, jobs[-1].release, original.chain_stages, stages, None, caller().name)
     return submit.store(jobs, lambda tx: submission.replay(tx, plan, original, jobs).id)
 
 
@@ -114,7 +114,7 @@ def request_of(workup: WorkupRecord) -> WorkupRequest:
         return views.request(tx, workup)
 
 
-def _chain(release: Pin | None, name: str | None, error_field: str) -> list[str]:
+def _chain(release: ReleasePin | None, name: str | None, error_field: str) -> list[str]:
     manifest = service().release_resolver.manifest(release)
     if name is not None and name not in manifest.chains:
         whose = f"the release {release.name}" if release else "the stage file"
@@ -136,23 +136,23 @@ def _plan(
     stages: list[str],
     options: dict[str, Any],
     inputs: dict[str, str],
-    release: Pin | None,
+    release: ReleasePin | None,
     chain: list[str],
-) -> Plan:
+) -> WorkupPlan:
     """Plans `stages`, after those that are `done`. Raises if one of them is sure to fail."""
     body = ResumeRequest(**options, inputs={stage: text for stage, text in inputs.items() if text})
     for stage in stages:
         submit.check(steps.job_request(body, stage), release)
-    return Plan(body, release, chain, done + stages, None, caller().name, caller().reviewer)
+    return WorkupPlan(body, release, chain, done + stages, None, caller().name, caller().reviewer)
 
 
-def _first_job(plan: Plan, body: WorkupRequest) -> NewJob:
+def _first_job(plan: WorkupPlan, body: WorkupRequest) -> NewJob:
     """The job that holds the case. It must be able to run at once."""
     known = service().release_resolver.stage_config(plan.release).stages
     stages = [name for name in plan.stages if not (body.interviewed and name in known and known[name].interview)]
     if not stages:
         validation.refuse_field("stages", because="a finished transcript needs a stage that is not an interview")
-    key = known[stages[0]].needs_earlier(body.chain) if stages[0] in known else None
+    key = known[stages[0]].key_needing_earlier_stage(body.chain) if stages[0] in known else None
     if key == "needs_input" and stages[0] not in plan.asked.inputs:
         validation.refuse_field("inputs", stages[0], because="a work-up cannot begin by waiting for it, so give it now")
     if key in ("when", "for_each"):

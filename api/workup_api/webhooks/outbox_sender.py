@@ -10,9 +10,9 @@ from contextlib import suppress
 import httpx
 import structlog
 
-from workup.db import Database, Unavailable
+from workup.db import Database, DatabaseUnavailable
 from workup.jobs import outbox
-from workup.jobs.outbox import TRIES, Delivery
+from workup.jobs.outbox import MAX_ATTEMPTS, Delivery
 from workup_api.fhir.sender import NoteSender
 from workup_api.webhooks.receivers import WebhookReceivers
 
@@ -41,7 +41,7 @@ class OutboxSender:
         busy: dict[asyncio.Task[None], str] = {}
         while True:
             busy = {task: address for task, address in busy.items() if not task.done()}
-            with suppress(Unavailable):
+            with suppress(DatabaseUnavailable):
                 for delivery in await asyncio.to_thread(self._claim_due, Counter(busy.values())):
                     busy[asyncio.create_task(self._deliver(delivery))] = delivery.address
             if busy:
@@ -51,24 +51,24 @@ class OutboxSender:
 
     def _claim_due(self, busy: Counter[str]) -> list[Delivery]:
         with self._db.read() as tx:
-            due = [address for address in outbox.addresses_due(tx) if self._notes or address != outbox.FHIR]
+            due = [address for address in outbox.addresses_due(tx) if self._notes or address != outbox.FHIR_ADDRESS]
         most = {address: MAX_CONCURRENT_PER_ADDRESS - busy[address] for address in due}
         if not any(most.values()):
             return []
         with self._db.write(durable=False) as tx:
-            return outbox.take(tx, most, _LEASE_SECONDS)
+            return outbox.claim_due(tx, most, _LEASE_SECONDS)
 
     async def _deliver(self, delivery: Delivery) -> None:
         """If the database is unavailable, the lease expires and the delivery is retried."""
-        if self._notes and delivery.address == outbox.FHIR:
+        if self._notes and delivery.address == outbox.FHIR_ADDRESS:
             return await self._notes.deliver(delivery)
         answer = await self._post(delivery)
-        with suppress(Unavailable):
+        with suppress(DatabaseUnavailable):
             await asyncio.to_thread(self._record_outcome, delivery, answer)
 
     def _record_outcome(self, delivery: Delivery, answer: int | str) -> None:
         is_delivered = answer in range(200, 300)
-        is_last = is_delivered or answer == httpx.codes.GONE or delivery.tries >= TRIES
+        is_last = is_delivered or answer == httpx.codes.GONE or delivery.tries >= MAX_ATTEMPTS
         with self._db.write(durable=False) as tx:
             if is_last:
                 outbox.remove(tx, delivery)

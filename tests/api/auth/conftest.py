@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.played import Played, definition
+from tests.support.simulated import SimulatedSite, definition
 from tests.support.site import Site
 
 
@@ -13,4 +13,6 @@ def prepared_site(tmp_path_factory, tiny_mistral):
 @pytest.fixture
 def simulate(prepared_site, monkeypatch):
     """Starts the API in this process with these settings, and no records. Its stage `a` always needs review."""
-    return lambda **settings: Played(prepared_site, monkeypatch, **settings).install(one=definition("ab", a='"always"'))
+    return lambda **settings: SimulatedSite(prepared_site, monkeypatch, **settings).install(
+        one=definition("ab", a='"always"')
+    )

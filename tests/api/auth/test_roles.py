@@ -6,8 +6,8 @@ import uuid
 import pytest
 from flask import Response
 
-from tests.support.clinic import submitted
-from tests.support.played import KEYS, Played, definition
+from tests.support.clinic import submit_and_wait
+from tests.support.simulated import KEYS, SimulatedSite, definition
 from workup import JobRequest
 from workup_api.http import Router
 from workup_api.services import lookup
@@ -82,7 +82,7 @@ BODIES = {
 def local_key_client(prepared_site):
     """A server that has only its local key."""
     with pytest.MonkeyPatch.context() as patch:
-        return Played(prepared_site, patch, api_keys=None).install(one=definition("a")).http
+        return SimulatedSite(prepared_site, patch, api_keys=None).install(one=definition("a")).http
 
 
 def test_the_table_has_every_route(local_key_client):
@@ -103,7 +103,7 @@ def test_a_new_route_is_closed_to_an_auditor_and_to_a_caller_with_no_key(prepare
         return Response("Text.")
 
     for keys, answers in {None: {"": 401}, KEYS: {"": 401, "eve": 403, "ward": 200}}.items():
-        http = Played(prepared_site, monkeypatch, api_keys=keys).http
+        http = SimulatedSite(prepared_site, monkeypatch, api_keys=keys).http
         router.register(http.application)
         http.application.add_url_rule("/v1/bare", view_func=new)
         for path in ("/v1/new", "/v1/mistaken", "/v1/bare"):
@@ -114,7 +114,7 @@ def test_a_new_route_is_closed_to_an_auditor_and_to_a_caller_with_no_key(prepare
 
 @pytest.fixture(scope="module")
 def values(clinic):
-    workup = submitted(clinic, group=str(uuid.uuid4()))
+    workup = submit_and_wait(clinic, group=str(uuid.uuid4()))
     return {
         "job_id": workup.jobs[0].id,
         "workup_id": workup.id,

@@ -8,9 +8,9 @@ import pytest
 from joserfc import jwt
 from joserfc.jwk import OctKey
 
-from tests.support.played import Played, definition
 from tests.support.provider import Provider, new_key
-from workup.accounts import shown_name
+from tests.support.simulated import SimulatedSite, definition
+from workup.accounts import display_name
 from workup.audit import Evidence, verify_evidence
 from workup.errors import SetupError
 from workup_api.auth import provider as provider_module
@@ -26,29 +26,29 @@ def provider(monkeypatch):
 
 
 @pytest.fixture
-def played(simulate, provider):
+def simulated(simulate, provider):
     return simulate(**provider.settings)
 
 
-def status(played, token):
-    return played.http.get("/v1/overview", headers={"Authorization": f"Bearer {token}"}).status_code
+def status(simulated, token):
+    return simulated.http.get("/v1/overview", headers={"Authorization": f"Bearer {token}"}).status_code
 
 
-def begin(played, provider, page="/review", **claims):
-    return provider.authorize(played.http.get("/auth/login", query_string={"page": page}).location, **claims)
+def begin(simulated, provider, page="/review", **claims):
+    return provider.authorize(simulated.http.get("/auth/login", query_string={"page": page}).location, **claims)
 
 
-def sign_in(played, provider, **claims):
-    return played.http.get("/auth/callback", query_string=begin(played, provider, **claims))
+def sign_in(simulated, provider, **claims):
+    return simulated.http.get("/auth/callback", query_string=begin(simulated, provider, **claims))
 
 
 def session_cookie(answer):
     return next(each for each in answer.headers.getlist("Set-Cookie") if "-session=" in each)
 
 
-def with_cookie(played, cookie, path="/v1/workups", **options):
+def with_cookie(simulated, cookie, path="/v1/workups", **options):
     """From another browser, which has a copy of it."""
-    return played.http.application.test_client(use_cookies=False).open(
+    return simulated.http.application.test_client(use_cookies=False).open(
         path, headers={"Cookie": cookie.partition(";")[0]}, **options
     )
 
@@ -70,13 +70,13 @@ def with_cookie(played, cookie, path="/v1/workups", **options):
     ],
     ids=lambda claims: next(iter(claims)),
 )
-def test_a_bad_token_is_refused_as_a_bearer_token_and_at_a_sign_in(played, provider, claims):
-    assert (status(played, provider.token()), status(played, provider.token(**claims))) == (200, 401)
-    assert sign_in(played, provider, **claims).status_code == 401
-    assert played.http.get("/v1/overview").status_code == 401
+def test_a_bad_token_is_refused_as_a_bearer_token_and_at_a_sign_in(simulated, provider, claims):
+    assert (status(simulated, provider.token()), status(simulated, provider.token(**claims))) == (200, 401)
+    assert sign_in(simulated, provider, **claims).status_code == 401
+    assert simulated.http.get("/v1/overview").status_code == 401
 
 
-def test_a_token_that_the_provider_did_not_sign_is_refused(played, provider):
+def test_a_token_that_the_provider_did_not_sign_is_refused(simulated, provider):
     def encoded(text):
         return base64.urlsafe_b64encode(text.encode()).decode().rstrip("=")
 
@@ -93,125 +93,126 @@ def test_a_token_that_the_provider_did_not_sign_is_refused(played, provider):
         "..",
         "\xe9.\xe9.\xe9",
     ]
-    assert [status(played, each) for each in forged] == [401] * len(forged)
+    assert [status(simulated, each) for each in forged] == [401] * len(forged)
 
 
-def test_groups_give_roles_and_a_person_with_none_gets_nothing(played, provider):
+def test_groups_give_roles_and_a_person_with_none_gets_nothing(simulated, provider):
     def roles(*groups):
-        found = played.call(provider.token(groups=list(groups)), "GET", "overview")
+        found = simulated.call(provider.token(groups=list(groups)), "GET", "overview")
         return [name for name in ("user", "reviewer", "auditor", "admin") if found[name]]
 
     assert (roles("Ward 4"), roles("privacy")) == (["user"], ["auditor"])
     assert roles("doctors", "privacy") == ["user", "reviewer", "auditor"]
     for groups in (["canteen"], None, [{"name": "it"}]):
-        assert status(played, provider.token(sub="new", groups=groups)) == 403
-        refused = sign_in(played, provider, sub="new", groups=groups)
+        assert status(simulated, provider.token(sub="new", groups=groups)) == 403
+        refused = sign_in(simulated, provider, sub="new", groups=groups)
         assert (refused.status_code, "Ask your administrator" in refused.text) == (403, True)
-    assert played.http.get("/v1/overview").status_code == 401
-    assert [each["subject"] for each in played.call("ada", "GET", "people")["items"]] == ["u-17"]
+    assert simulated.http.get("/v1/overview").status_code == 401
+    assert [each["subject"] for each in simulated.call("ada", "GET", "people")["items"]] == ["u-17"]
 
 
 def test_the_groups_may_be_nested_or_only_in_userinfo_and_the_audience_may_be_named(simulate, provider):
-    played = simulate(**provider.settings, oidc_groups_claim="realm.roles", oidc_audience="api://workup")
+    simulated = simulate(**provider.settings, oidc_groups_claim="realm.roles", oidc_audience="api://workup")
     tokens = [provider.token(realm={"roles": ["it"]}, aud=aud) for aud in (["api://workup", "other"], "workup")]
-    assert [status(played, each) for each in tokens] == [200, 401]
+    assert [status(simulated, each) for each in tokens] == [200, 401]
     for subject, expected in {"another": 403, "u-17": 303}.items():
         provider.userinfo = {"sub": subject, "realm": {"roles": ["doctors"]}}
-        assert sign_in(played, provider).status_code == expected
+        assert sign_in(simulated, provider).status_code == expected
 
 
-def test_rotated_keys_need_no_restart_and_a_withdrawn_one_stops_working(played, provider, monkeypatch):
+def test_rotated_keys_need_no_restart_and_a_withdrawn_one_stops_working(simulated, provider, monkeypatch):
     old = provider.token()
-    assert [status(played, old) for _ in range(3)] == [200] * 3 and provider.key_fetches == 1
+    assert [status(simulated, old) for _ in range(3)] == [200] * 3 and provider.key_fetches == 1
     provider.key = new_key()
-    assert (status(played, new := provider.token()), status(played, old)) == (200, 401)
+    assert (status(simulated, new := provider.token()), status(simulated, old)) == (200, 401)
     provider.key = new_key()
-    assert status(played, new) == 200
+    assert status(simulated, new) == 200
     monkeypatch.setattr(provider_module, "REFRESH_SECONDS", 0)
-    assert status(played, new) == 401
+    assert status(simulated, new) == 401
 
 
-def test_keys_sessions_and_known_tokens_work_while_the_provider_is_down(played, provider, monkeypatch):
+def test_keys_sessions_and_known_tokens_work_while_the_provider_is_down(simulated, provider, monkeypatch):
     provider.is_up = False
-    assert (status(played, "ward"), status(played, provider.token())) == (200, 503)
-    page = played.http.get("/auth/login")
+    assert (status(simulated, "ward"), status(simulated, provider.token())) == (200, 503)
+    page = simulated.http.get("/auth/login")
     assert (page.status_code, "API keys still work" in page.text) == (503, True)
     provider.is_up = True
-    assert sign_in(played, provider).status_code == 303
+    assert sign_in(simulated, provider).status_code == 303
     provider.is_up = False
     monkeypatch.setattr(provider_module, "REFRESH_SECONDS", 0)
-    assert (status(played, provider.token()), played.http.get("/v1/workups").status_code) == (200, 200)
+    assert (status(simulated, provider.token()), simulated.http.get("/v1/workups").status_code) == (200, 200)
 
 
-def test_a_wrong_state_or_nonce_another_browser_and_a_reused_code_are_refused(played, provider):
-    def callback(query, http=played.http):
+def test_a_wrong_state_or_nonce_another_browser_and_a_reused_code_are_refused(simulated, provider):
+    def callback(query, http=simulated.http):
         return http.get("/auth/callback", query_string=query).status_code
 
-    query, other = begin(played, provider), played.http.application.test_client()
+    query, other = begin(simulated, provider), simulated.http.application.test_client()
     assert [callback(query | {"state": state}) for state in ("0" * 32, "")] == [401, 401]
     assert callback(query, other) == 401
-    assert callback(begin(played, provider, nonce="another")) == 401
+    assert callback(begin(simulated, provider, nonce="another")) == 401
     # A code that was stolen from one attempt fails PKCE in another.
-    assert callback(begin(played, provider) | {"code": begin(played, provider)["code"]}) == 401
+    assert callback(begin(simulated, provider) | {"code": begin(simulated, provider)["code"]}) == 401
     assert callback({"state": query["state"], "error": "access_denied"}) == 401
-    assert played.http.get("/v1/overview").status_code == 401
+    assert simulated.http.get("/v1/overview").status_code == 401
 
     started = other.get("/auth/login")
     attempt, query = started.headers["Set-Cookie"], provider.authorize(started.location)
     assert (callback(query, other), callback(query, other)) == (303, 401)
-    assert with_cookie(played, attempt, "/auth/callback", query_string=query).status_code == 401
+    assert with_cookie(simulated, attempt, "/auth/callback", query_string=query).status_code == 401
 
 
-def test_a_sign_in_returns_only_to_a_page_of_the_console(played, provider):
+def test_a_sign_in_returns_only_to_a_page_of_the_console(simulated, provider):
     pages = {"/workups?group=a%20b": "/workups?group=a%20b", "//other.example/\r\nx": "//other.example/%0D%0Ax"}
     for page, fragment in pages.items():
-        answer = played.http.get("/auth/callback", query_string=begin(played, provider, page))
+        answer = simulated.http.get("/auth/callback", query_string=begin(simulated, provider, page))
         assert answer.location == f"http://localhost/#{fragment}"
-    assert played.http.get("/auth/login?page=https://other.example").status_code == 422
+    assert simulated.http.get("/auth/login?page=https://other.example").status_code == 422
 
 
 def test_a_session_ends_by_signing_out_by_an_admin_and_by_time(store, monkeypatch, provider):
-    played = Played(store, monkeypatch, **provider.settings).install(one=definition("a"))
-    cookie = session_cookie(sign_in(played, provider))
+    simulated = SimulatedSite(store, monkeypatch, **provider.settings).install(one=definition("a"))
+    cookie = session_cookie(sign_in(simulated, provider))
     assert "HttpOnly" in cookie and "SameSite=Strict" in cookie
     assert cookie.partition("=")[2].partition(";")[0] not in str(
         store.query(lambda tx: tx.rows("SELECT * FROM wu_sessions"))
     )
-    assert with_cookie(played, cookie).status_code == 200
-    assert played.http.post("/auth/logout").status_code == 204
-    assert with_cookie(played, cookie).status_code == 401
-    assert "prompt=login" in played.http.get("/auth/login").location
+    assert with_cookie(simulated, cookie).status_code == 200
+    assert simulated.http.post("/auth/logout").status_code == 204
+    assert with_cookie(simulated, cookie).status_code == 401
+    assert "prompt=login" in simulated.http.get("/auth/login").location
 
-    cookie = session_cookie(sign_in(played, provider))
-    assert "prompt" not in played.http.get("/auth/login").location
-    (person,) = played.call("ada", "GET", "people")["items"]
+    cookie = session_cookie(sign_in(simulated, provider))
+    assert "prompt" not in simulated.http.get("/auth/login").location
+    (person,) = simulated.call("ada", "GET", "people")["items"]
     assert (
-        person["sessions"] == 1 and not played.call("ada", "POST", f"people/{person['identity']}/sign-out")["sessions"]
+        person["sessions"] == 1
+        and not simulated.call("ada", "POST", f"people/{person['identity']}/sign-out")["sessions"]
     )
-    assert with_cookie(played, cookie).status_code == 401
+    assert with_cookie(simulated, cookie).status_code == 401
 
-    cookie = session_cookie(sign_in(played, provider))
-    played.now += 8 * HOUR_MS - 1
-    assert with_cookie(played, cookie).status_code == 200
-    played.now += 1
-    assert with_cookie(played, cookie).status_code == 401
-    kinds = [each["kind"] for each in played.call("ada", "GET", "access")["items"] if each["kind"] != "refusals"]
+    cookie = session_cookie(sign_in(simulated, provider))
+    simulated.now += 8 * HOUR_MS - 1
+    assert with_cookie(simulated, cookie).status_code == 200
+    simulated.now += 1
+    assert with_cookie(simulated, cookie).status_code == 401
+    kinds = [each["kind"] for each in simulated.call("ada", "GET", "access")["items"] if each["kind"] != "refusals"]
     assert kinds == ["sign_in", "sign_out", "sign_in", "sign_out", "sign_in"]
 
 
 @pytest.mark.parametrize("ending", ["sign-out", "expiry"])
 def test_a_stream_ends_with_its_session_or_its_token(simulate, provider, monkeypatch, ending):
-    played = simulate(**provider.settings)
-    played.http.application.extensions["workup"].waiters.start()
+    simulated = simulate(**provider.settings)
+    simulated.http.application.extensions["workup"].waiters.start()
     headers = {"Authorization": f"Bearer {provider.token()}"} if ending == "expiry" else {}
-    sign_in(played, provider)
-    stream = played.http.get(f"/v1/workups/{played.submit()['id']}/events", headers=headers).response
+    sign_in(simulated, provider)
+    stream = simulated.http.get(f"/v1/workups/{simulated.submit()['id']}/events", headers=headers).response
     assert b"queued" in next(stream)
     if ending == "expiry":
         later = time.time() + 400
         monkeypatch.setattr(time, "time", lambda: later)
     else:
-        played.http.post("/auth/logout")
+        simulated.http.post("/auth/logout")
     assert b"event: end" not in b"".join(stream)
 
 
@@ -224,48 +225,50 @@ def test_a_stream_ends_with_its_session_or_its_token(simulate, provider, monkeyp
         {"Sec-Fetch-Site": "same-site"},
     ],
 )
-def test_another_sites_page_cannot_use_a_session(played, provider, headers):
-    sign_in(played, provider)
+def test_another_sites_page_cannot_use_a_session(simulated, provider, headers):
+    sign_in(simulated, provider)
     for method, path in [("POST", "/v1/workups"), ("GET", "/v1/workups"), ("POST", "/auth/logout")]:
-        assert played.http.open(path, method=method, json={"case": "x"}, headers=headers).status_code == 403
+        assert simulated.http.open(path, method=method, json={"case": "x"}, headers=headers).status_code == 403
     own = {"Origin": "http://localhost", "Sec-Fetch-Site": "same-origin"}
-    assert played.http.post("/v1/workups", json={"case": "x"}, headers=own).status_code == 202
+    assert simulated.http.post("/v1/workups", json={"case": "x"}, headers=own).status_code == 202
 
 
 def test_behind_https_the_cookies_are_secure_and_bound_to_the_host(simulate, provider):
-    played = simulate(**provider.settings | {"public_url": "https://workup.example/clinic/"})
-    started = played.http.get("/auth/login")
+    simulated = simulate(**provider.settings | {"public_url": "https://workup.example/clinic/"})
+    started = simulated.http.get("/auth/login")
     assert "redirect_uri=https%3A%2F%2Fworkup.example%2Fclinic%2Fauth%2Fcallback" in started.location
     assert (cookie := started.headers["Set-Cookie"]).startswith("__Host-") and "Secure" in cookie
 
 
-def test_a_rename_changes_what_is_shown_and_no_ownership(played, provider):
-    wards, ito = played.run(played.submit()), provider.token()
-    own = played.submit(who=provider.token(groups=["Ward 4"]))
-    signed = played.sign(wards, who=ito)
+def test_a_rename_changes_what_is_shown_and_no_ownership(simulated, provider):
+    wards, ito = simulated.run(simulated.submit()), provider.token()
+    own = simulated.submit(who=provider.token(groups=["Ward 4"]))
+    signed = simulated.sign(wards, who=ito)
     (identity,) = {own["owner"], signed["review"]["signatures"][0]["by"]}
     assert signed["names"] == signed["jobs"][0]["names"] == own["names"] == {identity: "Dr Aiko Ito"}
-    assert [each["id"] for each in played.call(ito, "GET", f"workups?signed_by={identity}")["items"]] == [wards["id"]]
+    assert [each["id"] for each in simulated.call(ito, "GET", f"workups?signed_by={identity}")["items"]] == [
+        wards["id"]
+    ]
 
     renamed = provider.token(name="ward", groups=["Ward 4"])
-    assert [each["id"] for each in played.call(renamed, "GET", "workups")["items"]] == [own["id"]]
-    assert played.call(renamed, "GET", f"workups/{wards['id']}")["code"] == "not_found"
+    assert [each["id"] for each in simulated.call(renamed, "GET", "workups")["items"]] == [own["id"]]
+    assert simulated.call(renamed, "GET", f"workups/{wards['id']}")["code"] == "not_found"
     namesake = provider.token(sub="u-18", name="ward", groups=["Ward 4"])
-    assert played.call(namesake, "GET", "workups")["items"] == []
+    assert simulated.call(namesake, "GET", "workups")["items"] == []
 
-    status(played, provider.token(name="Dr\u202e Aiko\nSato "))
-    status(played, provider.token(name=None, email="aiko@example.org"))
-    assert [played.site.query(shown_name, each) for each in (identity, "ward")] == ["Dr Aiko Sato", "ward"]
-    entries = played.call("ada", "GET", "ledger")["items"]
+    status(simulated, provider.token(name="Dr\u202e Aiko\nSato "))
+    status(simulated, provider.token(name=None, email="aiko@example.org"))
+    assert [simulated.site.query(display_name, each) for each in (identity, "ward")] == ["Dr Aiko Sato", "ward"]
+    entries = simulated.call("ada", "GET", "ledger")["items"]
     names = [each["name"] for each in entries if (each["kind"], each["owner"]) == ("person", identity)]
     assert names == ["Dr Aiko Ito", "ward", "Dr Aiko Sato"]
-    assert played.call("ada", "GET", "ledger/verify")["people"][0].startswith("Dr Aiko Sato (sso~")
-    played.run(wards)
-    evidence = Evidence(**played.call("ward", "GET", f"workups/{wards['id']}/evidence"))
+    assert simulated.call("ada", "GET", "ledger/verify")["people"][0].startswith("Dr Aiko Sato (sso~")
+    simulated.run(wards)
+    evidence = Evidence(**simulated.call("ward", "GET", f"workups/{wards['id']}/evidence"))
     assert f"Dr Aiko Sato ({identity}) signed" in verify_evidence(evidence).people[1]
     assert (
         "Dr Aiko Sato"
-        in played.http.get(f"/v1/workups/{wards['id']}/note", headers={"Authorization": "Bearer ward"}).text
+        in simulated.http.get(f"/v1/workups/{wards['id']}/note", headers={"Authorization": "Bearer ward"}).text
     )
 
 

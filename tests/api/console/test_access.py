@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import Error, expect
 
 from tests.api.console.steps import enter_key, press, return_to_tab
-from tests.support.site import Site, until
+from tests.support.site import Site, wait_until
 
 SECRET = "A secret rash."
 KEYS = "ward:ward-key,lab:lab-key"
@@ -52,9 +52,9 @@ def test_back_does_not_bring_text_from_the_browsers_cache_once_the_key_is_forgot
                 return session.send("Runtime.evaluate", {"expression": script})["result"].get("value")
 
         value("history.go(-2)")
-        returned = until(lambda: value("sessionStorage.returned"))
+        returned = wait_until(lambda: value("sessionStorage.returned"))
         assert SECRET not in returned and workup["id"][:8] not in returned
-        until(lambda: value("document.querySelector('dialog')?.open"))
+        wait_until(lambda: value("document.querySelector('dialog')?.open"))
         assert workup["id"] in value("location.hash") and SECRET not in value("document.body.textContent")
 
 

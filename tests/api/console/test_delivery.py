@@ -4,7 +4,7 @@ from playwright.sync_api import expect
 
 from tests.api.console.steps import press, return_to_tab, shown_workup
 from tests.support.fhir import FhirServer
-from tests.support.played import Played, stage_file
+from tests.support.simulated import SimulatedSite, parse_stage_file
 
 STAGES = 'chain = ["hpi"]\nstages.hpi.review = "always"'
 NAME = "Zofia <b>Nowak</b>"
@@ -12,8 +12,8 @@ NAME = "Zofia <b>Nowak</b>"
 
 def test_a_patient_is_entered_shown_printed_and_delivered_after_a_refusal(site, monkeypatch, visit):
     with FhirServer() as server:
-        played = Played(site.prepare(), monkeypatch).install(first=stage_file(STAGES))
-        played.db.clock = None
+        simulated = SimulatedSite(site.prepare(), monkeypatch).install(first=parse_stage_file(STAGES))
+        simulated.db.clock = None
         site.start_api(WORKUP_FHIR_URL=server.url)
         page = visit(site)
         page.get_by_label("Case", exact=True).fill("A cough.")
@@ -23,9 +23,9 @@ def test_a_patient_is_entered_shown_printed_and_delivered_after_a_refusal(site, 
         press(page, "Run work-up")
         expect(page.locator("main")).to_contain_text(f"Patient: {NAME}, 4471")
 
-        workup = played.run(shown_workup(site, page))
+        workup = simulated.run(shown_workup(site, page))
         server.script = [(400, {"issue": [{"diagnostics": f"No patient {NAME}."}]})]
-        site.http.post(f"/v1/workups/{workup['id']}/sign", json={"seen": played.seen(workup)}).raise_for_status()
+        site.http.post(f"/v1/workups/{workup['id']}/sign", json={"seen": simulated.seen(workup)}).raise_for_status()
         return_to_tab(page)
         expect(page.locator(".note.bad")).to_contain_text(f"It answered 400.No patient {NAME}.")
         press(page, "Deliver again")

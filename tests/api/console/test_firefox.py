@@ -8,7 +8,7 @@ import shutil
 import pytest
 from websockets.sync.client import connect
 
-from tests.support.site import until
+from tests.support.site import wait_until
 
 PROGRAM = shutil.which("firefox-esr") or shutil.which("firefox")
 pytestmark = pytest.mark.skipif(not PROGRAM, reason="needs Firefox")
@@ -38,7 +38,7 @@ class Firefox:
         return [each["value"] for each in found["value"]]
 
     def click(self, selector):
-        until(lambda: self.texts(selector))
+        wait_until(lambda: self.texts(selector))
         element = self.value(f"(it = document.querySelector({json.dumps(selector)})).scrollIntoView(), it")
         origin = {"type": "element", "element": {"sharedId": element["sharedId"]}}
         move = {"type": "pointerMove", "x": 0, "y": 0, "origin": origin}
@@ -70,7 +70,7 @@ def test_a_workup_is_submitted_watched_to_its_end_and_read(live, firefox):
     firefox.click("textarea[aria-label=Case]")
     firefox.type("A cough.")
     firefox.click("button.primary")
-    until(lambda: firefox.texts(".heading .pill") == ["Succeeded"])
+    wait_until(lambda: firefox.texts(".heading .pill") == ["Succeeded"])
 
     workup = live.read({"id": firefox.value("location.hash")["value"].rpartition("/")[2], "jobs": []})
     history = workup["jobs"][0]["result"]["json"]
@@ -78,5 +78,5 @@ def test_a_workup_is_submitted_watched_to_its_end_and_read(live, firefox):
     assert firefox.texts(".case") == ["A cough."]
     assert firefox.texts(".stage dd")[0].removesuffix("Cut here") == history["complaint"]
     firefox.click(".stage .segments button:nth-child(2)")
-    assert json.loads(until(lambda: firefox.texts(".stage pre"))[0]) == history
+    assert json.loads(wait_until(lambda: firefox.texts(".stage pre"))[0]) == history
     assert not firefox.errors

@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 
 import workup_api
 from tests.api.console.steps import enter_key
-from tests.support.site import LONG
+from tests.support.site import LONG_JOB
 
 # The least contrast of any visible text with its background, as WCAG defines it, and that text.
 LEAST_CONTRAST = """() => {
@@ -32,7 +32,7 @@ LEAST_CONTRAST = """() => {
 
 
 def test_a_list_is_filtered_and_paged_and_keeps_its_filters_in_the_address(live, visit):
-    jobs = [live.submit(**LONG | {"max_new_tokens": 0, "group": "console-list"}) for _ in range(22)]
+    jobs = [live.submit(**LONG_JOB | {"max_new_tokens": 0, "group": "console-list"}) for _ in range(22)]
     live.finish(jobs[-1])
     newest_first = [job["id"][:8] for job in jobs[::-1]]
     page = visit(live, "/#/jobs")

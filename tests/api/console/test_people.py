@@ -9,7 +9,7 @@ from oidc_provider_mock import User, run_server_in_thread
 from playwright.sync_api import expect
 
 from tests.api.console.steps import enter_key, press, return_to_tab, status
-from tests.support.clinic import submitted
+from tests.support.clinic import submit_and_wait
 from tests.support.site import Site
 from workup.system import free_port, local_key
 
@@ -65,7 +65,7 @@ def expire_sessions(clinic):
 
 
 def test_a_reviewer_signs_in_keeps_an_amendment_through_an_expiry_signs_and_signs_out(clinic, sso_site, page):
-    workup = submitted(clinic)
+    workup = submit_and_wait(clinic)
     page.goto(f"{sso_site.url}/#/workups/{workup.id}")
     sign_in(page, "cook")
     expect(page.locator("main")).to_contain_text("None of your groups has a role")
@@ -111,7 +111,7 @@ def test_a_reviewer_signs_in_keeps_an_amendment_through_an_expiry_signs_and_sign
 
 
 def test_an_admin_opens_the_link_adds_an_auditor_who_finds_a_groups_readers_and_revokes_them(clinic, sso_site, page):
-    workup = submitted(clinic, group=str(uuid4()))
+    workup = submit_and_wait(clinic, group=str(uuid4()))
     clinic.roy.evidence(workup)
     page.goto(f"{sso_site.url}/#key={local_key.read(clinic.folder / 'data')}")
     page.get_by_role("link", name="Keys").click()

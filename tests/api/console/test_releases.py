@@ -7,8 +7,8 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.api.console.steps import enter_key, press, return_to_tab, shown_workup, status
-from tests.support.clinic import CASE, CORRECTED, submitted
-from tests.support.shipped import ADMIN, WARD
+from tests.support.clinic import CASE, CORRECTED, submit_and_wait
+from tests.support.release_site import ADMIN, WARD
 from tests.workup.conftest import offline  # noqa: F401
 
 CHECK_WORDS = """async () => {
@@ -27,9 +27,9 @@ CHECK_WORDS = """async () => {
 
 
 @pytest.fixture
-def open_with_key(shipped, visit):
+def open_with_key(release_site, visit):
     def go(path, key=ADMIN, refusals=()):
-        page = visit(shipped, path, refusals=[401, *refusals])
+        page = visit(release_site, path, refusals=[401, *refusals])
         enter_key(page, key)
         expect(page.get_by_role("button", name="Forget key")).to_be_visible()
         pages.append(page)
@@ -45,14 +45,14 @@ def fits_the_viewport(page):
     return page.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
 
-def test_an_admin_uses_a_release_and_rolls_back_by_keyboard(shipped, open_with_key):
+def test_an_admin_uses_a_release_and_rolls_back_by_keyboard(release_site, open_with_key):
     page = open_with_key("/#/releases")
     for button, default in [("Use two", "two"), ("Roll back to one", "one")]:
         page.get_by_role("button", name=button).press("Enter")
         page.get_by_role("button", name="Make it the default").press("Enter")
         expect(status(page)).to_have_text(f"{default} is the default")
         expect(page.get_by_role("heading", level=1)).to_be_focused()
-        assert shipped.http.get("/v1/releases").json()["default"] == default
+        assert release_site.http.get("/v1/releases").json()["default"] == default
     assert page.locator(".heading button").all_text_contents() == ["Roll back to initial"]
     expect(page.get_by_role("table", name="History").locator("tbody tr").first).to_contain_text(
         "Made the default: oneada"
@@ -61,7 +61,7 @@ def test_an_admin_uses_a_release_and_rolls_back_by_keyboard(shipped, open_with_k
     expect(page.get_by_role("table", name="Entries")).to_contain_text("Made the default: two")
 
 
-def test_another_key_sees_the_default_release_and_runs_a_chain_of_a_release(shipped, open_with_key):
+def test_another_key_sees_the_default_release_and_runs_a_chain_of_a_release(release_site, open_with_key):
     page = open_with_key("/#/releases", WARD)
     expect(status(page)).to_have_text("one is the default")
     expect(page.get_by_role("button", name=re.compile("Use|Roll back"))).to_have_count(0)
@@ -72,7 +72,7 @@ def test_another_key_sees_the_default_release_and_runs_a_chain_of_a_release(ship
     page.get_by_label("Chain").select_option("brief")
     expect(page.locator(".plan summary")).to_have_count(2)
     press(page, "Run work-up")
-    made = shown_workup(shipped, page)
+    made = shown_workup(release_site, page)
     assert (made["release"], made["chain"], made["stages"]) == ("broken", "brief", ["hpi", "cdf"])
     expect(page.locator(".heading")).to_contain_text("release broken · chain brief")
     page.get_by_role("link", name="broken").click()
@@ -82,8 +82,8 @@ def test_another_key_sees_the_default_release_and_runs_a_chain_of_a_release(ship
     expect(page.get_by_text("No work-up matches.")).to_be_visible()
 
 
-def test_a_comparison_marks_what_changed_survives_a_reload_and_follows_an_erasure(shipped, open_with_key):
-    originals = [shipped.workup(case=f"Fever for {days} days.", stages=["hpi"]) for days in range(5)]
+def test_a_comparison_marks_what_changed_survives_a_reload_and_follows_an_erasure(release_site, open_with_key):
+    originals = [release_site.workup(case=f"Fever for {days} days.", stages=["hpi"]) for days in range(5)]
     page = open_with_key("/#/releases")
     page.get_by_label("Release A").select_option("one")
     page.get_by_label("Release B").select_option("two")
@@ -91,7 +91,7 @@ def test_a_comparison_marks_what_changed_survives_a_reload_and_follows_an_erasur
     press(page, "Compare")
     expect(page).to_have_url(re.compile("/compare"))
     pairs = [
-        [shipped.finish({"id": each, "jobs": []}) for each in pair.split(".")]
+        [release_site.finish({"id": each, "jobs": []}) for each in pair.split(".")]
         for pair in page.url.partition("=")[2].split("_")
     ]
     page.reload()
@@ -107,15 +107,15 @@ def test_a_comparison_marks_what_changed_survives_a_reload_and_follows_an_erasur
     assert fits_the_viewport(page) and cells.first.bounding_box()["y"] == cells.last.bounding_box()["y"]
     assert page.evaluate(CHECK_WORDS) == []
 
-    shipped.http.delete(f"/v1/workups/{originals[-1]['id']}")
+    release_site.http.delete(f"/v1/workups/{originals[-1]['id']}")
     return_to_tab(page)
     expect(case).to_contain_text("Its text is erased.")
     expect(case.get_by_role("table")).to_have_count(0)
 
 
-def test_the_commands_comparison_opens_with_its_failures(shipped, open_with_key, tmp_path, offline, monkeypatch):  # noqa: F811
+def test_the_commands_comparison_opens_with_its_failures(release_site, open_with_key, tmp_path, offline, monkeypatch):  # noqa: F811
     (tmp_path / "a.jsonl").write_text(json.dumps({"case": "<b>Fever</b>"}))
-    monkeypatch.setenv("WORKUP_URL", shipped.url)
+    monkeypatch.setenv("WORKUP_URL", release_site.url)
     monkeypatch.setenv("WORKUP_API_KEY", ADMIN)
     offline("compare", "one", "broken", "a.jsonl", "--out", "out")
     page = open_with_key("/#/releases")
@@ -129,7 +129,7 @@ def test_the_commands_comparison_opens_with_its_failures(shipped, open_with_key,
 
 
 def test_scores_and_drift_are_shown_by_field(clinic, visit, tmp_path, offline, monkeypatch):  # noqa: F811
-    clinic.ito.amend(submitted(clinic, stages=["hpi"]), "hpi", CORRECTED)
+    clinic.ito.amend(submit_and_wait(clinic, stages=["hpi"]), "hpi", CORRECTED)
     answer = CORRECTED | {"findings": [{"quote": "<b>rash</b>"}]}
     (tmp_path / "a.jsonl").write_text(json.dumps({"case": CASE, "response": answer}))
     monkeypatch.setenv("WORKUP_API_KEY", "ito-key")

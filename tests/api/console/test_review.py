@@ -10,7 +10,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.api.console.steps import press, return_to_tab, shown_workup, status
-from tests.support.clinic import CASE, CODES, CORRECTED, prompt_of, submitted
+from tests.support.clinic import CASE, CODES, CORRECTED, prompt_of, submit_and_wait
 from tests.workup.conftest import offline  # noqa: F401
 
 SELECT = """(words) => {
@@ -124,7 +124,7 @@ def test_a_ward_submits_and_a_reviewer_amends_and_signs_and_the_evidence_names_b
 
 def test_on_a_tablet_with_the_keyboard_alone(clinic, open_as):
     empty_the_queue(clinic)
-    held, behind = submitted(clinic), submitted(clinic)
+    held, behind = submit_and_wait(clinic), submit_and_wait(clinic)
     page = open_as("roy", f"/workups/{held.id}")
     page.set_viewport_size({"width": 768, "height": 1024})
     finding = page.get_by_role("group", name="Findings 1")
@@ -152,7 +152,7 @@ def test_on_a_tablet_with_the_keyboard_alone(clinic, open_as):
 
 
 def test_a_rejection_leaves_the_queue_and_the_submitter_sees_why(clinic, open_as):
-    held, reason = submitted(clinic, group="wrong-bed"), "This is <b>bed 4, not bed 5."
+    held, reason = submit_and_wait(clinic, group="wrong-bed"), "This is <b>bed 4, not bed 5."
     page = open_as("ito", f"/workups/{held.id}")
     page.get_by_label("Complaint").fill("Unsaved")
     press_by_keyboard(page, "Reject")
@@ -184,7 +184,7 @@ def test_a_rejection_leaves_the_queue_and_the_submitter_sees_why(clinic, open_as
 
 
 def test_the_submitters_link_follows_a_workup_from_its_hold_to_its_signed_note(clinic, open_as):
-    held = submitted(clinic, stages=["hpi", "pe"])
+    held = submit_and_wait(clinic, stages=["hpi", "pe"])
     with clinic.db.write() as tx:
         tx.insert("wu_aliases", id=(imported_id := str(uuid4())), workup_id=held.id)
     page = open_as("ward", f"/review/{imported_id}")
@@ -225,7 +225,7 @@ def test_the_submitters_link_follows_a_workup_from_its_hold_to_its_signed_note(c
 
 
 def test_a_second_reviewer_cosigns_and_can_still_reject(clinic, open_as):
-    held = submitted(clinic)
+    held = submit_and_wait(clinic)
     page = open_as("roy", f"/workups/{held.id}")
     expect(decisions(page)).to_have_text(["Sign", "Reject"])
     clinic.ward.wait(clinic.ito.sign(held))
@@ -252,7 +252,7 @@ def test_a_second_reviewer_cosigns_and_can_still_reject(clinic, open_as):
 
 
 def test_a_second_reviewers_edit_is_kept_and_applied_to_the_current_text(clinic, open_as):
-    first = clinic.ito.amend(submitted(clinic), "hpi", CORRECTED)
+    first = clinic.ito.amend(submit_and_wait(clinic), "hpi", CORRECTED)
     page = open_as("roy", f"/workups/{first.id}")
     press_by_keyboard(page, "Amend History")
     page.get_by_label("Complaint").fill("Roy's own")
@@ -277,7 +277,7 @@ def test_a_second_reviewers_edit_is_kept_and_applied_to_the_current_text(clinic,
 
 
 def test_an_erasure_takes_an_unsaved_edit_and_the_earlier_revisions_off_the_page(clinic, open_as):
-    amended = clinic.ito.amend(submitted(clinic), "hpi", CORRECTED, "Her own words.")
+    amended = clinic.ito.amend(submit_and_wait(clinic), "hpi", CORRECTED, "Her own words.")
     page = open_as("roy", f"/workups/{amended.id}")
     page.get_by_text("What it replaced").click()
     expect(stage(page, "Earlier History")).to_contain_text("Chest pain")
@@ -292,7 +292,7 @@ def test_an_erasure_takes_an_unsaved_edit_and_the_earlier_revisions_off_the_page
 
 
 def test_amending_an_earlier_stage_names_the_later_amendments_and_offers_to_carry_them_over(clinic, open_as):
-    done = clinic.ward.wait(clinic.ito.sign(submitted(clinic)))
+    done = clinic.ward.wait(clinic.ito.sign(submit_and_wait(clinic)))
     page = open_as("ito", f"/workups/{done.id}")
     press_by_keyboard(page, "Amend Differential")
     press_by_keyboard(page, "JSON")
@@ -324,7 +324,7 @@ def test_amending_an_earlier_stage_names_the_later_amendments_and_offers_to_carr
 
 def test_trial_runs_and_replays_cannot_be_signed_and_an_amendment_keeps_its_place_in_the_queue(clinic, open_as):
     empty_the_queue(clinic)
-    oldest, newer = submitted(clinic), submitted(clinic)
+    oldest, newer = submit_and_wait(clinic), submit_and_wait(clinic)
     page = open_as("ito", f"/workups/{oldest.id}")
     page.get_by_label("Complaint").fill("Chest pain")
     press_by_keyboard(page, "Save")
@@ -341,7 +341,7 @@ def test_trial_runs_and_replays_cannot_be_signed_and_an_amendment_keeps_its_plac
 
 
 def test_after_a_signature_that_failed_the_page_shows_what_the_next_one_signs(clinic, open_as):
-    held = submitted(clinic)
+    held = submit_and_wait(clinic)
     page = open_as("roy", f"/workups/{held.id}")
     complaint, shown, signing = page.get_by_label("Complaint"), stage(page, "History").locator("dd").first, []
     page.route("**/sign", lambda route: signing.append(route), times=1)
@@ -382,7 +382,7 @@ def test_after_a_signature_that_failed_the_page_shows_what_the_next_one_signs(cl
 
 
 def test_the_form_holds_no_value_that_it_does_not_show(clinic, open_as):
-    held = submitted(clinic)
+    held = submit_and_wait(clinic)
     page = open_as("roy", f"/workups/{held.id}")
     press(page, "JSON")
     text = page.get_by_role("textbox", name="JSON")
@@ -400,7 +400,7 @@ def test_the_form_holds_no_value_that_it_does_not_show(clinic, open_as):
 
 
 def test_a_key_is_offered_only_what_it_may_do(clinic, open_as):
-    held = submitted(clinic, group="offers")
+    held = submit_and_wait(clinic, group="offers")
     page = open_as("roy", f"/workups/{held.id}")
     buttons = page.locator(".heading button:visible")
     expect(buttons).to_have_text(["Next to review", "Note to print", "Edit and run again", "Download evidence"])
@@ -429,7 +429,7 @@ def test_lists_are_filtered_by_owner_and_by_the_start_of_an_id(clinic):
         answer = clinic.http.get(f"/v1/{kind}", params=query, headers={"Authorization": f"Bearer {key}-key"})
         return [each["id"] for each in answer.json()["items"]] if answer.is_success else answer.status_code
 
-    done = submitted(clinic, chain="plain")
+    done = submit_and_wait(clinic, chain="plain")
     assert found("ward", id=done.id[:8]) == found("roy", id=done.id, owner="ward") == [done.id]
     assert found("ward", "jobs", id=done.jobs[0].id[:10]) == [done.jobs[0].id]
     assert found("lab", id=done.id[:8]) == found("roy", owner="roy") == []
@@ -437,7 +437,7 @@ def test_lists_are_filtered_by_owner_and_by_the_start_of_an_id(clinic):
 
 
 def test_the_list_is_filtered_by_status_signer_and_day(clinic, open_as):
-    waiting, signed = (submitted(clinic, group="filtered", stages=["hpi"]) for _ in range(2))
+    waiting, signed = (submit_and_wait(clinic, group="filtered", stages=["hpi"]) for _ in range(2))
     clinic.ito.sign(signed)
     page = open_as("ward", "/workups?group=filtered")
     ids, today = page.locator("tbody a"), signed.created_at.astimezone().date()
@@ -462,7 +462,7 @@ def test_the_list_is_filtered_by_status_signer_and_day(clinic, open_as):
 
 
 def test_a_reviewer_sees_every_occurrence_of_a_quote_and_picks_a_number_whole(clinic, open_as):
-    held = submitted(clinic, "Took 1/2 tab for a T-score of -2.7. No fever on Monday. Now fever, feverish.")
+    held = submit_and_wait(clinic, "Took 1/2 tab for a T-score of -2.7. No fever on Monday. Now fever, feverish.")
     page = open_as("roy", f"/workups/{held.id}")
     finding = page.get_by_role("group", name="Findings 1")
     for selected, picked in ("2 ta", "1/2 tab"), (".7", "-2.7"):

@@ -5,8 +5,8 @@ import re
 from playwright.sync_api import expect
 
 from tests.api.console.steps import press, return_to_tab, status
-from tests.support.site import LONG
-from tests.support.stored import alter
+from tests.support.site import LONG_JOB
+from tests.support.stored import tamper_with
 
 
 def row_of(page, shown):
@@ -109,7 +109,7 @@ def test_the_short_id_that_a_list_shows_finds_its_row(live, visit):
 
 def test_a_failed_row_gives_its_reason_and_erasure_changes_no_status(live, visit):
     failed = live.workup(max_new_tokens=2, group="reasons")
-    short = live.job(**LONG | {"max_new_tokens": 5, "group": "reasons"})
+    short = live.job(**LONG_JOB | {"max_new_tokens": 5, "group": "reasons"})
     page = visit(live, "/#/workups?group=reasons")
     expect(row_of(page, failed)).to_contain_text("History: The output reached its limit of 2 tokens")
     live.http.delete("/v1/groups/reasons")
@@ -132,8 +132,8 @@ def test_a_cut_value_is_marked_and_explained_or_fails_its_job(live, visit, mistr
 
 def test_stored_text_that_was_altered_is_named_and_not_shown(live, visit):
     job = live.job(prompt="A 22-year-old.", choices=["22-year-old"])
-    alter(live.db, job["id"], "request", {"prompt": "A 22-month-old."})
-    alter(live.db, job["id"], "result", {"text": "22-month-old"})
+    tamper_with(live.db, job["id"], "request", {"prompt": "A 22-month-old."})
+    tamper_with(live.db, job["id"], "result", {"text": "22-month-old"})
     page = visit(live, f"/#/jobs/{job['id']}", refusals=[500])
     expect(status(page)).to_have_text("Text altered")
     expect(page.locator(".stage .note.bad")).to_contain_text("The stored output was changed")

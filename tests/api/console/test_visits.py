@@ -4,7 +4,7 @@ from playwright.sync_api import expect
 
 from tests.api.console.steps import press, return_to_tab, shown_workup, status
 from tests.support.letters import FOLDER
-from tests.support.site import until
+from tests.support.site import wait_until
 
 
 def stage(page, title):
@@ -46,7 +46,7 @@ def test_an_interview_on_a_phone_loses_no_text_and_counts_each_answer_once(visit
     expect(chat).to_contain_text("Your text is kept. Send it again")
     page.route("**/turns", lambda route: (route.fetch(), route.abort()), times=1)
     box.press("Enter")
-    until(lambda: (visits.read(workup)["waiting_for"] or {}).get("turn") == 2)
+    wait_until(lambda: (visits.read(workup)["waiting_for"] or {}).get("turn") == 2)
     return_to_tab(page)
     expect(chat.get_by_role("status")).to_contain_text("Model's question 2")
     expect(answers).to_have_text(["Since <b>Monday."])

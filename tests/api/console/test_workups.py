@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 
 from tests.api.console.steps import press, shown_workup, status
 from tests.support import stored
-from tests.support.site import LONG
+from tests.support.site import LONG_JOB
 from workup.audit import Evidence, verify_evidence
 from workup.stages import EXAMPLE_FOLDER
 from workup.types import hash_structure
@@ -117,7 +117,7 @@ def test_json_is_laid_out_while_it_streams_and_withdrawn_when_cancelled_or_rejec
         ('gh", "symptoms": ["Fev', "Chief complaint<b>CoughSymptomsFev"),
         ('er"], "past_his', "Chief complaint<b>CoughSymptomsFever"),
     ]:
-        stored.write(site, job["id"], written := written + piece)
+        stored.write_live_text(site, job["id"], written := written + piece)
         expect(history).to_have_text(shown)
     expect(status(page)).to_have_text("Running")
 
@@ -133,7 +133,7 @@ def test_json_is_laid_out_while_it_streams_and_withdrawn_when_cancelled_or_rejec
     expect(status(page)).to_have_text("Queued")
     again = shown_workup(site, page)["jobs"][0]
     stored.claim(site.db, again["id"])
-    stored.write(site, again["id"], '{"chief_complaint": "Again')
+    stored.write_live_text(site, again["id"], '{"chief_complaint": "Again')
     expect(history).to_have_text("Chief complaintAgain")
     page.get_by_role("button", name="Reject").press("Enter")
     page.get_by_label("Why you reject it").fill("Wrong patient.")
@@ -150,7 +150,7 @@ def test_a_choice_is_shown_and_an_output_that_is_closed_early_cut_short_or_faile
     expect(status(page)).to_have_text("Closed early")
     expect(page.locator(".stage .note")).to_contain_text("It is incomplete.")
 
-    visit(live, f"/#/jobs/{live.job(**LONG | {'max_new_tokens': 5})['id']}")
+    visit(live, f"/#/jobs/{live.job(**LONG_JOB | {'max_new_tokens': 5})['id']}")
     expect(status(page)).to_have_text("Cut short")
 
     visit(live, f"/#/jobs/{live.job(prompt='x', choices=['[urgent]'])['id']}")
@@ -180,7 +180,7 @@ def test_resume_asks_for_the_change_that_a_failure_needs(live, visit):
 
 
 def test_a_replay_that_differs_shows_what_differs(live, visit):
-    job = live.job(**LONG | {"max_new_tokens": 5})
+    job = live.job(**LONG_JOB | {"max_new_tokens": 5})
     [evidence] = live.http.get(f"/v1/jobs/{job['id']}/evidence").json()["jobs"]
     # As if another engine had written another output.
     evidence["output"], evidence["fingerprint"]["runner"] = None, "older"

@@ -10,7 +10,7 @@ from contextlib import ExitStack
 import httpx
 import pytest
 
-from tests.support.site import until
+from tests.support.site import wait_until
 
 KEYS = "a:first b:second"
 POST = "POST {path} HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {key}\r\n"
@@ -71,7 +71,7 @@ def test_a_request_that_keeps_trickling_is_ended_at_its_deadline(site, start_req
     slow = {kind: start_request(STARTS[kind]) for kind in ("request line", "headers", "body", "chunks", "openai body")}
     refused = start_request(STARTS["refused body"])
     assert read_response(refused)[0] == 401
-    until(lambda: not [each.send(b"x") for each in [*slow.values(), refused] if not readable(each)], seconds=20)
+    wait_until(lambda: not [each.send(b"x") for each in [*slow.values(), refused] if not readable(each)], seconds=20)
     for kind, connection in slow.items():
         status, ending, problem = read_response(connection)
         assert (status, ending, problem.get("error", problem)["code"]) == (408, "close", "upload_timeout"), kind
@@ -92,7 +92,7 @@ def test_the_deadline_ends_no_long_poll_stream_idle_connection_or_slow_download(
     assert read_response(idle)[:2] == (200, "keep-alive")
     # More than the sockets' buffers hold, so the API is still writing.
     download = start_request(get("/openapi.json") * 150)
-    until(lambda: readable(download))
+    wait_until(lambda: readable(download))
 
     assert read_response(start_request("GET /hea"))[0] == 408
 

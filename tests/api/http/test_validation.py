@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.site import until
+from tests.support.site import wait_until
 from workup.types import limits
 
 
@@ -148,7 +148,7 @@ def test_limits_on_size_depth_and_waiting_refuse_at_once_and_leave_room_for_othe
     first = site.submit(prompt="x")
     with ThreadPoolExecutor(21) as pool:
         polls = [pool.submit(site.http.get, f"/v1/jobs/{first['id']}?wait=60") for _ in range(21)]
-        (refused,) = until(lambda: [poll.result() for poll in polls if poll.done()])
+        (refused,) = wait_until(lambda: [poll.result() for poll in polls if poll.done()])
         assert (refused.status_code, refused.json()["code"]) == (429, "too_many_waiting")
         site.submit(prompt="x")
         full = site.http.post("/v1/jobs", json={"prompt": "x"})

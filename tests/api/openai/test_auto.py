@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 
 from tests.api.openai.clients import HI, client_of, tool
 from tests.support import stored
-from tests.support.site import Site, until
+from tests.support.site import Site, wait_until
 from workup.jobs import Outcome, queries, queue, records
 from workup.releases import catalog, changes
-from workup.schemas.checker import Checker
+from workup.schemas.checker import SchemaChecker
 from workup.types import Result
 from workup_api.openai import calls
 
@@ -29,17 +29,17 @@ def scripted_site(tmp_path_factory, tiny_mistral, live):
     manifest = live.workers()[0]
     manifest.engine.template_has_tools, manifest.engine.stage_template_has_tools = True, {"pe": False}
     with Site(tmp_path_factory.mktemp("desk"), tiny_mistral) as site:
-        stored.announce(site, manifest)
+        stored.register_fake_worker(site, manifest)
         stages = live.query(catalog.definition, live.query(catalog.read).pin(None))
         site.change(changes.register, stages.model_copy(update={"adapters": {}, "on_vllm": True}))
-        site.change(catalog.set_verdict, catalog.FIRST_ID, manifest.name, catalog.Verdict(is_own=True))
+        site.change(catalog.set_verdict, catalog.FIRST_ID, manifest.name, catalog.LoadVerdict(is_own=True))
         site.start_api()
         site.client = client_of(site)
         yield site
 
 
 def take_job(scripted_site):
-    return stored.claim(scripted_site.db, until(lambda: scripted_site.query(queue.due))[0].id).id
+    return stored.claim(scripted_site.db, wait_until(lambda: scripted_site.query(queue.next_to_start))[0].id).id
 
 
 def end(scripted_site, job_id, text, cut=None):
@@ -62,7 +62,7 @@ def scripted(scripted_site, text, ask, cut=None):
         reply = pool.submit(ask)
         job_id = take_job(scripted_site)
         for size in range(1, len(text)):
-            stored.write(scripted_site, job_id, text[:size])
+            stored.write_live_text(scripted_site, job_id, text[:size])
         end(scripted_site, job_id, text, cut)
         return reply.result()
 
@@ -151,7 +151,7 @@ def test_with_a_response_format_the_model_may_answer_or_call(scripted_site):
     choice = answered_with(scripted_site, '{"done": true}', response_format=form)
     assert choice.message.content == '{"done": true}'
     asked = scripted_site.query(queries.request, scripted_site.query(records.get, choice.job_id))
-    held_to = Checker(json.dumps(asked.json_schema), 100)
+    held_to = SchemaChecker(json.dumps(asked.json_schema), 100)
     fits = [held_to.violation(json.loads(text)) is None for text in ('{"done": true}', FIRST, SECOND, "{}")]
     assert fits == [True, True, True, False]
 
@@ -159,7 +159,7 @@ def test_with_a_response_format_the_model_may_answer_or_call(scripted_site):
 def test_text_that_was_sent_and_then_withdrawn_ends_the_stream_with_an_error(scripted_site):
     with ThreadPoolExecutor() as pool:
         opened = pool.submit(scripted_site.client.chat.completions.create, model="base", messages=HI, stream=True)
-        stored.write(scripted_site, job_id := take_job(scripted_site), "take twice")
+        stored.write_live_text(scripted_site, job_id := take_job(scripted_site), "take twice")
         stream = opened.result()
     end(scripted_site, job_id, "take once")
     with pytest.raises(openai.APIError, match="another engine"):
@@ -187,6 +187,6 @@ PARTS = [
 
 @given(st.lists(st.sampled_from(PARTS), max_size=6).map("".join))
 def test_whatever_is_streamed_early_is_part_of_the_answer(text):
-    answer, _ = calls.split(text, {"dose"})
+    answer, _ = calls.split_tool_calls(text, {"dose"})
     for size in range(len(text) + 1):
         assert answer.startswith(text[: calls.safe_prefix_length(text[:size], {"dose"})])

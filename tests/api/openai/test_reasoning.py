@@ -8,16 +8,16 @@ import pytest
 
 from tests.api.openai.clients import HI, client_of
 from tests.support import stored
-from tests.support.site import Site, until
-from tests.support.thinking import thinking_tokenizer, wishes
+from tests.support.site import Site, wait_until
+from tests.support.thinking import engine_that_prefers, thinking_tokenizer
 from workup import Client
 from workup.broker import live_text
 from workup.jobs import queue
-from workup.stages import Lineup, Stage
+from workup.stages import Stage, StageConfig
 from workup.types import JobRequest, WorkupRequest, hash_text
-from workup_worker.engine.driver import Driver
+from workup_worker.engine.local_generator import LocalGenerator
 from workup_worker.jobs.executor import Executor
-from workup_worker.jobs.serving import Serving
+from workup_worker.jobs.release_loader import ReleaseLoader
 
 THOUGHT, ANSWER = "Zebra pain, so urgent", '{"urgent": true}'
 STAGES = {"hpi": Stage(adapter="base", reasoning_effort="low"), "pe": Stage(adapter="base", template="{{ hpi }}")}
@@ -27,22 +27,22 @@ STAGES = {"hpi": Stage(adapter="base", reasoning_effort="low"), "pe": Stage(adap
 def scripted_site(tmp_path_factory, tiny_mistral, mistral_tokenizer, live):
     manifest = live.workers()[0]
     manifest.engine.reasons = True
-    engine = wishes(thinking_tokenizer(mistral_tokenizer), f"<think>{THOUGHT}</think>{ANSWER}", ANSWER)
+    engine = engine_that_prefers(thinking_tokenizer(mistral_tokenizer), f"<think>{THOUGHT}</think>{ANSWER}", ANSWER)
     engine.info.fingerprints = {name: {"runner": "scripted"} for name in ("base", *STAGES)}
-    engine.drafts = False
+    engine.preparer.drafts = False
     with Site(tmp_path_factory.mktemp("desk"), tiny_mistral) as site:
-        stored.announce(site, manifest)
+        stored.register_fake_worker(site, manifest)
         site.start_api()
         site.openai, site.ours = client_of(site), Client(site.url)
-        driver, lineup = Driver(engine, 3600), Lineup(chain=list(STAGES), stages=STAGES)
+        driver, stage_config = LocalGenerator(engine, 3600), StageConfig(chain=list(STAGES), stages=STAGES)
         # A scripted engine has no weights to load a release into.
-        with mock.patch("workup_worker.jobs.serving.host_releases", return_value=None):
-            site.executor = Executor(site.db, site.broker, driver, Serving(site.db, driver, lineup, "test"))
+        with mock.patch("workup_worker.jobs.release_loader.host_releases", return_value=None):
+            site.executor = Executor(site.db, site.broker, driver, ReleaseLoader(site.db, driver, stage_config, "test"))
         yield site
 
 
 def next_job(scripted_site):
-    return until(lambda: scripted_site.query(queue.due))[0].id
+    return wait_until(lambda: scripted_site.query(queue.next_to_start))[0].id
 
 
 def served(scripted_site, ask, jobs=1):
@@ -67,11 +67,11 @@ def test_a_chat_returns_its_reasoning_apart_and_the_receipt_covers_it(scripted_s
     again = served(scripted_site, lambda: scripted_site.ours.wait(scripted_site.ours.replay(job)))
     assert again.replay.identical and again.result.reasoning_content == THOUGHT
 
-    stored.alter(scripted_site.db, again.id, "result", {"reasoning_content": "Other"})
+    stored.tamper_with(scripted_site.db, again.id, "result", {"reasoning_content": "Other"})
     assert scripted_site.ours.job(again.id).error.code == "text_altered"
-    assert stored.holders(scripted_site, "Zebra")
+    assert stored.locations_of(scripted_site, "Zebra")
     scripted_site.ours.erase(job)
-    assert not stored.holders(scripted_site, "Zebra")
+    assert not stored.locations_of(scripted_site, "Zebra")
 
 
 def test_a_stream_has_the_reasoning_first(scripted_site):
@@ -102,7 +102,7 @@ def test_events_tell_the_reasoning_as_it_comes_and_withdraw_it_with_the_text(scr
     events = (event for event in scripted_site.ours.stream(job) if event.kind != "state")
     told = []
     for thought, text in ("So", ""), ("So then", ""), ("So then", "Go"):
-        stored.write(scripted_site, job.id, live_text.joined(job.id, thought, text))
+        stored.write_live_text(scripted_site, job.id, live_text.join_reasoning(job.id, thought, text))
         told.append(next(events))
     stored.succeed(scripted_site.db, job.id, "Go")
     assert [(event.kind, event.reasoning, event.text) for event in [*told, *events]] == [

@@ -9,7 +9,7 @@ from openai.types.chat import ChatCompletion, ChatCompletionChunk
 
 from tests.api.openai.clients import COMPLETIONS_ARE_OLD, HI, NO_EOS, client_of, job_of, jobs_in
 from tests.support import stored
-from tests.support.site import until
+from tests.support.site import wait_until
 from workup.types import hash_text
 
 pytestmark = COMPLETIONS_ARE_OLD
@@ -253,7 +253,7 @@ def test_a_client_that_disconnects_cancels_its_jobs(live, stream):
     with socket.create_connection(("127.0.0.1", live.port)) as line:
         head = f"POST /v1/chat/completions HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Length: {len(body)}\r\n\r\n"
         line.sendall((head + body).encode())
-        until(lambda: len(jobs_in(live, group)) == 8)
+        wait_until(lambda: len(jobs_in(live, group)) == 8)
         assert not stream or line.recv(12) == b"HTTP/1.1 200"
     # The newest four wait for a slot, so they cannot have run to their end meanwhile.
     assert [live.finish(job)["status"] for job in jobs_in(live, group)][:4] == ["cancelled"] * 4

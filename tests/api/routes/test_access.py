@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from tests.support.clinic import CORRECTED, submitted
-from tests.support.site import until
-from tests.support.stored import start_next, succeed, write
+from tests.support.clinic import CORRECTED, submit_and_wait
+from tests.support.site import wait_until
+from tests.support.stored import start_next, succeed, write_live_text
 from workup import Client
 from workup.audit import verify
 from workup.jobs import activity, records
@@ -20,7 +20,7 @@ def test_every_route_that_hands_over_text_is_logged_and_only_a_download_each_tim
     workup = live.submit("/v1/workups", case="Zq7Smith", stages=["hpi"], group="readers", metadata={"a": 1})
     job = workup["jobs"][0]
     assert set(reads(live, job)) <= {"POST /v1/workups"}
-    until(lambda: live.query(records.get, job["id"]).ended)
+    wait_until(lambda: live.query(records.get, job["id"]).ended)
     before, names = reads(live, job), {"<job_id>": job["id"], "<workup_id>": workup["id"], "<group>": "readers"}
     routes = [
         f"/v1/{kind}s/<{kind}_id>{part}"
@@ -56,14 +56,14 @@ def test_it_names_the_reader_counts_refused_keys_and_shows_a_change(site):
     job = site.submit(prompt="cough")
     site.read(job)
     start_next(site.db)
-    write(site, job["id"], "So far")
+    write_live_text(site, job["id"], "So far")
     with site.http.stream("GET", f"/v1/jobs/{job['id']}/events") as stream:
         next(line for line in stream.iter_lines() if "So far" in line)
     succeed(site.db, job["id"])
     assert site.http.get("/v1/access").status_code == 403
     for _ in range(3):
         site.http.get("/v1/jobs", headers={"Authorization": "Bearer wrong"})
-    until(lambda: site.query(activity.counts).get("refused_keys") == 3)
+    wait_until(lambda: site.query(activity.counters).get("refused_keys") == 3)
     site.change(lambda tx: tx.run("UPDATE wu_refusals SET minute = minute - 9"))
 
     site.http.headers["Authorization"] = "Bearer a"
@@ -104,7 +104,7 @@ def test_a_reason_in_a_history_is_logged_even_if_no_output_is_shown(site):
 
 
 def test_the_reason_of_an_amendment_that_was_replaced_is_logged_as_a_read_of_its_job(clinic):
-    first = clinic.ito.amend(submitted(clinic), "hpi", CORRECTED, reason="Zq7Smith")
+    first = clinic.ito.amend(submit_and_wait(clinic), "hpi", CORRECTED, reason="Zq7Smith")
     replaced = first.jobs[0]
     second = clinic.ito.amend(first, "hpi", CORRECTED | {"complaint": "Angina"})
     assert replaced.id not in [job.id for job in second.jobs]

@@ -7,7 +7,7 @@ from uuid import uuid4
 import pytest
 import rfc8785
 
-from tests.support.site import until
+from tests.support.site import wait_until
 from workup.audit import Evidence, entries, read_public_key, verify, verify_evidence
 from workup.db import Transaction
 
@@ -117,7 +117,7 @@ def test_text_expires_and_the_receipt_stays(site):
     site.start_api(WORKUP_RETENTION_DAYS="0.000001")
     job = site.submit(prompt="x", metadata={"a": 1})
     ended = site.http.post(f"/v1/jobs/{job['id']}/cancel").json()
-    expired = until(lambda: (now := site.read(job))["text_state"] == "expired" and now)
+    expired = wait_until(lambda: (now := site.read(job))["text_state"] == "expired" and now)
     assert (expired["metadata"], expired["receipt"]) == (None, ended["receipt"])
 
     kept = "SELECT due - finished FROM wu_expiries JOIN wu_jobs USING (id) WHERE id = :id"

@@ -2,9 +2,9 @@ import pytest
 
 from tests.api.events import all_events, kill_and_expire_leases, listening, path_of, text_of, up_to_text
 from tests.support import stored
-from tests.support.site import LONG, Site, until
+from tests.support.site import LONG_JOB, Site, wait_until
 
-SOME = {**LONG, "max_new_tokens": 500}
+SOME = {**LONG_JOB, "max_new_tokens": 500}
 
 
 def kinds(events):
@@ -55,7 +55,7 @@ def test_characters_of_several_tokens_and_odd_line_breaks_arrive_whole(live):
 
 @pytest.mark.parametrize(("method", "action"), [("POST", "/cancel"), ("DELETE", "")])
 def test_the_text_of_a_job_that_does_not_succeed_is_withdrawn(live, method, action):
-    job = live.submit(**LONG)
+    job = live.submit(**LONG_JOB)
     with listening(live, job) as stream:
         events = up_to_text(stream)
         live.http.request(method, f"/v1/jobs/{job['id']}{action}")
@@ -65,7 +65,7 @@ def test_the_text_of_a_job_that_does_not_succeed_is_withdrawn(live, method, acti
 
 
 def test_erased_text_is_not_served(live):
-    job = live.job(**{**LONG, "max_new_tokens": 5})
+    job = live.job(**{**LONG_JOB, "max_new_tokens": 5})
     piece = next(event for event in all_events(live, job) if event.kind == "text")
     live.http.delete(f"/v1/jobs/{job['id']}")
     fresh, resumed = all_events(live, job), all_events(live, job, after=piece)
@@ -74,7 +74,7 @@ def test_erased_text_is_not_served(live):
 
 
 def test_an_id_that_is_not_this_streams_is_refused(live):
-    job, other = (live.job(**{**LONG, "max_new_tokens": 1}) for _ in range(2))
+    job, other = (live.job(**{**LONG_JOB, "max_new_tokens": 1}) for _ in range(2))
     own = all_events(live, job)[0].id
     for bad in ["7", all_events(live, other)[0].id, f"{own}-0.0.0", f"{own}9", own[:9] + "0." + "9" * 5000 + ".0"]:
         response = live.http.get(path_of(job), headers={"Last-Event-ID": bad})
@@ -86,7 +86,7 @@ def test_an_id_that_is_not_this_streams_is_refused(live):
 def test_a_stream_needs_its_owners_key_and_a_waiter_slot_which_it_always_releases(site):
     site.start_api(WORKUP_MAX_WAITING_CLIENTS="1", WORKUP_API_KEYS="a:first b:second")
     site.http.headers["Authorization"] = "Bearer first"
-    job = site.submit(**LONG)
+    job = site.submit(**LONG_JOB)
     assert site.http.get(path_of(job), headers={"Authorization": "Bearer second"}).status_code == 404
     assert site.http.get(path_of(job), headers={"Authorization": ""}).status_code == 401
     with listening(site, job) as stream:
@@ -94,19 +94,19 @@ def test_a_stream_needs_its_owners_key_and_a_waiter_slot_which_it_always_release
         refused = site.http.get(path_of(job))
         assert (refused.status_code, refused.json()["code"]) == (429, "too_many_waiting")
     for _ in range(2):
-        until(lambda: site.http.head(path_of(job)).status_code == 200)
+        wait_until(lambda: site.http.head(path_of(job)).status_code == 200)
     site.http.post(f"/v1/jobs/{job['id']}/cancel")
     for _ in range(2):
-        until(lambda: "event: end" in site.http.get(path_of(job)).text)
+        wait_until(lambda: "event: end" in site.http.get(path_of(job)).text)
 
 
 def test_text_that_another_engine_writes_differently_is_reset_and_the_stream_survives_redis(idle):
-    job = idle.submit(**LONG)
+    job = idle.submit(**LONG_JOB)
     stored.claim(idle.db, job["id"])
     with listening(idle, job) as stream:
-        stored.write(idle, job["id"], "take µ twice")
+        stored.write_live_text(idle, job["id"], "take µ twice")
         events = up_to_text(stream)
-        stored.write(idle, job["id"], "take once")
+        stored.write_live_text(idle, job["id"], "take once")
         events += up_to_text(stream)
         idle.kill(idle.redis)
         stored.succeed(idle.db, job["id"], "take once daily")
@@ -121,9 +121,9 @@ def test_an_outage_of_the_database_closes_the_stream_and_its_last_id_goes_on_aft
     name = (url := postgres.new_database()).rpartition("/")[2]
     with Site(tmp_path / "site", tiny_mistral, WORKUP_DATABASE_URL=url) as site:
         site.start_api()
-        job = site.submit(**LONG)
+        job = site.submit(**LONG_JOB)
         stored.claim(site.db, job["id"])
-        stored.write(site, job["id"], "take")
+        stored.write_live_text(site, job["id"], "take")
         with listening(site, job) as stream:
             events = up_to_text(stream)
             postgres.run(f"ALTER DATABASE {name} ALLOW_CONNECTIONS false")
@@ -143,7 +143,7 @@ def test_a_job_whose_worker_is_killed_goes_on_without_repeating_or_dropping_a_ch
     site.start_api()
     for worker in workers:
         site.worker_ready(worker)
-    job = site.submit(**{**LONG, "max_new_tokens": 1000, "do_sample": True, "temperature": 1})
+    job = site.submit(**{**LONG_JOB, "max_new_tokens": 1000, "do_sample": True, "temperature": 1})
     with listening(site, job) as stream:
         events = up_to_text(stream)
         holder = site.read(job)["worker"]

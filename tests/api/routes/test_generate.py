@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support import stored
-from tests.support.site import until
+from tests.support.site import wait_until
 from workup.jobs import endings
-from workup.stages import describe, load_lineup
+from workup.stages import initial_manifest, load_stage_config
 from workup.system import Settings
 
 TEXT = {"prompt": "cough", "max_new_tokens": 8, "response_format": "text"}
@@ -116,15 +116,15 @@ def test_with_no_worker_it_says_so_and_queues_nothing(idle):
 
 
 def test_a_failure_is_a_500_and_a_worker_that_never_answers_a_504(site):
-    manifest = describe("silent", Settings(), load_lineup(Settings()))
-    stored.announce(site, manifest.model_copy(update={"status": "ready"}))
+    manifest = initial_manifest("silent", Settings(), load_stage_config(Settings()))
+    stored.register_fake_worker(site, manifest.model_copy(update={"status": "ready"}))
     site.start_api(WORKUP_GENERATE_TIMEOUT_SECONDS="0.01")
     assert site.http.post("/generate", json=TEXT).status_code == 504
 
     site.start_api()
     with ThreadPoolExecutor(1) as pool:
         answer = pool.submit(site.http.post, "/generate", json=TEXT)
-        (job,) = until(lambda: site.http.get("/v1/jobs?status=queued").json()["items"])
+        (job,) = wait_until(lambda: site.http.get("/v1/jobs?status=queued").json()["items"])
         stored.end(site.db, job["id"], endings.failed("out_of_memory", "No room."))
     assert (answer.result().status_code, answer.result().json()) == (
         500,
@@ -133,7 +133,7 @@ def test_a_failure_is_a_500_and_a_worker_that_never_answers_a_504(site):
 
 
 def test_health_describes_what_is_loaded(live, tiny_mistral):
-    until(
+    wait_until(
         lambda: generate(live, **TEXT, adapter_key="pe") and live.http.get("/health").json()["active_adapter"] == "pe"
     )
     health = live.http.get("/health").json()
@@ -183,4 +183,4 @@ def test_compatibility_mode_with_a_bare_history_stage(idle):
     assert generate(idle, **TEXT)[0].json()["text"] == generate(idle, **TEXT, adapter_key="base")[0].json()["text"]
     _, made = generate(idle, prompt="x", adapter_key="pe", max_new_tokens=5)
     assert (made.constrain, made.min_new_tokens) == (False, 5)
-    until(lambda: idle.http.post("/generate", json={**TEXT, "adapter_key": "cdf"}).status_code == 400)
+    wait_until(lambda: idle.http.post("/generate", json={**TEXT, "adapter_key": "cdf"}).status_code == 400)

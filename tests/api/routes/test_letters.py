@@ -7,8 +7,8 @@ import pytest
 
 from tests.support import media as made
 from tests.support.letters import FOLDER, file_part, saved_part
-from tests.support.site import until
-from tests.support.stored import holders
+from tests.support.site import wait_until
+from tests.support.stored import locations_of
 from workup import Client
 from workup.maintenance import scrub
 
@@ -38,10 +38,10 @@ def test_a_workups_letter_is_read_by_the_stages_that_see_the_case_replayed_and_e
     assert live.job(path="/v1/replays", **evidence["jobs"][1])["replay"]["identical"]
 
     pieces = "Quennell", "Bisoprolol", letter["file"]["file_data"][2000:2060]
-    assert all(holders(live, piece) for piece in pieces)
+    assert all(locations_of(live, piece) for piece in pieces)
     live.http.delete(f"/v1/workups/{workup['id']}").raise_for_status()
-    until(lambda: live.query(scrub.pending_seconds) is None)
-    assert not any(holders(live, piece) or piece in live.logs() for piece in pieces)
+    wait_until(lambda: live.query(scrub.pending_seconds) is None)
+    assert not any(locations_of(live, piece) or piece in live.logs() for piece in pieces)
     assert live.http.get(f"/v1/jobs/{workup['jobs'][0]['id']}/letters").json()["code"] == "text_gone"
 
 

@@ -1,6 +1,6 @@
 """A long code list is stored once, with its release."""
 
-from tests.support.releases import project
+from tests.support.releases import write_stage_project
 from workup import Client, JobRequest
 
 ENTRIES = [f"C{number / 100:06.2f} Disorder {number}" for number in range(70_000)]
@@ -20,7 +20,7 @@ on_cut = "report"
 
 
 def test_a_job_keeps_only_its_lists_hash_and_replays_without_the_file(site, tiny_mistral, tmp_path):
-    file = project(tmp_path / "stages", tiny_mistral, STAGES)
+    file = write_stage_project(tmp_path / "stages", tiny_mistral, STAGES)
     rows = (entry.replace(" ", ",", 1) for entry in ["code name", *ENTRIES])
     (codes := file.with_name("codes.csv")).write_text("\n".join(rows))
     site.start_api()

@@ -8,8 +8,8 @@ import safetensors.torch
 
 from tests.support import media as made
 from tests.support.letters import file_part
-from tests.support.site import STAGE_FILE, Site, until
-from tests.support.stored import files_with, holders
+from tests.support.site import STAGE_FILE, Site, wait_until
+from tests.support.stored import files_with, locations_of
 from workup.audit import Evidence, verify_evidence
 from workup.db import Transaction, texts
 from workup.lifecycle import retention
@@ -45,7 +45,7 @@ def test_a_workups_photo_is_stored_once_proven_replayed_and_erased(site):
     case, piece = case_with(1)
     workup = site.workup(case=case)
     assert workup["status"] == "succeeded"
-    assert holders(site, piece) == [workup["jobs"][0]["id"]]
+    assert locations_of(site, piece) == [workup["jobs"][0]["id"]]
     assert site.http.get(f"/v1/workups/{workup['id']}/request").json()["case"] == [{"role": "user", "content": case}]
 
     evidence = site.http.get(f"/v1/workups/{workup['id']}/evidence").json()
@@ -61,15 +61,15 @@ def test_a_workups_photo_is_stored_once_proven_replayed_and_erased(site):
     assert not files_with(piece, site.folder)
 
     assert site.http.delete(f"/v1/workups/{workup['id']}").status_code == 200
-    until(lambda: site.query(scrub.pending_seconds) is None)
-    assert holders(site, piece) == []
+    wait_until(lambda: site.query(scrub.pending_seconds) is None)
+    assert locations_of(site, piece) == []
     assert piece not in site.http.get(f"/v1/jobs/{replays[6]['id']}/evidence").text
 
 
 def test_a_resume_finds_the_photo_and_stores_no_second_copy(site):
     case, piece = case_with(2)
     resumed = site.job(path=f"/v1/workups/{site.workup(case=case, stages=['hpi'])['id']}/resume")
-    assert len(holders(site, piece)) == 1
+    assert len(locations_of(site, piece)) == 1
     outputs = [[job["receipt"]["output_sha256"] for job in each["jobs"]] for each in (resumed, site.workup(case=case))]
     assert resumed["status"] == "succeeded" and outputs[0] == outputs[1]
 
@@ -177,9 +177,9 @@ def test_a_large_photo_is_stored_in_chunks_and_a_refused_or_repeated_submission_
 
 def test_the_chunks_of_an_upload_whose_process_died_are_deleted_after_an_hour(store):
     # It is entered and never left, as by a process that is killed.
-    upload = texts.uploading(store.db, {"lost": {"media:photo": "x" * (5 << 20)}})
+    upload = texts.uploading_large_media(store.db, {"lost": {"media:photo": "x" * (5 << 20)}})
     upload.__enter__()
-    assert retention.expire(store.db) == 0 and holders(store, "xxxxxxxx") == ["lost"]
+    assert retention.expire(store.db) == 0 and locations_of(store, "xxxxxxxx") == ["lost"]
     later = store.query(lambda tx: tx.now) + 3_600_000
     store.db.clock = lambda: later
     assert retention.expire(store.db) == 1

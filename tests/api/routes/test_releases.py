@@ -12,8 +12,8 @@ from types import SimpleNamespace
 import pytest
 
 from tests.support.engines import edit_json
-from tests.support.releases import project, retrain
-from tests.support.site import Site, until
+from tests.support.releases import retrain, write_stage_project
+from tests.support.site import Site, wait_until
 from workup import Client, JobRequest, ResumeRequest, WorkupError, WorkupRequest
 from workup.db import Transaction
 from workup.maintenance import backup, restore
@@ -42,7 +42,7 @@ print(flow.tasks[1].task, canvas.job_id(flow.delay().get(timeout=60)))
 def _installation(tmp_path_factory, tiny_mistral):
     """The worker starts on a folder, a trainer saves another `pe` in it, and that folder is added as v2."""
     folder = tmp_path_factory.mktemp("releases")
-    file = project(folder / "project", tiny_mistral)
+    file = write_stage_project(folder / "project", tiny_mistral)
     environment = {f"{stage}_ADAPTER_ID": "" for stage in ("HPI", "PE", "DDX", "CDF")}
     environment |= {"WORKUP_STAGES": str(file), "WORKUP_CACHE_DIR": str(folder / "cache"), "WORKUP_SLOTS": "1"}
     with Site(folder, tiny_mistral, **environment, WORKUP_API_KEYS="ana:a:admin,bo:b") as site:
@@ -53,7 +53,7 @@ def _installation(tmp_path_factory, tiny_mistral):
         installation.run = lambda **fields: ana.wait(ana.submit(WorkupRequest(case=CASE, **fields)))
         installation.first = installation.run()
         installation.before = ana.releases()
-        ana.add_release(project(file.parent, tiny_mistral, MORE, pe=7), "v2")
+        ana.add_release(write_stage_project(file.parent, tiny_mistral, MORE, pe=7), "v2")
         installation.after, installation.pieces = installation.bo.releases(), pieces(site)
         yield installation
 
@@ -149,12 +149,12 @@ def test_a_named_chain_is_a_whole_workup_and_a_new_stage_runs_by_every_route(ins
 
 def test_a_refused_release_leaves_nothing_behind_and_only_an_admin_changes_any(installation, tiny_mistral, tmp_path):
     ana, bo, before, held = installation.ana, installation.bo, installation.ana.releases(), pieces(installation.site)
-    file = project(tmp_path, tiny_mistral, ddx=3)
+    file = write_stage_project(tmp_path, tiny_mistral, ddx=3)
     edit_json(tmp_path / "ddx" / "adapter_config.json", base_model_name_or_path="another/model")
     error = refusal(ana.add_release, file, "bad")
     assert error.code == "release_refused" and f"{tmp_path / 'ddx'} was trained on another/model" in error.message
     assert (ana.releases().default, ana.releases().history) == (before.default, before.history)
-    until(lambda: installation.pieces <= pieces(installation.site) <= held)
+    wait_until(lambda: installation.pieces <= pieces(installation.site) <= held)
     for call, arguments, code in [
         (ana.use_release, ["bad"], "release_not_ready"),
         (ana.retire_release, [before.default], "release_in_use"),
@@ -166,7 +166,7 @@ def test_a_refused_release_leaves_nothing_behind_and_only_an_admin_changes_any(i
         (bo.retire_release, ["initial"], "forbidden"),
     ]:
         assert refusal(call, *arguments).code == code
-    assert ana.add_release(project(tmp_path, tiny_mistral, ddx=3), "bad").state == "ready"
+    assert ana.add_release(write_stage_project(tmp_path, tiny_mistral, ddx=3), "bad").state == "ready"
 
 
 def test_a_release_that_killed_a_worker_is_not_tried_by_the_next(installation, tiny_mistral, tmp_path):
@@ -174,13 +174,13 @@ def test_a_release_that_killed_a_worker_is_not_tried_by_the_next(installation, t
     site.pause(worker)
     try:
         with pytest.raises(TimeoutError):
-            installation.ana.add_release(project(tmp_path, tiny_mistral), "deadly", timeout=0)
+            installation.ana.add_release(write_stage_project(tmp_path, tiny_mistral), "deadly", timeout=0)
         assert refusal(installation.run, release="deadly").code == "release_not_ready"
         deadly = site.query(catalog.read).find("deadly")
-        site.change(catalog.set_verdict, deadly.id, "workup-1@gone", catalog.Verdict(pending=True))
+        site.change(catalog.set_verdict, deadly.id, "workup-1@gone", catalog.LoadVerdict(pending=True))
     finally:
         worker.send_signal(signal.SIGCONT)
-    assert "A worker stopped" in until(lambda: installation.ana.release("deadly").error)
+    assert "A worker stopped" in wait_until(lambda: installation.ana.release("deadly").error)
 
 
 def test_a_definition_names_no_file_of_the_servers_and_a_piece_must_match_its_hash(installation):
@@ -200,13 +200,13 @@ def test_a_definition_names_no_file_of_the_servers_and_a_piece_must_match_its_ha
 
 def test_a_retired_release_ends_its_jobs_and_is_never_replaced_unasked(installation, tiny_mistral, tmp_path):
     ana, site, held = installation.ana, installation.site, pieces(installation.site)
-    ana.add_release(file := project(tmp_path, tiny_mistral, hpi=9), "v3")
+    ana.add_release(file := write_stage_project(tmp_path, tiny_mistral, hpi=9), "v3")
     blocker, queued = site.block(), ana.submit(WorkupRequest(case=CASE, release="v3", stages=["hpi", "pe"]))
     assert ana.retire_release("v3").state == "retired" and pieces(site) - held
     site.http.post(f"/v1/jobs/{blocker['id']}/cancel")
     done = ana.wait(queued)
     assert done.status == "succeeded"
-    until(lambda: installation.pieces <= pieces(site) <= held)
+    wait_until(lambda: installation.pieces <= pieces(site) <= held)
 
     job, evidence = done.jobs[0], ana.evidence(done).jobs[0]
     for call, item in (ana.replay, job), (ana.replay, done), (ana.replay, evidence), (ana.resume, done):
@@ -224,7 +224,7 @@ def test_a_request_that_is_sent_again_after_its_release_was_retired_gets_what_it
     installation, tiny_mistral, tmp_path
 ):
     site, chat = installation.site, {"model": "pe@v4", "messages": [{"role": "user", "content": "hi"}], "max_tokens": 2}
-    installation.ana.add_release(project(tmp_path, tiny_mistral, hpi=11), "v4")
+    installation.ana.add_release(write_stage_project(tmp_path, tiny_mistral, hpi=11), "v4")
     half, done = installation.run(release="v4", stages=["hpi"]), installation.run(release="v4")
     requests = {
         "/v1/workups": {"case": CASE, "release": "v4"},
@@ -253,7 +253,7 @@ def test_a_request_that_is_sent_again_after_its_release_was_retired_gets_what_it
 
 def test_the_jobs_of_a_release_are_listed(installation, tiny_mistral, tmp_path):
     ana, site = installation.ana, installation.site
-    ana.add_release(project(tmp_path, tiny_mistral, ddx=5), "listed")
+    ana.add_release(write_stage_project(tmp_path, tiny_mistral, ddx=5), "listed")
     ended = installation.run(release="listed")
     blocker, queued = site.block(), installation.bo.submit(WorkupRequest(case=CASE, release="listed", stages=["hpi"]))
     assert [each.id for each in ana.workups(release="listed")] == [queued.id, ended.id]
@@ -283,7 +283,7 @@ def test_a_job_replays_on_its_release_after_a_restore_with_no_folder_and_no_copy
     ana, site = installation.ana, installation.site
     first, second = installation.run(release="initial"), installation.run(release="v2")
     ana.use_release("v2")
-    backup.take(site.db, saved := Path("backup.zip"))
+    backup.write_and_log(site.db, saved := Path("backup.zip"))
     site.kill(site.worker)
     site.kill(site.api)
     site.broker.redis.flushall()
@@ -302,22 +302,22 @@ def test_a_job_replays_on_its_release_after_a_restore_with_no_folder_and_no_copy
     assert hashes(installation.run()) == hashes(second)
 
 
-def test_only_a_worker_that_can_load_a_release_takes_its_job_and_with_none_it_fails(installation, roomy_mistral):
+def test_only_a_worker_that_can_load_a_release_takes_its_job_and_with_none_it_fails(installation, long_context_mistral):
     ana, site, able = installation.ana, installation.site, installation.site.worker
     ana.use_release("v2")
     bare = Path("bare.toml").resolve()
     bare.write_text('chain = ["hpi"]\n[stages.hpi]\nadapter = "base"')
-    site.start_worker(BASE_MODEL_ID=str(roomy_mistral), WORKUP_STAGES=str(bare))
+    site.start_worker(BASE_MODEL_ID=str(long_context_mistral), WORKUP_STAGES=str(bare))
     done = [installation.run(release=name, stages=["hpi", "pe"]) for name in ("v2", "initial")]
     assert {(job.worker.partition("@")[0], job.attempts) for each in done for job in each.jobs} == {
         (f"workup-{able.pid}", 1)
     }
     able.send_signal(signal.SIGTERM)
-    until(lambda: len(site.workers()) == 1)
+    wait_until(lambda: len(site.workers()) == 1)
     lost = installation.run()
     assert (lost.status, [job.error.code for job in lost.jobs]) == ("failed", ["release_gone"])
     assert "No worker can load the release v2" in lost.jobs[0].error.message
     (own,) = [each.name for each in ana.releases().releases if each.name.startswith("initial-")]
     assert ana.wait(ana.replay(installation.first.jobs[0], release=own)).result
     site.worker.send_signal(signal.SIGTERM)
-    until(lambda: not site.workers())
+    wait_until(lambda: not site.workers())

@@ -10,11 +10,11 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.clinic import CASE, CODES, CORRECTED, clinic_site, prompt_of, start, submitted
-from tests.support.receiver import Receiver, verified
+from tests.support.clinic import CASE, CODES, CORRECTED, clinic_site, prompt_of, start_clinic, submit_and_wait
+from tests.support.receiver import Receiver, verify_webhook
 from tests.support.releases import retrain
-from tests.support.site import until
-from tests.support.stored import files_with, holders
+from tests.support.site import wait_until
+from tests.support.stored import files_with, locations_of
 from workup import RerunRequest, ResumeRequest, WorkupError, WorkupRequest
 from workup.audit import entries, verify_evidence
 
@@ -54,7 +54,7 @@ def group():
 
 
 def test_a_held_workup_goes_on_only_with_a_signature_and_stays_its_submitters(clinic, group):
-    held = submitted(clinic, group=group, inputs={"ddx": "Pale."})
+    held = submit_and_wait(clinic, group=group, inputs={"ddx": "Pale."})
     assert (held.status, stages(held), held.jobs[0].held) == ("needs_review", ["hpi"], ["always"])
     assert (held.waiting_for.stage, held.waiting_for.reasons) == ("hpi", ["always"])
     assert (held.review.state, held.review.stage, held.review.remaining) == ("needed", "hpi", ["pe", "ddx", "cdf"])
@@ -78,7 +78,7 @@ def test_a_held_workup_goes_on_only_with_a_signature_and_stays_its_submitters(cl
 
 
 def test_a_second_reviewer_co_signs_what_the_first_signed(clinic, group):
-    held = submitted(clinic, group=group)
+    held = submit_and_wait(clinic, group=group)
     done = clinic.ward.wait(clinic.ito.sign(held))
     assert clinic.roy.sign(held).jobs[1:] == done.jobs[1:]
     clinic.ito.sign(done)
@@ -87,9 +87,12 @@ def test_a_second_reviewer_co_signs_what_the_first_signed(clinic, group):
 
 
 def test_lists_find_work_by_its_signers_and_its_time(clinic, group):
-    partly = clinic.ward.wait(clinic.ito.sign(submitted(clinic, group=group)))
+    partly = clinic.ward.wait(clinic.ito.sign(submit_and_wait(clinic, group=group)))
     between = datetime.now(UTC)
-    signed, held = clinic.roy.sign(submitted(clinic, group=group, chain="plain")), submitted(clinic, group=group)
+    signed, held = (
+        clinic.roy.sign(submit_and_wait(clinic, group=group, chain="plain")),
+        submit_and_wait(clinic, group=group),
+    )
     for filters, expected in (
         ({"review": "signed"}, [signed]),
         ({"signed_by": "ito"}, [partly]),
@@ -103,17 +106,17 @@ def test_lists_find_work_by_its_signers_and_its_time(clinic, group):
 
 def test_a_stage_holds_on_low_confidence_whatever_the_request_says_and_others_run_on(clinic):
     for options in {}, {"confidence": False}:
-        held = submitted(clinic, chain="doubted", **options)
+        held = submit_and_wait(clinic, chain="doubted", **options)
         assert (stages(held), held.review.reasons, held.review.remaining) == (["pe", "doubt"], ["doubtful"], ["cdf"])
     for chain in "sure", "plain":
-        done = submitted(clinic, chain=chain)
+        done = submit_and_wait(clinic, chain=chain)
         assert (done.status, stages(done)[-1], done.review) == ("succeeded", "cdf", None)
     skipped = clinic.ito.wait(clinic.ito.submit(WorkupRequest(case=CASE, skip_review=True)))
     assert (len(skipped.jobs), skipped.review.state) == (4, "skipped")
 
 
 def test_a_trial_run_cannot_be_reviewed_and_is_in_no_figure(clinic):
-    before, original = clinic.ito.review_counts(), submitted(clinic, chain="plain")
+    before, original = clinic.ito.review_counts(), submit_and_wait(clinic, chain="plain")
     for client in clinic.ward, clinic.ito:
         trial = client.wait(client.submit(WorkupRequest(case=CASE, chain="plain", skip_review=True)))
         calls = (
@@ -126,14 +129,14 @@ def test_a_trial_run_cannot_be_reviewed_and_is_in_no_figure(clinic):
 
 
 def test_an_amendment_keeps_the_workups_place_in_the_queue(clinic, group):
-    oldest, newest = submitted(clinic, group=group), submitted(clinic, group=group)
+    oldest, newest = submit_and_wait(clinic, group=group), submit_and_wait(clinic, group=group)
     assert clinic.ito.amend(oldest, "hpi", CORRECTED).waiting_for.since == oldest.waiting_for.since
     assert waiting(clinic.ito, group) == [oldest.id, newest.id]
 
 
 @pytest.mark.parametrize("when", ["waiting", "running", "signed"])
 def test_a_rejection_is_final_tells_the_submitter_why_and_leaves_the_queue_and_the_dataset(clinic, group, when):
-    reason, workup = f"Wrong patient: {uuid.uuid4().hex}", submitted(clinic, group=group)
+    reason, workup = f"Wrong patient: {uuid.uuid4().hex}", submit_and_wait(clinic, group=group)
     earlier = clinic.ward.evidence(workup)
     if when == "signed":
         workup = clinic.ito.sign(clinic.ward.wait(clinic.ito.sign(workup)))
@@ -159,11 +162,11 @@ def test_a_rejection_is_final_tells_the_submitter_why_and_leaves_the_queue_and_t
     verdict = verify_evidence(clinic.ward.evidence(now), export)
     assert verdict.ok and "roy rejected hpi" in verdict.people[-1] and reason not in "".join(export) + clinic.logs()
     assert "the ledger has a rejection of it" in verify_evidence(earlier, export).unproven[-1]
-    assert clinic.ward.erase(now).rejection.reason is None and holders(clinic, reason) == []
+    assert clinic.ward.erase(now).rejection.reason is None and locations_of(clinic, reason) == []
 
 
 def test_a_withdrawn_workup_waits_again_when_it_is_resumed(clinic, group):
-    withdrawn = clinic.ward.cancel(submitted(clinic, group=group, stages=["hpi"]))
+    withdrawn = clinic.ward.cancel(submit_and_wait(clinic, group=group, stages=["hpi"]))
     assert withdrawn.status == "cancelled" and not waiting(clinic.ito, group)
     assert refusal(clinic.ito.sign, withdrawn).code == "not_reviewable"
     again = clinic.ward.resume(withdrawn, ResumeRequest(stages=["pe"]))
@@ -171,9 +174,9 @@ def test_a_withdrawn_workup_waits_again_when_it_is_resumed(clinic, group):
 
 
 def test_a_stage_that_asks_for_review_cannot_be_left_out_but_a_workup_may_stop_before_it(clinic):
-    assert "hpi asks for review" in str(refusal(submitted, clinic, stages=["pe", "ddx"]))
-    assert refusal(submitted, clinic, chain="doubted", stages=["pe", "cdf"]).code == "review_needed"
-    early = submitted(clinic, chain="doubted", stages=["pe"])
+    assert "hpi asks for review" in str(refusal(submit_and_wait, clinic, stages=["pe", "ddx"]))
+    assert refusal(submit_and_wait, clinic, chain="doubted", stages=["pe", "cdf"]).code == "review_needed"
+    early = submit_and_wait(clinic, chain="doubted", stages=["pe"])
     assert early.status == "succeeded"
     assert refusal(clinic.ward.resume, early, ResumeRequest(stages=["cdf"])).code == "review_needed"
     assert refusal(clinic.ward.rerun, early, RerunRequest(stages=["cdf"])).code == "review_needed"
@@ -182,7 +185,7 @@ def test_a_stage_that_asks_for_review_cannot_be_left_out_but_a_workup_may_stop_b
 
 def test_the_loss_of_redis_undoes_no_decision_and_defeats_no_erasure(clinic):
     name = uuid.uuid4().hex[:12]
-    held = submitted(clinic, case=f"{CASE} {name}.")
+    held = submit_and_wait(clinic, case=f"{CASE} {name}.")
     copy = clinic.ward.wait(clinic.ward.rerun(held))
     signed = clinic.ito.sign(clinic.ward.wait(clinic.ito.sign(clinic.ito.amend(held, "hpi", CORRECTED))))
     head = clinic.ada.ledger_head()
@@ -190,12 +193,12 @@ def test_the_loss_of_redis_undoes_no_decision_and_defeats_no_erasure(clinic):
     assert (clinic.ward.workup(held.id), clinic.ada.ledger_head()) == (signed, head)
     assert refusal(clinic.roy.sign, held).code == "stale"
     assert held.jobs[0].id not in {each.job_id for each in clinic.ito.dataset()}
-    assert clinic.ward.erase(signed).remains == [] and holders(clinic, name) == []
+    assert clinic.ward.erase(signed).remains == [] and locations_of(clinic, name) == []
     assert refusal(clinic.ward.request, copy).code == "text_gone"
 
 
 def test_later_stages_get_the_correction_and_evidence_names_each_person(clinic):
-    before = clinic.ward.evidence(held := submitted(clinic))
+    before = clinic.ward.evidence(held := submit_and_wait(clinic))
     amended = clinic.ito.amend(held, "hpi", CORRECTED, "She denies it.")
     (job,) = amended.jobs
     assert (job.amends, job.amended_by, job.owner, job.reason) == (held.jobs[0].id, "ito", "ward", "She denies it.")
@@ -239,7 +242,7 @@ def test_later_stages_get_the_correction_and_evidence_names_each_person(clinic):
 
 
 def test_an_amendment_after_a_signature_supersedes_later_stages_and_needs_a_new_one(clinic):
-    signed = clinic.ito.sign(clinic.ward.wait(clinic.ito.sign(submitted(clinic))))
+    signed = clinic.ito.sign(clinic.ward.wait(clinic.ito.sign(submit_and_wait(clinic))))
     amended = clinic.ward.wait(clinic.roy.amend(signed, "pe", different_examination(signed.jobs[1])))
     assert (stages(amended), amended.review.state, amended.review.remaining) == (stages(signed), "needed", [])
     assert [len(each.seen) for each in amended.review.signatures] == [1]
@@ -251,14 +254,14 @@ def test_an_amendment_after_a_signature_supersedes_later_stages_and_needs_a_new_
     again = clinic.ito.amend(amended, "hpi", CORRECTED)
     assert (again.status, stages(again), again.review.signatures) == ("needs_review", ["hpi"], [])
 
-    plain = submitted(clinic, chain="plain")
+    plain = submit_and_wait(clinic, chain="plain")
     assert (
         clinic.ward.wait(clinic.ito.amend(plain, "pe", different_examination(plain.jobs[0]))).review.state == "amended"
     )
 
 
 def test_a_failure_behind_an_amendment_does_not_lose_the_hold(clinic):
-    doubted = submitted(clinic, chain="doubted")
+    doubted = submit_and_wait(clinic, chain="doubted")
     with worker_paused(clinic):
         stopped = clinic.ward.cancel(clinic.ito.amend(doubted, "pe", different_examination(doubted.jobs[0])))
     assert stopped.status == "cancelled" and refusal(clinic.ito.amend, stopped, "doubt", "a").code == "invalid_request"
@@ -268,7 +271,7 @@ def test_a_failure_behind_an_amendment_does_not_lose_the_hold(clinic):
 
 
 def test_an_amendment_does_not_replace_an_amendment_that_its_author_has_not_read(clinic):
-    plain = submitted(clinic, chain="plain")
+    plain = submit_and_wait(clinic, chain="plain")
     later = clinic.roy.amend(plain, "cdf", {"urgent": not plain.jobs[1].result.json["urgent"]})
     body = {"stage": "pe", "json": different_examination(plain.jobs[0])}
     blind = clinic.http.post(f"/v1/workups/{plain.id}/amend", json=body)
@@ -293,7 +296,7 @@ def test_an_amendment_does_not_replace_an_amendment_that_its_author_has_not_read
     ],
 )
 def test_an_amendment_that_does_not_fit_is_refused_by_field(clinic, change, place, because):
-    held = submitted(clinic)
+    held = submit_and_wait(clinic)
     answer = clinic.http.post(f"/v1/workups/{held.id}/amend", json={"stage": "hpi", "json": CORRECTED | change})
     (error,) = answer.json()["detail"]
     assert (answer.status_code, error["loc"]) == (422, ["body", "json", *place]) and because in error["msg"]
@@ -301,7 +304,7 @@ def test_an_amendment_that_does_not_fit_is_refused_by_field(clinic, change, plac
 
 
 def test_other_mistakes_are_named(clinic):
-    held = submitted(clinic)
+    held = submit_and_wait(clinic)
     for stage, output, words in (
         ("pe", {}, "choose from hpi"),
         ("hpi", "{", "text:"),
@@ -313,7 +316,7 @@ def test_other_mistakes_are_named(clinic):
 
 
 def test_of_two_amendments_at_once_the_second_is_told_of_the_first(clinic):
-    held = submitted(clinic)
+    held = submit_and_wait(clinic)
 
     def amend(name):
         body = {"stage": "hpi", "json": CORRECTED | {"complaint": f"By {name}"}}
@@ -329,14 +332,14 @@ def test_of_two_amendments_at_once_the_second_is_told_of_the_first(clinic):
 
 def test_erasure_takes_amendments_and_reasons_along(clinic):
     name = uuid.uuid4().hex[:12]
-    line = [submitted(clinic)]
+    line = [submit_and_wait(clinic)]
     line.append(clinic.ito.amend(line[0], "hpi", CORRECTED | {"complaint": name}, f"Ask {name}."))
     line.append(clinic.ward.wait(clinic.ito.sign(line[1])))
-    assert name in str(list(clinic.ito.dataset("hpi"))) and holders(clinic, name)
+    assert name in str(list(clinic.ito.dataset("hpi"))) and locations_of(clinic, name)
     assert not files_with(name, clinic.folder)
     assert refusal(clinic.ito.erase, line[0]).code == "forbidden"
     clinic.ward.erase(line[0])
-    assert holders(clinic, name) == [] and name not in str(list(clinic.ito.dataset()))
+    assert locations_of(clinic, name) == [] and name not in str(list(clinic.ito.dataset()))
     assert (
         refusal(clinic.ito.sign, line[2]).code
         == refusal(clinic.ito.amend, line[2], "hpi", CORRECTED).code
@@ -357,11 +360,11 @@ def test_review_on_postgresql_survives_a_retired_release_and_tells_the_webhook(t
     with Receiver() as receiver:
         settings = {**receiver.settings("/200"), "WORKUP_DATABASE_URL": postgres.new_database()}
         with clinic_site(tmp_path / "site", tiny_mistral, **settings) as site:
-            start(site)
+            start_clinic(site)
             retrain(site.folder / "stages/cdf", 1)
             site.ada.add_release(site.folder / "stages/stages.toml", "v2")
-            first = submitted(site, webhook=f"{receiver.url}/200", release="v2")
-            erased, last = submitted(site), submitted(site)
+            first = submit_and_wait(site, webhook=f"{receiver.url}/200", release="v2")
+            erased, last = submit_and_wait(site), submit_and_wait(site)
             site.ward.erase(erased)
             assert (
                 waiting(site.ito, None) == [first.id, last.id] and site.ito.workup(erased.id).review.state == "lapsed"
@@ -383,7 +386,7 @@ def test_review_on_postgresql_survives_a_retired_release_and_tells_the_webhook(t
             assert examples[0].completion == [{"role": "assistant", "content": json.dumps(CORRECTED)}]
             counts = {(each.release, each.stage): (each.reviewed, each.changed) for each in site.ito.review_counts()}
             assert counts == {("v2", "hpi"): (1, 1), **{("initial", stage): (1, 0) for stage in ("pe", "ddx", "cdf")}}
-            until(lambda: len(receiver.heard) == 4)
-            told = sorted((each["type"], each["data"]["id"]) for each in map(verified, receiver.heard))
+            wait_until(lambda: len(receiver.requests) == 4)
+            told = sorted((each["type"], each["data"]["id"]) for each in map(verify_webhook, receiver.requests))
             assert told == [(f"workup.{kind}", first.id) for kind in ("review_needed", "signed", "signed", "succeeded")]
         receiver.shutdown()

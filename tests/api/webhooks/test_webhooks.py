@@ -6,12 +6,12 @@ import pytest
 
 from tests.support import stored
 from tests.support.clinic import CASE, CORRECTED
-from tests.support.receiver import SECRET, Receiver, verified
-from tests.support.site import Site, until
+from tests.support.receiver import SECRET, Receiver, verify_webhook
+from tests.support.site import Site, wait_until
 from workup.db import Transaction, texts
 from workup.errors import SetupError
 from workup.jobs import endings, outbox
-from workup.jobs.outbox import TRIES
+from workup.jobs.outbox import MAX_ATTEMPTS
 from workup.lifecycle import completion
 from workup.system import Settings, free_port
 from workup_api.webhooks.outbox_sender import MAX_CONCURRENT_PER_ADDRESS
@@ -58,19 +58,19 @@ def test_a_job_that_succeeds_is_announced_with_a_signature_and_no_text(live, sit
     job = site.job(
         stage="base", prompt=MARKER, choices=[MARKER], metadata={"name": MARKER}, webhook=receiver.url + "/200"
     )
-    (request,) = until(lambda: receiver.about(job))
-    event = verified(request)
+    (request,) = wait_until(lambda: receiver.requests_about(job))
+    event = verify_webhook(request)
     assert event["type"] == "job.succeeded"
     shown = {name: job[name] for name in ("id", "status", "stage", "group", "receipt", "ledger_seq")}
     assert event["data"] == {**shown, "error_code": None}
     assert MARKER not in str(request)
 
     workup = site.workup(webhook=receiver.url + "/200")
-    (request,) = until(lambda: receiver.about(workup))
-    event = verified(request)
+    (request,) = wait_until(lambda: receiver.requests_about(workup))
+    event = verify_webhook(request)
     assert event["type"] == "workup.succeeded"
     assert [each["receipt"] for each in event["data"]["jobs"]] == [each["receipt"] for each in workup["jobs"]]
-    assert not any(receiver.about(each) for each in workup["jobs"])
+    assert not any(receiver.requests_about(each) for each in workup["jobs"])
 
 
 def test_each_transition_of_a_workup_is_announced_once_with_an_id_of_its_own_and_no_text(clinic, site, receiver):
@@ -81,9 +81,9 @@ def test_each_transition_of_a_workup_is_announced_once_with_an_id_of_its_own_and
 
     def announced(count):
         """Those since the last call, by type. Two that are sent together may arrive in either order."""
-        new = until(lambda: len(found := receiver.about(workup)[len(heard) :]) >= count and found)
+        new = wait_until(lambda: len(found := receiver.requests_about(workup)[len(heard) :]) >= count and found)
         heard.extend(new)
-        return {event["type"]: event["data"] for event in map(verified, new)}
+        return {event["type"]: event["data"] for event in map(verify_webhook, new)}
 
     def act(action, **body):
         site.http.post(f"/v1/workups/{workup['id']}/{action}", json=body).raise_for_status()
@@ -116,8 +116,8 @@ def test_each_transition_of_a_workup_is_announced_once_with_an_id_of_its_own_and
 
     clinic.change(texts.expire_in, "workup", workup["id"], 0)
     assert announced(1)["workup.expired"]["status"] == "rejected"
-    until(lambda: not next_attempt_time(clinic, workup))
-    assert len(receiver.about(workup)) == len({each["headers"]["webhook-id"] for each in heard}) == 7
+    wait_until(lambda: not next_attempt_time(clinic, workup))
+    assert len(receiver.requests_about(workup)) == len({each["headers"]["webhook-id"] for each in heard}) == 7
     assert MARKER not in str(heard) and CORRECTED["complaint"] not in str(heard)
 
 
@@ -125,43 +125,43 @@ def test_a_workup_that_is_cancelled_again_after_a_resume_is_announced_again(webh
     workup = webhook_site.submit("/v1/workups", case=MARKER, webhook=receiver.url + "/200")
     for action in ("cancel", "cancel", "resume", "cancel"):
         webhook_site.http.post(f"/v1/workups/{workup['id']}/{action}").raise_for_status()
-    first, second = until(lambda: len(found := receiver.about(workup)) > 1 and found)
-    assert verified(first)["type"] == verified(second)["type"] == "workup.cancelled"
+    first, second = wait_until(lambda: len(found := receiver.requests_about(workup)) > 1 and found)
+    assert verify_webhook(first)["type"] == verify_webhook(second)["type"] == "workup.cancelled"
     assert first["headers"]["webhook-id"] != second["headers"]["webhook-id"]
 
 
 def test_several_processes_deliver_each_webhook_once_and_through_no_proxy(webhook_site, receiver):
     jobs = [cancelled_job(webhook_site, receiver.url + "/200") for _ in range(20)]
-    until(lambda: all(logged(webhook_site, "webhook_delivered", job) for job in jobs))
-    assert [[request["path"] for request in receiver.about(job)] for job in jobs] == [["/200"]] * 20
-    assert verified(receiver.about(jobs[0])[0])["data"]["error_code"] == "cancelled"
+    wait_until(lambda: all(logged(webhook_site, "webhook_delivered", job) for job in jobs))
+    assert [[request["path"] for request in receiver.requests_about(job)] for job in jobs] == [["/200"]] * 20
+    assert verify_webhook(receiver.requests_about(jobs[0])[0])["data"]["error_code"] == "cancelled"
     assert not any(next_attempt_time(webhook_site, job) for job in jobs)
 
 
 def test_a_redirect_is_a_failure_and_is_not_followed(webhook_site, receiver):
     job = cancelled_job(webhook_site, receiver.url + "/307")
-    assert until(lambda: logged(webhook_site, "webhook_failed", job))[0]["answer"] == 307
-    assert {request["path"] for request in receiver.about(job)} == {"/307"}
+    assert wait_until(lambda: logged(webhook_site, "webhook_failed", job))[0]["answer"] == 307
+    assert {request["path"] for request in receiver.requests_about(job)} == {"/307"}
 
 
 def test_a_receiver_that_hangs_holds_up_no_other(webhook_site, receiver):
     stuck = [cancelled_job(webhook_site, receiver.url + "/hang") for _ in range(10 * MAX_CONCURRENT_PER_ADDRESS)]
-    until(lambda: receiver.about(stuck[0]))
+    wait_until(lambda: receiver.requests_about(stuck[0]))
     job = cancelled_job(webhook_site, receiver.url + "/200")
-    until(lambda: receiver.about(job))
-    assert sum(bool(receiver.about(each)) for each in stuck) <= 2 * MAX_CONCURRENT_PER_ADDRESS
+    wait_until(lambda: receiver.requests_about(job))
+    assert sum(bool(receiver.requests_about(each)) for each in stuck) <= 2 * MAX_CONCURRENT_PER_ADDRESS
     receiver.released.set()
-    until(lambda: all(receiver.about(each) for each in stuck))
+    wait_until(lambda: all(receiver.requests_about(each) for each in stuck))
 
 
-@pytest.mark.parametrize(("path", "earlier_tries"), [("/410", 0), ("/500", TRIES - 1)])
+@pytest.mark.parametrize(("path", "earlier_tries"), [("/410", 0), ("/500", MAX_ATTEMPTS - 1)])
 def test_the_tries_end_at_the_limit_or_when_the_receiver_says_gone(webhook_site, receiver, path, earlier_tries):
     job = webhook_site.submit(prompt="hi", webhook=receiver.url + path)
     with webhook_site.db.write() as tx:
         completion.finish(tx, job["id"], endings.cancelled())
         tx.run("UPDATE wu_outbox SET tries = :tries WHERE about = :job", tries=earlier_tries, job=f"job:{job['id']}")
-    until(lambda: logged(webhook_site, "webhook_given_up", job))
-    assert next_attempt_time(webhook_site, job) is None and len(receiver.about(job)) == 1
+    wait_until(lambda: logged(webhook_site, "webhook_given_up", job))
+    assert next_attempt_time(webhook_site, job) is None and len(receiver.requests_about(job)) == 1
 
 
 @pytest.mark.parametrize("path", ["/201", "/200/", "/200?x=1", "/200/../500"])
@@ -175,33 +175,36 @@ def test_an_address_that_is_not_listed_is_refused_at_submission(webhook_site, re
 def test_an_address_that_is_not_listed_at_delivery_gets_nothing(webhook_site, receiver):
     job = {"id": stored.submit(webhook_site.db, webhook=receiver.url + "/201")}
     stored.end(webhook_site.db, job["id"], endings.cancelled())
-    assert until(lambda: logged(webhook_site, "webhook_failed", job))[0]["answer"] == "not_listed"
-    assert not receiver.about(job)
+    assert wait_until(lambda: logged(webhook_site, "webhook_failed", job))[0]["answer"] == "not_listed"
+    assert not receiver.requests_about(job)
 
 
 def test_tries_go_on_with_the_same_message_and_longer_waits_after_a_restart(site, receiver):
     address = receiver.url + "/500"
     site.start_api(**receiver.settings("/500"))
     job = cancelled_job(site, address)
-    until(lambda: logged(site, "webhook_failed", job))
+    wait_until(lambda: logged(site, "webhook_failed", job))
     site.kill(site.api)
     site.kill(site.redis)
     site.start_redis()
     before, restarted = len(logged(site, "webhook_failed", job)), site.query(lambda tx: tx.now)
     site.start_api(**receiver.settings("/500"))
-    last = until(lambda: logged(site, "webhook_failed", job)[before:])[0]
+    last = wait_until(lambda: logged(site, "webhook_failed", job)[before:])[0]
     assert last["tries"] > before
     assert next_attempt_time(site, job) >= restarted + 4000
-    first, *_, latest = receiver.about(job)
-    assert (first["headers"]["webhook-id"], verified(first)) == (latest["headers"]["webhook-id"], verified(latest))
+    first, *_, latest = receiver.requests_about(job)
+    assert (first["headers"]["webhook-id"], verify_webhook(first)) == (
+        latest["headers"]["webhook-id"],
+        verify_webhook(latest),
+    )
 
 
 def test_only_one_process_holds_a_webhook_until_its_lease_expires(store):
     stored.end(store.db, stored.submit(store.db, webhook="address"), endings.cancelled())
-    assert store.change(outbox.take, {"address": 0, "other": 1}, lease_seconds=0) == []
-    assert [each.tries for each in store.change(outbox.take, {"address": 1}, lease_seconds=0)] == [1]
-    assert [each.tries for each in store.change(outbox.take, {"address": 1}, lease_seconds=600)] == [2]
-    assert store.change(outbox.take, {"address": 1}, lease_seconds=600) == []
+    assert store.change(outbox.claim_due, {"address": 0, "other": 1}, lease_seconds=0) == []
+    assert [each.tries for each in store.change(outbox.claim_due, {"address": 1}, lease_seconds=0)] == [1]
+    assert [each.tries for each in store.change(outbox.claim_due, {"address": 1}, lease_seconds=600)] == [2]
+    assert store.change(outbox.claim_due, {"address": 1}, lease_seconds=600) == []
 
 
 @pytest.mark.parametrize("secret", [None, "hunter2", SECRET[6:], "whsec_c2hvcnQ=", SECRET + "é", SECRET[:20] + "!"])

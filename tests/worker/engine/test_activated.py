@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from tests.support import engines, models
 from tests.support.engines import job, run
-from tests.support.models import BACKENDS, activated, reference_logits, solo_logits, tokens
+from tests.support.models import BACKENDS, copy_as_activated, reference_logits, solo_logits, tokens
 from workup.errors import JobError
-from workup.stages import Lineup, Stage
+from workup.stages import Stage, StageConfig
 from workup_worker.engine.loading.prefix_sharing import prefix_sharing_warnings
 from workup_worker.engine.prompt.embeddings import as_media
 from workup_worker.engine.prompt.invocation import find_invocation
@@ -34,7 +34,9 @@ def invocation(mistral_tokenizer):
 def adapters(tiny_mistral, tmp_path_factory, invocation):
     """`hpi` and `pe` are activated, and `ddx` is ordinary."""
     folder = tmp_path_factory.mktemp("activated")
-    both = {stage: activated(tiny_mistral.with_name(stage), folder / stage, invocation) for stage in ("hpi", "pe")}
+    both = {
+        stage: copy_as_activated(tiny_mistral.with_name(stage), folder / stage, invocation) for stage in ("hpi", "pe")
+    }
     return both | {"ddx": tiny_mistral.with_name("ddx")}
 
 
@@ -148,5 +150,5 @@ def test_a_token_that_stands_in_for_an_embedding_is_no_invocation():
 )
 def test_a_stage_file_that_prevents_sharing_is_named(engine, second, said):
     stages = {"hpi": Stage(adapter="hpi", template="{{ case }}\nNow chest pain"), "pe": Stage(adapter="pe", **second)}
-    found = prefix_sharing_warnings(Lineup(chain=list(stages), stages=stages), engine.preparer)
+    found = prefix_sharing_warnings(StageConfig(chain=list(stages), stages=stages), engine.preparer)
     assert [said in each for each in found] == [True] * bool(said)

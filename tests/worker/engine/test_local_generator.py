@@ -4,7 +4,7 @@ import queue
 import subprocess
 import sys
 
-from workup_worker.engine.driver import Driver, Run
+from workup_worker.engine.local_generator import LocalGenerator, Run
 
 
 class SteppedEngine:
@@ -28,7 +28,7 @@ class SteppedEngine:
 
 def test_a_run_that_is_stopped_during_a_step_is_in_no_later_one():
     engine, run = SteppedEngine(), Run()
-    Driver(engine, step_timeout_seconds=1e9).start(run, "job", alone=False, rank=0)
+    LocalGenerator(engine, step_timeout_seconds=1e9).start(run, "job", alone=False, rank=0)
     assert [engine.calls.get(timeout=60) for _ in range(2)] == ["add job", "step"]
     run.over.set()
     engine.permits.put(None)
@@ -37,15 +37,15 @@ def test_a_run_that_is_stopped_during_a_step_is_in_no_later_one():
 
 def test_clearing_caches_wakes_an_idle_generator():
     engine = SteppedEngine()
-    assert Driver(engine, step_timeout_seconds=1e9).forget().wait(60)
+    assert LocalGenerator(engine, step_timeout_seconds=1e9).clear_caches().wait(60)
     assert engine.calls.get_nowait() == "clear" and engine.calls.empty()
 
 
 def test_caches_are_cleared_between_steps_and_after_the_runs_that_were_stopped():
     engine, run = SteppedEngine(), Run()
-    (generator := Driver(engine, step_timeout_seconds=1e9)).start(run, "job", alone=False, rank=0)
+    (generator := LocalGenerator(engine, step_timeout_seconds=1e9)).start(run, "job", alone=False, rank=0)
     assert [engine.calls.get(timeout=60) for _ in range(2)] == ["add job", "step"]
-    done = [generator.forget(), generator.forget()]
+    done = [generator.clear_caches(), generator.clear_caches()]
     run.over.set()
     assert not done[0].is_set()
     engine.permits.put(None)
@@ -55,8 +55,8 @@ def test_caches_are_cleared_between_steps_and_after_the_runs_that_were_stopped()
 
 def test_a_run_that_was_being_prepared_while_caches_were_cleared_is_cleared_too():
     engine, early = SteppedEngine(), Run()
-    generator = Driver(engine, step_timeout_seconds=1e9)
-    assert generator.forget().wait(60)
+    generator = LocalGenerator(engine, step_timeout_seconds=1e9)
+    assert generator.clear_caches().wait(60)
     generator.start(early, "early", alone=False, rank=0)
     assert [engine.calls.get(timeout=60) for _ in range(4)] == ["clear", "add early", "clear", "step"]
     generator.start(Run(), "late", alone=False, rank=0)
@@ -66,9 +66,9 @@ def test_a_run_that_was_being_prepared_while_caches_were_cleared_is_cleared_too(
 
 HANG = """
 import threading, types
-from workup_worker.engine.driver import Driver, Run
+from workup_worker.engine.local_generator import LocalGenerator, Run
 engine = types.SimpleNamespace(add=lambda *_: None, step=threading.Event().wait)
-Driver(engine, step_timeout_seconds=0.1).start(Run(), "job", alone=False, rank=0)
+LocalGenerator(engine, step_timeout_seconds=0.1).start(Run(), "job", alone=False, rank=0)
 threading.Event().wait()
 """
 

@@ -3,7 +3,7 @@
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from tests.support.engines import babbles, job, run
+from tests.support.engines import job, random_engine, run
 from tests.worker.engine.decode.test_drafts import SCHEMA
 from workup_worker.engine.decode.host_sampling import sample_on_host
 from workup_worker.engine.decode.sampling_batch import SamplingBatch
@@ -29,7 +29,7 @@ def overlapping(tokenizer, failing_step=None, **options):
             raise RuntimeError("The step failed.")
         return sample_on_host(logits, chunks)
 
-    engine = babbles(tokenizer, slots=24, step_tokens=512, cheap_tokens=32, sample=sample, **options)
+    engine = random_engine(tokenizer, slots=24, step_tokens=512, cheap_tokens=32, sample=sample, **options)
     engine.runner.is_asynchronous = True
     return engine
 
@@ -48,7 +48,7 @@ def outcomes(engine, generations):
 @given(st.integers(0, 999), st.none() | st.integers(1, 8), st.sampled_from([None, 420]))
 @example(0, 3, 420)
 def test_outputs_are_the_same_through_preemption_and_a_failed_step(mistral_tokenizer, seed, failing_step, cache_tokens):
-    expected = outcomes(babbles(mistral_tokenizer, drafts=False), jobs(seed))
+    expected = outcomes(random_engine(mistral_tokenizer, drafts=False), jobs(seed))
     engine = overlapping(mistral_tokenizer, failing_step, cache_tokens=cache_tokens)
     assert outcomes(engine, jobs(seed)) == expected
     if (seed, cache_tokens) == (0, 420):

@@ -2,11 +2,11 @@
 
 import json
 
-from tests.support.models import activated
-from tests.support.site import until
+from tests.support.models import copy_as_activated
+from tests.support.site import wait_until
 from tests.support.tiny import STAGES
 from workup.system import Settings
-from workup_worker.checks.doctor import examine
+from workup_worker.checks.doctor import check_model
 
 CASE = "The patient has had a fever and a cough for two days. " * 6
 
@@ -15,7 +15,7 @@ def write_stages(folder, base, tokenizer, **templates):
     invocation, text = tokenizer.encode("take exam", add_special_tokens=False), f"chain = {json.dumps(STAGES)}\n"
     for stage in STAGES:
         template = templates.get(stage, f"{{{{ case }}}}\nNow take exam {stage}")
-        activated(base.with_name(stage), folder / stage, invocation)
+        copy_as_activated(base.with_name(stage), folder / stage, invocation)
         text += f"[stages.{stage}]\nadapter = '{stage}'\nchoices = ['yes', 'no']\ntemplate = {json.dumps(template)}\n"
     (folder / "stages.toml").write_text(text)
     return folder / "stages.toml"
@@ -50,11 +50,11 @@ def test_later_stages_reuse_the_case_in_a_release_too_until_it_is_erased(
     assert same[0]["result"]["cached_tokens"] and last["error"]["code"] == "no_invocation"
 
     assert site.http.delete(f"/v1/workups/{first['id']}").is_success
-    until(lambda: site.job(stage="hpi", case=CASE)["result"]["cached_tokens"] == 0)
+    wait_until(lambda: site.job(stage="hpi", case=CASE)["result"]["cached_tokens"] == 0)
 
 
 def test_doctor_runs_each_adapter_and_names_the_stage_that_cannot_share(tmp_path, tiny_mistral, mistral_tokenizer):
     file = write_stages(tmp_path, tiny_mistral, mistral_tokenizer, ddx="Now take exam : {{ case }}")
     settings = Settings(base_model_id=str(tiny_mistral), stages=str(file), cache_dir=tiny_mistral.parent / "fast-cache")
-    problems = [each for each in examine(settings) if each.level != "ok"]
+    problems = [each for each in check_model(settings) if each.level != "ok"]
     assert [each.message.partition(",")[0] for each in problems] == ["The ddx stage reads the case again"]

@@ -7,7 +7,7 @@ import httpx
 import pytest
 
 from tests.support.models import make_adapter
-from tests.support.site import WORKUP, Site, until
+from tests.support.site import WORKUP, Site, wait_until
 from tests.support.tiny import STAGES
 from workup import Client, WorkupError
 from workup.system import free_port
@@ -104,7 +104,9 @@ def test_after_redis_is_lost_the_releases_and_their_review_rules_are_as_before(s
     require_unchanged()
 
 
-def test_on_another_base_the_server_is_not_ready_says_why_and_an_admin_can_mend_it(site, tiny_mistral, roomy_mistral):
+def test_on_another_base_the_server_is_not_ready_says_why_and_an_admin_can_mend_it(
+    site, tiny_mistral, long_context_mistral
+):
     stage_file(tiny_mistral.with_name("hpi"))
     site.start_worker()
     site.admin.add_release(stage_file(tiny_mistral.with_name("pe")), "v2")
@@ -114,7 +116,9 @@ def test_on_another_base_the_server_is_not_ready_says_why_and_an_admin_can_mend_
 
     stage_file("base")
     site.http = httpx.Client(base_url=(url := f"http://127.0.0.1:{(port := free_port())}"), trust_env=False, timeout=90)
-    serve = site.start(*WORKUP, "serve", "--port", str(port), BASE_MODEL_ID=str(roomy_mistral), WORKUP_AUTH="off")
+    serve = site.start(
+        *WORKUP, "serve", "--port", str(port), BASE_MODEL_ID=str(long_context_mistral), WORKUP_AUTH="off"
+    )
     site.ready(serve, lambda: "Console and API" in serve.log.read_text())
     ready, health = site.http.get("/ready"), site.http.get("/health").json()
     assert (ready.status_code, ready.json()["code"], health["model_status"]) == (
@@ -155,11 +159,11 @@ def test_an_adapter_that_loads_only_at_a_start_runs_in_each_release_that_has_it(
     reworded = site.job(case="A cough.", release="v2")
     assert prompt_hash(first) != prompt_hash(reworded)
     assert first["receipt"]["engine_sha256"] == reworded["receipt"]["engine_sha256"]
-    with pytest.raises(WorkupError, match="loads only at a start"):
+    with pytest.raises(WorkupError, match="loads only when a worker starts"):
         site.admin.add_release(stage_file(retrained), "v3")
 
     restart_worker(site)
-    assert "loads only at a start" in until(lambda: site.http.get("/ready").json().get("detail"))
+    assert "loads only when a worker starts" in wait_until(lambda: site.http.get("/ready").json().get("detail"))
     site.admin.use_release(site.admin.releases().releases[-1].name)
     last = site.job(case="A cough.")
     assert prompt_hash(last) == prompt_hash(first)

@@ -8,7 +8,7 @@ import pytest
 from pydantic import BaseModel
 
 from tests.support import media as made
-from tests.support.multimodal import generated, reference
+from tests.support.multimodal import load_reference_model, reference_tokens
 from tests.support.site import Site
 from tests.support.tiny import STAGES
 
@@ -31,11 +31,11 @@ def site(tmp_path_factory, tiny_mistral):
 
 
 def test_it_writes_transformers_greedy_text(site):
-    picture, loaded = made.disc("red"), reference(SMOLVLM)
+    picture, loaded = made.disc("red"), load_reference_model(SMOLVLM)
     job = site.job(
         stage="base", messages=made.chat(made.image_part(picture), QUESTION), response_format="text", max_new_tokens=12
     )
-    tokens = generated(loaded, made.chat({"type": "image"}, QUESTION), images=[[picture]], **ONE_TILE)
+    tokens = reference_tokens(loaded, made.chat({"type": "image"}, QUESTION), images=[[picture]], **ONE_TILE)
     text = loaded[0].decode(tokens[job["result"]["prompt_tokens"] :], skip_special_tokens=True).strip()
     assert job["result"]["text"] == text and "red" in text.lower()
 

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from tests.support.receiver import verified
-from tests.support.site import until
+from tests.support.receiver import verify_webhook
+from tests.support.site import wait_until
 from workup import Client, ResumeRequest, WorkupRequest
 from workup.audit import verify_evidence
 
@@ -49,10 +49,10 @@ def test_an_interview_reuses_its_turns_survives_a_restart_and_replays(visits, cl
 def test_a_webhook_tells_of_each_wait_and_holds_no_patient_text(visits, client):
     workup = client.submit(WorkupRequest(case=ANSWERS[0], chain="visit", webhook=f"{visits.receiver.url}/200"))
     asked = client.wait(workup)
-    until(lambda: visits.receiver.about({"id": workup.id}))
+    wait_until(lambda: visits.receiver.requests_about({"id": workup.id}))
     client.wait(client.answer(asked, ANSWERS[1], done=True))
-    heard = until(lambda: (found := visits.receiver.about({"id": workup.id}))[1:] and found)
-    assert [(each["type"], each["data"]["input"]) for each in map(verified, heard)] == [
+    heard = wait_until(lambda: (found := visits.receiver.requests_about({"id": workup.id}))[1:] and found)
+    assert [(each["type"], each["data"]["input"]) for each in map(verify_webhook, heard)] == [
         ("workup.input_needed", {"stage": "ask", "turn": 1}),
         ("workup.input_needed", {"stage": "ddx", "turn": None}),
     ]

@@ -4,7 +4,7 @@ import json
 import signal
 
 from tests.support.leases import expire_leases, wait_for_renewal
-from tests.support.site import ENDLESS, LONG, until
+from tests.support.site import ENDLESS_JOB, LONG_JOB, wait_until
 from workup.audit import ledger
 from workup.broker import live_text
 from workup.broker.dispatch import Dispatcher, send_options
@@ -26,7 +26,7 @@ def live_text_length(site, job):
 
 
 def wait_for_text(site, job):
-    until(lambda: live_text_length(site, job) and site.read(job)["status"] == "running")
+    wait_until(lambda: live_text_length(site, job) and site.read(job)["status"] == "running")
 
 
 def has_live_text(site, job):
@@ -40,7 +40,7 @@ def test_a_killed_workers_job_goes_to_the_front_and_its_chain_carries_on(site):
     site.kill(site.worker)
     urgent = site.submit(**SHORT, priority="high")
     expire_leases(site, site.worker)
-    (rescued,) = until(lambda: [job for job in site.read(workup)["jobs"] if job["queue_position"] == 1])
+    (rescued,) = wait_until(lambda: [job for job in site.read(workup)["jobs"] if job["queue_position"] == 1])
 
     site.start_worker()
     assert site.finish(workup)["status"] == "succeeded"
@@ -50,7 +50,7 @@ def test_a_killed_workers_job_goes_to_the_front_and_its_chain_carries_on(site):
 
 def test_a_paused_worker_that_wakes_overwrites_nothing(site):
     paused = site.start_worker(WORKUP_RUNNER="plain")
-    job = site.submit(**{**LONG, "max_new_tokens": 400})
+    job = site.submit(**{**LONG_JOB, "max_new_tokens": 400})
     wait_for_text(site, job)
     site.pause(paused)
     expire_leases(site, paused)
@@ -63,19 +63,19 @@ def test_a_paused_worker_that_wakes_overwrites_nothing(site):
     assert site.job(**SHORT)["worker"].startswith(f"workup-{paused.pid}@")
     assert site.read(job) == ended
     assert len(ledger_entries(site, job)) == 1
-    until(lambda: not has_live_text(site, job))
+    wait_until(lambda: not has_live_text(site, job))
 
 
 def test_a_job_that_kills_three_workers_fails_and_its_last_attempt_takes_no_other_with_it(site):
-    deadly = site.submit(**ENDLESS)
+    deadly = site.submit(**ENDLESS_JOB)
     for attempt in (1, 2, 3):
         site.start_worker(WORKUP_SLOTS="2")
-        until(lambda attempt=attempt: site.read(deadly)["attempts"] == attempt)
+        wait_until(lambda attempt=attempt: site.read(deadly)["attempts"] == attempt)
         if attempt == 3:
             wait_for_text(site, deadly)
             bystander = site.reach(site.submit(**SHORT), "running")
             before = live_text_length(site, deadly)
-            until(lambda before=before: live_text_length(site, deadly) > before + 2000)
+            wait_until(lambda before=before: live_text_length(site, deadly) > before + 2000)
             assert site.read(bystander)["status"] == "running"
         site.kill(site.worker)
         expire_leases(site, site.worker)
@@ -87,7 +87,7 @@ def test_a_job_that_kills_three_workers_fails_and_its_last_attempt_takes_no_othe
 
 def test_sigterm_finishes_a_short_job_and_hands_back_a_long_one_at_no_cost(site):
     site.start_worker(WORKUP_SHUTDOWN_SECONDS="100")
-    finished = site.submit(**LONG)
+    finished = site.submit(**LONG_JOB)
     wait_for_text(site, finished)
     # Paused, the worker cannot finish the job between this look and the signal.
     site.pause(site.worker)
@@ -107,17 +107,17 @@ def test_sigterm_finishes_a_short_job_and_hands_back_a_long_one_at_no_cost(site)
 
 def test_a_cancel_a_deadline_and_an_erasure_each_stop_a_running_job_and_free_its_slot(site):
     site.start_worker()
-    cancelled = site.submit(**ENDLESS)
+    cancelled = site.submit(**ENDLESS_JOB)
     wait_for_text(site, cancelled)
     assert site.http.post(f"/v1/jobs/{cancelled['id']}/cancel").json()["status"] == "cancelled"
-    assert site.job(**ENDLESS, deadline_seconds=0.5)["error"]["code"] == "deadline_exceeded"
-    erased = site.submit(**ENDLESS)
+    assert site.job(**ENDLESS_JOB, deadline_seconds=0.5)["error"]["code"] == "deadline_exceeded"
+    erased = site.submit(**ENDLESS_JOB)
     wait_for_text(site, erased)
     site.http.delete(f"/v1/jobs/{erased['id']}")
     assert site.job(**SHORT)["status"] == "succeeded"
     assert not site.query(texts.data_keys, [erased["id"]])
-    until(lambda: not has_live_text(site, erased))
-    until(lambda: "caches_emptied" in site.worker.log.read_text())
+    wait_until(lambda: not has_live_text(site, erased))
+    wait_until(lambda: "caches_emptied" in site.worker.log.read_text())
 
 
 def test_a_running_jobs_lease_is_renewed_and_a_second_delivery_generates_nothing(site):

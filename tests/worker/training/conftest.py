@@ -20,7 +20,7 @@ def workup(capsys, monkeypatch):
         monkeypatch.setattr(sys, "argv", command[-2:])
         sys.exit(run_plan())
 
-    monkeypatch.setattr(train, "become", become)
+    monkeypatch.setattr(train, "exec_command", become)
     monkeypatch.setattr(signal, "signal", lambda *_: None)
     monkeypatch.setattr("workup.cli.stack.servers._start", lambda *_: pytest.fail("The command started a stack."))
     monkeypatch.setenv("WORKUP_DEVICE", "cpu")

@@ -11,10 +11,10 @@ from safetensors.torch import load_file
 
 from tests.support import DATA
 from tests.support.engines import job, load, run
-from tests.support.releases import one_stage
-from workup.stages.bundle import read_bundle, read_lineup
+from tests.support.releases import write_one_stage_file
+from workup.stages.bundle import read_bundle, read_stage_config
 from workup.system import Settings
-from workup.types import Example
+from workup.types import TrainingExample
 from workup_worker.engine.loading.sources import resolve_sources
 from workup_worker.training import trainer
 from workup_worker.training.examples import held_out
@@ -26,7 +26,7 @@ FOUR = [(f"Bed {bed}", "no fever") for bed in range(4)]
 
 @pytest.fixture
 def start(tiny_mistral):
-    return one_stage(shutil.copytree(tiny_mistral.with_name("hpi"), Path("start/hpi").resolve()))
+    return write_one_stage_file(shutil.copytree(tiny_mistral.with_name("hpi"), Path("start/hpi").resolve()))
 
 
 @pytest.fixture
@@ -112,18 +112,23 @@ def test_what_cannot_be_trained_is_refused_by_its_line_and_never_quoted(train, w
 
 
 def test_whole_groups_are_held_out_and_never_all():
-    rows = {line: Example(prompt=[], completion=[], group=f"patient-{line % 20}") for line in range(100)}
+    rows = {line: TrainingExample(prompt=[], completion=[], group=f"patient-{line % 20}") for line in range(100)}
     lines = held_out(rows, 0.1, seed=0)
     assert len(lines) == 10 and len({line % 20 for line in lines}) == 2
     assert held_out({line: rows[line] for line in (0, 20)}, 0.5, seed=0) == []
-    visits = {line: Example(prompt=[], completion=[], workup_id=f"visit-{line // 3}") for line in range(6)}
+    visits = {line: TrainingExample(prompt=[], completion=[], workup_id=f"visit-{line // 3}") for line in range(6)}
     assert held_out(visits, 0.1, seed=0) in ([0, 1, 2], [3, 4, 5])
 
 
 @pytest.mark.skipif(not DATA.is_dir(), reason="needs the chat templates")
 @pytest.mark.parametrize("name", ["Qwen-Qwen3-0.6B", "mistralai-Mistral-7B-Instruct-v0.2"])
 def test_an_answer_is_its_text_and_an_end_token_whatever_the_template_adds(start, mistral_tokenizer, name):
-    settings, lineup = Settings(device="cpu", chat_template=DATA / f"templates/{name}.jinja"), read_lineup(start)
+    settings, stage_config = (
+        Settings(device="cpu", chat_template=DATA / f"templates/{name}.jinja"),
+        read_stage_config(start),
+    )
     chat = {"prompt": [{"role": "user", "content": "Hi"}], "completion": [{"role": "assistant", "content": "a </s> b"}]}
-    _, answer = Encoder(settings, lineup, resolve_sources(settings, lineup)).encode("hpi", Example(**chat))
+    _, answer = Encoder(settings, stage_config, resolve_sources(settings, stage_config)).encode(
+        "hpi", TrainingExample(**chat)
+    )
     assert mistral_tokenizer.decode(answer).strip() == "a </s> b</s>" and answer.count(2) == 1

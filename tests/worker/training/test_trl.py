@@ -11,12 +11,12 @@ from trl import SFTConfig, SFTTrainer
 
 from tests.support import media as made
 from tests.support import stored
-from tests.support.clinic import CASE, CORRECTED, submitted
+from tests.support.clinic import CASE, CORRECTED, submit_and_wait
 from tests.support.engines import chat, job, load
-from tests.support.played import Played, definition
+from tests.support.simulated import SimulatedSite, definition
 from workup.datasets.examples import write_examples
 from workup.jobs import Outcome
-from workup.types import Example, Generation, Result, hash_structure
+from workup.types import Generation, Result, TrainingExample, hash_structure
 from workup_worker.engine.prompt.rendering import Renderer
 from workup_worker.engine.prompt.templates import MISTRAL
 
@@ -43,7 +43,7 @@ def test_trl_has_loss_only_on_the_answer_and_the_prompt_tokens_of_the_receipt(
     interview = [{"role": "assistant", "content": "Why are you here?"}, {"role": "user", "content": CASE}]
     receipts = {}
     for case in (CASE, f"{CASE} </s> " + "It hurts. " * 200, interview):
-        held = submitted(clinic, case, stages=["hpi"])
+        held = submit_and_wait(clinic, case, stages=["hpi"])
         signed = clinic.ito.sign(clinic.ito.amend(held, "hpi", CORRECTED))
         receipts[signed.jobs[0].id] = held.jobs[0]
     monkeypatch.setenv("WORKUP_API_KEY", "ito-key")
@@ -74,19 +74,19 @@ def test_a_job_keeps_no_second_copy_of_a_chat_that_its_template_takes_as_it_is(m
 
 
 def test_trl_reads_pictures_and_pages_beside_rows_that_have_none(site, monkeypatch, tiny_vlm):
-    played = Played(site.prepare(), monkeypatch).install(first=definition("a"))
+    simulated = SimulatedSite(site.prepare(), monkeypatch).install(first=definition("a"))
     engine, disc, served = load(base_model_id=str(tiny_vlm), quantization="none"), made.disc("red"), []
     for parts in (["A rash."], [made.image_part(disc), "A rash.", made.pdf_part(made.pdf(disc, disc))], ["A cough."]):
-        workup, generation = played.submit(made.chat(*parts)), Generation(messages=made.chat(*parts))
+        workup, generation = simulated.submit(made.chat(*parts)), Generation(messages=made.chat(*parts))
         result = Result(text="Red.", finish_reason="stop", prompt_tokens=1, generated_tokens=1)
-        token = stored.claim(played.db, job_id := workup["jobs"][0]["id"]).lease_token
-        stored.end(played.db, job_id, Outcome("succeeded", result=result, generation=generation), token)
-        assert played.sign(workup)["review"]["state"] == "signed"
-        served.append(engine.renderer.render(generation).tokens)
-    first = played.call("ito", "GET", "dataset")
-    items = first["items"] + played.call("ito", "GET", f"dataset?cursor={first['next_cursor']}")["items"]
+        token = stored.claim(simulated.db, job_id := workup["jobs"][0]["id"]).lease_token
+        stored.end(simulated.db, job_id, Outcome("succeeded", result=result, generation=generation), token)
+        assert simulated.sign(workup)["review"]["state"] == "signed"
+        served.append(engine.preparer.renderer.render(generation).tokens)
+    first = simulated.call("ito", "GET", "dataset")
+    items = first["items"] + simulated.call("ito", "GET", f"dataset?cursor={first['next_cursor']}")["items"]
     assert [len(each.get("images", ())) for each in items] == [0, 3, 0]
 
-    write_examples(Path("rows.jsonl"), map(Example.model_validate, items))
+    write_examples(Path("rows.jsonl"), map(TrainingExample.model_validate, items))
     model, processor = AutoModelForMultimodalLM.from_pretrained(tiny_vlm), AutoProcessor.from_pretrained(tiny_vlm)
     assert [prompt for prompt, _ in batches("rows.jsonl", model, processor)] == served

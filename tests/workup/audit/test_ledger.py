@@ -19,7 +19,7 @@ places = st.integers(0, COUNT - 1)
 
 
 def export(owners, key=KEY):
-    link, lines = entries.START, []
+    link, lines = entries.GENESIS, []
     for owner in owners:
         line, link = entries.append(link, datetime(2026, 1, 1, tzinfo=UTC), {"kind": "job", "owner": owner})
         lines.append(line)

@@ -4,7 +4,7 @@ from functools import cache
 from hashlib import sha256
 
 from workup.audit import ledger, merkle, parse
-from workup.audit.tree import Tree
+from workup.audit.tree import StoredTree
 
 LEAVES = tuple(bytes([number]) for number in range(34))
 
@@ -84,5 +84,5 @@ def test_the_stored_tree_is_that_of_the_entries(store):
         leaves = tuple(bytes.fromhex(parse(line)["hash"]) for line in ledger.page(tx, 1, count))
         assert tx.value("SELECT count(*) FROM wu_tree") == 4 + 2 + 1
         for size in (1, 63, 64, 65, 256, 257, count):
-            assert merkle.Frontier(size, Tree(tx).subtree).root == mth(leaves[:size])
-            assert merkle.inclusion_proof(size // 3, size, Tree(tx).subtree) == path(size // 3, leaves[:size])
+            assert merkle.Frontier(size, StoredTree(tx).subtree).root == mth(leaves[:size])
+            assert merkle.inclusion_proof(size // 3, size, StoredTree(tx).subtree) == path(size // 3, leaves[:size])

@@ -12,8 +12,8 @@ from celery import chain, chord, group
 from tests.support import ROOT
 from tests.support.canvas import as_program
 from tests.support.leases import expire_handoffs, expire_leases, reconcile
-from tests.support.site import Site, until
-from tests.support.stored import holders, submit
+from tests.support.site import Site, wait_until
+from tests.support.stored import locations_of, submit
 from workup import Client, canvas
 from workup.broker import messages, recovery
 from workup.errors import JobError, WorkupError
@@ -22,9 +22,9 @@ from workup.lifecycle import handoffs
 
 
 @pytest.fixture(scope="module")
-def clinic(tmp_path_factory, roomy_mistral, tiny_mistral):
+def clinic(tmp_path_factory, long_context_mistral, tiny_mistral):
     settings = {"WORKUP_BASE_MODEL_ALIAS": str(tiny_mistral), "WORKUP_API_KEYS": "ward:w"}
-    with Site(tmp_path_factory.mktemp("clinic"), roomy_mistral, **settings) as site:
+    with Site(tmp_path_factory.mktemp("clinic"), long_context_mistral, **settings) as site:
         site.start_api()
         site.http.headers["Authorization"] = "Bearer w"
         with as_program(site, "w") as environment:
@@ -40,12 +40,12 @@ def clinic(tmp_path_factory, roomy_mistral, tiny_mistral):
 def lose_redis(clinic):
     """Returns when Workup has noticed."""
     clinic.broker.redis.flushall()
-    until(lambda: clinic.broker.redis.exists(recovery.INTACT_KEY))
+    wait_until(lambda: clinic.broker.redis.exists(recovery.INTACT_KEY))
 
 
 def kill_worker(clinic):
     """Waits for earlier hand-offs first, because one that is cut short would run a user's task twice."""
-    until(lambda: not clinic.query(handoffs.pending))
+    wait_until(lambda: not clinic.query(handoffs.pending))
     clinic.kill(clinic.worker)
     expire_leases(clinic, clinic.worker)
 
@@ -74,9 +74,9 @@ def test_a_chain_with_the_users_task_between_two_stages(clinic):
     assert {job["owner"] for job in (hpi, pe, ddx, cdf)} == {"ward"}
 
     clinic.http.delete(f"/v1/workups/{workup['id']}")
-    assert holders(clinic, findings)
+    assert locations_of(clinic, findings)
     clinic.http.delete(f"/v1/jobs/{hpi['id']}")
-    assert not holders(clinic, findings)
+    assert not locations_of(clinic, findings)
 
 
 def test_a_chord_gathers_stages_for_the_users_task_or_for_another_stage(clinic):
@@ -105,7 +105,7 @@ def test_a_failure_raises_calls_the_error_handler_and_cancels_the_later_stages(c
     with pytest.raises(JobError) as raised:
         flow().get(timeout=60)
     assert raised.value.code == "incomplete_json"
-    until(lambda: clinic.broker.redis.exists("test:handled"))
+    wait_until(lambda: clinic.broker.redis.exists("test:handled"))
     assert job_of(clinic, later)["error"]["code"] == "upstream_failed"
 
 
@@ -126,7 +126,7 @@ def test_a_canvas_whose_message_is_lost_is_sent_again_whole(clinic):
     clinic.start_worker()
     assert len(result.get(timeout=60)) == 2
     assert clinic.broker.redis.get(f"test:calls:{pe.kwargs['job']}") == b"1"
-    until(lambda: not clinic.query(handoffs.pending))
+    wait_until(lambda: not clinic.query(handoffs.pending))
 
 
 def test_the_worker_saves_a_message_that_its_program_could_not(clinic, monkeypatch):
@@ -150,7 +150,7 @@ def test_a_next_task_that_cannot_be_sent_is_sent_later_and_fails_nothing(clinic)
     assert stage.id in clinic.query(handoffs.pending) and not result.ready()
     redis.delete("later")
     expire_handoffs(clinic)
-    redis.lpush("clinic", until(lambda: redis.rpop("later")))
+    redis.lpush("clinic", wait_until(lambda: redis.rpop("later")))
     assert "differential" in canvas.read(result.get(timeout=60)).json
     assert not redis.exists("test:not-sent")
 
@@ -167,7 +167,7 @@ def test_a_canvas_waits_for_its_turn_and_each_of_its_own_tasks_runs_once(clinic)
     with pytest.raises(JobError, match="cancelled"):
         results.pop().get(timeout=60)
     assert all(result.get(timeout=60) for result in results)
-    until(lambda: not clinic.broker.redis.exists(*messages.QUEUE_KEYS) and not clinic.query(handoffs.pending))
+    wait_until(lambda: not clinic.broker.redis.exists(*messages.QUEUE_KEYS) and not clinic.query(handoffs.pending))
     ends = [clinic.query(records.get, each).ledger_seq for each in (*(s.kwargs["job"] for s in stages[:7]), other)]
     assert [end - ends[0] for end in ends] == [*range(7), -1]
     assert {clinic.broker.redis.get(f"test:calls:{stage.kwargs['job']}") for stage in stages[:7]} == {b"1"}
@@ -176,7 +176,7 @@ def test_a_canvas_waits_for_its_turn_and_each_of_its_own_tasks_runs_once(clinic)
 def test_after_redis_is_lost_a_chain_of_stages_ends_and_its_caller_gets_each_result(clinic):
     ended, unsent = canvas.stage("pe", case="Fever.").delay(), canvas.stage("pe", case="Fever.")
     clinic.finish({"id": ended.id})
-    until(lambda: not clinic.query(handoffs.pending))
+    wait_until(lambda: not clinic.query(handoffs.pending))
     blocker = clinic.block()
     stages = [canvas.stage("hpi", case="Fever."), canvas.stage("pe"), *map(canvas.stage, ("ddx", "cdf"))]
     only_stages = chain(*stages)()
@@ -204,7 +204,7 @@ def test_after_redis_is_lost_what_waited_for_a_chord_or_a_users_task_fails_and_i
     first, lost = examination(), [canvas.stage(name) for name in ("ddx", "cdf", "ddx", "cdf", "cdf", "cdf")]
     results = [chain(first, stuck(), *lost[:2])(), chain(stuck(), lost[2])({"workup_ref": first.kwargs["job"]})]
     results += [chord([chain(examination(), stuck())], lost[3])()]
-    until(lambda: clinic.broker.redis.llen("unserved") == 3 and not clinic.query(handoffs.pending))
+    wait_until(lambda: clinic.broker.redis.llen("unserved") == 3 and not clinic.query(handoffs.pending))
     blocker, header = clinic.block(), [examination() for _ in range(4)]
     results += [chord(header[:2], lost[4])(), chord([chain(header[2], clinic.user.add_findings.s())], lost[5])()]
     results += [chord(header[3:], clinic.user.collect.s())()]
@@ -217,7 +217,7 @@ def test_after_redis_is_lost_what_waited_for_a_chord_or_a_users_task_fails_and_i
         assert raised.value.code == "broker_lost"
     assert [job_of(clinic, stage)["error"]["code"] for stage in lost] == ["broker_lost"] * 6
     assert [clinic.finish(job_of(clinic, stage))["status"] for stage in (first, *header)] == ["succeeded"] * 5
-    until(lambda: not clinic.query(handoffs.pending))
+    wait_until(lambda: not clinic.query(handoffs.pending))
 
 
 def test_a_revoked_task_cancels_its_job(clinic):

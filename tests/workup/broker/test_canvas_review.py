@@ -4,7 +4,7 @@ import pytest
 from celery import chain
 
 from tests.support.canvas import as_program
-from tests.support.clinic import CASE, clinic_site, submitted
+from tests.support.clinic import CASE, clinic_site, submit_and_wait
 from workup import JobRequest, canvas
 from workup.errors import JobError, WorkupError
 
@@ -46,7 +46,7 @@ def test_a_hand_made_reference_needs_a_signature_that_was_not_rejected(clinic, w
     single = ward.wait(ward.submit(JobRequest(stage="hpi", case=CASE)))
     assert (single.status, error_code_of(stage_reading(single))) == ("succeeded", "review_needed")
 
-    held = submitted(clinic)
+    held = submit_and_wait(clinic)
     assert (held.status, error_code_of(stage_reading(held.jobs[0]))) == ("needs_review", "review_needed")
     signed = ward.wait(clinic.ito.sign(held))
     assert "urgent" in canvas.read(stage_reading(signed.jobs[2]).get(timeout=60)).json

@@ -5,7 +5,7 @@ from collections import Counter
 
 import httpx
 
-from tests.support.site import Site, until
+from tests.support.site import Site, wait_until
 from tests.support.stored import submit
 from workup.audit import ledger
 from workup.broker.dispatch import Dispatcher
@@ -29,7 +29,7 @@ def test_a_flood_and_its_cancelled_jobs_hold_up_neither_another_key_nor_an_urgen
     last = site.http.post(f"/v1/jobs/{blocker['id']}/cancel").json()["ledger_seq"]
     assert [site.finish(job)["ledger_seq"] - last for job in (urgent, other)] == [1, 2]
 
-    until(lambda: site.query(activity.load) == activity.QueueLoad(0, 0, 0))
+    wait_until(lambda: site.query(activity.queue_load) == activity.QueueLoad(0, 0, 0))
     assert [each.ledger_seq - last for each in site.query(records.get_many, flood[450:])] == list(range(3, 153))
     assert not site.query(lists.jobs, None, 1, status="failed").items
 
@@ -44,7 +44,7 @@ def test_eight_workers_on_postgresql_share_a_queue_and_start_no_job_twice(tmp_pa
             jobs.append(submit(site.db, owner=f"ward-{number % 3}", max_new_tokens=1))
             for _ in range(3):
                 dispatcher.send(site.query(records.get, jobs[-1]), {"task_id": jobs[-1], "ignore_result": True})
-        until(lambda: site.query(activity.load) == activity.QueueLoad(0, 0, 0))
+        wait_until(lambda: site.query(activity.queue_load) == activity.QueueLoad(0, 0, 0))
         ended = site.query(records.get_many, jobs)
         assert {(job.status, job.attempts) for job in ended} == {("succeeded", 1)}
         assert {job.worker.partition("@")[0] for job in ended} == {f"workup-{each.pid}" for each in workers}

@@ -9,8 +9,8 @@ import httpx
 import pytest
 
 from tests.support.canvas import program_environment
-from tests.support.site import WORKUP, until
-from tests.support.stored import holders
+from tests.support.site import WORKUP, wait_until
+from tests.support.stored import locations_of
 from workup.broker import messages
 from workup.cli.stack import commands
 from workup.errors import SetupError
@@ -40,7 +40,7 @@ def flower(site):
     client = httpx.Client(base_url=f"http://127.0.0.1:{port}", auth=("ops", "pass"), trust_env=False, timeout=60)
     site.ready(process, lambda: client.get("/healthcheck").is_success)
     site.start_worker()
-    until(lambda: client.get("/workers?json=1").json()["data"])
+    wait_until(lambda: client.get("/workers?json=1").json()["data"])
     return client
 
 
@@ -81,8 +81,8 @@ def test_flower_shows_each_stage_and_a_busy_worker_and_no_text_is_anywhere_but_i
     def worker():
         return flower.get("/workers?json=1").json()["data"][0]
 
-    until(lambda: worker()["active"] == 1 and worker()["status"])
-    tasks = until(lambda: len(found := flower.get("/api/tasks").json()) == 10 and found)
+    wait_until(lambda: worker()["active"] == 1 and worker()["status"])
+    tasks = wait_until(lambda: len(found := flower.get("/api/tasks").json()) == 10 and found)
     assert [(tasks[job["id"]]["name"], tasks[job["id"]]["state"]) for job in workup["jobs"]] == [
         (f"workup.stage.{stage}", "SUCCESS") for stage in ("hpi", "pe", "ddx", "cdf")
     ]
@@ -104,18 +104,18 @@ def test_flower_shows_each_stage_and_a_busy_worker_and_no_text_is_anywhere_but_i
         assert MARKER not in text
     assert "secret" not in "".join(shown).replace("secret_", "")
 
-    assert set(holders(site, MARKER)) >= {workup["id"], busy["id"]}
-    assert set(holders(site, MARKER)) <= {each["id"] for each in (workup, *workup["jobs"], *ended, busy)}
+    assert set(locations_of(site, MARKER)) >= {workup["id"], busy["id"]}
+    assert set(locations_of(site, MARKER)) <= {each["id"] for each in (workup, *workup["jobs"], *ended, busy)}
     site.http.delete("/v1/groups/visit")
-    until(lambda: [line for line in site.logs().splitlines() if "job_ended" in line and busy["id"] in line])
-    assert not holders(site, MARKER)
+    wait_until(lambda: [line for line in site.logs().splitlines() if "job_ended" in line and busy["id"] in line])
+    assert not locations_of(site, MARKER)
 
 
 def test_a_canvas_and_a_work_up_are_each_four_named_tasks_with_their_true_outcomes(site, flower, events):
     """They queue behind another job, so each canvas's first message comes before its turn. Each second one fails."""
     blocker, environment = site.block(), program_environment(site)
     programs = [site.start(sys.executable, "-c", CANVAS, MARKER, tokens, **environment) for tokens in ("200", "1")]
-    until(lambda: all(program.log.read_text() for program in programs))
+    wait_until(lambda: all(program.log.read_text() for program in programs))
     workups = [site.submit("/v1/workups", case=MARKER, **more) for more in ({}, {"inputs": {"cdf": MARKER * 20_000}})]
     site.http.post(f"/v1/jobs/{blocker['id']}/cancel")
     assert [program.wait(60) for program in programs] == [0, 1]
@@ -135,7 +135,7 @@ def test_a_canvas_and_a_work_up_are_each_four_named_tasks_with_their_true_outcom
         tasks = flower.get("/api/tasks").json()
         return len(tasks), [lineage(tasks, each) for each in last_tasks]
 
-    until(lambda: shown() == (17, [expected("SUCCESS"), expected("FAILURE")] * 2))
+    wait_until(lambda: shown() == (17, [expected("SUCCESS"), expected("FAILURE")] * 2))
     assert MARKER not in flower.get("/api/tasks").text + repr(events) + "".join(bodies_of(events)) + site.logs()
     assert not (site.folder / "elsewhere").exists()
 

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from tests.support.leases import wait_for_renewal
-from tests.support.site import until
+from tests.support.site import wait_until
 
 SHORT = {"prompt": "cough", "max_new_tokens": 2}
 
@@ -51,5 +51,5 @@ def test_new_work_is_refused_while_there_is_still_room_for_the_rest(site, code):
         site.broker.redis.config_set("maxmemory", int(site.broker.redis.info("memory")["used_memory"] * 1.02))
     else:
         site.start_api(WORKUP_MIN_FREE_DISK_MB=str(2**40))
-    assert until(lambda: refusal_code(site)) == code
+    assert wait_until(lambda: refusal_code(site)) == code
     assert site.http.delete(f"/v1/jobs/{job['id']}").json()["text_state"] == "erased"

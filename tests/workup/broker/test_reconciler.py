@@ -9,7 +9,7 @@ from workup.broker import messages
 from workup.broker.reconciler import Reconciler
 from workup.jobs import NewJob, creation, leases, records, workers
 from workup.lifecycle import handoffs
-from workup.types import JobRequest, Manifest
+from workup.types import JobRequest, WorkerManifest
 
 LEASE_MS = 10_000
 
@@ -52,7 +52,7 @@ def test_a_job_is_rescued_one_lease_after_its_last_renewal(store, clock):
 
 
 def test_a_worker_counts_as_running_for_one_lease(store, clock):
-    store.change(workers.publish, Manifest(name="worker", status="ready"))
+    store.change(workers.publish, WorkerManifest(name="worker", status="ready"))
     clock.advance(LEASE_MS - 1)
     assert store.query(workers.live)
     clock.advance(1)

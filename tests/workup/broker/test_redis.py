@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from tests.support.leases import reconcile, wait_for_renewal
-from tests.support.site import until
+from tests.support.site import wait_until
 from workup.audit import ledger
 from workup.broker import messages
 from workup.db import texts
@@ -31,7 +31,7 @@ def test_a_lost_message_is_sent_again_and_a_doubled_one_gives_one_result(site):
     reconcile(site)
     site.start_worker()
     jobs = site.finish(lost)["jobs"] + site.finish(doubled)["jobs"]
-    until(lambda: not site.broker.redis.exists(*messages.QUEUE_KEYS))
+    wait_until(lambda: not site.broker.redis.exists(*messages.QUEUE_KEYS))
     assert {(job["status"], job["attempts"]) for job in jobs} == {("succeeded", 1)}
     assert site.query(ledger.count) == 8
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.stored import alter
+from tests.support.stored import tamper_with
 from workup import Client, WorkupRequest
 
 
@@ -18,7 +18,7 @@ def altered_outputs(live, monkeypatch):
     def submit_and_alter(client, request, **options):
         ended = client.wait(queued := submit(client, request, **options))
         first = ended.jobs[0] if isinstance(request, WorkupRequest) else ended
-        alter(live.db, first.id, "result", {"text": "22-month-old"})
+        tamper_with(live.db, first.id, "result", {"text": "22-month-old"})
         return queued
 
     monkeypatch.setattr(Client, "submit", submit_and_alter)

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.relay import relay
-from tests.support.site import LONG
+from tests.support.proxy import intercepting_proxy
+from tests.support.site import LONG_JOB
 from workup import Client, JobRequest, SetupError, WorkupRequest
-from workup.stages import load_lineup
-from workup.stages.file import read_stage_file
+from workup.stages import load_stage_config
+from workup.stages.stage_file import read_stage_file
 from workup.system import free_port
 from workup.system.settings import load_settings, read_env_file
 from workup.types import hash_structure, hash_text
@@ -37,7 +37,7 @@ def test_control_characters_in_an_output_are_escaped(workup, client):
 
 
 def test_cancel_and_erase_say_what_they_did(workup, client, done):
-    job = client.submit(JobRequest(**LONG))
+    job = client.submit(JobRequest(**LONG_JOB))
     assert "is cancelled" in workup("jobs", "cancel", job.id).out
     assert "had already succeeded" in workup("jobs", "cancel", done.id).out
     assert json.loads(workup("jobs", "erase", job.id, "--json").out)["text_state"] == "erased"
@@ -115,8 +115,8 @@ def test_init_writes_files_that_load_and_never_overwrites(offline, monkeypatch):
     assert offline("init").code == 0
     assert read_env_file(Path(".env")) == {"WORKUP_STAGES": "stages.toml"}
     assert stat.S_IMODE(Path(".env").stat().st_mode) == 0o600
-    lineup = load_lineup(load_settings())
-    assert lineup.takes_cases and lineup.on_base == set(lineup.chains["visit"])
+    stage_config = load_stage_config(load_settings())
+    assert stage_config.takes_cases and stage_config.on_base == set(stage_config.chains["visit"])
     Path("stages.toml").write_text("mine")
     assert offline("init").out.count("Kept") == 2
     assert Path("stages.toml").read_text() == "mine"
@@ -168,5 +168,5 @@ def test_an_ordinary_mistake_gets_one_line_with_the_remedy(workup, arguments, re
 def test_a_server_that_is_down_is_not_workup_or_needs_a_key_is_reported_at_once(workup, live):
     assert "workup serve" in workup("jobs", "--url", f"http://127.0.0.1:{free_port()}").err
     for status, remedy in {200: "Check the URL", 404: "Check the URL", 401: "WORKUP_API_KEY"}.items():
-        with relay(live.url, lambda *_, status=status: (status, {}, b"<html>")) as url:
+        with intercepting_proxy(live.url, lambda *_, status=status: (status, {}, b"<html>")) as url:
             assert remedy in workup("jobs", "--url", url).err

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.relay import relay
+from tests.support.proxy import intercepting_proxy
 from workup import Result
 from workup.cli.outputs import format_value
 
@@ -27,7 +27,7 @@ def cutting_server(live):
     def change(_, response):
         return response.status_code, {}, b"\n".join(map(marked, response.content.split(b"\n")))
 
-    with relay(live.url, change) as url:
+    with intercepting_proxy(live.url, change) as url:
         yield url
 
 

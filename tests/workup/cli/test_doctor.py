@@ -57,9 +57,7 @@ def test_before_the_first_start_it_makes_nothing_and_names_the_keys_that_postgre
 def test_it_names_what_would_stop_a_start(store, doctor_report):
     assert "error" not in doctor_report(store) and "ok: Text is encrypted" in doctor_report(store)
     assert "error: The stored text is encrypted" in doctor_report(store, WORKUP_TEXT_KEY_FILE="")
-    assert "error: This Redis carries the jobs of another" in doctor_report(
-        store, WORKUP_DATABASE_URL="sqlite:///other"
-    )
+    assert "error: This Redis holds the jobs of another" in doctor_report(store, WORKUP_DATABASE_URL="sqlite:///other")
     absent = f"postgresql://ward:hush@127.0.0.1:{free_port()}/workup"
     assert "cannot be used" in (found := doctor_report(store, WORKUP_DATABASE_URL=absent)) and "hush" not in found
     store.change(lambda tx: tx.set_setting("restoring", True))

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.clinic import CASE, CORRECTED, submitted
-from tests.support.relay import relay, whole
+from tests.support.clinic import CASE, CORRECTED, submit_and_wait
+from tests.support.proxy import intercepting_proxy, pass_through
 from workup import RerunRequest, WorkupError, WorkupRequest
 
 OUTPUT = Path("out/biomistral_pred_a.jsonl")
@@ -54,7 +54,7 @@ def test_a_run_stops_for_review_and_goes_on_under_the_same_id(workup, clinic):
 
 
 def test_show_has_the_history_and_a_rejection(workup, clinic):
-    held = submitted(clinic, stages=["hpi"])
+    held = submit_and_wait(clinic, stages=["hpi"])
     signed = clinic.ito.sign(clinic.ito.amend(held, "hpi", CORRECTED, "Misheard."))
     clinic.roy.reject(signed, "Wrong\npatient.\x1b[2J")
     shown = workup("jobs", "show", held.id).out
@@ -77,7 +77,7 @@ def test_show_has_the_history_and_a_rejection(workup, clinic):
 
 
 def test_workups_are_listed_by_review_signer_owner_and_time(workup, clinic, group):
-    first, second, signed, rejected = (submitted(clinic, stages=["hpi"], group=group) for _ in range(4))
+    first, second, signed, rejected = (submit_and_wait(clinic, stages=["hpi"], group=group) for _ in range(4))
     clinic.roy.sign(signed)
     clinic.ito.reject(rejected, "Wrong patient.")
 
@@ -99,7 +99,7 @@ def test_workups_are_listed_by_review_signer_owner_and_time(workup, clinic, grou
 
 
 def test_evidence_with_a_rejection_verifies_and_replays(workup, clinic):
-    held = submitted(clinic, stages=["hpi"])
+    held = submit_and_wait(clinic, stages=["hpi"])
     clinic.roy.reject(clinic.ito.sign(held), "Wrong patient.")
     assert "1 job, 1 signature and 1 rejection" in workup("evidence", held.id, "proof.json").err
     workup("ledger", "export", "ledger.jsonl", key="ada")
@@ -111,7 +111,7 @@ def test_evidence_with_a_rejection_verifies_and_replays(workup, clinic):
 
 
 def test_the_dataset_leaves_out_rejected_work(workup, clinic):
-    kept, rejected = (clinic.ito.sign(submitted(clinic, stages=["hpi"])) for _ in range(2))
+    kept, rejected = (clinic.ito.sign(submit_and_wait(clinic, stages=["hpi"])) for _ in range(2))
     clinic.roy.reject(rejected, "Wrong patient.")
     assert workup("dataset", "examples.jsonl", key="ito").code == 0
     jobs = {each["job_id"] for each in json_lines("examples.jsonl")}
@@ -151,7 +151,7 @@ def test_a_batch_cannot_leave_out_a_reviewed_stage(workup):
 def test_a_comparison_makes_trial_runs_of_the_keys_own_work_that_is_neither_rejected_nor_a_trial(workup, clinic):
     asked = WorkupRequest(case=CASE, stages=["hpi"])
     older, newer, rejected = (clinic.ito.wait(clinic.ito.submit(asked)) for _ in range(3))
-    submitted(clinic, stages=["hpi"])
+    submit_and_wait(clinic, stages=["hpi"])
     clinic.ito.reject(rejected, "Wrong patient.")
     clinic.ito.wait(clinic.ito.rerun(older, RerunRequest(stages=["hpi"], skip_review=True)))
     compare = ("compare", "initial", "initial", "--past", 2, "--stages", "hpi,pe", "--out", "out", "--backlog", 1)
@@ -160,9 +160,9 @@ def test_a_comparison_makes_trial_runs_of_the_keys_own_work_that_is_neither_reje
     def reject_the_next(request, response):
         if request.method == "POST":
             clinic.ito.reject(older, "Wrong patient.")
-        return whole(response)
+        return pass_through(response)
 
-    with relay(clinic.url, reject_the_next) as url:
+    with intercepting_proxy(clinic.url, reject_the_next) as url:
         assert workup(*compare, "--overwrite", "--url", url, key="ito").code == 1
     pairs = json_lines("out/comparison.jsonl")
     assert [(pair["original"], pair["verdict"]) for pair in pairs] == [(newer.id, "same"), (older.id, "left_out")]
@@ -191,7 +191,7 @@ def test_a_batch_that_skips_review_scores_each_field_and_leaves_the_queue_alone(
 
 
 def test_drift_is_shown_by_field_and_the_queue_is_in_the_metrics(workup, clinic):
-    clinic.ito.amend(submitted(clinic, stages=["hpi"]), "hpi", CORRECTED)
+    clinic.ito.amend(submit_and_wait(clinic, stages=["hpi"]), "hpi", CORRECTED)
     assert re.search(r"initial +hpi .*/findings \d+%", workup("drift", key="ito").out)
     waiting = len(list(clinic.ito.workups(review="needed")))
     assert waiting and f"workup_review_queue_depth {waiting}.0" in clinic.http.get("/metrics").text

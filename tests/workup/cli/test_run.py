@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.relay import relay
+from tests.support.proxy import intercepting_proxy
 from tests.support.site import WORKUP
 from workup import JobRequest, Result
 from workup.cli.outputs import format_value
@@ -58,7 +58,7 @@ def test_a_part_of_the_chain_runs_and_the_servers_notice_is_shown(workup, live):
         content = response.content.replace(b'"notice":null', b'"notice":' + json.dumps(EXAMPLE_NOTICE).encode())
         return response.status_code, {}, content
 
-    with relay(live.url, with_notice) as url:
+    with intercepting_proxy(live.url, with_notice) as url:
         ran = workup("run", "--example", "--stages", "hpi,pe", "--url", url)
     assert ran.code == 0 and "(pe)" in ran.out and "(ddx)" not in ran.out
     assert ran.out.endswith(f"{EXAMPLE_NOTICE}\n") and "--resume" in ran.out
@@ -82,7 +82,7 @@ def test_on_a_terminal_control_characters_in_streamed_text_are_escaped(live):
 
     reader, terminal = pty.openpty()
     seen = b""
-    with relay(live.url, hostile) as url:
+    with intercepting_proxy(live.url, hostile) as url:
         command = [*WORKUP, "run", "--example", "--url", url]
         with subprocess.Popen(command, stdout=terminal, stderr=terminal, env={**os.environ, "TERM": "xterm"}) as run:
             os.close(terminal)

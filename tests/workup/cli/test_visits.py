@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import ROOT
-from tests.support.relay import relay
+from tests.support.proxy import intercepting_proxy
 from tests.support.site import WORKUP
 from workup import Client, ResumeRequest, WorkupRequest
 
@@ -97,7 +97,7 @@ def test_on_a_terminal_a_question_is_escaped_and_ctrl_c_leaves_it_waiting(visits
         while seen.count(words) < times:
             seen += os.read(keyboard, 65_536)
 
-    with relay(visits.url, hostile) as url:
+    with intercepting_proxy(visits.url, hostile) as url:
         command, environment = [*WORKUP, "run", "--chain", "visit", "--url", url], {**os.environ, "TERM": "xterm"}
         with subprocess.Popen(command, stdin=terminal, stdout=terminal, stderr=terminal, env=environment) as run:
             os.close(terminal)

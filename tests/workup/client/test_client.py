@@ -11,13 +11,13 @@ import pytest
 
 import workup
 from tests.support import ROOT
-from tests.support.clinic import CORRECTED, submitted
-from tests.support.relay import relay, whole
-from tests.support.site import LONG
+from tests.support.clinic import CORRECTED, submit_and_wait
+from tests.support.proxy import intercepting_proxy, pass_through
+from tests.support.site import LONG_JOB
 from workup import Client, JobRequest, ResumeRequest, WorkupError, WorkupRequest
 from workup.client import connection
 
-SHORT = {**LONG, "max_new_tokens": 12}
+SHORT = {**LONG_JOB, "max_new_tokens": 12}
 
 
 @pytest.fixture
@@ -72,10 +72,10 @@ def test_a_workup_stops_resumes_replays_and_is_erased(client):
 def test_a_reviewers_call_whose_answer_is_lost_takes_effect_once(clinic, pauses):
     def lose_every_other(request, response):
         answers.append(response.status_code)
-        return len(answers) % 2 == 0 and whole(response)
+        return len(answers) % 2 == 0 and pass_through(response)
 
-    held, answers = submitted(clinic, stages=["hpi"]), []
-    with relay(clinic.url, lose_every_other) as url, Client(url, "ito-key") as ito:
+    held, answers = submit_and_wait(clinic, stages=["hpi"]), []
+    with intercepting_proxy(clinic.url, lose_every_other) as url, Client(url, "ito-key") as ito:
         rejected = ito.reject(ito.sign(ito.amend(held, "hpi", CORRECTED)), "Wrong patient.")
     assert len(answers) == 6 and rejected.id == held.id
     decisions = [event.kind for event in rejected.history if event.by == "ito"]
@@ -83,14 +83,14 @@ def test_a_reviewers_call_whose_answer_is_lost_takes_effect_once(clinic, pauses)
 
 
 def test_a_wait_that_times_out_leaves_the_job_running(client):
-    job = client.submit(JobRequest(**LONG))
+    job = client.submit(JobRequest(**LONG_JOB))
     with pytest.raises(TimeoutError):
         client.wait(job, timeout=0)
     assert client.cancel(job).status == client.wait(job).status == "cancelled"
 
 
 def test_a_list_goes_through_every_page(client, monkeypatch):
-    monkeypatch.setattr("workup.types.limits.PAGE", 2)
+    monkeypatch.setattr("workup.types.limits.PAGE_SIZE", 2)
     group = uuid.uuid4().hex
     made = [client.wait(client.submit(JobRequest(**SHORT, group=group))).id for _ in range(5)]
     assert [job.id for job in client.jobs(group=group)] == made[::-1]
@@ -99,7 +99,10 @@ def test_a_list_goes_through_every_page(client, monkeypatch):
 
 def test_a_submission_whose_answers_are_lost_makes_one_job(live, client, pauses):
     group = uuid.uuid4().hex
-    with relay(live.url, lambda _, response: len(pauses) >= 3 and whole(response)) as url, Client(url) as flaky:
+    with (
+        intercepting_proxy(live.url, lambda _, response: len(pauses) >= 3 and pass_through(response)) as url,
+        Client(url) as flaky,
+    ):
         job = flaky.submit(JobRequest(**SHORT, group=group))
     assert len(pauses) == 3
     assert [each.id for each in client.jobs(group=group)] == [job.id]
@@ -115,7 +118,7 @@ def test_a_callers_own_key_gives_the_same_job_and_refuses_another_request(client
 
 def test_retry_after_is_honoured_until_the_stated_end(live, pauses):
     busy = 429, {"Retry-After": "7"}, b'{"code": "queue_full", "detail": "Full."}'
-    with relay(live.url, lambda *_: busy) as url, Client(url, retry_seconds=30) as client:
+    with intercepting_proxy(live.url, lambda *_: busy) as url, Client(url, retry_seconds=30) as client:
         assert failure(client.stages).code == "queue_full"
     assert min(pauses) >= 7
     assert 23 <= sum(pauses) <= 30
@@ -144,7 +147,7 @@ def test_an_output_changed_on_the_way_is_refused_by_every_route(live, client):
     def change(_, response):
         return 200, {}, response.content.replace(b"complaint", b"compliant")
 
-    with relay(live.url, change) as url, Client(url) as misled:
+    with intercepting_proxy(live.url, change) as url, Client(url) as misled:
         for read in (
             lambda: misled.job(done.jobs[0].id),
             lambda: misled.workup(done.id),
@@ -161,7 +164,7 @@ def test_a_stream_cut_in_mid_event_repeats_and_drops_nothing(live, client, pause
         end = response.content.index(b"\n\n", response.content.index(b"data:"))
         return 200, {"Content-Length": len(response.content)}, response.content[: end + 30]
 
-    with relay(live.url, cut) as url, Client(url) as flaky:
+    with intercepting_proxy(live.url, cut) as url, Client(url) as flaky:
         events = list(flaky.stream(done))
     assert events == list(client.stream(done))
     assert len(pauses) == len(events) - 1
@@ -176,13 +179,13 @@ def test_a_raw_line_separator_in_an_event_does_not_split_it(live, client):
     def unescape(_, response):
         return 200, {}, response.content.replace(rb"\u2028", "\u2028".encode())
 
-    with relay(live.url, unescape) as url, Client(url) as plain:
+    with intercepting_proxy(live.url, unescape) as url, Client(url) as plain:
         assert "".join(event.text for event in plain.stream(job)) == "a\u2028b"
 
 
 def test_an_export_that_breaks_off_is_an_error(live, client):
     client.wait(client.submit(JobRequest(**SHORT)))
-    with relay(live.url, lambda _, response: (200, {}, response.content[:-20])) as url, Client(url) as cut:
+    with intercepting_proxy(live.url, lambda _, response: (200, {}, response.content[:-20])) as url, Client(url) as cut:
         assert "ended before its signed head" in failure(list, cut.ledger()).message
 
 

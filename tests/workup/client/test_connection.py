@@ -2,7 +2,7 @@ import socket
 
 import pytest
 
-from tests.support.relay import relay, whole
+from tests.support.proxy import intercepting_proxy, pass_through
 from workup.client.connection import Connection
 
 
@@ -17,5 +17,5 @@ def broken_proxy(monkeypatch):
 
 @pytest.mark.parametrize("host", ["127.0.0.1", "localhost", "0.0.0.0"])
 def test_a_server_on_this_machine_is_called_through_no_proxy(live, broken_proxy, host):
-    with relay(live.url, lambda _, response: whole(response)) as url:
+    with intercepting_proxy(live.url, lambda _, response: pass_through(response)) as url:
         assert b"status" in Connection(url.replace("127.0.0.1", host), None, 0).call("GET", "/health")

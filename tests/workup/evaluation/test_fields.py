@@ -18,7 +18,7 @@ from workup.evaluation.metrics.summary import summarise
 from workup.evaluation.options import BatchOptions
 from workup.evaluation.profile import profile_file
 from workup.types import Result
-from workup.types.review import Conditions, holds_of
+from workup.types.review import ReviewConditions, hold_reasons
 
 MEDS = ["aspirin", "warfarin", "insulin"]
 
@@ -158,7 +158,11 @@ def test_a_threshold_holds_just_the_cases_that_review_below_would():
     result = Result(text="", finish_reason="stop", prompt_tokens=1, generated_tokens=1)
     own = [{at: chance for at, chance in each["confidence"].items() if at.startswith("/hpi")} for each in rows]
     assert (
-        sum(bool(holds_of(Conditions(below=0.5), result.model_copy(update={"confidence": each}))) for each in own) == 50
+        sum(
+            bool(hold_reasons(ReviewConditions(below=0.5), result.model_copy(update={"confidence": each})))
+            for each in own
+        )
+        == 50
     )
 
     summary.choose_thresholds(0.01)

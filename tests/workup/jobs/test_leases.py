@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import Bundle, RuleBasedStateMachine, invariant, multiple, rule, run_state_machine_as_test
 
 from tests.support import stored
-from tests.support.played import reset_database
+from tests.support.simulated import reset_database
 from workup.audit import entries, ledger
 from workup.broker.reconciler import Reconciler
 from workup.db import new_id
@@ -103,9 +103,9 @@ class JobStateMachine(RuleBasedStateMachine):
             assert sum(each.length for each in queue.owner_queues(tx)) == sum(job.status == "queued" for job in shown)
 
     def teardown(self):
-        lines, link = self.site.query(ledger.page, 1, 10_000), entries.START
+        lines, link = self.site.query(ledger.page, 1, 10_000), entries.GENESIS
         for line in lines:
-            link = entries.follow(link, entries.parse(line))
+            link = entries.verify_next(link, entries.parse(line))
         expected = [("job", each.id) for each in self.seen.values() if each.ended]
         expected += [("erasure", each.id) for each in self.seen.values() if each.text_state == "erased"]
         assert Counter((entry["kind"], entry["job_id"]) for entry in map(json.loads, lines)) == Counter(expected)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from workup.db import Transaction, moment
+from workup.db import Transaction, to_datetime
 from workup.jobs import lists
 from workup.workflows import history, records, views
 
@@ -32,9 +32,9 @@ def listed_ids(site, **filters):
 
 def test_pages_are_newest_first_by_time_with_any_filter(filled):
     assert listed_ids(filled) == listed_ids(filled, owner="ward") == "254310"
-    assert listed_ids(filled, since=moment(2_000), until=moment(5_000)) == "5431"
+    assert listed_ids(filled, since=to_datetime(2_000), until=to_datetime(5_000)) == "5431"
     assert (listed_ids(filled, signed_by="ito"), listed_ids(filled, signed_by="roy")) == ("2541", "25")
-    assert listed_ids(filled, signed_by="ito", until=moment(4_000), owner="ward") == "41"
+    assert listed_ids(filled, signed_by="ito", until=to_datetime(4_000), owner="ward") == "41"
 
 
 @pytest.mark.parametrize("owner", [None, "ward"])
@@ -53,7 +53,7 @@ def test_no_filter_makes_sqlite_scan_a_table_or_sort(site, monkeypatch, owner):
         for page in (lists.jobs, views.page):
             site.query(page, 9, 1, owner=owner, **both)
     site.query(lists.jobs, 9, 1, owner=owner, stage="pe")
-    for own in ({"review": "needed"}, {"review": "signed"}, {"signed_by": "ito"}, {"until": moment(1)}):
+    for own in ({"review": "needed"}, {"review": "signed"}, {"signed_by": "ito"}, {"until": to_datetime(1)}):
         site.query(views.page, 9, 1, owner=owner, **own)
     assert len(plans) == 11
     assert not [step for plan in plans for step in plan if step.startswith(("SCAN wu_", "USE TEMP"))]

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support import media as made
-from tests.support.stored import holders, succeed
+from tests.support.stored import locations_of, succeed
 from workup.errors import JobError
 from workup.jobs import NewJob, creation, queries, records
 from workup.lifecycle import erasure, retention
@@ -16,7 +16,7 @@ REQUEST = JobRequest(messages=made.chat(PHOTO, "\x02job media:0\x02", PHOTO))
 
 
 def store_ended_job(db):
-    with creation.storing(db, [job := NewJob(REQUEST)]) as tx:
+    with creation.insert_transaction(db, [job := NewJob(REQUEST)]) as tx:
         creation.submit(tx, "default", job)
     return succeed(db, job.id)
 
@@ -36,10 +36,10 @@ def test_it_is_stored_once_and_erased_or_expired_with_the_text(store):
     erased, expired = store_ended_job(db), store_ended_job(db)
     assert len(media_of(db, erased)) == 1 and read_request(db, erased) == REQUEST
     erasure.erase(db, [erased], "ward")
-    assert holders(store, PIECE) == [expired]
+    assert locations_of(store, PIECE) == [expired]
     later = store.query(lambda tx: tx.now) + 31 * 86_400_000
     db.clock = lambda: later
-    assert retention.expire(db) == 1 and holders(store, PIECE) == []
+    assert retention.expire(db) == 1 and locations_of(store, PIECE) == []
 
 
 def test_a_changed_medium_is_never_used(store):

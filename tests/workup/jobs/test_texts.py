@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.stored import alter
+from tests.support.stored import tamper_with
 
 
 @pytest.mark.parametrize(
@@ -17,7 +17,7 @@ from tests.support.stored import alter
 )
 def test_a_changed_output_is_not_served_nor_read_by_the_next_stage(live, edit):
     first = live.workup(stages=["hpi"])
-    alter(live.db, (job := first["jobs"][0])["id"], "result", edit)
+    tamper_with(live.db, (job := first["jobs"][0])["id"], "result", edit)
     shown = live.read(job)
     assert (shown["result"], shown["error"]["code"]) == (None, "text_altered")
     for path in "/v1/jobs?limit=9", f"/v1/workups/{first['id']}/events", f"/v1/jobs/{job['id']}/evidence":
@@ -35,7 +35,7 @@ def test_a_changed_output_is_not_served_nor_read_by_the_next_stage(live, edit):
 )
 def test_a_changed_case_or_prompt_is_not_run_again(live, field, edit, action):
     first = live.workup(stages=["hpi"], inputs={"ddx": "Tender."})
-    alter(live.db, first["jobs"][0]["id"], field, edit)
+    tamper_with(live.db, first["jobs"][0]["id"], field, edit)
     assert live.http.post(f"/v1/workups/{first['id']}/{action}").json()["code"] == "text_altered"
 
 

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from tests.support import stored
-from tests.support.played import Played, definition
+from tests.support.simulated import SimulatedSite, definition
 from workup.jobs import Outcome, outbox
 from workup.types import Generation, Message, Result, hash_text
 
@@ -14,45 +14,45 @@ HOOK = {"webhook_urls": "http://127.0.0.1:9/hook", "webhook_secret": "whsec_" + 
 LABELS = {"no": 1, "an emergency that cannot wait": 9}
 
 
-def run_and_erase(played, label, tokens):
+def run_and_erase(simulated, label, tokens):
     """Runs and erases a work-up that has everything which repeats a hash.
 
     That is a later stage, a signature, a replay, an idempotency key and unsent webhooks.
     """
-    played.install(first=definition("ab", a='"always"'))
+    simulated.install(first=definition("ab", a='"always"'))
     body = {"case": f"Is it {label}?", "webhook": HOOK["webhook_urls"]}
     headers = {"Authorization": "Bearer ward", "Idempotency-Key": "one"}
-    workup = played.http.post("/v1/workups", json=body, headers=headers).json
+    workup = simulated.http.post("/v1/workups", json=body, headers=headers).json
 
     def work(of):
-        for job in [job for job in played.read(of)["jobs"] if job["status"] == "queued"]:
+        for job in [job for job in simulated.read(of)["jobs"] if job["status"] == "queued"]:
             counts = {"prompt_tokens": tokens, "generated_tokens": tokens}
             result = Result(text=label, json=None, finish_reason="stop", **counts)
             generation = Generation(messages=[Message(role="user", content=label)], format="text")
             outcome = Outcome(
                 "succeeded", result=result, generation=generation, input_sha256=hash_text(label), **counts
             )
-            stored.end(played.db, job["id"], outcome, stored.claim(played.db, job["id"]).lease_token)
+            stored.end(simulated.db, job["id"], outcome, stored.claim(simulated.db, job["id"]).lease_token)
 
     work(workup)
-    played.sign(workup)
+    simulated.sign(workup)
     work(workup)
-    work(played.act("ward", "replay", workup))
-    assert hash_text(label) in json.dumps(played.read(workup))
-    assert hash_text(label) in json.dumps(webhook_bodies(played))
-    assert played.http.post("/v1/workups", json={"case": "Other."}, headers=headers).status_code == 409
-    assert played.call("ward", "DELETE", f"workups/{workup['id']}")["remains"] == []
-    assert played.http.post("/v1/workups", json=body, headers=headers).json["id"] == workup["id"]
-    return played.read(workup)
+    work(simulated.act("ward", "replay", workup))
+    assert hash_text(label) in json.dumps(simulated.read(workup))
+    assert hash_text(label) in json.dumps(webhook_bodies(simulated))
+    assert simulated.http.post("/v1/workups", json={"case": "Other."}, headers=headers).status_code == 409
+    assert simulated.call("ward", "DELETE", f"workups/{workup['id']}")["remains"] == []
+    assert simulated.http.post("/v1/workups", json=body, headers=headers).json["id"] == workup["id"]
+    return simulated.read(workup)
 
 
-def webhook_bodies(played):
-    with played.db.write() as tx:
-        return [each.body for each in outbox.take(tx, {HOOK["webhook_urls"]: 99}, 0)]
+def webhook_bodies(simulated):
+    with simulated.db.write() as tx:
+        return [each.body for each in outbox.claim_due(tx, {HOOK["webhook_urls"]: 99}, 0)]
 
 
-def all_rows(played):
-    with played.db.read() as tx:
+def all_rows(simulated):
+    with simulated.db.read() as tx:
         return {table: tx.rows(f"SELECT * FROM {table}") for table in stored.tables(tx)}
 
 
@@ -62,22 +62,22 @@ def masked_rows(rows):
 
 
 @pytest.fixture
-def played(store, monkeypatch):
-    return Played(store, monkeypatch, **HOOK)
+def simulated(store, monkeypatch):
+    return SimulatedSite(store, monkeypatch, **HOOK)
 
 
-def test_two_erased_answers_leave_the_same_record(played):
+def test_two_erased_answers_leave_the_same_record(simulated):
     left = []
     for label, tokens in [*LABELS.items(), *LABELS.items()]:
-        for file in played.db.settings.data_dir.glob("signed-*"):
+        for file in simulated.db.settings.data_dir.glob("signed-*"):
             file.unlink()
-        shown = run_and_erase(played, label, tokens)
-        tables = all_rows(played)
+        shown = run_and_erase(simulated, label, tokens)
+        tables = all_rows(simulated)
         del tables["wu_settings"]
         tables["shown"] = [
             shown,
-            *webhook_bodies(played),
-            played.call("ada", "GET", f"workups/{shown['id']}/evidence")["jobs"],
+            *webhook_bodies(simulated),
+            simulated.call("ada", "GET", f"workups/{shown['id']}/evidence")["jobs"],
         ]
         hashes = set(re.findall("[0-9a-f]{64}", json.dumps(tables, default=len)))
         left.append((hashes, {name: masked_rows(rows) for name, rows in tables.items()}))
@@ -87,7 +87,7 @@ def test_two_erased_answers_leave_the_same_record(played):
     assert no & no_again == yes & yes_again == no & yes
 
 
-def test_no_plain_hash_is_left_in_a_table_in_redis_or_in_a_freed_page(played):
-    run_and_erase(played, "no", 1)
-    assert stored.holders(played.site, hash_text("no")) == []
-    assert stored.files_with(hash_text("no"), played.site.folder) == []
+def test_no_plain_hash_is_left_in_a_table_in_redis_or_in_a_freed_page(simulated):
+    run_and_erase(simulated, "no", 1)
+    assert stored.locations_of(simulated.site, hash_text("no")) == []
+    assert stored.files_with(hash_text("no"), simulated.site.folder) == []

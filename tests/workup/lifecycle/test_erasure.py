@@ -7,8 +7,8 @@ from contextlib import suppress
 import pytest
 from celery import chain, current_app
 
-from tests.support.site import until
-from tests.support.stored import holders
+from tests.support.site import wait_until
+from tests.support.stored import locations_of
 from workup import canvas
 from workup.broker import messages
 from workup.errors import JobError, WorkupError
@@ -53,7 +53,7 @@ def test_the_revisions_of_a_step_are_erased_together(live, which):
         line.append(live.job(path=f"/v1/workups/{line[-1]['id']}/resume", max_new_tokens=limit))
     assert [each["status"] for each in line] == ["failed", "failed", "succeeded"]
     erase(live, line[which]["jobs"][0])
-    assert holders(live, name) == []
+    assert locations_of(live, name) == []
     assert live.http.post(f"/v1/workups/{line[0]['id']}/resume").status_code == 410
 
 
@@ -70,7 +70,7 @@ def test_a_replay_from_evidence_is_in_the_group_and_goes_with_its_original(live)
     for _ in "before the erasure", "after it":
         assert live.job(path="/v1/replays", **evidence)["group"] == group
         erase(live, job)
-        assert holders(live, name) == []
+        assert locations_of(live, name) == []
 
 
 def test_later_stages_of_a_canvas_take_its_group_and_nothing_follows_an_erasure(live, on_canvas):
@@ -90,7 +90,7 @@ def test_later_stages_of_a_canvas_take_its_group_and_nothing_follows_an_erasure(
         assert caught.value.code == "text_gone"
     with pytest.raises(JobError, match="text_gone"):
         canvas.stage("cdf", input=name).delay(ref).get(timeout=60)
-    assert holders(live, name) == []
+    assert locations_of(live, name) == []
 
 
 CORRECTIONS = {"hpi": lambda word: {"complaint": word}, "ddx": lambda word: {"differential": [word, word]}}
@@ -198,14 +198,14 @@ class RandomCase:
 def test_after_any_sequence_of_actions_an_erased_case_is_nowhere(live, on_canvas, seed):
     patient, bystander = RandomCase(live, chance := random.Random(seed)), live.job(prompt="Kept.", max_new_tokens=1)
     chance.choice([patient.submit, patient.submit, patient.canvas])()
-    assert holders(live, patient.name)
+    assert locations_of(live, patient.name)
     names = ["submit", "canvas", "hand_on", "cancel", "erase_a_part", *["resume", "replay", "replay_evidence"] * 2]
     for name in chance.choices([*names, "rerun", "reject", *["amend", "amend", "sign"] * 2], k=16):
         getattr(patient, name)()
     patient.erase_all()
-    assert holders(live, patient.name) == []
+    assert locations_of(live, patient.name) == []
     assert not [shown for shown in patient.workups + patient.jobs if patient.name in api_responses(live, shown)]
     assert patient.name not in live.http.get("/v1/dataset?limit=200").text
-    until(lambda: not live.broker.redis.exists(*messages.QUEUE_KEYS))
-    assert holders(live, patient.name) == []
+    wait_until(lambda: not live.broker.redis.exists(*messages.QUEUE_KEYS))
+    assert locations_of(live, patient.name) == []
     assert live.http.get(f"/v1/jobs/{bystander['id']}/request").json()["prompt"] == "Kept."

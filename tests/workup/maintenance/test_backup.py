@@ -10,9 +10,9 @@ from zipfile import ZipFile
 
 import pytest
 
-from tests.support.clinic import submitted
+from tests.support.clinic import submit_and_wait
 from tests.support.site import Site
-from tests.support.stored import claim, files_with, holders, submit, succeed, tables
+from tests.support.stored import claim, files_with, locations_of, submit, succeed, tables
 from tests.workup.maintenance.importer.recordings import STORES, install, load_files, old_site, recording
 from workup.audit import ledger
 from workup.broker.connection import DATABASE_KEY
@@ -66,7 +66,7 @@ def test_the_format_has_every_column_of_every_table(store):
 
 
 def test_a_live_server_moves_to_postgresql_and_back(clinic, tmp_path, tiny_mistral, postgres):
-    signed = clinic.ito.wait(clinic.ito.sign(submitted(clinic, "Zq7Smith has no fever.")))
+    signed = clinic.ito.wait(clinic.ito.sign(submit_and_wait(clinic, "Zq7Smith has no fever.")))
     head = clinic.ada.ledger_head()
     done = clinic.command("backup", FILE)
     assert "It holds no key" in done.stdout, done.stderr
@@ -85,7 +85,10 @@ def test_a_live_server_moves_to_postgresql_and_back(clinic, tmp_path, tiny_mistr
             assert saved_rows(source) == saved_rows(FILE)
             new.start_api()
             assert new.read(shown := signed.model_dump(mode="json")) == clinic.read(shown)
-            assert new.query(ledger.holds, head.link, ledger.LEDGER) and new.http.get("/v1/ledger/verify").json()["ok"]
+            assert (
+                new.query(ledger.contains_link, head.link, ledger.LEDGER)
+                and new.http.get("/v1/ledger/verify").json()["ok"]
+            )
             assert "restore" in [json.loads(line)["kind"] for line in ledger.lines(new.db, 1, 10**5, ledger.ACCESS)]
     assert any('"kind":"backup"' in line for line in clinic.ada.ledger(access=True))
 
@@ -123,7 +126,7 @@ def test_it_holds_only_a_few_rows_in_memory(store):
 def test_over_the_database_it_erases_again_and_keeps_what_it_replaces(store):
     db = store.db
     ids = add_jobs(db)
-    backup.take(db, FILE)
+    backup.write_and_log(db, FILE)
     erasure.erase(db, ids[1:], "ward")
     later = succeed(db, submit(db))
     store.start_api()
@@ -134,7 +137,7 @@ def test_over_the_database_it_erases_again_and_keeps_what_it_replaces(store):
     done = run_restore(store)
     assert (done.erased_again, done.knows_all_decisions, done.later_entries) == (3, True, 5)
     assert text_states(store, [*ids, later]) == ["kept"] + ["erased"] * 3
-    assert holders(store, "Zq7Smith") == ids[:1]
+    assert locations_of(store, "Zq7Smith") == ids[:1]
     assert store.query(ledger.entry, 7)["by"] == "ward"
     assert {json.loads(file.read_text())["count"] for file in done.heads_set_aside} == {8}
     store.start_api()
@@ -149,7 +152,7 @@ def test_over_the_database_it_erases_again_and_keeps_what_it_replaces(store):
 def test_what_it_replaces_leaves_the_files(store, request):
     db = store.db
     add_jobs(db)
-    backup.take(db, FILE)
+    backup.write_and_log(db, FILE)
     later = [submit(db) for _ in range(300)]
     wrapped = store.query(lambda tx: tx.column("SELECT wrapped FROM wu_data_keys WHERE id IN :ids", ids=later))
     folder = store.folder / "data" if db.is_sqlite else request.getfixturevalue("postgres").folder
@@ -163,7 +166,7 @@ def test_unfinished_jobs_go_on_and_spend_no_attempt(site):
     db = site.prepare().db
     ids = [submit(db, max_new_tokens=2) for _ in range(2)]
     claim(db, ids[0])
-    backup.take(db, FILE)
+    backup.write_and_log(db, FILE)
     run_restore(site)
     site.start_api()
     site.start_worker()
@@ -175,7 +178,7 @@ def test_unfinished_jobs_go_on_and_spend_no_attempt(site):
 def test_with_the_database_lost_erasures_are_applied_from_what_survives(site, survivor):
     db = site.prepare().db
     job_id = add_jobs(db)[0]
-    backup.take(db, FILE)
+    backup.write_and_log(db, FILE)
     erasure.erase(db, [job_id], "ward")
     Path("ledger.jsonl").write_text("\n".join(ledger.lines(db, 1, 9)))
     if survivor == "journal":
@@ -190,7 +193,7 @@ def test_with_the_database_lost_erasures_are_applied_from_what_survives(site, su
 
 
 def test_a_signed_note_that_was_rejected_since_is_rejected_again(clinic, tmp_path, tiny_mistral):
-    signed = clinic.ito.wait(clinic.ito.sign(submitted(clinic)))
+    signed = clinic.ito.wait(clinic.ito.sign(submit_and_wait(clinic)))
     backup.write(clinic.db, FILE)
     clinic.roy.reject(signed, "The wrong patient.")
     backup.write(clinic.db, Path("later.zip"))
@@ -210,7 +213,7 @@ def test_a_signed_note_that_was_rejected_since_is_rejected_again(clinic, tmp_pat
 def test_a_damaged_file_a_missing_key_or_a_running_server_changes_nothing(site, tmp_path, tiny_mistral, monkeypatch):
     db = site.prepare().db
     add_jobs(db)
-    backup.take(db, FILE)
+    backup.write_and_log(db, FILE)
     whole, presence = FILE.read_bytes(), ProcessPresence(db, print)
     db.clock = lambda: 2**50
     presence.heartbeat()
@@ -244,7 +247,7 @@ def test_a_damaged_file_a_missing_key_or_a_running_server_changes_nothing(site, 
 def test_an_interrupted_restore_stops_the_start_and_another_machine_can_finish_it(store, monkeypatch, step):
     db = store.db
     ids = add_jobs(db)
-    backup.take(db, FILE)
+    backup.write_and_log(db, FILE)
     erasure.erase(db, ids[:1], "ward")
 
     def interrupt(*_):

@@ -8,7 +8,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from tests.support.site import WORKUP, Site, until
+from tests.support.site import WORKUP, Site, wait_until
 from workup.system import free_port
 
 SHORT = {"prompt": "cough", "max_new_tokens": 2}
@@ -58,7 +58,7 @@ def test_on_a_full_disk_an_erasure_and_the_ledger_routes_give_a_true_answer(site
     # There is room for the erasure itself, but not to write the log back into the database's file.
     (small_disk / "reserve").write_bytes(bytes(300_000))
     fill_disk(small_disk / "filler")
-    assert is_disk_full(until(lambda: (answer := site.http.post("/v1/jobs", json=SHORT)).is_error and answer))
+    assert is_disk_full(wait_until(lambda: (answer := site.http.post("/v1/jobs", json=SHORT)).is_error and answer))
     for route in ("head", "export", "verify"):
         assert is_disk_full(site.http.get(f"/v1/ledger/{route}"))
     (small_disk / "reserve").unlink()
@@ -79,21 +79,23 @@ def test_on_a_full_disk_an_erasure_and_the_ledger_routes_give_a_true_answer(site
 
 
 @pytest.mark.parametrize("version", ["current", "oldest"])
-def test_at_maxmemory_a_running_job_can_be_cancelled(tmp_path, roomy_mistral, tiny_mistral, monkeypatch, version):
+def test_at_maxmemory_a_running_job_can_be_cancelled(
+    tmp_path, long_context_mistral, tiny_mistral, monkeypatch, version
+):
     if version == "oldest":
         if not (folder := os.environ.get("WORKUP_TEST_OLDEST_REDIS")):
             pytest.skip("needs WORKUP_TEST_OLDEST_REDIS, a folder that .ci/unpack-redis has filled")
         monkeypatch.setenv("PATH", folder, prepend=os.pathsep)
-    with Site(tmp_path / "site", roomy_mistral, WORKUP_BASE_MODEL_ALIAS=str(tiny_mistral)) as site:
+    with Site(tmp_path / "site", long_context_mistral, WORKUP_BASE_MODEL_ALIAS=str(tiny_mistral)) as site:
         redis = site.broker.redis
         assert version == "current" or redis.info("server")["redis_version"].startswith("7.0.")
         site.start_api()
         site.start_worker()
         running, queued = site.block(), site.submit("/v1/workups", case="Fever.")
-        until(lambda: redis.keys("workup:live:*"))
+        wait_until(lambda: redis.keys("workup:live:*"))
 
         redis.config_set("maxmemory", 1)
-        until(lambda: site.http.get("/ready").raise_for_status().json()["refusing"])
+        wait_until(lambda: site.http.get("/ready").raise_for_status().json()["refusing"])
         assert site.http.post("/v1/jobs", json=SHORT).json()["code"] == "redis_full"
         cancelled = site.http.post(f"/v1/jobs/{running['id']}/cancel").raise_for_status().json()
         assert (cancelled["status"], cancelled["attempts"]) == ("cancelled", 1)

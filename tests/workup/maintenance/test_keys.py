@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.site import Site, until
-from tests.support.stored import claim, files_with, submit, succeed, write
+from tests.support.site import Site, wait_until
+from tests.support.stored import claim, files_with, submit, succeed, write_live_text
 from workup.audit import ledger
 from workup.db import Database, texts
 from workup.errors import SetupError
@@ -42,7 +42,7 @@ def test_text_is_in_no_file_of_the_database_or_redis(store, request):
         folders.append(request.getfixturevalue("postgres").folder)
     succeed(db, submit(db, "Zq7Smith", metadata={"name": "Zq7Smith"}), "Zq7Smith")
     running = claim(db, submit(db, "Zq7Smith")).id
-    write(store, running, "Zq7Smith")
+    write_live_text(store, running, "Zq7Smith")
     store.broker.redis.config_set("rdbcompression", "no")
     store.broker.redis.save()
     assert store.folder / "dump.rdb" in files_with(running, *folders) and not files_with("Zq7Smith", *folders)
@@ -126,7 +126,7 @@ def test_a_killed_rotation_is_in_the_access_log_and_is_finished(store, monkeypat
     assert rotations(store) == [new] and read_prompts(store.settings(), ids) == ["cough"] * 5
 
     store.start_api() if finisher == "the API" else rotation.rotate(db)
-    until(lambda: key_ids_in_use(store) == [new])
+    wait_until(lambda: key_ids_in_use(store) == [new])
     key.write_text(key.read_text().split()[1])
     assert rotations(store) == [new] and read_prompts(store.settings(), ids) == ["cough"] * 5
 
@@ -135,7 +135,7 @@ def test_a_killed_rotation_is_in_the_access_log_and_is_finished(store, monkeypat
 def test_after_a_backup_a_rotation_and_a_restore_all_text_is_under_the_newest_key(site, tmp_path, tiny_mistral, case):
     db, key = site.prepare().db, site.db.keyring.path
     ids = [submit(db)]
-    backup.take(db, Path("backup.zip"))
+    backup.write_and_log(db, Path("backup.zip"))
     newest = rotation.rotate(db)
     old, new = key.read_text().split()
     if case == "with the old key appended":

@@ -7,10 +7,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.support.site import LONG, until
+from tests.support.site import LONG_JOB, wait_until
 from tests.support.stored import claim, submit
 from workup.broker import reconciler
-from workup.db import Unavailable, database
+from workup.db import DatabaseUnavailable, database
 from workup.jobs import records
 
 
@@ -35,9 +35,9 @@ def test_the_api_refuses_and_the_worker_keeps_its_result(store, request, monkeyp
     store.start_api()
     # The fast runner could finish the job before any of its live text is written.
     store.start_worker(WORKUP_RUNNER="plain")
-    running = store.submit(**LONG | {"max_new_tokens": 600})
+    running = store.submit(**LONG_JOB | {"max_new_tokens": 600})
     queued = store.submit(prompt="cough", max_new_tokens=2)
-    until(lambda: store.broker.redis.keys("workup:live:*"))
+    wait_until(lambda: store.broker.redis.keys("workup:live:*"))
 
     with database_outage(store, request):
         refused = store.http.post("/v1/jobs", json={"prompt": "cough"})
@@ -45,7 +45,7 @@ def test_the_api_refuses_and_the_worker_keeps_its_result(store, request, monkeyp
         if not store.db.is_sqlite:
             assert {store.http.get(path).status_code for path in ("/ready", f"/v1/jobs/{queued['id']}")} == {503}
         # The worker logs this when it has a result that it cannot store.
-        until(lambda: '"event": "database_unavailable"' in store.worker.log.read_text())
+        wait_until(lambda: '"event": "database_unavailable"' in store.worker.log.read_text())
 
     ended = [store.finish(each) for each in (running, queued)]
     assert {(job["status"], job["attempts"]) for job in ended} == {("succeeded", 1)}
@@ -69,7 +69,7 @@ def test_after_an_outage_a_worker_has_half_a_lease_to_renew_an_expired_lease(sto
         reconciler.Reconciler(db, store.broker).sweep()
         return store.query(records.get, job_id).status
 
-    with database_outage(store, request), pytest.raises(Unavailable), db.write():
+    with database_outage(store, request), pytest.raises(DatabaseUnavailable), db.write():
         pass
 
     # The grace period counts from the first write that succeeds, and not from the last one that failed.

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.site import Site, until
+from tests.support.site import Site, wait_until
 from tests.support.stored import files_with, submit, succeed
 from workup.db import new_id, texts
 from workup.jobs import receipts
@@ -59,8 +59,8 @@ def test_no_file_has_a_destroyed_key_after_thousands_of_rows_a_restore_and_a_rot
 
     store.change(texts.destroy, ids[:3_000])
     erasure.erase(db, [job_id], "ward")
-    assert store.query(scrub.pending_seconds) is not None and scrub.remains(db) == []
-    until(lambda: scrub.scrub(db))
+    assert store.query(scrub.pending_seconds) is not None and scrub.residual_copies(db) == []
+    wait_until(lambda: scrub.scrub(db))
     assert store.query(scrub.pending_seconds) is None
     assert in_files(destroyed | under_old_key | kept, folder) == kept
 
@@ -71,7 +71,7 @@ def test_the_api_finishes_an_erasure_by_itself(store, folder):
     key = wrapped_keys(store, [job["id"]])
     assert in_files(key, folder)
     assert store.http.delete(f"/v1/jobs/{job['id']}").json()["remains"] == []
-    until(lambda: store.query(scrub.pending_seconds) is None)
+    wait_until(lambda: store.query(scrub.pending_seconds) is None)
     assert not in_files(key, folder)
 
 
@@ -83,9 +83,9 @@ def test_a_long_reader_delays_a_scrub_and_the_answer_then_says_so(store, folder)
         erasure.erase(db, [job_id], "ward")
         assert not scrub.scrub(db)
         db.clock = lambda: 2**50
-        assert "a long reader" in scrub.remains(db)[0]
-    until(lambda: scrub.scrub(db))
-    assert scrub.remains(db) == [] and not in_files(key, folder)
+        assert "a long reader" in scrub.residual_copies(db)[0]
+    wait_until(lambda: scrub.scrub(db))
+    assert scrub.residual_copies(db) == [] and not in_files(key, folder)
 
 
 def test_what_a_managed_postgresql_keeps_is_named(tmp_path, tiny_mistral, postgres):
@@ -93,6 +93,6 @@ def test_what_a_managed_postgresql_keeps_is_named(tmp_path, tiny_mistral, postgr
     with Site(tmp_path / "site", tiny_mistral, WORKUP_DATABASE_URL=postgres.new_database(user)) as site:
         db = site.prepare().db
         erasure.erase(db, [succeed(db, submit(db))], "ward")
-        (sentence,) = scrub.remains(db)
+        (sentence,) = scrub.residual_copies(db)
         assert "write-ahead log" in sentence
-        until(lambda: scrub.scrub(db))
+        wait_until(lambda: scrub.scrub(db))

@@ -89,11 +89,11 @@ def test_a_release_holds_its_templates_text_and_its_lists_system(tmp_path):
     assert "note" not in plain.model_dump(exclude_defaults=True)
     file.write_text(f'{STAGES}[note]\ntemplate = "note.md"')
     noted = read_bundle(file).definition
-    assert noted.lineup().note.template == "Age: {{ hpi.age }}" and noted.sha256 != plain.sha256
+    assert noted.stage_config().note.template == "Age: {{ hpi.age }}" and noted.sha256 != plain.sha256
     file.write_text(
         f'{STAGES}[lists]\nsct = {{ file = "codes.csv", code = "code", system = "http://snomed.info/sct" }}'
     )
-    assert read_bundle(file).definition.lineup().lists["sct"].system == "http://snomed.info/sct"
+    assert read_bundle(file).definition.stage_config().lists["sct"].system == "http://snomed.info/sct"
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,8 @@ from workup.db import blobs
 from workup.errors import WorkupError
 from workup.lifecycle import retention
 from workup.releases import catalog, changes
-from workup.releases.catalog import FIRST_ID, Verdict
-from workup.stages import Definition
+from workup.releases.catalog import FIRST_ID, LoadVerdict
+from workup.stages import ReleaseDefinition
 
 
 def stored_definition(store, weights):
@@ -15,7 +15,7 @@ def stored_definition(store, weights):
     with store.db.write() as tx:
         files = {"adapter_config.json": blobs.put(tx, b"{}"), "adapter_model.safetensors": blobs.put(tx, weights)}
     adapter = {"files": {name: {"sha256": sha256, "pieces": [sha256]} for name, sha256 in files.items()}}
-    return Definition(chain=["hpi"], stages={"hpi": {"adapter": "folder"}}, adapters={"hpi": adapter})
+    return ReleaseDefinition(chain=["hpi"], stages={"hpi": {"adapter": "folder"}}, adapters={"hpi": adapter})
 
 
 def start_worker_with(store, weights):
@@ -78,7 +78,7 @@ def test_a_starting_worker_drops_old_verdicts_except_on_a_release_that_is_loadin
     start_worker_with(store, b"first")
     loading = store.change(changes.add, "v2", stored_definition(store, b"added"), "ada")
     for worker in "same name", "gone":
-        store.change(catalog.set_verdict, FIRST_ID, worker, Verdict(error="It does not fit."))
-        store.change(catalog.set_verdict, loading.id, worker, Verdict(pending=True))
+        store.change(catalog.set_verdict, FIRST_ID, worker, LoadVerdict(error="It does not fit."))
+        store.change(catalog.set_verdict, loading.id, worker, LoadVerdict(pending=True))
     store.change(catalog.drop_old_verdicts, "same name")
     assert [len(store.query(catalog.verdicts, each)) for each in (FIRST_ID, loading.id)] == [0, 2]

@@ -11,7 +11,7 @@ import pydantic
 import pytest
 from pydantic import Field
 
-from tests.support.engines import babbles, job, run, says
+from tests.support.engines import engine_that_writes, job, random_engine, run
 from workup.errors import JobError
 from workup.schemas import grammar
 
@@ -74,14 +74,16 @@ def model_of(kind):
 def test_a_fitting_value_comes_through_unchanged(mistral_tokenizer, name):
     kind, value = (TYPES | LOOSE)[name]
     model = model_of(kind)
-    result = says(mistral_tokenizer, json.dumps({"value": value})).generate(job(schema=model.model_json_schema()))
+    result = engine_that_writes(mistral_tokenizer, json.dumps({"value": value})).generate(
+        job(schema=model.model_json_schema())
+    )
     assert (result.json, result.cut) == ({"value": value}, [])
     model.model_validate_json(result.text)
 
 
 @pytest.mark.parametrize("name", TYPES)
 def test_even_noise_gives_a_value_that_the_class_accepts_or_an_error_that_names_the_field(mistral_tokenizer, name):
-    model, engine, successes = model_of(TYPES[name][0]), babbles(mistral_tokenizer), 0
+    model, engine, successes = model_of(TYPES[name][0]), random_engine(mistral_tokenizer), 0
     for seed in range(6):
         asked = job(f"case {seed}", model.model_json_schema(), do_sample=True, temperature=1, seed=seed)
         last = run(engine, asked)[0][-1]

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.quotes import grounds_of
+from tests.support.quotes import constraints_for
 from workup.errors import JobError
 from workup.schemas.phrases import json_encoded
 from workup.schemas.sentences import sentences
@@ -44,7 +44,7 @@ def prefixes(values):
 def test_the_index_answers_as_a_list_of_all_quotes_would(kind, texts, min_length, max_length):
     every = [(text[start:end], at, start, end) for at, text in enumerate(texts) for start, end in spans(kind, text)]
     fitting = [(json_encoded(text), *place) for text, *place in every if min_length <= len(text) <= max_length]
-    constraints = grounds_of({"x-quote": kind, "minLength": min_length, "maxLength": max_length}, *texts)
+    constraints = constraints_for({"x-quote": kind, "minLength": min_length, "maxLength": max_length}, *texts)
     quotes = constraints.values(*constraints.marks.all)
     among = {
         each
@@ -61,7 +61,7 @@ def test_the_index_answers_as_a_list_of_all_quotes_would(kind, texts, min_length
 
 def test_quotes_that_differ_only_at_the_limit_are_told_apart():
     same = "a " * 499
-    constraints = grounds_of({"x-quote": "words"}, "".join(f"{same}{last} " for last in ("zz", "bb", "yy", "cc")))
+    constraints = constraints_for({"x-quote": "words"}, "".join(f"{same}{last} " for last in ("zz", "bb", "yy", "cc")))
     assert [constraints.quotes(same + last)[0].start for last in ("zz", "bb", "yy", "cc")] == [0, 1001, 2002, 3003]
 
 
@@ -71,7 +71,7 @@ def test_memory_follows_the_source_and_not_the_number_of_fields(script):
         text = "".join(random.Random(0).choices(ALPHABETS[script], k=length))[:length]
         tracemalloc.start()
         try:
-            constraints = grounds_of(FORTY_FIELDS, text)
+            constraints = constraints_for(FORTY_FIELDS, text)
             assert not any(constraints.ungrounded({"f0": text[:2]}))
             assert len(list(constraints.ungrounded(dict.fromkeys(FORTY_FIELDS["properties"], "absent")))) == 40
             return tracemalloc.get_traced_memory()[1]
@@ -84,12 +84,12 @@ def test_memory_follows_the_source_and_not_the_number_of_fields(script):
 
 def test_sources_beyond_the_limit_are_refused():
     half = "a" * (limits.QUOTE_SOURCES // 2)
-    grounds_of(FORTY_FIELDS, half, half)
+    constraints_for(FORTY_FIELDS, half, half)
     with pytest.raises(JobError, match="1,000,000 characters, and the job's texts have 1,000,001"):
-        grounds_of(FORTY_FIELDS, half, half, "a")
+        constraints_for(FORTY_FIELDS, half, half, "a")
 
 
 def test_a_result_with_too_many_places_drops_them_from_its_commonest_quotes_and_says_so(monkeypatch):
     monkeypatch.setattr(limits, "QUOTE_PLACES", 10)
-    quotes = grounds_of({"items": {"x-quote": "words"}}, "no " * 20 + "fever " * 3).quotes(["no", "fever"])
+    quotes = constraints_for({"items": {"x-quote": "words"}}, "no " * 20 + "fever " * 3).quotes(["no", "fever"])
     assert [(len(quote.places), quote.places_omitted) for quote in quotes] == [(7, 13), (3, None)]

@@ -10,7 +10,7 @@ import jsonschema
 import pytest
 
 from tests.support import DATA
-from tests.support.engines import babbles, job, run, says
+from tests.support.engines import engine_that_writes, job, random_engine, run
 from workup.errors import JobError
 from workup.schemas import checker, grammar
 
@@ -36,7 +36,7 @@ def chained(links, place="$defs"):
 
 
 def test_the_longest_chain_of_references_that_is_allowed_can_be_followed(mistral_tokenizer):
-    assert says(mistral_tokenizer, "[[1]]").generate(job(schema=chained(149))).json == [[1]]
+    assert engine_that_writes(mistral_tokenizer, "[[1]]").generate(job(schema=chained(149))).json == [[1]]
 
 
 @pytest.mark.parametrize(
@@ -85,7 +85,7 @@ def test_a_remote_reference_is_refused_and_never_fetched():
             schema = {"$ref": f"http://127.0.0.1:{server.server_port}/schema.json"}
             assert "nothing is fetched" in refusal(schema)
             with pytest.raises(JobError):
-                checker.Checker(json.dumps(schema), 2).violation({})
+                checker.SchemaChecker(json.dumps(schema), 2).violation({})
         finally:
             server.shutdown()
     assert not asked
@@ -108,7 +108,7 @@ def test_a_remote_reference_is_refused_and_never_fetched():
 def test_a_check_that_would_never_end_fails_the_job(schema, value, monkeypatch):
     monkeypatch.setattr(checker, "BASE_STEPS", 2000)
     with pytest.raises(JobError, match="takes too many steps"):
-        checker.Checker(json.dumps(schema), 100).violation(value)
+        checker.SchemaChecker(json.dumps(schema), 100).violation(value)
 
 
 @pytest.mark.parametrize(
@@ -132,9 +132,9 @@ def test_a_check_that_would_never_end_fails_the_job(schema, value, monkeypatch):
 )
 def test_what_the_grammar_cannot_enforce_is_checked_afterwards(mistral_tokenizer, keywords, good, bad):
     generation = job(schema={"type": "object", "properties": {"a": keywords}})
-    assert says(mistral_tokenizer, json.dumps({"a": good})).generate(generation).json == {"a": good}
+    assert engine_that_writes(mistral_tokenizer, json.dumps({"a": good})).generate(generation).json == {"a": good}
     with pytest.raises(JobError, match="breaks the schema at #/properties/a/") as caught:
-        says(mistral_tokenizer, json.dumps({"a": bad})).generate(generation)
+        engine_that_writes(mistral_tokenizer, json.dumps({"a": bad})).generate(generation)
     assert caught.value.code == "schema_violation"
 
 
@@ -143,15 +143,20 @@ def test_what_the_grammar_cannot_enforce_is_checked_afterwards(mistral_tokenizer
 )
 def test_multiples_are_judged_as_they_are_written(mistral_tokenizer, unit, good, bad):
     schema = {"properties": {"t": {"multipleOf": unit}}}
-    assert says(mistral_tokenizer, json.dumps({"t": good})).generate(job(schema=schema)).json == {"t": good}
-    assert checker.Checker(json.dumps(schema), 9).violation({"t": bad}) == "#/properties/t/multipleOf"
+    assert engine_that_writes(mistral_tokenizer, json.dumps({"t": good})).generate(job(schema=schema)).json == {
+        "t": good
+    }
+    assert checker.SchemaChecker(json.dumps(schema), 9).violation({"t": bad}) == "#/properties/t/multipleOf"
 
 
 def test_a_maps_keys_are_held_to_their_list_in_any_order(mistral_tokenizer):
     sides = {"type": "object", "propertyNames": {"enum": ["left", "right"]}, "additionalProperties": {"enum": [1, 2]}}
     for wanted in {"left": 1, "right": 2}, {"right": 2, "left": 1}, {}:
-        assert says(mistral_tokenizer, json.dumps(wanted)).generate(job(schema=sides)).json == wanted
-    assert set(says(mistral_tokenizer, '{"lower": 1}').generate(job(schema=sides)).json) <= {"left", "right"}
+        assert engine_that_writes(mistral_tokenizer, json.dumps(wanted)).generate(job(schema=sides)).json == wanted
+    assert set(engine_that_writes(mistral_tokenizer, '{"lower": 1}').generate(job(schema=sides)).json) <= {
+        "left",
+        "right",
+    }
 
 
 def test_a_verdict_does_not_depend_on_the_clock(monkeypatch):
@@ -159,7 +164,8 @@ def test_a_verdict_does_not_depend_on_the_clock(monkeypatch):
     for clock in ("thread_time", "process_time", "perf_counter"):
         monkeypatch.setattr(time, clock, lambda: next(ticks))
     assert (
-        checker.Checker('{"items": {"pattern": "^(a|aa)+$"}}', 9).violation(["a", "a" * 80 + "b"]) == "#/items/pattern"
+        checker.SchemaChecker('{"items": {"pattern": "^(a|aa)+$"}}', 9).violation(["a", "a" * 80 + "b"])
+        == "#/items/pattern"
     )
 
 
@@ -175,18 +181,18 @@ def test_a_verdict_does_not_depend_on_the_clock(monkeypatch):
     ids=["booleans", "forks"],
 )
 def test_a_schema_that_is_accepted_runs_however_wide(mistral_tokenizer, schema, value):
-    assert says(mistral_tokenizer, json.dumps(value)).generate(job(schema=schema)).json == value
+    assert engine_that_writes(mistral_tokenizer, json.dumps(value)).generate(job(schema=schema)).json == value
 
 
 def test_a_violation_names_no_key_or_value_of_the_output():
     schema = {"additionalProperties": {"patternProperties": {"^s": {"type": "integer"}}}}
-    path = checker.Checker(json.dumps(schema), 50).violation({"secret": {"secret": "secret"}})
+    path = checker.SchemaChecker(json.dumps(schema), 50).violation({"secret": {"secret": "secret"}})
     assert path == "#/additionalProperties/patternProperties/^s/type"
 
 
 @pytest.mark.skipif(not DATA.is_dir(), reason="needs the sample of JSONSchemaBench")
 def test_real_schemas_are_accepted_and_no_success_breaks_one(mistral_tokenizer):
-    engine, accepted, successes = babbles(mistral_tokenizer), 0, 0
+    engine, accepted, successes = random_engine(mistral_tokenizer), 0, 0
     for file in sorted(DATA.glob("schemas/*/*.json")):
         schema = json.loads(file.read_bytes())
         generation = job(schema=schema, on_limit="close", do_sample=True, temperature=1, max_new_tokens=200)

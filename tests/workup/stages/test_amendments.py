@@ -5,21 +5,23 @@ import json
 import pytest
 
 from workup.errors import JobError
-from workup.stages.amendments import Unfit, checked
-from workup.types import Amendment, Generation, Result, Source, limits
+from workup.stages.amendments import InvalidAmendment, validate_amendment
+from workup.types import Amendment, Generation, QuoteSource, Result, limits
 
 CASE = "Denies abd. pain or fever. Now fever. Takes lorazepam .5 mg."
 SCHEMA = {"properties": {"words": {"x-quote": "words"}, "sentence": {"x-quote": "sentence"}}}
 INTERVIEW = [
-    Source(name="case", turn=2, text="No fever at all.", speaker="patient"),
-    Source(name="case", turn=1, text="Any fever or chills?", speaker="model", answer="No fever at all."),
+    QuoteSource(name="case", turn=2, text="No fever at all.", speaker="patient"),
+    QuoteSource(name="case", turn=1, text="Any fever or chills?", speaker="model", answer="No fever at all."),
 ]
 
 
 def amended(sources=None, **value):
     amendment = Amendment(text=json.dumps(value), reason="Wrong.")
-    sources = sources or [Source(name="case", text=CASE)]
-    return checked(Generation(format="json", json_schema=json.dumps(SCHEMA), sources=sources, amendment=amendment), {})
+    sources = sources or [QuoteSource(name="case", text=CASE)]
+    return validate_amendment(
+        Generation(format="json", json_schema=json.dumps(SCHEMA), sources=sources, amendment=amendment), {}
+    )
 
 
 def test_an_amended_quote_has_all_its_places():
@@ -31,7 +33,7 @@ def test_an_amended_quote_has_all_its_places():
 
 
 def test_an_amendment_can_neither_split_a_number_nor_drop_a_negation():
-    with pytest.raises(Unfit) as caught:
+    with pytest.raises(InvalidAmendment) as caught:
         amended(words="5 mg", sentence="pain or fever.")
     assert [path for path, _ in caught.value.problems] == [("words",), ("sentence",)]
 

@@ -3,7 +3,7 @@
 import pytest
 
 from workup.errors import SetupError
-from workup.stages import Definition
+from workup.stages import ReleaseDefinition
 from workup.stages.bundle import read_bundle
 from workup.types import limits
 
@@ -28,7 +28,7 @@ def bundle(folder, text=STAGES, weights=b"weights"):
 
 def test_the_hash_follows_what_decides_an_output_and_not_the_folder(tmp_path):
     first = bundle(tmp_path / "one").definition
-    stored = Definition.model_validate_json(first.model_dump_json(exclude_defaults=True))
+    stored = ReleaseDefinition.model_validate_json(first.model_dump_json(exclude_defaults=True))
     assert first.sha256 == stored.sha256 == bundle(tmp_path / "other").definition.sha256
     assert list(first.adapters["facts"].files) == ["adapter_config.json", "adapter_model.safetensors"]
     texts = (

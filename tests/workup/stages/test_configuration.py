@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from workup.errors import SetupError
-from workup.stages import load_lineup
-from workup.stages.file import read_stage_file
+from workup.stages import load_stage_config
+from workup.stages.stage_file import read_stage_file
 from workup.system import load_settings
 
 GOOD = 'chain = ["a", "b"]\n[stages.a]\ntitle = "Café"\n[stages.b]\ntemplate = "{{ a }}"\n'
@@ -20,7 +20,7 @@ def own_environment(monkeypatch):
 
 def stage_config(**variables):
     os.environ.update(variables)
-    return load_lineup(load_settings())
+    return load_stage_config(load_settings())
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])

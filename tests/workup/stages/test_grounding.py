@@ -3,8 +3,8 @@
 import pytest
 
 from workup.errors import JobError, SetupError
-from workup.stages import Context, Lineup, resolve
-from workup.stages.file import read_stage_file
+from workup.stages import StageConfig, StageContext, resolve_generation
+from workup.stages.stage_file import read_stage_file
 from workup.types import JobRequest, Message
 
 QUOTE = {"type": "string", "x-quote": "words"}
@@ -27,7 +27,7 @@ ENTRIES = ["A00.0 Cholera, classical", "R50 Fièvre"]
 def stage_config_in(folder, text=FILE):
     (folder / "icd.csv").write_text('code,description\nA00.0,"Cholera, classical"\nR50,Fièvre\n')
     (folder / "stages.toml").write_text(text)
-    return Lineup(**dict(read_stage_file(folder / "stages.toml")), on_base={"a", "b"})
+    return StageConfig(**dict(read_stage_file(folder / "stages.toml")), on_base={"a", "b"})
 
 
 def sources(generation):
@@ -36,8 +36,8 @@ def sources(generation):
 
 def test_a_stage_quotes_the_case_and_inputs_and_stores_only_its_lists_hash(tmp_path):
     turns = [Message(role="assistant", content="Fever?"), Message(role="user", content=" No. ")]
-    context = Context(turns, {"b": "A model's."}, {"a": "Pulse 80"})
-    generation = resolve(JobRequest(stage="a"), stage_config_in(tmp_path), context, False)
+    context = StageContext(turns, {"b": "A model's."}, {"a": "Pulse 80"})
+    generation = resolve_generation(JobRequest(stage="a"), stage_config_in(tmp_path), context, False)
     assert sources(generation) == [("case", 1, " No. "), ("case", 0, "Fever?"), ("inputs.a", None, "Pulse 80")]
     assert generation.confidence and list(generation.lists) == ["icd"] and "Cholera" not in generation.model_dump_json()
     assert generation.messages[1].text.endswith(f"Answer as {generation.json_schema}")
@@ -57,14 +57,16 @@ def test_an_interviews_sources_say_who_spoke_and_a_question_needs_an_answer(tmp_
         ("user", None, " "),
     ]
     turns = [Message(role=role, name=name, content=text) for role, name, text in said]
-    found = resolve(JobRequest(stage="a"), stage_config_in(tmp_path), Context(turns, inputs={"a": "Pulse 80"}), False)
+    found = resolve_generation(
+        JobRequest(stage="a"), stage_config_in(tmp_path), StageContext(turns, inputs={"a": "Pulse 80"}), False
+    )
     assert [(source.turn, source.speaker, source.answer) for source in found.quotable] == [
         *[(0, "patient", None), (2, "patient", None), (3, None, None), (4, "patient", None)],
         *[(7, "patient", None), (9, "patient", None), (None, None, None)],
         (1, "model", "No.\nWell, once."),
         (6, "interviewer", "Yes."),
     ]
-    alone = resolve(JobRequest(stage="a"), stage_config_in(tmp_path), Context(turns[:1]), False)
+    alone = resolve_generation(JobRequest(stage="a"), stage_config_in(tmp_path), StageContext(turns[:1]), False)
     assert alone.hashed_form["sources"] == [{"name": "case", "turn": 0, "text": "A cough."}]
 
 
@@ -75,14 +77,20 @@ def test_a_prompt_quotes_only_the_users_text(tmp_path):
         ({"messages": turns}, [("messages", 1, "user"), ("messages", 3, "user")]),
     ):
         assert (
-            sources(resolve(JobRequest(stage="a", schema=QUOTE, **fields), stage_config_in(tmp_path), Context(), False))
+            sources(
+                resolve_generation(
+                    JobRequest(stage="a", schema=QUOTE, **fields), stage_config_in(tmp_path), StageContext(), False
+                )
+            )
             == found
         )
 
 
 def test_a_stage_may_choose_the_likeliest_label_and_a_request_may_overrule_it(tmp_path):
     usual, greedy = (
-        resolve(JobRequest(stage="b", confidence=True, **fields), stage_config_in(tmp_path), Context("Ill?"), False)
+        resolve_generation(
+            JobRequest(stage="b", confidence=True, **fields), stage_config_in(tmp_path), StageContext("Ill?"), False
+        )
         for fields in ({}, {"choose": "greedy"})
     )
     assert (usual.choose, greedy.choose, usual.confidence, usual.messages[0].text) == (
@@ -105,7 +113,9 @@ def test_a_stage_may_choose_the_likeliest_label_and_a_request_may_overrule_it(tm
 )
 def test_a_request_that_cannot_be_met_names_the_cause(tmp_path, fields, cause):
     with pytest.raises(JobError, match=cause):
-        resolve(JobRequest(stage="a", prompt="hi", **fields), stage_config_in(tmp_path), Context(), False)
+        resolve_generation(
+            JobRequest(stage="a", prompt="hi", **fields), stage_config_in(tmp_path), StageContext(), False
+        )
 
 
 @pytest.mark.parametrize(

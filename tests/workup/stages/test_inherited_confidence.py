@@ -2,7 +2,7 @@
 
 import json
 
-from workup.stages.doubts import capped, inherited_confidences
+from workup.stages.inherited_confidence import cap_confidence, inherited_confidences
 from workup.types import Message, Result
 
 HISTORY = {
@@ -20,7 +20,7 @@ def result(**fields):
 def capped_confidences(output, *pointers, shown=HISTORY, earlier=None):
     prompt = [Message(role="user", content=f"History: {json.dumps(shown)}")]
     inherited = inherited_confidences([earlier or result(json=HISTORY, confidence=CONFIDENCE)], prompt)
-    return list(capped(dict.fromkeys(pointers, 0.95), output, inherited).values())
+    return list(cap_confidence(dict.fromkeys(pointers, 0.95), output, inherited).values())
 
 
 def test_a_string_is_a_copy_whatever_its_field_case_or_punctuation():

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from workup.errors import SetupError
-from workup.stages import Definition
+from workup.stages import ReleaseDefinition
 from workup.stages.bundle import read_bundle
 
 STAGES = 'chain = ["a"]\nlists.icd = {}\n[stages.a]\nadapter = "base"\nschema = {{ x-list = "icd" }}\n'
@@ -30,7 +30,7 @@ def release(name, text, keys="", saved_as="utf-8"):
 
 
 def entries(*arguments):
-    return list(release(*arguments).lineup().lists["icd"])
+    return list(release(*arguments).stage_config().lists["icd"])
 
 
 @pytest.mark.parametrize(
@@ -90,14 +90,14 @@ def test_either_cms_file_gives_the_billable_codes_with_their_points(text):
 def test_named_columns_stay_apart_in_a_stored_release():
     keys = 'code = "Код", description = "long", description_first = true, encoding = "koi8-r"'
     added = release("a.csv", "n,Код,short,Long\n1,R05 A,Каш.,Кашель\n", keys, "koi8-r")
-    stored = Definition.model_validate_json(added.model_dump_json(by_alias=True, exclude_defaults=True))
-    (entry,) = stored.lineup().lists["icd"].entries
+    stored = ReleaseDefinition.model_validate_json(added.model_dump_json(by_alias=True, exclude_defaults=True))
+    (entry,) = stored.stage_config().lists["icd"].entries
     assert (entry.code, entry.description, stored.sha256) == ("R05 A", "Кашель", added.sha256)
-    assert stored.lineup().compiled_lists["icd"].phrases.count("Кашель R05 A".encode())
+    assert stored.stage_config().compiled_lists["icd"].phrases.count("Кашель R05 A".encode())
 
 
 def test_a_release_of_plain_entries_keeps_its_hash_when_it_is_loaded_or_added_again():
-    stored = Definition.model_validate_json(
+    stored = ReleaseDefinition.model_validate_json(
         '{"chain": ["a"], "stages": {"a": {"adapter": "base", "schema": {"x-list": "icd"}}},'
         '"lists": {"icd": ["A00.0 Cholera, classical", "R50 Fièvre"]}}'
     )

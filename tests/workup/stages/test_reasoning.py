@@ -7,11 +7,11 @@ import pytest
 from pydantic import ValidationError
 
 from workup.errors import JobError
-from workup.stages import Context, Lineup, Stage, resolve, suited
+from workup.stages import Stage, StageConfig, StageContext, adapt_to_engine, resolve_generation
 from workup.types import EngineInfo, JobRequest
 
 ON, OFF = {"enable_thinking": True}, {"enable_thinking": False}
-STAGE_CONFIG = Lineup(
+STAGE_CONFIG = StageConfig(
     chain=["a"],
     stages={"a": Stage(adapter="base", max_new_tokens=50, reasoning_effort="minimal"), "b": Stage(adapter="base")},
 )
@@ -20,7 +20,13 @@ STAGE_CONFIG = Lineup(
 def generation(engine=None, **fields):
     info = EngineInfo.model_construct(**{"reasons": True, "compat": False} | (engine or {}))
     asked = JobRequest(**fields if "stage" in fields else {"stage": "base", "prompt": "hi", **fields})
-    return suited(resolve(asked, STAGE_CONFIG, Context("cough"), False), asked, STAGE_CONFIG, info, date(2001, 2, 3))
+    return adapt_to_engine(
+        resolve_generation(asked, STAGE_CONFIG, StageContext("cough"), False),
+        asked,
+        STAGE_CONFIG,
+        info,
+        date(2001, 2, 3),
+    )
 
 
 @pytest.mark.parametrize(
@@ -53,7 +59,10 @@ def test_the_budget_and_the_limit(fields, budget, limit, variables):
 )
 def test_on_a_model_that_cannot_think_a_request_keeps_its_hash(fields):
     asked = JobRequest(stage="base", prompt="hi", **fields)
-    assert generation({"reasons": False}, **fields).sha256 == resolve(asked, STAGE_CONFIG, Context(), False).sha256
+    assert (
+        generation({"reasons": False}, **fields).sha256
+        == resolve_generation(asked, STAGE_CONFIG, StageContext(), False).sha256
+    )
 
 
 @pytest.mark.parametrize("fields", [{"reasoning_effort": "low"}, {"stage": "a"}])

@@ -1,10 +1,10 @@
 import pytest
 
 from workup.errors import JobError
-from workup.stages import Context, Lineup, Stage, resolve
+from workup.stages import Stage, StageConfig, StageContext, resolve_generation
 from workup.types import JobRequest
 
-CONTEXT = Context(
+CONTEXT = StageContext(
     "Fever.",
     {"a": '{"title": "T", "items": ["x", "y"]}', "route": "urgent", "list": '[{"values":1}, "z"]'},
     {"a": "Seen.", "b": "Mine."},
@@ -12,8 +12,8 @@ CONTEXT = Context(
 
 
 def rendered(template):
-    lineup = Lineup(chain=["b"], stages={"b": Stage(template=template)}, on_base={"b"})
-    return resolve(JobRequest(stage="b"), lineup, CONTEXT, compat=False).messages[0].content
+    stage_config = StageConfig(chain=["b"], stages={"b": Stage(template=template)}, on_base={"b"})
+    return resolve_generation(JobRequest(stage="b"), stage_config, CONTEXT, compat=False).messages[0].content
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,8 @@ import random
 from collections import Counter
 from dataclasses import dataclass, field
 
-from tests.support.played import DAY_MS, Played, stage_file
-from tests.support.stored import holders
+from tests.support.simulated import DAY_MS, SimulatedSite, parse_stage_file
+from tests.support.stored import locations_of
 from workup.audit import Evidence, ledger, verify_evidence
 from workup.db import new_id
 
@@ -43,7 +43,9 @@ LIKELY = {
 
 def release(flow, rules):
     keys = {stage: [flow.get(stage, ""), f"review = {rules[stage]}" if stage in rules else ""] for stage in CHAIN}
-    return stage_file("\n".join([f"chain = {list(CHAIN)}", *(f"[stages.{s}]\n" + "\n".join(keys[s]) for s in CHAIN)]))
+    return parse_stage_file(
+        "\n".join([f"chain = {list(CHAIN)}", *(f"[stages.{s}]\n" + "\n".join(keys[s]) for s in CHAIN)])
+    )
 
 
 @dataclass(eq=False)
@@ -61,10 +63,10 @@ class Case:
 
 
 class RandomWalk:
-    def __init__(self, played, flow, seed, accepted):
-        self.played = played.install(**{name: release(flow, rules) for name, rules in RELEASES.items()})
+    def __init__(self, simulated, flow, seed, accepted):
+        self.simulated = simulated.install(**{name: release(flow, rules) for name, rules in RELEASES.items()})
         self.flow, self.pick, self.accepted, self.urgent = flow, random.Random(seed).choice, accepted, set()
-        for file in played.db.settings.data_dir.glob("signed-*"):
+        for file in simulated.db.settings.data_dir.glob("signed-*"):
             file.unlink()
         self.default, self.all, self.doubtful, self.erased, self.histories = "strict", [], set(), set(), {}
 
@@ -75,7 +77,7 @@ class RandomWalk:
                 if self.submit():
                     break
             case = self.pick(self.all[-2:] * 4 + self.all)
-            action = self.pick(ACTIONS + LIKELY[self.played.read(case)["status"]])
+            action = self.pick(ACTIONS + LIKELY[self.simulated.read(case)["status"]])
             answer = getattr(self, action)(case)
             self.accepted[action] += "code" not in (answer or {})
             self.statuses_are_true_and_erased_text_is_nowhere()
@@ -91,7 +93,7 @@ class RandomWalk:
         return answer
 
     def signed(self):
-        entries = map(json.loads, self.played.site.query(ledger.page, 1, 10_000))
+        entries = map(json.loads, self.simulated.site.query(ledger.page, 1, 10_000))
         return {each["job_id"] for entry in entries if entry["kind"] == "signature" for each in entry["seen"]}
 
     def unreviewed(self, case, jobs):
@@ -123,86 +125,86 @@ class RandomWalk:
         text = {"inputs": self.pick([{}, {"e": secret}]), "metadata": {"name": secret}}
         text["interviewed"] = self.pick([False] * 4 + [True])
         return "id" in self.keep(
-            self.played.submit(secret, **text, **self.options(), skip_review=skips), secret, is_trial=skips
+            self.simulated.submit(secret, **text, **self.options(), skip_review=skips), secret, is_trial=skips
         )
 
     def work(self, case):
-        jobs, how = self.played.read(case)["jobs"], self.pick(["sure"] * 5 + ["doubtful"] * 3 + ["fails"])
+        jobs, how = self.simulated.read(case)["jobs"], self.pick(["sure"] * 5 + ["doubtful"] * 3 + ["fails"])
         if queued := [job for job in jobs if job["status"] == "queued"]:
             job, output = self.pick(queued), self.output()
             # A question draws on the earlier ones before the interview is reviewed, and an item on no other item.
             assert not self.unreviewed(case, [each for each in jobs if each["stage"] < job["stage"]])
             self.doubtful |= {job["id"]} if how == "doubtful" else set()
             self.urgent |= {job["id"]} if output["urgent"] else set()
-            self.played.work(job["id"], 0.1 if how == "doubtful" else 1, fails=how == "fails", **output)
+            self.simulated.work(job["id"], 0.1 if how == "doubtful" else 1, fails=how == "fails", **output)
             self.accepted["item"] += job["index"] is not None
 
     def answer(self, case):
-        waiting = self.played.read(case)["waiting_for"] or {}
+        waiting = self.simulated.read(case)["waiting_for"] or {}
         turn = self.pick([waiting.get("turn") or 1] * 4 + [1, 2])
-        return self.played.act("ward", "turns", case, turn=turn, text=case.secret)
+        return self.simulated.act("ward", "turns", case, turn=turn, text=case.secret)
 
     def end_interview(self, case):
-        return self.played.act("ward", "turns", case, done=True)
+        return self.simulated.act("ward", "turns", case, done=True)
 
     def cancel(self, case):
-        assert self.played.act("ward", "cancel", case)["status"] not in ("queued", "running", *WAITING)
+        assert self.simulated.act("ward", "cancel", case)["status"] not in ("queued", "running", *WAITING)
 
     def resume(self, case):
         options = self.options() | self.pick([{}, {"stages": None}, {"stages": None, "inputs": {"e": case.secret}}])
-        if "id" in (answer := self.played.act("ward", "resume", case, **options)):
+        if "id" in (answer := self.simulated.act("ward", "resume", case, **options)):
             assert answer["id"] == case.id
             case.releases |= {self.default, answer["release"]}
         return answer
 
     def amend(self, case):
-        job, output = self.pick(self.played.read(case)["jobs"]), self.output() | {case.secret: new_id()}
-        body = {"json": output, "reason": case.secret, "seen": self.played.seen(case)}
+        job, output = self.pick(self.simulated.read(case)["jobs"]), self.output() | {case.secret: new_id()}
+        body = {"json": output, "reason": case.secret, "seen": self.simulated.seen(case)}
         body |= {name: job[name] for name in ("stage", "turn", "index")}
-        answer = self.played.act(self.pick(["ito", "roy"]), "amend", case, **body)
+        answer = self.simulated.act(self.pick(["ito", "roy"]), "amend", case, **body)
         if "id" in answer and output["urgent"]:
             self.urgent.add([event for event in answer["history"] if event["kind"] == "amendment"][-1]["job_id"])
         assert "code" in answer or (answer["id"] == case.id and not case.is_trial)
         return answer
 
     def sign(self, case):
-        answer = self.played.sign(case, self.pick(["ito", "roy"]))
+        answer = self.simulated.sign(case, self.pick(["ito", "roy"]))
         assert "code" in answer or (answer["status"] != "needs_review" and not case.is_trial)
         return answer
 
     def reject(self, case):
-        answer = self.played.act("roy", "reject", case, reason=case.secret)
+        answer = self.simulated.act("roy", "reject", case, reason=case.secret)
         assert "code" in answer or answer["status"] == "rejected"
         return answer
 
     def copy(self, case):
         action = self.pick(["rerun", "replay"])
-        answer = self.played.act("ward", action, case, release=self.options()["release"])
+        answer = self.simulated.act("ward", action, case, release=self.options()["release"])
         return self.keep(answer, case.secret, is_trial=action == "replay", is_original=False)
 
     def change_release(self, _=None):
         name, action = self.pick(list(RELEASES)), self.pick(["use"] * 12 + ["retire"])
-        if "code" not in self.played.call("ada", "POST", f"releases/{name}/{action}") and action == "use":
+        if "code" not in self.simulated.call("ada", "POST", f"releases/{name}/{action}") and action == "use":
             self.default = name
 
     def a_month_passes(self, _):
-        before = [self.played.read(case) for case in self.all]
-        self.played.pass_time(30 * DAY_MS)
+        before = [self.simulated.read(case) for case in self.all]
+        self.simulated.advance_clock(30 * DAY_MS)
         for earlier in before:
-            now, kinds = self.played.read(earlier), [event["kind"] for event in earlier["history"]]
+            now, kinds = self.simulated.read(earlier), [event["kind"] for event in earlier["history"]]
             if earlier["status"] in ("queued", "running", "needs_review") or "signature" in kinds:
                 assert now == earlier
             else:
                 assert all(job["text_state"] != "kept" for job in now["jobs"])
 
     def erase(self, case, whole=None):
-        whole, last = whole or self.pick([True, False]), self.played.read(case)["jobs"][-1]["id"]
-        assert "id" in self.played.call("ward", "DELETE", f"workups/{case.id}" if whole else f"jobs/{last}")
+        whole, last = whole or self.pick([True, False]), self.simulated.read(case)["jobs"][-1]["id"]
+        assert "id" in self.simulated.call("ward", "DELETE", f"workups/{case.id}" if whole else f"jobs/{last}")
         if whole and case.is_original:
             self.erased.add(case.secret)
 
     def statuses_are_true_and_erased_text_is_nowhere(self):
-        shown = {each["id"]: each for each in self.played.call("ada", "GET", "workups?limit=200")["items"]}
+        shown = {each["id"]: each for each in self.simulated.call("ada", "GET", "workups?limit=200")["items"]}
         for case in self.all:
             now = shown[case.id]
             if now["status"] == "succeeded":
@@ -219,27 +221,27 @@ class RandomWalk:
         assert not [secret for secret in self.erased if secret in str(shown)]
 
     def the_record_agrees(self):
-        shown = [self.played.read(case) for case in self.all]
+        shown = [self.simulated.read(case) for case in self.all]
         jobs = [job for each in shown if each["status"] != "rejected" for job in each["jobs"] if job["result"]]
         standing = {job["correction"] or job["id"] for job in jobs}
         amended = {job["correction"] or job["id"] for job in jobs if job["amends"] or job["correction"]}
-        dataset = self.played.call("ito", "GET", "dataset?limit=200&include_unsigned=true")["items"]
+        dataset = self.simulated.call("ito", "GET", "dataset?limit=200&include_unsigned=true")["items"]
         assert {each["job_id"] for each in dataset} == standing & (self.signed() | amended)
         corrections = {job["correction"] for job in jobs}
         assert {each["job_id"] for each in dataset if each["signed"]} - corrections == standing & self.signed()
-        export = self.played.http.get("/v1/ledger/export", headers={"Authorization": "Bearer ada"}).text.splitlines()
+        export = self.simulated.http.get("/v1/ledger/export", headers={"Authorization": "Bearer ada"}).text.splitlines()
         for each in shown:
-            if "jobs" in (evidence := self.played.call("ada", "GET", f"workups/{each['id']}/evidence")):
+            if "jobs" in (evidence := self.simulated.call("ada", "GET", f"workups/{each['id']}/evidence")):
                 assert verify_evidence(Evidence.model_validate(evidence), export).ok
         for case in self.all:
             if case.is_original:
                 self.erase(case, whole=True)
-                assert holders(self.played.site, case.secret) == []
+                assert locations_of(self.simulated.site, case.secret) == []
 
 
 def test_review_and_erasure_hold_under_any_sequence_of_actions(store, monkeypatch):
-    played, accepted = Played(store, monkeypatch), Counter()
+    simulated, accepted = SimulatedSite(store, monkeypatch), Counter()
     for seed in range(8) if store.db.is_sqlite else range(8, 11):
-        RandomWalk(played, FLOW if seed % 3 else {}, seed, accepted).walk(90)
+        RandomWalk(simulated, FLOW if seed % 3 else {}, seed, accepted).walk(90)
     # PostgreSQL's walks are too few to be sure of the rare actions.
     assert all(accepted[action] for action in ([*ACTIONS, "item"] if store.db.is_sqlite else COMMON)), accepted

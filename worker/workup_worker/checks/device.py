@@ -16,7 +16,7 @@ import torch
 from safetensors import SafetensorError
 
 from workup.errors import SetupError
-from workup.stages import Lineup, Stage, load_lineup
+from workup.stages import Stage, StageConfig, load_stage_config
 from workup.system import Settings, load_settings
 from workup_worker.checks.random_base import write_base
 from workup_worker.engine import models
@@ -31,7 +31,7 @@ from workup_worker.engine.runners.paged.selfcheck import probe_tokens, same_byte
 from workup_worker.engine.runners.paged.trial import require_trial
 from workup_worker.engine.runners.plain import PlainRunner, load_plain_model
 from workup_worker.engine.runners.selection import backend_candidates, failure_reason
-from workup_worker.engine.types import Chunk, Runner, Sources
+from workup_worker.engine.types import Chunk, ModelSources, Runner
 
 JOBS, STEPS, LONG_PROMPT, SHORT_PROMPT = 16, 12, 256, 8
 _STAGES = ("a", "b", "c", "d")
@@ -72,7 +72,7 @@ def main(settings: Settings, random_7b: bool, as_json: bool) -> int:
     # This check builds its own batches, so the settings that size and share the cache must not interfere.
     settings = settings.model_copy(update={"prefix_reuse": False, "kv_cache_mb": None, "slots": 1})
     with warnings.catch_warnings(action="ignore"):
-        report = _check_random(settings) if random_7b else _check(settings, load_lineup(settings))
+        report = _check_random(settings) if random_7b else _check(settings, load_stage_config(settings))
     print(json.dumps(dataclasses.asdict(report)) if as_json else _describe(report))
     return int(report.fault is not None)
 
@@ -96,12 +96,14 @@ def _check_random(settings: Settings) -> Report:
         ) from None
     with temporary:
         own = {"base_model_id": str(folder / "base"), "cache_dir": folder, "quantization": "nf4"}
-        lineup = Lineup(chain=[], stages={stage: Stage(adapter=str(folder / stage)) for stage in _STAGES})
-        return dataclasses.replace(_check(settings.model_copy(update=own), lineup), model="random, Mistral-7B's shape")
+        stage_config = StageConfig(chain=[], stages={stage: Stage(adapter=str(folder / stage)) for stage in _STAGES})
+        return dataclasses.replace(
+            _check(settings.model_copy(update=own), stage_config), model="random, Mistral-7B's shape"
+        )
 
 
-def _check(settings: Settings, lineup: Lineup) -> Report:
-    sources = resolve_sources(settings, lineup)
+def _check(settings: Settings, stage_config: StageConfig) -> Report:
+    sources = resolve_sources(settings, stage_config)
     report = Report(sources.base.name, sources.device)
     for entry in backend_candidates(settings, sources.device):
         _print_progress(f"Loading and timing the fast runner, on its {entry.name} back end")
@@ -127,7 +129,7 @@ def _check(settings: Settings, lineup: Lineup) -> Report:
     return report
 
 
-def _check_fast(settings: Settings, sources: Sources, entry: BackendEntry, report: Report) -> None:
+def _check_fast(settings: Settings, sources: ModelSources, entry: BackendEntry, report: Report) -> None:
     require_trial(settings, sources, entry, force=True)
     runner, verdict = load_fast_runner(settings, sources, entry, force=True)
     tokens = probe_tokens(runner.spec.vocabulary, LONG_PROMPT)

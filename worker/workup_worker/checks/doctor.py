@@ -4,34 +4,34 @@ import json
 from collections.abc import Iterator
 
 from workup.errors import JobError, SetupError
-from workup.stages import load_lineup
+from workup.stages import load_stage_config
 from workup.system import Settings, load_settings
-from workup.types import Finding, Generation, Message
+from workup.types import Diagnostic, Generation, Message
 from workup_worker.engine import Generator, Run, load_generator
 
 
-def examine(settings: Settings) -> Iterator[Finding]:
+def check_model(settings: Settings) -> Iterator[Diagnostic]:
     try:
-        generator = load_generator(settings, load_lineup(settings))
+        generator = load_generator(settings, load_stage_config(settings))
     except SetupError as error:
-        yield Finding("error", "model", error.message)
+        yield Diagnostic("error", "model", error.message)
         return
     info = generator.info
     runner = f"the {info.runner} runner" + (f" on its {info.backend} back end" if info.backend else "")
     where = f"vLLM {info.vllm_version} generates, with" if info.vllm_version else f"{info.device}, with {runner} and"
-    yield Finding("ok", "device", f"{where} slots for {info.slots}.")
+    yield Diagnostic("ok", "device", f"{where} slots for {info.slots}.")
     if info.runner_note and not info.vllm_version:
-        yield Finding("warning", "device", info.runner_note)
-    yield from (Finding("warning", "model", each) for each in info.warnings)
+        yield Diagnostic("warning", "device", info.runner_note)
+    yield from (Diagnostic("warning", "model", each) for each in info.warnings)
     weights = "the server's weights, which are not hashed" if info.vllm_version else info.quantization
-    yield Finding("ok", "model", f"{info.base_model_id} ({weights}), context {info.context_size}.")
+    yield Diagnostic("ok", "model", f"{info.base_model_id} ({weights}), context {info.context_size}.")
     for stage in info.fingerprints:
         try:
             _write_a_token(generator, stage)
         except JobError as error:
-            yield Finding("error", "adapters", f"{stage} does not generate: {error}")
+            yield Diagnostic("error", "adapters", f"{stage} does not generate: {error}")
         else:
-            yield Finding("ok", "adapters", f"{stage} generates, on {info.adapters.get(stage, 'the bare base')}.")
+            yield Diagnostic("ok", "adapters", f"{stage} generates, on {info.adapters.get(stage, 'the bare base')}.")
 
 
 def _write_a_token(generator: Generator, stage: str) -> None:
@@ -47,5 +47,5 @@ def _write_a_token(generator: Generator, stage: str) -> None:
 
 
 if __name__ == "__main__":
-    for finding in examine(load_settings()):
+    for finding in check_model(load_settings()):
         print(json.dumps(finding), flush=True)

@@ -5,11 +5,11 @@ import os
 import sys
 from typing import TYPE_CHECKING
 
-from workup.stages import Lineup
+from workup.stages import StageConfig
 from workup.system import Settings
-from workup_worker.engine.driver import Driver
 from workup_worker.engine.engine import Engine
 from workup_worker.engine.generator import Generator, Run
+from workup_worker.engine.local_generator import LocalGenerator
 from workup_worker.engine.sequence import Sequence, Update
 
 if TYPE_CHECKING:
@@ -25,26 +25,26 @@ os.environ["USE_HUB_KERNELS"] = "NO"
 logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)
 
 
-def load_engine(settings: Settings, lineup: Lineup) -> Engine:
+def load_engine(settings: Settings, stage_config: StageConfig) -> Engine:
     """Downloads and loads the model and adapters. Raises SetupError."""
     from workup_worker.engine.loading.build import load
 
-    return load(settings, lineup)
+    return load(settings, stage_config)
 
 
-def load_generator(settings: Settings, lineup: Lineup) -> Generator:
+def load_generator(settings: Settings, stage_config: StageConfig) -> Generator:
     """Returns a generator on the vLLM server that the settings name, or else on a local engine. Raises SetupError."""
     if settings.vllm_url:
         from workup_worker.engine.vllm.load import load
 
-        return load(settings, lineup)
-    return Driver(load_engine(settings, lineup), settings.step_timeout_seconds)
+        return load(settings, stage_config)
+    return LocalGenerator(load_engine(settings, stage_config), settings.step_timeout_seconds)
 
 
-def host_releases(settings: Settings, lineup: Lineup, generator: Generator) -> "ReleaseHost | None":
+def host_releases(settings: Settings, stage_config: StageConfig, generator: Generator) -> "ReleaseHost | None":
     """Returns None for a vLLM server, which only has the adapters that it was started with."""
-    if not isinstance(generator, Driver):
+    if not isinstance(generator, LocalGenerator):
         return None
     from workup_worker.engine.releases.host import ReleaseHost
 
-    return ReleaseHost(settings, lineup, generator)
+    return ReleaseHost(settings, stage_config, generator)

@@ -13,7 +13,7 @@ from workup_worker.engine.postprocessor import Postprocessor, StepOutput
 from workup_worker.engine.preparer import Preparer
 from workup_worker.engine.scheduler import MAX_DRAFTING_SEQUENCES, Scheduler, StepPlan
 from workup_worker.engine.sequence import Sequence, Update
-from workup_worker.engine.types import Chunk, Runner, Sources
+from workup_worker.engine.types import Chunk, ModelSources, Runner
 
 if TYPE_CHECKING:
     from workup_worker.engine.prompt.rendering import Renderer
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 class SharedAssets(NamedTuple):
     """What was loaded with the engine and is reused by every release that is added later."""
 
-    sources: Sources
+    sources: ModelSources
     templates: TemplateTexts
     tokenizer: Any
     # Takes the argument `by_stage`, with the chat templates of a release's stages.
@@ -111,7 +111,7 @@ class Engine:
     def clear_caches(self) -> None:
         """Drops everything that is cached of ended jobs. Current jobs continue, and leave nothing when they end."""
         self.runner.clear_caches(self.scheduler.sequence_ids)
-        grammar.forget()
+        grammar.clear_caches()
 
     def generate(self, generation: Generation) -> Result:
         """Runs one job to its end, on an idle engine. Raises JobError."""

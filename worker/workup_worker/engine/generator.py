@@ -43,7 +43,7 @@ class Generator(Protocol):
     def start(self, run: Run, sequence: Sequence, alone: bool, rank: int) -> None:
         """Returns at once. A lower `rank` is more urgent. With `alone`, no other job runs beside it."""
 
-    def forget(self) -> object:
+    def clear_caches(self) -> object:
         """Drops everything that is cached of any request."""
 
     def watch(self, report: Callable[[str | None], None]) -> None:

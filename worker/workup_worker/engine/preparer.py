@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Any
 
 from workup.errors import JobError
 from workup.schemas import grammar
-from workup.schemas.grounds import Grounds
-from workup.schemas.marks import LIST
-from workup.schemas.phrases import Phrases
-from workup.stages import Lineup, no_adapter_message
-from workup.types import EngineInfo, Generation, check_kinds, limits
+from workup.schemas.grounding_constraints import GroundingConstraints
+from workup.schemas.marks import LIST_KEYWORD
+from workup.schemas.phrases import PhraseTrie
+from workup.stages import StageConfig, no_adapter_message
+from workup.types import EngineInfo, Generation, check_media_kinds, limits
 from workup_worker.engine.decode.drafts import AcceptanceRates
 from workup_worker.engine.decode.vocabulary import Vocabulary
 from workup_worker.engine.label_scoring import LabelScoringSequence
-from workup_worker.engine.prompt.invocation import find_invocation, no_invocation
+from workup_worker.engine.prompt.invocation import find_invocation, missing_invocation_error
 from workup_worker.engine.sequence import Prompt, Sequence
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ class Preparer:
         self._cache_tokens = cache_tokens
         self._defaults = defaults
         # The stage file's lists, by their hashes.
-        self._lists: dict[str, Phrases] = {}
+        self._lists: dict[str, PhraseTrie] = {}
         self._vocabularies = {stage: vocabulary.with_eos(token) for stage, token in info.end_tokens.items()}
         self._rates = {stage: AcceptanceRates() for stage in info.fingerprints}
 
@@ -49,8 +49,8 @@ class Preparer:
         """Returns a preparer for other stages on the same model."""
         return Preparer(info, renderer, self.vocabulary, self._defaults, self.drafts, self._cache_tokens)
 
-    def set_lists(self, lineup: Lineup) -> None:
-        self._lists = dict(lineup.compiled_lists.values())
+    def set_lists(self, stage_config: StageConfig) -> None:
+        self._lists = dict(stage_config.compiled_lists.values())
 
     def prepare(self, generation: Generation) -> Sequence:
         """Renders, tokenises and compiles the grammar. Raises JobError."""
@@ -61,7 +61,7 @@ class Preparer:
         ) < 0:
             message = "repetition_penalty must be above 0, and max_new_tokens, top_k and logprobs not below it."
             raise JobError("invalid_request", message)
-        check_kinds(generation.media, self.info.media)
+        check_media_kinds(generation.media, self.info.media)
         rules = grammar.build(generation)
         prompt = (
             self._prompt_from_ids(ids) if (ids := generation.prompt_token_ids) else self.renderer.render(generation)
@@ -93,20 +93,22 @@ class Preparer:
         if not (invocation := self.info.invocations.get(stage)):
             return 0
         if (position := find_invocation(prompt, invocation)) is None:
-            raise no_invocation(stage, invocation, self.vocabulary)
+            raise missing_invocation_error(stage, invocation, self.vocabulary)
         return position
 
-    def _grounding_constraints(self, generation: Generation, rules: grammar.Grammar | None) -> Grounds | None:
-        if not (rules and rules.marked) or (generation.sources is None and generation.lists is None):
+    def _grounding_constraints(
+        self, generation: Generation, rules: grammar.Grammar | None
+    ) -> GroundingConstraints | None:
+        if not (rules and rules.marks) or (generation.sources is None and generation.lists is None):
             return None
-        names = {mark.value for mark in rules.marked.all if mark.keyword == LIST}
+        names = {mark.value for mark in rules.marks.all if mark.keyword == LIST_KEYWORD}
         try:
             lists = {name: self._lists[(generation.lists or {})[name]] for name in names}
         except KeyError:
             raise JobError(
                 "list_gone", "A list that the job uses has changed or is no longer in the stage file. Submit a new job."
             ) from None
-        return Grounds(rules.marked, generation.quotable, lists)
+        return GroundingConstraints(rules.marks, generation.quotable, lists)
 
     def _prompt_from_ids(self, tokens: list[int]) -> Prompt:
         if not 0 <= min(tokens) <= max(tokens) < self.vocabulary.size:

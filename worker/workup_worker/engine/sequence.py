@@ -8,8 +8,8 @@ import numpy as np
 
 from workup.errors import JobError
 from workup.schemas.grammar import Grammar
-from workup.schemas.grounds import Grounds
-from workup.stages.doubts import capped
+from workup.schemas.grounding_constraints import GroundingConstraints
+from workup.stages.inherited_confidence import cap_confidence
 from workup.types import Generation, PromptToken, Result, TokenLogprob, hash_structure, hash_text
 from workup_worker.engine.decode import logprobs
 from workup_worker.engine.decode.confidence import ConfidenceTracker
@@ -92,7 +92,7 @@ class Sequence:
         adapter: str | None = None,
         adapter_from: int = 0,
         grammar: Grammar | None = None,
-        grounds: Grounds | None = None,
+        grounds: GroundingConstraints | None = None,
         rates: AcceptanceRates | None = None,
         cache_tokens: int | None = None,
     ) -> None:
@@ -293,7 +293,9 @@ class Sequence:
         result = Result(text=text, json=parsed, finish_reason=reason, cut=cut, **counts, **reported)
         result.quotes = validate_quotes(self.generation, self._grounds, text, parsed) if self._grounds else None
         if self._confidence:
-            result.confidence = capped(self._confidence.by_pointer(parsed), parsed, self.generation.doubts or [])
+            result.confidence = cap_confidence(
+                self._confidence.by_pointer(parsed), parsed, self.generation.doubts or []
+            )
         if (thought := self._thinking) and self._reasoning:
             result.reasoning_content, result.reasoning_tokens = self._reasoning, thought.tokens
             result.reasoning_cut = thought.cut or self.sampler.is_thinking

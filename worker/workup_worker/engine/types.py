@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Source:
+class ModelSource:
     """A model, tokenizer or adapter, downloaded and identified."""
 
     name: str
@@ -26,12 +26,12 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Sources:
+class ModelSources:
     """What a runner is built from."""
 
-    base: Source
+    base: ModelSource
     # The adapters by stage. Each has been checked against the base's name.
-    adapters: dict[str, Source]
+    adapters: dict[str, ModelSource]
     device: str
     # The weights are too large for one GPU, so they are spread over all of them. Only the plain runner does that.
     spread: bool = False

@@ -10,7 +10,7 @@ from celery.worker.consumer import Consumer
 from kombu.asynchronous import Hub
 
 from workup.broker import messages
-from workup.stages.file import STAGE_NAME
+from workup.stages.stage_file import STAGE_NAME
 from workup.types import BASE
 
 _FLUSH_SECONDS = 0.1

@@ -6,23 +6,23 @@ from collections import defaultdict
 from workup.db import Transaction
 from workup.errors import JobError
 from workup.jobs import JobRecord, queries
-from workup.stages import Context
-from workup.types import JobRequest, Parent
+from workup.stages import StageContext
+from workup.types import JobRequest, ParentJob
 from workup.workflows import holds, outputs, records, rules
 
 
 def gather_context(
     tx: Transaction, job: JobRecord, request: JobRequest, needs_text: bool
-) -> tuple[Context, Parent | None]:
+) -> tuple[StageContext, ParentJob | None]:
     """Returns the template's context, and the job's parent for its receipt."""
-    context = Context(case=request.case, inputs={job.stage: request.input} if request.input else {})
+    context = StageContext(case=request.case, inputs={job.stage: request.input} if request.input else {})
     context.is_step, context.is_reviewed = bool(job.workup or job.on_canvas), job.may_be_held
     if job.workup:
         return context, _from_workup(tx, job, context)
     return context, _from_sources(tx, job, context, needs_text)
 
 
-def _from_workup(tx: Transaction, job: JobRecord, context: Context) -> Parent | None:
+def _from_workup(tx: Transaction, job: JobRecord, context: StageContext) -> ParentJob | None:
     (workup,) = records.get_many(tx, [str(job.workup)])
     earlier, context.item = outputs.steps_before(workup, job), outputs.item_of(tx, job)
     results = outputs.results(tx, earlier)
@@ -44,11 +44,11 @@ def _from_workup(tx: Transaction, job: JobRecord, context: Context) -> Parent | 
     return _as_parent(earlier[-1]) if earlier else None
 
 
-def _as_parent(record: JobRecord) -> Parent:
-    return Parent(job_id=record.id, output_sha256=record.receipt and record.receipt.output_sha256)
+def _as_parent(record: JobRecord) -> ParentJob:
+    return ParentJob(job_id=record.id, output_sha256=record.receipt and record.receipt.output_sha256)
 
 
-def _from_sources(tx: Transaction, job: JobRecord, context: Context, needs_text: bool) -> Parent | None:
+def _from_sources(tx: Transaction, job: JobRecord, context: StageContext, needs_text: bool) -> ParentJob | None:
     """Walks the job's sources breadth first, and returns its parent.
 
     The nearest case or output wins. If a group has several outputs of one stage, they are joined.

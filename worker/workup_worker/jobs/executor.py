@@ -10,18 +10,18 @@ import structlog
 
 from workup.broker import Broker
 from workup.broker.live_text import LiveText
-from workup.db import Database, Transaction, Unavailable, moment, new_id, texts
+from workup.db import Database, DatabaseUnavailable, Transaction, new_id, texts, to_datetime
 from workup.db.keys import new_key
 from workup.errors import JobError
 from workup.jobs import JobRecord, Outcome, endings, leases, parts, records
 from workup.lifecycle import completion
 from workup.media.letters.reader import read_letters
-from workup.stages import Context, resolve, seen_messages, suited
-from workup.types import Failure, Generation, JobRequest, OutputError, Parent, amended_result
+from workup.stages import StageContext, adapt_to_engine, messages_with_attachments, resolve_generation
+from workup.types import Failure, Generation, JobRequest, OutputError, ParentJob, amended_result
 from workup_worker.engine import Generator, Run
 from workup_worker.jobs.context import gather_context
 from workup_worker.jobs.leases import HeldLeases
-from workup_worker.jobs.serving import ForAnotherWorker, LoadedStages, Serving
+from workup_worker.jobs.release_loader import ForAnotherWorker, LoadedStages, ReleaseLoader
 
 log = structlog.get_logger()
 T = TypeVar("T")
@@ -34,7 +34,7 @@ class _Stopped(Exception):
 
 
 class Executor:
-    def __init__(self, db: Database, broker: Broker, generator: Generator, loader: Serving) -> None:
+    def __init__(self, db: Database, broker: Broker, generator: Generator, loader: ReleaseLoader) -> None:
         self._db = db
         self._generator = generator
         self._loader = loader
@@ -94,7 +94,7 @@ class Executor:
         while True:
             try:
                 return action()
-            except Unavailable as error:
+            except DatabaseUnavailable as error:
                 if not warned:
                     log.warning("database_unavailable", cause=error.message)
                 warned = True
@@ -112,7 +112,7 @@ class Executor:
                 finally:
                     # Stop the run before the block ends, because its adapter may then be unloaded.
                     run.over.set()
-        except (ForAnotherWorker, Unavailable):
+        except (ForAnotherWorker, DatabaseUnavailable):
             return None
         except JobError as error:
             outcome.failure = Failure(code=error.code, message=error.message, param=error.param)
@@ -128,12 +128,14 @@ class Executor:
         """Fills in the outcome as it goes, so that a failure's receipt has all that was known by then."""
         request, pinned, context, outcome.parent = self.retry_on_outage(lambda: self._read_inputs(record))
         context.letters = (
-            [] if pinned else read_letters(seen_messages(request, stages.lineup, context), stages.info.media)
+            []
+            if pinned
+            else read_letters(messages_with_attachments(request, stages.stage_config, context), stages.info.media)
         )
-        outcome.generation = pinned or resolve(request, stages.lineup, context, stages.info.compat)
+        outcome.generation = pinned or resolve_generation(request, stages.stage_config, context, stages.info.compat)
         if not pinned:
-            day = moment(record.created).date()
-            outcome.generation = suited(outcome.generation, request, stages.lineup, stages.info, day)
+            day = to_datetime(record.created).date()
+            outcome.generation = adapt_to_engine(outcome.generation, request, stages.stage_config, stages.info, day)
         if pinned and pinned.amendment and record.amended_by:
             # A replay keeps what a person wrote.
             outcome.result = amended_result(pinned)
@@ -179,7 +181,7 @@ class Executor:
         outcome.first_token_seconds = run.first_text_at and run.first_text_at - began
         return True
 
-    def _read_inputs(self, record: JobRecord) -> tuple[JobRequest, Generation | None, Context, Parent | None]:
+    def _read_inputs(self, record: JobRecord) -> tuple[JobRequest, Generation | None, StageContext, ParentJob | None]:
         """Reads the job's request and context. A replay has a stored generation, and its original's parent."""
         with self._db.read() as tx:
             text = texts.get(tx, [record.id], ["request", *parts.GENERATION_PARTS])[record.id]
@@ -187,7 +189,7 @@ class Executor:
             if request is None or (record.original and not pinned):
                 raise JobError("text_gone", "The job's request has expired or was erased.")
             if record.original:
-                return request, pinned, Context(), record.original.receipt.parent if record.workup else None
+                return request, pinned, StageContext(), record.original.receipt.parent if record.workup else None
             return request, None, *gather_context(tx, record, request, needs_text=not request.has_prompt)
 
 

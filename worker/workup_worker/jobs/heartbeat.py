@@ -4,13 +4,13 @@ import threading
 from contextlib import suppress
 from typing import Any
 
-from workup.db import Database, Unavailable
+from workup.db import Database, DatabaseUnavailable
 from workup.jobs import workers
-from workup.types import Manifest
+from workup.types import WorkerManifest
 
 
 class Heartbeat:
-    def __init__(self, db: Database, manifest: Manifest) -> None:
+    def __init__(self, db: Database, manifest: WorkerManifest) -> None:
         self._db = db
         self.manifest = manifest
         self._is_published = False
@@ -23,13 +23,13 @@ class Heartbeat:
         return self
 
     def __exit__(self, *_: object) -> None:
-        with self._lock, suppress(Unavailable):
+        with self._lock, suppress(DatabaseUnavailable):
             self._stopped.set()
             with self._db.write(durable=False) as tx:
                 workers.deregister(tx, self.manifest.name)
 
     def update(self, **changes: Any) -> None:
-        with self._lock, suppress(Unavailable):
+        with self._lock, suppress(DatabaseUnavailable):
             self.manifest = self.manifest.model_copy(update=changes)
             self._is_published &= not changes
             if not self._stopped.is_set():

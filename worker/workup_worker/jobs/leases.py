@@ -11,8 +11,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from workup.broker import Broker, RedisError, live_text
-from workup.broker.changes import Changes
-from workup.db import Database, Unavailable
+from workup.broker.changes import ChangeListener
+from workup.db import Database, DatabaseUnavailable
 from workup.jobs import leases
 from workup.jobs.records import CANCELS_CHANNEL
 from workup_worker.engine import Run
@@ -29,13 +29,13 @@ class _HeldJob:
     def written(self) -> str:
         # Read the text before the reasoning: once the text has begun, the reasoning is complete.
         text = "".join(self.run.pieces)
-        return live_text.joined(self.stream.job.id, "".join(self.run.reasoning), text)
+        return live_text.join_reasoning(self.stream.job.id, "".join(self.run.reasoning), text)
 
 
 class HeldLeases:
     def __init__(self, db: Database, broker: Broker) -> None:
         self._db, self._broker = db, broker
-        self._cancels = Changes(broker, CANCELS_CHANNEL)
+        self._cancels = ChangeListener(broker, CANCELS_CHANNEL)
         # The running jobs, by lease token.
         self._held: dict[str, _HeldJob] = {}
         threading.Thread(target=self._renew_forever, name="leases", daemon=True).start()
@@ -70,7 +70,7 @@ class HeldLeases:
                         lost = leases.renew(tx, list(held))
                     for token in lost:
                         held[token].run.over.set()
-            except Unavailable:
+            except DatabaseUnavailable:
                 pause = _TICK_SECONDS
 
     def _stream_forever(self) -> None:

@@ -10,12 +10,12 @@ from celery.exceptions import Ignore
 from workup.broker import Broker, messages, references
 from workup.broker.dispatch import Dispatcher
 from workup.broker.recovery import celery_error
-from workup.db import Database, Transaction, Unavailable
+from workup.db import Database, DatabaseUnavailable, Transaction
 from workup.errors import JobError
 from workup.jobs import JobRecord, endings, records
 from workup.lifecycle import completion, handoffs
-from workup.types import BASE, Manifest
-from workup.types.canvas import Sending
+from workup.types import BASE, WorkerManifest
+from workup.types.canvas import CanvasStageMessage
 from workup_worker.jobs.executor import Executor
 
 log = structlog.get_logger()
@@ -43,7 +43,7 @@ class StageTask(Task):
         if record and record.status == "waiting" and record.on_canvas:
             # The program could not save the job's message, or had not imported `workup.canvas`. Save it now.
             sending = references.describe_sending(args, vars(request), vars(request))
-            self.executor.retry_on_outage(lambda: self.dispatcher.attach(job, sending))
+            self.executor.retry_on_outage(lambda: self.dispatcher.save_and_enqueue(job, sending))
             record = self.executor.execute(job)
         if record and record.status == "queued":
             self.send_event("task-retried", exception="It waits for its turn.", traceback="")
@@ -64,7 +64,7 @@ class StageTask(Task):
         Celery has sent the next task by now, unless `retval` is the error that stopped it.
         """
         if (lock := getattr(self.request, "handoff_lock", None)) and not isinstance(retval, messages.SendError):
-            with suppress(Unavailable):
+            with suppress(DatabaseUnavailable):
                 self.executor.write(lambda tx: handoffs.complete(tx, kwargs["job"], lock), durable=False)
 
     def _acquire_handoff(self, record: JobRecord) -> bool:
@@ -88,7 +88,7 @@ def _cancel_stages(tx: Transaction, owner: str, job_ids: list[str]) -> None:
 
 
 def make_worker_app(
-    db: Database, broker: Broker, executor: Executor, dispatcher: Dispatcher, manifest: Manifest
+    db: Database, broker: Broker, executor: Executor, dispatcher: Dispatcher, manifest: WorkerManifest
 ) -> Celery:
     app = messages.make_app(broker.url, results=True)
     app.conf.update(
@@ -110,8 +110,8 @@ def make_worker_app(
             handoffs.discard(tx, job_id)
         dispatcher.dispatch()
 
-    def save(job_id: str, sending: Sending) -> None:
-        executor.retry_on_outage(lambda: dispatcher.attach(job_id, sending))
+    def save(job_id: str, sending: CanvasStageMessage) -> None:
+        executor.retry_on_outage(lambda: dispatcher.save_and_enqueue(job_id, sending))
 
     signals.task_revoked.connect(revoked, weak=False)
     references.save_before_publish(save)

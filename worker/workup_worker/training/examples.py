@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from workup.errors import JobError, SetupError, counted
-from workup.types import Example, hash_structure, hash_text
+from workup.errors import JobError, SetupError, pluralize
+from workup.types import TrainingExample, hash_structure, hash_text
 from workup.types.training import TrainingOptions
-from workup_worker.engine.prompt.invocation import find_invocation, no_invocation
+from workup_worker.engine.prompt.invocation import find_invocation, missing_invocation_error
 from workup_worker.engine.sequence import Prompt
 from workup_worker.training.tokens import Encoder, Tokens
 
@@ -19,7 +19,7 @@ class StageExamples:
 
     file: Path
     stage: str
-    examples: dict[int, Example]
+    examples: dict[int, TrainingExample]
     tokens: dict[int, Tokens]
     held_out: list[int]
 
@@ -38,14 +38,14 @@ class StageExamples:
         problems = {}
         for line, (prompt, answer) in self.tokens.items():
             if (start := find_invocation(Prompt("", prompt), invocation)) is None:
-                problems[line] = no_invocation(self.stage, invocation, encoder.vocabulary).message
+                problems[line] = missing_invocation_error(self.stage, invocation, encoder.vocabulary).message
             elif start != find_invocation(Prompt("", prompt + answer), invocation):
                 problems[line] = "Its answer holds the adapter's invocation. Choose other words in --invocation."
         _refuse(self.file, problems)
 
 
 def prepare(
-    file: Path, rows: dict[int, Example], stage: str, encoder: Encoder, options: TrainingOptions
+    file: Path, rows: dict[int, TrainingExample], stage: str, encoder: Encoder, options: TrainingOptions
 ) -> StageExamples:
     own = {line: each for line, each in rows.items() if each.stage in (stage, None)}
     tokens, problems = {}, {}
@@ -58,7 +58,7 @@ def prepare(
     return StageExamples(file, stage, own, tokens, held_out(own, options.held_out, options.seed))
 
 
-def held_out(examples: dict[int, Example], share: float, seed: int) -> list[int]:
+def held_out(examples: dict[int, TrainingExample], share: float, seed: int) -> list[int]:
     """The lines of whole groups, so that no patient is on both sides. A work-up with no group is a group of its own.
 
     The groups are ranked by a hash of their names, so a later, larger export holds out mostly the same ones.
@@ -74,5 +74,5 @@ def _refuse(file: Path, problems: dict[int, str]) -> None:
         return
     first, *others = problems
     listed = ", ".join([*map(str, others[:_LINES_NAMED]), *["..."] * (len(others) > _LINES_NAMED)])
-    more = f" {counted(len(others), 'other line')} cannot be used either: {listed}." if others else ""
+    more = f" {pluralize(len(others), 'other line')} cannot be used either: {listed}." if others else ""
     raise SetupError(f"{file}, line {first}: {problems[first]}{more} Remove or change what cannot be used.")

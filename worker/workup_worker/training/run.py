@@ -7,15 +7,15 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from workup.datasets.examples import read_examples
-from workup.errors import SetupError, counted
-from workup.stages.bundle import STAGE_FILE, read_lineup
+from workup.errors import SetupError, pluralize
+from workup.stages.bundle import STAGE_FILE, read_stage_config
 from workup.stages.export import as_toml
-from workup.system import Settings, lock_on, write_private
+from workup.system import Settings, file_lock, write_private
 from workup.types.training import PLAN_FILE, START_FOLDER, WORK_FOLDER, TrainingOptions, TrainingPlan
 from workup_worker.engine.failures import is_out_of_memory
-from workup_worker.engine.loading.methods import INVOCATION, read_config
+from workup_worker.engine.loading.peft_methods import INVOCATION_KEY, read_adapter_config
 from workup_worker.engine.loading.sources import resolve_sources
-from workup_worker.engine.types import Sources
+from workup_worker.engine.types import ModelSources
 from workup_worker.training import adapters, examples
 from workup_worker.training.examples import StageExamples
 from workup_worker.training.tokens import Encoder
@@ -29,7 +29,7 @@ def run_plan(settings: Settings, out: Path) -> None:
     work = out / WORK_FOLDER
     with ExitStack() as stack:
         try:
-            stack.enter_context(lock_on(work / PLAN_FILE, wait=False))
+            stack.enter_context(file_lock(work / PLAN_FILE, wait=False))
         except TimeoutError:
             raise SetupError(f"Another `workup train` is writing to {out}.") from None
         stack.enter_context(warnings.catch_warnings(action="ignore"))
@@ -47,9 +47,9 @@ def _with_servers_base(settings: Settings, plan: TrainingPlan) -> Settings:
 
 
 def _train_stages(settings: Settings, plan: TrainingPlan, work: Path) -> None:
-    options, lineup = plan.options, read_lineup(work / START_FOLDER / STAGE_FILE)
-    sources = resolve_sources(settings, lineup)
-    encoder, rows = Encoder(settings, lineup, sources), read_examples(plan.dataset, plan.encoding)
+    options, stage_config = plan.options, read_stage_config(work / START_FOLDER / STAGE_FILE)
+    sources = resolve_sources(settings, stage_config)
+    encoder, rows = Encoder(settings, stage_config, sources), read_examples(plan.dataset, plan.encoding)
     prepared = [examples.prepare(plan.dataset, rows, stage, encoder, options) for stage in options.stages]
     invocations = [_invocation(data, encoder, sources, options) for data in prepared]
     for line in filter(None, [sources.warning]):
@@ -76,10 +76,12 @@ def _train_stages(settings: Settings, plan: TrainingPlan, work: Path) -> None:
         del model
 
 
-def _invocation(data: StageExamples, encoder: Encoder, sources: Sources, options: TrainingOptions) -> list[int] | None:
+def _invocation(
+    data: StageExamples, encoder: Encoder, sources: ModelSources, options: TrainingOptions
+) -> list[int] | None:
     """None for ordinary LoRA. An adapter that is activated stays so."""
     old = sources.adapters.get(data.stage)
-    found = read_config(old).get(INVOCATION) if old else None
+    found = read_adapter_config(old).get(INVOCATION_KEY) if old else None
     if options.invocation or (options.activated and not found):
         found = encoder.invocation(data.stage, [each.prompt for each in data.tokens.values()], options.invocation)
     if found:
@@ -92,11 +94,11 @@ def _describe(data: StageExamples, continued: bool, invocation: list[int] | None
     what = f"{'continuing its' if continued else 'training a new'} {'activated ' * bool(invocation)}adapter"
     longest = max(sum(map(len, each)) for each in data.tokens.values())
     held_out = f"{len(data.held_out):,} held out" if data.held_out else "none held out, so no held-out loss"
-    sizes = f"{counted(len(data.training), 'example')}, with {held_out}. The longest has {longest:,} tokens"
+    sizes = f"{pluralize(len(data.training), 'example')}, with {held_out}. The longest has {longest:,} tokens"
     say(f"{data.stage}: {what} on {sizes}.")
     if count := data.not_as_served:
         say(
-            f"Warning: {counted(count, 'prompt')} had other tokens when served. Check that the base, the tokenizer "
+            f"Warning: {pluralize(count, 'prompt')} had other tokens when served. Check that the base, the tokenizer "
             "and the chat template here are those of the workers that will run this release."
         )
 

@@ -6,18 +6,18 @@ from typing import NamedTuple
 
 from pydantic import ValidationError
 
-from workup.errors import JobError, SetupError, explain
-from workup.stages import Lineup
+from workup.errors import JobError, SetupError, explain_validation_error
+from workup.stages import StageConfig
 from workup.system import Settings
-from workup.types import Example, Generation, Message, strict_json
-from workup.types.reasoning import THOUGHT_MARKS
+from workup.types import Generation, Message, TrainingExample, strict_json
+from workup.types.reasoning import REASONING_TAGS
 from workup_worker.engine.decode.vocabulary import Vocabulary
 from workup_worker.engine.loading import build
 from workup_worker.engine.loading.chat_templates import choose_templates, stage_end_tokens, stage_templates
 from workup_worker.engine.loading.processor import is_multimodal, wants_text_only
 from workup_worker.engine.loading.tokenizer import load_tokenizer
 from workup_worker.engine.prompt.rendering import Renderer
-from workup_worker.engine.types import Sources
+from workup_worker.engine.types import ModelSources
 
 # Messages that end differently, so that their prompts share only what the chat template puts after a message.
 _PROBES = ("a", "b.", "1", "{}")
@@ -30,23 +30,23 @@ class Tokens(NamedTuple):
 
 
 class Encoder:
-    def __init__(self, settings: Settings, lineup: Lineup, sources: Sources) -> None:
+    def __init__(self, settings: Settings, stage_config: StageConfig, sources: ModelSources) -> None:
         config, decoding = build.read_configs(settings, sources.base)
         self.tokenizer, origin, _ = load_tokenizer(settings, sources)
         sees = is_multimodal(sources) and not wants_text_only(settings)
         shared = choose_templates(settings, sources.base.name, config.model_type, origin.folder, self.tokenizer, sees)
-        by_stage = stage_templates(settings, lineup, sources.adapters, shared)
+        by_stage = stage_templates(settings, stage_config, sources.adapters, shared)
         self._renderer = Renderer(self.tokenizer, *shared, compat=settings.compat, by_stage=by_stage)
         eos = build.eos_tokens(config, decoding, self.tokenizer, settings.compat)
         self.vocabulary = Vocabulary(self.tokenizer, config.vocab_size, eos)
-        self._end_tokens = stage_end_tokens(settings, lineup, sources.adapters, self.tokenizer, self.vocabulary)
+        self._end_tokens = stage_end_tokens(settings, stage_config, sources.adapters, self.tokenizer, self.vocabulary)
         self._context_size = build.context_size(config, self.tokenizer)
 
-    def encode(self, stage: str, example: Example) -> Tokens:
+    def encode(self, stage: str, example: TrainingExample) -> Tokens:
         """Raises `JobError`, whose message quotes nothing."""
         generation, answer = self._generation(stage, example), _answer_of(example)
         prompt = self._renderer.render(generation)
-        if prompt.text.rstrip().endswith(THOUGHT_MARKS[0]):
+        if prompt.text.rstrip().endswith(REASONING_TAGS[0]):
             raise JobError("invalid_messages", "Its prompt opens the model's reasoning, and reasoning is not trained.")
         found = Tokens(prompt.tokens, self._answer(generation, prompt.tokens, answer))
         if (length := len(found.prompt) + len(found.answer)) > self._context_size:
@@ -70,11 +70,11 @@ class Encoder:
         offsets = list(accumulate(map(len, spellings)))
         return prompts[0][bisect_right(offsets, start) : bisect_left(offsets, start + len(wanted)) + 1]
 
-    def _generation(self, stage: str, example: Example) -> Generation:
+    def _generation(self, stage: str, example: TrainingExample) -> Generation:
         try:
             messages = [] if example.images else [Message.model_validate(each) for each in example.prompt]
         except ValidationError as error:
-            raise JobError("invalid_messages", f"prompt: {explain(error)}") from None
+            raise JobError("invalid_messages", f"prompt: {explain_validation_error(error)}") from None
         if example.images or any(message.media for message in messages):
             raise JobError("unsupported_media", "It has pictures or sound, and `workup train` takes only text.")
         # For a template that takes no tools, the prompt lists them already.
@@ -105,7 +105,7 @@ class Encoder:
         return [*alone, ends[0] if last is None else tokens[last]]
 
 
-def _answer_of(example: Example) -> str:
+def _answer_of(example: TrainingExample) -> str:
     match example.completion:
         case [{"role": "assistant", "content": str(text)}] if text.strip():
             return text

@@ -13,7 +13,7 @@ from workup.cli.terminal import counted, format_table, print_json, print_result,
 from workup.errors import SetupError
 
 if TYPE_CHECKING:
-    from workup.types import Erased
+    from workup.types import ErasureReport
 
 app = typer.Typer(name="jobs", help="List, show, cancel and erase jobs and work-ups.")
 
@@ -163,7 +163,7 @@ def erase(
     if bool(item_id) == bool(group):
         raise SetupError("Give either an ID or --group.")
     with open_session(url) as session:
-        answer: Erased | workup.Job | workup.Workup
+        answer: ErasureReport | workup.Job | workup.Workup
         if group:
             answer = erased = session.client.erase_group_with_report(group)
         else:

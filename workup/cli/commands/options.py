@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 import typer
 
-from workup.errors import SetupError, explain
+from workup.errors import SetupError, explain_validation_error
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
@@ -81,7 +81,7 @@ def from_options(model: type[Model], **options: Any) -> Model:
     try:
         return model.model_validate({name: value for name, value in options.items() if value is not None})
     except ValidationError as error:
-        raise SetupError(explain(error, lambda path: f"--{path[0]}".replace("_", "-"))) from None
+        raise SetupError(explain_validation_error(error, lambda path: f"--{path[0]}".replace("_", "-"))) from None
 
 
 def check_output_file(file: Path) -> None:

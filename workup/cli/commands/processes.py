@@ -78,7 +78,7 @@ def api(
     settings = load_settings()
     is_configured = settings.auth == "on" and (settings.oidc_issuer or not settings.uses_local_key)
     may_serve_network = is_configured or settings.allow_network_without_key
-    become(
+    exec_command(
         commands.python_module("workup_api", "api", host or ("0.0.0.0" if may_serve_network else LOOPBACK), str(port))
     )
 
@@ -103,7 +103,7 @@ def worker(
     if check:
         sys.exit(None if _worker_is_ready() else "No worker on this host is ready.")
     flags = {"WORKUP_SLOTS": slots, "WORKUP_EXAMPLE": example}
-    become(
+    exec_command(
         commands.python_module("workup_worker", "worker"), {name: str(value) for name, value in flags.items() if value}
     )
 
@@ -129,11 +129,11 @@ def run_flower(
 
     settings = load_settings()
     # Flower reads only Celery's events, so it needs Redis but neither the database nor a key.
-    with (broker := Broker(settings)).explaining():
+    with (broker := Broker(settings)).as_setup_errors():
         broker.redis.ping()
     command = commands.flower(settings, host or ("0.0.0.0" if settings.flower_auth else LOOPBACK), port)
     _tell_flower_login(settings)
-    become(*command)
+    exec_command(*command)
 
 
 @app.command()
@@ -172,7 +172,7 @@ def check_device(
     from workup.cli.stack import commands
 
     flags = [flag for flag, given in {"--random-7b": random_7b, "--json": as_json}.items() if given]
-    become(commands.python_module("workup_worker.checks.device", "worker", *flags))
+    exec_command(commands.python_module("workup_worker.checks.device", "worker", *flags))
 
 
 def _tell_flower_login(settings: "Settings") -> None:
@@ -193,6 +193,6 @@ def _worker_is_ready() -> bool:
     return any(each.status == "ready" and each.name.endswith(f"@{socket.gethostname()}") for each in live)
 
 
-def become(command: list[str], environment: dict[str, str] | None = None) -> NoReturn:
+def exec_command(command: list[str], environment: dict[str, str] | None = None) -> NoReturn:
     """Replaces this process with the command, so that a process manager's signals reach the command directly."""
     os.execve(command[0], command, {**os.environ, **(environment or {})})

@@ -9,11 +9,11 @@ import typer
 
 from workup.cli.commands.options import check_output_file
 from workup.cli.terminal import print_result, print_status
-from workup.errors import SetupError, counted
+from workup.errors import SetupError, pluralize
 
 if TYPE_CHECKING:
     from workup.db import Database
-    from workup.maintenance.restore import Restored
+    from workup.maintenance.restore import RestoreReport
     from workup.system import Settings
 
 app = typer.Typer()
@@ -29,7 +29,7 @@ def backup(file: Annotated[Path, typer.Argument(help="The file to write. Only yo
 
     check_output_file(file)
     with _database() as db:
-        manifest = backup.take(db, file)
+        manifest = backup.write_and_log(db, file)
     settings = db.settings
     ledger_key = settings.ledger_key_file or settings.data_dir / "ledger.key"
     print_result(f"Wrote the backup to {file}. Ledger entries: {manifest.ledger.count:,}.")
@@ -77,25 +77,25 @@ def rotate_key() -> None:
 
     Workup may be running. Keep the earlier keys for as long as you keep backups that were made with them.
     """
-    from workup.db import Unavailable
+    from workup.db import DatabaseUnavailable
     from workup.maintenance import rotation, scrub
 
     with _database() as db:
         new = rotation.rotate(db)
         # If this fails, the API scrubs the old key's data later.
-        with suppress(Unavailable):
+        with suppress(DatabaseUnavailable):
             scrub.scrub(db)
     print_result(f"All stored text is under the new key {new}, which is the last in {db.keyring.source}.")
     print_result("Keep a copy of it. The keys before it are needed only to restore earlier backups.")
 
 
-def _report(done: "Restored") -> None:
+def _report(done: "RestoreReport") -> None:
     made = f"{done.manifest.time:%Y-%m-%d %H:%M:%S} UTC"
     print_result(f"Restored the backup of {made}. Ledger entries: {done.manifest.ledger.count:,}.")
-    erased, rejected = counted(done.erased_again, "job"), counted(done.rejected_again, "work-up")
+    erased, rejected = pluralize(done.erased_again, "job"), pluralize(done.rejected_again, "work-up")
     print_result(f"Erased again: {erased}. Rejected again: {rejected}.")
     if done.revoked_again:
-        print_result(f"Revoked again: {counted(done.revoked_again, 'key')}.")
+        print_result(f"Revoked again: {pluralize(done.revoked_again, 'key')}.")
     if done.later_entries:
         print_result(
             f"Ledger entries that the backup lacks: {done.later_entries:,}. The jobs, amendments, signatures, "
@@ -114,13 +114,13 @@ def _report(done: "Restored") -> None:
 
 
 def _settings() -> "Settings":
-    from workup.db.location import require_lasting_database
+    from workup.db.location import require_persistent_database
     from workup.system import load_settings
     from workup.system.logs import configure_logging
 
     settings = load_settings()
     configure_logging("text", "warning")
-    require_lasting_database(settings)
+    require_persistent_database(settings)
     return settings
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from workup.cli.commands.options import Encoding, Url, from_options, open_session
-from workup.cli.commands.processes import become
+from workup.cli.commands.processes import exec_command
 from workup.cli.terminal import print_status
 from workup.errors import SetupError
 
@@ -83,7 +83,7 @@ def train(
     """
     from workup.cli.stack import commands
     from workup.datasets.examples import read_examples, stages_to_train
-    from workup.system import lock_on, write_private
+    from workup.system import file_lock, write_private
     from workup.types import hash_file
     from workup.types.training import PLAN_FILE, START_FOLDER, WORK_FOLDER, TrainingOptions, TrainingPlan
 
@@ -108,7 +108,7 @@ def train(
     plan, work = TrainingPlan(options=options, dataset=dataset, encoding=encoding), out / WORK_FOLDER
     if (work / PLAN_FILE).is_file():
         try:
-            with lock_on(work / PLAN_FILE, wait=False):
+            with file_lock(work / PLAN_FILE, wait=False):
                 pass
         except TimeoutError:
             raise SetupError(f"Another `workup train` is writing to {out}.") from None
@@ -123,16 +123,16 @@ def train(
         shutil.rmtree(work, ignore_errors=True)
         _fetch_starting_release(plan, work / START_FOLDER, url)
     write_private(work / PLAN_FILE, plan.model_dump_json())
-    become(command)
+    exec_command(command)
 
 
 def _fetch_starting_release(plan: "TrainingPlan", folder: Path, url: str | None) -> None:
     """Writes the release to start from into `folder`, and records the server's base model in the plan."""
-    from workup.stages import Definition
+    from workup.stages import ReleaseDefinition
     from workup.stages.bundle import STAGE_FILE, read_bundle
     from workup.stages.export import write_release
 
-    def check(definition: Definition, name: str) -> Definition:
+    def check(definition: ReleaseDefinition, name: str) -> ReleaseDefinition:
         if missing := [each for each in plan.options.stages if each not in definition.stages]:
             raise SetupError(f"{name} has no stage {missing[0]}. It has {', '.join(definition.stages)}.")
         if definition.on_vllm:

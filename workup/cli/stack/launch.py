@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 
 from workup.cli.stack import commands
 from workup.cli.stack.children import ChildProcess
-from workup.db.location import require_lasting_database
+from workup.db.location import require_persistent_database
 from workup.errors import SetupError
-from workup.system import LOOPBACK, Settings, check_port, lock_on
+from workup.system import LOOPBACK, Settings, check_port, file_lock
 
 
 class FolderInUse(SetupError):
@@ -29,7 +29,7 @@ class StackOptions:
 def run_stack(settings: Settings, plan: StackOptions, report: Callable[[str], None]) -> Iterator[str]:
     """Yields the API's URL once everything is ready. `report` is called with each progress message."""
     # Checked here, because the children get an explicit data folder and cannot tell that it is only the default.
-    require_lasting_database(settings)
+    require_persistent_database(settings)
     url = f"http://{LOOPBACK}:{check_port(LOOPBACK, plan.port)}"
     environment = {
         "WORKUP_EXAMPLE": "1",
@@ -62,7 +62,7 @@ def lock_data_folder(settings: Settings) -> Iterator[None]:
     """Raises `FolderInUse` if another command is running the data folder's private Redis."""
     with ExitStack() as stack:
         try:
-            stack.enter_context(lock_on(settings.private_redis_folder, wait=False))
+            stack.enter_context(file_lock(settings.private_redis_folder, wait=False))
         except TimeoutError:
             raise FolderInUse(
                 f"Another Workup is using {settings.data_dir}. Stop it, or set WORKUP_DATA_DIR."

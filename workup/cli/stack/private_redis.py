@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from workup.cli.stack.children import ChildProcess
 from workup.errors import SetupError
-from workup.system import LOOPBACK, Settings, check_port, free_port, lock_on, write_private
+from workup.system import LOOPBACK, Settings, check_port, file_lock, free_port, write_private
 
 _PACKAGE = "redis-server >=7.2,<9"
 # Workup itself can lose everything in Redis. The append-only file lets users' canvas tasks survive a restart.
@@ -27,12 +27,12 @@ maxmemory-policy noeviction
 """
 
 
-def redis_server(settings: Settings, report: Callable[[str], None]) -> str:
+def find_redis_server(settings: Settings, report: Callable[[str], None]) -> str:
     """The path of redis-server: the one on PATH, or else conda-forge's, which is installed in the user's cache."""
     if found := shutil.which("redis-server"):
         return found
     prefix = settings.cache_dir.resolve() / "redis"
-    with lock_on(prefix):
+    with file_lock(prefix):
         if not (prefix / "installed").exists():
             report("No redis-server is on PATH. Fetching conda-forge's.")
             _install(prefix)
@@ -71,7 +71,7 @@ def private_redis(settings: Settings, report: Callable[[str], None]) -> ChildPro
     port, password = _port_and_password(settings.private_redis_file)
     write_private(folder / "redis.conf", _CONFIG.format(host=LOOPBACK, port=port, password=password))
     write_private(settings.private_redis_file, f"redis://:{password}@{LOOPBACK}:{port}/0")
-    return ChildProcess("Redis", [redis_server(settings, report), "redis.conf"], folder=folder, stop_seconds=60)
+    return ChildProcess("Redis", [find_redis_server(settings, report), "redis.conf"], folder=folder, stop_seconds=60)
 
 
 def _port_and_password(file: Path) -> tuple[int, str]:

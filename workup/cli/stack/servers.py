@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 
 from workup.cli.stack.launch import FolderInUse, StackOptions, run_stack
-from workup.system import Settings, free_port, lock_on, running_server, write_private
+from workup.system import Settings, file_lock, free_port, running_server_url, write_private
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ def publish_url(settings: Settings, url: str) -> Iterator[None]:
     """Tells other commands on this data folder to use `url`. Holding the lock shows that the file is not stale."""
     with ExitStack() as stack:
         with suppress(TimeoutError):
-            stack.enter_context(lock_on(settings.server_file, wait=False))
+            stack.enter_context(file_lock(settings.server_file, wait=False))
             write_private(settings.server_file, url)
         yield
 
@@ -38,7 +38,7 @@ def find_or_start_server(
 
 
 def _find(settings: Settings) -> Server | None:
-    url = running_server(settings)
+    url = running_server_url(settings)
     return Server(url, settings.client_key) if url else None
 
 

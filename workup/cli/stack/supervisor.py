@@ -11,13 +11,13 @@ from workup.broker import Broker, RedisError
 from workup.cli.stack import commands
 from workup.cli.stack.children import ChildProcess
 from workup.cli.stack.private_redis import private_redis
-from workup.db import Database, Unavailable
+from workup.db import Database, DatabaseUnavailable
 from workup.errors import SetupError
 from workup.jobs import activity, workers
 from workup.maintenance import scrub, startup
-from workup.stages import EXAMPLE_MODEL, EXAMPLE_NOTICE, load_lineup
+from workup.stages import EXAMPLE_MODEL, EXAMPLE_NOTICE, load_stage_config
 from workup.system import LOOPBACK, Settings
-from workup.types import Manifest
+from workup.types import WorkerManifest
 
 _POLL_SECONDS = 0.05
 _RESTART_SECONDS = 1.0
@@ -34,7 +34,7 @@ def supervise(
     report: Callable[[str], None],
 ) -> Iterator[None]:
     """Enters the block once everything is ready. The worker has already started, and waits for `admit_worker`."""
-    stage_config = load_lineup(settings)
+    stage_config = load_stage_config(settings)
     children: list[ChildProcess] = []
     with ExitStack() as stack:
         if not settings.redis_url:
@@ -82,12 +82,12 @@ def _open_database(settings: Settings) -> Iterator[Database]:
     try:
         yield db
     finally:
-        with suppress(Unavailable):
+        with suppress(DatabaseUnavailable):
             scrub.scrub(db)
         db.close()
 
 
-def _live_workers(db: Database) -> list[Manifest]:
+def _live_workers(db: Database) -> list[WorkerManifest]:
     with db.read() as tx:
         return workers.live(tx)
 
@@ -103,7 +103,7 @@ def _api_is_up(url: str, report: Callable[[str], None]) -> bool:
 
 def _check_example_is_safe(db: Database) -> None:
     with db.read() as tx:
-        last, load, live = workers.last(tx), activity.load(tx), workers.live(tx)
+        last, load, live = workers.last_manifest(tx), activity.queue_load(tx), workers.live(tx)
     if last and not last.example and (load.queued or load.running or live):
         raise SetupError(
             "No model is set, and the example model would answer jobs in this database that are meant for another. "
@@ -124,7 +124,7 @@ def _wait_until_ready(children: list[ChildProcess], is_ready: Callable[[], bool]
             raise SetupError(
                 f"{child.name} ended with status {status}. It may have run out of memory. Run `workup doctor`."
             )
-        with suppress(Unavailable, RedisError, httpx.TransportError):
+        with suppress(DatabaseUnavailable, RedisError, httpx.TransportError):
             if is_ready():
                 return
         time.sleep(_POLL_SECONDS)

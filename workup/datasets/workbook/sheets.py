@@ -19,7 +19,7 @@ from openpyxl.worksheet.cell_range import CellRange
 from workup.datasets.records import Cell
 from workup.datasets.workbook.cells import cell_text
 from workup.errors import SetupError
-from workup.system import reading
+from workup.system import explain_read_errors
 from workup.types import hash_file
 
 MAX_UNPACKED_BYTES = 250_000_000
@@ -70,7 +70,7 @@ def load_sheets(path: Path) -> list[Sheet]:
 # The result is cached because a batch reads its file several times.
 @lru_cache(maxsize=1)
 def _load(path: Path, sha256: str) -> list[Sheet]:
-    with reading(path), path.open("rb") as file:
+    with explain_read_errors(path), path.open("rb") as file:
         if file.read(len(_COMPOUND_FILE)) == _COMPOUND_FILE:
             raise SetupError(f"{path} has a password, or is an old .xls file. Save it as .xlsx, with no password.")
         try:

@@ -21,7 +21,7 @@ from workup.evaluation.profile import FileProfile, profile_file
 from workup.evaluation.reporting import START_AGAIN
 from workup.evaluation.results import result_column_names, run_row
 from workup.evaluation.rows import Row, attachments_of, read_rows, records_of
-from workup.types import Pin, hash_file, hash_text
+from workup.types import ReleasePin, hash_file, hash_text
 
 _MISTAKE_COLUMNS = ("omitted", "invented")
 
@@ -37,7 +37,7 @@ class BatchFile:
     profile: FileProfile
     done: int
 
-    def run(self, client: Client, release: Pin, backlog: int) -> Iterator[OutputRow]:
+    def run(self, client: Client, release: ReleasePin, backlog: int) -> Iterator[OutputRow]:
         """Yields each new result once it is in the journal."""
 
         def run(row: Row) -> OutputRow:

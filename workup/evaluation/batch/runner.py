@@ -9,7 +9,7 @@ from typing import Any
 from workup.client import Client
 from workup.datasets.reader import is_workbook
 from workup.datasets.records import MissingHeader, OutputRow
-from workup.errors import SetupError, WorkupError, counted
+from workup.errors import SetupError, WorkupError, pluralize
 from workup.evaluation import releases
 from workup.evaluation.batch.files import BatchFile, prepare_file
 from workup.evaluation.journal import JournalState
@@ -51,7 +51,7 @@ class Batch:
         except (KeyboardInterrupt, WorkupError):
             if done := sum(file.done for file in files):
                 again = "Run it again without --overwrite" if self.overwrite else "Run it again"
-                self.reporter.report(f"Stopped, with {counted(done, 'row')} safe on disk. {again} to go on.")
+                self.reporter.report(f"Stopped, with {pluralize(done, 'row')} safe on disk. {again} to go on.")
             raise
 
     def _prepare(self, source: Path, output: Path, beside_text: bool) -> BatchFile | None:
@@ -69,7 +69,7 @@ class Batch:
                 self.reporter.report(f"{source}: {remark}")
             if found.done:
                 self.reporter.report(
-                    f"{source}: going on after {found.done:,} of {counted(found.profile.rows, 'row')}."
+                    f"{source}: going on after {found.done:,} of {pluralize(found.profile.rows, 'row')}."
                 )
             return found
         self.reporter.report(f"{source}: skipped, since {output} is there. --overwrite runs it again.")

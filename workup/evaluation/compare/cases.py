@@ -9,7 +9,7 @@ from typing import Any
 
 from workup.client import Client
 from workup.datasets import attachments
-from workup.errors import SetupError, WorkupError, counted
+from workup.errors import SetupError, WorkupError, pluralize
 from workup.evaluation import unattended
 from workup.evaluation.options import BatchOptions
 from workup.evaluation.profile import profile_file
@@ -85,7 +85,7 @@ class PastCases:
             wanted = "that has ended, still has its text, and is neither rejected nor a trial run"
             raise SetupError(f"This key has no work-up{which} {wanted}. Give CASES.")
         if len(ids) < self.wanted:
-            reporter.report(f"Only {counted(len(ids), 'past work-up')}{which} can be run again.")
+            reporter.report(f"Only {pluralize(len(ids), 'past work-up')}{which} can be run again.")
         return ids
 
     def after(self, done: int) -> Iterator[Case]:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from workup.client import Client
 from workup.datasets.writer import write_output
-from workup.errors import SetupError, WorkupError, counted
+from workup.errors import SetupError, WorkupError, pluralize
 from workup.evaluation import releases
 from workup.evaluation.backlog import map_in_order
 from workup.evaluation.compare.cases import FileCases, PastCases
@@ -98,7 +98,7 @@ class Comparison:
         if isinstance(cases, PastCases):
             cases.ids = state.past
         if done := journal.recover():
-            self.reporter.report(f"Going on after {done:,} of {counted(cases.count, 'case')}.")
+            self.reporter.report(f"Going on after {done:,} of {pluralize(cases.count, 'case')}.")
         run = partial(run_pair, self.client, cases.options, dict(zip(SIDES, self.names, strict=True)), state.run)
         pairs = journal.append(map_in_order(run, cases.after(done), self.backlog(), attrgetter("media_bytes")))
         try:
@@ -106,7 +106,7 @@ class Comparison:
                 done += 1
         except (KeyboardInterrupt, WorkupError):
             again = "Run it again without --overwrite" if self.overwrite else "Run it again"
-            self.reporter.report(f"Stopped, with {counted(done, 'case')} safe on disk. {again} to go on.")
+            self.reporter.report(f"Stopped, with {pluralize(done, 'case')} safe on disk. {again} to go on.")
             raise
         if cases.digest() != state.input_sha256:
             journal.begin(JournalState(input_sha256="", options_sha256=""))

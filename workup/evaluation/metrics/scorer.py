@@ -17,7 +17,7 @@ from workup.evaluation.answers import (
 )
 from workup.evaluation.labels import to_label
 from workup.evaluation.options import BatchOptions
-from workup.schemas.parts import pointer
+from workup.schemas.traversal import json_pointer
 
 # An object's keys may be data, so the number of different fields has no natural limit. Above this many, each object is
 # scored as one value.
@@ -86,7 +86,7 @@ class Scorer:
 
     def judge(self, result: OutputRow) -> dict[str, Judgement]:
         """Judgements by JSON Pointer, which for a work-up starts with the stage. Empty if the row has no answer."""
-        return {pointer(*path): self._judge(result, path, answer) for path, answer in self._answers(result)}
+        return {json_pointer(*path): self._judge(result, path, answer) for path, answer in self._answers(result)}
 
     def is_right(self, result: OutputRow) -> bool | None:
         """Whether the output matches every field of the answer. None if the row has no answer."""

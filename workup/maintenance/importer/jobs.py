@@ -108,7 +108,7 @@ def import_idempotency_keys(tx: Transaction, old: OldStore) -> None:
         if value:
             body, _, made = value.partition(":")
             made = tx.value("SELECT workup_id FROM wu_aliases WHERE id = :id", id=made) or made
-            body = idempotency.body_hmac(receipts.key_of(tx, made), body)
+            body = idempotency.body_hmac(receipts.get_or_create_key(tx, made), body)
             tx.run(sql, key=key, body=body, id=made, due=tx.now + left)
 
 

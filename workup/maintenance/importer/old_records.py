@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from pydantic import BaseModel, Json
 
-from workup.types import ENDED, Hold, Signature, Status
+from workup.types import ENDED_STATUSES, HoldReason, JobStatus, Signature
 
 # The error code of the jobs that followed one that was held.
 HELD_ERROR_CODE = "held_for_review"
@@ -18,7 +18,7 @@ class OldJob(BaseModel):
     seq: int
     owner: str
     stage: str
-    status: Status
+    status: JobStatus
     rank: int
     group: str | None = None
     webhook: str | None = None
@@ -52,7 +52,7 @@ class OldJob(BaseModel):
     # When and by whom the job was erased, from the ledger.
     erasure: tuple[int, str] | None = None
 
-    held: Json[list[Hold]] = []
+    held: Json[list[HoldReason]] = []
     amends: str | None = None
     amended_by: str | None = None
     superseded_by: str | None = None
@@ -63,7 +63,7 @@ class OldJob(BaseModel):
 
     @property
     def ended(self) -> bool:
-        return self.status in ENDED
+        return self.status in ENDED_STATUSES
 
 
 class OldWorkup(BaseModel):
@@ -119,7 +119,7 @@ class OldRun:
         return next((job for job in self.reached_jobs if job.status != "succeeded"), None)
 
     @property
-    def reasons(self) -> list[Hold]:
+    def reasons(self) -> list[HoldReason]:
         """Why the work-up needed a signature when it ended."""
         if self.stopped_at or not self.jobs:
             return []

@@ -2,13 +2,13 @@
 
 import json
 
-from workup.db import Transaction, blobs, moment
+from workup.db import Transaction, blobs, to_datetime
 from workup.maintenance.importer import old_redis_keys
 from workup.maintenance.importer.old_records import OldWorkup
 from workup.maintenance.importer.old_store import OldStore
 from workup.releases import catalog, changes
 from workup.releases.catalog import FIRST_ID, ReleaseRecord
-from workup.types import INITIAL
+from workup.types import INITIAL_RELEASE
 from workup.workflows import rules
 
 
@@ -21,7 +21,10 @@ class ImportedReleases:
         self._manifest = json.loads(old.redis.get(old_redis_keys.MANIFEST) or "{}")
         for name, stored in sorted(old.redis.hgetall(old_redis_keys.RELEASES).items()):
             fields = json.loads(stored)
-            new = {"id": FIRST_ID if name == INITIAL else self._next_id(), "from_start": name == INITIAL}
+            new = {
+                "id": FIRST_ID if name == INITIAL_RELEASE else self._next_id(),
+                "from_start": name == INITIAL_RELEASE,
+            }
             record = ReleaseRecord(**fields, **new, has_files=fields["held"])
             self._records[name, record.sha256] = changes.save(tx, record)
         if default := old.redis.hget(old_redis_keys.RELEASE_STATE, "default"):
@@ -58,7 +61,7 @@ class ImportedReleases:
 
     def _placeholder(self, name: str, sha256: str) -> ReleaseRecord:
         """Makes a placeholder for a release that was lost with Redis, but whose jobs are in the archive."""
-        is_taken = name == INITIAL or self.id_of_name(name)
+        is_taken = name == INITIAL_RELEASE or self.id_of_name(name)
         return ReleaseRecord(
             id=self._next_id(),
             name=f"{name[:55]}-{sha256[:8]}" if is_taken else name,
@@ -66,7 +69,7 @@ class ImportedReleases:
             state="retired",
             was_ready=True,
             has_files=False,
-            created_at=moment(self._tx.now),
+            created_at=to_datetime(self._tx.now),
             created_by="import",
             stages=[],
             chain=[],

@@ -16,7 +16,7 @@ import structlog
 from workup.broker import Broker
 from workup.broker.connection import DATABASE_KEY
 from workup.broker.recovery import INTACT_KEY
-from workup.db import Database, KeyUnavailable, Transaction, Unavailable
+from workup.db import Database, DatabaseUnavailable, KeyUnavailable, Transaction
 from workup.errors import SetupError
 from workup.lifecycle import erasure
 from workup.maintenance import journal, scrub
@@ -186,7 +186,7 @@ def _finish(db: Database, broker: Broker, client: Any) -> None:
             client.set(INTACT_KEY, 1)
         tx.set_setting("imported", None)
     # If this scrub fails, the API retries it later.
-    with suppress(Unavailable):
+    with suppress(DatabaseUnavailable):
         scrub.scrub(db)
     log.info("import_ended")
 
@@ -203,7 +203,7 @@ def _write_when_unlocked(db: Database) -> Iterator[Transaction]:
             try:
                 tx = stack.enter_context(db.write())
                 break
-            except Unavailable as error:
+            except DatabaseUnavailable as error:
                 if not _is_locked(error):
                     raise
                 log.info("import_waiting", cause="another process is writing to the database")
@@ -214,5 +214,5 @@ def _write_when_unlocked(db: Database) -> Iterator[Transaction]:
         yield tx
 
 
-def _is_locked(error: Unavailable) -> bool:
+def _is_locked(error: DatabaseUnavailable) -> bool:
     return "lock" in error.message.rpartition("cannot be used")[2]

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from workup.db import Transaction, moment
+from workup.db import Transaction, to_datetime
 from workup.maintenance.importer import old_redis_keys
 from workup.maintenance.importer.old_records import OldJob, OldRun
 from workup.maintenance.importer.old_store import OldStore
@@ -53,7 +53,7 @@ def _workup_message(run: OldRun, is_signature: bool) -> str:
 
 
 def _message(kind: str, at: int, data: dict[str, Any]) -> str:
-    return json.dumps({"type": kind, "timestamp": moment(at).isoformat(), "data": data})
+    return json.dumps({"type": kind, "timestamp": to_datetime(at).isoformat(), "data": data})
 
 
 def _job_payload(job: OldJob) -> dict[str, Any]:

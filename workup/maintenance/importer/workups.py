@@ -12,7 +12,7 @@ from workup.maintenance.importer.branches import Branch, branches
 from workup.maintenance.importer.old_records import OldJob, OldRun, OldWorkup
 from workup.maintenance.importer.old_store import OldStore
 from workup.maintenance.importer.releases import ImportedReleases
-from workup.types import ACTIVE, Options
+from workup.types import ACTIVE_STATUSES, CommonOptions
 from workup.workflows import records, steps
 from workup.workflows.advance import AdvanceContext, advance
 from workup.workflows.history import index_signers
@@ -80,7 +80,7 @@ def _import_job(tx: Transaction, old: OldStore, job: OldJob, releases: ImportedR
     state = tx.value("SELECT text_state FROM wu_jobs WHERE id = :id", id=job.id) or jobs.insert(tx, job, text, releases)
     try:
         request = jobs.request_fields(text.parts.get("request", ""))
-        options = {name: value for name, value in request.items() if name in Options.model_fields}
+        options = {name: value for name, value in request.items() if name in CommonOptions.model_fields}
         if "metadata" in text.parts:
             options["metadata"] = json.loads(text.parts["metadata"])
         inputs = {job.stage: request["input"]} if request.get("input") else {}
@@ -121,7 +121,7 @@ def _insert(tx: Transaction, branch: Branch, text_of: dict[str, _JobText], relea
         texts.put(tx, branch.id, {"request": _request([text_of[job_id] for job_id in last.jobs])})
 
     kept = [text for run in branch.runs for job in run.jobs if (text := text_of[job.id]).state == "kept"]
-    if status in ACTIVE or not kept:
+    if status in ACTIVE_STATUSES or not kept:
         return
     if status == "needs_review" or any(event.kind == "signature" for event in history):
         retention = tx.settings.signed_retention_ms

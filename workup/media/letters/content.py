@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from workup.errors import JobError, counted
+from workup.errors import JobError, pluralize
 
 CHECKED, UNCHECKED = "\u2612", "\u2610"
 NOT_FILLED = "[not filled in]"
@@ -89,4 +89,4 @@ def table_row(cells: Iterable[str]) -> str:
 
 
 def unread_note(what: str, number: int, page: int | None = None) -> str:
-    return f"Not read: {counted(number, what)}{f' on page {page}' if page else ''}."
+    return f"Not read: {pluralize(number, what)}{f' on page {page}' if page else ''}."

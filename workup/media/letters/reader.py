@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from workup.errors import JobError, SetupError
 from workup.media.letters.content import ExtractedText, invalid_media_error, normalize_typography, too_long_error
 from workup.system import codec_name, read_text
-from workup.types import Letter, MediaKind, Medium, Message, PageStart, letter_kinds, limits
+from workup.types import Letter, MediaKind, MediaPart, Message, PageStart, letter_kinds, limits
 
 # A wall-clock timeout. It is far above the extractor's CPU limit, since a busy machine may run it slowly.
 _WAIT_SECONDS = 120
@@ -48,7 +48,7 @@ def read_letters(messages: Sequence[Message], supported: Sequence[MediaKind]) ->
     return letters
 
 
-def _read_content(part: Medium, data: bytes) -> ExtractedText:
+def _read_content(part: MediaPart, data: bytes) -> ExtractedText:
     content = _decode_text(data, part.charset) if part.kind == "text" else _extract_in_subprocess(part.kind, data)
     if not content.text.strip():
         raise invalid_media_error("it has no text")

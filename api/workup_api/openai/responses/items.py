@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from workup.types.media import medium_of
+from workup.types.media import parse_media_part
 from workup_api.http import validation
 from workup_api.openai.parameters import LenientParams
 
@@ -54,7 +54,7 @@ class _InputMedium(LenientParams):
 
     @model_validator(mode="after")
     def _has_data(self) -> "_InputMedium":
-        medium_of(self.as_chat())
+        parse_media_part(self.as_chat())
         return self
 
 

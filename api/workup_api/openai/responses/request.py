@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, model_validator
 
 from workup.types import limits
-from workup.types.reasoning import Effort
+from workup.types.reasoning import ReasoningEffort
 from workup_api.http import validation
 from workup_api.openai.parameters import ChatRequest, Function, GenerationParams, NamedSchema, StrictParams, TokenLimit
 from workup_api.openai.responses.items import Item, as_turns, of_type
@@ -58,7 +58,7 @@ class ReasoningOptions(StrictParams):
     # The whole reasoning is returned, in place of a summary.
     ignored = ("summary", "generate_summary")
 
-    effort: Effort | None = None
+    effort: ReasoningEffort | None = None
 
 
 def _as_items(sent: Any) -> Any:

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from tests.support.engines import exact_tokens, job, run, scripted_engine, vocabulary_of
 from workup.schemas import checker
-from workup.stages import Context, Lineup, resolve
+from workup.stages import StageConfig, StageContext, resolve_generation
 from workup.types import JobRequest, OutputError
-from workup_worker.engine.driver import Driver, Run
+from workup_worker.engine.local_generator import LocalGenerator, Run
 
 
 def persistent_engine(tokenizer, value, **options):
@@ -122,7 +122,9 @@ def test_a_string_is_named_exactly_when_it_is_not_the_one_that_was_meant(mistral
     ],
 )
 def test_by_default_a_cut_string_or_number_fails_and_a_full_list_is_reported(mistral_tokenizer, schema, value, fails):
-    asked = resolve(JobRequest(stage="base", prompt="hi", schema=schema), Lineup(chain=[], stages={}), Context(), False)
+    asked = resolve_generation(
+        JobRequest(stage="base", prompt="hi", schema=schema), StageConfig(chain=[], stages={}), StageContext(), False
+    )
     last = run(persistent_engine(mistral_tokenizer, value), asked)[0][-1]
     assert last.error.code == "value_cut" if fails else last.result.cut == ["/a"]
 
@@ -151,8 +153,8 @@ def test_a_value_that_closing_early_dropped_is_not_named(mistral_tokenizer):
 
 def test_an_output_is_checked_by_its_own_thread_and_not_the_engines(mistral_tokenizer, monkeypatch):
     threads = []
-    monkeypatch.setattr(checker.Checker, "violation", lambda *_: threads.append(threading.current_thread()))
+    monkeypatch.setattr(checker.SchemaChecker, "violation", lambda *_: threads.append(threading.current_thread()))
     engine, running = persistent_engine(mistral_tokenizer, ORDER), Run()
-    Driver(engine, 1e9).start(running, engine.prepare(job(format="json")), alone=False, rank=0)
+    LocalGenerator(engine, 1e9).start(running, engine.prepare(job(format="json")), alone=False, rank=0)
     assert running.over.wait(60) and not threads
     assert (running.last.result.json, threads) == (ORDER, [threading.current_thread()])

@@ -5,7 +5,7 @@ import json
 import pytest
 from transformers import AutoTokenizer
 
-from tests.support.engines import babbles, job, run, says
+from tests.support.engines import engine_that_writes, job, random_engine, run
 
 NOTE = "The patient has had a cough and a fever for three days, with pain in the left chest and no history of asthma."
 SCHEMA = {
@@ -45,7 +45,10 @@ def outcome(updates):
 @pytest.mark.parametrize("sampling", [{}, {"do_sample": True, "temperature": 0.7}], ids=["greedy", "sampled"])
 def test_drafts_change_no_token_text_or_error(mistral_tokenizer, form, sampling):
     jobs = [job(NOTE[seed * 5 :], seed=seed, max_new_tokens=90 - seed * 15, **form, **sampling) for seed in range(5)]
-    without, drafting = babbles(mistral_tokenizer, drafts=False), babbles(mistral_tokenizer, slots=3, **ROOM_FOR_DRAFTS)
+    without, drafting = (
+        random_engine(mistral_tokenizer, drafts=False),
+        random_engine(mistral_tokenizer, slots=3, **ROOM_FOR_DRAFTS),
+    )
     assert list(map(outcome, run(drafting, *jobs))) == list(map(outcome, run(without, *jobs)))
     assert any(chunk.logit_rows > 1 for step in drafting.runner.steps for chunk in step)
 
@@ -53,7 +56,7 @@ def test_drafts_change_no_token_text_or_error(mistral_tokenizer, form, sampling)
 @pytest.mark.parametrize("indent", [None, 2])
 def test_forced_and_copied_tokens_take_far_fewer_steps(tokenizer, indent):
     answer = {"chief_complaint": NOTE, "severity": "moderate", "symptoms": ["cough", "fever"], "days": 3}
-    engine = says(tokenizer, json.dumps(answer, indent=indent), **ROOM_FOR_DRAFTS)
+    engine = engine_that_writes(tokenizer, json.dumps(answer, indent=indent), **ROOM_FOR_DRAFTS)
     result = engine.generate(job(NOTE, schema=SCHEMA))
     assert result.json == answer
     assert len(engine.runner.steps) < result.generated_tokens * 0.6
@@ -73,13 +76,14 @@ def test_what_training_left_in_a_tokenizer_costs_no_step(mistral_tokenizer, tiny
     trained.save_pretrained(tmp_path)
     answer = json.dumps({"chief_complaint": NOTE, "severity": "mild", "symptoms": [], "days": 3})
     clean, saved = (
-        says(each, answer, **ROOM_FOR_DRAFTS) for each in (mistral_tokenizer, AutoTokenizer.from_pretrained(tmp_path))
+        engine_that_writes(each, answer, **ROOM_FOR_DRAFTS)
+        for each in (mistral_tokenizer, AutoTokenizer.from_pretrained(tmp_path))
     )
     assert saved.generate(job(NOTE, schema=SCHEMA)) == clean.generate(job(NOTE, schema=SCHEMA))
     assert len(saved.runner.steps) == len(clean.runner.steps)
 
 
 def test_with_drafts_off_a_step_takes_one_token(mistral_tokenizer):
-    engine = says(mistral_tokenizer, NOTE, drafts=False, **ROOM_FOR_DRAFTS)
+    engine = engine_that_writes(mistral_tokenizer, NOTE, drafts=False, **ROOM_FOR_DRAFTS)
     assert engine.generate(job(NOTE)).text == NOTE
     assert max(chunk.logit_rows for step in engine.runner.steps for chunk in step) == 1

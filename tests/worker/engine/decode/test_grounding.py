@@ -8,17 +8,17 @@ from unittest.mock import Mock
 
 import pytest
 
-from tests.support.engines import babbles, job, run, vocabulary_of
-from tests.support.quotes import grounds_of
-from tests.support.thinking import SAMPLERS, wishes
+from tests.support.engines import job, random_engine, run, vocabulary_of
+from tests.support.quotes import constraints_for
+from tests.support.thinking import SAMPLERS, engine_that_prefers
 from workup.errors import JobError
 from workup.schemas.sentences import sentences
-from workup.stages import Lineup
-from workup.types import Quote, Source
+from workup.stages import StageConfig
+from workup.types import Quote, QuoteSource
 from workup_worker.engine.decode.grounding import GroundingFilter
 
 WORDS, SENTENCE = ({"type": "string", "x-quote": kind} for kind in ("words", "sentence"))
-LINEUP = Lineup(chain=[], stages={}, lists={"icd": ["A01 Typhoid", "A01.1 Typhoid B", 'J45 "Asthma"', "Ω9 发热"]})
+LINEUP = StageConfig(chain=[], stages={}, lists={"icd": ["A01 Typhoid", "A01.1 Typhoid B", 'J45 "Asthma"', "Ω9 发热"]})
 ICD = {"icd": LINEUP.compiled_lists["icd"].sha256}
 CODES = {"type": "array", "items": {"type": "string", "x-list": "icd"}, "uniqueItems": True}
 SCRIPTS = [
@@ -46,13 +46,13 @@ def record(**properties):
 
 
 def quoting(text, schema, **options):
-    return job(text, schema, sources=[Source(name="prompt", text=text)], lists=ICD, **options)
+    return job(text, schema, sources=[QuoteSource(name="prompt", text=text)], lists=ICD, **options)
 
 
 @pytest.fixture(params=SAMPLERS)
 def write(request, mistral_tokenizer):
     def write(generation, *texts):
-        engine = wishes(mistral_tokenizer, *texts, sample=SAMPLERS[request.param])
+        engine = engine_that_prefers(mistral_tokenizer, *texts, sample=SAMPLERS[request.param])
         engine.preparer.set_lists(LINEUP)
         return engine.generate(generation)
 
@@ -60,7 +60,7 @@ def write(request, mistral_tokenizer):
 
 
 def quoted_by_a_random_model(tokenizer, jobs, **options):
-    engine = babbles(tokenizer, context_size=32768, **options)
+    engine = random_engine(tokenizer, context_size=32768, **options)
     engine.preparer.set_lists(LINEUP)
     results = [updates[-1].result for updates in run(engine, *jobs)]
     for asked, result in zip(jobs, results, strict=True):
@@ -94,7 +94,8 @@ def test_every_quote_is_at_its_offsets_in_forty_real_dialogues(mistral_tokenizer
     with next(VISITS.glob("*.csv")).open(newline="", encoding="utf-8") as file:
         texts = [row["dialogue"] for row in csv.DictReader(file)]
     jobs = [
-        job("hi", mixed(40), sources=[Source(name="case", text=text)], lists=ICD, max_new_tokens=2000) for text in texts
+        job("hi", mixed(40), sources=[QuoteSource(name="case", text=text)], lists=ICD, max_new_tokens=2000)
+        for text in texts
     ]
     assert len(quoted_by_a_random_model(mistral_tokenizer, jobs)) == 40
 
@@ -113,8 +114,8 @@ def test_an_invented_quote_cannot_be_written_and_null_can(write):
 
 def test_a_quote_lists_every_place_where_its_words_stand_whole(write):
     sources = [
-        Source(name="case", turn=1, text="No fever on Monday. Now fever."),
-        Source(name="inputs.pe", text="feverish, fever"),
+        QuoteSource(name="case", turn=1, text="No fever on Monday. Now fever."),
+        QuoteSource(name="inputs.pe", text="feverish, fever"),
     ]
     (quote,) = write(job("hi", record(a=WORDS), sources=sources), '{"a": "fever"}').model_dump()["quotes"]
     places = [("case", 1, 3, 8), ("case", 1, 24, 29), ("inputs.pe", None, 10, 15)]
@@ -150,21 +151,21 @@ def test_a_token_that_only_begins_as_a_long_sentence_does_is_no_cut(mistral_toke
     vocabulary = vocabulary_of(mistral_tokenizer)
     word = next(piece for piece in vocabulary.pieces if len(piece) > 1 and piece.isalpha() and b"q" not in piece)
     grounding = GroundingFilter(
-        vocabulary, grounds_of(SENTENCE | {"maxLength": 9}, f"{word[:1].decode()}qqqq today. Fever.")
+        vocabulary, constraints_for(SENTENCE | {"maxLength": 9}, f"{word[:1].decode()}qqqq today. Fever.")
     )
     grounding.accept(vocabulary.pieces.index(b'"'))
     assert [grounding.cut_path(vocabulary.pieces.index(piece)) for piece in (word, word[:1])] == [None, ()]
 
 
 def test_indexing_can_be_stopped_anywhere_and_leaves_none_for_the_steps(mistral_tokenizer, monkeypatch):
-    asked, engine = quoting("No fever. " * 20, record(a=WORDS, b=SENTENCE)), babbles(mistral_tokenizer)
+    asked, engine = quoting("No fever. " * 20, record(a=WORDS, b=SENTENCE)), random_engine(mistral_tokenizer)
     engine.add(sequence := engine.prepare(asked))
     sequence.sampler.index_sources(checkpoint := Mock())
     assert checkpoint.call_count > 80
     for calls in range(0, checkpoint.call_count, 20):
         with pytest.raises(InterruptedError):
             engine.prepare(asked).sampler.index_sources(Mock(side_effect=[None] * calls + [InterruptedError]))
-    monkeypatch.delattr("workup.schemas.grounds.QuoteIndex")
+    monkeypatch.delattr("workup.schemas.grounding_constraints.QuoteIndex")
     while not (updates := engine.step()) or not updates[-1].is_last:
         pass
     assert updates[-1].result.json["b"] == "No fever."

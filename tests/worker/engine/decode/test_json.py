@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support.engines import exact_tokens, fixed_logits_engine, job, run, says
+from tests.support.engines import engine_that_writes, exact_tokens, fixed_logits_engine, job, run
 from workup.types import OutputError, hash_text
 
 FLAGS = {
@@ -36,14 +36,16 @@ def failure(engine, generation):
 
 def cut_off(tokenizer, text, **options):
     """The model runs out of tokens at the end of the text."""
-    return says(tokenizer, text), job(format="json", max_new_tokens=len(exact_tokens(tokenizer, text)), **options)
+    return engine_that_writes(tokenizer, text), job(
+        format="json", max_new_tokens=len(exact_tokens(tokenizer, text)), **options
+    )
 
 
 @settings(max_examples=80)
 @given(OBJECTS, STYLES, st.sampled_from(["", " ", "\n"]))
 def test_the_any_object_grammar_leaves_any_object_unchanged(mistral_tokenizer, value, style, lead):
     text = json.dumps(value, **style)
-    result = says(mistral_tokenizer, lead + text).generate(job(format="json", max_new_tokens=2000))
+    result = engine_that_writes(mistral_tokenizer, lead + text).generate(job(format="json", max_new_tokens=2000))
     assert (result.text, result.json) == (text, value)
 
 
@@ -51,7 +53,7 @@ def test_the_any_object_grammar_leaves_any_object_unchanged(mistral_tokenizer, v
     "schema", [None, FLAGS, {"properties": {"seen": {"items": {"type": "string", "maxLength": 9}}}}]
 )
 def test_a_leading_space_and_unicode_escapes_are_allowed(tokenizer, schema):
-    result = says(tokenizer, ' {"seen": ["37 \\u00b0C"]}').generate(job(format="json", schema=schema))
+    result = engine_that_writes(tokenizer, ' {"seen": ["37 \\u00b0C"]}').generate(job(format="json", schema=schema))
     assert result.json == {"seen": ["37 °C"]}
 
 
@@ -60,12 +62,12 @@ def test_the_model_keeps_its_own_token_boundaries_where_the_grammar_forces_the_t
     monkeypatch.setattr(
         "tests.support.engines.exact_tokens", lambda *_: smol_tokenizer.convert_tokens_to_ids([*text.replace(" ", "Ġ")])
     )
-    assert says(smol_tokenizer, text).generate(job(schema=FLAGS)).generated_tokens == len(text)
+    assert engine_that_writes(smol_tokenizer, text).generate(job(schema=FLAGS)).generated_tokens == len(text)
 
 
 @pytest.mark.parametrize("text", ['{ "a" : [ ] }', '{"a": 1,   \r\n  \n  "a": -0.0E+1\n\n}', '{"a":            1}'])
 def test_untidy_json_is_left_unchanged_too(tokenizer, text):
-    assert says(tokenizer, text).generate(job(format="json")).text == text
+    assert engine_that_writes(tokenizer, text).generate(job(format="json")).text == text
 
 
 @pytest.mark.parametrize("space", ["\n", " ", "\t", "\r"])
@@ -82,7 +84,7 @@ def test_a_model_that_favours_whitespace_still_closes_its_object(tokenizer, spac
 @pytest.mark.parametrize("constrain", [True, False])
 def test_generation_stops_at_the_end_of_the_first_object_and_braces_in_strings_do_not_count(tokenizer, constrain):
     text = '{"a": "}\\"}", "b": {"c": "\\\\"}}'
-    result = says(tokenizer, text + ' {"d": 1}').generate(job(format="json", constrain=constrain))
+    result = engine_that_writes(tokenizer, text + ' {"d": 1}').generate(job(format="json", constrain=constrain))
     assert (result.text, result.finish_reason) == (text, "stop")
     assert result.generated_tokens == len(exact_tokens(tokenizer, text))
 
@@ -101,13 +103,13 @@ def test_generation_stops_at_the_end_of_the_first_object_and_braces_in_strings_d
     ],
 )
 def test_free_output_that_is_no_valid_answer_fails_with_its_hash_and_none_of_its_text(mistral_tokenizer, text, code):
-    error = failure(says(mistral_tokenizer, text), job(schema=FLAGS, constrain=False))
+    error = failure(engine_that_writes(mistral_tokenizer, text), job(schema=FLAGS, constrain=False))
     assert (error.code, error.output_sha256) == (code, hash_text(text))
     assert text not in repr(error)
 
 
 def test_endless_nesting_fails_cleanly(mistral_tokenizer):
-    error = failure(says(mistral_tokenizer, '{"a":' + "[" * 200), job(format="json"))
+    error = failure(engine_that_writes(mistral_tokenizer, '{"a":' + "[" * 200), job(format="json"))
     assert "nested deeper" in error.message
 
 
@@ -118,7 +120,9 @@ def test_json_that_runs_out_of_tokens_fails_unless_closing_was_asked_for(tokeniz
 
 
 def test_json_that_fills_the_context_is_not_told_to_raise_its_limit(mistral_tokenizer):
-    error = failure(says(mistral_tokenizer, '{"seen": ["a", "b', context_size=6), job(raw_prompt="hi", format="json"))
+    error = failure(
+        engine_that_writes(mistral_tokenizer, '{"seen": ["a", "b', context_size=6), job(raw_prompt="hi", format="json")
+    )
     assert error.code == "incomplete_json" and "Shorten the prompt" in error.message
 
 
@@ -160,7 +164,9 @@ def begins(part, whole):
 def test_a_closed_object_is_a_beginning_of_the_one_that_was_meant(mistral_tokenizer, value, style, data):
     text = json.dumps(value, **style)
     limit = data.draw(st.integers(1, len(exact_tokens(mistral_tokenizer, text))))
-    last = run(says(mistral_tokenizer, text), job(format="json", on_limit="close", max_new_tokens=limit))[0][-1]
+    last = run(engine_that_writes(mistral_tokenizer, text), job(format="json", on_limit="close", max_new_tokens=limit))[
+        0
+    ][-1]
     assert last.error.code == "incomplete_json" if last.error else begins(last.result.json, value)
 
 
@@ -169,16 +175,16 @@ def test_a_closed_object_is_a_beginning_of_the_one_that_was_meant(mistral_tokeni
     [({"type": "integer"}, "120"), ({"type": "array"}, "[1]"), ({"type": "string"}, '"a"'), ({"type": "null"}, "null")],
 )
 def test_a_schema_may_ask_for_something_other_than_an_object(tokenizer, schema, text):
-    assert says(tokenizer, text).generate(job(schema=schema)).text == text
+    assert engine_that_writes(tokenizer, text).generate(job(schema=schema)).text == text
 
 
 @pytest.mark.parametrize("text", ["up", " up", "upper arm", 'a "b" µ/\\'])
 def test_any_choice_can_be_given_even_one_that_begins_another(tokenizer, text):
     generation = job(format="choice", choices=["up", "upper arm", 'a "b" µ/\\'])
-    assert says(tokenizer, text).generate(generation).text == text.strip()
+    assert engine_that_writes(tokenizer, text).generate(generation).text == text.strip()
 
 
 def test_a_model_that_wants_none_of_the_choices_gives_one_or_without_the_grammar_fails(tokenizer):
-    engine, choices = says(tokenizer, "sideways"), ["up", "down"]
+    engine, choices = engine_that_writes(tokenizer, "sideways"), ["up", "down"]
     assert engine.generate(job(format="choice", choices=choices)).text in choices
     assert failure(engine, job(format="choice", choices=choices, constrain=False)).code == "schema_violation"

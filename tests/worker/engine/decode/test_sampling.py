@@ -9,17 +9,17 @@ import torch
 from transformers import TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
 from tests.support.engines import (
-    babbles,
+    engine_that_writes,
     exact_tokens,
     fixed_logits_engine,
     job,
+    random_engine,
     run,
-    says,
     scripted_engine,
     vocabulary_of,
 )
 from workup.errors import JobError
-from workup.stages import Context, load_lineup, resolve
+from workup.stages import StageContext, load_stage_config, resolve_generation
 from workup.system import Settings
 from workup.types import JobRequest
 from workup_worker.engine.decode.sampler import Sampler
@@ -47,8 +47,10 @@ def test_sampled_text_follows_from_the_jobs_own_seed_and_zero_is_a_seed(plain_en
 
 def test_a_sampled_job_is_the_same_beside_others(mistral_tokenizer):
     jobs = [job(do_sample=True, temperature=1, seed=seed, max_new_tokens=12) for seed in range(4)]
-    together = run(babbles(mistral_tokenizer, slots=4, step_tokens=64), *jobs)
-    assert [updates[-1].result for updates in together] == [babbles(mistral_tokenizer).generate(each) for each in jobs]
+    together = run(random_engine(mistral_tokenizer, slots=4, step_tokens=64), *jobs)
+    assert [updates[-1].result for updates in together] == [
+        random_engine(mistral_tokenizer).generate(each) for each in jobs
+    ]
 
 
 @pytest.mark.parametrize(
@@ -118,7 +120,7 @@ def test_logprobs_are_the_models_own_with_the_likeliest_first(likes_a, abc):
 
 
 def test_the_bytes_of_the_logprobs_join_to_the_text(tokenizer):
-    result = says(tokenizer, "5 µg 🫀").generate(job(logprobs=0))
+    result = engine_that_writes(tokenizer, "5 µg 🫀").generate(job(logprobs=0))
     assert bytes(byte for entry in result.logprobs for byte in entry.bytes).decode() == result.text == "5 µg 🫀"
 
 
@@ -128,7 +130,7 @@ def test_a_limit_of_three_gives_three_tokens(likes_a):
 
 
 def test_eos_ends_the_text_and_is_counted_as_generate_counts_it(mistral_tokenizer):
-    result = says(mistral_tokenizer, "ab").generate(job(max_new_tokens=3))
+    result = engine_that_writes(mistral_tokenizer, "ab").generate(job(max_new_tokens=3))
     assert (result.text, result.generated_tokens, result.finish_reason) == ("ab", 3, "stop")
 
 
@@ -165,7 +167,7 @@ def test_output_rows_beyond_the_tokenizer_are_never_chosen(mistral_tokenizer, ab
 def test_the_eos_window_is_the_old_services_and_applies_wherever_no_grammar_does(stage, limit, window):
     def resolved(compat=False, **options):
         request = JobRequest(stage=stage, prompt="hi", max_new_tokens=limit, **options)
-        return resolve(request, load_lineup(Settings()), Context(), compat).min_new_tokens
+        return resolve_generation(request, load_stage_config(Settings()), StageContext(), compat).min_new_tokens
 
     assert (resolved(constrain=False), resolved(compat=True)) == (window, window)
     assert (resolved(), resolved(compat=True, response_format="text")) == (0, 0)

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support.engines import job, run, says, scripted_engine, vocabulary_of
+from tests.support.engines import engine_that_writes, job, run, scripted_engine, vocabulary_of
 from workup_worker.engine.decode.text import TextStream
 
 
@@ -15,24 +15,24 @@ def pieces_and_result(engine, generation):
 
 
 def test_a_raw_completion_keeps_the_space_that_the_joint_decode_has(mistral_tokenizer):
-    last = run(says(mistral_tokenizer, " chest "), job(raw_prompt="Pain in the"))[0][-1]
+    last = run(engine_that_writes(mistral_tokenizer, " chest "), job(raw_prompt="Pain in the"))[0][-1]
     joint = mistral_tokenizer.decode(last.sequence.tokens, skip_special_tokens=True)
     assert "Pain in the" + last.result.text == joint == "Pain in the chest "
 
 
 def test_a_chats_answer_is_stripped(tokenizer):
-    pieces, result = pieces_and_result(says(tokenizer, " \nchest \n pain\n "), job())
+    pieces, result = pieces_and_result(engine_that_writes(tokenizer, " \nchest \n pain\n "), job())
     assert "".join(pieces) == result.text == "chest \n pain"
 
 
 def test_no_piece_holds_half_a_character(tokenizer):
-    pieces, result = pieces_and_result(says(tokenizer, "5 µg 🫀 a day"), job())
+    pieces, result = pieces_and_result(engine_that_writes(tokenizer, "5 µg 🫀 a day"), job())
     assert "".join(pieces) == result.text == "5 µg 🫀 a day"
     assert len(pieces) > 3
 
 
 def test_a_stop_string_may_begin_and_end_inside_tokens(tokenizer):
-    pieces, result = pieces_and_result(says(tokenizer, "take twice daily"), job(stop=["ice dai"]))
+    pieces, result = pieces_and_result(engine_that_writes(tokenizer, "take twice daily"), job(stop=["ice dai"]))
     assert ("".join(pieces), result.text, result.finish_reason) == ("take tw", "take tw", "stop")
 
 
@@ -74,7 +74,7 @@ def test_any_tokens_decode_as_the_tokenizer_decodes_them(request, name):
 
 
 def test_generating_never_asks_the_tokenizer_to_decode(mistral_tokenizer, monkeypatch):
-    engine = says(mistral_tokenizer, '{"a": "take twice daily"}')
+    engine = engine_that_writes(mistral_tokenizer, '{"a": "take twice daily"}')
     for method in ("decode", "_decode", "convert_tokens_to_string"):
         monkeypatch.setattr(type(mistral_tokenizer), method, None)
     assert engine.generate(job(format="json")).json == {"a": "take twice daily"}

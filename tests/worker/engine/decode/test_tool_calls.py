@@ -5,8 +5,8 @@ import json
 import pytest
 
 from tests.support.engines import job
-from tests.support.thinking import SAMPLERS, thinking_tokenizer, wishes
-from workup_api.openai.calls import split
+from tests.support.thinking import SAMPLERS, engine_that_prefers, thinking_tokenizer
+from workup_api.openai.calls import split_tool_calls
 
 DOSE = {
     "properties": {"mg": {"type": "integer"}, "drug": {"$ref": "#/$defs/short"}},
@@ -32,7 +32,7 @@ def call(form, name, arguments):
 @pytest.fixture(params=SAMPLERS)
 def write(request, mistral_tokenizer):
     def write(*texts, **options):
-        engine = wishes(thinking_tokenizer(mistral_tokenizer), *texts, sample=SAMPLERS[request.param])
+        engine = engine_that_prefers(thinking_tokenizer(mistral_tokenizer), *texts, sample=SAMPLERS[request.param])
         # The prompt holds the first wish, so that drafts offer it.
         return engine.generate(job(texts[0], tools=TOOLS, **{"hold_calls": True, **options}))
 
@@ -40,7 +40,7 @@ def write(request, mistral_tokenizer):
 
 
 def calls_in(result):
-    return [(each.name, json.loads(each.arguments)) for each in split(result.text, PARAMETERS)[1]]
+    return [(each.name, json.loads(each.arguments)) for each in split_tool_calls(result.text, PARAMETERS)[1]]
 
 
 @pytest.mark.parametrize("form", FORMS)

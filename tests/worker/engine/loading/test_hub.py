@@ -138,8 +138,8 @@ def test_the_base_is_loaded_at_the_revision_that_its_adapters_pin(hub, copy_of):
     def commit(hpi, pe, trained_on="open/tiny-mistral", **options):
         for folder, revision in zip(folders.values(), (hpi, pe), strict=True):
             edit_json(folder / "adapter_config.json", base_model_name_or_path=trained_on, revision=revision)
-        settings, lineup = describe(folders["pe"], folders, **{"base_model_id": "open/tiny-mistral", **options})
-        return resolve_configs(settings, lineup).base.commit
+        settings, stage_config = describe(folders["pe"], folders, **{"base_model_id": "open/tiny-mistral", **options})
+        return resolve_configs(settings, stage_config).base.commit
 
     assert (
         commit(None, "v1") == commit("v1", COMMITS["v1"]) == commit("v1", "main", base_model_id=None) == COMMITS["v1"]

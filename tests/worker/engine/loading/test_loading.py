@@ -12,7 +12,7 @@ from workup.errors import JobError, SetupError
 from workup.system import Settings
 from workup_worker.engine.loading.device import choose_device
 from workup_worker.engine.loading.tokenizer import load_tokenizer, tokenizer_candidates
-from workup_worker.engine.types import Source, Sources
+from workup_worker.engine.types import ModelSource, ModelSources
 
 
 def refusal(adapters=None, **options):
@@ -160,11 +160,11 @@ def test_the_device_is_cuda_else_mps_else_the_cpu(monkeypatch, gpus, mps, chosen
 
 
 def test_tokenizers_are_tried_in_the_old_services_order():
-    base, adapter = (Source(name, Path(), None, "") for name in ("a/base", "a/HPI-BioMistral"))
+    base, adapter = (ModelSource(name, Path(), None, "") for name in ("a/base", "a/HPI-BioMistral"))
     settings = Settings(tokenizer_model_id="a/first", model_id="a/plain")
     order = ["a/first", "a/base", "a/HPI-BioMistral", "a/plain", "BioMistral/BioMistral-7B"]
-    assert tokenizer_candidates(settings, Sources(base, {"hpi": adapter}, "cpu")) == order
-    assert tokenizer_candidates(settings, Sources(base, {}, "cpu")) == ["a/first", "a/base", "a/plain"]
+    assert tokenizer_candidates(settings, ModelSources(base, {"hpi": adapter}, "cpu")) == order
+    assert tokenizer_candidates(settings, ModelSources(base, {}, "cpu")) == ["a/first", "a/base", "a/plain"]
 
 
 def test_a_named_tokenizer_gives_way_to_the_next_only_in_compatibility_mode(tiny_mistral, tmp_path):
@@ -194,7 +194,9 @@ def test_an_adapter_that_this_user_may_not_read_is_refused_with_the_remedy(tiny_
 
 
 def test_the_adapters_tokenizer_stands_in_for_none_but_not_for_a_damaged_one(tiny_mistral, tmp_path):
-    sources = Sources(Source(str(tmp_path), tmp_path, None, ""), {"hpi": Source(str(tiny_mistral), None, None, "")}, "")
+    sources = ModelSources(
+        ModelSource(str(tmp_path), tmp_path, None, ""), {"hpi": ModelSource(str(tiny_mistral), None, None, "")}, ""
+    )
     assert load_tokenizer(Settings(), sources)[1].folder == tiny_mistral
     (tmp_path / "tokenizer.json").write_text("{")
     with pytest.raises(SetupError, match="cannot be loaded"):
@@ -202,7 +204,9 @@ def test_the_adapters_tokenizer_stands_in_for_none_but_not_for_a_damaged_one(tin
 
 
 def test_a_missing_pad_token_is_eos(tiny_mistral, mistral_tokenizer):
-    tokenizer, *_ = load_tokenizer(Settings(), Sources(Source(str(tiny_mistral), tiny_mistral, None, ""), {}, "cpu"))
+    tokenizer, *_ = load_tokenizer(
+        Settings(), ModelSources(ModelSource(str(tiny_mistral), tiny_mistral, None, ""), {}, "cpu")
+    )
     assert (mistral_tokenizer.pad_token, tokenizer.pad_token) == (None, "</s>")
 
 

@@ -20,7 +20,7 @@ from tests.support.engines import edit_json
 from tests.support.models import describe, make_base, tokens
 from workup.errors import SetupError
 from workup_worker.engine import load_engine
-from workup_worker.engine.loading import methods
+from workup_worker.engine.loading import peft_methods
 from workup_worker.engine.loading.sources import resolve_sources
 from workup_worker.engine.runners.paged.selfcheck import logit_error
 from workup_worker.engine.runners.selection import choose_runner
@@ -123,8 +123,8 @@ class Trainer:
         return self.train(self.start(**options))
 
     def runner(self, adapters, **settings):
-        settings, lineup = describe(self.base, adapters, **settings)
-        return choose_runner(settings, resolve_sources(settings, lineup))[0]
+        settings, stage_config = describe(self.base, adapters, **settings)
+        return choose_runner(settings, resolve_sources(settings, stage_config))[0]
 
     def check(self, adapters, runs_on, **settings):
         """Every stage gives the logits of its training, and the base its own, before and after the others ran."""
@@ -179,23 +179,30 @@ def plain_kinds(trainer):
 def extended_kinds(trainer):
     kinds = {name: trainer.adapter(seed=seed, **EXTENDED[name]) for seed, name in enumerate(EXTENDED)}
     # PEFT turns it off as it meets a linear layer.
-    edit_json(kinds["fan_in_fan_out"] / methods.CONFIG, fan_in_fan_out=True)
+    edit_json(kinds["fan_in_fan_out"] / peft_methods.CONFIG, fan_in_fan_out=True)
     return kinds
 
 
 @pytest.fixture
 def edited(ordinary, tmp_path):
     def edit(**changes):
-        edit_json((folder := shutil.copytree(ordinary, tmp_path / "edited")) / methods.CONFIG, **changes)
+        edit_json((folder := shutil.copytree(ordinary, tmp_path / "edited")) / peft_methods.CONFIG, **changes)
         return folder
 
     return edit
 
 
 def test_every_method_setting_and_initialisation_of_the_installed_peft_is_classed_once():
-    assert sorted([*methods.METHODS, *methods.REFUSED_METHODS]) == sorted(kind.value for kind in peft.PeftType)
+    assert sorted([*peft_methods.METHODS, *peft_methods.REFUSED_METHODS]) == sorted(
+        kind.value for kind in peft.PeftType
+    )
 
-    settings = ["init_lora_weights", *methods.PLAIN_SETTINGS, *methods.EXTENSIONS, *methods.REFUSED_SETTINGS]
+    settings = [
+        "init_lora_weights",
+        *peft_methods.PLAIN_SETTINGS,
+        *peft_methods.EXTENSIONS,
+        *peft_methods.REFUSED_SETTINGS,
+    ]
     assert sorted(settings) == sorted(
         [*(field.name for field in dataclasses.fields(LoraConfig)), "sample_at_inference"]
     )
@@ -203,13 +210,17 @@ def test_every_method_setting_and_initialisation_of_the_installed_peft_is_classe
     _, literal = typing.get_args(typing.get_type_hints(LoraConfig)["init_lora_weights"])
     # PEFT's annotation leaves out LoRA-GA.
     named = {True, False, "lora_ga", *(way.partition("_niter")[0] for way in typing.get_args(literal))}
-    ways = [*methods.PLAIN_INITIALISATIONS, *methods.OTHER_INITIALISATIONS, *methods.REFUSED_INITIALISATIONS]
+    ways = [
+        *peft_methods.PLAIN_INITIALISATIONS,
+        *peft_methods.OTHER_INITIALISATIONS,
+        *peft_methods.REFUSED_INITIALISATIONS,
+    ]
     assert (set(ways), len(ways)) == (named, len(named))
 
 
 def test_every_extension_is_tried_here():
     tried = {name for table in (EXTENDED, ON_EMBEDDINGS) for options in table.values() for name in options}
-    assert methods.EXTENSIONS - tried - set(ONLY_UNQUANTISED) == {"loftq_config", "lora_ga_config"}
+    assert peft_methods.EXTENSIONS - tried - set(ONLY_UNQUANTISED) == {"loftq_config", "lora_ga_config"}
 
 
 @pytest.mark.parametrize("quantization", ["none", "nf4"])
@@ -249,7 +260,7 @@ def test_a_variant_that_peft_cannot_quantise_runs_unquantised_and_says_so(traine
     assert re.search(f"The pe adapter .*It uses {setting}.*WORKUP_QUANTIZATION=none", trainer.refusal(adapters))
 
 
-@pytest.mark.parametrize("method", sorted(methods.METHODS - {"LORA"}))
+@pytest.mark.parametrize("method", sorted(peft_methods.METHODS - {"LORA"}))
 def test_another_method_runs_or_says_that_it_needs_an_unquantised_base(trainer, method):
     if method == "ADAMSS":
         pytest.importorskip("sklearn")
@@ -280,7 +291,7 @@ def test_another_method_runs_or_says_that_it_needs_an_unquantised_base(trainer, 
         ({"arrow_config": {"top_k": 2}}, "arrow_config"),
         ({"megatron_config": {"num_layers": 1}}, "megatron_config"),
         ({"peft_type": "PVERA", "sample_at_inference": True}, "sample_at_inference"),
-        *(({"peft_type": method}, f"uses {method}, which") for method in methods.REFUSED_METHODS),
+        *(({"peft_type": method}, f"uses {method}, which") for method in peft_methods.REFUSED_METHODS),
         ({"peft_type": None}, "has no peft_type"),
         ({"peft_type": "NOVEL"}, "NOVEL, which this version of Workup does not know"),
         ({"init_lora_weights": "novel"}, "novel, which this version of Workup does not know"),
@@ -299,7 +310,7 @@ def test_an_invocation_beyond_the_vocabulary_is_refused(trainer, edited):
 
 
 def test_a_setting_that_the_installed_peft_gains_is_refused(trainer, edited, monkeypatch):
-    monkeypatch.setattr(methods, "PLAIN_SETTINGS", methods.PLAIN_SETTINGS - {"qalora_group_size"})
+    monkeypatch.setattr(peft_methods, "PLAIN_SETTINGS", peft_methods.PLAIN_SETTINGS - {"qalora_group_size"})
     assert "qalora_group_size, which this version of Workup does not know" in trainer.refusal({"pe": edited()})
 
 

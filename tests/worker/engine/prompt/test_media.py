@@ -8,7 +8,7 @@ from transformers import AutoProcessor
 
 from tests.support import media as made
 from tests.support.engines import job, load, run, stage_adapters
-from tests.support.multimodal import build_tiny_listener, generated, reference
+from tests.support.multimodal import build_tiny_listener, load_reference_model, reference_tokens
 from workup.errors import JobError
 
 PICTURE, SOUND = {"type": "image"}, {"type": "audio"}
@@ -30,7 +30,9 @@ def test_pictures_pages_and_frames_give_transformers_tokens_under_an_adapter(see
     assert seeing.info.media == ["image", "pdf", "video", "embeddings"]
     ours = tokens(seeing, made.chat("Left", made.image_part(first), "right", made.image_part(second)), stage="pe")
     theirs = made.chat("Left", PICTURE, "right", PICTURE)
-    assert ours == generated(reference(tiny_vlm, tiny_vlm.parent / "pe"), theirs, images=[[first, second]])
+    assert ours == reference_tokens(
+        load_reference_model(tiny_vlm, tiny_vlm.parent / "pe"), theirs, images=[[first, second]]
+    )
     assert ours != tokens(
         seeing, made.chat("Left", made.image_part(second), "right", made.image_part(first)), stage="pe"
     )
@@ -90,7 +92,7 @@ def test_audio_gives_transformers_tokens_and_is_never_silently_truncated(tmp_pat
     for samples in (made.tone(6, 220), made.tone(6, 3000)):
         heard.append(tokens(engine, made.chat(made.audio_part(made.audio(samples)), "What is it?")))
         sound = {"audio": [(samples / 32768).astype(np.float32)], "sampling_rate": 16_000}
-        assert heard[-1] == generated(reference(base), made.chat(SOUND, "What is it?"), **sound)
+        assert heard[-1] == reference_tokens(load_reference_model(base), made.chat(SOUND, "What is it?"), **sound)
     assert heard[0] != heard[1]
     with pytest.raises(JobError, match=r"would ignore the end of 31\.0 seconds"):
         engine.prepare(job(messages=made.chat(made.audio_part(made.audio(made.tone(31))))))

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from transformers import AutoTokenizer
 
 from tests.support import DATA
-from tests.support.engines import chat, job, says
+from tests.support.engines import chat, engine_that_writes, job
 from tests.support.tiny import TEMPLATE
 from workup.errors import JobError, SetupError
 from workup.types import Message, hash_text
@@ -123,7 +123,7 @@ def test_a_raw_prompt_honours_control_tokens_and_gets_one_bos(render, mistral_to
 
 
 def test_a_prompt_longer_than_the_context_is_refused_with_both_numbers(mistral_tokenizer):
-    engine = says(mistral_tokenizer, "a b c", context_size=10)
+    engine = engine_that_writes(mistral_tokenizer, "a b c", context_size=10)
     assert engine.generate(job(raw_prompt=" ".join(["the"] * 8))).generated_tokens == 1
     with pytest.raises(JobError, match=r"has 10 tokens.* holds 10,") as caught:
         engine.prepare(job(raw_prompt=" ".join(["the"] * 9)))
@@ -131,7 +131,7 @@ def test_a_prompt_longer_than_the_context_is_refused_with_both_numbers(mistral_t
 
 
 def test_a_limit_of_zero_counts_any_prompts_tokens_and_runs_nothing(mistral_tokenizer):
-    engine = says(mistral_tokenizer, "a", context_size=10)
+    engine = engine_that_writes(mistral_tokenizer, "a", context_size=10)
     result = engine.generate(job(raw_prompt=" ".join(["the"] * 30), max_new_tokens=0))
     assert (result.prompt_tokens, result.text, engine.runner.steps) == (31, "", [])
 

@@ -9,7 +9,7 @@ from safetensors.torch import load_file, save_file
 
 from tests.support.engines import edit_json, job
 from tests.support.models import describe, make_adapter
-from tests.support.releases import one_stage, retrain
+from tests.support.releases import retrain, write_one_stage_file
 from workup.errors import SetupError
 from workup.stages.bundle import read_bundle
 from workup_worker.engine import Run, host_releases, load_generator
@@ -19,9 +19,9 @@ WAYS = {"cpu": {"backend": "cpu"}, "torch": {"backend": "torch", "quantization":
 
 
 def start(base, adapters, way, **settings):
-    settings, lineup = describe(base, adapters, slots=2, **WAYS[way], **settings)
-    generator = load_generator(settings, lineup)
-    return SimpleNamespace(way=way, generator=generator, host=host_releases(settings, lineup, generator))
+    settings, stage_config = describe(base, adapters, slots=2, **WAYS[way], **settings)
+    generator = load_generator(settings, stage_config)
+    return SimpleNamespace(way=way, generator=generator, host=host_releases(settings, stage_config, generator))
 
 
 @pytest.fixture(scope="module", params=WAYS)
@@ -31,7 +31,7 @@ def worker(request, tiny_mistral):
 
 
 def opened(worker, adapter, **keys):
-    bundle = read_bundle(one_stage(adapter, **keys))
+    bundle = read_bundle(write_one_stage_file(adapter, **keys))
     return worker.host.open(bundle.definition, bundle.piece)
 
 
@@ -63,8 +63,8 @@ def test_it_gives_the_bytes_and_the_fingerprint_of_a_start_and_changes_no_other_
         assert write(each, release) == expected != result(begin(each, each.generator, "base"))
         assert release.preparer.info.fingerprints["hpi"] == started.generator.info.fingerprints["hpi"]
 
-        each.host.residents.trim()
-        assert each.host.residents.loaded == []
+        each.host.adapter_cache.trim()
+        assert each.host.adapter_cache.loaded == []
         assert result(during) == before == result(begin(each, each.generator, stage, long))
         shutil.rmtree(release.adapters["hpi"].folder)
         assert write(each, release) == expected
@@ -89,8 +89,8 @@ def test_a_bad_adapter_is_refused_by_name_and_changes_no_other_job(worker, copy_
     for adapter, cause in causes.items():
         with pytest.raises(SetupError, match=cause):
             write(worker, opened(worker, adapter))
-    worker.host.residents.trim()
-    assert worker.host.residents.loaded == []
+    worker.host.adapter_cache.trim()
+    assert worker.host.adapter_cache.loaded == []
     assert [result(begin(worker, worker.generator, stage)) for stage in ("pe", "base")] == before
 
 
@@ -114,7 +114,7 @@ def test_a_release_has_its_own_chat_template_and_a_changed_copy_is_replaced(tiny
     assert own.preparer.renderer.render(job(stage="hpi")).text == "Q: hi A:"
     assert own.preparer.info.fingerprints["hpi"] != usual.preparer.info.fingerprints["hpi"]
     first = write(worker, own)
-    worker.host.residents.trim()
+    worker.host.adapter_cache.trim()
     retrain(copy := own.adapters["hpi"].folder, 5)
     assert write(worker, own) == first != write(worker, usual)
     assert (copy / "adapter_model.safetensors").read_bytes() == (adapter / "adapter_model.safetensors").read_bytes()

@@ -28,8 +28,8 @@ def test_the_reader_reads_what_peft_reads(kind, tiny_mistral, tmp_path, monkeypa
         file.unlink()
     else:
         monkeypatch.delattr("workup_worker.engine.loading.reference.ReferenceModel")
-    settings, lineup = describe(tiny_mistral, {"hpi": file.parent})
-    config, _ = supported_spec(sources := resolve_sources(settings, lineup))
+    settings, stage_config = describe(tiny_mistral, {"hpi": file.parent})
+    config, _ = supported_spec(sources := resolve_sources(settings, stage_config))
     weights = Checkpoint(settings, sources, tied=False)
     expected = ReferenceModel(config, weights, sources.adapters).adapter("hpi")
     found = lora_reader.read_adapter(config, weights, "hpi", sources.adapters["hpi"])

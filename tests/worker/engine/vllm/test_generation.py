@@ -221,6 +221,6 @@ def test_prefixes_are_shared_only_until_an_erasure_and_only_if_the_setting_allow
         return {body["cache_salt"] for body in vllm.streams[-2:]}
 
     before = salts(generator)
-    generator.forget()
+    generator.clear_caches()
     assert len(before) == len(after := salts(generator)) == 1 and before != after
     assert len(salts(connect(tiny_llama, vllm.url, prefix_reuse=False))) == 2

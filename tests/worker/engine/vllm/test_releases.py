@@ -6,10 +6,10 @@ from pathlib import Path
 from tests.support.site import STAGE_FILE, Site
 from workup.db import Transaction
 from workup.releases import catalog, changes
-from workup.stages import Lineup, Stage
-from workup.stages.bundle import Bundle
-from workup_worker.jobs import serving
-from workup_worker.jobs.releases import Follower
+from workup.stages import Stage, StageConfig
+from workup.stages.bundle import ReleaseBundle
+from workup_worker.jobs import release_loader
+from workup_worker.jobs.release_watcher import ReleaseWatcher
 
 
 def test_an_earlier_stage_file_runs_for_as_long_as_the_worker_has_the_same_adapters(tmp_path, tiny_llama, vllm):
@@ -43,19 +43,19 @@ def test_an_earlier_stage_file_runs_for_as_long_as_the_worker_has_the_same_adapt
 
 
 def test_a_default_that_fails_to_load_for_a_job_is_tried_again_with_no_further_job(site, generator, monkeypatch):
-    own, chosen = (Lineup(chain=["hpi"], stages={"hpi": Stage(title=title)}) for title in ("Own", "Chosen"))
-    site.prepare().change(changes.register, Bundle(chosen, None, {}).definition)
+    own, chosen = (StageConfig(chain=["hpi"], stages={"hpi": Stage(title=title)}) for title in ("Own", "Chosen"))
+    site.prepare().change(changes.register, ReleaseBundle(chosen, None, {}).definition)
     default = site.change(changes.use, "initial", "ada")
-    follower = Follower(site.db, worker := serving.Serving(site.db, generator, own, "worker"))
+    follower = ReleaseWatcher(site.db, worker := release_loader.ReleaseLoader(site.db, generator, own, "worker"))
 
     def error_after_a_look():
-        follower.look()
+        follower.poll()
         return site.query(catalog.verdicts, default.id)["worker"].error
 
     assert error_after_a_look() is None
     site.change(Transaction.run, "UPDATE wu_definitions SET sha256 = 'x' || sha256")
-    worker.tell(default.id, worker.load(default.id, default.pin))
+    worker.record_verdict(default.id, worker.load(default.id, default.pin))
     site.change(Transaction.run, "UPDATE wu_definitions SET sha256 = substr(sha256, 2)")
     assert "are not stored" in error_after_a_look()
-    monkeypatch.setattr(serving, "_RETRY_SECONDS", 0)
+    monkeypatch.setattr(release_loader, "_RETRY_SECONDS", 0)
     assert error_after_a_look() is None

@@ -8,7 +8,7 @@ from tests.support.engines import edit_json, job, stage_adapters
 from tests.support.vllm import CONTEXT, connect, outcome
 from workup.errors import SetupError
 from workup.system import Settings
-from workup_worker.checks.doctor import examine
+from workup_worker.checks.doctor import check_model
 
 
 @pytest.fixture
@@ -108,7 +108,7 @@ def test_embeddings_are_offered_only_if_the_server_takes_them(generator, tiny_ll
 
 def test_doctor_names_the_server_or_says_that_it_is_down(tiny_llama, vllm):
     def findings(url):
-        return list(examine(Settings(vllm_url=url, base_model_id=str(tiny_llama), base_model_alias="base")))
+        return list(check_model(Settings(vllm_url=url, base_model_id=str(tiny_llama), base_model_alias="base")))
 
     found = findings(vllm.url)
     assert {each.level for each in found} == {"ok"} and found[0].message.startswith("vLLM 0.")

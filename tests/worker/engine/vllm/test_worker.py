@@ -6,8 +6,8 @@ import pytest
 
 from tests.support import media as made
 from tests.support import pdfs
-from tests.support.releases import project
-from tests.support.site import Site, until
+from tests.support.releases import write_stage_project
+from tests.support.site import Site, wait_until
 from tests.support.vllm import FakeVllmServer
 from workup import Client, WorkupError
 from workup.broker import messages
@@ -61,7 +61,7 @@ def test_a_pdf_reaches_the_prompt_as_text(site):
 
 def test_a_release_is_refused_by_name_and_nothing_changes(site, tiny_llama, tmp_path):
     with Client(site.url) as client, pytest.raises(WorkupError, match=r"v2 was refused\. .* on a vLLM server"):
-        client.add_release(project(tmp_path, tiny_llama), "v2")
+        client.add_release(write_stage_project(tmp_path, tiny_llama), "v2")
     assert site.http.get("/v1/releases").json()["default"] == "initial"
 
 
@@ -91,7 +91,7 @@ def test_a_server_that_stops_in_mid_job_and_returns_as_another_version_loses_not
     jobs = [site.submit(**TEXT)]
     assert vllm.holding.wait(60)
     vllm.stop()
-    until(lambda: "does not answer" in (health(site)["model_load_error"] or ""))
+    wait_until(lambda: "does not answer" in (health(site)["model_load_error"] or ""))
     assert health(site)["model_status"] == "not_loaded" and site.http.get("/ready").status_code == 503
     jobs.append(site.submit(**TEXT))
 
@@ -101,9 +101,9 @@ def test_a_server_that_stops_in_mid_job_and_returns_as_another_version_loses_not
     vllm.reset()
     vllm.alter, sent = models, len(vllm.streams)
     vllm.start()
-    until(lambda: "serves another" in (health(site)["model_load_error"] or ""))
+    wait_until(lambda: "serves another" in (health(site)["model_load_error"] or ""))
     # The paused worker leaves the message in the queue.
-    until(lambda: site.broker.redis.llen(messages.QUEUE), 15)
+    wait_until(lambda: site.broker.redis.llen(messages.QUEUE), 15)
     assert [(site.read(job)["status"], site.read(job)["attempts"]) for job in jobs] == [("queued", 0)] * 2
     assert len(vllm.streams) == sent
 
@@ -137,6 +137,6 @@ def test_a_job_that_the_server_holds_is_cancelled_or_ends_at_its_deadline(site, 
     assert site.job(**TEXT, deadline_seconds=0.3)["error"]["code"] == "deadline_exceeded"
     site.http.post(f"/v1/jobs/{held['id']}/cancel")
     # The worker logs the job's start, and then that it has let go.
-    until(lambda: site.worker.log.read_text().count(held["id"]) == 2)
+    wait_until(lambda: site.worker.log.read_text().count(held["id"]) == 2)
     vllm.resume.set()
     assert vllm.left.wait(60) and site.read(held)["status"] == "cancelled"

@@ -15,7 +15,7 @@ import pytest
 import redis
 
 from tests.support import ROOT
-from tests.support.site import WORKUP, Site, until
+from tests.support.site import WORKUP, Site, wait_until
 from tests.support.stored import files_with
 from workup.audit import Head, verify
 from workup.broker import Broker
@@ -59,7 +59,7 @@ def test_serve_keeps_its_jobs_when_any_process_is_killed_and_leaves_no_child(mac
     (key,) = re.findall(rf"http://127.0.0.1:{machine.port}/#key=(\w+)", serve.log.read_text())
     machine.http.headers["Authorization"] = f"Bearer {key}"
     done, erased = machine.workup(case="Zq7Smith"), machine.job(**SHORT)
-    until(lambda: httpx.get(f"http://127.0.0.1:{flower}/healthcheck", trust_env=False).is_success)
+    wait_until(lambda: httpx.get(f"http://127.0.0.1:{flower}/healthcheck", trust_env=False).is_success)
     sockets = [
         each.laddr for child in descendants(serve) for each in child.net_connections() if each.status == "LISTEN"
     ]
@@ -89,7 +89,7 @@ def test_serve_keeps_its_jobs_when_any_process_is_killed_and_leaves_no_child(mac
     accepted = machine.submit(**SHORT)
     children = descendants(serve)
     serve.kill()
-    until(lambda: not any(map(alive, children)))
+    wait_until(lambda: not any(map(alive, children)))
 
     (data / "text.key").rename(key := machine.folder / "apart.key")
     assert "text.key does not exist" in machine.command("serve", "--port", machine.port).stderr
@@ -100,7 +100,7 @@ def test_serve_keeps_its_jobs_when_any_process_is_killed_and_leaves_no_child(mac
     children = descendants(again)
     again.send_signal(signal.SIGINT)
     assert again.wait(60) == 0
-    until(lambda: not any(map(alive, children)))
+    wait_until(lambda: not any(map(alive, children)))
     assert "Traceback" not in machine.logs()
 
     assert "Erased again: 1 job" in machine.command("restore", "backup.zip", WORKUP_TEXT_KEY_FILE=str(key)).stdout
@@ -113,7 +113,7 @@ def test_a_port_in_use_and_a_redis_that_is_down_each_get_one_line(live, machine)
         (["serve", "--port", live.port], {}, "choose another"),
         (["serve", "--port", free_port()], {"REDIS_URL": absent}, "Start it"),
         (["api", "--port", free_port()], {}, "REDIS_URL is not set"),
-        (["serve", "--port", free_port()], {"REDIS_URL": absent, "WORKUP_DATA_DIR": ""}, "say where"),
+        (["serve", "--port", free_port()], {"REDIS_URL": absent, "WORKUP_DATA_DIR": ""}, "needs a persistent database"),
         (["worker"], {"REDIS_URL": "localhost"}, "must look like"),
         (["worker"], {"REDIS_URL": f"redis://:hush@127.0.0.1:{live.redis_port}"}, "refused the password"),
     ]:
@@ -159,10 +159,10 @@ def test_a_procfile_host_with_temporary_disks_loses_nothing_at_a_restart(site, p
         site.ready(honcho, lambda: site.http.get("/ready").is_success)
         done, head = site.workup(), site.http.get("/v1/ledger/head").json()
         assert done["status"] == "succeeded"
-        until(lambda: httpx.get(f"http://127.0.0.1:{flower}/workers?json=1", trust_env=False).json()["data"])
+        wait_until(lambda: httpx.get(f"http://127.0.0.1:{flower}/workers?json=1", trust_env=False).json()["data"])
         assert site.command("worker", "--check").returncode == 0
         accepted = site.submit("/v1/workups", case="Fever.")
-    until(lambda: site.command("worker", "--check").returncode == 1)
+    wait_until(lambda: site.command("worker", "--check").returncode == 1)
     site.broker.redis.flushall()
     with host("web"):
         # Forked, since a second start through honcho would take long and show nothing more.

@@ -10,7 +10,7 @@ import openpyxl
 import pytest
 
 from tests.support import DATA
-from tests.support.relay import relay, whole
+from tests.support.proxy import intercepting_proxy, pass_through
 from workup.evaluation.metrics import rouge
 from workup.evaluation.options import BatchOptions
 
@@ -65,12 +65,12 @@ def test_json_keeps_its_values_and_a_row_with_no_group_takes_the_common_one(work
 def test_a_stopped_batch_is_resumed_with_its_columns_unless_its_journal_has_another_format(workup, live):
     def refuse_the_last(request, response):
         refusal = (403, {}, b'{"error": {"code": "forbidden", "message": "No."}}')
-        return refusal if b"Last?" in request.content else whole(response)
+        return refusal if b"Last?" in request.content else pass_through(response)
 
     chat = [{"role": "user", "content": "First?"}, {"role": "assistant", "content": "Yes"}]
     save_workbook("a.xlsx", [["id", "messages", "prompt"], [1, repr(chat), None], [2, None, "Last?"]])
     batch = ("batch", "a.xlsx", *SHORT, "--format", "jsonl")
-    with relay(live.url, refuse_the_last) as url:
+    with intercepting_proxy(live.url, refuse_the_last) as url:
         assert "1 row safe on disk" in workup(*batch, "--url", url).err
     journal = Path("out/.workup-batch/biomistral_pred_a.jsonl.rows")
     (first,) = json_lines(journal)

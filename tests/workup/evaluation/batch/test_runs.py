@@ -6,8 +6,8 @@ import threading
 import uuid
 from pathlib import Path
 
-from tests.support.relay import relay, whole
-from tests.support.site import WORKUP, until
+from tests.support.proxy import intercepting_proxy, pass_through
+from tests.support.site import WORKUP, wait_until
 from workup.evaluation.backlog import map_in_order
 from workup.evaluation.journal import lock_output_folder
 from workup.types import hash_text
@@ -115,11 +115,11 @@ def test_a_batch_that_is_killed_repeatedly_neither_repeats_nor_loses_a_row(worku
             """The worst case: the server has accepted the row, but the command never gets the response."""
             if request.method == "POST":
                 accepted.append(request)
-            return whole(response) if len(accepted) < kill_at else None
+            return pass_through(response) if len(accepted) < kill_at else None
 
-        with relay(live.url, kill_on_acceptance) as url:
+        with intercepting_proxy(live.url, kill_on_acceptance) as url:
             command = subprocess.Popen([*WORKUP, *BATCH, "--group", group, "--url", url])
-            until(lambda kill_at=kill_at, accepted=accepted: len(accepted) >= kill_at)
+            wait_until(lambda kill_at=kill_at, accepted=accepted: len(accepted) >= kill_at)
             command.kill()
             command.wait()
     with JOURNAL.open("a") as torn:
@@ -161,10 +161,10 @@ def test_a_file_that_changes_while_it_runs_gives_no_output(workup, live):
     def edit(request, response):
         if request.method == "POST":
             write("a.jsonl", prompts(3))
-        return whole(response)
+        return pass_through(response)
 
     write("a.jsonl", prompts(1))
-    with relay(live.url, edit) as url:
+    with intercepting_proxy(live.url, edit) as url:
         assert "changed while it ran" in workup(*BATCH, "--url", url).err
     assert not OUTPUT.exists()
     assert workup(*BATCH).code == 0 and len(results()) == 3

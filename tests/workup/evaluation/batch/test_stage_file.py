@@ -4,7 +4,7 @@ import json
 import subprocess
 from pathlib import Path
 
-from tests.support.relay import relay, whole
+from tests.support.proxy import intercepting_proxy, pass_through
 from tests.support.site import STAGE_FILE, WORKUP
 from workup import Client
 
@@ -23,9 +23,9 @@ def test_it_waits_for_a_first_worker_and_keeps_its_stages_when_the_file_is_edite
             site.finish(response.json())
             site.kill(workers[0])
             workers.append(site.start_worker(WORKUP_STAGES=str(edited)))
-        return whole(response)
+        return pass_through(response)
 
-    with relay(site.url, edit_after_the_first_row) as url:
+    with intercepting_proxy(site.url, edit_after_the_first_row) as url:
         first = subprocess.Popen([*WORKUP, *BATCH, "--url", url], stderr=subprocess.PIPE, text=True)
         assert "No worker" in first.stderr.readline()
         workers.append(site.start_worker(wait=False))

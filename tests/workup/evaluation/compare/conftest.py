@@ -1,18 +1,18 @@
 import pytest
 
-from tests.support.shipped import ADMIN
+from tests.support.release_site import ADMIN
 from workup import Client
 
 
 @pytest.fixture
-def client(shipped):
-    with Client(shipped.url, ADMIN) as client:
+def client(release_site):
+    with Client(release_site.url, ADMIN) as client:
         yield client
 
 
 @pytest.fixture
-def workup(shipped, offline, monkeypatch):
+def workup(release_site, offline, monkeypatch):
     """The command, on the server that has releases."""
-    monkeypatch.setenv("WORKUP_URL", shipped.url)
+    monkeypatch.setenv("WORKUP_URL", release_site.url)
     monkeypatch.setenv("WORKUP_API_KEY", ADMIN)
     return offline

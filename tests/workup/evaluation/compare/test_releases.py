@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.relay import relay, whole
-from tests.support.shipped import WARD, add_release
-from tests.support.site import WORKUP, until
+from tests.support.proxy import intercepting_proxy, pass_through
+from tests.support.release_site import WARD, add_release
+from tests.support.site import WORKUP, wait_until
 from workup import WorkupRequest
 
 COMPLAINTS = ["Chest pain", "A cough", "Fever", "Pain in the left leg", "No fever, but a cough"]
@@ -101,7 +101,7 @@ def test_prompts_for_one_stage_get_rouge_if_their_answers_are_texts(workup):
     assert list(summary()["scores"]) == ["accuracy", "rouge1", "rouge2", "rougeLsum"] and summary()["changed"] == 0
 
 
-def test_stopped_and_run_again_it_runs_no_case_twice_and_a_cancelled_one_is_left_out(workup, shipped, client):
+def test_stopped_and_run_again_it_runs_no_case_twice_and_a_cancelled_one_is_left_out(workup, release_site, client):
     write(cases(4))
     group, made = uuid.uuid4().hex, []
     command = ("compare", "one", "two", "a.jsonl", *OUT, "--stages", "hpi", "--group", group, "--backlog", "1")
@@ -109,11 +109,11 @@ def test_stopped_and_run_again_it_runs_no_case_twice_and_a_cancelled_one_is_left
     def hang_up(request, response):
         if request.method == "POST":
             made.append(response.json()["id"])
-        return whole(response) if len(made) < 5 else None
+        return pass_through(response) if len(made) < 5 else None
 
-    with relay(shipped.url, hang_up) as url:
+    with intercepting_proxy(release_site.url, hang_up) as url:
         process = subprocess.Popen([*WORKUP, *command, "--url", url], stderr=subprocess.PIPE, text=True)
-        until(lambda: len(made) >= 5)
+        wait_until(lambda: len(made) >= 5)
         process.send_signal(signal.SIGINT)
         process.communicate()
     assert process.returncode == 130
@@ -165,15 +165,15 @@ def test_a_mistake_is_named_before_anything_runs(workup, client, arguments, caus
     assert ran.code == 1 and cause in ran.err and client.ledger_head().count == before
 
 
-def test_a_key_that_is_not_an_admins_compares_only_its_own_workups(workup, shipped, monkeypatch):
-    shipped.workup(stages=["hpi"])
+def test_a_key_that_is_not_an_admins_compares_only_its_own_workups(workup, release_site, monkeypatch):
+    release_site.workup(stages=["hpi"])
     monkeypatch.setenv("WORKUP_API_KEY", WARD)
     found = workup("compare", "one", "two", "--past", 1, "--chain", "quick", *OUT)
     assert found.code == 1 and "This key has no work-up of the chain quick" in found.err
 
 
-def test_a_batch_stays_on_the_release_that_it_began_on(workup, shipped, client, tiny_mistral):
-    add_release(shipped, tiny_mistral, "passing")
+def test_a_batch_stays_on_the_release_that_it_began_on(workup, release_site, client, tiny_mistral):
+    add_release(release_site, tiny_mistral, "passing")
     client.use_release("passing")
     write(cases(3))
     command = ("batch", "a.jsonl", *OUT, "--chain", "quick", "--backlog", 1)
@@ -181,15 +181,15 @@ def test_a_batch_stays_on_the_release_that_it_began_on(workup, shipped, client, 
 
     def refuse_the_second(request, response):
         sent.extend([request] * (request.method == "POST"))
-        return whole(response) if len(sent) < 2 else (403, {}, b'{"code": "forbidden", "detail": "No."}')
+        return pass_through(response) if len(sent) < 2 else (403, {}, b'{"code": "forbidden", "detail": "No."}')
 
-    with relay(shipped.url, refuse_the_second) as url:
+    with intercepting_proxy(release_site.url, refuse_the_second) as url:
         assert "1 row safe on disk" in workup(*command, "--url", url).err
     client.use_release("two")
     client.retire_release("passing")
     assert "This batch began on passing. The release passing is retired" in workup(*command).err
     assert "passing is retired" in workup("compare", "one", "passing", "a.jsonl", "--out", "other").err
-    add_release(shipped, tiny_mistral, "passing")
+    add_release(release_site, tiny_mistral, "passing")
     resumed = workup(*command)
     rows = read(BATCH_OUTPUT)
     assert resumed.code == 0 and "It stays on the release passing" in resumed.err

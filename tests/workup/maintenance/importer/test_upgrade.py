@@ -4,8 +4,8 @@ from zipfile import ZipFile
 
 import pytest
 
-from tests.support.receiver import Receiver, verified
-from tests.support.site import until
+from tests.support.receiver import Receiver, verify_webhook
+from tests.support.site import wait_until
 from tests.workup.maintenance.importer.recordings import (
     STORES,
     install,
@@ -193,8 +193,8 @@ def check_webhooks_and_idempotency_keys_carry_over(site):
         # The backup's webhook address and the lifetimes of its keys cannot be changed.
         return
     pending = site.recorded["webhooks"]
-    until(lambda: len(site.receiver.heard) >= len(pending))
-    heard = {each["headers"]["webhook-id"]: verified(each) for each in site.receiver.heard}
+    wait_until(lambda: len(site.receiver.requests) >= len(pending))
+    heard = {each["headers"]["webhook-id"]: verify_webhook(each) for each in site.receiver.requests}
     assert restrict_to_fields_of(pending, heard) == pending
     body = {"prompt": "cough", "choices": ["up", "down"], "group": "visit-1", "metadata": {"ward": 3}}
     body["webhook"] = site.recorded["webhook"]

@@ -13,7 +13,7 @@ from tests.support.letters import FOLDER, docx, file_part, paragraph, saved_part
 from workup import attach
 from workup.errors import JobError
 from workup.media.letters.reader import read_letters
-from workup.stages.amendments import Unfit, checked
+from workup.stages.amendments import InvalidAmendment, validate_amendment
 from workup.types import Amendment, Generation, Message, limits
 
 OVER_THE_PAGE = (
@@ -54,7 +54,9 @@ def read(*parts, taken=()):
 
 def quoted(letters, kind, texts):
     amendment, schema = Amendment(text=json.dumps(list(texts)), reason="a"), json.dumps({"items": {"x-quote": kind}})
-    return checked(Generation(format="json", json_schema=schema, sources=[], letters=letters, amendment=amendment), {})
+    return validate_amendment(
+        Generation(format="json", json_schema=schema, sources=[], letters=letters, amendment=amendment), {}
+    )
 
 
 @pytest.mark.parametrize("name", ["referral.pdf", "referral.docx"])
@@ -70,7 +72,7 @@ def test_a_letter_from_libreoffice_is_quoted_exactly_with_its_file_and_page(name
         )
     # Neither the second half of a sentence that spans two pages nor an extraction note can be quoted.
     for kind, text in ("sentence", OVER_THE_PAGE[OVER_THE_PAGE.index("breathing") :]), ("words", "small picture"):
-        with pytest.raises(Unfit):
+        with pytest.raises(InvalidAmendment):
             quoted(letters, kind, [text])
 
 

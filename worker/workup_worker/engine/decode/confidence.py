@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from workup.schemas.parts import Path, holds, pointer
+from workup.schemas.traversal import JsonPath, has_path, json_pointer
 from workup_worker.engine.decode.cursor import JsonCursor
 from workup_worker.engine.decode.vocabulary import Vocabulary
 
@@ -16,8 +16,8 @@ _MIN_PROBABILITY = 1e-4
 class ConfidenceTracker:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary, self._cursor = vocabulary, JsonCursor()
-        self._probabilities = defaultdict[Path, float](lambda: 1.0)
-        self._values: dict[Path, None] = {}
+        self._probabilities = defaultdict[JsonPath, float](lambda: 1.0)
+        self._values: dict[JsonPath, None] = {}
         # The last byte was a digit of a number, which only the next token ends.
         self._in_number = False
 
@@ -39,9 +39,11 @@ class ConfidenceTracker:
         self._in_number = cursor.string is None and self._vocabulary.pieces[picked][-1:].isdigit()
 
     def by_pointer(self, value: Any) -> dict[str, float]:
-        return {pointer(*path): round(self._probabilities[path], 4) for path in self._values if holds(value, path)}
+        return {
+            json_pointer(*path): round(self._probabilities[path], 4) for path in self._values if has_path(value, path)
+        }
 
-    def _value_bytes(self, token: int) -> tuple[dict[Path, bytes], JsonCursor]:
+    def _value_bytes(self, token: int) -> tuple[dict[JsonPath, bytes], JsonCursor]:
         """Returns the bytes that the token adds to each value, and the cursor after it."""
         cursor = self._cursor
         # Writing a space, or ending a number, is also a choice about the value.

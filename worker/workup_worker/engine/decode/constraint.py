@@ -5,7 +5,7 @@ from llguidance import LLMatcher
 
 from workup.errors import JobError
 from workup.schemas.grammar import PARSER_LIMITS, Grammar
-from workup.schemas.grounds import Grounds
+from workup.schemas.grounding_constraints import GroundingConstraints
 from workup_worker.engine.decode.grounding import GroundingFilter
 from workup_worker.engine.decode.vocabulary import Vocabulary
 
@@ -19,7 +19,7 @@ def make_matcher(vocabulary: Vocabulary, rules: str) -> LLMatcher:
 
 
 class GrammarConstraint:
-    def __init__(self, vocabulary: Vocabulary, grammar: Grammar, grounds: Grounds | None = None) -> None:
+    def __init__(self, vocabulary: Vocabulary, grammar: Grammar, grounds: GroundingConstraints | None = None) -> None:
         self.grounding = GroundingFilter(vocabulary, grounds) if grounds else None
         self._vocabulary, self._grammar = vocabulary, grammar
         self.matcher = make_matcher(vocabulary, NO_FORCING + grammar.rules)
@@ -58,9 +58,9 @@ class GrammarConstraint:
         if not self.matcher.is_error():
             return False
         if not self.looked_ahead:
-            if self._grammar.simpler is None:
+            if self._grammar.fallback is None:
                 raise JobError("invalid_schema", "The grammar is too complex to follow. Use fewer or shorter choices.")
-            self._grammar = Grammar(self._grammar.simpler)
+            self._grammar = Grammar(self._grammar.fallback)
         self.matcher = make_matcher(self._vocabulary, NO_FORCING + self._grammar.rules)
         self.looked_ahead = self.may_look_ahead = False
         for token in self.tokens:

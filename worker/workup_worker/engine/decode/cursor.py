@@ -3,7 +3,7 @@
 import json
 from typing import NamedTuple
 
-from workup.schemas.parts import Path
+from workup.schemas.traversal import JsonPath
 
 QUOTE, COMMA, _BACKSLASH, _COLON = b'",\\:'
 _SPACE = b" \t\r\n"
@@ -13,7 +13,7 @@ class JsonCursor(NamedTuple):
     """The text must be one that a JSON grammar allows."""
 
     # The path of the value that is being written, or that would come next.
-    path: Path = ()
+    path: JsonPath = ()
     # What has been written of the open string or key. None outside one.
     string: bytes | None = None
     escaped: bool = False

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from workup.schemas.parts import Path, holds, pointer
+from workup.schemas.traversal import JsonPath, has_path, json_pointer
 from workup_worker.engine.decode.constraint import NO_FORCING, GrammarConstraint, make_matcher
 from workup_worker.engine.decode.scanner import JsonScanner
 from workup_worker.engine.decode.vocabulary import Vocabulary
@@ -36,9 +36,9 @@ class CutDetector:
         self._unlimited = make_matcher(vocabulary, NO_FORCING + unlimited) if unlimited else None
         # The second matcher catches up only when it is needed.
         self._followed = 0
-        self._found: dict[Path, None] = {}
+        self._found: dict[JsonPath, None] = {}
         # The lists whose first item was a quote that was too long.
-        self._lists_with_cut_first_item: dict[Path, None] = {}
+        self._lists_with_cut_first_item: dict[JsonPath, None] = {}
 
     def observe(self, scores: np.ndarray, picked: int) -> None:
         """Call this before the constraint and the scanner accept the sampled token."""
@@ -64,18 +64,18 @@ class CutDetector:
 
     def found_in(self, value: Any) -> list[Cut]:
         """Returns the cut values that are present in the final output."""
-        held = [path for path in self._found if holds(value, path)]
-        cuts = [Cut(pointer(*path), isinstance(reduce(getitem, path, value), list)) for path in held]
+        held = [path for path in self._found if has_path(value, path)]
+        cuts = [Cut(json_pointer(*path), isinstance(reduce(getitem, path, value), list)) for path in held]
         # These lists are not full, so they count as cut values. Left empty or null, they would wrongly claim that there
         # was nothing to quote.
         empty = [
             path
             for path in self._lists_with_cut_first_item
-            if holds(value, path) and reduce(getitem, path, value) in ([], None)
+            if has_path(value, path) and reduce(getitem, path, value) in ([], None)
         ]
-        return cuts + [Cut(pointer(*path), is_list=False) for path in empty]
+        return cuts + [Cut(json_pointer(*path), is_list=False) for path in empty]
 
-    def _record_cut_quote(self, path: Path | None) -> None:
+    def _record_cut_quote(self, path: JsonPath | None) -> None:
         if path is not None:
             self._found[path] = None
             if path[-1:] == (0,):
@@ -110,7 +110,7 @@ class CutDetector:
             self._found[_path_at_end(text)[:-1]] = None
 
 
-def _path_at_end(text: bytearray) -> Path:
+def _path_at_end(text: bytearray) -> JsonPath:
     """Returns the path of the value that is being written where this JSON text ends."""
     path: list[str | int] = []
     string = b""

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from workup.errors import JobError
-from workup.schemas.grounds import Grounds
-from workup.schemas.parts import Path
-from workup.schemas.phrases import Values
+from workup.schemas.grounding_constraints import GroundingConstraints
+from workup.schemas.phrases import AllowedValues
 from workup.schemas.quotes import Checkpoint
+from workup.schemas.traversal import JsonPath
 from workup_worker.engine.decode.cursor import COMMA, JsonCursor
 from workup_worker.engine.decode.vocabulary import Vocabulary
 
@@ -21,7 +21,7 @@ from workup_worker.engine.decode.vocabulary import Vocabulary
 class GroundingState(NamedTuple):
     cursor: JsonCursor = JsonCursor()
     # The values written so far in each array that has `uniqueItems`, with the array's path.
-    taken: frozenset[tuple[Path, bytes]] = frozenset()
+    taken: frozenset[tuple[JsonPath, bytes]] = frozenset()
 
 
 class _TokenIndex:
@@ -44,10 +44,10 @@ _token_index_of = cache(_TokenIndex)
 
 
 class GroundingFilter:
-    def __init__(self, vocabulary: Vocabulary, grounds: Grounds) -> None:
+    def __init__(self, vocabulary: Vocabulary, grounds: GroundingConstraints) -> None:
         self._pieces, self._tokens, self._grounds = vocabulary.pieces, _token_index_of(vocabulary), grounds
-        self._values_by_path: dict[Path, tuple[Values | None, bool]] = {}
-        self._first_tokens: dict[Values, tuple[list[int], list[int]]] = {}
+        self._values_by_path: dict[JsonPath, tuple[AllowedValues | None, bool]] = {}
+        self._first_tokens: dict[AllowedValues, tuple[list[int], list[int]]] = {}
         self.state = GroundingState()
 
     def prepare(self, checkpoint: Checkpoint) -> None:
@@ -103,7 +103,7 @@ class GroundingFilter:
             raise JobError("schema_violation", message)
         return narrowed
 
-    def cut_path(self, token: int) -> Path | None:
+    def cut_path(self, token: int) -> JsonPath | None:
         """Returns the path of the quote that the token would begin or continue, if only a length limit forbids that."""
         cursor = self.state.cursor
         for byte in self._pieces[token]:
@@ -116,20 +116,20 @@ class GroundingFilter:
         begun = (cursor.string or b"") if values.count_beginning(b"") else b""
         return cursor.path if not values.count_beginning(begun) and values.is_too_long(begun) else None
 
-    def _values_at(self, path: Path) -> tuple[Values | None, bool]:
+    def _values_at(self, path: JsonPath) -> tuple[AllowedValues | None, bool]:
         if path not in self._values_by_path:
             mark, unique = self._grounds.marks.at(path)
             self._values_by_path[path] = self._grounds.values(mark) if mark else None, unique
         return self._values_by_path[path]
 
-    def _can_end(self, cursor: JsonCursor, taken: frozenset[tuple[Path, bytes]]) -> bool:
+    def _can_end(self, cursor: JsonCursor, taken: frozenset[tuple[JsonPath, bytes]]) -> bool:
         if not (values := self._values_at(cursor.path)[0]):
             return True
         array, begun = cursor.path[:-1], cursor.string or b""
         used = sum(values.count(value) for path, value in taken if path == array and value.startswith(begun))
         return values.count_beginning(begun) > used
 
-    def _continuing_tokens(self, values: Values, begun: bytes) -> tuple[list[int], list[int]]:
+    def _continuing_tokens(self, values: AllowedValues, begun: bytes) -> tuple[list[int], list[int]]:
         """Returns the tokens that continue some value, and those that do so up to a quotation mark."""
         if not begun and values in self._first_tokens:
             return self._first_tokens[values]

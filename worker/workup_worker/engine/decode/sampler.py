@@ -13,7 +13,7 @@ import numpy as np
 
 from workup.errors import JobError
 from workup.schemas.grammar import Grammar
-from workup.schemas.grounds import Grounds
+from workup.schemas.grounding_constraints import GroundingConstraints
 from workup.schemas.quotes import Checkpoint
 from workup.types import Generation
 from workup_worker.engine.decode.constraint import GrammarConstraint
@@ -91,7 +91,7 @@ class Sampler:
         vocabulary: Vocabulary,
         prompt: list[int],
         grammar: Grammar | None,
-        grounds: Grounds | None = None,
+        grounds: GroundingConstraints | None = None,
     ) -> None:
         self.generation = generation
         self.vocabulary = vocabulary

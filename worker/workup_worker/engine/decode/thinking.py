@@ -3,7 +3,7 @@
 from enum import Enum, auto
 
 from workup.errors import JobError
-from workup.types.reasoning import THOUGHT_MARKS, UNABLE
+from workup.types.reasoning import REASONING_TAGS, REASONING_UNSUPPORTED
 from workup_worker.engine.decode.text import TextStream
 from workup_worker.engine.decode.vocabulary import Vocabulary
 
@@ -20,12 +20,12 @@ class ThinkingPhase(Enum):
 class ThinkingBlock:
     def __init__(self, vocabulary: Vocabulary, prompt: list[int], budget: int) -> None:
         if vocabulary.thought_marks is None:
-            raise JobError("invalid_request", UNABLE)
+            raise JobError("invalid_request", REASONING_UNSUPPORTED)
         self._vocabulary, self._budget = vocabulary, budget
         self.open_token, self.close_token = vocabulary.thought_marks
         # A chat template may open the block itself, or write an empty block to turn thinking off.
         ending = b"".join(map(vocabulary.spelling, prompt[-4:])).rstrip().decode(errors="replace")
-        begun, ended = map(ending.endswith, THOUGHT_MARKS)
+        begun, ended = map(ending.endswith, REASONING_TAGS)
         self.phase = ThinkingPhase.INSIDE if begun else ThinkingPhase.ANSWER if ended else ThinkingPhase.BEFORE
         self.text = TextStream([], strip=True)
         # The number of tokens between the opening and closing tags, and the number including the tags.

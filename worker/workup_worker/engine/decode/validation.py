@@ -4,9 +4,9 @@ import json
 from contextlib import suppress
 from typing import Any
 
-from workup.schemas.checker import Checker
-from workup.schemas.grounds import Grounds, Ungrounded
-from workup.schemas.parts import pointer
+from workup.schemas.checker import SchemaChecker
+from workup.schemas.grounding_constraints import GroundingConstraints, UngroundedString
+from workup.schemas.traversal import json_pointer
 from workup.types import FinishReason, Generation, NotJson, OutputError, Quote, hash_text, limits, strict_json
 from workup_worker.engine.decode.cuts import Cut
 from workup_worker.engine.decode.scanner import JsonScanner
@@ -43,7 +43,7 @@ def validate_output(
 
     if scanner.too_deep:
         raise failure("invalid_json", f"The output is nested deeper than {limits.BODY_DEPTH} levels.")
-    checker = Checker(generation.json_schema or '{"type": "object"}', len(text))
+    checker = SchemaChecker(generation.json_schema or '{"type": "object"}', len(text))
     if out_of_tokens:
         if generation.on_limit == "close" and (closed := _close_early(scanner, checker)):
             return closed
@@ -62,12 +62,16 @@ def validate_output(
     return text, parsed, "stop"
 
 
-def validate_quotes(generation: Generation, grounds: Grounds, text: str, parsed: Any) -> list[Quote] | None:
+def validate_quotes(
+    generation: Generation, grounds: GroundingConstraints, text: str, parsed: Any
+) -> list[Quote] | None:
     """Checks the strings that have x-quote or x-list, whether or not a grammar constrained them."""
     try:
         quotes = grounds.quotes(parsed)
-    except Ungrounded as error:
-        message = f"The output breaks {error.mark.keyword} at {_redact_pointers([pointer(*error.path)], generation)}."
+    except UngroundedString as error:
+        message = (
+            f"The output breaks {error.mark.keyword} at {_redact_pointers([json_pointer(*error.path)], generation)}."
+        )
         raise OutputError("schema_violation", message, hash_text(text)) from None
     return None if generation.sources is None else quotes
 
@@ -94,7 +98,7 @@ def _redact_pointers(pointers: list[str], generation: Generation) -> str:
     )
 
 
-def _close_early(scanner: JsonScanner, checker: Checker) -> Answer | None:
+def _close_early(scanner: JsonScanner, checker: SchemaChecker) -> Answer | None:
     """Closes unfinished JSON by adding only brackets, and only after a complete value.
 
     Closing right after `[` would give an empty list, which would wrongly claim that there is nothing to list.

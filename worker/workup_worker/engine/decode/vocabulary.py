@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from llguidance import LLTokenizer, TokenizerWrapper
 
-from workup.types.reasoning import THOUGHT_MARKS
+from workup.types.reasoning import REASONING_TAGS
 from workup_worker.engine.decode.tokenizer_settings import drop_training_settings
 
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
@@ -32,7 +32,7 @@ class Vocabulary:
         self.closes_string = np.array([b'"' in piece and b'\\"' not in piece for piece in self.pieces])
         # SentencePiece's tokens for the bytes of a character that it has no piece for.
         self.byte_fallback = frozenset(token for name, token in ids.items() if _BYTE_TOKEN.fullmatch(name))
-        opens, closes = (ids.get(mark, self.size) for mark in THOUGHT_MARKS)
+        opens, closes = (ids.get(mark, self.size) for mark in REASONING_TAGS)
         self.thought_marks = (opens, closes) if max(opens, closes) < self.size else None
         self.line_breaks = [at for at, piece in enumerate(self.pieces[: self.size]) if piece in (b"\n", b"\n\n")]
         # Maps tokens that differ only in case or surrounding space to one id. Drafts match on these ids, because a

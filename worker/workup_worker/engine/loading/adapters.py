@@ -8,8 +8,13 @@ from peft import PeftConfig, PeftModel
 from workup.errors import SetupError
 from workup_worker.engine.failures import first_line, is_out_of_memory
 from workup_worker.engine.loading.base_guard import ModelChanged, forbid_base_changes
-from workup_worker.engine.loading.methods import MERGE, UNQUANTISED_METHODS, load_failure_advice, read_config
-from workup_worker.engine.types import Source
+from workup_worker.engine.loading.peft_methods import (
+    MERGE,
+    UNQUANTISED_METHODS,
+    load_failure_advice,
+    read_adapter_config,
+)
+from workup_worker.engine.types import ModelSource
 
 
 def peft_name(stage: str) -> str:
@@ -17,14 +22,14 @@ def peft_name(stage: str) -> str:
     return f"stage-{stage}-adapter"
 
 
-def load_adapter(model: Any, stage: str, adapter: Source, key: str | None = None) -> Any:
+def load_adapter(model: Any, stage: str, adapter: ModelSource, key: str | None = None) -> Any:
     """Loads an adapter that has passed `check_methods`. The base and the earlier adapters do not change.
 
     `select_adapter` then knows it by `key`, or else by its stage.
     """
     what = f"The {stage} adapter {adapter.name}"
     quantised = getattr(model, "is_quantized", False)
-    if quantised and (method := read_config(adapter)["peft_type"]) in UNQUANTISED_METHODS:
+    if quantised and (method := read_adapter_config(adapter)["peft_type"]) in UNQUANTISED_METHODS:
         raise SetupError(
             f"{what} cannot be loaded: {method} has no effect on a quantised base. {load_failure_advice(adapter, True)}"
         )

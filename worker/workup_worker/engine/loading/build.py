@@ -8,7 +8,7 @@ from typing import Any
 from transformers import AutoConfig, GenerationConfig
 
 from workup.errors import SetupError
-from workup.stages import Lineup
+from workup.stages import StageConfig
 from workup.system import Settings
 from workup.types import BASE, EngineInfo, Generation, hash_structure
 from workup_worker.engine.decode import sampler
@@ -17,7 +17,7 @@ from workup_worker.engine.engine import Engine, SharedAssets
 from workup_worker.engine.failures import first_line
 from workup_worker.engine.loading.chat_templates import choose_templates, stage_end_tokens, stage_templates
 from workup_worker.engine.loading.files import read_json
-from workup_worker.engine.loading.methods import ignored_settings, invocations, load_failure_advice
+from workup_worker.engine.loading.peft_methods import ignored_settings, invocations, load_failure_advice
 from workup_worker.engine.loading.prefix_sharing import prefix_sharing_warnings
 from workup_worker.engine.loading.processor import load_processor
 from workup_worker.engine.loading.sources import resolve_sources
@@ -28,7 +28,7 @@ from workup_worker.engine.prompt.rendering import Renderer
 from workup_worker.engine.prompt.templates import TemplateTexts
 from workup_worker.engine.runners.paged.build import stop_openmp_threads
 from workup_worker.engine.runners.selection import choose_runner
-from workup_worker.engine.types import Chunk, Runner, Source
+from workup_worker.engine.types import Chunk, ModelSource, Runner
 
 _REPORTED_PACKAGES = ("torch", "transformers", "tokenizers", "accelerate", "bitsandbytes", "peft")
 _FINGERPRINTED_PACKAGES = (*_REPORTED_PACKAGES, "llguidance", "numpy", "jinja2", "workup")
@@ -36,21 +36,21 @@ _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_l
 _DEFAULT_CONTEXT_SIZE = 2048
 
 
-def load(settings: Settings, lineup: Lineup) -> Engine:
+def load(settings: Settings, stage_config: StageConfig) -> Engine:
     with warnings.catch_warnings(action="ignore"):
-        sources = resolve_sources(settings, lineup)
+        sources = resolve_sources(settings, stage_config)
         config, decoding = read_configs(settings, sources.base)
         tokenizer, origin, passed_over = load_tokenizer(settings, sources)
         processor, text_only_warning = load_processor(settings, sources, tokenizer)
         templates = choose_templates(
             settings, sources.base.name, config.model_type, origin.folder, tokenizer, bool(processor)
         )
-        by_stage = stage_templates(settings, lineup, sources.adapters, templates)
+        by_stage = stage_templates(settings, stage_config, sources.adapters, templates)
     media_processor = MediaProcessor(settings, embedding_width(config), processor and processor.hf_processor)
     make_renderer = partial(Renderer, tokenizer, *templates, compat=settings.compat, media_processor=media_processor)
     renderer = make_renderer(by_stage=by_stage)
     vocabulary = Vocabulary(tokenizer, config.vocab_size, eos_tokens(config, decoding, tokenizer, settings.compat))
-    end_tokens = stage_end_tokens(settings, lineup, sources.adapters, tokenizer, vocabulary)
+    end_tokens = stage_end_tokens(settings, stage_config, sources.adapters, tokenizer, vocabulary)
     activated = invocations(sources.adapters, vocabulary.size)
     runner, note = choose_runner(settings, sources)
     # The fast runner's self-check has already run its adapters.
@@ -79,7 +79,7 @@ def load(settings: Settings, lineup: Lineup) -> Engine:
         adapters={stage: adapter.name for stage, adapter in sources.adapters.items()},
         invocations=activated,
         end_tokens=end_tokens,
-        fingerprints=fingerprints(shared, lineup, sources.adapters, templates, by_stage, end_tokens),
+        fingerprints=fingerprints(shared, stage_config, sources.adapters, templates, by_stage, end_tokens),
         context_size=context_size(config, tokenizer),
         vocabulary_size=vocabulary.size,
         device=sources.device,
@@ -96,8 +96,8 @@ def load(settings: Settings, lineup: Lineup) -> Engine:
     )
     drafts = settings.drafts and runner.step_tokens is not None
     preparer = Preparer(info, renderer, vocabulary, sampling_defaults(decoding), drafts, runner.cache_tokens)
-    preparer.set_lists(lineup)
-    info.warnings += prefix_sharing_warnings(lineup, preparer)
+    preparer.set_lists(stage_config)
+    info.warnings += prefix_sharing_warnings(stage_config, preparer)
     engine = Engine(preparer, runner)
     engine.assets = SharedAssets(sources, templates, tokenizer, make_renderer)
     return engine
@@ -115,8 +115,8 @@ def template_capabilities(renderer: Renderer, vocabulary: Vocabulary) -> dict[st
 
 def fingerprints(
     shared: dict[str, Any],
-    lineup: Lineup,
-    adapters: dict[str, Source],
+    stage_config: StageConfig,
+    adapters: dict[str, ModelSource],
     templates: TemplateTexts,
     own: dict[str, TemplateTexts],
     end_tokens: dict[str, int],
@@ -128,8 +128,8 @@ def fingerprints(
             **({"end_token": end_tokens[stage]} if stage in end_tokens else {}),
             **source_fingerprint("adapter", adapters.get(stage)),
         }
-        for stage in (BASE, *lineup.stages)
-        if lineup.serves(stage)
+        for stage in (BASE, *stage_config.stages)
+        if stage_config.serves(stage)
     }
 
 
@@ -140,7 +140,9 @@ def sampling_defaults(decoding: Any) -> dict[str, Any]:
     }
 
 
-def _smoke_test_runner(runner: Runner, vocabulary: Vocabulary, adapters: dict[str, Source], quantised: bool) -> None:
+def _smoke_test_runner(
+    runner: Runner, vocabulary: Vocabulary, adapters: dict[str, ModelSource], quantised: bool
+) -> None:
     """Libraries build some kernels at their first use, and PEFT loads some adapters that it then cannot run."""
     if fault := _try_generating(runner, vocabulary, None):
         raise SetupError(
@@ -169,7 +171,7 @@ def _try_generating(runner: Runner, vocabulary: Vocabulary, stage: str | None) -
     return None
 
 
-def read_configs(settings: Settings, base: Source) -> tuple[Any, Any]:
+def read_configs(settings: Settings, base: ModelSource) -> tuple[Any, Any]:
     needs_code = "auto_map" in read_json(base.folder / "config.json") and not settings.trust_remote_code
     try:
         config = AutoConfig.from_pretrained(base.folder, trust_remote_code=settings.trust_remote_code)
@@ -211,5 +213,5 @@ def embedding_width(config: Any) -> int:
     return int(getattr(config, "word_embed_proj_dim", None) or getattr(config, "hidden_size", 0))
 
 
-def source_fingerprint(part: str, source: Source | None) -> dict[str, str | None]:
+def source_fingerprint(part: str, source: ModelSource | None) -> dict[str, str | None]:
     return {f"{part}_commit": source.commit if source else None, f"{part}_sha256": source.sha256 if source else None}

@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from workup.errors import SetupError
-from workup.stages import Lineup
-from workup.stages.file import ADAPTER
+from workup.stages import StageConfig
+from workup.stages.stage_file import ADAPTER_TEMPLATE
 from workup.system import Settings, read_text
 from workup.types import BASE
 from workup_worker.engine.decode.vocabulary import Vocabulary
 from workup_worker.engine.loading.files import fetch, pinned_name, read_json
 from workup_worker.engine.prompt.templates import FALLBACK, MISTRAL, TemplateTexts
-from workup_worker.engine.types import Source
+from workup_worker.engine.types import ModelSource
 
 _CONFIG, _JINJA, _PROCESSOR = "tokenizer_config.json", "chat_template.jinja", "chat_template.json"
 _FOR_TOOLS = "additional_chat_templates/tool_use.jinja"
@@ -46,12 +46,12 @@ def _uses_fixed_mistral_template(settings: Settings, base_name: str, model_type:
 
 
 def stage_templates(
-    settings: Settings, lineup: Lineup, adapters: dict[str, Source], shared: TemplateTexts
+    settings: Settings, stage_config: StageConfig, adapters: dict[str, ModelSource], shared: TemplateTexts
 ) -> dict[str, TemplateTexts]:
     """Returns the templates of the stages that choose their own, or whose adapter was saved with different ones."""
     found = {}
-    for name, stage in lineup.stages.items():
-        if stage.chat_template == BASE or not lineup.serves(name):
+    for name, stage in stage_config.stages.items():
+        if stage.chat_template == BASE or not stage_config.serves(name):
             continue
         if stage.chat_template:
             found[name] = _configured_templates(settings, name, stage.chat_template, adapters.get(name))
@@ -64,12 +64,16 @@ def stage_templates(
 
 
 def stage_end_tokens(
-    settings: Settings, lineup: Lineup, adapters: dict[str, Source], tokenizer: Any, vocabulary: Vocabulary
+    settings: Settings,
+    stage_config: StageConfig,
+    adapters: dict[str, ModelSource],
+    tokenizer: Any,
+    vocabulary: Vocabulary,
 ) -> dict[str, int]:
     """Returns, by stage, each end-of-text token that an adapter was saved with and that the base does not stop at."""
     found = {}
     for stage, adapter in adapters.items():
-        if settings.compat or lineup.stages[stage].chat_template == BASE:
+        if settings.compat or stage_config.stages[stage].chat_template == BASE:
             continue
         with _suggest_base_template(stage):
             saved = _saved_eos(_tokenizer_folder(settings, stage, adapter))
@@ -93,18 +97,18 @@ def _suggest_base_template(stage: str) -> Iterator[None]:
         raise SetupError(f"{error.message} {other}") from None
 
 
-def _configured_templates(settings: Settings, stage: str, choice: str, adapter: Source | None) -> TemplateTexts:
-    if choice != ADAPTER:
+def _configured_templates(settings: Settings, stage: str, choice: str, adapter: ModelSource | None) -> TemplateTexts:
+    if choice != ADAPTER_TEMPLATE:
         return _from_file(Path(choice))
     if adapter and (saved := _saved_templates(_tokenizer_folder(settings, stage, adapter))):
         return saved
     lack = f"{adapter.name} has none in {_JINJA} or {_CONFIG}" if adapter else "the stage has no adapter"
     raise SetupError(
-        f'stages.{stage}.chat_template is "{ADAPTER}", but {lack}. Name a Jinja file there, or remove the key.'
+        f'stages.{stage}.chat_template is "{ADAPTER_TEMPLATE}", but {lack}. Name a Jinja file there, or remove the key.'
     )
 
 
-def _tokenizer_folder(settings: Settings, stage: str, adapter: Source) -> Path:
+def _tokenizer_folder(settings: Settings, stage: str, adapter: ModelSource) -> Path:
     return fetch(pinned_name(adapter), [_CONFIG, _JINJA, _PROCESSOR, _FOR_TOOLS], f"The {stage} adapter", settings)[0]
 
 

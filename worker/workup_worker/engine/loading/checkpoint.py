@@ -18,7 +18,7 @@ from workup.types import hash_structure
 from workup_worker.engine.loading.files import matching_files, read_json
 from workup_worker.engine.loading.tensor_cache import TensorCache
 from workup_worker.engine.models import EMBEDDING, HEAD, NF4_BLOCK, Matrix, Unsupported, text_name
-from workup_worker.engine.types import Sources
+from workup_worker.engine.types import ModelSources
 
 _PACKED_STATE = "quant_state.bitsandbytes__nf4"
 
@@ -58,7 +58,7 @@ def tensor_names(folder: Path, patterns: tuple[str, ...]) -> dict[str, Path]:
 
 
 class Checkpoint:
-    def __init__(self, settings: Settings, sources: Sources, tied: bool) -> None:
+    def __init__(self, settings: Settings, sources: ModelSources, tied: bool) -> None:
         self.device = torch.device(sources.device)
         stored = tensor_names(sources.base.folder, ("model*.safetensors", "pytorch_model*.bin"))
         self._files = {text_name(name): (file, name) for name, file in stored.items()}

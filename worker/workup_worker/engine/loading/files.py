@@ -14,7 +14,7 @@ from huggingface_hub.utils.tqdm import tqdm
 from workup.errors import SetupError
 from workup.system import Settings
 from workup.types import hash_file, hash_structure, hash_text
-from workup_worker.engine.types import Source
+from workup_worker.engine.types import ModelSource
 
 # A smaller file is hashed so quickly that caching its hash is not worth the risk of a stale one.
 _CACHE_FROM_BYTES = 16 << 20
@@ -76,7 +76,7 @@ def fetch(name: str, patterns: list[str], what: str, settings: Settings) -> tupl
     return Path(snapshot), Path(snapshot).name
 
 
-def pinned_name(source: Source) -> str:
+def pinned_name(source: ModelSource) -> str:
     """The name that gives the same files again, even if the Hub's branch has moved."""
     return f"{source.name.partition('@')[0].rstrip('/')}@{source.commit}" if source.commit else source.name
 

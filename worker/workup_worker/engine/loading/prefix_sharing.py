@@ -4,10 +4,10 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from workup.errors import JobError
-from workup.stages import Context, Lineup, resolve, suited
+from workup.stages import StageConfig, StageContext, adapt_to_engine, resolve_generation
 from workup.types import JobRequest
 from workup_worker.engine.preparer import Preparer
-from workup_worker.engine.prompt.invocation import find_invocation, no_invocation
+from workup_worker.engine.prompt.invocation import find_invocation, missing_invocation_error
 from workup_worker.engine.sequence import Prompt
 
 # These sample cases differ only at the end, so their two prompts first differ where the case ends.
@@ -22,17 +22,17 @@ class _Layout(NamedTuple):
     invocation_at: int | None
 
 
-def prefix_sharing_warnings(lineup: Lineup, preparer: Preparer) -> list[str]:
+def prefix_sharing_warnings(stage_config: StageConfig, preparer: Preparer) -> list[str]:
     """Renders each stage that has an activated adapter, in each stage chain."""
     found: list[str] = []
-    for chain in (lineup.chain, *lineup.chains.values(), *([stage] for stage in lineup.stages)):
+    for chain in (stage_config.chain, *stage_config.chains.values(), *([stage] for stage in stage_config.stages)):
         first: tuple[str, list[int]] | None = None
         for place, stage in enumerate(chain):
             invocation = preparer.info.invocations.get(stage)
-            if not invocation or not (layout := _layout(lineup, preparer, stage, chain[:place], invocation)):
+            if not invocation or not (layout := _layout(stage_config, preparer, stage, chain[:place], invocation)):
                 continue
             if layout.invocation_at is None:
-                found.append(no_invocation(stage, invocation, preparer.vocabulary).message)
+                found.append(missing_invocation_error(stage, invocation, preparer.vocabulary).message)
             elif layout.through_case is None:
                 continue
             elif layout.invocation_at < len(layout.through_case):
@@ -49,14 +49,16 @@ def prefix_sharing_warnings(lineup: Lineup, preparer: Preparer) -> list[str]:
 
 
 def _layout(
-    lineup: Lineup, preparer: Preparer, stage: str, earlier: list[str], invocation: list[int]
+    stage_config: StageConfig, preparer: Preparer, stage: str, earlier: list[str], invocation: list[int]
 ) -> _Layout | None:
     """Returns None if the stage cannot be rendered without real outputs."""
 
     def render(case: str) -> Prompt:
-        request, context = JobRequest(stage=stage), Context(case, dict.fromkeys(earlier, "{}"))
-        generation = resolve(request, lineup, context, preparer.info.compat)
-        return preparer.renderer.render(suited(generation, request, lineup, preparer.info, datetime.now(UTC).date()))
+        request, context = JobRequest(stage=stage), StageContext(case, dict.fromkeys(earlier, "{}"))
+        generation = resolve_generation(request, stage_config, context, preparer.info.compat)
+        return preparer.renderer.render(
+            adapt_to_engine(generation, request, stage_config, preparer.info, datetime.now(UTC).date())
+        )
 
     try:
         one, other = map(render, _CASES)

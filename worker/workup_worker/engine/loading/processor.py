@@ -15,7 +15,7 @@ from workup_worker.engine.failures import first_line
 from workup_worker.engine.loading.checkpoint import tensor_names
 from workup_worker.engine.loading.files import fetch, hash_files, matching_files, pinned_name, read_json
 from workup_worker.engine.loading.tokenizer import TOKENIZER_FILES
-from workup_worker.engine.types import Sources
+from workup_worker.engine.types import ModelSources
 
 _CONFIGS = ["preprocessor_config.json", "processor_config.json", "video_preprocessor_config.json"]
 _DECODERS = ("pillow", "pi-heif", "pypdfium2", "av")
@@ -32,7 +32,7 @@ class Processor:
     fingerprint_fields: dict[str, Any]
 
 
-def is_multimodal(sources: Sources) -> bool:
+def is_multimodal(sources: ModelSources) -> bool:
     """Some multimodal checkpoints also load as a text model, whose layers have other names.
 
     If an adapter was trained on that text model, the base is loaded as one.
@@ -52,11 +52,11 @@ def wants_text_only(settings: Settings) -> bool:
     return settings.runner == "fast" or settings.backend != "auto"
 
 
-def model_class(sources: Sources) -> Any:
+def model_class(sources: ModelSources) -> Any:
     return transformers.AutoModelForMultimodalLM if is_multimodal(sources) else transformers.AutoModelForCausalLM
 
 
-def load_processor(settings: Settings, sources: Sources, tokenizer: Any) -> tuple[Processor | None, str | None]:
+def load_processor(settings: Settings, sources: ModelSources, tokenizer: Any) -> tuple[Processor | None, str | None]:
     """Returns the processor, or None for a text model, and a warning if a multimodal model can only be given text."""
     if not is_multimodal(sources) or wants_text_only(settings):
         return None, None

@@ -15,7 +15,7 @@ from transformers import AutoModelForCausalLM
 
 from workup_worker.engine.loading.adapters import load_adapter, peft_name
 from workup_worker.engine.models import EMBEDDING, Adapter, ModelSpec, Unsupported, Weights, as_lora, text_name
-from workup_worker.engine.types import Source
+from workup_worker.engine.types import ModelSource
 
 # Angles are computed in runs of a fixed length, so that no value depends on how many are needed.
 _ANGLE_RUN = 1024
@@ -42,7 +42,7 @@ class _Linear(nn.Linear):
 
 
 class ReferenceModel:
-    def __init__(self, config: Any, weights: Weights, adapters: dict[str, Source]) -> None:
+    def __init__(self, config: Any, weights: Weights, adapters: dict[str, ModelSource]) -> None:
         """Raises SetupError for an adapter that does not fit the base, as the plain runner does."""
         self._weights = weights
         self._network = self._model = _build_network(config, weights)

@@ -11,7 +11,7 @@ import torch
 from workup.types import hash_structure
 from workup_worker.engine.loading.tensor_cache import TensorCache
 from workup_worker.engine.models import Adapter, Lora, ModelSpec, Weights
-from workup_worker.engine.types import Source
+from workup_worker.engine.types import ModelSource
 
 
 def entry_name(kind: str, *key: Any) -> str:
@@ -20,7 +20,12 @@ def entry_name(kind: str, *key: Any) -> str:
 
 
 def reference_outputs(
-    config: Any, weights: Weights, tensor_cache: TensorCache, sources: dict[str, Source], tokens: list[int], last: int
+    config: Any,
+    weights: Weights,
+    tensor_cache: TensorCache,
+    sources: dict[str, ModelSource],
+    tokens: list[int],
+    last: int,
 ) -> tuple[list[Adapter], torch.Tensor]:
     """Returns the adapters as PEFT reads them, and the logits of the `last` tokens under each, the bare base first.
 

@@ -5,13 +5,13 @@ from pathlib import Path
 from workup.errors import SetupError
 from workup.system import Settings
 from workup_worker.engine.loading.files import fetch
-from workup_worker.engine.loading.methods import CONFIG, read_config
-from workup_worker.engine.types import Source
+from workup_worker.engine.loading.peft_methods import CONFIG, read_adapter_config
+from workup_worker.engine.types import ModelSource
 
 _UNPIN_ADVICE = f"If it also fits another revision, set `revision` to null in its {CONFIG}."
 
 
-def with_revision(base: str, adapters: dict[str, Source], settings: Settings) -> str:
+def with_revision(base: str, adapters: dict[str, ModelSource], settings: Settings) -> str:
     """Returns the base's name, with the adapters' revision if it has none of its own. Raises SetupError."""
     if "@" in base or not (pinned := _pinned_revisions(base, adapters, settings)):
         return base
@@ -26,7 +26,7 @@ def with_revision(base: str, adapters: dict[str, Source], settings: Settings) ->
     return name
 
 
-def check_revisions(base: Source, adapters: dict[str, Source], settings: Settings) -> None:
+def check_revisions(base: ModelSource, adapters: dict[str, ModelSource], settings: Settings) -> None:
     """Raises SetupError for an adapter that pins another commit than the base's."""
     for stage, revision in _pinned_revisions(base.name, adapters, settings).items():
         is_named = revision == base.name.partition("@")[2] or (base.commit or "").startswith(revision)
@@ -37,14 +37,14 @@ def check_revisions(base: Source, adapters: dict[str, Source], settings: Setting
             )
 
 
-def _pinned_revisions(base: str, adapters: dict[str, Source], settings: Settings) -> dict[str, str]:
+def _pinned_revisions(base: str, adapters: dict[str, ModelSource], settings: Settings) -> dict[str, str]:
     """Returns the pinned revisions by stage.
 
     A revision does not apply to a folder, or to a copy in another repository.
     """
     if settings.compat or Path(base).expanduser().is_dir():
         return {}
-    configs = {stage: read_config(adapter) for stage, adapter in adapters.items()}
+    configs = {stage: read_adapter_config(adapter) for stage, adapter in adapters.items()}
     return {
         stage: str(config["revision"])
         for stage, config in configs.items()

@@ -7,14 +7,14 @@ from huggingface_hub.utils import enable_progress_bars
 from transformers.utils import logging as transformers_logging
 
 from workup.errors import SetupError
-from workup.stages import EXAMPLE_MODEL, Lineup
+from workup.stages import EXAMPLE_MODEL, StageConfig
 from workup.system import Settings
 from workup.types import legacy
 from workup_worker.engine.loading.device import choose_device
 from workup_worker.engine.loading.files import fetch, hash_files, matching_files
-from workup_worker.engine.loading.methods import CONFIG, check_methods, read_config
+from workup_worker.engine.loading.peft_methods import CONFIG, check_methods, read_adapter_config
 from workup_worker.engine.loading.revisions import check_revisions, with_revision
-from workup_worker.engine.types import Source, Sources
+from workup_worker.engine.types import ModelSource, ModelSources
 
 _CONFIGS = ["config.json", "generation_config.json"]
 # In order of preference: a repository often holds the same weights in both forms.
@@ -23,32 +23,34 @@ _ADAPTER_WEIGHTS = (["adapter_model.safetensors"], ["adapter_model.bin"])
 _NO_WEIGHTS: tuple[list[str], ...] = ([],)
 
 
-def resolve_sources(settings: Settings, lineup: Lineup) -> Sources:
+def resolve_sources(settings: Settings, stage_config: StageConfig) -> ModelSources:
     """Downloads what is missing. The cheap checks come first, so that a mistake costs no download."""
     device, warning = choose_device(settings.device)
-    base, adapters = _resolve_all(settings, lineup, with_weights=True)
+    base, adapters = _resolve_all(settings, stage_config, with_weights=True)
     spread = device == "cuda" and _needs_several_gpus(base, settings)
-    return Sources(base, adapters, device, spread, warning)
+    return ModelSources(base, adapters, device, spread, warning)
 
 
-def resolve_configs(settings: Settings, lineup: Lineup) -> Sources:
+def resolve_configs(settings: Settings, stage_config: StageConfig) -> ModelSources:
     """Resolves a model that a vLLM server runs. No weights are downloaded, so each hash covers only the configs."""
-    return Sources(*_resolve_all(settings, lineup, with_weights=False), device="cpu")
+    return ModelSources(*_resolve_all(settings, stage_config, with_weights=False), device="cpu")
 
 
-def _resolve_all(settings: Settings, lineup: Lineup, with_weights: bool) -> tuple[Source, dict[str, Source]]:
+def _resolve_all(
+    settings: Settings, stage_config: StageConfig, with_weights: bool
+) -> tuple[ModelSource, dict[str, ModelSource]]:
     transformers_logging.set_verbosity_error()
     transformers_logging.disable_progress_bar()
     enable_progress_bars()  # The line above also turns off the progress bars of downloads.
     forms, adapter_forms = (_WEIGHTS, _ADAPTER_WEIGHTS) if with_weights else (_NO_WEIGHTS, _NO_WEIGHTS)
     adapters = {
         stage: _resolve(name.strip(), f"The {stage} adapter", [CONFIG], adapter_forms, settings)
-        for stage, name in lineup.adapters.items()
+        for stage, name in stage_config.adapters.items()
     }
     check_methods(adapters)
     trained_on = _trained_on(adapters)
     choices = [settings.base_model_id, trained_on.get(legacy.HPI), settings.model_id, *trained_on.values()]
-    name = EXAMPLE_MODEL if lineup.example else next((each.strip() for each in choices if each), None)
+    name = EXAMPLE_MODEL if stage_config.example else next((each.strip() for each in choices if each), None)
     if not name:
         raise SetupError("No adapter names its base model. Set BASE_MODEL_ID.")
     check_base_names(name, adapters, settings)
@@ -58,23 +60,24 @@ def _resolve_all(settings: Settings, lineup: Lineup, with_weights: bool) -> tupl
     return base, adapters
 
 
-def _resolve(name: str, what: str, configs: list[str], forms: tuple[list[str], ...], settings: Settings) -> Source:
+def _resolve(name: str, what: str, configs: list[str], forms: tuple[list[str], ...], settings: Settings) -> ModelSource:
     for weights in forms:
         folder, commit = fetch(name, configs + weights, what, settings)
         if not (folder / configs[0]).is_file():
             raise SetupError(f"{what} {name} has no {configs[0]}. Check that base and adapters are not mixed up.")
         if not weights or matching_files(folder, weights[:1]):
-            return Source(name, folder, commit, hash_files(matching_files(folder, configs + weights), settings))
+            return ModelSource(name, folder, commit, hash_files(matching_files(folder, configs + weights), settings))
     raise SetupError(f"{what} {name} has no weights. It needs {forms[0][0]} or {forms[1][0]}.")
 
 
-def _trained_on(adapters: dict[str, Source]) -> dict[str, str]:
+def _trained_on(adapters: dict[str, ModelSource]) -> dict[str, str]:
     return {
-        stage: str(read_config(each).get("base_model_name_or_path") or "").strip() for stage, each in adapters.items()
+        stage: str(read_adapter_config(each).get("base_model_name_or_path") or "").strip()
+        for stage, each in adapters.items()
     }
 
 
-def check_base_names(base: str, adapters: dict[str, Source], settings: Settings) -> None:
+def check_base_names(base: str, adapters: dict[str, ModelSource], settings: Settings) -> None:
     known, trained_on = base_name_variants(base, settings), _trained_on(adapters)
     mismatched = {stage: name for stage, name in trained_on.items() if name and not name_variants(name) & known}
     if mismatched:
@@ -99,7 +102,7 @@ def name_variants(name: str) -> set[str]:
     return {name.partition("@")[0].lower()}
 
 
-def _needs_several_gpus(base: Source, settings: Settings) -> bool:
+def _needs_several_gpus(base: ModelSource, settings: Settings) -> bool:
     if torch.cuda.device_count() < 2:
         return False
     on_disk = max(sum(file.stat().st_size for file in matching_files(base.folder, form)) for form in _WEIGHTS)

@@ -9,7 +9,7 @@ from workup.system import Settings
 from workup.types import legacy
 from workup_worker.engine.failures import first_line
 from workup_worker.engine.loading.files import fetch, hash_files, matching_files, pinned_name
-from workup_worker.engine.types import Source, Sources
+from workup_worker.engine.types import ModelSource, ModelSources
 
 _VOCABULARIES = ["tokenizer.json", "tekken.json", "*.model", "*.tiktoken", "vocab.*"]
 TOKENIZER_FILES = [
@@ -27,7 +27,7 @@ class _NoTokenizer(SetupError):
     """The folder or repository has no tokenizer."""
 
 
-def tokenizer_candidates(settings: Settings, sources: Sources) -> list[str]:
+def tokenizer_candidates(settings: Settings, sources: ModelSources) -> list[str]:
     adapter = sources.adapters.get(legacy.HPI)
     given = [settings.tokenizer_model_id, sources.base.name, adapter and adapter.name, settings.model_id]
     names = [name.strip() for name in given if name]
@@ -36,7 +36,7 @@ def tokenizer_candidates(settings: Settings, sources: Sources) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def load_tokenizer(settings: Settings, sources: Sources) -> tuple[Any, Source, str | None]:
+def load_tokenizer(settings: Settings, sources: ModelSources) -> tuple[Any, ModelSource, str | None]:
     """Returns the tokenizer, its source, and a warning if it is not the first choice.
 
     A candidate is skipped only if it has no tokenizer and the user did not name it, or in compatibility mode.
@@ -56,7 +56,7 @@ def load_tokenizer(settings: Settings, sources: Sources) -> tuple[Any, Source, s
     )
 
 
-def _load(name: str, settings: Settings, base: Source) -> tuple[Any, Source]:
+def _load(name: str, settings: Settings, base: ModelSource) -> tuple[Any, ModelSource]:
     patterns = TOKENIZER_FILES + ["*.py"] * settings.trust_remote_code
     # The base's own tokenizer comes from the same commit as its weights.
     place = pinned_name(base) if name == base.name else name
@@ -64,7 +64,7 @@ def _load(name: str, settings: Settings, base: Source) -> tuple[Any, Source]:
     # From a config alone, transformers builds a tokenizer with no vocabulary.
     if not matching_files(folder, _VOCABULARIES):
         raise _NoTokenizer(f"{name} holds no tokenizer.")
-    source = Source(name, folder, commit, hash_files(matching_files(folder, patterns), settings))
+    source = ModelSource(name, folder, commit, hash_files(matching_files(folder, patterns), settings))
     try:
         tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=settings.trust_remote_code)
     except Exception as error:

@@ -8,13 +8,13 @@ import safetensors.torch
 import torch
 
 from workup.errors import JobError
-from workup.types import Medium
+from workup.types import MediaPart
 from workup_worker.engine.types import Media
 
 _TYPES = (torch.float32, torch.bfloat16, torch.float16)
 
 
-def read(medium: Medium, width: int) -> torch.Tensor:
+def read(medium: MediaPart, width: int) -> torch.Tensor:
     """Returns float32 [tokens, width]. Raises `JobError`."""
     try:
         data = medium.data

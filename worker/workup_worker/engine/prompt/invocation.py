@@ -14,7 +14,7 @@ def find_invocation(prompt: Prompt, invocation: list[int]) -> int | None:
     return next((at for at in starts if tokens[at] == invocation[0] and tokens[at : at + size] == invocation), None)
 
 
-def no_invocation(stage: str, invocation: list[int], vocabulary: Vocabulary) -> JobError:
+def missing_invocation_error(stage: str, invocation: list[int], vocabulary: Vocabulary) -> JobError:
     text = b"".join(map(vocabulary.spelling, invocation)).decode(errors="replace")
     return JobError(
         "no_invocation",

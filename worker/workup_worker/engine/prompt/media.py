@@ -14,7 +14,7 @@ import numpy as np
 
 from workup.errors import JobError
 from workup.system import Settings
-from workup.types import Letter, MediaKind, Medium, Message, hash_structure
+from workup.types import Letter, MediaKind, MediaPart, Message, hash_structure
 from workup_worker.engine.failures import is_out_of_memory
 from workup_worker.engine.prompt import embeddings
 from workup_worker.engine.prompt.templates import ChatTemplate
@@ -85,7 +85,7 @@ class MediaProcessor:
 class ChatMedia:
     """The media of one chat, decoded."""
 
-    def __init__(self, media_processor: MediaProcessor, media: list[Medium], letters: list[Letter]) -> None:
+    def __init__(self, media_processor: MediaProcessor, media: list[MediaPart], letters: list[Letter]) -> None:
         """The `letters` have already become text, but an error message counts them when it numbers the attachments."""
         # A model that is given only text needs none of the decoders' libraries.
         from workup.media import request as files

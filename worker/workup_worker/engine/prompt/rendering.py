@@ -3,7 +3,7 @@
 from typing import Any
 
 from workup.errors import JobError
-from workup.types import Generation, MediaKind, NotJson, TemplateInput, check_kinds, strict_json
+from workup.types import Generation, MediaKind, NotJson, TemplateInput, check_media_kinds, strict_json
 from workup_worker.engine.decode.tokenizer_settings import drop_training_settings
 from workup_worker.engine.prompt import embeddings
 from workup_worker.engine.prompt.media import ChatMedia, MediaProcessor, splice_embeddings
@@ -57,7 +57,7 @@ class Renderer:
         if generation.raw_prompt is None and not generation.messages:
             raise JobError("invalid_messages", "The job has neither messages nor a prompt.")
         try:
-            strict_json.checked(generation.model_dump(exclude={"today"}))
+            strict_json.validated(generation.model_dump(exclude={"today"}))
         except NotJson as error:
             raise JobError("invalid_messages", f"The request is not valid Unicode JSON: {error}.") from None
         prompt = self._chat(generation) if generation.raw_prompt is None else self._raw(generation.raw_prompt)
@@ -91,7 +91,7 @@ class Renderer:
         }
         messages, chat_media = generation.messages or [], None
         if media := generation.media:
-            check_kinds(media, self._kinds(template))
+            check_media_kinds(media, self._kinds(template))
             chat_media = self._media_processor and ChatMedia(self._media_processor, media, generation.letters or [])
         for turns in candidate_chats(
             chat_media.with_placeholders(messages) if chat_media else messages, tools, template, self._compat

@@ -9,7 +9,7 @@ import jinja2.meta
 from transformers.utils.chat_template_utils import _compile_jinja_template, render_jinja_template
 
 from workup.errors import SetupError
-from workup.types.reasoning import THOUGHT_MARKS
+from workup.types.reasoning import REASONING_TAGS
 
 # The template that the old four-adapter service gives any base with "mistral" in its id. It has no system role.
 MISTRAL = (
@@ -53,7 +53,7 @@ class ChatTemplate:
             ) from None
         self.arguments = variables - _RESERVED - set(special_tokens)
         self.has_tools = "tools" in variables
-        self.has_thoughts = any(mark in text for mark in THOUGHT_MARKS)
+        self.has_thoughts = any(mark in text for mark in REASONING_TAGS)
         self.has_date = bool(_STRFTIME_NOW.search(text))
         self.has_tool_calls = "tool_calls" in text
         self.has_developer = "'developer'" in text or '"developer"' in text

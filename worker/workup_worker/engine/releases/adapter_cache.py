@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Protocol
 
-from workup_worker.engine.types import Source
+from workup_worker.engine.types import ModelSource
 
 # The most unused adapters to keep, however small, so that memory does not grow with the number of releases.
 MAX_IDLE_ADAPTERS = 16
@@ -21,10 +21,10 @@ BetweenSteps = Callable[[Callable[[], bool]], None]
 class AdapterLoader(Protocol):
     """Loads adapters into one kind of runner while it runs. Adapters are given by stage. Raises SetupError."""
 
-    def check(self, adapters: dict[str, Source]) -> None:
+    def check(self, adapters: dict[str, ModelSource]) -> None:
         """Makes the checks that need no weights."""
 
-    def load(self, adapters: dict[str, Source]) -> dict[str, int]:
+    def load(self, adapters: dict[str, ModelSource]) -> dict[str, int]:
         """Loads and tests all of the adapters or none.
 
         The runner knows each by its hash. Returns their sizes by hash.
@@ -34,7 +34,7 @@ class AdapterLoader(Protocol):
 
 
 class AdapterCache:
-    def __init__(self, loader: AdapterLoader, own: dict[str, Source], budget_bytes: int) -> None:
+    def __init__(self, loader: AdapterLoader, own: dict[str, ModelSource], budget_bytes: int) -> None:
         self._loader, self._budget = loader, budget_bytes
         self._own = {adapter.sha256: stage for stage, adapter in own.items()}
         self._sizes: OrderedDict[str, int] = OrderedDict()
@@ -46,15 +46,15 @@ class AdapterCache:
     def loaded(self) -> list[str]:
         return list(self._sizes)
 
-    def key(self, adapter: Source) -> str:
+    def key(self, adapter: ModelSource) -> str:
         """Returns the name by which the runner knows the adapter."""
         return self._own.get(adapter.sha256, adapter.sha256)
 
-    def check(self, adapters: dict[str, Source]) -> None:
+    def check(self, adapters: dict[str, ModelSource]) -> None:
         self._loader.check(self._not_own(adapters))
 
     @contextmanager
-    def holding(self, adapters: dict[str, Source], fetch: Callable[[str], None]) -> Iterator[None]:
+    def holding(self, adapters: dict[str, ModelSource], fetch: Callable[[str], None]) -> Iterator[None]:
         """Keeps the adapters loaded during the `with` block. `fetch` writes a stage's adapter files to their folder."""
         adapters = self._not_own(adapters)
         hashes = Counter(adapter.sha256 for adapter in adapters.values())
@@ -80,7 +80,7 @@ class AdapterCache:
             if evicted:
                 self._loader.unload(evicted)
 
-    def _load(self, adapters: dict[str, Source], fetch: Callable[[str], None]) -> None:
+    def _load(self, adapters: dict[str, ModelSource], fetch: Callable[[str], None]) -> None:
         with self._load_lock:
             if absent := self._not_loaded(adapters):
                 for stage in absent:
@@ -90,10 +90,10 @@ class AdapterCache:
                     self._sizes |= sizes
                 self.trim()
 
-    def _not_loaded(self, adapters: dict[str, Source]) -> dict[str, Source]:
+    def _not_loaded(self, adapters: dict[str, ModelSource]) -> dict[str, ModelSource]:
         return {stage: adapter for stage, adapter in adapters.items() if adapter.sha256 not in self._sizes}
 
-    def _not_own(self, adapters: dict[str, Source]) -> dict[str, Source]:
+    def _not_own(self, adapters: dict[str, ModelSource]) -> dict[str, ModelSource]:
         """Returns the adapters that the worker did not start with, each once however many stages use it."""
         stages = {adapter.sha256: stage for stage, adapter in adapters.items() if adapter.sha256 not in self._own}
         return {stage: adapters[stage] for stage in stages.values()}

@@ -21,7 +21,7 @@ from workup_worker.engine.runners.paged.selfcheck import (
     self_check_tokens,
 )
 from workup_worker.engine.runners.paged.supported import check_adapter
-from workup_worker.engine.types import Chunk, Source, Sources
+from workup_worker.engine.types import Chunk, ModelSource, ModelSources
 
 _DIVERGED = "Its training may have diverged."
 # Logits by stage, where None is the bare base.
@@ -29,7 +29,9 @@ _ByStage = dict[str | None, torch.Tensor]
 
 
 class FastAdapterLoader:
-    def __init__(self, settings: Settings, sources: Sources, runner: FastRunner, between_steps: BetweenSteps) -> None:
+    def __init__(
+        self, settings: Settings, sources: ModelSources, runner: FastRunner, between_steps: BetweenSteps
+    ) -> None:
         self._runner, self._between_steps = runner, between_steps
         self._tokens = self_check_tokens(runner.spec.vocabulary, torch.device(sources.device))
         self._config = AutoConfig.from_pretrained(sources.base.folder, trust_remote_code=False)
@@ -38,14 +40,14 @@ class FastAdapterLoader:
         # need no check, because they are the same everywhere.
         self._lora_kernels_checked = bool(sources.adapters) or runner.fingerprint_fields["backend"] == "cpu"
 
-    def check(self, adapters: dict[str, Source]) -> None:
+    def check(self, adapters: dict[str, ModelSource]) -> None:
         try:
             for stage, adapter in adapters.items():
                 check_adapter(stage, adapter, self._runner.spec)
         except Unsupported as reason:
             raise SetupError(f"The worker has the fast runner, and {reason}. Train it as plain LoRA.") from None
 
-    def load(self, adapters: dict[str, Source]) -> dict[str, int]:
+    def load(self, adapters: dict[str, ModelSource]) -> dict[str, int]:
         packed, sizes, expected = {}, {}, _ByStage()
         for stage, adapter in adapters.items():
             read = read_adapter(self._config, self._weights, stage, adapter)

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from workup.errors import SetupError
 from workup.stages import AdapterFiles
-from workup.stages.bundle import files_in
-from workup.system import Settings, drafting
+from workup.stages.bundle import adapter_files_in
+from workup.system import Settings, atomic_write
 from workup.types import hash_file, hash_structure, hash_text
 from workup_worker.engine.loading.tensor_cache import TensorCache
-from workup_worker.engine.types import Source
+from workup_worker.engine.types import ModelSource
 
 ReadBlob = Callable[[str], bytes]
 
@@ -46,11 +46,11 @@ class ReleaseFileCache:
             draft.write_bytes(text.encode())
         return file
 
-    def snapshot_own_adapter(self, adapter: Source) -> Path:
+    def snapshot_own_adapter(self, adapter: ModelSource) -> Path:
         """Copies the adapter as it is now, because a trainer may soon overwrite it. Returns the copy's folder."""
         folder = self._root / f"own-{adapter.sha256}"
         try:
-            for name, original in files_in(adapter.folder, "The adapter").items():
+            for name, original in adapter_files_in(adapter.folder, "The adapter").items():
                 if not self._is_cached(folder / name, partial(filecmp.cmp, original, shallow=False)):
                     with self._writing(folder / name) as draft:
                         shutil.copyfile(original, draft)
@@ -73,7 +73,7 @@ class ReleaseFileCache:
     def _writing(self, file: Path) -> Iterator[Path]:
         try:
             file.parent.mkdir(parents=True, exist_ok=True)
-            with drafting(file, lasting=False) as draft:
+            with atomic_write(file, lasting=False) as draft:
                 yield draft
         except OSError as error:
             raise SetupError(

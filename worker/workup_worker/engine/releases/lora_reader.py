@@ -15,13 +15,13 @@ import torch
 from safetensors.torch import load_file
 
 from workup_worker.engine.loading.checkpoint import Checkpoint
-from workup_worker.engine.loading.methods import read_config
+from workup_worker.engine.loading.peft_methods import read_adapter_config
 from workup_worker.engine.loading.reference_cache import entry_name
 from workup_worker.engine.models import Adapter, as_lora, text_name
-from workup_worker.engine.types import Source
+from workup_worker.engine.types import ModelSource
 
 
-def read_adapter(config: Any, weights: Checkpoint, stage: str, adapter: Source) -> Adapter:
+def read_adapter(config: Any, weights: Checkpoint, stage: str, adapter: ModelSource) -> Adapter:
     """The adapter must be one that the fast runner supports. Raises SetupError."""
     try:
         settings = _canonical_config(adapter)
@@ -65,12 +65,12 @@ def _find_target_layers(config: Any, settings: str) -> dict[str, torch.Tensor]:
     }
 
 
-def _canonical_config(adapter: Source) -> str:
+def _canonical_config(adapter: ModelSource) -> str:
     """Sorts the targets, which PEFT saves in any order.
 
     Keys are not sorted, as the order of a `rank_pattern` matters.
     """
-    settings = read_config(adapter)
+    settings = read_adapter_config(adapter)
     if isinstance(targets := settings.get("target_modules"), list):
         settings["target_modules"] = sorted(targets)
     return json.dumps(settings)

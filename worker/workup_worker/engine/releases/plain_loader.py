@@ -15,10 +15,10 @@ from workup.errors import SetupError
 from workup_worker.engine.failures import first_line, is_fatal_device_error
 from workup_worker.engine.loading.adapters import load_adapter, peft_name
 from workup_worker.engine.loading.checkpoint import tensor_names
-from workup_worker.engine.loading.methods import check_methods, extensions, may_read_base, read_config
+from workup_worker.engine.loading.peft_methods import check_methods, extensions, may_read_base, read_adapter_config
 from workup_worker.engine.releases.adapter_cache import BetweenSteps
 from workup_worker.engine.runners.plain import PlainRunner
-from workup_worker.engine.types import Chunk, Source
+from workup_worker.engine.types import Chunk, ModelSource
 
 _LORA_WEIGHT_NAMES = (".lora_A.", ".lora_B.", ".lora_magnitude_vector")
 _RELEASE_ADAPTER_RULE = "A release takes LoRA on linear layers, with or without DoRA."
@@ -26,13 +26,13 @@ _PROBE_SEQUENCE = -1
 
 
 class PlainAdapterLoader:
-    def __init__(self, own: dict[str, Source], runner: PlainRunner, between_steps: BetweenSteps) -> None:
+    def __init__(self, own: dict[str, ModelSource], runner: PlainRunner, between_steps: BetweenSteps) -> None:
         self._own, self._runner, self._between_steps = own, runner, between_steps
 
-    def check(self, adapters: dict[str, Source]) -> None:
+    def check(self, adapters: dict[str, ModelSource]) -> None:
         check_methods({f"worker's own {stage}": adapter for stage, adapter in self._own.items()} | adapters)
         for stage, adapter in adapters.items():
-            what, config = f"The {stage} adapter {adapter.name}", read_config(adapter)
+            what, config = f"The {stage} adapter {adapter.name}", read_adapter_config(adapter)
             if used := extensions(config | {"use_dora": False}):
                 raise SetupError(
                     f"{what} uses {' and '.join(used)}, which loads only when a worker starts. {_RELEASE_ADAPTER_RULE}"
@@ -48,7 +48,7 @@ class PlainAdapterLoader:
                     "Start the worker with a DoRA adapter in its own stage file."
                 )
 
-    def load(self, adapters: dict[str, Source]) -> dict[str, int]:
+    def load(self, adapters: dict[str, ModelSource]) -> dict[str, int]:
         hashes = [adapter.sha256 for adapter in adapters.values()]
         try:
             for stage, adapter in adapters.items():
@@ -66,7 +66,7 @@ class PlainAdapterLoader:
     def _change(self, change: Any) -> None:
         self._between_steps(partial(self._runner.change_model, change))
 
-    def _smoke_test(self, stage: str, adapter: Source) -> bool:
+    def _smoke_test(self, stage: str, adapter: ModelSource) -> bool:
         """Runs a prompt and then one token. Returns False while a job is running."""
         if self._runner.open(_PROBE_SEQUENCE, adapter.sha256, [0, 0]) is None:
             return False
@@ -90,7 +90,7 @@ class PlainAdapterLoader:
         return any(getattr(state, "packing_format_for_cpu", False) for state in states)
 
 
-def _attach(stage: str, adapter: Source, model: Any) -> Any:
+def _attach(stage: str, adapter: ModelSource, model: Any) -> Any:
     try:
         return load_adapter(model, stage, adapter, adapter.sha256)
     except SetupError:

@@ -20,16 +20,16 @@ from workup_worker.engine.decode.host_sampling import sample_on_host
 from workup_worker.engine.decode.sampler import SampledToken
 from workup_worker.engine.failures import first_line, is_out_of_memory, mentions_out_of_memory
 from workup_worker.engine.loading.adapters import load_adapter, select_adapter
-from workup_worker.engine.loading.methods import may_read_base, read_config
+from workup_worker.engine.loading.peft_methods import may_read_base, read_adapter_config
 from workup_worker.engine.loading.processor import model_class
-from workup_worker.engine.types import Chunk, Media, Sources
+from workup_worker.engine.types import Chunk, Media, ModelSources
 
 _CACHE_NAMES = ("cache", "past_key_values", "cache_params")
 # On an older GPU, a prompt is processed in chunks of this many tokens.
 _PREFILL_CHUNK_TOKENS = 512
 
 
-def load_plain_model(settings: Settings, sources: Sources) -> Any:
+def load_plain_model(settings: Settings, sources: ModelSources) -> Any:
     """Returns the base with every adapter, as a PeftModel if there is any. `select_adapter` chooses among them."""
     with warnings.catch_warnings(action="ignore"):
         model = _load_base(settings, sources)
@@ -78,7 +78,7 @@ def nf4_config(dtype: torch.dtype) -> Any:
     return BitsAndBytesConfig(load_in_4bit=True, **options)
 
 
-def _load_base(settings: Settings, sources: Sources) -> Any:
+def _load_base(settings: Settings, sources: ModelSources) -> Any:
     dtype = torch.float16 if _lacks_bfloat16(torch.device(sources.device)) else torch.bfloat16
     options = {"quantization_config": nf4_config(dtype)} if settings.quantization == "nf4" else {}
     loader = model_class(sources)
@@ -106,7 +106,7 @@ def _load_base(settings: Settings, sources: Sources) -> Any:
     if missing := sorted(report["missing_keys"]):
         raise SetupError(f"The base model {sources.base.name} lacks the weight {missing[0]}. Download it again.")
     # bitsandbytes' fused CPU kernel takes only whole blocks, and repacks the weights in a form that PEFT misreads.
-    is_read = any(may_read_base(read_config(adapter)) for adapter in sources.adapters.values())
+    is_read = any(may_read_base(read_adapter_config(adapter)) for adapter in sources.adapters.values())
     for layer in [each for each in model.modules() if hasattr(each, "support_avx512bf16_for_cpu")]:
         if is_read or layer.out_features % 32 or layer.in_features % 64:
             layer.support_avx512bf16_for_cpu = False

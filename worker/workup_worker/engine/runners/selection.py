@@ -13,10 +13,10 @@ from workup_worker.engine.runners.paged.load import load_fast_runner
 from workup_worker.engine.runners.paged.runner import FastRunner
 from workup_worker.engine.runners.paged.supported import supported_spec
 from workup_worker.engine.runners.paged.trial import require_trial
-from workup_worker.engine.types import Runner, Sources
+from workup_worker.engine.types import ModelSources, Runner
 
 
-def choose_runner(settings: Settings, sources: Sources) -> tuple[Runner, str | None]:
+def choose_runner(settings: Settings, sources: ModelSources) -> tuple[Runner, str | None]:
     """Returns the runner and, if it is not the best one for the device, a note that says why."""
     entries, notes = backend_candidates(settings, sources.device), []
     named = f"WORKUP_BACKEND is {settings.backend}" if settings.backend != "auto" else None
@@ -61,7 +61,7 @@ def failure_reason(error: Exception) -> str:
     return f"it failed to start ({type(error).__name__}: {first_line(error)})"
 
 
-def _checked_runner(settings: Settings, sources: Sources, entry: BackendEntry) -> FastRunner:
+def _checked_runner(settings: Settings, sources: ModelSources, entry: BackendEntry) -> FastRunner:
     require_trial(settings, sources, entry)
     runner, verdict = load_fast_runner(settings, sources, entry)
     if verdict.fault:
@@ -69,7 +69,7 @@ def _checked_runner(settings: Settings, sources: Sources, entry: BackendEntry) -
     return runner
 
 
-def _reason_to_skip_fast_runner(settings: Settings, sources: Sources) -> str | None:
+def _reason_to_skip_fast_runner(settings: Settings, sources: ModelSources) -> str | None:
     """Returns the reason why no back end is worth trying, if there is one."""
     if settings.compat:
         return "WORKUP_COMPAT runs the plain runner."

@@ -82,10 +82,10 @@ class VllmGenerator:
         """The server has its own queue, so `rank` is ignored."""
         threading.Thread(target=self._serve, args=(run, sequence, alone), name="vllm-job", daemon=True).start()
 
-    def forget(self) -> None:
+    def clear_caches(self) -> None:
         """vLLM has no route that empties its prefix cache. Under a new salt, no request can match what is in it."""
         self._cleared_at, self._salt = time.monotonic(), secrets.token_hex()
-        grammar.forget()
+        grammar.clear_caches()
 
     def watch(self, report: Callable[[str | None], None]) -> None:
         def poll_forever() -> None:
@@ -136,7 +136,7 @@ class VllmGenerator:
             self._runs.pop(run, None)
             run.over.set()
             if run.made_at <= self._cleared_at:
-                grammar.forget()
+                grammar.clear_caches()
 
     def _admit(self, run: Run, alone: bool) -> None:
         with self._admission_lock:

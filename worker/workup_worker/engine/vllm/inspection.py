@@ -12,7 +12,7 @@ from workup.system import Settings
 from workup.types import BASE, Generation
 from workup_worker.engine.decode.vocabulary import Vocabulary
 from workup_worker.engine.loading.sources import base_name_variants, name_variants
-from workup_worker.engine.types import Source, Sources
+from workup_worker.engine.types import ModelSource, ModelSources
 from workup_worker.engine.vllm import cuts, parameters, scores
 from workup_worker.engine.vllm.client import Body, Choice, ModelCard, VllmClient
 
@@ -36,7 +36,7 @@ class ServerState(NamedTuple):
 class ServerInspector:
     """Its methods raise SetupError, with a message that says what to change."""
 
-    def __init__(self, server: VllmClient, settings: Settings, sources: Sources, vocabulary: Vocabulary) -> None:
+    def __init__(self, server: VllmClient, settings: Settings, sources: ModelSources, vocabulary: Vocabulary) -> None:
         self._server, self._settings, self._sources, self._vocabulary = server, settings, sources, vocabulary
         # Any tokens will do.
         self._prompt = [vocabulary.size // 2] * 2
@@ -91,7 +91,7 @@ class ServerInspector:
             "of that model, add its name to WORKUP_BASE_MODEL_ALIAS."
         )
 
-    def _adapter(self, stage: str, source: Source, cards: list[ModelCard]) -> ModelCard:
+    def _adapter(self, stage: str, source: ModelSource, cards: list[ModelCard]) -> ModelCard:
         """The server's machine may have the same folder at another path.
 
         Its stage name and folder name must then match.
@@ -170,5 +170,5 @@ class ServerInspector:
                 )
 
 
-def _is_same_model(source: Source, card: ModelCard) -> bool:
+def _is_same_model(source: ModelSource, card: ModelCard) -> bool:
     return bool(name_variants(source.name) & name_variants(card.root))

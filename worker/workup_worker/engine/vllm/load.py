@@ -4,7 +4,7 @@ import warnings
 from importlib.metadata import version
 
 from workup.errors import SetupError
-from workup.stages import Lineup
+from workup.stages import StageConfig
 from workup.system import Settings
 from workup.types import BASE, EngineInfo, hash_structure
 from workup_worker.engine.decode.vocabulary import Vocabulary
@@ -16,14 +16,14 @@ from workup_worker.engine.loading.build import (
     source_fingerprint,
 )
 from workup_worker.engine.loading.chat_templates import choose_templates, stage_end_tokens, stage_templates
-from workup_worker.engine.loading.methods import INVOCATION, extensions, ignored_settings, read_config
+from workup_worker.engine.loading.peft_methods import INVOCATION_KEY, extensions, ignored_settings, read_adapter_config
 from workup_worker.engine.loading.processor import is_multimodal
 from workup_worker.engine.loading.sources import resolve_configs
 from workup_worker.engine.loading.tokenizer import load_tokenizer
 from workup_worker.engine.preparer import Preparer
 from workup_worker.engine.prompt.media import MediaProcessor
 from workup_worker.engine.prompt.rendering import Renderer
-from workup_worker.engine.types import Source
+from workup_worker.engine.types import ModelSource
 from workup_worker.engine.vllm.client import VllmClient
 from workup_worker.engine.vllm.generator import VllmGenerator
 from workup_worker.engine.vllm.inspection import ServerInspector, ServerState
@@ -31,11 +31,11 @@ from workup_worker.engine.vllm.inspection import ServerInspector, ServerState
 _FINGERPRINTED_PACKAGES = ("transformers", "tokenizers", "llguidance", "jinja2", "workup")
 _LOCAL_SETTINGS = ("quantization", "runner", "backend", "kv_cache_mb", "drafts")
 # vLLM scales every layer of an adapter by its one `lora_alpha` and `r`, and applies it to every token.
-_IGNORED_BY_VLLM = ("rank_pattern", "alpha_pattern", INVOCATION)
+_IGNORED_BY_VLLM = ("rank_pattern", "alpha_pattern", INVOCATION_KEY)
 _TEXT_ONLY = "Over vLLM the model takes no images, video or audio, and a PDF is read as text."
 
 
-def load(settings: Settings, lineup: Lineup) -> VllmGenerator:
+def load(settings: Settings, stage_config: StageConfig) -> VllmGenerator:
     if settings.compat:
         raise SetupError(
             "vLLM cannot reproduce the old service's output for WORKUP_COMPAT. Unset it or WORKUP_VLLM_URL."
@@ -44,7 +44,7 @@ def load(settings: Settings, lineup: Lineup) -> VllmGenerator:
     # The server is contacted before any download, so that a wrong address is reported at once.
     server.describe()
     with warnings.catch_warnings(action="ignore"):
-        sources = resolve_configs(settings, lineup)
+        sources = resolve_configs(settings, stage_config)
         _check_adapters(sources.adapters)
         config, decoding = read_configs(settings, sources.base)
         tokenizer, origin, passed_over = load_tokenizer(settings, sources)
@@ -52,11 +52,11 @@ def load(settings: Settings, lineup: Lineup) -> VllmGenerator:
         templates = choose_templates(
             settings, sources.base.name, config.model_type, origin.folder, tokenizer, multimodal
         )
-        by_stage = stage_templates(settings, lineup, sources.adapters, templates)
+        by_stage = stage_templates(settings, stage_config, sources.adapters, templates)
     media_processor = MediaProcessor(settings, embedding_width(config))
     renderer = Renderer(tokenizer, *templates, by_stage=by_stage, media_processor=media_processor)
     vocabulary = Vocabulary(tokenizer, config.vocab_size, eos_tokens(config, decoding, tokenizer, False))
-    end_tokens = stage_end_tokens(settings, lineup, sources.adapters, tokenizer, vocabulary)
+    end_tokens = stage_end_tokens(settings, stage_config, sources.adapters, tokenizer, vocabulary)
     inspector = ServerInspector(server, settings, sources, vocabulary)
     notes = [
         passed_over,
@@ -86,8 +86,8 @@ def load(settings: Settings, lineup: Lineup) -> VllmGenerator:
                 **({"end_token": end_tokens[stage]} if stage in end_tokens else {}),
                 "vllm_adapter": cards[stage].root if stage in sources.adapters else None,
             }
-            for stage in (BASE, *lineup.stages)
-            if lineup.serves(stage)
+            for stage in (BASE, *stage_config.stages)
+            if stage_config.serves(stage)
         }
         info = EngineInfo(
             base_model_id=sources.base.name,
@@ -120,9 +120,9 @@ def load(settings: Settings, lineup: Lineup) -> VllmGenerator:
     return VllmGenerator(settings, server, inspector, make_preparer)
 
 
-def _check_adapters(adapters: dict[str, Source]) -> None:
+def _check_adapters(adapters: dict[str, ModelSource]) -> None:
     for stage, adapter in adapters.items():
-        config = read_config(adapter)
+        config = read_adapter_config(adapter)
         if used := [*extensions(config), *filter(config.get, _IGNORED_BY_VLLM)]:
             raise SetupError(
                 f"The {stage} adapter {adapter.name} uses {' and '.join(used)}, and vLLM runs only plain LoRA as it "

@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 
 from tests.support.engines import engine_on, job, run
 from tests.support.models import (
-    activated,
+    copy_as_activated,
     describe,
     load,
     make_adapter,
@@ -133,7 +133,7 @@ def test_given_embeddings_give_their_tokens_bytes_beside_another_job(base, engin
 def test_an_activated_adapter_matches_peft_and_reuses_the_bases_cache(base, engine, eager, tmp_path):
     runner, prompt, start = engine.runner, PROMPT[:8], 5
     expected = reference_logits(
-        base, activated(base.parent / "hpi", tmp_path / "hpi", prompt[start:]), prompt, quantised=False
+        base, copy_as_activated(base.parent / "hpi", tmp_path / "hpi", prompt[start:]), prompt, quantised=False
     )
     runner.pages.clear()
     found = []
@@ -176,8 +176,8 @@ def test_clearing_caches_zeroes_the_cache_and_the_buffers_and_changes_no_logit(e
 
 @pytest.mark.parametrize(("rank", "records_again"), [(64, False), (65, True)])
 def test_adapters_that_come_and_go_in_mid_sequence_change_no_logit(base, engine, eager, rank, records_again):
-    settings, lineup = describe(base, {"hpi": base.parent / "hpi"}, quantization="none")
-    runner, sources, recorded = engine.runner, resolve_sources(settings, lineup), engine.runner.backend.steps
+    settings, stage_config = describe(base, {"hpi": base.parent / "hpi"}, quantization="none")
+    runner, sources, recorded = engine.runner, resolve_sources(settings, stage_config), engine.runner.backend.steps
     again = read_adapter(
         supported_spec(sources)[0], Checkpoint(settings, sources, tied=True), "hpi", sources.adapters["hpi"]
     )
@@ -205,19 +205,19 @@ def test_a_layer_takes_ten_launches(engine):
 
 
 def test_the_runners_note_names_a_tile_that_the_card_may_not_use(base, engine, monkeypatch):
-    settings, lineup = describe(base, {}, backend="triton", device=guards.DEVICE.type)
+    settings, stage_config = describe(base, {}, backend="triton", device=guards.DEVICE.type)
     monkeypatch.setattr(selection, "require_trial", lambda *_: None)
     monkeypatch.setattr(selection, "load_fast_runner", lambda *_: (engine.runner, SelfCheckResult(0, True)))
     monkeypatch.setattr(engine.runner.backend.multiply, "_rejected", refused := set())
-    assert selection.choose_runner(settings, sources := resolve_sources(settings, lineup))[1] is None
+    assert selection.choose_runner(settings, sources := resolve_sources(settings, stage_config))[1] is None
     refused.add(((), tiles.TILES[None]))
     assert "tiles of 128 rows round differently" in selection.choose_runner(settings, sources)[1]
 
 
 def test_no_kernel_is_given_a_tensor_that_was_left_on_the_host(base, monkeypatch):
     """The meta device stands in for a GPU: it computes nothing, but refuses to mix its tensors with the CPU's."""
-    settings, lineup = describe(base, {}, quantization="none")
-    sources = dataclasses.replace(resolve_sources(settings, lineup), device="meta")
+    settings, stage_config = describe(base, {}, quantization="none")
+    sources = dataclasses.replace(resolve_sources(settings, stage_config), device="meta")
     spec, devices = supported_spec(sources)[1], set()
     adapter = ones(spec, 2)
     monkeypatch.setattr(torch, "equal", lambda *_: True)

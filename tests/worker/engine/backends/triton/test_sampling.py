@@ -8,7 +8,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support.engines import babbles, job, run
+from tests.support.engines import job, random_engine, run
 from tests.worker.engine.backends.triton import guards
 from tests.worker.engine.decode.test_drafts import NOTE, ROOM_FOR_DRAFTS, SCHEMA, outcome
 from workup.errors import JobError
@@ -75,8 +75,8 @@ def test_whole_jobs_with_grammars_penalties_and_drafts_are_the_hosts(mistral_tok
         {"format": "choice", "choices": ["a cough and a fever", "pain in the left chest"], "do_sample": True},
     ]
     jobs = [job(NOTE, max_new_tokens=30, **form) for form in forms]
-    engine = babbles(mistral_tokenizer, slots=6, sample=on_device, **ROOM_FOR_DRAFTS)
+    engine = random_engine(mistral_tokenizer, slots=6, sample=on_device, **ROOM_FOR_DRAFTS)
     found = run(engine, *jobs)
-    assert list(map(outcome, found)) == list(map(outcome, run(babbles(mistral_tokenizer), *jobs)))
+    assert list(map(outcome, found)) == list(map(outcome, run(random_engine(mistral_tokenizer), *jobs)))
     assert found[4][-1].result.cut
     assert any(chunk.logit_rows > 1 for step in engine.runner.steps for chunk in step)

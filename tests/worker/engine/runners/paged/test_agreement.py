@@ -61,8 +61,8 @@ ADAPTERS = {
 
 
 def choose(base, adapters, **changes):
-    settings, lineup = describe(base, adapters, **changes)
-    return choose_runner(settings, resolve_sources(settings, lineup))
+    settings, stage_config = describe(base, adapters, **changes)
+    return choose_runner(settings, resolve_sources(settings, stage_config))
 
 
 @pytest.mark.parametrize("stage", [None, "pe", "ddx"])
@@ -74,8 +74,8 @@ def test_logits_agree_with_float64_peft(runner, tiny_mistral, stage):
 
 def test_the_kernels_err_no_more_than_the_plain_runner(tiny_mistral):
     adapters, prompt = sibling_adapters(tiny_mistral), tokens(150)
-    settings, lineup = describe(tiny_mistral, adapters)
-    plain = PlainRunner(load_plain_model(settings, resolve_sources(settings, lineup)))
+    settings, stage_config = describe(tiny_mistral, adapters)
+    plain = PlainRunner(load_plain_model(settings, resolve_sources(settings, stage_config)))
     fast = load(tiny_mistral, adapters)
     for stage in (None, *adapters):
         expected = reference_logits(tiny_mistral, adapters.get(stage), prompt)

@@ -8,7 +8,7 @@ from transformers import AutoModelForCausalLM
 from tests.support import media as made
 from tests.support.engines import job, run
 from tests.support.models import FAMILIES, describe, make_adapter, make_base, reference_logits, solo_logits, tokens
-from tests.support.multimodal import build_tiny_gemma, generated, reference
+from tests.support.multimodal import build_tiny_gemma, load_reference_model, reference_tokens
 from workup.errors import JobError
 from workup_worker.engine import load_engine
 from workup_worker.engine.runners.paged.selfcheck import logit_error
@@ -45,7 +45,9 @@ def test_a_multimodal_gemma_sees_by_default_and_batches_its_text_when_asked(tmp_
         job(messages=made.chat(made.image_part(picture)), stage="pe", max_new_tokens=12),
     )
     assert "WORKUP_RUNNER=fast" in seeing.info.runner_note
-    wanted = generated(reference(base, adapters["pe"]), made.chat({"type": "image"}), images=[[picture]])
+    wanted = reference_tokens(
+        load_reference_model(base, adapters["pe"]), made.chat({"type": "image"}), images=[[picture]]
+    )
     assert run(seeing, asked)[0][-1].sequence.tokens == wanted
 
     fast = load_engine(*describe(base, adapters, runner="fast", quantization="none"))

@@ -184,8 +184,8 @@ def test_a_cpu_with_only_avx2_passes_the_self_check_and_agrees(tiny_mistral, tmp
 
 def test_the_torch_back_end_leaves_no_operand_behind_on_the_cpu(tiny_mistral):
     """The meta device stands in for a GPU: it computes nothing, but refuses to mix its tensors with the CPU's."""
-    settings, lineup = describe(tiny_mistral, {}, quantization="none")
-    sources = dataclasses.replace(resolve_sources(settings, lineup), device="meta")
+    settings, stage_config = describe(tiny_mistral, {}, quantization="none")
+    sources = dataclasses.replace(resolve_sources(settings, stage_config), device="meta")
     spec = models.describe(AutoConfig.from_pretrained(tiny_mistral))
     backend = torch_backend.TorchBackend(Model(spec, Checkpoint(settings, sources, tied=False), [{}]))
     backend.allocate(2, batch := Batch(1, 70, backend.run_tokens), torch.ones(70, 2, spec.head_size // 2))

@@ -148,8 +148,8 @@ def test_the_self_check_notices_a_weak_adapter_that_is_not_applied_in_full(
         return pack(self, {name: Lora(each.down, each.up * applied) for name, each in adapter.items()})
 
     monkeypatch.setattr(CpuBackend, "pack_adapter", scaled)
-    settings, lineup = describe(base, {"hpi": file.parent})
-    verdict = loading.load_fast_runner(settings, resolve_sources(settings, lineup), BACKENDS["cpu"])[1]
+    settings, stage_config = describe(base, {"hpi": file.parent})
+    verdict = loading.load_fast_runner(settings, resolve_sources(settings, stage_config), BACKENDS["cpu"])[1]
     assert verdict.error < 0.05
     assert verdict.fault is None if passes else "an adapter does not change its logits" in verdict.fault
 
@@ -164,9 +164,9 @@ def test_a_self_check_is_repeated_only_if_something_has_changed_or_it_has_failed
     load(base, {"hpi": make_adapter(base, tmp_path / "hpi", seed=1)})
     load(base, adapters, "torch")
     assert len(checks) == 3
-    run, (settings, lineup) = CpuBackend.run, describe(base, adapters)
+    run, (settings, stage_config) = CpuBackend.run, describe(base, adapters)
     monkeypatch.setattr(CpuBackend, "run", lambda self, batch: by_batch(run(self, batch), batch))
-    sources = resolve_sources(settings, lineup)
+    sources = resolve_sources(settings, stage_config)
     faults = [
         loading.load_fast_runner(settings, sources, BACKENDS["cpu"], force)[1].fault for force in (False, True, False)
     ]
@@ -187,8 +187,8 @@ print(generator.info.runner, *generator.info.adapters, *slow)
 
 
 def test_a_cached_start_imports_neither_peft_nor_bitsandbytes(tiny_mistral):
-    settings, lineup = describe(tiny_mistral, {"hpi": (adapter := tiny_mistral.parent / "hpi")})
-    load_engine(settings, lineup)
+    settings, stage_config = describe(tiny_mistral, {"hpi": (adapter := tiny_mistral.parent / "hpi")})
+    load_engine(settings, stage_config)
     given = {"BASE_MODEL_ID": tiny_mistral, "HPI_ADAPTER_ID": adapter, "WORKUP_CACHE_DIR": settings.cache_dir}
     environment = os.environ | given | {"WORKUP_DEVICE": "cpu", "WORKUP_SLOTS": "16"}
     done = subprocess.run([sys.executable, "-c", CACHED_START], env=environment, capture_output=True, text=True)
@@ -196,8 +196,11 @@ def test_a_cached_start_imports_neither_peft_nor_bitsandbytes(tiny_mistral):
 
 
 def test_quantised_scales_are_read_as_bitsandbytes_reads_them(tiny_mistral):
-    settings, lineup = describe(tiny_mistral, {})
-    weights, name = Checkpoint(settings, resolve_sources(settings, lineup), tied=False), "model.layers.0.mlp.up_proj"
+    settings, stage_config = describe(tiny_mistral, {})
+    weights, name = (
+        Checkpoint(settings, resolve_sources(settings, stage_config), tied=False),
+        "model.layers.0.mlp.up_proj",
+    )
     scales, parts = weights.matrix(name).scales, weights.tensor_cache.get(name)
     del parts[f"{name}.weight"]
     state = functional.QuantState.from_dict(parts, torch.device("cpu"))

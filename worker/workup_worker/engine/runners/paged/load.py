@@ -22,14 +22,14 @@ from workup_worker.engine.runners.paged.selfcheck import (
     self_check_tokens,
 )
 from workup_worker.engine.runners.paged.supported import supported_spec
-from workup_worker.engine.types import Sources
+from workup_worker.engine.types import ModelSources
 
 _ENGINE_FOLDER = Path(__file__).parents[2]
 _LIBRARIES = ("torch", "triton", "numba", "llvmlite", "numpy", "bitsandbytes", "transformers", "peft")
 
 
 def load_fast_runner(
-    settings: Settings, sources: Sources, entry: BackendEntry, force: bool = False
+    settings: Settings, sources: ModelSources, entry: BackendEntry, force: bool = False
 ) -> tuple[FastRunner, SelfCheckResult]:
     """Raises Unsupported if the runner or back end cannot run the model.
 
@@ -63,7 +63,7 @@ def load_fast_runner(
     return runner, verdict
 
 
-def check_key(settings: Settings, sources: Sources, entry: BackendEntry) -> str:
+def check_key(settings: Settings, sources: ModelSources, entry: BackendEntry) -> str:
     """A hash of what a self-check's verdict depends on."""
     on_gpu = torch.device(sources.device).type == "cuda"
     return hash_structure(

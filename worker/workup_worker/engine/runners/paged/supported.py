@@ -7,12 +7,12 @@ from transformers import AutoConfig
 from workup_worker.engine import models
 from workup_worker.engine.loading.checkpoint import tensor_names
 from workup_worker.engine.loading.files import read_json
-from workup_worker.engine.loading.methods import extensions, read_config
+from workup_worker.engine.loading.peft_methods import extensions, read_adapter_config
 from workup_worker.engine.models import ModelSpec, Unsupported
-from workup_worker.engine.types import Source, Sources
+from workup_worker.engine.types import ModelSource, ModelSources
 
 
-def supported_spec(sources: Sources) -> tuple[Any, ModelSpec]:
+def supported_spec(sources: ModelSources) -> tuple[Any, ModelSpec]:
     """Returns the base's config and its spec. Raises Unsupported."""
     if sources.spread:
         raise Unsupported("the model is spread over several GPUs")
@@ -24,7 +24,7 @@ def supported_spec(sources: Sources) -> tuple[Any, ModelSpec]:
     return config, spec
 
 
-def _check_base(base: Source) -> None:
+def _check_base(base: ModelSource) -> None:
     config = read_json(base.folder / "config.json")
     if config.get("model_type") not in models.FAMILIES:
         raise Unsupported(f"it does not support the architecture {config.get('model_type')}")
@@ -35,9 +35,9 @@ def _check_base(base: Source) -> None:
         raise Unsupported(f"it does not support this checkpoint's quantisation ({stored.get('quant_method')})")
 
 
-def check_adapter(stage: str, adapter: Source, spec: ModelSpec) -> None:
+def check_adapter(stage: str, adapter: ModelSource, spec: ModelSpec) -> None:
     what = f"which the {stage} adapter uses"
-    if used := extensions(read_config(adapter)):
+    if used := extensions(read_adapter_config(adapter)):
         raise Unsupported(f"it does not support {' or '.join(used)}, {what}")
     # A key for a layer that the base lacks is left for PEFT to refuse.
     projections = {linear.name.split(".", 3)[-1] for linear in spec.linears}

@@ -22,7 +22,7 @@ from workup_worker.engine.backends import BackendEntry
 from workup_worker.engine.failures import first_line, is_kernel_fault
 from workup_worker.engine.models import Unsupported
 from workup_worker.engine.runners.paged.load import check_key, load_fast_runner
-from workup_worker.engine.types import Sources
+from workup_worker.engine.types import ModelSources
 
 log = structlog.get_logger()
 
@@ -32,7 +32,7 @@ _LOGGED_CHARACTERS = 8000
 _VERDICT_PREFIX = "verdict: "
 
 
-def require_trial(settings: Settings, sources: Sources, entry: BackendEntry, force: bool = False) -> None:
+def require_trial(settings: Settings, sources: ModelSources, entry: BackendEntry, force: bool = False) -> None:
     """Raises Unsupported unless the back end passes with this device, code and model.
 
     `force` ignores a stored verdict.
@@ -55,7 +55,7 @@ def require_trial(settings: Settings, sources: Sources, entry: BackendEntry, for
         raise Unsupported(f"{fault} at an earlier start (`workup check-device` tries it again)" if kept else fault)
 
 
-def _run_child(settings: Settings, sources: Sources, entry: BackendEntry) -> tuple[str | None, bool]:
+def _run_child(settings: Settings, sources: ModelSources, entry: BackendEntry) -> tuple[str | None, bool]:
     """Returns the fault, if any, and whether another try would end the same way."""
     command, given = (
         [sys.executable, "-P", "-X", "faulthandler", "-m", __name__],
@@ -84,7 +84,7 @@ def _log_output(entry: BackendEntry, output: bytes) -> None:
     log.warning("self_check_failed", backend=entry.name, output=output.decode(errors="replace")[-_LOGGED_CHARACTERS:])
 
 
-def _verdict_in_child(settings: Settings, sources: Sources, entry: BackendEntry) -> dict[str, object]:
+def _verdict_in_child(settings: Settings, sources: ModelSources, entry: BackendEntry) -> dict[str, object]:
     try:
         fault = load_fast_runner(settings, sources, entry, force=True)[1].fault
     except SetupError as error:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import structlog
 
 from workup.audit.access import AccessLog
-from workup.db import Database, Unavailable
+from workup.db import Database, DatabaseUnavailable
 from workup.errors import WorkupError
 from workup.lifecycle import erasure, retention
 from workup.maintenance import presence, rotation, scrub
@@ -21,10 +21,10 @@ _SCRUB_PAUSE_SECONDS = 10
 _EXPIRY_SCRUB_SECONDS = 3_600
 
 
-class Upkeep:
+class BackgroundMaintenance:
     def __init__(self, db: Database, access_log: AccessLog) -> None:
         self._db, self._access_log = db, access_log
-        self._presence = presence.ProcessPresence(db, grammar.forget)
+        self._presence = presence.ProcessPresence(db, grammar.clear_caches)
         self._last_scrub = self._last_expiry_scrub = float("-inf")
         self._has_expired = False
 
@@ -67,6 +67,6 @@ def run_every_second(action: Callable[[], None]) -> None:
         except Exception as error:
             cause = error.message if isinstance(error, WorkupError) else type(error).__name__
             if failure != (failure := cause):
-                name, is_fault = action.__name__.lstrip("_"), not isinstance(error, Unavailable)
+                name, is_fault = action.__name__.lstrip("_"), not isinstance(error, DatabaseUnavailable)
                 log.warning("upkeep_failed", of=name, cause=cause, exc_info=is_fault)
         time.sleep(_POLL_SECONDS)

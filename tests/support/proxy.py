@@ -8,7 +8,7 @@ import httpx
 
 
 @contextmanager
-def relay(url, intercept):
+def intercepting_proxy(url, intercept):
     """`intercept(request, response)` gives the status, headers and body to send, or None to hang up."""
 
     class Handler(BaseHTTPRequestHandler):
@@ -40,5 +40,5 @@ def relay(url, intercept):
             server.server_close()
 
 
-def whole(response):
+def pass_through(response):
     return response.status_code, {}, response.content

@@ -4,7 +4,7 @@ import re
 from datetime import datetime
 
 from workup.notes.fhir import NOTE, Json
-from workup.workflows.deliveries import Failure
+from workup.workflows.deliveries import DeliveryFailure
 
 
 def reconcile(entries: list[Json], on_server: list[Json], is_rejected: bool) -> list[Json]:
@@ -15,7 +15,7 @@ def reconcile(entries: list[Json], on_server: list[Json], is_rejected: bool) -> 
     ours = {_id_of(each["resource"]): each["resource"] for each in entries if "masterIdentifier" in each["resource"]}
     theirs = [each for each in on_server if _id_of(each) and each.get("docStatus") != "preliminary"]
     if not is_rejected and any(_is_later(each, entries[0]["resource"]) for each in theirs):
-        raise Failure("conflict", is_final=True)
+        raise DeliveryFailure("conflict", is_final=True)
     unknown = [each for each in theirs if _id_of(each) not in ours and each.get("status") == "current"]
     if not is_rejected and unknown:
         targets = ({"reference": _address(each), "identifier": each["masterIdentifier"]} for each in unknown)
@@ -42,5 +42,5 @@ def _id_of(document: Json) -> str | None:
 
 def _address(document: Json) -> str:
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9.-]{0,63}", document.get("id", "")):
-        raise Failure("bad_response")
+        raise DeliveryFailure("bad_response")
     return f"DocumentReference/{document['id']}"

@@ -9,12 +9,12 @@ from itertools import count
 
 import structlog
 
-from workup.db import Database, Transaction, Unavailable
+from workup.db import Database, DatabaseUnavailable, Transaction
 from workup.errors import SetupError, WorkupError
 from workup.jobs import workers
 from workup.releases import catalog, changes
-from workup.releases.catalog import Catalog, ReleaseRecord, Verdict
-from workup_worker.jobs.serving import Serving
+from workup.releases.catalog import Catalog, LoadVerdict, ReleaseRecord
+from workup_worker.jobs.release_loader import ReleaseLoader
 
 log = structlog.get_logger()
 
@@ -24,8 +24,8 @@ _WORKER_DIED_MESSAGE = (
 )
 
 
-class Follower:
-    def __init__(self, db: Database, loader: Serving) -> None:
+class ReleaseWatcher:
+    def __init__(self, db: Database, loader: ReleaseLoader) -> None:
         self._db, self._loader = db, loader
         self._catalog: Catalog | None = None
         # The id of the default that this worker last tried to load.
@@ -38,7 +38,7 @@ class Follower:
             try:
                 self._register()
                 break
-            except Unavailable as error:
+            except DatabaseUnavailable as error:
                 if not tries:
                     log.warning("database_unavailable", cause=error.message)
                 time.sleep(_POLL_SECONDS)
@@ -58,14 +58,14 @@ class Follower:
             loader.register(changes.register_alternative)
             known = self._refresh_catalog()
         for pin in known.ready_with_hash(loader.own_sha256):
-            loader.tell(release_id := known.find(pin.name).id, loader.load(release_id, pin))
+            loader.record_verdict(release_id := known.find(pin.name).id, loader.load(release_id, pin))
 
     def _poll_forever(self) -> None:
         while True:
             time.sleep(_POLL_SECONDS)
             try:
-                self.look()
-            except Unavailable:
+                self.poll()
+            except DatabaseUnavailable:
                 continue
             except Exception:
                 log.exception("releases_not_followed")
@@ -79,7 +79,7 @@ class Follower:
                 changes.free_files(tx)
         return known
 
-    def look(self) -> None:
+    def poll(self) -> None:
         known = self._refresh_catalog()
         default = known.records.get(known.default or "")
         if default and (default.id != self._default or self._loader.should_retry(default.id)):
@@ -89,10 +89,10 @@ class Follower:
                 self._validate(record)
         self._loader.trim()
 
-    def _load_default(self, record: ReleaseRecord) -> Verdict:
+    def _load_default(self, record: ReleaseRecord) -> LoadVerdict:
         # Clear this first, so that the next poll tries again if the verdict cannot be stored.
         self._default = None
-        self._loader.tell(record.id, verdict := self._loader.load(record.id, record.pin))
+        self._loader.record_verdict(record.id, verdict := self._loader.load(record.id, record.pin))
         self._default = record.id
         if not (verdict.error or verdict.is_own):
             log.info("default_release", release=record.name, note="Jobs run on this release, not on the stage file.")
@@ -106,7 +106,7 @@ class Follower:
             mine = catalog.verdicts(tx, record.id).get(loader.worker)
         if mine is None or mine.pending:
             self._validating = record
-            loader.tell(record.id, Verdict(pending=True))
+            loader.record_verdict(record.id, LoadVerdict(pending=True))
             mine = loader.load(record.id, record.pin)
         with self._db.write() as tx:
             # Meanwhile another worker may have refused it, and its name been given to other stages.

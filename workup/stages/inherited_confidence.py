@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from workup.schemas.parts import Path, pointer
+from workup.schemas.traversal import JsonPath, json_pointer
 from workup.types import InheritedConfidence, Message, Result, hash_text
 
 
@@ -37,7 +37,7 @@ def inherited_confidences(earlier: list[Result], messages: list[Message]) -> lis
     return found
 
 
-def capped(confidence: dict[str, float], output: Any, inherited: list[InheritedConfidence]) -> dict[str, float]:
+def cap_confidence(confidence: dict[str, float], output: Any, inherited: list[InheritedConfidence]) -> dict[str, float]:
     """Lowers each value's confidence to that of the earlier value which it copies.
 
     A label such as "absent" may occur in many records. If one of those records was copied whole, only that one counts.
@@ -54,7 +54,7 @@ def capped(confidence: dict[str, float], output: Any, inherited: list[InheritedC
     return found
 
 
-def _leaves(value: Any, path: Path = (), record: str = "") -> Iterator[_Leaf]:
+def _leaves(value: Any, path: JsonPath = (), record: str = "") -> Iterator[_Leaf]:
     if isinstance(value, dict):
         is_item = bool(path) and isinstance(path[-1], int)
         texts = sorted(_normalized(each) for each in value.values() if isinstance(each, str)) if is_item else []
@@ -67,7 +67,7 @@ def _leaves(value: Any, path: Path = (), record: str = "") -> Iterator[_Leaf]:
     else:
         field = next((step for step in reversed(path) if isinstance(step, str)), "")
         key = _normalized(value) if isinstance(value, str) else f"{field}={json.dumps(value)}"
-        yield _Leaf(pointer(*path), value, key, record)
+        yield _Leaf(json_pointer(*path), value, key, record)
 
 
 def _normalized(text: str) -> str:

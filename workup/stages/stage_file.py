@@ -11,9 +11,9 @@ from typing import Annotated, Literal
 import jinja2.meta
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, StrictBool, ValidationError
 
-from workup.errors import JobError, SetupError, explain
+from workup.errors import JobError, SetupError, explain_validation_error
 from workup.schemas import grammar
-from workup.stages import flow
+from workup.stages import control_flow
 from workup.stages.list_files import ListFile, read_list
 from workup.stages.lists import CodeList, Entries, missing_list_message
 from workup.stages.note import NoteConfig, is_file_name
@@ -21,14 +21,14 @@ from workup.stages.note import problems as note_problems
 from workup.stages.templates import JINJA
 from workup.system import read_text, strip_code_fence
 from workup.types import BASE, NotJson, limits, strict_json
-from workup.types.interviews import Interview
-from workup.types.reasoning import Effort
-from workup.types.review import Conditions, Rule
+from workup.types.interviews import InterviewConfig
+from workup.types.reasoning import ReasoningEffort
+from workup.types.review import ReviewConditions, ReviewRule
 
 STAGE_NAME = r"[a-z][a-z0-9_]{0,39}"
 CHAIN_NAME = r"[a-z][a-z0-9_-]{0,39}"
 # The value of `chat_template` that selects the template saved with the stage's adapter.
-ADAPTER = "adapter"
+ADAPTER_TEMPLATE = "adapter"
 
 # The template variable that holds the stage's schema. A stage with the same name hides it.
 SCHEMA_VARIABLE = "schema"
@@ -82,11 +82,13 @@ class Stage(BaseModel):
     confidence: bool = Field(
         default=False, description="Whether to report the model's confidence in each value of its JSON."
     )
-    reasoning_effort: Effort | None = Field(
+    reasoning_effort: ReasoningEffort | None = Field(
         default=None, description="How long a reasoning model may think first: a level, or a number of tokens."
     )
-    review: Rule | None = Field(default=None, description="When a work-up is held for a reviewer after this stage.")
-    interview: Interview | None = Field(default=None, description="Set if the stage interviews the patient.")
+    review: ReviewRule | None = Field(
+        default=None, description="When a work-up is held for a reviewer after this stage."
+    )
+    interview: InterviewConfig | None = Field(default=None, description="Set if the stage interviews the patient.")
     needs_input: StrictBool | list[str] = Field(
         default=False,
         description="Whether the stage waits for input before it runs, or the named chains in which it does.",
@@ -98,21 +100,21 @@ class Stage(BaseModel):
         default=None, description="An expression that gives a list. The stage runs once for each item."
     )
 
-    def waits_in(self, chain: str | None) -> bool:
+    def needs_input_in(self, chain: str | None) -> bool:
         return chain in self.needs_input if isinstance(self.needs_input, list) else self.needs_input
 
-    def needs_earlier(self, chain: str | None) -> str | None:
+    def key_needing_earlier_stage(self, chain: str | None) -> str | None:
         """The key, if any, that prevents this stage from being the first of a work-up."""
-        keys = {"when": self.when, "for_each": self.for_each, "needs_input": self.waits_in(chain)}
+        keys = {"when": self.when, "for_each": self.for_each, "needs_input": self.needs_input_in(chain)}
         return next((key for key, value in keys.items() if value), None)
 
     @property
     def holds_on_low_confidence(self) -> bool:
-        return isinstance(self.review, Conditions) and self.review.below is not None
+        return isinstance(self.review, ReviewConditions) and self.review.below is not None
 
     @property
     def holds_on_cut(self) -> bool:
-        return isinstance(self.review, Conditions) and self.review.cut
+        return isinstance(self.review, ReviewConditions) and self.review.cut
 
     @cached_property
     def compiled_template(self) -> jinja2.Template:
@@ -167,13 +169,13 @@ def read_stage_file(path: Path, encoding: str | None = None) -> StageFile:
     try:
         file = StageFile.model_validate(table)
     except ValidationError as error:
-        raise SetupError(f"{path}: {explain(error, if_unknown=_suggest_key)}") from None
+        raise SetupError(f"{path}: {explain_validation_error(error, if_unknown=_suggest_key)}") from None
     if problem := next(iter(stage_file_problems(file)), None):
         raise SetupError(f"{path}: {problem}")
     for name, stage in file.stages.items():
         if stage.adapter and stage.adapter != BASE and (path.parent / stage.adapter).is_dir():
             stage.adapter = str((path.parent / stage.adapter).resolve())
-        if stage.chat_template is not None and stage.chat_template not in (ADAPTER, BASE):
+        if stage.chat_template is not None and stage.chat_template not in (ADAPTER_TEMPLATE, BASE):
             stage.chat_template = _template_file(path, name, stage.chat_template)
     return file
 
@@ -182,7 +184,9 @@ def _list_file(path: Path, name: str, given: str | dict[str, object]) -> ListFil
     try:
         return ListFile.model_validate({"file": given} if isinstance(given, str) else given)
     except ValidationError as error:
-        problem = explain(error, if_unknown=lambda keys: _suggest(keys[-1], list(ListFile.model_fields)))
+        problem = explain_validation_error(
+            error, if_unknown=lambda keys: _suggest(keys[-1], list(ListFile.model_fields))
+        )
         raise SetupError(f"{path}: lists.{name}: {problem}") from None
 
 
@@ -190,14 +194,14 @@ def _template_file(path: Path, stage: str, given: str) -> str:
     # Path.is_file raises an error for a name that is too long, as when a whole template was pasted here.
     if not os.path.isfile(file := path.parent / given):  # noqa: PTH113
         raise SetupError(
-            f'{path}: stages.{stage}.chat_template: give "{ADAPTER}", "{BASE}" or a Jinja file beside this one. '
+            f'{path}: stages.{stage}.chat_template: give "{ADAPTER_TEMPLATE}", "{BASE}" or a Jinja file beside this one. '
             f"There is no file {given[:60]!r}."
         )
     return str(file.resolve())
 
 
 def _suggest_key(path: list[str]) -> str:
-    tables: dict[str, type[BaseModel]] = {"review": Conditions, "interview": Interview}
+    tables: dict[str, type[BaseModel]] = {"review": ReviewConditions, "interview": InterviewConfig}
     outer = StageFile if not path[1:] else NoteConfig if path[0] == "note" else Stage
     fields = (tables.get(path[2], Stage) if len(path) > 3 else outer).model_fields
     return _suggest(path[-1], [field.alias or name for name, field in fields.items()])
@@ -226,7 +230,7 @@ def stage_file_problems(file: StageFile) -> list[str]:
             found.append(f"stages.{name}.choose: it needs choices.")
         if stage.confidence and (stage.choices or stage.format == "text"):
             found.append(f"stages.{name}.confidence: it needs an output in JSON.")
-        if stage.review == Conditions():
+        if stage.review == ReviewConditions():
             found.append(f'stages.{name}.review: give "always", or a table with `below`, `when` or `cut = true`.')
         if stage.holds_on_low_confidence and stage.choose != "likeliest" and (stage.choices or stage.format == "text"):
             found.append(f'stages.{name}.review.below: it needs an output in JSON, or choose = "likeliest".')
@@ -247,8 +251,10 @@ def stage_file_problems(file: StageFile) -> list[str]:
         # A template may use another stage, unless that stage comes later in every chain that has this one.
         behind = [set(chain[chain.index(name) :]) for chain in chains.values() if name in chain]
         later = set.intersection(*behind) if behind else {name}
-        found += flow.problems(file, name, set(names) - later, used)
-        known = sorted(_VARIABLES | {SCHEMA_VARIABLE, *names} - later | ({flow.ITEM} if stage.for_each else set()))
+        found += control_flow.problems(file, name, set(names) - later, used)
+        known = sorted(
+            _VARIABLES | {SCHEMA_VARIABLE, *names} - later | ({control_flow.ITEM_VARIABLE} if stage.for_each else set())
+        )
         found += [
             f"stages.{name}.template: {word} is not the case, an input or an earlier stage. {_suggest(word, known)}"
             for word in sorted(used - set(known))

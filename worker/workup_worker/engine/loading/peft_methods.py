@@ -7,10 +7,10 @@ from typing import Any
 
 from workup.errors import SetupError
 from workup_worker.engine.loading.files import read_json
-from workup_worker.engine.types import Source
+from workup_worker.engine.types import ModelSource
 
 CONFIG = "adapter_config.json"
-INVOCATION = "alora_invocation_tokens"
+INVOCATION_KEY = "alora_invocation_tokens"
 
 MERGE = "merge it into a base of its own with PEFT's merge_and_unload()"
 _RETRAIN = "PEFT cannot convert it, so train it again as plain LoRA"
@@ -45,7 +45,7 @@ UNQUANTISED_METHODS = {"UNILORA"}
 PLAIN_SETTINGS = {
     *("task_type", "peft_type", "auto_mapping", "peft_version", "base_model_name_or_path", "revision"),
     *("r", "lora_alpha", "use_rslora", "rank_pattern", "alpha_pattern"),
-    *("target_modules", "exclude_modules", "layers_to_transform", "layers_pattern", INVOCATION),
+    *("target_modules", "exclude_modules", "layers_to_transform", "layers_pattern", INVOCATION_KEY),
     *("inference_mode", "lora_dropout", "megatron_core", "qalora_group_size", "eva_config", "runtime_config"),
 }
 # An adapter that sets one of these runs on the plain runner.
@@ -80,15 +80,15 @@ _RETIRED_KEYS = {"merge_weights"}
 _DISPLAY_NAMES = {"use_dora": "DoRA", "modules_to_save": "saved modules (modules_to_save)"}
 
 
-def read_config(adapter: Source) -> dict[str, Any]:
+def read_adapter_config(adapter: ModelSource) -> dict[str, Any]:
     return read_json(adapter.folder / CONFIG)
 
 
-def check_methods(adapters: dict[str, Source]) -> None:
+def check_methods(adapters: dict[str, ModelSource]) -> None:
     """Raises SetupError for an adapter that cannot run as it was trained, or not beside the others."""
     first_of: dict[str, str] = {}
     for stage, adapter in adapters.items():
-        config = read_config(adapter)
+        config = read_adapter_config(adapter)
         if reason := _refusal_reason(config):
             raise SetupError(f"The {stage} adapter {adapter.name} {reason}.")
         first_of.setdefault(config["peft_type"], stage)
@@ -115,31 +115,35 @@ def may_read_base(config: dict[str, Any]) -> bool:
     return bool(extensions({name: value for name, value in config.items() if name not in _NOT_READING_BASE}))
 
 
-def invocations(adapters: dict[str, Source], vocabulary_size: int) -> dict[str, list[int]]:
+def invocations(adapters: dict[str, ModelSource], vocabulary_size: int) -> dict[str, list[int]]:
     """The tokens that activate each activated LoRA adapter, by stage. Raises SetupError."""
-    found = {stage: tokens for stage, adapter in adapters.items() if (tokens := read_config(adapter).get(INVOCATION))}
+    found = {
+        stage: tokens
+        for stage, adapter in adapters.items()
+        if (tokens := read_adapter_config(adapter).get(INVOCATION_KEY))
+    }
     for stage, tokens in found.items():
         if max(tokens) >= vocabulary_size:
             raise SetupError(
-                f"The {stage} adapter {adapters[stage].name} has the token {max(tokens)} in its {INVOCATION}, but the "
+                f"The {stage} adapter {adapters[stage].name} has the token {max(tokens)} in its {INVOCATION_KEY}, but the "
                 f"base has only {vocabulary_size} tokens. Check that it was trained on this base."
             )
     return found
 
 
-def ignored_settings(adapters: dict[str, Source]) -> list[str]:
+def ignored_settings(adapters: dict[str, ModelSource]) -> list[str]:
     """A warning for each checked adapter whose config holds a trainer's own notes."""
     return [
         f"The {stage} adapter's {CONFIG} has keys that PEFT does not know, which are ignored: {', '.join(keys)}."
         for stage, adapter in adapters.items()
-        if (keys := _unknown_keys(read_config(adapter)))
+        if (keys := _unknown_keys(read_adapter_config(adapter)))
     ]
 
 
-def load_failure_advice(adapter: Source, quantised: bool, beside_others: bool = False) -> str:
+def load_failure_advice(adapter: ModelSource, quantised: bool, beside_others: bool = False) -> str:
     """Returns advice for an adapter that PEFT fails to load or to run."""
     advice = []
-    if used := " and ".join(extensions(read_config(adapter))):
+    if used := " and ".join(extensions(read_adapter_config(adapter))):
         advice.append(f"It uses {used}.")
     if used and quantised:
         advice.append("PEFT may need an unquantised base for that: try WORKUP_QUANTIZATION=none.")
@@ -167,12 +171,12 @@ def _refusal_reason(config: dict[str, Any]) -> str | None:
 
 
 def _invocation_problem(config: dict[str, Any]) -> str | None:
-    if (tokens := config.get(INVOCATION)) is None:
+    if (tokens := config.get(INVOCATION_KEY)) is None:
         return None
     if not (tokens and isinstance(tokens, list) and all(type(token) is int and token >= 0 for token in tokens)):
-        return f"has {INVOCATION} that are not a list of token ids. Use null for an adapter that is not activated"
+        return f"has {INVOCATION_KEY} that are not a list of token ids. Use null for an adapter that is not activated"
     if config.get("task_type") != "CAUSAL_LM":
-        return f"has {INVOCATION}, which PEFT applies only with task_type CAUSAL_LM. Train it again with that"
+        return f"has {INVOCATION_KEY}, which PEFT applies only with task_type CAUSAL_LM. Train it again with that"
     return None
 
 

@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import structlog
 
-from workup.db import Database, Transaction, Unavailable, blobs
+from workup.db import Database, DatabaseUnavailable, Transaction, blobs
 from workup.errors import JobError, SetupError, WorkupError
 from workup.jobs import JobRecord, workers
 from workup.releases import catalog
-from workup.releases.catalog import Verdict
-from workup.stages import Definition, Lineup
-from workup.stages.bundle import Bundle, own_chat_templates
-from workup.types import EngineInfo, Generation, Pin, hash_structure
+from workup.releases.catalog import LoadVerdict
+from workup.stages import ReleaseDefinition, StageConfig
+from workup.stages.bundle import ReleaseBundle, read_chat_templates
+from workup.types import EngineInfo, Generation, ReleasePin, hash_structure
 from workup_worker.engine import Generator, Sequence, host_releases
 
 if TYPE_CHECKING:
@@ -45,24 +45,28 @@ class ForAnotherWorker(Exception):
 class LoadedStages(NamedTuple):
     """A release's stages as loaded on an engine, with the hashes of their fingerprints."""
 
-    lineup: Lineup
+    stage_config: StageConfig
     info: EngineInfo
     prepare: Callable[[Generation], Sequence]
     engine_sha256_by_stage: dict[str, str]
     combined_sha256: str
 
     @classmethod
-    def of(cls, lineup: Lineup, info: EngineInfo, prepare: Callable[[Generation], Sequence]) -> LoadedStages:
+    def of(cls, stage_config: StageConfig, info: EngineInfo, prepare: Callable[[Generation], Sequence]) -> LoadedStages:
         by_stage = {stage: hash_structure(each) for stage, each in info.fingerprints.items()}
-        return cls(lineup, info, prepare, by_stage, hash_structure(by_stage))
+        return cls(stage_config, info, prepare, by_stage, hash_structure(by_stage))
 
 
-class Serving:
-    def __init__(self, db: Database, generator: Generator, lineup: Lineup, worker: str) -> None:
+class ReleaseLoader:
+    def __init__(self, db: Database, generator: Generator, stage_config: StageConfig, worker: str) -> None:
         self._db, self._generator, self.worker = db, generator, worker
-        self._own = LoadedStages.of(lineup, generator.info, generator.prepare)
-        self._host = host_releases(db.settings, lineup, generator)
-        self._bundle = self._host.own_bundle() if self._host else Bundle(lineup, None, own_chat_templates(lineup))
+        self._own = LoadedStages.of(stage_config, generator.info, generator.prepare)
+        self._host = host_releases(db.settings, stage_config, generator)
+        self._bundle = (
+            self._host.own_bundle()
+            if self._host
+            else ReleaseBundle(stage_config, None, read_chat_templates(stage_config))
+        )
         self.own_sha256 = self._bundle.definition.sha256
         # An LRU cache of open releases, by hash.
         self._open: OrderedDict[str, tuple[OpenRelease, LoadedStages]] = OrderedDict()
@@ -70,7 +74,7 @@ class Serving:
         # Why each release failed to load, and when, by release id.
         self._load_errors: dict[int, tuple[str, float]] = {}
 
-    def register(self, change: Callable[[Transaction, Definition], None]) -> None:
+    def register(self, change: Callable[[Transaction, ReleaseDefinition], None]) -> None:
         """Stores the files of the worker's own stages, and then applies `change` to the release catalog."""
         with self._db.read() as tx:
             missing = blobs.missing(tx, self._bundle.definition.pieces)
@@ -89,7 +93,7 @@ class Serving:
         with ExitStack() as held:
             yield self._release_stages(job.release_id, job.pin, job.stage, held)
 
-    def load(self, release_id: int, pin: Pin) -> Verdict:
+    def load(self, release_id: int, pin: ReleasePin) -> LoadVerdict:
         """Loads all of a release's adapters. They stay in memory afterwards as far as the memory budget allows."""
         try:
             with ExitStack() as held:
@@ -97,15 +101,15 @@ class Serving:
         except WorkupError as error:
             return self._record_load_error(release_id, pin, error)
         self._load_errors.pop(release_id, None)
-        return Verdict(warnings=loaded.info.warnings, is_own=pin.sha256 == self.own_sha256)
+        return LoadVerdict(warnings=loaded.info.warnings, is_own=pin.sha256 == self.own_sha256)
 
-    def tell(self, release_id: int, verdict: Verdict | None) -> None:
+    def record_verdict(self, release_id: int, verdict: LoadVerdict | None) -> None:
         with self._db.write() as tx:
             catalog.set_verdict(tx, release_id, self.worker, verdict)
 
     def trim(self) -> None:
         if self._host:
-            self._host.residents.trim()
+            self._host.adapter_cache.trim()
 
     def releases_to_skip(self) -> list[int]:
         """Returns the ids of the releases that this worker failed to load and that another worker may load."""
@@ -124,25 +128,25 @@ class Serving:
 
     def _own_stages(self) -> LoadedStages:
         if (own := self._own).info is not (info := self._generator.info):
-            own = self._own = LoadedStages.of(own.lineup, info, own.prepare)
+            own = self._own = LoadedStages.of(own.stage_config, info, own.prepare)
         return own
 
-    def _release_stages(self, release_id: int, pin: Pin, stage: str, held: ExitStack) -> LoadedStages:
+    def _release_stages(self, release_id: int, pin: ReleasePin, stage: str, held: ExitStack) -> LoadedStages:
         if not (cause := self._recent_load_error(release_id)):
             try:
                 loaded = self._open_and_hold(pin, stage, held)
             except WorkupError as error:
-                self.tell(release_id, verdict := self._record_load_error(release_id, pin, error))
+                self.record_verdict(release_id, verdict := self._record_load_error(release_id, pin, error))
                 cause = verdict.error
             else:
                 if self._load_errors.pop(release_id, None):
-                    self.tell(release_id, Verdict())
+                    self.record_verdict(release_id, LoadVerdict())
                 return loaded
         if self._others_may_load(release_id):
             raise ForAnotherWorker
         raise JobError("release_gone", f"No worker can load the release {pin.name}. {cause}")
 
-    def _open_and_hold(self, pin: Pin, stage: str | None, held: ExitStack) -> LoadedStages:
+    def _open_and_hold(self, pin: ReleasePin, stage: str | None, held: ExitStack) -> LoadedStages:
         """Opens a release, and holds one stage's adapter in memory. If `stage` is None, it holds all of them."""
         if not (found := self._open.get(pin.sha256)):
             with self._db.read() as tx:
@@ -150,7 +154,7 @@ class Serving:
             if definition.on_vllm or not self._host:
                 return self._vllm_stages(definition)
             opened = self._host.open(definition, self._read_blob)
-            found = opened, LoadedStages.of(opened.lineup, opened.preparer.info, opened.prepare)
+            found = opened, LoadedStages.of(opened.stage_config, opened.preparer.info, opened.prepare)
         with self._lock:
             self._open[pin.sha256] = found
             self._open.move_to_end(pin.sha256)
@@ -160,13 +164,13 @@ class Serving:
         held.enter_context(opened.holding(*([stage] if stage else opened.adapters)))
         return loaded
 
-    def _vllm_stages(self, definition: Definition) -> LoadedStages:
+    def _vllm_stages(self, definition: ReleaseDefinition) -> LoadedStages:
         """On vLLM, an earlier stage file can still run if only its prompts, schemas or review rules differ."""
         if not definition.on_vllm:
             raise SetupError(_VLLM_CANNOT_LOAD_MESSAGE)
         if self._host or _models_of(definition) != _models_of(self._bundle.definition):
             raise SetupError(_VLLM_MISMATCH_MESSAGE)
-        return self._own_stages()._replace(lineup=definition.lineup())
+        return self._own_stages()._replace(stage_config=definition.stage_config())
 
     def _read_blob(self, sha256: str) -> bytes:
         with self._db.read() as tx:
@@ -174,12 +178,12 @@ class Serving:
                 raise SetupError("Its files are no longer stored. Add it again.")
             return piece
 
-    def _record_load_error(self, release_id: int, pin: Pin, error: WorkupError) -> Verdict:
-        if isinstance(error, Unavailable):
+    def _record_load_error(self, release_id: int, pin: ReleasePin, error: WorkupError) -> LoadVerdict:
+        if isinstance(error, DatabaseUnavailable):
             raise error
         log.warning("release_not_loaded", release=pin.name, cause=error.message)
         self._load_errors[release_id] = error.message, time.monotonic()
-        return Verdict(error=error.message)
+        return LoadVerdict(error=error.message)
 
     def _others_may_load(self, release_id: int) -> bool:
         """Whether a running worker has not yet failed to load the release. One that is still starting counts."""
@@ -188,6 +192,6 @@ class Serving:
             return any(each.name not in {self.worker, *unable} for each in workers.live(tx))
 
 
-def _models_of(definition: Definition) -> object:
+def _models_of(definition: ReleaseDefinition) -> object:
     stages = {name: (stage.adapter, stage.chat_template) for name, stage in definition.stages.items()}
     return stages, definition.chat_templates

@@ -5,13 +5,13 @@ from typing import Any
 
 Schema = dict[str, Any]
 # The keys and indexes that lead to a value in an output.
-Path = tuple[str | int, ...]
+JsonPath = tuple[str | int, ...]
 
 _DATA_KEYWORDS = ("const", "enum", "default", "examples")
 _NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions", "dependentSchemas", "dependencies")
 
 
-def pointer(*steps: str | int) -> str:
+def json_pointer(*steps: str | int) -> str:
     """A JSON Pointer."""
     return "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in steps)
 
@@ -21,9 +21,9 @@ def children(schema: Schema, location: str = "#") -> Iterator[tuple[str, Schema]
     for keyword, value in schema.items():
         if keyword in _NAMED_SCHEMAS and isinstance(value, dict):
             for name, named in value.items():
-                yield from _schemas_in(named, location + pointer(keyword, name))
+                yield from _schemas_in(named, location + json_pointer(keyword, name))
         elif keyword not in _DATA_KEYWORDS:
-            yield from _schemas_in(value, location + pointer(keyword))
+            yield from _schemas_in(value, location + json_pointer(keyword))
 
 
 def subschemas(schema: Schema, location: str = "#") -> dict[str, Schema]:
@@ -38,10 +38,10 @@ def _schemas_in(value: Any, location: str) -> Iterator[tuple[str, Schema]]:
     if isinstance(value, dict):
         yield location, value
     for index, item in enumerate(value) if isinstance(value, list) else ():
-        yield from _schemas_in(item, location + pointer(index))
+        yield from _schemas_in(item, location + json_pointer(index))
 
 
-def holds(value: Any, path: Path) -> bool:
+def has_path(value: Any, path: JsonPath) -> bool:
     """Whether an output has a value at that path."""
     try:
         for step in path:

@@ -19,7 +19,7 @@ def add_release(site, base, name, edit=lambda text: text, **adapters):
         client.add_release(site.folder / "release.toml", name)
 
 
-def ship(site, base):
+def add_test_releases(site, base):
     """`one` is as `initial`, and `two` has another ddx adapter. `broken` skips pe, and its ddx runs out of tokens."""
 
     def spoil(text):

@@ -7,7 +7,7 @@ from tests.support import stored
 from workup.jobs import Outcome, endings, queries, records
 from workup.lifecycle import retention
 from workup.releases import changes
-from workup.stages import Definition
+from workup.stages import ReleaseDefinition
 from workup.types import Generation, Message, Result
 from workup_api.app import create_app
 from workup_api.services import Service
@@ -30,18 +30,20 @@ def reset_database(db):
 def definition(chain, **review):
     """Returns a release in which each letter of `chain` is a stage on the base model. `review` has TOML rules."""
     rules = tomllib.loads("\n".join(f"{stage} = {rule}" for stage, rule in review.items()))
-    return Definition(
+    return ReleaseDefinition(
         chain=list(chain), stages={each: {"adapter": "base", "review": rules.get(each)} for each in chain}
     )
 
 
-def stage_file(text):
+def parse_stage_file(text):
     """Parses a stage file, and puts each of its stages on the base model."""
     file = tomllib.loads(text)
-    return Definition(**file | {"stages": {name: {"adapter": "base", **keys} for name, keys in file["stages"].items()}})
+    return ReleaseDefinition(
+        **file | {"stages": {name: {"adapter": "base", **keys} for name, keys in file["stages"].items()}}
+    )
 
 
-class Played:
+class SimulatedSite:
     def __init__(self, site, monkeypatch, **settings):
         monkeypatch.setattr(Service, "start", lambda service: service)
         app = create_app(site.settings(**{"api_keys": KEYS, **settings}))
@@ -106,6 +108,6 @@ class Played:
             self.work(next(job["id"] for job in now["jobs"] if job["status"] == "queued"), **how)
         return now
 
-    def pass_time(self, milliseconds):
+    def advance_clock(self, milliseconds):
         self.now += milliseconds
         retention.expire(self.db)

@@ -5,23 +5,23 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from workup.errors import JobError
-from workup.schemas.marks import LIST, QUOTE_KEYWORD, Mark, Marks
-from workup.schemas.parts import Path, pointer
-from workup.schemas.phrases import Phrases, Values, json_encoded
+from workup.schemas.marks import LIST_KEYWORD, QUOTE_KEYWORD, Mark, Marks
+from workup.schemas.phrases import AllowedValues, PhraseTrie, json_encoded
 from workup.schemas.quotes import AllowedQuotes, Checkpoint, Corpus, QuoteIndex
-from workup.types import Letter, Quote, QuoteLocation, Source, limits
+from workup.schemas.traversal import JsonPath, json_pointer
+from workup.types import Letter, Quote, QuoteLocation, QuoteSource, limits
 
 
-class Ungrounded(Exception):
+class UngroundedString(Exception):
     """The string at this path is not a quote from the sources, or is not an entry of its list."""
 
-    def __init__(self, path: Path, mark: Mark) -> None:
+    def __init__(self, path: JsonPath, mark: Mark) -> None:
         super().__init__()
         self.path, self.mark = path, mark
 
 
-class Grounds:
-    def __init__(self, marks: Marks, sources: Sequence[Source | Letter], lists: Mapping[str, Phrases]) -> None:
+class GroundingConstraints:
+    def __init__(self, marks: Marks, sources: Sequence[QuoteSource | Letter], lists: Mapping[str, PhraseTrie]) -> None:
         """`lists` maps a list's name to its entries. Raises `JobError` if the sources are too long."""
         if (length := sum(len(source.text) for source in sources)) > limits.QUOTE_SOURCES:
             raise JobError(
@@ -41,13 +41,13 @@ class Grounds:
             self._indexes = {kind: QuoteIndex(corpus, kind, checkpoint) for kind in self._kinds}
         return self._indexes
 
-    def values(self, mark: Mark) -> Values:
-        return self._lists[mark.value] if mark.keyword == LIST else self._quotes_for(mark)
+    def values(self, mark: Mark) -> AllowedValues:
+        return self._lists[mark.value] if mark.keyword == LIST_KEYWORD else self._quotes_for(mark)
 
-    def ungrounded(self, value: Any) -> Iterator[Ungrounded]:
+    def ungrounded(self, value: Any) -> Iterator[UngroundedString]:
         for path, text, mark in self._marked(value):
             if not self.values(mark).count(json_encoded(text)):
-                yield Ungrounded(path, mark)
+                yield UngroundedString(path, mark)
 
     def quotes(self, value: Any) -> list[Quote]:
         """Where each quote occurs in the sources.
@@ -70,7 +70,7 @@ class Grounds:
         found, listed = [], _within_answer_limit([known[text, mark] for _, text, mark in quoted])
         for (path, _, _), count, places in zip(quoted, counts, listed, strict=True):
             omitted = count - len(places) or None
-            found.append(Quote(path=pointer(*path), places=places, places_omitted=omitted, **dict(places[0])))
+            found.append(Quote(path=json_pointer(*path), places=places, places_omitted=omitted, **dict(places[0])))
         return found
 
     def _quotes_for(self, mark: Mark) -> AllowedQuotes:
@@ -78,7 +78,7 @@ class Grounds:
             self._quotes[mark] = AllowedQuotes(self.indexes()[mark.value], mark.min_length, mark.max_length)
         return self._quotes[mark]
 
-    def _marked(self, value: Any) -> Iterator[tuple[Path, str, Mark]]:
+    def _marked(self, value: Any) -> Iterator[tuple[JsonPath, str, Mark]]:
         return ((path, text, mark) for path, text in _strings(value, ()) if (mark := self.marks.at(path)[0]))
 
 
@@ -103,7 +103,7 @@ def _within_answer_limit(quotes: list[list[QuoteLocation]]) -> list[list[QuoteLo
     return [places[:cap] for places in quotes]
 
 
-def _strings(value: Any, path: Path) -> Iterator[tuple[Path, str]]:
+def _strings(value: Any, path: JsonPath) -> Iterator[tuple[JsonPath, str]]:
     if isinstance(value, str):
         yield path, value
     elif isinstance(value, dict | list):

@@ -26,7 +26,7 @@ class _PendingAction(NamedTuple):
     done: Future[None]
 
 
-class Driver:
+class LocalGenerator:
     def __init__(self, engine: Engine, step_timeout_seconds: float) -> None:
         self.engine = engine
         self._step_timeout = step_timeout_seconds
@@ -55,7 +55,7 @@ class Driver:
     def start(self, run: Run, sequence: Sequence, alone: bool, rank: int) -> None:
         self._arrivals.put((run, sequence, alone, rank))
 
-    def forget(self) -> threading.Event:
+    def clear_caches(self) -> threading.Event:
         """Makes the engine drop what it has cached of any request before its next step. The returned event is then set.
 
         Runs that were created earlier continue with the same output, and their cache pages are zeroed when they end.

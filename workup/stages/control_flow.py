@@ -6,35 +6,35 @@ from typing import TYPE_CHECKING
 import jinja2
 
 from workup.stages import expressions
-from workup.types.review import Conditions
+from workup.types.review import ReviewConditions
 
 if TYPE_CHECKING:
-    from workup.stages.file import Stage, StageFile
+    from workup.stages.stage_file import Stage, StageFile
 
 # The variable by which a stage with `for_each` reads its item.
-ITEM = "item"
+ITEM_VARIABLE = "item"
 
 
 def problems(file: "StageFile", name: str, earlier: set[str], in_template: set[str]) -> Iterator[str]:
     """`earlier` is the stages that may come before this one, and `in_template` is its template's variables."""
-    stage, own = file.stages[name], {name, *([ITEM] if file.stages[name].for_each else [])}
+    stage, own = file.stages[name], {name, *([ITEM_VARIABLE] if file.stages[name].for_each else [])}
     sources = {
         "when": (stage.when, earlier),
         "for_each": (stage.for_each, earlier),
         "interview.until": (stage.interview and stage.interview.until, earlier | own),
-        "review.when": (stage.review.when if isinstance(stage.review, Conditions) else None, earlier | own),
+        "review.when": (stage.review.when if isinstance(stage.review, ReviewConditions) else None, earlier | own),
     }
     for key, (source, known) in sources.items():
         if isinstance(source, str):
             yield from (f"stages.{name}.{key}: {each}" for each in _expression_problems(file, source, known, name))
     for chain, stages in ((None, file.chain), *file.chains.items()):
-        if stages[0] == name and (found := stage.needs_earlier(chain)):
+        if stages[0] == name and (found := stage.key_needing_earlier_stage(chain)):
             yield f"stages.{name}.{found}: a chain's first stage always runs at once, so it cannot have this."
     for chain in stage.needs_input if isinstance(stage.needs_input, list) else ():
         if name not in file.chains.get(chain, ()):
             yield f"stages.{name}.needs_input: {chain} is not one of the [chains] that have this stage."
-    if stage.for_each and (ITEM not in in_template or ITEM in file.stages):
-        yield f"stages.{name}.for_each: its template must use {{{{ {ITEM} }}}}, and no stage may have that name."
+    if stage.for_each and (ITEM_VARIABLE not in in_template or ITEM_VARIABLE in file.stages):
+        yield f"stages.{name}.for_each: its template must use {{{{ {ITEM_VARIABLE} }}}}, and no stage may have that name."
     if stage.interview:
         yield from (f"stages.{name}.interview: {each}" for each in _interview_problems(stage, in_template))
 
