@@ -47,14 +47,6 @@ def up_to_text(events):
     return seen
 
 
-def kill_and_expire_leases(site, worker):
-    """Kills a worker, and ends its leases so that the test need not wait for them to expire."""
-    site.kill(worker)
-    with site.db.write() as tx:
-        expire = "UPDATE wu_jobs SET lease_until = :past WHERE status = 'running' AND worker LIKE :worker"
-        tx.run(expire, past=tx.now - 1, worker=f"workup-{worker.pid}@%")
-
-
 def text_of(events, job):
     text = ""
     for event in events:

@@ -46,10 +46,9 @@ def store(request, tmp_path, tiny_mistral):
 
 
 @pytest.fixture
-def short_leases(tmp_path, long_context_mistral, tiny_mistral):
-    """A site with an API, and a lease short enough to wait for."""
-    environment = {"WORKUP_BASE_MODEL_ALIAS": str(tiny_mistral), "WORKUP_LEASE_SECONDS": "2"}
-    with Site(tmp_path / "site", long_context_mistral, **environment) as site:
+def api_site(tmp_path, long_context_mistral, tiny_mistral):
+    """A site with a running API, whose model's context is long enough for a job to outlast any test."""
+    with Site(tmp_path / "site", long_context_mistral, WORKUP_BASE_MODEL_ALIAS=str(tiny_mistral)) as site:
         site.start_api()
         yield site
 

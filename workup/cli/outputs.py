@@ -6,7 +6,8 @@ import textwrap
 from datetime import UTC, datetime
 from typing import Any
 
-from workup.cli.terminal import counted, format_table
+from workup.cli.terminal import format_table
+from workup.errors import pluralize
 from workup.evaluation.answers import as_text
 from workup.types import HistoryEvent, Job, NoteDelivery, Quote, Result, Stages, WaitingFor, Workup
 
@@ -63,7 +64,7 @@ def describe_job(job: Job, stages: Stages) -> str:
         lines += format_value(job.result.text if job.result.parsed is None else job.result.parsed, job.result)
         lines += ["", "The patient was not asked this."] if job.turn else []
     if job.correction:
-        lines += ["", f"A reviewer corrected the question for the dataset, in job {job.correction}."]
+        lines += ["", f"A reviewer amended the question for the dataset, in job {job.correction}."]
     if cut := _cut_pointers(job):
         lines += ["", f"CUT: a length limit ended {cut} before the model had finished."]
     if job.amended_by:
@@ -102,7 +103,8 @@ def describe_outcome(workup: Workup) -> str:
     if review := workup.review:
         for each in review.signatures:
             lines.append(
-                f"{_display_name(workup, each.by)} signed its first {counted(len(each.seen), _signature_unit(workup))}."
+                f"{_display_name(workup, each.by)} signed its first "
+                f"{pluralize(len(each.seen), _signature_unit(workup))}."
             )
         lines += filter(None, [_REVIEW_REMARKS.get(review.state)])
     if workup.delivery:
@@ -163,7 +165,7 @@ def _event_details(event: HistoryEvent, unit: str) -> str:
     if event.kind in ("amendment", "resume") and event.jobs:
         facts.append(f"replaced {' '.join(event.jobs)}")
     elif event.kind == "signature":
-        facts.append(counted(len(event.jobs), unit))
+        facts.append(pluralize(len(event.jobs), unit))
     facts.append(event.reason and f'"{_one_line(event.reason)}"')
     return ", ".join(filter(None, facts))
 

@@ -87,7 +87,7 @@ def _rescale_colour(upper: Image.Image, data: bytes, tags: dict[int, Any]) -> Im
         bits = max(depth, _bit_depth(high.getextrema()[1] * 256))
         return ImageChops.add(high.point(lambda v: v << (16 - bits)), low.point(lambda v: v >> (bits - 8)))
 
-    picture = Image.merge(upper.mode, [*map(joined, upper.split(), _lower_bits(data, upper.record_verdict()).split())])
+    picture = Image.merge(upper.mode, [*map(joined, upper.split(), _lower_bits(data, upper.tell()).split())])
     picture.info = upper.info
     return picture
 

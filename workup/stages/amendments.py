@@ -16,7 +16,7 @@ from workup.stages.lists import CompiledList
 from workup.types import Generation, NotJson, Result, amended_result, strict_json
 
 if TYPE_CHECKING:
-    pass
+    from workup.schemas.grounding_constraints import GroundingConstraints
 
 _MAX_PROBLEMS = 20
 _KEYWORD_MESSAGES = {
@@ -68,7 +68,7 @@ def validate_amendment(generation: Generation, lists: Mapping[str, CompiledList]
     )
 
 
-def _grounding_constraints(generation: Generation, lists: Mapping[str, CompiledList]) -> "Grounds | None":
+def _grounding_constraints(generation: Generation, lists: Mapping[str, CompiledList]) -> "GroundingConstraints | None":
     marks = grammar.of_schema(generation.json_schema).marks
     if not marks or (generation.sources is None and not generation.lists):
         return None

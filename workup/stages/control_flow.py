@@ -34,7 +34,9 @@ def problems(file: "StageFile", name: str, earlier: set[str], in_template: set[s
         if name not in file.chains.get(chain, ()):
             yield f"stages.{name}.needs_input: {chain} is not one of the [chains] that have this stage."
     if stage.for_each and (ITEM_VARIABLE not in in_template or ITEM_VARIABLE in file.stages):
-        yield f"stages.{name}.for_each: its template must use {{{{ {ITEM_VARIABLE} }}}}, and no stage may have that name."
+        yield (
+            f"stages.{name}.for_each: its template must use {{{{ {ITEM_VARIABLE} }}}}, and no stage may have that name."
+        )
     if stage.interview:
         yield from (f"stages.{name}.interview: {each}" for each in _interview_problems(stage, in_template))
 

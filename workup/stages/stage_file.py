@@ -194,7 +194,8 @@ def _template_file(path: Path, stage: str, given: str) -> str:
     # Path.is_file raises an error for a name that is too long, as when a whole template was pasted here.
     if not os.path.isfile(file := path.parent / given):  # noqa: PTH113
         raise SetupError(
-            f'{path}: stages.{stage}.chat_template: give "{ADAPTER_TEMPLATE}", "{BASE}" or a Jinja file beside this one. '
+            f'{path}: stages.{stage}.chat_template: give "{ADAPTER_TEMPLATE}", "{BASE}" '
+            "or a Jinja file beside this one. "
             f"There is no file {given[:60]!r}."
         )
     return str(file.resolve())

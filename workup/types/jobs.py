@@ -150,7 +150,7 @@ class Job(BaseModel):
     question: str | None = Field(default=None, description="In an interview: the question that the patient was asked.")
     answer: str | None = Field(default=None, description="In an interview: the patient's answer.")
     correction: str | None = Field(
-        default=None, description="In an interview: the id of the job in which a reviewer corrected the question."
+        default=None, description="In an interview: the id of the job in which a reviewer amended the question."
     )
     index: int | None = Field(default=None, description="In a stage with `for_each`: the index of its item, from 0.")
     item: Any = Field(default=None, description="In a stage with `for_each`: its item.")

@@ -1,7 +1,8 @@
 import pytest
 
-from tests.api.events import all_events, kill_and_expire_leases, listening, path_of, text_of, up_to_text
+from tests.api.events import all_events, listening, path_of, text_of, up_to_text
 from tests.support import stored
+from tests.support.leases import expire_leases
 from tests.support.site import LONG_JOB, Site, wait_until
 
 SOME = {**LONG_JOB, "max_new_tokens": 500}
@@ -138,7 +139,6 @@ def test_an_outage_of_the_database_closes_the_stream_and_its_last_id_goes_on_aft
 
 
 def test_a_job_whose_worker_is_killed_goes_on_without_repeating_or_dropping_a_character(site):
-    site.environment["WORKUP_LEASE_SECONDS"] = "2"
     workers = [site.start_worker(wait=False) for _ in range(2)]
     site.start_api()
     for worker in workers:
@@ -147,7 +147,8 @@ def test_a_job_whose_worker_is_killed_goes_on_without_repeating_or_dropping_a_ch
     with listening(site, job) as stream:
         events = up_to_text(stream)
         holder = site.read(job)["worker"]
-        kill_and_expire_leases(site, next(worker for worker in workers if holder.startswith(f"workup-{worker.pid}@")))
+        site.kill(killed := next(worker for worker in workers if holder.startswith(f"workup-{worker.pid}@")))
+        expire_leases(site, killed)
         events += stream
     done = events[-1].data
     assert done["attempts"] >= 2

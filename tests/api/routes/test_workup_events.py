@@ -4,8 +4,9 @@ import signal
 
 import pytest
 
-from tests.api.events import all_events, kill_and_expire_leases, listening, up_to_text
+from tests.api.events import all_events, listening, up_to_text
 from tests.support.clinic import CASE, CORRECTED
+from tests.support.leases import expire_leases
 from tests.support.tiny import STAGES
 
 # The random model never ends a text by itself.
@@ -98,8 +99,8 @@ def test_a_reader_who_comes_back_learns_that_the_held_workup_was_stopped(clinic,
     assert (end.kind, end.data["status"]) == ("end", status)
 
 
-def test_no_character_is_repeated_or_dropped_when_redis_is_emptied_or_the_worker_dies_in_mid_text(short_leases):
-    site = short_leases
+def test_no_character_is_repeated_or_dropped_when_redis_is_emptied_or_the_worker_dies_in_mid_text(api_site):
+    site = api_site
     (site.folder / "long.toml").write_text(LONG_STAGES)
     site.environment |= {f"{stage.upper()}_ADAPTER_ID": "" for stage in STAGES}
     site.environment["WORKUP_STAGES"] = str(site.folder / "long.toml")
@@ -113,7 +114,8 @@ def test_no_character_is_repeated_or_dropped_when_redis_is_emptied_or_the_worker
         site.worker.send_signal(signal.SIGCONT)
         while events[-1].data["stage"] == "first":
             events += up_to_text(stream)
-        kill_and_expire_leases(site, site.worker)
+        site.kill(site.worker)
+        expire_leases(site, site.worker)
         site.start_worker()
         events += stream
     assert [job["attempts"] for job in events[-1].data["jobs"]] == [1, 2] and not resets(events)

@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 import typer
 
 from workup.cli.commands.options import AsJson, Url, open_session
-from workup.cli.terminal import counted, format_table, print_json, print_result, print_status
-from workup.errors import SetupError
+from workup.cli.terminal import format_table, print_json, print_result, print_status
+from workup.errors import SetupError, pluralize
 
 app = typer.Typer()
 keys = typer.Typer(name="keys", help="Add, list and revoke API keys, or print the local one.", no_args_is_help=True)
@@ -171,7 +171,7 @@ def readers(
         return print_status("Nobody has read its text.")
     rows = [["FIRST (UTC)", "LAST (UTC)", "READER", "ACTION", "OF"]]
     for each in found:
-        read = " ".join(each.workups) if 0 < len(each.workups) < 3 else counted(len(each.jobs), "job")
+        read = " ".join(each.workups) if 0 < len(each.workups) < 3 else pluralize(len(each.jobs), "job")
         rows.append([_utc(each.first_at), _utc(each.last_at), each.name, each.action, read])
     print_result(format_table(rows))
 

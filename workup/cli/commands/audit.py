@@ -9,8 +9,8 @@ import typer
 
 import workup
 from workup.cli.commands.options import AsJson, Model, Url, check_output_file, open_session
-from workup.cli.terminal import counted, print_json, print_result, print_status
-from workup.errors import SetupError
+from workup.cli.terminal import print_json, print_result, print_status
+from workup.errors import SetupError, pluralize
 
 if TYPE_CHECKING:
     from workup.audit import Evidence, JobEvidence, Verdict
@@ -86,7 +86,7 @@ def evidence(
     write_private(file, json.dumps(found.model_dump(mode="json"), indent=1) + "\n")
     print_status(f"Wrote the evidence of {_describe_contents(found)} to {file}.")
     if gone := sum(job.entry.get("status") == "succeeded" and job.output is None for job in found.jobs):
-        print_status(f"The text of {counted(gone, 'job')} had expired or was erased, so the file does not hold it.")
+        print_status(f"The text of {pluralize(gone, 'job')} had expired or was erased, so the file does not hold it.")
 
 
 @app.command("verify")
@@ -205,7 +205,7 @@ def _report_verdict(verdict: "Verdict", as_json: bool, *proved: str) -> None:
 def _describe_contents(evidence: "Evidence") -> str:
     kinds = Counter(job.entry.get("kind") for job in evidence.jobs)
     *first, last = (
-        counted(kinds[kind], kind)
+        pluralize(kinds[kind], kind)
         for kind in ("job", "answer", "signature", "rejection")
         if kinds[kind] or kind == "job"
     )

@@ -1,4 +1,4 @@
-"""`workup dataset` and `workup drift`: what reviewers have accepted, and how often they had to correct it."""
+"""`workup dataset` and `workup drift`: what reviewers have accepted, and how often they had to amend it."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from workup.cli.commands.options import AsJson, Url, check_output_file, open_session
-from workup.cli.terminal import counted, format_table, print_json, print_result, print_status
-from workup.errors import SetupError
+from workup.cli.terminal import format_table, print_json, print_result, print_status
+from workup.errors import SetupError, pluralize
 
 app = typer.Typer()
 
@@ -40,7 +40,7 @@ def dataset(
         wanted = f"is signed{' or amended' * include_unsigned}, is not rejected, and still has its text"
         advice = "" if include_unsigned else " --include-unsigned adds the amendments that nobody has signed."
         raise SetupError(f"No such output {wanted}. Reviewed stages: {reviewed}.{advice}")
-    print_status(f"Wrote {counted(written, 'example')} to {file}. An erasure does not reach that file.")
+    print_status(f"Wrote {pluralize(written, 'example')} to {file}. An erasure does not reach that file.")
     rows = [
         [each.release or "-", each.stage, str(each.reviewed), f"{each.changed} ({each.changed / each.reviewed:.0%})"]
         for each in counts
@@ -55,7 +55,7 @@ def drift(
     as_json: AsJson = False,
     url: Url = None,
 ) -> None:
-    """Show how often reviewers correct and reject outputs.
+    """Show how often reviewers amend and reject outputs.
 
     The rates are by week, release, stage and field.
     """
@@ -64,8 +64,8 @@ def drift(
     if as_json:
         return print_json(found)
     if not found.items:
-        return print_status(f"No output since {found.weeks[0]} has been signed, corrected or rejected.")
-    rows = [["WEEK", "RELEASE", "STAGE", "REVIEWED", "CORRECTED", "REJECTED", "CORRECTED FIELDS"]]
+        return print_status(f"No output since {found.weeks[0]} has been signed, amended or rejected.")
+    rows = [["WEEK", "RELEASE", "STAGE", "REVIEWED", "AMENDED", "REJECTED", "AMENDED FIELDS"]]
     for each in found.items:
         rates = f"{each.corrected} ({each.correction_rate:.0%})", f"{each.rejected} ({each.rejection_rate:.0%})"
         fields = ", ".join(f"{place} {field.correction_rate:.0%}" for place, field in each.fields.items())

@@ -9,8 +9,8 @@ import typer
 
 import workup
 from workup.cli.commands.options import AsJson, ItemId, Url, open_session
-from workup.cli.terminal import counted, format_table, print_json, print_result, print_status
-from workup.errors import SetupError
+from workup.cli.terminal import format_table, print_json, print_result, print_status
+from workup.errors import SetupError, pluralize
 
 if TYPE_CHECKING:
     from workup.types import ErasureReport
@@ -170,7 +170,7 @@ def erase(
             answer = session.client.erase(session.find(str(item_id)))
     if as_json:
         return print_json(answer)
-    what = counted(len(erased.jobs), "job") if group else f"{item_id}, and of the jobs made from it,"
+    what = pluralize(len(erased.jobs), "job") if group else f"{item_id}, and of the jobs made from it,"
     print_result(f"The text of {what} is erased.")
     if group and erased.notice:
         print_result(erased.notice)

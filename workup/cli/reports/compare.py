@@ -3,7 +3,8 @@
 from itertools import islice
 
 from workup.cli.reports.fields import item_lines
-from workup.cli.terminal import counted, format_table
+from workup.cli.terminal import format_table
+from workup.errors import pluralize
 from workup.evaluation.compare.output import CHANGES_FILE, Pairs, case_name, changes_in
 from workup.evaluation.compare.scores import Score
 from workup.evaluation.compare.summary import ComparisonSummary, ReleaseTotals, StageChanges
@@ -20,9 +21,9 @@ _TOTALS = {
 
 def format_comparison(figures: ComparisonSummary, pairs: Pairs) -> str:
     a, b = figures.a, figures.b
-    lead = f"From {a.release} to {b.release}, {figures.changed:,} of {counted(figures.compared, 'case')} changed."
+    lead = f"From {a.release} to {b.release}, {figures.changed:,} of {pluralize(figures.compared, 'case')} changed."
     if figures.left_out:
-        lead += f" {counted(figures.left_out, 'other case')} could not be compared."
+        lead += f" {pluralize(figures.left_out, 'other case')} could not be compared."
     parts = [lead, _stages(figures), _totals(a, b), _scores(figures)]
     parts += ["\n".join(f"{side.release}: {line}" for side in (a, b) for line in item_lines(side.fields))]
     parts += [*_examples(figures, pairs), *figures.notices]
@@ -70,10 +71,10 @@ def _examples(figures: ComparisonSummary, pairs: Pairs) -> list[str]:
             lines += [f"  {change['stage']} {change['pointer']}".rstrip()]
             lines += [f"    {sign} {_excerpt(change[side], start)}" for sign, side in ("-a", "+b")]
         if len(changes) > _CHANGES_SHOWN:
-            lines.append(f"  and {counted(len(changes) - _CHANGES_SHOWN, 'more change')}")
+            lines.append(f"  and {pluralize(len(changes) - _CHANGES_SHOWN, 'more change')}")
         found.append("\n".join(lines))
     return found + (
-        [f"And {counted(figures.changed - _CASES_SHOWN, 'more case')}."] if figures.changed > _CASES_SHOWN else []
+        [f"And {pluralize(figures.changed - _CASES_SHOWN, 'more case')}."] if figures.changed > _CASES_SHOWN else []
     )
 
 

@@ -2,7 +2,8 @@
 
 from itertools import islice
 
-from workup.cli.terminal import counted, format_table
+from workup.cli.terminal import format_table
+from workup.errors import pluralize
 from workup.evaluation.metrics.fields import FieldScore, reported_ks
 
 _ITEMS_SHOWN, _WIDTH = 5, 60
@@ -45,7 +46,7 @@ def threshold_lines(fields: dict[str, FieldScore]) -> list[str]:
             interval = "{:.1%} to {:.1%}".format(*each.interval)
             rows.append([place, f"{each.below or 'not needed'}", f"{each.held:.1%}", f"{each.error:.1%}", interval])
     lead = f"The `review.below` that keeps each field's errors under {100 * first.max_error:g}%:"
-    needed = f"To show that rate, at least {counted(first.cases_needed, 'row')} must pass with no error."
+    needed = f"To show that rate, at least {pluralize(first.cases_needed, 'row')} must pass with no error."
     return [lead, format_table(rows), *[needed] * any(each.below is None for each in found.values())]
 
 

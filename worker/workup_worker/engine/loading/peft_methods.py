@@ -125,8 +125,8 @@ def invocations(adapters: dict[str, ModelSource], vocabulary_size: int) -> dict[
     for stage, tokens in found.items():
         if max(tokens) >= vocabulary_size:
             raise SetupError(
-                f"The {stage} adapter {adapters[stage].name} has the token {max(tokens)} in its {INVOCATION_KEY}, but the "
-                f"base has only {vocabulary_size} tokens. Check that it was trained on this base."
+                f"The {stage} adapter {adapters[stage].name} has the token {max(tokens)} in its {INVOCATION_KEY}, "
+                f"but the base has only {vocabulary_size} tokens. Check that it was trained on this base."
             )
     return found
 
