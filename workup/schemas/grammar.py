@@ -14,6 +14,7 @@ from llguidance import LLMatcher, LLParserLimits
 
 from workup.errors import JobError
 from workup.schemas import checker, marks, patterns, rewrites
+from workup.schemas.marks import Marks
 from workup.schemas.traversal import Schema, children, subschemas
 from workup.types import Generation, NotJson, limits, strict_json
 
@@ -51,7 +52,7 @@ class Grammar(NamedTuple):
     # The fallback for when `rules` exceeds `PARSER_LIMITS`. The validation afterwards still enforces the schema.
     fallback: str | None = None
     # The strings that must be quotes or list entries. `rules` does not constrain them.
-    marks: marks.Marks | None = None
+    marks: Marks | None = None
 
 
 def check(schema: Schema) -> None:
@@ -146,7 +147,7 @@ def _for_schema(text: str) -> Grammar | str:
     if problem := _size_problem(schema) or _meta_schema_problem(schema) or next(_keyword_problems(schema), None):
         return f"The schema cannot be used: {problem}."
     try:
-        marked = marks.Marks(schema) if marks.has_marks(schema) else None
+        marked = Marks(schema) if marks.has_marks(schema) else None
     except marks.UnenforceableMark as error:
         return f"The schema cannot be used: {error}."
     plain = rewrites.with_relaxed_patterns(schema, _pattern_compiles)
