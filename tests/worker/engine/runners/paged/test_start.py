@@ -175,12 +175,12 @@ def test_a_self_check_is_repeated_only_if_something_has_changed_or_it_has_failed
 
 CACHED_START = """
 import sys
-from workup.stages import load_lineup
+from workup.stages import load_stage_config
 from workup.system import Settings
 from workup_worker.engine import host_releases, load_generator
 
-lineup = load_lineup(settings := Settings())
-host_releases(settings, lineup, generator := load_generator(settings, lineup))
+stage_config = load_stage_config(settings := Settings())
+host_releases(settings, stage_config, generator := load_generator(settings, stage_config))
 slow = sys.modules.keys() & {"peft", "bitsandbytes", "transformers.modeling_utils"}
 print(generator.info.runner, *generator.info.adapters, *slow)
 """
