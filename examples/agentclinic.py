@@ -17,7 +17,13 @@ from typing import Any
 from workup.stages import Context, Lineup, resolve
 from workup.types import Generation, JobRequest, WorkupRequest
 
-KEPT_OUT = 30
+_DEVELOPMENT_CASES = 30
+# The test set, by line. These cases are not trained on, and are kept unread until the adapters are final. They were
+# drawn at random from the labelled cases that share neither their diagnosis nor much of their wording with another.
+_TEST_LINES = (
+    24, 26, 27, 36, 41, 42, 45, 50, 61, 64, 68, 71, 73, 91, 92,
+    94, 103, 104, 118, 119, 120, 127, 129, 131, 138, 154, 158, 162, 166, 190,
+)  # fmt: skip
 
 _QUESTIONS = {
     "Demographics": "Who is the patient?",
@@ -49,7 +55,7 @@ class History:
         """As a `note` with headings, as `prose`, or as an `interview`."""
         if form == "interview":
             turns = [zip(("assistant", "user"), pair, strict=True) for pair in self.told]
-            return [{"role": role, "content": text} for pair in turns for role, text in pair]
+            return [{"role": role, "content": text} for pair in turns for role, text in pair if text]
         if form == "prose":
             return " ".join(text for _, text in self.told)
         headings = {question: f"{_label(key)}: " for key, question in list(_QUESTIONS.items())[2:]}
@@ -104,16 +110,19 @@ class Case:
         return resolve(JobRequest(stage=stage), lineup, Context(request.case, earlier, request.inputs), compat=False)
 
 
-def read_cases(path: Path) -> tuple[list[Case], list[Case]]:
-    """The training cases and the kept-out ones. The data repeats cases, so a kept-out diagnosis occurs only once."""
+def read_cases(path: Path, test_set: bool = False) -> tuple[list[Case], list[Case]]:
+    """The training cases, and those of the development set or the test set.
+
+    The data repeats cases, so those two sets have only diagnoses that occur once.
+    """
     lines = path.read_text(encoding="utf-8").splitlines()
     records = {number: json.loads(line)["OSCE_Examination"] for number, line in enumerate(lines, 1)}
     diagnoses = {number: record["Correct_Diagnosis"] for number, record in records.items()}
     single = [n for n in records if sum(same_diagnosis(diagnoses[n], other) for other in diagnoses.values()) == 1]
-    kept_out = sorted(random.Random(0).sample(single, KEPT_OUT))
+    development = sorted(random.Random(0).sample(single, _DEVELOPMENT_CASES))
     # Of the cases that share a diagnosis, only the first is labelled.
     labels = {int(cells[0]): findings for cells, findings in read_labels(_FINDINGS)}
-    training = [number for number in labels if number not in kept_out]
+    training = [number for number in labels if number not in (*development, *_TEST_LINES)]
     vectors = _word_vectors({number: json.dumps(record, ensure_ascii=False) for number, record in records.items()})
 
     def case(number: int) -> Case:
@@ -125,7 +134,7 @@ def read_cases(path: Path) -> tuple[list[Case], list[Case]]:
                 names.append(diagnoses[other])
         return _case(number, records[number], names[1:], labels[number])
 
-    return [case(number) for number in training], [case(number) for number in kept_out]
+    return [case(number) for number in training], [case(number) for number in (_TEST_LINES if test_set else development)]
 
 
 def same_diagnosis(one: str, other: str) -> bool:
