@@ -52,6 +52,25 @@ def test_the_engine_then_writes_the_answers_and_stops(train, write_rows, mistral
     assert invocation == {0: "", 1: "[/INST]", 2: "Task:"}[len(more)]
 
 
+@pytest.mark.parametrize("more", [["--batch-size", 2], ["--activated"]], ids=["batches", "activated"])
+def test_on_a_cpu_only_the_answer_gets_logits_and_the_losses_are_trls(train, write_rows, monkeypatch, more):
+    rows, positions = write_rows(*[(f"Bed {bed} " * 20, PAIRS[bed % 2][1]) for bed in range(5)]), []
+
+    def count_positions(module, _, output):
+        if hasattr(output, "logits"):
+            positions.append(output.logits.shape[1])
+
+    def losses(out):
+        done = train(rows, "--epochs", 2, "--learning-rate", 1e-3, *more, out=out)
+        return [float(each) for each in re.findall(r"loss ([\d.]+)", done.err)]
+
+    with torch.nn.modules.module.register_module_forward_hook(count_positions):
+        ours = losses("ours")
+    assert ours and max(positions) < 20
+    monkeypatch.setattr(trainer, "CpuTrainer", trainer.SFTTrainer)
+    assert ours == pytest.approx(losses("trl"), rel=0.01)
+
+
 def test_a_stopped_run_resumes_to_the_same_weights_and_cannot_be_added_meanwhile(
     train, workup, write_rows, monkeypatch
 ):

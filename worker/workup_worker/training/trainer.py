@@ -59,6 +59,28 @@ class Progress(TrainerCallback):
         self._bar.close()
 
 
+class CpuTrainer(SFTTrainer):
+    """Gives TRL's loss, but computes logits only for the answer.
+
+    On a CPU, TRL computes them for the prompt too, which takes about half of a small model's training time.
+    """
+
+    def compute_loss(
+        self, model: Any, inputs: dict[str, Any], return_outputs: bool = False, num_items_in_batch: Any = None
+    ) -> Any:
+        if return_outputs or self.aux_loss_enabled:
+            return super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
+        # A batch is one example, which ends with its answer.
+        (labels,) = inputs["labels"]
+        answer = labels[labels != _IGNORED]
+        # Given as a count, these positions would become a slice, for which torch copies the output layer's weights.
+        kept = torch.arange(-len(answer) - 1, 0)
+        tokens = {name: each for name, each in inputs.items() if name != "labels"}
+        logits = model(**tokens, use_cache=False, logits_to_keep=kept).logits[0, -len(kept) : -1]
+        loss = torch.nn.functional.cross_entropy(logits.float(), answer, reduction="sum")
+        return loss / (len(answer) if num_items_in_batch is None else num_items_in_batch)
+
+
 def fit(model: Any, tokenizer: Any, data: StageExamples, options: TrainingOptions, checkpoints: Path) -> None:
     """Goes on from the last whole checkpoint in that folder, if there is one."""
     datasets.disable_progress_bars()
@@ -90,7 +112,7 @@ def fit(model: Any, tokenizer: Any, data: StageExamples, options: TrainingOption
         report_to="none",
         dataloader_pin_memory=False,
     )
-    trainer = SFTTrainer(
+    trainer = (CpuTrainer if on_cpu else SFTTrainer)(
         model,
         arguments,
         train_dataset=_dataset([data.tokens[line] for line in data.training]),
