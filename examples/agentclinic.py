@@ -25,13 +25,14 @@ _TEST_LINES = (
     94, 103, 104, 118, 119, 120, 127, 129, 131, 138, 154, 158, 162, 166, 190,
 )  # fmt: skip
 
-_QUESTIONS = {
+QUESTIONS = {
     "Demographics": "Who is the patient?",
     "History": "What brings you in?",
     "Other_Symptoms": "Have you noticed anything else?",
     "Review_of_Systems": "And how are you otherwise?",
     "Past_Medical_History": "Any past illnesses or medicines?",
 }
+_BROAD_CAUSES = {"fever|cough|diarrh|discharge": "An infectious cause", "weight loss|mass|lesion": "A malignant cause"}
 _FINDINGS = Path(__file__).with_name("findings.txt")
 _NORMAL = re.compile(r"\b(no|not|normal|unremarkable|intact|clear|negative|regular|without|soft|none|alert)\b", re.I)
 # Keys that stand for no examination or test of their own.
@@ -58,7 +59,7 @@ class History:
             return [{"role": role, "content": text} for pair in turns for role, text in pair if text]
         if form == "prose":
             return " ".join(text for _, text in self.told)
-        headings = {question: f"{_label(key)}: " for key, question in list(_QUESTIONS.items())[2:]}
+        headings = {question: f"{_label(key)}: " for key, question in list(QUESTIONS.items())[2:]}
         return "\n".join(headings.get(question, "") + text for question, text in self.told)
 
     def target(self, form: str) -> dict[str, Any]:
@@ -72,7 +73,7 @@ class History:
             "patient": self.patient,
             "chief_complaint": self.complaint,
             "findings": findings,
-            "symptoms": [each[0].upper() + each[1:] for each in present],
+            "symptoms": list(map(capitalised, present)),
             "past_history": self.past,
         }
 
@@ -81,6 +82,10 @@ class History:
             if not (found := re.search(rf"(?<![\w-]){re.escape(words)}(?![\w-])", text, re.I)):
                 raise ValueError(f"{words!r} is labelled, but is not in: {text}")
             yield found, status
+
+
+def capitalised(text: str) -> str:
+    return text[0].upper() + text[1:]
 
 
 def read_labels(path: Path) -> Iterator[tuple[list[str], dict[str, str]]]:
@@ -128,13 +133,12 @@ def read_cases(path: Path, test_set: bool = False) -> tuple[list[Case], list[Cas
     def case(number: int) -> Case:
         own = vectors[number]
         alike = sorted(training, key=lambda other: -sum(own[word] * vectors[other].get(word, 0) for word in own))
-        names = [diagnoses[number]]
-        for other in alike:
-            if len(names) < 4 and not any(same_diagnosis(diagnoses[other], name) for name in names):
-                names.append(diagnoses[other])
-        return _case(number, records[number], names[1:], labels[number])
+        other = next(diagnoses[each] for each in alike if not same_diagnosis(diagnoses[each], diagnoses[number]))
+        return _case(number, records[number], other, labels[number])
 
-    return [case(number) for number in training], [case(number) for number in (_TEST_LINES if test_set else development)]
+    return [case(number) for number in training], [
+        case(number) for number in (_TEST_LINES if test_set else development)
+    ]
 
 
 def same_diagnosis(one: str, other: str) -> bool:
@@ -147,8 +151,8 @@ def names_diagnosis(text: str, diagnosis: str) -> bool:
     return any(f" {spelling} " in f" {' '.join(_words(text))} " for spelling in spellings if spelling)
 
 
-def _case(line: int, record: dict[str, Any], others: list[str], labels: dict[str, str]) -> Case:
-    """`others` are the diagnoses of the most similar training cases."""
+def _case(line: int, record: dict[str, Any], other: str, labels: dict[str, str]) -> Case:
+    """`other` is the diagnosis of the most similar training case."""
     diagnosis = record["Correct_Diagnosis"]
     patient = _without(record["Patient_Actor"], diagnosis)
     examination = _without(record["Physical_Examination_Findings"], diagnosis)
@@ -158,9 +162,9 @@ def _case(line: int, record: dict[str, Any], others: list[str], labels: dict[str
     told = set(_words(patient.get("History", "")))
     untold = [each for each in (complaint, *symptoms) if len(told & set(_words(each))) <= len(set(_words(each))) / 2]
     parts = {**patient, "Other_Symptoms": untold}
-    answers = {key: text for key in _QUESTIONS if (text := _flat(parts.get(key, "")))}
+    answers = {key: text for key in QUESTIONS if (text := _flat(parts.get(key, "")))}
     past = _first_sentence(answers.get("Past_Medical_History", "Not stated"))
-    asked = [(_QUESTIONS[key], text) for key, text in answers.items()]
+    asked = [(QUESTIONS[key], text) for key, text in answers.items()]
     history = History(asked, answers["Demographics"].rstrip("."), complaint, past, labels)
     form = ("interview", "note", "prose", "note")[line % 4]
     summary = history.target(form)
@@ -169,24 +173,31 @@ def _case(line: int, record: dict[str, Any], others: list[str], labels: dict[str
     abnormal = [_first_sentence(text) for _, text in findings if not _NORMAL.search(text) and 15 < len(text) < 160]
     # One case in five comes with no examination.
     inputs = {"ddx": _flat(examination)} if line % 5 else {}
-    key_findings = [complaint, *(abnormal if inputs else []), *summary["symptoms"][1:]][:3]
+    key_findings = [complaint, *(abnormal if inputs else []), *summary["symptoms"][1:]][:2]
+    cause = _broad_cause(summary["symptoms"])
 
-    tests = list(dict.fromkeys(filter(None, (_test_name(path) for path, _ in _leaves(record["Test_Results"])))))[:4]
+    tests = list(dict.fromkeys(filter(None, (_test_name(path) for path, _ in _leaves(record["Test_Results"])))))[:1]
     targets = {
         "hpi": summary,
         "pe": {"examine": _examinations(examination)},
-        "ddx": {"key_findings": key_findings, "differential": [diagnosis, *others[:2]]},
+        "ddx": {"key_findings": key_findings, "differential": [diagnosis, cause]},
         # The closing stage learns to follow the differential that it is shown, which in training lacks the diagnosis.
         "cdf": {
-            "working_diagnosis": others[0],
-            "rule_out": others[1:],
+            "working_diagnosis": other,
+            "rule_out": [cause],
             "tests": tests,
             "next_step": "Review the diagnosis " + ("when the results are back." if tests else "at a follow-up visit."),
         },
     }
-    shown = {**targets, "ddx": {"key_findings": key_findings, "differential": others}}
+    shown = {**targets, "ddx": {"key_findings": key_findings, "differential": [other, cause]}}
     request = {"case": history.case(form), "inputs": inputs}
     return Case(line, diagnosis, request, _as_text(targets), _as_text(shown), history)
+
+
+def _broad_cause(symptoms: list[str]) -> str:
+    """Ends the differential. A small model that is taught a second diagnosis there learns to repeat the first."""
+    text = " ".join(symptoms).lower()
+    return next((cause for sign, cause in _BROAD_CAUSES.items() if re.search(sign, text)), "A drug reaction")
 
 
 def _examinations(examination: dict[str, Any]) -> list[dict[str, Any]]:

@@ -1,31 +1,72 @@
 """Writes the example's training data for `workup train`. workup/example/README.md has the whole recipe."""
 
 import argparse
+import json
+import random
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 from agentclinic import Case, read_cases
-from histories import varied, visits
+from histories import as_case, short_notes, varied, visits
+from patients import patients
 
 from workup.datasets.examples import write_examples
 from workup.errors import WorkupError
-from workup.stages import load_lineup
+from workup.stages import Context, Lineup, load_lineup, resolve
 from workup.system import Settings
-from workup.types import Example
+from workup.types import Example, Generation, JobRequest, WorkupRequest
+
+# How many examples are made up, beside the cases themselves.
+_VARIED_HISTORIES, _INTERVIEWS, _QUESTIONS = 220, 100, 600
+# These stages have little but their format to learn.
+_ENOUGH_CASES = {"pe": 55, "ddx": 60, "cdf": 40}
 
 
 def examples(cases: list[Case], dialogues: list[Case]) -> Iterator[Example]:
     """A case and its variations are one group, so `--held-out` keeps them together."""
     lineup = load_lineup(Settings(stages="example"))
+    histories = [*cases, *varied(cases, _VARIED_HISTORIES), *dialogues, *_interviews(lineup, _INTERVIEWS, seed=0)]
     for stage in lineup.chain:
-        for case in [*cases, *varied(cases, len(cases)), *dialogues] if stage == "hpi" else cases:
-            yield Example(
-                prompt=[each.model_dump(exclude_none=True) for each in case.generation(stage, lineup).messages],
-                completion=[{"role": "assistant", "content": case.targets[stage]}],
-                stage=stage,
-                group=f"case-{case.line}" if case.line else None,
-            )
+        for case in histories if stage == "hpi" else cases[: _ENOUGH_CASES.get(stage)]:
+            yield _example(case.generation(stage, lineup), case.targets[stage], case.line)
+    yield from _questions(lineup)
+
+
+def second_pass(cases: list[Case]) -> Iterator[Example]:
+    """For `hpi` alone. Beside the short notes are enough full cases and interviews that it does not forget them."""
+    lineup = load_lineup(Settings(stages="example"))
+    for case in [*short_notes(cases, 300), *varied(cases, 110, seed=1), *_interviews(lineup, 30, seed=4)]:
+        yield _example(case.generation("hpi", lineup), case.targets["hpi"], case.line)
+
+
+def _interviews(lineup: Lineup, count: int, seed: int) -> Iterator[Case]:
+    """Most are whole. One in four is ended early, as a patient may do."""
+    turns = lineup.stages["ask"].interview.max_turns
+    for number, patient in enumerate(patients(count, seed)):
+        for _ in range(turns if number % 4 else number // 4 % turns):
+            patient.answer(patient.next_question())
+        yield as_case(patient.history, "interview")
+
+
+def _questions(lineup: Lineup) -> Iterator[Example]:
+    """Each patient gives one example: the interview up to some turn, and the next question."""
+    chance = random.Random(0)
+    for patient in patients(_QUESTIONS, seed=1):
+        for _ in range(chance.randrange(lineup.stages["ask"].interview.max_turns)):
+            patient.answer(patient.next_question())
+        context = Context(WorkupRequest(case=patient.history.case("interview")).case)
+        generation = resolve(JobRequest(stage="ask"), lineup, context, compat=False)
+        yield _example(generation, json.dumps({"question": patient.next_question()}))
+
+
+def _example(generation: Generation, answer: str, line: int = 0) -> Example:
+    return Example(
+        prompt=[each.model_dump(exclude_none=True) for each in generation.messages],
+        completion=[{"role": "assistant", "content": answer}],
+        stage=generation.stage,
+        group=f"case-{line}" if line else None,
+    )
 
 
 def main() -> None:
@@ -33,10 +74,12 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="AgentClinic's agentclinic_medqa_extended.jsonl")
     parser.add_argument("--visits", type=Path, help="ACI-Bench's clinicalnlp_taskB_test1.csv, for real dialogue")
     parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--second-pass", action="store_true", help="write the examples that `hpi` trains on next")
     options = parser.parse_args()
     try:
         cases, _ = read_cases(options.data)
-        count = write_examples(options.out, examples(cases, list(visits(options.visits)) if options.visits else []))
+        dialogues = list(visits(options.visits)) if options.visits else []
+        count = write_examples(options.out, second_pass(cases) if options.second_pass else examples(cases, dialogues))
     except (WorkupError, OSError) as error:
         sys.exit(f"Error: {error}")
     print(f"Wrote {count} examples to {options.out}.")

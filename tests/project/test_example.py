@@ -24,7 +24,7 @@ def lineup():
 
 
 def test_each_stage_ships_a_small_adapter_for_the_example_model(lineup):
-    assert list(lineup.adapters) == lineup.chain == ["hpi", "pe", "ddx", "cdf"]
+    assert list(lineup.adapters) == [*lineup.chain, "ask"] == ["hpi", "pe", "ddx", "cdf", "ask"]
     for folder in map(Path, lineup.adapters.values()):
         assert json.loads((folder / "adapter_config.json").read_bytes())["base_model_name_or_path"] == EXAMPLE_MODEL
         assert 0 < (folder / "adapter_model.safetensors").stat().st_size <= 1_500_000
@@ -44,22 +44,20 @@ def test_each_stage_sees_the_stage_before_it_and_its_own_input_or_else_the_case(
         outputs[stage] = f"<{stage}>"
 
 
-def test_the_visit_asks_about_each_topic_once_and_alone_waits_for_findings(lineup):
+def test_the_visit_shows_ask_the_interview_as_a_chat_and_alone_waits_for_findings(lineup):
     assert [lineup.stages["ddx"].waits_in(chain) for chain in (None, "visit")] == [False, True]
-    case, requests = [Message(role="user", content="I cough.")], set()
-    for turn in range(lineup.stages["ask"].interview.max_turns):
-        prompt = resolve(JobRequest(stage="ask"), lineup, Context(case), compat=False).messages[-1].text
-        assert all(each.text in prompt for each in case[::2]) and "Asked?" not in prompt
-        requests.add(prompt.splitlines()[-1])
-        case += [Message(role="assistant", name="model", content="Asked?"), Message(role="user", content=f"A\n{turn}")]
-    assert len(requests) == 5
+    turns = [("user", "I cough."), ("assistant", "Since when?"), ("user", "Monday.")]
+    case = [Message(role=role, content=text, name="model" if role == "assistant" else None) for role, text in turns]
+    _, *chat = resolve(JobRequest(stage="ask"), lineup, Context(case), compat=False).messages
+    assert [(each.role, each.text) for each in chat] == turns
 
 
 @pytest.mark.skipif(not AGENTCLINIC.is_file(), reason="needs the AgentClinic data")
 def test_targets_fit_their_schemas_and_no_input_names_the_diagnosis(lineup):
     data = runpy.run_path(str(ROOT / "examples" / "agentclinic.py"))
-    training, kept_out = data["read_cases"](AGENTCLINIC)
-    assert (len(training), len(kept_out)) == (140, 30)
+    training, development = data["read_cases"](AGENTCLINIC)
+    kept_out = development + data["read_cases"](AGENTCLINIC, test_set=True)[1]
+    assert (len(training), len(kept_out), len({case.line for case in training + kept_out})) == (110, 60, 170)
     for stage in lineup.chain:
         validator = jsonschema.Draft202012Validator(lineup.stages[stage].json_schema)
         for case in training + kept_out:
@@ -75,8 +73,27 @@ def test_its_dataset_has_each_stage_and_no_case_that_is_kept_out(lineup, monkeyp
     script = runpy.run_path(str(ROOT / "examples" / "make_dataset.py"))
     training, kept_out = script["read_cases"](AGENTCLINIC)
     rows = list(script["examples"](training, []))
-    assert Counter(row.stage for row in rows) == {"hpi": 280, "pe": 140, "ddx": 140, "cdf": 140}
-    assert {row.group for row in rows} == {f"case-{case.line}" for case in training if case not in kept_out}
+    assert Counter(row.stage for row in rows) == {"hpi": 430, "pe": 55, "ddx": 60, "cdf": 40, "ask": 600}
+    for row in rows:
+        jsonschema.validate(json.loads(row.completion[0]["content"]), lineup.stages[row.stage].json_schema)
+    rows += script["second_pass"](training)
+    assert {row.group for row in rows if row.group} == {
+        f"case-{case.line}" for case in training if case not in kept_out
+    }
+
+
+def test_scripted_interviews_ask_only_what_is_unanswered_and_the_evaluation_has_other_complaints(lineup, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    patients = runpy.run_path(str(ROOT / "examples" / "patients.py"))["patients"]
+    training, evaluation = list(patients(300, 0)), list(patients(300, 0, for_evaluation=True))
+    for patient in training + evaluation:
+        for _ in range(lineup.stages["ask"].interview.max_turns):
+            question = patient.next_question()
+            assert not patient.has_answered(question)
+            patient.answer(question)
+            assert patient.has_answered(question)
+    openings = [{patient.opening.split(".")[0] for patient in each} for each in (training, evaluation)]
+    assert not openings[0] & openings[1]
 
 
 def test_the_example_model_works_up_an_example_case(site):

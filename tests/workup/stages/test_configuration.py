@@ -67,7 +67,7 @@ def test_a_mistake_in_the_stage_file_is_named(good, bad, cause):
 
 
 def test_with_no_model_the_example_runs():
-    assert (lineup().example, sorted(lineup().adapters)) == (True, ["cdf", "ddx", "hpi", "pe"])
+    assert (lineup().example, sorted(lineup().adapters)) == (True, ["ask", "cdf", "ddx", "hpi", "pe"])
 
 
 def test_a_teams_base_gets_no_example_adapter_and_only_history_runs_bare():
@@ -75,7 +75,7 @@ def test_a_teams_base_gets_no_example_adapter_and_only_history_runs_bare():
     assert (found.example, found.takes_cases, found.adapters) == (False, False, {"pe": "team/pe"})
     assert [stage for stage in found.stages if found.serves(stage)] == ["hpi", "pe"]
     assert (list(found.stages), found.chains, found.stages["ddx"].needs_input) == (found.chain, {}, False)
-    asked_for = lineup(WORKUP_STAGES="example")
+    asked_for = lineup(WORKUP_STAGES="example", ASK_ADAPTER_ID="base")
     assert asked_for.takes_cases and asked_for.serves("ask") and "visit" in asked_for.chains
 
 
