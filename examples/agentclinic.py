@@ -17,15 +17,22 @@ from typing import Any
 from workup.stages import StageConfig, StageContext, resolve_generation
 from workup.types import Generation, JobRequest, WorkupRequest
 
-KEPT_OUT = 30
+_DEVELOPMENT_CASES = 30
+# The test set, by line. These cases are not trained on, and are kept unread until the adapters are final. They were
+# drawn at random from the labelled cases that share neither their diagnosis nor much of their wording with another.
+_TEST_LINES = (
+    24, 26, 27, 36, 41, 42, 45, 50, 61, 64, 68, 71, 73, 91, 92,
+    94, 103, 104, 118, 119, 120, 127, 129, 131, 138, 154, 158, 162, 166, 190,
+)  # fmt: skip
 
-_QUESTIONS = {
+QUESTIONS = {
     "Demographics": "Who is the patient?",
     "History": "What brings you in?",
     "Other_Symptoms": "Have you noticed anything else?",
     "Review_of_Systems": "And how are you otherwise?",
     "Past_Medical_History": "Any past illnesses or medicines?",
 }
+_BROAD_CAUSES = {"fever|cough|diarrh|discharge": "An infectious cause", "weight loss|mass|lesion": "A malignant cause"}
 _FINDINGS = Path(__file__).with_name("findings.txt")
 _NORMAL = re.compile(r"\b(no|not|normal|unremarkable|intact|clear|negative|regular|without|soft|none|alert)\b", re.I)
 # Keys that stand for no examination or test of their own.
@@ -49,10 +56,10 @@ class History:
         """As a `note` with headings, as `prose`, or as an `interview`."""
         if form == "interview":
             turns = [zip(("assistant", "user"), pair, strict=True) for pair in self.told]
-            return [{"role": role, "content": text} for pair in turns for role, text in pair]
+            return [{"role": role, "content": text} for pair in turns for role, text in pair if text]
         if form == "prose":
             return " ".join(text for _, text in self.told)
-        headings = {question: f"{_label(key)}: " for key, question in list(_QUESTIONS.items())[2:]}
+        headings = {question: f"{_label(key)}: " for key, question in list(QUESTIONS.items())[2:]}
         return "\n".join(headings.get(question, "") + text for question, text in self.told)
 
     def target(self, form: str) -> dict[str, Any]:
@@ -66,7 +73,7 @@ class History:
             "patient": self.patient,
             "chief_complaint": self.complaint,
             "findings": findings,
-            "symptoms": [each[0].upper() + each[1:] for each in present],
+            "symptoms": list(map(capitalised, present)),
             "past_history": self.past,
         }
 
@@ -75,6 +82,10 @@ class History:
             if not (found := re.search(rf"(?<![\w-]){re.escape(words)}(?![\w-])", text, re.I)):
                 raise ValueError(f"{words!r} is labelled, but is not in: {text}")
             yield found, status
+
+
+def capitalised(text: str) -> str:
+    return text[0].upper() + text[1:]
 
 
 def read_labels(path: Path) -> Iterator[tuple[list[str], dict[str, str]]]:
@@ -106,28 +117,30 @@ class Case:
         )
 
 
-def read_cases(path: Path) -> tuple[list[Case], list[Case]]:
-    """The training cases and the kept-out ones. The data repeats cases, so a kept-out diagnosis occurs only once."""
+def read_cases(path: Path, test_set: bool = False) -> tuple[list[Case], list[Case]]:
+    """The training cases, and those of the development set or the test set.
+
+    The data repeats cases, so those two sets have only diagnoses that occur once.
+    """
     lines = path.read_text(encoding="utf-8").splitlines()
     records = {number: json.loads(line)["OSCE_Examination"] for number, line in enumerate(lines, 1)}
     diagnoses = {number: record["Correct_Diagnosis"] for number, record in records.items()}
     single = [n for n in records if sum(same_diagnosis(diagnoses[n], other) for other in diagnoses.values()) == 1]
-    kept_out = sorted(random.Random(0).sample(single, KEPT_OUT))
+    development = sorted(random.Random(0).sample(single, _DEVELOPMENT_CASES))
     # Of the cases that share a diagnosis, only the first is labelled.
     labels = {int(cells[0]): findings for cells, findings in read_labels(_FINDINGS)}
-    training = [number for number in labels if number not in kept_out]
+    training = [number for number in labels if number not in (*development, *_TEST_LINES)]
     vectors = _word_vectors({number: json.dumps(record, ensure_ascii=False) for number, record in records.items()})
 
     def case(number: int) -> Case:
         own = vectors[number]
         alike = sorted(training, key=lambda other: -sum(own[word] * vectors[other].get(word, 0) for word in own))
-        names = [diagnoses[number]]
-        for other in alike:
-            if len(names) < 4 and not any(same_diagnosis(diagnoses[other], name) for name in names):
-                names.append(diagnoses[other])
-        return _case(number, records[number], names[1:], labels[number])
+        other = next(diagnoses[each] for each in alike if not same_diagnosis(diagnoses[each], diagnoses[number]))
+        return _case(number, records[number], other, labels[number])
 
-    return [case(number) for number in training], [case(number) for number in kept_out]
+    return [case(number) for number in training], [
+        case(number) for number in (_TEST_LINES if test_set else development)
+    ]
 
 
 def same_diagnosis(one: str, other: str) -> bool:
@@ -140,8 +153,8 @@ def names_diagnosis(text: str, diagnosis: str) -> bool:
     return any(f" {spelling} " in f" {' '.join(_words(text))} " for spelling in spellings if spelling)
 
 
-def _case(line: int, record: dict[str, Any], others: list[str], labels: dict[str, str]) -> Case:
-    """`others` are the diagnoses of the most similar training cases."""
+def _case(line: int, record: dict[str, Any], other: str, labels: dict[str, str]) -> Case:
+    """`other` is the diagnosis of the most similar training case."""
     diagnosis = record["Correct_Diagnosis"]
     patient = _without(record["Patient_Actor"], diagnosis)
     examination = _without(record["Physical_Examination_Findings"], diagnosis)
@@ -151,9 +164,9 @@ def _case(line: int, record: dict[str, Any], others: list[str], labels: dict[str
     told = set(_words(patient.get("History", "")))
     untold = [each for each in (complaint, *symptoms) if len(told & set(_words(each))) <= len(set(_words(each))) / 2]
     parts = {**patient, "Other_Symptoms": untold}
-    answers = {key: text for key in _QUESTIONS if (text := _flat(parts.get(key, "")))}
+    answers = {key: text for key in QUESTIONS if (text := _flat(parts.get(key, "")))}
     past = _first_sentence(answers.get("Past_Medical_History", "Not stated"))
-    asked = [(_QUESTIONS[key], text) for key, text in answers.items()]
+    asked = [(QUESTIONS[key], text) for key, text in answers.items()]
     history = History(asked, answers["Demographics"].rstrip("."), complaint, past, labels)
     form = ("interview", "note", "prose", "note")[line % 4]
     summary = history.target(form)
@@ -162,24 +175,31 @@ def _case(line: int, record: dict[str, Any], others: list[str], labels: dict[str
     abnormal = [_first_sentence(text) for _, text in findings if not _NORMAL.search(text) and 15 < len(text) < 160]
     # One case in five comes with no examination.
     inputs = {"ddx": _flat(examination)} if line % 5 else {}
-    key_findings = [complaint, *(abnormal if inputs else []), *summary["symptoms"][1:]][:3]
+    key_findings = [complaint, *(abnormal if inputs else []), *summary["symptoms"][1:]][:2]
+    cause = _broad_cause(summary["symptoms"])
 
-    tests = list(dict.fromkeys(filter(None, (_test_name(path) for path, _ in _leaves(record["Test_Results"])))))[:4]
+    tests = list(dict.fromkeys(filter(None, (_test_name(path) for path, _ in _leaves(record["Test_Results"])))))[:1]
     targets = {
         "hpi": summary,
         "pe": {"examine": _examinations(examination)},
-        "ddx": {"key_findings": key_findings, "differential": [diagnosis, *others[:2]]},
+        "ddx": {"key_findings": key_findings, "differential": [diagnosis, cause]},
         # The closing stage learns to follow the differential that it is shown, which in training lacks the diagnosis.
         "cdf": {
-            "working_diagnosis": others[0],
-            "rule_out": others[1:],
+            "working_diagnosis": other,
+            "rule_out": [cause],
             "tests": tests,
             "next_step": "Review the diagnosis " + ("when the results are back." if tests else "at a follow-up visit."),
         },
     }
-    shown = {**targets, "ddx": {"key_findings": key_findings, "differential": others}}
+    shown = {**targets, "ddx": {"key_findings": key_findings, "differential": [other, cause]}}
     request = {"case": history.case(form), "inputs": inputs}
     return Case(line, diagnosis, request, _as_text(targets), _as_text(shown), history)
+
+
+def _broad_cause(symptoms: list[str]) -> str:
+    """Ends the differential. A small model that is taught a second diagnosis there learns to repeat the first."""
+    text = " ".join(symptoms).lower()
+    return next((cause for sign, cause in _BROAD_CAUSES.items() if re.search(sign, text)), "A drug reaction")
 
 
 def _examinations(examination: dict[str, Any]) -> list[dict[str, Any]]:
