@@ -34,10 +34,12 @@ def scripted_site(tmp_path_factory, tiny_mistral, mistral_tokenizer, live):
         stored.register_fake_worker(site, manifest)
         site.start_api()
         site.openai, site.ours = client_of(site), Client(site.url)
-        driver, stage_config = LocalGenerator(engine, 3600), StageConfig(chain=list(STAGES), stages=STAGES)
+        generator, stage_config = LocalGenerator(engine, 3600), StageConfig(chain=list(STAGES), stages=STAGES)
         # A scripted engine has no weights to load a release into.
         with mock.patch("workup_worker.jobs.release_loader.host_releases", return_value=None):
-            site.executor = Executor(site.db, site.broker, driver, ReleaseLoader(site.db, driver, stage_config, "test"))
+            site.executor = Executor(
+                site.db, site.broker, generator, ReleaseLoader(site.db, generator, stage_config, "test")
+            )
         yield site
 
 
@@ -59,6 +61,9 @@ def chat(scripted_site, **options):
 
 
 def test_a_chat_returns_its_reasoning_apart_and_the_receipt_covers_it(scripted_site):
+    # Other tests leave the same reasoning on this site.
+    for earlier in [*scripted_site.ours.workups(), *scripted_site.ours.jobs()]:
+        scripted_site.ours.erase(earlier)
     reply = served(scripted_site, lambda: chat(scripted_site, reasoning_effort="low"))
     assert (reply.choices[0].message.reasoning_content, reply.choices[0].message.content) == (THOUGHT, ANSWER)
     assert 0 < reply.usage.completion_tokens_details.reasoning_tokens < reply.usage.completion_tokens
