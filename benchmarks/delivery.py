@@ -27,12 +27,12 @@ from typing import Any
 import httpx
 import psutil
 
+from tests.support.ports import free_port
 from tests.support.postgres import Postgres
 from tests.support.site import WORKUP, Site, wait_until
 from tests.support.tiny import STAGES, build_tiny_mistral
 from workup.broker import messages
 from workup.jobs import records
-from workup.system import free_port
 
 ROOT = str(Path(__file__).parents[1])
 CLIENTS = 4

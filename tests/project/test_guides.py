@@ -9,13 +9,13 @@ import pytest
 
 from tests.project.pages import bash, blocks
 from tests.support.fhir import FhirServer, text_of
+from tests.support.ports import free_port
 from tests.support.provider import SECRET, Provider
 from tests.support.site import STAGE_FILE, Site
 from tests.workup.maintenance.importer.recordings import install, old_site, recording
 from workup import Client, WorkupRequest
 from workup.errors import WorkupError
 from workup.stages.stage_file import StageFile
-from workup.system import free_port
 
 # The example's chain `visit`, for the tiny model.
 VISIT = """

@@ -12,8 +12,8 @@ from pathlib import Path
 import psutil
 import psycopg
 
+from tests.support.ports import free_port
 from tests.support.site import wait_until
-from workup.system import free_port
 
 
 def programs():

@@ -12,13 +12,14 @@ import httpx
 import psutil
 
 from tests.support.forked import Forked
+from tests.support.ports import free_port
 from tests.support.tiny import STAGES
 from workup.broker import RedisError
 from workup.cli.stack.private_redis import find_redis_server
 from workup.db import DatabaseUnavailable
 from workup.jobs import workers
 from workup.maintenance import startup
-from workup.system import Settings, free_port
+from workup.system import Settings
 
 WORKUP = [sys.executable, "-m", "workup"]
 STAGE_FILE = Path(__file__).with_name("stages.toml")

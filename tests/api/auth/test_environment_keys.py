@@ -1,8 +1,8 @@
 import httpx
 import pytest
 
+from tests.support.ports import free_port
 from tests.support.site import Site
-from workup.system import free_port
 
 KEYS = {"REMOTE_API_KEY": "old-key", "WORKUP_API_KEYS": "ward:key-w, lab:key-l,audit:key-a:admin"}
 

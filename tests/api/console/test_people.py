@@ -10,8 +10,9 @@ from playwright.sync_api import expect
 
 from tests.api.console.steps import enter_key, press, return_to_tab, status
 from tests.support.clinic import submit_and_wait
+from tests.support.ports import free_port
 from tests.support.site import Site
-from workup.system import free_port, local_key
+from workup.system import local_key
 
 # They come from the provider's own use of Authlib.
 pytestmark = pytest.mark.filterwarnings("ignore:get_jwt_config")

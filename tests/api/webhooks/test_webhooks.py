@@ -6,6 +6,7 @@ import pytest
 
 from tests.support import stored
 from tests.support.clinic import CASE, CORRECTED
+from tests.support.ports import free_port
 from tests.support.receiver import SECRET, Receiver, verify_webhook
 from tests.support.site import Site, wait_until
 from workup.db import Transaction, texts
@@ -13,7 +14,7 @@ from workup.errors import SetupError
 from workup.jobs import endings, outbox
 from workup.jobs.outbox import MAX_ATTEMPTS
 from workup.lifecycle import completion
-from workup.system import Settings, free_port
+from workup.system import Settings
 from workup_api.webhooks.outbox_sender import MAX_CONCURRENT_PER_ADDRESS
 from workup_api.webhooks.receivers import WebhookReceivers
 

@@ -7,10 +7,10 @@ import httpx
 import pytest
 
 from tests.support.models import make_adapter
+from tests.support.ports import free_port
 from tests.support.site import WORKUP, Site, wait_until
 from tests.support.tiny import STAGES
 from workup import Client, WorkupError
-from workup.system import free_port
 
 
 @pytest.fixture

@@ -4,8 +4,8 @@ import sys
 import pytest
 
 from tests.support import ROOT
+from tests.support.ports import free_port
 from tests.support.site import WORKUP, Site
-from workup.system import free_port
 
 
 @pytest.mark.slow

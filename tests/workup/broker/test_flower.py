@@ -9,12 +9,13 @@ import httpx
 import pytest
 
 from tests.support.canvas import program_environment
+from tests.support.ports import free_port
 from tests.support.site import WORKUP, wait_until
 from tests.support.stored import locations_of
 from workup.broker import messages
 from workup.cli.stack import commands
 from workup.errors import SetupError
-from workup.system import Settings, free_port
+from workup.system import Settings
 
 MARKER = "Zq7patientMarker"
 CANVAS = """

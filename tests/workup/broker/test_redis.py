@@ -12,13 +12,13 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from tests.support.leases import reconcile, wait_for_renewal
+from tests.support.ports import free_port
 from tests.support.site import wait_until
 from workup.audit import ledger
 from workup.broker import messages
 from workup.db import texts
 from workup.errors import SetupError
 from workup.maintenance import startup
-from workup.system import free_port
 
 SHORT = {"prompt": "cough", "max_new_tokens": 8}
 

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.ports import free_port
 from tests.support.proxy import intercepting_proxy
 from tests.support.site import LONG_JOB
 from workup import Client, JobRequest, SetupError, WorkupRequest
 from workup.stages import load_stage_config
 from workup.stages.stage_file import read_stage_file
-from workup.system import free_port
 from workup.system.settings import load_settings, read_env_file
 from workup.types import hash_structure, hash_text
 

@@ -3,8 +3,8 @@ import json
 import psycopg
 import pytest
 
+from tests.support.ports import free_port
 from workup.cli.doctor import run_checks
-from workup.system import free_port
 
 
 def test_it_checks_the_model_and_warns_of_a_redis_that_drops_keys(site):

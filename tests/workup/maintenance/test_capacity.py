@@ -8,8 +8,8 @@ from pathlib import Path
 import httpx
 import pytest
 
+from tests.support.ports import free_port
 from tests.support.site import WORKUP, Site, wait_until
-from workup.system import free_port
 
 SHORT = {"prompt": "cough", "max_new_tokens": 2}
 # The mount is seen by this command alone, and goes with it.

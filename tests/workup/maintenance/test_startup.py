@@ -2,7 +2,7 @@
 
 import pytest
 
-from workup.system import free_port
+from tests.support.ports import free_port
 
 TEXT_KEY, LEDGER_KEY = "1a" * 32, "2b" * 32
 NO_FOLDER = dict.fromkeys(["WORKUP_DATA_DIR", "WORKUP_TEXT_KEY_FILE", "WORKUP_LEDGER_KEY_FILE"], "")

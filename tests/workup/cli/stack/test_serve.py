@@ -15,11 +15,12 @@ import pytest
 import redis
 
 from tests.support import ROOT
+from tests.support.ports import free_port
 from tests.support.site import WORKUP, Site, wait_until
 from tests.support.stored import files_with
 from workup.audit import Head, verify
 from workup.broker import Broker
-from workup.system import Settings, free_port
+from workup.system import Settings
 
 SHORT = {"prompt": "cough", "max_new_tokens": 8}
 
