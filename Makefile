@@ -2,10 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --disable-pip-version-check --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test test-slow lint install
+.PHONY: demo check test test-fast test-slow lint install
 
 demo: install
 	@$(BIN)/workup run --example interview
+
+check: .venv/.dev
+	$(MAKE) --jobs 2 lint test-fast
+
+test-fast: .venv/.dev
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --quiet tests/workup -m 'not integration and not slow'
 
 test: .venv/.dev
 	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder -m 'not slow'

@@ -41,6 +41,12 @@ def pytest_configure(config):
         config.args, config.option.ignore = [str(KERNEL_TESTS)], [str(KERNEL_TESTS / "test_workup.py")]
 
 
+def pytest_itemcollected(item):
+    """Every fixture that starts a Redis, an API or a worker depends on one of these."""
+    if {"tiny_mistral", "tiny_vlm", "postgres"} & set(item.fixturenames):
+        item.add_marker("integration")
+
+
 @pytest.fixture(scope="module", autouse=True)
 def freeze_gc():
     """Loading a model or an adapter ends with a garbage collection, which would walk all of torch's objects."""
