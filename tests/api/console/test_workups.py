@@ -197,6 +197,17 @@ def test_a_replay_that_differs_shows_what_differs(live, visit):
     expect(rows.filter(has_text="Runner")).to_contain_text("older")
 
 
+def test_a_replay_that_was_resumed_compares_only_the_jobs_that_it_replayed(live, visit):
+    original = live.workup(stages=["hpi", "pe"], group="resumed-replay")
+    replay = live.job(path=f"/v1/workups/{original['id']}/replay")
+    assert len(live.job(path=f"/v1/workups/{replay['id']}/resume")["jobs"]) == 4
+    page = visit(live, f"/#/workups/{replay['id']}")
+    expect(page.locator(".note.good")).to_contain_text("Identical. All 2 outputs match")
+    expect(page.locator(".note.good")).to_contain_text("they are not compared: Differential, Closing stage.")
+    visit(live, "/#/workups")
+    expect(page.get_by_role("row").filter(has_text=replay["id"][:8])).to_contain_text("Replay: identical")
+
+
 def test_erase_asks_first_and_leaves_the_engine_and_the_parent(live, visit):
     workup = live.workup(case="A secret rash.")
     history, examination = workup["jobs"][:2]

@@ -21,6 +21,8 @@ export const isTextAltered = (job) => job.status === "succeeded" && job.error?.c
 export const hasText = (job) => job.text_state === "kept";
 /** A work-up's jobs, or a list of the one job, so that the same code can show both. */
 export const jobsOf = (run) => run.jobs ?? [run];
+/** The jobs that have an original to compare with. The jobs that a resume added to a replay have none. */
+export const replayedJobs = (run) => jobsOf(run).filter((job) => job.replay);
 /** `{stage, jobs}` for each requested stage. `jobs` is empty until the stage can run, and if it was skipped. */
 export const jobsByStage = (run) =>
   (run.stages ?? [run.stage]).map((stage) => ({ stage, jobs: jobsOf(run).filter((job) => job.stage === stage) }));

@@ -9,7 +9,15 @@ import { formatCount, formatDateTime, formatDuration, humanize, secondsBetween }
 import { poll } from "../core/poll.js";
 import { isFromComparison, loadReleases } from "../core/releases.js";
 import { saveQueryInUrl } from "../core/router.js";
-import { hasEnded, isTextAltered, JOB_STATUSES, jobsByStage, jobsOf, WORKUP_STATUSES } from "../core/runs.js";
+import {
+  hasEnded,
+  isTextAltered,
+  JOB_STATUSES,
+  jobsByStage,
+  jobsOf,
+  replayedJobs,
+  WORKUP_STATUSES,
+} from "../core/runs.js";
 import { loadStageConfig } from "../core/stage-config.js";
 import { jobTitle } from "../core/stage-jobs.js";
 import { pager } from "../components/pager.js";
@@ -235,7 +243,7 @@ function previewCell(run, config) {
     ? strings(job.question ?? job.result.json ?? job.result.text).filter((each) => typeof each === "string")
     : [];
   const tags = [
-    job.replay && replayTag(jobsOf(run)),
+    job.replay && replayTag(run),
     isFromComparison(job) && "Comparison",
     run.chain,
     jobsOf(run).some((each) => each.amends) && "Amended",
@@ -247,7 +255,8 @@ function previewCell(run, config) {
   return parts.length > 0 && h(reason ? "span.reason" : "span.row-preview", parts);
 }
 
-function replayTag(jobs) {
+function replayTag(run) {
+  const jobs = replayedJobs(run);
   if (jobs.every((job) => job.replay.identical)) return "Replay: identical";
   return jobs.some((job) => job.replay.differences.output_sha256) ? "Replay: differs" : "Replay";
 }
