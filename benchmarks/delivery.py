@@ -1,9 +1,8 @@
-"""What the queue costs beside bare Flask and Celery, or beside an earlier version, and after a worker's death.
+"""What the queue costs beside bare Flask and Celery, and how soon a dead worker's job is queued again.
 
-    python -m benchmarks.delivery [submissions] [stages] [rescue] [--earlier CHECKOUT] [--postgresql]
+    python -m benchmarks.delivery [submissions] [stages] [rescue] [--postgresql]
 
-Each side has its own Redis, and they take turns. A figure is the median of the rounds. CHECKOUT is a version that kept
-its jobs in Redis. It runs in this environment, with a text key, an archive and `appendfsync always`.
+Each side has its own Redis, and they take turns. A figure is the median of the rounds.
 """
 
 import argparse
@@ -39,8 +38,6 @@ CLIENTS = 4
 CHAINS = 100
 JOB = {"prompt": "A 45-year-old has had chest pain on exertion for two days. " * 16}
 CASE = {"case": "Chest pain.", "max_new_tokens": 0}
-# The earlier version archives a job five seconds after its end, which must not fall in another side's round.
-_ARCHIVE_SECONDS = 8
 
 
 @dataclass
@@ -49,29 +46,21 @@ class Bench:
     folder: Path
     base: Path
     postgres: Postgres | None
-    earlier: Path | None
     rounds: int
 
-    def site(self, name: str, fsync: str = "everysec", **environment: str) -> Site:
+    def site(self, name: str, **environment: str) -> Site:
         """Its Redis writes its log as `workup serve` has it do."""
         site = self.stack.enter_context(Site(self.folder / name, self.base, **environment))
         site.kill(site.redis)
-        site.start_redis("--appendonly", "yes", "--appendfsync", fsync)
+        site.start_redis("--appendonly", "yes", "--appendfsync", "everysec")
         return site
 
-    def versions(self, **environment: str) -> dict[str, Site]:
-        """Each with its API started."""
+    def workup(self, **environment: str) -> Site:
+        """A site with its API started."""
         url = self.postgres.new_database() if self.postgres else ""
-        sites = {"workup": self.site("workup", WORKUP_DATABASE_URL=url, **environment)}
-        if self.earlier:
-            packages = os.pathsep.join(str(self.earlier / each) for each in (".", "api", "worker"))
-            archive = f"sqlite:///{self.folder}/earlier/archive.sqlite"
-            sites["earlier"] = self.site(
-                "earlier", "always", WORKUP_DATABASE_URL=archive, PYTHONPATH=packages, **environment
-            )
-        for site in sites.values():
-            site.start_api(forked=False, WORKUP_RATE_LIMIT="off")
-        return sites
+        site = self.site("workup", WORKUP_DATABASE_URL=url, **environment)
+        site.start_api(forked=False, WORKUP_RATE_LIMIT="off")
+        return site
 
 
 def call(port: int, method: str, path: str, body: Any, times: int, key: str | None = None) -> list[float]:
@@ -115,10 +104,10 @@ def submission_rate(port: int) -> float:
 
 
 def submissions(bench: Bench) -> dict[str, Any]:
-    sites = bench.versions()
-    ports = {name: site.port for name, site in sites.items()} | {"bare": start_bare_api(bench.site("bare"))}
+    site = bench.workup()
+    ports = {"workup": site.port, "bare": start_bare_api(bench.site("bare"))}
     rates = side_by_side({name: partial(submission_rate, port) for name, port in ports.items()}, bench.rounds)
-    memory = max(each.memory_info().rss for each in psutil.Process(sites["workup"].api.pid).children())
+    memory = max(each.memory_info().rss for each in psutil.Process(site.api.pid).children())
     return {"per_second": rates, "api_megabytes": memory / 1e6}
 
 
@@ -127,17 +116,18 @@ def stages(bench: Bench) -> dict[str, Any]:
     file, bare = bench.folder / "stages.toml", bench.site("bare")
     tables = "".join(f'[stages.{stage}]\nformat = "text"\non_limit = "close"\n' for stage in STAGES)
     file.write_text(f"chain = {json.dumps(STAGES)}\n{tables}")
-    sites = bench.versions(WORKUP_STAGES=str(file))
-    for site in sites.values():
-        site.ready(site.start(*WORKUP, "worker"), lambda site=site: site.http.get("/ready").is_success)
+    site = bench.workup(WORKUP_STAGES=str(file))
+    site.ready(site.start(*WORKUP, "worker"), lambda: site.http.get("/ready").is_success)
     options = "-A benchmarks.bare:queue worker --pool threads --concurrency 1 --without-mingle --without-gossip"
     bare.worker = bare.start(sys.executable, "-m", "celery", *options.split(), PYTHONPATH=ROOT)
-    sides = {name: partial(_stage_milliseconds, site, bool(bench.earlier)) for name, site in sites.items()}
-    sides["bare"] = partial(_task_milliseconds, bare, start_bare_api(bare))
+    sides = {
+        "workup": partial(_stage_milliseconds, site),
+        "bare": partial(_task_milliseconds, bare, start_bare_api(bare)),
+    }
     return {"milliseconds": side_by_side(sides, bench.rounds)}
 
 
-def _stage_milliseconds(site: Site, pauses: bool) -> float:
+def _stage_milliseconds(site: Site) -> float:
     """They queue behind a long job, and are timed by their own records from when that is cancelled."""
     blocker = site.block()
     workups = [site.submit("/v1/workups", **CASE) for _ in range(CHAINS)]
@@ -147,7 +137,6 @@ def _stage_milliseconds(site: Site, pauses: bool) -> float:
     assert [job["status"] for job in jobs] == ["succeeded"] * CHAINS * len(STAGES)
     began = min(datetime.fromisoformat(job["started_at"]) for job in jobs)
     ended = max(datetime.fromisoformat(job["finished_at"]) for job in jobs)
-    time.sleep(_ARCHIVE_SECONDS * pauses)
     return (ended - began).total_seconds() * 1000 / len(jobs)
 
 
@@ -162,7 +151,7 @@ def _task_milliseconds(site: Site, port: int) -> float:
 
 def rescue(bench: Bench) -> dict[str, Any]:
     """With the default lease, and killed just after a renewal, which is the worst moment."""
-    site, seconds = bench.versions()["workup"], []
+    site, seconds = bench.workup(), []
     for _ in range(3):
         site.start_worker(WORKUP_RUNNER="plain")
         job = site.block()
@@ -181,14 +170,11 @@ def main() -> None:
     parts = {part.__name__: part for part in (submissions, stages, rescue)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(parts)}; default: all")
-    parser.add_argument("--earlier", type=lambda name: Path(name).resolve(), metavar="CHECKOUT")
-    parser.add_argument("--postgresql", action="store_true", help="for this version only")
+    parser.add_argument("--postgresql", action="store_true")
     parser.add_argument("--rounds", type=int, choices=range(1, 6), default=5, help="more would fill the queue")
     given = parser.parse_args()
     if unknown := set(given.parts) - parts.keys():
         parser.error(f"there is no part {unknown.pop()}")
-    if given.earlier and not (given.earlier / "workup" / "store").is_dir():
-        parser.error(f"{given.earlier} is no checkout of a version that kept its jobs in Redis")
     with tempfile.TemporaryDirectory() as folder:
         base = build_tiny_mistral(Path(folder))
         # With a long context, a job can hold the worker's slot for as long as is needed.
@@ -197,7 +183,7 @@ def main() -> None:
         for name in given.parts or parts:
             with ExitStack() as stack:
                 postgres = stack.enter_context(Postgres(fsync=True)) if given.postgresql else None
-                bench = Bench(stack, Path(folder) / name, base, postgres, given.earlier, given.rounds)
+                bench = Bench(stack, Path(folder) / name, base, postgres, given.rounds)
                 print(name, json.dumps(parts[name](bench)), flush=True)
 
 
