@@ -66,7 +66,7 @@ def started(generator, generation):
 
 
 def finish(run):
-    assert run.over.wait(120) and run.last
+    assert run.done.wait(120) and run.last
     return run
 
 

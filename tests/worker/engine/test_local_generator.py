@@ -30,7 +30,7 @@ def test_a_run_that_is_stopped_during_a_step_is_in_no_later_one():
     engine, run = SteppedEngine(), Run()
     LocalGenerator(engine, step_timeout_seconds=1e9).start(run, "job", alone=False, rank=0)
     assert [engine.calls.get(timeout=60) for _ in range(2)] == ["add job", "step"]
-    run.over.set()
+    run.done.set()
     engine.permits.put(None)
     assert engine.calls.get(timeout=60) == "remove job"
 
@@ -46,7 +46,7 @@ def test_caches_are_cleared_between_steps_and_after_the_runs_that_were_stopped()
     (generator := LocalGenerator(engine, step_timeout_seconds=1e9)).start(run, "job", alone=False, rank=0)
     assert [engine.calls.get(timeout=60) for _ in range(2)] == ["add job", "step"]
     done = [generator.clear_caches(), generator.clear_caches()]
-    run.over.set()
+    run.done.set()
     assert not done[0].is_set()
     engine.permits.put(None)
     assert all(each.wait(60) for each in done)

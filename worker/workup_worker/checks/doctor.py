@@ -39,7 +39,7 @@ def _write_a_token(generator: Generator, stage: str) -> None:
     if invocation := generator.info.invocations.get(stage):
         hello = Generation(stage=stage, prompt_token_ids=invocation, max_new_tokens=1)
     generator.start(run, generator.prepare(hello), alone=False, rank=0)
-    run.over.wait()
+    run.done.wait()
     if run.last is None:
         raise JobError("generation_failed", "The vLLM server failed or changed during the check. Run it again.")
     if run.last.error:

@@ -12,22 +12,22 @@ from workup_worker.engine.sequence import Sequence, Update
 
 @dataclass(eq=False, repr=False)
 class Run:
-    """One attempt at a job on a generator. If it is over and has no last update, the job must be run again."""
+    """One attempt at a job on a generator. If it is done and has no last update, the job must be run again."""
 
     # The generator sets this event with the last update. Any other thread may set it to stop the run before the next
     # step.
-    over: threading.Event = field(default_factory=threading.Event)
-    pieces: list[str] = field(default_factory=list)
-    reasoning: list[str] = field(default_factory=list)
+    done: threading.Event = field(default_factory=threading.Event)
+    text_deltas: list[str] = field(default_factory=list)
+    reasoning_deltas: list[str] = field(default_factory=list)
     first_text_at: float | None = None
     last: Update | None = None
     made_at: float = field(default_factory=time.monotonic)
 
     def add(self, update: Update) -> None:
-        for pieces, piece in (self.reasoning, update.reasoning), (self.pieces, update.text):
-            if piece:
+        for deltas, delta in (self.reasoning_deltas, update.reasoning), (self.text_deltas, update.text):
+            if delta:
                 self.first_text_at = self.first_text_at or time.monotonic()
-                pieces.append(piece)
+                deltas.append(delta)
 
 
 class Generator(Protocol):

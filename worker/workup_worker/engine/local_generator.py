@@ -102,7 +102,7 @@ class LocalGenerator:
                 self._clear_requests.append(threading.Event())
 
     def _drop_stopped(self) -> None:
-        for sequence in [sequence for sequence, run in self._runs.items() if run.over.is_set()]:
+        for sequence in [sequence for sequence, run in self._runs.items() if run.done.is_set()]:
             self.engine.remove(sequence)
             del self._runs[sequence]
 
@@ -134,7 +134,7 @@ class LocalGenerator:
             if update.is_last:
                 run.last = update
                 del self._runs[update.sequence]
-                run.over.set()
+                run.done.set()
 
     def _watch_steps(self) -> None:
         """Exits if a step hangs.

@@ -34,7 +34,7 @@ class ModelSources:
     adapters: dict[str, ModelSource]
     device: str
     # The weights are too large for one GPU, so they are spread over all of them. Only the plain runner does that.
-    spread: bool = False
+    multi_gpu: bool = False
     # If the machine has a GPU that is not being used, this says why.
     warning: str | None = None
 

@@ -111,7 +111,7 @@ class Executor:
                     return outcome if self._generate(record, run, outcome, stages, began) else None
                 finally:
                     # Stop the run before the block ends, because its adapter may then be unloaded.
-                    run.over.set()
+                    run.done.set()
         except (ForAnotherWorker, DatabaseUnavailable):
             return None
         except JobError as error:
@@ -153,19 +153,19 @@ class Executor:
         deadline = record.deadline and began + (record.deadline - (record.started or 0)) / 1000
 
         def checkpoint() -> None:
-            if run.over.is_set() or (deadline and time.monotonic() > deadline):
+            if run.done.is_set() or (deadline and time.monotonic() > deadline):
                 raise _Stopped
 
         with suppress(_Stopped):
             sequence.sampler.index_sources(checkpoint)
         seconds_left = deadline and deadline - time.monotonic()
-        if self._shutdown_due.is_set() or run.over.is_set():
+        if self._shutdown_due.is_set() or run.done.is_set():
             return False
         if seconds_left is None or seconds_left > 0:
             # The job may have crashed earlier workers, so its last attempt runs alone and cannot affect other jobs.
             alone = record.attempts >= max(2, self._db.settings.max_attempts)
             self._generator.start(run, sequence, alone, record.rank)
-        in_time = run.over.wait(seconds_left)
+        in_time = run.done.wait(seconds_left)
         # The generator may have restarted the run with a new sequence.
         sequence = run.last.sequence if run.last else sequence
         if sequence.generated_tokens or (run.last and run.last.written):

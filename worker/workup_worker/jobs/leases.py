@@ -28,8 +28,8 @@ class _HeldJob:
     @property
     def written(self) -> str:
         # Read the text before the reasoning: once the text has begun, the reasoning is complete.
-        text = "".join(self.run.pieces)
-        return live_text.join_reasoning(self.stream.job.id, "".join(self.run.reasoning), text)
+        text = "".join(self.run.text_deltas)
+        return live_text.join_reasoning(self.stream.job.id, "".join(self.run.reasoning_deltas), text)
 
 
 class HeldLeases:
@@ -47,17 +47,17 @@ class HeldLeases:
         run, token = Run(), str(stream.job.lease_token)
         self._held[token] = _HeldJob(stream, run)
         try:
-            with self._cancels.watch([stream.job.id], run.over.set):
+            with self._cancels.watch([stream.job.id], run.done.set):
                 yield run
         finally:
-            run.over.set()
+            run.done.set()
             del self._held[token]
             if stream.chunks:
                 live_text.delete(self._broker, stream.job)
 
     def stop_all(self) -> None:
         for held in self._held.copy().values():
-            held.run.over.set()
+            held.run.done.set()
 
     def _renew_forever(self) -> None:
         pause = usual = self._db.settings.lease_seconds / 5
@@ -69,7 +69,7 @@ class HeldLeases:
                     with self._db.write(durable=False) as tx:
                         lost = leases.renew(tx, list(held))
                     for token in lost:
-                        held[token].run.over.set()
+                        held[token].run.done.set()
             except DatabaseUnavailable:
                 pause = _TICK_SECONDS
 

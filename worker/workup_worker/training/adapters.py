@@ -23,7 +23,7 @@ _DEFAULT_RANK = 16
 
 def load_base(settings: Settings, sources: ModelSources) -> Any:
     """As the plain runner loads it."""
-    model = load_plain_model(settings, replace(sources, adapters={}, spread=False))
+    model = load_plain_model(settings, replace(sources, adapters={}, multi_gpu=False))
     if sources.device == "cpu" and settings.quantization == "nf4":
         # The same rounded weights, unpacked once. bitsandbytes' CPU kernels would unpack them again in every pass.
         is_native = any(getattr(each, "support_avx512bf16_for_cpu", False) for each in model.modules())

@@ -156,5 +156,5 @@ def test_an_output_is_checked_by_its_own_thread_and_not_the_engines(mistral_toke
     monkeypatch.setattr(checker.SchemaChecker, "violation", lambda *_: threads.append(threading.current_thread()))
     engine, running = persistent_engine(mistral_tokenizer, ORDER), Run()
     LocalGenerator(engine, 1e9).start(running, engine.prepare(job(format="json")), alone=False, rank=0)
-    assert running.over.wait(60) and not threads
+    assert running.done.wait(60) and not threads
     assert (running.last.result.json, threads) == (ORDER, [threading.current_thread()])

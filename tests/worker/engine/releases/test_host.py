@@ -42,7 +42,7 @@ def begin(worker, stages, stage, tokens=2):
 
 
 def result(run):
-    assert run.over.wait(120)
+    assert run.done.wait(120)
     return run.last.result
 
 

@@ -111,7 +111,7 @@ def test_greedy_tokens_are_those_of_transformers(generator, tiny_llama, stage):
 def test_text_comes_in_pieces_and_ends_before_a_stop_string(generator):
     run = finish(started(generator, JOBS["text"]))
     whole = run.last.result.text
-    assert len(run.pieces) > 2 and "".join(run.pieces) == whole
+    assert len(run.text_deltas) > 2 and "".join(run.text_deltas) == whole
     stop = whole[4:6]
     stopped = outcome(generator, JOBS["text"].model_copy(update={"stop": [stop]}))
     assert (stopped.text, stopped.finish_reason) == (whole.partition(stop)[0].strip(), "stop")
@@ -121,7 +121,9 @@ def test_text_comes_in_pieces_and_ends_before_a_stop_string(generator):
 def test_an_output_that_runs_on_in_whitespace_is_written_again_on_one_line(generator, vllm):
     run = finish(started(generator, job(schema=SHORT, stage="hpi", logit_bias={"13": 30}, max_new_tokens=60)))
     result = run.last.result
-    assert list(result.json) == ["drug", "signs"] and "\n" not in result.text and "".join(run.pieces) == result.text
+    assert (
+        list(result.json) == ["drug", "signs"] and "\n" not in result.text and "".join(run.text_deltas) == result.text
+    )
     assert len(vllm.streams) == 2
 
 
@@ -187,7 +189,7 @@ def test_a_stopped_run_closes_its_connection(generator, vllm):
     vllm.hold_after = 1
     run = started(generator, JOBS["text"])
     assert vllm.holding.wait(60)
-    run.over.set()
+    run.done.set()
     vllm.resume.set()
     assert vllm.left.wait(60) and run.last is None
 
@@ -201,7 +203,7 @@ def test_many_like_jobs_that_fail_together_are_not_blamed(generator, vllm):
 
     vllm.alter = fail
     runs = [started(generator, JOBS["text"]) for _ in range(together.parties)]
-    assert all(run.over.wait(60) and run.last is None for run in runs)
+    assert all(run.done.wait(60) and run.last is None for run in runs)
 
 
 def test_each_owner_has_a_cache_of_its_own_on_the_server(generator, vllm):
@@ -209,7 +211,7 @@ def test_each_owner_has_a_cache_of_its_own_on_the_server(generator, vllm):
         sequence = generator.prepare(JOBS["text"])
         sequence.owner = owner
         generator.start(run := Run(), sequence, alone=False, rank=0)
-        assert run.over.wait(60) and run.last.result
+        assert run.done.wait(60) and run.last.result
     ward, lab, again = (body["cache_salt"] for body in vllm.streams[-3:])
     assert ward == again != lab
 

@@ -27,8 +27,8 @@ def resolve_sources(settings: Settings, stage_config: StageConfig) -> ModelSourc
     """Downloads what is missing. The cheap checks come first, so that a mistake costs no download."""
     device, warning = choose_device(settings.device)
     base, adapters = _resolve_all(settings, stage_config, with_weights=True)
-    spread = device == "cuda" and _needs_several_gpus(base, settings)
-    return ModelSources(base, adapters, device, spread, warning)
+    multi_gpu = device == "cuda" and _needs_several_gpus(base, settings)
+    return ModelSources(base, adapters, device, multi_gpu, warning)
 
 
 def resolve_configs(settings: Settings, stage_config: StageConfig) -> ModelSources:

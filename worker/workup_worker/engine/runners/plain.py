@@ -87,7 +87,7 @@ def _load_base(settings: Settings, sources: ModelSources) -> Any:
             model, report = loader.from_pretrained(
                 sources.base.folder,
                 dtype=torch.float32 if settings.quantization == "none" and sources.device == "cpu" else dtype,
-                device_map="auto" if sources.spread else {"": sources.device},
+                device_map="auto" if sources.multi_gpu else {"": sources.device},
                 trust_remote_code=settings.trust_remote_code,
                 output_loading_info=True,
                 **options,

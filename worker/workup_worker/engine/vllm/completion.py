@@ -65,7 +65,7 @@ class Completion:
         body = parameters.completion_body(self._sequence, one_line)
         with closing(self._server.stream(body | self._target)) as choices:
             for choice in choices:
-                if self._run.over.is_set():
+                if self._run.done.is_set():
                     raise Stopped
                 if "logprobs" in body:
                     self._streamed += scores.read(choice, choice.token_ids, body["logprobs"])
@@ -87,7 +87,7 @@ class Completion:
         return update.is_last
 
     def _send(self, body: Body) -> Choice:
-        if self._run.over.is_set():
+        if self._run.done.is_set():
             raise Stopped
         return self._server.complete(body | self._target).choices[0]
 

@@ -96,7 +96,7 @@ class VllmGenerator:
                     report(self._unavailable_reason)
                     for run in self._runs.copy():
                         if run.made_at <= self._changed_at:
-                            run.over.set()
+                            run.done.set()
 
         threading.Thread(target=poll_forever, name="vllm-watch", daemon=True).start()
 
@@ -128,13 +128,13 @@ class VllmGenerator:
                 run.last = last
                 del self._failures[job]
             else:
-                run.over.wait(_REQUEUE_DELAY_SECONDS)
+                run.done.wait(_REQUEUE_DELAY_SECONDS)
         except Exception as error:
             log.exception("vllm_job_crashed")
             run.last = Update(sequence, failure=as_job_error(error))
         finally:
             self._runs.pop(run, None)
-            run.over.set()
+            run.done.set()
             if run.made_at <= self._cleared_at:
                 grammar.clear_caches()
 
@@ -142,19 +142,19 @@ class VllmGenerator:
         with self._admission_lock:
             for other, is_alone in self._runs.copy().items():
                 if alone or is_alone:
-                    other.over.wait()
+                    other.done.wait()
             self._runs[run] = alone
 
     def _attempt(self, run: Run, sequence: Sequence, job: str) -> Update | None:
         """Returns None if the job must run again, or was stopped."""
         state = self._state
-        if self._unavailable_reason or run.made_at <= self._changed_at or run.over.is_set():
+        if self._unavailable_reason or run.made_at <= self._changed_at or run.done.is_set():
             return None
         try:
             last = self._complete(run, sequence, state)
             # The server may have been replaced between two polls.
             if self._inspector.state() == state:
-                return last if not run.over.is_set() else None
+                return last if not run.done.is_set() else None
         except Stopped:
             return None
         except SetupError as error:
@@ -185,7 +185,7 @@ class VllmGenerator:
             except GrammarViolation:
                 # The server cannot resume a grammar in the middle, so the output starts again, under a grammar that
                 # keeps it on one line.
-                run.pieces.clear()
+                run.text_deltas.clear()
                 sequence = self.prepare(sequence.generation)
                 result = Completion(self._server, target, run, sequence).result(one_line=True)
         except JobError as error:

@@ -14,7 +14,7 @@ from workup_worker.engine.types import ModelSource, ModelSources
 
 def supported_spec(sources: ModelSources) -> tuple[Any, ModelSpec]:
     """Returns the base's config and its spec. Raises Unsupported."""
-    if sources.spread:
+    if sources.multi_gpu:
         raise Unsupported("the model is spread over several GPUs")
     _check_base(sources.base)
     config = AutoConfig.from_pretrained(sources.base.folder, trust_remote_code=False)
