@@ -8,6 +8,7 @@ from typing import Any
 
 from workup.schemas import grammar
 from workup.schemas.grounding_constraints import GroundingConstraints
+from workup.stages import StageConfig
 from workup.types import QuoteSource
 from workup_worker.engine import load_engine
 from workup_worker.engine.decode.constraint import GrammarConstraint
@@ -28,7 +29,10 @@ def cost(workload: Workload) -> dict[str, Any]:
     entries = [
         f"{chance.choice('ABCDEGHIJK')}{at / 1000:06.3f} {' '.join(chance.sample(words, 6))}" for at in range(_ENTRIES)
     ]
-    stage_config, began = workload.stage_config.model_copy(update={"lists": {"codes": entries}}), time.perf_counter()
+    stage_config = StageConfig(
+        chain=workload.stage_config.chain, stages=workload.stage_config.stages, lists={"codes": entries}
+    )
+    began = time.perf_counter()
     codes = stage_config.compiled_lists["codes"]
     found: dict[str, Any] = {"compiling_the_list_seconds": round(time.perf_counter() - began, 2)}
     engine = load_engine(workload.settings(runner="fast", slots=1, drafts=False), stage_config)
