@@ -38,7 +38,7 @@ def measure(simulated: SimulatedSite, entries: int) -> dict[str, float]:
     fill(simulated.db, entries)
     simulated.sign(workup)
     signer, began = simulated.http.application.extensions["workup"].signer, time.perf_counter()
-    signer.catch_up()
+    signer.sign_backlog()
     first_head, seconds = time.perf_counter() - began, []
     for _ in range(7):
         # The most that a running API leaves unsigned.
