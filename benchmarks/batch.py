@@ -26,6 +26,10 @@ QUEUED = {
     **{"created_at": "2026-01-01T00:00:00Z", "text_state": "kept"},
 }
 ABOUT = {"stages": [], "chain": [], "takes_cases": False, "notice": None, "workers": []}
+RELEASE = {
+    **{"name": "initial", "sha256": "0" * 64, "state": "ready", "stages": [], "chain": [], "chains": {}},
+    **{"created_at": "2026-01-01T00:00:00Z", "created_by": "default"},
+}
 
 
 def run_with_stand_in() -> None:
@@ -36,6 +40,8 @@ def run_with_stand_in() -> None:
     def answer(transport: httpx.HTTPTransport, request: httpx.Request) -> httpx.Response:
         if request.method == "POST":
             return httpx.Response(202, json={**QUEUED, "id": str(uuid.uuid4())})
+        if request.url.path == "/v1/releases":
+            return httpx.Response(200, json={"default": "initial", "releases": [RELEASE], "history": []})
         route, _, job_id = request.url.path.rpartition("/")
         if route != "/v1/jobs":
             return httpx.Response(200, json=ABOUT)

@@ -4,6 +4,7 @@ import importlib
 
 import pytest
 
+from benchmarks import batch
 from tests.support import ROOT
 
 MODULES = [
@@ -17,3 +18,8 @@ MODULES = [
 @pytest.mark.parametrize("name", MODULES)
 def test_a_benchmark_imports(name):
     assert importlib.import_module(name).__doc__
+
+
+def test_the_batch_benchmark_finishes_on_its_stand_in_server(capsys):
+    batch.measure(rows=3, url=None, backlog=8)
+    assert "3 rows: peak" in capsys.readouterr().out
