@@ -21,14 +21,12 @@ from workup_worker.engine.runners.plain import load_plain_model
 from .servers import Server, llama_server, workup_server
 from .workload import STAGES, Workload, as_text, timing
 
+_NGRAM_DRAFTS = "--spec-type ngram-simple --spec-ngram-simple-size-n 2 --spec-ngram-simple-size-m 3"
 # The adapters' type and the server's options: the fastest of those tried.
 LLAMA_SETTINGS = {
-    "one": (
-        "f32",
-        "-np 1 -c 1024 -fa off --spec-type ngram-simple --spec-ngram-simple-size-n 2 --spec-ngram-simple-size-m 3",
-    ),
+    "one": ("f32", f"-np 1 -c 1024 -fa off {_NGRAM_DRAFTS}"),
     "sixteen": ("f16", "-np 4 -c 4096 -fa off"),
-    "visits": ("f16", "-np 1 -c 4096 -fa on"),
+    "visits": ("f32", f"-np 1 -c 4096 -fa on {_NGRAM_DRAFTS}"),
 }
 # The tokens of a short job's prompt, and of its output.
 _SHORT = 16
