@@ -7,11 +7,16 @@ from tests.support.site import Site
 KEYS = {"REMOTE_API_KEY": "old-key", "WORKUP_API_KEYS": "ward:key-w, lab:key-l,audit:key-a:admin"}
 
 
+def start_with_keys(site):
+    """Returns a function that makes a client for a key."""
+    site.start_api(**KEYS)
+    return lambda key: httpx.Client(base_url=site.url, headers={"Authorization": f"Bearer {key}"}, trust_env=False)
+
+
 @pytest.fixture(scope="module")
 def site_with_keys(tmp_path_factory, tiny_mistral):
     with Site(tmp_path_factory.mktemp("keyed"), tiny_mistral) as site:
-        site.start_api(**KEYS)
-        yield lambda key: httpx.Client(base_url=site.url, headers={"Authorization": f"Bearer {key}"}, trust_env=False)
+        yield start_with_keys(site)
 
 
 @pytest.mark.parametrize(
@@ -33,8 +38,9 @@ def test_only_health_readiness_and_the_reference_need_no_key(site_with_keys):
     assert open_paths == {"/health", "/ready", "/openapi.json"}
 
 
-def test_a_key_sees_only_its_own_jobs_and_an_admin_key_sees_all(site_with_keys):
-    ward, lab = site_with_keys("key-w"), site_with_keys("key-l")
+def test_a_key_sees_only_its_own_jobs_and_an_admin_key_sees_all(site):
+    client = start_with_keys(site)
+    ward, lab = client("key-w"), client("key-l")
     workup = ward.post("/v1/workups", json={"case": "x", "group": "visit"}, headers={"Idempotency-Key": "1"}).json()
     mine = lab.post("/v1/jobs", json={"prompt": "x"}, headers={"Idempotency-Key": "1"}).json()
     values = {"job_id": workup["jobs"][0]["id"], "workup_id": workup["id"], "group": "visit"}
@@ -48,11 +54,11 @@ def test_a_key_sees_only_its_own_jobs_and_an_admin_key_sees_all(site_with_keys):
     assert lab.get("/v1/jobs").json()["items"] == [mine]
     assert lab.get("/v1/workups").json()["items"] == lab.get("/v1/jobs?group=visit").json()["items"] == []
     assert ward.get(f"/v1/workups/{workup['id']}").json() == workup
-    for admin in (site_with_keys("key-a"), site_with_keys("old-key")):
+    for admin in (client("key-a"), client("old-key")):
         assert {job["owner"] for job in admin.get("/v1/jobs").json()["items"]} == {"ward", "lab"}
 
-    site_with_keys("key-a").delete(f"/v1/jobs/{mine['id']}")
-    ended, erased = site_with_keys("key-a").get("/v1/ledger").json()["items"]
+    client("key-a").delete(f"/v1/jobs/{mine['id']}")
+    ended, erased = client("key-a").get("/v1/ledger").json()["items"]
     assert (ended["owner"], erased["kind"], erased["owner"], erased["by"]) == ("lab", "erasure", "lab", "audit")
     assert [lab.get(f"/v1/ledger{end}").status_code for end in ("", "/export", "/verify", "/head")] == [403] * 3 + [200]
 
