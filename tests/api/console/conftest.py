@@ -85,3 +85,15 @@ def visit(tab, visited_icons):
     tab.unroute_all()
     tab.goto("about:blank")
     assert not faults
+
+
+@pytest.fixture
+def open_as(clinic, visit):
+    """Opens a page with the key of a ward or a reviewer."""
+
+    def go(name, path):
+        page = visit(clinic, "/console/icon.svg", refusals=[0, 401, 409, 422])
+        page.evaluate("(key) => (sessionStorage.clear(), sessionStorage.setItem('workup-key', key))", f"{name}-key")
+        return visit(clinic, f"/#{path}")
+
+    return go

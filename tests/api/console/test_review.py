@@ -2,11 +2,9 @@
 
 import json
 import re
-from datetime import timedelta
 from pathlib import Path
 from uuid import uuid4
 
-import pytest
 from playwright.sync_api import expect
 
 from tests.api.console.steps import press, return_to_tab, shown_workup, status
@@ -18,18 +16,6 @@ SELECT = """(words) => {
     getSelection().setBaseAndExtent(node, at, node, at + words.length);
     return new Promise((resolve) => setTimeout(resolve, 50));
 }"""
-
-
-@pytest.fixture
-def open_as(clinic, visit):
-    """Opens a page with the key of a ward or a reviewer."""
-
-    def go(name, path):
-        page = visit(clinic, "/console/icon.svg", refusals=[0, 401, 409, 422])
-        page.evaluate("(key) => (sessionStorage.clear(), sessionStorage.setItem('workup-key', key))", f"{name}-key")
-        return visit(clinic, f"/#{path}")
-
-    return go
 
 
 def press_by_keyboard(place, name):
@@ -422,43 +408,6 @@ def test_a_key_is_offered_only_what_it_may_do(clinic, open_as):
     for reviewer in True, False:
         page.evaluate(script, {"reviewer": reviewer})
         assert page.get_by_role("button", name="Compare").is_visible() == reviewer
-
-
-def test_lists_are_filtered_by_owner_and_by_the_start_of_an_id(clinic):
-    def found(key, kind="workups", **query):
-        answer = clinic.http.get(f"/v1/{kind}", params=query, headers={"Authorization": f"Bearer {key}-key"})
-        return [each["id"] for each in answer.json()["items"]] if answer.is_success else answer.status_code
-
-    done = submit_and_wait(clinic, chain="plain")
-    assert found("ward", id=done.id[:8]) == found("roy", id=done.id, owner="ward") == [done.id]
-    assert found("ward", "jobs", id=done.jobs[0].id[:10]) == [done.jobs[0].id]
-    assert found("lab", id=done.id[:8]) == found("roy", owner="roy") == []
-    assert (found("lab", owner="ward"), found("ward", id="****")) == (403, 422)
-
-
-def test_the_list_is_filtered_by_status_signer_and_day(clinic, open_as):
-    waiting, signed = (submit_and_wait(clinic, group="filtered", stages=["hpi"]) for _ in range(2))
-    clinic.ito.sign(signed)
-    page = open_as("ward", "/workups?group=filtered")
-    ids, today = page.locator("tbody a"), signed.created_at.astimezone().date()
-    page.get_by_label("Status").select_option("Needs review")
-    expect(ids).to_have_text([waiting.id[:8]])
-    page.get_by_label("Status").select_option("Any")
-    page.get_by_text("More filters").click()
-    page.get_by_label("Review", exact=True).select_option("Signed")
-    expect(ids).to_have_text([signed.id[:8]])
-    for label, misses, matches in [
-        ("Signed by", "roy", "ito"),
-        ("Submitted from", today + timedelta(1), today),
-        ("Submitted until", today - timedelta(1), today),
-    ]:
-        for value, count in (misses, 0), (matches, 1):
-            page.get_by_label(label).fill(str(value))
-            page.get_by_label(label).blur()
-            expect(ids).to_have_count(count)
-    page.reload()
-    expect(page.get_by_label("Submitted until")).to_have_value(str(today))
-    expect(ids).to_have_text([signed.id[:8]])
 
 
 def test_a_reviewer_sees_every_occurrence_of_a_quote_and_picks_a_number_whole(clinic, open_as):
