@@ -9,9 +9,9 @@ from tests.support.clinic import CASE, CORRECTED
 from tests.support.leases import expire_leases
 from tests.support.tiny import STAGES
 
-# The random model never ends a text by itself.
+# The random model never ends a text by itself. A stage must last long enough for a test to interrupt it.
 LONG_STAGES = 'chain = ["first", "second"]\n' + "".join(
-    f'[stages.{name}]\nadapter = "base"\nformat = "text"\non_limit = "close"\nmax_new_tokens = 1000\n'
+    f'[stages.{name}]\nadapter = "base"\nformat = "text"\non_limit = "close"\nmax_new_tokens = 16000\n'
     for name in ("first", "second")
 )
 
