@@ -41,13 +41,15 @@ class Broker:
     def best_effort(self) -> Iterator[bool]:
         """Suppresses Redis errors, for work that only saves time.
 
-        It yields False for a second after a failure, so that callers can skip a Redis that would make them wait for a
-        timeout.
+        It yields False for a second after Redis failed to answer, so that callers need not wait for another timeout.
+        A Redis that refuses a command, as a full one does, has answered.
         """
         try:
             yield time.monotonic() - self._last_failure > _COOLDOWN_SECONDS
-        except RedisError:
+        except (redis.ConnectionError, redis.TimeoutError):
             self._last_failure = time.monotonic()
+        except RedisError:
+            pass
 
     def notify(self, notifications: list[tuple[str, str]]) -> None:
         """Publishes pairs of a channel and an id. They may be lost, so every subscriber also polls."""
