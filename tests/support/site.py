@@ -23,7 +23,7 @@ from workup.system import Settings
 
 WORKUP = [sys.executable, "-m", "workup"]
 STAGE_FILE = Path(__file__).with_name("stages.toml")
-# A job that cannot write the end-of-sequence token, so it is still running when the test acts on it.
+# A job that cannot write the end-of-sequence token. The fast runner still ends it in well under a second.
 LONG_JOB = {
     "stage": "base",
     "prompt": "go on",
@@ -31,6 +31,7 @@ LONG_JOB = {
     "logit_bias": {"2": -100},
     "max_new_tokens": 4000,
 }
+# Use this one, on `api_site`, if the job must still be running when the test acts on it.
 ENDLESS_JOB = {**LONG_JOB, "max_new_tokens": 32_768}
 
 

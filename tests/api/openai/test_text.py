@@ -259,11 +259,13 @@ def test_a_client_that_disconnects_cancels_its_jobs(live, stream):
     assert [live.finish(job)["status"] for job in jobs_in(live, group)][:4] == ["cancelled"] * 4
 
 
-def test_a_job_that_is_cancelled_in_mid_stream_is_an_error_for_its_client(live, chat):
-    stream = chat(max_tokens=4000, stream=True)
-    live.http.post(f"/v1/jobs/{next(stream).id}/cancel")
-    with pytest.raises(openai.APIError, match="cancelled"):
-        list(stream)
+def test_a_job_that_is_cancelled_in_mid_stream_is_an_error_for_its_client(api_site):
+    api_site.start_worker()
+    with client_of(api_site) as client:
+        stream = client.chat.completions.create(**STEADY | {"max_tokens": 32_768}, messages=HI, stream=True)
+        api_site.http.post(f"/v1/jobs/{next(stream).id}/cancel")
+        with pytest.raises(openai.APIError, match="cancelled"):
+            list(stream)
 
 
 def test_a_wrong_key_and_a_missing_worker_are_errors_in_openais_shape(site):

@@ -3,7 +3,7 @@ import pytest
 from tests.api.events import all_events, listening, path_of, text_of, up_to_text
 from tests.support import stored
 from tests.support.leases import expire_leases
-from tests.support.site import LONG_JOB, Site, wait_until
+from tests.support.site import ENDLESS_JOB, LONG_JOB, Site, wait_until
 
 SOME = {**LONG_JOB, "max_new_tokens": 500}
 
@@ -55,11 +55,12 @@ def test_characters_of_several_tokens_and_odd_line_breaks_arrive_whole(live):
 
 
 @pytest.mark.parametrize(("method", "action"), [("POST", "/cancel"), ("DELETE", "")])
-def test_the_text_of_a_job_that_does_not_succeed_is_withdrawn(live, method, action):
-    job = live.submit(**LONG_JOB)
-    with listening(live, job) as stream:
+def test_the_text_of_a_job_that_does_not_succeed_is_withdrawn(api_site, method, action):
+    api_site.start_worker()
+    job = api_site.submit(**ENDLESS_JOB)
+    with listening(api_site, job) as stream:
         events = up_to_text(stream)
-        live.http.request(method, f"/v1/jobs/{job['id']}{action}")
+        api_site.http.request(method, f"/v1/jobs/{job['id']}{action}")
         events += stream
     assert kinds(events)[-3:] == ["reset", "state", "end"]
     assert events[-1].data["status"] == "cancelled"

@@ -8,7 +8,6 @@ import pytest
 
 from tests.support.ports import free_port
 from tests.support.proxy import intercepting_proxy
-from tests.support.site import LONG_JOB
 from workup import Client, JobRequest, SetupError, WorkupRequest
 from workup.stages import load_stage_config
 from workup.stages.stage_file import read_stage_file
@@ -36,11 +35,11 @@ def test_control_characters_in_an_output_are_escaped(workup, client):
     assert workup("jobs", "show", job.id, "--json").out.strip().isprintable()
 
 
-def test_cancel_and_erase_say_what_they_did(workup, client, done):
-    job = client.submit(JobRequest(**LONG_JOB))
-    assert "is cancelled" in workup("jobs", "cancel", job.id).out
+def test_cancel_and_erase_say_what_they_did(workup, api_site, done):
+    queued = (api_site.submit(prompt="A cough.")["id"], "--url", api_site.url)
+    assert "is cancelled" in workup("jobs", "cancel", *queued).out
     assert "had already succeeded" in workup("jobs", "cancel", done.id).out
-    assert json.loads(workup("jobs", "erase", job.id, "--json").out)["text_state"] == "erased"
+    assert json.loads(workup("jobs", "erase", *queued, "--json").out)["text_state"] == "erased"
     assert "2 jobs" in workup("jobs", "erase", "--group", done.group).out
     assert "has been erased" in workup("jobs", "show", done.id).out
 

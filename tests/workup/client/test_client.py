@@ -82,11 +82,13 @@ def test_a_reviewers_call_whose_answer_is_lost_takes_effect_once(clinic, pauses)
     assert decisions == ["amendment", "signature", "rejection"]
 
 
-def test_a_wait_that_times_out_leaves_the_job_running(client):
-    job = client.submit(JobRequest(**LONG_JOB))
-    with pytest.raises(TimeoutError):
-        client.wait(job, timeout=0)
-    assert client.cancel(job).status == client.wait(job).status == "cancelled"
+def test_a_wait_that_times_out_does_not_end_the_job(api_site):
+    with Client(api_site.url) as client:
+        job = client.submit(JobRequest(**SHORT))
+        with pytest.raises(TimeoutError):
+            client.wait(job, timeout=0)
+        assert client.job(job.id).status == "queued"
+        assert client.cancel(job).status == client.wait(job).status == "cancelled"
 
 
 def test_a_list_goes_through_every_page(client, monkeypatch):
