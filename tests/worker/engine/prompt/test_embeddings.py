@@ -78,7 +78,7 @@ def compressed():
     ("value", "said"),
     [
         (Touches(), "must be one tensor"),
-        (compressed(), "must be one tensor"),
+        pytest.param(compressed(), "must be one tensor", id="compressed"),
         ("AAAA", "must be one tensor"),
         ({"a": torch.zeros(2, 128)}, "one dense tensor"),
         (torch.zeros(2, 128).to_sparse(), "one dense tensor"),
