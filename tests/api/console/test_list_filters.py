@@ -1,22 +1,10 @@
-"""Filtering the lists of jobs and work-ups by owner, id, status, signer and day."""
+"""Filtering the console's list of work-ups."""
 
 from datetime import timedelta
 
 from playwright.sync_api import expect
 
 from tests.support.clinic import submit_and_wait
-
-
-def test_lists_are_filtered_by_owner_and_by_the_start_of_an_id(clinic):
-    def found(key, kind="workups", **query):
-        answer = clinic.http.get(f"/v1/{kind}", params=query, headers={"Authorization": f"Bearer {key}-key"})
-        return [each["id"] for each in answer.json()["items"]] if answer.is_success else answer.status_code
-
-    done = submit_and_wait(clinic, chain="plain")
-    assert found("ward", id=done.id[:8]) == found("roy", id=done.id, owner="ward") == [done.id]
-    assert found("ward", "jobs", id=done.jobs[0].id[:10]) == [done.jobs[0].id]
-    assert found("lab", id=done.id[:8]) == found("roy", owner="roy") == []
-    assert (found("lab", owner="ward"), found("ward", id="****")) == (403, 422)
 
 
 def test_the_list_is_filtered_by_status_signer_and_day(clinic, open_as):

@@ -10,7 +10,7 @@ from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from tests.api.openai.clients import COMPLETIONS_ARE_OLD, HI, NO_EOS, client_of, job_of, jobs_in
 from tests.support import stored
 from tests.support.site import wait_until
-from workup.types import hash_text
+from workup.types import hash_text, limits
 
 pytestmark = COMPLETIONS_ARE_OLD
 
@@ -262,7 +262,7 @@ def test_a_client_that_disconnects_cancels_its_jobs(live, stream):
 def test_a_job_that_is_cancelled_in_mid_stream_is_an_error_for_its_client(api_site):
     api_site.start_worker()
     with client_of(api_site) as client:
-        stream = client.chat.completions.create(**STEADY | {"max_tokens": 32_768}, messages=HI, stream=True)
+        stream = client.chat.completions.create(**STEADY | {"max_tokens": limits.NEW_TOKENS}, messages=HI, stream=True)
         api_site.http.post(f"/v1/jobs/{next(stream).id}/cancel")
         with pytest.raises(openai.APIError, match="cancelled"):
             list(stream)

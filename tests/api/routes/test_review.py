@@ -86,6 +86,18 @@ def test_a_second_reviewer_co_signs_what_the_first_signed(clinic, group):
     assert signatures == [("ito", 1), ("roy", 1), ("ito", 4), ("roy", 4)]
 
 
+def test_lists_are_filtered_by_owner_and_by_the_start_of_an_id(clinic):
+    def found(key, kind="workups", **query):
+        answer = clinic.http.get(f"/v1/{kind}", params=query, headers={"Authorization": f"Bearer {key}-key"})
+        return [each["id"] for each in answer.json()["items"]] if answer.is_success else answer.status_code
+
+    done = submit_and_wait(clinic, chain="plain")
+    assert found("ward", id=done.id[:8]) == found("roy", id=done.id, owner="ward") == [done.id]
+    assert found("ward", "jobs", id=done.jobs[0].id[:10]) == [done.jobs[0].id]
+    assert found("lab", id=done.id[:8]) == found("roy", owner="roy") == []
+    assert (found("lab", owner="ward"), found("ward", id="****")) == (403, 422)
+
+
 def test_lists_find_work_by_its_signers_and_its_time(clinic, group):
     partly = clinic.ward.wait(clinic.ito.sign(submit_and_wait(clinic, group=group)))
     between = datetime.now(UTC)

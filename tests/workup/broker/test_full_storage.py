@@ -62,14 +62,6 @@ def test_a_write_that_a_full_redis_refuses_is_not_taken_for_an_outage(site):
     assert Capacity(site.db, broker).refusal().code == "redis_full"
 
 
-def test_a_redis_that_does_not_answer_is_skipped_by_the_next_caller(site, monkeypatch):
-    monkeypatch.setattr("workup.broker.connection._COOLDOWN_SECONDS", 3_600)
-    site.kill(site.redis)
-    site.broker.notify([("test", "lost")])
-    with site.broker.best_effort() as is_up:
-        assert not is_up
-
-
 @pytest.mark.parametrize("code", ["redis_full", "disk_full"])
 def test_new_work_is_refused_while_there_is_still_room_for_the_rest(site, code):
     job = site.submit(**SHORT)

@@ -74,6 +74,14 @@ def test_a_redis_that_hangs_refuses_no_job_and_a_retry_with_its_key_makes_no_sec
     assert [job["id"] for job in site.http.get("/v1/jobs").json()["items"]] == [second["id"]]
 
 
+def test_a_redis_that_does_not_answer_is_skipped_by_the_next_caller(site, monkeypatch):
+    monkeypatch.setattr("workup.broker.connection._COOLDOWN_SECONDS", 3_600)
+    site.kill(site.redis)
+    site.broker.notify([("test", "lost")])
+    with site.broker.best_effort() as is_up:
+        assert not is_up
+
+
 def test_after_redis_is_flushed_every_record_reads_as_before_and_queued_work_runs(site):
     site.start_worker()
     done, running = site.workup(), site.block()
